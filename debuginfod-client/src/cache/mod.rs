@@ -1,0 +1,145 @@
+//! The on-disk cache, in the layout of elfutils: `ROOT/BUILD_ID/NAME`.
+//!
+//! Entries appear atomically and never change, so processes need no lock to share it.
+
+mod control;
+pub(crate) mod names;
+mod owner;
+mod staged;
+mod sweep;
+
+use std::fs::{self, DirBuilder, File, FileTimes};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::query::Query;
+use crate::verify;
+use control::{MAX_UNUSED_AGE, MISS_PERIOD, SWEEP_INTERVAL};
+use names::Names;
+use owner::AsOwner;
+pub(crate) use staged::Staged;
+
+/// A crash could leave holes in a large file that the checks on a hit do not
+/// see. Small files are many, and syncing each would dominate their cost.
+const SYNC_FROM_BYTES: u64 = 1 << 20;
+
+/// The place of one artifact in the cache, whether or not it is there.
+pub(crate) struct Entry {
+    root: PathBuf,
+    dir: PathBuf,
+    names: Names,
+}
+
+impl Entry {
+    pub(crate) fn new(root: &Path, query: &Query<'_>) -> Self {
+        Self {
+            root: root.to_owned(),
+            dir: root.join(query.hex_id()),
+            names: Names::of(query),
+        }
+    }
+
+    /// Finds a sound copy and marks it as used. Creates nothing.
+    pub(crate) fn find(&self, query: &Query<'_>) -> Option<PathBuf> {
+        let _owner = AsOwner::of(&self.root);
+        let usable = |path: PathBuf, expect_empty: bool| {
+            let file = open_regular(&path).ok()?;
+            if (file.metadata().ok()?.len() == 0) != expect_empty {
+                return None;
+            }
+            verify::check(&file, query).ok()?;
+            // Sweeps go by access time, which many mounts do not keep up.
+            let _ = file.set_times(FileTimes::new().set_accessed(SystemTime::now()));
+            Some(path)
+        };
+        // An empty file under a usual name is a miss noted by elfutils. It does
+        // not say which servers were asked, and may stand for a mere failure.
+        let found = self
+            .names
+            .all()
+            .find_map(|name| usable(self.dir.join(name), false));
+        found.or_else(|| usable(self.dir.join(self.names.empty()), true))
+    }
+
+    /// Whether the servers with this fingerprint all said 404 within the miss period.
+    pub(crate) fn is_recent_miss(&self, fingerprint: u64) -> bool {
+        let _owner = AsOwner::of(&self.root);
+        let path = self.dir.join(self.names.miss());
+        let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
+        read_number(&path) == Some(fingerprint)
+            && age().is_some_and(|age| age < MISS_PERIOD.read(&self.root))
+    }
+
+    pub(crate) fn record_miss(&self, fingerprint: u64) -> io::Result<()> {
+        let mut staged = self.stage()?;
+        let _owner = AsOwner::of(&self.root);
+        write!(staged.file, "{fingerprint}")?;
+        create_private_dir(&self.dir)?;
+        staged
+            .publish(&self.dir, &Names::only(self.names.miss()))
+            .map(drop)
+    }
+
+    /// Stages in the root, so that a failed download leaves no directory either.
+    pub(crate) fn stage(&self) -> io::Result<Staged> {
+        let _owner = AsOwner::of(&self.root);
+        create_private_dir(&self.root)?;
+        Staged::create(&self.root)
+    }
+
+    /// Makes a checked download visible. May block on the disk.
+    pub(crate) fn publish(
+        &self,
+        staged: Staged,
+        modified: Option<SystemTime>,
+    ) -> io::Result<PathBuf> {
+        let _owner = AsOwner::of(&self.root);
+        let length = staged.file.metadata()?.len();
+        if length >= SYNC_FROM_BYTES {
+            staged.file.sync_data()?;
+        }
+        if let Some(modified) = modified {
+            let _ = staged.file.set_modified(modified);
+        }
+        create_private_dir(&self.dir)?;
+        let path = match length {
+            0 => staged.publish(&self.dir, &Names::only(self.names.empty())),
+            _ => staged.publish(&self.dir, &self.names),
+        }?;
+        let _ = fs::remove_file(self.dir.join(self.names.miss()));
+        Ok(path)
+    }
+}
+
+/// Creates the root and its control files, and sweeps if that is due. May block on the disk.
+pub(crate) fn maintain(root: &Path) -> io::Result<()> {
+    let _owner = AsOwner::of(root);
+    create_private_dir(root)?;
+    for control in [MISS_PERIOD, SWEEP_INTERVAL, MAX_UNUSED_AGE] {
+        control.create_if_absent(root);
+    }
+    sweep::sweep_if_due(root)
+}
+
+/// Opens for reading, and refuses a FIFO or device instead of blocking on it.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    Ok(file)
+}
+
+fn read_number(path: &Path) -> Option<u64> {
+    let text = io::read_to_string(open_regular(path).ok()?.take(64)).ok()?;
+    text.trim().parse().ok()
+}
+
+fn create_private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}

@@ -1,0 +1,75 @@
+//! Removes what nobody has used for a while. A file that resists is left alone.
+
+use std::fs::{self, DirEntry};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use super::control::{MAX_UNUSED_AGE, SWEEP_INTERVAL};
+use super::names::{TEMPORARY_PREFIX, is_familiar};
+use super::open_regular;
+
+/// A younger temporary or empty directory may be part of a running download.
+const ABANDONED_AFTER: Duration = Duration::from_secs(86_400);
+
+pub(super) fn sweep_if_due(root: &Path) -> io::Result<()> {
+    let stamp = open_regular(&SWEEP_INTERVAL.path(root))?;
+    if !is_older(stamp.metadata()?.modified(), SWEEP_INTERVAL.read(root)) {
+        return Ok(());
+    }
+    // Stamped first, so that other processes do not join in.
+    stamp.set_modified(SystemTime::now())?;
+
+    let max_age = MAX_UNUSED_AGE.read(root);
+    for entry in fs::read_dir(root)?.flatten() {
+        let name = entry.file_name();
+        if name.as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()) {
+            let _ = remove_if_unused(&entry, max_age);
+        } else if name
+            .as_bytes()
+            .iter()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+        {
+            let _ = sweep_build_id(&entry, max_age);
+        }
+    }
+    Ok(())
+}
+
+fn sweep_build_id(dir: &DirEntry, max_age: Duration) -> io::Result<()> {
+    // This does not follow a symlink, which could lead out of the cache.
+    let metadata = dir.metadata()?;
+    if !metadata.is_dir() {
+        return Ok(());
+    }
+    for entry in fs::read_dir(dir.path())?.flatten() {
+        if is_familiar(&entry.file_name()) {
+            let _ = remove_if_unused(&entry, max_age);
+        }
+    }
+    if is_older(metadata.modified(), ABANDONED_AFTER) {
+        fs::remove_dir(dir.path())?;
+    }
+    Ok(())
+}
+
+fn remove_if_unused(entry: &DirEntry, max_age: Duration) -> io::Result<()> {
+    let is_temporary = entry
+        .file_name()
+        .as_bytes()
+        .starts_with(TEMPORARY_PREFIX.as_bytes());
+    let max_age = if is_temporary {
+        ABANDONED_AFTER
+    } else {
+        max_age
+    };
+    if is_older(entry.metadata()?.accessed(), max_age) {
+        fs::remove_file(entry.path())?;
+    }
+    Ok(())
+}
+
+fn is_older(time: io::Result<SystemTime>, age: Duration) -> bool {
+    time.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed >= age))
+}

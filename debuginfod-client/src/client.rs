@@ -1,0 +1,166 @@
+//! The entry point: the cache first, then the servers.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use futures_util::future::join_all;
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
+
+use crate::cache::{self, Entry};
+use crate::net::fault::Fault;
+use crate::net::race::Race;
+use crate::net::server::Server;
+use crate::net::transport::Transport;
+use crate::progress::Logged;
+use crate::query::Query;
+use crate::{Artifact, Config, Error, Progress};
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+/// A real route with a build ID that no file has: a working server says 404.
+const CHECK_ROUTE: &str = "buildid/0000000000000000000000000000000000000000/debuginfo";
+
+/// Fetches files by build ID.
+///
+/// Clones are cheap. They share connections and the knowledge of which servers are down.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    servers: Vec<Server>,
+    transport: Transport,
+    cache_maintained: OnceCell<()>,
+}
+
+impl Client {
+    /// Makes a client, without any I/O.
+    pub fn new(config: Config) -> Client {
+        Client(Arc::new(Shared {
+            servers: config.urls.iter().cloned().map(Server::new).collect(),
+            config,
+            transport: Transport::default(),
+            cache_maintained: OnceCell::new(),
+        }))
+    }
+
+    /// Looks in the cache only. An entry that fails the checks counts as absent.
+    pub fn cached(&self, build_id: &[u8], artifact: Artifact<'_>) -> Option<PathBuf> {
+        let query = Query::new(build_id, artifact).ok()?;
+        Entry::new(self.0.config.cache_dir(), &query).find(&query)
+    }
+
+    /// Returns the path of the file in the cache, downloading it if need be.
+    ///
+    /// Dropping the future cancels the requests and leaves no partial file.
+    pub async fn fetch(
+        &self,
+        build_id: &[u8],
+        artifact: Artifact<'_>,
+        progress: &dyn Progress,
+    ) -> Result<PathBuf, Error> {
+        let Shared {
+            config,
+            servers,
+            transport,
+            ..
+        } = &*self.0;
+        let query = &Query::new(build_id, artifact)?;
+        let entry = Entry::new(config.cache_dir(), query);
+        if let Some(path) = entry.find(query) {
+            return Ok(path);
+        }
+        if servers.is_empty() {
+            return Err(Error::NoServers);
+        }
+        if entry.is_recent_miss(config.fingerprint()) {
+            return Err(Error::NotFound);
+        }
+        self.maintain_cache_once().await;
+
+        let logged = Logged::new(progress, query);
+        let progress = if config.log_progress {
+            &logged
+        } else {
+            progress
+        };
+        let race = Race {
+            config,
+            transport,
+            query,
+            entry: &entry,
+            progress,
+        };
+        let download = race.run(servers).await.inspect_err(|error| {
+            if matches!(error, Error::NotFound) {
+                // An unrecorded miss only costs another request.
+                let _ = entry.record_miss(config.fingerprint());
+            }
+        })?;
+        spawn_blocking(move || entry.publish(download.staged, download.modified))
+            .await
+            .unwrap_or_else(|error| Err(io::Error::other(error)))
+            .map_err(|cause| Error::CacheWrite {
+                dir: config.cache_dir().to_owned(),
+                cause,
+            })
+    }
+
+    /// Asks all servers at once whether they work, for at most three seconds.
+    ///
+    /// Gives each server, as [`Config::servers`] does, with its response time or
+    /// its fault. Touches neither the cache nor the set of dropped servers.
+    pub async fn check_servers(&self) -> Vec<(String, Result<Duration, String>)> {
+        let Shared {
+            config,
+            servers,
+            transport,
+            ..
+        } = &*self.0;
+        let check = |index: usize| async move {
+            let url = &servers[index].url;
+            let start = Instant::now();
+            let request = transport.open(config, url, CHECK_ROUTE, None);
+            let health = match tokio::time::timeout(CHECK_TIMEOUT, request).await {
+                Ok(Err(Fault::NotFound)) => Ok(start.elapsed()),
+                Ok(Err(fault)) => Err(fault.to_string()),
+                Ok(Ok(_)) => {
+                    Err("claims to have any file, so it is not a debuginfod server".into())
+                }
+                Err(_) => Err(format!("no answer within {} s", CHECK_TIMEOUT.as_secs())),
+            };
+            (url.to_string(), health)
+        };
+        join_all((0..servers.len()).map(check)).await
+    }
+
+    /// One line for each server that was dropped for the run since the last call.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.0
+            .servers
+            .iter()
+            .filter_map(Server::take_warning)
+            .collect()
+    }
+
+    /// Runs before the first download, so that a sweep cannot remove its result.
+    async fn maintain_cache_once(&self) {
+        let maintain = || async {
+            let root = self.0.config.cache_dir().to_owned();
+            // An unwritable cache is reported when there is something to store.
+            let _ = spawn_blocking(move || cache::maintain(&root)).await;
+        };
+        self.0.cache_maintained.get_or_init(maintain).await;
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_tuple("Client")
+            .field(&self.0.config)
+            .finish()
+    }
+}

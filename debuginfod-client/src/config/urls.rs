@@ -1,0 +1,194 @@
+//! The server list in `DEBUGINFOD_URLS` or the system's `*.urls` files.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::{fmt, fs};
+
+use reqwest::Url;
+
+use crate::text::printable;
+
+/// The URL prefix of a server. `Display` hides its credentials.
+#[derive(Clone, PartialEq)]
+pub(crate) struct ServerUrl(Url);
+
+impl ServerUrl {
+    pub(crate) fn prefix(&self) -> &Url {
+        &self.0
+    }
+
+    /// Appends a route that is already percent-encoded.
+    pub(crate) fn join(&self, route: &str) -> Url {
+        let mut url = self.0.clone();
+        url.set_path(&format!("{}/{route}", self.0.path().trim_end_matches('/')));
+        url
+    }
+
+    /// Whether requests are encrypted or stay on this host.
+    pub(crate) fn is_private(&self) -> bool {
+        let host = self
+            .0
+            .host_str()
+            .unwrap_or_default()
+            .trim_matches(['[', ']']);
+        self.0.scheme() != "http"
+            || host == "localhost"
+            || host
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback())
+    }
+}
+
+impl fmt::Display for ServerUrl {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&hide_credentials(self.0.as_str().trim_end_matches('/')))
+    }
+}
+
+/// Joins the `*.urls` files of `dir` in name order, as login scripts do.
+pub(crate) fn read_dir(dir: &Path, warnings: &mut Vec<String>) -> String {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
+    files.retain(|file| file.extension().is_some_and(|found| found == "urls") && file.is_file());
+    files.sort();
+
+    let mut lines = Vec::new();
+    for file in files {
+        match fs::read_to_string(&file) {
+            Ok(text) => lines.extend(
+                text.lines()
+                    .filter(|line| !line.trim_start().starts_with('#'))
+                    .map(str::to_owned),
+            ),
+            Err(error) => warnings.push(format!("ignoring {}: {error}", printable(file.display()))),
+        }
+    }
+    lines.join(" ")
+}
+
+pub(crate) fn parse(list: &str, warnings: &mut Vec<String>) -> Vec<ServerUrl> {
+    let mut servers = Vec::new();
+    let mut needs_signatures = false;
+    for word in list.split_ascii_whitespace() {
+        let mut skip = |reason: &str| {
+            warnings.push(format!(
+                "skipping debuginfod server {}: {reason}",
+                hide_credentials(word)
+            ));
+        };
+        match word.strip_prefix("ima:") {
+            Some("enforcing") => needs_signatures = true,
+            Some("ignore") => needs_signatures = false,
+            Some(_) => skip("the IMA modes are ima:enforcing and ima:ignore"),
+            None if needs_signatures => skip(
+                "ima:enforcing needs signature checks that this client lacks; \
+                 put ima:ignore before the URL to do without them",
+            ),
+            None => match parse_url(word) {
+                Ok(url) => {
+                    let server = strip_route(url, warnings);
+                    if !servers.contains(&server) {
+                        servers.push(server);
+                    }
+                }
+                Err(reason) => skip(&reason),
+            },
+        }
+    }
+    servers
+}
+
+fn parse_url(word: &str) -> Result<Url, String> {
+    let url = if word.contains("://") || word.starts_with("file:/") {
+        Url::parse(word)
+    } else if word.starts_with(['/', '.']) {
+        return Err("write a directory as file:///absolute/path".to_owned());
+    } else {
+        Url::parse(&format!("http://{word}"))
+    };
+    let url = url.map_err(|error| format!("{error}; correct the URL"))?;
+    let problem = match url.scheme() {
+        _ if url.query().or(url.fragment()).is_some() => "remove the part from ? or # on",
+        "file" if url.has_host() => "write a directory as file:///absolute/path",
+        "http" | "https" | "file" => return Ok(url),
+        _ => "use http, https or file",
+    };
+    Err(problem.to_owned())
+}
+
+/// Removes trailing slashes, and a `/buildid` that every request would double.
+fn strip_route(mut url: Url, warnings: &mut Vec<String>) -> ServerUrl {
+    let path = url.path().trim_end_matches('/').to_owned();
+    let prefix = path.strip_suffix("/buildid");
+    url.set_path(prefix.unwrap_or(&path));
+    let server = ServerUrl(url);
+    if prefix.is_some() {
+        warnings.push(format!(
+            "using debuginfod server {server}; remove /buildid from its URL"
+        ));
+    }
+    server
+}
+
+/// Works on text, because a URL that does not parse can hold a password too.
+fn hide_credentials(url: &str) -> String {
+    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |index| index + 3));
+    let (mask, rest) = match rest.rsplit_once('@') {
+        Some((_, host)) if scheme != "file://" => ("***@", host),
+        _ => ("", rest),
+    };
+    let query = rest
+        .split_once('?')
+        .map(|(before, _)| format!("{before}?***"));
+    printable(format_args!(
+        "{scheme}{mask}{}",
+        query.as_deref().unwrap_or(rest)
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_are_cleaned_up() {
+        for (list, expected, warning_count) in [
+            (
+                "a:8002  http://a:8002/ https://b/x/",
+                "http://a:8002 https://b/x",
+                0,
+            ),
+            ("https://a/buildid/ file:///d", "https://a file:///d", 1),
+            (
+                "a ima:enforcing b ima:ignore c ima:other",
+                "http://a http://c",
+                2,
+            ),
+            ("https://me:secret@a", "https://***@a", 0),
+            (
+                "ftp://me:secret@a http://me:secret@[ a?key=secret /dir file://dir \x1b",
+                "",
+                6,
+            ),
+        ] {
+            let mut warnings = Vec::new();
+            let servers: Vec<_> = parse(list, &mut warnings)
+                .iter()
+                .map(|url| url.to_string())
+                .collect();
+            assert_eq!(servers.join(" "), expected);
+            assert_eq!(warnings.len(), warning_count, "{warnings:?}");
+            assert!(!warnings.concat().contains("secret") && !warnings.concat().contains('\x1b'));
+        }
+    }
+
+    #[test]
+    fn only_https_and_loopback_are_private() {
+        let servers = parse(
+            "https://a localhost 127.0.0.2 [::1]:1 a 127.0.0.1.a",
+            &mut Vec::new(),
+        );
+        let private: Vec<_> = servers.iter().map(ServerUrl::is_private).collect();
+        assert_eq!(private, [true, true, true, true, false, false]);
+    }
+}
