@@ -1,0 +1,9 @@
+//! The public API against the real `debuginfod`, and against scripted faults.
+//!
+//! Needs gcc, dwz, tar, openssl, debuginfod and debuginfod-find.
+
+mod cache;
+mod elfutils;
+mod faults;
+mod network;
+mod support;
