@@ -61,12 +61,7 @@ impl Client {
         artifact: Artifact<'_>,
         progress: &dyn Progress,
     ) -> Result<PathBuf, Error> {
-        let Shared {
-            config,
-            servers,
-            transport,
-            ..
-        } = &*self.0;
+        let Shared { config, servers, transport, .. } = &*self.0;
         let query = &Query::new(build_id, artifact)?;
         let entry = Entry::new(config.cache_dir(), query);
         if let Some(path) = entry.find(query) {
@@ -81,18 +76,8 @@ impl Client {
         self.maintain_cache_once().await;
 
         let logged = Logged::new(progress, query);
-        let progress = if config.log_progress {
-            &logged
-        } else {
-            progress
-        };
-        let race = Race {
-            config,
-            transport,
-            query,
-            entry: &entry,
-            progress,
-        };
+        let progress = if config.log_progress { &logged } else { progress };
+        let race = Race { config, transport, query, entry: &entry, progress };
         let download = race.run(servers).await.inspect_err(|error| {
             if matches!(error, Error::NotFound) {
                 // An unrecorded miss only costs another request.
@@ -102,10 +87,7 @@ impl Client {
         spawn_blocking(move || entry.publish(download.staged, download.modified))
             .await
             .unwrap_or_else(|error| Err(io::Error::other(error)))
-            .map_err(|cause| Error::CacheWrite {
-                dir: config.cache_dir().to_owned(),
-                cause,
-            })
+            .map_err(|cause| Error::CacheWrite { dir: config.cache_dir().to_owned(), cause })
     }
 
     /// Asks all servers at once whether they work, for at most three seconds.
@@ -113,12 +95,7 @@ impl Client {
     /// Gives each server, as [`Config::servers`] does, with its response time or
     /// its fault. Touches neither the cache nor the set of dropped servers.
     pub async fn check_servers(&self) -> Vec<(String, Result<Duration, String>)> {
-        let Shared {
-            config,
-            servers,
-            transport,
-            ..
-        } = &*self.0;
+        let Shared { config, servers, transport, .. } = &*self.0;
         let check = |index: usize| async move {
             let url = &servers[index].url;
             let start = Instant::now();
@@ -126,9 +103,7 @@ impl Client {
             let health = match tokio::time::timeout(CHECK_TIMEOUT, request).await {
                 Ok(Err(Fault::NotFound)) => Ok(start.elapsed()),
                 Ok(Err(fault)) => Err(fault.to_string()),
-                Ok(Ok(_)) => {
-                    Err("claims to have any file, so it is not a debuginfod server".into())
-                }
+                Ok(Ok(_)) => Err("claims to have any file, so it is not a debuginfod server".into()),
                 Err(_) => Err(format!("no answer within {} s", CHECK_TIMEOUT.as_secs())),
             };
             (url.to_string(), health)
@@ -138,11 +113,7 @@ impl Client {
 
     /// One line for each server that was dropped for the run since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
-        self.0
-            .servers
-            .iter()
-            .filter_map(Server::take_warning)
-            .collect()
+        self.0.servers.iter().filter_map(Server::take_warning).collect()
     }
 
     /// Runs before the first download, so that a sweep cannot remove its result.
@@ -158,9 +129,6 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_tuple("Client")
-            .field(&self.0.config)
-            .finish()
+        formatter.debug_tuple("Client").field(&self.0.config).finish()
     }
 }

@@ -26,16 +26,10 @@ impl ServerUrl {
 
     /// Whether requests are encrypted or stay on this host.
     pub(crate) fn is_private(&self) -> bool {
-        let host = self
-            .0
-            .host_str()
-            .unwrap_or_default()
-            .trim_matches(['[', ']']);
+        let host = self.0.host_str().unwrap_or_default().trim_matches(['[', ']']);
         self.0.scheme() != "http"
             || host == "localhost"
-            || host
-                .parse()
-                .is_ok_and(|address: IpAddr| address.is_loopback())
+            || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }
 }
 
@@ -55,11 +49,9 @@ pub(crate) fn read_dir(dir: &Path, warnings: &mut Vec<String>) -> String {
     let mut lines = Vec::new();
     for file in files {
         match fs::read_to_string(&file) {
-            Ok(text) => lines.extend(
-                text.lines()
-                    .filter(|line| !line.trim_start().starts_with('#'))
-                    .map(str::to_owned),
-            ),
+            Ok(text) => {
+                lines.extend(text.lines().filter(|line| !line.trim_start().starts_with('#')).map(str::to_owned))
+            }
             Err(error) => warnings.push(format!("ignoring {}: {error}", printable(file.display()))),
         }
     }
@@ -71,10 +63,7 @@ pub(crate) fn parse(list: &str, warnings: &mut Vec<String>) -> Vec<ServerUrl> {
     let mut needs_signatures = false;
     for word in list.split_ascii_whitespace() {
         let mut skip = |reason: &str| {
-            warnings.push(format!(
-                "skipping debuginfod server {}: {reason}",
-                hide_credentials(word)
-            ));
+            warnings.push(format!("skipping debuginfod server {}: {reason}", hide_credentials(word)));
         };
         match word.strip_prefix("ima:") {
             Some("enforcing") => needs_signatures = true,
@@ -123,9 +112,7 @@ fn strip_route(mut url: Url, warnings: &mut Vec<String>) -> ServerUrl {
     url.set_path(prefix.unwrap_or(&path));
     let server = ServerUrl(url);
     if prefix.is_some() {
-        warnings.push(format!(
-            "using debuginfod server {server}; remove /buildid from its URL"
-        ));
+        warnings.push(format!("using debuginfod server {server}; remove /buildid from its URL"));
     }
     server
 }
@@ -137,13 +124,8 @@ fn hide_credentials(url: &str) -> String {
         Some((_, host)) if scheme != "file://" => ("***@", host),
         _ => ("", rest),
     };
-    let query = rest
-        .split_once('?')
-        .map(|(before, _)| format!("{before}?***"));
-    printable(format_args!(
-        "{scheme}{mask}{}",
-        query.as_deref().unwrap_or(rest)
-    ))
+    let query = rest.split_once('?').map(|(before, _)| format!("{before}?***"));
+    printable(format_args!("{scheme}{mask}{}", query.as_deref().unwrap_or(rest)))
 }
 
 #[cfg(test)]
@@ -153,29 +135,14 @@ mod tests {
     #[test]
     fn lists_are_cleaned_up() {
         for (list, expected, warning_count) in [
-            (
-                "a:8002  http://a:8002/ https://b/x/",
-                "http://a:8002 https://b/x",
-                0,
-            ),
+            ("a:8002  http://a:8002/ https://b/x/", "http://a:8002 https://b/x", 0),
             ("https://a/buildid/ file:///d", "https://a file:///d", 1),
-            (
-                "a ima:enforcing b ima:ignore c ima:other",
-                "http://a http://c",
-                2,
-            ),
+            ("a ima:enforcing b ima:ignore c ima:other", "http://a http://c", 2),
             ("https://me:secret@a", "https://***@a", 0),
-            (
-                "ftp://me:secret@a http://me:secret@[ a?key=secret /dir file://dir \x1b",
-                "",
-                6,
-            ),
+            ("ftp://me:secret@a http://me:secret@[ a?key=secret /dir file://dir \x1b", "", 6),
         ] {
             let mut warnings = Vec::new();
-            let servers: Vec<_> = parse(list, &mut warnings)
-                .iter()
-                .map(|url| url.to_string())
-                .collect();
+            let servers: Vec<_> = parse(list, &mut warnings).iter().map(|url| url.to_string()).collect();
             assert_eq!(servers.join(" "), expected);
             assert_eq!(warnings.len(), warning_count, "{warnings:?}");
             assert!(!warnings.concat().contains("secret") && !warnings.concat().contains('\x1b'));
@@ -184,10 +151,7 @@ mod tests {
 
     #[test]
     fn only_https_and_loopback_are_private() {
-        let servers = parse(
-            "https://a localhost 127.0.0.2 [::1]:1 a 127.0.0.1.a",
-            &mut Vec::new(),
-        );
+        let servers = parse("https://a localhost 127.0.0.2 [::1]:1 a 127.0.0.1.a", &mut Vec::new());
         let private: Vec<_> = servers.iter().map(ServerUrl::is_private).collect();
         assert_eq!(private, [true, true, true, true, false, false]);
     }

@@ -73,21 +73,14 @@ impl Race<'_> {
                 Ok(download) => return Ok(download),
                 Err(Failure::Server(fault)) => faults.push((index, fault)),
                 Err(Failure::Disk(cause)) => {
-                    return Err(Error::CacheWrite {
-                        dir: PathBuf::from(self.config.cache_dir()),
-                        cause,
-                    });
+                    return Err(Error::CacheWrite { dir: PathBuf::from(self.config.cache_dir()), cause });
                 }
             }
         }
         Err(verdict(servers, faults))
     }
 
-    async fn ask_with_retries(
-        &self,
-        server: &Server,
-        turn: &Mutex<()>,
-    ) -> Result<Download, Failure> {
+    async fn ask_with_retries(&self, server: &Server, turn: &Mutex<()>) -> Result<Download, Failure> {
         let mut retries_left = self.config.retry_limit;
         loop {
             self.log(server, "asking");
@@ -108,23 +101,15 @@ impl Race<'_> {
     }
 
     async fn ask(&self, server: &Server, turn: &Mutex<()>) -> Result<Download, Failure> {
-        let Config {
-            idle_timeout,
-            max_time,
-            ..
-        } = *self.config;
+        let Config { idle_timeout, max_time, .. } = *self.config;
         let start = tokio::time::Instant::now();
         let route = self.query.route();
         let size_limit = self.config.size_limit(self.query.artifact);
         // No reply within MAXTIME is silence too, or each file would wait for it anew.
         let patience = idle_timeout.min(max_time);
-        let reply = timeout(
-            patience,
-            self.transport
-                .open(self.config, &server.url, &route, size_limit),
-        )
-        .await
-        .map_err(|_| Fault::Silent(patience))??;
+        let reply = timeout(patience, self.transport.open(self.config, &server.url, &route, size_limit))
+            .await
+            .map_err(|_| Fault::Silent(patience))??;
         if reply.is_html && !verify::may_be_html(self.query.artifact) {
             return Err(Defect::Html.into());
         }
@@ -160,17 +145,12 @@ impl Race<'_> {
             return Err(Fault::Interrupted(format!("got {received} bytes of {length}")).into());
         }
         verify::check(&staged.file, self.query)?;
-        Ok(Download {
-            staged,
-            modified: reply.modified,
-        })
+        Ok(Download { staged, modified: reply.modified })
     }
 
     async fn next_chunk(&self, reply: &mut Reply) -> Result<Option<Vec<u8>>, Fault> {
         let patience = self.config.idle_timeout;
-        timeout(patience, reply.chunk())
-            .await
-            .map_err(|_| Fault::Silent(patience))?
+        timeout(patience, reply.chunk()).await.map_err(|_| Fault::Silent(patience))?
     }
 
     fn check_size(&self, size: u64) -> Result<(), Fault> {
@@ -182,11 +162,7 @@ impl Race<'_> {
 
     fn log(&self, server: &Server, event: impl std::fmt::Display) {
         if self.config.log_requests {
-            log(format_args!(
-                "{}/{}: {event}",
-                server.url,
-                self.query.route()
-            ));
+            log(format_args!("{}/{}: {event}", server.url, self.query.route()));
         }
     }
 }
@@ -201,11 +177,8 @@ fn verdict(servers: &[Server], mut faults: Vec<(usize, Fault)>) -> Error {
             Fault::TooLarge(limit) => error = Error::TooLarge { limit },
             _ => {
                 let named = servers.iter().zip(&faults);
-                let faults =
-                    named.map(|(server, (_, fault))| (server.url.to_string(), fault.to_string()));
-                return Error::ServersFailed {
-                    faults: faults.collect(),
-                };
+                let faults = named.map(|(server, (_, fault))| (server.url.to_string(), fault.to_string()));
+                return Error::ServersFailed { faults: faults.collect() };
             }
         }
     }

@@ -15,11 +15,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn new(url: ServerUrl) -> Self {
-        Self {
-            url,
-            dropped_for: SetOnce::new(),
-            is_reported: AtomicBool::new(false),
-        }
+        Self { url, dropped_for: SetOnce::new(), is_reported: AtomicBool::new(false) }
     }
 
     /// Ends the requests in flight and refuses later ones. The first reason stays.
@@ -36,11 +32,6 @@ impl Server {
     pub(crate) fn take_warning(&self) -> Option<String> {
         let fault = self.dropped_for.get()?;
         let is_news = !self.is_reported.swap(true, Ordering::Relaxed);
-        is_news.then(|| {
-            format!(
-                "not asking debuginfod server {} again in this run: {fault}",
-                self.url
-            )
-        })
+        is_news.then(|| format!("not asking debuginfod server {} again in this run: {fault}", self.url))
     }
 }

@@ -1,0 +1,40 @@
+//! Records of the sampler.
+
+/// The kernel pads shorter build-ids with zeros and gives up on longer ones.
+pub const BUILD_ID_SIZE: usize = 20;
+
+/// Set in an event's cookie, beside its index, when user space needs each sample.
+pub const COOKIE_FORWARD: u64 = 1 << 32;
+
+/// The offset under which hits in the kernel are counted.
+pub const KERNEL_OFFSET: u64 = u64::MAX;
+
+/// The thread's samples go to the perf ring. Every thread starts so.
+pub const FORWARD: u32 = 0;
+/// The thread is not being profiled.
+pub const IGNORE: u32 = 1;
+/// The thread's samples are counted in the kernel.
+pub const COUNT: u32 = 2;
+
+record! {
+    /// What user space decided about a thread.
+    Verdict, 12 {
+        /// [`FORWARD`], [`IGNORE`] or [`COUNT`].
+        action: u32,
+        /// Names the address space, from one exec to the next. Never 0.
+        image: u32,
+        /// The thread's index in the profile.
+        thread: u32,
+    }
+}
+
+record! {
+    /// What hits are counted by.
+    HitKey, 40 {
+        build_id: [u8; BUILD_ID_SIZE],
+        thread: u32,
+        /// A file offset, or [`KERNEL_OFFSET`].
+        offset: u64,
+        event: u64,
+    }
+}

@@ -1,0 +1,103 @@
+//! Costs by line, by file and by module.
+
+use super::{Cost, Focus, add, tally};
+use crate::{
+    elf::ElfAddr,
+    profile::{FileId, Frame, LocationId, ModuleId, Profile},
+};
+use rustc_hash::FxHashMap;
+use std::{cmp::Reverse, collections::BTreeMap};
+
+/// The cost of one function on one line. Where the frame has no line or no
+/// file, it is the cost that could not be put on a line.
+pub struct Row {
+    pub module: ModuleId,
+    pub frame: Frame,
+    pub cost: Cost,
+    /// The locations that were charged, each with its values.
+    pub charged: BTreeMap<LocationId, Vec<u64>>,
+}
+
+impl Row {
+    pub fn addresses(&self, profile: &Profile) -> Vec<ElfAddr> {
+        let mut addresses: Vec<ElfAddr> = self.charged.keys().filter_map(|&id| profile.locations[id].address).collect();
+        addresses.sort_unstable();
+        addresses
+    }
+
+    /// Whether the row's line can be shown with its text.
+    pub fn has_text(&self, profile: &Profile) -> bool {
+        self.frame.source_line().is_some_and(|(file, _)| profile.files[file].text.is_some())
+    }
+}
+
+pub struct FileCosts {
+    pub file: FileId,
+    /// The margin's sum of what was charged to these lines.
+    pub own: u64,
+    pub lines: BTreeMap<u32, Cost>,
+}
+
+/// How much of what was charged to a module got how far, as the margin's sums.
+#[derive(Clone, Copy, Default)]
+pub struct Coverage {
+    pub all: u64,
+    pub with_debuginfo: u64,
+    pub with_line: u64,
+    pub with_text: u64,
+}
+
+/// Each list comes dearest first.
+pub struct Lines {
+    pub rows: Vec<Row>,
+    pub files: Vec<FileCosts>,
+    pub modules: Vec<(ModuleId, Coverage)>,
+}
+
+impl Lines {
+    pub fn of(profile: &Profile, focus: &Focus) -> Self {
+        let mut charged = FxHashMap::<_, BTreeMap<_, _>>::default();
+        for sample in &profile.samples {
+            if let Some(site) = focus.sites(profile, sample.stack).next() {
+                let locations = charged.entry((site.module, site.frame)).or_default();
+                add(locations.entry(site.location).or_insert_with(|| vec![0; sample.values.len()]), &sample.values);
+            }
+        }
+        let row = |((module, frame), cost)| Row {
+            module,
+            frame,
+            cost,
+            charged: charged.remove(&(module, frame)).unwrap_or_default(),
+        };
+        let rows: Vec<Row> =
+            tally(profile, focus, |_, site| Some((site.module, site.frame))).into_iter().map(row).collect();
+        Self { files: by_file(profile, focus), modules: by_module(profile, &rows), rows }
+    }
+}
+
+fn by_file(profile: &Profile, focus: &Focus) -> Vec<FileCosts> {
+    let mut files = BTreeMap::new();
+    for ((file, line), cost) in tally(profile, focus, |_, site| site.frame.source_line()) {
+        let costs = files.entry(file).or_insert_with(|| FileCosts { file, own: 0, lines: BTreeMap::new() });
+        costs.own += profile.margin(&cost.own);
+        costs.lines.insert(line, cost);
+    }
+    let mut files: Vec<FileCosts> = files.into_values().collect();
+    files.sort_by_key(|costs| (Reverse(costs.own), &profile.files[costs.file].path));
+    files
+}
+
+fn by_module(profile: &Profile, rows: &[Row]) -> Vec<(ModuleId, Coverage)> {
+    let mut modules = BTreeMap::<ModuleId, Coverage>::new();
+    for row in rows.iter().filter(|row| row.cost.has_own()) {
+        let (coverage, own) = (modules.entry(row.module).or_default(), profile.margin(&row.cost.own));
+        let if_it = |holds: bool| if holds { own } else { 0 };
+        coverage.all += own;
+        coverage.with_debuginfo += if_it(row.frame.file.is_some());
+        coverage.with_line += if_it(row.frame.source_line().is_some());
+        coverage.with_text += if_it(row.has_text(profile));
+    }
+    let mut modules: Vec<_> = modules.into_iter().collect();
+    modules.sort_by_key(|(_, coverage)| Reverse(coverage.all));
+    modules
+}

@@ -1,0 +1,101 @@
+//! A BPF map whose keys and values are the records shared with the programs.
+
+use super::syscall::bpf;
+use anyhow::{Result, bail, ensure};
+use aya::maps;
+use std::{
+    io,
+    marker::PhantomData,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    ptr,
+};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+const UPDATE: u32 = 2;
+const LOOKUP_BATCH: u32 = 24;
+const ANY: u64 = 0;
+const EXISTING: u64 = 2;
+const BATCH: usize = 4096;
+
+/// Never a per-CPU map, so the kernel reads and writes exactly one `K` or `V` an entry.
+pub struct Map<K, V> {
+    fd: OwnedFd,
+    entry: PhantomData<(K, V)>,
+}
+
+#[repr(C)]
+struct Element {
+    map: u64,
+    key: u64,
+    value: u64,
+    flags: u64,
+}
+
+#[repr(C)]
+struct Batch {
+    from: u64,
+    next: u64,
+    keys: u64,
+    values: u64,
+    count: u32,
+    map: i32,
+}
+
+impl<K, V> Map<K, V> {
+    pub(super) fn of(map: Option<&maps::Map>) -> Result<Self> {
+        let Some(maps::Map::HashMap(data) | maps::Map::Array(data) | maps::Map::PerfEventArray(data)) = map else {
+            bail!("it is missing, or of another kind");
+        };
+        let info = data.info()?;
+        let sizes = (info.key_size() as usize, info.value_size() as usize);
+        ensure!(sizes == (size_of::<K>(), size_of::<V>()), "its entries have another size");
+        Ok(Self { fd: data.fd().as_fd().try_clone_to_owned()?, entry: PhantomData })
+    }
+}
+
+impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Immutable + Copy> Map<K, V> {
+    pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {
+        self.update(key, value, ANY)
+    }
+
+    /// Fails if the key is not there.
+    pub fn replace(&self, key: &K, value: &V) -> io::Result<()> {
+        self.update(key, value, EXISTING)
+    }
+
+    fn update(&self, key: &K, value: &V, flags: u64) -> io::Result<()> {
+        let (key, value) = (ptr::from_ref(key) as u64, ptr::from_ref(value) as u64);
+        let mut element = Element { map: self.fd.as_raw_fd() as u64, key, value, flags };
+        // SAFETY: the kernel reads one key and one value, whose sizes `of` checked.
+        unsafe { bpf(UPDATE, &mut element) }.map(drop)
+    }
+
+    /// Visits every entry, thousands to a system call.
+    pub fn for_each(&self, mut visit: impl FnMut(&K, &V)) -> io::Result<()> {
+        let (mut keys, mut values) = (vec![K::new_zeroed(); BATCH], vec![V::new_zeroed(); BATCH]);
+        let mut position = 0u64;
+        let mut batch = Batch {
+            from: 0,
+            next: (&raw mut position) as u64,
+            keys: keys.as_mut_ptr() as u64,
+            values: values.as_mut_ptr() as u64,
+            count: 0,
+            map: self.fd.as_raw_fd(),
+        };
+        loop {
+            batch.count = BATCH as u32;
+            // SAFETY: both buffers hold `count` entries that any bytes are valid for, and a
+            // position in a hash map or an array takes four bytes.
+            let is_last = match unsafe { bpf(LOOKUP_BATCH, &mut batch) } {
+                Ok(_) => false,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => true,
+                Err(error) => return Err(error),
+            };
+            keys.iter().zip(&values).take(batch.count as usize).for_each(|(key, value)| visit(key, value));
+            if is_last {
+                return Ok(());
+            }
+            batch.from = batch.next;
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The `bpf` commands that aya does not offer in the form lineheat needs.
+
+use std::{
+    io,
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+};
+
+/// Makes the system call. `attributes` is the command's part of `union bpf_attr`.
+///
+/// # Safety
+/// `attributes` must have the command's layout, and each address in it must be
+/// valid for what the command does there.
+pub unsafe fn bpf<T>(command: u32, attributes: &mut T) -> io::Result<i32> {
+    // SAFETY: the caller vouches for the contents, and the size is the true one.
+    match unsafe { libc::syscall(libc::SYS_bpf, command, std::ptr::from_mut(attributes), size_of::<T>()) } {
+        -1 => Err(io::Error::last_os_error()),
+        result => Ok(result as i32),
+    }
+}
+
+/// Runs `program` at each overflow of an event that lineheat opened itself, for
+/// as long as the returned link is open.
+pub fn attach_to_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+    const LINK_CREATE: u32 = 28;
+    const PERF_EVENT: u32 = 41;
+    #[repr(C)]
+    struct LinkCreate {
+        program: i32,
+        target: i32,
+        attach_type: u32,
+        flags: u32,
+        cookie: u64,
+    }
+    let mut attributes = LinkCreate {
+        program: program.as_raw_fd(),
+        target: event.as_raw_fd(),
+        attach_type: PERF_EVENT,
+        flags: 0,
+        cookie,
+    };
+    // SAFETY: the layout is the command's, it holds no address, and the result is a new descriptor.
+    unsafe { bpf(LINK_CREATE, &mut attributes).map(|link| OwnedFd::from_raw_fd(link)) }
+}

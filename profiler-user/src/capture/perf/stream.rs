@@ -1,0 +1,74 @@
+//! Events on every CPU that write to one set of rings.
+
+use super::{Attributes, PerfEvent, Ring};
+use std::io;
+
+/// The smallest ring that still holds two of the largest records.
+const SMALLEST_RING: usize = 128 << 10;
+
+/// Whose activity events see.
+#[derive(Clone, PartialEq)]
+pub enum Scope {
+    Everything,
+    /// These threads, and whatever they start.
+    Threads(Vec<u32>),
+}
+
+pub struct Opened {
+    pub cpu: u32,
+    pub event: PerfEvent,
+}
+
+pub struct Stream {
+    pub events: Vec<Opened>,
+    pub rings: Vec<Ring>,
+    cpus: Vec<u32>,
+}
+
+impl Stream {
+    /// Makes rings of `size`, or smaller if that much memory cannot be locked.
+    /// `wake_at` turns the size into the fill at which a ring is readable.
+    pub fn new(cpus: &[u32], mut size: usize, wake_at: fn(usize) -> usize) -> io::Result<Self> {
+        loop {
+            match cpus.iter().map(|&cpu| Ring::new(cpu, size, wake_at(size))).collect() {
+                Ok(rings) => return Ok(Self { events: Vec::new(), rings, cpus: cpus.to_vec() }),
+                Err(error) if error.kind() == io::ErrorKind::OutOfMemory && size > SMALLEST_RING => size /= 2,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Opens an event on each CPU that has it, and returns those.
+    pub fn add(&mut self, mut attributes: Attributes, scope: &Scope) -> io::Result<&[Opened]> {
+        let threads: Vec<Option<u32>> = match scope {
+            Scope::Everything => vec![None],
+            Scope::Threads(threads) => threads.iter().copied().map(Some).collect(),
+        };
+        attributes.set_inherit(u64::from(*scope != Scope::Everything));
+        let first = self.events.len();
+        let mut skipped = None;
+        for (&cpu, ring) in self.cpus.iter().zip(&self.rings) {
+            for &thread in &threads {
+                match PerfEvent::open(attributes, thread, Some(cpu)) {
+                    Ok(event) => {
+                        event.write_to(ring)?;
+                        self.events.push(Opened { cpu, event });
+                    }
+                    // The thread has ended, the CPU has gone offline, or it is another kind of core.
+                    Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV | libc::ENOENT)) => {
+                        skipped = Some(error);
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        match skipped {
+            Some(error) if self.events.len() == first => Err(error),
+            _ => Ok(&self.events[first..]),
+        }
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        self.events.iter().try_for_each(|opened| opened.event.set_enabled(enabled))
+    }
+}

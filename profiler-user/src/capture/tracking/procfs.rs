@@ -1,0 +1,74 @@
+//! What `/proc` says about processes that were running before the recording.
+
+use super::{FileIdentity, MappingRecord};
+use crate::elf::{FileOffset, RuntimeAddr};
+use bstr::ByteSlice;
+use std::{fs, io};
+
+/// Whether `/proc` numbers processes as this PID namespace does.
+pub fn is_own() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == std::process::id().to_string().as_str())
+}
+
+fn numbered_entries(directory: &str) -> Vec<u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut numbers: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+pub fn processes() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
+/// Without a main thread that has exited and waits for the others.
+pub fn live_threads(pid: u32) -> Vec<u32> {
+    let stat = fs::read(format!("/proc/{pid}/task/{pid}/stat")).unwrap_or_default();
+    let leader_is_dead = stat.rsplit_once_str(") ").is_none_or(|(_, state)| matches!(state.first(), Some(b'Z' | b'X')));
+    let mut threads = numbered_entries(&format!("/proc/{pid}/task"));
+    threads.retain(|&tid| tid != pid || !leader_is_dead);
+    threads
+}
+
+pub fn thread_name(pid: u32, tid: u32) -> String {
+    fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default().trim_ascii_end().to_str_lossy().into_owned()
+}
+
+/// The last number on a line of the process's `status`.
+pub fn status_field(pid: u32, name: &str) -> Option<u32> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":"))?;
+    line.to_str().ok()?.split_whitespace().next_back()?.parse().ok()
+}
+
+/// By a thread's id, since the process's own list is empty once its main thread exits.
+pub fn maps(tid: u32) -> io::Result<Vec<u8>> {
+    fs::read(format!("/proc/{tid}/maps"))
+}
+
+pub fn executable_mappings(maps: &[u8]) -> impl Iterator<Item = MappingRecord<'_>> {
+    maps.split_str("\n").filter_map(|line| {
+        let mut fields = line.splitn_str(6, " ");
+        let mut text = || fields.next()?.to_str().ok();
+        let (range, permissions, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
+        let hex = |digits| u64::from_str_radix(digits, 16).ok();
+        let (start, end) = range.split_once('-').filter(|_| permissions.contains('x'))?;
+        Some(MappingRecord {
+            addresses: RuntimeAddr(hex(start)?)..RuntimeAddr(hex(end)?),
+            offset: FileOffset(hex(offset)?),
+            identity: FileIdentity::Inode { number: inode.parse().ok()?, generation: 0 },
+            path: fields.next().unwrap_or_default().trim_ascii_start(),
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn paths_keep_their_spaces() {
+        let maps = b"1000-2000 r--p 00000000 fe:01 7    /a\n2000-3000 r-xp 00001000 fe:01 7    /my app (deleted)\n\
+                     4000-5000 rwxp 00000000 00:00 0 \n";
+        let found: Vec<_> = super::executable_mappings(maps).map(|map| (map.offset.0, map.path)).collect();
+        assert_eq!(found, [(0x1000, &b"/my app (deleted)"[..]), (0, b"")]);
+    }
+}

@@ -1,0 +1,94 @@
+//! `lineheat doctor`: what this machine allows, and what mends each lack.
+
+use super::Context;
+use crate::{
+    capture::{
+        perf::{self, PerfEvent},
+        rights,
+        sampling::{self, events},
+    },
+    console::{self, printable},
+    locate::{Finder, SearchPaths},
+    render::paint,
+};
+use anyhow::{Context as _, Result};
+use rustix::fs::{Access, access};
+use std::sync::mpsc;
+
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+
+/// A subject, and what is well with it or what it lacks.
+type Finding = (&'static str, Result<String, String>);
+
+pub fn run(context: &Context) -> Result<u8> {
+    let (sender, receiver) = mpsc::channel();
+    context.privileged.spawn(move || drop(sender.send(examine_kernel())));
+    let mut findings = receiver.recv().context("the checks ended without a result")?;
+    findings.extend(examine_debuginfod(&Finder::new(SearchPaths::default(), context.signals.clone())));
+    console::print(|out| {
+        findings.iter().try_for_each(|(subject, finding)| {
+            let (verdict, text) = match finding {
+                Ok(text) => (context.screen.paint(paint::GREEN, "ok"), text),
+                Err(text) => (context.screen.paint(paint::RED, "no"), text),
+            };
+            writeln!(out, "{verdict}  {subject:<18} {}", printable(text))
+        })
+    })?;
+    Ok(0)
+}
+
+fn examine_kernel() -> Vec<Finding> {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
+    let kernel = match (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= OLDEST_KERNEL {
+        true => Ok(format!("Linux {release}")),
+        false => Err(format!("Linux {release}; upgrade to {}.{} or later", OLDEST_KERNEL.0, OLDEST_KERNEL.1)),
+    };
+    let can_sample = |name: &str, uses: &str| {
+        let events = events::parse_list(name)?;
+        events.iter().try_for_each(sampling::check).map(|()| uses.to_owned()).map_err(|error| error.to_string())
+    };
+    let with_remedy = |error: &dyn std::fmt::Display| format!("{error}; {}", rights::bpf_remedy());
+    let system_wide = PerfEvent::open(perf::dummy(), None, perf::online_cpus().first().copied());
+    let paranoia =
+        rights::kernel_setting("perf_event_paranoid").map_or("unknown".to_owned(), |level| level.to_string());
+    vec![
+        ("kernel", kernel),
+        (
+            "perf events",
+            can_sample("timer.profile", &format!("on your own processes (perf_event_paranoid is {paranoia})")),
+        ),
+        (
+            "system-wide",
+            system_wide.map(|_| "-d, kernel hits and short processes".to_owned()).map_err(|e| with_remedy(&e)),
+        ),
+        (
+            "BPF",
+            sampling::check_bpf().map(|()| "the sampler loads".to_owned()).map_err(|e| with_remedy(&e.root_cause())),
+        ),
+        ("software events", can_sample("page-faults", "such as -e page-faults")),
+        ("hardware events", can_sample("cycles", "such as -e cycles")),
+    ]
+}
+
+fn examine_debuginfod(finder: &Finder) -> Vec<Finding> {
+    let answer = |(url, answer): (String, Result<std::time::Duration, String>)| match answer {
+        Ok(time) => Ok(format!("{url} answers in {} ms", time.as_millis())),
+        Err(fault) => Err(format!("{url}: {fault}; mend it, or take it out of DEBUGINFOD_URLS")),
+    };
+    let mut findings: Vec<Finding> =
+        finder.check_servers().into_iter().map(|server| ("debuginfod server", answer(server))).collect();
+    if findings.is_empty() {
+        let remedy = "none is set; run `export DEBUGINFOD_URLS=https://debuginfod.elfutils.org/`, or name your own";
+        findings.push(("debuginfod server", Err(remedy.to_owned())));
+    }
+    let cache = finder.cache_dir();
+    let is_writable =
+        cache.ancestors().find(|path| path.exists()).is_none_or(|path| access(path, Access::WRITE_OK).is_ok());
+    findings.push(match is_writable {
+        true => ("debuginfod cache", Ok(cache.display().to_string())),
+        false => ("debuginfod cache", Err(format!("{} cannot be written; set DEBUGINFOD_CACHE_PATH", cache.display()))),
+    });
+    findings.extend(finder.take_warnings().into_iter().map(|warning| ("debuginfod setting", Err(warning))));
+    findings
+}

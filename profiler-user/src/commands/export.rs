@@ -1,0 +1,48 @@
+//! `lineheat export`.
+
+use super::{Context, answer::OutputFile, resolve::Wanted, saved::Reading};
+use crate::export::{callgrind, folded, pprof};
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// For `go tool pprof`, Pyroscope and Parca
+    Pprof,
+    /// For KCachegrind and callgrind_annotate
+    Callgrind,
+    /// One stack a line, for flame graph tools
+    Folded,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// A file that --save wrote
+    profile: PathBuf,
+
+    /// The format to write
+    #[arg(long, value_enum)]
+    format: Format,
+
+    /// Where to write; `-` for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Export {
+    pub fn run(&self, context: &Context) -> Result<u8> {
+        let output = OutputFile::create(&self.output)?;
+        let (profile, focus) = self.reading.open(context, &self.profile, Wanted::None)?;
+        let write = match self.format {
+            Format::Pprof => pprof::write,
+            Format::Callgrind => callgrind::write,
+            Format::Folded => folded::write,
+        };
+        output.write(|out| write(out, &profile, &focus))?;
+        Ok(0)
+    }
+}

@@ -1,0 +1,135 @@
+//! The command line. Each command has a file, with its flags and what it does.
+
+mod annotate;
+mod answer;
+mod diff;
+mod doctor;
+mod export;
+mod live;
+mod manual;
+mod merge;
+mod options;
+mod record;
+mod report;
+mod resolve;
+mod saved;
+
+use crate::{
+    capture::target::{User, give_up_privilege},
+    console,
+    render::paint::Screen,
+    signals::Signals,
+    status::Failure,
+};
+use anyhow::{Context as _, Result, bail};
+use clap::{ArgAction, ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
+
+const USAGE: &str = "lineheat [OPTIONS] -c 'CMD'
+       lineheat [OPTIONS] -- PROG [ARG]...
+       lineheat [OPTIONS] -x PID
+       lineheat [OPTIONS] -d BINARY...
+       lineheat COMMAND ...";
+
+/// Put every cost on the source line that paid it
+///
+/// lineheat samples a program, finds its debuginfo and sources, locally and then from debuginfod, and writes each
+/// source file with hit counts in the margin, system libraries included.
+#[derive(Parser)]
+#[command(name = "lineheat", version, override_usage = USAGE, max_term_width = 120)]
+struct Cli {
+    #[command(flatten)]
+    record: record::Record,
+
+    /// Show where debuginfo and sources are looked for; twice, the BPF program's log too
+    #[arg(short, long, action = ArgAction::Count, global = true, help_heading = "General")]
+    verbose: u8,
+
+    /// Under sudo, stay root: run the command, and read and write files, as root
+    #[arg(long, global = true, help_heading = "General")]
+    as_root: bool,
+
+    /// When to use colour; NO_COLOR is honoured
+    #[arg(long, value_name = "WHEN", default_value = "auto", global = true, help_heading = "General")]
+    color: ColorChoice,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Annotate sources from a saved profile
+    Annotate(annotate::Annotate),
+    /// Rank the lines, functions, files, modules or threads of a saved profile
+    Report(report::Report),
+    /// Write a saved profile in another tool's format
+    Export(export::Export),
+    /// Show how each line's cost changed between two saved profiles, following edits
+    Diff(diff::Diff),
+    /// Join saved profiles of several runs or hosts
+    Merge(merge::Merge),
+    /// Report what this machine allows, and the command that mends each lack
+    Doctor,
+    /// Print the completion script for a shell
+    Completions(manual::Completions),
+    /// Write the generated parts of the manual pages
+    #[command(hide = true)]
+    Manual(manual::Manual),
+}
+
+impl Command {
+    fn run(&self, context: &Context) -> Result<u8> {
+        match self {
+            Self::Annotate(command) => command.run(context),
+            Self::Report(command) => command.run(context),
+            Self::Export(command) => command.run(context),
+            Self::Diff(command) => command.run(context),
+            Self::Merge(command) => command.run(),
+            Self::Doctor => doctor::run(context),
+            Self::Completions(command) => command.run(),
+            Self::Manual(command) => command.run(),
+        }
+    }
+}
+
+/// What every command is given. It runs without privilege.
+struct Context {
+    screen: Screen,
+    signals: Signals,
+    /// Who called sudo.
+    user: Option<User>,
+    privileged: live::Privileged,
+}
+
+/// Returns the exit status.
+pub fn run() -> Result<u8> {
+    let cli = parse()?;
+    console::start_logging(cli.verbose);
+    let user = if cli.as_root { None } else { User::behind_sudo()? };
+    if let Some(user) = &user {
+        // SAFETY: `main` comes here first, and the first thread is started below.
+        unsafe { user.restore_environment() };
+    }
+    let privileged = live::Privileged::start()?;
+    give_up_privilege(user.as_ref()).context("cannot become the user who called sudo; pass --as-root to stay root")?;
+    let context = Context { screen: Screen::of_stdout(cli.color), signals: Signals::catch()?, user, privileged };
+    match &cli.command {
+        Some(command) => command.run(&context),
+        None => cli.record.run(&context),
+    }
+}
+
+fn parse() -> Result<Cli> {
+    let mut definition = Cli::command();
+    let matches = definition.get_matches_mut();
+    let is_given = |flag: &&clap::Arg| matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
+    let mut own_flags = definition
+        .get_arguments()
+        .filter(|flag| !flag.is_global_set() && !matches!(flag.get_id().as_str(), "help" | "version"));
+    if let Some(command) = matches.subcommand_name()
+        && let Some(flag) = own_flags.find(is_given)
+    {
+        bail!(Failure::usage(format!("{flag} comes before the command; put `{command}` first")));
+    }
+    Ok(Cli::from_arg_matches(&matches)?)
+}

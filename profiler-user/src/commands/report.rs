@@ -1,0 +1,48 @@
+//! `lineheat report`.
+
+use super::{Context, resolve::Wanted, saved::Reading};
+use crate::{
+    console,
+    render::{self, advice, ranking},
+};
+use anyhow::Result;
+use clap::Args;
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub struct Report {
+    /// A file that --save wrote
+    profile: PathBuf,
+
+    /// What to rank
+    #[arg(long, value_enum, default_value = "line")]
+    by: ranking::By,
+
+    /// How many rows to show; 0 for all
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    top: usize,
+
+    /// Rank by total cost, with all that is inlined or called
+    #[arg(long)]
+    total: bool,
+
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Report {
+    pub fn run(&self, context: &Context) -> Result<u8> {
+        let wanted = if self.by == ranking::By::Line { Wanted::Charged } else { Wanted::None };
+        let (profile, focus) = self.reading.open(context, &self.profile, wanted)?;
+        let report = render::Report::new(&profile, &focus);
+        let options = ranking::Options {
+            by: self.by,
+            top: if self.top == 0 { usize::MAX } else { self.top },
+            by_total: self.total,
+        };
+        console::print(|out| ranking::write(out, context.screen, &report, &focus, &options))?;
+        advice::warnings(&report).iter().for_each(|warning| log::warn!("{warning}"));
+        advice::cut_stacks(&profile).inspect(|note| console::note(note));
+        Ok(0)
+    }
+}

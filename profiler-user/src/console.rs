@@ -1,0 +1,103 @@
+//! Standard output and error: text that is safe for a terminal, messages, and
+//! progress bars.
+
+use bstr::ByteSlice;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use log::{Level, LevelFilter};
+use std::{
+    fmt::Write as _,
+    io::{self, BufWriter, IsTerminal, Write},
+    sync::LazyLock,
+};
+
+/// Spells out control characters, direction overrides and bytes that are not
+/// UTF-8, so that a terminal shows them and does not obey them. Tabs stay.
+pub fn printable(text: impl AsRef<[u8]>) -> String {
+    let mut shown = String::new();
+    for chunk in ByteSlice::utf8_chunks(text.as_ref()) {
+        for character in chunk.valid().chars() {
+            let _ = match character {
+                '\t' => shown.write_char(character),
+                '\0'..='\x1f' | '\x7f' => write!(shown, "\\x{:02x}", character as u32),
+                '\u{80}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                    write!(shown, "{}", character.escape_unicode())
+                }
+                _ => shown.write_char(character),
+            };
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(shown, "\\x{byte:02x}");
+        }
+    }
+    shown
+}
+
+/// Writes to standard output. A reader that has left, as `head` does, is no error.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("cannot write to standard output: {error}")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Hidden while a target runs, since the terminal is then the target's.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(|| MultiProgress::with_draw_target(ProgressDrawTarget::hidden()));
+
+pub fn show_progress() {
+    if io::stderr().is_terminal() {
+        BARS.set_draw_target(ProgressDrawTarget::stderr());
+    }
+}
+
+/// A bar that clears itself when dropped. `template` is indicatif's.
+pub fn progress_bar(template: &str, label: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    BARS.add(ProgressBar::no_length().with_style(style.progress_chars("=> ")).with_message(printable(label)))
+}
+
+/// Writes one line to standard error.
+pub fn message(kind: &str, text: &str) {
+    let line = format!("lineheat: {kind}{}\n", printable(text));
+    let _ = BARS.suspend(|| io::stderr().write_all(line.as_bytes()));
+}
+
+pub fn note(text: &str) {
+    message("note: ", text);
+}
+
+struct Logger;
+
+impl log::Log for Logger {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.target().starts_with("lineheat")
+    }
+
+    fn log(&self, record: &log::Record) {
+        if self.enabled(record.metadata()) {
+            message(if record.level() <= Level::Warn { "warning: " } else { "" }, &record.args().to_string());
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn start_logging(verbosity: u8) {
+    let _ = log::set_logger(&Logger);
+    log::set_max_level(match verbosity {
+        0 => LevelFilter::Warn,
+        1 => LevelFilter::Info,
+        _ => LevelFilter::Debug,
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn nothing_that_steers_a_terminal_is_left() {
+        let text = b"\x1b[2J\tcaf\xe9 caf\xc3\xa9\xc2\x9b\xe2\x80\xae\n";
+        assert_eq!(super::printable(text), "\\x1b[2J\tcaf\\xe9 café\\u{9b}\\u{202e}\\x0a");
+    }
+}

@@ -1,0 +1,199 @@
+//! ELF files: their identity, layout, sections and symbols.
+
+mod address;
+mod compression;
+mod instructions;
+mod links;
+mod plt;
+mod symbols;
+
+pub use address::{ElfAddr, FileOffset, RuntimeAddr, Segments};
+pub use instructions::Instruction;
+pub use plt::PltTarget;
+pub use symbols::Symbols;
+
+use crate::files;
+use address::Segment;
+use anyhow::{Context, Result, bail};
+use bstr::BString;
+use memmap2::Mmap;
+use object::{Architecture, CompressedFileRange, CompressionFormat, Object, ObjectSection, ObjectSegment, elf};
+use std::{fs::File, ops::Range, os::unix::fs::MetadataExt, path::Path, sync::OnceLock, time::SystemTime};
+
+pub struct ElfFile {
+    bytes: Bytes,
+    pub architecture: Architecture,
+    pub build_id: Option<Vec<u8>>,
+    pub segments: Segments,
+    sections: Vec<Section>,
+}
+
+enum Bytes {
+    Mapped { map: Mmap, file: File, version: Version },
+    Owned(Vec<u8>),
+}
+
+/// A file's size and modification time.
+type Version = (u64, i64, i64);
+
+fn version_of(file: &File) -> std::io::Result<Version> {
+    file.metadata().map(|metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
+}
+
+pub struct Section {
+    pub name: BString,
+    pub addresses: Range<u64>,
+    is_code: bool,
+    stored: Result<CompressedFileRange, object::Error>,
+    decompressed: OnceLock<Result<Vec<u8>, String>>,
+}
+
+impl ElfFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::from_file(files::open_regular(path)?)
+    }
+
+    pub fn from_file(file: File) -> Result<Self> {
+        let version = version_of(&file)?;
+        // SAFETY: the map is only read, as plain bytes with bounds checks. Linkers
+        // and package managers replace a file rather than rewrite it, and users of
+        // a long-held map ask `was_rewritten` first.
+        let map = unsafe { Mmap::map(&file) }?;
+        Self::parse(Bytes::Mapped { map, file, version })
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        Self::parse(Bytes::Owned(bytes))
+    }
+
+    fn parse(bytes: Bytes) -> Result<Self> {
+        let mut elf = Self {
+            bytes,
+            architecture: Architecture::Unknown,
+            build_id: None,
+            segments: Segments::default(),
+            sections: Vec::new(),
+        };
+        let object = elf.object()?;
+        let segments = object.segments().map(|segment| Segment {
+            offset: FileOffset(segment.file_range().0),
+            address: ElfAddr(segment.address()),
+            size: segment.file_range().1,
+            executable: matches!(segment.flags(), object::SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0),
+        });
+        let sections = object.sections().map(|section| Section {
+            name: section.name_bytes().unwrap_or_default().into(),
+            addresses: section.address()..section.address().saturating_add(section.size()),
+            is_code: matches!(
+                section.flags(),
+                object::SectionFlags::Elf { sh_flags } if sh_flags & u64::from(elf::SHF_EXECINSTR) != 0
+            ),
+            stored: section.compressed_file_range(),
+            decompressed: OnceLock::new(),
+        });
+        (elf.architecture, elf.build_id, elf.segments, elf.sections) = (
+            object.architecture(),
+            object.build_id().ok().flatten().filter(|id| !id.is_empty()).map(<[u8]>::to_vec),
+            Segments::new(segments.collect()),
+            sections.collect(),
+        );
+        Ok(elf)
+    }
+
+    pub fn object(&self) -> Result<object::File<'_>> {
+        if !self.bytes().starts_with(&elf::ELFMAG) {
+            bail!("not an ELF file");
+        }
+        object::File::parse(self.bytes()).context("damaged ELF file")
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match &self.bytes {
+            Bytes::Mapped { map, .. } => map,
+            Bytes::Owned(bytes) => bytes,
+        }
+    }
+
+    /// The open file, unless this one lives in memory.
+    pub fn file(&self) -> Option<&File> {
+        match &self.bytes {
+            Bytes::Mapped { file, .. } => Some(file),
+            Bytes::Owned(_) => None,
+        }
+    }
+
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.file()?.metadata().ok()?.modified().ok()
+    }
+
+    /// Whether the file was written to since it was opened, as `cp` does. Its
+    /// bytes then belong to another program, and reading them can fault.
+    pub fn was_rewritten(&self) -> bool {
+        matches!(&self.bytes, Bytes::Mapped { file, version, .. } if version_of(file).ok() != Some(*version))
+    }
+
+    /// Takes pages that were read out of this process's resident memory.
+    pub fn release_pages(&self) {
+        if let Bytes::Mapped { map, .. } = &self.bytes {
+            // SAFETY: the map is of a file and never written, so its pages come back the same.
+            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
+    }
+
+    /// The bytes that are loaded at `address`, and those after them in the file.
+    pub fn bytes_at(&self, address: ElfAddr) -> Option<&[u8]> {
+        self.bytes().get(usize::try_from(self.segments.offset_of(address)?.0).ok()?..)
+    }
+
+    /// Finds a section that has contents. `.debug_x` also finds `.zdebug_x`.
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections_named(name).next()
+    }
+
+    fn sections_named(&self, name: &str) -> impl Iterator<Item = &Section> {
+        let suffix = name.strip_prefix(".debug").map(str::as_bytes);
+        self.sections.iter().filter(move |section| {
+            (section.name == name || (suffix.is_some() && section.name.strip_prefix(b".zdebug") == suffix))
+                && !section.stored.is_ok_and(|stored| stored.uncompressed_size == 0)
+        })
+    }
+
+    /// A section's contents, decompressed; empty if there is no such section.
+    pub fn section_data(&self, name: &str) -> Result<&[u8]> {
+        // gcc gives each type unit of a .dwo file a section, ahead of the compilation unit's.
+        let Some(section) = self.sections_named(name).last() else {
+            return Ok(&[]);
+        };
+        let (stored, bytes) = self.stored(section).with_context(|| format!("section {name} is damaged"))?;
+        if stored.format == CompressionFormat::None {
+            return Ok(bytes);
+        }
+        // Not `get_or_init`: an idle-priority thread may be at it, and could starve.
+        if section.decompressed.get().is_none() {
+            let _ = section.decompressed.set(compression::decompress(stored, bytes).map_err(|error| error.to_string()));
+        }
+        match section.decompressed.wait() {
+            Ok(bytes) => Ok(bytes),
+            Err(reason) => bail!("section {name} {reason}"),
+        }
+    }
+
+    fn stored(&self, section: &Section) -> Result<(CompressedFileRange, &[u8])> {
+        let stored = section.stored?;
+        Ok((stored, stored.data(self.bytes())?.data))
+    }
+
+    pub fn has_line_table(&self) -> bool {
+        self.section(".debug_line").is_some() && self.section(".debug_info").is_some()
+    }
+
+    /// The addresses of the sections that hold code. Debug files keep these.
+    pub fn code_ranges(&self) -> Vec<Range<u64>> {
+        self.sections.iter().filter(|section| section.is_code).map(|section| section.addresses.clone()).collect()
+    }
+}
+
+/// Stands in for a build-id where there is none.
+pub fn content_hash(bytes: &[u8]) -> String {
+    format!("{:032x}", twox_hash::XxHash3_128::oneshot(bytes))
+}

@@ -1,0 +1,43 @@
+//! Naming the stubs through which one module calls another.
+
+use super::{ElfAddr, ElfFile};
+use object::{Architecture, Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+
+const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+
+pub enum PltTarget<'a> {
+    Symbol(&'a [u8]),
+    /// The function that picks an indirect function's implementation.
+    Resolver(ElfAddr),
+}
+
+impl ElfFile {
+    pub fn is_plt(&self, address: ElfAddr) -> bool {
+        SECTIONS.iter().filter_map(|name| self.section(name)).any(|section| section.addresses.contains(&address.0))
+    }
+
+    /// Where the stub around `address` leads. Linkers lay stubs out in many
+    /// ways, but all jump through a slot that a relocation names.
+    pub fn plt_target(&self, address: ElfAddr) -> Option<PltTarget<'_>> {
+        let slot = match self.architecture {
+            // Stubs take 8 or 16 bytes, and some have their jump in the second half.
+            Architecture::X86_64 => [(!7, 8), (!15, 16)].into_iter().find_map(|(mask, size)| {
+                let start = address.0 & mask;
+                let stub = self.bytes_at(ElfAddr(start))?.get(..size)?;
+                let jump = memchr::memmem::find(stub, &[0xff, 0x25])?;
+                let distance = i32::from_le_bytes(*stub.get(jump + 2..)?.first_chunk()?);
+                start.checked_add(jump as u64 + 6)?.checked_add_signed(distance.into())
+            })?,
+            _ => return None,
+        };
+        let object = self.object().ok()?;
+        let (_, relocation) = object.dynamic_relocations()?.find(|(at, _)| *at == slot)?;
+        match relocation.target() {
+            RelocationTarget::Symbol(index) => {
+                let symbol = object.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
+                symbol.name_bytes().ok().map(PltTarget::Symbol)
+            }
+            _ => Some(PltTarget::Resolver(ElfAddr(relocation.addend() as u64))),
+        }
+    }
+}

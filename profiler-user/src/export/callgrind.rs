@@ -1,0 +1,80 @@
+//! Callgrind's format. An inlined function counts as called, and since calls
+//! are not counted, each is given as one.
+
+use super::{comments, name_of, path_of};
+use crate::{
+    analysis::{Focus, Site, add},
+    console::printable,
+    profile::{Frame, ModuleId, Profile},
+};
+use indexmap::{IndexMap, IndexSet};
+use std::io::{self, Write};
+
+type Place = (ModuleId, Frame);
+
+pub fn write(out: &mut dyn Write, profile: &Profile, focus: &Focus) -> io::Result<()> {
+    // By place, and by what it calls unless the cost is its own. Recursion counts once.
+    let mut costs = IndexMap::<(Place, Option<Place>), (Site, Option<Site>, Vec<u64>, usize)>::new();
+    let place = |site: Site| (site.module, site.frame);
+    let function = |site: Site| (site.module, Frame { line: 0, ..site.frame });
+    for (index, sample) in profile.samples.iter().enumerate() {
+        let mut callee = None;
+        for site in focus.sites(profile, sample.stack) {
+            let new = || (site, callee, vec![0; sample.values.len()], usize::MAX);
+            let (.., values, last_sample) = costs.entry((place(site), callee.map(function))).or_insert_with(new);
+            if std::mem::replace(last_sample, index) != index {
+                add(values, &sample.values);
+            }
+            callee = Some(site);
+        }
+    }
+    costs.sort_unstable_keys();
+
+    write_header(out, profile)?;
+    let mut names = Names::default();
+    for (site, callee, values, _) in costs.values() {
+        names.write(out, profile, ["ob", "fl", "fn"], *site)?;
+        if let Some(callee) = callee {
+            names.write(out, profile, ["cob", "cfl", "cfn"], *callee)?;
+            writeln!(out, "calls=1 {}", callee.frame.line)?;
+        }
+        writeln!(out, "{} {}\n", site.frame.line, spaced(values.iter().copied()))?;
+    }
+    Ok(())
+}
+
+fn spaced(values: impl Iterator<Item = u64>) -> String {
+    values.map(|value| value.to_string()).collect::<Vec<_>>().join(" ")
+}
+
+fn write_header(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
+    writeln!(out, "# callgrind format\nversion: 1\ncreator: lineheat\ncmd: {}", printable(&profile.title))?;
+    comments(profile).try_for_each(|comment| writeln!(out, "# {comment}"))?;
+    let mut events = IndexSet::new();
+    for metric in &profile.metrics {
+        let mut event = metric.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        while event.is_empty() || !events.insert(event.clone()) {
+            event.push('_');
+        }
+    }
+    writeln!(out, "positions: line\nevents: {}", Vec::from_iter(events).join(" "))?;
+    writeln!(out, "summary: {}\n", spaced((0..profile.metrics.len()).map(|metric| profile.located(metric))))
+}
+
+/// Objects, files and functions. Each name is spelt once, and goes by number after.
+#[derive(Default)]
+struct Names([IndexSet<String>; 3]);
+
+impl Names {
+    fn write(&mut self, out: &mut dyn Write, profile: &Profile, keys: [&str; 3], site: Site) -> io::Result<()> {
+        let file = site.frame.file.map_or("???".to_owned(), |file| path_of(profile, file));
+        let names = [printable(&profile.modules[site.module].path), file, name_of(profile, site)];
+        for ((key, name), known) in keys.into_iter().zip(names).zip(&mut self.0) {
+            match known.insert_full(name) {
+                (index, true) => writeln!(out, "{key}=({}) {}", index + 1, known[index])?,
+                (index, false) => writeln!(out, "{key}=({})", index + 1)?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Reading files that an untrusted input named, and replacing files whole.
+
+use crate::limits::mebibytes;
+use rustix::fs::{Mode, OFlags};
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Read, Write},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{OpenOptionsExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+};
+
+/// Opens a regular file. Anything else is refused unopened, since opening a
+/// FIFO blocks and opening a device can act on it.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let regular = |metadata: fs::Metadata| match metadata.is_file() {
+        true => Ok(()),
+        false => Err(io::Error::other("not a regular file")),
+    };
+    regular(fs::metadata(path)?)?;
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    regular(file.metadata()?)?;
+    Ok(file)
+}
+
+/// Reads as many bytes as the file claims to have, so none from `/proc`.
+pub fn read_limited(file: &File, limit: u64) -> io::Result<Vec<u8>> {
+    let size = file.metadata()?.len();
+    if size > limit {
+        let message = format!("{} is over the limit of {}", mebibytes(size), mebibytes(limit));
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    let mut bytes = Vec::with_capacity(size as usize);
+    file.take(size).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// A path that names an open file, whatever has become of its own.
+pub fn path_of(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// A file that takes the place of `path` once it is complete. Until then it
+/// has no name where the file system allows, so a crash leaves nothing.
+pub struct Replacement {
+    path: PathBuf,
+    draft: Draft,
+}
+
+enum Draft {
+    Unnamed(File),
+    Named(tempfile::NamedTempFile),
+    /// A pipe or device, which cannot be replaced.
+    Stream(File),
+}
+
+const DRAFT_PREFIX: &str = ".lineheat-file-";
+
+impl Replacement {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        if let Some(stream) = open_stream(path)? {
+            return Ok(Self { path: path.to_owned(), draft: Draft::Stream(stream) });
+        }
+        // Write through a symlink, as a shell's `>` would.
+        let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let draft = match rustix::fs::open(directory_of(&path), flags, Mode::from(0o666)) {
+            Ok(file) => Draft::Unnamed(file.into()),
+            Err(_) => Draft::Named(
+                tempfile::Builder::new()
+                    .prefix(DRAFT_PREFIX)
+                    .permissions(fs::Permissions::from_mode(0o666))
+                    .tempfile_in(directory_of(&path))
+                    .map_err(|error| io::Error::from(error.kind()))?,
+            ),
+        };
+        Ok(Self { path, draft })
+    }
+
+    pub fn fill(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+        let mut writer = BufWriter::new(match &self.draft {
+            Draft::Unnamed(file) | Draft::Stream(file) => file,
+            Draft::Named(file) => file.as_file(),
+        });
+        match write(&mut writer).and_then(|()| writer.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written,
+        }
+    }
+
+    pub fn commit(self) -> io::Result<()> {
+        match self.draft {
+            Draft::Stream(_) => Ok(()),
+            Draft::Named(file) => file.persist(&self.path).map(drop).map_err(|failure| failure.error),
+            Draft::Unnamed(file) => {
+                use rustix::fs::{AtFlags, CWD, linkat};
+                let link = |name: &Path| Ok(linkat(CWD, path_of(&file), CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+                let named = tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(directory_of(&self.path), link)?;
+                named.persist(&self.path).map_err(|failure| failure.error)
+            }
+        }
+    }
+}
+
+/// Opens what must be written to in place: `-`, a pipe or a device.
+fn open_stream(path: &Path) -> io::Result<Option<File>> {
+    use std::os::fd::AsFd;
+    // Even when redirected to a file, which others are writing to as well.
+    if path == Path::new("-") || path == Path::new("/dev/stdout") {
+        return Ok(Some(io::stdout().as_fd().try_clone_to_owned()?.into()));
+    }
+    match fs::metadata(path) {
+        Ok(metadata) if !metadata.is_file() => File::options().write(true).open(path).map(Some),
+        _ => Ok(None),
+    }
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

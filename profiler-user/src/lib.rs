@@ -1,0 +1,35 @@
+//! lineheat is a program; this library exists for its `main` and its fuzz
+//! targets. `docs/architecture.md` describes the modules.
+
+mod analysis;
+mod capture;
+mod commands;
+mod console;
+mod elf;
+mod export;
+mod files;
+mod limits;
+mod locate;
+mod profile;
+mod render;
+mod signals;
+mod status;
+mod store;
+mod symbolize;
+mod unwind;
+
+/// Runs the command line. Call it first thing, before any thread is started.
+pub fn main() -> std::process::ExitCode {
+    commands::run()
+        .unwrap_or_else(|error| {
+            console::message("", &format!("{error:#}"));
+            error.downcast_ref::<status::Failure>().map_or(status::FAILURE, |failure| failure.status)
+        })
+        .into()
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,14 @@
+//! Limits on what is read from files. `docs/limits.md` states them for users.
+
+pub const SOURCE_BYTES: u64 = 64 << 20;
+pub const DECOMPRESSED_SECTION_BYTES: u64 = 4 << 30;
+pub const INLINE_DEPTH: usize = 1024;
+pub const PERF_MAP_BYTES: u64 = 1 << 30;
+/// A saved profile, once unpacked.
+pub const PROFILE_BYTES: u64 = 4 << 30;
+/// Files indexed under each `--source-dir`.
+pub const SOURCE_DIR_ENTRIES: usize = 1_000_000;
+
+pub fn mebibytes(bytes: u64) -> String {
+    format!("{} MiB", bytes.div_ceil(1 << 20))
+}

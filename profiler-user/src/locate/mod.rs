@@ -1,0 +1,78 @@
+//! Finding debug files and sources: on this machine first, then on servers.
+
+mod debug_files;
+mod rust_src;
+mod servers;
+mod source_dirs;
+mod sources;
+
+pub use debug_files::DebugFiles;
+
+use crate::{profile::path, signals::Signals};
+use bstr::BString;
+use std::{path::PathBuf, str::FromStr};
+
+#[derive(Clone, Default)]
+pub struct SearchPaths {
+    pub debug_dirs: Vec<PathBuf>,
+    pub source_dirs: Vec<PathBuf>,
+    pub path_maps: Vec<PathMap>,
+    pub offline: bool,
+}
+
+pub struct Finder {
+    paths: SearchPaths,
+    servers: servers::Servers,
+}
+
+impl Finder {
+    pub fn new(paths: SearchPaths, signals: Signals) -> Self {
+        Self { servers: servers::Servers::new(paths.offline, signals), paths }
+    }
+
+    /// What to tell a user who lacks something that a server might have had.
+    pub fn server_advice(&self) -> Option<&'static str> {
+        match (self.paths.offline, self.servers.exist()) {
+            (true, _) => Some("drop --offline"),
+            (false, false) => Some("set DEBUGINFOD_URLS"),
+            (false, true) => None,
+        }
+    }
+
+    /// What went wrong with servers and their settings since the last call.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.servers.take_warnings()
+    }
+
+    /// Each server with its time to answer, or its fault.
+    pub fn check_servers(&self) -> Vec<(String, Result<std::time::Duration, String>)> {
+        self.servers.check()
+    }
+
+    pub fn cache_dir(&self) -> &std::path::Path {
+        self.servers.cache_dir()
+    }
+}
+
+/// `--path-map FROM=TO`.
+#[derive(Clone)]
+pub struct PathMap {
+    from: BString,
+    to: BString,
+}
+
+impl PathMap {
+    fn apply(&self, path: &[u8]) -> Option<BString> {
+        path::strip_prefix(path, &self.from)
+            .map(|rest| if rest.is_empty() { self.to.clone() } else { path::join(&self.to, rest) })
+    }
+}
+
+impl FromStr for PathMap {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (from, to) = text.split_once('=').ok_or("write it as FROM=TO, such as /build/app=/home/me/app")?;
+        Ok(Self { from: path::normalize(from.as_bytes()), to: to.into() })
+    }
+}

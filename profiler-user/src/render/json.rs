@@ -1,0 +1,124 @@
+//! `--json`. Fields may be added, but never renamed or removed.
+
+use super::Report;
+use crate::{
+    analysis::Row,
+    profile::{Collector, Cut, Origin, Profile},
+};
+use bstr::ByteSlice;
+use serde::{Serialize, Serializer};
+use std::{
+    borrow::Cow,
+    io::{self, Write},
+};
+
+#[derive(Serialize)]
+struct Document<'a> {
+    schema: u32,
+    collector: Collector,
+    metrics: Vec<MetricTotals<'a>>,
+    lines: Vec<Line<'a>>,
+    /// What `no_debuginfo` and `no_line` are made of.
+    unresolved: Vec<Line<'a>>,
+}
+
+#[derive(Serialize)]
+struct MetricTotals<'a> {
+    name: &'a str,
+    unit: &'a str,
+    total: u64,
+    unattributed: Unattributed,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cut_stacks: Option<CutStacks>,
+}
+
+#[derive(Serialize)]
+struct Unattributed {
+    kernel: u64,
+    unknown: u64,
+    no_debuginfo: u64,
+    no_line: u64,
+    lost: u64,
+}
+
+#[derive(Serialize)]
+struct CutStacks {
+    copy_size: u64,
+    unwind: u64,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    build_id: &'a str,
+    module: Cow<'a, str>,
+    file: Option<Cow<'a, str>>,
+    line: Option<u32>,
+    function: &'a str,
+    source: Origin,
+    addresses: Vec<String>,
+    values: ByMetric<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    totals: Option<ByMetric<'a>>,
+}
+
+struct ByMetric<'a>(&'a Profile, &'a [u64]);
+
+impl Serialize for ByMetric<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.metrics.iter().map(|metric| &metric.name).zip(self.1))
+    }
+}
+
+pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let profile = report.profile;
+    let rows = report.lines.rows.iter().filter(|row| row.cost.has_own() || profile.has_callers);
+    let (lines, unresolved) = rows.map(|row| line(profile, row)).partition(|line| line.line.is_some());
+    let metrics = (0..profile.metrics.len()).map(|index| totals(report, index)).collect();
+    serde_json::to_writer(
+        &mut *out,
+        &Document { schema: 1, collector: profile.collector, metrics, lines, unresolved },
+    )?;
+    writeln!(out)
+}
+
+fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
+    let (profile, metric) = (report.profile, &report.profile.metrics[index]);
+    let without_line = |has_file: bool| {
+        let rows = report
+            .lines
+            .rows
+            .iter()
+            .filter(|row| row.frame.source_line().is_none() && row.frame.file.is_some() == has_file);
+        rows.map(|row| row.cost.own[index]).sum()
+    };
+    let cut =
+        |cut| profile.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.values[index]).sum();
+    MetricTotals {
+        name: &metric.name,
+        unit: &metric.unit,
+        total: profile.total(index),
+        unattributed: Unattributed {
+            kernel: metric.kernel,
+            unknown: metric.unknown,
+            no_debuginfo: without_line(false),
+            no_line: without_line(true),
+            lost: metric.lost,
+        },
+        cut_stacks: profile.has_callers.then(|| CutStacks { copy_size: cut(Cut::CopySize), unwind: cut(Cut::Unwind) }),
+    }
+}
+
+fn line<'a>(profile: &'a Profile, row: &'a Row) -> Line<'a> {
+    let (module, file) = (&profile.modules[row.module], row.frame.file.map(|file| &profile.files[file]));
+    Line {
+        build_id: &module.id,
+        module: module.path.to_str_lossy(),
+        file: file.map(|file| file.path.to_str_lossy()),
+        line: row.frame.source_line().map(|(_, line)| line),
+        function: profile.function_name(row.frame.function),
+        source: file.map_or(Origin::Missing, |file| file.origin),
+        addresses: row.addresses(profile).iter().map(|address| format!("{:#x}", address.0)).collect(),
+        values: ByMetric(profile, &row.cost.own),
+        totals: profile.has_callers.then_some(ByMetric(profile, &row.cost.total)),
+    }
+}

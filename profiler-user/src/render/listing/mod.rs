@@ -1,0 +1,117 @@
+//! A source file with counts in its margin.
+
+mod plain;
+mod syntax;
+mod terminal;
+
+pub use plain::without_source;
+pub use terminal::{Terminal, shown};
+
+use super::Report;
+use crate::{
+    analysis::{Cost, FileCosts},
+    profile::{FileId, SourceFile},
+};
+use rustc_hash::FxHashMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+/// Something shown under a line, such as one of its instructions.
+pub struct Remark {
+    pub count: u64,
+    /// Safe for a terminal.
+    pub text: String,
+}
+
+/// By file and line.
+pub type Remarks = FxHashMap<(FileId, u32), Vec<Remark>>;
+
+pub struct Options {
+    /// Lines shown around each hit line; `None` for whole files.
+    pub context: Option<u32>,
+    /// Whether the margin includes what a line called.
+    pub totals: bool,
+    pub remarks: Remarks,
+}
+
+pub struct Listing<'a> {
+    report: &'a Report<'a>,
+    options: &'a Options,
+    costs: &'a FileCosts,
+    pub file: &'a SourceFile,
+    text: Vec<&'a [u8]>,
+    /// The margin of each line that has one.
+    pub counts: BTreeMap<u32, u64>,
+}
+
+impl<'a> Listing<'a> {
+    /// The files that have both text and counts, hottest first.
+    pub fn all(report: &'a Report, options: &'a Options) -> impl Iterator<Item = Self> {
+        report.lines.files.iter().filter_map(move |costs| {
+            let count = |cost: &Cost| report.profile.margin(if options.totals { &cost.total } else { &cost.own });
+            let counts = costs.lines.iter().map(|(&line, cost)| (line, count(cost))).filter(|(_, count)| *count != 0);
+            let (counts, file): (BTreeMap<_, _>, _) = (counts.collect(), &report.profile.files[costs.file]);
+            (file.text.is_some() && !counts.is_empty()).then(|| Self {
+                report,
+                options,
+                costs,
+                file,
+                text: file.lines(),
+                counts,
+            })
+        })
+    }
+
+    /// What was charged to the file.
+    pub fn hits(&self) -> u64 {
+        self.costs.own
+    }
+
+    fn remarks(&self, line: u32) -> &[Remark] {
+        self.options.remarks.get(&(self.costs.file, line)).map_or(&[], Vec::as_slice)
+    }
+
+    /// A stale file can have hits beyond its end.
+    fn text_of(&self, line: u32) -> Option<&'a [u8]> {
+        self.text.get(line as usize - 1).copied()
+    }
+}
+
+/// The runs of lines to show, counted from 1, around the sorted `hit` lines of
+/// a file of `length` lines. Hit lines beyond its end get no context.
+pub fn windows(hit: impl Iterator<Item = u32>, context: Option<u32>, length: u32) -> Vec<RangeInclusive<u32>> {
+    let context = context.unwrap_or(u32::MAX);
+    let mut runs: Vec<RangeInclusive<u32>> = Vec::from_iter((context == u32::MAX && length > 0).then_some(1..=length));
+    for line in hit {
+        let (first, last) = match line > length {
+            true => (line, line),
+            false => (line.saturating_sub(context).max(1), line.saturating_add(context).min(length)),
+        };
+        match runs.last_mut() {
+            Some(run) if first - 1 <= *run.end() => *run = *run.start()..=last.max(*run.end()),
+            _ => runs.push(first..=last),
+        }
+    }
+    runs
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn windows_hold_exactly_the_lines_near_hits(
+            hit in prop::collection::btree_set(1..60u32, 0..8),
+            context in prop::option::of(0..6u32),
+            length in 0..50u32,
+        ) {
+            let runs = super::windows(hit.iter().copied(), context, length);
+            let is_near = |line: u32| context.is_none_or(|n| hit.iter().any(|&h| h <= length && h.abs_diff(line) <= n));
+            let expected: Vec<u32> = (1..60).filter(|&line| hit.contains(&line) || (line <= length && is_near(line))).collect();
+            prop_assert_eq!(runs.iter().cloned().flatten().collect::<Vec<_>>(), expected);
+            prop_assert!(runs.windows(2).all(|pair| pair[0].end() + 1 < *pair[1].start()));
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The annotated text that goes into files and pipes.
+
+use super::{Listing, windows};
+use crate::{console::printable, profile::ModuleId, render::Report};
+use std::io::{self, Write};
+
+impl Listing<'_> {
+    /// Taking away the margin gives back the source's own bytes. Returns whether
+    /// the last line was ended.
+    pub fn write_plain(&self, out: &mut dyn Write) -> io::Result<bool> {
+        let mut ended = true;
+        let mut write_line = |parts: &[&[u8]]| {
+            if !std::mem::replace(&mut ended, matches!(parts.last().and_then(|text| text.last()), Some(b'\n' | b'\r')))
+            {
+                out.write_all(b"\n")?;
+            }
+            parts.iter().try_for_each(|part| out.write_all(part))
+        };
+        for run in windows(self.counts.keys().copied(), self.options.context, self.text.len() as u32) {
+            if self.options.context.is_some_and(|context| context > 0) {
+                let hits = self.counts.range(run.clone()).fold(0u64, |sum, (_, &count)| sum.saturating_add(count));
+                write_line(&[
+                    format!("//Hits: {hits}. Context from lines {} to {}\n", run.start(), run.end()).as_bytes()
+                ])?;
+            }
+            for line in run {
+                let count = self.counts.get(&line).map(|count| format!("{count:07} "));
+                let margin = count.as_ref().map_or(&b"        "[..], |count| count.as_bytes());
+                match self.text_of(line) {
+                    Some(text) => write_line(&[margin, text])?,
+                    None => {
+                        write_line(&[margin, format!("//Line {line} is beyond the end of this file\n").as_bytes()])?
+                    }
+                }
+                for remark in self.remarks(line) {
+                    let count = if remark.count == 0 { String::new() } else { format!("{:07}", remark.count) };
+                    write_line(&[format!("        //  {count:7} {}\n", remark.text).as_bytes()])?;
+                }
+            }
+        }
+        Ok(ended)
+    }
+}
+
+/// The module's hits that no listing shows, by file, line and function.
+pub fn without_source(out: &mut dyn Write, report: &Report, module: ModuleId) -> io::Result<()> {
+    let profile = report.profile;
+    for row in report.lines.rows.iter().filter(|row| row.module == module && !row.has_text(profile)) {
+        let place = match (row.frame.file.map(|file| printable(&profile.files[file].path)), row.frame.line) {
+            (None, _) => "(no debuginfo)".to_owned(),
+            (Some(file), 0) => format!("{file} (no line)"),
+            (Some(file), line) => format!("{file}:{line}"),
+        };
+        match profile.margin(&row.cost.own) {
+            0 => {}
+            count => writeln!(out, "{count:07} {place} {}", report.function(row.frame))?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! The annotated text as a person sees it: line numbers, shares and colour.
+
+use super::{Listing, syntax::Highlighter, windows};
+use crate::{
+    analysis::Cost,
+    console::printable,
+    profile::Origin,
+    render::{
+        BYTE_ORDER_MARK, amount, grouped,
+        paint::{self, Screen},
+    },
+};
+use std::io::{self, Write};
+
+const TAB_WIDTH: usize = 8;
+/// A comment that began this many lines before a run is still seen as one.
+const LINES_OF_LEAD: u32 = 40;
+
+type Value<'a> = Box<dyn Fn(&Cost) -> Option<String> + 'a>;
+
+/// A column of the margin, after the shares.
+struct Column<'a> {
+    heading: String,
+    value: Value<'a>,
+    width: usize,
+}
+
+pub struct Terminal<'a> {
+    listing: &'a Listing<'a>,
+    screen: Screen,
+    columns: Vec<Column<'a>>,
+}
+
+impl<'a> Terminal<'a> {
+    pub fn new(listing: &'a Listing<'a>, screen: Screen) -> Self {
+        let (report, profile) = (listing.report, listing.report.profile);
+        let mut columns: Vec<(String, Value)> = Vec::new();
+        for (index, metric) in profile.metrics.iter().enumerate() {
+            let value = move |cost: &Cost| (cost.own[index] != 0).then(|| amount(cost.own[index], &metric.unit));
+            columns.push((
+                if profile.metrics.len() == 1 { report.noun() } else { printable(&metric.name) },
+                Box::new(value),
+            ));
+        }
+        if profile.has_callers && !listing.options.totals {
+            let value = |cost: &Cost| Some(format!("{:.1}%", report.percent(profile.margin(&cost.total))));
+            columns.push(("total".to_owned(), Box::new(value)));
+        }
+        let column = |(heading, value): (String, Value<'a>)| {
+            let texts = listing.costs.lines.values().filter_map(&value).chain([heading.clone()]);
+            Column { width: texts.map(|text| text.chars().count()).max().unwrap_or(0), heading, value }
+        };
+        Self { listing, screen, columns: columns.into_iter().map(column).collect() }
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { listing, screen, .. } = *self;
+        let runs = windows(listing.counts.keys().copied(), listing.options.context, listing.text.len() as u32);
+        let digits = runs.last().map_or(0, |run| run.end().to_string().len());
+        self.write_heading(out)?;
+        let mut highlighter = screen.has_color.then(|| Highlighter::for_file(&listing.file.path)).flatten();
+        let mut last_shown = 0;
+        for run in runs {
+            if last_shown != 0 {
+                writeln!(out, "{}", screen.paint(paint::DIM, format!("{} {:digits$} ┊", self.margin(None), "")))?;
+            }
+            if let Some(highlighter) = &mut highlighter {
+                let lead = run.start().saturating_sub(LINES_OF_LEAD).max(last_shown + 1);
+                if lead > last_shown + 1 {
+                    highlighter.restart();
+                }
+                (lead..*run.start())
+                    .filter_map(|line| listing.text_of(line))
+                    .for_each(|text| drop(highlighter.paint(&shown(text))));
+            }
+            last_shown = *run.end();
+            for line in run {
+                let text = listing.text_of(line).map_or("(beyond the end of this file)".to_owned(), shown);
+                let text = highlighter.as_mut().map_or_else(|| text.clone(), |highlighter| highlighter.paint(&text));
+                let number = screen.paint(paint::DIM, format!("{line:digits$} │"));
+                writeln!(out, "{} {number} {text}", self.margin(Some(line)))?;
+                for remark in listing.remarks(line) {
+                    let count = if remark.count == 0 { String::new() } else { grouped(remark.count) };
+                    let count = screen.paint(paint::heat(listing.report.percent(remark.count)), format!("{count:>7}"));
+                    let [bar, text] =
+                        [&format!("{:digits$} │", ""), &remark.text].map(|text| screen.paint(paint::DIM, text));
+                    writeln!(out, "{} {bar} {count} {text}", self.margin(None))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write_heading(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { listing, screen, .. } = *self;
+        let (report, file) = (listing.report, listing.file);
+        let module = printable(report.profile.modules[file.module].name());
+        let facts = format!("{:.1}% of {}, in {module}", report.percent(listing.hits()), report.noun());
+        let stale = if file.origin == Origin::Stale {
+            screen.paint(paint::RED, "  changed since the build")
+        } else {
+            String::new()
+        };
+        writeln!(
+            out,
+            "\n{}  {}{stale}",
+            screen.paint(paint::BOLD, printable(&file.path)),
+            screen.paint(paint::DIM, facts)
+        )?;
+        let share = if listing.options.totals { "total" } else { "self" };
+        let headings: String =
+            self.columns.iter().map(|Column { heading, width, .. }| format!(" {heading:>width$}")).collect();
+        writeln!(out, "{}", screen.paint(paint::DIM, format!("{share:>6} {headings}")))
+    }
+
+    fn margin(&self, line: Option<u32>) -> String {
+        let share =
+            line.and_then(|line| self.listing.counts.get(&line)).map(|&count| self.listing.report.percent(count));
+        let mut margin =
+            share.map_or(" ".repeat(7), |share| self.screen.paint(paint::heat(share), format!("{share:5.1}% ")));
+        let cost = line.and_then(|line| self.listing.costs.lines.get(&line));
+        for Column { value, width, .. } in &self.columns {
+            margin += &format!(" {:>width$}", cost.and_then(value).unwrap_or_default());
+        }
+        margin
+    }
+}
+
+/// Tabs become spaces, since the margin would move their stops.
+pub fn shown(line: &[u8]) -> String {
+    let mut text = String::new();
+    for (index, part) in
+        printable(line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end()).split('\t').enumerate()
+    {
+        if index > 0 {
+            text += &" ".repeat(TAB_WIDTH - text.chars().count() % TAB_WIDTH);
+        }
+        text += part;
+    }
+    text
+}

@@ -1,0 +1,102 @@
+//! Turning a profile and its analysis into text, files and JSON.
+
+pub mod advice;
+pub mod diff;
+pub mod directory;
+pub mod json;
+pub mod listing;
+pub mod paint;
+pub mod ranking;
+pub mod status;
+pub mod summary;
+pub mod table;
+
+use crate::{
+    analysis::{Lines, percent, short_paths},
+    console::printable,
+    profile::{FileId, Frame, ModuleId, Profile, Table},
+};
+use bstr::BString;
+
+/// A profile with what most renderers need of it.
+pub struct Report<'a> {
+    pub profile: &'a Profile,
+    pub lines: Lines,
+    /// What every percentage is of: the margin's sum over the whole run.
+    pub known: u64,
+    pub short_paths: Table<FileId, BString>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(profile: &'a Profile, focus: &crate::analysis::Focus) -> Self {
+        Self { profile, lines: Lines::of(profile, focus), known: profile.known(), short_paths: short_paths(profile) }
+    }
+
+    pub fn percent(&self, part: u64) -> f64 {
+        percent(part, self.known)
+    }
+
+    /// What the margin counts, as in "12 hits".
+    pub fn noun(&self) -> String {
+        let shown = || self.profile.metrics.iter().filter(|metric| metric.in_margin);
+        if shown().all(|metric| metric.period.is_some()) {
+            return "hits".to_owned();
+        }
+        printable(shown().map(|metric| metric.name.as_str()).collect::<Vec<_>>().join(" and "))
+    }
+
+    /// `file:line`, or as much of that as is known.
+    pub fn place(&self, module: ModuleId, frame: Frame) -> String {
+        match (frame.file, frame.line) {
+            (None, _) => printable(self.profile.modules[module].name()),
+            (Some(file), 0) => format!("{}:?", printable(&self.short_paths[file])),
+            (Some(file), line) => format!("{}:{line}", printable(&self.short_paths[file])),
+        }
+    }
+
+    pub fn function(&self, frame: Frame) -> String {
+        printable(self.profile.function_name(frame.function))
+    }
+
+    /// The text of a frame's line, on its own and safe for a terminal.
+    pub fn text(&self, frame: Frame) -> Option<String> {
+        let (file, line) = frame.source_line()?;
+        let text = *self.profile.files[file].lines().get(line as usize - 1)?;
+        Some(printable(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).trim_ascii()).replace('\t', " "))
+    }
+}
+
+pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// With commas between thousands.
+pub fn grouped(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// A value in the way its metric's unit is usually read.
+pub fn amount(value: u64, unit: &str) -> String {
+    let (step, names): (f64, &[&str]) = match unit {
+        "bytes" => (1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
+        "nanoseconds" => (1000.0, &["ns", "µs", "ms", "s"]),
+        _ => return grouped(value),
+    };
+    match (1..names.len()).rev().find(|&power| value as f64 >= step.powi(power as i32)) {
+        Some(power) => format!("{:.1} {}", value as f64 / step.powi(power as i32), names[power]),
+        None => format!("{value} {}", names[0]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::amount;
+
+    #[test]
+    fn amounts_read_as_their_units_do() {
+        assert_eq!(amount(1_234_567, "samples"), "1,234,567");
+        assert_eq!(amount(1023, "bytes"), "1023 B");
+        assert_eq!(amount(3 << 19, "bytes"), "1.5 MiB");
+        assert_eq!(amount(2_100_000, "nanoseconds"), "2.1 ms");
+    }
+}

@@ -1,0 +1,54 @@
+//! The status lines. Scripts read them, so their wording is fixed.
+
+use super::Report;
+use crate::{console::printable, profile::Profile};
+use rustc_hash::FxHashSet;
+use std::io::{self, Write};
+
+/// Under its predecessor's name, lineheat uses its predecessor's words.
+pub fn collector() -> &'static str {
+    let name = std::env::args_os().next().unwrap_or_default();
+    let is_stap = std::path::Path::new(&name).file_name().is_some_and(|name| name == "stap-profile-annotate");
+    if is_stap { "stap data collector" } else { "data collector" }
+}
+
+fn is_sampled(profile: &Profile) -> bool {
+    profile.metrics.iter().all(|metric| metric.period.is_some() || !metric.in_margin)
+}
+
+pub fn counted(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
+    if !is_sampled(profile) {
+        return Ok(());
+    }
+    writeln!(out, "Counted {} known userspace hits.", profile.known())?;
+    let ignored =
+        [(profile.margin_of(|m| m.kernel), "kernel"), (profile.margin_of(|m| m.unknown), "unknown userspace")];
+    ignored
+        .iter()
+        .filter(|(count, _)| *count != 0)
+        .try_for_each(|(count, kind)| writeln!(out, "Ignored {count} {kind} hits."))
+}
+
+pub fn consumed(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let profile = report.profile;
+    let hit = profile.samples.iter().filter(|sample| profile.margin(&sample.values) != 0);
+    let records: FxHashSet<_> = hit.map(|sample| profile.stacks[sample.stack].location).collect();
+    let modules: FxHashSet<_> = records.iter().map(|&location| profile.locations[location].module).collect();
+    let (records, modules) = (records.len(), modules.len());
+    writeln!(out, "Consumed {records} profile records of {} {} across {modules} buildids.", report.known, report.noun())
+}
+
+pub fn file(out: &mut dyn Write, report: &Report, name: &[u8], hits: u64, lines: usize) -> io::Result<()> {
+    let (percent, noun, name) = (report.percent(hits), report.noun(), printable(name));
+    writeln!(out, "{hits:07} ({percent:.2}%) {noun} in {name} over {lines} lines.")
+}
+
+pub fn unknown_sources(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let unknown = report.lines.modules.iter().map(|(module, coverage)| (coverage.all - coverage.with_text, *module));
+    let mut unknown: Vec<_> = unknown.filter(|(hits, _)| *hits != 0).collect();
+    unknown.sort_by_key(|&(hits, _)| std::cmp::Reverse(hits));
+    unknown.into_iter().try_for_each(|(hits, module)| {
+        let (percent, noun, id) = (report.percent(hits), report.noun(), &report.profile.modules[module].id);
+        writeln!(out, "{hits:08} ({percent:.2}%) {noun} in buildid {id} with unknown source")
+    })
+}

@@ -1,0 +1,117 @@
+//! The closing summary: the hottest lines, the user's own, and each binary's share.
+
+use super::{
+    Report, amount,
+    paint::{self, Screen},
+    table::{self, Cell},
+};
+use crate::{
+    analysis::{Cost, Focus, Site, percent, tally},
+    console::printable,
+    profile::{Frame, ModuleId},
+};
+use std::io::{self, Write};
+
+const LINES: usize = 10;
+const LINES_FOR_EACH_METRIC: usize = 5;
+const MODULES: usize = 8;
+
+type Ranking = Vec<((ModuleId, Frame), Cost)>;
+
+/// Functions that share a line count as one; cost without a line goes by function.
+fn line_of(site: Site) -> (ModuleId, Frame) {
+    let has_line = site.frame.source_line().is_some();
+    (site.module, if has_line { Frame { function: None, ..site.frame } } else { site.frame })
+}
+
+pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, focus: &Focus) -> io::Result<()> {
+    let profile = report.profile;
+    let summary = Summary { screen, report };
+    let hottest = tally(profile, focus, |_, site| Some(line_of(site)));
+    if profile.metrics.len() == 1 {
+        summary.lines(out, "Hottest lines", &hottest, 0, LINES)?;
+    } else {
+        for (index, metric) in profile.metrics.iter().enumerate() {
+            let title = format!("{}: {}", printable(&metric.name), amount(profile.total(index), &metric.unit));
+            let count = if profile.metrics.len() > 2 { LINES_FOR_EACH_METRIC } else { LINES };
+            summary.lines(out, &title, &hottest, index, count)?;
+        }
+    }
+
+    let own_code = Focus::on_own_code(profile);
+    let is_own = |frame: Frame| frame.source_line().is_some_and(|(file, _)| own_code.holds(file));
+    let yours = tally(profile, &own_code, |_, site| is_own(site.frame).then(|| line_of(site)));
+    let metric = profile.metrics.iter().position(|metric| metric.in_margin).unwrap_or(0);
+    let own_in = |ranking: &Ranking| -> u64 {
+        ranking.iter().filter(|((_, frame), _)| is_own(*frame)).map(|(_, cost)| cost.own[metric]).sum()
+    };
+    // It is worth a table only if it says something new.
+    if focus.is_empty() && percent(own_in(&yours).saturating_sub(own_in(&hottest)), profile.located(metric)) >= 1.0 {
+        let title =
+            format!("Your lines, with the library code they {}", if profile.has_callers { "call" } else { "inline" });
+        summary.lines(out, &title, &yours, metric, LINES)?;
+    }
+    summary.modules(out)
+}
+
+struct Summary<'a> {
+    screen: Screen,
+    report: &'a Report<'a>,
+}
+
+impl Summary<'_> {
+    fn table(&self, out: &mut dyn Write, title: &str, rows: &[Vec<Cell>]) -> io::Result<()> {
+        writeln!(out, "\n{}", self.screen.paint(paint::BOLD, title))?;
+        table::write(out, self.screen, rows)
+    }
+
+    fn lines(
+        &self,
+        out: &mut dyn Write,
+        title: &str,
+        ranking: &Ranking,
+        metric: usize,
+        count: usize,
+    ) -> io::Result<()> {
+        let (report, profile) = (self.report, self.report.profile);
+        let whole = profile.located(metric);
+        let mut ranking: Vec<_> = ranking.iter().filter(|(_, cost)| cost.own[metric] != 0).collect();
+        ranking.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.own[metric]));
+        let row = |&&((module, frame), ref cost): &&((ModuleId, Frame), Cost)| {
+            let function = || {
+                let named = report
+                    .lines
+                    .rows
+                    .iter()
+                    .find(|row| Frame { function: None, ..row.frame } == frame && frame.line != 0);
+                Cell::text(format!("in {}", report.function(named.map_or(frame, |row| row.frame)))).styled(paint::DIM)
+            };
+            vec![
+                Cell::heat(percent(cost.own[metric], whole)),
+                Cell::number(amount(cost.own[metric], &profile.metrics[metric].unit)).styled(paint::DIM),
+                Cell::text(report.place(module, frame)).styled(paint::CYAN),
+                report.text(frame).map_or_else(function, Cell::text),
+            ]
+        };
+        let rows: Vec<_> = ranking.iter().take(count).map(row).collect();
+        if rows.is_empty() && profile.metrics.len() == 1 { Ok(()) } else { self.table(out, title, &rows) }
+    }
+
+    fn modules(&self, out: &mut dyn Write) -> io::Result<()> {
+        let report = self.report;
+        let heading = ["all", "with line", "with source"].map(|name| Cell::number(name).styled(paint::DIM));
+        let mut rows = vec![Vec::from(heading)];
+        for (module, coverage) in report.lines.modules.iter().filter(|(_, coverage)| coverage.all != 0).take(MODULES) {
+            let shares =
+                [coverage.all, coverage.with_line, coverage.with_text].map(|part| Cell::percent(report.percent(part)));
+            rows.push(
+                shares.into_iter().chain([Cell::text(printable(&report.profile.modules[*module].path))]).collect(),
+            );
+        }
+        if rows.len() == 1 {
+            Ok(())
+        } else {
+            self.table(out, &format!("Binaries, by share of all {}", report.noun()), &rows)
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The instructions behind hit lines.
+
+use super::{Symbolizer, demangle::demangle, dwarf::DwarfFrame, module};
+use crate::{
+    analysis::{Lines, Row},
+    elf::{ElfAddr, ElfFile, Instruction, Symbols},
+    locate::DebugFiles,
+    profile::{Binary, FileId, ModuleId, Profile, Recording},
+};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// By file and line: each instruction's count and text, in order of address.
+pub type Assembly = BTreeMap<(FileId, u32), Vec<(u64, String)>>;
+
+/// A charged address, with how many inlined frames lie between it and its line.
+struct Hit {
+    line: (FileId, u32),
+    address: u64,
+    depth: usize,
+    count: u64,
+}
+
+impl Symbolizer {
+    /// Under each line come the unbroken runs of its instructions that hold a hit.
+    pub fn assembly(&self, recording: &Recording, lines: &Lines) -> Assembly {
+        let profile = &recording.profile;
+        let mut assembly = Assembly::new();
+        for &(id, _) in lines.modules.iter().filter(|(_, coverage)| coverage.with_text != 0) {
+            let (module, binary) = (&profile.modules[id], &recording.binaries[id]);
+            let Some(executable) = self.finder.executable(module, binary, true) else {
+                log::warn!(
+                    "cannot show the instructions of {}: this build is not here; pass its directory with --debug-dir",
+                    module.path
+                );
+                continue;
+            };
+            let files = self.debug_files(module, &Binary { elf: Some(executable.clone()), ..binary.clone() });
+            let hits: Vec<Hit> =
+                lines.rows.iter().filter(|row| row.module == id).flat_map(|row| hits_of(profile, row)).collect();
+            assembly.extend(disassemble(profile, id, &executable, &files, &hits));
+        }
+        assembly
+    }
+}
+
+fn hits_of<'a>(profile: &'a Profile, row: &'a Row) -> impl Iterator<Item = Hit> + 'a {
+    row.charged.iter().filter_map(move |(&id, values)| {
+        let location = &profile.locations[id];
+        let depth = location.frames.iter().position(|&frame| frame == row.frame)?;
+        Some(Hit { line: row.frame.source_line()?, address: location.address?.0, depth, count: profile.margin(values) })
+    })
+}
+
+fn disassemble(profile: &Profile, id: ModuleId, executable: &ElfFile, files: &DebugFiles, hits: &[Hit]) -> Assembly {
+    let symbols = Symbols::of([executable].into_iter().chain(files.dwarf.as_deref()).chain(&files.symbols_only));
+    // Only from a function's start can x86 be decoded with certainty.
+    let around = |at: u64| {
+        symbols
+            .at(ElfAddr(at))
+            .map_or((at, at.saturating_add(1)), |symbol| (symbol.addresses.start, symbol.addresses.end))
+    };
+    let functions: BTreeSet<(u64, u64)> = hits.iter().map(|hit| around(hit.address)).collect();
+    let mut code: Vec<Instruction> =
+        functions.into_iter().flat_map(|(start, end)| executable.instructions(start..end)).collect();
+    code.sort_by_key(|instruction| instruction.addresses.start);
+    code.dedup_by_key(|instruction| instruction.addresses.start);
+    let starts: Vec<u64> = code.iter().map(|instruction| instruction.addresses.start).collect();
+    let frames = module::frames(&profile.modules[id], files, &starts, &mut Vec::new());
+
+    let mut counts = BTreeMap::<_, BTreeMap<usize, u64>>::new();
+    for hit in hits {
+        let Some(at) = starts.partition_point(|&start| start <= hit.address).checked_sub(1) else {
+            continue;
+        };
+        let chain = frames[at].get(hit.depth..).unwrap_or_default();
+        let belongs = |index: &usize| is_under(&frames[*index], chain, hit.depth > 0);
+        let touches_next = |index: usize| code[index].addresses.end == starts[index + 1];
+        let before = (0..at).rev().take_while(|index| belongs(index) && touches_next(*index));
+        let after = (at + 1..code.len()).take_while(|index| belongs(index) && touches_next(index - 1));
+        let counts = counts.entry(hit.line).or_default();
+        before.chain(after).for_each(|index| _ = counts.entry(index).or_default());
+        *counts.entry(at).or_default() += hit.count;
+    }
+    let text = |Instruction { addresses, text, target }: &Instruction| {
+        let callee = target.and_then(|target| symbols.at(target).filter(|symbol| symbol.addresses.start == target.0));
+        format!(
+            "{:#x}: {text}{}",
+            addresses.start,
+            callee.map(|symbol| format!(" <{}>", demangle(symbol.name))).unwrap_or_default()
+        )
+    };
+    let listed =
+        |counts: BTreeMap<usize, u64>| counts.into_iter().map(|(index, count)| (count, text(&code[index]))).collect();
+    counts.into_iter().map(|(line, counts)| (line, listed(counts))).collect()
+}
+
+/// Whether `frames` are `chain`, or if `or_deeper`, inlined into it.
+fn is_under(frames: &[DwarfFrame], chain: &[DwarfFrame], or_deeper: bool) -> bool {
+    let is_same = |(a, b): (&DwarfFrame, &DwarfFrame)| {
+        a.line == b.line && a.file.as_ref().map(|file| &file.spelling) == b.file.as_ref().map(|file| &file.spelling)
+    };
+    let fits = !chain.is_empty() && (frames.len() == chain.len() || (or_deeper && frames.len() > chain.len()));
+    fits && frames.iter().rev().zip(chain.iter().rev()).all(is_same)
+}

@@ -1,0 +1,174 @@
+//! From addresses to lines and inlined frames.
+//!
+//! All addresses are known beforehand, so each unit that holds one is read
+//! once, as a stream, and nothing is kept of it. Other units are not parsed.
+
+pub mod lines;
+mod names;
+pub mod scopes;
+mod split;
+mod units;
+
+pub use lines::FileName;
+pub use names::FunctionName;
+
+use super::indices_in;
+use crate::{elf::ElfFile, locate::DebugFiles};
+use anyhow::Result;
+use gimli::{DebugInfoOffset, SectionId};
+use rayon::prelude::*;
+use std::{
+    ops::Range,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+pub type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+pub type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
+pub type Unit<'a> = gimli::Unit<Reader<'a>>;
+pub type UnitRef<'u, 'a> = gimli::UnitRef<'u, Reader<'a>>;
+
+/// The sections that lookups read, likely largest first.
+pub const SECTIONS: [SectionId; 10] = [
+    SectionId::DebugInfo,
+    SectionId::DebugLine,
+    SectionId::DebugStr,
+    SectionId::DebugRanges,
+    SectionId::DebugRngLists,
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugStrOffsets,
+    SectionId::DebugLineStr,
+    SectionId::DebugAranges,
+];
+
+#[derive(Clone, Default)]
+pub struct DwarfFrame {
+    pub function: Option<FunctionName>,
+    pub file: Option<Arc<FileName>>,
+    pub line: u32,
+}
+
+/// One module's DWARF.
+pub struct DebugInfo<'a> {
+    files: &'a DebugFiles,
+    elf: &'a ElfFile,
+    pub dwarf: Dwarf<'a>,
+    code: Vec<Range<u64>>,
+    /// Where units start, in the main file and in the supplement.
+    unit_starts: [OnceLock<Vec<usize>>; 2],
+    problems: Mutex<Problems>,
+}
+
+/// What kept lookups from being complete.
+#[derive(Default)]
+pub struct Problems {
+    pub damage: Option<String>,
+    pub missing_dwo: Option<bstr::BString>,
+    pub too_deep: bool,
+}
+
+impl<'a> DebugInfo<'a> {
+    /// `elf` is the one of `files` that has the line table.
+    pub fn new(files: &'a DebugFiles, elf: &'a ElfFile) -> Result<Self> {
+        let mut dwarf = load(elf, |id| Some(id.name()))?;
+        if let Some(supplement) = &files.supplement {
+            dwarf.set_sup(load(supplement, |id| Some(id.name()))?);
+        }
+        Ok(Self {
+            files,
+            elf,
+            dwarf,
+            code: elf.code_ranges(),
+            unit_starts: Default::default(),
+            problems: Mutex::default(),
+        })
+    }
+
+    /// The frames at each of `addresses`, which are sorted and distinct:
+    /// innermost first, and none where the DWARF says nothing.
+    pub fn frames(&self, addresses: &[u64]) -> Vec<Vec<DwarfFrame>> {
+        let mut all = vec![Vec::<DwarfFrame>::new(); addresses.len()];
+        let by_unit = self.units_holding(addresses);
+        let found: Vec<_> = by_unit
+            .par_iter()
+            .map(|(offset, indices)| {
+                let wanted: Vec<u64> = indices.iter().map(|&index| addresses[index]).collect();
+                let frames = self.tolerate(self.frames_in_unit(*offset, &wanted));
+                self.elf.release_pages();
+                frames.unwrap_or_default()
+            })
+            .collect();
+        // Units overlap where the linker merged identical code: the first with a line wins.
+        for ((_, indices), frames) in by_unit.iter().zip(found) {
+            for (&index, frames) in indices.iter().zip(frames) {
+                if !frames.is_empty() && all[index].first().is_none_or(|known| known.file.is_none()) {
+                    all[index] = frames;
+                }
+            }
+        }
+        all
+    }
+
+    fn frames_in_unit(&self, offset: DebugInfoOffset, addresses: &[u64]) -> gimli::Result<Vec<Vec<DwarfFrame>>> {
+        let unit = self.unit_at(offset)?;
+        let unit = unit.unit_ref(&self.dwarf);
+        let rows = self.rows_at(unit, addresses);
+        let mut files = lines::FileNames::new(unit);
+        self.with_entries(unit, |info, entries| {
+            let chains = info.scopes_at(entries, addresses);
+            let mut names = names::Names::new(info, entries);
+            let frames = rows.into_iter().zip(chains).map(|(mut position, chain)| {
+                let mut frames = Vec::with_capacity(chain.len().max(1));
+                let mut frame = |function, position: Option<lines::Position>| {
+                    let file = position.and_then(|position| files.get(position.file));
+                    frames.push(DwarfFrame { function, file, line: position.map_or(0, |position| position.line) });
+                };
+                if chain.is_empty() && position.is_some() {
+                    frame(None, position);
+                }
+                for scope in chain.iter().rev() {
+                    frame(names.function(scope.entry), position);
+                    position = scope.call;
+                }
+                frames
+            });
+            Ok(frames.collect())
+        })
+    }
+
+    pub fn unit_at(&self, offset: DebugInfoOffset) -> gimli::Result<Unit<'a>> {
+        self.dwarf.unit(self.dwarf.unit_header(offset)?)
+    }
+
+    /// Whether code that starts here survived linking. Linkers leave the DWARF
+    /// of discarded code in place, at address 0 or some other impossible one.
+    pub fn is_live(&self, start: u64) -> bool {
+        start != 0 && (self.code.is_empty() || self.code.iter().any(|code| code.contains(&start)))
+    }
+
+    /// Notes the first damage, so that the rest of the file can still be used.
+    pub fn tolerate<T>(&self, result: gimli::Result<T>) -> Option<T> {
+        result.map_err(|error| self.note(|problems| _ = problems.damage.get_or_insert(error.to_string()))).ok()
+    }
+
+    fn note(&self, change: impl FnOnce(&mut Problems)) {
+        if let Ok(mut problems) = self.problems.lock() {
+            change(&mut problems);
+        }
+    }
+
+    pub fn into_problems(self) -> Problems {
+        self.problems.into_inner().unwrap_or_default()
+    }
+}
+
+fn load(elf: &ElfFile, name: fn(SectionId) -> Option<&'static str>) -> Result<Dwarf<'_>> {
+    let names: Vec<&str> = SECTIONS.into_iter().filter_map(name).collect();
+    // Decompresses them side by side; the file keeps the results.
+    names.par_iter().with_max_len(1).try_for_each(|name| elf.section_data(name).map(drop))?;
+    Dwarf::load(|id| section(elf, name(id).filter(|_| SECTIONS.contains(&id))))
+}
+
+fn section<'a>(elf: &'a ElfFile, name: Option<&str>) -> Result<Reader<'a>> {
+    Ok(Reader::new(name.map_or(Ok(&[][..]), |name| elf.section_data(name))?, gimli::LittleEndian))
+}

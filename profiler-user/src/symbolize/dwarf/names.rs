@@ -1,0 +1,134 @@
+//! Function names, which may lie several references and files away.
+
+use super::{DebugInfo, Reader, Unit, UnitRef};
+use crate::symbolize::demangle::{demangle, is_mangled};
+use gimli::{AttributeValue, DebugInfoOffset, DebuggingInformationEntry, UnitOffset};
+use rustc_hash::FxHashMap;
+use std::{rc::Rc, sync::Arc};
+
+/// Real chains have two or three links; a damaged one can loop.
+const LONGEST_CHAIN: usize = 16;
+
+#[derive(Clone)]
+pub struct FunctionName {
+    pub text: Arc<str>,
+    /// Whether it came from a mangled name, and so has its namespaces.
+    pub qualified: bool,
+}
+
+/// An entry of the unit being read, or of another that it refers to.
+#[derive(Clone)]
+pub struct DieRef<'a> {
+    foreign: Option<Rc<ForeignUnit<'a>>>,
+    pub offset: UnitOffset,
+}
+
+struct ForeignUnit<'a> {
+    unit: Unit<'a>,
+    in_supplement: bool,
+}
+
+impl DieRef<'_> {
+    pub fn local(offset: UnitOffset) -> Self {
+        Self { foreign: None, offset }
+    }
+}
+
+/// Follows references from the entries of one unit.
+pub struct Names<'u, 'a> {
+    info: &'u DebugInfo<'a>,
+    home: UnitRef<'u, 'a>,
+    foreign: FxHashMap<(bool, usize), Option<Rc<ForeignUnit<'a>>>>,
+    by_entry: FxHashMap<UnitOffset, Option<FunctionName>>,
+    demangled: FxHashMap<&'a [u8], FunctionName>,
+}
+
+impl<'u, 'a> Names<'u, 'a> {
+    pub fn new(info: &'u DebugInfo<'a>, home: UnitRef<'u, 'a>) -> Self {
+        Self {
+            info,
+            home,
+            foreign: FxHashMap::default(),
+            by_entry: FxHashMap::default(),
+            demangled: FxHashMap::default(),
+        }
+    }
+
+    pub fn function(&mut self, entry: UnitOffset) -> Option<FunctionName> {
+        if let Some(known) = self.by_entry.get(&entry) {
+            return known.clone();
+        }
+        let name = self.raw_name(entry).map(|raw| {
+            let readable = || FunctionName { text: demangle(raw).into(), qualified: is_mangled(raw) };
+            self.demangled.entry(raw).or_insert_with(readable).clone()
+        });
+        self.by_entry.insert(entry, name.clone());
+        name
+    }
+
+    /// The mangled name if there is one, else the name in the source. Other
+    /// linkage names are aliases, such as glibc's `__GI_abort`.
+    fn raw_name(&mut self, entry: UnitOffset) -> Option<&'a [u8]> {
+        let mut plain = None;
+        let mangled = self.find_inherited(DieRef::local(entry), |unit, _, entry| {
+            let string = |name| Some(unit.attr_string(entry.attr_value(name)?).ok()?.slice());
+            plain = plain.or_else(|| string(gimli::DW_AT_name));
+            string(gimli::DW_AT_linkage_name)
+                .or_else(|| string(gimli::DW_AT_MIPS_linkage_name))
+                .filter(|name| is_mangled(name))
+        });
+        mangled.or(plain)
+    }
+
+    /// Asks `look` about an entry, then about those it inherits attributes from.
+    pub fn find_inherited<T>(
+        &mut self,
+        mut at: DieRef<'a>,
+        mut look: impl FnMut(UnitRef<'_, 'a>, &DieRef<'a>, &DebuggingInformationEntry<Reader<'a>>) -> Option<T>,
+    ) -> Option<T> {
+        for _ in 0..LONGEST_CHAIN {
+            let unit = self.unit_of(&at)?;
+            let entry = self.info.tolerate(unit.entry(at.offset))?;
+            if let Some(found) = look(unit, &at, &entry) {
+                return Some(found);
+            }
+            let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
+            at = self.follow(&at, origin.or_else(|| entry.attr_value(gimli::DW_AT_specification))?)?;
+        }
+        None
+    }
+
+    pub fn unit_of<'r>(&self, at: &'r DieRef<'a>) -> Option<UnitRef<'r, 'a>>
+    where
+        'u: 'r,
+    {
+        match &at.foreign {
+            None => Some(self.home),
+            Some(foreign) if foreign.in_supplement => Some(foreign.unit.unit_ref(self.info.dwarf.sup()?)),
+            Some(foreign) => Some(foreign.unit.unit_ref(self.home.dwarf)),
+        }
+    }
+
+    /// The entry that `reference`, an attribute of `from`, points to.
+    pub fn follow(&mut self, from: &DieRef<'a>, reference: AttributeValue<Reader<'a>>) -> Option<DieRef<'a>> {
+        let from_supplement = from.foreign.as_ref().is_some_and(|foreign| foreign.in_supplement);
+        let (in_supplement, target) = match reference {
+            AttributeValue::UnitRef(offset) => return Some(DieRef { foreign: from.foreign.clone(), offset }),
+            AttributeValue::DebugInfoRef(target) => (from_supplement, target),
+            AttributeValue::DebugInfoRefSup(target) => (true, target),
+            _ => return None,
+        };
+        if !in_supplement && let Some(offset) = target.to_unit_offset(&self.home.header) {
+            return Some(DieRef::local(offset));
+        }
+        let starts = self.info.unit_starts(in_supplement);
+        let start = *starts[..starts.partition_point(|&start| start <= target.0)].last()?;
+        let dwarf = if in_supplement { self.info.dwarf.sup()? } else { self.home.dwarf };
+        let foreign = self.foreign.entry((in_supplement, start)).or_insert_with(|| {
+            let unit = dwarf.unit_header(DebugInfoOffset(start)).and_then(|header| dwarf.unit(header));
+            Some(Rc::new(ForeignUnit { unit: self.info.tolerate(unit)?, in_supplement }))
+        });
+        let offset = target.to_unit_offset(&foreign.as_ref()?.unit.header)?;
+        Some(DieRef { foreign: foreign.clone(), offset })
+    }
+}

@@ -1,0 +1,179 @@
+//! Giving each location its functions, files and lines.
+
+mod assembly;
+pub mod demangle;
+pub mod dwarf;
+mod module;
+pub mod perf_map;
+
+use crate::{
+    elf::ElfAddr,
+    locate::{DebugFiles, Finder},
+    profile::{Binary, Frame, LocationId, Module, ModuleId, Names, Profile, Recording},
+};
+use dwarf::DwarfFrame;
+use rustc_hash::FxHashMap;
+use std::{
+    cmp::Reverse,
+    ops::Range,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+    thread,
+};
+
+/// Threads that wait on downloads use no CPU, so this is not the CPU count.
+const MODULES_AT_ONCE: usize = 8;
+
+pub struct Symbolizer {
+    pub finder: Finder,
+    /// By module id.
+    found: Mutex<FxHashMap<String, Arc<OnceLock<Arc<DebugFiles>>>>>,
+}
+
+/// What was learnt of one module's locations.
+struct Answer {
+    module: ModuleId,
+    locations: Vec<(LocationId, Option<ElfAddr>, Vec<DwarfFrame>)>,
+    warnings: Vec<String>,
+}
+
+impl Symbolizer {
+    pub fn new(finder: Finder) -> Arc<Self> {
+        Arc::new(Self { finder, found: Mutex::default() })
+    }
+
+    /// Finds and decompresses a module's debuginfo in the background, so that it
+    /// is ready when the recording ends.
+    pub fn prepare(self: &Arc<Self>, module: Module, binary: Binary) {
+        let symbolizer = Arc::clone(self);
+        let _ = thread::Builder::new().name("prepare".to_owned()).spawn(move || {
+            let files = symbolizer.debug_files(&module, &binary);
+            yield_to_everything();
+            for file in files.dwarf.as_deref().into_iter().chain(&files.supplement) {
+                for section in dwarf::SECTIONS.into_iter().filter(|_| !file.was_rewritten()) {
+                    let _ = file.section_data(section.name());
+                    file.release_pages();
+                }
+            }
+        });
+    }
+
+    /// Searches once for each module, however many threads ask.
+    pub fn debug_files(&self, module: &Module, binary: &Binary) -> Arc<DebugFiles> {
+        let slot =
+            Arc::clone(self.found.lock().unwrap_or_else(PoisonError::into_inner).entry(module.id.clone()).or_default());
+        let search = || Arc::new(self.finder.debug_files(module, binary));
+        match slot.get_or_init(search) {
+            files if files.executable.iter().chain(&files.dwarf).any(|file| file.was_rewritten()) => search(),
+            files => Arc::clone(files),
+        }
+    }
+
+    /// Resolves every location that has no line yet, and returns warnings.
+    pub fn resolve(&self, recording: &mut Recording) -> Vec<String> {
+        let queue = Mutex::new(unresolved_by_heat(&recording.profile).into_iter());
+        let next = || queue.lock().ok()?.next();
+        let work =
+            || std::iter::from_fn(next).map(|(module, locations)| self.answer(recording, module, &locations)).collect();
+        let mut answers: Vec<Answer> = thread::scope(|scope| {
+            let count = recording.profile.modules.len().min(MODULES_AT_ONCE);
+            let helpers: Vec<_> =
+                (1..count).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+            let mut answers: Vec<Answer> = work();
+            for helper in helpers {
+                answers.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            answers
+        });
+        answers.sort_by_key(|answer| answer.module);
+
+        let profile = &mut recording.profile;
+        let mut names = Names::of(profile);
+        let mut warnings = Vec::new();
+        for answer in answers {
+            for (id, address, frames) in answer.locations {
+                profile.locations[id].address = address;
+                if !frames.is_empty() {
+                    profile.locations[id].frames =
+                        frames.iter().map(|frame| intern(frame, answer.module, &mut names, profile)).collect();
+                }
+            }
+            warnings.extend(answer.warnings);
+        }
+        warnings
+    }
+
+    fn answer(&self, recording: &Recording, id: ModuleId, locations: &[LocationId]) -> Answer {
+        let Recording { profile, binaries } = recording;
+        let (module, binary) = (&profile.modules[id], &binaries[id]);
+        let locations = locations.iter().map(|&id| (id, &profile.locations[id]));
+        if let Some(pid) = binary.jit_pid {
+            let addresses: Vec<u64> = locations.clone().map(|(_, location)| location.offset.0).collect();
+            let names = perf_map::names(binary, pid, &addresses).into_iter();
+            let frames = names.map(|name| vec![module::named(name.as_deref().unwrap_or("[jit]"))]);
+            let locations = locations.zip(frames).map(|((id, _), frames)| (id, None, frames)).collect();
+            return Answer { module: id, locations, warnings: Vec::new() };
+        }
+
+        // Only the mapped file's own segments turn an offset into an address.
+        let lacks_addresses = binary.elf.is_none() && locations.clone().any(|(_, location)| location.address.is_none());
+        let executable = lacks_addresses.then(|| self.finder.executable(module, binary, true)).flatten();
+        let located: Vec<(LocationId, Option<ElfAddr>)> = locations
+            .map(|(id, location)| {
+                (id, location.address.or_else(|| executable.as_ref()?.segments.address_of(location.offset)))
+            })
+            .collect();
+        let mut addresses: Vec<u64> = located.iter().filter_map(|(_, address)| Some(address.as_ref()?.0)).collect();
+        addresses.sort_unstable();
+        addresses.dedup();
+
+        let files = self.debug_files(module, &Binary { elf: binary.elf.clone().or(executable), ..binary.clone() });
+        let mut warnings = files.warnings.clone();
+        let mut frames = module::frames(module, &files, &addresses, &mut warnings);
+        let locations = located.into_iter().map(|(id, address)| {
+            let index = address.and_then(|address| addresses.binary_search(&address.0).ok());
+            (id, address, index.map(|index| std::mem::take(&mut frames[index])).unwrap_or_default())
+        });
+        Answer { module: id, locations: locations.collect(), warnings }
+    }
+}
+
+pub fn intern(frame: &DwarfFrame, module: ModuleId, names: &mut Names, profile: &mut Profile) -> Frame {
+    Frame {
+        function: frame.function.as_ref().map(|name| names.function(profile, &name.text)),
+        file: frame
+            .file
+            .as_ref()
+            .map(|file| names.file(profile, module, &file.spelling, file.md5.as_ref().map(|md5| &md5[..]))),
+        line: frame.line,
+    }
+}
+
+/// Modules hottest first, each with its locations in order of offset.
+fn unresolved_by_heat(profile: &Profile) -> Vec<(ModuleId, Vec<LocationId>)> {
+    let mut modules = profile.modules.map(|_| (0, Vec::new()));
+    for sample in &profile.samples {
+        modules[profile.locations[profile.stacks[sample.stack].location].module].0 += profile.margin(&sample.values);
+    }
+    for (id, location) in profile.locations.entries().filter(|(_, location)| !location.is_resolved()) {
+        modules[location.module].1.push(id);
+    }
+    let mut modules: Vec<_> = modules.entries().filter(|(_, (_, locations))| !locations.is_empty()).collect();
+    modules.sort_by_key(|(_, (heat, _))| Reverse(*heat));
+    let sorted = |mut locations: Vec<LocationId>| {
+        locations.sort_by_key(|&id| profile.locations[id].offset);
+        locations
+    };
+    modules.into_iter().map(|(id, (_, locations))| (id, sorted(locations.clone()))).collect()
+}
+
+/// From now on, this thread runs only on a CPU that would otherwise be idle.
+fn yield_to_everything() {
+    // SAFETY: the parameters are valid for the call, and 0 names this thread.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) };
+}
+
+/// The indices of those sorted `addresses` that lie in `range`.
+fn indices_in(addresses: &[u64], range: Range<u64>) -> Range<usize> {
+    let first = addresses.partition_point(|&address| address < range.start);
+    first..first + addresses[first..].iter().take_while(|&&address| address < range.end).count()
+}

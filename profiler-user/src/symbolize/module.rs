@@ -1,0 +1,91 @@
+//! The frames at addresses of one module: from DWARF, and else from symbols.
+
+use super::{
+    demangle::{demangle, is_mangled},
+    dwarf::{DebugInfo, DwarfFrame, FunctionName, Problems},
+};
+use crate::{
+    elf::{ElfAddr, ElfFile, PltTarget, Symbols},
+    limits::INLINE_DEPTH,
+    locate::DebugFiles,
+    profile::Module,
+};
+use rustc_hash::FxHashMap;
+use std::cell::LazyCell;
+
+/// A frame that has a function and no source.
+pub fn named(name: &str) -> DwarfFrame {
+    DwarfFrame { function: Some(FunctionName { text: name.into(), qualified: true }), ..DwarfFrame::default() }
+}
+
+/// The frames at each of the sorted `addresses`; none where nothing is known.
+pub fn frames(
+    module: &Module,
+    files: &DebugFiles,
+    addresses: &[u64],
+    warnings: &mut Vec<String>,
+) -> Vec<Vec<DwarfFrame>> {
+    let mut all = vec![Vec::new(); addresses.len()];
+    match files.dwarf.as_deref().map(|elf| DebugInfo::new(files, elf)) {
+        Some(Ok(info)) => {
+            all = info.frames(addresses);
+            warnings.extend(describe(module, info.into_problems()));
+        }
+        Some(Err(error)) => warnings.push(format!("{}: its debuginfo cannot be used: {error:#}", module.name())),
+        None => {}
+    }
+
+    let symbols = LazyCell::new(|| {
+        Symbols::of(files.executable.iter().chain(&files.dwarf).map(|file| &**file).chain(&files.symbols_only))
+    });
+    let mut demangled = FxHashMap::default();
+    for (frames, &address) in all.iter_mut().zip(addresses) {
+        let address = ElfAddr(address);
+        if let Some(executable) = files.executable.as_deref().filter(|executable| executable.is_plt(address)) {
+            *frames = vec![named(&plt_name(executable, address, &symbols))];
+            continue;
+        }
+        let from_dwarf = frames.last().and_then(|frame| frame.function.as_ref());
+        if from_dwarf.is_some_and(|name| name.qualified) {
+            continue;
+        }
+        // gcc gives local C++ functions no linkage name, and `operator()` says little.
+        let better = symbols.at(address).filter(|symbol| from_dwarf.is_none() || is_mangled(symbol.name));
+        let frame = match better {
+            Some(symbol) => demangled.entry(symbol.name).or_insert_with(|| named(&demangle(symbol.name))).clone(),
+            None if from_dwarf.is_none() && module.path.starts_with(b"[") => named(&module.path.to_string()),
+            None => continue,
+        };
+        match frames.last_mut() {
+            Some(outermost) => outermost.function = frame.function,
+            None => frames.push(frame),
+        }
+    }
+    all
+}
+
+fn plt_name(executable: &ElfFile, address: ElfAddr, symbols: &Symbols) -> String {
+    let target = executable.plt_target(address).and_then(|target| match target {
+        PltTarget::Symbol(name) => Some(name),
+        PltTarget::Resolver(resolver) => symbols.at(resolver).map(|symbol| symbol.name),
+    });
+    target.map_or("[plt]".to_owned(), |name| format!("{}@plt", demangle(name)))
+}
+
+fn describe(module: &Module, problems: Problems) -> impl Iterator<Item = String> {
+    let messages = [
+        problems
+            .damage
+            .map(|error| format!("part of its debuginfo is damaged ({error}); rebuild it or fetch it again")),
+        problems.missing_dwo.map(|name| {
+            format!(
+                "split debuginfo {name} is missing: lines are right, but inlined calls are not known; \
+                 pass the directory of the .dwo or .dwp files with --debug-dir"
+            )
+        }),
+        problems
+            .too_deep
+            .then(|| format!("calls are inlined more than {INLINE_DEPTH} deep; the outer ones are left out")),
+    ];
+    messages.into_iter().flatten().map(|message| format!("{}: {message}", module.name()))
+}

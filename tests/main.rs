@@ -1,0 +1,4 @@
+//! End-to-end tests of the built binary. `cargo xtask test` gets what they need and runs them.
+
+mod sampling;
+mod support;

@@ -1,0 +1,35 @@
+//! The main job: sampling a program and annotating its sources.
+
+mod accuracy;
+mod bad_input;
+mod builds;
+mod faults;
+mod languages;
+mod output;
+mod processes;
+mod rights;
+mod servers;
+mod sources;
+mod targets;
+
+use crate::support::{Json, Sandbox, assert_share};
+
+/// Holds `a.c` and `p`, its plain build.
+pub fn plain() -> Sandbox {
+    Sandbox::built("a.c", "gcc -g -O2 a.c -o p")
+}
+
+pub fn tricks() -> Sandbox {
+    let sandbox = Sandbox::with(&["a.c", "tricks.c"]);
+    sandbox.sh("gcc -g -O2 -fno-builtin -w -DNO_MAIN a.c tricks.c -o tricks -pthread -ldl");
+    sandbox
+}
+
+/// Most hits are on the hot line of `a.c`, in the function inlined there, and its source was found.
+#[track_caller]
+pub fn assert_baseline(sandbox: &Sandbox, json: &Json) {
+    let line = sandbox.line_of("a.c", "hot line");
+    let is_right =
+        |row: &serde_json::Value| row["line"] == line && row["function"] == "step" && row["source"] == "local";
+    assert_share(json, json.share(is_right), 65..=100);
+}

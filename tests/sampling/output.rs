@@ -1,0 +1,102 @@
+//! The formats that scripts and people read.
+
+use super::plain;
+use crate::support::{Sandbox, assert_share};
+
+#[test]
+fn status_lines_agree_with_the_files_and_the_json() {
+    let sandbox = plain();
+    let json = sandbox.profile("lineheat $JSON -- ./p");
+    let known = json.sum("timer.profile", |_| true);
+    let in_file =
+        json.sum("timer.profile", |row| row["file"].to_string().ends_with("/a.c\"") && !row["line"].is_null());
+    let file = format!(
+        "profile-{}/source{}",
+        json.value["lines"][0]["build_id"].as_str().unwrap(),
+        sandbox.path("a.c").display()
+    );
+    let listing = sandbox.read(&file);
+    let counts: Vec<u64> = listing.lines().filter_map(|line| line[..7].parse().ok()).collect();
+    assert_eq!(counts.iter().sum::<u64>(), in_file);
+    (json.outcome)
+        .prints(&format!("Starting data collector.\nCounted {known} known userspace hits.\n"))
+        .prints("hits.\nStopped data collector.\nConsumed ")
+        .prints(&format!(" profile records of {known} hits across "))
+        .prints(&format!(
+            "\n{in_file:07} ({:.2}%) hits in {file} over {} lines.\n",
+            json.share_in("file", "/a.c"),
+            counts.len()
+        ));
+    assert_eq!(json.outcome.stdout.contains("kernel hits"), json.unattributed("kernel") != 0);
+}
+
+#[test]
+fn it_answers_to_its_predecessors_name() {
+    let outcome =
+        plain().sh("ln -s bin/lineheat stap-profile-annotate; ./stap-profile-annotate -s /usr/bin/stap -d p -c ./p");
+    outcome
+        .prints("Starting stap data collector.\n")
+        .prints("Stopped stap data collector.\n")
+        .says("--stap has no effect");
+}
+
+#[test]
+fn context_widths() {
+    let sandbox =
+        Sandbox::built("shares.c", "gcc -g -O2 shares.c -o shares; lineheat --save saved -o first -- ./shares 300");
+    let listing = |width: u32| {
+        let printed = sandbox.sh(&format!("lineheat annotate saved -p -w {width}")).stdout;
+        let listing = printed.split("shares.c <==\n").nth(1).unwrap().split("==> ").next().unwrap();
+        listing.lines().map(str::to_owned).collect::<Vec<_>>()
+    };
+    assert!(listing(0).iter().all(|line| line[..7].parse::<u64>().is_ok() && &line[7..8] == " "));
+    let (lines, first) = (listing(1), sandbox.line_of("shares.c", "sixty") - 1);
+    assert!(
+        lines[0].starts_with("//Hits: ") && lines[0].contains(&format!(". Context from lines {first} to ")),
+        "{lines:?}"
+    );
+    assert_eq!(lines[1], "        {");
+    assert_eq!(sandbox.sh("ls").stdout.matches("profile-").count(), 0);
+}
+
+#[test]
+fn a_new_run_replaces_the_earlier_result_whole() {
+    let sandbox = plain();
+    sandbox.sh("lineheat -o out -- ./p; mkdir out/mine
+                id=$(readelf -n p | sed -n 's/.*Build ID: //p'); touch out/profile-$id/leftover
+                lineheat -o out -- ./p; test ! -e out/profile-$id/leftover; test -d out/mine");
+    assert_eq!(sandbox.sh("ls -A out").stdout.lines().filter(|name| name.starts_with('.')).count(), 0);
+}
+
+#[test]
+fn a_terminal_gets_colour_and_no_control_sequence_of_the_source() {
+    let sandbox = Sandbox::built(
+        "a.c",
+        r"sed -i 's/hot line/& \x1b]0;owned\x07/' a.c; gcc -g -O2 a.c -o $'p\e[31'; ln -s p?[[]31 p",
+    );
+    let shown = sandbox.sh("script -qec 'lineheat -p -w 2 -- ./p' /dev/null");
+    shown
+        .prints("Hottest lines")
+        .prints("with source")
+        .prints(r"\x1b]0;owned\x07")
+        .prints("\x1b[48;5;160m")
+        .prints("\x1b[34m");
+    assert!(!shown.stdout.contains("\x1b]") && !shown.stdout.contains("p\x1b[31"), "{shown}");
+
+    let plain = sandbox.sh("NO_COLOR=1 script -qec 'lineheat -p -w 2 -- ./p' /dev/null");
+    plain.prints(&format!("{} │ ", sandbox.line_of("a.c", "hot line")));
+    assert!(!plain.stdout.contains('\x1b'), "{plain}");
+}
+
+#[test]
+fn a_reader_that_leaves_is_no_error() {
+    let sandbox = plain();
+    let json = sandbox.profile("lineheat $JSON -p -- ./p | head -1");
+    assert_eq!((&*json.outcome.stdout, &*json.outcome.stderr), ("Starting data collector.\n", "running\n"));
+    assert_share(&json, json.share_in("file", "a.c"), 90..=100);
+}
+
+#[test]
+fn completions_know_the_flags() {
+    Sandbox::with(&[]).sh("lineheat completions bash > c; bash -n c; cat c").prints("--context-width");
+}

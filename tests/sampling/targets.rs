@@ -1,0 +1,146 @@
+//! Each way to name a target, and to end a recording.
+
+use super::{assert_baseline, plain, tricks};
+use crate::support::{Json, Sandbox, assert_share};
+use rustix::process::Signal;
+
+/// Five times the default rate makes five points a wide margin.
+const FAST: &str = "-e 'timer.hz(4999)'";
+
+fn shares() -> Sandbox {
+    Sandbox::built("shares.c", "gcc -g -O2 shares.c -o shares")
+}
+
+#[track_caller]
+fn assert_shares(sandbox: &Sandbox, json: &Json) {
+    for (marker, share) in [("sixty", 60), ("thirty", 30), ("/* ten", 10)] {
+        assert_share(json, json.share_on("shares.c", sandbox.line_of("shares.c", marker)), share - 5..=share + 5);
+    }
+    assert_eq!(json.value["collector"], "bpf");
+}
+
+#[test]
+fn a_command() {
+    let sandbox = shares();
+    assert_shares(&sandbox, &sandbox.profile(&format!("lineheat $JSON {FAST} -c './shares 1000'")));
+}
+
+#[test]
+fn a_running_process_outlives_the_timeout() {
+    let sandbox = shares();
+    let mut target = sandbox.start("./shares 1000000");
+    assert_shares(&sandbox, &sandbox.profile(&format!("lineheat $JSON {FAST} -x {} -T 2.5", target.pid())));
+    assert!(target.is_running());
+}
+
+#[test]
+fn a_binary_system_wide_and_not_its_copy() {
+    let sandbox = shares();
+    sandbox.sh("cp shares copy");
+    let _targets = [sandbox.start("./shares 1000000"), sandbox.start("./copy 1000000")];
+    let json = sandbox.profile(&format!("lineheat $JSON {FAST} -d shares -T 2.5 --save saved"));
+    assert_shares(&sandbox, &json);
+    let threads = sandbox.sh("lineheat report --by thread saved");
+    assert!(threads.stdout.contains("shares") && !threads.stdout.contains("copy"), "{threads}");
+}
+
+#[test]
+fn a_binary_that_starts_later_brings_the_libraries_it_needs_and_no_others() {
+    let sandbox = tricks();
+    sandbox.sh("gcc -g -O2 -shared -fPIC -DNO_MAIN a.c -o one.so; cp one.so two.so");
+    let lineheat = sandbox.start("lineheat --json out.json -d tricks").once_it_prints("Starting");
+    sandbox.sh("./tricks libraries; ./tricks plt");
+    lineheat.signal(Signal::INT);
+    let outcome = lineheat.finish().succeeded();
+    let json = Json::parse(&sandbox.read("out.json"), outcome);
+    assert_share(&json, json.share_in("module", "libc.so.6"), 3..=97);
+    assert_share(&json, json.share_in("module", ".so"), 0..=0);
+}
+
+#[test]
+fn descendants_are_followed_through_a_shell() {
+    let sandbox = plain();
+    let json = sandbox.profile("lineheat $JSON -c './p 150 | cat; (./p 150) & wait'");
+    assert_baseline(&sandbox, &json);
+    assert!(json.total() > 230, "{json}");
+}
+
+#[test]
+fn signals_end_the_recording_with_full_output() {
+    let sandbox = plain();
+    let mut target = sandbox.start("./p 1000000").once_it_prints("running");
+    for signal in [Signal::INT, Signal::TERM] {
+        let lineheat =
+            sandbox.start(&format!("lineheat --json out.json -x {}", target.pid())).once_it_prints("Starting");
+        sandbox.sh("./p 400");
+        lineheat.signal(signal);
+        let outcome = lineheat.finish().succeeded();
+        assert_baseline(&sandbox, &Json::parse(&sandbox.read("out.json"), outcome));
+    }
+    assert!(target.is_running());
+}
+
+#[test]
+fn the_target_keeps_its_streams_status_and_surroundings() {
+    let sandbox = plain();
+    let outcome = sandbox.run("echo typed | lineheat -- sh -c 'cat; echo spoken >&2; ./p; exit 7'");
+    assert_eq!(outcome.prints("Starting data collector.\ntyped\n").prints("a.c over").says("spoken").status, 7);
+    assert_eq!(sandbox.run("lineheat -- sh -c 'kill -9 $$'").status, 137);
+
+    let facts = "sh -c 'ulimit -n; ls /proc/$$/fd; grep -E \"Sig(Ign|Blk)\" /proc/self/status'";
+    let bare = sandbox.sh(&format!("ulimit -Sn 500; {facts}"));
+    sandbox.sh(&format!("ulimit -Sn 500; lineheat -- {facts}")).prints(&bare.stdout);
+}
+
+#[test]
+fn a_timeout_leaves_a_command_running() {
+    let sandbox = plain();
+    sandbox.sh("lineheat -T 0.1 -c 'until [ -e go ]; do sleep 0.01; done; touch done' > log 2>&1; touch go");
+    crate::support::wait_until("the command goes on", || sandbox.path("done").exists());
+}
+
+#[test]
+fn each_event_is_a_metric() {
+    let sandbox = tricks();
+    let json = sandbox
+        .profile("lineheat $JSON -p -w0 -e 'timer.ms(1) , page-faults,perf.sw.context_switches' -- ./tricks faults");
+    let line = sandbox.line_of("tricks.c", "touches a page");
+    let on_line = |metric| json.sum(metric, |row| row["line"] == line && row["function"] == "main");
+    assert_eq!(on_line("page-faults"), 1000, "{json}");
+    json.outcome.prints(&format!("{:07} ", on_line("timer.ms(1)") + 1000 + on_line("perf.sw.context_switches")));
+    assert!(json.sum("timer.ms(1)", |row| row["function"] == "step") > 40, "{json}");
+    assert!(json.sum("perf.sw.context_switches", |row| row["function"].to_string().contains("sleep")) >= 45, "{json}");
+}
+
+#[test]
+fn a_hardware_event_is_sampled_or_refused_before_the_target_starts() {
+    let sandbox = plain();
+    if sandbox.sh("perf stat -e instructions true").stderr.contains("not supported") {
+        sandbox.run("lineheat -e instructions -- touch started").refuses(1, "no such counter");
+        assert!(!sandbox.path("started").exists());
+    } else {
+        let json = sandbox.profile("lineheat $JSON -e instructions -- ./p 500");
+        assert_share(&json, json.share_in("file", "a.c"), 70..=100);
+    }
+}
+
+#[test]
+fn a_full_kernel_map_loses_nothing() {
+    let sandbox = plain();
+    let json = sandbox.profile("lineheat $JSON --map-entries 1 -- ./p 500");
+    assert_baseline(&sandbox, &json);
+    assert!(json.total() > 400 && json.unattributed("lost") == 0, "{json}");
+}
+
+#[test]
+fn a_full_ring_is_counted_as_lost() {
+    let sandbox = plain();
+    let json = sandbox.profile("lineheat $JSON -g --stack-size 63 -c 'kill -STOP $PPID; ./p 1000; kill -CONT $PPID'");
+    assert!(json.unattributed("lost") > 100 && json.total() > 800, "{json}");
+    json.outcome.says("were lost");
+}
+
+#[test]
+fn the_bpf_program_logs_under_double_verbose() {
+    plain().sh("lineheat -vv -- ./p").says("bpf: image").says("debuginfo of p: found in the binary");
+}

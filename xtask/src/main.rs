@@ -1,0 +1,51 @@
+//! `cargo xtask`: everything that is done to lineheat rather than with it.
+
+#[cfg(feature = "bench")]
+mod bench;
+mod demo;
+mod dist;
+mod ebpf;
+mod man;
+mod old_kernel;
+mod packages;
+mod shell;
+mod test;
+
+use anyhow::{Result, bail};
+use std::process::ExitCode;
+
+const USAGE: &str = "usage: cargo xtask TASK
+
+  demo                  build lineheat, profile a small program and print its annotated source
+  test [ARGUMENTS]      install what the tests need, and run them; ARGUMENTS go to `cargo test`
+  test-kernel           run the main job on Debian's Linux 6.1, in qemu
+  bench [SECTION]...    measure lineheat beside its peers
+  build-ebpf [--check]  rebuild the committed BPF objects, or fail if they are stale
+  man [--check]         rebuild the manual pages, or fail if they are stale
+  dist                  make a release archive";
+
+fn main() -> ExitCode {
+    run().inspect_err(|error| eprintln!("xtask: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    std::env::set_current_dir(shell::root())?;
+    match arguments[..] {
+        ["demo"] => demo::run(),
+        ["test", ref rest @ ..] => test::run(rest),
+        ["test-kernel"] => old_kernel::run(),
+        #[cfg(feature = "bench")]
+        ["bench", ref sections @ ..] => bench::run(sections),
+        #[cfg(not(feature = "bench"))]
+        ["bench", ..] => {
+            let cargo = ["run", "--quiet", "--package=xtask", "--example=xtask", "--features=bench", "--"];
+            shell::run(command!("cargo").args(cargo).args(&arguments))
+        }
+        ["build-ebpf"] | ["build-ebpf", "--check"] => ebpf::build(arguments.len() > 1),
+        ["man"] | ["man", "--check"] => man::build(arguments.len() > 1),
+        ["dist"] => dist::run(),
+        _ => bail!(USAGE),
+    }
+}

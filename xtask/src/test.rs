@@ -1,0 +1,49 @@
+//! Gets what the tests need, and runs them as root.
+
+use crate::{
+    command, ebpf, packages,
+    shell::{self, read},
+};
+use anyhow::Result;
+use std::{env, path::Path};
+
+const PACKAGES: &[&str] = &[
+    "binutils",
+    "bsdutils",
+    "build-essential",
+    "clang-19",
+    "debuginfod",
+    "dwz",
+    "elfutils",
+    "glibc-source",
+    "golang-go",
+    "libc6-dbg",
+    "libcap2-bin",
+    "linux-perf",
+    "lld-19",
+    "llvm",
+    "llvm-19",
+    "mold",
+    "musl-tools",
+    "openssl",
+    "python3.11-dbg",
+    "stress",
+    "util-linux",
+    "xz-utils",
+];
+
+pub fn run(arguments: &[&str]) -> Result<()> {
+    packages::install(PACKAGES)?;
+    let sysroot = read(command!("rustc", "--print", "sysroot"))?;
+    let mut cargo = std::process::Command::new("cargo");
+    cargo.args(["test", "--locked", "--workspace"]).args(arguments);
+    cargo.env("LINEHEAT_TEST_RUST_SRC", ebpf::rust_src(Path::new(&sysroot))?);
+    if !shell::is_root() {
+        eprintln!("The tests load BPF programs, so they run under sudo.");
+        let host = read(command!("rustc", "--print", "host-tuple"))?.to_uppercase().replace('-', "_");
+        cargo.env(format!("CARGO_TARGET_{host}_RUNNER"), "sudo --preserve-env");
+        // sudo replaces PATH, and the tests run rustc.
+        cargo.env("LINEHEAT_TEST_PATH", env::var_os("PATH").unwrap_or_default());
+    }
+    shell::run(&mut cargo)
+}
