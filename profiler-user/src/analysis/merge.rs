@@ -85,6 +85,12 @@ fn add(builder: &mut Builder, names: &mut Names, from: &Profile) {
         }
         id
     });
+    if let Some(flow) = &from.flow {
+        builder.profile.flow.get_or_insert_default().add(flow, &locations);
+    }
+    if let Some(heap) = &from.heap {
+        builder.profile.heap.get_or_insert_default().add(heap);
+    }
     let mut stacks: Vec<StackId> = Vec::with_capacity(from.stacks.len());
     for node in from.stacks.iter() {
         stacks.push(builder.stack(node.caller.map(|caller| stacks[caller.index()]), locations[node.location]));

@@ -5,6 +5,8 @@
 //! but never renamed or removed.
 
 mod builder;
+pub mod flow;
+mod heap;
 pub mod path;
 mod recording;
 mod table;
@@ -12,6 +14,8 @@ pub mod text;
 mod validate;
 
 pub use builder::{Builder, Names};
+pub use flow::Flow;
+pub use heap::HeapHistory;
 pub use recording::{Binary, Recording, Root};
 pub use table::{FileId, FunctionId, Id, LocationId, ModuleId, StackId, Table, ThreadId};
 
@@ -34,6 +38,10 @@ pub struct Profile {
     pub stacks: Table<StackId, StackNode>,
     pub threads: Table<ThreadId, Thread>,
     pub samples: Vec<Sample>,
+    #[serde(default)]
+    pub flow: Option<Flow>,
+    #[serde(default)]
+    pub heap: Option<HeapHistory>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

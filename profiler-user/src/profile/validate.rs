@@ -34,6 +34,7 @@ impl Profile {
             let is_whole = self.stacks.holds(sample.stack) && self.threads.holds(sample.thread);
             require(is_whole && sample.values.len() == self.metrics.len(), "a sample is incomplete")?;
         }
+        require(self.flow.as_ref().is_none_or(|flow| flow.fits(self)), "its control flow is malformed")?;
         require(self.grand_total() <= i64::MAX as u128, "its values are too large to add up")
     }
 
