@@ -1,4 +1,5 @@
 //! End-to-end tests of the built binary. `cargo xtask test` gets what they need and runs them.
 
 mod sampling;
+mod saved;
 mod support;

@@ -8,6 +8,8 @@ mod console;
 mod elf;
 mod export;
 mod files;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod limits;
 mod locate;
 mod profile;

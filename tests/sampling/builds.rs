@@ -42,7 +42,7 @@ baselines! {
     split_dwarf: "$CC -gsplit-dwarf -c a.c; gcc a.o -o p",
     split_dwarf_4: "$CC -gdwarf-4 -gsplit-dwarf -c a.c; gcc a.o -o p",
     split_dwarf_by_clang: "clang-19 -g -O2 -gsplit-dwarf -c a.c; clang-19 a.o -o p",
-    packaged_split_dwarf: "$CC -gsplit-dwarf -c a.c; gcc a.o -o p; llvm-dwp -e p -o p.dwp; rm a.dwo",
+    packaged_split_dwarf: "clang-19 -g -O2 -gsplit-dwarf -c a.c; clang-19 a.o -o p; llvm-dwp-19 -e p -o p.dwp; rm a.dwo",
     packaged_split_dwarf_4: "$CC -gdwarf-4 -gsplit-dwarf -c a.c; gcc a.o -o p; dwp -e p; rm a.dwo",
     dwz: "$CC a.c -o p; cp p q; dwz -m c.debug -M c.debug p q",
     dwz_with_dwarf_4: "$CC -gdwarf-4 a.c -o p; cp p q; dwz -m c.debug -M c.debug p q",

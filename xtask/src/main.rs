@@ -5,6 +5,7 @@ mod bench;
 mod demo;
 mod dist;
 mod ebpf;
+mod lint;
 mod man;
 mod old_kernel;
 mod packages;
@@ -22,6 +23,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench [SECTION]...    measure lineheat beside its peers
   build-ebpf [--check]  rebuild the committed BPF objects, or fail if they are stale
   man [--check]         rebuild the manual pages, or fail if they are stale
+  lint                  check the JavaScript, CSS, C, Python, Go and shell sources
   dist                  make a release archive";
 
 fn main() -> ExitCode {
@@ -45,6 +47,7 @@ fn run() -> Result<()> {
         }
         ["build-ebpf"] | ["build-ebpf", "--check"] => ebpf::build(arguments.len() > 1),
         ["man"] | ["man", "--check"] => man::build(arguments.len() > 1),
+        ["lint"] => lint::run(),
         ["dist"] => dist::run(),
         _ => bail!(USAGE),
     }

@@ -21,7 +21,6 @@ const PACKAGES: &[&str] = &[
     "libcap2-bin",
     "linux-perf",
     "lld-19",
-    "llvm",
     "llvm-19",
     "mold",
     "musl-tools",
@@ -29,11 +28,13 @@ const PACKAGES: &[&str] = &[
     "python3.11-dbg",
     "stress",
     "util-linux",
+    "valgrind",
     "xz-utils",
 ];
 
 pub fn run(arguments: &[&str]) -> Result<()> {
     packages::install(PACKAGES)?;
+    install_browser()?;
     let sysroot = read(command!("rustc", "--print", "sysroot"))?;
     let mut cargo = std::process::Command::new("cargo");
     cargo.args(["test", "--locked", "--workspace"]).args(arguments);
@@ -46,4 +47,15 @@ pub fn run(arguments: &[&str]) -> Result<()> {
         cargo.env("LINEHEAT_TEST_PATH", env::var_os("PATH").unwrap_or_default());
     }
     shell::run(&mut cargo)
+}
+
+/// Chromium, and the npm packages that drive it and check the viewer.
+pub fn install_browser() -> Result<()> {
+    // Node.js often comes from elsewhere, and Debian's would then conflict with it.
+    let has_npm = command!("npm", "--version").output().is_ok();
+    packages::install(if has_npm { &["chromium"] } else { &["chromium", "npm"] })?;
+    if !Path::new("node_modules/playwright-core").exists() {
+        shell::run(command!("npm", "ci", "--no-audit", "--no-fund"))?;
+    }
+    Ok(())
 }

@@ -1,17 +1,22 @@
 //! Short names for source files.
 
-use crate::profile::{FileId, Profile, Table, path};
+use crate::profile::{FileId, Profile, SourceFile, Table, path};
 use bstr::BString;
 use rustc_hash::FxHashMap;
 
 /// The shortest end of each path that tells it from the others, and from the
 /// `mod.rs` and `src/lib.rs` of every other crate.
 pub fn short_paths(profile: &Profile) -> Table<FileId, BString> {
-    let mut by_name = FxHashMap::<&[u8], Vec<&[u8]>>::default();
+    let mut by_name = FxHashMap::<&[u8], Vec<&SourceFile>>::default();
     for file in profile.files.iter() {
-        by_name.entry(path::file_name(&file.path)).or_default().push(&file.path);
+        by_name.entry(path::file_name(&file.path)).or_default().push(file);
     }
-    profile.files.map(|file| shorten(&file.path, &by_name[path::file_name(&file.path)]))
+    profile.files.map(|file| {
+        // rustc gives its library's files two paths when rust-src is installed.
+        let is_another = |other: &&&SourceFile| file.found_at.is_none() || other.found_at != file.found_at;
+        let namesakes = by_name[path::file_name(&file.path)].iter().filter(is_another);
+        shorten(&file.path, &namesakes.map(|other| &other.path[..]).collect::<Vec<_>>())
+    })
 }
 
 fn shorten(whole: &[u8], namesakes: &[&[u8]]) -> BString {

@@ -25,6 +25,7 @@ use crate::{
 };
 use anyhow::{Result, anyhow};
 use bstr::BString;
+use rayon::prelude::*;
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
@@ -174,11 +175,11 @@ fn write_directories(options: &OutputOptions, report: &Report, listings: &[Listi
     let (modules, mut layout) = (&report.profile.modules, Layout::default());
     let places: Vec<BString> =
         listings.iter().map(|listing| layout.place(&modules[listing.file.module], &listing.file.path)).collect();
-    let mut staging = stage(options)?;
+    let staging = stage(options)?;
     let write = || {
-        for (listing, place) in listings.iter().zip(&places) {
-            staging.write(place, |out| listing.write_plain(out).map(drop))?;
-        }
+        let write =
+            |(listing, place): (&Listing, &BString)| staging.write(place, |out| listing.write_plain(out).map(drop));
+        listings.par_iter().zip(&places).try_for_each(write)?;
         for module in lacking_source(report) {
             let place = path::join(&directory::name_of(&modules[module]), b"unknown-source.txt");
             staging.write(&place, |out| listing::without_source(out, report, module))?;

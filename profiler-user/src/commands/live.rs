@@ -1,6 +1,6 @@
 //! Running a capture on the one thread that keeps privilege.
 
-use super::{Context, answer::Answer};
+use super::{Context, answer::Answer, prepare::Preparer};
 use crate::{
     capture::{Captured, Session, target::Target},
     console,
@@ -65,9 +65,10 @@ pub fn capture(
         }
         Err(error) => drop(notices.send(Notice::Ended(Err(error)))),
     });
+    let preparer = Preparer::new(Arc::clone(&answer.symbolizer));
     let (recording, status, warnings) = loop {
         match inbox.recv().context("the capture ended without a result")? {
-            Notice::Hit(module, binary) => answer.symbolizer.prepare(module, binary),
+            Notice::Hit(module, binary) => preparer.prepare(module, binary),
             Notice::Ended(result) => break result?,
         }
     };

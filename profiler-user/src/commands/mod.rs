@@ -9,10 +9,12 @@ mod live;
 mod manual;
 mod merge;
 mod options;
+mod prepare;
 mod record;
 mod report;
 mod resolve;
 mod saved;
+mod view;
 
 use crate::{
     capture::target::{User, give_up_privilege},
@@ -62,6 +64,8 @@ enum Command {
     Annotate(annotate::Annotate),
     /// Rank the lines, functions, files, modules or threads of a saved profile
     Report(report::Report),
+    /// Make one self-contained web page of a saved profile
+    View(view::View),
     /// Write a saved profile in another tool's format
     Export(export::Export),
     /// Show how each line's cost changed between two saved profiles, following edits
@@ -82,6 +86,7 @@ impl Command {
         match self {
             Self::Annotate(command) => command.run(context),
             Self::Report(command) => command.run(context),
+            Self::View(command) => command.run(context),
             Self::Export(command) => command.run(context),
             Self::Diff(command) => command.run(context),
             Self::Merge(command) => command.run(),

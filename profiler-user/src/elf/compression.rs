@@ -6,8 +6,10 @@ use anyhow::{Result, bail, ensure};
 use object::{CompressedFileRange, CompressionFormat};
 use std::io::{self, Read, Write};
 
+const STEP_BYTES: usize = 256 << 10;
+
 /// Errors complete the sentence "section NAME …".
-pub fn decompress(stored: CompressedFileRange, bytes: &[u8]) -> Result<Vec<u8>> {
+pub fn decompress(stored: CompressedFileRange, bytes: &[u8], pause: &dyn Fn()) -> Result<Vec<u8>> {
     let size = stored.uncompressed_size;
     ensure!(
         size <= DECOMPRESSED_SECTION_BYTES,
@@ -18,14 +20,17 @@ pub fn decompress(stored: CompressedFileRange, bytes: &[u8]) -> Result<Vec<u8>> 
     // Reserved memory costs nothing until real data fills it.
     let mut output = Vec::new();
     ensure!(output.try_reserve_exact(size as usize).is_ok(), "needs {}, more memory than there is", mebibytes(size));
-    let read = match stored.format {
-        CompressionFormat::Zlib => flate2::bufread::ZlibDecoder::new(bytes).take(size).read_to_end(&mut output),
-        CompressionFormat::Zstandard => {
-            zstd::Decoder::with_buffer(bytes).and_then(|decoder| decoder.take(size).read_to_end(&mut output))
-        }
+    let mut decoder: Box<dyn Read> = match stored.format {
+        CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(bytes)),
+        CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(bytes)?),
         _ => bail!("is compressed in an unknown way"),
     };
-    ensure!(read.is_ok() && output.len() as u64 == size, "is damaged: it does not decompress");
+    while output.len() < size as usize {
+        pause();
+        let done = output.len();
+        output.resize((size as usize).min(done + STEP_BYTES), 0);
+        ensure!(decoder.read_exact(&mut output[done..]).is_ok(), "is damaged: it does not decompress");
+    }
     Ok(output)
 }
 

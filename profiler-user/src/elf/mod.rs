@@ -160,6 +160,11 @@ impl ElfFile {
 
     /// A section's contents, decompressed; empty if there is no such section.
     pub fn section_data(&self, name: &str) -> Result<&[u8]> {
+        self.section_data_paced(name, &|| {})
+    }
+
+    /// The same, with a call to `pause` before each millisecond or so of work.
+    pub fn section_data_paced(&self, name: &str, pause: &dyn Fn()) -> Result<&[u8]> {
         // gcc gives each type unit of a .dwo file a section, ahead of the compilation unit's.
         let Some(section) = self.sections_named(name).last() else {
             return Ok(&[]);
@@ -168,11 +173,8 @@ impl ElfFile {
         if stored.format == CompressionFormat::None {
             return Ok(bytes);
         }
-        // Not `get_or_init`: an idle-priority thread may be at it, and could starve.
-        if section.decompressed.get().is_none() {
-            let _ = section.decompressed.set(compression::decompress(stored, bytes).map_err(|error| error.to_string()));
-        }
-        match section.decompressed.wait() {
+        let decompress = || compression::decompress(stored, bytes, pause).map_err(|error| error.to_string());
+        match section.decompressed.get_or_init(decompress) {
             Ok(bytes) => Ok(bytes),
             Err(reason) => bail!("section {name} {reason}"),
         }

@@ -10,6 +10,8 @@ use std::{
 };
 
 const RUST_SRC: &str = "lib/rustlib/src/rust";
+/// Where DWARF places the crates that the standard library uses, as `NAME-VERSION/`.
+const DEPENDENCIES: &[u8] = b"/rust/deps/";
 
 /// Splits a path of the standard library into the compiler's commit and the rest.
 pub fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
@@ -23,6 +25,9 @@ pub struct Toolchains(FxHashMap<BString, Option<PathBuf>>);
 
 impl Toolchains {
     pub fn source(&mut self, path: &[u8]) -> Option<PathBuf> {
+        if let Some(in_crate) = path.strip_prefix(DEPENDENCIES) {
+            return dependency(as_path(in_crate));
+        }
         let (commit, rest) = split(path)?;
         Some(self.find(commit)?.join(RUST_SRC).join(as_path(rest)))
     }
@@ -50,9 +55,23 @@ impl Toolchains {
     }
 }
 
+/// A published version never changes, so any copy of the crate is the right one.
+fn dependency(in_crate: &Path) -> Option<PathBuf> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")))?;
+    let registries = fs::read_dir(home.join("registry/src")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let vendored = rustup_toolchains().into_iter().map(|toolchain| toolchain.join(RUST_SRC).join("library/vendor"));
+    registries.chain(vendored).map(|crates| crates.join(in_crate)).find(|path| path.is_file())
+}
+
+/// How to get the crate that a path under `/rust/deps` names.
+pub fn dependency_advice(path: &[u8]) -> Option<String> {
+    let (name, version) = path.strip_prefix(DEPENDENCIES)?.split_once_str("/")?.0.to_str().ok()?.rsplit_once('-')?;
+    Some(format!("run `cargo info {}`, which downloads it", shell_words::quote(&format!("{name}@{version}"))))
+}
+
 fn rustup_toolchains() -> Vec<PathBuf> {
     let home = env::var_os("RUSTUP_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".rustup")));
-    let entries = home.and_then(|home| fs::read_dir(home.join("toolchains")).ok());
+    let entries = home.and_then(|home| fs::read_dir(std::path::absolute(home).ok()?.join("toolchains")).ok());
     entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 

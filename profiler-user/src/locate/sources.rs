@@ -82,9 +82,11 @@ impl Finder {
     /// How the user can get a source that is missing.
     pub fn source_advice(&self, path: &[u8]) -> String {
         let for_rust = rust_src::split(path).and_then(|(commit, _)| Toolchains::default().advice(commit));
-        for_rust.unwrap_or_else(|| match self.server_advice().filter(|_| path.starts_with(b"/")) {
-            Some(advice) => format!("pass --source-dir or --path-map, or {advice}"),
-            None => "pass --source-dir or --path-map".to_owned(),
+        for_rust.or_else(|| rust_src::dependency_advice(path)).unwrap_or_else(|| {
+            match self.server_advice().filter(|_| path.starts_with(b"/")) {
+                Some(advice) => format!("pass --source-dir or --path-map, or {advice}"),
+                None => "pass --source-dir or --path-map".to_owned(),
+            }
         })
     }
 

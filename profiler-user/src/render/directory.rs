@@ -9,7 +9,6 @@ use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashSet;
 use rustix::fs::{CWD, FlockOperation, RenameFlags, flock, renameat_with};
 use std::{
-    collections::BTreeSet,
     fs::{self, File},
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
@@ -70,7 +69,6 @@ pub struct Staging {
     directory: TempDir,
     /// Tells other runs that this directory is not a dead run's.
     _lock: File,
-    top_level: BTreeSet<BString>,
 }
 
 impl Staging {
@@ -81,12 +79,11 @@ impl Staging {
             tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(output).map_err(|error| error.kind())?;
         let lock = File::open(directory.path())?;
         let _ = flock(&lock, FlockOperation::NonBlockingLockExclusive);
-        Ok(Self { output: output.to_owned(), directory, _lock: lock, top_level: BTreeSet::new() })
+        Ok(Self { output: output.to_owned(), directory, _lock: lock })
     }
 
     /// Appends to the file at `relative`, which [`Layout`] or [`name_of`] made.
-    pub fn write(&mut self, relative: &[u8], write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        self.top_level.extend(path::components(relative).next().map(BString::from));
+    pub fn write(&self, relative: &[u8], write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         let path = self.directory.path().join(path::as_path(relative));
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
         let mut out = BufWriter::with_capacity(1 << 16, File::options().append(true).create(true).open(path)?);
@@ -96,8 +93,8 @@ impl Staging {
 
     /// The earlier results end up in the staging directory, and go with it.
     pub fn commit(self) -> io::Result<()> {
-        for name in self.top_level.iter().map(|name| path::as_path(name)) {
-            let (new, place) = (self.directory.path().join(name), self.output.join(name));
+        for entry in fs::read_dir(self.directory.path())?.collect::<io::Result<Vec<_>>>()? {
+            let (new, place) = (entry.path(), self.output.join(entry.file_name()));
             if renameat_with(CWD, &new, CWD, &place, RenameFlags::EXCHANGE).is_err() {
                 // There is no earlier result, or the file system cannot swap.
                 let aside = new.with_extension("old");

@@ -5,6 +5,7 @@ pub mod diff;
 pub mod directory;
 pub mod json;
 pub mod listing;
+pub mod page;
 pub mod paint;
 pub mod ranking;
 pub mod status;

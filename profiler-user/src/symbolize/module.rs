@@ -53,7 +53,10 @@ pub fn frames(
         let better = symbols.at(address).filter(|symbol| from_dwarf.is_none() || is_mangled(symbol.name));
         let frame = match better {
             Some(symbol) => demangled.entry(symbol.name).or_insert_with(|| named(&demangle(symbol.name))).clone(),
-            None if from_dwarf.is_none() && module.path.starts_with(b"[") => named(&module.path.to_string()),
+            // Without the code, a label would replace the names that a saved profile has.
+            None if from_dwarf.is_none() && module.path.starts_with(b"[") && files.executable.is_some() => {
+                named(&module.path.to_string())
+            }
             None => continue,
         };
         match frames.last_mut() {

@@ -5,6 +5,7 @@ mod answer;
 mod drag;
 mod fetch;
 mod measure;
+mod viewer;
 mod workloads;
 
 use crate::{packages, shell};
@@ -19,6 +20,7 @@ const SECTIONS: &[Section] = &[
     ("scale", answer::scale),
     ("drag", drag::slow_down),
     ("bpf", drag::time_in_bpf),
+    ("viewer", viewer::large_profile),
     ("fetch", fetch::sources),
     ("stacks", answer::stacks),
 ];

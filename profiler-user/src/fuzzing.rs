@@ -1,0 +1,80 @@
+//! Entry points for the fuzz targets in `.fuzz`, one for each parser.
+
+use crate::{
+    analysis::{self, Focus},
+    capture::{perf, sampling::events, tracking::procfs},
+    elf::{ElfAddr, ElfFile},
+    export,
+    locate::DebugFiles,
+    profile::{Module, Profile, path, text},
+    render::{self, Report, listing},
+    store, symbolize,
+};
+use std::{io, sync::Arc};
+
+pub fn events(data: &[u8]) {
+    let _ = events::parse_list(&String::from_utf8_lossy(data));
+}
+
+/// What the kernel and profiled processes say.
+pub fn kernel(data: &[u8]) {
+    perf::records::time(data);
+    if let Some(perf::records::Record::Sample(mut sample)) = perf::records::parse(data) {
+        sample.rest.user_registers::<4>();
+        sample.rest.user_stack();
+    }
+    procfs::executable_mappings(data).count();
+    symbolize::perf_map::look_up(data, &[1, 0x10, u64::MAX]);
+}
+
+/// Source text, paths and symbols.
+pub fn text(data: &[u8]) {
+    assert_eq!(text::lines(b"a.c", data).concat(), data);
+    assert!(!listing::shown(data).contains(char::is_control));
+    assert_eq!(path::normalize(&path::normalize(data)), path::normalize(data));
+    symbolize::demangle::demangle(data);
+}
+
+pub fn elf(data: &[u8]) {
+    let Ok(elf) = ElfFile::from_bytes(data.to_vec()).map(Arc::new) else {
+        return;
+    };
+    let _ = (elf.dependencies(), elf.debuglink(), elf.supplement_link(), elf.mini_debuginfo());
+    let mut addresses: Vec<u64> = elf.code_ranges().into_iter().flat_map(|range| range.step_by(7).take(50)).collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    addresses
+        .first()
+        .inspect(|&&first| drop((elf.plt_target(ElfAddr(first)), elf.instructions(first..first.saturating_add(64)))));
+    let mut files = DebugFiles::default();
+    (files.executable, files.dwarf) = (Some(Arc::clone(&elf)), Some(elf));
+    let module = Module { id: "00".to_owned(), has_build_id: false, path: "/fuzzed".into() };
+    symbolize::module::frames(&module, &files, &addresses, &mut Vec::new());
+}
+
+/// A saved profile, whole or just its unpacked body, and all that is made of one.
+pub fn profile(data: &[u8]) {
+    let body = || rmp_serde::from_slice::<Profile>(data).ok().filter(|profile| profile.validate().is_ok());
+    let Some(profile) = store::read(data).ok().or_else(body) else {
+        return;
+    };
+    let (focus, out) = (Focus::on_own_code(&profile), &mut io::sink());
+    let (report, screen) =
+        (Report::new(&profile, &focus), render::paint::Screen { is_terminal: true, has_color: false, width: Some(60) });
+    for write in [export::pprof::write, export::callgrind::write, export::folded::write, render::page::write] {
+        write(out, &profile, &focus).unwrap();
+    }
+    render::json::write(out, &report).and(render::summary::write(out, screen, &report, &focus)).unwrap();
+    for listing in listing::Listing::all(
+        &report,
+        &listing::Options { context: Some(1), totals: true, remarks: Default::default() },
+    ) {
+        listing.write_plain(out).and(listing::Terminal::new(&listing, screen).write(out)).unwrap();
+    }
+    let Ok(merged) = analysis::merge(&[profile.clone(), profile.clone()]) else {
+        return;
+    };
+    if let Ok(diff) = analysis::diff::diff((&profile, &focus), (&merged, &Focus::default())) {
+        render::diff::Text { diff: &diff, screen, context: 2 }.write(out).unwrap();
+    }
+}

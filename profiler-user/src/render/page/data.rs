@@ -1,0 +1,144 @@
+//! The profile as the viewer's script reads it; `viewer/data.d.ts` has the same
+//! shape. Large tables are stored by column, and -1 stands for none.
+
+use crate::{
+    analysis::{Focus, short_paths},
+    console::printable,
+    profile::{Cut, Frame, HeapHistory, Id, LocationId, Metric, ModuleId, Origin, Profile},
+    render::listing::shown,
+};
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Data<'a> {
+    title: String,
+    metrics: &'a [Metric],
+    threads: Vec<String>,
+    modules: Vec<String>,
+    functions: Vec<String>,
+    files: Vec<File>,
+    frames: Frames,
+    nodes: Nodes,
+    samples: Samples,
+    /// From a frame, to a frame, and how often.
+    edges: Vec<(i32, i32, u64)>,
+    heap: &'a Option<HeapHistory>,
+}
+
+#[derive(Serialize)]
+struct File {
+    path: String,
+    short: String,
+    is_stale: bool,
+    text: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Frames {
+    module: Vec<i32>,
+    name: Vec<i32>,
+    file: Vec<i32>,
+    line: Vec<u32>,
+}
+
+/// The call tree, inlined frames included. A parent comes before its children.
+#[derive(Serialize)]
+struct Nodes {
+    parent: Vec<i32>,
+    frame: Vec<i32>,
+}
+
+#[derive(Serialize)]
+struct Samples {
+    node: Vec<i32>,
+    thread: Vec<i32>,
+    /// A column for each metric.
+    values: Vec<Vec<u64>>,
+}
+
+#[derive(Hash, PartialEq, Eq)]
+enum Shown {
+    Frame(ModuleId, Frame),
+    /// Stands where the outer frames of a cut stack would.
+    Cut(Cut),
+}
+
+const CUT_NAMES: [&str; 2] = ["[cut: deeper than the stack copy]", "[cut: no unwind information]"];
+
+fn index_of(id: Option<impl Id>) -> i32 {
+    id.map_or(-1, |id| id.index() as i32)
+}
+
+impl<'a> Data<'a> {
+    pub fn of(profile: &'a Profile, focus: &Focus) -> Self {
+        let mut frames = IndexSet::<Shown, FxBuildHasher>::default();
+        let mut frame_index = |shown| frames.insert_full(shown).0 as i32;
+        let mut nodes = IndexSet::<(i32, i32), FxBuildHasher>::default();
+        let leaves = profile.samples.iter().map(|sample| {
+            let sites = focus.sites(profile, sample.stack).map(|site| Shown::Frame(site.module, site.frame));
+            let stack: Vec<i32> = sites.chain(sample.cut.map(Shown::Cut)).map(&mut frame_index).collect();
+            stack.into_iter().rev().fold(-1, |parent, frame| nodes.insert_full((parent, frame)).0 as i32)
+        });
+        let samples = Samples {
+            node: leaves.collect(),
+            thread: profile.samples.iter().map(|sample| index_of(Some(sample.thread))).collect(),
+            values: (0..profile.metrics.len())
+                .map(|metric| profile.samples.iter().map(|sample| sample.values[metric]).collect())
+                .collect(),
+        };
+        let mut at =
+            |id: LocationId| frame_index(Shown::Frame(profile.locations[id].module, profile.locations[id].frames[0]));
+        let edges = profile
+            .flow
+            .iter()
+            .flat_map(|flow| &flow.edges)
+            .map(|edge| (at(edge.from), at(edge.to), edge.count))
+            .collect();
+        let (parent, frame) = nodes.into_iter().unzip();
+        Self {
+            title: printable(&profile.title),
+            metrics: &profile.metrics,
+            threads: profile
+                .threads
+                .iter()
+                .map(|thread| format!("{} ({})", printable(&thread.name), thread.tid))
+                .collect(),
+            modules: profile.modules.iter().map(|module| printable(module.name())).collect(),
+            functions: profile.functions.iter().map(printable).chain(CUT_NAMES.map(str::to_owned)).collect(),
+            files: files(profile),
+            frames: columns(profile, frames),
+            nodes: Nodes { parent, frame },
+            samples,
+            edges,
+            heap: &profile.heap,
+        }
+    }
+}
+
+fn files(profile: &Profile) -> Vec<File> {
+    let short_paths = short_paths(profile);
+    let files = profile.files.entries().map(|(id, file)| File {
+        path: printable(&file.path),
+        short: printable(&short_paths[id]),
+        is_stale: file.origin == Origin::Stale,
+        text: file.text.as_ref().map(|_| file.lines().into_iter().map(shown).collect::<Vec<_>>().join("\n")),
+    });
+    files.collect()
+}
+
+fn columns(profile: &Profile, frames: impl IntoIterator<Item = Shown>) -> Frames {
+    let mut columns = Frames::default();
+    for shown in frames {
+        let (module, name, Frame { file, line, .. }) = match shown {
+            Shown::Frame(module, frame) => (Some(module), index_of(frame.function), frame),
+            Shown::Cut(cut) => (None, profile.functions.len() as i32 + i32::from(cut == Cut::Unwind), Frame::default()),
+        };
+        columns.module.push(index_of(module));
+        columns.name.push(name);
+        columns.file.push(index_of(file));
+        columns.line.push(line);
+    }
+    columns
+}

@@ -1,0 +1,50 @@
+// Making elements, and writing numbers. Strings only ever become text nodes.
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {string} className
+ * @param {(Node | string)[]} children
+ */
+export function element(tag, className = "", ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+/** @param {string} id */
+export function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ */
+export function percent(part, whole) {
+  const share = whole ? (100 * part) / whole : 0;
+  return share > 0 && share < 0.05 ? "<0.1%" : `${share.toFixed(1)}%`;
+}
+
+/** @type {Map<string, [step: number, names: string[]]>} */
+const SCALES = new Map([
+  ["bytes", [1024, ["B", "KiB", "MiB", "GiB", "TiB"]]],
+  ["nanoseconds", [1000, ["ns", "µs", "ms", "s"]]],
+]);
+const GROUPED = new Intl.NumberFormat("en-US");
+
+/**
+ * A value in the way its unit is usually read.
+ * @param {number} value
+ * @param {string} unit
+ * @param {boolean} isCramped whether large counts may be rounded
+ */
+export function amount(value, unit, isCramped = false) {
+  const scale = SCALES.get(unit) ?? (isCramped && value >= 1e6 ? [1000, ["", "k", "M", "G", "T"]] : null);
+  if (!scale) return GROUPED.format(value);
+  const [step, names] = scale;
+  const power = Math.max(0, names.findLastIndex((_, power) => value >= step ** power));
+  const scaled = value / step ** power;
+  return `${scaled.toFixed(power === 0 || scaled >= 100 ? 0 : 1)} ${names[power]}`;
+}
