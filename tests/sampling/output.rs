@@ -32,8 +32,8 @@ fn status_lines_agree_with_the_files_and_the_json() {
 
 #[test]
 fn it_answers_to_its_predecessors_name() {
-    let outcome =
-        plain().sh("ln -s bin/lineheat stap-profile-annotate; ./stap-profile-annotate -s /usr/bin/stap -d p -c ./p");
+    let outcome = plain()
+        .sh("ln -s bin/lineheat stap-profile-annotate; ./stap-profile-annotate -s /usr/bin/stap -w -1 -d p -c ./p");
     outcome
         .prints("Starting stap data collector.\n")
         .prints("Stopped stap data collector.\n")

@@ -107,7 +107,7 @@ impl<'a> Answer<'a> {
     /// Writes every output. One that fails does not keep the others from being written.
     pub fn write(mut self, report: &Report, focus: &Focus, remarks: listing::Remarks) -> Result<()> {
         let options = self.options;
-        let listing = listing::Options { context: options.context_width, totals: options.total, remarks };
+        let listing = listing::Options { context: options.context(), totals: options.total, remarks };
         let saved = self.save.take().map_or(Ok(()), |file| match options.no_sources {
             true => file.write(|out| store::write(out, &store::without_sources(report.profile))),
             false => file.write(|out| store::write(out, report.profile)),

@@ -138,8 +138,9 @@ pub struct OutputOptions {
     pub print: bool,
 
     /// Show only N lines before and after each hit line [default: whole files]
-    #[arg(short = 'w', long, value_name = "N")]
-    pub context_width: Option<u32>,
+    #[arg(short = 'w', long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(i64).range(-1..=i64::from(u32::MAX)))]
+    context_width: Option<i64>,
 
     /// Where the profile-BUILDID directories go [default: the working directory]
     #[arg(short, long, value_name = "DIR", value_hint = ValueHint::DirPath)]
@@ -170,4 +171,11 @@ pub struct OutputOptions {
 
     #[command(flatten)]
     pub search: SearchOptions,
+}
+
+impl OutputOptions {
+    /// `None` for whole files, which stap-profile-annotate spells -1.
+    pub fn context(&self) -> Option<u32> {
+        self.context_width?.try_into().ok()
+    }
 }
