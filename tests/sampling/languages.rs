@@ -3,12 +3,18 @@
 use crate::support::{Sandbox, assert_share};
 
 fn rust(flags: &str) -> Sandbox {
-    Sandbox::built("tally.rs", &format!("rustc -O -g {flags} tally.rs"))
+    Sandbox::built("tally.rs", &format!("rustc -O -Cdebuginfo=2 {flags} tally.rs"))
 }
 
 #[test]
 fn rust_is_demangled_and_focus_finds_the_calling_line() {
-    for flags in ["", "-Csymbol-mangling-version=v0", "-Csplit-debuginfo=packed", "-Csplit-debuginfo=unpacked"] {
+    for flags in [
+        "",
+        "-Csymbol-mangling-version=v0",
+        "-Csplit-debuginfo=packed",
+        "-Csplit-debuginfo=unpacked",
+        "-Cdebuginfo=line-tables-only",
+    ] {
         let sandbox = rust(flags);
         let json = sandbox.profile("lineheat $JSON -- ./tally");
         assert_share(&json, json.share_in("file", "tally.rs"), 0..=40);

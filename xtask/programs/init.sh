@@ -28,7 +28,7 @@ check() {
         failed=yes
     fi
 }
-profile='lineheat -p -w 0 --json out.json'
+profile='lineheat -p -w 0 --source-dir /src --json out.json'
 
 check 'a command' '"collector":"bpf"' sh -c "$profile -- shares 1000"
 check 'call stacks' '"function":"main"' sh -c "$profile -g -- shares 1000"

@@ -89,7 +89,8 @@ impl<'a> Answer<'a> {
     }
 
     pub fn resolve(&self, recording: &mut Recording) -> Result<Focus> {
-        let callers_too = self.options.total || (self.save.is_some() && !self.options.no_sources);
+        let callers_too =
+            self.options.total || self.save.is_some() || (self.json.is_some() && recording.profile.has_callers);
         resolve(
             recording,
             &self.symbolizer,

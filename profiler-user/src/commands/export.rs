@@ -36,7 +36,7 @@ pub struct Export {
 impl Export {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let output = OutputFile::create(&self.output)?;
-        let (profile, focus) = self.reading.open(context, &self.profile, Wanted::None)?;
+        let (profile, focus) = self.reading.open(context, &self.profile, Wanted::Paths)?;
         let write = match self.format {
             Format::Pprof => pprof::write,
             Format::Callgrind => callgrind::write,

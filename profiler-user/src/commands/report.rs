@@ -32,7 +32,7 @@ pub struct Report {
 
 impl Report {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let wanted = if self.by == ranking::By::Line { Wanted::Charged } else { Wanted::None };
+        let wanted = if self.by == ranking::By::Line { Wanted::Charged } else { Wanted::Paths };
         let (profile, focus) = self.reading.open(context, &self.profile, wanted)?;
         let report = render::Report::new(&profile, &focus);
         let options = ranking::Options {

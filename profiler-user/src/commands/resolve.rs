@@ -10,13 +10,14 @@ use crate::{
 };
 use anyhow::Result;
 
-/// Which sources are worth asking a server for.
+/// Which sources are needed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wanted {
-    None,
-    /// Those with lines that are charged.
+    /// Only where they lie on this machine.
+    Paths,
+    /// The text of those with lines that are charged.
     Charged,
-    /// Those of callers too.
+    /// The text of callers' too.
     All,
 }
 
@@ -35,8 +36,9 @@ pub fn resolve(
     console::show_progress();
     let mut warnings = symbolizer.resolve(recording);
     let directories = charge.focus_directories();
-    let worth_fetching = worth_fetching(&recording.profile, if directories.is_empty() { wanted } else { Wanted::All });
-    warnings.extend(symbolizer.finder.sources(recording, &worth_fetching));
+    // A file may be in focus by where it is found.
+    let files = files_by_heat(&recording.profile, wanted == Wanted::Charged && directories.is_empty());
+    warnings.extend(symbolizer.finder.sources(recording, &files, wanted != Wanted::Paths));
     warnings.extend(symbolizer.finder.take_warnings());
     let focus = Focus::under(&recording.profile, &directories);
     if focus.is_empty() && !directories.is_empty() && recording.profile.files.len() != 0 {
@@ -46,15 +48,11 @@ pub fn resolve(
     Ok(focus)
 }
 
-fn worth_fetching(profile: &Profile, wanted: Wanted) -> Vec<FileId> {
+fn files_by_heat(profile: &Profile, only_charged: bool) -> Vec<FileId> {
     // The summary shows the user's own lines, even where all their cost is inlined.
     let own_code = Focus::on_own_code(profile);
     let files = tally(profile, &Focus::default(), |_, site| site.frame.source_line().map(|(file, _)| file));
-    let files = files.into_iter().filter(|(file, cost)| match wanted {
-        Wanted::None => false,
-        Wanted::Charged => cost.has_own() || own_code.holds(*file),
-        Wanted::All => true,
-    });
+    let files = files.into_iter().filter(|(file, cost)| !only_charged || cost.has_own() || own_code.holds(*file));
     files.map(|(file, _)| file).collect()
 }
 

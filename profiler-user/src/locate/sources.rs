@@ -37,15 +37,13 @@ enum Route {
 }
 
 impl Finder {
-    /// Gives text to each file that lacks it. Servers are asked only for
-    /// `worth_fetching`, in that order. Returns warnings.
-    pub fn sources(&self, recording: &mut Recording, worth_fetching: &[FileId]) -> Vec<String> {
+    /// Gives text to each of the `wanted` files that lacks it, in that order. Returns warnings.
+    pub fn sources(&self, recording: &mut Recording, wanted: &[FileId], ask_servers: bool) -> Vec<String> {
         let Recording { profile, binaries } = recording;
         let mut search = Search { last_lines: last_lines(profile), warnings: Vec::new() };
         let mut guesses = self.guesses(profile);
         let mut toolchains = Toolchains::default();
-        let lacking: Vec<FileId> =
-            profile.files.entries().filter(|(_, file)| file.text.is_none()).map(|(id, _)| id).collect();
+        let lacking: Vec<FileId> = wanted.iter().copied().filter(|&id| profile.files[id].text.is_none()).collect();
         for &id in &lacking {
             let file = &mut profile.files[id];
             let (module, binary) = (&profile.modules[file.module], &binaries[file.module]);
@@ -62,8 +60,8 @@ impl Finder {
                     .is_some_and(|guess| search.try_path(id, file, &guess.path, Route::Guessed, built));
         }
 
-        let (ids, wanted): (Vec<FileId>, Vec<_>) = (worth_fetching.iter())
-            .filter(|id| lacking.binary_search(id).is_ok())
+        let (ids, wanted): (Vec<FileId>, Vec<_>) = (lacking.iter())
+            .filter(|_| ask_servers)
             .filter_map(|&id| {
                 let file = &profile.files[id];
                 // Servers index sources by absolute path only.
@@ -159,7 +157,9 @@ impl Search {
                 return false;
             }
         };
-        let long_enough = text::lines(&file.path, &text).len() >= self.last_lines[id] as usize;
+        let last_line = self.last_lines[id] as usize;
+        let long_enough =
+            memchr::memchr_iter(b'\n', &text).count() >= last_line || text::lines(&file.path, &text).len() >= last_line;
         let fresh = match &file.md5 {
             Some(md5) if has_checksum(&text, md5) => true,
             Some(_) => false,

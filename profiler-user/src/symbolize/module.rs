@@ -8,7 +8,7 @@ use crate::{
     elf::{ElfAddr, ElfFile, PltTarget, Symbols},
     limits::INLINE_DEPTH,
     locate::DebugFiles,
-    profile::Module,
+    profile::{Module, path},
 };
 use rustc_hash::FxHashMap;
 use std::cell::LazyCell;
@@ -45,6 +45,7 @@ pub fn frames(
             *frames = vec![named(&plt_name(executable, address, &symbols))];
             continue;
         }
+        frames.iter_mut().rev().skip(1).for_each(qualify_by_file);
         let from_dwarf = frames.last().and_then(|frame| frame.function.as_ref());
         if from_dwarf.is_some_and(|name| name.qualified) {
             continue;
@@ -65,6 +66,17 @@ pub fn frames(
         }
     }
     all
+}
+
+/// With only line tables, Rust's inlined functions have bare names, and every
+/// `next` or `{closure#0}` would count as one. The file tells its module.
+fn qualify_by_file(frame: &mut DwarfFrame) {
+    let stem = frame.file.as_ref().and_then(|file| file.spelling.strip_suffix(b".rs"));
+    if let (Some(name), Some(stem)) = (frame.function.as_mut().filter(|name| !name.qualified), stem) {
+        let mut parts = path::components(stem).rev();
+        let module = parts.find(|part| !matches!(*part, b"mod" | b"lib" | b"src")).unwrap_or_default();
+        name.text = format!("{}::{}", String::from_utf8_lossy(module), name.text).into();
+    }
 }
 
 fn plt_name(executable: &ElfFile, address: ElfAddr, symbols: &Symbols) -> String {

@@ -15,11 +15,11 @@ pub use names::FunctionName;
 use super::indices_in;
 use crate::{elf::ElfFile, locate::DebugFiles};
 use anyhow::Result;
-use gimli::{DebugInfoOffset, SectionId};
+use gimli::{Abbreviations, DebugAbbrevOffset, DebugInfoOffset, SectionId, UnitHeader};
 use rayon::prelude::*;
 use std::{
     ops::Range,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 pub type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
@@ -56,6 +56,7 @@ pub struct DebugInfo<'a> {
     code: Vec<Range<u64>>,
     /// Where units start, in the main file and in the supplement.
     unit_starts: [OnceLock<Vec<usize>>; 2],
+    last_abbreviations: Mutex<Option<(DebugAbbrevOffset, Arc<Abbreviations>)>>,
     problems: Mutex<Problems>,
 }
 
@@ -80,6 +81,7 @@ impl<'a> DebugInfo<'a> {
             dwarf,
             code: elf.code_ranges(),
             unit_starts: Default::default(),
+            last_abbreviations: Mutex::default(),
             problems: Mutex::default(),
         })
     }
@@ -137,7 +139,20 @@ impl<'a> DebugInfo<'a> {
     }
 
     pub fn unit_at(&self, offset: DebugInfoOffset) -> gimli::Result<Unit<'a>> {
-        self.dwarf.unit(self.dwarf.unit_header(offset)?)
+        let header = self.dwarf.unit_header(offset)?;
+        Unit::new_with_abbreviations(&self.dwarf, header, self.abbreviations(&header)?)
+    }
+
+    /// Units that were compiled together, and so lie together, share one table.
+    fn abbreviations(&self, header: &UnitHeader<Reader<'a>>) -> gimli::Result<Arc<Abbreviations>> {
+        let offset = header.debug_abbrev_offset();
+        let last = || self.last_abbreviations.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, table)) = last().as_ref().filter(|(at, _)| *at == offset) {
+            return Ok(Arc::clone(table));
+        }
+        let table = self.dwarf.abbreviations(header)?;
+        *last() = Some((offset, Arc::clone(&table)));
+        Ok(table)
     }
 
     /// Whether code that starts here survived linking. Linkers leave the DWARF

@@ -50,7 +50,14 @@ impl DebugInfo<'_> {
         if !matches!(header.type_(), UnitType::Compilation | UnitType::Skeleton(_)) {
             return Ok(());
         }
-        let unit = self.dwarf.unit(header)?;
+        // Most units that the index leaves out have no code, which shows without parsing them.
+        let abbreviations = self.abbreviations(&header)?;
+        let root = header.entries_raw(&abbreviations, None)?.read_abbreviation()?;
+        let has_code = |name| matches!(name, gimli::DW_AT_low_pc | gimli::DW_AT_ranges);
+        if !root.is_some_and(|root| root.attributes().iter().any(|attribute| has_code(attribute.name()))) {
+            return Ok(());
+        }
+        let unit = self.unit_at(offset)?;
         let mut ranges = self.dwarf.unit_ranges(&unit)?;
         while let Some(range) = ranges.next()? {
             each(range.begin..range.end);
