@@ -3,14 +3,14 @@
 use crate::{
     analysis::{self, Focus},
     capture::{perf, sampling::events, tracking::procfs},
-    elf::{ElfAddr, ElfFile},
+    elf::{ElfAddr, ElfFile, Symbols},
     export,
     locate::DebugFiles,
-    profile::{Module, Profile, path, text},
+    profile::{Profile, path, text},
     render::{self, Report, listing},
     store, symbolize,
 };
-use std::{io, sync::Arc};
+use std::io;
 
 pub fn events(data: &[u8]) {
     let _ = events::parse_list(&String::from_utf8_lossy(data));
@@ -36,7 +36,7 @@ pub fn text(data: &[u8]) {
 }
 
 pub fn elf(data: &[u8]) {
-    let Ok(elf) = ElfFile::from_bytes(data.to_vec()).map(Arc::new) else {
+    let Ok(elf) = ElfFile::from_bytes(data.to_vec()) else {
         return;
     };
     let _ = (elf.dependencies(), elf.debuglink(), elf.supplement_link(), elf.mini_debuginfo());
@@ -46,10 +46,10 @@ pub fn elf(data: &[u8]) {
     addresses
         .first()
         .inspect(|&&first| drop((elf.plt_target(ElfAddr(first)), elf.instructions(first..first.saturating_add(64)))));
-    let mut files = DebugFiles::default();
-    (files.executable, files.dwarf) = (Some(Arc::clone(&elf)), Some(elf));
-    let module = Module { id: "00".to_owned(), has_build_id: false, path: "/fuzzed".into() };
-    symbolize::module::frames(&module, &files, &addresses, &mut Vec::new());
+    Symbols::of([&elf]);
+    if let Ok(info) = symbolize::dwarf::DebugInfo::new(&DebugFiles::default(), &elf) {
+        info.frames(&addresses);
+    }
 }
 
 /// A saved profile, whole or just its unpacked body, and all that is made of one.
