@@ -1,4 +1,7 @@
 //! End-to-end tests of the built binary. `cargo xtask test` gets what they need and runs them.
 
+mod heap;
+mod memtrace;
 mod sampling;
 mod support;
+mod times;

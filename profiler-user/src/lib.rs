@@ -10,6 +10,8 @@ mod export;
 mod files;
 mod limits;
 mod locate;
+mod memtrace;
+mod probes;
 mod profile;
 mod render;
 mod signals;

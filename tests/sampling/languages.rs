@@ -60,11 +60,7 @@ fn cpp_is_demangled_and_the_summary_ranks_the_users_lines() {
         let sandbox = Sandbox::built("sum.cpp", &format!("{compiler} -g -O2 sum.cpp -o sum"));
         let line = sandbox.line_of("sum.cpp", "calling line");
         let json = sandbox.profile("lineheat $JSON --summary -- ./sum");
-        assert_share(
-            &json,
-            json.share(|row| row["function"].as_str().unwrap().contains("::")),
-            50..=100,
-        );
+        assert_share(&json, json.share(|row| row["function"].as_str().unwrap().contains("::")), 50..=100);
         let yours = json.outcome.stdout.split("Your lines").nth(1).and_then(|table| table.lines().nth(1));
         assert!(yours.is_some_and(|first| first.contains(&format!("sum.cpp:{line} "))), "{json}");
 

@@ -50,12 +50,12 @@ pub fn build(check: bool) -> Result<()> {
     Ok(())
 }
 
-/// Each source file beside the library is one object.
+/// Each file or directory beside the library is one object.
 fn programs() -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir("profiler-ebpf/src")? {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        names.extend(name.strip_suffix(".rs").filter(|&name| name != "lib").map(str::to_owned));
+        names.extend(Some(name.trim_end_matches(".rs")).filter(|&name| name != "lib").map(str::to_owned));
     }
     Ok(names)
 }

@@ -17,4 +17,6 @@ macro_rules! record {
     };
 }
 
+pub mod heap;
 pub mod sampler;
+pub mod times;

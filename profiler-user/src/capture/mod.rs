@@ -4,11 +4,14 @@
 //! lineheat. It yields a [`Recording`].
 
 pub mod bpf;
+pub mod heap;
 pub mod perf;
 pub mod rights;
 pub mod sampling;
 pub mod target;
+pub mod times;
 pub mod tracking;
+pub mod uprobe;
 
 use crate::{
     profile::{Binary, Module, Recording},

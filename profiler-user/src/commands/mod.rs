@@ -2,17 +2,23 @@
 
 mod annotate;
 mod answer;
+mod cachesim;
 mod diff;
 mod doctor;
+mod dump;
 mod export;
+mod heap;
 mod live;
 mod manual;
+mod memtrace;
 mod merge;
 mod options;
+mod probes;
 mod record;
 mod report;
 mod resolve;
 mod saved;
+mod times;
 
 use crate::{
     capture::target::{User, give_up_privilege},
@@ -68,6 +74,18 @@ enum Command {
     Diff(diff::Diff),
     /// Join saved profiles of several runs or hosts
     Merge(merge::Merge),
+    /// List the probe points of a binary, as SystemTap spells them
+    Probes(probes::Probes),
+    /// Count and time each line of one function exactly, with its control flow
+    Times(times::Times),
+    /// Put heap allocations, leaks and the peak on the lines that asked
+    Heap(heap::Heap),
+    /// Trace every memory access, and put cache misses on lines
+    Memtrace(memtrace::Memtrace),
+    /// Replay a stored memory trace through other caches
+    Cachesim(cachesim::Cachesim),
+    /// Print a stored memory trace as CSV
+    Dump(dump::Dump),
     /// Report what this machine allows, and the command that mends each lack
     Doctor,
     /// Print the completion script for a shell
@@ -85,6 +103,12 @@ impl Command {
             Self::Export(command) => command.run(context),
             Self::Diff(command) => command.run(context),
             Self::Merge(command) => command.run(),
+            Self::Probes(command) => command.run(context),
+            Self::Times(command) => command.run(context),
+            Self::Heap(command) => command.run(context),
+            Self::Memtrace(command) => command.run(context),
+            Self::Cachesim(command) => command.run(context),
+            Self::Dump(command) => command.run(context),
             Self::Doctor => doctor::run(context),
             Self::Completions(command) => command.run(),
             Self::Manual(command) => command.run(),

@@ -45,6 +45,12 @@ impl TargetOptions {
             None => (!self.pid.is_empty()).then(|| Target::Processes(self.pid.clone())),
         })
     }
+
+    /// The target and the timeout, for commands that cannot work system-wide.
+    pub fn required(&self) -> Result<(Target, Option<Duration>)> {
+        let missing = || Failure::usage("nothing to profile; give -c CMD, -- PROG or -x PID");
+        Ok((self.named()?.ok_or_else(missing)?, self.timeout))
+    }
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {

@@ -29,7 +29,11 @@ impl Flow {
     /// Adds another profile's flow. `locations` says what its ids are here.
     pub fn add(&mut self, other: &Self, locations: &Table<LocationId, LocationId>) {
         self.calls = self.calls.saturating_add(other.calls);
-        self.edges.extend(other.edges.iter().map(|edge| Edge { from: locations[edge.from], to: locations[edge.to], ..*edge }));
+        self.edges.extend(other.edges.iter().map(|edge| Edge {
+            from: locations[edge.from],
+            to: locations[edge.to],
+            ..*edge
+        }));
         self.longest.extend(other.longest.iter().map(|&(location, time)| (locations[location], time)));
     }
 }

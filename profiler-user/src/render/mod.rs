@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod diff;
 pub mod directory;
+pub mod flow;
 pub mod json;
 pub mod listing;
 pub mod paint;

@@ -4,7 +4,10 @@
 mod answer;
 mod drag;
 mod fetch;
+mod heap;
 mod measure;
+mod memtrace;
+mod times;
 mod workloads;
 
 use crate::{packages, shell};
@@ -21,6 +24,9 @@ const SECTIONS: &[Section] = &[
     ("bpf", drag::time_in_bpf),
     ("fetch", fetch::sources),
     ("stacks", answer::stacks),
+    ("times", times::run),
+    ("heap", heap::run),
+    ("memtrace", memtrace::run),
 ];
 
 pub struct Bench {

@@ -1,0 +1,5 @@
+//! Not built yet.
+
+pub fn run(_: &super::Bench) -> anyhow::Result<()> {
+    anyhow::bail!("not built yet")
+}
