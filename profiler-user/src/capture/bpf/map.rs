@@ -11,7 +11,9 @@ use std::{
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+const LOOKUP: u32 = 1;
 const UPDATE: u32 = 2;
+const DELETE: u32 = 3;
 const LOOKUP_BATCH: u32 = 24;
 const ANY: u64 = 0;
 const EXISTING: u64 = 2;
@@ -54,6 +56,19 @@ impl<K, V> Map<K, V> {
 }
 
 impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Immutable + Copy> Map<K, V> {
+    pub fn get(&self, key: &K) -> io::Result<Option<V>> {
+        let mut value = V::new_zeroed();
+        let mut element = self.element(key, (&raw mut value) as u64, 0);
+        // SAFETY: the kernel reads one key and writes one value, whose sizes `of` checked.
+        Ok(was_found(unsafe { bpf(LOOKUP, &mut element) })?.then_some(value))
+    }
+
+    /// Returns whether the key was there.
+    pub fn remove(&self, key: &K) -> io::Result<bool> {
+        // SAFETY: the kernel reads one key, whose size `of` checked.
+        was_found(unsafe { bpf(DELETE, &mut self.element(key, 0, 0)) })
+    }
+
     pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {
         self.update(key, value, ANY)
     }
@@ -64,10 +79,13 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
     }
 
     fn update(&self, key: &K, value: &V, flags: u64) -> io::Result<()> {
-        let (key, value) = (ptr::from_ref(key) as u64, ptr::from_ref(value) as u64);
-        let mut element = Element { map: self.fd.as_raw_fd() as u64, key, value, flags };
+        let mut element = self.element(key, ptr::from_ref(value) as u64, flags);
         // SAFETY: the kernel reads one key and one value, whose sizes `of` checked.
         unsafe { bpf(UPDATE, &mut element) }.map(drop)
+    }
+
+    fn element(&self, key: &K, value: u64, flags: u64) -> Element {
+        Element { map: self.fd.as_raw_fd() as u64, key: ptr::from_ref(key) as u64, value, flags }
     }
 
     /// Visits every entry, thousands to a system call.
@@ -86,16 +104,19 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
             batch.count = BATCH as u32;
             // SAFETY: both buffers hold `count` entries that any bytes are valid for, and a
             // position in a hash map or an array takes four bytes.
-            let is_last = match unsafe { bpf(LOOKUP_BATCH, &mut batch) } {
-                Ok(_) => false,
-                Err(error) if error.kind() == io::ErrorKind::NotFound => true,
-                Err(error) => return Err(error),
-            };
+            let is_last = !was_found(unsafe { bpf(LOOKUP_BATCH, &mut batch) })?;
             keys.iter().zip(&values).take(batch.count as usize).for_each(|(key, value)| visit(key, value));
             if is_last {
                 return Ok(());
             }
             batch.from = batch.next;
         }
+    }
+}
+
+fn was_found(result: io::Result<i32>) -> io::Result<bool> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        other => other.map(|_| true),
     }
 }

@@ -1,10 +1,13 @@
 //! Loading lineheat's BPF objects, and reaching their programs and maps.
 
 mod map;
+mod program;
 mod syscall;
+mod uprobe_multi;
 
 pub use map::Map;
 pub use syscall::attach_to_perf_event;
+pub use uprobe_multi::{MultiLink, MultiSupport};
 
 use anyhow::{Context, Result};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel, programs::RawTracePoint};
@@ -27,12 +30,13 @@ pub(crate) use object;
 /// lineheat ends, however it ends.
 pub struct Object {
     pub ebpf: Ebpf,
+    bytes: &'static [u8],
     logger: Option<EbpfLogger<ProgramLog>>,
 }
 
 impl Object {
     /// Creates the object's maps, those in `sizes` with that many entries.
-    pub fn load(bytes: &[u8], sizes: &[(&str, u32)]) -> Result<Self> {
+    pub fn load(bytes: &'static [u8], sizes: &[(&str, u32)]) -> Result<Self> {
         let logging = log::log_enabled!(Level::Debug);
         // At level 0 the verifier prunes the logging code.
         let level = if logging { Level::Debug as u8 } else { 0 };
@@ -43,7 +47,7 @@ impl Object {
         for &(name, size) in sizes {
             loader.map_max_entries(name, size);
         }
-        Ok(Self { ebpf: loader.load(bytes)?, logger: None })
+        Ok(Self { ebpf: loader.load(bytes)?, bytes, logger: None })
     }
 
     /// The named program, as aya's type for its kind.

@@ -5,6 +5,8 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
+pub const LINK_CREATE: u32 = 28;
+
 /// Makes the system call. `attributes` is the command's part of `union bpf_attr`.
 ///
 /// # Safety
@@ -18,10 +20,18 @@ pub unsafe fn bpf<T>(command: u32, attributes: &mut T) -> io::Result<i32> {
     }
 }
 
+/// Makes a call that yields a new descriptor.
+///
+/// # Safety
+/// As for [`bpf`], and the command must be one that returns a descriptor.
+pub unsafe fn create<T>(command: u32, attributes: &mut T) -> io::Result<OwnedFd> {
+    // SAFETY: the caller vouches for the call, and nothing else owns what it returns.
+    unsafe { bpf(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
 /// Runs `program` at each overflow of an event that lineheat opened itself, for
 /// as long as the returned link is open.
 pub fn attach_to_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
-    const LINK_CREATE: u32 = 28;
     const PERF_EVENT: u32 = 41;
     #[repr(C)]
     struct LinkCreate {
@@ -39,5 +49,5 @@ pub fn attach_to_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64)
         cookie,
     };
     // SAFETY: the layout is the command's, it holds no address, and the result is a new descriptor.
-    unsafe { bpf(LINK_CREATE, &mut attributes).map(|link| OwnedFd::from_raw_fd(link)) }
+    unsafe { create(LINK_CREATE, &mut attributes) }
 }

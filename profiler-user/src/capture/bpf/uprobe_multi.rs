@@ -1,0 +1,99 @@
+//! The `uprobe_multi` link of Linux 6.6, which holds any number of probes.
+
+use super::{
+    program::Request,
+    syscall::{LINK_CREATE, create},
+};
+use std::{
+    ffi::CStr,
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+};
+
+pub struct MultiLink<'a> {
+    pub path: &'a CStr,
+    /// File offsets, each with its cookie.
+    pub points: &'a [(u64, u64)],
+    pub at_return: bool,
+    /// 0 for every process.
+    pub pid: u32,
+}
+
+#[repr(C)]
+struct LinkCreate {
+    program: i32,
+    target: i32,
+    attach_type: u32,
+    flags: u32,
+    path: u64,
+    offsets: u64,
+    semaphores: u64,
+    cookies: u64,
+    count: u32,
+    at_return: u32,
+    pid: u32,
+    padding: u32,
+}
+
+impl MultiLink<'_> {
+    /// What the program must have been loaded with.
+    pub const ATTACH_TYPE: u32 = 48;
+
+    /// The probes stay for as long as the returned link is open.
+    pub fn create(&self, program: BorrowedFd) -> io::Result<OwnedFd> {
+        let (offsets, cookies): (Vec<u64>, Vec<u64>) = self.points.iter().copied().unzip();
+        let mut attributes = LinkCreate {
+            program: program.as_raw_fd(),
+            target: 0,
+            attach_type: Self::ATTACH_TYPE,
+            flags: 0,
+            path: self.path.as_ptr() as u64,
+            offsets: offsets.as_ptr() as u64,
+            semaphores: 0,
+            cookies: cookies.as_ptr() as u64,
+            count: self.points.len() as u32,
+            at_return: self.at_return.into(),
+            pid: self.pid,
+            padding: 0,
+        };
+        // SAFETY: the layout is the command's, both arrays hold at least `count` words, and the path is terminated.
+        unsafe { create(LINK_CREATE, &mut attributes) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MultiSupport {
+    None,
+    /// Before Linux 6.10, a link for one process fired for its main thread only.
+    WithoutPidFilter,
+    Full,
+}
+
+impl MultiSupport {
+    /// Asks the kernel rather than its version, since distributions backport both the link and its repair.
+    pub fn detect() -> Self {
+        const RETURN_ZERO: [[u8; 8]; 2] = [[0xb7, 0, 0, 0, 0, 0, 0, 0], [0x95, 0, 0, 0, 0, 0, 0, 0]];
+        let request = Request {
+            name: "detect",
+            instructions: &aya_obj::copy_instructions(RETURN_ZERO.as_flattened()).unwrap_or_default(),
+            license: c"Dual MIT/GPL",
+            attach_type: MultiLink::ATTACH_TYPE,
+            is_sleepable: false,
+            btf: None,
+        };
+        let Ok(program) = request.load(&mut []) else {
+            return Self::None;
+        };
+        // A directory takes no probes, so each attempt fails, and how it fails tells the kernels apart.
+        let refusal = |pid| {
+            let link = MultiLink { path: c"/", points: &[(0, 0)], at_return: false, pid };
+            link.create(program.as_fd()).err().and_then(|error| error.raw_os_error())
+        };
+        match (refusal(0), refusal(u32::MAX)) {
+            // The check for a negative pid came with the repair.
+            (Some(libc::EBADF), Some(libc::EINVAL)) => Self::Full,
+            (Some(libc::EBADF), _) => Self::WithoutPidFilter,
+            _ => Self::None,
+        }
+    }
+}
