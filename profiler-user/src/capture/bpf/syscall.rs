@@ -2,10 +2,8 @@
 
 use std::{
     io,
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
 };
-
-pub const LINK_CREATE: u32 = 28;
 
 /// Makes the system call. `attributes` is the command's part of `union bpf_attr`.
 ///
@@ -29,25 +27,29 @@ pub unsafe fn create<T>(command: u32, attributes: &mut T) -> io::Result<OwnedFd>
     unsafe { bpf(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
-/// Runs `program` at each overflow of an event that lineheat opened itself, for
-/// as long as the returned link is open.
-pub fn attach_to_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
-    const PERF_EVENT: u32 = 41;
+/// Attaches `program` for as long as the returned link is open.
+///
+/// # Safety
+/// `details` must have the layout that `attach_type` calls for, and its addresses must be valid.
+pub unsafe fn link<T>(program: BorrowedFd, target: RawFd, attach_type: u32, details: T) -> io::Result<OwnedFd> {
+    const LINK_CREATE: u32 = 28;
     #[repr(C)]
-    struct LinkCreate {
+    struct LinkCreate<T> {
         program: i32,
         target: i32,
         attach_type: u32,
         flags: u32,
-        cookie: u64,
+        details: T,
     }
-    let mut attributes = LinkCreate {
-        program: program.as_raw_fd(),
-        target: event.as_raw_fd(),
-        attach_type: PERF_EVENT,
-        flags: 0,
-        cookie,
-    };
-    // SAFETY: the layout is the command's, it holds no address, and the result is a new descriptor.
+    let mut attributes = LinkCreate { program: program.as_raw_fd(), target, attach_type, flags: 0, details };
+    // SAFETY: the layout is the command's, the caller vouches for the details, and the result is a descriptor.
     unsafe { create(LINK_CREATE, &mut attributes) }
+}
+
+/// Runs `program` at each overflow of an event that lineheat opened itself, for
+/// as long as the returned link is open.
+pub fn attach_to_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+    const PERF_EVENT: u32 = 41;
+    // SAFETY: the cookie is this kind of link's only detail.
+    unsafe { link(program, event.as_raw_fd(), PERF_EVENT, cookie) }
 }

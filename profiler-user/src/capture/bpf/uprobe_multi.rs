@@ -1,13 +1,10 @@
 //! The `uprobe_multi` link of Linux 6.6, which holds any number of probes.
 
-use super::{
-    program::Request,
-    syscall::{LINK_CREATE, create},
-};
+use super::{program::Request, syscall::link};
 use std::{
     ffi::CStr,
     io,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
 pub struct MultiLink<'a> {
@@ -20,11 +17,7 @@ pub struct MultiLink<'a> {
 }
 
 #[repr(C)]
-struct LinkCreate {
-    program: i32,
-    target: i32,
-    attach_type: u32,
-    flags: u32,
+struct Details {
     path: u64,
     offsets: u64,
     semaphores: u64,
@@ -42,11 +35,7 @@ impl MultiLink<'_> {
     /// The probes stay for as long as the returned link is open.
     pub fn create(&self, program: BorrowedFd) -> io::Result<OwnedFd> {
         let (offsets, cookies): (Vec<u64>, Vec<u64>) = self.points.iter().copied().unzip();
-        let mut attributes = LinkCreate {
-            program: program.as_raw_fd(),
-            target: 0,
-            attach_type: Self::ATTACH_TYPE,
-            flags: 0,
+        let details = Details {
             path: self.path.as_ptr() as u64,
             offsets: offsets.as_ptr() as u64,
             semaphores: 0,
@@ -56,8 +45,8 @@ impl MultiLink<'_> {
             pid: self.pid,
             padding: 0,
         };
-        // SAFETY: the layout is the command's, both arrays hold at least `count` words, and the path is terminated.
-        unsafe { create(LINK_CREATE, &mut attributes) }
+        // SAFETY: the layout is this link's, both arrays hold at least `count` words, and the path is terminated.
+        unsafe { link(program, 0, Self::ATTACH_TYPE, details) }
     }
 }
 

@@ -15,14 +15,15 @@ use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::Mutex,
     thread,
+    time::Duration,
 };
 
 const EVENT_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
 const CONFIG_AT_RETURN: u64 = 1;
-/// Each close waits for RCU grace periods, some of which concurrent closes share.
+/// Each close waits for RCU grace periods. Concurrent closes share those that the kernel does not hold a lock across.
 const CLOSING_THREADS: usize = 64;
-/// Fewer probes than this come and go too quickly for a bar.
-const WORTH_A_BAR: usize = 8;
+/// By then the result, which is printed while the probes are removed, is out of the bar's way.
+const BEFORE_A_BAR: Duration = Duration::from_millis(500);
 
 /// Adds a link to `links` for each point. The link keeps its event open.
 pub fn attach(
@@ -44,7 +45,7 @@ pub fn attach(
         attributes.__bindgen_anon_4.probe_offset = point.offset.0;
         let event = PerfEvent::open(attributes, pid, cpu)?;
         links.push(bpf::attach_to_perf_event(program, event.as_fd(), point.cookie)?);
-        bar.inc(1);
+        advance(&bar);
     }
     Ok(())
 }
@@ -57,7 +58,7 @@ pub fn close_all(links: Vec<OwnedFd>) {
     let close = || {
         while let Some(link) = next() {
             drop(link);
-            bar.inc(1);
+            advance(&bar);
         }
     };
     thread::scope(|scope| {
@@ -69,13 +70,16 @@ pub fn close_all(links: Vec<OwnedFd>) {
     });
 }
 
-/// It shows at once, since no target is running with probes half in place.
 fn progress_bar(label: &str, length: usize) -> ProgressBar {
-    if length < WORTH_A_BAR {
-        return ProgressBar::hidden();
-    }
     let bar = console::progress_bar("{msg} [{bar:30}] {pos}/{len}", label);
-    bar.set_draw_target(ProgressDrawTarget::stderr());
+    bar.set_draw_target(ProgressDrawTarget::hidden());
     bar.set_length(length as u64);
     bar
+}
+
+fn advance(bar: &ProgressBar) {
+    if bar.is_hidden() && bar.elapsed() > BEFORE_A_BAR {
+        bar.set_draw_target(ProgressDrawTarget::stderr());
+    }
+    bar.inc(1);
 }

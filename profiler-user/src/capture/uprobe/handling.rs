@@ -23,8 +23,7 @@ impl Handling {
         let (prefixes, opcode) = bytes.split_at(count.count());
         let is_unsafe = instruction.is_invalid()
             || prefixes.iter().any(|prefix| REFUSED_PREFIXES.contains(prefix))
-            // The kernel reads a vector opcode as the one-byte opcode of that value, and takes some for jumps.
-            || instruction.encoding() != EncodingKind::Legacy
+            || (instruction.encoding() != EncodingKind::Legacy && !is_harmless_vector_opcode(opcode))
             // A step ends after one round, and the probe fires again.
             || (instruction.is_string_instruction() && !prefixes.is_empty())
             || instruction.is_privileged()
@@ -73,13 +72,22 @@ impl Handling {
     }
 }
 
+/// The kernel reads a vector opcode as the one-byte opcode of that value: it refuses
+/// some, and takes others for jumps. These are the moves and arithmetic of floating point.
+fn is_harmless_vector_opcode(bytes: &[u8]) -> bool {
+    match bytes {
+        [0xc5, _, opcode, ..] | [0xc4, _, _, opcode, ..] => matches!(opcode, 0x10..=0x15 | 0x28..=0x2d | 0x51..=0x5f),
+        _ => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::Handling::{self, Emulated, Stepped, Unsafe};
 
     #[test]
     fn x86_instructions_are_told_apart() {
-        let cases: [(&str, &[u8], Handling); 13] = [
+        let cases: [(&str, &[u8], Handling); 14] = [
             ("push %r12", &[0x41, 0x54], Emulated),
             ("jne", &[0x0f, 0x85, 1, 0, 0, 0], Emulated),
             ("call", &[0xe8, 1, 0, 0, 0], Emulated),
@@ -87,6 +95,7 @@ mod tests {
             ("endbr64", &[0xf3, 0x0f, 0x1e, 0xfa], Stepped),
             ("ret", &[0xc3], Stepped),
             ("jmp *%rax", &[0xff, 0xe0], Stepped),
+            ("vaddsd", &[0xc5, 0xfb, 0x58, 0xc1], Stepped),
             ("notrack jmp *%rax", &[0x3e, 0xff, 0xe0], Unsafe),
             ("lock incl (%rax)", &[0xf0, 0xff, 0x00], Unsafe),
             ("rep stosq", &[0xf3, 0x48, 0xab], Unsafe),

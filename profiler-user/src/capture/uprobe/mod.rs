@@ -126,6 +126,14 @@ fn explain(error: &io::Error) -> anyhow::Error {
     anyhow!("cannot place probes: {reason}")
 }
 
+impl Probes {
+    /// Probes that are dropped together are removed side by side.
+    pub fn join(mut self, mut other: Self) -> Self {
+        self.0.append(&mut other.0);
+        self
+    }
+}
+
 impl Drop for Probes {
     fn drop(&mut self) {
         events::close_all(std::mem::take(&mut self.0));
