@@ -1,1 +1,110 @@
-//! Not built yet.
+//! Records of `lineheat times`.
+
+/// The `from` of a call's first leg.
+pub const START: u32 = u32::MAX;
+/// The `to` of a leg that ended in the caller, after a tail call.
+pub const RETURNED: u32 = u32::MAX - 1;
+
+/// What can be said of a site and of the block of code that it stands for.
+pub mod role {
+    /// The function starts here, and has not moved the stack pointer yet.
+    pub const ENTRY: u32 = 1;
+    /// The function returns.
+    pub const EXIT: u32 = 1 << 1;
+    /// The block ends in a call, or in something else that can take long.
+    pub const CALLS: u32 = 1 << 2;
+    /// The block can jump to another function.
+    pub const MAY_LEAVE: u32 = 1 << 3;
+    /// It does so every time.
+    pub const LEAVES: u32 = 1 << 4;
+    /// The block can jump to the function's start, which is then no new call.
+    pub const LOOPS_TO_ENTRY: u32 = 1 << 5;
+    /// An inlined copy can start here.
+    pub const ENTRANCE: u32 = 1 << 6;
+    /// Nothing in that copy leads here.
+    pub const ONLY_ENTRANCE: u32 = 1 << 7;
+    /// Code that follows an inlined copy, and that may also run without it.
+    pub const AFTER_COPY: u32 = 1 << 8;
+    /// Where a call of the function returns to.
+    pub const IN_CALLER: u32 = 1 << 9;
+    /// In a loop of inlined code, whose rounds are all one run of the line.
+    pub const IN_INLINED_LOOP: u32 = 1 << 10;
+    /// The kernel fires the probe only for the target, so any thread that gets here counts.
+    pub const ANY_THREAD: u32 = 1 << 11;
+}
+
+record! {
+    /// A probe. Its index is its cookie, and rises with the address.
+    Site, 16 {
+        /// A set of [`role`]s.
+        roles: u32,
+        /// The same for sites whose blocks end on the same line.
+        line: u32,
+        /// What a hit takes from the thread, in nanoseconds.
+        cost: u64,
+    }
+}
+
+record! {
+    /// Two sites that one call passed in a row.
+    Leg, 8 {
+        from: u32,
+        to: u32,
+    }
+}
+
+record! {
+    /// All passes of one leg. Times are in nanoseconds.
+    Totals, 32 {
+        count: u64,
+        /// Without the time spent preempted, unless the leg has a call.
+        elapsed: u64,
+        /// The part of `elapsed` that probes took, those in recursive calls too.
+        overhead: u64,
+        /// Without overhead. After a call, it includes earlier calls in the same run of the line.
+        longest: u64,
+    }
+}
+
+record! {
+    /// A call that is under way, as of the last site it passed.
+    Call, 64 {
+        /// The call is over once the stack pointer is above this.
+        bound: u64,
+        stack_pointer: u64,
+        time: u64,
+        /// The thread's `overhead` and `waited` at `time`.
+        overhead: u64,
+        waited: u64,
+        /// What the calls in this run of the line have taken.
+        run: u64,
+        site: u32,
+        roles: u32,
+        line: u32,
+        /// Counted from 1; 0 if there is no call.
+        depth: u32,
+    }
+}
+
+record! {
+    Thread, 88 {
+        innermost: Call,
+        /// What all its hits have cost.
+        overhead: u64,
+        /// For a CPU, after it was preempted.
+        waited: u64,
+        /// 0 unless it is waiting now.
+        preempted_at: u64,
+    }
+}
+
+record! {
+    Status, 24 {
+        /// Set only while every probe is in place.
+        is_live: u64,
+        /// Hits and threads that found a map full.
+        lost: u64,
+        /// Processes that the target has started.
+        children: u64,
+    }
+}

@@ -1,11 +1,66 @@
-//! Not built yet.
+//! Counts and times each leg that a call takes from one probe to the next.
 
 #![no_std]
 #![no_main]
+// `core` offers no compare-and-swap on the BPF target, though the target has it.
+#![feature(core_intrinsics)]
+#![allow(internal_features)]
+
+mod calls;
+mod legs;
+mod threads;
+
+use aya_ebpf::{
+    EbpfContext,
+    helpers::generated::{bpf_get_attach_cookie, bpf_ktime_get_ns},
+    macros::{map, uprobe},
+    maps::Array,
+    programs::ProbeContext,
+};
+use calls::Hit;
+use lineheat_records::times::{Site, Status, role};
 
 lineheat_ebpf::object_boilerplate!();
 
-#[aya_ebpf::macros::uprobe]
-fn nothing(_: aya_ebpf::programs::ProbeContext) -> u32 {
+/// Index of the stack pointer among the words of `struct pt_regs`.
+const SP_WORD: usize = if lineheat_ebpf::AARCH64 { 31 } else { 19 };
+
+#[map]
+static SITES: Array<Site> = Array::with_max_entries(1, 0);
+
+#[map]
+static STATUS: Array<Status> = Array::with_max_entries(1, 0);
+
+#[uprobe]
+fn pass_site(context: ProbeContext) -> u32 {
+    let _ = pass(&context);
     0
+}
+
+#[inline(always)]
+fn pass(context: &ProbeContext) -> Option<()> {
+    // SAFETY: the context is this program's own.
+    let index = unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32;
+    STATUS.get(0).filter(|status| status.is_live != 0)?;
+    let site = *SITES.get(index)?;
+    let task = threads::current_task();
+    let thread = threads::find(task, site.roles & role::ANY_THREAD != 0)?;
+    let (waited, time, stack_pointer) = (thread.waited, now(), lineheat_ebpf::register(context, SP_WORD));
+    calls::advance(thread, &Hit { task, time, waited, stack_pointer, site, index });
+    thread.overhead += site.cost;
+    Some(())
+}
+
+#[inline(always)]
+fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+fn count_loss() {
+    if let Some(status) = STATUS.get_ptr_mut(0) {
+        // SAFETY: the pointer came from the map.
+        unsafe { lineheat_ebpf::add(&raw mut (*status).lost, 1) };
+    }
 }

@@ -1,0 +1,166 @@
+//! Which call of the function a hit belongs to.
+//!
+//! Return addresses are left alone, so that exceptions can unwind. A call that
+//! ends without passing an exit is found out later, by the stack pointer.
+
+use crate::legs;
+use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_loop, macros::map, maps::HashMap};
+use core::ffi::c_void;
+use lineheat_records::times::{Call, Leg, RETURNED, START, Site, Thread, role};
+
+pub const NONE: Call = Call {
+    bound: 0,
+    stack_pointer: 0,
+    time: 0,
+    overhead: 0,
+    waited: 0,
+    run: 0,
+    site: START,
+    roles: 0,
+    line: 0,
+    depth: 0,
+};
+
+const MOST_CALLS: u32 = 1 << 20;
+const RETURN_ADDRESS_BYTES: u64 = 8;
+
+/// The calls that wait for a recursive one, by task and depth.
+#[map]
+static OUTER_CALLS: HashMap<[u64; 2], Call> = HashMap::with_max_entries(MOST_CALLS / 4, BPF_F_NO_PREALLOC);
+
+pub struct Hit {
+    pub task: u64,
+    pub time: u64,
+    /// The thread's, at `time`. It can be preempted again while the program runs.
+    pub waited: u64,
+    pub stack_pointer: u64,
+    pub site: Site,
+    pub index: u32,
+}
+
+impl Hit {
+    #[inline(always)]
+    fn is(&self, roles: u32) -> bool {
+        self.site.roles & roles != 0
+    }
+
+    /// Whether this hit shows that `call` is no longer under way.
+    #[inline(always)]
+    fn outlives(&self, call: &Call) -> bool {
+        let is_replaced = match self.is(role::ENTRY) {
+            true => self.stack_pointer == call.bound && call.roles & role::LOOPS_TO_ENTRY == 0,
+            false => call.roles & role::LEAVES != 0,
+        };
+        let starts_again = self.is(role::ONLY_ENTRANCE) && self.stack_pointer >= call.stack_pointer;
+        call.depth != 0 && (self.stack_pointer > call.bound || is_replaced || starts_again)
+    }
+}
+
+#[inline(always)]
+pub fn advance(thread: &mut Thread, hit: &Hit) {
+    if hit.outlives(&thread.innermost) {
+        drop_outlived(thread, hit);
+    }
+    let call = &thread.innermost;
+    let is_elsewhere = call.depth == 0 || (call.roles & role::CALLS != 0 && hit.stack_pointer < call.stack_pointer);
+    if hit.is(role::IN_CALLER) || (hit.is(role::AFTER_COPY) && is_elsewhere) {
+        return;
+    }
+    if call.depth == 0
+        || hit.is(role::ONLY_ENTRANCE)
+        || (hit.is(role::ENTRANCE) && is_elsewhere)
+        || (hit.is(role::ENTRY) && hit.stack_pointer != call.bound)
+    {
+        push(thread, hit);
+    }
+    end_leg(thread, hit.index, hit);
+    let call = &mut thread.innermost;
+    if hit.site.line != call.line || (hit.index <= call.site && !hit.is(role::IN_INLINED_LOOP)) {
+        call.run = 0;
+    }
+    (call.site, call.roles, call.line) = (hit.index, hit.site.roles, hit.site.line);
+    (call.time, call.overhead, call.waited) = (hit.time, thread.overhead, hit.waited);
+    call.stack_pointer = hit.stack_pointer;
+    if hit.is(role::EXIT | role::AFTER_COPY) {
+        pop(thread, hit.task);
+    }
+}
+
+#[inline(always)]
+fn end_leg(thread: &mut Thread, to: u32, hit: &Hit) {
+    let call = &mut thread.innermost;
+    // One preemption would outweigh a million short runs. What is called may go by the clock, though.
+    let waited = if call.roles & (role::CALLS | role::MAY_LEAVE) == 0 { hit.waited - call.waited } else { 0 };
+    let (elapsed, overhead) = ((hit.time - call.time).saturating_sub(waited), thread.overhead - call.overhead);
+    let mut run = elapsed.saturating_sub(overhead);
+    if call.roles & role::CALLS != 0 {
+        call.run += run;
+        run = call.run;
+    }
+    legs::count(Leg { from: call.site, to }, elapsed, overhead, run);
+}
+
+#[inline(always)]
+fn push(thread: &mut Thread, hit: &Hit) {
+    let outer = &thread.innermost;
+    if outer.depth != 0 && OUTER_CALLS.insert([hit.task, outer.depth.into()], outer, 0).is_err() {
+        crate::count_loss();
+    }
+    // A call that is inlined, or was under way before the probes, has no known frame.
+    let bound = match (hit.is(role::ENTRY), outer.depth) {
+        (true, _) => hit.stack_pointer,
+        (false, 0) => u64::MAX,
+        (false, _) => outer.stack_pointer - 1,
+    };
+    thread.innermost = Call { bound, time: hit.time, overhead: thread.overhead, depth: outer.depth + 1, ..NONE };
+}
+
+#[inline(always)]
+fn pop(thread: &mut Thread, task: u64) {
+    let call = &mut thread.innermost;
+    call.depth -= 1;
+    if call.depth == 0 {
+        return;
+    }
+    let key = [task, call.depth.into()];
+    match OUTER_CALLS.get_ptr(key) {
+        Some(outer) => {
+            // SAFETY: the pointer came from the map.
+            *call = unsafe { *outer };
+            let _ = OUTER_CALLS.remove(key);
+        }
+        // There was no room for it, so the next hit passes it over.
+        None => call.bound = 0,
+    }
+}
+
+#[inline(always)]
+pub fn abandon_all(thread: &mut Thread, task: u64) {
+    if thread.innermost.depth != 0 {
+        let site = Site { roles: 0, line: 0, cost: 0 };
+        drop_outlived(thread, &Hit { task, time: 0, waited: 0, stack_pointer: u64::MAX, site, index: 0 });
+        thread.innermost.depth = 0;
+    }
+}
+
+#[inline(always)]
+fn drop_outlived(thread: &mut Thread, hit: &Hit) {
+    let mut state = (thread, hit);
+    // SAFETY: the callback is given the state that it expects.
+    unsafe { bpf_loop(MOST_CALLS, drop_if_outlived as *mut c_void, (&raw mut state).cast(), 0) };
+}
+
+/// Returns 1 to end the loop.
+extern "C" fn drop_if_outlived(_round: u64, state: *mut c_void) -> u64 {
+    // SAFETY: this is what `drop_outlived` passes.
+    let (thread, hit) = unsafe { &mut *state.cast::<(&mut Thread, &Hit)>() };
+    let call = &thread.innermost;
+    if !hit.outlives(call) {
+        return 1;
+    }
+    if call.roles & role::MAY_LEAVE != 0 && hit.stack_pointer == call.bound + RETURN_ADDRESS_BYTES {
+        end_leg(thread, RETURNED, hit);
+    }
+    pop(thread, hit.task);
+    0
+}

@@ -1,0 +1,41 @@
+//! The totals that user space reads.
+
+use aya_ebpf::{
+    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    macros::map,
+    maps::HashMap,
+};
+use core::intrinsics::{AtomicOrdering::Relaxed, atomic_cxchg};
+use lineheat_ebpf::add;
+use lineheat_records::times::{Leg, Totals};
+
+/// Another try is needed only when another CPU has just set a record for the same leg.
+const TRIES_TO_RAISE: usize = 4;
+
+#[map]
+static LEGS: HashMap<Leg, Totals> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+#[inline(always)]
+pub fn count(leg: Leg, elapsed: u64, overhead: u64, run: u64) {
+    let totals = LEGS.get_ptr_mut(leg).or_else(|| {
+        let _ = LEGS.insert(leg, Totals { count: 0, elapsed: 0, overhead: 0, longest: 0 }, BPF_NOEXIST.into());
+        LEGS.get_ptr_mut(leg)
+    });
+    let Some(totals) = totals else {
+        return crate::count_loss();
+    };
+    // SAFETY: the pointer came from the map.
+    unsafe {
+        add(&raw mut (*totals).count, 1);
+        add(&raw mut (*totals).elapsed, elapsed);
+        add(&raw mut (*totals).overhead, overhead);
+        let longest = &raw mut (*totals).longest;
+        for _ in 0..TRIES_TO_RAISE {
+            let known = longest.read_volatile();
+            if known >= run {
+                break;
+            }
+            atomic_cxchg::<u64, { Relaxed }, { Relaxed }>(longest, known, run);
+        }
+    }
+}

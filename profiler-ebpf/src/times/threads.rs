@@ -1,0 +1,94 @@
+//! The target's threads. They go by the address of their `task_struct`, which
+//! is known as soon as they are made and means the same in every PID namespace.
+
+use crate::{STATUS, calls};
+use aya_ebpf::{
+    bindings::BPF_F_NO_PREALLOC,
+    helpers::generated::bpf_get_current_task,
+    macros::{map, raw_tracepoint},
+    maps::HashMap,
+    programs::RawTracePointContext,
+};
+use lineheat_records::times::Thread;
+
+const CLONE_THREAD: u64 = 0x10000;
+const TASK_RUNNING: u32 = 0;
+
+#[map]
+static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+
+#[inline(always)]
+pub fn current_task() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_current_task() }
+}
+
+/// `task` must be the current one, or one that is not running.
+#[inline(always)]
+pub fn find(task: u64, add_if_new: bool) -> Option<&'static mut Thread> {
+    let mut found = THREADS.get_ptr_mut(task);
+    if found.is_none() && add_if_new {
+        if THREADS.insert(task, Thread { innermost: calls::NONE, overhead: 0, waited: 0, preempted_at: 0 }, 0).is_err()
+        {
+            crate::count_loss();
+        }
+        found = THREADS.get_ptr_mut(task);
+    }
+    // SAFETY: the pointer came from the map, and no other task uses this entry.
+    found.map(|thread| unsafe { &mut *thread })
+}
+
+/// Runs at `task_newtask`, whose arguments are the new task and the flags of its `clone`.
+#[raw_tracepoint]
+fn adopt_child(context: RawTracePointContext) -> u32 {
+    if let Some(parent) = find(current_task(), false)
+        && let Some(child) = find(lineheat_ebpf::register(&context, 0), true)
+        && lineheat_ebpf::register(&context, 1) & CLONE_THREAD == 0
+        && let Some(status) = STATUS.get_ptr_mut(0)
+    {
+        // A forked process goes on with its parent's call.
+        *child = *parent;
+        child.innermost.depth = child.innermost.depth.min(1);
+        // SAFETY: the pointer came from the map.
+        unsafe { lineheat_ebpf::add(&raw mut (*status).children, 1) };
+    }
+    0
+}
+
+/// Runs at `sched_switch`, whose arguments are whether the kernel preempts, the tasks that stop and
+/// start, and the state of the one that stops.
+#[raw_tracepoint]
+fn note_preemption(context: RawTracePointContext) -> u32 {
+    let argument = |index| lineheat_ebpf::register(&context, index);
+    if (argument(0) as u8 != 0 || argument(3) as u32 == TASK_RUNNING)
+        && let Some(stopping) = find(argument(1), false)
+    {
+        stopping.preempted_at = crate::now();
+    }
+    if let Some(starting) = find(argument(2), false).filter(|thread| thread.preempted_at != 0) {
+        starting.waited += crate::now() - starting.preempted_at;
+        starting.preempted_at = 0;
+    }
+    0
+}
+
+/// Runs at exec.
+#[raw_tracepoint]
+fn forget_calls(_: RawTracePointContext) -> u32 {
+    let task = current_task();
+    if let Some(thread) = find(task, false) {
+        calls::abandon_all(thread, task);
+    }
+    0
+}
+
+/// Runs at exit, after which the address may be another task's.
+#[raw_tracepoint]
+fn forget_thread(_: RawTracePointContext) -> u32 {
+    let task = current_task();
+    if let Some(thread) = find(task, false) {
+        calls::abandon_all(thread, task);
+        let _ = THREADS.remove(task);
+    }
+    0
+}
