@@ -1,10 +1,68 @@
 //! `lineheat probes`.
 
-#[derive(clap::Args)]
-pub struct Probes {}
+use super::{Context, options::SearchOptions};
+use crate::{
+    capture::{target::find_program, times},
+    console::{self, printable},
+    locate::Finder,
+    probes::{Detail, Query, Subject, points},
+    status::Failure,
+    symbolize::Symbolizer,
+};
+use anyhow::{Context as _, Result, bail};
+use clap::{Args, ValueHint};
+use std::path::{Path, PathBuf};
+
+#[derive(Args)]
+pub struct Probes {
+    /// An executable or shared library, or a whole probe such as 'process("./app").function("*@src/*").*'
+    #[arg(value_hint = ValueHint::FilePath)]
+    binary: PathBuf,
+
+    /// Which functions to list; * and ? are wildcards [default: all]
+    #[arg(value_name = "FUNCTION[@FILE]")]
+    function: Option<String>,
+
+    /// Also list a statement for each line that has code
+    #[arg(long)]
+    lines: bool,
+
+    #[command(flatten)]
+    search: SearchOptions,
+}
 
 impl Probes {
-    pub fn run(&self, _: &super::Context) -> anyhow::Result<u8> {
-        anyhow::bail!("not built yet")
+    pub fn run(&self, context: &Context) -> Result<u8> {
+        let (path, query) = self.request()?;
+        let (module, binary) = times::open(&in_path(&path), "name an executable or a shared library")?;
+        console::show_progress();
+        let symbolizer = Symbolizer::new(Finder::new(self.search.paths(), context.signals.clone()));
+        let subject = Subject::find(&symbolizer, &module, &binary)?;
+        let points = subject.with_catalog(Detail::Arguments, |catalog| points::list(catalog, &query))?;
+        let process = printable(&module.path);
+        console::print(|out| {
+            points.iter().try_for_each(|point| writeln!(out, "process(\"{process}\").{}", printable(point)))
+        })?;
+        Ok(0)
     }
+
+    fn request(&self) -> Result<(PathBuf, Query)> {
+        let (binary, text) = match (self.binary.to_str().filter(|text| Query::is_spelt_out(text)), &self.function) {
+            (Some(_), Some(function)) => {
+                bail!(Failure::usage(format!("the probe names its functions; drop {function}")))
+            }
+            (Some(probe), None) => (None, probe),
+            (None, function) => (Some(self.binary.clone()), function.as_deref().unwrap_or("*")),
+        };
+        let misspelt =
+            || Failure::usage(format!("cannot read {text}; write it as process(\"BINARY\").function(\"NAME@FILE\").*"));
+        let mut query = Query::parse(text).with_context(misspelt)?;
+        query.statements |= self.lines;
+        Ok((binary.or(query.binary.take().map(PathBuf::from)).with_context(misspelt)?, query))
+    }
+}
+
+/// A bare name that is no file here may be a program's.
+pub fn in_path(binary: &Path) -> PathBuf {
+    (!binary.exists()).then(|| find_program(binary.as_os_str()).ok()).flatten().unwrap_or_else(|| binary.to_owned())
 }

@@ -1,7 +1,17 @@
 //! Exact control flow through one function.
 
-use super::{LocationId, Profile, Table};
+use super::{FileId, LocationId, Metric, Profile, Table};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// The names and units of a profile's metrics, at the indices [`COUNT`] and [`TIME`] when it is recorded.
+pub const METRICS: [(&str, &str); 2] = [("count", "runs"), ("time_ns", "nanoseconds")];
+pub const COUNT: usize = 0;
+pub const TIME: usize = 1;
+
+pub fn metrics() -> Vec<Metric> {
+    METRICS.iter().enumerate().map(|(index, (name, unit))| Metric::exact(name, unit, index == COUNT)).collect()
+}
 
 /// A location stands for the line of its first frame.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -10,6 +20,12 @@ pub struct Flow {
     pub edges: Vec<Edge>,
     /// The longest single run of each location, in nanoseconds.
     pub longest: Vec<(LocationId, u64)>,
+    /// The probe cost that was taken off the time around each location. A time no greater than this is noise.
+    #[serde(default)]
+    pub resolution: Vec<(LocationId, u64)>,
+    /// Runs whose end was not seen, as when an exception left the function. They have no time.
+    #[serde(default)]
+    pub untimed: Vec<(LocationId, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,7 +39,8 @@ impl Flow {
     /// Whether `profile` has every location named here.
     pub fn fits(&self, profile: &Profile) -> bool {
         let ends = self.edges.iter().flat_map(|edge| [edge.from, edge.to]);
-        ends.chain(self.longest.iter().map(|&(location, _)| location)).all(|id| profile.locations.holds(id))
+        let listed = self.longest.iter().chain(&self.resolution).chain(&self.untimed);
+        ends.chain(listed.map(|&(location, _)| location)).all(|id| profile.locations.holds(id))
     }
 
     /// Adds another profile's flow. `locations` says what its ids are here.
@@ -34,6 +51,86 @@ impl Flow {
             to: locations[edge.to],
             ..*edge
         }));
-        self.longest.extend(other.longest.iter().map(|&(location, time)| (locations[location], time)));
+        let moved = |&(location, amount): &(LocationId, u64)| (locations[location], amount);
+        self.longest.extend(other.longest.iter().map(moved));
+        self.resolution.extend(other.resolution.iter().map(moved));
+        self.untimed.extend(other.untimed.iter().map(moved));
+    }
+}
+
+pub type SourceLine = (FileId, u32);
+
+/// All that a flow says of one line. Times are in nanoseconds.
+#[derive(Default)]
+pub struct LineFlow {
+    pub count: u64,
+    pub time: u64,
+    pub untimed: u64,
+    pub successors: BTreeMap<SourceLine, u64>,
+    longest: u64,
+    resolution: u64,
+}
+
+impl LineFlow {
+    /// Over the runs that were timed, if any was.
+    fn per_run(&self, total: u64) -> Option<u64> {
+        total.checked_div(self.count.saturating_sub(self.untimed)).or((total != 0).then_some(total))
+    }
+
+    pub fn average(&self) -> Option<u64> {
+        self.per_run(self.time)
+    }
+
+    /// A run in several pieces can be longer than the longest piece that was seen.
+    pub fn longest(&self) -> u64 {
+        self.longest.max(self.average().unwrap_or(0))
+    }
+
+    /// The least average that could be told from the probes' own cost.
+    pub fn resolution(&self) -> u64 {
+        self.per_run(self.resolution).unwrap_or(0)
+    }
+
+    pub fn is_below_resolution(&self) -> bool {
+        self.time <= self.resolution
+    }
+}
+
+impl Profile {
+    /// Empty if the profile has no flow.
+    pub fn flow_by_line(&self) -> BTreeMap<SourceLine, LineFlow> {
+        let mut lines = BTreeMap::<SourceLine, LineFlow>::new();
+        let Some(flow) = &self.flow else {
+            return lines;
+        };
+        let line_of = |location: LocationId| self.locations[location].frames.first()?.source_line();
+        let mut update = |location, change: &dyn Fn(&mut LineFlow)| {
+            line_of(location).into_iter().for_each(|line| change(lines.entry(line).or_default()));
+        };
+        let [count, time] = METRICS.map(|(name, _)| self.metrics.iter().position(|metric| metric.name == name));
+        for sample in &self.samples {
+            let [count, time] = [count, time].map(|metric| metric.map_or(0, |metric| sample.values[metric]));
+            if count != 0 {
+                update(self.stacks[sample.stack].location, &|line| {
+                    (line.count, line.time) = (line.count + count, line.time + time)
+                });
+            }
+        }
+        for &(location, time) in &flow.longest {
+            update(location, &|line| line.longest = line.longest.max(time));
+        }
+        for &(location, time) in &flow.resolution {
+            update(location, &|line| line.resolution = line.resolution.saturating_add(time));
+        }
+        for &(location, runs) in &flow.untimed {
+            update(location, &|line| line.untimed = line.untimed.saturating_add(runs));
+        }
+        for (edge, to) in flow.edges.iter().filter_map(|edge| Some((edge, line_of(edge.to)?))) {
+            update(edge.from, &|line| {
+                let count = line.successors.entry(to).or_default();
+                *count = count.saturating_add(edge.count);
+            });
+        }
+        lines
     }
 }

@@ -1,1 +1,121 @@
-//! Not built yet.
+//! One function's lines with their times and successors, as text and as a graph.
+
+use super::{
+    Report, amount, grouped,
+    listing::{Listing, Options, Terminal, windows},
+    paint::Screen,
+};
+use crate::{
+    console::printable,
+    profile::{
+        Frame, Id,
+        flow::{LineFlow, SourceLine},
+    },
+};
+use std::{
+    cmp::Reverse,
+    io::{self, Write},
+};
+
+const SUCCESSORS_IN_A_ROW: usize = 5;
+/// Lines that ran and are further apart than this are likely in different functions or macros.
+const LONGEST_GAP: u32 = 40;
+const LONGEST_LABEL: usize = 60;
+
+type Spelling = fn(&LineFlow) -> String;
+
+pub const TIME_COLUMNS: [(&str, Spelling); 2] = [("average", average), ("maximum", maximum)];
+
+fn time(nanoseconds: u64) -> String {
+    amount(nanoseconds, "nanoseconds")
+}
+
+fn average(flow: &LineFlow) -> String {
+    match (flow.average(), flow.resolution()) {
+        (None, _) | (Some(0), 0) => "-".to_owned(),
+        (_, resolution) if flow.is_below_resolution() => format!("<{}", time(resolution)),
+        (Some(average), _) => time(average),
+    }
+}
+
+fn maximum(flow: &LineFlow) -> String {
+    if flow.longest() > flow.resolution() { time(flow.longest()) } else { average(flow) }
+}
+
+/// Rows that say which lines came next, if more than one did. The commonest are first.
+pub fn successors(report: &Report, (file, _): SourceLine, flow: &LineFlow) -> Vec<String> {
+    let mut successors: Vec<_> = flow.successors.iter().filter(|_| flow.successors.len() > 1).collect();
+    successors.sort_by_key(|&(_, count)| Reverse(count));
+    let spell = |&(&(other, line), &count): &(&SourceLine, &u64)| match other == file {
+        true => format!("→ {line} ({})", grouped(count)),
+        false => format!("→ {}:{line} ({})", printable(&report.short_paths[other]), grouped(count)),
+    };
+    successors.chunks(SUCCESSORS_IN_A_ROW).map(|row| row.iter().map(spell).collect::<Vec<_>>().join("  ")).collect()
+}
+
+/// The source from the first line that ran to the last, or with `context` around each.
+pub fn listing(out: &mut dyn Write, screen: Screen, report: &Report, context: Option<u32>) -> io::Result<()> {
+    let options = Options { context, totals: false, remarks: Default::default() };
+    for listing in Listing::with_or_without_text(report, &options) {
+        let length = listing.file.lines().len() as u32;
+        let mut runs = windows(listing.counts.keys().copied(), context.or(Some(0)), length);
+        runs.dedup_by(|next, run| {
+            let joins = context.is_none() && *next.end() <= length && next.start() - run.end() <= LONGEST_GAP;
+            if joins {
+                *run = *run.start()..=*next.end();
+            }
+            joins
+        });
+        Terminal::new(&listing, screen).write_runs(out, runs)?;
+    }
+    Ok(())
+}
+
+/// The number of calls, and what the marks in the margin mean.
+pub fn closing(out: &mut dyn Write, report: &Report, function: &str) -> io::Result<()> {
+    let (calls, flows) = (report.profile.flow.as_ref().map_or(0, |flow| flow.calls), report.profile.flow_by_line());
+    let noun = if calls == 1 { "time" } else { "times" };
+    writeln!(out, "\n{} was called {} {noun}.", printable(function), grouped(calls))?;
+    if !flows.is_empty() {
+        writeln!(out, "The probes' own cost is taken off; a time marked < is too short to tell from it.")?;
+    }
+    for (&line, flow) in flows.iter().filter(|(_, flow)| flow.untimed != 0) {
+        let (untimed, count, place) = (grouped(flow.untimed), grouped(flow.count), place(report, line));
+        writeln!(out, "{place}: {untimed} of {count} runs were not seen to end, and have no time.")?;
+    }
+    Ok(())
+}
+
+fn frame((file, line): SourceLine) -> Frame {
+    Frame { function: None, file: Some(file), line }
+}
+
+fn place(report: &Report, line: SourceLine) -> String {
+    report.place(report.profile.files[line.0].module, frame(line))
+}
+
+/// For Graphviz: a node for each line that ran, and an edge to each of its successors.
+pub fn dot(out: &mut dyn Write, report: &Report, function: &str) -> io::Result<()> {
+    let flows = report.profile.flow_by_line();
+    let most = flows.values().flat_map(|flow| flow.successors.values()).max().map_or(1.0, |&most| most as f64);
+    let node = |(file, line): SourceLine| format!("f{}_{line}", file.index());
+    writeln!(out, "digraph \"{}\" {{", escaped(&printable(function)))?;
+    writeln!(out, "  node [shape=box, fontname=monospace];")?;
+    for (&line, flow) in &flows {
+        let text: String = report.text(frame(line)).unwrap_or_default().chars().take(LONGEST_LABEL).collect();
+        let heading = format!("{}: {} runs, average {}", place(report, line), grouped(flow.count), average(flow));
+        writeln!(out, "  {} [label=\"{}\\l{}\\l\"];", node(line), escaped(&heading), escaped(&text))?;
+    }
+    for (&from, flow) in &flows {
+        for (&to, &count) in &flow.successors {
+            let width = 1.0 + 3.0 * count as f64 / most;
+            writeln!(out, "  {} -> {} [label=\"{count}\", penwidth={width:.1}];", node(from), node(to))?;
+        }
+    }
+    writeln!(out, "}}")
+}
+
+/// For a quoted string, in which Graphviz reads HTML entities too.
+fn escaped(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+}

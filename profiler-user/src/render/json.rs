@@ -3,12 +3,16 @@
 use super::Report;
 use crate::{
     analysis::Row,
-    profile::{Collector, Cut, Origin, Profile},
+    profile::{
+        Collector, Cut, Origin, Profile,
+        flow::{LineFlow, SourceLine},
+    },
 };
 use bstr::ByteSlice;
 use serde::{Serialize, Serializer};
 use std::{
     borrow::Cow,
+    collections::BTreeMap,
     io::{self, Write},
 };
 
@@ -20,6 +24,31 @@ struct Document<'a> {
     lines: Vec<Line<'a>>,
     /// What `no_debuginfo` and `no_line` are made of.
     unresolved: Vec<Line<'a>>,
+    #[serde(flatten)]
+    flow: Option<ControlFlow<'a>>,
+}
+
+#[derive(Serialize)]
+struct ControlFlow<'a> {
+    calls: u64,
+    edges: Vec<Edge<'a>>,
+}
+
+#[derive(Serialize)]
+struct Edge<'a> {
+    from: u32,
+    to: u32,
+    count: u64,
+    /// Only where the function has lines in several files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    files: Option<[Cow<'a, str>; 2]>,
+}
+
+#[derive(Serialize)]
+struct Timing {
+    max_ns: u64,
+    below_resolution: bool,
+    untimed: u64,
 }
 
 #[derive(Serialize)]
@@ -59,6 +88,8 @@ struct Line<'a> {
     values: ByMetric<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     totals: Option<ByMetric<'a>>,
+    #[serde(flatten)]
+    timing: Option<Timing>,
 }
 
 struct ByMetric<'a>(&'a Profile, &'a [u64]);
@@ -72,11 +103,13 @@ impl Serialize for ByMetric<'_> {
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let profile = report.profile;
     let rows = report.lines.rows.iter().filter(|row| row.cost.has_own() || profile.has_callers);
-    let (lines, unresolved) = rows.map(|row| line(profile, row)).partition(|line| line.line.is_some());
+    let flows = profile.flow_by_line();
+    let flow = profile.flow.as_ref().map(|flow| ControlFlow { calls: flow.calls, edges: edges(profile, &flows) });
+    let (lines, unresolved) = rows.map(|row| line(profile, row, &flows)).partition(|line| line.line.is_some());
     let metrics = (0..profile.metrics.len()).map(|index| totals(report, index)).collect();
     serde_json::to_writer(
         &mut *out,
-        &Document { schema: 1, collector: profile.collector, metrics, lines, unresolved },
+        &Document { schema: 1, collector: profile.collector, metrics, lines, unresolved, flow },
     )?;
     writeln!(out)
 }
@@ -108,7 +141,21 @@ fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
     }
 }
 
-fn line<'a>(profile: &'a Profile, row: &'a Row) -> Line<'a> {
+fn edges<'a>(profile: &'a Profile, flows: &BTreeMap<SourceLine, LineFlow>) -> Vec<Edge<'a>> {
+    let is_one_file = flows.keys().next().map(|line| line.0) == flows.keys().next_back().map(|line| line.0);
+    let edge = |from: &SourceLine, to: &SourceLine, count| Edge {
+        from: from.1,
+        to: to.1,
+        count,
+        files: (!is_one_file).then(|| [from.0, to.0].map(|file| profile.files[file].path.to_str_lossy())),
+    };
+    flows
+        .iter()
+        .flat_map(|(from, flow)| flow.successors.iter().map(move |(to, &count)| edge(from, to, count)))
+        .collect()
+}
+
+fn line<'a>(profile: &'a Profile, row: &'a Row, flows: &BTreeMap<SourceLine, LineFlow>) -> Line<'a> {
     let (module, file) = (&profile.modules[row.module], row.frame.file.map(|file| &profile.files[file]));
     Line {
         build_id: &module.id,
@@ -120,5 +167,10 @@ fn line<'a>(profile: &'a Profile, row: &'a Row) -> Line<'a> {
         addresses: row.addresses(profile).iter().map(|address| format!("{:#x}", address.0)).collect(),
         values: ByMetric(profile, &row.cost.own),
         totals: profile.has_callers.then_some(ByMetric(profile, &row.cost.total)),
+        timing: row.frame.source_line().and_then(|line| flows.get(&line)).map(|flow| Timing {
+            max_ns: flow.longest(),
+            below_resolution: flow.is_below_resolution(),
+            untimed: flow.untimed,
+        }),
     }
 }

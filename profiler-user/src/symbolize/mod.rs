@@ -6,6 +6,8 @@ pub mod dwarf;
 mod module;
 pub mod perf_map;
 
+pub use module::describe;
+
 use crate::{
     elf::ElfAddr,
     locate::{DebugFiles, Finder},

@@ -46,18 +46,15 @@ pub struct Listing<'a> {
 impl<'a> Listing<'a> {
     /// The files that have both text and counts, hottest first.
     pub fn all(report: &'a Report, options: &'a Options) -> impl Iterator<Item = Self> {
+        Self::with_or_without_text(report, options).filter(|listing| listing.file.text.is_some())
+    }
+
+    pub fn with_or_without_text(report: &'a Report, options: &'a Options) -> impl Iterator<Item = Self> {
         report.lines.files.iter().filter_map(move |costs| {
             let count = |cost: &Cost| report.profile.margin(if options.totals { &cost.total } else { &cost.own });
             let counts = costs.lines.iter().map(|(&line, cost)| (line, count(cost))).filter(|(_, count)| *count != 0);
             let (counts, file): (BTreeMap<_, _>, _) = (counts.collect(), &report.profile.files[costs.file]);
-            (file.text.is_some() && !counts.is_empty()).then(|| Self {
-                report,
-                options,
-                costs,
-                file,
-                text: file.lines(),
-                counts,
-            })
+            (!counts.is_empty()).then(|| Self { report, options, costs, file, text: file.lines(), counts })
         })
     }
 

@@ -4,19 +4,28 @@ use super::{Listing, syntax::Highlighter, windows};
 use crate::{
     analysis::Cost,
     console::printable,
-    profile::Origin,
+    profile::{
+        Origin,
+        flow::{LineFlow, METRICS, SourceLine, TIME},
+    },
     render::{
-        BYTE_ORDER_MARK, amount, grouped,
+        BYTE_ORDER_MARK, amount, flow, grouped,
         paint::{self, Screen},
     },
 };
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    ops::RangeInclusive,
+    rc::Rc,
+};
 
 const TAB_WIDTH: usize = 8;
 /// A comment that began this many lines before a run is still seen as one.
 const LINES_OF_LEAD: u32 = 40;
 
-type Value<'a> = Box<dyn Fn(&Cost) -> Option<String> + 'a>;
+/// Of a line, by its number and its cost.
+type Value<'a> = Box<dyn Fn(u32, &Cost) -> Option<String> + 'a>;
 
 /// A column of the margin, after the shares.
 struct Column<'a> {
@@ -29,6 +38,7 @@ pub struct Terminal<'a> {
     listing: &'a Listing<'a>,
     screen: Screen,
     columns: Vec<Column<'a>>,
+    flows: Rc<BTreeMap<SourceLine, LineFlow>>,
 }
 
 impl<'a> Terminal<'a> {
@@ -36,26 +46,45 @@ impl<'a> Terminal<'a> {
         let (report, profile) = (listing.report, listing.report.profile);
         let mut columns: Vec<(String, Value)> = Vec::new();
         for (index, metric) in profile.metrics.iter().enumerate() {
-            let value = move |cost: &Cost| (cost.own[index] != 0).then(|| amount(cost.own[index], &metric.unit));
+            let value = move |_, cost: &Cost| (cost.own[index] != 0).then(|| amount(cost.own[index], &metric.unit));
             columns.push((
                 if profile.metrics.len() == 1 { report.noun() } else { printable(&metric.name) },
                 Box::new(value),
             ));
         }
         if profile.has_callers && !listing.options.totals {
-            let value = |cost: &Cost| Some(format!("{:.1}%", report.percent(profile.margin(&cost.total))));
+            let value = |_, cost: &Cost| Some(format!("{:.1}%", report.percent(profile.margin(&cost.total))));
             columns.push(("total".to_owned(), Box::new(value)));
         }
+        let flows = Rc::new(profile.flow_by_line());
+        if !flows.is_empty() {
+            // A sum of times says little without their resolution, which these two show.
+            columns.retain(|(heading, _)| heading != METRICS[TIME].0);
+            for (heading, spell) in flow::TIME_COLUMNS {
+                let flows = Rc::clone(&flows);
+                let value = move |line, _: &Cost| flows.get(&(listing.costs.file, line)).map(spell);
+                columns.push((heading.to_owned(), Box::new(value)));
+            }
+        }
         let column = |(heading, value): (String, Value<'a>)| {
-            let texts = listing.costs.lines.values().filter_map(&value).chain([heading.clone()]);
+            let texts =
+                listing.costs.lines.iter().filter_map(|(&line, cost)| value(line, cost)).chain([heading.clone()]);
             Column { width: texts.map(|text| text.chars().count()).max().unwrap_or(0), heading, value }
         };
-        Self { listing, screen, columns: columns.into_iter().map(column).collect() }
+        Self { listing, screen, columns: columns.into_iter().map(column).collect(), flows }
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let listing = self.listing;
+        self.write_runs(
+            out,
+            windows(listing.counts.keys().copied(), listing.options.context, listing.text.len() as u32),
+        )
+    }
+
+    /// Shows only these runs of lines, which are sorted.
+    pub fn write_runs(&self, out: &mut dyn Write, runs: Vec<RangeInclusive<u32>>) -> io::Result<()> {
         let Self { listing, screen, .. } = *self;
-        let runs = windows(listing.counts.keys().copied(), listing.options.context, listing.text.len() as u32);
         let digits = runs.last().map_or(0, |run| run.end().to_string().len());
         self.write_heading(out)?;
         let mut highlighter = screen.has_color.then(|| Highlighter::for_file(&listing.file.path)).flatten();
@@ -75,10 +104,18 @@ impl<'a> Terminal<'a> {
             }
             last_shown = *run.end();
             for line in run {
-                let text = listing.text_of(line).map_or("(beyond the end of this file)".to_owned(), shown);
+                let lack = if listing.file.text.is_some() { "(beyond the end of this file)" } else { "(no source)" };
+                let text = listing.text_of(line).map_or(lack.to_owned(), shown);
                 let text = highlighter.as_mut().map_or_else(|| text.clone(), |highlighter| highlighter.paint(&text));
                 let number = screen.paint(paint::DIM, format!("{line:digits$} │"));
                 writeln!(out, "{} {number} {text}", self.margin(Some(line)))?;
+                let here = (listing.costs.file, line);
+                for text in
+                    self.flows.get(&here).into_iter().flat_map(|flow| flow::successors(listing.report, here, flow))
+                {
+                    let bar = screen.paint(paint::DIM, format!("{:digits$} │", ""));
+                    writeln!(out, "{} {bar}     {}", self.margin(None), screen.paint(paint::CYAN, text))?;
+                }
                 for remark in listing.remarks(line) {
                     let count = if remark.count == 0 { String::new() } else { grouped(remark.count) };
                     let count = screen.paint(paint::heat(listing.report.percent(remark.count)), format!("{count:>7}"));
@@ -118,9 +155,9 @@ impl<'a> Terminal<'a> {
             line.and_then(|line| self.listing.counts.get(&line)).map(|&count| self.listing.report.percent(count));
         let mut margin =
             share.map_or(" ".repeat(7), |share| self.screen.paint(paint::heat(share), format!("{share:5.1}% ")));
-        let cost = line.and_then(|line| self.listing.costs.lines.get(&line));
+        let cost = line.and_then(|line| self.listing.costs.lines.get_key_value(&line));
         for Column { value, width, .. } in &self.columns {
-            margin += &format!(" {:>width$}", cost.and_then(value).unwrap_or_default());
+            margin += &format!(" {:>width$}", cost.and_then(|(&line, cost)| value(line, cost)).unwrap_or_default());
         }
         margin
     }

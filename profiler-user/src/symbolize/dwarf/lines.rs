@@ -50,7 +50,7 @@ impl DebugInfo<'_> {
         Ok(())
     }
 
-    pub(super) fn rows_at(&self, unit: UnitRef, addresses: &[u64]) -> Vec<Option<Position>> {
+    pub fn rows_at(&self, unit: UnitRef, addresses: &[u64]) -> Vec<Option<Position>> {
         let mut found = vec![None; addresses.len()];
         // Most rows lie in the same gap between wanted addresses as the row before.
         let mut gap = 0..0;
@@ -85,7 +85,7 @@ impl<'u, 'a> FileNames<'u, 'a> {
     }
 }
 
-fn file_name(unit: UnitRef, index: u64) -> Option<FileName> {
+pub fn file_name(unit: UnitRef, index: u64) -> Option<FileName> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
     let string = |value| unit.attr_string(value).ok().map(|string| string.slice());

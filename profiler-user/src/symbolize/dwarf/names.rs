@@ -32,6 +32,15 @@ impl DieRef<'_> {
     pub fn local(offset: UnitOffset) -> Self {
         Self { foreign: None, offset }
     }
+
+    pub fn is_local(&self) -> bool {
+        self.foreign.is_none()
+    }
+
+    /// Another entry of the same unit.
+    pub fn beside(&self, offset: UnitOffset) -> Self {
+        Self { foreign: self.foreign.clone(), offset }
+    }
 }
 
 /// Follows references from the entries of one unit.

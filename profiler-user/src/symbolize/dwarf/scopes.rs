@@ -16,7 +16,7 @@ pub struct Scope {
 
 impl<'a> DebugInfo<'a> {
     /// For each of the sorted `addresses`, its scopes, outermost first.
-    pub(super) fn scopes_at(&self, unit: UnitRef<'_, 'a>, addresses: &[u64]) -> Vec<Vec<Scope>> {
+    pub fn scopes_at(&self, unit: UnitRef<'_, 'a>, addresses: &[u64]) -> Vec<Vec<Scope>> {
         let mut chains = vec![Vec::new(); addresses.len()];
         self.tolerate(self.collect_scopes(unit, addresses, &mut chains));
         chains

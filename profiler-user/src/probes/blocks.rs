@@ -1,0 +1,188 @@
+//! Basic blocks. A call ends one too, since it may never return.
+
+use super::{
+    Placement,
+    body::{Body, Place},
+    steps::Transfer,
+    strays,
+    tables::{self, Pointers},
+};
+use crate::capture::uprobe::Handling;
+use std::{collections::BTreeSet, iter, ops::Range};
+
+const BLOCKS_LOOKED_BACK: usize = 8;
+
+pub struct Block {
+    pub steps: Range<usize>,
+    /// In the order they start, but for that of the last instruction, which comes last.
+    pub lines: Vec<usize>,
+    pub end: Transfer,
+    pub successors: Vec<usize>,
+    pub predecessors: Vec<usize>,
+    /// Whether control can get here unannounced: by a table, an exception or `longjmp`.
+    pub is_landing: bool,
+    /// Whether it can jump to another function.
+    pub may_leave: bool,
+    /// If it is in a loop of code that one line inlined, a block that stands for that loop.
+    pub inlined_loop: Option<usize>,
+}
+
+impl Block {
+    /// Whether the function ends here every time.
+    pub fn is_last(&self) -> bool {
+        self.end == Transfer::Return || (self.may_leave && self.successors.is_empty())
+    }
+}
+
+/// Returns the blocks in order of address, and which is the function's first.
+pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> (Vec<Block>, usize) {
+    review_steps(body, pointers);
+    strays::disown_jumps(body);
+    let targets = tables::targets(body, pointers);
+    let entry = body.step_at(body.entry_address()).unwrap_or(0);
+    let starts: Vec<usize> = starts(body, placement)
+        .into_iter()
+        .chain(targets.iter().copied())
+        .chain([entry])
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect();
+    let block_of = |step: usize| starts.partition_point(|&start| start <= step) - 1;
+    let block = |(&first, &after): (&usize, &usize)| {
+        let last = &body.steps[after - 1];
+        let next = body.step_at(last.addresses.end).filter(|_| last.transfer.can_fall_through());
+        let target = last.transfer.target().map(|target| body.step_around(target));
+        Block {
+            steps: first..after,
+            lines: Vec::new(),
+            end: last.transfer,
+            successors: next.into_iter().chain(target.flatten()).map(block_of).collect(),
+            predecessors: Vec::new(),
+            is_landing: targets.contains(&first)
+                || body.steps[..first].last().is_some_and(|step| step.transfer.is_call()),
+            may_leave: target == Some(None) || last.transfer == Transfer::Indirect,
+            inlined_loop: None,
+        }
+    };
+    let mut blocks: Vec<Block> =
+        starts.iter().zip(starts.iter().skip(1).chain(&[body.steps.len()])).map(block).collect();
+    let entry = block_of(entry);
+    let targets: BTreeSet<usize> = targets.into_iter().map(block_of).collect();
+    connect(body, &mut blocks, entry, targets.clone());
+    strays::disown_shared_tails(body, &blocks, &targets);
+    for index in 0..blocks.len() {
+        blocks[index].lines = lines_of(body, &blocks, index);
+    }
+    mark_inlined_loops(body, &mut blocks);
+    (blocks, entry)
+}
+
+/// Settles what cannot be told from an instruction alone.
+fn review_steps(body: &mut Body, pointers: &Pointers) {
+    for index in 0..body.steps.len() {
+        let step = &body.steps[index];
+        let first_label = || body.step_at(pointers.at(step.reference?)?).filter(|&label| label != 0);
+        if step.transfer == Transfer::Indirect && first_label().is_some() {
+            body.steps[index].transfer = Transfer::Switch;
+        } else if let Some(target) = step.transfer.target().filter(|&target| body.step_at(target).is_none())
+            && let Some(entered_midway) = body.step_around(target)
+        {
+            body.steps[entered_midway].handling = Handling::Unsafe;
+        }
+    }
+}
+
+fn starts(body: &Body, placement: Placement) -> Vec<usize> {
+    let mut starts = vec![0];
+    let (mut follows_transfer, mut line) = (false, None);
+    for (index, (step, place)) in body.steps.iter().zip(&body.places).enumerate() {
+        let before = index.checked_sub(1).map(|before| &body.steps[before]);
+        let is_cut_off = before
+            .is_some_and(|before| before.transfer != Transfer::Next || before.addresses.end != step.addresses.start);
+        let is_new_line = place.line().is_some_and(|new| line.replace(new) != Some(new));
+        if is_cut_off || (follows_transfer && !step.is_filler) || (is_new_line && placement == Placement::EveryLine) {
+            starts.push(index);
+        }
+        follows_transfer = (follows_transfer || is_cut_off) && step.is_filler;
+        starts.extend(step.transfer.target().and_then(|target| body.step_around(target)));
+    }
+    starts
+}
+
+/// Adds the edges of indirect jumps, and all edges' other ends.
+fn connect(body: &Body, blocks: &mut [Block], entry: usize, mut targets: BTreeSet<usize>) {
+    let is_padding = |block: &Block| body.steps[block.steps.clone()].iter().all(|step| step.is_filler);
+    let reached = |blocks: &[Block]| -> BTreeSet<usize> {
+        blocks.iter().flat_map(|block| block.successors.iter().copied()).chain([entry]).collect()
+    };
+    let reached_at_all = &reached(blocks) | &targets;
+    for (_, block) in blocks.iter_mut().enumerate().filter(|(index, _)| !reached_at_all.contains(index)) {
+        if is_padding(block) {
+            block.successors.clear();
+        }
+    }
+    let has_tables = !targets.is_empty();
+    let reached_directly = reached(blocks);
+    for (index, block) in blocks.iter_mut().enumerate() {
+        if !reached_directly.contains(&index) && !is_padding(block) {
+            block.is_landing = true;
+            targets.insert(index);
+        }
+    }
+    for index in 0..blocks.len() {
+        if blocks[index].end == Transfer::Switch || (blocks[index].end == Transfer::Indirect && has_tables) {
+            blocks[index].successors.extend(&targets);
+        }
+        for successor in blocks[index].successors.clone() {
+            blocks[successor].predecessors.push(index);
+        }
+    }
+}
+
+/// The optimiser interleaves lines. Going back to one that has already started is no edge in the source.
+fn lines_of(body: &Body, blocks: &[Block], index: usize) -> Vec<usize> {
+    let lines_in = |block: usize| body.places[blocks[block].steps.clone()].iter().filter_map(|place| place.line());
+    let only_predecessor = |&block: &usize| match blocks[block].predecessors[..] {
+        [before] => Some(before),
+        _ => None,
+    };
+    let before = iter::successors(only_predecessor(&index), only_predecessor).take(BLOCKS_LOOKED_BACK);
+    let last = lines_in(index).next_back();
+    let mut started: BTreeSet<usize> = before.flat_map(lines_in).chain(last).collect();
+    lines_in(index).filter(|&line| started.insert(line)).chain(last).collect()
+}
+
+fn mark_inlined_loops(body: &Body, blocks: &mut [Block]) {
+    for latch in 0..blocks.len() {
+        let block = &blocks[latch];
+        if block.inlined_loop.is_some() || block.successors.iter().all(|&successor| successor > latch) {
+            continue;
+        }
+        let mut around = block.lines.iter().chain(block.predecessors.iter().filter_map(|&b| blocks[b].lines.last()));
+        let Some(&line) = around.next() else {
+            continue;
+        };
+        let is_inlined = |index: usize| {
+            let mut places = body.places[blocks[index].steps.clone()].iter();
+            places.all(|&place| place == Place::Inlined(line) || place == Place::Nowhere)
+        };
+        let after = reachable([latch], |index| &blocks[index].successors, is_inlined);
+        let members = reachable([latch], |index| &blocks[index].predecessors, |index| after.contains(&index));
+        if members.contains(&latch) {
+            members.into_iter().for_each(|member| blocks[member].inlined_loop = Some(latch));
+        }
+    }
+}
+
+/// The admitted blocks that lie one or more edges from `starts`, by way of admitted blocks.
+pub fn reachable<'a>(
+    starts: impl IntoIterator<Item = usize>,
+    edges: impl Fn(usize) -> &'a Vec<usize>,
+    admits: impl Fn(usize) -> bool,
+) -> BTreeSet<usize> {
+    let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(starts));
+    while let Some(index) = pending.pop() {
+        pending.extend(edges(index).iter().filter(|&&next| admits(next) && found.insert(next)));
+    }
+    found
+}

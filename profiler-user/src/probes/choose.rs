@@ -1,0 +1,70 @@
+//! Narrowing a pattern to one function, or saying why that cannot be done.
+
+use super::{
+    Catalog, Pattern,
+    catalog::{Function, Instance},
+};
+use crate::profile::path;
+use anyhow::{Result, anyhow, bail};
+use std::collections::{BTreeMap, BTreeSet};
+
+const MOST_CANDIDATES: usize = 10;
+const MOST_SUGGESTIONS: usize = 5;
+const LEAST_SIMILARITY: f64 = 0.8;
+
+pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a Function> {
+    let is_match = catalog.matcher(pattern);
+    match distinct(catalog.instances().filter(|instance| is_match(&instance.function)))[..] {
+        [] => Err(no_match(catalog, pattern, ", and --binary names a library")),
+        [function] => Ok(function),
+        // Rust's library has a `run` and a `next` of its own, and few mean those.
+        [own, other, ..] if !is_foreign(own) && is_foreign(other) => {
+            log::info!("{pattern} also matches library code, such as {}{}", other.path, other.place());
+            Ok(own)
+        }
+        ref several => bail!("{pattern} matches {} functions; pass one of {}", several.len(), list(several)),
+    }
+}
+
+/// `last_resort` ends the remedy where no name is near.
+pub fn no_match(catalog: &Catalog, pattern: &Pattern, last_resort: &str) -> anyhow::Error {
+    let binary = &catalog.subject.module.path;
+    let namesakes = distinct(catalog.instances().filter(|instance| pattern.matches_name(&instance.function)));
+    let remedy = match near_names(catalog, pattern) {
+        _ if !namesakes.is_empty() => format!("did you mean {}?", list(&namesakes)),
+        near if !near.is_empty() => format!("did you mean {}?", near.join(", ")),
+        _ => format!("`lineheat probes {}` lists those it has{last_resort}", shell_words::quote(&binary.to_string())),
+    };
+    anyhow!("no function in {binary} matches {pattern}; {remedy}")
+}
+
+fn is_foreign(function: &Function) -> bool {
+    function.source.as_ref().is_none_or(|source| path::is_third_party(source.path.as_bytes()))
+}
+
+/// One for each function in the source, the user's own first.
+fn distinct<'a>(instances: impl Iterator<Item = &'a Instance>) -> Vec<&'a Function> {
+    let mut found = BTreeMap::new();
+    for function in instances.map(|instance| &*instance.function) {
+        found.entry((is_foreign(function), function.identity())).or_insert(function);
+    }
+    found.into_values().collect()
+}
+
+fn list(functions: &[&Function]) -> String {
+    let spell = |function: &&Function| format!("{}{}", function.path, function.place());
+    let shown = functions.iter().take(MOST_CANDIDATES).map(spell).collect::<Vec<_>>().join(", ");
+    match functions.len().saturating_sub(MOST_CANDIDATES) {
+        0 => shown,
+        more => format!("{shown} and {more} more, which `lineheat probes` lists"),
+    }
+}
+
+fn near_names<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Vec<&'a str> {
+    let wanted = pattern.name.rsplit("::").next().unwrap_or_default().to_lowercase();
+    let names: BTreeSet<&str> = catalog.instances().map(|instance| instance.function.identity().2).collect();
+    let rated = names.into_iter().map(|name| (strsim::jaro_winkler(&wanted, &name.to_lowercase()), name));
+    let mut near: Vec<(f64, &str)> = rated.filter(|&(similarity, _)| similarity >= LEAST_SIMILARITY).collect();
+    near.sort_by(|a, b| b.0.total_cmp(&a.0));
+    near.into_iter().take(MOST_SUGGESTIONS).map(|(_, name)| name).collect()
+}

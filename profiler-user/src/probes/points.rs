@@ -1,0 +1,116 @@
+//! Probe points, spelt as `stap -L` spells them.
+
+use super::{
+    Catalog, Query,
+    body::Body,
+    catalog::{Function, Source, Unit},
+    choose::no_match,
+    pattern::wildcard,
+    steps::Transfer,
+    tables::Pointers,
+};
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Sorted, and without the `process("…").` that each starts with.
+pub fn list(catalog: &Catalog, query: &Query) -> Result<Vec<String>> {
+    let is_match = catalog.matcher(&query.pattern);
+    if !catalog.instances().any(|instance| is_match(&instance.function)) {
+        return Err(no_match(catalog, &query.pattern, ""));
+    }
+    let hosts = || catalog.instances().filter_map(|host| Some((host.ranges.first()?.start, &*host.function)));
+    let lister = Lister {
+        catalog,
+        query,
+        is_match: &is_match,
+        by_address: hosts().collect(),
+        callable: hosts().map(|(_, function)| function.identity()).collect(),
+        pointers: Pointers::of(&catalog.subject.elf),
+    };
+    let mut points: Vec<String> = catalog.units.par_iter().flat_map_iter(|unit| lister.points_in(unit)).collect();
+    points.par_sort_unstable();
+    points.dedup();
+    ensure!(!points.is_empty(), "{} has no probe point of that kind; end the probe with .* to see all", query.pattern);
+    Ok(points)
+}
+
+struct Lister<'a> {
+    catalog: &'a Catalog<'a>,
+    query: &'a Query,
+    is_match: &'a (dyn Fn(&Function) -> bool + Sync),
+    by_address: FxHashMap<u64, &'a Function>,
+    /// The identities of the functions that have a copy that is not inlined.
+    callable: FxHashSet<(Option<&'a str>, u32, &'a str)>,
+    pointers: Pointers<'a>,
+}
+
+impl Lister<'_> {
+    fn wants(&self, kind: &str) -> bool {
+        wildcard(&self.query.kinds, kind)
+    }
+
+    fn points_in(&self, unit: &Unit) -> FxHashSet<String> {
+        let mut points = FxHashSet::default();
+        for instance in unit.instances.iter().filter(|instance| !instance.is_continuation) {
+            let function = &*instance.function;
+            if let Some(caller) = instance.parent.map(|parent| &*unit.instances[parent].function) {
+                points.extend(self.callee_point(caller, function));
+            }
+            if (self.is_match)(function) {
+                let kinds: &[&str] = match instance.parent {
+                    None => &["call", "return"],
+                    Some(_) if self.callable.contains(&function.identity()) => &[],
+                    Some(_) => &["inline"],
+                };
+                let point = |kind| format!("function({}).{kind}{}", quoted(function), function.arguments);
+                points.extend(kinds.iter().filter(|kind| self.wants(kind)).map(point));
+            }
+        }
+        if self.wants("callee") {
+            // With every function wanted, each instruction is placed in its innermost one.
+            let has_match = unit.instances.iter().any(|instance| (self.is_match)(&instance.function));
+            for body in Body::all_in(self.catalog, unit, |_| has_match).iter().flatten() {
+                points.extend(self.called_from(body));
+            }
+        }
+        if self.query.statements && self.wants("statement") {
+            points.extend(self.statements_in(unit));
+        }
+        points
+    }
+
+    fn callee_point(&self, caller: &Function, callee: &Function) -> Option<String> {
+        let is_wanted = self.wants("callee") && (self.is_match)(caller) && self.query.callees.fit(callee).is_some();
+        is_wanted.then(|| format!("function({}).callee({}){}", quoted(caller), quoted(callee), callee.arguments))
+    }
+
+    fn called_from(&self, body: &Body) -> impl Iterator<Item = String> {
+        body.steps.iter().zip(&body.places).filter_map(move |(step, place)| {
+            let target = match step.transfer {
+                Transfer::Call(Some(target)) => target,
+                Transfer::Jump(target) if body.step_at(target).is_none() => target,
+                Transfer::Call(None) | Transfer::Indirect => self.pointers.at(step.reference?)?,
+                _ => return None,
+            };
+            let caller = &body.unit.instances[place.line().map_or(body.host, |line| body.lines[line].copy)];
+            self.callee_point(&caller.function, self.by_address.get(&target)?)
+        })
+    }
+
+    fn statements_in(&self, unit: &Unit) -> Vec<String> {
+        let mut points = Vec::new();
+        for body in Body::all_in(self.catalog, unit, self.is_match).iter().flatten() {
+            let lines = body.lines.iter().filter(|line| self.query.statement_line.is_none_or(|n| n == line.number));
+            points.extend(lines.map(|line| {
+                let (function, file) = (&unit.instances[line.copy].function, Source::new(&line.file, &unit.built_in));
+                format!("statement(\"{}@{}:{}\"){}", function.name, file.shown, line.number, function.arguments)
+            }));
+        }
+        points
+    }
+}
+
+fn quoted(function: &Function) -> String {
+    format!("\"{}{}\"", function.name, function.place())
+}

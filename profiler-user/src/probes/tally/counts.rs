@@ -1,0 +1,164 @@
+//! How often each line and each copy ran, and which line came next.
+
+use super::Walk;
+use crate::probes::{
+    body::Place,
+    graph::{Edge, Graph},
+    plan::Layout,
+    steps::Transfer,
+};
+use indexmap::IndexSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub struct Counts {
+    pub calls: u64,
+    /// For each line of the body.
+    pub runs: Vec<u64>,
+    /// Between lines of the body.
+    pub edges: BTreeMap<Edge, u64>,
+}
+
+pub fn of(layout: &Layout, walks: &[Walk]) -> Counts {
+    let counter = Counter::new(layout, walks);
+    let lines = &layout.body.lines;
+    let mut nodes_of_line = vec![BTreeSet::new(); lines.len()];
+    let mut nodes_of_copy = BTreeMap::<usize, BTreeSet<usize>>::new();
+    for (index, block) in layout.blocks.iter().enumerate() {
+        let node = Some(counter.node(index)).filter(|node| counter.graph.visits.contains_key(node));
+        for &line in &block.lines {
+            nodes_of_line[line].extend(node);
+            nodes_of_copy.entry(lines[line].copy).or_default().extend(node);
+        }
+    }
+    let cut = counter.cut();
+    let runs = |(line, nodes): (usize, &BTreeSet<usize>)| {
+        let guarded = counter.guarded_entries(line, nodes);
+        counter.graph.fewest_runs(nodes, |edge| cut.contains(edge) || guarded.contains(edge))
+    };
+    Counts {
+        calls: nodes_of_copy.iter().map(|(&copy, nodes)| counter.calls(copy, nodes, walks)).sum(),
+        runs: nodes_of_line.iter().enumerate().map(runs).collect(),
+        edges: counter.line_edges(walks),
+    }
+}
+
+struct Counter<'a> {
+    layout: &'a Layout<'a>,
+    graph: Graph,
+    back_edges: FxHashSet<Edge>,
+}
+
+impl<'a> Counter<'a> {
+    fn new(layout: &'a Layout, walks: &[Walk]) -> Self {
+        let mut counter = Self { layout, graph: Graph::default(), back_edges: FxHashSet::default() };
+        for walk in walks {
+            let mut from = walk.from.map(|block| counter.node(block));
+            for block in walk.entered() {
+                let to = counter.node(block);
+                if from != Some(to) || layout.blocks[block].inlined_loop.is_none() {
+                    counter.graph.add(from, to, walk.totals.count);
+                }
+                from = Some(to);
+            }
+        }
+        // A recording can start in the middle of a loop, so only the code can tell where its rounds do.
+        let mut nearest_first = IndexSet::from([layout.entry]);
+        for index in 0.. {
+            let Some(&block) = nearest_first.get_index(index) else { break };
+            nearest_first.extend(&layout.blocks[block].successors);
+        }
+        let roots = nearest_first.into_iter().chain(0..layout.blocks.len());
+        counter.back_edges = counter.graph.back_edges(roots.map(|block| counter.node(block)));
+        counter
+    }
+
+    /// A loop of inlined code is one node, since its rounds are not the line's.
+    fn node(&self, block: usize) -> usize {
+        self.layout.blocks[block].inlined_loop.unwrap_or(block)
+    }
+
+    /// The edges across which no run of a line goes on. Where an interpreter's
+    /// arms jump straight to one another, each such jump starts a round.
+    fn cut(&self) -> FxHashSet<Edge> {
+        let is_dispatch = |node: usize| self.layout.blocks[node].end.is_indirect();
+        let dispatches = self.graph.edges.keys().copied().filter(|&(from, _)| is_dispatch(from));
+        let threaded = dispatches
+            .filter(|&(from, to)| self.graph.predecessors(to).any(|other| other != from && is_dispatch(other)));
+        threaded.chain(self.back_edges.iter().copied()).collect()
+    }
+
+    /// The optimiser moves a loop's test to its end, and puts a copy before it as a guard. If `line`
+    /// is of that test, these are the edges into the loop, since guard and first round are two runs.
+    fn guarded_entries(&self, line: usize, nodes: &BTreeSet<usize>) -> Vec<Edge> {
+        let test_of = |node: usize| {
+            let block = &self.layout.blocks[node];
+            block.lines.last().filter(|_| matches!(block.end, Transfer::Branch(_)) && block.inlined_loop.is_none())
+        };
+        let is_guarded = |&(latch, header): &Edge| {
+            let is_guard =
+                |node| test_of(node) == test_of(latch) && self.graph.all_in_loop((latch, header), |at| at != node);
+            // A loop of one block has its body beside its test.
+            let is_of_test = test_of(latch).is_some_and(|&test| test == line || latch != header);
+            nodes.contains(&latch) && is_of_test && nodes.iter().copied().any(is_guard)
+        };
+        let headers = self.back_edges.iter().copied().filter(is_guarded).map(|(_, header)| header);
+        headers.flat_map(|header| self.graph.predecessors(header).map(move |before| (before, header))).collect()
+    }
+
+    /// Whether a back edge closes a loop in `copy`, rather than a loop around it.
+    fn is_loop_in(&self, copy: usize, edge: Edge) -> bool {
+        let body = &self.layout.body;
+        let ends_in_copy = |node: usize| {
+            let block = &self.layout.blocks[node];
+            let place = body.places[block.steps.end - 1];
+            block.end == Transfer::Next
+                || place.line().map_or(place == Place::Nowhere, |line| body.lines[line].copy == copy)
+        };
+        copy == body.host || self.graph.all_in_loop(edge, ends_in_copy)
+    }
+
+    fn calls(&self, copy: usize, nodes: &BTreeSet<usize>, walks: &[Walk]) -> u64 {
+        let body = &self.layout.body;
+        if body.unit.instances[copy].is_continuation {
+            0
+        } else if copy == body.host {
+            let starts =
+                walks.iter().filter(|walk| walk.from.is_none() && walk.entered().next() == Some(self.layout.entry));
+            starts.map(|walk| walk.totals.count).sum()
+        } else {
+            let has_copy = |edge: Edge| !self.graph.all_in_loop(edge, |node| !nodes.contains(&node));
+            let own_loops = self.back_edges.iter().filter(|&&edge| has_copy(edge) && self.is_loop_in(copy, edge));
+            let rounds: u64 = own_loops.map(|edge| self.graph.edges[edge]).sum();
+            self.graph.fewest_runs(nodes, |edge| self.back_edges.contains(edge)).saturating_sub(rounds)
+        }
+    }
+
+    fn line_edges(&self, walks: &[Walk]) -> BTreeMap<Edge, u64> {
+        let (blocks, lines) = (&self.layout.blocks, &self.layout.body.lines);
+        let mut edges = BTreeMap::new();
+        for walk in walks {
+            let first_lines = walk.from.iter().flat_map(|&block| &blocks[block].lines);
+            let mut last_of_copy: FxHashMap<usize, usize> = first_lines.map(|&line| (lines[line].copy, line)).collect();
+            let mut from = walk.from;
+            for block in walk.entered() {
+                let edge = from.replace(block).map(|from| (self.node(from), self.node(block)));
+                if let Some(edge) = edge.filter(|edge| self.back_edges.contains(edge)) {
+                    last_of_copy.retain(|&copy, _| self.is_loop_in(copy, edge));
+                    let is_only = |line: usize, node: usize| blocks[node].lines.iter().all(|&other| other == line);
+                    for &line in
+                        last_of_copy.values().filter(|&&line| self.graph.all_in_loop(edge, |node| is_only(line, node)))
+                    {
+                        *edges.entry((line, line)).or_default() += walk.totals.count;
+                    }
+                }
+                for &line in &blocks[block].lines {
+                    if let Some(last) = last_of_copy.insert(lines[line].copy, line).filter(|&last| last != line) {
+                        *edges.entry((last, line)).or_default() += walk.totals.count;
+                    }
+                }
+            }
+        }
+        edges
+    }
+}

@@ -1,0 +1,129 @@
+//! From the legs that the kernel counted to lines, their times and the edges between them.
+
+mod counts;
+mod times;
+
+use super::{Plan, body::Line, plan::Layout};
+use crate::{
+    capture::times::Legs,
+    elf::{ElfAddr, ElfFile},
+    profile::{
+        Builder, Flow, Frame, Id, LocationId, ModuleId, Names, Profile, ThreadId,
+        flow::{COUNT, Edge, TIME},
+    },
+    symbolize::{
+        self,
+        dwarf::{DwarfFrame, FunctionName},
+    },
+};
+use lineheat_records::times::{RETURNED, Totals};
+use rustc_hash::FxHashMap;
+use std::{collections::BTreeMap, sync::Arc};
+
+/// One leg, as the blocks that it ran through.
+struct Walk {
+    /// `None` at the start of a call.
+    from: Option<usize>,
+    passed: Vec<usize>,
+    /// `None` if it ended in the caller.
+    to: Option<usize>,
+    totals: Totals,
+}
+
+impl Walk {
+    /// The blocks that it entered.
+    fn entered(&self) -> impl Iterator<Item = usize> {
+        self.passed.iter().copied().chain(self.to)
+    }
+}
+
+/// Fills a profile that has its metrics, one module and one thread.
+pub fn fill(profile: &mut Profile, plan: &Plan, elf: &ElfFile, legs: &Legs) {
+    let mut filler = Filler {
+        names: Names::of(profile),
+        builder: Builder::new(std::mem::take(profile)),
+        function: FunctionName { text: plan.function.path.as_str().into(), qualified: true },
+        locations: FxHashMap::default(),
+        elf,
+    };
+    let mut flow = Flow::default();
+    let (mut edges, mut times) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, times::Time>::new());
+    for (layout, walks) in plan.layouts.iter().zip(walks(plan, legs)) {
+        let (counts, line_times) = (counts::of(layout, &walks), times::of(layout, &walks));
+        let lines = layout.body.lines.iter().zip(&counts.runs);
+        let locations: Vec<_> = lines.map(|(line, &runs)| filler.count(line, runs)).collect();
+        for (location, time) in locations.iter().zip(line_times) {
+            location.inspect(|&location| times.entry(location).or_default().add(time));
+        }
+        for ((from, to), count) in counts.edges {
+            locations[from].zip(locations[to]).inspect(|&edge| *edges.entry(edge).or_default() += count);
+        }
+        flow.calls += counts.calls;
+    }
+    flow.edges = edges.into_iter().map(|((from, to), count)| Edge { from, to, count }).collect();
+    for (location, time) in times {
+        filler.values(location)[TIME] = time.elapsed.saturating_sub(time.overhead);
+        flow.longest.push((location, time.longest));
+        flow.resolution.push((location, time.resolution));
+        flow.untimed.extend((time.untimed != 0).then_some((location, time.untimed)));
+    }
+    *profile = Profile { flow: Some(flow), ..filler.builder.profile };
+}
+
+/// For each layout.
+fn walks(plan: &Plan, legs: &Legs) -> Vec<Vec<Walk>> {
+    let mut all: Vec<Vec<Walk>> = plan.layouts.iter().map(|_| Vec::new()).collect();
+    let mut routes = FxHashMap::default();
+    let mut route = |index: usize, layout: &Layout, from: usize, to: usize| {
+        let routes = routes.entry((index, from)).or_insert_with(|| layout.routes_from(from));
+        routes.passed.get(&to).cloned()
+    };
+    for &(leg, totals) in legs {
+        let [from, to] = [leg.from, leg.to].map(|site| plan.owners.get(site as usize).copied());
+        let Some((index, _)) = to.or(from.filter(|_| leg.to == RETURNED)) else {
+            continue;
+        };
+        let layout = &plan.layouts[index];
+        // Only a call that was abandoned, and not found out, leads from one body to another.
+        let [from, to] = [from, to].map(|end| end.filter(|&(owner, _)| owner == index).map(|(_, block)| block));
+        let passed = match (from, to) {
+            (Some(from), Some(to)) => route(index, layout, from, to),
+            (None, Some(to)) if layout.body.is_wanted_itself && layout.is_passed(layout.entry) => {
+                route(index, layout, layout.entry, to).map(|passed| [vec![layout.entry], passed].concat())
+            }
+            _ => None,
+        };
+        all[index].push(Walk { from, passed: passed.unwrap_or_default(), to, totals });
+    }
+    all
+}
+
+/// Gives each line of the source one location, whichever copy it ran in.
+struct Filler<'a> {
+    builder: Builder,
+    names: Names,
+    function: FunctionName,
+    locations: FxHashMap<Frame, LocationId>,
+    elf: &'a ElfFile,
+}
+
+impl Filler<'_> {
+    /// Returns the line's location, if it ran.
+    fn count(&mut self, line: &Line, runs: u64) -> Option<LocationId> {
+        let (module, address) = (ModuleId::new(0), ElfAddr(line.address));
+        let offset = self.elf.segments.offset_of(address).filter(|_| runs != 0)?;
+        let frame =
+            DwarfFrame { function: Some(self.function.clone()), file: Some(Arc::clone(&line.file)), line: line.number };
+        let frame = symbolize::intern(&frame, module, &mut self.names, &mut self.builder.profile);
+        let location =
+            *self.locations.entry(frame).or_insert_with(|| self.builder.location(module, offset, Some(address)));
+        self.builder.profile.locations[location].frames = vec![frame];
+        self.values(location)[COUNT] += runs;
+        Some(location)
+    }
+
+    fn values(&mut self, location: LocationId) -> &mut [u64] {
+        let stack = self.builder.stack(None, location);
+        self.builder.values(stack, ThreadId::new(0), None)
+    }
+}

@@ -1,0 +1,125 @@
+//! Doing without probes: a block needs none if the probes before and after it
+//! leave no doubt about which lines ran in between.
+
+use super::{blocks::reachable, body::Place, plan::Layout, steps::Transfer};
+use crate::capture::uprobe::Handling;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::{BTreeSet, VecDeque};
+
+/// The ways from one block to the probes that can fire next.
+#[derive(Default)]
+pub struct Routes {
+    /// By the probed block at its end, the blocks that are passed.
+    pub passed: FxHashMap<usize, Vec<usize>>,
+    /// Whether two ways to one probe differ in their lines, or in who takes the time.
+    is_doubtful: bool,
+}
+
+#[derive(Clone)]
+struct Way {
+    passed: Vec<usize>,
+    lines: Vec<usize>,
+    /// The line of a call or an inlined loop, which gets all the time.
+    slow_line: Option<usize>,
+}
+
+impl Layout<'_> {
+    pub(super) fn thin_out(&mut self) {
+        let all = 0..self.blocks.len();
+        let is_unannounced =
+            |&block: &usize| self.blocks[block].is_landing || block == self.entry || self.is_entrance(block);
+        let mut kept = self.up_to_probes(all.clone().filter(is_unannounced));
+        // Each of the function's own loops keeps a probe, or its rounds would go uncounted.
+        for (index, block) in self.blocks.iter().enumerate().filter(|(_, block)| block.inlined_loop.is_none()) {
+            let headers =
+                block.successors.iter().copied().filter(|&next| next <= index && block.end.target().is_some());
+            match self.probed[index] {
+                Some(_) => kept.extend(headers.map(|_| index)),
+                None => kept.extend(self.up_to_probes(headers)),
+            }
+        }
+        let mut spare: Vec<_> =
+            all.filter(|block| !kept.contains(block)).filter_map(|block| Some((self.urge(block)?, block))).collect();
+        spare.sort_unstable();
+        for (_, block) in spare {
+            let step = self.probed[block].take();
+            if self.probes_before(block).into_iter().any(|before| self.routes_from(before).is_doubtful) {
+                self.probed[block] = step;
+            }
+        }
+    }
+
+    /// How much it is worth to take away a block's probe, most first; `None` if it should stay.
+    fn urge(&self, index: usize) -> Option<u8> {
+        let (block, step) = (&self.blocks[index], self.probed[index]?);
+        let is_inlined = |step| matches!(self.body.places[step], Place::Inlined(_) | Place::Nowhere);
+        if !self.is_inside(index)
+            || block.may_leave
+            || block.end.is_call()
+            || matches!(block.end, Transfer::Return | Transfer::Trap)
+        {
+            None
+        } else if block.inlined_loop.is_some() {
+            Some(0)
+        } else if self.body.steps[step].handling == Handling::Stepped {
+            Some(1)
+        } else {
+            (block.lines.len() == 1 && block.steps.clone().all(is_inlined)).then_some(2)
+        }
+    }
+
+    /// The probed blocks from which `block` is reached with no probe in between.
+    pub(super) fn probes_before(&self, block: usize) -> BTreeSet<usize> {
+        let passed = reachable([block], |index| &self.blocks[index].predecessors, |index| self.is_passed(index));
+        let before =
+            passed.into_iter().chain([block]).flat_map(|index| self.blocks[index].predecessors.iter().copied());
+        before.filter(|&index| self.is_inside(index) && self.probed[index].is_some()).collect()
+    }
+
+    /// It is not where a block that decides a count has no instruction that takes a probe.
+    pub(super) fn is_exact(&self) -> bool {
+        let unprobed =
+            (0..self.blocks.len()).filter(|&block| self.is_passed(block) && !self.blocks[block].lines.is_empty());
+        let before: BTreeSet<usize> = unprobed.flat_map(|block| self.probes_before(block)).collect();
+        !before.into_iter().any(|block| self.routes_from(block).is_doubtful)
+    }
+
+    pub(super) fn routes_from(&self, start: usize) -> Routes {
+        let first = &self.blocks[start];
+        let last_line = first.lines.last().copied();
+        let way = Way {
+            passed: Vec::new(),
+            lines: Vec::from_iter(last_line),
+            slow_line: last_line.filter(|_| first.end.is_call()),
+        };
+        let (mut routes, mut lines_up_to) = (Routes::default(), FxHashMap::default());
+        let (mut pending, mut seen) = (VecDeque::from([(start, way)]), FxHashSet::default());
+        while let Some((from, way)) = pending.pop_front() {
+            for &index in &self.blocks[from].successors {
+                let (block, mut way) = (&self.blocks[index], way.clone());
+                way.lines.extend(&block.lines);
+                way.lines.dedup();
+                routes.is_doubtful |= *lines_up_to.entry(index).or_insert_with(|| way.lines.clone()) != way.lines;
+                if !seen.insert((index, way.slow_line.is_some())) {
+                    continue;
+                }
+                if !self.is_passed(index) {
+                    // Of a way through an inlined loop and one around it, the first tells where time goes.
+                    if way.slow_line.is_some() || !routes.passed.contains_key(&index) {
+                        routes.passed.insert(index, way.passed);
+                    }
+                    continue;
+                }
+                if let Some(&line) = way.lines.last().filter(|_| block.inlined_loop.is_some()) {
+                    routes.is_doubtful |= way.slow_line.replace(line).is_some_and(|other| other != line);
+                }
+                // No later probe may come to tell of the lines that were passed.
+                let may_end = block.end.is_call() || block.may_leave;
+                routes.is_doubtful |= may_end && way.lines.len() > usize::from(last_line.is_some());
+                way.passed.push(index);
+                pending.push_back((index, way));
+            }
+        }
+        routes
+    }
+}
