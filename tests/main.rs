@@ -1,5 +1,8 @@
 //! End-to-end tests of the built binary. `cargo xtask test` gets what they need and runs them.
 
+mod heap;
+mod memtrace;
 mod sampling;
 mod saved;
 mod support;
+mod times;

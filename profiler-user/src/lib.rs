@@ -12,6 +12,8 @@ mod files;
 pub mod fuzzing;
 mod limits;
 mod locate;
+mod memtrace;
+mod probes;
 mod profile;
 mod render;
 mod signals;

@@ -17,6 +17,7 @@ const PACKAGES: &[&str] = &[
     "elfutils",
     "glibc-source",
     "golang-go",
+    "graphviz",
     "libc6-dbg",
     "libcap2-bin",
     "linux-perf",

@@ -5,18 +5,19 @@ use super::{
     answer::Answer,
     live,
     options::{OutputOptions, TargetOptions},
+    probes::in_path,
 };
 use crate::{
     capture::{
         sampling::{self, Settings, events},
-        target::{Target, find_program},
+        target::Target,
     },
     console,
     status::Failure,
 };
 use anyhow::{Result, bail};
 use clap::Args;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Record {
@@ -82,9 +83,4 @@ impl Record {
         answer.give(recording)?;
         Ok(status)
     }
-}
-
-/// A bare name that is no file here may be a program's.
-fn in_path(binary: &Path) -> PathBuf {
-    (!binary.exists()).then(|| find_program(binary.as_os_str()).ok()).flatten().unwrap_or_else(|| binary.to_owned())
 }

@@ -87,7 +87,7 @@ fn plt_name(executable: &ElfFile, address: ElfAddr, symbols: &Symbols) -> String
     target.map_or("[plt]".to_owned(), |name| format!("{}@plt", demangle(name)))
 }
 
-fn describe(module: &Module, problems: Problems) -> impl Iterator<Item = String> {
+pub fn describe(module: &Module, problems: Problems) -> impl Iterator<Item = String> {
     let messages = [
         problems
             .damage

@@ -4,8 +4,11 @@
 mod answer;
 mod drag;
 mod fetch;
+mod heap;
 mod measure;
 mod viewer;
+mod memtrace;
+mod times;
 mod workloads;
 
 use crate::{packages, shell};
@@ -23,6 +26,9 @@ const SECTIONS: &[Section] = &[
     ("viewer", viewer::large_profile),
     ("fetch", fetch::sources),
     ("stacks", answer::stacks),
+    ("times", times::run),
+    ("heap", heap::run),
+    ("memtrace", memtrace::run),
 ];
 
 pub struct Bench {

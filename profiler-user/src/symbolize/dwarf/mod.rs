@@ -4,7 +4,7 @@
 //! once, as a stream, and nothing is kept of it. Other units are not parsed.
 
 pub mod lines;
-mod names;
+pub mod names;
 pub mod scopes;
 mod split;
 mod units;
