@@ -35,7 +35,7 @@ impl Privileged {
 
 enum Notice {
     Hit(Module, Binary),
-    Ended(Result<(Recording, u8, Vec<String>)>),
+    Ended(Result<(Box<Recording>, u8, Vec<String>)>),
 }
 
 /// Runs `capture` to its end, preparing debuginfo meanwhile. Returns the
@@ -60,7 +60,7 @@ pub fn capture(
     context.signals.recording_starts();
     context.privileged.spawn(move || match capture(&session) {
         Ok(Captured { recording, status, warnings, teardown }) => {
-            let _ = notices.send(Notice::Ended(Ok((recording, status, warnings))));
+            let _ = notices.send(Notice::Ended(Ok((Box::new(recording), status, warnings))));
             drop(teardown);
         }
         Err(error) => drop(notices.send(Notice::Ended(Err(error)))),
@@ -78,5 +78,5 @@ pub fn capture(
         writeln!(out, "Stopped {}.", status::collector())
     });
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    Ok((recording, status))
+    Ok((*recording, status))
 }

@@ -19,8 +19,8 @@ mod record;
 mod report;
 mod resolve;
 mod saved;
-mod view;
 mod times;
+mod view;
 
 use crate::{
     capture::target::{User, give_up_privilege},

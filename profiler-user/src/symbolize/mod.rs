@@ -43,22 +43,6 @@ impl Symbolizer {
         Arc::new(Self { finder, found: Mutex::default() })
     }
 
-    /// Finds and decompresses a module's debuginfo in the background, so that it
-    /// is ready when the recording ends.
-    pub fn prepare(self: &Arc<Self>, module: Module, binary: Binary) {
-        let symbolizer = Arc::clone(self);
-        let _ = thread::Builder::new().name("prepare".to_owned()).spawn(move || {
-            let files = symbolizer.debug_files(&module, &binary);
-            yield_to_everything();
-            for file in files.dwarf.as_deref().into_iter().chain(&files.supplement) {
-                for section in dwarf::SECTIONS.into_iter().filter(|_| !file.was_rewritten()) {
-                    let _ = file.section_data(section.name());
-                    file.release_pages();
-                }
-            }
-        });
-    }
-
     /// Searches once for each module, however many threads ask.
     pub fn debug_files(&self, module: &Module, binary: &Binary) -> Arc<DebugFiles> {
         let slot =
@@ -168,14 +152,31 @@ fn unresolved_by_heat(profile: &Profile) -> Vec<(ModuleId, Vec<LocationId>)> {
     modules.into_iter().map(|(id, (_, locations))| (id, sorted(locations.clone()))).collect()
 }
 
-/// From now on, this thread runs only on a CPU that would otherwise be idle.
-fn yield_to_everything() {
-    // SAFETY: the parameters are valid for the call, and 0 names this thread.
-    unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) };
-}
-
 /// The indices of those sorted `addresses` that lie in `range`.
 fn indices_in(addresses: &[u64], range: Range<u64>) -> Range<usize> {
     let first = addresses.partition_point(|&address| address < range.start);
     first..first + addresses[first..].iter().take_while(|&&address| address < range.end).count()
+}
+
+/// [`indices_in`], for many ranges that mostly follow each other and hold no address.
+struct Sweep<'a> {
+    addresses: &'a [u64],
+    /// The space between two addresses in which the last range ended.
+    gap: Range<u64>,
+}
+
+impl<'a> Sweep<'a> {
+    fn new(addresses: &'a [u64]) -> Self {
+        Self { addresses, gap: 0..0 }
+    }
+
+    fn indices_in(&mut self, range: Range<u64>) -> Range<usize> {
+        if self.gap.start <= range.start && range.end <= self.gap.end {
+            return 0..0;
+        }
+        let indices = indices_in(self.addresses, range);
+        let start = indices.end.checked_sub(1).map_or(0, |index| self.addresses[index].saturating_add(1));
+        self.gap = start..self.addresses.get(indices.end).copied().unwrap_or(u64::MAX);
+        indices
+    }
 }

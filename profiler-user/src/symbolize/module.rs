@@ -35,8 +35,20 @@ pub fn frames(
         None => {}
     }
 
+    let symbol_files = files.executable.iter().chain(&files.dwarf).map(|file| &**file).chain(&files.symbols_only);
     let symbols = LazyCell::new(|| {
-        Symbols::of(files.executable.iter().chain(&files.dwarf).map(|file| &**file).chain(&files.symbols_only))
+        // A stub may be named after a function elsewhere.
+        let executable = files.executable.as_deref();
+        let resolver = |&address: &u64| match executable
+            .filter(|elf| elf.is_plt(ElfAddr(address)))?
+            .plt_target(ElfAddr(address))?
+        {
+            PltTarget::Resolver(resolver) => Some(resolver.0),
+            PltTarget::Symbol(_) => None,
+        };
+        let mut wanted: Vec<u64> = addresses.iter().filter_map(resolver).chain(addresses.iter().copied()).collect();
+        wanted.sort_unstable();
+        Symbols::around(symbol_files, &wanted)
     });
     let mut demangled = FxHashMap::default();
     for (frames, &address) in all.iter_mut().zip(addresses) {

@@ -6,9 +6,9 @@ mod drag;
 mod fetch;
 mod heap;
 mod measure;
-mod viewer;
 mod memtrace;
 mod times;
+mod viewer;
 mod workloads;
 
 use crate::{packages, shell};

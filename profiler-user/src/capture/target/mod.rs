@@ -34,6 +34,13 @@ pub enum Target {
 impl Target {
     pub fn title(&self) -> String {
         match self {
+            Self::Command(Command { arguments, .. })
+                if let [shell, flag, line] = &arguments[..]
+                    && shell == "sh"
+                    && flag == "-c" =>
+            {
+                line.to_string_lossy().into_owned()
+            }
             Self::Command(command) => shell_words::join(command.arguments.iter().map(|word| word.to_string_lossy())),
             Self::Processes(pids) => {
                 let name = |&pid: &u32| format!("{} (pid {pid})", procfs::thread_name(pid, pid));

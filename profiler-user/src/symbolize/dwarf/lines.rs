@@ -1,6 +1,6 @@
 //! Line tables and the files they name.
 
-use super::{DebugInfo, UnitRef, indices_in};
+use super::{DebugInfo, Sweep, UnitRef};
 use crate::profile::path;
 use bstr::BString;
 use rustc_hash::FxHashMap;
@@ -52,16 +52,9 @@ impl DebugInfo<'_> {
 
     pub fn rows_at(&self, unit: UnitRef, addresses: &[u64]) -> Vec<Option<Position>> {
         let mut found = vec![None; addresses.len()];
-        // Most rows lie in the same gap between wanted addresses as the row before.
-        let mut gap = 0..0;
+        let mut sweep = Sweep::new(addresses);
         self.tolerate(self.each_row(unit, |row| {
-            if gap.start <= row.addresses.start && row.addresses.end <= gap.end {
-                return;
-            }
-            let indices = indices_in(addresses, row.addresses);
-            let before = indices.end.checked_sub(1).map_or(0, |index| addresses[index].saturating_add(1));
-            gap = before..addresses.get(indices.end).copied().unwrap_or(u64::MAX);
-            for slot in &mut found[indices] {
+            for slot in &mut found[sweep.indices_in(row.addresses)] {
                 slot.get_or_insert(row.position);
             }
         }));

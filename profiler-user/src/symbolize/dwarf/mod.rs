@@ -12,7 +12,7 @@ mod units;
 pub use lines::FileName;
 pub use names::FunctionName;
 
-use super::indices_in;
+use super::{Sweep, indices_in};
 use crate::{elf::ElfFile, locate::DebugFiles};
 use anyhow::Result;
 use gimli::{Abbreviations, DebugAbbrevOffset, DebugInfoOffset, SectionId, UnitHeader};

@@ -134,7 +134,10 @@ impl<'u, 'a> Names<'u, 'a> {
         let start = *starts[..starts.partition_point(|&start| start <= target.0)].last()?;
         let dwarf = if in_supplement { self.info.dwarf.sup()? } else { self.home.dwarf };
         let foreign = self.foreign.entry((in_supplement, start)).or_insert_with(|| {
-            let unit = dwarf.unit_header(DebugInfoOffset(start)).and_then(|header| dwarf.unit(header));
+            let unit = match std::ptr::eq(dwarf, &self.info.dwarf) {
+                true => self.info.unit_at(DebugInfoOffset(start)),
+                false => dwarf.unit_header(DebugInfoOffset(start)).and_then(|header| dwarf.unit(header)),
+            };
             Some(Rc::new(ForeignUnit { unit: self.info.tolerate(unit)?, in_supplement }))
         });
         let offset = target.to_unit_offset(&foreign.as_ref()?.unit.header)?;

@@ -1,6 +1,6 @@
 //! Finding the compilation units that hold given addresses.
 
-use super::{DebugInfo, indices_in};
+use super::{DebugInfo, Sweep};
 use gimli::{DebugInfoOffset, UnitType};
 use rustc_hash::FxHashSet;
 use std::{collections::BTreeMap, ops::Range};
@@ -12,8 +12,9 @@ impl DebugInfo<'_> {
     /// Units in file order, each with indices into the sorted `addresses`.
     pub(super) fn units_holding(&self, addresses: &[u64]) -> Vec<(DebugInfoOffset, Vec<usize>)> {
         let mut units = BTreeMap::<DebugInfoOffset, Vec<usize>>::new();
+        let mut sweep = Sweep::new(addresses);
         let mut claim = |unit, range: Range<u64>| {
-            let indices = indices_in(addresses, range.clone());
+            let indices = sweep.indices_in(range.clone());
             if !indices.is_empty() && self.is_live(range.start) {
                 units.entry(unit).or_default().extend(indices);
             }
@@ -21,15 +22,17 @@ impl DebugInfo<'_> {
         let mut indexed = FxHashSet::default();
         let mut headers = self.dwarf.debug_aranges.headers();
         while let Ok(Some(header)) = headers.next() {
-            let mut entries = header.entries();
+            let (mut entries, mut has_any) = (header.entries(), false);
             // An entry whose end overflows is a tombstone, and those after it are good.
             while let Some(entry) = entries.next().transpose() {
                 if let Ok(entry) = entry {
-                    indexed.insert(header.debug_info_offset());
+                    has_any = true;
                     claim(header.debug_info_offset(), entry.range().begin..entry.range().end);
                 }
             }
+            indexed.extend(has_any.then_some(header.debug_info_offset()));
         }
+        self.elf.release_pages();
         // clang and Go write no index, and a program can mix their units with gcc's.
         for &start in self.unit_starts(false) {
             let offset = DebugInfoOffset(start);
