@@ -1,10 +1,128 @@
 //! `lineheat cachesim`.
 
-#[derive(clap::Args)]
-pub struct Cachesim {}
+use super::{Context, answer::Answer, dump::WindowOptions, options::OutputOptions};
+use crate::{
+    console,
+    memtrace::{
+        Content, Csv, Header, METRICS, Output, Simulator, Sink,
+        cache::{Geometry, Shape},
+        file::{Reader, Writer},
+    },
+    status::Failure,
+};
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+#[derive(Args)]
+pub struct Cachesim {
+    /// A file that --trace wrote
+    trace: PathBuf,
+
+    #[command(flatten)]
+    caches: CacheOptions,
+
+    #[command(flatten)]
+    window: WindowOptions,
+
+    #[command(flatten)]
+    output: OutputOptions,
+}
 
 impl Cachesim {
-    pub fn run(&self, _: &super::Context) -> anyhow::Result<u8> {
-        anyhow::bail!("not built yet")
+    pub fn run(&self, context: &Context) -> Result<u8> {
+        let geometry = self.caches.geometry()?;
+        self.output.charge.metric_among(&METRICS)?;
+        self.caches.check_apart(&self.trace, &self.output)?;
+        let reader = Reader::open(&self.trace)?;
+        ensure!(
+            reader.header.content == Content::Accesses,
+            "{} holds only misses, which `lineheat dump` prints; replay a file that --trace wrote",
+            self.trace.display()
+        );
+        let answer = Answer::prepare(context, &self.output)?;
+        let mut window = self.window.around(self.caches.simulator(&reader.header, geometry)?);
+        console::show_progress();
+        reader.replay(&mut window)?;
+        window.warn_if_empty();
+        let (recording, totals) = window.sink.into_results();
+        console::print(|out| totals.write(out, context.screen))?;
+        answer.give(recording)?;
+        Ok(0)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Caches")]
+pub struct CacheOptions {
+    /// The first-level instruction cache, such as 32K,8 [default: this CPU's]
+    #[arg(long, value_name = "SIZE,WAYS")]
+    l1i: Option<Shape>,
+
+    /// The first-level data cache [default: this CPU's]
+    #[arg(long, value_name = "SIZE,WAYS")]
+    l1d: Option<Shape>,
+
+    /// The second-level cache [default: this CPU's]
+    #[arg(long, value_name = "SIZE,WAYS")]
+    l2: Option<Shape>,
+
+    /// The last-level cache [default: this CPU's]
+    #[arg(long, value_name = "SIZE,WAYS")]
+    ll: Option<Shape>,
+
+    /// The size of a line, at every level
+    #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = parse_line_size)]
+    line_size: u64,
+
+    /// Write what reaches memory: line fills and write-backs, with their issue time
+    ///
+    /// The file is a trace that `lineheat dump` prints, or CSV if its name ends in .csv.
+    #[arg(long, value_name = "FILE")]
+    misses: Option<PathBuf>,
+}
+
+fn parse_line_size(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse().ok().filter(|size: &u64| size.is_power_of_two() && (8..=4096).contains(size));
+    size.ok_or("give a power of two from 8 to 4096, such as 64")
+}
+
+impl CacheOptions {
+    pub fn geometry(&self) -> Result<Geometry> {
+        let geometry = Geometry::new([self.l1i, self.l1d, self.l2, self.ll], self.line_size);
+        Ok(geometry.map_err(|error| Failure::usage(error.to_string()))?)
+    }
+
+    /// Refuses to write anything over `trace`.
+    pub fn check_apart(&self, trace: &Path, output: &OutputOptions) -> Result<()> {
+        let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.is_file(), file.dev(), file.ino()));
+        let is_trace = |path: &Path| match identity(trace) {
+            Some((is_file, ..)) => is_file && identity(path) == identity(trace),
+            None => std::path::absolute(path).ok() == std::path::absolute(trace).ok(),
+        };
+        for (flag, path) in [("--misses", &self.misses), ("--json", &output.json), ("--save", &output.save)] {
+            if path.as_deref().is_some_and(is_trace) {
+                bail!(Failure::usage(format!(
+                    "{flag} would overwrite the trace {}; name another file",
+                    trace.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn simulator(&self, header: &Header, geometry: Geometry) -> Result<Simulator> {
+        let create = |path: &Path| -> Result<Box<dyn Sink + Send>> {
+            let (output, header) = (Output::create(path)?, Header { content: Content::Misses, ..header.clone() });
+            Ok(match path.extension().is_some_and(|extension| extension == "csv") {
+                true => Box::new(Csv::new(output, &header, false)),
+                false => Box::new(Writer::new(output, &header)?),
+            })
+        };
+        Ok(Simulator::new(header, geometry, self.misses.as_deref().map(create).transpose()?))
     }
 }
