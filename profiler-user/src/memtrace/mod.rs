@@ -8,8 +8,11 @@ mod csv;
 mod event;
 pub mod file;
 pub mod live;
+mod memory;
 mod output;
 mod pages;
+#[cfg(test)]
+mod properties;
 mod simulator;
 mod totals;
 mod window;

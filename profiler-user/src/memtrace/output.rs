@@ -1,6 +1,7 @@
 //! A file or pipe that is written as a trace goes, so that a kill leaves what came before.
 
-use anyhow::{Context, Result, anyhow};
+use crate::status::Failure;
+use anyhow::{Context, Result, anyhow, ensure};
 use std::{
     fs::File,
     io::{self, Write},
@@ -16,6 +17,7 @@ pub struct Output {
 
 impl Output {
     pub fn create(path: &Path) -> Result<Self> {
+        ensure!(path != Path::new("-"), Failure::usage("standard output has the status lines; name a file or a FIFO"));
         let name = path.display().to_string();
         let file = File::create(path).map_err(|error| unwritable(&name, &error))?;
         Ok(Self { name, file: Some(file) })

@@ -4,8 +4,8 @@ use super::{
     Totals,
     cache::{Caches, Geometry, Line},
     costs::Costs,
-    event::{Access, Event, Header, Op, Runs, Sink, Step, Thread, slot},
-    pages::PageTables,
+    event::{Event, Header, Op, Runs, Sink, Step, Thread, slot},
+    memory::{Memory, Probe},
 };
 use crate::profile::Recording;
 use anyhow::Result;
@@ -19,6 +19,10 @@ pub struct Simulator {
     /// The thread whose counts the paths hold, and the paths that hold some.
     thread: Option<Thread>,
     counting: Vec<usize>,
+    /// Paths whose fetches are known to hit. Those change only the order of lines in
+    /// L1I, which matters at its next miss, and so are put off until then.
+    warm: Vec<usize>,
+    clock: u64,
     costs: Costs,
     instructions: u64,
     /// Takes what reaches memory.
@@ -28,48 +32,32 @@ pub struct Simulator {
 /// Counts gather here, where no search is needed, until another thread runs.
 #[derive(Default)]
 struct Path {
-    probes: Box<[Probe]>,
+    /// Those that enter a line, with its number. Other fetches hit and change nothing.
+    fetches: Box<[(u64, Probe)]>,
+    accesses: Box<[Probe]>,
     instructions: u64,
     runs: u64,
-}
-
-/// An access, or a fetch that enters a line. Other fetches hit and change nothing.
-struct Probe {
-    step: Step,
-    fetched_line: u64,
-    /// Of its instruction in the path, from 1.
-    ordinal: u64,
-    misses: [u64; 3],
-}
-
-struct Memory {
-    caches: Caches,
-    line_bits: u32,
-    pages: Option<PageTables>,
-    untranslated: u64,
-    /// Present if they are wanted.
-    transfers: Option<Vec<Access>>,
-}
-
-/// Where and when a run starts.
-#[derive(Clone, Copy)]
-struct Start {
-    space: usize,
-    first_line: Line,
-    icount: u64,
+    is_warm: bool,
+    /// The clock at its last run.
+    ran_at: u64,
 }
 
 impl Simulator {
     pub fn new(header: &Header, geometry: Geometry, misses: Option<Box<dyn Sink + Send>>) -> Self {
-        let memory = Memory {
-            caches: Caches::new(&geometry),
-            line_bits: geometry.line_size.ilog2(),
-            pages: PageTables::of(header),
-            untranslated: 0,
-            transfers: misses.is_some().then(Vec::new),
-        };
+        let memory = Memory::new(header, &geometry, misses.is_some());
         let costs = Costs::new(&header.title);
-        Self { geometry, memory, paths: Vec::new(), thread: None, counting: Vec::new(), costs, instructions: 0, misses }
+        Self {
+            geometry,
+            memory,
+            paths: Vec::new(),
+            thread: None,
+            counting: Vec::new(),
+            warm: Vec::new(),
+            clock: 0,
+            costs,
+            instructions: 0,
+            misses,
+        }
     }
 
     pub fn into_results(mut self) -> (Recording, Totals) {
@@ -85,23 +73,26 @@ impl Simulator {
         if slot(&mut self.paths, number).runs != 0 {
             self.settle();
         }
-        let (mut probes, mut ordinal, mut current_line) = (Vec::new(), 0, None);
+        let (mut fetches, mut accesses, mut ordinal, mut current_line) = (Vec::new(), Vec::new(), 0, None);
         for &step in steps {
             if step.op != Op::Fetch {
-                probes.push(Probe { step, fetched_line: 0, ordinal, misses: [0; 3] });
+                accesses.push(Probe { step, ordinal, misses: [0; 3] });
                 continue;
             }
             ordinal += 1;
-            let (first, last) = self.memory.lines_of(step.pc, step.size);
-            for fetched_line in (first..=last).filter(|&line| current_line.replace(line) != Some(line)) {
-                probes.push(Probe { step, fetched_line, ordinal, misses: [0; 3] });
+            for line in
+                self.memory.lines_of(step.pc, step.size).filter(|&line| current_line.replace(line) != Some(line))
+            {
+                fetches.push((line, Probe { step, ordinal, misses: [0; 3] }));
             }
         }
-        self.paths[number] = Path { probes: probes.into(), instructions: ordinal, runs: 0 };
+        self.paths[number] =
+            Path { fetches: fetches.into(), accesses: accesses.into(), instructions: ordinal, ..Path::default() };
     }
 
     /// Moves the counts from the paths to the profile.
     fn settle(&mut self) {
+        self.cool();
         let Some(thread) = self.thread.map(|thread| self.costs.thread_id(thread)) else {
             return;
         };
@@ -109,7 +100,7 @@ impl Simulator {
             let path = &mut self.paths[number];
             let runs = std::mem::take(&mut path.runs);
             self.instructions += runs * path.instructions;
-            for probe in &mut path.probes {
+            for probe in path.fetches.iter_mut().map(|(_, probe)| probe).chain(&mut path.accesses) {
                 self.costs.charge(thread, &probe.step, runs, std::mem::take(&mut probe.misses));
             }
         }
@@ -120,11 +111,7 @@ impl Simulator {
             self.settle();
             self.thread = Some(runs.thread);
         }
-        if self.memory.pages.is_some() {
-            self.run::<true>(runs)
-        } else {
-            self.run::<false>(runs)
-        }
+        self.run(runs);
         let Some((transfers, misses)) = self.memory.transfers.as_mut().zip(self.misses.as_mut()) else {
             return Ok(());
         };
@@ -134,82 +121,75 @@ impl Simulator {
         written
     }
 
-    fn run<const PHYSICAL: bool>(&mut self, runs: Runs) {
-        let space = runs.thread.space;
-        let mut start = Start { space, first_line: Line::first_of(space), icount: runs.icount };
+    #[inline(never)]
+    fn run(&mut self, runs: Runs) {
+        let first_line = Line::first_of(runs.thread.space);
+        (self.memory.space, self.memory.icount) = (runs.thread.space, runs.icount);
         for (number, addresses) in runs {
+            if !self.paths[number].is_warm && !self.warm_up(number, first_line) {
+                self.run_cold(number, addresses);
+                continue;
+            }
             let path = &mut self.paths[number];
-            if path.runs == 0 {
-                self.counting.push(number);
+            self.clock += 1;
+            (path.runs, path.ran_at) = (path.runs + 1, self.clock);
+            let mut probes = path.accesses.iter_mut();
+            for &address in addresses {
+                let Some(probe) = probes.next() else { break };
+                self.memory.access_virtual(first_line, probe, address);
             }
-            path.runs += 1;
-            let mut addresses = addresses.iter();
-            for probe in &mut path.probes {
-                if probe.step.op == Op::Fetch {
-                    self.memory.touch::<PHYSICAL>(&start, probe, Op::Fetch, probe.fetched_line);
-                } else if let Some(&address) = addresses.next() {
-                    self.memory.access::<PHYSICAL>(&start, probe, address);
-                }
+            self.memory.icount = self.memory.icount.wrapping_add(path.instructions);
+        }
+    }
+
+    /// Returns whether the path is warm now. With physical addresses none ever is.
+    #[cold]
+    fn warm_up(&mut self, number: usize, first_line: Line) -> bool {
+        let (path, Memory { caches, pages, .. }) = (&mut self.paths[number], &self.memory);
+        if path.runs == 0 {
+            self.counting.push(number);
+        }
+        path.is_warm = pages.is_none()
+            && path.fetches.iter().all(|&(line, _)| caches.surely_holds_code(first_line.with_number(line)));
+        if path.is_warm {
+            self.warm.push(number);
+        }
+        path.is_warm
+    }
+
+    #[cold]
+    fn run_cold(&mut self, number: usize, addresses: &[u64]) {
+        self.cool();
+        let path = &mut self.paths[number];
+        path.runs += 1;
+        path.run_in_order(&mut self.memory, addresses);
+        self.memory.icount = self.memory.icount.wrapping_add(path.instructions);
+    }
+
+    /// Makes the fetches that were put off. Only each path's last run counts for LRU.
+    fn cool(&mut self) {
+        self.warm.sort_unstable_by_key(|&number| self.paths[number].ran_at);
+        for number in self.warm.drain(..) {
+            let path = &mut self.paths[number];
+            path.is_warm = false;
+            for (line, fetch) in &mut path.fetches {
+                self.memory.touch(fetch, *line);
             }
-            start.icount = start.icount.wrapping_add(path.instructions);
         }
     }
 }
 
-impl Memory {
-    /// The numbers of the first and the last.
-    #[inline(always)]
-    fn lines_of(&self, address: u64, size: u16) -> (u64, u64) {
-        (address >> self.line_bits, address.saturating_add(u64::from(size) - 1) >> self.line_bits)
-    }
-
-    #[inline(always)]
-    fn access<const PHYSICAL: bool>(&mut self, start: &Start, probe: &mut Probe, address: u64) {
-        let op = if probe.step.op == Op::Write { Op::Write } else { Op::Read };
-        let (mut line, last) = self.lines_of(address, probe.step.size);
-        let mut is_translated = self.touch::<PHYSICAL>(start, probe, op, line);
-        while line < last {
-            line += 1;
-            is_translated &= self.touch::<PHYSICAL>(start, probe, op, line);
-        }
-        if PHYSICAL && !is_translated {
-            self.untranslated += 1;
-        }
-    }
-
-    /// Returns whether the virtual line `number` has a physical address.
-    #[inline(always)]
-    fn touch<const PHYSICAL: bool>(&mut self, start: &Start, probe: &mut Probe, op: Op, number: u64) -> bool {
-        let physical = if PHYSICAL { self.physical_line(start.space, number) } else { None };
-        let misses = self.caches.access(op, physical.unwrap_or(start.first_line.with_number(number)));
-        if misses != 0 {
-            for (level, count) in probe.misses.iter_mut().enumerate() {
-                *count += u64::from(level < misses);
+impl Path {
+    fn run_in_order(&mut self, memory: &mut Memory, addresses: &[u64]) {
+        let mut fetches = self.fetches.iter_mut().peekable();
+        for (probe, &address) in self.accesses.iter_mut().zip(addresses) {
+            while let Some((line, fetch)) = fetches.next_if(|(_, fetch)| fetch.ordinal <= probe.ordinal) {
+                memory.touch(fetch, *line);
             }
-            if self.transfers.is_some() {
-                self.note_traffic(probe, start.icount, number);
-            }
+            memory.access(probe, address);
         }
-        physical.is_some()
-    }
-
-    fn physical_line(&self, space: usize, number: u64) -> Option<Line> {
-        Some(Line::physical(self.pages.as_ref()?.physical(space, number << self.line_bits)? >> self.line_bits))
-    }
-
-    #[inline(never)]
-    fn note_traffic(&mut self, probe: &Probe, icount: u64, missed_line: u64) {
-        for &(op, line) in &self.caches.traffic {
-            let address = line.number() << self.line_bits;
-            let paddr = line.is_physical().then_some(address);
-            let vaddr = match op {
-                Op::Write => paddr.and_then(|paddr| self.pages.as_ref()?.last_virtual(paddr)).unwrap_or(address),
-                _ => missed_line << self.line_bits,
-            };
-            let (icount, size) = (icount.wrapping_add(probe.ordinal), 1 << self.line_bits);
-            if let Some(transfers) = &mut self.transfers {
-                transfers.push(Access { icount, op, size, pc: probe.step.pc, vaddr, paddr });
-            }
+        for (line, fetch) in fetches {
+            memory.touch(fetch, *line);
         }
     }
 }

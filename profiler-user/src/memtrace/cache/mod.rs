@@ -3,19 +3,21 @@
 //! forces a line into or out of another.
 
 mod geometry;
+mod level;
 #[cfg(test)]
 mod reference;
 
 pub use geometry::{Geometry, LEVEL_NAMES, Shape};
 
 use super::event::Op;
+use level::{Level, Lookup};
 
 const L1I: usize = 0;
 const L1D: usize = 1;
 const L2: usize = 2;
 const MEMORY: usize = 4;
 
-/// A line's number, and above it a tag for its kind of address. Never 0, and below 2^63.
+/// A line's number, and above it a tag for its kind of address. Never 0.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Line(u64);
 
@@ -23,7 +25,7 @@ impl Line {
     const NUMBER_BITS: u32 = 48;
     const PHYSICAL: u64 = 1;
     /// Tags come round again long after their lines are gone.
-    const SPACE_TAGS: u64 = (1 << (63 - Self::NUMBER_BITS)) - 2;
+    const SPACE_TAGS: u64 = (1 << (u64::BITS - Self::NUMBER_BITS)) - 2;
 
     pub fn physical(number: u64) -> Self {
         Self(Self::PHYSICAL << Self::NUMBER_BITS).with_number(number)
@@ -48,51 +50,6 @@ impl Line {
     }
 }
 
-struct Level {
-    /// Set by set, most recently used first: a line times two, plus one if it is dirty.
-    entries: Vec<u64>,
-    sets: u64,
-    ways: usize,
-    /// Spares a division when `sets` is a power of two.
-    set_mask: Option<u64>,
-}
-
-enum Lookup {
-    Hit,
-    Miss { dirty_victim: Option<Line> },
-}
-
-impl Level {
-    fn new(shape: Shape, line_size: u64) -> Self {
-        let sets = shape.bytes / line_size / shape.ways;
-        let entries = vec![0; (sets * shape.ways) as usize];
-        Self { entries, sets, ways: shape.ways as usize, set_mask: sets.is_power_of_two().then(|| sets - 1) }
-    }
-
-    /// Makes `line` the most recently used of its set.
-    #[inline(always)]
-    fn touch(&mut self, line: Line, dirties: bool) -> Lookup {
-        let index = self.set_mask.map_or_else(|| line.number() % self.sets, |mask| line.0 & mask);
-        let first = index as usize * self.ways;
-        let mut displaced = self.entries[first];
-        if displaced >> 1 == line.0 {
-            if dirties {
-                self.entries[first] |= 1;
-            }
-            return Lookup::Hit;
-        }
-        for entry in &mut self.entries[first + 1..first + self.ways] {
-            displaced = std::mem::replace(entry, displaced);
-            if displaced >> 1 == line.0 {
-                self.entries[first] = displaced | u64::from(dirties);
-                return Lookup::Hit;
-            }
-        }
-        self.entries[first] = line.0 << 1 | u64::from(dirties);
-        Lookup::Miss { dirty_victim: (displaced & 1 != 0).then_some(Line(displaced >> 1)) }
-    }
-}
-
 pub struct Caches {
     levels: [Level; 4],
     /// How many dirty lines each level has given up.
@@ -107,8 +64,19 @@ impl Caches {
         Self { levels, write_backs: [0; 4], traffic: Vec::new() }
     }
 
-    /// Returns how many levels missed, from 0 to 3.
+    /// Whether L1I has the line. It may say no in error.
+    pub fn surely_holds_code(&self, line: Line) -> bool {
+        self.levels[L1I].is_as_hinted(line)
+    }
+
+    /// A short cut for most hits in L1D. If it returns false, it has done nothing.
     #[inline(always)]
+    pub fn access_again(&mut self, line: Line, is_write: bool) -> bool {
+        self.levels[L1D].touch_again(line, is_write)
+    }
+
+    /// Returns how many levels missed, from 0 to 3.
+    #[inline]
     pub fn access(&mut self, op: Op, line: Line) -> usize {
         let first = if op == Op::Fetch { L1I } else { L1D };
         match self.levels[first].touch(line, op == Op::Write) {

@@ -73,6 +73,8 @@ proptest! {
         let mut caches = Caches::new(&Geometry { levels, line_size: 64 });
         let mut reference = Reference { shapes, ..Reference::default() };
         for (op, space, number) in accesses {
+            // Half of them have the same hint as another.
+            let number = number / 2 + ((number % 2) << 16);
             let line = if space == 2 { Line::physical(number) } else { Line::first_of(space).with_number(number) };
             let misses = caches.access(op, line);
             prop_assert_eq!(misses, reference.access(op, line));

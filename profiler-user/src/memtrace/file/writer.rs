@@ -13,7 +13,8 @@ use zstd::bulk::Compressor;
 const BLOCK_BYTES: usize = 1 << 20;
 /// When the disk is slower than the trace, the trace waits.
 const BLOCKS_IN_FLIGHT: usize = 4;
-const COMPRESSION_LEVEL: i32 = 1;
+/// Twice as fast as level 1, for files half as large again.
+const COMPRESSION_LEVEL: i32 = -7;
 
 pub struct Writer {
     encoder: Encoder,

@@ -2,8 +2,9 @@
 //! with, so chunks are copied out, and every length is checked.
 
 use anyhow::{Context, Result};
+use memmap2::{MmapOptions, MmapRaw};
 use rustix::{
-    fs::{MemfdFlags, memfd_create},
+    fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create},
     io::{Errno, FdFlags, fcntl_setfd},
     net::{
         self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -14,12 +15,9 @@ use std::{
     fs::File,
     io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
-    os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
-        unix::fs::FileExt,
-    },
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+    ptr,
 };
-use zerocopy::IntoBytes;
 
 const CHUNKS: u64 = 16;
 const CHUNK_WORDS: u64 = 1 << 15;
@@ -76,16 +74,18 @@ pub struct Channel {
     /// As the kernel gives it, in lineheat's PID namespace.
     pub pid: u32,
     socket: OwnedFd,
-    ring: File,
+    ring: MmapRaw,
     next_chunk: u64,
 }
 
 impl Channel {
     fn open(socket: OwnedFd) -> io::Result<Self> {
         let pid = net::sockopt::socket_peercred(&socket)?.pid.as_raw_pid() as u32;
-        let ring = File::from(memfd_create("lineheat-ring", MemfdFlags::CLOEXEC)?);
-        ring.set_len((FIRST_CHUNK + CHUNKS * CHUNK_WORDS) * WORD_BYTES)?;
-        let (mut space, passed) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [ring.as_fd()]);
+        let memory = File::from(memfd_create("lineheat-ring", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        memory.set_len((FIRST_CHUNK + CHUNKS * CHUNK_WORDS) * WORD_BYTES)?;
+        fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::SEAL)?;
+        let ring = MmapOptions::new().map_raw_read_only(&memory)?;
+        let (mut space, passed) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [memory.as_fd()]);
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&passed));
         match net::sendmsg(&socket, &[IoSlice::new(&[0])], &mut control, QUIETLY) {
@@ -104,16 +104,16 @@ impl Channel {
         }
     }
 
-    pub fn take_full<'a>(&mut self, buffer: &'a mut Vec<u64>) -> io::Result<&'a mut [u64]> {
+    pub fn take_full<'a>(&mut self, buffer: &'a mut Vec<u64>) -> &'a mut [u64] {
         let mut length = [0];
-        self.read(LENGTHS + self.next_chunk, &mut length)?;
+        self.read(LENGTHS + self.next_chunk, &mut length);
         self.take(length[0].min(CHUNK_WORDS), buffer)
     }
 
     /// What there is so far of the chunk after the full ones. Its last record may be incomplete.
-    pub fn take_rest<'a>(&mut self, buffer: &'a mut Vec<u64>) -> io::Result<&'a mut [u64]> {
+    pub fn take_rest<'a>(&mut self, buffer: &'a mut Vec<u64>) -> &'a mut [u64] {
         let mut pointers = [0; 2];
-        self.read(CURSOR_AND_BASE, &mut pointers)?;
+        self.read(CURSOR_AND_BASE, &mut pointers);
         let length = (pointers[0].wrapping_sub(pointers[1]) / WORD_BYTES).checked_sub(self.next_chunk * CHUNK_WORDS);
         self.take(length.filter(|&length| length < CHUNK_WORDS).unwrap_or(0), buffer)
     }
@@ -123,16 +123,19 @@ impl Channel {
         let _ = net::send(&self.socket, &[0], QUIETLY);
     }
 
-    fn take<'a>(&mut self, length: u64, buffer: &'a mut Vec<u64>) -> io::Result<&'a mut [u64]> {
+    fn take<'a>(&mut self, length: u64, buffer: &'a mut Vec<u64>) -> &'a mut [u64] {
         buffer.resize(CHUNK_WORDS as usize, 0);
         let words = &mut buffer[..length as usize];
-        self.read(FIRST_CHUNK + self.next_chunk * CHUNK_WORDS, words)?;
+        self.read(FIRST_CHUNK + self.next_chunk * CHUNK_WORDS, words);
         self.next_chunk = (self.next_chunk + 1) % CHUNKS;
-        Ok(words)
+        words
     }
 
-    fn read(&self, at: u64, words: &mut [u64]) -> io::Result<()> {
-        self.ring.read_exact_at(words.as_mut_bytes(), at * WORD_BYTES)
+    fn read(&self, at: u64, words: &mut [u64]) {
+        assert!((at + words.len() as u64) * WORD_BYTES <= self.ring.len() as u64);
+        // SAFETY: the range is inside the map, whose file is sealed against shrinking. No
+        // reference to it is made, and whatever the other process writes is a valid u64.
+        unsafe { ptr::copy(self.ring.as_ptr().cast::<u64>().add(at as usize), words.as_mut_ptr(), words.len()) };
     }
 }
 

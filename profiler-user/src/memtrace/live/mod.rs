@@ -128,7 +128,7 @@ impl Tracer<'_> {
     fn read(&mut self, channel: &mut Channel, process: &mut Process, is_last_time: bool) -> Result<bool> {
         let full = channel.full_chunks();
         for _ in 0..full.unwrap_or(0) {
-            let read = process.read(channel.take_full(&mut self.buffer)?, &mut self.stream);
+            let read = process.read(channel.take_full(&mut self.buffer), &mut self.stream);
             read.ok_or_else(|| anyhow!("it overwrote its own records; check it for stray writes"))?;
             if !is_last_time {
                 channel.release();
@@ -138,7 +138,7 @@ impl Tracer<'_> {
             return Ok(true);
         }
         // It was caught in mid-stride, so its last record may make no sense yet.
-        let _ = process.read(channel.take_rest(&mut self.buffer)?, &mut self.stream);
+        let _ = process.read(channel.take_rest(&mut self.buffer), &mut self.stream);
         Ok(false)
     }
 }

@@ -14,7 +14,9 @@ use bstr::ByteSlice;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-#[derive(Clone, Copy)]
+const RECENT_BITS: u32 = 12;
+
+#[derive(Clone, Copy, Default)]
 struct Path {
     number: u32,
     instructions: u32,
@@ -32,6 +34,8 @@ pub struct Process {
     /// Where in `steps` each block starts.
     blocks: Vec<usize>,
     paths: FxHashMap<RunHead, Path>,
+    /// Some of `paths`, found with less work.
+    recent: Box<[(RunHead, Path); 1 << RECENT_BITS]>,
     /// By the path's number.
     steps_of_paths: FxHashMap<usize, Range<usize>>,
 }
@@ -48,6 +52,7 @@ impl Process {
             steps: Vec::new(),
             blocks: Vec::new(),
             paths: FxHashMap::default(),
+            recent: Box::new([(RunHead::NONE, Path::default()); 1 << RECENT_BITS]),
             steps_of_paths: FxHashMap::default(),
         }
     }
@@ -95,9 +100,9 @@ impl Process {
         while let Some(head) = words.get(end).copied().and_then(RunHead::parse)
             && end + head.addresses() < words.len()
         {
-            let path = match self.paths.get(&head) {
-                Some(&path) => path,
-                None => self.add_path(head, stream)?,
+            let path = match self.recent[head.digest(RECENT_BITS)] {
+                (known, path) if known == head => path,
+                _ => self.find_path(head, stream)?,
             };
             words[end] = Runs::head(path.number as usize, head.addresses());
             instructions += u64::from(path.instructions);
@@ -114,6 +119,12 @@ impl Process {
     }
 
     #[cold]
+    fn find_path(&mut self, head: RunHead, stream: &mut Stream) -> Option<Path> {
+        let path = self.paths.get(&head).copied().or_else(|| self.add_path(head, stream))?;
+        self.recent[head.digest(RECENT_BITS)] = (head, path);
+        Some(path)
+    }
+
     fn add_path(&mut self, head: RunHead, stream: &mut Stream) -> Option<Path> {
         let block = *self.blocks.get(head.block())?;
         let range = block + head.steps().start..block + head.steps().end;

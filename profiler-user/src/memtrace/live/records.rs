@@ -16,8 +16,16 @@ const STEP_BITS: u32 = 12;
 pub struct RunHead(u64);
 
 impl RunHead {
+    /// Equal to none that is parsed.
+    pub const NONE: Self = Self(u64::MAX);
+
     pub fn parse(word: u64) -> Option<Self> {
         (word >> 63 == 0).then_some(Self(word))
+    }
+
+    /// A hash of so many bits.
+    pub fn digest(self, bits: u32) -> usize {
+        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - bits)) as usize
     }
 
     fn field(self, index: u32) -> usize {
