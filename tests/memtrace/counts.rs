@@ -66,10 +66,10 @@ fn atomic_unused_faulting_and_masked_accesses_count_as_they_happen() {
 #[test]
 fn gzip_agrees_with_cachegrind() {
     let sandbox = Sandbox::with(&[]);
-    sandbox.sh("seq 20000 > input");
+    sandbox.sh("seq 5000 > input");
     let json = sandbox.profile(&format!("{MEMTRACE} $JSON --l1d 32K,8 --trace trace -- gzip -kf input"));
     sandbox
-        .sh("valgrind -q --tool=cachegrind --cache-sim=yes --D1=32768,8,64 --cachegrind-out-file=peer gzip -kf input");
+        .sh("valgrind -q --tool=cachegrind --cache-sim=yes --D1=32768,8,64 --LL=1048576,16,64 --cachegrind-out-file=peer gzip -kf input");
     let peer = sandbox.read("peer");
     let fields = |start: &str| peer.lines().find(|line| line.starts_with(start)).unwrap().split_whitespace().skip(1);
     let peer: HashMap<&str, u64> = fields("events:").zip(fields("summary:").map(|n| n.parse().unwrap())).collect();

@@ -85,7 +85,8 @@ int main(int count, char **arguments)
     }
     if (!strcmp(arguments[1], "until-told")) {
         dprintf(1, "running\n");
-        while (access("stop", F_OK) != 0)
+        // A test that fails takes the program away, and never says stop.
+        while (access("stop", F_OK) != 0 && access(arguments[0], F_OK) == 0)
             for (long done = 0; done < 10000; done++)
                 cells[done % 64] = done;
         // More than the ring holds, and then a new process.

@@ -24,28 +24,20 @@ pub struct Cachesim {
     trace: PathBuf,
 
     #[command(flatten)]
-    caches: CacheOptions,
-
-    #[command(flatten)]
-    window: WindowOptions,
-
-    #[command(flatten)]
-    output: OutputOptions,
+    options: SimulationOptions,
 }
 
 impl Cachesim {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let geometry = self.caches.geometry()?;
-        self.output.charge.metric_among(&METRICS)?;
-        self.caches.check_apart(&self.trace, &self.output)?;
+        let geometry = self.options.check(Some(&self.trace))?;
         let reader = Reader::open(&self.trace)?;
         ensure!(
             reader.header.content == Content::Accesses,
             "{} holds only misses, which `lineheat dump` prints; replay a file that --trace wrote",
             self.trace.display()
         );
-        let answer = Answer::prepare(context, &self.output)?;
-        let mut window = self.window.around(self.caches.simulator(&reader.header, geometry)?);
+        let answer = Answer::prepare(context, &self.options.output)?;
+        let mut window = self.options.window.around(self.options.simulator(&reader.header, geometry)?);
         console::show_progress();
         reader.replay(&mut window)?;
         window.warn_if_empty();
@@ -58,7 +50,7 @@ impl Cachesim {
 
 #[derive(Args)]
 #[command(next_help_heading = "Caches")]
-pub struct CacheOptions {
+pub struct SimulationOptions {
     /// The first-level instruction cache, such as 32K,8 [default: this CPU's]
     #[arg(long, value_name = "SIZE,WAYS")]
     l1i: Option<Shape>,
@@ -84,6 +76,12 @@ pub struct CacheOptions {
     /// The file is a trace that `lineheat dump` prints, or CSV if its name ends in .csv.
     #[arg(long, value_name = "FILE")]
     misses: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub window: WindowOptions,
+
+    #[command(flatten)]
+    pub output: OutputOptions,
 }
 
 fn parse_line_size(text: &str) -> Result<u64, &'static str> {
@@ -91,20 +89,23 @@ fn parse_line_size(text: &str) -> Result<u64, &'static str> {
     size.ok_or("give a power of two from 8 to 4096, such as 64")
 }
 
-impl CacheOptions {
-    pub fn geometry(&self) -> Result<Geometry> {
+impl SimulationOptions {
+    /// Refuses flags that cannot work, and returns the caches that they ask for.
+    pub fn check(&self, trace: Option<&Path>) -> Result<Geometry> {
+        self.output.charge.metric_among(&METRICS)?;
+        trace.into_iter().try_for_each(|trace| self.check_apart(trace))?;
         let geometry = Geometry::new([self.l1i, self.l1d, self.l2, self.ll], self.line_size);
         Ok(geometry.map_err(|error| Failure::usage(error.to_string()))?)
     }
 
     /// Refuses to write anything over `trace`.
-    pub fn check_apart(&self, trace: &Path, output: &OutputOptions) -> Result<()> {
+    fn check_apart(&self, trace: &Path) -> Result<()> {
         let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.is_file(), file.dev(), file.ino()));
         let is_trace = |path: &Path| match identity(trace) {
             Some((is_file, ..)) => is_file && identity(path) == identity(trace),
             None => std::path::absolute(path).ok() == std::path::absolute(trace).ok(),
         };
-        for (flag, path) in [("--misses", &self.misses), ("--json", &output.json), ("--save", &output.save)] {
+        for (flag, path) in [("--misses", &self.misses), ("--json", &self.output.json), ("--save", &self.output.save)] {
             if path.as_deref().is_some_and(is_trace) {
                 bail!(Failure::usage(format!(
                     "{flag} would overwrite the trace {}; name another file",

@@ -1,13 +1,6 @@
 //! `lineheat memtrace`.
 
-use super::{
-    Context,
-    answer::Answer,
-    cachesim::CacheOptions,
-    dump::WindowOptions,
-    live,
-    options::{OutputOptions, TargetOptions},
-};
+use super::{Context, answer::Answer, cachesim::SimulationOptions, live, options::TargetOptions};
 use crate::{
     capture::{
         Captured, Session,
@@ -15,7 +8,7 @@ use crate::{
     },
     console,
     memtrace::{
-        Both, Content, Header, METRICS, Output,
+        Both, Content, Header, Output,
         file::Writer,
         live::{Door, Ending, Engine, Pagemaps, check_traceable, trace},
     },
@@ -40,30 +33,22 @@ pub struct Memtrace {
     target: TargetOptions,
 
     #[command(flatten)]
-    caches: CacheOptions,
-
-    #[command(flatten)]
-    window: WindowOptions,
-
-    #[command(flatten)]
-    output: OutputOptions,
+    options: SimulationOptions,
 }
 
 impl Memtrace {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let geometry = self.caches.geometry()?;
-        self.output.charge.metric_among(&METRICS)?;
-        self.trace.iter().try_for_each(|trace| self.caches.check_apart(trace, &self.output))?;
+        let geometry = self.options.check(self.trace.as_deref())?;
         let (title, command) = self.command()?;
         let pagemaps = self.physical.then(|| start_pagemaps(context)).transpose()?;
-        let answer = Answer::prepare(context, &self.output)?;
+        let answer = Answer::prepare(context, &self.options.output)?;
         let engine = Engine::prepare()?;
 
         let page_size = self.physical.then(|| rustix::param::page_size() as u64);
         let header = Header { title, content: Content::Accesses, page_size };
-        let simulator = self.caches.simulator(&header, geometry)?;
+        let simulator = self.options.simulator(&header, geometry)?;
         let writer = self.trace.as_deref().map(|path| Writer::new(Output::create(path)?, &header)).transpose()?;
-        let mut window = self.window.around(Both(simulator, writer));
+        let mut window = self.options.window.around(Both(simulator, writer));
         let door = Door::new()?;
         let target = Target::Command(engine.wrap(&command, door.inherited(), self.physical));
         let (sender, receiver) = mpsc::channel();

@@ -64,14 +64,19 @@ impl Memory {
         self.untranslated += u64::from(!is_translated);
     }
 
+    /// What the caches call the virtual line `number`.
+    #[inline(always)]
+    pub fn line(&self, number: u64) -> Line {
+        match self.pages.as_ref().and_then(|pages| pages.physical(self.space, number << self.line_bits)) {
+            Some(paddr) => Line::physical(paddr >> self.line_bits),
+            None => Line::first_of(self.space).with_number(number),
+        }
+    }
+
     /// Returns whether the virtual line `number` has a physical address.
     #[inline(always)]
     pub fn touch(&mut self, probe: &mut Probe, number: u64) -> bool {
-        let paddr = self.pages.as_ref().and_then(|pages| pages.physical(self.space, number << self.line_bits));
-        let line = match paddr {
-            Some(paddr) => Line::physical(paddr >> self.line_bits),
-            None => Line::first_of(self.space).with_number(number),
-        };
+        let line = self.line(number);
         let misses = self.caches.access(probe.step.op, line);
         if misses != 0 {
             probe.misses[..misses].iter_mut().for_each(|count| *count += 1);
@@ -79,7 +84,7 @@ impl Memory {
                 self.note_traffic(probe, number);
             }
         }
-        paddr.is_some()
+        line.is_physical()
     }
 
     #[inline(never)]

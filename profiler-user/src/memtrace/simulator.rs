@@ -111,7 +111,11 @@ impl Simulator {
             self.settle();
             self.thread = Some(runs.thread);
         }
-        self.run(runs);
+        if self.memory.pages.is_some() {
+            self.run::<true>(runs)
+        } else {
+            self.run::<false>(runs)
+        }
         let Some((transfers, misses)) = self.memory.transfers.as_mut().zip(self.misses.as_mut()) else {
             return Ok(());
         };
@@ -122,11 +126,11 @@ impl Simulator {
     }
 
     #[inline(never)]
-    fn run(&mut self, runs: Runs) {
+    fn run<const PHYSICAL: bool>(&mut self, runs: Runs) {
         let first_line = Line::first_of(runs.thread.space);
         (self.memory.space, self.memory.icount) = (runs.thread.space, runs.icount);
         for (number, addresses) in runs {
-            if !self.paths[number].is_warm && !self.warm_up(number, first_line) {
+            if !self.paths[number].is_warm && !self.warm_up(number) {
                 self.run_cold(number, addresses);
                 continue;
             }
@@ -136,21 +140,23 @@ impl Simulator {
             let mut probes = path.accesses.iter_mut();
             for &address in addresses {
                 let Some(probe) = probes.next() else { break };
-                self.memory.access_virtual(first_line, probe, address);
+                match PHYSICAL {
+                    true => self.memory.access(probe, address),
+                    false => self.memory.access_virtual(first_line, probe, address),
+                }
             }
             self.memory.icount = self.memory.icount.wrapping_add(path.instructions);
         }
     }
 
-    /// Returns whether the path is warm now. With physical addresses none ever is.
+    /// Returns whether the path is warm now.
     #[cold]
-    fn warm_up(&mut self, number: usize, first_line: Line) -> bool {
-        let (path, Memory { caches, pages, .. }) = (&mut self.paths[number], &self.memory);
+    fn warm_up(&mut self, number: usize) -> bool {
+        let (path, memory) = (&mut self.paths[number], &self.memory);
         if path.runs == 0 {
             self.counting.push(number);
         }
-        path.is_warm = pages.is_none()
-            && path.fetches.iter().all(|&(line, _)| caches.surely_holds_code(first_line.with_number(line)));
+        path.is_warm = path.fetches.iter().all(|&(line, _)| memory.caches.surely_holds_code(memory.line(line)));
         if path.is_warm {
             self.warm.push(number);
         }
@@ -197,6 +203,10 @@ impl Path {
 impl Sink for Simulator {
     fn accept(&mut self, event: &Event) -> Result<()> {
         self.costs.follow(event);
+        // Code may be about to move to other lines.
+        if matches!(event, Event::Page { .. } | Event::SpaceEnded(_)) {
+            self.cool();
+        }
         if let Some(pages) = &mut self.memory.pages {
             pages.follow(event);
         }

@@ -36,7 +36,7 @@ const COMPILER_FLAGS: &str = "-std=gnu11 -O2 -fno-builtin -fno-pie -fno-stack-pr
     -static -no-pie -nodefaultlibs -nostartfiles -u _start -Wl,-Ttext-segment=0x58000000 \
     -Wl,--wrap=vgPlain_di_notify_mmap";
 
-const VALGRIND_FLAGS: [&str; 8] = [
+const VALGRIND_FLAGS: [&str; 9] = [
     "--command-line-only=yes",
     "--quiet",
     "--vgdb=no",
@@ -47,6 +47,8 @@ const VALGRIND_FLAGS: [&str; 8] = [
     "--px-default=allregs-at-each-insn",
     // Or instructions after a branch are counted when they do not run.
     "--vex-guest-chase=no",
+    // Or on arm64 the tool's stores can make a load-linked loop retry for ever.
+    "--sim-hints=fallback-llsc",
 ];
 
 const PACKAGES: &str = "install the packages valgrind and gcc (on Fedora also valgrind-devel and valgrind-tools-devel)";

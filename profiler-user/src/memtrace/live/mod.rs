@@ -45,6 +45,8 @@ pub struct Ending {
 pub fn trace(session: &Session, door: Door, pagemaps: Option<Pagemaps>, sink: &mut dyn Sink) -> Result<Ending> {
     let mut run = Run::prepare(session)?;
     give_up_privilege(session.user.as_ref()).context("cannot become the user who called sudo")?;
+    // SAFETY: setting a disposition has no preconditions. `ulimit -f` now fails writes as a full disk does.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let stream = Stream::new(sink, session.on_hit.clone());
     let mut tracer =
         Tracer { session, door, pagemaps, stream, traced: Vec::new(), buffer: Vec::new(), warnings: Vec::new() };

@@ -16,6 +16,7 @@ const IS_PRESENT: u64 = 1 << 63;
 const FRAME: u64 = (1 << 55) - 1;
 /// The kernel also moves pages unasked, so all are looked up again after this many uses.
 const USES_BETWEEN_REFRESHES: u64 = 1 << 26;
+const RECENT_PAGES: usize = 512;
 const MOST_PAGES_FORGOTTEN_SINGLY: u64 = 1024;
 
 /// A thread that keeps privilege only to open pagemaps: what such a file shows
@@ -50,7 +51,14 @@ impl Pagemaps {
         let is_own =
             |file: &File| geteuid().is_root() || file.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw());
         let pagemap = self.pids.send(pid).ok().and_then(|()| self.files.recv().ok()?.ok()).filter(is_own);
-        Frames { pagemap, page_bits: page_size().ilog2(), known: FxHashMap::default(), epoch: 1, uses: 0 }
+        Frames {
+            pagemap,
+            page_bits: page_size().ilog2(),
+            known: FxHashMap::default(),
+            recent: vec![(0, 0); RECENT_PAGES],
+            epoch: 1,
+            uses: 0,
+        }
     }
 }
 
@@ -68,22 +76,33 @@ pub struct Frames {
     page_bits: u32,
     /// Each page's frame as last reported, and the epoch in which that holds.
     known: FxHashMap<u64, (Option<u64>, u64)>,
+    /// Some of the pages in `known`, with their epochs, found with less work.
+    recent: Vec<(u64, u64)>,
     epoch: u64,
     uses: u64,
 }
 
 impl Frames {
     /// Adds to `moved` each page of an access that is not where it was last reported.
+    #[inline]
     pub fn look_up(&mut self, address: u64, size: u16, moved: &mut Vec<(u64, Option<u64>)>) {
         self.uses += 1;
         self.epoch += u64::from(self.uses.is_multiple_of(USES_BETWEEN_REFRESHES));
         for page in self.pages_of(address, size.into()) {
-            let (frame, epoch) = self.known.entry(page).or_default();
-            if std::mem::replace(epoch, self.epoch) != self.epoch {
-                let current = self.pagemap.as_ref().and_then(|pagemap| frame_of(pagemap, page));
-                if std::mem::replace(frame, current) != current {
-                    moved.push((page, current));
-                }
+            if self.recent[page as usize % RECENT_PAGES] != (page, self.epoch) {
+                self.refresh(page, moved);
+            }
+        }
+    }
+
+    #[cold]
+    fn refresh(&mut self, page: u64, moved: &mut Vec<(u64, Option<u64>)>) {
+        self.recent[page as usize % RECENT_PAGES] = (page, self.epoch);
+        let (frame, epoch) = self.known.entry(page).or_default();
+        if std::mem::replace(epoch, self.epoch) != self.epoch {
+            let current = self.pagemap.as_ref().and_then(|pagemap| frame_of(pagemap, page));
+            if std::mem::replace(frame, current) != current {
+                moved.push((page, current));
             }
         }
     }
@@ -94,6 +113,7 @@ impl Frames {
             return;
         }
         for page in self.pages_of(start, length) {
+            self.recent[page as usize % RECENT_PAGES] = (0, 0);
             self.known.entry(page).and_modify(|(_, epoch)| *epoch = 0);
         }
     }
