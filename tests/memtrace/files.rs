@@ -7,12 +7,14 @@ use std::{collections::HashSet, fs};
 #[test]
 fn a_replay_equals_the_live_run() {
     let sandbox = accesses();
+    // Both must see that the source is stale.
+    sandbox.sh("touch -d yesterday p library.so");
     for physical in ["", "--physical"] {
         let flags = format!("$JSON {SMALL_CACHES} --line-size 32");
         let live = sandbox.profile(&format!("{MEMTRACE} {flags} {physical} --trace trace --misses live -- ./p family"));
         let replayed = sandbox.profile(&format!("lineheat cachesim trace {flags} --misses replayed.csv"));
         assert!(live.value == replayed.value, "{live}\n{replayed}");
-        live.outcome.prints(&replayed.outcome.stdout);
+        live.outcome.prints(&replayed.outcome.stdout).says("accesses.c is stale");
         sandbox.sh("lineheat dump live | cmp - replayed.csv");
         let larger = sandbox.profile("lineheat cachesim trace $JSON --l1d 64K,8");
         assert!(total(&larger, "l1d_misses") < total(&live, "l1d_misses"), "{larger}");

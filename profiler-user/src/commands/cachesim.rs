@@ -41,7 +41,11 @@ impl Cachesim {
         console::show_progress();
         reader.replay(&mut window)?;
         window.warn_if_empty();
-        let (recording, totals) = window.sink.into_results();
+        let (mut recording, totals) = window.sink.into_results();
+        // As in the live run, a binary's age tells whether its sources have changed since.
+        for (module, binary) in recording.profile.modules.iter().zip(recording.binaries.iter_mut()) {
+            binary.elf = answer.symbolizer.finder.executable(module, binary, false);
+        }
         console::print(|out| totals.write(out, context.screen))?;
         answer.give(recording)?;
         Ok(0)
