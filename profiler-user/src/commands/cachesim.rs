@@ -1,10 +1,133 @@
 //! `lineheat cachesim`.
 
-#[derive(clap::Args)]
-pub struct Cachesim {}
+use super::{Context, answer::Answer, dump::WindowOptions, options::OutputOptions};
+use crate::{
+    console,
+    memtrace::{
+        Content, Csv, Header, METRICS, Output, Simulator, Sink,
+        cache::{Geometry, Shape},
+        file::{Reader, Writer},
+    },
+    status::Failure,
+};
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+#[derive(Args)]
+pub struct Cachesim {
+    /// A file that --trace wrote
+    trace: PathBuf,
+
+    #[command(flatten)]
+    options: SimulationOptions,
+}
 
 impl Cachesim {
-    pub fn run(&self, _: &super::Context) -> anyhow::Result<u8> {
-        anyhow::bail!("not built yet")
+    pub fn run(&self, context: &Context) -> Result<u8> {
+        let geometry = self.options.check(Some(&self.trace))?;
+        let reader = Reader::open(&self.trace)?;
+        ensure!(
+            reader.header.content == Content::Accesses,
+            "{} holds only misses, which `lineheat dump` prints; replay a file that --trace wrote",
+            self.trace.display()
+        );
+        let answer = Answer::prepare(context, &self.options.output)?;
+        let mut window = self.options.window.around(self.options.simulator(&reader.header, geometry)?);
+        console::show_progress();
+        reader.replay(&mut window)?;
+        window.warn_if_empty();
+        let (mut recording, totals) = window.sink.into_results();
+        // As in the live run, a binary's age tells whether its sources have changed since.
+        for (module, binary) in recording.profile.modules.iter().zip(recording.binaries.iter_mut()) {
+            binary.elf = answer.symbolizer.finder.executable(module, binary, false);
+        }
+        console::print(|out| totals.write(out, context.screen))?;
+        answer.give(recording)?;
+        Ok(0)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Caches")]
+pub struct SimulationOptions {
+    /// The first-level instruction cache, such as 32K,8 [default: this CPU's]
+    #[arg(long, value_name = "SIZE,WAYS")]
+    l1i: Option<Shape>,
+
+    /// The first-level data cache [default: this CPU's]
+    #[arg(long, value_name = "SIZE,WAYS")]
+    l1d: Option<Shape>,
+
+    /// The second-level cache [default: this CPU's]
+    #[arg(long, value_name = "SIZE,WAYS")]
+    l2: Option<Shape>,
+
+    /// The last-level cache [default: this CPU's]
+    #[arg(long, value_name = "SIZE,WAYS")]
+    ll: Option<Shape>,
+
+    /// The size of a line, at every level
+    #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = parse_line_size)]
+    line_size: u64,
+
+    /// Write what reaches memory: line fills and write-backs, with their issue time
+    ///
+    /// The file is a trace that `lineheat dump` prints, or CSV if its name ends in .csv.
+    #[arg(long, value_name = "FILE")]
+    misses: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub window: WindowOptions,
+
+    #[command(flatten)]
+    pub output: OutputOptions,
+}
+
+fn parse_line_size(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse().ok().filter(|size: &u64| size.is_power_of_two() && (8..=4096).contains(size));
+    size.ok_or("give a power of two from 8 to 4096, such as 64")
+}
+
+impl SimulationOptions {
+    /// Refuses flags that cannot work, and returns the caches that they ask for.
+    pub fn check(&self, trace: Option<&Path>) -> Result<Geometry> {
+        self.output.charge.metric_among(&METRICS)?;
+        trace.into_iter().try_for_each(|trace| self.check_apart(trace))?;
+        let geometry = Geometry::new([self.l1i, self.l1d, self.l2, self.ll], self.line_size);
+        Ok(geometry.map_err(|error| Failure::usage(error.to_string()))?)
+    }
+
+    /// Refuses to write anything over `trace`.
+    fn check_apart(&self, trace: &Path) -> Result<()> {
+        let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.is_file(), file.dev(), file.ino()));
+        let is_trace = |path: &Path| match identity(trace) {
+            Some((is_file, ..)) => is_file && identity(path) == identity(trace),
+            None => std::path::absolute(path).ok() == std::path::absolute(trace).ok(),
+        };
+        for (flag, path) in [("--misses", &self.misses), ("--json", &self.output.json), ("--save", &self.output.save)] {
+            if path.as_deref().is_some_and(is_trace) {
+                bail!(Failure::usage(format!(
+                    "{flag} would overwrite the trace {}; name another file",
+                    trace.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn simulator(&self, header: &Header, geometry: Geometry) -> Result<Simulator> {
+        let create = |path: &Path| -> Result<Box<dyn Sink + Send>> {
+            let (output, header) = (Output::create(path)?, Header { content: Content::Misses, ..header.clone() });
+            Ok(match path.extension().is_some_and(|extension| extension == "csv") {
+                true => Box::new(Csv::new(output, &header, false)),
+                false => Box::new(Writer::new(output, &header)?),
+            })
+        };
+        Ok(Simulator::new(header, geometry, self.misses.as_deref().map(create).transpose()?))
     }
 }
