@@ -1,10 +1,69 @@
 //! `lineheat heap`.
 
-#[derive(clap::Args)]
-pub struct Heap {}
+use super::{
+    Context,
+    answer::Answer,
+    live,
+    options::{OutputOptions, TargetOptions},
+};
+use crate::{
+    capture::heap::{self, METRICS, Settings},
+    console,
+    render::{Report, grouped, listing::Remarks},
+};
+use anyhow::Result;
+use clap::{Args, value_parser};
+
+/// Enough to see through a standard library that was built without optimization.
+const KIB_TO_THE_ASKER: u32 = 8;
+const KIB_FOR_WHOLE_STACKS: u32 = 16;
+
+#[derive(Args)]
+pub struct Heap {
+    #[command(flatten)]
+    target: TargetOptions,
+
+    /// Record whole call stacks, with or without frame pointers
+    #[arg(short = 'g', long, help_heading = "Recording")]
+    stacks: bool,
+
+    /// The most to copy of the stack for each allocation [default: 8, or 16 with -g]
+    #[arg(long, value_name = "KIB", value_parser = value_parser!(u32).range(1..=64), help_heading = "Recording")]
+    stack_size: Option<u32>,
+
+    /// Record about one allocation for every N bytes, and scale the result
+    ///
+    /// Every block of N bytes or more is recorded. It spares the copying and unwinding of stacks, and lineheat's
+    /// memory, but each call is still probed.
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Recording")]
+    sample_bytes: Option<u32>,
+
+    #[command(flatten)]
+    output: OutputOptions,
+}
 
 impl Heap {
-    pub fn run(&self, _: &super::Context) -> anyhow::Result<u8> {
-        anyhow::bail!("not built yet")
+    pub fn run(&self, context: &Context) -> Result<u8> {
+        let usual_size = if self.stacks { KIB_FOR_WHOLE_STACKS } else { KIB_TO_THE_ASKER };
+        let settings = Settings {
+            whole_stacks: self.stacks,
+            stack_bytes: self.stack_size.unwrap_or(usual_size) << 10,
+            sample_bytes: self.sample_bytes.unwrap_or(0),
+        };
+        self.output.charge.metric_among(&METRICS.map(|(name, _)| name))?;
+        let target = self.target.required()?;
+        let mut answer = Answer::prepare(context, &self.output)?;
+        answer.summary = true;
+        let record = move |session: &_| heap::record(session, &settings);
+        let (mut recording, status) = live::capture(context, &answer, target, record)?;
+        if let Some(bytes) = self.sample_bytes {
+            let estimate = format!("estimated from one sample in {} bytes", grouped(bytes.into()));
+            console::note(&format!("every figure is {estimate}"));
+            recording.profile.title += &format!(", {estimate}");
+        }
+        let focus = answer.resolve(&mut recording)?;
+        recording.profile.charge_to_askers();
+        answer.write(&Report::new(&recording.profile, &focus), &focus, Remarks::default())?;
+        Ok(status)
     }
 }

@@ -1,5 +1,7 @@
 //! What a heap profile knows beyond its lines.
 
+mod askers;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

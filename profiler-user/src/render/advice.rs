@@ -21,6 +21,13 @@ pub fn warnings(report: &Report) -> Vec<String> {
         let (lost, all) = (grouped(metric.lost), grouped(profile.total(index)));
         warnings.push(format!("{lost} of {all} samples of {} were lost; choose a lower rate with -e", metric.name));
     }
+    if let Some(allocations) = profile.metrics.first().filter(|metric| profile.heap.is_some() && metric.lost != 0) {
+        warnings.push(format!(
+            "{} of {} allocations were lost while lineheat could not keep up; leave it a CPU, or use --sample-bytes",
+            grouped(allocations.lost),
+            grouped(profile.total(0))
+        ));
+    }
     let files = report.lines.files.iter().map(|costs| &profile.files[costs.file]);
     let stale: Vec<_> = files.filter(|file| file.origin == Origin::Stale).collect();
     for file in stale.iter().take(MOST_STALE_FILES) {

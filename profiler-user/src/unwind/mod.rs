@@ -6,9 +6,9 @@ mod tables;
 pub use arch::Registers;
 
 use crate::{
-    capture::tracking::{Mapping, Mappings, Recorder},
+    capture::tracking::{Code, Mapping, Mappings, Recorder},
     elf::{ElfAddr, RuntimeAddr},
-    profile::{Cut, Id, LocationId, ModuleId, StackId},
+    profile::{Cut, Id, LocationId, ModuleId, Profile, StackId},
 };
 use arch::{Arch, Native};
 use framehop::{FrameAddress, Unwinder as _};
@@ -71,10 +71,27 @@ impl Unwinder {
         mappings: &Mappings,
         recorder: &mut Recorder,
     ) -> (Option<StackId>, Option<Cut>) {
-        self.found.clear();
-        let cut = self.walk(Frame { registers, has_called: false }, stack, mappings, recorder).err();
-        let callers = self.found.iter().skip(1).rev();
-        (callers.fold(None, |caller, &location| Some(recorder.builder.stack(caller, location))), cut)
+        let cut = self.walk(Frame { registers, has_called: false }, stack, mappings, recorder, |_, _, _| false).err();
+        (self.found_from(1, recorder), cut)
+    }
+
+    /// The stack of a call that has just returned to `registers.pc`, out to the
+    /// first frame that `is_last`, and why it is cut if it is.
+    pub fn after_call(
+        &mut self,
+        registers: Registers,
+        stack: &StackCopy,
+        mappings: &Mappings,
+        recorder: &mut Recorder,
+        is_last: impl FnMut(&Code, LocationId, &Profile) -> bool,
+    ) -> (Option<StackId>, Option<Cut>) {
+        let cut = self.walk(Frame { registers, has_called: true }, stack, mappings, recorder, is_last).err();
+        (self.found_from(0, recorder), cut)
+    }
+
+    fn found_from(&self, depth: usize, recorder: &mut Recorder) -> Option<StackId> {
+        let outermost_first = self.found.iter().skip(depth).rev();
+        outermost_first.fold(None, |caller, &location| Some(recorder.builder.stack(caller, location)))
     }
 
     fn walk(
@@ -83,11 +100,17 @@ impl Unwinder {
         stack: &StackCopy,
         mappings: &Mappings,
         recorder: &mut Recorder,
+        mut is_last: impl FnMut(&Code, LocationId, &Profile) -> bool,
     ) -> Result<(), Cut> {
+        self.found.clear();
         while self.found.len() < MOST_FRAMES {
             let address = RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into()));
             let mapping = mappings.at(address).ok_or(Cut::Unwind)?;
             let location = recorder.location(&mapping.code, mapping.offset_of(address));
+            if is_last(&mapping.code, location, &recorder.builder.profile) {
+                self.found.push(location);
+                return Ok(());
+            }
             let crate::profile::Location { module, address, .. } = recorder.builder.profile.locations[location];
             let way = match self.ways.get(&(location, frame.has_called)) {
                 Some(&way) => way,

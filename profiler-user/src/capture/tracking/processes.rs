@@ -222,6 +222,12 @@ impl Processes {
         self.processes.get(&task.pid).filter(|process| process.followed)
     }
 
+    /// Whether the exit of each of the process's threads has been reported.
+    pub fn has_ended(&self, pid: u32) -> bool {
+        let mut threads = self.processes.get(&pid).into_iter().flat_map(|process| &process.threads);
+        threads.all(|tid| self.threads.get(tid).is_none_or(|thread| thread.exited))
+    }
+
     /// Whether it is the command, which has yet to exec.
     pub fn awaits(&self, task: Task) -> bool {
         self.awaited == Some(task.pid)

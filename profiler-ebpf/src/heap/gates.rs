@@ -1,0 +1,96 @@
+//! Holding a process where it is about to use an allocator that may have no
+//! probes yet, and knowing which processes descend from the target.
+
+use crate::{
+    THREADS, event, machine, recording,
+    ring::{self, Condition, Memory},
+};
+use aya_ebpf::{
+    bindings::{BPF_ANY, BPF_F_NO_PREALLOC},
+    helpers::{
+        bpf_get_current_pid_tgid,
+        generated::{bpf_get_attach_cookie, bpf_get_current_task},
+    },
+    macros::{map, raw_tracepoint, uprobe},
+    maps::HashMap,
+    programs::{ProbeContext, RawTracePointContext},
+};
+use lineheat_records::heap::kind;
+
+const PATH_MAX: u32 = 4096;
+const NEWBORN: u8 = 0;
+const GREETED: u8 = 1;
+
+/// The processes that user space knows of and follows, by the ids that it uses.
+#[map]
+static FOLLOWED: HashMap<u32, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+
+/// The tasks that those have started, by address: a child's id is out of reach at the fork.
+#[map]
+static HEIRS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+
+/// The threads at a gate.
+#[map]
+static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, BPF_F_NO_PREALLOC);
+
+#[derive(Clone, Copy)]
+struct Released(u32);
+
+impl Condition for Released {
+    #[inline(always)]
+    fn holds(&self) -> bool {
+        WAITING.get_ptr(self.0).is_none()
+    }
+}
+
+/// Other processes that share the file come here too, and go straight on.
+#[uprobe(sleepable)]
+fn hold(context: ProbeContext) -> u32 {
+    // SAFETY: the context is this program's own.
+    let gate = unsafe { bpf_get_attach_cookie(context.regs.cast()) } as u32;
+    let Some(event) = recording().and_then(|settings| event(settings, gate)) else {
+        return 0;
+    };
+    // SAFETY: the pointer came from the map, and only the task itself changes its entry.
+    let is_held = match HEIRS.get_ptr_mut(this_task()).map(|state| unsafe { &mut *state }) {
+        Some(state) => core::mem::replace(state, GREETED) == NEWBORN || gate != kind::FORKED,
+        None => gate != kind::FORKED && FOLLOWED.get_ptr(event.pid).is_some(),
+    };
+    if is_held && WAITING.insert(event.tid, 0, BPF_ANY.into()).is_ok() {
+        let path = Memory { start: machine::arguments(&context)[0], bytes: PATH_MAX, end: &mut 0 };
+        if ring::send(&event, (gate == kind::EXECUTING).then_some(path)) {
+            ring::wait_until(&Released(event.tid));
+        }
+        let _ = WAITING.remove(event.tid);
+    }
+    0
+}
+
+#[raw_tracepoint]
+fn note_fork(context: RawTracePointContext) -> u32 {
+    let parent = recording().and_then(|settings| event(settings, kind::FORKED));
+    if HEIRS.get_ptr(this_task()).is_some() || parent.is_some_and(|parent| FOLLOWED.get_ptr(parent.pid).is_some()) {
+        let _ = HEIRS.insert(lineheat_ebpf::register(&context, 1), NEWBORN, BPF_ANY.into());
+    }
+    0
+}
+
+#[raw_tracepoint]
+fn note_exec(context: RawTracePointContext) -> u32 {
+    // The second argument is the thread's id before the exec.
+    let _ = THREADS.remove(lineheat_ebpf::register(&context, 1) as u32);
+    0
+}
+
+#[raw_tracepoint]
+fn note_exit(_: RawTracePointContext) -> u32 {
+    let _ = THREADS.remove(bpf_get_current_pid_tgid() as u32);
+    let _ = HEIRS.remove(this_task());
+    0
+}
+
+#[inline(always)]
+fn this_task() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_current_task() }
+}

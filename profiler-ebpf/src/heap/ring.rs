@@ -1,0 +1,164 @@
+//! The ring to user space. A thread that finds it full waits for room, so a
+//! slow reader slows the target down and loses nothing.
+
+use aya_ebpf::{
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
+    helpers::generated::{bpf_copy_from_user, bpf_loop},
+    macros::map,
+    maps::{Array, RingBuf},
+};
+use core::ffi::c_void;
+use lineheat_records::heap::{Event, Losses, kind};
+
+/// No mapping is aligned more finely than this, whatever the page size.
+const PAGE_MASK: u64 = 0xfff;
+/// After this long, user space is taken to be stopped.
+const PATIENCE_NANOSECONDS: u64 = 2_000_000_000;
+const MOST_LOOPS: u32 = 1 << 23;
+/// Makes `MOST_LOOPS` last longer than the patience.
+const PAUSES_A_LOOP: usize = 16;
+
+#[map]
+static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 24, 0);
+
+#[map]
+static LOSSES: Array<Losses> = Array::with_max_entries(1, 0);
+
+/// A part of the target's memory, to be copied as far as it can be read.
+pub struct Memory<'a> {
+    pub start: u64,
+    pub bytes: u32,
+    /// Remembers where reading failed, since a failure is slow.
+    pub end: &'a mut u64,
+}
+
+/// Returns whether there was room.
+#[inline(always)]
+pub fn send(event: &Event, memory: Option<Memory>) -> bool {
+    let size = EVENTS.query(BPF_RB_RING_SIZE.into());
+    let filled = EVENTS.query(BPF_RB_AVAIL_DATA.into());
+    // SAFETY: the pointer came from the map, and a stale flag costs one wait at most.
+    let Some(losses) = LOSSES.get_ptr_mut(0).map(|losses| unsafe { &mut *losses }) else {
+        return false;
+    };
+    if losses.is_stalled != 0 && filled < size / 2 {
+        losses.is_stalled = 0;
+    }
+    // The last quarter is for the threads that passed this test a moment ago.
+    if filled > size / 4 * 3 && losses.is_stalled == 0 && !wait_until(&RingHasRoom) {
+        losses.is_stalled = 1;
+    }
+    // Waking the reader costs more than an event, so it happens once for many.
+    let wakes_after = if event.kind >= kind::FORKED { 0 } else { (size / 8).wrapping_sub(filled) };
+    // The verifier has to know the size of a record.
+    match memory {
+        None => write::<0>(event, None, wakes_after),
+        Some(Memory { bytes: ..=0x2000, .. }) => write::<0x2000>(event, memory, wakes_after),
+        Some(Memory { bytes: ..=0x4000, .. }) => write::<0x4000>(event, memory, wakes_after),
+        Some(_) => write::<0x10000>(event, memory, wakes_after),
+    }
+}
+
+#[inline(always)]
+fn write<const ROOM: usize>(event: &Event, memory: Option<Memory>, wakes_after: u64) -> bool {
+    #[repr(C)]
+    struct Record<const ROOM: usize>(Event, [u8; ROOM]);
+    let Some(mut entry) = EVENTS.reserve::<Record<ROOM>>(0) else {
+        return false;
+    };
+    let record = entry.as_mut_ptr();
+    // SAFETY: the entry is this program's own until it is submitted.
+    unsafe {
+        (*record).0 = *event;
+        if let Some(memory) = memory {
+            (*record).0.copied = copy(memory, &raw mut (*record).1);
+        }
+    }
+    let wakes = wakes_after <= (size_of::<Record<ROOM>>() + size_of::<u64>()) as u64;
+    entry.submit(if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
+    true
+}
+
+/// Returns how many bytes were copied.
+///
+/// # Safety
+/// `to` must be valid for writing.
+#[inline(always)]
+unsafe fn copy<const ROOM: usize>(Memory { start, bytes, end }: Memory, to: *mut [u8; ROOM]) -> u32 {
+    let mut limit = start + u64::from(bytes);
+    if start < *end && *end < limit {
+        limit = *end;
+    }
+    for _ in 0..=ROOM as u64 / PAGE_MASK {
+        // Hidden from the optimizer, so that the verifier sees the test on the value that is passed.
+        let count = core::hint::black_box(limit.wrapping_sub(start));
+        if count > ROOM as u64 {
+            break;
+        }
+        // SAFETY: the count is within the room.
+        if unsafe { bpf_copy_from_user(to.cast(), count as u32, start as _) } == 0 {
+            return count as u32;
+        }
+        limit = (limit - 1) & !PAGE_MASK;
+        *end = limit;
+    }
+    0
+}
+
+#[inline(always)]
+pub fn lose_allocation(size: u64) {
+    if let Some(losses) = LOSSES.get_ptr_mut(0) {
+        // SAFETY: the pointer came from the map.
+        unsafe {
+            lineheat_ebpf::add(&raw mut (*losses).allocations, 1);
+            lineheat_ebpf::add(&raw mut (*losses).bytes, size);
+        }
+    }
+}
+
+#[inline(always)]
+pub fn lose_free() {
+    if let Some(losses) = LOSSES.get_ptr_mut(0) {
+        // SAFETY: the pointer came from the map.
+        unsafe { lineheat_ebpf::add(&raw mut (*losses).frees, 1) };
+    }
+}
+
+/// Something that user space brings about.
+pub trait Condition: Copy {
+    fn holds(&self) -> bool;
+}
+
+#[derive(Clone, Copy)]
+struct RingHasRoom;
+
+impl Condition for RingHasRoom {
+    #[inline(always)]
+    fn holds(&self) -> bool {
+        EVENTS.query(BPF_RB_AVAIL_DATA.into()) < EVENTS.query(BPF_RB_RING_SIZE.into()) / 2
+    }
+}
+
+struct Wait<C> {
+    deadline: u64,
+    condition: C,
+}
+
+/// Spins, since a program cannot sleep at will. Returns false if the patience ran out.
+#[inline(always)]
+pub fn wait_until<C: Condition>(condition: &C) -> bool {
+    let mut wait = Wait { deadline: crate::now() + PATIENCE_NANOSECONDS, condition: *condition };
+    // SAFETY: the callback has the helper's signature, and `wait` outlives the loop.
+    unsafe { bpf_loop(MOST_LOOPS, is_over::<C> as *mut c_void, (&raw mut wait).cast(), 0) };
+    condition.holds()
+}
+
+extern "C" fn is_over<C: Condition>(_round: u64, wait: &Wait<C>) -> u64 {
+    for _ in 0..PAUSES_A_LOOP {
+        let mut nothing = 0u8;
+        // SAFETY: it copies no bytes. Even so, a kernel that does not preempt may switch threads here.
+        unsafe { bpf_copy_from_user((&raw mut nothing).cast(), 0, core::ptr::null()) };
+        core::hint::black_box(crate::now());
+    }
+    (wait.condition.holds() || crate::now() > wait.deadline).into()
+}

@@ -1,0 +1,96 @@
+//! Reading a BPF ring buffer. Unlike aya's reader, this one stops at a chosen
+//! position and says whether it got there, which merging with perf's records needs.
+
+use lineheat_records::heap::Event;
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::event::{
+    Timespec,
+    epoll::{self, CreateFlags, EventData, EventFlags},
+};
+use std::{
+    io,
+    mem::MaybeUninit,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    slice,
+    sync::atomic::{AtomicU32, AtomicU64, Ordering},
+};
+use zerocopy::FromBytes;
+
+const HEADER_BYTES: usize = 8;
+const BUSY: u32 = 1 << 31;
+const DISCARDED: u32 = 1 << 30;
+/// Each writer reads the tail, so moving it for every record would slow them all.
+const TAIL_STEP: u64 = 64 << 10;
+
+pub struct Ring {
+    /// A page that starts with the position of the oldest record.
+    tail: MmapRaw,
+    /// A page that starts with the position after the newest, then the data twice over.
+    head_and_data: MmapRaw,
+    page: usize,
+    size: usize,
+    /// The ring itself is readable from its first byte on; this only when a writer asks.
+    wakeups: OwnedFd,
+}
+
+impl Ring {
+    pub fn new(map: impl AsFd, size: usize) -> io::Result<Self> {
+        let (map, page) = (map.as_fd(), rustix::param::page_size());
+        let wakeups = epoll::create(CreateFlags::CLOEXEC)?;
+        epoll::add(&wakeups, map, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
+        let tail = MmapOptions::new().len(page).map_raw(map.as_raw_fd())?;
+        let head_and_data =
+            MmapOptions::new().offset(page as u64).len(page + 2 * size).map_raw_read_only(map.as_raw_fd())?;
+        Ok(Self { tail, head_and_data, page, size, wakeups })
+    }
+
+    /// The position after all events so far. Only later ones make this readable again.
+    pub fn head(&self) -> u64 {
+        let _ = epoll::wait(&self.wakeups, &mut [MaybeUninit::uninit()], Some(&Timespec::default()));
+        position_in(&self.head_and_data).load(Ordering::Acquire)
+    }
+
+    /// Hands over each event before `head`, with the memory that it carries.
+    /// Returns false if it met one that is still being written.
+    pub fn read_to(&mut self, head: u64, mut handle: impl FnMut(&Event, &[u8])) -> bool {
+        let tail = position_in(&self.tail);
+        let mut position = tail.load(Ordering::Relaxed);
+        while position < head {
+            let Some((record, is_discarded)) = self.record_at(position) else {
+                break;
+            };
+            if !is_discarded && let Ok((event, rest)) = Event::read_from_prefix(record) {
+                handle(&event, rest.get(..event.copied as usize).unwrap_or_default());
+            }
+            position += (HEADER_BYTES + record.len().next_multiple_of(HEADER_BYTES)) as u64;
+            if position - tail.load(Ordering::Relaxed) >= TAIL_STEP {
+                tail.store(position, Ordering::Release);
+            }
+        }
+        tail.store(position, Ordering::Release);
+        position >= head
+    }
+
+    fn record_at(&self, position: u64) -> Option<(&[u8], bool)> {
+        // SAFETY: a record starts with an aligned word in the first copy of the data and ends in
+        // the second at the latest. Once it is not busy, nothing writes it until the tail has passed.
+        unsafe {
+            let start = self.head_and_data.as_mut_ptr().add(self.page + position as usize % self.size);
+            let header = AtomicU32::from_ptr(start.cast()).load(Ordering::Acquire);
+            let length = ((header & !(BUSY | DISCARDED)) as usize).min(self.size - HEADER_BYTES);
+            (header & BUSY == 0)
+                .then(|| (slice::from_raw_parts(start.add(HEADER_BYTES), length), header & DISCARDED != 0))
+        }
+    }
+}
+
+fn position_in(map: &MmapRaw) -> &AtomicU64 {
+    // SAFETY: both maps start with an aligned word that is made to be shared with the kernel.
+    unsafe { AtomicU64::from_ptr(map.as_mut_ptr().cast()) }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.wakeups.as_fd()
+    }
+}
