@@ -3,7 +3,8 @@
 
 use crate::{
     THREADS, event, machine, recording,
-    ring::{self, Condition, Memory},
+    ring::{self, Memory},
+    wait::{self, Condition},
 };
 use aya_ebpf::{
     bindings::{BPF_ANY, BPF_F_NO_PREALLOC},
@@ -15,7 +16,7 @@ use aya_ebpf::{
     maps::HashMap,
     programs::{ProbeContext, RawTracePointContext},
 };
-use lineheat_records::heap::kind;
+use lineheat_records::heap::{Event, kind};
 
 const PATH_MAX: u32 = 4096;
 const NEWBORN: u8 = 0;
@@ -33,7 +34,6 @@ static HEIRS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PRE
 #[map]
 static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, BPF_F_NO_PREALLOC);
 
-#[derive(Clone, Copy)]
 struct Released(u32);
 
 impl Condition for Released {
@@ -58,8 +58,9 @@ fn hold(context: ProbeContext) -> u32 {
     };
     if is_held && WAITING.insert(event.tid, 0, BPF_ANY.into()).is_ok() {
         let path = Memory { start: machine::arguments(&context)[0], bytes: PATH_MAX, end: &mut 0 };
-        if ring::send(&event, (gate == kind::EXECUTING).then_some(path)) {
-            ring::wait_until(&Released(event.tid));
+        let sp = machine::stack_pointer(&context);
+        if ring::send(&Event { sp, ..event }, (gate == kind::EXECUTING).then_some(path)) {
+            wait::until(Released(event.tid), sp);
         }
         let _ = WAITING.remove(event.tid);
     }

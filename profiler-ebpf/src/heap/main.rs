@@ -10,6 +10,7 @@
 mod gates;
 mod machine;
 mod ring;
+mod wait;
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST, bpf_pidns_info},
@@ -71,7 +72,8 @@ fn enter(context: ProbeContext) -> u32 {
         role::POSIX_MEMALIGN => third,
         _ => first,
     };
-    let returns_with = machine::stack_pointer(&context) + RETURN_ADDRESS_BYTES;
+    let sp = machine::stack_pointer(&context);
+    let returns_with = sp + RETURN_ADDRESS_BYTES;
     let Some(thread) = this_thread() else {
         match role {
             role::FREE => ring::lose_free(),
@@ -96,7 +98,7 @@ fn enter(context: ProbeContext) -> u32 {
     }
     if first != 0 && (role == role::FREE || resizes(role)) {
         let kind = if role == role::FREE { kind::FREEING } else { kind::RESIZING };
-        let sent = event(settings, kind).is_some_and(|event| ring::send(&Event { address: first, ..event }, None));
+        let sent = event(settings, kind).is_some_and(|event| ring::send(&Event { address: first, sp, ..event }, None));
         if !sent {
             ring::lose_free();
         }

@@ -1,22 +1,17 @@
 //! The ring to user space. A thread that finds it full waits for room, so a
 //! slow reader slows the target down and loses nothing.
 
+use crate::wait::{self, Condition};
 use aya_ebpf::{
     bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
-    helpers::generated::{bpf_copy_from_user, bpf_loop},
+    helpers::generated::bpf_copy_from_user,
     macros::map,
     maps::{Array, RingBuf},
 };
-use core::ffi::c_void;
 use lineheat_records::heap::{Event, Losses, kind};
 
 /// No mapping is aligned more finely than this, whatever the page size.
 const PAGE_MASK: u64 = 0xfff;
-/// After this long, user space is taken to be stopped.
-const PATIENCE_NANOSECONDS: u64 = 2_000_000_000;
-const MOST_LOOPS: u32 = 1 << 23;
-/// Makes `MOST_LOOPS` last longer than the patience.
-const PAUSES_A_LOOP: usize = 16;
 
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 24, 0);
@@ -45,7 +40,7 @@ pub fn send(event: &Event, memory: Option<Memory>) -> bool {
         losses.is_stalled = 0;
     }
     // The last quarter is for the threads that passed this test a moment ago.
-    if filled > size / 4 * 3 && losses.is_stalled == 0 && !wait_until(&RingHasRoom) {
+    if filled > size / 4 * 3 && losses.is_stalled == 0 && !wait::until(RingHasRoom, event.sp) {
         losses.is_stalled = 1;
     }
     // Waking the reader costs more than an event, so it happens once for many.
@@ -124,12 +119,6 @@ pub fn lose_free() {
     }
 }
 
-/// Something that user space brings about.
-pub trait Condition: Copy {
-    fn holds(&self) -> bool;
-}
-
-#[derive(Clone, Copy)]
 struct RingHasRoom;
 
 impl Condition for RingHasRoom {
@@ -137,28 +126,4 @@ impl Condition for RingHasRoom {
     fn holds(&self) -> bool {
         EVENTS.query(BPF_RB_AVAIL_DATA.into()) < EVENTS.query(BPF_RB_RING_SIZE.into()) / 2
     }
-}
-
-struct Wait<C> {
-    deadline: u64,
-    condition: C,
-}
-
-/// Spins, since a program cannot sleep at will. Returns false if the patience ran out.
-#[inline(always)]
-pub fn wait_until<C: Condition>(condition: &C) -> bool {
-    let mut wait = Wait { deadline: crate::now() + PATIENCE_NANOSECONDS, condition: *condition };
-    // SAFETY: the callback has the helper's signature, and `wait` outlives the loop.
-    unsafe { bpf_loop(MOST_LOOPS, is_over::<C> as *mut c_void, (&raw mut wait).cast(), 0) };
-    condition.holds()
-}
-
-extern "C" fn is_over<C: Condition>(_round: u64, wait: &Wait<C>) -> u64 {
-    for _ in 0..PAUSES_A_LOOP {
-        let mut nothing = 0u8;
-        // SAFETY: it copies no bytes. Even so, a kernel that does not preempt may switch threads here.
-        unsafe { bpf_copy_from_user((&raw mut nothing).cast(), 0, core::ptr::null()) };
-        core::hint::black_box(crate::now());
-    }
-    (wait.condition.holds() || crate::now() > wait.deadline).into()
 }

@@ -1,6 +1,7 @@
 //! Call stacks from copies of the registers and the stack, without frame pointers.
 
 mod arch;
+mod epilogue;
 mod tables;
 
 pub use arch::Registers;
@@ -52,6 +53,7 @@ pub struct Unwinder {
     /// By location, and whether that was reached by a return address.
     ways: FxHashMap<(LocationId, bool), Way>,
     found: Vec<LocationId>,
+    reads_code: bool,
 }
 
 /// A place on the stack.
@@ -63,6 +65,11 @@ struct Frame {
 }
 
 impl Unwinder {
+    /// One that reads code without tables, before it falls back on the frame pointer.
+    pub fn reading_code() -> Self {
+        Self { reads_code: true, ..Self::default() }
+    }
+
     /// The stack of those who called the code at `registers.pc`, and why it is cut if it is.
     pub fn callers(
         &mut self,
@@ -132,6 +139,9 @@ impl Unwinder {
                 Way::Stub => {
                     Some(Native::caller_at_entry(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?)
                 }
+                Way::Epilogue(layout) => {
+                    Some(layout.caller(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?)
+                }
                 Way::FramePointer => Some(step_by_frame_pointer(frame.registers, stack).ok_or(Cut::Unwind)?),
             };
             let Some(registers) = registers else {
@@ -149,7 +159,11 @@ impl Unwinder {
             Some(tables)
         });
         let tables = tables.as_ref().filter(|_| address.0 < u64::from(u32::MAX))?;
-        Some(tables.way_from(address, ElfAddr(address.0 + u64::from(has_called))))
+        let resumes_at = ElfAddr(address.0 + u64::from(has_called));
+        match tables.way_from(address, resumes_at) {
+            Way::FramePointer if self.reads_code => tables.way_by_code(resumes_at),
+            way => Some(way),
+        }
     }
 
     /// `None` where the table says that there is no caller.

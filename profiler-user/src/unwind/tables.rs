@@ -1,9 +1,12 @@
 //! A module's call frame information, and what it says about an address.
 
-use super::arch::{Arch, Native};
+use super::{
+    arch::{Arch, Native},
+    epilogue::Layout,
+};
 use crate::elf::{ElfAddr, ElfFile};
 use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, UnwindSection};
-use object::Object;
+use object::{Architecture, Object};
 use std::{cell::OnceCell, ops::Deref, ops::Range, sync::Arc};
 
 /// The dynamic loader's entry code has no unwind information, and calls within this distance.
@@ -29,6 +32,8 @@ pub enum Way {
     SignalFrame,
     /// It is a stub, which leaves the stack as it found it.
     Stub,
+    /// It has no table, but its code tells.
+    Epilogue(Layout),
     FramePointer,
     /// It is the program's entry, which has no caller.
     Nowhere,
@@ -82,6 +87,11 @@ impl Tables {
         } else {
             Way::FramePointer
         }
+    }
+
+    pub fn way_by_code(&self, resumes_at: ElfAddr) -> Option<Way> {
+        let elf = Some(&self.elf).filter(|elf| elf.architecture == Architecture::X86_64 && !elf.was_rewritten())?;
+        Layout::find(resumes_at.0, |address| elf.bytes_at(ElfAddr(address))).map(Way::Epilogue)
     }
 
     /// framehop would fall back on guesses, and not say so.

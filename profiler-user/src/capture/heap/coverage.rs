@@ -80,6 +80,7 @@ impl<'a> Coverage<'a> {
 
     /// Covers the process of a thread that waits at a gate, and lets the thread go on.
     pub fn serve(&mut self, gate: &Event, path: &[u8], processes: &Processes) {
+        log::debug!("thread {} waits at gate {}", gate.tid, gate.kind);
         let mut covered = self.cover_mappings(gate.pid, processes).map(drop);
         if gate.kind == kind::EXECUTING {
             covered = covered.and(self.cover_program(gate.pid, Some(gate.tid), path));
@@ -196,6 +197,9 @@ impl<'a> Coverage<'a> {
         let returns = attach("leave", &plan.returns, Moment::Return, process)?;
         let entries = attach("enter", &plan.entries, Moment::Entry, process)?;
         files.insert(key, vec![entries, returns, gates, attach("hold", own, Moment::Entry, process)?]);
+        if plan.has_allocator() {
+            log::info!("pid {pid}: {} probes are on an allocator", plan.entries.len() + plan.returns.len());
+        }
         self.has_found_allocator |= plan.has_allocator();
         Ok(true)
     }

@@ -2,9 +2,9 @@
 
 use super::{Settings, ring::Ring};
 use crate::capture::bpf::{self, Map, Object};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use lineheat_records::heap::{self as records, CallSite, Losses};
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 const RING_BYTES: u32 = 16 << 20;
 /// The kernel's `PROC_PID_INIT_INO`.
@@ -22,6 +22,11 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn load(settings: &Settings) -> Result<(Self, Ring)> {
+        // The helper by which a waiting thread yields needs it.
+        ensure!(
+            Path::new("/sys/kernel/btf/vmlinux").exists(),
+            "cannot find the kernel's BTF; mount /sys, or use a kernel built with CONFIG_DEBUG_INFO_BTF"
+        );
         let loaded = Object::load(bpf::object!("heap"), &[("EVENTS", RING_BYTES)]).and_then(|mut object| {
             for change in ["fork", "exec", "exit"] {
                 object.attach_tracepoint(&format!("note_{change}"), &format!("sched_process_{change}"))?;

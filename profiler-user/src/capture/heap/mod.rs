@@ -34,6 +34,8 @@ use sites::Sites;
 use std::{os::fd::AsFd, time::Duration};
 use tally::Tally;
 
+/// Lets a thread finish the event that it is writing.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 /// The target waits whenever this thread falls behind, so it goes first.
 const NICENESS: i32 = -10;
@@ -79,13 +81,13 @@ pub fn record(session: &Session, settings: &Settings) -> Result<Captured> {
     loop {
         let is_behind = tally.catch_up(&mut ring) || tally.has_changes();
         let sources: Vec<_> = tally.sideband.stream.rings.iter().map(AsFd::as_fd).chain([ring.as_fd()]).collect();
-        if !run.wait(&sources, if is_behind { Duration::ZERO } else { LONGEST_SLEEP })? {
+        if !run.wait(&sources, if is_behind { SHORTEST_SLEEP } else { LONGEST_SLEEP })? {
             break;
         }
     }
     kernel.set_recording(false)?;
     while tally.catch_up(&mut ring) {
-        std::thread::yield_now();
+        std::thread::sleep(SHORTEST_SLEEP);
     }
 
     let (mut recording, mut warnings, probes) = tally.finish(perf::now());

@@ -34,7 +34,7 @@ pub struct Sites<'a> {
 
 impl<'a> Sites<'a> {
     pub fn new(kernel: &'a Kernel, settings: &'a Settings, recorder: Recorder) -> Self {
-        let (unwinder, plain, told) = Default::default();
+        let (unwinder, (plain, told)) = (Unwinder::reading_code(), Default::default());
         Self { kernel, settings, recorder, unwinder, plain, told }
     }
 
