@@ -15,7 +15,7 @@ fn children_and_new_programs_are_probed_before_they_allocate() {
          cc -g -O2 -static blocks.c -o static
          cc -g -O2 blocks.c -o other -Wl,--no-as-needed lib/libjemalloc.so.2 {PRIVATE}"
     ));
-    for prefix in ["", "taskset -c 0", "unshare --pid --fork --mount-proc"] {
+    for prefix in ["", "taskset -c 0", "unshare --pid --fork --mount-proc", "LINEHEAT_NO_UPROBE_MULTI=1"] {
         let json = sandbox.profile(&format!("{prefix} lineheat heap $JSON -- ./family ./static ./other"));
         assert_marks(&sandbox, &json, "family.c", 1);
         assert_marks(&sandbox, &json, "blocks.c", 2);

@@ -20,6 +20,9 @@ pub mod role {
     pub const NEW: u64 = 7;
     /// An instruction by which a [`NEW`] returns.
     pub const NEW_EXIT: u64 = 8;
+
+    /// Set beside the role in a probe that is on other processes too.
+    pub const SHARED: u64 = 1 << 8;
 }
 
 /// What an [`Event`] tells. The last three are also the cookies of the gates,

@@ -16,7 +16,7 @@ use aya_ebpf::{
     maps::HashMap,
     programs::{ProbeContext, RawTracePointContext},
 };
-use lineheat_records::heap::{Event, kind};
+use lineheat_records::heap::{Event, Settings, kind};
 
 const PATH_MAX: u32 = 4096;
 const NEWBORN: u8 = 0;
@@ -28,11 +28,11 @@ static FOLLOWED: HashMap<u32, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_
 
 /// The tasks that those have started, by address: a child's id is out of reach at the fork.
 #[map]
-static HEIRS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+static HEIRS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 15, 0);
 
 /// The threads at a gate.
 #[map]
-static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, BPF_F_NO_PREALLOC);
+static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, 0);
 
 struct Released(u32);
 
@@ -69,8 +69,7 @@ fn hold(context: ProbeContext) -> u32 {
 
 #[raw_tracepoint]
 fn note_fork(context: RawTracePointContext) -> u32 {
-    let parent = recording().and_then(|settings| event(settings, kind::FORKED));
-    if HEIRS.get_ptr(this_task()).is_some() || parent.is_some_and(|parent| FOLLOWED.get_ptr(parent.pid).is_some()) {
+    if recording().is_some_and(is_followed) {
         let _ = HEIRS.insert(lineheat_ebpf::register(&context, 1), NEWBORN, BPF_ANY.into());
     }
     0
@@ -88,6 +87,12 @@ fn note_exit(_: RawTracePointContext) -> u32 {
     let _ = THREADS.remove(bpf_get_current_pid_tgid() as u32);
     let _ = HEIRS.remove(this_task());
     0
+}
+
+#[inline(always)]
+pub fn is_followed(settings: &Settings) -> bool {
+    HEIRS.get_ptr(this_task()).is_some()
+        || event(settings, kind::FORKED).is_some_and(|event| FOLLOWED.get_ptr(event.pid).is_some())
 }
 
 #[inline(always)]

@@ -49,9 +49,10 @@ struct Thread {
 #[map]
 static SETTINGS: Array<Settings> = Array::with_max_entries(1, 0);
 
-/// By the thread's id in the initial PID namespace.
+/// By the thread's id in the initial PID namespace. Preallocated, since on
+/// Linux 6.1 an insertion can otherwise fail for some milliseconds.
 #[map]
-static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(1 << 15, 0);
 
 /// Calls that user space needs no stack for.
 #[map]
@@ -63,7 +64,11 @@ fn enter(context: ProbeContext) -> u32 {
         return 0;
     };
     // SAFETY: the context is this program's own.
-    let role = unsafe { bpf_get_attach_cookie(context.regs.cast()) };
+    let cookie = unsafe { bpf_get_attach_cookie(context.regs.cast()) };
+    if cookie & role::SHARED != 0 && !gates::is_followed(settings) {
+        return 0;
+    }
+    let role = cookie & !role::SHARED;
     let [first, second, third] = machine::arguments(&context);
     let size = match role {
         role::CALLOC => product(first, second),
@@ -111,7 +116,7 @@ fn enter(context: ProbeContext) -> u32 {
 fn leave(context: RetProbeContext) -> u32 {
     let registers = Registers::after_return(&context);
     if let Some(settings) = recording()
-        && let Some(thread) = this_thread().filter(|thread| thread.returns_with == registers.sp)
+        && let Some(thread) = known_thread().filter(|thread| thread.returns_with == registers.sp)
     {
         finish(settings, thread, registers);
     }
@@ -167,15 +172,18 @@ fn recording() -> Option<&'static Settings> {
 }
 
 #[inline(always)]
-fn this_thread() -> Option<&'static mut Thread> {
-    let tid = bpf_get_current_pid_tgid() as u32;
-    let thread = THREADS.get_ptr_mut(tid).or_else(|| {
-        let new = Thread { returns_with: 0, role: 0, size: 0, pointer: 0, stack_end: 0, was_sampled: 0 };
-        THREADS.insert(tid, new, BPF_NOEXIST.into()).ok()?;
-        THREADS.get_ptr_mut(tid)
-    })?;
+fn known_thread() -> Option<&'static mut Thread> {
     // SAFETY: the pointer came from the map, and no other thread uses this entry.
-    Some(unsafe { &mut *thread })
+    THREADS.get_ptr_mut(bpf_get_current_pid_tgid() as u32).map(|thread| unsafe { &mut *thread })
+}
+
+#[inline(always)]
+fn this_thread() -> Option<&'static mut Thread> {
+    known_thread().or_else(|| {
+        let new = Thread { returns_with: 0, role: 0, size: 0, pointer: 0, stack_end: 0, was_sampled: 0 };
+        THREADS.insert(bpf_get_current_pid_tgid() as u32, new, BPF_NOEXIST.into()).ok()?;
+        known_thread()
+    })
 }
 
 /// A blank event of this thread, unless that lives in another PID namespace than a contained lineheat.

@@ -1,14 +1,15 @@
 //! Heap profiling, with uprobes on the allocator.
 //!
-//! `allocators` says where in a file the probes go, and `coverage` keeps them on
-//! each process. Their events come through `ring`; `tally` finds each one's
-//! stack in `sites` and enters it in the `ledger`.
+//! `allocators` says where in a file the probes go, `coverage` when a process
+//! needs them, and `placement` puts them there. Their events come through `ring`;
+//! `tally` finds each one's stack in `sites` and enters it in the `ledger`.
 
 mod allocators;
 mod coverage;
 mod instructions;
 mod kernel;
 mod ledger;
+mod placement;
 mod programs;
 mod ring;
 mod sites;
@@ -21,7 +22,7 @@ use super::{
     Captured, Session,
     perf::{self, Scope},
     rights,
-    target::{Run, Target},
+    target::Run,
     tracking::{Processes, Recorder, Sideband},
     uprobe,
 };
@@ -55,13 +56,7 @@ pub fn record(session: &Session, settings: &Settings) -> Result<Captured> {
         watch_changes().map_err(|error| anyhow!("cannot open perf events: {error}; {}", rights::perf_remedy()))?;
     let (kernel, mut ring) = Kernel::load(settings)?;
     let processes = Processes::new(&session.target, &run.pids)?;
-    let mut coverage = Coverage::new(&kernel);
-    for &pid in &run.pids {
-        match &session.target {
-            Target::Command(command) => coverage.start_with_command(pid, &command.program)?,
-            _ => coverage.start_with_process(pid, &processes)?,
-        }
-    }
+    let coverage = Coverage::start(&kernel, &session.target, &run.pids, &processes)?;
     let profile = Profile {
         collector: Collector::Uprobe,
         title: session.target.title(),

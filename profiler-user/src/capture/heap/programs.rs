@@ -30,15 +30,14 @@ impl Program {
         let executable = ElfFile::from_file(file).ok()?;
         let loader = match executable.section_data(".interp").ok()? {
             [] => None,
-            path => Some(ElfFile::from_file(open(tid, path)?).ok()?),
+            path => Some(ElfFile::from_file(open(tid, path.split_str("\0").next()?)?).ok()?),
         };
         Some(Self { executable, loader })
     }
 }
 
-/// `path` ends at its first zero byte, if it has one.
 fn open(tid: Option<u32>, path: &[u8]) -> Option<File> {
-    let path = as_path(path.split_str("\0").next()?);
+    let path = as_path(path);
     let Some(tid) = tid else {
         return files::open_regular(path).ok();
     };
