@@ -73,6 +73,14 @@ fn rust_through_its_shims() {
 }
 
 #[test]
+fn code_without_debuginfo_is_charged_by_function() {
+    let sandbox = sandbox(&["blocks.rs"]);
+    sandbox.sh(&format!("rustc --edition 2021 blocks.rs -o app \"-Clink-args={PRIVATE}\""));
+    let json = sandbox.profile("lineheat heap $JSON -- ./app");
+    assert_eq!(json.sum("allocations", |row| row["function"] == "blocks::allocate"), 515, "{json}");
+}
+
+#[test]
 fn with_one_perf_event_for_each_probe() {
     let sandbox = built("blocks.c");
     let json = sandbox.profile("LINEHEAT_NO_UPROBE_MULTI=1 lineheat heap $JSON -- ./app");

@@ -23,6 +23,17 @@ fn children_and_new_programs_are_probed_before_they_allocate() {
 }
 
 #[test]
+fn the_children_of_an_attached_process_are_followed() {
+    let sandbox = built("family.c");
+    sandbox.sh("mkfifo go; printf 'echo ready; read word < go; ./app' > script");
+    let shell = sandbox.start("lib/ld.so --library-path lib /bin/sh script").once_it_prints("ready");
+    let lineheat = attach(&sandbox, &shell, "");
+    sandbox.sh("echo > go");
+    shell.finish().succeeded();
+    assert_marks(&sandbox, &result(&sandbox, lineheat), "family.c", 1);
+}
+
+#[test]
 fn processes_that_have_ended_are_no_part_of_the_peak() {
     let sandbox = built("family.c");
     assert_eq!(total(&sandbox.profile("lineheat heap $JSON -- ./app"), "peak_bytes"), 1000 + 20_000 + 3);

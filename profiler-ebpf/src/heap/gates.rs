@@ -37,6 +37,8 @@ static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, 0);
 struct Released(u32);
 
 impl Condition for Released {
+    const PATIENCE_SECONDS: u64 = 5;
+
     #[inline(always)]
     fn holds(&self) -> bool {
         WAITING.get_ptr(self.0).is_none()

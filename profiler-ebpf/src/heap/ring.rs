@@ -122,6 +122,8 @@ pub fn lose_free() {
 struct RingHasRoom;
 
 impl Condition for RingHasRoom {
+    const PATIENCE_SECONDS: u64 = 2;
+
     #[inline(always)]
     fn holds(&self) -> bool {
         EVENTS.query(BPF_RB_AVAIL_DATA.into()) < EVENTS.query(BPF_RB_RING_SIZE.into()) / 2

@@ -1,6 +1,6 @@
 //! Moving each allocation from the allocator's wrappers to the line that asked.
 
-use crate::profile::{Builder, Frame, LocationId, Module, ModuleId, Profile, Sample, Table};
+use crate::profile::{Builder, Frame, Location, LocationId, Module, ModuleId, Profile, Sample, Table};
 use bstr::ByteSlice;
 use std::mem;
 
@@ -44,11 +44,12 @@ impl Profile {
         for location in self.locations.iter().filter(|location| location.is_resolved()) {
             has_lines[location.module] = true;
         }
-        let askers: Table<LocationId, Option<usize>> = self.locations.map(|location| {
-            location
-                .frames
-                .iter()
-                .position(|frame| !self.is_wrapper(location.module, frame, has_lines[location.module]))
+        // In a module with lines, code without any is most likely a library that was linked in.
+        let [likely, possible] = [true, false].map(|trusts_lines| -> Table<LocationId, Option<usize>> {
+            self.locations.map(|Location { module, frames, .. }| {
+                let is_linked_in = |frame: &Frame| trusts_lines && has_lines[*module] && frame.file.is_none();
+                frames.iter().position(|frame| !is_linked_in(frame) && !self.is_wrapper(*module, frame))
+            })
         });
         let mut inlined_wrappers = self.locations.map(|_| 0);
         let (samples, stacks) = (mem::take(&mut self.samples), mem::take(&mut self.stacks));
@@ -57,9 +58,11 @@ impl Profile {
             let nodes = std::iter::successors(Some(stack), |&id| stacks[id].caller);
             let called: Vec<LocationId> = nodes.map(|id| stacks[id].location).collect();
             // What the runtime allocates for itself stays where it fell.
-            let asker = called.iter().position(|&location| askers[location].is_some());
+            let asker = [&likely, &possible]
+                .into_iter()
+                .find_map(|askers| called.iter().position(|&location| askers[location].is_some()));
             let (leaf, has_callers) = (asker.unwrap_or(0), builder.profile.has_callers);
-            inlined_wrappers[called[leaf]] = askers[called[leaf]].unwrap_or(0);
+            inlined_wrappers[called[leaf]] = possible[called[leaf]].unwrap_or(0);
             let callers = called[leaf + 1..].iter().rev().filter(|_| has_callers);
             let callers = callers.fold(None, |caller, &location| Some(builder.stack(caller, location)));
             let stack = builder.stack(callers, called[leaf]);
@@ -72,12 +75,11 @@ impl Profile {
         }
     }
 
-    /// In a module that `has_lines`, code without any is a library that was linked in.
-    fn is_wrapper(&self, module: ModuleId, frame: &Frame, has_lines: bool) -> bool {
+    fn is_wrapper(&self, module: ModuleId, frame: &Frame) -> bool {
         let name = self.function_name(frame.function);
         let is_library = match frame.file {
             Some(file) => is_standard_library(&self.files[file].path),
-            None => has_lines || LIBRARY_PREFIXES.iter().any(|prefix| name.trim_start_matches('<').starts_with(prefix)),
+            None => LIBRARY_PREFIXES.iter().any(|prefix| name.trim_start_matches('<').starts_with(prefix)),
         };
         is_library
             || self.modules[module].is_runtime()
