@@ -79,7 +79,7 @@ impl Profile {
         let name = self.function_name(frame.function);
         let is_library = match frame.file {
             Some(file) => is_standard_library(&self.files[file].path),
-            None => LIBRARY_PREFIXES.iter().any(|prefix| name.trim_start_matches('<').starts_with(prefix)),
+            None => is_named_by_standard_library(name),
         };
         is_library
             || self.modules[module].is_runtime()
@@ -95,4 +95,11 @@ fn is_standard_library(path: &[u8]) -> bool {
         || LIBRARY_PARTS.iter().any(|part| path.contains_str(part))
         // glibc's inline functions, as under _FORTIFY_SOURCE.
         || (path.starts_with(b"/usr/include/") && path.contains_str("/bits/"))
+}
+
+fn is_named_by_standard_library(name: &str) -> bool {
+    let name = name.trim_start_matches('<');
+    // In `<T as Trait>::method`, a generic or primitive type leaves it to the trait.
+    let owner = name.split_once(" as ").filter(|(of, _)| !of.contains("::")).map_or(name, |(_, by)| by);
+    LIBRARY_PREFIXES.iter().any(|prefix| owner.starts_with(prefix))
 }
