@@ -1,14 +1,15 @@
 //! Call stacks from copies of the registers and the stack, without frame pointers.
 
 mod arch;
+mod epilogue;
 mod tables;
 
 pub use arch::Registers;
 
 use crate::{
-    capture::tracking::{Mapping, Mappings, Recorder},
+    capture::tracking::{Code, Mapping, Mappings, Recorder},
     elf::{ElfAddr, RuntimeAddr},
-    profile::{Cut, Id, LocationId, ModuleId, StackId},
+    profile::{Cut, Id, LocationId, ModuleId, Profile, StackId},
 };
 use arch::{Arch, Native};
 use framehop::{FrameAddress, Unwinder as _};
@@ -52,6 +53,7 @@ pub struct Unwinder {
     /// By location, and whether that was reached by a return address.
     ways: FxHashMap<(LocationId, bool), Way>,
     found: Vec<LocationId>,
+    reads_code: bool,
 }
 
 /// A place on the stack.
@@ -63,6 +65,11 @@ struct Frame {
 }
 
 impl Unwinder {
+    /// One that reads code without tables, before it falls back on the frame pointer.
+    pub fn reading_code() -> Self {
+        Self { reads_code: true, ..Self::default() }
+    }
+
     /// The stack of those who called the code at `registers.pc`, and why it is cut if it is.
     pub fn callers(
         &mut self,
@@ -71,10 +78,27 @@ impl Unwinder {
         mappings: &Mappings,
         recorder: &mut Recorder,
     ) -> (Option<StackId>, Option<Cut>) {
-        self.found.clear();
-        let cut = self.walk(Frame { registers, has_called: false }, stack, mappings, recorder).err();
-        let callers = self.found.iter().skip(1).rev();
-        (callers.fold(None, |caller, &location| Some(recorder.builder.stack(caller, location))), cut)
+        let cut = self.walk(Frame { registers, has_called: false }, stack, mappings, recorder, |_, _, _| false).err();
+        (self.found_from(1, recorder), cut)
+    }
+
+    /// The stack of a call that has just returned to `registers.pc`, out to the
+    /// first frame that `is_last`, and why it is cut if it is.
+    pub fn after_call(
+        &mut self,
+        registers: Registers,
+        stack: &StackCopy,
+        mappings: &Mappings,
+        recorder: &mut Recorder,
+        is_last: impl FnMut(&Code, LocationId, &Profile) -> bool,
+    ) -> (Option<StackId>, Option<Cut>) {
+        let cut = self.walk(Frame { registers, has_called: true }, stack, mappings, recorder, is_last).err();
+        (self.found_from(0, recorder), cut)
+    }
+
+    fn found_from(&self, depth: usize, recorder: &mut Recorder) -> Option<StackId> {
+        let outermost_first = self.found.iter().skip(depth).rev();
+        outermost_first.fold(None, |caller, &location| Some(recorder.builder.stack(caller, location)))
     }
 
     fn walk(
@@ -83,11 +107,17 @@ impl Unwinder {
         stack: &StackCopy,
         mappings: &Mappings,
         recorder: &mut Recorder,
+        mut is_last: impl FnMut(&Code, LocationId, &Profile) -> bool,
     ) -> Result<(), Cut> {
+        self.found.clear();
         while self.found.len() < MOST_FRAMES {
             let address = RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into()));
             let mapping = mappings.at(address).ok_or(Cut::Unwind)?;
             let location = recorder.location(&mapping.code, mapping.offset_of(address));
+            if is_last(&mapping.code, location, &recorder.builder.profile) {
+                self.found.push(location);
+                return Ok(());
+            }
             let crate::profile::Location { module, address, .. } = recorder.builder.profile.locations[location];
             let way = match self.ways.get(&(location, frame.has_called)) {
                 Some(&way) => way,
@@ -109,6 +139,9 @@ impl Unwinder {
                 Way::Stub => {
                     Some(Native::caller_at_entry(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?)
                 }
+                Way::Epilogue(layout) => {
+                    Some(layout.caller(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?)
+                }
                 Way::FramePointer => Some(step_by_frame_pointer(frame.registers, stack).ok_or(Cut::Unwind)?),
             };
             let Some(registers) = registers else {
@@ -126,7 +159,11 @@ impl Unwinder {
             Some(tables)
         });
         let tables = tables.as_ref().filter(|_| address.0 < u64::from(u32::MAX))?;
-        Some(tables.way_from(address, ElfAddr(address.0 + u64::from(has_called))))
+        let resumes_at = ElfAddr(address.0 + u64::from(has_called));
+        match tables.way_from(address, resumes_at) {
+            Way::FramePointer if self.reads_code => tables.way_by_code(resumes_at),
+            way => Some(way),
+        }
     }
 
     /// `None` where the table says that there is no caller.

@@ -1,0 +1,131 @@
+//! The ring to user space. A thread that finds it full waits for room, so a
+//! slow reader slows the target down and loses nothing.
+
+use crate::wait::{self, Condition};
+use aya_ebpf::{
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
+    helpers::generated::bpf_copy_from_user,
+    macros::map,
+    maps::{Array, RingBuf},
+};
+use lineheat_records::heap::{Event, Losses, kind};
+
+/// No mapping is aligned more finely than this, whatever the page size.
+const PAGE_MASK: u64 = 0xfff;
+
+#[map]
+static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 24, 0);
+
+#[map]
+static LOSSES: Array<Losses> = Array::with_max_entries(1, 0);
+
+/// A part of the target's memory, to be copied as far as it can be read.
+pub struct Memory<'a> {
+    pub start: u64,
+    pub bytes: u32,
+    /// Remembers where reading failed, since a failure is slow.
+    pub end: &'a mut u64,
+}
+
+/// Returns whether there was room.
+#[inline(always)]
+pub fn send(event: &Event, memory: Option<Memory>) -> bool {
+    let size = EVENTS.query(BPF_RB_RING_SIZE.into());
+    let filled = EVENTS.query(BPF_RB_AVAIL_DATA.into());
+    // SAFETY: the pointer came from the map, and a stale flag costs one wait at most.
+    let Some(losses) = LOSSES.get_ptr_mut(0).map(|losses| unsafe { &mut *losses }) else {
+        return false;
+    };
+    if losses.is_stalled != 0 && filled < size / 2 {
+        losses.is_stalled = 0;
+    }
+    // The last quarter is for the threads that passed this test a moment ago.
+    if filled > size / 4 * 3 && losses.is_stalled == 0 && !wait::until(RingHasRoom, event.sp) {
+        losses.is_stalled = 1;
+    }
+    // Waking the reader costs more than an event, so it happens once for many.
+    let wakes_after = if event.kind >= kind::FORKED { 0 } else { (size / 8).wrapping_sub(filled) };
+    // The verifier has to know the size of a record.
+    match memory {
+        None => write::<0>(event, None, wakes_after),
+        Some(Memory { bytes: ..=0x2000, .. }) => write::<0x2000>(event, memory, wakes_after),
+        Some(Memory { bytes: ..=0x4000, .. }) => write::<0x4000>(event, memory, wakes_after),
+        Some(_) => write::<0x10000>(event, memory, wakes_after),
+    }
+}
+
+#[inline(always)]
+fn write<const ROOM: usize>(event: &Event, memory: Option<Memory>, wakes_after: u64) -> bool {
+    #[repr(C)]
+    struct Record<const ROOM: usize>(Event, [u8; ROOM]);
+    let Some(mut entry) = EVENTS.reserve::<Record<ROOM>>(0) else {
+        return false;
+    };
+    let record = entry.as_mut_ptr();
+    // SAFETY: the entry is this program's own until it is submitted.
+    unsafe {
+        (*record).0 = *event;
+        if let Some(memory) = memory {
+            (*record).0.copied = copy(memory, &raw mut (*record).1);
+        }
+    }
+    let wakes = wakes_after <= (size_of::<Record<ROOM>>() + size_of::<u64>()) as u64;
+    entry.submit(if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
+    true
+}
+
+/// Returns how many bytes were copied.
+///
+/// # Safety
+/// `to` must be valid for writing.
+#[inline(always)]
+unsafe fn copy<const ROOM: usize>(Memory { start, bytes, end }: Memory, to: *mut [u8; ROOM]) -> u32 {
+    let mut limit = start + u64::from(bytes);
+    if start < *end && *end < limit {
+        limit = *end;
+    }
+    for _ in 0..=ROOM as u64 / PAGE_MASK {
+        // Hidden from the optimizer, so that the verifier sees the test on the value that is passed.
+        let count = core::hint::black_box(limit.wrapping_sub(start));
+        if count > ROOM as u64 {
+            break;
+        }
+        // SAFETY: the count is within the room.
+        if unsafe { bpf_copy_from_user(to.cast(), count as u32, start as _) } == 0 {
+            return count as u32;
+        }
+        limit = (limit - 1) & !PAGE_MASK;
+        *end = limit;
+    }
+    0
+}
+
+#[inline(always)]
+pub fn lose_allocation(size: u64) {
+    if let Some(losses) = LOSSES.get_ptr_mut(0) {
+        // SAFETY: the pointer came from the map.
+        unsafe {
+            lineheat_ebpf::add(&raw mut (*losses).allocations, 1);
+            lineheat_ebpf::add(&raw mut (*losses).bytes, size);
+        }
+    }
+}
+
+#[inline(always)]
+pub fn lose_free() {
+    if let Some(losses) = LOSSES.get_ptr_mut(0) {
+        // SAFETY: the pointer came from the map.
+        unsafe { lineheat_ebpf::add(&raw mut (*losses).frees, 1) };
+    }
+}
+
+struct RingHasRoom;
+
+impl Condition for RingHasRoom {
+    const PATIENCE_SECONDS: u64 = 2;
+
+    #[inline(always)]
+    fn holds(&self) -> bool {
+        EVENTS.query(BPF_RB_AVAIL_DATA.into()) < EVENTS.query(BPF_RB_RING_SIZE.into()) / 2
+    }
+}
