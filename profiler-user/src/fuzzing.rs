@@ -12,6 +12,8 @@ use crate::{
 };
 use std::io;
 
+pub use crate::memtrace::fuzz as trace;
+
 pub fn events(data: &[u8]) {
     let _ = events::parse_list(&String::from_utf8_lossy(data));
 }

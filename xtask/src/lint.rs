@@ -8,7 +8,16 @@ use crate::{
 use anyhow::Result;
 
 pub fn run() -> Result<()> {
-    packages::install(&["cppcheck", "golang-go", "mypy", "pyflakes3", "shellcheck"])?;
+    packages::install(&[
+        "clang-tidy-19",
+        "cppcheck",
+        "golang-go",
+        "mypy",
+        "pkgconf",
+        "pyflakes3",
+        "shellcheck",
+        "valgrind",
+    ])?;
     test::install_browser()?;
     shell::run(command!("npm", "run", "--silent", "check"))?;
     let checks: [(&[&str], &[&str]); 5] = [

@@ -3,17 +3,20 @@
 use super::Context;
 use crate::{
     capture::{
+        bpf::MultiSupport,
         perf::{self, PerfEvent},
         rights,
         sampling::{self, events},
+        uprobe,
     },
     console::{self, printable},
     locate::{Finder, SearchPaths},
+    memtrace::live::Engine,
     render::paint,
 };
 use anyhow::{Context as _, Result};
 use rustix::fs::{Access, access};
-use std::sync::mpsc;
+use std::{path::Path, sync::mpsc};
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
@@ -24,6 +27,8 @@ pub fn run(context: &Context) -> Result<u8> {
     let (sender, receiver) = mpsc::channel();
     context.privileged.spawn(move || drop(sender.send(examine_kernel())));
     let mut findings = receiver.recv().context("the checks ended without a result")?;
+    let valgrind = Engine::prepare().map(|_| "for memtrace".to_owned());
+    findings.push(("Valgrind", valgrind.map_err(|error| format!("{error:#}"))));
     findings.extend(examine_debuginfod(&Finder::new(SearchPaths::default(), context.signals.clone())));
     console::print(|out| {
         findings.iter().try_for_each(|(subject, finding)| {
@@ -66,9 +71,21 @@ fn examine_kernel() -> Vec<Finding> {
             "BPF",
             sampling::check_bpf().map(|()| "the sampler loads".to_owned()).map_err(|e| with_remedy(&e.root_cause())),
         ),
+        ("uprobes", examine_uprobes()),
         ("software events", can_sample("page-faults", "such as -e page-faults")),
         ("hardware events", can_sample("cycles", "such as -e cycles")),
     ]
+}
+
+fn examine_uprobes() -> Result<String, String> {
+    uprobe::check_rights().map_err(|error| error.to_string())?;
+    match uprobe::multi_support() {
+        _ if !Path::new("/sys/bus/event_source/devices/uprobe").exists() => {
+            Err("this kernel has none; use one built with CONFIG_UPROBE_EVENTS".to_owned())
+        }
+        MultiSupport::Full => Ok("for times and heap".to_owned()),
+        _ => Ok("for times and heap; Linux 6.10 or later removes them faster".to_owned()),
+    }
 }
 
 fn examine_debuginfod(finder: &Finder) -> Vec<Finding> {

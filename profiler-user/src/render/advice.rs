@@ -28,7 +28,7 @@ pub fn warnings(report: &Report) -> Vec<String> {
             grouped(profile.total(0))
         ));
     }
-    let files = report.lines.files.iter().map(|costs| &profile.files[costs.file]);
+    let files = report.lines.files.iter().filter(|costs| costs.own != 0).map(|costs| &profile.files[costs.file]);
     let stale: Vec<_> = files.filter(|file| file.origin == Origin::Stale).collect();
     for file in stale.iter().take(MOST_STALE_FILES) {
         let path = file.found_at.as_ref().unwrap_or(&file.path);

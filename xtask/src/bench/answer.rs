@@ -65,10 +65,10 @@ pub fn start_up(bench: &Bench) -> Result<()> {
 }
 
 pub fn scale(bench: &Bench) -> Result<()> {
-    let (short, long) = (workloads::python(2)?, workloads::python(20)?);
+    let (short, long) = (workloads::python(3)?, workloads::python(30)?);
     let [long, short] = bench
         .repeat(|| Ok([lineheat(bench, &[], &long)?, lineheat(bench, &[], &short)?].map(|run| run.peak_mebibytes)))?;
-    row("py for 20 s: peak memory", "MiB", &long, ("py for 2 s", &short), 1.1);
+    row("py for 30 s: peak memory", "MiB", &long, ("py for 3 s", &short), 1.1);
 
     let (big, rg) = (workloads::big()?, workloads::ripgrep()?);
     let [wait, memory, rg_wait, rg_memory] = bench.repeat(|| {

@@ -13,7 +13,6 @@ use anyhow::{Result, ensure};
 use lineheat_records::heap::role;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
-    env,
     os::unix::fs::MetadataExt,
     rc::Rc,
     sync::{Arc, Weak},
@@ -52,7 +51,7 @@ struct SlowKernel {
 impl<'a> Placement<'a> {
     pub fn new(kernel: &'a Kernel, targets: &[u32]) -> Result<Self> {
         targets.iter().try_for_each(|&pid| check_return_probes(pid))?;
-        let is_slow = MultiSupport::detect() != MultiSupport::Full || env::var_os("LINEHEAT_NO_UPROBE_MULTI").is_some();
+        let is_slow = uprobe::multi_support() != MultiSupport::Full;
         let slow = is_slow.then(|| SlowKernel { targets: targets.iter().copied().collect(), ..SlowKernel::default() });
         let (plans, by_process, shared_gates) = Default::default();
         Ok(Self { kernel, plans, by_process, shared_gates, slow })

@@ -100,7 +100,7 @@ pub fn attach(
     Ok(probes)
 }
 
-fn multi_support() -> MultiSupport {
+pub fn multi_support() -> MultiSupport {
     static SUPPORT: OnceLock<MultiSupport> = OnceLock::new();
     *SUPPORT.get_or_init(|| {
         let support = if env::var_os(FORCE_FALLBACK).is_some() { MultiSupport::None } else { MultiSupport::detect() };
