@@ -8,20 +8,24 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
-/* A reading takes far less than this. */
-enum { GAP_NS = 400, STACK_IN_USE = 4096 };
+/* A reading takes far fewer ticks than this. */
+enum { GAP_TICKS = 1000, STACK_IN_USE = 4096 };
 
 static long duration;
 static atomic_long taken;
 
+/* Read in the program's own code, where most programs spend their time, and not in the vDSO. */
 static long now(void)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000 + time.tv_nsec;
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#else
+    long ticks;
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+    return ticks;
+#endif
 }
 
 static void *watch(void *cpu)
@@ -34,7 +38,7 @@ static void *watch(void *cpu)
     frame[0] = 0;
     for (long start = now(), last = start; last - start < duration;) {
         long next = now();
-        if (next - last > GAP_NS)
+        if (next - last > GAP_TICKS)
             taken += next - last;
         last = next;
     }
@@ -43,7 +47,9 @@ static void *watch(void *cpu)
 
 int main(int argc, char **argv)
 {
-    duration = (argc > 1 ? atol(argv[1]) : 1) * 1000000000;
+    long start = now();
+    usleep(100000);
+    duration = (now() - start) * 10 * (argc > 1 ? atol(argv[1]) : 1);
     size_t cpus = sysconf(_SC_NPROCESSORS_ONLN);
     pthread_t threads[cpus];
     for (size_t cpu = 0; cpu < cpus; cpu++)
@@ -51,5 +57,5 @@ int main(int argc, char **argv)
     for (size_t cpu = 0; cpu < cpus; cpu++)
         pthread_join(threads[cpu], NULL);
     FILE *out = fopen("gaps.txt", "w");
-    return !out || fprintf(out, "%f", 100.0 * taken / duration / cpus) < 0;
+    return !out || fprintf(out, "%f", 100.0 * taken / duration / cpus) < 0 || fclose(out);
 }

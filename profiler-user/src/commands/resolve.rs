@@ -35,6 +35,7 @@ pub fn resolve(
     }
     console::show_progress();
     let mut warnings = symbolizer.resolve(recording);
+    symbolizer.release();
     let directories = charge.focus_directories();
     // A file may be in focus by where it is found.
     let files = files_by_heat(&recording.profile, wanted == Wanted::Charged && directories.is_empty());

@@ -16,6 +16,7 @@ use crate::{
 };
 use bstr::ByteSlice;
 use md5::{Digest, Md5};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::{
     fs::Metadata,
@@ -40,41 +41,41 @@ impl Finder {
     /// Gives text to each of the `wanted` files that lacks it, in that order. Returns warnings.
     pub fn sources(&self, recording: &mut Recording, wanted: &[FileId], ask_servers: bool) -> Vec<String> {
         let Recording { profile, binaries } = recording;
-        let mut search = Search { last_lines: last_lines(profile), warnings: Vec::new() };
-        let mut guesses = self.guesses(profile);
-        let mut toolchains = Toolchains::default();
-        let lacking: Vec<FileId> = wanted.iter().copied().filter(|&id| profile.files[id].text.is_none()).collect();
-        for &id in &lacking {
-            let file = &mut profile.files[id];
-            let (module, binary) = (&profile.modules[file.module], &binaries[file.module]);
+        let (last_lines, mut guesses, mut toolchains) =
+            (last_lines(profile), self.guesses(profile), Toolchains::default());
+        let plan = |&id: &FileId| {
+            let file = &profile.files[id];
+            let binary = &binaries[file.module];
+            let mut paths = self.named_paths(file, &profile.modules[file.module], binary);
+            paths.extend(toolchains.source(&file.path).map(|path| (path, Route::Toolchain)));
+            paths.extend(guesses.remove(&id).map(|guess| (guess.path, Route::Guessed)));
             let built = binary.elf.as_ref().and_then(|elf| elf.modified());
-            let _ = self
-                .named_paths(file, module, binary)
-                .into_iter()
-                .any(|(path, route)| search.try_path(id, file, &path, route, built))
-                || toolchains
-                    .source(&file.path)
-                    .is_some_and(|path| search.try_path(id, file, &path, Route::Toolchain, built))
-                || guesses
-                    .remove(&id)
-                    .is_some_and(|guess| search.try_path(id, file, &guess.path, Route::Guessed, built));
-        }
+            (Search { id, file: file.clone(), last_line: last_lines[id] as usize, built, warnings: Vec::new() }, paths)
+        };
+        let plans: Vec<_> = wanted.iter().filter(|&&id| profile.files[id].text.is_none()).map(plan).collect();
+        let search_here = |(mut search, paths): (Search, Vec<(PathBuf, Route)>)| {
+            let is_found = paths.iter().any(|(path, route)| search.try_path(path, *route));
+            (search, is_found)
+        };
+        let mut searches: Vec<(Search, bool)> = plans.into_par_iter().map(search_here).collect();
 
-        let (ids, wanted): (Vec<FileId>, Vec<_>) = (lacking.iter())
-            .filter(|_| ask_servers)
-            .filter_map(|&id| {
-                let file = &profile.files[id];
-                // Servers index sources by absolute path only.
-                let ask = matches!(file.origin, Origin::Missing | Origin::Stale) && file.path.starts_with(b"/");
-                Some((id, (profile.modules[file.module].build_id().filter(|_| ask)?, as_path(&file.spelling))))
-            })
-            .unzip();
-        for (id, fetched) in ids.into_iter().zip(self.servers.sources(&wanted)) {
-            if let Some(path) = fetched {
-                search.try_path(id, &mut profile.files[id], &path, Route::Server, None);
-            }
+        // Servers index sources by absolute path only.
+        let unfound = searches
+            .iter_mut()
+            .filter(|(search, is_found)| ask_servers && !is_found && search.file.path.starts_with(b"/"));
+        let with_query = unfound.filter_map(|(search, _)| {
+            let file = &profile.files[search.id];
+            Some((search, (profile.modules[file.module].build_id()?, as_path(&file.spelling))))
+        });
+        let (unfound, queries): (Vec<&mut Search>, Vec<_>) = with_query.unzip();
+        for (search, fetched) in unfound.into_iter().zip(self.servers.sources(&queries)) {
+            fetched.inspect(|path| _ = search.try_path(path, Route::Server));
         }
-        search.warnings
+        let keep = |(Search { id, file, warnings, .. }, _)| {
+            profile.files[id] = file;
+            warnings
+        };
+        searches.into_iter().flat_map(keep).collect()
     }
 
     /// How the user can get a source that is missing.
@@ -130,21 +131,21 @@ impl Finder {
     }
 }
 
+/// The search for one file.
 struct Search {
-    last_lines: Table<FileId, u32>,
+    id: FileId,
+    file: SourceFile,
+    /// The last that the profile names.
+    last_line: usize,
+    /// When its binary was written.
+    built: Option<SystemTime>,
     warnings: Vec<String>,
 }
 
 impl Search {
     /// Whether `path` has the right text. Stale text is kept until better comes.
-    fn try_path(
-        &mut self,
-        id: FileId,
-        file: &mut SourceFile,
-        path: &Path,
-        route: Route,
-        built: Option<SystemTime>,
-    ) -> bool {
+    fn try_path(&mut self, path: &Path, route: Route) -> bool {
+        let (file, last_line, built) = (&mut self.file, self.last_line, self.built);
         let read = files::open_regular(path)
             .and_then(|open| Ok((files::read_limited(&open, SOURCE_BYTES)?, open.metadata()?)));
         let (text, metadata) = match read {
@@ -157,7 +158,6 @@ impl Search {
                 return false;
             }
         };
-        let last_line = self.last_lines[id] as usize;
         let long_enough =
             memchr::memchr_iter(b'\n', &text).count() >= last_line || text::lines(&file.path, &text).len() >= last_line;
         let fresh = match &file.md5 {

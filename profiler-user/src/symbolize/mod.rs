@@ -54,6 +54,12 @@ impl Symbolizer {
         }
     }
 
+    /// Frees the debuginfo, in the background. Whoever needs it later searches again.
+    pub fn release(&self) {
+        let found = std::mem::take(&mut *self.found.lock().unwrap_or_else(PoisonError::into_inner));
+        let _ = thread::Builder::new().spawn(move || drop(found));
+    }
+
     /// Resolves every location that has no line yet, and returns warnings.
     pub fn resolve(&self, recording: &mut Recording) -> Vec<String> {
         let queue = Mutex::new(unresolved_by_heat(&recording.profile).into_iter());

@@ -25,6 +25,8 @@ pub struct Ring {
     size: usize,
     /// Holds a record that wraps around the end.
     joined: Vec<u8>,
+    /// Whether it was ever half full, as it must be before a record can fail to fit.
+    pub was_crowded: bool,
 }
 
 impl Ring {
@@ -39,7 +41,7 @@ impl Ring {
         let map = MmapOptions::new().len(page + size).map_raw(owner.as_fd().as_raw_fd());
         // Tells the limit on locked memory apart from a refusal of the event.
         let map = map.map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
-        Ok(Self { map, owner, page, size, joined: Vec::new() })
+        Ok(Self { map, owner, page, size, joined: Vec::new(), was_crowded: false })
     }
 
     fn counter(&self, offset: usize) -> &AtomicU64 {
@@ -51,6 +53,7 @@ impl Ring {
     fn peek(&mut self) -> Option<&[u8]> {
         let tail = self.counter(TAIL).load(Ordering::Relaxed);
         let available = (self.counter(HEAD).load(Ordering::Acquire).wrapping_sub(tail) as usize).min(self.size);
+        self.was_crowded |= available >= self.size / 2;
         let start = tail as usize % self.size;
         let before_end = available.min(self.size - start);
         // SAFETY: both spans lie in the data pages, between the tail and the head,

@@ -68,6 +68,17 @@ impl Stream {
         }
     }
 
+    /// The event's records that found no room. Recent kernels also report a few as
+    /// lost while the ring is empty, with nothing to say that they were the target's.
+    pub fn overflow(&self, opened: &Opened) -> io::Result<u64> {
+        let lost = opened.event.lost()?;
+        if lost == 0 || self.cpus.iter().zip(&self.rings).any(|(&cpu, ring)| cpu == opened.cpu && ring.was_crowded) {
+            return Ok(lost);
+        }
+        log::info!("cpu {}: the kernel skipped {lost} samples, though there was room for them", opened.cpu);
+        Ok(0)
+    }
+
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
         self.events.iter().try_for_each(|opened| opened.event.set_enabled(enabled))
     }

@@ -75,7 +75,7 @@ pub fn record(session: &Session, settings: &Settings) -> Result<Captured> {
     }
     let mut recording = recorder.finish();
     for (opened, &metric) in sources.samples.events.iter().zip(&sources.metrics) {
-        recording.profile.metrics[metric].lost += opened.event.lost()?;
+        recording.profile.metrics[metric].lost += sources.samples.overflow(opened)?;
     }
     let warnings = [
         throttled.then_some("the kernel throttled sampling, so counts are too low; choose a lower rate with -e"),

@@ -12,6 +12,7 @@ use crate::{
     analysis::{Cost, FileCosts},
     profile::{FileId, SourceFile},
 };
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
@@ -50,12 +51,13 @@ impl<'a> Listing<'a> {
     }
 
     pub fn with_or_without_text(report: &'a Report, options: &'a Options) -> impl Iterator<Item = Self> {
-        report.lines.files.iter().filter_map(move |costs| {
+        let listings = report.lines.files.par_iter().filter_map(move |costs| {
             let count = |cost: &Cost| report.profile.margin(if options.totals { &cost.total } else { &cost.own });
             let counts = costs.lines.iter().map(|(&line, cost)| (line, count(cost))).filter(|(_, count)| *count != 0);
             let (counts, file): (BTreeMap<_, _>, _) = (counts.collect(), &report.profile.files[costs.file]);
             (!counts.is_empty()).then(|| Self { report, options, costs, file, text: file.lines(), counts })
-        })
+        });
+        listings.collect::<Vec<_>>().into_iter()
     }
 
     /// What was charged to the file.
