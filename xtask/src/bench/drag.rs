@@ -65,8 +65,5 @@ fn microseconds_a_run(pid: u32) -> Result<f64> {
         fs::read_dir(format!("/proc/{pid}/fdinfo"))?.flatten().flat_map(|fd| fs::read_to_string(fd.path()));
     let program = descriptors.find(|facts| facts.contains("prog_type:\t7\n")).context("no sampler is loaded")?;
     let field = |name: &str| program.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok());
-    Ok(field("run_time_ns:")
-        .zip(field("run_cnt:"))
-        .map(|(time, count)| time / count / 1000.0)
-        .context("no statistics")?)
+    field("run_time_ns:").zip(field("run_cnt:")).map(|(time, count)| time / count / 1000.0).context("no statistics")
 }
