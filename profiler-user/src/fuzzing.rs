@@ -2,17 +2,19 @@
 
 use crate::{
     analysis::{self, Focus},
-    capture::{perf, sampling::events, tracking::procfs},
+    collect::sampling::events,
     elf::{ElfAddr, ElfFile, Symbols},
     export,
+    kernel::perf,
     locate::DebugFiles,
+    process::procfs,
     profile::{Profile, path, text},
     render::{self, Report, listing},
     store, symbolize,
 };
 use std::io;
 
-pub use crate::memtrace::fuzz as trace;
+pub use crate::collect::memtrace::fuzz as trace;
 
 pub fn events(data: &[u8]) {
     let _ = events::parse_list(&String::from_utf8_lossy(data));

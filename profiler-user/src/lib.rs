@@ -2,7 +2,8 @@
 //! targets. `docs/architecture.md` describes the modules.
 
 mod analysis;
-mod capture;
+mod code;
+mod collect;
 mod commands;
 mod console;
 mod elf;
@@ -10,12 +11,15 @@ mod export;
 mod files;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod kernel;
 mod limits;
 mod locate;
-mod memtrace;
 mod probes;
+mod process;
 mod profile;
+mod recording;
 mod render;
+mod session;
 mod signals;
 mod status;
 mod store;

@@ -35,7 +35,7 @@ impl Signals {
         for signal in [libc::SIGINT, libc::SIGTERM] {
             let state = Arc::clone(&state);
             let handler = move || {
-                let now = crate::capture::perf::now();
+                let now = crate::kernel::clock::now();
                 if now.saturating_sub(state.last_at.swap(now, Ordering::SeqCst)) < ECHO_NS {
                     return;
                 }

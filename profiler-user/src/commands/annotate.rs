@@ -1,13 +1,13 @@
 //! `lineheat annotate`.
 
-use super::{Context, answer::Answer, options::OutputOptions};
 use crate::{
     console::printable,
-    profile::Recording,
+    recording::Recording,
     render::{
         Report,
         listing::{Remark, Remarks},
     },
+    session::{Context, answer::Answer, options::OutputOptions},
     store,
 };
 use anyhow::Result;

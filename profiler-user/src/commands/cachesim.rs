@@ -1,13 +1,14 @@
 //! `lineheat cachesim`.
 
-use super::{Context, answer::Answer, dump::WindowOptions, options::OutputOptions};
+use super::dump::WindowOptions;
 use crate::{
-    console,
-    memtrace::{
+    collect::memtrace::{
         Content, Csv, Header, METRICS, Output, Simulator, Sink,
         cache::{Geometry, Shape},
         file::{Reader, Writer},
     },
+    console,
+    session::{Context, answer::Answer, options::OutputOptions},
     status::Failure,
 };
 use anyhow::{Result, bail, ensure};

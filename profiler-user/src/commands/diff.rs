@@ -1,11 +1,11 @@
 //! `lineheat diff`.
 
-use super::{Context, answer::OutputFile, resolve::Wanted, saved::Reading};
 use crate::{
     analysis::diff::diff,
     console,
     profile::Period,
     render::diff::{Text, write_json},
+    session::{Context, answer::OutputFile, resolve::Wanted, saved::Reading},
     status,
 };
 use anyhow::{Result, anyhow};

@@ -1,24 +1,26 @@
 //! `lineheat doctor`: what this machine allows, and what mends each lack.
 
-use super::Context;
 use crate::{
-    capture::{
-        bpf::MultiSupport,
-        perf::{self, PerfEvent},
-        rights,
+    collect::{
+        memtrace::live::Engine,
         sampling::{self, events},
-        uprobe,
     },
     console::{self, printable},
+    kernel::{
+        self,
+        bpf::MultiSupport,
+        perf::{self, PerfEvent},
+        rights, uprobe,
+    },
     locate::{Finder, SearchPaths},
-    memtrace::live::Engine,
     render::paint,
+    session::Context,
 };
 use anyhow::{Context as _, Result};
 use rustix::fs::{Access, access};
 use std::{path::Path, sync::mpsc};
 
-const OLDEST_KERNEL: (u32, u32) = (6, 1);
+const OLDEST_KERNEL: [u32; 3] = [6, 1, 0];
 
 /// A subject, and what is well with it or what it lacks.
 type Finding = (&'static str, Result<String, String>);
@@ -43,11 +45,10 @@ pub fn run(context: &Context) -> Result<u8> {
 }
 
 fn examine_kernel() -> Vec<Finding> {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
-    let kernel = match (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= OLDEST_KERNEL {
+    let release = kernel::release();
+    let kernel = match kernel::version() >= OLDEST_KERNEL {
         true => Ok(format!("Linux {release}")),
-        false => Err(format!("Linux {release}; upgrade to {}.{} or later", OLDEST_KERNEL.0, OLDEST_KERNEL.1)),
+        false => Err(format!("Linux {release}; upgrade to {}.{} or later", OLDEST_KERNEL[0], OLDEST_KERNEL[1])),
     };
     let can_sample = |name: &str, uses: &str| {
         let events = events::parse_list(name)?;

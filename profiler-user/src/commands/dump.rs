@@ -1,9 +1,9 @@
 //! `lineheat dump`.
 
-use super::Context;
 use crate::{
+    collect::memtrace::{Content, Csv, Output, Sink, Window, file::Reader},
     console,
-    memtrace::{Content, Csv, Output, Sink, Window, file::Reader},
+    session::Context,
     status::Failure,
 };
 use anyhow::{Result, bail};

@@ -1,7 +1,9 @@
 //! `lineheat export`.
 
-use super::{Context, answer::OutputFile, resolve::Wanted, saved::Reading};
-use crate::export::{callgrind, folded, pprof};
+use crate::{
+    export::{callgrind, folded, pprof},
+    session::{Context, answer::OutputFile, resolve::Wanted, saved::Reading},
+};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;

@@ -1,15 +1,15 @@
 //! `lineheat heap`.
 
-use super::{
-    Context,
-    answer::Answer,
-    live,
-    options::{OutputOptions, TargetOptions},
-};
 use crate::{
-    capture::heap::{self, METRICS, Settings},
+    collect::heap::{self, METRICS, Settings},
     console,
     render::{Report, grouped, listing::Remarks},
+    session::{
+        Context,
+        answer::Answer,
+        live,
+        options::{OutputOptions, TargetOptions},
+    },
 };
 use anyhow::Result;
 use clap::{Args, value_parser};

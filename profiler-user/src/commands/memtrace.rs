@@ -1,17 +1,18 @@
 //! `lineheat memtrace`.
 
-use super::{Context, answer::Answer, cachesim::SimulationOptions, live, options::TargetOptions};
+use super::cachesim::SimulationOptions;
 use crate::{
-    capture::{
+    collect::{
         Captured, Session,
-        target::{Command, Target},
+        memtrace::{
+            Both, Content, Header, Output,
+            file::Writer,
+            live::{Door, Ending, Engine, Pagemaps, check_traceable, trace},
+        },
     },
     console,
-    memtrace::{
-        Both, Content, Header, Output,
-        file::Writer,
-        live::{Door, Ending, Engine, Pagemaps, check_traceable, trace},
-    },
+    process::{Command, Target},
+    session::{Context, answer::Answer, live, options::TargetOptions},
     status::Failure,
 };
 use anyhow::{Context as _, Result, bail};

@@ -1,7 +1,6 @@
 //! `lineheat merge`.
 
-use super::answer::OutputFile;
-use crate::{analysis, store};
+use crate::{analysis, session::answer::OutputFile, store};
 use anyhow::{Result, anyhow};
 use clap::Args;
 use std::path::PathBuf;

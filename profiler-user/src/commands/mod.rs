@@ -1,31 +1,26 @@
 //! The command line. Each command has a file, with its flags and what it does.
 
 mod annotate;
-mod answer;
 mod cachesim;
 mod diff;
 mod doctor;
 mod dump;
 mod export;
 mod heap;
-mod live;
 mod manual;
 mod memtrace;
 mod merge;
-mod options;
-mod prepare;
 mod probes;
 mod record;
 mod report;
-mod resolve;
-mod saved;
 mod times;
 mod view;
 
 use crate::{
-    capture::target::{User, give_up_privilege},
     console,
+    kernel::{User, give_up_privilege},
     render::paint::Screen,
+    session::{Context, live},
     signals::Signals,
     status::Failure,
 };
@@ -119,15 +114,6 @@ impl Command {
             Self::Manual(command) => command.run(),
         }
     }
-}
-
-/// What every command is given. It runs without privilege.
-struct Context {
-    screen: Screen,
-    signals: Signals,
-    /// Who called sudo.
-    user: Option<User>,
-    privileged: live::Privileged,
 }
 
 /// Returns the exit status.

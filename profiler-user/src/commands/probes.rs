@@ -1,11 +1,12 @@
 //! `lineheat probes`.
 
-use super::{Context, options::SearchOptions};
 use crate::{
-    capture::{target::find_program, times},
+    collect::times,
     console::{self, printable},
     locate::Finder,
     probes::{Detail, Query, Subject, points},
+    process::find_program,
+    session::{Context, options::SearchOptions},
     status::Failure,
     symbolize::Symbolizer,
 };

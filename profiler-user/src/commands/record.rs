@@ -1,18 +1,16 @@
 //! The main job: sample a target, and annotate its sources.
 
-use super::{
-    Context,
-    answer::Answer,
-    live,
-    options::{OutputOptions, TargetOptions},
-    probes::in_path,
-};
+use super::probes::in_path;
 use crate::{
-    capture::{
-        sampling::{self, Settings, events},
-        target::Target,
-    },
+    collect::sampling::{self, Settings, events},
     console,
+    process::Target,
+    session::{
+        Context,
+        answer::Answer,
+        live,
+        options::{OutputOptions, TargetOptions},
+    },
     status::Failure,
 };
 use anyhow::{Result, bail};

@@ -1,9 +1,9 @@
 //! `lineheat report`.
 
-use super::{Context, resolve::Wanted, saved::Reading};
 use crate::{
     console,
     render::{self, advice, ranking},
+    session::{Context, resolve::Wanted, saved::Reading},
 };
 use anyhow::Result;
 use clap::Args;

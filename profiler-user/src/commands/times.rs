@@ -1,23 +1,22 @@
 //! `lineheat times`.
 
-use super::{
-    Context,
-    answer::{Answer, OutputFile},
-    live,
-    options::{OutputOptions, TargetOptions},
-    probes::in_path,
-};
+use super::probes::in_path;
 use crate::{
-    capture::{
-        target::{Command, Target, find_program},
-        times::{self, Settings},
-        uprobe,
-    },
+    collect::times::{self, Settings},
     console,
     elf::ElfFile,
+    kernel::uprobe,
     probes::{Detail, Pattern, Placement, Plan, Subject, choose, tally},
-    profile::{Binary, Module, flow},
+    process::{Command, Target, find_program},
+    profile::{Module, flow},
+    recording::Binary,
     render::{self, Report},
+    session::{
+        Context,
+        answer::{Answer, OutputFile},
+        live,
+        options::{OutputOptions, TargetOptions},
+    },
 };
 use anyhow::{Context as _, Result};
 use clap::{Args, ValueHint};

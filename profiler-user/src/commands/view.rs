@@ -1,7 +1,10 @@
 //! `lineheat view`.
 
-use super::{Context, answer::OutputFile, resolve::Wanted, saved::Reading};
-use crate::{console, render::page};
+use crate::{
+    console,
+    render::page,
+    session::{Context, answer::OutputFile, resolve::Wanted, saved::Reading},
+};
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;

@@ -1,23 +1,22 @@
 //! ELF files: their identity, layout, sections and symbols.
 
-mod address;
 mod compression;
-mod instructions;
 mod links;
 mod plt;
+mod segments;
 mod symbols;
 
-pub use address::{ElfAddr, FileOffset, RuntimeAddr, Segments};
-pub use instructions::Instruction;
+pub use crate::profile::{ElfAddr, FileOffset, RuntimeAddr};
 pub use plt::PltTarget;
+pub use segments::Segments;
 pub use symbols::Symbols;
 
 use crate::files;
-use address::Segment;
 use anyhow::{Context, Result, bail};
 use bstr::BString;
 use memmap2::Mmap;
 use object::{Architecture, CompressedFileRange, CompressionFormat, Object, ObjectSection, ObjectSegment, elf};
+use segments::Segment;
 use std::{fs::File, ops::Range, os::unix::fs::MetadataExt, path::Path, sync::OnceLock, time::SystemTime};
 
 pub struct ElfFile {

@@ -4,9 +4,10 @@ use super::Finder;
 use crate::{
     elf::{self, ElfFile},
     profile::{
-        Binary, Module,
+        Module,
         path::{self, as_path},
     },
+    recording::Binary,
 };
 use debuginfod_client::Artifact;
 use std::{

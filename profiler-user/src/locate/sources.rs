@@ -9,10 +9,11 @@ use crate::{
     files,
     limits::SOURCE_BYTES,
     profile::{
-        Binary, FileId, Module, Origin, Profile, Recording, SourceFile, Table,
+        FileId, Module, Origin, Profile, SourceFile, Table,
         path::{self, as_path},
         text,
     },
+    recording::{Binary, Recording},
 };
 use bstr::ByteSlice;
 use md5::{Digest, Md5};

@@ -3,11 +3,10 @@
 use super::{
     Placement,
     body::{Body, Place},
-    steps::Transfer,
     strays,
     tables::{self, Pointers},
 };
-use crate::capture::uprobe::Handling;
+use crate::code::{Handling, steps::Transfer};
 use std::{collections::BTreeSet, iter, ops::Range};
 
 const BLOCKS_LOOKED_BACK: usize = 8;

@@ -3,12 +3,14 @@
 use super::{
     Catalog,
     catalog::{Function, Instance, Unit},
-    steps::{self, Step},
 };
-use crate::symbolize::dwarf::{
-    FileName,
-    lines::{FileNames, Position},
-    scopes::Scope,
+use crate::{
+    code::steps::{self, Step},
+    symbolize::dwarf::{
+        FileName,
+        lines::{FileNames, Position},
+        scopes::Scope,
+    },
 };
 use gimli::UnitOffset;
 use indexmap::IndexMap;

@@ -1,12 +1,14 @@
 //! Where a function's calls return to. After a tail call, that is the first
 //! place to learn that the line is done.
 
-use super::{
-    Catalog,
-    plan::Layout,
-    steps::{self, Step, Transfer},
+use super::{Catalog, plan::Layout};
+use crate::{
+    code::{
+        Handling,
+        steps::{self, Step, Transfer},
+    },
+    elf::ElfAddr,
 };
-use crate::{capture::uprobe::Handling, elf::ElfAddr};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
 

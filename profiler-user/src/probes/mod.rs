@@ -16,7 +16,6 @@ mod pattern;
 mod plan;
 pub mod points;
 mod region;
-mod steps;
 mod strays;
 mod tables;
 pub mod tally;
@@ -30,7 +29,8 @@ pub use plan::{Placement, Plan};
 use crate::{
     elf::ElfFile,
     locate::DebugFiles,
-    profile::{Binary, Module},
+    profile::Module,
+    recording::Binary,
     symbolize::{self, Symbolizer, dwarf::DebugInfo},
 };
 use anyhow::{Context, Result};

@@ -10,11 +10,11 @@ use super::{
     callers,
     catalog::{Function, Instance},
     region::{self, Part},
-    steps::Transfer,
     tables::Pointers,
 };
 use crate::{
-    capture::{times::Probe, uprobe::Handling},
+    code::{Handling, steps::Transfer},
+    collect::times::Probe,
     elf::ElfAddr,
 };
 use anyhow::{Context, Result, ensure};

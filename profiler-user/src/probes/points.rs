@@ -6,9 +6,9 @@ use super::{
     catalog::{Function, Source, Unit},
     choose::no_match,
     pattern::wildcard,
-    steps::Transfer,
     tables::Pointers,
 };
+use crate::code::steps::Transfer;
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};

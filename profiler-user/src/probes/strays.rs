@@ -6,8 +6,8 @@
 use super::{
     blocks::{Block, reachable},
     body::{Body, Place},
-    steps::Transfer,
 };
+use crate::code::steps::Transfer;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Takes the line from each jump, unless jumps are all that the line has, as with `break`.

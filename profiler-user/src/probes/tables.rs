@@ -3,8 +3,11 @@
 //! Every constant in the function is tried as the address of a jump table. A
 //! target too many costs one more probe, while one too few would cost a count.
 
-use super::{body::Body, steps::Transfer};
-use crate::elf::{ElfAddr, ElfFile};
+use super::body::Body;
+use crate::{
+    code::steps::Transfer,
+    elf::{ElfAddr, ElfFile},
+};
 use object::{Object, RelocationTarget};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;

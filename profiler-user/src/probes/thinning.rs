@@ -1,8 +1,8 @@
 //! Doing without probes: a block needs none if the probes before and after it
 //! leave no doubt about which lines ran in between.
 
-use super::{blocks::reachable, body::Place, plan::Layout, steps::Transfer};
-use crate::capture::uprobe::Handling;
+use super::{blocks::reachable, body::Place, plan::Layout};
+use crate::code::{Handling, steps::Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeSet, VecDeque};
 

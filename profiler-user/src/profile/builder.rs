@@ -1,10 +1,9 @@
 //! Building a profile with each location, stack and name stored once.
 
 use super::{
-    Cut, FileId, Frame, FunctionId, Location, LocationId, ModuleId, Origin, Profile, Sample, SourceFile, StackId,
-    StackNode, ThreadId, path,
+    Cut, ElfAddr, FileId, FileOffset, Frame, FunctionId, Location, LocationId, ModuleId, Origin, Profile, Sample,
+    SourceFile, StackId, StackNode, ThreadId, path,
 };
-use crate::elf::{ElfAddr, FileOffset};
 use bstr::BString;
 use rustc_hash::FxHashMap;
 

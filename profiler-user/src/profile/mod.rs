@@ -4,22 +4,21 @@
 //! types are also the saved format, so a field may be added, with a default,
 //! but never renamed or removed.
 
+mod address;
 mod builder;
 pub mod flow;
 mod heap;
 pub mod path;
-mod recording;
 mod table;
 pub mod text;
 mod validate;
 
+pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::{Builder, Names};
 pub use flow::Flow;
 pub use heap::HeapHistory;
-pub use recording::{Binary, Recording, Root};
 pub use table::{FileId, FunctionId, Id, LocationId, ModuleId, StackId, Table, ThreadId};
 
-use crate::elf::{ElfAddr, FileOffset};
 use bstr::{BStr, BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 

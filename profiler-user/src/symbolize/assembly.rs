@@ -3,9 +3,11 @@
 use super::{Symbolizer, demangle::demangle, dwarf::DwarfFrame, module};
 use crate::{
     analysis::{Lines, Row},
-    elf::{ElfAddr, ElfFile, Instruction, Symbols},
+    code::Instruction,
+    elf::{ElfAddr, ElfFile, Symbols},
     locate::DebugFiles,
-    profile::{Binary, FileId, ModuleId, Profile, Recording},
+    profile::{FileId, ModuleId, Profile},
+    recording::{Binary, Recording},
 };
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -11,7 +11,8 @@ pub use module::describe;
 use crate::{
     elf::ElfAddr,
     locate::{DebugFiles, Finder},
-    profile::{Binary, Frame, LocationId, Module, ModuleId, Names, Profile, Recording},
+    profile::{Frame, LocationId, Module, ModuleId, Names, Profile},
+    recording::{Binary, Recording},
 };
 use dwarf::DwarfFrame;
 use rustc_hash::FxHashMap;

@@ -1,6 +1,6 @@
 //! `/tmp/perf-PID.map`, in which JIT compilers name the code they make.
 
-use crate::{files, limits::PERF_MAP_BYTES, profile::Binary};
+use crate::{files, limits::PERF_MAP_BYTES, recording::Binary};
 use bstr::ByteSlice;
 
 /// The name at each of the sorted runtime `addresses`.

@@ -7,8 +7,9 @@ mod tables;
 pub use arch::Registers;
 
 use crate::{
-    capture::tracking::{Code, Mapping, Mappings, Recorder},
+    collect::Recorder,
     elf::{ElfAddr, RuntimeAddr},
+    process::{Code, Mapping, Mappings},
     profile::{Cut, Id, LocationId, ModuleId, Profile, StackId},
 };
 use arch::{Arch, Native};

@@ -1,11 +1,13 @@
 //! How often each line and each copy ran, and which line came next.
 
 use super::Walk;
-use crate::probes::{
-    body::Place,
-    graph::{Edge, Graph},
-    plan::Layout,
-    steps::Transfer,
+use crate::{
+    code::steps::Transfer,
+    probes::{
+        body::Place,
+        graph::{Edge, Graph},
+        plan::Layout,
+    },
 };
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};

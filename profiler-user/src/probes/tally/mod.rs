@@ -5,7 +5,7 @@ mod times;
 
 use super::{Plan, body::Line, plan::Layout};
 use crate::{
-    capture::times::Legs,
+    collect::times::Legs,
     elf::{ElfAddr, ElfFile},
     profile::{
         Builder, Flow, Frame, Id, LocationId, ModuleId, Names, Profile, ThreadId,

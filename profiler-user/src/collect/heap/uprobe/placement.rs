@@ -1,0 +1,147 @@
+//! Placing a file's probes so that they bother other processes as little as this kernel allows.
+
+use super::{allocators::Plan, kernel::Kernel};
+use crate::{
+    elf::ElfFile,
+    kernel::{
+        self,
+        bpf::MultiSupport,
+        uprobe::{self, Moment, Point, Probes, Scope},
+    },
+    process::procfs,
+};
+use anyhow::{Result, ensure};
+use lineheat_records::heap::role;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{
+    os::unix::fs::MetadataExt,
+    rc::Rc,
+    sync::{Arc, Weak},
+    thread,
+};
+
+/// A file's device, inode and time of change.
+type FileKey = (u64, u64, i64, i64);
+
+/// A file, with where its probes go.
+pub struct Planned {
+    key: FileKey,
+    elf: Arc<ElfFile>,
+    pub plan: Rc<Plan>,
+}
+
+pub struct Placement<'a> {
+    kernel: &'a Kernel,
+    plans: FxHashMap<FileKey, Rc<Plan>>,
+    by_process: FxHashMap<u32, FxHashMap<FileKey, Vec<Arc<Probes>>>>,
+    /// The gates that are on every process that maps a file, while a followed one does.
+    shared_gates: FxHashMap<FileKey, Weak<Probes>>,
+    /// Present if the kernel has one link for each probe.
+    slow: Option<SlowKernel>,
+}
+
+/// Here removing a probe takes a tenth of a second, and blocks the placing of others. So
+/// none is removed before the end, and descendants share probes that are on every process.
+#[derive(Default)]
+struct SlowKernel {
+    targets: FxHashSet<u32>,
+    shared_allocators: FxHashSet<FileKey>,
+    kept: Vec<Arc<Probes>>,
+}
+
+impl<'a> Placement<'a> {
+    pub fn new(kernel: &'a Kernel, targets: &[u32]) -> Result<Self> {
+        targets.iter().try_for_each(|&pid| check_return_probes(pid))?;
+        let is_slow = uprobe::multi_support() != MultiSupport::Full;
+        let slow = is_slow.then(|| SlowKernel { targets: targets.iter().copied().collect(), ..SlowKernel::default() });
+        let (plans, by_process, shared_gates) = Default::default();
+        Ok(Self { kernel, plans, by_process, shared_gates, slow })
+    }
+
+    pub fn plan(&mut self, elf: Arc<ElfFile>) -> Option<Planned> {
+        let file = elf.file().filter(|_| !elf.was_rewritten())?.metadata().ok()?;
+        let key = (file.dev(), file.ino(), file.mtime(), file.mtime_nsec());
+        Some(Planned { key, plan: Rc::clone(self.plans.entry(key).or_insert_with(|| Rc::new(Plan::of(&elf)))), elf })
+    }
+
+    /// Whether the process's calls to an allocator in `file` would go unseen.
+    pub fn misses(&self, pid: u32, file: &Planned) -> bool {
+        let is_shared = self.slow.as_ref().is_some_and(|slow| slow.shared_allocators.contains(&file.key));
+        file.plan.has_allocator() && !is_shared && !self.has_placed(pid, file)
+    }
+
+    fn has_placed(&self, pid: u32, file: &Planned) -> bool {
+        self.by_process.get(&pid).is_some_and(|files| files.contains_key(&file.key))
+    }
+
+    /// Does nothing if it is done already.
+    pub fn place(&mut self, pid: u32, file: &Planned) -> Result<()> {
+        if self.has_placed(pid, file) {
+            return Ok(());
+        }
+        if !self.by_process.contains_key(&pid) {
+            self.kernel.followed.insert(&pid, &0)?;
+        }
+        let (Planned { key, elf, plan }, process) = (file, Scope::Processes(&[pid]));
+        let attach = |program, points: &[Point], moment, scope| {
+            uprobe::attach(&self.kernel.object, program, elf, points, moment, scope).map(Arc::new)
+        };
+        // Before Linux 6.12, a probe cannot be put on one more process while a thread waits in it.
+        let (own_gates, shared_gates): (&[_], _) = match self.slow.is_none() && kernel::version() >= [6, 12, 0] {
+            true => (&plan.loader_gates, plan.child_gates.clone()),
+            false => (&[], [&plan.child_gates[..], &plan.loader_gates].concat()),
+        };
+        let gates = match self.shared_gates.get(key).and_then(Weak::upgrade) {
+            Some(gates) => gates,
+            None => attach("hold", &shared_gates, Moment::Entry, Scope::Everything)?,
+        };
+        self.shared_gates.insert(*key, Arc::downgrade(&gates));
+        let mut probes = vec![gates, attach("hold", own_gates, Moment::Entry, process)?];
+
+        let is_shared = self.slow.as_ref().is_some_and(|slow| !slow.targets.contains(&pid));
+        let (scope, mark) = if is_shared { (Scope::Everything, role::SHARED) } else { (process, 0) };
+        if self.misses(pid, file) {
+            let entries = Vec::from_iter(plan.entries.iter().map(|&at| Point { cookie: at.cookie | mark, ..at }));
+            // Returns first, so that no call is seen to start and never to end.
+            probes.push(attach("leave", &plan.returns, Moment::Return, scope)?);
+            probes.push(attach("enter", &entries, Moment::Entry, scope)?);
+            log::info!("pid {pid}: {} probes are on an allocator", entries.len() + plan.returns.len());
+        }
+        if let Some(slow) = self.slow.as_mut().filter(|_| is_shared) {
+            slow.shared_allocators.insert(*key);
+        }
+        self.by_process.entry(pid).or_default().insert(*key, probes);
+        Ok(())
+    }
+
+    pub fn forget(&mut self, pid: u32) {
+        let _ = self.kernel.followed.remove(&pid);
+        let probes = self.by_process.remove(&pid).unwrap_or_default().into_values().flatten();
+        match &mut self.slow {
+            Some(slow) => {
+                slow.targets.remove(&pid);
+                slow.kept.extend(probes);
+            }
+            // Each link waits for a grace period.
+            None => drop(thread::Builder::new().name("detach".to_owned()).spawn(move || drop(probes))),
+        }
+    }
+
+    /// The probes that are still in place.
+    pub fn finish(self) -> Vec<Arc<Probes>> {
+        let of_processes = self.by_process.into_values().flat_map(FxHashMap::into_values).flatten();
+        of_processes.chain(self.slow.unwrap_or_default().kept).collect()
+    }
+}
+
+/// Some kernels make the target return through a system call that its seccomp filter may forbid.
+fn check_return_probes(pid: u32) -> Result<()> {
+    const FILTERED: u32 = 2;
+    let is_at_risk =
+        cfg!(target_arch = "x86_64") && matches!(kernel::version(), [6, 11, _] | [6, 12, ..14] | [6, 13, ..3]);
+    ensure!(
+        !is_at_risk || procfs::status_field(pid, "Seccomp") != Some(FILTERED),
+        "cannot probe pid {pid}: this kernel's return probes crash a process under seccomp; use Linux 6.14 or later"
+    );
+    Ok(())
+}

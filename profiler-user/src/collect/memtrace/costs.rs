@@ -1,0 +1,78 @@
+//! Charging accesses and misses to instructions, as an ordinary profile.
+
+use super::event::{Event, Op, Region, Step, Thread};
+use crate::{
+    profile::{self, Builder, Collector, Metric, ModuleId, Profile, Table, ThreadId},
+    recording::{Binary, Recording},
+};
+use rustc_hash::FxHashMap;
+
+/// The misses are in the order of the cache levels.
+pub const METRICS: [&str; 6] = ["reads", "writes", "l1i_misses", "l1d_misses", "l2_misses", "ll_misses"];
+const IN_MARGIN: &str = "l1d_misses";
+
+pub struct Costs {
+    builder: Builder,
+    binaries: Table<ModuleId, Binary>,
+    regions: Vec<Region>,
+    /// The pid and program of each.
+    spaces: Vec<(u32, String)>,
+    threads: FxHashMap<Thread, ThreadId>,
+}
+
+impl Costs {
+    pub fn new(title: &str) -> Self {
+        let metric = |name: &str| {
+            Metric::exact(name, if name.ends_with("misses") { "misses" } else { "accesses" }, name == IN_MARGIN)
+        };
+        let metrics = METRICS.map(metric).to_vec();
+        let profile = Profile { collector: Collector::Trace, title: title.to_owned(), metrics, ..Profile::default() };
+        Self {
+            builder: Builder::new(profile),
+            binaries: Table::default(),
+            regions: Vec::new(),
+            spaces: Vec::new(),
+            threads: FxHashMap::default(),
+        }
+    }
+
+    pub fn follow(&mut self, event: &Event) {
+        match *event {
+            Event::Space { pid, program } => self.spaces.push((pid, program.to_owned())),
+            Event::Region(region) => self.regions.push(region),
+            Event::Module(module, binary) => {
+                self.builder.profile.modules.push(module.clone());
+                self.binaries.push(binary.clone());
+            }
+            _ => {}
+        }
+    }
+
+    pub fn thread_id(&mut self, thread: Thread) -> ThreadId {
+        *self.threads.entry(thread).or_insert_with(|| {
+            let (pid, name) = self.spaces[thread.space].clone();
+            self.builder.profile.threads.push(profile::Thread { pid, tid: thread.tid, name })
+        })
+    }
+
+    /// `misses` are those of the first, second and last level.
+    pub fn charge(&mut self, thread: ThreadId, step: &Step, runs: u64, [first, second, last]: [u64; 3]) {
+        let amounts = match step.op {
+            Op::Fetch if first == 0 => return,
+            Op::Fetch => [0, 0, first, 0, second, last],
+            Op::Read => [runs, 0, 0, first, second, last],
+            Op::Write => [0, runs, 0, first, second, last],
+        };
+        let region = &self.regions[step.region as usize];
+        let (offset, address) = region.place_of(step.pc);
+        let location = self.builder.location(region.module, offset, address);
+        let stack = self.builder.stack(None, location);
+        for (value, amount) in self.builder.values(stack, thread, None).iter_mut().zip(amounts) {
+            *value += amount;
+        }
+    }
+
+    pub fn into_recording(self) -> Recording {
+        Recording { profile: self.builder.profile, binaries: self.binaries }
+    }
+}

@@ -1,0 +1,149 @@
+//! Opening the sampling events, as widely as this user may.
+
+use super::{Event, Settings};
+use crate::{
+    kernel::{
+        perf::{self, Attributes, PerfEvent, Scope, Stream},
+        rights,
+    },
+    process::{Sideband, Target, procfs},
+    profile::Period,
+    unwind,
+};
+use anyhow::{Error, Result, anyhow, bail};
+use perf_event_open_sys::bindings as abi;
+use rustc_hash::FxHashMap;
+use std::io;
+
+const RING_BYTES: usize = 512 << 10;
+const RING_BYTES_WITH_STACKS: usize = 4 << 20;
+/// For all CPUs together, unless the smaller rings come to more.
+const ALL_RINGS_BYTES: usize = 128 << 20;
+const ATTACH_TRIES: usize = 5;
+
+pub struct Sources {
+    pub sideband: Sideband,
+    pub samples: Stream,
+    /// The metric of each of `samples.events`.
+    pub metrics: Vec<usize>,
+    pub metric_by_id: FxHashMap<u64, usize>,
+    pub system_wide: bool,
+}
+
+impl Sources {
+    /// Changes are reported from now on; the sampling events are left disabled.
+    pub fn open(settings: &Settings, target: &Target, pids: &[u32]) -> Result<Self> {
+        let cpus = perf::online_cpus();
+        if PerfEvent::open(perf::dummy(), None, cpus.first().copied()).is_ok() {
+            return Self::open_in(&Scope::Everything, settings, &cpus);
+        }
+        if let Target::Binaries(_) = target {
+            bail!("cannot sample system-wide for -d: permission denied; {}", rights::bpf_remedy());
+        }
+        // A thread born meanwhile may or may not have inherited the events, so start over.
+        let threads = || Scope::Threads(pids.iter().flat_map(|&pid| threads_of(pid, target)).collect());
+        for _ in 1..ATTACH_TRIES {
+            let scope = threads();
+            let sources = Self::open_in(&scope, settings, &cpus)?;
+            if scope == threads() {
+                return Ok(sources);
+            }
+        }
+        log::warn!("threads kept starting while lineheat attached, and some may be missed; {}", rights::bpf_remedy());
+        Self::open_in(&threads(), settings, &cpus)
+    }
+
+    fn open_in(scope: &Scope, settings: &Settings, cpus: &[u32]) -> Result<Self> {
+        let mut sideband = Sideband::new(cpus).map_err(explain_rings)?;
+        sideband.watch(scope).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => anyhow!("cannot attach: {error}; use sudo, or run as the target's user"),
+            _ => explain_rings(error),
+        })?;
+        let affordable = (ALL_RINGS_BYTES / cpus.len().next_power_of_two()).max(RING_BYTES);
+        let size = if settings.stack_bytes.is_some() { RING_BYTES_WITH_STACKS.min(affordable) } else { RING_BYTES };
+        let mut sources = Self {
+            sideband,
+            samples: Stream::new(cpus, size, |size| size / 4).map_err(explain_rings)?,
+            metrics: Vec::new(),
+            metric_by_id: FxHashMap::default(),
+            system_wide: *scope == Scope::Everything,
+        };
+        let sees_kernel = sees_kernel();
+        for (metric, event) in settings.events.iter().enumerate() {
+            if event.is_scheduling() && !sees_kernel {
+                bail!(
+                    "cannot sample {}, which happens in the kernel: permission denied; {}",
+                    event.name,
+                    rights::bpf_remedy()
+                );
+            }
+            let attributes = attributes(event, settings.stack_bytes, sees_kernel);
+            for opened in sources.samples.add(attributes, scope).map_err(|error| explain_event(event, error))? {
+                sources.metrics.push(metric);
+                sources.metric_by_id.insert(opened.event.id()?, metric);
+            }
+        }
+        Ok(sources)
+    }
+}
+
+fn threads_of(pid: u32, target: &Target) -> Vec<u32> {
+    if matches!(target, Target::Command(_)) { vec![pid] } else { procfs::live_threads(pid) }
+}
+
+fn sees_kernel() -> bool {
+    let mut attributes = perf::dummy();
+    attributes.set_exclude_kernel(0);
+    PerfEvent::open(attributes, Some(0), None).is_ok()
+}
+
+/// Whether this machine can sample `event` in a program of this user's.
+pub fn check(event: &Event) -> Result<()> {
+    PerfEvent::open(attributes(event, None, false), Some(0), None)
+        .map(drop)
+        .map_err(|error| explain_event(event, error))
+}
+
+fn attributes(event: &Event, stack_bytes: Option<u32>, sees_kernel: bool) -> Attributes {
+    let mut attributes = perf::attributes(event.kind, event.config);
+    let (Period::Nanoseconds(rate) | Period::Events(rate) | Period::Hertz(rate)) = event.period;
+    attributes.sample_period = rate;
+    attributes.set_freq(u64::from(matches!(event.period, Period::Hertz(_))));
+    attributes.set_exclude_kernel(u64::from(!sees_kernel));
+    // Some PMUs refuse it, and their counters stop when idle anyway.
+    attributes.set_exclude_idle(u64::from(event.kind == abi::PERF_TYPE_SOFTWARE));
+    if stack_bytes.is_some() || event.is_scheduling() {
+        attributes.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER);
+        attributes.sample_regs_user = unwind::PERF_REGISTER_MASK;
+    }
+    if let Some(bytes) = stack_bytes {
+        attributes.sample_type |= u64::from(abi::PERF_SAMPLE_STACK_USER);
+        attributes.sample_stack_user = bytes;
+    }
+    attributes
+}
+
+fn explain_rings(error: io::Error) -> Error {
+    let remedy = match error.raw_os_error() {
+        None => "the limit on locked memory is too low; raise it with `ulimit -l`, or use sudo".to_owned(),
+        Some(libc::EINVAL | libc::E2BIG) => "lineheat needs Linux 6.1 or later".to_owned(),
+        Some(libc::EMFILE) => "raise the limit with `ulimit -Hn`, or use sudo".to_owned(),
+        Some(libc::ESRCH) => "the target has ended".to_owned(),
+        Some(_) => rights::perf_remedy(),
+    };
+    anyhow!("cannot open perf events: {error}; {remedy}")
+}
+
+fn explain_event(event: &Event, error: io::Error) -> Error {
+    let name = &event.name;
+    let fastest = rights::kernel_setting("perf_event_max_sample_rate").and_then(|rate| u64::try_from(rate).ok());
+    match (error.raw_os_error(), event.period, fastest) {
+        (Some(libc::EINVAL), Period::Hertz(hertz), Some(fastest)) if hertz > fastest => {
+            anyhow!("cannot sample {name}: kernel.perf_event_max_sample_rate is {fastest}; use .hz({fastest}) or less")
+        }
+        (Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL), ..) => anyhow!(
+            "cannot sample {name}: this CPU has no such counter, or a virtual machine hides it; use -e timer.profile"
+        ),
+        _ => explain_rings(error),
+    }
+}

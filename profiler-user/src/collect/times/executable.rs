@@ -1,0 +1,82 @@
+//! The file that gets the probes. They belong to an inode, so it must be the very one that is mapped.
+
+use crate::{
+    elf::{self, ElfFile},
+    files,
+    process::{Code, Processes, Target, procfs},
+    profile::{
+        Module,
+        path::{self, from_path},
+    },
+    recording::Binary,
+};
+use anyhow::{Context, Result, anyhow, ensure};
+use bstr::ByteSlice;
+use object::{Object, ObjectSymbol};
+use std::{fs, os::unix::fs::MetadataExt, path::Path, sync::Arc};
+
+/// The ways that libc has to start a process.
+const SPAWNERS: [&str; 12] = [
+    "fork",
+    "_Fork",
+    "vfork",
+    "forkpty",
+    "daemon",
+    "clone",
+    "__clone",
+    "posix_spawn",
+    "posix_spawnp",
+    "pidfd_spawnp",
+    "system",
+    "popen",
+];
+
+pub fn open(path: &Path, remedy: &str) -> Result<(Module, Binary)> {
+    let open = || Ok::<_, anyhow::Error>((ElfFile::open(path)?, from_path(&path.canonicalize()?)));
+    let (elf, path) = open().map_err(|error| anyhow!("cannot use {}: {error:#}; {remedy}", path.display()))?;
+    let id = elf.build_id.as_ref().map_or_else(|| elf::content_hash(elf.bytes()), hex::encode);
+    let module = Module { id, has_build_id: elf.build_id.is_some(), path };
+    Ok((module, Binary { elf: Some(Arc::new(elf)), ..Binary::default() }))
+}
+
+/// The file that a running process has mapped under `name`, a path or a file name; by default its executable.
+pub fn find_mapped(pid: u32, name: Option<&Path>) -> Result<Option<(Module, Binary)>> {
+    let thread = procfs::live_threads(pid).first().copied();
+    let thread = thread
+        .with_context(|| format!("cannot attach to pid {pid}: no such process is running; check the id with ps"))?;
+    let processes = Processes::new(&Target::Processes(vec![pid]), &[pid])?;
+    let own_link = format!("/proc/{thread}/exe");
+    let file = identity(name.unwrap_or(Path::new(&own_link)));
+    let is_same_file = |code: &&Code| file.is_some() && code.elf().and_then(|elf| identity_of(elf)) == file;
+    let spellings: Vec<_> = name
+        .into_iter()
+        .flat_map(|name| [Some(from_path(name)), name.canonicalize().ok().map(|path| from_path(&path))])
+        .flatten()
+        .collect();
+    let is_named = |code: &&Code| {
+        spellings.iter().any(|name| code.path == *name || path::file_name(&code.path) == name.as_bytes())
+    };
+    let all = || processes.all_code().map(|code| &**code);
+    let found = all().find(is_same_file).or_else(|| all().find(is_named));
+    ensure!(found.is_some() || name.is_some(), "cannot open the executable of pid {pid}; use sudo, or pass --binary");
+    Ok(found.map(Code::describe))
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+fn identity_of(elf: &ElfFile) -> Option<(u64, u64)> {
+    identity(&files::path_of(elf.file()?))
+}
+
+/// Whether the command is `elf` itself, and has no way to start a process. The probes
+/// can then be for its pid alone, and cost nothing to others that run the same file.
+pub fn keeps_to_itself(target: &Target, elf: &ElfFile) -> bool {
+    let (Target::Command(command), Ok(object)) = (target, elf.object()) else {
+        return false;
+    };
+    let imports: Vec<&str> = object.dynamic_symbols().filter_map(|symbol| symbol.name().ok()).collect();
+    let is_dynamic = imports.contains(&"__libc_start_main");
+    identity(&command.program) == identity_of(elf) && is_dynamic && !imports.iter().any(|name| SPAWNERS.contains(name))
+}

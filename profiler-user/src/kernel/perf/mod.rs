@@ -1,0 +1,115 @@
+//! perf events, the rings they write to, and the records in those.
+
+pub mod records;
+mod ring;
+mod stream;
+
+pub use ring::{Ring, drain_in_order};
+pub use stream::{Scope, Stream};
+
+use perf_event_open_sys::{bindings as abi, ioctls};
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+};
+
+pub type Attributes = abi::perf_event_attr;
+
+/// A disabled event whose records start, or end, with its id, thread and time.
+pub fn attributes(kind: u32, config: u64) -> Attributes {
+    let mut attributes = Attributes { size: abi::PERF_ATTR_SIZE_VER7, type_: kind, config, ..Default::default() };
+    attributes.sample_type =
+        (abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME).into();
+    attributes.read_format = abi::PERF_FORMAT_LOST.into();
+    attributes.clockid = libc::CLOCK_MONOTONIC;
+    attributes.set_use_clockid(1);
+    attributes.set_sample_id_all(1);
+    attributes.set_disabled(1);
+    attributes.set_exclude_hv(1);
+    attributes
+}
+
+/// An event that counts nothing, and that any user may open on themselves.
+pub fn dummy() -> Attributes {
+    let mut attributes = attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+    attributes.set_exclude_kernel(1);
+    attributes
+}
+
+pub struct PerfEvent(OwnedFd);
+
+impl PerfEvent {
+    /// `thread` is `None` for every thread, and 0 for this one.
+    pub fn open(mut attributes: Attributes, thread: Option<u32>, cpu: Option<u32>) -> io::Result<Self> {
+        let [thread, cpu] = [thread, cpu].map(|number| number.map_or(-1, |number| number as i32));
+        let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the attributes are at least as large as they state.
+        let fd = checked(unsafe { perf_event_open_sys::perf_event_open(&mut attributes, thread, cpu, -1, flags) })?;
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        let ioctl = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: both take a plain number.
+        checked(unsafe { ioctl(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    pub fn write_to(&self, ring: &Ring) -> io::Result<()> {
+        // SAFETY: it takes a plain number.
+        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_fd().as_raw_fd()) }).map(drop)
+    }
+
+    /// What this event's records, and those of its heirs, are stamped with.
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: it writes one u64.
+        checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) })?;
+        Ok(id)
+    }
+
+    /// Records that found the ring full.
+    pub fn lost(&self) -> io::Result<u64> {
+        let mut count_and_lost = [0u64; 2];
+        rustix::io::read(&self.0, zerocopy::IntoBytes::as_mut_bytes(&mut count_and_lost))?;
+        Ok(count_and_lost[1])
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Every CPU that is online, whatever gaps their numbers have and whichever
+/// of them lineheat itself may run on.
+pub fn online_cpus() -> Vec<u32> {
+    let listed = std::fs::read_to_string("/sys/devices/system/cpu/online").ok().and_then(|list| parse_cpus(&list));
+    listed.unwrap_or_else(|| {
+        let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
+        (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(|cpu| cpu as u32).collect()
+    })
+}
+
+pub fn parse_cpus(list: &str) -> Option<Vec<u32>> {
+    let mut cpus = Vec::new();
+    for range in list.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(u32::from));
+    }
+    Some(cpus)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn cpu_numbers_may_have_gaps() {
+        assert_eq!(super::parse_cpus("0,2-4,9\n"), Some(vec![0, 2, 3, 4, 9]));
+        assert_eq!(super::parse_cpus(""), None);
+    }
+}

@@ -1,0 +1,85 @@
+//! One perf event for each probe, where the kernel has no `uprobe_multi`.
+
+use super::{Moment, Point};
+use crate::{
+    console,
+    kernel::{
+        bpf,
+        perf::{self, PerfEvent},
+    },
+};
+use indicatif::{ProgressBar, ProgressDrawTarget};
+use std::{
+    ffi::CStr,
+    fs, io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Mutex,
+    thread,
+    time::Duration,
+};
+
+const EVENT_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
+const CONFIG_AT_RETURN: u64 = 1;
+/// Each close waits for RCU grace periods. Concurrent closes share those that the kernel does not hold a lock across.
+const CLOSING_THREADS: usize = 64;
+/// By then the result, which is printed while the probes are removed, is out of the bar's way.
+const BEFORE_A_BAR: Duration = Duration::from_millis(500);
+
+/// Adds a link to `links` for each point. The link keeps its event open.
+pub fn attach(
+    program: BorrowedFd,
+    path: &CStr,
+    points: &[Point],
+    moment: Moment,
+    pid: Option<u32>,
+    links: &mut Vec<OwnedFd>,
+) -> io::Result<()> {
+    let kind = fs::read_to_string(EVENT_TYPE)?.trim().parse().map_err(io::Error::other)?;
+    let mut attributes = perf::attributes(kind, if moment == Moment::Return { CONFIG_AT_RETURN } else { 0 });
+    attributes.set_disabled(0);
+    attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
+    // The program runs on every CPU and for all threads, whichever the event names.
+    let cpu = if pid.is_none() { perf::online_cpus().first().copied() } else { None };
+    let bar = progress_bar("Placing probes", points.len());
+    for point in points {
+        attributes.__bindgen_anon_4.probe_offset = point.offset.0;
+        let event = PerfEvent::open(attributes, pid, cpu)?;
+        links.push(bpf::attach_to_perf_event(program, event.as_fd(), point.cookie)?);
+        advance(&bar);
+    }
+    Ok(())
+}
+
+pub fn close_all(links: Vec<OwnedFd>) {
+    let bar = progress_bar("Removing probes", links.len());
+    let helpers = links.len().min(CLOSING_THREADS).saturating_sub(1);
+    let remaining = Mutex::new(links);
+    let next = || remaining.lock().ok()?.pop();
+    let close = || {
+        while let Some(link) = next() {
+            drop(link);
+            advance(&bar);
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..helpers {
+            // What a thread that cannot start would have done is left to the others.
+            let _ = thread::Builder::new().spawn_scoped(scope, close);
+        }
+        close();
+    });
+}
+
+fn progress_bar(label: &str, length: usize) -> ProgressBar {
+    let bar = console::progress_bar("{msg} [{bar:30}] {pos}/{len}", label);
+    bar.set_draw_target(ProgressDrawTarget::hidden());
+    bar.set_length(length as u64);
+    bar
+}
+
+fn advance(bar: &ProgressBar) {
+    if bar.is_hidden() && bar.elapsed() > BEFORE_A_BAR {
+        bar.set_draw_target(ProgressDrawTarget::stderr());
+    }
+    bar.inc(1);
+}

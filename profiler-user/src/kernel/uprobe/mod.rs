@@ -1,0 +1,138 @@
+//! Running a BPF program at chosen instructions of a file.
+
+mod events;
+
+use super::{
+    bpf::{MultiLink, MultiSupport, Object},
+    rights,
+};
+use crate::{
+    elf::{ElfFile, FileOffset},
+    files,
+};
+use anyhow::{Context, Result, anyhow, ensure};
+use std::{
+    env,
+    ffi::CString,
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::ffi::OsStringExt,
+    },
+    sync::OnceLock,
+};
+
+/// When set, lineheat acts as on a kernel without `uprobe_multi`. It is for tests.
+const FORCE_FALLBACK: &str = "LINEHEAT_NO_UPROBE_MULTI";
+
+/// The kernel's own `ENOTSUPP`, which libc has no name for.
+const UNSUPPORTED_INSTRUCTION: i32 = 524;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    /// Of the start of an instruction whose `Handling` is not `Unsafe`.
+    pub offset: FileOffset,
+    /// What `bpf_get_attach_cookie` gives the program there.
+    pub cookie: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    /// Before the instruction runs.
+    Entry,
+    /// When the function that starts there returns. An exception that crosses it aborts the target.
+    Return,
+}
+
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    /// All threads of these processes, also after an exec, but none of their children.
+    Processes(&'a [u32]),
+    /// Every process that maps the file. The kernel has no filter for descendants:
+    /// to cover those, use this and let the program tell whom it runs for.
+    Everything,
+}
+
+/// Probes that are in place until this is dropped or lineheat ends, however it ends.
+pub struct Probes(Vec<OwnedFd>);
+
+/// Fails with the remedy unless this thread may load probe programs.
+pub fn check_rights() -> Result<()> {
+    ensure!(rights::allow_bpf(), "cannot place probes: permission denied; {}", rights::bpf_remedy());
+    Ok(())
+}
+
+/// Runs the named program of `object` at each of `points` in `elf`.
+pub fn attach(
+    object: &Object,
+    program: &str,
+    elf: &ElfFile,
+    points: &[Point],
+    moment: Moment,
+    scope: Scope,
+) -> Result<Probes> {
+    let mut probes = Probes(Vec::new());
+    if points.is_empty() {
+        return Ok(probes);
+    }
+    let file = elf.file().context("cannot place probes in code that is not in a file")?;
+    let path = CString::new(files::path_of(file).into_os_string().into_vec())?;
+    let (pids, in_one_link) = match scope {
+        Scope::Processes(pids) => (pids.iter().copied().map(Some).collect(), multi_support() == MultiSupport::Full),
+        Scope::Everything => (vec![None], multi_support() != MultiSupport::None),
+    };
+    let loaded = object.load_uprobe(program, if in_one_link { MultiLink::ATTACH_TYPE } else { 0 });
+    let program = loaded.map_err(|error| anyhow!("the kernel refused the probe program: {error}; -vv shows why"))?;
+    let pairs: Vec<(u64, u64)> = points.iter().map(|point| (point.offset.0, point.cookie)).collect();
+    for pid in pids {
+        let attached = if in_one_link {
+            let at_return = moment == Moment::Return;
+            let link = MultiLink { path: &path, points: &pairs, at_return, pid: pid.unwrap_or(0) };
+            link.create(program.as_fd()).map(|link| probes.0.push(link))
+        } else {
+            events::attach(program.as_fd(), &path, points, moment, pid, &mut probes.0)
+        };
+        attached.map_err(|error| explain(&error))?;
+    }
+    Ok(probes)
+}
+
+pub fn multi_support() -> MultiSupport {
+    static SUPPORT: OnceLock<MultiSupport> = OnceLock::new();
+    *SUPPORT.get_or_init(|| {
+        let support = if env::var_os(FORCE_FALLBACK).is_some() { MultiSupport::None } else { MultiSupport::detect() };
+        log::info!("uprobe_multi support: {support:?}");
+        support
+    })
+}
+
+fn explain(error: &io::Error) -> anyhow::Error {
+    let reason = match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES) if rights::allow_bpf() => {
+            "permission denied; this kernel wants CAP_SYS_ADMIN for them, so use sudo or grant that".to_owned()
+        }
+        Some(libc::EPERM | libc::EACCES) => format!("permission denied; {}", rights::bpf_remedy()),
+        Some(libc::ESRCH) => "the process has ended; check the id with ps".to_owned(),
+        Some(libc::EMFILE) => "too many open files; raise the limit with `ulimit -Hn`".to_owned(),
+        Some(libc::EIO) => "the file system does not support them; run a copy from a local disk".to_owned(),
+        Some(UNSUPPORTED_INSTRUCTION | libc::ENOEXEC) => {
+            "the kernel cannot step over one of the instructions; detach any debugger, or probe other code".to_owned()
+        }
+        _ => format!("{error}; use a kernel built with CONFIG_UPROBE_EVENTS and CONFIG_BPF_EVENTS"),
+    };
+    anyhow!("cannot place probes: {reason}")
+}
+
+impl Probes {
+    /// Probes that are dropped together are removed side by side.
+    pub fn join(mut self, mut other: Self) -> Self {
+        self.0.append(&mut other.0);
+        self
+    }
+}
+
+impl Drop for Probes {
+    fn drop(&mut self) {
+        events::close_all(std::mem::take(&mut self.0));
+    }
+}

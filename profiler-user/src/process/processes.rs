@@ -1,0 +1,252 @@
+//! The processes and threads that are profiled, kept up to date change by change.
+
+use super::{Change, Code, Mapping, MappingRecord, Mappings, Task, code::Library, procfs, selection::Selection};
+use crate::{
+    elf::FileOffset,
+    process::Target,
+    profile::{self, Profile, ThreadId},
+};
+use anyhow::{Context, Result};
+use bstr::ByteSlice;
+use rustc_hash::FxHashMap;
+use std::{
+    collections::VecDeque,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+/// A thread goes on costing kernel time after its exit is reported.
+const LINGER: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Default)]
+pub struct Process {
+    /// Shared with the parent until either maps something.
+    pub mappings: Rc<Mappings>,
+    pub followed: bool,
+    /// Names the address space, from one exec to the next. Never 0.
+    pub image: u32,
+    /// Whether some address has held two different pieces of code.
+    pub remapped: bool,
+    jit: Option<Rc<Code>>,
+    threads: Vec<u32>,
+}
+
+struct Thread {
+    pid: u32,
+    name: String,
+    id: Option<ThreadId>,
+    exited: bool,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    /// Holds processes that are not followed only when there is a selection.
+    processes: FxHashMap<u32, Process>,
+    threads: FxHashMap<u32, Thread>,
+    library: Library,
+    selection: Option<Selection>,
+    /// A forked command, which is lineheat's own code until it execs.
+    awaited: Option<u32>,
+    exits: VecDeque<(Instant, u32)>,
+    images: u32,
+    /// Threads whose name, or whose process's `followed` or `remapped`, changed.
+    pub changed: Vec<u32>,
+}
+
+impl Processes {
+    /// Call this once changes are being reported, so that none falls in between.
+    pub fn new(target: &Target, pids: &[u32]) -> Result<Self> {
+        let mut processes = Self::default();
+        match target {
+            Target::Command(_) => processes.awaited = pids.first().copied(),
+            Target::Processes(_) => {
+                for &pid in pids {
+                    processes.read(pid, true).with_context(|| {
+                        format!("cannot read the mappings of pid {pid}; use sudo, or run as its user")
+                    })?;
+                }
+            }
+            Target::Binaries(paths) => {
+                processes.selection = Some(Selection::new(paths)?);
+                processes.reread();
+            }
+        }
+        Ok(processes)
+    }
+
+    /// Catches up from `/proc`, after changes were lost.
+    pub fn reread(&mut self) {
+        for pid in procfs::processes().into_iter().filter(|_| procfs::is_own()) {
+            let is_followed = |pid| self.processes.get(&pid).is_some_and(|process| process.followed);
+            let is_heir = || procfs::status_field(pid, "PPid").is_some_and(is_followed);
+            let followed = self.selection.is_none() && (is_followed(pid) || self.awaited == Some(pid) || is_heir());
+            if followed || self.selection.is_some() {
+                let _ = self.read(pid, followed);
+            }
+        }
+    }
+
+    fn read(&mut self, pid: u32, followed: bool) -> std::io::Result<()> {
+        let threads = procfs::live_threads(pid);
+        let Some(&tid) = threads.first() else {
+            return Ok(());
+        };
+        let maps = procfs::maps(tid)?;
+        if !self.processes.contains_key(&pid) {
+            self.start_image(pid, Process { followed, ..Process::default() });
+        }
+        for tid in threads {
+            if self.threads.get(&tid).is_none_or(|thread| thread.pid != pid) {
+                self.add_thread(Task { pid, tid }, procfs::thread_name(pid, tid));
+            }
+        }
+        for record in procfs::executable_mappings(&maps) {
+            self.map(Task { pid, tid }, record);
+        }
+        Ok(())
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Fork { child, parent } => {
+                self.forget_thread(child.tid);
+                if child.pid != parent.pid {
+                    self.processes.remove(&child.pid);
+                    if let Some(process) = self.processes.get(&parent.pid) {
+                        self.start_image(child.pid, Process { jit: None, threads: Vec::new(), ..process.clone() });
+                    }
+                }
+                self.add_thread(
+                    child,
+                    self.threads.get(&parent.tid).map(|thread| thread.name.clone()).unwrap_or_default(),
+                );
+            }
+            Change::Exec(task, name) => {
+                let inherits = self.awaited.take_if(|pid| *pid == task.pid).is_some() || self.followed(task).is_some();
+                if task.pid != 0 && (inherits || self.selection.is_some()) {
+                    self.start_image(task.pid, Process { followed: self.selection.is_none(), ..Process::default() });
+                    self.add_thread(task, name.to_str_lossy().into_owned());
+                }
+            }
+            Change::Rename(task, name) => {
+                if let Some(thread) = self.threads.get_mut(&task.tid) {
+                    (thread.name, thread.id) = (name.to_str_lossy().into_owned(), None);
+                    self.changed.push(task.tid);
+                }
+            }
+            Change::Map(task, record) => self.map(task, record),
+            Change::Exit(task) => self.exit(task),
+        }
+    }
+
+    fn start_image(&mut self, pid: u32, process: Process) {
+        self.images = self.images.checked_add(1).unwrap_or(1);
+        let earlier = self.processes.insert(pid, Process { image: self.images, remapped: false, ..process });
+        for tid in earlier.into_iter().flat_map(|earlier| earlier.threads) {
+            self.threads.remove(&tid);
+        }
+    }
+
+    fn add_thread(&mut self, Task { pid, tid }: Task, name: String) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.threads.push(tid);
+            self.threads.insert(tid, Thread { pid, name, id: None, exited: false });
+            self.changed.push(tid);
+        }
+    }
+
+    fn exit(&mut self, task: Task) {
+        let now = Instant::now();
+        if let Some(thread) = self.threads.get_mut(&task.tid) {
+            thread.exited = true;
+            self.exits.push_back((now, task.tid));
+        }
+        while let Some((_, tid)) = self.exits.pop_front_if(|(at, _)| now - *at > LINGER) {
+            let Some(pid) = self.threads.get(&tid).filter(|thread| thread.exited).map(|thread| thread.pid) else {
+                continue;
+            };
+            self.forget_thread(tid);
+            if self.processes.get(&pid).is_some_and(|process| process.threads.is_empty()) {
+                self.processes.remove(&pid);
+            }
+        }
+    }
+
+    fn forget_thread(&mut self, tid: u32) {
+        if let Some(process) = self.threads.remove(&tid).and_then(|thread| self.processes.get_mut(&thread.pid)) {
+            process.threads.retain(|&other| other != tid);
+        }
+    }
+
+    fn map(&mut self, task: Task, record: MappingRecord) {
+        let Some(process) = self.processes.get_mut(&task.pid).filter(|_| !record.addresses.is_empty()) else {
+            return;
+        };
+        let may_be_named = self.selection.as_ref().is_some_and(|selection| selection.may_name(&record));
+        let file = self.library.code_of(&record).filter(|code| {
+            if process.followed || may_be_named {
+                self.library.open(code, task, &record.addresses);
+            }
+            // JIT compilers map their code twice, through a file that is no ELF file.
+            let is_scratch = code.path.starts_with(b"/memfd:") || code.path.starts_with(b"/dev/shm/");
+            !is_scratch || code.elf().is_some() || code.build_id().is_some()
+        });
+        let is_named =
+            may_be_named && file.as_ref().zip(self.selection.as_ref()).is_some_and(|(code, s)| s.names(code));
+        let (code, offset) = match file {
+            Some(code) => (code, record.offset),
+            None => {
+                let jit = process.jit.get_or_insert_with(|| self.library.jit_of(task));
+                (Rc::clone(jit), FileOffset(record.addresses.start.0))
+            }
+        };
+        let replaced =
+            Rc::make_mut(&mut process.mappings).insert(Mapping { addresses: record.addresses, offset, code });
+        if (is_named && !process.followed) || (replaced && !process.remapped) {
+            self.changed.extend(&process.threads);
+        }
+        process.remapped |= replaced;
+        if is_named && !process.followed {
+            process.followed = true;
+            for mapping in process.mappings.iter() {
+                self.library.open(&mapping.code, task, &mapping.addresses);
+            }
+        }
+        if let Some(selection) = self.selection.as_mut().filter(|_| process.followed) {
+            selection.extend(process.mappings.iter().map(|mapping| &*mapping.code));
+        }
+    }
+
+    /// The thread's process, if it is being profiled.
+    pub fn followed(&self, task: Task) -> Option<&Process> {
+        self.processes.get(&task.pid).filter(|process| process.followed)
+    }
+
+    /// Whether the exit of each of the process's threads has been reported.
+    pub fn has_ended(&self, pid: u32) -> bool {
+        let mut threads = self.processes.get(&pid).into_iter().flat_map(|process| &process.threads);
+        threads.all(|tid| self.threads.get(tid).is_none_or(|thread| thread.exited))
+    }
+
+    /// Whether it is the command, which has yet to exec.
+    pub fn awaits(&self, task: Task) -> bool {
+        self.awaited == Some(task.pid)
+    }
+
+    /// Whether hits in `code` are wanted: under `-d`, not all are.
+    pub fn covers(&self, code: &Code) -> bool {
+        self.selection.as_ref().is_none_or(|selection| selection.covers(code))
+    }
+
+    pub fn all_code(&self) -> impl Iterator<Item = &Rc<Code>> {
+        self.library.all()
+    }
+
+    /// The thread's row in `profile`, which is added at the first call.
+    pub fn thread_id(&mut self, task: Task, profile: &mut Profile) -> ThreadId {
+        let Task { pid, tid } = task;
+        let unannounced = || Thread { pid, name: procfs::thread_name(pid, tid), id: None, exited: false };
+        let Thread { name, id, .. } = self.threads.entry(tid).or_insert_with(unannounced);
+        *id.get_or_insert_with(|| profile.threads.push(profile::Thread { pid, tid, name: name.clone() }))
+    }
+}

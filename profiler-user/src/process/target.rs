@@ -1,0 +1,125 @@
+//! What is profiled: starting it or attaching to it, and knowing when to stop.
+
+use super::{Command, launch::Child, procfs};
+use crate::{collect::Session, kernel::rights, signals::Signals};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::Errno,
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+use std::{
+    os::fd::{BorrowedFd, OwnedFd},
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+#[derive(Clone)]
+pub enum Target {
+    /// With all its descendants.
+    Command(Command),
+    /// With the children they start from now on.
+    Processes(Vec<u32>),
+    /// Every process that maps one of these files.
+    Binaries(Vec<PathBuf>),
+}
+
+impl Target {
+    pub fn title(&self) -> String {
+        match self {
+            Self::Command(Command { arguments, .. })
+                if let [shell, flag, line] = &arguments[..]
+                    && shell == "sh"
+                    && flag == "-c" =>
+            {
+                line.to_string_lossy().into_owned()
+            }
+            Self::Command(command) => shell_words::join(command.arguments.iter().map(|word| word.to_string_lossy())),
+            Self::Processes(pids) => {
+                let name = |&pid: &u32| format!("{} (pid {pid})", procfs::thread_name(pid, pid));
+                pids.iter().map(name).collect::<Vec<_>>().join(", ")
+            }
+            Self::Binaries(paths) => paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", "),
+        }
+    }
+}
+
+/// A target from before the recording starts until it ends. Nothing here ever kills it.
+pub struct Run {
+    /// The forked command, or the processes attached to. Empty when system-wide.
+    pub pids: Vec<u32>,
+    child: Option<Child>,
+    /// A pidfd for each process that has not ended.
+    alive: Vec<OwnedFd>,
+    timeout: Option<Duration>,
+    deadline: Option<Instant>,
+    signals: Signals,
+}
+
+impl Run {
+    /// Forks a command and holds it before exec, or checks that processes exist.
+    pub fn prepare(session: &Session) -> Result<Self> {
+        let (child, mut pids) = match &session.target {
+            Target::Command(command) => {
+                let child = Child::fork(command, session.user.as_ref())?;
+                let pid = child.pid.as_raw_pid() as u32;
+                (Some(child), vec![pid])
+            }
+            Target::Processes(pids) => (None, pids.iter().map(|&pid| running_process(pid)).collect::<Result<_>>()?),
+            Target::Binaries(_) => (None, Vec::new()),
+        };
+        ensure!(
+            child.is_some() || procfs::is_own(),
+            "/proc belongs to another PID namespace; run `mount -t proc proc /proc` in this one"
+        );
+        rights::raise_open_file_limit();
+        pids.sort_unstable();
+        pids.dedup();
+        let watch = |&pid: &u32| {
+            let opened =
+                Pid::from_raw(pid as i32).ok_or(Errno::SRCH).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()));
+            opened.with_context(|| format!("cannot attach to pid {pid}"))
+        };
+        let alive = pids.iter().map(watch).collect::<Result<_>>()?;
+        Ok(Self { pids, child, alive, timeout: session.timeout, deadline: None, signals: session.signals.clone() })
+    }
+
+    /// Announces that capture is live, starts the clock and releases the command.
+    pub fn start(&mut self, session: &Session) -> Result<()> {
+        (session.announce)();
+        self.deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        self.child.as_mut().map_or(Ok(()), Child::release)
+    }
+
+    /// Sleeps until one of `sources` is readable, for at most `longest`. Returns
+    /// false when the recording is over: by the target's end, a signal or the timeout.
+    pub fn wait(&mut self, sources: &[BorrowedFd], longest: Duration) -> Result<bool> {
+        let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
+        let longest = self.deadline.map_or(longest, |deadline| left(deadline).min(longest));
+        let mut polled: Vec<PollFd> = (self.alive.iter().map(|process| PollFd::new(process, PollFlags::IN)))
+            .chain([PollFd::from_borrowed_fd(self.signals.received(), PollFlags::IN)])
+            .chain(sources.iter().map(|source| PollFd::new(source, PollFlags::IN)))
+            .collect();
+        match poll(&mut polled, Some(&longest.try_into()?)) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => bail!("cannot wait for the target: {error}"),
+        }
+        let ready: Vec<bool> = polled[..=self.alive.len()].iter().map(|fd| !fd.revents().is_empty()).collect();
+        let mut ready = ready.into_iter();
+        self.alive.retain(|_| ready.next() == Some(false));
+        let signalled = ready.next() == Some(true);
+        let ended = self.alive.is_empty() && !self.pids.is_empty();
+        Ok(!(signalled || ended || self.deadline.is_some_and(|deadline| left(deadline).is_zero())))
+    }
+
+    /// The command's status, if it has ended; else 0.
+    pub fn status(&self) -> u8 {
+        self.child.as_ref().and_then(Child::status).unwrap_or(0)
+    }
+}
+
+/// The process that `pid`, which may be one of its threads, belongs to.
+fn running_process(pid: u32) -> Result<u32> {
+    let process = procfs::status_field(pid, "Tgid").filter(|&process| !procfs::live_threads(process).is_empty());
+    process.with_context(|| format!("cannot attach to pid {pid}: no such process is running; check the id with ps"))
+}
