@@ -23,7 +23,7 @@ use aya_ebpf::{
 use aya_log_ebpf::debug;
 use core::ffi::c_void;
 use lineheat_records::sampler::{
-    BUILD_ID_SIZE, COOKIE_FORWARD, COUNT, FORWARD, HitKey, IGNORE, KERNEL_OFFSET, Verdict,
+    BUILD_ID_SIZE, COOKIE_FORWARD, COUNT, FORWARD, HitKey, IGNORE, KERNEL_OFFSET, Decision,
 };
 
 lineheat_ebpf::object_boilerplate!();
@@ -57,7 +57,7 @@ struct CachedPage {
 
 /// By the thread's id in the initial PID namespace.
 #[map]
-static VERDICTS: HashMap<u32, Verdict> = HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
+static DECISIONS: HashMap<u32, Decision> = HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
 
 #[map]
 static COUNTS: HashMap<HitKey, u64> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
@@ -67,7 +67,7 @@ static COUNTS: HashMap<HitKey, u64> = HashMap::with_max_entries(1 << 16, BPF_F_N
 static PAGES: PerCpuArray<CachedPage> = PerCpuArray::with_max_entries(CACHED_PAGES, 0);
 
 /// perf stamps each record with the thread's id as lineheat's PID namespace
-/// sees it, which tells user space whom a key of `VERDICTS` stands for.
+/// sees it, which tells user space whom a key of `DECISIONS` stands for.
 #[map]
 static INTRODUCTIONS: PerfEventArray<u32> = PerfEventArray::new(0);
 
@@ -82,7 +82,7 @@ fn sample(context: *mut c_void) -> u32 {
     }
     let address = lineheat_ebpf::program_counter(&context);
     let in_kernel = (address as i64) < 0;
-    let Some(verdict) = VERDICTS.get_ptr(tid) else {
+    let Some(decision) = DECISIONS.get_ptr(tid) else {
         // In the kernel, the thread may be past the exit that forgets it.
         if !in_kernel {
             introduce(&context, tid);
@@ -90,18 +90,18 @@ fn sample(context: *mut c_void) -> u32 {
         return TO_RING;
     };
     // SAFETY: the pointer came from the map.
-    let verdict = unsafe { *verdict };
-    if verdict.action == IGNORE {
+    let decision = unsafe { *decision };
+    if decision.action == IGNORE {
         return DONE;
     }
     // SAFETY: the context is this program's own.
     let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
-    if verdict.action != COUNT || cookie & COOKIE_FORWARD != 0 {
+    if decision.action != COUNT || cookie & COOKIE_FORWARD != 0 {
         return TO_RING;
     }
-    let mut key = HitKey { build_id: [0; BUILD_ID_SIZE], thread: verdict.thread, offset: KERNEL_OFFSET, event: cookie };
+    let mut key = HitKey { build_id: [0; BUILD_ID_SIZE], thread: decision.thread, offset: KERNEL_OFFSET, event: cookie };
     if !in_kernel {
-        let Some(page) = page_of(&context, verdict.image, address & !PAGE_MASK) else {
+        let Some(page) = page_of(&context, decision.image, address & !PAGE_MASK) else {
             return TO_RING;
         };
         key.build_id = page.build_id;
@@ -112,8 +112,8 @@ fn sample(context: *mut c_void) -> u32 {
 
 #[inline(always)]
 fn introduce(context: &PerfEventContext, tid: u32) {
-    let undecided = Verdict { action: FORWARD, image: 0, thread: 0 };
-    if VERDICTS.insert(tid, undecided, BPF_NOEXIST.into()).is_ok() {
+    let undecided = Decision { action: FORWARD, image: 0, thread: 0 };
+    if DECISIONS.insert(tid, undecided, BPF_NOEXIST.into()).is_ok() {
         INTRODUCTIONS.output(context, tid, 0);
     }
 }
@@ -170,7 +170,7 @@ fn count(key: &HitKey) -> u32 {
 /// Runs at exit, after which the thread's id may be reused.
 #[raw_tracepoint]
 fn forget_thread(_: RawTracePointContext) -> u32 {
-    let _ = VERDICTS.remove(bpf_get_current_pid_tgid() as u32);
+    let _ = DECISIONS.remove(bpf_get_current_pid_tgid() as u32);
     0
 }
 
@@ -178,7 +178,7 @@ fn forget_thread(_: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn forget_image(context: RawTracePointContext) -> u32 {
     // A thread that execs takes over the leader's id; the second argument is its old one.
-    let _ = VERDICTS.remove(lineheat_ebpf::register(&context, 1) as u32);
-    let _ = VERDICTS.remove(bpf_get_current_pid_tgid() as u32);
+    let _ = DECISIONS.remove(lineheat_ebpf::register(&context, 1) as u32);
+    let _ = DECISIONS.remove(bpf_get_current_pid_tgid() as u32);
     0
 }

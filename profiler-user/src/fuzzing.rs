@@ -49,7 +49,7 @@ pub fn elf(data: &[u8]) {
     addresses.dedup();
     addresses
         .first()
-        .inspect(|&&first| drop((elf.plt_target(ElfAddr(first)), elf.instructions(first..first.saturating_add(64)))));
+        .inspect(|&&first| drop((elf.plt_target(ElfAddr(first)), elf.listing(first..first.saturating_add(64)))));
     Symbols::of([&elf]);
     if let Ok(info) = symbolize::dwarf::DebugInfo::new(&DebugFiles::default(), &elf) {
         info.frames(&addresses);

@@ -25,7 +25,7 @@ ULong **channel_cursor;
 ULong *channel_limit;
 UInt channel_drains = 1;
 
-static Int door = -1;
+static Int listener = -1;
 static Int pacer = -1;
 static Ring *ring;
 static UInt chunk;
@@ -64,13 +64,13 @@ static void close_if_open(Int *fd)
     *fd = -1;
 }
 
-Int channel_keep_door(Int inherited)
+Int channel_keep_listener(Int inherited)
 {
     if (system_call(__NR_fcntl, inherited, VKI_F_GETFD, 0, 0) >= 0) {
-        door = VG_(safe_fd)(inherited);
-        system_call(__NR_fcntl, door, VKI_F_SETFD, 0, 0);
+        listener = VG_(safe_fd)(inherited);
+        system_call(__NR_fcntl, listener, VKI_F_SETFD, 0, 0);
     }
-    return door;
+    return listener;
 }
 
 static void start_chunk(UInt index)
@@ -89,7 +89,7 @@ static Ring *ask_for_ring(void)
         return NULL;
     }
     pacer = VG_(safe_fd)(ends[0]);
-    Bool asked = pass_descriptor(__NR_sendmsg, door, &ends[1]);
+    Bool asked = pass_descriptor(__NR_sendmsg, listener, &ends[1]);
     VG_(close)(ends[1]);
     Int memory = -1;
     if (!asked || !pass_descriptor(__NR_recvmsg, pacer, &memory)) {
@@ -112,7 +112,7 @@ void channel_open(void)
         VG_(am_munmap_valgrind)((Addr)ring, VG_PGROUNDUP(sizeof(Ring)));
     }
     unanswered = 0;
-    ring = door >= 0 ? ask_for_ring() : NULL;
+    ring = listener >= 0 ? ask_for_ring() : NULL;
     if (!ring) {
         channel_close();
         return;
@@ -130,7 +130,7 @@ Bool channel_is_open(void)
 void channel_close(void)
 {
     close_if_open(&pacer);
-    close_if_open(&door);
+    close_if_open(&listener);
     VG_(clo_trace_children) = False;
 }
 

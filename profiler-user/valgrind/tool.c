@@ -11,9 +11,9 @@
 #include "pub_tool_vki.h"
 #include "pub_tool_vkiscnums.h"
 
-static const HChar DOOR_OPTION[] = "--door=";
+static const HChar LISTENER_OPTION[] = "--listener=";
 
-static Int inherited_door = -1;
+static Int inherited_listener = -1;
 static ThreadId announced_thread = VG_INVALID_THREADID;
 
 // The linker puts this in place of Valgrind's reading of debuginfo, which is slow,
@@ -23,15 +23,15 @@ ULong __wrap_vgPlain_di_notify_mmap(Addr start, Bool allow_own_files, Int fd) //
     return 0;
 }
 
-static Bool is_door_option(const HChar *option)
+static Bool is_listener_option(const HChar *option)
 {
-    return VG_(strncmp)(option, DOOR_OPTION, sizeof DOOR_OPTION - 1) == 0;
+    return VG_(strncmp)(option, LISTENER_OPTION, sizeof LISTENER_OPTION - 1) == 0;
 }
 
 static Bool take_option(const HChar *option)
 {
-    if (is_door_option(option)) {
-        inherited_door = (Int)VG_(strtoll10)(option + sizeof DOOR_OPTION - 1, NULL);
+    if (is_listener_option(option)) {
+        inherited_listener = (Int)VG_(strtoll10)(option + sizeof LISTENER_OPTION - 1, NULL);
         return True;
     }
     if (VG_(strcmp)(option, "--physical") == 0) {
@@ -46,14 +46,14 @@ static void print_usage(void)
     VG_(printf)("    This tool is run by `lineheat memtrace`.\n");
 }
 
-// Valgrind starts the next program with these options, and the door has moved.
-static void pass_on_door(Int door)
+// Valgrind starts the next program with these options, and the listener has moved.
+static void pass_on_listener(Int listener)
 {
     static HChar moved[32];
-    VG_(snprintf)(moved, sizeof moved, "%s%d", DOOR_OPTION, door);
+    VG_(snprintf)(moved, sizeof moved, "%s%d", LISTENER_OPTION, listener);
     for (Word index = 0; index < VG_(sizeXA)(VG_(args_for_valgrind)); index++) {
         HChar **option = VG_(indexXA)(VG_(args_for_valgrind), index);
-        if (is_door_option(*option)) {
+        if (is_listener_option(*option)) {
             *option = moved;
         }
     }
@@ -159,7 +159,7 @@ static void start(void)
         VG_(track_pre_mem_write)(before_kernel_writes);
         VG_(track_post_mem_write)(after_kernel_writes);
     }
-    pass_on_door(channel_keep_door(inherited_door));
+    pass_on_listener(channel_keep_listener(inherited_listener));
     introduce_process();
 }
 

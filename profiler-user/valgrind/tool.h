@@ -35,7 +35,7 @@ extern ULong *channel_limit;
 
 // Takes over the inherited socket through which processes reach lineheat, and
 // returns its new number.
-Int channel_keep_door(Int inherited);
+Int channel_keep_listener(Int inherited);
 // Gives this process a ring of its own.
 void channel_open(void);
 Bool channel_is_open(void);

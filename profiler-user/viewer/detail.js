@@ -12,8 +12,8 @@ const MOST_NEIGHBOURS = 50;
 export function drawDetail(model, line, choose) {
   /** @type {(title: string, costs: Map<number, number>, format: (cost: number) => string) => HTMLElement} */
   const list = (title, costs, format) => {
-    const dearest = [...costs].filter(([, cost]) => cost > 0).sort((a, b) => b[1] - a[1]);
-    const links = dearest.slice(0, MOST_NEIGHBOURS).map(([other, cost]) => {
+    const hottest = [...costs].filter(([, cost]) => cost > 0).sort((a, b) => b[1] - a[1]);
+    const links = hottest.slice(0, MOST_NEIGHBOURS).map(([other, cost]) => {
       const frame = model.lines.first[other];
       const name = model.functionName(frame);
       const link = element("a", "", `${format(cost).padStart(6)}  ${model.place(frame)}  `, element("span", "quiet", model.briefName(frame)));

@@ -1,4 +1,4 @@
-// The flame graph. Its boxes are functions; each knows its dearest line.
+// The flame graph. Its boxes are functions; each knows its hottest line.
 
 import { amount, byId, element, percent } from "./dom.js";
 import { Children } from "./model.js";
@@ -124,13 +124,13 @@ export class Flame {
     };
     made.onclick = () => {
       this.zoom(box);
-      this.choose(this.dearestLine(box));
+      this.choose(this.hottestLine(box));
     };
     return made;
   }
 
   /** @param {number} box */
-  dearestLine(box) {
+  hottestLine(box) {
     const { lines, data, nodes } = this.model;
     const costs = new Float64Array(lines.first.length);
     this.boxOf.forEach((other, node) => {

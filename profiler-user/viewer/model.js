@@ -133,7 +133,7 @@ export class Model {
   }
 
   /**
-   * The line that stands for a function or file: its dearest.
+   * The line that stands for a function or file: its hottest.
    * @param {Kind} kind
    * @param {number} group
    */

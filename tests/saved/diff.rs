@@ -8,7 +8,7 @@ fn versions() -> Sandbox {
 }
 
 #[test]
-fn a_dearer_line_comes_first_though_it_has_moved() {
+fn a_slower_line_comes_first_though_it_has_moved() {
     let sandbox = versions();
     let line = sandbox.line_of("versions.c", "changing line");
     // Built in another directory and sampled at another rate, neither of which is a change.

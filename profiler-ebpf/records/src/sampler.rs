@@ -18,7 +18,7 @@ pub const COUNT: u32 = 2;
 
 record! {
     /// What user space decided about a thread.
-    Verdict, 12 {
+    Decision, 12 {
         /// [`FORWARD`], [`IGNORE`] or [`COUNT`].
         action: u32,
         /// Names the address space, from one exec to the next. Never 0.

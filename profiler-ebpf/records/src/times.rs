@@ -1,8 +1,8 @@
 //! Records of `lineheat times`.
 
-/// The `from` of a call's first leg.
+/// The `from` of a call's first transition.
 pub const START: u32 = u32::MAX;
-/// The `to` of a leg that ended in the caller, after a tail call.
+/// The `to` of a transition that ended in the caller, after a tail call.
 pub const RETURNED: u32 = u32::MAX - 1;
 
 /// What can be said of a site and of the block of code that it stands for.
@@ -47,17 +47,17 @@ record! {
 
 record! {
     /// Two sites that one call passed in a row.
-    Leg, 8 {
+    Transition, 8 {
         from: u32,
         to: u32,
     }
 }
 
 record! {
-    /// All passes of one leg. Times are in nanoseconds.
+    /// All passes of one transition. Times are in nanoseconds.
     Totals, 32 {
         count: u64,
-        /// Without the time spent preempted, unless the leg has a call.
+        /// Without the time spent preempted, unless the transition has a call.
         elapsed: u64,
         /// The part of `elapsed` that probes took, those in recursive calls too.
         overhead: u64,

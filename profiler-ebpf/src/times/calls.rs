@@ -3,10 +3,10 @@
 //! Return addresses are left alone, so that exceptions can unwind. A call that
 //! ends without passing an exit is found out later, by the stack pointer.
 
-use crate::legs;
+use crate::transitions;
 use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_loop, macros::map, maps::HashMap};
 use core::ffi::c_void;
-use lineheat_records::times::{Call, Leg, RETURNED, START, Site, Thread, role};
+use lineheat_records::times::{Call, Transition, RETURNED, START, Site, Thread, role};
 
 pub const NONE: Call = Call {
     bound: 0,
@@ -73,7 +73,7 @@ pub fn advance(thread: &mut Thread, hit: &Hit) {
     {
         push(thread, hit);
     }
-    end_leg(thread, hit.index, hit);
+    end_transition(thread, hit.index, hit);
     let call = &mut thread.innermost;
     if hit.site.line != call.line || (hit.index <= call.site && !hit.is(role::IN_INLINED_LOOP)) {
         call.run = 0;
@@ -87,7 +87,7 @@ pub fn advance(thread: &mut Thread, hit: &Hit) {
 }
 
 #[inline(always)]
-fn end_leg(thread: &mut Thread, to: u32, hit: &Hit) {
+fn end_transition(thread: &mut Thread, to: u32, hit: &Hit) {
     let call = &mut thread.innermost;
     // One preemption would outweigh a million short runs. What is called may go by the clock, though.
     let waited = if call.roles & (role::CALLS | role::MAY_LEAVE) == 0 { hit.waited - call.waited } else { 0 };
@@ -97,7 +97,7 @@ fn end_leg(thread: &mut Thread, to: u32, hit: &Hit) {
         call.run += run;
         run = call.run;
     }
-    legs::count(Leg { from: call.site, to }, elapsed, overhead, run);
+    transitions::count(Transition { from: call.site, to }, elapsed, overhead, run);
 }
 
 #[inline(always)]
@@ -159,7 +159,7 @@ extern "C" fn drop_if_outlived(_round: u64, state: *mut c_void) -> u64 {
         return 1;
     }
     if call.roles & role::MAY_LEAVE != 0 && hit.stack_pointer == call.bound + RETURN_ADDRESS_BYTES {
-        end_leg(thread, RETURNED, hit);
+        end_transition(thread, RETURNED, hit);
     }
     pop(thread, hit.task);
     0

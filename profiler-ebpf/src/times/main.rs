@@ -1,4 +1,4 @@
-//! Counts and times each leg that a call takes from one probe to the next.
+//! Counts and times each transition that a call takes from one probe to the next.
 
 #![no_std]
 #![no_main]
@@ -7,7 +7,7 @@
 #![allow(internal_features)]
 
 mod calls;
-mod legs;
+mod transitions;
 mod threads;
 
 use aya_ebpf::{

@@ -1,6 +1,6 @@
 //! Costs by line, by file and by module.
 
-use super::{Cost, Focus, add, tally};
+use super::{Cost, Focus, add, costs_by};
 use crate::{
     elf::ElfAddr,
     profile::{FileId, Frame, LocationId, ModuleId, Profile},
@@ -47,7 +47,7 @@ pub struct Coverage {
     pub with_text: u64,
 }
 
-/// Each list comes dearest first.
+/// Each list comes hottest first.
 pub struct Lines {
     pub rows: Vec<Row>,
     pub files: Vec<FileCosts>,
@@ -70,14 +70,14 @@ impl Lines {
             charged: charged.remove(&(module, frame)).unwrap_or_default(),
         };
         let rows: Vec<Row> =
-            tally(profile, focus, |_, site| Some((site.module, site.frame))).into_iter().map(row).collect();
+            costs_by(profile, focus, |_, site| Some((site.module, site.frame))).into_iter().map(row).collect();
         Self { files: by_file(profile, focus), modules: by_module(profile, &rows), rows }
     }
 }
 
 fn by_file(profile: &Profile, focus: &Focus) -> Vec<FileCosts> {
     let mut files = BTreeMap::new();
-    for ((file, line), cost) in tally(profile, focus, |_, site| site.frame.source_line()) {
+    for ((file, line), cost) in costs_by(profile, focus, |_, site| site.frame.source_line()) {
         let costs = files.entry(file).or_insert_with(|| FileCosts { file, own: 0, lines: BTreeMap::new() });
         costs.own += profile.margin(&cost.own);
         costs.lines.insert(line, cost);

@@ -55,8 +55,8 @@ pub fn add(sums: &mut [u64], values: &[u64]) {
 }
 
 /// Costs grouped by `key`, which is asked about each frame from the charged one
-/// outward. They come dearest first.
-pub fn tally<K: Hash + Ord>(
+/// outward. They come hottest first.
+pub fn costs_by<K: Hash + Ord>(
     profile: &Profile,
     focus: &Focus,
     key: impl Fn(&Sample, Site) -> Option<K>,

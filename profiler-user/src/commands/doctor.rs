@@ -34,11 +34,11 @@ pub fn run(context: &Context) -> Result<u8> {
     findings.extend(examine_debuginfod(&Finder::new(SearchPaths::default(), context.signals.clone())));
     console::print(|out| {
         findings.iter().try_for_each(|(subject, finding)| {
-            let (verdict, text) = match finding {
+            let (mark, text) = match finding {
                 Ok(text) => (context.screen.paint(paint::GREEN, "ok"), text),
                 Err(text) => (context.screen.paint(paint::RED, "no"), text),
             };
-            writeln!(out, "{verdict}  {subject:<18} {}", printable(text))
+            writeln!(out, "{mark}  {subject:<18} {}", printable(text))
         })
     })?;
     Ok(0)

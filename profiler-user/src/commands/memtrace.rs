@@ -7,7 +7,7 @@ use crate::{
         memtrace::{
             Both, Content, Header, Output,
             file::Writer,
-            live::{Door, Ending, Engine, Pagemaps, check_traceable, trace},
+            live::{Ending, Engine, Listener, Pagemaps, check_traceable, trace},
         },
     },
     console,
@@ -50,11 +50,11 @@ impl Memtrace {
         let simulator = self.options.simulator(&header, geometry)?;
         let writer = self.trace.as_deref().map(|path| Writer::new(Output::create(path)?, &header)).transpose()?;
         let mut window = self.options.window.around(Both(simulator, writer));
-        let door = Door::new()?;
-        let target = Target::Command(engine.wrap(&command, door.inherited(), self.physical));
+        let listener = Listener::new()?;
+        let target = Target::Command(engine.wrap(&command, listener.inherited(), self.physical));
         let (sender, receiver) = mpsc::channel();
         let capture = move |session: &Session| {
-            let Ending { status, warnings, failure } = trace(session, door, pagemaps, &mut window)?;
+            let Ending { status, warnings, failure } = trace(session, listener, pagemaps, &mut window)?;
             window.warn_if_empty();
             let (recording, totals) = window.sink.0.into_results();
             let _ = sender.send((totals, failure));

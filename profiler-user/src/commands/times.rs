@@ -6,7 +6,7 @@ use crate::{
     console,
     elf::ElfFile,
     kernel::uprobe,
-    probes::{Detail, Pattern, Placement, Plan, Subject, choose, tally},
+    probes::{Detail, Pattern, Placement, Plan, Subject, choose, lines},
     process::{Command, Target, find_program},
     profile::{Module, flow},
     recording::Binary,
@@ -73,11 +73,11 @@ impl Times {
             let plan = Plan::new(catalog, choose(catalog, &self.function)?, placement)?;
             let (probes, elf) = (plan.probes.clone(), subject.elf.clone());
             let settings = Settings { module, binary, elf, probes, map_entries: self.map_entries };
-            let (sender, legs) = mpsc::channel();
+            let (sender, transitions) = mpsc::channel();
             let (mut recording, status) = live::capture(context, &answer, (target, timeout), move |session| {
-                times::record(session, &settings).map(|(captured, legs)| (captured, sender.send(legs)).0)
+                times::record(session, &settings).map(|(captured, transitions)| (captured, sender.send(transitions)).0)
             })?;
-            tally::fill(&mut recording.profile, &plan, &subject.elf, &legs.recv()?);
+            lines::fill(&mut recording.profile, &plan, &subject.elf, &transitions.recv()?);
             Ok((recording, status, plan.function.path.clone()))
         })?;
 

@@ -2,12 +2,10 @@
 
 mod compression;
 mod links;
-mod plt;
 mod segments;
 mod symbols;
 
 pub use crate::profile::{ElfAddr, FileOffset, RuntimeAddr};
-pub use plt::PltTarget;
 pub use segments::Segments;
 pub use symbols::Symbols;
 

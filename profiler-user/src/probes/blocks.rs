@@ -3,16 +3,16 @@
 use super::{
     Placement,
     body::{Body, Place},
-    strays,
+    misplaced,
     tables::{self, Pointers},
 };
-use crate::code::{Handling, steps::Transfer};
+use crate::code::{Handling, Transfer};
 use std::{collections::BTreeSet, iter, ops::Range};
 
 const BLOCKS_LOOKED_BACK: usize = 8;
 
 pub struct Block {
-    pub steps: Range<usize>,
+    pub instructions: Range<usize>,
     /// In the order they start, but for that of the last instruction, which comes last.
     pub lines: Vec<usize>,
     pub end: Transfer,
@@ -35,10 +35,10 @@ impl Block {
 
 /// Returns the blocks in order of address, and which is the function's first.
 pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> (Vec<Block>, usize) {
-    review_steps(body, pointers);
-    strays::disown_jumps(body);
+    review_instructions(body, pointers);
+    misplaced::disown_jumps(body);
     let targets = tables::targets(body, pointers);
-    let entry = body.step_at(body.entry_address()).unwrap_or(0);
+    let entry = body.index_at(body.entry_address()).unwrap_or(0);
     let starts: Vec<usize> = starts(body, placement)
         .into_iter()
         .chain(targets.iter().copied())
@@ -46,29 +46,29 @@ pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> (Vec
         .collect::<BTreeSet<_>>()
         .into_iter()
         .collect();
-    let block_of = |step: usize| starts.partition_point(|&start| start <= step) - 1;
+    let block_of = |instruction: usize| starts.partition_point(|&start| start <= instruction) - 1;
     let block = |(&first, &after): (&usize, &usize)| {
-        let last = &body.steps[after - 1];
-        let next = body.step_at(last.addresses.end).filter(|_| last.transfer.can_fall_through());
-        let target = last.transfer.target().map(|target| body.step_around(target));
+        let last = &body.instructions[after - 1];
+        let next = body.index_at(last.addresses.end).filter(|_| last.transfer.can_fall_through());
+        let target = last.transfer.target().map(|target| body.index_around(target));
         Block {
-            steps: first..after,
+            instructions: first..after,
             lines: Vec::new(),
             end: last.transfer,
             successors: next.into_iter().chain(target.flatten()).map(block_of).collect(),
             predecessors: Vec::new(),
             is_landing: targets.contains(&first)
-                || body.steps[..first].last().is_some_and(|step| step.transfer.is_call()),
+                || body.instructions[..first].last().is_some_and(|instruction| instruction.transfer.is_call()),
             may_leave: target == Some(None) || last.transfer == Transfer::Indirect,
             inlined_loop: None,
         }
     };
     let mut blocks: Vec<Block> =
-        starts.iter().zip(starts.iter().skip(1).chain(&[body.steps.len()])).map(block).collect();
+        starts.iter().zip(starts.iter().skip(1).chain(&[body.instructions.len()])).map(block).collect();
     let entry = block_of(entry);
     let targets: BTreeSet<usize> = targets.into_iter().map(block_of).collect();
     connect(body, &mut blocks, entry, targets.clone());
-    strays::disown_shared_tails(body, &blocks, &targets);
+    misplaced::disown_shared_tails(body, &blocks, &targets);
     for index in 0..blocks.len() {
         blocks[index].lines = lines_of(body, &blocks, index);
     }
@@ -77,16 +77,16 @@ pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> (Vec
 }
 
 /// Settles what cannot be told from an instruction alone.
-fn review_steps(body: &mut Body, pointers: &Pointers) {
-    for index in 0..body.steps.len() {
-        let step = &body.steps[index];
-        let first_label = || body.step_at(pointers.at(step.reference?)?).filter(|&label| label != 0);
-        if step.transfer == Transfer::Indirect && first_label().is_some() {
-            body.steps[index].transfer = Transfer::Switch;
-        } else if let Some(target) = step.transfer.target().filter(|&target| body.step_at(target).is_none())
-            && let Some(entered_midway) = body.step_around(target)
+fn review_instructions(body: &mut Body, pointers: &Pointers) {
+    for index in 0..body.instructions.len() {
+        let instruction = &body.instructions[index];
+        let first_label = || body.index_at(pointers.at(instruction.reference?)?).filter(|&label| label != 0);
+        if instruction.transfer == Transfer::Indirect && first_label().is_some() {
+            body.instructions[index].transfer = Transfer::Switch;
+        } else if let Some(target) = instruction.transfer.target().filter(|&target| body.index_at(target).is_none())
+            && let Some(entered_midway) = body.index_around(target)
         {
-            body.steps[entered_midway].handling = Handling::Unsafe;
+            body.instructions[entered_midway].handling = Handling::Unsafe;
         }
     }
 }
@@ -94,23 +94,28 @@ fn review_steps(body: &mut Body, pointers: &Pointers) {
 fn starts(body: &Body, placement: Placement) -> Vec<usize> {
     let mut starts = vec![0];
     let (mut follows_transfer, mut line) = (false, None);
-    for (index, (step, place)) in body.steps.iter().zip(&body.places).enumerate() {
-        let before = index.checked_sub(1).map(|before| &body.steps[before]);
-        let is_cut_off = before
-            .is_some_and(|before| before.transfer != Transfer::Next || before.addresses.end != step.addresses.start);
+    for (index, (instruction, place)) in body.instructions.iter().zip(&body.places).enumerate() {
+        let before = index.checked_sub(1).map(|before| &body.instructions[before]);
+        let is_cut_off = before.is_some_and(|before| {
+            before.transfer != Transfer::Next || before.addresses.end != instruction.addresses.start
+        });
         let is_new_line = place.line().is_some_and(|new| line.replace(new) != Some(new));
-        if is_cut_off || (follows_transfer && !step.is_filler) || (is_new_line && placement == Placement::EveryLine) {
+        if is_cut_off
+            || (follows_transfer && !instruction.is_filler)
+            || (is_new_line && placement == Placement::EveryLine)
+        {
             starts.push(index);
         }
-        follows_transfer = (follows_transfer || is_cut_off) && step.is_filler;
-        starts.extend(step.transfer.target().and_then(|target| body.step_around(target)));
+        follows_transfer = (follows_transfer || is_cut_off) && instruction.is_filler;
+        starts.extend(instruction.transfer.target().and_then(|target| body.index_around(target)));
     }
     starts
 }
 
 /// Adds the edges of indirect jumps, and all edges' other ends.
 fn connect(body: &Body, blocks: &mut [Block], entry: usize, mut targets: BTreeSet<usize>) {
-    let is_padding = |block: &Block| body.steps[block.steps.clone()].iter().all(|step| step.is_filler);
+    let is_padding =
+        |block: &Block| body.instructions[block.instructions.clone()].iter().all(|instruction| instruction.is_filler);
     let reached = |blocks: &[Block]| -> BTreeSet<usize> {
         blocks.iter().flat_map(|block| block.successors.iter().copied()).chain([entry]).collect()
     };
@@ -140,7 +145,8 @@ fn connect(body: &Body, blocks: &mut [Block], entry: usize, mut targets: BTreeSe
 
 /// The optimiser interleaves lines. Going back to one that has already started is no edge in the source.
 fn lines_of(body: &Body, blocks: &[Block], index: usize) -> Vec<usize> {
-    let lines_in = |block: usize| body.places[blocks[block].steps.clone()].iter().filter_map(|place| place.line());
+    let lines_in =
+        |block: usize| body.places[blocks[block].instructions.clone()].iter().filter_map(|place| place.line());
     let only_predecessor = |&block: &usize| match blocks[block].predecessors[..] {
         [before] => Some(before),
         _ => None,
@@ -162,7 +168,7 @@ fn mark_inlined_loops(body: &Body, blocks: &mut [Block]) {
             continue;
         };
         let is_inlined = |index: usize| {
-            let mut places = body.places[blocks[index].steps.clone()].iter();
+            let mut places = body.places[blocks[index].instructions.clone()].iter();
             places.all(|&place| place == Place::Inlined(line) || place == Place::Nowhere)
         };
         let after = reachable([latch], |index| &blocks[index].successors, is_inlined);
@@ -173,7 +179,7 @@ fn mark_inlined_loops(body: &Body, blocks: &mut [Block]) {
     }
 }
 
-/// The admitted blocks that lie one or more edges from `starts`, by way of admitted blocks.
+/// The admitted blocks that lie one or more edges from `starts`, by route of admitted blocks.
 pub fn reachable<'a>(
     starts: impl IntoIterator<Item = usize>,
     edges: impl Fn(usize) -> &'a Vec<usize>,

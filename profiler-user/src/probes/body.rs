@@ -5,7 +5,7 @@ use super::{
     catalog::{Function, Instance, Unit},
 };
 use crate::{
-    code::steps::{self, Step},
+    code::Instruction,
     symbolize::dwarf::{
         FileName,
         lines::{FileNames, Position},
@@ -51,7 +51,7 @@ pub struct Body<'a> {
     pub host: usize,
     pub is_wanted_itself: bool,
     /// In order of address, as are `places`.
-    pub steps: Vec<Step>,
+    pub instructions: Vec<Instruction>,
     pub places: Vec<Place>,
     pub lines: Vec<Line>,
     /// Where rows of the line table start.
@@ -84,14 +84,15 @@ impl<'a> Body<'a> {
         let decode = |host| Self::decode(catalog, unit, host, &row_starts).ok_or(&unit.instances[host]);
         let mut bodies: Vec<_> = hosts.into_iter().map(decode).collect();
 
-        let starts = bodies.iter().flatten().flat_map(|body| &body.steps).map(|step| step.addresses.start);
+        let starts =
+            bodies.iter().flatten().flat_map(|body| &body.instructions).map(|instruction| instruction.addresses.start);
         let addresses = Vec::from_iter(starts.collect::<BTreeSet<u64>>());
         let rows = info.rows_at(dwarf_unit, &addresses);
         let chains = info.with_entries(dwarf_unit, |info, entries| info.scopes_at(entries, &addresses));
         let mut files = FileNames::new(dwarf_unit);
         for body in bodies.iter_mut().flatten() {
             body.is_wanted_itself = copies.contains_key(&unit.instances[body.host].entry);
-            body.place_steps(&copies, &mut files, |address| {
+            body.place_instructions(&copies, &mut files, |address| {
                 let index = addresses.partition_point(|&other| other < address);
                 (rows[index], &chains[index])
             });
@@ -106,24 +107,24 @@ impl<'a> Body<'a> {
             unit,
             host,
             is_wanted_itself: false,
-            steps: Vec::new(),
+            instructions: Vec::new(),
             places: Vec::new(),
             lines: Vec::new(),
             rows: Vec::new(),
         };
         for range in ranges {
-            if body.steps.last().is_some_and(|last| last.addresses.end > range.start) {
+            if body.instructions.last().is_some_and(|last| last.addresses.end > range.start) {
                 return None;
             }
-            body.steps.extend(steps::decode(&catalog.subject.elf, &range)?);
+            body.instructions.extend(catalog.subject.elf.instructions_in(&range)?);
             for &address in row_starts.range(range) {
-                body.rows.push(body.step_at(address)?);
+                body.rows.push(body.index_at(address)?);
             }
         }
-        body.step_at(body.entry_address()).map(|_| body)
+        body.index_at(body.entry_address()).map(|_| body)
     }
 
-    fn place_steps<'s>(
+    fn place_instructions<'s>(
         &mut self,
         copies: &FxHashMap<UnitOffset, usize>,
         files: &mut FileNames,
@@ -131,20 +132,20 @@ impl<'a> Body<'a> {
     ) {
         let rows: FxHashSet<usize> = self.rows.iter().copied().collect();
         let (mut lines, entry) = (IndexMap::new(), self.entry_address());
-        for (index, step) in self.steps.iter_mut().enumerate() {
+        for (index, instruction) in self.instructions.iter_mut().enumerate() {
             // Without optimisation, a line such as `break;` can be just a `nop`.
-            step.is_filler &= !rows.contains(&index);
+            instruction.is_filler &= !rows.contains(&index);
             // These come before their own line's row, and so lie in that of the code above.
-            if step.is_filler || (step.is_landing_mark && step.addresses.start != entry) {
+            if instruction.is_filler || (instruction.is_landing_mark && instruction.addresses.start != entry) {
                 self.places.push(Place::Nowhere);
                 continue;
             }
-            let (row, chain) = debuginfo_at(step.addresses.start);
+            let (row, chain) = debuginfo_at(instruction.addresses.start);
             let innermost =
                 chain.iter().enumerate().rev().find_map(|(at, scope)| Some((at, *copies.get(&scope.entry)?)));
             // Where the linker merged identical functions, the chain is of the first.
             let Some((depth, copy)) = innermost.or(self.is_wanted_itself.then_some((0, self.host))) else {
-                let is_hosts = step.transfer.is_call() || row.is_some_and(|row| row.line != 0);
+                let is_hosts = instruction.transfer.is_call() || row.is_some_and(|row| row.line != 0);
                 self.places.push(if is_hosts { Place::Outside } else { Place::Nowhere });
                 continue;
             };
@@ -155,7 +156,7 @@ impl<'a> Body<'a> {
                 Some((file, number)) => {
                     let slot = lines.entry((copy, file.spelling.clone(), number));
                     let line = slot.index();
-                    slot.or_insert(Line { copy, file, number, address: step.addresses.start });
+                    slot.or_insert(Line { copy, file, number, address: instruction.addresses.start });
                     if callee.is_some() { Place::Inlined(line) } else { Place::Own(line) }
                 }
             });
@@ -172,13 +173,14 @@ impl<'a> Body<'a> {
     }
 
     /// The index of the instruction that starts at `address`.
-    pub fn step_at(&self, address: u64) -> Option<usize> {
-        self.steps.binary_search_by_key(&address, |step| step.addresses.start).ok()
+    pub fn index_at(&self, address: u64) -> Option<usize> {
+        self.instructions.binary_search_by_key(&address, |instruction| instruction.addresses.start).ok()
     }
 
     /// The index of the instruction that `address` is in.
-    pub fn step_around(&self, address: u64) -> Option<usize> {
-        let index = self.steps.partition_point(|step| step.addresses.start <= address).checked_sub(1)?;
-        self.steps[index].addresses.contains(&address).then_some(index)
+    pub fn index_around(&self, address: u64) -> Option<usize> {
+        let index =
+            self.instructions.partition_point(|instruction| instruction.addresses.start <= address).checked_sub(1)?;
+        self.instructions[index].addresses.contains(&address).then_some(index)
     }
 }

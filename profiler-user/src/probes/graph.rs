@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_scattered_line_runs_once_a_round() {
-        // 1 tests a loop of 10 rounds, 2 and 3 are the sides of an `if`, and 4 steps the loop.
+        // 1 tests a loop of 10 rounds, 2 and 3 are the sides of an `if`, and 4 instructions the loop.
         let mut graph = Graph::default();
         graph.add(None, 0, 1);
         for (from, to, count) in [(0, 1, 1), (1, 2, 7), (1, 3, 3), (2, 4, 7), (3, 4, 3), (4, 1, 10), (1, 5, 1)] {

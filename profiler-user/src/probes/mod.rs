@@ -1,9 +1,35 @@
 //! Where in a binary a function can be probed, and what the hits there mean.
 //!
-//! The [`Catalog`] lists functions and their inlined copies, and a [`Pattern`]
-//! picks among them. [`points`] spells the result as SystemTap does. For
-//! `lineheat times`, a [`Plan`] says which instructions to probe, and [`tally`]
-//! turns what the kernel counted back into lines. Nothing here needs privilege.
+//! The [`Catalog`] lists functions and their inlined copies, and a [`Pattern`] picks among them.
+//! [`points`] spells the result as SystemTap does. For `lineheat times`, a [`Plan`] says which
+//! instructions to probe, and [`lines`] turns what the kernel counted back into lines.
+//!
+//! # Terms
+//!
+//! - A *copy* is the function's own code, or one place where it is inlined.
+//! - A *body* is the machine code of a function that is not inlined, and that holds copies.
+//! - A *block* is a basic block of a body. A call ends one too, since it may never return.
+//! - A *transition* is two probes that one call hit in a row. The kernel counts and times these.
+//! - A *route* is the blocks without a probe that control passes between two probes.
+//! - A *passage* is a transition together with its route.
+//!
+//! # Example
+//!
+//! ```text
+//! 1  if (n % 3)     block A, which branches to B or C
+//! 2      odd++;     block B, which falls into C
+//! 3  return odd;    block C
+//! ```
+//!
+//! `body` decodes the code and gives each instruction its line, and `blocks` finds A, B and C.
+//! `misplaced` first takes the line from instructions that the optimiser has mislabelled. `plan`
+//! puts a probe on the cheapest instruction of each block. `thinning` then tries to do without the
+//! slow ones. It has to keep B's, because A to C would otherwise stand for two routes with different lines.
+//!
+//! Thirty calls give the transitions A to B 20 times, B to C 20 times and A to C 10 times. `graph`
+//! holds those as edges, and `lines` reads from it that lines 1 and 3 ran 30 times and line 2 ran 20.
+//! Where the optimiser has spread one line over several blocks, the line's count is the fewest runs that
+//! explain all its visits. A transition's time is shared among the lines on its route.
 
 mod arguments;
 mod blocks;
@@ -12,13 +38,13 @@ mod callers;
 mod catalog;
 mod choose;
 mod graph;
+pub mod lines;
+mod misplaced;
 mod pattern;
 mod plan;
 pub mod points;
 mod region;
-mod strays;
 mod tables;
-pub mod tally;
 mod thinning;
 
 pub use catalog::{Catalog, Detail};

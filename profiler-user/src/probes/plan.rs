@@ -13,7 +13,7 @@ use super::{
     tables::Pointers,
 };
 use crate::{
-    code::{Handling, steps::Transfer},
+    code::{Handling, Transfer},
     collect::times::Probe,
     elf::ElfAddr,
 };
@@ -33,19 +33,19 @@ pub enum Placement {
 
 pub struct Plan<'a> {
     pub function: &'a Function,
-    pub layouts: Vec<Layout<'a>>,
+    pub bodies: Vec<ProbedBody<'a>>,
     pub probes: Vec<Probe>,
-    /// The layout and block of each probe, but for the last ones, which are in callers.
+    /// The probed_body and block of each probe, but for the last ones, which are in callers.
     pub owners: Vec<(usize, usize)>,
 }
 
 /// The probes of one body.
-pub struct Layout<'a> {
+pub struct ProbedBody<'a> {
     pub body: Body<'a>,
     pub blocks: Vec<Block>,
     pub entry: usize,
     pub parts: Vec<Part>,
-    /// For each block, the step that is probed.
+    /// For each block, the instruction that is probed.
     pub probed: Vec<Option<usize>>,
 }
 
@@ -54,25 +54,25 @@ impl<'a> Plan<'a> {
     pub fn new(catalog: &'a Catalog, function: &'a Function, placement: Placement) -> Result<Self> {
         let (name, elf) = (&function.path, &catalog.subject.elf);
         let is_wanted = |other: &Function| other.line == function.line && other.identity() == function.identity();
-        let bodies: Vec<_> = catalog.units.par_iter().flat_map(|unit| Body::all_in(catalog, unit, is_wanted)).collect();
+        let found: Vec<_> = catalog.units.par_iter().flat_map(|unit| Body::all_in(catalog, unit, is_wanted)).collect();
         let (pointers, mut seen) = (Pointers::of(elf), FxHashSet::default());
-        let mut plan = Self { function, layouts: Vec::new(), probes: Vec::new(), owners: Vec::new() };
+        let mut plan = Self { function, bodies: Vec::new(), probes: Vec::new(), owners: Vec::new() };
         let mut refused: Vec<&Instance> = Vec::new();
-        for body in bodies {
+        for body in found {
             match body {
                 // The linker keeps one of several equal copies, and all their debuginfo.
                 Ok(body) if !seen.insert(body.entry_address()) => {}
-                Ok(body) => plan.layouts.push(Layout::new(body, &pointers, placement)),
+                Ok(body) => plan.bodies.push(ProbedBody::new(body, &pointers, placement)),
                 Err(host) => refused.push(host),
             }
         }
         let mut points = Vec::new();
-        for (index, layout) in plan.layouts.iter().enumerate() {
-            for (block, roles) in layout.roles() {
-                let step = &layout.body.steps[layout.probed[block].unwrap_or_default()];
-                let line = layout.blocks[block].lines.last().map_or(u32::MAX, |&line| line as u32);
+        for (index, probed_body) in plan.bodies.iter().enumerate() {
+            for (block, roles) in probed_body.roles() {
+                let instruction = &probed_body.body.instructions[probed_body.probed[block].unwrap_or_default()];
+                let line = probed_body.blocks[block].lines.last().map_or(u32::MAX, |&line| line as u32);
                 plan.owners.push((index, block));
-                points.push((step.addresses.start, step.handling, roles, line));
+                points.push((instruction.addresses.start, instruction.handling, roles, line));
             }
         }
         let fault = "its code does not match its debuginfo, or is not for this machine; rebuild it";
@@ -81,8 +81,11 @@ impl<'a> Plan<'a> {
         for host in refused {
             log::warn!("the copy of {name} in {} is left out: {fault}", host.function.qualified);
         }
-        let in_callers = callers::return_points(catalog, &plan.layouts).into_iter();
-        points.extend(in_callers.map(|step| (step.addresses.start, step.handling, role::IN_CALLER, u32::MAX)));
+        let in_callers = callers::return_points(catalog, &plan.bodies).into_iter();
+        points.extend(
+            in_callers
+                .map(|instruction| (instruction.addresses.start, instruction.handling, role::IN_CALLER, u32::MAX)),
+        );
         for (address, handling, roles, line) in points {
             let offset =
                 elf.segments.offset_of(ElfAddr(address)).with_context(|| format!("cannot probe {name}: {fault}"))?;
@@ -91,30 +94,36 @@ impl<'a> Plan<'a> {
         }
         let stepped = plan.probes.iter().filter(|probe| probe.handling == Handling::Stepped).count();
         log::info!("{name}: {} probes, of which {stepped} are on instructions that are stepped", plan.probes.len());
-        if !plan.layouts.iter().all(Layout::is_exact) {
+        if !plan.bodies.iter().all(ProbedBody::is_exact) {
             log::warn!("part of {name} takes no probe, so some counts may be low; build it without vector extensions");
         }
         Ok(plan)
     }
 }
 
-impl<'a> Layout<'a> {
+impl<'a> ProbedBody<'a> {
     fn new(mut body: Body<'a>, pointers: &Pointers, placement: Placement) -> Self {
         let (blocks, entry) = blocks::split(&mut body, pointers, placement);
-        let best_step = |index: usize| {
-            let mut steps = blocks[index].steps.clone();
+        let best_instruction = |index: usize| {
+            let mut instructions = blocks[index].instructions.clone();
             if index == entry && body.is_wanted_itself {
                 // The stack pointer there tells this call from others.
-                steps.end = steps.clone().find(|&step| body.steps[step].moves_stack).map_or(steps.end, |step| step + 1);
+                instructions.end = instructions
+                    .clone()
+                    .find(|&instruction| body.instructions[instruction].moves_stack)
+                    .map_or(instructions.end, |instruction| instruction + 1);
             }
-            let mut usable =
-                steps.filter(|&step| body.steps[step].handling != Handling::Unsafe && !body.steps[step].is_filler);
+            let mut usable = instructions.filter(|&instruction| {
+                body.instructions[instruction].handling != Handling::Unsafe && !body.instructions[instruction].is_filler
+            });
             match placement {
-                Placement::Cheapest => usable.min_by_key(|&step| (body.steps[step].handling, Reverse(step))),
+                Placement::Cheapest => {
+                    usable.min_by_key(|&instruction| (body.instructions[instruction].handling, Reverse(instruction)))
+                }
                 Placement::EveryLine => usable.next(),
             }
         };
-        let parts = region::parts(&body, &blocks, |index| best_step(index).is_some());
+        let parts = region::parts(&body, &blocks, |index| best_instruction(index).is_some());
         // A probe between two lines, on code that has none, would hide the edge between them.
         let needs_probe = |index: usize| match parts[index] {
             Part::Inside => {
@@ -123,12 +132,12 @@ impl<'a> Layout<'a> {
             Part::After => true,
             Part::Far => false,
         };
-        let probed = (0..blocks.len()).map(|index| best_step(index).filter(|_| needs_probe(index))).collect();
-        let mut layout = Self { body, blocks, entry, parts, probed };
+        let probed = (0..blocks.len()).map(|index| best_instruction(index).filter(|_| needs_probe(index))).collect();
+        let mut probed_body = Self { body, blocks, entry, parts, probed };
         if placement == Placement::Cheapest {
-            layout.thin_out();
+            probed_body.thin_out();
         }
-        layout
+        probed_body
     }
 
     pub fn is_inside(&self, block: usize) -> bool {

@@ -8,7 +8,7 @@ use super::{
     pattern::wildcard,
     tables::Pointers,
 };
-use crate::code::steps::Transfer;
+use crate::code::Transfer;
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -86,11 +86,11 @@ impl Lister<'_> {
     }
 
     fn called_from(&self, body: &Body) -> impl Iterator<Item = String> {
-        body.steps.iter().zip(&body.places).filter_map(move |(step, place)| {
-            let target = match step.transfer {
+        body.instructions.iter().zip(&body.places).filter_map(move |(instruction, place)| {
+            let target = match instruction.transfer {
                 Transfer::Call(Some(target)) => target,
-                Transfer::Jump(target) if body.step_at(target).is_none() => target,
-                Transfer::Call(None) | Transfer::Indirect => self.pointers.at(step.reference?)?,
+                Transfer::Jump(target) if body.index_at(target).is_none() => target,
+                Transfer::Call(None) | Transfer::Indirect => self.pointers.at(instruction.reference?)?,
                 _ => return None,
             };
             let caller = &body.unit.instances[place.line().map_or(body.host, |line| body.lines[line].copy)];

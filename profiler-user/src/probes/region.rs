@@ -10,7 +10,7 @@ const LONGEST_BRIDGE: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Part {
-    /// Of a copy, or on a short way from one block of a copy to another.
+    /// Of a copy, or on a short route from one block of a copy to another.
     Inside,
     /// The first block after a copy has ended.
     After,
@@ -23,7 +23,7 @@ pub fn parts(body: &Body, blocks: &[Block], can_probe: impl Fn(usize) -> bool) -
         return vec![Part::Inside; blocks.len()];
     }
     let can_bridge = |index: usize, block: &Block| {
-        let is_nowhere = || body.places[block.steps.clone()].iter().all(|&place| place == Place::Nowhere);
+        let is_nowhere = || body.places[block.instructions.clone()].iter().all(|&place| place == Place::Nowhere);
         !block.end.is_call() && (block.successors.iter().all(|&next| next > index) || is_nowhere())
     };
     let mut leads_inside: Vec<bool> = blocks.iter().map(|block| !block.lines.is_empty()).collect();

@@ -5,7 +5,7 @@
 
 use super::body::Body;
 use crate::{
-    code::steps::Transfer,
+    code::Transfer,
     elf::{ElfAddr, ElfFile},
 };
 use object::{Object, RelocationTarget};
@@ -42,13 +42,13 @@ impl<'a> Pointers<'a> {
 
 /// The indices of the instructions that may be the target of an indirect jump.
 pub fn targets(body: &Body, pointers: &Pointers) -> BTreeSet<usize> {
-    if !body.steps.iter().any(|step| step.transfer.is_indirect()) {
+    if !body.instructions.iter().any(|instruction| instruction.transfer.is_indirect()) {
         return BTreeSet::new();
     }
-    let references: BTreeSet<u64> = body.steps.iter().filter_map(|step| step.reference).collect();
+    let references: BTreeSet<u64> = body.instructions.iter().filter_map(|instruction| instruction.reference).collect();
     // A case that cannot happen may point just past the function.
     let is_plausible = |&target: &u64| {
-        body.step_at(target).is_some() || body.instance().ranges.iter().any(|range| range.end == target)
+        body.index_at(target).is_some() || body.instance().ranges.iter().any(|range| range.end == target)
     };
     let mut found: Vec<u64> = references.iter().copied().collect();
     for (&table, &end) in references.iter().zip(references.iter().skip(1).chain(&[u64::MAX])) {
@@ -59,9 +59,9 @@ pub fn targets(body: &Body, pointers: &Pointers) -> BTreeSet<usize> {
         found.extend(labels.take_while(|target| *target == 0 || is_plausible(target)));
     }
     let found: BTreeSet<usize> =
-        found.into_iter().filter(|&target| target != body.entry_address()).filter_map(|at| body.step_at(at)).collect();
+        found.into_iter().filter(|&target| target != body.entry_address()).filter_map(|at| body.index_at(at)).collect();
     // With tables of an unknown kind, any line can be a target.
-    let has_switch = body.steps.iter().any(|step| step.transfer == Transfer::Switch);
+    let has_switch = body.instructions.iter().any(|instruction| instruction.transfer == Transfer::Switch);
     let is_opaque = has_switch || pointers.elf.architecture != object::Architecture::X86_64;
     if found.is_empty() && is_opaque { body.rows.iter().copied().collect() } else { found }
 }

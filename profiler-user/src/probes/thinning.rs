@@ -1,29 +1,40 @@
 //! Doing without probes: a block needs none if the probes before and after it
 //! leave no doubt about which lines ran in between.
 
-use super::{blocks::reachable, body::Place, plan::Layout};
-use crate::code::{Handling, steps::Transfer};
+use super::{blocks::reachable, body::Place, plan::ProbedBody};
+use crate::code::{Handling, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeSet, VecDeque};
 
-/// The ways from one block to the probes that can fire next.
+/// The routes from one block to the probes that can fire next.
 #[derive(Default)]
 pub struct Routes {
     /// By the probed block at its end, the blocks that are passed.
     pub passed: FxHashMap<usize, Vec<usize>>,
-    /// Whether two ways to one probe differ in their lines, or in who takes the time.
+    /// Whether two routes to one probe differ in their lines, or in who takes the time.
     is_doubtful: bool,
 }
 
+/// What taking away a probe saves. The largest saving comes first, and is tried first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Saving {
+    /// A hit in each round of a loop whose rounds nobody asked about.
+    InlinedLoop,
+    /// A hit of the slow kind.
+    SteppedInstruction,
+    /// A hit in code that one line inlined.
+    InlinedCode,
+}
+
 #[derive(Clone)]
-struct Way {
+struct Route {
     passed: Vec<usize>,
     lines: Vec<usize>,
     /// The line of a call or an inlined loop, which gets all the time.
     slow_line: Option<usize>,
 }
 
-impl Layout<'_> {
+impl ProbedBody<'_> {
     pub(super) fn thin_out(&mut self) {
         let all = 0..self.blocks.len();
         let is_unannounced =
@@ -39,20 +50,20 @@ impl Layout<'_> {
             }
         }
         let mut spare: Vec<_> =
-            all.filter(|block| !kept.contains(block)).filter_map(|block| Some((self.urge(block)?, block))).collect();
+            all.filter(|block| !kept.contains(block)).filter_map(|block| Some((self.saving(block)?, block))).collect();
         spare.sort_unstable();
         for (_, block) in spare {
-            let step = self.probed[block].take();
+            let instruction = self.probed[block].take();
             if self.probes_before(block).into_iter().any(|before| self.routes_from(before).is_doubtful) {
-                self.probed[block] = step;
+                self.probed[block] = instruction;
             }
         }
     }
 
-    /// How much it is worth to take away a block's probe, most first; `None` if it should stay.
-    fn urge(&self, index: usize) -> Option<u8> {
-        let (block, step) = (&self.blocks[index], self.probed[index]?);
-        let is_inlined = |step| matches!(self.body.places[step], Place::Inlined(_) | Place::Nowhere);
+    /// `None` if the block's probe should stay.
+    fn saving(&self, index: usize) -> Option<Saving> {
+        let (block, instruction) = (&self.blocks[index], self.probed[index]?);
+        let is_inlined = |instruction| matches!(self.body.places[instruction], Place::Inlined(_) | Place::Nowhere);
         if !self.is_inside(index)
             || block.may_leave
             || block.end.is_call()
@@ -60,11 +71,11 @@ impl Layout<'_> {
         {
             None
         } else if block.inlined_loop.is_some() {
-            Some(0)
-        } else if self.body.steps[step].handling == Handling::Stepped {
-            Some(1)
+            Some(Saving::InlinedLoop)
+        } else if self.body.instructions[instruction].handling == Handling::Stepped {
+            Some(Saving::SteppedInstruction)
         } else {
-            (block.lines.len() == 1 && block.steps.clone().all(is_inlined)).then_some(2)
+            (block.lines.len() == 1 && block.instructions.clone().all(is_inlined)).then_some(Saving::InlinedCode)
         }
     }
 
@@ -87,37 +98,37 @@ impl Layout<'_> {
     pub(super) fn routes_from(&self, start: usize) -> Routes {
         let first = &self.blocks[start];
         let last_line = first.lines.last().copied();
-        let way = Way {
+        let route = Route {
             passed: Vec::new(),
             lines: Vec::from_iter(last_line),
             slow_line: last_line.filter(|_| first.end.is_call()),
         };
         let (mut routes, mut lines_up_to) = (Routes::default(), FxHashMap::default());
-        let (mut pending, mut seen) = (VecDeque::from([(start, way)]), FxHashSet::default());
-        while let Some((from, way)) = pending.pop_front() {
+        let (mut pending, mut seen) = (VecDeque::from([(start, route)]), FxHashSet::default());
+        while let Some((from, route)) = pending.pop_front() {
             for &index in &self.blocks[from].successors {
-                let (block, mut way) = (&self.blocks[index], way.clone());
-                way.lines.extend(&block.lines);
-                way.lines.dedup();
-                routes.is_doubtful |= *lines_up_to.entry(index).or_insert_with(|| way.lines.clone()) != way.lines;
-                if !seen.insert((index, way.slow_line.is_some())) {
+                let (block, mut route) = (&self.blocks[index], route.clone());
+                route.lines.extend(&block.lines);
+                route.lines.dedup();
+                routes.is_doubtful |= *lines_up_to.entry(index).or_insert_with(|| route.lines.clone()) != route.lines;
+                if !seen.insert((index, route.slow_line.is_some())) {
                     continue;
                 }
                 if !self.is_passed(index) {
-                    // Of a way through an inlined loop and one around it, the first tells where time goes.
-                    if way.slow_line.is_some() || !routes.passed.contains_key(&index) {
-                        routes.passed.insert(index, way.passed);
+                    // Of a route through an inlined loop and one around it, the first tells where time goes.
+                    if route.slow_line.is_some() || !routes.passed.contains_key(&index) {
+                        routes.passed.insert(index, route.passed);
                     }
                     continue;
                 }
-                if let Some(&line) = way.lines.last().filter(|_| block.inlined_loop.is_some()) {
-                    routes.is_doubtful |= way.slow_line.replace(line).is_some_and(|other| other != line);
+                if let Some(&line) = route.lines.last().filter(|_| block.inlined_loop.is_some()) {
+                    routes.is_doubtful |= route.slow_line.replace(line).is_some_and(|other| other != line);
                 }
                 // No later probe may come to tell of the lines that were passed.
                 let may_end = block.end.is_call() || block.may_leave;
-                routes.is_doubtful |= may_end && way.lines.len() > usize::from(last_line.is_some());
-                way.passed.push(index);
-                pending.push_back((index, way));
+                routes.is_doubtful |= may_end && route.lines.len() > usize::from(last_line.is_some());
+                route.passed.push(index);
+                pending.push_back((index, route));
             }
         }
         routes

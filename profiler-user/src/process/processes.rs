@@ -78,8 +78,8 @@ impl Processes {
     pub fn reread(&mut self) {
         for pid in procfs::processes().into_iter().filter(|_| procfs::is_own()) {
             let is_followed = |pid| self.processes.get(&pid).is_some_and(|process| process.followed);
-            let is_heir = || procfs::status_field(pid, "PPid").is_some_and(is_followed);
-            let followed = self.selection.is_none() && (is_followed(pid) || self.awaited == Some(pid) || is_heir());
+            let is_child = || procfs::status_field(pid, "PPid").is_some_and(is_followed);
+            let followed = self.selection.is_none() && (is_followed(pid) || self.awaited == Some(pid) || is_child());
             if followed || self.selection.is_some() {
                 let _ = self.read(pid, followed);
             }

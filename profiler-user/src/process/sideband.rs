@@ -1,6 +1,6 @@
 //! The events that report forks, execs, mappings and exits.
 
-use crate::kernel::perf::{self, Scope, Stream};
+use crate::kernel::perf::{self, EventScope, Stream};
 use perf_event_open_sys::bindings as abi;
 use std::io;
 
@@ -18,7 +18,7 @@ impl Sideband {
     }
 
     /// Starts reporting. A BPF program can write raw samples to these events too.
-    pub fn watch(&mut self, scope: &Scope) -> io::Result<()> {
+    pub fn watch(&mut self, scope: &EventScope) -> io::Result<()> {
         let mut attributes = perf::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_BPF_OUTPUT.into());
         attributes.sample_type |= u64::from(abi::PERF_SAMPLE_RAW);
         attributes.sample_period = 1;

@@ -65,10 +65,10 @@ impl Text<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { diff, screen, .. } = *self;
         let ([before, after], (difference, style)) = (self.amounts(diff.total), self.difference(diff.total));
-        let verdict = if diff.total.is_significant() { "beyond" } else { "within" };
+        let side = if diff.total.is_significant() { "beyond" } else { "within" };
         let change = screen.paint(style, format!("{difference} ({:+.1}%)", diff.total.percent()));
         let noise = amount(diff.total.noise as u64, diff.unit);
-        let noise = if diff.total.noise == 0.0 { String::new() } else { format!(", {verdict} the noise of ±{noise}") };
+        let noise = if diff.total.noise == 0.0 { String::new() } else { format!(", {side} the noise of ±{noise}") };
         writeln!(out, "{} {before} to {after}: {change}{noise}", screen.paint(paint::BOLD, printable(diff.metric)))?;
         self.write_largest(out)?;
         diff.files.iter().try_for_each(|file| self.write_file(out, file))

@@ -35,12 +35,12 @@ fn shortened(name: &[u8]) -> BString {
 
 /// Gives each source a relative path of its own.
 #[derive(Default)]
-pub struct Layout {
+pub struct Places {
     files: FxHashSet<BString>,
     directories: FxHashSet<BString>,
 }
 
-impl Layout {
+impl Places {
     pub fn place(&mut self, module: &Module, source: &[u8]) -> BString {
         let part = |part: &[u8]| if part == b".." { "dotdot".into() } else { shortened(&part.replace("\0", "_")) };
         let mut parts: Vec<BString> = path::components(source).map(part).collect();
@@ -82,7 +82,7 @@ impl Staging {
         Ok(Self { output: output.to_owned(), directory, _lock: lock })
     }
 
-    /// Appends to the file at `relative`, which [`Layout`] or [`name_of`] made.
+    /// Appends to the file at `relative`, which [`Places`] or [`name_of`] made.
     pub fn write(&self, relative: &[u8], write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         let path = self.directory.path().join(path::as_path(relative));
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
@@ -134,8 +134,8 @@ mod tests {
         #[test]
         fn any_paths_get_distinct_places_inside(sources in prop::collection::vec(path::tests::any_path(), 1..8)) {
             let module = Module { id: "ab".to_owned(), has_build_id: true, path: "/app".into() };
-            let mut layout = Layout::default();
-            let places: Vec<BString> = sources.iter().map(|source| layout.place(&module, source)).collect();
+            let mut taken = Places::default();
+            let places: Vec<BString> = sources.iter().map(|source| taken.place(&module, source)).collect();
             for (index, place) in places.iter().enumerate() {
                 prop_assert!(place.starts_with(b"profile-ab/source/") && !place.contains(&0));
                 prop_assert!(path::components(place).all(|part| part != b".." && part.len() < 256));

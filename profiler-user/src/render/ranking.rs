@@ -6,7 +6,7 @@ use super::{
     table::{self, Cell},
 };
 use crate::{
-    analysis::{Cost, Focus, Site, tally},
+    analysis::{Cost, Focus, Site, costs_by},
     console::printable,
     profile::{FileId, Frame, FunctionId, ModuleId, Sample, ThreadId},
 };
@@ -78,7 +78,7 @@ fn describe(report: &Report, subject: &Subject) -> Vec<String> {
 
 pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, focus: &Focus, options: &Options) -> io::Result<()> {
     let profile = report.profile;
-    let mut ranked = tally(profile, focus, |sample, site| Some(options.by.subject(sample, site)));
+    let mut ranked = costs_by(profile, focus, |sample, site| Some(options.by.subject(sample, site)));
     let rank = |cost: &Cost| profile.margin(if options.by_total { &cost.total } else { &cost.own });
     ranked.retain(|(_, cost)| rank(cost) != 0);
     ranked.sort_by_key(|(_, cost)| std::cmp::Reverse(rank(cost)));

@@ -6,7 +6,7 @@ use super::{
     table::{self, Cell},
 };
 use crate::{
-    analysis::{Cost, Focus, Site, percent, tally},
+    analysis::{Cost, Focus, Site, costs_by, percent},
     console::printable,
     profile::{Frame, ModuleId},
 };
@@ -27,7 +27,7 @@ fn line_of(site: Site) -> (ModuleId, Frame) {
 pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, focus: &Focus) -> io::Result<()> {
     let profile = report.profile;
     let summary = Summary { screen, report };
-    let hottest = tally(profile, focus, |_, site| Some(line_of(site)));
+    let hottest = costs_by(profile, focus, |_, site| Some(line_of(site)));
     if profile.metrics.len() == 1 {
         summary.lines(out, "Hottest lines", &hottest, 0, LINES)?;
     } else {
@@ -40,7 +40,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, focus: &Focus
 
     let own_code = Focus::on_own_code(profile);
     let is_own = |frame: Frame| frame.source_line().is_some_and(|(file, _)| own_code.holds(file));
-    let yours = tally(profile, &own_code, |_, site| is_own(site.frame).then(|| line_of(site)));
+    let yours = costs_by(profile, &own_code, |_, site| is_own(site.frame).then(|| line_of(site)));
     let metric = profile.metrics.iter().position(|metric| metric.in_margin).unwrap_or(0);
     let own_in = |ranking: &Ranking| -> u64 {
         ranking.iter().filter(|((_, frame), _)| is_own(*frame)).map(|(_, cost)| cost.own[metric]).sum()

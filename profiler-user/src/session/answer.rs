@@ -15,7 +15,7 @@ use crate::{
     recording::Recording,
     render::{
         Report,
-        directory::{self, Layout, Staging},
+        directory::{self, Places, Staging},
         json,
         listing::{self, Listing, Terminal},
         paint::{self, Screen},
@@ -174,9 +174,9 @@ fn stage(options: &OutputOptions) -> Result<Staging> {
 
 /// Returns where each listing went.
 fn write_directories(options: &OutputOptions, report: &Report, listings: &[Listing]) -> Result<Vec<BString>> {
-    let (modules, mut layout) = (&report.profile.modules, Layout::default());
+    let (modules, mut taken) = (&report.profile.modules, Places::default());
     let places: Vec<BString> =
-        listings.iter().map(|listing| layout.place(&modules[listing.file.module], &listing.file.path)).collect();
+        listings.iter().map(|listing| taken.place(&modules[listing.file.module], &listing.file.path)).collect();
     let staging = stage(options)?;
     let write = || {
         let write =

@@ -2,7 +2,7 @@
 
 use super::options::ChargeOptions;
 use crate::{
-    analysis::{Focus, tally},
+    analysis::{Focus, costs_by},
     console,
     profile::{FileId, Profile},
     recording::Recording,
@@ -53,7 +53,7 @@ pub fn resolve(
 fn files_by_heat(profile: &Profile, only_charged: bool) -> Vec<FileId> {
     // The summary shows the user's own lines, even where all their cost is inlined.
     let own_code = Focus::on_own_code(profile);
-    let files = tally(profile, &Focus::default(), |_, site| site.frame.source_line().map(|(file, _)| file));
+    let files = costs_by(profile, &Focus::default(), |_, site| site.frame.source_line().map(|(file, _)| file));
     let files = files.into_iter().filter(|(file, cost)| !only_charged || cost.has_own() || own_code.holds(*file));
     files.map(|(file, _)| file).collect()
 }

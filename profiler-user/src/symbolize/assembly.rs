@@ -3,7 +3,7 @@
 use super::{Symbolizer, demangle::demangle, dwarf::DwarfFrame, module};
 use crate::{
     analysis::{Lines, Row},
-    code::Instruction,
+    code::Listed,
     elf::{ElfAddr, ElfFile, Symbols},
     locate::DebugFiles,
     profile::{FileId, ModuleId, Profile},
@@ -62,8 +62,7 @@ fn disassemble(profile: &Profile, id: ModuleId, executable: &ElfFile, files: &De
             .map_or((at, at.saturating_add(1)), |symbol| (symbol.addresses.start, symbol.addresses.end))
     };
     let functions: BTreeSet<(u64, u64)> = hits.iter().map(|hit| around(hit.address)).collect();
-    let mut code: Vec<Instruction> =
-        functions.into_iter().flat_map(|(start, end)| executable.instructions(start..end)).collect();
+    let mut code: Vec<Listed> = functions.into_iter().flat_map(|(start, end)| executable.listing(start..end)).collect();
     code.sort_by_key(|instruction| instruction.addresses.start);
     code.dedup_by_key(|instruction| instruction.addresses.start);
     let starts: Vec<u64> = code.iter().map(|instruction| instruction.addresses.start).collect();
@@ -83,7 +82,7 @@ fn disassemble(profile: &Profile, id: ModuleId, executable: &ElfFile, files: &De
         before.chain(after).for_each(|index| _ = counts.entry(index).or_default());
         *counts.entry(at).or_default() += hit.count;
     }
-    let text = |Instruction { addresses, text, target }: &Instruction| {
+    let text = |Listed { addresses, text, target }: &Listed| {
         let callee = target.and_then(|target| symbols.at(target).filter(|symbol| symbol.addresses.start == target.0));
         format!(
             "{:#x}: {text}{}",

@@ -5,7 +5,8 @@ use super::{
     dwarf::{DebugInfo, DwarfFrame, FunctionName, Problems},
 };
 use crate::{
-    elf::{ElfAddr, ElfFile, PltTarget, Symbols},
+    code::PltTarget,
+    elf::{ElfAddr, ElfFile, Symbols},
     limits::INLINE_DEPTH,
     locate::DebugFiles,
     profile::{Module, path},

@@ -15,7 +15,7 @@ use crate::{
 use arch::{Arch, Native};
 use framehop::{FrameAddress, Unwinder as _};
 use rustc_hash::FxHashMap;
-use tables::{SectionBytes, Tables, Way};
+use tables::{Rule, SectionBytes, Tables};
 
 pub const PERF_REGISTER_MASK: u64 = Native::PERF_REGISTER_MASK;
 
@@ -52,7 +52,7 @@ pub struct Unwinder {
     cache: <Framehop as framehop::Unwinder>::Cache,
     tables: FxHashMap<ModuleId, Option<Tables>>,
     /// By location, and whether that was reached by a return address.
-    ways: FxHashMap<(LocationId, bool), Way>,
+    rules: FxHashMap<(LocationId, bool), Rule>,
     found: Vec<LocationId>,
     reads_code: bool,
 }
@@ -120,40 +120,40 @@ impl Unwinder {
                 return Ok(());
             }
             let crate::profile::Location { module, address, .. } = recorder.builder.profile.locations[location];
-            let way = match self.ways.get(&(location, frame.has_called)) {
-                Some(&way) => way,
+            let rule = match self.rules.get(&(location, frame.has_called)) {
+                Some(&rule) => rule,
                 None => {
-                    let way = address.and_then(|address| self.find_way(module, mapping, address, frame.has_called));
-                    *self.ways.entry((location, frame.has_called)).or_insert(way.unwrap_or(Way::FramePointer))
+                    let rule = address.and_then(|address| self.find_rule(module, mapping, address, frame.has_called));
+                    *self.rules.entry((location, frame.has_called)).or_insert(rule.unwrap_or(Rule::FramePointer))
                 }
             };
             // Nothing called the code that returns from a signal.
-            if !(way == Way::SignalFrame && frame.has_called) {
+            if !(rule == Rule::SignalFrame && frame.has_called) {
                 self.found.push(location);
             }
-            let registers = match way {
-                Way::Nowhere => None,
-                Way::Table => {
+            let registers = match rule {
+                Rule::Outermost => None,
+                Rule::Table => {
                     self.step_by_table(base_of(module) + address.map_or(0, |address| address.0), frame, stack)?
                 }
-                Way::SignalFrame => Some(interrupted(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?),
-                Way::Stub => {
+                Rule::SignalFrame => Some(interrupted(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?),
+                Rule::Stub => {
                     Some(Native::caller_at_entry(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?)
                 }
-                Way::Epilogue(layout) => {
+                Rule::Epilogue(layout) => {
                     Some(layout.caller(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?)
                 }
-                Way::FramePointer => Some(step_by_frame_pointer(frame.registers, stack).ok_or(Cut::Unwind)?),
+                Rule::FramePointer => Some(step_by_frame_pointer(frame.registers, stack).ok_or(Cut::Unwind)?),
             };
             let Some(registers) = registers else {
                 return Ok(());
             };
-            frame = Frame { registers, has_called: way != Way::SignalFrame };
+            frame = Frame { registers, has_called: rule != Rule::SignalFrame };
         }
         Err(Cut::Unwind)
     }
 
-    fn find_way(&mut self, module: ModuleId, mapping: &Mapping, address: ElfAddr, has_called: bool) -> Option<Way> {
+    fn find_rule(&mut self, module: ModuleId, mapping: &Mapping, address: ElfAddr, has_called: bool) -> Option<Rule> {
         let tables = self.tables.entry(module).or_insert_with(|| {
             let tables = Tables::of(mapping.code.elf().filter(|elf| !elf.was_rewritten())?);
             self.framehop.add_module(tables.module(base_of(module)..base_of(module) + (1 << MODULE_SHIFT)));
@@ -161,9 +161,9 @@ impl Unwinder {
         });
         let tables = tables.as_ref().filter(|_| address.0 < u64::from(u32::MAX))?;
         let resumes_at = ElfAddr(address.0 + u64::from(has_called));
-        match tables.way_from(address, resumes_at) {
-            Way::FramePointer if self.reads_code => tables.way_by_code(resumes_at),
-            way => Some(way),
+        match tables.rule_at(address, resumes_at) {
+            Rule::FramePointer if self.reads_code => tables.rule_from_code(resumes_at),
+            rule => Some(rule),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{
     arch::{Arch, Native},
-    epilogue::Layout,
+    epilogue::FrameLayout,
 };
 use crate::elf::{ElfAddr, ElfFile};
 use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, UnwindSection};
@@ -26,17 +26,17 @@ impl Deref for SectionBytes {
 
 /// How to get from an address to its caller.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Way {
+pub enum Rule {
     Table,
     /// It is where a signal handler returns to.
     SignalFrame,
     /// It is a stub, which leaves the stack as it found it.
     Stub,
     /// It has no table, but its code tells.
-    Epilogue(Layout),
+    Epilogue(FrameLayout),
     FramePointer,
     /// It is the program's entry, which has no caller.
-    Nowhere,
+    Outermost,
 }
 
 pub struct Tables {
@@ -74,24 +74,24 @@ impl Tables {
     }
 
     /// `resumes_at` is the instruction that runs next; `address` is the one at fault.
-    pub fn way_from(&self, address: ElfAddr, resumes_at: ElfAddr) -> Way {
+    pub fn rule_at(&self, address: ElfAddr, resumes_at: ElfAddr) -> Rule {
         let code = (!self.elf.was_rewritten()).then(|| self.elf.bytes_at(resumes_at)).flatten();
         if code.is_some_and(|code| code.starts_with(Native::SIGRETURN)) {
-            Way::SignalFrame
+            Rule::SignalFrame
         } else if self.covers(address.0) {
-            Way::Table
+            Rule::Table
         } else if self.elf.is_plt(address) {
-            Way::Stub
+            Rule::Stub
         } else if self.entry != 0 && address.0.wrapping_sub(self.entry) < ENTRY_BYTES {
-            Way::Nowhere
+            Rule::Outermost
         } else {
-            Way::FramePointer
+            Rule::FramePointer
         }
     }
 
-    pub fn way_by_code(&self, resumes_at: ElfAddr) -> Option<Way> {
+    pub fn rule_from_code(&self, resumes_at: ElfAddr) -> Option<Rule> {
         let elf = Some(&self.elf).filter(|elf| elf.architecture == Architecture::X86_64 && !elf.was_rewritten())?;
-        Layout::find(resumes_at.0, |address| elf.bytes_at(ElfAddr(address))).map(Way::Epilogue)
+        FrameLayout::find(resumes_at.0, |address| elf.instructions_from(address).next()).map(Rule::Epilogue)
     }
 
     /// framehop would fall back on guesses, and not say so.

@@ -12,7 +12,7 @@ use crate::{
 use anyhow::{Context, Result};
 use aya::programs::PerfEvent;
 use lineheat_records::sampler::{
-    BUILD_ID_SIZE, COOKIE_FORWARD, COUNT, FORWARD, HitKey, IGNORE, KERNEL_OFFSET, Verdict,
+    BUILD_ID_SIZE, COOKIE_FORWARD, COUNT, Decision, FORWARD, HitKey, IGNORE, KERNEL_OFFSET,
 };
 use rustc_hash::FxHashMap;
 use std::{
@@ -24,7 +24,7 @@ type PaddedId = [u8; BUILD_ID_SIZE];
 
 pub struct KernelCounts {
     object: Object,
-    verdicts: Map<u32, Verdict>,
+    decisions: Map<u32, Decision>,
     counts: Map<HitKey, u64>,
     /// By thread id: the thread, and its id in the initial PID namespace.
     introduced: FxHashMap<u32, (Task, u32)>,
@@ -48,7 +48,7 @@ impl KernelCounts {
         }
         object.attach_tracepoint("forget_thread", "sched_process_exit")?;
         object.attach_tracepoint("forget_image", "sched_process_exec")?;
-        let (verdicts, counts) = (object.map("VERDICTS")?, object.map("COUNTS")?);
+        let (decisions, counts) = (object.map("DECISIONS")?, object.map("COUNTS")?);
         let program: &mut PerfEvent = object.program("sample")?;
         program.load()?;
         let mut links = Vec::new();
@@ -57,13 +57,13 @@ impl KernelCounts {
             let cookie = metric as u64 | if forward { COOKIE_FORWARD } else { 0 };
             links.push(bpf::attach_to_perf_event(program.fd()?.as_fd(), opened.event.as_fd(), cookie)?);
         }
-        Ok(Self { object, verdicts, counts, introduced: FxHashMap::default(), _links: links })
+        Ok(Self { object, decisions, counts, introduced: FxHashMap::default(), _links: links })
     }
 
     /// Notes a thread that the program has met for the first time.
     pub fn introduce(&mut self, task: Task, global_tid: u32, processes: &mut Processes) {
         if task.tid == 0 {
-            let _ = self.verdicts.replace(&global_tid, &Verdict { action: IGNORE, image: 0, thread: 0 });
+            let _ = self.decisions.replace(&global_tid, &Decision { action: IGNORE, image: 0, thread: 0 });
         } else {
             self.introduced.insert(task.tid, (task, global_tid));
             processes.changed.push(task.tid);
@@ -75,20 +75,20 @@ impl KernelCounts {
         self.introduced.remove(&task.tid);
     }
 
-    /// Gives each of the `changed` threads its verdict.
+    /// Gives each of the `changed` threads its decision.
     pub fn decide(&mut self, changed: &[u32], processes: &mut Processes, profile: &mut Profile) {
         for &(task, global_tid) in changed.iter().filter_map(|tid| self.introduced.get(tid)) {
             let (action, image) = match processes.followed(task) {
                 // The program's cache cannot tell which code is at an address now.
                 Some(process) if process.remapped => (FORWARD, 0),
                 Some(process) => (COUNT, process.image),
-                // A verdict written just after its exec would stick.
+                // A decision written just after its exec would stick.
                 None if processes.awaits(task) => (FORWARD, 0),
                 None => (IGNORE, 0),
             };
             let thread = if action == COUNT { processes.thread_id(task, profile).index() as u32 } else { 0 };
             // It fails only if the thread has ended.
-            let _ = self.verdicts.replace(&global_tid, &Verdict { action, image, thread });
+            let _ = self.decisions.replace(&global_tid, &Decision { action, image, thread });
         }
         self.object.flush_log();
     }

@@ -2,8 +2,8 @@
 
 pub mod events;
 mod kernel;
+mod reader;
 mod sources;
-mod tally;
 
 pub use events::Event;
 pub use kernel::check_bpf;
@@ -19,12 +19,12 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use kernel::KernelCounts;
+use reader::Reader;
 use sources::Sources;
 use std::{
     os::fd::AsFd,
     time::{Duration, Instant},
 };
-use tally::Tally;
 
 const FIRST_CHORES: Duration = Duration::from_millis(50);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -48,7 +48,7 @@ pub fn record(session: &Session, settings: &Settings) -> Result<Captured> {
         metrics: settings.events.iter().map(Event::metric).collect(),
         ..Profile::default()
     };
-    let mut tally = Tally {
+    let mut reader = Reader {
         settings,
         metric_by_id: std::mem::take(&mut sources.metric_by_id),
         processes: Processes::new(&session.target, &run.pids)?,
@@ -60,12 +60,12 @@ pub fn record(session: &Session, settings: &Settings) -> Result<Captured> {
 
     sources.samples.set_enabled(true).context("cannot start sampling")?;
     run.start(session)?;
-    let mut lost_changes = follow(&mut run, &mut sources, &mut tally)?;
+    let mut lost_changes = follow(&mut run, &mut sources, &mut reader)?;
     sources.samples.set_enabled(false).context("cannot stop sampling")?;
-    drain(&mut sources, &mut tally);
+    drain(&mut sources, &mut reader);
     lost_changes |= sources.sideband.lost_more();
 
-    let Tally { processes, mut recorder, kernel, throttled, .. } = tally;
+    let Reader { processes, mut recorder, kernel, throttled, .. } = reader;
     if let Some(kernel) = &kernel {
         kernel.collect(&processes, &mut recorder)?;
     }
@@ -104,22 +104,22 @@ fn attach_bpf(sources: &Sources, settings: &Settings) -> Option<KernelCounts> {
 }
 
 /// Handles records until the recording is over. Returns whether changes were lost.
-fn follow(run: &mut Run, sources: &mut Sources, tally: &mut Tally) -> Result<bool> {
+fn follow(run: &mut Run, sources: &mut Sources, reader: &mut Reader) -> Result<bool> {
     let (mut interval, mut last_chores) = (FIRST_CHORES, Instant::now());
     let mut lost_changes = false;
     loop {
-        let more_waiting = drain(sources, tally);
+        let more_waiting = drain(sources, reader);
         if last_chores.elapsed() >= interval {
             if sources.sideband.lost_more() {
                 lost_changes = true;
-                tally.processes.reread();
+                reader.processes.reread();
             }
-            if let Some(kernel) = &tally.kernel {
-                kernel.announce_modules(&tally.processes, &mut tally.recorder);
+            if let Some(kernel) = &reader.kernel {
+                kernel.announce_modules(&reader.processes, &mut reader.recorder);
             }
             (interval, last_chores) = ((interval * 3 / 2).min(LONGEST_SLEEP), Instant::now());
         }
-        tally.settle();
+        reader.settle();
         let rings: Vec<_> =
             sources.sideband.stream.rings.iter().chain(&sources.samples.rings).map(AsFd::as_fd).collect();
         let sleep = if more_waiting { Duration::ZERO } else { interval.saturating_sub(last_chores.elapsed()) };
@@ -129,7 +129,7 @@ fn follow(run: &mut Run, sources: &mut Sources, tally: &mut Tally) -> Result<boo
     }
 }
 
-fn drain(sources: &mut Sources, tally: &mut Tally) -> bool {
+fn drain(sources: &mut Sources, reader: &mut Reader) -> bool {
     let rings = sources.sideband.stream.rings.iter_mut().chain(&mut sources.samples.rings);
-    drain_in_order(rings, |record| tally.record(record))
+    drain_in_order(rings, |record| reader.record(record))
 }

@@ -3,7 +3,7 @@
 use super::{Event, Settings};
 use crate::{
     kernel::{
-        perf::{self, Attributes, PerfEvent, Scope, Stream},
+        perf::{self, Attributes, EventScope, PerfEvent, Stream},
         rights,
     },
     process::{Sideband, Target, procfs},
@@ -35,13 +35,13 @@ impl Sources {
     pub fn open(settings: &Settings, target: &Target, pids: &[u32]) -> Result<Self> {
         let cpus = perf::online_cpus();
         if PerfEvent::open(perf::dummy(), None, cpus.first().copied()).is_ok() {
-            return Self::open_in(&Scope::Everything, settings, &cpus);
+            return Self::open_in(&EventScope::Everything, settings, &cpus);
         }
         if let Target::Binaries(_) = target {
             bail!("cannot sample system-wide for -d: permission denied; {}", rights::bpf_remedy());
         }
         // A thread born meanwhile may or may not have inherited the events, so start over.
-        let threads = || Scope::Threads(pids.iter().flat_map(|&pid| threads_of(pid, target)).collect());
+        let threads = || EventScope::Threads(pids.iter().flat_map(|&pid| threads_of(pid, target)).collect());
         for _ in 1..ATTACH_TRIES {
             let scope = threads();
             let sources = Self::open_in(&scope, settings, &cpus)?;
@@ -53,7 +53,7 @@ impl Sources {
         Self::open_in(&threads(), settings, &cpus)
     }
 
-    fn open_in(scope: &Scope, settings: &Settings, cpus: &[u32]) -> Result<Self> {
+    fn open_in(scope: &EventScope, settings: &Settings, cpus: &[u32]) -> Result<Self> {
         let mut sideband = Sideband::new(cpus).map_err(explain_rings)?;
         sideband.watch(scope).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => anyhow!("cannot attach: {error}; use sudo, or run as the target's user"),
@@ -66,7 +66,7 @@ impl Sources {
             samples: Stream::new(cpus, size, |size| size / 4).map_err(explain_rings)?,
             metrics: Vec::new(),
             metric_by_id: FxHashMap::default(),
-            system_wide: *scope == Scope::Everything,
+            system_wide: *scope == EventScope::Everything,
         };
         let sees_kernel = sees_kernel();
         for (metric, event) in settings.events.iter().enumerate() {

@@ -7,7 +7,7 @@ use crate::{
     kernel::{
         bpf::{Map, Object},
         clock,
-        uprobe::{self, Moment, Point, Probes, Scope},
+        uprobe::{self, Moment, Point, ProbeScope, Probes},
     },
     process::procfs,
 };
@@ -17,7 +17,7 @@ use std::{arch::naked_asm, fs, hint::black_box, path::Path};
 
 pub const SITES: u32 = 2;
 /// From the start to the first site, and from either site to either.
-pub const LEGS: u32 = 5;
+pub const TRANSITIONS: u32 = 5;
 
 /// Short batches and their median, so that being preempted spoils only a few.
 const BATCHES: usize = 31;
@@ -63,8 +63,14 @@ impl Calibration {
             });
             sites.insert(&site, &Site { roles: role::ANY_THREAD, line: 0, cost: 0 })?;
         }
-        let probes =
-            uprobe::attach(object, PROGRAM, &elf, &points, Moment::Entry, Scope::Processes(&[std::process::id()]))?;
+        let probes = uprobe::attach(
+            object,
+            PROGRAM,
+            &elf,
+            &points,
+            Moment::Entry,
+            ProbeScope::Processes(&[std::process::id()]),
+        )?;
         let [emulated, stepped] = functions.map(nanoseconds_a_call);
         log::info!(
             "a probe costs {emulated} ns where the kernel emulates the instruction, and {stepped} ns where it steps"

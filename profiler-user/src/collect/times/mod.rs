@@ -1,4 +1,4 @@
-//! Counting and timing the legs between probes in one function, in the kernel.
+//! Counting and timing the transitions between probes in one function, in the kernel.
 
 mod calibration;
 mod executable;
@@ -11,7 +11,7 @@ use crate::{
     elf::{ElfFile, FileOffset},
     kernel::{
         bpf::{self, Map, Object},
-        uprobe::{self, Moment, Point, Scope},
+        uprobe::{self, Moment, Point, ProbeScope},
     },
     process::{Run, Target},
     profile::{
@@ -22,7 +22,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use calibration::Calibration;
-use lineheat_records::times::{Leg, Site, Status, Thread, Totals, role};
+use lineheat_records::times::{Site, Status, Thread, Totals, Transition, role};
 use std::{sync::Arc, time::Duration};
 
 const PROGRAM: &str = "pass_site";
@@ -42,20 +42,20 @@ pub struct Probe {
     pub line: u32,
 }
 
-/// A leg's ends are indices into [`Settings::probes`], where they are not `START` or `RETURNED`.
-pub type Legs = Vec<(Leg, Totals)>;
+/// A transition's ends are indices into [`Settings::probes`], where they are not `START` or `RETURNED`.
+pub type Transitions = Vec<(Transition, Totals)>;
 
 pub struct Settings {
     pub module: Module,
     pub binary: Binary,
     pub elf: Arc<ElfFile>,
     pub probes: Vec<Probe>,
-    /// How many different legs the kernel has room for.
+    /// How many different transitions the kernel has room for.
     pub map_entries: u32,
 }
 
-/// The recording has no samples yet: only the plan behind the probes can make lines of the legs.
-pub fn record(session: &Session, settings: &Settings) -> Result<(Captured, Legs)> {
+/// The recording has no samples yet: only the plan behind the probes can make lines of the transitions.
+pub fn record(session: &Session, settings: &Settings) -> Result<(Captured, Transitions)> {
     let first_spare_site = settings.probes.len() as u32;
     let object = load(first_spare_site + calibration::SITES, settings.map_entries)?;
     let (sites, threads): (Map<u32, Site>, Map<u64, Thread>) = (object.map("SITES")?, object.map("THREADS")?);
@@ -79,7 +79,7 @@ pub fn record(session: &Session, settings: &Settings) -> Result<(Captured, Legs)
         sites.insert(&index, &Site { roles, line: probe.line, cost: calibration.cost(probe.handling) })?;
         points.push(Point { offset: probe.offset, cookie: index.into() });
     }
-    let scope = if is_by_pid { Scope::Processes(&run.pids) } else { Scope::Everything };
+    let scope = if is_by_pid { ProbeScope::Processes(&run.pids) } else { ProbeScope::Everything };
     let probes = uprobe::attach(&object, PROGRAM, &settings.elf, &points, Moment::Entry, scope)?;
     let probes = probes.join(calibration.probes);
     let mut profile = empty_profile(&session.target, &run.pids, &settings.module);
@@ -89,8 +89,8 @@ pub fn record(session: &Session, settings: &Settings) -> Result<(Captured, Legs)
 
     let Status { lost, children, .. } = status.get(&0)?.context("cannot read the counts from the kernel")?;
     set_live(false)?;
-    let mut legs = Legs::new();
-    object.map("LEGS")?.for_each(|&leg, &totals| legs.push((leg, totals)))?;
+    let mut transitions = Transitions::new();
+    object.map("TRANSITIONS")?.for_each(|&transition, &totals| transitions.push((transition, totals)))?;
     profile.metrics[COUNT].lost = lost;
     let warnings = [
         (lost != 0)
@@ -105,13 +105,16 @@ pub fn record(session: &Session, settings: &Settings) -> Result<(Captured, Legs)
         warnings: warnings.into_iter().flatten().collect(),
         teardown: Box::new((probes, object)),
     };
-    Ok((captured, legs))
+    Ok((captured, transitions))
 }
 
-fn load(sites: u32, legs: u32) -> Result<Object> {
+fn load(sites: u32, transitions: u32) -> Result<Object> {
     uprobe::check_rights()?;
     let load = || {
-        let mut object = Object::load(bpf::object!("times"), &[("SITES", sites), ("LEGS", legs + calibration::LEGS)])?;
+        let mut object = Object::load(
+            bpf::object!("times"),
+            &[("SITES", sites), ("TRANSITIONS", transitions + calibration::TRANSITIONS)],
+        )?;
         TRACEPOINTS.iter().try_for_each(|(program, tracepoint)| object.attach_tracepoint(program, tracepoint))?;
         Ok(object)
     };

@@ -5,7 +5,7 @@ mod ring;
 mod stream;
 
 pub use ring::{Ring, drain_in_order};
-pub use stream::{Scope, Stream};
+pub use stream::{EventScope, Stream};
 
 use perf_event_open_sys::{bindings as abi, ioctls};
 use std::{
@@ -60,7 +60,7 @@ impl PerfEvent {
         checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_fd().as_raw_fd()) }).map(drop)
     }
 
-    /// What this event's records, and those of its heirs, are stamped with.
+    /// What this event's records, and those of the events inherited from it, are stamped with.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;
         // SAFETY: it writes one u64.

@@ -8,7 +8,7 @@ const SMALLEST_RING: usize = 128 << 10;
 
 /// Whose activity events see.
 #[derive(Clone, PartialEq)]
-pub enum Scope {
+pub enum EventScope {
     Everything,
     /// These threads, and whatever they start.
     Threads(Vec<u32>),
@@ -39,12 +39,12 @@ impl Stream {
     }
 
     /// Opens an event on each CPU that has it, and returns those.
-    pub fn add(&mut self, mut attributes: Attributes, scope: &Scope) -> io::Result<&[Opened]> {
+    pub fn add(&mut self, mut attributes: Attributes, scope: &EventScope) -> io::Result<&[Opened]> {
         let threads: Vec<Option<u32>> = match scope {
-            Scope::Everything => vec![None],
-            Scope::Threads(threads) => threads.iter().copied().map(Some).collect(),
+            EventScope::Everything => vec![None],
+            EventScope::Threads(threads) => threads.iter().copied().map(Some).collect(),
         };
-        attributes.set_inherit(u64::from(*scope != Scope::Everything));
+        attributes.set_inherit(u64::from(*scope != EventScope::Everything));
         let first = self.events.len();
         let mut skipped = None;
         for (&cpu, ring) in self.cpus.iter().zip(&self.rings) {

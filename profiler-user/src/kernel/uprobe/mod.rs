@@ -45,7 +45,7 @@ pub enum Moment {
 }
 
 #[derive(Clone, Copy)]
-pub enum Scope<'a> {
+pub enum ProbeScope<'a> {
     /// All threads of these processes, also after an exec, but none of their children.
     Processes(&'a [u32]),
     /// Every process that maps the file. The kernel has no filter for descendants:
@@ -69,7 +69,7 @@ pub fn attach(
     elf: &ElfFile,
     points: &[Point],
     moment: Moment,
-    scope: Scope,
+    scope: ProbeScope,
 ) -> Result<Probes> {
     let mut probes = Probes(Vec::new());
     if points.is_empty() {
@@ -78,8 +78,10 @@ pub fn attach(
     let file = elf.file().context("cannot place probes in code that is not in a file")?;
     let path = CString::new(files::path_of(file).into_os_string().into_vec())?;
     let (pids, in_one_link) = match scope {
-        Scope::Processes(pids) => (pids.iter().copied().map(Some).collect(), multi_support() == MultiSupport::Full),
-        Scope::Everything => (vec![None], multi_support() != MultiSupport::None),
+        ProbeScope::Processes(pids) => {
+            (pids.iter().copied().map(Some).collect(), multi_support() == MultiSupport::Full)
+        }
+        ProbeScope::Everything => (vec![None], multi_support() != MultiSupport::None),
     };
     let loaded = object.load_uprobe(program, if in_one_link { MultiLink::ATTACH_TYPE } else { 0 });
     let program = loaded.map_err(|error| anyhow!("the kernel refused the probe program: {error}; -vv shows why"))?;

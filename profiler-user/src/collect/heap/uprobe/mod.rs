@@ -2,7 +2,7 @@
 //!
 //! `allocators` says where in a file the probes go, `coverage` when a process
 //! needs them, and `placement` puts them there. Their events come through `ring`;
-//! `tally` finds each one's stack in `sites` and enters it in the `ledger`.
+//! `reader` finds each one's stack in `sites` and enters it in the `ledger`.
 
 mod allocators;
 mod coverage;
@@ -10,16 +10,16 @@ mod instructions;
 mod kernel;
 mod placement;
 mod programs;
+mod reader;
 mod ring;
 mod sites;
-mod tally;
 
 use super::ledger::{ALLOCATED_BYTES, ALLOCATIONS, Ledger, METRICS};
 use crate::{
     collect::{Captured, Recorder, Session},
     kernel::{
         clock,
-        perf::{self, Scope},
+        perf::{self, EventScope},
         rights, uprobe,
     },
     process::{Processes, Run, Sideband},
@@ -28,9 +28,9 @@ use crate::{
 use anyhow::{Result, anyhow};
 use coverage::Coverage;
 use kernel::Kernel;
+use reader::Reader;
 use sites::Sites;
 use std::{os::fd::AsFd, time::Duration};
-use tally::Tally;
 
 /// Lets a thread finish the event that it is writing.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
@@ -65,24 +65,25 @@ pub fn record(session: &Session, settings: &Settings) -> Result<Captured> {
         ..Profile::default()
     };
     let sites = Sites::new(&kernel, settings, Recorder::new(profile, session.on_hit.clone()));
-    let mut tally = Tally::new(sideband, processes, coverage, sites, Ledger::new(settings.sample_bytes, clock::now()));
+    let mut reader =
+        Reader::new(sideband, processes, coverage, sites, Ledger::new(settings.sample_bytes, clock::now()));
 
     let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
     kernel.set_recording(true)?;
     run.start(session)?;
     loop {
-        let is_behind = tally.catch_up(&mut ring) || tally.has_changes();
-        let sources: Vec<_> = tally.sideband.stream.rings.iter().map(AsFd::as_fd).chain([ring.as_fd()]).collect();
+        let is_behind = reader.catch_up(&mut ring) || reader.has_changes();
+        let sources: Vec<_> = reader.sideband.stream.rings.iter().map(AsFd::as_fd).chain([ring.as_fd()]).collect();
         if !run.wait(&sources, if is_behind { SHORTEST_SLEEP } else { LONGEST_SLEEP })? {
             break;
         }
     }
     kernel.set_recording(false)?;
-    while tally.catch_up(&mut ring) {
+    while reader.catch_up(&mut ring) {
         std::thread::sleep(SHORTEST_SLEEP);
     }
 
-    let (mut recording, mut warnings, probes) = tally.finish(clock::now());
+    let (mut recording, mut warnings, probes) = reader.finish(clock::now());
     let losses = kernel.losses()?;
     recording.profile.metrics[ALLOCATIONS].lost = losses.allocations;
     recording.profile.metrics[ALLOCATED_BYTES].lost = losses.bytes;
@@ -94,6 +95,6 @@ pub fn record(session: &Session, settings: &Settings) -> Result<Captured> {
 
 fn watch_changes() -> std::io::Result<Sideband> {
     let mut sideband = Sideband::new(&perf::online_cpus())?;
-    sideband.watch(&Scope::Everything)?;
+    sideband.watch(&EventScope::Everything)?;
     Ok(sideband)
 }

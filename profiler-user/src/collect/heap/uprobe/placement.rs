@@ -6,7 +6,7 @@ use crate::{
     kernel::{
         self,
         bpf::MultiSupport,
-        uprobe::{self, Moment, Point, Probes, Scope},
+        uprobe::{self, Moment, Point, ProbeScope, Probes},
     },
     process::procfs,
 };
@@ -82,7 +82,7 @@ impl<'a> Placement<'a> {
         if !self.by_process.contains_key(&pid) {
             self.kernel.followed.insert(&pid, &0)?;
         }
-        let (Planned { key, elf, plan }, process) = (file, Scope::Processes(&[pid]));
+        let (Planned { key, elf, plan }, process) = (file, ProbeScope::Processes(&[pid]));
         let attach = |program, points: &[Point], moment, scope| {
             uprobe::attach(&self.kernel.object, program, elf, points, moment, scope).map(Arc::new)
         };
@@ -93,13 +93,13 @@ impl<'a> Placement<'a> {
         };
         let gates = match self.shared_gates.get(key).and_then(Weak::upgrade) {
             Some(gates) => gates,
-            None => attach("hold", &shared_gates, Moment::Entry, Scope::Everything)?,
+            None => attach("hold", &shared_gates, Moment::Entry, ProbeScope::Everything)?,
         };
         self.shared_gates.insert(*key, Arc::downgrade(&gates));
         let mut probes = vec![gates, attach("hold", own_gates, Moment::Entry, process)?];
 
         let is_shared = self.slow.as_ref().is_some_and(|slow| !slow.targets.contains(&pid));
-        let (scope, mark) = if is_shared { (Scope::Everything, role::SHARED) } else { (process, 0) };
+        let (scope, mark) = if is_shared { (ProbeScope::Everything, role::SHARED) } else { (process, 0) };
         if self.misses(pid, file) {
             let entries = Vec::from_iter(plan.entries.iter().map(|&at| Point { cookie: at.cookie | mark, ..at }));
             // Returns first, so that no call is seen to start and never to end.

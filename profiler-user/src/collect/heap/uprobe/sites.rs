@@ -61,12 +61,12 @@ impl<'a> Sites<'a> {
 #[derive(Default)]
 struct PlainCode {
     functions: FxHashMap<ModuleId, Vec<Range<u64>>>,
-    verdicts: FxHashMap<LocationId, bool>,
+    known: FxHashMap<LocationId, bool>,
 }
 
 impl PlainCode {
     fn holds(&mut self, code: &Code, location: LocationId, profile: &Profile) -> bool {
-        *self.verdicts.entry(location).or_insert_with(|| {
+        *self.known.entry(location).or_insert_with(|| {
             let location = &profile.locations[location];
             let (Some(elf), Some(address)) = (code.elf(), location.address) else {
                 return true;

@@ -31,12 +31,12 @@ const QUIETLY: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
 /// Every traced process inherits one end of this socket, and sends through it a
 /// socket of its own. So it needs no name, and works across namespaces.
-pub struct Door {
+pub struct Listener {
     inside: OwnedFd,
     outside: OwnedFd,
 }
 
-impl Door {
+impl Listener {
     pub fn new() -> Result<Self> {
         let ends = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
         let (inside, outside) = ends.context("cannot make a socket")?;
@@ -49,7 +49,7 @@ impl Door {
     }
 
     /// The next process that is waiting, if any is.
-    pub fn admit(&self) -> Option<io::Result<Channel>> {
+    pub fn accept(&self) -> Option<io::Result<Channel>> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
@@ -63,7 +63,7 @@ impl Door {
     }
 }
 
-impl AsFd for Door {
+impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.inside.as_fd()
     }

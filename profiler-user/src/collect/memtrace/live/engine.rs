@@ -76,13 +76,13 @@ impl Engine {
         Ok(Self { valgrind: unwrapped.unwrap_or(valgrind), tool })
     }
 
-    /// The command that traces `command`. It must inherit `door`.
-    pub fn wrap(&self, command: &Command, door: RawFd, is_physical: bool) -> Command {
+    /// The command that traces `command`. It must inherit `listener`.
+    pub fn wrap(&self, command: &Command, listener: RawFd, is_physical: bool) -> Command {
         // Valgrind looks for tools in its own directory. Naming another in
         // VALGRIND_LIB would take a copy of its files, so climb out instead.
         let mut tool = OsString::from(format!("--tool={}..", "../".repeat(16)));
         tool.push(&self.tool);
-        let mut arguments = vec![self.valgrind.clone().into(), tool, format!("--door={door}").into()];
+        let mut arguments = vec![self.valgrind.clone().into(), tool, format!("--listener={listener}").into()];
         arguments.extend(VALGRIND_FLAGS.into_iter().chain(is_physical.then_some("--physical")).map(OsString::from));
         arguments.push("--".into());
         arguments.extend(command.arguments.iter().cloned());

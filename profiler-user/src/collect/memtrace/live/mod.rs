@@ -7,7 +7,7 @@ mod process;
 mod records;
 mod stream;
 
-pub use channel::Door;
+pub use channel::Listener;
 pub use engine::{Engine, check_traceable};
 pub use pagemap::Pagemaps;
 
@@ -38,22 +38,22 @@ pub struct Ending {
     pub failure: Option<anyhow::Error>,
 }
 
-/// Runs the session's command, which [`Engine::wrap`] made for `door`, and
+/// Runs the session's command, which [`Engine::wrap`] made for `listener`, and
 /// finishes `sink`. This thread gives up its privilege for good before the command starts.
-pub fn trace(session: &Session, door: Door, pagemaps: Option<Pagemaps>, sink: &mut dyn Sink) -> Result<Ending> {
+pub fn trace(session: &Session, listener: Listener, pagemaps: Option<Pagemaps>, sink: &mut dyn Sink) -> Result<Ending> {
     let mut run = Run::prepare(session)?;
     give_up_privilege(session.user.as_ref()).context("cannot become the user who called sudo")?;
     // SAFETY: setting a disposition has no preconditions. `ulimit -f` now fails writes as a full disk does.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let stream = Stream::new(sink, session.on_hit.clone());
     let mut tracer =
-        Tracer { session, door, pagemaps, stream, traced: Vec::new(), buffer: Vec::new(), warnings: Vec::new() };
+        Tracer { session, listener, pagemaps, stream, traced: Vec::new(), buffer: Vec::new(), warnings: Vec::new() };
     run.start(session)?;
     tracer.follow(&mut run)?;
     tracer.read_all(true);
 
-    let Tracer { stream: Stream { failure, instructions, .. }, mut warnings, door, .. } = tracer;
-    drop(door);
+    let Tracer { stream: Stream { failure, instructions, .. }, mut warnings, listener, .. } = tracer;
+    drop(listener);
     let status = run.status();
     if instructions == 0 && status != 0 {
         warnings.push("Valgrind ended before the command's first instruction; see what it says above".to_owned());
@@ -63,7 +63,7 @@ pub fn trace(session: &Session, door: Door, pagemaps: Option<Pagemaps>, sink: &m
 
 struct Tracer<'a> {
     session: &'a Session,
-    door: Door,
+    listener: Listener,
     pagemaps: Option<Pagemaps>,
     stream: Stream<'a>,
     traced: Vec<(Channel, Process)>,
@@ -78,11 +78,11 @@ impl Tracer<'_> {
         let (started, mut flushed) = (Instant::now(), Instant::now());
         while self.stream.is_wanted() {
             let channels = self.traced.iter().map(|(channel, _)| channel.as_fd());
-            if !run.wait(&channels.chain([self.door.as_fd()]).collect::<Vec<_>>(), FLUSH_INTERVAL)? {
+            if !run.wait(&channels.chain([self.listener.as_fd()]).collect::<Vec<_>>(), FLUSH_INTERVAL)? {
                 break;
             }
             self.read_all(false);
-            self.admit()?;
+            self.accept()?;
             if flushed.elapsed() >= FLUSH_INTERVAL {
                 self.stream.flush();
                 flushed = Instant::now();
@@ -95,9 +95,9 @@ impl Tracer<'_> {
         Ok(())
     }
 
-    fn admit(&mut self) -> Result<()> {
-        while let Some(admitted) = self.door.admit() {
-            match admitted {
+    fn accept(&mut self) -> Result<()> {
+        while let Some(accepted) = self.listener.accept() {
+            match accepted {
                 Ok(channel) => {
                     let tracking = Processes::new(&self.session.target, &[channel.pid])?;
                     let frames = self.pagemaps.as_ref().map(|pagemaps| pagemaps.frames_of(channel.pid));

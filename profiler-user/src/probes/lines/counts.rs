@@ -1,12 +1,12 @@
 //! How often each line and each copy ran, and which line came next.
 
-use super::Walk;
+use super::Passage;
 use crate::{
-    code::steps::Transfer,
+    code::Transfer,
     probes::{
         body::Place,
         graph::{Edge, Graph},
-        plan::Layout,
+        plan::ProbedBody,
     },
 };
 use indexmap::IndexSet;
@@ -21,12 +21,12 @@ pub struct Counts {
     pub edges: BTreeMap<Edge, u64>,
 }
 
-pub fn of(layout: &Layout, walks: &[Walk]) -> Counts {
-    let counter = Counter::new(layout, walks);
-    let lines = &layout.body.lines;
+pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Counts {
+    let counter = Counter::new(probed_body, passages);
+    let lines = &probed_body.body.lines;
     let mut nodes_of_line = vec![BTreeSet::new(); lines.len()];
     let mut nodes_of_copy = BTreeMap::<usize, BTreeSet<usize>>::new();
-    for (index, block) in layout.blocks.iter().enumerate() {
+    for (index, block) in probed_body.blocks.iter().enumerate() {
         let node = Some(counter.node(index)).filter(|node| counter.graph.visits.contains_key(node));
         for &line in &block.lines {
             nodes_of_line[line].extend(node);
@@ -39,51 +39,51 @@ pub fn of(layout: &Layout, walks: &[Walk]) -> Counts {
         counter.graph.fewest_runs(nodes, |edge| cut.contains(edge) || guarded.contains(edge))
     };
     Counts {
-        calls: nodes_of_copy.iter().map(|(&copy, nodes)| counter.calls(copy, nodes, walks)).sum(),
+        calls: nodes_of_copy.iter().map(|(&copy, nodes)| counter.calls(copy, nodes, passages)).sum(),
         runs: nodes_of_line.iter().enumerate().map(runs).collect(),
-        edges: counter.line_edges(walks),
+        edges: counter.line_edges(passages),
     }
 }
 
 struct Counter<'a> {
-    layout: &'a Layout<'a>,
+    probed_body: &'a ProbedBody<'a>,
     graph: Graph,
     back_edges: FxHashSet<Edge>,
 }
 
 impl<'a> Counter<'a> {
-    fn new(layout: &'a Layout, walks: &[Walk]) -> Self {
-        let mut counter = Self { layout, graph: Graph::default(), back_edges: FxHashSet::default() };
-        for walk in walks {
-            let mut from = walk.from.map(|block| counter.node(block));
-            for block in walk.entered() {
+    fn new(probed_body: &'a ProbedBody, passages: &[Passage]) -> Self {
+        let mut counter = Self { probed_body, graph: Graph::default(), back_edges: FxHashSet::default() };
+        for passage in passages {
+            let mut from = passage.from.map(|block| counter.node(block));
+            for block in passage.entered() {
                 let to = counter.node(block);
-                if from != Some(to) || layout.blocks[block].inlined_loop.is_none() {
-                    counter.graph.add(from, to, walk.totals.count);
+                if from != Some(to) || probed_body.blocks[block].inlined_loop.is_none() {
+                    counter.graph.add(from, to, passage.totals.count);
                 }
                 from = Some(to);
             }
         }
         // A recording can start in the middle of a loop, so only the code can tell where its rounds do.
-        let mut nearest_first = IndexSet::from([layout.entry]);
+        let mut nearest_first = IndexSet::from([probed_body.entry]);
         for index in 0.. {
             let Some(&block) = nearest_first.get_index(index) else { break };
-            nearest_first.extend(&layout.blocks[block].successors);
+            nearest_first.extend(&probed_body.blocks[block].successors);
         }
-        let roots = nearest_first.into_iter().chain(0..layout.blocks.len());
+        let roots = nearest_first.into_iter().chain(0..probed_body.blocks.len());
         counter.back_edges = counter.graph.back_edges(roots.map(|block| counter.node(block)));
         counter
     }
 
     /// A loop of inlined code is one node, since its rounds are not the line's.
     fn node(&self, block: usize) -> usize {
-        self.layout.blocks[block].inlined_loop.unwrap_or(block)
+        self.probed_body.blocks[block].inlined_loop.unwrap_or(block)
     }
 
     /// The edges across which no run of a line goes on. Where an interpreter's
     /// arms jump straight to one another, each such jump starts a round.
     fn cut(&self) -> FxHashSet<Edge> {
-        let is_dispatch = |node: usize| self.layout.blocks[node].end.is_indirect();
+        let is_dispatch = |node: usize| self.probed_body.blocks[node].end.is_indirect();
         let dispatches = self.graph.edges.keys().copied().filter(|&(from, _)| is_dispatch(from));
         let threaded = dispatches
             .filter(|&(from, to)| self.graph.predecessors(to).any(|other| other != from && is_dispatch(other)));
@@ -94,7 +94,7 @@ impl<'a> Counter<'a> {
     /// is of that test, these are the edges into the loop, since guard and first round are two runs.
     fn guarded_entries(&self, line: usize, nodes: &BTreeSet<usize>) -> Vec<Edge> {
         let test_of = |node: usize| {
-            let block = &self.layout.blocks[node];
+            let block = &self.probed_body.blocks[node];
             block.lines.last().filter(|_| matches!(block.end, Transfer::Branch(_)) && block.inlined_loop.is_none())
         };
         let is_guarded = |&(latch, header): &Edge| {
@@ -110,24 +110,25 @@ impl<'a> Counter<'a> {
 
     /// Whether a back edge closes a loop in `copy`, rather than a loop around it.
     fn is_loop_in(&self, copy: usize, edge: Edge) -> bool {
-        let body = &self.layout.body;
+        let body = &self.probed_body.body;
         let ends_in_copy = |node: usize| {
-            let block = &self.layout.blocks[node];
-            let place = body.places[block.steps.end - 1];
+            let block = &self.probed_body.blocks[node];
+            let place = body.places[block.instructions.end - 1];
             block.end == Transfer::Next
                 || place.line().map_or(place == Place::Nowhere, |line| body.lines[line].copy == copy)
         };
         copy == body.host || self.graph.all_in_loop(edge, ends_in_copy)
     }
 
-    fn calls(&self, copy: usize, nodes: &BTreeSet<usize>, walks: &[Walk]) -> u64 {
-        let body = &self.layout.body;
+    fn calls(&self, copy: usize, nodes: &BTreeSet<usize>, passages: &[Passage]) -> u64 {
+        let body = &self.probed_body.body;
         if body.unit.instances[copy].is_continuation {
             0
         } else if copy == body.host {
-            let starts =
-                walks.iter().filter(|walk| walk.from.is_none() && walk.entered().next() == Some(self.layout.entry));
-            starts.map(|walk| walk.totals.count).sum()
+            let starts = passages
+                .iter()
+                .filter(|passage| passage.from.is_none() && passage.entered().next() == Some(self.probed_body.entry));
+            starts.map(|passage| passage.totals.count).sum()
         } else {
             let has_copy = |edge: Edge| !self.graph.all_in_loop(edge, |node| !nodes.contains(&node));
             let own_loops = self.back_edges.iter().filter(|&&edge| has_copy(edge) && self.is_loop_in(copy, edge));
@@ -136,14 +137,14 @@ impl<'a> Counter<'a> {
         }
     }
 
-    fn line_edges(&self, walks: &[Walk]) -> BTreeMap<Edge, u64> {
-        let (blocks, lines) = (&self.layout.blocks, &self.layout.body.lines);
+    fn line_edges(&self, passages: &[Passage]) -> BTreeMap<Edge, u64> {
+        let (blocks, lines) = (&self.probed_body.blocks, &self.probed_body.body.lines);
         let mut edges = BTreeMap::new();
-        for walk in walks {
-            let first_lines = walk.from.iter().flat_map(|&block| &blocks[block].lines);
+        for passage in passages {
+            let first_lines = passage.from.iter().flat_map(|&block| &blocks[block].lines);
             let mut last_of_copy: FxHashMap<usize, usize> = first_lines.map(|&line| (lines[line].copy, line)).collect();
-            let mut from = walk.from;
-            for block in walk.entered() {
+            let mut from = passage.from;
+            for block in passage.entered() {
                 let edge = from.replace(block).map(|from| (self.node(from), self.node(block)));
                 if let Some(edge) = edge.filter(|edge| self.back_edges.contains(edge)) {
                     last_of_copy.retain(|&copy, _| self.is_loop_in(copy, edge));
@@ -151,12 +152,12 @@ impl<'a> Counter<'a> {
                     for &line in
                         last_of_copy.values().filter(|&&line| self.graph.all_in_loop(edge, |node| is_only(line, node)))
                     {
-                        *edges.entry((line, line)).or_default() += walk.totals.count;
+                        *edges.entry((line, line)).or_default() += passage.totals.count;
                     }
                 }
                 for &line in &blocks[block].lines {
                     if let Some(last) = last_of_copy.insert(lines[line].copy, line).filter(|&last| last != line) {
-                        *edges.entry((last, line)).or_default() += walk.totals.count;
+                        *edges.entry((last, line)).or_default() += passage.totals.count;
                     }
                 }
             }

@@ -7,19 +7,19 @@ use aya_ebpf::{
 };
 use core::intrinsics::{AtomicOrdering::Relaxed, atomic_cxchg};
 use lineheat_ebpf::add;
-use lineheat_records::times::{Leg, Totals};
+use lineheat_records::times::{Transition, Totals};
 
-/// Another try is needed only when another CPU has just set a record for the same leg.
+/// Another try is needed only when another CPU has just set a record for the same transition.
 const TRIES_TO_RAISE: usize = 4;
 
 #[map]
-static LEGS: HashMap<Leg, Totals> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+static TRANSITIONS: HashMap<Transition, Totals> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
 #[inline(always)]
-pub fn count(leg: Leg, elapsed: u64, overhead: u64, run: u64) {
-    let totals = LEGS.get_ptr_mut(leg).or_else(|| {
-        let _ = LEGS.insert(leg, Totals { count: 0, elapsed: 0, overhead: 0, longest: 0 }, BPF_NOEXIST.into());
-        LEGS.get_ptr_mut(leg)
+pub fn count(transition: Transition, elapsed: u64, overhead: u64, run: u64) {
+    let totals = TRANSITIONS.get_ptr_mut(transition).or_else(|| {
+        let _ = TRANSITIONS.insert(transition, Totals { count: 0, elapsed: 0, overhead: 0, longest: 0 }, BPF_NOEXIST.into());
+        TRANSITIONS.get_ptr_mut(transition)
     });
     let Some(totals) = totals else {
         return crate::count_loss();

@@ -17,7 +17,7 @@ use lineheat_records::heap::{Event, kind};
 use rustc_hash::FxHashSet;
 use std::{collections::VecDeque, sync::Arc};
 
-pub struct Tally<'a> {
+pub struct Reader<'a> {
     pub sideband: Sideband,
     /// Its records that are not applied yet, oldest first.
     changes: VecDeque<Vec<u8>>,
@@ -32,7 +32,7 @@ pub struct Tally<'a> {
     ledger: Ledger,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> Reader<'a> {
     pub fn new(
         sideband: Sideband,
         processes: Processes,

@@ -1,6 +1,7 @@
 //! Naming the stubs through which one module calls another.
 
-use super::{ElfAddr, ElfFile};
+use super::x86;
+use crate::elf::{ElfAddr, ElfFile};
 use object::{Architecture, Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
@@ -23,10 +24,7 @@ impl ElfFile {
             // Stubs take 8 or 16 bytes, and some have their jump in the second half.
             Architecture::X86_64 => [(!7, 8), (!15, 16)].into_iter().find_map(|(mask, size)| {
                 let start = address.0 & mask;
-                let stub = self.bytes_at(ElfAddr(start))?.get(..size)?;
-                let jump = memchr::memmem::find(stub, &[0xff, 0x25])?;
-                let distance = i32::from_le_bytes(*stub.get(jump + 2..)?.first_chunk()?);
-                start.checked_add(jump as u64 + 6)?.checked_add_signed(distance.into())
+                x86::slot_of_stub(self.bytes_at(ElfAddr(start))?.get(..size)?, start)
             })?,
             _ => return None,
         };

@@ -1,11 +1,11 @@
-//! From the legs that the kernel counted to lines, their times and the edges between them.
+//! From the transitions that the kernel counted to lines, their times and the edges between them.
 
 mod counts;
 mod times;
 
-use super::{Plan, body::Line, plan::Layout};
+use super::{Plan, body::Line, plan::ProbedBody};
 use crate::{
-    collect::times::Legs,
+    collect::times::Transitions,
     elf::{ElfAddr, ElfFile},
     profile::{
         Builder, Flow, Frame, Id, LocationId, ModuleId, Names, Profile, ThreadId,
@@ -20,8 +20,8 @@ use lineheat_records::times::{RETURNED, Totals};
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, sync::Arc};
 
-/// One leg, as the blocks that it ran through.
-struct Walk {
+/// One transition, as the blocks that it ran through.
+struct Passage {
     /// `None` at the start of a call.
     from: Option<usize>,
     passed: Vec<usize>,
@@ -30,7 +30,7 @@ struct Walk {
     totals: Totals,
 }
 
-impl Walk {
+impl Passage {
     /// The blocks that it entered.
     fn entered(&self) -> impl Iterator<Item = usize> {
         self.passed.iter().copied().chain(self.to)
@@ -38,7 +38,7 @@ impl Walk {
 }
 
 /// Fills a profile that has its metrics, one module and one thread.
-pub fn fill(profile: &mut Profile, plan: &Plan, elf: &ElfFile, legs: &Legs) {
+pub fn fill(profile: &mut Profile, plan: &Plan, elf: &ElfFile, transitions: &Transitions) {
     let mut filler = Filler {
         names: Names::of(profile),
         builder: Builder::new(std::mem::take(profile)),
@@ -48,9 +48,9 @@ pub fn fill(profile: &mut Profile, plan: &Plan, elf: &ElfFile, legs: &Legs) {
     };
     let mut flow = Flow::default();
     let (mut edges, mut times) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, times::Time>::new());
-    for (layout, walks) in plan.layouts.iter().zip(walks(plan, legs)) {
-        let (counts, line_times) = (counts::of(layout, &walks), times::of(layout, &walks));
-        let lines = layout.body.lines.iter().zip(&counts.runs);
+    for (probed_body, passages) in plan.bodies.iter().zip(passages(plan, transitions)) {
+        let (counts, line_times) = (counts::of(probed_body, &passages), times::of(probed_body, &passages));
+        let lines = probed_body.body.lines.iter().zip(&counts.runs);
         let locations: Vec<_> = lines.map(|(line, &runs)| filler.count(line, runs)).collect();
         for (location, time) in locations.iter().zip(line_times) {
             location.inspect(|&location| times.entry(location).or_default().add(time));
@@ -70,30 +70,31 @@ pub fn fill(profile: &mut Profile, plan: &Plan, elf: &ElfFile, legs: &Legs) {
     *profile = Profile { flow: Some(flow), ..filler.builder.profile };
 }
 
-/// For each layout.
-fn walks(plan: &Plan, legs: &Legs) -> Vec<Vec<Walk>> {
-    let mut all: Vec<Vec<Walk>> = plan.layouts.iter().map(|_| Vec::new()).collect();
+/// For each probed_body.
+fn passages(plan: &Plan, transitions: &Transitions) -> Vec<Vec<Passage>> {
+    let mut all: Vec<Vec<Passage>> = plan.bodies.iter().map(|_| Vec::new()).collect();
     let mut routes = FxHashMap::default();
-    let mut route = |index: usize, layout: &Layout, from: usize, to: usize| {
-        let routes = routes.entry((index, from)).or_insert_with(|| layout.routes_from(from));
+    let mut route = |index: usize, probed_body: &ProbedBody, from: usize, to: usize| {
+        let routes = routes.entry((index, from)).or_insert_with(|| probed_body.routes_from(from));
         routes.passed.get(&to).cloned()
     };
-    for &(leg, totals) in legs {
-        let [from, to] = [leg.from, leg.to].map(|site| plan.owners.get(site as usize).copied());
-        let Some((index, _)) = to.or(from.filter(|_| leg.to == RETURNED)) else {
+    for &(transition, totals) in transitions {
+        let [from, to] = [transition.from, transition.to].map(|site| plan.owners.get(site as usize).copied());
+        let Some((index, _)) = to.or(from.filter(|_| transition.to == RETURNED)) else {
             continue;
         };
-        let layout = &plan.layouts[index];
+        let probed_body = &plan.bodies[index];
         // Only a call that was abandoned, and not found out, leads from one body to another.
         let [from, to] = [from, to].map(|end| end.filter(|&(owner, _)| owner == index).map(|(_, block)| block));
         let passed = match (from, to) {
-            (Some(from), Some(to)) => route(index, layout, from, to),
-            (None, Some(to)) if layout.body.is_wanted_itself && layout.is_passed(layout.entry) => {
-                route(index, layout, layout.entry, to).map(|passed| [vec![layout.entry], passed].concat())
+            (Some(from), Some(to)) => route(index, probed_body, from, to),
+            (None, Some(to)) if probed_body.body.is_wanted_itself && probed_body.is_passed(probed_body.entry) => {
+                route(index, probed_body, probed_body.entry, to)
+                    .map(|passed| [vec![probed_body.entry], passed].concat())
             }
             _ => None,
         };
-        all[index].push(Walk { from, passed: passed.unwrap_or_default(), to, totals });
+        all[index].push(Passage { from, passed: passed.unwrap_or_default(), to, totals });
     }
     all
 }

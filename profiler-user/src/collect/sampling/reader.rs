@@ -11,7 +11,7 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 
-pub struct Tally<'a> {
+pub struct Reader<'a> {
     pub settings: &'a Settings,
     pub metric_by_id: FxHashMap<u64, usize>,
     pub processes: Processes,
@@ -21,7 +21,7 @@ pub struct Tally<'a> {
     pub throttled: bool,
 }
 
-impl Tally<'_> {
+impl Reader<'_> {
     pub fn record(&mut self, bytes: &[u8]) {
         match records::parse(bytes) {
             Some(Record::Sample(mut sample)) => match (self.metric_by_id.get(&sample.event), &mut self.kernel) {

@@ -1,0 +1,102 @@
+//! Decoding aarch64 instructions.
+
+use super::{Handling, Instruction, Listed, Transfer};
+use crate::elf::ElfAddr;
+use std::ops::Range;
+use yaxpeax_arch::{Decoder as _, U8Reader};
+
+pub fn decode(word: u32, address: u64) -> Instruction {
+    const NOP: u32 = 0xd503_201f;
+    let is = |mask: u32, value: u32| word & mask == value;
+    let target = |lowest_bit: u32, bits: u32| {
+        let words = ((word << (32 - lowest_bit - bits)) as i32) >> (32 - bits);
+        address.wrapping_add_signed(i64::from(words) * 4)
+    };
+    let is_system_call = is(0xffe0_001f, 0xd400_0001);
+    let transfer = match word {
+        _ if is(0xfc00_0000, 0x1400_0000) => Transfer::Jump(target(0, 26)),
+        _ if is(0xfc00_0000, 0x9400_0000) => Transfer::Call(Some(target(0, 26))),
+        _ if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => Transfer::Branch(target(5, 19)),
+        _ if is(0x7e00_0000, 0x3600_0000) => Transfer::Branch(target(5, 14)),
+        _ if is(0xfeff_0000, 0xd61f_0000) => Transfer::Indirect,
+        _ if is(0xfeff_0000, 0xd63f_0000) || is_system_call => Transfer::Call(None),
+        _ if is(0xffff_0000, 0xd65f_0000) => Transfer::Return,
+        _ if is(0xffe0_001f, 0xd420_0000) || is(0xffff_0000, 0) => Transfer::Trap,
+        _ => Transfer::Next,
+    };
+    Instruction {
+        addresses: address..address.saturating_add(4),
+        transfer,
+        handling: handling(word),
+        // Any use of register 31 as a destination or a base is taken for one.
+        moves_stack: is(0x1f, 0x1f) || is(0x3e0, 0x3e0),
+        // These four are not decoded, so the worst is assumed.
+        stack_change: None,
+        pops_frame_pointer: false,
+        stores: true,
+        overwrites_argument: [true; 3],
+        is_system_call,
+        is_dead_end: false,
+        is_filler: word == NOP,
+        is_landing_mark: is(0xffff_ff3f, 0xd503_241f),
+        reference: None,
+    }
+}
+
+fn handling(word: u32) -> Handling {
+    let is = |mask: u32, value: u32| word & mask == value;
+    let is_branch = is(0x7c00_0000, 0x1400_0000)
+        || is(0x7c00_0000, 0x3400_0000)
+        || is(0xff00_0010, 0x5400_0000)
+        || is(0xff9f_fc1f, 0xd61f_0000);
+    let is_address = is(0x1f00_0000, 0x1000_0000);
+    let is_hint = is(0xffff_f01f, 0xd503_201f);
+    let is_exclusive = is(0x3f80_0000, 0x0800_0000);
+    let is_system = is(0x1c00_0000, 0x1400_0000);
+    let is_literal_load = is(0x3b00_0000, 0x1800_0000);
+    if is_branch || is_address {
+        Handling::Emulated
+    } else if is_exclusive || is_literal_load || (is_system && !is_hint) || word >> 16 == 0 {
+        Handling::Unsafe
+    } else {
+        Handling::Stepped
+    }
+}
+
+pub fn list(bytes: &[u8], addresses: Range<u64>) -> Vec<Listed> {
+    use yaxpeax_arm::armv8::a64::{InstDecoder, Operand};
+    let describe = |(word, address): (&[u8], u64)| {
+        let decoded = InstDecoder::default().decode(&mut U8Reader::new(word)).ok();
+        let target = decoded.iter().flat_map(|decoded| decoded.operands).find_map(|operand| match operand {
+            Operand::PCOffset(distance) => address.checked_add_signed(distance).map(ElfAddr),
+            _ => None,
+        });
+        let text = decoded.map_or("(unknown)".to_owned(), |decoded| decoded.to_string());
+        Listed { addresses: address..address.saturating_add(4), text, target }
+    };
+    bytes.chunks_exact(4).zip(addresses.step_by(4)).map(describe).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{ElfAddr, Handling::*, Transfer::*, decode, handling, list};
+
+    #[test]
+    fn instructions_that_take_a_probe_are_told_apart() {
+        let (ret, branch, subs, ldaxr, svc) = (0xd65f_03c0, 0x54ff_ffe1, 0xf100_0400, 0x885f_fc01, 0xd400_0001);
+        assert_eq!([ret, branch, subs, ldaxr, svc].map(handling), [Emulated, Emulated, Stepped, Unsafe, Unsafe]);
+    }
+
+    #[test]
+    fn branches_lead_both_ways() {
+        let words = [0x54ff_ffe1, 0x9400_0004, 0x17ff_fffe, 0x3600_0040, 0xd61f_0000, 0xd65f_03c0];
+        let expected = [Branch(0xfc), Call(Some(0x110)), Jump(0xf8), Branch(0x108), Indirect, Return];
+        assert_eq!(words.map(|word| decode(word, 0x100).transfer), expected);
+    }
+
+    #[test]
+    fn a_listing_has_branch_targets() {
+        let code = list(&[0x00, 0x04, 0x00, 0xf1, 0xe1, 0xff, 0xff, 0x54], 0x100..0x108);
+        assert_eq!((code.len(), &*code[0].text, code[1].target), (2, "subs x0, x0, #0x1", Some(ElfAddr(0x100))));
+    }
+}

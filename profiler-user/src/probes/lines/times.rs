@@ -1,0 +1,86 @@
+//! Sharing out each transition's time among the lines that it ran through.
+
+use super::Passage;
+use crate::probes::{body::Place, plan::ProbedBody};
+use std::collections::BTreeMap;
+
+/// In nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub struct Time {
+    pub elapsed: u64,
+    pub overhead: u64,
+    /// The whole overhead of each transition that the line had a share in.
+    pub resolution: u64,
+    pub longest: u64,
+    /// Runs that ended in a call from which no probe was reached.
+    pub untimed: u64,
+}
+
+impl Time {
+    pub fn add(&mut self, other: Self) {
+        self.elapsed += other.elapsed;
+        self.overhead += other.overhead;
+        self.resolution += other.resolution;
+        self.longest = self.longest.max(other.longest);
+        self.untimed += other.untimed;
+    }
+}
+
+/// For each line of the body.
+pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Time> {
+    let mut times = vec![Time::default(); probed_body.body.lines.len()];
+    let (mut entered, mut left) = (vec![0u64; probed_body.blocks.len()], vec![0u64; probed_body.blocks.len()]);
+    for passage in passages {
+        passage.to.inspect(|&to| entered[to] += passage.totals.count);
+        let Some(from) = passage.from else { continue };
+        left[from] += passage.totals.count;
+        let weights = weights(probed_body, from, passage);
+        let whole: u64 = weights.values().sum();
+        for (line, weight) in weights.into_iter().filter_map(|(line, weight)| Some((line?, weight))) {
+            let share = |amount: u64| (u128::from(amount) * u128::from(weight) / u128::from(whole)) as u64;
+            times[line].add(Time {
+                elapsed: share(passage.totals.elapsed),
+                overhead: share(passage.totals.overhead),
+                resolution: passage.totals.overhead,
+                longest: share(passage.totals.longest),
+                untimed: 0,
+            });
+        }
+    }
+    for (index, block) in
+        probed_body.blocks.iter().enumerate().filter(|(_, block)| block.end.is_call() || block.may_leave)
+    {
+        if let Some(&line) =
+            block.lines.last().filter(|_| probed_body.body.places[block.instructions.end - 1] != Place::Outside)
+        {
+            times[line].untimed += entered[index].saturating_sub(left[index]);
+        }
+    }
+    times
+}
+
+/// By line, or `None` for the code around an inlined copy. Calls and inlined
+/// loops take all the time; without them, each instruction takes the same.
+fn weights(probed_body: &ProbedBody, from: usize, passage: &Passage) -> BTreeMap<Option<usize>, u64> {
+    let (blocks, places) = (&probed_body.blocks, &probed_body.body.places);
+    let probe = |block: usize| probed_body.probed[block].unwrap_or(blocks[block].instructions.start);
+    let stretches = [(from, probe(from)..blocks[from].instructions.end)].into_iter();
+    let stretches = stretches.chain(passage.passed.iter().map(|&block| (block, blocks[block].instructions.clone())));
+    let stretches = stretches.chain(passage.to.map(|block| (block, blocks[block].instructions.start..probe(block))));
+    let mut line = places[blocks[from].instructions.start..probe(from)].iter().rev().find_map(|place| place.line());
+    let (mut slow, mut all) = (BTreeMap::new(), BTreeMap::new());
+    for (block, instructions) in stretches {
+        for instruction in instructions {
+            if places[instruction] != Place::Nowhere {
+                line = places[instruction].line();
+            }
+            *all.entry(line).or_default() += 1;
+            let is_tail_call = passage.to.is_none() && instruction + 1 == blocks[block].instructions.end;
+            let is_looping = blocks[block].inlined_loop.is_some() && probed_body.is_passed(block);
+            if probed_body.body.instructions[instruction].transfer.is_call() || is_tail_call || is_looping {
+                slow.insert(line, 1);
+            }
+        }
+    }
+    if slow.is_empty() { all } else { slow }
+}
