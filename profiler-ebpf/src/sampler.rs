@@ -6,10 +6,13 @@
 #![no_std]
 #![no_main]
 
+#[path = "../common/family.rs"]
+mod family;
+
 use aya_ebpf::{
     EbpfContext,
     bindings::{
-        BPF_F_NO_PREALLOC, BPF_F_USER_BUILD_ID, BPF_F_USER_STACK, BPF_NOEXIST,
+        BPF_ANY, BPF_F_NO_PREALLOC, BPF_F_USER_BUILD_ID, BPF_F_USER_STACK, BPF_NOEXIST,
         bpf_stack_build_id_status::BPF_STACK_BUILD_ID_VALID,
     },
     helpers::{
@@ -30,6 +33,8 @@ lineheat_ebpf::object_boilerplate!();
 
 const DONE: u32 = 0;
 const TO_RING: u32 = 1;
+/// A mark in the family.
+const EXITED: u8 = 1;
 
 /// No mapping is aligned more finely than this, whatever the page size.
 const PAGE_MASK: u64 = 0xfff;
@@ -83,8 +88,12 @@ fn sample(context: *mut c_void) -> u32 {
     let address = lineheat_ebpf::program_counter(&context);
     let in_kernel = (address as i64) < 0;
     let Some(decision) = DECISIONS.get_ptr(tid) else {
-        // In the kernel, the thread may be past the exit that forgets it.
-        if !in_kernel {
+        if !may_be_target() {
+            return DONE;
+        }
+        // Nothing would forget a thread that is past its exit, and its id will be reused.
+        // SAFETY: the pointer came from the map.
+        if family::DESCENDANTS.get_ptr(family::current_task()).is_none_or(|mark| unsafe { *mark } != EXITED) {
             introduce(&context, tid);
         }
         return TO_RING;
@@ -108,6 +117,11 @@ fn sample(context: *mut c_void) -> u32 {
         key.offset = page.offset | (address & PAGE_MASK);
     }
     count(&key)
+}
+
+#[inline(always)]
+fn may_be_target() -> bool {
+    family::is_incomplete() || family::holds_current()
 }
 
 #[inline(always)]
@@ -170,6 +184,9 @@ fn count(key: &HitKey) -> u32 {
 /// Runs at exit, after which the thread's id may be reused.
 #[raw_tracepoint]
 fn forget_thread(_: RawTracePointContext) -> u32 {
+    if may_be_target() {
+        let _ = family::DESCENDANTS.insert(family::current_task(), EXITED, BPF_ANY.into());
+    }
     let _ = DECISIONS.remove(bpf_get_current_pid_tgid() as u32);
     0
 }

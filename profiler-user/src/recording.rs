@@ -27,7 +27,7 @@ pub struct Binary {
 pub struct Root {
     pub directory: OwnedFd,
     /// Keeps the mounts under the directory in place after their last process ends.
-    pub _namespace: Option<OwnedFd>,
+    pub _namespace: OwnedFd,
 }
 
 impl Binary {

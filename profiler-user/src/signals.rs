@@ -35,7 +35,7 @@ impl Signals {
         for signal in [libc::SIGINT, libc::SIGTERM] {
             let state = Arc::clone(&state);
             let handler = move || {
-                let now = crate::kernel::clock::now();
+                let now = crate::kernel::clock::monotonic();
                 if now.saturating_sub(state.last_at.swap(now, Ordering::SeqCst)) < ECHO_NS {
                     return;
                 }

@@ -66,10 +66,7 @@ record! {
 
 record! {
     /// Written by user space.
-    Settings, 32 {
-        /// Of lineheat's PID namespace. The inode is 0 for the initial one.
-        namespace_device: u64,
-        namespace_inode: u64,
+    Settings, 16 {
         /// A call for fewer bytes is in the sample with a chance in proportion.
         sample_bytes: u64,
         stack_bytes: u32,

@@ -17,6 +17,7 @@ macro_rules! record {
     };
 }
 
+pub mod family;
 pub mod heap;
 pub mod sampler;
 pub mod times;

@@ -1,34 +1,26 @@
 //! Holding a process where it is about to use an allocator that may have no
-//! probes yet, and knowing which processes descend from the target.
+//! probes yet.
 
 use crate::{
-    THREADS, event, machine, recording,
+    THREADS, event, family::{self, DESCENDANTS, NEWBORN}, machine, recording,
     ring::{self, Memory},
     wait::{self, Condition},
 };
 use aya_ebpf::{
-    bindings::{BPF_ANY, BPF_F_NO_PREALLOC},
+    bindings::BPF_ANY,
     helpers::{
         bpf_get_current_pid_tgid,
-        generated::{bpf_get_attach_cookie, bpf_get_current_task},
+        generated::bpf_get_attach_cookie,
     },
     macros::{map, raw_tracepoint, uprobe},
     maps::HashMap,
     programs::{ProbeContext, RawTracePointContext},
 };
-use lineheat_records::heap::{Event, Settings, kind};
+use lineheat_records::heap::{Event, kind};
 
 const PATH_MAX: u32 = 4096;
-const NEWBORN: u8 = 0;
+/// The mark of a descendant that has been at a gate.
 const GREETED: u8 = 1;
-
-/// The processes that user space knows of and follows, by the ids that it uses.
-#[map]
-static FOLLOWED: HashMap<u32, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
-
-/// The tasks that those have started, by address: a child's id is out of reach at the fork.
-#[map]
-static HEIRS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 15, 0);
 
 /// The threads at a gate.
 #[map]
@@ -50,13 +42,13 @@ impl Condition for Released {
 fn hold(context: ProbeContext) -> u32 {
     // SAFETY: the context is this program's own.
     let gate = unsafe { bpf_get_attach_cookie(context.regs.cast()) } as u32;
-    let Some(event) = recording().and_then(|settings| event(settings, gate)) else {
+    let Some(event) = recording().and_then(|_| event(gate)) else {
         return 0;
     };
     // SAFETY: the pointer came from the map, and only the task itself changes its entry.
-    let is_held = match HEIRS.get_ptr_mut(this_task()).map(|state| unsafe { &mut *state }) {
+    let is_held = match DESCENDANTS.get_ptr_mut(family::current_task()).map(|state| unsafe { &mut *state }) {
         Some(state) => core::mem::replace(state, GREETED) == NEWBORN || gate != kind::FORKED,
-        None => gate != kind::FORKED && FOLLOWED.get_ptr(event.pid).is_some(),
+        None => gate != kind::FORKED && family::holds_current(),
     };
     if is_held && WAITING.insert(event.tid, 0, BPF_ANY.into()).is_ok() {
         let path = Memory { start: machine::arguments(&context)[0], bytes: PATH_MAX, end: &mut 0 };
@@ -65,14 +57,6 @@ fn hold(context: ProbeContext) -> u32 {
             wait::until(Released(event.tid), sp);
         }
         let _ = WAITING.remove(event.tid);
-    }
-    0
-}
-
-#[raw_tracepoint]
-fn note_fork(context: RawTracePointContext) -> u32 {
-    if recording().is_some_and(is_followed) {
-        let _ = HEIRS.insert(lineheat_ebpf::register(&context, 1), NEWBORN, BPF_ANY.into());
     }
     0
 }
@@ -87,18 +71,5 @@ fn note_exec(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn note_exit(_: RawTracePointContext) -> u32 {
     let _ = THREADS.remove(bpf_get_current_pid_tgid() as u32);
-    let _ = HEIRS.remove(this_task());
     0
-}
-
-#[inline(always)]
-pub fn is_followed(settings: &Settings) -> bool {
-    HEIRS.get_ptr(this_task()).is_some()
-        || event(settings, kind::FORKED).is_some_and(|event| FOLLOWED.get_ptr(event.pid).is_some())
-}
-
-#[inline(always)]
-fn this_task() -> u64 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { bpf_get_current_task() }
 }

@@ -7,16 +7,18 @@
 #![no_std]
 #![no_main]
 
+#[path = "../../common/family.rs"]
+mod family;
 mod gates;
 mod machine;
 mod ring;
 mod wait;
 
 use aya_ebpf::{
-    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST, bpf_pidns_info},
+    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
     helpers::{
         bpf_get_current_pid_tgid,
-        generated::{bpf_get_attach_cookie, bpf_get_ns_current_pid_tgid, bpf_get_prandom_u32, bpf_ktime_get_ns},
+        generated::{bpf_get_attach_cookie, bpf_get_prandom_u32, bpf_ktime_get_ns},
     },
     macros::{map, uprobe, uretprobe},
     maps::{Array, HashMap},
@@ -65,7 +67,7 @@ fn enter(context: ProbeContext) -> u32 {
     };
     // SAFETY: the context is this program's own.
     let cookie = unsafe { bpf_get_attach_cookie(context.regs.cast()) };
-    if cookie & role::SHARED != 0 && !gates::is_followed(settings) {
+    if cookie & role::SHARED != 0 && !family::holds_current() {
         return 0;
     }
     let role = cookie & !role::SHARED;
@@ -103,7 +105,7 @@ fn enter(context: ProbeContext) -> u32 {
     }
     if first != 0 && (role == role::FREE || resizes(role)) {
         let kind = if role == role::FREE { kind::FREEING } else { kind::RESIZING };
-        let sent = event(settings, kind).is_some_and(|event| ring::send(&Event { address: first, sp, ..event }, None));
+        let sent = event(kind).is_some_and(|event| ring::send(&Event { address: first, sp, ..event }, None));
         if !sent {
             ring::lose_free();
         }
@@ -139,7 +141,7 @@ fn finish(settings: &Settings, thread: &mut Thread, Registers { pc, sp, fp, resu
     if address != 0 {
         thread.was_sampled = is_sampled.into();
     }
-    let sent = event(settings, if is_sampled { kind::ALLOCATED } else { kind::PASSED_OVER }).is_some_and(|event| {
+    let sent = event(if is_sampled { kind::ALLOCATED } else { kind::PASSED_OVER }).is_some_and(|event| {
         let needs_stack = is_sampled && PLAIN_SITES.get_ptr(CallSite { pid: event.pid.into(), pc }).is_none();
         let stack = ring::Memory { start: sp, bytes: settings.stack_bytes, end: &mut thread.stack_end };
         ring::send(&Event { address, size: thread.size, pc, sp, fp, ..event }, needs_stack.then_some(stack))
@@ -188,14 +190,8 @@ fn this_thread() -> Option<&'static mut Thread> {
 
 /// A blank event of this thread, unless that lives in another PID namespace than a contained lineheat.
 #[inline(always)]
-fn event(settings: &Settings, kind: u32) -> Option<Event> {
-    let global = bpf_get_current_pid_tgid();
-    let mut ids = bpf_pidns_info { pid: global as u32, tgid: (global >> 32) as u32 };
-    let Settings { namespace_device: device, namespace_inode: inode, .. } = *settings;
-    // SAFETY: the helper writes no more than the size it is given.
-    if inode != 0 && unsafe { bpf_get_ns_current_pid_tgid(device, inode, &mut ids, size_of_val(&ids) as u32) } != 0 {
-        return None;
-    }
+fn event(kind: u32) -> Option<Event> {
+    let ids = family::current_ids()?;
     Some(Event { kind, copied: 0, pid: ids.tgid, tid: ids.pid, time: now(), address: 0, size: 0, pc: 0, sp: 0, fp: 0 })
 }
 

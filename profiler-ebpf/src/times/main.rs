@@ -7,6 +7,8 @@
 #![allow(internal_features)]
 
 mod calls;
+#[path = "../../common/family.rs"]
+mod family;
 mod transitions;
 mod threads;
 
@@ -43,8 +45,8 @@ fn pass(context: &ProbeContext) -> Option<()> {
     let index = unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32;
     STATUS.get(0).filter(|status| status.is_live != 0)?;
     let site = *SITES.get(index)?;
-    let task = threads::current_task();
-    let thread = threads::find(task, site.roles & role::ANY_THREAD != 0)?;
+    let task = family::current_task();
+    let thread = threads::find(task, false).or_else(|| threads::find(task, site.roles & role::ANY_THREAD != 0 || family::holds_current()))?;
     let (waited, time, stack_pointer) = (thread.waited, now(), lineheat_ebpf::register(context, SP_WORD));
     calls::advance(thread, &Hit { task, time, waited, stack_pointer, site, index });
     thread.overhead += site.cost;

@@ -1,10 +1,8 @@
-//! The target's threads. They go by the address of their `task_struct`, which
-//! is known as soon as they are made and means the same in every PID namespace.
+//! The state of the target's threads, by the address of their `task_struct`.
 
-use crate::{STATUS, calls};
+use crate::{STATUS, calls, family::{self, current_task}};
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
-    helpers::generated::bpf_get_current_task,
     macros::{map, raw_tracepoint},
     maps::HashMap,
     programs::RawTracePointContext,
@@ -16,12 +14,6 @@ const TASK_RUNNING: u32 = 0;
 
 #[map]
 static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
-
-#[inline(always)]
-pub fn current_task() -> u64 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { bpf_get_current_task() }
-}
 
 /// `task` must be the current one, or one that is not running.
 #[inline(always)]
@@ -40,17 +32,20 @@ pub fn find(task: u64, add_if_new: bool) -> Option<&'static mut Thread> {
 
 /// Runs at `task_newtask`, whose arguments are the new task and the flags of its `clone`.
 #[raw_tracepoint]
-fn adopt_child(context: RawTracePointContext) -> u32 {
+fn note_fork(context: RawTracePointContext) -> u32 {
+    if lineheat_ebpf::register(&context, 1) & CLONE_THREAD != 0 || !family::holds_current() {
+        return 0;
+    }
+    if let Some(status) = STATUS.get_ptr_mut(0) {
+        // SAFETY: the pointer came from the map.
+        unsafe { lineheat_ebpf::add(&raw mut (*status).children, 1) };
+    }
     if let Some(parent) = find(current_task(), false)
         && let Some(child) = find(lineheat_ebpf::register(&context, 0), true)
-        && lineheat_ebpf::register(&context, 1) & CLONE_THREAD == 0
-        && let Some(status) = STATUS.get_ptr_mut(0)
     {
         // A forked process goes on with its parent's call.
         *child = *parent;
         child.innermost.depth = child.innermost.depth.min(1);
-        // SAFETY: the pointer came from the map.
-        unsafe { lineheat_ebpf::add(&raw mut (*status).children, 1) };
     }
     0
 }

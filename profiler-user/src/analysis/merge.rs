@@ -50,11 +50,8 @@ fn metrics_of(profiles: &[Profile]) -> Result<Vec<Metric>, String> {
 }
 
 fn add(builder: &mut Builder, names: &mut Names, from: &Profile) {
+    let modules: Table<ModuleId, ModuleId> = from.modules.map(|module| builder.module(module));
     let into = &mut builder.profile;
-    let modules: Table<ModuleId, ModuleId> = from.modules.map(|module| {
-        let known = into.modules.entries().find(|(_, known)| known.id == module.id).map(|(id, _)| id);
-        known.unwrap_or_else(|| into.modules.push(module.clone()))
-    });
     let files: Table<FileId, FileId> = from.files.map(|file| {
         let id = names.file(into, modules[file.module], &file.spelling, file.md5.as_ref().map(|md5| &md5[..]));
         let worth = |file: &SourceFile| (file.text.is_some(), file.text.is_some() && file.origin != Origin::Stale);

@@ -1,8 +1,9 @@
-//! Everything that needs the kernel's help, and so may need privilege.
+//! The collectors. Each measures one kind of cost, and adds it to a [`Recorder`].
 //!
-//! A capture runs on a thread of its own and never waits on anything else in
-//! lineheat. It yields a [`Recording`].
+//! A collector owns no loop, starts no thread and prints nothing. The session waits on its
+//! descriptors and polls it, so one loop serves them all.
 
+mod family;
 pub mod heap;
 pub mod memtrace;
 mod recorder;
@@ -11,35 +12,52 @@ pub mod times;
 
 pub use recorder::Recorder;
 
-use crate::{
-    kernel::User,
-    process::Target,
-    profile::Module,
-    recording::{Binary, Recording},
-    signals::Signals,
-};
-use std::{any::Any, sync::Arc, time::Duration};
+use crate::{profile::Profile, recording::Recording};
+use anyhow::Result;
+use std::{os::fd::BorrowedFd, time::Duration};
 
-/// What every kind of capture is given.
-pub struct Session {
-    pub target: Target,
-    pub timeout: Option<Duration>,
-    pub signals: Signals,
-    /// Whom a command is run as, if not as lineheat's own user.
-    pub user: Option<User>,
-    /// To be called once the capture is live, before the target is released.
-    pub announce: Box<dyn Fn() + Send>,
-    pub on_hit: OnHit,
+/// It is made while a command is still held before its exec, and follows the target from then on.
+pub trait Collector {
+    /// What it finds out that no profile holds.
+    type Extra;
+
+    /// A profile with its metrics, and nothing counted yet.
+    fn empty_profile(&self) -> Profile;
+
+    /// What the user should know before the target starts.
+    fn note(&self) -> Option<String> {
+        None
+    }
+
+    /// Counts what happens from `now` on, by [`clock::now`](crate::kernel::clock::now).
+    fn start(&mut self, now: u64) -> Result<()>;
+
+    /// One of these is readable whenever the next poll should come early.
+    fn sources(&self) -> Vec<BorrowedFd<'_>>;
+
+    /// Adds what it has counted since the last poll, as far as that is final. A peak, say, is not until the end.
+    fn poll(&mut self, recorder: &mut Recorder) -> Result<Next>;
+
+    /// What a long wait has achieved so far, if there is anything to show.
+    fn progress(&self) -> Option<String> {
+        None
+    }
+
+    /// Stops counting, and adds the rest.
+    fn finish(self, recorder: Recorder) -> Result<Collected<Self::Extra>>;
 }
 
-/// Told of each module when it is first hit. It does not block.
-pub type OnHit = Arc<dyn Fn(&Module, &Binary) + Send + Sync>;
+pub enum Next {
+    PollWithin(Duration),
+    /// The collector wants no more.
+    Finish,
+}
 
-pub struct Captured {
+pub struct Collected<Extra> {
     pub recording: Recording,
-    /// The command's exit status, if it ended; else 0.
-    pub status: u8,
+    /// What makes the figures less than right.
     pub warnings: Vec<String>,
+    pub extra: Extra,
     /// Kernel objects that are slow to release. They are dropped while the answer is worked out.
-    pub teardown: Box<dyn Any>,
+    pub teardown: Box<dyn Send>,
 }

@@ -8,6 +8,7 @@ use crate::{
         file::{Reader, Writer},
     },
     console,
+    render::caches,
     session::{Context, answer::Answer, options::OutputOptions},
     status::Failure,
 };
@@ -41,13 +42,13 @@ impl Cachesim {
         let mut window = self.options.window.around(self.options.simulator(&reader.header, geometry)?);
         console::show_progress();
         reader.replay(&mut window)?;
-        window.warn_if_empty();
+        window.warning().inspect(|warning| log::warn!("{warning}"));
         let (mut recording, totals) = window.sink.into_results();
         // As in the live run, a binary's age tells whether its sources have changed since.
         for (module, binary) in recording.profile.modules.iter().zip(recording.binaries.iter_mut()) {
             binary.elf = answer.symbolizer.finder.executable(module, binary, false);
         }
-        console::print(|out| totals.write(out, context.screen))?;
+        console::print(|out| caches::write(out, context.screen, &totals))?;
         answer.give(recording)?;
         Ok(0)
     }

@@ -16,9 +16,9 @@ use crate::{
     render::paint,
     session::Context,
 };
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use rustix::fs::{Access, access};
-use std::{path::Path, sync::mpsc};
+use std::path::Path;
 
 const OLDEST_KERNEL: [u32; 3] = [6, 1, 0];
 
@@ -26,9 +26,7 @@ const OLDEST_KERNEL: [u32; 3] = [6, 1, 0];
 type Finding = (&'static str, Result<String, String>);
 
 pub fn run(context: &Context) -> Result<u8> {
-    let (sender, receiver) = mpsc::channel();
-    context.privileged.spawn(move || drop(sender.send(examine_kernel())));
-    let mut findings = receiver.recv().context("the checks ended without a result")?;
+    let mut findings = examine_kernel();
     let valgrind = Engine::prepare().map(|_| "for memtrace".to_owned());
     findings.push(("Valgrind", valgrind.map_err(|error| format!("{error:#}"))));
     findings.extend(examine_debuginfod(&Finder::new(SearchPaths::default(), context.signals.clone())));
@@ -68,10 +66,7 @@ fn examine_kernel() -> Vec<Finding> {
             "system-wide",
             system_wide.map(|_| "-d, kernel hits and short processes".to_owned()).map_err(|e| with_remedy(&e)),
         ),
-        (
-            "BPF",
-            sampling::check_bpf().map(|()| "the sampler loads".to_owned()).map_err(|e| with_remedy(&e.root_cause())),
-        ),
+        ("BPF", sampling::check_bpf().map(|()| "the sampler loads".to_owned()).map_err(|e| with_remedy(&e))),
         ("uprobes", examine_uprobes()),
         ("software events", can_sample("page-faults", "such as -e page-faults")),
         ("hardware events", can_sample("cycles", "such as -e cycles")),

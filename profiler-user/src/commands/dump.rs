@@ -53,7 +53,7 @@ impl Dump {
         }
         let mut window = self.window.around(Csv::new(Output::stdout()?, &reader.header, self.process));
         reader.replay(&mut window)?;
-        window.warn_if_empty();
+        window.warning().inspect(|warning| log::warn!("{warning}"));
         Ok(0)
     }
 }

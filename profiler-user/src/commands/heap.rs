@@ -1,13 +1,13 @@
 //! `lineheat heap`.
 
 use crate::{
-    collect::heap::{self, METRICS, Settings},
+    collect::heap::{HeapProbes, METRICS, Settings},
     console,
     render::{Report, grouped, listing::Remarks},
     session::{
         Context,
         answer::Answer,
-        live,
+        live::{self, Recorded},
         options::{OutputOptions, TargetOptions},
     },
 };
@@ -15,7 +15,7 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 
 /// Enough to see through a standard library that was built without optimization.
-const KIB_TO_THE_ASKER: u32 = 8;
+const KIB_THROUGH_WRAPPERS: u32 = 8;
 const KIB_FOR_WHOLE_STACKS: u32 = 16;
 
 #[derive(Args)]
@@ -44,18 +44,18 @@ pub struct Heap {
 
 impl Heap {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let usual_size = if self.stacks { KIB_FOR_WHOLE_STACKS } else { KIB_TO_THE_ASKER };
+        let usual_size = if self.stacks { KIB_FOR_WHOLE_STACKS } else { KIB_THROUGH_WRAPPERS };
         let settings = Settings {
             whole_stacks: self.stacks,
             stack_bytes: self.stack_size.unwrap_or(usual_size) << 10,
             sample_bytes: self.sample_bytes.unwrap_or(0),
         };
         self.output.charge.metric_among(&METRICS.map(|(name, _)| name))?;
-        let target = self.target.required()?;
+        let schedule = self.target.required()?;
         let mut answer = Answer::prepare(context, &self.output)?;
         answer.summary = true;
-        let record = move |session: &_| heap::record(session, &settings);
-        let (mut recording, status) = live::capture(context, &answer, target, record)?;
+        let probes = |target: &_, pids: &_| HeapProbes::new(&settings, target, pids);
+        let Recorded { mut recording, status, .. } = live::record(context, &answer.symbolizer, &schedule, probes)?;
         if let Some(bytes) = self.sample_bytes {
             let estimate = format!("estimated from one sample in {} bytes", grouped(bytes.into()));
             console::note(&format!("every figure is {estimate}"));

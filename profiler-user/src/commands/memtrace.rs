@@ -2,22 +2,25 @@
 
 use super::cachesim::SimulationOptions;
 use crate::{
-    collect::{
-        Captured, Session,
-        memtrace::{
-            Both, Content, Header, Output,
-            file::Writer,
-            live::{Ending, Engine, Listener, Pagemaps, check_traceable, trace},
-        },
+    collect::memtrace::{
+        Both, Content, Header, Output,
+        file::Writer,
+        live::{Engine, Listener, Traced, Tracer, check_pagemap, check_traceable},
     },
     console,
     process::{Command, Target},
-    session::{Context, answer::Answer, live, options::TargetOptions},
+    render::caches,
+    session::{
+        Context,
+        answer::Answer,
+        live::{self, Recorded, Schedule},
+        options::TargetOptions,
+    },
     status::Failure,
 };
 use anyhow::{Context as _, Result, bail};
 use clap::Args;
-use std::{path::PathBuf, sync::mpsc};
+use std::path::PathBuf;
 
 #[derive(Args)]
 #[command(mut_arg("pid", |flag| flag.hide(true)))]
@@ -41,7 +44,7 @@ impl Memtrace {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let geometry = self.options.check(self.trace.as_deref())?;
         let (title, command) = self.command()?;
-        let pagemaps = self.physical.then(|| start_pagemaps(context)).transpose()?;
+        self.physical.then(check_pagemap).transpose()?;
         let answer = Answer::prepare(context, &self.options.output)?;
         let engine = Engine::prepare()?;
 
@@ -49,21 +52,14 @@ impl Memtrace {
         let header = Header { title, content: Content::Accesses, page_size };
         let simulator = self.options.simulator(&header, geometry)?;
         let writer = self.trace.as_deref().map(|path| Writer::new(Output::create(path)?, &header)).transpose()?;
-        let mut window = self.options.window.around(Both(simulator, writer));
+        let window = self.options.window.around(Both(simulator, writer));
         let listener = Listener::new()?;
         let target = Target::Command(engine.wrap(&command, listener.inherited(), self.physical));
-        let (sender, receiver) = mpsc::channel();
-        let capture = move |session: &Session| {
-            let Ending { status, warnings, failure } = trace(session, listener, pagemaps, &mut window)?;
-            window.warn_if_empty();
-            let (recording, totals) = window.sink.0.into_results();
-            let _ = sender.send((totals, failure));
-            Ok(Captured { recording, status, warnings, teardown: Box::new(()) })
-        };
-        let (recording, status) = live::capture(context, &answer, (target, self.target.timeout), capture)?;
-
-        let (totals, failure) = receiver.recv().context("the trace ended without totals")?;
-        console::print(|out| totals.write(out, context.screen))?;
+        let schedule = Schedule { title: header.title, ..self.target.schedule(target) };
+        let tracer = |_: &_, _: &_| Ok(Tracer::new(listener, self.physical, window));
+        let Recorded { recording, status, extra: Traced { totals, failure }, .. } =
+            live::record(context, &answer.symbolizer, &schedule, tracer)?;
+        console::print(|out| caches::write(out, context.screen, &totals))?;
         let given = answer.give(recording);
         failure.map_or(given.map(|()| status), |error| Err(error.context("the trace was stopped early")))
     }
@@ -77,10 +73,4 @@ impl Memtrace {
         check_traceable(&command.program)?;
         Ok((target.title(), command.clone()))
     }
-}
-
-fn start_pagemaps(context: &Context) -> Result<Pagemaps> {
-    let (sender, receiver) = mpsc::channel();
-    context.privileged.spawn(move || drop(sender.send(Pagemaps::start())));
-    receiver.recv().context("the check of pagemap ended without a result")?
 }

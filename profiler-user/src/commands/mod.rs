@@ -17,14 +17,9 @@ mod times;
 mod view;
 
 use crate::{
-    console,
-    kernel::{User, give_up_privilege},
-    render::paint::Screen,
-    session::{Context, live},
-    signals::Signals,
-    status::Failure,
+    console, kernel::give_up_privilege, render::paint::Screen, session::Context, signals::Signals, status::Failure,
 };
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use clap::{ArgAction, ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
 const USAGE: &str = "lineheat [OPTIONS] -c 'CMD'
@@ -120,14 +115,13 @@ impl Command {
 pub fn run() -> Result<u8> {
     let cli = parse()?;
     console::start_logging(cli.verbose);
-    let user = if cli.as_root { None } else { User::behind_sudo()? };
-    if let Some(user) = &user {
-        // SAFETY: `main` comes here first, and the first thread is started below.
-        unsafe { user.restore_environment() };
-    }
-    let privileged = live::Privileged::start()?;
-    give_up_privilege(user.as_ref()).context("cannot become the user who called sudo; pass --as-root to stay root")?;
-    let context = Context { screen: Screen::of_stdout(cli.color), signals: Signals::catch()?, user, privileged };
+    let needs_kernel = matches!(
+        cli.command,
+        None | Some(Command::Times(_) | Command::Heap(_) | Command::Memtrace(_) | Command::Doctor)
+    );
+    // SAFETY: `main` comes here first, and no thread has been started.
+    let _helper = unsafe { give_up_privilege(cli.as_root, needs_kernel) }?;
+    let context = Context { screen: Screen::of_stdout(cli.color), signals: Signals::catch()? };
     match &cli.command {
         Some(command) => command.run(&context),
         None => cli.record.run(&context),

@@ -5,14 +5,14 @@ use crate::{
     console::{self, printable},
     locate::Finder,
     probes::{Detail, Query, Subject, points},
-    process::find_program,
+    process::in_path,
     session::{Context, options::SearchOptions},
     status::Failure,
     symbolize::Symbolizer,
 };
 use anyhow::{Context as _, Result, bail};
 use clap::{Args, ValueHint};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Probes {
@@ -61,9 +61,4 @@ impl Probes {
         query.statements |= self.lines;
         Ok((binary.or(query.binary.take().map(PathBuf::from)).with_context(misspelt)?, query))
     }
-}
-
-/// A bare name that is no file here may be a program's.
-pub fn in_path(binary: &Path) -> PathBuf {
-    (!binary.exists()).then(|| find_program(binary.as_os_str()).ok()).flatten().unwrap_or_else(|| binary.to_owned())
 }

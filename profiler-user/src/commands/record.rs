@@ -1,10 +1,9 @@
 //! The main job: sample a target, and annotate its sources.
 
-use super::probes::in_path;
 use crate::{
-    collect::sampling::{self, Settings, events},
+    collect::sampling::{Sampler, Settings, events},
     console,
-    process::Target,
+    process::{Target, in_path},
     session::{
         Context,
         answer::Answer,
@@ -76,9 +75,9 @@ impl Record {
             console::note("--stap has no effect: lineheat does not use SystemTap");
         }
         let answer = Answer::prepare(context, &self.output)?;
-        let sample = move |session: &_| sampling::record(session, &settings);
-        let (recording, status) = live::capture(context, &answer, (target, self.target.timeout), sample)?;
-        answer.give(recording)?;
-        Ok(status)
+        let sampler = |target: &_, pids: &_| Sampler::new(&settings, target, pids);
+        let recorded = live::record(context, &answer.symbolizer, &self.target.schedule(target), sampler)?;
+        answer.give(recorded.recording)?;
+        Ok(recorded.status)
     }
 }

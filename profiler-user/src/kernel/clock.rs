@@ -1,7 +1,23 @@
-//! The monotonic clock.
+//! The clock that stamps perf records, and that BPF programs read.
 
-/// Nanoseconds on the clock that stamps records, which is also `bpf_ktime_get_ns`'s.
+use rustix::time::{ClockId, clock_gettime};
+use std::{fs, sync::LazyLock};
+
+/// What a time namespace adds to the monotonic clock. The kernel's own stamps go without it.
+static OFFSET: LazyLock<i64> = LazyLock::new(|| {
+    let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let numbers =
+        offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default().split_whitespace();
+    numbers.zip([1_000_000_000, 1]).filter_map(|(number, scale)| number.parse::<i64>().ok()?.checked_mul(scale)).sum()
+});
+
+/// In nanoseconds.
 pub fn now() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    monotonic().saturating_add_signed(-*OFFSET)
+}
+
+/// Good only for differences, but safe in a signal handler.
+pub fn monotonic() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

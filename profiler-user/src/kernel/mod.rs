@@ -3,10 +3,12 @@
 pub mod bpf;
 pub mod clock;
 pub mod perf;
+pub mod priority;
+pub mod privileged;
 pub mod rights;
 pub mod uprobe;
 mod user;
 mod version;
 
-pub use user::{User, give_up_privilege};
+pub use user::give_up_privilege;
 pub use version::{release, version};

@@ -1,10 +1,23 @@
-//! What the kernel lets this thread do, and how to get more.
+//! What the kernel lets lineheat do, and how to get more.
 
 use rustix::thread::{CapabilitySet, capabilities};
-use std::{env, fs};
+use std::{env, fs, sync::LazyLock};
+
+/// The effective capabilities, and whether the user was root. Requests to the helper still have these.
+static AT_START: LazyLock<(CapabilitySet, bool)> = LazyLock::new(|| {
+    (capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective), rustix::process::geteuid().is_root())
+});
 
 pub fn has(capability: CapabilitySet) -> bool {
-    capabilities(None).is_ok_and(|sets| sets.effective.contains(capability))
+    AT_START.0.contains(capability)
+}
+
+pub fn started_as_root() -> bool {
+    AT_START.1
+}
+
+pub(super) fn has_any_capability() -> bool {
+    !AT_START.0.is_empty()
 }
 
 pub fn allow_bpf() -> bool {
@@ -25,7 +38,7 @@ const CONTAINER_REMEDY: &str = "start the container with `--cap-add=PERFMON --ca
 
 /// How to get the rights for BPF and for system-wide events.
 pub fn bpf_remedy() -> String {
-    if rustix::process::geteuid().is_root() {
+    if started_as_root() {
         return CONTAINER_REMEDY.to_owned();
     }
     let binary = env::current_exe().map_or("lineheat".into(), |path| path.to_string_lossy().into_owned());

@@ -1,5 +1,6 @@
-//! The user who called sudo, and giving up privilege thread by thread.
+//! The user who called sudo, and giving up privilege.
 
+use super::{privileged::Helper, rights};
 use anyhow::{Context, Result};
 use rustix::{
     process::{Gid, Uid, getegid, geteuid},
@@ -7,8 +8,7 @@ use rustix::{
 };
 use std::{env, ffi::CString, io, path::Path};
 
-#[derive(Clone)]
-pub struct User {
+struct User {
     uid: Uid,
     gid: Gid,
     groups: Vec<Gid>,
@@ -17,7 +17,7 @@ pub struct User {
 
 impl User {
     /// Who called sudo, if that is how lineheat came to be root.
-    pub fn behind_sudo() -> Result<Option<Self>> {
+    fn behind_sudo() -> Result<Option<Self>> {
         let id = |name: &str| {
             let parse = |text: String| text.parse::<u32>().ok().filter(|&id| id != u32::MAX);
             let parsed = env::var(name).ok().map(parse);
@@ -46,7 +46,7 @@ impl User {
     ///
     /// # Safety
     /// No other thread may exist.
-    pub unsafe fn restore_environment(&self) {
+    unsafe fn restore_environment(&self) {
         let Some(account) = &self.account else {
             return;
         };
@@ -60,9 +60,25 @@ impl User {
     }
 }
 
-/// Makes this thread, and those it starts, `user`, and takes away capabilities
-/// that were granted for capture alone. It is async-signal-safe.
-pub fn give_up_privilege(user: Option<&User>) -> io::Result<()> {
+/// Makes lineheat the user who called sudo, unless it `stays_root`, and gives up any capabilities that an
+/// ordinary user had. If `needs_kernel`, a helper is forked first and keeps what is given up.
+///
+/// # Safety
+/// No other thread may exist.
+pub unsafe fn give_up_privilege(stays_root: bool, needs_kernel: bool) -> Result<Option<Helper>> {
+    let user = if stays_root { None } else { User::behind_sudo()? };
+    let has_privilege_to_lose = if rights::started_as_root() { user.is_some() } else { rights::has_any_capability() };
+    // SAFETY: the caller rules out other threads, which is all that either call asks.
+    let helper = unsafe {
+        user.iter().for_each(|user| user.restore_environment());
+        (has_privilege_to_lose && needs_kernel).then(|| Helper::fork()).transpose()?
+    };
+    switch_to(user.as_ref()).context("cannot become the user who called sudo; pass --as-root to stay root")?;
+    Ok(helper)
+}
+
+/// These calls change one thread, which is all that there is.
+fn switch_to(user: Option<&User>) -> io::Result<()> {
     if let Some(User { uid, gid, groups, .. }) = user {
         thread::set_thread_groups(groups)?;
         thread::set_thread_res_gid(*gid, *gid, *gid)?;

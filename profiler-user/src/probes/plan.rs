@@ -14,8 +14,7 @@ use super::{
 };
 use crate::{
     code::{Handling, Transfer},
-    collect::times::Probe,
-    elf::ElfAddr,
+    elf::{ElfAddr, FileOffset},
 };
 use anyhow::{Context, Result, ensure};
 use lineheat_records::times::role;
@@ -31,12 +30,23 @@ pub enum Placement {
     EveryLine,
 }
 
+#[derive(Clone, Copy)]
+pub struct Probe {
+    pub offset: FileOffset,
+    pub handling: Handling,
+    /// As in the kernel's `Site`.
+    pub roles: u32,
+    pub line: u32,
+}
+
 pub struct Plan<'a> {
     pub function: &'a Function,
     pub bodies: Vec<ProbedBody<'a>>,
     pub probes: Vec<Probe>,
     /// The probed_body and block of each probe, but for the last ones, which are in callers.
     pub owners: Vec<(usize, usize)>,
+    /// Why some counts may be too low.
+    pub warnings: Vec<String>,
 }
 
 /// The probes of one body.
@@ -56,7 +66,8 @@ impl<'a> Plan<'a> {
         let is_wanted = |other: &Function| other.line == function.line && other.identity() == function.identity();
         let found: Vec<_> = catalog.units.par_iter().flat_map(|unit| Body::all_in(catalog, unit, is_wanted)).collect();
         let (pointers, mut seen) = (Pointers::of(elf), FxHashSet::default());
-        let mut plan = Self { function, bodies: Vec::new(), probes: Vec::new(), owners: Vec::new() };
+        let mut plan =
+            Self { function, bodies: Vec::new(), probes: Vec::new(), owners: Vec::new(), warnings: Vec::new() };
         let mut refused: Vec<&Instance> = Vec::new();
         for body in found {
             match body {
@@ -79,7 +90,7 @@ impl<'a> Plan<'a> {
         ensure!(!points.is_empty() || refused.is_empty(), "cannot probe {name}: {fault}");
         ensure!(!points.is_empty(), "cannot probe {name}: it has no lines; rebuild it with -g and less optimisation");
         for host in refused {
-            log::warn!("the copy of {name} in {} is left out: {fault}", host.function.qualified);
+            plan.warnings.push(format!("the copy of {name} in {} is left out: {fault}", host.function.qualified));
         }
         let in_callers = callers::return_points(catalog, &plan.bodies).into_iter();
         points.extend(
@@ -95,7 +106,9 @@ impl<'a> Plan<'a> {
         let stepped = plan.probes.iter().filter(|probe| probe.handling == Handling::Stepped).count();
         log::info!("{name}: {} probes, of which {stepped} are on instructions that are stepped", plan.probes.len());
         if !plan.bodies.iter().all(ProbedBody::is_exact) {
-            log::warn!("part of {name} takes no probe, so some counts may be low; build it without vector extensions");
+            plan.warnings.push(format!(
+                "part of {name} takes no probe, so some counts may be low; build it without vector extensions"
+            ));
         }
         Ok(plan)
     }

@@ -1,28 +1,32 @@
 //! The code behind mappings. Files are opened while they are still there:
 //! they get deleted and replaced, and live in other mount namespaces.
 
-use super::{FileIdentity, MappingRecord, Task, procfs};
+use super::{FileIdentity, Host, MappingRecord, Task};
 use crate::{
     elf::{self, ElfFile, RuntimeAddr},
-    files,
-    profile::{Module, ModuleId, path::as_path},
-    recording::{Binary, Root},
+    profile::{Module, ModuleId},
+    recording::Binary,
 };
 use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashMap;
-use rustix::fs::{Mode, OFlags};
 use std::{
     cell::{Cell, OnceCell},
-    fs::{self, File},
     ops::Range,
     os::unix::fs::MetadataExt,
-    path::PathBuf,
     rc::Rc,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
+
+/// Names one [`Code`] for as long as lineheat runs, so that caches need not hold on to it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CodeId(u64);
 
 /// A file, a region the kernel supplies, or all of one process's generated code.
 pub struct Code {
+    pub id: CodeId,
     pub path: BString,
     identity: FileIdentity,
     binary: OnceCell<Binary>,
@@ -32,7 +36,14 @@ pub struct Code {
 
 impl Code {
     pub fn unopened(path: &[u8], identity: FileIdentity) -> Self {
-        Self { path: path.into(), identity, binary: OnceCell::new(), module: Cell::new(None) }
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: CodeId(COUNT.fetch_add(1, Ordering::Relaxed)),
+            path: path.into(),
+            identity,
+            binary: OnceCell::new(),
+            module: Cell::new(None),
+        }
     }
 
     pub fn elf(&self) -> Option<&Arc<ElfFile>> {
@@ -66,25 +77,34 @@ impl Code {
         (module, self.binary.get().cloned().unwrap_or_default())
     }
 
-    fn check(&self, file: File) -> Option<ElfFile> {
-        let inode = file.metadata().ok()?.ino();
-        ElfFile::from_file(file).ok().filter(|elf| match &self.identity {
+    /// Whether `elf` is the file that was mapped.
+    pub fn is_file(&self, elf: &ElfFile) -> bool {
+        match &self.identity {
             FileIdentity::BuildId(id) => elf.build_id.as_ref() == Some(id),
             // Overlay file systems and btrfs report another device than `stat` does.
-            FileIdentity::Inode { number, .. } => *number == inode,
-        })
+            FileIdentity::Inode { number, .. } => {
+                elf.file().and_then(|file| file.metadata().ok()).is_some_and(|file| file.ino() == *number)
+            }
+        }
     }
 }
 
-/// Every piece of code seen, so that each is opened once.
-#[derive(Default)]
+/// The code that is mapped or was hit, so that each file is opened once.
 pub struct Library {
+    pub host: Box<dyn Host>,
     known: FxHashMap<(BString, FileIdentity), Rc<Code>>,
-    /// By the inodes of the mount namespace and of the directory.
-    roots: FxHashMap<(u64, u64), Option<Arc<Root>>>,
 }
 
 impl Library {
+    pub fn new(host: Box<dyn Host>) -> Self {
+        Self { host, known: FxHashMap::default() }
+    }
+
+    /// Closes the files that no process maps, that were never hit, and that are not `is_needed`.
+    pub fn release(&mut self, is_needed: impl Fn(&Code) -> bool) {
+        self.known.retain(|_, code| Rc::strong_count(code) > 1 || code.module.get().is_some() || is_needed(code));
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Rc<Code>> {
         self.known.values()
     }
@@ -106,57 +126,16 @@ impl Library {
 
     pub fn jit_of(&mut self, task: Task) -> Rc<Code> {
         let code = Code::unopened(b"[jit]", FileIdentity::Inode { number: task.pid.into(), generation: 0 });
-        let jit_pid = procfs::status_field(task.pid, "NSpid").or(Some(task.pid));
-        code.binary.get_or_init(|| Binary { elf: None, jit_pid, root: self.root_of(task) });
+        code.binary.get_or_init(|| self.host.generated_code(task));
         Rc::new(code)
     }
 
     /// Opens `code`, which `task` has mapped at `addresses`, unless that is done.
     pub fn open(&mut self, code: &Code, task: Task, addresses: &Range<RuntimeAddr>) {
-        if code.binary.get().is_some() {
-            return;
-        }
-        if code.path.starts_with(b"[") {
-            // A 32-bit process has another vDSO.
-            let is_own_vdso = code.path == "[vdso]" && addresses.start.0 > u64::from(u32::MAX);
-            let elf = is_own_vdso.then(own_vdso).flatten().map(Arc::new);
-            code.binary.get_or_init(|| Binary { elf, ..Binary::default() });
-            return;
-        }
-        let Task { tid, .. } = task;
-        let candidates: [PathBuf; 4] = [
-            as_path(&[format!("/proc/{tid}/root").as_bytes(), &code.path].concat()).to_owned(),
-            format!("/proc/{tid}/exe").into(),
-            format!("/proc/{tid}/map_files/{:x}-{:x}", addresses.start.0, addresses.end.0).into(),
-            as_path(&code.path).to_owned(),
-        ];
-        if let Some(elf) = candidates.iter().find_map(|path| code.check(files::open_regular(path).ok()?)) {
-            code.binary.get_or_init(|| Binary { elf: Some(Arc::new(elf)), jit_pid: None, root: self.root_of(task) });
+        if code.binary.get().is_none()
+            && let Some(binary) = self.host.open(code, task, addresses)
+        {
+            code.binary.get_or_init(|| binary);
         }
     }
-
-    fn root_of(&mut self, task: Task) -> Option<Arc<Root>> {
-        let paths = |process: &str| [format!("/proc/{process}/ns/mnt"), format!("/proc/{process}/root")];
-        let identify = |process: &str| {
-            let [namespace, root] = paths(process).map(|path| fs::metadata(path).ok().map(|metadata| metadata.ino()));
-            namespace.zip(root)
-        };
-        let identity = identify(&task.tid.to_string()).filter(|&identity| Some(identity) != identify("self"))?;
-        let open = || {
-            let [namespace, root] = paths(&task.tid.to_string());
-            let directory = rustix::fs::open(root, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-            Some(Arc::new(Root { directory, _namespace: File::open(namespace).ok().map(Into::into) }))
-        };
-        self.roots.entry(identity).or_insert_with(open).clone()
-    }
-}
-
-fn own_vdso() -> Option<ElfFile> {
-    let maps = fs::read("/proc/self/maps").ok()?;
-    let addresses = procfs::executable_mappings(&maps).find(|mapping| mapping.path == b"[vdso]")?.addresses;
-    // SAFETY: the kernel keeps the vDSO mapped, readable and unchanged.
-    let image = unsafe {
-        std::slice::from_raw_parts(addresses.start.0 as *const u8, (addresses.end.0 - addresses.start.0) as usize)
-    };
-    ElfFile::from_bytes(image.to_vec()).ok()
 }

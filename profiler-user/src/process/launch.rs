@@ -1,9 +1,6 @@
-//! Starting a command, and holding it just before exec until capture is live.
+//! Starting a command, and holding it just before exec until the collector is ready.
 
-use crate::{
-    kernel::{User, give_up_privilege},
-    status::Failure,
-};
+use crate::{profile::Ending, status::Failure};
 use anyhow::{Context, Result};
 use rustix::{
     fs::{Access, access},
@@ -35,6 +32,14 @@ impl Command {
     pub fn find(arguments: Vec<OsString>) -> Result<Self> {
         let name = arguments.first().context(Failure::usage("the command is empty; give one, as in -c './app'"))?;
         Ok(Self { program: find_program(name)?, arguments, variables: Vec::new() })
+    }
+
+    /// What the shell is given to run, if this is `sh -c`.
+    pub fn shell_line(&self) -> Option<&OsStr> {
+        match &self.arguments[..] {
+            [shell, flag, line] if shell == "sh" && flag == "-c" => Some(line),
+            _ => None,
+        }
     }
 
     /// Splits `line` into words, or leaves it to `sh` if it needs more than that.
@@ -93,6 +98,11 @@ pub fn find_program(name: &OsStr) -> Result<PathBuf> {
     .into())
 }
 
+/// A bare name that is no file here may be a program's.
+pub fn in_path(binary: &Path) -> PathBuf {
+    (!binary.exists()).then(|| find_program(binary.as_os_str()).ok()).flatten().unwrap_or_else(|| binary.to_owned())
+}
+
 /// A forked command. If it is dropped before its release, it never runs.
 pub struct Child {
     pub pid: Pid,
@@ -102,7 +112,7 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn fork(command: &Command, user: Option<&User>) -> Result<Self> {
+    pub fn fork(command: &Command) -> Result<Self> {
         let c_string = |text: OsString| CString::new(text.into_vec());
         let program = c_string(command.program.clone().into())?;
         let arguments = command.arguments.iter().cloned().map(c_string).collect::<Result<Vec<_>, _>>()?;
@@ -118,7 +128,7 @@ impl Child {
         let forked = unsafe { libc::fork() };
         if forked == 0 {
             drop(gate_in);
-            let error = wait_at_gate(&gate_out, user).err().unwrap_or_else(|| {
+            let error = wait_at_gate(&gate_out).err().unwrap_or_else(|| {
                 // SAFETY: the strings and the null-terminated lists of them are alive.
                 unsafe { libc::execvpe(program.as_ptr(), argv.as_ptr(), envp.as_ptr()) };
                 io::Error::last_os_error()
@@ -148,10 +158,11 @@ impl Child {
         .into())
     }
 
-    /// The status as a shell gives it, if the command has ended.
-    pub fn status(&self) -> Option<u8> {
+    /// How the command ended, if it has.
+    pub fn ending(&self) -> Option<Ending> {
         let (_, status) = waitpid(Some(self.pid), WaitOptions::NOHANG).ok()??;
-        status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).map(|status| status as u8)
+        let exited = status.exit_status().map(|status| Ending::Exited(status as u8));
+        exited.or(status.terminating_signal().map(|signal| Ending::Killed(signal as u8)))
     }
 }
 
@@ -159,10 +170,9 @@ fn pointers(strings: &[CString]) -> Vec<*const c_char> {
     strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
 }
 
-fn wait_at_gate(gate: &OwnedFd, user: Option<&User>) -> io::Result<()> {
+fn wait_at_gate(gate: &OwnedFd) -> io::Result<()> {
     // SAFETY: setting a disposition has no preconditions. Rust ignores SIGPIPE, and exec would keep that.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-    give_up_privilege(user)?;
     match rustix::io::retry_on_intr(|| rustix::io::read(gate, &mut [0]))? {
         0 => Err(io::Error::from_raw_os_error(libc::ECANCELED)),
         _ => Ok(()),

@@ -1,7 +1,11 @@
-//! Which processes are profiled, and what code they have where at each moment.
+//! The target's processes: launching them, attaching to them, and knowing what code they have where.
+//!
+//! [`Processes`] is driven by [`Change`]s from any source, and gets files from a [`Host`]. Only
+//! `live` and `procfs` know that the processes may be running on this machine.
 
 mod code;
 mod launch;
+pub mod live;
 mod mappings;
 mod processes;
 pub mod procfs;
@@ -9,15 +13,30 @@ mod selection;
 mod sideband;
 mod target;
 
-pub use code::Code;
-pub use launch::{Command, find_program};
+pub use code::{Code, CodeId};
+pub use launch::{Command, find_program, in_path};
 pub use mappings::{Mapping, Mappings};
 pub use processes::Processes;
 pub use sideband::Sideband;
-pub use target::{Run, Target};
+pub use target::{Running, Target};
 
-use crate::elf::{FileOffset, RuntimeAddr};
+use crate::{
+    elf::{FileOffset, RuntimeAddr},
+    recording::Binary,
+};
 use std::ops::Range;
+
+/// The machine that the processes run on, or ran on.
+pub trait Host {
+    /// What lies behind `code`, which `task` has mapped at `addresses`. After `None` it may be asked again.
+    fn open(&mut self, code: &Code, task: Task, addresses: &Range<RuntimeAddr>) -> Option<Binary>;
+
+    /// What is known of the code that the task's process generates.
+    fn generated_code(&mut self, task: Task) -> Binary;
+
+    /// For a thread whose name no change has told.
+    fn thread_name(&self, tid: u32) -> String;
+}
 
 /// A thread, as lineheat's PID namespace numbers it. Both are 0 for one outside that.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,22 +1,16 @@
 //! The processes and threads that are profiled, kept up to date change by change.
 
-use super::{Change, Code, Mapping, MappingRecord, Mappings, Task, code::Library, procfs, selection::Selection};
+use super::{Change, Code, Host, Mapping, MappingRecord, Mappings, Task, code::Library, selection::Selection};
 use crate::{
     elf::FileOffset,
-    process::Target,
     profile::{self, Profile, ThreadId},
 };
-use anyhow::{Context, Result};
 use bstr::ByteSlice;
 use rustc_hash::FxHashMap;
-use std::{
-    collections::VecDeque,
-    rc::Rc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, rc::Rc};
 
 /// A thread goes on costing kernel time after its exit is reported.
-const LINGER: Duration = Duration::from_secs(2);
+const LINGER_NS: u64 = 2_000_000_000;
 
 #[derive(Clone, Default)]
 pub struct Process {
@@ -38,7 +32,6 @@ struct Thread {
     exited: bool,
 }
 
-#[derive(Default)]
 pub struct Processes {
     /// Holds processes that are not followed only when there is a selection.
     processes: FxHashMap<u32, Process>,
@@ -47,63 +40,56 @@ pub struct Processes {
     selection: Option<Selection>,
     /// A forked command, which is lineheat's own code until it execs.
     awaited: Option<u32>,
-    exits: VecDeque<(Instant, u32)>,
+    /// Threads that have exited, with the time at which `tidy` first saw them.
+    exits: VecDeque<(Option<u64>, u32)>,
     images: u32,
     /// Threads whose name, or whose process's `followed` or `remapped`, changed.
     pub changed: Vec<u32>,
 }
 
 impl Processes {
-    /// Call this once changes are being reported, so that none falls in between.
-    pub fn new(target: &Target, pids: &[u32]) -> Result<Self> {
-        let mut processes = Self::default();
-        match target {
-            Target::Command(_) => processes.awaited = pids.first().copied(),
-            Target::Processes(_) => {
-                for &pid in pids {
-                    processes.read(pid, true).with_context(|| {
-                        format!("cannot read the mappings of pid {pid}; use sudo, or run as its user")
-                    })?;
-                }
-            }
-            Target::Binaries(paths) => {
-                processes.selection = Some(Selection::new(paths)?);
-                processes.reread();
-            }
-        }
-        Ok(processes)
-    }
-
-    /// Catches up from `/proc`, after changes were lost.
-    pub fn reread(&mut self) {
-        for pid in procfs::processes().into_iter().filter(|_| procfs::is_own()) {
-            let is_followed = |pid| self.processes.get(&pid).is_some_and(|process| process.followed);
-            let is_child = || procfs::status_field(pid, "PPid").is_some_and(is_followed);
-            let followed = self.selection.is_none() && (is_followed(pid) || self.awaited == Some(pid) || is_child());
-            if followed || self.selection.is_some() {
-                let _ = self.read(pid, followed);
-            }
+    pub fn new(host: Box<dyn Host>) -> Self {
+        let (processes, threads, exits, changed) = Default::default();
+        Self {
+            processes,
+            threads,
+            library: Library::new(host),
+            selection: None,
+            awaited: None,
+            exits,
+            images: 0,
+            changed,
         }
     }
 
-    fn read(&mut self, pid: u32, followed: bool) -> std::io::Result<()> {
-        let threads = procfs::live_threads(pid);
-        let Some(&tid) = threads.first() else {
-            return Ok(());
-        };
-        let maps = procfs::maps(tid)?;
+    /// Follows `pid` from its next exec on.
+    pub fn await_exec(&mut self, pid: u32) {
+        self.awaited = Some(pid);
+    }
+
+    /// Follows the processes that map a selected file, in place of descendants.
+    pub(super) fn select(&mut self, selection: Selection) {
+        self.selection = Some(selection);
+    }
+
+    /// Whether a process that is found running should be adopted.
+    pub fn wants(&self, pid: u32, parent: impl FnOnce() -> Option<u32>) -> bool {
+        let is_followed = |pid| self.processes.get(&pid).is_some_and(|process| process.followed);
+        self.selection.is_some() || is_followed(pid) || self.awaited == Some(pid) || parent().is_some_and(is_followed)
+    }
+
+    /// Takes in a process as it is now, without the changes that led there.
+    pub fn adopt<'a>(&mut self, pid: u32, threads: &[u32], mappings: impl Iterator<Item = MappingRecord<'a>>) {
         if !self.processes.contains_key(&pid) {
-            self.start_image(pid, Process { followed, ..Process::default() });
+            self.start_image(pid, Process { followed: self.selection.is_none(), ..Process::default() });
         }
-        for tid in threads {
+        for &tid in threads {
             if self.threads.get(&tid).is_none_or(|thread| thread.pid != pid) {
-                self.add_thread(Task { pid, tid }, procfs::thread_name(pid, tid));
+                self.add_thread(Task { pid, tid }, self.library.host.thread_name(tid));
             }
         }
-        for record in procfs::executable_mappings(&maps) {
-            self.map(Task { pid, tid }, record);
-        }
-        Ok(())
+        let task = Task { pid, tid: threads.first().copied().unwrap_or(pid) };
+        mappings.for_each(|record| self.map(task, record));
     }
 
     pub fn apply(&mut self, change: Change) {
@@ -156,12 +142,19 @@ impl Processes {
     }
 
     fn exit(&mut self, task: Task) {
-        let now = Instant::now();
         if let Some(thread) = self.threads.get_mut(&task.tid) {
             thread.exited = true;
-            self.exits.push_back((now, task.tid));
+            self.exits.push_back((None, task.tid));
         }
-        while let Some((_, tid)) = self.exits.pop_front_if(|(at, _)| now - *at > LINGER) {
+    }
+
+    /// Forgets the threads that exited a while before `now`, in nanoseconds. Then closes the files
+    /// that nothing maps and nothing has hit, unless they are `is_needed` for hits that are yet to come in.
+    pub fn tidy(&mut self, now: u64, is_needed: impl Fn(&Code) -> bool) {
+        self.exits.iter_mut().rev().take_while(|(at, _)| at.is_none()).for_each(|(at, _)| *at = Some(now));
+        while let Some((_, tid)) =
+            self.exits.pop_front_if(|(at, _)| at.is_some_and(|at| now.saturating_sub(at) > LINGER_NS))
+        {
             let Some(pid) = self.threads.get(&tid).filter(|thread| thread.exited).map(|thread| thread.pid) else {
                 continue;
             };
@@ -170,6 +163,7 @@ impl Processes {
                 self.processes.remove(&pid);
             }
         }
+        self.library.release(is_needed);
     }
 
     fn forget_thread(&mut self, tid: u32) {
@@ -245,8 +239,11 @@ impl Processes {
     /// The thread's row in `profile`, which is added at the first call.
     pub fn thread_id(&mut self, task: Task, profile: &mut Profile) -> ThreadId {
         let Task { pid, tid } = task;
-        let unannounced = || Thread { pid, name: procfs::thread_name(pid, tid), id: None, exited: false };
+        let unannounced = || Thread { pid, name: self.library.host.thread_name(tid), id: None, exited: false };
         let Thread { name, id, .. } = self.threads.entry(tid).or_insert_with(unannounced);
         *id.get_or_insert_with(|| profile.threads.push(profile::Thread { pid, tid, name: name.clone() }))
     }
 }
+
+#[cfg(test)]
+mod tests;

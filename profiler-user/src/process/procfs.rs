@@ -1,49 +1,63 @@
 //! What `/proc` says about processes that were running before the recording.
 
 use super::{FileIdentity, MappingRecord};
-use crate::elf::{FileOffset, RuntimeAddr};
+use crate::{
+    elf::{FileOffset, RuntimeAddr},
+    kernel::privileged::{ProcEntry, Request},
+};
 use bstr::ByteSlice;
-use std::{fs, io};
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+};
 
 /// Whether `/proc` numbers processes as this PID namespace does.
 pub fn is_own() -> bool {
     fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == std::process::id().to_string().as_str())
 }
 
-fn numbered_entries(directory: &str) -> Vec<u32> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut numbers: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    numbers.sort_unstable();
-    numbers
+/// Opens an entry of any process that lineheat had the right to look at when it started.
+pub fn open(tid: u32, entry: ProcEntry) -> io::Result<File> {
+    Request::OpenProc { tid, entry }.open(&[]).map(File::from)
+}
+
+fn read(tid: u32, entry: ProcEntry) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(tid, entry)?.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn tasks(of: Option<u32>) -> Vec<u32> {
+    Request::ListTasks { of }.call(&[]).map(|(ids, _)| ids).unwrap_or_default()
 }
 
 pub fn processes() -> Vec<u32> {
-    numbered_entries("/proc")
+    tasks(None)
 }
 
 /// Without a main thread that has exited and waits for the others.
 pub fn live_threads(pid: u32) -> Vec<u32> {
-    let stat = fs::read(format!("/proc/{pid}/task/{pid}/stat")).unwrap_or_default();
+    let stat = read(pid, ProcEntry::Stat).unwrap_or_default();
     let leader_is_dead = stat.rsplit_once_str(") ").is_none_or(|(_, state)| matches!(state.first(), Some(b'Z' | b'X')));
-    let mut threads = numbered_entries(&format!("/proc/{pid}/task"));
+    let mut threads = tasks(Some(pid));
     threads.retain(|&tid| tid != pid || !leader_is_dead);
     threads
 }
 
-pub fn thread_name(pid: u32, tid: u32) -> String {
-    fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default().trim_ascii_end().to_str_lossy().into_owned()
+pub fn thread_name(tid: u32) -> String {
+    read(tid, ProcEntry::Name).unwrap_or_default().trim_ascii_end().to_str_lossy().into_owned()
 }
 
 /// The last number on a line of the process's `status`.
 pub fn status_field(pid: u32, name: &str) -> Option<u32> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = read(pid, ProcEntry::Status).ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":"))?;
     line.to_str().ok()?.split_whitespace().next_back()?.parse().ok()
 }
 
 /// By a thread's id, since the process's own list is empty once its main thread exits.
 pub fn maps(tid: u32) -> io::Result<Vec<u8>> {
-    fs::read(format!("/proc/{tid}/maps"))
+    read(tid, ProcEntry::Maps)
 }
 
 pub fn executable_mappings(maps: &[u8]) -> impl Iterator<Item = MappingRecord<'_>> {

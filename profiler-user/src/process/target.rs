@@ -1,7 +1,7 @@
 //! What is profiled: starting it or attaching to it, and knowing when to stop.
 
 use super::{Command, launch::Child, procfs};
-use crate::{collect::Session, kernel::rights, signals::Signals};
+use crate::{kernel::rights, profile::Ending, signals::Signals};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -11,7 +11,7 @@ use rustix::{
 use std::{
     os::fd::{BorrowedFd, OwnedFd},
     path::PathBuf,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 #[derive(Clone)]
@@ -27,16 +27,10 @@ pub enum Target {
 impl Target {
     pub fn title(&self) -> String {
         match self {
-            Self::Command(Command { arguments, .. })
-                if let [shell, flag, line] = &arguments[..]
-                    && shell == "sh"
-                    && flag == "-c" =>
-            {
-                line.to_string_lossy().into_owned()
-            }
+            Self::Command(command) if let Some(line) = command.shell_line() => line.to_string_lossy().into_owned(),
             Self::Command(command) => shell_words::join(command.arguments.iter().map(|word| word.to_string_lossy())),
             Self::Processes(pids) => {
-                let name = |&pid: &u32| format!("{} (pid {pid})", procfs::thread_name(pid, pid));
+                let name = |&pid: &u32| format!("{} (pid {pid})", procfs::thread_name(pid));
                 pids.iter().map(name).collect::<Vec<_>>().join(", ")
             }
             Self::Binaries(paths) => paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", "),
@@ -45,23 +39,21 @@ impl Target {
 }
 
 /// A target from before the recording starts until it ends. Nothing here ever kills it.
-pub struct Run {
+pub struct Running {
     /// The forked command, or the processes attached to. Empty when system-wide.
     pub pids: Vec<u32>,
     child: Option<Child>,
     /// A pidfd for each process that has not ended.
     alive: Vec<OwnedFd>,
-    timeout: Option<Duration>,
-    deadline: Option<Instant>,
     signals: Signals,
 }
 
-impl Run {
+impl Running {
     /// Forks a command and holds it before exec, or checks that processes exist.
-    pub fn prepare(session: &Session) -> Result<Self> {
-        let (child, mut pids) = match &session.target {
+    pub fn prepare(target: &Target, signals: Signals) -> Result<Self> {
+        let (child, mut pids) = match target {
             Target::Command(command) => {
-                let child = Child::fork(command, session.user.as_ref())?;
+                let child = Child::fork(command)?;
                 let pid = child.pid.as_raw_pid() as u32;
                 (Some(child), vec![pid])
             }
@@ -81,21 +73,17 @@ impl Run {
             opened.with_context(|| format!("cannot attach to pid {pid}"))
         };
         let alive = pids.iter().map(watch).collect::<Result<_>>()?;
-        Ok(Self { pids, child, alive, timeout: session.timeout, deadline: None, signals: session.signals.clone() })
+        Ok(Self { pids, child, alive, signals })
     }
 
-    /// Announces that capture is live, starts the clock and releases the command.
-    pub fn start(&mut self, session: &Session) -> Result<()> {
-        (session.announce)();
-        self.deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    /// Lets the command run.
+    pub fn release(&mut self) -> Result<()> {
         self.child.as_mut().map_or(Ok(()), Child::release)
     }
 
     /// Sleeps until one of `sources` is readable, for at most `longest`. Returns
-    /// false when the recording is over: by the target's end, a signal or the timeout.
+    /// false when the recording is over: by the target's end, or by a signal.
     pub fn wait(&mut self, sources: &[BorrowedFd], longest: Duration) -> Result<bool> {
-        let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
-        let longest = self.deadline.map_or(longest, |deadline| left(deadline).min(longest));
         let mut polled: Vec<PollFd> = (self.alive.iter().map(|process| PollFd::new(process, PollFlags::IN)))
             .chain([PollFd::from_borrowed_fd(self.signals.received(), PollFlags::IN)])
             .chain(sources.iter().map(|source| PollFd::new(source, PollFlags::IN)))
@@ -109,12 +97,12 @@ impl Run {
         self.alive.retain(|_| ready.next() == Some(false));
         let signalled = ready.next() == Some(true);
         let ended = self.alive.is_empty() && !self.pids.is_empty();
-        Ok(!(signalled || ended || self.deadline.is_some_and(|deadline| left(deadline).is_zero())))
+        Ok(!(signalled || ended))
     }
 
-    /// The command's status, if it has ended; else 0.
-    pub fn status(&self) -> u8 {
-        self.child.as_ref().and_then(Child::status).unwrap_or(0)
+    /// How the command ended, if it has.
+    pub fn ending(&self) -> Option<Ending> {
+        self.child.as_ref()?.ending()
     }
 }
 

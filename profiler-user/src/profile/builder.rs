@@ -1,8 +1,8 @@
 //! Building a profile with each location, stack and name stored once.
 
 use super::{
-    Cut, ElfAddr, FileId, FileOffset, Frame, FunctionId, Location, LocationId, ModuleId, Origin, Profile, Sample,
-    SourceFile, StackId, StackNode, ThreadId, path,
+    Cut, ElfAddr, FileId, FileOffset, Frame, FunctionId, Location, LocationId, Module, ModuleId, Origin, Profile,
+    Sample, SourceFile, StackId, StackNode, ThreadId, path,
 };
 use bstr::BString;
 use rustc_hash::FxHashMap;
@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 /// Adds samples to a profile that has none yet.
 pub struct Builder {
     pub profile: Profile,
+    modules: FxHashMap<String, ModuleId>,
     locations: FxHashMap<(ModuleId, FileOffset), LocationId>,
     stacks: FxHashMap<StackNode, StackId>,
     samples: FxHashMap<(StackId, ThreadId, Option<Cut>), usize>,
@@ -17,7 +18,18 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(profile: Profile) -> Self {
-        Self { profile, locations: FxHashMap::default(), stacks: FxHashMap::default(), samples: FxHashMap::default() }
+        Self {
+            profile,
+            modules: FxHashMap::default(),
+            locations: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            samples: FxHashMap::default(),
+        }
+    }
+
+    /// Copies of one build are one module.
+    pub fn module(&mut self, module: &Module) -> ModuleId {
+        *self.modules.entry(module.id.clone()).or_insert_with(|| self.profile.modules.push(module.clone()))
     }
 
     pub fn location(&mut self, module: ModuleId, offset: FileOffset, address: Option<ElfAddr>) -> LocationId {

@@ -9,6 +9,7 @@ mod builder;
 pub mod flow;
 mod heap;
 pub mod path;
+mod run;
 mod table;
 pub mod text;
 mod validate;
@@ -17,6 +18,7 @@ pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::{Builder, Names};
 pub use flow::Flow;
 pub use heap::HeapHistory;
+pub use run::Ending;
 pub use table::{FileId, FunctionId, Id, LocationId, ModuleId, StackId, Table, ThreadId};
 
 use bstr::{BStr, BString, ByteSlice};

@@ -1,6 +1,7 @@
 //! Turning a profile and its analysis into text, files and JSON.
 
 pub mod advice;
+pub mod caches;
 pub mod diff;
 pub mod directory;
 pub mod flow;

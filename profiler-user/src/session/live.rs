@@ -1,84 +1,112 @@
-//! Running a capture on the one thread that keeps privilege.
+//! Running a collector on a target: the one loop that starts, polls and stops them all.
 
-use super::{Context, answer::Answer, prepare::Preparer};
+use super::{Context, prepare::Preparer};
 use crate::{
-    collect::{Captured, Session},
+    collect::{Collected, Collector, Next, Recorder},
     console,
-    process::Target,
-    profile::Module,
-    recording::{Binary, Recording},
+    kernel::clock,
+    process::{Running, Target},
+    profile::Ending,
+    recording::Recording,
     render::status,
+    symbolize::Symbolizer,
 };
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use std::{
-    sync::{Arc, mpsc},
-    thread,
-    time::Duration,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
 };
 
-type Job = Box<dyn FnOnce() + Send>;
+/// A command shorter than this has the terminal to itself.
+const BEFORE_PROGRESS: Duration = Duration::from_secs(1);
 
-/// A thread that was started before the others gave up their privilege.
-pub struct Privileged(mpsc::Sender<Job>);
-
-impl Privileged {
-    pub fn start() -> Result<Self> {
-        let (jobs, queue) = mpsc::channel::<Job>();
-        let work = move || queue.into_iter().for_each(|job| job());
-        thread::Builder::new().name("capture".to_owned()).spawn(work).context("cannot start a thread")?;
-        Ok(Self(jobs))
-    }
-
-    /// `job` must not use rayon, whose threads would inherit the privilege.
-    pub fn spawn(&self, job: impl FnOnce() + Send + 'static) {
-        let _ = self.0.send(Box::new(job));
-    }
+/// What is recorded, and when.
+pub struct Schedule {
+    pub target: Target,
+    /// What the profile calls the target.
+    pub title: String,
+    /// Until counting starts.
+    pub delay: Duration,
+    /// From when counting starts.
+    pub timeout: Option<Duration>,
 }
 
-enum Notice {
-    Hit(Module, Binary),
-    Ended(Result<(Box<Recording>, u8, Vec<String>)>),
+pub struct Recorded<Extra> {
+    pub recording: Recording,
+    /// What lineheat exits with: the command's status if it ended, and else 0.
+    pub status: u8,
+    pub extra: Extra,
+    /// The thread that releases the collector's kernel objects.
+    pub teardown: Option<JoinHandle<()>>,
 }
 
-/// Runs `capture` to its end, preparing debuginfo meanwhile. Returns the
-/// recording, and the exit status that the target gives lineheat.
-pub fn capture(
+/// Records the target to its end, preparing debuginfo meanwhile. `make` is given the target's process ids.
+pub fn record<C: Collector>(
     context: &Context,
-    answer: &Answer,
-    (target, timeout): (Target, Option<Duration>),
-    capture: impl FnOnce(&Session) -> Result<Captured> + Send + 'static,
-) -> Result<(Recording, u8)> {
-    let (notices, inbox) = mpsc::channel();
-    let hits = notices.clone();
-    let session = Session {
-        target,
-        timeout,
-        signals: context.signals.clone(),
-        user: context.user.clone(),
-        // If this cannot be written, neither can the lines after it, and they say so.
-        announce: Box::new(|| drop(console::print(|out| writeln!(out, "Starting {}.", status::collector())))),
-        on_hit: Arc::new(move |module, binary| drop(hits.send(Notice::Hit(module.clone(), binary.clone())))),
-    };
+    symbolizer: &Arc<Symbolizer>,
+    schedule: &Schedule,
+    make: impl FnOnce(&Target, &[u32]) -> Result<C>,
+) -> Result<Recorded<C::Extra>> {
     context.signals.recording_starts();
-    context.privileged.spawn(move || match capture(&session) {
-        Ok(Captured { recording, status, warnings, teardown }) => {
-            let _ = notices.send(Notice::Ended(Ok((Box::new(recording), status, warnings))));
-            drop(teardown);
-        }
-        Err(error) => drop(notices.send(Notice::Ended(Err(error)))),
-    });
-    let preparer = Preparer::new(Arc::clone(&answer.symbolizer));
-    let (recording, status, warnings) = loop {
-        match inbox.recv().context("the capture ended without a result")? {
-            Notice::Hit(module, binary) => preparer.prepare(module, binary),
-            Notice::Ended(result) => break result?,
-        }
-    };
+    let mut running = Running::prepare(&schedule.target, context.signals.clone())?;
+    let preparer = Preparer::new(Arc::clone(symbolizer));
+    let mut collector = make(&schedule.target, &running.pids)?;
+    collector.note().inspect(|note| console::note(note));
+    let mut recorder = Recorder::new(collector.empty_profile());
+    let started = follow(&mut running, &mut collector, &mut recorder, &preparer, schedule)?;
+
+    let Collected { mut recording, mut warnings, extra, teardown } = collector.finish(recorder)?;
     context.signals.recording_ended();
+    let teardown = thread::Builder::new().name("teardown".to_owned()).spawn(move || drop(teardown)).ok();
+    if started.is_none() {
+        warnings.push("the recording ended before --delay did, so nothing was counted; give a shorter one".to_owned());
+    }
+    recording.profile.title.clone_from(&schedule.title);
     let _ = console::print(|out| {
         status::counted(out, &recording.profile)?;
         writeln!(out, "Stopped {}.", status::collector())
     });
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    Ok((*recording, status))
+    Ok(Recorded { recording, status: running.ending().map_or(0, Ending::status), extra, teardown })
+}
+
+/// Releases the target and polls until the recording is over. Returns when counting started, if it did.
+fn follow(
+    running: &mut Running,
+    collector: &mut impl Collector,
+    recorder: &mut Recorder,
+    preparer: &Preparer,
+    schedule: &Schedule,
+) -> Result<Option<u64>> {
+    let start = |collector: &mut _| {
+        let now = clock::now();
+        Collector::start(collector, now).map(|()| Some(now))
+    };
+    let mut started = if schedule.delay.is_zero() { start(collector)? } else { None };
+    // If this cannot be written, neither can the lines after it, and they say so.
+    let _ = console::print(|out| writeln!(out, "Starting {}.", status::collector()));
+    let (released, mut bar) = (Instant::now(), None);
+    running.release()?;
+    let end = schedule.timeout.map_or(Duration::MAX, |timeout| schedule.delay.saturating_add(timeout));
+    while let Next::PollWithin(longest) = collector.poll(recorder)? {
+        recorder.new_modules().for_each(|(module, binary)| preparer.prepare(module.clone(), binary.clone()));
+        if let Some(progress) = (released.elapsed() >= BEFORE_PROGRESS).then(|| collector.progress()).flatten() {
+            let show = || {
+                console::show_progress();
+                console::progress_bar("{msg} in {elapsed}", "").with_elapsed(released.elapsed())
+            };
+            bar.get_or_insert_with(show).set_message(progress);
+        }
+        if started.is_none() && released.elapsed() >= schedule.delay {
+            started = start(collector)?;
+        }
+        let due = if started.is_some() { end } else { schedule.delay };
+        if !running.wait(&collector.sources(), longest.min(due.saturating_sub(released.elapsed())))?
+            || released.elapsed() >= end
+        {
+            break;
+        }
+    }
+    Ok(started)
 }

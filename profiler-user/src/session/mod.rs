@@ -7,13 +7,10 @@ mod prepare;
 pub mod resolve;
 pub mod saved;
 
-use crate::{kernel::User, render::paint::Screen, signals::Signals};
+use crate::{render::paint::Screen, signals::Signals};
 
 /// What every command is given. It runs without privilege.
 pub struct Context {
     pub screen: Screen,
     pub signals: Signals,
-    /// Who called sudo.
-    pub user: Option<User>,
-    pub privileged: live::Privileged,
 }

@@ -4,6 +4,7 @@ use crate::{
     locate::{PathMap, SearchPaths},
     process::{Command, Target},
     profile::path,
+    session::live::Schedule,
     status::Failure,
 };
 use anyhow::{Result, bail};
@@ -29,7 +30,11 @@ pub struct TargetOptions {
 
     /// Stop after this long; the target is never killed
     #[arg(short = 'T', long, value_name = "SECONDS", value_parser = parse_seconds)]
-    pub timeout: Option<Duration>,
+    timeout: Option<Duration>,
+
+    /// Start counting after this long; -T runs from then
+    #[arg(long, value_name = "SECONDS", value_parser = parse_moment)]
+    delay: Option<Duration>,
 
     /// A command to run, as with -c but without quoting
     #[arg(last = true, value_name = "PROG")]
@@ -46,16 +51,29 @@ impl TargetOptions {
         })
     }
 
-    /// The target and the timeout, for commands that cannot work system-wide.
-    pub fn required(&self) -> Result<(Target, Option<Duration>)> {
+    pub fn schedule(&self, target: Target) -> Schedule {
+        Schedule { title: target.title(), target, delay: self.delay.unwrap_or_default(), timeout: self.timeout }
+    }
+
+    /// For commands that cannot work system-wide.
+    pub fn required(&self) -> Result<Schedule> {
         let missing = || Failure::usage("nothing to profile; give -c CMD, -- PROG or -x PID");
-        Ok((self.named()?.ok_or_else(missing)?, self.timeout))
+        Ok(self.schedule(self.named()?.ok_or_else(missing)?))
     }
 }
 
+fn parse_moment(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give a number of seconds, such as 2.5")
+}
+
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or("give a number of seconds above 0, such as 2.5")
+    parse_moment(text)
+        .ok()
+        .filter(|duration| !duration.is_zero())
+        .ok_or("give a number of seconds above 0, such as 2.5")
 }
 
 #[derive(Args)]

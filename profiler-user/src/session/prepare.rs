@@ -1,12 +1,16 @@
 //! Getting debuginfo ready while the target still runs, on CPUs that it leaves idle.
 //!
 //! This does not use the scheduler's idle class: a thread starved there can
-//! hold a lock of the address space, and so stall capture until samples are lost.
+//! hold a lock of the address space, and so stall the collector until samples are lost.
 
 use crate::{
     profile::Module,
     recording::Binary,
     symbolize::{Symbolizer, dwarf},
+};
+use rustix::{
+    process::{getpriority_process, setpriority_process},
+    thread::gettid,
 };
 use std::{
     fs,
@@ -27,6 +31,8 @@ struct Shared {
     /// One module at a time is worked on, though all download at once.
     turn: Mutex<()>,
     cpus: usize,
+    /// As it was before a collector may have raised its own thread's priority.
+    niceness: i32,
 }
 
 impl Preparer {
@@ -38,6 +44,7 @@ impl Preparer {
             ended: Condvar::new(),
             turn: Mutex::new(()),
             cpus,
+            niceness: getpriority_process(Some(gettid())).unwrap_or(0),
         }))
     }
 
@@ -45,6 +52,7 @@ impl Preparer {
     pub fn prepare(&self, module: Module, binary: Binary) {
         let shared = Arc::clone(&self.0);
         let _ = thread::Builder::new().name("prepare".to_owned()).spawn(move || {
+            let _ = setpriority_process(Some(gettid()), shared.niceness);
             let files = shared.symbolizer.debug_files(&module, &binary);
             let _turn = shared.turn.lock();
             for file in files.dwarf.as_deref().into_iter().chain(&files.supplement) {

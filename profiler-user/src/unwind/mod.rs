@@ -7,20 +7,20 @@ mod tables;
 pub use arch::Registers;
 
 use crate::{
-    collect::Recorder,
-    elf::{ElfAddr, RuntimeAddr},
-    process::{Code, Mapping, Mappings},
-    profile::{Cut, Id, LocationId, ModuleId, Profile, StackId},
+    elf::{ElfAddr, FileOffset, RuntimeAddr},
+    process::{Code, CodeId, Mappings},
+    profile::Cut,
 };
 use arch::{Arch, Native};
 use framehop::{FrameAddress, Unwinder as _};
 use rustc_hash::FxHashMap;
+use std::ops::ControlFlow;
 use tables::{Rule, SectionBytes, Tables};
 
 pub const PERF_REGISTER_MASK: u64 = Native::PERF_REGISTER_MASK;
 
-/// One unwinder serves all processes: it sees each module at an address of
-/// its own, made of the module's index and the ELF address.
+/// One unwinder serves all processes: it sees each file at an address of
+/// its own, made of the file's number and the ELF address.
 const MODULE_SHIFT: u32 = 32;
 /// Bounds the work on a stack that loops.
 const MOST_FRAMES: usize = 8192;
@@ -50,19 +50,19 @@ impl StackCopy<'_> {
 pub struct Unwinder {
     framehop: Framehop,
     cache: <Framehop as framehop::Unwinder>::Cache,
-    tables: FxHashMap<ModuleId, Option<Tables>>,
-    /// By location, and whether that was reached by a return address.
-    rules: FxHashMap<(LocationId, bool), Rule>,
-    found: Vec<LocationId>,
+    /// Each with the address at which framehop sees it.
+    tables: FxHashMap<CodeId, Option<(Tables, u64)>>,
+    /// By place, and whether that was reached by a return address. The address is framehop's.
+    rules: FxHashMap<(CodeId, FileOffset, bool), (Rule, u64)>,
     reads_code: bool,
 }
 
 /// A place on the stack.
 #[derive(Clone, Copy)]
-struct Frame {
-    registers: Registers,
+pub struct Frame {
+    pub registers: Registers,
     /// Whether `pc` is a return address, and so lies just after the call.
-    has_called: bool,
+    pub has_called: bool,
 }
 
 impl Unwinder {
@@ -71,71 +71,33 @@ impl Unwinder {
         Self { reads_code: true, ..Self::default() }
     }
 
-    /// The stack of those who called the code at `registers.pc`, and why it is cut if it is.
-    pub fn callers(
-        &mut self,
-        registers: Registers,
-        stack: &StackCopy,
-        mappings: &Mappings,
-        recorder: &mut Recorder,
-    ) -> (Option<StackId>, Option<Cut>) {
-        let cut = self.walk(Frame { registers, has_called: false }, stack, mappings, recorder, |_, _, _| false).err();
-        (self.found_from(1, recorder), cut)
-    }
-
-    /// The stack of a call that has just returned to `registers.pc`, out to the
-    /// first frame that `is_last`, and why it is cut if it is.
-    pub fn after_call(
-        &mut self,
-        registers: Registers,
-        stack: &StackCopy,
-        mappings: &Mappings,
-        recorder: &mut Recorder,
-        is_last: impl FnMut(&Code, LocationId, &Profile) -> bool,
-    ) -> (Option<StackId>, Option<Cut>) {
-        let cut = self.walk(Frame { registers, has_called: true }, stack, mappings, recorder, is_last).err();
-        (self.found_from(0, recorder), cut)
-    }
-
-    fn found_from(&self, depth: usize, recorder: &mut Recorder) -> Option<StackId> {
-        let outermost_first = self.found.iter().skip(depth).rev();
-        outermost_first.fold(None, |caller, &location| Some(recorder.builder.stack(caller, location)))
-    }
-
-    fn walk(
+    /// Gives `visit` the code and offset of `frame` and then of each caller, until it breaks or the
+    /// thread's entry is reached. Fails with the reason why the stack stops short of that.
+    pub fn walk(
         &mut self,
         mut frame: Frame,
         stack: &StackCopy,
         mappings: &Mappings,
-        recorder: &mut Recorder,
-        mut is_last: impl FnMut(&Code, LocationId, &Profile) -> bool,
+        mut visit: impl FnMut(&Code, FileOffset) -> ControlFlow<()>,
     ) -> Result<(), Cut> {
-        self.found.clear();
-        while self.found.len() < MOST_FRAMES {
+        for _ in 0..MOST_FRAMES {
             let address = RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into()));
             let mapping = mappings.at(address).ok_or(Cut::Unwind)?;
-            let location = recorder.location(&mapping.code, mapping.offset_of(address));
-            if is_last(&mapping.code, location, &recorder.builder.profile) {
-                self.found.push(location);
-                return Ok(());
-            }
-            let crate::profile::Location { module, address, .. } = recorder.builder.profile.locations[location];
-            let rule = match self.rules.get(&(location, frame.has_called)) {
-                Some(&rule) => rule,
+            let (code, offset) = (&*mapping.code, mapping.offset_of(address));
+            let (rule, address) = match self.rules.get(&(code.id, offset, frame.has_called)) {
+                Some(&known) => known,
                 None => {
-                    let rule = address.and_then(|address| self.find_rule(module, mapping, address, frame.has_called));
-                    *self.rules.entry((location, frame.has_called)).or_insert(rule.unwrap_or(Rule::FramePointer))
+                    let found = self.find_rule(code, offset, frame.has_called).unwrap_or((Rule::FramePointer, 0));
+                    *self.rules.entry((code.id, offset, frame.has_called)).or_insert(found)
                 }
             };
             // Nothing called the code that returns from a signal.
-            if !(rule == Rule::SignalFrame && frame.has_called) {
-                self.found.push(location);
+            if !(rule == Rule::SignalFrame && frame.has_called) && visit(code, offset).is_break() {
+                return Ok(());
             }
             let registers = match rule {
                 Rule::Outermost => None,
-                Rule::Table => {
-                    self.step_by_table(base_of(module) + address.map_or(0, |address| address.0), frame, stack)?
-                }
+                Rule::Table => self.step_by_table(address, frame, stack)?,
                 Rule::SignalFrame => Some(interrupted(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?),
                 Rule::Stub => {
                     Some(Native::caller_at_entry(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?)
@@ -153,18 +115,20 @@ impl Unwinder {
         Err(Cut::Unwind)
     }
 
-    fn find_rule(&mut self, module: ModuleId, mapping: &Mapping, address: ElfAddr, has_called: bool) -> Option<Rule> {
-        let tables = self.tables.entry(module).or_insert_with(|| {
-            let tables = Tables::of(mapping.code.elf().filter(|elf| !elf.was_rewritten())?);
-            self.framehop.add_module(tables.module(base_of(module)..base_of(module) + (1 << MODULE_SHIFT)));
-            Some(tables)
+    fn find_rule(&mut self, code: &Code, offset: FileOffset, has_called: bool) -> Option<(Rule, u64)> {
+        let address = code.elf()?.segments.address_of(offset).filter(|address| address.0 < u64::from(u32::MAX))?;
+        let next_base = (self.tables.len() as u64 + 1) << MODULE_SHIFT;
+        let tables = self.tables.entry(code.id).or_insert_with(|| {
+            let tables = Tables::of(code.elf().filter(|elf| !elf.was_rewritten())?);
+            self.framehop.add_module(tables.module(next_base..next_base + (1 << MODULE_SHIFT)));
+            Some((tables, next_base))
         });
-        let tables = tables.as_ref().filter(|_| address.0 < u64::from(u32::MAX))?;
-        let resumes_at = ElfAddr(address.0 + u64::from(has_called));
-        match tables.rule_at(address, resumes_at) {
-            Rule::FramePointer if self.reads_code => tables.rule_from_code(resumes_at),
-            rule => Some(rule),
-        }
+        let ((tables, base), resumes_at) = (tables.as_ref()?, ElfAddr(address.0 + u64::from(has_called)));
+        let rule = match tables.rule_at(address, resumes_at) {
+            Rule::FramePointer if self.reads_code => tables.rule_from_code(resumes_at)?,
+            rule => rule,
+        };
+        Some((rule, base + address.0))
     }
 
     /// `None` where the table says that there is no caller.
@@ -183,10 +147,6 @@ impl Unwinder {
             (Err(_), _) => Err(Cut::Unwind),
         }
     }
-}
-
-fn base_of(module: ModuleId) -> u64 {
-    (module.index() as u64 + 1) << MODULE_SHIFT
 }
 
 /// For code without tables, such as a JIT compiler's.

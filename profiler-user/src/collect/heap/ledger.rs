@@ -3,7 +3,6 @@
 use super::timeline::Timeline;
 use crate::profile::{Builder, Cut, HeapHistory, StackId, ThreadId};
 use indexmap::IndexMap;
-use lineheat_records::heap::Event;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// Names and units.
@@ -16,6 +15,19 @@ pub const METRICS: [(&str, &str); 5] = [
 ];
 pub const ALLOCATIONS: usize = 0;
 pub const ALLOCATED_BYTES: usize = 1;
+
+/// One end of a call to the allocator.
+#[derive(Clone, Copy, Default)]
+pub struct Event {
+    pub pid: u32,
+    pub tid: u32,
+    /// In nanoseconds.
+    pub time: u64,
+    /// The block that is given or taken. It is 0 where a call failed.
+    pub address: u64,
+    /// The bytes asked for.
+    pub size: u64,
+}
 
 /// What allocations are added up by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -79,6 +91,10 @@ impl Ledger {
         let totals =
             Totals { accounts: IndexMap::default(), live: 0, highest: 0, peaks: 0, timeline: Timeline::new(start) };
         Self { heaps: FxHashMap::default(), totals, sample_bytes: sample_bytes.into(), sizes: Vec::new() }
+    }
+
+    pub fn has_started(&self, time: u64) -> bool {
+        time >= self.totals.timeline.start
     }
 
     /// A block from before the recording, or from before a fork, is not known and changes nothing.
@@ -211,10 +227,9 @@ impl Totals {
 mod tests {
     use super::*;
     use proptest::prelude::*;
-    use zerocopy::FromZeros;
 
     fn event(tid: u32, address: u64, size: u64) -> Event {
-        Event { tid, address, size, ..Event::new_zeroed() }
+        Event { tid, address, size, ..Event::default() }
     }
 
     fn at_peak(ledger: &mut Ledger) -> Vec<(u32, u64)> {

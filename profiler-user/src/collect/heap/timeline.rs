@@ -22,7 +22,7 @@ impl Span {
 }
 
 pub struct Timeline {
-    start: u64,
+    pub start: u64,
     /// A span holds the points whose times agree but for this many bits.
     shift: u32,
     spans: Vec<Span>,

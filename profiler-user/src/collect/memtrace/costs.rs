@@ -20,13 +20,16 @@ pub struct Costs {
     threads: FxHashMap<Thread, ThreadId>,
 }
 
+pub fn empty_profile() -> Profile {
+    let metric = |name: &str| {
+        Metric::exact(name, if name.ends_with("misses") { "misses" } else { "accesses" }, name == IN_MARGIN)
+    };
+    Profile { collector: Collector::Trace, metrics: METRICS.map(metric).to_vec(), ..Profile::default() }
+}
+
 impl Costs {
     pub fn new(title: &str) -> Self {
-        let metric = |name: &str| {
-            Metric::exact(name, if name.ends_with("misses") { "misses" } else { "accesses" }, name == IN_MARGIN)
-        };
-        let metrics = METRICS.map(metric).to_vec();
-        let profile = Profile { collector: Collector::Trace, title: title.to_owned(), metrics, ..Profile::default() };
+        let profile = Profile { title: title.to_owned(), ..empty_profile() };
         Self {
             builder: Builder::new(profile),
             binaries: Table::default(),

@@ -12,6 +12,7 @@ pub struct Window<S> {
     skip: u64,
     last: u64,
     seen: u64,
+    is_closed: bool,
     /// Each with its number of instructions.
     paths: Vec<(u64, Box<[Step]>)>,
 }
@@ -19,13 +20,21 @@ pub struct Window<S> {
 impl<S: Sink> Window<S> {
     pub fn new(sink: S, skip: u64, limit: Option<u64>) -> Self {
         let last = limit.map_or(u64::MAX, |limit| skip.saturating_add(limit));
-        Self { sink, skip, last, seen: 0, paths: Vec::new() }
+        Self { sink, skip, last, seen: 0, is_closed: false, paths: Vec::new() }
     }
 
-    pub fn warn_if_empty(&self) {
-        if self.skip != 0 && self.seen <= self.skip {
-            log::warn!("--skip {} left nothing of {} instructions; skip fewer", self.skip, self.seen);
-        }
+    /// Passes on no runs until `open`. The window is then counted from there.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    pub fn open(&mut self) {
+        self.is_closed = false;
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let is_empty = self.skip != 0 && self.seen <= self.skip;
+        is_empty.then(|| format!("--skip {} left nothing of {} instructions; skip fewer", self.skip, self.seen))
     }
 
     fn is_everything(&self) -> bool {
@@ -74,6 +83,7 @@ impl<S: Sink> Window<S> {
 impl<S: Sink> Sink for Window<S> {
     fn accept(&mut self, event: &Event) -> Result<()> {
         match *event {
+            Event::Runs(_) if self.is_closed => return Ok(()),
             _ if self.is_everything() => {}
             _ if self.seen > self.last => return Ok(()),
             Event::Runs(runs) => return self.trim(runs),

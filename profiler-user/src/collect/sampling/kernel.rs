@@ -3,24 +3,28 @@
 
 use super::{Settings, sources::Sources};
 use crate::{
-    collect::Recorder,
+    collect::{Recorder, family::Family},
     elf::FileOffset,
-    kernel::bpf::{self, Map, Object},
+    kernel::{
+        bpf::{Map, Object, ObjectName},
+        perf,
+    },
     process::{Code, Processes, Task},
-    profile::{Id, Profile, ThreadId},
+    profile::{Id, ThreadId},
 };
 use anyhow::{Context, Result};
-use aya::programs::PerfEvent;
 use lineheat_records::sampler::{
     BUILD_ID_SIZE, COOKIE_FORWARD, COUNT, Decision, FORWARD, HitKey, IGNORE, KERNEL_OFFSET,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     os::fd::{AsFd, AsRawFd, OwnedFd},
     rc::Rc,
 };
 
-type PaddedId = [u8; BUILD_ID_SIZE];
+const PROGRAM: &str = "sample";
+
+pub type PaddedId = [u8; BUILD_ID_SIZE];
 
 pub struct KernelCounts {
     object: Object,
@@ -28,36 +32,38 @@ pub struct KernelCounts {
     counts: Map<HitKey, u64>,
     /// By thread id: the thread, and its id in the initial PID namespace.
     introduced: FxHashMap<u32, (Task, u32)>,
-    _links: Vec<OwnedFd>,
+    links: Vec<OwnedFd>,
 }
 
 /// Whether the kernel takes the sampler.
 pub fn check_bpf() -> Result<()> {
-    Ok(Object::load(bpf::object!("sampler"), &[])?.program::<PerfEvent>("sample")?.load()?)
+    Ok(Object::load(ObjectName::Sampler, &[])?.program(PROGRAM, 0).map(drop)?)
 }
 
 impl KernelCounts {
-    pub fn attach(sources: &Sources, settings: &Settings) -> Result<Self> {
-        let sideband = &sources.sideband.stream.events;
-        let cpu_count = sideband.iter().map(|opened| opened.cpu + 1).max().unwrap_or(1);
-        let sizes = [("INTRODUCTIONS", cpu_count), ("COUNTS", settings.map_entries)];
-        let mut object = Object::load(bpf::object!("sampler"), &sizes)?;
-        let introductions = object.map("INTRODUCTIONS")?;
-        for opened in sideband {
+    /// With no `pids`, every thread is asked about.
+    pub fn load(settings: &Settings, pids: &[u32]) -> Result<Self> {
+        let cpu_count = perf::online_cpus().into_iter().max().unwrap_or(0) + 1;
+        let mut object =
+            Object::load(ObjectName::Sampler, &[("INTRODUCTIONS", cpu_count), ("COUNTS", settings.map_entries)])?;
+        Family::follow(&mut object, pids)?;
+        object.attach_to_tracepoint("forget_thread", "sched_process_exit")?;
+        object.attach_to_tracepoint("forget_image", "sched_process_exec")?;
+        let (decisions, counts) = (object.map("DECISIONS")?, object.map("COUNTS")?);
+        Ok(Self { object, decisions, counts, introduced: FxHashMap::default(), links: Vec::new() })
+    }
+
+    pub fn attach(mut self, sources: &Sources, settings: &Settings) -> Result<Self> {
+        let introductions = self.object.map("INTRODUCTIONS")?;
+        for opened in &sources.sideband.stream.events {
             introductions.insert(&opened.cpu, &opened.event.as_fd().as_raw_fd())?;
         }
-        object.attach_tracepoint("forget_thread", "sched_process_exit")?;
-        object.attach_tracepoint("forget_image", "sched_process_exec")?;
-        let (decisions, counts) = (object.map("DECISIONS")?, object.map("COUNTS")?);
-        let program: &mut PerfEvent = object.program("sample")?;
-        program.load()?;
-        let mut links = Vec::new();
         for (opened, &metric) in sources.samples.events.iter().zip(&sources.metrics) {
             let forward = settings.stack_bytes.is_some() || settings.events[metric].is_scheduling();
             let cookie = metric as u64 | if forward { COOKIE_FORWARD } else { 0 };
-            links.push(bpf::attach_to_perf_event(program.fd()?.as_fd(), opened.event.as_fd(), cookie)?);
+            self.links.push(self.object.attach_to_event(PROGRAM, opened.event.as_fd(), cookie)?);
         }
-        Ok(Self { object, decisions, counts, introduced: FxHashMap::default(), _links: links })
+        Ok(self)
     }
 
     /// Notes a thread that the program has met for the first time.
@@ -76,7 +82,7 @@ impl KernelCounts {
     }
 
     /// Gives each of the `changed` threads its decision.
-    pub fn decide(&mut self, changed: &[u32], processes: &mut Processes, profile: &mut Profile) {
+    pub fn decide(&mut self, changed: &[u32], processes: &mut Processes, recorder: &mut Recorder) {
         for &(task, global_tid) in changed.iter().filter_map(|tid| self.introduced.get(tid)) {
             let (action, image) = match processes.followed(task) {
                 // The program's cache cannot tell which code is at an address now.
@@ -86,7 +92,11 @@ impl KernelCounts {
                 None if processes.awaits(task) => (FORWARD, 0),
                 None => (IGNORE, 0),
             };
-            let thread = if action == COUNT { processes.thread_id(task, profile).index() as u32 } else { 0 };
+            let thread = if action == COUNT {
+                processes.thread_id(task, &mut recorder.builder.profile).index() as u32
+            } else {
+                0
+            };
             // It fails only if the thread has ended.
             let _ = self.decisions.replace(&global_tid, &Decision { action, image, thread });
         }
@@ -94,14 +104,17 @@ impl KernelCounts {
     }
 
     /// Makes modules of the code that has hits, so that work on them can start.
-    pub fn announce_modules(&self, processes: &Processes, recorder: &mut Recorder) {
+    pub fn announce(&self, processes: &Processes, recorder: &mut Recorder) -> FxHashSet<PaddedId> {
+        let mut pending = FxHashSet::default();
         let mut unseen = code_by_id(processes);
         unseen.retain(|_, code| code.module.get().is_none());
         let _ = self.counts.for_each(|key, _| {
+            pending.insert(key.build_id);
             if let Some(code) = unseen.remove(&key.build_id).filter(|code| processes.covers(code)) {
                 recorder.module(&code);
             }
         });
+        pending
     }
 
     /// Adds the counts to the recording. Call it once, after sampling has stopped.
@@ -128,10 +141,11 @@ impl KernelCounts {
 fn code_by_id(processes: &Processes) -> FxHashMap<PaddedId, Rc<Code>> {
     let mut all: Vec<&Rc<Code>> = processes.all_code().collect();
     all.sort_by_cached_key(|code| (processes.covers(code), code.elf().is_some(), code.path.clone()));
-    let entry = |code: &Rc<Code>| {
-        let (id, mut padded) = (code.build_id()?, PaddedId::default());
-        padded.get_mut(..id.len())?.copy_from_slice(id);
-        Some((padded, Rc::clone(code)))
-    };
-    all.into_iter().filter_map(entry).collect()
+    all.into_iter().filter_map(|code| Some((padded_id(code)?, Rc::clone(code)))).collect()
+}
+
+pub fn padded_id(code: &Code) -> Option<PaddedId> {
+    let (id, mut padded) = (code.build_id()?, PaddedId::default());
+    padded.get_mut(..id.len())?.copy_from_slice(id);
+    Some(padded)
 }

@@ -9,12 +9,11 @@ pub use events::Event;
 pub use kernel::check_bpf;
 pub use sources::check;
 
+use super::{Collected, Collector, Next, Recorder};
 use crate::{
-    collect::{Captured, Recorder, Session},
-    console,
-    kernel::{perf::drain_in_order, rights},
-    process::{Processes, Run},
-    profile::{Collector, Profile},
+    kernel::{clock, perf::drain_in_order, rights},
+    process::{Target, live},
+    profile::{self, Profile},
     unwind::Unwinder,
 };
 use anyhow::{Context, Result};
@@ -22,12 +21,13 @@ use kernel::KernelCounts;
 use reader::Reader;
 use sources::Sources;
 use std::{
-    os::fd::AsFd,
+    os::fd::{AsFd, BorrowedFd},
     time::{Duration, Instant},
 };
 
-const FIRST_CHORES: Duration = Duration::from_millis(50);
-const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// The kernel's counts are looked at soon, so that work on debuginfo can start, and then less and less often.
+const FIRST_INTERVAL: Duration = Duration::from_millis(50);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     pub events: Vec<Event>,
@@ -37,99 +37,126 @@ pub struct Settings {
     pub map_entries: u32,
 }
 
-pub fn record(session: &Session, settings: &Settings) -> Result<Captured> {
-    let mut run = Run::prepare(session)?;
-    let mut sources = Sources::open(settings, &session.target, &run.pids)?;
-    let kernel = attach_bpf(&sources, settings);
-    let profile = Profile {
-        collector: if kernel.is_some() { Collector::Bpf } else { Collector::Perf },
-        title: session.target.title(),
-        has_callers: settings.stack_bytes.is_some(),
-        metrics: settings.events.iter().map(Event::metric).collect(),
-        ..Profile::default()
-    };
-    let mut reader = Reader {
-        settings,
-        metric_by_id: std::mem::take(&mut sources.metric_by_id),
-        processes: Processes::new(&session.target, &run.pids)?,
-        recorder: Recorder::new(profile, session.on_hit.clone()),
-        kernel,
-        unwinder: settings.stack_bytes.map(|_| Unwinder::default()),
-        throttled: false,
-    };
-
-    sources.samples.set_enabled(true).context("cannot start sampling")?;
-    run.start(session)?;
-    let mut lost_changes = follow(&mut run, &mut sources, &mut reader)?;
-    sources.samples.set_enabled(false).context("cannot stop sampling")?;
-    drain(&mut sources, &mut reader);
-    lost_changes |= sources.sideband.lost_more();
-
-    let Reader { processes, mut recorder, kernel, throttled, .. } = reader;
-    if let Some(kernel) = &kernel {
-        kernel.collect(&processes, &mut recorder)?;
-    }
-    let mut recording = recorder.finish();
-    for (opened, &metric) in sources.samples.events.iter().zip(&sources.metrics) {
-        recording.profile.metrics[metric].lost += sources.samples.overflow(opened)?;
-    }
-    let warnings = [
-        throttled.then_some("the kernel throttled sampling, so counts are too low; choose a lower rate with -e"),
-        lost_changes
-            .then_some("processes started faster than lineheat could follow, so some of their hits are missing"),
-    ];
-    Ok(Captured {
-        recording,
-        status: run.status(),
-        warnings: warnings.into_iter().flatten().map(str::to_owned).collect(),
-        teardown: Box::new((sources, kernel)),
-    })
+pub struct Sampler<'a> {
+    sources: Sources,
+    reader: Reader<'a>,
+    note: Option<String>,
+    has_lost_changes: bool,
+    interval: Duration,
+    last_look: Instant,
 }
 
-fn attach_bpf(sources: &Sources, settings: &Settings) -> Option<KernelCounts> {
-    let attached = (sources.system_wide && rights::allow_bpf()).then(|| KernelCounts::attach(sources, settings));
-    console::note(&match attached {
-        Some(Ok(kernel)) => return Some(kernel),
-        Some(Err(error)) => {
-            log::info!("BPF: {error:#}");
-            format!("the kernel refused BPF ({}), so plain perf events are used", error.root_cause())
-        }
-        None if sources.system_wide => format!("plain perf events are used; for BPF, {}", rights::bpf_remedy()),
-        None => format!(
-            "plain perf events are used, which miss kernel time and very short processes; for BPF, {}",
-            rights::bpf_remedy()
-        ),
-    });
-    None
-}
-
-/// Handles records until the recording is over. Returns whether changes were lost.
-fn follow(run: &mut Run, sources: &mut Sources, reader: &mut Reader) -> Result<bool> {
-    let (mut interval, mut last_chores) = (FIRST_CHORES, Instant::now());
-    let mut lost_changes = false;
-    loop {
-        let more_waiting = drain(sources, reader);
-        if last_chores.elapsed() >= interval {
-            if sources.sideband.lost_more() {
-                lost_changes = true;
-                reader.processes.reread();
+impl<'a> Sampler<'a> {
+    pub fn new(settings: &'a Settings, target: &Target, pids: &[u32]) -> Result<Self> {
+        // BPF starts to follow forks first, so that it knows every process that user space will.
+        let kernel =
+            (sources::may_watch_everything() && rights::allow_bpf()).then(|| KernelCounts::load(settings, pids));
+        let mut sources = Sources::open(settings, target, pids)?;
+        let kernel = kernel.map(|kernel| kernel?.attach(&sources, settings));
+        let note = match &kernel {
+            Some(Ok(_)) => None,
+            Some(Err(error)) => {
+                Some(format!("the kernel refused BPF ({}), so plain perf events are used", error.root_cause()))
             }
-            if let Some(kernel) = &reader.kernel {
-                kernel.announce_modules(&reader.processes, &mut reader.recorder);
+            None if sources.system_wide => {
+                Some(format!("plain perf events are used; for BPF, {}", rights::bpf_remedy()))
             }
-            (interval, last_chores) = ((interval * 3 / 2).min(LONGEST_SLEEP), Instant::now());
-        }
-        reader.settle();
-        let rings: Vec<_> =
-            sources.sideband.stream.rings.iter().chain(&sources.samples.rings).map(AsFd::as_fd).collect();
-        let sleep = if more_waiting { Duration::ZERO } else { interval.saturating_sub(last_chores.elapsed()) };
-        if !run.wait(&rings, sleep)? {
-            return Ok(lost_changes);
-        }
+            None => Some(format!(
+                "plain perf events are used, which miss kernel time and very short processes; for BPF, {}",
+                rights::bpf_remedy()
+            )),
+        };
+        let reader = Reader {
+            settings,
+            metric_by_id: std::mem::take(&mut sources.metric_by_id),
+            processes: live::track(target, pids)?,
+            kernel: kernel.and_then(Result::ok),
+            unwinder: settings.stack_bytes.map(|_| Unwinder::default()),
+            frames: Vec::new(),
+            was_throttled: false,
+        };
+        Ok(Self { sources, reader, note, has_lost_changes: false, interval: FIRST_INTERVAL, last_look: Instant::now() })
+    }
+
+    /// Returns whether more records are waiting.
+    fn read_rings(&mut self, recorder: &mut Recorder) -> bool {
+        let rings = self.sources.sideband.stream.rings.iter_mut().chain(&mut self.sources.samples.rings);
+        drain_in_order(rings, |record| self.reader.read(record, recorder))
     }
 }
 
-fn drain(sources: &mut Sources, reader: &mut Reader) -> bool {
-    let rings = sources.sideband.stream.rings.iter_mut().chain(&mut sources.samples.rings);
-    drain_in_order(rings, |record| reader.record(record))
+impl Collector for Sampler<'_> {
+    type Extra = ();
+
+    fn empty_profile(&self) -> Profile {
+        Profile {
+            collector: if self.reader.kernel.is_some() { profile::Collector::Bpf } else { profile::Collector::Perf },
+            has_callers: self.reader.unwinder.is_some(),
+            metrics: self.reader.settings.events.iter().map(Event::metric).collect(),
+            ..Profile::default()
+        }
+    }
+
+    fn note(&self) -> Option<String> {
+        self.note.clone()
+    }
+
+    fn start(&mut self, _: u64) -> Result<()> {
+        self.sources.samples.set_enabled(true).context("cannot start sampling")
+    }
+
+    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+        self.sources.sideband.stream.rings.iter().chain(&self.sources.samples.rings).map(AsFd::as_fd).collect()
+    }
+
+    fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
+        let now = clock::now();
+        let is_behind = self.read_rings(recorder);
+        let Reader { processes, kernel, .. } = &mut self.reader;
+        if self.last_look.elapsed() >= self.interval {
+            if self.sources.sideband.lost_more() {
+                self.has_lost_changes = true;
+                live::catch_up(processes);
+            }
+            let pending = kernel.as_ref().map(|kernel| kernel.announce(processes, recorder)).unwrap_or_default();
+            processes.tidy(now, |code| kernel::padded_id(code).is_some_and(|id| pending.contains(&id)));
+            (self.interval, self.last_look) = ((self.interval * 3 / 2).min(LONGEST_INTERVAL), Instant::now());
+        }
+        let changed = std::mem::take(&mut processes.changed);
+        if let Some(kernel) = kernel {
+            kernel.decide(&changed, processes, recorder);
+        }
+        Ok(Next::PollWithin(if is_behind {
+            Duration::ZERO
+        } else {
+            self.interval.saturating_sub(self.last_look.elapsed())
+        }))
+    }
+
+    fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {
+        self.sources.samples.set_enabled(false).context("cannot stop sampling")?;
+        self.read_rings(&mut recorder);
+        let Self { mut sources, reader: Reader { processes, kernel, was_throttled, .. }, has_lost_changes, .. } = self;
+        if let Some(kernel) = &kernel {
+            kernel.collect(&processes, &mut recorder)?;
+        }
+        let mut recording = recorder.finish();
+        for (opened, &metric) in sources.samples.events.iter().zip(&sources.metrics) {
+            recording.profile.metrics[metric].lost += sources.samples.overflow(opened)?;
+        }
+        let warnings = [
+            was_throttled
+                .then_some("the kernel throttled sampling, so counts are too low; choose a lower rate with -e"),
+            (has_lost_changes || sources.sideband.lost_more())
+                .then_some("processes started faster than lineheat could follow, so some of their hits are missing"),
+        ];
+        let mut warnings: Vec<String> = warnings.into_iter().flatten().map(str::to_owned).collect();
+        if sources.may_miss_threads {
+            warnings.push(format!(
+                "threads kept starting while lineheat attached, and some may be missed; {}",
+                rights::bpf_remedy()
+            ));
+        }
+        Ok(Collected { recording, warnings, extra: (), teardown: Box::new((sources, kernel)) })
+    }
 }

@@ -28,13 +28,15 @@ pub struct Sources {
     pub metrics: Vec<usize>,
     pub metric_by_id: FxHashMap<u64, usize>,
     pub system_wide: bool,
+    /// Whether some threads may have started unseen while the events were opened.
+    pub may_miss_threads: bool,
 }
 
 impl Sources {
     /// Changes are reported from now on; the sampling events are left disabled.
     pub fn open(settings: &Settings, target: &Target, pids: &[u32]) -> Result<Self> {
         let cpus = perf::online_cpus();
-        if PerfEvent::open(perf::dummy(), None, cpus.first().copied()).is_ok() {
+        if may_watch_everything() {
             return Self::open_in(&EventScope::Everything, settings, &cpus);
         }
         if let Target::Binaries(_) = target {
@@ -49,8 +51,7 @@ impl Sources {
                 return Ok(sources);
             }
         }
-        log::warn!("threads kept starting while lineheat attached, and some may be missed; {}", rights::bpf_remedy());
-        Self::open_in(&threads(), settings, &cpus)
+        Ok(Self { may_miss_threads: true, ..Self::open_in(&threads(), settings, &cpus)? })
     }
 
     fn open_in(scope: &EventScope, settings: &Settings, cpus: &[u32]) -> Result<Self> {
@@ -65,6 +66,7 @@ impl Sources {
             sideband,
             samples: Stream::new(cpus, size, |size| size / 4).map_err(explain_rings)?,
             metrics: Vec::new(),
+            may_miss_threads: false,
             metric_by_id: FxHashMap::default(),
             system_wide: *scope == EventScope::Everything,
         };
@@ -89,6 +91,10 @@ impl Sources {
 
 fn threads_of(pid: u32, target: &Target) -> Vec<u32> {
     if matches!(target, Target::Command(_)) { vec![pid] } else { procfs::live_threads(pid) }
+}
+
+pub fn may_watch_everything() -> bool {
+    PerfEvent::open(perf::dummy(), None, perf::online_cpus().first().copied()).is_ok()
 }
 
 fn sees_kernel() -> bool {

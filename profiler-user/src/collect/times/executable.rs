@@ -3,7 +3,8 @@
 use crate::{
     elf::{self, ElfFile},
     files,
-    process::{Code, Processes, Target, procfs},
+    kernel::privileged::ProcEntry,
+    process::{Code, Command, Target, find_program, in_path, live, procfs},
     profile::{
         Module,
         path::{self, from_path},
@@ -13,7 +14,12 @@ use crate::{
 use anyhow::{Context, Result, anyhow, ensure};
 use bstr::ByteSlice;
 use object::{Object, ObjectSymbol};
-use std::{fs, os::unix::fs::MetadataExt, path::Path, sync::Arc};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 /// The ways that libc has to start a process.
 const SPAWNERS: [&str; 12] = [
@@ -31,6 +37,27 @@ const SPAWNERS: [&str; 12] = [
     "popen",
 ];
 
+/// The file that the user named, or else the target's executable.
+pub fn probed_file(target: &Target, name: Option<&Path>) -> Result<(Module, Binary)> {
+    let pid = if let Target::Processes(pids) = target { pids.first().copied() } else { None };
+    let remedy = "name the function's executable or library with --binary";
+    match (pid.map_or(Ok(None), |pid| find_mapped(pid, name))?, name, target) {
+        (Some(mapped), ..) => Ok(mapped),
+        (None, None, Target::Command(command)) => open(&program_of(command), remedy),
+        (None, path, _) => open(&in_path(path.context(remedy)?), remedy),
+    }
+}
+
+/// Of a line for the shell, the first word that names a binary.
+fn program_of(command: &Command) -> PathBuf {
+    let line = command.shell_line().and_then(|line| line.to_str()).unwrap_or_default();
+    let words = line.split(|c: char| c.is_whitespace() || ";|&<>()'\"".contains(c)).filter(|word| !word.is_empty());
+    // A path is more likely the user's own program than a tool that feeds it.
+    let (paths, names): (Vec<&str>, Vec<&str>) = words.partition(|word| word.contains('/'));
+    let mut programs = paths.into_iter().chain(names).filter_map(|word| find_program(word.as_ref()).ok());
+    programs.find(|program| ElfFile::open(program).is_ok()).unwrap_or_else(|| command.program.clone())
+}
+
 pub fn open(path: &Path, remedy: &str) -> Result<(Module, Binary)> {
     let open = || Ok::<_, anyhow::Error>((ElfFile::open(path)?, from_path(&path.canonicalize()?)));
     let (elf, path) = open().map_err(|error| anyhow!("cannot use {}: {error:#}; {remedy}", path.display()))?;
@@ -40,13 +67,13 @@ pub fn open(path: &Path, remedy: &str) -> Result<(Module, Binary)> {
 }
 
 /// The file that a running process has mapped under `name`, a path or a file name; by default its executable.
-pub fn find_mapped(pid: u32, name: Option<&Path>) -> Result<Option<(Module, Binary)>> {
+fn find_mapped(pid: u32, name: Option<&Path>) -> Result<Option<(Module, Binary)>> {
     let thread = procfs::live_threads(pid).first().copied();
     let thread = thread
         .with_context(|| format!("cannot attach to pid {pid}: no such process is running; check the id with ps"))?;
-    let processes = Processes::new(&Target::Processes(vec![pid]), &[pid])?;
-    let own_link = format!("/proc/{thread}/exe");
-    let file = identity(name.unwrap_or(Path::new(&own_link)));
+    let processes = live::track(&Target::Processes(vec![pid]), &[pid])?;
+    let file =
+        name.map_or_else(|| identity(&files::path_of(&procfs::open(thread, ProcEntry::Executable).ok()?)), identity);
     let is_same_file = |code: &&Code| file.is_some() && code.elf().and_then(|elf| identity_of(elf)) == file;
     let spellings: Vec<_> = name
         .into_iter()
@@ -72,8 +99,8 @@ fn identity_of(elf: &ElfFile) -> Option<(u64, u64)> {
 
 /// Whether the command is `elf` itself, and has no way to start a process. The probes
 /// can then be for its pid alone, and cost nothing to others that run the same file.
-pub fn keeps_to_itself(target: &Target, elf: &ElfFile) -> bool {
-    let (Target::Command(command), Ok(object)) = (target, elf.object()) else {
+pub fn keeps_to_itself(command: &Command, elf: &ElfFile) -> bool {
+    let Ok(object) = elf.object() else {
         return false;
     };
     let imports: Vec<&str> = object.dynamic_symbols().filter_map(|symbol| symbol.name().ok()).collect();

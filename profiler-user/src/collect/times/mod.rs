@@ -3,136 +3,158 @@
 mod calibration;
 mod executable;
 
-pub use executable::{find_mapped, open};
+pub use executable::{open, probed_file};
 
+use super::{Collected, Collector, Next, Recorder, family::Family};
 use crate::{
-    code::Handling,
-    collect::{Captured, Session},
-    elf::{ElfFile, FileOffset},
     kernel::{
-        bpf::{self, Map, Object},
-        uprobe::{self, Moment, Point, ProbeScope},
+        bpf::{Map, Object, ObjectName},
+        uprobe::{self, Moment, Point, ProbeScope, Probes},
     },
-    process::{Run, Target},
+    probes::{Plan, Subject, lines},
+    process::Target,
     profile::{
-        self, Collector, Module, Profile, Table,
+        self, Profile,
         flow::{self, COUNT},
     },
-    recording::{Binary, Recording},
+    recording::Binary,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use calibration::Calibration;
-use lineheat_records::times::{Site, Status, Thread, Totals, Transition, role};
-use std::{sync::Arc, time::Duration};
+use lineheat_records::times::{Site, Status, role};
+use std::{os::fd::BorrowedFd, time::Duration};
 
 const PROGRAM: &str = "pass_site";
 const TRACEPOINTS: [(&str, &str); 4] = [
     ("note_preemption", "sched_switch"),
-    ("adopt_child", "task_newtask"),
+    ("note_fork", "task_newtask"),
     ("forget_calls", "sched_process_exec"),
     ("forget_thread", "sched_process_exit"),
 ];
 
-#[derive(Clone, Copy)]
-pub struct Probe {
-    pub offset: FileOffset,
-    pub handling: Handling,
-    /// As in [`Site`].
-    pub roles: u32,
-    pub line: u32,
-}
-
-/// A transition's ends are indices into [`Settings::probes`], where they are not `START` or `RETURNED`.
-pub type Transitions = Vec<(Transition, Totals)>;
-
-pub struct Settings {
-    pub module: Module,
-    pub binary: Binary,
-    pub elf: Arc<ElfFile>,
-    pub probes: Vec<Probe>,
+pub struct Settings<'a> {
+    pub subject: &'a Subject,
+    pub binary: &'a Binary,
+    pub plan: &'a Plan<'a>,
     /// How many different transitions the kernel has room for.
     pub map_entries: u32,
 }
 
-/// The recording has no samples yet: only the plan behind the probes can make lines of the transitions.
-pub fn record(session: &Session, settings: &Settings) -> Result<(Captured, Transitions)> {
-    let first_spare_site = settings.probes.len() as u32;
-    let object = load(first_spare_site + calibration::SITES, settings.map_entries)?;
-    let (sites, threads): (Map<u32, Site>, Map<u64, Thread>) = (object.map("SITES")?, object.map("THREADS")?);
-    let status: Map<u32, Status> = object.map("STATUS")?;
-    let set_live = |is_live: bool| status.insert(&0, &Status { is_live: is_live.into(), lost: 0, children: 0 });
-
-    set_live(true)?;
-    let calibration = Calibration::run(&object, &sites, first_spare_site)?;
-    // Calibrating made this thread one of those followed, and so the command that it forks is too.
-    let mut own_tasks = Vec::new();
-    threads.for_each(|&task, _| own_tasks.push(task))?;
-    let mut run = Run::prepare(session)?;
-    own_tasks.iter().try_for_each(|task| threads.remove(task).map(drop))?;
-    set_live(false)?;
-
-    let is_command = matches!(session.target, Target::Command(_));
-    let is_by_pid = !is_command || executable::keeps_to_itself(&session.target, &settings.elf);
-    let mut points = Vec::new();
-    for (index, probe) in (0..).zip(&settings.probes) {
-        let roles = probe.roles | if is_command { 0 } else { role::ANY_THREAD };
-        sites.insert(&index, &Site { roles, line: probe.line, cost: calibration.cost(probe.handling) })?;
-        points.push(Point { offset: probe.offset, cookie: index.into() });
-    }
-    let scope = if is_by_pid { ProbeScope::Processes(&run.pids) } else { ProbeScope::Everything };
-    let probes = uprobe::attach(&object, PROGRAM, &settings.elf, &points, Moment::Entry, scope)?;
-    let probes = probes.join(calibration.probes);
-    let mut profile = empty_profile(&session.target, &run.pids, &settings.module);
-    set_live(true)?;
-    run.start(session)?;
-    while run.wait(&[], Duration::from_secs(3600))? {}
-
-    let Status { lost, children, .. } = status.get(&0)?.context("cannot read the counts from the kernel")?;
-    set_live(false)?;
-    let mut transitions = Transitions::new();
-    object.map("TRANSITIONS")?.for_each(|&transition, &totals| transitions.push((transition, totals)))?;
-    profile.metrics[COUNT].lost = lost;
-    let warnings = [
-        (lost != 0)
-            .then(|| format!("{lost} hits found the kernel's tables full, so counts are too low; give it less to do")),
-        (is_command && is_by_pid && children != 0).then(|| {
-            format!("a library started {children} processes that were not probed; put `env` before the command")
-        }),
-    ];
-    let captured = Captured {
-        recording: Recording { profile, binaries: Table::from_iter([settings.binary.clone()]) },
-        status: run.status(),
-        warnings: warnings.into_iter().flatten().collect(),
-        teardown: Box::new((probes, object)),
-    };
-    Ok((captured, transitions))
+pub struct LineTimer<'a> {
+    settings: &'a Settings<'a>,
+    object: Object,
+    status: Map<u32, Status>,
+    probes: Probes,
+    reach: Reach,
+    pid: u32,
 }
 
-fn load(sites: u32, transitions: u32) -> Result<Object> {
-    uprobe::check_rights()?;
-    let load = || {
-        let mut object = Object::load(
-            bpf::object!("times"),
-            &[("SITES", sites), ("TRANSITIONS", transitions + calibration::TRANSITIONS)],
-        )?;
-        TRACEPOINTS.iter().try_for_each(|(program, tracepoint)| object.attach_tracepoint(program, tracepoint))?;
-        Ok(object)
-    };
-    load().map_err(|error: anyhow::Error| {
-        log::info!("BPF: {error:#}");
-        anyhow::anyhow!("the kernel refused BPF ({}); `lineheat doctor` says what it lacks", error.root_cause())
-    })
+/// Whom the probes count.
+enum Reach {
+    Attached,
+    /// A command that has no way of its own to start a process.
+    CommandAlone,
+    Descendants(Family),
 }
 
-/// The kernel adds up all threads, so one stands for them.
-fn empty_profile(target: &Target, pids: &[u32], module: &Module) -> Profile {
-    let pid = pids.first().copied().unwrap_or(0);
-    Profile {
-        collector: Collector::Uprobe,
-        title: target.title(),
-        metrics: flow::metrics(),
-        modules: Table::from_iter([module.clone()]),
-        threads: Table::from_iter([profile::Thread { pid, tid: pid, name: "all threads".to_owned() }]),
-        ..Profile::default()
+impl<'a> LineTimer<'a> {
+    pub fn new(settings: &'a Settings<'a>, target: &Target, pids: &[u32]) -> Result<Self> {
+        uprobe::check_rights()?;
+        let (elf, planned) = (&settings.subject.elf, &settings.plan.probes);
+        let first_spare_site = planned.len() as u32;
+        let (object, family) =
+            load(first_spare_site + calibration::SITES, settings.map_entries, pids).map_err(|error| {
+                anyhow!("the kernel refused BPF ({}); `lineheat doctor` says what it lacks", error.root_cause())
+            })?;
+        let (sites, status): (Map<u32, Site>, _) = (object.map("SITES")?, object.map("STATUS")?);
+        set_live(&status, true)?;
+        let calibration = Calibration::run(&object, &sites, first_spare_site)?;
+        set_live(&status, false)?;
+
+        let reach = match target {
+            Target::Command(command) if executable::keeps_to_itself(command, elf) => Reach::CommandAlone,
+            Target::Command(_) => Reach::Descendants(family),
+            _ => Reach::Attached,
+        };
+        let (scope, filter) = match reach {
+            Reach::Descendants(_) => (ProbeScope::Everything, 0),
+            Reach::CommandAlone => (ProbeScope::Processes(pids), 0),
+            Reach::Attached => (ProbeScope::Processes(pids), role::ANY_THREAD),
+        };
+        let mut points = Vec::new();
+        for (index, probe) in (0..).zip(planned) {
+            sites.insert(
+                &index,
+                &Site { roles: probe.roles | filter, line: probe.line, cost: calibration.cost(probe.handling) },
+            )?;
+            points.push(Point { offset: probe.offset, cookie: index.into() });
+        }
+        let probes = uprobe::attach(&object, PROGRAM, elf, &points, Moment::Entry, scope)?.join(calibration.probes);
+        Ok(Self { settings, object, status, probes, reach, pid: pids.first().copied().unwrap_or(0) })
     }
+}
+
+impl Collector for LineTimer<'_> {
+    type Extra = ();
+
+    fn empty_profile(&self) -> Profile {
+        Profile { collector: profile::Collector::Uprobe, metrics: flow::metrics(), ..Profile::default() }
+    }
+
+    fn start(&mut self, _: u64) -> Result<()> {
+        set_live(&self.status, true)
+    }
+
+    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// A line's count follows only from all transitions together, so nothing is final before the end.
+    fn poll(&mut self, _: &mut Recorder) -> Result<Next> {
+        Ok(Next::PollWithin(Duration::from_secs(3600)))
+    }
+
+    fn finish(self, mut recorder: Recorder) -> Result<Collected<()>> {
+        let Self { settings: Settings { subject, binary, plan, .. }, pid, .. } = self;
+        let Status { lost, children, .. } = self.status.get(&0)?.context("cannot read the counts from the kernel")?;
+        set_live(&self.status, false)?;
+        let mut transitions = Vec::new();
+        self.object.map("TRANSITIONS")?.for_each(|&transition, &totals| transitions.push((transition, totals)))?;
+        recorder.add_module(&subject.module, (*binary).clone());
+        // The kernel adds up all threads, so one stands for them.
+        recorder.builder.profile.threads.push(profile::Thread { pid, tid: pid, name: "all threads".to_owned() });
+        lines::fill(&mut recorder.builder, plan, &subject.elf, &transitions);
+        recorder.builder.profile.metrics[COUNT].lost = lost;
+
+        let mut warnings = plan.warnings.clone();
+        if lost != 0 {
+            warnings
+                .push(format!("{lost} hits found the kernel's tables full, so counts are too low; give it less to do"));
+        }
+        warnings.extend(match &self.reach {
+            Reach::CommandAlone if children != 0 => Some(format!(
+                "a library started {children} processes that were not probed; put `env` before the command"
+            )),
+            Reach::Descendants(family) => family.warning(),
+            _ => None,
+        });
+        Ok(Collected {
+            recording: recorder.finish(),
+            warnings,
+            extra: (),
+            teardown: Box::new((self.probes, self.object)),
+        })
+    }
+}
+
+fn set_live(status: &Map<u32, Status>, is_live: bool) -> Result<()> {
+    Ok(status.insert(&0, &Status { is_live: is_live.into(), lost: 0, children: 0 })?)
+}
+
+fn load(sites: u32, transitions: u32, pids: &[u32]) -> Result<(Object, Family)> {
+    let mut object =
+        Object::load(ObjectName::Times, &[("SITES", sites), ("TRANSITIONS", transitions + calibration::TRANSITIONS)])?;
+    let family = Family::follow(&mut object, pids)?;
+    TRACEPOINTS.iter().try_for_each(|(program, tracepoint)| object.attach_to_tracepoint(program, tracepoint))?;
+    Ok((object, family))
 }

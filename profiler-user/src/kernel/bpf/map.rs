@@ -1,12 +1,12 @@
 //! A BPF map whose keys and values are the records shared with the programs.
 
 use super::syscall::bpf;
-use anyhow::{Result, bail, ensure};
-use aya::maps;
+use anyhow::{Result, ensure};
+use aya::maps::{MapData, MapType};
 use std::{
     io,
     marker::PhantomData,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
     ptr,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -44,14 +44,15 @@ struct Batch {
 }
 
 impl<K, V> Map<K, V> {
-    pub(super) fn of(map: Option<&maps::Map>) -> Result<Self> {
-        let Some(maps::Map::HashMap(data) | maps::Map::Array(data) | maps::Map::PerfEventArray(data)) = map else {
-            bail!("it is missing, or of another kind");
-        };
-        let info = data.info()?;
+    pub(super) fn of(map: BorrowedFd) -> Result<Self> {
+        let info = MapData::from_fd(map.try_clone_to_owned()?)?.info()?;
+        ensure!(
+            matches!(info.map_type()?, MapType::Hash | MapType::Array | MapType::PerfEventArray),
+            "it is of another kind"
+        );
         let sizes = (info.key_size() as usize, info.value_size() as usize);
         ensure!(sizes == (size_of::<K>(), size_of::<V>()), "its entries have another size");
-        Ok(Self { fd: data.fd().as_fd().try_clone_to_owned()?, entry: PhantomData })
+        Ok(Self { fd: map.try_clone_to_owned()?, entry: PhantomData })
     }
 }
 

@@ -1,95 +1,87 @@
-//! Loading lineheat's BPF objects, and reaching their programs and maps.
+//! lineheat's BPF objects, and their programs and maps.
+//!
+//! An [`Object`] only holds descriptors. `loader`, `program` and `syscall` make them, with privilege.
 
+mod loader;
 mod map;
 mod program;
 mod syscall;
 mod uprobe_multi;
 
+pub use loader::ObjectName;
+pub(super) use loader::{create_maps, flush_logs};
 pub use map::Map;
-pub use syscall::attach_to_perf_event;
-pub use uprobe_multi::{MultiLink, MultiSupport};
+pub(super) use program::load_program;
+pub(super) use syscall::{link_to_event, link_to_tracepoint};
+pub(super) use uprobe_multi::MultiLink;
+pub use uprobe_multi::MultiSupport;
 
+use crate::kernel::privileged::Request;
 use anyhow::{Context, Result};
-use aya::{Ebpf, EbpfLoader, VerifierLogLevel, programs::RawTracePoint};
-use aya_log::EbpfLogger;
-use log::{Level, Log, Metadata, Record};
-
-/// The bytes of one object that `cargo xtask build-ebpf` built, for this architecture.
-macro_rules! object {
-    ($name:literal) => {{
-        #[cfg(target_arch = "x86_64")]
-        let bytes = aya::include_bytes_aligned!(concat!(env!("CARGO_MANIFEST_DIR"), "/bpf/x86_64/", $name, ".o"));
-        #[cfg(target_arch = "aarch64")]
-        let bytes = aya::include_bytes_aligned!(concat!(env!("CARGO_MANIFEST_DIR"), "/bpf/aarch64/", $name, ".o"));
-        bytes
-    }};
-}
-pub(crate) use object;
+use rustc_hash::FxHashMap;
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{Arc, Mutex, PoisonError},
+};
 
 /// A loaded object. Nothing is pinned, so the kernel removes all of it when
 /// lineheat ends, however it ends.
 pub struct Object {
-    pub ebpf: Ebpf,
-    bytes: &'static [u8],
-    logger: Option<EbpfLogger<ProgramLog>>,
+    name: ObjectName,
+    maps: Vec<(String, OwnedFd)>,
+    /// By name and attach type, so that each is verified once.
+    programs: Mutex<FxHashMap<(String, u32), Arc<OwnedFd>>>,
+    links: Vec<OwnedFd>,
 }
 
 impl Object {
     /// Creates the object's maps, those in `sizes` with that many entries.
-    pub fn load(bytes: &'static [u8], sizes: &[(&str, u32)]) -> Result<Self> {
-        let logging = log::log_enabled!(Level::Debug);
-        // At level 0 the verifier prunes the logging code.
-        let level = if logging { Level::Debug as u8 } else { 0 };
-        let mut loader = EbpfLoader::new();
-        // Nothing here uses kernel types.
-        loader.btf(None).override_global(aya_log::LEVEL, &level, false);
-        loader.verifier_log_level(if logging { VerifierLogLevel::default() } else { VerifierLogLevel::DISABLE });
-        for &(name, size) in sizes {
-            loader.map_max_entries(name, size);
+    pub fn load(name: ObjectName, sizes: &[(&str, u32)]) -> io::Result<Self> {
+        let sizes = sizes.iter().map(|&(map, size)| (map.to_owned(), size)).collect();
+        let (names, maps) = Request::CreateMaps { object: name, sizes }.call::<Vec<String>>(&[])?;
+        Ok(Self { name, maps: names.into_iter().zip(maps).collect(), programs: Mutex::default(), links: Vec::new() })
+    }
+
+    /// The named program, bound to this object's maps. `attach_type` is 0 but for `uprobe_multi`.
+    pub fn program(&self, name: &str, attach_type: u32) -> io::Result<Arc<OwnedFd>> {
+        let (mut programs, key) =
+            (self.programs.lock().unwrap_or_else(PoisonError::into_inner), (name.to_owned(), attach_type));
+        if let Some(program) = programs.get(&key) {
+            return Ok(Arc::clone(program));
         }
-        Ok(Self { ebpf: loader.load(bytes)?, bytes, logger: None })
+        let (maps, given): (Vec<String>, Vec<BorrowedFd>) =
+            self.maps.iter().map(|(name, map)| (name.clone(), map.as_fd())).unzip();
+        let program =
+            Request::LoadProgram { object: self.name, program: name.to_owned(), attach_type, maps }.open(&given)?;
+        Ok(Arc::clone(programs.entry(key).or_insert(Arc::new(program))))
     }
 
-    /// The named program, as aya's type for its kind.
-    pub fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
-    where
-        &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
-    {
-        Ok(self.ebpf.program_mut(name).with_context(|| format!("no BPF program is named {name}"))?.try_into()?)
-    }
-
-    pub fn attach_tracepoint(&mut self, program: &str, tracepoint: &str) -> Result<()> {
-        let program: &mut RawTracePoint = self.program(program)?;
-        program.load()?;
-        program.attach(tracepoint)?;
+    /// Runs the program at a raw tracepoint for as long as this object lives.
+    pub fn attach_to_tracepoint(&mut self, program: &str, tracepoint: &str) -> io::Result<()> {
+        let program = self.program(program, 0)?;
+        self.links.push(Request::AttachToTracepoint { name: tracepoint.to_owned() }.open(&[program.as_fd()])?);
         Ok(())
     }
 
+    /// Runs the program at each overflow of `event` for as long as the returned link is open.
+    pub fn attach_to_event(&self, program: &str, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+        Request::AttachToEvent { cookie }.open(&[self.program(program, 0)?.as_fd(), event])
+    }
+
+    pub fn map_descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        let found = self.maps.iter().find(|(known, _)| known == name);
+        found.map(|(_, map)| map.as_fd()).with_context(|| format!("no BPF map is named {name}"))
+    }
+
     pub fn map<K, V>(&self, name: &str) -> Result<Map<K, V>> {
-        Map::of(self.ebpf.map(name)).with_context(|| format!("cannot use the BPF map {name}"))
+        Map::of(self.map_descriptor(name)?).with_context(|| format!("cannot use the BPF map {name}"))
     }
 
-    /// Shows what the programs have logged, under `-vv`. Call it only once all are loaded.
-    pub fn flush_log(&mut self) {
-        if self.logger.is_none() && log::log_enabled!(Level::Debug) {
-            self.logger = EbpfLogger::init_with_logger(&mut self.ebpf, ProgramLog).ok();
-        }
-        if let Some(logger) = &mut self.logger {
-            logger.flush();
+    /// Shows what the programs have logged, under `-vv`.
+    pub fn flush_log(&self) {
+        if log::log_enabled!(log::Level::Debug) {
+            let _ = Request::FlushBpfLog.call::<()>(&[]);
         }
     }
-}
-
-struct ProgramLog;
-
-impl Log for ProgramLog {
-    fn enabled(&self, _: &Metadata) -> bool {
-        true
-    }
-
-    fn log(&self, record: &Record) {
-        log::debug!("bpf: {}", record.args());
-    }
-
-    fn flush(&self) {}
 }

@@ -1,8 +1,6 @@
-//! Loading a uprobe program with an expected attach type, which aya cannot set.
+//! Loading a program against maps that exist already, and with an expected attach type. aya does neither.
 
-use super::{Object, syscall::create};
-use anyhow::{Context, Result};
-use aya::maps::Map;
+use super::{ObjectName, syscall::create};
 use aya_obj::{
     Function, ProgramSection,
     generated::{BPF_F_SLEEPABLE, bpf_attr, bpf_cmd, bpf_insn, bpf_prog_type},
@@ -10,56 +8,53 @@ use aya_obj::{
 use std::{
     ffi::CStr,
     io, mem,
-    os::fd::{AsFd, AsRawFd, OwnedFd, RawFd},
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
 };
 
 const VERIFIER_LOG_BYTES: usize = 1 << 20;
 
-impl Object {
-    /// Loads the named program, bound to this object's maps. An `attach_type` of 0 suits perf events.
-    pub fn load_uprobe(&self, name: &str, attach_type: u32) -> Result<OwnedFd> {
-        let mut parsed = aya_obj::Object::parse(self.bytes)?;
-        // Only programs with callbacks need BTF, and for those the verifier says that it is missing.
-        let btf = match aya::features().btf() {
-            Some(features) => parsed.fixup_and_sanitize_btf(features)?.and_then(|btf| load_btf(&btf.to_bytes()).ok()),
-            None => None,
-        };
-        let maps = mem::take(&mut parsed.maps);
-        let created = maps.iter().filter_map(|(name, map)| Some((&**name, descriptor(self.ebpf.map(name)?)?, map)));
-        let text_sections = parsed.functions.keys().map(|&(section, _)| section).collect();
-        parsed.relocate_maps(created, &text_sections)?;
-        parsed.relocate_calls(&text_sections)?;
+pub fn load_program(
+    object: ObjectName,
+    name: &str,
+    attach_type: u32,
+    maps: &[(&str, BorrowedFd)],
+) -> io::Result<OwnedFd> {
+    let mut parsed = aya_obj::Object::parse(object.bytes()).map_err(io::Error::other)?;
+    // Only programs with callbacks need BTF, and for those the verifier says that it is missing.
+    let btf = match aya::features().btf() {
+        Some(features) => parsed
+            .fixup_and_sanitize_btf(features)
+            .map_err(io::Error::other)?
+            .and_then(|btf| load_btf(&btf.to_bytes()).ok()),
+        None => None,
+    };
+    let definitions = mem::take(&mut parsed.maps);
+    let created = maps.iter().filter_map(|&(name, map)| Some((name, map.as_raw_fd(), definitions.get(name)?)));
+    let text_sections = parsed.functions.keys().map(|&(section, _)| section).collect();
+    parsed.relocate_maps(created, &text_sections).map_err(io::Error::other)?;
+    parsed.relocate_calls(&text_sections).map_err(io::Error::other)?;
 
-        let missing = || format!("no BPF program is named {name}");
-        let program = parsed.programs.get(name).with_context(missing)?;
-        let function = parsed.functions.get(&program.function_key()).with_context(missing)?;
-        let request = Request {
-            name,
-            instructions: &function.instructions,
-            license: &program.license,
-            attach_type,
-            is_sleepable: matches!(
-                program.section,
-                ProgramSection::UProbe { sleepable: true } | ProgramSection::URetProbe { sleepable: true }
-            ),
-            btf: btf.as_ref().map(|btf| (btf, function)),
-        };
-        Ok(request.load(&mut []).inspect_err(|_| request.log_refusal())?)
-    }
-}
-
-fn descriptor(map: &Map) -> Option<RawFd> {
-    match map {
-        Map::Array(data)
-        | Map::HashMap(data)
-        | Map::LruHashMap(data)
-        | Map::PerCpuArray(data)
-        | Map::PerCpuHashMap(data)
-        | Map::PerfEventArray(data)
-        | Map::RingBuf(data)
-        | Map::StackTraceMap(data) => Some(data.fd().as_fd().as_raw_fd()),
-        _ => None,
-    }
+    let missing = || io::Error::other(format!("no BPF program is named {name}"));
+    let program = parsed.programs.get(name).ok_or_else(missing)?;
+    let function = parsed.functions.get(&program.function_key()).ok_or_else(missing)?;
+    let (kind, is_sleepable) = match program.section {
+        ProgramSection::PerfEvent => (bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT, false),
+        ProgramSection::RawTracePoint => (bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT, false),
+        ProgramSection::UProbe { sleepable } | ProgramSection::URetProbe { sleepable } => {
+            (bpf_prog_type::BPF_PROG_TYPE_KPROBE, sleepable)
+        }
+        _ => return Err(missing()),
+    };
+    let program = Program {
+        name,
+        kind,
+        instructions: &function.instructions,
+        license: &program.license,
+        attach_type,
+        is_sleepable,
+        btf: btf.as_ref().map(|btf| (btf, function)),
+    };
+    program.load(&mut []).inspect_err(|_| program.log_refusal())
 }
 
 fn blank_attributes() -> bpf_attr {
@@ -75,8 +70,9 @@ fn load_btf(bytes: &[u8]) -> io::Result<OwnedFd> {
     unsafe { create(bpf_cmd::BPF_BTF_LOAD as u32, &mut attributes) }
 }
 
-pub(super) struct Request<'a> {
+pub(super) struct Program<'a> {
     pub name: &'a str,
+    pub kind: bpf_prog_type,
     pub instructions: &'a [bpf_insn],
     pub license: &'a CStr,
     pub attach_type: u32,
@@ -84,13 +80,13 @@ pub(super) struct Request<'a> {
     pub btf: Option<(&'a OwnedFd, &'a Function)>,
 }
 
-impl Request<'_> {
+impl Program<'_> {
     /// The verifier writes to `log`, unless that is empty.
     pub fn load(&self, log: &mut [u8]) -> io::Result<OwnedFd> {
         let mut attributes = blank_attributes();
         // SAFETY: every member of the union is valid as zeros.
         let load = unsafe { &mut attributes.__bindgen_anon_3 };
-        load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+        load.prog_type = self.kind as u32;
         load.expected_attach_type = self.attach_type;
         load.prog_flags = if self.is_sleepable { BPF_F_SLEEPABLE } else { 0 };
         (load.insns, load.insn_cnt) = (self.instructions.as_ptr() as u64, self.instructions.len() as u32);

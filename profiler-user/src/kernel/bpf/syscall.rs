@@ -1,6 +1,7 @@
 //! The `bpf` commands that aya does not offer in the form lineheat needs.
 
 use std::{
+    ffi::CString,
     io,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
 };
@@ -48,8 +49,16 @@ pub unsafe fn link<T>(program: BorrowedFd, target: RawFd, attach_type: u32, deta
 
 /// Runs `program` at each overflow of an event that lineheat opened itself, for
 /// as long as the returned link is open.
-pub fn attach_to_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+pub fn link_to_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
     const PERF_EVENT: u32 = 41;
     // SAFETY: the cookie is this kind of link's only detail.
     unsafe { link(program, event.as_raw_fd(), PERF_EVENT, cookie) }
+}
+
+/// Runs `program` at a raw tracepoint for as long as the returned link is open.
+pub fn link_to_tracepoint(program: BorrowedFd, name: &str) -> io::Result<OwnedFd> {
+    const RAW_TRACEPOINT_OPEN: u32 = 17;
+    let name = CString::new(name)?;
+    // SAFETY: the command takes the address of a terminated name and then a program, and returns a descriptor.
+    unsafe { create(RAW_TRACEPOINT_OPEN, &mut [name.as_ptr() as u64, program.as_raw_fd() as u64]) }
 }

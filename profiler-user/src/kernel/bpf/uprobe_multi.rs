@@ -1,6 +1,6 @@
 //! The `uprobe_multi` link of Linux 6.6, which holds any number of probes.
 
-use super::{program::Request, syscall::link};
+use super::{program::Program, syscall::link};
 use std::{
     ffi::CStr,
     io,
@@ -50,7 +50,7 @@ impl MultiLink<'_> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum MultiSupport {
     None,
     /// Before Linux 6.10, a link for one process fired for its main thread only.
@@ -60,10 +60,11 @@ pub enum MultiSupport {
 
 impl MultiSupport {
     /// Asks the kernel rather than its version, since distributions backport both the link and its repair.
-    pub fn detect() -> Self {
+    pub(in crate::kernel) fn detect() -> Self {
         const RETURN_ZERO: [[u8; 8]; 2] = [[0xb7, 0, 0, 0, 0, 0, 0, 0], [0x95, 0, 0, 0, 0, 0, 0, 0]];
-        let request = Request {
+        let request = Program {
             name: "detect",
+            kind: aya_obj::generated::bpf_prog_type::BPF_PROG_TYPE_KPROBE,
             instructions: &aya_obj::copy_instructions(RETURN_ZERO.as_flattened()).unwrap_or_default(),
             license: c"Dual MIT/GPL",
             attach_type: MultiLink::ATTACH_TYPE,

@@ -4,20 +4,23 @@ pub mod records;
 mod ring;
 mod stream;
 
+pub(super) use ring::allocate_ring;
 pub use ring::{Ring, drain_in_order};
 pub use stream::{EventScope, Stream};
 
+use crate::kernel::privileged::Request;
 use perf_event_open_sys::{bindings as abi, ioctls};
 use std::{
     io,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    slice,
 };
 
 pub type Attributes = abi::perf_event_attr;
 
 /// A disabled event whose records start, or end, with its id, thread and time.
 pub fn attributes(kind: u32, config: u64) -> Attributes {
-    let mut attributes = Attributes { size: abi::PERF_ATTR_SIZE_VER7, type_: kind, config, ..Default::default() };
+    let mut attributes = Attributes { type_: kind, config, ..Default::default() };
     attributes.sample_type =
         (abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME).into();
     attributes.read_format = abi::PERF_FORMAT_LOST.into();
@@ -36,11 +39,40 @@ pub fn dummy() -> Attributes {
     attributes
 }
 
+pub(super) fn attributes_from_bytes(bytes: &[u8]) -> io::Result<Attributes> {
+    let bytes: &[u8; size_of::<Attributes>()] = bytes.try_into().map_err(io::Error::other)?;
+    // SAFETY: the size is the structure's, and any bytes are valid for its integers.
+    Ok(unsafe { bytes.as_ptr().cast::<Attributes>().read_unaligned() })
+}
+
 pub struct PerfEvent(OwnedFd);
+
+impl From<PerfEvent> for OwnedFd {
+    fn from(event: PerfEvent) -> Self {
+        event.0
+    }
+}
 
 impl PerfEvent {
     /// `thread` is `None` for every thread, and 0 for this one.
-    pub fn open(mut attributes: Attributes, thread: Option<u32>, cpu: Option<u32>) -> io::Result<Self> {
+    pub fn open(attributes: Attributes, thread: Option<u32>, cpu: Option<u32>) -> io::Result<Self> {
+        let mut thread = thread;
+        if thread == Some(0) {
+            // A helper with only some capabilities may not be allowed to watch this process.
+            match Self::open_here(attributes, thread, cpu) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                opened => return opened,
+            }
+            thread = Some(rustix::thread::gettid().as_raw_pid() as u32);
+        }
+        // SAFETY: the structure is all integers, with no padding between them.
+        let bytes = unsafe { slice::from_raw_parts((&raw const attributes).cast::<u8>(), size_of::<Attributes>()) };
+        Request::OpenEvent { attributes: bytes.to_vec(), thread, cpu }.open(&[]).map(Self)
+    }
+
+    /// With this process's own rights.
+    pub(super) fn open_here(mut attributes: Attributes, thread: Option<u32>, cpu: Option<u32>) -> io::Result<Self> {
+        attributes.size = abi::PERF_ATTR_SIZE_VER7;
         let [thread, cpu] = [thread, cpu].map(|number| number.map_or(-1, |number| number as i32));
         let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: the attributes are at least as large as they state.

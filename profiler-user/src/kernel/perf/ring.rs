@@ -1,7 +1,10 @@
 //! A perf ring buffer, and reading several in order of time.
 
 use super::{PerfEvent, records};
-use crate::kernel::clock;
+use crate::kernel::{
+    clock,
+    privileged::{self, Request},
+};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 use std::{
@@ -11,7 +14,10 @@ use std::{
     mem::offset_of,
     os::fd::{AsFd, AsRawFd, BorrowedFd},
     slice,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
@@ -39,7 +45,9 @@ impl Ring {
         let owner = PerfEvent::open(attributes, Some(0), Some(cpu))?;
         let page = rustix::param::page_size();
         let size = size.max(page);
-        let map = MmapOptions::new().len(page + size).map_raw(owner.as_fd().as_raw_fd());
+        let allocate = || Request::AllocateRing { bytes: page + size }.call::<()>(&[owner.as_fd()]);
+        let map =
+            privileged::has_helper().then(allocate).transpose().and_then(|_| map_ring(owner.as_fd(), page + size));
         // Tells the limit on locked memory apart from a refusal of the event.
         let map = map.map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
         Ok(Self { map, owner, page, size, joined: Vec::new(), was_crowded: false })
@@ -78,6 +86,20 @@ impl Ring {
     }
 }
 
+fn map_ring(event: BorrowedFd, bytes: usize) -> io::Result<MmapRaw> {
+    MmapOptions::new().len(bytes).map_raw(event.as_raw_fd())
+}
+
+/// The first mapping of a ring allocates it, within the limit on locked memory of whoever makes it.
+/// The ring is freed with its last mapping, so this one is kept until the next call.
+pub fn allocate_ring(event: BorrowedFd, bytes: usize) -> io::Result<()> {
+    static LATEST: Mutex<Option<MmapRaw>> = Mutex::new(None);
+    let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
+    *latest = None;
+    *latest = Some(map_ring(event, bytes)?);
+    Ok(())
+}
+
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.owner.as_fd()
@@ -94,7 +116,7 @@ pub fn drain_in_order<'a>(rings: impl Iterator<Item = &'a mut Ring>, mut handle:
     let mut heads: BinaryHeap<_> =
         rings.iter_mut().enumerate().filter_map(|(index, ring)| head_of(ring, index)).collect();
     while let Some(Reverse((time, index))) = heads.pop() {
-        // In a time namespace, this clock is not the one that stamps records.
+        // A stamp from the future means that the clocks disagree, and must not hold the ring up.
         if time > horizon && time <= clock::now() {
             return true;
         }

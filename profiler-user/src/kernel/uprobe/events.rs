@@ -1,16 +1,16 @@
 //! One perf event for each probe, where the kernel has no `uprobe_multi`.
 
-use super::{Moment, Point};
+use super::{Moment, Point, c_path_of};
 use crate::{
     console,
     kernel::{
-        bpf,
+        bpf::Object,
         perf::{self, PerfEvent},
+        privileged::Request,
     },
 };
 use indicatif::{ProgressBar, ProgressDrawTarget};
 use std::{
-    ffi::CStr,
     fs, io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::Mutex,
@@ -27,27 +27,33 @@ const BEFORE_A_BAR: Duration = Duration::from_millis(500);
 
 /// Adds a link to `links` for each point. The link keeps its event open.
 pub fn attach(
-    program: BorrowedFd,
-    path: &CStr,
+    object: &Object,
+    program: &str,
+    file: BorrowedFd,
     points: &[Point],
     moment: Moment,
     pid: Option<u32>,
     links: &mut Vec<OwnedFd>,
 ) -> io::Result<()> {
-    let kind = fs::read_to_string(EVENT_TYPE)?.trim().parse().map_err(io::Error::other)?;
-    let mut attributes = perf::attributes(kind, if moment == Moment::Return { CONFIG_AT_RETURN } else { 0 });
-    attributes.set_disabled(0);
-    attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
-    // The program runs on every CPU and for all threads, whichever the event names.
-    let cpu = if pid.is_none() { perf::online_cpus().first().copied() } else { None };
     let bar = progress_bar("Placing probes", points.len());
     for point in points {
-        attributes.__bindgen_anon_4.probe_offset = point.offset.0;
-        let event = PerfEvent::open(attributes, pid, cpu)?;
-        links.push(bpf::attach_to_perf_event(program, event.as_fd(), point.cookie)?);
+        let event = Request::OpenUprobeEvent { offset: point.offset.0, moment, pid }.open(&[file])?;
+        links.push(object.attach_to_event(program, event.as_fd(), point.cookie)?);
         advance(&bar);
     }
     Ok(())
+}
+
+/// With this process's own rights.
+pub fn open_event(file: BorrowedFd, offset: u64, moment: Moment, pid: Option<u32>) -> io::Result<PerfEvent> {
+    let (kind, path) = (fs::read_to_string(EVENT_TYPE)?.trim().parse().map_err(io::Error::other)?, c_path_of(file)?);
+    let mut attributes = perf::attributes(kind, if moment == Moment::Return { CONFIG_AT_RETURN } else { 0 });
+    attributes.set_disabled(0);
+    attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
+    attributes.__bindgen_anon_4.probe_offset = offset;
+    // The program runs on every CPU and for all threads, whichever the event names.
+    let cpu = if pid.is_none() { perf::online_cpus().first().copied() } else { None };
+    PerfEvent::open_here(attributes, pid, cpu)
 }
 
 pub fn close_all(links: Vec<OwnedFd>) {

@@ -2,8 +2,11 @@
 
 mod events;
 
+pub(super) use events::open_event;
+
 use super::{
     bpf::{MultiLink, MultiSupport, Object},
+    privileged::Request,
     rights,
 };
 use crate::{
@@ -16,7 +19,7 @@ use std::{
     ffi::CString,
     io,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStringExt,
     },
     sync::OnceLock,
@@ -36,7 +39,7 @@ pub struct Point {
     pub cookie: u64,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Moment {
     /// Before the instruction runs.
     Entry,
@@ -56,7 +59,7 @@ pub enum ProbeScope<'a> {
 /// Probes that are in place until this is dropped or lineheat ends, however it ends.
 pub struct Probes(Vec<OwnedFd>);
 
-/// Fails with the remedy unless this thread may load probe programs.
+/// Fails with the remedy unless lineheat may load probe programs.
 pub fn check_rights() -> Result<()> {
     ensure!(rights::allow_bpf(), "cannot place probes: permission denied; {}", rights::bpf_remedy());
     Ok(())
@@ -76,33 +79,37 @@ pub fn attach(
         return Ok(probes);
     }
     let file = elf.file().context("cannot place probes in code that is not in a file")?;
-    let path = CString::new(files::path_of(file).into_os_string().into_vec())?;
     let (pids, in_one_link) = match scope {
         ProbeScope::Processes(pids) => {
             (pids.iter().copied().map(Some).collect(), multi_support() == MultiSupport::Full)
         }
         ProbeScope::Everything => (vec![None], multi_support() != MultiSupport::None),
     };
-    let loaded = object.load_uprobe(program, if in_one_link { MultiLink::ATTACH_TYPE } else { 0 });
-    let program = loaded.map_err(|error| anyhow!("the kernel refused the probe program: {error}; -vv shows why"))?;
+    let loaded = object.program(program, if in_one_link { MultiLink::ATTACH_TYPE } else { 0 });
+    let loaded = loaded.map_err(|error| anyhow!("the kernel refused the probe program: {error}; -vv shows why"))?;
     let pairs: Vec<(u64, u64)> = points.iter().map(|point| (point.offset.0, point.cookie)).collect();
     for pid in pids {
         let attached = if in_one_link {
-            let at_return = moment == Moment::Return;
-            let link = MultiLink { path: &path, points: &pairs, at_return, pid: pid.unwrap_or(0) };
-            link.create(program.as_fd()).map(|link| probes.0.push(link))
+            let request = Request::AttachUprobes { points: pairs.clone(), moment, pid };
+            request.open(&[loaded.as_fd(), file.as_fd()]).map(|link| probes.0.push(link))
         } else {
-            events::attach(program.as_fd(), &path, points, moment, pid, &mut probes.0)
+            events::attach(object, program, file.as_fd(), points, moment, pid, &mut probes.0)
         };
         attached.map_err(|error| explain(&error))?;
     }
     Ok(probes)
 }
 
+/// The kernel takes a file to probe only by its path.
+pub(super) fn c_path_of(file: BorrowedFd) -> io::Result<CString> {
+    Ok(CString::new(files::path_of(&file).into_os_string().into_vec())?)
+}
+
 pub fn multi_support() -> MultiSupport {
     static SUPPORT: OnceLock<MultiSupport> = OnceLock::new();
     *SUPPORT.get_or_init(|| {
-        let support = if env::var_os(FORCE_FALLBACK).is_some() { MultiSupport::None } else { MultiSupport::detect() };
+        let detected = env::var_os(FORCE_FALLBACK).is_none().then(|| Request::DetectUprobeMulti.call(&[]).ok());
+        let support = detected.flatten().map_or(MultiSupport::None, |(support, _)| support);
         log::info!("uprobe_multi support: {support:?}");
         support
     })

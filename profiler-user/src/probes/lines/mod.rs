@@ -5,10 +5,9 @@ mod times;
 
 use super::{Plan, body::Line, plan::ProbedBody};
 use crate::{
-    collect::times::Transitions,
     elf::{ElfAddr, ElfFile},
     profile::{
-        Builder, Flow, Frame, Id, LocationId, ModuleId, Names, Profile, ThreadId,
+        Builder, Flow, Frame, Id, LocationId, ModuleId, Names, ThreadId,
         flow::{COUNT, Edge, TIME},
     },
     symbolize::{
@@ -16,7 +15,7 @@ use crate::{
         dwarf::{DwarfFrame, FunctionName},
     },
 };
-use lineheat_records::times::{RETURNED, Totals};
+use lineheat_records::times::{RETURNED, Totals, Transition};
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -38,10 +37,10 @@ impl Passage {
 }
 
 /// Fills a profile that has its metrics, one module and one thread.
-pub fn fill(profile: &mut Profile, plan: &Plan, elf: &ElfFile, transitions: &Transitions) {
+pub fn fill(builder: &mut Builder, plan: &Plan, elf: &ElfFile, transitions: &[(Transition, Totals)]) {
     let mut filler = Filler {
-        names: Names::of(profile),
-        builder: Builder::new(std::mem::take(profile)),
+        names: Names::of(&builder.profile),
+        builder,
         function: FunctionName { text: plan.function.path.as_str().into(), qualified: true },
         locations: FxHashMap::default(),
         elf,
@@ -67,11 +66,11 @@ pub fn fill(profile: &mut Profile, plan: &Plan, elf: &ElfFile, transitions: &Tra
         flow.resolution.push((location, time.resolution));
         flow.untimed.extend((time.untimed != 0).then_some((location, time.untimed)));
     }
-    *profile = Profile { flow: Some(flow), ..filler.builder.profile };
+    filler.builder.profile.flow = Some(flow);
 }
 
 /// For each probed_body.
-fn passages(plan: &Plan, transitions: &Transitions) -> Vec<Vec<Passage>> {
+fn passages(plan: &Plan, transitions: &[(Transition, Totals)]) -> Vec<Vec<Passage>> {
     let mut all: Vec<Vec<Passage>> = plan.bodies.iter().map(|_| Vec::new()).collect();
     let mut routes = FxHashMap::default();
     let mut route = |index: usize, probed_body: &ProbedBody, from: usize, to: usize| {
@@ -101,7 +100,7 @@ fn passages(plan: &Plan, transitions: &Transitions) -> Vec<Vec<Passage>> {
 
 /// Gives each line of the source one location, whichever copy it ran in.
 struct Filler<'a> {
-    builder: Builder,
+    builder: &'a mut Builder,
     names: Names,
     function: FunctionName,
     locations: FxHashMap<Frame, LocationId>,

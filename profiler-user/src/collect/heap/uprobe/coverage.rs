@@ -19,26 +19,26 @@ use bstr::ByteSlice;
 use indexmap::IndexSet;
 use lineheat_records::heap::{Event, kind};
 use rustc_hash::FxHashSet;
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 const NO_ALLOCATOR: &str = "no malloc and free were found; a static program must keep its symbols, and one that \
                             manages its own memory, as Go does, needs its own profiler";
 const TOO_LATE: &str = "a process ran for a moment before it had probes, so its first allocations may be missing; \
                         profile it on its own with -c";
 
-pub struct Coverage<'a> {
-    kernel: &'a Kernel,
-    placement: Placement<'a>,
+pub struct Coverage {
+    kernel: Rc<Kernel>,
+    placement: Placement,
     /// Processes that got an allocator's probes on the run, and have not been at a gate since.
     unheld: FxHashSet<u32>,
     has_found_allocator: bool,
     warnings: IndexSet<String>,
 }
 
-impl<'a> Coverage<'a> {
+impl Coverage {
     /// Covers running processes, or a forked command that has yet to exec.
-    pub fn start(kernel: &'a Kernel, target: &Target, pids: &[u32], processes: &Processes) -> Result<Self> {
-        let (placement, (unheld, warnings)) = (Placement::new(kernel, pids)?, Default::default());
+    pub fn start(kernel: Rc<Kernel>, target: &Target, pids: &[u32], processes: &Processes) -> Result<Self> {
+        let (placement, (unheld, warnings)) = (Placement::new(Rc::clone(&kernel), pids)?, Default::default());
         let mut coverage = Self { kernel, placement, unheld, has_found_allocator: false, warnings };
         for &pid in pids {
             match target {

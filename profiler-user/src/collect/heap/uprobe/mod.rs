@@ -1,8 +1,10 @@
-//! Heap profiling, with uprobes on the allocator.
+//! Heap events from uprobes on the allocator.
 //!
-//! `allocators` says where in a file the probes go, `coverage` when a process
-//! needs them, and `placement` puts them there. Their events come through `ring`;
-//! `reader` finds each one's stack in `sites` and enters it in the `ledger`.
+//! `allocators` says where in a file the probes go, `coverage` when a process needs them, and
+//! `placement` puts them there. Their events come through `ring`. `reader` finds each one's stack
+//! with `sites`, and enters it in the ledger.
+//!
+//! A *gate* is a probe at which a thread waits until user space lets it go on.
 
 mod allocators;
 mod coverage;
@@ -14,83 +16,109 @@ mod reader;
 mod ring;
 mod sites;
 
-use super::ledger::{ALLOCATED_BYTES, ALLOCATIONS, Ledger, METRICS};
+use super::{
+    Settings,
+    ledger::{ALLOCATED_BYTES, ALLOCATIONS, Ledger, METRICS},
+};
 use crate::{
-    collect::{Captured, Recorder, Session},
+    collect::{Collected, Collector, Next, Recorder},
     kernel::{
         clock,
         perf::{self, EventScope},
+        priority::Priority,
         rights, uprobe,
     },
-    process::{Processes, Run, Sideband},
-    profile::{Collector, Metric, Profile},
+    process::{Sideband, Target, live},
+    profile::{self, Metric, Profile},
 };
 use anyhow::{Result, anyhow};
 use coverage::Coverage;
 use kernel::Kernel;
 use reader::Reader;
+use ring::Ring;
 use sites::Sites;
-use std::{os::fd::AsFd, time::Duration};
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    rc::Rc,
+    time::Duration,
+};
 
 /// Lets a thread finish the event that it is writing.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
-/// The target waits whenever this thread falls behind, so it goes first.
+/// The target waits whenever the reader falls behind, so the reader goes first.
 const NICENESS: i32 = -10;
 
-pub struct Settings {
-    pub whole_stacks: bool,
-    /// The most that is copied of a stack.
-    pub stack_bytes: u32,
-    /// The mean distance between sampled bytes; 0 takes every allocation.
-    pub sample_bytes: u32,
+pub struct HeapProbes<'a> {
+    settings: &'a Settings,
+    kernel: Rc<Kernel>,
+    ring: Ring,
+    reader: Reader<'a>,
+    _priority: Priority,
 }
 
-pub fn record(session: &Session, settings: &Settings) -> Result<Captured> {
-    uprobe::check_rights()?;
-    let mut run = Run::prepare(session)?;
-    let sideband =
-        watch_changes().map_err(|error| anyhow!("cannot open perf events: {error}; {}", rights::perf_remedy()))?;
-    let (kernel, mut ring) = Kernel::load(settings)?;
-    let processes = Processes::new(&session.target, &run.pids)?;
-    let coverage = Coverage::start(&kernel, &session.target, &run.pids, &processes)?;
-    let profile = Profile {
-        collector: Collector::Uprobe,
-        title: session.target.title(),
-        has_callers: settings.whole_stacks,
-        metrics: (0..)
-            .zip(METRICS)
-            .map(|(at, (name, unit))| Metric::exact(name, unit, at == ALLOCATED_BYTES))
-            .collect(),
-        ..Profile::default()
-    };
-    let sites = Sites::new(&kernel, settings, Recorder::new(profile, session.on_hit.clone()));
-    let mut reader =
-        Reader::new(sideband, processes, coverage, sites, Ledger::new(settings.sample_bytes, clock::now()));
+impl<'a> HeapProbes<'a> {
+    pub fn new(settings: &'a Settings, target: &Target, pids: &[u32]) -> Result<Self> {
+        uprobe::check_rights()?;
+        let sideband =
+            watch_changes().map_err(|error| anyhow!("cannot open perf events: {error}; {}", rights::perf_remedy()))?;
+        let (kernel, ring) = Kernel::load(settings, pids)?;
+        let (kernel, processes) = (Rc::new(kernel), live::track(target, pids)?);
+        let coverage = Coverage::start(Rc::clone(&kernel), target, pids, &processes)?;
+        let reader = Reader::new(sideband, processes, coverage, Sites::new(Rc::clone(&kernel), settings));
+        // Gates must work from the target's start, even where counting starts later.
+        kernel.set_recording(true)?;
+        Ok(Self { settings, kernel, ring, reader, _priority: Priority::raise(NICENESS) })
+    }
+}
 
-    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
-    kernel.set_recording(true)?;
-    run.start(session)?;
-    loop {
-        let is_behind = reader.catch_up(&mut ring) || reader.has_changes();
-        let sources: Vec<_> = reader.sideband.stream.rings.iter().map(AsFd::as_fd).chain([ring.as_fd()]).collect();
-        if !run.wait(&sources, if is_behind { SHORTEST_SLEEP } else { LONGEST_SLEEP })? {
-            break;
+impl Collector for HeapProbes<'_> {
+    type Extra = ();
+
+    fn empty_profile(&self) -> Profile {
+        Profile {
+            collector: profile::Collector::Uprobe,
+            has_callers: self.settings.whole_stacks,
+            metrics: (0..)
+                .zip(METRICS)
+                .map(|(at, (name, unit))| Metric::exact(name, unit, at == ALLOCATED_BYTES))
+                .collect(),
+            ..Profile::default()
         }
     }
-    kernel.set_recording(false)?;
-    while reader.catch_up(&mut ring) {
-        std::thread::sleep(SHORTEST_SLEEP);
+
+    fn start(&mut self, now: u64) -> Result<()> {
+        self.reader.ledger = Some(Ledger::new(self.settings.sample_bytes, now));
+        Ok(())
     }
 
-    let (mut recording, mut warnings, probes) = reader.finish(clock::now());
-    let losses = kernel.losses()?;
-    recording.profile.metrics[ALLOCATIONS].lost = losses.allocations;
-    recording.profile.metrics[ALLOCATED_BYTES].lost = losses.bytes;
-    if losses.frees != 0 {
-        warnings.push(format!("{} frees were lost, so leaked_bytes and peak_bytes may be too high", losses.frees));
+    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+        self.reader.sideband.stream.rings.iter().map(AsFd::as_fd).chain([self.ring.as_fd()]).collect()
     }
-    Ok(Captured { recording, status: run.status(), warnings, teardown: Box::new((probes, kernel)) })
+
+    fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
+        let is_behind = self.reader.catch_up(&mut self.ring, recorder) || self.reader.has_changes();
+        Ok(Next::PollWithin(if is_behind { SHORTEST_SLEEP } else { LONGEST_SLEEP }))
+    }
+
+    fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {
+        self.kernel.set_recording(false)?;
+        while self.reader.catch_up(&mut self.ring, &mut recorder) {
+            std::thread::sleep(SHORTEST_SLEEP);
+        }
+        if let Some(ledger) = self.reader.ledger.take() {
+            ledger.close(clock::now(), &mut recorder.builder);
+        }
+        let (mut warnings, probes) = self.reader.finish();
+        let (mut recording, losses) = (recorder.finish(), self.kernel.losses()?);
+        recording.profile.metrics[ALLOCATIONS].lost = losses.allocations;
+        recording.profile.metrics[ALLOCATED_BYTES].lost = losses.bytes;
+        if losses.frees != 0 {
+            warnings.push(format!("{} frees were lost, so leaked_bytes and peak_bytes may be too high", losses.frees));
+        }
+        warnings.extend(self.kernel.family.warning());
+        Ok(Collected { recording, warnings, extra: (), teardown: Box::new((probes, Rc::into_inner(self.kernel))) })
+    }
 }
 
 fn watch_changes() -> std::io::Result<Sideband> {

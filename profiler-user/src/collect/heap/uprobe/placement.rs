@@ -30,8 +30,8 @@ pub struct Planned {
     pub plan: Rc<Plan>,
 }
 
-pub struct Placement<'a> {
-    kernel: &'a Kernel,
+pub struct Placement {
+    kernel: Rc<Kernel>,
     plans: FxHashMap<FileKey, Rc<Plan>>,
     by_process: FxHashMap<u32, FxHashMap<FileKey, Vec<Arc<Probes>>>>,
     /// The gates that are on every process that maps a file, while a followed one does.
@@ -49,8 +49,8 @@ struct SlowKernel {
     kept: Vec<Arc<Probes>>,
 }
 
-impl<'a> Placement<'a> {
-    pub fn new(kernel: &'a Kernel, targets: &[u32]) -> Result<Self> {
+impl Placement {
+    pub fn new(kernel: Rc<Kernel>, targets: &[u32]) -> Result<Self> {
         targets.iter().try_for_each(|&pid| check_return_probes(pid))?;
         let is_slow = uprobe::multi_support() != MultiSupport::Full;
         let slow = is_slow.then(|| SlowKernel { targets: targets.iter().copied().collect(), ..SlowKernel::default() });
@@ -80,7 +80,7 @@ impl<'a> Placement<'a> {
             return Ok(());
         }
         if !self.by_process.contains_key(&pid) {
-            self.kernel.followed.insert(&pid, &0)?;
+            self.kernel.family.ancestors.insert(&pid, &0)?;
         }
         let (Planned { key, elf, plan }, process) = (file, ProbeScope::Processes(&[pid]));
         let attach = |program, points: &[Point], moment, scope| {
@@ -115,7 +115,7 @@ impl<'a> Placement<'a> {
     }
 
     pub fn forget(&mut self, pid: u32) {
-        let _ = self.kernel.followed.remove(&pid);
+        let _ = self.kernel.family.ancestors.remove(&pid);
         let probes = self.by_process.remove(&pid).unwrap_or_default().into_values().flatten();
         match &mut self.slow {
             Some(slow) => {

@@ -1,6 +1,6 @@
 //! The files that the kernel will map when a process execs.
 
-use crate::{elf::ElfFile, files, profile::path::as_path};
+use crate::{elf::ElfFile, files, kernel::privileged::ProcEntry, process::procfs, profile::path::as_path};
 use bstr::ByteSlice;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use std::{fs::File, os::unix::fs::FileExt};
@@ -42,10 +42,13 @@ fn open(tid: Option<u32>, path: &[u8]) -> Option<File> {
         return files::open_regular(path).ok();
     };
     // Links to absolute paths must stay inside the thread's container.
-    let (base, resolve) =
-        if path.is_absolute() { ("root", ResolveFlags::IN_ROOT) } else { ("cwd", ResolveFlags::empty()) };
+    let (base, resolve) = if path.is_absolute() {
+        (ProcEntry::RootDirectory, ResolveFlags::IN_ROOT)
+    } else {
+        (ProcEntry::WorkingDirectory, ResolveFlags::empty())
+    };
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let base = rustix::fs::open(format!("/proc/{tid}/{base}"), flags, Mode::empty()).ok()?;
+    let base = procfs::open(tid, base).ok()?;
     let found = rustix::fs::openat2(base, path, flags, Mode::empty(), resolve).ok()?;
     files::open_regular(&files::path_of(&found)).ok()
 }

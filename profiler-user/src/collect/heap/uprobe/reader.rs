@@ -2,16 +2,19 @@
 
 use super::{coverage::Coverage, ring::Ring, sites::Sites};
 use crate::{
-    collect::heap::ledger::Ledger,
+    collect::{
+        Recorder,
+        heap::ledger::{self, Ledger},
+    },
     kernel::{
+        clock,
         perf::{
             drain_in_order,
             records::{self, Record},
         },
         uprobe::Probes,
     },
-    process::{Change, Processes, Sideband, Task},
-    recording::Recording,
+    process::{Change, Processes, Sideband, Task, live},
 };
 use lineheat_records::heap::{Event, kind};
 use rustc_hash::FxHashSet;
@@ -27,37 +30,44 @@ pub struct Reader<'a> {
     changed: FxHashSet<u32>,
     /// Processes that have outlived their main thread.
     leaderless: FxHashSet<u32>,
-    coverage: Coverage<'a>,
+    coverage: Coverage,
     sites: Sites<'a>,
-    ledger: Ledger,
+    /// Absent until counting starts.
+    pub ledger: Option<Ledger>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(
-        sideband: Sideband,
-        processes: Processes,
-        coverage: Coverage<'a>,
-        sites: Sites<'a>,
-        ledger: Ledger,
-    ) -> Self {
+    pub fn new(sideband: Sideband, processes: Processes, coverage: Coverage, sites: Sites<'a>) -> Self {
         let (changes, changed, leaderless) = Default::default();
-        Self { sideband, changes, has_lost_changes: false, processes, changed, leaderless, coverage, sites, ledger }
+        Self {
+            sideband,
+            changes,
+            has_lost_changes: false,
+            processes,
+            changed,
+            leaderless,
+            coverage,
+            sites,
+            ledger: None,
+        }
     }
 
     /// Handles what has happened so far. Returns whether some of it has to wait for another call.
-    pub fn catch_up(&mut self, ring: &mut Ring) -> bool {
-        // No event after `head` comes before the first batch, and none before it needs more than the second.
+    pub fn catch_up(&mut self, ring: &mut Ring, recorder: &mut Recorder) -> bool {
+        // Heap events and changes come through separate rings. Read the changes, note the heap ring's head,
+        // and read changes again. Every event before the head then has its mappings, and no event after
+        // it is older than the changes of the first reading.
         self.read_changes();
         let (settled, head) = (self.changes.back().map(|record| records::time(record)), ring.head());
         self.read_changes();
         if self.sideband.lost_more() {
             self.has_lost_changes = true;
             self.apply_changes(u64::MAX);
-            self.processes.reread();
+            live::catch_up(&mut self.processes);
         }
         let is_whole = ring.read_to(head, |event, bytes| {
             self.apply_changes(event.time);
-            self.event(event, bytes);
+            self.event(event, bytes, recorder);
         });
         if let Some(time) = settled.filter(|_| is_whole) {
             self.apply_changes(time);
@@ -66,6 +76,7 @@ impl<'a> Reader<'a> {
         for pid in self.changed.drain() {
             self.coverage.catch_up(pid, &self.processes);
         }
+        self.processes.tidy(clock::now(), |_| false);
         !is_whole
     }
 
@@ -74,15 +85,13 @@ impl<'a> Reader<'a> {
         !self.changes.is_empty()
     }
 
-    /// Returns the recording, its warnings, and the probes that are still in place.
-    pub fn finish(self, time: u64) -> (Recording, Vec<String>, Vec<Arc<Probes>>) {
-        let mut recorder = self.sites.recorder;
-        self.ledger.close(time, &mut recorder.builder);
+    /// Returns the warnings, and the probes that are still in place.
+    pub fn finish(self) -> (Vec<String>, Vec<Arc<Probes>>) {
         let (mut warnings, probes) = self.coverage.finish();
         let lost =
             "processes started faster than lineheat could follow, so some allocations may be missing or misplaced";
         warnings.extend(self.has_lost_changes.then(|| lost.to_owned()));
-        (recorder.finish(), warnings, probes)
+        (warnings, probes)
     }
 
     fn read_changes(&mut self) {
@@ -121,7 +130,7 @@ impl<'a> Reader<'a> {
             self.sites.forget(pid);
         }
         if has_ended || is_exec {
-            self.ledger.end_process(pid);
+            self.ledger.iter_mut().for_each(|ledger| ledger.end_process(pid));
             if self.leaderless.remove(&pid) || has_ended {
                 self.changed.remove(&pid);
                 self.coverage.forget(pid, &self.processes);
@@ -131,16 +140,19 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn event(&mut self, event: &Event, bytes: &[u8]) {
-        match event.kind {
-            kind::ALLOCATED => {
-                self.coverage.note_allocation(event.pid);
-                self.ledger.allocate(event, self.sites.of(event, bytes, &mut self.processes));
+    fn event(&mut self, record: &Event, bytes: &[u8], recorder: &mut Recorder) {
+        let &Event { kind, pid, tid, time, address, size, .. } = record;
+        let event = &ledger::Event { pid, tid, time, address, size };
+        match (kind, self.ledger.as_mut().filter(|ledger| ledger.has_started(time))) {
+            (kind::FORKED | kind::EXECUTING | kind::LOADED, _) => self.coverage.serve(record, bytes, &self.processes),
+            (kind::ALLOCATED, Some(ledger)) => {
+                self.coverage.note_allocation(pid);
+                ledger.allocate(event, self.sites.of(record, bytes, &mut self.processes, recorder));
             }
-            kind::PASSED_OVER => self.ledger.end_call(event),
-            kind::FREEING => self.ledger.free(event),
-            kind::RESIZING => self.ledger.start_resize(event),
-            _ => self.coverage.serve(event, bytes, &self.processes),
+            (kind::PASSED_OVER, Some(ledger)) => ledger.end_call(event),
+            (kind::FREEING, Some(ledger)) => ledger.free(event),
+            (kind::RESIZING, Some(ledger)) => ledger.start_resize(event),
+            _ => {}
         }
     }
 }

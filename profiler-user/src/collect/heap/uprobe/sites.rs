@@ -1,46 +1,62 @@
 //! The stack of each allocation. Without `-g` it is unwound only as far as the
 //! symbols leave in doubt who asked; the debuginfo settles that later.
 
-use super::{Settings, kernel::Kernel};
+use super::{super::Settings, kernel::Kernel};
 use crate::{
     collect::{Recorder, heap::ledger::Site},
     elf::ElfFile,
     process::{Code, Processes, Task},
     profile::{LocationId, ModuleId, Profile},
-    unwind::{Registers, StackCopy, Unwinder},
+    unwind::{Frame, Registers, StackCopy, Unwinder},
 };
 use bstr::ByteSlice;
 use lineheat_records::heap::{CallSite, Event};
 use object::{Object, ObjectSymbol, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::ops::Range;
+use std::{
+    ops::{ControlFlow, Range},
+    rc::Rc,
+};
 
 pub struct Sites<'a> {
-    kernel: &'a Kernel,
+    kernel: Rc<Kernel>,
     settings: &'a Settings,
-    pub recorder: Recorder,
     unwinder: Unwinder,
     plain: PlainCode,
+    /// Room for one stack, innermost first.
+    frames: Vec<LocationId>,
     /// By process, the return addresses that the kernel was told to copy no stack for.
     told: FxHashMap<u32, FxHashSet<u64>>,
 }
 
 impl<'a> Sites<'a> {
-    pub fn new(kernel: &'a Kernel, settings: &'a Settings, recorder: Recorder) -> Self {
-        let (unwinder, (plain, told)) = (Unwinder::reading_code(), Default::default());
-        Self { kernel, settings, recorder, unwinder, plain, told }
+    pub fn new(kernel: Rc<Kernel>, settings: &'a Settings) -> Self {
+        let (unwinder, (plain, frames, told)) = (Unwinder::reading_code(), Default::default());
+        Self { kernel, settings, unwinder, plain, frames, told }
     }
 
     /// `None` if the call came from no known code.
-    pub fn of(&mut self, event: &Event, bytes: &[u8], processes: &mut Processes) -> Option<Site> {
-        let Self { settings, recorder, plain, .. } = self;
+    pub fn of(
+        &mut self,
+        event: &Event,
+        bytes: &[u8],
+        processes: &mut Processes,
+        recorder: &mut Recorder,
+    ) -> Option<Site> {
+        let Self { settings, plain, frames, .. } = self;
         let task = Task { pid: event.pid, tid: event.tid };
         let registers = Registers { pc: event.pc, sp: event.sp, fp: event.fp, lr: 0 };
         let copy = StackCopy { start: event.sp, bytes, is_partial: event.copied == settings.stack_bytes };
-        let is_last = |code: &Code, at, profile: &Profile| !settings.whole_stacks && plain.holds(code, at, profile);
         let mappings = &processes.followed(task)?.mappings;
-        let (stack, cut) = self.unwinder.after_call(registers, &copy, mappings, recorder, is_last);
-        let (stack, profile) = (stack?, &mut recorder.builder.profile);
+        frames.clear();
+        let visit = |code: &Code, offset| {
+            let location = recorder.location(code, offset);
+            frames.push(location);
+            let is_last = !settings.whole_stacks && plain.holds(code, location, &recorder.builder.profile);
+            if is_last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        let cut = self.unwinder.walk(Frame { registers, has_called: true }, &copy, mappings, visit).err();
+        let (stack, profile) = (recorder.stack(frames)?, &mut recorder.builder.profile);
         let needs_no_copy = !bytes.is_empty() && cut.is_none() && profile.stacks[stack].caller.is_none();
         if needs_no_copy && self.told.entry(task.pid).or_default().insert(event.pc) {
             // If the map is full, stacks go on being copied.

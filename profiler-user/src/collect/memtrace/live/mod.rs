@@ -9,20 +9,21 @@ mod stream;
 
 pub use channel::Listener;
 pub use engine::{Engine, check_traceable};
-pub use pagemap::Pagemaps;
+pub use pagemap::check_pagemap;
 
-use super::Sink;
+use super::{Both, Simulator, Sink, Totals, Window, file::Writer};
 use crate::{
-    collect::Session,
-    console,
-    kernel::give_up_privilege,
-    process::{Processes, Run},
+    collect::{Collected, Collector, Next, Recorder},
+    process::{Processes, live::ThisMachine},
+    profile::Profile,
 };
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use channel::Channel;
+use indicatif::HumanCount;
+use pagemap::Frames;
 use process::Process;
 use std::{
-    os::fd::AsFd,
+    os::fd::{AsFd, BorrowedFd},
     time::{Duration, Instant},
 };
 use stream::Stream;
@@ -30,90 +31,54 @@ use stream::Stream;
 /// Files are brought up to date this often, so that a kill loses little.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Ending {
-    /// The command's exit status, if it ended; else 0.
-    pub status: u8,
-    pub warnings: Vec<String>,
+/// Where a live trace goes: through the caches, and perhaps into a file.
+pub type Sinks = Window<Both<Simulator, Writer>>;
+
+pub struct Traced {
+    pub totals: Totals,
     /// What ended the trace early. The events before it are sound.
     pub failure: Option<anyhow::Error>,
 }
 
-/// Runs the session's command, which [`Engine::wrap`] made for `listener`, and
-/// finishes `sink`. This thread gives up its privilege for good before the command starts.
-pub fn trace(session: &Session, listener: Listener, pagemaps: Option<Pagemaps>, sink: &mut dyn Sink) -> Result<Ending> {
-    let mut run = Run::prepare(session)?;
-    give_up_privilege(session.user.as_ref()).context("cannot become the user who called sudo")?;
-    // SAFETY: setting a disposition has no preconditions. `ulimit -f` now fails writes as a full disk does.
-    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    let stream = Stream::new(sink, session.on_hit.clone());
-    let mut tracer =
-        Tracer { session, listener, pagemaps, stream, traced: Vec::new(), buffer: Vec::new(), warnings: Vec::new() };
-    run.start(session)?;
-    tracer.follow(&mut run)?;
-    tracer.read_all(true);
-
-    let Tracer { stream: Stream { failure, instructions, .. }, mut warnings, listener, .. } = tracer;
-    drop(listener);
-    let status = run.status();
-    if instructions == 0 && status != 0 {
-        warnings.push("Valgrind ended before the command's first instruction; see what it says above".to_owned());
-    }
-    Ok(Ending { status, warnings, failure: failure.or(sink.finish().err()) })
-}
-
-struct Tracer<'a> {
-    session: &'a Session,
+pub struct Tracer {
     listener: Listener,
-    pagemaps: Option<Pagemaps>,
-    stream: Stream<'a>,
+    is_physical: bool,
+    stream: Stream,
     traced: Vec<(Channel, Process)>,
     buffer: Vec<u64>,
     warnings: Vec<String>,
+    flushed: Instant,
 }
 
-impl Tracer<'_> {
-    fn follow(&mut self, run: &mut Run) -> Result<()> {
-        console::show_progress();
-        let progress = console::progress_bar("{msg} {human_pos} instructions in {elapsed}", "Traced");
-        let (started, mut flushed) = (Instant::now(), Instant::now());
-        while self.stream.is_wanted() {
-            let channels = self.traced.iter().map(|(channel, _)| channel.as_fd());
-            if !run.wait(&channels.chain([self.listener.as_fd()]).collect::<Vec<_>>(), FLUSH_INTERVAL)? {
-                break;
-            }
-            self.read_all(false);
-            self.accept()?;
-            if flushed.elapsed() >= FLUSH_INTERVAL {
-                self.stream.flush();
-                flushed = Instant::now();
-            }
-            // A short command has the terminal to itself.
-            if started.elapsed() >= FLUSH_INTERVAL {
-                progress.set_position(self.stream.instructions);
-            }
-        }
-        Ok(())
+impl Tracer {
+    /// For a command that [`Engine::wrap`] made for `listener`.
+    pub fn new(listener: Listener, is_physical: bool, mut sinks: Sinks) -> Self {
+        // SAFETY: setting a disposition has no preconditions. `ulimit -f` now fails writes as a full disk does.
+        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+        sinks.close();
+        let (stream, (traced, buffer, warnings)) = (Stream::new(sinks), Default::default());
+        Self { listener, is_physical, stream, traced, buffer, warnings, flushed: Instant::now() }
     }
 
-    fn accept(&mut self) -> Result<()> {
+    fn accept(&mut self) {
         while let Some(accepted) = self.listener.accept() {
             match accepted {
                 Ok(channel) => {
-                    let tracking = Processes::new(&self.session.target, &[channel.pid])?;
-                    let frames = self.pagemaps.as_ref().map(|pagemaps| pagemaps.frames_of(channel.pid));
-                    let process = Process::new(channel.pid, tracking, frames);
+                    let mut tracking = Processes::new(ThisMachine::new());
+                    tracking.await_exec(channel.pid);
+                    let process =
+                        Process::new(channel.pid, tracking, self.is_physical.then(|| Frames::of(channel.pid)));
                     self.traced.push((channel, process));
                 }
                 Err(error) => self.warnings.push(format!("a process was not traced: {error}; check `ulimit -a`")),
             }
         }
-        Ok(())
     }
 
     /// Reads what each process has written, and lets go of those that are done.
-    fn read_all(&mut self, is_last_time: bool) {
+    fn read_all(&mut self, recorder: &mut Recorder, is_last_time: bool) {
         for (mut channel, mut process) in std::mem::take(&mut self.traced) {
-            match self.read(&mut channel, &mut process, is_last_time) {
+            match self.read(&mut channel, &mut process, recorder, is_last_time) {
                 Ok(true) => self.traced.push((channel, process)),
                 Ok(false) => process.end(&mut self.stream),
                 Err(error) => {
@@ -125,10 +90,16 @@ impl Tracer<'_> {
     }
 
     /// Returns whether more may come.
-    fn read(&mut self, channel: &mut Channel, process: &mut Process, is_last_time: bool) -> Result<bool> {
+    fn read(
+        &mut self,
+        channel: &mut Channel,
+        process: &mut Process,
+        recorder: &mut Recorder,
+        is_last_time: bool,
+    ) -> Result<bool> {
         let full = channel.full_chunks();
         for _ in 0..full.unwrap_or(0) {
-            let read = process.read(channel.take_full(&mut self.buffer), &mut self.stream);
+            let read = process.read(channel.take_full(&mut self.buffer), &mut self.stream, recorder);
             read.ok_or_else(|| anyhow!("it overwrote its own records; check it for stray writes"))?;
             if !is_last_time {
                 channel.release();
@@ -137,8 +108,54 @@ impl Tracer<'_> {
         if full.is_some() && !is_last_time {
             return Ok(true);
         }
-        // It was caught in mid-stride, so its last record may make no sense yet.
-        let _ = process.read(channel.take_rest(&mut self.buffer), &mut self.stream);
+        // It may be in the middle of writing, so its last record may make no sense yet.
+        let _ = process.read(channel.take_rest(&mut self.buffer), &mut self.stream, recorder);
         Ok(false)
+    }
+}
+
+impl Collector for Tracer {
+    type Extra = Traced;
+
+    fn empty_profile(&self) -> Profile {
+        super::costs::empty_profile()
+    }
+
+    fn start(&mut self, _: u64) -> Result<()> {
+        self.stream.sinks.open();
+        Ok(())
+    }
+
+    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+        self.traced.iter().map(|(channel, _)| channel.as_fd()).chain([self.listener.as_fd()]).collect()
+    }
+
+    /// The simulator keeps the costs until the end, as it does for a stored trace. Only modules are added here.
+    fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
+        self.read_all(recorder, false);
+        self.accept();
+        if self.flushed.elapsed() >= FLUSH_INTERVAL {
+            self.stream.flush();
+            self.flushed = Instant::now();
+        }
+        Ok(if self.stream.is_wanted() { Next::PollWithin(FLUSH_INTERVAL) } else { Next::Finish })
+    }
+
+    fn progress(&self) -> Option<String> {
+        Some(format!("Traced {} instructions", HumanCount(self.stream.instructions)))
+    }
+
+    fn finish(mut self, mut recorder: Recorder) -> Result<Collected<Traced>> {
+        self.read_all(&mut recorder, true);
+        let Self { stream: Stream { mut sinks, failure, instructions, .. }, mut warnings, listener, .. } = self;
+        drop(listener);
+        if instructions == 0 {
+            warnings
+                .push("the trace ended before the command's first instruction; Valgrind may say why above".to_owned());
+        }
+        let failure = failure.or(sinks.finish().err());
+        warnings.extend(sinks.warning());
+        let (recording, totals) = sinks.sink.0.into_results();
+        Ok(Collected { recording, warnings, extra: Traced { totals, failure }, teardown: Box::new(()) })
     }
 }

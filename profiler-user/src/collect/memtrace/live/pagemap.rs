@@ -1,15 +1,16 @@
 //! Physical addresses, from `/proc/PID/pagemap`.
 
-use crate::kernel::rights;
-use anyhow::{Context, Result, ensure};
+use crate::{
+    kernel::{privileged::ProcEntry, rights},
+    process::procfs,
+};
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use rustix::{param::page_size, process::geteuid, thread::CapabilitySet};
 use std::{
     fs::File,
     io,
     os::unix::fs::{FileExt, MetadataExt},
-    sync::mpsc::{self, Receiver, Sender},
-    thread,
 };
 
 const IS_PRESENT: u64 = 1 << 63;
@@ -19,47 +20,19 @@ const USES_BETWEEN_REFRESHES: u64 = 1 << 26;
 const RECENT_PAGES: usize = 512;
 const MOST_PAGES_FORGOTTEN_SINGLY: u64 = 1024;
 
-/// A thread that keeps privilege only to open pagemaps: what such a file shows
-/// depends on who opened it, not on who reads it.
-pub struct Pagemaps {
-    pids: Sender<u32>,
-    files: Receiver<io::Result<File>>,
-}
-
-impl Pagemaps {
-    /// Call it on a thread that has privilege.
-    pub fn start() -> Result<Self> {
-        let on_stack = 0u8;
-        let own_page = (&raw const on_stack) as u64 / page_size() as u64;
-        let shows_frames = match File::open("/proc/self/pagemap") {
-            Ok(own) => frame_of(&own, own_page).is_some(),
-            // A program with file capabilities may not open its own.
-            Err(error) => error.kind() == io::ErrorKind::PermissionDenied && rights::has(CapabilitySet::SYS_ADMIN),
-        };
-        let remedy = if geteuid().is_root() { "start the container with `--cap-add=SYS_ADMIN`" } else { "use sudo" };
-        ensure!(shows_frames, "--physical needs CAP_SYS_ADMIN to read frame numbers from pagemap; {remedy}");
-        let ((pids, requests), (answers, files)) = (mpsc::channel(), mpsc::channel());
-        let serve =
-            move || requests.iter().try_for_each(|pid| answers.send(File::open(format!("/proc/{pid}/pagemap"))));
-        thread::Builder::new().name("pagemap".to_owned()).spawn(serve).context("cannot start a thread")?;
-        Ok(Self { pids, files })
-    }
-
-    /// A process whose pagemap cannot be had has no known frames.
-    pub fn frames_of(&self, pid: u32) -> Frames {
-        // The id may have passed to somebody else's process.
-        let is_own =
-            |file: &File| geteuid().is_root() || file.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw());
-        let pagemap = self.pids.send(pid).ok().and_then(|()| self.files.recv().ok()?.ok()).filter(is_own);
-        Frames {
-            pagemap,
-            page_bits: page_size().ilog2(),
-            known: FxHashMap::default(),
-            recent: vec![(0, 0); RECENT_PAGES],
-            epoch: 1,
-            uses: 0,
-        }
-    }
+/// Fails with the remedy unless lineheat may see frame numbers. What a pagemap shows depends on
+/// who opened it, and not on who reads it.
+pub fn check_pagemap() -> Result<()> {
+    let on_stack = 0u8;
+    let own_page = (&raw const on_stack) as u64 / page_size() as u64;
+    let shows_frames = match procfs::open(std::process::id(), ProcEntry::Pagemap) {
+        Ok(own) => frame_of(&own, own_page).is_some(),
+        // A program with file capabilities may not open its own.
+        Err(error) => error.kind() == io::ErrorKind::PermissionDenied && rights::has(CapabilitySet::SYS_ADMIN),
+    };
+    let remedy = if rights::started_as_root() { "start the container with `--cap-add=SYS_ADMIN`" } else { "use sudo" };
+    ensure!(shows_frames, "--physical needs CAP_SYS_ADMIN to read frame numbers from pagemap; {remedy}");
+    Ok(())
 }
 
 fn frame_of(pagemap: &File, page: u64) -> Option<u64> {
@@ -83,6 +56,22 @@ pub struct Frames {
 }
 
 impl Frames {
+    /// A process whose pagemap cannot be had has no known frames.
+    pub fn of(pid: u32) -> Self {
+        // The id may have passed to somebody else's process.
+        let is_own =
+            |file: &File| geteuid().is_root() || file.metadata().is_ok_and(|it| it.uid() == geteuid().as_raw());
+        let pagemap = procfs::open(pid, ProcEntry::Pagemap).ok().filter(is_own);
+        Self {
+            pagemap,
+            page_bits: page_size().ilog2(),
+            known: FxHashMap::default(),
+            recent: vec![(0, 0); RECENT_PAGES],
+            epoch: 1,
+            uses: 0,
+        }
+    }
+
     /// Adds to `moved` each page of an access that is not where it was last reported.
     #[inline]
     pub fn look_up(&mut self, address: u64, size: u16, moved: &mut Vec<(u64, Option<u64>)>) {

@@ -6,7 +6,10 @@ use super::{
     stream::Stream,
 };
 use crate::{
-    collect::memtrace::event::{Event, Runs, Step, Thread, count_accesses, count_instructions, with_addresses},
+    collect::{
+        Recorder,
+        memtrace::event::{Event, Runs, Step, Thread, count_accesses, count_instructions, with_addresses},
+    },
     elf::RuntimeAddr,
     process::{Change, Processes, Task},
 };
@@ -57,11 +60,11 @@ impl Process {
         }
     }
 
-    pub fn read(&mut self, mut words: &mut [u64], stream: &mut Stream) -> Option<()> {
+    pub fn read(&mut self, mut words: &mut [u64], stream: &mut Stream, recorder: &mut Recorder) -> Option<()> {
         while let Some(&first) = words.first() {
             let used = match RunHead::parse(first) {
                 Some(_) => self.runs(words, stream)?,
-                None => Note::parse(words).and_then(|(note, used)| self.note(note, stream).map(|()| used))?,
+                None => Note::parse(words).and_then(|(note, used)| self.note(note, stream, recorder).map(|()| used))?,
             };
             words = &mut words[used..];
         }
@@ -75,7 +78,7 @@ impl Process {
         }
     }
 
-    fn note(&mut self, note: Note, stream: &mut Stream) -> Option<()> {
+    fn note(&mut self, note: Note, stream: &mut Stream, recorder: &mut Recorder) -> Option<()> {
         match note {
             Note::Program(name) => {
                 self.tracking.apply(Change::Exec(self.task, name));
@@ -86,7 +89,7 @@ impl Process {
             Note::Block => self.blocks.push(self.steps.len()),
             Note::Step { op, size, pc } => {
                 let mapping = self.tracking.followed(self.task)?.mappings.at(RuntimeAddr(pc))?;
-                self.steps.push(Step { pc, region: stream.region_of(mapping, pc), size, op });
+                self.steps.push(Step { pc, region: stream.region_of(mapping, pc, recorder), size, op });
             }
             Note::Stale { start, length } => self.frames.as_mut()?.forget(start, length),
         }

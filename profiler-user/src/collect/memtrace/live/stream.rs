@@ -2,7 +2,7 @@
 
 use crate::{
     collect::{
-        OnHit,
+        Recorder,
         memtrace::{
             event::{Event, Region, Sink, Step},
             window::CUT_PATH,
@@ -14,13 +14,13 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 
-pub struct Stream<'a> {
-    sink: &'a mut dyn Sink,
+pub struct Stream {
+    pub sinks: super::Sinks,
     /// Why the sink can take no more.
     pub failure: Option<anyhow::Error>,
-    on_hit: OnHit,
     spaces: usize,
-    modules: FxHashMap<String, ModuleId>,
+    /// How many the sinks know.
+    modules: usize,
     regions: FxHashMap<Region, u32>,
     last_path: usize,
     /// Those of processes that have ended, so that tables of paths stay small.
@@ -30,14 +30,13 @@ pub struct Stream<'a> {
     pub instructions: u64,
 }
 
-impl<'a> Stream<'a> {
-    pub fn new(sink: &'a mut dyn Sink, on_hit: OnHit) -> Self {
+impl Stream {
+    pub fn new(sinks: super::Sinks) -> Self {
         Self {
-            sink,
+            sinks,
             failure: None,
-            on_hit,
             spaces: 0,
-            modules: FxHashMap::default(),
+            modules: 0,
             regions: FxHashMap::default(),
             last_path: CUT_PATH,
             free_paths: Vec::new(),
@@ -47,18 +46,18 @@ impl<'a> Stream<'a> {
     }
 
     pub fn is_wanted(&self) -> bool {
-        self.failure.is_none() && self.sink.wants_more()
+        self.failure.is_none() && self.sinks.wants_more()
     }
 
     pub fn emit(&mut self, event: &Event) {
         if self.is_wanted() {
-            self.failure = self.sink.accept(event).err();
+            self.failure = self.sinks.accept(event).err();
         }
     }
 
     pub fn flush(&mut self) {
         if self.is_wanted() {
-            self.failure = self.sink.flush().err();
+            self.failure = self.sinks.flush().err();
         }
     }
 
@@ -77,10 +76,10 @@ impl<'a> Stream<'a> {
         number
     }
 
-    pub fn region_of(&mut self, mapping: &Mapping, pc: u64) -> u32 {
+    pub fn region_of(&mut self, mapping: &Mapping, pc: u64, recorder: &mut Recorder) -> u32 {
         let offset = mapping.offset_of(RuntimeAddr(pc));
         let address = mapping.code.elf().and_then(|elf| elf.segments.address_of(offset));
-        let region = Region::new(self.module_of(mapping), pc, offset, address);
+        let region = Region::new(self.module_of(mapping, recorder), pc, offset, address);
         let next = self.regions.len() as u32;
         let number = *self.regions.entry(region).or_insert(next);
         if number == next {
@@ -89,21 +88,12 @@ impl<'a> Stream<'a> {
         number
     }
 
-    /// Copies of one build share a module.
-    fn module_of(&mut self, Mapping { code, .. }: &Mapping) -> ModuleId {
-        if let Some(id) = code.module.get() {
-            return id;
+    fn module_of(&mut self, Mapping { code, .. }: &Mapping, recorder: &mut Recorder) -> ModuleId {
+        let id = recorder.module(code);
+        if id.index() == self.modules {
+            self.modules += 1;
+            self.emit(&Event::Module(&recorder.builder.profile.modules[id], &recorder.binaries[id]));
         }
-        let (module, binary) = code.describe();
-        let next = ModuleId::new(self.modules.len());
-        let id = *self.modules.entry(module.id.clone()).or_insert(next);
-        if id == next {
-            self.emit(&Event::Module(&module, &binary));
-            if binary.elf.is_some() {
-                (self.on_hit)(&module, &binary);
-            }
-        }
-        code.module.set(Some(id));
         id
     }
 }

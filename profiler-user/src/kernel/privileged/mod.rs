@@ -1,0 +1,119 @@
+//! The boundary of privilege.
+//!
+//! Under sudo, or with capabilities, lineheat forks before it reads anything. The child keeps the
+//! privilege and does only what a [`Request`] can ask: it makes system calls and hands over the
+//! descriptors. The parent gives the privilege up and does everything else.
+//!
+//! Where there is nothing to give up, as for an ordinary user or a root login, no process is forked
+//! and each request is served in place.
+
+mod request;
+mod transport;
+
+pub use request::{ProcEntry, Request};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, WaitOptions, waitpid};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    sync::{Mutex, OnceLock, PoisonError},
+};
+
+static SOCKET: OnceLock<Mutex<UnixStream>> = OnceLock::new();
+
+/// An `io::Error` on its way through the socket.
+#[derive(Serialize, Deserialize)]
+struct Refusal {
+    errno: Option<i32>,
+    text: String,
+}
+
+/// The privileged process. It ends when this is dropped or lineheat ends, however it ends.
+pub struct Helper(Pid);
+
+impl Helper {
+    /// # Safety
+    /// No other thread may exist.
+    pub unsafe fn fork() -> Result<Self> {
+        let (ours, theirs) = UnixStream::pair().context("cannot make a socket")?;
+        // SAFETY: the caller rules out other threads, so the child may do anything.
+        let forked = unsafe { libc::fork() };
+        if forked == 0 {
+            drop(ours);
+            serve_until_closed(&theirs);
+            // SAFETY: it ends the process without running the parent's exit handlers.
+            unsafe { libc::_exit(0) };
+        }
+        let pid =
+            Pid::from_raw(forked.max(0)).ok_or_else(io::Error::last_os_error).context("cannot start a process")?;
+        SOCKET.get_or_init(|| Mutex::new(ours));
+        Ok(Self(pid))
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        if let Some(socket) = SOCKET.get() {
+            let _ = socket.lock().unwrap_or_else(PoisonError::into_inner).shutdown(std::net::Shutdown::Both);
+        }
+        let _ = waitpid(Some(self.0), WaitOptions::empty());
+    }
+}
+
+fn serve_until_closed(socket: &UnixStream) {
+    let _ = rustix::thread::set_name(c"lineheat-helper");
+    // Ctrl-C reaches the whole process group, and lineheat still has requests to make after it.
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
+        // SAFETY: setting a disposition has no preconditions.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+    while let Ok((request, given)) = transport::receive::<Request>(socket) {
+        let given: Vec<BorrowedFd> = given.iter().map(AsFd::as_fd).collect();
+        let (answer, opened) = match request.serve(&given) {
+            Ok((answer, opened)) => (Ok(answer), opened),
+            Err(error) => (Err(Refusal { errno: error.raw_os_error(), text: error.to_string() }), Vec::new()),
+        };
+        if transport::send(socket, &answer, &opened.iter().map(AsFd::as_fd).collect::<Vec<_>>()).is_err() {
+            return;
+        }
+    }
+}
+
+/// Whether requests go to another process.
+pub fn has_helper() -> bool {
+    SOCKET.get().is_some()
+}
+
+impl Request {
+    /// Returns the answer that the request describes, and the descriptors that were opened.
+    pub fn call<T: DeserializeOwned>(&self, given: &[BorrowedFd]) -> io::Result<(T, Vec<OwnedFd>)> {
+        let (answer, opened) = match SOCKET.get() {
+            None => self.serve(given)?,
+            Some(socket) => {
+                let socket = socket.lock().unwrap_or_else(PoisonError::into_inner);
+                let exchanged = transport::send(&socket, self, given).and_then(|()| transport::receive(&socket));
+                let (answer, opened): (Result<Vec<u8>, Refusal>, _) =
+                    exchanged.map_err(|error| match error.kind() {
+                        io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof => {
+                            io::Error::other("lineheat-helper was killed")
+                        }
+                        _ => error,
+                    })?;
+                let revive =
+                    |Refusal { errno, text }| errno.map_or(io::Error::other(text), io::Error::from_raw_os_error);
+                (answer.map_err(revive)?, opened)
+            }
+        };
+        Ok((rmp_serde::from_slice(&answer).map_err(io::Error::other)?, opened))
+    }
+
+    /// For a request that opens one descriptor.
+    pub fn open(&self, given: &[BorrowedFd]) -> io::Result<OwnedFd> {
+        self.call::<()>(given)?.1.pop().ok_or_else(|| io::Error::other("no descriptor came back"))
+    }
+}

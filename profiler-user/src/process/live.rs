@@ -1,0 +1,124 @@
+//! This machine as the [`Host`] of processes, and catching up with those that already run on it.
+
+use super::{Code, Host, Processes, Target, Task, procfs, selection::Selection};
+use crate::{
+    elf::{ElfFile, RuntimeAddr},
+    files,
+    kernel::privileged::ProcEntry,
+    profile::path::as_path,
+    recording::{Binary, Root},
+};
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+use std::{
+    fs::{self, File},
+    io,
+    ops::Range,
+    os::unix::fs::MetadataExt,
+    sync::{Arc, Weak},
+};
+
+/// The inodes of a mount namespace and of a root directory.
+type RootIdentity = (u64, u64);
+
+pub struct ThisMachine {
+    own_root: Option<RootIdentity>,
+    roots: FxHashMap<RootIdentity, Weak<Root>>,
+}
+
+impl ThisMachine {
+    pub fn new() -> Box<Self> {
+        let [namespace, root] = ["/proc/self/ns/mnt", "/"].map(|path| fs::metadata(path).ok().map(|file| file.ino()));
+        Box::new(Self { own_root: namespace.zip(root), roots: FxHashMap::default() })
+    }
+
+    /// `None` where it is lineheat's own.
+    fn root_of(&mut self, task: Task) -> Option<Arc<Root>> {
+        let namespace = procfs::open(task.tid, ProcEntry::MountNamespace).ok()?;
+        let directory = procfs::open(task.tid, ProcEntry::RootDirectory).ok()?;
+        let identity = (namespace.metadata().ok()?.ino(), directory.metadata().ok()?.ino());
+        let known = (Some(identity) != self.own_root).then(|| self.roots.entry(identity).or_default())?;
+        let root = known
+            .upgrade()
+            .unwrap_or_else(|| Arc::new(Root { directory: directory.into(), _namespace: namespace.into() }));
+        *known = Arc::downgrade(&root);
+        Some(root)
+    }
+}
+
+impl Host for ThisMachine {
+    fn open(&mut self, code: &Code, task: Task, addresses: &Range<RuntimeAddr>) -> Option<Binary> {
+        if code.path.starts_with(b"[") {
+            // A 32-bit process has another vDSO.
+            let is_own_vdso = code.path == "[vdso]" && addresses.start.0 > u64::from(u32::MAX);
+            return Some(Binary { elf: is_own_vdso.then(own_vdso).flatten().map(Arc::new), ..Binary::default() });
+        }
+        let binary = Binary { root: self.root_of(task), ..Binary::default() };
+        let parse = |file: io::Result<File>| ElfFile::from_file(file.ok()?).ok().filter(|elf| code.is_file(elf));
+        // The kernel's own links serve where the file was deleted or replaced, or is not the user's to read.
+        let links = [ProcEntry::Executable, ProcEntry::MappedFile(addresses.start.0..addresses.end.0)];
+        let by_path = binary.views_of(&code.path).next().map(|path| files::open_regular(&path));
+        let elf = (by_path.into_iter().chain(links.into_iter().map(|link| procfs::open(task.tid, link))))
+            .chain(std::iter::once_with(|| files::open_regular(as_path(&code.path))))
+            .find_map(parse)?;
+        Some(Binary { elf: Some(Arc::new(elf)), ..binary })
+    }
+
+    fn generated_code(&mut self, task: Task) -> Binary {
+        Binary {
+            elf: None,
+            jit_pid: procfs::status_field(task.pid, "NSpid").or(Some(task.pid)),
+            root: self.root_of(task),
+        }
+    }
+
+    fn thread_name(&self, tid: u32) -> String {
+        procfs::thread_name(tid)
+    }
+}
+
+fn own_vdso() -> Option<ElfFile> {
+    let maps = fs::read("/proc/self/maps").ok()?;
+    let addresses = procfs::executable_mappings(&maps).find(|mapping| mapping.path == b"[vdso]")?.addresses;
+    // SAFETY: the kernel keeps the vDSO mapped, readable and unchanged.
+    let image = unsafe {
+        std::slice::from_raw_parts(addresses.start.0 as *const u8, (addresses.end.0 - addresses.start.0) as usize)
+    };
+    ElfFile::from_bytes(image.to_vec()).ok()
+}
+
+/// Call this once changes are being reported, so that none falls in between.
+pub fn track(target: &Target, pids: &[u32]) -> Result<Processes> {
+    let mut processes = Processes::new(ThisMachine::new());
+    match target {
+        Target::Command(_) => pids.iter().for_each(|&pid| processes.await_exec(pid)),
+        Target::Processes(_) => {
+            for &pid in pids {
+                read(&mut processes, pid)
+                    .with_context(|| format!("cannot read the mappings of pid {pid}; use sudo, or run as its user"))?;
+            }
+        }
+        Target::Binaries(paths) => {
+            processes.select(Selection::new(paths)?);
+            catch_up(&mut processes);
+        }
+    }
+    Ok(processes)
+}
+
+/// Reads the processes from `/proc`, as after changes were lost.
+pub fn catch_up(processes: &mut Processes) {
+    for pid in procfs::processes().into_iter().filter(|_| procfs::is_own()) {
+        if processes.wants(pid, || procfs::status_field(pid, "PPid")) {
+            let _ = read(processes, pid);
+        }
+    }
+}
+
+fn read(processes: &mut Processes, pid: u32) -> io::Result<()> {
+    let threads = procfs::live_threads(pid);
+    if let Some(&tid) = threads.first() {
+        processes.adopt(pid, &threads, procfs::executable_mappings(&procfs::maps(tid)?));
+    }
+    Ok(())
+}
