@@ -43,12 +43,14 @@ pub fn current_ids() -> Option<bpf_pidns_info> {
     let mut ids = bpf_pidns_info { pid: global as u32, tgid: (global >> 32) as u32 };
     let Family { namespace_device: device, namespace_inode: inode, .. } = *FAMILY.get(0)?;
     // SAFETY: the helper writes no more than the size it is given.
-    (inode == 0 || unsafe { bpf_get_ns_current_pid_tgid(device, inode, &mut ids, size_of_val(&ids) as u32) } == 0).then_some(ids)
+    (inode == 0 || unsafe { bpf_get_ns_current_pid_tgid(device, inode, &mut ids, size_of_val(&ids) as u32) } == 0)
+        .then_some(ids)
 }
 
 #[inline(always)]
 pub fn holds_current() -> bool {
-    DESCENDANTS.get_ptr(current_task()).is_some() || current_ids().is_some_and(|ids| ANCESTORS.get_ptr(ids.tgid).is_some())
+    DESCENDANTS.get_ptr(current_task()).is_some()
+        || current_ids().is_some_and(|ids| ANCESTORS.get_ptr(ids.tgid).is_some())
 }
 
 /// Whether a task that is not held may belong to the target all the same.

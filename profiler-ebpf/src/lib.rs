@@ -10,6 +10,9 @@ use aya_ebpf::EbpfContext;
 /// Index of the program counter among the words of `struct pt_regs`.
 const PC_WORD: usize = if AARCH64 { 32 } else { 16 };
 
+/// The words of `bpf_user_pt_regs_t`, after which a perf event's context has the sample's period.
+const REGISTER_WORDS: usize = if AARCH64 { 34 } else { 21 };
+
 #[allow(unexpected_cfgs, reason = "set by `cargo xtask build-ebpf`")]
 pub const AARCH64: bool = cfg!(bpf_target_arch = "aarch64");
 
@@ -23,6 +26,12 @@ pub fn register(context: &impl EbpfContext, word: usize) -> u64 {
 #[inline(always)]
 pub fn program_counter(context: &impl EbpfContext) -> u64 {
     register(context, PC_WORD)
+}
+
+/// How many events the sample stands for.
+#[inline(always)]
+pub fn sample_period(context: &impl EbpfContext) -> u64 {
+    register(context, REGISTER_WORDS)
 }
 
 /// Adds to a counter that other CPUs may be adding to.

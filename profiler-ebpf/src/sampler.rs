@@ -1,4 +1,4 @@
-//! Counts samples by build-id and file offset.
+//! Counts samples by build-id, file offset and step of time.
 //!
 //! A sample that cannot be counted here is never dropped: the program lets perf
 //! write it to the ring, where user space resolves it from mappings.
@@ -17,16 +17,17 @@ use aya_ebpf::{
     },
     helpers::{
         bpf_get_current_pid_tgid,
-        generated::{bpf_get_attach_cookie, bpf_get_stack},
+        generated::{bpf_get_attach_cookie, bpf_get_stack, bpf_ktime_get_ns},
     },
     macros::{map, raw_tracepoint},
-    maps::{HashMap, PerCpuArray, PerfEventArray},
+    maps::{Array, HashMap, PerCpuArray, PerfEventArray},
     programs::{PerfEventContext, RawTracePointContext},
 };
 use aya_log_ebpf::debug;
 use core::ffi::c_void;
 use lineheat_records::sampler::{
-    BUILD_ID_SIZE, COOKIE_FORWARD, COUNT, FORWARD, HitKey, IGNORE, KERNEL_OFFSET, Decision,
+    BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey, Hits, IGNORE, KERNEL_OFFSET,
+    Steps,
 };
 
 lineheat_ebpf::object_boilerplate!();
@@ -65,7 +66,10 @@ struct CachedPage {
 static DECISIONS: HashMap<u32, Decision> = HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
 
 #[map]
-static COUNTS: HashMap<HitKey, u64> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+static COUNTS: HashMap<HitKey, Hits> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+
+#[map]
+static STEPS: Array<Steps> = Array::with_max_entries(1, 0);
 
 /// Direct-mapped, and per CPU so that no entry is read while half written.
 #[map]
@@ -108,7 +112,13 @@ fn sample(context: *mut c_void) -> u32 {
     if decision.action != COUNT || cookie & COOKIE_FORWARD != 0 {
         return TO_RING;
     }
-    let mut key = HitKey { build_id: [0; BUILD_ID_SIZE], thread: decision.thread, offset: KERNEL_OFFSET, event: cookie };
+    let mut key = HitKey {
+        build_id: [0; BUILD_ID_SIZE],
+        thread: decision.thread,
+        offset: KERNEL_OFFSET,
+        event: cookie as u32,
+        step: current_step(),
+    };
     if !in_kernel {
         let Some(page) = page_of(&context, decision.image, address & !PAGE_MASK) else {
             return TO_RING;
@@ -116,7 +126,14 @@ fn sample(context: *mut c_void) -> u32 {
         key.build_id = page.build_id;
         key.offset = page.offset | (address & PAGE_MASK);
     }
-    count(&key)
+    count(&key, if cookie & COOKIE_WEIGHTED != 0 { lineheat_ebpf::sample_period(&context) } else { 0 })
+}
+
+#[inline(always)]
+fn current_step() -> u32 {
+    // SAFETY: the helper has no preconditions.
+    let now = unsafe { bpf_ktime_get_ns() };
+    STEPS.get(0).and_then(|steps| now.saturating_sub(steps.start).checked_div(steps.length)).unwrap_or(0) as u32
 }
 
 #[inline(always)]
@@ -171,11 +188,16 @@ fn page_of(context: &PerfEventContext, image: u32, address: u64) -> Option<&Cach
 }
 
 #[inline(always)]
-fn count(key: &HitKey) -> u32 {
+fn count(key: &HitKey, weight: u64) -> u32 {
     match COUNTS.get_ptr_mut(key) {
         // SAFETY: the pointer came from the map.
-        Some(count) => unsafe { lineheat_ebpf::add(count, 1) },
-        None if COUNTS.insert(key, 1, BPF_NOEXIST.into()).is_ok() => {}
+        Some(hits) => unsafe {
+            lineheat_ebpf::add(&raw mut (*hits).samples, 1);
+            if weight != 0 {
+                lineheat_ebpf::add(&raw mut (*hits).weight, weight);
+            }
+        },
+        None if COUNTS.insert(key, Hits { samples: 1, weight }, BPF_NOEXIST.into()).is_ok() => {}
         None => return TO_RING,
     }
     DONE

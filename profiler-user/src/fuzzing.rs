@@ -1,18 +1,18 @@
 //! Entry points for the fuzz targets in `.fuzz`, one for each parser.
 
 use crate::{
-    analysis::{self, Focus},
+    analysis::{self, Focus, Merger, Selection, View},
     collect::sampling::events,
     elf::{ElfAddr, ElfFile, Symbols},
     export,
     kernel::perf,
     locate::DebugFiles,
     process::procfs,
-    profile::{Profile, path, text},
+    profile::{path, text},
     render::{self, Report, listing},
     store, symbolize,
 };
-use std::io;
+use std::{io, time::Duration};
 
 pub use crate::collect::memtrace::fuzz as trace;
 
@@ -58,27 +58,30 @@ pub fn elf(data: &[u8]) {
 
 /// A saved profile, whole or just its unpacked body, and all that is made of one.
 pub fn profile(data: &[u8]) {
-    let body = || rmp_serde::from_slice::<Profile>(data).ok().filter(|profile| profile.validate().is_ok());
-    let Some(profile) = store::read(data).ok().or_else(body) else {
+    let decoded = || (1..=2).find_map(|version| store::decode(version, data).ok());
+    let Some(profile) = store::read(data).ok().or_else(decoded) else {
         return;
     };
-    let (focus, out) = (Focus::on_own_code(&profile), &mut io::sink());
+    let (mut view, out) = (View::of(&profile, &Selection::default()), &mut io::sink());
+    view.focus = Focus::on_own_code(&profile);
     let (report, screen) =
-        (Report::new(&profile, &focus), render::paint::Screen { is_terminal: true, has_color: false, width: Some(60) });
+        (Report::new(&profile, &view), render::paint::Screen { is_terminal: true, has_color: false, width: Some(60) });
     for write in [export::pprof::write, export::callgrind::write, export::folded::write, render::page::write] {
-        write(out, &profile, &focus).unwrap();
+        write(out, &profile, &view).unwrap();
     }
-    render::json::write(out, &report).and(render::summary::write(out, screen, &report, &focus)).unwrap();
+    render::json::write(out, &report).and(render::summary::write(out, screen, &report)).unwrap();
     for listing in listing::Listing::all(
         &report,
         &listing::Options { context: Some(1), totals: true, remarks: Default::default() },
     ) {
         listing.write_plain(out).and(listing::Terminal::new(&listing, screen).write(out)).unwrap();
     }
-    let Ok(merged) = analysis::merge(&[profile.clone(), profile.clone()]) else {
+    let mut merger = Merger::default();
+    if merger.add(profile.clone()).and_then(|()| merger.add(profile.clone())).is_err() {
         return;
-    };
-    if let Ok(diff) = analysis::diff::diff((&profile, &focus), (&merged, &Focus::default())) {
+    }
+    let (merged, late) = (merger.finish(), Selection { from: Some(Duration::from_millis(20)), ..Selection::default() });
+    if let Ok(diff) = analysis::diff::diff((&profile, &view), (&merged, &View::of(&merged, &late))) {
         render::diff::Text { diff: &diff, screen, context: 2 }.write(out).unwrap();
     }
 }

@@ -6,6 +6,8 @@ pub const INLINE_DEPTH: usize = 1024;
 pub const PERF_MAP_BYTES: u64 = 1 << 30;
 /// A saved profile, once unpacked.
 pub const PROFILE_BYTES: u64 = 4 << 30;
+/// The entries of any one list in a saved profile.
+pub const PROFILE_ROWS: u64 = 1 << 28;
 /// Files indexed under each `--source-dir`.
 pub const SOURCE_DIR_ENTRIES: usize = 1_000_000;
 

@@ -4,6 +4,7 @@ interface Metric {
   name: string;
   unit: string;
   in_margin: boolean;
+  is_estimate: boolean;
   kernel: number;
   unknown: number;
   lost: number;
@@ -23,6 +24,7 @@ interface HeapHistory {
 
 interface Data {
   title: string;
+  warnings: string[];
   metrics: Metric[];
   threads: string[];
   modules: string[];

@@ -2,7 +2,7 @@
 
 import { drawCharts } from "./charts.js";
 import { drawDetail } from "./detail.js";
-import { amount, byId } from "./dom.js";
+import { amount, byId, element } from "./dom.js";
 import { Flame } from "./flame.js";
 import { Model } from "./model.js";
 import { Source } from "./source.js";
@@ -67,7 +67,7 @@ function measure(metric, thread) {
   hotLines = [...own.keys()].filter((line) => own[line] > 0).sort((a, b) => own[b] - own[a]);
   const { unit, kernel, unknown, lost } = model.metric;
   const others = Object.entries({ "in the kernel": kernel, unknown, lost }).filter(([, value]) => value && thread < 0);
-  const whole = `${amount(model.whole, unit)} ${unit === "samples" ? "samples in user code" : model.metric.name}`;
+  const whole = `${model.metric.is_estimate ? "an estimated " : ""}${amount(model.whole, unit)} ${unit === "samples" ? "samples in user code" : model.metric.name}`;
   byId("totals").textContent = [whole, ...others.map(([place, value]) => `${amount(value, unit)} ${place}`)].join(" · ");
   flame.measure();
   ranking.draw();
@@ -140,6 +140,8 @@ function fillMenus() {
 
 document.title = `${data.title} · lineheat`;
 byId("title").textContent = data.title;
+byId("warnings").append(...data.warnings.map((warning) => element("li", "", `Warning: ${warning}`)));
+byId("warnings").hidden = data.warnings.length === 0;
 byId("next").onclick = () => stepThroughHotLines(1);
 byId("previous").onclick = () => stepThroughHotLines(-1);
 byId("theme").onclick = () => {

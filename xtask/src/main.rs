@@ -5,6 +5,7 @@ mod bench;
 mod demo;
 mod dist;
 mod ebpf;
+mod layers;
 mod lint;
 mod man;
 mod old_kernel;
@@ -23,6 +24,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench [SECTION]...    measure lineheat beside its peers
   build-ebpf [--check]  rebuild the committed BPF objects, or fail if they are stale
   man [--check]         rebuild the manual pages, or fail if they are stale
+  layers                fail if a module imports from a higher layer
   lint                  check the JavaScript, CSS, C, Python, Go and shell sources
   dist                  make a release archive";
 
@@ -54,6 +56,7 @@ fn run() -> Result<()> {
         }
         ["build-ebpf"] | ["build-ebpf", "--check"] => ebpf::build(arguments.len() > 1),
         ["man"] | ["man", "--check"] => man::build(arguments.len() > 1),
+        ["layers"] => layers::run(),
         ["lint"] => lint::run(),
         ["dist"] => dist::run(),
         _ => bail!(USAGE),

@@ -6,6 +6,9 @@ pub const BUILD_ID_SIZE: usize = 20;
 /// Set in an event's cookie, beside its index, when user space needs each sample.
 pub const COOKIE_FORWARD: u64 = 1 << 32;
 
+/// Set in the cookie of an event whose period varies.
+pub const COOKIE_WEIGHTED: u64 = 1 << 33;
+
 /// The offset under which hits in the kernel are counted.
 pub const KERNEL_OFFSET: u64 = u64::MAX;
 
@@ -35,6 +38,24 @@ record! {
         thread: u32,
         /// A file offset, or [`KERNEL_OFFSET`].
         offset: u64,
-        event: u64,
+        event: u32,
+        /// Which of the [`Steps`] the hits fell in.
+        step: u32,
+    }
+}
+
+record! {
+    Hits, 16 {
+        samples: u64,
+        /// The sum of their periods, for an event with [`COOKIE_WEIGHTED`].
+        weight: u64,
+    }
+}
+
+record! {
+    /// How time is divided, in nanoseconds. The counts of a past step are final, so user space can take them.
+    Steps, 16 {
+        start: u64,
+        length: u64,
     }
 }

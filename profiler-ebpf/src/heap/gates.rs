@@ -2,16 +2,15 @@
 //! probes yet.
 
 use crate::{
-    THREADS, event, family::{self, DESCENDANTS, NEWBORN}, machine, recording,
+    THREADS, event,
+    family::{self, DESCENDANTS, NEWBORN},
+    machine, recording,
     ring::{self, Memory},
     wait::{self, Condition},
 };
 use aya_ebpf::{
     bindings::BPF_ANY,
-    helpers::{
-        bpf_get_current_pid_tgid,
-        generated::bpf_get_attach_cookie,
-    },
+    helpers::{bpf_get_current_pid_tgid, generated::bpf_get_attach_cookie},
     macros::{map, raw_tracepoint, uprobe},
     maps::HashMap,
     programs::{ProbeContext, RawTracePointContext},

@@ -6,7 +6,7 @@
 use crate::transitions;
 use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_loop, macros::map, maps::HashMap};
 use core::ffi::c_void;
-use lineheat_records::times::{Call, Transition, RETURNED, START, Site, Thread, role};
+use lineheat_records::times::{Call, RETURNED, START, Site, Thread, Transition, role};
 
 pub const NONE: Call = Call {
     bound: 0,

@@ -9,8 +9,8 @@
 mod calls;
 #[path = "../../common/family.rs"]
 mod family;
-mod transitions;
 mod threads;
+mod transitions;
 
 use aya_ebpf::{
     EbpfContext,
@@ -46,7 +46,8 @@ fn pass(context: &ProbeContext) -> Option<()> {
     STATUS.get(0).filter(|status| status.is_live != 0)?;
     let site = *SITES.get(index)?;
     let task = family::current_task();
-    let thread = threads::find(task, false).or_else(|| threads::find(task, site.roles & role::ANY_THREAD != 0 || family::holds_current()))?;
+    let thread = threads::find(task, false)
+        .or_else(|| threads::find(task, site.roles & role::ANY_THREAD != 0 || family::holds_current()))?;
     let (waited, time, stack_pointer) = (thread.waited, now(), lineheat_ebpf::register(context, SP_WORD));
     calls::advance(thread, &Hit { task, time, waited, stack_pointer, site, index });
     thread.overhead += site.cost;

@@ -1,6 +1,9 @@
 //! The state of the target's threads, by the address of their `task_struct`.
 
-use crate::{STATUS, calls, family::{self, current_task}};
+use crate::{
+    STATUS, calls,
+    family::{self, current_task},
+};
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
     macros::{map, raw_tracepoint},

@@ -7,7 +7,7 @@ use aya_ebpf::{
 };
 use core::intrinsics::{AtomicOrdering::Relaxed, atomic_cxchg};
 use lineheat_ebpf::add;
-use lineheat_records::times::{Transition, Totals};
+use lineheat_records::times::{Totals, Transition};
 
 /// Another try is needed only when another CPU has just set a record for the same transition.
 const TRIES_TO_RAISE: usize = 4;
@@ -18,7 +18,11 @@ static TRANSITIONS: HashMap<Transition, Totals> = HashMap::with_max_entries(1, B
 #[inline(always)]
 pub fn count(transition: Transition, elapsed: u64, overhead: u64, run: u64) {
     let totals = TRANSITIONS.get_ptr_mut(transition).or_else(|| {
-        let _ = TRANSITIONS.insert(transition, Totals { count: 0, elapsed: 0, overhead: 0, longest: 0 }, BPF_NOEXIST.into());
+        let _ = TRANSITIONS.insert(
+            transition,
+            Totals { count: 0, elapsed: 0, overhead: 0, longest: 0 },
+            BPF_NOEXIST.into(),
+        );
         TRANSITIONS.get_ptr_mut(transition)
     });
     let Some(totals) = totals else {

@@ -1,9 +1,9 @@
 //! Costs by line, by file and by module.
 
-use super::{Cost, Focus, add, costs_by};
+use super::{Amounts, Cost, View, costs_by};
 use crate::{
     elf::ElfAddr,
-    profile::{FileId, Frame, LocationId, ModuleId, Profile},
+    profile::{FileId, Frame, LocationId, Miss, ModuleId, Profile},
 };
 use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -14,8 +14,8 @@ pub struct Row {
     pub module: ModuleId,
     pub frame: Frame,
     pub cost: Cost,
-    /// The locations that were charged, each with its values.
-    pub charged: BTreeMap<LocationId, Vec<u64>>,
+    /// The locations that were charged, each with its margin.
+    pub charged: BTreeMap<LocationId, u64>,
 }
 
 impl Row {
@@ -23,6 +23,12 @@ impl Row {
         let mut addresses: Vec<ElfAddr> = self.charged.keys().filter_map(|&id| profile.locations[id].address).collect();
         addresses.sort_unstable();
         addresses
+    }
+
+    /// Why the row has no file, where more is known than that.
+    pub fn miss(&self, profile: &Profile) -> Option<Miss> {
+        let misses = self.charged.keys().filter_map(|&id| profile.locations[id].miss);
+        misses.max().filter(|&miss| miss != Miss::NoDebuginfo)
     }
 
     /// Whether the row's line can be shown with its text.
@@ -38,7 +44,7 @@ pub struct FileCosts {
     pub lines: BTreeMap<u32, Cost>,
 }
 
-/// How much of what was charged to a module got how far, as the margin's sums.
+/// How much of what was charged to a module got how far.
 #[derive(Clone, Copy, Default)]
 pub struct Coverage {
     pub all: u64,
@@ -51,16 +57,17 @@ pub struct Coverage {
 pub struct Lines {
     pub rows: Vec<Row>,
     pub files: Vec<FileCosts>,
+    /// By the margin.
     pub modules: Vec<(ModuleId, Coverage)>,
 }
 
 impl Lines {
-    pub fn of(profile: &Profile, focus: &Focus) -> Self {
-        let mut charged = FxHashMap::<_, BTreeMap<_, _>>::default();
-        for sample in &profile.samples {
-            if let Some(site) = focus.sites(profile, sample.stack).next() {
+    pub fn of(profile: &Profile, view: &View) -> Self {
+        let mut charged = FxHashMap::<_, BTreeMap<_, u64>>::default();
+        for sample in &view.samples {
+            if let Some(site) = view.sites(profile, sample).next() {
                 let locations = charged.entry((site.module, site.frame)).or_default();
-                add(locations.entry(site.location).or_insert_with(|| vec![0; sample.values.len()]), &sample.values);
+                *locations.entry(site.location).or_default() += sample.amounts.margin;
             }
         }
         let row = |((module, frame), cost)| Row {
@@ -69,17 +76,22 @@ impl Lines {
             cost,
             charged: charged.remove(&(module, frame)).unwrap_or_default(),
         };
-        let rows: Vec<Row> =
-            costs_by(profile, focus, |_, site| Some((site.module, site.frame))).into_iter().map(row).collect();
-        Self { files: by_file(profile, focus), modules: by_module(profile, &rows), rows }
+        let rows = costs_by(profile, view, &view.focus, |_, site| Some((site.module, site.frame)));
+        let rows: Vec<Row> = rows.into_iter().map(row).collect();
+        Self { files: by_file(profile, view), modules: by_module(profile, &rows, |amounts| amounts.margin), rows }
+    }
+
+    /// As `modules`, by one metric.
+    pub fn modules_by(&self, profile: &Profile, metric: usize) -> Vec<(ModuleId, Coverage)> {
+        by_module(profile, &self.rows, |amounts| amounts[metric])
     }
 }
 
-fn by_file(profile: &Profile, focus: &Focus) -> Vec<FileCosts> {
+fn by_file(profile: &Profile, view: &View) -> Vec<FileCosts> {
     let mut files = BTreeMap::new();
-    for ((file, line), cost) in costs_by(profile, focus, |_, site| site.frame.source_line()) {
+    for ((file, line), cost) in costs_by(profile, view, &view.focus, |_, site| site.frame.source_line()) {
         let costs = files.entry(file).or_insert_with(|| FileCosts { file, own: 0, lines: BTreeMap::new() });
-        costs.own += profile.margin(&cost.own);
+        costs.own += cost.own.margin;
         costs.lines.insert(line, cost);
     }
     let mut files: Vec<FileCosts> = files.into_values().collect();
@@ -87,10 +99,10 @@ fn by_file(profile: &Profile, focus: &Focus) -> Vec<FileCosts> {
     files
 }
 
-fn by_module(profile: &Profile, rows: &[Row]) -> Vec<(ModuleId, Coverage)> {
+fn by_module(profile: &Profile, rows: &[Row], amount: impl Fn(&Amounts) -> u64) -> Vec<(ModuleId, Coverage)> {
     let mut modules = BTreeMap::<ModuleId, Coverage>::new();
     for row in rows.iter().filter(|row| row.cost.has_own()) {
-        let (coverage, own) = (modules.entry(row.module).or_default(), profile.margin(&row.cost.own));
+        let (coverage, own) = (modules.entry(row.module).or_default(), amount(&row.cost.own));
         let if_it = |holds: bool| if holds { own } else { 0 };
         coverage.all += own;
         coverage.with_debuginfo += if_it(row.frame.file.is_some());

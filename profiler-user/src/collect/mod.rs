@@ -21,7 +21,7 @@ pub trait Collector {
     /// What it finds out that no profile holds.
     type Extra;
 
-    /// A profile with its metrics, and nothing counted yet.
+    /// A profile with its metrics and one run, and nothing counted yet.
     fn empty_profile(&self) -> Profile;
 
     /// What the user should know before the target starts.

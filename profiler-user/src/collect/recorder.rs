@@ -58,6 +58,6 @@ impl Recorder {
     }
 
     pub fn finish(self) -> Recording {
-        Recording { profile: self.builder.profile, binaries: self.binaries }
+        Recording { profile: self.builder.finish(), binaries: self.binaries }
     }
 }

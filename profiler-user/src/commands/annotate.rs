@@ -1,14 +1,9 @@
 //! `lineheat annotate`.
 
+use super::options::OutputOptions;
 use crate::{
-    console::printable,
-    recording::Recording,
-    render::{
-        Report,
-        listing::{Remark, Remarks},
-    },
-    session::{Context, answer::Answer, options::OutputOptions},
-    store,
+    render::{Report, listing::Remarks},
+    session::{Context, answer::Answer, instructions, saved},
 };
 use anyhow::Result;
 use clap::Args;
@@ -29,18 +24,16 @@ pub struct Annotate {
 
 impl Annotate {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let mut recording = Recording::without_files(store::load(&self.profile)?);
-        let answer = Answer::prepare(context, &self.output)?;
-        let focus = answer.resolve(&mut recording)?;
-        let report = Report::new(&recording.profile, &focus);
-        let mut remarks = Remarks::default();
-        if self.asm {
-            for (line, instructions) in answer.symbolizer.assembly(&recording, &report.lines) {
-                let remark = |(count, text)| Remark { count, text: printable(text) };
-                remarks.entry(line).or_default().extend(instructions.into_iter().map(remark));
-            }
-        }
-        answer.write(&report, &focus, remarks)?;
+        let outputs = self.output.outputs()?;
+        let mut recording = saved::load(&self.profile, &outputs.reading.selection)?;
+        let answer = Answer::prepare(context, &outputs)?;
+        let view = answer.resolve(&mut recording)?;
+        let report = Report::new(&recording.profile, &view);
+        let remarks = match self.asm {
+            true => instructions::remarks(&answer.symbolizer, &recording, &report.lines),
+            false => Remarks::default(),
+        };
+        answer.write(&report, remarks)?;
         Ok(0)
     }
 }

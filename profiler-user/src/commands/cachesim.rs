@@ -1,6 +1,6 @@
 //! `lineheat cachesim`.
 
-use super::dump::WindowOptions;
+use super::{dump::WindowOptions, options::OutputOptions};
 use crate::{
     collect::memtrace::{
         Content, Csv, Header, METRICS, Output, Simulator, Sink,
@@ -9,7 +9,10 @@ use crate::{
     },
     console,
     render::caches,
-    session::{Context, answer::Answer, options::OutputOptions},
+    session::{
+        Context,
+        answer::{Answer, Outputs},
+    },
     status::Failure,
 };
 use anyhow::{Result, bail, ensure};
@@ -31,19 +34,20 @@ pub struct Cachesim {
 
 impl Cachesim {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let geometry = self.options.check(Some(&self.trace))?;
+        let (geometry, outputs) = self.options.check(Some(&self.trace))?;
         let reader = Reader::open(&self.trace)?;
         ensure!(
             reader.header.content == Content::Accesses,
             "{} holds only misses, which `lineheat dump` prints; replay a file that --trace wrote",
             self.trace.display()
         );
-        let answer = Answer::prepare(context, &self.options.output)?;
+        let answer = Answer::prepare(context, &outputs)?;
         let mut window = self.options.window.around(self.options.simulator(&reader.header, geometry)?);
         console::show_progress();
         reader.replay(&mut window)?;
-        window.warning().inspect(|warning| log::warn!("{warning}"));
+        let warning = window.warning().inspect(|warning| log::warn!("{warning}"));
         let (mut recording, totals) = window.sink.into_results();
+        recording.profile.runs[0].warnings.extend(warning);
         // As in the live run, a binary's age tells whether its sources have changed since.
         for (module, binary) in recording.profile.modules.iter().zip(recording.binaries.iter_mut()) {
             binary.elf = answer.symbolizer.finder.executable(module, binary, false);
@@ -87,7 +91,7 @@ pub struct SimulationOptions {
     pub window: WindowOptions,
 
     #[command(flatten)]
-    pub output: OutputOptions,
+    output: OutputOptions,
 }
 
 fn parse_line_size(text: &str) -> Result<u64, &'static str> {
@@ -96,22 +100,22 @@ fn parse_line_size(text: &str) -> Result<u64, &'static str> {
 }
 
 impl SimulationOptions {
-    /// Refuses flags that cannot work, and returns the caches that they ask for.
-    pub fn check(&self, trace: Option<&Path>) -> Result<Geometry> {
-        self.output.charge.metric_among(&METRICS)?;
-        trace.into_iter().try_for_each(|trace| self.check_apart(trace))?;
+    /// Refuses flags that cannot work, and returns the caches and the outputs that they ask for.
+    pub fn check(&self, trace: Option<&Path>) -> Result<(Geometry, Outputs)> {
+        let outputs = self.output.outputs_of_exact(&METRICS)?;
+        trace.into_iter().try_for_each(|trace| self.check_apart(trace, &outputs))?;
         let geometry = Geometry::new([self.l1i, self.l1d, self.l2, self.ll], self.line_size);
-        Ok(geometry.map_err(|error| Failure::usage(error.to_string()))?)
+        Ok((geometry.map_err(|error| Failure::usage(error.to_string()))?, outputs))
     }
 
     /// Refuses to write anything over `trace`.
-    fn check_apart(&self, trace: &Path) -> Result<()> {
+    fn check_apart(&self, trace: &Path, outputs: &Outputs) -> Result<()> {
         let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.is_file(), file.dev(), file.ino()));
         let is_trace = |path: &Path| match identity(trace) {
             Some((is_file, ..)) => is_file && identity(path) == identity(trace),
             None => std::path::absolute(path).ok() == std::path::absolute(trace).ok(),
         };
-        for (flag, path) in [("--misses", &self.misses), ("--json", &self.output.json), ("--save", &self.output.save)] {
+        for (flag, path) in [("--misses", &self.misses), ("--json", &outputs.json), ("--save", &outputs.save)] {
             if path.as_deref().is_some_and(is_trace) {
                 bail!(Failure::usage(format!(
                     "{flag} would overwrite the trace {}; name another file",

@@ -1,14 +1,14 @@
 //! `lineheat diff`.
 
+use super::options::ReadingOptions;
 use crate::{
     analysis::diff::diff,
     console,
-    profile::Period,
     render::diff::{Text, write_json},
-    session::{Context, answer::OutputFile, resolve::Wanted, saved::Reading},
+    session::{Context, OutputFile, resolve::Wanted, saved},
     status,
 };
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use std::path::PathBuf;
 
@@ -25,6 +25,8 @@ pub struct Diff {
     json: Option<PathBuf>,
 
     /// Exit with 3 if the total grew by more than this, and by more than noise
+    ///
+    /// It exits with 1 if a command crashed, or if the two ended with different statuses.
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_above: Option<f64>,
 
@@ -33,7 +35,7 @@ pub struct Diff {
     context_width: u32,
 
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingOptions,
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
@@ -46,23 +48,19 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 impl Diff {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let json = self.json.as_deref().map(OutputFile::create).transpose()?;
-        let before = self.reading.open(context, &self.before, Wanted::Charged)?;
-        let after = self.reading.open(context, &self.after, Wanted::Charged)?;
+        let reading = self.reading.reading()?;
+        let before = saved::open(context, &self.before, &reading, Wanted::Charged)?;
+        let after = saved::open(context, &self.after, &reading, Wanted::Charged)?;
         let diff =
             diff((&before.0, &before.1), (&after.0, &after.1)).map_err(|fault| anyhow!("cannot compare: {fault}"))?;
+        match (&diff.unlike_endings, self.fail_above) {
+            (Some(fault), Some(_)) => bail!("cannot judge the change: {fault}; mend that, and record it again"),
+            (Some(fault), None) => log::warn!("{fault}, so the two may not have done the same work"),
+            (None, _) => {}
+        }
         json.map(|file| file.write(|out| write_json(out, &diff))).transpose()?;
         console::print(|out| Text { diff: &diff, screen: context.screen, context: self.context_width }.write(out))?;
-        if after
-            .0
-            .metrics
-            .iter()
-            .any(|metric| metric.name == diff.metric && matches!(metric.period, Some(Period::Hertz(_))))
-        {
-            log::warn!(
-                "{0} was sampled by rate, so its counts follow time; record with -e '{0}.sample(N)'",
-                diff.metric
-            );
-        }
+        diff.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         match self.fail_above.filter(|&limit| diff.total.percent() > limit && diff.total.is_significant()) {
             Some(limit) => {
                 console::message(

@@ -1,8 +1,9 @@
 //! `lineheat export`.
 
+use super::options::ReadingOptions;
 use crate::{
     export::{callgrind, folded, pprof},
-    session::{Context, answer::OutputFile, resolve::Wanted, saved::Reading},
+    session::{Context, OutputFile, resolve::Wanted, saved},
 };
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -32,19 +33,19 @@ pub struct Export {
     output: PathBuf,
 
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingOptions,
 }
 
 impl Export {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let output = OutputFile::create(&self.output)?;
-        let (profile, focus) = self.reading.open(context, &self.profile, Wanted::Paths)?;
+        let (profile, view) = saved::open(context, &self.profile, &self.reading.reading()?, Wanted::Paths)?;
         let write = match self.format {
             Format::Pprof => pprof::write,
             Format::Callgrind => callgrind::write,
             Format::Folded => folded::write,
         };
-        output.write(|out| write(out, &profile, &focus))?;
+        output.write(|out| write(out, &profile, &view))?;
         Ok(0)
     }
 }

@@ -1,15 +1,10 @@
 //! `lineheat heap`.
 
+use super::options::{OutputOptions, TargetOptions};
 use crate::{
     collect::heap::{HeapProbes, METRICS, Settings},
-    console,
-    render::{Report, grouped, listing::Remarks},
-    session::{
-        Context,
-        answer::Answer,
-        live::{self, Recorded},
-        options::{OutputOptions, TargetOptions},
-    },
+    console::grouped,
+    session::{Context, answer::Answer, live},
 };
 use anyhow::Result;
 use clap::{Args, value_parser};
@@ -50,20 +45,15 @@ impl Heap {
             stack_bytes: self.stack_size.unwrap_or(usual_size) << 10,
             sample_bytes: self.sample_bytes.unwrap_or(0),
         };
-        self.output.charge.metric_among(&METRICS.map(|(name, _)| name))?;
-        let schedule = self.target.required()?;
-        let mut answer = Answer::prepare(context, &self.output)?;
+        let (outputs, mut schedule) = (self.output.outputs_of_exact(&METRICS)?, self.target.required()?);
+        if let Some(bytes) = self.sample_bytes {
+            schedule.title += &format!(", estimated from one sample in {} bytes", grouped(bytes.into()));
+        }
+        let mut answer = Answer::prepare(context, &outputs)?;
         answer.summary = true;
         let probes = |target: &_, pids: &_| HeapProbes::new(&settings, target, pids);
-        let Recorded { mut recording, status, .. } = live::record(context, &answer.symbolizer, &schedule, probes)?;
-        if let Some(bytes) = self.sample_bytes {
-            let estimate = format!("estimated from one sample in {} bytes", grouped(bytes.into()));
-            console::note(&format!("every figure is {estimate}"));
-            recording.profile.title += &format!(", {estimate}");
-        }
-        let focus = answer.resolve(&mut recording)?;
-        recording.profile.charge_to_askers();
-        answer.write(&Report::new(&recording.profile, &focus), &focus, Remarks::default())?;
-        Ok(status)
+        let recorded = live::record(context, &answer.symbolizer, &schedule, probes)?;
+        answer.give(recorded.recording)?;
+        Ok(recorded.status)
     }
 }

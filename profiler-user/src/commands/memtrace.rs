@@ -1,6 +1,6 @@
 //! `lineheat memtrace`.
 
-use super::cachesim::SimulationOptions;
+use super::{cachesim::SimulationOptions, options::TargetOptions};
 use crate::{
     collect::memtrace::{
         Both, Content, Header, Output,
@@ -14,7 +14,6 @@ use crate::{
         Context,
         answer::Answer,
         live::{self, Recorded, Schedule},
-        options::TargetOptions,
     },
     status::Failure,
 };
@@ -42,10 +41,10 @@ pub struct Memtrace {
 
 impl Memtrace {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let geometry = self.options.check(self.trace.as_deref())?;
+        let (geometry, outputs) = self.options.check(self.trace.as_deref())?;
         let (title, command) = self.command()?;
         self.physical.then(check_pagemap).transpose()?;
-        let answer = Answer::prepare(context, &self.options.output)?;
+        let answer = Answer::prepare(context, &outputs)?;
         let engine = Engine::prepare()?;
 
         let page_size = self.physical.then(|| rustix::param::page_size() as u64);

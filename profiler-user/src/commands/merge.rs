@@ -1,7 +1,11 @@
 //! `lineheat merge`.
 
-use crate::{analysis, session::answer::OutputFile, store};
-use anyhow::{Result, anyhow};
+use super::options::SelectionOptions;
+use crate::{
+    session::{OutputFile, saved},
+    store,
+};
+use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
 
@@ -14,13 +18,15 @@ pub struct Merge {
     /// Where the joined profile goes
     #[arg(short, long, value_name = "PROFILE")]
     output: PathBuf,
+
+    #[command(flatten)]
+    selection: SelectionOptions,
 }
 
 impl Merge {
     pub fn run(&self) -> Result<u8> {
         let output = OutputFile::create(&self.output)?;
-        let profiles = self.profiles.iter().map(|path| store::load(path)).collect::<Result<Vec<_>>>()?;
-        let merged = analysis::merge(&profiles).map_err(|fault| anyhow!("cannot merge: {fault}"))?;
+        let merged = saved::merge(&self.profiles, &self.selection.selection()?)?;
         output.write(|out| store::write(out, &merged))?;
         Ok(0)
     }

@@ -10,6 +10,7 @@ mod heap;
 mod manual;
 mod memtrace;
 mod merge;
+mod options;
 mod probes;
 mod record;
 mod report;

@@ -1,12 +1,13 @@
 //! `lineheat probes`.
 
+use super::options::SearchOptions;
 use crate::{
     collect::times,
     console::{self, printable},
     locate::Finder,
     probes::{Detail, Query, Subject, points},
     process::in_path,
-    session::{Context, options::SearchOptions},
+    session::Context,
     status::Failure,
     symbolize::Symbolizer,
 };

@@ -1,15 +1,11 @@
 //! The main job: sample a target, and annotate its sources.
 
+use super::options::{OutputOptions, TargetOptions};
 use crate::{
     collect::sampling::{Sampler, Settings, events},
     console,
     process::{Target, in_path},
-    session::{
-        Context,
-        answer::Answer,
-        live,
-        options::{OutputOptions, TargetOptions},
-    },
+    session::{Context, answer::Answer, live},
     status::Failure,
 };
 use anyhow::{Result, bail};
@@ -54,14 +50,14 @@ pub struct Record {
 
 impl Record {
     pub fn run(&self, context: &Context) -> Result<u8> {
+        let outputs = self.output.outputs()?;
         let settings = Settings {
             events: events::parse_list(&self.events.join(",")).map_err(Failure::usage)?,
             stack_bytes: self.stacks.then_some(self.stack_size << 10),
             map_entries: self.map_entries,
+            keeps_time: outputs.save.is_some() || outputs.reading.selection.has_times(),
         };
-        self.output
-            .charge
-            .metric_among(&settings.events.iter().map(|event| event.name.as_str()).collect::<Vec<_>>())?;
+        outputs.reading.metric_among(&settings.events.iter().map(|event| event.name.as_str()).collect::<Vec<_>>())?;
         let target = match self.target.named()? {
             Some(target) => target,
             None if !self.binaries.is_empty() => {
@@ -74,7 +70,7 @@ impl Record {
         if self.stap.is_some() {
             console::note("--stap has no effect: lineheat does not use SystemTap");
         }
-        let answer = Answer::prepare(context, &self.output)?;
+        let answer = Answer::prepare(context, &outputs)?;
         let sampler = |target: &_, pids: &_| Sampler::new(&settings, target, pids);
         let recorded = live::record(context, &answer.symbolizer, &self.target.schedule(target), sampler)?;
         answer.give(recorded.recording)?;

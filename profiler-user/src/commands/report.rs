@@ -1,9 +1,10 @@
 //! `lineheat report`.
 
+use super::options::ReadingOptions;
 use crate::{
     console,
     render::{self, advice, ranking},
-    session::{Context, resolve::Wanted, saved::Reading},
+    session::{Context, resolve::Wanted, saved},
 };
 use anyhow::Result;
 use clap::Args;
@@ -22,27 +23,31 @@ pub struct Report {
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
 
-    /// Rank by total cost, with all that is inlined or called
+    /// Rank by total cost and show that, with all that is inlined or called
     #[arg(long)]
     total: bool,
 
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingOptions,
 }
 
 impl Report {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let wanted = if self.by == ranking::By::Line { Wanted::Charged } else { Wanted::Paths };
-        let (profile, focus) = self.reading.open(context, &self.profile, wanted)?;
-        let report = render::Report::new(&profile, &focus);
+        let wanted = match self.by {
+            ranking::By::Line if self.total => Wanted::Callers,
+            ranking::By::Line => Wanted::Charged,
+            _ => Wanted::Paths,
+        };
+        let (profile, view) = saved::open(context, &self.profile, &self.reading.reading()?, wanted)?;
+        let report = render::Report::new(&profile, &view);
         let options = ranking::Options {
             by: self.by,
             top: if self.top == 0 { usize::MAX } else { self.top },
             by_total: self.total,
         };
-        console::print(|out| ranking::write(out, context.screen, &report, &focus, &options))?;
-        advice::warnings(&report).iter().for_each(|warning| log::warn!("{warning}"));
-        advice::cut_stacks(&profile).inspect(|note| console::note(note));
+        console::print(|out| ranking::write(out, context.screen, &report, &options))?;
+        advice::stale_sources(&report).iter().for_each(|warning| log::warn!("{warning}"));
+        advice::cut_stacks(&view).inspect(|note| console::note(note));
         Ok(0)
     }
 }

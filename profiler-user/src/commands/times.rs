@@ -1,5 +1,6 @@
 //! `lineheat times`.
 
+use super::options::{OutputOptions, TargetOptions};
 use crate::{
     collect::times::{self, LineTimer, Settings},
     console,
@@ -8,13 +9,13 @@ use crate::{
     profile::flow,
     render::{self, Report},
     session::{
-        Context,
-        answer::{Answer, OutputFile},
+        Context, OutputFile,
+        answer::Answer,
         live::{self, Recorded},
-        options::{OutputOptions, TargetOptions},
     },
+    status::Failure,
 };
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
 use std::path::PathBuf;
 
@@ -54,11 +55,14 @@ pub struct Times {
 
 impl Times {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        self.output.charge.metric_among(&flow::METRICS.map(|(name, _)| name))?;
+        let outputs = self.output.outputs_of_exact(&flow::METRICS)?;
+        if outputs.reading.selection.has_tasks() {
+            bail!(Failure::usage("line times are summed over all threads; drop --thread and --process"));
+        }
         let schedule = self.target.required()?;
-        let mut answer = Answer::prepare(context, &self.output)?;
+        let mut answer = Answer::prepare(context, &outputs)?;
         // The function's own listing takes the summary's place.
-        answer.summary = self.output.summary;
+        answer.summary = outputs.summary;
         let dot = self.dot.as_deref().map(OutputFile::create).transpose()?;
         uprobe::check_rights()?;
         let (module, binary) = times::probed_file(&schedule.target, self.binary.as_deref())?;
@@ -75,18 +79,18 @@ impl Times {
                 Ok((live::record(context, &answer.symbolizer, &schedule, timer)?, plan.function.path.clone()))
             })?;
 
-        let focus = answer.resolve(&mut recording)?;
-        let report = Report::new(&recording.profile, &focus);
+        let view = answer.resolve(&mut recording)?;
+        let report = Report::new(&recording.profile, &view);
         let drawn = dot.map_or(Ok(()), |file| file.write(|out| render::flow::dot(out, &report, &name)));
-        let written = answer.write(&report, &focus, Default::default());
-        let has_listing = self.output.print && context.screen.is_terminal;
+        let written = answer.write(&report, Default::default());
+        let has_listing = outputs.print && context.screen.is_terminal;
         console::print(|out| {
             if !has_listing {
-                render::flow::listing(out, context.screen, &report, self.output.context())?;
+                render::flow::listing(out, context.screen, &report, outputs.context)?;
             }
             render::flow::closing(out, &report, &name)
         })?;
-        if recording.profile.samples.is_empty() {
+        if view.samples.is_empty() {
             console::note(&format!("{name} never ran; check that the target uses {}", subject.module.path));
         }
         // The probes are still being removed. At exit that would take as long, and show no progress.

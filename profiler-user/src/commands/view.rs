@@ -1,9 +1,10 @@
 //! `lineheat view`.
 
+use super::options::ReadingOptions;
 use crate::{
     console,
     render::page,
-    session::{Context, answer::OutputFile, resolve::Wanted, saved::Reading},
+    session::{Context, OutputFile, resolve::Wanted, saved},
 };
 use anyhow::Result;
 use clap::Args;
@@ -19,14 +20,14 @@ pub struct View {
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    reading: Reading,
+    reading: ReadingOptions,
 }
 
 impl View {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let path = self.output.clone().unwrap_or_else(|| self.profile.with_added_extension("html"));
-        let (profile, focus) = self.reading.open(context, &self.profile, Wanted::All)?;
-        OutputFile::create(&path)?.write(|out| page::write(out, &profile, &focus))?;
+        let (profile, view) = saved::open(context, &self.profile, &self.reading.reading()?, Wanted::Callers)?;
+        OutputFile::create(&path)?.write(|out| page::write(out, &profile, &view))?;
         console::message("", &format!("wrote {}; open it in a browser", path.display()));
         Ok(0)
     }

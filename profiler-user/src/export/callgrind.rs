@@ -3,7 +3,7 @@
 
 use super::{comments, name_of, path_of};
 use crate::{
-    analysis::{Focus, Site, add},
+    analysis::{Amounts, Site, View},
     console::printable,
     profile::{Frame, ModuleId, Profile},
 };
@@ -12,25 +12,25 @@ use std::io::{self, Write};
 
 type Place = (ModuleId, Frame);
 
-pub fn write(out: &mut dyn Write, profile: &Profile, focus: &Focus) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<()> {
     // By place, and by what it calls unless the cost is its own. Recursion counts once.
-    let mut costs = IndexMap::<(Place, Option<Place>), (Site, Option<Site>, Vec<u64>, usize)>::new();
+    let mut costs = IndexMap::<(Place, Option<Place>), (Site, Option<Site>, Amounts, usize)>::new();
     let place = |site: Site| (site.module, site.frame);
     let function = |site: Site| (site.module, Frame { line: 0, ..site.frame });
-    for (index, sample) in profile.samples.iter().enumerate() {
+    for (index, sample) in view.samples.iter().enumerate() {
         let mut callee = None;
-        for site in focus.sites(profile, sample.stack) {
-            let new = || (site, callee, vec![0; sample.values.len()], usize::MAX);
+        for site in view.sites(profile, sample) {
+            let new = || (site, callee, Amounts::zero(profile), usize::MAX);
             let (.., values, last_sample) = costs.entry((place(site), callee.map(function))).or_insert_with(new);
             if std::mem::replace(last_sample, index) != index {
-                add(values, &sample.values);
+                *values += &sample.amounts;
             }
             callee = Some(site);
         }
     }
     costs.sort_unstable_keys();
 
-    write_header(out, profile)?;
+    write_header(out, profile, view)?;
     let mut names = Names::default();
     for (site, callee, values, _) in costs.values() {
         names.write(out, profile, ["ob", "fl", "fn"], *site)?;
@@ -38,18 +38,18 @@ pub fn write(out: &mut dyn Write, profile: &Profile, focus: &Focus) -> io::Resul
             names.write(out, profile, ["cob", "cfl", "cfn"], *callee)?;
             writeln!(out, "calls=1 {}", callee.frame.line)?;
         }
-        writeln!(out, "{} {}\n", site.frame.line, spaced(values.iter().copied()))?;
+        writeln!(out, "{} {}\n", site.frame.line, spaced(values))?;
     }
     Ok(())
 }
 
-fn spaced(values: impl Iterator<Item = u64>) -> String {
-    values.map(|value| value.to_string()).collect::<Vec<_>>().join(" ")
+fn spaced(amounts: &Amounts) -> String {
+    amounts.values.iter().map(|value| value.to_string()).collect::<Vec<_>>().join(" ")
 }
 
-fn write_header(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
-    writeln!(out, "# callgrind format\nversion: 1\ncreator: lineheat\ncmd: {}", printable(&profile.title))?;
-    comments(profile).try_for_each(|comment| writeln!(out, "# {comment}"))?;
+fn write_header(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<()> {
+    writeln!(out, "# callgrind format\nversion: 1\ncreator: lineheat\ncmd: {}", printable(profile.title()))?;
+    comments(profile, view).iter().try_for_each(|comment| writeln!(out, "# {comment}"))?;
     let mut events = IndexSet::new();
     for metric in &profile.metrics {
         let mut event = metric.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -58,7 +58,7 @@ fn write_header(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
         }
     }
     writeln!(out, "positions: line\nevents: {}", Vec::from_iter(events).join(" "))?;
-    writeln!(out, "summary: {}\n", spaced((0..profile.metrics.len()).map(|metric| profile.located(metric))))
+    writeln!(out, "summary: {}\n", spaced(&view.located))
 }
 
 /// Objects, files and functions. Each name is spelt once, and goes by number after.

@@ -1,20 +1,21 @@
-//! Folded stacks: `outer;inner COUNT`, with the margin's count.
+//! Folded stacks: `outer;inner COUNT`, with the count of the ranked metric.
 
 use super::name_of;
-use crate::{analysis::Focus, profile::Profile};
+use crate::{analysis::View, profile::Profile};
 use std::{
     collections::BTreeMap,
     io::{self, Write},
 };
 
-pub fn write(out: &mut dyn Write, profile: &Profile, focus: &Focus) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<()> {
     let mut stacks = BTreeMap::<String, u64>::new();
-    for sample in &profile.samples {
+    for sample in &view.samples {
         // Rust's array types have semicolons.
-        let names = focus.sites(profile, sample.stack).map(|site| name_of(profile, site).replace(';', ":"));
+        let names = view.sites(profile, sample).map(|site| name_of(profile, site).replace(';', ":"));
         let mut names: Vec<String> = names.chain(sample.cut.map(|_| "[cut]".to_owned())).collect();
         names.reverse();
-        *stacks.entry(names.join(";")).or_default() += profile.margin(&sample.values);
+        let count = if profile.folds_margin { sample.amounts.margin } else { sample.amounts[view.ranked] };
+        *stacks.entry(names.join(";")).or_default() += count;
     }
     stacks.iter().filter(|(_, count)| **count != 0).try_for_each(|(stack, count)| writeln!(out, "{stack} {count}"))
 }

@@ -6,9 +6,9 @@ pub mod folded;
 pub mod pprof;
 
 use crate::{
-    analysis::Site,
+    analysis::{Site, View},
     console::printable,
-    profile::{FileId, Profile, path},
+    profile::{Accuracy, FileId, Profile, path},
 };
 
 /// The function's name, or else its module's, on one line.
@@ -25,9 +25,18 @@ fn path_of(profile: &Profile, file: FileId) -> String {
     printable(file.found_at.as_ref().map_or(file.path.clone(), |found| path::normalize(found)))
 }
 
-fn comments(profile: &Profile) -> impl Iterator<Item = String> {
-    profile.metrics.iter().filter(|metric| metric.kernel + metric.unknown + metric.lost != 0).map(|metric| {
-        let name = printable(&metric.name);
-        format!("{name} also had {} in the kernel, {} unknown and {} lost", metric.kernel, metric.unknown, metric.lost)
-    })
+fn comments(profile: &Profile, view: &View) -> Vec<String> {
+    let mut comments = Vec::new();
+    for (index, metric) in profile.metrics.iter().enumerate() {
+        let (name, [kernel, unknown, lost]) =
+            (&metric.name, [&view.kernel, &view.unknown, &view.lost].map(|all| all[index]));
+        if kernel + unknown + lost != 0 {
+            comments.push(format!("{name} also had {kernel} in the kernel, {unknown} unknown and {lost} lost"));
+        }
+        if let Accuracy::Estimated { sample_bytes } = metric.accuracy {
+            comments.push(format!("{name} is estimated from one sample in {sample_bytes} bytes"));
+        }
+    }
+    comments.extend(profile.warnings().into_iter().map(|warning| format!("warning: {warning}")));
+    comments.into_iter().map(printable).collect()
 }

@@ -2,9 +2,9 @@
 
 use super::{comments, name_of, path_of};
 use crate::{
-    analysis::{Focus, Site, sites},
+    analysis::{Charged, Site, View},
     console::printable,
-    profile::{self, Id, LocationId, Period},
+    profile::{self, Accuracy, Id, LabelValue, LocationId, Period},
 };
 use flate2::{Compression, write::GzEncoder};
 use indexmap::IndexSet;
@@ -59,6 +59,8 @@ struct Label {
     key: u64,
     #[prost(uint64, tag = "2")]
     text: u64,
+    #[prost(int64, tag = "3")]
+    number: i64,
 }
 
 #[derive(Message)]
@@ -113,7 +115,7 @@ struct Function {
 
 struct Tables {
     strings: IndexSet<String>,
-    /// Each with the number of inlined frames that `--focus` took off it.
+    /// Each with the number of inlined frames that charging passed over.
     locations: IndexSet<(LocationId, usize)>,
     /// Name and file.
     functions: IndexSet<(u64, u64)>,
@@ -129,48 +131,55 @@ impl Tables {
         ValueType { name: self.string(name), unit: self.string(unit) }
     }
 
-    fn sample(&mut self, from: &profile::Profile, focus: &Focus, sample: &profile::Sample) -> Sample {
-        let mut skipped = sites(from, sample.stack).count() - focus.sites(from, sample.stack).count();
-        let mut locations = Vec::new();
-        for id in from.walk(sample.stack) {
-            let frames = from.locations[id].frames.len();
-            if skipped < frames {
-                locations.push(self.locations.insert_full((id, skipped)).0 as u64 + 1);
-            }
-            skipped = skipped.saturating_sub(frames);
-        }
-        let thread = &from.threads[sample.thread];
+    fn sample(&mut self, from: &profile::Profile, view: &View, sample: &Charged) -> Sample {
+        let starts = view.sites(from, sample).enumerate().filter(|(index, site)| *index == 0 || site.depth == 0);
+        let locations = starts.map(|(_, site)| self.locations.insert_full((site.location, site.depth)).0 as u64 + 1);
+        let (locations, thread) = (locations.collect(), &from.threads[sample.thread]);
         let labels =
             [("thread", thread.name.clone()), ("pid", thread.pid.to_string()), ("tid", thread.tid.to_string())];
-        let labels =
-            labels.into_iter().map(|(key, text)| Label { key: self.string(key), text: self.string(text) }).collect();
-        Sample { locations, values: sample.values.clone(), labels }
+        let mut labels: Vec<Label> = labels.into_iter().map(|(key, text)| self.label(key, text, 0)).collect();
+        for profile::Label { name, value } in sample.labels.iter().flat_map(|&id| &from.labels[id]) {
+            labels.push(match *value {
+                LabelValue::Text(ref text) => self.label(name, text.clone(), 0),
+                LabelValue::Number(number) => self.label(name, String::new(), number),
+                // A label cannot hold a stack, so its innermost function stands for it.
+                LabelValue::Stack(stack) => {
+                    let frame = from.locations[from.stacks[stack].location].frames[0];
+                    self.label(name, printable(from.function_name(frame.function)), 0)
+                }
+            });
+        }
+        Sample { locations, values: sample.amounts.values.to_vec(), labels }
+    }
+
+    fn label(&mut self, key: &str, text: String, number: i64) -> Label {
+        Label { key: self.string(key), text: self.string(text), number }
     }
 
     /// Its address is a file offset, since its mapping starts at 0 in both memory and file.
     fn location(&mut self, from: &profile::Profile, index: usize) -> Location {
         let (id, skipped) = self.locations[index];
         let location = &from.locations[id];
-        let lines = location.frames[skipped..].iter().map(|&frame| {
-            let name = self.string(name_of(from, Site { location: id, module: location.module, frame }));
+        let lines = location.frames.iter().enumerate().skip(skipped).map(|(depth, &frame)| {
+            let name = self.string(name_of(from, Site { location: id, depth, module: location.module, frame }));
             let file = self.string(frame.file.map(|file| path_of(from, file)).unwrap_or_default());
             Line { function: self.functions.insert_full((name, file)).0 as u64 + 1, line: frame.line.into() }
         });
         Location {
             id: index as u64 + 1,
             mapping: location.module.index() as u64 + 1,
-            address: location.offset.0,
+            address: location.offset.map_or(0, |offset| offset.0),
             lines: lines.collect(),
         }
     }
 }
 
-pub fn write(out: &mut dyn Write, from: &profile::Profile, focus: &Focus) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, from: &profile::Profile, view: &View) -> io::Result<()> {
     let mut tables = Tables { strings: [String::new()].into(), locations: IndexSet::new(), functions: IndexSet::new() };
-    let main_metric = from.metrics.iter().find(|metric| metric.in_margin);
-    let (period_type, period) = match main_metric.and_then(|metric| Some((metric, metric.period?))) {
-        Some((_, Period::Nanoseconds(period))) => (Some(tables.value_type("cpu", "nanoseconds")), period),
-        Some((metric, Period::Events(period))) => (Some(tables.value_type(&metric.name, "count")), period),
+    let main_metric = &from.metrics[view.ranked];
+    let (period_type, period) = match main_metric.accuracy {
+        Accuracy::Sampled(Period::Nanoseconds(period)) => (Some(tables.value_type("cpu", "nanoseconds")), period),
+        Accuracy::Sampled(Period::Events(period)) => (Some(tables.value_type(&main_metric.name, "count")), period),
         _ => (None, 0),
     };
     let mapping = |(id, module): (profile::ModuleId, &profile::Module)| Mapping {
@@ -185,8 +194,8 @@ pub fn write(out: &mut dyn Write, from: &profile::Profile, focus: &Focus) -> io:
     };
     let profile = Profile {
         mappings: from.modules.entries().map(mapping).collect(),
-        sample_types: from.metrics.iter().map(|metric| tables.value_type(&metric.name, &metric.unit)).collect(),
-        samples: from.samples.iter().map(|sample| tables.sample(from, focus, sample)).collect(),
+        sample_types: from.metrics.iter().map(|metric| tables.value_type(&metric.name, metric.unit.name())).collect(),
+        samples: view.samples.iter().map(|sample| tables.sample(from, view, sample)).collect(),
         locations: (0..tables.locations.len()).map(|index| tables.location(from, index)).collect(),
         functions: (1..)
             .zip(&tables.functions)
@@ -194,8 +203,8 @@ pub fn write(out: &mut dyn Write, from: &profile::Profile, focus: &Focus) -> io:
             .collect(),
         period_type,
         period,
-        comments: comments(from).map(|comment| tables.string(comment)).collect(),
-        default_sample_type: main_metric.map_or(0, |metric| tables.string(&metric.name)),
+        comments: comments(from, view).into_iter().map(|comment| tables.string(comment)).collect(),
+        default_sample_type: tables.string(&main_metric.name),
         strings: tables.strings.into_iter().collect(),
     };
     let mut gzip = GzEncoder::new(out, Compression::default());

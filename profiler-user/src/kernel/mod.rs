@@ -1,6 +1,7 @@
 //! The kernel's interfaces: BPF, perf events and uprobes, and the rights that they need.
 
 pub mod bpf;
+pub mod changes;
 pub mod clock;
 pub mod perf;
 pub mod priority;

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     elf::{ElfAddr, Symbols},
-    profile::path,
+    profile::{library, path},
     symbolize::{
         demangle::{demangle, is_mangled},
         dwarf::{
@@ -49,7 +49,8 @@ pub struct Source {
 impl Source {
     pub fn new(file: &FileName, built_in: &[u8]) -> Self {
         let path = path::normalize(&file.spelling);
-        let relative = path::strip_prefix(&path, &path::normalize(built_in)).filter(|_| !path::is_third_party(&path));
+        let relative =
+            path::strip_prefix(&path, &path::normalize(built_in)).filter(|_| !library::is_third_party(&path));
         Self { shown: String::from_utf8_lossy(relative.unwrap_or(&path)).into_owned(), path: path.to_string() }
     }
 }

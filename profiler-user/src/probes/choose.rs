@@ -4,7 +4,7 @@ use super::{
     Catalog, Pattern,
     catalog::{Function, Instance},
 };
-use crate::profile::path;
+use crate::profile::library;
 use anyhow::{Result, anyhow, bail};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -39,7 +39,7 @@ pub fn no_match(catalog: &Catalog, pattern: &Pattern, last_resort: &str) -> anyh
 }
 
 fn is_foreign(function: &Function) -> bool {
-    function.source.as_ref().is_none_or(|source| path::is_third_party(source.path.as_bytes()))
+    function.source.as_ref().is_none_or(|source| library::is_third_party(source.path.as_bytes()))
 }
 
 /// One for each function in the source, the user's own first.

@@ -73,7 +73,7 @@ impl Code {
             (None, Some(elf)) => elf::content_hash(elf.bytes()),
             (None, None) => elf::content_hash(format!("{:?} {}", self.identity, self.path).as_bytes()),
         };
-        let module = Module { id, has_build_id: self.build_id().is_some(), path: self.path.clone() };
+        let module = Module::new(id, self.build_id().is_some(), self.path.clone());
         (module, self.binary.get().cloned().unwrap_or_default())
     }
 
@@ -125,7 +125,10 @@ impl Library {
     }
 
     pub fn jit_of(&mut self, task: Task) -> Rc<Code> {
-        let code = Code::unopened(b"[jit]", FileIdentity::Inode { number: task.pid.into(), generation: 0 });
+        let code = Code::unopened(
+            Module::GENERATED.as_bytes(),
+            FileIdentity::Inode { number: task.pid.into(), generation: 0 },
+        );
         code.binary.get_or_init(|| self.host.generated_code(task));
         Rc::new(code)
     }

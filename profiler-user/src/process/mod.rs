@@ -13,6 +13,7 @@ mod selection;
 mod sideband;
 mod target;
 
+pub use crate::kernel::changes::{Change, FileIdentity, MappingRecord, Task};
 pub use code::{Code, CodeId};
 pub use launch::{Command, find_program, in_path};
 pub use mappings::{Mapping, Mappings};
@@ -20,10 +21,7 @@ pub use processes::Processes;
 pub use sideband::Sideband;
 pub use target::{Running, Target};
 
-use crate::{
-    elf::{FileOffset, RuntimeAddr},
-    recording::Binary,
-};
+use crate::{elf::RuntimeAddr, recording::Binary};
 use std::ops::Range;
 
 /// The machine that the processes run on, or ran on.
@@ -36,33 +34,4 @@ pub trait Host {
 
     /// For a thread whose name no change has told.
     fn thread_name(&self, tid: u32) -> String;
-}
-
-/// A thread, as lineheat's PID namespace numbers it. Both are 0 for one outside that.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Task {
-    pub pid: u32,
-    pub tid: u32,
-}
-
-pub enum Change<'a> {
-    Fork { child: Task, parent: Task },
-    Exec(Task, &'a [u8]),
-    Rename(Task, &'a [u8]),
-    Map(Task, MappingRecord<'a>),
-    Exit(Task),
-}
-
-pub struct MappingRecord<'a> {
-    pub addresses: Range<RuntimeAddr>,
-    pub offset: FileOffset,
-    pub identity: FileIdentity,
-    pub path: &'a [u8],
-}
-
-/// How the kernel tells a mapped file from another at the same path.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum FileIdentity {
-    BuildId(Vec<u8>),
-    Inode { number: u64, generation: u64 },
 }

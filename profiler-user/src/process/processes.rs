@@ -239,9 +239,15 @@ impl Processes {
     /// The thread's row in `profile`, which is added at the first call.
     pub fn thread_id(&mut self, task: Task, profile: &mut Profile) -> ThreadId {
         let Task { pid, tid } = task;
-        let unannounced = || Thread { pid, name: self.library.host.thread_name(tid), id: None, exited: false };
-        let Thread { name, id, .. } = self.threads.entry(tid).or_insert_with(unannounced);
-        *id.get_or_insert_with(|| profile.threads.push(profile::Thread { pid, tid, name: name.clone() }))
+        if let Some(id) = self.threads.get(&tid).and_then(|thread| thread.id) {
+            return id;
+        }
+        let name_of =
+            |tid| self.threads.get(&tid).map_or_else(|| self.library.host.thread_name(tid), |t| t.name.clone());
+        let (name, process) = (name_of(tid), name_of(pid));
+        let id = profile.threads.push(profile::Thread { pid, tid, name: name.clone(), process });
+        self.threads.entry(tid).or_insert(Thread { pid, name, id: None, exited: false }).id = Some(id);
+        id
     }
 }
 

@@ -1,30 +1,45 @@
 //! Building a profile with each location, stack and name stored once.
 
 use super::{
-    Cut, ElfAddr, FileId, FileOffset, Frame, FunctionId, Location, LocationId, Module, ModuleId, Origin, Profile,
-    Sample, SourceFile, StackId, StackNode, ThreadId, path,
+    ElfAddr, FileId, FileOffset, Frame, FunctionId, Key, Label, LabelsId, Location, LocationId, Module, ModuleId,
+    Origin, Profile, Run, Samples, SourceFile, StackId, StackNode, path,
 };
 use bstr::BString;
 use rustc_hash::FxHashMap;
 
-/// Adds samples to a profile that has none yet.
+/// Fills a profile whose tables are empty. Values go to its first run.
 pub struct Builder {
     pub profile: Profile,
     modules: FxHashMap<String, ModuleId>,
     locations: FxHashMap<(ModuleId, FileOffset), LocationId>,
+    /// The locations that have no offset.
+    framed: FxHashMap<(ModuleId, Vec<Frame>), LocationId>,
     stacks: FxHashMap<StackNode, StackId>,
-    samples: FxHashMap<(StackId, ThreadId, Option<Cut>), usize>,
+    labels: FxHashMap<Vec<Label>, LabelsId>,
+    /// The first cell of each key's row.
+    rows: FxHashMap<Key, usize>,
+}
+
+/// Something to add to one value.
+#[derive(Clone, Copy, Default)]
+pub struct Count {
+    pub amount: u64,
+    /// Kept only for a metric that has variances.
+    pub variance: f64,
+    /// In nanoseconds since the run's start. Kept only if the run has a timeline.
+    pub time: Option<u64>,
+}
+
+impl Count {
+    pub fn of(amount: u64) -> Self {
+        Self { amount, ..Self::default() }
+    }
 }
 
 impl Builder {
     pub fn new(profile: Profile) -> Self {
-        Self {
-            profile,
-            modules: FxHashMap::default(),
-            locations: FxHashMap::default(),
-            stacks: FxHashMap::default(),
-            samples: FxHashMap::default(),
-        }
+        let (modules, locations, framed, stacks, labels, rows) = Default::default();
+        Self { profile, modules, locations, framed, stacks, labels, rows }
     }
 
     /// Copies of one build are one module.
@@ -33,8 +48,15 @@ impl Builder {
     }
 
     pub fn location(&mut self, module: ModuleId, offset: FileOffset, address: Option<ElfAddr>) -> LocationId {
-        *self.locations.entry((module, offset)).or_insert_with(|| {
-            self.profile.locations.push(Location { module, offset, address, frames: vec![Frame::default()] })
+        let new = || Location { module, offset: Some(offset), address, frames: vec![Frame::default()], miss: None };
+        *self.locations.entry((module, offset)).or_insert_with(|| self.profile.locations.push(new()))
+    }
+
+    /// A location of which only the frames are known.
+    pub fn location_of_frames(&mut self, module: ModuleId, frames: Vec<Frame>) -> LocationId {
+        *self.framed.entry((module, frames)).or_insert_with_key(|(_, frames)| {
+            let frames = frames.clone();
+            self.profile.locations.push(Location { module, offset: None, address: None, frames, miss: None })
         })
     }
 
@@ -43,14 +65,51 @@ impl Builder {
         *self.stacks.entry(node).or_insert_with(|| self.profile.stacks.push(node))
     }
 
+    pub fn labels(&mut self, labels: Vec<Label>) -> LabelsId {
+        *self.labels.entry(labels).or_insert_with_key(|labels| self.profile.labels.push(labels.clone()))
+    }
+
+    pub fn run(&mut self) -> &mut Run {
+        &mut self.profile.runs[0]
+    }
+
     /// The values, one for each metric, to add to.
-    pub fn values(&mut self, stack: StackId, thread: ThreadId, cut: Option<Cut>) -> &mut [u64] {
-        let Profile { samples, metrics, .. } = &mut self.profile;
-        let index = *self.samples.entry((stack, thread, cut)).or_insert_with(|| {
-            samples.push(Sample { stack, thread, cut, values: vec![0; metrics.len()] });
-            samples.len() - 1
-        });
-        &mut samples[index].values
+    pub fn values(&mut self, key: Key) -> &mut [u64] {
+        let (first, columns) = (self.row(key), self.profile.metrics.len());
+        &mut self.run().samples.values[first..][..columns]
+    }
+
+    pub fn add(&mut self, key: Key, metric: usize, count: Count) {
+        if count.amount == 0 {
+            return;
+        }
+        let cell = self.row(key) + metric;
+        let Run { samples: Samples { values, variances, .. }, timeline, .. } = self.run();
+        values[cell] = values[cell].saturating_add(count.amount);
+        if let Some(variance) = variances.get_mut(cell) {
+            *variance += count.variance;
+        }
+        if let Some((timeline, time)) = timeline.as_mut().zip(count.time) {
+            timeline.add(time, cell, count.amount, values.len());
+        }
+    }
+
+    fn row(&mut self, key: Key) -> usize {
+        *self.rows.entry(key).or_insert_with(|| {
+            let Profile { runs, metrics, .. } = &mut self.profile;
+            let Samples { keys, values, variances } = &mut runs[0].samples;
+            keys.push(key);
+            values.resize(keys.len() * metrics.len(), 0);
+            if metrics.iter().any(|metric| metric.accuracy.has_variances()) {
+                variances.resize(values.len(), 0.0);
+            }
+            values.len() - metrics.len()
+        })
+    }
+
+    pub fn finish(mut self) -> Profile {
+        self.profile.runs.iter_mut().flat_map(|run| &mut run.timeline).for_each(|timeline| timeline.tidy());
+        self.profile
     }
 }
 

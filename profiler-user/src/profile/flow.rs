@@ -1,34 +1,31 @@
 //! Exact control flow through one function.
 
-use super::{FileId, LocationId, Metric, Profile, Table};
-use serde::{Deserialize, Serialize};
+use super::{FileId, LocationId, Metric, Place, Profile, Sample, Table, Unit};
 use std::collections::BTreeMap;
 
-/// The names and units of a profile's metrics, at the indices [`COUNT`] and [`TIME`] when it is recorded.
-pub const METRICS: [(&str, &str); 2] = [("count", "runs"), ("time_ns", "nanoseconds")];
+/// The names of the metrics, at the indices [`COUNT`] and [`TIME`] when they are recorded.
+pub const METRICS: [&str; 2] = ["count", "time_ns"];
 pub const COUNT: usize = 0;
 pub const TIME: usize = 1;
 
 pub fn metrics() -> Vec<Metric> {
-    METRICS.iter().enumerate().map(|(index, (name, unit))| Metric::exact(name, unit, index == COUNT)).collect()
+    vec![Metric::exact(METRICS[COUNT], Unit::named("runs")), Metric::exact(METRICS[TIME], Unit::Nanoseconds)]
 }
 
 /// A location stands for the line of its first frame.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Flow {
     pub calls: u64,
     pub edges: Vec<Edge>,
     /// The longest single run of each location, in nanoseconds.
     pub longest: Vec<(LocationId, u64)>,
     /// The probe cost that was taken off the time around each location. A time no greater than this is noise.
-    #[serde(default)]
     pub resolution: Vec<(LocationId, u64)>,
     /// Runs whose end was not seen, as when an exception left the function. They have no time.
-    #[serde(default)]
     pub untimed: Vec<(LocationId, u64)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Edge {
     pub from: LocationId,
     pub to: LocationId,
@@ -107,13 +104,16 @@ impl Profile {
         let mut update = |location, change: &dyn Fn(&mut LineFlow)| {
             line_of(location).into_iter().for_each(|line| change(lines.entry(line).or_default()));
         };
-        let [count, time] = METRICS.map(|(name, _)| self.metrics.iter().position(|metric| metric.name == name));
-        for sample in &self.samples {
-            let [count, time] = [count, time].map(|metric| metric.map_or(0, |metric| sample.values[metric]));
-            if count != 0 {
-                update(self.stacks[sample.stack].location, &|line| {
-                    (line.count, line.time) = (line.count + count, line.time + time)
-                });
+        let metrics = METRICS.map(|name| self.metric_named(name));
+        for run in &self.runs {
+            let columns = metrics.map(|metric| run.column_of(metric?));
+            for Sample { key, values, .. } in run.samples.iter() {
+                let [count, time] = columns.map(|column| column.map_or(0, |column| values[column]));
+                if let (Place::Stack(stack), 1..) = (key.place, count) {
+                    update(self.stacks[stack].location, &|line| {
+                        (line.count, line.time) = (line.count + count, line.time + time)
+                    });
+                }
             }
         }
         for &(location, time) in &flow.longest {

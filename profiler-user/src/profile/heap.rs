@@ -1,10 +1,6 @@
 //! What a heap profile knows beyond its lines.
 
-mod askers;
-
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct HeapHistory {
     /// Nanoseconds since the start, in order, each with the bytes then live.
     pub live_bytes: Vec<(u64, u64)>,

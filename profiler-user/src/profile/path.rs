@@ -1,6 +1,6 @@
 //! Source paths: any bytes, from any machine, and so handled only as text.
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 pub fn as_path(path: &[u8]) -> &Path {
@@ -54,24 +54,6 @@ pub fn strip_prefix<'a>(path: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
 /// How many trailing components two paths have in common.
 pub fn shared_suffix(a: &[u8], b: &[u8]) -> usize {
     components(a).rev().zip(components(b).rev()).take_while(|(a, b)| a == b).count()
-}
-
-/// Whether the path belongs to the system, a toolchain or a package manager,
-/// rather than to the user.
-pub fn is_third_party(path: &[u8]) -> bool {
-    const ROOTS: [&str; 9] =
-        ["/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/include/", "/rustc/", "/rust/deps/", "/nix/store/"];
-    const PARTS: [&str; 7] = [
-        "/.cargo/registry/",
-        "/.cargo/git/",
-        "/lib/rustlib/",
-        "/pkg/mod/",
-        "/include/c++/",
-        "/lib/gcc/",
-        "/lib/clang/",
-    ];
-    (ROOTS.iter().any(|root| path.starts_with_str(root)) && !path.starts_with(b"/usr/src/"))
-        || PARTS.iter().any(|part| path.contains_str(part))
 }
 
 #[cfg(test)]

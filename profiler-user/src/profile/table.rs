@@ -1,38 +1,35 @@
 //! Tables whose indices cannot be mixed up.
 
-use serde::{Deserialize, Serialize};
-use std::{marker::PhantomData, ops};
+use std::{marker::PhantomData, num::NonZeroU32, ops};
 
 pub trait Id: Copy {
     fn new(index: usize) -> Self;
     fn index(self) -> usize;
 }
 
+/// An id holds its index plus one, so that an optional id takes no more room.
 macro_rules! ids {
     ($($name:ident),*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-        #[serde(transparent)]
-        pub struct $name(u32);
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(NonZeroU32);
 
         impl Id for $name {
             fn new(index: usize) -> Self {
-                Self(index as u32)
+                Self(NonZeroU32::MIN.saturating_add(index as u32))
             }
 
             fn index(self) -> usize {
-                self.0 as usize
+                self.0.get() as usize - 1
             }
         }
     )*};
 }
 
-ids!(ModuleId, FunctionId, FileId, LocationId, StackId, ThreadId);
+ids!(ModuleId, FunctionId, FileId, LocationId, StackId, ThreadId, LabelsId);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Table<I, T> {
     rows: Vec<T>,
-    #[serde(skip)]
     id: PhantomData<I>,
 }
 

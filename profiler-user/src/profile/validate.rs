@@ -1,19 +1,46 @@
 //! What must hold of a profile that was read from a file, for nothing to panic on it.
 
-use super::{Id, Period, Profile};
+use super::{Accuracy, Id, LabelValue, Period, Place, Profile, Run, Samples};
 use rustc_hash::FxHashSet;
 
-/// Far above what any capture records.
+/// Far above what any collector records.
 const DEEPEST_STACK: u32 = 1 << 16;
 
+/// What is wrong.
+type Checked = Result<(), &'static str>;
+
+fn require(holds: bool, fault: &'static str) -> Checked {
+    if holds { Ok(()) } else { Err(fault) }
+}
+
 impl Profile {
-    /// Fails with what is wrong.
-    pub fn validate(&self) -> Result<(), &'static str> {
-        let require = |holds: bool, fault| if holds { Ok(()) } else { Err(fault) };
+    pub fn validate(&self) -> Checked {
+        self.validate_metrics()?;
+        self.validate_code()?;
+        let mut values = self.labels.iter().flatten().map(|label| &label.value);
+        let is_dangling = |value: &LabelValue| matches!(*value, LabelValue::Stack(id) if !self.stacks.holds(id));
+        require(!values.any(is_dangling), "a label has no stack")?;
+        require(!self.runs.is_empty(), "it has no run")?;
+        self.runs.iter().try_for_each(|run| self.validate_run(run))?;
+        require(self.flow.as_ref().is_none_or(|flow| flow.fits(self)), "its control flow is malformed")?;
+        require(self.grand_total() <= i64::MAX as u128, "its values are too large to add up")
+    }
+
+    fn validate_metrics(&self) -> Checked {
         let names: FxHashSet<&String> = self.metrics.iter().map(|metric| &metric.name).collect();
         require(!names.is_empty() && names.len() == self.metrics.len(), "its metrics are missing or repeated")?;
-        let is_zero = |period| matches!(period, Period::Nanoseconds(0) | Period::Events(0) | Period::Hertz(0));
-        require(!self.metrics.iter().filter_map(|metric| metric.period).any(is_zero), "a period is zero")?;
+        let is_zero = |accuracy| {
+            matches!(accuracy, Accuracy::Sampled(Period::Nanoseconds(0) | Period::Events(0) | Period::Hertz(0)))
+        };
+        require(!self.metrics.iter().any(|metric| is_zero(metric.accuracy)), "a period is zero")?;
+        require(self.are_distinct_metrics(&self.margin), "its margin is malformed")
+    }
+
+    fn are_distinct_metrics(&self, metrics: &[usize]) -> bool {
+        metrics.iter().filter(|&&metric| metric < self.metrics.len()).collect::<FxHashSet<_>>().len() == metrics.len()
+    }
+
+    fn validate_code(&self) -> Checked {
         let is_hex = |id: &str| !id.is_empty() && id.bytes().all(|digit| digit.is_ascii_hexdigit());
         require(self.modules.iter().all(|module| is_hex(&module.id)), "a module's id is not in hex")?;
         require(self.files.iter().all(|file| self.modules.holds(file.module)), "a file has no module")?;
@@ -30,17 +57,35 @@ impl Profile {
             require(self.locations.holds(node.location) && depth <= DEEPEST_STACK, "a stack is malformed")?;
             depths.push(depth);
         }
-        for sample in &self.samples {
-            let is_whole = self.stacks.holds(sample.stack) && self.threads.holds(sample.thread);
-            require(is_whole && sample.values.len() == self.metrics.len(), "a sample is incomplete")?;
+        Ok(())
+    }
+
+    fn validate_run(&self, run: &Run) -> Checked {
+        let Samples { keys, values, variances } = &run.samples;
+        require(self.are_distinct_metrics(&run.metrics), "a run's metrics are malformed")?;
+        require(values.len() == keys.len() * run.metrics.len(), "a sample is incomplete")?;
+        let are_numbers = variances.iter().all(|variance| variance.is_finite() && *variance >= 0.0);
+        require([0, values.len()].contains(&variances.len()) && are_numbers, "its variances are malformed")?;
+        for key in keys {
+            let is_placed = !matches!(key.place, Place::Stack(id) if !self.stacks.holds(id) || key.thread.is_none());
+            let has_thread = key.thread.is_none_or(|id| self.threads.holds(id));
+            let has_labels = key.labels.is_none_or(|id| self.labels.holds(id));
+            require(is_placed && has_thread && has_labels, "a sample is incomplete")?;
         }
-        require(self.flow.as_ref().is_none_or(|flow| flow.fits(self)), "its control flow is malformed")?;
-        require(self.grand_total() <= i64::MAX as u128, "its values are too large to add up")
+        let Some(timeline) = &run.timeline else {
+            return Ok(());
+        };
+        const MALFORMED: &str = "its timeline is malformed";
+        let mut untimed = values.clone();
+        for row in &timeline.rows {
+            let rest = untimed.get_mut(row.cell as usize).ok_or(MALFORMED)?;
+            *rest = rest.checked_sub(row.amount).ok_or(MALFORMED)?;
+        }
+        require(timeline.step != 0, MALFORMED)
     }
 
     /// The sum of all values of all metrics, which bounds every other sum.
     pub fn grand_total(&self) -> u128 {
-        let unlocated = self.metrics.iter().flat_map(|metric| [metric.kernel, metric.unknown, metric.lost]);
-        self.samples.iter().flat_map(|sample| &sample.values).copied().chain(unlocated).map(u128::from).sum()
+        self.runs.iter().flat_map(|run| &run.samples.values).copied().map(u128::from).sum()
     }
 }

@@ -1,43 +1,52 @@
 //! What is missing from a result, and how to get it.
 
-use super::{Report, grouped};
+use super::Report;
 use crate::{
-    analysis::{Coverage, percent},
-    profile::{Cut, Module, Origin, Profile, path},
+    analysis::{Coverage, View, percent},
+    console::grouped,
+    profile::{Accuracy, Cut, Miss, Module, ModuleKind, Origin, Profile, library},
 };
 use indexmap::IndexMap;
 
 /// Lacks below this share, in percent, are mentioned only under `-v`.
 const WORTH_MENTIONING: f64 = 1.0;
-const MOST_STALE_FILES: usize = 5;
+const MOST_OF_A_KIND: usize = 5;
 
-/// What makes the numbers or the lines less than right.
-pub fn warnings(report: &Report) -> Vec<String> {
-    let profile = report.profile;
-    let mut warnings = Vec::new();
-    for (index, metric) in
-        profile.metrics.iter().enumerate().filter(|(_, metric)| metric.lost != 0 && metric.period.is_some())
-    {
-        let (lost, all) = (grouped(metric.lost), grouped(profile.total(index)));
-        warnings.push(format!("{lost} of {all} samples of {} were lost; choose a lower rate with -e", metric.name));
+/// What a saved profile was recorded with, and what every reader of it must be told.
+pub fn saved_warnings(profile: &Profile) -> Vec<String> {
+    let all = profile.warnings();
+    let mut warnings: Vec<String> = all.iter().take(MOST_OF_A_KIND).map(|&warning| warning.to_owned()).collect();
+    if all.len() > MOST_OF_A_KIND {
+        warnings
+            .push(format!("its runs have {} more warnings; `annotate --json` lists them", all.len() - MOST_OF_A_KIND));
     }
-    if let Some(allocations) = profile.metrics.first().filter(|metric| profile.heap.is_some() && metric.lost != 0) {
-        warnings.push(format!(
-            "{} of {} allocations were lost while lineheat could not keep up; leave it a CPU, or use --sample-bytes",
-            grouped(allocations.lost),
-            grouped(profile.total(0))
-        ));
-    }
+    warnings
+}
+
+/// Says which figures are estimates, if any is.
+pub fn estimates(profile: &Profile) -> Option<String> {
+    let estimated = profile.metrics.iter().filter_map(|metric| match metric.accuracy {
+        Accuracy::Estimated { sample_bytes } => Some((metric.name.as_str(), sample_bytes)),
+        _ => None,
+    });
+    let (names, bytes): (Vec<&str>, Vec<u64>) = estimated.unzip();
+    let which = if names.len() == profile.metrics.len() { String::new() } else { format!(" of {}", names.join(", ")) };
+    Some(format!("every figure{which} is estimated from one sample in {} bytes", grouped(bytes.into_iter().max()?)))
+}
+
+/// The sources whose lines may be wrong.
+pub fn stale_sources(report: &Report) -> Vec<String> {
+    let (profile, mut warnings) = (report.profile, Vec::new());
     let files = report.lines.files.iter().filter(|costs| costs.own != 0).map(|costs| &profile.files[costs.file]);
     let stale: Vec<_> = files.filter(|file| file.origin == Origin::Stale).collect();
-    for file in stale.iter().take(MOST_STALE_FILES) {
+    for file in stale.iter().take(MOST_OF_A_KIND) {
         let path = file.found_at.as_ref().unwrap_or(&file.path);
         warnings.push(format!(
             "{path} is stale: it changed after the build, so counts may be beside the wrong lines; rebuild"
         ));
     }
-    if stale.len() > MOST_STALE_FILES {
-        warnings.push(format!("{} more sources are stale; --json lists them", stale.len() - MOST_STALE_FILES));
+    if stale.len() > MOST_OF_A_KIND {
+        warnings.push(format!("{} more sources are stale; --json lists them", stale.len() - MOST_OF_A_KIND));
     }
     warnings
 }
@@ -46,17 +55,26 @@ pub fn warnings(report: &Report) -> Vec<String> {
 pub fn notes(report: &Report, for_servers: Option<&str>, for_source: impl Fn(&[u8]) -> String) -> Vec<String> {
     let (profile, noun) = (report.profile, report.noun());
     let matters = |hits| hits != 0 && (report.percent(hits) >= WORTH_MENTIONING || log::log_enabled!(log::Level::Info));
-    let mut notes = Vec::from_iter(cut_stacks(profile));
-    if profile.samples.is_empty() && profile.metrics.iter().all(|metric| metric.period.is_some()) {
+    let mut notes = Vec::from_iter(cut_stacks(report.view));
+    if report.view.samples.is_empty() && profile.metrics.iter().all(|metric| metric.is_sampled()) {
         notes
             .push("no sample fell in user code; run the target for longer, or choose a higher rate with -e".to_owned());
     }
-    for &(module, Coverage { all, with_debuginfo, .. }) in &report.lines.modules {
-        let (module, hits) = (&profile.modules[module], all - with_debuginfo);
+    for &(id, Coverage { all, with_debuginfo, .. }) in &report.lines.modules {
+        let (module, hits) = (&profile.modules[id], all - with_debuginfo);
         // With debuginfo for most of it, the rest is stubs and assembly.
-        if matters(hits) && hits > with_debuginfo && !module.path.starts_with(b"[") {
-            let (share, remedy) = (report.percent(hits), debuginfo_remedy(module, for_servers));
-            notes.push(format!("{} has no debuginfo for {share:.1}% of {noun}; {remedy}", module.path));
+        if matters(hits) && hits > with_debuginfo && module.kind == ModuleKind::File {
+            let miss =
+                report.lines.rows.iter().filter(|row| row.module == id).filter_map(|row| row.miss(profile)).max();
+            let (lack, remedy) = match miss {
+                Some(Miss::UnreadableBinary) => (
+                    "could not be opened, and has no lines",
+                    "pass the directory of a copy with --debug-dir".to_owned(),
+                ),
+                Some(Miss::DamagedDebuginfo) => ("has no usable debuginfo", "rebuild it, or fetch it again".to_owned()),
+                _ => ("has no debuginfo", debuginfo_remedy(module, for_servers)),
+            };
+            notes.push(format!("{} {lack} for {:.1}% of {noun}; {remedy}", module.path, report.percent(hits)));
         }
     }
     // By module, and by whether it is Rust's standard library, which has a remedy of its own.
@@ -83,26 +101,21 @@ pub fn notes(report: &Report, for_servers: Option<&str>, for_source: impl Fn(&[u
 }
 
 fn debuginfo_remedy(module: &Module, for_servers: Option<&str>) -> String {
-    let first = if path::is_third_party(&module.path) { "install its debug package" } else { "build it with -g" };
+    let first = if library::is_third_party(&module.path) { "install its debug package" } else { "build it with -g" };
     let servers = for_servers.filter(|_| module.has_build_id);
     format!("{first}, or {}", servers.unwrap_or("pass --debug-dir"))
 }
 
-pub fn cut_stacks(profile: &Profile) -> Option<String> {
+pub fn cut_stacks(view: &View) -> Option<String> {
     let count = |cut| -> u64 {
-        profile
-            .samples
-            .iter()
-            .filter(|sample| sample.cut == Some(cut))
-            .map(|sample| profile.margin(&sample.values))
-            .sum()
+        view.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.amounts[view.ranked]).sum()
     };
     let reasons = [
         (count(Cut::CopySize), "are deeper than what was copied of them (raise --stack-size)"),
         (count(Cut::Unwind), "pass through code without unwind tables"),
     ];
     let describe = |(count, reason): &(u64, &str)| {
-        format!("{} ({:.1}%) {reason}", grouped(*count), percent(*count, profile.known()))
+        format!("{} ({:.1}%) {reason}", grouped(*count), percent(*count, view.located[view.ranked]))
     };
     let reasons: Vec<String> = reasons.iter().filter(|(count, _)| *count != 0).map(describe).collect();
     (!reasons.is_empty()).then(|| format!("some stacks are cut: {}", reasons.join(", and ")))

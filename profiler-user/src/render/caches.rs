@@ -1,13 +1,13 @@
 //! The table of a cache simulation's totals.
 
 use super::{
-    grouped,
     paint::{self, Screen},
     table::{self, Cell},
 };
 use crate::{
     analysis::percent,
     collect::memtrace::{Totals, cache::LEVEL_NAMES},
+    console::grouped,
 };
 use std::io::{self, Write};
 

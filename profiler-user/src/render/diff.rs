@@ -44,7 +44,7 @@ pub fn write_json(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
     let unresolved = diff.unresolved.iter().map(|((module, function), change)| {
         with(*change, json!({"module": module.to_str_lossy(), "function": function}))
     });
-    let document = json!({
+    let mut document = json!({
         "schema": 1,
         "metric": diff.metric,
         "unit": diff.unit,
@@ -52,6 +52,12 @@ pub fn write_json(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
         "lines": ranked(diff).into_iter().map(line).collect::<Vec<_>>(),
         "unresolved": unresolved.collect::<Vec<_>>(),
     });
+    if diff.runs != [1, 1] {
+        document["runs"] = json!({"before": diff.runs[0], "after": diff.runs[1]});
+    }
+    if diff.unlike_endings.is_some() || !diff.warnings.is_empty() {
+        document["warnings"] = diff.unlike_endings.iter().chain(&diff.warnings).map(String::as_str).collect();
+    }
     writeln!(out, "{document}")
 }
 
@@ -70,6 +76,11 @@ impl Text<'_> {
         let noise = amount(diff.total.noise as u64, diff.unit);
         let noise = if diff.total.noise == 0.0 { String::new() } else { format!(", {side} the noise of ±{noise}") };
         writeln!(out, "{} {before} to {after}: {change}{noise}", screen.paint(paint::BOLD, printable(diff.metric)))?;
+        if let [before, after] = diff.runs
+            && (before, after) != (1, 1)
+        {
+            writeln!(out, "Each figure is the mean of a run, from {before} before and {after} after.")?;
+        }
         self.write_largest(out)?;
         diff.files.iter().try_for_each(|file| self.write_file(out, file))
     }

@@ -3,7 +3,7 @@
 
 use crate::{
     elf::content_hash,
-    profile::{Module, path},
+    profile::{Module, ModuleKind, path},
 };
 use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashSet;
@@ -22,7 +22,7 @@ const LONGEST_PATH: usize = 2048;
 
 pub fn name_of(module: &Module) -> BString {
     // Each process's generated code is a module, and a directory for each would pile up.
-    let id = if module.path == "[jit]" { "jit" } else { &module.id };
+    let id = if module.kind == ModuleKind::Generated { "jit" } else { &module.id };
     shortened(format!("profile-{id}").as_bytes())
 }
 
@@ -133,7 +133,7 @@ mod tests {
 
         #[test]
         fn any_paths_get_distinct_places_inside(sources in prop::collection::vec(path::tests::any_path(), 1..8)) {
-            let module = Module { id: "ab".to_owned(), has_build_id: true, path: "/app".into() };
+            let module = Module::new("ab".to_owned(), true, "/app".into());
             let mut taken = Places::default();
             let places: Vec<BString> = sources.iter().map(|source| taken.place(&module, source)).collect();
             for (index, place) in places.iter().enumerate() {

@@ -1,12 +1,12 @@
 //! One function's lines with their times and successors, as text and as a graph.
 
 use super::{
-    Report, amount, grouped,
+    Report, amount,
     listing::{Listing, Options, Terminal, windows},
     paint::Screen,
 };
 use crate::{
-    console::printable,
+    console::{grouped, printable},
     profile::{
         Frame, Id,
         flow::{LineFlow, SourceLine},

@@ -4,7 +4,7 @@ use super::Report;
 use crate::{
     analysis::Row,
     profile::{
-        Collector, Cut, Origin, Profile,
+        Accuracy, Cut, Ending, Miss, Origin, Profile,
         flow::{LineFlow, SourceLine},
     },
 };
@@ -19,13 +19,26 @@ use std::{
 #[derive(Serialize)]
 struct Document<'a> {
     schema: u32,
-    collector: Collector,
+    /// That of the first run.
+    collector: &'a str,
+    /// The sum over the runs, if each has one.
+    elapsed_ns: Option<u128>,
+    runs: Vec<Run<'a>>,
     metrics: Vec<MetricTotals<'a>>,
     lines: Vec<Line<'a>>,
     /// What `no_debuginfo` and `no_line` are made of.
     unresolved: Vec<Line<'a>>,
     #[serde(flatten)]
     flow: Option<ControlFlow<'a>>,
+}
+
+#[derive(Serialize)]
+struct Run<'a> {
+    title: &'a str,
+    collector: &'a str,
+    elapsed_ns: Option<u128>,
+    status: Option<u8>,
+    warnings: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -56,6 +69,11 @@ struct MetricTotals<'a> {
     name: &'a str,
     unit: &'a str,
     total: u64,
+    /// How many samples the events were estimated from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    samples: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    estimated: bool,
     unattributed: Unattributed,
     #[serde(skip_serializing_if = "Option::is_none")]
     cut_stacks: Option<CutStacks>,
@@ -83,7 +101,9 @@ struct Line<'a> {
     file: Option<Cow<'a, str>>,
     line: Option<u32>,
     function: &'a str,
-    source: Origin,
+    source: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'static str>,
     addresses: Vec<String>,
     values: ByMetric<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,21 +121,29 @@ impl Serialize for ByMetric<'_> {
 }
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let profile = report.profile;
-    let rows = report.lines.rows.iter().filter(|row| row.cost.has_own() || profile.has_callers);
+    let (profile, has_callers) = (report.profile, report.profile.has_callers());
+    let rows = report.lines.rows.iter().filter(|row| row.cost.has_own() || has_callers);
     let flows = profile.flow_by_line();
     let flow = profile.flow.as_ref().map(|flow| ControlFlow { calls: flow.calls, edges: edges(profile, &flows) });
-    let (lines, unresolved) = rows.map(|row| line(profile, row, &flows)).partition(|line| line.line.is_some());
+    let (lines, unresolved) =
+        rows.map(|row| line(profile, row, has_callers, &flows)).partition(|line| line.line.is_some());
     let metrics = (0..profile.metrics.len()).map(|index| totals(report, index)).collect();
-    serde_json::to_writer(
-        &mut *out,
-        &Document { schema: 1, collector: profile.collector, metrics, lines, unresolved, flow },
-    )?;
+    let runs = profile.runs.iter().map(|run| Run {
+        title: &run.title,
+        collector: &run.collector,
+        elapsed_ns: run.elapsed.map(|elapsed| elapsed.as_nanos()),
+        status: run.ending.map(Ending::status),
+        warnings: &run.warnings,
+    });
+    let runs: Vec<Run> = runs.collect();
+    let (collector, elapsed_ns) = (runs[0].collector, runs.iter().map(|run| run.elapsed_ns).sum());
+    let document = Document { schema: 1, collector, elapsed_ns, runs, metrics, lines, unresolved, flow };
+    serde_json::to_writer(&mut *out, &document)?;
     writeln!(out)
 }
 
 fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
-    let (profile, metric) = (report.profile, &report.profile.metrics[index]);
+    let (profile, view, metric) = (report.profile, report.view, &report.profile.metrics[index]);
     let without_line = |has_file: bool| {
         let rows = report
             .lines
@@ -125,19 +153,23 @@ fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
         rows.map(|row| row.cost.own[index]).sum()
     };
     let cut =
-        |cut| profile.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.values[index]).sum();
+        |cut| view.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.amounts[index]).sum();
     MetricTotals {
         name: &metric.name,
-        unit: &metric.unit,
-        total: profile.total(index),
+        unit: metric.unit.name(),
+        total: view.total(index),
+        samples: if let Accuracy::Weighted { samples, .. } = metric.accuracy { Some(samples) } else { None },
+        estimated: metric.accuracy.has_variances(),
         unattributed: Unattributed {
-            kernel: metric.kernel,
-            unknown: metric.unknown,
+            kernel: view.kernel[index],
+            unknown: view.unknown[index],
             no_debuginfo: without_line(false),
             no_line: without_line(true),
-            lost: metric.lost,
+            lost: view.lost[index],
         },
-        cut_stacks: profile.has_callers.then(|| CutStacks { copy_size: cut(Cut::CopySize), unwind: cut(Cut::Unwind) }),
+        cut_stacks: profile
+            .has_callers()
+            .then(|| CutStacks { copy_size: cut(Cut::CopySize), unwind: cut(Cut::Unwind) }),
     }
 }
 
@@ -155,7 +187,7 @@ fn edges<'a>(profile: &'a Profile, flows: &BTreeMap<SourceLine, LineFlow>) -> Ve
         .collect()
 }
 
-fn line<'a>(profile: &'a Profile, row: &'a Row, flows: &BTreeMap<SourceLine, LineFlow>) -> Line<'a> {
+fn line<'a>(profile: &'a Profile, row: &'a Row, has_callers: bool, flows: &BTreeMap<SourceLine, LineFlow>) -> Line<'a> {
     let (module, file) = (&profile.modules[row.module], row.frame.file.map(|file| &profile.files[file]));
     Line {
         build_id: &module.id,
@@ -163,10 +195,15 @@ fn line<'a>(profile: &'a Profile, row: &'a Row, flows: &BTreeMap<SourceLine, Lin
         file: file.map(|file| file.path.to_str_lossy()),
         line: row.frame.source_line().map(|(_, line)| line),
         function: profile.function_name(row.frame.function),
-        source: file.map_or(Origin::Missing, |file| file.origin),
+        source: file.map_or(Origin::Missing, |file| file.origin).name(),
+        reason: row.miss(profile).map(|miss| match miss {
+            Miss::NoDebuginfo => "no_debuginfo",
+            Miss::DamagedDebuginfo => "damaged_debuginfo",
+            Miss::UnreadableBinary => "unreadable_binary",
+        }),
         addresses: row.addresses(profile).iter().map(|address| format!("{:#x}", address.0)).collect(),
-        values: ByMetric(profile, &row.cost.own),
-        totals: profile.has_callers.then_some(ByMetric(profile, &row.cost.total)),
+        values: ByMetric(profile, &row.cost.own.values),
+        totals: has_callers.then_some(ByMetric(profile, &row.cost.total.values)),
         timing: row.frame.source_line().and_then(|line| flows.get(&line)).map(|flow| Timing {
             max_ns: flow.longest(),
             below_resolution: flow.is_below_resolution(),

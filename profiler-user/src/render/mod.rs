@@ -10,13 +10,14 @@ pub mod listing;
 pub mod page;
 pub mod paint;
 pub mod ranking;
+mod resolution;
 pub mod status;
 pub mod summary;
 pub mod table;
 
 use crate::{
-    analysis::{Lines, percent, short_paths},
-    console::printable,
+    analysis::{Lines, View, percent, short_paths},
+    console::{grouped, printable},
     profile::{FileId, Frame, ModuleId, Profile, Table},
 };
 use bstr::BString;
@@ -24,28 +25,35 @@ use bstr::BString;
 /// A profile with what most renderers need of it.
 pub struct Report<'a> {
     pub profile: &'a Profile,
+    pub view: &'a View,
     pub lines: Lines,
-    /// What every percentage is of: the margin's sum over the whole run.
-    pub known: u64,
     pub short_paths: Table<FileId, BString>,
 }
 
 impl<'a> Report<'a> {
-    pub fn new(profile: &'a Profile, focus: &crate::analysis::Focus) -> Self {
-        Self { profile, lines: Lines::of(profile, focus), known: profile.known(), short_paths: short_paths(profile) }
+    pub fn new(profile: &'a Profile, view: &'a View) -> Self {
+        Self { profile, view, lines: Lines::of(profile, view), short_paths: short_paths(profile) }
     }
 
-    pub fn percent(&self, part: u64) -> f64 {
-        percent(part, self.known)
+    /// The share that a margin is of all.
+    pub fn percent(&self, margin: u64) -> f64 {
+        percent(margin, self.view.located.margin)
     }
 
     /// What the margin counts, as in "12 hits".
     pub fn noun(&self) -> String {
-        let shown = || self.profile.metrics.iter().filter(|metric| metric.in_margin);
-        if shown().all(|metric| metric.period.is_some()) {
+        let shown = || self.view.margin.iter().map(|&metric| &self.profile.metrics[metric]);
+        if shown().all(|metric| metric.is_sampled()) {
             return "hits".to_owned();
         }
         printable(shown().map(|metric| metric.name.as_str()).collect::<Vec<_>>().join(" and "))
+    }
+
+    /// A value of a metric. A tilde marks an estimate.
+    pub fn amount(&self, metric: usize, value: u64) -> String {
+        let metric = &self.profile.metrics[metric];
+        let is_estimate = value != 0 && metric.accuracy.has_variances();
+        format!("{}{}", if is_estimate { "~" } else { "" }, amount(value, metric.unit.name()))
     }
 
     /// `file:line`, or as much of that as is known.
@@ -70,13 +78,6 @@ impl<'a> Report<'a> {
 }
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-
-/// With commas between thousands.
-pub fn grouped(number: u64) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
-}
 
 /// A value in the way its metric's unit is usually read.
 pub fn amount(value: u64, unit: &str) -> String {

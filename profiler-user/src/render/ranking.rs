@@ -1,14 +1,15 @@
 //! `report`'s table.
 
 use super::{
-    Report, amount,
+    Report,
     paint::{self, Screen},
+    resolution::{self, Resolutions},
     table::{self, Cell},
 };
 use crate::{
-    analysis::{Cost, Focus, Site, costs_by},
+    analysis::{Amounts, Charged, Cost, Site, costs_by, percent},
     console::printable,
-    profile::{FileId, Frame, FunctionId, ModuleId, Sample, ThreadId},
+    profile::{FileId, Frame, FunctionId, ModuleId, ThreadId},
 };
 use std::io::{self, Write};
 
@@ -37,7 +38,7 @@ enum Subject {
 }
 
 impl By {
-    fn subject(self, sample: &Sample, Site { module, frame, .. }: Site) -> Subject {
+    fn subject(self, sample: &Charged, Site { module, frame, .. }: Site) -> Subject {
         match self {
             Self::Line => Subject::Line(module, frame),
             Self::Function => Subject::Function(module, frame.function),
@@ -76,43 +77,56 @@ fn describe(report: &Report, subject: &Subject) -> Vec<String> {
     }
 }
 
-pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, focus: &Focus, options: &Options) -> io::Result<()> {
-    let profile = report.profile;
-    let mut ranked = costs_by(profile, focus, |sample, site| Some(options.by.subject(sample, site)));
-    let rank = |cost: &Cost| profile.margin(if options.by_total { &cost.total } else { &cost.own });
-    ranked.retain(|(_, cost)| rank(cost) != 0);
-    ranked.sort_by_key(|(_, cost)| std::cmp::Reverse(rank(cost)));
-    let shows_total = options.by != By::Thread && (profile.has_callers || options.by_total);
+pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, options: &Options) -> io::Result<()> {
+    let Report { profile, view, .. } = *report;
+    let shown = |cost: &Cost| -> Amounts { if options.by_total { cost.total.clone() } else { cost.own.clone() } };
+    let mut ranked = costs_by(profile, view, &view.focus, |sample, site| Some(options.by.subject(sample, site)));
+    ranked.retain(|(_, cost)| shown(cost)[view.ranked] != 0);
+    ranked.sort_by_cached_key(|(_, cost)| std::cmp::Reverse(shown(cost)[view.ranked]));
+    let shows_total = options.by != By::Thread && (profile.has_callers() || options.by_total);
+    let share = |amounts: &Amounts| percent(amounts[view.ranked], view.located[view.ranked]);
+    let resolutions = Resolutions::by(report, |sample, site| options.by.subject(sample, site));
 
     let shares = ["self"].into_iter().chain(shows_total.then_some("total")).map(Cell::number);
     let heading = shares.chain(profile.metrics.iter().map(|metric| Cell::number(printable(&metric.name))));
     let heading = heading.chain(options.by.headings().iter().map(|&name| Cell::text(name)));
     let mut rows = vec![heading.map(|cell| cell.styled(paint::DIM)).collect()];
+    let mut has_bounds = false;
     for (subject, cost) in ranked.iter().take(options.top) {
-        let mut row = vec![Cell::heat(report.percent(profile.margin(&cost.own)))];
-        row.extend(shows_total.then(|| Cell::percent(report.percent(profile.margin(&cost.total)))));
-        row.extend(
-            profile.metrics.iter().zip(&cost.own).map(|(metric, &value)| Cell::number(amount(value, &metric.unit))),
-        );
+        let mut row = vec![Cell::heat(share(&cost.own))];
+        row.extend(shows_total.then(|| Cell::percent(share(&cost.total))));
+        for (metric, &value) in shown(cost).values.iter().enumerate() {
+            has_bounds |= resolutions.bound(subject, metric, value).is_some();
+            row.push(Cell::number(resolutions.amount(report, subject, metric, value)));
+        }
         let styles = [paint::CYAN].into_iter().chain(std::iter::repeat(paint::PLAIN));
         row.extend(
             describe(report, subject).into_iter().zip(styles).map(|(text, style)| Cell::text(text).styled(style)),
         );
         rows.push(row);
     }
-    writeln!(out, "{}", screen.paint(paint::BOLD, printable(&profile.title)))?;
-    for (index, metric) in profile.metrics.iter().enumerate() {
-        let parts = [
-            (profile.located(index), "in user code"),
-            (metric.kernel, "in the kernel"),
-            (metric.unknown, "unknown"),
-            (metric.lost, "lost"),
-        ];
-        let parts = parts.iter().enumerate().filter(|(index, (value, _))| *index == 0 || *value != 0);
+    write_heading(out, screen, report, options)?;
+    table::write(out, screen, &rows)?;
+    if has_bounds { writeln!(out, "\n{}", resolution::LEGEND) } else { Ok(()) }
+}
+
+fn write_heading(out: &mut dyn Write, screen: Screen, report: &Report, options: &Options) -> io::Result<()> {
+    let Report { profile, view, .. } = *report;
+    let runs = if profile.runs.len() > 1 { format!(" ({} runs)", profile.runs.len()) } else { String::new() };
+    writeln!(out, "{}{runs}", screen.paint(paint::BOLD, printable(profile.title())))?;
+    for (metric, facts) in profile.metrics.iter().enumerate() {
+        let others = [(&view.kernel, "in the kernel"), (&view.unknown, "unknown"), (&view.lost, "lost")];
+        let parts =
+            [(&view.located, "in user code")].into_iter().chain(others.into_iter().filter(|(all, _)| all[metric] != 0));
         let parts: Vec<String> =
-            parts.map(|(_, (value, place))| format!("{} {place}", amount(*value, &metric.unit))).collect();
-        writeln!(out, "{}: {}", printable(&metric.name), parts.join(", "))?;
+            parts.map(|(all, place)| format!("{} {place}", report.amount(metric, all[metric]))).collect();
+        writeln!(out, "{}: {}", printable(&facts.name), parts.join(", "))?;
     }
-    writeln!(out)?;
-    table::write(out, screen, &rows)
+    let name = printable(&profile.metrics[view.ranked].name);
+    let choice = if profile.metrics.len() > 1 { "; --metric chooses another" } else { "" };
+    match options.by_total {
+        true => writeln!(out, "Ranked by {name}, with all that each row inlines or calls{choice}.\n"),
+        false if choice.is_empty() => writeln!(out),
+        false => writeln!(out, "Ranked by {name}{choice}.\n"),
+    }
 }

@@ -1,7 +1,11 @@
 //! The status lines. Scripts read them, so their wording is fixed.
 
 use super::Report;
-use crate::{console::printable, profile::Profile};
+use crate::{
+    analysis::{Selection, View},
+    console::printable,
+    profile::Profile,
+};
 use rustc_hash::FxHashSet;
 use std::io::{self, Write};
 
@@ -12,17 +16,13 @@ pub fn collector() -> &'static str {
     if is_stap { "stap data collector" } else { "data collector" }
 }
 
-fn is_sampled(profile: &Profile) -> bool {
-    profile.metrics.iter().all(|metric| metric.period.is_some() || !metric.in_margin)
-}
-
 pub fn counted(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
-    if !is_sampled(profile) {
+    if !profile.margin.iter().all(|&metric| profile.metrics[metric].is_sampled()) {
         return Ok(());
     }
-    writeln!(out, "Counted {} known userspace hits.", profile.known())?;
-    let ignored =
-        [(profile.margin_of(|m| m.kernel), "kernel"), (profile.margin_of(|m| m.unknown), "unknown userspace")];
+    let view = View::of(profile, &Selection::default());
+    writeln!(out, "Counted {} known userspace hits.", view.located.margin)?;
+    let ignored = [(view.kernel.margin, "kernel"), (view.unknown.margin, "unknown userspace")];
     ignored
         .iter()
         .filter(|(count, _)| *count != 0)
@@ -30,12 +30,17 @@ pub fn counted(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
 }
 
 pub fn consumed(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let profile = report.profile;
-    let hit = profile.samples.iter().filter(|sample| profile.margin(&sample.values) != 0);
-    let records: FxHashSet<_> = hit.map(|sample| profile.stacks[sample.stack].location).collect();
+    let Report { profile, view, .. } = *report;
+    let hit = view.samples.iter().filter(|sample| sample.amounts.margin != 0);
+    let records: FxHashSet<_> = hit.map(|sample| profile.stacks[sample.frames.stack].location).collect();
     let modules: FxHashSet<_> = records.iter().map(|&location| profile.locations[location].module).collect();
     let (records, modules) = (records.len(), modules.len());
-    writeln!(out, "Consumed {records} profile records of {} {} across {modules} buildids.", report.known, report.noun())
+    writeln!(
+        out,
+        "Consumed {records} profile records of {} {} across {modules} buildids.",
+        view.located.margin,
+        report.noun()
+    )
 }
 
 pub fn file(out: &mut dyn Write, report: &Report, name: &[u8], hits: u64, lines: usize) -> io::Result<()> {

@@ -1,8 +1,9 @@
 //! The closing summary: the hottest lines, the user's own, and each binary's share.
 
 use super::{
-    Report, amount,
+    Report,
     paint::{self, Screen},
+    resolution::{self, Resolutions},
     table::{self, Cell},
 };
 use crate::{
@@ -24,15 +25,15 @@ fn line_of(site: Site) -> (ModuleId, Frame) {
     (site.module, if has_line { Frame { function: None, ..site.frame } } else { site.frame })
 }
 
-pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, focus: &Focus) -> io::Result<()> {
-    let profile = report.profile;
-    let summary = Summary { screen, report };
-    let hottest = costs_by(profile, focus, |_, site| Some(line_of(site)));
+pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
+    let Report { profile, view, .. } = *report;
+    let summary = Summary { screen, report, resolutions: Resolutions::by(report, |_, site| line_of(site)) };
+    let hottest = costs_by(profile, view, &view.focus, |_, site| Some(line_of(site)));
     if profile.metrics.len() == 1 {
         summary.lines(out, "Hottest lines", &hottest, 0, LINES)?;
     } else {
         for (index, metric) in profile.metrics.iter().enumerate() {
-            let title = format!("{}: {}", printable(&metric.name), amount(profile.total(index), &metric.unit));
+            let title = format!("{}: {}", printable(&metric.name), report.amount(index, view.total(index)));
             let count = if profile.metrics.len() > 2 { LINES_FOR_EACH_METRIC } else { LINES };
             summary.lines(out, &title, &hottest, index, count)?;
         }
@@ -40,15 +41,16 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, focus: &Focus
 
     let own_code = Focus::on_own_code(profile);
     let is_own = |frame: Frame| frame.source_line().is_some_and(|(file, _)| own_code.holds(file));
-    let yours = costs_by(profile, &own_code, |_, site| is_own(site.frame).then(|| line_of(site)));
-    let metric = profile.metrics.iter().position(|metric| metric.in_margin).unwrap_or(0);
+    let yours = costs_by(profile, view, &own_code, |_, site| is_own(site.frame).then(|| line_of(site)));
+    let metric = view.ranked;
     let own_in = |ranking: &Ranking| -> u64 {
         ranking.iter().filter(|((_, frame), _)| is_own(*frame)).map(|(_, cost)| cost.own[metric]).sum()
     };
     // It is worth a table only if it says something new.
-    if focus.is_empty() && percent(own_in(&yours).saturating_sub(own_in(&hottest)), profile.located(metric)) >= 1.0 {
-        let title =
-            format!("Your lines, with the library code they {}", if profile.has_callers { "call" } else { "inline" });
+    if view.focus.is_empty() && percent(own_in(&yours).saturating_sub(own_in(&hottest)), view.located[metric]) >= 1.0 {
+        let by = summary.ranked_name().map(|name| format!(" by {name}")).unwrap_or_default();
+        let verb = if profile.has_callers() { "call" } else { "inline" };
+        let title = format!("Your lines{by}, with the library code they {verb}");
         summary.lines(out, &title, &yours, metric, LINES)?;
     }
     summary.modules(out)
@@ -57,9 +59,16 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, focus: &Focus
 struct Summary<'a> {
     screen: Screen,
     report: &'a Report<'a>,
+    resolutions: Resolutions<(ModuleId, Frame)>,
 }
 
 impl Summary<'_> {
+    /// The metric that is ranked by, where there is a choice.
+    fn ranked_name(&self) -> Option<String> {
+        let Report { profile, view, .. } = *self.report;
+        (profile.metrics.len() > 1).then(|| printable(&profile.metrics[view.ranked].name))
+    }
+
     fn table(&self, out: &mut dyn Write, title: &str, rows: &[Vec<Cell>]) -> io::Result<()> {
         writeln!(out, "\n{}", self.screen.paint(paint::BOLD, title))?;
         table::write(out, self.screen, rows)
@@ -74,7 +83,7 @@ impl Summary<'_> {
         count: usize,
     ) -> io::Result<()> {
         let (report, profile) = (self.report, self.report.profile);
-        let whole = profile.located(metric);
+        let whole = report.view.located[metric];
         let mut ranking: Vec<_> = ranking.iter().filter(|(_, cost)| cost.own[metric] != 0).collect();
         ranking.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.own[metric]));
         let row = |&&((module, frame), ref cost): &&((ModuleId, Frame), Cost)| {
@@ -88,22 +97,28 @@ impl Summary<'_> {
             };
             vec![
                 Cell::heat(percent(cost.own[metric], whole)),
-                Cell::number(amount(cost.own[metric], &profile.metrics[metric].unit)).styled(paint::DIM),
+                Cell::number(self.resolutions.amount(report, &(module, frame), metric, cost.own[metric]))
+                    .styled(paint::DIM),
                 Cell::text(report.place(module, frame)).styled(paint::CYAN),
                 report.text(frame).map_or_else(function, Cell::text),
             ]
         };
         let rows: Vec<_> = ranking.iter().take(count).map(row).collect();
-        if rows.is_empty() && profile.metrics.len() == 1 { Ok(()) } else { self.table(out, title, &rows) }
+        if !rows.is_empty() || profile.metrics.len() > 1 {
+            self.table(out, title, &rows)?;
+        }
+        let is_bound = |(line, cost): &&(_, Cost)| self.resolutions.bound(line, metric, cost.own[metric]).is_some();
+        if ranking.iter().take(count).any(is_bound) { writeln!(out, "  {}", resolution::LEGEND) } else { Ok(()) }
     }
 
     fn modules(&self, out: &mut dyn Write) -> io::Result<()> {
-        let report = self.report;
+        let (report, metric) = (self.report, self.report.view.ranked);
+        let modules = report.lines.modules_by(report.profile, metric);
         let heading = ["all", "with line", "with source"].map(|name| Cell::number(name).styled(paint::DIM));
         let mut rows = vec![Vec::from(heading)];
-        for (module, coverage) in report.lines.modules.iter().filter(|(_, coverage)| coverage.all != 0).take(MODULES) {
-            let shares =
-                [coverage.all, coverage.with_line, coverage.with_text].map(|part| Cell::percent(report.percent(part)));
+        for (module, coverage) in modules.iter().filter(|(_, coverage)| coverage.all != 0).take(MODULES) {
+            let shares = [coverage.all, coverage.with_line, coverage.with_text]
+                .map(|part| Cell::percent(percent(part, report.view.located[metric])));
             rows.push(
                 shares.into_iter().chain([Cell::text(printable(&report.profile.modules[*module].path))]).collect(),
             );
@@ -111,7 +126,11 @@ impl Summary<'_> {
         if rows.len() == 1 {
             Ok(())
         } else {
-            self.table(out, &format!("Binaries, by share of all {}", report.noun()), &rows)
+            self.table(
+                out,
+                &format!("Binaries, by share of all {}", self.ranked_name().unwrap_or_else(|| report.noun())),
+                &rows,
+            )
         }
     }
 }

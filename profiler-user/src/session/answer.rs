@@ -3,13 +3,12 @@
 
 use super::{
     Context,
-    options::OutputOptions,
-    resolve::{Wanted, advise, resolve},
+    output_file::{OutputFile, unwritable},
+    resolve::{Reading, Wanted, advise, resolve},
 };
 use crate::{
-    analysis::Focus,
+    analysis::View,
     console::{self, printable},
-    files::Replacement,
     locate::Finder,
     profile::{ModuleId, path},
     recording::Recording,
@@ -33,38 +32,25 @@ use std::{
     sync::Arc,
 };
 
-/// A file that the user named, opened early and put in place late.
-pub struct OutputFile {
-    path: PathBuf,
-    draft: Replacement,
-}
-
-impl OutputFile {
-    pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), draft: Replacement::create(path).map_err(|error| unwritable(path, error))? })
-    }
-
-    fn fill(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        self.draft.fill(write).map_err(|error| unwritable(&self.path, error))
-    }
-
-    pub fn write(self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        self.fill(write)?;
-        self.draft.commit().map_err(|error| unwritable(&self.path, error))
-    }
-}
-
-fn unwritable(path: &Path, error: io::Error) -> anyhow::Error {
-    let remedy = match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space, or write elsewhere",
-        io::ErrorKind::NotFound => "create its directory, or write elsewhere",
-        _ => "choose a place that you can write to",
-    };
-    anyhow!("cannot write {}: {error}; {remedy}", path.display())
+/// What is to be written.
+pub struct Outputs {
+    /// Whether annotated sources go to standard output, in place of directories.
+    pub print: bool,
+    /// Lines shown around each hit line; `None` for whole files.
+    pub context: Option<u32>,
+    pub directory: Option<PathBuf>,
+    pub json: Option<PathBuf>,
+    pub save: Option<PathBuf>,
+    /// Whether the saved profile goes without source text.
+    pub no_sources: bool,
+    /// Whether the margin includes what a line inlines or calls.
+    pub total: bool,
+    pub summary: bool,
+    pub reading: Reading,
 }
 
 pub struct Answer<'a> {
-    options: &'a OutputOptions,
+    options: &'a Outputs,
     screen: Screen,
     pub symbolizer: Arc<Symbolizer>,
     json: Option<OutputFile>,
@@ -75,7 +61,7 @@ pub struct Answer<'a> {
 
 impl<'a> Answer<'a> {
     /// Fails now, before a target starts, if the output cannot be written.
-    pub fn prepare(context: &Context, options: &'a OutputOptions) -> Result<Self> {
+    pub fn prepare(context: &Context, options: &'a Outputs) -> Result<Self> {
         if !options.print {
             stage(options)?;
         }
@@ -84,32 +70,30 @@ impl<'a> Answer<'a> {
             screen: context.screen,
             json: options.json.as_deref().map(OutputFile::create).transpose()?,
             save: options.save.as_deref().map(OutputFile::create).transpose()?,
-            symbolizer: Symbolizer::new(Finder::new(options.search.paths(), context.signals.clone())),
+            symbolizer: Symbolizer::new(Finder::new(options.reading.search.clone(), context.signals.clone())),
             summary: options.summary || context.screen.is_terminal,
         })
     }
 
-    pub fn resolve(&self, recording: &mut Recording) -> Result<Focus> {
-        let callers_too =
-            self.options.total || self.save.is_some() || (self.json.is_some() && recording.profile.has_callers);
-        resolve(
-            recording,
-            &self.symbolizer,
-            &self.options.charge,
-            if callers_too { Wanted::All } else { Wanted::Charged },
-        )
+    pub fn resolve(&self, recording: &mut Recording) -> Result<View> {
+        let wanted = match self.options.total || (self.json.is_some() && recording.profile.has_callers()) {
+            _ if self.save.is_some() => Wanted::All,
+            true => Wanted::Callers,
+            false => Wanted::Charged,
+        };
+        resolve(recording, &self.symbolizer, &self.options.reading, wanted)
     }
 
     /// Resolves and writes, for a command that adds nothing in between.
     pub fn give(self, mut recording: Recording) -> Result<()> {
-        let focus = self.resolve(&mut recording)?;
-        self.write(&Report::new(&recording.profile, &focus), &focus, listing::Remarks::default())
+        let view = self.resolve(&mut recording)?;
+        self.write(&Report::new(&recording.profile, &view), listing::Remarks::default())
     }
 
     /// Writes every output. One that fails does not keep the others from being written.
-    pub fn write(mut self, report: &Report, focus: &Focus, remarks: listing::Remarks) -> Result<()> {
+    pub fn write(mut self, report: &Report, remarks: listing::Remarks) -> Result<()> {
         let options = self.options;
-        let listing = listing::Options { context: options.context(), totals: options.total, remarks };
+        let listing = listing::Options { context: options.context, totals: options.total, remarks };
         let saved = self.save.take().map_or(Ok(()), |file| match options.no_sources {
             true => file.write(|out| store::write(out, &store::without_sources(report.profile))),
             false => file.write(|out| store::write(out, report.profile)),
@@ -129,7 +113,7 @@ impl<'a> Answer<'a> {
             if options.print {
                 self.print(out, report, &listings)?;
             }
-            if self.summary { summary::write(out, self.screen, report, focus) } else { Ok(()) }
+            if self.summary { summary::write(out, self.screen, report) } else { Ok(()) }
         })?;
         advise(report, &self.symbolizer);
         saved.and(names.map(drop)).and(json)
@@ -162,18 +146,18 @@ fn lacking_source(report: &Report) -> impl Iterator<Item = ModuleId> {
     report.lines.modules.iter().filter(|(_, coverage)| coverage.with_text < coverage.all).map(|(module, _)| *module)
 }
 
-fn output_directory(options: &OutputOptions) -> &Path {
-    options.output.as_deref().unwrap_or(Path::new("."))
+fn output_directory(options: &Outputs) -> &Path {
+    options.directory.as_deref().unwrap_or(Path::new("."))
 }
 
-fn stage(options: &OutputOptions) -> Result<Staging> {
+fn stage(options: &Outputs) -> Result<Staging> {
     let directory = output_directory(options);
     Staging::new(directory)
         .map_err(|error| anyhow!("cannot write in {}: {error}; pass another directory with -o", directory.display()))
 }
 
 /// Returns where each listing went.
-fn write_directories(options: &OutputOptions, report: &Report, listings: &[Listing]) -> Result<Vec<BString>> {
+fn write_directories(options: &Outputs, report: &Report, listings: &[Listing]) -> Result<Vec<BString>> {
     let (modules, mut taken) = (&report.profile.modules, Places::default());
     let places: Vec<BString> =
         listings.iter().map(|listing| taken.place(&modules[listing.file.module], &listing.file.path)).collect();
@@ -189,6 +173,6 @@ fn write_directories(options: &OutputOptions, report: &Report, listings: &[Listi
         staging.commit()
     };
     write().map_err(|error| unwritable(output_directory(options), error))?;
-    let output = options.output.clone().unwrap_or_default();
+    let output = options.directory.clone().unwrap_or_default();
     Ok(places.iter().map(|place| path::from_path(&output.join(path::as_path(place)))).collect())
 }

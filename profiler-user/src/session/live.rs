@@ -8,14 +8,14 @@ use crate::{
     process::{Running, Target},
     profile::Ending,
     recording::Recording,
-    render::status,
+    render::{advice, status},
     symbolize::Symbolizer,
 };
 use anyhow::Result;
 use std::{
     sync::Arc,
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 /// A command shorter than this has the terminal to itself.
@@ -55,6 +55,8 @@ pub fn record<C: Collector>(
     collector.note().inspect(|note| console::note(note));
     let mut recorder = Recorder::new(collector.empty_profile());
     let started = follow(&mut running, &mut collector, &mut recorder, &preparer, schedule)?;
+    let elapsed = Duration::from_nanos(started.map_or(0, |started| clock::now() - started));
+    let start = SystemTime::UNIX_EPOCH.elapsed().ok().map(|now| now.saturating_sub(elapsed));
 
     let Collected { mut recording, mut warnings, extra, teardown } = collector.finish(recorder)?;
     context.signals.recording_ended();
@@ -62,13 +64,16 @@ pub fn record<C: Collector>(
     if started.is_none() {
         warnings.push("the recording ended before --delay did, so nothing was counted; give a shorter one".to_owned());
     }
-    recording.profile.title.clone_from(&schedule.title);
+    let (run, ending) = (&mut recording.profile.runs[0], running.ending());
+    (run.title, run.start, run.elapsed, run.ending) = (schedule.title.clone(), start, Some(elapsed), ending);
+    run.warnings.clone_from(&warnings);
     let _ = console::print(|out| {
         status::counted(out, &recording.profile)?;
         writeln!(out, "Stopped {}.", status::collector())
     });
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    Ok(Recorded { recording, status: running.ending().map_or(0, Ending::status), extra, teardown })
+    advice::estimates(&recording.profile).inspect(|note| console::note(note));
+    Ok(Recorded { recording, status: ending.map_or(0, Ending::status), extra, teardown })
 }
 
 /// Releases the target and polls until the recording is over. Returns when counting started, if it did.

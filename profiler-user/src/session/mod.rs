@@ -1,11 +1,14 @@
 //! The pipeline that commands share: record or open a profile, resolve it, and write the answer.
 
 pub mod answer;
+pub mod instructions;
 pub mod live;
-pub mod options;
+mod output_file;
 mod prepare;
 pub mod resolve;
 pub mod saved;
+
+pub use output_file::OutputFile;
 
 use crate::{render::paint::Screen, signals::Signals};
 

@@ -1,29 +1,63 @@
-//! Opening a saved profile, and resolving what could not be when it was recorded.
+//! Opening and joining saved profiles.
 
 use super::{
     Context,
-    options::{ChargeOptions, SearchOptions},
-    resolve::{Wanted, resolve},
+    resolve::{Reading, Wanted, resolve},
 };
-use crate::{analysis::Focus, locate::Finder, profile::Profile, recording::Recording, store, symbolize::Symbolizer};
-use anyhow::Result;
-use clap::Args;
-use std::path::Path;
+use crate::{
+    analysis::{Merger, Selection, View},
+    console,
+    locate::Finder,
+    profile::Profile,
+    recording::Recording,
+    render::advice,
+    store,
+    symbolize::Symbolizer,
+};
+use anyhow::{Result, anyhow, bail};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+};
 
-#[derive(Args)]
-pub struct Reading {
-    #[command(flatten)]
-    pub charge: ChargeOptions,
-
-    #[command(flatten)]
-    search: SearchOptions,
+/// Loads a profile, and repeats what its recording warned of.
+pub fn load(path: &Path, selection: &Selection) -> Result<Recording> {
+    let profile = load_selectable(path, selection)?;
+    if let Some(lack) = selection.lack(&profile) {
+        bail!("cannot select from {}: {lack}", path.display());
+    }
+    advice::saved_warnings(&profile).iter().for_each(|warning| log::warn!("{}: {warning}", path.display()));
+    advice::estimates(&profile).inspect(|note| console::note(&format!("{}: {note}", path.display())));
+    Ok(Recording::without_files(profile))
 }
 
-impl Reading {
-    pub fn open(&self, context: &Context, path: &Path, wanted: Wanted) -> Result<(Profile, Focus)> {
-        let mut recording = Recording::without_files(store::load(path)?);
-        let symbolizer = Symbolizer::new(Finder::new(self.search.paths(), context.signals.clone()));
-        let focus = resolve(&mut recording, &symbolizer, &self.charge, wanted)?;
-        Ok((recording.profile, focus))
+fn load_selectable(path: &Path, selection: &Selection) -> Result<Profile> {
+    let profile = store::load(path)?;
+    let checked = profile.runs.iter().try_for_each(|run| selection.check(run));
+    checked.map_err(|fault| anyhow!("cannot select from {}: {fault}", path.display()))?;
+    Ok(profile)
+}
+
+/// Also resolves what could not be when the profile was recorded.
+pub fn open(context: &Context, path: &Path, reading: &Reading, wanted: Wanted) -> Result<(Profile, View)> {
+    let mut recording = load(path, &reading.selection)?;
+    let symbolizer = Symbolizer::new(Finder::new(reading.search.clone(), context.signals.clone()));
+    let view = resolve(&mut recording, &symbolizer, reading, wanted)?;
+    Ok((recording.profile, view))
+}
+
+/// Joins the selected parts of the profiles, holding one of them in memory at a time.
+pub fn merge(paths: &[PathBuf], selection: &Selection) -> Result<Profile> {
+    let mut merger = Merger::default();
+    for path in paths {
+        let mut profile = load_selectable(path, selection)?;
+        for index in 0..profile.runs.len() {
+            if let Cow::Owned(selected) = selection.apply(&profile, &profile.runs[index]) {
+                profile.runs[index] = selected;
+            }
+        }
+        merger.add(profile).map_err(|fault| anyhow!("cannot merge {}: {fault}", path.display()))?;
     }
+    let merged = merger.finish();
+    selection.lack(&merged).map_or(Ok(merged), |lack| Err(anyhow!("cannot merge: {lack}")))
 }

@@ -1,4 +1,14 @@
-//! Saved profiles. `docs/formats.md` describes the format.
+//! Saved profiles. `docs/profile-format.md` describes the formats.
+//!
+//! Each version has types of its own, apart from the model, so that the model can change. Their fields
+//! are never renamed or removed, and a new one has a default.
+
+mod records;
+mod skim;
+#[cfg(test)]
+mod tests;
+mod v1;
+mod v2;
 
 use crate::{
     limits::{PROFILE_BYTES, mebibytes},
@@ -6,14 +16,17 @@ use crate::{
 };
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use md5::{Digest, Md5};
+use skim::Flaw;
 use std::{
+    fmt::Display,
     fs::File,
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufReader, BufWriter, Read, Write},
     path::Path,
 };
 
 const MAGIC: &[u8; 16] = b"lineheat profile";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+const CUT: &str = "it is cut short; copy or record it again";
 
 /// How other files start, and what to say of them.
 const OTHER_FILES: [(&[u8], &str); 8] = [
@@ -33,7 +46,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
     let mut encoder = zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
     encoder.include_checksum(true)?;
     let mut buffered = BufWriter::with_capacity(1 << 17, encoder);
-    rmp_serde::encode::write_named(&mut buffered, profile).map_err(|error| match error {
+    rmp_serde::encode::write_named(&mut buffered, &v2::of(profile)).map_err(|error| match error {
         rmp_serde::encode::Error::InvalidValueWrite(error) => error.into(),
         other => io::Error::other(other),
     })?;
@@ -57,9 +70,21 @@ pub fn load(path: &Path) -> Result<Profile> {
 }
 
 pub fn read(mut input: impl Read) -> Result<Profile> {
-    const CUT: &str = "it is cut short; copy or record it again";
+    let version = read_version(&mut input)?;
+    let mut packed = Vec::new();
+    input.take(PROFILE_BYTES).read_to_end(&mut packed)?;
+    let unpacked = || zstd::Decoder::with_buffer(&packed[..]).map(|body| BufReader::with_capacity(1 << 17, body));
+    skim::skim(unpacked()?).map_err(|flaw| match flaw {
+        Flaw::Cut => anyhow!(CUT),
+        Flaw::TooLarge => anyhow!("it unpacks to more than the limit of {}", mebibytes(PROFILE_BYTES)),
+        Flaw::Damaged(fault) => damaged(fault),
+    })?;
+    decode(version, unpacked()?)
+}
+
+fn read_version(input: &mut impl Read) -> Result<u32> {
     let mut header = Vec::new();
-    input.by_ref().take(MAGIC.len() as u64 + 4).read_to_end(&mut header)?;
+    input.take(MAGIC.len() as u64 + 4).read_to_end(&mut header)?;
     ensure!(!header.is_empty(), "it is empty; profiles are made with --save");
     if !header.starts_with(MAGIC) && !MAGIC.starts_with(&header) {
         match OTHER_FILES.iter().find(|(start, _)| header.starts_with(start)) {
@@ -72,16 +97,23 @@ pub fn read(mut input: impl Read) -> Result<Profile> {
         version <= VERSION,
         "a newer lineheat saved it, in format {version}, and this one reads up to {VERSION}; upgrade"
     );
+    Ok(version)
+}
 
-    let damaged = |fault: &dyn std::fmt::Display| anyhow!("it is damaged ({fault}); copy or record it again");
-    let mut body = Vec::new();
-    zstd::Decoder::new(input)?.take(PROFILE_BYTES + 1).read_to_end(&mut body).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => anyhow!(CUT),
-        _ => damaged(&error),
+/// `body` is unpacked, and has passed its checksum.
+pub fn decode(version: u32, body: impl Read) -> Result<Profile> {
+    let read = match version {
+        ..=1 => rmp_serde::from_read(body).map(v1::Profile::into_model),
+        _ => rmp_serde::from_read(body).map(v2::ReadProfile::into_model),
+    };
+    let profile = read.map_err(|error| match error.to_string() {
+        // The file is as it was written, so a word that is not known here was added later.
+        fault if fault.starts_with("unknown variant") => anyhow!("a newer lineheat saved it ({fault}); upgrade"),
+        fault => damaged(fault),
     })?;
-    ensure!(!body.is_empty(), CUT);
-    ensure!(body.len() as u64 <= PROFILE_BYTES, "it unpacks to more than the limit of {}", mebibytes(PROFILE_BYTES));
-    let profile: Profile = rmp_serde::from_slice(&body).map_err(|error| damaged(&error))?;
-    profile.validate().map_err(|fault| damaged(&fault))?;
-    Ok(profile)
+    profile.and_then(|profile| profile.validate().map(|()| profile)).map_err(damaged)
+}
+
+fn damaged(fault: impl Display) -> anyhow::Error {
+    anyhow!("it is damaged ({fault}); copy or record it again")
 }

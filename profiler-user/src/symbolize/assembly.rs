@@ -2,7 +2,6 @@
 
 use super::{Symbolizer, demangle::demangle, dwarf::DwarfFrame, module};
 use crate::{
-    analysis::{Lines, Row},
     code::Listed,
     elf::{ElfAddr, ElfFile, Symbols},
     locate::DebugFiles,
@@ -15,42 +14,22 @@ use std::collections::{BTreeMap, BTreeSet};
 pub type Assembly = BTreeMap<(FileId, u32), Vec<(u64, String)>>;
 
 /// A charged address, with how many inlined frames lie between it and its line.
-struct Hit {
-    line: (FileId, u32),
-    address: u64,
-    depth: usize,
-    count: u64,
+pub struct Hit {
+    pub line: (FileId, u32),
+    pub address: u64,
+    pub depth: usize,
+    pub count: u64,
 }
 
 impl Symbolizer {
     /// Under each line come the unbroken runs of its instructions that hold a hit.
-    pub fn assembly(&self, recording: &Recording, lines: &Lines) -> Assembly {
-        let profile = &recording.profile;
-        let mut assembly = Assembly::new();
-        for &(id, _) in lines.modules.iter().filter(|(_, coverage)| coverage.with_text != 0) {
-            let (module, binary) = (&profile.modules[id], &recording.binaries[id]);
-            let Some(executable) = self.finder.executable(module, binary, true) else {
-                log::warn!(
-                    "cannot show the instructions of {}: this build is not here; pass its directory with --debug-dir",
-                    module.path
-                );
-                continue;
-            };
-            let files = self.debug_files(module, &Binary { elf: Some(executable.clone()), ..binary.clone() });
-            let hits: Vec<Hit> =
-                lines.rows.iter().filter(|row| row.module == id).flat_map(|row| hits_of(profile, row)).collect();
-            assembly.extend(disassemble(profile, id, &executable, &files, &hits));
-        }
-        assembly
+    /// `None` if the module's own file cannot be found.
+    pub fn assembly(&self, recording: &Recording, id: ModuleId, hits: &[Hit]) -> Option<Assembly> {
+        let (module, binary) = (&recording.profile.modules[id], &recording.binaries[id]);
+        let executable = self.finder.executable(module, binary, true)?;
+        let files = self.debug_files(module, &Binary { elf: Some(executable.clone()), ..binary.clone() });
+        Some(disassemble(&recording.profile, id, &executable, &files, hits))
     }
-}
-
-fn hits_of<'a>(profile: &'a Profile, row: &'a Row) -> impl Iterator<Item = Hit> + 'a {
-    row.charged.iter().filter_map(move |(&id, values)| {
-        let location = &profile.locations[id];
-        let depth = location.frames.iter().position(|&frame| frame == row.frame)?;
-        Some(Hit { line: row.frame.source_line()?, address: location.address?.0, depth, count: profile.margin(values) })
-    })
 }
 
 fn disassemble(profile: &Profile, id: ModuleId, executable: &ElfFile, files: &DebugFiles, hits: &[Hit]) -> Assembly {
@@ -66,7 +45,7 @@ fn disassemble(profile: &Profile, id: ModuleId, executable: &ElfFile, files: &De
     code.sort_by_key(|instruction| instruction.addresses.start);
     code.dedup_by_key(|instruction| instruction.addresses.start);
     let starts: Vec<u64> = code.iter().map(|instruction| instruction.addresses.start).collect();
-    let frames = module::frames(&profile.modules[id], files, &starts, &mut Vec::new());
+    let (frames, _) = module::frames(&profile.modules[id], files, &starts, &mut Vec::new());
 
     let mut counts = BTreeMap::<_, BTreeMap<usize, u64>>::new();
     for hit in hits {

@@ -1,6 +1,6 @@
 //! Giving each location its functions, files and lines.
 
-mod assembly;
+pub mod assembly;
 pub mod demangle;
 pub mod dwarf;
 mod module;
@@ -11,7 +11,7 @@ pub use module::describe;
 use crate::{
     elf::ElfAddr,
     locate::{DebugFiles, Finder},
-    profile::{Frame, LocationId, Module, ModuleId, Names, Profile},
+    profile::{Frame, LocationId, Miss, Module, ModuleId, ModuleKind, Names, Place, Profile},
     recording::{Binary, Recording},
 };
 use dwarf::DwarfFrame;
@@ -36,6 +36,8 @@ pub struct Symbolizer {
 struct Answer {
     module: ModuleId,
     locations: Vec<(LocationId, Option<ElfAddr>, Vec<DwarfFrame>)>,
+    /// Why a location that has an address may have no file.
+    miss: Miss,
     warnings: Vec<String>,
 }
 
@@ -89,6 +91,13 @@ impl Symbolizer {
                     profile.locations[id].frames =
                         frames.iter().map(|frame| intern(frame, answer.module, &mut names, profile)).collect();
                 }
+                let is_unreadable = address.is_none() && profile.modules[answer.module].kind == ModuleKind::File;
+                let location = &mut profile.locations[id];
+                location.miss = (!location.is_resolved()).then_some(if is_unreadable {
+                    Miss::UnreadableBinary
+                } else {
+                    answer.miss
+                });
             }
             warnings.extend(answer.warnings);
         }
@@ -100,11 +109,11 @@ impl Symbolizer {
         let (module, binary) = (&profile.modules[id], &binaries[id]);
         let locations = locations.iter().map(|&id| (id, &profile.locations[id]));
         if let Some(pid) = binary.jit_pid {
-            let addresses: Vec<u64> = locations.clone().map(|(_, location)| location.offset.0).collect();
+            let addresses: Vec<u64> = locations.clone().filter_map(|(_, location)| Some(location.offset?.0)).collect();
             let names = perf_map::names(binary, pid, &addresses).into_iter();
-            let frames = names.map(|name| vec![module::named(name.as_deref().unwrap_or("[jit]"))]);
+            let frames = names.map(|name| vec![module::named(name.as_deref().unwrap_or(Module::GENERATED))]);
             let locations = locations.zip(frames).map(|((id, _), frames)| (id, None, frames)).collect();
-            return Answer { module: id, locations, warnings: Vec::new() };
+            return Answer { module: id, locations, miss: Miss::NoDebuginfo, warnings: Vec::new() };
         }
 
         // Only the mapped file's own segments turn an offset into an address.
@@ -112,7 +121,7 @@ impl Symbolizer {
         let executable = lacks_addresses.then(|| self.finder.executable(module, binary, true)).flatten();
         let located: Vec<(LocationId, Option<ElfAddr>)> = locations
             .map(|(id, location)| {
-                (id, location.address.or_else(|| executable.as_ref()?.segments.address_of(location.offset)))
+                (id, location.address.or_else(|| executable.as_ref()?.segments.address_of(location.offset?)))
             })
             .collect();
         let mut addresses: Vec<u64> = located.iter().filter_map(|(_, address)| Some(address.as_ref()?.0)).collect();
@@ -121,12 +130,12 @@ impl Symbolizer {
 
         let files = self.debug_files(module, &Binary { elf: binary.elf.clone().or(executable), ..binary.clone() });
         let mut warnings = files.warnings.clone();
-        let mut frames = module::frames(module, &files, &addresses, &mut warnings);
+        let (mut frames, miss) = module::frames(module, &files, &addresses, &mut warnings);
         let locations = located.into_iter().map(|(id, address)| {
             let index = address.and_then(|address| addresses.binary_search(&address.0).ok());
             (id, address, index.map(|index| std::mem::take(&mut frames[index])).unwrap_or_default())
         });
-        Answer { module: id, locations: locations.collect(), warnings }
+        Answer { module: id, locations: locations.collect(), miss, warnings }
     }
 }
 
@@ -144,10 +153,14 @@ pub fn intern(frame: &DwarfFrame, module: ModuleId, names: &mut Names, profile: 
 /// Modules hottest first, each with its locations in order of offset.
 fn unresolved_by_heat(profile: &Profile) -> Vec<(ModuleId, Vec<LocationId>)> {
     let mut modules = profile.modules.map(|_| (0, Vec::new()));
-    for sample in &profile.samples {
-        modules[profile.locations[profile.stacks[sample.stack].location].module].0 += profile.margin(&sample.values);
+    for sample in profile.runs.iter().flat_map(|run| run.samples.iter()) {
+        if let Place::Stack(stack) = sample.key.place {
+            modules[profile.locations[profile.stacks[stack].location].module].0 += sample.values.first().unwrap_or(&0);
+        }
     }
-    for (id, location) in profile.locations.entries().filter(|(_, location)| !location.is_resolved()) {
+    for (id, location) in
+        profile.locations.entries().filter(|(_, location)| location.offset.is_some() && !location.is_resolved())
+    {
         modules[location.module].1.push(id);
     }
     let mut modules: Vec<_> = modules.entries().filter(|(_, (_, locations))| !locations.is_empty()).collect();

@@ -9,7 +9,7 @@ use crate::{
     elf::{ElfAddr, ElfFile, Symbols},
     limits::INLINE_DEPTH,
     locate::DebugFiles,
-    profile::{Module, path},
+    profile::{Miss, Module, ModuleKind, path},
 };
 use rustc_hash::FxHashMap;
 use std::cell::LazyCell;
@@ -19,20 +19,28 @@ pub fn named(name: &str) -> DwarfFrame {
     DwarfFrame { function: Some(FunctionName { text: name.into(), qualified: true }), ..DwarfFrame::default() }
 }
 
-/// The frames at each of the sorted `addresses`; none where nothing is known.
+/// The frames at each of the sorted `addresses`; none where nothing is known. With them comes the reason
+/// for those that have no file.
 pub fn frames(
     module: &Module,
     files: &DebugFiles,
     addresses: &[u64],
     warnings: &mut Vec<String>,
-) -> Vec<Vec<DwarfFrame>> {
-    let mut all = vec![Vec::new(); addresses.len()];
+) -> (Vec<Vec<DwarfFrame>>, Miss) {
+    let (mut all, mut miss) = (vec![Vec::new(); addresses.len()], Miss::NoDebuginfo);
     match files.dwarf.as_deref().map(|elf| DebugInfo::new(files, elf)) {
         Some(Ok(info)) => {
             all = info.frames(addresses);
-            warnings.extend(describe(module, info.into_problems()));
+            let problems = info.into_problems();
+            if problems.damage.is_some() {
+                miss = Miss::DamagedDebuginfo;
+            }
+            warnings.extend(describe(module, problems));
         }
-        Some(Err(error)) => warnings.push(format!("{}: its debuginfo cannot be used: {error:#}", module.name())),
+        Some(Err(error)) => {
+            miss = Miss::DamagedDebuginfo;
+            warnings.push(format!("{}: its debuginfo cannot be used: {error:#}", module.name()));
+        }
         None => {}
     }
 
@@ -68,7 +76,7 @@ pub fn frames(
         let frame = match better {
             Some(symbol) => demangled.entry(symbol.name).or_insert_with(|| named(&demangle(symbol.name))).clone(),
             // Without the code, a label would replace the names that a saved profile has.
-            None if from_dwarf.is_none() && module.path.starts_with(b"[") && files.executable.is_some() => {
+            None if from_dwarf.is_none() && module.kind == ModuleKind::Supplied && files.executable.is_some() => {
                 named(&module.path.to_string())
             }
             None => continue,
@@ -78,7 +86,7 @@ pub fn frames(
             None => frames.push(frame),
         }
     }
-    all
+    (all, miss)
 }
 
 /// With only line tables, Rust's inlined functions have bare names, and every

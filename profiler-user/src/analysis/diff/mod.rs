@@ -1,16 +1,21 @@
 //! How each line's cost changed between two profiles.
 
 mod align;
+mod measure;
+#[cfg(test)]
+mod tests;
 
-use super::{Focus, Lines};
-use crate::profile::{Metric, Origin, Period, Profile, SourceFile, path};
+use super::{Lines, View};
+use crate::profile::{Accuracy, Origin, Period, Profile, SourceFile, library, path};
 use bstr::{BStr, ByteSlice};
+use measure::{Measure, Sum};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 /// Standard deviations of sampling noise. There are many lines, so chance gets many tries at those.
 const LINE_DEVIATIONS: f64 = 4.0;
 const TOTAL_DEVIATIONS: f64 = 3.0;
 
+/// Each side is the mean of its runs.
 #[derive(Clone, Copy)]
 pub struct Change {
     pub before: u64,
@@ -52,6 +57,12 @@ pub struct FileChange<'a> {
 pub struct Diff<'a> {
     pub metric: &'a str,
     pub unit: &'a str,
+    /// How many runs each side is the mean of.
+    pub runs: [u64; 2],
+    /// Why the two commands may not have done the same work.
+    pub unlike_endings: Option<String>,
+    /// What else the figures should be read with.
+    pub warnings: Vec<String>,
     pub total: Change,
     /// Largest change first.
     pub files: Vec<FileChange<'a>>,
@@ -63,86 +74,53 @@ pub struct Diff<'a> {
 #[derive(Default)]
 struct Version<'a> {
     source: Option<&'a SourceFile>,
-    counts: BTreeMap<u32, u64>,
+    counts: BTreeMap<u32, Sum>,
 }
 
 struct Side<'a> {
-    metric: &'a Metric,
-    total: u64,
+    total: Sum,
     files: BTreeMap<&'a BStr, Version<'a>>,
-    unresolved: BTreeMap<(&'a BStr, &'a str), u64>,
+    unresolved: BTreeMap<(&'a BStr, &'a str), Sum>,
 }
 
 impl<'a> Side<'a> {
-    fn of(profile: &'a Profile, focus: &Focus, index: usize, with_kernel: bool) -> Self {
-        let metric = &profile.metrics[index];
-        let total = profile.total(index) - if with_kernel { 0 } else { metric.kernel };
-        let mut side = Self { metric, total, files: BTreeMap::new(), unresolved: BTreeMap::new() };
-        for row in Lines::of(profile, focus).rows {
-            let count = row.cost.own[index];
+    fn of((profile, view): (&'a Profile, &View), metric: usize, with_kernel: bool) -> Self {
+        let mut total = Sum { value: view.total(metric) - view.kernel[metric], variance: view.other_variances[metric] };
+        if with_kernel {
+            total += Sum { value: view.kernel[metric], variance: view.kernel_variances[metric] };
+        }
+        let mut variances = BTreeMap::<_, f64>::new();
+        for sample in &view.samples {
+            if let Some((variance, site)) = sample.variances.get(metric).zip(view.sites(profile, sample).next()) {
+                *variances.entry((site.module, site.frame)).or_default() += variance;
+            }
+        }
+        let mut side = Self { total, files: BTreeMap::new(), unresolved: BTreeMap::new() };
+        for row in Lines::of(profile, view).rows {
+            let variance = variances.get(&(row.module, row.frame)).copied().unwrap_or(0.0);
+            let sum = Sum { value: row.cost.own[metric], variance };
             if let Some((file, line)) = row.frame.source_line() {
                 let file = &profile.files[file];
                 let version = side.files.entry(file.path.as_bstr()).or_default();
                 version.source =
                     version.source.or(Some(file).filter(|file| file.text.is_some() && file.origin != Origin::Stale));
-                *version.counts.entry(line).or_default() += count;
-            } else if count != 0 {
-                *side
-                    .unresolved
-                    .entry((profile.modules[row.module].name(), profile.function_name(row.frame.function)))
-                    .or_default() += count;
+                *version.counts.entry(line).or_default() += sum;
+            } else if sum.value != 0 {
+                let place = (profile.modules[row.module].name(), profile.function_name(row.frame.function));
+                *side.unresolved.entry(place).or_default() += sum;
             }
         }
         side
     }
 }
 
-/// What one count stands for, and in which unit.
-fn weight(metric: &Metric) -> (u64, &str) {
-    match metric.period {
-        Some(Period::Nanoseconds(period)) => (period, "nanoseconds"),
-        Some(Period::Events(period)) => (period, "events"),
-        Some(Period::Hertz(_)) | None => (1, &metric.unit),
-    }
-}
-
-/// The first metric in `before`'s margin, and its counterpart in `after`.
-fn metrics(before: &Profile, after: &Profile) -> Result<[usize; 2], String> {
-    let first = before.metrics.iter().position(|metric| metric.in_margin).unwrap_or(0);
-    let wanted = &before.metrics[first];
-    // One event may be sampled at two rates, as in `cycles.sample(N)` or `timer.hz(N)`.
-    let is_alike = |other: &Metric| match (wanted.period, other.period) {
-        (Some(Period::Nanoseconds(_)), Some(Period::Nanoseconds(_))) => true,
-        (Some(Period::Events(_)), Some(Period::Events(_))) => {
-            wanted.name.split(".sample(").next() == other.name.split(".sample(").next()
-        }
-        _ => false,
-    };
-    let named = after.metrics.iter().position(|other| other.name == wanted.name && weight(other).1 == weight(wanted).1);
-    let second = named.or_else(|| after.metrics.iter().position(is_alike));
-    second
-        .map(|second| [first, second])
-        .ok_or(format!("only the first has {}; record both alike, or choose with --metric", wanted.name))
-}
-
-/// Fails with the cause and its remedy.
-pub fn diff<'a>(before: (&'a Profile, &Focus), after: (&'a Profile, &Focus)) -> Result<Diff<'a>, String> {
-    let [first, second] = metrics(before.0, after.0)?;
-    // Without root, kernel time is not seen.
-    let with_kernel = before.0.collector == after.0.collector;
+/// Compares the metric that `before` is ranked by. Fails with the cause and its remedy.
+pub fn diff<'a>(before: (&'a Profile, &View), after: (&'a Profile, &View)) -> Result<Diff<'a>, String> {
+    let measures = Measure::pair(before.0, before.1.ranked, after.0)?;
+    let with_kernel = measures.iter().all(|measure| measure.sees_kernel());
     let (mut old, mut new) =
-        (Side::of(before.0, before.1, first, with_kernel), Side::of(after.0, after.1, second, with_kernel));
-    let metrics = [old.metric, new.metric];
-    let change = |counts: [u64; 2], deviations: f64| {
-        let [(before, a), (after, b)] = [0, 1].map(|side| {
-            let (count, weight) = (counts[side], weight(metrics[side]).0);
-            (
-                count.saturating_mul(weight),
-                if metrics[side].period.is_some() { count as f64 * (weight as f64).powi(2) } else { 0.0 },
-            )
-        });
-        Change { before, after, noise: deviations * (a + b).sqrt() }
-    };
+        (Side::of(before, measures[0].index, with_kernel), Side::of(after, measures[1].index, with_kernel));
+    let change = |sums, deviations| measure::change(measures, sums, deviations);
 
     let mut files = Vec::new();
     for (old_path, new_path) in
@@ -156,12 +134,32 @@ pub fn diff<'a>(before: (&'a Profile, &Focus), after: (&'a Profile, &Focus)) -> 
     }
     files.sort_by_cached_key(|file| Reverse(file.lines.iter().map(|line| line.change.size()).max()));
     let places: std::collections::BTreeSet<_> = old.unresolved.keys().chain(new.unresolved.keys()).copied().collect();
-    let counts_at = |place| [&old, &new].map(|side| side.unresolved.get(&place).copied().unwrap_or(0));
+    let counts_at = |place| [&old, &new].map(|side| side.unresolved.get(&place).copied().unwrap_or_default());
     let mut unresolved: Vec<_> =
         places.into_iter().map(|place| (place, change(counts_at(place), LINE_DEVIATIONS))).collect();
     unresolved.sort_by_key(|(_, change)| Reverse(change.size()));
     let total = change([old.total, new.total], TOTAL_DEVIATIONS);
-    Ok(Diff { metric: &new.metric.name, unit: weight(new.metric).1, total, files, unresolved })
+
+    let (metric, mut warnings) = (&measures[1].metric().name, Vec::new());
+    if !with_kernel && before.1.kernel[measures[0].index] + after.1.kernel[measures[1].index] != 0 {
+        warnings.push("not every run could see the kernel, so only user code is compared".to_owned());
+    }
+    if matches!(measures[1].metric().accuracy, Accuracy::Sampled(Period::Hertz(_))) {
+        warnings.push(format!(
+            "{metric} was saved without its samples' weights, so its counts follow time; record it again"
+        ));
+    }
+    let (unit, runs) = (measures[1].unit(), measures.map(|measure| measure.runs));
+    Ok(Diff {
+        metric,
+        unit,
+        runs,
+        unlike_endings: measure::unlike_endings(measures),
+        warnings,
+        total,
+        files,
+        unresolved,
+    })
 }
 
 /// Builds may be made in different directories, so paths pair up by their longest common end.
@@ -175,7 +173,7 @@ fn pair_paths<'a>(before: &[&'a BStr], after: &[&'a BStr]) -> Vec<(Option<&'a BS
     let (mut before, mut after, mut pairs) = (before.to_vec(), after.to_vec(), Vec::new());
     for (Reverse((_, shared)), old, new) in matches {
         // Two libraries' `mod.rs` are not one file.
-        let is_plausible = old == new || shared > 2 || !(path::is_third_party(old) || path::is_third_party(new));
+        let is_plausible = old == new || shared > 2 || !(library::is_third_party(old) || library::is_third_party(new));
         if is_plausible && before.contains(&old) && after.contains(&new) {
             before.retain(|&path| path != old);
             after.retain(|&path| path != new);
@@ -189,7 +187,7 @@ fn pair_paths<'a>(before: &[&'a BStr], after: &[&'a BStr]) -> Vec<(Option<&'a BS
 fn compare<'a>(
     path: &'a BStr,
     versions: [Option<Version<'a>>; 2],
-    change: impl Fn([u64; 2]) -> Change,
+    change: impl Fn([Sum; 2]) -> Change,
 ) -> FileChange<'a> {
     let in_both = versions.iter().all(Option::is_some);
     let exists = versions.each_ref().map(Option::is_some);
@@ -202,7 +200,8 @@ fn compare<'a>(
         numbers,
         texts: [0, 1].map(|side| texts[side].get(numbers[side]? as usize - 1).copied()),
         change: change(
-            [0, 1].map(|side| numbers[side].and_then(|number| versions[side].counts.remove(&number)).unwrap_or(0)),
+            [0, 1]
+                .map(|side| numbers[side].and_then(|number| versions[side].counts.remove(&number)).unwrap_or_default()),
         ),
     };
     let mut lines: Vec<LineChange> = aligned.into_iter().map(|(old, new)| line([number(old), number(new)])).collect();
@@ -211,7 +210,7 @@ fn compare<'a>(
     lines.extend(unaligned.into_iter().map(|number| LineChange {
         numbers: exists.map(|exists| exists.then_some(number)),
         texts: [0, 1].map(|side| texts[side].get(number as usize - 1).copied()),
-        change: change([0, 1].map(|side| versions[side].counts.get(&number).copied().unwrap_or(0))),
+        change: change([0, 1].map(|side| versions[side].counts.get(&number).copied().unwrap_or_default())),
     }));
     FileChange { path, lines, by_number: in_both && !has_texts }
 }

@@ -1,20 +1,30 @@
 //! The live blocks, and the metrics of each site. Memory follows the live set.
 
 use super::timeline::Timeline;
-use crate::profile::{Builder, Cut, HeapHistory, StackId, ThreadId};
+use crate::profile::{Accuracy, Builder, Charging, Combine, Count, HeapHistory, Key, Metric, Place, Unit};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-/// Names and units.
-pub const METRICS: [(&str, &str); 5] = [
-    ("allocations", "count"),
-    ("allocated_bytes", "bytes"),
-    ("leaked_bytes", "bytes"),
-    ("peak_bytes", "bytes"),
-    ("temporary", "count"),
-];
+pub const METRICS: [&str; 5] = ["allocations", "allocated_bytes", "leaked_bytes", "peak_bytes", "temporary"];
 pub const ALLOCATIONS: usize = 0;
 pub const ALLOCATED_BYTES: usize = 1;
+const PEAK_BYTES: usize = 3;
+
+/// `sample_bytes` is 0 where every allocation is taken.
+pub fn metrics(sample_bytes: u32) -> Vec<Metric> {
+    let metric = |(index, name): (usize, &str)| Metric {
+        name: name.to_owned(),
+        unit: if name.ends_with("bytes") { Unit::Bytes } else { Unit::named("count") },
+        accuracy: if sample_bytes == 0 {
+            Accuracy::Exact
+        } else {
+            Accuracy::Estimated { sample_bytes: sample_bytes.into() }
+        },
+        combine: if index == PEAK_BYTES { Combine::Maximum } else { Combine::Sum },
+        charging: Charging::Requester,
+    };
+    METRICS.into_iter().enumerate().map(metric).collect()
+}
 
 /// One end of a call to the allocator.
 #[derive(Clone, Copy, Default)]
@@ -27,14 +37,6 @@ pub struct Event {
     pub address: u64,
     /// The bytes asked for.
     pub size: u64,
-}
-
-/// What allocations are added up by.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Site {
-    pub stack: StackId,
-    pub thread: ThreadId,
-    pub cut: Option<Cut>,
 }
 
 /// With sampling, both amounts include the blocks that it stands for.
@@ -57,6 +59,8 @@ struct Account {
     peak: u64,
     /// The part of an allocation that rounding has left out of the estimate.
     remainder: f64,
+    /// Of the estimates `allocations` and `bytes`.
+    variances: (f64, f64),
 }
 
 /// One address space.
@@ -78,7 +82,7 @@ pub struct Ledger {
 
 struct Totals {
     /// By site, where that is known, and thread.
-    accounts: IndexMap<(Option<Site>, u32), Account, FxBuildHasher>,
+    accounts: IndexMap<(Option<Key>, u32), Account, FxBuildHasher>,
     live: u64,
     highest: u64,
     /// How often `highest` has risen.
@@ -138,14 +142,18 @@ impl Ledger {
         }
     }
 
-    pub fn allocate(&mut self, event: &Event, site: Option<Site>) {
+    pub fn allocate(&mut self, event: &Event, site: Option<Key>) {
         self.end_call(event);
         let entry = self.totals.accounts.entry((site, event.tid));
         let (index, account) = (entry.index() as u32, entry.or_default());
         let (count, bytes) = if event.size.max(1) >= self.sample_bytes {
             (1, event.size)
         } else {
-            let count = self.sample_bytes as f64 / event.size.max(1) as f64 + account.remainder;
+            // A block that is picked one time in `odds`, and counted `odds` times, adds this much variance.
+            let odds = self.sample_bytes as f64 / event.size.max(1) as f64;
+            account.variances.0 += odds * (odds - 1.0);
+            account.variances.1 += odds * (odds - 1.0) * (event.size as f64).powi(2);
+            let count = odds + account.remainder;
             account.remainder = count.fract();
             (count as u32, if event.size == 0 { 0 } else { self.sample_bytes })
         };
@@ -168,20 +176,23 @@ impl Ledger {
         }
     }
 
-    /// Enters all accounts, and the history up to `time`, in a profile that has [`METRICS`].
+    /// Enters all accounts, and the history up to `time`, in a profile that has these [`metrics`].
     pub fn close(self, time: u64, builder: &mut Builder) {
         let Totals { accounts, peaks, timeline, .. } = self.totals;
         for ((site, _), account) in accounts {
             let at_peak = if account.peak == peaks { account.at_peak } else { account.live };
             let leaked = account.live.saturating_add(account.abandoned);
-            for (metric, amount) in
-                [account.allocations, account.bytes, leaked, at_peak, account.temporary].into_iter().enumerate()
-            {
-                let sum = match site {
-                    Some(Site { stack, thread, cut }) => &mut builder.values(stack, thread, cut)[metric],
-                    None => &mut builder.profile.metrics[metric].unknown,
-                };
-                *sum = sum.saturating_add(amount);
+            // A part of the allocations, or of their bytes, has its share of their variance.
+            let (counts, bytes) = ((account.allocations, account.variances.0), (account.bytes, account.variances.1));
+            let amounts =
+                [(counts.0, counts), (bytes.0, bytes), (leaked, bytes), (at_peak, bytes), (account.temporary, counts)];
+            for (metric, (amount, (whole, variance))) in amounts.into_iter().enumerate() {
+                let variance = variance * amount as f64 / whole.max(1) as f64;
+                builder.add(
+                    site.unwrap_or(Key::of(Place::Unknown, None)),
+                    metric,
+                    Count { variance, ..Count::of(amount) },
+                );
             }
         }
         builder.profile.heap = Some(HeapHistory { live_bytes: timeline.points(time), sizes: self.sizes });

@@ -2,14 +2,14 @@
 
 use super::event::{Event, Op, Region, Step, Thread};
 use crate::{
-    profile::{self, Builder, Collector, Metric, ModuleId, Profile, Table, ThreadId},
+    profile::{self, Builder, Key, Metric, ModuleId, Profile, Run, Table, ThreadId, Unit},
     recording::{Binary, Recording},
 };
 use rustc_hash::FxHashMap;
 
 /// The misses are in the order of the cache levels.
 pub const METRICS: [&str; 6] = ["reads", "writes", "l1i_misses", "l1d_misses", "l2_misses", "ll_misses"];
-const IN_MARGIN: &str = "l1d_misses";
+const L1D_MISSES: usize = 3;
 
 pub struct Costs {
     builder: Builder,
@@ -21,17 +21,18 @@ pub struct Costs {
 }
 
 pub fn empty_profile() -> Profile {
-    let metric = |name: &str| {
-        Metric::exact(name, if name.ends_with("misses") { "misses" } else { "accesses" }, name == IN_MARGIN)
-    };
-    Profile { collector: Collector::Trace, metrics: METRICS.map(metric).to_vec(), ..Profile::default() }
+    let metric =
+        |name: &str| Metric::exact(name, Unit::named(if name.ends_with("misses") { "misses" } else { "accesses" }));
+    let run = Run { collector: "trace".to_owned(), ..Run::default() };
+    Profile::of_run(run, METRICS.map(metric).to_vec(), vec![L1D_MISSES])
 }
 
 impl Costs {
     pub fn new(title: &str) -> Self {
-        let profile = Profile { title: title.to_owned(), ..empty_profile() };
+        let mut builder = Builder::new(empty_profile());
+        title.clone_into(&mut builder.run().title);
         Self {
-            builder: Builder::new(profile),
+            builder,
             binaries: Table::default(),
             regions: Vec::new(),
             spaces: Vec::new(),
@@ -54,7 +55,7 @@ impl Costs {
     pub fn thread_id(&mut self, thread: Thread) -> ThreadId {
         *self.threads.entry(thread).or_insert_with(|| {
             let (pid, name) = self.spaces[thread.space].clone();
-            self.builder.profile.threads.push(profile::Thread { pid, tid: thread.tid, name })
+            self.builder.profile.threads.push(profile::Thread { pid, tid: thread.tid, process: name.clone(), name })
         })
     }
 
@@ -70,12 +71,12 @@ impl Costs {
         let (offset, address) = region.place_of(step.pc);
         let location = self.builder.location(region.module, offset, address);
         let stack = self.builder.stack(None, location);
-        for (value, amount) in self.builder.values(stack, thread, None).iter_mut().zip(amounts) {
+        for (value, amount) in self.builder.values(Key::at(stack, thread)).iter_mut().zip(amounts) {
             *value += amount;
         }
     }
 
     pub fn into_recording(self) -> Recording {
-        Recording { profile: self.builder.profile, binaries: self.binaries }
+        Recording { profile: self.builder.finish(), binaries: self.binaries }
     }
 }

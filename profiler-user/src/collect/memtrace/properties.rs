@@ -39,7 +39,7 @@ fn path() -> impl Strategy<Value = Vec<Step>> {
 fn simulator_with(paths: &[Vec<Step>], skip: u64, limit: u64) -> Window<Simulator> {
     let header = Header { title: String::new(), content: Content::Accesses, page_size: None };
     let mut window = Window::new(Simulator::new(&header, GEOMETRY, None), skip, Some(limit));
-    let (module, binary) = (Module { id: "ab".to_owned(), has_build_id: true, path: "/p".into() }, Binary::default());
+    let (module, binary) = (Module::new("ab".to_owned(), true, "/p".into()), Binary::default());
     let region = Region { module: ModuleId::new(0), to_offset: 0, to_address: None };
     let spaces = [1, 2].map(|pid| Event::Space { pid, program: "p" });
     let paths = (1..).zip(paths).map(|(number, steps)| Event::Path(number, steps));

@@ -63,7 +63,8 @@ impl Simulator {
     pub fn into_results(mut self) -> (Recording, Totals) {
         self.settle();
         let recording = self.costs.into_recording();
-        let [reads, writes, misses @ ..]: [u64; 6] = std::array::from_fn(|metric| recording.profile.total(metric));
+        let [reads, writes, misses @ ..]: [u64; 6] =
+            std::array::from_fn(|metric| recording.profile.runs[0].total(metric));
         let Memory { caches: Caches { write_backs, .. }, pages, untranslated, .. } = self.memory;
         let (geometry, instructions, untranslated) = (self.geometry, self.instructions, pages.map(|_| untranslated));
         (recording, Totals { geometry, instructions, reads, writes, misses, write_backs, untranslated })

@@ -1,6 +1,6 @@
 //! The `-e` grammar: SystemTap's spellings of events, and perf's.
 
-use crate::profile::{Metric, Period};
+use crate::profile::{Accuracy, Metric, Period, Unit};
 use perf_event_open_sys::bindings as abi;
 
 /// Not 1,000, to stay out of step with the kernel's tick and programs' own timers.
@@ -56,7 +56,16 @@ pub struct Event {
 
 impl Event {
     pub fn metric(&self) -> Metric {
-        Metric { period: Some(self.period), ..Metric::exact(&self.name, "samples", true) }
+        let (unit, accuracy) = match self.is_weighted() {
+            true => ("events", Accuracy::Weighted { samples: 0, events: 0 }),
+            false => ("samples", Accuracy::Sampled(self.period)),
+        };
+        Metric { accuracy, ..Metric::exact(&self.name, Unit::named(unit)) }
+    }
+
+    /// Whether each sample has a period of its own.
+    pub fn is_weighted(&self) -> bool {
+        matches!(self.period, Period::Hertz(_))
     }
 
     /// Whether it happens only in the scheduler, and so is charged to the user

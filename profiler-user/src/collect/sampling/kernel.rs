@@ -1,7 +1,7 @@
 //! User space's side of the BPF sampler: telling it which threads to count,
 //! and reading its counts.
 
-use super::{Settings, sources::Sources};
+use super::{Settings, hits, sources::Sources};
 use crate::{
     collect::{Recorder, family::Family},
     elf::FileOffset,
@@ -10,11 +10,12 @@ use crate::{
         perf,
     },
     process::{Code, Processes, Task},
-    profile::{Id, ThreadId},
+    profile::{FIRST_STEP, Id, Key, Place, ThreadId},
 };
 use anyhow::{Context, Result};
 use lineheat_records::sampler::{
-    BUILD_ID_SIZE, COOKIE_FORWARD, COUNT, Decision, FORWARD, HitKey, IGNORE, KERNEL_OFFSET,
+    BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey, Hits, IGNORE, KERNEL_OFFSET,
+    Steps,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
@@ -23,13 +24,18 @@ use std::{
 };
 
 const PROGRAM: &str = "sample";
+/// The step where no time is kept. A longer one means fewer insertions, and a fuller map.
+const UNTIMED_STEP: u64 = 5_000_000_000;
+/// A step is final this long after its end, when the mappings that its hits need have been read too.
+const SETTLING: u64 = 100_000_000;
 
 pub type PaddedId = [u8; BUILD_ID_SIZE];
 
 pub struct KernelCounts {
     object: Object,
     decisions: Map<u32, Decision>,
-    counts: Map<HitKey, u64>,
+    counts: Map<HitKey, Hits>,
+    steps: Steps,
     /// By thread id: the thread, and its id in the initial PID namespace.
     introduced: FxHashMap<u32, (Task, u32)>,
     links: Vec<OwnedFd>,
@@ -50,7 +56,8 @@ impl KernelCounts {
         object.attach_to_tracepoint("forget_thread", "sched_process_exit")?;
         object.attach_to_tracepoint("forget_image", "sched_process_exec")?;
         let (decisions, counts) = (object.map("DECISIONS")?, object.map("COUNTS")?);
-        Ok(Self { object, decisions, counts, introduced: FxHashMap::default(), links: Vec::new() })
+        let steps = Steps { start: 0, length: if settings.keeps_time { FIRST_STEP } else { UNTIMED_STEP } };
+        Ok(Self { object, decisions, counts, steps, introduced: FxHashMap::default(), links: Vec::new() })
     }
 
     pub fn attach(mut self, sources: &Sources, settings: &Settings) -> Result<Self> {
@@ -59,11 +66,17 @@ impl KernelCounts {
             introductions.insert(&opened.cpu, &opened.event.as_fd().as_raw_fd())?;
         }
         for (opened, &metric) in sources.samples.events.iter().zip(&sources.metrics) {
-            let forward = settings.stack_bytes.is_some() || settings.events[metric].is_scheduling();
-            let cookie = metric as u64 | if forward { COOKIE_FORWARD } else { 0 };
+            let event = &settings.events[metric];
+            let forward = if settings.stack_bytes.is_some() || event.is_scheduling() { COOKIE_FORWARD } else { 0 };
+            let cookie = metric as u64 | forward | if event.is_weighted() { COOKIE_WEIGHTED } else { 0 };
             self.links.push(self.object.attach_to_event(PROGRAM, opened.event.as_fd(), cookie)?);
         }
         Ok(self)
+    }
+
+    pub fn start(&mut self, now: u64) -> Result<()> {
+        self.steps.start = now;
+        Ok(self.object.map("STEPS")?.insert(&0u32, &self.steps)?)
     }
 
     /// Notes a thread that the program has met for the first time.
@@ -103,37 +116,41 @@ impl KernelCounts {
         self.object.flush_log();
     }
 
-    /// Makes modules of the code that has hits, so that work on them can start.
-    pub fn announce(&self, processes: &Processes, recorder: &mut Recorder) -> FxHashSet<PaddedId> {
-        let mut pending = FxHashSet::default();
-        let mut unseen = code_by_id(processes);
-        unseen.retain(|_, code| code.module.get().is_none());
-        let _ = self.counts.for_each(|key, _| {
-            pending.insert(key.build_id);
-            if let Some(code) = unseen.remove(&key.build_id).filter(|code| processes.covers(code)) {
-                recorder.module(&code);
+    /// Moves the counts that are final at `now` from the kernel to the recording. With no `now`, sampling has
+    /// stopped, and all are. Returns the code that the other counts are in.
+    pub fn drain(
+        &self,
+        now: Option<u64>,
+        processes: &Processes,
+        recorder: &mut Recorder,
+    ) -> Result<FxHashSet<PaddedId>> {
+        let Steps { start, length } = self.steps;
+        let first_open = now.map_or(u64::MAX, |now| now.saturating_sub(start + SETTLING) / length);
+        let (code_by_id, mut taken, mut pending) = (code_by_id(processes), Vec::new(), FxHashSet::default());
+        let read = self.counts.for_each(|key, &hits| {
+            let code = code_by_id.get(&key.build_id);
+            let is_wanted = |code: &Code| code.module.get().is_some() || processes.covers(code);
+            if u64::from(key.step) >= first_open {
+                // Making the module now lets work on its debuginfo start.
+                code.filter(|code| pending.insert(key.build_id) && is_wanted(code))
+                    .inspect(|code| _ = recorder.module(code));
+                return;
             }
-        });
-        pending
-    }
-
-    /// Adds the counts to the recording. Call it once, after sampling has stopped.
-    pub fn collect(&self, processes: &Processes, recorder: &mut Recorder) -> Result<()> {
-        let code_by_id = code_by_id(processes);
-        let collected = self.counts.for_each(|key, &count| {
-            let metric = key.event as usize;
-            match code_by_id.get(&key.build_id) {
-                _ if key.offset == KERNEL_OFFSET => recorder.builder.profile.metrics[metric].kernel += count,
-                None => recorder.builder.profile.metrics[metric].unknown += count,
-                Some(code) if code.module.get().is_none() && !processes.covers(code) => {}
+            taken.push(*key);
+            let place = match code {
+                _ if key.offset == KERNEL_OFFSET => Place::Kernel,
+                None => Place::Unknown,
+                Some(code) if !is_wanted(code) => return,
                 Some(code) => {
                     let location = recorder.location(code, FileOffset(key.offset));
-                    let stack = recorder.builder.stack(None, location);
-                    recorder.builder.values(stack, ThreadId::new(key.thread as usize), None)[metric] += count;
+                    Place::Stack(recorder.builder.stack(None, location))
                 }
-            }
+            };
+            let (thread, time) = (ThreadId::new(key.thread as usize), u64::from(key.step) * length);
+            hits::add(&mut recorder.builder, Key::of(place, Some(thread)), key.event as usize, hits, Some(time));
         });
-        collected.context("cannot read the counts from the kernel")
+        let removed = read.and_then(|()| if now.is_some() { self.counts.remove_all(&taken) } else { Ok(()) });
+        removed.map(|()| pending).context("cannot read the counts from the kernel")
     }
 }
 

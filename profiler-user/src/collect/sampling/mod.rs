@@ -1,6 +1,7 @@
 //! Sampling on timers and counters: with BPF where allowed, else with plain perf events.
 
 pub mod events;
+mod hits;
 mod kernel;
 mod reader;
 mod sources;
@@ -13,7 +14,7 @@ use super::{Collected, Collector, Next, Recorder};
 use crate::{
     kernel::{clock, perf::drain_in_order, rights},
     process::{Target, live},
-    profile::{self, Profile},
+    profile::{Profile, Run, Timeline},
     unwind::Unwinder,
 };
 use anyhow::{Context, Result};
@@ -28,6 +29,8 @@ use std::{
 /// The kernel's counts are looked at soon, so that work on debuginfo can start, and then less and less often.
 const FIRST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+/// With time kept, nearly every sample takes an entry of the map until it is drained.
+const LONGEST_TIMED_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Settings {
     pub events: Vec<Event>,
@@ -35,6 +38,8 @@ pub struct Settings {
     pub stack_bytes: Option<u32>,
     /// Hits that do not fit into the kernel's map come through the rings.
     pub map_entries: u32,
+    /// Whether the run gets a timeline.
+    pub keeps_time: bool,
 }
 
 pub struct Sampler<'a> {
@@ -74,6 +79,7 @@ impl<'a> Sampler<'a> {
             unwinder: settings.stack_bytes.map(|_| Unwinder::default()),
             frames: Vec::new(),
             was_throttled: false,
+            start: 0,
         };
         Ok(Self { sources, reader, note, has_lost_changes: false, interval: FIRST_INTERVAL, last_look: Instant::now() })
     }
@@ -89,19 +95,24 @@ impl Collector for Sampler<'_> {
     type Extra = ();
 
     fn empty_profile(&self) -> Profile {
-        Profile {
-            collector: if self.reader.kernel.is_some() { profile::Collector::Bpf } else { profile::Collector::Perf },
-            has_callers: self.reader.unwinder.is_some(),
-            metrics: self.reader.settings.events.iter().map(Event::metric).collect(),
-            ..Profile::default()
-        }
+        let Reader { settings, kernel, unwinder, .. } = &self.reader;
+        let run = Run {
+            collector: if kernel.is_some() { "bpf" } else { "perf" }.to_owned(),
+            sees_kernel: self.sources.sees_kernel,
+            has_callers: unwinder.is_some(),
+            timeline: settings.keeps_time.then(Timeline::default),
+            ..Run::default()
+        };
+        Profile::of_run(run, settings.events.iter().map(Event::metric).collect(), (0..settings.events.len()).collect())
     }
 
     fn note(&self) -> Option<String> {
         self.note.clone()
     }
 
-    fn start(&mut self, _: u64) -> Result<()> {
+    fn start(&mut self, now: u64) -> Result<()> {
+        self.reader.start = now;
+        self.reader.kernel.iter_mut().try_for_each(|kernel| kernel.start(now))?;
         self.sources.samples.set_enabled(true).context("cannot start sampling")
     }
 
@@ -112,15 +123,17 @@ impl Collector for Sampler<'_> {
     fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
         let now = clock::now();
         let is_behind = self.read_rings(recorder);
-        let Reader { processes, kernel, .. } = &mut self.reader;
+        let Reader { processes, kernel, settings, .. } = &mut self.reader;
         if self.last_look.elapsed() >= self.interval {
             if self.sources.sideband.lost_more() {
                 self.has_lost_changes = true;
                 live::catch_up(processes);
             }
-            let pending = kernel.as_ref().map(|kernel| kernel.announce(processes, recorder)).unwrap_or_default();
+            let pending = kernel.as_ref().map(|kernel| kernel.drain(Some(now), processes, recorder)).transpose()?;
+            let pending = pending.unwrap_or_default();
             processes.tidy(now, |code| kernel::padded_id(code).is_some_and(|id| pending.contains(&id)));
-            (self.interval, self.last_look) = ((self.interval * 3 / 2).min(LONGEST_INTERVAL), Instant::now());
+            let longest = if settings.keeps_time { LONGEST_TIMED_INTERVAL } else { LONGEST_INTERVAL };
+            (self.interval, self.last_look) = ((self.interval * 3 / 2).min(longest), Instant::now());
         }
         let changed = std::mem::take(&mut processes.changed);
         if let Some(kernel) = kernel {
@@ -138,11 +151,11 @@ impl Collector for Sampler<'_> {
         self.read_rings(&mut recorder);
         let Self { mut sources, reader: Reader { processes, kernel, was_throttled, .. }, has_lost_changes, .. } = self;
         if let Some(kernel) = &kernel {
-            kernel.collect(&processes, &mut recorder)?;
+            kernel.drain(None, &processes, &mut recorder)?;
         }
-        let mut recording = recorder.finish();
+        let mut lost = vec![0; recorder.builder.profile.metrics.len()];
         for (opened, &metric) in sources.samples.events.iter().zip(&sources.metrics) {
-            recording.profile.metrics[metric].lost += sources.samples.overflow(opened)?;
+            lost[metric] += sources.samples.overflow(opened)?;
         }
         let warnings = [
             was_throttled
@@ -151,12 +164,14 @@ impl Collector for Sampler<'_> {
                 .then_some("processes started faster than lineheat could follow, so some of their hits are missing"),
         ];
         let mut warnings: Vec<String> = warnings.into_iter().flatten().map(str::to_owned).collect();
+        let losses = lost.into_iter().enumerate().filter(|&(_, lost)| lost != 0);
+        warnings.extend(losses.map(|(metric, lost)| hits::add_lost(&mut recorder.builder, metric, lost)));
         if sources.may_miss_threads {
             warnings.push(format!(
                 "threads kept starting while lineheat attached, and some may be missed; {}",
                 rights::bpf_remedy()
             ));
         }
-        Ok(Collected { recording, warnings, extra: (), teardown: Box::new((sources, kernel)) })
+        Ok(Collected { recording: recorder.finish(), warnings, extra: (), teardown: Box::new((sources, kernel)) })
     }
 }

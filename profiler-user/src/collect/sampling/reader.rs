@@ -1,14 +1,15 @@
 //! Accounts for each record that reaches user space.
 
-use super::{Settings, kernel::KernelCounts};
+use super::{Settings, hits, kernel::KernelCounts};
 use crate::{
     collect::Recorder,
     elf::RuntimeAddr,
     kernel::perf::records::{self, Record, Sample},
     process::{Change, Processes},
-    profile::{Cut, LocationId},
+    profile::{Cut, Key, LocationId, Place},
     unwind::{Frame, Registers, StackCopy, Unwinder},
 };
+use lineheat_records::sampler::Hits;
 use rustc_hash::FxHashMap;
 use std::ops::ControlFlow;
 
@@ -21,6 +22,8 @@ pub struct Reader<'a> {
     /// Room for one stack, innermost first.
     pub frames: Vec<LocationId>,
     pub was_throttled: bool,
+    /// When counting started.
+    pub start: u64,
 }
 
 impl Reader<'_> {
@@ -47,24 +50,32 @@ impl Reader<'_> {
     }
 
     fn sample(&mut self, metric: usize, mut sample: Sample, recorder: &mut Recorder) {
-        let Some(process) = self.processes.followed(sample.task) else {
-            return;
-        };
+        let weight = self.settings.events[metric].is_weighted().then(|| sample.rest.u64()).flatten().unwrap_or(0);
+        let (task, time) = (sample.task, sample.time.saturating_sub(self.start));
+        if let Some((place, cut)) = self.place_of(metric, sample, recorder) {
+            let builder = &mut recorder.builder;
+            let key = Key { cut, ..Key::of(place, Some(self.processes.thread_id(task, &mut builder.profile))) };
+            hits::add(builder, key, metric, Hits { samples: 1, weight }, Some(time));
+        }
+    }
+
+    /// `None` for a sample that is not the target's.
+    fn place_of(&mut self, metric: usize, mut sample: Sample, recorder: &mut Recorder) -> Option<(Place, Option<Cut>)> {
+        let process = self.processes.followed(sample.task)?;
         let is_scheduling = self.settings.events[metric].is_scheduling();
         let has_registers = is_scheduling || self.unwinder.is_some();
         let registers =
             has_registers.then(|| sample.rest.user_registers()).flatten().flatten().map(Registers::from_perf);
-        let totals = &mut recorder.builder.profile.metrics[metric];
         let address = match registers {
             _ if sample.in_user_code => sample.address,
             Some(registers) if is_scheduling => RuntimeAddr(registers.pc),
-            _ => return totals.kernel += 1,
+            _ => return Some((Place::Kernel, None)),
         };
         let Some(mapping) = process.mappings.at(address) else {
-            return totals.unknown += 1;
+            return Some((Place::Unknown, None));
         };
         if mapping.code.module.get().is_none() && !self.processes.covers(&mapping.code) {
-            return;
+            return None;
         }
         let leaf = recorder.location(&mapping.code, mapping.offset_of(address));
         self.frames.clear();
@@ -82,9 +93,6 @@ impl Reader<'_> {
         };
         // A precise event's address can differ from the one in the registers.
         let callers = recorder.stack(self.frames.get(1..).unwrap_or_default());
-        let builder = &mut recorder.builder;
-        let thread = self.processes.thread_id(sample.task, &mut builder.profile);
-        let stack = builder.stack(callers, leaf);
-        builder.values(stack, thread, cut)[metric] += 1;
+        Some((Place::Stack(recorder.builder.stack(callers, leaf)), cut))
     }
 }

@@ -28,6 +28,7 @@ pub struct Sources {
     pub metrics: Vec<usize>,
     pub metric_by_id: FxHashMap<u64, usize>,
     pub system_wide: bool,
+    pub sees_kernel: bool,
     /// Whether some threads may have started unseen while the events were opened.
     pub may_miss_threads: bool,
 }
@@ -62,15 +63,16 @@ impl Sources {
         })?;
         let affordable = (ALL_RINGS_BYTES / cpus.len().next_power_of_two()).max(RING_BYTES);
         let size = if settings.stack_bytes.is_some() { RING_BYTES_WITH_STACKS.min(affordable) } else { RING_BYTES };
+        let sees_kernel = sees_kernel();
         let mut sources = Self {
             sideband,
+            sees_kernel,
             samples: Stream::new(cpus, size, |size| size / 4).map_err(explain_rings)?,
             metrics: Vec::new(),
             may_miss_threads: false,
             metric_by_id: FxHashMap::default(),
             system_wide: *scope == EventScope::Everything,
         };
-        let sees_kernel = sees_kernel();
         for (metric, event) in settings.events.iter().enumerate() {
             if event.is_scheduling() && !sees_kernel {
                 bail!(
@@ -114,7 +116,11 @@ fn attributes(event: &Event, stack_bytes: Option<u32>, sees_kernel: bool) -> Att
     let mut attributes = perf::attributes(event.kind, event.config);
     let (Period::Nanoseconds(rate) | Period::Events(rate) | Period::Hertz(rate)) = event.period;
     attributes.sample_period = rate;
-    attributes.set_freq(u64::from(matches!(event.period, Period::Hertz(_))));
+    // With a fixed period, asking for it would make the kernel sample every software event.
+    if event.is_weighted() {
+        attributes.set_freq(1);
+        attributes.sample_type |= u64::from(abi::PERF_SAMPLE_PERIOD);
+    }
     attributes.set_exclude_kernel(u64::from(!sees_kernel));
     // Some PMUs refuse it, and their counters stop when idle anyway.
     attributes.set_exclude_idle(u64::from(event.kind == abi::PERF_TYPE_SOFTWARE));

@@ -62,7 +62,7 @@ pub fn open(path: &Path, remedy: &str) -> Result<(Module, Binary)> {
     let open = || Ok::<_, anyhow::Error>((ElfFile::open(path)?, from_path(&path.canonicalize()?)));
     let (elf, path) = open().map_err(|error| anyhow!("cannot use {}: {error:#}; {remedy}", path.display()))?;
     let id = elf.build_id.as_ref().map_or_else(|| elf::content_hash(elf.bytes()), hex::encode);
-    let module = Module { id, has_build_id: elf.build_id.is_some(), path };
+    let module = Module::new(id, elf.build_id.is_some(), path);
     Ok((module, Binary { elf: Some(Arc::new(elf)), ..Binary::default() }))
 }
 

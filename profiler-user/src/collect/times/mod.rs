@@ -14,7 +14,7 @@ use crate::{
     probes::{Plan, Subject, lines},
     process::Target,
     profile::{
-        self, Profile,
+        Count, Key, Place, Profile, Run, Thread,
         flow::{self, COUNT},
     },
     recording::Binary,
@@ -98,7 +98,8 @@ impl Collector for LineTimer<'_> {
     type Extra = ();
 
     fn empty_profile(&self) -> Profile {
-        Profile { collector: profile::Collector::Uprobe, metrics: flow::metrics(), ..Profile::default() }
+        let run = Run { collector: "uprobe".to_owned(), sums_threads: true, ..Run::default() };
+        Profile::of_run(run, flow::metrics(), vec![COUNT])
     }
 
     fn start(&mut self, _: u64) -> Result<()> {
@@ -122,9 +123,14 @@ impl Collector for LineTimer<'_> {
         self.object.map("TRANSITIONS")?.for_each(|&transition, &totals| transitions.push((transition, totals)))?;
         recorder.add_module(&subject.module, (*binary).clone());
         // The kernel adds up all threads, so one stands for them.
-        recorder.builder.profile.threads.push(profile::Thread { pid, tid: pid, name: "all threads".to_owned() });
+        recorder.builder.profile.threads.push(Thread {
+            pid,
+            tid: pid,
+            name: "all threads".to_owned(),
+            process: String::new(),
+        });
         lines::fill(&mut recorder.builder, plan, &subject.elf, &transitions);
-        recorder.builder.profile.metrics[COUNT].lost = lost;
+        recorder.builder.add(Key::of(Place::Lost, None), COUNT, Count::of(lost));
 
         let mut warnings = plan.warnings.clone();
         if lost != 0 {

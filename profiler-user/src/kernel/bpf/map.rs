@@ -15,6 +15,7 @@ const LOOKUP: u32 = 1;
 const UPDATE: u32 = 2;
 const DELETE: u32 = 3;
 const LOOKUP_BATCH: u32 = 24;
+const DELETE_BATCH: u32 = 27;
 const ANY: u64 = 0;
 const EXISTING: u64 = 2;
 const BATCH: usize = 4096;
@@ -68,6 +69,13 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
     pub fn remove(&self, key: &K) -> io::Result<bool> {
         // SAFETY: the kernel reads one key, whose size `of` checked.
         was_found(unsafe { bpf(DELETE, &mut self.element(key, 0, 0)) })
+    }
+
+    /// Fails if a key is not there.
+    pub fn remove_all(&self, keys: &[K]) -> io::Result<()> {
+        let (keys, count, map) = (keys.as_ptr() as u64, keys.len() as u32, self.fd.as_raw_fd());
+        // SAFETY: the kernel reads `count` keys, whose size `of` checked.
+        unsafe { bpf(DELETE_BATCH, &mut Batch { from: 0, next: 0, keys, values: 0, count, map }) }.map(drop)
     }
 
     pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use crate::{
     elf::{FileOffset, RuntimeAddr},
-    process::{Change, FileIdentity, MappingRecord, Task},
+    kernel::changes::{Change, FileIdentity, MappingRecord, Task},
 };
 use bstr::ByteSlice;
 use perf_event_open_sys::bindings as abi;
@@ -22,6 +22,7 @@ pub struct Sample<'a> {
     pub task: Task,
     pub in_user_code: bool,
     pub address: RuntimeAddr,
+    pub time: u64,
     /// The fields that follow the time, as the event asked for them.
     pub rest: Fields<'a>,
 }
@@ -44,10 +45,10 @@ pub fn parse(record: &[u8]) -> Option<Record<'_>> {
     fields.bytes(2)?;
     Some(match kind {
         abi::PERF_RECORD_SAMPLE => {
-            let (event, address, task, _time) =
+            let (event, address, task, time) =
                 (fields.u64()?, RuntimeAddr(fields.u64()?), fields.task()?, fields.u64()?);
             let in_user_code = misc & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_USER;
-            Record::Sample(Sample { event, task, in_user_code, address, rest: fields })
+            Record::Sample(Sample { event, task, in_user_code, address, time, rest: fields })
         }
         abi::PERF_RECORD_MMAP2 => {
             let (task, start, size, offset) = (fields.task()?, fields.u64()?, fields.u64()?, FileOffset(fields.u64()?));

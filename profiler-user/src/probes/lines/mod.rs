@@ -7,7 +7,7 @@ use super::{Plan, body::Line, plan::ProbedBody};
 use crate::{
     elf::{ElfAddr, ElfFile},
     profile::{
-        Builder, Flow, Frame, Id, LocationId, ModuleId, Names, ThreadId,
+        Builder, Flow, Frame, Id, Key, LocationId, ModuleId, Names, ThreadId,
         flow::{COUNT, Edge, TIME},
     },
     symbolize::{
@@ -69,7 +69,7 @@ pub fn fill(builder: &mut Builder, plan: &Plan, elf: &ElfFile, transitions: &[(T
     filler.builder.profile.flow = Some(flow);
 }
 
-/// For each probed_body.
+/// For each probed body.
 fn passages(plan: &Plan, transitions: &[(Transition, Totals)]) -> Vec<Vec<Passage>> {
     let mut all: Vec<Vec<Passage>> = plan.bodies.iter().map(|_| Vec::new()).collect();
     let mut routes = FxHashMap::default();
@@ -124,6 +124,6 @@ impl Filler<'_> {
 
     fn values(&mut self, location: LocationId) -> &mut [u64] {
         let stack = self.builder.stack(None, location);
-        self.builder.values(stack, ThreadId::new(0), None)
+        self.builder.values(Key::at(stack, ThreadId::new(0)))
     }
 }

@@ -52,7 +52,7 @@ impl<'a> Listing<'a> {
 
     pub fn with_or_without_text(report: &'a Report, options: &'a Options) -> impl Iterator<Item = Self> {
         let listings = report.lines.files.par_iter().filter_map(move |costs| {
-            let count = |cost: &Cost| report.profile.margin(if options.totals { &cost.total } else { &cost.own });
+            let count = |cost: &Cost| if options.totals { cost.total.margin } else { cost.own.margin };
             let counts = costs.lines.iter().map(|(&line, cost)| (line, count(cost))).filter(|(_, count)| *count != 0);
             let (counts, file): (BTreeMap<_, _>, _) = (counts.collect(), &report.profile.files[costs.file]);
             (!counts.is_empty()).then(|| Self { report, options, costs, file, text: file.lines(), counts })

@@ -51,7 +51,7 @@ pub fn without_source(out: &mut dyn Write, report: &Report, module: ModuleId) ->
             (Some(file), 0) => format!("{file} (no line)"),
             (Some(file), line) => format!("{file}:{line}"),
         };
-        match profile.margin(&row.cost.own) {
+        match row.cost.own.margin {
             0 => {}
             count => writeln!(out, "{count:07} {place} {}", report.function(row.frame))?,
         }

@@ -3,13 +3,13 @@
 use super::{Listing, syntax::Highlighter, windows};
 use crate::{
     analysis::Cost,
-    console::printable,
+    console::{grouped, printable},
     profile::{
         Origin,
         flow::{LineFlow, METRICS, SourceLine, TIME},
     },
     render::{
-        BYTE_ORDER_MARK, amount, flow, grouped,
+        BYTE_ORDER_MARK, flow,
         paint::{self, Screen},
     },
 };
@@ -46,20 +46,24 @@ impl<'a> Terminal<'a> {
         let (report, profile) = (listing.report, listing.report.profile);
         let mut columns: Vec<(String, Value)> = Vec::new();
         for (index, metric) in profile.metrics.iter().enumerate() {
-            let value = move |_, cost: &Cost| (cost.own[index] != 0).then(|| amount(cost.own[index], &metric.unit));
+            let value = move |_, cost: &Cost| (cost.own[index] != 0).then(|| report.amount(index, cost.own[index]));
             columns.push((
-                if profile.metrics.len() == 1 { report.noun() } else { printable(&metric.name) },
+                if profile.metrics.len() == 1 && !metric.accuracy.has_variances() {
+                    report.noun()
+                } else {
+                    printable(&metric.name)
+                },
                 Box::new(value),
             ));
         }
-        if profile.has_callers && !listing.options.totals {
-            let value = |_, cost: &Cost| Some(format!("{:.1}%", report.percent(profile.margin(&cost.total))));
+        if profile.has_callers() && !listing.options.totals {
+            let value = |_, cost: &Cost| Some(format!("{:.1}%", report.percent(cost.total.margin)));
             columns.push(("total".to_owned(), Box::new(value)));
         }
         let flows = Rc::new(profile.flow_by_line());
         if !flows.is_empty() {
             // A sum of times says little without their resolution, which these two show.
-            columns.retain(|(heading, _)| heading != METRICS[TIME].0);
+            columns.retain(|(heading, _)| heading != METRICS[TIME]);
             for (heading, spell) in flow::TIME_COLUMNS {
                 let flows = Rc::clone(&flows);
                 let value = move |line, _: &Cost| flows.get(&(listing.costs.file, line)).map(spell);

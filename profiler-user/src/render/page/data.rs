@@ -2,10 +2,10 @@
 //! shape. Large tables are stored by column, and -1 stands for none.
 
 use crate::{
-    analysis::{Focus, short_paths},
+    analysis::{View, short_paths},
     console::printable,
-    profile::{Cut, Frame, HeapHistory, Id, LocationId, Metric, ModuleId, Origin, Profile},
-    render::listing::shown,
+    profile::{Cut, Frame, Id, LocationId, ModuleId, Origin, Profile},
+    render::{advice, listing::shown},
 };
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
@@ -14,7 +14,8 @@ use serde::Serialize;
 #[derive(Serialize)]
 pub struct Data<'a> {
     title: String,
-    metrics: &'a [Metric],
+    warnings: Vec<String>,
+    metrics: Vec<Metric<'a>>,
     threads: Vec<String>,
     modules: Vec<String>,
     functions: Vec<String>,
@@ -24,7 +25,24 @@ pub struct Data<'a> {
     samples: Samples,
     /// From a frame, to a frame, and how often.
     edges: Vec<(i32, i32, u64)>,
-    heap: &'a Option<HeapHistory>,
+    heap: Option<HeapHistory<'a>>,
+}
+
+#[derive(Serialize)]
+struct Metric<'a> {
+    name: &'a str,
+    unit: &'a str,
+    in_margin: bool,
+    is_estimate: bool,
+    kernel: u64,
+    unknown: u64,
+    lost: u64,
+}
+
+#[derive(Serialize)]
+struct HeapHistory<'a> {
+    live_bytes: &'a [(u64, u64)],
+    sizes: &'a [u64],
 }
 
 #[derive(Serialize)]
@@ -72,20 +90,20 @@ fn index_of(id: Option<impl Id>) -> i32 {
 }
 
 impl<'a> Data<'a> {
-    pub fn of(profile: &'a Profile, focus: &Focus) -> Self {
+    pub fn of(profile: &'a Profile, view: &View) -> Self {
         let mut frames = IndexSet::<Shown, FxBuildHasher>::default();
         let mut frame_index = |shown| frames.insert_full(shown).0 as i32;
         let mut nodes = IndexSet::<(i32, i32), FxBuildHasher>::default();
-        let leaves = profile.samples.iter().map(|sample| {
-            let sites = focus.sites(profile, sample.stack).map(|site| Shown::Frame(site.module, site.frame));
+        let leaves = view.samples.iter().map(|sample| {
+            let sites = view.sites(profile, sample).map(|site| Shown::Frame(site.module, site.frame));
             let stack: Vec<i32> = sites.chain(sample.cut.map(Shown::Cut)).map(&mut frame_index).collect();
             stack.into_iter().rev().fold(-1, |parent, frame| nodes.insert_full((parent, frame)).0 as i32)
         });
         let samples = Samples {
             node: leaves.collect(),
-            thread: profile.samples.iter().map(|sample| index_of(Some(sample.thread))).collect(),
+            thread: view.samples.iter().map(|sample| index_of(Some(sample.thread))).collect(),
             values: (0..profile.metrics.len())
-                .map(|metric| profile.samples.iter().map(|sample| sample.values[metric]).collect())
+                .map(|metric| view.samples.iter().map(|sample| sample.amounts[metric]).collect())
                 .collect(),
         };
         let mut at =
@@ -98,8 +116,9 @@ impl<'a> Data<'a> {
             .collect();
         let (parent, frame) = nodes.into_iter().unzip();
         Self {
-            title: printable(&profile.title),
-            metrics: &profile.metrics,
+            title: printable(profile.title()),
+            warnings: advice::saved_warnings(profile).into_iter().map(printable).collect(),
+            metrics: metrics(profile, view),
             threads: profile
                 .threads
                 .iter()
@@ -112,9 +131,22 @@ impl<'a> Data<'a> {
             nodes: Nodes { parent, frame },
             samples,
             edges,
-            heap: &profile.heap,
+            heap: profile.heap.as_ref().map(|heap| HeapHistory { live_bytes: &heap.live_bytes, sizes: &heap.sizes }),
         }
     }
+}
+
+fn metrics<'a>(profile: &'a Profile, view: &View) -> Vec<Metric<'a>> {
+    let metrics = profile.metrics.iter().enumerate().map(|(index, metric)| Metric {
+        name: &metric.name,
+        unit: metric.unit.name(),
+        in_margin: view.margin.contains(&index),
+        is_estimate: metric.accuracy.has_variances(),
+        kernel: view.kernel[index],
+        unknown: view.unknown[index],
+        lost: view.lost[index],
+    });
+    metrics.collect()
 }
 
 fn files(profile: &Profile) -> Vec<File> {

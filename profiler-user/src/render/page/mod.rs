@@ -2,7 +2,7 @@
 
 mod data;
 
-use crate::{analysis::Focus, profile::Profile};
+use crate::{analysis::View, profile::Profile};
 use bstr::ByteSlice;
 use std::io::{self, Write};
 
@@ -24,14 +24,14 @@ const MODULES: [&str; 9] = viewer_files!(
     "main.js"
 );
 
-pub fn write(out: &mut dyn Write, profile: &Profile, focus: &Focus) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<()> {
     let [page, style] = PAGE;
     for line in page.lines() {
         match line.trim() {
             "<!-- style -->" => writeln!(out, "<style>\n{style}</style>")?,
             "<!-- profile -->" => {
                 // Without a `<`, no text can end the element or open a comment in it.
-                let json = serde_json::to_vec(&data::Data::of(profile, focus))?.replace("<", r"\u003c");
+                let json = serde_json::to_vec(&data::Data::of(profile, view))?.replace("<", r"\u003c");
                 out.write_all(
                     &[br#"<script id="profile" type="application/json">"#, &json[..], b"</script>\n"].concat(),
                 )?;

@@ -18,7 +18,7 @@ mod sites;
 
 use super::{
     Settings,
-    ledger::{ALLOCATED_BYTES, ALLOCATIONS, Ledger, METRICS},
+    ledger::{self, ALLOCATED_BYTES, ALLOCATIONS, Ledger},
 };
 use crate::{
     collect::{Collected, Collector, Next, Recorder},
@@ -29,7 +29,7 @@ use crate::{
         rights, uprobe,
     },
     process::{Sideband, Target, live},
-    profile::{self, Metric, Profile},
+    profile::{Count, Key, Place, Profile, Run, lost_allocations},
 };
 use anyhow::{Result, anyhow};
 use coverage::Coverage;
@@ -76,15 +76,8 @@ impl Collector for HeapProbes<'_> {
     type Extra = ();
 
     fn empty_profile(&self) -> Profile {
-        Profile {
-            collector: profile::Collector::Uprobe,
-            has_callers: self.settings.whole_stacks,
-            metrics: (0..)
-                .zip(METRICS)
-                .map(|(at, (name, unit))| Metric::exact(name, unit, at == ALLOCATED_BYTES))
-                .collect(),
-            ..Profile::default()
-        }
+        let run = Run { collector: "uprobe".to_owned(), has_callers: self.settings.whole_stacks, ..Run::default() };
+        Profile::of_run(run, ledger::metrics(self.settings.sample_bytes), vec![ALLOCATED_BYTES])
     }
 
     fn start(&mut self, now: u64) -> Result<()> {
@@ -110,14 +103,22 @@ impl Collector for HeapProbes<'_> {
             ledger.close(clock::now(), &mut recorder.builder);
         }
         let (mut warnings, probes) = self.reader.finish();
-        let (mut recording, losses) = (recorder.finish(), self.kernel.losses()?);
-        recording.profile.metrics[ALLOCATIONS].lost = losses.allocations;
-        recording.profile.metrics[ALLOCATED_BYTES].lost = losses.bytes;
+        let (builder, losses) = (&mut recorder.builder, self.kernel.losses()?);
+        builder.add(Key::of(Place::Lost, None), ALLOCATIONS, Count::of(losses.allocations));
+        builder.add(Key::of(Place::Lost, None), ALLOCATED_BYTES, Count::of(losses.bytes));
+        if losses.allocations != 0 {
+            warnings.push(lost_allocations(losses.allocations, builder.run().total(ALLOCATIONS)));
+        }
         if losses.frees != 0 {
             warnings.push(format!("{} frees were lost, so leaked_bytes and peak_bytes may be too high", losses.frees));
         }
         warnings.extend(self.kernel.family.warning());
-        Ok(Collected { recording, warnings, extra: (), teardown: Box::new((probes, Rc::into_inner(self.kernel))) })
+        Ok(Collected {
+            recording: recorder.finish(),
+            warnings,
+            extra: (),
+            teardown: Box::new((probes, Rc::into_inner(self.kernel))),
+        })
     }
 }
 

@@ -1,15 +1,14 @@
 //! The stack of each allocation. Without `-g` it is unwound only as far as the
-//! symbols leave in doubt who asked; the debuginfo settles that later.
+//! symbols leave in doubt which line requested the memory; the debuginfo settles that later.
 
 use super::{super::Settings, kernel::Kernel};
 use crate::{
-    collect::{Recorder, heap::ledger::Site},
+    collect::Recorder,
     elf::ElfFile,
     process::{Code, Processes, Task},
-    profile::{LocationId, ModuleId, Profile},
+    profile::{Key, LocationId, ModuleId, Profile, library},
     unwind::{Frame, Registers, StackCopy, Unwinder},
 };
-use bstr::ByteSlice;
 use lineheat_records::heap::{CallSite, Event};
 use object::{Object, ObjectSymbol, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -42,7 +41,7 @@ impl<'a> Sites<'a> {
         bytes: &[u8],
         processes: &mut Processes,
         recorder: &mut Recorder,
-    ) -> Option<Site> {
+    ) -> Option<Key> {
         let Self { settings, plain, frames, .. } = self;
         let task = Task { pid: event.pid, tid: event.tid };
         let registers = Registers { pc: event.pc, sp: event.sp, fp: event.fp, lr: 0 };
@@ -62,7 +61,7 @@ impl<'a> Sites<'a> {
             // If the map is full, stacks go on being copied.
             let _ = self.kernel.plain_sites.insert(&CallSite { pid: task.pid.into(), pc: event.pc }, &0);
         }
-        Some(Site { stack, thread: processes.thread_id(task, profile), cut })
+        Some(Key { cut, ..Key::at(stack, processes.thread_id(task, profile)) })
     }
 
     /// Call it when the process's addresses may have come to mean other code.
@@ -87,7 +86,7 @@ impl PlainCode {
             let (Some(elf), Some(address)) = (code.elf(), location.address) else {
                 return true;
             };
-            let is_runtime = profile.modules[location.module].is_runtime() || elf.was_rewritten();
+            let is_runtime = library::is_runtime(&profile.modules[location.module]) || elf.was_rewritten();
             let find = || if is_runtime { Vec::new() } else { plain_functions(elf) };
             let functions = self.functions.entry(location.module).or_insert_with(find);
             let before = &functions[..functions.partition_point(|function| function.start <= address.0)];
@@ -101,45 +100,9 @@ fn plain_functions(elf: &ElfFile) -> Vec<Range<u64>> {
     let object = elf.object().ok().filter(|_| !elf.dependencies().needed.is_empty());
     let symbols = object.iter().flat_map(|object| object.symbols().chain(object.dynamic_symbols()));
     let plain = symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() != 0);
-    let plain = plain.filter(|symbol| symbol.name_bytes().is_ok_and(|name| !may_be_wrapper(name)));
+    let plain = plain.filter(|symbol| symbol.name_bytes().is_ok_and(|name| !library::may_be_wrapper(name)));
     let mut functions: Vec<_> =
         plain.map(|symbol| symbol.address()..symbol.address().saturating_add(symbol.size())).collect();
     functions.sort_unstable_by_key(|function| function.start);
     functions
-}
-
-/// It errs toward yes, which costs only a longer stack.
-fn may_be_wrapper(symbol: &[u8]) -> bool {
-    const RUST_CRATES: [&str; 4] = ["alloc", "core", "std", "hashbrown"];
-    let is_rust = symbol.starts_with(b"_R") || (symbol.starts_with(b"_ZN") && symbol.contains_str("17h"));
-    match symbol.strip_prefix(b"_Z") {
-        _ if is_rust => RUST_CRATES.iter().any(|name| symbol.contains_str(name)),
-        // After the marks of nesting come `S` for `std`, and `n` for `operator new`.
-        Some(rest) => {
-            let name = rest.trim_start_with(|mark| "ZNKVRO".contains(mark));
-            name.starts_with(b"S")
-                || name.starts_with(b"n")
-                || name.trim_start_with(char::is_numeric).starts_with(b"__")
-        }
-        None => symbol.starts_with(b"_") || symbol.contains_str("alloc") || symbol.contains_str("dup"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn standard_libraries_are_known_by_their_symbols() {
-        for symbol in [
-            "_Znwm",
-            "_ZNSt6vectorIiSaIiEE9push_backERKi",
-            "_ZN9__gnu_cxx13new_allocatorIiE8allocateEmPKv",
-            "_ZN5alloc7raw_vec11finish_grow17h0123456789abcdefE",
-            "_RNvCs1234_7___rustc11___rdl_alloc",
-        ] {
-            assert!(super::may_be_wrapper(symbol.as_bytes()), "{symbol}");
-        }
-        for symbol in ["main", "_Z4growRSt6vectorIiSaIiEE", "_ZN3app4main17h0123456789abcdefE"] {
-            assert!(!super::may_be_wrapper(symbol.as_bytes()), "{symbol}");
-        }
-    }
 }

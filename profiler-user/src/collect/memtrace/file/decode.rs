@@ -78,7 +78,8 @@ impl Decoder {
     }
 
     fn module(&mut self, input: &mut Unpacker, sink: &mut dyn Sink) -> Result<()> {
-        let module = Module { has_build_id: input.flag()?, id: input.text()?, path: input.bytes()?.into() };
+        let has_build_id = input.flag()?;
+        let module = Module::new(input.text()?, has_build_id, input.bytes()?.into());
         // It becomes the name of a directory.
         ensure!(hex::decode(&module.id).is_ok_and(|id| !id.is_empty()), Damage("a module's id is not in hex"));
         let jit_pid = Some(input.id()?).filter(|&pid| pid != 0);

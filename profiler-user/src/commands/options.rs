@@ -1,10 +1,11 @@
 //! Groups of flags that several commands share.
 
 use crate::{
+    analysis::Selection,
     locate::{PathMap, SearchPaths},
     process::{Command, Target},
     profile::path,
-    session::live::Schedule,
+    session::{answer::Outputs, live::Schedule, resolve::Reading},
     status::Failure,
 };
 use anyhow::{Result, bail};
@@ -113,22 +114,67 @@ impl SearchOptions {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct SelectionOptions {
+    /// Count only from this long after the start of the recording
+    #[arg(long, value_name = "SECONDS", value_parser = parse_moment)]
+    from: Option<Duration>,
+
+    /// Count only until this long after the start of the recording
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    to: Option<Duration>,
+
+    /// Count only this thread (repeatable)
+    #[arg(long, value_name = "NAME|TID")]
+    thread: Vec<String>,
+
+    /// Count only this process (repeatable)
+    #[arg(long, value_name = "NAME|PID")]
+    process: Vec<String>,
+}
+
+impl SelectionOptions {
+    pub fn selection(&self) -> Result<Selection> {
+        if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
+            bail!(Failure::usage("--to must be later than --from; both count from the start of the recording"));
+        }
+        Ok(Selection { from: self.from, to: self.to, threads: self.thread.clone(), processes: self.process.clone() })
+    }
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Output")]
-pub struct ChargeOptions {
+pub struct ReadingOptions {
     /// Charge each hit to the innermost frame whose file is under DIR (repeatable)
     ///
     /// Frames are inlined functions, and with -g callers too. A hit with no such frame stays where it fell.
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     focus: Vec<PathBuf>,
 
-    /// Show this metric in the margin
+    /// Show this metric in the margin, and rank by it
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
+
+    #[command(flatten)]
+    selection: SelectionOptions,
+
+    #[command(flatten)]
+    search: SearchOptions,
 }
 
-impl ChargeOptions {
+impl ReadingOptions {
+    pub fn reading(&self) -> Result<Reading> {
+        let selection = self.selection.selection()?;
+        Ok(Reading {
+            metric: self.metric.clone(),
+            focus: self.focus_directories(),
+            selection,
+            search: self.search.paths(),
+        })
+    }
+
     /// Each `--focus` directory in every way that a compiler may have spelt it.
-    pub fn focus_directories(&self) -> Vec<BString> {
+    fn focus_directories(&self) -> Vec<BString> {
         let spellings = self.focus.iter().flat_map(|directory| {
             let by_shell = env::var_os("PWD").map(|here| PathBuf::from(here).join(directory));
             let by_shell = by_shell.filter(|path| path.canonicalize().ok() == directory.canonicalize().ok());
@@ -141,17 +187,6 @@ impl ChargeOptions {
             .filter(|path| !path.is_empty())
             .collect()
     }
-
-    /// Which of the metrics called `names` was asked for, if any was.
-    pub fn metric_among(&self, names: &[&str]) -> Result<Option<usize>> {
-        let Some(wanted) = &self.metric else {
-            return Ok(None);
-        };
-        match names.iter().position(|name| name == wanted) {
-            None => bail!(Failure::usage(format!("there is no metric {wanted}; choose from {}", names.join(", ")))),
-            found => Ok(found),
-        }
-    }
 }
 
 #[derive(Args)]
@@ -159,7 +194,7 @@ impl ChargeOptions {
 pub struct OutputOptions {
     /// Print annotated sources, hottest first, and write no directories
     #[arg(short, long)]
-    pub print: bool,
+    print: bool,
 
     /// Show only N lines before and after each hit line [default: whole files]
     #[arg(short = 'w', long, value_name = "N", allow_negative_numbers = true)]
@@ -168,38 +203,55 @@ pub struct OutputOptions {
 
     /// Where the profile-BUILDID directories go [default: the working directory]
     #[arg(short, long, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    pub output: Option<PathBuf>,
+    output: Option<PathBuf>,
 
     /// Also write the result as JSON
     #[arg(long, value_name = "FILE")]
-    pub json: Option<PathBuf>,
+    json: Option<PathBuf>,
 
     /// Also save the whole profile, for annotate, report, view, export, diff and merge
     #[arg(long, value_name = "FILE")]
-    pub save: Option<PathBuf>,
+    save: Option<PathBuf>,
 
     /// Leave source text out of the saved profile
     #[arg(long, requires = "save")]
-    pub no_sources: bool,
+    no_sources: bool,
 
     /// Put each line's total in the margin: its own cost, and that of all it inlines or calls
     #[arg(long)]
-    pub total: bool,
+    total: bool,
 
     /// End with the hottest lines, as on a terminal
     #[arg(long)]
-    pub summary: bool,
+    summary: bool,
 
     #[command(flatten)]
-    pub charge: ChargeOptions,
-
-    #[command(flatten)]
-    pub search: SearchOptions,
+    reading: ReadingOptions,
 }
 
 impl OutputOptions {
-    /// `None` for whole files, which stap-profile-annotate spells -1.
-    pub fn context(&self) -> Option<u32> {
-        self.context_width?.try_into().ok()
+    pub fn outputs(&self) -> Result<Outputs> {
+        Ok(Outputs {
+            print: self.print,
+            // stap-profile-annotate spells whole files -1.
+            context: self.context_width.and_then(|width| width.try_into().ok()),
+            directory: self.output.clone(),
+            json: self.json.clone(),
+            save: self.save.clone(),
+            no_sources: self.no_sources,
+            total: self.total,
+            summary: self.summary,
+            reading: self.reading.reading()?,
+        })
+    }
+
+    /// For a command that counts `metrics` exactly, and keeps no times. It refuses what that cannot give.
+    pub fn outputs_of_exact(&self, metrics: &[&str]) -> Result<Outputs> {
+        let outputs = self.outputs()?;
+        outputs.reading.metric_among(metrics)?;
+        if outputs.reading.selection.has_times() {
+            bail!(Failure::usage("only samples have times for --from and --to; record a part with --delay and -T"));
+        }
+        Ok(outputs)
     }
 }

@@ -1,0 +1,183 @@
+//! A profile as it is read: the selected samples of all runs, each charged to a frame.
+//!
+//! The *margin* is the one number that stands beside a source line. It is the sum of some metrics, with
+//! weighted ones scaled to hits. Every ranking goes by one metric alone, since a sum may mix ticks and faults.
+
+mod charging;
+mod selection;
+#[cfg(test)]
+mod tests;
+
+pub use charging::Focus;
+pub use selection::Selection;
+
+use super::Site;
+use crate::profile::{self, Accuracy, Charging, Combine, Cut, LabelsId, Place, Profile, Run, ThreadId};
+use charging::{Requesters, Suffix};
+use std::{borrow::Cow, cell::LazyCell, ops};
+
+pub struct View {
+    /// The metrics that the margin sums.
+    pub margin: Vec<usize>,
+    /// The metric that rankings go by.
+    pub ranked: usize,
+    pub focus: Focus,
+    pub samples: Vec<Charged>,
+    /// The sum of `samples`.
+    pub located: Amounts,
+    pub kernel: Amounts,
+    pub unknown: Amounts,
+    pub lost: Amounts,
+    /// The variances of `kernel`, and of all else, by metric.
+    pub kernel_variances: Vec<f64>,
+    pub other_variances: Vec<f64>,
+}
+
+/// A sample with a stack, charged by its metrics' rule.
+pub struct Charged {
+    pub frames: Suffix,
+    pub thread: ThreadId,
+    pub cut: Option<Cut>,
+    pub labels: Option<LabelsId>,
+    pub amounts: Amounts,
+    /// By metric, or empty if its run has none.
+    pub variances: Box<[f64]>,
+}
+
+/// A value for each metric, and what the margin shows of them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Amounts {
+    pub values: Box<[u64]>,
+    pub margin: u64,
+}
+
+impl Amounts {
+    pub fn zero(profile: &Profile) -> Self {
+        Self { values: vec![0; profile.metrics.len()].into(), margin: 0 }
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.values.iter().all(|&value| value == 0)
+    }
+}
+
+impl ops::Index<usize> for Amounts {
+    type Output = u64;
+
+    fn index(&self, metric: usize) -> &u64 {
+        &self.values[metric]
+    }
+}
+
+impl ops::AddAssign<&Self> for Amounts {
+    fn add_assign(&mut self, other: &Self) {
+        self.values.iter_mut().zip(&other.values).for_each(|(sum, value)| *sum += value);
+        self.margin += other.margin;
+    }
+}
+
+impl View {
+    /// It has no focus yet, since that may depend on where sources are found.
+    pub fn of(profile: &Profile, selection: &Selection) -> Self {
+        let [located, kernel, unknown, lost] = [(); 4].map(|()| Amounts::zero(profile));
+        let mut view = Self {
+            margin: profile.margin.clone(),
+            ranked: profile.margin.first().copied().unwrap_or(0),
+            focus: Focus::default(),
+            samples: Vec::new(),
+            located,
+            kernel,
+            unknown,
+            lost,
+            kernel_variances: vec![0.0; profile.metrics.len()],
+            other_variances: vec![0.0; profile.metrics.len()],
+        };
+        let runs: Vec<Cow<Run>> = profile.runs.iter().map(|run| selection.apply(profile, run)).collect();
+        // For a maximum, the one run that counts. Of equal runs it is the first.
+        let highest = |(metric, facts): (usize, &profile::Metric)| {
+            let candidates = (0..runs.len()).rev().filter(|_| facts.combine == Combine::Maximum);
+            candidates.max_by_key(|&run| runs[run].total(metric))
+        };
+        let highest: Vec<Option<usize>> = profile.metrics.iter().enumerate().map(highest).collect();
+        let requesters = LazyCell::new(|| Requesters::of(profile));
+        for (index, run) in runs.iter().enumerate() {
+            for rule in [Charging::Leaf, Charging::Requester] {
+                let counts = |metric: usize| {
+                    profile.metrics[metric].charging == rule && highest[metric].is_none_or(|run| run == index)
+                };
+                let columns: Vec<_> = run.metrics.iter().copied().enumerate().filter(|&(_, m)| counts(m)).collect();
+                if !columns.is_empty() {
+                    view.add_run(profile, run, &columns, (rule == Charging::Requester).then(|| &*requesters));
+                }
+            }
+        }
+        view.fill_margin(profile);
+        view.samples.iter().for_each(|sample| view.located += &sample.amounts);
+        view
+    }
+
+    /// Takes these `columns` of the run, each with its metric.
+    fn add_run(&mut self, profile: &Profile, run: &Run, columns: &[(usize, usize)], rule: Option<&Requesters>) {
+        for profile::Sample { key, values, variances: row_variances } in run.samples.iter() {
+            let mut amounts = Amounts::zero(profile);
+            let mut variances = vec![0.0; if row_variances.is_empty() { 0 } else { profile.metrics.len() }];
+            let sums = if key.place == Place::Kernel { &mut self.kernel_variances } else { &mut self.other_variances };
+            for &(column, metric) in columns {
+                amounts.values[metric] = values[column];
+                if let Some(&variance) = row_variances.get(column) {
+                    variances[metric] = variance;
+                    sums[metric] += variance;
+                }
+            }
+            match (key.place, key.thread) {
+                (Place::Stack(stack), Some(thread)) => {
+                    let requester = rule.and_then(|requesters| requesters.find(profile, stack));
+                    let has_callers = run.has_callers || rule.is_none();
+                    let frames = Suffix { has_callers, ..requester.unwrap_or(Suffix::whole(stack)) };
+                    // Where callers were not wanted, a stack is whole once it reaches the frame that pays.
+                    let cut = key.cut.filter(|_| has_callers || requester.is_none());
+                    let (labels, variances) = (key.labels, variances.into());
+                    self.samples.push(Charged { frames, thread, cut, labels, amounts, variances });
+                }
+                (Place::Kernel, _) => self.kernel += &amounts,
+                (Place::Lost, _) => self.lost += &amounts,
+                _ => self.unknown += &amounts,
+            }
+        }
+    }
+
+    fn fill_margin(&mut self, profile: &Profile) {
+        for &metric in &self.margin {
+            let mut samples: Vec<&mut Charged> = self.samples.iter_mut().collect();
+            let (hits, events) = match profile.metrics[metric].accuracy {
+                Accuracy::Weighted { samples: hits, events } if hits < events => (u128::from(hits), u128::from(events)),
+                _ => (1, 1),
+            };
+            let scaled = |amount: u64| ((u128::from(amount) * hits + events / 2) / events) as u64;
+            // Rounding a running sum keeps the hits adding up. In this order, each line is off by less than one.
+            if hits != events {
+                samples.sort_by_cached_key(|sample| {
+                    sample.frames.sites(profile).next().map(|site| (site.frame.source_line(), site.location))
+                });
+            }
+            let mut sum = 0;
+            for Charged { amounts, .. } in samples {
+                amounts.margin += scaled(sum + amounts[metric]) - scaled(sum);
+                sum += amounts[metric];
+            }
+            for amounts in [&mut self.kernel, &mut self.unknown, &mut self.lost] {
+                amounts.margin += scaled(amounts[metric]);
+            }
+        }
+    }
+
+    /// Everything counted under a metric, at a location or not.
+    pub fn total(&self, metric: usize) -> u64 {
+        self.located[metric] + self.kernel[metric] + self.unknown[metric] + self.lost[metric]
+    }
+
+    /// The sample's frames from the one that pays outward. There is always one.
+    pub fn sites<'a>(&self, profile: &'a Profile, sample: &Charged) -> impl Iterator<Item = Site> + use<'a> {
+        self.focus.sites(profile, sample.frames)
+    }
+}

@@ -1,0 +1,127 @@
+//! Telling library code from the user's own, by path, by name and by symbol.
+//!
+//! *Third-party* code belongs to the system, a toolchain or a package manager. A *wrapper* is the part of that
+//! which allocates on its caller's behalf: the standard libraries, and the allocators themselves.
+
+use super::Module;
+use bstr::ByteSlice;
+
+const STANDARD_ROOTS: [&str; 2] = ["/rustc/", "/rust/deps/"];
+const STANDARD_PARTS: [&str; 4] = ["/lib/rustlib/", "/include/c++/", "/libstdc++-v3/", "/libcxx/"];
+const SYSTEM_ROOTS: [&str; 7] = ["/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/include/", "/nix/store/"];
+const PACKAGE_PARTS: [&str; 5] = ["/.cargo/registry/", "/.cargo/git/", "/pkg/mod/", "/lib/gcc/", "/lib/clang/"];
+
+/// The crates of Rust's standard library. C++'s namespace is among them.
+const STANDARD_CRATES: [&str; 4] = ["std", "alloc", "core", "hashbrown"];
+const STANDARD_PREFIXES: [&str; 4] = ["__gnu_cxx::", "_start", "__libc_", "_IO_"];
+
+/// These wrap the allocator wherever their source is.
+const WRAPPER_PREFIXES: [&str; 5] = ["operator new", "__rust_", "__rdl_", "__rg_", "__rustc"];
+const WRAPPERS: [&str; 8] =
+    ["malloc", "calloc", "realloc", "reallocarray", "strdup", "strndup", "__strdup", "__strndup"];
+
+/// How the names of the C, C++ and Rust runtimes and of allocators start.
+const RUNTIME_MODULES: [&str; 12] = [
+    "libc.",
+    "libc-",
+    "ld-",
+    "ld.so",
+    "libpthread",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "libstd-",
+    "libjemalloc",
+    "libmimalloc",
+    "libtcmalloc",
+];
+
+/// For the path of a source file or of a module.
+pub fn is_third_party(path: &[u8]) -> bool {
+    is_standard_source(path)
+        || (SYSTEM_ROOTS.iter().any(|root| path.starts_with_str(root)) && !path.starts_with(b"/usr/src/"))
+        || PACKAGE_PARTS.iter().any(|part| path.contains_str(part))
+}
+
+fn is_standard_source(path: &[u8]) -> bool {
+    STANDARD_ROOTS.iter().any(|root| path.starts_with_str(root))
+        || STANDARD_PARTS.iter().any(|part| path.contains_str(part))
+        // glibc's inline functions, as under _FORTIFY_SOURCE.
+        || (path.starts_with(b"/usr/include/") && path.contains_str("/bits/"))
+}
+
+fn is_standard_name(name: &str) -> bool {
+    let name = name.trim_start_matches('<');
+    // In `<T as Trait>::method`, a generic or primitive type leaves it to the trait.
+    let owner = name.split_once(" as ").filter(|(of, _)| !of.contains("::")).map_or(name, |(_, by)| by);
+    owner.split_once("::").is_some_and(|(root, _)| STANDARD_CRATES.contains(&root))
+        || STANDARD_PREFIXES.iter().any(|prefix| owner.starts_with(prefix))
+}
+
+/// Whether all the module's code is wrappers.
+pub fn is_runtime(module: &Module) -> bool {
+    RUNTIME_MODULES.iter().any(|name| module.name().starts_with_str(name))
+}
+
+/// `function` is a demangled name, and `source` the path of its file where debuginfo gives one.
+pub fn is_wrapper(module: &Module, function: &str, source: Option<&[u8]>) -> bool {
+    source.map_or_else(|| is_standard_name(function), is_standard_source)
+        || is_runtime(module)
+        || WRAPPERS.contains(&function)
+        || WRAPPER_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
+        || function.contains("GlobalAlloc>::")
+        || function.contains("::__rust_")
+}
+
+/// [`is_wrapper`] as far as a mangled symbol tells. It errs toward yes.
+pub fn may_be_wrapper(symbol: &[u8]) -> bool {
+    let is_rust = symbol.starts_with(b"_R") || (symbol.starts_with(b"_ZN") && symbol.contains_str("17h"));
+    match symbol.strip_prefix(b"_Z") {
+        _ if is_rust => STANDARD_CRATES.iter().any(|name| symbol.contains_str(name)),
+        // After the marks of nesting come `S` for `std`, and `n` for `operator new`.
+        Some(rest) => {
+            let name = rest.trim_start_with(|mark| "ZNKVRO".contains(mark));
+            name.starts_with(b"S")
+                || name.starts_with(b"n")
+                || name.trim_start_with(char::is_numeric).starts_with(b"__")
+        }
+        None => symbol.starts_with(b"_") || symbol.contains_str("alloc") || symbol.contains_str("dup"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn standard_libraries_are_known_by_their_symbols() {
+        for symbol in [
+            "_Znwm",
+            "_ZNSt6vectorIiSaIiEE9push_backERKi",
+            "_ZN9__gnu_cxx13new_allocatorIiE8allocateEmPKv",
+            "_ZN5alloc7raw_vec11finish_grow17h0123456789abcdefE",
+            "_RNvCs1234_7___rustc11___rdl_alloc",
+            "strndup",
+        ] {
+            assert!(may_be_wrapper(symbol.as_bytes()), "{symbol}");
+        }
+        for symbol in ["main", "_Z4growRSt6vectorIiSaIiEE", "_ZN3app4main17h0123456789abcdefE"] {
+            assert!(!may_be_wrapper(symbol.as_bytes()), "{symbol}");
+        }
+    }
+
+    #[test]
+    fn a_package_is_third_party_but_asks_for_its_own_memory() {
+        let app = Module::new("ab".to_owned(), true, "/home/me/app".into());
+        for (path, third_party, wrapper) in [
+            ("/home/me/src/a.cpp", false, false),
+            ("/usr/src/app/a.cpp", false, false),
+            ("/home/me/.cargo/registry/src/serde/de.rs", true, false),
+            ("/opt/gcc/include/c++/14/bits/vector.tcc", true, true),
+            ("/build/gcc/libstdc++-v3/src/string.cc", true, true),
+        ] {
+            let path = path.as_bytes();
+            assert_eq!((is_third_party(path), is_wrapper(&app, "f", Some(path))), (third_party, wrapper));
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Marking sums of line times that are too short to tell from the probes' own cost.
+
+use super::Report;
+use crate::{
+    analysis::{Charged, Site},
+    profile::{
+        LocationId,
+        flow::{METRICS, TIME},
+    },
+};
+use rustc_hash::FxHashMap;
+use std::hash::Hash;
+
+pub const LEGEND: &str = "A time marked < is too short to tell from the probes' own cost.";
+
+/// The least time that could be told, for each row of a table.
+pub struct Resolutions<K> {
+    /// The metric of line times, if there is one.
+    metric: Option<usize>,
+    by_row: FxHashMap<K, u64>,
+}
+
+impl<K: Hash + Eq> Resolutions<K> {
+    pub fn by(report: &Report, row_of: impl Fn(&Charged, Site) -> K) -> Self {
+        let Report { profile, view, .. } = *report;
+        let mut by_location = FxHashMap::<LocationId, u64>::default();
+        let add = |sum: &mut u64, time: u64| *sum = sum.saturating_add(time);
+        for &(location, time) in profile.flow.iter().flat_map(|flow| &flow.resolution) {
+            add(by_location.entry(location).or_default(), time);
+        }
+        let mut by_row = FxHashMap::default();
+        for sample in view.samples.iter().take_while(|_| profile.flow.is_some()) {
+            if let Some(site) = view.sites(profile, sample).next()
+                && let Some(time) = by_location.remove(&site.location)
+            {
+                add(by_row.entry(row_of(sample, site)).or_default(), time);
+            }
+        }
+        Self { metric: profile.flow.as_ref().and(profile.metric_named(METRICS[TIME])), by_row }
+    }
+
+    /// A row's value, or the bound that stands for it.
+    pub fn amount(&self, report: &Report, row: &K, metric: usize, value: u64) -> String {
+        match self.bound(row, metric, value) {
+            Some(bound) => format!("<{}", report.amount(metric, bound)),
+            None => report.amount(metric, value),
+        }
+    }
+
+    pub fn bound(&self, row: &K, metric: usize, value: u64) -> Option<u64> {
+        self.by_row.get(row).copied().filter(|&bound| self.metric == Some(metric) && value <= bound && bound != 0)
+    }
+}

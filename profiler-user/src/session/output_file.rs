@@ -1,0 +1,37 @@
+//! A file that the user named, opened early and put in place late.
+
+use crate::files::Replacement;
+use anyhow::{Result, anyhow};
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+pub struct OutputFile {
+    path: PathBuf,
+    draft: Replacement,
+}
+
+impl OutputFile {
+    pub fn create(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.to_owned(), draft: Replacement::create(path).map_err(|error| unwritable(path, error))? })
+    }
+
+    fn fill(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        self.draft.fill(write).map_err(|error| unwritable(&self.path, error))
+    }
+
+    pub fn write(self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        self.fill(write)?;
+        self.draft.commit().map_err(|error| unwritable(&self.path, error))
+    }
+}
+
+pub(super) fn unwritable(path: &Path, error: io::Error) -> anyhow::Error {
+    let remedy = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space, or write elsewhere",
+        io::ErrorKind::NotFound => "create its directory, or write elsewhere",
+        _ => "choose a place that you can write to",
+    };
+    anyhow!("cannot write {}: {error}; {remedy}", path.display())
+}
