@@ -39,20 +39,6 @@ fn a_stopped_lineheat_lets_the_target_go_on_and_counts_what_it_missed() {
 }
 
 #[test]
-fn memory_does_not_grow_with_the_number_of_allocations() {
-    let sandbox = built("churn.c");
-    let kibibytes = |pairs: u32| -> u64 {
-        let script = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True); \
-                      print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)";
-        let outcome = sandbox.sh(&format!("python3 -c '{script}' lineheat heap -- ./app {pairs} 1"));
-        outcome.stdout.lines().last().unwrap().parse().unwrap()
-    };
-    let (few, many) = (kibibytes(150_000), kibibytes(1_500_000));
-    // Four bytes for each further allocation would show.
-    assert!(many < few + 5000, "{many} KiB beside {few} KiB");
-}
-
-#[test]
 fn a_sample_is_scaled_to_an_estimate() {
     let sandbox = built("churn.c");
     let json = sandbox.profile("lineheat heap --sample-bytes 1000 $JSON -- ./app 400000 1");
@@ -66,4 +52,15 @@ fn a_sample_is_scaled_to_an_estimate() {
     }
     assert!((100_000..270_000).contains(&on_marked(&sandbox, &json, "leaked_bytes")[0]), "{json}");
     assert_eq!(on_marked(&sandbox, &json, "temporary"), [0, 0], "{json}");
+}
+
+#[test]
+fn an_estimate_is_marked_and_has_noise() {
+    let sandbox = built("churn.c");
+    let run = "lineheat heap --sample-bytes 100000";
+    let json = sandbox.profile(&format!("{run} --save one -- ./app 20000 1; {run} --save two $JSON -- ./app 22000 1"));
+    assert_eq!(metric(&json, "allocated_bytes")["estimated"], true, "{json}");
+    sandbox.sh("lineheat report one").prints("allocated_bytes: ~").says("estimated from one sample in 100,000 bytes");
+    // Some forty samples on each side cannot tell a tenth more.
+    sandbox.sh("lineheat diff one two --fail-above 0").prints("within the noise of");
 }

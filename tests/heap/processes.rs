@@ -34,6 +34,26 @@ fn the_children_of_an_attached_process_are_followed() {
 }
 
 #[test]
+fn a_child_of_vfork_is_probed_before_it_allocates() {
+    let sandbox = sandbox(&[]);
+    sandbox.sh(&format!(
+        "printf '#include <stdlib.h>\n#include <unistd.h>\nint main(void) {{ for (int i = 0; i < 5; i++) if (!vfork())\n_exit(!malloc(8)); }}' > v.c
+         cc -g -fno-builtin v.c -o app {PRIVATE}"
+    ));
+    assert_eq!(super::on_line(&sandbox.profile("lineheat heap $JSON -- ./app"), "allocations", "v.c", 4), 5);
+}
+
+#[test]
+fn a_delay_leaves_out_what_came_before() {
+    let sandbox = sandbox(&[]);
+    sandbox.sh(&format!(
+        "printf '#include <stdlib.h>\n#include <unistd.h>\nint main(void) {{ malloc(1); sleep(4); return !malloc(20); }}' > d.c
+         cc -g -w -fno-builtin d.c -o app {PRIVATE}"
+    ));
+    assert_eq!(total(&sandbox.profile("lineheat heap --delay 2 $JSON -- ./app"), "allocated_bytes"), 20);
+}
+
+#[test]
 fn processes_that_have_ended_are_no_part_of_the_peak() {
     let sandbox = built("family.c");
     assert_eq!(total(&sandbox.profile("lineheat heap $JSON -- ./app"), "peak_bytes"), 1000 + 20_000 + 3);

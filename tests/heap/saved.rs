@@ -1,6 +1,6 @@
 //! A heap profile is an ordinary one.
 
-use super::{PRIVATE, assert_marks, built, on_line, sandbox};
+use super::{PRIVATE, assert_marks, built, on_line, sandbox, total};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -85,4 +85,41 @@ fn the_history_has_the_peak_and_the_sizes() {
     assert_eq!(heap.live_bytes.iter().map(|&(_, bytes)| bytes).max(), Some((1 << 20) + 40_000));
     // The blocks of 24 bytes, of 40 and 50, and of exactly a mebibyte.
     assert_eq!((heap.sizes[5], heap.sizes[6], heap.sizes.len(), heap.sizes[20]), (1000, 1001, 21, 1));
+}
+
+#[test]
+fn merging_with_a_cpu_profile_moves_nothing_in_either_order() {
+    let sandbox = sandbox(&["blocks.cpp"]);
+    sandbox.sh(&format!("g++ -g -O2 blocks.cpp -o app {PRIVATE}; lineheat heap --save heap -- ./app"));
+    let cpu = sandbox.profile("lineheat -g -e page-faults --save cpu $JSON -- ./app");
+    for order in ["cpu heap", "heap cpu"] {
+        let merged = sandbox.profile(&format!("lineheat merge {order} -o both; lineheat annotate both $JSON"));
+        assert_marks(&sandbox, &merged, "blocks.cpp", 1);
+        for row in cpu.rows() {
+            let is_same =
+                |other: &Value| ["module", "file", "line", "function"].iter().all(|key| row[key] == other[key]);
+            assert_eq!(merged.sum("page-faults", is_same), cpu.sum("page-faults", is_same), "{row}");
+        }
+    }
+}
+
+#[test]
+fn a_merged_peak_is_the_highest_of_one_run() {
+    let sandbox = built("churn.c");
+    let larger =
+        sandbox.profile("lineheat heap --save small -- ./app 100 1; lineheat heap --save large $JSON -- ./app 9000 1");
+    let merged = sandbox.profile("lineheat merge small large large -o all; lineheat annotate all $JSON");
+    assert_eq!(total(&merged, "peak_bytes"), total(&larger, "peak_bytes"));
+    assert!(total(&merged, "allocations") > 2 * total(&larger, "allocations"));
+}
+
+#[test]
+fn the_source_of_the_line_that_pays_is_found() {
+    let sandbox = sandbox(&[]);
+    // The file looks like a package's, and all its allocations are made by what it inlines.
+    sandbox.sh(&format!(
+        "mkdir -p pkg/mod; printf '#include <vector>\nint main() {{\n  static std::vector<int> kept(9);\n}}\n' > pkg/mod/a.cpp
+         g++ -g -O2 pkg/mod/a.cpp -o app {PRIVATE}"
+    ));
+    sandbox.sh("lineheat heap -p -- ./app").prints("0000036   static std::vector");
 }

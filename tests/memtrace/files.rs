@@ -13,7 +13,10 @@ fn a_replay_equals_the_live_run() {
         let flags = format!("$JSON {SMALL_CACHES} --line-size 32");
         let live = sandbox.profile(&format!("{MEMTRACE} {flags} {physical} --trace trace --misses live -- ./p family"));
         let replayed = sandbox.profile(&format!("lineheat cachesim trace {flags} --misses replayed.csv"));
-        assert!(live.value == replayed.value, "{live}\n{replayed}");
+        // A trace does not keep how long its run took, or how it ended.
+        for field in ["collector", "metrics", "lines", "unresolved"] {
+            assert!(live.value[field] == replayed.value[field], "{live}\n{replayed}");
+        }
         live.outcome.prints(&replayed.outcome.stdout).says("accesses.c is stale");
         sandbox.sh("lineheat dump live | cmp - replayed.csv");
         let larger = sandbox.profile("lineheat cachesim trace $JSON --l1d 64K,8");

@@ -1,7 +1,7 @@
 //! Kills, full disks and damaged binaries.
 
 use super::{assert_baseline, plain};
-use crate::support::Sandbox;
+use crate::support::{Sandbox, assert_share};
 use rustix::process::Signal;
 use std::{fs, thread, time::Duration};
 
@@ -71,11 +71,12 @@ fn inlining_beyond_the_limit_keeps_the_line() {
     let sandbox = Sandbox::with(&["a.c"]);
     sandbox.sh("(for n in $(seq 1100); do echo \"static inline __attribute__((always_inline)) void f$n(unsigned long i) { f$((n-1))(i); }\"; done) > chain.h
                 sed -i 's/^#ifdef PLACED/#define f0 step\\n#include \"chain.h\"\\n&/; s/ step(i);/ f1100(i);/' a.c; clang-19 -g a.c -o p");
-    let json = sandbox.profile("lineheat $JSON -- ./p");
-    assert!(
-        json.share_on("a.c", sandbox.line_of("a.c", "hot line")) > 0.0 || json.share_in("file", "chain.h") > 50.0,
-        "{json}"
-    );
+    let json = sandbox.profile("lineheat $JSON -e 'timer.hz(9999)' -- ./p 1000");
+    // Unoptimised, the copying of arguments down the chain takes most of the time.
+    let line = sandbox.line_of("a.c", "hot line");
+    let is_hot = |row: &serde_json::Value| row["line"] == line && row["function"] == "step";
+    assert!(json.sum("timer.hz(9999)", is_hot) > 0, "{json}");
+    assert_share(&json, json.share(|row| !row["line"].is_null()), 90..=100);
     json.outcome.says("inlined more than 1024 deep");
 }
 

@@ -11,12 +11,17 @@ mod rights;
 mod servers;
 mod sources;
 mod targets;
+mod weights;
 
 use crate::support::{Json, Sandbox, assert_share};
 
 /// Holds `a.c` and `p`, its plain build.
 pub fn plain() -> Sandbox {
     Sandbox::built("a.c", "gcc -g -O2 a.c -o p")
+}
+
+pub fn phases() -> Sandbox {
+    Sandbox::built("phases.c", "gcc -g -O1 phases.c -o phases -pthread")
 }
 
 pub fn tricks() -> Sandbox {

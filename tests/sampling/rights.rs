@@ -1,7 +1,8 @@
 //! Ordinary users, capabilities and sudo.
 
 use super::{assert_baseline, plain, servers::served};
-use crate::support::{AS_USER, USER, assert_share};
+use crate::support::{AS_USER, USER, assert_share, wait_until};
+use rustix::process::Signal;
 
 const SUDO: &str = "env SUDO_UID=65534 SUDO_GID=65534";
 
@@ -60,4 +61,42 @@ fn under_sudo_debuginfo_cannot_name_roots_files() {
     let json = sandbox.profile(&format!("{SUDO} lineheat $JSON --as-root -c 'id -u; ./p'"));
     assert_baseline(&sandbox, &json);
     json.outcome.prints("\n0\n");
+}
+
+#[test]
+fn under_sudo_only_the_helper_has_privilege_and_it_holds_no_file_of_the_targets() {
+    let sandbox = plain();
+    let target = sandbox.start(&format!("{AS_USER} ./p 1000000")).once_it_prints("running");
+    let lineheat = sandbox.start(&format!("{SUDO} lineheat -g --json out.json -x {}", target.pid()));
+    let (lineheat, program) = (lineheat.once_it_prints("Starting"), sandbox.path("p").display().to_string());
+    let holdings = |pid: &str| sandbox.sh(&format!("cat /proc/{pid}/maps; ls -l /proc/{pid}/fd")).stdout;
+    let pid = lineheat.pid().to_string();
+    assert!(holdings(&pid).contains(&program));
+
+    let rights =
+        sandbox.sh(&format!("cat /proc/{pid}/task/*/status | grep -E '^(Uid|CapPrm|CapEff)' | sort -u")).stdout;
+    let none = "0".repeat(16);
+    assert_eq!(rights, format!("CapEff:\t{none}\nCapPrm:\t{none}\nUid:\t{USER}\t{USER}\t{USER}\t{USER}\n"));
+    let helper = sandbox.sh(&format!("cat /proc/{pid}/task/{pid}/children")).stdout.trim().to_owned();
+    sandbox.sh(&format!("cat /proc/{helper}/status")).prints("Name:\tlineheat-helper\n").prints("Uid:\t0\t");
+    assert!(!holdings(&helper).contains(&program));
+
+    lineheat.signal(Signal::KILL);
+    let has_ended =
+        || std::fs::read_to_string(format!("/proc/{helper}/stat")).map_or(true, |stat| stat.contains(") Z "));
+    wait_until("the helper has ended too", has_ended);
+}
+
+#[test]
+fn under_sudo_root_reads_nothing_of_the_target() {
+    let sandbox = plain();
+    sandbox.sh(&format!(
+        "{SUDO} strace -ff -y -qq -e read,pread64,readv,mmap,setresuid,prctl -o calls lineheat -g -- ./p"
+    ));
+    let traces: Vec<String> = sandbox.sh("ls calls.*").stdout.lines().map(|name| sandbox.read(name)).collect();
+    let program = format!("<{}>", sandbox.path("p").display());
+    assert!(traces.iter().any(|trace| trace.contains(&program)));
+    let before_giving_up = traces.iter().find_map(|trace| Some(trace.split_once("setresuid(")?.0)).unwrap();
+    let helper = traces.iter().find(|trace| trace.contains("lineheat-helper")).unwrap();
+    assert!(!before_giving_up.contains(&program) && !helper.contains(&program), "{helper}");
 }

@@ -1,6 +1,9 @@
 //! `diff` follows edits, and tells change from noise.
 
-use crate::support::Sandbox;
+use crate::{
+    sampling::{phases, plain},
+    support::{AS_USER, Sandbox},
+};
 use serde_json::Value;
 
 fn versions() -> Sandbox {
@@ -49,4 +52,35 @@ fn different_events_are_not_compared() {
     sandbox
         .run("lineheat -e page-faults --save after -- ./old > log 2>&1; lineheat diff before after")
         .refuses(1, "record both alike");
+}
+
+#[test]
+fn a_merged_baseline_is_compared_run_for_run() {
+    let sandbox = plain();
+    sandbox.sh("for run in 1 2 3; do lineheat --save $run -- ./p 300; done; lineheat merge 1 2 3 -o baseline");
+    let outcome =
+        sandbox.run("lineheat --save after -- ./p 600; lineheat diff baseline after --fail-above 20 --json out.json");
+    assert_eq!(outcome.prints("the mean of a run, from 3 before and 1 after").status, 3, "{outcome}");
+    let json: Value = serde_json::from_str(&sandbox.read("out.json")).unwrap();
+    assert!(
+        (1.5..2.7).contains(&(json["total"]["after"].as_f64().unwrap() / json["total"]["before"].as_f64().unwrap()))
+    );
+}
+
+#[test]
+fn a_run_that_crashed_is_no_gain() {
+    let sandbox = phases();
+    sandbox.sh("ulimit -c 0; lineheat --save before -- ./phases naps; lineheat --save after -- ./phases crash || true");
+    sandbox.run("lineheat diff before after --fail-above 10").refuses(1, "killed by signal 11 (SIGSEGV)");
+    sandbox.sh("lineheat diff before after").says("may not have done the same work");
+}
+
+#[test]
+fn seeing_the_kernel_is_no_regression() {
+    let sandbox = plain();
+    let run = "-c './p 300; dd if=/dev/zero of=/dev/null bs=1M count=30000'";
+    let json =
+        sandbox.profile(&format!("{AS_USER} lineheat -p --save before {run}; lineheat $JSON --save after {run}"));
+    assert!(json.unattributed("kernel") * 2 > json.sum("timer.profile", |_| true), "{json}");
+    sandbox.sh("lineheat diff before after --fail-above 40").says("only user code is compared");
 }

@@ -3,31 +3,9 @@
 use super::callers;
 use crate::{
     sampling::{assert_baseline, plain},
-    support::{Sandbox, assert_share, tests_path},
+    support::{assert_share, wait_until},
 };
-use std::fs;
-
-/// Files that released versions saved must open, whole, for ever.
-#[test]
-fn format_1_opens() {
-    let (sandbox, saved) = (Sandbox::with(&[]), tests_path("saved/format-1.lineheat"));
-    let json = sandbox.profile(&format!("lineheat annotate '{}' $JSON -p", saved.display()));
-    let expected: serde_json::Value = serde_json::from_slice(&fs::read(saved.with_extension("json")).unwrap()).unwrap();
-    assert_holds(&json.value, &expected);
-    json.outcome.prints("/* leaf line */");
-}
-
-/// Later versions may add fields.
-fn assert_holds(actual: &serde_json::Value, expected: &serde_json::Value) {
-    use serde_json::Value::{Array, Object};
-    match (actual, expected) {
-        (Object(_), Object(fields)) => fields.iter().for_each(|(name, field)| assert_holds(&actual[name], field)),
-        (Array(all), Array(items)) if all.len() == items.len() => {
-            all.iter().zip(items).for_each(|(a, b)| assert_holds(a, b))
-        }
-        _ => assert_eq!(actual, expected),
-    }
-}
+use rustix::process::Signal;
 
 #[test]
 fn a_profile_opens_without_its_binary_and_source() {
@@ -50,7 +28,9 @@ fn what_was_unresolved_is_resolved_later() {
 #[test]
 fn without_sources_the_same_text_is_known_again() {
     let sandbox = plain();
-    sandbox.sh("lineheat --save saved --no-sources -- ./p; mv a.c away; ! lineheat annotate saved -p | grep 'hot line' || exit 1; mv away a.c");
+    sandbox.sh("lineheat --save saved --no-sources -- ./p; mv a.c away");
+    let without = sandbox.sh("lineheat annotate saved -p; mv away a.c");
+    assert!(!without.prints("a.c:10 step").stdout.contains("hot line"), "{without}");
     assert_baseline(&sandbox, &sandbox.profile("lineheat annotate saved $JSON"));
     sandbox.sh("sed -i '1i /* new */' a.c; lineheat annotate saved").says("a.c is stale");
 }
@@ -90,24 +70,6 @@ fn merging_joins_by_build_id_and_keeps_every_count() {
 }
 
 #[test]
-fn reports_rank_each_kind_of_thing() {
-    let sandbox = callers();
-    sandbox.sh("lineheat -g --save saved -- ./callers split");
-    let line = format!("callers.c:{}", sandbox.line_of("callers.c", "leaf line"));
-    for (by, first) in [
-        ("line", &*line),
-        ("function", " leaf "),
-        ("file", "/callers.c"),
-        ("module", "/callers "),
-        ("thread", "callers"),
-    ] {
-        let report = sandbox.sh(&format!("lineheat report saved --by {by} --top 1"));
-        let rows: Vec<&str> = report.stdout.split("\n\n").nth(1).unwrap().lines().collect();
-        assert!(rows.len() == 2 && rows[1].contains(first), "{report}");
-    }
-}
-
-#[test]
 fn instructions_have_their_own_counts_which_add_up_to_their_line() {
     let sandbox = plain();
     for focus in ["", "--focus ."] {
@@ -118,5 +80,53 @@ fn instructions_have_their_own_counts_which_add_up_to_their_line() {
         let instructions: Vec<&str> = lines.map_while(|line| line.strip_prefix("        //  ")).collect();
         assert_eq!(instructions.iter().map(|line| line[..7].parse().unwrap_or(0)).sum::<u64>(), hits, "{listing}");
         assert!(instructions.iter().any(|line| line.contains("mul")), "{listing}");
+    }
+}
+
+#[test]
+fn what_a_run_warned_of_is_told_to_every_reader() {
+    let sandbox = plain();
+    let target = sandbox.start("./p 1000000").once_it_prints("running");
+    let flags = "-g -e 'timer.hz(9999)' --save saved";
+    let lineheat = sandbox.start(&format!("lineheat {flags} -x {}", target.pid())).once_it_prints("Starting");
+    // The rings fill while lineheat is stopped.
+    lineheat.signal(Signal::STOP);
+    let ticks =
+        || sandbox.sh(&format!("cut -d' ' -f14 /proc/{}/stat", target.pid())).stdout.trim().parse::<u64>().unwrap();
+    let before = ticks();
+    wait_until("the target has run for a second", || ticks() > before + 100);
+    [Signal::CONT, Signal::INT].into_iter().for_each(|signal| lineheat.signal(signal));
+    let warning = "were lost; choose a lower rate";
+    lineheat.finish().succeeded().says(warning);
+
+    for reader in ["annotate", "report", "view", "export --format folded -o -", "diff saved", "merge saved -o two"] {
+        let then = if reader.starts_with("merge") { "; lineheat report two" } else { "" };
+        sandbox.sh(&format!("lineheat {reader} saved{then}")).says(warning);
+    }
+    assert!(sandbox.read("saved.html").contains(warning));
+    sandbox.sh("lineheat export saved --format callgrind -o -").prints(warning);
+    let json = sandbox.profile("lineheat annotate two $JSON");
+    assert!(json.value["runs"][1]["warnings"].to_string().contains(warning), "{json}");
+}
+
+#[test]
+fn a_run_has_its_facts() {
+    let json = plain().profile("lineheat --save saved -c './p; exit 7' || true; lineheat annotate saved $JSON");
+    let (run, elapsed) = (&json.value["runs"][0], &json.value["elapsed_ns"]);
+    let expected = serde_json::json!({
+        "title": "./p; exit 7", "collector": "bpf", "elapsed_ns": elapsed, "status": 7, "warnings": []
+    });
+    assert_eq!(run, &expected);
+    assert!(elapsed.as_u64().unwrap() >= 200_000_000, "{json}");
+}
+
+#[test]
+fn a_small_file_that_unpacks_to_gigabytes_is_refused_as_damaged() {
+    let sandbox = plain();
+    let frame = zstd::encode_all(&vec![0; 1 << 24][..], 1).unwrap();
+    for version in [1u32, 2] {
+        let bomb = [&b"lineheat profile"[..], &version.to_le_bytes(), &frame.repeat(128)].concat();
+        std::fs::write(sandbox.path("bomb"), bomb).unwrap();
+        sandbox.run("ulimit -d 1000000; lineheat report bomb").refuses(1, "it is damaged");
     }
 }

@@ -3,6 +3,9 @@
 mod diff;
 mod export;
 mod format;
+mod released;
+mod report;
+mod selection;
 mod stacks;
 mod viewer;
 

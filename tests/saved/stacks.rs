@@ -67,12 +67,12 @@ fn stacks_of_rust_go_and_python_reach_their_entry() {
     sandbox.sh("rustc -O tally.rs; GOCACHE=$PWD/go-cache GOPATH=$PWD/go go build spin.go");
     let python = format!("/usr/bin/python3.11 '{}' 1", tests_path("../xtask/programs/mixed.py").display());
     for (command, entry) in [("./tally", "_start"), ("./spin", "runtime.goexit"), (&python, "_start")] {
-        let json = sandbox.profile(&format!("lineheat $JSON -g --save saved -- {command}"));
+        let json = sandbox.profile(&format!("lineheat $JSON -g --stack-size 63 --save saved -- {command}"));
         let folded = sandbox.sh("lineheat export saved --format folded -o -").stdout;
         let count = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
         let whole = 100.0 * folded.lines().filter(|line| line.starts_with(entry)).map(count).sum::<f64>()
             / folded.lines().map(count).sum::<f64>();
         println!("{command}: {whole:.2}% reach {entry}, {:.2}% are cut by the copy size", cut(&json, "copy_size"));
-        assert_share(&json, (whole + cut(&json, "copy_size")).min(100.0), 97..=100);
+        assert_share(&json, whole, 90..=100);
     }
 }

@@ -17,7 +17,7 @@ impl Outcome {
         if let Some(line) = stderr.lines().find(|line| line.ends_with(": command not found")) {
             panic!("missing prerequisite: {line}; run `cargo xtask test`");
         }
-        assert!(!stderr.contains("panicked at profiler-user"), "{script}: {stderr}");
+        assert!(!stderr.contains("panicked at"), "{script}: {stderr}");
         Self {
             script: script.to_owned(),
             status: status.code().unwrap_or_else(|| 128 + status.signal().unwrap()),

@@ -47,12 +47,18 @@ fn code_that_its_debuginfo_does_not_describe_gets_no_probe() {
 fn damaged_debuginfo_is_survived() {
     let sandbox = calls("gcc -O2");
     let original = std::fs::read(sandbox.path("p")).unwrap();
+    let whole = sandbox.sh("cp p damaged; lineheat probes damaged --lines").stdout;
+    let (mut listed, mut noticed) = (0, 0);
     for round in 0..60 {
         let mut damaged = original.clone();
         let (_, debuginfo) = damaged.split_at_mut(original.len() * 6 / 10);
         debuginfo.iter_mut().skip(round * 7).step_by(401 + round).for_each(|byte| *byte ^= 1 << (round % 8));
         std::fs::write(sandbox.path("damaged"), damaged).unwrap();
         let outcome = sandbox.run("lineheat probes damaged --lines");
-        assert!(outcome.status <= 1, "{outcome}");
+        // Either it lists probes, or it says why it cannot.
+        assert!(outcome.status == 0 || (outcome.status == 1 && outcome.stderr.contains("damaged")), "{outcome}");
+        listed += usize::from(outcome.stdout.contains("nap@"));
+        noticed += usize::from(outcome.stdout != whole);
     }
+    assert!(listed >= 5 && noticed >= 5, "{listed} copies were read, and the damage showed in {noticed}");
 }

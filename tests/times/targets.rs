@@ -60,7 +60,9 @@ fn a_running_process_is_joined_in_mid_call_and_left_as_it_was() {
         let timed =
             Timed { sandbox: &sandbox, source: "calls.c", json: Json::parse(&sandbox.read("out.json"), outcome) };
         let [odd, each] = ["odd round", "each round"].map(|marker| timed.counts()[&timed.line(marker)]);
-        assert!(each >= 50 && each.abs_diff(2 * odd) <= 2, "{}", timed.has(0, &[]).json);
+        assert!(each >= 50 && each.abs_diff(2 * odd) <= 2, "{}", timed.json);
+        // The call began before the probes were there.
+        timed.has(0, &[]);
         assert!(code_of(target.pid()) == original);
 
         let killed = sandbox.start(&command).once_it_prints("Starting data collector.");

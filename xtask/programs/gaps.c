@@ -1,6 +1,6 @@
 /* Keeps every CPU busy reading the clock, and writes to gaps.txt what
  * percentage of the time was taken from it. That shows a drag far smaller than
- * the noise in any program's run time. Usage: gaps SECONDS */
+ * the noise in any program's run time. Usage: gaps SECONDS [vdso] */
 #define _GNU_SOURCE
 #include <alloca.h>
 #include <pthread.h>
@@ -8,12 +8,14 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 /* A reading takes far fewer ticks than this. */
 enum { GAP_TICKS = 1000, STACK_IN_USE = 4096 };
 
 static long duration;
+static int enters_vdso;
 static atomic_long taken;
 
 /* Read in the program's own code, where most programs spend their time, and not in the vDSO. */
@@ -37,6 +39,9 @@ static void *watch(void *cpu)
     volatile char *frame = alloca(STACK_IN_USE);
     frame[0] = 0;
     for (long start = now(), last = start; last - start < duration;) {
+        struct timespec unused;
+        if (enters_vdso)
+            clock_gettime(CLOCK_MONOTONIC, &unused);
         long next = now();
         if (next - last > GAP_TICKS)
             taken += next - last;
@@ -47,6 +52,7 @@ static void *watch(void *cpu)
 
 int main(int argc, char **argv)
 {
+    enters_vdso = argc > 2;
     long start = now();
     usleep(100000);
     duration = (now() - start) * 10 * (argc > 1 ? atol(argv[1]) : 1);

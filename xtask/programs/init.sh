@@ -34,6 +34,9 @@ check 'a command' '"collector":"bpf"' sh -c "$profile -- shares 1000"
 check 'call stacks' '"function":"main"' sh -c "$profile -g -- shares 1000"
 check "the BPF program's log" 'bpf: image' sh -c "$profile -vv -- shares 500"
 
+check 'under sudo' '"collector":"bpf"' env SUDO_UID=1000 SUDO_GID=1000 sh -c "$profile --save saved -- shares 1000"
+check 'a part of a saved run' '"collector":"bpf"' sh -c 'lineheat annotate saved -p -w 0 --from 0.01 --json out.json'
+
 shares 100000 &
 target=$!
 check 'a running process' '"collector":"bpf"' sh -c "$profile -T 2 -x $target"

@@ -33,6 +33,7 @@ const PACKAGES: &[&str] = &[
     "openssl",
     "python3",
     "python3.11-dbg",
+    "strace",
     "stress",
     "util-linux",
     "valgrind",

@@ -42,6 +42,8 @@ impl<K: Hash + Eq> Resolutions<K> {
     /// A row's value, or the bound that stands for it.
     pub fn amount(&self, report: &Report, row: &K, metric: usize, value: u64) -> String {
         match self.bound(row, metric, value) {
+            // Nothing around the line was timed.
+            None if self.metric == Some(metric) && value == 0 && self.by_row.contains_key(row) => "-".to_owned(),
             Some(bound) => format!("<{}", report.amount(metric, bound)),
             None => report.amount(metric, value),
         }

@@ -40,27 +40,31 @@ fn floor(bench: &Bench, workload: &Workload) -> Result<Measure> {
 
 pub fn beside_peers(bench: &Bench) -> Result<()> {
     for workload in [workloads::python(10)?, workloads::ripgrep()?] {
-        let [wait, memory, perf_wait, perf_memory, floor_wait] = bench.repeat(|| {
+        let [wait, memory, cpu, perf_wait, perf_memory, perf_cpu, floor_wait] = bench.repeat(|| {
             let ours = lineheat(bench, &[], &workload)?;
-            whole(perf_record(bench, &[])?.args(&workload.command))?;
-            let perf = perf_report(bench)?;
-            Ok([ours.seconds, ours.peak_mebibytes, perf.seconds, perf.peak_mebibytes, floor(bench, &workload)?.seconds])
+            let record = whole(perf_record(bench, &[])?.args(&workload.command))?;
+            let (perf, floor) = (perf_report(bench)?, floor(bench, &workload)?);
+            let (cpu, perf_cpu) = (ours.own_cpu_seconds, record.own_cpu_seconds + perf.cpu_seconds);
+            Ok([ours.seconds, ours.peak_mebibytes, cpu, perf.seconds, perf.peak_mebibytes, perf_cpu, floor.seconds])
         })?;
         let name = workload.name;
         row(&format!("{name}: wait"), "s", &wait, ("perf report", &perf_wait), 1.0 / 3.0);
         row(&format!("{name}: wait"), "s", &wait, ("addr2line", &floor_wait), 1.25);
+        row(&format!("{name}: CPU time"), "s", &cpu, ("perf record and report", &perf_cpu), None);
         row(&format!("{name}: peak memory"), "MiB", &memory, ("perf report", &perf_memory), 2.0 / 3.0);
     }
     Ok(())
 }
 
 pub fn start_up(bench: &Bench) -> Result<()> {
-    let [ours, perf] = bench.repeat(|| {
-        let ours = whole(bench.lineheat().args(["--", "true"]))?.seconds;
-        let record = whole(perf_record(bench, &[])?.arg("true"))?.seconds;
-        Ok([ours, record + whole(bench.command(workloads::perf()?).args(["report", "--stdio"]))?.seconds])
+    let [ours, perf, cpu, perf_cpu] = bench.repeat(|| {
+        let ours = whole(bench.lineheat().args(["--", "true"]))?;
+        let record = whole(perf_record(bench, &[])?.arg("true"))?;
+        let report = whole(bench.command(workloads::perf()?).args(["report", "--stdio"]))?;
+        Ok([ours.seconds, record.seconds + report.seconds, ours.cpu_seconds, record.cpu_seconds + report.cpu_seconds])
     })?;
     row("`true`: whole run", "s", &ours, ("perf record and report", &perf), 0.5);
+    row("`true`: CPU time", "s", &cpu, ("perf record and report", &perf_cpu), None);
     Ok(())
 }
 
@@ -69,6 +73,14 @@ pub fn scale(bench: &Bench) -> Result<()> {
     let [long, short] = bench
         .repeat(|| Ok([lineheat(bench, &[], &long)?, lineheat(bench, &[], &short)?].map(|run| run.peak_mebibytes)))?;
     row("py for 30 s: peak memory", "MiB", &long, ("py for 3 s", &short), 1.1);
+
+    let gaps = bench.compile("gaps")?;
+    for flags in [&["--save", "saved"][..], &["-g", "--save", "saved"]] {
+        let memory = |seconds| whole(bench.lineheat().args(flags).arg("--").arg(&gaps).args([seconds, "vdso"]));
+        let [long, short] = bench.repeat(|| Ok([memory("30")?, memory("3")?].map(|run| run.peak_mebibytes)))?;
+        let figure = format!("One loop for 30 s, with `{}`: peak memory", flags[..flags.len() - 1].join(" "));
+        row(&figure, "MiB", &long, ("for 3 s", &short), 1.1);
+    }
 
     let (big, rg) = (workloads::big()?, workloads::ripgrep()?);
     let [wait, memory, rg_wait, rg_memory] = bench.repeat(|| {
@@ -85,15 +97,17 @@ pub fn stacks(bench: &Bench) -> Result<()> {
     let workload = workloads::python(10)?;
     let mebibytes =
         |name: &str| fs::metadata(bench.directory.join(name)).map(|file| file.len() as f64 / f64::from(1 << 20));
-    let [wait, size, perf_wait, perf_size] = bench.repeat(|| {
-        let ours = lineheat(bench, &["-g", "--save", "saved"], &workload)?.seconds;
-        whole(perf_record(bench, &PERF_STACKS)?.args(&workload.command))?;
+    let [wait, size, cpu, perf_wait, perf_size, perf_cpu] = bench.repeat(|| {
+        let ours = lineheat(bench, &["-g", "--save", "saved"], &workload)?;
+        let record = whole(perf_record(bench, &PERF_STACKS)?.args(&workload.command))?;
         // By function and without inlined frames: perf's quickest report of stacks.
         let report =
             whole(bench.command(workloads::perf()?).args(["report", "--stdio", "--no-inline", "--no-children"]))?;
-        Ok([ours, mebibytes("saved")?, report.seconds, mebibytes("perf.data")?])
+        let (cpu, perf_cpu) = (ours.own_cpu_seconds, record.own_cpu_seconds + report.cpu_seconds);
+        Ok([ours.seconds, mebibytes("saved")?, cpu, report.seconds, mebibytes("perf.data")?, perf_cpu])
     })?;
     row("py with `-g`: wait", "s", &wait, ("perf report", &perf_wait), 0.2);
+    row("py with `-g`: CPU time", "s", &cpu, ("perf record and report", &perf_cpu), None);
     row("py with `-g`: saved file", "MiB", &size, ("perf.data", &perf_size), 0.05);
-    drag::compare(bench, "with `-g`", &["-g"], &PERF_STACKS)
+    drag::compare(bench, "with `-g`", &["-g"], &PERF_STACKS, &[])
 }

@@ -1,6 +1,11 @@
 //! What sampling costs the target.
 
-use super::{Bench, answer::perf_record, measure::whole, row};
+use super::{
+    Bench,
+    answer::perf_record,
+    measure::{MESSAGES, whole},
+    row,
+};
 use anyhow::{Context, Result, ensure};
 use aya::programs::{
     PerfEvent,
@@ -9,21 +14,31 @@ use aya::programs::{
 use std::{env::consts::ARCH, fs, process::Stdio, thread, time::Duration};
 
 pub fn slow_down(bench: &Bench) -> Result<()> {
-    compare(bench, "at 1 kHz", &[], &[])?;
-    compare(bench, "at 10 kHz", &["-e", "timer.hz(9999)"], &["-F", "9999"])
+    compare(bench, "at 1 kHz", &[], &[], &[])?;
+    compare(bench, "at 1 kHz, with `--save`", &["--save", "saved"], &[], &[])?;
+    compare(bench, "at 10 kHz", &["-e", "timer.hz(9999)"], &["-F", "9999"], &[])?;
+    compare(bench, "at 1 kHz, in `clock_gettime`", &[], &[], &["vdso"])
 }
 
-pub fn compare(bench: &Bench, label: &str, flags: &[&str], perf_flags: &[&str]) -> Result<()> {
+/// `manner` goes to the target.
+pub fn compare(bench: &Bench, label: &str, flags: &[&str], perf_flags: &[&str], manner: &[&str]) -> Result<()> {
     let gaps = bench.compile("gaps")?;
-    let taken = || Ok::<f64, anyhow::Error>(fs::read_to_string(bench.directory.join("gaps.txt"))?.parse()?);
+    let read = |name: &str| fs::read_to_string(bench.directory.join(name));
+    let taken = || Ok::<f64, anyhow::Error>(read("gaps.txt")?.parse()?);
+    let (mut samples, mut skipped) = (0, 0);
     let [ours, perf] = bench.repeat(|| {
-        whole(bench.lineheat().args(flags).args(["--json", "out.json", "--"]).arg(&gaps).arg("4"))?;
-        ensure!(bench.json("out.json")?["metrics"][0]["unattributed"]["lost"] == 0, "lineheat lost samples {label}");
+        whole(bench.lineheat().args(flags).args(["-v", "--json", "out.json", "--"]).arg(&gaps).arg("4").args(manner))?;
+        let counted = &bench.json("out.json")?["metrics"][0];
+        ensure!(counted["unattributed"]["lost"] == 0, "lineheat lost samples {label}");
+        samples += counted["total"].as_u64().context("lineheat gave no total")?;
+        let count = |rest: &str| rest.split(' ').next()?.parse::<u64>().ok();
+        skipped += read(MESSAGES)?.split("the kernel skipped ").skip(1).filter_map(count).sum::<u64>();
         let ours = taken()?;
-        whole(perf_record(bench, perf_flags)?.arg(&gaps).arg("4"))?;
+        whole(perf_record(bench, perf_flags)?.arg(&gaps).arg("4").args(manner))?;
         Ok([ours, taken()?])
     })?;
-    row(&format!("Time taken from the target {label}"), "%", &ours, ("perf record", &perf), 1.0);
+    let figure = format!("Time taken from the target {label} ({samples} samples, none lost, {skipped} ticks skipped)");
+    row(&figure, "%", &ours, ("perf record", &perf), 1.0);
     Ok(())
 }
 

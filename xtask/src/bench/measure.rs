@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use std::{
-    fs,
+    fs::{self, File},
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
     process::{Child, Command, Stdio},
     thread,
@@ -11,9 +11,16 @@ use std::{
 
 pub struct Measure {
     pub seconds: f64,
+    /// Of the process and all that it waited for, over their whole lives.
+    pub cpu_seconds: f64,
+    /// Without its children, and so without a profiler's target.
+    pub own_cpu_seconds: f64,
     /// Of the process or of a child that it waited for, whichever is larger.
     pub peak_mebibytes: f64,
 }
+
+/// Takes the last command's standard error, in its working directory.
+pub const MESSAGES: &str = "stderr.txt";
 
 /// The whole run, with its output discarded.
 pub fn whole(command: &mut Command) -> Result<Measure> {
@@ -32,7 +39,8 @@ pub fn after_target(command: &mut Command) -> Result<Measure> {
 }
 
 fn spawn(command: &mut Command) -> Result<Child> {
-    command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().with_context(|| format!("cannot start {command:?}"))
+    let messages = File::create(command.get_current_dir().context("it has no directory")?.join(MESSAGES))?;
+    command.stdout(Stdio::null()).stderr(messages).spawn().with_context(|| format!("cannot start {command:?}"))
 }
 
 /// A pidfd.
@@ -54,7 +62,8 @@ fn first_child(parent: u32) -> Option<OwnedFd> {
 }
 
 fn finish(child: Child, start: Instant) -> Result<Measure> {
-    let mut status = 0;
+    let own_cpu_seconds = own_cpu_at_exit(child.id());
+    let (seconds, mut status) = (start.elapsed().as_secs_f64(), 0);
     // SAFETY: all zeros is a valid `rusage`, and both pointers are to live values.
     let usage = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
@@ -62,5 +71,24 @@ fn finish(child: Child, start: Instant) -> Result<Measure> {
         usage
     };
     ensure!(status == 0, "it failed, with wait status {status}");
-    Ok(Measure { seconds: start.elapsed().as_secs_f64(), peak_mebibytes: usage.ru_maxrss as f64 / 1024.0 })
+    let cpu_seconds = [usage.ru_utime, usage.ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
+    Ok(Measure {
+        seconds,
+        cpu_seconds: cpu_seconds.iter().sum(),
+        own_cpu_seconds,
+        peak_mebibytes: usage.ru_maxrss as f64 / 1024.0,
+    })
+}
+
+/// Waits for the process's end, and leaves it unreaped, so that its clock can still be read.
+fn own_cpu_at_exit(pid: u32) -> f64 {
+    // SAFETY: all zeros is valid for each of these, and every pointer is to a live value.
+    let time = unsafe {
+        let (mut ending, mut clock, mut time): (libc::siginfo_t, libc::clockid_t, libc::timespec) = std::mem::zeroed();
+        libc::waitid(libc::P_PID, pid, &mut ending, libc::WEXITED | libc::WNOWAIT);
+        libc::clock_getcpuclockid(pid as i32, &mut clock);
+        libc::clock_gettime(clock, &mut time);
+        time
+    };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

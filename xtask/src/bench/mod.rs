@@ -7,6 +7,7 @@ mod fetch;
 mod heap;
 mod measure;
 mod memtrace;
+mod store;
 mod times;
 mod viewer;
 mod workloads;
@@ -26,6 +27,7 @@ const SECTIONS: &[Section] = &[
     ("viewer", viewer::large_profile),
     ("fetch", fetch::sources),
     ("stacks", answer::stacks),
+    ("store", store::run),
     ("times", times::run),
     ("heap", heap::run),
     ("memtrace", memtrace::run),
@@ -74,8 +76,8 @@ impl Bench {
     }
 }
 
-/// Prints one row. `at_most` is the target for `ours` over the peer's figure.
-pub fn row(figure: &str, unit: &str, ours: &[f64], (peer, theirs): (&str, &[f64]), at_most: f64) {
+/// Prints one row. `at_most` is the target for `ours` over the peer's figure, if there is one.
+pub fn row(figure: &str, unit: &str, ours: &[f64], (peer, theirs): (&str, &[f64]), at_most: impl Into<Option<f64>>) {
     let sorted = |mut values: Vec<f64>| {
         values.sort_by(f64::total_cmp);
         values
@@ -83,12 +85,11 @@ pub fn row(figure: &str, unit: &str, ours: &[f64], (peer, theirs): (&str, &[f64]
     let median = |values: &[f64]| sorted(values.to_vec())[values.len() / 2];
     let ratios = sorted(ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect());
     let (ratio, least, most) = (median(&ratios), ratios[0], ratios[ratios.len() - 1]);
-    let [ours, theirs, ratio_text, least, most, target] =
-        [median(ours), median(theirs), ratio, least, most, at_most].map(three_digits);
-    let verdict = if ratio <= at_most { "met" } else { "**missed**" };
-    println!(
-        "| {figure} | {ours} {unit} | {theirs} {unit}, {peer} | {ratio_text} ({least} to {most}) | {target}, {verdict} |"
-    );
+    let target = at_most.into().map_or("none".to_owned(), |at_most| {
+        format!("{}, {}", three_digits(at_most), if ratio <= at_most { "met" } else { "**missed**" })
+    });
+    let [ours, theirs, ratio, least, most] = [median(ours), median(theirs), ratio, least, most].map(three_digits);
+    println!("| {figure} | {ours} {unit} | {theirs} {unit}, {peer} | {ratio} ({least} to {most}) | {target} |");
 }
 
 fn three_digits(value: f64) -> String {

@@ -106,9 +106,12 @@ fn build_ripgrep(home: &Path, rustc_flags: &[String]) -> Result<()> {
     Ok(fs::copy(target.join("release/rg"), home.join("rg")).map(drop)?)
 }
 
+pub fn glibc_source() -> Result<PathBuf> {
+    kept("glibc", |tree| run(command!("sh", "-c", "tar xf /usr/src/glibc/glibc-*.tar.xz").current_dir(tree)))
+}
+
 fn search(name: &'static str, home: &Path) -> Result<Workload> {
-    let tree =
-        kept("glibc", |tree| run(command!("sh", "-c", "tar xf /usr/src/glibc/glibc-*.tar.xz").current_dir(tree)))?;
+    let tree = glibc_source()?;
     let mut command: Vec<OsString> =
         vec![home.join("rg").into(), "-in".into(), r"\w{4,}\s+\w+\s*\(\w+\s+\*?\w{3}".into()];
     command.extend(vec![tree.into(); 8]);

@@ -12,7 +12,7 @@ pub use charging::Focus;
 pub use selection::Selection;
 
 use super::Site;
-use crate::profile::{self, Accuracy, Charging, Combine, Cut, LabelsId, Place, Profile, Run, ThreadId};
+use crate::profile::{Accuracy, Charging, Combine, Cut, LabelsId, Metric, Place, Profile, Run, Sample, ThreadId};
 use charging::{Requesters, Suffix};
 use std::{borrow::Cow, cell::LazyCell, ops};
 
@@ -94,20 +94,25 @@ impl View {
         };
         let runs: Vec<Cow<Run>> = profile.runs.iter().map(|run| selection.apply(profile, run)).collect();
         // For a maximum, the one run that counts. Of equal runs it is the first.
-        let highest = |(metric, facts): (usize, &profile::Metric)| {
+        let highest = |(metric, facts): (usize, &Metric)| {
             let candidates = (0..runs.len()).rev().filter(|_| facts.combine == Combine::Maximum);
             candidates.max_by_key(|&run| runs[run].total(metric))
         };
         let highest: Vec<Option<usize>> = profile.metrics.iter().enumerate().map(highest).collect();
         let requesters = LazyCell::new(|| Requesters::of(profile));
         for (index, run) in runs.iter().enumerate() {
-            for rule in [Charging::Leaf, Charging::Requester] {
+            let columns = [Charging::Leaf, Charging::Requester].map(|rule| {
                 let counts = |metric: usize| {
                     profile.metrics[metric].charging == rule && highest[metric].is_none_or(|run| run == index)
                 };
-                let columns: Vec<_> = run.metrics.iter().copied().enumerate().filter(|&(_, m)| counts(m)).collect();
-                if !columns.is_empty() {
-                    view.add_run(profile, run, &columns, (rule == Charging::Requester).then(|| &*requesters));
+                (rule, Vec::from_iter(run.metrics.iter().copied().enumerate().filter(|&(_, metric)| counts(metric))))
+            });
+            for sample in run.samples.iter() {
+                // A sample whose metrics have different rules is charged in two parts.
+                for (rule, columns) in &columns {
+                    if columns.iter().any(|&(column, _)| sample.values[column] != 0) {
+                        view.add(profile, run, sample, columns, (*rule == Charging::Requester).then(|| &*requesters));
+                    }
                 }
             }
         }
@@ -116,33 +121,39 @@ impl View {
         view
     }
 
-    /// Takes these `columns` of the run, each with its metric.
-    fn add_run(&mut self, profile: &Profile, run: &Run, columns: &[(usize, usize)], rule: Option<&Requesters>) {
-        for profile::Sample { key, values, variances: row_variances } in run.samples.iter() {
-            let mut amounts = Amounts::zero(profile);
-            let mut variances = vec![0.0; if row_variances.is_empty() { 0 } else { profile.metrics.len() }];
-            let sums = if key.place == Place::Kernel { &mut self.kernel_variances } else { &mut self.other_variances };
-            for &(column, metric) in columns {
-                amounts.values[metric] = values[column];
-                if let Some(&variance) = row_variances.get(column) {
-                    variances[metric] = variance;
-                    sums[metric] += variance;
-                }
+    /// Takes these `columns` of the sample, each with its metric.
+    fn add(
+        &mut self,
+        profile: &Profile,
+        run: &Run,
+        sample: Sample,
+        columns: &[(usize, usize)],
+        rule: Option<&Requesters>,
+    ) {
+        let Sample { key, values, variances: row_variances } = sample;
+        let mut amounts = Amounts::zero(profile);
+        let mut variances = vec![0.0; if row_variances.is_empty() { 0 } else { profile.metrics.len() }];
+        let sums = if key.place == Place::Kernel { &mut self.kernel_variances } else { &mut self.other_variances };
+        for &(column, metric) in columns {
+            amounts.values[metric] = values[column];
+            if let Some(&variance) = row_variances.get(column) {
+                variances[metric] = variance;
+                sums[metric] += variance;
             }
-            match (key.place, key.thread) {
-                (Place::Stack(stack), Some(thread)) => {
-                    let requester = rule.and_then(|requesters| requesters.find(profile, stack));
-                    let has_callers = run.has_callers || rule.is_none();
-                    let frames = Suffix { has_callers, ..requester.unwrap_or(Suffix::whole(stack)) };
-                    // Where callers were not wanted, a stack is whole once it reaches the frame that pays.
-                    let cut = key.cut.filter(|_| has_callers || requester.is_none());
-                    let (labels, variances) = (key.labels, variances.into());
-                    self.samples.push(Charged { frames, thread, cut, labels, amounts, variances });
-                }
-                (Place::Kernel, _) => self.kernel += &amounts,
-                (Place::Lost, _) => self.lost += &amounts,
-                _ => self.unknown += &amounts,
+        }
+        match (key.place, key.thread) {
+            (Place::Stack(stack), Some(thread)) => {
+                let requester = rule.and_then(|requesters| requesters.find(profile, stack));
+                let has_callers = run.has_callers || rule.is_none();
+                let frames = Suffix { has_callers, ..requester.unwrap_or(Suffix::whole(stack)) };
+                // Where callers were not wanted, a stack is whole once it reaches the frame that pays.
+                let cut = key.cut.filter(|_| has_callers || requester.is_none());
+                let (labels, variances) = (key.labels, variances.into());
+                self.samples.push(Charged { frames, thread, cut, labels, amounts, variances });
             }
+            (Place::Kernel, _) => self.kernel += &amounts,
+            (Place::Lost, _) => self.lost += &amounts,
+            _ => self.unknown += &amounts,
         }
     }
 

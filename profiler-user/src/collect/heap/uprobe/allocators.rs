@@ -78,9 +78,10 @@ impl Plan {
 
         let gate = |address, kind: u32| point(instructions::cheapest_entry(elf, address, false)?, kind.into());
         let at_entry = |name, kind| gate(ElfAddr(functions.named(name)?.start), kind);
-        let fork = functions.named("_Fork").or(functions.named("fork"));
-        let forked = fork.map(|code| instructions::after_system_calls(elf, code)).unwrap_or_default();
-        plan.child_gates.extend(forked.into_iter().filter_map(|address| gate(address, kind::FORKED)));
+        // Shells allocate between vfork and exec.
+        let forks = [functions.named("_Fork").or(functions.named("fork")), functions.named("vfork")];
+        let forked = forks.into_iter().flatten().flat_map(|code| instructions::after_system_calls(elf, code));
+        plan.child_gates.extend(forked.filter_map(|address| gate(address, kind::FORKED)));
         plan.child_gates.extend(at_entry("execve", kind::EXECUTING));
         // The loader calls it for debuggers' sake.
         plan.loader_gates.extend(at_entry("_dl_debug_state", kind::LOADED));

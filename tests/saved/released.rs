@@ -1,0 +1,45 @@
+//! Files that released versions saved must open, whole, for ever, and give the answers that they gave then.
+//!
+//! Beside each `NAME.lineheat` lie the JSON and the other outputs of the release that saved it.
+
+use crate::support::{Sandbox, tests_path};
+use serde_json::Value;
+use std::fs;
+
+/// Writes what `NAME.txt` holds.
+const OUTPUTS: &str = "lineheat annotate saved -p -w1
+    for format in folded callgrind; do lineheat export saved --format $format -o -; done";
+
+#[test]
+fn each_gives_the_json_margins_and_exports_that_it_gave() {
+    for name in ["format-1", "format-1-times", "format-1-heap", "format-1-memtrace", "format-2", "format-2-times"] {
+        let (sandbox, saved) = (Sandbox::with(&[]), tests_path(&format!("saved/{name}.lineheat")));
+        fs::copy(&saved, sandbox.path("saved")).unwrap();
+        let expected: Value = serde_json::from_slice(&fs::read(saved.with_extension("json")).unwrap()).unwrap();
+        assert_holds(&sandbox.profile("lineheat annotate saved $JSON").value, &expected);
+        assert_eq!(sandbox.sh(OUTPUTS).stdout, fs::read_to_string(saved.with_extension("txt")).unwrap(), "{name}");
+
+        let again = sandbox.profile("lineheat annotate saved --save again; lineheat annotate again $JSON");
+        assert_holds(&again.value, &expected);
+    }
+}
+
+#[test]
+fn format_2_keeps_its_times_and_threads() {
+    let (sandbox, saved) = (Sandbox::with(&[]), tests_path("saved/format-2.lineheat"));
+    let total =
+        |flags: &str| sandbox.profile(&format!("lineheat annotate '{}' $JSON {flags}", saved.display())).total();
+    assert_eq!(["", "--process helper", "--thread worker"].map(total), [303, 101, 100]);
+}
+
+/// Later versions may add fields.
+fn assert_holds(actual: &Value, expected: &Value) {
+    use Value::{Array, Object};
+    match (actual, expected) {
+        (Object(_), Object(fields)) => fields.iter().for_each(|(name, field)| assert_holds(&actual[name], field)),
+        (Array(all), Array(items)) if all.len() == items.len() => {
+            all.iter().zip(items).for_each(|(a, b)| assert_holds(a, b))
+        }
+        _ => assert_eq!(actual, expected),
+    }
+}
