@@ -1,5 +1,8 @@
 //! Records of the heap profiler.
 
+/// The event that fills the ring to one part in this many wakes the reader.
+pub const WAKEUP_FRACTION: u64 = 8;
+
 /// The cookie of a probe in an allocator: what the function there does.
 pub mod role {
     /// `(size) -> block`.

@@ -8,7 +8,7 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, RingBuf},
 };
-use lineheat_records::heap::{Event, Losses, kind};
+use lineheat_records::heap::{Event, Losses, WAKEUP_FRACTION, kind};
 
 /// No mapping is aligned more finely than this, whatever the page size.
 const PAGE_MASK: u64 = 0xfff;
@@ -44,7 +44,7 @@ pub fn send(event: &Event, memory: Option<Memory>) -> bool {
         losses.is_stalled = 1;
     }
     // Waking the reader costs more than an event, so it happens once for many.
-    let wakes_after = if event.kind >= kind::FORKED { 0 } else { (size / 8).wrapping_sub(filled) };
+    let wakes_after = if event.kind >= kind::FORKED { 0 } else { (size / WAKEUP_FRACTION).wrapping_sub(filled) };
     // The verifier has to know the size of a record.
     match memory {
         None => write::<0>(event, None, wakes_after),

@@ -91,7 +91,11 @@ impl Collector for HeapProbes<'_> {
 
     fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
         let is_behind = self.reader.catch_up(&mut self.ring, recorder) || self.reader.has_changes();
-        Ok(Next::PollWithin(if is_behind { SHORTEST_SLEEP } else { LONGEST_SLEEP }))
+        Ok(Next::PollWithin(match is_behind {
+            true => SHORTEST_SLEEP,
+            false if self.ring.is_past_wakeup() => Duration::ZERO,
+            false => LONGEST_SLEEP,
+        }))
     }
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {

@@ -1,7 +1,7 @@
 //! Reading a BPF ring buffer. Unlike aya's reader, this one stops at a chosen
 //! position and says whether it got there, which merging with perf's records needs.
 
-use lineheat_records::heap::Event;
+use lineheat_records::heap::{Event, WAKEUP_FRACTION};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::event::{
     Timespec,
@@ -48,6 +48,12 @@ impl Ring {
     pub fn head(&self) -> u64 {
         let _ = epoll::wait(&self.wakeups, &mut [MaybeUninit::uninit()], Some(&Timespec::default()));
         position_in(&self.head_and_data).load(Ordering::Acquire)
+    }
+
+    /// Whether it is past the mark at which a writer wakes the reader. No wakeup comes until it is emptier again.
+    pub fn is_past_wakeup(&self) -> bool {
+        let [head, tail] = [&self.head_and_data, &self.tail].map(|map| position_in(map).load(Ordering::Acquire));
+        head.saturating_sub(tail) >= self.size as u64 / WAKEUP_FRACTION
     }
 
     /// Hands over each event before `head`, with the memory that it carries.
