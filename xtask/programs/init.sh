@@ -13,14 +13,14 @@ cd /tmp || poweroff -f
 echo 'user:x:1000:1000::/tmp:/bin/sh' > /etc/passwd
 uname -sr
 
-failed=
+failed='' hot=sixty
 # check NAME PATTERN COMMAND...: the hot line is hit, and the output or JSON holds PATTERN.
 check() {
     name=$1 pattern=$2
     shift 2
     rm -f out.json
     "$@" > out.txt 2>&1
-    if grep -q '^[0-9]\{7\} .*sixty' out.txt && grep -q "$pattern" out.txt out.json; then
+    if grep -q "^[0-9]\{7,\} .*$hot" out.txt && grep -q "$pattern" out.txt out.json; then
         echo "ok: $name"
     else
         echo "FAILED: $name"
@@ -37,6 +37,12 @@ check "the BPF program's log" 'bpf: image' sh -c "$profile -vv -- shares 500"
 check 'under sudo' '"collector":"bpf"' env SUDO_UID=1000 SUDO_GID=1000 sh -c "$profile --save saved -- shares 1000"
 check 'a part of a saved run' '"collector":"bpf"' sh -c 'lineheat annotate saved -p -w 0 --from 0.01 --json out.json'
 
+hot='holding line'
+check 'a wait and its waker' '"woken_by":\[{"file":"/src/waits.c"' sh -c "$profile --wall --focus /src -- waits mutex"
+hot='sleeping line'
+check 'kernel time' '"reasons":{"read"' sh -c "$profile --wall --focus /src -- waits crowd"
+hot=sixty
+
 shares 100000 &
 target=$!
 check 'a running process' '"collector":"bpf"' sh -c "$profile -T 2 -x $target"
@@ -51,6 +57,8 @@ remedy='sysctl kernel.perf_event_paranoid=2'
 su user -c "$profile -- shares 100" 2>&1 | grep -F "$remedy" || failed=yes
 sysctl -w kernel.perf_event_paranoid=2
 check 'an ordinary user' '"collector":"perf"' su user -c "$profile -- shares 1000"
+hot='sleeping line'
+check 'waits, as an ordinary user' '"reasons":{"clock_nanosleep"' su user -c "$profile --wall --focus /src -- waits"
 
 [ -n "$failed" ] || echo 'every check passed'
 poweroff -f

@@ -51,8 +51,12 @@ fn fill(root: &Path) -> Result<()> {
     shell::run(command!("strip", shell::target_dir().join("debug/lineheat"), "-o", bin.join("lineheat")))?;
     fs::copy("/bin/busybox", bin.join("busybox"))?;
     fs::copy("xtask/programs/init.sh", root.join("init"))?;
-    fs::copy("tests/programs/shares.c", shell::fresh_dir(root.join("src"))?.join("shares.c"))?;
-    shell::run(command!("cc", "-g", "-O2", "src/shares.c", "-o", "bin/shares").current_dir(root))?;
+    let sources = shell::fresh_dir(root.join("src"))?;
+    for program in ["shares", "waits"] {
+        let source = format!("{program}.c");
+        fs::copy(Path::new("tests/programs").join(&source), sources.join(&source))?;
+        shell::run(command!("cc", "-g", "-O2", format!("src/{source}"), "-o", bin.join(program)).arg(format!("-fdebug-prefix-map={}=/", root.display())).current_dir(root))?;
+    }
     let libraries = read(command!("ldd", bin.join("lineheat")))?;
     for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
         shell::run(command!("cp", "--parents", library, root))?;

@@ -20,4 +20,6 @@ macro_rules! record {
 pub mod family;
 pub mod heap;
 pub mod sampler;
+pub mod stacks;
 pub mod times;
+pub mod waits;

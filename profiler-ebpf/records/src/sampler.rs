@@ -9,6 +9,9 @@ pub const COOKIE_FORWARD: u64 = 1 << 32;
 /// Set in the cookie of an event whose period varies.
 pub const COOKIE_WEIGHTED: u64 = 1 << 33;
 
+/// Set in the cookie of the timer that divides running time for `--wall`.
+pub const COOKIE_WALL: u64 = 1 << 34;
+
 /// The offset under which hits in the kernel are counted.
 pub const KERNEL_OFFSET: u64 = u64::MAX;
 
@@ -39,8 +42,8 @@ record! {
         /// A file offset, or [`KERNEL_OFFSET`].
         offset: u64,
         event: u32,
-        /// Which of the [`Steps`] the hits fell in.
-        step: u32,
+        /// User space starts a new epoch now and then. The counts of a past one are final, so it can take them.
+        epoch: u32,
     }
 }
 
@@ -49,13 +52,5 @@ record! {
         samples: u64,
         /// The sum of their periods, for an event with [`COOKIE_WEIGHTED`].
         weight: u64,
-    }
-}
-
-record! {
-    /// How time is divided, in nanoseconds. The counts of a past step are final, so user space can take them.
-    Steps, 16 {
-        start: u64,
-        length: u64,
     }
 }

@@ -28,6 +28,9 @@ impl Merger {
         }
         let metrics: Vec<usize> =
             (0..from.metrics.len()).map(|index| self.add_metric(&from, index)).collect::<Result<_, _>>()?;
+        if self.builder.profile.runs.is_empty() {
+            self.builder.profile.ranked = from.ranked.map(|metric| metrics[metric]);
+        }
         let locations = self.add_code(&from);
         let builder = &mut self.builder;
         let mut stacks: Vec<StackId> = Vec::with_capacity(from.stacks.len());

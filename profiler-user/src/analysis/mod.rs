@@ -1,11 +1,13 @@
 //! Questions about a profile. Nothing here reads or writes anything.
 
+mod causes;
 pub mod diff;
 mod lines;
 mod merge;
 mod names;
 mod view;
 
+pub use causes::{Causes, causes_by};
 pub use lines::{Coverage, FileCosts, Lines, Row};
 pub use merge::Merger;
 pub use names::short_paths;

@@ -8,7 +8,9 @@ pub mod heap;
 pub mod memtrace;
 mod recorder;
 pub mod sampling;
+mod scene;
 pub mod times;
+pub mod waits;
 
 pub use recorder::Recorder;
 
@@ -43,7 +45,7 @@ pub trait Collector {
         None
     }
 
-    /// Stops counting, and adds the rest.
+    /// Stops counting, and adds the rest. The run has its elapsed time and its ending by now.
     fn finish(self, recorder: Recorder) -> Result<Collected<Self::Extra>>;
 }
 

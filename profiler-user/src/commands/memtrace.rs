@@ -22,7 +22,7 @@ use clap::Args;
 use std::path::PathBuf;
 
 #[derive(Args)]
-#[command(mut_arg("pid", |flag| flag.hide(true)))]
+#[command(mut_arg("pid", |flag| flag.hide(true)), mut_arg("tree", |flag| flag.hide(true)))]
 pub struct Memtrace {
     /// Write every access to a file, for cachesim and dump
     #[arg(long, value_name = "FILE", help_heading = "Tracing")]

@@ -24,10 +24,14 @@ pub struct TargetOptions {
     #[arg(value_hint = ValueHint::CommandString)]
     cmd: Option<String>,
 
-    /// Attach to this running process and all its threads, until it ends (repeatable)
-    #[arg(short = 'x', long, value_name = "PID", conflicts_with = "program")]
+    /// Attach to this running process and all its threads, until it ends (repeatable, or a list)
+    #[arg(short = 'x', long, value_name = "PID", value_delimiter = ',', conflicts_with = "program")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i32::MAX as i64))]
     pid: Vec<u32>,
+
+    /// With -x, also follow the descendants that the processes have already
+    #[arg(long, requires = "pid")]
+    tree: bool,
 
     /// Stop after this long; the target is never killed
     #[arg(short = 'T', long, value_name = "SECONDS", value_parser = parse_seconds)]
@@ -48,6 +52,7 @@ impl TargetOptions {
         Ok(match &self.cmd {
             Some(line) => Some(Target::Command(Command::parse(line)?)),
             None if !self.program.is_empty() => Some(Target::Command(Command::find(self.program.clone())?)),
+            None if self.tree => Some(Target::Trees(self.pid.clone())),
             None => (!self.pid.is_empty()).then(|| Target::Processes(self.pid.clone())),
         })
     }

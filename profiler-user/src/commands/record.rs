@@ -4,15 +4,19 @@ use super::options::{OutputOptions, TargetOptions};
 use crate::{
     collect::sampling::{Sampler, Settings, events},
     console,
+    locate::{Finder, SearchPaths},
     process::{Target, in_path},
+    profile::{Period, wall},
+    render::advice,
     session::{Context, answer::Answer, live},
     status::Failure,
 };
 use anyhow::{Result, bail};
-use clap::Args;
-use std::path::PathBuf;
+use clap::{ArgGroup, Args};
+use std::{path::PathBuf, sync::Arc};
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("callers").multiple(true))]
 pub struct Record {
     #[command(flatten)]
     target: TargetOptions,
@@ -23,18 +27,28 @@ pub struct Record {
     #[arg(short = 'd', value_name = "BINARY", num_args = 1.., help_heading = "Target")]
     binaries: Vec<PathBuf>,
 
+    /// Sample every process on the machine
+    #[arg(short, long, conflicts_with_all = ["cmd", "pid", "program", "binaries"], help_heading = "Target")]
+    all: bool,
+
+    /// Account for all of each thread's time: in user code, in the kernel, blocked, and waiting for a CPU
+    ///
+    /// It implies -g. For a command, the margin shows the time that its end depended on.
+    #[arg(long, group = "callers", help_heading = "Sampling")]
+    wall: bool,
+
     /// What to sample on, separated by commas; see EVENTS in the manual page
     #[arg(short, long, value_name = "LIST", default_value = "timer.profile", help_heading = "Sampling")]
     events: Vec<String>,
 
     /// Record call stacks, with or without frame pointers
-    #[arg(short = 'g', long, help_heading = "Sampling")]
+    #[arg(short = 'g', long, group = "callers", help_heading = "Sampling")]
     stacks: bool,
 
-    /// How much of the stack to copy for each sample
-    #[arg(long, value_name = "KIB", default_value_t = 16, requires = "stacks", help_heading = "Sampling")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=63))]
-    stack_size: u32,
+    /// The most to copy of a stack [default: all of it with BPF; without, 16 and at most 63]
+    #[arg(long, value_name = "KIB", requires = "callers", help_heading = "Sampling")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=2048))]
+    stack_size: Option<u32>,
 
     /// Accepted for stap-profile-annotate's sake; it has no effect
     #[arg(short, long, value_name = "PATH", help_heading = "Sampling")]
@@ -51,15 +65,26 @@ pub struct Record {
 impl Record {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let outputs = self.output.outputs()?;
+        let parse = |list: &str| events::parse_list(list).map_err(Failure::usage);
+        let mut events = parse(&self.events.join(","))?;
+        if self.wall && !events.iter().any(|event| matches!(event.period, Period::Nanoseconds(_))) {
+            events.extend(parse("timer.profile")?);
+        }
+        let of_wall = wall::METRICS.into_iter().chain([wall::CRITICAL, wall::ACTIVE]).filter(|_| self.wall);
+        outputs.reading.metric_among(&Vec::from_iter(events.iter().map(|event| event.name.as_str()).chain(of_wall)))?;
+        let offline = SearchPaths { offline: true, ..outputs.reading.search.clone() };
         let settings = Settings {
-            events: events::parse_list(&self.events.join(",")).map_err(Failure::usage)?,
-            stack_bytes: self.stacks.then_some(self.stack_size << 10),
+            events,
+            stacks: self.stacks || self.wall,
+            stack_bytes: self.stack_size.map(|size| size << 10),
+            wall: self.wall,
             map_entries: self.map_entries,
             keeps_time: outputs.save.is_some() || outputs.reading.selection.has_times(),
+            finder: Arc::new(Finder::new(offline, context.signals.clone())),
         };
-        outputs.reading.metric_among(&settings.events.iter().map(|event| event.name.as_str()).collect::<Vec<_>>())?;
         let target = match self.target.named()? {
             Some(target) => target,
+            None if self.all => Target::Everything,
             None if !self.binaries.is_empty() => {
                 Target::Binaries(self.binaries.iter().map(|binary| in_path(binary)).collect())
             }
@@ -72,8 +97,11 @@ impl Record {
         }
         let answer = Answer::prepare(context, &outputs)?;
         let sampler = |target: &_, pids: &_| Sampler::new(&settings, target, pids);
-        let recorded = live::record(context, &answer.symbolizer, &self.target.schedule(target), sampler)?;
+        let schedule = self.target.schedule(target);
+        let recorded = live::record(context, &answer.symbolizer, &schedule, sampler)?;
+        let unseen = advice::unseen_time(&recorded.recording.profile).filter(|_| !schedule.target.is_system_wide());
         answer.give(recorded.recording)?;
+        unseen.inspect(|note| console::note(note));
         Ok(recorded.status)
     }
 }

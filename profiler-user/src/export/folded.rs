@@ -11,7 +11,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<
     let mut stacks = BTreeMap::<String, u64>::new();
     for sample in &view.samples {
         // Rust's array types have semicolons.
-        let names = view.sites(profile, sample).map(|site| name_of(profile, site).replace(';', ":"));
+        let names = view.sites_with_kernel(profile, sample).map(|site| name_of(profile, site).replace(';', ":"));
         let mut names: Vec<String> = names.chain(sample.cut.map(|_| "[cut]".to_owned())).collect();
         names.reverse();
         let count = if profile.folds_margin { sample.amounts.margin } else { sample.amounts[view.ranked] };

@@ -132,7 +132,8 @@ impl Tables {
     }
 
     fn sample(&mut self, from: &profile::Profile, view: &View, sample: &Charged) -> Sample {
-        let starts = view.sites(from, sample).enumerate().filter(|(index, site)| *index == 0 || site.depth == 0);
+        let starts =
+            view.sites_with_kernel(from, sample).enumerate().filter(|(index, site)| *index == 0 || site.depth == 0);
         let locations = starts.map(|(_, site)| self.locations.insert_full((site.location, site.depth)).0 as u64 + 1);
         let (locations, thread) = (locations.collect(), &from.threads[sample.thread]);
         let labels =

@@ -1,12 +1,14 @@
 //! The kernel's interfaces: BPF, perf events and uprobes, and the rights that they need.
 
 pub mod bpf;
+pub mod btf;
 pub mod changes;
 pub mod clock;
 pub mod perf;
 pub mod priority;
 pub mod privileged;
 pub mod rights;
+pub mod symbols;
 pub mod uprobe;
 mod user;
 mod version;

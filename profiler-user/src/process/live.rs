@@ -92,9 +92,16 @@ pub fn track(target: &Target, pids: &[u32]) -> Result<Processes> {
     let mut processes = Processes::new(ThisMachine::new());
     match target {
         Target::Command(_) => pids.iter().for_each(|&pid| processes.await_exec(pid)),
-        Target::Processes(_) => {
+        Target::Everything => {
+            processes.follow_all();
+            catch_up(&mut processes);
+        }
+        Target::Processes(_) | Target::Trees(_) => {
             for &pid in pids {
+                // A descendant may be ending just now.
+                let has_ended = |error| if procfs::live_threads(pid).is_empty() { Ok(()) } else { Err(error) };
                 read(&mut processes, pid)
+                    .or_else(has_ended)
                     .with_context(|| format!("cannot read the mappings of pid {pid}; use sudo, or run as its user"))?;
             }
         }

@@ -38,6 +38,7 @@ pub struct Processes {
     threads: FxHashMap<u32, Thread>,
     library: Library,
     selection: Option<Selection>,
+    follows_all: bool,
     /// A forked command, which is lineheat's own code until it execs.
     awaited: Option<u32>,
     /// Threads that have exited, with the time at which `tidy` first saw them.
@@ -55,6 +56,7 @@ impl Processes {
             threads,
             library: Library::new(host),
             selection: None,
+            follows_all: false,
             awaited: None,
             exits,
             images: 0,
@@ -72,10 +74,19 @@ impl Processes {
         self.selection = Some(selection);
     }
 
+    /// Follows every process.
+    pub(super) fn follow_all(&mut self) {
+        self.follows_all = true;
+    }
+
     /// Whether a process that is found running should be adopted.
     pub fn wants(&self, pid: u32, parent: impl FnOnce() -> Option<u32>) -> bool {
         let is_followed = |pid| self.processes.get(&pid).is_some_and(|process| process.followed);
-        self.selection.is_some() || is_followed(pid) || self.awaited == Some(pid) || parent().is_some_and(is_followed)
+        self.follows_all
+            || self.selection.is_some()
+            || is_followed(pid)
+            || self.awaited == Some(pid)
+            || parent().is_some_and(is_followed)
     }
 
     /// Takes in a process as it is now, without the changes that led there.
@@ -109,7 +120,7 @@ impl Processes {
             }
             Change::Exec(task, name) => {
                 let inherits = self.awaited.take_if(|pid| *pid == task.pid).is_some() || self.followed(task).is_some();
-                if task.pid != 0 && (inherits || self.selection.is_some()) {
+                if task.pid != 0 && (inherits || self.follows_all || self.selection.is_some()) {
                     self.start_image(task.pid, Process { followed: self.selection.is_none(), ..Process::default() });
                     self.add_thread(task, name.to_str_lossy().into_owned());
                 }
@@ -220,6 +231,20 @@ impl Processes {
     pub fn has_ended(&self, pid: u32) -> bool {
         let mut threads = self.processes.get(&pid).into_iter().flat_map(|process| &process.threads);
         threads.all(|tid| self.threads.get(tid).is_none_or(|thread| thread.exited))
+    }
+
+    pub fn has_exited(&self, task: Task) -> bool {
+        self.threads.get(&task.tid).is_some_and(|thread| thread.exited)
+    }
+
+    /// The threads of all followed processes.
+    pub fn live_tasks(&self) -> Vec<Task> {
+        let tasks = self
+            .threads
+            .iter()
+            .filter(|(_, thread)| !thread.exited)
+            .map(|(&tid, thread)| Task { pid: thread.pid, tid });
+        tasks.filter(|&task| self.followed(task).is_some()).collect()
     }
 
     /// Whether it is the command, which has yet to exec.

@@ -6,6 +6,7 @@ use crate::{
     kernel::privileged::{ProcEntry, Request},
 };
 use bstr::ByteSlice;
+use indexmap::IndexSet;
 use std::{
     fs::{self, File},
     io::{self, Read},
@@ -42,6 +43,27 @@ pub fn live_threads(pid: u32) -> Vec<u32> {
     let mut threads = tasks(Some(pid));
     threads.retain(|&tid| tid != pid || !leader_is_dead);
     threads
+}
+
+pub fn is_runnable(tid: u32) -> bool {
+    read(tid, ProcEntry::Stat)
+        .is_ok_and(|stat| stat.rsplit_once_str(") ").is_some_and(|(_, rest)| rest.starts_with(b"R")))
+}
+
+/// The processes that descend from any of `roots`, parents first.
+pub fn descendants(roots: &[u32]) -> Vec<u32> {
+    let parents: Vec<(u32, Option<u32>)> =
+        processes().into_iter().map(|pid| (pid, status_field(pid, "PPid"))).collect();
+    let mut family: IndexSet<u32> = roots.iter().copied().collect();
+    let mut next = 0;
+    while let Some(&parent) = family.get_index(next) {
+        // lineheat may have been started by the target, as from a shell.
+        family.extend(
+            parents.iter().filter(|&&(pid, of)| of == Some(parent) && pid != std::process::id()).map(|&(pid, _)| pid),
+        );
+        next += 1;
+    }
+    family.into_iter().filter(|pid| !roots.contains(pid)).collect()
 }
 
 pub fn thread_name(tid: u32) -> String {

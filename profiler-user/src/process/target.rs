@@ -20,16 +20,25 @@ pub enum Target {
     Command(Command),
     /// With the children they start from now on.
     Processes(Vec<u32>),
+    /// The same, with the descendants that they have already.
+    Trees(Vec<u32>),
+    /// Every process on the machine.
+    Everything,
     /// Every process that maps one of these files.
     Binaries(Vec<PathBuf>),
 }
 
 impl Target {
+    pub fn is_system_wide(&self) -> bool {
+        matches!(self, Self::Everything | Self::Binaries(_))
+    }
+
     pub fn title(&self) -> String {
         match self {
             Self::Command(command) if let Some(line) = command.shell_line() => line.to_string_lossy().into_owned(),
             Self::Command(command) => shell_words::join(command.arguments.iter().map(|word| word.to_string_lossy())),
-            Self::Processes(pids) => {
+            Self::Everything => "all processes".to_owned(),
+            Self::Processes(pids) | Self::Trees(pids) => {
                 let name = |&pid: &u32| format!("{} (pid {pid})", procfs::thread_name(pid));
                 pids.iter().map(name).collect::<Vec<_>>().join(", ")
             }
@@ -57,8 +66,10 @@ impl Running {
                 let pid = child.pid.as_raw_pid() as u32;
                 (Some(child), vec![pid])
             }
-            Target::Processes(pids) => (None, pids.iter().map(|&pid| running_process(pid)).collect::<Result<_>>()?),
-            Target::Binaries(_) => (None, Vec::new()),
+            Target::Processes(pids) | Target::Trees(pids) => {
+                (None, pids.iter().map(|&pid| running_process(pid)).collect::<Result<_>>()?)
+            }
+            Target::Everything | Target::Binaries(_) => (None, Vec::new()),
         };
         ensure!(
             child.is_some() || procfs::is_own(),
@@ -73,6 +84,9 @@ impl Running {
             opened.with_context(|| format!("cannot attach to pid {pid}"))
         };
         let alive = pids.iter().map(watch).collect::<Result<_>>()?;
+        if let Target::Trees(_) = target {
+            pids.extend(procfs::descendants(&pids));
+        }
         Ok(Self { pids, child, alive, signals })
     }
 

@@ -94,6 +94,20 @@ impl Builder {
         }
     }
 
+    /// As `add`, for an amount of nanoseconds that ended at the count's time.
+    pub fn add_span(&mut self, key: Key, metric: usize, count: Count) {
+        let Count { mut amount, mut variance, time: Some(mut end) } = count else {
+            return self.add(key, metric, count);
+        };
+        while amount != 0 {
+            let step = self.run().timeline.as_ref().map_or(u64::MAX, |timeline| timeline.step);
+            let time = end.saturating_sub(1);
+            let part = if time < step { amount } else { amount.min(time % step + 1) };
+            self.add(key, metric, Count { amount: part, variance: std::mem::take(&mut variance), time: Some(time) });
+            (amount, end) = (amount - part, end.saturating_sub(part));
+        }
+    }
+
     fn row(&mut self, key: Key) -> usize {
         *self.rows.entry(key).or_insert_with(|| {
             let Profile { runs, metrics, .. } = &mut self.profile;

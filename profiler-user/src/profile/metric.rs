@@ -57,6 +57,8 @@ pub enum Accuracy {
         samples: u64,
         events: u64,
     },
+    /// The total is measured, and samples divide it.
+    Apportioned,
     /// A value is scaled up from about one allocation in every `sample_bytes`.
     Estimated {
         sample_bytes: u64,
@@ -66,7 +68,7 @@ pub enum Accuracy {
 impl Accuracy {
     /// Whether each value comes with its variance. The others have none, or are Poisson counts.
     pub fn has_variances(self) -> bool {
-        matches!(self, Self::Weighted { .. } | Self::Estimated { .. })
+        matches!(self, Self::Weighted { .. } | Self::Apportioned | Self::Estimated { .. })
     }
 }
 

@@ -18,10 +18,12 @@ mod metric;
 pub mod path;
 mod run;
 mod samples;
+mod shares;
 mod table;
 pub mod text;
 mod timeline;
 mod validate;
+pub mod wall;
 
 pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::{Builder, Count, Names};
@@ -32,6 +34,7 @@ pub use losses::{lost_allocations, lost_samples};
 pub use metric::{Accuracy, Charging, Combine, Metric, Period, Unit};
 pub use run::{Ending, Run};
 pub use samples::{Cut, Key, Label, LabelValue, Place, Sample, Samples};
+pub use shares::Shares;
 pub use table::{FileId, FunctionId, Id, LabelsId, LocationId, ModuleId, StackId, Table, ThreadId};
 pub use timeline::{FIRST_STEP, TimeRow, Timeline};
 
@@ -44,6 +47,8 @@ pub struct Profile {
     pub metrics: Vec<Metric>,
     /// The metrics whose sum the margin shows when the reader names none.
     pub margin: Vec<usize>,
+    /// The metric that rankings then go by, if that is not the first of the margin.
+    pub ranked: Option<usize>,
     /// Whether folded stacks have the margin's sum, as those of a format 1 file must.
     pub folds_margin: bool,
     pub modules: Table<ModuleId, Module>,

@@ -1,6 +1,7 @@
 //! One recording of a target.
 
-use super::{Samples, Timeline};
+use super::{Samples, Shares, Timeline};
+use rustc_hash::FxHashMap;
 use std::time::Duration;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +34,22 @@ impl Run {
     /// `None` if the run did not measure the metric.
     pub fn column_of(&self, metric: usize) -> Option<usize> {
         self.metrics.iter().position(|&measured| measured == metric)
+    }
+
+    /// Gives some cells new values. Each one's variance and times are scaled with it.
+    pub fn rescale(&mut self, new_values: &FxHashMap<usize, u64>) {
+        let Samples { values, variances, .. } = &mut self.samples;
+        let mut shares = FxHashMap::default();
+        for row in self.timeline.iter_mut().flat_map(|timeline| &mut timeline.rows) {
+            let cell = row.cell as usize;
+            if let Some(&new) = new_values.get(&cell) {
+                row.amount = shares.entry(cell).or_insert_with(|| Shares::new(values[cell], new)).next(row.amount);
+            }
+        }
+        for (&cell, &new) in new_values {
+            let factor = new as f64 / std::mem::replace(&mut values[cell], new).max(1) as f64;
+            variances.get_mut(cell).into_iter().for_each(|variance| *variance *= factor * factor);
+        }
     }
 
     pub fn total(&self, metric: usize) -> u64 {

@@ -39,6 +39,10 @@ pub enum Cut {
     CopySize,
     /// Some code on it has no usable unwind information.
     Unwind,
+    /// A page of it could not be read.
+    Unreadable,
+    /// It goes on in another stack, as after a signal on an alternate one.
+    Switch,
 }
 
 /// A circumstance of a sample, as pprof has them.

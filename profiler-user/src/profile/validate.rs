@@ -33,7 +33,10 @@ impl Profile {
             matches!(accuracy, Accuracy::Sampled(Period::Nanoseconds(0) | Period::Events(0) | Period::Hertz(0)))
         };
         require(!self.metrics.iter().any(|metric| is_zero(metric.accuracy)), "a period is zero")?;
-        require(self.are_distinct_metrics(&self.margin), "its margin is malformed")
+        require(
+            self.are_distinct_metrics(&self.margin) && self.are_distinct_metrics(self.ranked.as_slice()),
+            "its margin is malformed",
+        )
     }
 
     fn are_distinct_metrics(&self, metrics: &[usize]) -> bool {

@@ -4,7 +4,7 @@ use super::Report;
 use crate::{
     analysis::{Coverage, View, percent},
     console::grouped,
-    profile::{Accuracy, Cut, Miss, Module, ModuleKind, Origin, Profile, library},
+    profile::{Accuracy, Cut, Miss, Module, ModuleKind, Origin, Period, Place, Profile, library, wall},
 };
 use indexmap::IndexMap;
 
@@ -32,6 +32,29 @@ pub fn estimates(profile: &Profile) -> Option<String> {
     let (names, bytes): (Vec<&str>, Vec<u64>) = estimated.unzip();
     let which = if names.len() == profile.metrics.len() { String::new() } else { format!(" of {}", names.join(", ")) };
     Some(format!("every figure{which} is estimated from one sample in {} bytes", grouped(bytes.into_iter().max()?)))
+}
+
+/// Says so if more than a fifth of a plain run's time is on no line, since it was in the kernel or spent waiting.
+pub fn unseen_time(profile: &Profile) -> Option<String> {
+    /// A shorter run has too few samples to tell.
+    const FEWEST_PERIODS: u64 = 50;
+    let (metric, period) = profile.metrics.iter().enumerate().find_map(|(index, metric)| match metric.accuracy {
+        Accuracy::Sampled(Period::Nanoseconds(period)) => Some((index, period)),
+        _ => None,
+    })?;
+    let run = profile.runs.first().filter(|_| profile.metric_named(wall::METRICS[wall::WALL]).is_none())?;
+    let in_kernel =
+        run.samples.iter().filter(|sample| sample.key.place == Place::Kernel).map(|sample| sample.values[metric]);
+    let (ran, kernel) = (run.total(metric), in_kernel.sum::<u64>());
+    let elapsed = Some(run.elapsed?.as_nanos() as u64 / period).filter(|&periods| periods >= FEWEST_PERIODS)?;
+    // Threads that run side by side hide each other's waits, so this is the least that was spent waiting.
+    let [user, kernel, waiting] =
+        [ran - kernel, kernel, elapsed.saturating_sub(ran)].map(|part| percent(part, elapsed.max(ran)));
+    let rest = match run.sees_kernel {
+        true => format!("{kernel:.0}% in the kernel and {waiting:.0}% spent waiting"),
+        false => format!("and {:.0}% in the kernel or spent waiting", kernel + waiting),
+    };
+    (user < 80.0).then(|| format!("{user:.0}% of the time was in user code, {rest}; --wall puts all of it on lines"))
 }
 
 /// The sources whose lines may be wrong.
@@ -113,6 +136,8 @@ pub fn cut_stacks(view: &View) -> Option<String> {
     let reasons = [
         (count(Cut::CopySize), "are deeper than what was copied of them (raise --stack-size)"),
         (count(Cut::Unwind), "pass through code without unwind tables"),
+        (count(Cut::Unreadable), "have a page that could not be copied"),
+        (count(Cut::Switch), "go on in another stack"),
     ];
     let describe = |(count, reason): &(u64, &str)| {
         format!("{} ({:.1}%) {reason}", grouped(*count), percent(*count, view.located[view.ranked]))

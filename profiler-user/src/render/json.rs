@@ -2,10 +2,11 @@
 
 use super::Report;
 use crate::{
-    analysis::Row,
+    analysis::{Causes, Row, causes_by},
     profile::{
         Accuracy, Cut, Ending, Miss, Origin, Profile,
         flow::{LineFlow, SourceLine},
+        wall,
     },
 };
 use bstr::ByteSlice;
@@ -14,6 +15,7 @@ use std::{
     borrow::Cow,
     collections::BTreeMap,
     io::{self, Write},
+    num::NonZeroU64,
 };
 
 #[derive(Serialize)]
@@ -92,6 +94,10 @@ struct Unattributed {
 struct CutStacks {
     copy_size: u64,
     unwind: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unreadable: Option<NonZeroU64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    switch: Option<NonZeroU64>,
 }
 
 #[derive(Serialize)]
@@ -110,6 +116,33 @@ struct Line<'a> {
     totals: Option<ByMetric<'a>>,
     #[serde(flatten)]
     timing: Option<Timing>,
+    #[serde(flatten)]
+    waits: Option<Waits<'a>>,
+}
+
+#[derive(Serialize)]
+struct Waits<'a> {
+    reasons: BTreeMap<&'a str, u64>,
+    disk_ns: u64,
+    woken_by: Vec<Waker<'a>>,
+}
+
+#[derive(Serialize)]
+struct Waker<'a> {
+    file: Option<Cow<'a, str>>,
+    line: Option<u32>,
+    ns: u64,
+}
+
+impl<'a> Waits<'a> {
+    fn of(profile: &'a Profile, causes: &Causes<'a>) -> Self {
+        let woken_by = causes.wakers.iter().map(|&((_, frame), ns)| Waker {
+            file: frame.file.map(|file| profile.files[file].path.to_str_lossy()),
+            line: frame.source_line().map(|(_, line)| line),
+            ns,
+        });
+        Self { reasons: causes.reasons.iter().copied().collect(), disk_ns: causes.disk, woken_by: woken_by.collect() }
+    }
 }
 
 struct ByMetric<'a>(&'a Profile, &'a [u64]);
@@ -125,8 +158,14 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let rows = report.lines.rows.iter().filter(|row| row.cost.has_own() || has_callers);
     let flows = profile.flow_by_line();
     let flow = profile.flow.as_ref().map(|flow| ControlFlow { calls: flow.calls, edges: edges(profile, &flows) });
-    let (lines, unresolved) =
-        rows.map(|row| line(profile, row, has_callers, &flows)).partition(|line| line.line.is_some());
+    let (view, wall) = (report.view, profile.metric_named(wall::METRICS[wall::WALL]));
+    let causes = wall.map(|wall| causes_by(profile, (view, &view.focus), wall, |_, site| (site.module, site.frame)));
+    let waits = |row: &Row| {
+        Some(Waits::of(profile, causes.as_ref()?.get(&(row.module, row.frame)).unwrap_or(&Causes::default())))
+    };
+    let (lines, unresolved) = rows
+        .map(|row| Line { waits: waits(row), ..line(profile, row, has_callers, &flows) })
+        .partition(|line| line.line.is_some());
     let metrics = (0..profile.metrics.len()).map(|index| totals(report, index)).collect();
     let runs = profile.runs.iter().map(|run| Run {
         title: &run.title,
@@ -152,8 +191,9 @@ fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
             .filter(|row| row.frame.source_line().is_none() && row.frame.file.is_some() == has_file);
         rows.map(|row| row.cost.own[index]).sum()
     };
-    let cut =
-        |cut| view.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.amounts[index]).sum();
+    let cut = |cut| -> u64 {
+        view.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.amounts[index]).sum()
+    };
     MetricTotals {
         name: &metric.name,
         unit: metric.unit.name(),
@@ -167,9 +207,12 @@ fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
             no_line: without_line(true),
             lost: view.lost[index],
         },
-        cut_stacks: profile
-            .has_callers()
-            .then(|| CutStacks { copy_size: cut(Cut::CopySize), unwind: cut(Cut::Unwind) }),
+        cut_stacks: profile.has_callers().then(|| CutStacks {
+            copy_size: cut(Cut::CopySize),
+            unwind: cut(Cut::Unwind),
+            unreadable: NonZeroU64::new(cut(Cut::Unreadable)),
+            switch: NonZeroU64::new(cut(Cut::Switch)),
+        }),
     }
 }
 
@@ -209,5 +252,6 @@ fn line<'a>(profile: &'a Profile, row: &'a Row, has_callers: bool, flows: &BTree
             below_resolution: flow.is_below_resolution(),
             untimed: flow.untimed,
         }),
+        waits: None,
     }
 }

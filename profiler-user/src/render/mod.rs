@@ -14,25 +14,30 @@ mod resolution;
 pub mod status;
 pub mod summary;
 pub mod table;
+mod wall;
 
 use crate::{
-    analysis::{Lines, View, percent, short_paths},
+    analysis::{Causes, Lines, View, causes_by, percent, short_paths},
     console::{grouped, printable},
     profile::{FileId, Frame, ModuleId, Profile, Table},
 };
 use bstr::BString;
+use rustc_hash::FxHashMap;
 
 /// A profile with what most renderers need of it.
 pub struct Report<'a> {
     pub profile: &'a Profile,
     pub view: &'a View,
     pub lines: Lines,
+    /// What each line's time went to, under the ranked metric.
+    pub causes: FxHashMap<Option<(FileId, u32)>, Causes<'a>>,
     pub short_paths: Table<FileId, BString>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile, view: &'a View) -> Self {
-        Self { profile, view, lines: Lines::of(profile, view), short_paths: short_paths(profile) }
+        let causes = causes_by(profile, (view, &view.focus), view.ranked, |_, site| site.frame.source_line());
+        Self { profile, view, causes, lines: Lines::of(profile, view), short_paths: short_paths(profile) }
     }
 
     /// The share that a margin is of all.

@@ -5,11 +5,12 @@ use super::{
     paint::{self, Screen},
     resolution::{self, Resolutions},
     table::{self, Cell},
+    wall,
 };
 use crate::{
-    analysis::{Amounts, Charged, Cost, Site, costs_by, percent},
+    analysis::{Amounts, Charged, Cost, Site, causes_by, costs_by, percent},
     console::printable,
-    profile::{FileId, Frame, FunctionId, ModuleId, ThreadId},
+    profile::{Accuracy, FileId, Frame, FunctionId, ModuleId, ThreadId},
 };
 use std::io::{self, Write};
 
@@ -86,23 +87,31 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, options: &Opt
     let shows_total = options.by != By::Thread && (profile.has_callers() || options.by_total);
     let share = |amounts: &Amounts| percent(amounts[view.ranked], view.located[view.ranked]);
     let resolutions = Resolutions::by(report, |sample, site| options.by.subject(sample, site));
+    let (metrics, has_causes) = (report.shown_metrics(), report.is_by_wall_time() && !options.by_total);
+    let causes = causes_by(profile, (view, &view.focus), view.ranked, |sample, site| options.by.subject(sample, site));
 
     let shares = ["self"].into_iter().chain(shows_total.then_some("total")).map(Cell::number);
-    let heading = shares.chain(profile.metrics.iter().map(|metric| Cell::number(printable(&metric.name))));
-    let heading = heading.chain(options.by.headings().iter().map(|&name| Cell::text(name)));
+    let heading = shares.chain(metrics.iter().map(|&metric| Cell::number(printable(&profile.metrics[metric].name))));
+    let mut headings = options.by.headings().to_vec();
+    if has_causes {
+        headings.insert(1, "in");
+    }
+    let heading = heading.chain(headings.into_iter().map(Cell::text));
     let mut rows = vec![heading.map(|cell| cell.styled(paint::DIM)).collect()];
     let mut has_bounds = false;
     for (subject, cost) in ranked.iter().take(options.top) {
         let mut row = vec![Cell::heat(share(&cost.own))];
         row.extend(shows_total.then(|| Cell::percent(share(&cost.total))));
-        for (metric, &value) in shown(cost).values.iter().enumerate() {
+        for (metric, value) in metrics.iter().map(|&metric| (metric, shown(cost)[metric])) {
             has_bounds |= resolutions.bound(subject, metric, value).is_some();
             row.push(Cell::number(resolutions.amount(report, subject, metric, value)));
         }
         let styles = [paint::CYAN].into_iter().chain(std::iter::repeat(paint::PLAIN));
-        row.extend(
-            describe(report, subject).into_iter().zip(styles).map(|(text, style)| Cell::text(text).styled(style)),
-        );
+        let mut texts = describe(report, subject);
+        if has_causes {
+            texts.insert(1, causes.get(subject).map(|causes| report.explain(causes)).unwrap_or_default());
+        }
+        row.extend(texts.into_iter().zip(styles).map(|(text, style)| Cell::text(text).styled(style)));
         rows.push(row);
     }
     write_heading(out, screen, report, options)?;
@@ -117,10 +126,15 @@ fn write_heading(out: &mut dyn Write, screen: Screen, report: &Report, options: 
     for (metric, facts) in profile.metrics.iter().enumerate() {
         let others = [(&view.kernel, "in the kernel"), (&view.unknown, "unknown"), (&view.lost, "lost")];
         let parts =
-            [(&view.located, "in user code")].into_iter().chain(others.into_iter().filter(|(all, _)| all[metric] != 0));
+            [(&view.located, if facts.accuracy == Accuracy::Apportioned { "at a stack" } else { "in user code" })]
+                .into_iter()
+                .chain(others.into_iter().filter(|(all, _)| all[metric] != 0));
         let parts: Vec<String> =
             parts.map(|(all, place)| format!("{} {place}", report.amount(metric, all[metric]))).collect();
         writeln!(out, "{}: {}", printable(&facts.name), parts.join(", "))?;
+    }
+    if report.is_by_wall_time() {
+        wall::overview(report).iter().try_for_each(|line| writeln!(out, "{line}"))?;
     }
     let name = printable(&profile.metrics[view.ranked].name);
     let choice = if profile.metrics.len() > 1 { "; --metric chooses another" } else { "" };

@@ -5,9 +5,10 @@ use super::{
     paint::{self, Screen},
     resolution::{self, Resolutions},
     table::{self, Cell},
+    wall,
 };
 use crate::{
-    analysis::{Cost, Focus, Site, costs_by, percent},
+    analysis::{Cost, Focus, Site, causes_by, costs_by, percent},
     console::printable,
     profile::{Frame, ModuleId},
 };
@@ -29,13 +30,18 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result
     let Report { profile, view, .. } = *report;
     let summary = Summary { screen, report, resolutions: Resolutions::by(report, |_, site| line_of(site)) };
     let hottest = costs_by(profile, view, &view.focus, |_, site| Some(line_of(site)));
-    if profile.metrics.len() == 1 {
-        summary.lines(out, "Hottest lines", &hottest, 0, LINES)?;
+    let overview = wall::overview(report);
+    if !overview.is_empty() {
+        writeln!(out, "\n{}", overview.join("\n"))?;
+    }
+    if profile.metrics.len() == 1 || report.is_by_wall_time() {
+        let by = summary.ranked_name().map(|name| format!(" by {name}")).unwrap_or_default();
+        summary.lines(out, &format!("Hottest lines{by}"), (&hottest, &view.focus), view.ranked, LINES)?;
     } else {
         for (index, metric) in profile.metrics.iter().enumerate() {
             let title = format!("{}: {}", printable(&metric.name), report.amount(index, view.total(index)));
             let count = if profile.metrics.len() > 2 { LINES_FOR_EACH_METRIC } else { LINES };
-            summary.lines(out, &title, &hottest, index, count)?;
+            summary.lines(out, &title, (&hottest, &view.focus), index, count)?;
         }
     }
 
@@ -51,7 +57,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result
         let by = summary.ranked_name().map(|name| format!(" by {name}")).unwrap_or_default();
         let verb = if profile.has_callers() { "call" } else { "inline" };
         let title = format!("Your lines{by}, with the library code they {verb}");
-        summary.lines(out, &title, &yours, metric, LINES)?;
+        summary.lines(out, &title, (&yours, &own_code), metric, LINES)?;
     }
     summary.modules(out)
 }
@@ -78,12 +84,13 @@ impl Summary<'_> {
         &self,
         out: &mut dyn Write,
         title: &str,
-        ranking: &Ranking,
+        (ranking, focus): (&Ranking, &Focus),
         metric: usize,
         count: usize,
     ) -> io::Result<()> {
         let (report, profile) = (self.report, self.report.profile);
         let whole = report.view.located[metric];
+        let causes = causes_by(profile, (report.view, focus), metric, |_, site| line_of(site));
         let mut ranking: Vec<_> = ranking.iter().filter(|(_, cost)| cost.own[metric] != 0).collect();
         ranking.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.own[metric]));
         let row = |&&((module, frame), ref cost): &&((ModuleId, Frame), Cost)| {
@@ -95,13 +102,15 @@ impl Summary<'_> {
                     .find(|row| Frame { function: None, ..row.frame } == frame && frame.line != 0);
                 Cell::text(format!("in {}", report.function(named.map_or(frame, |row| row.frame)))).styled(paint::DIM)
             };
-            vec![
+            let mut row = vec![
                 Cell::heat(percent(cost.own[metric], whole)),
                 Cell::number(self.resolutions.amount(report, &(module, frame), metric, cost.own[metric]))
                     .styled(paint::DIM),
                 Cell::text(report.place(module, frame)).styled(paint::CYAN),
-                report.text(frame).map_or_else(function, Cell::text),
-            ]
+            ];
+            row.extend(causes.get(&(module, frame)).map(|causes| Cell::text(report.explain(causes))));
+            row.push(report.text(frame).map_or_else(function, Cell::text));
+            row
         };
         let rows: Vec<_> = ranking.iter().take(count).map(row).collect();
         if !rows.is_empty() || profile.metrics.len() > 1 {

@@ -56,7 +56,9 @@ pub fn record<C: Collector>(
     let mut recorder = Recorder::new(collector.empty_profile());
     let started = follow(&mut running, &mut collector, &mut recorder, &preparer, schedule)?;
     let elapsed = Duration::from_nanos(started.map_or(0, |started| clock::now() - started));
-    let start = SystemTime::UNIX_EPOCH.elapsed().ok().map(|now| now.saturating_sub(elapsed));
+    let (run, ending) = (recorder.builder.run(), running.ending());
+    run.start = SystemTime::UNIX_EPOCH.elapsed().ok().map(|now| now.saturating_sub(elapsed));
+    (run.title, run.elapsed, run.ending) = (schedule.title.clone(), Some(elapsed), ending);
 
     let Collected { mut recording, mut warnings, extra, teardown } = collector.finish(recorder)?;
     context.signals.recording_ended();
@@ -64,9 +66,7 @@ pub fn record<C: Collector>(
     if started.is_none() {
         warnings.push("the recording ended before --delay did, so nothing was counted; give a shorter one".to_owned());
     }
-    let (run, ending) = (&mut recording.profile.runs[0], running.ending());
-    (run.title, run.start, run.elapsed, run.ending) = (schedule.title.clone(), start, Some(elapsed), ending);
-    run.warnings.clone_from(&warnings);
+    recording.profile.runs[0].warnings.clone_from(&warnings);
     let _ = console::print(|out| {
         status::counted(out, &recording.profile)?;
         writeln!(out, "Stopped {}.", status::collector())
@@ -105,6 +105,7 @@ fn follow(
         }
         if started.is_none() && released.elapsed() >= schedule.delay {
             started = start(collector)?;
+            continue;
         }
         let due = if started.is_some() { end } else { schedule.delay };
         if !running.wait(&collector.sources(), longest.min(due.saturating_sub(released.elapsed())))?

@@ -53,7 +53,7 @@ pub enum Wanted {
 pub fn resolve(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Reading, wanted: Wanted) -> Result<View> {
     let names: Vec<&str> = recording.profile.metrics.iter().map(|metric| metric.name.as_str()).collect();
     if let Some(chosen) = reading.metric_among(&names)? {
-        recording.profile.margin = vec![chosen];
+        (recording.profile.margin, recording.profile.ranked) = (vec![chosen], None);
     }
     console::show_progress();
     let mut warnings = symbolizer.resolve(recording);

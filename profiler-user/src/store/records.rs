@@ -36,7 +36,7 @@ macro_rules! stored_enum {
 pub(super) use stored_enum;
 
 stored_enum!(Origin { Local, Debuginfod, Missing, Stale });
-stored_enum!(Cut { CopySize, Unwind });
+stored_enum!(Cut { CopySize, Unwind, Unreadable, Switch });
 stored_enum!(Period { Nanoseconds(period: u64), Events(period: u64), Hertz(rate: u64) });
 
 #[derive(Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! The size of an x86-64 frame that has no unwind table, as in musl, found by
 //! following the code to its return.
 
-use super::{Registers, StackCopy};
+use super::{Fault, Registers, StackCopy, registers::NATIVE};
 use crate::code::{Instruction, Transfer};
 use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
@@ -47,17 +47,13 @@ impl FrameLayout {
         Some(Self { return_address: self.return_address.checked_add(instruction.stack_change?)?, saved_frame_pointer })
     }
 
-    /// Fails with the address that could not be read.
-    pub fn caller(self, registers: Registers, stack: &StackCopy) -> Result<Registers, u64> {
-        let at = |distance| registers.sp.wrapping_add_signed(distance);
-        let saved = self.saved_frame_pointer.filter(|&distance| distance >= 0);
-        let fp = saved.map_or(Ok(registers.fp), |distance| stack.word(at(distance)))?;
-        Ok(Registers {
-            pc: stack.word(at(self.return_address))?,
-            sp: at(self.return_address).wrapping_add(8),
-            fp,
-            lr: 0,
-        })
+    pub fn caller(self, registers: &Registers, stack: &StackCopy) -> Result<Registers, Fault> {
+        let at = |distance| registers.sp().wrapping_add_signed(distance);
+        let fp = match self.saved_frame_pointer.filter(|&distance| distance >= 0) {
+            Some(distance) => Some(stack.word(at(distance))?),
+            None => registers.get(NATIVE.frame_pointer),
+        };
+        Ok(Registers::new(stack.word(at(self.return_address))?, at(self.return_address).wrapping_add(8), fp))
     }
 }
 

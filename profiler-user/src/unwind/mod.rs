@@ -1,60 +1,92 @@
 //! Call stacks from copies of the registers and the stack, without frame pointers.
+//!
+//! Each frame leads to its caller by a *rule*: a row of an unwind table, or else what the function's
+//! own code does on its way out. Where neither tells, the frame pointer is tried. That is a guess, which can
+//! pass over a caller, so such a stack is marked as cut however far it gets.
 
-mod arch;
+mod cfi;
 mod epilogue;
+mod registers;
+mod row;
 mod tables;
 
-pub use arch::Registers;
+pub use registers::Registers;
 
 use crate::{
-    elf::{ElfAddr, FileOffset, RuntimeAddr},
-    process::{Code, CodeId, Mappings},
+    elf::{ElfAddr, ElfFile, FileOffset, RuntimeAddr},
+    process::{Code, CodeId, Mapping, Mappings},
     profile::Cut,
 };
-use arch::{Arch, Native};
-use framehop::{FrameAddress, Unwinder as _};
+use registers::NATIVE;
 use rustc_hash::FxHashMap;
-use std::ops::ControlFlow;
-use tables::{Rule, SectionBytes, Tables};
+use std::{ops::ControlFlow, sync::Arc};
+use tables::{Rule, Tables};
 
-pub const PERF_REGISTER_MASK: u64 = Native::PERF_REGISTER_MASK;
+pub const PERF_REGISTER_MASK: u64 = NATIVE.perf.0;
+pub const PERF_REGISTERS: usize = NATIVE.perf.1.len();
 
-/// One unwinder serves all processes: it sees each file at an address of
-/// its own, made of the file's number and the ELF address.
-const MODULE_SHIFT: u32 = 32;
 /// Bounds the work on a stack that loops.
-const MOST_FRAMES: usize = 8192;
+const MOST_FRAMES: usize = 1 << 15;
+/// The kernel saves less than this when it interrupts a thread on the thread's own stack.
+const SIGNAL_FRAME_BYTES: u64 = 16 << 10;
+/// Only start-up code runs this close to the top of a stack.
+const ENTRY_FRAME_BYTES: u64 = 256;
 
-type Framehop = <Native as Arch>::Unwinder;
-
+#[derive(Clone, Copy)]
 pub struct StackCopy<'a> {
     pub start: u64,
     pub bytes: &'a [u8],
-    /// Whether the stack may go on beyond the copy.
-    pub is_partial: bool,
+    pub end: CopyEnd,
+    /// Whether pages that could not be read stand in it as zeros.
+    pub has_holes: bool,
+}
+
+/// Why a copy ends where it does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CopyEnd {
+    StackTop,
+    /// There was no room for more.
+    Limit,
+    /// The next page could not be read. It may lie beyond the stack's top.
+    Unreadable,
+}
+
+/// Why a frame does not lead to its caller.
+enum Fault {
+    /// The copy does not hold this address.
+    Unread(u64),
+    /// The value of this register is not known.
+    Register(u8),
+    Table,
 }
 
 impl StackCopy<'_> {
-    /// Fails with the address.
-    fn word(&self, address: u64) -> Result<u64, u64> {
+    fn word(&self, address: u64) -> Result<u64, Fault> {
         let bytes = address.checked_sub(self.start).and_then(|at| self.bytes.get(at as usize..)?.first_chunk());
-        bytes.map(|bytes| u64::from_ne_bytes(*bytes)).ok_or(address)
+        bytes.map(|bytes| u64::from_ne_bytes(*bytes)).ok_or(Fault::Unread(address))
     }
 
-    fn cut_at(&self, unread: u64) -> Cut {
-        if self.is_partial && unread >= self.start { Cut::CopySize } else { Cut::Unwind }
+    fn limit(&self) -> u64 {
+        self.start.saturating_add(self.bytes.len() as u64)
+    }
+
+    fn cut_by(&self, fault: &Fault) -> Cut {
+        match (fault, self.end) {
+            (&Fault::Unread(address), CopyEnd::Limit) if address >= self.start => Cut::CopySize,
+            (&Fault::Unread(address), CopyEnd::Unreadable) if address >= self.start => Cut::Unreadable,
+            _ => Cut::Unwind,
+        }
     }
 }
 
-#[derive(Default)]
+/// Finds the debug file of some code, without waiting for a server.
+pub type DebugFileOf = Box<dyn Fn(&Code) -> Option<Arc<ElfFile>>>;
+
 pub struct Unwinder {
-    framehop: Framehop,
-    cache: <Framehop as framehop::Unwinder>::Cache,
-    /// Each with the address at which framehop sees it.
-    tables: FxHashMap<CodeId, Option<(Tables, u64)>>,
-    /// By place, and whether that was reached by a return address. The address is framehop's.
-    rules: FxHashMap<(CodeId, FileOffset, bool), (Rule, u64)>,
-    reads_code: bool,
+    debug_file_of: DebugFileOf,
+    tables: FxHashMap<CodeId, Option<Tables>>,
+    /// By place, and whether that was reached by a return address.
+    rules: FxHashMap<(CodeId, FileOffset, bool), Rule>,
 }
 
 /// A place on the stack.
@@ -66,13 +98,12 @@ pub struct Frame {
 }
 
 impl Unwinder {
-    /// One that reads code without tables, before it falls back on the frame pointer.
-    pub fn reading_code() -> Self {
-        Self { reads_code: true, ..Self::default() }
+    pub fn new(debug_file_of: DebugFileOf) -> Self {
+        Self { debug_file_of, tables: FxHashMap::default(), rules: FxHashMap::default() }
     }
 
     /// Gives `visit` the code and offset of `frame` and then of each caller, until it breaks or the
-    /// thread's entry is reached. Fails with the reason why the stack stops short of that.
+    /// thread's entry is reached. Fails with the reason why the stack stops short of that, or may be wrong.
     pub fn walk(
         &mut self,
         mut frame: Frame,
@@ -80,83 +111,156 @@ impl Unwinder {
         mappings: &Mappings,
         mut visit: impl FnMut(&Code, FileOffset) -> ControlFlow<()>,
     ) -> Result<(), Cut> {
+        let mut outcome = Ok(());
         for _ in 0..MOST_FRAMES {
             let address = RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into()));
             let mapping = mappings.at(address).ok_or(Cut::Unwind)?;
-            let (code, offset) = (&*mapping.code, mapping.offset_of(address));
-            let (rule, address) = match self.rules.get(&(code.id, offset, frame.has_called)) {
-                Some(&known) => known,
-                None => {
-                    let found = self.find_rule(code, offset, frame.has_called).unwrap_or((Rule::FramePointer, 0));
-                    *self.rules.entry((code.id, offset, frame.has_called)).or_insert(found)
-                }
+            let (offset, registers) = (mapping.offset_of(address), &frame.registers);
+            let rule = self.rule(&mapping.code, offset, frame.has_called);
+            let shown = match rule {
+                // Nothing called the code that returns from a signal.
+                Rule::SignalFrame if frame.has_called => None,
+                Rule::Trampoline => Some(FileOffset(offset.0.wrapping_add(1))),
+                _ => Some(offset),
             };
-            // Nothing called the code that returns from a signal.
-            if !(rule == Rule::SignalFrame && frame.has_called) && visit(code, offset).is_break() {
+            if shown.is_some_and(|offset| visit(&mapping.code, offset).is_break()) {
                 return Ok(());
             }
-            let registers = match rule {
-                Rule::Outermost => None,
-                Rule::Table => self.step_by_table(address, frame, stack)?,
-                Rule::SignalFrame => Some(interrupted(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?),
-                Rule::Stub => {
-                    Some(Native::caller_at_entry(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?)
+            let (caller, is_guess) = match *rule {
+                Rule::Outermost | Rule::Trampoline => return outcome,
+                Rule::Switch => return Err(Cut::Switch),
+                Rule::SignalFrame => {
+                    let registers = interrupted(registers, stack).map_err(|fault| stack.cut_by(&fault))?;
+                    if registers.sp().wrapping_sub(frame.registers.sp()) > SIGNAL_FRAME_BYTES {
+                        // The handler ran on a stack of its own, so only the interrupted line is known.
+                        let address = RuntimeAddr(registers.pc);
+                        mappings.at(address).inspect(|mapping| _ = visit(&mapping.code, mapping.offset_of(address)));
+                        return Err(Cut::Switch);
+                    }
+                    frame = Frame { registers, has_called: false };
+                    continue;
                 }
-                Rule::Epilogue(layout) => {
-                    Some(layout.caller(frame.registers, stack).map_err(|unread| stack.cut_at(unread))?)
-                }
-                Rule::FramePointer => Some(step_by_frame_pointer(frame.registers, stack).ok_or(Cut::Unwind)?),
+                Rule::Table(ref row, function) => match row.caller(registers, stack) {
+                    Ok(None) => return outcome,
+                    Err(Fault::Register(number)) if number == NATIVE.frame_pointer => {
+                        (self.search_frame(frame, (mapping, function), stack, mappings), false)
+                    }
+                    caller => (caller.and_then(|caller| caller.ok_or(Fault::Table)), false),
+                },
+                Rule::Stub => (caller_at_entry(registers, stack), false),
+                Rule::Epilogue(layout) => match layout.caller(registers, stack) {
+                    Ok(caller) if !self.follows_call(caller.pc, mappings) => {
+                        (self.guess(registers, stack, mappings), true)
+                    }
+                    caller => (caller, false),
+                },
+                Rule::Guess => (self.guess(registers, stack, mappings), true),
             };
-            let Some(registers) = registers else {
-                return Ok(());
+            let is_at_top =
+                stack.end == CopyEnd::StackTop && stack.limit().saturating_sub(registers.sp()) < ENTRY_FRAME_BYTES;
+            let caller = match caller {
+                Err(_) if is_at_top && frame.has_called => return outcome,
+                Err(fault) => return Err(if is_guess { Cut::Unwind } else { stack.cut_by(&fault) }),
+                Ok(Registers { pc: 0, .. }) if stack.has_holes => return Err(Cut::Unreadable),
+                // Some runtimes end a stack so.
+                Ok(Registers { pc: 0, .. }) => return outcome,
+                Ok(caller) if frame.has_called && caller.sp() <= registers.sp() => return Err(Cut::Unwind),
+                Ok(caller) => caller,
             };
-            frame = Frame { registers, has_called: rule != Rule::SignalFrame };
+            if is_guess {
+                outcome = Err(Cut::Unwind);
+            }
+            frame = Frame { registers: caller, has_called: true };
         }
-        Err(Cut::Unwind)
+        Err(Cut::CopySize)
     }
 
-    fn find_rule(&mut self, code: &Code, offset: FileOffset, has_called: bool) -> Option<(Rule, u64)> {
-        let address = code.elf()?.segments.address_of(offset).filter(|address| address.0 < u64::from(u32::MAX))?;
-        let next_base = (self.tables.len() as u64 + 1) << MODULE_SHIFT;
-        let tables = self.tables.entry(code.id).or_insert_with(|| {
-            let tables = Tables::of(code.elf().filter(|elf| !elf.was_rewritten())?);
-            self.framehop.add_module(tables.module(next_base..next_base + (1 << MODULE_SHIFT)));
-            Some((tables, next_base))
-        });
-        let ((tables, base), resumes_at) = (tables.as_ref()?, ElfAddr(address.0 + u64::from(has_called)));
-        let rule = match tables.rule_at(address, resumes_at) {
-            Rule::FramePointer if self.reads_code => tables.rule_from_code(resumes_at)?,
-            rule => rule,
+    fn rule(&mut self, code: &Code, offset: FileOffset, has_called: bool) -> &Rule {
+        self.rules.entry((code.id, offset, has_called)).or_insert_with(|| {
+            let address = code.elf().and_then(|elf| elf.segments.address_of(offset));
+            let rule = |(tables, address): (&Tables, ElfAddr)| {
+                tables.rule_at(address.0, address.0.wrapping_add(has_called.into()), || (self.debug_file_of)(code))
+            };
+            tables_of(&mut self.tables, code).zip(address).map_or(Rule::Guess, rule)
+        })
+    }
+
+    /// The call that returns to `pc`, with its target if that is in `pc`'s own module and known.
+    fn call_before(&mut self, pc: u64, mappings: &Mappings) -> Option<Option<u64>> {
+        let mapping = mappings.at(RuntimeAddr(pc.wrapping_sub(1)))?;
+        let Some(elf) = mapping.code.elf() else {
+            // Generated code cannot be read.
+            return Some(None);
         };
-        Some((rule, base + address.0))
+        let address = elf.segments.address_of(mapping.offset_of(RuntimeAddr(pc.wrapping_sub(1))))?;
+        tables_of(&mut self.tables, &mapping.code)?.call_before(address.0.wrapping_add(1))
     }
 
-    /// `None` where the table says that there is no caller.
-    fn step_by_table(&mut self, address: u64, frame: Frame, stack: &StackCopy) -> Result<Option<Registers>, Cut> {
-        let pc = address + u64::from(frame.has_called);
-        let at = FrameAddress::from_return_address(pc).filter(|_| frame.has_called);
-        let at = at.unwrap_or(FrameAddress::from_instruction_pointer(pc));
-        let mut registers = Native::to_framehop(Registers { pc, ..frame.registers });
-        let mut unread = None;
-        let mut read = |address| stack.word(address).map_err(|address| unread = unread.max(Some(address)));
-        let stepped = self.framehop.unwind_frame(at, &mut registers, &mut self.cache, &mut read);
-        match (stepped, unread) {
-            // After a read beyond the copy, whatever framehop gives is a guess.
-            (_, Some(unread)) if unread >= stack.start => Err(stack.cut_at(unread)),
-            (Ok(caller), _) => Ok(caller.map(|pc| Native::from_framehop(&registers, pc))),
-            (Err(_), _) => Err(Cut::Unwind),
+    fn follows_call(&mut self, pc: u64, mappings: &Mappings) -> bool {
+        let address = RuntimeAddr(pc.wrapping_sub(1));
+        let rule = mappings.at(address).map(|mapping| self.rule(&mapping.code, mapping.offset_of(address), true));
+        matches!(rule, Some(Rule::SignalFrame | Rule::Trampoline)) || self.call_before(pc, mappings).is_some()
+    }
+
+    /// For code without tables, such as a JIT compiler's.
+    fn guess(&mut self, registers: &Registers, stack: &StackCopy, mappings: &Mappings) -> Result<Registers, Fault> {
+        let record =
+            registers.get(NATIVE.frame_pointer).filter(|&record| record >= registers.sp()).ok_or(Fault::Table)?;
+        let (fp, pc) = (stack.word(record)?, stack.word(record.wrapping_add(8))? & NATIVE.address_mask);
+        self.follows_call(pc, mappings).then(|| Registers::new(pc, record + 16, Some(fp))).ok_or(Fault::Table)
+    }
+
+    /// For a frame that needs a frame pointer where none was given, as `/proc` gives none. It takes the lowest
+    /// value that leads to a call of `function`, or to one of an unknown target, and from there to the thread's entry.
+    fn search_frame(
+        &mut self,
+        mut frame: Frame,
+        (mapping, function): (&Mapping, u64),
+        stack: &StackCopy,
+        mappings: &Mappings,
+    ) -> Result<Registers, Fault> {
+        let offset = mapping.offset_of(RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into())));
+        for candidate in (frame.registers.sp().next_multiple_of(16)..stack.limit()).step_by(16) {
+            frame.registers.set(NATIVE.frame_pointer, Some(candidate));
+            let Rule::Table(row, _) = self.rule(&mapping.code, offset, frame.has_called) else {
+                break;
+            };
+            let Ok(Some(caller)) = row.caller(&frame.registers, stack) else {
+                continue;
+            };
+            let is_own = |target| {
+                target == function
+                    && mappings.at(RuntimeAddr(caller.pc)).is_some_and(|at| at.code.id == mapping.code.id)
+            };
+            if caller.get(NATIVE.frame_pointer).is_some()
+                && self.call_before(caller.pc, mappings).is_some_and(|target| target.is_none_or(is_own))
+                && self
+                    .walk(Frame { registers: caller, has_called: true }, stack, mappings, |_, _| {
+                        ControlFlow::Continue(())
+                    })
+                    .is_ok()
+            {
+                return Ok(caller);
+            }
         }
+        Err(Fault::Unread(stack.limit()))
     }
 }
 
-/// For code without tables, such as a JIT compiler's.
-fn step_by_frame_pointer(registers: Registers, stack: &StackCopy) -> Option<Registers> {
-    let record = Some(registers.fp).filter(|&record| record >= registers.sp)?;
-    Some(Registers { fp: stack.word(record).ok()?, pc: stack.word(record + 8).ok()?, sp: record + 16, lr: 0 })
+fn tables_of<'a>(known: &'a mut FxHashMap<CodeId, Option<Tables>>, code: &Code) -> Option<&'a Tables> {
+    known.entry(code.id).or_insert_with(|| code.elf().filter(|elf| !elf.was_rewritten()).map(Tables::of)).as_ref()
 }
 
-fn interrupted(registers: Registers, stack: &StackCopy) -> Result<Registers, u64> {
-    let saved = |offset: u64| stack.word(registers.sp.wrapping_add(offset));
-    let Registers { pc, sp, fp, lr } = Native::SAVED_BY_SIGNAL;
-    Ok(Registers { pc: saved(pc)?, sp: saved(sp)?, fp: saved(fp)?, lr: saved(lr)? })
+/// Before a function has touched the stack.
+fn caller_at_entry(registers: &Registers, stack: &StackCopy) -> Result<Registers, Fault> {
+    Ok(match NATIVE.pushes_return_address {
+        true => registers.returned_to(stack.word(registers.sp())?, registers.sp().wrapping_add(8)),
+        false => registers.returned_to(registers.get(NATIVE.return_address).ok_or(Fault::Table)?, registers.sp()),
+    })
+}
+
+fn interrupted(registers: &Registers, stack: &StackCopy) -> Result<Registers, Fault> {
+    let (offset, order) = NATIVE.signal_frame;
+    let words = (0..order.len() as u64).map(|index| stack.word(registers.sp().wrapping_add(offset + 8 * index)));
+    Ok(Registers::in_order(order, words.collect::<Result<Vec<u64>, _>>()?))
 }

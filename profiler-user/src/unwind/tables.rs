@@ -1,136 +1,125 @@
-//! A module's call frame information, and what it says about an address.
+//! How to get from an address of one module to its caller, by the best means that the module has.
 
 use super::{
-    arch::{Arch, Native},
+    cfi::{Cfi, Covered},
     epilogue::FrameLayout,
+    registers::NATIVE,
+    row::Row,
 };
-use crate::elf::{ElfAddr, ElfFile};
-use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, UnwindSection};
-use object::{Architecture, Object};
-use std::{cell::OnceCell, ops::Deref, ops::Range, sync::Arc};
+use crate::{
+    code::Transfer,
+    elf::{ElfAddr, ElfFile},
+};
+use object::{Architecture, Object, ObjectSymbol};
+use std::{cell::OnceCell, ops::Range, sync::Arc};
 
 /// The dynamic loader's entry code has no unwind information, and calls within this distance.
 const ENTRY_BYTES: u64 = 64;
+/// musl starts a program and a thread in these. They have no table, and never return.
+const ENTRIES: [&str; 3] = ["libc_start_main_stage2", "start", "start_c11"];
+/// Go's runtime changes stacks in these, and its tables do not say so.
+const GO_SWITCHES: [&str; 7] =
+    ["systemstack", "mcall", "morestack", "asmcgocall", "cgocallback", "nanotime1", "walltime"];
 
-/// A copy, since the file may be rewritten while it is in use.
-#[derive(Clone, Default)]
-pub struct SectionBytes(Arc<[u8]>);
-
-impl Deref for SectionBytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-/// How to get from an address to its caller.
-#[derive(Clone, Copy, PartialEq)]
 pub enum Rule {
-    Table,
+    /// With the start of its function.
+    Table(Row, u64),
     /// It is where a signal handler returns to.
     SignalFrame,
     /// It is a stub, which leaves the stack as it found it.
     Stub,
     /// It has no table, but its code tells.
     Epilogue(FrameLayout),
-    FramePointer,
-    /// It is the program's entry, which has no caller.
+    /// Nothing tells, so the frame pointer is all there is to go by.
+    Guess,
+    /// It is a thread's entry, which has no caller.
     Outermost,
+    /// It is where a context made by `makecontext` returns to: a function's start, after no call.
+    Trampoline,
+    /// Its caller is on another stack.
+    Switch,
 }
 
 pub struct Tables {
     elf: Arc<ElfFile>,
     entry: u64,
-    sections: framehop::ExplicitModuleSectionInfo<SectionBytes>,
-    /// What the tables cover, where they have no index of their own.
-    covered: OnceCell<Vec<Range<u64>>>,
+    eh_frame: Option<Cfi>,
+    /// Of the file itself, or else of its debug file. It is read once `.eh_frame` has failed.
+    debug_frame: OnceCell<Option<Cfi>>,
+    /// The functions that are known by name, each with whether it changes stacks.
+    named: OnceCell<Vec<(Range<u64>, bool)>>,
 }
 
 impl Tables {
     pub fn of(elf: &Arc<ElfFile>) -> Self {
-        let addresses = |name| elf.section(name).map(|section| section.addresses.clone());
-        let bytes = |name| {
-            elf.section_data(name).ok().filter(|bytes| !bytes.is_empty()).map(|bytes| SectionBytes(bytes.into()))
-        };
-        let eh_frame = bytes(".eh_frame");
-        let sections = framehop::ExplicitModuleSectionInfo {
-            text_svma: addresses(".text"),
-            got_svma: addresses(".got"),
-            eh_frame_svma: addresses(".eh_frame"),
-            eh_frame_hdr_svma: addresses(".eh_frame_hdr"),
-            eh_frame_hdr: bytes(".eh_frame_hdr"),
-            debug_frame: eh_frame.is_none().then(|| bytes(".debug_frame")).flatten(),
-            eh_frame,
-            ..Default::default()
-        };
-        let entry = elf.object().map_or(0, |object| object.entry());
-        Self { elf: Arc::clone(elf), entry, sections, covered: OnceCell::new() }
-    }
-
-    /// For framehop, with the module's address 0 at `addresses.start`.
-    pub fn module(&self, addresses: Range<u64>) -> framehop::Module<SectionBytes> {
-        framehop::Module::new(String::new(), addresses.clone(), addresses.start, self.sections.clone())
+        let (entry, eh_frame) = (elf.object().map_or(0, |object| object.entry()), Cfi::of(elf, ".eh_frame"));
+        Self { elf: Arc::clone(elf), entry, eh_frame, debug_frame: OnceCell::new(), named: OnceCell::new() }
     }
 
     /// `resumes_at` is the instruction that runs next; `address` is the one at fault.
-    pub fn rule_at(&self, address: ElfAddr, resumes_at: ElfAddr) -> Rule {
-        let code = (!self.elf.was_rewritten()).then(|| self.elf.bytes_at(resumes_at)).flatten();
-        if code.is_some_and(|code| code.starts_with(Native::SIGRETURN)) {
-            Rule::SignalFrame
-        } else if self.covers(address.0) {
-            Rule::Table
-        } else if self.elf.is_plt(address) {
-            Rule::Stub
-        } else if self.entry != 0 && address.0.wrapping_sub(self.entry) < ENTRY_BYTES {
-            Rule::Outermost
-        } else {
-            Rule::FramePointer
+    pub fn rule_at(&self, address: u64, resumes_at: u64, debug_file: impl Fn() -> Option<Arc<ElfFile>>) -> Rule {
+        let covered = |address| {
+            let in_debug_frame = || {
+                let load = || Cfi::of(&self.elf, ".debug_frame").or_else(|| Cfi::of(&*debug_file()?, ".debug_frame"));
+                self.debug_frame.get_or_init(load).as_ref()?.at(address)
+            };
+            let in_eh_frame = self.eh_frame.as_ref().and_then(|table| table.at(address));
+            in_eh_frame.or_else(|| (!self.elf.was_rewritten()).then(in_debug_frame).flatten())
+        };
+        let is_intact = !self.elf.was_rewritten();
+        if is_intact && self.elf.bytes_at(ElfAddr(resumes_at)).is_some_and(|code| code.starts_with(NATIVE.sigreturn)) {
+            return Rule::SignalFrame;
+        }
+        if is_intact && self.elf.section(".gopclntab").is_some() && self.is_named(address, true) {
+            return Rule::Switch;
+        }
+        match covered(address) {
+            _ if is_intact
+                && address != resumes_at
+                && self.call_before(resumes_at).is_none()
+                && covered(resumes_at).is_some_and(|found| found.function == resumes_at) =>
+            {
+                Rule::Trampoline
+            }
+            Some(Covered { function, row: Some(row) }) => Rule::Table(row, function),
+            _ if !is_intact => Rule::Guess,
+            _ if self.elf.is_plt(ElfAddr(address)) => Rule::Stub,
+            _ if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES => Rule::Outermost,
+            _ if self.is_named(address, false) => Rule::Outermost,
+            _ if self.elf.architecture != Architecture::X86_64 => Rule::Guess,
+            _ => FrameLayout::find(resumes_at, |at| self.elf.instructions_from(at).next())
+                .map_or(Rule::Guess, Rule::Epilogue),
         }
     }
 
-    pub fn rule_from_code(&self, resumes_at: ElfAddr) -> Option<Rule> {
-        let elf = Some(&self.elf).filter(|elf| elf.architecture == Architecture::X86_64 && !elf.was_rewritten())?;
-        FrameLayout::find(resumes_at.0, |address| elf.instructions_from(address).next()).map(Rule::Epilogue)
+    /// The call that returns to `address`, if one can: with its target, where the call names one.
+    pub fn call_before(&self, address: u64) -> Option<Option<u64>> {
+        // The likeliest come first.
+        let lengths: &[u64] = if NATIVE.pushes_return_address { &[5, 2, 3, 6, 7, 4] } else { &[4] };
+        lengths.iter().filter(|_| !self.elf.was_rewritten()).find_map(|&length| {
+            let instruction = self.elf.instructions_from(address.checked_sub(length)?).next()?;
+            match instruction.transfer {
+                Transfer::Call(target) if instruction.addresses.end == address => {
+                    Some(target.filter(|&target| !self.elf.is_plt(ElfAddr(target))))
+                }
+                _ => None,
+            }
+        })
     }
 
-    /// framehop would fall back on guesses, and not say so.
-    fn covers(&self, address: u64) -> bool {
-        let start = |range: &Option<Range<u64>>| range.as_ref().map_or(0, |range| range.start);
-        let sections = &self.sections;
-        let bases = BaseAddresses::default()
-            .set_eh_frame(start(&sections.eh_frame_svma))
-            .set_eh_frame_hdr(start(&sections.eh_frame_hdr_svma))
-            .set_text(start(&sections.text_svma))
-            .set_got(start(&sections.got_svma));
-        let eh_frame = sections.eh_frame.as_ref().map(|bytes| EhFrame::new(bytes, LittleEndian));
-        let header =
-            sections.eh_frame_hdr.as_ref().and_then(|bytes| EhFrameHdr::new(bytes, LittleEndian).parse(&bases, 8).ok());
-        if let (Some(eh_frame), Some(index)) = (&eh_frame, header.as_ref().and_then(|header| header.table())) {
-            return index.fde_for_address(eh_frame, &bases, address, EhFrame::cie_from_offset).is_ok();
-        }
-        let covered = self.covered.get_or_init(|| match (&eh_frame, &sections.debug_frame) {
-            (Some(eh_frame), _) => ranges_in(eh_frame, &bases),
-            (None, Some(bytes)) => ranges_in(&DebugFrame::new(bytes, LittleEndian), &bases),
-            (None, None) => Vec::new(),
+    fn is_named(&self, address: u64, switches: bool) -> bool {
+        let named = self.named.get_or_init(|| {
+            let object = self.elf.object().ok();
+            let known = object.iter().flat_map(|object| object.symbols()).filter_map(|symbol| {
+                let name = symbol.name().ok()?;
+                let in_go = name.strip_prefix("runtime.").map(|name| name.trim_end_matches(".abi0"));
+                let switches = in_go.is_some_and(|name| GO_SWITCHES.contains(&name));
+                let is_entry = symbol.is_local() && ENTRIES.contains(&name);
+                (switches || is_entry)
+                    .then(|| (symbol.address()..symbol.address().saturating_add(symbol.size()), switches))
+            });
+            known.collect()
         });
-        covered[..covered.partition_point(|range| range.start <= address)]
-            .last()
-            .is_some_and(|range| address < range.end)
+        named.iter().any(|(addresses, kind)| addresses.contains(&address) && *kind == switches)
     }
-}
-
-fn ranges_in<'a, S: UnwindSection<EndianSlice<'a, LittleEndian>>>(
-    section: &S,
-    bases: &BaseAddresses,
-) -> Vec<Range<u64>> {
-    let mut ranges = Vec::new();
-    let mut entries = section.entries(bases);
-    while let Ok(Some(entry)) = entries.next() {
-        if let CieOrFde::Fde(partial) = entry {
-            ranges.extend(partial.parse(S::cie_from_offset).ok().map(|fde| fde.initial_address()..fde.end_address()));
-        }
-    }
-    ranges.sort_by_key(|range| range.start);
-    ranges
 }

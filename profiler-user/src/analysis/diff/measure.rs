@@ -63,7 +63,8 @@ impl<'a> Measure<'a> {
     }
 
     pub fn sees_kernel(self) -> bool {
-        self.each_run().all(|run| run.sees_kernel)
+        // A measured total covers time in the kernel, even where samples do not.
+        self.metric().accuracy == Accuracy::Apportioned || self.each_run().all(|run| run.sees_kernel)
     }
 
     /// The mean of a run, and that mean's variance.
@@ -72,7 +73,7 @@ impl<'a> Measure<'a> {
             // A count of samples is a Poisson variable, whose variance is its mean.
             Accuracy::Sampled(Period::Nanoseconds(period) | Period::Events(period)) => (period, value as f64),
             Accuracy::Sampled(Period::Hertz(_)) => (1, value as f64),
-            Accuracy::Exact | Accuracy::Weighted { .. } | Accuracy::Estimated { .. } => (1, variance),
+            _ => (1, variance),
         };
         let mean = value.saturating_mul(period).saturating_add(self.runs / 2) / self.runs;
         (mean, variance * (period as f64 / self.runs as f64).powi(2))

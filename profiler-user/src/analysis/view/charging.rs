@@ -106,6 +106,11 @@ impl Focus {
         self.0.as_ref().is_some_and(|files| files[file])
     }
 
+    /// The frame that would pay for a cost at this stack.
+    pub fn payer(&self, profile: &Profile, stack: StackId) -> Option<Site> {
+        self.sites(profile, Suffix::whole(stack)).next()
+    }
+
     /// The frames from the innermost one in focus outward, or all of them if none is.
     pub fn sites<'a>(&self, profile: &'a Profile, frames: Suffix) -> impl Iterator<Item = Site> + use<'a> {
         let in_focus = |site: Site| site.frame.source_line().is_some_and(|(file, _)| self.holds(file));

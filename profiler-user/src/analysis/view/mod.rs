@@ -12,8 +12,12 @@ pub use charging::Focus;
 pub use selection::Selection;
 
 use super::Site;
-use crate::profile::{Accuracy, Charging, Combine, Cut, LabelsId, Metric, Place, Profile, Run, Sample, ThreadId};
+use crate::profile::{
+    Accuracy, Charging, Combine, Cut, LabelsId, Metric, ModuleKind, Place, Profile, Run, Sample, Shares, StackId,
+    ThreadId,
+};
 use charging::{Requesters, Suffix};
+use rustc_hash::FxHashMap;
 use std::{borrow::Cow, cell::LazyCell, ops};
 
 pub struct View {
@@ -28,6 +32,8 @@ pub struct View {
     pub kernel: Amounts,
     pub unknown: Amounts,
     pub lost: Amounts,
+    /// The sum of all four, by labels.
+    pub by_labels: FxHashMap<Option<LabelsId>, Amounts>,
     /// The variances of `kernel`, and of all else, by metric.
     pub kernel_variances: Vec<f64>,
     pub other_variances: Vec<f64>,
@@ -36,6 +42,8 @@ pub struct View {
 /// A sample with a stack, charged by its metrics' rule.
 pub struct Charged {
     pub frames: Suffix,
+    /// Its whole stack, if that starts with kernel frames. Those have no lines, so they never pay.
+    pub in_kernel: Option<StackId>,
     pub thread: ThreadId,
     pub cut: Option<Cut>,
     pub labels: Option<LabelsId>,
@@ -82,13 +90,14 @@ impl View {
         let [located, kernel, unknown, lost] = [(); 4].map(|()| Amounts::zero(profile));
         let mut view = Self {
             margin: profile.margin.clone(),
-            ranked: profile.margin.first().copied().unwrap_or(0),
+            ranked: profile.ranked.or(profile.margin.first().copied()).unwrap_or(0),
             focus: Focus::default(),
             samples: Vec::new(),
             located,
             kernel,
             unknown,
             lost,
+            by_labels: FxHashMap::default(),
             kernel_variances: vec![0.0; profile.metrics.len()],
             other_variances: vec![0.0; profile.metrics.len()],
         };
@@ -141,15 +150,22 @@ impl View {
                 sums[metric] += variance;
             }
         }
+        *self.by_labels.entry(key.labels).or_insert_with(|| Amounts::zero(profile)) += &amounts;
         match (key.place, key.thread) {
-            (Place::Stack(stack), Some(thread)) => {
+            (Place::Stack(whole), Some(thread)) => {
+                let is_users = |&node: &StackId| {
+                    profile.modules[profile.locations[profile.stacks[node].location].module].kind != ModuleKind::Kernel
+                };
+                let stack = profile.nodes(whole).find(is_users).unwrap_or(whole);
+                let in_kernel = (stack != whole).then_some(whole);
+
                 let requester = rule.and_then(|requesters| requesters.find(profile, stack));
                 let has_callers = run.has_callers || rule.is_none();
                 let frames = Suffix { has_callers, ..requester.unwrap_or(Suffix::whole(stack)) };
                 // Where callers were not wanted, a stack is whole once it reaches the frame that pays.
                 let cut = key.cut.filter(|_| has_callers || requester.is_none());
                 let (labels, variances) = (key.labels, variances.into());
-                self.samples.push(Charged { frames, thread, cut, labels, amounts, variances });
+                self.samples.push(Charged { frames, in_kernel, thread, cut, labels, amounts, variances });
             }
             (Place::Kernel, _) => self.kernel += &amounts,
             (Place::Lost, _) => self.lost += &amounts,
@@ -161,23 +177,21 @@ impl View {
         for &metric in &self.margin {
             let mut samples: Vec<&mut Charged> = self.samples.iter_mut().collect();
             let (hits, events) = match profile.metrics[metric].accuracy {
-                Accuracy::Weighted { samples: hits, events } if hits < events => (u128::from(hits), u128::from(events)),
+                Accuracy::Weighted { samples: hits, events } if hits < events => (hits, events),
                 _ => (1, 1),
             };
-            let scaled = |amount: u64| ((u128::from(amount) * hits + events / 2) / events) as u64;
-            // Rounding a running sum keeps the hits adding up. In this order, each line is off by less than one.
+            // In this order, each line is off by less than one hit.
             if hits != events {
                 samples.sort_by_cached_key(|sample| {
                     sample.frames.sites(profile).next().map(|site| (site.frame.source_line(), site.location))
                 });
             }
-            let mut sum = 0;
+            let mut shares = Shares::new(events, hits);
             for Charged { amounts, .. } in samples {
-                amounts.margin += scaled(sum + amounts[metric]) - scaled(sum);
-                sum += amounts[metric];
+                amounts.margin += shares.next(amounts[metric]);
             }
             for amounts in [&mut self.kernel, &mut self.unknown, &mut self.lost] {
-                amounts.margin += scaled(amounts[metric]);
+                amounts.margin += Shares::new(events, hits).next(amounts[metric]);
             }
         }
     }
@@ -185,6 +199,15 @@ impl View {
     /// Everything counted under a metric, at a location or not.
     pub fn total(&self, metric: usize) -> u64 {
         self.located[metric] + self.kernel[metric] + self.unknown[metric] + self.lost[metric]
+    }
+
+    /// As `sites`, with the kernel's frames first unless the focus has moved the cost.
+    pub fn sites_with_kernel<'a>(
+        &self,
+        profile: &'a Profile,
+        sample: &Charged,
+    ) -> impl Iterator<Item = Site> + use<'a> {
+        self.focus.sites(profile, sample.in_kernel.map_or(sample.frames, Suffix::whole))
     }
 
     /// The sample's frames from the one that pays outward. There is always one.

@@ -1,5 +1,6 @@
 //! The `-e` grammar: SystemTap's spellings of events, and perf's.
 
+use super::tracepoint;
 use crate::profile::{Accuracy, Metric, Period, Unit};
 use perf_event_open_sys::bindings as abi;
 
@@ -68,11 +69,14 @@ impl Event {
         matches!(self.period, Period::Hertz(_))
     }
 
-    /// Whether it happens only in the scheduler, and so is charged to the user
-    /// code that the thread was in.
-    pub fn is_scheduling(&self) -> bool {
+    pub fn is_tracepoint(&self) -> bool {
+        self.kind == abi::PERF_TYPE_TRACEPOINT
+    }
+
+    /// Whether it happens only in the kernel, and so is charged to the user code that the thread was in.
+    pub fn is_in_kernel(&self) -> bool {
         let scheduling = [abi::PERF_COUNT_SW_CONTEXT_SWITCHES, abi::PERF_COUNT_SW_CPU_MIGRATIONS].map(u64::from);
-        self.kind == abi::PERF_TYPE_SOFTWARE && scheduling.contains(&self.config)
+        self.is_tracepoint() || (self.kind == abi::PERF_TYPE_SOFTWARE && scheduling.contains(&self.config))
     }
 }
 
@@ -135,18 +139,20 @@ fn parse(name: &str) -> Result<Event, String> {
         Some((base, "sample", text)) => (base, Some(Rate::Every(positive(text)?))),
         _ => (name, None),
     };
-    let (kind, config) =
-        identify(base).ok_or_else(|| format!("unknown event {name}; did you mean {}?", nearest(base)))?;
+    let (kind, config) = match tracepoint::parse(base) {
+        Some(tracepoint) => (abi::PERF_TYPE_TRACEPOINT, tracepoint.id()?),
+        None => identify(base).ok_or_else(|| format!("unknown event {name}; did you mean {}?", nearest(base)))?,
+    };
     let is_software = kind == abi::PERF_TYPE_SOFTWARE;
     let is_clock = is_software && config <= abi::PERF_COUNT_SW_TASK_CLOCK.into();
-    // Faults and switches are rare enough to take every one.
-    let period =
-        match rate.unwrap_or(if is_software && !is_clock { Rate::Every(1) } else { Rate::Hertz(DEFAULT_HERTZ) }) {
-            Rate::Hertz(hertz) if is_clock => Period::Nanoseconds(SECOND / hertz),
-            Rate::Every(nanoseconds) if is_clock => Period::Nanoseconds(nanoseconds),
-            Rate::Hertz(hertz) => Period::Hertz(hertz),
-            Rate::Every(events) => Period::Events(events),
-        };
+    let is_rare = (is_software && !is_clock) || kind == abi::PERF_TYPE_TRACEPOINT;
+    // Faults, switches and tracepoints are rare enough to take every one.
+    let period = match rate.unwrap_or(if is_rare { Rate::Every(1) } else { Rate::Hertz(DEFAULT_HERTZ) }) {
+        Rate::Hertz(hertz) if is_clock => Period::Nanoseconds(SECOND / hertz),
+        Rate::Every(nanoseconds) if is_clock => Period::Nanoseconds(nanoseconds),
+        Rate::Hertz(hertz) => Period::Hertz(hertz),
+        Rate::Every(events) => Period::Events(events),
+    };
     if matches!(period, Period::Nanoseconds(..SHORTEST_TIMER_NS)) {
         return Err(format!("event {name} is too fast; the fastest timer is timer.us({})", SHORTEST_TIMER_NS / 1000));
     }

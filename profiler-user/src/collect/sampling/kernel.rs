@@ -1,22 +1,29 @@
 //! User space's side of the BPF sampler: telling it which threads to count,
 //! and reading its counts.
 
-use super::{Settings, hits, sources::Sources};
+use super::{
+    Settings,
+    copies::{self, Copies},
+    hits,
+    sources::Sources,
+};
 use crate::{
-    collect::{Recorder, family::Family},
+    collect::{Recorder, family::Family, waits::Scheduler},
     elf::FileOffset,
     kernel::{
         bpf::{Map, Object, ObjectName},
+        btf::Btf,
         perf,
     },
     process::{Code, Processes, Task},
-    profile::{FIRST_STEP, Id, Key, Place, ThreadId},
+    profile::{Id, Key, Place, ThreadId},
 };
 use anyhow::{Context, Result};
 use lineheat_records::sampler::{
-    BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey, Hits, IGNORE, KERNEL_OFFSET,
-    Steps,
+    BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WALL, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey, Hits, IGNORE,
+    KERNEL_OFFSET,
 };
+use lineheat_records::stacks::MOST_BYTES;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     os::fd::{AsFd, AsRawFd, OwnedFd},
@@ -24,18 +31,26 @@ use std::{
 };
 
 const PROGRAM: &str = "sample";
-/// The step where no time is kept. A longer one means fewer insertions, and a fuller map.
-const UNTIMED_STEP: u64 = 5_000_000_000;
-/// A step is final this long after its end, when the mappings that its hits need have been read too.
+const STACK_PROGRAM: &str = "sample_stack";
+/// In nanoseconds. A longer epoch means fewer insertions, and a fuller map.
+const EPOCH: u64 = 5_000_000_000;
+/// An epoch is final this long after its end, when the mappings that its hits need have been read too.
 const SETTLING: u64 = 100_000_000;
 
 pub type PaddedId = [u8; BUILD_ID_SIZE];
 
 pub struct KernelCounts {
     object: Object,
+    /// Present where the program copies stacks itself.
+    pub copies: Option<Copies>,
+    /// Until the waits take it.
+    pub scheduler: Option<Scheduler>,
+    /// Why stacks and waits are left to perf, though they are wanted.
+    pub lack: Option<anyhow::Error>,
     decisions: Map<u32, Decision>,
     counts: Map<HitKey, Hits>,
-    steps: Steps,
+    /// The present epoch, and when it began.
+    epoch: (u32, u64),
     /// By thread id: the thread, and its id in the initial PID namespace.
     introduced: FxHashMap<u32, (Task, u32)>,
     links: Vec<OwnedFd>,
@@ -49,15 +64,30 @@ pub fn check_bpf() -> Result<()> {
 impl KernelCounts {
     /// With no `pids`, every thread is asked about.
     pub fn load(settings: &Settings, pids: &[u32]) -> Result<Self> {
-        let cpu_count = perf::online_cpus().into_iter().max().unwrap_or(0) + 1;
-        let mut object =
-            Object::load(ObjectName::Sampler, &[("INTRODUCTIONS", cpu_count), ("COUNTS", settings.map_entries)])?;
+        let cpus = perf::online_cpus();
+        let (btf, ring_bytes) = (settings.stacks.then(Btf::of_kernel), copies::ring_bytes(cpus.len()));
+        let mut sizes = vec![("INTRODUCTIONS", cpus.iter().max().unwrap_or(&0) + 1), ("COUNTS", settings.map_entries)];
+        if let Some(Ok(_)) = btf {
+            sizes.push(("EVENTS", ring_bytes));
+            sizes.extend(Scheduler::SIZES.into_iter().filter(|_| settings.wall));
+        }
+        let mut object = Object::load(ObjectName::Sampler, &sizes)?;
         Family::follow(&mut object, pids)?;
         object.attach_to_tracepoint("forget_thread", "sched_process_exit")?;
         object.attach_to_tracepoint("forget_image", "sched_process_exec")?;
-        let (decisions, counts) = (object.map("DECISIONS")?, object.map("COUNTS")?);
-        let steps = Steps { start: 0, length: if settings.keeps_time { FIRST_STEP } else { UNTIMED_STEP } };
-        Ok(Self { object, decisions, counts, steps, introduced: FxHashMap::default(), links: Vec::new() })
+        let whole_stacks = btf.map(|btf| {
+            let btf = btf?;
+            object.program(STACK_PROGRAM, 0)?;
+            let copies = Copies::new(&object, &btf, ring_bytes, settings.stack_bytes.unwrap_or(MOST_BYTES))?;
+            Ok((copies, settings.wall.then(|| Scheduler::attach(&mut object, &btf)).transpose()?))
+        });
+        let (copies, scheduler, lack) = match whole_stacks {
+            Some(Ok((copies, scheduler))) => (Some(copies), scheduler, None),
+            other => (None, None, other.and_then(Result::err)),
+        };
+        let (decisions, counts, (introduced, links)) =
+            (object.map("DECISIONS")?, object.map("COUNTS")?, Default::default());
+        Ok(Self { object, copies, scheduler, lack, decisions, counts, epoch: (0, 0), introduced, links })
     }
 
     pub fn attach(mut self, sources: &Sources, settings: &Settings) -> Result<Self> {
@@ -66,17 +96,23 @@ impl KernelCounts {
             introductions.insert(&opened.cpu, &opened.event.as_fd().as_raw_fd())?;
         }
         for (opened, &metric) in sources.samples.events.iter().zip(&sources.metrics) {
-            let event = &settings.events[metric];
-            let forward = if settings.stack_bytes.is_some() || event.is_scheduling() { COOKIE_FORWARD } else { 0 };
-            let cookie = metric as u64 | forward | if event.is_weighted() { COOKIE_WEIGHTED } else { 0 };
-            self.links.push(self.object.attach_to_event(PROGRAM, opened.event.as_fd(), cookie)?);
+            // A tracepoint takes another kind of program, which would filter it for every user on the machine.
+            let Some(event) = settings.events.get(metric).filter(|event| !event.is_tracepoint()) else {
+                continue;
+            };
+            // Counts have no times, and no callers.
+            let needs_each = self.copies.is_none() && (settings.stacks || settings.keeps_time);
+            let flags = [
+                (needs_each || event.is_in_kernel(), COOKIE_FORWARD),
+                (event.is_weighted(), COOKIE_WEIGHTED),
+                (settings.wall_timer().is_some_and(|(timer, _)| timer == metric), COOKIE_WALL),
+            ];
+            let cookie =
+                flags.into_iter().filter(|(is_set, _)| *is_set).fold(metric as u64, |all, (_, flag)| all | flag);
+            let program = if self.copies.is_some() { STACK_PROGRAM } else { PROGRAM };
+            self.links.push(self.object.attach_to_event(program, opened.event.as_fd(), cookie)?);
         }
         Ok(self)
-    }
-
-    pub fn start(&mut self, now: u64) -> Result<()> {
-        self.steps.start = now;
-        Ok(self.object.map("STEPS")?.insert(&0u32, &self.steps)?)
     }
 
     /// Notes a thread that the program has met for the first time.
@@ -119,18 +155,22 @@ impl KernelCounts {
     /// Moves the counts that are final at `now` from the kernel to the recording. With no `now`, sampling has
     /// stopped, and all are. Returns the code that the other counts are in.
     pub fn drain(
-        &self,
+        &mut self,
         now: Option<u64>,
         processes: &Processes,
         recorder: &mut Recorder,
     ) -> Result<FxHashSet<PaddedId>> {
-        let Steps { start, length } = self.steps;
-        let first_open = now.map_or(u64::MAX, |now| now.saturating_sub(start + SETTLING) / length);
+        let (epoch, began) = self.epoch;
+        if let Some(now) = now.filter(|now| now - began >= EPOCH) {
+            self.object.map("EPOCH")?.insert(&0u32, &(epoch + 1))?;
+            self.epoch = (epoch + 1, now);
+        }
+        let first_open = now.map_or(u32::MAX, |now| epoch.saturating_sub((now - began < SETTLING).into()));
         let (code_by_id, mut taken, mut pending) = (code_by_id(processes), Vec::new(), FxHashSet::default());
         let read = self.counts.for_each(|key, &hits| {
             let code = code_by_id.get(&key.build_id);
             let is_wanted = |code: &Code| code.module.get().is_some() || processes.covers(code);
-            if u64::from(key.step) >= first_open {
+            if key.epoch >= first_open {
                 // Making the module now lets work on its debuginfo start.
                 code.filter(|code| pending.insert(key.build_id) && is_wanted(code))
                     .inspect(|code| _ = recorder.module(code));
@@ -146,8 +186,8 @@ impl KernelCounts {
                     Place::Stack(recorder.builder.stack(None, location))
                 }
             };
-            let (thread, time) = (ThreadId::new(key.thread as usize), u64::from(key.step) * length);
-            hits::add(&mut recorder.builder, Key::of(place, Some(thread)), key.event as usize, hits, Some(time));
+            let thread = ThreadId::new(key.thread as usize);
+            hits::add(&mut recorder.builder, Key::of(place, Some(thread)), key.event as usize, hits, None);
         });
         let removed = read.and_then(|()| if now.is_some() { self.counts.remove_all(&taken) } else { Ok(()) });
         removed.map(|()| pending).context("cannot read the counts from the kernel")

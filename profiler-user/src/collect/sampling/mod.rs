@@ -1,45 +1,70 @@
 //! Sampling on timers and counters: with BPF where allowed, else with plain perf events.
 
+pub(super) mod copies;
 pub mod events;
 mod hits;
 mod kernel;
 mod reader;
 mod sources;
+mod tracepoint;
 
 pub use events::Event;
 pub use kernel::check_bpf;
 pub use sources::check;
 
-use super::{Collected, Collector, Next, Recorder};
+use super::{
+    Collected, Collector, Next, Recorder,
+    scene::Scene,
+    waits::{self, Waits},
+};
 use crate::{
-    kernel::{clock, perf::drain_in_order, rights},
-    process::{Target, live},
-    profile::{Profile, Run, Timeline},
+    kernel::{clock, perf::drain_in_order, priority::Priority, rights},
+    locate::Finder,
+    process::{Code, Target, live},
+    profile::{Period, Profile, Run, Timeline},
     unwind::Unwinder,
 };
 use anyhow::{Context, Result};
 use kernel::KernelCounts;
-use reader::Reader;
+use lineheat_records::stacks::WAKEUP_FRACTION;
+use reader::{Counter, Reader};
 use sources::Sources;
 use std::{
     os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 /// The kernel's counts are looked at soon, so that work on debuginfo can start, and then less and less often.
 const FIRST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
-/// With time kept, nearly every sample takes an entry of the map until it is drained.
-const LONGEST_TIMED_INTERVAL: Duration = Duration::from_millis(250);
+/// Whole stacks can fill their ring in milliseconds, so their reader goes first.
+const NICENESS: i32 = -10;
 
 pub struct Settings {
     pub events: Vec<Event>,
-    /// How much of the stack to copy for each sample, if callers are wanted.
+    /// Whether callers are wanted.
+    pub stacks: bool,
+    /// The most to copy of a stack, if not the default.
     pub stack_bytes: Option<u32>,
+    /// Whether all of each thread's time is wanted. It takes stacks, and a timer among the events.
+    pub wall: bool,
     /// Hits that do not fit into the kernel's map come through the rings.
     pub map_entries: u32,
     /// Whether the run gets a timeline.
     pub keeps_time: bool,
+    /// For the unwind tables in debug files. It must not wait for servers.
+    pub finder: Arc<Finder>,
+}
+
+impl Settings {
+    /// The event that divides running time among stacks, with its period.
+    fn wall_timer(&self) -> Option<(usize, u64)> {
+        self.events.iter().enumerate().filter(|_| self.wall).find_map(|(metric, event)| match event.period {
+            Period::Nanoseconds(period) => Some((metric, period)),
+            _ => None,
+        })
+    }
 }
 
 pub struct Sampler<'a> {
@@ -49,6 +74,7 @@ pub struct Sampler<'a> {
     has_lost_changes: bool,
     interval: Duration,
     last_look: Instant,
+    _priority: Option<Priority>,
 }
 
 impl<'a> Sampler<'a> {
@@ -56,54 +82,99 @@ impl<'a> Sampler<'a> {
         // BPF starts to follow forks first, so that it knows every process that user space will.
         let kernel =
             (sources::may_watch_everything() && rights::allow_bpf()).then(|| KernelCounts::load(settings, pids));
-        let mut sources = Sources::open(settings, target, pids)?;
-        let kernel = kernel.map(|kernel| kernel?.attach(&sources, settings));
-        let note = match &kernel {
-            Some(Ok(_)) => None,
-            Some(Err(error)) => {
-                Some(format!("the kernel refused BPF ({}), so plain perf events are used", error.root_cause()))
-            }
-            None if sources.system_wide => {
-                Some(format!("plain perf events are used; for BPF, {}", rights::bpf_remedy()))
-            }
-            None => Some(format!(
-                "plain perf events are used, which miss kernel time and very short processes; for BPF, {}",
-                rights::bpf_remedy()
-            )),
+        let has_copies = matches!(&kernel, Some(Ok(kernel)) if kernel.copies.is_some());
+        let mut sources = Sources::open(settings, target, pids, has_copies)?;
+        let kernel = match kernel.map(|kernel| kernel?.attach(&sources, settings)) {
+            Some(Err(error)) if has_copies => return Err(error.context("cannot attach the BPF sampler")),
+            kernel => kernel,
+        };
+        let note = note(kernel.as_ref(), &sources, settings);
+        let mut kernel = kernel.and_then(Result::ok);
+        let waits = settings.wall_timer().map(|(timer, period)| {
+            let command = matches!(target, Target::Command(_)).then(|| pids[0]);
+            let plan = waits::Plan {
+                first_metric: settings.events.len(),
+                timer,
+                period,
+                command,
+                sees_kernel: sources.sees_kernel,
+            };
+            Waits::new(plan, kernel.as_mut().and_then(|kernel| kernel.scheduler.take()))
+        });
+        let finder = Arc::clone(&settings.finder);
+        let debug_file_of = move |code: &Code| {
+            let (module, binary) = code.describe();
+            finder.debug_files(&module, &binary).dwarf
         };
         let reader = Reader {
-            settings,
             metric_by_id: std::mem::take(&mut sources.metric_by_id),
             processes: live::track(target, pids)?,
-            kernel: kernel.and_then(Result::ok),
-            unwinder: settings.stack_bytes.map(|_| Unwinder::default()),
-            frames: Vec::new(),
+            kernel,
+            unwinder: Unwinder::new(Box::new(debug_file_of)),
+            counter: Counter { settings, waits, start: 0 },
             was_throttled: false,
-            start: 0,
         };
-        Ok(Self { sources, reader, note, has_lost_changes: false, interval: FIRST_INTERVAL, last_look: Instant::now() })
+        let (interval, last_look, _priority) =
+            (FIRST_INTERVAL, Instant::now(), has_copies.then(|| Priority::raise(NICENESS)));
+        Ok(Self { sources, reader, note, has_lost_changes: false, interval, last_look, _priority })
+    }
+
+    fn copies(&self) -> Option<&copies::Copies> {
+        self.reader.kernel.as_ref()?.copies.as_ref()
     }
 
     /// Returns whether more records are waiting.
     fn read_rings(&mut self, recorder: &mut Recorder) -> bool {
+        // This takes the wakeup, so that only later events cause another.
+        self.copies().inspect(|copies| _ = copies.ring.head());
+        let now = clock::now();
         let rings = self.sources.sideband.stream.rings.iter_mut().chain(&mut self.sources.samples.rings);
-        drain_in_order(rings, |record| self.reader.read(record, recorder))
+        let is_behind = drain_in_order(rings, |record| self.reader.read(record, recorder));
+        self.reader.read_copies(now, recorder);
+        is_behind || self.copies().is_some_and(|copies| copies.ring.is_past_wakeup(WAKEUP_FRACTION))
     }
+}
+
+/// What the rights or the kernel do not allow.
+fn note(kernel: Option<&Result<KernelCounts>>, sources: &Sources, settings: &Settings) -> Option<String> {
+    let wall = if settings.wall { ", with no critical path, no wakers and no lines for short waits" } else { "" };
+    Some(match kernel {
+        Some(Ok(kernel)) => {
+            format!("stacks are copied only in part{wall}, since BPF cannot copy them: {:#}", kernel.lack.as_ref()?)
+        }
+        Some(Err(error)) => {
+            format!("the kernel refused BPF ({}), so plain perf events are used{wall}", error.root_cause())
+        }
+        None if sources.system_wide => format!("plain perf events are used{wall}; for BPF, {}", rights::bpf_remedy()),
+        None if settings.wall => {
+            format!("plain perf events are used{wall} or kernel time; for BPF, {}", rights::bpf_remedy())
+        }
+        None => format!(
+            "plain perf events are used, which miss kernel time and very short processes; for BPF, {}",
+            rights::bpf_remedy()
+        ),
+    })
 }
 
 impl Collector for Sampler<'_> {
     type Extra = ();
 
     fn empty_profile(&self) -> Profile {
-        let Reader { settings, kernel, unwinder, .. } = &self.reader;
+        let Counter { settings, waits, .. } = &self.reader.counter;
         let run = Run {
-            collector: if kernel.is_some() { "bpf" } else { "perf" }.to_owned(),
+            collector: if self.reader.kernel.is_some() { "bpf" } else { "perf" }.to_owned(),
             sees_kernel: self.sources.sees_kernel,
-            has_callers: unwinder.is_some(),
+            has_callers: settings.stacks,
             timeline: settings.keeps_time.then(Timeline::default),
             ..Run::default()
         };
-        Profile::of_run(run, settings.events.iter().map(Event::metric).collect(), (0..settings.events.len()).collect())
+        let mut metrics: Vec<_> = settings.events.iter().map(Event::metric).collect();
+        let Some(waits) = waits else {
+            return Profile::of_run(run, metrics, (0..settings.events.len()).collect());
+        };
+        metrics.extend(waits.metrics());
+        let (margin, ranked) = waits.margin_and_ranked();
+        Profile { ranked: Some(ranked), ..Profile::of_run(run, metrics, vec![margin]) }
     }
 
     fn note(&self) -> Option<String> {
@@ -111,51 +182,58 @@ impl Collector for Sampler<'_> {
     }
 
     fn start(&mut self, now: u64) -> Result<()> {
-        self.reader.start = now;
-        self.reader.kernel.iter_mut().try_for_each(|kernel| kernel.start(now))?;
+        self.reader.counter.start = now;
+        if let Some(waits) = &mut self.reader.counter.waits {
+            waits.start(now);
+            self.copies().map(|copies| copies.count_waits_since(now)).transpose()?;
+        }
         self.sources.samples.set_enabled(true).context("cannot start sampling")
     }
 
     fn sources(&self) -> Vec<BorrowedFd<'_>> {
-        self.sources.sideband.stream.rings.iter().chain(&self.sources.samples.rings).map(AsFd::as_fd).collect()
+        let rings = self.sources.sideband.stream.rings.iter().chain(&self.sources.samples.rings);
+        rings.map(AsFd::as_fd).chain(self.copies().map(|copies| copies.ring.as_fd())).collect()
     }
 
     fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
         let now = clock::now();
+        self.reader.counter.waits.iter_mut().for_each(Waits::before_reading);
         let is_behind = self.read_rings(recorder);
-        let Reader { processes, kernel, settings, .. } = &mut self.reader;
+        let Reader { processes, kernel, unwinder, counter, .. } = &mut self.reader;
+        let patience =
+            counter.waits.as_mut().and_then(|waits| waits.poll(&mut Scene { processes, unwinder, recorder }));
         if self.last_look.elapsed() >= self.interval {
             if self.sources.sideband.lost_more() {
                 self.has_lost_changes = true;
                 live::catch_up(processes);
             }
-            let pending = kernel.as_ref().map(|kernel| kernel.drain(Some(now), processes, recorder)).transpose()?;
+            let pending = kernel.as_mut().map(|kernel| kernel.drain(Some(now), processes, recorder)).transpose()?;
             let pending = pending.unwrap_or_default();
             processes.tidy(now, |code| kernel::padded_id(code).is_some_and(|id| pending.contains(&id)));
-            let longest = if settings.keeps_time { LONGEST_TIMED_INTERVAL } else { LONGEST_INTERVAL };
-            (self.interval, self.last_look) = ((self.interval * 3 / 2).min(longest), Instant::now());
+            (self.interval, self.last_look) = ((self.interval * 3 / 2).min(LONGEST_INTERVAL), Instant::now());
         }
         let changed = std::mem::take(&mut processes.changed);
         if let Some(kernel) = kernel {
             kernel.decide(&changed, processes, recorder);
         }
-        Ok(Next::PollWithin(if is_behind {
-            Duration::ZERO
-        } else {
-            self.interval.saturating_sub(self.last_look.elapsed())
-        }))
+        let next_look = self.interval.saturating_sub(self.last_look.elapsed());
+        Ok(Next::PollWithin(if is_behind { Duration::ZERO } else { patience.unwrap_or(next_look).min(next_look) }))
     }
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {
+        self.copies().map(|copies| copies.count_waits_since(0)).transpose()?;
         self.sources.samples.set_enabled(false).context("cannot stop sampling")?;
         self.read_rings(&mut recorder);
-        let Self { mut sources, reader: Reader { processes, kernel, was_throttled, .. }, has_lost_changes, .. } = self;
-        if let Some(kernel) = &kernel {
+        let Self { mut sources, reader, has_lost_changes, .. } = self;
+        let Reader { mut processes, mut kernel, mut unwinder, counter, was_throttled, .. } = reader;
+        if let Some(kernel) = &mut kernel {
             kernel.drain(None, &processes, &mut recorder)?;
         }
-        let mut lost = vec![0; recorder.builder.profile.metrics.len()];
+        let mut lost = vec![0; counter.settings.events.len()];
         for (opened, &metric) in sources.samples.events.iter().zip(&sources.metrics) {
-            lost[metric] += sources.samples.overflow(opened)?;
+            if let Some(lost) = lost.get_mut(metric) {
+                *lost += sources.samples.overflow(opened)?;
+            }
         }
         let warnings = [
             was_throttled
@@ -171,6 +249,10 @@ impl Collector for Sampler<'_> {
                 "threads kept starting while lineheat attached, and some may be missed; {}",
                 rights::bpf_remedy()
             ));
+        }
+        if let Some(waits) = counter.waits {
+            let scene = &mut Scene { processes: &mut processes, unwinder: &mut unwinder, recorder: &mut recorder };
+            warnings.extend(waits.finish(scene)?);
         }
         Ok(Collected { recording: recorder.finish(), warnings, extra: (), teardown: Box::new((sources, kernel)) })
     }

@@ -1,36 +1,49 @@
 //! Accounts for each record that reaches user space.
 
-use super::{Settings, hits, kernel::KernelCounts};
+use super::{Settings, copies, hits, kernel::KernelCounts};
 use crate::{
-    collect::Recorder,
+    collect::{
+        Recorder,
+        scene::{Callers, Scene, Spot},
+        waits::Waits,
+    },
     elf::RuntimeAddr,
     kernel::perf::records::{self, Record, Sample},
-    process::{Change, Processes},
-    profile::{Cut, Key, LocationId, Place},
-    unwind::{Frame, Registers, StackCopy, Unwinder},
+    process::{Change, Processes, Task},
+    profile::{Cut, Key, Place},
+    unwind::{CopyEnd, Registers, StackCopy, Unwinder},
 };
-use lineheat_records::sampler::Hits;
+use lineheat_records::{
+    sampler::Hits,
+    stacks::{Event, flag, kind},
+};
 use rustc_hash::FxHashMap;
-use std::ops::ControlFlow;
 
 pub struct Reader<'a> {
-    pub settings: &'a Settings,
     pub metric_by_id: FxHashMap<u64, usize>,
     pub processes: Processes,
     pub kernel: Option<KernelCounts>,
-    pub unwinder: Option<Unwinder>,
-    /// Room for one stack, innermost first.
-    pub frames: Vec<LocationId>,
+    pub unwinder: Unwinder,
+    pub counter: Counter<'a>,
     pub was_throttled: bool,
+}
+
+/// Enters samples in the recording.
+pub struct Counter<'a> {
+    pub settings: &'a Settings,
+    pub waits: Option<Waits>,
     /// When counting started.
     pub start: u64,
 }
 
 impl Reader<'_> {
+    /// Takes a perf record, after all that BPF sent before it.
     pub fn read(&mut self, bytes: &[u8], recorder: &mut Recorder) {
+        self.read_copies(records::time(bytes), recorder);
+        let scene = &mut Scene { processes: &mut self.processes, unwinder: &mut self.unwinder, recorder };
         match records::parse(bytes) {
             Some(Record::Sample(mut sample)) => match (self.metric_by_id.get(&sample.event), &mut self.kernel) {
-                (Some(&metric), _) => self.sample(metric, sample, recorder),
+                (Some(&metric), _) => self.counter.perf_sample(metric, sample, scene),
                 (None, Some(kernel)) => {
                     if let (Some(_size), Some(global_tid)) = (sample.rest.u32(), sample.rest.u32()) {
                         kernel.introduce(sample.task, global_tid, &mut self.processes);
@@ -42,57 +55,84 @@ impl Reader<'_> {
                 if let (Change::Exit(task) | Change::Exec(task, _), Some(kernel)) = (&change, &mut self.kernel) {
                     kernel.forget(*task);
                 }
+                self.counter.waits.iter_mut().for_each(|waits| waits.change(&change, records::time(bytes), scene));
                 self.processes.apply(change);
+            }
+            Some(Record::Switch(switch)) => {
+                self.counter.waits.iter_mut().for_each(|waits| waits.switch(&switch, scene))
             }
             Some(Record::Throttled) => self.was_throttled = true,
             Some(Record::Other) | None => {}
         }
     }
 
-    fn sample(&mut self, metric: usize, mut sample: Sample, recorder: &mut Recorder) {
-        let weight = self.settings.events[metric].is_weighted().then(|| sample.rest.u64()).flatten().unwrap_or(0);
-        let (task, time) = (sample.task, sample.time.saturating_sub(self.start));
-        if let Some((place, cut)) = self.place_of(metric, sample, recorder) {
-            let builder = &mut recorder.builder;
-            let key = Key { cut, ..Key::of(place, Some(self.processes.thread_id(task, &mut builder.profile))) };
-            hits::add(builder, key, metric, Hits { samples: 1, weight }, Some(time));
+    pub fn read_copies(&mut self, until: u64, recorder: &mut Recorder) {
+        if let Some(copies) = self.kernel.as_mut().and_then(|kernel| kernel.copies.as_mut()) {
+            let scene = &mut Scene { processes: &mut self.processes, unwinder: &mut self.unwinder, recorder };
+            copies.read_until(until, |event, rest| self.counter.event(event, rest, scene));
         }
     }
+}
 
-    /// `None` for a sample that is not the target's.
-    fn place_of(&mut self, metric: usize, mut sample: Sample, recorder: &mut Recorder) -> Option<(Place, Option<Cut>)> {
-        let process = self.processes.followed(sample.task)?;
-        let is_scheduling = self.settings.events[metric].is_scheduling();
-        let has_registers = is_scheduling || self.unwinder.is_some();
-        let registers =
-            has_registers.then(|| sample.rest.user_registers()).flatten().flatten().map(Registers::from_perf);
-        let address = match registers {
-            _ if sample.in_user_code => sample.address,
-            Some(registers) if is_scheduling => RuntimeAddr(registers.pc),
-            _ => return Some((Place::Kernel, None)),
+impl Counter<'_> {
+    fn event(&mut self, event: &Event, rest: &[u8], scene: &mut Scene) {
+        let task = Task { pid: event.pid, tid: event.tid };
+        let has_stack = matches!(event.kind, kind::SAMPLE | kind::WAITER | kind::WAKER);
+        let spot = match copies::stack_of(event, rest).filter(|_| has_stack) {
+            Some((registers, copy)) => scene.spot(task, RuntimeAddr(registers.pc), Callers::Copied(&registers, copy)),
+            None => Some(Spot::UNKNOWN),
         };
-        let Some(mapping) = process.mappings.at(address) else {
-            return Some((Place::Unknown, None));
-        };
-        if mapping.code.module.get().is_none() && !self.processes.covers(&mapping.code) {
-            return None;
+        if event.kind == kind::SAMPLE {
+            let (metric, weight) = (event.metric as usize, event.amounts[0]);
+            self.count(metric, (task, event.time), event.flags & flag::IN_KERNEL != 0, spot, weight, scene);
         }
-        let leaf = recorder.location(&mapping.code, mapping.offset_of(address));
-        self.frames.clear();
-        let cut = match (&mut self.unwinder, registers.zip(sample.rest.user_stack())) {
-            (None, _) => None,
-            (Some(_), None) => Some(Cut::Unwind),
-            (Some(unwinder), Some((registers, (bytes, is_partial)))) => {
-                let copy = StackCopy { start: registers.sp, bytes, is_partial };
-                let visit = |code: &_, offset| {
-                    self.frames.push(recorder.location(code, offset));
-                    ControlFlow::Continue(())
-                };
-                unwinder.walk(Frame { registers, has_called: false }, &copy, &process.mappings, visit).err()
+        self.waits.iter_mut().for_each(|waits| waits.event(event, rest, spot, scene));
+    }
+
+    fn perf_sample(&mut self, metric: usize, mut sample: Sample, scene: &mut Scene) {
+        let (event, task) = (&self.settings.events[metric], sample.task);
+        let weight = event.is_weighted().then(|| sample.rest.u64()).flatten().unwrap_or(0);
+        let has_fields = !sample.rest.0.is_empty();
+        let registers = sample.rest.user_registers().flatten().map(Registers::from_perf);
+        let callers = match registers.as_ref().zip(sample.rest.user_stack()) {
+            _ if !self.settings.stacks => Callers::Unwanted,
+            Some((registers, (bytes, is_full))) => {
+                let end = if is_full { CopyEnd::Limit } else { CopyEnd::Unreadable };
+                Callers::Copied(registers, StackCopy { start: registers.sp(), bytes, end, has_holes: false })
             }
+            // With BPF, a sample comes this way only if there was no room for its stack.
+            None if !has_fields || registers.is_some() => Callers::Missing(Cut::CopySize),
+            None => Callers::Missing(Cut::Unwind),
         };
-        // A precise event's address can differ from the one in the registers.
-        let callers = recorder.stack(self.frames.get(1..).unwrap_or_default());
-        Some((Place::Stack(recorder.builder.stack(callers, leaf)), cut))
+        let waits = self.waits.as_mut().filter(|waits| waits.takes_perf_samples_of(metric));
+        let spot = match registers {
+            _ if sample.in_user_code => scene.spot(task, sample.address, callers),
+            Some(registers) if event.is_in_kernel() || waits.is_some() => {
+                scene.spot(task, RuntimeAddr(registers.pc), callers)
+            }
+            _ => Some(Spot::of(Place::Kernel)),
+        };
+        if let Some((waits, spot)) = waits.zip(spot) {
+            waits.perf_tick(task, sample.time, spot, !sample.in_user_code, scene);
+        }
+        self.count(metric, (task, sample.time), !sample.in_user_code, spot, weight, scene);
+    }
+
+    /// `spot` is where the thread was in user code, unless that is none of the target's.
+    fn count(
+        &self,
+        metric: usize,
+        (task, time): (Task, u64),
+        in_kernel: bool,
+        spot: Option<Spot>,
+        weight: u64,
+        scene: &mut Scene,
+    ) {
+        let stays_in_kernel = in_kernel && !self.settings.events[metric].is_in_kernel();
+        let spot = if stays_in_kernel { Some(Spot::of(Place::Kernel)) } else { spot };
+        if let Some((Spot { place, cut }, thread)) = spot.and_then(|spot| Some((spot, scene.thread(task)?))) {
+            let (key, time) = (Key { cut, ..Key::of(place, Some(thread)) }, time.saturating_sub(self.start));
+            hits::add(&mut scene.recorder.builder, key, metric, Hits { samples: 1, weight }, Some(time));
+        }
     }
 }

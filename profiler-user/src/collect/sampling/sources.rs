@@ -19,12 +19,15 @@ const RING_BYTES: usize = 512 << 10;
 const RING_BYTES_WITH_STACKS: usize = 4 << 20;
 /// For all CPUs together, unless the smaller rings come to more.
 const ALL_RINGS_BYTES: usize = 128 << 20;
+/// What perf copies of a stack by default, and the most that fits a record.
+const STACK_BYTES: u32 = 16 << 10;
+const MOST_STACK_BYTES: u32 = 63 << 10;
 const ATTACH_TRIES: usize = 5;
 
 pub struct Sources {
     pub sideband: Sideband,
     pub samples: Stream,
-    /// The metric of each of `samples.events`.
+    /// The metric of each of `samples.events`. Those that report switches have the one after the last event's.
     pub metrics: Vec<usize>,
     pub metric_by_id: FxHashMap<u64, usize>,
     pub system_wide: bool,
@@ -35,34 +38,48 @@ pub struct Sources {
 
 impl Sources {
     /// Changes are reported from now on; the sampling events are left disabled.
-    pub fn open(settings: &Settings, target: &Target, pids: &[u32]) -> Result<Self> {
+    /// With `has_copies`, BPF sees to stacks and waits.
+    pub fn open(settings: &Settings, target: &Target, pids: &[u32], has_copies: bool) -> Result<Self> {
         let cpus = perf::online_cpus();
+        let threads = || match target.is_system_wide() {
+            true => EventScope::Everything,
+            false => EventScope::Threads(pids.iter().flat_map(|&pid| threads_of(pid, target)).collect()),
+        };
+        let open_in = |scope: &EventScope| Self::open_in(scope, &threads, settings, &cpus, has_copies);
         if may_watch_everything() {
-            return Self::open_in(&EventScope::Everything, settings, &cpus);
+            return open_in(&EventScope::Everything);
         }
-        if let Target::Binaries(_) = target {
-            bail!("cannot sample system-wide for -d: permission denied; {}", rights::bpf_remedy());
+        if target.is_system_wide() {
+            bail!("cannot sample system-wide: permission denied; {}", rights::bpf_remedy());
         }
         // A thread born meanwhile may or may not have inherited the events, so start over.
-        let threads = || EventScope::Threads(pids.iter().flat_map(|&pid| threads_of(pid, target)).collect());
         for _ in 1..ATTACH_TRIES {
             let scope = threads();
-            let sources = Self::open_in(&scope, settings, &cpus)?;
+            let sources = open_in(&scope)?;
             if scope == threads() {
                 return Ok(sources);
             }
         }
-        Ok(Self { may_miss_threads: true, ..Self::open_in(&threads(), settings, &cpus)? })
+        Ok(Self { may_miss_threads: true, ..open_in(&threads())? })
     }
 
-    fn open_in(scope: &EventScope, settings: &Settings, cpus: &[u32]) -> Result<Self> {
+    /// What BPF cannot filter is opened on the `target` alone, so that other processes do not crowd the rings.
+    fn open_in(
+        scope: &EventScope,
+        target: &dyn Fn() -> EventScope,
+        settings: &Settings,
+        cpus: &[u32],
+        has_copies: bool,
+    ) -> Result<Self> {
+        let needs_copy = |event: &Event| settings.stacks && (!has_copies || event.is_tracepoint());
         let mut sideband = Sideband::new(cpus).map_err(explain_rings)?;
         sideband.watch(scope).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => anyhow!("cannot attach: {error}; use sudo, or run as the target's user"),
             _ => explain_rings(error),
         })?;
         let affordable = (ALL_RINGS_BYTES / cpus.len().next_power_of_two()).max(RING_BYTES);
-        let size = if settings.stack_bytes.is_some() { RING_BYTES_WITH_STACKS.min(affordable) } else { RING_BYTES };
+        let size =
+            if settings.events.iter().any(needs_copy) { RING_BYTES_WITH_STACKS.min(affordable) } else { RING_BYTES };
         let sees_kernel = sees_kernel();
         let mut sources = Self {
             sideband,
@@ -74,18 +91,27 @@ impl Sources {
             system_wide: *scope == EventScope::Everything,
         };
         for (metric, event) in settings.events.iter().enumerate() {
-            if event.is_scheduling() && !sees_kernel {
+            if event.is_in_kernel() && !sees_kernel {
                 bail!(
                     "cannot sample {}, which happens in the kernel: permission denied; {}",
                     event.name,
                     rights::bpf_remedy()
                 );
             }
-            let attributes = attributes(event, settings.stack_bytes, sees_kernel);
+            let stack_bytes =
+                needs_copy(event).then(|| settings.stack_bytes.unwrap_or(STACK_BYTES).min(MOST_STACK_BYTES));
+            let attributes = attributes(event, stack_bytes, sees_kernel);
+            let scope = if event.is_tracepoint() { &target() } else { scope };
             for opened in sources.samples.add(attributes, scope).map_err(|error| explain_event(event, error))? {
                 sources.metrics.push(metric);
                 sources.metric_by_id.insert(opened.event.id()?, metric);
             }
+        }
+        if settings.wall && !has_copies {
+            let mut switches = perf::dummy();
+            switches.set_context_switch(1);
+            let opened = sources.samples.add(switches, &target()).map_err(explain_rings)?.len();
+            sources.metrics.extend(vec![settings.events.len(); opened]);
         }
         Ok(sources)
     }
@@ -124,7 +150,7 @@ fn attributes(event: &Event, stack_bytes: Option<u32>, sees_kernel: bool) -> Att
     attributes.set_exclude_kernel(u64::from(!sees_kernel));
     // Some PMUs refuse it, and their counters stop when idle anyway.
     attributes.set_exclude_idle(u64::from(event.kind == abi::PERF_TYPE_SOFTWARE));
-    if stack_bytes.is_some() || event.is_scheduling() {
+    if stack_bytes.is_some() || event.is_in_kernel() {
         attributes.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER);
         attributes.sample_regs_user = unwind::PERF_REGISTER_MASK;
     }

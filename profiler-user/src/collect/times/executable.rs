@@ -39,7 +39,7 @@ const SPAWNERS: [&str; 12] = [
 
 /// The file that the user named, or else the target's executable.
 pub fn probed_file(target: &Target, name: Option<&Path>) -> Result<(Module, Binary)> {
-    let pid = if let Target::Processes(pids) = target { pids.first().copied() } else { None };
+    let pid = if let Target::Processes(pids) | Target::Trees(pids) = target { pids.first().copied() } else { None };
     let remedy = "name the function's executable or library with --binary";
     match (pid.map_or(Ok(None), |pid| find_mapped(pid, name))?, name, target) {
         (Some(mapped), ..) => Ok(mapped),

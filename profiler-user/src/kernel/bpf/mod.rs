@@ -5,6 +5,7 @@
 mod loader;
 mod map;
 mod program;
+mod ring;
 mod syscall;
 mod uprobe_multi;
 
@@ -12,6 +13,7 @@ pub use loader::ObjectName;
 pub(super) use loader::{create_maps, flush_logs};
 pub use map::Map;
 pub(super) use program::load_program;
+pub use ring::Ring;
 pub(super) use syscall::{link_to_event, link_to_tracepoint};
 pub(super) use uprobe_multi::MultiLink;
 pub use uprobe_multi::MultiSupport;
@@ -50,17 +52,29 @@ impl Object {
         if let Some(program) = programs.get(&key) {
             return Ok(Arc::clone(program));
         }
+        let program = self.load_program(name, attach_type, 0)?;
+        Ok(Arc::clone(programs.entry(key).or_insert(Arc::new(program))))
+    }
+
+    fn load_program(&self, name: &str, attach_type: u32, target_type: u32) -> io::Result<OwnedFd> {
         let (maps, given): (Vec<String>, Vec<BorrowedFd>) =
             self.maps.iter().map(|(name, map)| (name.clone(), map.as_fd())).unzip();
-        let program =
-            Request::LoadProgram { object: self.name, program: name.to_owned(), attach_type, maps }.open(&given)?;
-        Ok(Arc::clone(programs.entry(key).or_insert(Arc::new(program))))
+        Request::LoadProgram { object: self.name, program: name.to_owned(), attach_type, target_type, maps }
+            .open(&given)
+    }
+
+    /// As `attach_to_tracepoint`, for a program that gets typed arguments. `tracepoint` is an id in the kernel's BTF.
+    pub fn attach_to_typed_tracepoint(&mut self, program: &str, tracepoint: u32) -> io::Result<()> {
+        const TRACE_RAW_TP: u32 = 23;
+        let program = self.load_program(program, TRACE_RAW_TP, tracepoint)?;
+        self.links.push(Request::AttachToTracepoint { name: None }.open(&[program.as_fd()])?);
+        Ok(())
     }
 
     /// Runs the program at a raw tracepoint for as long as this object lives.
     pub fn attach_to_tracepoint(&mut self, program: &str, tracepoint: &str) -> io::Result<()> {
         let program = self.program(program, 0)?;
-        self.links.push(Request::AttachToTracepoint { name: tracepoint.to_owned() }.open(&[program.as_fd()])?);
+        self.links.push(Request::AttachToTracepoint { name: Some(tracepoint.to_owned()) }.open(&[program.as_fd()])?);
         Ok(())
     }
 

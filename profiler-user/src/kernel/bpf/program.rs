@@ -16,7 +16,7 @@ const VERIFIER_LOG_BYTES: usize = 1 << 20;
 pub fn load_program(
     object: ObjectName,
     name: &str,
-    attach_type: u32,
+    (attach_type, target_type): (u32, u32),
     maps: &[(&str, BorrowedFd)],
 ) -> io::Result<OwnedFd> {
     let mut parsed = aya_obj::Object::parse(object.bytes()).map_err(io::Error::other)?;
@@ -40,6 +40,7 @@ pub fn load_program(
     let (kind, is_sleepable) = match program.section {
         ProgramSection::PerfEvent => (bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT, false),
         ProgramSection::RawTracePoint => (bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT, false),
+        ProgramSection::BtfTracePoint => (bpf_prog_type::BPF_PROG_TYPE_TRACING, false),
         ProgramSection::UProbe { sleepable } | ProgramSection::URetProbe { sleepable } => {
             (bpf_prog_type::BPF_PROG_TYPE_KPROBE, sleepable)
         }
@@ -51,6 +52,7 @@ pub fn load_program(
         instructions: &function.instructions,
         license: &program.license,
         attach_type,
+        target_type,
         is_sleepable,
         btf: btf.as_ref().map(|btf| (btf, function)),
     };
@@ -76,6 +78,8 @@ pub(super) struct Program<'a> {
     pub instructions: &'a [bpf_insn],
     pub license: &'a CStr,
     pub attach_type: u32,
+    /// The id in the kernel's BTF of what it attaches to, or 0.
+    pub target_type: u32,
     pub is_sleepable: bool,
     pub btf: Option<(&'a OwnedFd, &'a Function)>,
 }
@@ -87,7 +91,7 @@ impl Program<'_> {
         // SAFETY: every member of the union is valid as zeros.
         let load = unsafe { &mut attributes.__bindgen_anon_3 };
         load.prog_type = self.kind as u32;
-        load.expected_attach_type = self.attach_type;
+        (load.expected_attach_type, load.attach_btf_id) = (self.attach_type, self.target_type);
         load.prog_flags = if self.is_sleepable { BPF_F_SLEEPABLE } else { 0 };
         (load.insns, load.insn_cnt) = (self.instructions.as_ptr() as u64, self.instructions.len() as u32);
         load.license = self.license.as_ptr() as u64;

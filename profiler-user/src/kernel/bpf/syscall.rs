@@ -55,10 +55,11 @@ pub fn link_to_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io:
     unsafe { link(program, event.as_raw_fd(), PERF_EVENT, cookie) }
 }
 
-/// Runs `program` at a raw tracepoint for as long as the returned link is open.
-pub fn link_to_tracepoint(program: BorrowedFd, name: &str) -> io::Result<OwnedFd> {
+/// Runs `program` at a raw tracepoint for as long as the returned link is open. A typed program knows its own.
+pub fn link_to_tracepoint(program: BorrowedFd, name: Option<&str>) -> io::Result<OwnedFd> {
     const RAW_TRACEPOINT_OPEN: u32 = 17;
-    let name = CString::new(name)?;
-    // SAFETY: the command takes the address of a terminated name and then a program, and returns a descriptor.
-    unsafe { create(RAW_TRACEPOINT_OPEN, &mut [name.as_ptr() as u64, program.as_raw_fd() as u64]) }
+    let name = name.map(CString::new).transpose()?;
+    let name = name.as_ref().map_or(0, |name| name.as_ptr() as u64);
+    // SAFETY: the command takes the address of a terminated name, or 0, and then a program, and returns a descriptor.
+    unsafe { create(RAW_TRACEPOINT_OPEN, &mut [name, program.as_raw_fd() as u64]) }
 }

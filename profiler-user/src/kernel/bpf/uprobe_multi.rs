@@ -68,6 +68,7 @@ impl MultiSupport {
             instructions: &aya_obj::copy_instructions(RETURN_ZERO.as_flattened()).unwrap_or_default(),
             license: c"Dual MIT/GPL",
             attach_type: MultiLink::ATTACH_TYPE,
+            target_type: 0,
             is_sleepable: false,
             btf: None,
         };

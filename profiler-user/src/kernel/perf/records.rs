@@ -12,8 +12,18 @@ const HEADER_SIZE: usize = 8;
 pub enum Record<'a> {
     Sample(Sample<'a>),
     Change(Change<'a>),
+    Switch(Switch),
     Throttled,
     Other,
+}
+
+/// A thread has come onto a CPU, or left it.
+pub struct Switch {
+    pub task: Task,
+    pub time: u64,
+    pub is_out: bool,
+    /// Whether it left while it could have run on.
+    pub is_preempted: bool,
 }
 
 pub struct Sample<'a> {
@@ -77,6 +87,13 @@ pub fn parse(record: &[u8]) -> Option<Record<'_>> {
                 abi::PERF_RECORD_EXIT => Change::Exit(Task { pid, tid }),
                 _ => Change::Fork { child: Task { pid, tid }, parent: Task { pid: parent_pid, tid: parent_tid } },
             })
+        }
+        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => {
+            // The record ends with the thread, the time and the event's id.
+            let task = Fields(record.get(record.len().checked_sub(24)?..)?).task()?;
+            let (is_out, is_preempted) =
+                (misc & abi::PERF_RECORD_MISC_SWITCH_OUT != 0, misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0);
+            Record::Switch(Switch { task, time: time(record), is_out, is_preempted })
         }
         abi::PERF_RECORD_THROTTLE => Record::Throttled,
         _ => Record::Other,

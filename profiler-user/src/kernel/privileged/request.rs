@@ -39,11 +39,12 @@ pub enum Request {
         object: ObjectName,
         program: String,
         attach_type: u32,
+        target_type: u32,
         maps: Vec<String>,
     },
     /// Given a program, opens its link to a raw tracepoint.
     AttachToTracepoint {
-        name: String,
+        name: Option<String>,
     },
     /// Given a program and an event, opens their link.
     AttachToEvent {
@@ -70,6 +71,13 @@ pub enum Request {
         tid: u32,
         entry: ProcEntry,
     },
+    /// Opens `/proc/kallsyms`, which has addresses only if whoever opened it may see them.
+    OpenKernelSymbols,
+    /// Opens the file with a tracepoint's id. With no `system`, any will do.
+    OpenTracepointId {
+        system: Option<String>,
+        name: String,
+    },
     /// Answers with the ids of all processes, or of one's threads.
     ListTasks {
         of: Option<u32>,
@@ -87,6 +95,9 @@ pub enum ProcEntry {
     Status,
     Maps,
     Pagemap,
+    /// The system call that the thread waits in, with its stack pointer and program counter.
+    Syscall,
+    Memory,
     Executable,
     /// The file that is mapped at exactly these addresses.
     MappedFile(Range<u64>),
@@ -105,6 +116,8 @@ impl ProcEntry {
             Self::Status => ("status", OFlags::RDONLY),
             Self::Maps => ("maps", OFlags::RDONLY),
             Self::Pagemap => ("pagemap", OFlags::RDONLY),
+            Self::Syscall => ("syscall", OFlags::RDONLY),
+            Self::Memory => ("mem", OFlags::RDONLY),
             Self::MountNamespace => ("ns/mnt", OFlags::RDONLY),
             Self::PidNamespace => ("ns/pid", OFlags::RDONLY),
             Self::RootDirectory => ("root", OFlags::PATH),
@@ -121,6 +134,21 @@ impl ProcEntry {
 /// A process can map a device too.
 fn open_regular(path: String) -> io::Result<OwnedFd> {
     crate::files::open_regular(path.as_ref()).map(Into::into)
+}
+
+fn open_tracepoint_id(system: Option<&str>, name: &str) -> io::Result<fs::File> {
+    let [first, second] = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"].map(fs::read_dir);
+    // Only names that a directory lists are used, so a request cannot lead outside it.
+    let systems = first.or_else(|error| second.map_err(|_| error))?.flatten();
+    let systems = systems.filter(|entry| system.is_none_or(|system| entry.file_name() == system));
+    let mut events = systems.filter_map(|system| fs::read_dir(system.path()).ok()).flatten().flatten();
+    fs::File::open(
+        events
+            .find(|event| event.file_name() == name)
+            .ok_or(io::Error::from_raw_os_error(libc::ENODEV))?
+            .path()
+            .join("id"),
+    )
 }
 
 fn list_tasks(of: Option<u32>) -> Vec<u32> {
@@ -152,11 +180,13 @@ impl Request {
                 let (names, maps): (Vec<String>, _) = bpf::create_maps(*object, sizes)?.into_iter().unzip();
                 answer(names, maps)
             }
-            (Self::LoadProgram { object, program, attach_type, maps }, _) => {
+            (Self::LoadProgram { object, program, attach_type, target_type, maps }, _) => {
                 let maps: Vec<_> = maps.iter().map(String::as_str).zip(given.iter().copied()).collect();
-                opened(bpf::load_program(*object, program, *attach_type, &maps))
+                opened(bpf::load_program(*object, program, (*attach_type, *target_type), &maps))
             }
-            (Self::AttachToTracepoint { name }, &[program]) => opened(bpf::link_to_tracepoint(program, name)),
+            (Self::AttachToTracepoint { name }, &[program]) => {
+                opened(bpf::link_to_tracepoint(program, name.as_deref()))
+            }
             (Self::AttachToEvent { cookie }, &[program, event]) => opened(bpf::link_to_event(program, event, *cookie)),
             (Self::AttachUprobes { points, moment, pid }, &[program, file]) => {
                 let (path, at_return) = (uprobe::c_path_of(file)?, *moment == Moment::Return);
@@ -168,6 +198,8 @@ impl Request {
             (Self::DetectUprobeMulti, []) => answer(MultiSupport::detect(), Vec::new()),
             (Self::FlushBpfLog, []) => answer(bpf::flush_logs(), Vec::new()),
             (Self::OpenProc { tid, entry }, []) => opened(entry.open(*tid)),
+            (Self::OpenKernelSymbols, []) => opened(fs::File::open("/proc/kallsyms")),
+            (Self::OpenTracepointId { system, name }, []) => opened(open_tracepoint_id(system.as_deref(), name)),
             (Self::ListTasks { of }, []) => answer(list_tasks(*of), Vec::new()),
             (Self::SetNiceness { tid, niceness }, []) => {
                 answer(setpriority_process(Pid::from_raw((*tid as i32).max(0)), *niceness)?, Vec::new())

@@ -45,7 +45,7 @@ impl<'a> Terminal<'a> {
     pub fn new(listing: &'a Listing<'a>, screen: Screen) -> Self {
         let (report, profile) = (listing.report, listing.report.profile);
         let mut columns: Vec<(String, Value)> = Vec::new();
-        for (index, metric) in profile.metrics.iter().enumerate() {
+        for (index, metric) in report.shown_metrics().into_iter().map(|index| (index, &profile.metrics[index])) {
             let value = move |_, cost: &Cost| (cost.own[index] != 0).then(|| report.amount(index, cost.own[index]));
             columns.push((
                 if profile.metrics.len() == 1 && !metric.accuracy.has_variances() {
@@ -119,6 +119,21 @@ impl<'a> Terminal<'a> {
                 {
                     let bar = screen.paint(paint::DIM, format!("{:digits$} │", ""));
                     writeln!(out, "{} {bar}     {}", self.margin(None), screen.paint(paint::CYAN, text))?;
+                }
+                if let Some(text) = listing
+                    .report
+                    .causes
+                    .get(&Some(here))
+                    .map(|causes| listing.report.explain(causes))
+                    .filter(|text| text != "user")
+                {
+                    let bar = screen.paint(paint::DIM, format!("{:digits$} │", ""));
+                    writeln!(
+                        out,
+                        "{} {bar}     {}",
+                        self.margin(None),
+                        screen.paint(paint::CYAN, format!("↳ {text}"))
+                    )?;
                 }
                 for remark in listing.remarks(line) {
                     let count = if remark.count == 0 { String::new() } else { grouped(remark.count) };

@@ -83,7 +83,13 @@ enum Shown {
     Cut(Cut),
 }
 
-const CUT_NAMES: [&str; 2] = ["[cut: deeper than the stack copy]", "[cut: no unwind information]"];
+/// In the order of [`Cut`].
+const CUT_NAMES: [&str; 4] = [
+    "[cut: deeper than the stack copy]",
+    "[cut: no unwind information]",
+    "[cut: unreadable page]",
+    "[cut: another stack]",
+];
 
 fn index_of(id: Option<impl Id>) -> i32 {
     id.map_or(-1, |id| id.index() as i32)
@@ -140,7 +146,7 @@ fn metrics<'a>(profile: &'a Profile, view: &View) -> Vec<Metric<'a>> {
     let metrics = profile.metrics.iter().enumerate().map(|(index, metric)| Metric {
         name: &metric.name,
         unit: metric.unit.name(),
-        in_margin: view.margin.contains(&index),
+        in_margin: index == view.ranked,
         is_estimate: metric.accuracy.has_variances(),
         kernel: view.kernel[index],
         unknown: view.unknown[index],
@@ -165,7 +171,7 @@ fn columns(profile: &Profile, frames: impl IntoIterator<Item = Shown>) -> Frames
     for shown in frames {
         let (module, name, Frame { file, line, .. }) = match shown {
             Shown::Frame(module, frame) => (Some(module), index_of(frame.function), frame),
-            Shown::Cut(cut) => (None, profile.functions.len() as i32 + i32::from(cut == Cut::Unwind), Frame::default()),
+            Shown::Cut(cut) => (None, profile.functions.len() as i32 + cut as i32, Frame::default()),
         };
         columns.module.push(index_of(module));
         columns.name.push(name);

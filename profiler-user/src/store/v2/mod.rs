@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize, Serializer};
 pub struct Profile<'a, Runs, Locations> {
     metrics: Vec<Metric>,
     margin: Vec<usize>,
+    #[serde(default)]
+    ranked: Option<usize>,
     modules: Vec<Module>,
     functions: Vec<String>,
     files: Vec<SourceFile<'a>>,
@@ -41,6 +43,7 @@ pub fn of(profile: &model::Profile) -> impl Serialize {
     Profile {
         metrics: profile.metrics.iter().map(Into::into).collect(),
         margin: profile.margin.clone(),
+        ranked: profile.ranked,
         modules: profile.modules.iter().map(Into::into).collect(),
         functions: profile.functions.iter().cloned().collect(),
         files: profile.files.iter().map(Into::into).collect(),
@@ -68,6 +71,7 @@ impl ReadProfile {
             runs: self.runs.into_iter().map(Run::into_model).collect::<Result<_, _>>()?,
             metrics: self.metrics.into_iter().map(Into::into).collect(),
             margin: self.margin,
+            ranked: self.ranked,
             folds_margin: false,
             modules: self.modules.into_iter().map(Into::into).collect(),
             functions: self.functions.into_iter().collect(),
@@ -102,6 +106,7 @@ enum Accuracy {
     Exact,
     Sampled(Period),
     Weighted { samples: u64, events: u64 },
+    Apportioned,
     Estimated { sample_bytes: u64 },
 }
 
@@ -109,6 +114,7 @@ impl From<&model::Metric> for Metric {
     fn from(metric: &model::Metric) -> Self {
         let accuracy = match metric.accuracy {
             model::Accuracy::Exact => Accuracy::Exact,
+            model::Accuracy::Apportioned => Accuracy::Apportioned,
             model::Accuracy::Sampled(period) => Accuracy::Sampled(period.into()),
             model::Accuracy::Weighted { samples, events } => Accuracy::Weighted { samples, events },
             model::Accuracy::Estimated { sample_bytes } => Accuracy::Estimated { sample_bytes },
@@ -122,6 +128,7 @@ impl From<Metric> for model::Metric {
     fn from(Metric { name, unit, accuracy, combine, charging }: Metric) -> Self {
         let accuracy = match accuracy {
             Accuracy::Exact => model::Accuracy::Exact,
+            Accuracy::Apportioned => model::Accuracy::Apportioned,
             Accuracy::Sampled(period) => model::Accuracy::Sampled(period.into()),
             Accuracy::Weighted { samples, events } => model::Accuracy::Weighted { samples, events },
             Accuracy::Estimated { sample_bytes } => model::Accuracy::Estimated { sample_bytes },

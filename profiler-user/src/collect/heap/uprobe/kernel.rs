@@ -1,9 +1,9 @@
 //! User space's side of the heap programs: loading them, and their maps.
 
-use super::{super::Settings, ring::Ring};
+use super::super::Settings;
 use crate::{
     collect::family::Family,
-    kernel::bpf::{Map, Object, ObjectName},
+    kernel::bpf::{Map, Object, ObjectName, Ring},
 };
 use anyhow::{Context, Result, anyhow, ensure};
 use lineheat_records::heap::{self as records, CallSite, Losses};

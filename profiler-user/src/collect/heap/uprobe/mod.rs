@@ -1,7 +1,7 @@
 //! Heap events from uprobes on the allocator.
 //!
 //! `allocators` says where in a file the probes go, `coverage` when a process needs them, and
-//! `placement` puts them there. Their events come through `ring`. `reader` finds each one's stack
+//! `placement` puts them there. Their events come through a ring. `reader` finds each one's stack
 //! with `sites`, and enters it in the ledger.
 //!
 //! A *gate* is a probe at which a thread waits until user space lets it go on.
@@ -13,7 +13,6 @@ mod kernel;
 mod placement;
 mod programs;
 mod reader;
-mod ring;
 mod sites;
 
 use super::{
@@ -23,6 +22,7 @@ use super::{
 use crate::{
     collect::{Collected, Collector, Next, Recorder},
     kernel::{
+        bpf::Ring,
         clock,
         perf::{self, EventScope},
         priority::Priority,
@@ -34,8 +34,8 @@ use crate::{
 use anyhow::{Result, anyhow};
 use coverage::Coverage;
 use kernel::Kernel;
+use lineheat_records::heap::WAKEUP_FRACTION;
 use reader::Reader;
-use ring::Ring;
 use sites::Sites;
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -93,7 +93,7 @@ impl Collector for HeapProbes<'_> {
         let is_behind = self.reader.catch_up(&mut self.ring, recorder) || self.reader.has_changes();
         Ok(Next::PollWithin(match is_behind {
             true => SHORTEST_SLEEP,
-            false if self.ring.is_past_wakeup() => Duration::ZERO,
+            false if self.ring.is_past_wakeup(WAKEUP_FRACTION) => Duration::ZERO,
             false => LONGEST_SLEEP,
         }))
     }

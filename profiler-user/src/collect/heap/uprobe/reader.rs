@@ -1,12 +1,13 @@
 //! Accounts for each event, with the processes as they were at its time.
 
-use super::{coverage::Coverage, ring::Ring, sites::Sites};
+use super::{coverage::Coverage, sites::Sites};
 use crate::{
     collect::{
         Recorder,
         heap::ledger::{self, Ledger},
     },
     kernel::{
+        bpf::Ring,
         clock,
         perf::{
             drain_in_order,
@@ -19,6 +20,7 @@ use crate::{
 use lineheat_records::heap::{Event, kind};
 use rustc_hash::FxHashSet;
 use std::{collections::VecDeque, sync::Arc};
+use zerocopy::FromBytes;
 
 pub struct Reader<'a> {
     pub sideband: Sideband,
@@ -65,9 +67,12 @@ impl<'a> Reader<'a> {
             self.apply_changes(u64::MAX);
             live::catch_up(&mut self.processes);
         }
-        let is_whole = ring.read_to(head, |event, bytes| {
-            self.apply_changes(event.time);
-            self.event(event, bytes, recorder);
+        let is_whole = ring.read_to(head, |record| {
+            if let Ok((event, rest)) = Event::read_from_prefix(record) {
+                self.apply_changes(event.time);
+                self.event(&event, rest.get(..event.copied as usize).unwrap_or_default(), recorder);
+            }
+            true
         });
         if let Some(time) = settled.filter(|_| is_whole) {
             self.apply_changes(time);

@@ -7,7 +7,7 @@ use crate::{
     elf::ElfFile,
     process::{Code, Processes, Task},
     profile::{Key, LocationId, ModuleId, Profile, library},
-    unwind::{Frame, Registers, StackCopy, Unwinder},
+    unwind::{CopyEnd, Frame, Registers, StackCopy, Unwinder},
 };
 use lineheat_records::heap::{CallSite, Event};
 use object::{Object, ObjectSymbol, SymbolKind};
@@ -30,7 +30,7 @@ pub struct Sites<'a> {
 
 impl<'a> Sites<'a> {
     pub fn new(kernel: Rc<Kernel>, settings: &'a Settings) -> Self {
-        let (unwinder, (plain, frames, told)) = (Unwinder::reading_code(), Default::default());
+        let (unwinder, (plain, frames, told)) = (Unwinder::new(Box::new(|_| None)), Default::default());
         Self { kernel, settings, unwinder, plain, frames, told }
     }
 
@@ -44,8 +44,9 @@ impl<'a> Sites<'a> {
     ) -> Option<Key> {
         let Self { settings, plain, frames, .. } = self;
         let task = Task { pid: event.pid, tid: event.tid };
-        let registers = Registers { pc: event.pc, sp: event.sp, fp: event.fp, lr: 0 };
-        let copy = StackCopy { start: event.sp, bytes, is_partial: event.copied == settings.stack_bytes };
+        let registers = Registers::new(event.pc, event.sp, Some(event.fp));
+        let end = if event.copied == settings.stack_bytes { CopyEnd::Limit } else { CopyEnd::Unreadable };
+        let copy = StackCopy { start: event.sp, bytes, end, has_holes: false };
         let mappings = &processes.followed(task)?.mappings;
         frames.clear();
         let visit = |code: &Code, offset| {

@@ -15,7 +15,7 @@ use super::{Both, Simulator, Sink, Totals, Window, file::Writer};
 use crate::{
     collect::{Collected, Collector, Next, Recorder},
     process::{Processes, live::ThisMachine},
-    profile::Profile,
+    profile::{Profile, Run},
 };
 use anyhow::{Result, anyhow};
 use channel::Channel;
@@ -155,7 +155,9 @@ impl Collector for Tracer {
         }
         let failure = failure.or(sinks.finish().err());
         warnings.extend(sinks.warning());
-        let (recording, totals) = sinks.sink.0.into_results();
+        let (mut recording, totals) = sinks.sink.0.into_results();
+        let run = &mut recording.profile.runs[0];
+        *run = Run { samples: std::mem::take(&mut run.samples), ..recorder.builder.run().clone() };
         Ok(Collected { recording, warnings, extra: Traced { totals, failure }, teardown: Box::new(()) })
     }
 }

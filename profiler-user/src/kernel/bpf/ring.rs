@@ -1,7 +1,6 @@
 //! Reading a BPF ring buffer. Unlike aya's reader, this one stops at a chosen
 //! position and says whether it got there, which merging with perf's records needs.
 
-use lineheat_records::heap::{Event, WAKEUP_FRACTION};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::event::{
     Timespec,
@@ -14,7 +13,6 @@ use std::{
     slice,
     sync::atomic::{AtomicU32, AtomicU64, Ordering},
 };
-use zerocopy::FromBytes;
 
 const HEADER_BYTES: usize = 8;
 const BUSY: u32 = 1 << 31;
@@ -47,26 +45,34 @@ impl Ring {
     /// The position after all events so far. Only later ones make this readable again.
     pub fn head(&self) -> u64 {
         let _ = epoll::wait(&self.wakeups, &mut [MaybeUninit::uninit()], Some(&Timespec::default()));
+        self.latest()
+    }
+
+    /// As `head`, but it leaves a wakeup pending.
+    pub fn latest(&self) -> u64 {
         position_in(&self.head_and_data).load(Ordering::Acquire)
     }
 
-    /// Whether it is past the mark at which a writer wakes the reader. No wakeup comes until it is emptier again.
-    pub fn is_past_wakeup(&self) -> bool {
+    /// Whether it is past the mark, one part in `fraction`, at which a writer wakes the reader.
+    /// No wakeup comes until it is emptier again.
+    pub fn is_past_wakeup(&self, fraction: u64) -> bool {
         let [head, tail] = [&self.head_and_data, &self.tail].map(|map| position_in(map).load(Ordering::Acquire));
-        head.saturating_sub(tail) >= self.size as u64 / WAKEUP_FRACTION
+        head.saturating_sub(tail) >= self.size as u64 / fraction
     }
 
-    /// Hands over each event before `head`, with the memory that it carries.
+    /// Hands over each record before `head`, until `handle` leaves one for later by returning false.
     /// Returns false if it met one that is still being written.
-    pub fn read_to(&mut self, head: u64, mut handle: impl FnMut(&Event, &[u8])) -> bool {
+    pub fn read_to(&mut self, head: u64, mut handle: impl FnMut(&[u8]) -> bool) -> bool {
         let tail = position_in(&self.tail);
         let mut position = tail.load(Ordering::Relaxed);
+        let mut is_written = true;
         while position < head {
             let Some((record, is_discarded)) = self.record_at(position) else {
+                is_written = false;
                 break;
             };
-            if !is_discarded && let Ok((event, rest)) = Event::read_from_prefix(record) {
-                handle(&event, rest.get(..event.copied as usize).unwrap_or_default());
+            if !is_discarded && !handle(record) {
+                break;
             }
             position += (HEADER_BYTES + record.len().next_multiple_of(HEADER_BYTES)) as u64;
             if position - tail.load(Ordering::Relaxed) >= TAIL_STEP {
@@ -74,7 +80,7 @@ impl Ring {
             }
         }
         tail.store(position, Ordering::Release);
-        position >= head
+        is_written
     }
 
     fn record_at(&self, position: u64) -> Option<(&[u8], bool)> {

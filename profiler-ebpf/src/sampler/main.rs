@@ -1,13 +1,17 @@
-//! Counts samples by build-id, file offset and step of time.
+//! Counts samples by build-id and file offset.
 //!
 //! A sample that cannot be counted here is never dropped: the program lets perf
-//! write it to the ring, where user space resolves it from mappings.
+//! write it to the ring, where user space resolves it from mappings. Where callers are wanted,
+//! each sample is sent with a copy of its whole stack. `waits` adds the time between samples.
 
 #![no_std]
 #![no_main]
 
-#[path = "../common/family.rs"]
+#[path = "../../common/family.rs"]
 mod family;
+mod ring;
+mod stack;
+mod waits;
 
 use aya_ebpf::{
     EbpfContext,
@@ -17,7 +21,7 @@ use aya_ebpf::{
     },
     helpers::{
         bpf_get_current_pid_tgid,
-        generated::{bpf_get_attach_cookie, bpf_get_stack, bpf_ktime_get_ns},
+        generated::{bpf_get_attach_cookie, bpf_get_stack},
     },
     macros::{map, raw_tracepoint},
     maps::{Array, HashMap, PerCpuArray, PerfEventArray},
@@ -26,9 +30,10 @@ use aya_ebpf::{
 use aya_log_ebpf::debug;
 use core::ffi::c_void;
 use lineheat_records::sampler::{
-    BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey, Hits, IGNORE, KERNEL_OFFSET,
-    Steps,
+    BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WALL, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey, Hits, IGNORE, KERNEL_OFFSET,
+   
 };
+use lineheat_records::stacks::{Event, flag, kind};
 
 lineheat_ebpf::object_boilerplate!();
 
@@ -69,7 +74,7 @@ static DECISIONS: HashMap<u32, Decision> = HashMap::with_max_entries(1 << 15, BP
 static COUNTS: HashMap<HitKey, Hits> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
 
 #[map]
-static STEPS: Array<Steps> = Array::with_max_entries(1, 0);
+static EPOCH: Array<u32> = Array::with_max_entries(1, 0);
 
 /// Direct-mapped, and per CPU so that no entry is read while half written.
 #[map]
@@ -95,9 +100,7 @@ fn sample(context: *mut c_void) -> u32 {
         if !may_be_target() {
             return DONE;
         }
-        // Nothing would forget a thread that is past its exit, and its id will be reused.
-        // SAFETY: the pointer came from the map.
-        if family::DESCENDANTS.get_ptr(family::current_task()).is_none_or(|mark| unsafe { *mark } != EXITED) {
+        if !has_exited() {
             introduce(&context, tid);
         }
         return TO_RING;
@@ -117,7 +120,7 @@ fn sample(context: *mut c_void) -> u32 {
         thread: decision.thread,
         offset: KERNEL_OFFSET,
         event: cookie as u32,
-        step: current_step(),
+        epoch: EPOCH.get(0).copied().unwrap_or(0),
     };
     if !in_kernel {
         let Some(page) = page_of(&context, decision.image, address & !PAGE_MASK) else {
@@ -129,11 +132,54 @@ fn sample(context: *mut c_void) -> u32 {
     count(&key, if cookie & COOKIE_WEIGHTED != 0 { lineheat_ebpf::sample_period(&context) } else { 0 })
 }
 
+/// Takes the place of `sample` where callers are wanted.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+fn sample_stack(context: *mut c_void) -> u32 {
+    let context = PerfEventContext::new(context.cast());
+    let tid = bpf_get_current_pid_tgid() as u32;
+    if tid == 0 || !may_be_target() {
+        return DONE;
+    }
+    // SAFETY: the pointer came from the map.
+    match DECISIONS.get_ptr(tid).map(|decision| unsafe { (*decision).action }) {
+        Some(IGNORE) => return DONE,
+        None if family::is_incomplete() && !has_exited() => introduce(&context, tid),
+        _ => {}
+    }
+    let (Some(ids), Some(settings)) = (family::current_ids(), stack::SETTINGS.get(0)) else {
+        return TO_RING;
+    };
+    // SAFETY: the context is this program's own.
+    let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
+    let in_kernel = (lineheat_ebpf::program_counter(&context) as i64) < 0;
+    let mut event = Event { pid: ids.tgid, tid: ids.pid, metric: cookie as u32, ..ring::event(kind::SAMPLE) };
+    (event.flags, event.amounts[0]) = (if in_kernel { flag::IN_KERNEL } else { 0 }, lineheat_ebpf::sample_period(&context));
+
+    let mut thread = if cookie & COOKIE_WALL != 0 { waits::current(settings, event.time) } else { None };
+    if let Some(thread) = &thread {
+        (event.node, event.previous) = (waits::new_node(event.time), thread.node);
+        if in_kernel {
+            event.system_call = stack::system_call();
+            // SAFETY: the helper writes no more than the size it is given.
+            ring::send_kernel_stack(&event, |to, size| unsafe { bpf_get_stack(context.as_ptr(), to, size, 0) });
+        }
+    }
+    let is_sent = match in_kernel && cookie & (COOKIE_WALL | COOKIE_FORWARD) == 0 {
+        true => ring::send(&event),
+        false => stack::send(&event, settings),
+    };
+    if let Some(thread) = thread.as_mut().filter(|_| is_sent) {
+        thread.node = event.node;
+    }
+    if is_sent { DONE } else { TO_RING }
+}
+
+/// Nothing would forget a thread that is past its exit, and its id will be reused.
 #[inline(always)]
-fn current_step() -> u32 {
-    // SAFETY: the helper has no preconditions.
-    let now = unsafe { bpf_ktime_get_ns() };
-    STEPS.get(0).and_then(|steps| now.saturating_sub(steps.start).checked_div(steps.length)).unwrap_or(0) as u32
+fn has_exited() -> bool {
+    // SAFETY: the pointer came from the map.
+    family::DESCENDANTS.get_ptr(family::current_task()).is_some_and(|mark| unsafe { *mark } == EXITED)
 }
 
 #[inline(always)]

@@ -1,0 +1,187 @@
+//! Copying the current thread's user stack, from the stack pointer to its top.
+//!
+//! perf's own copy has a fixed size, and stops at the first page that was never touched.
+
+use crate::{family, ring};
+use aya_ebpf::{
+    helpers::generated::{
+        bpf_get_current_task_btf, bpf_loop, bpf_probe_read_kernel, bpf_probe_read_user, bpf_task_pt_regs,
+    },
+    macros::map,
+    maps::Array,
+};
+use core::{ffi::c_void, hint::black_box};
+use lineheat_ebpf::AARCH64;
+use lineheat_records::{
+    stacks::{Event, MOST_BYTES, Settings, Stack, flag},
+    waits::SLOT_BYTES,
+};
+
+/// No mapping is aligned more finely than this, whatever the page size.
+const PAGE: u64 = 4096;
+/// What is copied where the top is not known, as on a coroutine's stack.
+const GUESSED_BYTES: u64 = SLOT_BYTES as u64;
+
+// Among the words of `struct pt_regs`.
+const WORDS: u32 = if AARCH64 { 36 } else { 21 };
+const STACK_POINTER: u64 = if AARCH64 { 31 } else { 19 };
+const SYSTEM_CALL: u64 = if AARCH64 { 35 } else { 15 };
+
+#[map]
+pub static SETTINGS: Array<Settings> = Array::with_max_entries(1, 0);
+
+/// 0 if it cannot be read.
+#[inline(always)]
+pub fn kernel_word(address: u64) -> u64 {
+    let mut word = 0u64;
+    // SAFETY: the helper writes no more than the size it is given.
+    unsafe { bpf_probe_read_kernel((&raw mut word).cast(), 8, address as _) };
+    word
+}
+
+/// The address of the registers that the thread had in user code. They lie at the top of its kernel stack.
+#[inline(always)]
+pub fn user_registers() -> u64 {
+    // SAFETY: the helpers have no preconditions.
+    unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as u64 }
+}
+
+#[inline(always)]
+fn user_register(word: u64) -> u64 {
+    // SAFETY: the verifier checks the load against the kernel's type, and makes it safe.
+    unsafe { ((user_registers() + 8 * word) as *const u64).read_volatile() }
+}
+
+/// All ones for a thread that is in none.
+#[inline(always)]
+pub fn system_call() -> u32 {
+    // SAFETY: as above. On aarch64 the field has only 32 bits.
+    unsafe { ((user_registers() + 8 * SYSTEM_CALL) as *const u32).read_volatile() }
+}
+
+/// Whether the thread has user memory, as a kernel thread or one late in its exit does not.
+#[inline(always)]
+pub fn has_memory(settings: &Settings) -> bool {
+    kernel_word(family::current_task() + u64::from(settings.mm)) != 0
+}
+
+#[derive(Clone, Copy)]
+pub struct Extent {
+    start: u64,
+    pub bytes: u64,
+    is_partial: bool,
+}
+
+impl Extent {
+    /// The main thread's stack ends at its first stack pointer. C libraries put any other thread's
+    /// control block, at which its thread pointer points, just above its stack.
+    #[inline(always)]
+    pub fn of_current(settings: &Settings) -> Self {
+        let (task, start) = (family::current_task(), user_register(STACK_POINTER));
+        let mm = kernel_word(task + u64::from(settings.mm));
+        if mm == 0 {
+            return Self { start, bytes: 0, is_partial: true };
+        }
+        let mut bytes = kernel_word(mm + u64::from(settings.start_stack)).wrapping_add(8).wrapping_sub(start);
+        if bytes > MOST_BYTES.into() {
+            let thread_pointer = kernel_word(task + u64::from(settings.thread_pointer));
+            bytes = thread_pointer.wrapping_sub(start);
+            if bytes > MOST_BYTES.into() || (bytes > GUESSED_BYTES && !is_control_block(thread_pointer)) {
+                return Self { start, bytes: GUESSED_BYTES.min(settings.most_bytes), is_partial: true };
+            }
+        }
+        Self { start, bytes, is_partial: false }.at_most(settings.most_bytes)
+    }
+
+    #[inline(always)]
+    pub fn at_most(self, bytes: u64) -> Self {
+        Self { bytes: self.bytes.min(bytes), is_partial: self.is_partial || self.bytes > bytes, ..self }
+    }
+
+    /// Fills `stack` and the `ROOM` bytes after it, and returns the event's flags.
+    ///
+    /// # Safety
+    /// `stack` must be valid for writing, with `ROOM` bytes and a page after it.
+    #[inline(always)]
+    pub unsafe fn copy<const ROOM: usize>(self, stack: *mut Stack) -> u32 {
+        // Hidden from the optimizer, so that the verifier sees the test on the value that is passed.
+        let bytes = black_box(self.bytes);
+        let bytes = if bytes > ROOM as u64 { ROOM as u64 } else { bytes };
+        let mut flags = if self.is_partial { flag::PARTIAL } else { 0 };
+        // SAFETY: the caller vouches for the room, and the callback has the helper's signature.
+        unsafe {
+            bpf_probe_read_kernel((&raw mut (*stack).registers).cast(), 8 * WORDS, user_registers() as _);
+            (*stack).bytes = bytes;
+            let mut copy = Copy { to: stack.add(1).cast(), start: self.start, bytes };
+            if bpf_probe_read_user(copy.to.cast(), bytes as u32, self.start as _) != 0 {
+                let pages = (self.start % PAGE + bytes).div_ceil(PAGE);
+                bpf_loop(pages as u32, copy_page::<ROOM> as *mut c_void, (&raw mut copy).cast(), 0);
+                flags |= flag::HOLES;
+            }
+        }
+        flags
+    }
+}
+
+/// On x86-64 it starts with its own address. Go keeps something else there, and not above its stacks.
+#[inline(always)]
+fn is_control_block(thread_pointer: u64) -> bool {
+    let mut word = 0u64;
+    // SAFETY: the helper writes no more than the size it is given.
+    AARCH64 || (unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, thread_pointer as _) } == 0 && word == thread_pointer)
+}
+
+struct Copy {
+    to: *mut u8,
+    start: u64,
+    bytes: u64,
+}
+
+/// A page that cannot be read becomes zeros.
+extern "C" fn copy_page<const ROOM: usize>(index: u64, copy: &Copy) -> u64 {
+    let page = (copy.start & !(PAGE - 1)) + (index & 0xffff) * PAGE;
+    let (from, until) = (page.max(copy.start), (page + PAGE).min(copy.start + copy.bytes));
+    let (offset, count) = (black_box(from - copy.start), black_box(until.wrapping_sub(from)));
+    if offset > ROOM as u64 || count > PAGE {
+        return 1;
+    }
+    // SAFETY: there is a page to spare after the room.
+    unsafe { bpf_probe_read_user(copy.to.add(offset as usize).cast(), count as u32, from as _) };
+    0
+}
+
+/// Sends the event with the current thread's stack. Returns whether there was room.
+#[inline(always)]
+pub fn send(event: &Event, settings: &Settings) -> bool {
+    send_extent(event, &Extent::of_current(settings))
+}
+
+/// The verifier has to know the size of a record, so there are several.
+#[inline(never)]
+pub fn send_extent(event: &Event, extent: &Extent) -> bool {
+    match extent.bytes {
+        ..=0x2000 => write::<0x2000>(event, extent),
+        ..=0x8000 => write::<0x8000>(event, extent),
+        ..=0x2_0000 => write::<0x2_0000>(event, extent),
+        ..=0xc_0000 => write::<0xc_0000>(event, extent),
+        _ => write::<{ MOST_BYTES as usize }>(event, extent),
+    }
+}
+
+#[inline(always)]
+fn write<const ROOM: usize>(event: &Event, extent: &Extent) -> bool {
+    #[repr(C)]
+    struct Record<const ROOM: usize>(Event, Stack, [u8; ROOM], [u8; PAGE as usize]);
+    let flags = ring::wakeup(size_of::<Record<ROOM>>());
+    let Some(mut entry) = ring::EVENTS.reserve::<Record<ROOM>>(0) else {
+        return false;
+    };
+    let record = entry.as_mut_ptr();
+    // SAFETY: the entry is this program's own until it is submitted, and has the room.
+    unsafe {
+        (*record).0 = *event;
+        (*record).0.flags |= extent.copy::<ROOM>(&raw mut (*record).1);
+    }
+    entry.submit(flags);
+    true
+}

@@ -1,0 +1,88 @@
+//! Wall time in words: where all of it went, and what a row's went to.
+
+use super::{Report, amount};
+use crate::{
+    analysis::{Causes, percent},
+    console::printable,
+    profile::wall::{self, State},
+};
+use rustc_hash::FxHashMap;
+
+/// Causes below this share of a row, in percent, are left out.
+const WORTH_NAMING: f64 = 10.0;
+const MOST_CAUSES: usize = 3;
+const STATES: [(State, &str); 4] = [
+    (State::User, "in user code"),
+    (State::Kernel, "in the kernel"),
+    (State::Blocked, "blocked"),
+    (State::Runqueue, "waiting for a CPU"),
+];
+
+impl Report<'_> {
+    /// Whether the ranking is by wall time of some kind.
+    pub fn is_by_wall_time(&self) -> bool {
+        let name = self.profile.metrics[self.view.ranked].name.as_str();
+        wall::METRICS.contains(&name) || [wall::CRITICAL, wall::ACTIVE].contains(&name)
+    }
+
+    /// The metrics that a table has a column for. The causes of wall time say more than its parts would.
+    pub fn shown_metrics(&self) -> Vec<usize> {
+        if !self.is_by_wall_time() {
+            return (0..self.profile.metrics.len()).collect();
+        }
+        let others = self.view.margin.iter().copied().chain(self.profile.metric_named(wall::METRICS[wall::WALL]));
+        indexmap::IndexSet::<usize>::from_iter([self.view.ranked].into_iter().chain(others)).into_iter().collect()
+    }
+
+    /// Such as `futex 80%, user 15%; woken by pool.c:31`.
+    pub fn explain(&self, causes: &Causes) -> String {
+        let whole: u64 = causes.all.iter().map(|(_, amount)| amount).sum();
+        let matters = |amount: u64| percent(amount, whole) >= WORTH_NAMING;
+        let named: Vec<_> = causes.all.iter().filter(|&&(_, amount)| matters(amount)).take(MOST_CAUSES).collect();
+        let share = |amount| {
+            if percent(amount, whole) >= 100.0 - WORTH_NAMING {
+                String::new()
+            } else {
+                format!(" {:.0}%", percent(amount, whole))
+            }
+        };
+        let mut text =
+            Vec::from_iter(named.iter().map(|&&(cause, amount)| format!("{}{}", printable(cause), share(amount))))
+                .join(", ");
+        if matters(causes.disk) {
+            text += &format!("; disk{}", share(causes.disk));
+        }
+        if let Some(&((module, frame), _)) = causes.wakers.first().filter(|&&(_, amount)| matters(amount)) {
+            text += &format!("; woken by {}", self.place(module, frame));
+        }
+        text
+    }
+}
+
+/// The elapsed time. With wall time, also how the ranked metric divides among the states, and what it means.
+pub fn overview(report: &Report) -> Vec<String> {
+    let Report { profile, view, .. } = *report;
+    let elapsed: Option<u128> = profile.runs.iter().map(|run| Some(run.elapsed?.as_nanos())).sum();
+    let mut lines =
+        Vec::from_iter(elapsed.map(|elapsed| format!("Elapsed: {}", amount(elapsed as u64, "nanoseconds"))));
+    if !report.is_by_wall_time() {
+        return lines;
+    }
+    let name = profile.metrics[view.ranked].name.as_str();
+    let mut by_state = FxHashMap::<&str, u64>::default();
+    for (labels, amounts) in &view.by_labels {
+        *by_state.entry(labels.and_then(|id| wall::state_of(&profile.labels[id])).unwrap_or_default()).or_default() +=
+            amounts[view.ranked];
+    }
+    let share = |(state, words): (State, &str)| {
+        let share = percent(*by_state.get(state.name())?, view.total(view.ranked));
+        (share >= 0.5).then(|| format!("{share:.0}% {words}"))
+    };
+    let meaning = match name {
+        wall::CRITICAL => "What the end depended on",
+        wall::ACTIVE => "The time of all threads but those that were blocked for 99% of it",
+        _ => "The time of all threads",
+    };
+    lines.push(format!("{meaning} ({name}): {}", Vec::from_iter(STATES.into_iter().filter_map(share)).join(", ")));
+    lines
+}
