@@ -38,7 +38,7 @@ check 'under sudo' '"collector":"bpf"' env SUDO_UID=1000 SUDO_GID=1000 sh -c "$p
 check 'a part of a saved run' '"collector":"bpf"' sh -c 'lineheat annotate saved -p -w 0 --from 0.01 --json out.json'
 
 hot='holding line'
-check 'a wait and its waker' '"woken_by":\[{"file":"/src/waits.c"' sh -c "$profile --wall --focus /src -- waits mutex"
+check 'a wait and its waker' '"woken_by":\[{"file":"[^"]*/waits.c"' sh -c "$profile --wall --focus /src -- waits mutex"
 hot='sleeping line'
 check 'kernel time' '"reasons":{"read"' sh -c "$profile --wall --focus /src -- waits crowd"
 hot=sixty

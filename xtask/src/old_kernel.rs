@@ -55,7 +55,7 @@ fn fill(root: &Path) -> Result<()> {
     for program in ["shares", "waits"] {
         let source = format!("{program}.c");
         fs::copy(Path::new("tests/programs").join(&source), sources.join(&source))?;
-        shell::run(command!("cc", "-g", "-O2", format!("src/{source}"), "-o", bin.join(program)).arg(format!("-fdebug-prefix-map={}=/", root.display())).current_dir(root))?;
+        shell::run(command!("cc", "-g", "-O2", format!("src/{source}"), "-o", bin.join(program)).current_dir(root))?;
     }
     let libraries = read(command!("ldd", bin.join("lineheat")))?;
     for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {

@@ -30,8 +30,8 @@ use aya_ebpf::{
 use aya_log_ebpf::debug;
 use core::ffi::c_void;
 use lineheat_records::sampler::{
-    BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WALL, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey, Hits, IGNORE, KERNEL_OFFSET,
-   
+    BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WALL, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey, Hits, IGNORE,
+    KERNEL_OFFSET,
 };
 use lineheat_records::stacks::{Event, flag, kind};
 
@@ -154,7 +154,8 @@ fn sample_stack(context: *mut c_void) -> u32 {
     let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
     let in_kernel = (lineheat_ebpf::program_counter(&context) as i64) < 0;
     let mut event = Event { pid: ids.tgid, tid: ids.pid, metric: cookie as u32, ..ring::event(kind::SAMPLE) };
-    (event.flags, event.amounts[0]) = (if in_kernel { flag::IN_KERNEL } else { 0 }, lineheat_ebpf::sample_period(&context));
+    (event.flags, event.amounts[0]) =
+        (if in_kernel { flag::IN_KERNEL } else { 0 }, lineheat_ebpf::sample_period(&context));
 
     let mut thread = if cookie & COOKIE_WALL != 0 { waits::current(settings, event.time) } else { None };
     if let Some(thread) = &thread {

@@ -23,11 +23,12 @@ pub fn event(kind: u32) -> Event {
 }
 
 /// The flags for a record of `size` that is about to be reserved. Waking the reader costs more than an
-/// event, so it happens only as the ring passes a mark.
+/// event, so it happens only as the ring passes a mark. There are many, since two CPUs can pass one together unawares.
 #[inline(always)]
 pub fn wakeup(size: usize) -> u64 {
     let mark = EVENTS.query(BPF_RB_RING_SIZE.into()) / WAKEUP_FRACTION;
-    let wakes = mark.wrapping_sub(EVENTS.query(BPF_RB_AVAIL_DATA.into())) <= size as u64 + 16;
+    // The mark is a power of two, and each record has a header.
+    let wakes = (EVENTS.query(BPF_RB_AVAIL_DATA.into()) & mark.wrapping_sub(1)) + size as u64 + 8 >= mark;
     if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
 }
 

@@ -128,7 +128,9 @@ impl Extent {
 fn is_control_block(thread_pointer: u64) -> bool {
     let mut word = 0u64;
     // SAFETY: the helper writes no more than the size it is given.
-    AARCH64 || (unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, thread_pointer as _) } == 0 && word == thread_pointer)
+    AARCH64
+        || (unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, thread_pointer as _) } == 0
+            && word == thread_pointer)
 }
 
 struct Copy {

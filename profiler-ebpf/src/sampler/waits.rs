@@ -144,7 +144,9 @@ fn switch(context: BtfTracePointContext) -> u32 {
         Some(thread) => leave_cpu(thread, &mut event, task_state, settings),
         None if family::holds_current() => {
             // SAFETY: the pointer came from the map.
-            UNTRACKED.get_ptr_mut(0).inspect(|&sum| unsafe { lineheat_ebpf::add(sum, now - cpu.last_switch.max(settings.waits_since)) });
+            UNTRACKED
+                .get_ptr_mut(0)
+                .inspect(|&sum| unsafe { lineheat_ebpf::add(sum, now - cpu.last_switch.max(settings.waits_since)) });
         }
         None => {}
     }
@@ -155,7 +157,9 @@ fn switch(context: BtfTracePointContext) -> u32 {
     {
         if thread.state == state::BLOCKED {
             // SAFETY: the helper writes no more than the size it is given. The task is not running yet.
-            ring::send_kernel_stack(&event, |to, size| unsafe { bpf_get_task_stack(register(&context, 2) as _, to, size, 0) });
+            ring::send_kernel_stack(&event, |to, size| unsafe {
+                bpf_get_task_stack(register(&context, 2) as _, to, size, 0)
+            });
         }
         send_wait(thread, &event);
     }
@@ -209,7 +213,11 @@ fn bury(thread: &mut Thread, event: &Event) {
     if let Some(mut entry) = ring::EVENTS.reserve::<Record>(0) {
         let record = entry.as_mut_ptr();
         // SAFETY: the entry is this program's own until it is submitted.
-        unsafe { ((*record).0, (*record).1, (*record).0.kind) = (*event, *thread, kind::ENDED) };
+        unsafe {
+            (*record).0 = *event;
+            (*record).0.kind = kind::ENDED;
+            (*record).1 = *thread;
+        }
         entry.submit(flags);
     }
     let _ = TAKEN_SLOTS.remove(thread.slot.wrapping_sub(1));
@@ -264,7 +272,8 @@ fn end_wait(thread: &mut Thread, event: &mut Event) -> bool {
         | due(PATH_RUNQUEUE, runqueue)
         != 0
         && {
-            (event.kind, event.pid, event.tid, event.system_call) = (kind::WAIT, thread.pid, thread.tid, thread.system_call);
+            (event.kind, event.pid, event.tid, event.system_call) =
+                (kind::WAIT, thread.pid, thread.tid, thread.system_call);
             (event.node, event.previous) = (new_node(now), thread.node);
             true
         }
@@ -277,7 +286,8 @@ fn send_wait(thread: &mut Thread, event: &Event) {
         // SAFETY: the pointer came from the map, and the slot is this thread's own.
         let slot = unsafe { &mut *slot };
         let Event { pid, tid, task, time, .. } = *event;
-        (slot.event.kind, slot.event.pid, slot.event.tid, slot.event.task, slot.event.time) = (kind::WAITER, pid, tid, task, time);
+        (slot.event.kind, slot.event.pid, slot.event.tid, slot.event.task, slot.event.time) =
+            (kind::WAITER, pid, tid, task, time);
         let bytes = black_box(slot.stack.bytes as usize);
         has_stack = bytes <= SLOT_BYTES && ring::send_bytes(slot, size_of::<Event>() + size_of::<Stack>() + bytes);
     }
@@ -304,7 +314,9 @@ fn wake(context: RawTracePointContext) -> u32 {
     if let Some(waker) = waker {
         (thread.waker_node, thread.waker_sums) = (waker.node, [waker.sums[PATH_BLOCKED], waker.sums[PATH_RUNQUEUE]]);
         let blocked = event.time.saturating_sub(thread.since);
-        if thread.state == state::BLOCKED && (blocked >= LONG_WAIT || thread.sums[BLOCKED] + blocked >= thread.threshold) {
+        if thread.state == state::BLOCKED
+            && (blocked >= LONG_WAIT || thread.sums[BLOCKED] + blocked >= thread.threshold)
+        {
             (event.pid, event.tid) = (waker.pid, waker.tid);
             stack::send(&event, settings);
         }
@@ -326,7 +338,9 @@ fn is_own_doing(context: &RawTracePointContext, waker: &Thread) -> bool {
 
 #[raw_tracepoint]
 fn enter_softirq(context: RawTracePointContext) -> u32 {
-    this_cpu().into_iter().for_each(|cpu| cpu.is_receiving = (register(&context, 0) as u32 == NET_RX_SOFTIRQ as u32).into());
+    this_cpu()
+        .into_iter()
+        .for_each(|cpu| cpu.is_receiving = (register(&context, 0) as u32 == NET_RX_SOFTIRQ as u32).into());
     0
 }
 
@@ -356,7 +370,8 @@ fn note_exit(_: RawTracePointContext) -> u32 {
     let mut event = ring::event(kind::EXITING);
     if let Some(thread) = counting().and_then(|settings| current(settings, event.time)) {
         thread.is_exiting = 1;
-        (event.pid, event.tid, event.previous, event.system_call) = (thread.pid, thread.tid, thread.node, stack::system_call());
+        (event.pid, event.tid, event.previous, event.system_call) =
+            (thread.pid, thread.tid, thread.node, stack::system_call());
         ring::send(&event);
     }
     0

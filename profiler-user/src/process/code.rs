@@ -30,6 +30,8 @@ pub struct Code {
     pub path: BString,
     identity: FileIdentity,
     binary: OnceCell<Binary>,
+    /// Kept, since it can take a hash of the whole file.
+    module_id: OnceCell<String>,
     /// Set at the first hit.
     pub module: Cell<Option<ModuleId>>,
 }
@@ -42,6 +44,7 @@ impl Code {
             path: path.into(),
             identity,
             binary: OnceCell::new(),
+            module_id: OnceCell::new(),
             module: Cell::new(None),
         }
     }
@@ -68,12 +71,12 @@ impl Code {
 
     pub fn describe(&self) -> (Module, Binary) {
         let readable = self.elf().filter(|elf| !elf.was_rewritten());
-        let id = match (self.build_id(), readable) {
+        let id = || match (self.build_id(), readable) {
             (Some(id), _) => hex::encode(id),
             (None, Some(elf)) => elf::content_hash(elf.bytes()),
             (None, None) => elf::content_hash(format!("{:?} {}", self.identity, self.path).as_bytes()),
         };
-        let module = Module::new(id, self.build_id().is_some(), self.path.clone());
+        let module = Module::new(self.module_id.get_or_init(id).clone(), self.build_id().is_some(), self.path.clone());
         (module, self.binary.get().cloned().unwrap_or_default())
     }
 
