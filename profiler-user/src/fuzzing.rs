@@ -24,7 +24,7 @@ pub fn events(data: &[u8]) {
 pub fn kernel(data: &[u8]) {
     perf::records::time(data);
     if let Some(perf::records::Record::Sample(mut sample)) = perf::records::parse(data) {
-        sample.rest.user_registers::<4>();
+        sample.rest.user_registers::<{ crate::unwind::PERF_REGISTERS }>();
         sample.rest.user_stack();
     }
     procfs::executable_mappings(data).count();

@@ -1,10 +1,11 @@
 //! The collectors. Each measures one kind of cost, and adds it to a [`Recorder`].
 //!
-//! A collector owns no loop, starts no thread and prints nothing. The session waits on its
+//! A collector owns no loop and prints nothing. The session waits on its
 //! descriptors and polls it, so one loop serves them all.
 
 mod family;
 pub mod heap;
+mod live_stacks;
 pub mod memtrace;
 mod recorder;
 pub mod sampling;

@@ -1,13 +1,16 @@
 //! The target's processes together with the recording: all that it takes to turn a copy of a stack into a place.
 
-use super::Recorder;
+use super::{
+    Recorder,
+    live_stacks::{CHECKED_CALLS, End, Finisher},
+};
 use crate::{
     elf::RuntimeAddr,
     process::{Processes, Task},
     profile::{Cut, LocationId, Place, ThreadId},
     unwind::{Frame, Registers, StackCopy, Unwinder},
 };
-use std::ops::ControlFlow;
+use std::{collections::VecDeque, ops::ControlFlow};
 
 pub struct Scene<'a> {
     pub processes: &'a mut Processes,
@@ -35,6 +38,8 @@ pub enum Callers<'a> {
     Unwanted,
     Missing(Cut),
     Copied(&'a Registers, StackCopy<'a>),
+    /// The same, of a thread that may still have the rest of its stack.
+    Begun(&'a Registers, StackCopy<'a>, &'a mut Finisher),
 }
 
 impl Scene<'_> {
@@ -50,16 +55,38 @@ impl Scene<'_> {
         }
         let leaf = recorder.location(&mapping.code, mapping.offset_of(address));
         let mut frames: Vec<LocationId> = Vec::new();
+        let mut walk = |registers: &Registers, copy, mut last: Option<&mut VecDeque<Frame>>| {
+            frames.reserve(64);
+            let visit = |frame: &Frame, code: &_, offset| {
+                frames.push(recorder.location(code, offset));
+                if let Some(last) = &mut last {
+                    last.truncate(CHECKED_CALLS);
+                    last.push_front(*frame);
+                }
+                ControlFlow::Continue(())
+            };
+            unwinder.walk(Frame::innermost(*registers), &copy, &process.mappings, visit).err()
+        };
         let cut = match callers {
             Callers::Unwanted => None,
             Callers::Missing(cut) => Some(cut),
-            Callers::Copied(&registers, copy) => {
-                frames.reserve(64);
-                let visit = |code: &_, offset| {
-                    frames.push(recorder.location(code, offset));
-                    ControlFlow::Continue(())
-                };
-                unwinder.walk(Frame { registers, has_called: false }, &copy, &process.mappings, visit).err()
+            Callers::Copied(registers, copy) => walk(registers, copy, None),
+            Callers::Begun(registers, copy, finisher) => {
+                let mut last = VecDeque::new();
+                let cut = walk(registers, copy, Some(&mut last));
+                let ends =
+                    last.back().zip(last.front()).filter(|_| matches!(cut, Some(Cut::CopySize | Cut::Unreadable)));
+                let locations = &frames[frames.len() - last.len()..];
+                let end = ends.map(|(&innermost, outermost)| End {
+                    task,
+                    innermost,
+                    top: outermost.registers.sp(),
+                    locations,
+                });
+                let found = end.and_then(|end| finisher.callers(end, (unwinder, &process.mappings), recorder));
+                let (above, is_trusted) = found.unwrap_or_default();
+                frames.extend(above);
+                cut.filter(|_| !is_trusted)
             }
         };
         // A precise event's address can differ from the one in the registers.
@@ -67,12 +94,10 @@ impl Scene<'_> {
         Some(Spot { place: Place::Stack(recorder.builder.stack(callers, leaf)), cut })
     }
 
-    /// Whether unwinding would stop for want of more than this copy. It adds nothing to the recording.
-    pub fn needs_more(&mut self, task: Task, registers: &Registers, copy: &StackCopy) -> bool {
-        self.processes.followed(task).is_some_and(|process| {
-            let frame = Frame { registers: *registers, has_called: false };
-            self.unwinder.walk(frame, copy, &process.mappings, |_, _| ControlFlow::Continue(())) == Err(Cut::CopySize)
-        })
+    /// Why unwinding this copy would stop short. It adds nothing to the recording.
+    pub fn cut_of(&mut self, task: Task, registers: &Registers, copy: &StackCopy) -> Option<Cut> {
+        let (frame, mappings) = (Frame::innermost(*registers), &self.processes.followed(task)?.mappings);
+        self.unwinder.walk(frame, copy, mappings, |_, _, _| ControlFlow::Continue(())).err()
     }
 
     /// `None` for a thread that is not followed.

@@ -30,8 +30,6 @@ pub struct Code {
     pub path: BString,
     identity: FileIdentity,
     binary: OnceCell<Binary>,
-    /// Kept, since it can take a hash of the whole file.
-    module_id: OnceCell<String>,
     /// Set at the first hit.
     pub module: Cell<Option<ModuleId>>,
 }
@@ -44,7 +42,6 @@ impl Code {
             path: path.into(),
             identity,
             binary: OnceCell::new(),
-            module_id: OnceCell::new(),
             module: Cell::new(None),
         }
     }
@@ -69,15 +66,16 @@ impl Code {
         std::ptr::eq(self, other) || (self.build_id().is_some() && self.build_id() == other.build_id())
     }
 
+    /// The file, if its module goes by a hash of its contents.
+    pub fn file_to_hash(&self) -> Option<&Arc<ElfFile>> {
+        self.elf().filter(|elf| self.build_id().is_none() && !elf.was_rewritten())
+    }
+
+    /// Where there is a [file to hash](Self::file_to_hash), the module's id is only a stand-in.
     pub fn describe(&self) -> (Module, Binary) {
-        let readable = self.elf().filter(|elf| !elf.was_rewritten());
-        let id = || match (self.build_id(), readable) {
-            (Some(id), _) => hex::encode(id),
-            (None, Some(elf)) => elf::content_hash(elf.bytes()),
-            (None, None) => elf::content_hash(format!("{:?} {}", self.identity, self.path).as_bytes()),
-        };
-        let module = Module::new(self.module_id.get_or_init(id).clone(), self.build_id().is_some(), self.path.clone());
-        (module, self.binary.get().cloned().unwrap_or_default())
+        let by_identity = || elf::content_hash(format!("{:?} {}", self.identity, self.path).as_bytes());
+        let id = self.build_id().map_or_else(by_identity, hex::encode);
+        (Module::new(id, self.build_id().is_some(), self.path.clone()), self.binary.get().cloned().unwrap_or_default())
     }
 
     /// Whether `elf` is the file that was mapped.

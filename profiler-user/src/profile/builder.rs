@@ -47,6 +47,12 @@ impl Builder {
         *self.modules.entry(module.id.clone()).or_insert_with(|| self.profile.modules.push(module.clone()))
     }
 
+    /// No other module may have the new id.
+    pub fn rename_module(&mut self, module: ModuleId, id: String) {
+        self.modules.remove(&std::mem::replace(&mut self.profile.modules[module].id, id.clone()));
+        self.modules.insert(id, module);
+    }
+
     pub fn location(&mut self, module: ModuleId, offset: FileOffset, address: Option<ElfAddr>) -> LocationId {
         let new = || Location { module, offset: Some(offset), address, frames: vec![Frame::default()], miss: None };
         *self.locations.entry((module, offset)).or_insert_with(|| self.profile.locations.push(new()))

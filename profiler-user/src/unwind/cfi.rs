@@ -25,8 +25,7 @@ pub struct Cfi {
 
 /// What a table says of an address.
 pub struct Covered {
-    /// Where its function starts.
-    pub function: u64,
+    pub function: Range<u64>,
     /// `None` if the entry is damaged.
     pub row: Option<Row>,
 }
@@ -68,7 +67,8 @@ impl Cfi {
         let entry = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()?;
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(section, &self.bases, &mut context, address).ok();
-        Some(Covered { function: entry.initial_address(), row: row.and_then(|row| Row::of(row, &self.bytes)) })
+        let function = entry.initial_address()..entry.end_address();
+        Some(Covered { function, row: row.and_then(|row| Row::of(row, &self.bytes)) })
     }
 
     fn search<'a, S: UnwindSection<Bytes<'a>>>(&self, section: &S, address: u64) -> Option<usize> {

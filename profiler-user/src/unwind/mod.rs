@@ -87,6 +87,8 @@ pub struct Unwinder {
     tables: FxHashMap<CodeId, Option<Tables>>,
     /// By place, and whether that was reached by a return address.
     rules: FxHashMap<(CodeId, FileOffset, bool), Rule>,
+    /// By function: whether it may end in a tail call.
+    jumps_out: FxHashMap<(CodeId, u64), bool>,
 }
 
 /// A place on the stack.
@@ -95,24 +97,38 @@ pub struct Frame {
     pub registers: Registers,
     /// Whether `pc` is a return address, and so lies just after the call.
     pub has_called: bool,
+    /// Whether a guess led to it, or to one that it called.
+    is_guessed: bool,
+}
+
+impl Frame {
+    /// Where the thread was stopped.
+    pub fn innermost(registers: Registers) -> Self {
+        Self { registers, has_called: false, is_guessed: false }
+    }
+
+    pub fn caller(registers: Registers) -> Self {
+        Self { registers, has_called: true, is_guessed: false }
+    }
 }
 
 impl Unwinder {
     pub fn new(debug_file_of: DebugFileOf) -> Self {
-        Self { debug_file_of, tables: FxHashMap::default(), rules: FxHashMap::default() }
+        let (tables, rules, jumps_out) = Default::default();
+        Self { debug_file_of, tables, rules, jumps_out }
     }
 
-    /// Gives `visit` the code and offset of `frame` and then of each caller, until it breaks or the
+    /// Gives `visit` the `frame` and then each caller, with its code and offset, until it breaks or the
     /// thread's entry is reached. Fails with the reason why the stack stops short of that, or may be wrong.
     pub fn walk(
         &mut self,
         mut frame: Frame,
         stack: &StackCopy,
         mappings: &Mappings,
-        mut visit: impl FnMut(&Code, FileOffset) -> ControlFlow<()>,
+        mut visit: impl FnMut(&Frame, &Code, FileOffset) -> ControlFlow<()>,
     ) -> Result<(), Cut> {
-        let mut outcome = Ok(());
         for _ in 0..MOST_FRAMES {
+            let outcome = if frame.is_guessed { Err(Cut::Unwind) } else { Ok(()) };
             let address = RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into()));
             let mapping = mappings.at(address).ok_or(Cut::Unwind)?;
             let (offset, registers) = (mapping.offset_of(address), &frame.registers);
@@ -123,7 +139,7 @@ impl Unwinder {
                 Rule::Trampoline => Some(FileOffset(offset.0.wrapping_add(1))),
                 _ => Some(offset),
             };
-            if shown.is_some_and(|offset| visit(&mapping.code, offset).is_break()) {
+            if shown.is_some_and(|offset| visit(&frame, &mapping.code, offset).is_break()) {
                 return Ok(());
             }
             let (caller, is_guess) = match *rule {
@@ -131,13 +147,14 @@ impl Unwinder {
                 Rule::Switch => return Err(Cut::Switch),
                 Rule::SignalFrame => {
                     let registers = interrupted(registers, stack).map_err(|fault| stack.cut_by(&fault))?;
-                    if registers.sp().wrapping_sub(frame.registers.sp()) > SIGNAL_FRAME_BYTES {
-                        // The handler ran on a stack of its own, so only the interrupted line is known.
+                    let has_own_stack = registers.sp().wrapping_sub(frame.registers.sp()) > SIGNAL_FRAME_BYTES;
+                    frame = Frame { registers, has_called: false, ..frame };
+                    if has_own_stack {
+                        // Of the stack that the handler interrupted, only the line is known.
                         let address = RuntimeAddr(registers.pc);
-                        mappings.at(address).inspect(|mapping| _ = visit(&mapping.code, mapping.offset_of(address)));
+                        mappings.at(address).inspect(|at| _ = visit(&frame, &at.code, at.offset_of(address)));
                         return Err(Cut::Switch);
                     }
-                    frame = Frame { registers, has_called: false };
                     continue;
                 }
                 Rule::Table(ref row, function) => match row.caller(registers, stack) {
@@ -167,10 +184,7 @@ impl Unwinder {
                 Ok(caller) if frame.has_called && caller.sp() <= registers.sp() => return Err(Cut::Unwind),
                 Ok(caller) => caller,
             };
-            if is_guess {
-                outcome = Err(Cut::Unwind);
-            }
-            frame = Frame { registers: caller, has_called: true };
+            frame = Frame { is_guessed: frame.is_guessed || is_guess, ..Frame::caller(caller) };
         }
         Err(Cut::CopySize)
     }
@@ -200,6 +214,22 @@ impl Unwinder {
         let address = RuntimeAddr(pc.wrapping_sub(1));
         let rule = mappings.at(address).map(|mapping| self.rule(&mapping.code, mapping.offset_of(address), true));
         matches!(rule, Some(Rule::SignalFrame | Rule::Trampoline)) || self.call_before(pc, mappings).is_some()
+    }
+
+    /// Whether the call that returns to `caller` can have led to `callee`, which is itself a return address.
+    pub fn could_have_called(&mut self, caller: u64, callee: u64, mappings: &Mappings) -> bool {
+        let (Some(mapping), Some(Some(target))) =
+            (mappings.at(RuntimeAddr(caller)), self.call_before(caller, mappings))
+        else {
+            return true;
+        };
+        let (code, address) = (&mapping.code, RuntimeAddr(callee.wrapping_sub(1)));
+        let in_same_code = mappings.at(address).filter(|at| at.code.id == code.id);
+        let is_direct = in_same_code.is_some_and(|at| {
+            matches!(*self.rule(code, at.offset_of(address), true), Rule::Table(_, function) if function == target)
+        });
+        let may_jump_out = || tables_of(&mut self.tables, code).is_none_or(|tables| tables.may_jump_out(target));
+        is_direct || *self.jumps_out.entry((code.id, target)).or_insert_with(may_jump_out)
     }
 
     /// For code without tables, such as a JIT compiler's.
@@ -234,11 +264,7 @@ impl Unwinder {
             };
             if caller.get(NATIVE.frame_pointer).is_some()
                 && self.call_before(caller.pc, mappings).is_some_and(|target| target.is_none_or(is_own))
-                && self
-                    .walk(Frame { registers: caller, has_called: true }, stack, mappings, |_, _| {
-                        ControlFlow::Continue(())
-                    })
-                    .is_ok()
+                && self.walk(Frame::caller(caller), stack, mappings, |_, _, _| ControlFlow::Continue(())).is_ok()
             {
                 return Ok(caller);
             }

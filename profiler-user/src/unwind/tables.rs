@@ -77,11 +77,11 @@ impl Tables {
             _ if is_intact
                 && address != resumes_at
                 && self.call_before(resumes_at).is_none()
-                && covered(resumes_at).is_some_and(|found| found.function == resumes_at) =>
+                && covered(resumes_at).is_some_and(|found| found.function.start == resumes_at) =>
             {
                 Rule::Trampoline
             }
-            Some(Covered { function, row: Some(row) }) => Rule::Table(row, function),
+            Some(Covered { function, row: Some(row) }) => Rule::Table(row, function.start),
             _ if !is_intact => Rule::Guess,
             _ if self.elf.is_plt(ElfAddr(address)) => Rule::Stub,
             _ if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES => Rule::Outermost,
@@ -104,6 +104,16 @@ impl Tables {
                 }
                 _ => None,
             }
+        })
+    }
+
+    /// Whether the function at `start` may end in a tail call.
+    pub fn may_jump_out(&self, start: u64) -> bool {
+        self.eh_frame.as_ref().and_then(|table| table.at(start)).is_none_or(|Covered { function, .. }| {
+            let mut body = self.elf.instructions_from(start).take_while(|one| one.addresses.start < function.end);
+            body.any(|one| {
+                one.transfer == Transfer::Indirect || one.transfer.target().is_some_and(|to| !function.contains(&to))
+            })
         })
     }
 

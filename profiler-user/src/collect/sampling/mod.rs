@@ -38,6 +38,8 @@ use std::{
 /// The kernel's counts are looked at soon, so that work on debuginfo can start, and then less and less often.
 const FIRST_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+/// Between readings, while stacks are finished from the live threads.
+const WHILE_FINISHING: Duration = Duration::from_millis(2);
 /// Whole stacks can fill their ring in milliseconds, so their reader goes first.
 const NICENESS: i32 = -10;
 
@@ -111,7 +113,7 @@ impl<'a> Sampler<'a> {
             processes: live::track(target, pids)?,
             kernel,
             unwinder: Unwinder::new(Box::new(debug_file_of)),
-            counter: Counter { settings, waits, start: 0 },
+            counter: Counter { settings, waits, finisher: Default::default(), start: 0 },
             was_throttled: false,
         };
         let (interval, last_look, _priority) =
@@ -202,7 +204,9 @@ impl Collector for Sampler<'_> {
         let Reader { processes, kernel, unwinder, counter, .. } = &mut self.reader;
         let patience =
             counter.waits.as_mut().and_then(|waits| waits.poll(&mut Scene { processes, unwinder, recorder }));
+        let patience = patience.or(counter.finisher.was_needed.then_some(WHILE_FINISHING));
         if self.last_look.elapsed() >= self.interval {
+            counter.finisher.was_needed = false;
             if self.sources.sideband.lost_more() {
                 self.has_lost_changes = true;
                 live::catch_up(processes);

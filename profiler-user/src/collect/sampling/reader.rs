@@ -4,6 +4,7 @@ use super::{Settings, copies, hits, kernel::KernelCounts};
 use crate::{
     collect::{
         Recorder,
+        live_stacks::Finisher,
         scene::{Callers, Scene, Spot},
         waits::Waits,
     },
@@ -32,6 +33,7 @@ pub struct Reader<'a> {
 pub struct Counter<'a> {
     pub settings: &'a Settings,
     pub waits: Option<Waits>,
+    pub finisher: Finisher,
     /// When counting started.
     pub start: u64,
 }
@@ -98,7 +100,11 @@ impl Counter<'_> {
             _ if !self.settings.stacks => Callers::Unwanted,
             Some((registers, (bytes, is_full))) => {
                 let end = if is_full { CopyEnd::Limit } else { CopyEnd::Unreadable };
-                Callers::Copied(registers, StackCopy { start: registers.sp(), bytes, end, has_holes: false })
+                let copy = StackCopy { start: registers.sp(), bytes, end, has_holes: false };
+                match self.settings.stack_bytes {
+                    Some(_) if is_full => Callers::Copied(registers, copy),
+                    _ => Callers::Begun(registers, copy, &mut self.finisher),
+                }
             }
             // With BPF, a sample comes this way only if there was no room for its stack.
             None if !has_fields || registers.is_some() => Callers::Missing(Cut::CopySize),

@@ -49,13 +49,13 @@ impl<'a> Sites<'a> {
         let copy = StackCopy { start: event.sp, bytes, end, has_holes: false };
         let mappings = &processes.followed(task)?.mappings;
         frames.clear();
-        let visit = |code: &Code, offset| {
+        let visit = |_: &_, code: &Code, offset| {
             let location = recorder.location(code, offset);
             frames.push(location);
             let is_last = !settings.whole_stacks && plain.holds(code, location, &recorder.builder.profile);
             if is_last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        let cut = self.unwinder.walk(Frame { registers, has_called: true }, &copy, mappings, visit).err();
+        let cut = self.unwinder.walk(Frame::caller(registers), &copy, mappings, visit).err();
         let (stack, profile) = (recorder.stack(frames)?, &mut recorder.builder.profile);
         let needs_no_copy = !bytes.is_empty() && cut.is_none() && profile.stacks[stack].caller.is_none();
         if needs_no_copy && self.told.entry(task.pid).or_default().insert(event.pc) {

@@ -92,6 +92,7 @@ impl Stream {
         let id = recorder.module(code);
         if id.index() == self.modules {
             self.modules += 1;
+            recorder.await_ids();
             self.emit(&Event::Module(&recorder.builder.profile.modules[id], &recorder.binaries[id]));
         }
         id
