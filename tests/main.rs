@@ -6,3 +6,4 @@ mod sampling;
 mod saved;
 mod support;
 mod times;
+mod wall;

@@ -5,6 +5,7 @@ interface Metric {
   unit: string;
   in_margin: boolean;
   is_estimate: boolean;
+  is_wall_time: boolean;
   kernel: number;
   unknown: number;
   lost: number;

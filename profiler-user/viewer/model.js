@@ -75,7 +75,8 @@ export class Model {
       if (thread < 0 || samples.thread[sample] === thread) own[samples.node[sample]] += value;
     });
     const total = own.slice();
-    this.whole = 0;
+    const { is_wall_time, kernel, unknown, lost } = this.metric;
+    this.whole = is_wall_time && thread < 0 ? kernel + unknown + lost : 0;
     for (let node = total.length - 1; node >= 0; node--) {
       if (nodes.parent[node] < 0) this.whole += total[node];
       else total[nodes.parent[node]] += total[node];

@@ -38,6 +38,39 @@ CALLED void untouched(void)
     sink++;
 }
 
+CALLED void spin(void *kept, long rounds)
+{
+    __asm__ volatile("" : : "r"(kept) : "memory");
+    while (rounds--) sink++;
+}
+
+/* Its frame and its callee's outlive it, since nothing else reaches so far down the stack. */
+CALLED void brief(void)
+{
+    char buffer[1 << 15];
+    spin(buffer, 100000);
+    sink++;
+}
+
+CALLED void first(void)
+{
+    brief();
+    sink++;
+}
+
+CALLED void second(void)
+{
+    spin(NULL, 500000);
+    usleep(200);
+    sink++;
+}
+
+CALLED void in_turns(void)
+{
+    while (clock() < CLOCKS_PER_SEC / 2)
+        first(), second();
+}
+
 CALLED void deep(int depth)
 {
     volatile char frame[2000];
@@ -87,6 +120,8 @@ int main(int argc, char **argv)
         realigned(8 * argc);
     else if (!strcmp(way, "untouched"))
         untouched();
+    else if (!strcmp(way, "brief"))
+        in_turns();
     else if (!strcmp(way, "deep"))
         deep(300);
     else if (!strcmp(way, "alternate"))

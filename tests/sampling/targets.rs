@@ -1,7 +1,7 @@
 //! Each way to name a target, and to end a recording.
 
 use super::{assert_baseline, plain, tricks};
-use crate::support::{Json, Sandbox, assert_share};
+use crate::support::{AS_USER, Json, Sandbox, assert_share};
 use rustix::process::Signal;
 
 /// Five times the default rate makes five points a wide margin.
@@ -31,6 +31,53 @@ fn a_running_process_outlives_the_timeout() {
     let mut target = sandbox.start("./shares 1000000");
     assert_shares(&sandbox, &sandbox.profile(&format!("lineheat $JSON {FAST} -x {} -T 2.5", target.pid())));
     assert!(target.is_running());
+}
+
+#[test]
+fn several_processes_or_a_whole_tree() {
+    let sandbox = plain();
+    sandbox.sh("cp p other");
+    let [one, other] =
+        ["./p 1000000", "./other 1000000"].map(|command| sandbox.start(command).once_it_prints("running"));
+    let threads =
+        |flags: &str| sandbox.sh(&format!("{flags} -T 0.5 --save saved > log; lineheat report --by thread saved"));
+    threads(&format!("lineheat -x {},{}", one.pid(), other.pid())).prints(" p ").prints(" other ");
+
+    // The namespace's end takes the grandchild with it.
+    let family = "unshare -pf --mount-proc bash -c 'bash -c \"(./other 1000000; :); :\" 2> said & until [ -s said ]; do sleep 0.01; done; rm said";
+    threads(&format!("{family}; lineheat -x $! --tree $*' -")).prints(" other ");
+    assert!(!threads(&format!("{family}; lineheat -x $! $*' -")).stdout.contains(" other "));
+}
+
+#[test]
+fn every_process_of_the_namespace_and_no_other() {
+    let sandbox = plain();
+    sandbox.sh("cp p outside; cp p early; cp p late");
+    let _outside = sandbox.start("./outside 1000000");
+    for flags in ["", "-g", "--wall"] {
+        let script =
+            format!("./early 1000000 & (sleep 0.5; exec ./late 1000000) & lineheat -a {flags} -T 2 --save saved");
+        let threads =
+            sandbox.sh(&format!("unshare -pf --mount-proc sh -c '{script}' > log; lineheat report --by thread saved"));
+        assert!(!threads.prints(" early ").prints(" late ").stdout.contains("outside"), "{threads}");
+    }
+}
+
+#[test]
+fn a_tracepoint_is_counted_on_the_line_that_entered_the_kernel() {
+    let sandbox = Sandbox::built("waits.c", "gcc -g -O2 waits.c -o waits -pthread");
+    let traced = |flags: &str| {
+        format!(
+            "export JSON; unshare -m bash -c 'mount -t tracefs none /sys/kernel/tracing; lineheat \"$@\"' - {flags} -- ./waits"
+        )
+    };
+    let events =
+        ["syscalls:sys_enter_clock_nanosleep", "syscall.clock_nanosleep.return", "kernel.trace(\"sched_switch\")"];
+    let json = sandbox.profile(&traced(&format!("$JSON -g --focus . -e '{}'", events.join(","))));
+    let line = sandbox.line_of("waits.c", "sleeping line");
+    let counts = events.map(|event| json.sum(event, |row| row["line"] == line));
+    assert!(counts[..2] == [10, 10] && (10..30).contains(&counts[2]), "{counts:?} in {json}");
+    sandbox.run(&traced("-e sched:absent")).refuses(2, "there is no tracepoint absent");
 }
 
 #[test]
@@ -135,7 +182,8 @@ fn a_full_kernel_map_loses_nothing() {
 #[test]
 fn a_full_ring_is_counted_as_lost() {
     let sandbox = plain();
-    let json = sandbox.profile("lineheat $JSON -g --stack-size 63 -c 'kill -STOP $PPID; ./p 1000; kill -CONT $PPID'");
+    let stalling = "-c 'kill -STOP $PPID; ./p 1000; kill -CONT $PPID'";
+    let json = sandbox.profile(&format!("{AS_USER} lineheat $JSON -g --stack-size 63 {stalling}"));
     assert!(json.unattributed("lost") > 100 && json.total() > 800, "{json}");
     json.outcome.says("were lost");
 }

@@ -3,7 +3,7 @@
 use super::callers;
 use crate::{
     sampling::{assert_baseline, plain},
-    support::{assert_share, wait_until},
+    support::{AS_USER, assert_share, wait_until},
 };
 use rustix::process::Signal;
 
@@ -86,9 +86,9 @@ fn instructions_have_their_own_counts_which_add_up_to_their_line() {
 #[test]
 fn what_a_run_warned_of_is_told_to_every_reader() {
     let sandbox = plain();
-    let target = sandbox.start("./p 1000000").once_it_prints("running");
+    let target = sandbox.start(&format!("{AS_USER} ./p 1000000")).once_it_prints("running");
     let flags = "-g -e 'timer.hz(9999)' --save saved";
-    let lineheat = sandbox.start(&format!("lineheat {flags} -x {}", target.pid())).once_it_prints("Starting");
+    let lineheat = sandbox.start(&format!("{AS_USER} lineheat {flags} -x {}", target.pid())).once_it_prints("Starting");
     // The rings fill while lineheat is stopped.
     lineheat.signal(Signal::STOP);
     let ticks =

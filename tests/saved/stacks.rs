@@ -11,7 +11,7 @@ fn total_on(sandbox: &Sandbox, json: &Json, marker: &str) -> f64 {
 }
 
 fn cut(json: &Json, reason: &str) -> f64 {
-    100.0 * json.value["metrics"][0]["cut_stacks"][reason].as_f64().unwrap() / json.total() as f64
+    100.0 * json.value["metrics"][0]["cut_stacks"][reason].as_f64().unwrap_or(0.0) / json.total() as f64
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn stacks_pass_through_recursion_signals_and_threads() {
 #[test]
 fn a_stack_deeper_than_its_copy_is_marked() {
     let sandbox = callers();
-    let json = sandbox.profile("lineheat $JSON -g -- ./callers deep");
+    let json = sandbox.profile("lineheat $JSON -g --stack-size 16 -- ./callers deep");
     assert_share(&json, cut(&json, "copy_size"), 85..=100);
     json.outcome.says("raise --stack-size");
     let json = sandbox.profile("lineheat $JSON -g --stack-size 63 -- ./callers deep");
@@ -67,12 +67,101 @@ fn stacks_of_rust_go_and_python_reach_their_entry() {
     sandbox.sh("rustc -O tally.rs; GOCACHE=$PWD/go-cache GOPATH=$PWD/go go build spin.go");
     let python = format!("/usr/bin/python3.11 '{}' 1", tests_path("../xtask/programs/mixed.py").display());
     for (command, entry) in [("./tally", "_start"), ("./spin", "runtime.goexit"), (&python, "_start")] {
-        let json = sandbox.profile(&format!("lineheat $JSON -g --stack-size 63 --save saved -- {command}"));
-        let folded = sandbox.sh("lineheat export saved --format folded -o -").stdout;
-        let count = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
-        let whole = 100.0 * folded.lines().filter(|line| line.starts_with(entry)).map(count).sum::<f64>()
-            / folded.lines().map(count).sum::<f64>();
-        println!("{command}: {whole:.2}% reach {entry}, {:.2}% are cut by the copy size", cut(&json, "copy_size"));
-        assert_share(&json, whole, 90..=100);
+        let json = sandbox.profile(&format!("lineheat $JSON -g --save saved -- {command}"));
+        assert_share(&json, share_of_stacks(&sandbox, |stack| stack.starts_with(entry)), 95..=100);
     }
+}
+
+/// The percentage of the stacks in `saved` that are wanted, as folded.
+fn share_of_stacks(sandbox: &Sandbox, is_wanted: impl Fn(&str) -> bool) -> f64 {
+    let folded = sandbox.sh("lineheat export saved --format folded -o -").stdout;
+    let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+    let sum = |all: bool| {
+        stacks
+            .clone()
+            .filter(|(stack, _)| all || is_wanted(stack))
+            .map(|(_, count)| count.parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    100.0 * sum(false) / sum(true)
+}
+
+/// Nearly all of the command's stacks start and end so.
+#[track_caller]
+fn assert_stacks(sandbox: &Sandbox, command: &str, start: &str, end: &str) -> Json {
+    let json =
+        sandbox.profile(&format!("rm -rf saved profile-*; {}", command.replace("--", "$JSON -g --save saved --")));
+    assert_share(&json, share_of_stacks(sandbox, |stack| stack.starts_with(start) && stack.ends_with(end)), 85..=100);
+    json
+}
+
+fn hard_stacks(flags: &str) -> Sandbox {
+    Sandbox::built("stacks.c", &format!("gcc -g -O2 {flags} stacks.c -o stacks"))
+}
+
+#[test]
+fn hard_stacks_are_whole_with_or_without_root() {
+    let sandbox = hard_stacks("");
+    for user in ["", AS_USER] {
+        for (way, start, end) in [
+            ("realigned", "_start;", ";main;realigned;leaf"),
+            ("untouched", "_start;", ";main;untouched;leaf"),
+            ("deep", "_start;", ";deep;deep;leaf"),
+            ("coroutine", "__start_context;", ";plain;leaf"),
+        ] {
+            assert_stacks(&sandbox, &format!("{user} lineheat -- ./stacks {way}"), start, end);
+        }
+    }
+}
+
+#[test]
+fn any_table_serves_wherever_it_is() {
+    let sandbox = hard_stacks("-fno-asynchronous-unwind-tables -fno-omit-frame-pointer");
+    sandbox
+        .sh("objcopy --only-keep-debug stacks s.debug; objcopy --strip-all --add-gnu-debuglink=s.debug stacks stripped
+                musl-gcc -g -O2 -static stacks.c -o musl");
+    for (program, start) in [("stacks", "_start;"), ("stripped", "_start;"), ("musl", "libc_start_main")] {
+        assert_stacks(&sandbox, &format!("lineheat -- ./{program}"), start, ";main;plain;leaf");
+    }
+}
+
+#[test]
+fn a_guess_is_marked_and_a_cut_has_its_reason() {
+    let sandbox = hard_stacks("-g0 -fno-asynchronous-unwind-tables -fno-omit-frame-pointer");
+    let json = assert_stacks(&sandbox, "lineheat -- ./stacks", "[cut];", ";main;plain;leaf");
+    assert_share(&json, cut(&json, "unwind"), 80..=100);
+
+    let json = assert_stacks(&hard_stacks(""), "lineheat -- ./stacks alternate", "[cut];", ";on_signal;leaf");
+    assert_share(&json, cut(&json, "switch"), 80..=100);
+    json.outcome.says("go on in another stack");
+}
+
+#[test]
+fn a_frame_that_has_returned_gets_no_callers_from_the_live_thread() {
+    let sandbox = hard_stacks("");
+    let json = sandbox.profile(&format!("{AS_USER} lineheat $JSON -g --save saved -- ./stacks brief"));
+    assert_share(&json, share_of_stacks(&sandbox, |stack| stack.ends_with("brief;spin")), 3..=100);
+    let is_invented = |stack: &str| {
+        stack.ends_with("brief;spin") && !stack.starts_with("[cut];brief") && !stack.contains("in_turns;first;brief")
+    };
+    assert_eq!(share_of_stacks(&sandbox, is_invented), 0.0, "{json}");
+}
+
+#[test]
+fn a_sample_whose_stack_finds_no_room_keeps_its_line() {
+    let stalling = "-c 'kill -STOP $PPID; ./stacks deep; kill -CONT $PPID'";
+    let json = hard_stacks("").profile(&format!("lineheat $JSON -g {stalling}"));
+    assert_share(&json, json.share_in("function", "leaf"), 90..=100);
+    assert!(json.unattributed("lost") == 0 && cut(&json, "copy_size") > 10.0, "{json}");
+}
+
+#[test]
+fn large_files_without_a_build_id_go_by_their_contents() {
+    let sandbox = hard_stacks("-Wl,--build-id=none");
+    let json = sandbox.profile("truncate -s 9M stacks; cp stacks copy; lineheat $JSON -c './stacks; ./copy'");
+    let again = sandbox.profile("mv copy moved; lineheat $JSON -- ./moved");
+    let ids = |json: &Json| {
+        Vec::from_iter(json.rows().filter(|row| row["function"] == "leaf").map(|row| row["build_id"].clone()))
+    };
+    assert!(!ids(&json).is_empty() && ids(&json).iter().all(|id| *id == ids(&again)[0]), "{json}");
 }

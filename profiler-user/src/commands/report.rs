@@ -47,7 +47,7 @@ impl Report {
         };
         console::print(|out| ranking::write(out, context.screen, &report, &options))?;
         advice::stale_sources(&report).iter().for_each(|warning| log::warn!("{warning}"));
-        advice::cut_stacks(&view).inspect(|note| console::note(note));
+        advice::cut_stacks(&profile, &view).inspect(|note| console::note(note));
         Ok(0)
     }
 }

@@ -1,6 +1,6 @@
 //! What is missing from a result, and how to get it.
 
-use super::Report;
+use super::{Report, amount};
 use crate::{
     analysis::{Coverage, View, percent},
     console::grouped,
@@ -78,7 +78,7 @@ pub fn stale_sources(report: &Report) -> Vec<String> {
 pub fn notes(report: &Report, for_servers: Option<&str>, for_source: impl Fn(&[u8]) -> String) -> Vec<String> {
     let (profile, noun) = (report.profile, report.noun());
     let matters = |hits| hits != 0 && (report.percent(hits) >= WORTH_MENTIONING || log::log_enabled!(log::Level::Info));
-    let mut notes = Vec::from_iter(cut_stacks(report.view));
+    let mut notes = Vec::from_iter(cut_stacks(profile, report.view));
     if report.view.samples.is_empty() && profile.metrics.iter().all(|metric| metric.is_sampled()) {
         notes
             .push("no sample fell in user code; run the target for longer, or choose a higher rate with -e".to_owned());
@@ -129,7 +129,7 @@ fn debuginfo_remedy(module: &Module, for_servers: Option<&str>) -> String {
     format!("{first}, or {}", servers.unwrap_or("pass --debug-dir"))
 }
 
-pub fn cut_stacks(view: &View) -> Option<String> {
+pub fn cut_stacks(profile: &Profile, view: &View) -> Option<String> {
     let count = |cut| -> u64 {
         view.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.amounts[view.ranked]).sum()
     };
@@ -140,7 +140,8 @@ pub fn cut_stacks(view: &View) -> Option<String> {
         (count(Cut::Switch), "go on in another stack"),
     ];
     let describe = |(count, reason): &(u64, &str)| {
-        format!("{} ({:.1}%) {reason}", grouped(*count), percent(*count, view.located[view.ranked]))
+        let share = percent(*count, view.whole(profile, view.ranked));
+        format!("{} ({share:.1}%) {reason}", amount(*count, profile.metrics[view.ranked].unit.name()))
     };
     let reasons: Vec<String> = reasons.iter().filter(|(count, _)| *count != 0).map(describe).collect();
     (!reasons.is_empty()).then(|| format!("some stacks are cut: {}", reasons.join(", and ")))

@@ -42,7 +42,13 @@ impl<'a> Report<'a> {
 
     /// The share that a margin is of all.
     pub fn percent(&self, margin: u64) -> f64 {
-        percent(margin, self.view.located.margin)
+        let unplaced = |&metric: &usize| self.whole(metric) - self.view.located[metric];
+        percent(margin, self.view.located.margin + self.view.margin.iter().map(unplaced).sum::<u64>())
+    }
+
+    /// What a metric's shares are of.
+    pub fn whole(&self, metric: usize) -> u64 {
+        self.view.whole(self.profile, metric)
     }
 
     /// What the margin counts, as in "12 hits".

@@ -85,7 +85,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, options: &Opt
     ranked.retain(|(_, cost)| shown(cost)[view.ranked] != 0);
     ranked.sort_by_cached_key(|(_, cost)| std::cmp::Reverse(shown(cost)[view.ranked]));
     let shows_total = options.by != By::Thread && (profile.has_callers() || options.by_total);
-    let share = |amounts: &Amounts| percent(amounts[view.ranked], view.located[view.ranked]);
+    let share = |amounts: &Amounts| percent(amounts[view.ranked], report.whole(view.ranked));
     let resolutions = Resolutions::by(report, |sample, site| options.by.subject(sample, site));
     let (metrics, has_causes) = (report.shown_metrics(), report.is_by_wall_time() && !options.by_total);
     let causes = causes_by(profile, (view, &view.focus), view.ranked, |sample, site| options.by.subject(sample, site));

@@ -53,7 +53,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result
         ranking.iter().filter(|((_, frame), _)| is_own(*frame)).map(|(_, cost)| cost.own[metric]).sum()
     };
     // It is worth a table only if it says something new.
-    if view.focus.is_empty() && percent(own_in(&yours).saturating_sub(own_in(&hottest)), view.located[metric]) >= 1.0 {
+    if view.focus.is_empty() && percent(own_in(&yours).saturating_sub(own_in(&hottest)), report.whole(metric)) >= 1.0 {
         let by = summary.ranked_name().map(|name| format!(" by {name}")).unwrap_or_default();
         let verb = if profile.has_callers() { "call" } else { "inline" };
         let title = format!("Your lines{by}, with the library code they {verb}");
@@ -89,7 +89,7 @@ impl Summary<'_> {
         count: usize,
     ) -> io::Result<()> {
         let (report, profile) = (self.report, self.report.profile);
-        let whole = report.view.located[metric];
+        let whole = report.whole(metric);
         let causes = causes_by(profile, (report.view, focus), metric, |_, site| line_of(site));
         let mut ranking: Vec<_> = ranking.iter().filter(|(_, cost)| cost.own[metric] != 0).collect();
         ranking.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.own[metric]));
@@ -127,7 +127,7 @@ impl Summary<'_> {
         let mut rows = vec![Vec::from(heading)];
         for (module, coverage) in modules.iter().filter(|(_, coverage)| coverage.all != 0).take(MODULES) {
             let shares = [coverage.all, coverage.with_line, coverage.with_text]
-                .map(|part| Cell::percent(percent(part, report.view.located[metric])));
+                .map(|part| Cell::percent(percent(part, report.whole(metric))));
             rows.push(
                 shares.into_iter().chain([Cell::text(printable(&report.profile.modules[*module].path))]).collect(),
             );

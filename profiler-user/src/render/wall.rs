@@ -84,5 +84,13 @@ pub fn overview(report: &Report) -> Vec<String> {
         _ => "The time of all threads",
     };
     lines.push(format!("{meaning} ({name}): {}", Vec::from_iter(STATES.into_iter().filter_map(share)).join(", ")));
+    let unplaced = [(&view.kernel, "in the kernel"), (&view.unknown, "at no known stack"), (&view.lost, "lost")];
+    let unplaced = unplaced.map(|(amounts, words)| (percent(amounts[view.ranked], view.total(view.ranked)), words));
+    let parts = unplaced.iter().filter(|(share, _)| *share >= 1.0).map(|(share, words)| format!("{share:.0}% {words}"));
+    lines.extend(
+        Some(Vec::from_iter(parts).join(", "))
+            .filter(|parts| !parts.is_empty())
+            .map(|parts| format!("On no line: {parts}")),
+    );
     lines
 }

@@ -111,3 +111,15 @@ pub fn stacks(bench: &Bench) -> Result<()> {
     row("py with `-g`: saved file", "MiB", &size, ("perf.data", &perf_size), 0.05);
     drag::compare(bench, "with `-g`", &["-g"], &PERF_STACKS, &[])
 }
+
+pub fn wall(bench: &Bench) -> Result<()> {
+    let workload = workloads::python(10)?;
+    let [wait, cpu, stacks_wait, stacks_cpu] = bench.repeat(|| {
+        let [wall, stacks] = ["--wall", "-g"].map(|flag| lineheat(bench, &[flag, "--save", "saved"], &workload));
+        let (wall, stacks) = (wall?, stacks?);
+        Ok([wall.seconds, wall.own_cpu_seconds, stacks.seconds, stacks.own_cpu_seconds])
+    })?;
+    row("py with `--wall`: wait", "s", &wait, ("with `-g`", &stacks_wait), 1.5);
+    row("py with `--wall`: CPU time", "s", &cpu, ("with `-g`", &stacks_cpu), None);
+    Ok(())
+}

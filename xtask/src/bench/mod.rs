@@ -10,6 +10,7 @@ mod memtrace;
 mod store;
 mod times;
 mod viewer;
+mod wall;
 mod workloads;
 
 use crate::{packages, shell};
@@ -27,6 +28,9 @@ const SECTIONS: &[Section] = &[
     ("viewer", viewer::large_profile),
     ("fetch", fetch::sources),
     ("stacks", answer::stacks),
+    ("switch", wall::switch),
+    ("server", wall::server),
+    ("wall", answer::wall),
     ("store", store::run),
     ("times", times::run),
     ("heap", heap::run),

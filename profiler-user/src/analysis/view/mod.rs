@@ -201,6 +201,15 @@ impl View {
         self.located[metric] + self.kernel[metric] + self.unknown[metric] + self.lost[metric]
     }
 
+    /// What a metric's shares are of. Wall time is all of the time, so what has no stack counts too.
+    pub fn whole(&self, profile: &Profile, metric: usize) -> u64 {
+        if profile.metrics[metric].accuracy == Accuracy::Apportioned {
+            self.total(metric)
+        } else {
+            self.located[metric]
+        }
+    }
+
     /// As `sites`, with the kernel's frames first unless the focus has moved the cost.
     pub fn sites_with_kernel<'a>(
         &self,

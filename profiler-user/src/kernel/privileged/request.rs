@@ -196,7 +196,10 @@ impl Request {
                 opened(uprobe::open_event(file, *offset, *moment, *pid))
             }
             (Self::DetectUprobeMulti, []) => answer(MultiSupport::detect(), Vec::new()),
-            (Self::FlushBpfLog, []) => answer(bpf::flush_logs(), Vec::new()),
+            (Self::FlushBpfLog, []) => {
+                bpf::flush_logs();
+                answer((), Vec::new())
+            }
             (Self::OpenProc { tid, entry }, []) => opened(entry.open(*tid)),
             (Self::OpenKernelSymbols, []) => opened(fs::File::open("/proc/kallsyms")),
             (Self::OpenTracepointId { system, name }, []) => opened(open_tracepoint_id(system.as_deref(), name)),

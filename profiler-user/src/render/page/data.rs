@@ -4,7 +4,7 @@
 use crate::{
     analysis::{View, short_paths},
     console::printable,
-    profile::{Cut, Frame, Id, LocationId, ModuleId, Origin, Profile},
+    profile::{Accuracy, Cut, Frame, Id, LocationId, ModuleId, Origin, Profile},
     render::{advice, listing::shown},
 };
 use indexmap::IndexSet;
@@ -34,6 +34,8 @@ struct Metric<'a> {
     unit: &'a str,
     in_margin: bool,
     is_estimate: bool,
+    /// Whether shares are also of what has no stack.
+    is_wall_time: bool,
     kernel: u64,
     unknown: u64,
     lost: u64,
@@ -148,6 +150,7 @@ fn metrics<'a>(profile: &'a Profile, view: &View) -> Vec<Metric<'a>> {
         unit: metric.unit.name(),
         in_margin: index == view.ranked,
         is_estimate: metric.accuracy.has_variances(),
+        is_wall_time: metric.accuracy == Accuracy::Apportioned,
         kernel: view.kernel[index],
         unknown: view.unknown[index],
         lost: view.lost[index],
