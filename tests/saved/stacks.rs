@@ -90,7 +90,7 @@ fn share_of_stacks(sandbox: &Sandbox, is_wanted: impl Fn(&str) -> bool) -> f64 {
 #[track_caller]
 fn assert_stacks(sandbox: &Sandbox, command: &str, start: &str, end: &str) -> Json {
     let json =
-        sandbox.profile(&format!("rm -rf saved profile-*; {}", command.replace("--", "$JSON -g --save saved --")));
+        sandbox.profile(&format!("rm -rf saved profile-*; {}", command.replace(" -- ", " $JSON -g --save saved -- ")));
     assert_share(&json, share_of_stacks(sandbox, |stack| stack.starts_with(start) && stack.ends_with(end)), 85..=100);
     json
 }
@@ -142,7 +142,7 @@ fn a_frame_that_has_returned_gets_no_callers_from_the_live_thread() {
     let json = sandbox.profile(&format!("{AS_USER} lineheat $JSON -g --save saved -- ./stacks brief"));
     assert_share(&json, share_of_stacks(&sandbox, |stack| stack.ends_with("brief;spin")), 3..=100);
     let is_invented = |stack: &str| {
-        stack.ends_with("brief;spin") && !stack.starts_with("[cut];brief") && !stack.contains("in_turns;first;brief")
+        stack.ends_with("brief;spin") && stack != "[cut];brief;spin" && !stack.contains("in_turns;first;brief")
     };
     assert_eq!(share_of_stacks(&sandbox, is_invented), 0.0, "{json}");
 }

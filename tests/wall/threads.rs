@@ -103,10 +103,9 @@ fn a_page_fault_is_on_the_line_that_touched_the_page() {
 
 #[test]
 fn rivals_for_one_cpu_wait_for_it() {
-    let sandbox = crate::sampling::plain();
+    let sandbox = Sandbox::built("stacks.c", "gcc -g -O2 stacks.c -o p");
     let one_cpu = "taskset -c $(taskset -cp $$ | grep -o '[0-9]*$')";
-    let json =
-        sandbox.profile(&format!("lineheat $JSON --wall -- {one_cpu} sh -c './p 300 & ./p 300 & ./p 300; wait'"));
-    let in_program = |metric| json.sum(metric, |row| row["file"].to_string().contains("a.c")) as f64;
+    let json = sandbox.profile(&format!("lineheat $JSON --wall -- {one_cpu} sh -c './p & ./p & ./p & ./p; wait'"));
+    let in_program = |metric| json.sum(metric, |row| row["file"].to_string().contains("stacks.c")) as f64;
     assert!(in_program("runqueue_ns") > in_program("user_ns"), "{json}");
 }

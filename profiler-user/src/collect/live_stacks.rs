@@ -16,7 +16,8 @@ use std::{collections::hash_map::Entry, fs::File, io, ops::ControlFlow, os::unix
 
 /// Most stacks fit the first.
 const SIZES: [usize; 4] = [8 << 10, 64 << 10, 768 << 10, MOST_BYTES as usize];
-/// With this many return addresses unchanged, the callers are trusted at first sight.
+/// With this many return addresses unchanged, the callers are trusted at first sight. So are those of a
+/// thread that is blocked below the end of the copy.
 pub const CHECKED_CALLS: usize = 3;
 
 /// A thread that is not running.
@@ -93,13 +94,13 @@ pub struct End<'a> {
 }
 
 impl Finisher {
-    /// The callers above the `end`, innermost first, and whether they can be trusted.
+    /// The callers above the `end`, innermost first, if they can be trusted.
     pub fn callers(
         &mut self,
         End { task, innermost, top, locations }: End,
         (unwinder, mappings): (&mut Unwinder, &Mappings),
         recorder: &mut Recorder,
-    ) -> Option<(Vec<LocationId>, bool)> {
+    ) -> Option<Vec<LocationId>> {
         self.was_needed = true;
         let unwind = |copy: StackCopy| {
             let (mut found, mut returns) = (Vec::new(), Vec::new());
@@ -116,19 +117,23 @@ impl Finisher {
         let ((found, returns), cut) = Memory::of(task).ok()?.read_stack(start, &mut self.bytes, unwind).ok()?;
         let callers = found.strip_prefix(locations).filter(|_| cut.is_none())?.to_vec();
         let mut calls = returns.array_windows().filter_map(|&[callee, caller]| caller.zip(callee));
-        if Blocked::of(task).ok()?.is_some_and(|blocked| blocked.sp > top)
+        let blocked_at = Blocked::of(task).ok()?.map(|blocked| blocked.sp);
+        if blocked_at.is_some_and(|sp| sp > top)
             || !calls.all(|(caller, callee)| unwinder.could_have_called(caller, callee, mappings))
         {
             return None;
         }
         let stack = recorder.stack(&callers);
         let is_trusted = match self.known.entry((task, start, recorder.stack(locations))) {
-            Entry::Vacant(entry) => entry.insert(stack).is_some() && locations.len() > CHECKED_CALLS,
+            Entry::Vacant(entry) => {
+                entry.insert(stack);
+                locations.len() > CHECKED_CALLS || blocked_at.is_some_and(|sp| sp <= start)
+            }
             Entry::Occupied(mut entry) => {
                 entry.insert(entry.get().filter(|&earlier| Some(earlier) == stack));
                 entry.get().is_some() && locations.len() > 1
             }
         };
-        Some((callers, is_trusted))
+        is_trusted.then_some(callers)
     }
 }

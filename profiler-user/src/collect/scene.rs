@@ -84,9 +84,8 @@ impl Scene<'_> {
                     locations,
                 });
                 let found = end.and_then(|end| finisher.callers(end, (unwinder, &process.mappings), recorder));
-                let (above, is_trusted) = found.unwrap_or_default();
-                frames.extend(above);
-                cut.filter(|_| !is_trusted)
+                frames.extend(found.iter().flatten());
+                cut.filter(|_| found.is_none())
             }
         };
         // A precise event's address can differ from the one in the registers.

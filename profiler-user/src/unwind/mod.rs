@@ -20,7 +20,7 @@ use crate::{
 use registers::NATIVE;
 use rustc_hash::FxHashMap;
 use std::{ops::ControlFlow, sync::Arc};
-use tables::{Rule, Tables};
+use tables::{Callee, Rule, Tables};
 
 pub const PERF_REGISTER_MASK: u64 = NATIVE.perf.0;
 pub const PERF_REGISTERS: usize = NATIVE.perf.1.len();
@@ -31,6 +31,8 @@ const MOST_FRAMES: usize = 1 << 15;
 const SIGNAL_FRAME_BYTES: u64 = 16 << 10;
 /// Only start-up code runs this close to the top of a stack.
 const ENTRY_FRAME_BYTES: u64 = 256;
+/// A hole in a copy is at least this large.
+const PAGE_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub struct StackCopy<'a> {
@@ -64,6 +66,11 @@ impl StackCopy<'_> {
     fn word(&self, address: u64) -> Result<u64, Fault> {
         let bytes = address.checked_sub(self.start).and_then(|at| self.bytes.get(at as usize..)?.first_chunk());
         bytes.map(|bytes| u64::from_ne_bytes(*bytes)).ok_or(Fault::Unread(address))
+    }
+
+    fn is_hole(&self, address: u64) -> bool {
+        let page = address & !(PAGE_BYTES - 1);
+        self.has_holes && (0..PAGE_BYTES).step_by(8).all(|at| self.word(page + at).unwrap_or(0) == 0)
     }
 
     fn limit(&self) -> u64 {
@@ -178,7 +185,9 @@ impl Unwinder {
             let caller = match caller {
                 Err(_) if is_at_top && frame.has_called => return outcome,
                 Err(fault) => return Err(if is_guess { Cut::Unwind } else { stack.cut_by(&fault) }),
-                Ok(Registers { pc: 0, .. }) if stack.has_holes => return Err(Cut::Unreadable),
+                Ok(caller) if caller.pc == 0 && stack.is_hole(caller.sp().wrapping_sub(8)) => {
+                    return Err(Cut::Unreadable);
+                }
                 // Some runtimes end a stack so.
                 Ok(Registers { pc: 0, .. }) => return outcome,
                 Ok(caller) if frame.has_called && caller.sp() <= registers.sp() => return Err(Cut::Unwind),
@@ -199,12 +208,12 @@ impl Unwinder {
         })
     }
 
-    /// The call that returns to `pc`, with its target if that is in `pc`'s own module and known.
-    fn call_before(&mut self, pc: u64, mappings: &Mappings) -> Option<Option<u64>> {
+    /// What is called by the call that returns to `pc`, if there is one.
+    fn call_before(&mut self, pc: u64, mappings: &Mappings) -> Option<Callee> {
         let mapping = mappings.at(RuntimeAddr(pc.wrapping_sub(1)))?;
         let Some(elf) = mapping.code.elf() else {
             // Generated code cannot be read.
-            return Some(None);
+            return Some(Callee::Unknown);
         };
         let address = elf.segments.address_of(mapping.offset_of(RuntimeAddr(pc.wrapping_sub(1))))?;
         tables_of(&mut self.tables, &mapping.code)?.call_before(address.0.wrapping_add(1))
@@ -218,13 +227,16 @@ impl Unwinder {
 
     /// Whether the call that returns to `caller` can have led to `callee`, which is itself a return address.
     pub fn could_have_called(&mut self, caller: u64, callee: u64, mappings: &Mappings) -> bool {
-        let (Some(mapping), Some(Some(target))) =
-            (mappings.at(RuntimeAddr(caller)), self.call_before(caller, mappings))
-        else {
+        let (Some(mapping), Some(call)) = (mappings.at(RuntimeAddr(caller)), self.call_before(caller, mappings)) else {
             return true;
         };
         let (code, address) = (&mapping.code, RuntimeAddr(callee.wrapping_sub(1)));
         let in_same_code = mappings.at(address).filter(|at| at.code.id == code.id);
+        let target = match call {
+            Callee::At(target) => target,
+            Callee::Elsewhere => return in_same_code.is_none(),
+            Callee::Unknown => return true,
+        };
         let is_direct = in_same_code.is_some_and(|at| {
             matches!(*self.rule(code, at.offset_of(address), true), Rule::Table(_, function) if function == target)
         });
@@ -258,12 +270,14 @@ impl Unwinder {
             let Ok(Some(caller)) = row.caller(&frame.registers, stack) else {
                 continue;
             };
-            let is_own = |target| {
-                target == function
-                    && mappings.at(RuntimeAddr(caller.pc)).is_some_and(|at| at.code.id == mapping.code.id)
+            let is_in_same_code = mappings.at(RuntimeAddr(caller.pc)).is_some_and(|at| at.code.id == mapping.code.id);
+            let fits = |callee| match callee {
+                Callee::At(target) => target == function && is_in_same_code,
+                Callee::Elsewhere => !is_in_same_code,
+                Callee::Unknown => true,
             };
             if caller.get(NATIVE.frame_pointer).is_some()
-                && self.call_before(caller.pc, mappings).is_some_and(|target| target.is_none_or(is_own))
+                && self.call_before(caller.pc, mappings).is_some_and(fits)
                 && self.walk(Frame::caller(caller), stack, mappings, |_, _, _| ControlFlow::Continue(())).is_ok()
             {
                 return Ok(caller);

@@ -40,9 +40,19 @@ pub enum Rule {
     Switch,
 }
 
+pub enum Callee {
+    /// A function of the same module.
+    At(u64),
+    /// A function of another module, as all are that a program calls through its PLT.
+    Elsewhere,
+    Unknown,
+}
+
 pub struct Tables {
     elf: Arc<ElfFile>,
     entry: u64,
+    /// Whether it is a dynamically linked program. The C library can be run too, but defines symbol versions.
+    is_program: bool,
     eh_frame: Option<Cfi>,
     /// Of the file itself, or else of its debug file. It is read once `.eh_frame` has failed.
     debug_frame: OnceCell<Option<Cfi>>,
@@ -53,7 +63,8 @@ pub struct Tables {
 impl Tables {
     pub fn of(elf: &Arc<ElfFile>) -> Self {
         let (entry, eh_frame) = (elf.object().map_or(0, |object| object.entry()), Cfi::of(elf, ".eh_frame"));
-        Self { elf: Arc::clone(elf), entry, eh_frame, debug_frame: OnceCell::new(), named: OnceCell::new() }
+        let is_program = elf.section(".interp").is_some() && elf.section(".gnu.version_d").is_none();
+        Self { elf: Arc::clone(elf), entry, is_program, eh_frame, debug_frame: OnceCell::new(), named: OnceCell::new() }
     }
 
     /// `resumes_at` is the instruction that runs next; `address` is the one at fault.
@@ -92,16 +103,18 @@ impl Tables {
         }
     }
 
-    /// The call that returns to `address`, if one can: with its target, where the call names one.
-    pub fn call_before(&self, address: u64) -> Option<Option<u64>> {
+    /// What is called by the call that returns to `address`, if one can.
+    pub fn call_before(&self, address: u64) -> Option<Callee> {
         // The likeliest come first.
         let lengths: &[u64] = if NATIVE.pushes_return_address { &[5, 2, 3, 6, 7, 4] } else { &[4] };
         lengths.iter().filter(|_| !self.elf.was_rewritten()).find_map(|&length| {
             let instruction = self.elf.instructions_from(address.checked_sub(length)?).next()?;
             match instruction.transfer {
-                Transfer::Call(target) if instruction.addresses.end == address => {
-                    Some(target.filter(|&target| !self.elf.is_plt(ElfAddr(target))))
-                }
+                Transfer::Call(target) if instruction.addresses.end == address => Some(match target {
+                    Some(target) if !self.elf.is_plt(ElfAddr(target)) => Callee::At(target),
+                    Some(_) if self.is_program => Callee::Elsewhere,
+                    _ => Callee::Unknown,
+                }),
                 _ => None,
             }
         })
