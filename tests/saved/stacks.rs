@@ -109,7 +109,7 @@ fn hard_stacks_are_whole_with_or_without_root() {
             ("deep", "_start;", ";deep;deep;leaf"),
             ("coroutine", "__start_context;", ";plain;leaf"),
         ] {
-            assert_stacks(&sandbox, &format!("{user} lineheat -- ./stacks {way}"), start, end);
+            assert_stacks(&sandbox, &format!("{user} lineheat -e 'timer.hz(199)' -- ./stacks {way}"), start, end);
         }
     }
 }

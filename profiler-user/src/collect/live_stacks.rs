@@ -118,13 +118,14 @@ impl Finisher {
         let callers = found.strip_prefix(locations).filter(|_| cut.is_none())?.to_vec();
         let mut calls = returns.array_windows().filter_map(|&[callee, caller]| caller.zip(callee));
         let blocked_at = Blocked::of(task).ok()?.map(|blocked| blocked.sp);
+        let (stack, key) = (recorder.stack(&callers), (task, start, recorder.stack(locations)));
+        let was_checked = self.known.get(&key) == Some(&stack);
         if blocked_at.is_some_and(|sp| sp > top)
-            || !calls.all(|(caller, callee)| unwinder.could_have_called(caller, callee, mappings))
+            || !(was_checked || calls.all(|(caller, callee)| unwinder.could_have_called(caller, callee, mappings)))
         {
             return None;
         }
-        let stack = recorder.stack(&callers);
-        let is_trusted = match self.known.entry((task, start, recorder.stack(locations))) {
+        let is_trusted = match self.known.entry(key) {
             Entry::Vacant(entry) => {
                 entry.insert(stack);
                 locations.len() > CHECKED_CALLS || blocked_at.is_some_and(|sp| sp <= start)
