@@ -66,7 +66,7 @@ function measure(metric, thread) {
   const { own } = model.lines.costs;
   hotLines = [...own.keys()].filter((line) => own[line] > 0).sort((a, b) => own[b] - own[a]);
   const { unit, kernel, unknown, lost } = model.metric;
-  const others = Object.entries({ "in the kernel": kernel, unknown, lost }).filter(([, value]) => value && thread < 0);
+  const others = Object.entries(model.metric.is_wall_time ? { "on no line": kernel + unknown, lost } : { "in the kernel": kernel, unknown, lost }).filter(([, value]) => value && thread < 0);
   const whole = `${model.metric.is_estimate ? "an estimated " : ""}${amount(model.whole, unit)} ${unit === "samples" ? "samples in user code" : model.metric.name}`;
   byId("totals").textContent = [whole, ...others.map(([place, value]) => `${amount(value, unit)}${model.metric.is_wall_time ? " of it" : ""} ${place}`)].join(" · ");
   flame.measure();

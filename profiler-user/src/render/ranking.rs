@@ -124,11 +124,13 @@ fn write_heading(out: &mut dyn Write, screen: Screen, report: &Report, options: 
     let runs = if profile.runs.len() > 1 { format!(" ({} runs)", profile.runs.len()) } else { String::new() };
     writeln!(out, "{}{runs}", screen.paint(paint::BOLD, printable(profile.title())))?;
     for (metric, facts) in profile.metrics.iter().enumerate() {
-        let others = [(&view.kernel, "in the kernel"), (&view.unknown, "unknown"), (&view.lost, "lost")];
+        let (located, kernel) = match facts.accuracy {
+            Accuracy::Apportioned => ("at a stack", "in the kernel at none"),
+            _ => ("in user code", "in the kernel"),
+        };
+        let others = [(&view.kernel, kernel), (&view.unknown, "unknown"), (&view.lost, "lost")];
         let parts =
-            [(&view.located, if facts.accuracy == Accuracy::Apportioned { "at a stack" } else { "in user code" })]
-                .into_iter()
-                .chain(others.into_iter().filter(|(all, _)| all[metric] != 0));
+            [(&view.located, located)].into_iter().chain(others.into_iter().filter(|(all, _)| all[metric] != 0));
         let parts: Vec<String> =
             parts.map(|(all, place)| format!("{} {place}", report.amount(metric, all[metric]))).collect();
         writeln!(out, "{}: {}", printable(&facts.name), parts.join(", "))?;

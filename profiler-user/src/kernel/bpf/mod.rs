@@ -37,6 +37,13 @@ pub struct Object {
     links: Vec<OwnedFd>,
 }
 
+impl Drop for Object {
+    fn drop(&mut self) {
+        // To detach the earlier of a tracepoint's two programs, the kernel waits some 60 ms for a grace period.
+        self.links.reverse();
+    }
+}
+
 impl Object {
     /// Creates the object's maps, those in `sizes` with that many entries.
     pub fn load(name: ObjectName, sizes: &[(&str, u32)]) -> io::Result<Self> {
