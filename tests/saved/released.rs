@@ -12,7 +12,15 @@ const OUTPUTS: &str = "lineheat annotate saved -p -w1
 
 #[test]
 fn each_gives_the_json_margins_and_exports_that_it_gave() {
-    for name in ["format-1", "format-1-times", "format-1-heap", "format-1-memtrace", "format-2", "format-2-times"] {
+    for name in [
+        "format-1",
+        "format-1-times",
+        "format-1-heap",
+        "format-1-memtrace",
+        "format-2",
+        "format-2-times",
+        "format-2-wall",
+    ] {
         let (sandbox, saved) = (Sandbox::with(&[]), tests_path(&format!("saved/{name}.lineheat")));
         fs::copy(&saved, sandbox.path("saved")).unwrap();
         let expected: Value = serde_json::from_slice(&fs::read(saved.with_extension("json")).unwrap()).unwrap();
