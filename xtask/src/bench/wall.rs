@@ -28,7 +28,7 @@ impl Background {
 impl Drop for Background {
     fn drop(&mut self) {
         // SAFETY: the call takes plain numbers, and the child is not reaped yet.
-        unsafe { libc::kill(self.0.id() as i32, libc::SIGINT) };
+        unsafe { libc::kill(self.0.id() as i32, libc::SIGTERM) };
         let _ = self.0.wait();
     }
 }
