@@ -163,9 +163,9 @@ pub fn send(event: &Event, settings: &Settings) -> bool {
 pub fn send_extent(event: &Event, extent: &Extent) -> bool {
     match extent.bytes {
         ..=0x2000 => write::<0x2000>(event, extent),
-        ..=0x8000 => write::<0x8000>(event, extent),
-        ..=0x2_0000 => write::<0x2_0000>(event, extent),
-        ..=0xc_0000 => write::<0xc_0000>(event, extent),
+        0x2001..=0x8000 => write::<0x8000>(event, extent),
+        0x8001..=0x2_0000 => write::<0x2_0000>(event, extent),
+        0x2_0001..=0xc_0000 => write::<0xc_0000>(event, extent),
         _ => write::<{ MOST_BYTES as usize }>(event, extent),
     }
 }

@@ -80,7 +80,8 @@ fn thread_of(task: u64) -> Option<&'static mut Thread> {
 
 #[inline(always)]
 fn enter(task: u64, state: u32, since: u64) -> Option<&'static mut Thread> {
-    THREADS.insert(task, &this_cpu()?.blank, BPF_ANY.into()).ok()?;
+    let blank = &this_cpu()?.blank;
+    THREADS.insert(task, blank, BPF_ANY.into()).ok()?;
     let thread = thread_of(task)?;
     (thread.state, thread.since, thread.threshold) = (state, since, threshold(since));
     Some(thread)
@@ -333,7 +334,7 @@ fn is_own_doing(context: &RawTracePointContext, waker: &Thread) -> bool {
         return system_call != NO_SYSTEM_CALL || waker.is_exiting != 0;
     }
     // What is sent over loopback is received at once, in a soft interrupt of the sender.
-    this_cpu().is_some_and(|cpu| cpu.is_receiving != 0) && SENDING_CALLS.iter().any(|&call| call == system_call)
+    this_cpu().is_some_and(|cpu| cpu.is_receiving != 0) && SENDING_CALLS.contains(&system_call)
 }
 
 #[raw_tracepoint]
