@@ -35,9 +35,17 @@ impl KernelSymbols {
         symbols
     }
 
+    fn entry(&self, address: u64) -> Option<(u64, u32)> {
+        self.starts[..self.starts.partition_point(|&(start, _)| start <= address)].last().copied()
+    }
+
+    /// The start of the function that holds the address.
+    pub fn start_of(&self, address: u64) -> Option<u64> {
+        self.entry(address).map(|(start, _)| start)
+    }
+
     pub fn at(&self, address: u64) -> Option<&str> {
-        let &(_, name) = self.starts[..self.starts.partition_point(|&(start, _)| start <= address)].last()?;
-        self.names[name as usize..].split_str("\n").next()?.to_str().ok()
+        self.names[self.entry(address)?.1 as usize..].split_str("\n").next()?.to_str().ok()
     }
 }
 

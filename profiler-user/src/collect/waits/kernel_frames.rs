@@ -15,14 +15,17 @@ const FAULT_ENTRIES: [&str; 3] = ["page_fault", "el0_da", "el0_ia"];
 
 pub struct KernelFrames {
     /// Reading them takes a tenth of a second, which the target's run hides.
-    symbols: Option<JoinHandle<KernelSymbols>>,
+    reading: Option<JoinHandle<KernelSymbols>>,
+    /// Empty until they are read.
+    symbols: KernelSymbols,
     module: Option<ModuleId>,
 }
 
 impl KernelFrames {
     pub fn new() -> Self {
         Self {
-            symbols: thread::Builder::new().name("kallsyms".to_owned()).spawn(KernelSymbols::read).ok(),
+            reading: thread::Builder::new().name("kallsyms".to_owned()).spawn(KernelSymbols::read).ok(),
+            symbols: KernelSymbols::default(),
             module: None,
         }
     }
@@ -37,9 +40,15 @@ impl KernelFrames {
             let module = Module { id, has_build_id: false, path: "[kernel]".into(), kind: ModuleKind::Kernel };
             recorder.add_module(&module, Binary::default())
         });
+        if let Some(reading) = self.reading.take_if(|reading| reading.is_finished()) {
+            self.symbols = reading.join().unwrap_or_default();
+        }
         let stack = addresses.iter().enumerate().rev().fold(user, |caller, (depth, &address)| {
             // A caller's place is inside its call.
-            let location = recorder.builder.location(module, FileOffset(address - u64::from(depth > 0)), None);
+            let address = address - u64::from(depth > 0);
+            // Only the function is ever shown, and a stack for each of its addresses would grow with the run.
+            let address = self.symbols.start_of(address).unwrap_or(address);
+            let location = recorder.builder.location(module, FileOffset(address), None);
             recorder.builder.stack(Some(caller), location)
         });
         Spot { place: Place::Stack(stack), ..spot }
@@ -52,7 +61,7 @@ impl KernelFrames {
             return;
         };
         let (symbols, profile) =
-            (self.symbols.and_then(|thread| thread.join().ok()).unwrap_or_default(), &mut builder.profile);
+            (self.reading.and_then(|thread| thread.join().ok()).unwrap_or(self.symbols), &mut builder.profile);
         let (mut names, mut locations) = (Names::of(profile), std::mem::take(&mut profile.locations));
         for location in locations.iter_mut().filter(|location| location.module == module) {
             let name = location.offset.take().and_then(|address| symbols.at(address.0));
