@@ -16,7 +16,7 @@ static char other_stack[1 << 16];
 CALLED void leaf(void *kept, void *also_kept)
 {
     __asm__ volatile("" : : "r"(kept), "r"(also_kept) : "memory");
-    for (int round = 0; round < 20; round++) {
+    while (clock() < CLOCKS_PER_SEC * 3 / 4) {
         for (long i = 0; i < 5000000; i++) sink = sink * 31 + i;
         usleep(2000);
     }

@@ -102,7 +102,7 @@ fn generated_code_has_a_label_of_its_own() {
         let json = sandbox.profile(&format!("lineheat $JSON -- ./tricks {memory}"));
         assert_share(&json, json.share_in("function", "[jit]"), 35..=65);
         assert_share(&json, json.share_in("file", "a.c"), 35..=65);
-        assert_eq!(json.outcome.stderr, "running\n");
+        assert_eq!(json.outcome.messages(), ["running"]);
     }
 }
 

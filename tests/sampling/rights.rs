@@ -12,7 +12,8 @@ fn ones_own_programs_need_no_root() {
     let json = sandbox.profile(&format!("{AS_USER} lineheat $JSON -c './p; ./p'"));
     assert_baseline(&sandbox, &json);
     assert!(json.value["collector"] == "perf" && json.total() > 300, "{json}");
-    assert_eq!(json.outcome.says("setcap cap_bpf,cap_perfmon+ep").stderr.matches("lineheat: ").count(), 1, "{json}");
+    let messages = json.outcome.says("setcap cap_bpf,cap_perfmon+ep").messages();
+    assert_eq!(messages.iter().filter(|line| line.starts_with("lineheat: ")).count(), 1, "{json}");
 }
 
 #[test]

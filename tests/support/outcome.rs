@@ -44,6 +44,11 @@ impl Outcome {
         self
     }
 
+    /// Standard error's lines, but for the split of the time, which any run gets on a busy machine.
+    pub fn messages(&self) -> Vec<&str> {
+        self.stderr.lines().filter(|line| !line.ends_with("--wall puts all of it on lines")).collect()
+    }
+
     /// It ended with `status` and one line that holds `text`, before anything started.
     #[track_caller]
     pub fn refuses(&self, status: i32, text: &str) {
