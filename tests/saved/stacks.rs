@@ -128,7 +128,8 @@ fn any_table_serves_wherever_it_is() {
 #[test]
 fn a_guess_is_marked_and_a_cut_has_its_reason() {
     let sandbox = hard_stacks("-g0 -fno-asynchronous-unwind-tables -fno-omit-frame-pointer");
-    let json = assert_stacks(&sandbox, "lineheat -- ./stacks", "[cut];", ";main;plain;leaf");
+    // No reading of the code gives the size of a frame with an array of variable length.
+    let json = assert_stacks(&sandbox, "lineheat -- ./stacks realigned", "[cut];", ";main;realigned;leaf");
     assert_share(&json, cut(&json, "unwind"), 80..=100);
 
     let json = assert_stacks(&hard_stacks(""), "lineheat -- ./stacks alternate", "[cut];", ";on_signal;leaf");
