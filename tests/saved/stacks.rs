@@ -115,6 +115,12 @@ fn hard_stacks_are_whole_with_or_without_root() {
 }
 
 #[test]
+fn rare_samples_are_finished_before_the_process_ends() {
+    let command = format!("{AS_USER} lineheat -e 'timer.hz(53)' -- ./stacks deep");
+    assert_stacks(&hard_stacks(""), &command, "_start;", ";deep;deep;leaf");
+}
+
+#[test]
 fn any_table_serves_wherever_it_is() {
     let sandbox = hard_stacks("-fno-asynchronous-unwind-tables -fno-omit-frame-pointer");
     sandbox

@@ -12,7 +12,7 @@ use crate::{
 };
 use lineheat_records::stacks::MOST_BYTES;
 use rustc_hash::FxHashMap;
-use std::{collections::hash_map::Entry, fs::File, io, ops::ControlFlow, os::unix::fs::FileExt};
+use std::{collections::hash_map::Entry, fs::File, io, ops::ControlFlow, os::unix::fs::FileExt, time::Instant};
 
 /// Most stacks fit the first.
 const SIZES: [usize; 4] = [8 << 10, 64 << 10, 768 << 10, MOST_BYTES as usize];
@@ -80,8 +80,8 @@ pub struct Finisher {
     /// The callers that were found above each end of a copy, or `None` once two have differed.
     known: FxHashMap<(Task, u64, Option<StackId>), Option<StackId>>,
     bytes: Vec<u8>,
-    /// Whether a stack wanted finishing. The sooner the next is read, the likelier it is to stand.
-    pub was_needed: bool,
+    /// When a stack last wanted finishing. The sooner the next is read, the likelier it is to stand.
+    pub last_needed: Option<Instant>,
 }
 
 /// The outermost frames that a copy gave.
@@ -101,7 +101,7 @@ impl Finisher {
         (unwinder, mappings): (&mut Unwinder, &Mappings),
         recorder: &mut Recorder,
     ) -> Option<Vec<LocationId>> {
-        self.was_needed = true;
+        self.last_needed = Some(Instant::now());
         let unwind = |copy: StackCopy| {
             let (mut found, mut returns) = (Vec::new(), Vec::new());
             let visit = |frame: &Frame, code: &_, offset| {

@@ -204,9 +204,9 @@ impl Collector for Sampler<'_> {
         let Reader { processes, kernel, unwinder, counter, .. } = &mut self.reader;
         let patience =
             counter.waits.as_mut().and_then(|waits| waits.poll(&mut Scene { processes, unwinder, recorder }));
-        let patience = patience.or(counter.finisher.was_needed.then_some(WHILE_FINISHING));
+        let is_finishing = counter.finisher.last_needed.is_some_and(|at| at.elapsed() < LONGEST_INTERVAL);
+        let patience = patience.or(is_finishing.then_some(WHILE_FINISHING));
         if self.last_look.elapsed() >= self.interval {
-            counter.finisher.was_needed = false;
             if self.sources.sideband.lost_more() {
                 self.has_lost_changes = true;
                 live::catch_up(processes);
