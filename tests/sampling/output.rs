@@ -92,7 +92,7 @@ fn a_terminal_gets_colour_and_no_control_sequence_of_the_source() {
 fn a_reader_that_leaves_is_no_error() {
     let sandbox = plain();
     let json = sandbox.profile("lineheat $JSON -p -- ./p | head -1");
-    assert_eq!((&*json.outcome.stdout, &*json.outcome.stderr), ("Starting data collector.\n", "running\n"));
+    assert_eq!((&*json.outcome.stdout, json.outcome.messages()), ("Starting data collector.\n", vec!["running"]));
     assert_share(&json, json.share_in("file", "a.c"), 90..=100);
 }
 

@@ -44,9 +44,12 @@ impl Outcome {
         self
     }
 
-    /// Standard error's lines, but for the split of the time, which any run gets on a busy machine.
+    /// Standard error's lines, but for the notes that any run can get by chance: the split of the time
+    /// on a busy machine, and those on a few hits in the system's libraries.
     pub fn messages(&self) -> Vec<&str> {
-        self.stderr.lines().filter(|line| !line.ends_with("--wall puts all of it on lines")).collect()
+        let by_chance = ["--wall puts all of it on lines", "ld-linux", "libc.so"];
+        let is_by_chance = |line: &str| line.contains("note: ") && by_chance.iter().any(|text| line.contains(text));
+        self.stderr.lines().filter(|line| !is_by_chance(line)).collect()
     }
 
     /// It ended with `status` and one line that holds `text`, before anything started.
