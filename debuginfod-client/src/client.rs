@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, io};
 
 use futures_util::future::join_all;
@@ -10,17 +10,12 @@ use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
 use crate::cache::{self, Entry};
-use crate::net::fault::Fault;
 use crate::net::race::Race;
 use crate::net::server::Server;
 use crate::net::transport::Transport;
 use crate::progress::Logged;
 use crate::query::Query;
 use crate::{Artifact, Config, Error, Progress};
-
-const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
-/// A real route with a build ID that no file has: a working server says 404.
-const CHECK_ROUTE: &str = "buildid/0000000000000000000000000000000000000000/debuginfo";
 
 /// Fetches files by build ID.
 ///
@@ -90,25 +85,31 @@ impl Client {
             .map_err(|cause| Error::CacheWrite { dir: config.cache_dir().to_owned(), cause })
     }
 
+    /// Notes in the cache that the caller gave up waiting for the file.
+    pub fn record_stall(&self, build_id: &[u8], artifact: Artifact<'_>) {
+        if let Ok(query) = Query::new(build_id, artifact) {
+            // An unrecorded stall only costs another wait.
+            let _ = Entry::new(self.0.config.cache_dir(), &query).record_stall(self.0.config.fingerprint());
+        }
+    }
+
+    /// Whether a stall was recorded for the file and these servers within the miss period.
+    ///
+    /// [`fetch`](Self::fetch) asks all the same. How long to wait is up to the caller.
+    pub fn has_stalled(&self, build_id: &[u8], artifact: Artifact<'_>) -> bool {
+        let config = &self.0.config;
+        Query::new(build_id, artifact)
+            .is_ok_and(|query| Entry::new(config.cache_dir(), &query).is_recent_stall(config.fingerprint()))
+    }
+
     /// Asks all servers at once whether they work, for at most three seconds.
     ///
     /// Gives each server, as [`Config::servers`] does, with its response time or
     /// its fault. Touches neither the cache nor the set of dropped servers.
     pub async fn check_servers(&self) -> Vec<(String, Result<Duration, String>)> {
         let Shared { config, servers, transport, .. } = &*self.0;
-        let check = |index: usize| async move {
-            let url = &servers[index].url;
-            let start = Instant::now();
-            let request = transport.open(config, url, CHECK_ROUTE, None);
-            let health = match tokio::time::timeout(CHECK_TIMEOUT, request).await {
-                Ok(Err(Fault::NotFound)) => Ok(start.elapsed()),
-                Ok(Err(fault)) => Err(fault.to_string()),
-                Ok(Ok(_)) => Err("claims to have any file, so it is not a debuginfod server".into()),
-                Err(_) => Err(format!("no answer within {} s", CHECK_TIMEOUT.as_secs())),
-            };
-            (url.to_string(), health)
-        };
-        join_all((0..servers.len()).map(check)).await
+        let checks = servers.iter().map(|server| server.check(config, transport, Duration::MAX));
+        config.servers().into_iter().zip(join_all(checks).await).collect()
     }
 
     /// One line for each server that was dropped for the run since the last call.

@@ -24,6 +24,7 @@ mod config;
 mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod ima;
 mod net;
 mod progress;
 mod query;

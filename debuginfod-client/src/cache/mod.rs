@@ -58,18 +58,34 @@ impl Entry {
 
     /// Whether the servers with this fingerprint all said 404 within the miss period.
     pub(crate) fn is_recent_miss(&self, fingerprint: u64) -> bool {
+        self.has_recent_note(self.names.miss(), fingerprint)
+    }
+
+    pub(crate) fn is_recent_stall(&self, fingerprint: u64) -> bool {
+        self.has_recent_note(self.names.stall(), fingerprint)
+    }
+
+    fn has_recent_note(&self, name: String, fingerprint: u64) -> bool {
         let _owner = AsOwner::of(&self.root);
-        let path = self.dir.join(self.names.miss());
+        let path = self.dir.join(name);
         let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
         read_number(&path) == Some(fingerprint) && age().is_some_and(|age| age < MISS_PERIOD.read(&self.root))
     }
 
     pub(crate) fn record_miss(&self, fingerprint: u64) -> io::Result<()> {
+        self.note(self.names.miss(), fingerprint)
+    }
+
+    pub(crate) fn record_stall(&self, fingerprint: u64) -> io::Result<()> {
+        self.note(self.names.stall(), fingerprint)
+    }
+
+    fn note(&self, name: String, fingerprint: u64) -> io::Result<()> {
         let mut staged = self.stage()?;
         let _owner = AsOwner::of(&self.root);
         write!(staged.file, "{fingerprint}")?;
         create_private_dir(&self.dir)?;
-        staged.publish(&self.dir, &Names::only(self.names.miss())).map(drop)
+        staged.publish(&self.dir, &Names::only(name)).map(drop)
     }
 
     /// Stages in the root, so that a failed download leaves no directory either.
@@ -94,7 +110,9 @@ impl Entry {
             0 => staged.publish(&self.dir, &Names::only(self.names.empty())),
             _ => staged.publish(&self.dir, &self.names),
         }?;
-        let _ = fs::remove_file(self.dir.join(self.names.miss()));
+        for note in [self.names.miss(), self.names.stall()] {
+            let _ = fs::remove_file(self.dir.join(note));
+        }
         Ok(path)
     }
 }

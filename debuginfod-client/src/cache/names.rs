@@ -9,6 +9,7 @@ use crate::query::{Query, normalise};
 
 pub(super) const TEMPORARY_PREFIX: &str = ".partial-";
 const MISS_PREFIX: &str = "miss-";
+const STALL_PREFIX: &str = "stall-";
 const MAX_NAME_BYTES: usize = 255;
 const HASHED_TAIL_BYTES: usize = 117;
 
@@ -55,12 +56,16 @@ impl Names {
     pub(super) fn miss(&self) -> String {
         format!("{MISS_PREFIX}{}", self.primary)
     }
+
+    pub(super) fn stall(&self) -> String {
+        format!("{STALL_PREFIX}{}", self.primary)
+    }
 }
 
 /// Whether this client or elfutils made the file, so that a sweep may remove it.
 pub(super) fn is_familiar(name: &OsStr) -> bool {
     let name = name.as_bytes();
-    let prefixes = ["source#", "source-", "section-", "hdr-", MISS_PREFIX, TEMPORARY_PREFIX];
+    let prefixes = ["source#", "source-", "section-", "hdr-", MISS_PREFIX, STALL_PREFIX, TEMPORARY_PREFIX];
     matches!(name, b"debuginfo" | b"executable") || prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 

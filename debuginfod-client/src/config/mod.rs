@@ -12,6 +12,7 @@ use std::{env, fmt};
 use reqwest::header::HeaderMap;
 
 use crate::Artifact;
+use crate::ima::Keys;
 use crate::text::printable;
 use urls::ServerUrl;
 
@@ -29,6 +30,7 @@ type Vars<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 #[derive(Clone)]
 pub struct Config {
     pub(crate) urls: Vec<ServerUrl>,
+    pub(crate) keys: Keys,
     pub(crate) headers: HeaderMap,
     pub(crate) network: Network,
     pub(crate) idle_timeout: Duration,
@@ -61,7 +63,8 @@ impl Config {
     /// `SSL_CERT_FILE` and `SSL_CERT_DIR` through `get`.
     ///
     /// If `DEBUGINFOD_URLS` is unset (not if it is empty), the servers come from
-    /// `/etc/debuginfod/*.urls`. A bad value is ignored with a [warning](Self::warnings).
+    /// `/etc/debuginfod/*.urls`, and likewise `DEBUGINFOD_IMA_CERT_PATH` from `*.certpath`.
+    /// A bad value is ignored with a [warning](Self::warnings).
     pub fn from_vars(get: impl Fn(&str) -> Option<OsString>) -> Config {
         Self::read(&get, Path::new(SYSTEM_URLS_DIR))
     }
@@ -70,9 +73,11 @@ impl Config {
         let mut warnings = Vec::new();
         let list = match get("DEBUGINFOD_URLS") {
             Some(list) => list.to_string_lossy().into_owned(),
-            None => urls::read_dir(system_urls_dir, &mut warnings),
+            None => urls::read_dir(system_urls_dir, "urls", &mut warnings).join(" "),
         };
         let urls = urls::parse(&list, &mut warnings);
+        let needs_keys = urls.iter().any(|url| url.needs_signatures);
+        let keys = if needs_keys { read_keys(get, system_urls_dir, &mut warnings) } else { Keys::default() };
 
         let headers =
             path(get, "DEBUGINFOD_HEADERS_FILE").map(|file| headers::read(&file, &mut warnings)).unwrap_or_default();
@@ -87,6 +92,7 @@ impl Config {
         let mut number = |name| number(get, name, &mut warnings);
         Config {
             urls,
+            keys,
             headers,
             network: Network::read(get),
             idle_timeout: time_limit(number("DEBUGINFOD_TIMEOUT").unwrap_or(DEFAULT_TIMEOUT_SECONDS)),
@@ -171,6 +177,16 @@ impl Network {
             cert_dirs: non_empty(get, "SSL_CERT_DIR").iter().flat_map(env::split_paths).collect(),
         }
     }
+}
+
+fn read_keys(get: Vars<'_>, system_dir: &Path, warnings: &mut Vec<String>) -> Keys {
+    let list = get("DEBUGINFOD_IMA_CERT_PATH");
+    let list = list.unwrap_or_else(|| urls::read_dir(system_dir, "certpath", warnings).join(":").into());
+    let keys = Keys::read(&env::split_paths(&list).collect::<Vec<_>>(), warnings);
+    if keys.is_empty() {
+        warnings.push("ima:enforcing has no certificates; name their directory in DEBUGINFOD_IMA_CERT_PATH".to_owned());
+    }
+    keys
 }
 
 fn non_empty(get: Vars<'_>, name: &str) -> Option<OsString> {

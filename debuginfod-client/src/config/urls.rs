@@ -10,24 +10,28 @@ use crate::text::printable;
 
 /// The URL prefix of a server. `Display` hides its credentials.
 #[derive(Clone, PartialEq)]
-pub(crate) struct ServerUrl(Url);
+pub(crate) struct ServerUrl {
+    url: Url,
+    /// Whether it comes under `ima:enforcing`.
+    pub(crate) needs_signatures: bool,
+}
 
 impl ServerUrl {
     pub(crate) fn prefix(&self) -> &Url {
-        &self.0
+        &self.url
     }
 
     /// Appends a route that is already percent-encoded.
     pub(crate) fn join(&self, route: &str) -> Url {
-        let mut url = self.0.clone();
-        url.set_path(&format!("{}/{route}", self.0.path().trim_end_matches('/')));
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/{route}", self.url.path().trim_end_matches('/')));
         url
     }
 
     /// Whether requests are encrypted or stay on this host.
     pub(crate) fn is_private(&self) -> bool {
-        let host = self.0.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        self.0.scheme() != "http"
+        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        self.url.scheme() != "http"
             || host == "localhost"
             || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }
@@ -35,15 +39,15 @@ impl ServerUrl {
 
 impl fmt::Display for ServerUrl {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&hide_credentials(self.0.as_str().trim_end_matches('/')))
+        formatter.write_str(&hide_credentials(self.url.as_str().trim_end_matches('/')))
     }
 }
 
-/// Joins the `*.urls` files of `dir` in name order, as login scripts do.
-pub(crate) fn read_dir(dir: &Path, warnings: &mut Vec<String>) -> String {
+/// The lines of the files in `dir` that have this extension, in name order, as login scripts take them.
+pub(crate) fn read_dir(dir: &Path, extension: &str, warnings: &mut Vec<String>) -> Vec<String> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
-    files.retain(|file| file.extension().is_some_and(|found| found == "urls") && file.is_file());
+    files.retain(|file| file.extension().is_some_and(|found| found == extension) && file.is_file());
     files.sort();
 
     let mut lines = Vec::new();
@@ -55,32 +59,31 @@ pub(crate) fn read_dir(dir: &Path, warnings: &mut Vec<String>) -> String {
             Err(error) => warnings.push(format!("ignoring {}: {error}", printable(file.display()))),
         }
     }
-    lines.join(" ")
+    lines
 }
 
 pub(crate) fn parse(list: &str, warnings: &mut Vec<String>) -> Vec<ServerUrl> {
     let mut servers = Vec::new();
     let mut needs_signatures = false;
     for word in list.split_ascii_whitespace() {
-        let mut skip = |reason: &str| {
-            warnings.push(format!("skipping debuginfod server {}: {reason}", hide_credentials(word)));
-        };
         match word.strip_prefix("ima:") {
             Some("enforcing") => needs_signatures = true,
             Some("ignore") => needs_signatures = false,
-            Some(_) => skip("the IMA modes are ima:enforcing and ima:ignore"),
-            None if needs_signatures => skip(
-                "ima:enforcing needs signature checks that this client lacks; \
-                 put ima:ignore before the URL to do without them",
-            ),
+            Some(_) => {
+                // A slip in the spelling must not switch the checks off.
+                needs_signatures = true;
+                warnings.push(format!("taking {} for ima:enforcing; the other mode is ima:ignore", printable(word)));
+            }
             None => match parse_url(word) {
                 Ok(url) => {
-                    let server = strip_route(url, warnings);
+                    let server = strip_route(url, needs_signatures, warnings);
                     if !servers.contains(&server) {
                         servers.push(server);
                     }
                 }
-                Err(reason) => skip(&reason),
+                Err(reason) => {
+                    warnings.push(format!("skipping debuginfod server {}: {reason}", hide_credentials(word)))
+                }
             },
         }
     }
@@ -106,11 +109,11 @@ fn parse_url(word: &str) -> Result<Url, String> {
 }
 
 /// Removes trailing slashes, and a `/buildid` that every request would double.
-fn strip_route(mut url: Url, warnings: &mut Vec<String>) -> ServerUrl {
+fn strip_route(mut url: Url, needs_signatures: bool, warnings: &mut Vec<String>) -> ServerUrl {
     let path = url.path().trim_end_matches('/').to_owned();
     let prefix = path.strip_suffix("/buildid");
     url.set_path(prefix.unwrap_or(&path));
-    let server = ServerUrl(url);
+    let server = ServerUrl { url, needs_signatures };
     if prefix.is_some() {
         warnings.push(format!("using debuginfod server {server}; remove /buildid from its URL"));
     }
@@ -137,7 +140,7 @@ mod tests {
         for (list, expected, warning_count) in [
             ("a:8002  http://a:8002/ https://b/x/", "http://a:8002 https://b/x", 0),
             ("https://a/buildid/ file:///d", "https://a file:///d", 1),
-            ("a ima:enforcing b ima:ignore c ima:other", "http://a http://c", 2),
+            ("a ima:enforcing b ima:ignore c ima:other", "http://a http://b http://c", 1),
             ("https://me:secret@a", "https://***@a", 0),
             ("ftp://me:secret@a http://me:secret@[ a?key=secret /dir file://dir \x1b", "", 6),
         ] {
@@ -147,6 +150,13 @@ mod tests {
             assert_eq!(warnings.len(), warning_count, "{warnings:?}");
             assert!(!warnings.concat().contains("secret") && !warnings.concat().contains('\x1b'));
         }
+    }
+
+    #[test]
+    fn a_mode_holds_for_the_servers_after_it() {
+        let servers = parse("a ima:enforcing b c ima:ignore d ima:enforce e", &mut Vec::new());
+        let strict: Vec<_> = servers.iter().map(|server| server.needs_signatures).collect();
+        assert_eq!(strict, [false, true, true, false, true]);
     }
 
     #[test]

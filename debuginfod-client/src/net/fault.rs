@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 
+use crate::ima::Refusal;
 use crate::text::{printable, root_cause};
 use crate::verify::Defect;
 
@@ -27,6 +28,8 @@ pub(crate) enum Fault {
     Interrupted(String),
     #[error("sent {0}")]
     Rubbish(#[from] Defect),
+    #[error("sent a file that ima:enforcing refuses: {0}")]
+    Untrusted(#[from] Refusal),
     #[error("redirected {0}")]
     BadRedirect(&'static str),
 }
@@ -40,11 +43,6 @@ impl Fault {
             Self::Interrupted(_) => true,
             _ => false,
         }
-    }
-
-    /// Whether the fault lies with the server as a whole, and not with one file.
-    pub(crate) fn condemns_server(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Silent(_))
     }
 
     pub(crate) fn interrupted(error: &(dyn std::error::Error + 'static)) -> Self {

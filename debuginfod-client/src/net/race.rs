@@ -18,6 +18,7 @@ use super::reply::Reply;
 use super::server::Server;
 use super::transport::Transport;
 use crate::cache::{Entry, Staged};
+use crate::ima::{Refusal, Signature};
 use crate::query::Query;
 use crate::text::log;
 use crate::verify::{self, Defect};
@@ -86,17 +87,31 @@ impl Race<'_> {
             self.log(server, "asking");
             let fault = match self.ask(server, turn).await {
                 Err(Failure::Server(fault)) => fault,
-                outcome => return outcome.inspect(|_| self.log(server, "delivered")),
+                Err(failure) => return Err(failure),
+                Ok(download) => {
+                    self.log(server, "delivered");
+                    server.note_delivery();
+                    return Ok(download);
+                }
             };
             self.log(server, &fault);
             if retries_left == 0 || !fault.is_worth_a_retry() {
-                if fault.condemns_server() {
+                if self.is_down(server, &fault).await {
                     server.drop_for_the_run(&fault);
                 }
                 return Err(fault.into());
             }
             retries_left -= 1;
             sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Whether the fault lies with the server as a whole, and not with one file.
+    async fn is_down(&self, server: &Server, fault: &Fault) -> bool {
+        match *fault {
+            Fault::Silent(_) if server.has_delivered() => false,
+            Fault::Silent(patience) => server.check(self.config, self.transport, patience).await.is_err(),
+            _ => matches!(fault, Fault::Unreachable { .. }),
         }
     }
 
@@ -113,9 +128,17 @@ impl Race<'_> {
         if reply.is_html && !verify::may_be_html(self.query.artifact) {
             return Err(Defect::Html.into());
         }
-        tokio::time::timeout_at(start + max_time, self.receive(reply, turn))
+        // What can be refused without the file is refused before it is downloaded.
+        let signature =
+            server.url.needs_signatures.then(|| Signature::parse(reply.signature.as_deref())).transpose()?;
+        if signature.is_some() && self.config.keys.is_empty() {
+            return Err(Refusal::NoKeys.into());
+        }
+        let download = tokio::time::timeout_at(start + max_time, self.receive(reply, turn))
             .await
-            .map_err(|_| Fault::OutOfTime(max_time))?
+            .map_err(|_| Fault::OutOfTime(max_time))??;
+        signature.map(|signature| self.config.keys.verify(&download.staged.file, &signature)).transpose()?;
+        Ok(download)
     }
 
     async fn receive(&self, mut reply: Reply, turn: &Mutex<()>) -> Result<Download, Failure> {

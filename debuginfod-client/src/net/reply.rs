@@ -17,6 +17,7 @@ pub(crate) struct Reply {
     pub(super) length: Option<u64>,
     pub(super) modified: Option<SystemTime>,
     pub(super) is_html: bool,
+    pub(super) signature: Option<String>,
     body: Body,
 }
 
@@ -34,6 +35,7 @@ impl Reply {
             length: announced.or(response.content_length()),
             modified: header("last-modified").and_then(|date| httpdate::parse_http_date(date).ok()),
             is_html: content_type.starts_with("text/html"),
+            signature: header("x-debuginfod-imasignature").map(str::to_owned),
             body: Body::Http(Box::new(response)),
         }
     }
@@ -45,6 +47,7 @@ impl Reply {
             length: Some(metadata.len()),
             modified: metadata.modified().ok(),
             is_html: false,
+            signature: None,
             body: Body::File(file),
         })
     }

@@ -1,21 +1,53 @@
 //! A server and whether it is still worth asking in this run.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use tokio::sync::SetOnce;
 
 use super::fault::Fault;
+use super::transport::Transport;
+use crate::Config;
 use crate::config::urls::ServerUrl;
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+/// A real route with a build ID that no file has: a working server says 404.
+const CHECK_ROUTE: &str = "buildid/0000000000000000000000000000000000000000/debuginfo";
 
 pub(crate) struct Server {
     pub(crate) url: ServerUrl,
     dropped_for: SetOnce<Fault>,
     is_reported: AtomicBool,
+    has_delivered: AtomicBool,
 }
 
 impl Server {
     pub(crate) fn new(url: ServerUrl) -> Self {
-        Self { url, dropped_for: SetOnce::new(), is_reported: AtomicBool::new(false) }
+        Self { url, dropped_for: SetOnce::new(), is_reported: false.into(), has_delivered: false.into() }
+    }
+
+    pub(crate) fn note_delivery(&self) {
+        self.has_delivered.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn has_delivered(&self) -> bool {
+        self.has_delivered.load(Ordering::Relaxed)
+    }
+
+    /// Its response time, or its fault. Waits for `patience`, and three seconds at most.
+    pub(crate) async fn check(
+        &self,
+        config: &Config,
+        transport: &Transport,
+        patience: Duration,
+    ) -> Result<Duration, String> {
+        let (start, patience) = (Instant::now(), patience.min(CHECK_TIMEOUT));
+        match tokio::time::timeout(patience, transport.open(config, &self.url, CHECK_ROUTE, None)).await {
+            Ok(Err(Fault::NotFound)) => Ok(start.elapsed()),
+            Ok(Err(fault)) => Err(fault.to_string()),
+            Ok(Ok(_)) => Err("claims to have any file, so it is not a debuginfod server".into()),
+            Err(_) => Err(format!("no answer within {} s", patience.as_secs())),
+        }
     }
 
     /// Ends the requests in flight and refuses later ones. The first reason stays.
