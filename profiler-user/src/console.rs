@@ -4,9 +4,14 @@
 use bstr::ByteSlice;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use log::{Level, LevelFilter};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::Errno,
+};
 use std::{
     fmt::Write as _,
     io::{self, BufWriter, IsTerminal, Write},
+    os::fd::AsFd,
     sync::LazyLock,
 };
 
@@ -39,9 +44,27 @@ pub fn grouped(number: u64) -> String {
     groups.join(",")
 }
 
+/// Waits for room even where the target, which shares the open file, has made it non-blocking.
+pub struct Blocking<F>(pub F);
+
+impl<F: AsFd> Write for Blocking<F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match rustix::io::write(&self.0, bytes) {
+                Err(Errno::AGAIN) => poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None)?,
+                written => return Ok(written?),
+            };
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Writes to standard output. A reader that has left, as `head` does, is no error.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let mut out = BufWriter::with_capacity(1 << 16, Blocking(io::stdout().lock()));
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             anyhow::bail!("cannot write to standard output: {error}")
@@ -68,7 +91,7 @@ pub fn progress_bar(template: &str, label: &str) -> ProgressBar {
 /// Writes one line to standard error.
 pub fn message(kind: &str, text: &str) {
     let line = format!("lineheat: {kind}{}\n", printable(text));
-    let _ = BARS.suspend(|| io::stderr().write_all(line.as_bytes()));
+    let _ = BARS.suspend(|| Blocking(io::stderr().lock()).write_all(line.as_bytes()));
 }
 
 pub fn note(text: &str) {

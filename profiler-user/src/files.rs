@@ -1,13 +1,13 @@
 //! Reading files that an untrusted input named, and replacing files whole.
 
-use crate::limits::mebibytes;
+use crate::{console::Blocking, limits::mebibytes};
 use rustix::fs::{Mode, OFlags};
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Read, Write},
     os::{
         fd::AsRawFd,
-        unix::fs::{OpenOptionsExt, PermissionsExt},
+        unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
     },
     path::{Path, PathBuf},
 };
@@ -76,14 +76,20 @@ impl Replacement {
                     .map_err(|error| io::Error::from(error.kind()))?,
             ),
         };
-        Ok(Self { path, draft })
+        let replacement = Self { path, draft };
+        inherit_access(replacement.file(), &replacement.path)?;
+        Ok(replacement)
+    }
+
+    pub fn file(&self) -> &File {
+        match &self.draft {
+            Draft::Unnamed(file) | Draft::Stream(file) => file,
+            Draft::Named(file) => file.as_file(),
+        }
     }
 
     pub fn fill(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        let mut writer = BufWriter::new(match &self.draft {
-            Draft::Unnamed(file) | Draft::Stream(file) => file,
-            Draft::Named(file) => file.as_file(),
-        });
+        let mut writer = BufWriter::new(Blocking(self.file()));
         match write(&mut writer).and_then(|()| writer.flush()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             written => written,
@@ -104,6 +110,19 @@ impl Replacement {
     }
 }
 
+/// Makes `new` as private as what is at `old`, which it will replace.
+pub fn inherit_access(new: &File, old: &Path) -> io::Result<()> {
+    let is_directory = new.metadata()?.is_dir();
+    let Some(old) = fs::metadata(old).ok().filter(|old| old.is_dir() == is_directory) else {
+        return Ok(());
+    };
+    // Only root may give a file away, and some file systems have neither owners nor modes.
+    let _ = std::os::unix::fs::fchown(new, Some(old.uid()), None);
+    let has_group = std::os::unix::fs::fchown(new, None, Some(old.gid())).is_ok();
+    let _ = new.set_permissions(fs::Permissions::from_mode(old.mode() & if has_group { 0o2777 } else { 0o707 }));
+    Ok(())
+}
+
 /// Opens what must be written to in place: `-`, a pipe or a device.
 fn open_stream(path: &Path) -> io::Result<Option<File>> {
     use std::os::fd::AsFd;
@@ -117,6 +136,6 @@ fn open_stream(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-fn directory_of(path: &Path) -> &Path {
+pub fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -17,7 +17,7 @@ use std::{io, time::Duration};
 pub use crate::collect::memtrace::fuzz as trace;
 
 pub fn events(data: &[u8]) {
-    let _ = events::parse_list(&String::from_utf8_lossy(data));
+    let _ = events::parse_list(&String::from_utf8_lossy(data), |_| true);
 }
 
 /// What the kernel and profiled processes say.

@@ -25,6 +25,7 @@ mod status;
 mod store;
 mod symbolize;
 mod unwind;
+mod workers;
 
 /// Runs the command line. Call it first thing, before any thread is started.
 pub fn main() -> std::process::ExitCode {

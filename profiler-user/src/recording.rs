@@ -22,6 +22,8 @@ pub struct Binary {
     pub jit_pid: Option<u32>,
     /// The process's root directory, where that is not this one's.
     pub root: Option<Arc<Root>>,
+    /// Whether holding the file could keep the target from unmounting its file system.
+    pub pins_mount: bool,
 }
 
 pub struct Root {

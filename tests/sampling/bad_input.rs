@@ -33,7 +33,7 @@ fn mistakes_are_refused_in_one_line() {
 #[test]
 fn bad_values_are_usage_errors() {
     let sandbox = Sandbox::with(&[]);
-    for flags in ["-T 0", "-T nan", "-T 1e99", "-w -2", "--path-map x", "-x 1", "--color blue"] {
+    for flags in ["-T=-1", "-T nan", "-T 1e99", "-w -2", "--path-map x", "-x 1", "--color blue"] {
         assert_eq!(sandbox.run(&format!("lineheat {flags} -- true")).status, 2, "{flags}");
     }
 }

@@ -3,6 +3,7 @@
 mod accuracy;
 mod bad_input;
 mod builds;
+mod drop_in;
 mod faults;
 mod languages;
 mod output;
@@ -10,6 +11,7 @@ mod processes;
 mod rights;
 mod servers;
 mod sources;
+mod stalls;
 mod targets;
 mod weights;
 

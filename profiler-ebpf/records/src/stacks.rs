@@ -15,6 +15,7 @@ pub const NO_SYSTEM_CALL: u32 = u32::MAX;
 pub mod kind {
     /// A sample of the event `metric`, with its period as the first amount. A [`Stack`](super::Stack) follows,
     /// unless it fell in the kernel and needs none.
+    /// Its amounts are its period, and the address that the event gave.
     pub const SAMPLE: u32 = 0;
     /// The task's next sample or wait has these kernel frames, which follow as addresses.
     pub const KERNEL_STACK: u32 = 1;

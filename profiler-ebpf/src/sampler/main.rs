@@ -152,10 +152,11 @@ fn sample_stack(context: *mut c_void) -> u32 {
     };
     // SAFETY: the context is this program's own.
     let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
-    let in_kernel = (lineheat_ebpf::program_counter(&context) as i64) < 0;
+    let address = lineheat_ebpf::program_counter(&context);
+    let in_kernel = (address as i64) < 0;
     let mut event = Event { pid: ids.tgid, tid: ids.pid, metric: cookie as u32, ..ring::event(kind::SAMPLE) };
-    (event.flags, event.amounts[0]) =
-        (if in_kernel { flag::IN_KERNEL } else { 0 }, lineheat_ebpf::sample_period(&context));
+    (event.flags, event.amounts[0], event.amounts[1]) =
+        (if in_kernel { flag::IN_KERNEL } else { 0 }, lineheat_ebpf::sample_period(&context), address);
 
     let mut thread = if cookie & COOKIE_WALL != 0 { waits::current(settings, event.time) } else { None };
     if let Some(thread) = &thread {

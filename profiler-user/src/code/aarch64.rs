@@ -50,7 +50,9 @@ fn handling(word: u32) -> Handling {
         || is(0xff00_0010, 0x5400_0000)
         || is(0xff9f_fc1f, 0xd61f_0000);
     let is_address = is(0x1f00_0000, 0x1000_0000);
-    let is_hint = is(0xffff_f01f, 0xd503_201f);
+    // Of the hints, the kernel steps only `nop`, `bti`, `xpaclri` and those that sign a pointer.
+    let is_hint =
+        is(0xffff_f01f, 0xd503_201f) && matches!(word >> 5 & 0x7f, 0 | 7 | 8 | 10 | 24..=27 | 32 | 34 | 36 | 38);
     let is_exclusive = is(0x3f80_0000, 0x0800_0000);
     let is_system = is(0x1c00_0000, 0x1400_0000);
     let is_literal_load = is(0x3b00_0000, 0x1800_0000);
@@ -61,6 +63,20 @@ fn handling(word: u32) -> Handling {
     } else {
         Handling::Stepped
     }
+}
+
+/// The slot that the stub around `address` jumps through. `word_at` reads the code.
+pub fn slot_of_stub(address: u64, word_at: impl Fn(u64) -> Option<u32>) -> Option<u64> {
+    const BTI_C: u32 = 0xd503_245f;
+    const LONGEST_STUB: u64 = 6;
+    // A stub has `adrp x16` and `ldr x17, [x16]`, perhaps after a landing mark.
+    let last = if word_at(address)? == BTI_C { address.checked_add(4)? } else { address };
+    let mut earlier = (0..LONGEST_STUB).filter_map(|back| last.checked_sub(4 * back));
+    let start = earlier.find(|&at| word_at(at).is_some_and(|word| word & 0x9f00_001f == 0x9000_0010))?;
+    let (page, load) = (word_at(start)?, word_at(start.checked_add(4)?)?);
+    let pages = (((page >> 5 & 0x7_ffff) << 2 | page >> 29 & 3) << 11) as i32 >> 11;
+    let offset = (load & 0xffc0_03ff == 0xf940_0211).then_some(i64::from(load >> 10 & 0xfff) * 8)?;
+    Some((start & !0xfff).wrapping_add_signed(i64::from(pages) * 0x1000 + offset))
 }
 
 pub fn list(bytes: &[u8], addresses: Range<u64>) -> Vec<Listed> {
@@ -85,6 +101,8 @@ mod tests {
     fn instructions_that_take_a_probe_are_told_apart() {
         let (ret, branch, subs, ldaxr, svc) = (0xd65f_03c0, 0x54ff_ffe1, 0xf100_0400, 0x885f_fc01, 0xd400_0001);
         assert_eq!([ret, branch, subs, ldaxr, svc].map(handling), [Emulated, Emulated, Stepped, Unsafe, Unsafe]);
+        let (paciasp, bti, autiasp, pause) = (0xd503_233f, 0xd503_245f, 0xd503_23bf, 0xd503_203f);
+        assert_eq!([paciasp, bti, autiasp, pause].map(handling), [Stepped, Stepped, Unsafe, Unsafe]);
     }
 
     #[test]

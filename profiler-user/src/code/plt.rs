@@ -1,6 +1,6 @@
 //! Naming the stubs through which one module calls another.
 
-use super::x86;
+use super::{aarch64, x86};
 use crate::elf::{ElfAddr, ElfFile};
 use object::{Architecture, Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
@@ -26,6 +26,10 @@ impl ElfFile {
                 let start = address.0 & mask;
                 x86::slot_of_stub(self.bytes_at(ElfAddr(start))?.get(..size)?, start)
             })?,
+            Architecture::Aarch64 => {
+                let word_at = |at| self.bytes_at(ElfAddr(at))?.first_chunk().copied().map(u32::from_le_bytes);
+                aarch64::slot_of_stub(address.0, word_at)?
+            }
             _ => return None,
         };
         let object = self.object().ok()?;

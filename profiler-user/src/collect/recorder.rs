@@ -1,12 +1,12 @@
 //! Turns hits in mapped code into a recording.
 
 use crate::{
-    elf::{self, FileOffset},
+    elf::{self, FileOffset, Mapped},
     process::Code,
     profile::{Builder, Id, LocationId, Module, ModuleId, Profile, StackId, Table},
     recording::{Binary, Recording},
 };
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     sync::Arc,
     thread::{self, JoinHandle},
@@ -14,6 +14,8 @@ use std::{
 
 /// Hashing a larger file would hold up the reading of the rings until they overflow.
 const HASHED_AT_ONCE_BYTES: usize = 4 << 20;
+/// While copies of files take less memory than this, they are kept until the end.
+const KEPT_COPIES_BYTES: usize = 128 << 20;
 
 pub struct Recorder {
     pub builder: Builder,
@@ -24,18 +26,23 @@ pub struct Recorder {
     hashing: Vec<(ModuleId, JoinHandle<String>)>,
     /// Only a file of one of these sizes can be a copy of one that was hashed.
     hashed_sizes: FxHashSet<usize>,
+    /// The modules whose files were given up, until they are hit again.
+    retired: FxHashSet<ModuleId>,
 }
 
 impl Recorder {
     /// `profile` has its metrics and nothing else yet.
     pub fn new(profile: Profile) -> Self {
-        let (binaries, hashing, hashed_sizes) = Default::default();
-        Self { builder: Builder::new(profile), binaries, announced: 0, hashing, hashed_sizes }
+        let (binaries, hashing, hashed_sizes, retired) = Default::default();
+        Self { builder: Builder::new(profile), binaries, announced: 0, hashing, hashed_sizes, retired }
     }
 
     /// Copies of one build share a module.
     pub fn module(&mut self, code: &Code) -> ModuleId {
         if let Some(id) = code.module.get() {
+            if self.retired.contains(&id) {
+                self.renew(id, code.describe().1);
+            }
             return id;
         }
         let ((mut module, binary), mut hashing) = (code.describe(), None);
@@ -66,10 +73,52 @@ impl Recorder {
 
     pub fn add_module(&mut self, module: &Module, binary: Binary) -> ModuleId {
         let id = self.builder.module(module);
-        if !self.binaries.holds(id) {
+        if self.binaries.holds(id) {
+            self.renew(id, binary);
+        } else {
             self.binaries.push(binary);
         }
         id
+    }
+
+    /// Takes another file of the same build in place of one that is lost.
+    fn renew(&mut self, id: ModuleId, binary: Binary) {
+        let is_intact = |binary: &Binary| binary.elf.as_ref().is_some_and(|elf| !elf.was_rewritten());
+        if is_intact(&binary) && (self.retired.remove(&id) || !is_intact(&self.binaries[id])) {
+            self.binaries[id] = binary;
+        }
+    }
+
+    /// If copies of files take much memory: the modules whose copies no process uses, each with the sorted
+    /// addresses that were hit. They should be resolved now, and their copies discarded.
+    pub fn retire(&mut self) -> Vec<(Module, Binary, Vec<u64>)> {
+        if Mapped::copied_bytes() <= KEPT_COPIES_BYTES {
+            return Vec::new();
+        }
+        let is_spent = |file: &Mapped| file.is_unused() && file.is_copy();
+        let mut addresses: FxHashMap<ModuleId, Vec<u64>> = (self.binaries.entries())
+            .filter(|(id, binary)| {
+                !self.retired.contains(id) && binary.elf.iter().flat_map(|elf| elf.mapped()).any(is_spent)
+            })
+            .map(|(id, _)| (id, Vec::new()))
+            .collect();
+        if addresses.is_empty() {
+            return Vec::new();
+        }
+        self.await_ids();
+        let profile = &self.builder.profile;
+        for location in profile.locations.iter() {
+            addresses.entry(location.module).and_modify(|hit| hit.extend(location.address.map(|address| address.0)));
+        }
+        // A memory trace names its addresses only at the end.
+        addresses.retain(|_, hit| !hit.is_empty());
+        self.retired.extend(addresses.keys());
+        let describe = |(id, mut hit): (ModuleId, Vec<u64>)| {
+            hit.sort_unstable();
+            hit.dedup();
+            (profile.modules[id].clone(), self.binaries[id].clone(), hit)
+        };
+        addresses.into_iter().map(describe).collect()
     }
 
     /// The modules with a file that were first hit since the last call.

@@ -3,7 +3,7 @@
 use super::options::OutputOptions;
 use crate::{
     render::{Report, listing::Remarks},
-    session::{Context, answer::Answer, instructions, saved},
+    session::{Context, answer::Answer, instructions, overwriting, saved},
 };
 use anyhow::Result;
 use clap::Args;
@@ -25,6 +25,13 @@ pub struct Annotate {
 impl Annotate {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let outputs = self.output.outputs()?;
+        let [json, save] = outputs.files();
+        overwriting::refuse(&[], &[json, save])?;
+        // A profile that is saved over itself only gains, unless its sources are left out.
+        overwriting::refuse(
+            &[("the profile", &self.profile)],
+            &[json, (save.0, save.1.filter(|_| outputs.no_sources))],
+        )?;
         let mut recording = saved::load(&self.profile, &outputs.reading.selection)?;
         let answer = Answer::prepare(context, &outputs)?;
         let view = answer.resolve(&mut recording)?;

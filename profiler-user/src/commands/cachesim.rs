@@ -3,7 +3,7 @@
 use super::{dump::WindowOptions, options::OutputOptions};
 use crate::{
     collect::memtrace::{
-        Content, Csv, Header, METRICS, Output, Simulator, Sink,
+        Content, Csv, Drafts, Header, METRICS, Simulator, Sink,
         cache::{Geometry, Shape},
         file::{Reader, Writer},
     },
@@ -12,16 +12,13 @@ use crate::{
     session::{
         Context,
         answer::{Answer, Outputs},
+        overwriting::{self, Input},
     },
     status::Failure,
 };
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct Cachesim {
@@ -34,7 +31,7 @@ pub struct Cachesim {
 
 impl Cachesim {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let (geometry, outputs) = self.options.check(Some(&self.trace))?;
+        let (geometry, outputs) = self.options.check(&[("the trace", &self.trace)], None)?;
         let reader = Reader::open(&self.trace)?;
         ensure!(
             reader.header.content == Content::Accesses,
@@ -42,9 +39,11 @@ impl Cachesim {
             self.trace.display()
         );
         let answer = Answer::prepare(context, &outputs)?;
-        let mut window = self.options.window.around(self.options.simulator(&reader.header, geometry)?);
+        let mut drafts = Drafts::default();
+        let mut window = self.options.window.around(self.options.simulator(&reader.header, geometry, &mut drafts)?);
         console::show_progress();
         reader.replay(&mut window)?;
+        drafts.put_in_place()?;
         let warning = window.warning().inspect(|warning| log::warn!("{warning}"));
         let (mut recording, totals) = window.sink.into_results();
         recording.profile.runs[0].warnings.extend(warning);
@@ -52,9 +51,8 @@ impl Cachesim {
         for (module, binary) in recording.profile.modules.iter().zip(recording.binaries.iter_mut()) {
             binary.elf = answer.symbolizer.finder.executable(module, binary, false);
         }
-        console::print(|out| caches::write(out, context.screen, &totals))?;
-        answer.give(recording)?;
-        Ok(0)
+        let printed = console::print(|out| caches::write(out, context.screen, &totals));
+        answer.give(recording).and(printed).map(|()| 0)
     }
 }
 
@@ -101,34 +99,17 @@ fn parse_line_size(text: &str) -> Result<u64, &'static str> {
 
 impl SimulationOptions {
     /// Refuses flags that cannot work, and returns the caches and the outputs that they ask for.
-    pub fn check(&self, trace: Option<&Path>) -> Result<(Geometry, Outputs)> {
+    pub fn check(&self, inputs: &[Input], trace: Option<&Path>) -> Result<(Geometry, Outputs)> {
         let outputs = self.output.outputs_of_exact(&METRICS)?;
-        trace.into_iter().try_for_each(|trace| self.check_apart(trace, &outputs))?;
+        let [json, save] = outputs.files();
+        overwriting::refuse(inputs, &[("--trace", trace), ("--misses", self.misses.as_deref()), json, save])?;
         let geometry = Geometry::new([self.l1i, self.l1d, self.l2, self.ll], self.line_size);
         Ok((geometry.map_err(|error| Failure::usage(error.to_string()))?, outputs))
     }
 
-    /// Refuses to write anything over `trace`.
-    fn check_apart(&self, trace: &Path, outputs: &Outputs) -> Result<()> {
-        let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.is_file(), file.dev(), file.ino()));
-        let is_trace = |path: &Path| match identity(trace) {
-            Some((is_file, ..)) => is_file && identity(path) == identity(trace),
-            None => std::path::absolute(path).ok() == std::path::absolute(trace).ok(),
-        };
-        for (flag, path) in [("--misses", &self.misses), ("--json", &outputs.json), ("--save", &outputs.save)] {
-            if path.as_deref().is_some_and(is_trace) {
-                bail!(Failure::usage(format!(
-                    "{flag} would overwrite the trace {}; name another file",
-                    trace.display()
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    pub fn simulator(&self, header: &Header, geometry: Geometry) -> Result<Simulator> {
+    pub fn simulator(&self, header: &Header, geometry: Geometry, drafts: &mut Drafts) -> Result<Simulator> {
         let create = |path: &Path| -> Result<Box<dyn Sink + Send>> {
-            let (output, header) = (Output::create(path)?, Header { content: Content::Misses, ..header.clone() });
+            let (output, header) = (drafts.create(path)?, Header { content: Content::Misses, ..header.clone() });
             Ok(match path.extension().is_some_and(|extension| extension == "csv") {
                 true => Box::new(Csv::new(output, &header, false)),
                 false => Box::new(Writer::new(output, &header)?),

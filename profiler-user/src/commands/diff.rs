@@ -5,7 +5,7 @@ use crate::{
     analysis::diff::diff,
     console,
     render::diff::{Text, write_json},
-    session::{Context, OutputFile, resolve::Wanted, saved},
+    session::{Context, OutputFile, overwriting, resolve::Wanted, saved},
     status,
 };
 use anyhow::{Result, anyhow, bail};
@@ -47,6 +47,8 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 
 impl Diff {
     pub fn run(&self, context: &Context) -> Result<u8> {
+        let inputs = [("the profile", &*self.before), ("the profile", &*self.after)];
+        overwriting::refuse(&inputs, &[("--json", self.json.as_deref())])?;
         let json = self.json.as_deref().map(OutputFile::create).transpose()?;
         let reading = self.reading.reading()?;
         let before = saved::open(context, &self.before, &reading, Wanted::Charged)?;
@@ -58,7 +60,7 @@ impl Diff {
             (Some(fault), None) => log::warn!("{fault}, so the two may not have done the same work"),
             (None, _) => {}
         }
-        json.map(|file| file.write(|out| write_json(out, &diff))).transpose()?;
+        json.map(|file| file.sparing(&after.0)?.write(|out| write_json(out, &diff))).transpose()?;
         console::print(|out| Text { diff: &diff, screen: context.screen, context: self.context_width }.write(out))?;
         diff.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         match self.fail_above.filter(|&limit| diff.total.percent() > limit && diff.total.is_significant()) {

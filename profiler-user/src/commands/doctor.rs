@@ -49,11 +49,16 @@ fn examine_kernel() -> Vec<Finding> {
         false => Err(format!("Linux {release}; upgrade to {}.{} or later", OLDEST_KERNEL[0], OLDEST_KERNEL[1])),
     };
     let can_sample = |name: &str, uses: &str| {
-        let events = events::parse_list(name)?;
+        let events = events::parse_list(name, |_| true)?;
         events.iter().try_for_each(sampling::check).map(|()| uses.to_owned()).map_err(|error| error.to_string())
     };
     let with_remedy = |error: &dyn std::fmt::Display| format!("{error}; {}", rights::bpf_remedy());
     let system_wide = PerfEvent::open(perf::dummy(), None, perf::online_cpus().first().copied());
+    let system_wide = system_wide.map_err(|error| with_remedy(&error));
+    // The sampler is of no use without events on every CPU.
+    let bpf =
+        sampling::check_bpf().map_err(|error| with_remedy(&error)).and(system_wide.as_ref().map_err(Clone::clone));
+    let bpf = bpf.map(|_| "the sampler loads".to_owned());
     let paranoia =
         rights::kernel_setting("perf_event_paranoid").map_or("unknown".to_owned(), |level| level.to_string());
     vec![
@@ -62,11 +67,8 @@ fn examine_kernel() -> Vec<Finding> {
             "perf events",
             can_sample("timer.profile", &format!("on your own processes (perf_event_paranoid is {paranoia})")),
         ),
-        (
-            "system-wide",
-            system_wide.map(|_| "-d, kernel hits and short processes".to_owned()).map_err(|e| with_remedy(&e)),
-        ),
-        ("BPF", sampling::check_bpf().map(|()| "the sampler loads".to_owned()).map_err(|e| with_remedy(&e))),
+        ("system-wide", system_wide.map(|_| "-d, kernel hits and short processes".to_owned())),
+        ("BPF", bpf),
         ("uprobes", examine_uprobes()),
         ("software events", can_sample("page-faults", "such as -e page-faults")),
         ("hardware events", can_sample("cycles", "such as -e cycles")),
@@ -74,7 +76,7 @@ fn examine_kernel() -> Vec<Finding> {
 }
 
 fn examine_uprobes() -> Result<String, String> {
-    uprobe::check_rights().map_err(|error| error.to_string())?;
+    uprobe::check().map_err(|error| error.to_string())?;
     match uprobe::multi_support() {
         _ if !Path::new("/sys/bus/event_source/devices/uprobe").exists() => {
             Err("this kernel has none; use one built with CONFIG_UPROBE_EVENTS".to_owned())

@@ -3,7 +3,7 @@
 use super::options::ReadingOptions;
 use crate::{
     export::{callgrind, folded, pprof},
-    session::{Context, OutputFile, resolve::Wanted, saved},
+    session::{Context, OutputFile, overwriting, resolve::Wanted, saved},
 };
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -38,6 +38,7 @@ pub struct Export {
 
 impl Export {
     pub fn run(&self, context: &Context) -> Result<u8> {
+        overwriting::refuse(&[("the profile", &self.profile)], &[("-o", Some(&self.output))])?;
         let output = OutputFile::create(&self.output)?;
         let (profile, view) = saved::open(context, &self.profile, &self.reading.reading()?, Wanted::Paths)?;
         let write = match self.format {
@@ -45,7 +46,7 @@ impl Export {
             Format::Callgrind => callgrind::write,
             Format::Folded => folded::write,
         };
-        output.write(|out| write(out, &profile, &view))?;
+        output.sparing(&profile)?.write(|out| write(out, &profile, &view))?;
         Ok(0)
     }
 }

@@ -4,7 +4,7 @@ use super::options::{OutputOptions, TargetOptions};
 use crate::{
     collect::heap::{HeapProbes, METRICS, Settings},
     console::grouped,
-    session::{Context, answer::Answer, live},
+    session::{Context, answer::Answer, live, overwriting},
 };
 use anyhow::Result;
 use clap::{Args, value_parser};
@@ -33,6 +33,12 @@ pub struct Heap {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Recording")]
     sample_bytes: Option<u32>,
 
+    /// Probe a process under seccomp, though this kernel's return probes may crash it
+    ///
+    /// It is safe if the filter allows the system call uretprobe.
+    #[arg(long, help_heading = "Recording")]
+    allow_seccomp: bool,
+
     #[command(flatten)]
     output: OutputOptions,
 }
@@ -44,11 +50,13 @@ impl Heap {
             whole_stacks: self.stacks,
             stack_bytes: self.stack_size.unwrap_or(usual_size) << 10,
             sample_bytes: self.sample_bytes.unwrap_or(0),
+            allows_seccomp: self.allow_seccomp,
         };
         let (outputs, mut schedule) = (self.output.outputs_of_exact(&METRICS)?, self.target.required()?);
         if let Some(bytes) = self.sample_bytes {
             schedule.title += &format!(", estimated from one sample in {} bytes", grouped(bytes.into()));
         }
+        overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
         let mut answer = Answer::prepare(context, &outputs)?;
         answer.summary = true;
         let probes = |target: &_, pids: &_| HeapProbes::new(&settings, target, pids);

@@ -3,7 +3,7 @@
 use super::{cachesim::SimulationOptions, options::TargetOptions};
 use crate::{
     collect::memtrace::{
-        Both, Content, Header, Output,
+        Both, Content, Drafts, Header,
         file::Writer,
         live::{Engine, Listener, Traced, Tracer, check_pagemap, check_traceable},
     },
@@ -14,6 +14,7 @@ use crate::{
         Context,
         answer::Answer,
         live::{self, Recorded, Schedule},
+        overwriting,
     },
     status::Failure,
 };
@@ -41,25 +42,27 @@ pub struct Memtrace {
 
 impl Memtrace {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let (geometry, outputs) = self.options.check(self.trace.as_deref())?;
         let (title, command) = self.command()?;
+        let traced = Target::Command(command.clone());
+        let (geometry, outputs) = self.options.check(&overwriting::inputs_of(&traced), self.trace.as_deref())?;
         self.physical.then(check_pagemap).transpose()?;
         let answer = Answer::prepare(context, &outputs)?;
         let engine = Engine::prepare()?;
 
         let page_size = self.physical.then(|| rustix::param::page_size() as u64);
         let header = Header { title, content: Content::Accesses, page_size };
-        let simulator = self.options.simulator(&header, geometry)?;
-        let writer = self.trace.as_deref().map(|path| Writer::new(Output::create(path)?, &header)).transpose()?;
+        let mut drafts = Drafts::default();
+        let simulator = self.options.simulator(&header, geometry, &mut drafts)?;
+        let writer = self.trace.as_deref().map(|path| Writer::new(drafts.create(path)?, &header)).transpose()?;
         let window = self.options.window.around(Both(simulator, writer));
         let listener = Listener::new()?;
         let target = Target::Command(engine.wrap(&command, listener.inherited(), self.physical));
         let schedule = Schedule { title: header.title, ..self.target.schedule(target) };
-        let tracer = |_: &_, _: &_| Ok(Tracer::new(listener, self.physical, window));
+        let tracer = |_: &_, _: &_| Ok(Tracer::new(listener, self.physical, window, drafts));
         let Recorded { recording, status, extra: Traced { totals, failure }, .. } =
             live::record(context, &answer.symbolizer, &schedule, tracer)?;
-        console::print(|out| caches::write(out, context.screen, &totals))?;
-        let given = answer.give(recording);
+        let printed = console::print(|out| caches::write(out, context.screen, &totals));
+        let given = answer.give(recording).and(printed);
         failure.map_or(given.map(|()| status), |error| Err(error.context("the trace was stopped early")))
     }
 

@@ -2,7 +2,7 @@
 
 use super::options::SelectionOptions;
 use crate::{
-    session::{OutputFile, saved},
+    session::{OutputFile, overwriting, saved},
     store,
 };
 use anyhow::Result;
@@ -25,9 +25,15 @@ pub struct Merge {
 
 impl Merge {
     pub fn run(&self) -> Result<u8> {
+        let selection = self.selection.selection()?;
+        // Without a selection the output holds all of each input, so it may take the place of one.
+        if selection.has_times() || selection.has_tasks() {
+            let inputs = Vec::from_iter(self.profiles.iter().map(|path| ("the profile", &**path)));
+            overwriting::refuse(&inputs, &[("-o", Some(&self.output))])?;
+        }
         let output = OutputFile::create(&self.output)?;
-        let merged = saved::merge(&self.profiles, &self.selection.selection()?)?;
-        output.write(|out| store::write(out, &merged))?;
+        let merged = saved::merge(&self.profiles, &selection)?;
+        output.sparing(&merged)?.write(|out| store::write(out, &merged))?;
         Ok(0)
     }
 }

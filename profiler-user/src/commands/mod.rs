@@ -34,7 +34,7 @@ const USAGE: &str = "lineheat [OPTIONS] -c 'CMD'
 /// lineheat samples a program, finds its debuginfo and sources, locally and then from debuginfod, and writes each
 /// source file with hit counts in the margin, system libraries included.
 #[derive(Parser)]
-#[command(name = "lineheat", version, override_usage = USAGE, max_term_width = 120)]
+#[command(name = "lineheat", version, override_usage = USAGE, max_term_width = 120, args_override_self = true)]
 struct Cli {
     #[command(flatten)]
     record: record::Record,
@@ -129,8 +129,20 @@ pub fn run() -> Result<u8> {
     }
 }
 
+/// stap-profile-annotate takes any start of a long flag that fits no other of its own.
+fn with_abbreviations(definition: clap::Command) -> clap::Command {
+    const FLAGS: [&str; 8] = ["pid", "cmd", "events", "timeout", "print", "context-width", "stap", "verbose"];
+    definition.mut_args(|flag| match FLAGS.into_iter().find(|&name| flag.get_long() == Some(name)) {
+        Some(name) => {
+            let starts = (1..name.len()).map(|length| &name[..length]);
+            flag.aliases(starts.filter(|start| FLAGS.iter().filter(|other| other.starts_with(start)).count() == 1))
+        }
+        None => flag,
+    })
+}
+
 fn parse() -> Result<Cli> {
-    let mut definition = Cli::command();
+    let mut definition = with_abbreviations(Cli::command());
     let matches = definition.get_matches_mut();
     let is_given = |flag: &&clap::Arg| matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
     let mut own_flags = definition

@@ -20,21 +20,21 @@ pub struct TargetOptions {
     ///
     /// It is split as shell words and run directly, or through `sh -c` if it holds shell operators. It keeps stdin,
     /// stdout and stderr, and its exit status becomes lineheat's.
-    #[arg(short = 'c', long, value_name = "CMD", conflicts_with_all = ["pid", "program"])]
+    #[arg(short = 'c', long, value_name = "CMD", conflicts_with = "program")]
     #[arg(value_hint = ValueHint::CommandString)]
     cmd: Option<String>,
 
     /// Attach to this running process and all its threads, until it ends (repeatable, or a list)
-    #[arg(short = 'x', long, value_name = "PID", value_delimiter = ',', conflicts_with = "program")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i32::MAX as i64))]
+    #[arg(short = 'x', long, value_name = "PID", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(u32).range(0..=i32::MAX as i64))]
     pid: Vec<u32>,
 
     /// With -x, also follow the descendants that the processes have already
     #[arg(long, requires = "pid")]
     tree: bool,
 
-    /// Stop after this long; the target is never killed
-    #[arg(short = 'T', long, value_name = "SECONDS", value_parser = parse_seconds)]
+    /// Stop after this long, unless it is 0; the target is never killed
+    #[arg(short = 'T', long, value_name = "SECONDS", value_parser = parse_moment)]
     timeout: Option<Duration>,
 
     /// Start counting after this long; -T runs from then
@@ -49,16 +49,23 @@ pub struct TargetOptions {
 impl TargetOptions {
     /// `None` if no flag names one.
     pub fn named(&self) -> Result<Option<Target>> {
+        // stap-profile-annotate spells no process 0.
+        let pids: Vec<u32> = self.pid.iter().copied().filter(|&pid| pid != 0).collect();
+        if !pids.is_empty() && (self.cmd.is_some() || !self.program.is_empty()) {
+            bail!(Failure::usage("-x cannot be used with a command; give one or the other"));
+        }
         Ok(match &self.cmd {
             Some(line) => Some(Target::Command(Command::parse(line)?)),
             None if !self.program.is_empty() => Some(Target::Command(Command::find(self.program.clone())?)),
-            None if self.tree => Some(Target::Trees(self.pid.clone())),
-            None => (!self.pid.is_empty()).then(|| Target::Processes(self.pid.clone())),
+            None if pids.is_empty() => None,
+            None if self.tree => Some(Target::Trees(pids)),
+            None => Some(Target::Processes(pids)),
         })
     }
 
     pub fn schedule(&self, target: Target) -> Schedule {
-        Schedule { title: target.title(), target, delay: self.delay.unwrap_or_default(), timeout: self.timeout }
+        let timeout = self.timeout.filter(|timeout| !timeout.is_zero());
+        Schedule { title: target.title(), target, delay: self.delay.unwrap_or_default(), timeout }
     }
 
     /// For commands that cannot work system-wide.
@@ -100,6 +107,10 @@ pub struct SearchOptions {
     /// Use only local files and the debuginfod cache
     #[arg(long)]
     offline: bool,
+
+    /// Wait for every download, however few hits its file has
+    #[arg(long)]
+    fetch_all: bool,
 }
 
 impl SearchOptions {
@@ -114,6 +125,7 @@ impl SearchOptions {
             source_dirs: self.source_dir.clone(),
             path_maps: self.path_map.clone(),
             offline: self.offline,
+            fetch_all: self.fetch_all,
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use super::options::{OutputOptions, TargetOptions};
 use crate::{
-    collect::sampling::{Sampler, Settings, events},
+    collect::sampling::{self, Event, Sampler, Settings, events},
     console,
     locate::{Finder, SearchPaths},
     process::{Target, in_path},
-    profile::{Period, wall},
-    render::advice,
-    session::{Context, answer::Answer, live},
+    profile::wall,
+    render::{advice, status},
+    session::{Context, answer::Answer, live, overwriting},
     status::Failure,
 };
 use anyhow::{Result, bail};
@@ -65,9 +65,10 @@ pub struct Record {
 impl Record {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let outputs = self.output.outputs()?;
-        let parse = |list: &str| events::parse_list(list).map_err(Failure::usage);
+        let parse =
+            |list: &str| events::parse_list(list, |event| sampling::check(event).is_ok()).map_err(Failure::usage);
         let mut events = parse(&self.events.join(","))?;
-        if self.wall && !events.iter().any(|event| matches!(event.period, Period::Nanoseconds(_))) {
+        if self.wall && !events.iter().any(|event| event.whole_timer().is_some()) {
             events.extend(parse("timer.profile")?);
         }
         let of_wall = wall::METRICS.into_iter().chain([wall::CRITICAL, wall::ACTIVE]).filter(|_| self.wall);
@@ -82,19 +83,11 @@ impl Record {
             keeps_time: outputs.save.is_some() || outputs.reading.selection.has_times(),
             finder: Arc::new(Finder::new(offline, context.signals.clone())),
         };
-        let target = match self.target.named()? {
-            Some(target) => target,
-            None if self.all => Target::Everything,
-            None if !self.binaries.is_empty() => {
-                Target::Binaries(self.binaries.iter().map(|binary| in_path(binary)).collect())
-            }
-            None => {
-                bail!(Failure::usage("nothing to profile; give -c CMD, -- PROG, -x PID or -d BINARY, or see --help"))
-            }
-        };
+        let target = self.target(&settings.events)?;
         if self.stap.is_some() {
             console::note("--stap has no effect: lineheat does not use SystemTap");
         }
+        overwriting::refuse(&overwriting::inputs_of(&target), &outputs.files())?;
         let answer = Answer::prepare(context, &outputs)?;
         let sampler = |target: &_, pids: &_| Sampler::new(&settings, target, pids);
         let schedule = self.target.schedule(target);
@@ -103,5 +96,24 @@ impl Record {
         answer.give(recorded.recording)?;
         unseen.inspect(|note| console::note(note));
         Ok(recorded.status)
+    }
+
+    fn target(&self, events: &[Event]) -> Result<Target> {
+        let programs: Vec<PathBuf> =
+            events.iter().filter_map(|event| event.program.as_ref().map(PathBuf::from)).collect();
+        let binaries: Vec<PathBuf> = self.binaries.iter().chain(&programs).map(|binary| in_path(binary)).collect();
+        Ok(match self.target.named()? {
+            Some(target) => {
+                if !programs.is_empty() {
+                    console::note(".process() narrows nothing beside a target; all of its processes are sampled");
+                }
+                target
+            }
+            None if !self.all && !binaries.is_empty() => Target::Binaries(binaries),
+            None if self.all || status::has_name_of_stap() => Target::Everything,
+            None => {
+                bail!(Failure::usage("nothing to profile; give -c CMD, -- PROG, -x PID or -d BINARY, or see --help"))
+            }
+        })
     }
 }

@@ -12,6 +12,7 @@ use crate::{
         Context, OutputFile,
         answer::Answer,
         live::{self, Recorded},
+        overwriting,
     },
     status::Failure,
 };
@@ -60,6 +61,10 @@ impl Times {
             bail!(Failure::usage("line times are summed over all threads; drop --thread and --process"));
         }
         let schedule = self.target.required()?;
+        let mut inputs = overwriting::inputs_of(&schedule.target);
+        inputs.extend(self.binary.as_deref().map(|path| ("the binary", path)));
+        let [json, save] = outputs.files();
+        overwriting::refuse(&inputs, &[json, save, ("--dot", self.dot.as_deref())])?;
         let mut answer = Answer::prepare(context, &outputs)?;
         // The function's own listing takes the summary's place.
         answer.summary = outputs.summary;
@@ -81,7 +86,8 @@ impl Times {
 
         let view = answer.resolve(&mut recording)?;
         let report = Report::new(&recording.profile, &view);
-        let drawn = dot.map_or(Ok(()), |file| file.write(|out| render::flow::dot(out, &report, &name)));
+        let draw = |file: OutputFile| file.sparing(report.profile)?.write(|out| render::flow::dot(out, &report, &name));
+        let drawn = dot.map_or(Ok(()), draw);
         let written = answer.write(&report, Default::default());
         let has_listing = outputs.print && context.screen.is_terminal;
         console::print(|out| {

@@ -4,7 +4,7 @@ use super::options::ReadingOptions;
 use crate::{
     console,
     render::page,
-    session::{Context, OutputFile, resolve::Wanted, saved},
+    session::{Context, OutputFile, overwriting, resolve::Wanted, saved},
 };
 use anyhow::Result;
 use clap::Args;
@@ -26,8 +26,11 @@ pub struct View {
 impl View {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let path = self.output.clone().unwrap_or_else(|| self.profile.with_added_extension("html"));
+        overwriting::refuse(&[("the profile", &self.profile)], &[("-o", Some(&path))])?;
         let (profile, view) = saved::open(context, &self.profile, &self.reading.reading()?, Wanted::Callers)?;
-        OutputFile::create(&path)?.write(|out| page::write(out, &profile, &view))?;
+        let output = OutputFile::create(&path)?.sparing(&profile)?;
+        let path = output.path().to_owned();
+        output.write(|out| page::write(out, &profile, &view))?;
         console::message("", &format!("wrote {}; open it in a browser", path.display()));
         Ok(0)
     }

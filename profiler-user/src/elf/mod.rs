@@ -2,20 +2,21 @@
 
 mod compression;
 mod links;
+mod mapped;
 mod segments;
 mod symbols;
 
 pub use crate::profile::{ElfAddr, FileOffset, RuntimeAddr};
+pub use mapped::Mapped;
 pub use segments::Segments;
 pub use symbols::Symbols;
 
 use crate::files;
 use anyhow::{Context, Result, bail};
 use bstr::BString;
-use memmap2::Mmap;
 use object::{Architecture, CompressedFileRange, CompressionFormat, Object, ObjectSection, ObjectSegment, elf};
 use segments::Segment;
-use std::{fs::File, ops::Range, os::unix::fs::MetadataExt, path::Path, sync::OnceLock, time::SystemTime};
+use std::{fs::File, ops::Range, path::Path, sync::OnceLock, time::SystemTime};
 
 pub struct ElfFile {
     bytes: Bytes,
@@ -26,15 +27,8 @@ pub struct ElfFile {
 }
 
 enum Bytes {
-    Mapped { map: Mmap, file: File, version: Version },
+    Mapped(Box<Mapped>),
     Owned(Vec<u8>),
-}
-
-/// A file's size and modification time.
-type Version = (u64, i64, i64);
-
-fn version_of(file: &File) -> std::io::Result<Version> {
-    file.metadata().map(|metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
 }
 
 pub struct Section {
@@ -51,12 +45,7 @@ impl ElfFile {
     }
 
     pub fn from_file(file: File) -> Result<Self> {
-        let version = version_of(&file)?;
-        // SAFETY: the map is only read, as plain bytes with bounds checks. Linkers
-        // and package managers replace a file rather than rewrite it, and users of
-        // a long-held map ask `was_rewritten` first.
-        let map = unsafe { Mmap::map(&file) }?;
-        Self::parse(Bytes::Mapped { map, file, version })
+        Self::parse(Bytes::Mapped(Box::new(Mapped::new(file)?)))
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
@@ -106,35 +95,31 @@ impl ElfFile {
 
     pub fn bytes(&self) -> &[u8] {
         match &self.bytes {
-            Bytes::Mapped { map, .. } => map,
+            Bytes::Mapped(mapped) => mapped.bytes(),
             Bytes::Owned(bytes) => bytes,
         }
     }
 
-    /// The open file, unless this one lives in memory.
-    pub fn file(&self) -> Option<&File> {
+    /// `None` if it never came from a file.
+    pub fn mapped(&self) -> Option<&Mapped> {
         match &self.bytes {
-            Bytes::Mapped { file, .. } => Some(file),
+            Bytes::Mapped(mapped) => Some(mapped),
             Bytes::Owned(_) => None,
         }
     }
 
     pub fn modified(&self) -> Option<SystemTime> {
-        self.file()?.metadata().ok()?.modified().ok()
+        self.mapped()?.metadata.modified().ok()
     }
 
-    /// Whether the file was written to since it was opened, as `cp` does. Its
-    /// bytes then belong to another program, and reading them can fault.
+    /// Whether the file was written to since it was opened, as `cp` does. Its bytes then belong to another program.
     pub fn was_rewritten(&self) -> bool {
-        matches!(&self.bytes, Bytes::Mapped { file, version, .. } if version_of(file).ok() != Some(*version))
+        self.mapped().is_some_and(Mapped::was_rewritten)
     }
 
     /// Takes pages that were read out of this process's resident memory.
     pub fn release_pages(&self) {
-        if let Bytes::Mapped { map, .. } = &self.bytes {
-            // SAFETY: the map is of a file and never written, so its pages come back the same.
-            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-        }
+        self.mapped().inspect(|mapped| mapped.release_pages());
     }
 
     /// The bytes that are loaded at `address`, and those after them in the file.
@@ -180,6 +165,10 @@ impl ElfFile {
     fn stored(&self, section: &Section) -> Result<(CompressedFileRange, &[u8])> {
         let stored = section.stored?;
         Ok((stored, stored.data(self.bytes())?.data))
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.sections.iter().any(|section| section.stored.is_ok_and(|stored| stored.format != CompressionFormat::None))
     }
 
     pub fn has_line_table(&self) -> bool {

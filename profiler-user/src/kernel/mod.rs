@@ -4,6 +4,7 @@ pub mod bpf;
 pub mod btf;
 pub mod changes;
 pub mod clock;
+pub mod inheritance;
 pub mod perf;
 pub mod priority;
 pub mod privileged;
@@ -13,5 +14,5 @@ pub mod uprobe;
 mod user;
 mod version;
 
-pub use user::give_up_privilege;
+pub use user::{give_up_privilege, has_path_of_sudo};
 pub use version::{release, version};

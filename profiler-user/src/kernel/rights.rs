@@ -36,20 +36,35 @@ fn is_filtered() -> bool {
 
 const CONTAINER_REMEDY: &str = "start the container with `--cap-add=PERFMON --cap-add=BPF --cap-add=SYS_PTRACE`";
 
+const SYSCTL: &str = "`sudo sysctl kernel.perf_event_paranoid=2`";
+
+/// Debian's kernels have a level of their own, at which `CAP_PERFMON` is not enough.
+fn are_capabilities_overruled() -> bool {
+    kernel_setting("perf_event_paranoid") >= Some(3)
+}
+
 /// How to get the rights for BPF and for system-wide events.
 pub fn bpf_remedy() -> String {
     if started_as_root() {
-        return CONTAINER_REMEDY.to_owned();
+        let on_host =
+            if are_capabilities_overruled() { format!(", and run {SYSCTL} on the host") } else { String::new() };
+        return format!("{CONTAINER_REMEDY}{on_host}");
     }
     let binary = env::current_exe().map_or("lineheat".into(), |path| path.to_string_lossy().into_owned());
-    format!("use sudo, or run `sudo setcap cap_bpf,cap_perfmon+ep {}`", shell_words::quote(&binary))
+    let setcap = format!("`sudo setcap cap_bpf,cap_perfmon+ep {}`", shell_words::quote(&binary));
+    match (are_capabilities_overruled(), allow_bpf()) {
+        (true, true) => format!("use sudo, or run {SYSCTL}"),
+        (true, false) => format!("use sudo, or run both {SYSCTL} and {setcap}"),
+        (false, _) => format!("use sudo, or run {setcap}"),
+    }
 }
 
 /// How to get perf events on one's own processes.
 pub fn perf_remedy() -> String {
     match kernel_setting("perf_event_paranoid") {
         None => "this kernel has no perf events; use one built with CONFIG_PERF_EVENTS".to_owned(),
-        Some(3..) => "run `sudo sysctl kernel.perf_event_paranoid=2`, or use sudo".to_owned(),
+        Some(3..) if started_as_root() => bpf_remedy(),
+        Some(3..) => format!("run {SYSCTL}, or use sudo"),
         Some(_) if is_filtered() => format!("a seccomp filter is in the way; {CONTAINER_REMEDY}"),
         Some(_) => bpf_remedy(),
     }

@@ -1,12 +1,21 @@
 //! The user who called sudo, and giving up privilege.
 
-use super::{privileged::Helper, rights};
+use super::{inheritance, privileged::Helper, rights};
 use anyhow::{Context, Result};
+use bstr::ByteSlice;
 use rustix::{
     process::{Gid, Uid, getegid, geteuid},
     thread::{self, CapabilitySet, CapabilitySets},
 };
-use std::{env, ffi::CString, io, path::Path};
+use std::{
+    env,
+    ffi::{CString, OsString},
+    fs, io,
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+static IS_PATH_RESTORED: AtomicBool = AtomicBool::new(false);
 
 struct User {
     uid: Uid,
@@ -47,6 +56,11 @@ impl User {
     /// # Safety
     /// No other thread may exist.
     unsafe fn restore_environment(&self) {
+        if let Some(path) = path_given_to_sudo() {
+            // SAFETY: the caller rules out threads that might read the environment.
+            unsafe { env::set_var("PATH", path) };
+            IS_PATH_RESTORED.store(true, Ordering::Relaxed);
+        }
         let Some(account) = &self.account else {
             return;
         };
@@ -58,6 +72,23 @@ impl User {
             unsafe { env::set_var(name, value) };
         }
     }
+}
+
+/// sudo replaces `PATH` for what it runs, but still has the caller's. One set on its command line stands.
+fn path_given_to_sudo() -> Option<OsString> {
+    let of_parent = |entry: &str| fs::read(format!("/proc/{}/{entry}", std::os::unix::process::parent_id())).ok();
+    let words = of_parent("cmdline").filter(|_| of_parent("comm").is_some_and(|name| name == b"sudo\n"))?;
+    let before_lineheat = words.split_str("\0").count().saturating_sub(env::args_os().len());
+    if words.split_str("\0").take(before_lineheat).any(|word| word.starts_with(b"PATH=")) {
+        return None;
+    }
+    let variables = inheritance::variables_in(&of_parent("environ")?);
+    variables.into_iter().find_map(|(name, value)| (name == "PATH").then_some(value))
+}
+
+/// Whether `PATH` may be sudo's, and not the caller's.
+pub fn has_path_of_sudo() -> bool {
+    env::var_os("SUDO_UID").is_some() && !IS_PATH_RESTORED.load(Ordering::Relaxed)
 }
 
 /// Makes lineheat the user who called sudo, unless it `stays_root`, and gives up any capabilities that an

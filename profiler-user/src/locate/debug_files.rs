@@ -35,6 +35,10 @@ pub struct DebugFiles {
 }
 
 impl DebugFiles {
+    pub fn were_rewritten(&self) -> bool {
+        self.executable.iter().chain(&self.dwarf).any(|file| file.was_rewritten())
+    }
+
     /// The module's .dwp file.
     pub fn package(&self) -> Option<&ElfFile> {
         let open =
@@ -111,7 +115,7 @@ impl Finder {
         let mut local = binary.views_of(&module.path).filter(|path| path.is_absolute()).chain(moved);
         let found = local.find_map(|path| search.open(&path, belongs)).or_else(|| {
             let build_id = build_id.as_ref().filter(|_| ask_servers)?;
-            let fetched = self.servers.binary(build_id, Artifact::Executable, &search.label)?;
+            let fetched = self.servers.binary(&module.id, build_id, Artifact::Executable, &search.label)?;
             search.open(&fetched, belongs)
         });
         found.map(Arc::new)
@@ -173,7 +177,8 @@ impl Finder {
         local.extend(self.paths.debug_dirs.iter().map(|directory| directory.join(as_path(module.name()))));
 
         let label = search.label.clone();
-        let remote = std::iter::once_with(|| self.servers.binary(build_id.as_ref()?, Artifact::Debuginfo, &label));
+        let remote =
+            std::iter::once_with(|| self.servers.binary(&module.id, build_id.as_ref()?, Artifact::Debuginfo, &label));
         for path in local.into_iter().chain(remote.flatten()) {
             match search.open(&path, belongs) {
                 Some(file) if file.has_line_table() => {
@@ -208,7 +213,10 @@ impl Finder {
             .chain(real.parent().map(|directory| directory.join(named)))
             .chain(roots.iter().filter_map(|root| Some(root.join(under_root?))))
             .chain(files.directories.iter().map(|directory| directory.join(as_path(path::file_name(&link.path)))))
-            .chain(std::iter::once_with(|| self.servers.binary(&link.id, Artifact::Debuginfo, &label)).flatten())
+            .chain(
+                std::iter::once_with(|| self.servers.binary(&module.id, &link.id, Artifact::Debuginfo, &label))
+                    .flatten(),
+            )
             .find_map(|path| search.open(&path, |file| file.is_supplement(&link.id)));
         if files.supplement.is_none() {
             files.warnings.append(&mut search.refused);

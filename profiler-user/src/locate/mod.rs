@@ -1,6 +1,7 @@
 //! Finding debug files and sources: on this machine first, then on servers.
 
 mod debug_files;
+mod patience;
 mod rust_src;
 mod servers;
 mod source_dirs;
@@ -8,7 +9,10 @@ mod sources;
 
 pub use debug_files::DebugFiles;
 
-use crate::{profile::path, signals::Signals};
+use crate::{
+    profile::{Module, path},
+    signals::Signals,
+};
 use bstr::BString;
 use std::{path::PathBuf, str::FromStr};
 
@@ -18,6 +22,8 @@ pub struct SearchPaths {
     pub source_dirs: Vec<PathBuf>,
     pub path_maps: Vec<PathMap>,
     pub offline: bool,
+    /// Whether to wait for every download, however little its file is worth.
+    pub fetch_all: bool,
 }
 
 pub struct Finder {
@@ -27,7 +33,12 @@ pub struct Finder {
 
 impl Finder {
     pub fn new(paths: SearchPaths, signals: Signals) -> Self {
-        Self { servers: servers::Servers::new(paths.offline, signals), paths }
+        Self { servers: servers::Servers::new(&paths, signals), paths }
+    }
+
+    /// Tells what each module costs, which decides how long its files are waited for.
+    pub fn weigh(&self, modules: Vec<(&Module, u64)>) {
+        self.servers.set_minor(patience::minor(modules).map(|module| module.id.clone()).collect());
     }
 
     /// What to tell a user who lacks something that a server might have had.

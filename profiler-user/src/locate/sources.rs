@@ -1,7 +1,7 @@
 //! Finding the text of source files, and telling whether it is the right text.
 
 use super::{
-    Finder,
+    Finder, patience,
     rust_src::{self, Toolchains},
     source_dirs::{Match, SourceDirs},
 };
@@ -18,7 +18,7 @@ use crate::{
 use bstr::ByteSlice;
 use md5::{Digest, Md5};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     fs::Metadata,
     io,
@@ -39,8 +39,9 @@ enum Route {
 }
 
 impl Finder {
-    /// Gives text to each of the `wanted` files that lacks it, in that order. Returns warnings.
-    pub fn sources(&self, recording: &mut Recording, wanted: &[FileId], ask_servers: bool) -> Vec<String> {
+    /// Gives text to each of the `wanted` files that lacks it, in that order. Each comes with its cost.
+    /// Returns warnings.
+    pub fn sources(&self, recording: &mut Recording, wanted: &[(FileId, u64)], ask_servers: bool) -> Vec<String> {
         let Recording { profile, binaries } = recording;
         let (last_lines, mut guesses, mut toolchains) =
             (last_lines(profile), self.guesses(profile), Toolchains::default());
@@ -53,20 +54,24 @@ impl Finder {
             let built = binary.elf.as_ref().and_then(|elf| elf.modified());
             (Search { id, file: file.clone(), last_line: last_lines[id] as usize, built, warnings: Vec::new() }, paths)
         };
-        let plans: Vec<_> = wanted.iter().filter(|&&id| profile.files[id].text.is_none()).map(plan).collect();
+        let plans: Vec<_> =
+            wanted.iter().map(|(id, _)| id).filter(|&&id| profile.files[id].text.is_none()).map(plan).collect();
         let search_here = |(mut search, paths): (Search, Vec<(PathBuf, Route)>)| {
             let is_found = paths.iter().any(|(path, route)| search.try_path(path, *route));
             (search, is_found)
         };
+        crate::workers::prepare();
         let mut searches: Vec<(Search, bool)> = plans.into_par_iter().map(search_here).collect();
 
         // Servers index sources by absolute path only.
         let unfound = searches
             .iter_mut()
             .filter(|(search, is_found)| ask_servers && !is_found && search.file.path.starts_with(b"/"));
+        let minor: FxHashSet<FileId> = patience::minor(wanted.to_vec()).collect();
         let with_query = unfound.filter_map(|(search, _)| {
             let file = &profile.files[search.id];
-            Some((search, (profile.modules[file.module].build_id()?, as_path(&file.spelling))))
+            let query = (profile.modules[file.module].build_id()?, as_path(&file.spelling), minor.contains(&search.id));
+            Some((search, query))
         });
         let (unfound, queries): (Vec<&mut Search>, Vec<_>) = with_query.unzip();
         for (search, fetched) in unfound.into_iter().zip(self.servers.sources(&queries)) {

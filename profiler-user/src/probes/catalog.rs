@@ -117,6 +117,7 @@ impl<'a> Catalog<'a> {
             });
             Some(Unit { offset: DebugInfoOffset(start), built_in: built_in.to_vec(), instances })
         };
+        crate::workers::prepare();
         let units = info.unit_starts(false).par_iter().filter_map(read_unit).collect();
         Self { subject, info, units }
     }

@@ -1,14 +1,14 @@
 //! The code behind mappings. Files are opened while they are still there:
 //! they get deleted and replaced, and live in other mount namespaces.
 
-use super::{FileIdentity, Host, MappingRecord, Task};
+use super::{FileIdentity, Host, MappingRecord, Task, procfs};
 use crate::{
-    elf::{self, ElfFile, RuntimeAddr},
+    elf::{self, ElfFile, Mapped, RuntimeAddr},
     profile::{Module, ModuleId},
     recording::Binary,
 };
 use bstr::{BString, ByteSlice};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     cell::{Cell, OnceCell},
     ops::Range,
@@ -50,6 +50,10 @@ impl Code {
         self.binary.get()?.elf.as_ref()
     }
 
+    fn mapped(&self) -> Option<&Mapped> {
+        self.elf()?.mapped()
+    }
+
     pub fn is_jit(&self) -> bool {
         self.binary.get().is_some_and(|binary| binary.jit_pid.is_some())
     }
@@ -83,10 +87,17 @@ impl Code {
         match &self.identity {
             FileIdentity::BuildId(id) => elf.build_id.as_ref() == Some(id),
             // Overlay file systems and btrfs report another device than `stat` does.
-            FileIdentity::Inode { number, .. } => {
-                elf.file().and_then(|file| file.metadata().ok()).is_some_and(|file| file.ino() == *number)
-            }
+            // An overlay may report another inode too, but then does so for lineheat's own map of the file.
+            FileIdentity::Inode { number, .. } => elf.mapped().is_some_and(|file| {
+                file.metadata.ino() == *number || procfs::own_inode_at(file.bytes().as_ptr().addr()) == Some(*number)
+            }),
         }
+    }
+}
+
+impl Drop for Code {
+    fn drop(&mut self) {
+        self.mapped().inspect(|file| file.mark_unused());
     }
 }
 
@@ -101,9 +112,15 @@ impl Library {
         Self { host, known: FxHashMap::default() }
     }
 
-    /// Closes the files that no process maps, that were never hit, and that are not `is_needed`.
+    /// Forgets the code that no process maps, unless it `is_needed`, or was hit and costs nothing to keep.
     pub fn release(&mut self, is_needed: impl Fn(&Code) -> bool) {
-        self.known.retain(|_, code| Rc::strong_count(code) > 1 || code.module.get().is_some() || is_needed(code));
+        let mut copies = FxHashSet::default();
+        self.known.retain(|_, code| match code.mapped() {
+            _ if Rc::strong_count(code) > 1 => true,
+            // One copy of a build will do.
+            Some(file) if file.is_copy() => is_needed(code) && copies.insert(code.build_id().map(<[u8]>::to_vec)),
+            _ => is_needed(code) || (code.module.get().is_some() && !code.binary.get().is_some_and(|b| b.pins_mount)),
+        });
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Rc<Code>> {
@@ -119,7 +136,11 @@ impl Library {
         }
         let new = || Rc::new(Code::unopened(path, record.identity.clone()));
         let code = self.known.entry((path.into(), record.identity.clone())).or_insert_with(new);
-        if code.elf().is_some_and(|elf| elf.was_rewritten()) && matches!(code.identity, FileIdentity::Inode { .. }) {
+        let is_stale = match code.identity {
+            FileIdentity::Inode { .. } => Mapped::is_outdated,
+            FileIdentity::BuildId(_) => Mapped::was_rewritten,
+        };
+        if code.mapped().is_some_and(is_stale) {
             *code = new();
         }
         Some(Rc::clone(code))

@@ -1,6 +1,10 @@
 //! Starting a command, and holding it just before exec until the collector is ready.
 
-use crate::{profile::Ending, status::Failure};
+use crate::{
+    kernel::{self, inheritance},
+    profile::Ending,
+    status::Failure,
+};
 use anyhow::{Context, Result};
 use rustix::{
     fs::{Access, access},
@@ -93,6 +97,9 @@ pub fn find_program(name: &OsStr) -> Result<PathBuf> {
     Err(match candidates.first().and_then(fault).filter(|error| error.kind() != io::ErrorKind::NotFound) {
         Some(error) => Failure::not_executable(format!("cannot run {name}: {error}; name an executable file")),
         None if is_path => Failure::not_found(format!("cannot run {name}: no such file; check the path")),
+        None if kernel::has_path_of_sudo() => Failure::not_found(format!(
+            "cannot run {name}: not found in PATH, which sudo replaces; give its path, as in \"$(command -v {name})\""
+        )),
         None => Failure::not_found(format!("cannot run {name}: not found in PATH; give its path, as in ./{name}")),
     }
     .into())
@@ -116,7 +123,8 @@ impl Child {
         let c_string = |text: OsString| CString::new(text.into_vec());
         let program = c_string(command.program.clone().into())?;
         let arguments = command.arguments.iter().cloned().map(c_string).collect::<Result<Vec<_>, _>>()?;
-        let inherited = env::vars_os().filter(|(name, _)| command.variables.iter().all(|(set, _)| set != name));
+        let inherited = inheritance::environment().into_iter();
+        let inherited = inherited.filter(|(name, _)| command.variables.iter().all(|(set, _)| set != name));
         let variables = inherited.chain(command.variables.iter().cloned());
         let variables = variables.map(|(name, value)| c_string([name, value].join(OsStr::new("="))));
         let variables = variables.collect::<Result<Vec<_>, _>>()?;
@@ -127,6 +135,7 @@ impl Child {
         // SAFETY: the child makes only async-signal-safe calls, and ends in exec or _exit.
         let forked = unsafe { libc::fork() };
         if forked == 0 {
+            inheritance::restore_signals();
             drop(gate_in);
             let error = wait_at_gate(&gate_out).err().unwrap_or_else(|| {
                 // SAFETY: the strings and the null-terminated lists of them are alive.
@@ -171,8 +180,6 @@ fn pointers(strings: &[CString]) -> Vec<*const c_char> {
 }
 
 fn wait_at_gate(gate: &OwnedFd) -> io::Result<()> {
-    // SAFETY: setting a disposition has no preconditions. Rust ignores SIGPIPE, and exec would keep that.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
     match rustix::io::retry_on_intr(|| rustix::io::read(gate, &mut [0]))? {
         0 => Err(io::Error::from_raw_os_error(libc::ECANCELED)),
         _ => Ok(()),

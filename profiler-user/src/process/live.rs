@@ -1,6 +1,6 @@
 //! This machine as the [`Host`] of processes, and catching up with those that already run on it.
 
-use super::{Code, Host, Processes, Target, Task, procfs, selection::Selection};
+use super::{Code, Host, Processes, Target, Task, held, procfs, selection::Selection};
 use crate::{
     elf::{ElfFile, RuntimeAddr},
     files,
@@ -61,7 +61,10 @@ impl Host for ThisMachine {
         let elf = (by_path.into_iter().chain(links.into_iter().map(|link| procfs::open(task.tid, link))))
             .chain(std::iter::once_with(|| files::open_regular(as_path(&code.path))))
             .find_map(parse)?;
-        Some(Binary { elf: Some(Arc::new(elf)), ..binary })
+        let pins_mount = held::pins_mount(&elf, binary.root.is_some());
+        let binary = Binary { elf: Some(Arc::new(elf)), pins_mount, ..binary };
+        held::announce(&binary);
+        Some(binary)
     }
 
     fn generated_code(&mut self, task: Task) -> Binary {
@@ -69,6 +72,7 @@ impl Host for ThisMachine {
             elf: None,
             jit_pid: procfs::status_field(task.pid, "NSpid").or(Some(task.pid)),
             root: self.root_of(task),
+            pins_mount: false,
         }
     }
 

@@ -4,6 +4,7 @@
 //! `live` and `procfs` know that the processes may be running on this machine.
 
 mod code;
+mod held;
 mod launch;
 pub mod live;
 mod mappings;
@@ -15,6 +16,7 @@ mod target;
 
 pub use crate::kernel::changes::{Change, FileIdentity, MappingRecord, Task};
 pub use code::{Code, CodeId};
+pub use held::Keeper;
 pub use launch::{Command, find_program, in_path};
 pub use mappings::{Mapping, Mappings};
 pub use processes::Processes;

@@ -98,6 +98,13 @@ pub fn executable_mappings(maps: &[u8]) -> impl Iterator<Item = MappingRecord<'_
     })
 }
 
+/// The inode that the kernel reports for lineheat's own map at `address`.
+pub fn own_inode_at(address: usize) -> Option<u64> {
+    let maps = fs::read("/proc/self/maps").ok()?;
+    let start = format!("{address:08x}-");
+    maps.lines().find(|line| line.starts_with(start.as_bytes()))?.split_str(" ").nth(4)?.to_str().ok()?.parse().ok()
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -8,7 +8,7 @@ use crate::{
 use anyhow::{Context, Result};
 use bstr::BString;
 use rustc_hash::FxHashSet;
-use std::{os::unix::fs::MetadataExt, path::PathBuf};
+use std::path::PathBuf;
 
 struct Named {
     path: BString,
@@ -23,7 +23,7 @@ pub struct Selection {
 }
 
 fn device_and_inode(elf: &ElfFile) -> Option<(u64, u64)> {
-    elf.file()?.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+    Some(elf.mapped()?.device_and_inode())
 }
 
 impl Selection {

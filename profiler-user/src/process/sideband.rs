@@ -35,7 +35,8 @@ impl Sideband {
 
     /// Whether records were lost since the last call.
     pub fn lost_more(&mut self) -> bool {
-        let lost = self.stream.events.iter().filter_map(|opened| opened.event.lost().ok()).sum();
+        let lost =
+            self.stream.events.iter().filter_map(|opened| opened.event.read().ok()).map(|reading| reading.lost).sum();
         std::mem::replace(&mut self.lost, lost) < lost
     }
 }

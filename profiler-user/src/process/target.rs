@@ -1,7 +1,7 @@
 //! What is profiled: starting it or attaching to it, and knowing when to stop.
 
 use super::{Command, launch::Child, procfs};
-use crate::{kernel::rights, profile::Ending, signals::Signals};
+use crate::{console, kernel::rights, profile::Ending, signals::Signals};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -11,8 +11,13 @@ use rustix::{
 use std::{
     os::fd::{BorrowedFd, OwnedFd},
     path::PathBuf,
-    time::Duration,
+    time::{Duration, Instant},
 };
+
+/// A signal for a whole process group ends the command a moment after it reaches lineheat.
+const TO_DIE_OF_A_SIGNAL: Duration = Duration::from_millis(50);
+/// A command that ends this soon after Ctrl-C needs no explanation.
+const BEFORE_EXPLAINING: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub enum Target {
@@ -55,6 +60,14 @@ pub struct Running {
     /// A pidfd for each process that has not ended.
     alive: Vec<OwnedFd>,
     signals: Signals,
+    interrupt: Interrupt,
+}
+
+/// A Ctrl-C that was left to the command.
+enum Interrupt {
+    None,
+    At(Instant),
+    Explained,
 }
 
 impl Running {
@@ -87,17 +100,19 @@ impl Running {
         if let Target::Trees(_) = target {
             pids.extend(procfs::descendants(&pids));
         }
-        Ok(Self { pids, child, alive, signals })
+        Ok(Self { pids, child, alive, signals, interrupt: Interrupt::None })
     }
 
     /// Lets the command run.
     pub fn release(&mut self) -> Result<()> {
+        self.child.iter().for_each(|child| self.signals.command_starts(child.pid));
         self.child.as_mut().map_or(Ok(()), Child::release)
     }
 
     /// Sleeps until one of `sources` is readable, for at most `longest`. Returns
     /// false when the recording is over: by the target's end, or by a signal.
     pub fn wait(&mut self, sources: &[BorrowedFd], longest: Duration) -> Result<bool> {
+        let longest = longest.min(self.explain_interrupt());
         let mut polled: Vec<PollFd> = (self.alive.iter().map(|process| PollFd::new(process, PollFlags::IN)))
             .chain([PollFd::from_borrowed_fd(self.signals.received(), PollFlags::IN)])
             .chain(sources.iter().map(|source| PollFd::new(source, PollFlags::IN)))
@@ -109,9 +124,27 @@ impl Running {
         let ready: Vec<bool> = polled[..=self.alive.len()].iter().map(|fd| !fd.revents().is_empty()).collect();
         let mut ready = ready.into_iter();
         self.alive.retain(|_| ready.next() == Some(false));
-        let signalled = ready.next() == Some(true);
+        let signalled = ready.next() == Some(true) && self.signals.ends_recording();
+        if signalled && let (Some(_), [command]) = (&self.child, &self.alive[..]) {
+            let _ = poll(&mut [PollFd::new(command, PollFlags::IN)], Some(&TO_DIE_OF_A_SIGNAL.try_into()?));
+        }
         let ended = self.alive.is_empty() && !self.pids.is_empty();
         Ok(!(signalled || ended))
+    }
+
+    /// Says why the recording goes on after Ctrl-C, when that is due. Returns how long it is until then.
+    fn explain_interrupt(&mut self) -> Duration {
+        if matches!(self.interrupt, Interrupt::None) && self.signals.is_command_interrupted() {
+            self.interrupt = Interrupt::At(Instant::now());
+        }
+        let Interrupt::At(moment) = self.interrupt else {
+            return Duration::MAX;
+        };
+        BEFORE_EXPLAINING.checked_sub(moment.elapsed()).unwrap_or_else(|| {
+            console::note("the command goes on after Ctrl-C, and so does the recording; a second Ctrl-C ends it");
+            self.interrupt = Interrupt::Explained;
+            Duration::MAX
+        })
     }
 
     /// How the command ended, if it has.

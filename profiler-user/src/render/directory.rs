@@ -3,6 +3,7 @@
 
 use crate::{
     elf::content_hash,
+    files,
     profile::{Module, ModuleKind, path},
 };
 use bstr::{BString, ByteSlice};
@@ -95,6 +96,7 @@ impl Staging {
     pub fn commit(self) -> io::Result<()> {
         for entry in fs::read_dir(self.directory.path())?.collect::<io::Result<Vec<_>>>()? {
             let (new, place) = (entry.path(), self.output.join(entry.file_name()));
+            files::inherit_access(&File::open(&new)?, &place)?;
             if renameat_with(CWD, &new, CWD, &place, RenameFlags::EXCHANGE).is_err() {
                 // There is no earlier result, or the file system cannot swap.
                 let aside = new.with_extension("old");

@@ -9,11 +9,14 @@ use crate::{
 use rustc_hash::FxHashSet;
 use std::io::{self, Write};
 
+pub fn has_name_of_stap() -> bool {
+    let name = std::env::args_os().next().unwrap_or_default();
+    std::path::Path::new(&name).file_name().is_some_and(|name| name == "stap-profile-annotate")
+}
+
 /// Under its predecessor's name, lineheat uses its predecessor's words.
 pub fn collector() -> &'static str {
-    let name = std::env::args_os().next().unwrap_or_default();
-    let is_stap = std::path::Path::new(&name).file_name().is_some_and(|name| name == "stap-profile-annotate");
-    if is_stap { "stap data collector" } else { "data collector" }
+    if has_name_of_stap() { "stap data collector" } else { "data collector" }
 }
 
 pub fn counted(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {

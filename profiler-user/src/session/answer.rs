@@ -4,6 +4,7 @@
 use super::{
     Context,
     output_file::{OutputFile, unwritable},
+    overwriting::Named,
     resolve::{Reading, Wanted, advise, resolve},
 };
 use crate::{
@@ -47,6 +48,12 @@ pub struct Outputs {
     pub total: bool,
     pub summary: bool,
     pub reading: Reading,
+}
+
+impl Outputs {
+    pub fn files(&self) -> [Named<'_>; 2] {
+        [("--json", self.json.as_deref()), ("--save", self.save.as_deref())]
+    }
 }
 
 pub struct Answer<'a> {
@@ -94,16 +101,19 @@ impl<'a> Answer<'a> {
     pub fn write(mut self, report: &Report, remarks: listing::Remarks) -> Result<()> {
         let options = self.options;
         let listing = listing::Options { context: options.context, totals: options.total, remarks };
-        let saved = self.save.take().map_or(Ok(()), |file| match options.no_sources {
-            true => file.write(|out| store::write(out, &store::without_sources(report.profile))),
-            false => file.write(|out| store::write(out, report.profile)),
+        let write = |file: Option<OutputFile>, content: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
+            file.map_or(Ok(()), |file| file.sparing(report.profile)?.write(content))
+        };
+        let saved = write(self.save.take(), &|out| match options.no_sources {
+            true => store::write(out, &store::without_sources(report.profile)),
+            false => store::write(out, report.profile),
         });
         let listings: Vec<Listing> = Listing::all(report, &listing).collect();
         let names = match options.print {
             true => Ok(listings.iter().map(|listing| listing.file.path.clone()).collect()),
             false => write_directories(options, report, &listings),
         };
-        let json = self.json.take().map_or(Ok(()), |file| file.write(|out| json::write(out, report)));
+        let json = write(self.json.take(), &|out| json::write(out, report));
         console::print(|out| {
             status::consumed(out, report)?;
             for (listing, name) in listings.iter().zip(names.iter().flatten()) {

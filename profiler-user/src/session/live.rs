@@ -5,7 +5,7 @@ use crate::{
     collect::{Collected, Collector, Next, Recorder},
     console,
     kernel::clock,
-    process::{Running, Target},
+    process::{Keeper, Running, Target},
     profile::Ending,
     recording::Recording,
     render::{advice, status},
@@ -20,6 +20,7 @@ use std::{
 
 /// A command shorter than this has the terminal to itself.
 const BEFORE_PROGRESS: Duration = Duration::from_secs(1);
+const BETWEEN_RETIREMENTS: Duration = Duration::from_millis(500);
 
 /// What is recorded, and when.
 pub struct Schedule {
@@ -51,10 +52,11 @@ pub fn record<C: Collector>(
     context.signals.recording_starts();
     let mut running = Running::prepare(&schedule.target, context.signals.clone())?;
     let preparer = Preparer::new(Arc::clone(symbolizer));
+    let keeper = Keeper::new(matches!(schedule.target, Target::Command(_)));
     let mut collector = make(&schedule.target, &running.pids)?;
     collector.note().inspect(|note| console::note(note));
     let mut recorder = Recorder::new(collector.empty_profile());
-    let started = follow(&mut running, &mut collector, &mut recorder, &preparer, schedule)?;
+    let started = follow(&mut running, &mut collector, &mut recorder, &preparer, keeper, schedule)?;
     let elapsed = Duration::from_nanos(started.map_or(0, |started| clock::now() - started));
     let (run, ending) = (recorder.builder.run(), running.ending());
     run.start = SystemTime::UNIX_EPOCH.elapsed().ok().map(|now| now.saturating_sub(elapsed));
@@ -82,6 +84,7 @@ fn follow(
     collector: &mut impl Collector,
     recorder: &mut Recorder,
     preparer: &Preparer,
+    mut keeper: Keeper,
     schedule: &Schedule,
 ) -> Result<Option<u64>> {
     let start = |collector: &mut _| {
@@ -93,9 +96,15 @@ fn follow(
     let _ = console::print(|out| writeln!(out, "Starting {}.", status::collector()));
     let (released, mut bar) = (Instant::now(), None);
     running.release()?;
+    let mut retired = Instant::now();
     let end = schedule.timeout.map_or(Duration::MAX, |timeout| schedule.delay.saturating_add(timeout));
     while let Next::PollWithin(longest) = collector.poll(recorder)? {
         recorder.new_modules().for_each(|(module, binary)| preparer.prepare(module.clone(), binary.clone()));
+        keeper.take_over();
+        if retired.elapsed() >= BETWEEN_RETIREMENTS {
+            recorder.retire().into_iter().for_each(|(module, binary, hit)| preparer.retire(module, binary, hit));
+            retired = Instant::now();
+        }
         if let Some(progress) = (released.elapsed() >= BEFORE_PROGRESS).then(|| collector.progress()).flatten() {
             let show = || {
                 console::show_progress();

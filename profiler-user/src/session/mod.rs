@@ -4,6 +4,7 @@ pub mod answer;
 pub mod instructions;
 pub mod live;
 mod output_file;
+pub mod overwriting;
 mod prepare;
 pub mod resolve;
 pub mod saved;

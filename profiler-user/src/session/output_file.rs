@@ -1,6 +1,7 @@
 //! A file that the user named, opened early and put in place late.
 
-use crate::files::Replacement;
+use super::overwriting;
+use crate::{files::Replacement, profile::Profile};
 use anyhow::{Result, anyhow};
 use std::{
     io::{self, Write},
@@ -15,6 +16,20 @@ pub struct OutputFile {
 impl OutputFile {
     pub fn create(path: &Path) -> Result<Self> {
         Ok(Self { path: path.to_owned(), draft: Replacement::create(path).map_err(|error| unwritable(path, error))? })
+    }
+
+    /// Moves aside if it would replace a source or binary of `profile`. It is too late by now to refuse.
+    pub fn sparing(self, profile: &Profile) -> Result<Self> {
+        if !overwriting::is_part_of(&self.path, profile) {
+            return Ok(self);
+        }
+        let (path, beside) = (self.path.display(), self.path.with_added_extension("lineheat"));
+        log::warn!("{path} is part of the profiled program, so the output goes to {}", beside.display());
+        Self::create(&beside)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     fn fill(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {

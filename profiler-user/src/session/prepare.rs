@@ -13,26 +13,42 @@ use rustix::{
     thread::gettid,
 };
 use std::{
+    collections::VecDeque,
     fs,
-    sync::{Arc, Condvar, Mutex},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
     time::Duration,
 };
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
+/// Threads that wait on downloads use no CPU, so this is not the CPU count.
+const MOST_THREADS: usize = 8;
+
 /// When it is dropped, work that is under way goes on at full speed.
 pub struct Preparer(Arc<Shared>);
 
 struct Shared {
     symbolizer: Arc<Symbolizer>,
+    queue: Mutex<Queue>,
     is_recording: Mutex<bool>,
     ended: Condvar,
-    /// One module at a time is worked on, though all download at once.
+    /// One module at a time is worked on, though several download at once.
     turn: Mutex<()>,
     cpus: usize,
     /// As it was before a collector may have raised its own thread's priority.
     niceness: i32,
+}
+
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<Job>,
+    threads: usize,
+}
+
+enum Job {
+    Prepare(Module, Binary),
+    Retire(Module, Binary, Vec<u64>),
 }
 
 impl Preparer {
@@ -40,6 +56,7 @@ impl Preparer {
         let cpus = rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize);
         Self(Arc::new(Shared {
             symbolizer,
+            queue: Mutex::default(),
             is_recording: Mutex::new(true),
             ended: Condvar::new(),
             turn: Mutex::new(()),
@@ -50,23 +67,34 @@ impl Preparer {
 
     /// Finds, fetches and decompresses the module's debuginfo in the background.
     pub fn prepare(&self, module: Module, binary: Binary) {
-        let shared = Arc::clone(&self.0);
-        let _ = thread::Builder::new().name("prepare".to_owned()).spawn(move || {
-            let _ = setpriority_process(Some(gettid()), shared.niceness);
-            let files = shared.symbolizer.debug_files(&module, &binary);
-            let _turn = shared.turn.lock();
-            for file in files.dwarf.as_deref().into_iter().chain(&files.supplement) {
-                for section in dwarf::SECTIONS.into_iter().filter(|_| !file.was_rewritten()) {
-                    let _ = file.section_data_paced(section.name(), &|| shared.wait_for_idle_cpu());
-                    file.release_pages();
-                }
-            }
-        });
+        self.add(Job::Prepare(module, binary));
+    }
+
+    /// Resolves the module's `addresses` in the background, and gives up its file.
+    pub fn retire(&self, module: Module, binary: Binary, addresses: Vec<u64>) {
+        self.add(Job::Retire(module, binary, addresses));
+    }
+
+    fn add(&self, job: Job) {
+        let (shared, mut queue) = (Arc::clone(&self.0), self.0.queue());
+        // Memory grows until a file is retired, so that must not wait for the threads that are there.
+        let is_urgent = matches!(job, Job::Retire(..));
+        if is_urgent {
+            queue.jobs.push_front(job)
+        } else {
+            queue.jobs.push_back(job)
+        }
+        if queue.threads < MOST_THREADS + usize::from(is_urgent) {
+            let started = thread::Builder::new().name("prepare".to_owned()).spawn(move || shared.work());
+            queue.threads += usize::from(started.is_ok());
+        }
     }
 }
 
 impl Drop for Preparer {
     fn drop(&mut self) {
+        // Whatever was not begun is done when the recording is resolved.
+        self.0.queue().jobs.clear();
         if let Ok(mut is_recording) = self.0.is_recording.lock() {
             *is_recording = false;
         }
@@ -75,6 +103,39 @@ impl Drop for Preparer {
 }
 
 impl Shared {
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn work(&self) {
+        let _ = setpriority_process(Some(gettid()), self.niceness);
+        let next = || {
+            let mut queue = self.queue();
+            let job = queue.jobs.pop_front();
+            queue.threads -= usize::from(job.is_none());
+            job
+        };
+        while let Some(job) = next() {
+            match job {
+                Job::Prepare(module, binary) => self.decompress(&module, &binary),
+                Job::Retire(module, binary, addresses) => self.symbolizer.retire(&module, &binary, &addresses),
+            }
+        }
+    }
+
+    fn decompress(&self, module: &Module, binary: &Binary) {
+        let files = self.symbolizer.debug_files(module, binary);
+        let compressed =
+            files.dwarf.as_deref().into_iter().chain(&files.supplement).filter(|file| file.is_compressed());
+        for file in compressed {
+            let _turn = self.turn.lock();
+            for section in dwarf::SECTIONS.into_iter().filter(|_| !file.was_rewritten()) {
+                let _ = file.section_data_paced(section.name(), &|| self.wait_for_idle_cpu());
+                file.release_pages();
+            }
+        }
+    }
+
     fn wait_for_idle_cpu(&self) {
         let mut guard = self.is_recording.lock().ok();
         while let Some(is_recording) =

@@ -80,12 +80,12 @@ pub fn resolve(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Rea
     Ok(view)
 }
 
-fn files_by_heat(profile: &Profile, view: &View, only_charged: bool) -> Vec<FileId> {
+fn files_by_heat(profile: &Profile, view: &View, only_charged: bool) -> Vec<(FileId, u64)> {
     // The summary shows the user's own lines, even where all their cost is inlined.
     let own_code = Focus::on_own_code(profile);
     let files = costs_by(profile, view, &Focus::default(), |_, site| site.frame.source_line().map(|(file, _)| file));
     let files = files.into_iter().filter(|(file, cost)| !only_charged || cost.has_own() || own_code.holds(*file));
-    files.map(|(file, _)| file).collect()
+    files.map(|(file, cost)| (file, cost.own.margin)).collect()
 }
 
 /// Says on stderr what the result lacks.

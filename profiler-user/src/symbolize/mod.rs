@@ -11,7 +11,7 @@ pub use module::describe;
 use crate::{
     elf::ElfAddr,
     locate::{DebugFiles, Finder},
-    profile::{Frame, LocationId, Miss, Module, ModuleId, ModuleKind, Names, Place, Profile},
+    profile::{Frame, LocationId, Miss, Module, ModuleId, ModuleKind, Names, Place, Profile, Table},
     recording::{Binary, Recording},
 };
 use dwarf::DwarfFrame;
@@ -30,6 +30,16 @@ pub struct Symbolizer {
     pub finder: Finder,
     /// By module id.
     found: Mutex<FxHashMap<String, Arc<OnceLock<Arc<DebugFiles>>>>>,
+    /// By module id: what was resolved ahead, so that the file could be given up.
+    ahead: Mutex<FxHashMap<String, Resolved>>,
+}
+
+/// The frames at some addresses of one module.
+struct Resolved {
+    frames: FxHashMap<u64, Vec<DwarfFrame>>,
+    /// Why an address may have no file.
+    miss: Miss,
+    warnings: Vec<String>,
 }
 
 /// What was learnt of one module's locations.
@@ -43,7 +53,7 @@ struct Answer {
 
 impl Symbolizer {
     pub fn new(finder: Finder) -> Arc<Self> {
-        Arc::new(Self { finder, found: Mutex::default() })
+        Arc::new(Self { finder, found: Mutex::default(), ahead: Mutex::default() })
     }
 
     /// Searches once for each module, however many threads ask.
@@ -52,7 +62,7 @@ impl Symbolizer {
             Arc::clone(self.found.lock().unwrap_or_else(PoisonError::into_inner).entry(module.id.clone()).or_default());
         let search = || Arc::new(self.finder.debug_files(module, binary));
         match slot.get_or_init(search) {
-            files if files.executable.iter().chain(&files.dwarf).any(|file| file.was_rewritten()) => search(),
+            files if files.were_rewritten() => search(),
             files => Arc::clone(files),
         }
     }
@@ -63,9 +73,41 @@ impl Symbolizer {
         let _ = thread::Builder::new().spawn(move || drop(found));
     }
 
+    /// Resolves the sorted `addresses` now, and discards the module's file.
+    pub fn retire(&self, module: &Module, binary: &Binary, addresses: &[u64]) {
+        // It is held throughout, so that the end of the recording cannot come in between.
+        let mut ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner);
+        let resolved = self.frames(module, binary, addresses, ahead.remove(&module.id));
+        ahead.insert(module.id.clone(), resolved);
+        self.found.lock().unwrap_or_else(PoisonError::into_inner).remove(&module.id);
+        binary.elf.iter().filter_map(|elf| elf.mapped()).for_each(|file| file.discard());
+    }
+
+    /// Adds the frames at those of the sorted `addresses` that are not `known`.
+    fn frames(&self, module: &Module, binary: &Binary, addresses: &[u64], known: Option<Resolved>) -> Resolved {
+        let is_new = |address: &u64| known.as_ref().is_none_or(|known| !known.frames.contains_key(address));
+        let addresses: Vec<u64> = addresses.iter().copied().filter(is_new).collect();
+        let mut frames = match known {
+            Some(known) if addresses.is_empty() => return known,
+            known => known.map(|known| known.frames).unwrap_or_default(),
+        };
+        let files = self.debug_files(module, binary);
+        let mut warnings = files.warnings.clone();
+        let (found, mut miss) = module::frames(module, &files, &addresses, &mut warnings);
+        if files.were_rewritten() {
+            warnings = vec![format!("{} was rewritten while it was read; run again when it is at rest", module.path)];
+            miss = Miss::UnreadableBinary;
+        } else {
+            frames.extend(addresses.into_iter().zip(found));
+        }
+        Resolved { frames, miss, warnings }
+    }
+
     /// Resolves every location that has no line yet, and returns warnings.
     pub fn resolve(&self, recording: &mut Recording) -> Vec<String> {
-        let queue = Mutex::new(unresolved_by_heat(&recording.profile).into_iter());
+        let heat = heat_of_modules(&recording.profile);
+        self.finder.weigh(recording.profile.modules.iter().zip(heat.iter().copied()).collect());
+        let queue = Mutex::new(unresolved_by_heat(&recording.profile, &heat).into_iter());
         let next = || queue.lock().ok()?.next();
         let work =
             || std::iter::from_fn(next).map(|(module, locations)| self.answer(recording, module, &locations)).collect();
@@ -128,12 +170,11 @@ impl Symbolizer {
         addresses.sort_unstable();
         addresses.dedup();
 
-        let files = self.debug_files(module, &Binary { elf: binary.elf.clone().or(executable), ..binary.clone() });
-        let mut warnings = files.warnings.clone();
-        let (mut frames, miss) = module::frames(module, &files, &addresses, &mut warnings);
+        let binary = Binary { elf: binary.elf.clone().or(executable), ..binary.clone() };
+        let ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner).remove(&module.id);
+        let Resolved { mut frames, miss, warnings } = self.frames(module, &binary, &addresses, ahead);
         let locations = located.into_iter().map(|(id, address)| {
-            let index = address.and_then(|address| addresses.binary_search(&address.0).ok());
-            (id, address, index.map(|index| std::mem::take(&mut frames[index])).unwrap_or_default())
+            (id, address, address.and_then(|address| frames.remove(&address.0)).unwrap_or_default())
         });
         Answer { module: id, locations: locations.collect(), miss, warnings }
     }
@@ -150,14 +191,25 @@ pub fn intern(frame: &DwarfFrame, module: ModuleId, names: &mut Names, profile: 
     }
 }
 
-/// Modules hottest first, each with its locations in order of offset.
-fn unresolved_by_heat(profile: &Profile) -> Vec<(ModuleId, Vec<LocationId>)> {
-    let mut modules = profile.modules.map(|_| (0, Vec::new()));
+/// What fell in each module, on the metrics of the margin.
+fn heat_of_modules(profile: &Profile) -> Table<ModuleId, u64> {
+    let mut heat = profile.modules.map(|_| 0u64);
     for sample in profile.runs.iter().flat_map(|run| run.samples.iter()) {
         if let Place::Stack(stack) = sample.key.place {
-            modules[profile.locations[profile.stacks[stack].location].module].0 += sample.values.first().unwrap_or(&0);
+            let own = &mut heat[profile.locations[profile.stacks[stack].location].module];
+            *own = profile
+                .margin
+                .iter()
+                .filter_map(|&at| sample.values.get(at))
+                .fold(*own, |sum, &one| sum.saturating_add(one));
         }
     }
+    heat
+}
+
+/// Modules hottest first, each with its locations in order of offset.
+fn unresolved_by_heat(profile: &Profile, heat: &Table<ModuleId, u64>) -> Vec<(ModuleId, Vec<LocationId>)> {
+    let mut modules = heat.map(|&heat| (heat, Vec::new()));
     for (id, location) in
         profile.locations.entries().filter(|(_, location)| location.offset.is_some() && !location.is_resolved())
     {

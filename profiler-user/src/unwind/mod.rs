@@ -288,6 +288,9 @@ impl Unwinder {
 }
 
 fn tables_of<'a>(known: &'a mut FxHashMap<CodeId, Option<Tables>>, code: &Code) -> Option<&'a Tables> {
+    if !known.contains_key(&code.id) {
+        known.retain(|_, tables| !tables.as_ref().is_some_and(Tables::are_unused));
+    }
     known.entry(code.id).or_insert_with(|| code.elf().filter(|elf| !elf.was_rewritten()).map(Tables::of)).as_ref()
 }
 

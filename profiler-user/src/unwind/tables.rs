@@ -61,6 +61,11 @@ pub struct Tables {
 }
 
 impl Tables {
+    /// They hold their file, which must not outlast its use.
+    pub fn are_unused(&self) -> bool {
+        self.elf.mapped().is_some_and(|file| file.is_unused())
+    }
+
     pub fn of(elf: &Arc<ElfFile>) -> Self {
         let (entry, eh_frame) = (elf.object().map_or(0, |object| object.entry()), Cfi::of(elf, ".eh_frame"));
         let is_program = elf.section(".interp").is_some() && elf.section(".gnu.version_d").is_none();

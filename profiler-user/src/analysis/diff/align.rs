@@ -2,9 +2,11 @@
 
 use rustc_hash::FxHashMap;
 use similar::{Algorithm, DiffOp, capture_diff_slices};
+use std::ops::Range;
 
 /// Edited lines are compared each with each only in blocks up to this many pairs.
 const MOST_PAIRS: usize = 10_000;
+const COMPARED_BYTES: usize = 400;
 const LEAST_LIKENESS: f64 = 0.5;
 
 /// A line's index in each version that has it.
@@ -20,8 +22,9 @@ pub fn align(before: &[&[u8]], after: &[&[u8]]) -> Vec<Pair> {
         operation.old_range().zip(operation.new_range()).for_each(|(old, new)| links.join(old, new));
     }
     links.join_moved(&before, &after);
+    let pairs_in = |operation: &DiffOp| operation.old_range().len() * operation.new_range().len();
     for operation in
-        operations.iter().filter(|operation| operation.old_range().len() * operation.new_range().len() <= MOST_PAIRS)
+        operations.iter().filter(|one| matches!(one, DiffOp::Replace { .. }) && pairs_in(one) <= MOST_PAIRS)
     {
         links.join_edited(operation, &before, &after);
     }
@@ -73,21 +76,40 @@ impl Links {
     }
 
     fn join_edited(&mut self, operation: &DiffOp, before: &[&[u8]], after: &[&[u8]]) {
-        let pairs = operation.old_range().flat_map(|old| operation.new_range().map(move |new| (old, new)));
-        let likeness = |old: usize, new: usize| {
-            strsim::sorensen_dice(&String::from_utf8_lossy(before[old]), &String::from_utf8_lossy(after[new]))
-        };
-        let mut alike: Vec<_> = pairs
-            .filter(|&(old, new)| self.are_free(old, new))
-            .map(|(old, new)| (likeness(old, new), old, new))
+        let bigrams_in =
+            |lines: &[&[u8]], range: Range<usize>| Vec::from_iter(range.map(|at| (at, bigrams(lines[at]))));
+        let (olds, news) = (bigrams_in(before, operation.old_range()), bigrams_in(after, operation.new_range()));
+        let mut alike: Vec<_> = (olds.iter().flat_map(|old| news.iter().map(move |new| (old, new))))
+            .filter(|(old, new)| self.are_free(old.0, new.0))
+            .map(|(old, new)| (likeness(&old.1, &new.1), old.0, new.0))
+            .filter(|&(likeness, ..)| likeness >= LEAST_LIKENESS)
             .collect();
         alike.sort_by(|a, b| b.0.total_cmp(&a.0));
-        for (likeness, old, new) in alike {
-            if likeness >= LEAST_LIKENESS && self.are_free(old, new) {
+        for (_, old, new) in alike {
+            if self.are_free(old, new) {
                 self.join(old, new);
             }
         }
     }
+}
+
+/// The sorted pairs of neighbouring bytes, blanks aside.
+fn bigrams(line: &[u8]) -> Vec<u16> {
+    let bytes = line.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(COMPARED_BYTES);
+    let mut pairs: Vec<u16> = bytes.clone().zip(bytes.skip(1)).map(|pair| u16::from_be_bytes(pair.into())).collect();
+    pairs.sort_unstable();
+    pairs
+}
+
+/// The Dice coefficient of two sorted lists.
+fn likeness(one: &[u16], other: &[u16]) -> f64 {
+    let (mut here, mut there, mut shared) = (0, 0, 0);
+    while let (Some(a), Some(b)) = (one.get(here), other.get(there)) {
+        shared += usize::from(a == b);
+        here += usize::from(a <= b);
+        there += usize::from(a >= b);
+    }
+    (2 * shared) as f64 / (one.len() + other.len()).max(1) as f64
 }
 
 #[cfg(test)]

@@ -13,4 +13,5 @@ pub struct Settings {
     pub stack_bytes: u32,
     /// The mean distance between sampled bytes; 0 takes every allocation.
     pub sample_bytes: u32,
+    pub allows_seccomp: bool,
 }

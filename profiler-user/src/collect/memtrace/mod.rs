@@ -20,7 +20,7 @@ mod window;
 pub use costs::METRICS;
 pub use csv::Csv;
 pub use event::{Both, Content, Event, Header, Sink};
-pub use output::Output;
+pub use output::{Drafts, Output};
 pub use simulator::Simulator;
 pub use totals::Totals;
 pub use window::Window;

@@ -1,6 +1,6 @@
 //! A file or pipe that is written as a trace goes, so that a kill leaves what came before.
 
-use crate::status::Failure;
+use crate::{console::Blocking, files::Replacement, status::Failure};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::{
     fs::File,
@@ -15,14 +15,27 @@ pub struct Output {
     file: Option<File>,
 }
 
-impl Output {
-    pub fn create(path: &Path) -> Result<Self> {
+/// Files that are being written, and have yet to take the places of earlier ones.
+#[derive(Default)]
+pub struct Drafts(Vec<(String, Replacement)>);
+
+impl Drafts {
+    pub fn create(&mut self, path: &Path) -> Result<Output> {
         ensure!(path != Path::new("-"), Failure::usage("standard output has the status lines; name a file or a FIFO"));
         let name = path.display().to_string();
-        let file = File::create(path).map_err(|error| unwritable(&name, &error))?;
-        Ok(Self { name, file: Some(file) })
+        let draft = Replacement::create(path).map_err(|error| unwritable(&name, &error))?;
+        let file = draft.file().try_clone().map_err(|error| unwritable(&name, &error))?;
+        self.0.push((name.clone(), draft));
+        Ok(Output { name, file: Some(file) })
     }
 
+    /// Writing may go on afterwards.
+    pub fn put_in_place(&mut self) -> Result<()> {
+        self.0.drain(..).try_for_each(|(name, draft)| draft.commit().map_err(|error| unwritable(&name, &error)))
+    }
+}
+
+impl Output {
     pub fn stdout() -> Result<Self> {
         let file = io::stdout().as_fd().try_clone_to_owned().context("cannot write to standard output")?;
         Ok(Self { name: "standard output".to_owned(), file: Some(file.into()) })
@@ -33,7 +46,7 @@ impl Output {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let Some(Err(error)) = self.file.as_mut().map(|file| file.write_all(bytes)) else {
+        let Some(Err(error)) = self.file.as_ref().map(|file| Blocking(file).write_all(bytes)) else {
             return Ok(());
         };
         self.file = None;

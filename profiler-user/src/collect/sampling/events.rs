@@ -1,7 +1,10 @@
 //! The `-e` grammar: SystemTap's spellings of events, and perf's.
 
-use super::tracepoint;
-use crate::profile::{Accuracy, Metric, Period, Unit};
+use super::{catalogue::catalogue, tracepoint};
+use crate::{
+    kernel::clock,
+    profile::{Accuracy, Metric, Period, Unit},
+};
 use perf_event_open_sys::bindings as abi;
 
 /// Not 1,000, to stay out of step with the kernel's tick and programs' own timers.
@@ -10,42 +13,6 @@ const SECOND: u64 = 1_000_000_000;
 /// The kernel would lengthen a shorter period without a word.
 const SHORTEST_TIMER_NS: u64 = 10_000;
 
-/// In the order of the kernel's numbers. SystemTap's name comes first, then perf's.
-const HARDWARE: [&[&str]; 10] = [
-    &["cpu_cycles", "cycles", "cpu-cycles"],
-    &["instructions", "instructions"],
-    &["cache_references", "cache-references"],
-    &["cache_misses", "cache-misses"],
-    &["branch_instructions", "branches", "branch-instructions"],
-    &["branch_misses", "branch-misses"],
-    &["bus_cycles", "bus-cycles"],
-    &["stalled_cycles_frontend", "stalled-cycles-frontend", "idle-cycles-frontend"],
-    &["stalled_cycles_backend", "stalled-cycles-backend", "idle-cycles-backend"],
-    &["ref_cpu_cycles", "ref-cycles"],
-];
-const SOFTWARE: [&[&str]; 9] = [
-    &["cpu_clock", "cpu-clock"],
-    &["task_clock", "task-clock"],
-    &["page_faults", "page-faults", "faults"],
-    &["context_switches", "context-switches", "cs"],
-    &["cpu_migrations", "cpu-migrations", "migrations"],
-    &["page_faults_min", "minor-faults"],
-    &["page_faults_maj", "major-faults"],
-    &["alignment_faults", "alignment-faults"],
-    &["emulation_faults", "emulation-faults"],
-];
-const CACHES: [[&str; 2]; 7] = [
-    ["l1d", "L1-dcache"],
-    ["l1i", "L1-icache"],
-    ["ll", "LLC"],
-    ["dtlb", "dTLB"],
-    ["itlb", "iTLB"],
-    ["bpu", "branch"],
-    ["node", "node"],
-];
-const OPERATIONS: [[&str; 3]; 3] =
-    [["read", "load", "loads"], ["write", "store", "stores"], ["prefetch", "prefetch", "prefetches"]];
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     /// As typed.
@@ -53,6 +20,17 @@ pub struct Event {
     pub kind: u32,
     pub config: u64,
     pub period: Period,
+    pub modifiers: Modifiers,
+    /// The program that `.process("PATH")` names.
+    pub program: Option<String>,
+}
+
+/// What perf's `:u`, `:k` and `:p` ask for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Modifiers {
+    pub excludes_kernel: bool,
+    pub excludes_user: bool,
+    pub least_precision: u8,
 }
 
 impl Event {
@@ -73,6 +51,21 @@ impl Event {
         self.kind == abi::PERF_TYPE_TRACEPOINT
     }
 
+    /// Whether one of the CPU's counters counts it.
+    pub fn is_hardware(&self) -> bool {
+        !matches!(self.kind, abi::PERF_TYPE_SOFTWARE | abi::PERF_TYPE_TRACEPOINT | abi::PERF_TYPE_BREAKPOINT)
+    }
+
+    /// Its period, if it is a timer that fires wherever a thread runs.
+    pub fn whole_timer(&self) -> Option<u64> {
+        match self.period {
+            Period::Nanoseconds(period) if !self.modifiers.excludes_kernel && !self.modifiers.excludes_user => {
+                Some(period)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether it happens only in the kernel, and so is charged to the user code that the thread was in.
     pub fn is_in_kernel(&self) -> bool {
         let scheduling = [abi::PERF_COUNT_SW_CONTEXT_SWITCHES, abi::PERF_COUNT_SW_CPU_MIGRATIONS].map(u64::from);
@@ -80,43 +73,40 @@ impl Event {
     }
 }
 
-/// Every named event with its kind and config.
-fn catalogue() -> Vec<(String, u32, u64)> {
-    let mut all = Vec::new();
-    for (prefix, kind, table) in
-        [("hw", abi::PERF_TYPE_HARDWARE, &HARDWARE[..]), ("sw", abi::PERF_TYPE_SOFTWARE, &SOFTWARE)]
-    {
-        for (config, names) in (0..).zip(table) {
-            all.push((format!("perf.{prefix}.{}", names[0]), kind, config));
-            all.extend(names[1..].iter().map(|&name| (name.to_owned(), kind, config)));
-        }
-    }
-    for (cache, [stap, perf]) in (0..).zip(CACHES) {
-        for (operation, [verb, one, many]) in (0..).zip(OPERATIONS) {
-            let names = [
-                (format!("perf.hw_cache.{stap}.{verb}.access"), 0),
-                (format!("perf.hw_cache.{stap}.{verb}.miss"), 1),
-                (format!("{perf}-{many}"), 0),
-                (format!("{perf}-{one}-misses"), 1),
-            ];
-            all.extend(names.map(|(name, miss)| (name, abi::PERF_TYPE_HW_CACHE, cache | operation << 8 | miss << 16)));
-        }
-    }
-    all
-}
-
-pub fn parse_list(list: &str) -> Result<Vec<Event>, String> {
+/// As in SystemTap, an event that ends in `?` or `!` is left out unless it `is_available`, and one
+/// that ends in `!` and is available ends the list.
+pub fn parse_list(list: &str, is_available: impl Fn(&Event) -> bool) -> Result<Vec<Event>, String> {
     let mut events: Vec<Event> = Vec::new();
-    for name in list.split(',').map(str::trim) {
+    for item in split_list(list).map(str::trim) {
+        let name = item.strip_suffix(['?', '!']).map_or(item, str::trim_end);
         if name.is_empty() {
             return Err("an event's name is empty; write a list such as timer.profile,page-faults".to_owned());
         }
-        if events.iter().any(|event| event.name == name) {
-            return Err(format!("event {name} is given twice; give it once"));
+        let event = match parse(name) {
+            parsed if name == item => parsed?,
+            Ok(event) if is_available(&event) => event,
+            _ => continue,
+        };
+        if !events.contains(&event) {
+            events.push(event);
         }
-        events.push(parse(name)?);
+        if item.ends_with('!') {
+            break;
+        }
     }
-    Ok(events)
+    match events.is_empty() {
+        true => Err(format!("this machine has none of {list}; end the list with timer.profile")),
+        false => Ok(events),
+    }
+}
+
+/// At the commas that are outside quotes.
+fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    let mut is_quoted = false;
+    list.split(move |character| {
+        is_quoted ^= character == '"';
+        character == ',' && !is_quoted
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -130,15 +120,42 @@ fn parse(name: &str) -> Result<Event, String> {
         let number = number(text).filter(|number| (1..=i64::MAX as u64).contains(number));
         number.ok_or_else(|| format!("event {name} needs a whole number above 0, not '{text}'"))
     };
-    let (base, rate) = match split_call(name) {
-        Some(("timer.profile.freq" | "timer", "hz", text)) => ("timer.profile", Some(Rate::Hertz(positive(text)?))),
-        Some(("timer", unit, text)) if let Some(scale) = nanoseconds_in(unit) => {
-            ("timer.profile", Some(Rate::Every(positive(text)?.saturating_mul(scale).min(i64::MAX as u64))))
+    if name.starts_with("process")
+        && let Some((_, point)) = name.split_once(".function(").or(name.split_once(".statement("))
+    {
+        let function = shell_words::quote(point.split('"').nth(1).unwrap_or("FUNCTION"));
+        return Err(format!(
+            "{name} is a probe, which -e does not take; `lineheat times -f {function}` counts its lines"
+        ));
+    }
+    let (mut base, mut rate, mut modifiers, mut program) = (name, None, None, None);
+    // The parts after the event's own name come in any order.
+    loop {
+        if let Some((rest, found)) = split_modifiers(base).filter(|_| modifiers.is_none()) {
+            (base, modifiers) = (rest, Some(found));
+        } else if let Some((rest, path)) = base.strip_suffix("\")").and_then(|head| head.rsplit_once(".process(\"")) {
+            (base, program) = (rest, Some(path.to_owned()));
+        } else if let Some(rest) = base.strip_suffix(".process").filter(|rest| rest.starts_with("perf.")) {
+            base = rest;
+        } else if let Some((rest, "randomize", text)) = split_call(base)
+            && number(text).is_some()
+        {
+            // The kernel's timers cannot be made to wander.
+            base = rest;
+        } else if let Some((rest, function, text)) = split_call(base).filter(|_| rate.is_none()) {
+            let every =
+                |scale: u64| positive(text).map(|count| Rate::Every(count.saturating_mul(scale).min(i64::MAX as u64)));
+            (base, rate) = match (rest, function) {
+                ("timer.profile.freq" | "timer", "hz") => ("timer.profile", Some(Rate::Hertz(positive(text)?))),
+                ("timer", unit) if let Some(scale) = nanoseconds_in(unit) => ("timer.profile", Some(every(scale)?)),
+                (_, "hz") => (rest, Some(Rate::Hertz(positive(text)?))),
+                (_, "sample") => (rest, Some(every(1)?)),
+                _ => break,
+            };
+        } else {
+            break;
         }
-        Some((base, "hz", text)) => (base, Some(Rate::Hertz(positive(text)?))),
-        Some((base, "sample", text)) => (base, Some(Rate::Every(positive(text)?))),
-        _ => (name, None),
-    };
+    }
     let (kind, config) = match tracepoint::parse(base) {
         Some(tracepoint) => (abi::PERF_TYPE_TRACEPOINT, tracepoint.id()?),
         None => identify(base).ok_or_else(|| format!("unknown event {name}; did you mean {}?", nearest(base)))?,
@@ -156,7 +173,25 @@ fn parse(name: &str) -> Result<Event, String> {
     if matches!(period, Period::Nanoseconds(..SHORTEST_TIMER_NS)) {
         return Err(format!("event {name} is too fast; the fastest timer is timer.us({})", SHORTEST_TIMER_NS / 1000));
     }
-    Ok(Event { name: name.to_owned(), kind, config, period })
+    let event =
+        Event { name: name.to_owned(), kind, config, period, modifiers: modifiers.unwrap_or_default(), program };
+    if event.is_in_kernel() && event.modifiers.excludes_kernel {
+        return Err(format!("event {name} would never happen, since it is the kernel's; drop :u"));
+    }
+    Ok(event)
+}
+
+/// Splits `base:modifiers`.
+fn split_modifiers(text: &str) -> Option<(&str, Modifiers)> {
+    let (base, letters) = text.rsplit_once(':')?;
+    let (user, kernel, precision) = (letters.contains('u'), letters.contains('k'), letters.matches('p').count());
+    let modifiers = Modifiers {
+        excludes_kernel: user && !kernel,
+        excludes_user: kernel && !user,
+        least_precision: precision as u8,
+    };
+    (!letters.is_empty() && letters.chars().all(|letter| "ukpP".contains(letter)) && precision <= 3)
+        .then_some((base, modifiers))
 }
 
 /// Splits `base.function(argument)`.
@@ -176,6 +211,7 @@ fn nanoseconds_in(unit: &str) -> Option<u64> {
         "ms" | "msec" => Some(1_000_000),
         "us" | "usec" => Some(1_000),
         "ns" | "nsec" => Some(1),
+        "jiffies" => Some(clock::tick()),
         _ => None,
     }
 }
@@ -221,9 +257,36 @@ mod tests {
             ("perf.hw_cache.ll.write.miss", 3, 0x1_01_02, Period::Hertz(999)),
             ("L1-dcache-load-misses", 3, 0x1_00_00, Period::Hertz(999)),
             ("perf.type(4).config(0x1c2).sample(7)", 4, 0x1c2, Period::Events(7)),
+            ("timer.jiffies(2).randomize(1)", 1, 0, Period::Nanoseconds(2 * clock::tick())),
+            ("perf.hw.cpu_cycles.process", 0, 0, Period::Hertz(999)),
             ("r01c2", 4, 0x1c2, Period::Hertz(999)),
         ] {
-            assert_eq!(parse(name), Ok(Event { name: name.to_owned(), kind, config, period }));
+            let event = parse(name).unwrap();
+            assert_eq!((&*event.name, event.kind, event.config, event.period), (name, kind, config, period));
+        }
+        let event = parse(r#"perf.hw.instructions.process("/a,b:u").sample(9)"#).unwrap();
+        assert_eq!((event.program.as_deref(), event.period), (Some("/a,b:u"), Period::Events(9)));
+    }
+
+    #[test]
+    fn modifiers_go_before_or_after_the_rate() {
+        let expected = Modifiers { excludes_kernel: true, excludes_user: false, least_precision: 2 };
+        for name in ["cycles:upp", "cycles:ppu.sample(9)", "cycles.sample(9):upp"] {
+            assert_eq!(parse(name).unwrap().modifiers, expected, "{name}");
+        }
+        assert_eq!(parse("cycles:ukP").unwrap().modifiers, Modifiers::default());
+    }
+
+    #[test]
+    fn optional_events_are_left_out_where_they_are_missing() {
+        for (list, expected) in [
+            ("cycles?, faults ?, nonsense?, cs", "faults cs"),
+            ("cycles !, faults!, cs", "faults"),
+            ("cs, cs", "cs"),
+            (r#"perf.sw.cpu_clock.process("a,b"),cs"#, r#"perf.sw.cpu_clock.process("a,b") cs"#),
+        ] {
+            let events = parse_list(list, |event| !event.is_hardware()).unwrap();
+            assert_eq!(Vec::from_iter(events.into_iter().map(|event| event.name)).join(" "), expected);
         }
     }
 
@@ -234,9 +297,11 @@ mod tests {
             ("timer.hz(0)", "above 0"),
             ("timer.us(1)", "too fast"),
             ("cycles,,faults", "empty"),
-            ("cycles, cycles", "twice"),
+            ("cycles?", "has none of"),
+            ("cs:u", "drop :u"),
+            (r#"process("a").function("main").return"#, "lineheat times -f main"),
         ] {
-            assert!(parse_list(list).unwrap_err().contains(advice), "{list}");
+            assert!(parse_list(list, |_| false).unwrap_err().contains(advice), "{list}");
         }
     }
 
@@ -250,7 +315,7 @@ mod tests {
             space in " {0,2}",
         ) {
             let name = format!("{base}.sample({period})");
-            let events = parse_list(&format!("timer.profile{space},{space}{name}")).unwrap();
+            let events = parse_list(&format!("timer.profile{space},{space}{name}"), |_| true).unwrap();
             prop_assert_eq!((&events[1].name, events[1].kind, events[1].config), (&name, kind, config));
             prop_assert!([Period::Events(period), Period::Nanoseconds(period)].contains(&events[1].period));
         }

@@ -1,6 +1,6 @@
 //! Entering samples in a profile, each with the weight that its event gives it.
 
-use crate::profile::{Accuracy, Builder, Count, Key, Place, lost_samples};
+use crate::profile::{Accuracy, Builder, Count, Key, Period, Place, Run, lost_samples};
 use lineheat_records::sampler::Hits;
 
 /// `time` is in nanoseconds since the start.
@@ -25,4 +25,34 @@ pub fn add_lost(builder: &mut Builder, metric: usize, lost: u64) -> String {
     let weight = (events / kept.max(1)).max(1).saturating_mul(lost);
     add(builder, Key::of(Place::Lost, None), metric, Hits { samples: lost, weight }, None);
     lost_samples(&builder.profile.metrics[metric].name, lost, kept + lost)
+}
+
+/// Makes up for an event that had a counter for only a `share` of the time. Returns the warning.
+pub fn scale_up(builder: &mut Builder, metric: usize, share: f64) -> Option<String> {
+    /// Starting and stopping the events takes a moment.
+    const WHOLE: f64 = 0.98;
+    let (name, columns) = (builder.profile.metrics[metric].name.clone(), builder.profile.metrics.len());
+    if share >= WHOLE {
+        return None;
+    } else if share == 0.0 {
+        return Some(format!("{name} never got a counter; give -e fewer hardware events"));
+    }
+    let scaled = |amount: u64| (amount as f64 / share) as u64;
+    match &mut builder.profile.metrics[metric].accuracy {
+        // The values are samples, so each stands for more.
+        Accuracy::Sampled(Period::Events(period)) => *period = scaled(*period).max(*period),
+        Accuracy::Weighted { events, .. } => {
+            *events = scaled(*events);
+            let Run { samples, timeline, .. } = builder.run();
+            samples.values.iter_mut().skip(metric).step_by(columns).for_each(|value| *value = scaled(*value));
+            samples.variances.iter_mut().skip(metric).step_by(columns).for_each(|value| *value /= share * share);
+            let rows = timeline.iter_mut().flat_map(|timeline| &mut timeline.rows);
+            rows.filter(|row| row.cell as usize % columns == metric).for_each(|row| row.amount = scaled(row.amount));
+        }
+        _ => {}
+    }
+    Some(format!(
+        "{name} had a counter for only {:.0}% of the time, so it is scaled up, and estimated; give -e fewer hardware events",
+        share * 100.0
+    ))
 }

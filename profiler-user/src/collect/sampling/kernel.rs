@@ -100,8 +100,8 @@ impl KernelCounts {
             let Some(event) = settings.events.get(metric).filter(|event| !event.is_tracepoint()) else {
                 continue;
             };
-            // Counts have no times, and no callers.
-            let needs_each = self.copies.is_none() && (settings.stacks || settings.keeps_time);
+            // Counts have no times and no callers, and take their file from where the interrupt came.
+            let needs_each = self.copies.is_none() && (settings.stacks || settings.keeps_time || opened.is_precise);
             let flags = [
                 (needs_each || event.is_in_kernel(), COOKIE_FORWARD),
                 (event.is_weighted(), COOKIE_WEIGHTED),

@@ -1,7 +1,9 @@
 //! Sampling on timers and counters: with BPF where allowed, else with plain perf events.
 
+mod catalogue;
 pub(super) mod copies;
 pub mod events;
+mod hardware;
 mod hits;
 mod kernel;
 mod reader;
@@ -21,7 +23,7 @@ use crate::{
     kernel::{clock, perf::drain_in_order, priority::Priority, rights},
     locate::Finder,
     process::{Code, Target, live},
-    profile::{Period, Profile, Run, Timeline},
+    profile::{Profile, Run, Timeline},
     unwind::Unwinder,
 };
 use anyhow::{Context, Result};
@@ -62,10 +64,7 @@ pub struct Settings {
 impl Settings {
     /// The event that divides running time among stacks, with its period.
     fn wall_timer(&self) -> Option<(usize, u64)> {
-        self.events.iter().enumerate().filter(|_| self.wall).find_map(|(metric, event)| match event.period {
-            Period::Nanoseconds(period) => Some((metric, period)),
-            _ => None,
-        })
+        self.events.iter().enumerate().filter(|_| self.wall).find_map(|(at, event)| Some((at, event.whole_timer()?)))
     }
 }
 
@@ -114,7 +113,7 @@ impl<'a> Sampler<'a> {
             kernel,
             unwinder: Unwinder::new(Box::new(debug_file_of)),
             counter: Counter { settings, waits, finisher: Default::default(), start: 0 },
-            was_throttled: false,
+            throttlings: 0,
         };
         let (interval, last_look, _priority) =
             (FIRST_INTERVAL, Instant::now(), has_copies.then(|| Priority::raise(NICENESS)));
@@ -229,7 +228,7 @@ impl Collector for Sampler<'_> {
         self.sources.samples.set_enabled(false).context("cannot stop sampling")?;
         self.read_rings(&mut recorder);
         let Self { mut sources, reader, has_lost_changes, .. } = self;
-        let Reader { mut processes, mut kernel, mut unwinder, counter, was_throttled, .. } = reader;
+        let Reader { mut processes, mut kernel, mut unwinder, counter, throttlings, .. } = reader;
         if let Some(kernel) = &mut kernel {
             kernel.drain(None, &processes, &mut recorder)?;
         }
@@ -239,6 +238,11 @@ impl Collector for Sampler<'_> {
                 *lost += sources.samples.overflow(opened)?;
             }
         }
+        // Each lasts until the next tick. An event with a frequency starts at a period of 1, which may cause one.
+        let at_start =
+            sources.samples.events.len() as u64 * u64::from(counter.settings.events.iter().any(Event::is_weighted));
+        let throttled = Duration::from_nanos(throttlings.saturating_sub(at_start) * clock::tick());
+        let was_throttled = throttled > recorder.builder.run().elapsed.unwrap_or_default() / 100;
         let warnings = [
             was_throttled
                 .then_some("the kernel throttled sampling, so counts are too low; choose a lower rate with -e"),
@@ -248,6 +252,17 @@ impl Collector for Sampler<'_> {
         let mut warnings: Vec<String> = warnings.into_iter().flatten().map(str::to_owned).collect();
         let losses = lost.into_iter().enumerate().filter(|&(_, lost)| lost != 0);
         warnings.extend(losses.map(|(metric, lost)| hits::add_lost(&mut recorder.builder, metric, lost)));
+        for (metric, event) in counter.settings.events.iter().enumerate().filter(|(_, event)| event.is_hardware()) {
+            let share = hardware::share_counted(sources.opened_for(metric), !sources.system_wide)?;
+            warnings.extend(hits::scale_up(&mut recorder.builder, metric, share));
+            let mut lacking = sources.samples.cpus.clone();
+            lacking.retain(|&cpu| sources.opened_for(metric).all(|opened| opened.cpu != cpu));
+            if !lacking.is_empty() {
+                let (name, count) = (&event.name, lacking.len());
+                warnings
+                    .push(format!("{count} CPUs have no counter for {name}; keep the target off them with taskset"));
+            }
+        }
         if sources.may_miss_threads {
             warnings.push(format!(
                 "threads kept starting while lineheat attached, and some may be missed; {}",

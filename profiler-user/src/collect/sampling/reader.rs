@@ -26,7 +26,7 @@ pub struct Reader<'a> {
     pub kernel: Option<KernelCounts>,
     pub unwinder: Unwinder,
     pub counter: Counter<'a>,
-    pub was_throttled: bool,
+    pub throttlings: u64,
 }
 
 /// Enters samples in the recording.
@@ -63,7 +63,8 @@ impl Reader<'_> {
             Some(Record::Switch(switch)) => {
                 self.counter.waits.iter_mut().for_each(|waits| waits.switch(&switch, scene))
             }
-            Some(Record::Throttled) => self.was_throttled = true,
+            // An idle CPU has no ticks to reset the count, so it is throttled at any rate.
+            Some(Record::Throttled(task)) => self.throttlings += u64::from(self.processes.followed(task).is_some()),
             Some(Record::Other) | None => {}
         }
     }
@@ -81,7 +82,12 @@ impl Counter<'_> {
         let task = Task { pid: event.pid, tid: event.tid };
         let has_stack = matches!(event.kind, kind::SAMPLE | kind::WAITER | kind::WAKER);
         let spot = match copies::stack_of(event, rest).filter(|_| has_stack) {
-            Some((registers, copy)) => scene.spot(task, RuntimeAddr(registers.pc), Callers::Copied(&registers, copy)),
+            Some((registers, copy)) => {
+                // A precise event gives an address from before the interrupt.
+                let is_in_user_code = event.kind == kind::SAMPLE && event.flags & flag::IN_KERNEL == 0;
+                let address = if is_in_user_code { event.amounts[1] } else { registers.pc };
+                scene.spot(task, RuntimeAddr(address), Callers::Copied(&registers, copy))
+            }
             None => Some(Spot::UNKNOWN),
         };
         if event.kind == kind::SAMPLE {
@@ -94,6 +100,7 @@ impl Counter<'_> {
     fn perf_sample(&mut self, metric: usize, mut sample: Sample, scene: &mut Scene) {
         let (event, task) = (&self.settings.events[metric], sample.task);
         let weight = event.is_weighted().then(|| sample.rest.u64()).flatten().unwrap_or(0);
+        event.is_hardware().then(|| sample.rest.skip_callchain());
         let has_fields = !sample.rest.0.is_empty();
         let registers = sample.rest.user_registers().flatten().map(Registers::from_perf);
         let callers = match registers.as_ref().zip(sample.rest.user_stack()) {

@@ -1,9 +1,9 @@
 //! Opening the sampling events, as widely as this user may.
 
-use super::{Event, Settings};
+use super::{Event, Settings, hardware::Cores};
 use crate::{
     kernel::{
-        perf::{self, Attributes, EventScope, PerfEvent, Stream},
+        perf::{self, Attributes, EventScope, Opened, PerfEvent, Stream},
         rights,
     },
     process::{Sideband, Target, procfs},
@@ -90,8 +90,9 @@ impl Sources {
             metric_by_id: FxHashMap::default(),
             system_wide: *scope == EventScope::Everything,
         };
+        let cores = Cores::of_this_machine();
         for (metric, event) in settings.events.iter().enumerate() {
-            if event.is_in_kernel() && !sees_kernel {
+            if (event.is_in_kernel() || event.modifiers.excludes_user) && !sees_kernel {
                 bail!(
                     "cannot sample {}, which happens in the kernel: permission denied; {}",
                     event.name,
@@ -102,7 +103,8 @@ impl Sources {
                 needs_copy(event).then(|| settings.stack_bytes.unwrap_or(STACK_BYTES).min(MOST_STACK_BYTES));
             let attributes = attributes(event, stack_bytes, sees_kernel);
             let scope = if event.is_tracepoint() { &target() } else { scope };
-            for opened in sources.samples.add(attributes, scope).map_err(|error| explain_event(event, error))? {
+            let variants = |cpu| cores.variants(event, attributes, Some(cpu));
+            for opened in sources.samples.add_best(variants, scope).map_err(|error| explain_event(event, error))? {
                 sources.metrics.push(metric);
                 sources.metric_by_id.insert(opened.event.id()?, metric);
             }
@@ -114,6 +116,10 @@ impl Sources {
             sources.metrics.extend(vec![settings.events.len(); opened]);
         }
         Ok(sources)
+    }
+
+    pub fn opened_for(&self, metric: usize) -> impl Iterator<Item = &Opened> {
+        self.samples.events.iter().zip(&self.metrics).filter(move |(_, of)| **of == metric).map(|(opened, _)| opened)
     }
 }
 
@@ -133,9 +139,8 @@ fn sees_kernel() -> bool {
 
 /// Whether this machine can sample `event` in a program of this user's.
 pub fn check(event: &Event) -> Result<()> {
-    PerfEvent::open(attributes(event, None, false), Some(0), None)
-        .map(drop)
-        .map_err(|error| explain_event(event, error))
+    let variants = Cores::of_this_machine().variants(event, attributes(event, None, false), None);
+    PerfEvent::open_best(&variants, Some(0), None).map(drop).map_err(|error| explain_event(event, error))
 }
 
 fn attributes(event: &Event, stack_bytes: Option<u32>, sees_kernel: bool) -> Attributes {
@@ -147,7 +152,13 @@ fn attributes(event: &Event, stack_bytes: Option<u32>, sees_kernel: bool) -> Att
         attributes.set_freq(1);
         attributes.sample_type |= u64::from(abi::PERF_SAMPLE_PERIOD);
     }
-    attributes.set_exclude_kernel(u64::from(!sees_kernel));
+    attributes.set_exclude_kernel(u64::from(!sees_kernel || event.modifiers.excludes_kernel));
+    attributes.set_exclude_user(u64::from(event.modifiers.excludes_user));
+    // Without it, the kernel refuses a precise event a BPF program that asks for stacks.
+    if event.is_hardware() {
+        attributes.sample_type |= u64::from(abi::PERF_SAMPLE_CALLCHAIN);
+        attributes.sample_max_stack = 1;
+    }
     // Some PMUs refuse it, and their counters stop when idle anyway.
     attributes.set_exclude_idle(u64::from(event.kind == abi::PERF_TYPE_SOFTWARE));
     if stack_bytes.is_some() || event.is_in_kernel() {
@@ -178,6 +189,9 @@ fn explain_event(event: &Event, error: io::Error) -> Error {
     match (error.raw_os_error(), event.period, fastest) {
         (Some(libc::EINVAL), Period::Hertz(hertz), Some(fastest)) if hertz > fastest => {
             anyhow!("cannot sample {name}: kernel.perf_event_max_sample_rate is {fastest}; use .hz({fastest}) or less")
+        }
+        (Some(libc::EOPNOTSUPP | libc::EINVAL), ..) if event.modifiers.least_precision != 0 => {
+            anyhow!("cannot sample {name}: this CPU is not that precise; drop :p, and the best that it has is used")
         }
         (Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV | libc::EINVAL), ..) => anyhow!(
             "cannot sample {name}: this CPU has no such counter, or a virtual machine hides it; use -e timer.profile"

@@ -94,7 +94,7 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
 }
 
 fn identity_of(elf: &ElfFile) -> Option<(u64, u64)> {
-    identity(&files::path_of(elf.file()?))
+    Some(elf.mapped()?.device_and_inode())
 }
 
 /// Whether the command is `elf` itself, and has no way to start a process. The probes

@@ -6,7 +6,7 @@ mod stream;
 
 pub(super) use ring::allocate_ring;
 pub use ring::{Ring, drain_in_order};
-pub use stream::{EventScope, Stream};
+pub use stream::{EventScope, Opened, Stream};
 
 use crate::kernel::privileged::Request;
 use perf_event_open_sys::{bindings as abi, ioctls};
@@ -23,7 +23,8 @@ pub fn attributes(kind: u32, config: u64) -> Attributes {
     let mut attributes = Attributes { type_: kind, config, ..Default::default() };
     attributes.sample_type =
         (abi::PERF_SAMPLE_IDENTIFIER | abi::PERF_SAMPLE_IP | abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME).into();
-    attributes.read_format = abi::PERF_FORMAT_LOST.into();
+    attributes.read_format =
+        (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING | abi::PERF_FORMAT_LOST).into();
     attributes.clockid = libc::CLOCK_MONOTONIC;
     attributes.set_use_clockid(1);
     attributes.set_sample_id_all(1);
@@ -70,6 +71,12 @@ impl PerfEvent {
         Request::OpenEvent { attributes: bytes.to_vec(), thread, cpu }.open(&[]).map(Self)
     }
 
+    /// Opens the first of `variants` that the kernel takes, or fails as the last does.
+    pub fn open_best(variants: &[Attributes], thread: Option<u32>, cpu: Option<u32>) -> io::Result<(Self, Attributes)> {
+        let open = |&attributes: &Attributes| Self::open(attributes, thread, cpu).map(|event| (event, attributes));
+        variants.iter().fold(Err(io::ErrorKind::InvalidInput.into()), |opened, next| opened.or_else(|_| open(next)))
+    }
+
     /// With this process's own rights.
     pub(super) fn open_here(mut attributes: Attributes, thread: Option<u32>, cpu: Option<u32>) -> io::Result<Self> {
         attributes.size = abi::PERF_ATTR_SIZE_VER7;
@@ -100,12 +107,21 @@ impl PerfEvent {
         Ok(id)
     }
 
-    /// Records that found the ring full.
-    pub fn lost(&self) -> io::Result<u64> {
-        let mut count_and_lost = [0u64; 2];
-        rustix::io::read(&self.0, zerocopy::IntoBytes::as_mut_bytes(&mut count_and_lost))?;
-        Ok(count_and_lost[1])
+    pub fn read(&self) -> io::Result<Reading> {
+        let mut words = [0u64; 4];
+        rustix::io::read(&self.0, zerocopy::IntoBytes::as_mut_bytes(&mut words))?;
+        let [_count, enabled, running, lost] = words;
+        Ok(Reading { enabled, running, lost })
     }
+}
+
+pub struct Reading {
+    /// In nanoseconds.
+    pub enabled: u64,
+    /// The part of that in which it had a counter.
+    pub running: u64,
+    /// Records that found the ring full.
+    pub lost: u64,
 }
 
 impl AsFd for PerfEvent {

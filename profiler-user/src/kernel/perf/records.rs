@@ -13,7 +13,8 @@ pub enum Record<'a> {
     Sample(Sample<'a>),
     Change(Change<'a>),
     Switch(Switch),
-    Throttled,
+    /// With the thread that was running.
+    Throttled(Task),
     Other,
 }
 
@@ -89,15 +90,19 @@ pub fn parse(record: &[u8]) -> Option<Record<'_>> {
             })
         }
         abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => {
-            // The record ends with the thread, the time and the event's id.
-            let task = Fields(record.get(record.len().checked_sub(24)?..)?).task()?;
+            let task = current_task(record)?;
             let (is_out, is_preempted) =
                 (misc & abi::PERF_RECORD_MISC_SWITCH_OUT != 0, misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0);
             Record::Switch(Switch { task, time: time(record), is_out, is_preempted })
         }
-        abi::PERF_RECORD_THROTTLE => Record::Throttled,
+        abi::PERF_RECORD_THROTTLE => Record::Throttled(current_task(record)?),
         _ => Record::Other,
     })
+}
+
+/// A record other than a sample ends with the thread, the time and the event's id.
+fn current_task(record: &[u8]) -> Option<Task> {
+    Fields(record.get(record.len().checked_sub(24)?..)?).task()
 }
 
 /// Reads fields one after the other.
@@ -127,6 +132,12 @@ impl<'a> Fields<'a> {
 
     fn text(self) -> &'a [u8] {
         self.0.split_once_str(b"\0").map_or(self.0, |(text, _)| text)
+    }
+
+    /// Passes over `PERF_SAMPLE_CALLCHAIN`.
+    pub fn skip_callchain(&mut self) -> Option<()> {
+        let entries = usize::try_from(self.u64()?).ok()?;
+        self.bytes(entries.checked_mul(8)?).map(drop)
     }
 
     /// `PERF_SAMPLE_REGS_USER` with `N` registers. Inside is `None` unless the

@@ -17,12 +17,14 @@ pub enum EventScope {
 pub struct Opened {
     pub cpu: u32,
     pub event: PerfEvent,
+    /// Whether a sample names the very instruction, and not where the interrupt came.
+    pub is_precise: bool,
 }
 
 pub struct Stream {
     pub events: Vec<Opened>,
     pub rings: Vec<Ring>,
-    cpus: Vec<u32>,
+    pub cpus: Vec<u32>,
 }
 
 impl Stream {
@@ -39,20 +41,27 @@ impl Stream {
     }
 
     /// Opens an event on each CPU that has it, and returns those.
-    pub fn add(&mut self, mut attributes: Attributes, scope: &EventScope) -> io::Result<&[Opened]> {
+    pub fn add(&mut self, attributes: Attributes, scope: &EventScope) -> io::Result<&[Opened]> {
+        self.add_best(|_| vec![attributes], scope)
+    }
+
+    /// The same, with the first of each CPU's `variants` that opens.
+    pub fn add_best(&mut self, variants: impl Fn(u32) -> Vec<Attributes>, scope: &EventScope) -> io::Result<&[Opened]> {
         let threads: Vec<Option<u32>> = match scope {
             EventScope::Everything => vec![None],
             EventScope::Threads(threads) => threads.iter().copied().map(Some).collect(),
         };
-        attributes.set_inherit(u64::from(*scope != EventScope::Everything));
         let first = self.events.len();
         let mut skipped = None;
         for (&cpu, ring) in self.cpus.iter().zip(&self.rings) {
+            let mut variants = variants(cpu);
+            variants.iter_mut().for_each(|one| one.set_inherit(u64::from(*scope != EventScope::Everything)));
             for &thread in &threads {
-                match PerfEvent::open(attributes, thread, Some(cpu)) {
-                    Ok(event) => {
+                match PerfEvent::open_best(&variants, thread, Some(cpu)) {
+                    Ok((event, attributes)) => {
+                        variants = vec![attributes];
                         event.write_to(ring)?;
-                        self.events.push(Opened { cpu, event });
+                        self.events.push(Opened { cpu, event, is_precise: attributes.precise_ip() != 0 });
                     }
                     // The thread has ended, the CPU has gone offline, or it is another kind of core.
                     Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV | libc::ENOENT)) => {
@@ -71,7 +80,7 @@ impl Stream {
     /// The event's records that found no room. Recent kernels also report a few as
     /// lost while the ring is empty, with nothing to say that they were the target's.
     pub fn overflow(&self, opened: &Opened) -> io::Result<u64> {
-        let lost = opened.event.lost()?;
+        let lost = opened.event.read()?.lost;
         if lost == 0 || self.cpus.iter().zip(&self.rings).any(|(&cpu, ring)| cpu == opened.cpu && ring.was_crowded) {
             return Ok(lost);
         }

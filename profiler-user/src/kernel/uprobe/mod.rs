@@ -1,16 +1,17 @@
 //! Running a BPF program at chosen instructions of a file.
 
 mod events;
+pub mod seccomp;
 
 pub(super) use events::open_event;
 
 use super::{
     bpf::{MultiLink, MultiSupport, Object},
     privileged::Request,
-    rights,
+    rights, version,
 };
 use crate::{
-    elf::{ElfFile, FileOffset},
+    elf::{ElfFile, FileOffset, Mapped},
     files,
 };
 use anyhow::{Context, Result, anyhow, ensure};
@@ -61,8 +62,27 @@ pub struct Probes(Vec<OwnedFd>);
 
 /// Fails with the remedy unless lineheat may load probe programs.
 pub fn check_rights() -> Result<()> {
-    ensure!(rights::allow_bpf(), "cannot place probes: permission denied; {}", rights::bpf_remedy());
+    // Capabilities may not do on a kernel without `uprobe_multi`.
+    let remedy = || {
+        if rights::started_as_root() || version() >= [6, 6, 0] { rights::bpf_remedy() } else { "use sudo".to_owned() }
+    };
+    ensure!(rights::allow_bpf(), "cannot place probes: permission denied; {}", remedy());
     Ok(())
+}
+
+/// The same, and tries the kind of probe for which capabilities may not do.
+pub fn check() -> Result<()> {
+    check_rights()?;
+    if multi_support() == MultiSupport::Full {
+        return Ok(());
+    }
+    // The kernel looks at the rights first, and then refuses an offset past the end.
+    let file = files::open_regular("/proc/self/exe".as_ref())?;
+    let request = Request::OpenUprobeEvent { offset: u64::MAX >> 1, moment: Moment::Entry, pid: None };
+    match request.open(&[file.as_fd()]) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(explain(&error)),
+        _ => Ok(()),
+    }
 }
 
 /// Runs the named program of `object` at each of `points` in `elf`.
@@ -78,7 +98,7 @@ pub fn attach(
     if points.is_empty() {
         return Ok(probes);
     }
-    let file = elf.file().context("cannot place probes in code that is not in a file")?;
+    let file = elf.mapped().and_then(Mapped::file).context("cannot place probes in code that is not in a file")?;
     let (pids, in_one_link) = match scope {
         ProbeScope::Processes(pids) => {
             (pids.iter().copied().map(Some).collect(), multi_support() == MultiSupport::Full)

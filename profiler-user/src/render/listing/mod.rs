@@ -51,6 +51,7 @@ impl<'a> Listing<'a> {
     }
 
     pub fn with_or_without_text(report: &'a Report, options: &'a Options) -> impl Iterator<Item = Self> {
+        crate::workers::prepare();
         let listings = report.lines.files.par_iter().filter_map(move |costs| {
             let count = |cost: &Cost| if options.totals { cost.total.margin } else { cost.own.margin };
             let counts = costs.lines.iter().map(|(&line, cost)| (line, count(cost))).filter(|(_, count)| *count != 0);

@@ -184,14 +184,15 @@ impl<'a> Terminal<'a> {
 
 /// Tabs become spaces, since the margin would move their stops.
 pub fn shown(line: &[u8]) -> String {
-    let mut text = String::new();
+    let (mut text, mut since_stop) = (String::new(), 0);
     for (index, part) in
         printable(line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_end()).split('\t').enumerate()
     {
         if index > 0 {
-            text += &" ".repeat(TAB_WIDTH - text.chars().count() % TAB_WIDTH);
+            text += &" ".repeat(TAB_WIDTH - since_stop % TAB_WIDTH);
         }
         text += part;
+        since_stop = part.chars().count();
     }
     text
 }

@@ -179,6 +179,7 @@ impl<'a> DebugInfo<'a> {
 
 fn load(elf: &ElfFile, name: fn(SectionId) -> Option<&'static str>) -> Result<Dwarf<'_>> {
     let names: Vec<&str> = SECTIONS.into_iter().filter_map(name).collect();
+    crate::workers::prepare();
     // Decompresses them side by side; the file keeps the results.
     names.par_iter().with_max_len(1).try_for_each(|name| elf.section_data(name).map(drop))?;
     Dwarf::load(|id| section(elf, name(id).filter(|_| SECTIONS.contains(&id))))

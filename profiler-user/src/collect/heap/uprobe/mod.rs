@@ -28,10 +28,10 @@ use crate::{
         priority::Priority,
         rights, uprobe,
     },
-    process::{Sideband, Target, live},
+    process::{Sideband, Target, live, procfs},
     profile::{Count, Key, Place, Profile, Run, lost_allocations},
 };
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use coverage::Coverage;
 use kernel::Kernel;
 use lineheat_records::heap::WAKEUP_FRACTION;
@@ -60,6 +60,7 @@ pub struct HeapProbes<'a> {
 impl<'a> HeapProbes<'a> {
     pub fn new(settings: &'a Settings, target: &Target, pids: &[u32]) -> Result<Self> {
         uprobe::check_rights()?;
+        pids.iter().filter(|_| !settings.allows_seccomp).try_for_each(|&pid| check_return_probes(pid))?;
         let sideband =
             watch_changes().map_err(|error| anyhow!("cannot open perf events: {error}; {}", rights::perf_remedy()))?;
         let (kernel, ring) = Kernel::load(settings, pids)?;
@@ -70,6 +71,16 @@ impl<'a> HeapProbes<'a> {
         kernel.set_recording(true)?;
         Ok(Self { settings, kernel, ring, reader, _priority: Priority::raise(NICENESS) })
     }
+}
+
+fn check_return_probes(pid: u32) -> Result<()> {
+    const FILTERED: u32 = 2;
+    ensure!(
+        procfs::status_field(pid, "Seccomp") != Some(FILTERED) || !uprobe::seccomp::endangers_filtered(),
+        "cannot probe pid {pid}: this kernel's return probes crash a process under seccomp; \
+         update the kernel, or pass --allow-seccomp if the filter allows uretprobe"
+    );
+    Ok(())
 }
 
 impl Collector for HeapProbes<'_> {

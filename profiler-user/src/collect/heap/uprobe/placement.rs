@@ -8,9 +8,8 @@ use crate::{
         bpf::MultiSupport,
         uprobe::{self, Moment, Point, ProbeScope, Probes},
     },
-    process::procfs,
 };
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use lineheat_records::heap::role;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
@@ -51,7 +50,6 @@ struct SlowKernel {
 
 impl Placement {
     pub fn new(kernel: Rc<Kernel>, targets: &[u32]) -> Result<Self> {
-        targets.iter().try_for_each(|&pid| check_return_probes(pid))?;
         let is_slow = uprobe::multi_support() != MultiSupport::Full;
         let slow = is_slow.then(|| SlowKernel { targets: targets.iter().copied().collect(), ..SlowKernel::default() });
         let (plans, by_process, shared_gates) = Default::default();
@@ -59,7 +57,7 @@ impl Placement {
     }
 
     pub fn plan(&mut self, elf: Arc<ElfFile>) -> Option<Planned> {
-        let file = elf.file().filter(|_| !elf.was_rewritten())?.metadata().ok()?;
+        let file = &elf.mapped().filter(|_| !elf.was_rewritten())?.metadata;
         let key = (file.dev(), file.ino(), file.mtime(), file.mtime_nsec());
         Some(Planned { key, plan: Rc::clone(self.plans.entry(key).or_insert_with(|| Rc::new(Plan::of(&elf)))), elf })
     }
@@ -132,16 +130,4 @@ impl Placement {
         let of_processes = self.by_process.into_values().flat_map(FxHashMap::into_values).flatten();
         of_processes.chain(self.slow.unwrap_or_default().kept).collect()
     }
-}
-
-/// Some kernels make the target return through a system call that its seccomp filter may forbid.
-fn check_return_probes(pid: u32) -> Result<()> {
-    const FILTERED: u32 = 2;
-    let is_at_risk =
-        cfg!(target_arch = "x86_64") && matches!(kernel::version(), [6, 11, _] | [6, 12, ..14] | [6, 13, ..3]);
-    ensure!(
-        !is_at_risk || procfs::status_field(pid, "Seccomp") != Some(FILTERED),
-        "cannot probe pid {pid}: this kernel's return probes crash a process under seccomp; use Linux 6.14 or later"
-    );
-    Ok(())
 }

@@ -6,7 +6,7 @@ use super::{
     numbers::Unpacker,
 };
 use crate::collect::memtrace::{
-    Csv, Header, Output, Simulator, Window,
+    Csv, Drafts, Header, Simulator, Window,
     cache::{Geometry, Shape},
     event::Both,
 };
@@ -30,7 +30,8 @@ pub fn exercise(data: &[u8]) -> bool {
 }
 
 fn sinks(header: &Header) -> Window<Both<Simulator, Csv>> {
-    let csv = || Csv::new(Output::create(Path::new("/dev/null")).expect("/dev/null is writable"), header, true);
+    let csv =
+        || Csv::new(Drafts::default().create(Path::new("/dev/null")).expect("/dev/null is writable"), header, true);
     let geometry = Geometry { levels: [Shape { bytes: 384, ways: 2 }; 4], line_size: 64 };
     Window::new(Both(Simulator::new(header, geometry, Some(Box::new(csv()))), Some(csv())), 1, Some(100_000))
 }

@@ -11,7 +11,7 @@ pub use channel::Listener;
 pub use engine::{Engine, check_traceable};
 pub use pagemap::check_pagemap;
 
-use super::{Both, Simulator, Sink, Totals, Window, file::Writer};
+use super::{Both, Drafts, Simulator, Sink, Totals, Window, file::Writer};
 use crate::{
     collect::{Collected, Collector, Next, Recorder},
     process::{Processes, live::ThisMachine},
@@ -44,6 +44,8 @@ pub struct Tracer {
     listener: Listener,
     is_physical: bool,
     stream: Stream,
+    /// They replace earlier files once the command has started.
+    drafts: Drafts,
     traced: Vec<(Channel, Process)>,
     buffer: Vec<u64>,
     warnings: Vec<String>,
@@ -52,18 +54,17 @@ pub struct Tracer {
 
 impl Tracer {
     /// For a command that [`Engine::wrap`] made for `listener`.
-    pub fn new(listener: Listener, is_physical: bool, mut sinks: Sinks) -> Self {
-        // SAFETY: setting a disposition has no preconditions. `ulimit -f` now fails writes as a full disk does.
-        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    pub fn new(listener: Listener, is_physical: bool, mut sinks: Sinks, drafts: Drafts) -> Self {
         sinks.close();
         let (stream, (traced, buffer, warnings)) = (Stream::new(sinks), Default::default());
-        Self { listener, is_physical, stream, traced, buffer, warnings, flushed: Instant::now() }
+        Self { listener, is_physical, stream, drafts, traced, buffer, warnings, flushed: Instant::now() }
     }
 
     fn accept(&mut self) {
         while let Some(accepted) = self.listener.accept() {
             match accepted {
                 Ok(channel) => {
+                    self.stream.failure = self.stream.failure.take().or(self.drafts.put_in_place().err());
                     let mut tracking = Processes::new(ThisMachine::new());
                     tracking.await_exec(channel.pid);
                     let process =
