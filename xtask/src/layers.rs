@@ -7,7 +7,7 @@ const SOURCES: &str = "profiler-user/src";
 
 /// Lowest first. Modules of one layer do not know each other.
 const LAYERS: &[&[&str]] = &[
-    &["limits", "status", "console", "seeded"],
+    &["limits", "status", "console", "workers", "seeded"],
     &["files", "profile"],
     &["elf"],
     &["code", "kernel", "recording"],

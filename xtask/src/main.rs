@@ -8,10 +8,10 @@ mod ebpf;
 mod layers;
 mod lint;
 mod man;
-mod old_kernel;
 mod packages;
 mod shell;
 mod test;
+mod test_kernel;
 
 use anyhow::{Result, bail};
 use std::process::ExitCode;
@@ -20,7 +20,7 @@ const USAGE: &str = "usage: cargo xtask TASK
 
   demo                  build lineheat, profile a small program and print its annotated source
   test [ARGUMENTS]      install what the tests need, and run them; ARGUMENTS go to `cargo test`
-  test-kernel           run the main job on Debian's Linux 6.1, in qemu
+  test-kernel [ARCH]    run lineheat on Debian's Linux 6.1 in qemu; ARCH is x86_64 or aarch64
   bench [SECTION]...    measure lineheat beside its peers
   build-ebpf [--check]  rebuild the committed BPF objects, or fail if they are stale
   man [--check]         rebuild the manual pages, or fail if they are stale
@@ -46,7 +46,8 @@ fn run() -> Result<()> {
     match arguments[..] {
         ["demo"] => demo::run(),
         ["test", ref rest @ ..] => test::run(rest),
-        ["test-kernel"] => old_kernel::run(),
+        ["test-kernel"] => test_kernel::run("x86_64"),
+        ["test-kernel", architecture] => test_kernel::run(architecture),
         #[cfg(feature = "bench")]
         ["bench", ref sections @ ..] => bench::run(sections),
         #[cfg(not(feature = "bench"))]

@@ -38,7 +38,12 @@ pub fn install(packages: &[&str]) -> Result<()> {
 
 /// Unpacks a package of a Debian `suite` without installing it, and returns
 /// where. `name_from` is given a way to ask `apt-cache` about that suite.
-pub fn unpack(label: &str, suite: &str, name_from: impl Fn(&mut Command) -> Result<String>) -> Result<PathBuf> {
+pub fn unpack(
+    label: &str,
+    suite: &str,
+    architecture: &str,
+    name_from: impl Fn(&mut Command) -> Result<String>,
+) -> Result<PathBuf> {
     let home = shell::tools_dir().join(label);
     let files = home.join("files");
     if files.exists() {
@@ -50,21 +55,22 @@ pub fn unpack(label: &str, suite: &str, name_from: impl Fn(&mut Command) -> Resu
     let mirror = mirrors.lines().find(|uri| uri.ends_with("/debian/")).context("apt has no Debian mirror")?;
     let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
     fs::write(home.join("sources.list"), format!("deb [signed-by={keyring}] {mirror} {suite} main\n"))?;
-    run(apt_within(&home, "apt-get").arg("update"))?;
-    let name = name_from(&mut apt_within(&home, "apt-cache"))?;
-    run(apt_within(&home, "apt-get").args(["download", &name]))?;
+    run(apt_within(&home, architecture, "apt-get").arg("update"))?;
+    let name = name_from(&mut apt_within(&home, architecture, "apt-cache"))?;
+    run(apt_within(&home, architecture, "apt-get").args(["download", &name]))?;
     run(command!("sh", "-c", "dpkg-deb --extract ./*.deb unpacking && mv unpacking files").current_dir(&home))?;
     Ok(files)
 }
 
 /// An apt tool that knows only the sources and lists under `home`.
-fn apt_within(home: &Path, tool: &str) -> Command {
+fn apt_within(home: &Path, architecture: &str, tool: &str) -> Command {
     let mut apt = Command::new(tool);
     apt.current_dir(home).args([
         "-oAPT::Sandbox::User=root",
         "-oDir::Etc::SourceParts=-",
         "-oDir::State::Status=/dev/null",
     ]);
+    apt.args(["Architecture", "Architectures"].map(|setting| format!("-oAPT::{setting}={architecture}")));
     for (setting, name) in [("Etc::SourceList", "sources.list"), ("State::Lists", "lists"), ("Cache", "")] {
         apt.arg(format!("-oDir::{setting}={}", home.join(name).display()));
     }

@@ -41,7 +41,9 @@ pub fn perf() -> Result<PathBuf> {
     }
     // What the newer perf links to and Debian 12's does not.
     packages::install(&["libdebuginfod1", "libpfm4", "libtraceevent1"])?;
-    Ok(packages::unpack("perf", "bookworm-backports", |_| Ok("linux-perf".to_owned()))?.join("usr/bin/perf"))
+    let architecture = crate::shell::read(command!("dpkg", "--print-architecture"))?;
+    Ok(packages::unpack("perf", "bookworm-backports", &architecture, |_| Ok("linux-perf".to_owned()))?
+        .join("usr/bin/perf"))
 }
 
 pub fn addr2line() -> Result<PathBuf> {

@@ -1,0 +1,57 @@
+# shellcheck shell=dash disable=SC2154,SC2086
+# qemu emulates the counters of cycles and instructions, so shares can be checked here.
+
+# The margin of the line that holds the text.
+hits() { awk -v text="$1" '/^[0-9]+ / && index($0, text) { sub(/^0+/, ""); hits += $1 } END { print hits + 0 }' out.txt; }
+
+is_split() {
+    most=$(hits 'three quarters') rest=$(hits 'one quarter')
+    permille=$((1000 * most / (most + rest + 1)))
+    echo "    $((permille / 10)).$((permille % 10))% to $(((1000 - permille) / 10)).$(((1000 - permille) % 10))%"
+    [ $permille -gt 690 ] && [ $permille -lt 810 ] && ! grep -q warning: out.txt
+}
+
+for event in cycles instructions 'cycles.sample(1000003)' 'instructions.sample(1000003)' cycles:u instructions:upp; do
+    run $profile -e "$event" -- split 2500
+    verdict "75 to 25 on $event" is_split
+done
+sysctl -qw kernel.perf_event_paranoid=2
+run su user -c "$profile -e instructions -- split 2500"
+verdict '75 to 25 for an ordinary user' is_split
+
+# Nine in ten stacks are whole.
+reaches_main() {
+    lineheat export saved --format folded -o - > out.txt
+    awk '{ all += $NF } /main;outer;inner/ { whole += $NF } END { exit !(whole > 0.9 * all) }' out.txt
+}
+for program in split signed; do
+    run $profile -g -e cycles --save saved -- $program 500
+    verdict "the stacks of $program" reaches_main
+    rm saved
+    run su user -c "$profile -g --save saved -- $program 500"
+    verdict "the stacks of $program, without BPF" reaches_main
+    rm saved
+    check "the lines of $program are counted" 'pausing line' '"calls":50' \
+        lineheat times $printing -f inner --every-line -- $program 50 briefly
+    check "the allocations of $program" 'allocating line' '"allocations":50' \
+        lineheat heap -g $printing -- $program 50 briefly
+done
+says 'a stub has its name' 'strlen@plt' $profile -- split 20000000 calls
+check 'a wait and its waker' 'holding line' '"woken_by":\[{"file":"[^"]*/waits.c"' \
+    $profile --wall --focus /src -- waits mutex
+check 'a reason to wait' 'sleeping line' '"reasons":{"clock_nanosleep"' $profile --wall --focus /src -- waits
+
+# Twelve events share six counters. Each must still come to what one counts alone.
+total() { sed 's/"lines".*//' out.json | grep -o '"total":[0-9]*' | head -n 1 | cut -d: -f2; }
+run $profile -e cycles -- split 2500
+alone=$(total)
+is_scaled() {
+    echo "    $(total) of $alone"
+    grep -q 'had a counter for only' out.txt && [ $((100 * $(total) / alone)) -gt 85 ] && [ $((100 * $(total) / alone)) -lt 115 ]
+}
+crowd=$(seq -s , 990 1001 | sed 's/[0-9][0-9]*/cycles.hz(&)/g')
+run $profile -e "$crowd" -- split 2500
+verdict 'events that take turns' is_scaled
+rm out.json
+run su user -c "$profile -e '$crowd' -- split 2500"
+verdict 'events that take turns on threads' is_scaled

@@ -1,0 +1,62 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# The first process of `cargo xtask test-kernel`. It sets the stage for the architecture's checks.
+/bin/busybox --install -s /bin
+mkdir -p /proc /sys /dev /tmp /etc
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+mount -t devtmpfs dev /dev
+chmod 1777 /tmp
+chmod 755 /
+cd /tmp || poweroff -f
+echo 'user:x:1000:1000::/tmp:/bin/sh' > /etc/passwd
+uname -sr
+
+failed=''
+# verdict NAME COMMAND...: the command, which looks at out.txt and out.json, succeeds.
+verdict() {
+    name=$1
+    shift
+    if "$@"; then
+        echo "ok: $name"
+    else
+        echo "FAILED: $name"
+        cat out.txt out.json
+        failed=yes
+    fi
+}
+
+# run COMMAND...: keeps what it prints in out.txt.
+run() {
+    rm -f out.json
+    "$@" > out.txt 2>&1
+}
+
+# shows LINE PATTERN: that line has hits, and the output or JSON holds PATTERN.
+shows() {
+    grep -q "^[0-9]\{7,\} .*$1" out.txt && grep -q "$2" out.txt out.json
+}
+
+# check NAME LINE PATTERN COMMAND...
+check() {
+    name=$1 line=$2 pattern=$3
+    shift 3
+    run "$@"
+    verdict "$name" shows "$line" "$pattern"
+}
+
+# says NAME PATTERN COMMAND...: the output holds PATTERN.
+says() {
+    name=$1 pattern=$2
+    shift 2
+    run "$@"
+    verdict "$name" grep -q "$pattern" out.txt
+}
+
+export printing='-p -w 0 --source-dir /src --json out.json'
+export profile="lineheat $printing"
+# shellcheck source=/dev/null
+. /checks.sh
+
+[ -n "$failed" ] || echo "every check passed on Linux $(uname -r | cut -d. -f1,2) $(uname -m)"
+poweroff -f
