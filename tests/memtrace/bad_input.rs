@@ -17,7 +17,7 @@ fn bad_flags_and_targets() {
         ("--trace absent/trace -- true", 1, "cannot write absent/trace"),
         ("--trace /dev/full -- true", 1, "free some space"),
         ("--trace - -- true", 2, "name a file"),
-        ("--trace same --misses ./same -- true", 2, "--misses would overwrite the trace"),
+        ("--trace same --misses ./same -- true", 2, "--misses would overwrite --trace's file"),
     ] {
         sandbox.run(&format!("{MEMTRACE} {arguments}")).refuses(status, text);
     }
