@@ -1,6 +1,9 @@
 # shellcheck shell=dash disable=SC2154,SC2086
 # qemu emulates the counters of cycles and instructions, so shares can be checked here.
 
+# Emulated interrupts are slow, and the kernel would lower its highest rate for that.
+sysctl -qw kernel.perf_cpu_time_max_percent=0
+
 # The margin of the line that holds the text.
 hits() { awk -v text="$1" '/^[0-9]+ / && index($0, text) { sub(/^0+/, ""); hits += $1 } END { print hits + 0 }' out.txt; }
 
@@ -41,7 +44,7 @@ check 'a wait and its waker' 'holding line' '"woken_by":\[{"file":"[^"]*/waits.c
     $profile --wall --focus /src -- waits mutex
 check 'a reason to wait' 'sleeping line' '"reasons":{"clock_nanosleep"' $profile --wall --focus /src -- waits
 
-# Twelve events share six counters. Each must still come to what one counts alone.
+# Twelve events share seven counters. Each must still come to what one counts alone.
 total() { sed 's/"lines".*//' out.json | grep -o '"total":[0-9]*' | head -n 1 | cut -d: -f2; }
 run $profile -e cycles -- split 2500
 alone=$(total)

@@ -74,7 +74,8 @@ impl PerfEvent {
     /// Opens the first of `variants` that the kernel takes, or fails as the last does.
     pub fn open_best(variants: &[Attributes], thread: Option<u32>, cpu: Option<u32>) -> io::Result<(Self, Attributes)> {
         let open = |&attributes: &Attributes| Self::open(attributes, thread, cpu).map(|event| (event, attributes));
-        variants.iter().fold(Err(io::ErrorKind::InvalidInput.into()), |opened, next| opened.or_else(|_| open(next)))
+        let (last, better) = variants.split_last().ok_or(io::ErrorKind::InvalidInput)?;
+        better.iter().map(open).find(Result::is_ok).unwrap_or_else(|| open(last))
     }
 
     /// With this process's own rights.
