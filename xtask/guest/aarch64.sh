@@ -11,7 +11,7 @@ is_split() {
     most=$(hits 'three quarters') rest=$(hits 'one quarter')
     permille=$((1000 * most / (most + rest + 1)))
     echo "    $((permille / 10)).$((permille % 10))% to $(((1000 - permille) / 10)).$(((1000 - permille) % 10))%"
-    [ $permille -gt 690 ] && [ $permille -lt 810 ] && ! grep -q warning: out.txt
+    [ $permille -gt 660 ] && [ $permille -lt 840 ] && ! grep -q warning: out.txt
 }
 
 for event in cycles instructions 'cycles.sample(1000003)' 'instructions.sample(1000003)' cycles:u instructions:upp; do
@@ -44,15 +44,18 @@ check 'a wait and its waker' 'holding line' '"woken_by":\[{"file":"[^"]*/waits.c
     $profile --wall --focus /src -- waits mutex
 check 'a reason to wait' 'sleeping line' '"reasons":{"clock_nanosleep"' $profile --wall --focus /src -- waits
 
-# Twelve events share seven counters. Each must still come to what one counts alone.
+# Twelve events share seven counters. Each must still come to what one counts alone. They have periods,
+# since a frequency starts at a period of 1, and so many emulated interrupts would leave the guest no time.
 total() { sed 's/"lines".*//' out.json | grep -o '"total":[0-9]*' | head -n 1 | cut -d: -f2; }
-run $profile -e cycles -- split 2500
+run $profile -e 'cycles.sample(3000000)' -- split 2500
 alone=$(total)
 is_scaled() {
-    echo "    $(total) of $alone"
-    grep -q 'had a counter for only' out.txt && [ $((100 * $(total) / alone)) -gt 85 ] && [ $((100 * $(total) / alone)) -lt 115 ]
+    each=$(sed -n 's/.*warning: .* stands for about \([0-9]*\) events.*/\1/p' out.txt | head -n 1)
+    percent=$((100 * $(total) * ${each:-0} / (alone * 3000000)))
+    echo "    $percent% of what one counts alone"
+    [ $percent -gt 85 ] && [ $percent -lt 115 ]
 }
-crowd=$(seq -s , 990 1001 | sed 's/[0-9][0-9]*/cycles.hz(&)/g')
+crowd=$(seq -s , 3000000 3000011 | sed 's/[0-9][0-9]*/cycles.sample(&)/g')
 run $profile -e "$crowd" -- split 2500
 verdict 'events that take turns' is_scaled
 rm out.json

@@ -38,9 +38,12 @@ pub fn scale_up(builder: &mut Builder, metric: usize, share: f64) -> Option<Stri
         return Some(format!("{name} never got a counter; give -e fewer hardware events"));
     }
     let scaled = |amount: u64| (amount as f64 / share) as u64;
+    let mut outcome = "it is scaled up, and estimated".to_owned();
     match &mut builder.profile.metrics[metric].accuracy {
-        // The values are samples, so each stands for more.
-        Accuracy::Sampled(Period::Events(period)) => *period = scaled(*period).max(*period),
+        Accuracy::Sampled(Period::Events(period)) => {
+            *period = scaled(*period).max(*period);
+            outcome = format!("each of its samples stands for about {period} events");
+        }
         Accuracy::Weighted { events, .. } => {
             *events = scaled(*events);
             let Run { samples, timeline, .. } = builder.run();
@@ -51,8 +54,8 @@ pub fn scale_up(builder: &mut Builder, metric: usize, share: f64) -> Option<Stri
         }
         _ => {}
     }
+    let percent = share * 100.0;
     Some(format!(
-        "{name} had a counter for only {:.0}% of the time, so it is scaled up, and estimated; give -e fewer hardware events",
-        share * 100.0
+        "{name} had a counter for only {percent:.0}% of the time, so {outcome}; give -e fewer hardware events"
     ))
 }
