@@ -3,14 +3,34 @@
 use crate::{console::Blocking, limits::mebibytes};
 use rustix::fs::{Mode, OFlags};
 use std::{
+    env,
     fs::{self, File},
     io::{self, BufWriter, Read, Write},
     os::{
         fd::AsRawFd,
-        unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
+        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     },
     path::{Path, PathBuf},
 };
+
+/// The first place that `suits` for lineheat's own code. That is run from it, so nobody else may be able to write there.
+pub fn cache_directory(suits: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let usual = named.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|cache| cache.join("lineheat"));
+    // Service accounts have no home to write to.
+    let temporary = env::temp_dir().join(format!("lineheat-{user}"));
+    let is_private = |path: &PathBuf| {
+        let _ = fs::DirBuilder::new().recursive(true).mode(0o755).create(path);
+        fs::symlink_metadata(path).is_ok_and(|found| found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0)
+    };
+    usual
+        .into_iter()
+        .chain([temporary])
+        .filter(is_private)
+        .flat_map(|path| path.canonicalize())
+        .find(|path| suits(path))
+}
 
 /// Opens a regular file. Anything else is refused unopened, since opening a
 /// FIFO blocks and opening a device can act on it.

@@ -30,13 +30,35 @@ function figure(title, note, shapes, labels) {
   );
 }
 
-/** @param {HeapHistory["live_bytes"]} points */
-function liveBytes(points) {
+/**
+ * The largest lines, each on top of the one before.
+ * @param {HeapHistory} heap
+ * @param {(time: number, bytes: number) => string} point
+ */
+function bands({ span: [from, to], lines }, point) {
+  let floor = (lines[0]?.[1] ?? []).map(() => 0);
+  const edge = (/** @type {number[]} */ heights) =>
+    heights.map((bytes, part) => point(from + ((to - from) * (part + 1)) / heights.length, bytes));
+  return lines.map(([name, live], index) => {
+    const below = edge(floor).reverse();
+    floor = floor.map((bytes, part) => bytes + live[part]);
+    const hint = shape("title", {}, `${name}: up to ${amount(Math.max(...live), "bytes")}`);
+    return shape("path", { class: `band band-${index}`, d: `M${[...edge(floor), ...below].join("L")}Z` }, hint);
+  });
+}
+
+/** @param {HeapHistory} heap */
+function liveBytes(heap) {
+  const points = heap.live_bytes;
   const [end, peak] = [0, 1].map((field) => points.reduce((most, point) => Math.max(most, point[field]), 0));
-  const outline = points.map(([time, bytes]) => `L${(100 * time) / (end || 1)} ${100 - (100 * bytes) / (peak || 1)}`);
+  const point = (/** @type {number} */ time, /** @type {number} */ bytes) =>
+    `${(100 * time) / (end || 1)} ${100 - (100 * bytes) / (peak || 1)}`;
+  const outline = points.map(([time, bytes]) => `L${point(time, bytes)}`);
   const area = shape("path", { class: "area", d: `M0 100${outline.join("")}V100Z` });
   const labels = [0, 0.5, 1].map((part) => amount(Math.round(part * end), "nanoseconds"));
-  return figure("Live bytes", `peak ${amount(peak, "bytes")}`, [area], labels);
+  const chart = figure("Live bytes", `peak ${amount(peak, "bytes")}`, [area, ...bands(heap, point)], labels);
+  chart.append(element("div", "legend", ...heap.lines.map(([name], index) => element("span", `band-${index}`, name))));
+  return chart;
 }
 
 /** @param {number[]} counts by power of two */
@@ -57,5 +79,5 @@ function sizeHistogram(counts) {
 /** @param {HeapHistory} heap */
 export function drawCharts(heap) {
   byId("charts").hidden = false;
-  byId("charts").replaceChildren(liveBytes(heap.live_bytes), sizeHistogram(heap.sizes));
+  byId("charts").replaceChildren(liveBytes(heap), sizeHistogram(heap.sizes));
 }

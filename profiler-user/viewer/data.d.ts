@@ -21,6 +21,8 @@ interface SourceFile {
 interface HeapHistory {
   live_bytes: [nanoseconds: number, bytes: number][];
   sizes: number[];
+  span: [from: number, to: number];
+  lines: [name: string, bytes: number[]][];
 }
 
 interface Data {

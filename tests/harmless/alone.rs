@@ -7,14 +7,15 @@ use crate::{
 };
 
 /// Each is how the run alone is started, and how lineheat is.
-const COLLECTORS: [(&str, &str); 8] = [
+const COLLECTORS: [(&str, &str); 9] = [
     ("", "lineheat"),
     ("", "lineheat -g"),
     ("", "lineheat --wall"),
     (AS_USER, "lineheat --wall"),
     (AS_USER, "./capable"),
     ("", "lineheat times -f work"),
-    ("", "lineheat heap"),
+    (AS_USER, "lineheat heap"),
+    ("", "lineheat heap --collector uprobe"),
     ("", "lineheat memtrace"),
 ];
 

@@ -1,10 +1,30 @@
 //! `lineheat heap`. Every target runs on copies of its loader, C library and
 //! allocator, so that no probe goes on a file that other processes use.
 
-mod exactness;
-mod load;
-mod processes;
-mod saved;
+mod attached;
+mod preloading;
+mod summary;
+
+/// The tests that hold for both collectors, which they call as `HEAP`.
+macro_rules! each {
+    ($($collector:ident: $command:expr),*) => {$(
+        #[allow(clippy::duplicate_mod, reason = "each copy has another collector")]
+        #[path = "each"]
+        mod $collector {
+            const HEAP: &str = $command;
+            mod exactness;
+            mod load;
+            mod perils;
+            mod processes;
+            mod saved;
+        }
+    )*};
+}
+
+each!(
+    preload: "setpriv --reuid=65534 --regid=65534 --clear-groups lineheat heap --collector preload",
+    uprobe: "lineheat heap --collector uprobe"
+);
 
 use crate::support::{Json, Outcome, Running, Sandbox};
 use rustix::process::Signal;
@@ -12,6 +32,7 @@ use serde_json::Value;
 
 /// Linker flags for the copies that [`sandbox`] makes.
 const PRIVATE: &str = "-Wl,-rpath,$PWD/lib -Wl,--dynamic-linker,$PWD/lib/ld.so";
+const PYTHON: &str = "lib/ld.so --library-path lib /usr/bin/python3 rounds.py";
 /// What a line's mark gives, in order.
 const MARKED: [&str; 4] = ["allocations", "allocated_bytes", "leaked_bytes", "temporary"];
 
@@ -26,6 +47,18 @@ fn built(program: &str) -> Sandbox {
     let sandbox = sandbox(&[program]);
     sandbox.sh(&format!("cc -g -O2 -pthread {program} -o app {PRIVATE}"));
     sandbox
+}
+
+fn perils() -> Sandbox {
+    let sandbox = sandbox(&["perils.cpp"]);
+    sandbox.sh(&format!("g++ -std=c++17 -g -O2 perils.cpp -o app {PRIVATE}"));
+    sandbox
+}
+
+/// Flags that link a copy of the library ahead of the C library.
+fn linking(sandbox: &Sandbox, library: &str) -> String {
+    sandbox.sh(&format!("cp -L $(cc -print-file-name={library}) lib"));
+    format!("-Wl,--no-as-needed lib/{library} {PRIVATE}")
 }
 
 fn attach(sandbox: &Sandbox, target: &Running, flags: &str) -> Running {
@@ -48,6 +81,10 @@ fn attached_midway(sandbox: &Sandbox) -> Json {
 
 fn on_line(json: &Json, metric: &str, file: &str, line: u64) -> u64 {
     json.sum(metric, |row| row["line"] == line && row["file"].as_str().is_some_and(|path| path.ends_with(file)))
+}
+
+fn on_marked(sandbox: &Sandbox, json: &Json, metric: &str, file: &str, marker: &str) -> u64 {
+    on_line(json, metric, file, sandbox.line_of(file, marker))
 }
 
 fn metric<'a>(json: &'a Json, name: &str) -> &'a Value {

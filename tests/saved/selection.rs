@@ -76,7 +76,7 @@ fn a_selection_that_cannot_be_made_is_refused() {
         ("report saved --from 2 --to 1", 2, "--to must be later"),
         ("report old --to 1", 1, "drop --from and --to"),
         ("report times --thread 1", 1, "summed over all threads"),
-        ("heap --to 1 -- ./p", 2, "record a part with --delay and -T"),
+        ("memtrace --to 1 -- ./p", 2, "record a part with --delay and -T"),
         ("times -f hot --process p -- ./p", 2, "summed over all threads"),
     ] {
         sandbox.run(&format!("lineheat {arguments}")).refuses(status, message);

@@ -36,9 +36,16 @@ for program in split signed; do
     rm saved
     check "the lines of $program are counted" 'pausing line' '"calls":50' \
         lineheat times $printing -f inner --every-line -- $program 50 briefly
-    check "the allocations of $program" 'allocating line' '"allocations":50' \
-        lineheat heap -g $printing -- $program 50 briefly
+    for collector in preload uprobe; do
+        check "the allocations of $program, by $collector" 'allocating line' '"allocations":50' \
+            lineheat heap -g --collector $collector --metric allocations --save saved $printing -- $program 50 briefly
+        verdict "their stacks" reaches_main
+        rm saved
+    done
 done
+cp /bin/app .
+# The last two of its children come from a static shell.
+check 'allocations after vfork and exec' 'in the child' '"allocations":14' lineheat heap $printing -- ./app
 says 'a stub has its name' 'strlen@plt' $profile -- split 20000000 calls
 check 'a wait and its waker' 'holding line' '"woken_by":\[{"file":"[^"]*/waits.c"' \
     $profile --wall --focus /src -- waits mutex

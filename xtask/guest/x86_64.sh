@@ -41,6 +41,7 @@ su user -c 'exec shares 100000' &
 target=$!
 
 says 'nothing at level 3' "$sysctl" as_user $profile -- shares 100
+check 'level 3: heap' 'allocating line' '"allocations":10' as_user lineheat heap $printing -- split 10 briefly
 says 'the way to BPF from level 3' "BPF .*$sysctl.*setcap cap_bpf,cap_perfmon+ep" as_user lineheat doctor
 setcap cap_bpf,cap_perfmon+ep /bin/lineheat
 says 'capabilities at level 3' "$sysctl" as_user $profile -- shares 100
@@ -56,7 +57,7 @@ says 'capabilities: the doctor' 'no  uprobes .*wants CAP_SYS_ADMIN' as_user line
 setcap cap_sys_admin,cap_bpf,cap_perfmon+ep /bin/lineheat
 says 'with CAP_SYS_ADMIN: the doctor' 'ok  uprobes' as_user lineheat doctor
 check 'with CAP_SYS_ADMIN: times' 'pausing line' '"calls":10' as_user lineheat times $printing -f inner -- split 10 briefly
-check 'with CAP_SYS_ADMIN: heap' 'allocating line' '"allocations":10' as_user lineheat heap $printing -- split 10 briefly
+check 'with CAP_SYS_ADMIN: heap' 'allocating line' '"allocations":10' as_user lineheat heap --collector uprobe $printing -- split 10 briefly
 
 setcap cap_perfmon+ep /bin/lineheat
 check 'CAP_PERFMON: a command' sixty "$perf" as_user $profile -- shares 1000

@@ -50,6 +50,7 @@ const MACHINES: [Machine; 2] = [
         programs: &[
             ("waits", "waits.c", &[]),
             ("split", "split.c", &[]),
+            ("app", "launches.c", &[]),
             ("signed", "split.c", &["-mbranch-protection=standard", "-fomit-frame-pointer"]),
         ],
     },
@@ -111,20 +112,28 @@ impl Machine {
     }
 
     fn lineheat(&self) -> Result<PathBuf> {
-        let mut cargo = Command::new("cargo");
-        cargo.args(["build", "--locked", "--package=lineheat"]);
+        let build = |package: &str| {
+            let mut cargo = Command::new("cargo");
+            cargo.args(["build", "--locked", "--package", package]);
+            cargo
+        };
         if self.is_native() {
-            shell::run(&mut cargo)?;
+            shell::run(&mut build("lineheat"))?;
             return Ok(shell::target_dir().join("debug/lineheat"));
         }
         // The standard library is built from the sources that the BPF objects need anyway.
         let sysroot = PathBuf::from(read(command!("rustc", "--print", "sysroot"))?);
         let target = format!("{}-unknown-linux-gnu", self.architecture);
         let directory = shell::target_dir().join("cross");
-        cargo.args(["-Zbuild-std", "--target", &target, "--config", "profile.dev.debug=false"]);
-        cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", ebpf::rust_src(&sysroot)?);
-        cargo.env(format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_")), self.tool("gcc"));
-        shell::run(cargo.env("CARGO_TARGET_DIR", &directory))?;
+        // The preloaded library is compiled outside cargo, so a small package has to bring `core` first.
+        for package in ["lineheat-records", "lineheat"] {
+            let mut cargo = build(package);
+            cargo.args(["-Zbuild-std", "--target", &target, "--config", "profile.dev.debug=false"]);
+            cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", ebpf::rust_src(&sysroot)?);
+            cargo.env(format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_")), self.tool("gcc"));
+            cargo.env("LINEHEAT_PRELOAD_FLAGS", format!("-L{}", directory.join(&target).join("debug/deps").display()));
+            shell::run(cargo.env("CARGO_TARGET_DIR", &directory))?;
+        }
         Ok(directory.join(target).join("debug/lineheat"))
     }
 

@@ -3,29 +3,56 @@
 /// The event that fills the ring to one part in this many wakes the reader.
 pub const WAKEUP_FRACTION: u64 = 8;
 
-/// The cookie of a probe in an allocator: what the function there does.
-pub mod role {
-    /// `(size) -> block`.
-    pub const MALLOC: u64 = 0;
-    /// `(count, size) -> block`.
-    pub const CALLOC: u64 = 1;
-    /// `(alignment, size) -> block`.
-    pub const MEMALIGN: u64 = 2;
-    /// `(&block, alignment, size) -> error`.
-    pub const POSIX_MEMALIGN: u64 = 3;
-    /// `(block, size) -> block`.
-    pub const REALLOC: u64 = 4;
-    /// `(block, count, size) -> block`.
-    pub const REALLOCARRAY: u64 = 5;
-    /// `(block)`.
-    pub const FREE: u64 = 6;
-    /// As [`MALLOC`], but it may throw, so its end is seen at [`NEW_EXIT`].
-    pub const NEW: u64 = 7;
-    /// An instruction by which a [`NEW`] returns.
-    pub const NEW_EXIT: u64 = 8;
+/// The cookie at a function's entry is its [role](crate::allocators::role), or one of these two.
+///
+/// `(block, size, alignment, new size) -> block`.
+pub const RUST_REALLOC: u64 = 8;
+pub const MMAP: u64 = 9;
+/// Set in the cookie of a probe that is on other processes too.
+pub const SHARED: u64 = 1 << 8;
 
-    /// Set beside the role in a probe that is on other processes too.
-    pub const SHARED: u64 = 1 << 8;
+/// What a register will hold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value {
+    /// Another's value plus an offset. Registers go by their numbers in machine code.
+    Register(u8, i32),
+    Constant(i32),
+}
+
+/// The cookie of a probe from which a function goes straight to its return.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Exit {
+    /// The x86 condition under which it does, if the probe is on a branch.
+    pub condition: Option<u8>,
+    pub result: Value,
+    /// What is yet to be popped.
+    pub stack_bytes: u16,
+}
+
+impl Exit {
+    pub const AT_RETURN: Self = Self { condition: None, result: Value::Register(0, 0), stack_bytes: 0 };
+    pub const MOST_STACK_BYTES: u16 = (1 << 15) - 1;
+    /// In place of a condition or a register.
+    const NONE: u8 = 16;
+
+    pub fn cookie(self) -> u64 {
+        let (register, offset) = match self.result {
+            Value::Register(register, offset) => (register, offset),
+            Value::Constant(constant) => (Self::NONE, constant),
+        };
+        let condition = u64::from(self.condition.unwrap_or(Self::NONE));
+        u64::from(offset as u32) << 32 | u64::from(self.stack_bytes) << 16 | u64::from(register) << 9 | condition
+    }
+
+    #[inline(always)]
+    pub fn of(cookie: u64) -> Self {
+        let (condition, register, offset) = (cookie as u8, (cookie >> 9) as u8 & 0x1f, (cookie >> 32) as i32);
+        Self {
+            condition: (condition != Self::NONE).then_some(condition),
+            result: if register == Self::NONE { Value::Constant(offset) } else { Value::Register(register, offset) },
+            stack_bytes: (cookie >> 16) as u16,
+        }
+    }
 }
 
 /// What an [`Event`] tells. The last three are also the cookies of the gates,
@@ -39,12 +66,14 @@ pub mod kind {
     pub const FREEING: u32 = 2;
     /// `address` is about to be resized, and may be another thread's before the call returns.
     pub const RESIZING: u32 = 3;
-    /// This is a new process.
-    pub const FORKED: u32 = 4;
+    /// As [`ALLOCATED`], for anonymous memory from `mmap`.
+    pub const MMAPPED: u32 = 4;
+    /// This is a new process, or its parent.
+    pub const FORKED: u32 = 5;
     /// The process is about to exec. The path follows.
-    pub const EXECUTING: u32 = 5;
+    pub const EXECUTING: u32 = 6;
     /// The dynamic loader may have mapped libraries, and has run none of their code.
-    pub const LOADED: u32 = 6;
+    pub const LOADED: u32 = 7;
 }
 
 record! {
@@ -80,10 +109,12 @@ record! {
 
 record! {
     /// Written by the programs.
-    Losses, 32 {
+    Losses, 40 {
         allocations: u64,
         bytes: u64,
         frees: u64,
+        /// Calls whose end was not seen.
+        unfinished: u64,
         /// Not 0 from a vain wait for room in the ring until there is plenty.
         is_stalled: u64,
     }

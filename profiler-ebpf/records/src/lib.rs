@@ -17,6 +17,7 @@ macro_rules! record {
     };
 }
 
+pub mod allocators;
 pub mod family;
 pub mod heap;
 pub mod sampler;

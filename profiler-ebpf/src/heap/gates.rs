@@ -2,9 +2,7 @@
 //! probes yet.
 
 use crate::{
-    THREADS, event,
-    family::{self, DESCENDANTS, NEWBORN},
-    machine, recording,
+    THREADS, event, family, machine, recording,
     ring::{self, Memory},
     wait::{self, Condition},
 };
@@ -18,8 +16,6 @@ use aya_ebpf::{
 use lineheat_records::heap::{Event, kind};
 
 const PATH_MAX: u32 = 4096;
-/// The mark of a descendant that has been at a gate.
-const GREETED: u8 = 1;
 
 /// The threads at a gate.
 #[map]
@@ -28,8 +24,6 @@ static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, 0);
 struct Released(u32);
 
 impl Condition for Released {
-    const PATIENCE_SECONDS: u64 = 5;
-
     #[inline(always)]
     fn holds(&self) -> bool {
         WAITING.get_ptr(self.0).is_none()
@@ -44,13 +38,9 @@ fn hold(context: ProbeContext) -> u32 {
     let Some(event) = recording().and_then(|_| event(gate)) else {
         return 0;
     };
-    // SAFETY: the pointer came from the map, and only the task itself changes its entry.
-    let is_held = match DESCENDANTS.get_ptr_mut(family::current_task()).map(|state| unsafe { &mut *state }) {
-        Some(state) => core::mem::replace(state, GREETED) == NEWBORN || gate != kind::FORKED,
-        None => gate != kind::FORKED && family::holds_current(),
-    };
-    if is_held && WAITING.insert(event.tid, 0, BPF_ANY.into()).is_ok() {
-        let path = Memory { start: machine::arguments(&context)[0], bytes: PATH_MAX, end: &mut 0 };
+    // A parent waits too, until its child has probes. Or it would fill every CPU with children that wait.
+    if family::holds_current() && WAITING.insert(event.tid, 0, BPF_ANY.into()).is_ok() {
+        let path = Memory { start: machine::argument(&context, 0), bytes: PATH_MAX, end: &mut 0 };
         let sp = machine::stack_pointer(&context);
         if ring::send(&Event { sp, ..event }, (gate == kind::EXECUTING).then_some(path)) {
             wait::until(Released(event.tid), sp);

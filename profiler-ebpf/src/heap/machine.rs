@@ -1,44 +1,76 @@
 //! The target's registers and memory, on each architecture.
 
 use aya_ebpf::{EbpfContext, helpers::generated::bpf_copy_from_user};
-use lineheat_ebpf::{AARCH64, program_counter, register};
+use lineheat_ebpf::{AARCH64, register};
+use lineheat_records::heap::Value;
 
 /// What a call instruction pushes.
 pub const RETURN_ADDRESS_BYTES: u64 = if AARCH64 { 0 } else { 8 };
 
 // Indices among the words of `struct pt_regs`.
-const ARGUMENTS: [usize; 3] = if AARCH64 { [0, 1, 2] } else { [14, 13, 12] };
-const RESULT: usize = if AARCH64 { 0 } else { 10 };
+const ARGUMENTS: [usize; 4] = if AARCH64 { [0, 1, 2, 3] } else { [14, 13, 12, 11] };
 const FRAME_POINTER: usize = if AARCH64 { 29 } else { 4 };
 const STACK_POINTER: usize = if AARCH64 { 31 } else { 19 };
 const LINK_REGISTER: usize = 30;
+const FLAGS: usize = 18;
 
-/// What a caller finds when its call has returned.
-pub struct Registers {
-    pub pc: u64,
-    pub sp: u64,
-    pub fp: u64,
-    pub result: u64,
-}
-
-impl Registers {
-    #[inline(always)]
-    pub fn after_return(context: &impl EbpfContext) -> Self {
-        let (fp, result) = (register(context, FRAME_POINTER), register(context, RESULT));
-        Self { pc: program_counter(context), sp: stack_pointer(context), fp, result }
-    }
-
-    #[inline(always)]
-    pub fn at_return_instruction(context: &impl EbpfContext) -> Self {
-        let now = Self::after_return(context);
-        let pc = if AARCH64 { register(context, LINK_REGISTER) } else { read_word(now.sp) };
-        Self { pc, sp: now.sp + RETURN_ADDRESS_BYTES, ..now }
-    }
+#[inline(always)]
+pub fn argument(context: &impl EbpfContext, index: usize) -> u64 {
+    register(context, ARGUMENTS[index])
 }
 
 #[inline(always)]
-pub fn arguments(context: &impl EbpfContext) -> [u64; 3] {
-    [register(context, ARGUMENTS[0]), register(context, ARGUMENTS[1]), register(context, ARGUMENTS[2])]
+pub fn frame_pointer(context: &impl EbpfContext) -> u64 {
+    register(context, FRAME_POINTER)
+}
+
+/// At a function's entry.
+#[inline(always)]
+pub fn return_address(context: &impl EbpfContext) -> u64 {
+    if AARCH64 { register(context, LINK_REGISTER) } else { read_word(stack_pointer(context)) }
+}
+
+/// Whether a call that returns with `sp` may still be under way.
+#[inline(always)]
+pub fn still_returns_to(sp: u64, pc: u64) -> bool {
+    AARCH64 || read_word(sp - RETURN_ADDRESS_BYTES) == pc
+}
+
+#[inline(always)]
+pub fn value(context: &impl EbpfContext, value: Value) -> u64 {
+    /// The verifier wants each read of the context at a fixed place.
+    macro_rules! x86 {
+        ($number:ident: $($encoded:literal => $word:literal),*) => {
+            0 $(| register(context, $word) & u64::from($number == $encoded).wrapping_neg())*
+        };
+    }
+    match value {
+        Value::Constant(constant) => constant as u64,
+        Value::Register(..) if AARCH64 => register(context, 0),
+        Value::Register(number, offset) => {
+            let base = x86!(number: 0 => 10, 1 => 11, 2 => 12, 3 => 5, 4 => 19, 5 => 4, 6 => 13, 7 => 14,
+                8 => 9, 9 => 8, 10 => 7, 11 => 6, 12 => 3, 13 => 2, 14 => 1, 15 => 0);
+            base.wrapping_add(offset as u64)
+        }
+    }
+}
+
+/// Whether an x86 condition holds.
+#[inline(always)]
+pub fn holds(context: &impl EbpfContext, condition: u8) -> bool {
+    let flags = register(context, FLAGS);
+    let (carry, parity, zero, sign, overflow) =
+        (flags & 1, flags >> 2 & 1, flags >> 6 & 1, flags >> 7 & 1, flags >> 11 & 1);
+    let less = sign ^ overflow;
+    let all = overflow
+        | carry << 1
+        | zero << 2
+        | (carry | zero) << 3
+        | sign << 4
+        | parity << 5
+        | less << 6
+        | (less | zero) << 7;
+    (all >> (condition >> 1 & 7) ^ u64::from(condition)) & 1 != 0
 }
 
 #[inline(always)]

@@ -20,28 +20,54 @@ use aya_ebpf::{
         bpf_get_current_pid_tgid,
         generated::{bpf_get_attach_cookie, bpf_get_prandom_u32, bpf_ktime_get_ns},
     },
-    macros::{map, uprobe, uretprobe},
+    macros::{map, uprobe},
     maps::{Array, HashMap},
-    programs::{ProbeContext, RetProbeContext},
+    programs::ProbeContext,
 };
-use lineheat_records::heap::{CallSite, Event, Settings, kind, role};
-use machine::{RETURN_ADDRESS_BYTES, Registers};
+use lineheat_records::{
+    allocators::{self, role},
+    heap::{CallSite, Event, Exit, MMAP, RUST_REALLOC, SHARED, Settings, kind},
+};
+use machine::RETURN_ADDRESS_BYTES;
 
 lineheat_ebpf::object_boilerplate!();
 
-/// A call further down the stack than this is not inside the pending one,
-/// which a `longjmp` must have left.
-const DEEPEST_NESTING: u64 = 32 << 10;
+/// A call further down the stack than this is not the pending one's own. The frame of a signal is larger.
+const DEEPEST_NESTING: u64 = 1 << 10;
+/// An allocator goes deeper for its `mmap`.
+const DEEPEST_MMAP: u64 = 32 << 10;
 
-/// A thread's outermost call to the allocator, and what it has learnt.
+/// A call to the allocator that has yet to return.
 #[repr(C)]
-struct Thread {
-    /// The stack pointer that the call will return with; 0 outside a call.
-    returns_with: u64,
+#[derive(Clone, Copy)]
+struct Call {
+    /// The stack pointer that it will return with; 0 for none.
+    sp: u64,
+    pc: u64,
+    fp: u64,
+    /// The probe that saw it start. One instruction can have both a process's own and a shared one.
+    entry: u64,
     role: u64,
     size: u64,
     /// The first argument.
     pointer: u64,
+}
+
+impl Call {
+    /// Its exit was not seen, as after a `longjmp` or a jump through a pointer. One that throws allocates nothing.
+    #[inline(always)]
+    fn abandon(&mut self) {
+        if core::mem::take(&mut self.sp) != 0 && self.role != role::NEW && self.role != MMAP {
+            ring::lose_end();
+        }
+    }
+}
+
+#[repr(C)]
+struct Thread {
+    call: Call,
+    /// The one that a signal or a coroutine has interrupted.
+    interrupted: Call,
     /// The first address that could not be read, when the stack was last copied.
     stack_end: u64,
     /// Not 0 if its latest allocation is in the sample.
@@ -60,52 +86,42 @@ static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(1 << 15, 0);
 #[map]
 static PLAIN_SITES: HashMap<CallSite, u8> = HashMap::with_max_entries(1 << 14, BPF_F_NO_PREALLOC);
 
-#[uprobe(sleepable)]
-fn enter(context: ProbeContext) -> u32 {
-    let Some(settings) = recording() else {
-        return 0;
-    };
+/// The probe's cookie, unless it is to do nothing.
+#[inline(always)]
+fn cookie(context: &ProbeContext) -> Option<u64> {
     // SAFETY: the context is this program's own.
     let cookie = unsafe { bpf_get_attach_cookie(context.regs.cast()) };
-    if cookie & role::SHARED != 0 && !family::holds_current() {
+    (cookie & SHARED == 0 || family::holds_current()).then_some(cookie)
+}
+
+#[uprobe(sleepable)]
+fn enter(context: ProbeContext) -> u32 {
+    let Some(cookie) = recording().and_then(|_| cookie(&context)) else {
         return 0;
-    }
-    let role = cookie & !role::SHARED;
-    let [first, second, third] = machine::arguments(&context);
+    };
+    let role = cookie & !SHARED;
+    let arguments = [machine::argument(&context, 0), machine::argument(&context, 1), machine::argument(&context, 2)];
+    let (pointer, fourth, sp) = (arguments[0], machine::argument(&context, 3), machine::stack_pointer(&context));
     let size = match role {
-        role::CALLOC => product(first, second),
-        role::REALLOCARRAY => product(second, third),
-        role::MEMALIGN | role::REALLOC => second,
-        role::POSIX_MEMALIGN => third,
-        _ => first,
+        RUST_REALLOC => fourth,
+        MMAP if !allocators::maps_memory(arguments[2], fourth) => return 0,
+        MMAP => arguments[1],
+        _ => allocators::size(role, arguments),
     };
-    let sp = machine::stack_pointer(&context);
-    let returns_with = sp + RETURN_ADDRESS_BYTES;
-    let Some(thread) = this_thread() else {
-        match role {
-            role::FREE => ring::lose_free(),
-            role::NEW_EXIT => {}
-            _ => ring::lose_allocation(size),
-        }
-        return 0;
-    };
-    // An exception may have left a pending `new`, so that yields to any other call.
-    let is_nested = thread.role != role::NEW && thread.returns_with.wrapping_sub(returns_with) < DEEPEST_NESTING;
-    if is_nested {
-        return 0;
-    }
-    if role == role::NEW_EXIT {
-        if thread.returns_with == returns_with {
-            finish(settings, thread, Registers::at_return_instruction(&context));
-        }
-        return 0;
-    }
     if role != role::FREE {
-        (thread.returns_with, thread.role, thread.size, thread.pointer) = (returns_with, role, size, first);
+        let (pc, fp, entry) = (
+            machine::return_address(&context),
+            machine::frame_pointer(&context),
+            lineheat_ebpf::program_counter(&context) ^ cookie << 48,
+        );
+        if !begin(&Call { sp: sp + RETURN_ADDRESS_BYTES, pc, fp, entry, role, size, pointer }) {
+            return 0;
+        }
     }
-    if first != 0 && (role == role::FREE || resizes(role)) {
+    // One function that frees may call another. User space passes over the second call.
+    if pointer != 0 && (role == role::FREE || resizes(role)) {
         let kind = if role == role::FREE { kind::FREEING } else { kind::RESIZING };
-        let sent = event(kind).is_some_and(|event| ring::send(&Event { address: first, sp, ..event }, None));
+        let sent = event(kind).is_some_and(|event| ring::send(&Event { address: pointer, sp, ..event }, None));
         if !sent {
             ring::lose_free();
         }
@@ -113,59 +129,101 @@ fn enter(context: ProbeContext) -> u32 {
     0
 }
 
-/// The kernel has put the true return address back by now, so the stack can be unwound.
-#[uretprobe(sleepable)]
-fn leave(context: RetProbeContext) -> u32 {
-    let registers = Registers::after_return(&context);
-    if let Some(settings) = recording()
-        && let Some(thread) = known_thread().filter(|thread| thread.returns_with == registers.sp)
-    {
-        finish(settings, thread, registers);
+/// Returns whether the call counts, as it does unless it is the allocator's own.
+#[inline(always)]
+fn begin(call: &Call) -> bool {
+    let Some(thread) = this_thread() else {
+        if call.role != MMAP {
+            ring::lose_allocation(call.size);
+        }
+        return false;
+    };
+    let depth = thread.call.sp.wrapping_sub(call.sp);
+    // Only a tail call starts where the pending one did.
+    let is_over = match depth {
+        0 => thread.call.pc != call.pc || thread.call.entry == call.entry,
+        ..DEEPEST_MMAP => !machine::still_returns_to(thread.call.sp, thread.call.pc),
+        _ => false,
+    };
+    if call.role == MMAP && depth < DEEPEST_MMAP && !is_over {
+        return false;
     }
+    if depth < DEEPEST_NESTING || is_over {
+        // An exception may have left a pending `new`, so that yields to any other call.
+        if !is_over && thread.call.role != role::NEW {
+            return false;
+        }
+        thread.call.abandon();
+    }
+    if thread.call.sp != 0 || thread.interrupted.sp == call.sp {
+        thread.interrupted.abandon();
+        thread.interrupted = thread.call;
+    }
+    thread.call = *call;
+    true
+}
+
+#[uprobe(sleepable)]
+fn leave(context: ProbeContext) -> u32 {
+    let Some((settings, exit)) = recording().and_then(|settings| Some((settings, Exit::of(cookie(&context)?)))) else {
+        return 0;
+    };
+    let is_leaving = exit.condition.is_none_or(|condition| machine::holds(&context, condition));
+    let Some(thread) = is_leaving.then(known_thread).flatten() else {
+        return 0;
+    };
+    let sp = machine::stack_pointer(&context) + u64::from(exit.stack_bytes);
+    if thread.call.sp != sp {
+        if thread.interrupted.sp != sp {
+            return 0;
+        }
+        core::mem::swap(&mut thread.call, &mut thread.interrupted);
+    }
+    let call = thread.call;
+    thread.call = thread.interrupted;
+    thread.interrupted.sp = 0;
+    finish(settings, thread, &call, machine::value(&context, exit.result));
     0
 }
 
 #[inline(always)]
-fn finish(settings: &Settings, thread: &mut Thread, Registers { pc, sp, fp, result }: Registers) {
-    thread.returns_with = 0;
-    let address = match thread.role {
-        role::POSIX_MEMALIGN if result as u32 == 0 => machine::read_word(thread.pointer),
+fn finish(settings: &Settings, thread: &mut Thread, &Call { sp, pc, fp, role, size, pointer, .. }: &Call, result: u64) {
+    let address = match role {
+        role::POSIX_MEMALIGN if result as u32 == 0 => machine::read_word(pointer),
         role::POSIX_MEMALIGN => 0,
+        MMAP if result as u32 == u32::MAX => return,
         _ => result,
     };
-    let is_sampled = address != 0 && is_in_sample(thread.size, settings.sample_bytes);
-    // User space must learn how a resize ended, and when a sampled block ceases to be the thread's latest.
-    if !(is_sampled || resizes(thread.role) || (address != 0 && thread.was_sampled != 0)) {
-        return;
+    let kind = match role {
+        MMAP => kind::MMAPPED,
+        _ if address != 0 && is_in_sample(size, settings.sample_bytes) => kind::ALLOCATED,
+        // User space must learn how a resize ended, and when a sampled block ceases to be the thread's latest.
+        _ if resizes(role) || (address != 0 && thread.was_sampled != 0) => kind::PASSED_OVER,
+        _ => return,
+    };
+    if address != 0 && role != MMAP {
+        thread.was_sampled = (kind == kind::ALLOCATED).into();
     }
-    if address != 0 {
-        thread.was_sampled = is_sampled.into();
-    }
-    let sent = event(if is_sampled { kind::ALLOCATED } else { kind::PASSED_OVER }).is_some_and(|event| {
-        let needs_stack = is_sampled && PLAIN_SITES.get_ptr(CallSite { pid: event.pid.into(), pc }).is_none();
+    let sent = event(kind).is_some_and(|event| {
+        let needs_stack =
+            kind != kind::PASSED_OVER && PLAIN_SITES.get_ptr(CallSite { pid: event.pid.into(), pc }).is_none();
         let stack = ring::Memory { start: sp, bytes: settings.stack_bytes, end: &mut thread.stack_end };
-        ring::send(&Event { address, size: thread.size, pc, sp, fp, ..event }, needs_stack.then_some(stack))
+        ring::send(&Event { address, size, pc, sp, fp, ..event }, needs_stack.then_some(stack))
     });
-    if !sent && is_sampled {
-        ring::lose_allocation(thread.size);
+    if !sent && kind == kind::ALLOCATED {
+        ring::lose_allocation(size);
     }
 }
 
 #[inline(always)]
 fn resizes(role: u64) -> bool {
-    role == role::REALLOC || role == role::REALLOCARRAY
+    allocators::resizes(role) || role == RUST_REALLOC
 }
 
 #[inline(always)]
 fn is_in_sample(size: u64, sample_bytes: u64) -> bool {
     // SAFETY: the helper has no preconditions.
     size >= sample_bytes || (u64::from(unsafe { bpf_get_prandom_u32() }) * sample_bytes) >> 32 < size.max(1)
-}
-
-/// A call whose product overflows fails, and then it matters only that the size is not 0.
-#[inline(always)]
-fn product(count: u64, size: u64) -> u64 {
-    if count != 0 && size != 0 { count.wrapping_mul(size).max(1) } else { 0 }
 }
 
 #[inline(always)]
@@ -182,7 +240,8 @@ fn known_thread() -> Option<&'static mut Thread> {
 #[inline(always)]
 fn this_thread() -> Option<&'static mut Thread> {
     known_thread().or_else(|| {
-        let new = Thread { returns_with: 0, role: 0, size: 0, pointer: 0, stack_end: 0, was_sampled: 0 };
+        let call = Call { sp: 0, pc: 0, fp: 0, entry: 0, role: 0, size: 0, pointer: 0 };
+        let new = Thread { call, interrupted: call, stack_end: 0, was_sampled: 0 };
         THREADS.insert(bpf_get_current_pid_tgid() as u32, new, BPF_NOEXIST.into()).ok()?;
         known_thread()
     })

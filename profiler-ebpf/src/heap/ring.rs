@@ -12,6 +12,7 @@ use lineheat_records::heap::{Event, Losses, WAKEUP_FRACTION, kind};
 
 /// No mapping is aligned more finely than this, whatever the page size.
 const PAGE_MASK: u64 = 0xfff;
+const MOST_TRIES: u32 = 3;
 
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 24, 0);
@@ -27,35 +28,48 @@ pub struct Memory<'a> {
     pub end: &'a mut u64,
 }
 
+impl Memory<'_> {
+    #[inline(always)]
+    fn readable_bytes(&self) -> u64 {
+        // If the end lies below the start, it is another stack's.
+        self.end.wrapping_sub(self.start + 1).min(u64::from(self.bytes) - 1) + 1
+    }
+}
+
 /// Returns whether there was room.
 #[inline(always)]
-pub fn send(event: &Event, memory: Option<Memory>) -> bool {
+pub fn send(event: &Event, mut memory: Option<Memory>) -> bool {
     let size = EVENTS.query(BPF_RB_RING_SIZE.into());
-    let filled = EVENTS.query(BPF_RB_AVAIL_DATA.into());
     // SAFETY: the pointer came from the map, and a stale flag costs one wait at most.
     let Some(losses) = LOSSES.get_ptr_mut(0).map(|losses| unsafe { &mut *losses }) else {
         return false;
     };
-    if losses.is_stalled != 0 && filled < size / 2 {
-        losses.is_stalled = 0;
+    // Many threads can pass the test for room at once, and then some of them find none.
+    for _ in 0..MOST_TRIES {
+        let filled = EVENTS.query(BPF_RB_AVAIL_DATA.into());
+        if losses.is_stalled != 0 && filled < size / 2 {
+            losses.is_stalled = 0;
+        }
+        if filled > size / 4 * 3 && losses.is_stalled == 0 && !wait::until(RingHasRoom, event.sp) {
+            losses.is_stalled = 1;
+        }
+        // The verifier has to know the size of a record.
+        let is_written = match memory.as_mut().map(|memory| (memory.readable_bytes(), memory)) {
+            None => write::<0>(event, None),
+            Some((..=0x1000, memory)) => write::<0x1000>(event, Some(memory)),
+            Some((..=0x2000, memory)) => write::<0x2000>(event, Some(memory)),
+            Some((..=0x4000, memory)) => write::<0x4000>(event, Some(memory)),
+            Some((_, memory)) => write::<0x10000>(event, Some(memory)),
+        };
+        if is_written || losses.is_stalled != 0 {
+            return is_written;
+        }
     }
-    // The last quarter is for the threads that passed this test a moment ago.
-    if filled > size / 4 * 3 && losses.is_stalled == 0 && !wait::until(RingHasRoom, event.sp) {
-        losses.is_stalled = 1;
-    }
-    // Waking the reader costs more than an event, so it happens once for many.
-    let wakes_after = if event.kind >= kind::FORKED { 0 } else { (size / WAKEUP_FRACTION).wrapping_sub(filled) };
-    // The verifier has to know the size of a record.
-    match memory {
-        None => write::<0>(event, None, wakes_after),
-        Some(Memory { bytes: ..=0x2000, .. }) => write::<0x2000>(event, memory, wakes_after),
-        Some(Memory { bytes: ..=0x4000, .. }) => write::<0x4000>(event, memory, wakes_after),
-        Some(_) => write::<0x10000>(event, memory, wakes_after),
-    }
+    false
 }
 
 #[inline(always)]
-fn write<const ROOM: usize>(event: &Event, memory: Option<Memory>, wakes_after: u64) -> bool {
+fn write<const ROOM: usize>(event: &Event, memory: Option<&mut Memory>) -> bool {
     #[repr(C)]
     struct Record<const ROOM: usize>(Event, [u8; ROOM]);
     let Some(mut entry) = EVENTS.reserve::<Record<ROOM>>(0) else {
@@ -69,7 +83,11 @@ fn write<const ROOM: usize>(event: &Event, memory: Option<Memory>, wakes_after: 
             (*record).0.copied = copy(memory, &raw mut (*record).1);
         }
     }
-    let wakes = wakes_after <= (size_of::<Record<ROOM>>() + size_of::<u64>()) as u64;
+    // Waking the reader costs more than an event, so it happens once for many. Others may have passed the mark together.
+    let mark = EVENTS.query(BPF_RB_RING_SIZE.into()) / WAKEUP_FRACTION;
+    let filled = EVENTS.query(BPF_RB_AVAIL_DATA.into());
+    let wakes = event.kind >= kind::FORKED
+        || (filled >= mark && filled & mark.wrapping_sub(1) < (size_of::<Record<ROOM>>() + size_of::<u64>()) as u64);
     entry.submit(if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
     true
 }
@@ -79,11 +97,8 @@ fn write<const ROOM: usize>(event: &Event, memory: Option<Memory>, wakes_after: 
 /// # Safety
 /// `to` must be valid for writing.
 #[inline(always)]
-unsafe fn copy<const ROOM: usize>(Memory { start, bytes, end }: Memory, to: *mut [u8; ROOM]) -> u32 {
-    let mut limit = start + u64::from(bytes);
-    if start < *end && *end < limit {
-        limit = *end;
-    }
+unsafe fn copy<const ROOM: usize>(memory: &mut Memory, to: *mut [u8; ROOM]) -> u32 {
+    let (start, mut limit) = (memory.start, memory.start + memory.readable_bytes());
     for _ in 0..=ROOM as u64 / PAGE_MASK {
         // Hidden from the optimizer, so that the verifier sees the test on the value that is passed.
         let count = core::hint::black_box(limit.wrapping_sub(start));
@@ -95,7 +110,7 @@ unsafe fn copy<const ROOM: usize>(Memory { start, bytes, end }: Memory, to: *mut
             return count as u32;
         }
         limit = (limit - 1) & !PAGE_MASK;
-        *end = limit;
+        *memory.end = limit;
     }
     0
 }
@@ -119,11 +134,15 @@ pub fn lose_free() {
     }
 }
 
+#[inline(always)]
+pub fn lose_end() {
+    // SAFETY: the pointer came from the map.
+    LOSSES.get_ptr_mut(0).inspect(|&losses| unsafe { lineheat_ebpf::add(&raw mut (*losses).unfinished, 1) });
+}
+
 struct RingHasRoom;
 
 impl Condition for RingHasRoom {
-    const PATIENCE_SECONDS: u64 = 2;
-
     #[inline(always)]
     fn holds(&self) -> bool {
         EVENTS.query(BPF_RB_AVAIL_DATA.into()) < EVENTS.query(BPF_RB_RING_SIZE.into()) / 2

@@ -2,6 +2,7 @@
 
 mod causes;
 pub mod diff;
+pub mod heap;
 mod lines;
 mod merge;
 mod names;
@@ -11,7 +12,7 @@ pub use causes::{Causes, causes_by};
 pub use lines::{Coverage, FileCosts, Lines, Row};
 pub use merge::Merger;
 pub use names::short_paths;
-pub use view::{Amounts, Charged, Focus, Selection, View};
+pub use view::{Amounts, Charged, Focus, Requesters, Selection, View};
 
 use crate::profile::{Frame, LocationId, ModuleId, Profile};
 use rustc_hash::FxHashMap;

@@ -3,6 +3,7 @@
 mod aarch64;
 mod instruction;
 mod plt;
+pub mod values;
 mod x86;
 
 pub use instruction::{Handling, Instruction, Transfer};

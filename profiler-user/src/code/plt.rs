@@ -32,6 +32,11 @@ impl ElfFile {
             }
             _ => return None,
         };
+        self.slot_target(slot)
+    }
+
+    /// What the loader stores in a slot of the GOT.
+    pub fn slot_target(&self, slot: u64) -> Option<PltTarget<'_>> {
         let object = self.object().ok()?;
         let (_, relocation) = object.dynamic_relocations()?.find(|(at, _)| *at == slot)?;
         match relocation.target() {

@@ -81,8 +81,8 @@ fn examine_uprobes() -> Result<String, String> {
         _ if !Path::new("/sys/bus/event_source/devices/uprobe").exists() => {
             Err("this kernel has none; use one built with CONFIG_UPROBE_EVENTS".to_owned())
         }
-        MultiSupport::Full => Ok("for times and heap".to_owned()),
-        _ => Ok("for times and heap; Linux 6.10 or later removes them faster".to_owned()),
+        MultiSupport::Full => Ok("for times and heap -x".to_owned()),
+        _ => Ok("for times and heap -x; Linux 6.10 or later removes them faster".to_owned()),
     }
 }
 

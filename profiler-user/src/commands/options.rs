@@ -168,6 +168,10 @@ pub struct ReadingOptions {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     focus: Vec<PathBuf>,
 
+    /// Charge what these functions cost to their callers; * and ? are wildcards (repeatable)
+    #[arg(long, value_name = "PATTERN")]
+    skip: Vec<String>,
+
     /// Show this metric in the margin, and rank by it
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
@@ -185,6 +189,7 @@ impl ReadingOptions {
         Ok(Reading {
             metric: self.metric.clone(),
             focus: self.focus_directories(),
+            skip: self.skip.clone(),
             selection,
             search: self.search.paths(),
         })
@@ -267,7 +272,9 @@ impl OutputOptions {
         let outputs = self.outputs()?;
         outputs.reading.metric_among(metrics)?;
         if outputs.reading.selection.has_times() {
-            bail!(Failure::usage("only samples have times for --from and --to; record a part with --delay and -T"));
+            bail!(Failure::usage(
+                "only samples and heaps have times for --from and --to; record a part with --delay and -T"
+            ));
         }
         Ok(outputs)
     }

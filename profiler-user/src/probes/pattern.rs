@@ -1,7 +1,7 @@
 //! `FUNCTION[@FILE[:LINE]]` with wildcards, and SystemTap's whole spelling of it.
 
 use super::catalog::Function;
-use crate::profile::path;
+use crate::profile::{path, wildcard};
 use std::{convert::Infallible, fmt, str::FromStr};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,28 +62,6 @@ impl Pattern {
         match wildcard(file, &source.shown) || wildcard(file, &source.path) {
             true => Some(Fit::Whole),
             false => wildcard(&format!("*/{file}"), &source.path).then_some(Fit::Loose),
-        }
-    }
-}
-
-/// Whether all of `text` matches `pattern`, where `*` is any text and `?` any character.
-pub fn wildcard(pattern: &str, text: &str) -> bool {
-    let (mut pattern, mut text) = (pattern.chars(), text.chars());
-    let mut last_star = None;
-    loop {
-        match pattern.next() {
-            Some('*') => last_star = Some((pattern.clone(), text.clone())),
-            wanted => match (wanted, text.next()) {
-                (None, None) => return true,
-                (Some(wanted), Some(found)) if wanted == found || wanted == '?' => {}
-                _ => match &mut last_star {
-                    Some((after_star, rest)) if !rest.as_str().is_empty() => {
-                        rest.next();
-                        (pattern, text) = (after_star.clone(), rest.clone());
-                    }
-                    _ => return false,
-                },
-            },
         }
     }
 }

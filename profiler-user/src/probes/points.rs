@@ -5,10 +5,9 @@ use super::{
     body::Body,
     catalog::{Function, Source, Unit},
     choose::no_match,
-    pattern::wildcard,
     tables::Pointers,
 };
-use crate::code::Transfer;
+use crate::{code::Transfer, profile::wildcard};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -100,6 +100,15 @@ impl Builder {
         }
     }
 
+    /// Notes a change in the key's live bytes, if the run has a timeline.
+    pub fn add_live(&mut self, key: Key, time: u64, bytes: i64) {
+        if bytes != 0 && self.run().timeline.is_some() {
+            let sample = self.row(key) / self.profile.metrics.len();
+            let Run { samples, timeline, .. } = self.run();
+            timeline.iter_mut().for_each(|timeline| timeline.add_live(time, sample, bytes, samples.values.len()));
+        }
+    }
+
     /// As `add`, for an amount of nanoseconds that ended at the count's time.
     pub fn add_span(&mut self, key: Key, metric: usize, count: Count) {
         let Count { mut amount, mut variance, time: Some(mut end) } = count else {

@@ -1,5 +1,10 @@
 //! What a heap profile knows beyond its lines.
 
+/// The metrics that are told apart on screen.
+pub const ALLOCATED: &str = "allocated_bytes";
+pub const LEAKED: &str = "leaked_bytes";
+pub const MAPPED: &str = "mapped_bytes";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HeapHistory {
     /// Nanoseconds since the start, in order, each with the bytes then live.

@@ -20,21 +20,23 @@ const WRAPPER_PREFIXES: [&str; 5] = ["operator new", "__rust_", "__rdl_", "__rg_
 const WRAPPERS: [&str; 8] =
     ["malloc", "calloc", "realloc", "reallocarray", "strdup", "strndup", "__strdup", "__strndup"];
 
-/// How the names of the C, C++ and Rust runtimes and of allocators start.
-const RUNTIME_MODULES: [&str; 12] = [
-    "libc.",
-    "libc-",
-    "ld-",
-    "ld.so",
-    "libpthread",
-    "libstdc++",
-    "libc++",
-    "libgcc_s",
-    "libstd-",
-    "libjemalloc",
-    "libmimalloc",
-    "libtcmalloc",
-];
+/// How the names of these files start.
+const C_LIBRARY: [&str; 5] = ["libc.", "libc-", "ld-", "ld.so", "libpthread"];
+const OTHER_RUNTIMES: [&str; 4] = ["libstdc++", "libc++", "libgcc_s", "libstd-"];
+const ALLOCATORS: [&str; 4] = ["libjemalloc", "libmimalloc", "libtcmalloc", "libtbbmalloc"];
+
+fn is_among(path: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|name| path.rsplit_str("/").next().unwrap_or_default().starts_with_str(name))
+}
+
+/// With its loader.
+pub fn is_c_library(path: &[u8]) -> bool {
+    is_among(path, &C_LIBRARY)
+}
+
+pub fn is_allocator(path: &[u8]) -> bool {
+    is_among(path, &ALLOCATORS)
+}
 
 /// For the path of a source file or of a module.
 pub fn is_third_party(path: &[u8]) -> bool {
@@ -60,7 +62,7 @@ fn is_standard_name(name: &str) -> bool {
 
 /// Whether all the module's code is wrappers.
 pub fn is_runtime(module: &Module) -> bool {
-    RUNTIME_MODULES.iter().any(|name| module.name().starts_with_str(name))
+    is_c_library(&module.path) || is_allocator(&module.path) || is_among(&module.path, &OTHER_RUNTIMES)
 }
 
 /// `function` is a demangled name, and `source` the path of its file where debuginfo gives one.
@@ -73,10 +75,14 @@ pub fn is_wrapper(module: &Module, function: &str, source: Option<&[u8]>) -> boo
         || function.contains("::__rust_")
 }
 
-/// [`is_wrapper`] as far as a mangled symbol tells. It errs toward yes.
+/// The functions that most likely hand on what they allocate.
+pub const ALLOCATING: [&str; 2] = ["*alloc*", "*Alloc*"];
+
+/// [`is_wrapper`] or [`ALLOCATING`], as far as a mangled symbol tells. It errs toward yes.
 pub fn may_be_wrapper(symbol: &[u8]) -> bool {
     let is_rust = symbol.starts_with(b"_R") || (symbol.starts_with(b"_ZN") && symbol.contains_str("17h"));
     match symbol.strip_prefix(b"_Z") {
+        _ if symbol.contains_str("lloc") => true,
         _ if is_rust => STANDARD_CRATES.iter().any(|name| symbol.contains_str(name)),
         // After the marks of nesting come `S` for `std`, and `n` for `operator new`.
         Some(rest) => {
@@ -85,7 +91,7 @@ pub fn may_be_wrapper(symbol: &[u8]) -> bool {
                 || name.starts_with(b"n")
                 || name.trim_start_with(char::is_numeric).starts_with(b"__")
         }
-        None => symbol.starts_with(b"_") || symbol.contains_str("alloc") || symbol.contains_str("dup"),
+        None => symbol.starts_with(b"_") || symbol.contains_str("dup"),
     }
 }
 

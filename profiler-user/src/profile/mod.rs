@@ -11,7 +11,7 @@ mod code;
 #[cfg(test)]
 pub mod example;
 pub mod flow;
-mod heap;
+pub mod heap;
 pub mod library;
 mod losses;
 mod metric;
@@ -24,6 +24,7 @@ pub mod text;
 mod timeline;
 mod validate;
 pub mod wall;
+mod wildcard;
 
 pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::{Builder, Count, Names};
@@ -36,7 +37,8 @@ pub use run::{Ending, Run};
 pub use samples::{Cut, Key, Label, LabelValue, Place, Sample, Samples};
 pub use shares::Shares;
 pub use table::{FileId, FunctionId, Id, LabelsId, LocationId, ModuleId, StackId, Table, ThreadId};
-pub use timeline::{FIRST_STEP, TimeRow, Timeline};
+pub use timeline::{FIRST_STEP, LiveChange, TimeRow, Timeline};
+pub use wildcard::{names_function, wildcard};
 
 use indexmap::IndexSet;
 

@@ -22,6 +22,8 @@ pub struct Run {
     pub has_callers: bool,
     /// Whether one thread stands for all threads and processes.
     pub sums_threads: bool,
+    /// For a heap that was in use before counting started: how many frees were of blocks from then.
+    pub older_frees: Option<u64>,
     /// What makes its figures less than right.
     pub warnings: Vec<String>,
     /// The metric of each column of `samples`.

@@ -11,6 +11,16 @@ pub struct Timeline {
     /// In nanoseconds. It doubles whenever the rows grow too many.
     pub step: u64,
     pub rows: Vec<TimeRow>,
+    /// For a heap. Summed up to some step, they give each sample's live bytes at the end of that.
+    pub live: Vec<LiveChange>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LiveChange {
+    pub step: u32,
+    /// A row of the run's samples.
+    pub sample: u32,
+    pub bytes: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,21 +33,34 @@ pub struct TimeRow {
 
 impl Default for Timeline {
     fn default() -> Self {
-        Self { step: FIRST_STEP, rows: Vec::new() }
+        Self { step: FIRST_STEP, rows: Vec::new(), live: Vec::new() }
     }
 }
 
 impl Timeline {
     /// `time` is in nanoseconds since the start. The run has `cells` so far.
     pub fn add(&mut self, time: u64, cell: usize, amount: u64, cells: usize) {
-        let step = (time / self.step).try_into().unwrap_or(u32::MAX);
-        self.rows.push(TimeRow { step, cell: cell as u32, amount });
+        self.rows.push(TimeRow { step: self.step_at(time), cell: cell as u32, amount });
+        self.make_room(cells);
+    }
+
+    pub fn add_live(&mut self, time: u64, sample: usize, bytes: i64, cells: usize) {
+        self.live.push(LiveChange { step: self.step_at(time), sample: sample as u32, bytes });
+        self.make_room(cells);
+    }
+
+    fn step_at(&self, time: u64) -> u32 {
+        (time / self.step).try_into().unwrap_or(u32::MAX)
+    }
+
+    fn make_room(&mut self, cells: usize) {
         let room = SPARE_ROWS + 2 * cells;
-        if self.rows.len() >= 2 * room {
+        if self.rows.len() + self.live.len() >= 2 * room {
             self.tidy();
-            while self.rows.len() > room {
+            while self.rows.len() + self.live.len() > room {
                 self.step *= 2;
                 self.rows.iter_mut().for_each(|row| row.step /= 2);
+                self.live.iter_mut().for_each(|change| change.step /= 2);
                 self.tidy();
             }
         }
@@ -51,11 +74,17 @@ impl Timeline {
             earlier.amount += if is_same { later.amount } else { 0 };
             is_same
         });
+        self.live.sort_unstable_by_key(|change| (change.step, change.sample));
+        self.live.dedup_by(|later, earlier| {
+            let is_same = (later.step, later.sample) == (earlier.step, earlier.sample);
+            earlier.bytes = earlier.bytes.saturating_add(if is_same { later.bytes } else { 0 });
+            is_same
+        });
     }
 
-    /// The moment that stands for a row: the middle of its step.
-    pub fn time_of(&self, row: &TimeRow) -> u64 {
-        u64::from(row.step).saturating_mul(self.step).saturating_add(self.step / 2)
+    /// The moment that stands for a step: its middle.
+    pub fn time_of(&self, step: u32) -> u64 {
+        u64::from(step).saturating_mul(self.step).saturating_add(self.step / 2)
     }
 }
 
@@ -86,7 +115,7 @@ mod tests {
         assert!(most <= 2 * (SPARE_ROWS + 40) && timeline.step > FIRST_STEP, "{most} rows");
         assert_eq!(timeline.rows.iter().map(|row| row.amount).sum::<u64>(), 500_000);
         let half = 250_000_000_000;
-        let mut misplaced = timeline.rows.iter().filter(|row| (timeline.time_of(row) < half) != (row.cell < 10));
-        assert!(misplaced.all(|row| timeline.time_of(row).abs_diff(half) <= timeline.step / 2));
+        let mut misplaced = timeline.rows.iter().filter(|row| (timeline.time_of(row.step) < half) != (row.cell < 10));
+        assert!(misplaced.all(|row| timeline.time_of(row.step).abs_diff(half) <= timeline.step / 2));
     }
 }

@@ -84,7 +84,10 @@ impl Profile {
             let rest = untimed.get_mut(row.cell as usize).ok_or(MALFORMED)?;
             *rest = rest.checked_sub(row.amount).ok_or(MALFORMED)?;
         }
-        require(timeline.step != 0, MALFORMED)
+        let moved: u128 = timeline.live.iter().map(|change| u128::from(change.bytes.unsigned_abs())).sum();
+        let are_placed = timeline.live.iter().all(|change| (change.sample as usize) < keys.len());
+        let are_in_order = timeline.live.is_sorted_by_key(|change| change.step);
+        require(timeline.step != 0 && are_placed && are_in_order && moved <= i64::MAX as u128, MALFORMED)
     }
 
     /// The sum of all values of all metrics, which bounds every other sum.

@@ -78,7 +78,7 @@ pub fn stale_sources(report: &Report) -> Vec<String> {
 pub fn notes(report: &Report, for_servers: Option<&str>, for_source: impl Fn(&[u8]) -> String) -> Vec<String> {
     let (profile, noun) = (report.profile, report.noun());
     let matters = |hits| hits != 0 && (report.percent(hits) >= WORTH_MENTIONING || log::log_enabled!(log::Level::Info));
-    let mut notes = Vec::from_iter(cut_stacks(profile, report.view));
+    let mut notes = Vec::from_iter(cut_stacks(profile, report.view).into_iter().chain(super::heap::unseen(report)));
     if report.view.samples.is_empty() && profile.metrics.iter().all(|metric| metric.is_sampled()) {
         notes
             .push("no sample fell in user code; run the target for longer, or choose a higher rate with -e".to_owned());

@@ -5,6 +5,7 @@ pub mod caches;
 pub mod diff;
 pub mod directory;
 pub mod flow;
+mod heap;
 pub mod json;
 pub mod listing;
 pub mod page;

@@ -1,7 +1,7 @@
 //! The closing summary: the hottest lines, the user's own, and each binary's share.
 
 use super::{
-    Report,
+    Report, heap,
     paint::{self, Screen},
     resolution::{self, Resolutions},
     table::{self, Cell},
@@ -21,7 +21,7 @@ const MODULES: usize = 8;
 type Ranking = Vec<((ModuleId, Frame), Cost)>;
 
 /// Functions that share a line count as one; cost without a line goes by function.
-fn line_of(site: Site) -> (ModuleId, Frame) {
+pub(super) fn line_of(site: Site) -> (ModuleId, Frame) {
     let has_line = site.frame.source_line().is_some();
     (site.module, if has_line { Frame { function: None, ..site.frame } } else { site.frame })
 }
@@ -39,7 +39,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result
         summary.lines(out, &format!("Hottest lines{by}"), (&hottest, &view.focus), view.ranked, LINES)?;
     } else {
         for (index, metric) in profile.metrics.iter().enumerate() {
-            let title = format!("{}: {}", printable(&metric.name), report.amount(index, view.total(index)));
+            let title = format!("{}: {}", heap::title(profile, metric), report.amount(index, view.total(index)));
             let count = if profile.metrics.len() > 2 { LINES_FOR_EACH_METRIC } else { LINES };
             summary.lines(out, &title, (&hottest, &view.focus), index, count)?;
         }
@@ -58,6 +58,10 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result
         let verb = if profile.has_callers() { "call" } else { "inline" };
         let title = format!("Your lines{by}, with the library code they {verb}");
         summary.lines(out, &title, (&yours, &own_code), metric, LINES)?;
+    }
+    for heap::Section { title, rows, remark } in heap::sections(report) {
+        summary.table(out, &title, &rows)?;
+        remark.iter().try_for_each(|remark| writeln!(out, "  {}", screen.paint(paint::DIM, remark)))?;
     }
     summary.modules(out)
 }

@@ -4,7 +4,7 @@ use crate::{
     analysis::{Focus, Selection, View, costs_by},
     console,
     locate::SearchPaths,
-    profile::{FileId, Profile},
+    profile::{FileId, Profile, names_function},
     recording::Recording,
     render::{Report, advice},
     status::Failure,
@@ -19,6 +19,8 @@ pub struct Reading {
     pub metric: Option<String>,
     /// Normalized directories.
     pub focus: Vec<BString>,
+    /// Patterns for the functions whose cost goes to their callers.
+    pub skip: Vec<String>,
     pub selection: Selection,
     pub search: SearchPaths,
 }
@@ -60,7 +62,8 @@ pub fn resolve(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Rea
     symbolizer.release();
 
     let (profile, selection) = (&recording.profile, &reading.selection);
-    let mut view = View::of(profile, selection);
+    let mut view = View::skipping(profile, selection, &reading.skip);
+    warnings.extend(skip_warning(profile, &view, &reading.skip));
     warnings.extend(selection.lack(profile));
     selection.note(profile).inspect(|note| console::note(note));
     let files = match wanted {
@@ -78,6 +81,18 @@ pub fn resolve(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Rea
     }
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
     Ok(view)
+}
+
+fn skip_warning(profile: &Profile, view: &View, patterns: &[String]) -> Option<String> {
+    let is_idle = |pattern: &&String| !profile.functions.iter().any(|name| names_function(pattern, name));
+    match patterns.iter().all(|pattern| is_idle(&pattern)).then(|| patterns.first()).flatten() {
+        Some(pattern) => {
+            Some(format!("--skip {pattern} matches no function; `report --by function` gives their names"))
+        }
+        None => {
+            view.lacks_callers.then(|| "some of what --skip matches has no known caller; record with -g".to_owned())
+        }
+    }
 }
 
 fn files_by_heat(profile: &Profile, view: &View, only_charged: bool) -> Vec<(FileId, u64)> {

@@ -18,6 +18,8 @@ fn rich() -> Profile {
     let values = [LabelValue::Text("read".to_owned()), LabelValue::Number(-3), LabelValue::Stack(stack)];
     let labels = Some(builder.labels(values.map(|value| Label { name: "why".to_owned(), value }).into()));
     builder.add(Key { labels, cut: Some(Cut::Unwind), ..Key::at(stack, ThreadId::new(0)) }, 0, Count::of(5));
+    builder.add_live(Key::at(stack, ThreadId::new(0)), 0, -8);
+    builder.run().older_frees = Some(3);
     let location = builder.location_of_frames(ModuleId::new(0), vec![Default::default()]);
     builder.profile.locations[location].miss = Some(Miss::UnreadableBinary);
     builder.profile.files.iter_mut().for_each(|file| file.text = Some(b"caf\xe9\n".into()));

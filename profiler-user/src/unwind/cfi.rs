@@ -27,7 +27,7 @@ pub struct Cfi {
 pub struct Covered {
     pub function: Range<u64>,
     /// `None` if the entry is damaged.
-    pub row: Option<Row>,
+    pub(super) row: Option<Row>,
 }
 
 impl Cfi {

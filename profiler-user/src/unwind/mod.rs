@@ -10,7 +10,9 @@ mod registers;
 mod row;
 mod tables;
 
+pub use cfi::Cfi;
 pub use registers::Registers;
+pub use row::Step;
 
 use crate::{
     elf::{ElfAddr, ElfFile, FileOffset, RuntimeAddr},
@@ -196,6 +198,15 @@ impl Unwinder {
             frame = Frame { is_guessed: frame.is_guessed || is_guess, ..Frame::caller(caller) };
         }
         Err(Cut::CopySize)
+    }
+
+    /// The way on from a call at `offset`, if it is a simple one.
+    pub fn step(&mut self, code: &Code, offset: FileOffset) -> Option<Step> {
+        match self.rule(code, offset, true) {
+            Rule::Table(row, _) => row.step(),
+            Rule::Outermost => Some(Step::Outermost),
+            _ => None,
+        }
     }
 
     fn rule(&mut self, code: &Code, offset: FileOffset, has_called: bool) -> &Rule {

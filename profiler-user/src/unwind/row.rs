@@ -1,6 +1,7 @@
 //! One row of an unwind table: how the caller's registers follow from a frame's.
 
 use super::{Fault, Registers, StackCopy, registers::NATIVE};
+use crate::profile::Cut;
 use gimli::{
     CfaRule, Encoding, EndianSlice, EvaluationResult, Format, LittleEndian, RegisterRule, UnwindExpression,
     UnwindTableRow, Value,
@@ -13,6 +14,34 @@ pub struct Row {
     cfa: Source,
     return_address: Source,
     saved: Box<[(u8, Source)]>,
+}
+
+/// A row that needs no register but the stack and frame pointers, as nearly all at calls do. It is quick to follow.
+#[derive(Clone, Copy)]
+pub enum Step {
+    Outermost,
+    /// The offsets of the CFA from its register, and from there of the saved frame pointer and return address.
+    Plain {
+        is_from_fp: bool,
+        cfa: i64,
+        fp: Option<i64>,
+        pc: i64,
+    },
+}
+
+impl Step {
+    /// From a frame's stack and frame pointers to its caller's pc and pointers. `None` if it has no caller.
+    pub fn caller(self, (sp, own_fp): (u64, u64), stack: &StackCopy) -> Result<Option<(u64, (u64, u64))>, Cut> {
+        let Self::Plain { is_from_fp, cfa, fp, pc } = self else {
+            return Ok(None);
+        };
+        let cfa = Some(if is_from_fp { own_fp } else { sp }.wrapping_add_signed(cfa))
+            .filter(|&cfa| cfa > sp)
+            .ok_or(Cut::Unwind)?;
+        let saved = |offset| stack.word(cfa.wrapping_add_signed(offset)).map_err(|fault| stack.cut_by(&fault));
+        let (pc, fp) = (saved(pc)? & NATIVE.address_mask, fp.map_or(Ok(own_fp), saved)?);
+        Ok((pc != 0).then_some((pc, (cfa, fp))))
+    }
 }
 
 /// Where a value comes from.
@@ -55,6 +84,24 @@ impl Row {
             if register == NATIVE.return_address { return_address = source } else { saved.push((register, source)) }
         }
         Some(Self { cfa, return_address, saved: saved.into() })
+    }
+
+    pub fn step(&self) -> Option<Step> {
+        let saved = |wanted| self.saved.iter().find(|(register, _)| *register == wanted).map(|(_, source)| source);
+        let fp = match (saved(NATIVE.frame_pointer), saved(NATIVE.stack_pointer)) {
+            (None, None) => None,
+            (Some(&Source::Saved(offset)), None) => Some(offset),
+            _ => return None,
+        };
+        match (&self.cfa, &self.return_address) {
+            (_, Source::Undefined) => Some(Step::Outermost),
+            (&Source::Register(base, cfa), &Source::Saved(pc))
+                if [NATIVE.stack_pointer, NATIVE.frame_pointer].contains(&base) =>
+            {
+                Some(Step::Plain { is_from_fp: base == NATIVE.frame_pointer, cfa, fp, pc })
+            }
+            _ => None,
+        }
     }
 
     /// `None` where the table says that there is no caller.

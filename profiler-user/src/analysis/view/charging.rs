@@ -1,10 +1,13 @@
-//! Which frame of a stack pays. A metric's rule is applied first, and then the focus.
+//! Which frame of a stack pays. A metric's rule and `--skip` are applied first, and then the focus.
 //!
 //! Neither edits a frame. Both only say how many of a stack's innermost frames to pass over.
 
 use crate::{
     analysis::Site,
-    profile::{FileId, Frame, Location, LocationId, ModuleKind, Profile, SourceFile, StackId, Table, library, path},
+    profile::{
+        Charging, FileId, Frame, Location, LocationId, ModuleKind, Profile, SourceFile, StackId, Table, library,
+        names_function, path,
+    },
 };
 use bstr::BString;
 
@@ -34,7 +37,7 @@ impl Suffix {
     }
 }
 
-/// The rule that charges memory to the line that requested it, and not to the allocator's wrappers.
+/// The frames that may pay: not the functions that are skipped, and for memory not the allocator's wrappers.
 pub struct Requesters(Table<LocationId, Option<Requester>>);
 
 #[derive(Clone, Copy)]
@@ -46,7 +49,9 @@ struct Requester {
 }
 
 impl Requesters {
-    pub fn of(profile: &Profile) -> Self {
+    pub fn of(profile: &Profile, rule: Charging, skip: &[impl AsRef<str>]) -> Self {
+        let skipped = profile.functions.map(|name| skip.iter().any(|pattern| names_function(pattern.as_ref(), name)));
+        let is_memory = rule == Charging::Requester;
         let mut has_lines = profile.modules.map(|_| false);
         for location in profile.locations.iter().filter(|location| location.is_resolved()) {
             has_lines[location.module] = true;
@@ -54,11 +59,13 @@ impl Requesters {
         Self(profile.locations.map(|Location { module, frames, .. }| {
             let may_request = |frame: &Frame| {
                 let source = frame.file.map(|file| &profile.files[file].path[..]);
-                !library::is_wrapper(&profile.modules[*module], profile.function_name(frame.function), source)
+                let name = profile.function_name(frame.function);
+                let is_wrapper = is_memory && library::is_wrapper(&profile.modules[*module], name, source);
+                !is_wrapper && !frame.function.is_some_and(|function| skipped[function])
             };
             let inlined = frames.iter().position(may_request)? as u32;
             let has_file = frames.iter().any(|frame| frame.file.is_some() && may_request(frame));
-            Some(Requester { inlined, is_doubtful: has_lines[*module] && !has_file })
+            Some(Requester { inlined, is_doubtful: is_memory && has_lines[*module] && !has_file })
         }))
     }
 

@@ -8,15 +8,15 @@ mod selection;
 #[cfg(test)]
 mod tests;
 
-pub use charging::Focus;
+pub use charging::{Focus, Requesters};
 pub use selection::Selection;
 
 use super::Site;
 use crate::profile::{
-    Accuracy, Charging, Combine, Cut, LabelsId, Metric, ModuleKind, Place, Profile, Run, Sample, Shares, StackId,
-    ThreadId,
+    Accuracy, Charging, Combine, Cut, LabelsId, LiveChange, Metric, ModuleKind, Place, Profile, Run, Sample, Shares,
+    StackId, ThreadId,
 };
-use charging::{Requesters, Suffix};
+use charging::Suffix;
 use rustc_hash::FxHashMap;
 use std::{borrow::Cow, cell::LazyCell, ops};
 
@@ -37,6 +37,18 @@ pub struct View {
     /// The variances of `kernel`, and of all else, by metric.
     pub kernel_variances: Vec<f64>,
     pub other_variances: Vec<f64>,
+    /// Whether some cost stays in a skipped function, since no caller was recorded.
+    pub lacks_callers: bool,
+    /// For one run of a heap: in order of time, changes in the live bytes of one of `samples`.
+    pub live: Vec<(u64, usize, i64)>,
+    /// The time that is selected of that run.
+    pub span: ops::Range<u64>,
+}
+
+/// Who pays under one rule.
+struct Payers<'a> {
+    skipping: Option<&'a Requesters>,
+    plain: Option<&'a Requesters>,
 }
 
 /// A sample with a stack, charged by its metrics' rule.
@@ -87,6 +99,11 @@ impl ops::AddAssign<&Self> for Amounts {
 impl View {
     /// It has no focus yet, since that may depend on where sources are found.
     pub fn of(profile: &Profile, selection: &Selection) -> Self {
+        Self::skipping(profile, selection, &[])
+    }
+
+    /// What the functions that match `skip` cost is charged to their callers.
+    pub fn skipping(profile: &Profile, selection: &Selection, skip: &[String]) -> Self {
         let [located, kernel, unknown, lost] = [(); 4].map(|()| Amounts::zero(profile));
         let mut view = Self {
             margin: profile.margin.clone(),
@@ -100,6 +117,9 @@ impl View {
             by_labels: FxHashMap::default(),
             kernel_variances: vec![0.0; profile.metrics.len()],
             other_variances: vec![0.0; profile.metrics.len()],
+            lacks_callers: false,
+            live: Vec::new(),
+            span: 0..0,
         };
         let runs: Vec<Cow<Run>> = profile.runs.iter().map(|run| selection.apply(profile, run)).collect();
         // For a maximum, the one run that counts. Of equal runs it is the first.
@@ -108,21 +128,35 @@ impl View {
             candidates.max_by_key(|&run| runs[run].total(metric))
         };
         let highest: Vec<Option<usize>> = profile.metrics.iter().enumerate().map(highest).collect();
-        let requesters = LazyCell::new(|| Requesters::of(profile));
+        const RULES: [Charging; 2] = [Charging::Leaf, Charging::Requester];
+        let requesters = LazyCell::new(|| Requesters::of(profile, Charging::Requester, &skip[..0]));
+        let skipping = RULES.map(|rule| (!skip.is_empty()).then(|| Requesters::of(profile, rule, skip)));
+        let is_live = |run: &&Cow<Run>| run.timeline.as_ref().is_some_and(|timeline| !timeline.live.is_empty());
+        let has_one_history = runs.iter().filter(is_live).count() == 1;
         for (index, run) in runs.iter().enumerate() {
-            let columns = [Charging::Leaf, Charging::Requester].map(|rule| {
+            let columns = RULES.map(|rule| {
                 let counts = |metric: usize| {
                     profile.metrics[metric].charging == rule && highest[metric].is_none_or(|run| run == index)
                 };
                 (rule, Vec::from_iter(run.metrics.iter().copied().enumerate().filter(|&(_, metric)| counts(metric))))
             });
+            let mut charged = Vec::new();
             for sample in run.samples.iter() {
+                let before = view.samples.len();
                 // A sample whose metrics have different rules is charged in two parts.
-                for (rule, columns) in &columns {
+                for ((rule, columns), skipping) in columns.iter().zip(&skipping) {
                     if columns.iter().any(|&(column, _)| sample.values[column] != 0) {
-                        view.add(profile, run, sample, columns, (*rule == Charging::Requester).then(|| &*requesters));
+                        let plain = (*rule == Charging::Requester).then(|| &*requesters);
+                        view.add(profile, run, sample, columns, Payers { skipping: skipping.as_ref(), plain });
                     }
                 }
+                charged.extend(has_one_history.then(|| (before..view.samples.len()).last()));
+            }
+            if let Some(timeline) = run.timeline.as_ref().filter(|_| has_one_history && is_live(&run)) {
+                let place = |change: &LiveChange| {
+                    Some((timeline.time_of(change.step), charged[change.sample as usize]?, change.bytes))
+                };
+                (view.live, view.span) = (timeline.live.iter().filter_map(place).collect(), selection.span(run));
             }
         }
         view.fill_margin(profile);
@@ -131,14 +165,7 @@ impl View {
     }
 
     /// Takes these `columns` of the sample, each with its metric.
-    fn add(
-        &mut self,
-        profile: &Profile,
-        run: &Run,
-        sample: Sample,
-        columns: &[(usize, usize)],
-        rule: Option<&Requesters>,
-    ) {
+    fn add(&mut self, profile: &Profile, run: &Run, sample: Sample, columns: &[(usize, usize)], payers: Payers) {
         let Sample { key, values, variances: row_variances } = sample;
         let mut amounts = Amounts::zero(profile);
         let mut variances = vec![0.0; if row_variances.is_empty() { 0 } else { profile.metrics.len() }];
@@ -159,8 +186,10 @@ impl View {
                 let stack = profile.nodes(whole).find(is_users).unwrap_or(whole);
                 let in_kernel = (stack != whole).then_some(whole);
 
-                let requester = rule.and_then(|requesters| requesters.find(profile, stack));
-                let has_callers = run.has_callers || rule.is_none();
+                let skipped = payers.skipping.map(|requesters| requesters.find(profile, stack));
+                self.lacks_callers |= matches!(skipped, Some(None)) && !run.has_callers;
+                let requester = skipped.flatten().or_else(|| payers.plain?.find(profile, stack));
+                let has_callers = run.has_callers || payers.plain.is_none();
                 let frames = Suffix { has_callers, ..requester.unwrap_or(Suffix::whole(stack)) };
                 // Where callers were not wanted, a stack is whole once it reaches the frame that pays.
                 let cut = key.cut.filter(|_| has_callers || requester.is_none());

@@ -1,8 +1,8 @@
 //! `--from`, `--to`, `--thread` and `--process`: which samples count.
 
-use crate::profile::{FIRST_STEP, Profile, Run, Samples, Thread, TimeRow, Timeline};
+use crate::profile::{Combine, FIRST_STEP, LiveChange, Profile, Run, Samples, Thread, TimeRow, Timeline};
 use indexmap::IndexSet;
-use std::{borrow::Cow, time::Duration};
+use std::{borrow::Cow, ops::Range, time::Duration};
 
 /// The kernel keeps no more of a thread's name.
 const NAME_BYTES: usize = 15;
@@ -46,7 +46,9 @@ impl Selection {
     /// Fails, with the cause and its remedy, if the run did not keep what the selection goes by.
     pub fn check(&self, run: &Run) -> Result<(), &'static str> {
         if self.has_times() && run.timeline.is_none() {
-            return Err("only samples that this version of lineheat took have times; drop --from and --to");
+            return Err(
+                "only samples and heaps that this version of lineheat recorded have times; drop --from and --to",
+            );
         }
         if self.has_tasks() && run.sums_threads {
             return Err("line times are summed over all threads; drop --thread and --process");
@@ -78,6 +80,11 @@ impl Selection {
     pub fn note(&self, profile: &Profile) -> Option<String> {
         let step = profile.runs.iter().filter_map(|run| Some(run.timeline.as_ref()?.step)).max()?;
         let milliseconds = Duration::from_nanos(step).as_millis();
+        if profile.runs.iter().any(|run| self.missed_peak(profile, run).is_some()) {
+            return Some(format!(
+                "the run's peak lies outside this time, so peak_bytes is the most seen every {milliseconds} ms"
+            ));
+        }
         (self.has_times() && step > FIRST_STEP)
             .then(|| format!("the run was long, so --from and --to are rounded to steps of {milliseconds} ms"))
     }
@@ -93,17 +100,56 @@ impl Selection {
         self.from.is_none_or(|from| from <= time) && self.to.is_none_or(|to| time < to)
     }
 
+    /// In nanoseconds.
+    pub fn span(&self, run: &Run) -> Range<u64> {
+        let end = run.elapsed.unwrap_or_default();
+        let [from, to] =
+            [self.from.unwrap_or_default(), self.to.unwrap_or(end)].map(|time| time.min(end).as_nanos() as u64);
+        from..to
+    }
+
+    /// The column of a heap's peak, if that lies outside the selected time.
+    fn missed_peak(&self, profile: &Profile, run: &Run) -> Option<usize> {
+        let timeline = run.timeline.as_ref()?;
+        let column = run.metrics.iter().position(|&metric| profile.metrics[metric].combine == Combine::Maximum)?;
+        let peak = timeline.rows.iter().find(|row| row.cell as usize % run.metrics.len() == column)?;
+        (!self.holds_time(timeline.time_of(peak.step))).then_some(column)
+    }
+
+    /// Each sample's live bytes at that border between selected steps where their sum is highest.
+    fn live_at_highest(&self, run: &Run) -> Vec<i64> {
+        let mut live = vec![0; run.samples.keys.len()];
+        let Some(timeline) = &run.timeline else {
+            return live;
+        };
+        let is_before = |time| self.from.is_some_and(|from| Duration::from_nanos(time) < from);
+        let (mut sum, mut count, mut highest) = (0, 0, (0, 0));
+        for changes in timeline.live.chunk_by(|one, other| one.step == other.step) {
+            (sum, count) = (sum + changes.iter().map(|change| change.bytes).sum::<i64>(), count + changes.len());
+            let time = timeline.time_of(changes[0].step);
+            if is_before(time) || (self.holds_time(time) && sum > highest.0) {
+                highest = (sum, count);
+            }
+        }
+        timeline.live[..highest.1].iter().for_each(|change| live[change.sample as usize] += change.bytes);
+        live
+    }
+
     /// The selected part of one of the profile's runs. What has no known thread or time is outside any choice of them.
     pub fn apply<'a>(&self, profile: &Profile, run: &'a Run) -> Cow<'a, Run> {
         if !self.has_times() && !self.has_tasks() {
             return Cow::Borrowed(run);
         }
-        let Timeline { step, mut rows } = run.timeline.clone().unwrap_or_default();
-        rows.retain(|row| run.timeline.as_ref().is_some_and(|timeline| self.holds_time(timeline.time_of(row))));
+        let Timeline { step, mut rows, live } = run.timeline.clone().unwrap_or_default();
+        rows.retain(|row| run.timeline.as_ref().is_some_and(|timeline| self.holds_time(timeline.time_of(row.step))));
         let mut values = run.samples.values.clone();
         if self.has_times() {
             values.fill(0);
             rows.iter().for_each(|row| values[row.cell as usize] += row.amount);
+            if let Some(column) = self.missed_peak(profile, run) {
+                let cells = values.iter_mut().skip(column).step_by(run.metrics.len());
+                cells.zip(self.live_at_highest(run)).for_each(|(value, live)| *value = live.max(0) as u64);
+            }
         }
 
         let (mut kept, mut new_cells) = (Samples::default(), vec![None; values.len()]);
@@ -122,7 +168,12 @@ impl Selection {
             }
         }
         let rows = rows.into_iter().filter_map(|row| Some(TimeRow { cell: new_cells[row.cell as usize]?, ..row }));
-        let timeline = run.timeline.is_some().then(|| Timeline { step, rows: rows.collect() });
+        let columns = run.metrics.len() as u32;
+        let moved = |change: LiveChange| {
+            Some(LiveChange { sample: (*new_cells.get((change.sample * columns) as usize)?)? / columns, ..change })
+        };
+        let live = live.into_iter().filter_map(moved).collect();
+        let timeline = run.timeline.is_some().then(|| Timeline { step, rows: rows.collect(), live });
         Cow::Owned(Run { samples: kept, timeline, ..run.clone() })
     }
 }

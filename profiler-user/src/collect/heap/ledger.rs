@@ -1,21 +1,34 @@
 //! The live blocks, and the metrics of each site. Memory follows the live set.
 
-use super::timeline::Timeline;
-use crate::profile::{Accuracy, Builder, Charging, Combine, Count, HeapHistory, Key, Metric, Place, Unit};
-use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+mod accounts;
+#[cfg(test)]
+mod tests;
 
-pub const METRICS: [&str; 5] = ["allocations", "allocated_bytes", "leaked_bytes", "peak_bytes", "temporary"];
+pub use accounts::AccountId;
+
+use super::{Settings, timeline::Timeline};
+use crate::profile::{Accuracy, Builder, Charging, Combine, FIRST_STEP, HeapHistory, Key, Metric, Unit, heap};
+use accounts::Accounts;
+use rustc_hash::FxHashMap;
+use std::{
+    collections::HashMap,
+    hash::{BuildHasherDefault, Hasher},
+};
+
+pub const METRICS: [&str; 6] = ["allocations", heap::ALLOCATED, heap::LEAKED, "peak_bytes", "temporary", heap::MAPPED];
 pub const ALLOCATIONS: usize = 0;
 pub const ALLOCATED_BYTES: usize = 1;
+const LEAKED_BYTES: usize = 2;
 const PEAK_BYTES: usize = 3;
+const TEMPORARY: usize = 4;
+const MAPPED_BYTES: usize = 5;
 
 /// `sample_bytes` is 0 where every allocation is taken.
 pub fn metrics(sample_bytes: u32) -> Vec<Metric> {
     let metric = |(index, name): (usize, &str)| Metric {
         name: name.to_owned(),
         unit: if name.ends_with("bytes") { Unit::Bytes } else { Unit::named("count") },
-        accuracy: if sample_bytes == 0 {
+        accuracy: if sample_bytes == 0 || index == MAPPED_BYTES {
             Accuracy::Exact
         } else {
             Accuracy::Estimated { sample_bytes: sample_bytes.into() }
@@ -29,260 +42,236 @@ pub fn metrics(sample_bytes: u32) -> Vec<Metric> {
 /// One end of a call to the allocator.
 #[derive(Clone, Copy, Default)]
 pub struct Event {
-    pub pid: u32,
+    /// Any number that names the address space.
+    pub heap: u32,
     pub tid: u32,
-    /// In nanoseconds.
-    pub time: u64,
     /// The block that is given or taken. It is 0 where a call failed.
     pub address: u64,
     /// The bytes asked for.
     pub size: u64,
 }
 
-/// With sampling, both amounts include the blocks that it stands for.
+#[derive(Clone, Copy)]
 struct Block {
-    bytes: u64,
-    count: u32,
-    account: u32,
+    /// Its bytes, or with [`SAMPLED`] how many blocks it stands for.
+    amount: u64,
+    account: AccountId,
+    /// When it was allocated, in the finest steps.
+    step: u32,
 }
 
+const SAMPLED: u64 = 1 << 63;
+const SAMPLED_EMPTY: u64 = 1 << 62;
+/// No address space holds more.
+const LARGEST_BLOCK: u64 = 1 << 56;
+
+impl Block {
+    fn count(&self) -> u64 {
+        if self.amount & SAMPLED == 0 { 1 } else { self.amount % SAMPLED_EMPTY }
+    }
+
+    fn bytes(&self, sample_bytes: u64) -> u64 {
+        match self.amount & (SAMPLED | SAMPLED_EMPTY) {
+            0 => self.amount,
+            SAMPLED => sample_bytes,
+            _ => 0,
+        }
+    }
+}
+
+/// Keeps the blocks of a page together, since allocators hand them out together.
 #[derive(Default)]
-struct Account {
-    allocations: u64,
-    bytes: u64,
-    temporary: u64,
-    live: u64,
-    /// What was live when its process ended.
-    abandoned: u64,
-    /// `live` as it was at the peak numbered `peak`. At any later one, it was as it is now.
-    at_peak: u64,
-    peak: u64,
-    /// The part of an allocation that rounding has left out of the estimate.
-    remainder: f64,
-    /// Of the estimates `allocations` and `bytes`.
-    variances: (f64, f64),
+struct ByPage(u64);
+
+impl Hasher for ByPage {
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("only addresses are hashed");
+    }
+
+    fn write_u64(&mut self, address: u64) {
+        let mix = |value: u64| value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        // The table takes its place from the low bits, and a tag from the highest seven.
+        self.0 = ((mix(address >> 12) >> 32) + (address >> 4 & 0xff)) | (mix(address) & 0x7f << 57);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 /// One address space.
 #[derive(Default)]
 struct Heap {
-    blocks: FxHashMap<u64, Block>,
-    /// By thread, the address of its latest allocation.
-    latest: FxHashMap<u32, u64>,
+    blocks: HashMap<u64, Block, BuildHasherDefault<ByPage>>,
     /// By thread, the block that it is resizing, with its address.
     resizing: FxHashMap<u32, (u64, Block)>,
 }
 
 pub struct Ledger {
     heaps: FxHashMap<u32, Heap>,
-    totals: Totals,
-    sample_bytes: u64,
+    books: Books,
     sizes: Vec<u64>,
+    /// Present if blocks can be from before the start.
+    older: Option<Older>,
 }
 
-struct Totals {
-    /// By site, where that is known, and thread.
-    accounts: IndexMap<(Option<Key>, u32), Account, FxBuildHasher>,
-    live: u64,
-    highest: u64,
-    /// How often `highest` has risen.
-    peaks: u64,
-    timeline: Timeline,
+/// Counts the frees of blocks that are not known.
+#[derive(Default)]
+struct Older {
+    frees: u64,
+    /// By thread, since one function that frees may call another.
+    latest: FxHashMap<u32, u64>,
+}
+
+impl Older {
+    #[cold]
+    fn note_free(&mut self, event: &Event, is_known: bool) {
+        self.frees += u64::from(self.latest.insert(event.tid, event.address) != Some(event.address) && !is_known);
+    }
+}
+
+/// All that is not kept by address.
+struct Books {
+    accounts: Accounts,
+    sample_bytes: u64,
+    live_bytes: Timeline,
 }
 
 impl Ledger {
-    pub fn new(sample_bytes: u32, start: u64) -> Self {
-        let totals =
-            Totals { accounts: IndexMap::default(), live: 0, highest: 0, peaks: 0, timeline: Timeline::new(start) };
-        Self { heaps: FxHashMap::default(), totals, sample_bytes: sample_bytes.into(), sizes: Vec::new() }
+    pub fn new(settings: &Settings, start: u64) -> Self {
+        let (sample_bytes, live_bytes) = (settings.sample_bytes.into(), Timeline::new(start));
+        let books = Books { accounts: Accounts::default(), sample_bytes, live_bytes };
+        Self {
+            heaps: FxHashMap::default(),
+            books,
+            sizes: Vec::new(),
+            older: settings.starts_midway.then(Older::default),
+        }
     }
 
     pub fn has_started(&self, time: u64) -> bool {
-        time >= self.totals.timeline.start
+        time >= self.books.live_bytes.start
+    }
+
+    /// Sets the time of the events that follow. `builder` must have these [`metrics`].
+    #[inline]
+    pub fn advance(&mut self, time: u64, builder: &mut Builder) {
+        self.books.live_bytes.advance(time);
+        self.books.accounts.advance(self.books.live_bytes.now, builder);
+    }
+
+    /// `site` is `None` if the call came from no known code.
+    pub fn account(&mut self, event: &Event, site: Option<Key>) -> AccountId {
+        self.books.accounts.open(site, (event.heap, event.tid))
     }
 
     /// A block from before the recording, or from before a fork, is not known and changes nothing.
+    #[inline]
     pub fn free(&mut self, event: &Event) {
-        if let Some(heap) = self.heaps.get_mut(&event.pid)
-            && let Some(block) = heap.blocks.remove(&event.address)
-        {
-            self.totals.release(heap, event.address, &block, event.time);
-        }
+        let block = self.heaps.get_mut(&event.heap).and_then(|heap| heap.blocks.remove(&event.address));
+        self.older.iter_mut().for_each(|older| older.note_free(event, block.is_some()));
+        block.inspect(|block| self.books.release(event.address, block));
     }
 
     /// Sets the block aside until the call ends.
     pub fn start_resize(&mut self, event: &Event) {
-        let Some(heap) = self.heaps.get_mut(&event.pid) else {
-            return;
-        };
+        let heap = self.heaps.entry(event.heap).or_default();
         let block = heap.blocks.remove(&event.address);
+        self.older.iter_mut().for_each(|older| older.note_free(event, block.is_some()));
         // The end of the earlier call was lost.
         if let Some((address, earlier)) =
             block.and_then(|block| heap.resizing.insert(event.tid, (event.address, block)))
         {
-            self.totals.release(heap, address, &earlier, event.time);
+            self.books.release(address, &earlier);
         }
     }
 
-    /// All that a call does besides adding a block.
-    pub fn end_call(&mut self, event: &Event) {
-        let heap = self.heaps.entry(event.pid).or_default();
-        match heap.resizing.remove(&event.tid) {
-            // A resize to nothing frees the block. Any other that gives no address has failed.
-            Some((address, block)) if event.address == 0 && event.size != 0 => drop(heap.blocks.insert(address, block)),
-            Some((address, block)) => self.totals.release(heap, address, &block, event.time),
-            None => {}
-        }
+    /// For a call that failed, or is not in the sample.
+    pub fn pass_over(&mut self, event: &Event) {
+        let heap = self.heaps.entry(event.heap).or_default();
+        self.books.end_resize(heap, event);
         if event.address != 0 {
-            // A block that is still known here was freed unseen.
-            if let Some(block) = heap.blocks.remove(&event.address) {
-                self.totals.release(heap, event.address, &block, event.time);
-            }
-            heap.latest.insert(event.tid, event.address);
+            heap.blocks.remove(&event.address).inspect(|unseen| self.books.release(event.address, unseen));
+            self.books.accounts.clear_latest((event.heap, event.tid));
         }
     }
 
-    pub fn allocate(&mut self, event: &Event, site: Option<Key>) {
-        self.end_call(event);
-        let entry = self.totals.accounts.entry((site, event.tid));
-        let (index, account) = (entry.index() as u32, entry.or_default());
-        let (count, bytes) = if event.size.max(1) >= self.sample_bytes {
-            (1, event.size)
-        } else {
-            // A block that is picked one time in `odds`, and counted `odds` times, adds this much variance.
-            let odds = self.sample_bytes as f64 / event.size.max(1) as f64;
-            account.variances.0 += odds * (odds - 1.0);
-            account.variances.1 += odds * (odds - 1.0) * (event.size as f64).powi(2);
-            let count = odds + account.remainder;
-            account.remainder = count.fract();
-            (count as u32, if event.size == 0 { 0 } else { self.sample_bytes })
+    #[inline]
+    pub fn allocate(&mut self, event: &Event, account: AccountId) {
+        let (books, heap) = (&mut self.books, self.heaps.entry(event.heap).or_default());
+        if !heap.resizing.is_empty() {
+            books.end_resize(heap, event);
+        }
+        let size = event.size.min(LARGEST_BLOCK);
+        let amount = match size.max(1) >= books.sample_bytes {
+            true => size,
+            false => {
+                let count = books.accounts.estimate(account, books.sample_bytes as f64 / size.max(1) as f64, size);
+                count | SAMPLED | if size == 0 { SAMPLED_EMPTY } else { 0 }
+            }
         };
-        account.allocations += u64::from(count);
-        account.bytes = account.bytes.saturating_add(bytes);
-        self.heaps.entry(event.pid).or_default().blocks.insert(event.address, Block { bytes, count, account: index });
-        self.totals.grow(index, bytes, event.time);
+        let block = Block { amount, account, step: (books.live_bytes.now / FIRST_STEP) as u32 };
+        // A block that is still known here was freed unseen.
+        heap.blocks.insert(event.address, block).inspect(|unseen| books.release(event.address, unseen));
+        let live = books.accounts.grow(account, event.address, block.count(), block.bytes(books.sample_bytes));
+        books.live_bytes.note(live);
 
-        let class = (u64::BITS - event.size.saturating_sub(1).leading_zeros()) as usize;
-        self.sizes.resize(self.sizes.len().max(class + 1), 0);
-        self.sizes[class] += u64::from(count);
+        let class = (u64::BITS - size.saturating_sub(1).leading_zeros()) as usize;
+        if class >= self.sizes.len() {
+            self.sizes.resize(class + 1, 0);
+        }
+        self.sizes[class] += block.count();
+    }
+
+    pub fn map(&mut self, event: &Event, account: AccountId) {
+        self.books.accounts.map(account, event.size.min(LARGEST_BLOCK));
     }
 
     /// At an exit or exec, the blocks count as leaked, but toward no later peak.
-    pub fn end_process(&mut self, pid: u32) {
-        let Heap { blocks, resizing, .. } = self.heaps.remove(&pid).unwrap_or_default();
+    pub fn end_heap(&mut self, heap: u32, builder: &mut Builder) {
+        let books = &mut self.books;
+        for ((account, step), bytes) in self.heaps.remove(&heap).map(|heap| books.sum_up(heap)).unwrap_or_default() {
+            books.accounts.leak(account, step, bytes, builder);
+            books.accounts.abandon(account, bytes);
+        }
+    }
+
+    /// Enters all that is left, and the history up to `time`.
+    pub fn close(mut self, time: u64, builder: &mut Builder) {
+        for heap in std::mem::take(&mut self.heaps).into_values() {
+            for ((account, step), bytes) in self.books.sum_up(heap) {
+                self.books.accounts.leak(account, step, bytes, builder);
+            }
+        }
+        self.books.accounts.close(builder);
+        builder.run().older_frees = self.older.map(|older| older.frees);
+        builder.profile.heap = Some(HeapHistory { live_bytes: self.books.live_bytes.points(time), sizes: self.sizes });
+    }
+}
+
+impl Books {
+    #[inline]
+    fn release(&mut self, address: u64, block: &Block) {
+        let live = self.accounts.shrink(block.account, address, block.count(), block.bytes(self.sample_bytes));
+        self.live_bytes.note(live);
+    }
+
+    fn end_resize(&mut self, heap: &mut Heap, event: &Event) {
+        match heap.resizing.remove(&event.tid) {
+            // A resize to nothing frees the block. Any other that gives no address has failed.
+            Some((address, block)) if event.address == 0 && event.size != 0 => drop(heap.blocks.insert(address, block)),
+            Some((address, block)) => self.release(address, &block),
+            None => {}
+        }
+    }
+
+    /// The live bytes, by account and by when they were allocated.
+    fn sum_up(&self, Heap { blocks, resizing }: Heap) -> FxHashMap<(AccountId, u32), u64> {
+        let mut sums = FxHashMap::<_, u64>::default();
         for block in blocks.into_values().chain(resizing.into_values().map(|(_, block)| block)) {
-            let account = self.totals.shrink(&block);
-            account.abandoned = account.abandoned.saturating_add(block.bytes);
+            let sum = sums.entry((block.account, block.step)).or_default();
+            *sum = sum.saturating_add(block.bytes(self.sample_bytes));
         }
-    }
-
-    /// Enters all accounts, and the history up to `time`, in a profile that has these [`metrics`].
-    pub fn close(self, time: u64, builder: &mut Builder) {
-        let Totals { accounts, peaks, timeline, .. } = self.totals;
-        for ((site, _), account) in accounts {
-            let at_peak = if account.peak == peaks { account.at_peak } else { account.live };
-            let leaked = account.live.saturating_add(account.abandoned);
-            // A part of the allocations, or of their bytes, has its share of their variance.
-            let (counts, bytes) = ((account.allocations, account.variances.0), (account.bytes, account.variances.1));
-            let amounts =
-                [(counts.0, counts), (bytes.0, bytes), (leaked, bytes), (at_peak, bytes), (account.temporary, counts)];
-            for (metric, (amount, (whole, variance))) in amounts.into_iter().enumerate() {
-                let variance = variance * amount as f64 / whole.max(1) as f64;
-                builder.add(
-                    site.unwrap_or(Key::of(Place::Unknown, None)),
-                    metric,
-                    Count { variance, ..Count::of(amount) },
-                );
-            }
-        }
-        builder.profile.heap = Some(HeapHistory { live_bytes: timeline.points(time), sizes: self.sizes });
-    }
-}
-
-impl Totals {
-    /// Notes the account's part in the latest peak first, so that a peak itself costs nothing.
-    fn about_to_change(&mut self, index: u32) -> &mut Account {
-        let account = &mut self.accounts[index as usize];
-        if account.peak != self.peaks {
-            (account.peak, account.at_peak) = (self.peaks, account.live);
-        }
-        account
-    }
-
-    fn grow(&mut self, index: u32, bytes: u64, time: u64) {
-        let account = self.about_to_change(index);
-        account.live = account.live.saturating_add(bytes);
-        self.live = self.live.saturating_add(bytes);
-        if self.live > self.highest {
-            (self.highest, self.peaks) = (self.live, self.peaks + 1);
-        }
-        self.timeline.note(time, self.live);
-    }
-
-    fn shrink(&mut self, block: &Block) -> &mut Account {
-        self.live = self.live.saturating_sub(block.bytes);
-        let account = self.about_to_change(block.account);
-        account.live = account.live.saturating_sub(block.bytes);
-        account
-    }
-
-    fn release(&mut self, heap: &Heap, address: u64, block: &Block, time: u64) {
-        let owner = self.accounts.get_index(block.account as usize).map(|(&(_, tid), _)| tid);
-        let is_temporary = owner.and_then(|tid| heap.latest.get(&tid)) == Some(&address);
-        self.shrink(block).temporary += if is_temporary { block.count.into() } else { 0 };
-        self.timeline.note(time, self.live);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use proptest::prelude::*;
-
-    fn event(tid: u32, address: u64, size: u64) -> Event {
-        Event { tid, address, size, ..Event::default() }
-    }
-
-    fn at_peak(ledger: &mut Ledger) -> Vec<(u32, u64)> {
-        let tids: Vec<u32> = ledger.totals.accounts.keys().map(|&(_, tid)| tid).collect();
-        (0..).zip(tids).map(|(index, tid)| (tid, ledger.totals.about_to_change(index).at_peak)).collect()
-    }
-
-    #[test]
-    fn a_resized_block_may_be_another_threads_before_the_call_ends() {
-        let mut ledger = Ledger::new(0, 0);
-        ledger.allocate(&event(1, 16, 100), None);
-        ledger.start_resize(&event(1, 16, 0));
-        ledger.allocate(&event(2, 16, 7), None);
-        ledger.allocate(&event(1, 32, 200), None);
-        assert_eq!(ledger.totals.accounts.values().map(|account| account.live).collect::<Vec<_>>(), [200, 7]);
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn the_peak_is_what_a_copy_at_each_rise_would_give(
-            calls in prop::collection::vec((0..4usize, 1..12u64, 1..100u64), 1..200),
-        ) {
-            let mut ledger = Ledger::new(0, 0);
-            let (mut blocks, mut live, mut peak) = (FxHashMap::default(), [0; 4], [0; 4]);
-            for (thread, address, size) in calls {
-                if let Some((owner, size)) = blocks.remove(&address) {
-                    live[owner] -= size;
-                    ledger.free(&event(thread as u32, address, 0));
-                } else {
-                    blocks.insert(address, (thread, size));
-                    live[thread] += size;
-                    ledger.allocate(&event(thread as u32, address, size), None);
-                }
-                if live.iter().sum::<u64>() > peak.iter().sum() {
-                    peak = live;
-                }
-            }
-            for (tid, bytes) in at_peak(&mut ledger) {
-                prop_assert_eq!(bytes, peak[tid as usize]);
-            }
-        }
+        sums
     }
 }

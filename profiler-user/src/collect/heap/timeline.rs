@@ -15,8 +15,12 @@ struct Span {
 
 impl Span {
     fn join(&mut self, later: &Self) {
-        self.lowest = if later.lowest.1 < self.lowest.1 { later.lowest } else { self.lowest };
-        self.highest = if later.highest.1 > self.highest.1 { later.highest } else { self.highest };
+        if later.lowest.1 < self.lowest.1 {
+            self.lowest = later.lowest;
+        }
+        if later.highest.1 > self.highest.1 {
+            self.highest = later.highest;
+        }
         self.last = later.last;
     }
 }
@@ -26,18 +30,33 @@ pub struct Timeline {
     /// A span holds the points whose times agree but for this many bits.
     shift: u32,
     spans: Vec<Span>,
+    open: Option<Span>,
+    /// Since the start.
+    pub now: u64,
 }
 
 impl Timeline {
     pub fn new(start: u64) -> Self {
-        Self { start, shift: 0, spans: Vec::new() }
+        Self { start, shift: 0, spans: Vec::new(), open: None, now: 0 }
     }
 
-    pub fn note(&mut self, time: u64, bytes: u64) {
-        let point = (self.since_start(time), bytes);
+    /// Sets the time of the amounts that follow.
+    pub fn advance(&mut self, time: u64) {
+        // Threads read the clock before they enter the ring, so times can be slightly out of order.
+        self.now = self.now.max(time.saturating_sub(self.start));
+        self.open.take_if(|open| open.last.0 >> self.shift != self.now >> self.shift).inspect(|&span| self.add(span));
+    }
+
+    #[inline]
+    pub fn note(&mut self, bytes: u64) {
+        let point = (self.now, bytes);
         let span = Span { lowest: point, highest: point, last: point };
+        self.open.get_or_insert(span).join(&span);
+    }
+
+    fn add(&mut self, span: Span) {
         match self.spans.last_mut() {
-            Some(last) if last.last.0 >> self.shift == point.0 >> self.shift => last.join(&span),
+            Some(last) if last.last.0 >> self.shift == span.last.0 >> self.shift => last.join(&span),
             _ => self.spans.push(span),
         }
         while self.spans.len() > MOST_SPANS {
@@ -53,19 +72,16 @@ impl Timeline {
     }
 
     /// From nothing at the start, to the latest amount at `end`.
-    pub fn points(self, end: u64) -> Vec<Point> {
+    pub fn points(mut self, end: u64) -> Vec<Point> {
+        self.advance(end);
+        self.open.take().inspect(|&span| self.add(span));
         let mut points = vec![(0, 0)];
         for &Span { lowest, highest, last } in &self.spans {
             points.extend([lowest.min(highest), lowest.max(highest), last]);
         }
-        points.push((self.since_start(end), self.spans.last().map_or(0, |span| span.last.1)));
+        points.push((self.now, self.spans.last().map_or(0, |span| span.last.1)));
         points.dedup();
         points
-    }
-
-    /// Threads read the clock before they enter the ring, so times can be slightly out of order.
-    fn since_start(&self, time: u64) -> u64 {
-        time.saturating_sub(self.start).max(self.spans.last().map_or(0, |span| span.last.0))
     }
 }
 
@@ -75,7 +91,8 @@ mod tests {
     fn a_long_run_keeps_its_spikes_and_its_end() {
         let mut timeline = super::Timeline::new(1000);
         for step in 1..=100_000 {
-            timeline.note(1000 + step * 10, if step % 9001 == 0 { 1_000_000 + step } else { step % 500 });
+            timeline.advance(1000 + step * 10);
+            timeline.note(if step % 9001 == 0 { 1_000_000 + step } else { step % 500 });
         }
         let points = timeline.points(2_000_000);
         assert!((300..=1000).contains(&points.len()) && points.is_sorted_by_key(|&(time, _)| time));

@@ -7,7 +7,7 @@ use crate::{
     kernel::{
         bpf::{Map, Object},
         clock,
-        uprobe::{self, Moment, Point, ProbeScope, Probes},
+        uprobe::{self, Point, ProbeScope, Probes},
     },
     process::procfs,
 };
@@ -63,14 +63,7 @@ impl Calibration {
             });
             sites.insert(&site, &Site { roles: role::ANY_THREAD, line: 0, cost: 0 })?;
         }
-        let probes = uprobe::attach(
-            object,
-            PROGRAM,
-            &elf,
-            &points,
-            Moment::Entry,
-            ProbeScope::Processes(&[std::process::id()]),
-        )?;
+        let probes = uprobe::attach(object, PROGRAM, &elf, &points, ProbeScope::Processes(&[std::process::id()]))?;
         let [emulated, stepped] = functions.map(nanoseconds_a_call);
         log::info!(
             "a probe costs {emulated} ns where the kernel emulates the instruction, and {stepped} ns where it steps"

@@ -9,7 +9,7 @@ use super::{Collected, Collector, Next, Recorder, family::Family};
 use crate::{
     kernel::{
         bpf::{Map, Object, ObjectName},
-        uprobe::{self, Moment, Point, ProbeScope, Probes},
+        uprobe::{self, Point, ProbeScope, Probes},
     },
     probes::{Plan, Subject, lines},
     process::Target,
@@ -89,7 +89,7 @@ impl<'a> LineTimer<'a> {
             )?;
             points.push(Point { offset: probe.offset, cookie: index.into() });
         }
-        let probes = uprobe::attach(&object, PROGRAM, elf, &points, Moment::Entry, scope)?.join(calibration.probes);
+        let probes = uprobe::attach(&object, PROGRAM, elf, &points, scope)?.join(calibration.probes);
         Ok(Self { settings, object, status, probes, reach, pid: pids.first().copied().unwrap_or(0) })
     }
 }

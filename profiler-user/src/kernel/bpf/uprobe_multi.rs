@@ -11,7 +11,6 @@ pub struct MultiLink<'a> {
     pub path: &'a CStr,
     /// File offsets, each with its cookie.
     pub points: &'a [(u64, u64)],
-    pub at_return: bool,
     /// 0 for every process.
     pub pid: u32,
 }
@@ -23,7 +22,7 @@ struct Details {
     semaphores: u64,
     cookies: u64,
     count: u32,
-    at_return: u32,
+    flags: u32,
     pid: u32,
     padding: u32,
 }
@@ -41,7 +40,7 @@ impl MultiLink<'_> {
             semaphores: 0,
             cookies: cookies.as_ptr() as u64,
             count: self.points.len() as u32,
-            at_return: self.at_return.into(),
+            flags: 0,
             pid: self.pid,
             padding: 0,
         };
@@ -77,7 +76,7 @@ impl MultiSupport {
         };
         // A directory takes no probes, so each attempt fails, and how it fails tells the kernels apart.
         let refusal = |pid| {
-            let link = MultiLink { path: c"/", points: &[(0, 0)], at_return: false, pid };
+            let link = MultiLink { path: c"/", points: &[(0, 0)], pid };
             link.create(program.as_fd()).err().and_then(|error| error.raw_os_error())
         };
         match (refusal(0), refusal(u32::MAX)) {

@@ -3,7 +3,7 @@
 use crate::kernel::{
     bpf::{self, MultiLink, MultiSupport, ObjectName},
     perf::{self, PerfEvent},
-    uprobe::{self, Moment},
+    uprobe,
 };
 use rustix::{
     fs::{Mode, OFlags},
@@ -53,13 +53,11 @@ pub enum Request {
     /// Given a program and a file, opens one link for many uprobes. The points are file offsets with cookies.
     AttachUprobes {
         points: Vec<(u64, u64)>,
-        moment: Moment,
         pid: Option<u32>,
     },
     /// Given a file, opens a perf event for one uprobe.
     OpenUprobeEvent {
         offset: u64,
-        moment: Moment,
         pid: Option<u32>,
     },
     /// Answers with a [`MultiSupport`].
@@ -188,13 +186,11 @@ impl Request {
                 opened(bpf::link_to_tracepoint(program, name.as_deref()))
             }
             (Self::AttachToEvent { cookie }, &[program, event]) => opened(bpf::link_to_event(program, event, *cookie)),
-            (Self::AttachUprobes { points, moment, pid }, &[program, file]) => {
-                let (path, at_return) = (uprobe::c_path_of(file)?, *moment == Moment::Return);
-                opened(MultiLink { path: &path, points, at_return, pid: pid.unwrap_or(0) }.create(program))
+            (Self::AttachUprobes { points, pid }, &[program, file]) => {
+                let path = uprobe::c_path_of(file)?;
+                opened(MultiLink { path: &path, points, pid: pid.unwrap_or(0) }.create(program))
             }
-            (Self::OpenUprobeEvent { offset, moment, pid }, &[file]) => {
-                opened(uprobe::open_event(file, *offset, *moment, *pid))
-            }
+            (Self::OpenUprobeEvent { offset, pid }, &[file]) => opened(uprobe::open_event(file, *offset, *pid)),
             (Self::DetectUprobeMulti, []) => answer(MultiSupport::detect(), Vec::new()),
             (Self::FlushBpfLog, []) => {
                 bpf::flush_logs();

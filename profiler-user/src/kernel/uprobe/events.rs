@@ -1,6 +1,6 @@
 //! One perf event for each probe, where the kernel has no `uprobe_multi`.
 
-use super::{Moment, Point, c_path_of};
+use super::{Point, c_path_of};
 use crate::{
     console,
     kernel::{
@@ -19,7 +19,6 @@ use std::{
 };
 
 const EVENT_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
-const CONFIG_AT_RETURN: u64 = 1;
 /// Each close waits for RCU grace periods. Concurrent closes share those that the kernel does not hold a lock across.
 const CLOSING_THREADS: usize = 64;
 /// By then the result, which is printed while the probes are removed, is out of the bar's way.
@@ -31,13 +30,12 @@ pub fn attach(
     program: &str,
     file: BorrowedFd,
     points: &[Point],
-    moment: Moment,
     pid: Option<u32>,
     links: &mut Vec<OwnedFd>,
 ) -> io::Result<()> {
     let bar = progress_bar("Placing probes", points.len());
     for point in points {
-        let event = Request::OpenUprobeEvent { offset: point.offset.0, moment, pid }.open(&[file])?;
+        let event = Request::OpenUprobeEvent { offset: point.offset.0, pid }.open(&[file])?;
         links.push(object.attach_to_event(program, event.as_fd(), point.cookie)?);
         advance(&bar);
     }
@@ -45,9 +43,9 @@ pub fn attach(
 }
 
 /// With this process's own rights.
-pub fn open_event(file: BorrowedFd, offset: u64, moment: Moment, pid: Option<u32>) -> io::Result<PerfEvent> {
+pub fn open_event(file: BorrowedFd, offset: u64, pid: Option<u32>) -> io::Result<PerfEvent> {
     let (kind, path) = (fs::read_to_string(EVENT_TYPE)?.trim().parse().map_err(io::Error::other)?, c_path_of(file)?);
-    let mut attributes = perf::attributes(kind, if moment == Moment::Return { CONFIG_AT_RETURN } else { 0 });
+    let mut attributes = perf::attributes(kind, 0);
     attributes.set_disabled(0);
     attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
     attributes.__bindgen_anon_4.probe_offset = offset;

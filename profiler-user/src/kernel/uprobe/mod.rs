@@ -1,7 +1,6 @@
 //! Running a BPF program at chosen instructions of a file.
 
 mod events;
-pub mod seccomp;
 
 pub(super) use events::open_event;
 
@@ -40,14 +39,6 @@ pub struct Point {
     pub cookie: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum Moment {
-    /// Before the instruction runs.
-    Entry,
-    /// When the function that starts there returns. An exception that crosses it aborts the target.
-    Return,
-}
-
 #[derive(Clone, Copy)]
 pub enum ProbeScope<'a> {
     /// All threads of these processes, also after an exec, but none of their children.
@@ -78,7 +69,7 @@ pub fn check() -> Result<()> {
     }
     // The kernel looks at the rights first, and then refuses an offset past the end.
     let file = files::open_regular("/proc/self/exe".as_ref())?;
-    let request = Request::OpenUprobeEvent { offset: u64::MAX >> 1, moment: Moment::Entry, pid: None };
+    let request = Request::OpenUprobeEvent { offset: u64::MAX >> 1, pid: None };
     match request.open(&[file.as_fd()]) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(explain(&error)),
         _ => Ok(()),
@@ -86,14 +77,7 @@ pub fn check() -> Result<()> {
 }
 
 /// Runs the named program of `object` at each of `points` in `elf`.
-pub fn attach(
-    object: &Object,
-    program: &str,
-    elf: &ElfFile,
-    points: &[Point],
-    moment: Moment,
-    scope: ProbeScope,
-) -> Result<Probes> {
+pub fn attach(object: &Object, program: &str, elf: &ElfFile, points: &[Point], scope: ProbeScope) -> Result<Probes> {
     let mut probes = Probes(Vec::new());
     if points.is_empty() {
         return Ok(probes);
@@ -110,10 +94,10 @@ pub fn attach(
     let pairs: Vec<(u64, u64)> = points.iter().map(|point| (point.offset.0, point.cookie)).collect();
     for pid in pids {
         let attached = if in_one_link {
-            let request = Request::AttachUprobes { points: pairs.clone(), moment, pid };
+            let request = Request::AttachUprobes { points: pairs.clone(), pid };
             request.open(&[loaded.as_fd(), file.as_fd()]).map(|link| probes.0.push(link))
         } else {
-            events::attach(object, program, file.as_fd(), points, moment, pid, &mut probes.0)
+            events::attach(object, program, file.as_fd(), points, pid, &mut probes.0)
         };
         attached.map_err(|error| explain(&error))?;
     }

@@ -2,9 +2,9 @@
 //! shape. Large tables are stored by column, and -1 stands for none.
 
 use crate::{
-    analysis::{View, short_paths},
+    analysis::{View, heap::live_by, short_paths},
     console::printable,
-    profile::{Accuracy, Cut, Frame, Id, LocationId, ModuleId, Origin, Profile},
+    profile::{Accuracy, Cut, FIRST_STEP, Frame, Id, LocationId, ModuleId, Origin, Profile},
     render::{advice, listing::shown},
 };
 use indexmap::IndexSet;
@@ -45,6 +45,9 @@ struct Metric<'a> {
 struct HeapHistory<'a> {
     live_bytes: &'a [(u64, u64)],
     sizes: &'a [u64],
+    /// The time that `lines` divide evenly, and the largest lines with their live bytes.
+    span: (u64, u64),
+    lines: Vec<(String, Vec<u64>)>,
 }
 
 #[derive(Serialize)]
@@ -139,9 +142,27 @@ impl<'a> Data<'a> {
             nodes: Nodes { parent, frame },
             samples,
             edges,
-            heap: profile.heap.as_ref().map(|heap| HeapHistory { live_bytes: &heap.live_bytes, sizes: &heap.sizes }),
+            heap: profile.heap.as_ref().map(|heap| HeapHistory {
+                live_bytes: &heap.live_bytes,
+                sizes: &heap.sizes,
+                span: (view.span.start, view.span.end),
+                lines: live_lines(profile, view),
+            }),
         }
     }
+}
+
+fn live_lines(profile: &Profile, view: &View) -> Vec<(String, Vec<u64>)> {
+    const LINES: usize = 5;
+    const MOST_PARTS: u64 = 200;
+    let (paths, parts) =
+        (short_paths(profile), (view.span.end - view.span.start).div_ceil(FIRST_STEP).clamp(1, MOST_PARTS));
+    let name = |frame: Frame| match frame.source_line() {
+        Some((file, line)) => format!("{}:{line}", printable(&paths[file])),
+        None => printable(profile.function_name(frame.function)),
+    };
+    let lines = live_by(profile, view, parts as usize, |site| site.frame).into_iter();
+    lines.take(LINES).map(|(frame, live)| (name(frame), live)).collect()
 }
 
 fn metrics<'a>(profile: &'a Profile, view: &View) -> Vec<Metric<'a>> {

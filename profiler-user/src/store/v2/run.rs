@@ -17,6 +17,8 @@ pub struct Run {
     sees_kernel: bool,
     has_callers: bool,
     sums_threads: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    older_frees: Option<u64>,
     warnings: Vec<String>,
     metrics: Vec<usize>,
     samples: Samples,
@@ -50,6 +52,9 @@ struct Timeline {
     step: Vec<u32>,
     cell: Vec<u32>,
     amount: Vec<u64>,
+    /// A step, a sample and a change in its live bytes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    live: Vec<(u32, u32, i64)>,
 }
 
 impl From<&model::Run> for Run {
@@ -64,6 +69,7 @@ impl From<&model::Run> for Run {
             sees_kernel: run.sees_kernel,
             has_callers: run.has_callers,
             sums_threads: run.sums_threads,
+            older_frees: run.older_frees,
             warnings: run.warnings.clone(),
             metrics: run.metrics.clone(),
             samples: (&run.samples).into(),
@@ -83,6 +89,7 @@ impl Run {
             sees_kernel: self.sees_kernel,
             has_callers: self.has_callers,
             sums_threads: self.sums_threads,
+            older_frees: self.older_frees,
             warnings: self.warnings,
             metrics: self.metrics,
             samples: self.samples.into_model().ok_or("a sample is incomplete")?,
@@ -133,15 +140,17 @@ impl Samples {
 impl From<&model::Timeline> for Timeline {
     fn from(timeline: &model::Timeline) -> Self {
         let (step, cell, amount) = timeline.rows.iter().map(|row| (row.step, row.cell, row.amount)).collect();
-        Self { step_ns: timeline.step, step, cell, amount }
+        let live = timeline.live.iter().map(|change| (change.step, change.sample, change.bytes)).collect();
+        Self { step_ns: timeline.step, step, cell, amount, live }
     }
 }
 
 impl Timeline {
     fn into_model(self) -> Option<model::Timeline> {
-        let Self { step_ns, step, cell, amount } = self;
+        let Self { step_ns, step, cell, amount, live } = self;
+        let live = live.into_iter().map(|(step, sample, bytes)| model::LiveChange { step, sample, bytes }).collect();
         let row = |row: usize| TimeRow { step: step[row], cell: cell[row], amount: amount[row] };
         let is_even = [cell.len(), amount.len()] == [step.len(); 2];
-        is_even.then(|| model::Timeline { step: step_ns, rows: (0..step.len()).map(row).collect() })
+        is_even.then(|| model::Timeline { step: step_ns, rows: (0..step.len()).map(row).collect(), live })
     }
 }

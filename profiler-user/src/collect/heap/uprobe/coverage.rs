@@ -7,9 +7,9 @@
 use super::{
     kernel::Kernel,
     placement::{Placement, Planned},
-    programs::Program,
 };
 use crate::{
+    collect::heap::programs::Program,
     kernel::uprobe::Probes,
     process::{Processes, Target, Task, procfs},
     profile::path::from_path,
@@ -25,6 +25,7 @@ const NO_ALLOCATOR: &str = "no malloc and free were found; a static program must
                             manages its own memory, as Go does, needs its own profiler";
 const TOO_LATE: &str = "a process ran for a moment before it had probes, so its first allocations may be missing; \
                         profile it on its own with -c";
+const INLINED: &str = "calls to a #[global_allocator] that the compiler inlined are not seen; build without LTO";
 
 pub struct Coverage {
     kernel: Rc<Kernel>,
@@ -131,6 +132,7 @@ impl Coverage {
 
     fn cover(&mut self, pid: u32, files: &[Planned]) -> Result<()> {
         self.has_found_allocator |= files.iter().any(|file| file.plan.has_allocator());
+        self.warnings.extend(files.iter().any(|file| file.plan.is_rusts).then(|| INLINED.to_owned()));
         files.iter().try_for_each(|file| self.placement.place(pid, file))
     }
 

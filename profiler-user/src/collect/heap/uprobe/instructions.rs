@@ -1,22 +1,23 @@
 //! Choosing the instructions that take the probes.
 
 use crate::{
-    code::{Handling, Instruction, PltTarget, Transfer},
+    code::{Handling, Instruction, Transfer},
     elf::{ElfAddr, ElfFile},
 };
-use object::Architecture;
-use rustc_hash::FxHashSet;
 use std::ops::Range;
 
 const LONGEST_PROLOGUE: usize = 24;
-/// Bounds the search for exits, which takes a few hundred in the allocators known.
-const MOST_INSTRUCTIONS: usize = 4096;
 
 /// The cheapest instruction that stands for `start`: it always follows, before
 /// any store and with the first argument intact. With `is_whole_call`, so are
-/// the next two and the stack pointer, as a return probe needs.
+/// the next two and the stack pointer, by which the call's exit is known.
 pub fn cheapest_entry(elf: &ElfFile, start: ElfAddr, is_whole_call: bool) -> Option<ElfAddr> {
     cheapest_of(elf.instructions_from(start.0), is_whole_call)
+}
+
+/// For a call with more arguments than three.
+pub fn very_entry(elf: &ElfFile, start: ElfAddr) -> Option<ElfAddr> {
+    cheapest_of(elf.instructions_from(start.0).take(1), true)
 }
 
 fn cheapest_of(prologue: impl Iterator<Item = Instruction>, is_whole_call: bool) -> Option<ElfAddr> {
@@ -37,37 +38,10 @@ pub fn after_system_calls(elf: &ElfFile, code: Range<u64>) -> Vec<ElfAddr> {
     instructions.filter(|one| one.is_system_call).map(|call| ElfAddr(call.addresses.end)).collect()
 }
 
-/// The return instructions of a function, and of those in the same file that it jumps to.
-pub fn exits(elf: &ElfFile, code: Range<u64>, named: impl Fn(&[u8]) -> Option<Range<u64>>) -> Vec<ElfAddr> {
-    let (mut exits, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![code.start]);
-    while let Some(address) = pending.pop().filter(|_| seen.len() < MOST_INSTRUCTIONS) {
-        if !seen.insert(address) {
-            continue;
-        }
-        if elf.is_plt(ElfAddr(address)) {
-            if let Some(PltTarget::Symbol(name)) = elf.plt_target(ElfAddr(address)) {
-                pending.extend(named(name).map(|code| code.start));
-            }
-            continue;
-        }
-        let Some(instruction) = elf.instructions_from(address).next().filter(|one| !one.is_dead_end) else {
-            continue;
-        };
-        // After a call that never returns comes another function, or filling that is no code.
-        let is_filling = |next| elf.bytes_at(ElfAddr(next)).is_none_or(|bytes| bytes.starts_with(&[0, 0]));
-        let is_end = |next| next == code.end || (elf.architecture == Architecture::X86_64 && is_filling(next));
-        let next = Some(instruction.addresses.end).filter(|&next| !is_end(next));
-        exits.extend((instruction.transfer == Transfer::Return).then_some(ElfAddr(address)));
-        pending.extend(
-            instruction.transfer.target().into_iter().chain(next.filter(|_| instruction.transfer.can_fall_through())),
-        );
-    }
-    exits
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use object::Architecture;
 
     #[test]
     fn a_probe_moves_on_only_while_the_call_is_intact() {

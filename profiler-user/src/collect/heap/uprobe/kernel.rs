@@ -7,9 +7,20 @@ use crate::{
 };
 use anyhow::{Context, Result, anyhow, ensure};
 use lineheat_records::heap::{self as records, CallSite, Losses};
-use std::path::Path;
+use std::{
+    path::Path,
+    sync::mpsc::{self, RecvTimeoutError, Sender},
+    thread,
+    time::Duration,
+};
 
 const RING_BYTES: u32 = 16 << 20;
+const BETWEEN_BEATS: Duration = Duration::from_millis(250);
+
+/// The most that is copied of a stack. Half of it sees through a standard library that was built without optimization.
+pub fn stack_bytes(settings: &Settings) -> u32 {
+    settings.stack_bytes.unwrap_or(if settings.whole_stacks { 16 << 10 } else { 8 << 10 })
+}
 
 pub struct Kernel {
     pub object: Object,
@@ -46,12 +57,23 @@ impl Kernel {
             plain_sites: object.map("PLAIN_SITES")?,
             settings: records::Settings {
                 sample_bytes: settings.sample_bytes.into(),
-                stack_bytes: settings.stack_bytes,
+                stack_bytes: stack_bytes(settings),
                 is_recording: 0,
             },
             object,
         };
         Ok((kernel, ring))
+    }
+
+    /// Shows waiting threads that lineheat is alive, however long it is busy, until the result is dropped.
+    pub fn start_heartbeat(&self) -> Result<Sender<()>> {
+        let (beat, (alive, dropped)): (Map<u32, u64>, _) = (self.object.map("BEAT")?, mpsc::channel());
+        let beats = (1..).take_while(move |_| dropped.recv_timeout(BETWEEN_BEATS) == Err(RecvTimeoutError::Timeout));
+        // Without it, they only give up sooner.
+        let _ = thread::Builder::new()
+            .name("heartbeat".to_owned())
+            .spawn(move || beats.for_each(|count| _ = beat.insert(&0, &count)));
+        Ok(alive)
     }
 
     /// Switches all probes at one moment, however long they take to place and to remove.

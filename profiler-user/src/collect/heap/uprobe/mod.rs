@@ -8,19 +8,20 @@
 
 mod allocators;
 mod coverage;
+mod exits;
 mod instructions;
 mod kernel;
 mod placement;
-mod programs;
 mod reader;
 mod sites;
 
 use super::{
-    Settings,
-    ledger::{self, ALLOCATED_BYTES, ALLOCATIONS, Ledger},
+    Settings, add_losses,
+    ledger::{ALLOCATIONS, Ledger},
 };
 use crate::{
     collect::{Collected, Collector, Next, Recorder},
+    console::grouped,
     kernel::{
         bpf::Ring,
         clock,
@@ -28,18 +29,19 @@ use crate::{
         priority::Priority,
         rights, uprobe,
     },
-    process::{Sideband, Target, live, procfs},
-    profile::{Count, Key, Place, Profile, Run, lost_allocations},
+    process::{Sideband, Target, live},
+    profile::{Count, Key, Place, Profile},
 };
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use coverage::Coverage;
 use kernel::Kernel;
-use lineheat_records::heap::WAKEUP_FRACTION;
+use lineheat_records::heap::{Losses, WAKEUP_FRACTION};
 use reader::Reader;
 use sites::Sites;
 use std::{
     os::fd::{AsFd, BorrowedFd},
     rc::Rc,
+    sync::mpsc::Sender,
     time::Duration,
 };
 
@@ -47,7 +49,7 @@ use std::{
 const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 /// The target waits whenever the reader falls behind, so the reader goes first.
-const NICENESS: i32 = -10;
+const NICENESS: i32 = -20;
 
 pub struct HeapProbes<'a> {
     settings: &'a Settings,
@@ -55,12 +57,12 @@ pub struct HeapProbes<'a> {
     ring: Ring,
     reader: Reader<'a>,
     _priority: Priority,
+    _heartbeat: Sender<()>,
 }
 
 impl<'a> HeapProbes<'a> {
     pub fn new(settings: &'a Settings, target: &Target, pids: &[u32]) -> Result<Self> {
         uprobe::check_rights()?;
-        pids.iter().filter(|_| !settings.allows_seccomp).try_for_each(|&pid| check_return_probes(pid))?;
         let sideband =
             watch_changes().map_err(|error| anyhow!("cannot open perf events: {error}; {}", rights::perf_remedy()))?;
         let (kernel, ring) = Kernel::load(settings, pids)?;
@@ -69,30 +71,20 @@ impl<'a> HeapProbes<'a> {
         let reader = Reader::new(sideband, processes, coverage, Sites::new(Rc::clone(&kernel), settings));
         // Gates must work from the target's start, even where counting starts later.
         kernel.set_recording(true)?;
-        Ok(Self { settings, kernel, ring, reader, _priority: Priority::raise(NICENESS) })
+        let (_priority, _heartbeat) = (Priority::raise(NICENESS), kernel.start_heartbeat()?);
+        Ok(Self { settings, kernel, ring, reader, _priority, _heartbeat })
     }
-}
-
-fn check_return_probes(pid: u32) -> Result<()> {
-    const FILTERED: u32 = 2;
-    ensure!(
-        procfs::status_field(pid, "Seccomp") != Some(FILTERED) || !uprobe::seccomp::endangers_filtered(),
-        "cannot probe pid {pid}: this kernel's return probes crash a process under seccomp; \
-         update the kernel, or pass --allow-seccomp if the filter allows uretprobe"
-    );
-    Ok(())
 }
 
 impl Collector for HeapProbes<'_> {
     type Extra = ();
 
     fn empty_profile(&self) -> Profile {
-        let run = Run { collector: "uprobe".to_owned(), has_callers: self.settings.whole_stacks, ..Run::default() };
-        Profile::of_run(run, ledger::metrics(self.settings.sample_bytes), vec![ALLOCATED_BYTES])
+        self.settings.empty_profile("uprobe")
     }
 
     fn start(&mut self, now: u64) -> Result<()> {
-        self.reader.ledger = Some(Ledger::new(self.settings.sample_bytes, now));
+        self.reader.ledger = Some(Ledger::new(self.settings, now));
         Ok(())
     }
 
@@ -118,15 +110,12 @@ impl Collector for HeapProbes<'_> {
             ledger.close(clock::now(), &mut recorder.builder);
         }
         let (mut warnings, probes) = self.reader.finish();
-        let (builder, losses) = (&mut recorder.builder, self.kernel.losses()?);
-        builder.add(Key::of(Place::Lost, None), ALLOCATIONS, Count::of(losses.allocations));
-        builder.add(Key::of(Place::Lost, None), ALLOCATED_BYTES, Count::of(losses.bytes));
-        if losses.allocations != 0 {
-            warnings.push(lost_allocations(losses.allocations, builder.run().total(ALLOCATIONS)));
-        }
-        if losses.frees != 0 {
-            warnings.push(format!("{} frees were lost, so leaked_bytes and peak_bytes may be too high", losses.frees));
-        }
+        let Losses { allocations, bytes, frees, unfinished, .. } = self.kernel.losses()?;
+        warnings.extend(add_losses(&mut recorder.builder, [allocations, bytes, frees]));
+        recorder.builder.add(Key::of(Place::Lost, None), ALLOCATIONS, Count::of(unfinished));
+        warnings.extend((unfinished != 0).then(|| {
+            format!("{} calls left the allocator by a way that has no probe, and count as lost", grouped(unfinished))
+        }));
         warnings.extend(self.kernel.family.warning());
         Ok(Collected {
             recording: recorder.finish(),

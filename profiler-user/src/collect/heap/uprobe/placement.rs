@@ -6,11 +6,11 @@ use crate::{
     kernel::{
         self,
         bpf::MultiSupport,
-        uprobe::{self, Moment, Point, ProbeScope, Probes},
+        uprobe::{self, Point, ProbeScope, Probes},
     },
 };
 use anyhow::Result;
-use lineheat_records::heap::role;
+use lineheat_records::heap::SHARED;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     os::unix::fs::MetadataExt,
@@ -81,8 +81,8 @@ impl Placement {
             self.kernel.family.ancestors.insert(&pid, &0)?;
         }
         let (Planned { key, elf, plan }, process) = (file, ProbeScope::Processes(&[pid]));
-        let attach = |program, points: &[Point], moment, scope| {
-            uprobe::attach(&self.kernel.object, program, elf, points, moment, scope).map(Arc::new)
+        let attach = |program, points: &[Point], scope| {
+            uprobe::attach(&self.kernel.object, program, elf, points, scope).map(Arc::new)
         };
         // Before Linux 6.12, a probe cannot be put on one more process while a thread waits in it.
         let (own_gates, shared_gates): (&[_], _) = match self.slow.is_none() && kernel::version() >= [6, 12, 0] {
@@ -91,19 +91,20 @@ impl Placement {
         };
         let gates = match self.shared_gates.get(key).and_then(Weak::upgrade) {
             Some(gates) => gates,
-            None => attach("hold", &shared_gates, Moment::Entry, ProbeScope::Everything)?,
+            None => attach("hold", &shared_gates, ProbeScope::Everything)?,
         };
         self.shared_gates.insert(*key, Arc::downgrade(&gates));
-        let mut probes = vec![gates, attach("hold", own_gates, Moment::Entry, process)?];
+        let mut probes = vec![gates, attach("hold", own_gates, process)?];
 
         let is_shared = self.slow.as_ref().is_some_and(|slow| !slow.targets.contains(&pid));
-        let (scope, mark) = if is_shared { (ProbeScope::Everything, role::SHARED) } else { (process, 0) };
+        let (scope, mark) = if is_shared { (ProbeScope::Everything, SHARED) } else { (process, 0) };
         if self.misses(pid, file) {
-            let entries = Vec::from_iter(plan.entries.iter().map(|&at| Point { cookie: at.cookie | mark, ..at }));
-            // Returns first, so that no call is seen to start and never to end.
-            probes.push(attach("leave", &plan.returns, Moment::Return, scope)?);
-            probes.push(attach("enter", &entries, Moment::Entry, scope)?);
-            log::info!("pid {pid}: {} probes are on an allocator", entries.len() + plan.returns.len());
+            // Exits first, so that no call is seen to start and never to end.
+            for (program, points) in [("leave", &plan.exits), ("enter", &plan.entries)] {
+                let points = Vec::from_iter(points.iter().map(|&at| Point { cookie: at.cookie | mark, ..at }));
+                probes.push(attach(program, &points, scope)?);
+            }
+            log::info!("pid {pid}: {} probes are on an allocator", plan.entries.len() + plan.exits.len());
         }
         if let Some(slow) = self.slow.as_mut().filter(|_| is_shared) {
             slow.shared_allocators.insert(*key);

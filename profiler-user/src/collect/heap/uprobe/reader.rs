@@ -6,6 +6,7 @@ use crate::{
         Recorder,
         heap::ledger::{self, Ledger},
     },
+    elf::RuntimeAddr,
     kernel::{
         bpf::Ring,
         clock,
@@ -16,6 +17,7 @@ use crate::{
         uprobe::Probes,
     },
     process::{Change, Processes, Sideband, Task, live},
+    profile::library,
 };
 use lineheat_records::heap::{Event, kind};
 use rustc_hash::FxHashSet;
@@ -64,23 +66,21 @@ impl<'a> Reader<'a> {
         self.read_changes();
         if self.sideband.lost_more() {
             self.has_lost_changes = true;
-            self.apply_changes(u64::MAX);
+            self.apply_changes(u64::MAX, recorder);
             live::catch_up(&mut self.processes);
         }
         let is_whole = ring.read_to(head, |record| {
             if let Ok((event, rest)) = Event::read_from_prefix(record) {
-                self.apply_changes(event.time);
+                self.apply_changes(event.time, recorder);
                 self.event(&event, rest.get(..event.copied as usize).unwrap_or_default(), recorder);
             }
             true
         });
         if let Some(time) = settled.filter(|_| is_whole) {
-            self.apply_changes(time);
+            self.apply_changes(time, recorder);
         }
         self.processes.changed.clear();
-        for pid in self.changed.drain() {
-            self.coverage.catch_up(pid, &self.processes);
-        }
+        self.cover_changed();
         self.processes.tidy(clock::now(), |_| false);
         !is_whole
     }
@@ -99,19 +99,23 @@ impl<'a> Reader<'a> {
         (warnings, probes)
     }
 
+    fn cover_changed(&mut self) {
+        self.changed.drain().for_each(|pid| self.coverage.catch_up(pid, &self.processes));
+    }
+
     fn read_changes(&mut self) {
         drain_in_order(self.sideband.stream.rings.iter_mut(), |record| self.changes.push_back(record.to_vec()));
     }
 
-    fn apply_changes(&mut self, until: u64) {
+    fn apply_changes(&mut self, until: u64, recorder: &mut Recorder) {
         while let Some(record) = self.changes.pop_front_if(|record| records::time(record) <= until) {
             if let Some(Record::Change(change)) = records::parse(&record) {
-                self.change(change);
+                self.change(change, recorder);
             }
         }
     }
 
-    fn change(&mut self, change: Change) {
+    fn change(&mut self, change: Change, recorder: &mut Recorder) {
         let (Change::Fork { child: task, .. }
         | Change::Exec(task, _)
         | Change::Rename(task, _)
@@ -135,7 +139,7 @@ impl<'a> Reader<'a> {
             self.sites.forget(pid);
         }
         if has_ended || is_exec {
-            self.ledger.iter_mut().for_each(|ledger| ledger.end_process(pid));
+            self.ledger.iter_mut().for_each(|ledger| ledger.end_heap(pid, &mut recorder.builder));
             if self.leaderless.remove(&pid) || has_ended {
                 self.changed.remove(&pid);
                 self.coverage.forget(pid, &self.processes);
@@ -147,17 +151,35 @@ impl<'a> Reader<'a> {
 
     fn event(&mut self, record: &Event, bytes: &[u8], recorder: &mut Recorder) {
         let &Event { kind, pid, tid, time, address, size, .. } = record;
-        let event = &ledger::Event { pid, tid, time, address, size };
-        match (kind, self.ledger.as_mut().filter(|ledger| ledger.has_started(time))) {
-            (kind::FORKED | kind::EXECUTING | kind::LOADED, _) => self.coverage.serve(record, bytes, &self.processes),
+        let event = &ledger::Event { heap: pid, tid, address, size };
+        let mut ledger = self.ledger.as_mut().filter(|ledger| ledger.has_started(time));
+        ledger.iter_mut().for_each(|ledger| ledger.advance(time, &mut recorder.builder));
+        match (kind, ledger) {
+            (kind::FORKED, _) => {
+                self.cover_changed();
+                self.coverage.serve(record, bytes, &self.processes);
+            }
+            (kind::EXECUTING | kind::LOADED, _) => self.coverage.serve(record, bytes, &self.processes),
             (kind::ALLOCATED, Some(ledger)) => {
                 self.coverage.note_allocation(pid);
-                ledger.allocate(event, self.sites.of(record, bytes, &mut self.processes, recorder));
+                let account = ledger.account(event, self.sites.of(record, bytes, &mut self.processes, recorder));
+                ledger.allocate(event, account);
             }
-            (kind::PASSED_OVER, Some(ledger)) => ledger.end_call(event),
+            (kind::MMAPPED, Some(ledger)) if !is_runtimes(record, &self.processes) => {
+                let account = ledger.account(event, self.sites.of(record, bytes, &mut self.processes, recorder));
+                ledger.map(event, account);
+            }
+            (kind::PASSED_OVER, Some(ledger)) => ledger.pass_over(event),
             (kind::FREEING, Some(ledger)) => ledger.free(event),
             (kind::RESIZING, Some(ledger)) => ledger.start_resize(event),
             _ => {}
         }
     }
+}
+
+/// Whether the C library or an allocator made the call for itself, as for a thread's stack.
+fn is_runtimes(&Event { pid, tid, pc, .. }: &Event, processes: &Processes) -> bool {
+    let mapping = processes.followed(Task { pid, tid }).and_then(|process| process.mappings.at(RuntimeAddr(pc)));
+    mapping
+        .is_some_and(|mapping| library::is_c_library(&mapping.code.path) || library::is_allocator(&mapping.code.path))
 }

@@ -1,21 +1,28 @@
-//! The stack of each allocation. Without `-g` it is unwound only as far as the
-//! symbols leave in doubt which line requested the memory; the debuginfo settles that later.
+//! The stack of each allocation, from its copy.
 
-use super::{super::Settings, kernel::Kernel};
+use super::{
+    super::{Settings, plain::PlainCode},
+    kernel::{Kernel, stack_bytes},
+};
 use crate::{
     collect::Recorder,
-    elf::ElfFile,
-    process::{Code, Processes, Task},
-    profile::{Key, LocationId, ModuleId, Profile, library},
-    unwind::{CopyEnd, Frame, Registers, StackCopy, Unwinder},
+    elf::RuntimeAddr,
+    process::{Code, Mappings, Processes, Task},
+    profile::{Cut, Key, LocationId, StackId},
+    unwind::{CopyEnd, Frame, Registers, StackCopy, Step, Unwinder},
 };
 use lineheat_records::heap::{CallSite, Event};
-use object::{Object, ObjectSymbol, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{
-    ops::{ControlFlow, Range},
-    rc::Rc,
-};
+use std::{ops::ControlFlow, rc::Rc};
+
+/// What a return address stands for.
+#[derive(Clone, Copy)]
+struct Call {
+    location: LocationId,
+    step: Step,
+    /// Whether its callers are of no interest.
+    is_last: bool,
+}
 
 pub struct Sites<'a> {
     kernel: Rc<Kernel>,
@@ -24,14 +31,18 @@ pub struct Sites<'a> {
     plain: PlainCode,
     /// Room for one stack, innermost first.
     frames: Vec<LocationId>,
+    /// The stack before, outermost first. Most of the next is the same.
+    latest: Vec<(LocationId, StackId)>,
+    /// By process and return address. It is `None` where the way on is not simple.
+    calls: FxHashMap<u32, FxHashMap<u64, Option<Call>>>,
     /// By process, the return addresses that the kernel was told to copy no stack for.
     told: FxHashMap<u32, FxHashSet<u64>>,
 }
 
 impl<'a> Sites<'a> {
     pub fn new(kernel: Rc<Kernel>, settings: &'a Settings) -> Self {
-        let (unwinder, (plain, frames, told)) = (Unwinder::new(Box::new(|_| None)), Default::default());
-        Self { kernel, settings, unwinder, plain, frames, told }
+        let (unwinder, (plain, frames, latest, calls, told)) = (Unwinder::new(Box::new(|_| None)), Default::default());
+        Self { kernel, settings, unwinder, plain, frames, latest, calls, told }
     }
 
     /// `None` if the call came from no known code.
@@ -42,12 +53,63 @@ impl<'a> Sites<'a> {
         processes: &mut Processes,
         recorder: &mut Recorder,
     ) -> Option<Key> {
-        let Self { settings, plain, frames, .. } = self;
         let task = Task { pid: event.pid, tid: event.tid };
-        let registers = Registers::new(event.pc, event.sp, Some(event.fp));
-        let end = if event.copied == settings.stack_bytes { CopyEnd::Limit } else { CopyEnd::Unreadable };
+        let end = if event.copied == stack_bytes(self.settings) { CopyEnd::Limit } else { CopyEnd::Unreadable };
         let copy = StackCopy { start: event.sp, bytes, end, has_holes: false };
         let mappings = &processes.followed(task)?.mappings;
+        let walked = self.step_up(event, &copy, mappings, recorder);
+        let cut = walked.unwrap_or_else(|| self.walk(event, &copy, mappings, recorder)).err();
+
+        let frames = self.frames.iter().rev();
+        self.latest.truncate(frames.clone().zip(&self.latest).take_while(|(new, (old, _))| *new == old).count());
+        for &location in frames.skip(self.latest.len()) {
+            self.latest
+                .push((location, recorder.builder.stack(self.latest.last().map(|&(_, caller)| caller), location)));
+        }
+        let needs_no_copy = !bytes.is_empty() && cut.is_none() && self.latest.len() == 1;
+        if needs_no_copy && self.told.entry(task.pid).or_default().insert(event.pc) {
+            // If the map is full, stacks go on being copied.
+            let _ = self.kernel.plain_sites.insert(&CallSite { pid: task.pid.into(), pc: event.pc }, &0);
+        }
+        Some(Key { cut, ..Key::at(self.latest.last()?.1, processes.thread_id(task, &mut recorder.builder.profile)) })
+    }
+
+    /// As `walk`, in a fraction of the time. `None` if some frame is not simple.
+    fn step_up(
+        &mut self,
+        event: &Event,
+        copy: &StackCopy,
+        mappings: &Mappings,
+        recorder: &mut Recorder,
+    ) -> Option<Result<(), Cut>> {
+        let Self { settings, unwinder, plain, frames, calls, .. } = self;
+        let (calls, mut pc, mut pointers) = (calls.entry(event.pid).or_default(), event.pc, (event.sp, event.fp));
+        frames.clear();
+        loop {
+            let describe = || {
+                let address = RuntimeAddr(pc.wrapping_sub(1));
+                let (code, offset) = mappings.at(address).map(|mapping| (&mapping.code, mapping.offset_of(address)))?;
+                let (step, location) = (unwinder.step(code, offset)?, recorder.location(code, offset));
+                let is_last = !settings.whole_stacks && plain.holds(code, location, &recorder.builder.profile);
+                Some(Call { location, step, is_last })
+            };
+            let call = (*calls.entry(pc).or_insert_with(describe))?;
+            frames.push(call.location);
+            match if call.is_last { Ok(None) } else { call.step.caller(pointers, copy) } {
+                Ok(Some(caller)) => (pc, pointers) = caller,
+                end => return Some(end.map(drop)),
+            }
+        }
+    }
+
+    fn walk(
+        &mut self,
+        event: &Event,
+        copy: &StackCopy,
+        mappings: &Mappings,
+        recorder: &mut Recorder,
+    ) -> Result<(), Cut> {
+        let Self { settings, plain, frames, .. } = self;
         frames.clear();
         let visit = |_: &_, code: &Code, offset| {
             let location = recorder.location(code, offset);
@@ -55,55 +117,14 @@ impl<'a> Sites<'a> {
             let is_last = !settings.whole_stacks && plain.holds(code, location, &recorder.builder.profile);
             if is_last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        let cut = self.unwinder.walk(Frame::caller(registers), &copy, mappings, visit).err();
-        let (stack, profile) = (recorder.stack(frames)?, &mut recorder.builder.profile);
-        let needs_no_copy = !bytes.is_empty() && cut.is_none() && profile.stacks[stack].caller.is_none();
-        if needs_no_copy && self.told.entry(task.pid).or_default().insert(event.pc) {
-            // If the map is full, stacks go on being copied.
-            let _ = self.kernel.plain_sites.insert(&CallSite { pid: task.pid.into(), pc: event.pc }, &0);
-        }
-        Some(Key { cut, ..Key::at(stack, processes.thread_id(task, profile)) })
+        self.unwinder.walk(Frame::caller(Registers::new(event.pc, event.sp, Some(event.fp))), copy, mappings, visit)
     }
 
     /// Call it when the process's addresses may have come to mean other code.
     pub fn forget(&mut self, pid: u32) {
+        self.calls.remove(&pid);
         for pc in self.told.remove(&pid).into_iter().flatten() {
             let _ = self.kernel.plain_sites.remove(&CallSite { pid: pid.into(), pc });
         }
     }
-}
-
-/// The code that cannot be a wrapper of the allocator.
-#[derive(Default)]
-struct PlainCode {
-    functions: FxHashMap<ModuleId, Vec<Range<u64>>>,
-    known: FxHashMap<LocationId, bool>,
-}
-
-impl PlainCode {
-    fn holds(&mut self, code: &Code, location: LocationId, profile: &Profile) -> bool {
-        *self.known.entry(location).or_insert_with(|| {
-            let location = &profile.locations[location];
-            let (Some(elf), Some(address)) = (code.elf(), location.address) else {
-                return true;
-            };
-            let is_runtime = library::is_runtime(&profile.modules[location.module]) || elf.was_rewritten();
-            let find = || if is_runtime { Vec::new() } else { plain_functions(elf) };
-            let functions = self.functions.entry(location.module).or_insert_with(find);
-            let before = &functions[..functions.partition_point(|function| function.start <= address.0)];
-            before.last().is_some_and(|function| function.contains(&address.0))
-        })
-    }
-}
-
-/// Sorted. A static program has none, since its C library's names look like any other.
-fn plain_functions(elf: &ElfFile) -> Vec<Range<u64>> {
-    let object = elf.object().ok().filter(|_| !elf.dependencies().needed.is_empty());
-    let symbols = object.iter().flat_map(|object| object.symbols().chain(object.dynamic_symbols()));
-    let plain = symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() != 0);
-    let plain = plain.filter(|symbol| symbol.name_bytes().is_ok_and(|name| !library::may_be_wrapper(name)));
-    let mut functions: Vec<_> =
-        plain.map(|symbol| symbol.address()..symbol.address().saturating_add(symbol.size())).collect();
-    functions.sort_unstable_by_key(|function| function.start);
-    functions
 }

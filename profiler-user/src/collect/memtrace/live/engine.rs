@@ -2,6 +2,7 @@
 
 use crate::{
     elf::{self, ElfFile},
+    files,
     process::{Command, find_program},
 };
 use anyhow::{Context, Result, anyhow, ensure};
@@ -11,10 +12,7 @@ use std::{
     env,
     ffi::OsString,
     fs,
-    os::{
-        fd::RawFd,
-        unix::fs::{DirBuilderExt, MetadataExt},
-    },
+    os::{fd::RawFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
     process::{self, Stdio},
 };
@@ -66,7 +64,10 @@ impl Engine {
         let valgrind = found.with_context(|| format!("memtrace needs Valgrind, which is not in PATH; {PACKAGES}"))?;
         let kit = Kit::beside(&valgrind)
             .with_context(|| format!("{} came without its headers and libraries; {PACKAGES}", valgrind.display()))?;
-        let tool = cache_directory()?.join(format!("tool-{}", kit.fingerprint()));
+        let cache = files::cache_directory(|_| true);
+        let cache =
+            cache.context("there is no cache for the Valgrind tool; set XDG_CACHE_HOME to a directory of yours")?;
+        let tool = cache.join(format!("tool-{}", kit.fingerprint()));
         let executable = PathBuf::from([tool.as_os_str(), ARCH.0.as_ref(), "linux".as_ref()].join("-".as_ref()));
         if !executable.exists() {
             kit.compile(&executable)?;
@@ -155,21 +156,4 @@ impl Kit {
         );
         fs::rename(scratch.path().join("tool"), executable).map_err(unwritable)
     }
-}
-
-/// A program is run from it, so nobody else may be able to write to it.
-fn cache_directory() -> Result<PathBuf> {
-    let user = rustix::process::geteuid().as_raw();
-    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let usual = named.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|cache| cache.join("lineheat"));
-    // Service accounts have no home to write to.
-    let temporary = env::temp_dir().join(format!("lineheat-{user}"));
-    let is_private = |path: &PathBuf| {
-        let _ = fs::DirBuilder::new().recursive(true).mode(0o755).create(path);
-        fs::symlink_metadata(path).is_ok_and(|found| found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0)
-    };
-    let found = usual.into_iter().chain([temporary]).find(is_private);
-    Ok(found
-        .context("there is no cache for the Valgrind tool; set XDG_CACHE_HOME to a directory of yours")?
-        .canonicalize()?)
 }

@@ -1,13 +1,13 @@
 //! A heap profile is an ordinary one.
 
-use super::{PRIVATE, assert_marks, built, on_line, sandbox, total};
+use super::{super::{PRIVATE, assert_marks, built, on_line, sandbox, total}, HEAP};
 use serde::Deserialize;
 use serde_json::Value;
 
 #[test]
 fn the_line_that_asked_survives_saving_and_merging() {
     let sandbox = sandbox(&["blocks.cpp"]);
-    sandbox.sh(&format!("g++ -g -O2 blocks.cpp -o app {PRIVATE}; lineheat heap -g --save one -- ./app"));
+    sandbox.sh(&format!("g++ -g -O2 blocks.cpp -o app {PRIVATE}; {HEAP} -g --save one -- ./app"));
     assert_marks(&sandbox, &sandbox.profile("lineheat annotate one $JSON"), "blocks.cpp", 1);
     assert_marks(
         &sandbox,
@@ -28,7 +28,7 @@ fn focus_moves_allocations_to_callers() {
          cc -g pool.c mine/main.c -o app {PRIVATE}"
     ));
     let bytes = |flags: &str| {
-        let json = sandbox.profile(&format!("lineheat heap {flags} $JSON -- ./app"));
+        let json = sandbox.profile(&format!("{HEAP} {flags} $JSON -- ./app"));
         [("pool.c", 2), ("main.c", 3)].map(|(file, line)| on_line(&json, "allocated_bytes", file, line))
     };
     assert_eq!([bytes("-g"), bytes("-g --focus mine")], [[40, 0], [0, 40]]);
@@ -38,9 +38,9 @@ fn focus_moves_allocations_to_callers() {
 fn diff_shows_the_lines_that_grew() {
     let sandbox = built("blocks.c");
     sandbox.sh(&format!(
-        "lineheat heap --save before -- ./app
+        "{HEAP} --save before -- ./app
          sed -i 's/i < 600/i < 100/; s/malloc(24)/malloc(48)/' blocks.c; cc -g -O2 blocks.c -o app {PRIVATE}
-         lineheat heap --save after -- ./app"
+         {HEAP} --save after -- ./app"
     ));
     for (flags, marker, expected) in
         [("", "malloc(48)", [24_000, 48_000]), ("--metric leaked_bytes", "calloc(5, 8)", [16_000, 36_000])]
@@ -55,7 +55,7 @@ fn diff_shows_the_lines_that_grew() {
 #[test]
 fn pprof_reads_the_heap_metrics() {
     let sandbox = built("blocks.c");
-    sandbox.sh("lineheat heap --save saved -- ./app; lineheat export saved --format pprof -o heap.pb.gz");
+    sandbox.sh(&format!("{HEAP} --save saved -- ./app; lineheat export saved --format pprof -o heap.pb.gz"));
     for (metric, amount, marker) in [("leaked_bytes", "16000B", "calloc(5, 8)"), ("temporary", "1000", "malloc(24)")] {
         let unit = if amount.ends_with('B') { "-unit=B" } else { "" };
         let top = sandbox.sh(&format!(
@@ -69,7 +69,7 @@ fn pprof_reads_the_heap_metrics() {
 #[test]
 fn the_history_has_the_peak_and_the_sizes() {
     let sandbox = built("blocks.c");
-    sandbox.sh("lineheat heap --save saved -- ./app");
+    sandbox.sh(&format!("{HEAP} --save saved -- ./app"));
     #[derive(Deserialize)]
     struct Saved {
         heap: History,
@@ -90,7 +90,7 @@ fn the_history_has_the_peak_and_the_sizes() {
 #[test]
 fn merging_with_a_cpu_profile_moves_nothing_in_either_order() {
     let sandbox = sandbox(&["blocks.cpp"]);
-    sandbox.sh(&format!("g++ -g -O2 blocks.cpp -o app {PRIVATE}; lineheat heap --save heap -- ./app"));
+    sandbox.sh(&format!("g++ -g -O2 blocks.cpp -o app {PRIVATE}; {HEAP} --save heap -- ./app"));
     let cpu = sandbox.profile("lineheat -g -e page-faults --save cpu $JSON -- ./app");
     for order in ["cpu heap", "heap cpu"] {
         let merged = sandbox.profile(&format!("lineheat merge {order} -o both; lineheat annotate both $JSON"));
@@ -107,7 +107,7 @@ fn merging_with_a_cpu_profile_moves_nothing_in_either_order() {
 fn a_merged_peak_is_the_highest_of_one_run() {
     let sandbox = built("churn.c");
     let larger =
-        sandbox.profile("lineheat heap --save small -- ./app 100 1; lineheat heap --save large $JSON -- ./app 9000 1");
+        sandbox.profile(&format!("{HEAP} --save small -- ./app 100 1; {HEAP} --save large $JSON -- ./app 9000 1"));
     let merged = sandbox.profile("lineheat merge small large large -o all; lineheat annotate all $JSON");
     assert_eq!(total(&merged, "peak_bytes"), total(&larger, "peak_bytes"));
     assert!(total(&merged, "allocations") > 2 * total(&larger, "allocations"));
@@ -121,5 +121,5 @@ fn the_source_of_the_line_that_pays_is_found() {
         "mkdir -p pkg/mod; printf '#include <vector>\nint main() {{\n  static std::vector<int> kept(9);\n}}\n' > pkg/mod/a.cpp
          g++ -g -O2 pkg/mod/a.cpp -o app {PRIVATE}"
     ));
-    sandbox.sh("lineheat heap -p -- ./app").prints("0000036   static std::vector");
+    sandbox.sh(&format!("{HEAP} -p -- ./app")).prints("0000036   static std::vector");
 }

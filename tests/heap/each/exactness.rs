@@ -1,33 +1,23 @@
 //! Known allocations land on their lines, in each language and with each allocator.
 
-use super::{PRIVATE, assert_marks, attached_midway, built, on_line, sandbox, total};
+use super::{super::{PRIVATE, assert_marks, attached_midway, built, linking, on_line, sandbox, total}, HEAP};
 use crate::support::Sandbox;
 
-/// Builds `app` in each way, and checks it from its start and from midway.
+/// Builds `app` in each way, and checks it from its start, and with uprobes from midway too.
 fn check(sandbox: &Sandbox, file: &str, builds: &[String]) {
     for build in builds {
         println!("{build}");
         sandbox.sh(&format!("{build} -o app"));
-        assert_marks(sandbox, &sandbox.profile("lineheat heap $JSON -- ./app"), file, 1);
-        assert_marks(sandbox, &attached_midway(sandbox), file, 1);
+        assert_marks(sandbox, &sandbox.profile(&format!("{HEAP} $JSON -- ./app")), file, 1);
+        if HEAP.ends_with("uprobe") {
+            assert_marks(sandbox, &attached_midway(sandbox), file, 1);
+        }
     }
-}
-
-/// Flags that link a copy of the library ahead of the C library.
-fn linking(sandbox: &Sandbox, library: &str) -> String {
-    sandbox.sh(&format!("cp -L $(cc -print-file-name={library}) lib"));
-    format!("-Wl,--no-as-needed lib/{library} {PRIVATE}")
 }
 
 #[test]
 fn c_with_glibc() {
     let builds = [format!("gcc -g -O2 blocks.c {PRIVATE}"), format!("clang-19 -g -no-pie blocks.c {PRIVATE}")];
-    check(&sandbox(&["blocks.c"]), "blocks.c", &builds);
-}
-
-#[test]
-fn c_linked_statically() {
-    let builds = ["gcc", "musl-gcc"].map(|compiler| format!("{compiler} -g -O2 -static blocks.c"));
     check(&sandbox(&["blocks.c"]), "blocks.c", &builds);
 }
 
@@ -56,12 +46,21 @@ fn c_and_cpp_with_mimalloc() {
 }
 
 #[test]
+fn c_and_cpp_with_tcmalloc_and_tbbmalloc() {
+    let sandbox = sandbox(&["blocks.c", "blocks.cpp"]);
+    let tbbmalloc = [linking(&sandbox, "libtbbmalloc_proxy.so.2"), linking(&sandbox, "libtbbmalloc.so.2")].join(" ");
+    for flags in [linking(&sandbox, "libtcmalloc_minimal.so.4"), tbbmalloc] {
+        check(&sandbox, "blocks.c", &[format!("gcc -g -O2 blocks.c {flags}")]);
+        check(&sandbox, "blocks.cpp", &[format!("g++ -g -O2 blocks.cpp {flags}")]);
+    }
+}
+
+#[test]
 fn cpp_through_operator_new_and_containers() {
     let builds = [
         format!("g++ -g -O2 blocks.cpp {PRIVATE}"),
         format!("g++ -g blocks.cpp {PRIVATE}"),
         format!("clang++-19 -g -O2 blocks.cpp {PRIVATE}"),
-        "g++ -g -O2 -static blocks.cpp".to_owned(),
     ];
     check(&sandbox(&["blocks.cpp"]), "blocks.cpp", &builds);
 }
@@ -76,21 +75,14 @@ fn rust_through_its_shims() {
 fn code_without_debuginfo_is_charged_by_function() {
     let sandbox = sandbox(&["blocks.rs"]);
     sandbox.sh(&format!("rustc --edition 2021 blocks.rs -o app \"-Clink-args={PRIVATE}\""));
-    let json = sandbox.profile("lineheat heap $JSON -- ./app");
+    let json = sandbox.profile(&format!("{HEAP} $JSON -- ./app"));
     assert_eq!(json.sum("allocations", |row| row["function"] == "blocks::allocate"), 515, "{json}");
-}
-
-#[test]
-fn with_one_perf_event_for_each_probe() {
-    let sandbox = built("blocks.c");
-    let json = sandbox.profile("LINEHEAT_NO_UPROBE_MULTI=1 lineheat heap $JSON -- ./app");
-    assert_marks(&sandbox, &json, "blocks.c", 1);
 }
 
 #[test]
 fn the_peak_is_on_the_lines_that_were_live_then() {
     let sandbox = built("blocks.c");
-    let json = sandbox.profile("lineheat heap $JSON -- ./app");
+    let json = sandbox.profile(&format!("{HEAP} $JSON -- ./app"));
     let at_peak = |marker| on_line(&json, "peak_bytes", "blocks.c", sandbox.line_of("blocks.c", marker));
     assert_eq!([at_peak("at the peak"), at_peak("calloc(5, 8)")], [1 << 20, 40_000], "{json}");
     assert_eq!(total(&json, "peak_bytes"), (1 << 20) + 40_000);

@@ -1,0 +1,19 @@
+//! Compiles the library that `lineheat heap` preloads. Stable cargo cannot make one package's `cdylib` an input of another.
+
+use std::{env, path::Path, process::Command};
+
+/// Further flags for rustc, such as where to find `core` for a target that is not installed.
+const FLAGS: &str = "LINEHEAT_PRELOAD_FLAGS";
+
+fn main() {
+    println!("cargo::rerun-if-changed=preload");
+    println!("cargo::rerun-if-changed=../profiler-ebpf/records/src/allocators.rs");
+    println!("cargo::rerun-if-env-changed={FLAGS}");
+    let from_cargo = |name| env::var(name).expect("cargo sets it");
+    let mut rustc = Command::new(from_cargo("RUSTC"));
+    rustc.args(["@preload/flags", "--target", &from_cargo("TARGET")]);
+    rustc.arg("-o").arg(Path::new(&from_cargo("OUT_DIR")).join("preload.so"));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc.args(env::var(FLAGS).unwrap_or_default().split_whitespace());
+    assert!(rustc.status().expect("rustc runs").success(), "the preloaded library did not compile");
+}

@@ -1,0 +1,192 @@
+//! The two variables that bring the library in. They are taken out as a program starts, and put back for the next.
+
+use crate::{
+    machine,
+    protocol::VARIABLE,
+    system::{self, Access},
+};
+use core::{
+    ffi::c_char,
+    slice,
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+};
+
+/// A list of C strings that ends in a null pointer.
+pub type Strings = *mut *const c_char;
+
+pub const PRELOAD: &str = "LD_PRELOAD";
+
+unsafe extern "C" {
+    static mut environ: Strings;
+}
+
+static LIBRARY: AtomicUsize = AtomicUsize::new(0);
+static SEGMENT: AtomicUsize = AtomicUsize::new(0);
+static COOKIE: AtomicU64 = AtomicU64::new(0);
+
+pub fn current() -> Strings {
+    // SAFETY: the C library reads it the same way.
+    unsafe { environ }
+}
+
+/// # Safety
+/// It must be a C string that stays.
+pub unsafe fn text<'a>(string: *const c_char) -> &'a [u8] {
+    // SAFETY: the caller vouches for it.
+    unsafe { slice::from_raw_parts(string.cast(), (0..).take_while(|&index| *string.add(index) != 0).count()) }
+}
+
+/// # Safety
+/// It must be null, or a list that stays.
+pub unsafe fn entries<'a>(list: Strings) -> &'a [*const c_char] {
+    if list.is_null() {
+        return &[];
+    }
+    // SAFETY: the caller vouches for it.
+    unsafe { slice::from_raw_parts(list, (0..).take_while(|&index| !(*list.add(index)).is_null()).count()) }
+}
+
+fn value_of<'a>(entry: *const c_char, name: &str) -> Option<&'a [u8]> {
+    // SAFETY: an entry of an environment is a C string, and the comparison stops at its end.
+    unsafe {
+        let is_named = name.bytes().chain([b'=']).enumerate().all(|(index, byte)| *entry.add(index) as u8 == byte);
+        is_named.then(|| text(entry.add(name.len() + 1)))
+    }
+}
+
+pub fn get<'a>(variables: Strings, name: &str) -> Option<&'a [u8]> {
+    // SAFETY: it is an environment that the C library is given too.
+    unsafe { entries(variables) }.iter().find_map(|&entry| value_of(entry, name))
+}
+
+/// `path` is the loader's own copy.
+pub fn set_library(path: *const c_char) {
+    LIBRARY.store(path.addr(), Relaxed);
+}
+
+fn library() -> &'static [u8] {
+    // SAFETY: it is set before anything else is done, and the loader keeps it.
+    unsafe { text(LIBRARY.load(Relaxed) as _) }
+}
+
+/// The segment's id and cookie.
+pub fn read(variables: Strings) -> Option<(usize, u64)> {
+    let (segment, cookie) = str::from_utf8(get(variables, VARIABLE)?).ok()?.split_once(':')?;
+    let (segment, cookie) = (usize::from_str_radix(segment, 16).ok()?, u64::from_str_radix(cookie, 16).ok()?);
+    SEGMENT.store(segment, Relaxed);
+    COOKIE.store(cookie, Relaxed);
+    Some((segment, cookie))
+}
+
+/// Whether a program that is started now could load the library, and reach lineheat.
+pub fn can_pass_on() -> bool {
+    system::allows(LIBRARY.load(Relaxed) as _, Access::Read) && system::can_reach_segment(SEGMENT.load(Relaxed))
+}
+
+pub fn hide(variables: Strings) {
+    const IGNORED: usize = 1;
+    // SAFETY: the list and its strings are the process's own to change, and no other thread runs yet.
+    unsafe {
+        let (count, mut kept) = (entries(variables).len(), 0);
+        for index in 0..count {
+            let mut entry = *variables.add(index);
+            match value_of(entry, PRELOAD).and_then(|value| value.strip_prefix(library())) {
+                _ if value_of(entry, VARIABLE).is_some() => continue,
+                Some([]) => continue,
+                Some([b':', ..]) => {
+                    let start = entry.add(library().len() + 1).cast_mut();
+                    PRELOAD.bytes().chain([b'=']).enumerate().for_each(|(at, byte)| *start.add(at) = byte as c_char);
+                    entry = start;
+                }
+                _ => {}
+            }
+            *variables.add(kept) = entry;
+            kept += 1;
+        }
+        // Some runtimes look for the auxiliary vector right after the list. To them, the gap is an entry to ignore.
+        for index in kept..count {
+            *variables.add(index) = if index == kept + 1 && count == kept + 2 { IGNORED } else { 0 } as _;
+        }
+    }
+}
+
+/// Memory that lasts until the call that starts a program returns.
+pub struct Scratch {
+    start: *mut u8,
+    bytes: usize,
+    filled: usize,
+}
+
+impl Scratch {
+    fn new(bytes: usize) -> Option<Self> {
+        Self::release();
+        let start = system::map(bytes)?;
+        machine::thread().scratch.set((start.addr(), bytes));
+        Some(Self { start, bytes, filled: 0 })
+    }
+
+    pub fn release() {
+        if let (start @ 1.., bytes) = machine::thread().scratch.take() {
+            // SAFETY: the call that used it has returned, or has become another program.
+            unsafe { system::unmap(start as _, bytes) };
+        }
+    }
+
+    fn end(&self) -> *const c_char {
+        self.start.wrapping_add(self.filled).cast()
+    }
+
+    /// The last byte always stays 0.
+    fn push(&mut self, bytes: impl IntoIterator<Item = u8>) -> &mut Self {
+        for byte in bytes.into_iter().take(self.bytes - 1 - self.filled) {
+            // SAFETY: it is within the mapping.
+            unsafe { *self.start.add(self.filled) = byte };
+            self.filled += 1;
+        }
+        self
+    }
+
+    fn push_variable(&mut self) -> &mut Self {
+        let hex =
+            |number: u64| (0..16).rev().map(move |digit| b"0123456789abcdef"[(number >> (4 * digit)) as usize % 16]);
+        self.push(VARIABLE.bytes().chain([b'='])).push(hex(SEGMENT.load(Relaxed) as u64));
+        self.push([b':']).push(hex(COOKIE.load(Relaxed)))
+    }
+
+    fn push_quoted(&mut self, text: &[u8]) -> &mut Self {
+        let escaped = text.iter().flat_map(|byte| if *byte == b'\'' { b"'\\''" } else { slice::from_ref(byte) });
+        self.push([b'\'']).push(escaped.copied()).push([b'\''])
+    }
+}
+
+/// More than the names, numbers and shell words around the variable texts.
+const FIXED_BYTES: usize = 256;
+
+/// `variables`, with the library in front of any that they preload.
+pub fn with_library(variables: Strings) -> Option<Strings> {
+    // SAFETY: it is an environment that the C library is given too.
+    let given = unsafe { entries(variables) };
+    let theirs = given.iter().enumerate().rev().find_map(|(index, &entry)| Some((index, value_of(entry, PRELOAD)?)));
+    let list_bytes = size_of::<usize>() * (given.len() + 3);
+    let mut scratch =
+        Scratch::new(list_bytes + library().len() + theirs.map_or(0, |(_, value)| value.len()) + FIXED_BYTES)?;
+    scratch.filled = list_bytes;
+    let (variable, preload) = (scratch.end(), scratch.push_variable().push([0]).end());
+    scratch.push(PRELOAD.bytes().chain([b'='])).push(library().iter().copied());
+    theirs.inspect(|(_, value)| _ = scratch.push([b':']).push(value.iter().copied()));
+    // SAFETY: the mapping starts with that much room, which is zeroed.
+    let list = unsafe { slice::from_raw_parts_mut(scratch.start.cast(), given.len() + 2) };
+    // Two are added in any case, since that is the gap which `hide` can fill.
+    list.iter_mut().zip(given.iter().chain([&variable; 2])).for_each(|(place, &entry)| *place = entry);
+    *list.get_mut(theirs.map_or(given.len(), |(index, _)| index))? = preload;
+    Some(list.as_mut_ptr())
+}
+
+/// A shell command that runs `command` in a shell with the library.
+pub fn command_with_library(command: &[u8]) -> Option<*const c_char> {
+    const LONGEST_ARGUMENT: usize = 128 << 10;
+    let mut scratch = Scratch::new(4 * (command.len() + library().len()) + FIXED_BYTES)?;
+    scratch.push(*b"export ").push_variable().push(*b" LD_PRELOAD=").push_quoted(library());
+    scratch.push(*b"\"${LD_PRELOAD+:$LD_PRELOAD}\"; exec /bin/sh -c ").push_quoted(command).push(*b" sh");
+    (scratch.filled < LONGEST_ARGUMENT).then_some(scratch.start.cast_const().cast())
+}

@@ -1,0 +1,241 @@
+//! The functions that stand in front of the allocator and of `mmap`.
+
+use crate::{
+    Next,
+    allocators::{self, role},
+    image,
+    machine::{self, Caller, with_caller, with_slot},
+    maps,
+    objects::Object,
+    protocol::{Shared, kind},
+    sampled,
+};
+use core::{
+    arch::naked_asm,
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+};
+
+/// `operator new` may throw. Nothing here has anything to drop, and the unwind tables let the exception pass.
+type Function = unsafe extern "C" fn(usize, usize, usize) -> usize;
+
+/// One of the allocator's functions.
+struct Slot {
+    next: Next,
+    role: AtomicU64,
+}
+
+impl Slot {
+    const fn new(name: &'static str, role: u64) -> Self {
+        Self { next: Next::named(name), role: AtomicU64::new(role) }
+    }
+}
+
+macro_rules! exported {
+    ($($index:literal $name:ident $role:ident),*) => {
+        static EXPORTED: [Slot; [$($index),*].len()] = [$(Slot::new(stringify!($name), role::$role)),*];
+        $(
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            extern "C" fn $name() {
+                naked_asm!(with_slot!(), const $index, sym call_exported)
+            }
+        )*
+    };
+}
+
+exported!(0 malloc MALLOC, 1 calloc CALLOC, 2 realloc REALLOC, 3 posix_memalign POSIX_MEMALIGN,
+    4 aligned_alloc MEMALIGN, 5 memalign MEMALIGN, 6 valloc MALLOC, 7 pvalloc MALLOC);
+
+static FREE: Next = Next::named("free");
+pub static MMAP: Next = Next::named("mmap");
+
+pub fn hidden() -> impl Iterator<Item = &'static Next> {
+    EXPORTED.iter().map(|slot| &slot.next).chain([&FREE])
+}
+
+pub const SPARE_SLOTS: usize = 64;
+static SPARE: [Slot; SPARE_SLOTS] = [const { Slot::new("", 0) }; SPARE_SLOTS];
+
+#[unsafe(naked)]
+extern "C" fn spare<const ROW: usize, const COLUMN: usize>() {
+    naked_asm!(with_slot!(), const 8 * ROW + COLUMN, sym call_spare)
+}
+
+/// Returns the entry point that now leads to `address`.
+pub fn fill_spare_slot(index: usize, role: u64, address: usize) -> usize {
+    macro_rules! entries {
+        ($($row:literal)*) => { [$(entries!($row: 0 1 2 3 4 5 6 7)),*] };
+        ($row:literal: $($column:literal)*) => { [$(spare::<$row, $column> as extern "C" fn()),*] };
+    }
+    let slot = &SPARE[index % SPARE_SLOTS];
+    slot.next.address.store(address, Relaxed);
+    slot.role.store(role, Relaxed);
+    entries!(0 1 2 3 4 5 6 7)[index / 8 % 8][index % 8] as usize
+}
+
+/// The start and end of the code of this library and of the allocators.
+static ALLOCATORS: [[AtomicUsize; 2]; 8] = [const { [const { AtomicUsize::new(0) }; 2] }; 8];
+
+pub fn add_allocator(object: &Object) {
+    for (code, [start, end]) in object.code().zip(ALLOCATORS.iter().filter(|[_, end]| end.load(Relaxed) == 0)) {
+        start.store(code.start, Relaxed);
+        end.store(code.end, Relaxed);
+    }
+}
+
+/// An address in each allocator's code, or 0.
+pub fn allocators() -> [u64; 8] {
+    ALLOCATORS.each_ref().map(|[start, _]| start.load(Relaxed) as u64)
+}
+
+#[cold]
+fn is_in_allocator(caller: &Caller) -> bool {
+    ALLOCATORS.iter().any(|[start, end]| (start.load(Relaxed)..end.load(Relaxed)).contains(&caller.pc))
+}
+
+extern "C" fn call_exported(a: usize, b: usize, c: usize, index: usize, caller: &Caller) -> usize {
+    // The commonest is worth its own copy of the code.
+    match index {
+        0 => call(&EXPORTED[0].next, role::MALLOC, [a, b, c], caller),
+        _ => call_slot(a, b, c, &EXPORTED[index % EXPORTED.len()], caller),
+    }
+}
+
+extern "C" fn call_spare(a: usize, b: usize, c: usize, index: usize, caller: &Caller) -> usize {
+    call_slot(a, b, c, &SPARE[index % SPARE_SLOTS], caller)
+}
+
+#[inline(never)]
+fn call_slot(a: usize, b: usize, c: usize, slot: &Slot, caller: &Caller) -> usize {
+    call(&slot.next, slot.role.load(Relaxed), [a, b, c], caller)
+}
+
+#[inline(always)]
+fn call(next: &Next, role: u64, [a, b, c]: [usize; 3], caller: &Caller) -> usize {
+    // SAFETY: none of these functions takes more than three words, and they get their caller's own.
+    let Some(next) = (unsafe { next.get::<Function>() }).map(|next| move || unsafe { next(a, b, c) }) else {
+        return 0;
+    };
+    let thread = machine::thread();
+    if role == role::FREE {
+        release(a);
+        return next();
+    }
+    // A signal handler that interrupts the allocator makes calls of its own.
+    let Some(shared) = image::counting().filter(|_| !(thread.is_inside.get() && is_in_allocator(caller))) else {
+        return next();
+    };
+    let sample_bytes = shared.control.sample_bytes.load(Relaxed);
+    let resizes = allocators::resizes(role) && a != 0 && (sample_bytes == 0 || sampled::remove(a));
+    if resizes {
+        send_free(shared, kind::RESIZING, a);
+    }
+    thread.is_inside.set(true);
+    let result = next();
+    thread.is_inside.set(false);
+
+    let size = allocators::size(role, [a, b, c].map(|argument| argument as u64));
+    let address = match role {
+        // SAFETY: the call has just written there.
+        role::POSIX_MEMALIGN if result as u32 == 0 => unsafe { *(a as *const usize) },
+        role::POSIX_MEMALIGN => 0,
+        _ => result,
+    };
+    if address != 0 && (sample_bytes == 0 || sampled::takes(thread, size, sample_bytes)) {
+        if sample_bytes != 0 {
+            sampled::insert(address);
+            thread.was_sampled.set(true);
+        }
+        send_block(shared, kind::ALLOCATED, address, size, caller);
+    } else if resizes || (address != 0 && thread.was_sampled.get()) {
+        // The reader must learn how a resize ended, and when a sampled block ceases to be the thread's latest.
+        pass_over(shared, address, size, (resizes && sample_bytes != 0).then_some(a));
+    }
+    result
+}
+
+#[inline(never)]
+fn send_block(shared: &'static Shared, kind: u8, address: usize, size: u64, caller: &Caller) {
+    let sent = image::with_lane(shared, |lane| lane.send_call(kind, address, size, caller));
+    if sent.is_none() && kind == kind::ALLOCATED {
+        shared.traffic.0.lost_allocations.fetch_add(1, Relaxed);
+        shared.traffic.0.lost_bytes.fetch_add(size, Relaxed);
+    }
+}
+
+#[cold]
+fn pass_over(shared: &'static Shared, address: usize, size: u64, resized: Option<usize>) {
+    match resized {
+        _ if address != 0 => machine::thread().was_sampled.set(false),
+        Some(old) if size != 0 => sampled::insert(old),
+        _ => {}
+    }
+    image::with_lane(shared, |lane| lane.send(kind::PASSED_OVER, [address as u64, size]));
+}
+
+#[inline(never)]
+fn send_free(shared: &'static Shared, kind: u8, address: usize) {
+    if image::with_lane(shared, |lane| lane.send(kind, [address as u64])).is_none() {
+        shared.traffic.0.lost_frees.fetch_add(1, Relaxed);
+    }
+}
+
+/// One function that frees may call another. The reader passes over the second call.
+#[inline(always)]
+fn release(address: usize) {
+    maps::note_free();
+    if let Some(shared) = image::counting().filter(|_| address != 0)
+        && (shared.control.sample_bytes.load(Relaxed) == 0 || sampled::remove(address))
+    {
+        send_free(shared, kind::FREEING, address);
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn free(address: usize) {
+    // SAFETY: this is the function's type, and it gets its caller's argument.
+    unsafe {
+        if let Some(next) = FREE.get::<unsafe extern "C" fn(usize)>() {
+            release(address);
+            next(address);
+        }
+    }
+}
+
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+extern "C" fn mmap() {
+    naked_asm!(with_caller!(), sym map)
+}
+
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+extern "C" fn mmap64() {
+    naked_asm!(with_caller!(), sym map)
+}
+
+extern "C" fn map(
+    at: usize,
+    size: usize,
+    protection: i32,
+    flags: i32,
+    file: i32,
+    offset: i64,
+    caller: &Caller,
+) -> usize {
+    const FAILED: usize = usize::MAX;
+    // SAFETY: this is the function's type, and it gets its caller's arguments.
+    let address = unsafe {
+        let next = MMAP.get::<unsafe extern "C" fn(usize, usize, i32, i32, i32, i64) -> usize>();
+        next.map_or(FAILED, |next| next(at, size, protection, flags, file, offset))
+    };
+    if let Some(shared) = image::counting()
+        && address != FAILED
+        && allocators::maps_memory(protection as u64, flags as u64)
+        && !machine::thread().is_inside.get()
+        && !is_in_allocator(caller)
+    {
+        send_block(shared, kind::MMAPPED, address, size as u64, caller);
+    }
+    address
+}

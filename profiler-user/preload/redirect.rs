@@ -1,0 +1,114 @@
+//! The entry points that only some allocators have, such as `mallocx` and their own `operator new`.
+//!
+//! The library cannot simply define them: programs test for such names to learn which allocator they have. So
+//! where an allocator defines one, the references to it are turned to a spare entry point.
+
+use crate::{
+    allocators::{self, OPERATORS, PREFIXES},
+    environment::text,
+    hooks::{self, SPARE_SLOTS},
+    objects::{self, LOAD, Object},
+    system,
+};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// The relocations that store a function's address: in data, in the GOT and for the PLT.
+const ADDRESSES: [u32; 3] = if cfg!(target_arch = "x86_64") { [1, 6, 7] } else { [257, 1025, 1026] };
+const READ_ONLY_AFTER_RELOCATION: u32 = 0x6474_e552;
+
+struct Redirection {
+    /// Of a C string.
+    name: AtomicUsize,
+    /// The bias of the object that defines it.
+    owner: AtomicUsize,
+    entry: AtomicUsize,
+}
+
+static CHOSEN: [Redirection; SPARE_SLOTS] =
+    [const { Redirection { name: AtomicUsize::new(0), owner: AtomicUsize::new(0), entry: AtomicUsize::new(0) } };
+        SPARE_SLOTS];
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// Gives the object's further entry points a slot each. Returns whether it has any.
+pub fn choose(object: &Object) -> bool {
+    let before = COUNT.load(Relaxed);
+    let defines = |prefix, name| object.find(prefix, name).is_some();
+    // The C library's further functions call the usual ones.
+    if defines("", "__libc_start_main") {
+        return false;
+    }
+    for prefix in PREFIXES.into_iter().filter(|prefix| defines(prefix, "malloc") && defines(prefix, "free")) {
+        allocators::functions(prefix).for_each(|(role, name)| add(object, role, prefix, name));
+        if prefix.is_empty() {
+            allocators::listed(OPERATORS).for_each(|(role, name)| add(object, role, "", name));
+        }
+    }
+    COUNT.load(Relaxed) != before
+}
+
+fn add(object: &Object, role: u64, prefix: &str, name: &str) {
+    let Some((index, symbol)) = object.find(prefix, name) else {
+        return;
+    };
+    let mut first = None;
+    objects::each(|other| first = first.or_else(|| other.find(prefix, name).map(|_| other.bias)));
+    let count = COUNT.load(Relaxed);
+    let Some(chosen) = CHOSEN.get(count).filter(|_| first == Some(object.bias)) else {
+        return;
+    };
+    let address = object.address_of(symbol);
+    let entry = hooks::fill_spare_slot(count, role, address);
+    // SAFETY: the index came from the object.
+    chosen.name.store(unsafe { object.name_of(index) }.addr(), Relaxed);
+    chosen.owner.store(object.bias, Relaxed);
+    chosen.entry.store(entry, Relaxed);
+    COUNT.store(count + 1, Relaxed);
+    // This is for the libraries that are loaded later.
+    if address == object.bias.wrapping_add(symbol.value) {
+        overwrite(object, (&raw const symbol.value).addr(), entry.wrapping_sub(object.bias));
+    }
+}
+
+/// Turns the references of the objects that are loaded already.
+pub fn apply() {
+    let chosen = CHOSEN.get(..COUNT.load(Relaxed)).unwrap_or_default();
+    if chosen.is_empty() {
+        return;
+    }
+    objects::each(|object| {
+        for relocation in object.relocations().filter(|one| ADDRESSES.contains(&one.kind) && one.addend == 0) {
+            // SAFETY: the index came from the object, and both are C strings in string tables.
+            let is_named = |one: &&Redirection| unsafe {
+                let (ours, theirs) = (one.name.load(Relaxed) as *const _, object.name_of(relocation.symbol as usize));
+                (0..3).all(|index| *theirs.add(index) == *(ours as *const core::ffi::c_char).add(index))
+                    && text(ours) == text(theirs)
+            };
+            if let Some(found) = chosen.iter().find(is_named).filter(|found| found.owner.load(Relaxed) != object.bias) {
+                overwrite(object, object.bias.wrapping_add(relocation.offset), found.entry.load(Relaxed));
+            }
+        }
+    });
+}
+
+fn overwrite(object: &Object, address: usize, value: usize) {
+    const READ: usize = 1;
+    const WRITE: usize = 2;
+    let page_of = |address| address & !(objects::page_bytes() - 1);
+    let of_kind = |kind| object.segments.iter().filter(move |segment| segment.kind == kind);
+    let Some(load) = of_kind(LOAD).find(|load| object.addresses(load).contains(&address)) else {
+        return;
+    };
+    let mut sealed = of_kind(READ_ONLY_AFTER_RELOCATION).map(|segment| object.addresses(segment));
+    let is_sealed = sealed.any(|sealed| (sealed.start..page_of(sealed.end)).contains(&address));
+    // A segment's flags are a protection's bits in reverse.
+    let protection = if is_sealed { READ } else { (load.flags.reverse_bits() >> 29) as usize };
+    // SAFETY: the word is one that the loader fills or reads, and its page gets its protection back.
+    unsafe {
+        if protection & WRITE != 0 {
+            (address as *mut usize).write_unaligned(value);
+        } else if address.is_multiple_of(8) && system::protect(page_of(address), 1, protection | WRITE) {
+            (address as *mut usize).write_volatile(value);
+            system::protect(page_of(address), 1, protection);
+        }
+    }
+}
