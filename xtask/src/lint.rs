@@ -26,7 +26,7 @@ pub fn run() -> Result<()> {
         (&["mypy", "--strict", "--cache-dir=/dev/null"], &["xtask/*.py"]),
         (&["go", "vet"], &["*.go"]),
         // The tests' programs leak and misbehave on purpose.
-        (&["cppcheck", "--quiet", "--error-exitcode=1", "--inline-suppr"], &["xtask/*.c"]),
+        (&["cppcheck", "--quiet", "--error-exitcode=1", "--inline-suppr"], &["xtask/*.c", "xtask/*.cpp"]),
     ];
     for (tool, patterns) in checks {
         let files = read(command!("git", "ls-files").args(patterns))?;

@@ -33,7 +33,8 @@ const SECTIONS: &[Section] = &[
     ("wall", answer::wall),
     ("store", store::run),
     ("times", times::run),
-    ("heap", heap::run),
+    ("heap", heap::preloaded),
+    ("attach", heap::uprobes),
     ("memtrace", memtrace::run),
 ];
 
