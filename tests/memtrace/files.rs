@@ -47,6 +47,9 @@ fn a_window_holds_exactly_its_instructions() {
     sandbox.sh(&format!("{MEMTRACE} --trace whole -- true"));
     sandbox.sh(&format!("{MEMTRACE} --trace part {window} -- true")).prints("Traced 30,002 instructions");
     sandbox.sh(&format!("lineheat cachesim whole {window}")).prints("Traced 30,002 instructions");
+    let both = sandbox.sh(&format!("lineheat cachesim whole {window} --skip nothing"));
+    both.prints("Traced 30,002 instructions").says("--skip nothing matches no function");
+    assert_eq!(sandbox.run("lineheat cachesim whole --skip 1e6").status, 2);
     let mut expected = dump(&sandbox, "whole");
     expected.retain(|row| (20_002..=50_003).contains(&row.icount));
     assert!(expected.len() > 1000 && dump(&sandbox, &format!("whole {window}")) == expected);

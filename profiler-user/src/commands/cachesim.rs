@@ -1,9 +1,9 @@
 //! `lineheat cachesim`.
 
-use super::{dump::WindowOptions, options::OutputOptions};
+use super::options::OutputOptions;
 use crate::{
     collect::memtrace::{
-        Content, Csv, Drafts, Header, METRICS, Simulator, Sink,
+        Content, Csv, Drafts, Header, METRICS, Simulator, Sink, Window,
         cache::{Geometry, Shape},
         file::{Reader, Writer},
     },
@@ -17,7 +17,7 @@ use crate::{
     status::Failure,
 };
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Arg, Args};
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -40,7 +40,7 @@ impl Cachesim {
         );
         let answer = Answer::prepare(context, &outputs)?;
         let mut drafts = Drafts::default();
-        let mut window = self.options.window.around(self.options.simulator(&reader.header, geometry, &mut drafts)?);
+        let mut window = self.options.window(self.options.simulator(&reader.header, geometry, &mut drafts)?);
         console::show_progress();
         reader.replay(&mut window)?;
         drafts.put_in_place()?;
@@ -57,7 +57,7 @@ impl Cachesim {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Caches")]
+#[command(next_help_heading = "Caches", mut_arg("skip", also_a_count))]
 pub struct SimulationOptions {
     /// The first-level instruction cache, such as 32K,8 [default: this CPU's]
     #[arg(long, value_name = "SIZE,WAYS")]
@@ -85,11 +85,22 @@ pub struct SimulationOptions {
     #[arg(long, value_name = "FILE")]
     misses: Option<PathBuf>,
 
-    #[command(flatten)]
-    pub window: WindowOptions,
+    /// Stop after N instructions more than --skip leaves out
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Window")]
+    limit: Option<u64>,
 
     #[command(flatten)]
     output: OutputOptions,
+}
+
+/// Here `--skip` takes a number too. No function's name starts with a digit.
+fn also_a_count(skip: Arg) -> Arg {
+    let parse = |text: &str| match text.starts_with(|first: char| first.is_ascii_digit()) {
+        true => text.parse::<u64>().map(|_| text.to_owned()),
+        false => Ok(text.to_owned()),
+    };
+    let help = "Leave out the first N instructions, or charge what matching functions cost to their callers";
+    skip.value_name("N|PATTERN").value_parser(parse).help(help).help_heading("Window")
 }
 
 fn parse_line_size(text: &str) -> Result<u64, &'static str> {
@@ -100,11 +111,17 @@ fn parse_line_size(text: &str) -> Result<u64, &'static str> {
 impl SimulationOptions {
     /// Refuses flags that cannot work, and returns the caches and the outputs that they ask for.
     pub fn check(&self, inputs: &[Input], trace: Option<&Path>) -> Result<(Geometry, Outputs)> {
-        let outputs = self.output.outputs_of_exact(&METRICS)?;
+        let mut outputs = self.output.outputs_of_exact(&METRICS)?;
+        outputs.reading.skip.retain(|pattern| pattern.parse::<u64>().is_err());
         let [json, save] = outputs.files();
         overwriting::refuse(inputs, &[("--trace", trace), ("--misses", self.misses.as_deref()), json, save])?;
         let geometry = Geometry::new([self.l1i, self.l1d, self.l2, self.ll], self.line_size);
         Ok((geometry.map_err(|error| Failure::usage(error.to_string()))?, outputs))
+    }
+
+    pub fn window<S: Sink>(&self, sink: S) -> Window<S> {
+        let count = self.output.skip().iter().rev().find_map(|count| count.parse().ok());
+        Window::new(sink, count.unwrap_or(0), self.limit)
     }
 
     pub fn simulator(&self, header: &Header, geometry: Geometry, drafts: &mut Drafts) -> Result<Simulator> {

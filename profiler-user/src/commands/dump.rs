@@ -25,7 +25,7 @@ pub struct Dump {
 
 #[derive(Args)]
 #[command(next_help_heading = "Window")]
-pub struct WindowOptions {
+struct WindowOptions {
     /// Leave out the first N instructions, counted over all threads
     #[arg(long, value_name = "N")]
     skip: Option<u64>,
@@ -36,7 +36,7 @@ pub struct WindowOptions {
 }
 
 impl WindowOptions {
-    pub fn around<S: Sink>(&self, sink: S) -> Window<S> {
+    fn around<S: Sink>(&self, sink: S) -> Window<S> {
         Window::new(sink, self.skip.unwrap_or(0), self.limit)
     }
 }

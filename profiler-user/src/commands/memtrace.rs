@@ -54,7 +54,7 @@ impl Memtrace {
         let mut drafts = Drafts::default();
         let simulator = self.options.simulator(&header, geometry, &mut drafts)?;
         let writer = self.trace.as_deref().map(|path| Writer::new(drafts.create(path)?, &header)).transpose()?;
-        let window = self.options.window.around(Both(simulator, writer));
+        let window = self.options.window(Both(simulator, writer));
         let listener = Listener::new()?;
         let target = Target::Command(engine.wrap(&command, listener.inherited(), self.physical));
         let schedule = Schedule { title: header.title, ..self.target.schedule(target) };

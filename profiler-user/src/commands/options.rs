@@ -252,6 +252,10 @@ pub struct OutputOptions {
 }
 
 impl OutputOptions {
+    pub fn skip(&self) -> &[String] {
+        &self.reading.skip
+    }
+
     pub fn outputs(&self) -> Result<Outputs> {
         Ok(Outputs {
             print: self.print,
