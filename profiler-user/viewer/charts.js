@@ -57,7 +57,7 @@ function liveBytes(heap) {
   const area = shape("path", { class: "area", d: `M0 100${outline.join("")}V100Z` });
   const labels = [0, 0.5, 1].map((part) => amount(Math.round(part * end), "nanoseconds"));
   const chart = figure("Live bytes", `peak ${amount(peak, "bytes")}`, [area, ...bands(heap, point)], labels);
-  chart.append(element("div", "legend", ...heap.lines.map(([name], index) => element("span", `band-${index}`, name))));
+  chart.append(element("div", "bands", ...heap.lines.map(([name], index) => element("span", `band-${index}`, name))));
   return chart;
 }
 
