@@ -52,7 +52,7 @@ fn should_follow(program: Program, variables: Strings) -> bool {
         Program::InPath(name) => (CURRENT_DIRECTORY, search(name, &mut found).unwrap_or(name)),
     };
     // The call will fail by itself.
-    if Status::of(directory, path).is_none() {
+    if path.is_null() || Status::of(directory, path).is_none() {
         return true;
     }
     // SAFETY: the kernel has just read it as a C string.

@@ -34,7 +34,9 @@ struct Room {
     pages: [usize; KNOWN_PAGES],
     /// The last stack from the start, outermost first. A new one is gathered from the end.
     frames: [Frame; MOST_FRAMES],
+    /// The copy that the reader has, and room for the next.
     copy: [usize; MOST_COPY_WORDS],
+    next_copy: [usize; MOST_COPY_WORDS],
 }
 
 static ROOMS: [AtomicPtr<Room>; LANES] = [const { AtomicPtr::new(ptr::null_mut()) }; LANES];
@@ -94,15 +96,22 @@ impl Room {
         // A thread's own storage lies just above its stack.
         let tops = [MAIN_TOP.load(Relaxed), ptr::from_ref(machine::thread()).addr()];
         let top = tops.into_iter().find(|top| (sp..most).contains(top));
-        let (head, mut count, mut kept) = ([pc, sp, fp, top.is_some().into()], 0, copied);
-        let mut addresses = (sp..top.unwrap_or(most)).step_by(8);
-        while let Some(word) = head.get(count).copied().or_else(|| self.read(addresses.next()?)) {
-            if core::mem::replace(&mut self.copy[count % MOST_COPY_WORDS], word) != word {
-                kept = kept.min(count);
+        self.next_copy[..COPY_HEAD_WORDS].copy_from_slice(&[pc, sp, fp, top.is_some().into()]);
+        let mut count = COPY_HEAD_WORDS;
+        match top {
+            Some(top) => {
+                let mut addresses = (sp..top).step_by(8);
+                while let Some(word) = addresses.next().and_then(|address| self.read(address)) {
+                    (self.next_copy[count % MOST_COPY_WORDS], count) = (word, count + 1);
+                }
             }
-            count += 1;
+            // The copy may run past a coroutine's stack, into memory that can be unmapped at any moment.
+            None => count += system::read_safely(machine::thread().tid.get(), sp, &mut self.next_copy[count..]),
         }
-        (kept.min(count), count)
+        let same =
+            self.copy.iter().zip(&self.next_copy).take(count.min(copied)).take_while(|(old, new)| old == new).count();
+        self.copy.iter_mut().zip(&self.next_copy).take(count).skip(same).for_each(|(old, &new)| *old = new);
+        (same, count)
     }
 }
 

@@ -115,6 +115,15 @@ pub fn is_readable(address: usize) -> bool {
     address != 0 && unsafe { call(number(14, 135), [usize::MAX, address, 0, 8]) } == INVALID
 }
 
+/// Copies the thread's own memory as far as it can be read, with no risk of a fault. Returns how many words that is.
+pub fn read_safely(tid: u32, start: usize, into: &mut [usize]) -> usize {
+    let [local, remote] = [into.as_mut_ptr() as usize, start].map(|address| [address, size_of_val(into)]);
+    // SAFETY: the kernel writes no more than the length.
+    let bytes =
+        unsafe { call(number(310, 270), [tid as usize, local.as_ptr() as usize, 1, remote.as_ptr() as usize, 1]) };
+    usize::try_from(bytes).unwrap_or(0) / size_of::<usize>()
+}
+
 /// Sleeps while the futex has this value, for less than a second. Returns whether the time ran out.
 pub fn wait(futex: &AtomicU32, value: u32, microseconds: usize) -> bool {
     const TIMED_OUT: isize = -110;

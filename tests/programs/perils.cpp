@@ -74,6 +74,20 @@ static void switched() {
     swapcontext(&outside, &inside);
 }
 
+// What lies above a coroutine's stack goes away between two of its allocations.
+static void recycled() {
+    const std::size_t size = 1 << 16;
+    char *room = static_cast<char *>(mmap(nullptr, 2 * size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    for (int round = 0; round < 2; round++) {
+        getcontext(&inside);
+        inside.uc_stack = {room, 0, size};
+        inside.uc_link = &outside;
+        makecontext(&inside, +[] { other = block = malloc(9); }, 0); // below the neighbour
+        swapcontext(&outside, &inside);
+        mprotect(room + size, size, PROT_NONE);
+    }
+}
+
 static jmp_buf way_out;
 
 // The program's own unwinder must get through the allocator, and a `longjmp` out of it.
@@ -172,6 +186,7 @@ int main(int, char **argv) {
     const struct { const char *name; void (*run)(); } ways[] = {
         {"switched", switched}, {"traced", traced},     {"forked", forked},   {"crowded", crowded},
         {"mapped", mapped},     {"reloaded", reloaded}, {"growing", growing}, {"phases", phases},
+        {"recycled", recycled},
     };
     for (const auto &[name, run] : ways)
         if (way == name)

@@ -35,6 +35,13 @@ fn the_allocator_may_be_left_by_a_switch_a_throw_or_a_jump() {
 }
 
 #[test]
+fn the_memory_above_a_coroutines_stack_may_go_away() {
+    let sandbox = perils();
+    let json = sandbox.profile(&format!("{HEAP} -g $JSON -- ./app recycled"));
+    assert_counts(&sandbox, &json, &[("// below the neighbour", 2)]);
+}
+
+#[test]
 fn many_children_and_many_threads_lose_nothing() {
     let sandbox = perils();
     assert_counts(&sandbox, &sandbox.profile(&format!("{HEAP} $JSON -- ./app forked")), &[("// in a worker", 1600)]);
