@@ -14,7 +14,7 @@ const COLLECTORS: [(&str, &str); 9] = [
     (AS_USER, "lineheat --wall"),
     (AS_USER, "./capable"),
     ("", "lineheat times -f work"),
-    (AS_USER, "lineheat heap"),
+    (AS_USER, "lineheat heap --collector preload"),
     ("", "lineheat heap --collector uprobe"),
     ("", "lineheat memtrace"),
 ];
@@ -43,7 +43,7 @@ const TARGETS: [(&str, &str); 14] = [
 /// The status, and the sorted lines that the program wrote.
 fn observe(sandbox: &Sandbox, script: &str, launcher: &str, way: &str) -> (i32, Vec<String>) {
     sandbox.sh("rm -rf seen saved out; install -m 666 /dev/null seen");
-    let script = script.replace("RUN", &format!("{launcher} ./awkward '{way}'"));
+    let script = script.replace("RUN", &format!("{launcher} '{way}'"));
     let outcome = sandbox.run(&format!("ulimit -c 0; {script}; exit"));
     let mut lines: Vec<String> = sandbox.read("seen").lines().map(str::to_owned).collect();
     lines.sort();
@@ -53,13 +53,16 @@ fn observe(sandbox: &Sandbox, script: &str, launcher: &str, way: &str) -> (i32, 
 #[test]
 fn awkward_targets_run_as_they_would_alone() {
     let sandbox = awkward();
-    sandbox.sh("cp bin/lineheat capable; setcap cap_bpf,cap_perfmon+ep capable");
+    sandbox
+        .sh("cp bin/lineheat capable; setcap cap_bpf,cap_perfmon+ep capable; gcc -g -O1 -pthread awkward.c -o dynamic");
     let mut faults = Vec::new();
     for (user, lineheat) in COLLECTORS {
+        let program = if lineheat.ends_with("preload") { "./dynamic" } else { "./awkward" };
         for (script, way) in TARGETS {
-            let alone = observe(&sandbox, script, user, way);
+            let alone = observe(&sandbox, script, &format!("{user} {program}"), way);
             assert!([42, 137, 139].contains(&alone.0), "{script}, {way}: {alone:?}");
-            let profiled = observe(&sandbox, script, &format!("{user} {lineheat} --save saved -o out --"), way);
+            let profiled =
+                observe(&sandbox, script, &format!("{user} {lineheat} --save saved -o out -- {program}"), way);
             // Valgrind preloads a library, and keeps some descriptors for itself.
             let is_valgrinds = |line: &&String| {
                 lineheat.ends_with("memtrace")
