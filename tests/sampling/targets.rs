@@ -68,7 +68,7 @@ fn a_tracepoint_is_counted_on_the_line_that_entered_the_kernel() {
     let sandbox = Sandbox::built("waits.c", "gcc -g -O2 waits.c -o waits -pthread");
     let traced = |flags: &str| {
         format!(
-            "export JSON; unshare -m bash -c 'mount -t tracefs none /sys/kernel/tracing; lineheat \"$@\"' - {flags} -- ./waits"
+            "export JSON; unshare -m bash -c 'mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; lineheat \"$@\"' - {flags} -- ./waits"
         )
     };
     let events =
