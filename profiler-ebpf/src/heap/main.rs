@@ -142,7 +142,7 @@ fn begin(call: &Call) -> bool {
     // Only a tail call starts where the pending one did.
     let is_over = match depth {
         0 => thread.call.pc != call.pc || thread.call.entry == call.entry,
-        ..DEEPEST_MMAP => !machine::still_returns_to(thread.call.sp, thread.call.pc),
+        1..DEEPEST_MMAP => !machine::still_returns_to(thread.call.sp, thread.call.pc),
         _ => false,
     };
     if call.role == MMAP && depth < DEEPEST_MMAP && !is_over {

@@ -29,9 +29,12 @@ pub enum Step {
     },
 }
 
+/// A frame's stack pointer and frame pointer.
+type Pointers = (u64, u64);
+
 impl Step {
-    /// From a frame's stack and frame pointers to its caller's pc and pointers. `None` if it has no caller.
-    pub fn caller(self, (sp, own_fp): (u64, u64), stack: &StackCopy) -> Result<Option<(u64, (u64, u64))>, Cut> {
+    /// The caller's pc and pointers. `None` if it has no caller.
+    pub fn caller(self, (sp, own_fp): Pointers, stack: &StackCopy) -> Result<Option<(u64, Pointers)>, Cut> {
         let Self::Plain { is_from_fp, cfa, fp, pc } = self else {
             return Ok(None);
         };
