@@ -12,7 +12,7 @@ use std::{
     fmt::Write as _,
     io::{self, BufWriter, IsTerminal, Write},
     os::fd::AsFd,
-    sync::LazyLock,
+    sync::{LazyLock, Mutex, PoisonError},
 };
 
 /// Spells out control characters, direction overrides and bytes that are not
@@ -82,20 +82,65 @@ pub fn show_progress() {
     }
 }
 
+pub fn hide_progress() {
+    BARS.set_draw_target(ProgressDrawTarget::hidden());
+}
+
 /// A bar that clears itself when dropped. `template` is indicatif's.
 pub fn progress_bar(template: &str, label: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     BARS.add(ProgressBar::no_length().with_style(style.progress_chars("=> ")).with_message(printable(label)))
 }
 
-/// Writes one line to standard error.
-pub fn message(kind: &str, text: &str) {
-    let line = format!("lineheat: {kind}{}\n", printable(text));
-    let _ = BARS.suspend(|| Blocking(io::stderr().lock()).write_all(line.as_bytes()));
+/// The messages that are kept back, each with its kind, while any are.
+static HELD: Mutex<Option<Vec<(&str, String)>>> = Mutex::new(None);
+
+/// Keeps messages back until they are taken. Those that are left are written when it is dropped.
+pub struct Held(());
+
+impl Held {
+    /// Under `-v` nothing is kept back.
+    pub fn start() -> Self {
+        *HELD.lock().unwrap_or_else(PoisonError::into_inner) = (!log::log_enabled!(Level::Info)).then(Vec::new);
+        Self(())
+    }
+
+    /// Each once. Later messages are written at once.
+    pub fn take(&self) -> Vec<(&'static str, String)> {
+        let held = HELD.lock().unwrap_or_else(PoisonError::into_inner).take();
+        indexmap::IndexSet::<_>::from_iter(held.unwrap_or_default()).into_iter().collect()
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.take().iter().for_each(|(kind, text)| message(kind, text));
+    }
+}
+
+pub const NOTE: &str = "note: ";
+pub const WARNING: &str = "warning: ";
+
+/// Writes one line to standard error. One of no kind is never kept back.
+pub fn message(kind: &'static str, text: &str) {
+    if let Some(held) = HELD.lock().unwrap_or_else(PoisonError::into_inner).as_mut().filter(|_| !kind.is_empty()) {
+        return held.push((kind, text.to_owned()));
+    }
+    write_error(&format!("lineheat: {kind}{}\n", printable(text)));
+}
+
+/// `text` must be safe for a terminal already.
+pub fn write_error(text: &str) {
+    let _ = BARS.suspend(|| Blocking(io::stderr().lock()).write_all(text.as_bytes()));
 }
 
 pub fn note(text: &str) {
-    message("note: ", text);
+    message(NOTE, text);
+}
+
+/// It is not kept back.
+pub fn urgent_note(text: &str) {
+    message("", &format!("{NOTE}{text}"));
 }
 
 struct Logger;
@@ -107,7 +152,7 @@ impl log::Log for Logger {
 
     fn log(&self, record: &log::Record) {
         if self.enabled(record.metadata()) {
-            message(if record.level() <= Level::Warn { "warning: " } else { "" }, &record.args().to_string());
+            message(if record.level() <= Level::Warn { WARNING } else { "" }, &record.args().to_string());
         }
     }
 

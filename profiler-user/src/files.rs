@@ -116,6 +116,11 @@ impl Replacement {
         }
     }
 
+    /// Moves what it will replace, if there is anything, to `aside`.
+    pub fn make_way(&self, aside: &Path) -> io::Result<()> {
+        if self.path.is_file() { fs::rename(&self.path, aside) } else { Ok(()) }
+    }
+
     pub fn commit(self) -> io::Result<()> {
         match self.draft {
             Draft::Stream(_) => Ok(()),

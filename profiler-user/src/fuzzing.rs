@@ -37,6 +37,7 @@ pub fn text(data: &[u8]) {
     assert!(!listing::shown(data).contains(char::is_control));
     assert_eq!(path::normalize(&path::normalize(data)), path::normalize(data));
     symbolize::demangle::demangle(data);
+    crate::profile::function::brief(&String::from_utf8_lossy(data));
 }
 
 pub fn elf(data: &[u8]) {
@@ -64,16 +65,17 @@ pub fn profile(data: &[u8]) {
     };
     let (mut view, out) = (View::of(&profile, &Selection::default()), &mut io::sink());
     view.focus = Focus::on_own_code(&profile);
-    let (report, screen) =
-        (Report::new(&profile, &view), render::paint::Screen { is_terminal: true, has_color: false, width: Some(60) });
+    let (report, screen) = (
+        Report::new(&profile, &view),
+        render::paint::Screen { is_terminal: true, has_color: false, width: Some(60), height: None },
+    );
     for write in [export::pprof::write, export::callgrind::write, export::folded::write, render::page::write] {
         write(out, &profile, &view).unwrap();
     }
     render::json::write(out, &report).and(render::summary::write(out, screen, &report)).unwrap();
-    for listing in listing::Listing::all(
-        &report,
-        &listing::Options { context: Some(1), totals: true, remarks: Default::default() },
-    ) {
+    for listing in
+        listing::Listing::all(&report, &listing::Options { context: Some(1), totals: true, ..Default::default() })
+    {
         listing.write_plain(out).and(listing::Terminal::new(&listing, screen).write(out)).unwrap();
     }
     let mut merger = Merger::default();
@@ -81,7 +83,9 @@ pub fn profile(data: &[u8]) {
         return;
     }
     let (merged, late) = (merger.finish(), Selection { from: Some(Duration::from_millis(20)), ..Selection::default() });
-    if let Ok(diff) = analysis::diff::diff((&profile, &view), (&merged, &View::of(&merged, &late))) {
-        render::diff::Text { diff: &diff, screen, context: 2 }.write(out).unwrap();
+    if let Ok(diff) =
+        analysis::diff::diff((&profile, &view), (&merged, &View::of(&merged, &late)), analysis::diff::Total::Metric)
+    {
+        render::diff::Text { diff: &diff, screen, context: 2 }.write(out, render::Format::Text).unwrap();
     }
 }

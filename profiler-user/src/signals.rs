@@ -29,6 +29,7 @@ struct State {
     /// The id of the command that is being recorded, or 0.
     command: AtomicI32,
     is_command_interrupted: AtomicBool,
+    was_signalled: AtomicBool,
 }
 
 const RECORDING: u32 = 0;
@@ -44,6 +45,7 @@ impl State {
     fn handle(&self, signal: c_int, is_from_terminal: bool) {
         let command = Pid::from_raw(self.command.load(SeqCst));
         let has_reached_command = is_from_terminal && command.is_some_and(|pid| getpgid(Some(pid)) == Ok(getpgrp()));
+        self.was_signalled.fetch_or(!(is_from_terminal && inheritance::was_ignored(signal)), SeqCst);
         let is_fatal = match signal {
             libc::SIGQUIT => !has_reached_command,
             libc::SIGHUP => self.stage.fetch_max(STOPPED, SeqCst) == IDLE,
@@ -75,8 +77,9 @@ impl Signals {
             libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         }
         let received = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let (last_at, command, is_command_interrupted) = Default::default();
-        let state = Arc::new(State { stage: AtomicU32::new(IDLE), last_at, received, command, is_command_interrupted });
+        let (last_at, command, is_command_interrupted, was_signalled) = Default::default();
+        let stage = AtomicU32::new(IDLE);
+        let state = Arc::new(State { stage, last_at, received, command, is_command_interrupted, was_signalled });
         let unless_ignored = [libc::SIGHUP, libc::SIGQUIT].into_iter().filter(|&one| !inheritance::was_ignored(one));
         for signal in [libc::SIGINT, libc::SIGTERM].into_iter().chain(unless_ignored) {
             let state = Arc::clone(&state);
@@ -104,6 +107,19 @@ impl Signals {
 
     pub fn is_command_interrupted(&self) -> bool {
         self.0.is_command_interrupted.load(SeqCst)
+    }
+
+    /// Whether the user has asked to stop, at any time and by any signal.
+    pub fn was_signalled(&self) -> bool {
+        self.0.was_signalled.load(SeqCst)
+    }
+
+    /// For while another program has the terminal, and lineheat only waits for it.
+    pub fn ignore_keys(&self) {
+        for signal in [libc::SIGINT, libc::SIGQUIT] {
+            // SAFETY: the disposition runs no code.
+            unsafe { libc::signal(signal, libc::SIG_IGN) };
+        }
     }
 
     pub fn ends_recording(&self) -> bool {

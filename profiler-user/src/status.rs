@@ -19,6 +19,10 @@ impl Failure {
         Self { status: USAGE, message: message.into() }
     }
 
+    pub fn with_status(status: u8, message: String) -> Self {
+        Self { status, message }
+    }
+
     pub fn not_executable(message: String) -> Self {
         Self { status: 126, message }
     }

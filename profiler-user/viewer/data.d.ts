@@ -32,6 +32,7 @@ interface Data {
   threads: string[];
   modules: string[];
   functions: string[];
+  brief_names: string[];
   files: SourceFile[];
   frames: { module: number[]; name: number[]; file: number[]; line: number[] };
   nodes: { parent: number[]; frame: number[] };

@@ -155,15 +155,9 @@ export class Model {
     return this.data.functions[this.data.frames.name[frame]] ?? `[${this.moduleName(frame)}]`;
   }
 
-  /** The last two parts of the function's name, without generic arguments. @param {number} frame */
+  /** The function's name as the terminal shows it. @param {number} frame */
   briefName(frame) {
-    let name = this.functionName(frame);
-    // Innermost brackets first. Rust's `<Type as Trait>::method` keeps its type.
-    for (let before = ""; before !== name && !name.includes("operator"); ) {
-      before = name;
-      name = name.replace(/(?:::|(?<=\w))<(?!impl )[^<>]*>/g, "").replace(/(?<![\w>])<(?:impl (?:[^<>]* for )?)?([^<>]*?)(?: as [^<>]*)?>/g, "$1");
-    }
-    return name.includes("<") ? name : name.split("::").slice(-2).join("::");
+    return this.data.brief_names[this.data.frames.name[frame]] ?? this.functionName(frame);
   }
 
   /**
@@ -185,6 +179,6 @@ export class Model {
    * @param {string} query in lower case
    */
   matches(frame, query) {
-    return `${this.functionName(frame)} ${this.place(frame)} ${this.file(frame)?.path ?? ""}`.toLowerCase().includes(query);
+    return `${this.functionName(frame)} ${this.briefName(frame)} ${this.place(frame)} ${this.file(frame)?.path ?? ""}`.toLowerCase().includes(query);
   }
 }

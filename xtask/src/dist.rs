@@ -18,7 +18,9 @@ pub fn run() -> Result<()> {
     let name = format!("lineheat-{}-{ARCH}-linux", env!("CARGO_PKG_VERSION"));
     let dist = shell::fresh_dir(shell::target_dir().join("dist"))?;
     let bin = shell::fresh_dir(dist.join(&name).join("bin"))?;
-    shell::run(command!("strip", "--strip-debug", &lineheat, "-o", bin.join("lineheat")))?;
+    for name in ["lineheat", "cargo-lineheat"] {
+        shell::run(command!("strip", "--strip-debug", lineheat.with_file_name(name), "-o", bin.join(name)))?;
+    }
     symlink("lineheat", bin.join("stap-profile-annotate"))?;
 
     let share = |path: &Path, contents: String| {

@@ -24,7 +24,8 @@ pub fn run() -> Result<()> {
         (&["shellcheck"], &["*.sh", ".ci/run", "profiler-user/valgrind/check"]),
         (&["pyflakes3"], &["*.py"]),
         (&["mypy", "--strict", "--cache-dir=/dev/null"], &["xtask/*.py"]),
-        (&["go", "vet"], &["*.go"]),
+        // Each is a program of its own.
+        (&["sh", "-ec", "for file; do go vet \"$file\"; done", "sh"], &["*.go"]),
         // The tests' programs leak and misbehave on purpose.
         (&["cppcheck", "--quiet", "--error-exitcode=1", "--inline-suppr"], &["xtask/*.c", "xtask/*.cpp"]),
     ];

@@ -1,7 +1,7 @@
 //! Why time was spent where it was: the reasons and wakers that samples of wall time are labelled with.
 
 use super::{Charged, Focus, Site, View};
-use crate::profile::{Frame, LabelValue, ModuleId, Profile, wall};
+use crate::profile::{Frame, ModuleId, Profile, wall::Activity};
 use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, hash::Hash};
 
@@ -34,22 +34,17 @@ pub fn causes_by<'a, K: Hash + Eq>(
 ) -> FxHashMap<K, Causes<'a>> {
     let mut rows = FxHashMap::<K, Causes>::default();
     for sample in view.samples.iter().filter(|sample| sample.amounts[metric] != 0) {
-        let Some((labels, site)) =
-            sample.labels.and_then(|id| Some((&profile.labels[id], focus.sites(profile, sample.frames).next()?)))
+        let Some((activity, site)) =
+            Activity::of(profile, sample.labels).zip(focus.sites(profile, sample.frames).next())
         else {
             continue;
         };
-        let value = |name: &str| labels.iter().find(|label| label.name == name).map(|label| &label.value);
-        let text = |name| if let Some(LabelValue::Text(text)) = value(name) { Some(text.as_str()) } else { None };
         let (causes, amount) = (rows.entry(row_of(sample, site)).or_default(), sample.amounts[metric]);
-        text(wall::REASON).or(text(wall::STATE)).into_iter().for_each(|cause| add(&mut causes.all, cause, amount));
-        text(wall::REASON).into_iter().for_each(|reason| add(&mut causes.reasons, reason, amount));
-        causes.disk += if text(wall::DEVICE).is_some() { amount } else { 0 };
-        if let Some(&LabelValue::Stack(stack)) = value(wall::WAKER)
-            && let Some(Site { module, frame, .. }) = focus.payer(profile, stack)
-        {
-            let function = frame.function.filter(|_| frame.source_line().is_none());
-            add(&mut causes.wakers, (module, Frame { function, ..frame }), amount);
+        add(&mut causes.all, activity.reason.unwrap_or(activity.state.name()), amount);
+        activity.reason.into_iter().for_each(|reason| add(&mut causes.reasons, reason, amount));
+        causes.disk += if activity.is_for_disk { amount } else { 0 };
+        if let Some(waker) = activity.waker.and_then(|stack| focus.payer(profile, stack)) {
+            add(&mut causes.wakers, waker.line(), amount);
         }
     }
     for Causes { all, reasons, wakers, .. } in rows.values_mut() {

@@ -44,6 +44,7 @@ impl Merger {
         let labels = from.labels.map(|labels| builder.labels(labels.iter().map(label).collect()));
 
         let into = &mut builder.profile;
+        into.focus.add(&from.focus);
         let threads = from.threads.map(|thread| into.threads.push(thread.clone()));
         if let Some(flow) = &from.flow {
             into.flow.get_or_insert_default().add(flow, &locations);
@@ -62,6 +63,10 @@ impl Merger {
             into.runs.push(run);
         }
         Ok(())
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.builder.profile
     }
 
     pub fn finish(self) -> Profile {
@@ -94,9 +99,11 @@ impl Merger {
         let files: Table<FileId, FileId> = from.files.map(|file| {
             let id = names.file(into, modules[file.module], &file.spelling, file.md5.as_ref().map(|md5| &md5[..]));
             let worth = |file: &SourceFile| (file.text.is_some(), file.text.is_some() && file.origin != Origin::Stale);
+            let is_own = into.files[id].is_own.max(file.is_own);
             if worth(file) > worth(&into.files[id]) {
                 into.files[id] = SourceFile { module: modules[file.module], ..file.clone() };
             }
+            into.files[id].is_own = is_own;
             id
         });
         let functions = from.functions.map(|name| names.function(into, name));

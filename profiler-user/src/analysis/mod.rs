@@ -1,8 +1,10 @@
 //! Questions about a profile. Nothing here reads or writes anything.
 
+pub mod callers;
 mod causes;
 pub mod diff;
 pub mod heap;
+pub mod hotspots;
 mod lines;
 mod merge;
 mod names;
@@ -15,8 +17,9 @@ pub use names::short_paths;
 pub use view::{Amounts, Charged, Focus, Requesters, Selection, View};
 
 use crate::profile::{Frame, LocationId, ModuleId, Profile};
-use rustc_hash::FxHashMap;
-use std::hash::Hash;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::{cmp::Reverse, hash::Hash};
 
 /// One frame of a stack, real or inlined.
 #[derive(Clone, Copy)]
@@ -26,6 +29,14 @@ pub struct Site {
     pub depth: usize,
     pub module: ModuleId,
     pub frame: Frame,
+}
+
+impl Site {
+    /// Functions that share a line count as one; cost without a line goes by function.
+    pub fn line(self) -> (ModuleId, Frame) {
+        let function = self.frame.function.filter(|_| self.frame.source_line().is_none());
+        (self.module, Frame { function, ..self.frame })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +81,35 @@ pub fn costs_by<K: Hash + Ord>(
     let heat = |cost: &Cost| (cost.own.margin, cost.total.margin);
     costs.sort_unstable_by(|(a, a_cost), (b, b_cost)| heat(b_cost).cmp(&heat(a_cost)).then_with(|| a.cmp(b)));
     costs
+}
+
+/// Amounts summed by key.
+pub struct Tally<K>(IndexMap<K, u64, FxBuildHasher>);
+
+impl<K> Default for Tally<K> {
+    fn default() -> Self {
+        Self(IndexMap::default())
+    }
+}
+
+impl<K: Hash + Eq> Tally<K> {
+    pub fn add(&mut self, key: K, amount: u64) {
+        *self.0.entry(key).or_default() += amount;
+    }
+
+    /// The largest first. Of equal sums, the one that was added first.
+    pub fn ranked(mut self) -> Vec<(K, u64)> {
+        self.0.sort_by_key(|_, &sum| Reverse(sum));
+        self.0.into_iter().collect()
+    }
+}
+
+impl<K: Hash + Eq> FromIterator<(K, u64)> for Tally<K> {
+    fn from_iter<I: IntoIterator<Item = (K, u64)>>(amounts: I) -> Self {
+        let mut tally = Self::default();
+        amounts.into_iter().for_each(|(key, amount)| tally.add(key, amount));
+        tally
+    }
 }
 
 /// `part` as a percentage of `whole`.

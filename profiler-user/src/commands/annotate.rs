@@ -1,22 +1,36 @@
 //! `lineheat annotate`.
 
-use super::options::OutputOptions;
+use super::options::{OutputOptions, parse_percent};
 use crate::{
-    render::{Report, listing::Remarks},
+    render::{
+        Report,
+        listing::{Filter, Remarks},
+    },
     session::{Context, answer::Answer, instructions, overwriting, saved},
 };
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
 
+const FILTERED_CONTEXT: u32 = 3;
+
 #[derive(Args)]
 pub struct Annotate {
-    /// A file that --save wrote
+    /// A file that record or --save wrote
+    #[arg(default_value = saved::LATEST)]
     profile: PathBuf,
 
     /// Show the instructions under each hit line, with their own counts
     #[arg(long, help_heading = "Output")]
     asm: bool,
+
+    /// Show only the lines with at least this share, and 3 around each unless -w is given
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, help_heading = "Output")]
+    threshold: Option<f64>,
+
+    /// Show only the lines of these functions, in the same way; * and ? are wildcards (repeatable)
+    #[arg(long, value_name = "PATTERN", help_heading = "Output")]
+    function: Vec<String>,
 
     #[command(flatten)]
     output: OutputOptions,
@@ -24,7 +38,11 @@ pub struct Annotate {
 
 impl Annotate {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let outputs = self.output.outputs()?;
+        let mut outputs = self.output.outputs()?;
+        outputs.filter = Filter { threshold: self.threshold.unwrap_or(0.0), functions: self.function.clone() };
+        if !outputs.filter.is_empty() && !self.output.has_context() {
+            outputs.context = Some(FILTERED_CONTEXT);
+        }
         let [json, save] = outputs.files();
         overwriting::refuse(&[], &[json, save])?;
         // A profile that is saved over itself only gains, unless its sources are left out.
@@ -33,7 +51,8 @@ impl Annotate {
             &[json, (save.0, save.1.filter(|_| outputs.no_sources))],
         )?;
         let mut recording = saved::load(&self.profile, &outputs.reading.selection)?;
-        let answer = Answer::prepare(context, &outputs)?;
+        let mut answer = Answer::prepare(context, &outputs)?;
+        answer.is_paged = true;
         let view = answer.resolve(&mut recording)?;
         let report = Report::new(&recording.profile, &view);
         let remarks = match self.asm {

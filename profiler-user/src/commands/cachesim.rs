@@ -112,7 +112,7 @@ impl SimulationOptions {
     /// Refuses flags that cannot work, and returns the caches and the outputs that they ask for.
     pub fn check(&self, inputs: &[Input], trace: Option<&Path>) -> Result<(Geometry, Outputs)> {
         let mut outputs = self.output.outputs_of_exact(&METRICS)?;
-        outputs.reading.skip.retain(|pattern| pattern.parse::<u64>().is_err());
+        outputs.reading.rules.skip.retain(|pattern| pattern.parse::<u64>().is_err());
         let [json, save] = outputs.files();
         overwriting::refuse(inputs, &[("--trace", trace), ("--misses", self.misses.as_deref()), json, save])?;
         let geometry = Geometry::new([self.l1i, self.l1d, self.l2, self.ll], self.line_size);

@@ -1,11 +1,18 @@
 //! `lineheat diff`.
 
-use super::options::ReadingOptions;
+use super::options::{ReadingOptions, parse_percent};
 use crate::{
-    analysis::diff::diff,
+    analysis::{
+        View,
+        diff::{self, Change, NoiseSource, Total},
+    },
     console,
-    render::diff::{Text, write_json},
-    session::{Context, OutputFile, overwriting, resolve::Wanted, saved},
+    profile::Profile,
+    render::{
+        Format,
+        diff::{Text, write_json},
+    },
+    session::{Context, OutputFile, overwriting, pager, saved},
     status,
 };
 use anyhow::{Result, anyhow, bail};
@@ -15,63 +22,90 @@ use std::path::PathBuf;
 #[derive(Args)]
 pub struct Diff {
     /// The profile of the earlier build
+    #[arg(default_value = saved::PREVIOUS)]
     before: PathBuf,
 
     /// The profile of the later build
+    #[arg(default_value = saved::LATEST)]
     after: PathBuf,
 
+    #[command(flatten)]
+    options: DiffOptions,
+}
+
+#[derive(Args)]
+pub struct DiffOptions {
     /// Also write every line's change as JSON
     #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    pub json: Option<PathBuf>,
 
     /// Exit with 3 if the total grew by more than this, and by more than noise
     ///
     /// It exits with 1 if a command crashed, or if the two ended with different statuses.
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
-    fail_above: Option<f64>,
+    pub fail_above: Option<f64>,
 
     /// Show N lines before and after each change
     #[arg(short = 'w', long, value_name = "N", default_value_t = 2)]
     context_width: u32,
 
-    #[command(flatten)]
-    reading: ReadingOptions,
-}
+    /// The format to write
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
 
-fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
-    number
-        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
-        .ok_or("give a percentage of 0 or more, such as 10")
+    #[command(flatten)]
+    pub reading: ReadingOptions,
 }
 
 impl Diff {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let inputs = [("the profile", &*self.before), ("the profile", &*self.after)];
-        overwriting::refuse(&inputs, &[("--json", self.json.as_deref())])?;
-        let json = self.json.as_deref().map(OutputFile::create).transpose()?;
-        let reading = self.reading.reading()?;
-        let before = saved::open(context, &self.before, &reading, Wanted::Charged)?;
-        let after = saved::open(context, &self.after, &reading, Wanted::Charged)?;
-        let diff =
-            diff((&before.0, &before.1), (&after.0, &after.1)).map_err(|fault| anyhow!("cannot compare: {fault}"))?;
+        overwriting::refuse(&inputs, &[("--json", self.options.json.as_deref())])?;
+        let json = self.options.json.as_deref().map(OutputFile::create).transpose()?;
+        let sides = saved::open_pair(context, [&self.before, &self.after], &self.options.reading.reading()?)?;
+        self.options.answer(context, &sides, Total::Metric, json)
+    }
+}
+
+pub fn trips(total: Change, limit: f64) -> bool {
+    total.percent() > limit && total.is_significant()
+}
+
+impl DiffOptions {
+    /// Compares, writes and judges. Returns the exit status.
+    pub fn answer(
+        &self,
+        context: &Context,
+        [before, after]: &[(Profile, View); 2],
+        total: Total,
+        json: Option<OutputFile>,
+    ) -> Result<u8> {
+        let diff = diff::diff((&before.0, &before.1), (&after.0, &after.1), total);
+        let diff = diff.map_err(|fault| anyhow!("cannot compare: {fault}"))?;
         match (&diff.unlike_endings, self.fail_above) {
             (Some(fault), Some(_)) => bail!("cannot judge the change: {fault}; mend that, and record it again"),
             (Some(fault), None) => log::warn!("{fault}, so the two may not have done the same work"),
             (None, _) => {}
         }
         json.map(|file| file.sparing(&after.0)?.write(|out| write_json(out, &diff))).transpose()?;
-        console::print(|out| Text { diff: &diff, screen: context.screen, context: self.context_width }.write(out))?;
+        let text = Text { diff: &diff, screen: context.screen, context: self.context_width };
+        pager::print_as(context, self.format, |out| text.write(out, self.format))?;
         diff.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        match self.fail_above.filter(|&limit| diff.total.percent() > limit && diff.total.is_significant()) {
-            Some(limit) => {
-                console::message(
-                    "",
-                    &format!("{} grew by {:.1}%, which is above {limit}%", diff.metric, diff.total.percent()),
-                );
-                Ok(status::REGRESSION)
-            }
-            None => Ok(0),
+        let is_single = diff.noise_from == Some(NoiseSource::Sampling);
+        if is_single && self.format == Format::Quickfix {
+            console::note("with one run a side, only sampling noise is known");
         }
+        let (Some(limit), name, percent) = (self.fail_above, diff.metric, diff.total.percent()) else {
+            return Ok(0);
+        };
+        if trips(diff.total, limit) {
+            let doubt = if is_single { "; with one run a side, that may be chance" } else { "" };
+            console::message("", &format!("{name} grew by {percent:.1}%, which is above {limit}%{doubt}"));
+            return Ok(status::REGRESSION);
+        }
+        if !is_single && diff.total.may_exceed(limit) {
+            log::warn!("the runs differ too much to rule out a rise of {limit}%; take more of them with --repeat");
+        }
+        Ok(0)
     }
 }

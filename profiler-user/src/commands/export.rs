@@ -21,7 +21,8 @@ enum Format {
 
 #[derive(Args)]
 pub struct Export {
-    /// A file that --save wrote
+    /// A file that record or --save wrote
+    #[arg(default_value = saved::LATEST)]
     profile: PathBuf,
 
     /// The format to write

@@ -44,7 +44,7 @@ impl Heap {
         let starts_midway = !matches!(schedule.target, Target::Command(_)) || !schedule.delay.is_zero();
         let is_partial = starts_midway || schedule.timeout.is_some();
         let settings = Settings {
-            whole_stacks: self.stacks || !outputs.reading.skip.is_empty(),
+            whole_stacks: self.stacks || !outputs.reading.rules.skip.is_empty(),
             shows_callers: self.stacks,
             stack_bytes: self.stack_size.map(|size| size << 10),
             sample_bytes: self.sample_bytes.unwrap_or(0),

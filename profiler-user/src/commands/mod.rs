@@ -2,11 +2,14 @@
 
 mod annotate;
 mod cachesim;
+mod cargo;
+mod compare;
 mod diff;
 mod doctor;
 mod dump;
 mod export;
 mod heap;
+mod help;
 mod manual;
 mod memtrace;
 mod merge;
@@ -14,30 +17,34 @@ mod options;
 mod probes;
 mod record;
 mod report;
+mod sample;
 mod times;
 mod view;
 
 use crate::{
-    console, kernel::give_up_privilege, render::paint::Screen, session::Context, signals::Signals, status::Failure,
+    console,
+    kernel::give_up_privilege,
+    render::paint::Screen,
+    session::{self, Context},
+    signals::Signals,
+    status::Failure,
 };
 use anyhow::{Result, bail};
 use clap::{ArgAction, ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
-const USAGE: &str = "lineheat [OPTIONS] -c 'CMD'
-       lineheat [OPTIONS] -- PROG [ARG]...
-       lineheat [OPTIONS] -x PID
-       lineheat [OPTIONS] -d BINARY...
-       lineheat COMMAND ...";
+const USAGE: &str = "lineheat record -- PROG [ARG]...
+       lineheat COMMAND ...
+       lineheat [OPTIONS] (-c 'CMD' | -- PROG [ARG]... | -x PID | -d BINARY...)";
 
 /// Put every cost on the source line that paid it
 ///
-/// lineheat samples a program, finds its debuginfo and sources, locally and then from debuginfod, and writes each
-/// source file with hit counts in the margin, system libraries included.
+/// lineheat samples a program, finds its debuginfo and sources, locally and then from debuginfod, and shows the lines
+/// that its time went to, whether it ran, was in the kernel or waited.
 #[derive(Parser)]
 #[command(name = "lineheat", version, override_usage = USAGE, max_term_width = 120, args_override_self = true)]
 struct Cli {
     #[command(flatten)]
-    record: record::Record,
+    sample: sample::Sample,
 
     /// Show where debuginfo and sources are looked for; twice, the BPF program's log too
     #[arg(short, long, action = ArgAction::Count, global = true, help_heading = "General")]
@@ -51,12 +58,20 @@ struct Cli {
     #[arg(long, value_name = "WHEN", default_value = "auto", global = true, help_heading = "General")]
     color: ColorChoice,
 
+    /// Do not send long output to $PAGER
+    #[arg(long, global = true, help_heading = "General")]
+    no_pager: bool,
+
     #[command(subcommand)]
     command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run or attach to a program, and show on one screen where its time went
+    Record(record::Record),
+    /// The same for what cargo runs, as `cargo lineheat run|test|bench`
+    Cargo(cargo::Cargo),
     /// Annotate sources from a saved profile
     Annotate(annotate::Annotate),
     /// Rank the lines, functions, files, modules or threads of a saved profile
@@ -65,6 +80,8 @@ enum Command {
     View(view::View),
     /// Write a saved profile in another tool's format
     Export(export::Export),
+    /// Run two commands in turns, and show how each line's time changed
+    Compare(compare::Compare),
     /// Show how each line's cost changed between two saved profiles, following edits
     Diff(diff::Diff),
     /// Join saved profiles of several runs or hosts
@@ -88,11 +105,18 @@ enum Command {
     /// Write the generated parts of the manual pages
     #[command(hide = true)]
     Manual(manual::Manual),
+    /// Note what cargo would run
+    #[command(hide = true, name = session::cargo::RUNNER)]
+    CargoRunner(cargo::Runner),
 }
 
 impl Command {
     fn run(&self, context: &Context) -> Result<u8> {
         match self {
+            Self::Record(command) => command.run(context),
+            Self::Cargo(command) => command.run(context),
+            Self::CargoRunner(command) => command.run(),
+            Self::Compare(command) => command.run(context),
             Self::Annotate(command) => command.run(context),
             Self::Report(command) => command.run(context),
             Self::View(command) => command.run(context),
@@ -118,14 +142,24 @@ pub fn run() -> Result<u8> {
     console::start_logging(cli.verbose);
     let needs_kernel = matches!(
         cli.command,
-        None | Some(Command::Times(_) | Command::Heap(_) | Command::Memtrace(_) | Command::Doctor)
+        None | Some(
+            Command::Record(_)
+                | Command::Cargo(_)
+                | Command::Compare(_)
+                | Command::Times(_)
+                | Command::Heap(_)
+                | Command::Memtrace(_)
+                | Command::Doctor
+        )
     );
     // SAFETY: `main` comes here first, and no thread has been started.
     let _helper = unsafe { give_up_privilege(cli.as_root, needs_kernel) }?;
-    let context = Context { screen: Screen::of_stdout(cli.color), signals: Signals::catch()? };
+    let mut screen = Screen::of_stdout(cli.color);
+    screen.height.take_if(|_| cli.no_pager);
+    let context = Context { screen, signals: Signals::catch()? };
     match &cli.command {
         Some(command) => command.run(&context),
-        None => cli.record.run(&context),
+        None => cli.sample.run(&context),
     }
 }
 
@@ -142,7 +176,7 @@ fn with_abbreviations(definition: clap::Command) -> clap::Command {
 }
 
 fn parse() -> Result<Cli> {
-    let mut definition = with_abbreviations(Cli::command());
+    let mut definition = help::grouped(with_abbreviations(Cli::command()));
     let matches = definition.get_matches_mut();
     let is_given = |flag: &&clap::Arg| matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
     let mut own_flags = definition

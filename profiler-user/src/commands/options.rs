@@ -4,7 +4,7 @@ use crate::{
     analysis::Selection,
     locate::{PathMap, SearchPaths},
     process::{Command, Target},
-    profile::path,
+    profile::{FocusRules, path},
     session::{answer::Outputs, live::Schedule, resolve::Reading},
     status::Failure,
 };
@@ -33,6 +33,17 @@ pub struct TargetOptions {
     #[arg(long, requires = "pid")]
     tree: bool,
 
+    #[command(flatten)]
+    timing: TimingOptions,
+
+    /// A command to run, as with -c but without quoting
+    #[arg(last = true, value_name = "PROG")]
+    program: Vec<OsString>,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Target")]
+pub struct TimingOptions {
     /// Stop after this long, unless it is 0; the target is never killed
     #[arg(short = 'T', long, value_name = "SECONDS", value_parser = parse_moment)]
     timeout: Option<Duration>,
@@ -40,10 +51,13 @@ pub struct TargetOptions {
     /// Start counting after this long; -T runs from then
     #[arg(long, value_name = "SECONDS", value_parser = parse_moment)]
     delay: Option<Duration>,
+}
 
-    /// A command to run, as with -c but without quoting
-    #[arg(last = true, value_name = "PROG")]
-    program: Vec<OsString>,
+impl TimingOptions {
+    pub fn schedule(&self, target: Target) -> Schedule {
+        let timeout = self.timeout.filter(|timeout| !timeout.is_zero());
+        Schedule { title: target.title(), target, delay: self.delay.unwrap_or_default(), timeout, is_quiet: false }
+    }
 }
 
 impl TargetOptions {
@@ -64,8 +78,7 @@ impl TargetOptions {
     }
 
     pub fn schedule(&self, target: Target) -> Schedule {
-        let timeout = self.timeout.filter(|timeout| !timeout.is_zero());
-        Schedule { title: target.title(), target, delay: self.delay.unwrap_or_default(), timeout }
+        self.timing.schedule(target)
     }
 
     /// For commands that cannot work system-wide.
@@ -80,6 +93,13 @@ fn parse_moment(text: &str) -> Result<Duration, &'static str> {
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .ok_or("give a number of seconds, such as 2.5")
+}
+
+pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number
+        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
+        .ok_or("give a percentage of 0 or more, such as 10")
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
@@ -168,6 +188,14 @@ pub struct ReadingOptions {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     focus: Vec<PathBuf>,
 
+    /// Focus on your own code: that of the project around here and around the program's main
+    #[arg(long)]
+    own: bool,
+
+    /// Charge each cost where it fell, whatever focus and skips the profile remembers
+    #[arg(long, conflicts_with_all = ["focus", "own"])]
+    no_focus: bool,
+
     /// Charge what these functions cost to their callers; * and ? are wildcards (repeatable)
     #[arg(long, value_name = "PATTERN")]
     skip: Vec<String>,
@@ -188,8 +216,9 @@ impl ReadingOptions {
         let selection = self.selection.selection()?;
         Ok(Reading {
             metric: self.metric.clone(),
-            focus: self.focus_directories(),
-            skip: self.skip.clone(),
+            rules: FocusRules { own: self.own, directories: self.focus_directories(), skip: self.skip.clone() },
+            is_unfocused: self.no_focus,
+            project: None,
             selection,
             search: self.search.paths(),
         })
@@ -259,6 +288,9 @@ impl OutputOptions {
     pub fn outputs(&self) -> Result<Outputs> {
         Ok(Outputs {
             print: self.print,
+            has_directories: !self.print,
+            filter: Default::default(),
+            keeps_last: false,
             // stap-profile-annotate spells whole files -1.
             context: self.context_width.and_then(|width| width.try_into().ok()),
             directory: self.output.clone(),
@@ -269,6 +301,10 @@ impl OutputOptions {
             summary: self.summary,
             reading: self.reading.reading()?,
         })
+    }
+
+    pub fn has_context(&self) -> bool {
+        self.context_width.is_some()
     }
 
     /// For a command that counts `metrics` exactly, and keeps no times. It refuses what that cannot give.

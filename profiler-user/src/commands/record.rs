@@ -1,119 +1,123 @@
-//! The main job: sample a target, and annotate its sources.
+//! `lineheat record`.
 
-use super::options::{OutputOptions, TargetOptions};
+use super::{options::OutputOptions, sample::Sample};
 use crate::{
-    collect::sampling::{self, Event, Sampler, Settings, events},
-    console,
-    locate::{Finder, SearchPaths},
-    process::{Target, in_path},
-    profile::wall,
-    render::{advice, status},
-    session::{Context, answer::Answer, live, overwriting},
+    collect::sampling::Settings,
+    console::{self, Held},
+    process::Target,
+    recording::Recording,
+    session::{
+        Context,
+        answer::{Answer, Outputs},
+        live::Schedule,
+        overwriting, saved,
+        series::{self, Runner, Series},
+    },
     status::Failure,
 };
-use anyhow::{Result, bail};
-use clap::{ArgGroup, Args};
-use std::{path::PathBuf, sync::Arc};
+use anyhow::{Result, bail, ensure};
+use clap::{Args, builder::Resettable};
+use std::sync::Arc;
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("callers").multiple(true))]
+#[command(override_usage = "lineheat record [OPTIONS] (-c 'CMD' | -- PROG [ARG]... | -x PID)")]
 pub struct Record {
     #[command(flatten)]
-    target: TargetOptions,
-
-    /// Sample system-wide, in these binaries and the libraries they need (repeatable)
-    ///
-    /// Beside -c or -x it narrows nothing: every mapped binary is covered.
-    #[arg(short = 'd', value_name = "BINARY", num_args = 1.., help_heading = "Target")]
-    binaries: Vec<PathBuf>,
-
-    /// Sample every process on the machine
-    #[arg(short, long, conflicts_with_all = ["cmd", "pid", "program", "binaries"], help_heading = "Target")]
-    all: bool,
-
-    /// Account for all of each thread's time: in user code, in the kernel, blocked, and waiting for a CPU
-    ///
-    /// It implies -g. For a command, the margin shows the time that its end depended on.
-    #[arg(long, group = "callers", help_heading = "Sampling")]
-    wall: bool,
-
-    /// What to sample on, separated by commas; see EVENTS in the manual page
-    #[arg(short, long, value_name = "LIST", default_value = "timer.profile", help_heading = "Sampling")]
-    events: Vec<String>,
-
-    /// Record call stacks, with or without frame pointers
-    #[arg(short = 'g', long, group = "callers", help_heading = "Sampling")]
-    stacks: bool,
-
-    /// The most to copy of a stack [default: all of it with BPF; without, 16 and at most 63]
-    #[arg(long, value_name = "KIB", requires = "callers", help_heading = "Sampling")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=2048))]
-    stack_size: Option<u32>,
-
-    /// Accepted for stap-profile-annotate's sake; it has no effect
-    #[arg(short, long, value_name = "PATH", help_heading = "Sampling")]
-    stap: Option<PathBuf>,
-
-    /// How many counts the kernel keeps before it passes samples on one by one
-    #[arg(long, hide = true, default_value_t = 1 << 16, value_parser = clap::value_parser!(u32).range(1..))]
-    map_entries: u32,
+    sample: Sample,
 
     #[command(flatten)]
-    output: OutputOptions,
+    options: RecordOptions,
+}
+
+/// It must come after the flags that it rewords.
+#[derive(Args)]
+#[command(mut_args = reworded)]
+pub struct RecordOptions {
+    /// Run the command this many times, into one profile
+    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Target")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
+    repeat: u32,
+}
+
+fn reworded(flag: clap::Arg) -> clap::Arg {
+    match flag.get_id().as_str() {
+        "wall" | "stacks" | "stap" => flag.hide(true),
+        "stack_size" | "no_sources" => flag.requires(Resettable::Reset),
+        "output" => flag.help("Also write profile-BUILDID directories of annotated sources, here"),
+        "print" => flag.help("Print annotated sources before the screen"),
+        "summary" => flag.help("Print the tables of hottest lines and binaries before the screen"),
+        "save" => flag.help("Save the profile here [default: lineheat.data, keeping the last as lineheat.data.old]"),
+        "own" => flag.help("Focus on your own code; it is the default, unless --focus is given"),
+        _ => flag,
+    }
 }
 
 impl Record {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let outputs = self.output.outputs()?;
-        let parse =
-            |list: &str| events::parse_list(list, |event| sampling::check(event).is_ok()).map_err(Failure::usage);
-        let mut events = parse(&self.events.join(","))?;
-        if self.wall && !events.iter().any(|event| event.whole_timer().is_some()) {
-            events.extend(parse("timer.profile")?);
-        }
-        let of_wall = wall::METRICS.into_iter().chain([wall::CRITICAL, wall::ACTIVE]).filter(|_| self.wall);
-        outputs.reading.metric_among(&Vec::from_iter(events.iter().map(|event| event.name.as_str()).chain(of_wall)))?;
-        let offline = SearchPaths { offline: true, ..outputs.reading.search.clone() };
-        let settings = Settings {
-            events,
-            stacks: self.stacks || self.wall,
-            stack_bytes: self.stack_size.map(|size| size << 10),
-            wall: self.wall,
-            map_entries: self.map_entries,
-            keeps_time: outputs.save.is_some() || outputs.reading.selection.has_times(),
-            finder: Arc::new(Finder::new(offline, context.signals.clone())),
-        };
-        let target = self.target(&settings.events)?;
-        if self.stap.is_some() {
-            console::note("--stap has no effect: lineheat does not use SystemTap");
-        }
-        overwriting::refuse(&overwriting::inputs_of(&target), &outputs.files())?;
+        let held = Held::start();
+        let outputs = outputs(&self.sample.output)?;
+        let settings = self.sample.sampling.with_wall_time().settings(context, &outputs.reading, true)?;
+        let schedule = self.sample.schedule(&settings.events)?;
+        overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
         let answer = Answer::prepare(context, &outputs)?;
-        let sampler = |target: &_, pids: &_| Sampler::new(&settings, target, pids);
-        let schedule = self.target.schedule(target);
-        let recorded = live::record(context, &answer.symbolizer, &schedule, sampler)?;
-        let unseen = advice::unseen_time(&recorded.recording.profile).filter(|_| !schedule.target.is_system_wide());
-        answer.give(recorded.recording)?;
-        unseen.inspect(|note| console::note(note));
-        Ok(recorded.status)
+        self.options.record(context, answer, (&settings, &outputs), schedule, &held)
+    }
+}
+
+/// With the defaults of `record`.
+pub fn outputs(options: &OutputOptions) -> Result<Outputs> {
+    let mut outputs = options.outputs()?;
+    outputs.reading.default_to_own();
+    outputs.has_directories &= outputs.directory.is_some();
+    outputs.keeps_last = outputs.save.is_none();
+    outputs.save.get_or_insert(saved::LATEST.into());
+    Ok(outputs)
+}
+
+impl RecordOptions {
+    /// Returns the exit status.
+    pub fn record(
+        &self,
+        context: &Context,
+        answer: Answer,
+        (settings, outputs): (&Settings, &Outputs),
+        schedule: Schedule,
+        held: &Held,
+    ) -> Result<u8> {
+        let schedule = Schedule { is_quiet: true, ..schedule };
+        let mut runner = Runner::new(context, Arc::clone(&answer.symbolizer), settings, &outputs.reading);
+        let recording = match self.repeat {
+            1 => runner.run(&schedule)?,
+            _ => self.repeat(context, &mut runner, &schedule, held)?,
+        };
+        let ending = recording.profile.runs.last().and_then(|run| run.ending);
+        answer.give_digest(recording, held, runner.note.as_deref())?;
+        Ok(ending.map_or(0, |ending| ending.status()))
     }
 
-    fn target(&self, events: &[Event]) -> Result<Target> {
-        let programs: Vec<PathBuf> =
-            events.iter().filter_map(|event| event.program.as_ref().map(PathBuf::from)).collect();
-        let binaries: Vec<PathBuf> = self.binaries.iter().chain(&programs).map(|binary| in_path(binary)).collect();
-        Ok(match self.target.named()? {
-            Some(target) => {
-                if !programs.is_empty() {
-                    console::note(".process() narrows nothing beside a target; all of its processes are sampled");
-                }
-                target
+    fn repeat(&self, context: &Context, runner: &mut Runner, schedule: &Schedule, held: &Held) -> Result<Recording> {
+        let runs_to_its_end = matches!(schedule.target, Target::Command(_)) && schedule.timeout.is_none();
+        ensure!(
+            runs_to_its_end,
+            Failure::usage("--repeat needs a command that runs to its end; drop it, or -x and -T")
+        );
+        let (mut series, runs) = (Series::default(), self.repeat);
+        for run in 1..=runs {
+            let recording = runner.run(schedule)?;
+            if context.signals.was_signalled() {
+                // A part of a run would spoil the mean of whole ones.
+                console::note(&format!("stopped in run {run} of {runs}"));
+                return Ok(if run == 1 { recording } else { series.finish() });
             }
-            None if !self.all && !binaries.is_empty() => Target::Binaries(binaries),
-            None if self.all || status::has_name_of_stap() => Target::Everything,
-            None => {
-                bail!(Failure::usage("nothing to profile; give -c CMD, -- PROG, -x PID or -d BINARY, or see --help"))
+            if let Some((ending, status)) = series::failure(&recording) {
+                held.take();
+                let message = format!(
+                    "the command {ending} in run {run} of {runs}, so nothing was saved; mend it, or drop --repeat"
+                );
+                bail!(Failure::with_status(status, message));
             }
-        })
+            series.add(recording)?;
+        }
+        Ok(series.finish())
     }
 }

@@ -12,7 +12,8 @@ use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct View {
-    /// A file that --save wrote
+    /// A file that record or --save wrote
+    #[arg(default_value = saved::LATEST)]
     profile: PathBuf,
 
     /// Where the page goes [default: PROFILE.html]

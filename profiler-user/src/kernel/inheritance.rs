@@ -3,12 +3,16 @@
 //! Rust's runtime and the dynamic loader each change some of it before `main`.
 
 use bstr::ByteSlice;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::{
     env,
     ffi::{OsStr, OsString, c_int},
     fs,
     os::unix::ffi::OsStrExt,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 const SIGNALS: std::ops::RangeInclusive<c_int> = 1..=64;
@@ -16,12 +20,15 @@ const SIGNALS: std::ops::RangeInclusive<c_int> = 1..=64;
 /// A bit for each signal, from the lowest.
 static IGNORED: AtomicU64 = AtomicU64::new(0);
 
+static OPEN_FILES: OnceLock<Rlimit> = OnceLock::new();
+
 // SAFETY: the loader calls what this section lists, and the function needs nothing of Rust's runtime.
 #[unsafe(link_section = ".init_array")]
 #[used]
 static BEFORE_MAIN: extern "C" fn() = remember;
 
 extern "C" fn remember() {
+    let _ = OPEN_FILES.set(getrlimit(Resource::Nofile));
     for signal in SIGNALS {
         // SAFETY: zeroes are a valid `sigaction`, and the call only fills it in.
         let is_ignored = unsafe {
@@ -55,8 +62,9 @@ pub fn was_ignored(signal: c_int) -> bool {
     IGNORED.load(Ordering::Relaxed) >> (signal - 1) & 1 != 0
 }
 
-/// It is safe between fork and exec.
-pub fn restore_signals() {
+/// Puts back the signals' dispositions and the limit on open files. It is safe between fork and exec.
+pub fn restore() {
+    let _ = OPEN_FILES.get().map(|&limit| setrlimit(Resource::Nofile, limit));
     for signal in SIGNALS {
         // SAFETY: neither disposition runs any code.
         unsafe { libc::signal(signal, if was_ignored(signal) { libc::SIG_IGN } else { libc::SIG_DFL }) };

@@ -4,11 +4,12 @@ use super::Finder;
 use crate::{
     elf::{self, ElfFile},
     profile::{
-        Module,
+        Module, library,
         path::{self, as_path},
     },
     recording::Binary,
 };
+use bstr::ByteSlice;
 use debuginfod_client::Artifact;
 use std::{
     io,
@@ -119,6 +120,24 @@ impl Finder {
             search.open(&fetched, belongs)
         });
         found.map(Arc::new)
+    }
+
+    /// How the user can get a module's debuginfo.
+    pub fn debuginfo_advice(&self, module: &Module) -> String {
+        let otherwise = self.server_advice().filter(|_| module.has_build_id).unwrap_or("pass --debug-dir");
+        if library::is_third_party(&module.path) {
+            return format!("install its debug package, or {otherwise}");
+        }
+        // Stripping leaves both of these sections.
+        match self.executable(module, &Binary::default(), false) {
+            Some(file) if file.section(".go.buildinfo").is_some() => {
+                "make it with `go build` or `go test -c`, without -ldflags=-s or -w".to_owned()
+            }
+            Some(file) if file.section_data(".comment").is_ok_and(|text| text.contains_str("rustc version")) => {
+                "build it with `debug = true` and no `strip`, as `cargo lineheat` does, or with rustc -g".to_owned()
+            }
+            _ => format!("build it with -g, or {otherwise}"),
+        }
     }
 
     pub fn debug_files(&self, module: &Module, binary: &Binary) -> DebugFiles {

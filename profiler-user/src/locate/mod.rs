@@ -2,6 +2,7 @@
 
 mod debug_files;
 mod patience;
+pub mod project;
 mod rust_src;
 mod servers;
 mod source_dirs;
@@ -42,7 +43,7 @@ impl Finder {
     }
 
     /// What to tell a user who lacks something that a server might have had.
-    pub fn server_advice(&self) -> Option<&'static str> {
+    fn server_advice(&self) -> Option<&'static str> {
         match (self.paths.offline, self.servers.exist()) {
             (true, _) => Some("drop --offline"),
             (false, false) => Some("set DEBUGINFOD_URLS"),

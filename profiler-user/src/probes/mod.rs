@@ -77,10 +77,8 @@ impl Subject {
         let elf = binary.elf.clone().with_context(|| format!("cannot open {path}; use sudo, or check --binary"))?;
         let files = symbolizer.debug_files(module, binary);
         files.warnings.iter().chain(&symbolizer.finder.take_warnings()).for_each(|warning| log::warn!("{warning}"));
-        let dwarf = files.dwarf.clone().with_context(|| {
-            let servers = symbolizer.finder.server_advice().filter(|_| module.has_build_id);
-            format!("{path} has no debuginfo; build it with -g, or {}", servers.unwrap_or("pass --debug-dir"))
-        })?;
+        let lack = || format!("{path} has no debuginfo; {}", symbolizer.finder.debuginfo_advice(module));
+        let dwarf = files.dwarf.clone().with_context(lack)?;
         Ok(Self { module: module.clone(), elf, files, dwarf })
     }
 

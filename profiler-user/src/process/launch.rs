@@ -16,7 +16,10 @@ use std::{
     ffi::{CString, OsStr, OsString, c_char},
     fs::File,
     io::{self, Read, Write},
-    os::{fd::OwnedFd, unix::ffi::OsStringExt},
+    os::{
+        fd::{AsRawFd, OwnedFd, RawFd},
+        unix::ffi::OsStringExt,
+    },
     path::{Path, PathBuf},
     ptr,
 };
@@ -29,13 +32,17 @@ pub struct Command {
     pub arguments: Vec<OsString>,
     /// Set on top of lineheat's own environment.
     pub variables: Vec<(OsString, OsString)>,
+    /// Where it runs, if not here.
+    pub directory: Option<PathBuf>,
+    /// Those of its standard descriptors that lead to `/dev/null`.
+    pub discarded: &'static [RawFd],
 }
 
 impl Command {
     /// Finds the program as a shell would, and fails as one would.
     pub fn find(arguments: Vec<OsString>) -> Result<Self> {
         let name = arguments.first().context(Failure::usage("the command is empty; give one, as in -c './app'"))?;
-        Ok(Self { program: find_program(name)?, arguments, variables: Vec::new() })
+        Ok(Self { program: find_program(name)?, arguments, variables: Vec::new(), directory: None, discarded: &[] })
     }
 
     /// What the shell is given to run, if this is `sh -c`.
@@ -129,15 +136,23 @@ impl Child {
         let variables = variables.map(|(name, value)| c_string([name, value].join(OsStr::new("="))));
         let variables = variables.collect::<Result<Vec<_>, _>>()?;
         let (argv, envp) = (pointers(&arguments), pointers(&variables));
+        let directory = command.directory.clone().map(|path| c_string(path.into())).transpose()?;
+        let null = (!command.discarded.is_empty()).then(|| File::options().read(true).write(true).open("/dev/null"));
+        let null = null.transpose().context("cannot open /dev/null")?;
         let (gate_out, gate_in) = pipe_with(PipeFlags::CLOEXEC)?;
         let (error_out, error_in) = pipe_with(PipeFlags::CLOEXEC)?;
 
         // SAFETY: the child makes only async-signal-safe calls, and ends in exec or _exit.
         let forked = unsafe { libc::fork() };
         if forked == 0 {
-            inheritance::restore_signals();
+            inheritance::restore();
             drop(gate_in);
-            let error = wait_at_gate(&gate_out).err().unwrap_or_else(|| {
+            for (null, &descriptor) in null.iter().cycle().zip(command.discarded) {
+                // SAFETY: nothing in this process uses the descriptor that is replaced.
+                unsafe { libc::dup2(null.as_raw_fd(), descriptor) };
+            }
+            let moved = directory.as_deref().map_or(Ok(()), rustix::process::chdir);
+            let error = wait_at_gate(&gate_out).and(moved.map_err(Into::into)).err().unwrap_or_else(|| {
                 // SAFETY: the strings and the null-terminated lists of them are alive.
                 unsafe { libc::execvpe(program.as_ptr(), argv.as_ptr(), envp.as_ptr()) };
                 io::Error::last_os_error()

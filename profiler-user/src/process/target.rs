@@ -141,7 +141,9 @@ impl Running {
             return Duration::MAX;
         };
         BEFORE_EXPLAINING.checked_sub(moment.elapsed()).unwrap_or_else(|| {
-            console::note("the command goes on after Ctrl-C, and so does the recording; a second Ctrl-C ends it");
+            console::urgent_note(
+                "the command goes on after Ctrl-C, and so does the recording; a second Ctrl-C ends it",
+            );
             self.interrupt = Interrupt::Explained;
             Duration::MAX
         })

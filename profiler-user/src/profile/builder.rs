@@ -175,6 +175,7 @@ impl Names {
                 origin: Origin::Missing,
                 found_at: None,
                 text: None,
+                is_own: None,
             })
         });
         let known = &mut profile.files[id].md5;

@@ -61,6 +61,8 @@ pub struct SourceFile {
     /// Where the text was read from, if from this machine.
     pub found_at: Option<BString>,
     pub text: Option<BString>,
+    /// Whether it is the user's own code, once that was looked into.
+    pub is_own: Option<bool>,
 }
 
 impl SourceFile {

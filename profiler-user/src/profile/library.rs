@@ -3,13 +3,50 @@
 //! *Third-party* code belongs to the system, a toolchain or a package manager. A *wrapper* is the part of that
 //! which allocates on its caller's behalf: the standard libraries, and the allocators themselves.
 
-use super::Module;
+use super::{Module, path};
 use bstr::ByteSlice;
 
 const STANDARD_ROOTS: [&str; 2] = ["/rustc/", "/rust/deps/"];
 const STANDARD_PARTS: [&str; 4] = ["/lib/rustlib/", "/include/c++/", "/libstdc++-v3/", "/libcxx/"];
 const SYSTEM_ROOTS: [&str; 7] = ["/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/include/", "/nix/store/"];
-const PACKAGE_PARTS: [&str; 5] = ["/.cargo/registry/", "/.cargo/git/", "/pkg/mod/", "/lib/gcc/", "/lib/clang/"];
+const PACKAGE_PARTS: [&str; 8] = [
+    "/.cargo/registry/",
+    "/.cargo/git/",
+    "/pkg/mod/",
+    "/.conan/",
+    "/.conan2/",
+    "/vcpkg/",
+    "/usr/include/",
+    "/usr/lib/",
+];
+/// Where compilers, interpreters and their binary packages are installed.
+const TOOLCHAIN_PARTS: [&str; 20] = [
+    "/.rustup/",
+    "/rustup/toolchains/",
+    "/lib/rustlib/",
+    "/lib/gcc/",
+    "/lib/gcc-cross/",
+    "/libexec/gcc/",
+    "/lib/clang/",
+    "/lib/llvm",
+    "/pkg/tool/",
+    "/.pyenv/",
+    "/uv/python/",
+    "/site-packages/",
+    "/dist-packages/",
+    "/node_modules/",
+    "/.nvm/",
+    "/.rbenv/",
+    "conda/",
+    "conda3/",
+    "/miniforge3/",
+    "/micromamba/",
+];
+/// Without a target before them or a version after.
+const TOOLS: [&str; 15] = [
+    "cargo", "rustc", "rustup", "rustdoc", "go", "cc", "c++", "gcc", "g++", "clang", "clang++", "as", "ld", "lld",
+    "mold",
+];
 
 /// The crates of Rust's standard library. C++'s namespace is among them.
 const STANDARD_CRATES: [&str; 4] = ["std", "alloc", "core", "hashbrown"];
@@ -42,7 +79,21 @@ pub fn is_allocator(path: &[u8]) -> bool {
 pub fn is_third_party(path: &[u8]) -> bool {
     is_standard_source(path)
         || (SYSTEM_ROOTS.iter().any(|root| path.starts_with_str(root)) && !path.starts_with(b"/usr/src/"))
-        || PACKAGE_PARTS.iter().any(|part| path.contains_str(part))
+        || is_in_package(path)
+}
+
+/// Whether some directory in the path belongs to a standard library, a toolchain or a package manager.
+pub fn is_in_package(path: &[u8]) -> bool {
+    STANDARD_PARTS.iter().chain(&PACKAGE_PARTS).chain(&TOOLCHAIN_PARTS).any(|part| path.contains_str(part))
+}
+
+/// Whether a module came ready-made with a toolchain or a wheel, so that its user cannot give it debuginfo.
+pub fn is_toolchain(path: &[u8]) -> bool {
+    let name = path::file_name(path).rsplit_str("-linux-gnu-").next().unwrap_or_default();
+    let tool = name.split(|byte| b"-.".contains(byte)).next().unwrap_or_default();
+    let is_versioned = name[tool.len()..].iter().all(|byte| !byte.is_ascii_alphabetic()) || name.starts_with(b"ld.");
+    TOOLCHAIN_PARTS.iter().any(|part| path.contains_str(part))
+        || (path.contains_str("/bin/") && is_versioned && TOOLS.iter().any(|known| known.as_bytes() == tool))
 }
 
 fn is_standard_source(path: &[u8]) -> bool {
@@ -113,6 +164,22 @@ mod tests {
         }
         for symbol in ["main", "_Z4growRSt6vectorIiSaIiEE", "_ZN3app4main17h0123456789abcdefE"] {
             assert!(!may_be_wrapper(symbol.as_bytes()), "{symbol}");
+        }
+    }
+
+    #[test]
+    fn toolchains_and_wheels_are_known_by_their_paths() {
+        for (path, expected) in [
+            ("/home/me/.cargo/bin/rustup", true),
+            ("/home/me/.rustup/toolchains/stable/lib/libLLVM.so", true),
+            ("/usr/bin/x86_64-linux-gnu-ld.bfd", true),
+            ("/usr/bin/x86_64-linux-gnu-gcc-12", true),
+            ("/app/.venv/lib/python3.12/site-packages/numpy.libs/libopenblas.so", true),
+            ("/home/me/.cargo/bin/cargo-mine", false),
+            ("/home/me/app/go", false),
+            ("/usr/bin/gzip", false),
+        ] {
+            assert_eq!(is_toolchain(path.as_bytes()), expected, "{path}");
         }
     }
 

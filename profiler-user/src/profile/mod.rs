@@ -11,6 +11,8 @@ mod code;
 #[cfg(test)]
 pub mod example;
 pub mod flow;
+mod focus;
+pub mod function;
 pub mod heap;
 pub mod library;
 mod losses;
@@ -30,6 +32,8 @@ pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::{Builder, Count, Names};
 pub use code::{Frame, Location, Miss, Module, ModuleKind, Origin, SourceFile, StackNode};
 pub use flow::Flow;
+pub use focus::FocusRules;
+pub use function::names_function;
 pub use heap::HeapHistory;
 pub use losses::{lost_allocations, lost_samples};
 pub use metric::{Accuracy, Charging, Combine, Metric, Period, Unit};
@@ -38,7 +42,7 @@ pub use samples::{Cut, Key, Label, LabelValue, Place, Sample, Samples};
 pub use shares::Shares;
 pub use table::{FileId, FunctionId, Id, LabelsId, LocationId, ModuleId, StackId, Table, ThreadId};
 pub use timeline::{FIRST_STEP, LiveChange, TimeRow, Timeline};
-pub use wildcard::{names_function, wildcard};
+pub use wildcard::wildcard;
 
 use indexmap::IndexSet;
 
@@ -53,6 +57,7 @@ pub struct Profile {
     pub ranked: Option<usize>,
     /// Whether folded stacks have the margin's sum, as those of a format 1 file must.
     pub folds_margin: bool,
+    pub focus: FocusRules,
     pub modules: Table<ModuleId, Module>,
     pub functions: Table<FunctionId, String>,
     pub files: Table<FileId, SourceFile>,

@@ -1,6 +1,6 @@
 //! The metrics and labels of wall time, by their names.
 
-use super::{Label, LabelValue};
+use super::{LabelValue, LabelsId, Profile, StackId};
 
 /// A thread is in one of four states at any moment. In the order of [`METRICS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,6 +12,8 @@ pub enum State {
 }
 
 impl State {
+    pub const ALL: [Self; 4] = [Self::User, Self::Kernel, Self::Blocked, Self::Runqueue];
+
     pub fn name(self) -> &'static str {
         METRICS[self as usize].trim_end_matches("_ns")
     }
@@ -38,10 +40,27 @@ pub const DEVICE: &str = "device";
 /// A stack: where another thread ended the wait.
 pub const WAKER: &str = "waker";
 
-/// The name of the state that a sample's labels give.
-pub fn state_of(labels: &[Label]) -> Option<&str> {
-    labels.iter().find_map(|label| match &label.value {
-        LabelValue::Text(state) if label.name == STATE => Some(state.as_str()),
-        _ => None,
-    })
+/// What a thread was doing, by a sample's labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Activity<'a> {
+    pub state: State,
+    pub reason: Option<&'a str>,
+    pub is_for_disk: bool,
+    pub waker: Option<StackId>,
+}
+
+impl<'a> Activity<'a> {
+    /// `None` for a sample that is not of wall time.
+    pub fn of(profile: &'a Profile, labels: Option<LabelsId>) -> Option<Self> {
+        let labels = &profile.labels[labels?];
+        let value = |name: &str| labels.iter().find(|label| label.name == name).map(|label| &label.value);
+        let text = |name| if let Some(LabelValue::Text(text)) = value(name) { Some(text.as_str()) } else { None };
+        let state = text(STATE)?;
+        Some(Self {
+            state: State::ALL.into_iter().find(|known| known.name() == state)?,
+            reason: text(REASON),
+            is_for_disk: text(DEVICE).is_some(),
+            waker: if let Some(&LabelValue::Stack(stack)) = value(WAKER) { Some(stack) } else { None },
+        })
+    }
 }

@@ -4,7 +4,10 @@ use super::{Report, amount};
 use crate::{
     analysis::{Coverage, View, percent},
     console::grouped,
-    profile::{Accuracy, Cut, Miss, Module, ModuleKind, Origin, Period, Place, Profile, library, wall},
+    locate::Finder,
+    profile::{
+        Accuracy, Cut, Miss, ModuleId, ModuleKind, Origin, Period, Place, Profile, SourceFile, library, path, wall,
+    },
 };
 use indexmap::IndexMap;
 
@@ -57,47 +60,36 @@ pub fn unseen_time(profile: &Profile) -> Option<String> {
     (user < 80.0).then(|| format!("{user:.0}% of the time was in user code, {rest}; --wall puts all of it on lines"))
 }
 
+pub fn stale_source(file: &SourceFile) -> String {
+    let path = file.found_at.as_ref().unwrap_or(&file.path);
+    format!("{path} is stale: it changed after the build, so counts may be beside the wrong lines; rebuild")
+}
+
 /// The sources whose lines may be wrong.
 pub fn stale_sources(report: &Report) -> Vec<String> {
-    let (profile, mut warnings) = (report.profile, Vec::new());
-    let files = report.lines.files.iter().filter(|costs| costs.own != 0).map(|costs| &profile.files[costs.file]);
+    let files = report.lines.files.iter().filter(|costs| costs.own != 0).map(|costs| &report.profile.files[costs.file]);
     let stale: Vec<_> = files.filter(|file| file.origin == Origin::Stale).collect();
-    for file in stale.iter().take(MOST_OF_A_KIND) {
-        let path = file.found_at.as_ref().unwrap_or(&file.path);
-        warnings.push(format!(
-            "{path} is stale: it changed after the build, so counts may be beside the wrong lines; rebuild"
-        ));
-    }
+    let mut warnings = Vec::from_iter(stale.iter().copied().take(MOST_OF_A_KIND).map(stale_source));
     if stale.len() > MOST_OF_A_KIND {
         warnings.push(format!("{} more sources are stale; --json lists them", stale.len() - MOST_OF_A_KIND));
     }
     warnings
 }
 
-/// `for_servers` is what would let servers be asked; `for_source` says how to get a path.
-pub fn notes(report: &Report, for_servers: Option<&str>, for_source: impl Fn(&[u8]) -> String) -> Vec<String> {
+pub fn notes(report: &Report, finder: &Finder) -> Vec<String> {
     let (profile, noun) = (report.profile, report.noun());
     let matters = |hits| hits != 0 && (report.percent(hits) >= WORTH_MENTIONING || log::log_enabled!(log::Level::Info));
     let mut notes = Vec::from_iter(cut_stacks(profile, report.view).into_iter().chain(super::heap::unseen(report)));
+    notes.extend(through_cargo(profile));
     if report.view.samples.is_empty() && profile.metrics.iter().all(|metric| metric.is_sampled()) {
         notes
             .push("no sample fell in user code; run the target for longer, or choose a higher rate with -e".to_owned());
     }
     for &(id, Coverage { all, with_debuginfo, .. }) in &report.lines.modules {
-        let (module, hits) = (&profile.modules[id], all - with_debuginfo);
+        let hits = all - with_debuginfo;
         // With debuginfo for most of it, the rest is stubs and assembly.
-        if matters(hits) && hits > with_debuginfo && module.kind == ModuleKind::File {
-            let miss =
-                report.lines.rows.iter().filter(|row| row.module == id).filter_map(|row| row.miss(profile)).max();
-            let (lack, remedy) = match miss {
-                Some(Miss::UnreadableBinary) => (
-                    "could not be opened, and has no lines",
-                    "pass the directory of a copy with --debug-dir".to_owned(),
-                ),
-                Some(Miss::DamagedDebuginfo) => ("has no usable debuginfo", "rebuild it, or fetch it again".to_owned()),
-                _ => ("has no debuginfo", debuginfo_remedy(module, for_servers)),
-            };
-            notes.push(format!("{} {lack} for {:.1}% of {noun}; {remedy}", module.path, report.percent(hits)));
+        if matters(hits) && hits > with_debuginfo {
+            notes.extend(lacking_debuginfo(profile, finder, id, &format!("{:.1}% of {noun}", report.percent(hits))));
         }
     }
     // By module, and by whether it is Rust's standard library, which has a remedy of its own.
@@ -117,16 +109,35 @@ pub fn notes(report: &Report, for_servers: Option<&str>, for_source: impl Fn(&[u
             profile.modules[module].name(),
             report.percent(hits),
             bstr::BStr::new(hottest),
-            for_source(hottest)
+            finder.source_advice(hottest)
         ));
     }
     notes
 }
 
-fn debuginfo_remedy(module: &Module, for_servers: Option<&str>) -> String {
-    let first = if library::is_third_party(&module.path) { "install its debug package" } else { "build it with -g" };
-    let servers = for_servers.filter(|_| module.has_build_id);
-    format!("{first}, or {}", servers.unwrap_or("pass --debug-dir"))
+/// `None` where its user can do nothing about it. `share` is as in "5% of hits".
+pub fn lacking_debuginfo(profile: &Profile, finder: &Finder, id: ModuleId, share: &str) -> Option<String> {
+    let module = Some(&profile.modules[id]).filter(|module| module.kind == ModuleKind::File)?;
+    let locations = profile.locations.iter().filter(|location| location.module == id);
+    let (lack, remedy) = match locations.filter_map(|location| location.miss).max() {
+        _ if library::is_toolchain(&module.path) => return None,
+        Some(Miss::UnreadableBinary) => {
+            ("could not be opened, and has no lines", "pass the directory of a copy with --debug-dir".to_owned())
+        }
+        Some(Miss::DamagedDebuginfo) => ("has no usable debuginfo", "rebuild it, or fetch it again".to_owned()),
+        _ => ("has no debuginfo", finder.debuginfo_advice(module)),
+    };
+    Some(format!("{} {lack} for {share}; {remedy}", module.path))
+}
+
+/// Says so if cargo was profiled along with what it ran.
+pub fn through_cargo(profile: &Profile) -> Option<String> {
+    let title = profile.title();
+    let mut words = title.split_whitespace().filter(|word| !word.starts_with(['+', '-']));
+    let (program, verb) = (words.next()?, words.next()?);
+    (path::file_name(program.as_bytes()) == b"cargo" && matches!(verb, "run" | "test" | "bench")).then(|| {
+        format!("cargo and its compiler were profiled too; `cargo lineheat {verb}` profiles only what cargo runs")
+    })
 }
 
 pub fn cut_stacks(profile: &Profile, view: &View) -> Option<String> {

@@ -1,15 +1,20 @@
-//! A diff of two profiles, for people and as JSON.
+//! A diff of two profiles, for people, editors and scripts.
 
 use super::{
-    amount,
+    Format, amount,
     listing::{shown, windows},
+    markdown,
     paint::{self, Screen},
+    paths,
     table::{self, Cell},
 };
 use crate::{
-    analysis::diff::{Change, Diff, FileChange, LineChange},
+    analysis::{
+        diff::{Change, Diff, FileChange, LineChange, NoiseSource},
+        percent,
+    },
     console::printable,
-    profile::path,
+    profile::{SourceFile, function::brief, path},
 };
 use anstyle::Style;
 use bstr::ByteSlice;
@@ -52,6 +57,12 @@ pub fn write_json(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
         "lines": ranked(diff).into_iter().map(line).collect::<Vec<_>>(),
         "unresolved": unresolved.collect::<Vec<_>>(),
     });
+    if let Some(source) = diff.noise_from {
+        document["noise_from"] = if source == NoiseSource::Sampling { "sampling" } else { "runs" }.into();
+    }
+    if diff.levelled != [0, 0] {
+        document["load"] = json!({"before": diff.levelled[0], "after": diff.levelled[1]});
+    }
     if diff.runs != [1, 1] {
         document["runs"] = json!({"before": diff.runs[0], "after": diff.runs[1]});
     }
@@ -67,22 +78,80 @@ pub struct Text<'a> {
     pub context: u32,
 }
 
+/// One of the largest changes.
+struct Largest<'a> {
+    change: Change,
+    place: String,
+    text: String,
+    /// In the later version.
+    line: Option<(&'a SourceFile, u32)>,
+}
+
 impl Text<'_> {
-    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub fn write(&self, out: &mut dyn Write, format: Format) -> io::Result<()> {
         let Self { diff, screen, .. } = *self;
-        let ([before, after], (difference, style)) = (self.amounts(diff.total), self.difference(diff.total));
-        let side = if diff.total.is_significant() { "beyond" } else { "within" };
-        let change = screen.paint(style, format!("{difference} ({:+.1}%)", diff.total.percent()));
-        let noise = amount(diff.total.noise as u64, diff.unit);
-        let noise = if diff.total.noise == 0.0 { String::new() } else { format!(", {side} the noise of ±{noise}") };
-        writeln!(out, "{} {before} to {after}: {change}{noise}", screen.paint(paint::BOLD, printable(diff.metric)))?;
-        if let [before, after] = diff.runs
-            && (before, after) != (1, 1)
-        {
-            writeln!(out, "Each figure is the mean of a run, from {before} before and {after} after.")?;
+        let (metric, largest) = (printable(diff.metric), self.largest());
+        match format {
+            Format::Text => {
+                screen.prose(out, &format!("{} {}", screen.paint(paint::BOLD, metric), self.verdict(screen)))?;
+                self.caveats().iter().try_for_each(|caveat| screen.prose(out, caveat))?;
+                if !largest.is_empty() {
+                    writeln!(out, "\n{} (~ is within the noise)", screen.paint(paint::BOLD, "Largest changes"))?;
+                    table::write(out, screen, &self.cells(largest))?;
+                }
+                diff.files.iter().try_for_each(|file| self.write_file(out, file))
+            }
+            Format::Markdown => {
+                let verdict = self.verdict(Screen { has_color: false, ..screen });
+                writeln!(out, "{} **{}**\n", markdown::code(&metric), markdown::prose(&verdict))?;
+                let warnings = diff.unlike_endings.iter().chain(&diff.warnings).map(|text| format!("Warning: {text}."));
+                let remarks = warnings.chain(["~ is within the noise.".to_owned()]);
+                let remarks = remarks.map(|text| markdown::prose(&printable(text)));
+                self.caveats().into_iter().chain(remarks).try_for_each(|text| writeln!(out, "- {text}"))?;
+                writeln!(out)?;
+                table::write_markdown(out, &self.cells(largest))
+            }
+            Format::Quickfix => {
+                let entry = |&Largest { change, line, .. }| {
+                    let ([before, after], (difference, _)) = (self.amounts(change), self.difference(change));
+                    let caveat = if change.is_significant() { "" } else { ", within the noise" };
+                    (line, format!("{difference}, from {before} to {after}{caveat}"))
+                };
+                paths::write_quickfix(out, largest.iter().map(entry))
+            }
+            Format::Json => write_json(out, diff),
         }
-        self.write_largest(out)?;
-        diff.files.iter().try_for_each(|file| self.write_file(out, file))
+    }
+
+    fn verdict(&self, screen: Screen) -> String {
+        let Diff { total, unit, .. } = *self.diff;
+        let ([before, after], (difference, style)) = (self.amounts(total), self.difference(total));
+        let side = if total.is_significant() { "beyond" } else { "within" };
+        let change = screen.paint(style, format!("{difference} ({:+.1}%)", total.percent()));
+        let source = if self.diff.noise_from == Some(NoiseSource::Sampling) { " from sampling" } else { "" };
+        match total.noise as u64 {
+            0 => format!("{before} to {after}: {change}"),
+            noise => format!("{before} to {after}: {change}, {side} the noise of ±{}{source}", amount(noise, unit)),
+        }
+    }
+
+    /// What the figures rest on.
+    fn caveats(&self) -> Vec<String> {
+        let Diff { runs: [before, after], levelled, total, unit, .. } = *self.diff;
+        let mean = format!("Each figure is the mean of a run, from {before} before and {after} after.");
+        let doubt = match self.diff.noise_from {
+            Some(NoiseSource::Sampling) => Some(
+                "With one run a side, only sampling noise is known. Runs differ by more; `lineheat compare` or \
+                 `record --repeat 5` measures that.",
+            ),
+            Some(NoiseSource::FewRuns) => Some("That is too few to know well how runs differ; five a side are enough."),
+            _ => None,
+        };
+        let load = (percent(levelled[0].max(levelled[1]), total.before) >= 1.0).then(|| {
+            let [before, after] = levelled.map(|time| amount(time, unit));
+            format!("Waits for a CPU that came and went are left out: {before} before and {after} after.")
+        });
+        ((before, after) != (1, 1)).then_some(mean).into_iter().chain(doubt.map(str::to_owned)).chain(load).collect()
     }
 
     fn amounts(&self, change: Change) -> [String; 2] {
@@ -96,41 +165,36 @@ impl Text<'_> {
         if change.is_significant() { (text, style.bold()) } else { (format!("~{text}"), paint::DIM) }
     }
 
-    fn write_largest(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn largest(&self) -> Vec<Largest<'_>> {
         let lines = ranked(self.diff).into_iter().take(LARGEST).map(|(file, line)| {
-            let place = format!(
-                "{}:{}",
-                printable(path::file_name(file.path)),
-                line.numbers[1].or(line.numbers[0]).unwrap_or(0)
-            );
-            (
-                line.change,
-                place,
-                line.texts[1].or(line.texts[0]).map(|text| shown(text).trim().to_owned()).unwrap_or_default(),
-            )
+            let path = file.source.and_then(paths::for_row).unwrap_or_else(|| printable(path::file_name(file.path)));
+            Largest {
+                change: line.change,
+                place: format!("{path}:{}", line.numbers[1].or(line.numbers[0]).unwrap_or(0)),
+                text: line.texts[1].or(line.texts[0]).map(|text| shown(text).trim().to_owned()).unwrap_or_default(),
+                line: file.source.zip(line.numbers[1]),
+            }
         });
-        let unresolved = self.diff.unresolved.iter().take(LARGEST);
-        let unresolved = unresolved
-            .map(|((module, function), change)| (*change, printable(module), format!("in {}", printable(function))));
-        let mut largest: Vec<_> = lines.chain(unresolved).filter(|(change, ..)| change.size() != 0).collect();
-        largest.sort_by_key(|(change, ..)| Reverse(change.size()));
-        let mut rows = vec![Vec::from(["change", "before", "after"].map(|name| Cell::number(name).styled(paint::DIM)))];
-        for (change, place, text) in largest.into_iter().take(LARGEST) {
+        let unresolved = self.diff.unresolved.iter().take(LARGEST).map(|&((module, function), change)| Largest {
+            change,
+            place: printable(module),
+            text: format!("in {}", printable(brief(function))),
+            line: None,
+        });
+        let mut largest: Vec<_> = lines.chain(unresolved).filter(|one| one.change.size() != 0).collect();
+        largest.sort_by_key(|one| Reverse(one.change.size()));
+        largest.truncate(LARGEST);
+        largest
+    }
+
+    fn cells(&self, largest: Vec<Largest>) -> Vec<Vec<Cell>> {
+        let heading = ["change", "before", "after"].map(|name| Cell::number(name).styled(paint::DIM));
+        let row = |Largest { change, place, text, .. }| {
             let ([before, after], (difference, style)) =
                 (self.amounts(change).map(Cell::number), self.difference(change));
-            rows.push(vec![
-                Cell::number(difference).styled(style),
-                before,
-                after,
-                Cell::text(place).styled(paint::CYAN),
-                Cell::text(text),
-            ]);
-        }
-        if rows.len() == 1 {
-            return Ok(());
-        }
-        writeln!(out, "\n{} (~ is within the noise)", self.screen.paint(paint::BOLD, "Largest changes"))?;
-        table::write(out, self.screen, &rows)
+            vec![Cell::number(difference).styled(style), before, after, Cell::place(place), Cell::prose(text)]
+        };
+        [heading.into()].into_iter().chain(largest.into_iter().map(row)).collect()
     }
 
     /// Hunks around the significant changes, and around edits to lines with cost.
@@ -147,7 +211,8 @@ impl Text<'_> {
         let hunks = windows(shown_rows, Some(if is_aligned { self.context } else { 0 }), file.lines.len() as u32);
         if !hunks.is_empty() {
             let caveat = if file.by_number { " (matched by line number, for want of source)" } else { "" };
-            writeln!(out, "\n{}{caveat}", self.screen.paint(paint::BOLD, printable(file.path)))?;
+            let path = file.source.and_then(paths::openable).unwrap_or_else(|| printable(file.path));
+            writeln!(out, "\n{}{caveat}", self.screen.paint(paint::BOLD, path))?;
         }
         for hunk in hunks {
             let lines = &file.lines[*hunk.start() as usize - 1..*hunk.end() as usize];

@@ -48,14 +48,14 @@ pub fn successors(report: &Report, (file, _): SourceLine, flow: &LineFlow) -> Ve
     successors.sort_by_key(|&(_, count)| Reverse(count));
     let spell = |&(&(other, line), &count): &(&SourceLine, &u64)| match other == file {
         true => format!("→ {line} ({})", grouped(count)),
-        false => format!("→ {}:{line} ({})", printable(&report.short_paths[other]), grouped(count)),
+        false => format!("→ {}:{line} ({})", report.path(other), grouped(count)),
     };
     successors.chunks(SUCCESSORS_IN_A_ROW).map(|row| row.iter().map(spell).collect::<Vec<_>>().join("  ")).collect()
 }
 
 /// The source from the first line that ran to the last, or with `context` around each.
 pub fn listing(out: &mut dyn Write, screen: Screen, report: &Report, context: Option<u32>) -> io::Result<()> {
-    let options = Options { context, totals: false, remarks: Default::default() };
+    let options = Options { context, ..Options::default() };
     for listing in Listing::with_or_without_text(report, &options) {
         let length = listing.file.lines().len() as u32;
         let mut runs = windows(listing.counts.keys().copied(), context.or(Some(0)), length);

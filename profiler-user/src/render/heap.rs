@@ -1,13 +1,12 @@
 //! What a heap's summary says beyond its top lines.
 
-use super::{Report, paint, summary::line_of, table::Cell};
+use super::{Report, paint, table::Cell};
 use crate::{
-    analysis::{Site, heap, percent},
+    analysis::{Site, Tally, heap, percent},
     console::{grouped, printable},
     profile::{Accuracy, Charging, Frame, Metric, ModuleId, Profile, heap as names, library},
 };
-use indexmap::IndexMap;
-use std::{cmp::Reverse, hash::Hash};
+use std::hash::Hash;
 
 const ROWS: usize = 5;
 /// In percent. With less in its wrappers, the top lines say enough.
@@ -41,14 +40,11 @@ pub fn sections(report: &Report) -> impl Iterator<Item = Section> {
 /// The cells that name a line.
 fn describe(report: &Report, module: ModuleId, frame: Frame) -> [Cell; 2] {
     let function = || Cell::text(format!("in {}", report.function(frame))).styled(paint::DIM);
-    [Cell::text(report.place(module, frame)).styled(paint::CYAN), report.text(frame).map_or_else(function, Cell::text)]
+    [Cell::place(report.place(module, frame)), report.text(frame).map_or_else(function, Cell::prose)]
 }
 
 fn largest<K: Hash + Eq>(amounts: impl Iterator<Item = (K, u64)>) -> impl Iterator<Item = (K, u64)> {
-    let mut sums = IndexMap::<K, u64>::new();
-    amounts.for_each(|(key, amount)| *sums.entry(key).or_default() += amount);
-    sums.sort_by_cached_key(|_, &sum| Reverse(sum));
-    sums.into_iter().take(ROWS)
+    Tally::from_iter(amounts).ranked().into_iter().take(ROWS)
 }
 
 fn callers(report: &Report) -> Option<Section> {
@@ -72,7 +68,7 @@ fn callers(report: &Report) -> Option<Section> {
     let pairs = handed
         .iter()
         .filter(|_| profile.has_callers())
-        .filter_map(|one| Some(((line_of(one.payer), key(one.caller?)), one.amount)));
+        .filter_map(|one| Some(((one.payer.line(), key(one.caller?)), one.amount)));
     let row = |(((module, frame), (caller_module, caller)), amount)| {
         let callee = Cell::text(format!("{} from", report.place(module, frame)));
         start(amount).into_iter().chain([callee]).chain(describe(report, caller_module, caller)).collect()

@@ -121,7 +121,7 @@ struct Line<'a> {
 }
 
 #[derive(Serialize)]
-struct Waits<'a> {
+pub(super) struct Waits<'a> {
     reasons: BTreeMap<&'a str, u64>,
     disk_ns: u64,
     woken_by: Vec<Waker<'a>>,
@@ -135,7 +135,7 @@ struct Waker<'a> {
 }
 
 impl<'a> Waits<'a> {
-    fn of(profile: &'a Profile, causes: &Causes<'a>) -> Self {
+    pub fn of(profile: &'a Profile, causes: &Causes<'a>) -> Self {
         let woken_by = causes.wakers.iter().map(|&((_, frame), ns)| Waker {
             file: frame.file.map(|file| profile.files[file].path.to_str_lossy()),
             line: frame.source_line().map(|(_, line)| line),
@@ -145,7 +145,7 @@ impl<'a> Waits<'a> {
     }
 }
 
-struct ByMetric<'a>(&'a Profile, &'a [u64]);
+pub(super) struct ByMetric<'a>(pub &'a Profile, pub &'a [u64]);
 
 impl Serialize for ByMetric<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -179,6 +179,18 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let document = Document { schema: 1, collector, elapsed_ns, runs, metrics, lines, unresolved, flow };
     serde_json::to_writer(&mut *out, &document)?;
     writeln!(out)
+}
+
+/// What `report`'s documents start with.
+pub(super) fn heading(report: &Report) -> serde_json::Value {
+    let Report { profile, view, .. } = *report;
+    serde_json::json!({
+        "schema": 1,
+        "title": profile.title(),
+        "metric": profile.metrics[view.ranked].name,
+        "metrics": Vec::from_iter((0..profile.metrics.len()).map(|index| totals(report, index))),
+        "warnings": Vec::from_iter(profile.warnings()),
+    })
 }
 
 fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {

@@ -2,14 +2,18 @@
 
 pub mod advice;
 pub mod caches;
+pub mod callers;
 pub mod diff;
+pub mod digest;
 pub mod directory;
 pub mod flow;
 mod heap;
 pub mod json;
 pub mod listing;
+mod markdown;
 pub mod page;
 pub mod paint;
+pub mod paths;
 pub mod ranking;
 mod resolution;
 pub mod status;
@@ -18,12 +22,25 @@ pub mod table;
 mod wall;
 
 use crate::{
-    analysis::{Causes, Lines, View, causes_by, percent, short_paths},
+    analysis::{Causes, Lines, View, causes_by, percent},
     console::{grouped, printable},
-    profile::{FileId, Frame, ModuleId, Profile, Table},
+    profile::{FileId, Frame, ModuleId, Profile, Table, function::brief},
 };
-use bstr::BString;
 use rustc_hash::FxHashMap;
+use std::sync::OnceLock;
+
+/// Of a ranking or a diff.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// For people
+    Text,
+    /// For scripts, with functions' full names
+    Json,
+    /// For pull requests and CI summaries
+    Markdown,
+    /// PATH:LINE: TEXT, for editors
+    Quickfix,
+}
 
 /// A profile with what most renderers need of it.
 pub struct Report<'a> {
@@ -32,13 +49,13 @@ pub struct Report<'a> {
     pub lines: Lines,
     /// What each line's time went to, under the ranked metric.
     pub causes: FxHashMap<Option<(FileId, u32)>, Causes<'a>>,
-    pub short_paths: Table<FileId, BString>,
+    paths: OnceLock<Table<FileId, String>>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile, view: &'a View) -> Self {
         let causes = causes_by(profile, (view, &view.focus), view.ranked, |_, site| site.frame.source_line());
-        Self { profile, view, causes, lines: Lines::of(profile, view), short_paths: short_paths(profile) }
+        Self { profile, view, causes, lines: Lines::of(profile, view), paths: OnceLock::new() }
     }
 
     /// The share that a margin is of all.
@@ -68,17 +85,22 @@ impl<'a> Report<'a> {
         format!("{}{}", if is_estimate { "~" } else { "" }, amount(value, metric.unit.name()))
     }
 
+    pub fn path(&self, file: FileId) -> &str {
+        &self.paths.get_or_init(|| paths::shown(self.profile))[file]
+    }
+
     /// `file:line`, or as much of that as is known.
     pub fn place(&self, module: ModuleId, frame: Frame) -> String {
         match (frame.file, frame.line) {
             (None, _) => printable(self.profile.modules[module].name()),
-            (Some(file), 0) => format!("{}:?", printable(&self.short_paths[file])),
-            (Some(file), line) => format!("{}:{line}", printable(&self.short_paths[file])),
+            (Some(file), 0) => format!("{}:?", self.path(file)),
+            (Some(file), line) => format!("{}:{line}", self.path(file)),
         }
     }
 
+    /// Its brief name.
     pub fn function(&self, frame: Frame) -> String {
-        printable(self.profile.function_name(frame.function))
+        printable(brief(self.profile.function_name(frame.function)))
     }
 
     /// The text of a frame's line, on its own and safe for a terminal.

@@ -2,7 +2,17 @@
 
 use anstyle::{Ansi256Color, AnsiColor, Style};
 use clap::ColorChoice;
-use std::{env, fmt::Display, io::IsTerminal};
+use std::{
+    borrow::Cow,
+    env,
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+};
+
+/// In columns, without its colours.
+pub use terminal_text::measure_text_width as width;
+
+const NARROWEST_PROSE: usize = 8;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -18,6 +28,8 @@ pub struct Screen {
     pub has_color: bool,
     /// In columns, where there is a limit.
     pub width: Option<usize>,
+    /// In rows, where longer output goes to a pager.
+    pub height: Option<usize>,
 }
 
 impl Screen {
@@ -27,9 +39,32 @@ impl Screen {
             || env::var_os("TERM").is_some_and(|name| name == "dumb");
         let has_color =
             choice == ColorChoice::Always || (choice == ColorChoice::Auto && stdout.is_terminal() && !unwanted);
-        let width =
-            rustix::termios::tcgetwinsize(&stdout).ok().map(|size| size.ws_col.into()).filter(|&width| width > 0);
-        Self { is_terminal: stdout.is_terminal() || has_color, has_color, width }
+        let size = rustix::termios::tcgetwinsize(&stdout).ok();
+        let known = |length: Option<u16>| length.map(usize::from).filter(|&length| length > 0);
+        let (width, height) = (known(size.map(|size| size.ws_col)), known(size.map(|size| size.ws_row)));
+        Self { is_terminal: stdout.is_terminal() || has_color, has_color, width, height }
+    }
+
+    /// Breaks prose into rows that fit. Each starts with `indent` spaces, and the later ones with `hang` more.
+    pub fn wrap(self, text: &str, indent: usize, hang: usize) -> Vec<String> {
+        let [first, later] = [indent, indent + hang].map(|count| " ".repeat(count));
+        let options = textwrap::Options::new(self.width.unwrap_or(usize::MAX).max(later.len() + NARROWEST_PROSE))
+            .word_splitter(textwrap::WordSplitter::NoHyphenation)
+            .initial_indent(&first)
+            .subsequent_indent(&later);
+        textwrap::wrap(text, options).into_iter().map(Cow::into_owned).collect()
+    }
+
+    pub fn prose(self, out: &mut dyn Write, text: &str) -> io::Result<()> {
+        self.wrap(text, 0, 2).iter().try_for_each(|row| writeln!(out, "{row}"))
+    }
+
+    /// Cuts off what does not fit of a row, and keeps its colours whole.
+    pub fn clip(self, row: &str) -> Cow<'_, str> {
+        match self.width.filter(|&room| row.len() > room && width(row) > room) {
+            Some(room) => terminal_text::truncate_str(row, room, "…"),
+            None => row.into(),
+        }
     }
 
     pub fn paint(self, style: Style, text: impl Display) -> String {

@@ -8,7 +8,7 @@ use super::{
     wall,
 };
 use crate::{
-    analysis::{Cost, Focus, Site, causes_by, costs_by, percent},
+    analysis::{Cost, Focus, causes_by, costs_by, percent},
     console::printable,
     profile::{Frame, ModuleId},
 };
@@ -20,19 +20,14 @@ const MODULES: usize = 8;
 
 type Ranking = Vec<((ModuleId, Frame), Cost)>;
 
-/// Functions that share a line count as one; cost without a line goes by function.
-pub(super) fn line_of(site: Site) -> (ModuleId, Frame) {
-    let has_line = site.frame.source_line().is_some();
-    (site.module, if has_line { Frame { function: None, ..site.frame } } else { site.frame })
-}
-
 pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
     let Report { profile, view, .. } = *report;
-    let summary = Summary { screen, report, resolutions: Resolutions::by(report, |_, site| line_of(site)) };
-    let hottest = costs_by(profile, view, &view.focus, |_, site| Some(line_of(site)));
+    let summary = Summary { screen, report, resolutions: Resolutions::by(report, |_, site| site.line()) };
+    let hottest = costs_by(profile, view, &view.focus, |_, site| Some(site.line()));
     let overview = wall::overview(report);
     if !overview.is_empty() {
-        writeln!(out, "\n{}", overview.join("\n"))?;
+        writeln!(out)?;
+        overview.iter().try_for_each(|line| screen.prose(out, line))?;
     }
     if profile.metrics.len() == 1 || report.is_by_wall_time() {
         let by = summary.ranked_name().map(|name| format!(" by {name}")).unwrap_or_default();
@@ -47,7 +42,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result
 
     let own_code = Focus::on_own_code(profile);
     let is_own = |frame: Frame| frame.source_line().is_some_and(|(file, _)| own_code.holds(file));
-    let yours = costs_by(profile, view, &own_code, |_, site| is_own(site.frame).then(|| line_of(site)));
+    let yours = costs_by(profile, view, &own_code, |_, site| is_own(site.frame).then(|| site.line()));
     let metric = view.ranked;
     let own_in = |ranking: &Ranking| -> u64 {
         ranking.iter().filter(|((_, frame), _)| is_own(*frame)).map(|(_, cost)| cost.own[metric]).sum()
@@ -94,7 +89,7 @@ impl Summary<'_> {
     ) -> io::Result<()> {
         let (report, profile) = (self.report, self.report.profile);
         let whole = report.whole(metric);
-        let causes = causes_by(profile, (report.view, focus), metric, |_, site| line_of(site));
+        let causes = causes_by(profile, (report.view, focus), metric, |_, site| site.line());
         let mut ranking: Vec<_> = ranking.iter().filter(|(_, cost)| cost.own[metric] != 0).collect();
         ranking.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.own[metric]));
         let row = |&&((module, frame), ref cost): &&((ModuleId, Frame), Cost)| {
@@ -110,10 +105,10 @@ impl Summary<'_> {
                 Cell::heat(percent(cost.own[metric], whole)),
                 Cell::number(self.resolutions.amount(report, &(module, frame), metric, cost.own[metric]))
                     .styled(paint::DIM),
-                Cell::text(report.place(module, frame)).styled(paint::CYAN),
+                Cell::place(report.place(module, frame)),
             ];
-            row.extend(causes.get(&(module, frame)).map(|causes| Cell::text(report.explain(causes))));
-            row.push(report.text(frame).map_or_else(function, Cell::text));
+            row.extend(causes.get(&(module, frame)).map(|causes| Cell::prose(report.explain(causes))));
+            row.push(report.text(frame).map_or_else(function, Cell::prose));
             row
         };
         let rows: Vec<_> = ranking.iter().take(count).map(row).collect();

@@ -4,7 +4,7 @@ use super::{Report, amount};
 use crate::{
     analysis::{Causes, percent},
     console::printable,
-    profile::wall::{self, State},
+    profile::wall::{self, Activity, State},
 };
 use rustc_hash::FxHashMap;
 
@@ -69,13 +69,13 @@ pub fn overview(report: &Report) -> Vec<String> {
         return lines;
     }
     let name = profile.metrics[view.ranked].name.as_str();
-    let mut by_state = FxHashMap::<&str, u64>::default();
-    for (labels, amounts) in &view.by_labels {
-        *by_state.entry(labels.and_then(|id| wall::state_of(&profile.labels[id])).unwrap_or_default()).or_default() +=
+    let mut by_state = FxHashMap::<_, u64>::default();
+    for (part, amounts) in &view.parts {
+        *by_state.entry(Activity::of(profile, part.labels).map(|activity| activity.state)).or_default() +=
             amounts[view.ranked];
     }
     let share = |(state, words): (State, &str)| {
-        let share = percent(*by_state.get(state.name())?, view.total(view.ranked));
+        let share = percent(*by_state.get(&Some(state))?, view.total(view.ranked));
         (share >= 0.5).then(|| format!("{share:.0}% {words}"))
     };
     let meaning = match name {

@@ -31,12 +31,16 @@ pub struct Schedule {
     pub delay: Duration,
     /// From when counting starts.
     pub timeout: Option<Duration>,
+    /// Whether there are no status lines, and the collector's note is left to the caller.
+    pub is_quiet: bool,
 }
 
 pub struct Recorded<Extra> {
     pub recording: Recording,
     /// What lineheat exits with: the command's status if it ended, and else 0.
     pub status: u8,
+    /// What the collector could not see.
+    pub note: Option<String>,
     pub extra: Extra,
     /// The thread that releases the collector's kernel objects.
     pub teardown: Option<JoinHandle<()>>,
@@ -54,7 +58,8 @@ pub fn record<C: Collector>(
     let preparer = Preparer::new(Arc::clone(symbolizer));
     let keeper = Keeper::new(matches!(schedule.target, Target::Command(_)));
     let mut collector = make(&schedule.target, &running.pids)?;
-    collector.note().inspect(|note| console::note(note));
+    let note = collector.note();
+    note.iter().filter(|_| !schedule.is_quiet).for_each(|note| console::note(note));
     let mut recorder = Recorder::new(collector.empty_profile());
     let started = follow(&mut running, &mut collector, &mut recorder, &preparer, keeper, schedule)?;
     let elapsed = Duration::from_nanos(started.map_or(0, |started| clock::now() - started));
@@ -69,13 +74,15 @@ pub fn record<C: Collector>(
         warnings.push("the recording ended before --delay did, so nothing was counted; give a shorter one".to_owned());
     }
     recording.profile.runs[0].warnings.clone_from(&warnings);
-    let _ = console::print(|out| {
-        status::counted(out, &recording.profile)?;
-        writeln!(out, "Stopped {}.", status::collector())
-    });
+    if !schedule.is_quiet {
+        let _ = console::print(|out| {
+            status::counted(out, &recording.profile)?;
+            writeln!(out, "Stopped {}.", status::collector())
+        });
+    }
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
     advice::estimates(&recording.profile).inspect(|note| console::note(note));
-    Ok(Recorded { recording, status: ending.map_or(0, Ending::status), extra, teardown })
+    Ok(Recorded { recording, status: ending.map_or(0, Ending::status), note, extra, teardown })
 }
 
 /// Releases the target and polls until the recording is over. Returns when counting started, if it did.
@@ -92,8 +99,12 @@ fn follow(
         Collector::start(collector, now).map(|()| Some(now))
     };
     let mut started = if schedule.delay.is_zero() { start(collector)? } else { None };
-    // If this cannot be written, neither can the lines after it, and they say so.
-    let _ = console::print(|out| writeln!(out, "Starting {}.", status::collector()));
+    if !schedule.is_quiet {
+        // If this cannot be written, neither can the lines after it, and they say so.
+        let _ = console::print(|out| writeln!(out, "Starting {}.", status::collector()));
+    } else if !matches!(schedule.target, Target::Command(_)) {
+        console::message("", &format!("recording {}; Ctrl-C stops that", schedule.title));
+    }
     let (released, mut bar) = (Instant::now(), None);
     running.release()?;
     let mut retired = Instant::now();

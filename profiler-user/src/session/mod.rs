@@ -1,13 +1,17 @@
 //! The pipeline that commands share: record or open a profile, resolve it, and write the answer.
 
 pub mod answer;
+pub mod cargo;
 pub mod instructions;
 pub mod live;
 mod output_file;
 pub mod overwriting;
+mod own_code;
+pub mod pager;
 mod prepare;
 pub mod resolve;
 pub mod saved;
+pub mod series;
 
 pub use output_file::OutputFile;
 

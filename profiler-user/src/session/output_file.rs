@@ -11,11 +11,18 @@ use std::{
 pub struct OutputFile {
     path: PathBuf,
     draft: Replacement,
+    /// Where the file that it replaces is kept.
+    aside: Option<PathBuf>,
 }
 
 impl OutputFile {
     pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), draft: Replacement::create(path).map_err(|error| unwritable(path, error))? })
+        let draft = Replacement::create(path).map_err(|error| unwritable(path, error))?;
+        Ok(Self { path: path.to_owned(), draft, aside: None })
+    }
+
+    pub fn keeping_last_as(self, aside: &Path) -> Self {
+        Self { aside: Some(aside.to_owned()), ..self }
     }
 
     /// Moves aside if it would replace a source or binary of `profile`. It is too late by now to refuse.
@@ -38,6 +45,9 @@ impl OutputFile {
 
     pub fn write(self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         self.fill(write)?;
+        if let Some(aside) = &self.aside {
+            self.draft.make_way(aside).map_err(|error| unwritable(aside, error))?;
+        }
         self.draft.commit().map_err(|error| unwritable(&self.path, error))
     }
 }

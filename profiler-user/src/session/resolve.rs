@@ -1,26 +1,29 @@
 //! From a recording to a profile with lines and sources, and the view of it that was asked for.
 
+use super::own_code;
 use crate::{
     analysis::{Focus, Selection, View, costs_by},
     console,
-    locate::SearchPaths,
-    profile::{FileId, Profile, names_function},
+    locate::{SearchPaths, project},
+    profile::{FileId, FocusRules, Profile, names_function},
     recording::Recording,
     render::{Report, advice},
     status::Failure,
     symbolize::Symbolizer,
 };
 use anyhow::{Result, bail};
-use bstr::BString;
+use std::path::PathBuf;
 
 /// How a profile is to be read.
 pub struct Reading {
     /// What the margin shows and rankings go by, in place of the profile's own choice.
     pub metric: Option<String>,
-    /// Normalized directories.
-    pub focus: Vec<BString>,
-    /// Patterns for the functions whose cost goes to their callers.
-    pub skip: Vec<String>,
+    /// On top of those that the profile remembers.
+    pub rules: FocusRules,
+    /// Whether the profile's rules are dropped.
+    pub is_unfocused: bool,
+    /// Where the user's own code is looked for, if not around the working directory.
+    pub project: Option<PathBuf>,
     pub selection: Selection,
     pub search: SearchPaths,
 }
@@ -35,6 +38,21 @@ impl Reading {
             None => bail!(Failure::usage(format!("there is no metric {wanted}; choose from {}", names.join(", ")))),
             found => Ok(found),
         }
+    }
+
+    /// Gives the profile the metric and the rules that were asked for.
+    pub fn apply(&self, profile: &mut Profile) -> Result<()> {
+        let names: Vec<&str> = profile.metrics.iter().map(|metric| metric.name.as_str()).collect();
+        if let Some(chosen) = self.metric_among(&names)? {
+            (profile.margin, profile.ranked) = (vec![chosen], None);
+        }
+        profile.focus = if self.is_unfocused { self.rules.clone() } else { self.rules.over(&profile.focus) };
+        Ok(())
+    }
+
+    /// For the commands that focus on the user's own code unless they are told otherwise.
+    pub fn default_to_own(&mut self) {
+        self.rules.own |= !self.is_unfocused && !self.rules.has_files();
     }
 }
 
@@ -51,36 +69,44 @@ pub enum Wanted {
     All,
 }
 
-/// Resolves what has no line yet, charges the selected samples, and then finds the sources that they need.
+/// Resolves what has no line yet, and charges it.
 pub fn resolve(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Reading, wanted: Wanted) -> Result<View> {
-    let names: Vec<&str> = recording.profile.metrics.iter().map(|metric| metric.name.as_str()).collect();
-    if let Some(chosen) = reading.metric_among(&names)? {
-        (recording.profile.margin, recording.profile.ranked) = (vec![chosen], None);
-    }
-    console::show_progress();
-    let mut warnings = symbolizer.resolve(recording);
-    symbolizer.release();
+    reading.apply(&mut recording.profile)?;
+    symbolize(recording, symbolizer);
+    Ok(charge(recording, symbolizer, reading, wanted))
+}
 
+pub fn symbolize(recording: &mut Recording, symbolizer: &Symbolizer) {
+    console::show_progress();
+    symbolizer.resolve(recording).iter().for_each(|warning| log::warn!("{warning}"));
+}
+
+/// Charges the selected samples by the profile's rules, and finds the sources that they need.
+pub fn charge(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Reading, wanted: Wanted) -> View {
+    symbolizer.release();
     let (profile, selection) = (&recording.profile, &reading.selection);
-    let mut view = View::skipping(profile, selection, &reading.skip);
-    warnings.extend(skip_warning(profile, &view, &reading.skip));
+    let mut view = View::skipping(profile, selection, &profile.focus.skip);
+    let mut warnings = Vec::from_iter(skip_warning(profile, &view, &reading.rules.skip));
     warnings.extend(selection.lack(profile));
     selection.note(profile).inspect(|note| console::note(note));
     let files = match wanted {
-        Wanted::All if selection.has_times() || selection.has_tasks() => {
+        Wanted::All if selection.has_times() || selection.has_tasks() || !profile.focus.skip.is_empty() => {
             files_by_heat(profile, &View::of(profile, &Selection::default()), false)
         }
         // A file may be in focus by where it is found.
-        _ => files_by_heat(profile, &view, wanted == Wanted::Charged && reading.focus.is_empty()),
+        _ => files_by_heat(profile, &view, wanted == Wanted::Charged && !profile.focus.has_files()),
     };
     warnings.extend(symbolizer.finder.sources(recording, &files, wanted != Wanted::Paths));
     warnings.extend(symbolizer.finder.take_warnings());
-    view.focus = Focus::under(&recording.profile, &reading.focus);
-    if view.focus.is_empty() && !reading.focus.is_empty() && recording.profile.files.len() != 0 {
+    let profile = &mut recording.profile;
+    let doubts = own_code::mark(profile, &view, reading.project.as_deref());
+    view.focus = Focus::of(profile, &profile.focus);
+    if view.focus.is_empty() && !reading.rules.directories.is_empty() && profile.files.len() != 0 {
         warnings.push("no hit has a frame under --focus; compare it with the paths that --json gives".to_owned());
     }
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    Ok(view)
+    doubts.iter().for_each(|doubt| console::note(doubt));
+    view
 }
 
 fn skip_warning(profile: &Profile, view: &View, patterns: &[String]) -> Option<String> {
@@ -97,17 +123,14 @@ fn skip_warning(profile: &Profile, view: &View, patterns: &[String]) -> Option<S
 
 fn files_by_heat(profile: &Profile, view: &View, only_charged: bool) -> Vec<(FileId, u64)> {
     // The summary shows the user's own lines, even where all their cost is inlined.
-    let own_code = Focus::on_own_code(profile);
+    let is_own = |file: FileId| project::may_be_own(profile, &profile.files[file]);
     let files = costs_by(profile, view, &Focus::default(), |_, site| site.frame.source_line().map(|(file, _)| file));
-    let files = files.into_iter().filter(|(file, cost)| !only_charged || cost.has_own() || own_code.holds(*file));
+    let files = files.into_iter().filter(|(file, cost)| !only_charged || cost.has_own() || is_own(*file));
     files.map(|(file, cost)| (file, cost.own.margin)).collect()
 }
 
 /// Says on stderr what the result lacks.
 pub fn advise(report: &Report, symbolizer: &Symbolizer) {
-    let finder = &symbolizer.finder;
     advice::stale_sources(report).iter().for_each(|warning| log::warn!("{warning}"));
-    advice::notes(report, finder.server_advice(), |path| finder.source_advice(path))
-        .iter()
-        .for_each(|note| console::note(note));
+    advice::notes(report, &symbolizer.finder).iter().for_each(|note| console::note(note));
 }

@@ -2,13 +2,13 @@
 
 use super::{
     Context,
-    resolve::{Reading, Wanted, resolve},
+    resolve::{Reading, Wanted, charge, resolve, symbolize},
 };
 use crate::{
     analysis::{Merger, Selection, View},
     console,
     locate::Finder,
-    profile::Profile,
+    profile::{FocusRules, Profile},
     recording::Recording,
     render::advice,
     store,
@@ -19,6 +19,19 @@ use std::{
     borrow::Cow,
     path::{Path, PathBuf},
 };
+
+/// What `record` saves, and readers open when they are given no file.
+pub const LATEST: &str = "lineheat.data";
+pub const PREVIOUS: &str = "lineheat.data.old";
+
+/// Fails if `record` has not left such a file here.
+pub fn check_recorded(path: &Path) -> Result<()> {
+    match path.to_str().filter(|_| !path.exists()) {
+        Some(LATEST) => bail!("there is no {LATEST} here; run `lineheat record -- PROG` first, or name a profile"),
+        Some(PREVIOUS) => bail!("there is no {PREVIOUS} here; record a second time, or name two profiles"),
+        _ => Ok(()),
+    }
+}
 
 /// Loads a profile, and repeats what its recording warned of.
 pub fn load(path: &Path, selection: &Selection) -> Result<Recording> {
@@ -32,6 +45,7 @@ pub fn load(path: &Path, selection: &Selection) -> Result<Recording> {
 }
 
 fn load_selectable(path: &Path, selection: &Selection) -> Result<Profile> {
+    check_recorded(path)?;
     let profile = store::load(path)?;
     let checked = profile.runs.iter().try_for_each(|run| selection.check(run));
     checked.map_err(|fault| anyhow!("cannot select from {}: {fault}", path.display()))?;
@@ -44,6 +58,24 @@ pub fn open(context: &Context, path: &Path, reading: &Reading, wanted: Wanted) -
     let symbolizer = Symbolizer::new(Finder::new(reading.search.clone(), context.signals.clone()));
     let view = resolve(&mut recording, &symbolizer, reading, wanted)?;
     Ok((recording.profile, view))
+}
+
+/// Opens two profiles, and charges both by all the rules that either has.
+pub fn open_pair(context: &Context, paths: [&Path; 2], reading: &Reading) -> Result<[(Profile, View); 2]> {
+    paths.into_iter().rev().try_for_each(check_recorded)?;
+    let mut recordings = [load(paths[0], &reading.selection)?, load(paths[1], &reading.selection)?];
+    let mut rules = FocusRules::default();
+    for recording in &mut recordings {
+        reading.apply(&mut recording.profile)?;
+        rules.add(&recording.profile.focus);
+    }
+    Ok(recordings.map(|mut recording| {
+        let symbolizer = Symbolizer::new(Finder::new(reading.search.clone(), context.signals.clone()));
+        recording.profile.focus = rules.clone();
+        symbolize(&mut recording, &symbolizer);
+        let view = charge(&mut recording, &symbolizer, reading, Wanted::Charged);
+        (recording.profile, view)
+    }))
 }
 
 /// Joins the selected parts of the profiles, holding one of them in memory at a time.

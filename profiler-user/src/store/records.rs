@@ -48,6 +48,8 @@ pub struct SourceFile<'a> {
     origin: Origin,
     found_at: Option<BString>,
     text: Option<Cow<'a, BStr>>,
+    #[serde(default)]
+    is_own: Option<bool>,
 }
 
 impl<'a> From<&'a model::SourceFile> for SourceFile<'a> {
@@ -60,14 +62,15 @@ impl<'a> From<&'a model::SourceFile> for SourceFile<'a> {
             origin: file.origin.into(),
             found_at: file.found_at.clone(),
             text: file.text.as_ref().map(Cow::from),
+            is_own: file.is_own,
         }
     }
 }
 
 impl From<SourceFile<'_>> for model::SourceFile {
-    fn from(SourceFile { module, path, spelling, md5, origin, found_at, text }: SourceFile) -> Self {
+    fn from(SourceFile { module, path, spelling, md5, origin, found_at, text, is_own }: SourceFile) -> Self {
         let text = text.map(Cow::into_owned);
-        Self { module: id(module), path, spelling, md5, origin: origin.into(), found_at, text }
+        Self { module: id(module), path, spelling, md5, origin: origin.into(), found_at, text, is_own }
     }
 }
 

@@ -19,7 +19,8 @@ pub fn demangle(name: &[u8]) -> String {
     let rust = || addr2line::demangle(stem, gimli::DW_LANG_Rust).filter(|_| is_rust);
     let cpp = || {
         let options = DemangleOptions::new().no_params().no_return_type();
-        cpp_demangle::Symbol::new(stem).ok()?.demangle_with_options(&options).ok()
+        // The name comes first, and stands even where the parameters cannot be read.
+        cpp_demangle::Symbol::with_tail(stem).ok()?.0.demangle_with_options(&options).ok()
     };
     rust().or_else(cpp).unwrap_or_else(|| stem.to_owned())
 }
@@ -42,6 +43,7 @@ mod tests {
             ("_ZN3app3hot17h0123456789abcdefE.llvm.42", "app::hot"),
             ("_RNvCs1234_3app3hot", "app::hot"),
             ("_ZN3geo4areaEdd.cold", "geo::area"),
+            ("_ZSt3sinIiEN9__gnu_cxx11__enable_ifIXsrSt12__is_integerIT_E7__valueEdE6__typeES3_", "std::sin<int>"),
             ("hot.constprop.0.isra.0", "hot"),
             ("main.coldStart", "main.coldStart"),
             ("_Z", "_Z"),

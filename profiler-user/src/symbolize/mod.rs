@@ -11,10 +11,10 @@ pub use module::describe;
 use crate::{
     elf::ElfAddr,
     locate::{DebugFiles, Finder},
-    profile::{Frame, LocationId, Miss, Module, ModuleId, ModuleKind, Names, Place, Profile, Table},
+    profile::{Frame, LocationId, Miss, Module, ModuleId, ModuleKind, Names, Place, Profile, Table, function},
     recording::{Binary, Recording},
 };
-use dwarf::DwarfFrame;
+use dwarf::{DwarfFrame, FunctionName};
 use rustc_hash::FxHashMap;
 use std::{
     cmp::Reverse,
@@ -129,7 +129,12 @@ impl Symbolizer {
         for answer in answers {
             for (id, address, frames) in answer.locations {
                 profile.locations[id].address = address;
-                if !frames.is_empty() {
+                // A saved profile may have the names of a binary that has been stripped since.
+                let is_stand_in =
+                    |name: &FunctionName| function::is_stand_in(&profile.modules[answer.module], &name.text);
+                let is_worse = profile.locations[id].frames[0].function.is_some()
+                    && frames.iter().flat_map(|frame| &frame.function).any(is_stand_in);
+                if !frames.is_empty() && !is_worse {
                     profile.locations[id].frames =
                         frames.iter().map(|frame| intern(frame, answer.module, &mut names, profile)).collect();
                 }

@@ -1,4 +1,4 @@
-//! The frames at addresses of one module: from DWARF, and else from symbols.
+//! The frames at addresses of one module: from DWARF, else from symbols, and else from unwind tables.
 
 use super::{
     demangle::{demangle, is_mangled},
@@ -9,7 +9,8 @@ use crate::{
     elf::{ElfAddr, ElfFile, Symbols},
     limits::INLINE_DEPTH,
     locate::DebugFiles,
-    profile::{Miss, Module, ModuleKind, path},
+    profile::{Miss, Module, ModuleKind, function, path},
+    unwind::Cfi,
 };
 use rustc_hash::FxHashMap;
 use std::cell::LazyCell;
@@ -59,6 +60,7 @@ pub fn frames(
         wanted.sort_unstable();
         Symbols::around(symbol_files, &wanted)
     });
+    let unwind_table = LazyCell::new(|| Cfi::of(files.executable.as_deref()?, ".eh_frame"));
     let mut demangled = FxHashMap::default();
     for (frames, &address) in all.iter_mut().zip(addresses) {
         let address = ElfAddr(address);
@@ -78,6 +80,11 @@ pub fn frames(
             // Without the code, a label would replace the names that a saved profile has.
             None if from_dwarf.is_none() && module.kind == ModuleKind::Supplied && files.executable.is_some() => {
                 named(&module.path.to_string())
+            }
+            None if frames.is_empty()
+                && let Some(covered) = unwind_table.as_ref().and_then(|table| table.at(address.0)) =>
+            {
+                named(&function::stand_in(module, covered.function.start))
             }
             None => continue,
         };

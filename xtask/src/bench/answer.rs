@@ -40,16 +40,30 @@ fn floor(bench: &Bench, workload: &Workload) -> Result<Measure> {
 
 pub fn beside_peers(bench: &Bench) -> Result<()> {
     for workload in [workloads::python(10)?, workloads::ripgrep()?] {
-        let [wait, memory, cpu, perf_wait, perf_memory, perf_cpu, floor_wait] = bench.repeat(|| {
-            let ours = lineheat(bench, &[], &workload)?;
-            let record = whole(perf_record(bench, &[])?.args(&workload.command))?;
-            let (perf, floor) = (perf_report(bench)?, floor(bench, &workload)?);
-            let (cpu, perf_cpu) = (ours.own_cpu_seconds, record.own_cpu_seconds + perf.cpu_seconds);
-            Ok([ours.seconds, ours.peak_mebibytes, cpu, perf.seconds, perf.peak_mebibytes, perf_cpu, floor.seconds])
-        })?;
+        let [wait, memory, cpu, perf_wait, perf_memory, perf_cpu, floor_wait, screen_wait, screen_cpu] =
+            bench.repeat(|| {
+                let ours = lineheat(bench, &[], &workload)?;
+                let record = whole(perf_record(bench, &[])?.args(&workload.command))?;
+                let (perf, floor) = (perf_report(bench)?, floor(bench, &workload)?);
+                let (cpu, perf_cpu) = (ours.own_cpu_seconds, record.own_cpu_seconds + perf.cpu_seconds);
+                let screen = after_target(bench.lineheat().args(["record", "--"]).args(&workload.command))?;
+                Ok([
+                    ours.seconds,
+                    ours.peak_mebibytes,
+                    cpu,
+                    perf.seconds,
+                    perf.peak_mebibytes,
+                    perf_cpu,
+                    floor.seconds,
+                    screen.seconds,
+                    screen.own_cpu_seconds,
+                ])
+            })?;
         let name = workload.name;
         row(&format!("{name}: wait"), "s", &wait, ("perf report", &perf_wait), 1.0 / 3.0);
         row(&format!("{name}: wait"), "s", &wait, ("addr2line", &floor_wait), 1.25);
+        row(&format!("{name} under `record`: wait"), "s", &screen_wait, ("addr2line", &floor_wait), 1.0);
+        row(&format!("{name} under `record`: CPU time"), "s", &screen_cpu, ("perf record and report", &perf_cpu), None);
         row(&format!("{name}: CPU time"), "s", &cpu, ("perf record and report", &perf_cpu), None);
         row(&format!("{name}: peak memory"), "MiB", &memory, ("perf report", &perf_memory), 2.0 / 3.0);
     }

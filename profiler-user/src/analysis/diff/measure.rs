@@ -1,27 +1,32 @@
 //! Putting two profiles on one scale: the mean cost of a run, in a unit that both share, with its variance.
 
-use super::Change;
 use crate::profile::{Accuracy, Combine, Ending, Metric, Period, Profile, Run};
 use indexmap::IndexSet;
-use std::ops;
 
 /// A sum of values, and of their stored variances.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Sum {
     pub value: u64,
     pub variance: f64,
+    /// The parts of `value`, by the index of their run. A run that has none is left out.
+    pub by_run: Vec<(u32, u64)>,
 }
 
-impl ops::AddAssign for Sum {
-    fn add_assign(&mut self, other: Self) {
-        (self.value, self.variance) = (self.value + other.value, self.variance + other.variance);
+impl Sum {
+    /// Runs must come in order.
+    pub fn add(&mut self, run: u32, value: u64, variance: f64) {
+        (self.value, self.variance) = (self.value + value, self.variance + variance);
+        match self.by_run.last_mut() {
+            Some((last, part)) if *last == run => *part += value,
+            _ => self.by_run.push((run, value)),
+        }
     }
 }
 
 /// One profile's side of the comparison.
 #[derive(Clone, Copy)]
 pub struct Measure<'a> {
-    profile: &'a Profile,
+    pub profile: &'a Profile,
     pub index: usize,
     /// How many runs its sums are over.
     pub runs: u64,
@@ -67,16 +72,20 @@ impl<'a> Measure<'a> {
         self.metric().accuracy == Accuracy::Apportioned || self.each_run().all(|run| run.sees_kernel)
     }
 
-    /// The mean of a run, and that mean's variance.
-    fn mean(self, Sum { value, variance }: Sum) -> (u64, f64) {
-        let (period, variance) = match self.metric().accuracy {
-            // A count of samples is a Poisson variable, whose variance is its mean.
-            Accuracy::Sampled(Period::Nanoseconds(period) | Period::Events(period)) => (period, value as f64),
-            Accuracy::Sampled(Period::Hertz(_)) => (1, value as f64),
-            _ => (1, variance),
-        };
-        let mean = value.saturating_mul(period).saturating_add(self.runs / 2) / self.runs;
-        (mean, variance * (period as f64 / self.runs as f64).powi(2))
+    /// What a value of 1 is in the shared unit.
+    pub fn period(self) -> u64 {
+        match self.metric().accuracy {
+            Accuracy::Sampled(Period::Nanoseconds(period) | Period::Events(period)) => period,
+            _ => 1,
+        }
+    }
+
+    /// The mean of a run, and the variance that sampling gives that mean.
+    pub fn mean(self, &Sum { value, variance, .. }: &Sum) -> (u64, f64) {
+        // A count of samples is a Poisson variable, whose variance is its mean.
+        let variance = if matches!(self.metric().accuracy, Accuracy::Sampled(_)) { value as f64 } else { variance };
+        let mean = value.saturating_mul(self.period()).saturating_add(self.runs / 2) / self.runs;
+        (mean, variance * (self.period() as f64 / self.runs as f64).powi(2))
     }
 }
 
@@ -97,12 +106,6 @@ fn event(metric: &Metric) -> Option<&str> {
         }
         _ => None,
     }
-}
-
-/// The noise is so many standard `deviations`.
-pub fn change(measures: [Measure; 2], sums: [Sum; 2], deviations: f64) -> Change {
-    let [(before, a), (after, b)] = [0, 1].map(|side| measures[side].mean(sums[side]));
-    Change { before, after, noise: deviations * (a + b).sqrt() }
 }
 
 /// Why the two may not have done the same work, if the way their commands ended suggests that.

@@ -1,26 +1,28 @@
 //! How each line's cost changed between two profiles.
 
 mod align;
+mod load;
 mod measure;
+mod noise;
+mod side;
 #[cfg(test)]
 mod tests;
 
-use super::{Lines, View};
-use crate::profile::{Accuracy, Origin, Period, Profile, SourceFile, library, path};
-use bstr::{BStr, ByteSlice};
+use super::{View, percent};
+use crate::profile::{Accuracy, Combine, Period, Profile, SourceFile, Unit, library, path, wall};
+use bstr::BStr;
+use load::Levelling;
 use measure::{Measure, Sum};
+use noise::Judge;
+use side::{Side, Version};
 use std::{cmp::Reverse, collections::BTreeMap};
-
-/// Standard deviations of sampling noise. There are many lines, so chance gets many tries at those.
-const LINE_DEVIATIONS: f64 = 4.0;
-const TOTAL_DEVIATIONS: f64 = 3.0;
 
 /// Each side is the mean of its runs.
 #[derive(Clone, Copy)]
 pub struct Change {
     pub before: u64,
     pub after: u64,
-    /// The largest difference that sampling alone would explain.
+    /// The largest difference that chance would explain.
     pub noise: f64,
 }
 
@@ -31,6 +33,11 @@ impl Change {
 
     pub fn is_significant(self) -> bool {
         self.size() as f64 > self.noise
+    }
+
+    /// Whether it may well have grown by over `percent`. Half the noise covers about nine cases in ten.
+    pub fn may_exceed(self, percent: f64) -> bool {
+        self.after as f64 + self.noise / 2.0 > self.before as f64 * (1.0 + percent / 100.0)
     }
 
     /// Infinite for a cost that is new.
@@ -48,6 +55,8 @@ pub struct LineChange<'a> {
 
 pub struct FileChange<'a> {
     pub path: &'a BStr,
+    /// The later version, if its text is known.
+    pub source: Option<&'a SourceFile>,
     /// Every line where both versions have text; else only those with cost.
     pub lines: Vec<LineChange<'a>>,
     /// Whether lines had to be matched by number, for want of a version's text.
@@ -59,6 +68,10 @@ pub struct Diff<'a> {
     pub unit: &'a str,
     /// How many runs each side is the mean of.
     pub runs: [u64; 2],
+    /// What the noise was worked out from. `None` where there is none.
+    pub noise_from: Option<NoiseSource>,
+    /// How much of a run's waiting for a CPU was put down to other load, and left out.
+    pub levelled: [u64; 2],
     /// Why the two commands may not have done the same work.
     pub unlike_endings: Option<String>,
     /// What else the figures should be read with.
@@ -70,57 +83,38 @@ pub struct Diff<'a> {
     pub unresolved: Vec<((&'a BStr, &'a str), Change)>,
 }
 
-/// One version of one file. Modules that share it are summed.
-#[derive(Default)]
-struct Version<'a> {
-    source: Option<&'a SourceFile>,
-    counts: BTreeMap<u32, Sum>,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NoiseSource {
+    /// With one run a side, nothing is known of how runs differ.
+    Sampling,
+    /// Too few to be sure of.
+    FewRuns,
+    Runs,
 }
 
-struct Side<'a> {
-    total: Sum,
-    files: BTreeMap<&'a BStr, Version<'a>>,
-    unresolved: BTreeMap<(&'a BStr, &'a str), Sum>,
-}
-
-impl<'a> Side<'a> {
-    fn of((profile, view): (&'a Profile, &View), metric: usize, with_kernel: bool) -> Self {
-        let mut total = Sum { value: view.total(metric) - view.kernel[metric], variance: view.other_variances[metric] };
-        if with_kernel {
-            total += Sum { value: view.kernel[metric], variance: view.kernel_variances[metric] };
-        }
-        let mut variances = BTreeMap::<_, f64>::new();
-        for sample in &view.samples {
-            if let Some((variance, site)) = sample.variances.get(metric).zip(view.sites(profile, sample).next()) {
-                *variances.entry((site.module, site.frame)).or_default() += variance;
-            }
-        }
-        let mut side = Self { total, files: BTreeMap::new(), unresolved: BTreeMap::new() };
-        for row in Lines::of(profile, view).rows {
-            let variance = variances.get(&(row.module, row.frame)).copied().unwrap_or(0.0);
-            let sum = Sum { value: row.cost.own[metric], variance };
-            if let Some((file, line)) = row.frame.source_line() {
-                let file = &profile.files[file];
-                let version = side.files.entry(file.path.as_bstr()).or_default();
-                version.source =
-                    version.source.or(Some(file).filter(|file| file.text.is_some() && file.origin != Origin::Stale));
-                *version.counts.entry(line).or_default() += sum;
-            } else if sum.value != 0 {
-                let place = (profile.modules[row.module].name(), profile.function_name(row.frame.function));
-                *side.unresolved.entry(place).or_default() += sum;
-            }
-        }
-        side
-    }
+/// What the total is of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Total {
+    Metric,
+    /// For commands. The time of their active threads would miss one that only sleeps.
+    ElapsedOverActive,
 }
 
 /// Compares the metric that `before` is ranked by. Fails with the cause and its remedy.
-pub fn diff<'a>(before: (&'a Profile, &View), after: (&'a Profile, &View)) -> Result<Diff<'a>, String> {
-    let measures = Measure::pair(before.0, before.1.ranked, after.0)?;
+pub fn diff<'a>(before: (&'a Profile, &View), after: (&'a Profile, &View), total: Total) -> Result<Diff<'a>, String> {
+    let (measures, views) = (Measure::pair(before.0, before.1.ranked, after.0)?, [before.1, after.1]);
     let with_kernel = measures.iter().all(|measure| measure.sees_kernel());
-    let (mut old, mut new) =
-        (Side::of(before, measures[0].index, with_kernel), Side::of(after, measures[1].index, with_kernel));
-    let change = |sums, deviations| measure::change(measures, sums, deviations);
+    let [for_total, for_lines] =
+        [noise::FOR_TOTAL, noise::FOR_LINES].map(|strictness| Judge::new(measures, strictness));
+    let levelling = Levelling::of(measures, views, &for_total);
+    let mut sides = [0, 1].map(|side| Side::of(measures[side], views[side], &levelling[side], with_kernel));
+    let mut metric = measures[1].metric().name.as_str();
+    if total == Total::ElapsedOverActive && metric == wall::ACTIVE {
+        sides.iter_mut().zip(measures).for_each(|(side, measure)| side.total_by_elapsed(measure));
+        metric = "elapsed_ns";
+    }
+    let levelled = [0, 1].map(|side| sides[side].levelled / measures[side].runs);
+    let [mut old, mut new] = sides;
 
     let mut files = Vec::new();
     for (old_path, new_path) in
@@ -128,38 +122,63 @@ pub fn diff<'a>(before: (&'a Profile, &View), after: (&'a Profile, &View)) -> Re
     {
         let versions =
             [old_path.and_then(|path| old.files.remove(path)), new_path.and_then(|path| new.files.remove(path))];
-        files.extend(
-            new_path.or(old_path).map(|path| compare(path, versions, |counts| change(counts, LINE_DEVIATIONS))),
-        );
+        files.extend(new_path.or(old_path).map(|path| compare(path, versions, &for_lines)));
     }
     files.sort_by_cached_key(|file| Reverse(file.lines.iter().map(|line| line.change.size()).max()));
-    let places: std::collections::BTreeSet<_> = old.unresolved.keys().chain(new.unresolved.keys()).copied().collect();
-    let counts_at = |place| [&old, &new].map(|side| side.unresolved.get(&place).copied().unwrap_or_default());
-    let mut unresolved: Vec<_> =
-        places.into_iter().map(|place| (place, change(counts_at(place), LINE_DEVIATIONS))).collect();
+    let mut places = BTreeMap::<_, [Sum; 2]>::new();
+    for (side, sums) in [old.unresolved, new.unresolved].into_iter().enumerate() {
+        sums.into_iter().for_each(|(place, sum)| places.entry(place).or_default()[side] = sum);
+    }
+    let mut unresolved =
+        Vec::from_iter(places.into_iter().map(|(place, sums)| (place, for_lines.change(sums.each_ref()))));
     unresolved.sort_by_key(|(_, change)| Reverse(change.size()));
-    let total = change([old.total, new.total], TOTAL_DEVIATIONS);
-
-    let (metric, mut warnings) = (&measures[1].metric().name, Vec::new());
-    if !with_kernel && before.1.kernel[measures[0].index] + after.1.kernel[measures[1].index] != 0 {
-        warnings.push("not every run could see the kernel, so only user code is compared".to_owned());
-    }
-    if matches!(measures[1].metric().accuracy, Accuracy::Sampled(Period::Hertz(_))) {
-        warnings.push(format!(
-            "{metric} was saved without its samples' weights, so its counts follow time; record it again"
-        ));
-    }
-    let (unit, runs) = (measures[1].unit(), measures.map(|measure| measure.runs));
+    let total = for_total.total([&old.total, &new.total]);
     Ok(Diff {
         metric,
-        unit,
-        runs,
+        unit: measures[1].unit(),
+        runs: measures.map(|measure| measure.runs),
+        noise_from: noise_source(measures),
+        levelled,
         unlike_endings: measure::unlike_endings(measures),
-        warnings,
+        warnings: warnings(measures, views, total, with_kernel, levelled),
         total,
         files,
         unresolved,
     })
+}
+
+fn noise_source(measures: [Measure; 2]) -> Option<NoiseSource> {
+    let varies = |side: &Measure| side.metric().accuracy != Accuracy::Exact || side.metric().unit == Unit::Nanoseconds;
+    match noise::freedom(measures) {
+        0 => measures.iter().any(varies).then_some(NoiseSource::Sampling),
+        _ if measures[0].metric().combine == Combine::Maximum => None,
+        ..noise::ENOUGH_FREEDOM => Some(NoiseSource::FewRuns),
+        _ => Some(NoiseSource::Runs),
+    }
+}
+
+fn warnings(
+    measures: [Measure; 2],
+    views: [&View; 2],
+    total: Change,
+    with_kernel: bool,
+    levelled: [u64; 2],
+) -> Vec<String> {
+    let (metric, mut warnings) = (measures[1].metric(), Vec::new());
+    if !with_kernel && views[0].kernel[measures[0].index] + views[1].kernel[measures[1].index] != 0 {
+        warnings.push("not every run could see the kernel, so only user code is compared".to_owned());
+    }
+    if matches!(metric.accuracy, Accuracy::Sampled(Period::Hertz(_))) {
+        let name = &metric.name;
+        warnings
+            .push(format!("{name} was saved without its samples' weights, so its counts follow time; record it again"));
+    }
+    let [before, after] = [0, 1].map(|side| load::queued(measures[side], views[side]).saturating_sub(levelled[side]));
+    let is_same_way = (after > before) == (total.after > total.before);
+    if total.is_significant() && is_same_way && percent(before.abs_diff(after), total.size()) > 50.0 {
+        warnings.push("most of the change is in waiting for a CPU, which other programs' load can cause".to_owned());
+    }
+    warnings
 }
 
 /// Builds may be made in different directories, so paths pair up by their longest common end.
@@ -184,11 +203,8 @@ fn pair_paths<'a>(before: &[&'a BStr], after: &[&'a BStr]) -> Vec<(Option<&'a BS
     pairs
 }
 
-fn compare<'a>(
-    path: &'a BStr,
-    versions: [Option<Version<'a>>; 2],
-    change: impl Fn([Sum; 2]) -> Change,
-) -> FileChange<'a> {
+fn compare<'a>(path: &'a BStr, versions: [Option<Version<'a>>; 2], judge: &Judge) -> FileChange<'a> {
+    let change = |sums: [Sum; 2]| judge.change(sums.each_ref());
     let in_both = versions.iter().all(Option::is_some);
     let exists = versions.each_ref().map(Option::is_some);
     let mut versions = versions.map(Option::unwrap_or_default);
@@ -210,7 +226,7 @@ fn compare<'a>(
     lines.extend(unaligned.into_iter().map(|number| LineChange {
         numbers: exists.map(|exists| exists.then_some(number)),
         texts: [0, 1].map(|side| texts[side].get(number as usize - 1).copied()),
-        change: change([0, 1].map(|side| versions[side].counts.get(&number).copied().unwrap_or_default())),
+        change: change([0, 1].map(|side| versions[side].counts.get(&number).cloned().unwrap_or_default())),
     }));
-    FileChange { path, lines, by_number: in_both && !has_texts }
+    FileChange { path, source: versions[1].source, lines, by_number: in_both && !has_texts }
 }

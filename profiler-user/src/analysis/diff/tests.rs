@@ -2,10 +2,11 @@ use super::*;
 use crate::{
     analysis::{Merger, Selection},
     profile::{
-        Ending, Metric, Unit,
+        Count, Ending, Id, Key, Label, LabelValue, Metric, ThreadId,
         example::{Example, MILLISECOND, bytes, peak, ticks},
     },
 };
+use std::time::Duration;
 
 fn compared<T>(before: &[Profile], after: &[Profile], read: impl FnOnce(Diff) -> T) -> T {
     let [before, after] = [before, after].map(|runs| {
@@ -14,7 +15,7 @@ fn compared<T>(before: &[Profile], after: &[Profile], read: impl FnOnce(Diff) ->
         merger.finish()
     });
     let views = [&before, &after].map(|profile| View::of(profile, &Selection::default()));
-    read(diff((&before, &views[0]), (&after, &views[1])).unwrap())
+    read(diff((&before, &views[0]), (&after, &views[1]), Total::Metric).unwrap())
 }
 
 fn total(before: &[Profile], after: &[Profile]) -> (u64, u64, f64) {
@@ -79,4 +80,71 @@ fn commands_that_ended_differently_are_pointed_out() {
         let [before, after] = endings.map(|ending| [Example::of(&[ticks()]).with(|run| run.ending = ending).finish()]);
         assert_eq!(compared(&before, &after, |diff| diff.unlike_endings).as_deref(), fault);
     }
+}
+
+/// Runs that start `first` seconds after some moment, and `apart`. Each has its milliseconds of running and of waiting
+/// for a CPU.
+fn timed(first: u64, apart: u64, runs: &[[u64; 2]]) -> Vec<Profile> {
+    let critical = Metric { accuracy: Accuracy::Apportioned, ..Metric::exact(wall::CRITICAL, Unit::Nanoseconds) };
+    let run = |(index, times): (u64, &[u64; 2])| {
+        let start = Some(Duration::from_secs(first + apart * index));
+        let mut example = Example::of(std::slice::from_ref(&critical)).with(|run| run.start = start);
+        let stack = example.stack("f@/a.c:1");
+        for (state, time) in ["user", "runqueue"].into_iter().zip(times) {
+            let label = Label { name: wall::STATE.into(), value: LabelValue::Text(state.into()) };
+            let key = Key { labels: Some(example.builder.labels(vec![label])), ..Key::at(stack, ThreadId::new(0)) };
+            example.builder.add(key, 0, Count::of(time * MILLISECOND));
+        }
+        example.finish()
+    };
+    (0..).zip(runs).map(run).collect()
+}
+
+fn unloaded(times: [u64; 5]) -> [[u64; 2]; 5] {
+    times.map(|time| [time, 0])
+}
+
+/// Whether the total's change, and the line's, are significant.
+fn verdicts(diff: Diff) -> [bool; 2] {
+    [diff.total, diff.files[0].lines[0].change].map(Change::is_significant)
+}
+
+#[test]
+fn a_change_is_judged_by_how_runs_differ() {
+    let steady = timed(0, 1, &unloaded([100, 101, 99, 100, 100]));
+    assert_eq!(compared(&steady, &timed(9, 1, &unloaded([120, 121, 119, 120, 120])), verdicts), [true; 2]);
+    assert_eq!(compared(&steady, &timed(9, 1, &unloaded([100, 101, 199, 100, 100])), verdicts), [false; 2]);
+    // The pooled variance is 0.5, and Student's t for 8 degrees of freedom is 3.833.
+    assert_eq!((total(&steady, &steady).2 / 1e4).round(), 171.0);
+}
+
+#[test]
+fn drift_drops_out_only_where_the_sides_took_turns() {
+    let (before, after) = (unloaded([100, 150, 200, 150, 100]), unloaded([130, 181, 229, 180, 130]));
+    assert_eq!(compared(&timed(0, 2, &before), &timed(1, 2, &after), verdicts), [true; 2]);
+    assert_eq!(compared(&timed(0, 1, &before), &timed(9, 1, &after), verdicts), [false; 2]);
+}
+
+#[test]
+fn load_that_comes_and_goes_is_left_out() {
+    let before = timed(0, 2, &[[100, 10], [101, 200], [99, 150], [100, 10], [100, 90]]);
+    let after = timed(1, 2, &[[150, 300], [150, 15], [150, 15], [150, 200], [150, 15]]);
+    let read =
+        |diff: Diff| (diff.total.percent().round(), diff.levelled.map(|time| time / MILLISECOND), verdicts(diff));
+    let (percent, levelled, verdicts) = compared(&before, &after, read);
+    assert_eq!((percent, levelled, verdicts), (50.0, [82, 94], [true; 2]));
+}
+
+#[test]
+fn waiting_for_a_cpu_counts_where_one_side_always_does() {
+    let [before, after] = [(0, 0), (1, 80)].map(|(first, queued)| timed(first, 2, &[[100, queued]; 5]));
+    assert_eq!(compared(&before, &after, |diff| (diff.total.percent(), diff.warnings.len())), (80.0, 1));
+}
+
+#[test]
+fn the_source_of_the_noise_is_told() {
+    let source =
+        |metric: Metric, runs| compared(&vec![run(metric.clone(), 9); runs], &[run(metric, 9)], |d| d.noise_from);
+    let expected = [NoiseSource::Sampling, NoiseSource::FewRuns, NoiseSource::Runs].map(Some);
+    assert_eq!(([1, 2, 5].map(|runs| source(ticks(), runs)), source(bytes(), 1)), (expected, None));
 }

@@ -5,11 +5,10 @@
 use crate::{
     analysis::Site,
     profile::{
-        Charging, FileId, Frame, Location, LocationId, ModuleKind, Profile, SourceFile, StackId, Table, library,
+        Charging, FileId, FocusRules, Frame, Location, LocationId, Profile, SourceFile, StackId, Table, library,
         names_function, path,
     },
 };
-use bstr::BString;
 
 /// The frames of a stack from one of them outward.
 #[derive(Clone, Copy)]
@@ -82,23 +81,18 @@ impl Requesters {
 pub struct Focus(Option<Table<FileId, bool>>);
 
 impl Focus {
-    /// Files that were compiled or found under any of the normalized `directories`.
-    pub fn under(profile: &Profile, directories: &[BString]) -> Self {
+    /// The user's own files if the rules say so, and those that were compiled or found under their directories.
+    pub fn of(profile: &Profile, FocusRules { own, directories, .. }: &FocusRules) -> Self {
         let is_under = |file: &[u8]| directories.iter().any(|directory| path::strip_prefix(file, directory).is_some());
         Self::on(profile, |file| {
-            is_under(&file.path) || file.found_at.as_ref().is_some_and(|at| is_under(&path::normalize(at)))
+            (*own && file.is_own == Some(true))
+                || is_under(&file.path)
+                || file.found_at.as_ref().is_some_and(|at| is_under(&path::normalize(at)))
         })
     }
 
-    /// Files that belong to neither the system, a toolchain nor a package manager.
     pub fn on_own_code(profile: &Profile) -> Self {
-        Self::on(profile, |file| {
-            // A distribution's libraries have relative source paths, so the module's path has to tell.
-            let module = &profile.modules[file.module];
-            module.kind == ModuleKind::File
-                && !library::is_third_party(&file.path)
-                && !library::is_third_party(&module.path)
-        })
+        Self::on(profile, |file| file.is_own == Some(true))
     }
 
     fn on(profile: &Profile, is_in_focus: impl Fn(&SourceFile) -> bool) -> Self {
@@ -118,10 +112,13 @@ impl Focus {
         self.sites(profile, Suffix::whole(stack)).next()
     }
 
+    pub fn holds_site(&self, site: Site) -> bool {
+        site.frame.source_line().is_some_and(|(file, _)| self.holds(file))
+    }
+
     /// The frames from the innermost one in focus outward, or all of them if none is.
     pub fn sites<'a>(&self, profile: &'a Profile, frames: Suffix) -> impl Iterator<Item = Site> + use<'a> {
-        let in_focus = |site: Site| site.frame.source_line().is_some_and(|(file, _)| self.holds(file));
-        let charged = if self.is_empty() { None } else { frames.sites(profile).position(in_focus) };
+        let charged = if self.is_empty() { None } else { frames.sites(profile).position(|site| self.holds_site(site)) };
         frames.sites(profile).skip(charged.unwrap_or(0))
     }
 }

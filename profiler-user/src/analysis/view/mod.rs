@@ -32,8 +32,8 @@ pub struct View {
     pub kernel: Amounts,
     pub unknown: Amounts,
     pub lost: Amounts,
-    /// The sum of all four, by labels.
-    pub by_labels: FxHashMap<Option<LabelsId>, Amounts>,
+    /// The sum of all four, divided in another way.
+    pub parts: FxHashMap<Part, Amounts>,
     /// The variances of `kernel`, and of all else, by metric.
     pub kernel_variances: Vec<f64>,
     pub other_variances: Vec<f64>,
@@ -43,6 +43,15 @@ pub struct View {
     pub live: Vec<(u64, usize, i64)>,
     /// The time that is selected of that run.
     pub span: ops::Range<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Part {
+    /// Its index.
+    pub run: u32,
+    pub labels: Option<LabelsId>,
+    /// Whether it is counted in [`View::kernel`].
+    pub is_kernel: bool,
 }
 
 /// Who pays under one rule.
@@ -56,6 +65,8 @@ pub struct Charged {
     pub frames: Suffix,
     /// Its whole stack, if that starts with kernel frames. Those have no lines, so they never pay.
     pub in_kernel: Option<StackId>,
+    /// The index of its run.
+    pub run: u32,
     pub thread: ThreadId,
     pub cut: Option<Cut>,
     pub labels: Option<LabelsId>,
@@ -114,7 +125,7 @@ impl View {
             kernel,
             unknown,
             lost,
-            by_labels: FxHashMap::default(),
+            parts: FxHashMap::default(),
             kernel_variances: vec![0.0; profile.metrics.len()],
             other_variances: vec![0.0; profile.metrics.len()],
             lacks_callers: false,
@@ -147,7 +158,7 @@ impl View {
                 for ((rule, columns), skipping) in columns.iter().zip(&skipping) {
                     if columns.iter().any(|&(column, _)| sample.values[column] != 0) {
                         let plain = (*rule == Charging::Requester).then(|| &*requesters);
-                        view.add(profile, run, sample, columns, Payers { skipping: skipping.as_ref(), plain });
+                        view.add(profile, index as u32, sample, columns, Payers { skipping: skipping.as_ref(), plain });
                     }
                 }
                 charged.extend(has_one_history.then(|| (before..view.samples.len()).last()));
@@ -165,7 +176,7 @@ impl View {
     }
 
     /// Takes these `columns` of the sample, each with its metric.
-    fn add(&mut self, profile: &Profile, run: &Run, sample: Sample, columns: &[(usize, usize)], payers: Payers) {
+    fn add(&mut self, profile: &Profile, run: u32, sample: Sample, columns: &[(usize, usize)], payers: Payers) {
         let Sample { key, values, variances: row_variances } = sample;
         let mut amounts = Amounts::zero(profile);
         let mut variances = vec![0.0; if row_variances.is_empty() { 0 } else { profile.metrics.len() }];
@@ -177,7 +188,8 @@ impl View {
                 sums[metric] += variance;
             }
         }
-        *self.by_labels.entry(key.labels).or_insert_with(|| Amounts::zero(profile)) += &amounts;
+        let part = Part { run, labels: key.labels, is_kernel: key.place == Place::Kernel };
+        *self.parts.entry(part).or_insert_with(|| Amounts::zero(profile)) += &amounts;
         match (key.place, key.thread) {
             (Place::Stack(whole), Some(thread)) => {
                 let is_users = |&node: &StackId| {
@@ -187,14 +199,15 @@ impl View {
                 let in_kernel = (stack != whole).then_some(whole);
 
                 let skipped = payers.skipping.map(|requesters| requesters.find(profile, stack));
-                self.lacks_callers |= matches!(skipped, Some(None)) && !run.has_callers;
+                let has_callers = profile.runs[run as usize].has_callers;
+                self.lacks_callers |= matches!(skipped, Some(None)) && !has_callers;
                 let requester = skipped.flatten().or_else(|| payers.plain?.find(profile, stack));
-                let has_callers = run.has_callers || payers.plain.is_none();
+                let has_callers = has_callers || payers.plain.is_none();
                 let frames = Suffix { has_callers, ..requester.unwrap_or(Suffix::whole(stack)) };
                 // Where callers were not wanted, a stack is whole once it reaches the frame that pays.
                 let cut = key.cut.filter(|_| has_callers || requester.is_none());
                 let (labels, variances) = (key.labels, variances.into());
-                self.samples.push(Charged { frames, in_kernel, thread, cut, labels, amounts, variances });
+                self.samples.push(Charged { frames, in_kernel, run, thread, cut, labels, amounts, variances });
             }
             (Place::Kernel, _) => self.kernel += &amounts,
             (Place::Lost, _) => self.lost += &amounts,
@@ -237,6 +250,11 @@ impl View {
         } else {
             self.located[metric]
         }
+    }
+
+    /// All of the sample's frames, whatever the focus, with the kernel's first.
+    pub fn all_sites<'a>(profile: &'a Profile, sample: &Charged) -> impl Iterator<Item = Site> + use<'a> {
+        sample.in_kernel.map_or(sample.frames, Suffix::whole).sites(profile)
     }
 
     /// As `sites`, with the kernel's frames first unless the focus has moved the cost.

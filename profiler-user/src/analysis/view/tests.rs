@@ -2,7 +2,7 @@ use super::*;
 use crate::{
     analysis::{Merger, costs_by},
     profile::{
-        Metric,
+        FocusRules, Metric,
         example::{Example, bytes, peak, ticks},
     },
 };
@@ -57,7 +57,10 @@ fn what_the_runtime_allocates_for_itself_stays_where_it_fell() {
 #[test]
 fn focus_climbs_from_the_rules_frame_and_leaves_other_stacks_alone() {
     let profile = Example::of(&[bytes()]).add(THROUGH_VECTOR, &[64]).add("init@/home/lib/pool.cpp:1", &[1]).finish();
-    let focused = |directory: &str| View { focus: Focus::under(&profile, &[directory.into()]), ..whole(&profile) };
+    let focused = |directory: &str| {
+        let rules = FocusRules { directories: vec![directory.into()], ..FocusRules::default() };
+        View { focus: Focus::of(&profile, &rules), ..whole(&profile) }
+    };
     assert_paid(&profile, &focused("/home/src"), "bytes", &[("init", 1), ("main", 64)]);
     assert_paid(&profile, &focused("/usr/include"), "bytes", &[("fill", 64), ("init", 1)]);
     assert!(focused("/home/sr").focus.is_empty());

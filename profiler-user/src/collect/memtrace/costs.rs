@@ -1,4 +1,4 @@
-//! Charging accesses and misses to instructions, as an ordinary profile.
+//! Charging runs, accesses and misses to instructions, as an ordinary profile.
 
 use super::event::{Event, Op, Region, Step, Thread};
 use crate::{
@@ -8,7 +8,8 @@ use crate::{
 use rustc_hash::FxHashMap;
 
 /// The misses are in the order of the cache levels.
-pub const METRICS: [&str; 6] = ["reads", "writes", "l1i_misses", "l1d_misses", "l2_misses", "ll_misses"];
+pub const METRICS: [&str; 7] =
+    ["reads", "writes", "l1i_misses", "l1d_misses", "l2_misses", "ll_misses", "instructions"];
 const L1D_MISSES: usize = 3;
 
 pub struct Costs {
@@ -21,8 +22,10 @@ pub struct Costs {
 }
 
 pub fn empty_profile() -> Profile {
-    let metric =
-        |name: &str| Metric::exact(name, Unit::named(if name.ends_with("misses") { "misses" } else { "accesses" }));
+    let metric = |name: &str| {
+        let unit = ["misses", "instructions"].into_iter().find(|unit| name.ends_with(unit));
+        Metric::exact(name, Unit::named(unit.unwrap_or("accesses")))
+    };
     let run = Run { collector: "trace".to_owned(), ..Run::default() };
     Profile::of_run(run, METRICS.map(metric).to_vec(), vec![L1D_MISSES])
 }
@@ -63,10 +66,18 @@ impl Costs {
     pub fn charge(&mut self, thread: ThreadId, step: &Step, runs: u64, [first, second, last]: [u64; 3]) {
         let amounts = match step.op {
             Op::Fetch if first == 0 => return,
-            Op::Fetch => [0, 0, first, 0, second, last],
-            Op::Read => [runs, 0, 0, first, second, last],
-            Op::Write => [0, runs, 0, first, second, last],
+            Op::Fetch => [0, 0, first, 0, second, last, 0],
+            Op::Read => [runs, 0, 0, first, second, last, 0],
+            Op::Write => [0, runs, 0, first, second, last, 0],
         };
+        self.add(thread, step, amounts);
+    }
+
+    pub fn count_instruction(&mut self, thread: ThreadId, step: &Step, runs: u64) {
+        self.add(thread, step, [0, 0, 0, 0, 0, 0, runs]);
+    }
+
+    fn add(&mut self, thread: ThreadId, step: &Step, amounts: [u64; METRICS.len()]) {
         let region = &self.regions[step.region as usize];
         let (offset, address) = region.place_of(step.pc);
         let location = self.builder.location(region.module, offset, address);

@@ -24,7 +24,6 @@ pub struct Simulator {
     warm: Vec<usize>,
     clock: u64,
     costs: Costs,
-    instructions: u64,
     /// Takes what reaches memory.
     misses: Option<Box<dyn Sink + Send>>,
 }
@@ -35,7 +34,7 @@ struct Path {
     /// Those that enter a line, with its number. Other fetches hit and change nothing.
     fetches: Box<[(u64, Probe)]>,
     accesses: Box<[Probe]>,
-    instructions: u64,
+    instructions: Box<[Step]>,
     runs: u64,
     is_warm: bool,
     /// The clock at its last run.
@@ -55,7 +54,6 @@ impl Simulator {
             warm: Vec::new(),
             clock: 0,
             costs,
-            instructions: 0,
             misses,
         }
     }
@@ -63,10 +61,10 @@ impl Simulator {
     pub fn into_results(mut self) -> (Recording, Totals) {
         self.settle();
         let recording = self.costs.into_recording();
-        let [reads, writes, misses @ ..]: [u64; 6] =
+        let [reads, writes, misses @ .., instructions]: [u64; 7] =
             std::array::from_fn(|metric| recording.profile.runs[0].total(metric));
         let Memory { caches: Caches { write_backs, .. }, pages, untranslated, .. } = self.memory;
-        let (geometry, instructions, untranslated) = (self.geometry, self.instructions, pages.map(|_| untranslated));
+        let (geometry, untranslated) = (self.geometry, pages.map(|_| untranslated));
         (recording, Totals { geometry, instructions, reads, writes, misses, write_backs, untranslated })
     }
 
@@ -87,8 +85,9 @@ impl Simulator {
                 fetches.push((line, Probe { step, ordinal, misses: [0; 3] }));
             }
         }
+        let instructions = steps.iter().copied().filter(|step| step.op == Op::Fetch).collect();
         self.paths[number] =
-            Path { fetches: fetches.into(), accesses: accesses.into(), instructions: ordinal, ..Path::default() };
+            Path { fetches: fetches.into(), accesses: accesses.into(), instructions, ..Path::default() };
     }
 
     /// Moves the counts from the paths to the profile.
@@ -100,7 +99,7 @@ impl Simulator {
         for number in self.counting.drain(..) {
             let path = &mut self.paths[number];
             let runs = std::mem::take(&mut path.runs);
-            self.instructions += runs * path.instructions;
+            path.instructions.iter().for_each(|step| self.costs.count_instruction(thread, step, runs));
             for probe in path.fetches.iter_mut().map(|(_, probe)| probe).chain(&mut path.accesses) {
                 self.costs.charge(thread, &probe.step, runs, std::mem::take(&mut probe.misses));
             }
@@ -146,7 +145,7 @@ impl Simulator {
                     false => self.memory.access_virtual(first_line, probe, address),
                 }
             }
-            self.memory.icount = self.memory.icount.wrapping_add(path.instructions);
+            self.memory.icount = self.memory.icount.wrapping_add(path.instructions.len() as u64);
         }
     }
 
@@ -170,7 +169,7 @@ impl Simulator {
         let path = &mut self.paths[number];
         path.runs += 1;
         path.run_in_order(&mut self.memory, addresses);
-        self.memory.icount = self.memory.icount.wrapping_add(path.instructions);
+        self.memory.icount = self.memory.icount.wrapping_add(path.instructions.len() as u64);
     }
 
     /// Makes the fetches that were put off. Only each path's last run counts for LRU.

@@ -9,11 +9,11 @@ pub use terminal::{Terminal, shown};
 
 use super::Report;
 use crate::{
-    analysis::{Cost, FileCosts},
-    profile::{FileId, SourceFile},
+    analysis::{Cost, FileCosts, Row},
+    profile::{FileId, SourceFile, names_function},
 };
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 /// Something shown under a line, such as one of its instructions.
@@ -26,12 +26,39 @@ pub struct Remark {
 /// By file and line.
 pub type Remarks = FxHashMap<(FileId, u32), Vec<Remark>>;
 
+#[derive(Default)]
 pub struct Options {
     /// Lines shown around each hit line; `None` for whole files.
     pub context: Option<u32>,
     /// Whether the margin includes what a line called.
     pub totals: bool,
     pub remarks: Remarks,
+    pub filter: Filter,
+}
+
+/// Which hit lines are shown. By default, all.
+#[derive(Clone, Default)]
+pub struct Filter {
+    /// In percent.
+    pub threshold: f64,
+    /// Patterns, one of which a line's function must match, if there are any.
+    pub functions: Vec<String>,
+}
+
+impl Filter {
+    pub fn is_empty(&self) -> bool {
+        self.threshold == 0.0 && self.functions.is_empty()
+    }
+
+    fn names(&self, report: &Report, row: &Row) -> bool {
+        let name = report.profile.function_name(row.frame.function);
+        self.functions.is_empty() || self.functions.iter().any(|pattern| names_function(pattern, name))
+    }
+
+    /// For a row that no listing shows.
+    pub fn keeps(&self, report: &Report, row: &Row) -> bool {
+        row.cost.own.margin != 0 && report.percent(row.cost.own.margin) >= self.threshold && self.names(report, row)
+    }
 }
 
 pub struct Listing<'a> {
@@ -42,6 +69,8 @@ pub struct Listing<'a> {
     text: Vec<&'a [u8]>,
     /// The margin of each line that has one.
     pub counts: BTreeMap<u32, u64>,
+    /// Those of them that the filter keeps. The others are shown only as their context.
+    wanted: Vec<u32>,
 }
 
 impl<'a> Listing<'a> {
@@ -52,11 +81,17 @@ impl<'a> Listing<'a> {
 
     pub fn with_or_without_text(report: &'a Report, options: &'a Options) -> impl Iterator<Item = Self> {
         crate::workers::prepare();
+        let filter = &options.filter;
+        let named = report.lines.rows.iter().filter(|row| !filter.functions.is_empty() && filter.names(report, row));
+        let named = FxHashSet::from_iter(named.filter_map(|row| row.frame.source_line()));
         let listings = report.lines.files.par_iter().filter_map(move |costs| {
             let count = |cost: &Cost| if options.totals { cost.total.margin } else { cost.own.margin };
             let counts = costs.lines.iter().map(|(&line, cost)| (line, count(cost))).filter(|(_, count)| *count != 0);
             let (counts, file): (BTreeMap<_, _>, _) = (counts.collect(), &report.profile.files[costs.file]);
-            (!counts.is_empty()).then(|| Self { report, options, costs, file, text: file.lines(), counts })
+            let is_named = |line| filter.functions.is_empty() || named.contains(&(costs.file, line));
+            let is_wanted = |line: &u32| is_named(*line) && report.percent(counts[line]) >= filter.threshold;
+            let wanted = Vec::from_iter(counts.keys().copied().filter(is_wanted));
+            (!wanted.is_empty()).then(|| Self { report, options, costs, file, text: file.lines(), counts, wanted })
         });
         listings.collect::<Vec<_>>().into_iter()
     }
@@ -64,6 +99,11 @@ impl<'a> Listing<'a> {
     /// What was charged to the file.
     pub fn hits(&self) -> u64 {
         self.costs.own
+    }
+
+    /// The runs of lines to show.
+    fn runs(&self) -> Vec<RangeInclusive<u32>> {
+        windows(self.wanted.iter().copied(), self.options.context, self.text.len() as u32)
     }
 
     fn remarks(&self, line: u32) -> &[Remark] {

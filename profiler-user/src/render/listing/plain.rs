@@ -1,6 +1,6 @@
 //! The annotated text that goes into files and pipes.
 
-use super::{Listing, windows};
+use super::{Filter, Listing};
 use crate::{console::printable, profile::ModuleId, render::Report};
 use std::io::{self, Write};
 
@@ -16,7 +16,7 @@ impl Listing<'_> {
             }
             parts.iter().try_for_each(|part| out.write_all(part))
         };
-        for run in windows(self.counts.keys().copied(), self.options.context, self.text.len() as u32) {
+        for run in self.runs() {
             if self.options.context.is_some_and(|context| context > 0) {
                 let hits = self.counts.range(run.clone()).fold(0u64, |sum, (_, &count)| sum.saturating_add(count));
                 write_line(&[
@@ -42,19 +42,23 @@ impl Listing<'_> {
     }
 }
 
-/// The module's hits that no listing shows, by file, line and function.
-pub fn without_source(out: &mut dyn Write, report: &Report, module: ModuleId) -> io::Result<()> {
+/// The module's hits that no listing shows, by file, line and function. `name` spells the last of these.
+pub fn without_source(
+    out: &mut dyn Write,
+    (report, filter): (&Report, &Filter),
+    module: ModuleId,
+    name: impl Fn(&str) -> String,
+) -> io::Result<()> {
     let profile = report.profile;
-    for row in report.lines.rows.iter().filter(|row| row.module == module && !row.has_text(profile)) {
+    let rows = report.lines.rows.iter().filter(|row| row.module == module && !row.has_text(profile));
+    for row in rows.filter(|row| filter.keeps(report, row)) {
         let place = match (row.frame.file.map(|file| printable(&profile.files[file].path)), row.frame.line) {
             (None, _) => "(no debuginfo)".to_owned(),
             (Some(file), 0) => format!("{file} (no line)"),
             (Some(file), line) => format!("{file}:{line}"),
         };
-        match row.cost.own.margin {
-            0 => {}
-            count => writeln!(out, "{count:07} {place} {}", report.function(row.frame))?,
-        }
+        let function = printable(name(profile.function_name(row.frame.function)));
+        writeln!(out, "{:07} {place} {function}", row.cost.own.margin)?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The annotated text as a person sees it: line numbers, shares and colour.
 
-use super::{Listing, syntax::Highlighter, windows};
+use super::{Listing, syntax::Highlighter};
 use crate::{
     analysis::Cost,
     console::{grouped, printable},
@@ -11,6 +11,7 @@ use crate::{
     render::{
         BYTE_ORDER_MARK, flow,
         paint::{self, Screen},
+        paths,
     },
 };
 use std::{
@@ -79,11 +80,7 @@ impl<'a> Terminal<'a> {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let listing = self.listing;
-        self.write_runs(
-            out,
-            windows(listing.counts.keys().copied(), listing.options.context, listing.text.len() as u32),
-        )
+        self.write_runs(out, self.listing.runs())
     }
 
     /// Shows only these runs of lines, which are sorted.
@@ -157,12 +154,10 @@ impl<'a> Terminal<'a> {
         } else {
             String::new()
         };
-        writeln!(
-            out,
-            "\n{}  {}{stale}",
-            screen.paint(paint::BOLD, printable(&file.path)),
-            screen.paint(paint::DIM, facts)
-        )?;
+        let path = screen.paint(paint::BOLD, paths::openable(file).unwrap_or_else(|| printable(&file.path)));
+        let facts = screen.paint(paint::DIM, facts) + &stale;
+        let fits = screen.width.is_none_or(|room| paint::width(&path) + 2 + paint::width(&facts) <= room);
+        writeln!(out, "\n{path}{}{facts}", if fits { "  " } else { "\n" })?;
         let share = if listing.options.totals { "total" } else { "self" };
         let headings: String =
             self.columns.iter().map(|Column { heading, width, .. }| format!(" {heading:>width$}")).collect();

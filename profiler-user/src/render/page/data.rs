@@ -4,7 +4,7 @@
 use crate::{
     analysis::{View, heap::live_by, short_paths},
     console::printable,
-    profile::{Accuracy, Cut, FIRST_STEP, Frame, Id, LocationId, ModuleId, Origin, Profile},
+    profile::{Accuracy, Cut, FIRST_STEP, Frame, Id, LocationId, ModuleId, Origin, Profile, function::brief},
     render::{advice, listing::shown},
 };
 use indexmap::IndexSet;
@@ -19,6 +19,7 @@ pub struct Data<'a> {
     threads: Vec<String>,
     modules: Vec<String>,
     functions: Vec<String>,
+    brief_names: Vec<String>,
     files: Vec<File>,
     frames: Frames,
     nodes: Nodes,
@@ -137,6 +138,7 @@ impl<'a> Data<'a> {
                 .collect(),
             modules: profile.modules.iter().map(|module| printable(module.name())).collect(),
             functions: profile.functions.iter().map(printable).chain(CUT_NAMES.map(str::to_owned)).collect(),
+            brief_names: profile.functions.iter().map(|name| printable(brief(name))).collect(),
             files: files(profile),
             frames: columns(profile, frames),
             nodes: Nodes { parent, frame },
@@ -159,7 +161,7 @@ fn live_lines(profile: &Profile, view: &View) -> Vec<(String, Vec<u64>)> {
         (short_paths(profile), (view.span.end - view.span.start).div_ceil(FIRST_STEP).clamp(1, MOST_PARTS));
     let name = |frame: Frame| match frame.source_line() {
         Some((file, line)) => format!("{}:{line}", printable(&paths[file])),
-        None => printable(profile.function_name(frame.function)),
+        None => printable(brief(profile.function_name(frame.function))),
     };
     let lines = live_by(profile, view, parts as usize, |site| site.frame).into_iter();
     lines.take(LINES).map(|(frame, live)| (name(frame), live)).collect()

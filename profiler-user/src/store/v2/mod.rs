@@ -15,6 +15,8 @@ pub struct Profile<'a, Runs, Locations> {
     margin: Vec<usize>,
     #[serde(default)]
     ranked: Option<usize>,
+    #[serde(default)]
+    focus: FocusRules,
     modules: Vec<Module>,
     functions: Vec<String>,
     files: Vec<SourceFile<'a>>,
@@ -44,6 +46,7 @@ pub fn of(profile: &model::Profile) -> impl Serialize {
         metrics: profile.metrics.iter().map(Into::into).collect(),
         margin: profile.margin.clone(),
         ranked: profile.ranked,
+        focus: profile.focus.clone().into(),
         modules: profile.modules.iter().map(Into::into).collect(),
         functions: profile.functions.iter().cloned().collect(),
         files: profile.files.iter().map(Into::into).collect(),
@@ -73,6 +76,7 @@ impl ReadProfile {
             margin: self.margin,
             ranked: self.ranked,
             folds_margin: false,
+            focus: self.focus.into(),
             modules: self.modules.into_iter().map(Into::into).collect(),
             functions: self.functions.into_iter().collect(),
             files: self.files.into_iter().map(Into::into).collect(),
@@ -90,6 +94,25 @@ stored_enum!(Combine { Sum, Maximum });
 stored_enum!(Charging { Leaf, Requester });
 stored_enum!(ModuleKind { File, Generated, Supplied, Kernel });
 stored_enum!(Miss { NoDebuginfo, DamagedDebuginfo, UnreadableBinary });
+
+#[derive(Default, Serialize, Deserialize)]
+struct FocusRules {
+    own: bool,
+    directories: Vec<BString>,
+    skip: Vec<String>,
+}
+
+impl From<model::FocusRules> for FocusRules {
+    fn from(model::FocusRules { own, directories, skip }: model::FocusRules) -> Self {
+        Self { own, directories, skip }
+    }
+}
+
+impl From<FocusRules> for model::FocusRules {
+    fn from(FocusRules { own, directories, skip }: FocusRules) -> Self {
+        Self { own, directories, skip }
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct Metric {

@@ -87,7 +87,7 @@ impl Engine {
         arguments.extend(VALGRIND_FLAGS.into_iter().chain(is_physical.then_some("--physical")).map(OsString::from));
         arguments.push("--".into());
         arguments.extend(command.arguments.iter().cloned());
-        Command { program: self.valgrind.clone(), arguments, variables: command.variables.clone() }
+        Command { program: self.valgrind.clone(), arguments, ..command.clone() }
     }
 }
 

@@ -1,0 +1,21 @@
+// Most of the time is in one call of std::sort.
+#include <algorithm>
+#include <cstdio>
+#include <random>
+#include <string>
+#include <vector>
+
+static std::vector<std::string> make_names(int count) {
+    std::mt19937 random(7);
+    std::vector<std::string> names;
+    for (int i = 0; i < count; i++)
+        names.push_back("user-" + std::to_string(random()));
+    return names;
+}
+
+int main() {
+    auto names = make_names(1500000);
+    std::sort(names.begin(), names.end()); // slow
+    auto last = std::unique(names.begin(), names.end());
+    std::printf("%zu names\n", size_t(last - names.begin()));
+}
