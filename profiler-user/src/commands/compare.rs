@@ -102,5 +102,5 @@ impl Compare {
 /// Standard output is the diff's.
 fn schedule(line: &str) -> Result<Schedule> {
     let command = Command { discarded: &[libc::STDOUT_FILENO], ..Command::parse(line)? };
-    Ok(Schedule { is_quiet: true, ..TimingOptions::default().schedule(Target::Command(command)) })
+    Ok(Schedule { is_everyday: true, ..TimingOptions::default().schedule(Target::Command(command)) })
 }

@@ -56,7 +56,7 @@ pub struct TimingOptions {
 impl TimingOptions {
     pub fn schedule(&self, target: Target) -> Schedule {
         let timeout = self.timeout.filter(|timeout| !timeout.is_zero());
-        Schedule { title: target.title(), target, delay: self.delay.unwrap_or_default(), timeout, is_quiet: false }
+        Schedule { title: target.title(), target, delay: self.delay.unwrap_or_default(), timeout, is_everyday: false }
     }
 }
 

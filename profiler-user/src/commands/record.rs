@@ -84,7 +84,7 @@ impl RecordOptions {
         schedule: Schedule,
         held: &Held,
     ) -> Result<u8> {
-        let schedule = Schedule { is_quiet: true, ..schedule };
+        let schedule = Schedule { is_everyday: true, ..schedule };
         let mut runner = Runner::new(context, Arc::clone(&answer.symbolizer), settings, &outputs.reading);
         let recording = match self.repeat {
             1 => runner.run(&schedule)?,

@@ -138,7 +138,11 @@ fn entry_files(profile: &Profile) -> Vec<FileId> {
     });
     let frames = profile.locations.iter().flat_map(|location| &location.frames);
     let files = frames.filter(|frame| frame.function.is_some_and(|id| is_entry[id])).filter_map(|frame| frame.file);
-    IndexSet::<FileId>::from_iter(files).into_iter().filter(|&id| may_be_own(profile, &profile.files[id])).collect()
+    // `cargo install` builds a program where its sources were downloaded to.
+    let is_installed =
+        |file: &SourceFile| is_users(&profile.modules[file.module]) && file.path.contains_str("/.cargo/");
+    let is_users = |&id: &FileId| may_be_own(profile, &profile.files[id]) || is_installed(&profile.files[id]);
+    IndexSet::<FileId>::from_iter(files).into_iter().filter(is_users).collect()
 }
 
 /// The nearest repository, or else the outermost workspace, or else the directory itself.
@@ -294,6 +298,14 @@ mod tests {
         assert_eq!(found(&tree, "data", stack), [vec!["~/app/src/a.c", "~/app/lib/b.c"], vec!["~/app"]]);
         let gone = "f@/build/app/vendor/z.c:1 < main@/build/app/a.c:2";
         assert_eq!(found(&tree, "data", gone), [vec!["/build/app/a.c"], vec!["/build/app"]]);
+    }
+
+    #[test]
+    fn an_installed_crate_is_own_and_its_dependencies_are_not() {
+        let (tree, at) =
+            ([".cargo/registry/tool/Cargo.toml", ".cargo/registry/tool/main.rs", "data/x"], "~/.cargo/registry");
+        let [files, _] = found(&tree, "data", &format!("f@{at}/dep/lib.rs:1 < main@{at}/tool/main.rs:2"));
+        assert_eq!(files, [format!("{at}/tool/main.rs")]);
     }
 
     #[test]

@@ -4,7 +4,8 @@
 //! which allocates on its caller's behalf: the standard libraries, and the allocators themselves.
 
 use super::{Module, path};
-use bstr::ByteSlice;
+use bstr::{ByteSlice, Finder};
+use std::sync::LazyLock;
 
 const STANDARD_ROOTS: [&str; 2] = ["/rustc/", "/rust/deps/"];
 const STANDARD_PARTS: [&str; 4] = ["/lib/rustlib/", "/include/c++/", "/libstdc++-v3/", "/libcxx/"];
@@ -84,7 +85,10 @@ pub fn is_third_party(path: &[u8]) -> bool {
 
 /// Whether some directory in the path belongs to a standard library, a toolchain or a package manager.
 pub fn is_in_package(path: &[u8]) -> bool {
-    STANDARD_PARTS.iter().chain(&PACKAGE_PARTS).chain(&TOOLCHAIN_PARTS).any(|part| path.contains_str(part))
+    static FINDERS: LazyLock<Vec<Finder>> = LazyLock::new(|| {
+        STANDARD_PARTS.iter().chain(&PACKAGE_PARTS).chain(&TOOLCHAIN_PARTS).map(Finder::new).collect()
+    });
+    FINDERS.iter().any(|finder| finder.find(path).is_some())
 }
 
 /// Whether a module came ready-made with a toolchain or a wheel, so that its user cannot give it debuginfo.

@@ -98,13 +98,18 @@ impl<'a> Answer<'a> {
         })
     }
 
-    pub fn resolve(&self, recording: &mut Recording) -> Result<View> {
-        let wanted = match self.options.total || (self.json.is_some() && recording.profile.has_callers()) {
-            _ if self.save.is_some() => Wanted::All,
+    /// `record`'s own file stays on this machine, where its readers can find the libraries' sources when they need them.
+    fn wanted(&self, profile: &Profile) -> Wanted {
+        match self.options.total || (self.json.is_some() && profile.has_callers()) {
+            _ if self.save.is_some() && !self.options.keeps_last => Wanted::All,
             true => Wanted::Callers,
-            false => Wanted::Charged,
-        };
-        resolve(recording, &self.symbolizer, &self.options.reading, wanted)
+            false if self.options.print || self.options.has_directories || self.options.summary => Wanted::Charged,
+            false => Wanted::Own,
+        }
+    }
+
+    pub fn resolve(&self, recording: &mut Recording) -> Result<View> {
+        resolve(recording, &self.symbolizer, &self.options.reading, self.wanted(&recording.profile))
     }
 
     /// Resolves and writes, for a command that adds nothing in between.
@@ -148,7 +153,8 @@ impl<'a> Answer<'a> {
     /// The same for `record`, which ends with its one screen. The recording has its lines.
     pub fn give_digest(mut self, mut recording: Recording, held: &Held, blindness: Option<&str>) -> Result<()> {
         let (options, screen) = (self.options, self.context.screen);
-        let view = charge(&mut recording, &self.symbolizer, &options.reading, Wanted::All);
+        let wanted = self.wanted(&recording.profile);
+        let view = charge(&mut recording, &self.symbolizer, &options.reading, wanted);
         let (report, listing) = (&Report::new(&recording.profile, &view), self.listing_options(Default::default()));
         let saved = save(self.save.take(), options, report.profile);
         let listings = (options.print || options.has_directories).then(|| Listing::all(report, &listing));

@@ -31,8 +31,9 @@ pub struct Schedule {
     pub delay: Duration,
     /// From when counting starts.
     pub timeout: Option<Duration>,
-    /// Whether there are no status lines, and the collector's note is left to the caller.
-    pub is_quiet: bool,
+    /// For `record` and its kin: there are no status lines, the collector's note is left to the caller, and debuginfo
+    /// is prepared even on a busy machine.
+    pub is_everyday: bool,
 }
 
 pub struct Recorded<Extra> {
@@ -55,11 +56,11 @@ pub fn record<C: Collector>(
 ) -> Result<Recorded<C::Extra>> {
     context.signals.recording_starts();
     let mut running = Running::prepare(&schedule.target, context.signals.clone())?;
-    let preparer = Preparer::new(Arc::clone(symbolizer));
+    let preparer = Preparer::new(Arc::clone(symbolizer), schedule.is_everyday);
     let keeper = Keeper::new(matches!(schedule.target, Target::Command(_)));
     let mut collector = make(&schedule.target, &running.pids)?;
     let note = collector.note();
-    note.iter().filter(|_| !schedule.is_quiet).for_each(|note| console::note(note));
+    note.iter().filter(|_| !schedule.is_everyday).for_each(|note| console::note(note));
     let mut recorder = Recorder::new(collector.empty_profile());
     let started = follow(&mut running, &mut collector, &mut recorder, &preparer, keeper, schedule)?;
     let elapsed = Duration::from_nanos(started.map_or(0, |started| clock::now() - started));
@@ -74,7 +75,7 @@ pub fn record<C: Collector>(
         warnings.push("the recording ended before --delay did, so nothing was counted; give a shorter one".to_owned());
     }
     recording.profile.runs[0].warnings.clone_from(&warnings);
-    if !schedule.is_quiet {
+    if !schedule.is_everyday {
         let _ = console::print(|out| {
             status::counted(out, &recording.profile)?;
             writeln!(out, "Stopped {}.", status::collector())
@@ -99,7 +100,7 @@ fn follow(
         Collector::start(collector, now).map(|()| Some(now))
     };
     let mut started = if schedule.delay.is_zero() { start(collector)? } else { None };
-    if !schedule.is_quiet {
+    if !schedule.is_everyday {
         // If this cannot be written, neither can the lines after it, and they say so.
         let _ = console::print(|out| writeln!(out, "Starting {}.", status::collector()));
     } else if !matches!(schedule.target, Target::Command(_)) {

@@ -36,6 +36,8 @@ struct Shared {
     /// One module at a time is worked on, though several download at once.
     turn: Mutex<()>,
     cpus: usize,
+    /// Whether it takes one short step after each look, even if no CPU is idle. That is about 2% of one CPU.
+    creeps: bool,
     /// As it was before a collector may have raised its own thread's priority.
     niceness: i32,
 }
@@ -52,7 +54,7 @@ enum Job {
 }
 
 impl Preparer {
-    pub fn new(symbolizer: Arc<Symbolizer>) -> Self {
+    pub fn new(symbolizer: Arc<Symbolizer>, creeps: bool) -> Self {
         let cpus = rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize);
         Self(Arc::new(Shared {
             symbolizer,
@@ -61,6 +63,7 @@ impl Preparer {
             ended: Condvar::new(),
             turn: Mutex::new(()),
             cpus,
+            creeps,
             niceness: getpriority_process(Some(gettid())).unwrap_or(0),
         }))
     }
@@ -141,7 +144,12 @@ impl Shared {
         while let Some(is_recording) =
             guard.filter(|is_recording| **is_recording && runnable_threads() > Some(self.cpus))
         {
-            guard = self.ended.wait_timeout(is_recording, BETWEEN_LOOKS).ok().map(|(guard, _)| guard);
+            guard = self
+                .ended
+                .wait_timeout(is_recording, BETWEEN_LOOKS)
+                .ok()
+                .map(|(guard, _)| guard)
+                .filter(|_| !self.creeps);
         }
     }
 }

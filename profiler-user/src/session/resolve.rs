@@ -2,7 +2,7 @@
 
 use super::own_code;
 use crate::{
-    analysis::{Focus, Selection, View, costs_by},
+    analysis::{Cost, Focus, Selection, View, costs_by},
     console,
     locate::{SearchPaths, project},
     profile::{FileId, FocusRules, Profile, names_function},
@@ -12,6 +12,7 @@ use crate::{
     symbolize::Symbolizer,
 };
 use anyhow::{Result, bail};
+use indexmap::IndexSet;
 use std::path::PathBuf;
 
 /// How a profile is to be read.
@@ -61,6 +62,8 @@ impl Reading {
 pub enum Wanted {
     /// Only where they lie on this machine.
     Paths,
+    /// The text of the user's own, if they are in focus. Otherwise as below.
+    Own,
     /// The text of those with lines that are charged.
     Charged,
     /// The text of callers' too.
@@ -89,22 +92,37 @@ pub fn charge(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Read
     let mut warnings = Vec::from_iter(skip_warning(profile, &view, &reading.rules.skip));
     warnings.extend(selection.lack(profile));
     selection.note(profile).inspect(|note| console::note(note));
+    // Under a focus on own code, no other file is known to be charged until that code is told apart.
+    let is_own_first =
+        matches!(wanted, Wanted::Own | Wanted::Charged) && profile.focus.own && profile.focus.directories.is_empty();
+    let may_be_own = |file: FileId| project::may_be_own(profile, &profile.files[file]);
     let files = match wanted {
+        _ if is_own_first => profile.files.entries().filter(|&(id, _)| may_be_own(id)).map(|(id, _)| (id, 0)).collect(),
         Wanted::All if selection.has_times() || selection.has_tasks() || !profile.focus.skip.is_empty() => {
-            files_by_heat(profile, &View::of(profile, &Selection::default()), false)
+            files_by_heat(profile, &View::of(profile, &Selection::default()), |_, _| true)
+        }
+        // The summary shows the user's own lines, even where all their cost is inlined.
+        Wanted::Own | Wanted::Charged if !profile.focus.has_files() => {
+            files_by_heat(profile, &view, |file, cost| cost.has_own() || may_be_own(file))
         }
         // A file may be in focus by where it is found.
-        _ => files_by_heat(profile, &view, wanted == Wanted::Charged && !profile.focus.has_files()),
+        _ => files_by_heat(profile, &view, |_, _| true),
     };
-    warnings.extend(symbolizer.finder.sources(recording, &files, wanted != Wanted::Paths));
+    warnings.extend(symbolizer.finder.sources(recording, &files, wanted != Wanted::Paths && !is_own_first));
+    let doubts = own_code::mark(&mut recording.profile, &view, reading.project.as_deref());
+    view.focus = Focus::of(&recording.profile, &recording.profile.focus);
+    if is_own_first {
+        let with_others = wanted == Wanted::Charged || view.focus.is_empty();
+        let is_wanted = |file, cost: &Cost| view.focus.holds(file) || (with_others && cost.has_own());
+        let files = files_by_heat(&recording.profile, &view, is_wanted);
+        warnings.extend(symbolizer.finder.sources(recording, &files, true));
+    }
     warnings.extend(symbolizer.finder.take_warnings());
-    let profile = &mut recording.profile;
-    let doubts = own_code::mark(profile, &view, reading.project.as_deref());
-    view.focus = Focus::of(profile, &profile.focus);
+    let profile = &recording.profile;
     if view.focus.is_empty() && !reading.rules.directories.is_empty() && profile.files.len() != 0 {
         warnings.push("no hit has a frame under --focus; compare it with the paths that --json gives".to_owned());
     }
-    warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    IndexSet::<String>::from_iter(warnings).iter().for_each(|warning| log::warn!("{warning}"));
     doubts.iter().for_each(|doubt| console::note(doubt));
     view
 }
@@ -121,12 +139,13 @@ fn skip_warning(profile: &Profile, view: &View, patterns: &[String]) -> Option<S
     }
 }
 
-fn files_by_heat(profile: &Profile, view: &View, only_charged: bool) -> Vec<(FileId, u64)> {
-    // The summary shows the user's own lines, even where all their cost is inlined.
-    let is_own = |file: FileId| project::may_be_own(profile, &profile.files[file]);
-    let files = costs_by(profile, view, &Focus::default(), |_, site| site.frame.source_line().map(|(file, _)| file));
-    let files = files.into_iter().filter(|(file, cost)| !only_charged || cost.has_own() || is_own(*file));
-    files.map(|(file, cost)| (file, cost.own.margin)).collect()
+fn files_by_heat(profile: &Profile, view: &View, is_wanted: impl Fn(FileId, &Cost) -> bool) -> Vec<(FileId, u64)> {
+    let files = costs_by(profile, view, &view.focus, |_, site| site.frame.source_line().map(|(file, _)| file));
+    files
+        .into_iter()
+        .filter(|(file, cost)| is_wanted(*file, cost))
+        .map(|(file, cost)| (file, cost.own.margin))
+        .collect()
 }
 
 /// Says on stderr what the result lacks.

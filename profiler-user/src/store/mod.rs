@@ -26,6 +26,8 @@ use std::{
 
 const MAGIC: &[u8; 16] = b"lineheat profile";
 const VERSION: u32 = 2;
+/// The user waits for it.
+const COMPRESSION_LEVEL: i32 = 1;
 const CUT: &str = "it is cut short; copy or record it again";
 
 /// How other files start, and what to say of them.
@@ -43,7 +45,7 @@ const OTHER_FILES: [(&[u8], &str); 8] = [
 pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
     out.write_all(MAGIC)?;
     out.write_all(&VERSION.to_le_bytes())?;
-    let mut encoder = zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+    let mut encoder = zstd::Encoder::new(out, COMPRESSION_LEVEL)?;
     encoder.include_checksum(true)?;
     let mut buffered = BufWriter::with_capacity(1 << 17, encoder);
     rmp_serde::encode::write_named(&mut buffered, &v2::of(profile)).map_err(|error| match error {

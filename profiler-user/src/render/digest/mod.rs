@@ -141,8 +141,10 @@ impl Layout<'_> {
     }
 
     fn place(&self, (module, frame): (ModuleId, Frame)) -> String {
-        let place = self.screen.paint(paint::CYAN, self.report.place(module, frame));
-        frame.function.map_or(place.clone(), |_| format!("{place} in {}", self.report.function(frame)))
+        let room = self.screen.width.map_or(usize::MAX, |width| width.saturating_sub(INDENT).max(2));
+        let place = self.screen.paint(paint::CYAN, table::cut(&self.report.place(module, frame), room));
+        let function = frame.function.filter(|_| paint::width(&place) + " in …".len() < room);
+        function.map_or(place.clone(), |_| format!("{place} in {}", self.report.function(frame)))
     }
 
     fn entry(&mut self, entry: &Hotspot, context: u32) {

@@ -26,8 +26,8 @@ impl<'a> DebugInfo<'a> {
         let mut entries = unit.entries_raw(None)?;
         // The open scopes that hold some wanted address.
         let mut open: Vec<Scope> = Vec::new();
-        let mut ranges = Vec::new();
-        while !entries.is_empty() {
+        let (mut ranges, mut free) = (Vec::new(), addresses.len());
+        while !entries.is_empty() && (free != 0 || !open.is_empty()) {
             let (entry, depth) = (entries.next_offset(), entries.next_depth());
             let Some(abbreviation) = entries.read_abbreviation()? else {
                 continue;
@@ -49,6 +49,7 @@ impl<'a> DebugInfo<'a> {
                 // is nested there). An inlined one only extends its caller's chain.
                 let inside_last = chain.last().is_some_and(|last| open.iter().any(|scope| scope.entry == last.entry));
                 if !inlined && (chain.is_empty() || inside_last) {
+                    free -= usize::from(chain.is_empty());
                     chain.clear();
                 } else if !inside_last {
                     continue;
