@@ -17,7 +17,7 @@ const LOCKING: [&str; 4] = ["mutex", "rwlock", "lll_lock", "futex_lock"];
 pub enum Spot<'a> {
     /// By its path, since binaries may share a source.
     Line(&'a BStr, u32),
-    /// Code that has no line.
+    /// Code that has no line, or any code where none is the user's.
     Function(ModuleId, Option<FunctionId>),
     /// The stacks of a process of this name that have no frame in focus.
     Outside(&'a str),
@@ -53,6 +53,7 @@ pub enum Doing<'a> {
     Join,
     Disk(Option<&'a str>),
     Blocked(Option<&'a str>),
+    Unknown,
 }
 
 pub struct Hotspots<'a> {
@@ -111,15 +112,16 @@ impl<'a> Hotspots<'a> {
     pub fn split(&self, metric: usize) -> Vec<(Doing<'a>, u64)> {
         let mut unplaced = IndexMap::<_, u64>::new();
         for (part, amounts) in &self.view.parts {
-            *unplaced.entry(part.labels).or_default() += amounts[metric];
+            *unplaced.entry((part.labels, part.is_kernel)).or_default() += amounts[metric];
         }
         let mut doings = Vec::new();
         for sample in self.view.samples.iter().filter(|sample| sample.amounts[metric] != 0) {
-            unplaced[&sample.labels] -= sample.amounts[metric];
+            unplaced[&(sample.labels, false)] -= sample.amounts[metric];
             doings.extend(self.doing_of(sample).map(|doing| (doing, sample.amounts[metric])));
         }
-        for (labels, amount) in unplaced {
-            doings.extend(Activity::of(self.profile, labels).map(|activity| (self.doing(activity, None), amount)));
+        for ((labels, is_kernel), amount) in unplaced {
+            let doing = Activity::of(self.profile, labels).map(|activity| self.doing(activity, None));
+            doings.push((doing.unwrap_or(if is_kernel { Doing::Kernel(None) } else { Doing::Unknown }), amount));
         }
         let coarse = doings.into_iter().map(|(doing, amount)| match doing {
             Doing::Kernel(_) => (Doing::Kernel(None), amount),
@@ -160,7 +162,12 @@ impl<'a> Hotspots<'a> {
             let (spot, callee) = self.spot(sample, payer);
             let sums = spots.entry(spot).or_default();
             sums.amount += amount;
-            sums.frames.add((payer.module, payer.frame), amount);
+            let frame = if let Spot::Function(_, function) = spot {
+                Frame { function, ..Frame::default() }
+            } else {
+                payer.frame
+            };
+            sums.frames.add((payer.module, frame), amount);
             sums.callees.add(callee.map(|site| (site.module, site.frame.function)), amount);
             doing.into_iter().for_each(|doing| sums.doings.add(doing, amount));
             let waker = Activity::of(profile, sample.labels).and_then(|activity| activity.waker);
@@ -175,6 +182,11 @@ impl<'a> Hotspots<'a> {
     /// With the frame that tells what the spot spent the sample in.
     fn spot(&self, sample: &Charged, payer: Site) -> (Spot<'a>, Option<Site>) {
         let (profile, focus) = (self.profile, &self.view.focus);
+        if focus.is_empty() && profile.focus.own {
+            // Of a program that is not the user's, single lines say too little.
+            let function = profile.locations[payer.location].frames.last().and_then(|frame| frame.function);
+            return (Spot::Function(payer.module, function), None);
+        }
         if !focus.is_empty() && !focus.holds_site(payer) {
             let process = &profile.threads[sample.thread].process;
             return (if sample.cut.is_some() { Spot::Cut(process) } else { Spot::Outside(process) }, Some(payer));

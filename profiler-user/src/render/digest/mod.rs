@@ -16,7 +16,7 @@ use crate::{
     },
     console::{grouped, printable},
     locate::Finder,
-    profile::{FileId, Frame, ModuleId, wall},
+    profile::{FileId, Frame, ModuleId, function::is_stand_in, wall},
 };
 use std::ops::RangeInclusive;
 
@@ -26,7 +26,7 @@ const MOST_ROWS_OF_NOTES: usize = 8;
 const USUAL_WIDTH: usize = 100;
 /// For each entry, the lines of source before and after its own.
 const CONTEXTS: [u32; 7] = [2, 1, 1, 0, 0, 0, 0];
-/// In percent. The first entry is shown whatever its share.
+/// In percent. Where the first entry is small, a tenth of its share will do.
 const WORTH_AN_ENTRY: f64 = 2.0;
 const WORTH_CONTEXT: f64 = 10.0;
 /// In percent of the elapsed time.
@@ -67,7 +67,8 @@ pub fn digest(screen: Screen, report: &Report, circumstances: Circumstances) -> 
     let screen = Screen { width: screen.width.or_else(columns).or(Some(USUAL_WIDTH)), ..screen };
     let hotspots = Hotspots::new(report.profile, report.view);
     let (ranked, whole) = (hotspots.ranked(), report.view.total(report.view.ranked));
-    let worthy = ranked.iter().take_while(|entry| percent(entry.amount, whole) >= WORTH_AN_ENTRY).count();
+    let least = (percent(ranked.first().map_or(0, |first| first.amount), whole) / 10.0).min(WORTH_AN_ENTRY);
+    let worthy = ranked.iter().take_while(|entry| percent(entry.amount, whole) >= least).count();
     let entries = &ranked[..worthy.clamp(1, CONTEXTS.len()).min(ranked.len())];
     let (split, locks) = (words::split(report, &hotspots), worthy_locks(report, &hotspots, entries));
     let hint = circumstances.saved_as.as_ref().filter(|_| !entries.is_empty()).map(|path| hint(report, entries, path));
@@ -107,12 +108,9 @@ fn worthy_locks<'a>(report: &Report, hotspots: &Hotspots<'a>, entries: &[Hotspot
 }
 
 fn hint(report: &Report, entries: &[Hotspot], path: &str) -> String {
-    match entries[0].frame.and_then(|(_, frame)| report.text(frame)) {
-        Some(_) => format!("lineheat annotate{path} -p -w 3"),
-        None if entries[0].frame.is_some() || report.view.focus.is_empty() => {
-            format!("lineheat report{path} --by function")
-        }
-        None => format!("lineheat report{path}"),
+    match entries.iter().any(|entry| entry.frame.and_then(|(_, frame)| report.text(frame)).is_some()) {
+        true => format!("lineheat annotate{path} -p -w 3"),
+        false => format!("lineheat report{path} --by function --total"),
     }
 }
 
@@ -141,6 +139,11 @@ impl Layout<'_> {
     }
 
     fn place(&self, (module, frame): (ModuleId, Frame)) -> String {
+        if let (None, Some(function)) = (frame.file, frame.function) {
+            let (profile, name) = (self.report.profile, self.screen.paint(paint::CYAN, self.report.function(frame)));
+            let says_where = is_stand_in(&profile.modules[module], &profile.functions[function]);
+            return if says_where { name } else { format!("{name} in {}", self.report.place(module, frame)) };
+        }
         let room = self.screen.width.map_or(usize::MAX, |width| width.saturating_sub(INDENT).max(2));
         let place = self.screen.paint(paint::CYAN, table::cut(&self.report.place(module, frame), room));
         let function = frame.function.filter(|_| paint::width(&place) + " in …".len() < room);

@@ -42,6 +42,9 @@ pub fn of(report: &Report, entries: &[Hotspot], circumstances: Circumstances) ->
     };
     let hottest = files.clone().next().filter(|&(_, amount)| view.focus.is_empty() && matters(amount));
     notes.extend(lacking_debuginfo(report, finder).or_else(|| own.chain(hottest).find_map(missing_source)));
+    if profile.focus.own && view.focus.is_empty() && notes.is_empty() && !entries.is_empty() {
+        notes.push("none of this code was taken for yours; --focus DIR chooses some".to_owned());
+    }
     if entries.iter().any(|entry| matches!(entry.spot, Spot::Cut(_)) && matters(entry.amount)) {
         notes.extend(advice::cut_stacks(profile, view));
     }

@@ -62,6 +62,7 @@ fn name(doing: Doing) -> String {
         Doing::User => "in user code".to_owned(),
         Doing::Kernel(reason) => within("in the kernel", "for", reason),
         Doing::Runqueue => "waiting for a CPU".to_owned(),
+        Doing::Unknown => "unknown".to_owned(),
         Doing::Sleep => "asleep".to_owned(),
         Doing::Lock => "waiting for a lock".to_owned(),
         Doing::Join => "waiting for a thread or process to end".to_owned(),
