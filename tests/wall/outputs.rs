@@ -15,7 +15,7 @@ fn the_margin_the_report_and_the_exports_agree() {
     assert_eq!(sandbox.profile("lineheat annotate saved $JSON --focus .").value, json.value);
     sandbox.sh("lineheat report saved --focus .").prints("Ranked by critical_ns").prints("clock_nanosleep");
 
-    let export = |format: &str| format!("lineheat export saved --format {format} -o out");
+    let export = |format: &str| format!("lineheat export saved --no-focus --format {format} -o out");
     let folded = sandbox.sh(&format!("{}; grep 'phases;.*;vfs_read' out", export("folded"))).stdout;
     let read: f64 = folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
     assert_near(&json, read / super::MILLISECOND, on(&sandbox, &json, "reading line", "kernel_ns"), 25.0);

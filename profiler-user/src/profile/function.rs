@@ -5,6 +5,7 @@
 //! `<app::Pool<T> as core::ops::Drop>::drop` is `app::Pool::drop`.
 
 use super::{Module, wildcard};
+use bstr::ByteSlice;
 
 /// A longer brief name loses its outer namespaces.
 const LONGEST: usize = 48;
@@ -47,7 +48,7 @@ pub fn stand_in(module: &Module, address: u64) -> String {
 }
 
 pub fn is_stand_in(module: &Module, name: &str) -> bool {
-    name.rsplit_once("+0x").is_some_and(|(owner, _)| owner == module.name().to_string())
+    name.rsplit_once("+0x").is_some_and(|(owner, _)| owner == module.name().to_str_lossy())
 }
 
 fn without_arguments(name: &str) -> String {

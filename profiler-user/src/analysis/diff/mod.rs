@@ -152,7 +152,7 @@ fn noise_source(measures: [Measure; 2]) -> Option<NoiseSource> {
     match noise::freedom(measures) {
         0 => measures.iter().any(varies).then_some(NoiseSource::Sampling),
         _ if measures[0].metric().combine == Combine::Maximum => None,
-        ..noise::ENOUGH_FREEDOM => Some(NoiseSource::FewRuns),
+        1..noise::ENOUGH_FREEDOM => Some(NoiseSource::FewRuns),
         _ => Some(NoiseSource::Runs),
     }
 }

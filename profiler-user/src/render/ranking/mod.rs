@@ -83,7 +83,8 @@ fn describe(report: &Report, subject: &Subject) -> Vec<String> {
         Subject::File(module, None) => vec!["(no debuginfo)".to_owned(), name(module)],
         Subject::File(module, Some(file)) => {
             let file = &profile.files[file];
-            vec![paths::openable(file).unwrap_or_else(|| printable(&file.path)), name(module)]
+            let moved = paths::openable(file).filter(|_| file.found_at.as_ref() != Some(&file.path));
+            vec![moved.unwrap_or_else(|| printable(&file.path)), name(module)]
         }
         Subject::Module(module) => vec![printable(&profile.modules[module].path), profile.modules[module].id.clone()],
         Subject::Thread(id) => {
