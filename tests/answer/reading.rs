@@ -6,7 +6,7 @@ use serde_json::Value;
 
 fn recorded() -> Sandbox {
     let sandbox = callers();
-    sandbox.sh("lineheat record -- ./callers split");
+    sandbox.sh("lineheat record --metric user_ns -- ./callers split");
     sandbox
 }
 

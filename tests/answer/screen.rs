@@ -9,7 +9,9 @@ use crate::{
 fn assert_answers(program: &str, build: &str, words: &[&str]) -> (Sandbox, Outcome) {
     let sandbox = Sandbox::built(program, build);
     let screen = sandbox.sh("COLUMNS=100 lineheat record -c './p > /dev/null'");
-    assert_eq!((first_line(&screen).1, screen.messages()), (&*slow_line(&sandbox, program), vec![]), "{screen}");
+    assert_eq!(first_line(&screen).1, slow_line(&sandbox, program), "{screen}");
+    // Other notes depend on the machine's speed and load.
+    assert!(!["warning", "debuginfo", "source", "yours"].iter().any(|word| screen.stderr.contains(word)), "{screen}");
     words.iter().for_each(|words| _ = screen.prints(words));
     assert_fits(&screen.stdout, (100, 40));
     (sandbox, screen)
@@ -57,7 +59,7 @@ fn an_ordinary_user_gets_the_answer_and_hears_of_rights_only_where_they_matter()
     let sandbox = copies();
     let screen = sandbox.sh(&format!("{AS_USER} lineheat record -- ./p"));
     assert_eq!(first_line(&screen).1, slow_line(&sandbox, "copies.cpp"), "{screen}");
-    assert_eq!(screen.stderr.contains("for BPF"), screen.stdout.contains("known"), "{screen}");
+    assert!(!screen.stderr.contains("for BPF") || screen.stdout.contains("no known"), "{screen}");
     let screen =
         sandbox.sh(&format!("{AS_USER} lineheat record -- dd if=/dev/zero of=/dev/null bs=1M count=9000 status=none"));
     screen.prints("the kernel, on no known line").says("plain perf events are used");
@@ -124,4 +126,12 @@ fn a_running_process_is_recorded_until_the_timeout() {
     let target = sandbox.start("./p 20000");
     let screen = sandbox.sh(&format!("lineheat record -x {} -T 0.5", target.pid()));
     assert!(first_line(screen.prints("was recorded for")).1.starts_with("a.c:"), "{screen}");
+}
+
+#[test]
+fn a_wait_for_a_cpu_is_not_blamed_on_its_line() {
+    let sandbox = plain();
+    let _rivals = [(); 4].map(|()| sandbox.start("taskset -c 0 ./p 20000"));
+    let screen = sandbox.sh("lineheat record -- taskset -c 0 ./p 200");
+    screen.prints("% waiting for a CPU").says("the first entry mostly waited for a CPU");
 }

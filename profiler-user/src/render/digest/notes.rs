@@ -4,18 +4,20 @@ use super::Circumstances;
 use crate::{
     analysis::{
         Focus, Site, costs_by,
-        hotspots::{Hotspot, Spot},
+        hotspots::{Doing, Hotspot, Spot},
         percent,
     },
     console::{NOTE, WARNING, printable},
     locate::{Finder, project::may_be_own},
-    profile::{Origin, SourceFile, library},
+    profile::{Origin, SourceFile, library, wall},
     render::{Report, advice, paint::Screen},
 };
 use indexmap::IndexSet;
 
 /// In percent of the ranked metric.
 const MATTERS: f64 = 10.0;
+/// In percent of an entry.
+const MOSTLY: f64 = 60.0;
 /// With fewer samples, a share can be off by over ten points.
 const FEW_SAMPLES: f64 = 100.0;
 
@@ -48,7 +50,7 @@ pub fn of(report: &Report, entries: &[Hotspot], circumstances: Circumstances) ->
     if entries.iter().any(|entry| matches!(entry.spot, Spot::Cut(_)) && matters(entry.amount)) {
         notes.extend(advice::cut_stacks(profile, view));
     }
-    notes.extend(few_samples(report));
+    notes.extend(crowded(entries).into_iter().chain(few_samples(report)));
     messages.extend(notes.into_iter().map(|note| (NOTE, note)));
     messages.sort_by_key(|(kind, _)| *kind != WARNING);
     IndexSet::<Note>::from_iter(messages).into_iter().collect()
@@ -79,9 +81,22 @@ fn lacking_debuginfo(report: &Report, finder: &Finder) -> Option<String> {
     })
 }
 
+/// The scheduler takes a CPU away at a system call more readily than elsewhere, so a cheap line can come out on top.
+fn crowded(entries: &[Hotspot]) -> Option<String> {
+    let first = entries.first()?;
+    let &(_, queued) = first.doings.iter().find(|(doing, _)| *doing == Doing::Runqueue)?;
+    (percent(queued, first.amount) > MOSTLY).then(|| {
+        "the first entry mostly waited for a CPU, which need not be its own fault; --metric user_ns ranks by work"
+            .to_owned()
+    })
+}
+
 fn few_samples(report: &Report) -> Option<String> {
     let Report { profile, view, .. } = *report;
-    let total = view.total(view.ranked) as f64;
+    let of_wall = |index: usize| profile.metric_named(wall::METRICS[index]).map_or(0, |metric| view.total(metric));
+    // A wait for a CPU is measured, but chance picks the line that it falls on.
+    let queued = percent(of_wall(wall::State::Runqueue as usize), of_wall(wall::WALL)) / 100.0;
+    let total = view.total(view.ranked) as f64 * if report.is_by_wall_time() { 1.0 - queued } else { 1.0 };
     let samples = match profile.metrics[view.ranked].accuracy.has_variances() {
         true => total * total / (view.other_variances[view.ranked] + view.kernel_variances[view.ranked]),
         false => total,
