@@ -147,8 +147,11 @@ impl Machine {
         fs::copy(format!("xtask/guest/{}.sh", self.architecture), root.join("checks.sh"))?;
 
         let sources = shell::fresh_dir(root.join("src"))?;
-        for &(program, source, flags) in self.programs {
+        // Programs share sources, and one that is copied again after a build would be stale.
+        for &(_, source, _) in self.programs {
             fs::copy(Path::new("tests/programs").join(source), sources.join(source))?;
+        }
+        for &(program, source, flags) in self.programs {
             let mut compiler = Command::new(self.tool("gcc"));
             compiler.args(["-g", "-O2", &format!("src/{source}"), "-o"]).arg(bin.join(program)).args(flags);
             shell::run(compiler.current_dir(root))?;
