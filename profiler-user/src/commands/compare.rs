@@ -11,7 +11,6 @@ use crate::{
         diff::{Total, diff},
     },
     console::{self, Held},
-    locate::Finder,
     process::{Command, Target},
     session::{
         Context, OutputFile,
@@ -20,7 +19,6 @@ use crate::{
         resolve::{Reading, Wanted, charge},
         series::{self, Runner, Series},
     },
-    symbolize::Symbolizer,
 };
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueHint};
@@ -60,7 +58,7 @@ impl Compare {
         let json = self.options.json.as_deref().map(OutputFile::create).transpose()?;
         let total = if reading.metric.is_some() { Total::Metric } else { Total::ElapsedOverActive };
 
-        let symbolizer = Symbolizer::new(Finder::new(reading.search.clone(), context.signals.clone()));
+        let symbolizer = context.symbolizer(reading.search.clone());
         let (held, mut sides) = (Held::start(), <[Series; 2]>::default());
         let mut runner = Runner::new(context, Arc::clone(&symbolizer), &settings, &reading);
         let (mut run, mut runs) = (0, self.repeat.unwrap_or(USUAL_RUNS));
@@ -101,6 +99,6 @@ impl Compare {
 
 /// Standard output is the diff's.
 fn schedule(line: &str) -> Result<Schedule> {
-    let command = Command { discarded: &[libc::STDOUT_FILENO], ..Command::parse(line)? };
+    let command = Command { discards_output: true, ..Command::parse(line)? };
     Ok(Schedule { is_everyday: true, ..TimingOptions::default().schedule(Target::Command(command)) })
 }

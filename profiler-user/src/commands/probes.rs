@@ -4,12 +4,10 @@ use super::options::SearchOptions;
 use crate::{
     collect::times,
     console::{self, printable},
-    locate::Finder,
     probes::{Detail, Query, Subject, points},
     process::in_path,
     session::Context,
     status::Failure,
-    symbolize::Symbolizer,
 };
 use anyhow::{Context as _, Result, bail};
 use clap::{Args, ValueHint};
@@ -38,7 +36,7 @@ impl Probes {
         let (path, query) = self.request()?;
         let (module, binary) = times::open(&in_path(&path), "name an executable or a shared library")?;
         console::show_progress();
-        let symbolizer = Symbolizer::new(Finder::new(self.search.paths(), context.signals.clone()));
+        let symbolizer = context.symbolizer(self.search.paths());
         let subject = Subject::find(&symbolizer, &module, &binary)?;
         let points = subject.with_catalog(Detail::Arguments, |catalog| points::list(catalog, &query))?;
         let process = printable(&module.path);

@@ -77,7 +77,8 @@ pub fn may_be_own(profile: &Profile, file: &SourceFile) -> bool {
     is_users(&profile.modules[file.module]) && !is_invented(file) && !library::is_third_party(&file.path)
 }
 
-fn is_users(module: &Module) -> bool {
+/// Whether the user may have built it.
+pub fn is_users(module: &Module) -> bool {
     module.kind == ModuleKind::File && !library::is_third_party(&module.path) && !library::is_runtime(module)
 }
 

@@ -17,7 +17,7 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     os::{
-        fd::{AsRawFd, OwnedFd, RawFd},
+        fd::{AsRawFd, OwnedFd},
         unix::ffi::OsStringExt,
     },
     path::{Path, PathBuf},
@@ -34,15 +34,21 @@ pub struct Command {
     pub variables: Vec<(OsString, OsString)>,
     /// Where it runs, if not here.
     pub directory: Option<PathBuf>,
-    /// Those of its standard descriptors that lead to `/dev/null`.
-    pub discarded: &'static [RawFd],
+    /// Whether its standard output leads to `/dev/null`.
+    pub discards_output: bool,
 }
 
 impl Command {
     /// Finds the program as a shell would, and fails as one would.
     pub fn find(arguments: Vec<OsString>) -> Result<Self> {
         let name = arguments.first().context(Failure::usage("the command is empty; give one, as in -c './app'"))?;
-        Ok(Self { program: find_program(name)?, arguments, variables: Vec::new(), directory: None, discarded: &[] })
+        Ok(Self {
+            program: find_program(name)?,
+            arguments,
+            variables: Vec::new(),
+            directory: None,
+            discards_output: false,
+        })
     }
 
     /// What the shell is given to run, if this is `sh -c`.
@@ -137,7 +143,7 @@ impl Child {
         let variables = variables.collect::<Result<Vec<_>, _>>()?;
         let (argv, envp) = (pointers(&arguments), pointers(&variables));
         let directory = command.directory.clone().map(|path| c_string(path.into())).transpose()?;
-        let null = (!command.discarded.is_empty()).then(|| File::options().read(true).write(true).open("/dev/null"));
+        let null = command.discards_output.then(|| File::options().read(true).write(true).open("/dev/null"));
         let null = null.transpose().context("cannot open /dev/null")?;
         let (gate_out, gate_in) = pipe_with(PipeFlags::CLOEXEC)?;
         let (error_out, error_in) = pipe_with(PipeFlags::CLOEXEC)?;
@@ -147,9 +153,9 @@ impl Child {
         if forked == 0 {
             inheritance::restore();
             drop(gate_in);
-            for (null, &descriptor) in null.iter().cycle().zip(command.discarded) {
+            if let Some(null) = &null {
                 // SAFETY: nothing in this process uses the descriptor that is replaced.
-                unsafe { libc::dup2(null.as_raw_fd(), descriptor) };
+                unsafe { libc::dup2(null.as_raw_fd(), libc::STDOUT_FILENO) };
             }
             let moved = directory.as_deref().map_or(Ok(()), rustix::process::chdir);
             let error = wait_at_gate(&gate_out).and(moved.map_err(Into::into)).err().unwrap_or_else(|| {

@@ -12,6 +12,7 @@ use std::{
 /// In columns, without its colours.
 pub use terminal_text::measure_text_width as width;
 
+const HANG: &str = "  ";
 const NARROWEST_PROSE: usize = 8;
 
 pub const BOLD: Style = Style::new().bold();
@@ -45,18 +46,16 @@ impl Screen {
         Self { is_terminal: stdout.is_terminal() || has_color, has_color, width, height }
     }
 
-    /// Breaks prose into rows that fit. Each starts with `indent` spaces, and the later ones with `hang` more.
-    pub fn wrap(self, text: &str, indent: usize, hang: usize) -> Vec<String> {
-        let [first, later] = [indent, indent + hang].map(|count| " ".repeat(count));
-        let options = textwrap::Options::new(self.width.unwrap_or(usize::MAX).max(later.len() + NARROWEST_PROSE))
+    /// Breaks prose into rows that fit. All but the first are indented.
+    pub fn wrap(self, text: &str) -> Vec<String> {
+        let options = textwrap::Options::new(self.width.unwrap_or(usize::MAX).max(HANG.len() + NARROWEST_PROSE))
             .word_splitter(textwrap::WordSplitter::NoHyphenation)
-            .initial_indent(&first)
-            .subsequent_indent(&later);
+            .subsequent_indent(HANG);
         textwrap::wrap(text, options).into_iter().map(Cow::into_owned).collect()
     }
 
     pub fn prose(self, out: &mut dyn Write, text: &str) -> io::Result<()> {
-        self.wrap(text, 0, 2).iter().try_for_each(|row| writeln!(out, "{row}"))
+        self.wrap(text).iter().try_for_each(|row| writeln!(out, "{row}"))
     }
 
     /// Cuts off what does not fit of a row, and keeps its colours whole.

@@ -12,7 +12,6 @@ use super::{
 use crate::{
     analysis::View,
     console::{self, Held, printable},
-    locate::Finder,
     profile::{ModuleId, Profile, function::brief, path},
     recording::Recording,
     render::{
@@ -92,7 +91,7 @@ impl<'a> Answer<'a> {
             context,
             json: options.json.as_deref().map(OutputFile::create).transpose()?,
             save: options.save.as_deref().map(save).transpose()?,
-            symbolizer: Symbolizer::new(Finder::new(options.reading.search.clone(), context.signals.clone())),
+            symbolizer: context.symbolizer(options.reading.search.clone()),
             summary: options.summary || context.screen.is_terminal,
             is_paged: false,
         })

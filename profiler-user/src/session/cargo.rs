@@ -139,7 +139,13 @@ impl<'a> Call<'a> {
         let commands = launches.into_iter().map(|Launch { words, mut variables, directory }| {
             variables.retain(|variable| !own.contains(variable));
             let program = Path::new(&directory).join(words.first().context("cargo named no program")?);
-            Ok(Command { program, arguments: words, variables, directory: Some(directory.into()), discarded: &[] })
+            Ok(Command {
+                program,
+                arguments: words,
+                variables,
+                directory: Some(directory.into()),
+                discards_output: false,
+            })
         });
         let mut commands = commands.collect::<Result<Vec<_>>>()?;
         ensure!(!commands.is_empty(), "`cargo {verb}` ran no program, so nothing was recorded; check its arguments");

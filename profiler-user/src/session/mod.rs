@@ -15,10 +15,22 @@ pub mod series;
 
 pub use output_file::OutputFile;
 
-use crate::{render::paint::Screen, signals::Signals};
+use crate::{
+    locate::{Finder, SearchPaths},
+    render::paint::Screen,
+    signals::Signals,
+    symbolize::Symbolizer,
+};
+use std::sync::Arc;
 
 /// What every command is given. It runs without privilege.
 pub struct Context {
     pub screen: Screen,
     pub signals: Signals,
+}
+
+impl Context {
+    pub fn symbolizer(&self, search: SearchPaths) -> Arc<Symbolizer> {
+        Symbolizer::new(Finder::new(search, self.signals.clone()))
+    }
 }

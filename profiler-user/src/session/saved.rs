@@ -7,12 +7,10 @@ use super::{
 use crate::{
     analysis::{Merger, Selection, View},
     console,
-    locate::Finder,
     profile::{FocusRules, Profile},
     recording::Recording,
     render::advice,
     store,
-    symbolize::Symbolizer,
 };
 use anyhow::{Result, anyhow, bail};
 use std::{
@@ -55,7 +53,7 @@ fn load_selectable(path: &Path, selection: &Selection) -> Result<Profile> {
 /// Also resolves what could not be when the profile was recorded.
 pub fn open(context: &Context, path: &Path, reading: &Reading, wanted: Wanted) -> Result<(Profile, View)> {
     let mut recording = load(path, &reading.selection)?;
-    let symbolizer = Symbolizer::new(Finder::new(reading.search.clone(), context.signals.clone()));
+    let symbolizer = context.symbolizer(reading.search.clone());
     let view = resolve(&mut recording, &symbolizer, reading, wanted)?;
     Ok((recording.profile, view))
 }
@@ -70,7 +68,7 @@ pub fn open_pair(context: &Context, paths: [&Path; 2], reading: &Reading) -> Res
         rules.add(&recording.profile.focus);
     }
     Ok(recordings.map(|mut recording| {
-        let symbolizer = Symbolizer::new(Finder::new(reading.search.clone(), context.signals.clone()));
+        let symbolizer = context.symbolizer(reading.search.clone());
         recording.profile.focus = rules.clone();
         symbolize(&mut recording, &symbolizer);
         let view = charge(&mut recording, &symbolizer, reading, Wanted::Charged);

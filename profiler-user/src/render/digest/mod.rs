@@ -120,8 +120,8 @@ impl Layout<'_> {
         let room =
             self.screen.width.map_or(usize::MAX, |room| room.saturating_sub(paint::width(&took) + 1).max(room / 3));
         let title = self.screen.paint(paint::BOLD, table::cut(&title, room.max(2)));
-        self.rows.extend(self.screen.wrap(&format!("{title} {took}"), 0, 2));
-        self.rows.extend(self.screen.wrap(split, 0, 2).into_iter().filter(|row| !row.is_empty()));
+        self.rows.extend(self.screen.wrap(&format!("{title} {took}")));
+        self.rows.extend(self.screen.wrap(split).into_iter().filter(|row| !row.is_empty()));
     }
 
     /// The mean of a run.

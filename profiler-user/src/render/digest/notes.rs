@@ -8,8 +8,11 @@ use crate::{
         percent,
     },
     console::{NOTE, WARNING, printable},
-    locate::{Finder, project::may_be_own},
-    profile::{Origin, SourceFile, library, wall},
+    locate::{
+        Finder,
+        project::{self, may_be_own},
+    },
+    profile::{Origin, SourceFile, wall},
     render::{Report, advice, paint::Screen},
 };
 use indexmap::IndexSet;
@@ -59,7 +62,7 @@ pub fn of(report: &Report, entries: &[Hotspot], circumstances: Circumstances) ->
 /// For the user's own binary if much of the cost passes through it. For another only if the cost stays there.
 fn lacking_debuginfo(report: &Report, finder: &Finder) -> Option<String> {
     let Report { profile, view, .. } = *report;
-    let is_users = profile.modules.map(|module| !library::is_third_party(&module.path) && !library::is_runtime(module));
+    let is_users = profile.modules.map(project::is_users);
     let mut with_lines = profile.modules.map(|_| false);
     // A Rust program has the standard library's lines, even if it has none of its own.
     for file in profile.files.iter().filter(|file| !is_users[file.module] || may_be_own(profile, file)) {
@@ -110,7 +113,7 @@ fn few_samples(report: &Report) -> Option<String> {
 pub fn rows(screen: Screen, notes: Vec<Note>, room: usize) -> Vec<String> {
     let mut rows = Vec::new();
     for (index, (kind, text)) in notes.iter().enumerate() {
-        let (next, left) = (screen.wrap(&format!("lineheat: {kind}{}", printable(text)), 0, 2), notes.len() - index);
+        let (next, left) = (screen.wrap(&format!("lineheat: {kind}{}", printable(text))), notes.len() - index);
         if index != 0 && rows.len() + next.len() + usize::from(left > 1) > room {
             rows.push(format!("lineheat: and {left} more; -v shows all"));
             break;

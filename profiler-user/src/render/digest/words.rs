@@ -14,7 +14,7 @@ use crate::{
 };
 use rustc_hash::FxHashSet;
 
-/// In percent of an entry. A part that leaves less than this is taken for all of it.
+/// In percent of an entry. A part that leaves less than half of this is taken for all of it.
 const WORTH_NAMING: f64 = 10.0;
 const MOST_PARTS: usize = 3;
 const MOST_KINDS_OF_WAIT: usize = 4;
