@@ -69,9 +69,10 @@ pub fn profile(data: &[u8]) {
         Report::new(&profile, &view),
         render::paint::Screen { is_terminal: true, has_color: false, width: Some(60), height: None },
     );
-    for write in [export::pprof::write, export::callgrind::write, export::folded::write, render::page::write] {
+    for write in [export::pprof::write, export::callgrind::write, export::folded::write] {
         write(out, &profile, &view).unwrap();
     }
+    render::page::Page::new(&profile, &Selection::default()).write(out, &Default::default()).unwrap();
     render::json::write(out, &report).and(render::summary::write(out, screen, &report)).unwrap();
     for listing in
         listing::Listing::all(&report, &listing::Options { context: Some(1), totals: true, ..Default::default() })

@@ -67,6 +67,31 @@ record! {
 }
 
 record! {
+    /// One bar of a transition's histogram. It counts the runs of a line that ended in this transition.
+    Bar, 12 {
+        transition: Transition,
+        bucket: u32,
+    }
+}
+
+/// Shorter runs are not counted in a histogram, since a probe's own cost varies by more.
+pub const SHORTEST_RUN: u64 = 256;
+/// Each power of two has this many buckets, so a bucket's middle is within 1/16 of all that is in it.
+const BUCKETS: u32 = 8;
+
+/// For a run of at least [`SHORTEST_RUN`] nanoseconds.
+#[inline(always)]
+pub fn bucket_of(run: u64) -> u32 {
+    let shift = ((run / BUCKETS as u64) | 1).ilog2();
+    shift * BUCKETS + (run >> shift) as u32 % BUCKETS
+}
+
+/// In nanoseconds.
+pub fn middle_of(bucket: u32) -> u64 {
+    (u64::from(BUCKETS + bucket % BUCKETS) * 2 + 1) << (bucket / BUCKETS) >> 1
+}
+
+record! {
     /// A call that is under way, as of the last site it passed.
     Call, 64 {
         /// The call is over once the stack pointer is above this.

@@ -93,11 +93,15 @@ fn end_transition(thread: &mut Thread, to: u32, hit: &Hit) {
     let waited = if call.roles & (role::CALLS | role::MAY_LEAVE) == 0 { hit.waited - call.waited } else { 0 };
     let (elapsed, overhead) = ((hit.time - call.time).saturating_sub(waited), thread.overhead - call.overhead);
     let mut run = elapsed.saturating_sub(overhead);
+    let transition = Transition { from: call.site, to };
     if call.roles & role::CALLS != 0 {
+        // The run did not end with its last call after all.
+        transitions::tally(transition, call.run, -1);
         call.run += run;
         run = call.run;
     }
-    transitions::count(Transition { from: call.site, to }, elapsed, overhead, run);
+    transitions::tally(transition, run, 1);
+    transitions::count(transition, elapsed, overhead, run);
 }
 
 #[inline(always)]

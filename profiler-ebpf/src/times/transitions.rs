@@ -7,13 +7,33 @@ use aya_ebpf::{
 };
 use core::intrinsics::{AtomicOrdering::Relaxed, atomic_cxchg};
 use lineheat_ebpf::add;
-use lineheat_records::times::{Totals, Transition};
+use lineheat_records::times::{Bar, SHORTEST_RUN, Totals, Transition, bucket_of};
 
 /// Another try is needed only when another CPU has just set a record for the same transition.
 const TRIES_TO_RAISE: usize = 4;
 
 #[map]
 static TRANSITIONS: HashMap<Transition, Totals> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+#[map]
+static BARS: HashMap<Bar, i64> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+/// Adds to the number of runs that took this long.
+#[inline(always)]
+pub fn tally(transition: Transition, run: u64, runs: i64) {
+    if run < SHORTEST_RUN {
+        return;
+    }
+    let bar = Bar { transition, bucket: bucket_of(run) };
+    let count = BARS.get_ptr_mut(bar).or_else(|| {
+        let _ = BARS.insert(bar, 0, BPF_NOEXIST.into());
+        BARS.get_ptr_mut(bar)
+    });
+    if let Some(count) = count {
+        // SAFETY: the pointer came from the map.
+        unsafe { add(count.cast(), runs as u64) };
+    }
+}
 
 #[inline(always)]
 pub fn count(transition: Transition, elapsed: u64, overhead: u64, run: u64) {

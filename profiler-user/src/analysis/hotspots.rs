@@ -56,6 +56,17 @@ pub enum Doing<'a> {
     Unknown,
 }
 
+impl Doing<'_> {
+    /// Time in the kernel is one kind, and waits for a disk are another.
+    pub fn coarse(self) -> Self {
+        match self {
+            Self::Kernel(_) => Self::Kernel(None),
+            Self::Disk(_) => Self::Disk(None),
+            _ => self,
+        }
+    }
+}
+
 pub struct Hotspots<'a> {
     profile: &'a Profile,
     view: &'a View,
@@ -86,7 +97,7 @@ impl<'a> Hotspots<'a> {
         Self { profile, view, waits }
     }
 
-    fn doing(&self, activity: Activity<'a>, sample: Option<&Charged>) -> Doing<'a> {
+    pub fn doing(&self, activity: Activity<'a>, sample: Option<&Charged>) -> Doing<'a> {
         let of_futex = || {
             let library = sample?.frames.sites(self.profile).take_while(|&site| !self.view.focus.holds_site(site));
             library.filter_map(|site| self.waits[site.frame.function?]).next()
@@ -108,7 +119,7 @@ impl<'a> Hotspots<'a> {
         Some(self.doing(Activity::of(self.profile, sample.labels)?, Some(sample)))
     }
 
-    /// How all of a metric of wall time divides. Time in the kernel is one part, and waits for a disk are another.
+    /// How all of a metric of wall time divides, coarsely.
     pub fn split(&self, metric: usize) -> Vec<(Doing<'a>, u64)> {
         let mut unplaced = IndexMap::<_, u64>::new();
         for (part, amounts) in &self.view.parts {
@@ -123,12 +134,7 @@ impl<'a> Hotspots<'a> {
             let doing = Activity::of(self.profile, labels).map(|activity| self.doing(activity, None));
             doings.push((doing.unwrap_or(if is_kernel { Doing::Kernel(None) } else { Doing::Unknown }), amount));
         }
-        let coarse = doings.into_iter().map(|(doing, amount)| match doing {
-            Doing::Kernel(_) => (Doing::Kernel(None), amount),
-            Doing::Disk(_) => (Doing::Disk(None), amount),
-            _ => (doing, amount),
-        });
-        Tally::from_iter(coarse).ranked()
+        Tally::from_iter(doings.into_iter().map(|(doing, amount)| (doing.coarse(), amount))).ranked()
     }
 
     /// By the ranked metric, with the cost that has no stack among them.

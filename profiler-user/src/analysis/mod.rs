@@ -14,7 +14,7 @@ pub use causes::{Causes, causes_by};
 pub use lines::{Coverage, FileCosts, Lines, Row};
 pub use merge::Merger;
 pub use names::short_paths;
-pub use view::{Amounts, Charged, Focus, Requesters, Selection, View};
+pub use view::{Amounts, Charged, Focus, Requesters, Selection, Suffix, View};
 
 use crate::profile::{Frame, LocationId, ModuleId, Profile};
 use indexmap::IndexMap;

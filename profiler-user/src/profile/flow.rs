@@ -23,6 +23,8 @@ pub struct Flow {
     pub resolution: Vec<(LocationId, u64)>,
     /// Runs whose end was not seen, as when an exception left the function. They have no time.
     pub untimed: Vec<(LocationId, u64)>,
+    /// A histogram: so many nanoseconds were taken by so many runs.
+    pub durations: Vec<(LocationId, u64, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +39,7 @@ impl Flow {
     pub fn fits(&self, profile: &Profile) -> bool {
         let ends = self.edges.iter().flat_map(|edge| [edge.from, edge.to]);
         let listed = self.longest.iter().chain(&self.resolution).chain(&self.untimed);
+        let ends = ends.chain(self.durations.iter().map(|&(location, ..)| location));
         ends.chain(listed.map(|&(location, _)| location)).all(|id| profile.locations.holds(id))
     }
 
@@ -52,6 +55,7 @@ impl Flow {
         self.longest.extend(other.longest.iter().map(moved));
         self.resolution.extend(other.resolution.iter().map(moved));
         self.untimed.extend(other.untimed.iter().map(moved));
+        self.durations.extend(other.durations.iter().map(|&(location, length, runs)| (locations[location], length, runs)));
     }
 }
 
@@ -64,8 +68,11 @@ pub struct LineFlow {
     pub time: u64,
     pub untimed: u64,
     pub successors: BTreeMap<SourceLine, u64>,
+    /// A `time` no greater than this is noise.
+    pub bound: u64,
     longest: u64,
-    resolution: u64,
+    /// Runs by their length.
+    durations: BTreeMap<u64, u64>,
 }
 
 impl LineFlow {
@@ -83,13 +90,25 @@ impl LineFlow {
         self.longest.max(self.average().unwrap_or(0))
     }
 
+    /// The time that `percent` of the runs did not exceed. `None` unless every timed run is in the histogram.
+    pub fn percentile(&self, percent: u64) -> Option<u64> {
+        let timed = u128::from(self.count.saturating_sub(self.untimed));
+        let (rank, mut seen) = ((timed * u128::from(percent)).div_ceil(100), 0);
+        let (&length, _) = self.durations.iter().find(|&(_, &runs)| {
+            seen += u128::from(runs);
+            seen >= rank
+        })?;
+        // The middle of the last bucket may lie beyond all that is in it.
+        (self.durations.values().map(|&runs| u128::from(runs)).sum::<u128>() == timed).then(|| length.min(self.longest()))
+    }
+
     /// The least average that could be told from the probes' own cost.
     pub fn resolution(&self) -> u64 {
-        self.per_run(self.resolution).unwrap_or(0)
+        self.per_run(self.bound).unwrap_or(0)
     }
 
     pub fn is_below_resolution(&self) -> bool {
-        self.time <= self.resolution
+        self.time <= self.bound
     }
 }
 
@@ -120,10 +139,16 @@ impl Profile {
             update(location, &|line| line.longest = line.longest.max(time));
         }
         for &(location, time) in &flow.resolution {
-            update(location, &|line| line.resolution = line.resolution.saturating_add(time));
+            update(location, &|line| line.bound = line.bound.saturating_add(time));
         }
         for &(location, runs) in &flow.untimed {
             update(location, &|line| line.untimed = line.untimed.saturating_add(runs));
+        }
+        for &(location, length, runs) in &flow.durations {
+            update(location, &|line| {
+                let known = line.durations.entry(length).or_default();
+                *known = known.saturating_add(runs);
+            });
         }
         for (edge, to) in flow.edges.iter().filter_map(|edge| Some((edge, line_of(edge.to)?))) {
             update(edge.from, &|line| {

@@ -123,7 +123,7 @@ impl Text<'_> {
         }
     }
 
-    fn verdict(&self, screen: Screen) -> String {
+    pub fn verdict(&self, screen: Screen) -> String {
         let Diff { total, unit, .. } = *self.diff;
         let ([before, after], (difference, style)) = (self.amounts(total), self.difference(total));
         let side = if total.is_significant() { "beyond" } else { "within" };
@@ -136,7 +136,7 @@ impl Text<'_> {
     }
 
     /// What the figures rest on.
-    fn caveats(&self) -> Vec<String> {
+    pub fn caveats(&self) -> Vec<String> {
         let Diff { runs: [before, after], levelled, total, unit, .. } = *self.diff;
         let mean = format!("Each figure is the mean of a run, from {before} before and {after} after.");
         let doubt = match self.diff.noise_from {

@@ -21,7 +21,7 @@ pub struct Section {
 }
 
 /// Whether the heap was seen for only a part of its life, so that what is left need not be a leak.
-fn is_partial(profile: &Profile) -> bool {
+pub fn is_partial(profile: &Profile) -> bool {
     profile.runs.iter().any(|run| run.older_frees.is_some() || (run.elapsed.is_some() && run.ending.is_none()))
 }
 

@@ -62,6 +62,10 @@ struct Edge<'a> {
 #[derive(Serialize)]
 struct Timing {
     max_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    median_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    p99_ns: Option<u64>,
     below_resolution: bool,
     untimed: u64,
 }
@@ -261,6 +265,8 @@ fn line<'a>(profile: &'a Profile, row: &'a Row, has_callers: bool, flows: &BTree
         totals: has_callers.then_some(ByMetric(profile, &row.cost.total.values)),
         timing: row.frame.source_line().and_then(|line| flows.get(&line)).map(|flow| Timing {
             max_ns: flow.longest(),
+            median_ns: flow.percentile(50),
+            p99_ns: flow.percentile(99),
             below_resolution: flow.is_below_resolution(),
             untimed: flow.untimed,
         }),

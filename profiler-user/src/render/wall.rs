@@ -2,9 +2,9 @@
 
 use super::{Report, amount};
 use crate::{
-    analysis::{Causes, percent},
+    analysis::{Causes, hotspots::Doing, percent},
     console::printable,
-    profile::wall::{self, Activity, State},
+    profile::{Ending, Run, wall::{self, Activity, State}},
 };
 use rustc_hash::FxHashMap;
 
@@ -93,4 +93,47 @@ pub fn overview(report: &Report) -> Vec<String> {
             .map(|parts| format!("On no line: {parts}")),
     );
     lines
+}
+
+pub fn time(nanoseconds: u64) -> String {
+    match nanoseconds {
+        1_000_000_000..10_000_000_000 => format!("{:.2} s", nanoseconds as f64 / 1e9),
+        _ => amount(nanoseconds, "nanoseconds"),
+    }
+}
+
+/// Such as `took 1.20 s`. There must be a run.
+pub fn duration(runs: &[&Run]) -> String {
+    let elapsed = Vec::from_iter(runs.iter().map(|run| run.elapsed.unwrap_or_default().as_nanos() as u64));
+    let mean = elapsed.iter().map(|&time| u128::from(time)).sum::<u128>() / runs.len() as u128;
+    let mut text = match runs.last().and_then(|run| run.ending) {
+        Some(Ending::Exited(0)) => "took".to_owned(),
+        Some(Ending::Exited(status)) => format!("failed with status {status} after"),
+        Some(Ending::Killed(signal)) => format!("was killed by signal {signal} after"),
+        None => "was recorded for".to_owned(),
+    } + &format!(" {}", time(mean as u64));
+    if let (count @ 2.., Some(&least), Some(&most)) = (runs.len(), elapsed.iter().min(), elapsed.iter().max()) {
+        text += &format!(" (mean of {count} runs, {} to {})", time(least), time(most));
+    }
+    text
+}
+
+pub fn name(doing: Doing) -> String {
+    let within = |words: &str, joint: &str, reason: Option<&str>| match reason {
+        Some("page fault") => format!("{words} {joint} page faults"),
+        Some(reason) => format!("{words} {joint} {}", printable(reason)),
+        None => words.to_owned(),
+    };
+    match doing {
+        Doing::User => "in user code".to_owned(),
+        Doing::Kernel(reason) => within("in the kernel", "for", reason),
+        Doing::Runqueue => "waiting for a CPU".to_owned(),
+        Doing::Unknown => "unknown".to_owned(),
+        Doing::Sleep => "asleep".to_owned(),
+        Doing::Lock => "waiting for a lock".to_owned(),
+        Doing::Join => "waiting for a thread or process to end".to_owned(),
+        Doing::Disk(reason) => within("waiting for the disk", "in", reason),
+        Doing::Blocked(Some("stopped")) => "stopped".to_owned(),
+        Doing::Blocked(reason) => within("blocked", "in", reason),
+    }
 }

@@ -6,7 +6,7 @@ use crate::{
     profile::Profile,
     recording::Recording,
     render::listing::{Remark, Remarks},
-    symbolize::{Symbolizer, assembly::Hit},
+    symbolize::{Symbolizer, assembly::{Counted, Hit}},
 };
 
 pub fn remarks(symbolizer: &Symbolizer, recording: &Recording, lines: &Lines) -> Remarks {
@@ -14,7 +14,7 @@ pub fn remarks(symbolizer: &Symbolizer, recording: &Recording, lines: &Lines) ->
     for &(module, _) in lines.modules.iter().filter(|(_, coverage)| coverage.with_text != 0) {
         let rows = lines.rows.iter().filter(|row| row.module == module);
         let hits: Vec<Hit> = rows.flat_map(|row| hits_of(profile, row)).collect();
-        let Some(assembly) = symbolizer.assembly(recording, module, &hits) else {
+        let Some(assembly) = symbolizer.assembly(recording, module, &hits, true) else {
             log::warn!(
                 "cannot show the instructions of {}: this build is not here; pass its directory with --debug-dir",
                 profile.modules[module].path
@@ -22,7 +22,7 @@ pub fn remarks(symbolizer: &Symbolizer, recording: &Recording, lines: &Lines) ->
             continue;
         };
         for (line, instructions) in assembly {
-            let remark = |(count, text)| Remark { count, text: printable(text) };
+            let remark = |Counted { count, text, .. }| Remark { count, text: printable(text) };
             remarks.entry(line).or_default().extend(instructions.into_iter().map(remark));
         }
     }

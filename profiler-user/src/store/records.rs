@@ -102,6 +102,8 @@ pub struct Flow {
     resolution: Vec<(u32, u64)>,
     #[serde(default)]
     untimed: Vec<(u32, u64)>,
+    #[serde(default)]
+    durations: Vec<(u32, u64, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,7 +118,8 @@ impl From<&model::Flow> for Flow {
         let pairs = |pairs: &Vec<(LocationId, u64)>| pairs.iter().map(|&(at, amount)| (index(at), amount)).collect();
         let [longest, resolution, untimed] = [&flow.longest, &flow.resolution, &flow.untimed].map(pairs);
         let edge = |edge: &model::flow::Edge| Edge { from: index(edge.from), to: index(edge.to), count: edge.count };
-        Self { calls: flow.calls, edges: flow.edges.iter().map(edge).collect(), longest, resolution, untimed }
+        let durations = flow.durations.iter().map(|&(at, length, runs)| (index(at), length, runs)).collect();
+        Self { calls: flow.calls, edges: flow.edges.iter().map(edge).collect(), longest, resolution, untimed, durations }
     }
 }
 
@@ -125,7 +128,8 @@ impl From<Flow> for model::Flow {
         let pairs = |pairs: Vec<(u32, u64)>| pairs.into_iter().map(|(at, amount)| (id(at), amount)).collect();
         let [longest, resolution, untimed] = [flow.longest, flow.resolution, flow.untimed].map(pairs);
         let edge = |Edge { from, to, count }| model::flow::Edge { from: id(from), to: id(to), count };
-        Self { calls: flow.calls, edges: flow.edges.into_iter().map(edge).collect(), longest, resolution, untimed }
+        let durations = flow.durations.into_iter().map(|(at, length, runs)| (id(at), length, runs)).collect();
+        Self { calls: flow.calls, edges: flow.edges.into_iter().map(edge).collect(), longest, resolution, untimed, durations }
     }
 }
 

@@ -10,8 +10,14 @@ use crate::{
 };
 use std::collections::{BTreeMap, BTreeSet};
 
-/// By file and line: each instruction's count and text, in order of address.
-pub type Assembly = BTreeMap<(FileId, u32), Vec<(u64, String)>>;
+/// By file and line, in order of address.
+pub type Assembly = BTreeMap<(FileId, u32), Vec<Counted>>;
+
+pub struct Counted {
+    pub address: u64,
+    pub count: u64,
+    pub text: String,
+}
 
 /// A charged address, with how many inlined frames lie between it and its line.
 pub struct Hit {
@@ -24,9 +30,9 @@ pub struct Hit {
 impl Symbolizer {
     /// Under each line come the unbroken runs of its instructions that hold a hit.
     /// `None` if the module's own file cannot be found.
-    pub fn assembly(&self, recording: &Recording, id: ModuleId, hits: &[Hit]) -> Option<Assembly> {
+    pub fn assembly(&self, recording: &Recording, id: ModuleId, hits: &[Hit], ask_servers: bool) -> Option<Assembly> {
         let (module, binary) = (&recording.profile.modules[id], &recording.binaries[id]);
-        let executable = self.finder.executable(module, binary, true)?;
+        let executable = self.finder.executable(module, binary, ask_servers)?;
         let files = self.debug_files(module, &Binary { elf: Some(executable.clone()), ..binary.clone() });
         Some(disassemble(&recording.profile, id, &executable, &files, hits))
     }
@@ -69,9 +75,8 @@ fn disassemble(profile: &Profile, id: ModuleId, executable: &ElfFile, files: &De
             callee.map(|symbol| format!(" <{}>", demangle(symbol.name))).unwrap_or_default()
         )
     };
-    let listed =
-        |counts: BTreeMap<usize, u64>| counts.into_iter().map(|(index, count)| (count, text(&code[index]))).collect();
-    counts.into_iter().map(|(line, counts)| (line, listed(counts))).collect()
+    let counted = |(index, count): (usize, u64)| Counted { address: starts[index], count, text: text(&code[index]) };
+    counts.into_iter().map(|(line, counts)| (line, counts.into_iter().map(counted).collect())).collect()
 }
 
 /// Whether `frames` are `chain`, or if `or_deeper`, inlined into it.

@@ -1,12 +1,15 @@
 //! How each line's cost changed between two profiles.
 
 mod align;
+mod calls;
 mod load;
 mod measure;
 mod noise;
 mod side;
 #[cfg(test)]
 mod tests;
+
+pub use calls::{Call, calls};
 
 use super::{View, percent};
 use crate::profile::{Accuracy, Combine, Period, Profile, SourceFile, Unit, library, path, wall};
@@ -57,6 +60,8 @@ pub struct FileChange<'a> {
     pub path: &'a BStr,
     /// The later version, if its text is known.
     pub source: Option<&'a SourceFile>,
+    pub earlier_path: Option<&'a BStr>,
+    pub earlier_source: Option<&'a SourceFile>,
     /// Every line where both versions have text; else only those with cost.
     pub lines: Vec<LineChange<'a>>,
     /// Whether lines had to be matched by number, for want of a version's text.
@@ -122,7 +127,7 @@ pub fn diff<'a>(before: (&'a Profile, &View), after: (&'a Profile, &View), total
     {
         let versions =
             [old_path.and_then(|path| old.files.remove(path)), new_path.and_then(|path| new.files.remove(path))];
-        files.extend(new_path.or(old_path).map(|path| compare(path, versions, &for_lines)));
+        files.extend(new_path.or(old_path).map(|path| compare((old_path, path), versions, &for_lines)));
     }
     files.sort_by_cached_key(|file| Reverse(file.lines.iter().map(|line| line.change.size()).max()));
     let mut places = BTreeMap::<_, [Sum; 2]>::new();
@@ -203,7 +208,7 @@ fn pair_paths<'a>(before: &[&'a BStr], after: &[&'a BStr]) -> Vec<(Option<&'a BS
     pairs
 }
 
-fn compare<'a>(path: &'a BStr, versions: [Option<Version<'a>>; 2], judge: &Judge) -> FileChange<'a> {
+fn compare<'a>((earlier_path, path): (Option<&'a BStr>, &'a BStr), versions: [Option<Version<'a>>; 2], judge: &Judge) -> FileChange<'a> {
     let change = |sums: [Sum; 2]| judge.change(sums.each_ref());
     let in_both = versions.iter().all(Option::is_some);
     let exists = versions.each_ref().map(Option::is_some);
@@ -228,5 +233,6 @@ fn compare<'a>(path: &'a BStr, versions: [Option<Version<'a>>; 2], judge: &Judge
         texts: [0, 1].map(|side| texts[side].get(number as usize - 1).copied()),
         change: change([0, 1].map(|side| versions[side].counts.get(&number).cloned().unwrap_or_default())),
     }));
-    FileChange { path, source: versions[1].source, lines, by_number: in_both && !has_texts }
+    let [earlier_source, source] = versions.map(|version| version.source);
+    FileChange { path, source, earlier_path, earlier_source, lines, by_number: in_both && !has_texts }
 }

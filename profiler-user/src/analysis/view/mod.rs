@@ -8,7 +8,7 @@ mod selection;
 #[cfg(test)]
 mod tests;
 
-pub use charging::{Focus, Requesters};
+pub use charging::{Focus, Requesters, Suffix};
 pub use selection::Selection;
 
 use super::Site;
@@ -16,7 +16,6 @@ use crate::profile::{
     Accuracy, Charging, Combine, Cut, LabelsId, LiveChange, Metric, ModuleKind, Place, Profile, Run, Sample, Shares,
     StackId, ThreadId,
 };
-use charging::Suffix;
 use rustc_hash::FxHashMap;
 use std::{borrow::Cow, cell::LazyCell, ops};
 
@@ -67,6 +66,8 @@ pub struct Charged {
     pub in_kernel: Option<StackId>,
     /// The index of its run.
     pub run: u32,
+    /// Its index among the selected samples of that run.
+    pub row: u32,
     pub thread: ThreadId,
     pub cut: Option<Cut>,
     pub labels: Option<LabelsId>,
@@ -115,6 +116,15 @@ impl View {
 
     /// What the functions that match `skip` cost is charged to their callers.
     pub fn skipping(profile: &Profile, selection: &Selection, skip: &[String]) -> Self {
+        Self::combining(profile, selection, skip, |metric| metric.combine)
+    }
+
+    /// It keeps the peak of every run, for a reader that selects further and then finds the highest.
+    pub fn with_every_peak(profile: &Profile, selection: &Selection) -> Self {
+        Self::combining(profile, selection, &profile.focus.skip, |_| Combine::Sum)
+    }
+
+    fn combining(profile: &Profile, selection: &Selection, skip: &[String], combine: fn(&Metric) -> Combine) -> Self {
         let [located, kernel, unknown, lost] = [(); 4].map(|()| Amounts::zero(profile));
         let mut view = Self {
             margin: profile.margin.clone(),
@@ -135,7 +145,7 @@ impl View {
         let runs: Vec<Cow<Run>> = profile.runs.iter().map(|run| selection.apply(profile, run)).collect();
         // For a maximum, the one run that counts. Of equal runs it is the first.
         let highest = |(metric, facts): (usize, &Metric)| {
-            let candidates = (0..runs.len()).rev().filter(|_| facts.combine == Combine::Maximum);
+            let candidates = (0..runs.len()).rev().filter(|_| combine(facts) == Combine::Maximum);
             candidates.max_by_key(|&run| runs[run].total(metric))
         };
         let highest: Vec<Option<usize>> = profile.metrics.iter().enumerate().map(highest).collect();
@@ -152,13 +162,13 @@ impl View {
                 (rule, Vec::from_iter(run.metrics.iter().copied().enumerate().filter(|&(_, metric)| counts(metric))))
             });
             let mut charged = Vec::new();
-            for sample in run.samples.iter() {
+            for (row, sample) in (0..).zip(run.samples.iter()) {
                 let before = view.samples.len();
                 // A sample whose metrics have different rules is charged in two parts.
                 for ((rule, columns), skipping) in columns.iter().zip(&skipping) {
                     if columns.iter().any(|&(column, _)| sample.values[column] != 0) {
                         let plain = (*rule == Charging::Requester).then(|| &*requesters);
-                        view.add(profile, index as u32, sample, columns, Payers { skipping: skipping.as_ref(), plain });
+                        view.add(profile, (index as u32, row), sample, columns, Payers { skipping: skipping.as_ref(), plain });
                     }
                 }
                 charged.extend(has_one_history.then(|| (before..view.samples.len()).last()));
@@ -176,7 +186,7 @@ impl View {
     }
 
     /// Takes these `columns` of the sample, each with its metric.
-    fn add(&mut self, profile: &Profile, run: u32, sample: Sample, columns: &[(usize, usize)], payers: Payers) {
+    fn add(&mut self, profile: &Profile, (run, row): (u32, u32), sample: Sample, columns: &[(usize, usize)], payers: Payers) {
         let Sample { key, values, variances: row_variances } = sample;
         let mut amounts = Amounts::zero(profile);
         let mut variances = vec![0.0; if row_variances.is_empty() { 0 } else { profile.metrics.len() }];
@@ -207,7 +217,7 @@ impl View {
                 // Where callers were not wanted, a stack is whole once it reaches the frame that pays.
                 let cut = key.cut.filter(|_| has_callers || requester.is_none());
                 let (labels, variances) = (key.labels, variances.into());
-                self.samples.push(Charged { frames, in_kernel, run, thread, cut, labels, amounts, variances });
+                self.samples.push(Charged { frames, in_kernel, run, row, thread, cut, labels, amounts, variances });
             }
             (Place::Kernel, _) => self.kernel += &amounts,
             (Place::Lost, _) => self.lost += &amounts,

@@ -25,6 +25,8 @@ use lineheat_records::times::{Site, Status, role};
 use std::{os::fd::BorrowedFd, time::Duration};
 
 const PROGRAM: &str = "pass_site";
+/// Of all histograms together.
+const MOST_BARS: u32 = 1 << 18;
 const TRACEPOINTS: [(&str, &str); 4] = [
     ("note_preemption", "sched_switch"),
     ("note_fork", "task_newtask"),
@@ -121,6 +123,10 @@ impl Collector for LineTimer<'_> {
         set_live(&self.status, false)?;
         let mut transitions = Vec::new();
         self.object.map("TRANSITIONS")?.for_each(|&transition, &totals| transitions.push((transition, totals)))?;
+        let mut bars = Vec::new();
+        self.object.map("BARS")?.for_each(|&bar, &runs| bars.push((bar, runs)))?;
+        // A full map may have turned runs away, which would pass for short ones.
+        let bars = (bars.len() < MOST_BARS as usize).then_some(&bars[..]);
         recorder.add_module(&subject.module, (*binary).clone());
         // The kernel adds up all threads, so one stands for them.
         recorder.builder.profile.threads.push(Thread {
@@ -129,7 +135,7 @@ impl Collector for LineTimer<'_> {
             name: "all threads".to_owned(),
             process: String::new(),
         });
-        lines::fill(&mut recorder.builder, plan, &subject.elf, &transitions);
+        lines::fill(&mut recorder.builder, plan, &subject.elf, &transitions, bars);
         recorder.builder.add(Key::of(Place::Lost, None), COUNT, Count::of(lost));
 
         let mut warnings = plan.warnings.clone();
@@ -158,8 +164,8 @@ fn set_live(status: &Map<u32, Status>, is_live: bool) -> Result<()> {
 }
 
 fn load(sites: u32, transitions: u32, pids: &[u32]) -> Result<(Object, Family)> {
-    let mut object =
-        Object::load(ObjectName::Times, &[("SITES", sites), ("TRANSITIONS", transitions + calibration::TRANSITIONS)])?;
+    let sizes = [("SITES", sites), ("TRANSITIONS", transitions + calibration::TRANSITIONS), ("BARS", MOST_BARS)];
+    let mut object = Object::load(ObjectName::Times, &sizes)?;
     let family = Family::follow(&mut object, pids)?;
     TRACEPOINTS.iter().try_for_each(|(program, tracepoint)| object.attach_to_tracepoint(program, tracepoint))?;
     Ok((object, family))

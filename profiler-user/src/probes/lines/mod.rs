@@ -15,7 +15,7 @@ use crate::{
         dwarf::{DwarfFrame, FunctionName},
     },
 };
-use lineheat_records::times::{RETURNED, Totals, Transition};
+use lineheat_records::times::{Bar, RETURNED, Totals, Transition, middle_of};
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -27,6 +27,8 @@ struct Passage {
     /// `None` if it ended in the caller.
     to: Option<usize>,
     totals: Totals,
+    /// Lengths in nanoseconds, each with the runs that it gained. It loses one if that run goes on with another call.
+    histogram: Vec<(u64, i64)>,
 }
 
 impl Passage {
@@ -37,7 +39,7 @@ impl Passage {
 }
 
 /// Fills a profile that has its metrics, one module and one thread.
-pub fn fill(builder: &mut Builder, plan: &Plan, elf: &ElfFile, transitions: &[(Transition, Totals)]) {
+pub fn fill(builder: &mut Builder, plan: &Plan, elf: &ElfFile, transitions: &[(Transition, Totals)], bars: Option<&[(Bar, i64)]>) {
     let mut filler = Filler {
         names: Names::of(&builder.profile),
         builder,
@@ -47,7 +49,7 @@ pub fn fill(builder: &mut Builder, plan: &Plan, elf: &ElfFile, transitions: &[(T
     };
     let mut flow = Flow::default();
     let (mut edges, mut times) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, times::Time>::new());
-    for (probed_body, passages) in plan.bodies.iter().zip(passages(plan, transitions)) {
+    for (probed_body, passages) in plan.bodies.iter().zip(passages(plan, transitions, bars.unwrap_or_default())) {
         let (counts, line_times) = (counts::of(probed_body, &passages), times::of(probed_body, &passages));
         let lines = probed_body.body.lines.iter().zip(&counts.runs);
         let locations: Vec<_> = lines.map(|(line, &runs)| filler.count(line, runs)).collect();
@@ -62,6 +64,8 @@ pub fn fill(builder: &mut Builder, plan: &Plan, elf: &ElfFile, transitions: &[(T
     flow.edges = edges.into_iter().map(|((from, to), count)| Edge { from, to, count }).collect();
     for (location, time) in times {
         filler.values(location)[TIME] = time.elapsed.saturating_sub(time.overhead);
+        let timed = filler.values(location)[COUNT].saturating_sub(time.untimed);
+        flow.durations.extend(time.durations(timed).filter(|_| bars.is_some()).map(|(length, runs)| (location, length, runs)));
         flow.longest.push((location, time.longest));
         flow.resolution.push((location, time.resolution));
         flow.untimed.extend((time.untimed != 0).then_some((location, time.untimed)));
@@ -70,7 +74,11 @@ pub fn fill(builder: &mut Builder, plan: &Plan, elf: &ElfFile, transitions: &[(T
 }
 
 /// For each probed body.
-fn passages(plan: &Plan, transitions: &[(Transition, Totals)]) -> Vec<Vec<Passage>> {
+fn passages(plan: &Plan, transitions: &[(Transition, Totals)], bars: &[(Bar, i64)]) -> Vec<Vec<Passage>> {
+    let mut histograms = FxHashMap::<_, Vec<_>>::default();
+    for &(Bar { transition, bucket }, runs) in bars {
+        histograms.entry((transition.from, transition.to)).or_default().push((middle_of(bucket), runs));
+    }
     let mut all: Vec<Vec<Passage>> = plan.bodies.iter().map(|_| Vec::new()).collect();
     let mut routes = FxHashMap::default();
     let mut route = |index: usize, probed_body: &ProbedBody, from: usize, to: usize| {
@@ -93,7 +101,8 @@ fn passages(plan: &Plan, transitions: &[(Transition, Totals)]) -> Vec<Vec<Passag
             }
             _ => None,
         };
-        all[index].push(Passage { from, passed: passed.unwrap_or_default(), to, totals });
+        let histogram = histograms.remove(&(transition.from, transition.to)).unwrap_or_default();
+        all[index].push(Passage { from, passed: passed.unwrap_or_default(), to, totals, histogram });
     }
     all
 }

@@ -5,7 +5,7 @@ use crate::probes::{body::Place, plan::ProbedBody};
 use std::collections::BTreeMap;
 
 /// In nanoseconds.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Time {
     pub elapsed: u64,
     pub overhead: u64,
@@ -14,6 +14,8 @@ pub struct Time {
     pub longest: u64,
     /// Runs that ended in a call from which no probe was reached.
     pub untimed: u64,
+    /// Runs by their length.
+    histogram: BTreeMap<u64, i64>,
 }
 
 impl Time {
@@ -23,6 +25,18 @@ impl Time {
         self.resolution += other.resolution;
         self.longest = self.longest.max(other.longest);
         self.untimed += other.untimed;
+        other.histogram.into_iter().for_each(|(length, runs)| *self.histogram.entry(length).or_default() += runs);
+    }
+
+    /// Exactly `timed` runs by their length. A run in several pieces goes by its longest, and one that was too short
+    /// to be tallied takes no time.
+    pub fn durations(&self, mut timed: u64) -> impl Iterator<Item = (u64, u64)> {
+        let longest_first = self.histogram.iter().rev().map(|(&length, &runs)| (length, runs.max(0) as u64));
+        longest_first.chain([(0, u64::MAX)]).filter_map(move |(length, runs)| {
+            let runs = runs.min(timed);
+            timed -= runs;
+            (runs != 0).then_some((length, runs))
+        })
     }
 }
 
@@ -44,6 +58,7 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Time> {
                 resolution: passage.totals.overhead,
                 longest: share(passage.totals.longest),
                 untimed: 0,
+                histogram: passage.histogram.iter().map(|&(length, runs)| (share(length), runs)).collect(),
             });
         }
     }

@@ -6,11 +6,8 @@ use crate::{
         percent,
     },
     console::printable,
-    profile::{
-        Ending,
-        wall::{self, State},
-    },
-    render::{Report, amount},
+    profile::wall::{self, State},
+    render::{Report, wall::{duration, name, time}},
 };
 use rustc_hash::FxHashSet;
 
@@ -24,52 +21,17 @@ pub fn elapsed(report: &Report) -> Vec<u64> {
     report.profile.runs.iter().map(|run| run.elapsed.unwrap_or_default().as_nanos() as u64).collect()
 }
 
-fn time(nanoseconds: u64) -> String {
-    match nanoseconds {
-        1_000_000_000..10_000_000_000 => format!("{:.2} s", nanoseconds as f64 / 1e9),
-        _ => amount(nanoseconds, "nanoseconds"),
-    }
-}
-
 /// What follows the title.
 pub fn took(report: &Report) -> String {
-    let (&Report { profile, view, .. }, elapsed) = (report, elapsed(report));
-    let (sum, runs) = (elapsed.iter().sum::<u64>(), elapsed.len() as u64);
-    let mut text = match profile.runs.last().and_then(|run| run.ending) {
-        Some(Ending::Exited(0)) => "took".to_owned(),
-        Some(Ending::Exited(status)) => format!("failed with status {status} after"),
-        Some(Ending::Killed(signal)) => format!("was killed by signal {signal} after"),
-        None => "was recorded for".to_owned(),
-    } + &format!(" {}", time(sum / runs));
-    if let (2.., Some(&least), Some(&most)) = (runs, elapsed.iter().min(), elapsed.iter().max()) {
-        text += &format!(" (mean of {runs} runs, {} to {})", time(least), time(most));
-    }
+    let Report { profile, view, .. } = *report;
+    let (sum, runs) = (elapsed(report).iter().sum::<u64>(), profile.runs.len() as u64);
+    let mut text = duration(&Vec::from_iter(&profile.runs));
     let running = [State::User, State::Kernel].map(|state| profile.metric_named(wall::METRICS[state as usize]));
     let cpu: u64 = running.into_iter().flatten().map(|metric| view.total(metric)).sum();
     if percent(cpu, sum) > 100.0 + WORTH_NAMING {
         text += &format!(", and used {} of CPU time", time(cpu / runs));
     }
     text
-}
-
-fn name(doing: Doing) -> String {
-    let within = |words: &str, joint: &str, reason: Option<&str>| match reason {
-        Some("page fault") => format!("{words} {joint} page faults"),
-        Some(reason) => format!("{words} {joint} {}", printable(reason)),
-        None => words.to_owned(),
-    };
-    match doing {
-        Doing::User => "in user code".to_owned(),
-        Doing::Kernel(reason) => within("in the kernel", "for", reason),
-        Doing::Runqueue => "waiting for a CPU".to_owned(),
-        Doing::Unknown => "unknown".to_owned(),
-        Doing::Sleep => "asleep".to_owned(),
-        Doing::Lock => "waiting for a lock".to_owned(),
-        Doing::Join => "waiting for a thread or process to end".to_owned(),
-        Doing::Disk(reason) => within("waiting for the disk", "in", reason),
-        Doing::Blocked(Some("stopped")) => "stopped".to_owned(),
-        Doing::Blocked(reason) => within("blocked", "in", reason),
-    }
 }
 
 /// Such as `62% in user code, 8% in the kernel, 30% blocked in read`.

@@ -1,208 +1,282 @@
-//! The profile as the viewer's script reads it; `viewer/data.d.ts` has the same
-//! shape. Large tables are stored by column, and -1 stands for none.
+//! The page of one profile.
 
-use crate::{
-    analysis::{View, heap::live_by, short_paths},
-    console::printable,
-    profile::{Accuracy, Cut, FIRST_STEP, Frame, Id, LocationId, ModuleId, Origin, Profile, function::brief},
-    render::{advice, listing::shown},
+use super::{
+    metrics::{self, Metric},
+    samples::{self, LIMITS, Limits, Samples},
+    sources::Sources,
+    tree::STAND_INS,
 };
-use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
+use crate::{
+    analysis::{Charged, Focus, Selection, Site, View, short_paths},
+    console::{grouped, printable},
+    locate::Finder,
+    profile::{
+        FileId, Id, ModuleId, ModuleKind, Origin, Profile, Table,
+        flow::{LineFlow, SourceLine},
+        function::brief,
+    },
+    render::advice,
+    symbolize::assembly::{Assembly, Hit},
+};
+use indexmap::IndexMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+/// With the focus and without it, so many lines get their instructions if they have this share in percent.
+const HOT_LINES: (usize, f64) = (100, 0.1);
+
+pub struct Page<'a> {
+    profile: &'a Profile,
+    selection: &'a Selection,
+    view: View,
+    limits: Limits,
+}
+
+/// What is known beside the profile.
+#[derive(Default)]
+pub struct Extras<'a> {
+    pub finder: Option<&'a Finder>,
+    /// For the page's [hits](Page::hits).
+    pub assembly: Assembly,
+    pub opens_on_everything: bool,
+}
 
 #[derive(Serialize)]
-pub struct Data<'a> {
+struct Data<'a> {
     title: String,
     warnings: Vec<String>,
+    notes: Vec<String>,
+    opens_on_everything: bool,
     metrics: Vec<Metric<'a>>,
-    threads: Vec<String>,
-    modules: Vec<String>,
+    ranked: usize,
+    threads: Vec<Thread>,
+    modules: Vec<Module>,
     functions: Vec<String>,
     brief_names: Vec<String>,
     files: Vec<File>,
-    frames: Frames,
-    nodes: Nodes,
+    texts: Sources,
+    #[serde(flatten)]
     samples: Samples,
-    /// From a frame, to a frame, and how often.
-    edges: Vec<(i32, i32, u64)>,
-    heap: Option<HeapHistory<'a>>,
+    /// The time that was selected, in nanoseconds.
+    span: (u64, Option<u64>),
+    /// For each hot line: its file, its number and its instructions. Samples count these from the first line's on.
+    assembly: Vec<(usize, u32, Vec<String>)>,
+    timings: Vec<Timing>,
+    heap: Option<Heap<'a>>,
 }
 
 #[derive(Serialize)]
-struct Metric<'a> {
-    name: &'a str,
-    unit: &'a str,
-    in_margin: bool,
-    is_estimate: bool,
-    /// Whether shares are also of what has no stack.
-    is_wall_time: bool,
-    kernel: u64,
-    unknown: u64,
-    lost: u64,
+struct Thread {
+    name: String,
+    process: String,
+    pid: u32,
+    tid: u32,
 }
 
 #[derive(Serialize)]
-struct HeapHistory<'a> {
-    live_bytes: &'a [(u64, u64)],
-    sizes: &'a [u64],
-    /// The time that `lines` divide evenly, and the largest lines with their live bytes.
-    span: (u64, u64),
-    lines: Vec<(String, Vec<u64>)>,
+struct Module {
+    name: String,
+    is_kernel: bool,
+    /// What to do about code that has no lines.
+    advice: Option<String>,
 }
 
 #[derive(Serialize)]
 struct File {
     path: String,
     short: String,
-    is_stale: bool,
-    text: Option<String>,
+    is_own: bool,
+    text: Option<usize>,
+    /// Why its text is missing or in doubt, with the remedy.
+    fault: Option<String>,
 }
 
-#[derive(Default, Serialize)]
-struct Frames {
-    module: Vec<i32>,
-    name: Vec<i32>,
-    file: Vec<i32>,
-    line: Vec<u32>,
-}
-
-/// The call tree, inlined frames included. A parent comes before its children.
+/// In nanoseconds.
 #[derive(Serialize)]
-struct Nodes {
-    parent: Vec<i32>,
-    frame: Vec<i32>,
+struct Timing {
+    line: (usize, u32),
+    average: Option<u64>,
+    median: Option<u64>,
+    p99: Option<u64>,
+    longest: u64,
+    /// The least time that can be told, for one run and for all.
+    resolution: u64,
+    bound: u64,
+    untimed: u64,
+    next: Vec<((usize, u32), u64)>,
 }
 
+/// Both are of all threads and all the time.
 #[derive(Serialize)]
-struct Samples {
-    node: Vec<i32>,
-    thread: Vec<i32>,
-    /// A column for each metric.
-    values: Vec<Vec<u64>>,
+struct Heap<'a> {
+    live_bytes: &'a [(u64, u64)],
+    sizes: &'a [u64],
+    /// Whether the page has only some of the threads, and of the time.
+    lacks: (bool, bool),
 }
 
-#[derive(Hash, PartialEq, Eq)]
-enum Shown {
-    Frame(ModuleId, Frame),
-    /// Stands where the outer frames of a cut stack would.
-    Cut(Cut),
-}
+impl<'a> Page<'a> {
+    pub fn new(profile: &'a Profile, selection: &'a Selection) -> Self {
+        let view = View { focus: super::own_files(profile), ..View::with_every_peak(profile, selection) };
+        Self { profile, selection, view, limits: LIMITS }
+    }
 
-/// In the order of [`Cut`].
-const CUT_NAMES: [&str; 4] = [
-    "[cut: deeper than the stack copy]",
-    "[cut: no unwind information]",
-    "[cut: unreadable page]",
-    "[cut: another stack]",
-];
+    /// The frames that pay for a sample: with everything shown, and under the focus.
+    fn payers(&self, sample: &Charged) -> [Option<Site>; 2] {
+        [&Focus::default(), &self.view.focus].map(|focus| focus.sites(self.profile, sample.frames).next())
+    }
 
-fn index_of(id: Option<impl Id>) -> i32 {
-    id.map_or(-1, |id| id.index() as i32)
-}
+    fn hit(&self, sample: &Charged, site: Site) -> Option<Hit> {
+        // A line's time is measured as a whole, and belongs to none of its instructions.
+        let address = self.profile.locations[site.location].address.filter(|_| !self.profile.runs[sample.run as usize].sums_threads)?;
+        Some(Hit { line: site.frame.source_line()?, address: address.0, depth: site.depth, count: 0 })
+    }
 
-impl<'a> Data<'a> {
-    pub fn of(profile: &'a Profile, view: &View) -> Self {
-        let mut frames = IndexSet::<Shown, FxBuildHasher>::default();
-        let mut frame_index = |shown| frames.insert_full(shown).0 as i32;
-        let mut nodes = IndexSet::<(i32, i32), FxBuildHasher>::default();
-        let leaves = view.samples.iter().map(|sample| {
-            let sites = view.sites(profile, sample).map(|site| Shown::Frame(site.module, site.frame));
-            let stack: Vec<i32> = sites.chain(sample.cut.map(Shown::Cut)).map(&mut frame_index).collect();
-            stack.into_iter().rev().fold(-1, |parent, frame| nodes.insert_full((parent, frame)).0 as i32)
-        });
-        let samples = Samples {
-            node: leaves.collect(),
-            thread: view.samples.iter().map(|sample| index_of(Some(sample.thread))).collect(),
-            values: (0..profile.metrics.len())
-                .map(|metric| view.samples.iter().map(|sample| sample.amounts[metric]).collect())
-                .collect(),
+    /// The charged addresses of the hot lines.
+    pub fn hits(&self) -> BTreeMap<ModuleId, Vec<Hit>> {
+        let mut lines = [(); 2].map(|()| IndexMap::<SourceLine, (f64, FxHashMap<_, Hit>)>::new());
+        for sample in &self.view.samples {
+            for (lines, site) in lines.iter_mut().zip(self.payers(sample)) {
+                if let Some(hit) = site.and_then(|site| self.hit(sample, site)) {
+                    let (weight, hits) = lines.entry(hit.line).or_default();
+                    *weight += samples::weight(&self.view, sample);
+                    hits.insert((hit.address, hit.depth), hit);
+                }
+            }
+        }
+        let mut by_module = BTreeMap::<_, Vec<_>>::new();
+        for mut lines in lines {
+            lines.sort_by(|_, (one, _), _, (other, _)| other.total_cmp(one));
+            for ((file, _), (_, hits)) in lines.into_iter().take(HOT_LINES.0).filter(|(_, (weight, _))| *weight >= HOT_LINES.1) {
+                by_module.entry(self.profile.files[file].module).or_default().extend(hits.into_values());
+            }
+        }
+        by_module
+    }
+
+    pub fn write(&self, out: &mut dyn Write, extras: &Extras) -> io::Result<()> {
+        super::write(out, super::PROFILE, &self.data(extras))
+    }
+
+    fn samples(&self, assembly: &Assembly) -> Samples {
+        let mut next = 0;
+        let firsts = FxHashMap::from_iter(assembly.iter().map(|(line, listed)| {
+            next += listed.len();
+            (line, (next - listed.len(), listed))
+        }));
+        let hot = FxHashSet::from_iter(self.hits().into_values().flatten().map(|hit| (hit.line, hit.address)));
+        let instruction = |sample: &Charged, site: Option<Site>| {
+            let Hit { line, address, .. } = self.hit(sample, site?).filter(|hit| hot.contains(&(hit.line, hit.address)))?;
+            let (first, listed) = firsts.get(&line)?;
+            Some(first + listed.partition_point(|counted| counted.address <= address).checked_sub(1)?)
         };
-        let mut at =
-            |id: LocationId| frame_index(Shown::Frame(profile.locations[id].module, profile.locations[id].frames[0]));
-        let edges = profile
-            .flow
-            .iter()
-            .flat_map(|flow| &flow.edges)
-            .map(|edge| (at(edge.from), at(edge.to), edge.count))
-            .collect();
-        let (parent, frame) = nodes.into_iter().unzip();
-        Self {
+        let of_sample = |sample: &Charged| self.payers(sample).map(|site| instruction(sample, site));
+        Samples::of((self.profile, self.selection, &self.view), self.limits, of_sample)
+    }
+
+    fn data(&self, extras: &Extras) -> Data<'a> {
+        let Self { profile, selection, ref view, .. } = *self;
+        let (samples, mut texts) = (self.samples(&extras.assembly), Sources::default());
+        let nanoseconds = |time: std::time::Duration| time.as_nanos() as u64;
+        let threads = profile.threads.iter().map(|thread| Thread {
+            name: printable(&thread.name),
+            process: printable(&thread.process),
+            pid: thread.pid,
+            tid: thread.tid,
+        });
+        let modules = profile.modules.entries().map(|(id, module)| Module {
+            name: printable(module.name()),
+            is_kernel: module.kind == ModuleKind::Kernel,
+            advice: extras.finder.and_then(|finder| advice::lacking_debuginfo(profile, finder, id, "this code")).map(printable),
+        });
+        let assembly = extras.assembly.iter().map(|(&(file, line), listed)| {
+            (file.index(), line, listed.iter().map(|counted| printable(&counted.text)).collect())
+        });
+        Data {
             title: printable(profile.title()),
-            warnings: advice::saved_warnings(profile).into_iter().map(printable).collect(),
-            metrics: metrics(profile, view),
-            threads: profile
-                .threads
-                .iter()
-                .map(|thread| format!("{} ({})", printable(&thread.name), thread.tid))
-                .collect(),
-            modules: profile.modules.iter().map(|module| printable(module.name())).collect(),
-            functions: profile.functions.iter().map(printable).chain(CUT_NAMES.map(str::to_owned)).collect(),
+            warnings: profile.warnings().into_iter().map(printable).collect(),
+            notes: self.notes(&samples).into_iter().map(printable).collect(),
+            opens_on_everything: extras.opens_on_everything,
+            metrics: metrics::of(profile),
+            ranked: view.ranked,
+            threads: threads.collect(),
+            modules: modules.collect(),
+            functions: profile.functions.iter().map(printable).chain(STAND_INS.map(str::to_owned)).collect(),
             brief_names: profile.functions.iter().map(|name| printable(brief(name))).collect(),
-            files: files(profile),
-            frames: columns(profile, frames),
-            nodes: Nodes { parent, frame },
+            files: self.files(&mut texts, extras.finder),
+            texts,
             samples,
-            edges,
-            heap: profile.heap.as_ref().map(|heap| HeapHistory {
+            span: (selection.from.map_or(0, nanoseconds), selection.to.map(nanoseconds)),
+            assembly: assembly.collect(),
+            timings: profile.flow_by_line().iter().map(timing).collect(),
+            heap: profile.heap.as_ref().map(|heap| Heap {
                 live_bytes: &heap.live_bytes,
                 sizes: &heap.sizes,
-                span: (view.span.start, view.span.end),
-                lines: live_lines(profile, view),
+                lacks: (selection.has_tasks(), selection.has_times()),
             }),
         }
     }
-}
 
-fn live_lines(profile: &Profile, view: &View) -> Vec<(String, Vec<u64>)> {
-    const LINES: usize = 5;
-    const MOST_PARTS: u64 = 200;
-    let (paths, parts) =
-        (short_paths(profile), (view.span.end - view.span.start).div_ceil(FIRST_STEP).clamp(1, MOST_PARTS));
-    let name = |frame: Frame| match frame.source_line() {
-        Some((file, line)) => format!("{}:{line}", printable(&paths[file])),
-        None => printable(brief(profile.function_name(frame.function))),
-    };
-    let lines = live_by(profile, view, parts as usize, |site| site.frame).into_iter();
-    lines.take(LINES).map(|(frame, live)| (name(frame), live)).collect()
-}
-
-fn metrics<'a>(profile: &'a Profile, view: &View) -> Vec<Metric<'a>> {
-    let metrics = profile.metrics.iter().enumerate().map(|(index, metric)| Metric {
-        name: &metric.name,
-        unit: metric.unit.name(),
-        in_margin: index == view.ranked,
-        is_estimate: metric.accuracy.has_variances(),
-        is_wall_time: metric.accuracy == Accuracy::Apportioned,
-        kernel: view.kernel[index],
-        unknown: view.unknown[index],
-        lost: view.lost[index],
-    });
-    metrics.collect()
-}
-
-fn files(profile: &Profile) -> Vec<File> {
-    let short_paths = short_paths(profile);
-    let files = profile.files.entries().map(|(id, file)| File {
-        path: printable(&file.path),
-        short: printable(&short_paths[id]),
-        is_stale: file.origin == Origin::Stale,
-        text: file.text.as_ref().map(|_| file.lines().into_iter().map(shown).collect::<Vec<_>>().join("\n")),
-    });
-    files.collect()
-}
-
-fn columns(profile: &Profile, frames: impl IntoIterator<Item = Shown>) -> Frames {
-    let mut columns = Frames::default();
-    for shown in frames {
-        let (module, name, Frame { file, line, .. }) = match shown {
-            Shown::Frame(module, frame) => (Some(module), index_of(frame.function), frame),
-            Shown::Cut(cut) => (None, profile.functions.len() as i32 + cut as i32, Frame::default()),
-        };
-        columns.module.push(index_of(module));
-        columns.name.push(name);
-        columns.file.push(index_of(file));
-        columns.line.push(line);
+    fn notes(&self, samples: &Samples) -> Vec<String> {
+        let Self { profile, selection, ref view, limits } = *self;
+        let tasks = selection.has_tasks().then(|| {
+            let names = Vec::from_iter(selection.threads.iter().chain(&selection.processes).map(String::as_str));
+            format!("this page holds only the threads of {}", names.join(", "))
+        });
+        let times = selection.has_times().then(|| "this page holds only the time that --from and --to chose".to_owned());
+        let left_out = samples.left_out.map(|share| {
+            format!(
+                "a page holds {} frames, so the smallest stacks ({share:.1}% of the cost) have their lines but no callers; \
+                 --thread, --from and --to choose a part that fits",
+                grouped(limits.nodes as u64)
+            )
+        });
+        let advice = [advice::estimates(profile), advice::unseen_time(profile), advice::cut_stacks(profile, view)];
+        [left_out, tasks, times].into_iter().chain(advice).flatten().collect()
     }
-    columns
+
+    fn files(&self, texts: &mut Sources, finder: Option<&Finder>) -> Vec<File> {
+        let Self { profile, ref view, .. } = *self;
+        let (short_paths, mut weights) = (short_paths(profile), profile.files.map(|_| 0.0f64));
+        for sample in &view.samples {
+            let files = self.payers(sample).into_iter().filter_map(|site| site?.frame.file);
+            files.for_each(|file| weights[file] += samples::weight(view, sample));
+        }
+        let mut costliest = Vec::from_iter(profile.files.entries());
+        costliest.sort_by(|&(one, _), &(other, _)| weights[other].total_cmp(&weights[one]));
+        let mut held: Table<FileId, Option<usize>> = profile.files.map(|_| None);
+        costliest.into_iter().for_each(|(id, file)| held[id] = texts.add(file));
+
+        let files = profile.files.entries().map(|(id, file)| {
+            let fault = match (&file.text, held[id]) {
+                (None, _) => {
+                    let remedy = finder.map(|finder| format!("; {}", finder.source_advice(&file.path)));
+                    Some(format!("the source was not found{}", remedy.unwrap_or_default()))
+                }
+                (_, None) => Some("the page had no room for this source; `lineheat annotate` shows it".to_owned()),
+                _ => (file.origin == Origin::Stale).then(|| advice::stale_source(file)),
+            };
+            let (path, short) = (printable(&file.path), printable(&short_paths[id]));
+            File { path, short, is_own: view.focus.holds(id), text: held[id], fault: fault.map(printable) }
+        });
+        files.collect()
+    }
+}
+
+fn timing((&(file, line), flow): (&SourceLine, &LineFlow)) -> Timing {
+    Timing {
+        line: (file.index(), line),
+        average: flow.average(),
+        median: flow.percentile(50),
+        p99: flow.percentile(99),
+        longest: flow.longest(),
+        resolution: flow.resolution(),
+        bound: flow.bound,
+        untimed: flow.untimed,
+        next: flow.successors.iter().map(|(&(file, line), &count)| ((file.index(), line), count)).collect(),
+    }
 }

@@ -1,46 +1,81 @@
-//! The viewer: one HTML file with its styles, its script and the profile inside.
+//! The viewer: one HTML file with its styles, its script and its data inside.
+//!
+//! `viewer/data.d.ts` has the shape of the data. The page charges nothing itself: it gets each sample's node in a
+//! call tree, and only selects and sums.
 
+mod column;
+mod comparison;
 mod data;
+mod metrics;
+mod samples;
+mod sources;
+mod timeline;
+mod tree;
 
-use crate::{analysis::View, profile::Profile};
+pub use comparison::Comparison;
+pub use data::{Extras, Page};
+
+use crate::{analysis::Focus, profile::Profile};
 use bstr::ByteSlice;
+use serde::Serialize;
 use std::io::{self, Write};
 
 macro_rules! viewer_files {
-    ($($name:literal),*) => { [$(include_str!(concat!("../../../viewer/", $name))),*] };
+    ($($name:literal),*) => { &[$(include_str!(concat!("../../../viewer/", $name))),*] };
 }
 
-const PAGE: [&str; 2] = viewer_files!("index.html", "style.css");
-/// Each comes after those it imports.
-const MODULES: [&str; 9] = viewer_files!(
-    "dom.js",
-    "model.js",
-    "syntax.js",
-    "flame.js",
-    "table.js",
-    "source.js",
-    "detail.js",
-    "charts.js",
-    "main.js"
+const HTML: &str = include_str!("../../../viewer/index.html");
+const STYLES: &[&str] = viewer_files!("styles/frame.css", "styles/panes.css");
+/// In each list, a module comes after those that it imports.
+const PARTS: &[&str] = viewer_files!(
+    "parts/dom.js",
+    "parts/words.js",
+    "parts/address.js",
+    "parts/frame.js",
+    "parts/syntax.js",
+    "parts/table.js",
+    "parts/flame.js",
+    "parts/listing.js"
 );
+const PROFILE: &[&str] = viewer_files!(
+    "profile/columns.js",
+    "profile/code.js",
+    "profile/samples.js",
+    "profile/view.js",
+    "profile/search.js",
+    "profile/figures.js",
+    "profile/ranking.js",
+    "profile/branches.js",
+    "profile/trees.js",
+    "profile/heap.js",
+    "profile/lanes.js",
+    "profile/timeline.js",
+    "profile/source.js",
+    "profile/detail.js",
+    "profile/header.js",
+    "profile/main.js"
+);
+const COMPARISON: &[&str] = viewer_files!("comparison/changes.js", "comparison/main.js");
 
-pub fn write(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<()> {
-    let [page, style] = PAGE;
-    for line in page.lines() {
+/// The files that the page's switch calls the user's: those in focus, or else those of the user's project.
+pub fn own_files(profile: &Profile) -> Focus {
+    Some(Focus::of(profile, &profile.focus)).filter(|focus| !focus.is_empty()).unwrap_or(Focus::on_own_code(profile))
+}
+
+fn write(out: &mut dyn Write, modules: &[&str], data: &impl Serialize) -> io::Result<()> {
+    for line in HTML.lines() {
         match line.trim() {
-            "<!-- style -->" => writeln!(out, "<style>\n{style}</style>")?,
-            "<!-- profile -->" => {
+            "<!-- style -->" => writeln!(out, "<style>\n{}</style>", STYLES.concat())?,
+            "<!-- data -->" => {
                 // Without a `<`, no text can end the element or open a comment in it.
-                let json = serde_json::to_vec(&data::Data::of(profile, view))?.replace("<", r"\u003c");
-                out.write_all(
-                    &[br#"<script id="profile" type="application/json">"#, &json[..], b"</script>\n"].concat(),
-                )?;
+                let json = serde_json::to_vec(data)?.replace("<", r"\u003c");
+                out.write_all(&[br#"<script id="data" type="application/json">"#, &json[..], b"</script>\n"].concat())?;
             }
             "<!-- script -->" => {
                 // Joined into one module, they share a scope and need no imports.
-                let lines =
-                    MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
-                writeln!(out, "<script type=\"module\">\n{}\n</script>", lines.collect::<Vec<_>>().join("\n"))?;
+                let lines = PARTS.iter().chain(modules).flat_map(|module| module.lines());
+                let script = Vec::from_iter(lines.filter(|line| !line.starts_with("import "))).join("\n");
+                writeln!(out, "<script type=\"module\">\n{script}\n</script>")?;
             }
             _ => writeln!(out, "{line}")?,
         }

@@ -1,22 +1,4 @@
-// Making elements, and writing numbers. Strings only ever become text nodes.
-
-/**
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag
- * @param {string} className
- * @param {(Node | string)[]} children
- */
-export function element(tag, className = "", ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
-}
-
-/** @param {string} id */
-export function byId(id) {
-  return /** @type {HTMLElement} */ (document.getElementById(id));
-}
+// Numbers as people read them.
 
 /**
  * @param {number} part
@@ -40,11 +22,20 @@ const GROUPED = new Intl.NumberFormat("en-US");
  * @param {string} unit
  * @param {boolean} isCramped whether large counts may be rounded
  */
-export function amount(value, unit, isCramped = false) {
-  const scale = SCALES.get(unit) ?? (isCramped && value >= 1e6 ? [1000, ["", "k", "M", "G", "T"]] : null);
+export function amount(value, unit = "", isCramped = false) {
+  const scale = SCALES.get(unit) ?? (isCramped && value >= 1e7 ? [1000, ["", "k", "M", "G", "T"]] : null);
   if (!scale) return GROUPED.format(value);
   const [step, names] = scale;
   const power = Math.max(0, names.findLastIndex((_, power) => value >= step ** power));
   const scaled = value / step ** power;
-  return `${scaled.toFixed(power === 0 || scaled >= 100 ? 0 : 1)} ${names[power]}`;
+  return `${scaled.toFixed(power === 0 || scaled >= 100 ? 0 : scaled >= 10 ? 1 : 2)} ${names[power]}`;
+}
+
+/**
+ * A clause as a sentence.
+ * @param {string} clause
+ */
+export function sentence(clause) {
+  // A name must keep its case.
+  return `${clause.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase())}.`;
 }
