@@ -1,6 +1,6 @@
 // What src/render/page writes into a page. Times are in nanoseconds.
 
-/** Whole numbers as text, which profile/columns.js reads. */
+/** Whole numbers as text, which profile/data.js reads. */
 type Packed = string;
 /** A file's index, and a line's number. */
 type SourceLine = [number, number];

@@ -114,6 +114,24 @@ export function drawScope(hasOwn, opensOnEverything) {
 export const NO_LINE = { file: "", copy: "", line: "", was: "", cost: "", row: "" };
 
 /**
+ * Two modules can each have a file of one name, which `copy` tells apart.
+ * @param {{ short: string }[]} files
+ * @param {number} index
+ */
+export function fileEntries(files, index) {
+  const copy = files.slice(0, index).filter(({ short }) => short === files[index].short).length;
+  return { file: files[index].short, copy: copy ? String(copy) : "" };
+}
+
+/**
+ * Its index, or -1.
+ * @param {{ short: string }[]} files
+ */
+export function fileInAddress(files) {
+  return [...files.keys()].filter((index) => files[index].short === address.get("file"))[address.number("copy") ?? 0] ?? -1;
+}
+
+/**
  * Returns the name of the chosen tab.
  * @param {string} id
  * @param {string} key in the address

@@ -30,8 +30,6 @@ export function linesToShow(length, costly) {
 export class Listing {
   host = byId("source");
   scroller = /** @type {HTMLElement} */ (this.host.parentElement);
-  /** What is on show. @type {unknown} */
-  subject;
   legend = element("span", "margin");
   /** @type {HTMLElement[]} */
   lines = [];
@@ -50,13 +48,12 @@ export class Listing {
   }
 
   /**
-   * @param {unknown} subject
    * @param {Heading} heading
    * @param {Listed[]} listed
    * @param {(index: number, gesture?: string) => void} onChoice
    */
-  fill(subject, { short, path, fault }, listed, onChoice) {
-    Object.assign(this, { subject, onChoice, chosen: -1, marked: [] });
+  fill({ short, path, fault }, listed, onChoice) {
+    Object.assign(this, { onChoice, chosen: -1, marked: [] });
     byId("file").textContent = short;
     byId("path").textContent = byId("path").title = path;
     say("fault", fault);
@@ -83,12 +80,12 @@ export class Listing {
    * @param {string} explanation
    */
   showNone(short, explanation) {
-    this.fill(undefined, { short, path: "", fault: "" }, [], () => {});
+    this.fill({ short, path: "", fault: "" }, [], () => {});
     this.host.append(element("p", "empty", explanation));
   }
 
   /**
-   * The first column's heat also goes into the strip beside the source.
+   * The first heat also goes into the strip beside the source.
    * @template Row
    * @param {import("./table.js").Column<Row>[]} columns
    * @param {Map<number, Row>} rows by the index of their line
@@ -99,13 +96,13 @@ export class Listing {
     this.host.style.setProperty("--narrow-margin", width(columns.filter(({ look }) => !look?.includes("spare"))));
     this.legend.replaceChildren(...columns.map((column) => Object.assign(cell(column, column.title), { title: column.hint ?? "" })));
     for (const margin of this.marked.splice(0)) margin.replaceChildren();
-    const marks = document.createDocumentFragment();
+    const [marks, heat] = [document.createDocumentFragment(), columns.find((column) => column.heat)?.heat];
     for (const [index, row] of rows) {
       const margin = this.lines[index].children[0];
       margin.append(...columns.map((column) => this.heated(cell(column, column.text(row)), column.heat?.(row))));
       this.marked.push(margin);
-      if (!columns[0].heat?.(row)) continue;
-      const mark = marks.appendChild(this.heated(element("i"), columns[0].heat(row)));
+      if (!heat?.(row)) continue;
+      const mark = marks.appendChild(this.heated(element("i"), heat(row)));
       Object.assign(mark, { onclick: () => this.onChoice(index) }).style.top = `${(99 * index) / this.lines.length}%`;
     }
     byId("map").replaceChildren(marks);

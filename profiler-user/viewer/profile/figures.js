@@ -1,0 +1,131 @@
+// The columns of figures, which are the same in a table and beside the source.
+
+import { address } from "../parts/address.js";
+import { greatest } from "../parts/sums.js";
+import { amount } from "../parts/words.js";
+import { LINES, groupOfLine } from "./code.js";
+import { data } from "./data.js";
+
+const [SHARE_PIXELS, AMOUNT_PIXELS, HEADING_LETTER_PIXELS] = [64, 78, 7];
+const COMPANIONS = 3;
+
+/** @typedef {import("./view.js").View} View */
+/** A row is a group. @typedef {import("../parts/table.js").Column<number>} Figure */
+
+/** By group among `LINES`. */
+export const TIMINGS = new Map(data.timings.map((timing) => [groupOfLine(timing.line), timing]));
+
+/** @type {[key: "average" | "median" | "p99", title: string, hint: string][]} */
+export const DURATIONS = [
+  ["average", "Average", "The mean time of one run of the line"],
+  ["median", "Median", "Half of the line's runs took less"],
+  ["p99", "99th pct.", "One run in a hundred took longer"],
+];
+
+/**
+ * A time that the probes cannot tell from none is shown as their limit.
+ * @param {number | null} time
+ * @param {number} least
+ */
+export function measured(time, least) {
+  return time === null ? "" : time < least ? `<${amount(least, "nanoseconds")}` : amount(time, "nanoseconds");
+}
+
+/**
+ * The metrics that could stand beside the ranked one.
+ * @param {View} view
+ */
+export function possibleCompanions(view) {
+  return [...data.metrics.keys()].filter((metric) => metric !== view.metric && view.selection.suits(metric));
+}
+
+/**
+ * Unless the address names them, each kind of recording gives its most telling ones in turn.
+ * @param {View} view
+ */
+export function companions(view) {
+  const [possible, named] = [possibleCompanions(view), address.list("columns")];
+  if (named.length) return possible.filter((metric) => named.includes(data.metrics[metric].name));
+  const precedence = (/** @type {number} */ metric) => data.metrics[metric].precedence ?? Infinity;
+  const telling = possible.filter((metric) => precedence(metric) < Infinity).sort((one, other) => precedence(one) - precedence(other));
+  const turn = (/** @type {number} */ metric) =>
+    telling.filter((other) => data.metrics[other].family === data.metrics[metric].family).indexOf(metric);
+  const isMerged = data.metrics.some(({ family }) => family !== view.facts.family);
+  const shown = [];
+  for (const metric of telling.toSorted((one, other) => turn(one) - turn(other))) {
+    if (shown.length < COMPANIONS + Number(isMerged) && view.selection.whole(metric)) shown.push(metric);
+  }
+  return telling.filter(Set.prototype.has, new Set(shown));
+}
+
+/** @param {string} title */
+const widthFor = (title) => Math.max(AMOUNT_PIXELS, HEADING_LETTER_PIXELS * Math.min(title.length, 18) + 12);
+
+/**
+ * @param {View} view
+ * @param {import("./code.js").Grouping} grouping
+ * @param {number} metric
+ * @returns {Figure}
+ */
+function amountColumn(view, grouping, metric) {
+  const [{ name, heading, phrase, unit, is_flow }, selves] = [data.metrics[metric], view.selves(grouping, metric)];
+  const [most, hasBounds] = [greatest(selves), is_flow && unit === "nanoseconds" && grouping === LINES];
+  return {
+    key: name,
+    title: heading,
+    hint: `${name}: ${phrase}`,
+    width: widthFor(heading),
+    value: (group) => selves[group],
+    text(group) {
+      const timing = hasBounds ? TIMINGS.get(group) : undefined;
+      return timing ? measured(selves[group], timing.bound) : selves[group] ? view.amount(selves[group], metric, true) : "";
+    },
+    tip: (group) => `${view.amount(selves[group], metric)} ${phrase}`,
+    heat: metric === view.metric ? undefined : (group) => selves[group] / most || 0,
+  };
+}
+
+/** @returns {Figure[]} */
+function durationColumns() {
+  return DURATIONS.map(([key, title, hint]) => ({
+    key,
+    title,
+    hint,
+    width: AMOUNT_PIXELS,
+    look: key === "median" ? "spare" : "",
+    value: (group) => TIMINGS.get(group)?.[key] ?? 0,
+    text: (group) => measured(TIMINGS.get(group)?.[key] ?? null, TIMINGS.get(group)?.resolution ?? 0),
+  }));
+}
+
+/**
+ * @param {View} view
+ * @param {import("./code.js").Grouping} grouping
+ * @returns {Figure[]}
+ */
+export function figureColumns(view, grouping) {
+  const [{ is_flow, has_callers }, selves] = [view.facts, view.selves(grouping)];
+  /** @type {(key: string, title: string, hint: string, values: Float64Array) => Figure} */
+  const shareColumn = (key, title, hint, values) => ({
+    key,
+    title,
+    hint,
+    width: key === "share" ? SHARE_PIXELS : widthFor(title),
+    value: (group) => values[group],
+    text: (group) => (values[group] ? view.share(values[group]) : ""),
+    tip: (group) => view.amount(values[group]),
+  });
+  const share = shareColumn("share", "Share", view.isOwn ? "With the library code that it calls" : "Without what it calls", selves);
+  const others = companions(view).map((metric, index) => ({ ...amountColumn(view, grouping, metric), look: index > 1 ? "spare" : "" }));
+  const columns = [share, amountColumn(view, grouping, view.metric)];
+  if (!is_flow) {
+    const [title, hint] = has_callers ? ["With callees", "With all that it calls"] : ["With inlined", "With the code that was inlined here"];
+    columns.push(shareColumn("total", title, hint, view.charges().totals(grouping)));
+  }
+  // The heat goes with the ranking.
+  const [ranking, values] = address.get("sort").endsWith("total") && !is_flow ? [columns[2], view.charges().totals(grouping)] : [share, selves];
+  const most = greatest(values);
+  ranking.heat = (group) => values[group] / most || 0;
+  if (others.length > 1) columns[1].look = "spare";
+  return [...columns, ...others, ...(is_flow && grouping === LINES ? durationColumns() : [])];
+}

@@ -30,6 +30,7 @@ const STYLES: &[&str] = viewer_files!("styles/frame.css", "styles/panes.css");
 const PARTS: &[&str] = viewer_files!(
     "parts/dom.js",
     "parts/words.js",
+    "parts/sums.js",
     "parts/address.js",
     "parts/frame.js",
     "parts/syntax.js",
@@ -38,24 +39,28 @@ const PARTS: &[&str] = viewer_files!(
     "parts/listing.js"
 );
 const PROFILE: &[&str] = viewer_files!(
-    "profile/columns.js",
+    "profile/data.js",
     "profile/code.js",
     "profile/samples.js",
-    "profile/view.js",
+    "profile/costs.js",
+    "profile/selection.js",
     "profile/search.js",
+    "profile/view.js",
+    "profile/choice.js",
     "profile/figures.js",
+    "profile/spending.js",
     "profile/ranking.js",
     "profile/branches.js",
     "profile/trees.js",
-    "profile/heap.js",
     "profile/lanes.js",
+    "profile/heap.js",
     "profile/timeline.js",
     "profile/source.js",
     "profile/detail.js",
     "profile/header.js",
     "profile/main.js"
 );
-const COMPARISON: &[&str] = viewer_files!("comparison/changes.js", "comparison/main.js");
+const COMPARISON: &[&str] = viewer_files!("comparison/changes.js", "comparison/calls.js", "comparison/main.js");
 
 /// The files that the page's switch calls the user's: those in focus, or else those of the user's project.
 pub fn own_files(profile: &Profile) -> Focus {
