@@ -71,6 +71,7 @@ interface Timing {
   median: number | null;
   p99: number | null;
   longest: number;
+  is_in_pieces: boolean;
   resolution: number;
   bound: number;
   untimed: number;

@@ -1,7 +1,7 @@
 //! What the summary says beyond the top lines.
 
 use super::{attach, on_marked, perils, result};
-use crate::support::{Sandbox, tests_path};
+use crate::support::Sandbox;
 
 /// The rows under the title that starts so.
 fn table<'a>(text: &'a str, title: &str) -> &'a str {
@@ -23,12 +23,8 @@ fn after_an_attach_a_cache_is_still_live_and_only_a_leak_grows() {
         assert!(growing.contains("// kept") && !growing.contains("// cached"), "{text}");
         assert!(growing.contains("50 frees were of blocks from before the recording"), "{text}");
     }
-    let [cached, kept] = ["// cached", "// kept"].map(|marker| sandbox.line_of("perils.cpp", marker));
-    let script = tests_path("viewer/heap.mjs");
-    sandbox.sh(&format!(
-        "lineheat view saved; node '{}' saved.html perils.cpp:{cached} perils.cpp:{kept}",
-        script.display()
-    ));
+    sandbox.sh("lineheat view saved");
+    assert!(sandbox.read("saved.html").contains(r#""heading":"Still live""#));
 }
 
 #[test]

@@ -77,7 +77,7 @@ impl Sandbox {
         command.env("DEBUGINFOD_URLS", "").env("DEBUGINFOD_CACHE_PATH", self.path("cache")).env("no_proxy", "*");
         command.env("XDG_CACHE_HOME", self.path("user-cache"));
         command.env("PWD", self.directory.path()).env("TERM", "xterm-256color");
-        for name in ["SUDO_UID", "SUDO_GID", "NO_COLOR"] {
+        for name in ["SUDO_UID", "SUDO_GID", "NO_COLOR", "DISPLAY", "WAYLAND_DISPLAY"] {
             command.env_remove(name);
         }
         command

@@ -92,3 +92,25 @@ fn panics_are_caught_as_usual() {
         assert!(timed.average("long sum") > timed.average("every call"), "{}", timed.json);
     }
 }
+
+#[test]
+fn a_rare_long_run_is_in_the_99th_percentile_and_not_in_the_median() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.sh("cat > p.c <<'END'
+         int usleep(unsigned);
+         __attribute__((noinline)) void step(int n) {
+             usleep(n % 50 ? 1000 : 80000); // uneven
+             usleep(1000), usleep(1000); // twice
+             if (n < 0) usleep(1);
+         }
+         int main() { for (int n = 0; n < 200; n++) step(n); }\nEND
+         gcc -g p.c -o p");
+    let timed = Timed::run(&sandbox, "p.c", "-f step --save saved -- ./p");
+    let reopened = Timed { json: sandbox.profile("lineheat annotate saved $JSON"), ..timed };
+    let [median, p99] = ["median_ns", "p99_ns"].map(|field| number(&reopened.row("uneven")[field]));
+    assert!((MILLISECOND * 9 / 10..20 * MILLISECOND).contains(&median) && p99 > 70 * MILLISECOND, "{}", reopened.json);
+    assert!(reopened.row("uneven")["in_pieces"].is_null(), "{}", reopened.json);
+    // Its figures are either of both calls, or marked as lower bounds.
+    let twice = reopened.row("twice");
+    assert!(twice["in_pieces"] == true || number(&twice["median_ns"]) > MILLISECOND * 18 / 10, "{}", reopened.json);
+}

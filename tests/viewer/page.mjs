@@ -1,20 +1,142 @@
-// Opens a page in headless Chromium, and fails on any console error or network request.
+// Opens a page in a headless browser, and fails on any console error or network request.
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { pathToFileURL } from "node:url";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 
-export async function withPage(file, use, options = {}) {
-  const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium", args: ["--disable-gpu"] });
+const launchers = {
+  chromium: () => chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium", args: ["--disable-gpu"] }),
+  // This channel speaks WebDriver BiDi, so it needs no patched build.
+  firefox: () => firefox.launch({ channel: "moz-firefox", executablePath: process.env.FIREFOX ?? "/usr/bin/firefox-esr" }),
+};
+
+/** What a user sees of the page, and does to it. */
+class Viewer {
+  constructor(page, url) {
+    Object.assign(this, { page, url });
+  }
+
+  /** Loads it afresh. */
+  async open(entries = {}) {
+    await this.page.goto("about:blank");
+    await this.page.goto(`${this.url}#${new URLSearchParams(entries)}`);
+    await this.settle();
+  }
+
+  /** As by a link within the page. */
+  async go(entries) {
+    const hash = `#${new URLSearchParams({ ...entries, visit: (this.visits = (this.visits ?? 0) + 1) })}`;
+    await this.page.evaluate((hash) => new Promise((done) => (addEventListener("hashchange", () => done(), { once: true }), (location.hash = hash))), hash);
+    await this.settle();
+  }
+
+  settle() {
+    return this.page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+  }
+
+  text(selector) {
+    return this.page.textContent(selector);
+  }
+
+  texts(selector) {
+    return this.page.locator(selector).allTextContents();
+  }
+
+  /** The cells of what the selector finds, by their columns. The tips are under `tips`. */
+  cells(selector) {
+    return this.page.$$eval(selector, (rows) =>
+      rows.map((row) => {
+        const cells = [...row.querySelectorAll("[data-column]")];
+        const by = (read) => Object.fromEntries(cells.map((cell) => [cell.dataset.column, read(cell)]));
+        return { ...by((cell) => cell.textContent), tips: by((cell) => cell.title), level: Number(row.ariaLevel), whole: row.textContent };
+      }),
+    );
+  }
+
+  rows() {
+    return this.cells(".rows .row");
+  }
+
+  /** Each with what it tells on hovering. */
+  frames() {
+    return this.page.$$eval(".frame", (frames) =>
+      frames.map((frame) => {
+        frame.dispatchEvent(new MouseEvent("mouseenter"));
+        const { left, right, top, width } = frame.getBoundingClientRect();
+        return { label: frame.textContent, hint: frame.title, looks: [...frame.classList], left, right, top, width };
+      }),
+    );
+  }
+
+  frame(name) {
+    return this.page.locator(".frame").getByText(name, { exact: true }).first();
+  }
+
+  /** The entries of a list beside the source. */
+  facts(title) {
+    return this.page.locator(`#facts ul[aria-label="${title}"] li`);
+  }
+
+  tab(name) {
+    return this.page.getByRole("tab", { name, exact: true }).click();
+  }
+
+  async press(...keys) {
+    for (const key of keys) await this.page.keyboard.press(key);
+  }
+
+  async isOn(text) {
+    assert.ok((await this.text("#source .chosen")).includes(text), `${await this.text("#source .chosen")} lacks ${text}`);
+  }
+
+  /** Across the timeline, between two fractions of its width. */
+  async drag(from, to) {
+    const [{ x, y, width }, { mouse }] = [await this.page.locator("#plot").boundingBox(), this.page];
+    await mouse.move(x + from * width, y + 4);
+    await mouse.down();
+    await mouse.move(x + to * width, y + 4, { steps: 2 });
+    await mouse.up();
+  }
+
+  /** The flags of `report` for the range and the threads that the page shows as chosen. */
+  async flags() {
+    const [from, to] = await Promise.all(["#from", "#to"].map((id) => this.page.inputValue(id)));
+    const threads = (await this.texts("#names [aria-pressed=true]")).map((name) => `--thread=${name.split(" ").at(-1)}`);
+    return (await this.page.isVisible("#timeline")) ? [...(from ? [`--from=${from}`, `--to=${to}`] : []), ...threads] : [];
+  }
+}
+
+export async function withPage(file, use, { browser: name = "chromium", ...options } = {}) {
+  const browser = await launchers[name]();
   try {
-    const page = await browser.newPage({ viewport: { width: 1400, height: 860 }, ...options });
+    const page = await browser.newPage({ viewport: { width: 1600, height: 900 }, ...options });
     const url = pathToFileURL(file).href;
     const faults = [];
+    page.setDefaultTimeout(60000);
     page.on("console", (message) => faults.push(message.text()));
     page.on("pageerror", (error) => faults.push(error.stack));
-    page.on("request", (request) => request.url().startsWith(url) || faults.push(`request for ${request.url()}`));
+    page.on("request", (request) => [url, "about:", "data:"].some((start) => request.url().startsWith(start)) || faults.push(`request for ${request.url()}`));
     page.on("dialog", (dialog) => faults.push(`dialog: ${dialog.message()}`) && dialog.dismiss());
-    await use(page, url).finally(() => assert.deepEqual(faults, []));
+    await use(new Viewer(page, url), page).finally(() => assert.deepEqual(faults, []));
   } finally {
     await browser.close();
   }
 }
+
+/** What a command of lineheat prints as JSON. */
+export function ask(...words) {
+  return JSON.parse(execFileSync("lineheat", [...words, "--format=json"], { stdio: ["ignore", "pipe", "pipe"], maxBuffer: 1 << 28 }));
+}
+
+const UNITS = { ns: 1, µs: 1e3, ms: 1e6, s: 1e9, KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, k: 1e3, M: 1e6, G: 1e9 };
+
+/** The first figure in a text, in its base unit. */
+export function figure(text) {
+  const [, sign, digits = "0", unit] = /(−?)(\d[\d,.]*) ?(\S*)/.exec(text) ?? [];
+  return (sign ? -1 : 1) * Number(digits.replaceAll(",", "")) * (UNITS[unit] ?? 1);
+}
+
+/** Whether it reads as that share, in percent. */
+export const isShare = (text, share) => (text.startsWith("<") ? share < 0.05 : Math.abs(figure(text) - share) < 0.0501);
+/** Whether it reads as that amount, to its three digits. */
+export const isAmount = (text, amount) => (text.startsWith("<") ? amount <= 1.005 * figure(text) : Math.abs(figure(text) - amount) <= 0.005 * Math.abs(amount));

@@ -64,11 +64,13 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     shell::run(&mut cargo)
 }
 
-/// Chromium, and the npm packages that drive it and check the viewer.
+/// Chromium and Firefox, and the npm packages that drive them and check the viewer.
 pub fn install_browser() -> Result<()> {
     // Node.js often comes from elsewhere, and Debian's would then conflict with it.
     let has_npm = command!("npm", "--version").output().is_ok();
-    packages::install(if has_npm { &["chromium"] } else { &["chromium", "npm"] })?;
+    packages::install(
+        &[&["chromium", "firefox-esr", "fonts-dejavu-core"], if has_npm { &[][..] } else { &["npm"] }].concat(),
+    )?;
     if !Path::new("node_modules/playwright-core").exists() {
         shell::run(command!("npm", "ci", "--no-audit", "--no-fund"))?;
     }

@@ -133,3 +133,15 @@ record! {
         children: u64,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buckets_middle_is_within_a_sixteenth_of_its_runs() {
+        for run in (8..60).flat_map(|power| (0..64).map(move |part| ((64 + part) << (power - 6)) + part % 2)) {
+            assert!(middle_of(bucket_of(run)).abs_diff(run) <= run / 16, "{run}");
+        }
+    }
+}

@@ -62,7 +62,8 @@ impl Diff {
         let inputs = [("the profile", &*self.before), ("the profile", &*self.after)];
         overwriting::refuse(&inputs, &[("--json", self.options.json.as_deref())])?;
         let json = self.options.json.as_deref().map(OutputFile::create).transpose()?;
-        let sides = saved::open_pair(context, [&self.before, &self.after], &self.options.reading.reading()?, Wanted::Charged)?;
+        let sides =
+            saved::open_pair(context, [&self.before, &self.after], &self.options.reading.reading()?, Wanted::Charged)?;
         self.options.answer(context, &sides, Total::Metric, json)
     }
 }

@@ -40,14 +40,16 @@ impl View {
             Some(after) => after.with_added_extension("diff.html"),
             None => self.profile.with_added_extension("html"),
         });
-        let inputs = Vec::from_iter([&self.profile].into_iter().chain(&self.after).map(|path| ("the profile", &**path)));
+        let inputs =
+            Vec::from_iter([&self.profile].into_iter().chain(&self.after).map(|path| ("the profile", &**path)));
         overwriting::refuse(&inputs, &[("-o", Some(&path))])?;
         let reading = self.reading.reading()?;
         let path = match &self.after {
             Some(after) => write_comparison(context, [&self.profile, after], &reading, &path)?,
             None => write_profile(context, &self.profile, &reading, &path)?,
         };
-        let has_display = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var_os(name).is_some_and(|at| !at.is_empty()));
+        let has_display =
+            ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var_os(name).is_some_and(|at| !at.is_empty()));
         let opened = (self.output.is_none() && has_display).then(|| open_browser(&path));
         let remark = match opened {
             Some(Ok(())) => ", and asked your browser to open it".to_owned(),
@@ -66,10 +68,15 @@ fn open_browser(page: &Path) -> Result<()> {
 
 /// Returns where the page went, as does the next.
 fn write_profile(context: &Context, profile: &Path, reading: &Reading, path: &Path) -> Result<PathBuf> {
-    let (mut recording, symbolizer) = (saved::load(profile, &reading.selection)?, context.symbolizer(reading.search.clone()));
+    let (mut recording, symbolizer) =
+        (saved::load(profile, &reading.selection)?, context.symbolizer(reading.search.clone()));
     resolve(&mut recording, &symbolizer, reading, Wanted::Callers)?;
+    if reading.metric.is_none() {
+        recording.profile.rank_lines_by_time();
+    }
     let page = Page::new(&recording.profile, &reading.selection);
-    let listings = page.hits().into_iter().filter_map(|(module, hits)| symbolizer.assembly(&recording, module, &hits, false));
+    let listings =
+        page.hits().into_iter().filter_map(|(module, hits)| symbolizer.assembly(&recording, module, &hits, false));
     let extras = Extras {
         finder: Some(&symbolizer.finder),
         assembly: listings.flatten().collect(),

@@ -55,7 +55,8 @@ impl Flow {
         self.longest.extend(other.longest.iter().map(moved));
         self.resolution.extend(other.resolution.iter().map(moved));
         self.untimed.extend(other.untimed.iter().map(moved));
-        self.durations.extend(other.durations.iter().map(|&(location, length, runs)| (locations[location], length, runs)));
+        self.durations
+            .extend(other.durations.iter().map(|&(location, length, runs)| (locations[location], length, runs)));
     }
 }
 
@@ -99,7 +100,16 @@ impl LineFlow {
             seen >= rank
         })?;
         // The middle of the last bucket may lie beyond all that is in it.
-        (self.durations.values().map(|&runs| u128::from(runs)).sum::<u128>() == timed).then(|| length.min(self.longest()))
+        (self.durations.values().map(|&runs| u128::from(runs)).sum::<u128>() == timed)
+            .then(|| length.min(self.longest()))
+    }
+
+    /// Whether the histogram lacks some of the time, as when a run is several calls. It then tells only the longest
+    /// piece of each run, so its figures are lower bounds.
+    pub fn is_in_pieces(&self) -> bool {
+        let told: u128 = self.durations.iter().map(|(&length, &runs)| u128::from(length) * u128::from(runs)).sum();
+        // A bucket's middle may be a sixteenth off.
+        !self.durations.is_empty() && told < u128::from((self.time - self.time / 16).saturating_sub(self.bound))
     }
 
     /// The least average that could be told from the probes' own cost.
@@ -113,6 +123,13 @@ impl LineFlow {
 }
 
 impl Profile {
+    /// A ranking by the runs of lines becomes one by their time.
+    pub fn rank_lines_by_time(&mut self) {
+        if self.flow.is_some() && self.ranked.or(self.margin.first().copied()) == self.metric_named(METRICS[COUNT]) {
+            self.ranked = self.metric_named(METRICS[TIME]).or(self.ranked);
+        }
+    }
+
     /// Empty if the profile has no flow.
     pub fn flow_by_line(&self) -> BTreeMap<SourceLine, LineFlow> {
         let mut lines = BTreeMap::<SourceLine, LineFlow>::new();

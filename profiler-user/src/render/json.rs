@@ -66,6 +66,8 @@ struct Timing {
     median_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     p99_ns: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    in_pieces: bool,
     below_resolution: bool,
     untimed: u64,
 }
@@ -267,6 +269,7 @@ fn line<'a>(profile: &'a Profile, row: &'a Row, has_callers: bool, flows: &BTree
             max_ns: flow.longest(),
             median_ns: flow.percentile(50),
             p99_ns: flow.percentile(99),
+            in_pieces: flow.is_in_pieces(),
             below_resolution: flow.is_below_resolution(),
             untimed: flow.untimed,
         }),

@@ -4,7 +4,10 @@ use super::{Report, amount};
 use crate::{
     analysis::{Causes, hotspots::Doing, percent},
     console::printable,
-    profile::{Ending, Run, wall::{self, Activity, State}},
+    profile::{
+        Ending, Run,
+        wall::{self, Activity, State},
+    },
 };
 use rustc_hash::FxHashMap;
 

@@ -6,7 +6,10 @@ use crate::{
     profile::Profile,
     recording::Recording,
     render::listing::{Remark, Remarks},
-    symbolize::{Symbolizer, assembly::{Counted, Hit}},
+    symbolize::{
+        Symbolizer,
+        assembly::{Counted, Hit},
+    },
 };
 
 pub fn remarks(symbolizer: &Symbolizer, recording: &Recording, lines: &Lines) -> Remarks {

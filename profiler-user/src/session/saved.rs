@@ -59,7 +59,12 @@ pub fn open(context: &Context, path: &Path, reading: &Reading, wanted: Wanted) -
 }
 
 /// Opens two profiles, and charges both by all the rules that either has.
-pub fn open_pair(context: &Context, paths: [&Path; 2], reading: &Reading, wanted: Wanted) -> Result<[(Profile, View); 2]> {
+pub fn open_pair(
+    context: &Context,
+    paths: [&Path; 2],
+    reading: &Reading,
+    wanted: Wanted,
+) -> Result<[(Profile, View); 2]> {
     paths.into_iter().rev().try_for_each(check_recorded)?;
     let mut recordings = [load(paths[0], &reading.selection)?, load(paths[1], &reading.selection)?];
     let mut rules = FocusRules::default();

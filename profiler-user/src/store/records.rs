@@ -119,7 +119,14 @@ impl From<&model::Flow> for Flow {
         let [longest, resolution, untimed] = [&flow.longest, &flow.resolution, &flow.untimed].map(pairs);
         let edge = |edge: &model::flow::Edge| Edge { from: index(edge.from), to: index(edge.to), count: edge.count };
         let durations = flow.durations.iter().map(|&(at, length, runs)| (index(at), length, runs)).collect();
-        Self { calls: flow.calls, edges: flow.edges.iter().map(edge).collect(), longest, resolution, untimed, durations }
+        Self {
+            calls: flow.calls,
+            edges: flow.edges.iter().map(edge).collect(),
+            longest,
+            resolution,
+            untimed,
+            durations,
+        }
     }
 }
 
@@ -129,7 +136,14 @@ impl From<Flow> for model::Flow {
         let [longest, resolution, untimed] = [flow.longest, flow.resolution, flow.untimed].map(pairs);
         let edge = |Edge { from, to, count }| model::flow::Edge { from: id(from), to: id(to), count };
         let durations = flow.durations.into_iter().map(|(at, length, runs)| (id(at), length, runs)).collect();
-        Self { calls: flow.calls, edges: flow.edges.into_iter().map(edge).collect(), longest, resolution, untimed, durations }
+        Self {
+            calls: flow.calls,
+            edges: flow.edges.into_iter().map(edge).collect(),
+            longest,
+            resolution,
+            untimed,
+            durations,
+        }
     }
 }
 

@@ -26,7 +26,7 @@ const linesOfText = memo((/** @type {number | null} */ text) => comparison.texts
  */
 export function signed(change, unit) {
   const size = amount(Math.abs(growth(change)), unit, true);
-  return growth(change) ? `${change.is_significant ? "" : "~"}${growth(change) > 0 ? "+" : "−"}${size}` : "";
+  return growth(change) ? `${change.is_significant ? "" : "~ "}${growth(change) > 0 ? "+" : "−"}${size}` : "";
 }
 
 /** One way to charge the cost. */
@@ -54,9 +54,9 @@ export class Changes {
         key: "change",
         title: "Change",
         hint: `${scope.heading}. A ~ marks a change that is within the noise`,
-        width: 96,
-        // What is beyond the noise comes first.
-        value: ({ change }) => Math.abs(growth(change)) + (change.is_significant ? most : 0),
+        width: 104,
+        // What is beyond the noise comes first, unless it is a trifle.
+        value: ({ change }) => Math.abs(growth(change)) + (change.is_significant && Math.abs(growth(change)) > most / 100 ? most : 0),
         text: ({ change }) => signed(change, scope.unit),
         heat: ({ change }) => (change.is_significant ? growth(change) / most : 0),
       },

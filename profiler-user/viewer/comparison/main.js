@@ -1,7 +1,7 @@
 // The page of two profiles.
 
 import { address } from "../parts/address.js";
-import { byId, clamp, field, say } from "../parts/dom.js";
+import { byId, clamp, element, field, say } from "../parts/dom.js";
 import { Flame } from "../parts/flame.js";
 import { drawRemarks, drawScope, drawTabs, showView, start } from "../parts/frame.js";
 import { Listing } from "../parts/listing.js";
@@ -54,7 +54,7 @@ function draw() {
   const chosen = rows.findIndex((row) => row.file === spot.file && row.cost === spot.cost && isLine(row.numbers, spot.numbers));
   shown = { changes, rows, chosen };
 
-  byId("summary").textContent = scope.verdict;
+  byId("summary").replaceChildren(element("strong", "", `${scope.heading}: `), scope.verdict);
   drawRemarks(scope);
   const isFlame = drawTabs("tabs", "tab", ["Lines", "Flame graph"], { zoom: "", sort: "" }) === "flame-graph";
   Object.assign(field("widths"), { hidden: !isFlame, value: ["before", "after"].find((side) => side === address.get("widths")) ?? "" });

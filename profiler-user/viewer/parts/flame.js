@@ -70,7 +70,7 @@ export class Flame {
       const fit = Math.floor(this.host.clientHeight / FRAME_PIXELS);
       this.layOut(top + fit);
       this.canvas.style.height = `${this.rows.length * FRAME_PIXELS}px`;
-      this.host.scrollTop = (top - (this.zoomed ? 2 : Math.floor(fit / 2))) * FRAME_PIXELS;
+      this.host.scrollTop = (top - (this.zoomed ? 2 : Math.floor(fit / 3))) * FRAME_PIXELS;
       [this.scrolledFor, this.cursor] = [`${graph.label} ${placed.path}`, this.rows[top][0].path];
     }
     this.draw();

@@ -93,7 +93,7 @@ export class Listing {
   mark(columns, rows) {
     const width = (/** @type {typeof columns} */ some) => `${some.reduce((sum, { width = 0 }) => sum + width, 0)}px`;
     this.host.style.setProperty("--margin", width(columns));
-    this.host.style.setProperty("--narrow-margin", width(columns.filter(({ look }) => !look?.includes("spare"))));
+    this.host.style.setProperty("--narrow-margin", width(columns.filter(({ look }) => !look?.includes("aside"))));
     this.legend.replaceChildren(...columns.map((column) => Object.assign(cell(column, column.title), { title: column.hint ?? "" })));
     for (const margin of this.marked.splice(0)) margin.replaceChildren();
     const [marks, heat] = [document.createDocumentFragment(), columns.find((column) => column.heat)?.heat];

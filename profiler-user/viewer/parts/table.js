@@ -17,7 +17,7 @@ const COLLATOR = new Intl.Collator("en", { numeric: true });
  * @property {(row: Row) => string} text
  * @property {string} [hint] what the title means
  * @property {number} [width] in pixels
- * @property {string} [look]
+ * @property {string} [look] classes: a narrow table drops what is `spare`, and a narrow margin what is `aside`
  * @property {(row: Row) => number} [value] to sort by, in place of the text
  * @property {(row: Row) => number} [heat] from 0 to 1, or below 0 for a gain
  * @property {(row: Row) => string} [tip]

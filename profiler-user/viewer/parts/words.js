@@ -37,5 +37,5 @@ export function amount(value, unit = "", isCramped = false) {
  */
 export function sentence(clause) {
   // A name must keep its case.
-  return `${clause.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase())}.`;
+  return `${clause.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/\.$/, "")}.`;
 }

@@ -8,7 +8,7 @@ import { amount, percent } from "../parts/words.js";
 import { lineEntries, linkTo } from "./choice.js";
 import { FUNCTIONS, LINES, NODES, briefName, codeAt, fullName, hasLine, isKernel, isOwnFrame, isStandIn, lineName, lineOfNode, payers, placeName } from "./code.js";
 import { data, metricNamed, unpackIndices } from "./data.js";
-import { DURATIONS, TIMINGS, measured } from "./figures.js";
+import { DURATIONS, TIMINGS, duration } from "./figures.js";
 import { SAMPLES, paidBy, payingLines } from "./samples.js";
 import { doings } from "./spending.js";
 
@@ -30,6 +30,14 @@ function section(title, facts, count = facts.length) {
 }
 
 /**
+ * A function with its place, unless its name already says that.
+ * @param {number} frame
+ */
+function named(frame) {
+  return [`${briefName(frame)} `, element("span", "quiet", briefName(frame).includes(placeName(frame)) ? "" : placeName(frame))];
+}
+
+/**
  * @param {View} view
  * @param {string} title
  * @param {Tally<number>} lines
@@ -39,7 +47,8 @@ function lineSection(view, title, lines, figure) {
   const facts = lines.ranked().slice(0, MOST_ENTRIES).map(([line, value]) => {
     const frame = LINES.first[line];
     const name = briefName(view.hottestFrame(LINES, line));
-    const link = Object.assign(linkTo(view, line, `${placeName(frame)} `, element("span", "quiet", name)), { title: codeAt(frame) });
+    const label = hasLine(frame) ? [`${placeName(frame)} `, element("span", "quiet", name)] : named(frame);
+    const link = Object.assign(linkTo(view, line, ...label), { title: codeAt(frame) });
     return /** @type {Fact} */ ([figure(value), isStandIn(frame) ? name : link]);
   });
   return section(title, facts, lines.size);
@@ -47,7 +56,8 @@ function lineSection(view, title, lines, figure) {
 
 /** The nodes of the chosen line that are under no other of them. */
 function outermostNodes(/** @type {number} */ line, /** @type {import("./costs.js").Costs} */ costs) {
-  const [{ end, frame, count }, { of }, found] = [NODES, LINES, []];
+  const [{ end, frame, count }, { of }] = [NODES, LINES];
+  const found = [];
   for (let node = 0; node < count; ) {
     const [isOfLine, hasCost] = [of[frame[node]] === line, costs.under(node) > 0];
     if (isOfLine && hasCost) found.push(node);
@@ -77,8 +87,7 @@ function callSections(view, line) {
   }
   const calls = functions.ranked().slice(0, MOST_ENTRIES).map(([group, value]) => {
     const frame = hottest.get(group) ?? 0;
-    const name = [`${briefName(frame)} `, element("span", "quiet", placeName(frame))];
-    const subject = isKernel(frame) ? element("span", "", ...name) : linkTo(view, LINES.of[frame], ...name);
+    const subject = isKernel(frame) ? element("span", "", ...named(frame)) : linkTo(view, LINES.of[frame], ...named(frame));
     return /** @type {Fact} */ ([view.share(value), Object.assign(subject, { title: fullName(frame) })]);
   });
   const [from, to] = view.facts.has_callers ? ["Called from", "Calls"] : ["Inlined into", "Inlined here"];
@@ -110,15 +119,15 @@ function wakeSections(view, line) {
 function timingSections(timing) {
   if (!timing) return [];
   /** @type {Fact[]} */
-  const times = DURATIONS.map(([key, title]) => [measured(timing[key], timing.resolution), title.toLowerCase().replace("pct.", "percentile")]);
-  if (timing.average !== null) times.push([measured(timing.longest, timing.resolution), "longest"]);
+  const times = DURATIONS.map(([key, , words]) => [duration(timing, key), words]);
   if (timing.untimed) times.push([amount(timing.untimed), "runs were counted, but not timed"]);
   const all = timing.next.reduce((sum, [, count]) => sum + count, 0);
   const next = timing.next.toSorted((one, other) => other[1] - one[1]).map(([line, count]) => {
     const link = address.link(lineEntries(line), `${lineName(line)} `, element("span", "quiet", `${amount(count)} ×`));
     return /** @type {Fact} */ ([percent(count, all), link]);
   });
-  return [...section("One run takes", times.filter(([time]) => time)), ...section("Next line", next)];
+  const pieces = timing.is_in_pieces ? [element("p", "empty", "A run of this line has several pieces. ≥ marks what is of the longest alone.")] : [];
+  return [...section("One run", times.filter(([time]) => time)), ...section("Next line", next), ...pieces];
 }
 
 const instructionsOf = memo((/** @type {boolean} */ isOwn) => unpackIndices(data.samples.instructions[Number(isOwn)], 1));

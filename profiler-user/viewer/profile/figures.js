@@ -15,20 +15,32 @@ const COMPANIONS = 3;
 /** By group among `LINES`. */
 export const TIMINGS = new Map(data.timings.map((timing) => [groupOfLine(timing.line), timing]));
 
-/** @type {[key: "average" | "median" | "p99", title: string, hint: string][]} */
+/** @type {[key: "average" | "median" | "p99" | "longest", title: string, words: string][]} */
 export const DURATIONS = [
-  ["average", "Average", "The mean time of one run of the line"],
-  ["median", "Median", "Half of the line's runs took less"],
-  ["p99", "99th pct.", "One run in a hundred took longer"],
+  ["average", "Average", "on average"],
+  ["median", "Median", "is the median"],
+  ["p99", "99th pct.", "is the 99th percentile"],
+  ["longest", "Longest", "at the longest"],
 ];
 
 /**
  * A time that the probes cannot tell from none is shown as their limit.
- * @param {number | null} time
+ * @param {number} time
  * @param {number} least
  */
-export function measured(time, least) {
-  return time === null ? "" : time < least ? `<${amount(least, "nanoseconds")}` : amount(time, "nanoseconds");
+function measured(time, least) {
+  return time < least ? `<${amount(least, "nanoseconds")}` : amount(time, "nanoseconds");
+}
+
+/**
+ * @param {Timing | undefined} timing
+ * @param {typeof DURATIONS[number][0]} key
+ */
+export function duration(timing, key) {
+  const time = timing?.[key] ?? null;
+  if (!timing || time === null || !timing.average && !timing.resolution) return "";
+  if (!timing.is_in_pieces || key === "average") return measured(time, timing.resolution);
+  return `≥${amount(time, "nanoseconds")}`;
 }
 
 /**
@@ -51,11 +63,12 @@ export function companions(view) {
   const turn = (/** @type {number} */ metric) =>
     telling.filter((other) => data.metrics[other].family === data.metrics[metric].family).indexOf(metric);
   const isMerged = data.metrics.some(({ family }) => family !== view.facts.family);
+  /** @type {number[]} */
   const shown = [];
   for (const metric of telling.toSorted((one, other) => turn(one) - turn(other))) {
     if (shown.length < COMPANIONS + Number(isMerged) && view.selection.whole(metric)) shown.push(metric);
   }
-  return telling.filter(Set.prototype.has, new Set(shown));
+  return telling.filter((metric) => shown.includes(metric));
 }
 
 /** @param {string} title */
@@ -78,7 +91,7 @@ function amountColumn(view, grouping, metric) {
     value: (group) => selves[group],
     text(group) {
       const timing = hasBounds ? TIMINGS.get(group) : undefined;
-      return timing ? measured(selves[group], timing.bound) : selves[group] ? view.amount(selves[group], metric, true) : "";
+      return timing?.bound ? measured(selves[group], timing.bound) : selves[group] ? view.amount(selves[group], metric, true) : "";
     },
     tip: (group) => `${view.amount(selves[group], metric)} ${phrase}`,
     heat: metric === view.metric ? undefined : (group) => selves[group] / most || 0,
@@ -87,14 +100,14 @@ function amountColumn(view, grouping, metric) {
 
 /** @returns {Figure[]} */
 function durationColumns() {
-  return DURATIONS.map(([key, title, hint]) => ({
+  return DURATIONS.slice(0, -1).map(([key, title]) => ({
     key,
     title,
-    hint,
+    hint: "Of the time that one run of the line takes",
     width: AMOUNT_PIXELS,
-    look: key === "median" ? "spare" : "",
+    look: key === "median" ? "aside" : "",
     value: (group) => TIMINGS.get(group)?.[key] ?? 0,
-    text: (group) => measured(TIMINGS.get(group)?.[key] ?? null, TIMINGS.get(group)?.resolution ?? 0),
+    text: (group) => duration(TIMINGS.get(group), key),
   }));
 }
 
@@ -116,7 +129,7 @@ export function figureColumns(view, grouping) {
     tip: (group) => view.amount(values[group]),
   });
   const share = shareColumn("share", "Share", view.isOwn ? "With the library code that it calls" : "Without what it calls", selves);
-  const others = companions(view).map((metric, index) => ({ ...amountColumn(view, grouping, metric), look: index > 1 ? "spare" : "" }));
+  const others = companions(view).map((metric, index) => ({ ...amountColumn(view, grouping, metric), look: index > 1 ? "aside spare" : "" }));
   const columns = [share, amountColumn(view, grouping, view.metric)];
   if (!is_flow) {
     const [title, hint] = has_callers ? ["With callees", "With all that it calls"] : ["With inlined", "With the code that was inlined here"];
@@ -126,6 +139,6 @@ export function figureColumns(view, grouping) {
   const [ranking, values] = address.get("sort").endsWith("total") && !is_flow ? [columns[2], view.charges().totals(grouping)] : [share, selves];
   const most = greatest(values);
   ranking.heat = (group) => values[group] / most || 0;
-  if (others.length > 1) columns[1].look = "spare";
+  if (others.length > 1 && ranking === share && !is_flow) columns[2].look = "aside";
   return [...columns, ...others, ...(is_flow && grouping === LINES ? durationColumns() : [])];
 }

@@ -98,7 +98,7 @@ export function drawLiveBytes(view, [first, last]) {
  * @returns {import("../parts/table.js").Content<number>}
  */
 export function sizeTable(view) {
-  const { sizes = [], lacks = [] } = data.heap ?? {};
+  const { sizes = [], lacks } = data.heap ?? {};
   const [all, most] = [sum(sizes), greatest(sizes)];
   const size = (/** @type {number} */ power) => amount(2 ** power, "bytes").replace(/\.0+/, "");
   const range = (/** @type {number} */ power) => (power ? `over ${size(power - 1)}, up to ${size(power)}` : "up to 1 B");
@@ -109,7 +109,7 @@ export function sizeTable(view) {
     { key: "blocks", title: "Allocations", width: 120, value: count, text: (power) => `${view.facts.is_estimate && sizes[power] ? "~" : ""}${amount(sizes[power])}` },
     { key: "share", title: "Share", value: count, text: (power) => percent(sizes[power], all), heat: (power) => sizes[power] / most },
   ];
-  const isPartial = view.selection.isPartial || lacks.includes(true);
+  const isPartial = view.selection.isPartial || lacks?.includes(true);
   const rows = isPartial ? [] : [...sizes.keys()].slice(sizes.findIndex(Boolean), sizes.findLastIndex(Boolean) + 1);
   const empty = isPartial ? "Sizes are counted only for the whole run, with all its threads." : "Nothing was allocated.";
   return { label: "Sizes", columns, rows: sorted(rows, columns), empty };

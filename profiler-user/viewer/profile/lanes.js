@@ -5,8 +5,8 @@ import { Tally, greatest, latest, memo } from "../parts/sums.js";
 import { data, metricNamed } from "./data.js";
 import { BLOCKED, SAMPLES, STATES, TRACKS, byTrack, rowsOf } from "./samples.js";
 
-export const LANE_PIXELS = 16;
-const BAR_PIXELS = 13;
+/** A lane is higher than its bar by this. */
+const GAP_PIXELS = 3;
 const MOST_LANES = 200;
 const MOST_BINS = 1200;
 /** By state, as red, green, blue and opacity. They suit both themes. */
@@ -21,6 +21,12 @@ export function binsOf(/** @type {Steps} */ [first, last]) {
   const stepsInBin = Math.ceil((last - first) / MOST_BINS) || 1;
   return { stepsInBin, bins: Math.ceil((last - first) / stepsInBin) };
 }
+
+/**
+ * A few lanes of states have room to be higher.
+ * @param {number} metric of the lanes
+ */
+export const lanePixels = (metric) => (data.metrics[metric].is_wall_time && laneOrder(metric).tracks.length <= 5 ? 26 : 16);
 
 /** @param {number} metric of the lanes */
 const criticalMetric = (metric) => (data.metrics[metric].is_wall_time ? metricNamed("critical_ns") : -1);
@@ -62,21 +68,22 @@ function binned(metric, tracks, [first, last]) {
 /**
  * @param {Float64Array} sums by bin and state
  * @param {number} full what fills a bin
+ * @param {number} height
  */
-function laneCanvas(sums, full) {
-  const image = new ImageData(sums.length / STATES.length, BAR_PIXELS);
+function laneCanvas(sums, full, height) {
+  const image = new ImageData(sums.length / STATES.length, height);
   const [pixels, colours] = [new Uint32Array(image.data.buffer), new Uint32Array(new Uint8Array(STATE_COLOURS.flat()).buffer)];
   for (let bin = 0, at = 0; bin < image.width; bin++, at += STATES.length) {
-    const scale = BAR_PIXELS / Math.max(full, sums[at] + sums[at + 1] + sums[at + 2] + sums[at + 3]);
+    const scale = height / Math.max(full, sums[at] + sums[at + 1] + sums[at + 2] + sums[at + 3]);
     let [level, row] = [0, 0];
     for (const state of STACKING) {
       level += sums[at + state] * scale;
       // The least that a thread did still shows.
-      const top = Math.min(BAR_PIXELS, Math.max(Math.round(level), sums[at + state] ? 1 : 0));
-      for (; row < top; row++) pixels[(BAR_PIXELS - 1 - row) * image.width + bin] = colours[state];
+      const top = Math.min(height, Math.max(Math.round(level), sums[at + state] ? 1 : 0));
+      for (; row < top; row++) pixels[(height - 1 - row) * image.width + bin] = colours[state];
     }
   }
-  const canvas = Object.assign(element("canvas"), { width: image.width, height: BAR_PIXELS });
+  const canvas = Object.assign(element("canvas"), { width: image.width, height });
   canvas.getContext("2d")?.putImageData(image, 0, 0);
   return canvas;
 }
@@ -113,7 +120,7 @@ export const drawnLanes = latest((/** @type {number} */ metric, /** @type {numbe
   const [{ tracks }, { bins, stepsInBin }] = [laneOrder(metric), binsOf([first, last])];
   const [sums, length] = [binned(metric, tracks, [first, last]), bins * STATES.length];
   const full = data.metrics[metric].is_wall_time ? stepsInBin * data.timeline.step : greatest(sums) || 1;
-  const canvases = tracks.map((_, lane) => laneCanvas(sums.subarray(lane * length, (lane + 1) * length), full));
+  const canvases = tracks.map((_, lane) => laneCanvas(sums.subarray(lane * length, (lane + 1) * length), full, lanePixels(metric) - GAP_PIXELS));
   const path = criticalMetric(metric) >= 0 && tracks.length ? [criticalPath(criticalMetric(metric), tracks, [first, last])] : [];
   const drawn = element("div", bins < MOST_BINS / 2 ? "coarse" : "", ...canvases, ...path);
   drawn.style.width = `${(100 * bins * stepsInBin) / (last - first)}%`;

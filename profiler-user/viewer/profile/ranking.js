@@ -42,9 +42,8 @@ function nameColumns(view, grouping) {
   const code = { key: "source", title: "Source", look: "text", text: (group) => codeAt(frame(group)) };
   if (view.facts.is_flow) return [place, code, { key: "next", title: "Next lines", text: nextLines }];
   const selves = view.selves(LINES);
-  const columns = [place, name, { ...code, look: "text spare" }];
-  if (!view.isOwn && !view.facts.is_wall_time) return columns;
-  return [...columns, { key: "spent", title: "Spent", look: "text prose", text: (group) => spent(view, group, selves[group]) }];
+  if (view.facts.is_heap || !(view.isOwn || view.facts.is_wall_time)) return [place, name, code];
+  return [place, name, { ...code, look: "text spare" }, { key: "spent", title: "Spent", look: "text prose", text: (group) => spent(view, group, selves[group]) }];
 }
 
 /** The groups that have something to show, in the order that the address asks for. */

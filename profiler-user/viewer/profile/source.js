@@ -46,7 +46,7 @@ export function drawSource({ view, figures, columns }, choice) {
   if (!choice) return listing.showNone("", view.lack());
   if (!choice.line) return listing.showNone(fullName(LINES.first[choice.group]), whyNoLine(LINES.first[choice.group]));
   const costly = [...linesOfFile(file)].filter((line) => figures.some(({ value }) => value?.(line)));
-  const next = columns.filter(({ key }) => key === "next").map((column) => ({ ...column, width: 84 }));
+  const next = columns.filter(({ key }) => key === "next").map((column) => ({ ...column, width: 84, look: "aside" }));
   listing.mark([...figures, ...next], new Map(costly.map((line) => [places.get(FRAMES.line[LINES.first[line]]), line])));
   listing.choose(places.get(number) ?? -1);
 }

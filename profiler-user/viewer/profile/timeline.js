@@ -6,7 +6,7 @@ import { greatest, latest, memo } from "../parts/sums.js";
 import { amount } from "../parts/words.js";
 import { data, unpack } from "./data.js";
 import { drawLiveBytes } from "./heap.js";
-import { LANE_PIXELS, STATE_COLOURS, drawnLanes, laneOrder } from "./lanes.js";
+import { STATE_COLOURS, drawnLanes, laneOrder, lanePixels } from "./lanes.js";
 import { STATES, TRACKS, byTrack, laneMetric, trackName } from "./samples.js";
 import { stepsWithin, timeOfStep } from "./view.js";
 
@@ -43,7 +43,7 @@ const drawAxis = latest((/** @type {number} */ from, /** @type {number} */ to) =
   const power = 10 ** Math.floor(Math.log10((to - from) / MOST_TICKS));
   const gap = power * ([1, 2, 5].find((factor) => (to - from) / (factor * power) <= MOST_TICKS) ?? 10);
   const ticks = [];
-  for (let tick = Math.ceil(from / gap); tick * gap < to; tick++) {
+  for (let tick = Math.ceil(from / gap); tick * gap < to - (to - from) / 20; tick++) {
     const label = element("span", "", `${Number((tick * gap).toFixed(6))} s`);
     label.style.left = `${(100 * (tick * gap - from)) / (to - from)}%`;
     ticks.push(label);
@@ -100,7 +100,7 @@ function wirePlot(view, [first, last], tracks) {
       drawRange(range, [first, last]);
     };
     plot.onpointerup = (up) => {
-      const track = tracks[Math.floor((up.y - byId("lanes").getBoundingClientRect().top) / LANE_PIXELS)];
+      const track = tracks[Math.floor((up.y - byId("lanes").getBoundingClientRect().top) / lanePixels(laneMetric(view.metric)))];
       if (range) address.change({ from: String(timeOfStep(range[0])), to: String(timeOfStep(range[1])) });
       else if (view.selection.steps) address.change({ from: "", to: "" });
       else if (track !== undefined) chooseTrack(view, track, up);
@@ -135,6 +135,7 @@ function drawNames(view, tracks) {
 function drawLanes(view, shown) {
   const metric = laneMetric(view.metric);
   const { tracks, leftOut } = view.facts.has_times ? laneOrder(metric) : { tracks: [], leftOut: 0 };
+  byId("tracks").style.setProperty("--lane", `${lanePixels(metric)}px`);
   drawNames(view, tracks);
   wirePlot(view, shown, tracks);
   if (!tracks.length) return byId("lanes").replaceChildren(), [];

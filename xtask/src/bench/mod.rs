@@ -25,7 +25,7 @@ const SECTIONS: &[Section] = &[
     ("scale", answer::scale),
     ("drag", drag::slow_down),
     ("bpf", drag::time_in_bpf),
-    ("viewer", viewer::large_profile),
+    ("viewer", viewer::large_profiles),
     ("fetch", fetch::sources),
     ("stacks", answer::stacks),
     ("switch", wall::switch),

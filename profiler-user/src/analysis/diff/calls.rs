@@ -35,7 +35,8 @@ fn chain<'a>(profile: &'a Profile, view: &View, sample: &Charged) -> Vec<(&'a BS
     };
     let sites = Vec::from_iter(sample.frames.sites(profile));
     let payer = sites.iter().position(|&site| view.focus.holds_site(site)).unwrap_or(0);
-    let frames = sites.iter().enumerate().map(|(depth, &site)| (name(site), sites[depth.max(payer)].frame.source_line()));
+    let frames =
+        sites.iter().enumerate().map(|(depth, &site)| (name(site), sites[depth.max(payer)].frame.source_line()));
     frames.chain(sample.cut.map(|_| ("[cut]".into(), None))).rev().collect()
 }
 
@@ -45,7 +46,8 @@ pub fn calls<'a>(before: (&'a Profile, &View), after: (&'a Profile, &View)) -> R
     let levelling = Levelling::of(measures, views, &Judge::new(measures, noise::FOR_TOTAL));
     let samples = || {
         (0..2).flat_map(move |side| {
-            let amounts = views[side].samples.iter().map(move |sample| (side, sample, sample.amounts[measures[side].index]));
+            let amounts =
+                views[side].samples.iter().map(move |sample| (side, sample, sample.amounts[measures[side].index]));
             amounts.filter(|&(.., amount)| amount != 0)
         })
     };
@@ -58,7 +60,8 @@ pub fn calls<'a>(before: (&'a Profile, &View), after: (&'a Profile, &View)) -> R
             Some(index)
         });
     }
-    let matters = |sums: &[u64; 2]| (0..2).any(|side| percent(sums[side], views[side].located[measures[side].index]) >= SMALLEST);
+    let matters =
+        |sums: &[u64; 2]| (0..2).any(|side| percent(sums[side], views[side].located[measures[side].index]) >= SMALLEST);
 
     let mut kept = IndexMap::<usize, ([Sum; 2], [Tally<_>; 2])>::new();
     for (side, sample, amount) in samples() {

@@ -208,7 +208,11 @@ fn pair_paths<'a>(before: &[&'a BStr], after: &[&'a BStr]) -> Vec<(Option<&'a BS
     pairs
 }
 
-fn compare<'a>((earlier_path, path): (Option<&'a BStr>, &'a BStr), versions: [Option<Version<'a>>; 2], judge: &Judge) -> FileChange<'a> {
+fn compare<'a>(
+    (earlier_path, path): (Option<&'a BStr>, &'a BStr),
+    versions: [Option<Version<'a>>; 2],
+    judge: &Judge,
+) -> FileChange<'a> {
     let change = |sums: [Sum; 2]| judge.change(sums.each_ref());
     let in_both = versions.iter().all(Option::is_some);
     let exists = versions.each_ref().map(Option::is_some);

@@ -168,7 +168,13 @@ impl View {
                 for ((rule, columns), skipping) in columns.iter().zip(&skipping) {
                     if columns.iter().any(|&(column, _)| sample.values[column] != 0) {
                         let plain = (*rule == Charging::Requester).then(|| &*requesters);
-                        view.add(profile, (index as u32, row), sample, columns, Payers { skipping: skipping.as_ref(), plain });
+                        view.add(
+                            profile,
+                            (index as u32, row),
+                            sample,
+                            columns,
+                            Payers { skipping: skipping.as_ref(), plain },
+                        );
                     }
                 }
                 charged.extend(has_one_history.then(|| (before..view.samples.len()).last()));
@@ -186,7 +192,14 @@ impl View {
     }
 
     /// Takes these `columns` of the sample, each with its metric.
-    fn add(&mut self, profile: &Profile, (run, row): (u32, u32), sample: Sample, columns: &[(usize, usize)], payers: Payers) {
+    fn add(
+        &mut self,
+        profile: &Profile,
+        (run, row): (u32, u32),
+        sample: Sample,
+        columns: &[(usize, usize)],
+        payers: Payers,
+    ) {
         let Sample { key, values, variances: row_variances } = sample;
         let mut amounts = Amounts::zero(profile);
         let mut variances = vec![0.0; if row_variances.is_empty() { 0 } else { profile.metrics.len() }];

@@ -39,7 +39,13 @@ impl Passage {
 }
 
 /// Fills a profile that has its metrics, one module and one thread.
-pub fn fill(builder: &mut Builder, plan: &Plan, elf: &ElfFile, transitions: &[(Transition, Totals)], bars: Option<&[(Bar, i64)]>) {
+pub fn fill(
+    builder: &mut Builder,
+    plan: &Plan,
+    elf: &ElfFile,
+    transitions: &[(Transition, Totals)],
+    bars: Option<&[(Bar, i64)]>,
+) {
     let mut filler = Filler {
         names: Names::of(&builder.profile),
         builder,
@@ -65,7 +71,8 @@ pub fn fill(builder: &mut Builder, plan: &Plan, elf: &ElfFile, transitions: &[(T
     for (location, time) in times {
         filler.values(location)[TIME] = time.elapsed.saturating_sub(time.overhead);
         let timed = filler.values(location)[COUNT].saturating_sub(time.untimed);
-        flow.durations.extend(time.durations(timed).filter(|_| bars.is_some()).map(|(length, runs)| (location, length, runs)));
+        flow.durations
+            .extend(time.durations(timed).filter(|_| bars.is_some()).map(|(length, runs)| (location, length, runs)));
         flow.longest.push((location, time.longest));
         flow.resolution.push((location, time.resolution));
         flow.untimed.extend((time.untimed != 0).then_some((location, time.untimed)));

@@ -7,7 +7,10 @@ use crate::{
     },
     console::printable,
     profile::wall::{self, State},
-    render::{Report, wall::{duration, name, time}},
+    render::{
+        Report,
+        wall::{duration, name, time},
+    },
 };
 use rustc_hash::FxHashSet;
 

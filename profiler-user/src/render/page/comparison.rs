@@ -97,13 +97,15 @@ impl Comparison {
         let diff = diff::diff(before, after, Total::Metric)?;
         let screen = Screen { is_terminal: false, has_color: false, width: None, height: None };
         let text = Text { diff: &diff, screen, context: 0 };
-        let endings = diff.unlike_endings.iter().map(|fault| format!("{fault}, so the two may not have done the same work"));
+        let endings =
+            diff.unlike_endings.iter().map(|fault| format!("{fault}, so the two may not have done the same work"));
         let saved = ["before", "after"].into_iter().zip(sides).flat_map(|(side, (profile, _))| {
             profile.warnings().into_iter().map(move |warning| format!("{side}: {warning}"))
         });
-        let unresolved = diff.unresolved.iter().map(|&((module, function), change)| {
-            (printable(module), printable(brief(function)), change.into())
-        });
+        let unresolved = diff
+            .unresolved
+            .iter()
+            .map(|&((module, function), change)| (printable(module), printable(brief(function)), change.into()));
         let scope = Scope {
             heading: super::metrics::heading(before.0, before.1.ranked, diff.unit),
             unit: diff.unit.to_owned(),
@@ -125,7 +127,11 @@ impl Comparison {
         let mut alignment = Vec::<([u32; 2], u32)>::new();
         for (numbers, _) in rows.clone().filter(|_| texts.iter().all(Option::is_some)) {
             match alignment.last_mut() {
-                Some((first, length)) if first.map(|first| if first == 0 { 0 } else { first.saturating_add(*length) }) == numbers => *length += 1,
+                Some((first, length))
+                    if first.map(|first| if first == 0 { 0 } else { first.saturating_add(*length) }) == numbers =>
+                {
+                    *length += 1
+                }
                 _ => alignment.push((numbers, 1)),
             }
         }
@@ -159,7 +165,13 @@ fn frames(diff: &Diff, profiles: [&Profile; 2], calls: Vec<Call>) -> Vec<Frame> 
         // What shrank is best seen where it was.
         let heavier = usize::from(change.after >= change.before);
         let line = line_on(heavier).or_else(|| line_on(1 - heavier));
-        Frame { caller, brief: printable(brief(&name.to_str_lossy())), name: printable(name), change: change.into(), line }
+        Frame {
+            caller,
+            brief: printable(brief(&name.to_str_lossy())),
+            name: printable(name),
+            change: change.into(),
+            line,
+        }
     };
     calls.into_iter().map(frame).collect()
 }

@@ -103,6 +103,8 @@ struct Timing {
     median: Option<u64>,
     p99: Option<u64>,
     longest: u64,
+    /// Whether those three are lower bounds.
+    is_in_pieces: bool,
     /// The least time that can be told, for one run and for all.
     resolution: u64,
     bound: u64,
@@ -132,7 +134,9 @@ impl<'a> Page<'a> {
 
     fn hit(&self, sample: &Charged, site: Site) -> Option<Hit> {
         // A line's time is measured as a whole, and belongs to none of its instructions.
-        let address = self.profile.locations[site.location].address.filter(|_| !self.profile.runs[sample.run as usize].sums_threads)?;
+        let address = self.profile.locations[site.location]
+            .address
+            .filter(|_| !self.profile.runs[sample.run as usize].sums_threads)?;
         Some(Hit { line: site.frame.source_line()?, address: address.0, depth: site.depth, count: 0 })
     }
 
@@ -151,7 +155,9 @@ impl<'a> Page<'a> {
         let mut by_module = BTreeMap::<_, Vec<_>>::new();
         for mut lines in lines {
             lines.sort_by(|_, (one, _), _, (other, _)| other.total_cmp(one));
-            for ((file, _), (_, hits)) in lines.into_iter().take(HOT_LINES.0).filter(|(_, (weight, _))| *weight >= HOT_LINES.1) {
+            for ((file, _), (_, hits)) in
+                lines.into_iter().take(HOT_LINES.0).filter(|(_, (weight, _))| *weight >= HOT_LINES.1)
+            {
                 by_module.entry(self.profile.files[file].module).or_default().extend(hits.into_values());
             }
         }
@@ -170,7 +176,8 @@ impl<'a> Page<'a> {
         }));
         let hot = FxHashSet::from_iter(self.hits().into_values().flatten().map(|hit| (hit.line, hit.address)));
         let instruction = |sample: &Charged, site: Option<Site>| {
-            let Hit { line, address, .. } = self.hit(sample, site?).filter(|hit| hot.contains(&(hit.line, hit.address)))?;
+            let Hit { line, address, .. } =
+                self.hit(sample, site?).filter(|hit| hot.contains(&(hit.line, hit.address)))?;
             let (first, listed) = firsts.get(&line)?;
             Some(first + listed.partition_point(|counted| counted.address <= address).checked_sub(1)?)
         };
@@ -191,7 +198,10 @@ impl<'a> Page<'a> {
         let modules = profile.modules.entries().map(|(id, module)| Module {
             name: printable(module.name()),
             is_kernel: module.kind == ModuleKind::Kernel,
-            advice: extras.finder.and_then(|finder| advice::lacking_debuginfo(profile, finder, id, "this code")).map(printable),
+            advice: extras
+                .finder
+                .and_then(|finder| advice::lacking_debuginfo(profile, finder, id, "this code"))
+                .map(printable),
         });
         let assembly = extras.assembly.iter().map(|(&(file, line), listed)| {
             (file.index(), line, listed.iter().map(|counted| printable(&counted.text)).collect())
@@ -227,7 +237,8 @@ impl<'a> Page<'a> {
             let names = Vec::from_iter(selection.threads.iter().chain(&selection.processes).map(String::as_str));
             format!("this page holds only the threads of {}", names.join(", "))
         });
-        let times = selection.has_times().then(|| "this page holds only the time that --from and --to chose".to_owned());
+        let times =
+            selection.has_times().then(|| "this page holds only the time that --from and --to chose".to_owned());
         let left_out = samples.left_out.map(|share| {
             format!(
                 "a page holds {} frames, so the smallest stacks ({share:.1}% of the cost) have their lines but no callers; \
@@ -274,9 +285,35 @@ fn timing((&(file, line), flow): (&SourceLine, &LineFlow)) -> Timing {
         median: flow.percentile(50),
         p99: flow.percentile(99),
         longest: flow.longest(),
+        is_in_pieces: flow.is_in_pieces(),
         resolution: flow.resolution(),
         bound: flow.bound,
         untimed: flow.untimed,
         next: flow.successors.iter().map(|(&(file, line), &count)| ((file.index(), line), count)).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::example::{Example, ticks};
+
+    #[test]
+    fn past_its_size_a_page_keeps_the_costliest_callers_and_every_line_and_says_so() {
+        let costs =
+            [("slow@/a.c:1 < first@/a.c:2 < main@/a.c:3", 90), ("quick@/a.c:4 < second@/a.c:5 < main@/a.c:6", 10)];
+        let profile =
+            costs.iter().fold(Example::of(&[ticks()]), |example, (stack, cost)| example.add(stack, &[*cost])).finish();
+        let page_of = |nodes| {
+            let selection = Selection::default();
+            let page = Page { limits: Limits { nodes, ..LIMITS }, ..Page::new(&profile, &selection) };
+            serde_json::to_value(page.data(&Extras::default())).unwrap()
+        };
+        let (whole, cut) = (page_of(6), page_of(3));
+        // A number below 32 is the character that many after `?`. The frame for the missing callers has line 0.
+        assert_eq!([&whole["frames"]["line"], &cut["frames"]["line"]], ["BA@EDC", "BA@?C"]);
+        assert_eq!(whole["values"], cut["values"]);
+        assert!(cut["notes"][0].as_str().unwrap().contains("the smallest stacks (10.0% of the cost) have their lines"));
+        assert!(!whole["notes"].to_string().contains("smallest stacks"));
     }
 }

@@ -65,7 +65,9 @@ fn words(profile: &Profile, metric: &model::Metric) -> (String, String, Option<u
     let (name, unit) = (printable(&metric.name), printable(metric.unit.name()));
     match WORDS.iter().position(|(known, ..)| *known == metric.name) {
         _ if is_timer(&metric) && profile.metrics.iter().filter(is_timer).count() == 1 => {
-            ("Samples".to_owned(), "samples in user code".to_owned(), Some(0))
+            // Beside wall time they would only repeat its user time.
+            let has_wall_time = profile.metrics.iter().any(|metric| metric.accuracy == Accuracy::Apportioned);
+            ("Samples".to_owned(), "samples in user code".to_owned(), (!has_wall_time).then_some(0))
         }
         _ if metric.is_sampled() => (name.clone(), format!("{unit} of {name} in user code"), Some(0)),
         Some(index) if metric.name == heap::LEAKED && is_partial(profile) => {
@@ -80,7 +82,8 @@ pub fn of(profile: &Profile) -> Vec<Metric<'_>> {
     let metrics = profile.metrics.iter().enumerate().map(|(index, metric)| {
         let runs = Vec::from_iter(profile.runs.iter().filter(|run| run.column_of(index).is_some()));
         let (heading, phrase, precedence) = words(profile, metric);
-        let (is_wall_time, is_heap) = (metric.accuracy == Accuracy::Apportioned, metric.charging == Charging::Requester);
+        let (is_wall_time, is_heap) =
+            (metric.accuracy == Accuracy::Apportioned, metric.charging == Charging::Requester);
         Metric {
             name: &metric.name,
             unit: metric.unit.name(),

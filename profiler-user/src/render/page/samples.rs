@@ -88,7 +88,9 @@ struct Table<'a> {
 
 /// A sample's greatest share of any metric.
 pub fn weight(view: &View, sample: &Charged) -> f64 {
-    (0..sample.amounts.values.len()).map(|metric| percent(sample.amounts[metric], view.located[metric])).fold(0.0, f64::max)
+    (0..sample.amounts.values.len())
+        .map(|metric| percent(sample.amounts[metric], view.located[metric]))
+        .fold(0.0, f64::max)
 }
 
 impl Samples {
@@ -150,7 +152,8 @@ impl<'a> Table<'a> {
             });
             self.activities.insert_full((activity.state, self.hotspots.doing(activity, sample), waker)).0
         });
-        self.entries.insert_full(Entry { place, thread: key.thread.map(Id::index), run, activity, instructions }).0 as u32
+        self.entries.insert_full(Entry { place, thread: key.thread.map(Id::index), run, activity, instructions }).0
+            as u32
     }
 
     fn finish(self, runs: &[Cow<Run>], places: &[Vec<[Option<u32>; 2]>]) -> Samples {

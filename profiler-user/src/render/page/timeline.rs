@@ -61,7 +61,12 @@ impl Builder {
 
     /// `of_cell` gives the metric and the page's sample for one of the run's values, and `of_row` the sample that holds
     /// a row's memory.
-    pub fn add(&mut self, run: &Run, of_cell: impl Fn(usize) -> Option<(usize, u32)>, of_row: impl Fn(usize) -> Option<u32>) {
+    pub fn add(
+        &mut self,
+        run: &Run,
+        of_cell: impl Fn(usize) -> Option<(usize, u32)>,
+        of_row: impl Fn(usize) -> Option<u32>,
+    ) {
         let Some(timeline) = &run.timeline else {
             return;
         };
@@ -86,7 +91,12 @@ impl Builder {
             rows.iter_mut().for_each(tidy);
         }
         let live = columns(&rows.pop().unwrap_or_default(), |bytes| (bytes.unsigned_abs() << 1) | u64::from(bytes < 0));
-        Timeline { step, steps: end / step + 1, rows: rows.iter().map(|rows| columns(rows, i64::unsigned_abs)).collect(), live }
+        Timeline {
+            step,
+            steps: end / step + 1,
+            rows: rows.iter().map(|rows| columns(rows, i64::unsigned_abs)).collect(),
+            live,
+        }
     }
 }
 

@@ -86,7 +86,8 @@ impl<'a> Tree<'a> {
         };
         for id in new.into_iter().rev() {
             let Location { module, frames, .. } = &profile.locations[profile.stacks[id].location];
-            node = frames.iter().rev().fold(node, |parent, &frame| Some(self.child(parent, Shown::Frame(*module, frame))));
+            node =
+                frames.iter().rev().fold(node, |parent, &frame| Some(self.child(parent, Shown::Frame(*module, frame))));
             self.stacks.extend(node.map(|node| ((id, cut), node)));
         }
         node
