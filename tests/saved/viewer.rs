@@ -55,7 +55,10 @@ fn after_a_merge_the_panes_follow_the_metric() {
          lineheat times -f sort_half --save times -- ./stages; lineheat merge samples heap times -o saved; lineheat view times",
     );
     assert!(sandbox.read("times.html").contains(r#""ranked":1,"#));
-    browse(&sandbox, &["figures.mjs saved samples heap", "figures.mjs times", "looks.mjs saved.html times.html", "merged.mjs"]);
+    browse(
+        &sandbox,
+        &["figures.mjs saved samples heap", "figures.mjs times", "looks.mjs saved.html times.html", "merged.mjs"],
+    );
 }
 
 #[test]

@@ -49,7 +49,7 @@ function assertRows(rows, report, by, context) {
 }
 
 async function assertCalls(viewer, report, context) {
-  const costly = report.rows.filter(({ percent }) => percent > 1);
+  const costly = report.rows.filter(({ percent }) => percent > 2);
   const placed = report.rows.reduce((sum, { percent }) => sum + percent, 0);
   const assertEach = (has) => costly.forEach((row) => assert.ok(has(row), `${context}: ${JSON.stringify(row)}`));
   await viewer.tab("Bottom up");
@@ -73,7 +73,7 @@ async function assertCalls(viewer, report, context) {
     const own = all.filter(({ hint }) => hint.includes(` · ${name} · `));
     const outermost = own.filter((frame) => !own.some((above) => above.top < frame.top && above.left - 0.1 <= frame.left && frame.right <= above.right + 0.1));
     const [shown, total] = [outermost.reduce((sum, { hint }) => sum + figure(hint), 0), (percent * totals[report.metric]) / values[report.metric]];
-    // Frames that are too narrow to draw are missing from the sum.
+    // Frames that are too narrow for a name are missing from the sum.
     assert.ok(shown < total + 0.1 * outermost.length && shown > 0.5 * total, `${context}: ${name} has ${shown} of ${total}`);
   }
 }

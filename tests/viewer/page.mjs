@@ -57,13 +57,12 @@ class Viewer {
     return this.cells(".rows .row");
   }
 
-  /** Each with what it tells on hovering. */
+  /** Those that are wide enough for a name. */
   frames() {
     return this.page.$$eval(".frame", (frames) =>
       frames.map((frame) => {
-        frame.dispatchEvent(new MouseEvent("mouseenter"));
         const { left, right, top, width } = frame.getBoundingClientRect();
-        return { label: frame.textContent, hint: frame.title, looks: [...frame.classList], left, right, top, width };
+        return { label: frame.textContent, hint: frame.ariaLabel, looks: [...frame.classList], left, right, top, width };
       }),
     );
   }

@@ -30,7 +30,7 @@ await withPage(process.argv[2], async (viewer, page) => {
   const drags = [[0.05, 0.95], [0.2, 0.7], [0.4, 0.45]].map(([from, to]) => () => viewer.drag(from, to));
   const inTable = await slowest(...drags);
   await viewer.tab("Flame graph");
-  const inGraph = await slowest(...drags.toReversed());
+  const inGraph = await slowest(...drags);
   // The first frame, by its order in the page, that lies under the zoomed one and is not as wide.
   const zoomIn = () => page.locator('.frame:not([style*="width: 100%"])').first().click();
   console.log(opening, cpu, await slowest(zoomIn, zoomIn, zoomIn), Math.max(inTable, inGraph));

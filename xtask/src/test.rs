@@ -68,9 +68,8 @@ pub fn run(arguments: &[&str]) -> Result<()> {
 pub fn install_browser() -> Result<()> {
     // Node.js often comes from elsewhere, and Debian's would then conflict with it.
     let has_npm = command!("npm", "--version").output().is_ok();
-    packages::install(
-        &[&["chromium", "firefox-esr", "fonts-dejavu-core"], if has_npm { &[][..] } else { &["npm"] }].concat(),
-    )?;
+    let wanted = ["chromium", "firefox-esr", "fonts-dejavu-core"].into_iter().chain((!has_npm).then_some("npm"));
+    packages::install(&Vec::from_iter(wanted))?;
     if !Path::new("node_modules/playwright-core").exists() {
         shell::run(command!("npm", "ci", "--no-audit", "--no-fund"))?;
     }

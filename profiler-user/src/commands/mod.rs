@@ -76,7 +76,7 @@ enum Command {
     Annotate(annotate::Annotate),
     /// Rank the lines, functions, files, modules or threads of a saved profile
     Report(report::Report),
-    /// Make one self-contained web page of a saved profile
+    /// Make one self-contained web page of a saved profile, or of what changed between two
     View(view::View),
     /// Write a saved profile in another tool's format
     Export(export::Export),

@@ -14,7 +14,7 @@ const treeOf = latest((/** @type {Scope} */ { calls }) => {
 });
 
 /**
- * A frame's colour is its change, against the larger of its two costs.
+ * A frame is paler if it changed by less than a third.
  * @param {import("./changes.js").Changes} changes
  * @param {(text: string) => boolean} isFound
  * @returns {import("../parts/flame.js").Graph<number>}
@@ -42,11 +42,11 @@ export function differentialGraph(changes, isFound) {
       const { line } = frames[call];
       return line ? changes.entries({ file: line[0], numbers: line[1], cost: -1 }) : {};
     },
-    paint(call, made) {
-      const { name, brief, change } = frames[call];
-      made.classList.add(!change.is_significant ? "bare" : growth(change) > 0 ? "grown" : "shrunk");
-      made.style.setProperty("--strength", `${30 + (70 * Math.abs(growth(change))) / Math.max(change.before, change.after)}%`);
-      if (isFound(name) || isFound(brief)) made.classList.add("found");
+    found: (call) => Number(isFound(frames[call].name) || isFound(frames[call].brief)),
+    look(call) {
+      const { change } = frames[call];
+      const isSlight = Math.abs(growth(change)) < Math.max(change.before, change.after) / 3;
+      return !change.is_significant ? "bare" : `${isSlight ? "slightly " : ""}${growth(change) > 0 ? "grown" : "shrunk"}`;
     },
   };
 }

@@ -1,10 +1,10 @@
 // A flame graph of any tree, growing downward. Only the rows in sight are in the document.
 
 import { address } from "./address.js";
-import { byId, dispatch, element, reveal } from "./dom.js";
+import { byId, dispatch, element, reveal, shape } from "./dom.js";
 
 const FRAME_PIXELS = 20;
-const NARROWEST_PIXELS = 2;
+const NARROWEST_PIXELS = 3;
 const NARROWEST_LABEL_PIXELS = 24;
 const TRUNK_SHARE = 0.9;
 /** So many rows are laid out below those in sight. */
@@ -20,11 +20,15 @@ const ROWS_AHEAD = 40;
  * @property {(box: Box) => number} width
  * @property {(box: Box) => string} name
  * @property {(box: Box) => string} hint
- * @property {(box: Box, frame: HTMLElement) => void} paint
+ * @property {(box: Box) => string} look its classes
+ * @property {(box: Box) => number} found the part of it that matches a search
  * @property {(box: Box) => import("./address.js").Entries} place its line
  */
 
-/** `left` and `width` are fractions. @typedef {{ box: unknown, path: string, left: number, width: number, parent?: Placed }} Placed */
+/**
+ * `left` and `width` are fractions. `rest` is where its children that are too narrow to draw lie, as those two.
+ * @typedef {{ box: unknown, path: string, left: number, width: number, parent?: Placed, rest?: number[] }} Placed
+ */
 
 export class Flame {
   host = byId("flame");
@@ -39,10 +43,14 @@ export class Flame {
   cursor = "";
   scrolledFor = "";
   note = "";
+  /** The first row that is drawn. */
+  first = 0;
 
   constructor() {
     this.host.append(this.canvas);
-    this.host.onscroll = () => this.draw();
+    this.host.onscroll = () => this.first === this.firstInSight() || this.draw();
+    this.canvas.onmousemove = (event) => (byId("note").textContent = this.canvas.title = this.hint(this.at(event)));
+    this.canvas.onclick = (event) => this.open(this.at(event));
     this.host.onkeydown = (event) => this.onKey(event);
     this.host.onmouseleave = this.host.onblur = () => (byId("note").textContent = this.note);
     new ResizeObserver(() => this.host.hidden || (this.rows.splice(this.zoomed + 1), this.draw())).observe(this.host);
@@ -92,13 +100,14 @@ export class Flame {
     while (rows.length <= depth) {
       const row = [];
       for (const parent of rows[rows.length - 1]) {
-        let { left } = parent;
+        let [left, rest] = [parent.left, 0];
         for (const box of graph.children(parent.box)) {
           const width = graph.width(box) / whole;
-          if (!(width >= narrowest)) break;
-          row.push({ box, path: this.pathUnder(parent, graph.key(box)), left, width, parent });
-          left += width;
+          if (width >= narrowest) row.push({ box, path: this.pathUnder(parent, graph.key(box)), left, width, parent });
+          if (width >= narrowest) left += width;
+          else rest += width;
         }
+        parent.rest = rest >= narrowest ? [left, rest] : undefined;
       }
       if (!row.length) break;
       rows.push(row);
@@ -106,39 +115,59 @@ export class Flame {
     return rows;
   }
 
+  firstInSight() {
+    return Math.max(0, Math.floor(this.host.scrollTop / FRAME_PIXELS) - 1);
+  }
+
+  /** Frames that are too narrow for a name are many, so those of one look are one shape. */
   draw() {
-    const first = Math.max(0, Math.floor(this.host.scrollTop / FRAME_PIXELS) - 1);
+    const [{ graph }, first, pixels] = [this, this.firstInSight(), this.canvas.clientWidth];
     const last = first + Math.ceil(this.host.clientHeight / FRAME_PIXELS) + 2;
-    const [drawn, pixels] = [document.createDocumentFragment(), this.canvas.clientWidth];
+    const [frames, outlines] = [document.createDocumentFragment(), /** @type {Map<string, string>} */ (new Map())];
+    const outline = (/** @type {string} */ look, /** @type {number[]} */ [left, width], top = 0, height = FRAME_PIXELS - 1) =>
+      outlines.set(look, `${outlines.get(look) ?? ""}M${left * pixels} ${top}h${width * pixels - 1}v${height}H${left * pixels}z`);
     this.layOut(last + ROWS_AHEAD).slice(first, last).forEach((row, index) => {
-      for (const placed of row) drawn.append(this.frame(placed, first + index, pixels));
+      for (const placed of row) {
+        const [{ box, left, width, rest }, top] = [placed, (first + index) * FRAME_PIXELS];
+        // Without this, calls that are too narrow to draw would pass for their caller's own cost.
+        if (rest) outline("bare", rest, top + FRAME_PIXELS, FRAME_PIXELS / 4);
+        if (width * pixels >= NARROWEST_LABEL_PIXELS || placed.path === this.cursor) frames.append(this.frame(placed, first + index));
+        else outline(graph?.look(box) ?? "", [left, width], top);
+      }
     });
-    this.canvas.style.height = `${this.rows.length * FRAME_PIXELS}px`;
-    this.canvas.replaceChildren(drawn);
+    this.first = first;
+    this.canvas.style.height = `${(this.rows.length + 1) * FRAME_PIXELS}px`;
+    this.canvas.replaceChildren(shape("svg", {}, ...Array.from(outlines, ([look, d]) => shape("path", { class: look, d }))), frames);
     this.host.setAttribute("aria-activedescendant", "cursor");
   }
 
   /**
    * @param {Placed} placed
    * @param {number} depth
-   * @param {number} pixels of the whole graph
    */
-  frame(placed, depth, pixels) {
-    const { box, path, left, width } = placed;
-    const label = width * pixels >= NARROWEST_LABEL_PIXELS ? (this.graph?.name(box) ?? "") : "";
-    const made = element("div", depth < this.zoomed ? "frame above" : "frame", label);
-    made.style.cssText = `top:${depth * FRAME_PIXELS}px;left:${100 * left}%;width:${100 * width}%`;
-    made.setAttribute("role", "treeitem");
-    if (path === this.cursor) Object.assign(made, { id: "cursor" }).setAttribute("aria-label", this.graph?.hint(box) ?? "");
-    this.graph?.paint(box, made);
-    made.onmouseenter = () => (byId("note").textContent = made.title = this.graph?.hint(box) ?? "");
-    made.onclick = () => this.open(placed);
+  frame(placed, depth) {
+    const [{ box, path, left, width }, found] = [placed, this.graph?.found(placed.box)];
+    const made = element("div", `frame ${depth < this.zoomed ? "above" : ""} ${this.graph?.look(box)}`, this.graph?.name(box) ?? "");
+    made.style.cssText = `top:${depth * FRAME_PIXELS}px;left:${100 * left}%;width:${100 * width}%;${found ? `--found:${100 * found}%` : ""}`;
+    Object.assign(made, { role: "treeitem", ariaLabel: this.hint(placed) }, path === this.cursor && { id: "cursor" });
     return made;
   }
 
-  /** @param {Placed} placed */
-  open({ box, path }) {
-    address.change({ zoom: path, ...(path ? this.graph?.place(box) : {}) });
+  /** @param {MouseEvent} event */
+  at({ x, y }) {
+    const canvas = this.canvas.getBoundingClientRect();
+    const part = (x - canvas.left) / canvas.width;
+    return this.rows[Math.floor((y - canvas.top) / FRAME_PIXELS)]?.find(({ left, width }) => left <= part && part < left + width);
+  }
+
+  /** @param {Placed | undefined} placed */
+  hint(placed) {
+    return (placed && this.graph?.hint(placed.box)) || this.note;
+  }
+
+  /** @param {Placed | undefined} placed */
+  open(placed) {
+    if (placed) address.change({ zoom: placed.path, ...(placed.path ? this.graph?.place(placed.box) : {}) });
   }
 
   /** @param {KeyboardEvent} event */
@@ -152,7 +181,7 @@ export class Flame {
       this.cursor = to.path;
       reveal(this.host, (depth + down) * FRAME_PIXELS, FRAME_PIXELS);
       this.draw();
-      byId("note").textContent = this.graph?.hint(to.box) ?? "";
+      byId("note").textContent = this.hint(to);
     };
     dispatch(event, {
       ArrowUp: go(placed.parent, -1),

@@ -69,15 +69,56 @@ export function greatest(values) {
 }
 
 /**
- * Returns what gives the indices that have a key, in order. Those with a negative key are left out.
+ * Sorts indices by their keys, and leaves out those with a negative one. A key's are from its start to the next key's.
+ * @param {Int32Array} keys
+ * @param {number} count of different keys
+ */
+export function sortByKey(keys, count) {
+  const starts = new Int32Array(count + 1);
+  for (let index = 0; index < keys.length; index++) if (keys[index] >= 0) starts[keys[index]]++;
+  for (let key = 0; key < count; key++) starts[key + 1] += starts[key];
+  const indices = new Int32Array(starts[count]);
+  for (let index = keys.length - 1; index >= 0; index--) if (keys[index] >= 0) indices[--starts[keys[index]]] = index;
+  return { starts, indices };
+}
+
+/**
+ * Returns what gives the indices that have a key, in order.
  * @param {Int32Array} keys
  * @param {number} count of different keys
  */
 export function invert(keys, count) {
-  const ends = new Int32Array(count + 1);
-  for (const key of keys) if (key >= 0) ends[key + 1]++;
-  for (let key = 0; key < count; key++) ends[key + 1] += ends[key];
-  const [indices, free] = [new Int32Array(ends[count]), ends.slice()];
-  for (let index = 0; index < keys.length; index++) if (keys[index] >= 0) indices[free[keys[index]]++] = index;
-  return (/** @type {number} */ key) => (key < 0 ? new Int32Array() : indices.subarray(ends[key], ends[key + 1]));
+  const { starts, indices } = sortByKey(keys, count);
+  return (/** @type {number} */ key) => (key < 0 ? new Int32Array() : indices.subarray(starts[key], starts[key + 1]));
+}
+
+/** A tally for keys below a limit. It is far quicker to add to, and is made to be used again. */
+export class DenseTally {
+  /** @type {number[]} */
+  keys = [];
+
+  /** @param {number} limit */
+  constructor(limit) {
+    this.sums = new Float64Array(limit);
+  }
+
+  /**
+   * @param {number} key which does not count if it is negative
+   * @param {number} value
+   */
+  add(key, value) {
+    if (key < 0 || !value) return;
+    if (!this.sums[key]) this.keys.push(key);
+    this.sums[key] += value;
+  }
+
+  /**
+   * Leaves it empty.
+   * @returns {Tally<number>}
+   */
+  take() {
+    const taken = new Tally(this.keys.map((key) => [key, this.sums[key]]));
+    for (const key of this.keys.splice(0)) this.sums[key] = 0;
+    return taken;
+  }
 }

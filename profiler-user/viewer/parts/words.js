@@ -28,7 +28,7 @@ export function amount(value, unit = "", isCramped = false) {
   const [step, names] = scale;
   const power = Math.max(0, names.findLastIndex((_, power) => value >= step ** power));
   const scaled = value / step ** power;
-  return `${scaled.toFixed(power === 0 || scaled >= 100 ? 0 : scaled >= 10 ? 1 : 2)} ${names[power]}`;
+  return `${power === 0 || scaled >= 100 ? GROUPED.format(Math.round(scaled)) : scaled.toFixed(scaled >= 10 ? 1 : 2)} ${names[power]}`;
 }
 
 /**

@@ -3,10 +3,10 @@
 import { address } from "../parts/address.js";
 import { byId, element, refill } from "../parts/dom.js";
 import { drawTabs } from "../parts/frame.js";
-import { Tally, greatest, memo } from "../parts/sums.js";
+import { DenseTally, Tally, greatest, latest, memo } from "../parts/sums.js";
 import { amount, percent } from "../parts/words.js";
 import { lineEntries, linkTo } from "./choice.js";
-import { FUNCTIONS, LINES, NODES, briefName, codeAt, fullName, hasLine, isKernel, isOwnFrame, isStandIn, lineName, lineOfNode, payers, placeName } from "./code.js";
+import { FRAMES, FUNCTIONS, LINES, NODES, briefName, codeAt, fullName, hasLine, isKernel, isOwnFrame, isStandIn, lineName, lineOfNode, payers, placeName } from "./code.js";
 import { data, metricNamed, unpackIndices } from "./data.js";
 import { DURATIONS, TIMINGS, duration } from "./figures.js";
 import { SAMPLES, paidBy, payingLines } from "./samples.js";
@@ -54,16 +54,29 @@ function lineSection(view, title, lines, figure) {
   return section(title, facts, lines.size);
 }
 
-/** The nodes of the chosen line that are under no other of them. */
-function outermostNodes(/** @type {number} */ line, /** @type {import("./costs.js").Costs} */ costs) {
+/** The nodes of a line that are under no other of them, and their children. */
+const nodesAround = latest((/** @type {number} */ line) => {
   const [{ end, frame, count }, { of }] = [NODES, LINES];
-  const found = [];
-  for (let node = 0; node < count; ) {
-    const [isOfLine, hasCost] = [of[frame[node]] === line, costs.under(node) > 0];
-    if (isOfLine && hasCost) found.push(node);
-    node = isOfLine || !hasCost ? end[node] : node + 1;
+  const [outermost, children] = [/** @type {number[]} */ ([]), /** @type {number[]} */ ([])];
+  for (let node = 0; node < count; node++) {
+    if (of[frame[node]] !== line) continue;
+    outermost.push(node);
+    for (let child = node + 1; child < end[node]; child = end[child]) children.push(child);
+    node = end[node] - 1;
   }
-  return found;
+  return { outermost, children };
+});
+
+const byFrame = new DenseTally(FRAMES.line.length);
+
+/**
+ * @param {number[]} nodes
+ * @param {import("./costs.js").Costs} costs
+ * @param {(node: number) => number} key a frame or a group
+ */
+function tallyNodes(nodes, costs, key) {
+  for (let index = 0; index < nodes.length; index++) byFrame.add(key(nodes[index]), costs.under(nodes[index]));
+  return byFrame.take();
 }
 
 /**
@@ -74,11 +87,9 @@ function callSections(view, line) {
   // A library's line has what is left to it after the user's lines have paid.
   const isLeft = view.isOwn && !isOwnFrame(LINES.first[line]);
   const [costs, payer] = [isLeft ? view.charges() : view.selection.costs(view.metric), payers(view.isOwn)];
-  const [callers, called, functions] = [0, 1, 2].map(() => /** @type {Tally<number>} */ (new Tally()));
-  for (const node of outermostNodes(line, costs)) {
-    if (NODES.parent[node] >= 0) callers.add(lineOfNode(payer[NODES.parent[node]]), costs.under(node));
-    for (let child = node + 1; child < NODES.end[node]; child = NODES.end[child]) called.add(NODES.frame[child], costs.under(child));
-  }
+  const [{ outermost, children }, functions] = [nodesAround(line), /** @type {Tally<number>} */ (new Tally())];
+  const callers = tallyNodes(outermost, costs, (node) => (NODES.parent[node] < 0 ? -1 : lineOfNode(payer[NODES.parent[node]])));
+  const called = tallyNodes(children, costs, (node) => NODES.frame[node]);
   /** @type {Map<number, number>} */
   const hottest = new Map();
   for (const [frame, value] of called.ranked().reverse()) {

@@ -50,6 +50,47 @@ function unpackRows(packed) {
 
 export const rowsOf = memo((/** @type {number} */ metric) => unpackRows(data.timeline.rows[metric]));
 
+/**
+ * @param {Float64Array} values by sample
+ * @param {Rows} rows
+ * @param {number} first row
+ * @param {number} end
+ * @param {number} sign
+ */
+function addRows(values, { samples, amounts }, first, end, sign = 1) {
+  for (let row = first; row < end; row++) values[samples[row]] += sign * amounts[row];
+  return values;
+}
+
+/** By sample, all that has a time. */
+export const timedValues = memo((/** @type {number} */ metric) =>
+  addRows(new Float64Array(SAMPLES.node.length), rowsOf(metric), 0, rowsOf(metric).samples.length),
+);
+
+/**
+ * @param {Float64Array} values by sample, which are overwritten
+ * @param {number} metric
+ * @param {number} firstStep
+ * @param {number} endStep
+ */
+export function valuesWithin(values, metric, firstStep, endStep) {
+  const rows = rowsOf(metric);
+  const [first, end, all] = [rows.starts[firstStep], rows.starts[endStep], rows.samples.length];
+  if (end - first <= all / 2) return addRows(values.fill(0), rows, first, end);
+  // It is quicker to take away what lies outside.
+  values.set(timedValues(metric));
+  return addRows(addRows(values, rows, 0, first, -1), rows, end, all, -1);
+}
+
+/** @type {(use: string) => ArrayBuffer} */
+const buffers = memo(() => new ArrayBuffer(8 * (SAMPLES.node.length + 1)));
+
+/**
+ * Room for a number for each sample, and one more. Fresh memory is slow, so it is that of the last call for this use.
+ * @param {string} use
+ */
+export const scratch = (use) => new Float64Array(buffers(use));
+
 /** Changes in live bytes. */
 export const liveRows = memo(() => {
   const rows = unpackRows(data.timeline.live);

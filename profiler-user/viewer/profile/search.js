@@ -48,7 +48,7 @@ export class Search {
     return { values, all: sum(values) };
   });
 
-  costs = latest((/** @type {Float64Array} */ all, /** @type {Int32Array | undefined} */ payer) => new Costs(this.among(all).values, payer));
+  costs = latest((/** @type {Float64Array} */ all, /** @type {boolean | undefined} */ isOwn) => new Costs("found", this.among(all).values, isOwn));
 
   /**
    * By group: whether it matches, or pays for something that does.

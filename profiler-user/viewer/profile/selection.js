@@ -1,10 +1,9 @@
 // The part of the profile that a range of time and a choice of threads leave. It counts as `report` does.
 
 import { Tally, memo, sum } from "../parts/sums.js";
-import { payers } from "./code.js";
 import { Costs, selfCosts } from "./costs.js";
 import { data } from "./data.js";
-import { REASONS, SAMPLES, liveRows, rowsOf, valuesOf } from "./samples.js";
+import { REASONS, SAMPLES, liveRows, rowsOf, scratch, valuesOf, valuesWithin } from "./samples.js";
 
 /** The first step, and the one after the last. @typedef {[number, number]} Steps */
 /** @typedef {import("./code.js").Grouping} Grouping */
@@ -35,6 +34,7 @@ function addLiveAtHighest(values, run, [first, last]) {
   return Math.max(end - 1, first);
 }
 
+/** A new one takes over the memory of the last, which must not be used again. */
 export class Selection {
   /**
    * @param {Steps | undefined} steps
@@ -59,10 +59,9 @@ export class Selection {
 
   /** @param {number} metric */
   inTime(metric) {
-    if (!this.steps) return valuesOf(metric).slice();
-    const [{ starts, samples, amounts }, values] = [rowsOf(metric), new Float64Array(SAMPLES.node.length)];
-    for (let row = starts[this.steps[0]], end = starts[this.steps[1]]; row < end; row++) values[samples[row]] += amounts[row];
-    return values;
+    const values = scratch(`values ${metric}`).subarray(1);
+    if (!this.steps) values.set(valuesOf(metric));
+    return this.steps ? valuesWithin(values, metric, ...this.steps) : values;
   }
 
   /** @param {Float64Array} values which are changed */
@@ -102,10 +101,10 @@ export class Selection {
   whole = memo((/** @type {number} */ metric) => sum(this.values(metric)) - (data.metrics[metric].is_wall_time ? 0 : sum(this.unplaced(metric))));
 
   /** Where they arose. */
-  costs = memo((/** @type {number} */ metric) => new Costs(this.values(metric)));
+  costs = memo((/** @type {number} */ metric) => new Costs(`costs ${metric}`, this.values(metric)));
 
   /** Where they are paid. */
-  charges = memo((/** @type {number} */ metric, /** @type {boolean} */ isOwn) => new Costs(this.values(metric), payers(isOwn)));
+  charges = memo((/** @type {number} */ metric, /** @type {boolean} */ isOwn) => new Costs(`costs ${metric}`, this.values(metric), isOwn));
 
   selves = memo((/** @type {number} */ metric, /** @type {boolean} */ isOwn, /** @type {Grouping} */ grouping) =>
     selfCosts(this.values(metric), isOwn, grouping),

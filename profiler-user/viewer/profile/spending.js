@@ -1,12 +1,14 @@
 // What a line's cost went to.
 
-import { Tally, memo } from "../parts/sums.js";
+import { DenseTally, Tally, memo } from "../parts/sums.js";
 import { FUNCTIONS, NODES, briefName, callees, isKernel } from "./code.js";
 import { data } from "./data.js";
 import { SAMPLES, paidBy } from "./samples.js";
 
 /** A part is named from the first share of its line on, and stands for all of it from the second. */
 const [WORTH_NAMING, NEARLY_ALL] = [0.25, 0.9];
+
+const byKey = new DenseTally(Math.max(FUNCTIONS.count, data.activities.length));
 
 /** By sample, the function that its payer called, or -1. The kernel's entry code tells nothing. */
 const calledFunctions = memo((/** @type {boolean} */ isOwn) => {
@@ -25,16 +27,9 @@ const calledFunctions = memo((/** @type {boolean} */ isOwn) => {
  * @param {(key: number) => string} name
  */
 function divide({ isOwn, values }, line, keys, name) {
-  const [sums, samples, parts] = [/** @type {Tally<number>} */ (new Tally()), paidBy(isOwn)(line), /** @type {Tally<string>} */ (new Tally())];
-  // Neighbours mostly have the same key.
-  for (let index = 0, run = 0; index < samples.length; index++) {
-    const key = keys[samples[index]];
-    run += values[samples[index]];
-    if (index + 1 < samples.length && keys[samples[index + 1]] === key) continue;
-    if (key >= 0) sums.add(key, run);
-    run = 0;
-  }
-  sums.forEach((value, key) => parts.add(name(key), value));
+  const [samples, parts] = [paidBy(isOwn)(line), /** @type {Tally<string>} */ (new Tally())];
+  for (let index = 0; index < samples.length; index++) byKey.add(keys[samples[index]], values[samples[index]]);
+  byKey.take().forEach((value, key) => parts.add(name(key), value));
   return parts.ranked();
 }
 

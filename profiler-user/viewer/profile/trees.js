@@ -20,7 +20,7 @@ const rootOf = latest((/** @type {import("./costs.js").Costs} */ costs, /** @typ
  * @param {View} view
  * @param {Branch} branch
  */
-const isMatch = ({ search }, branch) => branch.nodes.some((node) => search?.frames[NODES.frame[node]]);
+const isMatch = ({ search }, branch) => Boolean(search && branch.nodes.some((node) => search.frames[NODES.frame[node]]));
 
 /**
  * @param {View} view
@@ -37,7 +37,7 @@ const chosenFunction = (view, choice) => (choice && choice.group >= 0 ? FUNCTION
  */
 export function flameGraph(view, choice, isInverted) {
   const [root, payer] = [rootOf(isInverted ? view.charges() : view.selection.costs(view.metric), isInverted), payers(view.isOwn)];
-  const [found, chosen] = [view.search?.costs(view.values, isInverted ? payer : undefined), chosenFunction(view, choice)];
+  const [found, chosen] = [view.search?.costs(view.values, isInverted ? view.isOwn : undefined), chosenFunction(view, choice)];
   const name = (/** @type {Branch} */ branch) => (branch === root ? "all" : briefName(branch.frame()));
   return {
     label: isInverted ? "Inverted flame graph" : "Flame graph",
@@ -51,14 +51,13 @@ export function flameGraph(view, choice, isInverted) {
       return `${view.share(branch.total)} · ${view.amount(branch.total)} · ${where}`;
     },
     place: (branch) => groupEntries(branch.line(isInverted ? undefined : payer)),
-    paint(branch, made) {
+    found: (branch) => (!found ? 0 : (branch === root ? found.all : branch.part(found)) / branch.total),
+    look(branch) {
+      if (branch === root) return "bare";
       const frame = branch.frame();
-      const isWarm = branch !== root && (view.isOwn ? isOwnFrame(frame) : hasLine(frame));
-      made.classList.add(isMatch(view, branch) ? "match" : isWarm ? "warm" : branch !== root && isKernel(frame) ? "kernel" : "bare");
-      made.classList.toggle("chosen", branch.key === chosen);
-      // The hue only tells neighbours apart.
-      made.style.setProperty("--hue", String(12 + ((branch.key * 19) % 32)));
-      if (found) made.style.setProperty("--found", `${(100 * (branch === root ? found.all : branch.part(found))) / branch.total}%`);
+      // The shades only tell neighbours apart.
+      const shade = (view.isOwn ? isOwnFrame(frame) : hasLine(frame)) ? `warm-${branch.key % 3}` : isKernel(frame) ? "kernel" : "bare";
+      return `${isMatch(view, branch) ? "match" : shade}${branch.key === chosen ? " chosen" : ""}`;
     },
   };
 }
@@ -96,7 +95,7 @@ function treeColumns(view, isInverted) {
  */
 export function callTree(view, choice, isInverted) {
   const [columns, toggled] = [treeColumns(view, isInverted), new Set(address.list("toggled"))];
-  const found = view.search?.costs(view.values, payers(view.isOwn));
+  const found = view.search?.costs(view.values, view.isOwn);
   /** @type {Twig[]} */
   const rows = [];
   /** @type {(parent: Twig, isPastMatch: boolean) => void} */

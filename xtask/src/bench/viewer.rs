@@ -8,7 +8,11 @@ use std::path::Path;
 pub fn large_profiles(bench: &Bench) -> Result<()> {
     test::install_browser()?;
     let mut forest = bench.lineheat();
-    whole(forest.args(["-g", "--stack-size=2", "-etimer.hz(9999)", "--save=forest.saved", "--"]).arg(bench.compile("forest")?))?;
+    whole(
+        forest
+            .args(["-g", "--stack-size=2", "-etimer.hz(9999)", "--save=forest.saved", "--"])
+            .arg(bench.compile("forest")?),
+    )?;
     browse(bench, Path::new("forest.saved"), "one thread", "timer.hz(9999)")?;
 
     // It takes ten minutes to record, so it is kept outside the scratch space.
@@ -30,7 +34,12 @@ fn browse(bench: &Bench, profile: &Path, subject: &str, metric: &str) -> Result<
         let seconds = printed.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
         seconds.try_into().map_err(|_| anyhow!("the browser's script printed {printed}"))
     })?;
-    let aims = [("opening", 2.0, Some(1.0)), ("opening, CPU time", 2.0, None), ("a zoom", 0.1, Some(1.0)), ("a range", 0.1, Some(1.0))];
+    let aims = [
+        ("opening", 2.0, Some(1.0)),
+        ("opening, CPU time", 2.0, None),
+        ("a zoom", 0.1, Some(1.0)),
+        ("a range", 0.1, Some(1.0)),
+    ];
     for (seconds, (action, aim, target)) in figures.iter().zip(aims) {
         let figure = format!("Viewer, {stacks} stacks of {subject}: {action}");
         row(&figure, "s", seconds, ("the aim", &vec![aim; seconds.len()]), target);

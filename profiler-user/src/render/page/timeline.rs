@@ -101,7 +101,8 @@ impl Builder {
 }
 
 fn tidy(rows: &mut Vec<Row>) {
-    rows.sort_unstable_by_key(|row| (row.step, row.sample));
+    // After a halving they are sorted runs, which this sort only merges.
+    rows.sort_by_key(|row| u64::from(row.step) << 32 | u64::from(row.sample));
     rows.dedup_by(|later, earlier| {
         let is_same = (later.step, later.sample) == (earlier.step, earlier.sample);
         earlier.amount = earlier.amount.saturating_add(if is_same { later.amount } else { 0 });
