@@ -12,8 +12,8 @@ fn page_of(record: &str) -> Sandbox {
 }
 
 fn browse(sandbox: &Sandbox, scripts: &[&str]) {
-    let has_driver = tests_path("../node_modules/playwright-core").exists();
-    assert!(has_driver, "missing prerequisite: playwright-core; run `cargo xtask test`");
+    let has_driver = tests_path("../node_modules/puppeteer-core").exists();
+    assert!(has_driver, "missing prerequisite: the npm packages; run `cargo xtask test`");
     sandbox.sh("chromium --version");
     for script in scripts {
         sandbox.sh(&format!("node '{}'/{script}", tests_path("viewer").display()));

@@ -19,8 +19,8 @@ await withPage("after.diff.html", async (viewer, page) => {
 
   await viewer.tab("Flame graph");
   const lookOf = async (name) => (await viewer.frames()).find(({ hint }) => hint.endsWith(` · ${name}`))?.looks.at(-1);
-  assert.deepEqual([await lookOf("count"), await lookOf("usleep")], ["shrunk", "grown"]);
-  await viewer.frame("usleep").click();
+  assert.deepEqual([await lookOf("count"), await lookOf("load")], ["shrunk", "grown"]);
+  await viewer.frame("load").click();
   await viewer.isOn("// naps");
   await viewer.press("Escape");
   await page.selectOption("#widths", "after");

@@ -1,6 +1,8 @@
 // A merge of stages.cpp's samples without callers, its heap with them, and the times of sort_half.
 import assert from "node:assert/strict";
-import { ask, isAmount, withPage } from "./page.mjs";
+import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { isAmount, withPage } from "./page.mjs";
 
 await withPage("saved.html", async (viewer, page) => {
   const choose = async (metric, marker) => {
@@ -31,7 +33,8 @@ await withPage("saved.html", async (viewer, page) => {
   assert.deepEqual(await choose("time_ns", "usleep(500)"), { threads: 0, titles: ["One run", "Next line"], caveat: "" });
   const [row] = await viewer.cells("#source .chosen");
   const [{ line }] = await viewer.cells(".row[aria-selected=true]");
-  const wanted = ask("report", "saved", "--metric=time_ns", "--top=0").rows.find((other) => line.endsWith(`:${other.line}`) && other.median_ns);
+  execFileSync("lineheat", ["annotate", "times", "--json=times.json"], { stdio: "ignore" });
+  const wanted = JSON.parse(readFileSync("times.json")).lines.find((other) => line.endsWith(`:${other.line}`));
   assert.ok(isAmount(row.average, wanted.values.time_ns / 24) && isAmount(row.median, wanted.median_ns) && isAmount(row.p99, wanted.p99_ns), JSON.stringify([row, wanted]));
   await viewer.facts("Next line").locator("a").first().click();
   assert.match((await viewer.cells(".row[aria-selected=true]"))[0].line, new RegExp(`:${row.next}$`));

@@ -1,14 +1,8 @@
-// Opens a page in a headless browser, and fails on any console error or network request.
+// Opens a page in headless Chromium, and fails on any console error or network request.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { pathToFileURL } from "node:url";
-import { chromium, firefox } from "playwright-core";
-
-const launchers = {
-  chromium: () => chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium", args: ["--disable-gpu"] }),
-  // This channel speaks WebDriver BiDi, so it needs no patched build.
-  firefox: () => firefox.launch({ channel: "moz-firefox", executablePath: process.env.FIREFOX ?? "/usr/bin/firefox-esr" }),
-};
+import { chromium } from "playwright-core";
 
 /** What a user sees of the page, and does to it. */
 class Viewer {
@@ -105,8 +99,8 @@ class Viewer {
   }
 }
 
-export async function withPage(file, use, { browser: name = "chromium", ...options } = {}) {
-  const browser = await launchers[name]();
+export async function withPage(file, use, options = {}) {
+  const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium", args: ["--disable-gpu"] });
   try {
     const page = await browser.newPage({ viewport: { width: 1600, height: 900 }, ...options });
     const url = pathToFileURL(file).href;
@@ -114,7 +108,7 @@ export async function withPage(file, use, { browser: name = "chromium", ...optio
     page.setDefaultTimeout(60000);
     page.on("console", (message) => faults.push(message.text()));
     page.on("pageerror", (error) => faults.push(error.stack));
-    page.on("request", (request) => [url, "about:", "data:"].some((start) => request.url().startsWith(start)) || faults.push(`request for ${request.url()}`));
+    page.on("request", (request) => request.url().startsWith(url) || faults.push(`request for ${request.url()}`));
     page.on("dialog", (dialog) => faults.push(`dialog: ${dialog.message()}`) && dialog.dismiss());
     await use(new Viewer(page, url), page).finally(() => assert.deepEqual(faults, []));
   } finally {

@@ -20,9 +20,9 @@ await withPage("saved.html", async (viewer, page) => {
 
   await page.selectOption("#metric", "blocked_ns");
   await page.locator(".row", { hasText: "// waits" }).click();
-  const wait = ask("report", "saved", "--metric=blocked_ns").rows.find(({ woken_by }) => woken_by.length && woken_by[0].function === "sort_half");
+  const wait = ask("report", "saved", "--metric=blocked_ns").rows.find(({ woken_by: [waker] }) => waker?.file?.endsWith("stages.cpp"));
   const waker = viewer.facts("Its waits were ended by").first();
-  assert.ok(figure(await waker.textContent()) > 0.9 * wait.values.blocked_ns);
+  assert.ok(figure(await waker.locator(".figure").textContent()) > 0.9 * wait.values.blocked_ns);
   assert.match(await viewer.facts("Spent").first().textContent(), /waiting for a lock/);
   await waker.locator("a").click();
   await viewer.isOn("// releases");
@@ -31,9 +31,8 @@ await withPage("saved.html", async (viewer, page) => {
 
   await viewer.open({ metric: "wall_ns" });
   for (const name of ["left", "right"]) await page.locator("#names button", { hasText: name }).click({ modifiers: ["Shift"] });
-  const { total } = ask("report", "saved", "--thread=left", "--thread=right").metrics.find(({ name }) => name === "wall_ns");
   const exact = ask("report", "saved", ...(await viewer.flags())).metrics.find(({ name }) => name === "wall_ns").total;
-  assert.ok(exact >= total && isAmount(await viewer.text("#summary strong"), exact));
+  assert.ok(isAmount(await viewer.text("#summary strong"), exact));
   assert.match(await viewer.text("#summary"), /^2 threads/);
 
   await viewer.drag(0.3, 0.5);

@@ -70,7 +70,7 @@ pub fn install_browser() -> Result<()> {
     let has_npm = command!("npm", "--version").output().is_ok();
     let wanted = ["chromium", "firefox-esr", "fonts-dejavu-core"].into_iter().chain((!has_npm).then_some("npm"));
     packages::install(&Vec::from_iter(wanted))?;
-    if !Path::new("node_modules/playwright-core").exists() {
+    if !Path::new("node_modules/puppeteer-core").exists() {
         shell::run(command!("npm", "ci", "--no-audit", "--no-fund"))?;
     }
     Ok(())

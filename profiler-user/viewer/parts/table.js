@@ -94,7 +94,7 @@ export class Table {
     this.host.append(this.headings, this.body);
     this.headings.setAttribute("role", "row");
     this.host.onscroll = () => this.drawRows();
-    this.host.onkeydown = (event) => event.target === this.host && this.onKey(event);
+    this.host.onkeydown = (event) => this.onKey(event);
     new ResizeObserver(() => this.drawChosen()).observe(this.host);
   }
 
@@ -185,7 +185,7 @@ export class Table {
   /** @param {KeyboardEvent} event */
   onKey(event) {
     const { rows, chosen = -1, choose, nesting } = this.content;
-    if (!choose || !rows.length) return;
+    if (event.target !== this.host || !choose || !rows.length) return;
     const go = (/** @type {number} */ index) => () => choose(rows[clamp(index, 0, rows.length - 1)], "step");
     const page = Math.floor(this.host.clientHeight / ROW_PIXELS) - 2;
     const moves = { ArrowUp: go(chosen - 1), ArrowDown: go(chosen + 1), PageUp: go(chosen - page), PageDown: go(chosen + page) };
