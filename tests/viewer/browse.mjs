@@ -75,13 +75,16 @@ async function whatIsShownIsFound(viewer, page) {
   for (const marker of ["// sorts", "// loads"]) {
     const { line, total } = lineOf(rows, marker);
     const found = await search(line);
-    assert.equal(found.share, `${total} matches`);
+    assert.ok(found.share.startsWith(`${total} matches`), found.share);
     assert.ok(lineOf(found.rows, marker));
   }
   assert.ok(lineOf((await search("map::operator[]")).rows, "// counts"));
   assert.ok(lineOf((await search("number % 30000")).rows, "// counts"));
-  const library = ask("report", "saved", "--by=module", "--total", "--no-focus").rows.find(({ module }) => module.includes("libc.so"));
-  assert.ok(isShare((await search("libc.so")).share, library.percent));
+  const shares = (await search("libc.so")).share.split(", or");
+  for (const [index, flags] of [["--total"], []].entries()) {
+    const { percent } = ask("report", "saved", "--by=module", "--no-focus", ...flags).rows.find(({ module }) => module.includes("libc.so"));
+    assert.ok(isShare(shares[index].trim(), percent), `${shares} against ${percent}`);
+  }
   assert.deepEqual(await search("nothing like this"), { rows: [], share: "0.0% matches" });
 
   await search("sort_half");

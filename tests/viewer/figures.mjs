@@ -37,13 +37,13 @@ function assertRows(rows, report, by, context) {
     isShare(row.share, wanted.percent) &&
     Object.entries(wanted.values).every(([name, value]) => !(name in row) || isAmount(row[name], value) || (name !== metric && !value)) &&
     (!("total" in row) || !wanted.totals || isShare(row.total, (100 * wanted.totals[metric]) / whole));
-  const [costly, isOfLines] = [report.rows.filter(({ values }) => values[metric]), (row) => by !== "file" || row.file !== "[code without lines]"];
+  const costly = report.rows.filter(({ values }) => values[metric]);
   // Among equal rows, either may come first.
   const least = costly[ROWS]?.values[metric] ?? 0;
   for (const wanted of costly.filter(({ values }) => values[metric] > least)) {
     assert.ok(rows.some((row) => agree(row, wanted)), `${context}: ${JSON.stringify(wanted)} is not in ${JSON.stringify(rows.slice(0, ROWS))}`);
   }
-  for (const row of rows.slice(0, ROWS).filter((row) => row.share && isOfLines(row))) {
+  for (const row of rows.slice(0, ROWS).filter((row) => row.share)) {
     assert.ok(costly.some((wanted) => agree(row, wanted)), `${context}: ${JSON.stringify(row)} is not in ${JSON.stringify(costly.slice(0, ROWS))}`);
   }
 }

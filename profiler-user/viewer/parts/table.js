@@ -19,6 +19,7 @@ const COLLATOR = new Intl.Collator("en", { numeric: true });
  * @property {number} [width] in pixels
  * @property {string} [look] classes: a narrow table drops what is `spare`, and a narrow margin what is `aside`
  * @property {(row: Row) => number} [value] to sort by, in place of the text
+ * @property {boolean} [rises] whether its values start with the least, as names do
  * @property {(row: Row) => number} [heat] from 0 to 1, or below 0 for a gain
  * @property {(row: Row) => string} [tip]
  */
@@ -52,7 +53,8 @@ const COLLATOR = new Intl.Collator("en", { numeric: true });
 function sorting(columns) {
   const wanted = address.get("sort");
   const column = columns.find(({ key }) => wanted === key || wanted === `-${key}`) ?? columns[0];
-  return { column, isReversed: wanted === `-${column.key}` };
+  const isReversed = wanted === `-${column.key}`;
+  return { column, isReversed, isRising: (column.rises ?? !column.value) !== isReversed };
 }
 
 /**
@@ -62,11 +64,11 @@ function sorting(columns) {
  * @param {Column<Row>[]} columns
  */
 export function sorted(rows, columns) {
-  const { column, isReversed } = sorting(columns);
+  const { column, isRising } = sorting(columns);
   const [values, texts] = column.value ? [rows.map(column.value), []] : [[], rows.map(column.text)];
   /** @type {(one: number, other: number) => number} */
-  const compare = column.value ? (one, other) => values[other] - values[one] : (one, other) => COLLATOR.compare(texts[one], texts[other]);
-  return [...rows.keys()].sort(isReversed ? (one, other) => compare(other, one) : compare).map((index) => rows[index]);
+  const compare = column.value ? (one, other) => values[one] - values[other] : (one, other) => COLLATOR.compare(texts[one], texts[other]);
+  return [...rows.keys()].sort(isRising ? compare : (one, other) => compare(other, one)).map((index) => rows[index]);
 }
 
 /**
@@ -125,13 +127,13 @@ export class Table {
 
   drawHeadings() {
     const { columns } = this.content;
-    const { column: current, isReversed } = sorting(columns);
+    const { column: current, isReversed, isRising } = sorting(columns);
     const headings = columns.map((column) => {
       const button = Object.assign(element("button", "", column.title), { title: column.hint ?? "" });
       button.onclick = () => address.change({ sort: column === current && !isReversed ? `-${column.key}` : column.key });
       const heading = cell(column, button);
       heading.setAttribute("role", "columnheader");
-      if (column === current) heading.setAttribute("aria-sort", Boolean(column.value) === isReversed ? "ascending" : "descending");
+      if (column === current) heading.setAttribute("aria-sort", isRising ? "ascending" : "descending");
       return heading;
     });
     refill(this.headings, headings);

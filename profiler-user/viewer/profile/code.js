@@ -43,7 +43,7 @@ export const fileName = (frame) => data.files[FRAMES.file[frame]]?.short ?? modu
 /** @param {SourceLine} line */
 export const lineName = ([file, line]) => `${data.files[file].short}:${line}`;
 /** @param {number} frame */
-export const placeName = (frame) => (hasLine(frame) ? lineName([FRAMES.file[frame], FRAMES.line[frame]]) : moduleName(frame));
+export const placeName = (frame) => (hasLine(frame) ? lineName([FRAMES.file[frame], FRAMES.line[frame]]) : fileName(frame));
 
 /**
  * For each node, the innermost one at or above it whose frame passes, or -1.
@@ -107,13 +107,13 @@ export class Grouping {
 /** @param {SourceLine} line */
 const lineKey = ([file, line]) => line * data.files.length + file;
 /** @param {number} frame */
-const functionKey = (frame) => -1 - ((FRAMES.name[frame] + 1) * (data.modules.length + 1) + FRAMES.module[frame] + 1);
+const functionInFileKey = (frame) => -1 - (FUNCTIONS.of[frame] * (data.files.length + 1) + FRAMES.file[frame] + 1);
 
 export const EACH_FRAME = new Grouping("frames", (frame) => frame);
-export const FUNCTIONS = new Grouping("functions", functionKey);
-/** Code without lines counts by function. */
-export const LINES = new Grouping("lines", (frame) => (hasLine(frame) ? lineKey([FRAMES.file[frame], FRAMES.line[frame]]) : functionKey(frame)));
-export const FILES = new Grouping("files", (frame) => (hasLine(frame) ? FRAMES.file[frame] : -2 - FRAMES.module[frame]));
+export const FUNCTIONS = new Grouping("functions", (frame) => (FRAMES.name[frame] + 1) * (data.modules.length + 1) + FRAMES.module[frame] + 1);
+/** Code without lines counts by function, and code without a file by module. */
+export const LINES = new Grouping("lines", (frame) => (hasLine(frame) ? lineKey([FRAMES.file[frame], FRAMES.line[frame]]) : functionInFileKey(frame)));
+export const FILES = new Grouping("files", (frame) => (FRAMES.file[frame] >= 0 ? FRAMES.file[frame] : -2 - FRAMES.module[frame]));
 
 /**
  * Its group among `LINES`, or -1 if no stack has it.

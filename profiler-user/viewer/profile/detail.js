@@ -105,6 +105,16 @@ function callSections(view, line) {
   return [...section(to, calls, functions.size), ...lineSection(view, from, callers, (value) => view.share(value))];
 }
 
+/**
+ * @param {View} view
+ * @param {number} line
+ */
+function spentSection(view, line) {
+  const all = doings(view, line, "doing");
+  const telling = all.filter(([, value]) => value >= view.selves(LINES)[line] / 100);
+  return section("Spent", telling.map(([doing, value]) => [view.share(value), doing]), all.length);
+}
+
 const wokenSamples = memo(() => [...SAMPLES.node.keys()].filter((sample) => (data.activities[SAMPLES.activity[sample]]?.waker ?? -1) >= 0));
 
 /**
@@ -173,8 +183,7 @@ export function drawDetail(view, choice) {
   byId("detail").hidden = false;
   const tab = drawTabs("detail-tabs", "detail", listed < 0 ? ["This line"] : ["This line", "Instructions"]);
   if (tab === "instructions") return refill(byId("facts"), instructionList(view, line, listed));
-  const spending = () => section("Spent", doings(view, line, "doing").map(([doing, value]) => [view.share(value), doing]));
-  const sections = line < 0 ? [] : view.facts.is_flow ? timingSections(TIMINGS.get(line)) : [...spending(), ...wakeSections(view, line), ...callSections(view, line)];
+  const sections = line < 0 ? [] : view.facts.is_flow ? timingSections(TIMINGS.get(line)) : [...spentSection(view, line), ...wakeSections(view, line), ...callSections(view, line)];
   const hasCost = line >= 0 && view.selves(LINES)[line];
   const lack = hasCost ? "No caller of this line is known." : `“${view.facts.heading}” has nothing on this line.`;
   refill(byId("facts"), sections.length ? sections : [element("p", "empty", lack)]);

@@ -105,7 +105,7 @@ export function sizeTable(view) {
   const count = (/** @type {number} */ power) => sizes[power];
   /** @type {import("../parts/table.js").Column<number>[]} */
   const columns = [
-    { key: "size", title: "Size", width: 250, value: (power) => -power, text: range },
+    { key: "size", title: "Size", width: 250, rises: true, value: (power) => power, text: range },
     { key: "blocks", title: "Allocations", width: 120, value: count, text: (power) => `${view.facts.is_estimate && sizes[power] ? "~" : ""}${amount(sizes[power])}` },
     { key: "share", title: "Share", value: count, text: (power) => percent(sizes[power], all), heat: (power) => sizes[power] / most },
   ];

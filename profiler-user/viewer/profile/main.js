@@ -42,8 +42,9 @@ function drawPane(lines, choice) {
   const titles = ["Lines", "Functions", "Files", ...(view.facts.is_flow ? [] : CALL_TABS), ...(view.facts.is_heap && data.heap ? ["Sizes"] : [])];
   const tab = drawTabs("tabs", "tab", titles, { zoom: "", toggled: "", row: "", sort: "" });
   const isFlame = tab === "flame-graph" || tab === "inverted";
-  const found = view.search?.among(view.values).all;
-  showView(isFlame, found === undefined ? "" : `${view.share(found)} matches`);
+  const found = view.search?.among(view.values);
+  const itself = found && found.itself < found.all ? `, or ${view.share(found.itself)} without callees` : "";
+  showView(isFlame, found ? `${view.share(found.all)} matches${itself}` : "");
   say("caveat", tab === "sizes" ? "" : caveat(view.facts));
   if (isFlame) flame.show(flameGraph(view, choice, tab === "inverted"));
   else if (tab === "top-down" || tab === "bottom-up") table.show(callTree(view, choice, tab === "bottom-up"));

@@ -32,7 +32,7 @@ function nameColumns(view, grouping) {
   /** @type {Figure} */
   const module = { key: "module", title: "Module", look: "place quiet", text: (group) => moduleName(frame(group)) };
   if (grouping === FILES) {
-    const text = (/** @type {number} */ group) => (hasLine(frame(group)) ? fileName(frame(group)) : "[code without lines]");
+    const text = (/** @type {number} */ group) => (FRAMES.file[frame(group)] >= 0 ? fileName(frame(group)) : "[code without a file]");
     return [{ key: "file", title: "File", look: "name", text, tip: path }, module];
   }
   /** @type {Figure} */
@@ -42,7 +42,8 @@ function nameColumns(view, grouping) {
   const code = { key: "source", title: "Source", look: "text", text: (group) => codeAt(frame(group)) };
   if (view.facts.is_flow) return [place, code, { key: "next", title: "Next lines", text: nextLines }];
   const selves = view.selves(LINES);
-  if (view.facts.is_heap || !(view.isOwn || view.facts.is_wall_time)) return [place, name, code];
+  const { is_wall_time, is_heap, has_callers } = view.facts;
+  if (!is_wall_time && (is_heap || !has_callers || !view.isOwn)) return [place, name, code];
   return [place, name, { ...code, look: "text spare" }, { key: "spent", title: "Spent", look: "text prose", text: (group) => spent(view, group, selves[group]) }];
 }
 

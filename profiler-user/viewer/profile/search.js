@@ -1,7 +1,7 @@
 // Finding whatever the page shows.
 
 import { latest, sum } from "../parts/sums.js";
-import { FRAMES, NODES, codeAt, fullName, hasLine, innermost, payers } from "./code.js";
+import { FRAMES, NODES, codeAt, fullName, innermost, payers } from "./code.js";
 import { Costs } from "./costs.js";
 import { data } from "./data.js";
 import { SAMPLES, TRACKS, trackName } from "./samples.js";
@@ -16,7 +16,8 @@ function matches(query) {
   const isNamed = (/** @type {number} */ frame) =>
     (FRAMES.name[frame] < 0 ? has(fullName(frame)) : functions[FRAMES.name[frame]]) ||
     modules[FRAMES.module[frame]] ||
-    (hasLine(frame) && (files[FRAMES.file[frame]] || (endings[FRAMES.file[frame]] && FRAMES.line[frame] === Number(line))));
+    files[FRAMES.file[frame]] ||
+    (endings[FRAMES.file[frame]] && FRAMES.line[frame] === Number(line));
   const mask = (/** @type {(frame: number) => unknown} */ passes) => Uint8Array.from(FRAMES.line, (_, frame) => (passes(frame) ? 1 : 0));
   const frames = mask(isNamed);
   if (frames.includes(1)) return { frames, activities: [], tracks: [] };
@@ -42,10 +43,12 @@ export class Search {
     );
   }
 
-  /** The values of the samples that match, and their sum. */
+  /** The values of the samples that match, their sum, and the part of that which arose in matching code. */
   among = latest((/** @type {Float64Array} */ all) => {
     const values = all.map((value, sample) => (this.nodes[sample] < 0 ? 0 : value));
-    return { values, all: sum(values) };
+    const payer = payers(false);
+    const itself = values.reduce((sum, value, sample) => (value && this.nodes[sample] >= payer[SAMPLES.node[sample]] ? sum + value : sum), 0);
+    return { values, all: sum(values), itself };
   });
 
   costs = latest((/** @type {Float64Array} */ all, /** @type {boolean | undefined} */ isOwn) => new Costs("found", this.among(all).values, isOwn));

@@ -33,6 +33,7 @@ function whyNoLine(frame) {
   const advice = data.modules[FRAMES.module[frame]]?.advice;
   if (isKernel(frame)) return "The kernel's functions have no lines. Their cost is on the line that entered the kernel.";
   if (!moduleName(frame)) return "This stands for callers that are not known.";
+  if (FRAMES.file[frame] >= 0) return "The compiler gave these instructions no line, as it does where several lines share them.";
   return advice ? sentence(advice) : `${moduleName(frame)} gives no line for this code.`;
 }
 

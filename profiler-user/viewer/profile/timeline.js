@@ -162,7 +162,7 @@ export function drawTimeline(view) {
   byId("live").hidden = byId("bands").hidden = !hasChart;
   byId("timeline").classList.toggle("fixed", !facts.has_times);
   say("timeline-title", hasChart ? "Live bytes" : "Threads");
-  const peak = hasChart ? [element("span", "", element("i", "peak"), drawLiveBytes(view, shown))] : [];
+  const peak = hasChart ? [element("span", "", facts.has_times ? element("i", "peak") : "", drawLiveBytes(view, shown))] : [];
   byId("key").replaceChildren(...peak, ...drawLanes(view, shown));
   drawAxis(timeOfStep(shown[0]), timeOfStep(shown[1]));
   drawRange(selection.steps, shown);

@@ -6,6 +6,7 @@ import { sorted } from "../parts/table.js";
 import { Branch } from "./branches.js";
 import { groupEntries } from "./choice.js";
 import { FUNCTIONS, LINES, NODES, briefName, fullName, hasLine, isKernel, isOwnFrame, moduleName, payers, placeName } from "./code.js";
+import { SAMPLES, paidBy } from "./samples.js";
 
 /** From these shares on, a branch starts open: from the top down, and on the way to what was searched for. */
 const [OPEN_SHARE, OPEN_FOUND_SHARE] = [0.25, 0.02];
@@ -27,6 +28,19 @@ const isMatch = ({ search }, branch) => Boolean(search && branch.nodes.some((nod
  * @param {Choice | undefined} choice
  */
 const chosenFunction = (view, choice) => (choice && choice.group >= 0 ? FUNCTIONS.of[view.hottestFrame(LINES, choice.group)] : NaN);
+
+/**
+ * The nodes above and at the place where a line pays the most.
+ * @param {View} view
+ * @param {Choice | undefined} choice
+ */
+function heaviestStack({ isOwn, values }, choice) {
+  const [samples, stack] = [paidBy(isOwn)(choice?.group ?? -1), new Set()];
+  if (!samples.length) return stack;
+  const heaviest = samples.reduce((best, sample) => (values[sample] > values[best] ? sample : best));
+  for (let node = payers(isOwn)[SAMPLES.node[heaviest]]; node >= 0; node = NODES.parent[node]) stack.add(node);
+  return stack;
+}
 
 /**
  * From the top down it shows where cost arose, so the library code under the user's is there too.
@@ -112,13 +126,18 @@ export function callTree(view, choice, isInverted) {
     }
   };
   grow({ branch: rootOf(view.charges(), isInverted), id: "", depth: -1 }, false);
-  const [named, ofChoice] = [rows.findIndex(({ id }) => id === address.get("row")), chosenFunction(view, choice)];
+  const [stack, ofChoice] = [isInverted ? new Set() : heaviestStack(view, choice), chosenFunction(view, choice)];
+  const candidates = [
+    rows.findIndex(({ id }) => id === address.get("row")),
+    stack.size ? rows.findLastIndex(({ branch }) => branch.nodes.some((node) => stack.has(node))) : -1,
+    rows.findIndex(({ branch }) => branch.key === ofChoice),
+  ];
   return {
     label: isInverted ? "Bottom up" : "Top down",
     columns,
     rows,
     empty: view.lack(),
-    chosen: named >= 0 ? named : rows.findIndex(({ branch }) => branch.key === ofChoice),
+    chosen: candidates.find((index) => index >= 0),
     choose: ({ branch, id }, gesture) => address.change({ ...groupEntries(branch.line()), row: id }, gesture),
     look: ({ branch }) => (found && isMatch(view, branch) ? "match" : view.isOwn && !isOwnFrame(branch.frame()) ? "quiet" : ""),
     nesting: {
