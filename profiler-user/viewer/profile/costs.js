@@ -91,7 +91,7 @@ function sumSpans(before, spans, count) {
  */
 export function selfCosts(values, isOwn, { of, count }) {
   const [sums, frames] = [new Float64Array(count), payingFrames(isOwn)];
-  for (let sample = 0; sample < values.length; sample++) if (frames[sample] >= 0) sums[of[frames[sample]]] += values[sample];
+  for (let sample = 0; sample < values.length; sample++) if (values[sample] && frames[sample] >= 0) sums[of[frames[sample]]] += values[sample];
   return sums;
 }
 

@@ -13,7 +13,7 @@ import { companions } from "./figures.js";
 import { drawHeader } from "./header.js";
 import { sizeTable } from "./heap.js";
 import { Ranking } from "./ranking.js";
-import { timedValues } from "./samples.js";
+import { prepareRanges } from "./selection.js";
 import { drawSource } from "./source.js";
 import { drawTimeline } from "./timeline.js";
 import { callTree, flameGraph } from "./trees.js";
@@ -74,12 +74,12 @@ function step(by, gesture) {
   if (rows.length) address.change(groupEntries(rows[at < 0 ? 0 : clamp(at + by, 0, rows.length - 1)]), gesture);
 }
 
-/** This can wait until the page is on the screen, but should not hold up the first range. */
-function prepareForRanges() {
+/** What can wait until the page is on the screen. */
+function afterOpening() {
   const view = shown?.lines.view;
-  for (const metric of view ? [view.metric, ...companions(view)] : []) setTimeout(timedValues, 0, metric);
+  for (const metric of view ? [view.metric, ...companions(view)] : []) setTimeout(prepareRanges, 0, metric);
 }
 
 drawRemarks(data);
 start({ title: data.title, draw, step });
-requestAnimationFrame(() => setTimeout(prepareForRanges));
+requestAnimationFrame(() => setTimeout(afterOpening));

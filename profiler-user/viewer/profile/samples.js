@@ -82,8 +82,8 @@ export function valuesWithin(values, metric, firstStep, endStep) {
   return addRows(addRows(values, rows, 0, first, -1), rows, end, all, -1);
 }
 
-/** @type {(use: string) => ArrayBuffer} */
-const buffers = memo(() => new ArrayBuffer(8 * (SAMPLES.node.length + 1)));
+/** Filling one makes the system hand over its pages. @type {(use: string) => ArrayBuffer} */
+const buffers = memo(() => new Float64Array(SAMPLES.node.length + 1).fill(0).buffer);
 
 /**
  * Room for a number for each sample, and one more. Fresh memory is slow, so it is that of the last call for this use.

@@ -3,7 +3,7 @@
 import { Tally, memo, sum } from "../parts/sums.js";
 import { Costs, selfCosts } from "./costs.js";
 import { data } from "./data.js";
-import { REASONS, SAMPLES, liveRows, rowsOf, scratch, valuesOf, valuesWithin } from "./samples.js";
+import { REASONS, SAMPLES, liveRows, rowsOf, scratch, timedValues, valuesOf, valuesWithin } from "./samples.js";
 
 /** The first step, and the one after the last. @typedef {[number, number]} Steps */
 /** @typedef {import("./code.js").Grouping} Grouping */
@@ -32,6 +32,15 @@ function addLiveAtHighest(values, run, [first, last]) {
   }
   for (let row = 0; row < starts[end]; row++) if (SAMPLES.run[samples[row]] === run) values[samples[row]] += amounts[row];
   return Math.max(end - 1, first);
+}
+
+/**
+ * Does now what the first range would have to wait for.
+ * @param {number} metric
+ */
+export function prepareRanges(metric) {
+  timedValues(metric);
+  scratch(`values ${metric}`);
 }
 
 /** A new one takes over the memory of the last, which must not be used again. */

@@ -18,7 +18,7 @@ pub fn large_profiles(bench: &Bench) -> Result<()> {
     // It takes ten minutes to record, so it is kept outside the scratch space.
     let grove = shell::target_dir().join("grove.saved");
     if !grove.exists() {
-        whole(bench.lineheat().args(["record", "--save"]).arg(&grove).arg("--").arg(bench.compile("grove")?))?;
+        whole(bench.lineheat().args(["--wall", "--save"]).arg(&grove).arg("--").arg(bench.compile("grove")?))?;
     }
     browse(bench, &grove, "64 threads for 10 minutes", "wall_ns")
 }
