@@ -2,6 +2,8 @@
 
 pub const SOURCE_BYTES: u64 = 64 << 20;
 pub const DECOMPRESSED_SECTION_BYTES: u64 = 4 << 30;
+/// A binary within another file.
+pub const MEMBER_BYTES: usize = 1 << 30;
 pub const INLINE_DEPTH: usize = 1024;
 pub const PERF_MAP_BYTES: u64 = 1 << 30;
 /// A saved profile, once unpacked.

@@ -6,6 +6,8 @@ mod builds;
 mod drop_in;
 mod faults;
 mod languages;
+mod mapped;
+mod names;
 mod output;
 mod processes;
 mod rights;

@@ -68,6 +68,27 @@ fn an_edited_source_is_stale() {
 }
 
 #[test]
+fn a_source_that_was_only_touched_is_doubted_in_a_note() {
+    let outcome = Sandbox::built("a.c", "gcc -g -O2 a.c -o p; touch -d tomorrow a.c").sh("lineheat -- ./p");
+    assert!(!outcome.says("a.c may be stale: it is newer than the build").stderr.contains("warning"), "{outcome}");
+}
+
+#[test]
+fn a_source_goes_by_the_file_that_it_is() {
+    for (build, directory) in [
+        ("ln -s real/build link; cd link; gcc -g -O2 ../app/a.c -o p", "real/app"),
+        ("ln -s real/app link; gcc -g -O2 $PWD/link/a.c -o real/build/p", "real/app"),
+        ("gcc -g -O2 -fdebug-prefix-map=$PWD=/proc/self/cwd real/app/a.c -o real/build/p", "real"),
+    ] {
+        let sandbox = Sandbox::built("a.c", &format!("mkdir -p real/app real/build; cp a.c real/app; {build}"));
+        let json = sandbox.profile(&format!("lineheat $JSON --focus {directory} -- real/build/p"));
+        let line = sandbox.line_of("a.c", "hot line");
+        let file = json.rows().find(|row| row["line"] == line).unwrap()["file"].as_str().unwrap();
+        assert!(std::fs::exists(file).unwrap() && !json.outcome.stderr.contains("warning"), "{json}");
+    }
+}
+
+#[test]
 fn a_checksum_outranks_the_clock() {
     let sandbox = Sandbox::built("a.c", "clang-19 -g -O2 a.c -o p; touch -d tomorrow a.c");
     assert_baseline(&sandbox, &sandbox.profile("lineheat $JSON -- ./p"));

@@ -106,6 +106,15 @@ fn a_rare_long_run_is_in_the_99th_percentile_and_not_in_the_median() {
          int main() { for (int n = 0; n < 200; n++) step(n); }\nEND
          gcc -g p.c -o p");
     let timed = Timed::run(&sandbox, "p.c", "-f step --save saved -- ./p");
+    let listing = &timed.json.outcome.stdout;
+    let (margin, top) = listing.split_once("Most of the time went to\n").unwrap();
+    for row in [margin.lines().find(|row| row.contains("// uneven")), top.lines().find(|row| row.contains("// uneven"))]
+    {
+        let share: f64 = row.unwrap().split('%').next().unwrap().trim().parse().unwrap();
+        let times = ["uneven", "twice"].map(|marker| timed.average(marker) as f64);
+        assert!((share - 100.0 * times[0] / (times[0] + times[1])).abs() < 2.0, "{listing}");
+    }
+    timed.json.outcome.prints("median").prints("p99");
     let reopened = Timed { json: sandbox.profile("lineheat annotate saved $JSON"), ..timed };
     let [median, p99] = ["median_ns", "p99_ns"].map(|field| number(&reopened.row("uneven")[field]));
     assert!((MILLISECOND * 9 / 10..20 * MILLISECOND).contains(&median) && p99 > 70 * MILLISECOND, "{}", reopened.json);

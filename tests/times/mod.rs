@@ -3,6 +3,7 @@
 mod bad_input;
 mod calls;
 mod counts;
+mod meant;
 mod output;
 mod probes;
 mod targets;

@@ -15,6 +15,7 @@ const PACKAGES: &[&str] = &[
     "debuginfod",
     "dwz",
     "elfutils",
+    "gfortran",
     "glibc-source",
     "golang-go",
     "graphviz",

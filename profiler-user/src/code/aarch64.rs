@@ -88,7 +88,7 @@ pub fn list(bytes: &[u8], addresses: Range<u64>) -> Vec<Listed> {
             _ => None,
         });
         let text = decoded.map_or("(unknown)".to_owned(), |decoded| decoded.to_string());
-        Listed { addresses: address..address.saturating_add(4), text, target }
+        Listed { addresses: address..address.saturating_add(4), text, target, data: target }
     };
     bytes.chunks_exact(4).zip(addresses.step_by(4)).map(describe).collect()
 }

@@ -19,6 +19,8 @@ pub struct Listed {
     pub text: String,
     /// Where a direct call or jump leads.
     pub target: Option<ElfAddr>,
+    /// The fixed address that it reads, writes or takes.
+    pub data: Option<ElfAddr>,
 }
 
 /// The instructions of `bytes`, which lie at `start`, up to the first that is not valid.

@@ -133,12 +133,20 @@ pub fn list(bits: u32, bytes: &[u8], addresses: Range<u64>) -> Vec<Listed> {
     options.set_uppercase_hex(false);
     options.set_branch_leading_zeros(false);
     options.set_first_operand_char_index(7);
+    options.set_rip_relative_addresses(true);
     let decoded = Decoder::with_ip(bits, bytes, addresses.start, DecoderOptions::NONE).into_iter();
     let describe = |instruction: iced_x86::Instruction| {
         let mut text = String::new();
         formatter.format(&instruction, &mut text);
         let target = Some(instruction.near_branch_target()).filter(|&target| target != 0).map(ElfAddr);
-        Listed { addresses: instruction.ip()..instruction.next_ip(), text, target }
+        let is_absolute = instruction.memory_base() == Register::None;
+        let data = Some(instruction.memory_displacement64()).filter(|_| {
+            instruction.is_ip_rel_memory_operand()
+                || (is_absolute
+                    && !instruction.has_segment_prefix()
+                    && instruction.op_kinds().any(|kind| kind == OpKind::Memory))
+        });
+        Listed { addresses: instruction.ip()..instruction.next_ip(), text, target, data: data.map(ElfAddr) }
     };
     decoded.take_while(|instruction| addresses.contains(&instruction.ip())).map(describe).collect()
 }

@@ -58,6 +58,13 @@ impl Recorder {
                 module.id = hash();
             }
         }
+        // A tool that rewrites a binary, or a fixed `--build-id`, leaves one id on files that differ.
+        let namesake = self.builder.known_module(&module.id);
+        if let Some((known, file)) = namesake.and_then(|id| self.binaries[id].elf.as_ref().zip(binary.elf.as_ref()))
+            && !known.segments.agrees_with(&file.segments)
+        {
+            (module.id, module.has_build_id) = (elf::content_hash(file.bytes()), false);
+        }
         let id = self.add_module(&module, binary);
         self.hashing.extend(hashing.map(|thread| (id, thread)));
         code.module.set(Some(id));

@@ -63,7 +63,7 @@ impl Report {
         if tree.is_some() && !profile.has_callers() {
             console::note("only inlined callers are known; record with -g");
         }
-        advice::stale_sources(&report).iter().for_each(|warning| log::warn!("{warning}"));
+        advice::say_stale_sources(&report);
         advice::cut_stacks(&profile, &view).inspect(|note| console::note(note));
         Ok(0)
     }

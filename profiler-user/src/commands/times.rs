@@ -5,7 +5,7 @@ use crate::{
     collect::times::{self, LineTimer, Settings},
     console,
     kernel::uprobe,
-    probes::{Detail, Pattern, Placement, Plan, Subject, choose},
+    probes::{Detail, Pattern, Placement, Plan, Role, Subject, choose},
     profile::flow,
     render::{self, Report},
     session::{
@@ -74,14 +74,15 @@ impl Times {
         console::show_progress();
         let subject = Subject::find(&answer.symbolizer, &module, &binary)?;
 
-        let (Recorded { mut recording, status, teardown, .. }, name) =
+        let (Recorded { mut recording, status, teardown, .. }, name, verb) =
             subject.with_catalog(Detail::Names, |catalog| {
                 let placement = if self.every_line { Placement::EveryLine } else { Placement::Cheapest };
                 let plan = Plan::new(catalog, choose(catalog, &self.function)?, placement)?;
                 let settings =
                     Settings { subject: &subject, binary: &binary, plan: &plan, map_entries: self.map_entries };
+                let verb = if plan.function.role == Role::Resumed { "resumed" } else { "called" };
                 let timer = |target: &_, pids: &_| LineTimer::new(&settings, target, pids);
-                Ok((live::record(context, &answer.symbolizer, &schedule, timer)?, plan.function.path.clone()))
+                Ok((live::record(context, &answer.symbolizer, &schedule, timer)?, plan.function.path.clone(), verb))
             })?;
 
         let view = answer.resolve(&mut recording)?;
@@ -94,7 +95,7 @@ impl Times {
             if !has_listing {
                 render::flow::listing(out, context.screen, &report, outputs.context)?;
             }
-            render::flow::closing(out, &report, &name)
+            render::flow::closing(out, &report, &name, verb)
         })?;
         if view.samples.is_empty() {
             console::note(&format!("{name} never ran; check that the target uses {}", subject.module.path));

@@ -3,13 +3,15 @@
 mod compression;
 mod links;
 mod mapped;
+mod member;
 mod segments;
 mod symbols;
 
 pub use crate::profile::{ElfAddr, FileOffset, RuntimeAddr};
 pub use mapped::Mapped;
+pub use member::{Member, member_at};
 pub use segments::Segments;
-pub use symbols::Symbols;
+pub use symbols::{Symbol, Symbols};
 
 use crate::files;
 use anyhow::{Context, Result, bail};

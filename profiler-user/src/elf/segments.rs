@@ -2,7 +2,7 @@
 
 use crate::profile::{ElfAddr, FileOffset};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segment {
     pub offset: FileOffset,
     pub address: ElfAddr,
@@ -20,6 +20,12 @@ impl Segments {
     pub fn new(mut segments: Vec<Segment>) -> Self {
         segments.sort_by_key(|segment| !segment.executable);
         Self(segments)
+    }
+
+    /// Whether an offset in the code of one is the same address in the other.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|all| all.0.iter().filter(|segment| segment.executable));
+        own.eq(others)
     }
 
     pub fn address_of(&self, offset: FileOffset) -> Option<ElfAddr> {

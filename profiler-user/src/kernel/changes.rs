@@ -18,11 +18,21 @@ pub enum Change<'a> {
     Exit(Task),
 }
 
+#[derive(Clone)]
 pub struct MappingRecord<'a> {
     pub addresses: Range<RuntimeAddr>,
     pub offset: FileOffset,
     pub identity: FileIdentity,
     pub path: &'a [u8],
+}
+
+impl<'a> MappingRecord<'a> {
+    /// The path of the file or kernel region; `None` for anonymous memory.
+    pub fn file(&self) -> Option<&'a [u8]> {
+        const ANONYMOUS: [&str; 7] = ["//anon", "/anon_hugepage", "/dev/zero", "/SYSV", "[heap]", "[stack", "[anon"];
+        let path = self.path.strip_suffix(b" (deleted)").unwrap_or(self.path);
+        (!path.is_empty() && !ANONYMOUS.iter().any(|name| path.starts_with(name.as_bytes()))).then_some(path)
+    }
 }
 
 /// How the kernel tells a mapped file from another at the same path.

@@ -26,6 +26,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+/// Bazel spells the directory of the build so.
+const STAND_IN: &[u8] = b"/proc/self/cwd/";
+const OTHER_ROOTS: &str = "/proc/self/fd";
+
 /// How a path came to be tried, which decides what its timestamps mean.
 #[derive(Clone, Copy, PartialEq)]
 enum Route {
@@ -175,8 +179,12 @@ impl Search {
         let another_file = route == Route::Guessed && !long_enough;
         if fresh || (file.text.is_none() && !another_file) {
             file.text = Some(text.into());
-            file.found_at =
-                (route != Route::Server).then(|| path::from_path(&std::path::absolute(path).unwrap_or_default()));
+            file.found_at = (route != Route::Server).then(|| path::from_path(&real_path(path)));
+            // Folding a `..` that follows a link leads elsewhere, and a stand-in for the directory leads nowhere later.
+            let is_misspelt = || file.path.starts_with(STAND_IN) || real_path(as_path(&file.path)) != real_path(path);
+            if route == Route::Recorded && !path.starts_with(OTHER_ROOTS) && is_misspelt() {
+                file.path = path::from_path(&real_path(path));
+            }
             file.origin = match route {
                 _ if !fresh => Origin::Stale,
                 Route::Server => Origin::Debuginfod,
@@ -185,6 +193,12 @@ impl Search {
         }
         fresh
     }
+}
+
+/// Without links and `..`, unless it leads through another process's root.
+fn real_path(path: &Path) -> PathBuf {
+    let real = (!path.starts_with(OTHER_ROOTS)).then(|| path.canonicalize().ok()).flatten();
+    real.or_else(|| std::path::absolute(path).ok()).unwrap_or_default()
 }
 
 fn has_checksum(text: &[u8], md5: &[u8]) -> bool {

@@ -8,7 +8,7 @@ use crate::{
     elf::{ElfAddr, Symbols},
     profile::{library, path},
     symbolize::{
-        demangle::{demangle, is_mangled},
+        demangle::{demangle, is_async_body, is_mangled},
         dwarf::{
             DebugInfo, FileName, UnitRef,
             lines::{self, FileNames, Position},
@@ -16,6 +16,7 @@ use crate::{
         },
     },
 };
+use bstr::ByteSlice;
 use gimli::{DebugInfoOffset, UnitOffset};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -38,6 +39,30 @@ pub struct Function {
     pub line: u32,
     /// ` $name:type` for each, under [`Detail::Arguments`].
     pub arguments: String,
+    pub role: Role,
+}
+
+/// What the compiler made of a function in the source.
+#[derive(PartialEq)]
+pub enum Role {
+    Whole,
+    /// The body of a coroutine or async function. What has the plain name only sets it up.
+    Resumed,
+    /// An OpenMP region of the function with this path.
+    RegionOf(String),
+}
+
+impl Role {
+    fn of(name: &str, symbol: &[u8]) -> Self {
+        let owner = |name: &[u8]| {
+            ["._omp_fn.", ".omp_outlined"].iter().find_map(|mark| Some(demangle(name.split_once_str(mark)?.0)))
+        };
+        match owner(symbol).or_else(|| owner(name.as_bytes())) {
+            Some(owner) => Self::RegionOf(plain_path(&owner)),
+            None if is_async_body(name) || symbol.contains_str(".Frame.actor") => Self::Resumed,
+            None => Self::Whole,
+        }
+    }
 }
 
 pub struct Source {
@@ -60,6 +85,13 @@ impl Function {
     pub fn identity(&self) -> (Option<&str>, u32, &str) {
         let name = self.path.rsplit("::").next().unwrap_or_default();
         (self.source.as_ref().map(|source| &*source.path), self.line, name)
+    }
+
+    /// Whether `other` is a copy or a part of this one.
+    pub fn includes(&self, other: &Self) -> bool {
+        let is_in_same_file = || other.identity().0.is_none_or(|file| Some(file) == self.identity().0);
+        (other.line == self.line && other.role == self.role && other.identity() == self.identity())
+            || matches!(&other.role, Role::RegionOf(owner) if *owner == self.path && is_in_same_file())
     }
 
     /// `@FILE:LINE`, as far as that is known.
@@ -96,7 +128,7 @@ pub struct Catalog<'a> {
 
 impl<'a> Catalog<'a> {
     pub fn read(subject: &'a Subject, info: &'a DebugInfo<'a>, detail: Detail) -> Self {
-        let symbols = Symbols::of([&*subject.elf, &*subject.dwarf]);
+        let symbols = subject.symbols();
         let read_unit = |&start: &usize| {
             let unit = info.tolerate(info.unit_at(DebugInfoOffset(start)))?;
             let unit = unit.unit_ref(&info.dwarf);
@@ -124,6 +156,11 @@ impl<'a> Catalog<'a> {
 
     pub fn instances(&self) -> impl Iterator<Item = &Instance> {
         self.units.iter().flat_map(|unit| &unit.instances)
+    }
+
+    /// Once for each copy.
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.instances().map(|instance| &*instance.function)
     }
 
     /// Tells which functions `pattern` names. `*@src/*` means the project's own
@@ -179,7 +216,8 @@ impl<'a> Reader<'_, '_, 'a> {
                 found[parent].function.identity() == function.identity()
                     && call.is_none_or(|Position { line, .. }| line == function.line)
             };
-            let is_part = symbol.is_some_and(|name| memchr::memmem::find(name, b".part.").is_some());
+            let is_region = matches!(function.role, Role::RegionOf(_));
+            let is_part = is_region || symbol.is_some_and(|name| memchr::memmem::find(name, b".part.").is_some());
             found.push(Instance {
                 is_continuation: is_part || parent.is_some_and(continues),
                 host: parent.map_or(found.len(), |parent| found[parent].host),
@@ -226,6 +264,7 @@ impl<'a> Reader<'_, '_, 'a> {
             }
         });
         Function {
+            role: Role::of(name.as_deref().unwrap_or_default(), symbol.unwrap_or_default()),
             name: name.map_or_else(|| Box::from(&*qualified), String::into_boxed_str),
             path: plain_path(&qualified),
             qualified,

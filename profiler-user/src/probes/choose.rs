@@ -2,10 +2,11 @@
 
 use super::{
     Catalog, Pattern,
-    catalog::{Function, Instance},
+    catalog::{Function, Instance, Role},
 };
-use crate::profile::library;
+use crate::{profile::library, symbolize::demangle::demangle};
 use anyhow::{Result, anyhow, bail};
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
 const MOST_CANDIDATES: usize = 10;
@@ -14,7 +15,18 @@ const LEAST_SIMILARITY: f64 = 0.8;
 
 pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a Function> {
     let is_match = catalog.matcher(pattern);
-    match distinct(catalog.instances().filter(|instance| is_match(&instance.function)))[..] {
+    let resumed = FxHashMap::from_iter(
+        catalog.functions().filter(|body| body.role == Role::Resumed).map(|body| (&body.path, body)),
+    );
+    let body = |function: &'a Function| resumed.get(&function.path).copied().unwrap_or(function);
+    let mut found = distinct(catalog.functions().filter(|function| is_match(function)).map(body));
+    if found.iter().any(|function| !matches!(function.role, Role::RegionOf(_))) {
+        found.retain(|function| !matches!(function.role, Role::RegionOf(_)));
+    }
+    if found.is_empty() {
+        found = by_symbol(catalog, pattern)?;
+    }
+    match found[..] {
         [] => Err(no_match(catalog, pattern, ", and --binary names a library")),
         [function] => Ok(function),
         // Rust's library has a `run` and a `next` of its own, and few mean those.
@@ -26,10 +38,42 @@ pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a Functio
     }
 }
 
+/// The function that has the name only as an alias, or that took the place of an equal one.
+fn by_symbol<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<Vec<&'a Function>> {
+    let symbols = catalog.subject.symbols();
+    let Some(symbol) = symbols.iter().find(|symbol| demangle(symbol.name) == pattern.to_string()) else {
+        return Ok(Vec::new());
+    };
+    // An ifunc's code takes the address of each function that it may pick.
+    let starts = match symbol.is_ifunc {
+        true => catalog
+            .subject
+            .elf
+            .listing(symbol.addresses.clone())
+            .iter()
+            .filter_map(|listed| Some(listed.data?.0))
+            .collect(),
+        false => vec![symbol.addresses.start],
+    };
+    let starts_there =
+        |instance: &&Instance| instance.ranges.first().is_some_and(|range| starts.contains(&range.start));
+    let found = distinct(catalog.instances().filter(starts_there).map(|instance| &*instance.function));
+    match found[..] {
+        [function] => {
+            crate::console::note(&format!("{pattern} runs the code of {}, so all calls of that count", function.path))
+        }
+        [_, _, ..] if symbol.is_ifunc => {
+            bail!("{pattern} picks a function when it is loaded; pass one of {}", list(&found))
+        }
+        _ => {}
+    }
+    Ok(found)
+}
+
 /// `last_resort` ends the remedy where no name is near.
 pub fn no_match(catalog: &Catalog, pattern: &Pattern, last_resort: &str) -> anyhow::Error {
     let binary = &catalog.subject.module.path;
-    let namesakes = distinct(catalog.instances().filter(|instance| pattern.matches_name(&instance.function)));
+    let namesakes = distinct(catalog.functions().filter(|function| pattern.matches_name(function)));
     let remedy = match near_names(catalog, pattern) {
         _ if !namesakes.is_empty() => format!("did you mean {}?", list(&namesakes)),
         near if !near.is_empty() => format!("did you mean {}?", near.join(", ")),
@@ -43,9 +87,9 @@ fn is_foreign(function: &Function) -> bool {
 }
 
 /// One for each function in the source, the user's own first.
-fn distinct<'a>(instances: impl Iterator<Item = &'a Instance>) -> Vec<&'a Function> {
+fn distinct<'a>(functions: impl Iterator<Item = &'a Function>) -> Vec<&'a Function> {
     let mut found = BTreeMap::new();
-    for function in instances.map(|instance| &*instance.function) {
+    for function in functions {
         found.entry((is_foreign(function), function.identity())).or_insert(function);
     }
     found.into_values().collect()
@@ -62,7 +106,7 @@ fn list(functions: &[&Function]) -> String {
 
 fn near_names<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Vec<&'a str> {
     let wanted = pattern.name.rsplit("::").next().unwrap_or_default().to_lowercase();
-    let names: BTreeSet<&str> = catalog.instances().map(|instance| instance.function.identity().2).collect();
+    let names: BTreeSet<&str> = catalog.functions().map(|function| function.identity().2).collect();
     let rated = names.into_iter().map(|name| (strsim::jaro_winkler(&wanted, &name.to_lowercase()), name));
     let mut near: Vec<(f64, &str)> = rated.filter(|&(similarity, _)| similarity >= LEAST_SIMILARITY).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0));

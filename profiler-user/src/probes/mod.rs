@@ -47,13 +47,13 @@ mod region;
 mod tables;
 mod thinning;
 
-pub use catalog::{Catalog, Detail};
+pub use catalog::{Catalog, Detail, Role};
 pub use choose::choose;
 pub use pattern::{Pattern, Query};
 pub use plan::{Placement, Plan};
 
 use crate::{
-    elf::ElfFile,
+    elf::{ElfFile, Symbols},
     locate::DebugFiles,
     profile::Module,
     recording::Binary,
@@ -80,6 +80,10 @@ impl Subject {
         let lack = || format!("{path} has no debuginfo; {}", symbolizer.finder.debuginfo_advice(module));
         let dwarf = files.dwarf.clone().with_context(lack)?;
         Ok(Self { module: module.clone(), elf, files, dwarf })
+    }
+
+    fn symbols(&self) -> Symbols<'_> {
+        Symbols::of([&*self.elf, &*self.dwarf])
     }
 
     /// Lends `read` the catalog, and then warns of any damage that was met.

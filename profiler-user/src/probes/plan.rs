@@ -63,7 +63,7 @@ impl<'a> Plan<'a> {
     /// Covers every copy of `function`.
     pub fn new(catalog: &'a Catalog, function: &'a Function, placement: Placement) -> Result<Self> {
         let (name, elf) = (&function.path, &catalog.subject.elf);
-        let is_wanted = |other: &Function| other.line == function.line && other.identity() == function.identity();
+        let is_wanted = |other: &Function| function.includes(other);
         let found: Vec<_> = catalog.units.par_iter().flat_map(|unit| Body::all_in(catalog, unit, is_wanted)).collect();
         let (pointers, mut seen) = (Pointers::of(elf), FxHashSet::default());
         let mut plan =

@@ -3,11 +3,11 @@
 
 use super::{FileIdentity, Host, MappingRecord, Task, procfs};
 use crate::{
-    elf::{self, ElfFile, Mapped, RuntimeAddr},
+    elf::{self, ElfFile, FileOffset, Mapped, RuntimeAddr},
     profile::{Module, ModuleId},
     recording::Binary,
 };
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     cell::{Cell, OnceCell},
@@ -82,17 +82,24 @@ impl Code {
         (Module::new(id, self.build_id().is_some(), self.path.clone()), self.binary.get().cloned().unwrap_or_default())
     }
 
+    /// Whether `file`, which is no ELF file, is the one that was mapped.
+    pub fn is_container(&self, file: &Mapped) -> bool {
+        matches!(self.identity, FileIdentity::Inode { number, .. } if is_inode(file, number))
+    }
+
     /// Whether `elf` is the file that was mapped.
     pub fn is_file(&self, elf: &ElfFile) -> bool {
         match &self.identity {
             FileIdentity::BuildId(id) => elf.build_id.as_ref() == Some(id),
-            // Overlay file systems and btrfs report another device than `stat` does.
-            // An overlay may report another inode too, but then does so for lineheat's own map of the file.
-            FileIdentity::Inode { number, .. } => elf.mapped().is_some_and(|file| {
-                file.metadata.ino() == *number || procfs::own_inode_at(file.bytes().as_ptr().addr()) == Some(*number)
-            }),
+            FileIdentity::Inode { number, .. } => elf.mapped().is_some_and(|file| is_inode(file, *number)),
         }
     }
+}
+
+/// Overlay file systems and btrfs report another device than `stat` does. An overlay may report another inode too, but
+/// then does so for lineheat's own map of the file.
+fn is_inode(file: &Mapped, number: u64) -> bool {
+    file.metadata.ino() == number || procfs::own_inode_at(file.bytes().as_ptr().addr()) == Some(number)
 }
 
 impl Drop for Code {
@@ -129,11 +136,7 @@ impl Library {
 
     /// The file or kernel region that is mapped; `None` for anonymous memory.
     pub fn code_of(&mut self, record: &MappingRecord) -> Option<Rc<Code>> {
-        const ANONYMOUS: [&str; 7] = ["//anon", "/anon_hugepage", "/dev/zero", "/SYSV", "[heap]", "[stack", "[anon"];
-        let path = record.path.strip_suffix(b" (deleted)").unwrap_or(record.path);
-        if path.is_empty() || ANONYMOUS.iter().any(|name| path.starts_with_str(name)) {
-            return None;
-        }
+        let path = record.file()?;
         let new = || Rc::new(Code::unopened(path, record.identity.clone()));
         let code = self.known.entry((path.into(), record.identity.clone())).or_insert_with(new);
         let is_stale = match code.identity {
@@ -144,6 +147,24 @@ impl Library {
             *code = new();
         }
         Some(Rc::clone(code))
+    }
+
+    /// The binary within `container`, such as a zip file, that the record maps a part of, and where in it that is.
+    pub fn member_of(
+        &mut self,
+        container: &Code,
+        task: Task,
+        record: &MappingRecord,
+    ) -> Option<(Rc<Code>, FileOffset)> {
+        let (member, binary) = self.host.open_member(container, task, record)?;
+        let path = BString::from([&container.path, &b"!/"[..], &member.name].concat());
+        let new = || {
+            let code = Code::unopened(&path, record.identity.clone());
+            code.binary.get_or_init(|| binary);
+            Rc::new(code)
+        };
+        let code = self.known.entry((path.clone(), record.identity.clone())).or_insert_with(new);
+        Some((Rc::clone(code), FileOffset(record.offset.0 - member.start)))
     }
 
     pub fn jit_of(&mut self, task: Task) -> Rc<Code> {

@@ -1,8 +1,8 @@
 //! This machine as the [`Host`] of processes, and catching up with those that already run on it.
 
-use super::{Code, Host, Processes, Target, Task, held, procfs, selection::Selection};
+use super::{Code, Host, MappingRecord, Processes, Target, Task, held, procfs, selection::Selection};
 use crate::{
-    elf::{ElfFile, RuntimeAddr},
+    elf::{self, ElfFile, Mapped, Member, RuntimeAddr},
     files,
     kernel::privileged::ProcEntry,
     profile::path::as_path,
@@ -65,6 +65,17 @@ impl Host for ThisMachine {
         let binary = Binary { elf: Some(Arc::new(elf)), pins_mount, ..binary };
         held::announce(&binary);
         Some(binary)
+    }
+
+    fn open_member(&mut self, container: &Code, task: Task, record: &MappingRecord) -> Option<(Member, Binary)> {
+        let binary = Binary { root: self.root_of(task), ..Binary::default() };
+        let link = ProcEntry::MappedFile(record.addresses.start.0..record.addresses.end.0);
+        let by_path = binary.views_of(&container.path).map(|path| files::open_regular(&path));
+        let mut candidates = by_path.chain(std::iter::once_with(|| procfs::open(task.tid, link)));
+        let file =
+            candidates.find_map(|file| Mapped::new(file.ok()?).ok().filter(|file| container.is_container(file)))?;
+        let (member, elf) = elf::member_at(file.bytes(), record.offset)?;
+        Some((member, Binary { elf: Some(Arc::new(elf)), ..binary }))
     }
 
     fn generated_code(&mut self, task: Task) -> Binary {

@@ -34,6 +34,18 @@ impl Mappings {
         self.0.values()
     }
 
+    /// The parts of `addresses` at which `code` is not mapped.
+    pub fn outside(&self, addresses: Range<RuntimeAddr>, code: Option<&Code>) -> Vec<Range<RuntimeAddr>> {
+        let Range { start, mut end } = addresses;
+        let overlapping = self.0.range(..end).rev().map(|(_, old)| old).take_while(|old| old.addresses.end > start);
+        let mut parts = Vec::new();
+        for old in overlapping.filter(|old| code.is_some_and(|code| old.code.is_same(code))) {
+            parts.push(old.addresses.end..end);
+            end = old.addresses.start;
+        }
+        parts.into_iter().chain(std::iter::once(start..end)).filter(|part| !part.is_empty()).collect()
+    }
+
     /// Returns whether some address that held a file's code now holds other code.
     pub fn insert(&mut self, new: Mapping) -> bool {
         let Range { start, end } = new.addresses;

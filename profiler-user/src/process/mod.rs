@@ -23,13 +23,19 @@ pub use processes::Processes;
 pub use sideband::Sideband;
 pub use target::{Running, Target};
 
-use crate::{elf::RuntimeAddr, recording::Binary};
+use crate::{
+    elf::{Member, RuntimeAddr},
+    recording::Binary,
+};
 use std::ops::Range;
 
 /// The machine that the processes run on, or ran on.
 pub trait Host {
     /// What lies behind `code`, which `task` has mapped at `addresses`. After `None` it may be asked again.
     fn open(&mut self, code: &Code, task: Task, addresses: &Range<RuntimeAddr>) -> Option<Binary>;
+
+    /// The same for a binary within `container`, which is none itself.
+    fn open_member(&mut self, container: &Code, task: Task, record: &MappingRecord) -> Option<(Member, Binary)>;
 
     /// What is known of the code that the task's process generates.
     fn generated_code(&mut self, task: Task) -> Binary;

@@ -21,6 +21,8 @@ pub struct Process {
     pub image: u32,
     /// Whether some address has held two different pieces of code.
     pub remapped: bool,
+    /// The first file that it mapped, which is its program.
+    program: Option<Rc<Code>>,
     jit: Option<Rc<Code>>,
     threads: Vec<u32>,
 }
@@ -198,15 +200,27 @@ impl Processes {
         });
         let is_named =
             may_be_named && file.as_ref().zip(self.selection.as_ref()).is_some_and(|(code, s)| s.names(code));
+        if process.mappings.iter().next().is_none() {
+            process.program = file.clone();
+        }
+        let is_anonymous = file.is_none();
         let (code, offset) = match file {
+            Some(code) if process.followed && code.elf().is_none() && code.build_id().is_none() => {
+                self.library.member_of(&code, task, &record).unwrap_or((code, record.offset))
+            }
             Some(code) => (code, record.offset),
             None => {
                 let jit = process.jit.get_or_insert_with(|| self.library.jit_of(task));
                 (Rc::clone(jit), FileOffset(record.addresses.start.0))
             }
         };
-        let replaced =
-            Rc::make_mut(&mut process.mappings).insert(Mapping { addresses: record.addresses, offset, code });
+        // A program is never unloaded, so anonymous memory over its text is a copy of that on huge pages.
+        let kept = process.program.as_deref().filter(|_| is_anonymous);
+        let pieces = process.mappings.outside(record.addresses.clone(), kept).into_iter();
+        let replaced = pieces.fold(false, |replaced, addresses| {
+            let offset = addresses.start.offset_in(record.addresses.start, offset);
+            Rc::make_mut(&mut process.mappings).insert(Mapping { addresses, offset, code: Rc::clone(&code) }) | replaced
+        });
         if (is_named && !process.followed) || (replaced && !process.remapped) {
             self.changed.extend(&process.threads);
         }

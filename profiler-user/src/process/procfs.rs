@@ -83,18 +83,49 @@ pub fn maps(tid: u32) -> io::Result<Vec<u8>> {
 }
 
 pub fn executable_mappings(maps: &[u8]) -> impl Iterator<Item = MappingRecord<'_>> {
+    let all = Vec::from_iter(mappings(maps));
+    (0..all.len()).filter_map(move |index| {
+        let (record, _) = all.get(index).filter(|(_, is_executable)| *is_executable)?;
+        let around = index.checked_sub(1).and_then(|before| all.get(before..index + 2));
+        Some(around.and_then(moved_text).unwrap_or_else(|| record.clone()))
+    })
+}
+
+/// Anonymous memory that fills a hole among a file's mappings is that file's text, copied onto huge pages.
+fn moved_text<'a>(three: &[(MappingRecord<'a>, bool)]) -> Option<MappingRecord<'a>> {
+    let [(before, is_text_before), (hole, _), (after, is_text_after)] = three else {
+        return None;
+    };
+    let fits = before.addresses.end == hole.addresses.start && hole.addresses.end == after.addresses.start;
+    let [by_before, by_after] =
+        [before, after].map(|file| hole.addresses.start.offset_in(file.addresses.start, file.offset));
+    // Another segment may lie at another distance from its offset.
+    let offset = if *is_text_before {
+        Some(by_before)
+    } else {
+        Some(by_after).filter(|_| *is_text_after || by_before == by_after)
+    };
+    let is_in_file =
+        fits && before.file().is_some() && (before.path, &before.identity) == (after.path, &after.identity);
+    Some(MappingRecord { addresses: hole.addresses.clone(), offset: offset?, ..before.clone() })
+        .filter(|_| is_in_file && hole.file().is_none())
+}
+
+/// Each with whether it is executable.
+fn mappings(maps: &[u8]) -> impl Iterator<Item = (MappingRecord<'_>, bool)> {
     maps.split_str("\n").filter_map(|line| {
         let mut fields = line.splitn_str(6, " ");
         let mut text = || fields.next()?.to_str().ok();
         let (range, permissions, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
-        let (start, end) = range.split_once('-').filter(|_| permissions.contains('x'))?;
-        Some(MappingRecord {
+        let (start, end) = range.split_once('-')?;
+        let record = MappingRecord {
             addresses: RuntimeAddr(hex(start)?)..RuntimeAddr(hex(end)?),
             offset: FileOffset(hex(offset)?),
             identity: FileIdentity::Inode { number: inode.parse().ok()?, generation: 0 },
             path: fields.next().unwrap_or_default().trim_ascii_start(),
-        })
+        };
+        Some((record, permissions.contains('x')))
     })
 }
 

@@ -47,6 +47,10 @@ impl Builder {
         *self.modules.entry(module.id.clone()).or_insert_with(|| self.profile.modules.push(module.clone()))
     }
 
+    pub fn known_module(&self, id: &str) -> Option<ModuleId> {
+        self.modules.get(id).copied()
+    }
+
     /// No other module may have the new id.
     pub fn rename_module(&mut self, module: ModuleId, id: String) {
         self.modules.remove(&std::mem::replace(&mut self.profile.modules[module].id, id.clone()));

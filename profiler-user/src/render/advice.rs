@@ -3,7 +3,7 @@
 use super::{Report, amount};
 use crate::{
     analysis::{Coverage, View, percent},
-    console::grouped,
+    console::{self, NOTE, WARNING, grouped},
     locate::Finder,
     profile::{
         Accuracy, Cut, Miss, ModuleId, ModuleKind, Origin, Period, Place, Profile, SourceFile, library, path, wall,
@@ -60,20 +60,37 @@ pub fn unseen_time(profile: &Profile) -> Option<String> {
     (user < 80.0).then(|| format!("{user:.0}% of the time was in user code, {rest}; --wall puts all of it on lines"))
 }
 
-pub fn stale_source(file: &SourceFile) -> String {
-    let path = file.found_at.as_ref().unwrap_or(&file.path);
-    format!("{path} is stale: it changed after the build, so counts may be beside the wrong lines; rebuild")
+/// Whether more than its time says that a stale file was edited: its checksum, or code on a line that is blank or missing.
+pub fn was_edited(profile: &Profile, file: &SourceFile) -> bool {
+    let (lines, frames) = (file.lines(), profile.locations.iter().flat_map(|location| &location.frames));
+    let mut numbers =
+        frames.filter_map(|frame| frame.source_line()).filter(|&(id, _)| std::ptr::eq(&profile.files[id], file));
+    file.md5.is_some()
+        || numbers.any(|(_, line)| lines.get(line as usize - 1).is_none_or(|text| text.trim_ascii().is_empty()))
 }
 
-/// The sources whose lines may be wrong.
-pub fn stale_sources(report: &Report) -> Vec<String> {
+/// With the kind of message that it is.
+pub fn stale_source(profile: &Profile, file: &SourceFile) -> (&'static str, String) {
+    let path = file.found_at.as_ref().unwrap_or(&file.path);
+    match was_edited(profile, file) {
+        true => (
+            WARNING,
+            format!("{path} is stale: it changed after the build, so counts may be beside the wrong lines; rebuild"),
+        ),
+        false => (NOTE, format!("{path} may be stale: it is newer than the build; if you edited it, rebuild")),
+    }
+}
+
+/// Tells of the sources whose lines may be wrong.
+pub fn say_stale_sources(report: &Report) {
     let files = report.lines.files.iter().filter(|costs| costs.own != 0).map(|costs| &report.profile.files[costs.file]);
     let stale: Vec<_> = files.filter(|file| file.origin == Origin::Stale).collect();
-    let mut warnings = Vec::from_iter(stale.iter().copied().take(MOST_OF_A_KIND).map(stale_source));
-    if stale.len() > MOST_OF_A_KIND {
-        warnings.push(format!("{} more sources are stale; --json lists them", stale.len() - MOST_OF_A_KIND));
+    for (kind, message) in stale.iter().take(MOST_OF_A_KIND).map(|file| stale_source(report.profile, file)) {
+        if kind == WARNING { log::warn!("{message}") } else { console::note(&message) }
     }
-    warnings
+    if stale.len() > MOST_OF_A_KIND {
+        log::warn!("{} more sources are stale; --json lists them", stale.len() - MOST_OF_A_KIND);
+    }
 }
 
 pub fn notes(report: &Report, finder: &Finder) -> Vec<String> {

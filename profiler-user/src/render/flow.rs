@@ -6,6 +6,7 @@ use super::{
     paint::Screen,
 };
 use crate::{
+    analysis::percent,
     console::{grouped, printable},
     profile::{
         Frame, Id,
@@ -14,17 +15,25 @@ use crate::{
 };
 use std::{
     cmp::Reverse,
+    collections::BTreeMap,
     io::{self, Write},
 };
 
 const SUCCESSORS_IN_A_ROW: usize = 5;
 /// Lines that ran and are further apart than this are likely in different functions or macros.
 const LONGEST_GAP: u32 = 40;
+const TOP_LINES: usize = 5;
 const LONGEST_LABEL: usize = 60;
 
 type Spelling = fn(&LineFlow) -> String;
 
-pub const TIME_COLUMNS: [(&str, Spelling); 2] = [("average", average), ("maximum", maximum)];
+/// An empty spelling means that the profile does not know.
+pub const TIME_COLUMNS: [(&str, Spelling); 4] = [
+    ("average", average),
+    ("median", |flow| flow.percentile(50).map(|time| of_one_run(flow, time)).unwrap_or_default()),
+    ("p99", |flow| flow.percentile(99).map(|time| of_one_run(flow, time)).unwrap_or_default()),
+    ("maximum", maximum),
+];
 
 fn time(nanoseconds: u64) -> String {
     amount(nanoseconds, "nanoseconds")
@@ -39,7 +48,16 @@ fn average(flow: &LineFlow) -> String {
 }
 
 fn maximum(flow: &LineFlow) -> String {
-    if flow.longest() > flow.resolution() { time(flow.longest()) } else { average(flow) }
+    if flow.longest() > flow.resolution() { of_one_run(flow, flow.longest()) } else { average(flow) }
+}
+
+fn of_one_run(flow: &LineFlow, nanoseconds: u64) -> String {
+    match flow.resolution() {
+        _ if average(flow) == "-" => average(flow),
+        _ if flow.is_in_pieces() => format!("≥{}", time(nanoseconds)),
+        resolution if nanoseconds < resolution => format!("<{}", time(resolution)),
+        _ => time(nanoseconds),
+    }
 }
 
 /// Rows that say which lines came next, if more than one did. The commonest are first.
@@ -71,17 +89,43 @@ pub fn listing(out: &mut dyn Write, screen: Screen, report: &Report, context: Op
     Ok(())
 }
 
-/// The number of calls, and what the marks in the margin mean.
-pub fn closing(out: &mut dyn Write, report: &Report, function: &str) -> io::Result<()> {
+/// The lines that took the time, the number of calls, and what the marks in the margin mean.
+pub fn closing(out: &mut dyn Write, report: &Report, function: &str, verb: &str) -> io::Result<()> {
     let (calls, flows) = (report.profile.flow.as_ref().map_or(0, |flow| flow.calls), report.profile.flow_by_line());
     let noun = if calls == 1 { "time" } else { "times" };
-    writeln!(out, "\n{} was called {} {noun}.", printable(function), grouped(calls))?;
+    top_lines(out, report, &flows)?;
+    writeln!(out, "\n{} was {verb} {} {noun}.", printable(function), grouped(calls))?;
     if !flows.is_empty() {
         writeln!(out, "The probes' own cost is taken off; a time marked < is too short to tell from it.")?;
+    }
+    if flows.values().any(LineFlow::is_in_pieces) {
+        writeln!(out, "A time marked ≥ is of the longest piece of a line that runs in several.")?;
     }
     for (&line, flow) in flows.iter().filter(|(_, flow)| flow.untimed != 0) {
         let (untimed, count, place) = (grouped(flow.untimed), grouped(flow.count), place(report, line));
         writeln!(out, "{place}: {untimed} of {count} runs were not seen to end, and have no time.")?;
+    }
+    Ok(())
+}
+
+/// Each line's share of the time, in percent. There is none if all times are too short to tell.
+pub fn time_shares(flows: &BTreeMap<SourceLine, LineFlow>) -> Option<BTreeMap<SourceLine, f64>> {
+    let whole = flows.values().fold(0u64, |sum, flow| sum.saturating_add(flow.time));
+    let shares = flows.iter().map(|(&line, flow)| (line, percent(flow.time, whole)));
+    flows.values().any(|flow| !flow.is_below_resolution()).then(|| shares.collect())
+}
+
+fn top_lines(out: &mut dyn Write, report: &Report, flows: &BTreeMap<SourceLine, LineFlow>) -> io::Result<()> {
+    let shares = time_shares(flows).unwrap_or_default();
+    let mut top =
+        Vec::from_iter(shares.into_iter().filter(|(line, share)| *share >= 1.0 && !flows[line].is_below_resolution()));
+    top.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+    top.truncate(TOP_LINES);
+    let width = top.iter().map(|&(line, _)| place(report, line).chars().count()).max().unwrap_or(0);
+    top.first().map_or(Ok(()), |_| writeln!(out, "\nMost of the time went to"))?;
+    for (line, share) in top {
+        let text: String = report.text(frame(line)).unwrap_or_default().chars().take(LONGEST_LABEL).collect();
+        writeln!(out, "{share:5.1}% {:>9}  {:width$}  {text}", time(flows[&line].time), place(report, line))?;
     }
     Ok(())
 }

@@ -150,6 +150,6 @@ fn files_by_heat(profile: &Profile, view: &View, is_wanted: impl Fn(FileId, &Cos
 
 /// Says on stderr what the result lacks.
 pub fn advise(report: &Report, symbolizer: &Symbolizer) {
-    advice::stale_sources(report).iter().for_each(|warning| log::warn!("{warning}"));
+    advice::say_stale_sources(report);
     advice::notes(report, &symbolizer.finder).iter().for_each(|note| console::note(note));
 }

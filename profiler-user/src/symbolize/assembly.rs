@@ -39,7 +39,8 @@ impl Symbolizer {
 }
 
 fn disassemble(profile: &Profile, id: ModuleId, executable: &ElfFile, files: &DebugFiles, hits: &[Hit]) -> Assembly {
-    let symbols = Symbols::of([executable].into_iter().chain(files.dwarf.as_deref()).chain(&files.symbols_only));
+    let all_files = || [executable].into_iter().chain(files.dwarf.as_deref()).chain(&files.symbols_only);
+    let (symbols, variables) = (Symbols::of(all_files()), Symbols::of_data(all_files()));
     // Only from a function's start can x86 be decoded with certainty.
     let around = |at: u64| {
         symbols
@@ -67,13 +68,14 @@ fn disassemble(profile: &Profile, id: ModuleId, executable: &ElfFile, files: &De
         before.chain(after).for_each(|index| _ = counts.entry(index).or_default());
         *counts.entry(at).or_default() += hit.count;
     }
-    let text = |Listed { addresses, text, target }: &Listed| {
-        let callee = target.and_then(|target| symbols.at(target).filter(|symbol| symbol.addresses.start == target.0));
-        format!(
-            "{:#x}: {text}{}",
-            addresses.start,
-            callee.map(|symbol| format!(" <{}>", demangle(symbol.name))).unwrap_or_default()
-        )
+    let text = |Listed { addresses, text, target, data }: &Listed| {
+        let function = |at: ElfAddr| Some((at, symbols.at(at).filter(|symbol| symbol.addresses.start == at.0)?));
+        let named = target.or(*data).and_then(function).or_else(|| Some(((*data)?, variables.at((*data)?)?)));
+        let name = named.map(|(at, symbol)| match at.0 - symbol.addresses.start {
+            0 => format!(" <{}>", demangle(symbol.name)),
+            offset => format!(" <{}+{offset:#x}>", demangle(symbol.name)),
+        });
+        format!("{:#x}: {text}{}", addresses.start, name.unwrap_or_default())
     };
     let counted = |(index, count): (usize, u64)| Counted { address: starts[index], count, text: text(&code[index]) };
     counts.into_iter().map(|(line, counts)| (line, counts.into_iter().map(counted).collect())).collect()

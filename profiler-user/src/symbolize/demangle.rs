@@ -1,4 +1,4 @@
-//! Readable names for Rust and C++ symbols.
+//! Readable names for Rust, C++ and Fortran symbols.
 
 use cpp_demangle::DemangleOptions;
 
@@ -11,10 +11,10 @@ pub fn is_mangled(name: &[u8]) -> bool {
 pub fn demangle(name: &[u8]) -> String {
     let name = String::from_utf8_lossy(name);
     if !is_mangled(name.as_bytes()) {
-        return without_clone_suffix(&name).to_owned();
+        let name = without_clone_suffix(&name);
+        return of_fortran_module(name).unwrap_or_else(|| name.to_owned());
     }
-    // Rust's older scheme is valid C++ too, and differs by ending in a hash.
-    let is_rust = name.starts_with("_R") || name.contains("17h");
+    let is_rust = may_be_rust(name.as_bytes());
     let stem = without_clone_suffix(&name);
     let rust = || addr2line::demangle(stem, gimli::DW_LANG_Rust).filter(|_| is_rust);
     let cpp = || {
@@ -23,6 +23,46 @@ pub fn demangle(name: &[u8]) -> String {
         cpp_demangle::Symbol::with_tail(stem).ok()?.0.demangle_with_options(&options).ok()
     };
     rust().or_else(cpp).unwrap_or_else(|| stem.to_owned())
+}
+
+/// Rust's older scheme is valid C++ too, and differs by ending in a hash.
+fn may_be_rust(symbol: &[u8]) -> bool {
+    symbol.starts_with(b"_R") || (symbol.starts_with(b"_ZN") && memchr::memmem::find(symbol, b"17h").is_some())
+}
+
+/// Demangles, and adds what only the debuginfo's name has. Rust's older scheme spells all closures of a function alike,
+/// and all instances of a generic. Neither scheme tells the body of an async function from a closure in it.
+pub fn with_source_name(symbol: &[u8], in_source: Option<&[u8]>) -> String {
+    let name = demangle(symbol);
+    let Some(in_source) = in_source.filter(|_| may_be_rust(symbol)).map(String::from_utf8_lossy) else {
+        return name;
+    };
+    let (own, arguments) = in_source.split_at(in_source.find('<').unwrap_or(in_source.len()));
+    match name.rsplit_once("::") {
+        Some((outer, "{{closure}}")) if is_async_body(own) => format!("{outer}{arguments}"),
+        Some((outer, "{closure#0}")) if is_async_body(own) => outer.to_owned(),
+        Some((outer, "{{closure}}")) => format!("{outer}::{in_source}"),
+        Some((_, last)) if last == own && symbol.starts_with(b"_Z") => name + arguments,
+        _ => name,
+    }
+}
+
+/// By rustc's name for it.
+pub fn is_async_body(in_source: &str) -> bool {
+    in_source.starts_with("{async_fn#")
+}
+
+pub fn is_fortran(symbol: &[u8]) -> bool {
+    std::str::from_utf8(symbol).ok().and_then(of_fortran_module).is_some()
+}
+
+/// As gfortran and flang spell a module's procedure.
+fn of_fortran_module(name: &str) -> Option<String> {
+    let gnu = || name.strip_prefix("__")?.split_once("_MOD_");
+    let flang = || name.strip_prefix("_QM")?.split_once('P');
+    let (module, procedure) = gnu().or_else(flang)?;
+    let is_name = |name: &str| !name.is_empty() && !name.contains(|letter: char| letter.is_ascii_uppercase());
+    (is_name(module) && is_name(procedure)).then(|| format!("{module}::{procedure}"))
 }
 
 fn without_clone_suffix(name: &str) -> &str {
@@ -47,6 +87,9 @@ mod tests {
             ("hot.constprop.0.isra.0", "hot"),
             ("main.coldStart", "main.coldStart"),
             ("_Z", "_Z"),
+            ("__grid_MOD_relax.constprop.0", "grid::relax"),
+            ("_QMgridPrelax", "grid::relax"),
+            ("__cxa_MOD_Kept", "__cxa_MOD_Kept"),
         ] {
             assert_eq!(super::demangle(symbol.as_bytes()), name);
         }

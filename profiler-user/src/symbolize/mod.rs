@@ -3,6 +3,8 @@
 pub mod assembly;
 pub mod demangle;
 pub mod dwarf;
+mod folded;
+mod go;
 mod module;
 pub mod perf_map;
 
@@ -49,6 +51,14 @@ struct Answer {
     /// Why a location that has an address may have no file.
     miss: Miss,
     warnings: Vec<String>,
+    /// Those that bear on the figures, and are saved with them.
+    doubts: Vec<String>,
+}
+
+/// What fell at each location itself, on the metrics of the margin, and its sum.
+struct Heat {
+    locations: Table<LocationId, u64>,
+    whole: u64,
 }
 
 impl Symbolizer {
@@ -105,12 +115,16 @@ impl Symbolizer {
 
     /// Resolves every location that has no line yet, and returns warnings.
     pub fn resolve(&self, recording: &mut Recording) -> Vec<String> {
-        let heat = heat_of_modules(&recording.profile);
-        self.finder.weigh(recording.profile.modules.iter().zip(heat.iter().copied()).collect());
-        let queue = Mutex::new(unresolved_by_heat(&recording.profile, &heat).into_iter());
+        let heat = Heat::of(&recording.profile);
+        let of_modules = heat.of_modules(&recording.profile);
+        self.finder.weigh(recording.profile.modules.iter().zip(of_modules.iter().copied()).collect());
+        let queue = Mutex::new(unresolved_by_heat(&recording.profile, &of_modules).into_iter());
         let next = || queue.lock().ok()?.next();
-        let work =
-            || std::iter::from_fn(next).map(|(module, locations)| self.answer(recording, module, &locations)).collect();
+        let work = || {
+            std::iter::from_fn(next)
+                .map(|(module, locations)| self.answer(recording, module, &locations, &heat))
+                .collect()
+        };
         let mut answers: Vec<Answer> = thread::scope(|scope| {
             let count = recording.profile.modules.len().min(MODULES_AT_ONCE);
             let helpers: Vec<_> =
@@ -147,11 +161,16 @@ impl Symbolizer {
                 });
             }
             warnings.extend(answer.warnings);
+            if let Some(run) = profile.runs.first_mut() {
+                let new = Vec::from_iter(answer.doubts.into_iter().filter(|doubt| !run.warnings.contains(doubt)));
+                run.warnings.extend_from_slice(&new);
+                warnings.extend(new);
+            }
         }
         warnings
     }
 
-    fn answer(&self, recording: &Recording, id: ModuleId, locations: &[LocationId]) -> Answer {
+    fn answer(&self, recording: &Recording, id: ModuleId, locations: &[LocationId], heat: &Heat) -> Answer {
         let Recording { profile, binaries } = recording;
         let (module, binary) = (&profile.modules[id], &binaries[id]);
         let locations = locations.iter().map(|&id| (id, &profile.locations[id]));
@@ -160,7 +179,7 @@ impl Symbolizer {
             let names = perf_map::names(binary, pid, &addresses).into_iter();
             let frames = names.map(|name| vec![module::named(name.as_deref().unwrap_or(Module::GENERATED))]);
             let locations = locations.zip(frames).map(|((id, _), frames)| (id, None, frames)).collect();
-            return Answer { module: id, locations, miss: Miss::NoDebuginfo, warnings: Vec::new() };
+            return Answer { module: id, locations, miss: Miss::NoDebuginfo, warnings: Vec::new(), doubts: Vec::new() };
         }
 
         // Only the mapped file's own segments turn an offset into an address.
@@ -177,11 +196,18 @@ impl Symbolizer {
 
         let binary = Binary { elf: binary.elf.clone().or(executable), ..binary.clone() };
         let ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner).remove(&module.id);
+        let mut hit = Vec::from_iter(located.iter().filter_map(|&(id, at)| Some((at?.0, heat.locations[id]))));
+        hit.retain(|&(_, heat)| heat != 0 && ahead.is_none());
+        hit.sort_unstable();
         let Resolved { mut frames, miss, warnings } = self.frames(module, &binary, &addresses, ahead);
+        let doubts = match hit.is_empty() {
+            true => Vec::new(),
+            false => folded::warnings(module, &self.debug_files(module, &binary), &hit, heat.whole),
+        };
         let locations = located.into_iter().map(|(id, address)| {
             (id, address, address.and_then(|address| frames.remove(&address.0)).unwrap_or_default())
         });
-        Answer { module: id, locations: locations.collect(), miss, warnings }
+        Answer { module: id, locations: locations.collect(), miss, warnings, doubts }
     }
 }
 
@@ -196,20 +222,26 @@ pub fn intern(frame: &DwarfFrame, module: ModuleId, names: &mut Names, profile: 
     }
 }
 
-/// What fell in each module, on the metrics of the margin.
-fn heat_of_modules(profile: &Profile) -> Table<ModuleId, u64> {
-    let mut heat = profile.modules.map(|_| 0u64);
-    for sample in profile.runs.iter().flat_map(|run| run.samples.iter()) {
-        if let Place::Stack(stack) = sample.key.place {
-            let own = &mut heat[profile.locations[profile.stacks[stack].location].module];
-            *own = profile
-                .margin
-                .iter()
-                .filter_map(|&at| sample.values.get(at))
-                .fold(*own, |sum, &one| sum.saturating_add(one));
+impl Heat {
+    fn of(profile: &Profile) -> Self {
+        let mut locations = profile.locations.map(|_| 0u64);
+        for sample in profile.runs.iter().flat_map(|run| run.samples.iter()) {
+            if let Place::Stack(stack) = sample.key.place {
+                let own = &mut locations[profile.stacks[stack].location];
+                let values = profile.margin.iter().filter_map(|&at| sample.values.get(at));
+                *own = values.fold(*own, |sum, &one| sum.saturating_add(one));
+            }
         }
+        Self { whole: locations.iter().fold(0, |sum, &one| sum.saturating_add(one)), locations }
     }
-    heat
+
+    fn of_modules(&self, profile: &Profile) -> Table<ModuleId, u64> {
+        let mut modules = profile.modules.map(|_| 0u64);
+        for (id, location) in profile.locations.entries() {
+            modules[location.module] = modules[location.module].saturating_add(self.locations[id]);
+        }
+        modules
+    }
 }
 
 /// Modules hottest first, each with its locations in order of offset.

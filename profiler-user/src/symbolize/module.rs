@@ -1,8 +1,9 @@
-//! The frames at addresses of one module: from DWARF, else from symbols, and else from unwind tables.
+//! The frames at addresses of one module: from DWARF or Go's own table, else from symbols, and else from unwind tables.
 
 use super::{
     demangle::{demangle, is_mangled},
     dwarf::{DebugInfo, DwarfFrame, FunctionName, Problems},
+    go::GoTable,
 };
 use crate::{
     code::PltTarget,
@@ -44,6 +45,9 @@ pub fn frames(
         }
         None => {}
     }
+    if let Some(table) = files.executable.as_deref().filter(|_| files.dwarf.is_none()).and_then(GoTable::of) {
+        all = table.frames(addresses);
+    }
 
     let symbol_files = files.executable.iter().chain(&files.dwarf).map(|file| &**file).chain(&files.symbols_only);
     let symbols = LazyCell::new(|| {
@@ -75,6 +79,11 @@ pub fn frames(
         }
         // gcc gives local C++ functions no linkage name, and `operator()` says little.
         let better = symbols.at(address).filter(|symbol| from_dwarf.is_none() || is_mangled(symbol.name));
+        // A symbol without a size ends where the unwind table has another function start.
+        let covered = || unwind_table.as_ref()?.at(address.0);
+        let better = better.filter(|symbol| {
+            symbol.is_sized || covered().is_none_or(|covered| covered.function.start <= symbol.addresses.start)
+        });
         let frame = match better {
             Some(symbol) => demangled.entry(symbol.name).or_insert_with(|| named(&demangle(symbol.name))).clone(),
             // Without the code, a label would replace the names that a saved profile has.
@@ -82,7 +91,7 @@ pub fn frames(
                 named(&module.path.to_string())
             }
             None if frames.is_empty()
-                && let Some(covered) = unwind_table.as_ref().and_then(|table| table.at(address.0)) =>
+                && let Some(covered) = covered() =>
             {
                 named(&function::stand_in(module, covered.function.start))
             }

@@ -6,6 +6,10 @@ use std::ops::Range;
 struct Gone;
 
 impl Host for Gone {
+    fn open_member(&mut self, _: &Code, _: Task, _: &MappingRecord) -> Option<(crate::elf::Member, Binary)> {
+        None
+    }
+
     fn open(&mut self, _: &Code, _: Task, _: &Range<RuntimeAddr>) -> Option<Binary> {
         None
     }

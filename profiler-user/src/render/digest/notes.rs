@@ -34,7 +34,7 @@ pub fn of(report: &Report, entries: &[Hotspot], circumstances: Circumstances) ->
     let files =
         entries.iter().filter_map(|entry| Some((&profile.files[entry.frame?.1.source_line()?.0], entry.amount)));
     let stale = files.clone().filter(|(file, _)| file.origin == Origin::Stale);
-    messages.extend(stale.map(|(file, _)| (WARNING, advice::stale_source(file))));
+    messages.extend(stale.map(|(file, _)| advice::stale_source(profile, file)));
 
     let mut notes = Vec::from_iter(advice::through_cargo(profile));
     let has_threads = profile.threads.iter().any(|thread| thread.tid != thread.pid);

@@ -6,10 +6,10 @@ use crate::{
     console::{grouped, printable},
     profile::{
         Origin,
-        flow::{LineFlow, METRICS, SourceLine, TIME},
+        flow::{COUNT, LineFlow, METRICS, SourceLine, TIME},
     },
     render::{
-        BYTE_ORDER_MARK, flow,
+        BYTE_ORDER_MARK, advice, flow,
         paint::{self, Screen},
         paths,
     },
@@ -40,6 +40,8 @@ pub struct Terminal<'a> {
     screen: Screen,
     columns: Vec<Column<'a>>,
     flows: Rc<BTreeMap<SourceLine, LineFlow>>,
+    /// They stand in for the shares of runs, which tell little.
+    time_shares: Option<BTreeMap<SourceLine, f64>>,
 }
 
 impl<'a> Terminal<'a> {
@@ -66,6 +68,9 @@ impl<'a> Terminal<'a> {
             // A sum of times says little without their resolution, which these two show.
             columns.retain(|(heading, _)| heading != METRICS[TIME]);
             for (heading, spell) in flow::TIME_COLUMNS {
+                if flows.values().all(|flow| spell(flow).is_empty()) {
+                    continue;
+                }
                 let flows = Rc::clone(&flows);
                 let value = move |line, _: &Cost| flows.get(&(listing.costs.file, line)).map(spell);
                 columns.push((heading.to_owned(), Box::new(value)));
@@ -76,7 +81,9 @@ impl<'a> Terminal<'a> {
                 listing.costs.lines.iter().filter_map(|(&line, cost)| value(line, cost)).chain([heading.clone()]);
             Column { width: texts.map(|text| text.chars().count()).max().unwrap_or(0), heading, value }
         };
-        Self { listing, screen, columns: columns.into_iter().map(column).collect(), flows }
+        let is_of_runs = report.view.margin.iter().all(|&metric| profile.metrics[metric].name == METRICS[COUNT]);
+        let time_shares = flow::time_shares(&flows).filter(|_| is_of_runs);
+        Self { listing, screen, columns: columns.into_iter().map(column).collect(), flows, time_shares }
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -149,24 +156,34 @@ impl<'a> Terminal<'a> {
         let (report, file) = (listing.report, listing.file);
         let module = printable(report.profile.modules[file.module].name());
         let facts = format!("{:.1}% of {}, in {module}", report.percent(listing.hits()), report.noun());
-        let stale = if file.origin == Origin::Stale {
-            screen.paint(paint::RED, "  changed since the build")
-        } else {
-            String::new()
+        let stale = match file.origin {
+            Origin::Stale if advice::was_edited(report.profile, file) => {
+                screen.paint(paint::RED, "  changed since the build")
+            }
+            Origin::Stale => "  newer than the build".to_owned(),
+            _ => String::new(),
         };
         let path = screen.paint(paint::BOLD, paths::openable(file).unwrap_or_else(|| printable(&file.path)));
         let facts = screen.paint(paint::DIM, facts) + &stale;
         let fits = screen.width.is_none_or(|room| paint::width(&path) + 2 + paint::width(&facts) <= room);
         writeln!(out, "\n{path}{}{facts}", if fits { "  " } else { "\n" })?;
-        let share = if listing.options.totals { "total" } else { "self" };
+        let share = if self.time_shares.is_some() {
+            "time"
+        } else if listing.options.totals {
+            "total"
+        } else {
+            "self"
+        };
         let headings: String =
             self.columns.iter().map(|Column { heading, width, .. }| format!(" {heading:>width$}")).collect();
         writeln!(out, "{}", screen.paint(paint::DIM, format!("{share:>6} {headings}")))
     }
 
     fn margin(&self, line: Option<u32>) -> String {
-        let share =
-            line.and_then(|line| self.listing.counts.get(&line)).map(|&count| self.listing.report.percent(count));
+        let share = line.and_then(|line| match &self.time_shares {
+            Some(shares) => shares.get(&(self.listing.costs.file, line)).copied(),
+            None => self.listing.counts.get(&line).map(|&count| self.listing.report.percent(count)),
+        });
         let mut margin =
             share.map_or(" ".repeat(7), |share| self.screen.paint(paint::heat(share), format!("{share:5.1}% ")));
         let cost = line.and_then(|line| self.listing.costs.lines.get_key_value(&line));

@@ -269,7 +269,7 @@ impl<'a> Page<'a> {
                     Some(format!("the source was not found{}", remedy.unwrap_or_default()))
                 }
                 (_, None) => Some("the page had no room for this source; `lineheat annotate` shows it".to_owned()),
-                _ => (file.origin == Origin::Stale).then(|| advice::stale_source(file)),
+                _ => (file.origin == Origin::Stale).then(|| advice::stale_source(profile, file).1),
             };
             let (path, short) = (printable(&file.path), printable(&short_paths[id]));
             File { path, short, is_own: view.focus.holds(id), text: held[id], fault: fault.map(printable) }

@@ -1,7 +1,7 @@
 //! Function names, which may lie several references and files away.
 
 use super::{DebugInfo, Reader, Unit, UnitRef};
-use crate::symbolize::demangle::{demangle, is_mangled};
+use crate::symbolize::demangle::{is_fortran, is_mangled, with_source_name};
 use gimli::{AttributeValue, DebugInfoOffset, DebuggingInformationEntry, UnitOffset};
 use rustc_hash::FxHashMap;
 use std::{rc::Rc, sync::Arc};
@@ -67,26 +67,26 @@ impl<'u, 'a> Names<'u, 'a> {
         if let Some(known) = self.by_entry.get(&entry) {
             return known.clone();
         }
-        let name = self.raw_name(entry).map(|raw| {
-            let readable = || FunctionName { text: demangle(raw).into(), qualified: is_mangled(raw) };
+        let (mangled, plain) = self.raw_names(entry);
+        let name = mangled.or(plain).map(|raw| {
+            let readable = || FunctionName { text: with_source_name(raw, plain).into(), qualified: is_mangled(raw) };
             self.demangled.entry(raw).or_insert_with(readable).clone()
         });
         self.by_entry.insert(entry, name.clone());
         name
     }
 
-    /// The mangled name if there is one, else the name in the source. Other
-    /// linkage names are aliases, such as glibc's `__GI_abort`.
-    fn raw_name(&mut self, entry: UnitOffset) -> Option<&'a [u8]> {
+    /// The mangled name, and the name in the source. Other linkage names are aliases, such as glibc's `__GI_abort`.
+    fn raw_names(&mut self, entry: UnitOffset) -> (Option<&'a [u8]>, Option<&'a [u8]>) {
         let mut plain = None;
         let mangled = self.find_inherited(DieRef::local(entry), |unit, _, entry| {
             let string = |name| Some(unit.attr_string(entry.attr_value(name)?).ok()?.slice());
             plain = plain.or_else(|| string(gimli::DW_AT_name));
             string(gimli::DW_AT_linkage_name)
                 .or_else(|| string(gimli::DW_AT_MIPS_linkage_name))
-                .filter(|name| is_mangled(name))
+                .filter(|name| is_mangled(name) || is_fortran(name))
         });
-        mangled.or(plain)
+        (mangled, plain)
     }
 
     /// Asks `look` about an entry, then about those it inherits attributes from.

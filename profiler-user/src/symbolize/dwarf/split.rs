@@ -16,23 +16,35 @@ impl<'a> DebugInfo<'a> {
         let Some(id) = unit.dwo_id else {
             return read(self, unit);
         };
-        if let Some(dwarf) = self.files.package().and_then(|package| self.in_package(package, id))
-            && let Some(half) = other_half(&dwarf, &unit)
-        {
-            return read(self, half.unit_ref(&dwarf));
+        let in_package = || self.in_package(self.files.package()?, id);
+        // Some builds put a package's sections, or one unit's, in the debug file itself.
+        let has_own = self.elf.section(".debug_info.dwo").is_some();
+        let own = has_own.then(|| self.in_package(self.elf, id).or_else(|| self.in_dwo(self.elf))).flatten();
+        for dwarf in own.into_iter().chain(std::iter::once_with(in_package).flatten()) {
+            if let Some(half) = other_half(&dwarf, &unit) {
+                return read(self, half.unit_ref(&dwarf));
+            }
         }
         let name = unit.dwo_name().ok().flatten().and_then(|name| unit.attr_string(name).ok());
         let name = name.map(|name| name.slice()).unwrap_or_default();
         for file in self.files.dwo_candidates(unit.comp_dir.map(|path| path.slice()).unwrap_or_default(), name) {
-            if let Ok(mut dwarf) = load(&file, SectionId::dwo_name) {
-                dwarf.make_dwo(&self.dwarf);
-                if let Some(half) = other_half(&dwarf, &unit) {
-                    return read(self, half.unit_ref(&dwarf));
-                }
+            if let Some(dwarf) = self.in_dwo(&file)
+                && let Some(half) = other_half(&dwarf, &unit)
+            {
+                return read(self, half.unit_ref(&dwarf));
             }
         }
         self.note(|problems| _ = problems.missing_dwo.get_or_insert(name.into()));
         read(self, unit)
+    }
+
+    fn in_dwo<'b>(&self, file: &'b ElfFile) -> Option<Dwarf<'b>>
+    where
+        'a: 'b,
+    {
+        let mut dwarf = load(file, SectionId::dwo_name).ok()?;
+        dwarf.make_dwo(&self.dwarf);
+        Some(dwarf)
     }
 
     fn in_package(&self, package: &'a ElfFile, id: DwoId) -> Option<Dwarf<'a>> {
