@@ -17,7 +17,7 @@ fn a_replay_equals_the_live_run() {
         for field in ["collector", "metrics", "lines", "unresolved"] {
             assert!(live.value[field] == replayed.value[field], "{live}\n{replayed}");
         }
-        live.outcome.prints(&replayed.outcome.stdout).says("accesses.c is stale");
+        live.outcome.prints(&replayed.outcome.stdout).says("accesses.c may be stale");
         sandbox.sh("lineheat dump live | cmp - replayed.csv");
         let larger = sandbox.profile("lineheat cachesim trace $JSON --l1d 64K,8");
         assert!(total(&larger, "l1d_misses") < total(&live, "l1d_misses"), "{larger}");

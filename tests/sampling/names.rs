@@ -27,7 +27,7 @@ END
         gcc -O2 p.c -o p"#);
     let json = sandbox.profile("lineheat $JSON -- ./p");
     for name in ["bare", "typed", "p+0x"] {
-        assert_share(&json, json.share_in("function", name), 10..=70);
+        assert_share(&json, json.share(|row| row["function"].as_str().unwrap().starts_with(name)), 10..=70);
     }
     assert!(["bare.again", "inner", "last"].iter().all(|name| !names(&json).contains(name)), "{json}");
 }
@@ -102,7 +102,7 @@ fn stripped_go_has_the_lines_of_the_build_with_debuginfo() {
     for program in ["bare", "moving"] {
         let json = sandbox.profile(&format!("lineheat $JSON -- ./{program}"));
         assert_share(&json, lines.iter().map(|&line| json.share_on("spin.go", line)).sum(), 80..=100);
-        assert_share(&json, json.share_in("function", "main."), 80..=100);
+        assert_share(&json, json.share_in("function", "main.hot"), 80..=100);
     }
 }
 

@@ -72,7 +72,7 @@ fn a_function_includes_its_parallel_regions() {
         }
         int main(void) { spread(30), spread(30); }";
     for compiler in ["gcc", "g++"] {
-        let sandbox = built("p.c", source, &format!("{compiler} -g -O2 -fopenmp p.c -o p"));
+        let sandbox = built("p.c", source, &format!("{compiler} -g -O1 -fopenmp p.c -o p"));
         Timed::run(&sandbox, "p.c", "-f spread -- ./p").has(2, &[("alone", 2), ("together", 60)]);
     }
 }

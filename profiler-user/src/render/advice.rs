@@ -6,9 +6,11 @@ use crate::{
     console::{self, NOTE, WARNING, grouped},
     locate::Finder,
     profile::{
-        Accuracy, Cut, Miss, ModuleId, ModuleKind, Origin, Period, Place, Profile, SourceFile, library, path, wall,
+        Accuracy, Cut, Frame, Miss, ModuleId, ModuleKind, Origin, Period, Place, Profile, SourceFile, function,
+        library, path, wall,
     },
 };
+use bstr::ByteSlice;
 use indexmap::IndexMap;
 
 /// Lacks below this share, in percent, are mentioned only under `-v`.
@@ -60,13 +62,26 @@ pub fn unseen_time(profile: &Profile) -> Option<String> {
     (user < 80.0).then(|| format!("{user:.0}% of the time was in user code, {rest}; --wall puts all of it on lines"))
 }
 
-/// Whether more than its time says that a stale file was edited: its checksum, or code on a line that is blank or missing.
+/// Whether more than its time says that a stale file was edited. Without a checksum, that is a line which has code but
+/// holds none, or which lacks the name of the file's function that is inlined there.
 pub fn was_edited(profile: &Profile, file: &SourceFile) -> bool {
-    let (lines, frames) = (file.lines(), profile.locations.iter().flat_map(|location| &location.frames));
-    let mut numbers =
-        frames.filter_map(|frame| frame.source_line()).filter(|&(id, _)| std::ptr::eq(&profile.files[id], file));
-    file.md5.is_some()
-        || numbers.any(|(_, line)| lines.get(line as usize - 1).is_none_or(|text| text.trim_ascii().is_empty()))
+    let lines = file.lines();
+    let text_at = |frame: &Frame| {
+        let (_, line) = frame.source_line().filter(|&(id, _)| std::ptr::eq(&profile.files[id], file))?;
+        Some(lines.get(line as usize - 1).map_or(&[][..], |text| text.trim_ascii()))
+    };
+    let lacks_code = |frame: &Frame| text_at(frame).is_some_and(|text| text.is_empty() || text.starts_with(b"//"));
+    let lacks_call = |[callee, caller]: &[Frame; 2]| {
+        let name = function::brief(profile.function_name(callee.function));
+        let name =
+            name.rsplit("::").next().filter(|name| name.chars().all(|part| part.is_alphanumeric() || part == '_'));
+        text_at(caller).zip(name).is_some_and(|(text, name)| !text.contains_str(name))
+    };
+    let is_off = |frames: &[Frame]| {
+        frames.iter().any(lacks_code)
+            || frames.array_windows().filter(|[callee, _]| text_at(callee).is_some()).any(lacks_call)
+    };
+    file.md5.is_some() || profile.locations.iter().any(|location| is_off(&location.frames))
 }
 
 /// With the kind of message that it is.
@@ -84,8 +99,9 @@ pub fn stale_source(profile: &Profile, file: &SourceFile) -> (&'static str, Stri
 /// Tells of the sources whose lines may be wrong.
 pub fn say_stale_sources(report: &Report) {
     let files = report.lines.files.iter().filter(|costs| costs.own != 0).map(|costs| &report.profile.files[costs.file]);
-    let stale: Vec<_> = files.filter(|file| file.origin == Origin::Stale).collect();
-    for (kind, message) in stale.iter().take(MOST_OF_A_KIND).map(|file| stale_source(report.profile, file)) {
+    let stale =
+        IndexMap::<_, _>::from_iter(files.filter(|file| file.origin == Origin::Stale).map(|file| (&file.path, file)));
+    for (kind, message) in stale.values().take(MOST_OF_A_KIND).map(|file| stale_source(report.profile, file)) {
         if kind == WARNING { log::warn!("{message}") } else { console::note(&message) }
     }
     if stale.len() > MOST_OF_A_KIND {
