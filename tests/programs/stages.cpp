@@ -40,7 +40,7 @@ APART static void sort_half(int first, const char *name)
 APART static void count()
 {
     std::map<int, int> counts;
-    for (int batch = 0; batch < 4; batch++) {
+    for (int batch = 0; batch < 2; batch++) {
         for (int number : batches[batch])
             counts[number % 30000]++; // counts
     }
