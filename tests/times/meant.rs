@@ -36,28 +36,29 @@ fn an_async_function_is_its_body() {
 #[test]
 fn a_coroutine_is_its_body() {
     let source = "#include <coroutine>
-        #include <sched.h>
         struct Task {
             struct promise_type {
                 Task get_return_object() { return {std::coroutine_handle<promise_type>::from_promise(*this)}; }
                 std::suspend_always initial_suspend() { return {}; }
                 std::suspend_always final_suspend() noexcept { return {}; }
+                std::suspend_always yield_value(int) { return {}; }
                 void return_void() {}
                 void unhandled_exception() {}
             };
             std::coroutine_handle<> handle;
         };
-        namespace app { __attribute__((noinline)) Task produce(int rounds) {
-            while (rounds--) {
-                sched_yield(); // works
-                co_await std::suspend_always{};
+        volatile long sink;
+        __attribute__((noinline)) Task produce() {
+            for (int round = 0; round < 90; round++) {
+                sink = round; // works
+                co_yield round;
             }
-        } }
-        int main() { auto task = app::produce(9); while (!task.handle.done()) task.handle.resume(); task.handle.destroy(); }";
+        }
+        int main() { auto task = produce(); while (!task.handle.done()) task.handle.resume(); task.handle.destroy(); }";
     for compiler in ["g++ -O2", "g++ -O0", "clang++-19 -O2"] {
         let sandbox = built("p.cpp", source, &format!("{compiler} -std=c++20 -g p.cpp -o p"));
         let timed = Timed::run(&sandbox, "p.cpp", "-f produce@p.cpp -- ./p");
-        assert_eq!(timed.counts().get(&timed.line("works")), Some(&9), "{compiler}: {}", timed.json);
+        assert_eq!(timed.counts().get(&timed.line("works")), Some(&90), "{compiler}: {}", timed.json);
     }
 }
 

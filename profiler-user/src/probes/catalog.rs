@@ -210,7 +210,7 @@ impl<'a> Reader<'_, '_, 'a> {
                 continue;
             };
             let symbol = self.symbols.at(start).filter(|_| parent.is_none()).map(|symbol| symbol.name);
-            let function = self.function(unit, entry, symbol);
+            let function = self.function(unit, entry, symbol, found);
             // gcc calls the part that it split off from the line that declares the function.
             let continues = |parent: usize| {
                 found[parent].function.identity() == function.identity()
@@ -230,16 +230,29 @@ impl<'a> Reader<'_, '_, 'a> {
         Ok(())
     }
 
-    fn function(&mut self, unit: UnitRef<'_, 'a>, entry: UnitOffset, symbol: Option<&[u8]>) -> Arc<Function> {
+    fn function(
+        &mut self,
+        unit: UnitRef<'_, 'a>,
+        entry: UnitOffset,
+        symbol: Option<&[u8]>,
+        found: &mut [Instance],
+    ) -> Arc<Function> {
         let origin = match unit.entry(entry).ok().and_then(|entry| entry.attr_value(gimli::DW_AT_abstract_origin)) {
             Some(gimli::AttributeValue::UnitRef(origin)) => origin,
             _ => entry,
         };
-        if let Some(known) = self.functions.get(&origin) {
+        // An inlined copy may come first, and has no symbol to tell its role.
+        let is_complete = |known: &&Arc<Function>| {
+            known.role != Role::Whole || symbol.is_none_or(|symbol| Role::of("", symbol) == Role::Whole)
+        };
+        if let Some(known) = self.functions.get(&origin).filter(is_complete) {
             return Arc::clone(known);
         }
         let function = Arc::new(self.describe(origin, symbol));
-        self.functions.insert(origin, Arc::clone(&function));
+        if let Some(earlier) = self.functions.insert(origin, Arc::clone(&function)) {
+            let copies = found.iter_mut().filter(|copy| Arc::ptr_eq(&copy.function, &earlier));
+            copies.for_each(|copy| copy.function = Arc::clone(&function));
+        }
         function
     }
 
