@@ -35,6 +35,6 @@ fn files_with_one_build_id_and_two_layouts_are_kept_apart() {
     sandbox.sh("cp a.c b.c; gcc -g -O2 -no-pie b.c -o other -Wl,--build-id=0x0123456789abcdef");
     let json = sandbox.profile("lineheat $JSON -c './one; ./other'");
     for file in ["a.c", "b.c"] {
-        assert_share(&json, json.share_on(file, sandbox.line_of(file, "hot line")), 5..=90);
+        assert_share(&json, json.share_on(file, sandbox.line_of(file, "hot line")), 20..=80);
     }
 }

@@ -10,6 +10,11 @@ use std::fs;
 const OUTPUTS: &str = "lineheat annotate saved -p -w1
     for format in folded callgrind; do lineheat export saved --format $format -o -; done";
 
+/// Without the machine's debuginfo, which could name more than the file does.
+fn alone(script: &str) -> String {
+    format!("export JSON; unshare --mount sh -ec 'mount -t tmpfs none /usr/lib/debug; {script}'")
+}
+
 #[test]
 fn each_gives_the_json_margins_and_exports_that_it_gave() {
     for name in [
@@ -26,10 +31,14 @@ fn each_gives_the_json_margins_and_exports_that_it_gave() {
         let (sandbox, saved) = (Sandbox::with(&[]), tests_path(&format!("saved/{name}.lineheat")));
         fs::copy(&saved, sandbox.path("saved")).unwrap();
         let expected: Value = serde_json::from_slice(&fs::read(saved.with_extension("json")).unwrap()).unwrap();
-        assert_holds(&sandbox.profile("lineheat annotate saved $JSON").value, &expected);
-        assert_eq!(sandbox.sh(OUTPUTS).stdout, fs::read_to_string(saved.with_extension("txt")).unwrap(), "{name}");
+        assert_holds(&sandbox.profile(&alone("lineheat annotate saved $JSON")).value, &expected);
+        assert_eq!(
+            sandbox.sh(&alone(OUTPUTS)).stdout,
+            fs::read_to_string(saved.with_extension("txt")).unwrap(),
+            "{name}"
+        );
 
-        let again = sandbox.profile("lineheat annotate saved --save again; lineheat annotate again $JSON");
+        let again = sandbox.profile(&alone("lineheat annotate saved --save again; lineheat annotate again $JSON"));
         assert_holds(&again.value, &expected);
     }
 }

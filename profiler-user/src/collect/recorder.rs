@@ -58,7 +58,7 @@ impl Recorder {
                 module.id = hash();
             }
         }
-        // A tool that rewrites a binary, or a fixed `--build-id`, leaves one id on files that differ.
+        // A fixed `--build-id` leaves one id on files that differ. The first may be closed by now, and known only here.
         let namesake = self.builder.known_module(&module.id);
         if let Some((known, file)) = namesake.and_then(|id| self.binaries[id].elf.as_ref().zip(binary.elf.as_ref()))
             && !known.segments.agrees_with(&file.segments)

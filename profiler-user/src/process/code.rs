@@ -30,6 +30,8 @@ pub struct Code {
     pub path: BString,
     identity: FileIdentity,
     binary: OnceCell<Binary>,
+    /// Whether an earlier file has its build-id and another layout. It then counts as having none.
+    pub is_namesake: Cell<bool>,
     /// Set at the first hit.
     pub module: Cell<Option<ModuleId>>,
 }
@@ -42,6 +44,7 @@ impl Code {
             path: path.into(),
             identity,
             binary: OnceCell::new(),
+            is_namesake: Cell::new(false),
             module: Cell::new(None),
         }
     }
@@ -60,6 +63,7 @@ impl Code {
 
     pub fn build_id(&self) -> Option<&[u8]> {
         match &self.identity {
+            _ if self.is_namesake.get() => None,
             FileIdentity::BuildId(id) => Some(id),
             FileIdentity::Inode { .. } => self.elf()?.build_id.as_deref(),
         }
@@ -182,6 +186,9 @@ impl Library {
             && let Some(binary) = self.host.open(code, task, addresses)
         {
             code.binary.get_or_init(|| binary);
+            let mut others =
+                self.all().filter(|other| other.is_same(code)).filter_map(|other| other.elf().zip(code.elf()));
+            code.is_namesake.set(others.any(|(other, own)| !other.segments.agrees_with(&own.segments)));
         }
     }
 }

@@ -19,7 +19,7 @@ pub struct Process {
     pub followed: bool,
     /// Names the address space, from one exec to the next. Never 0.
     pub image: u32,
-    /// Whether some address has held two different pieces of code.
+    /// Whether some address has held two different pieces of code, or holds some that its build-id does not tell.
     pub remapped: bool,
     /// The first file that it mapped, which is its program.
     program: Option<Rc<Code>>,
@@ -217,7 +217,8 @@ impl Processes {
         // A program is never unloaded, so anonymous memory over its text is a copy of that on huge pages.
         let kept = process.program.as_deref().filter(|_| is_anonymous);
         let pieces = process.mappings.outside(record.addresses.clone(), kept).into_iter();
-        let replaced = pieces.fold(false, |replaced, addresses| {
+        // The kernel's counts go by build-id, and would take a namesake for the other file.
+        let replaced = pieces.fold(code.is_namesake.get(), |replaced, addresses| {
             let offset = addresses.start.offset_in(record.addresses.start, offset);
             Rc::make_mut(&mut process.mappings).insert(Mapping { addresses, offset, code: Rc::clone(&code) }) | replaced
         });

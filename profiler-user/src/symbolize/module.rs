@@ -47,6 +47,11 @@ pub fn frames(
     }
     if let Some(table) = files.executable.as_deref().filter(|_| files.dwarf.is_none()).and_then(GoTable::of) {
         all = table.frames(addresses);
+        warnings.push(format!(
+            "{} has no debuginfo: lines are right, but inlined calls are not known; \
+             make it with `go build`, without -ldflags=-s or -w",
+            module.name()
+        ));
     }
 
     let symbol_files = files.executable.iter().chain(&files.dwarf).map(|file| &**file).chain(&files.symbols_only);
