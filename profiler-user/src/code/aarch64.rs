@@ -80,15 +80,17 @@ pub fn slot_of_stub(address: u64, word_at: impl Fn(u64) -> Option<u32>) -> Optio
 }
 
 pub fn list(bytes: &[u8], addresses: Range<u64>) -> Vec<Listed> {
-    use yaxpeax_arm::armv8::a64::{InstDecoder, Operand};
+    use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
     let describe = |(word, address): (&[u8], u64)| {
         let decoded = InstDecoder::default().decode(&mut U8Reader::new(word)).ok();
         let target = decoded.iter().flat_map(|decoded| decoded.operands).find_map(|operand| match operand {
             Operand::PCOffset(distance) => address.checked_add_signed(distance).map(ElfAddr),
             _ => None,
         });
+        // `adrp` gives only a page, which tells nothing of the data in it.
+        let data = target.filter(|_| decoded.as_ref().is_some_and(|decoded| decoded.opcode != Opcode::ADRP));
         let text = decoded.map_or("(unknown)".to_owned(), |decoded| decoded.to_string());
-        Listed { addresses: address..address.saturating_add(4), text, target, data: target }
+        Listed { addresses: address..address.saturating_add(4), text, target, data }
     };
     bytes.chunks_exact(4).zip(addresses.step_by(4)).map(describe).collect()
 }
@@ -103,6 +105,13 @@ mod tests {
         assert_eq!([ret, branch, subs, ldaxr, svc].map(handling), [Emulated, Emulated, Stepped, Unsafe, Unsafe]);
         let (paciasp, bti, autiasp, pause) = (0xd503_233f, 0xd503_245f, 0xd503_23bf, 0xd503_203f);
         assert_eq!([paciasp, bti, autiasp, pause].map(handling), [Stepped, Stepped, Unsafe, Unsafe]);
+    }
+
+    #[test]
+    fn an_address_is_of_data_and_a_page_is_not() {
+        let (adr, adrp) = (0x1000_0080u32, 0xb000_0000u32);
+        let data = [adr, adrp].map(|word| list(&word.to_le_bytes(), 0x104..0x108)[0].data);
+        assert_eq!(data, [Some(ElfAddr(0x114)), None]);
     }
 
     #[test]
