@@ -179,11 +179,16 @@ impl Search {
         let another_file = route == Route::Guessed && !long_enough;
         if fresh || (file.text.is_none() && !another_file) {
             file.text = Some(text.into());
-            file.found_at = (route != Route::Server).then(|| path::from_path(&real_path(path)));
+            let real = (route != Route::Server).then(|| real_path(path));
+            file.found_at = real.as_deref().map(path::from_path);
             // Folding a `..` that follows a link leads elsewhere, and a stand-in for the directory leads nowhere later.
-            let is_misspelt = || file.path.starts_with(STAND_IN) || real_path(as_path(&file.path)) != real_path(path);
-            if route == Route::Recorded && !path.starts_with(OTHER_ROOTS) && is_misspelt() {
-                file.path = path::from_path(&real_path(path));
+            let is_misspelt = |real: &PathBuf| {
+                let folded = as_path(&file.path);
+                file.path.starts_with(STAND_IN) || (folded != path && real_path(folded) != *real)
+            };
+            let is_recorded_here = route == Route::Recorded && !path.starts_with(OTHER_ROOTS);
+            if let Some(real) = real.filter(|real| is_recorded_here && is_misspelt(real)) {
+                file.path = path::from_path(&real);
             }
             file.origin = match route {
                 _ if !fresh => Origin::Stale,

@@ -40,8 +40,8 @@ pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a Functio
 
 /// The function that has the name only as an alias, or that took the place of an equal one.
 fn by_symbol<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<Vec<&'a Function>> {
-    let symbols = catalog.subject.symbols();
-    let Some(symbol) = symbols.iter().find(|symbol| demangle(symbol.name) == pattern.to_string()) else {
+    let (symbols, name) = (catalog.subject.symbols(), pattern.to_string());
+    let Some(symbol) = symbols.iter().find(|symbol| demangle(symbol.name) == name) else {
         return Ok(Vec::new());
     };
     // An ifunc's code takes the address of each function that it may pick.

@@ -133,12 +133,16 @@ pub fn is_wrapper(module: &Module, function: &str, source: Option<&[u8]>) -> boo
 /// The functions that most likely hand on what they allocate.
 pub const ALLOCATING: [&str; 2] = ["*alloc*", "*Alloc*"];
 
+/// Rust's older scheme of mangling is valid C++ too, and differs by ending in a hash.
+pub fn may_be_rust(symbol: &[u8]) -> bool {
+    symbol.starts_with(b"_R") || (symbol.starts_with(b"_ZN") && symbol.contains_str("17h"))
+}
+
 /// [`is_wrapper`] or [`ALLOCATING`], as far as a mangled symbol tells. It errs toward yes.
 pub fn may_be_wrapper(symbol: &[u8]) -> bool {
-    let is_rust = symbol.starts_with(b"_R") || (symbol.starts_with(b"_ZN") && symbol.contains_str("17h"));
     match symbol.strip_prefix(b"_Z") {
         _ if symbol.contains_str("lloc") => true,
-        _ if is_rust => STANDARD_CRATES.iter().any(|name| symbol.contains_str(name)),
+        _ if may_be_rust(symbol) => STANDARD_CRATES.iter().any(|name| symbol.contains_str(name)),
         // After the marks of nesting come `S` for `std`, and `n` for `operator new`.
         Some(rest) => {
             let name = rest.trim_start_with(|mark| "ZNKVRO".contains(mark));

@@ -1,5 +1,6 @@
 //! Readable names for Rust, C++ and Fortran symbols.
 
+use crate::profile::library::may_be_rust;
 use cpp_demangle::DemangleOptions;
 
 pub fn is_mangled(name: &[u8]) -> bool {
@@ -23,11 +24,6 @@ pub fn demangle(name: &[u8]) -> String {
         cpp_demangle::Symbol::with_tail(stem).ok()?.0.demangle_with_options(&options).ok()
     };
     rust().or_else(cpp).unwrap_or_else(|| stem.to_owned())
-}
-
-/// Rust's older scheme is valid C++ too, and differs by ending in a hash.
-fn may_be_rust(symbol: &[u8]) -> bool {
-    symbol.starts_with(b"_R") || (symbol.starts_with(b"_ZN") && memchr::memmem::find(symbol, b"17h").is_some())
 }
 
 /// Demangles, and adds what only the debuginfo's name has. Rust's older scheme spells all closures of a function alike,

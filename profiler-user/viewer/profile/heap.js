@@ -11,6 +11,8 @@ import { binsOf } from "./lanes.js";
 import { SAMPLES, liveRows, payingLines, valuesOf } from "./samples.js";
 
 const BANDS = 5;
+/** Or -1. */
+export const PEAK_METRIC = data.metrics.findIndex(({ is_peak }) => is_peak);
 
 /** @typedef {import("./view.js").View} View */
 /** @typedef {import("./selection.js").Steps} Steps */
@@ -62,7 +64,7 @@ function bandShapes({ lines, byBin, stepsInBin }, first) {
 const bandName = (line) => (hasLine(LINES.first[line]) ? placeName : briefName)(LINES.first[line]);
 
 const isOneHeap = () => {
-  const values = valuesOf(data.metrics.findIndex(({ is_peak }) => is_peak));
+  const values = valuesOf(PEAK_METRIC);
   return new Set(SAMPLES.run.filter((_, sample) => values[sample])).size <= 1;
 };
 
@@ -72,7 +74,7 @@ const isOneHeap = () => {
  * @param {Steps} steps on show
  */
 export function drawLiveBytes(view, [first, last]) {
-  const [metric, { selection }] = [data.metrics.findIndex(({ is_peak }) => is_peak), view];
+  const [metric, { selection }] = [PEAK_METRIC, view];
   const [peak, bytes] = [selection.peak(metric), sum(selection.values(metric))];
   const levels = liveLevels(peak.run, selection.tracks.join(), view.isOwn, first, view.facts.has_times ? last : first);
   // The recorded outline has the heights within a step too, but only for all threads of one run.

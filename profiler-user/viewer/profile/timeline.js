@@ -5,7 +5,7 @@ import { byId, clamp, element, field, rove, say } from "../parts/dom.js";
 import { greatest, latest, memo } from "../parts/sums.js";
 import { amount } from "../parts/words.js";
 import { data, unpack } from "./data.js";
-import { drawLiveBytes } from "./heap.js";
+import { PEAK_METRIC, drawLiveBytes } from "./heap.js";
 import { STATE_COLOURS, drawnLanes, laneOrder, lanePixels } from "./lanes.js";
 import { STATES, TRACKS, byTrack, laneMetric, trackName } from "./samples.js";
 import { stepsWithin, timeOfStep } from "./view.js";
@@ -158,7 +158,7 @@ export function drawTimeline(view) {
   const shown = facts.has_times || facts.is_heap ? stepsOnShow(view) : undefined;
   byId("timeline").hidden = !shown || shown[0] >= shown[1];
   if (!shown || byId("timeline").hidden) return;
-  const hasChart = facts.is_heap && data.metrics.some(({ is_peak }) => is_peak);
+  const hasChart = facts.is_heap && PEAK_METRIC >= 0;
   byId("live").hidden = byId("bands").hidden = !hasChart;
   byId("timeline").classList.toggle("fixed", !facts.has_times);
   say("timeline-title", hasChart ? "Live bytes" : "Threads");
