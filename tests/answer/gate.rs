@@ -2,7 +2,7 @@
 
 use crate::{
     sampling::plain,
-    support::{AS_USER, Sandbox},
+    support::{AHEAD, AS_USER, Sandbox},
 };
 use serde_json::Value;
 
@@ -11,8 +11,8 @@ fn the_commands_take_turns_and_an_added_sleep_trips() {
     let sandbox = plain();
     for user in ["", AS_USER] {
         let commands = "'./p 40; echo a | tee -a turns' './p 40; sleep 0.4; echo b | tee -a turns'";
-        let outcome =
-            sandbox.run(&format!("rm -f turns; {user} lineheat compare --format json --fail-above 10 {commands}"));
+        let outcome = sandbox
+            .run(&format!("rm -f turns; {AHEAD} {user} lineheat compare --format json --fail-above 10 {commands}"));
         assert_eq!(outcome.says("grew by").status, 3, "{outcome}");
         let json: Value = serde_json::from_str(&outcome.stdout).unwrap();
         let runs = json["runs"]["after"].as_u64().unwrap() as usize;
@@ -25,7 +25,7 @@ fn the_commands_take_turns_and_an_added_sleep_trips() {
 #[test]
 fn one_slow_run_is_no_regression() {
     let second = "test -e once || { touch once; sleep 1; }; ./p 40";
-    let outcome = plain().sh(&format!("lineheat compare --repeat 5 --fail-above 10 './p 40' '{second}'"));
+    let outcome = plain().sh(&format!("{AHEAD} lineheat compare --repeat 5 --fail-above 10 './p 40' '{second}'"));
     outcome.prints("within the noise").says("the runs differ too much to rule out a rise of 10%");
 }
 

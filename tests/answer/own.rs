@@ -3,7 +3,7 @@
 use super::{copies, first_line, slow_line};
 use crate::{
     sampling::plain,
-    support::{Sandbox, assert_share},
+    support::{AHEAD, Sandbox, assert_share},
 };
 
 /// A project whose `main` calls a busy function in `library`.
@@ -77,7 +77,8 @@ fn stripped_functions_are_told_apart() {
 #[test]
 fn names_are_brief_for_people_and_full_for_programs() {
     let sandbox = copies();
-    assert_eq!(first_line(&sandbox.sh("lineheat record -- ./p")).1, slow_line(&sandbox, "copies.cpp"));
+    let screen = sandbox.sh(&format!("{AHEAD} lineheat record -- ./p"));
+    assert_eq!(first_line(&screen).1, slow_line(&sandbox, "copies.cpp"));
     let report = |flags: &str| sandbox.sh(&format!("lineheat report --no-focus --by function --total --top 0 {flags}"));
     assert!(!report("").prints(" nlohmann::basic_json::~basic_json ").stdout.contains("json_abi"));
     report("--format json").prints("nlohmann::json_abi_v3");

@@ -3,12 +3,12 @@
 use super::{assert_fits, copies, first_line, on_terminal, slow_line};
 use crate::{
     sampling::plain,
-    support::{AS_USER, Outcome, Sandbox},
+    support::{AHEAD, AS_USER, Outcome, Sandbox},
 };
 
 fn assert_answers(program: &str, build: &str, words: &[&str]) -> (Sandbox, Outcome) {
     let sandbox = Sandbox::built(program, build);
-    let screen = sandbox.sh("COLUMNS=100 lineheat record -c './p > /dev/null'");
+    let screen = sandbox.sh(&format!("COLUMNS=100 {AHEAD} lineheat record -c './p > /dev/null'"));
     assert_eq!(first_line(&screen).1, slow_line(&sandbox, program), "{screen}");
     // Other notes depend on the machine's speed and load.
     assert!(!["warning", "debuginfo", "source", "yours"].iter().any(|word| screen.stderr.contains(word)), "{screen}");
@@ -57,7 +57,7 @@ fn a_lock_is_shown_with_its_holder() {
 #[test]
 fn an_ordinary_user_gets_the_answer_and_hears_of_rights_only_where_they_matter() {
     let sandbox = copies();
-    let screen = sandbox.sh(&format!("{AS_USER} lineheat record -- ./p"));
+    let screen = sandbox.sh(&format!("{AHEAD} {AS_USER} lineheat record -- ./p"));
     assert_eq!(first_line(&screen).1, slow_line(&sandbox, "copies.cpp"), "{screen}");
     assert!(!screen.stderr.contains("for BPF") || screen.stdout.contains("no known"), "{screen}");
     let screen =
@@ -86,7 +86,7 @@ fn the_last_two_profiles_are_kept_and_are_the_readers_default() {
     for reader in ["annotate", "report", "view", "export --format folded -o -"] {
         sandbox.run(&format!("lineheat {reader}")).refuses(1, "there is no lineheat.data here");
     }
-    sandbox.sh("lineheat record -- ./p 100; cp lineheat.data first");
+    sandbox.sh(&format!("{AHEAD} lineheat record -- ./p 100; cp lineheat.data first"));
     sandbox.run("lineheat diff").refuses(1, "there is no lineheat.data.old here; record a second time");
     sandbox.sh("lineheat record -- ./p 400; cmp first lineheat.data.old; test -z \"$(find -name 'profile-*')\"");
     let diff = sandbox.run("lineheat diff --fail-above 10");

@@ -14,8 +14,11 @@ static std::vector<std::string> make_names(int count) {
 }
 
 int main() {
-    auto names = make_names(1500000);
-    std::sort(names.begin(), names.end()); // slow
+    auto names = make_names(100000);
+    for (int round = 0; round < 20; round++) {
+        std::shuffle(names.begin(), names.end(), std::minstd_rand(round));
+        std::sort(names.begin(), names.end()); // slow
+    }
     auto last = std::unique(names.begin(), names.end());
     std::printf("%zu names\n", size_t(last - names.begin()));
 }

@@ -20,6 +20,8 @@ use tempfile::TempDir;
 pub const USER: u32 = 65534;
 /// Put before a command, runs it as [`USER`].
 pub const AS_USER: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+/// Put before a command, keeps other tests from making it wait for a CPU. Such waits move shares of wall time.
+pub const AHEAD: &str = "nice -n -15";
 
 pub struct Sandbox {
     directory: TempDir,
@@ -46,7 +48,8 @@ impl Sandbox {
     /// Holds `program` and what `build` makes of it.
     pub fn built(program: &str, build: &str) -> Self {
         let sandbox = Self::with(&[program]);
-        sandbox.sh(build);
+        // The compiler gives way to what other tests are measuring.
+        sandbox.sh(&format!("renice -n 5 $$; {build}"));
         sandbox
     }
 
