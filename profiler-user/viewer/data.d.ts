@@ -72,6 +72,7 @@ interface Timing {
   p99: number | null;
   longest: number;
   is_in_pieces: boolean;
+  is_doubtful: boolean;
   resolution: number;
   bound: number;
   untimed: number;

@@ -1,6 +1,6 @@
 //! Counts and edges, against arithmetic, gcov and a program's own tally.
 
-use super::{Timed, branches};
+use super::{EVERY_FUNCTION, Timed, branches, by_gcov};
 use crate::support::Sandbox;
 use std::collections::BTreeMap;
 
@@ -31,23 +31,12 @@ fn two_threads_give_exact_counts_and_edges() {
 #[test]
 fn counts_match_gcov_without_optimisation() {
     let sandbox = branches("gcc");
-    let report =
-        sandbox.sh("gcc --coverage -fprofile-update=atomic -pthread branches.c -o q; ./q 700; gcov -t q-*.gcda");
-    let row = |text: &str| {
-        let mut fields = text.split(':').map(|field| field.trim().trim_end_matches('*').parse::<u64>());
-        let count = fields.next()?.ok()?;
-        Some((fields.next()?.ok()?, count))
-    };
-    // A label has no code to probe.
-    let with_code = report.stdout.lines().filter(|text| !text.contains("case ") && !text.contains("default:"));
-    let by_gcov: BTreeMap<u64, u64> = with_code.filter_map(row).collect();
-    let mut ours = BTreeMap::new();
-    for function in ["classify", "twice", "tangle", "work", "main"] {
-        ours.append(&mut Timed::run(&sandbox, "branches.c", &format!("-f {function} -- ./p 700")).counts());
-    }
+    let (by_gcov, timed) = (by_gcov(&sandbox), Timed::run(&sandbox, "branches.c", EVERY_FUNCTION));
+    assert!(!timed.json.value.to_string().contains("count_in_doubt"), "{}", timed.json);
+    let mut ours = timed.counts();
     // gcov gives a function's closing brace no count.
     ours.retain(|line, _| by_gcov.contains_key(line));
-    assert!(by_gcov.len() > 40, "{report}");
+    assert!(by_gcov.len() > 40, "{by_gcov:?}");
     assert_eq!(ours, by_gcov);
 }
 

@@ -1,13 +1,6 @@
 //! The function that the user means, where the compiler made something else of it.
 
-use super::Timed;
-use crate::support::Sandbox;
-
-fn built(file: &str, source: &str, build: &str) -> Sandbox {
-    let sandbox = Sandbox::with(&[]);
-    sandbox.sh(&format!("cat > {file} <<'END'\n{source}\nEND\n{build}"));
-    sandbox
-}
+use super::{Timed, built};
 
 #[test]
 fn an_async_function_is_its_body() {
@@ -29,7 +22,7 @@ fn an_async_function_is_its_body() {
     for flags in ["-O", "-Csymbol-mangling-version=v0"] {
         let sandbox = built("p.rs", source, &format!("rustc --edition 2024 -g {flags} p.rs"));
         let timed = Timed::run(&sandbox, "p.rs", "-f serve -- ./p");
-        timed.has(8, &[("after the wait", 7)]).json.outcome.prints("serve was resumed 8 times");
+        timed.has(8, &[("after the wait", 7)]).json.outcome.prints("serve was resumed ").prints("8 times.");
     }
 }
 
@@ -92,5 +85,6 @@ fn an_alias_or_ifunc_leads_to_its_code() {
     let sandbox = built("p.c", source, "gcc -g -O0 p.c -o p");
     let timed = Timed::run(&sandbox, "p.c", "-f other_name -- ./p");
     timed.has(20, &[("plainly", 20)]).json.outcome.says("other_name runs the code of plain");
+    sandbox.run("lineheat probes p other_name").refuses(1, "it runs that of plain");
     sandbox.run("lineheat times -f picked -- ./p").refuses(1, "pass one of plain@p.c:2, wide@p.c:5");
 }

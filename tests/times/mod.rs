@@ -3,9 +3,11 @@
 mod bad_input;
 mod calls;
 mod counts;
+mod doubt;
 mod meant;
 mod output;
 mod probes;
+mod several;
 mod targets;
 
 use crate::support::{Json, Sandbox};
@@ -13,6 +15,8 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 
 const MILLISECOND: u64 = 1_000_000;
+/// Of `branches.c`.
+const EVERY_FUNCTION: &str = "-f classify -f twice -f tangle -f work -f main -- ./p 700";
 
 /// A result, whose lines are named by the comments on them.
 struct Timed<'a> {
@@ -63,6 +67,26 @@ impl<'a> Timed<'a> {
 
 fn number(value: &Value) -> u64 {
     value.as_u64().unwrap()
+}
+
+fn built(file: &str, source: &str, build: &str) -> Sandbox {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.sh(&format!("cat > {file} <<'END'\n{source}\nEND\n{build}"));
+    sandbox
+}
+
+/// Of `branches.c`, as `./p 700` runs it.
+fn by_gcov(sandbox: &Sandbox) -> BTreeMap<u64, u64> {
+    let report =
+        sandbox.sh("gcc --coverage -fprofile-update=atomic -pthread branches.c -o q; ./q 700; gcov -t q-*.gcda");
+    let row = |text: &str| {
+        let mut fields = text.split(':').map(|field| field.trim().trim_end_matches('*').parse::<u64>());
+        let count = fields.next()?.ok()?;
+        Some((fields.next()?.ok()?, count))
+    };
+    // A label has no code to probe.
+    let with_code = report.stdout.lines().filter(|text| !text.contains("case ") && !text.contains("default:"));
+    with_code.filter_map(row).collect()
 }
 
 fn branches(compiler: &str) -> Sandbox {

@@ -4,6 +4,10 @@
 pub const START: u32 = u32::MAX;
 /// The `to` of a transition that ended in the caller, after a tail call.
 pub const RETURNED: u32 = u32::MAX - 1;
+/// The `from` under which whole calls are counted. The `to` is their function.
+pub const WHOLE_CALL: u32 = u32::MAX - 2;
+/// That can be timed in one run.
+pub const MOST_FUNCTIONS: usize = 16;
 
 /// What can be said of a site and of the block of code that it stands for.
 pub mod role {
@@ -31,6 +35,12 @@ pub mod role {
     pub const IN_INLINED_LOOP: u32 = 1 << 10;
     /// The kernel fires the probe only for the target, so any thread that gets here counts.
     pub const ANY_THREAD: u32 = 1 << 11;
+    /// A part that the compiler split off the function starts here.
+    pub const PART: u32 = 1 << 12;
+    /// The block ends by going on in such a part.
+    pub const HANDS_OVER: u32 = 1 << 13;
+    /// Other threads run this for a call, which it is no part of.
+    pub const REGION: u32 = 1 << 14;
 }
 
 record! {
@@ -41,7 +51,8 @@ record! {
         /// The same for sites whose blocks end on the same line.
         line: u32,
         /// What a hit takes from the thread, in nanoseconds.
-        cost: u64,
+        cost: u32,
+        function: u32,
     }
 }
 
@@ -93,7 +104,7 @@ pub fn middle_of(bucket: u32) -> u64 {
 
 record! {
     /// A call that is under way, as of the last site it passed.
-    Call, 64 {
+    Call, 88 {
         /// The call is over once the stack pointer is above this.
         bound: u64,
         stack_pointer: u64,
@@ -103,6 +114,11 @@ record! {
         waited: u64,
         /// What the calls in this run of the line have taken.
         run: u64,
+        /// The sums of its transitions, as in [`Totals`].
+        elapsed: u64,
+        probed: u64,
+        /// 1 if it was seen to start.
+        is_whole: u64,
         site: u32,
         roles: u32,
         line: u32,
@@ -112,8 +128,9 @@ record! {
 }
 
 record! {
-    Thread, 88 {
-        innermost: Call,
+    Thread, 1432 {
+        /// By function. One can be inlined in another, so their calls do not nest on one stack.
+        innermost: [Call; MOST_FUNCTIONS],
         /// What all its hits have cost.
         overhead: u64,
         /// For a CPU, after it was preempted.

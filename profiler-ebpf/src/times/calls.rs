@@ -6,15 +6,18 @@
 use crate::transitions;
 use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_loop, macros::map, maps::HashMap};
 use core::ffi::c_void;
-use lineheat_records::times::{Call, RETURNED, START, Site, Thread, Transition, role};
+use lineheat_records::times::{Call, MOST_FUNCTIONS, RETURNED, START, Site, Thread, Transition, WHOLE_CALL, role};
 
-pub const NONE: Call = Call {
+const NONE: Call = Call {
     bound: 0,
     stack_pointer: 0,
     time: 0,
     overhead: 0,
     waited: 0,
     run: 0,
+    elapsed: 0,
+    probed: 0,
+    is_whole: 0,
     site: START,
     roles: 0,
     line: 0,
@@ -24,7 +27,7 @@ pub const NONE: Call = Call {
 const MOST_CALLS: u32 = 1 << 20;
 const RETURN_ADDRESS_BYTES: u64 = 8;
 
-/// The calls that wait for a recursive one, by task and depth.
+/// The calls that wait for a recursive one, by task, and by function and depth.
 #[map]
 static OUTER_CALLS: HashMap<[u64; 2], Call> = HashMap::with_max_entries(MOST_CALLS / 4, BPF_F_NO_PREALLOC);
 
@@ -33,6 +36,8 @@ pub struct Hit {
     pub time: u64,
     /// The thread's, at `time`. It can be preempted again while the program runs.
     pub waited: u64,
+    /// What the thread's earlier hits have cost.
+    pub overhead: u64,
     pub stack_pointer: u64,
     pub site: Site,
     pub index: u32,
@@ -42,6 +47,11 @@ impl Hit {
     #[inline(always)]
     fn is(&self, roles: u32) -> bool {
         self.site.roles & roles != 0
+    }
+
+    #[inline(always)]
+    fn key(&self, depth: u32) -> [u64; 2] {
+        [self.task, u64::from(self.site.function) << 32 | u64::from(depth)]
     }
 
     /// Whether this hit shows that `call` is no longer under way.
@@ -57,11 +67,15 @@ impl Hit {
 }
 
 #[inline(always)]
-pub fn advance(thread: &mut Thread, hit: &Hit) {
-    if hit.outlives(&thread.innermost) {
-        drop_outlived(thread, hit);
+pub fn advance(call: &mut Call, hit: &Hit) {
+    let is_handed_over = hit.is(role::PART) && call.depth != 0 && call.roles & role::HANDS_OVER != 0;
+    if is_handed_over && call.roles & role::CALLS == 0 {
+        // After a jump, the same call goes on in the part's frame.
+        (call.bound, call.roles) = (hit.stack_pointer, role::LOOPS_TO_ENTRY);
     }
-    let call = &thread.innermost;
+    if hit.outlives(call) {
+        drop_outlived(call, hit);
+    }
     let is_elsewhere = call.depth == 0 || (call.roles & role::CALLS != 0 && hit.stack_pointer < call.stack_pointer);
     if hit.is(role::IN_CALLER) || (hit.is(role::AFTER_COPY) && is_elsewhere) {
         return;
@@ -71,27 +85,28 @@ pub fn advance(thread: &mut Thread, hit: &Hit) {
         || (hit.is(role::ENTRANCE) && is_elsewhere)
         || (hit.is(role::ENTRY) && hit.stack_pointer != call.bound)
     {
-        push(thread, hit);
+        push(call, hit);
+        call.is_whole = (hit.is(role::ENTRY | role::ENTRANCE) && !is_handed_over && !hit.is(role::REGION)).into();
     }
-    end_transition(thread, hit.index, hit);
-    let call = &mut thread.innermost;
+    end_transition(call, hit.index, hit);
     if hit.site.line != call.line || (hit.index <= call.site && !hit.is(role::IN_INLINED_LOOP)) {
         call.run = 0;
     }
     (call.site, call.roles, call.line) = (hit.index, hit.site.roles, hit.site.line);
-    (call.time, call.overhead, call.waited) = (hit.time, thread.overhead, hit.waited);
+    (call.time, call.overhead, call.waited) = (hit.time, hit.overhead, hit.waited);
     call.stack_pointer = hit.stack_pointer;
     if hit.is(role::EXIT | role::AFTER_COPY) {
-        pop(thread, hit.task);
+        end_call(call, hit);
+        pop(call, hit);
     }
 }
 
 #[inline(always)]
-fn end_transition(thread: &mut Thread, to: u32, hit: &Hit) {
-    let call = &mut thread.innermost;
+fn end_transition(call: &mut Call, to: u32, hit: &Hit) {
     // One preemption would outweigh a million short runs. What is called may go by the clock, though.
     let waited = if call.roles & (role::CALLS | role::MAY_LEAVE) == 0 { hit.waited - call.waited } else { 0 };
-    let (elapsed, overhead) = ((hit.time - call.time).saturating_sub(waited), thread.overhead - call.overhead);
+    let (elapsed, overhead) = ((hit.time - call.time).saturating_sub(waited), hit.overhead - call.overhead);
+    (call.elapsed, call.probed) = (call.elapsed + elapsed, call.probed + overhead);
     let mut run = elapsed.saturating_sub(overhead);
     let transition = Transition { from: call.site, to };
     if call.roles & role::CALLS != 0 {
@@ -105,28 +120,36 @@ fn end_transition(thread: &mut Thread, to: u32, hit: &Hit) {
 }
 
 #[inline(always)]
-fn push(thread: &mut Thread, hit: &Hit) {
-    let outer = &thread.innermost;
-    if outer.depth != 0 && OUTER_CALLS.insert([hit.task, outer.depth.into()], outer, 0).is_err() {
-        crate::count_loss();
+fn end_call(call: &Call, hit: &Hit) {
+    if call.is_whole != 0 {
+        let (whole, run) =
+            (Transition { from: WHOLE_CALL, to: hit.site.function }, call.elapsed.saturating_sub(call.probed));
+        transitions::tally(whole, run, 1);
+        transitions::count(whole, call.elapsed, call.probed, run);
     }
-    // A call that is inlined, or was under way before the probes, has no known frame.
-    let bound = match (hit.is(role::ENTRY), outer.depth) {
-        (true, _) => hit.stack_pointer,
-        (false, 0) => u64::MAX,
-        (false, _) => outer.stack_pointer - 1,
-    };
-    thread.innermost = Call { bound, time: hit.time, overhead: thread.overhead, depth: outer.depth + 1, ..NONE };
 }
 
 #[inline(always)]
-fn pop(thread: &mut Thread, task: u64) {
-    let call = &mut thread.innermost;
+fn push(call: &mut Call, hit: &Hit) {
+    if call.depth != 0 && OUTER_CALLS.insert(hit.key(call.depth), &*call, 0).is_err() {
+        crate::count_loss();
+    }
+    // A call that is inlined, or was under way before the probes, has no known frame.
+    let bound = match (hit.is(role::ENTRY), call.depth) {
+        (true, _) => hit.stack_pointer,
+        (false, 0) => u64::MAX,
+        (false, _) => call.stack_pointer - 1,
+    };
+    *call = Call { bound, time: hit.time, overhead: hit.overhead, depth: call.depth + 1, ..NONE };
+}
+
+#[inline(always)]
+fn pop(call: &mut Call, hit: &Hit) {
     call.depth -= 1;
     if call.depth == 0 {
         return;
     }
-    let key = [task, call.depth.into()];
+    let key = hit.key(call.depth);
     match OUTER_CALLS.get_ptr(key) {
         Some(outer) => {
             // SAFETY: the pointer came from the map.
@@ -140,16 +163,27 @@ fn pop(thread: &mut Thread, task: u64) {
 
 #[inline(always)]
 pub fn abandon_all(thread: &mut Thread, task: u64) {
-    if thread.innermost.depth != 0 {
-        let site = Site { roles: 0, line: 0, cost: 0 };
-        drop_outlived(thread, &Hit { task, time: 0, waited: 0, stack_pointer: u64::MAX, site, index: 0 });
-        thread.innermost.depth = 0;
+    let mut state = (thread, task);
+    // SAFETY: the callback is given the state that it expects.
+    unsafe { bpf_loop(MOST_FUNCTIONS as u32, abandon as *mut c_void, (&raw mut state).cast(), 0) };
+}
+
+extern "C" fn abandon(function: u64, state: *mut c_void) -> u64 {
+    // SAFETY: this is what `abandon_all` passes.
+    let (thread, task) = unsafe { &mut *state.cast::<(&mut Thread, u64)>() };
+    let call = &mut thread.innermost[function as usize % MOST_FUNCTIONS];
+    if call.depth != 0 {
+        let site = Site { roles: 0, line: 0, cost: 0, function: function as u32 };
+        let hit = Hit { task: *task, time: 0, waited: 0, overhead: 0, stack_pointer: u64::MAX, site, index: 0 };
+        drop_outlived(call, &hit);
+        call.depth = 0;
     }
+    0
 }
 
 #[inline(always)]
-fn drop_outlived(thread: &mut Thread, hit: &Hit) {
-    let mut state = (thread, hit);
+fn drop_outlived(call: &mut Call, hit: &Hit) {
+    let mut state = (call, hit);
     // SAFETY: the callback is given the state that it expects.
     unsafe { bpf_loop(MOST_CALLS, drop_if_outlived as *mut c_void, (&raw mut state).cast(), 0) };
 }
@@ -157,14 +191,14 @@ fn drop_outlived(thread: &mut Thread, hit: &Hit) {
 /// Returns 1 to end the loop.
 extern "C" fn drop_if_outlived(_round: u64, state: *mut c_void) -> u64 {
     // SAFETY: this is what `drop_outlived` passes.
-    let (thread, hit) = unsafe { &mut *state.cast::<(&mut Thread, &Hit)>() };
-    let call = &thread.innermost;
+    let (call, hit) = unsafe { &mut *state.cast::<(&mut Call, &Hit)>() };
     if !hit.outlives(call) {
         return 1;
     }
     if call.roles & role::MAY_LEAVE != 0 && hit.stack_pointer == call.bound + RETURN_ADDRESS_BYTES {
-        end_transition(thread, RETURNED, hit);
+        end_transition(call, RETURNED, hit);
+        end_call(call, hit);
     }
-    pop(thread, hit.task);
+    pop(call, hit);
     0
 }

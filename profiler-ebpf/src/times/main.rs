@@ -20,7 +20,7 @@ use aya_ebpf::{
     programs::ProbeContext,
 };
 use calls::Hit;
-use lineheat_records::times::{Site, Status, role};
+use lineheat_records::times::{MOST_FUNCTIONS, Site, Status, role};
 
 lineheat_ebpf::object_boilerplate!();
 
@@ -49,8 +49,9 @@ fn pass(context: &ProbeContext) -> Option<()> {
     let thread = threads::find(task, false)
         .or_else(|| threads::find(task, site.roles & role::ANY_THREAD != 0 || family::holds_current()))?;
     let (waited, time, stack_pointer) = (thread.waited, now(), lineheat_ebpf::register(context, SP_WORD));
-    calls::advance(thread, &Hit { task, time, waited, stack_pointer, site, index });
-    thread.overhead += site.cost;
+    let hit = Hit { task, time, waited, overhead: thread.overhead, stack_pointer, site, index };
+    calls::advance(&mut thread.innermost[site.function as usize % MOST_FUNCTIONS], &hit);
+    thread.overhead += u64::from(site.cost);
     Some(())
 }
 

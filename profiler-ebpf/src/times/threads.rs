@@ -7,7 +7,7 @@ use crate::{
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
     macros::{map, raw_tracepoint},
-    maps::HashMap,
+    maps::{Array, HashMap},
     programs::RawTracePointContext,
 };
 use lineheat_records::times::Thread;
@@ -18,19 +18,27 @@ const TASK_RUNNING: u32 = 0;
 #[map]
 static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
 
+/// A new thread's state, which is too large for the stack.
+#[map]
+static BLANK: Array<Thread> = Array::with_max_entries(1, 0);
+
 /// `task` must be the current one, or one that is not running.
 #[inline(always)]
 pub fn find(task: u64, add_if_new: bool) -> Option<&'static mut Thread> {
     let mut found = THREADS.get_ptr_mut(task);
     if found.is_none() && add_if_new {
-        if THREADS.insert(task, Thread { innermost: calls::NONE, overhead: 0, waited: 0, preempted_at: 0 }, 0).is_err()
-        {
-            crate::count_loss();
-        }
+        add(task, BLANK.get(0)?);
         found = THREADS.get_ptr_mut(task);
     }
     // SAFETY: the pointer came from the map, and no other task uses this entry.
     found.map(|thread| unsafe { &mut *thread })
+}
+
+#[inline(always)]
+fn add(task: u64, state: &Thread) {
+    if THREADS.insert(task, state, 0).is_err() {
+        crate::count_loss();
+    }
 }
 
 /// Runs at `task_newtask`, whose arguments are the new task and the flags of its `clone`.
@@ -43,12 +51,13 @@ fn note_fork(context: RawTracePointContext) -> u32 {
         // SAFETY: the pointer came from the map.
         unsafe { lineheat_ebpf::add(&raw mut (*status).children, 1) };
     }
-    if let Some(parent) = find(current_task(), false)
-        && let Some(child) = find(lineheat_ebpf::register(&context, 0), true)
-    {
-        // A forked process goes on with its parent's call.
-        *child = *parent;
-        child.innermost.depth = child.innermost.depth.min(1);
+    if let Some(parent) = find(current_task(), false) {
+        // A forked process goes on with its parent's calls.
+        let child = lineheat_ebpf::register(&context, 0);
+        add(child, parent);
+        for call in find(child, false).into_iter().flat_map(|child| &mut child.innermost) {
+            call.depth = (call.depth != 0).into();
+        }
     }
     0
 }

@@ -2,6 +2,7 @@
 
 use super::options::ReadingOptions;
 use crate::{
+    console,
     export::{callgrind, folded, pprof},
     session::{Context, OutputFile, overwriting, resolve::Wanted, saved},
 };
@@ -47,6 +48,11 @@ impl Export {
             Format::Callgrind => callgrind::write,
             Format::Folded => folded::write,
         };
+        if profile.has_doubtful_counts() {
+            console::note(
+                "some counts are of optimised code, and the source's may differ; `lineheat report` marks them",
+            );
+        }
         output.sparing(&profile)?.write(|out| write(out, &profile, &view))?;
         Ok(0)
     }

@@ -88,7 +88,7 @@ enum Command {
     Merge(merge::Merge),
     /// List the probe points of a binary, as SystemTap spells them
     Probes(probes::Probes),
-    /// Count and time each line of one function exactly, with its control flow
+    /// Count and time each line of a function, with its control flow
     Times(times::Times),
     /// Put heap allocations, leaks and the peak on the lines that asked
     Heap(heap::Heap),

@@ -5,7 +5,7 @@ use crate::{
     collect::times::{self, LineTimer, Settings},
     console,
     kernel::uprobe,
-    probes::{Detail, Pattern, Placement, Plan, Role, Subject, choose},
+    probes::{Catalog, Detail, Pattern, Placement, Plan, Subject, choose},
     profile::flow,
     render::{self, Report},
     session::{
@@ -18,15 +18,17 @@ use crate::{
 };
 use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
+use lineheat_records::times::MOST_FUNCTIONS;
 use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Times {
     /// The function, with all its generic and inlined copies; * and ? are wildcards
     ///
-    /// It may have its namespaces, as in Cpu::next, and end in :LINE to choose among overloads.
-    #[arg(short, long, value_name = "FUNCTION[@FILE]")]
-    function: Pattern,
+    /// It may have its namespaces, as in Cpu::next, and end in :LINE to choose among overloads. Repeat the flag for
+    /// up to 16 functions of one binary.
+    #[arg(short, long, required = true, value_name = "FUNCTION[@FILE]")]
+    function: Vec<Pattern>,
 
     /// The executable or shared library that holds the function [default: the target's executable]
     #[arg(long, value_name = "PATH", value_hint = ValueHint::FilePath)]
@@ -60,6 +62,9 @@ impl Times {
         if outputs.reading.selection.has_tasks() {
             bail!(Failure::usage("line times are summed over all threads; drop --thread and --process"));
         }
+        if self.function.len() > MOST_FUNCTIONS {
+            bail!(Failure::usage(format!("one run can time {MOST_FUNCTIONS} functions; pass -f less often")));
+        }
         let schedule = self.target.required()?;
         let mut inputs = overwriting::inputs_of(&schedule.target);
         inputs.extend(self.binary.as_deref().map(|path| ("the binary", path)));
@@ -74,20 +79,16 @@ impl Times {
         console::show_progress();
         let subject = Subject::find(&answer.symbolizer, &module, &binary)?;
 
-        let (Recorded { mut recording, status, teardown, .. }, name, verb) =
-            subject.with_catalog(Detail::Names, |catalog| {
-                let placement = if self.every_line { Placement::EveryLine } else { Placement::Cheapest };
-                let plan = Plan::new(catalog, choose(catalog, &self.function)?, placement)?;
-                let settings =
-                    Settings { subject: &subject, binary: &binary, plan: &plan, map_entries: self.map_entries };
-                let verb = if plan.function.role == Role::Resumed { "resumed" } else { "called" };
-                let timer = |target: &_, pids: &_| LineTimer::new(&settings, target, pids);
-                Ok((live::record(context, &answer.symbolizer, &schedule, timer)?, plan.function.path.clone(), verb))
-            })?;
+        let Recorded { mut recording, status, teardown, .. } = subject.with_catalog(Detail::Names, |catalog| {
+            let plans = self.plans(catalog)?;
+            let settings =
+                Settings { subject: &subject, binary: &binary, plans: &plans, map_entries: self.map_entries };
+            live::record(context, &answer.symbolizer, &schedule, |target, pids| LineTimer::new(&settings, target, pids))
+        })?;
 
         let view = answer.resolve(&mut recording)?;
         let report = Report::new(&recording.profile, &view);
-        let draw = |file: OutputFile| file.sparing(report.profile)?.write(|out| render::flow::dot(out, &report, &name));
+        let draw = |file: OutputFile| file.sparing(report.profile)?.write(|out| render::flow::dot(out, &report));
         let drawn = dot.map_or(Ok(()), draw);
         let written = answer.write(&report, Default::default());
         let has_listing = outputs.print && context.screen.is_terminal;
@@ -95,13 +96,28 @@ impl Times {
             if !has_listing {
                 render::flow::listing(out, context.screen, &report, outputs.context)?;
             }
-            render::flow::closing(out, &report, &name, verb)
+            render::flow::closing(out, context.screen, &report)
         })?;
-        if view.samples.is_empty() {
-            console::note(&format!("{name} never ran; check that the target uses {}", subject.module.path));
+        let idle = |calls: &&flow::Calls| {
+            calls.runs.count == 0 && !report.profile.functions.iter().any(|ran| *ran == calls.function)
+        };
+        for calls in report.profile.flow.iter().flat_map(|flow| &flow.functions).filter(idle) {
+            console::note(&format!("{} never ran; check that the target uses {}", calls.function, subject.module.path));
         }
         // The probes are still being removed. At exit that would take as long, and show no progress.
         let _ = teardown.map(|thread| thread.join());
         drawn.and(written).map(|()| status)
+    }
+
+    fn plans<'a>(&self, catalog: &'a Catalog) -> Result<Vec<Plan<'a>>> {
+        let placement = if self.every_line { Placement::EveryLine } else { Placement::Cheapest };
+        let mut plans = Vec::<Plan>::new();
+        for pattern in &self.function {
+            let function = choose(catalog, pattern)?;
+            if !plans.iter().any(|plan| plan.function.includes(function)) {
+                plans.push(Plan::new(catalog, function, placement)?);
+            }
+        }
+        Ok(plans)
     }
 }

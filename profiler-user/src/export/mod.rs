@@ -25,6 +25,16 @@ fn path_of(profile: &Profile, file: FileId) -> String {
     printable(file.found_at.as_ref().map_or(file.path.clone(), |found| path::normalize(found)))
 }
 
+/// Names the lines whose counts are in doubt, since no format can mark a value.
+fn doubt(profile: &Profile) -> Option<String> {
+    let flows = profile.flow_by_line().into_iter().filter(|(_, flow)| flow.is_doubtful);
+    let lines = Vec::from_iter(
+        flows.map(|((file, line), _)| format!("{}:{line}", printable(path::file_name(&profile.files[file].path)))),
+    );
+    (!lines.is_empty())
+        .then(|| format!("in optimised code, these lines' counts may not be the source's: {}", lines.join(", ")))
+}
+
 fn comments(profile: &Profile, view: &View) -> Vec<String> {
     let mut comments = Vec::new();
     for (index, metric) in profile.metrics.iter().enumerate() {
@@ -37,6 +47,7 @@ fn comments(profile: &Profile, view: &View) -> Vec<String> {
             comments.push(format!("{name} is estimated from one sample in {sample_bytes} bytes"));
         }
     }
+    comments.extend(doubt(profile));
     comments.extend(profile.warnings().into_iter().map(|warning| format!("warning: {warning}")));
     comments.into_iter().map(printable).collect()
 }

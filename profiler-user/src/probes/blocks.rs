@@ -15,6 +15,8 @@ pub struct Block {
     pub instructions: Range<usize>,
     /// In the order they start, but for that of the last instruction, which comes last.
     pub lines: Vec<usize>,
+    /// Whether a statement's mark lies in it, and not just before it.
+    pub is_marked: bool,
     pub end: Transfer,
     pub successors: Vec<usize>,
     pub predecessors: Vec<usize>,
@@ -54,6 +56,7 @@ pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> (Vec
         Block {
             instructions: first..after,
             lines: Vec::new(),
+            is_marked: false,
             end: last.transfer,
             successors: next.into_iter().chain(target.flatten()).map(block_of).collect(),
             predecessors: Vec::new(),
@@ -73,6 +76,10 @@ pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> (Vec
         blocks[index].lines = lines_of(body, &blocks, index);
     }
     mark_inlined_loops(body, &mut blocks);
+    for mark in &body.marks {
+        let block = &mut blocks[block_of(mark.instruction)];
+        block.is_marked |= block.inlined_loop.is_none();
+    }
     (blocks, entry)
 }
 

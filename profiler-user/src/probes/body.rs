@@ -3,12 +3,13 @@
 use super::{
     Catalog,
     catalog::{Function, Instance, Unit},
+    compiler::Build,
 };
 use crate::{
     code::Instruction,
     symbolize::dwarf::{
         FileName,
-        lines::{FileNames, Position},
+        lines::{FileNames, Position, Row},
         scopes::Scope,
     },
 };
@@ -45,6 +46,17 @@ pub struct Line {
     pub address: u64,
 }
 
+/// Where a statement starts. It stays in place when the statement's instructions move, or are done without.
+pub struct Mark {
+    /// It lies before this one.
+    pub instruction: usize,
+    pub file: Arc<FileName>,
+    pub number: u32,
+    pub column: u64,
+    /// Whether its line has a mark outside all bodies too. That is of a copy of which no instruction is left.
+    pub has_stray_twin: bool,
+}
+
 /// One function that is not inlined: the wanted one, or one with copies of it inside.
 pub struct Body<'a> {
     pub unit: &'a Unit,
@@ -56,6 +68,9 @@ pub struct Body<'a> {
     pub lines: Vec<Line>,
     /// Where rows of the line table start.
     pub rows: Vec<usize>,
+    pub build: Build,
+    /// In order of address. There are some only if the build is [`Build::Marked`].
+    pub marks: Vec<Mark>,
 }
 
 impl<'a> Body<'a> {
@@ -79,8 +94,12 @@ impl<'a> Body<'a> {
             return Vec::new();
         };
         let dwarf_unit = dwarf_unit.unit_ref(&info.dwarf);
-        let mut row_starts = BTreeSet::new();
-        info.tolerate(info.each_row(dwarf_unit, |row| _ = row_starts.insert(row.addresses.start)));
+        let (mut row_starts, mut statements) = (BTreeSet::new(), Vec::new());
+        info.tolerate(info.each_row(dwarf_unit, |row| {
+            row_starts.insert(row.addresses.start);
+            statements.extend(row.is_statement.then_some(row));
+        }));
+        statements.sort_by_key(|row| row.addresses.start);
         let decode = |host| Self::decode(catalog, unit, host, &row_starts).ok_or(&unit.instances[host]);
         let mut bodies: Vec<_> = hosts.into_iter().map(decode).collect();
 
@@ -97,7 +116,35 @@ impl<'a> Body<'a> {
                 (rows[index], &chains[index])
             });
         }
+        info.with_entries(dwarf_unit, |info, entries| {
+            for body in bodies.iter_mut().flatten() {
+                body.build = info.tolerate(Build::of(entries, body.instance().entry)).unwrap_or(Build::Unmarked);
+            }
+        });
+        let strays = statements.iter().filter(|row| addresses.binary_search(&row.addresses.start).is_err());
+        let strays = FxHashSet::from_iter(strays.map(|row| row.position));
+        for body in bodies.iter_mut().flatten().filter(|body| body.build == Build::Marked) {
+            body.find_marks(&statements, &strays, &mut files);
+        }
         bodies
+    }
+
+    fn find_marks(&mut self, statements: &[Row], strays: &FxHashSet<Position>, files: &mut FileNames) {
+        for range in &self.instance().ranges {
+            let [first, end] =
+                [range.start, range.end].map(|at| statements.partition_point(|row| row.addresses.start < at));
+            for &Row { ref addresses, position, column, .. } in &statements[first..end] {
+                let found = self.index_at(addresses.start).zip(files.get(position.file));
+                self.marks.extend(found.map(|(instruction, file)| Mark {
+                    instruction,
+                    file,
+                    number: position.line,
+                    column,
+                    has_stray_twin: strays.contains(&position),
+                }));
+            }
+        }
+        self.marks.sort_by_key(|mark| mark.instruction);
     }
 
     fn decode(catalog: &Catalog, unit: &'a Unit, host: usize, row_starts: &BTreeSet<u64>) -> Option<Self> {
@@ -111,6 +158,8 @@ impl<'a> Body<'a> {
             places: Vec::new(),
             lines: Vec::new(),
             rows: Vec::new(),
+            build: Build::Unmarked,
+            marks: Vec::new(),
         };
         for range in ranges {
             if body.instructions.last().is_some_and(|last| last.addresses.end > range.start) {

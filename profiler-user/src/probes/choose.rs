@@ -25,6 +25,9 @@ pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a Functio
     }
     if found.is_empty() {
         found = by_symbol(catalog, pattern)?;
+        if let [function] = found[..] {
+            crate::console::note(&format!("{pattern} runs the code of {}, so all calls of that count", function.path));
+        }
     }
     match found[..] {
         [] => Err(no_match(catalog, pattern, ", and --binary names a library")),
@@ -39,7 +42,7 @@ pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a Functio
 }
 
 /// The function that has the name only as an alias, or that took the place of an equal one.
-fn by_symbol<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<Vec<&'a Function>> {
+pub fn by_symbol<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<Vec<&'a Function>> {
     let (symbols, name) = (catalog.subject.symbols(), pattern.to_string());
     let Some(symbol) = symbols.iter().find(|symbol| demangle(symbol.name) == name) else {
         return Ok(Vec::new());
@@ -58,14 +61,8 @@ fn by_symbol<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<Vec<&'a Func
     let starts_there =
         |instance: &&Instance| instance.ranges.first().is_some_and(|range| starts.contains(&range.start));
     let found = distinct(catalog.instances().filter(starts_there).map(|instance| &*instance.function));
-    match found[..] {
-        [function] => {
-            crate::console::note(&format!("{pattern} runs the code of {}, so all calls of that count", function.path))
-        }
-        [_, _, ..] if symbol.is_ifunc => {
-            bail!("{pattern} picks a function when it is loaded; pass one of {}", list(&found))
-        }
-        _ => {}
+    if symbol.is_ifunc && found.len() > 1 {
+        bail!("{pattern} picks a function when it is loaded; pass one of {}", list(&found));
     }
     Ok(found)
 }

@@ -29,7 +29,7 @@
 //! Thirty calls give the transitions A to B 20 times, B to C 20 times and A to C 10 times. `graph`
 //! holds those as edges, and `lines` reads from it that lines 1 and 3 ran 30 times and line 2 ran 20.
 //! Where the optimiser has spread one line over several blocks, the line's count is the fewest runs that
-//! explain all its visits. A transition's time is shared among the lines on its route.
+//! explain all its visits, unless gcc's statement marks tell better. A transition's time is shared among the lines on its route.
 
 mod arguments;
 mod blocks;
@@ -37,6 +37,7 @@ mod body;
 mod callers;
 mod catalog;
 mod choose;
+mod compiler;
 mod graph;
 pub mod lines;
 mod misplaced;
@@ -47,7 +48,7 @@ mod region;
 mod tables;
 mod thinning;
 
-pub use catalog::{Catalog, Detail, Role};
+pub use catalog::{Catalog, Detail};
 pub use choose::choose;
 pub use pattern::{Pattern, Query};
 pub use plan::{Placement, Plan};

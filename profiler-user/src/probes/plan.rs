@@ -8,13 +8,14 @@ use super::{
     blocks::{self, Block, reachable},
     body::Body,
     callers,
-    catalog::{Function, Instance},
+    catalog::{Function, Instance, Role, Source},
     region::{self, Part},
     tables::Pointers,
 };
 use crate::{
     code::{Handling, Transfer},
     elf::{ElfAddr, FileOffset},
+    symbolize::dwarf::FileName,
 };
 use anyhow::{Context, Result, ensure};
 use lineheat_records::times::role;
@@ -57,6 +58,8 @@ pub struct ProbedBody<'a> {
     pub parts: Vec<Part>,
     /// For each block, the instruction that is probed.
     pub probed: Vec<Option<usize>>,
+    /// The blocks from which a call goes on in a part that was split off the function.
+    pub handovers: Vec<usize>,
 }
 
 impl<'a> Plan<'a> {
@@ -64,7 +67,9 @@ impl<'a> Plan<'a> {
     pub fn new(catalog: &'a Catalog, function: &'a Function, placement: Placement) -> Result<Self> {
         let (name, elf) = (&function.path, &catalog.subject.elf);
         let is_wanted = |other: &Function| function.includes(other);
-        let found: Vec<_> = catalog.units.par_iter().flat_map(|unit| Body::all_in(catalog, unit, is_wanted)).collect();
+        let mut found: Vec<_> =
+            catalog.units.par_iter().flat_map(|unit| Body::all_in(catalog, unit, is_wanted)).collect();
+        keep_own_marks(catalog, function, &mut found);
         let (pointers, mut seen) = (Pointers::of(elf), FxHashSet::default());
         let mut plan =
             Self { function, bodies: Vec::new(), probes: Vec::new(), owners: Vec::new(), warnings: Vec::new() };
@@ -77,6 +82,10 @@ impl<'a> Plan<'a> {
                 Err(host) => refused.push(host),
             }
         }
+        let parts = FxHashSet::from_iter(
+            plan.bodies.iter().filter(|probed| probed.is_part()).map(|part| part.body.entry_address()),
+        );
+        plan.bodies.iter_mut().for_each(|probed_body| probed_body.find_handovers(&parts));
         let mut points = Vec::new();
         for (index, probed_body) in plan.bodies.iter().enumerate() {
             for (block, roles) in probed_body.roles() {
@@ -114,6 +123,22 @@ impl<'a> Plan<'a> {
     }
 }
 
+/// A mark does not say whose it is, so the function's are told by where they are in its file.
+fn keep_own_marks(catalog: &Catalog, function: &Function, bodies: &mut [Result<Body, &Instance>]) {
+    let path = function.identity().0;
+    let neighbours = catalog.functions().filter(|other| other.line > function.line && other.identity().0 == path);
+    let next_function = neighbours.filter(|other| !function.includes(other)).map(|other| other.line).min();
+    let is_inside = |file: &FileName, number: u32| {
+        (function.line..next_function.unwrap_or(u32::MAX)).contains(&number)
+            && Some(&*Source::new(file, b"").path) == path
+    };
+    let lines = bodies.iter().flatten().flat_map(|body| &body.lines);
+    let last = lines.filter(|line| is_inside(&line.file, line.number)).map(|line| line.number).max();
+    for body in bodies.iter_mut().flatten() {
+        body.marks.retain(|mark| Some(mark.number) <= last && is_inside(&mark.file, mark.number));
+    }
+}
+
 impl<'a> ProbedBody<'a> {
     fn new(mut body: Body<'a>, pointers: &Pointers, placement: Placement) -> Self {
         let (blocks, entry) = blocks::split(&mut body, pointers, placement);
@@ -140,17 +165,49 @@ impl<'a> ProbedBody<'a> {
         // A probe between two lines, on code that has none, would hide the edge between them.
         let needs_probe = |index: usize| match parts[index] {
             Part::Inside => {
-                !blocks[index].lines.is_empty() || blocks[index].is_last() || (index == entry && body.is_wanted_itself)
+                !blocks[index].lines.is_empty()
+                    || blocks[index].is_marked
+                    || blocks[index].is_last()
+                    || (index == entry && body.is_wanted_itself)
             }
             Part::After => true,
             Part::Far => false,
         };
         let probed = (0..blocks.len()).map(|index| best_instruction(index).filter(|_| needs_probe(index))).collect();
-        let mut probed_body = Self { body, blocks, entry, parts, probed };
+        let mut probed_body = Self { body, blocks, entry, parts, probed, handovers: Vec::new() };
         if placement == Placement::Cheapest {
             probed_body.thin_out();
         }
         probed_body
+    }
+
+    /// Whether the body is a piece that the compiler split off the function.
+    pub fn is_part(&self) -> bool {
+        self.body.is_wanted_itself && self.body.instance().is_continuation && !self.is_region()
+    }
+
+    fn is_region(&self) -> bool {
+        matches!(self.body.instance().function.role, Role::RegionOf(_))
+    }
+
+    /// Where the function's first test is known to fail, a caller goes straight to the part. That is a new call.
+    fn find_handovers(&mut self, parts: &FxHashSet<u64>) {
+        let Self { body, blocks, .. } = self;
+        let hands_over = |block: &Block| {
+            let target = if let Transfer::Call(target) = block.end { target } else { block.end.target() };
+            let is_of_head = |&line: &usize| !body.unit.instances[body.lines[line].copy].is_continuation;
+            target.is_some_and(|target| parts.contains(&target)) && block.lines.last().is_some_and(is_of_head)
+        };
+        self.handovers = (0..blocks.len()).filter(|&index| hands_over(&blocks[index])).collect();
+    }
+
+    pub fn block_of(&self, instruction: usize) -> usize {
+        self.blocks.partition_point(|block| block.instructions.end <= instruction)
+    }
+
+    /// In the graph of a run. A loop of inlined code is one node, since its rounds are not the line's.
+    pub fn node(&self, block: usize) -> usize {
+        self.blocks[block].inlined_loop.unwrap_or(block)
     }
 
     pub fn is_inside(&self, block: usize) -> bool {
@@ -195,6 +252,9 @@ impl<'a> ProbedBody<'a> {
                 (role::LOOPS_TO_ENTRY, before_entry.contains(&index)),
                 (role::ENTRANCE, entrances.contains(&index)),
                 (role::ONLY_ENTRANCE, is_only_entrance),
+                (role::PART, index == self.entry && self.is_part()),
+                (role::HANDS_OVER, self.handovers.contains(&index)),
+                (role::REGION, self.is_region()),
                 (role::IN_INLINED_LOOP, block.inlined_loop.is_some()),
             ];
             let roles = roles.into_iter().filter(|&(_, holds)| holds).map(|(role, _)| role).sum();

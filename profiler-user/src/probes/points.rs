@@ -4,11 +4,11 @@ use super::{
     Catalog, Query,
     body::Body,
     catalog::{Function, Source, Unit},
-    choose::no_match,
+    choose::{by_symbol, no_match},
     tables::Pointers,
 };
 use crate::{code::Transfer, profile::wildcard};
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -16,7 +16,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub fn list(catalog: &Catalog, query: &Query) -> Result<Vec<String>> {
     let is_match = catalog.matcher(&query.pattern);
     if !catalog.instances().any(|instance| is_match(&instance.function)) {
-        return Err(no_match(catalog, &query.pattern, ""));
+        return Err(match by_symbol(catalog, &query.pattern)?[..] {
+            [other, ..] => {
+                anyhow!("{} has no code of its own; it runs that of {}, so pass that", query.pattern, other.path)
+            }
+            [] => no_match(catalog, &query.pattern, ""),
+        });
     }
     let hosts = || catalog.instances().filter_map(|host| Some((host.ranges.first()?.start, &*host.function)));
     let lister = Lister {

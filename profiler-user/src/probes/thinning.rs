@@ -30,6 +30,8 @@ enum Saving {
 struct Route {
     passed: Vec<usize>,
     lines: Vec<usize>,
+    /// Those of its blocks that hold a statement's mark.
+    marked: Vec<usize>,
     /// The line of a call or an inlined loop, which gets all the time.
     slow_line: Option<usize>,
 }
@@ -101,6 +103,7 @@ impl ProbedBody<'_> {
         let route = Route {
             passed: Vec::new(),
             lines: Vec::from_iter(last_line),
+            marked: Vec::new(),
             slow_line: last_line.filter(|_| first.end.is_call()),
         };
         let (mut routes, mut lines_up_to) = (Routes::default(), FxHashMap::default());
@@ -110,7 +113,10 @@ impl ProbedBody<'_> {
                 let (block, mut route) = (&self.blocks[index], route.clone());
                 route.lines.extend(&block.lines);
                 route.lines.dedup();
-                routes.is_doubtful |= *lines_up_to.entry(index).or_insert_with(|| route.lines.clone()) != route.lines;
+                route.marked.extend(block.is_marked.then_some(index));
+                let (lines, marked) =
+                    lines_up_to.entry(index).or_insert_with(|| (route.lines.clone(), route.marked.clone()));
+                routes.is_doubtful |= *lines != route.lines || *marked != route.marked;
                 if !seen.insert((index, route.slow_line.is_some())) {
                     continue;
                 }

@@ -1,6 +1,6 @@
-//! Exact control flow through one function.
+//! Exact control flow through the functions that were timed.
 
-use super::{FileId, LocationId, Metric, Place, Profile, Sample, Table, Unit};
+use super::{FileId, FunctionId, LocationId, Metric, Place, Profile, Sample, Table, Unit};
 use std::collections::BTreeMap;
 
 /// The names of the metrics, at the indices [`COUNT`] and [`TIME`] when they are recorded.
@@ -12,11 +12,19 @@ pub fn metrics() -> Vec<Metric> {
     vec![Metric::exact(METRICS[COUNT], Unit::named("runs")), Metric::exact(METRICS[TIME], Unit::Nanoseconds)]
 }
 
+/// What a `~` before a count means.
+pub const DOUBT: &str =
+    "A count marked ~ is of optimised code, and the source's may differ; build with -g and no optimisation for that.";
+
 /// A location stands for the line of its first frame.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Flow {
+    /// Of all functions.
     pub calls: u64,
+    pub functions: Vec<Calls>,
     pub edges: Vec<Edge>,
+    /// Where the code that was counted may not have run as often as the source's line.
+    pub doubtful: Vec<LocationId>,
     /// The longest single run of each location, in nanoseconds.
     pub longest: Vec<(LocationId, u64)>,
     /// The probe cost that was taken off the time around each location. A time no greater than this is noise.
@@ -25,6 +33,15 @@ pub struct Flow {
     pub untimed: Vec<(LocationId, u64)>,
     /// A histogram: so many nanoseconds were taken by so many runs.
     pub durations: Vec<(LocationId, u64, u64)>,
+}
+
+/// The whole calls of one function.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Calls {
+    pub function: String,
+    /// Whether it is a coroutine's body, which is resumed and not called.
+    pub is_resumed: bool,
+    pub runs: LineFlow,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,13 +56,21 @@ impl Flow {
     pub fn fits(&self, profile: &Profile) -> bool {
         let ends = self.edges.iter().flat_map(|edge| [edge.from, edge.to]);
         let listed = self.longest.iter().chain(&self.resolution).chain(&self.untimed);
-        let ends = ends.chain(self.durations.iter().map(|&(location, ..)| location));
+        let ends =
+            ends.chain(self.durations.iter().map(|&(location, ..)| location)).chain(self.doubtful.iter().copied());
         ends.chain(listed.map(|&(location, _)| location)).all(|id| profile.locations.holds(id))
     }
 
     /// Adds another profile's flow. `locations` says what its ids are here.
     pub fn add(&mut self, other: &Self, locations: &Table<LocationId, LocationId>) {
         self.calls = self.calls.saturating_add(other.calls);
+        for calls in &other.functions {
+            match self.functions.iter_mut().find(|known| known.function == calls.function) {
+                Some(known) => known.runs.add(&calls.runs),
+                None => self.functions.push(calls.clone()),
+            }
+        }
+        self.doubtful.extend(other.doubtful.iter().map(|&location| locations[location]));
         self.edges.extend(other.edges.iter().map(|edge| Edge {
             from: locations[edge.from],
             to: locations[edge.to],
@@ -62,21 +87,36 @@ impl Flow {
 
 pub type SourceLine = (FileId, u32);
 
-/// All that a flow says of one line. Times are in nanoseconds.
-#[derive(Default)]
+/// All that a flow says of one line, or of a function's calls. Times are in nanoseconds.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LineFlow {
+    /// That of a line.
+    pub function: Option<FunctionId>,
     pub count: u64,
+    pub is_doubtful: bool,
     pub time: u64,
     pub untimed: u64,
     pub successors: BTreeMap<SourceLine, u64>,
     /// A `time` no greater than this is noise.
     pub bound: u64,
-    longest: u64,
+    /// Of one piece of a run.
+    pub longest_piece: u64,
     /// Runs by their length.
-    durations: BTreeMap<u64, u64>,
+    pub durations: BTreeMap<u64, u64>,
 }
 
 impl LineFlow {
+    fn add(&mut self, other: &Self) {
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        add(&mut self.count, other.count);
+        add(&mut self.time, other.time);
+        add(&mut self.untimed, other.untimed);
+        add(&mut self.bound, other.bound);
+        other.durations.iter().for_each(|(&length, &runs)| add(self.durations.entry(length).or_default(), runs));
+        self.longest_piece = self.longest_piece.max(other.longest_piece);
+        self.is_doubtful |= other.is_doubtful;
+    }
+
     /// Over the runs that were timed, if any was.
     fn per_run(&self, total: u64) -> Option<u64> {
         total.checked_div(self.count.saturating_sub(self.untimed)).or((total != 0).then_some(total))
@@ -88,7 +128,7 @@ impl LineFlow {
 
     /// A run in several pieces can be longer than the longest piece that was seen.
     pub fn longest(&self) -> u64 {
-        self.longest.max(self.average().unwrap_or(0))
+        self.longest_piece.max(self.average().unwrap_or(0))
     }
 
     /// The time that `percent` of the runs did not exceed. `None` unless every timed run is in the histogram.
@@ -130,6 +170,11 @@ impl Profile {
         }
     }
 
+    /// Whether any line's count is in doubt.
+    pub fn has_doubtful_counts(&self) -> bool {
+        self.flow.as_ref().is_some_and(|flow| !flow.doubtful.is_empty())
+    }
+
     /// Empty if the profile has no flow.
     pub fn flow_by_line(&self) -> BTreeMap<SourceLine, LineFlow> {
         let mut lines = BTreeMap::<SourceLine, LineFlow>::new();
@@ -146,14 +191,19 @@ impl Profile {
             for Sample { key, values, .. } in run.samples.iter() {
                 let [count, time] = columns.map(|column| column.map_or(0, |column| values[column]));
                 if let (Place::Stack(stack), 1..) = (key.place, count) {
-                    update(self.stacks[stack].location, &|line| {
+                    let location = self.stacks[stack].location;
+                    update(location, &|line| {
+                        line.function = self.locations[location].frames[0].function;
                         (line.count, line.time) = (line.count + count, line.time + time)
                     });
                 }
             }
         }
+        for &location in &flow.doubtful {
+            update(location, &|line| line.is_doubtful = true);
+        }
         for &(location, time) in &flow.longest {
-            update(location, &|line| line.longest = line.longest.max(time));
+            update(location, &|line| line.longest_piece = line.longest_piece.max(time));
         }
         for &(location, time) in &flow.resolution {
             update(location, &|line| line.bound = line.bound.saturating_add(time));

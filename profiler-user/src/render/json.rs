@@ -5,7 +5,7 @@ use crate::{
     analysis::{Causes, Row, causes_by},
     profile::{
         Accuracy, Cut, Ending, Miss, Origin, Profile,
-        flow::{LineFlow, SourceLine},
+        flow::{self, LineFlow, SourceLine},
         wall,
     },
 };
@@ -46,7 +46,18 @@ struct Run<'a> {
 #[derive(Serialize)]
 struct ControlFlow<'a> {
     calls: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    functions: Vec<Calls<'a>>,
     edges: Vec<Edge<'a>>,
+}
+
+#[derive(Serialize)]
+struct Calls<'a> {
+    function: &'a str,
+    calls: u64,
+    time_ns: u64,
+    #[serde(flatten)]
+    timing: Timing,
 }
 
 #[derive(Serialize)]
@@ -70,6 +81,22 @@ struct Timing {
     in_pieces: bool,
     below_resolution: bool,
     untimed: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    count_in_doubt: bool,
+}
+
+impl From<&LineFlow> for Timing {
+    fn from(flow: &LineFlow) -> Self {
+        Self {
+            max_ns: flow.longest(),
+            median_ns: flow.percentile(50),
+            p99_ns: flow.percentile(99),
+            in_pieces: flow.is_in_pieces(),
+            below_resolution: flow.is_below_resolution(),
+            untimed: flow.untimed,
+            count_in_doubt: flow.is_doubtful,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -163,7 +190,15 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let (profile, has_callers) = (report.profile, report.profile.has_callers());
     let rows = report.lines.rows.iter().filter(|row| row.cost.has_own() || has_callers);
     let flows = profile.flow_by_line();
-    let flow = profile.flow.as_ref().map(|flow| ControlFlow { calls: flow.calls, edges: edges(profile, &flows) });
+    let flow = profile.flow.as_ref().map(|flow| {
+        let functions = flow.functions.iter().map(|flow::Calls { function, runs, .. }| Calls {
+            function,
+            calls: runs.count,
+            time_ns: runs.time,
+            timing: runs.into(),
+        });
+        ControlFlow { calls: flow.calls, functions: functions.collect(), edges: edges(profile, &flows) }
+    });
     let (view, wall) = (report.view, profile.metric_named(wall::METRICS[wall::WALL]));
     let causes = wall.map(|wall| causes_by(profile, (view, &view.focus), wall, |_, site| (site.module, site.frame)));
     let waits = |row: &Row| {
@@ -265,14 +300,7 @@ fn line<'a>(profile: &'a Profile, row: &'a Row, has_callers: bool, flows: &BTree
         addresses: row.addresses(profile).iter().map(|address| format!("{:#x}", address.0)).collect(),
         values: ByMetric(profile, &row.cost.own.values),
         totals: has_callers.then_some(ByMetric(profile, &row.cost.total.values)),
-        timing: row.frame.source_line().and_then(|line| flows.get(&line)).map(|flow| Timing {
-            max_ns: flow.longest(),
-            median_ns: flow.percentile(50),
-            p99_ns: flow.percentile(99),
-            in_pieces: flow.is_in_pieces(),
-            below_resolution: flow.is_below_resolution(),
-            untimed: flow.untimed,
-        }),
+        timing: row.frame.source_line().and_then(|line| flows.get(&line)).map(Into::into),
         waits: None,
     }
 }

@@ -1,14 +1,14 @@
-//! Marking sums of line times that are too short to tell from the probes' own cost.
+//! Marking sums of line times that are too short to tell from the probes' own cost, and counts that are in doubt.
 
 use super::Report;
 use crate::{
     analysis::{Charged, Site},
     profile::{
         LocationId,
-        flow::{METRICS, TIME},
+        flow::{COUNT, METRICS, TIME},
     },
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::Hash;
 
 pub const LEGEND: &str = "A time marked < is too short to tell from the probes' own cost.";
@@ -18,6 +18,8 @@ pub struct Resolutions<K> {
     /// The metric of line times, if there is one.
     metric: Option<usize>,
     by_row: FxHashMap<K, u64>,
+    /// The rows that hold a line whose count is in doubt.
+    doubtful: FxHashSet<K>,
 }
 
 impl<K: Hash + Eq> Resolutions<K> {
@@ -28,15 +30,21 @@ impl<K: Hash + Eq> Resolutions<K> {
         for &(location, time) in profile.flow.iter().flat_map(|flow| &flow.resolution) {
             add(by_location.entry(location).or_default(), time);
         }
-        let mut by_row = FxHashMap::default();
+        let in_doubt = FxHashSet::from_iter(profile.flow.iter().flat_map(|flow| &flow.doubtful));
+        let (mut by_row, mut doubtful) = (FxHashMap::default(), FxHashSet::default());
         for sample in view.samples.iter().take_while(|_| profile.flow.is_some()) {
             if let Some(site) = view.sites(profile, sample).next()
                 && let Some(time) = by_location.remove(&site.location)
             {
                 add(by_row.entry(row_of(sample, site)).or_default(), time);
+                doubtful.extend(in_doubt.contains(&site.location).then(|| row_of(sample, site)));
             }
         }
-        Self { metric: profile.flow.as_ref().and(profile.metric_named(METRICS[TIME])), by_row }
+        Self { metric: profile.flow.as_ref().and(profile.metric_named(METRICS[TIME])), by_row, doubtful }
+    }
+
+    pub fn is_doubtful(&self, row: &K) -> bool {
+        self.doubtful.contains(row)
     }
 
     /// A row's value, or the bound that stands for it.
@@ -45,6 +53,9 @@ impl<K: Hash + Eq> Resolutions<K> {
             // Nothing around the line was timed.
             None if self.metric == Some(metric) && value == 0 && self.by_row.contains_key(row) => "-".to_owned(),
             Some(bound) => format!("<{}", report.amount(metric, bound)),
+            None if self.is_doubtful(row) && report.profile.metrics[metric].name == METRICS[COUNT] => {
+                format!("~{}", report.amount(metric, value))
+            }
             None => report.amount(metric, value),
         }
     }

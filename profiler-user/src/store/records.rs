@@ -104,6 +104,58 @@ pub struct Flow {
     untimed: Vec<(u32, u64)>,
     #[serde(default)]
     durations: Vec<(u32, u64, u64)>,
+    #[serde(default)]
+    doubtful: Vec<u32>,
+    #[serde(default)]
+    functions: Vec<Calls>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Calls {
+    function: String,
+    is_resumed: bool,
+    count: u64,
+    is_doubtful: bool,
+    untimed: u64,
+    time: u64,
+    resolution: u64,
+    longest: u64,
+    durations: Vec<(u64, u64)>,
+}
+
+impl From<&model::flow::Calls> for Calls {
+    fn from(model::flow::Calls { function, is_resumed, runs }: &model::flow::Calls) -> Self {
+        Self {
+            function: function.clone(),
+            is_resumed: *is_resumed,
+            count: runs.count,
+            is_doubtful: runs.is_doubtful,
+            untimed: runs.untimed,
+            time: runs.time,
+            resolution: runs.bound,
+            longest: runs.longest_piece,
+            durations: runs.durations.clone().into_iter().collect(),
+        }
+    }
+}
+
+impl From<Calls> for model::flow::Calls {
+    fn from(
+        Calls { function, is_resumed, count, is_doubtful, untimed, time, resolution, longest, durations }: Calls,
+    ) -> Self {
+        let (bound, longest_piece, durations) = (resolution, longest, durations.into_iter().collect());
+        let runs = model::flow::LineFlow {
+            count,
+            is_doubtful,
+            untimed,
+            time,
+            bound,
+            longest_piece,
+            durations,
+            ..Default::default()
+        };
+        Self { function, is_resumed, runs }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -121,6 +173,8 @@ impl From<&model::Flow> for Flow {
         let durations = flow.durations.iter().map(|&(at, length, runs)| (index(at), length, runs)).collect();
         Self {
             calls: flow.calls,
+            functions: flow.functions.iter().map(Into::into).collect(),
+            doubtful: flow.doubtful.iter().copied().map(index).collect(),
             edges: flow.edges.iter().map(edge).collect(),
             longest,
             resolution,
@@ -138,6 +192,8 @@ impl From<Flow> for model::Flow {
         let durations = flow.durations.into_iter().map(|(at, length, runs)| (id(at), length, runs)).collect();
         Self {
             calls: flow.calls,
+            functions: flow.functions.into_iter().map(Into::into).collect(),
+            doubtful: flow.doubtful.into_iter().map(id).collect(),
             edges: flow.edges.into_iter().map(edge).collect(),
             longest,
             resolution,

@@ -71,6 +71,14 @@ export function companions(view) {
   return telling.filter((metric) => shown.includes(metric));
 }
 
+/**
+ * Those that hold a line whose count is in doubt.
+ * @param {import("./code.js").Grouping} grouping
+ */
+function doubtfulGroups(grouping) {
+  return [...TIMINGS].filter(([, timing]) => timing.is_doubtful).map(([line]) => grouping.of[LINES.first[line]]);
+}
+
 /** @param {string} title */
 const widthFor = (title) => Math.max(AMOUNT_PIXELS, HEADING_LETTER_PIXELS * Math.min(title.length, 18) + 12);
 
@@ -83,6 +91,8 @@ const widthFor = (title) => Math.max(AMOUNT_PIXELS, HEADING_LETTER_PIXELS * Math
 function amountColumn(view, grouping, metric) {
   const [{ name, heading, phrase, unit, is_flow }, selves] = [data.metrics[metric], view.selves(grouping, metric)];
   const [most, hasBounds] = [greatest(selves), is_flow && unit === "nanoseconds" && grouping === LINES];
+  const doubtful = new Set(is_flow && unit !== "nanoseconds" ? doubtfulGroups(grouping) : []);
+  const spell = (/** @type {number} */ group, isBrief = false) => `${doubtful.has(group) ? "~" : ""}${view.amount(selves[group], metric, isBrief)}`;
   return {
     key: name,
     title: heading,
@@ -91,9 +101,9 @@ function amountColumn(view, grouping, metric) {
     value: (group) => selves[group],
     text(group) {
       const timing = hasBounds ? TIMINGS.get(group) : undefined;
-      return timing?.bound ? measured(selves[group], timing.bound) : selves[group] ? view.amount(selves[group], metric, true) : "";
+      return timing?.bound ? measured(selves[group], timing.bound) : selves[group] ? spell(group, true) : "";
     },
-    tip: (group) => `${view.amount(selves[group], metric)} ${phrase}`,
+    tip: (group) => `${spell(group)} ${phrase}`,
     heat: metric === view.metric ? undefined : (group) => selves[group] / most || 0,
   };
 }

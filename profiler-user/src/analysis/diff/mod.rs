@@ -12,7 +12,7 @@ mod tests;
 pub use calls::{Call, calls};
 
 use super::{View, percent};
-use crate::profile::{Accuracy, Combine, Period, Profile, SourceFile, Unit, library, path, wall};
+use crate::profile::{Accuracy, Combine, Period, Profile, SourceFile, Unit, flow, library, path, wall};
 use bstr::BStr;
 use load::Levelling;
 use measure::{Measure, Sum};
@@ -177,6 +177,11 @@ fn warnings(
         let name = &metric.name;
         warnings
             .push(format!("{name} was saved without its samples' weights, so its counts follow time; record it again"));
+    }
+    if metric.name == flow::METRICS[flow::COUNT] && measures.iter().any(|side| side.profile.has_doubtful_counts()) {
+        warnings.push(
+            "some counts are of optimised code, and the source's may differ; `lineheat report` marks them".to_owned(),
+        );
     }
     let [before, after] = [0, 1].map(|side| load::queued(measures[side], views[side]).saturating_sub(levelled[side]));
     let is_same_way = (after > before) == (total.after > total.before);

@@ -40,8 +40,8 @@ extern "C" fn starts_stepped() {
 }
 
 pub struct Calibration {
-    emulated: u64,
-    stepped: u64,
+    emulated: u32,
+    stepped: u32,
     /// Removing them takes a while, which is better spent at the end.
     pub probes: Probes,
 }
@@ -61,7 +61,7 @@ impl Calibration {
                 offset: address.offset_in(mapping.addresses.start, mapping.offset),
                 cookie: site.into(),
             });
-            sites.insert(&site, &Site { roles: role::ANY_THREAD, line: 0, cost: 0 })?;
+            sites.insert(&site, &Site { roles: role::ANY_THREAD, line: 0, cost: 0, function: 0 })?;
         }
         let probes = uprobe::attach(object, PROGRAM, &elf, &points, ProbeScope::Processes(&[std::process::id()]))?;
         let [emulated, stepped] = functions.map(nanoseconds_a_call);
@@ -72,16 +72,16 @@ impl Calibration {
     }
 
     /// In nanoseconds.
-    pub fn cost(&self, handling: Handling) -> u64 {
+    pub fn cost(&self, handling: Handling) -> u32 {
         if handling == Handling::Emulated { self.emulated } else { self.stepped }
     }
 }
 
-fn nanoseconds_a_call(function: extern "C" fn()) -> u64 {
+fn nanoseconds_a_call(function: extern "C" fn()) -> u32 {
     let mut batches = [(); BATCHES].map(|()| {
         let start = clock::now();
         (0..HITS_IN_A_BATCH).for_each(|_| black_box(function)());
         clock::now() - start
     });
-    *batches.select_nth_unstable(BATCHES / 2).1 / HITS_IN_A_BATCH
+    (*batches.select_nth_unstable(BATCHES / 2).1 / HITS_IN_A_BATCH) as u32
 }

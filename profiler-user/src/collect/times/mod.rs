@@ -22,6 +22,7 @@ use crate::{
 use anyhow::{Context, Result, anyhow};
 use calibration::Calibration;
 use lineheat_records::times::{Site, Status, role};
+use rustc_hash::FxHashSet;
 use std::{os::fd::BorrowedFd, time::Duration};
 
 const PROGRAM: &str = "pass_site";
@@ -37,7 +38,8 @@ const TRACEPOINTS: [(&str, &str); 4] = [
 pub struct Settings<'a> {
     pub subject: &'a Subject,
     pub binary: &'a Binary,
-    pub plan: &'a Plan<'a>,
+    /// One for each function.
+    pub plans: &'a [Plan<'a>],
     /// How many different transitions the kernel has room for.
     pub map_entries: u32,
 }
@@ -62,7 +64,10 @@ enum Reach {
 impl<'a> LineTimer<'a> {
     pub fn new(settings: &'a Settings<'a>, target: &Target, pids: &[u32]) -> Result<Self> {
         uprobe::check_rights()?;
-        let (elf, planned) = (&settings.subject.elf, &settings.plan.probes);
+        let elf = &settings.subject.elf;
+        let of_functions = (0..).zip(settings.plans);
+        let planned =
+            Vec::from_iter(of_functions.flat_map(|(at, plan)| plan.probes.iter().map(move |probe| (at, probe))));
         let first_spare_site = planned.len() as u32;
         let (object, family) =
             load(first_spare_site + calibration::SITES, settings.map_entries, pids).map_err(|error| {
@@ -83,12 +88,11 @@ impl<'a> LineTimer<'a> {
             Reach::CommandAlone => (ProbeScope::Processes(pids), 0),
             Reach::Attached => (ProbeScope::Processes(pids), role::ANY_THREAD),
         };
-        let mut points = Vec::new();
-        for (index, probe) in (0..).zip(planned) {
-            sites.insert(
-                &index,
-                &Site { roles: probe.roles | filter, line: probe.line, cost: calibration.cost(probe.handling) },
-            )?;
+        let (mut points, mut trapped) = (Vec::new(), FxHashSet::default());
+        for (index, (function, probe)) in (0..).zip(planned) {
+            // Functions that share an instruction share its trap.
+            let cost = if trapped.insert(probe.offset) { calibration.cost(probe.handling) } else { 0 };
+            sites.insert(&index, &Site { roles: probe.roles | filter, line: probe.line, cost, function })?;
             points.push(Point { offset: probe.offset, cookie: index.into() });
         }
         let probes = uprobe::attach(&object, PROGRAM, elf, &points, scope)?.join(calibration.probes);
@@ -118,7 +122,7 @@ impl Collector for LineTimer<'_> {
     }
 
     fn finish(self, mut recorder: Recorder) -> Result<Collected<()>> {
-        let Self { settings: Settings { subject, binary, plan, .. }, pid, .. } = self;
+        let Self { settings: Settings { subject, binary, plans, .. }, pid, .. } = self;
         let Status { lost, children, .. } = self.status.get(&0)?.context("cannot read the counts from the kernel")?;
         set_live(&self.status, false)?;
         let mut transitions = Vec::new();
@@ -135,10 +139,15 @@ impl Collector for LineTimer<'_> {
             name: "all threads".to_owned(),
             process: String::new(),
         });
-        lines::fill(&mut recorder.builder, plan, &subject.elf, &transitions, bars);
+        lines::fill(
+            &mut recorder.builder,
+            plans,
+            &subject.elf,
+            &lines::Measured { transitions: &transitions, bars, is_complete: lost == 0 },
+        );
         recorder.builder.add(Key::of(Place::Lost, None), COUNT, Count::of(lost));
 
-        let mut warnings = plan.warnings.clone();
+        let mut warnings = Vec::from_iter(plans.iter().flat_map(|plan| plan.warnings.iter().cloned()));
         if lost != 0 {
             warnings
                 .push(format!("{lost} hits found the kernel's tables full, so counts are too low; give it less to do"));

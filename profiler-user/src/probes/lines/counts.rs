@@ -1,24 +1,49 @@
 //! How often each line and each copy ran, and which line came next.
 
-use super::Passage;
+use super::{Passage, statements::Statements};
 use crate::{
     code::Transfer,
     probes::{
         body::Place,
+        compiler::Build,
         graph::{Edge, Graph},
         plan::ProbedBody,
     },
+    profile::Shares,
 };
 use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 
+#[derive(Clone, Copy)]
+pub struct Count {
+    pub runs: u64,
+    /// Whether it is sure to be the source's.
+    pub is_exact: bool,
+}
+
 pub struct Counts {
-    pub calls: u64,
+    /// Of the copies that are not parts.
+    calls: Count,
+    /// How often the body was entered as a part, and how often it handed over to one.
+    as_part: u64,
+    handovers: u64,
     /// For each line of the body.
-    pub runs: Vec<u64>,
+    pub lines: Vec<Count>,
+    /// By number, the lines that have a mark here and no instruction.
+    pub codeless: Vec<(u32, Count)>,
     /// Between lines of the body.
     pub edges: BTreeMap<Edge, u64>,
+}
+
+/// `counts` is of each of the plan's bodies.
+pub fn calls_in_all(counts: &[Counts]) -> Count {
+    let sum = |of: fn(&Counts) -> u64| counts.iter().map(of).sum::<u64>();
+    let headless = sum(|counts| counts.as_part).saturating_sub(sum(|counts| counts.handovers));
+    Count {
+        runs: sum(|counts| counts.calls.runs) + headless,
+        is_exact: headless == 0 && counts.iter().all(|counts| counts.calls.is_exact),
+    }
 }
 
 pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Counts {
@@ -27,7 +52,7 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Counts {
     let mut nodes_of_line = vec![BTreeSet::new(); lines.len()];
     let mut nodes_of_copy = BTreeMap::<usize, BTreeSet<usize>>::new();
     for (index, block) in probed_body.blocks.iter().enumerate() {
-        let node = Some(counter.node(index)).filter(|node| counter.graph.visits.contains_key(node));
+        let node = Some(probed_body.node(index)).filter(|node| counter.graph.visits.contains_key(node));
         for &line in &block.lines {
             nodes_of_line[line].extend(node);
             nodes_of_copy.entry(lines[line].copy).or_default().extend(node);
@@ -38,10 +63,62 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Counts {
         let guarded = counter.guarded_entries(line, nodes);
         counter.graph.fewest_runs(nodes, |edge| cut.contains(edge) || guarded.contains(edge))
     };
-    Counts {
-        calls: nodes_of_copy.iter().map(|(&copy, nodes)| counter.calls(copy, nodes, passages)).sum(),
-        runs: nodes_of_line.iter().enumerate().map(runs).collect(),
+    let is_exact = probed_body.body.build == Build::Unoptimised;
+    let count = |runs| Count { runs, is_exact: is_exact || runs == 0 };
+    let visits = |&block: &usize| counter.graph.visits.get(&probed_body.node(block)).copied().unwrap_or(0);
+    let calls = nodes_of_copy.iter().map(|(&copy, nodes)| counter.calls(copy, nodes, passages)).sum();
+    let mut counts = Counts {
+        calls: Count { runs: calls, is_exact },
+        as_part: if probed_body.is_part() { counter.starts(passages) } else { 0 },
+        handovers: probed_body.handovers.iter().map(visits).sum(),
+        lines: nodes_of_line.iter().enumerate().map(runs).map(count).collect(),
+        codeless: Vec::new(),
         edges: counter.line_edges(passages),
+    };
+    counts.mend_by_marks(probed_body, &counter.graph);
+    counts
+}
+
+impl Counts {
+    fn mend_by_marks(&mut self, probed_body: &ProbedBody, graph: &Graph) {
+        let body = &probed_body.body;
+        let Some(file) = body.marks.first().map(|mark| &mark.file.spelling) else { return };
+        let mut copies = BTreeMap::<u32, Vec<usize>>::new();
+        for (index, line) in body.lines.iter().enumerate().filter(|(_, line)| line.file.spelling == *file) {
+            copies.entry(line.number).or_default().push(index);
+        }
+        let runs_of = |lines: &[usize]| lines.iter().map(|&line| self.lines[line].runs).sum();
+        let by_code = BTreeMap::from_iter(copies.iter().map(|(&number, lines)| (number, runs_of(lines))));
+        let statements = Statements::new(probed_body, graph, &by_code);
+        // A call that several lines share is on one of them, whose mark may never be passed.
+        let calling = probed_body
+            .blocks
+            .iter()
+            .enumerate()
+            .filter(|(index, block)| block.end.is_call() && graph.visits.contains_key(index));
+        let calling = FxHashSet::from_iter(calling.filter_map(|(_, block)| block.lines.last()));
+        for (number, count) in statements.counts() {
+            if !copies.contains_key(&number) {
+                self.codeless.push((number, Count { is_exact: count.is_exact && count.runs == 0, ..count }));
+            }
+            let is_shared_call = |lines: &[usize]| count.runs == 0 && lines.iter().any(|line| calling.contains(line));
+            if let Some(lines) = copies.get(&number).filter(|lines| !is_shared_call(lines)) {
+                // The copies of a line are added up in the end, so it matters only that those that ran keep a share.
+                let weights = Vec::from_iter(lines.iter().map(|&line| self.lines[line].runs + 1));
+                let mut shares = Shares::new(weights.iter().sum(), count.runs);
+                lines
+                    .iter()
+                    .zip(weights)
+                    .for_each(|(&line, weight)| self.lines[line] = Count { runs: shares.next(weight), ..count });
+            }
+        }
+        if body.is_wanted_itself {
+            // A recursive call that became a jump passes the first statement, and not the entry.
+            let agrees = statements.first_statement_runs() == Some(self.calls.runs);
+            self.calls.is_exact = agrees && !body.marks.iter().any(|mark| mark.has_stray_twin);
+        } else {
+            self.calls.runs = statements.entries(self.calls.runs).unwrap_or(self.calls.runs);
+        }
     }
 }
 
@@ -55,9 +132,9 @@ impl<'a> Counter<'a> {
     fn new(probed_body: &'a ProbedBody, passages: &[Passage]) -> Self {
         let mut counter = Self { probed_body, graph: Graph::default(), back_edges: FxHashSet::default() };
         for passage in passages {
-            let mut from = passage.from.map(|block| counter.node(block));
+            let mut from = passage.from.map(|block| probed_body.node(block));
             for block in passage.entered() {
-                let to = counter.node(block);
+                let to = probed_body.node(block);
                 if from != Some(to) || probed_body.blocks[block].inlined_loop.is_none() {
                     counter.graph.add(from, to, passage.totals.count);
                 }
@@ -71,13 +148,8 @@ impl<'a> Counter<'a> {
             nearest_first.extend(&probed_body.blocks[block].successors);
         }
         let roots = nearest_first.into_iter().chain(0..probed_body.blocks.len());
-        counter.back_edges = counter.graph.back_edges(roots.map(|block| counter.node(block)));
+        counter.back_edges = counter.graph.back_edges(roots.map(|block| probed_body.node(block)));
         counter
-    }
-
-    /// A loop of inlined code is one node, since its rounds are not the line's.
-    fn node(&self, block: usize) -> usize {
-        self.probed_body.blocks[block].inlined_loop.unwrap_or(block)
     }
 
     /// The edges across which no run of a line goes on. Where an interpreter's
@@ -120,15 +192,19 @@ impl<'a> Counter<'a> {
         copy == body.host || self.graph.all_in_loop(edge, ends_in_copy)
     }
 
+    /// How often the body was entered at its start.
+    fn starts(&self, passages: &[Passage]) -> u64 {
+        let is_start =
+            |passage: &&Passage| passage.from.is_none() && passage.entered().next() == Some(self.probed_body.entry);
+        passages.iter().filter(is_start).map(|passage| passage.totals.count).sum()
+    }
+
     fn calls(&self, copy: usize, nodes: &BTreeSet<usize>, passages: &[Passage]) -> u64 {
         let body = &self.probed_body.body;
         if body.unit.instances[copy].is_continuation {
             0
         } else if copy == body.host {
-            let starts = passages
-                .iter()
-                .filter(|passage| passage.from.is_none() && passage.entered().next() == Some(self.probed_body.entry));
-            starts.map(|passage| passage.totals.count).sum()
+            self.starts(passages)
         } else {
             let has_copy = |edge: Edge| !self.graph.all_in_loop(edge, |node| !nodes.contains(&node));
             let own_loops = self.back_edges.iter().filter(|&&edge| has_copy(edge) && self.is_loop_in(copy, edge));
@@ -145,7 +221,7 @@ impl<'a> Counter<'a> {
             let mut last_of_copy: FxHashMap<usize, usize> = first_lines.map(|&line| (lines[line].copy, line)).collect();
             let mut from = passage.from;
             for block in passage.entered() {
-                let edge = from.replace(block).map(|from| (self.node(from), self.node(block)));
+                let edge = from.replace(block).map(|from| (self.probed_body.node(from), self.probed_body.node(block)));
                 if let Some(edge) = edge.filter(|edge| self.back_edges.contains(edge)) {
                     last_of_copy.retain(|&copy, _| self.is_loop_in(copy, edge));
                     let is_only = |line: usize, node: usize| blocks[node].lines.iter().all(|&other| other == line);

@@ -1,23 +1,30 @@
 //! From the transitions that the kernel counted to lines, their times and the edges between them.
 
 mod counts;
+mod statements;
 mod times;
 
-use super::{Plan, body::Line, plan::ProbedBody};
+use super::{Plan, body::Line, catalog::Role, plan::ProbedBody};
 use crate::{
     elf::{ElfAddr, ElfFile},
     profile::{
         Builder, Flow, Frame, Id, Key, LocationId, ModuleId, Names, ThreadId,
-        flow::{COUNT, Edge, TIME},
+        flow::{COUNT, Calls, Edge, LineFlow, TIME},
     },
     symbolize::{
         self,
         dwarf::{DwarfFrame, FunctionName},
     },
 };
-use lineheat_records::times::{Bar, RETURNED, Totals, Transition, middle_of};
+use counts::Count;
+use lineheat_records::times::{Bar, RETURNED, Totals, Transition, WHOLE_CALL, middle_of};
 use rustc_hash::FxHashMap;
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    iter,
+    sync::Arc,
+};
+use zerocopy::FromZeros;
 
 /// One transition, as the blocks that it ran through.
 struct Passage {
@@ -38,67 +45,58 @@ impl Passage {
     }
 }
 
+/// What the kernel counted. Sites are numbered through the plans in turn.
+pub struct Measured<'a> {
+    pub transitions: &'a [(Transition, Totals)],
+    /// `None` if the histograms are not whole.
+    pub bars: Option<&'a [(Bar, i64)]>,
+    /// Whether every hit was counted.
+    pub is_complete: bool,
+}
+
+type Histograms = FxHashMap<(u32, u32), Vec<(u64, i64)>>;
+
 /// Fills a profile that has its metrics, one module and one thread.
-pub fn fill(
-    builder: &mut Builder,
-    plan: &Plan,
-    elf: &ElfFile,
-    transitions: &[(Transition, Totals)],
-    bars: Option<&[(Bar, i64)]>,
-) {
-    let mut filler = Filler {
-        names: Names::of(&builder.profile),
-        builder,
-        function: FunctionName { text: plan.function.path.as_str().into(), qualified: true },
-        locations: FxHashMap::default(),
-        elf,
-    };
-    let mut flow = Flow::default();
-    let (mut edges, mut times) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, times::Time>::new());
-    for (probed_body, passages) in plan.bodies.iter().zip(passages(plan, transitions, bars.unwrap_or_default())) {
-        let (counts, line_times) = (counts::of(probed_body, &passages), times::of(probed_body, &passages));
-        let lines = probed_body.body.lines.iter().zip(&counts.runs);
-        let locations: Vec<_> = lines.map(|(line, &runs)| filler.count(line, runs)).collect();
-        for (location, time) in locations.iter().zip(line_times) {
-            location.inspect(|&location| times.entry(location).or_default().add(time));
-        }
-        for ((from, to), count) in counts.edges {
-            locations[from].zip(locations[to]).inspect(|&edge| *edges.entry(edge).or_default() += count);
-        }
-        flow.calls += counts.calls;
+pub fn fill(builder: &mut Builder, plans: &[Plan], elf: &ElfFile, measured: &Measured) {
+    let mut histograms = Histograms::default();
+    for &(Bar { transition, bucket }, runs) in measured.bars.unwrap_or_default() {
+        histograms.entry((transition.from, transition.to)).or_default().push((middle_of(bucket), runs));
     }
-    flow.edges = edges.into_iter().map(|((from, to), count)| Edge { from, to, count }).collect();
-    for (location, time) in times {
-        filler.values(location)[TIME] = time.elapsed.saturating_sub(time.overhead);
-        let timed = filler.values(location)[COUNT].saturating_sub(time.untimed);
-        flow.durations
-            .extend(time.durations(timed).filter(|_| bars.is_some()).map(|(length, runs)| (location, length, runs)));
-        flow.longest.push((location, time.longest));
-        flow.resolution.push((location, time.resolution));
-        flow.untimed.extend((time.untimed != 0).then_some((location, time.untimed)));
+    let names = Names::of(&builder.profile);
+    let mut filler = Filler { names, builder, flow: Flow::default(), locations: FxHashMap::default(), elf, measured };
+    let mut first_site = 0;
+    for (index, plan) in (0..).zip(plans) {
+        let passages = passages(plan, first_site, measured.transitions, &mut histograms);
+        let calls = filler.add_lines(plan, &passages);
+        let whole = measured.transitions.iter().find(|(whole, _)| (whole.from, whole.to) == (WHOLE_CALL, index));
+        let histogram = histograms.remove(&(WHOLE_CALL, index)).unwrap_or_default();
+        filler.add_calls(plan, calls, whole.map(|&(_, totals)| totals), histogram);
+        first_site += plan.probes.len() as u32;
     }
-    filler.builder.profile.flow = Some(flow);
+    filler.builder.profile.flow = Some(filler.flow);
 }
 
 /// For each probed body.
-fn passages(plan: &Plan, transitions: &[(Transition, Totals)], bars: &[(Bar, i64)]) -> Vec<Vec<Passage>> {
-    let mut histograms = FxHashMap::<_, Vec<_>>::default();
-    for &(Bar { transition, bucket }, runs) in bars {
-        histograms.entry((transition.from, transition.to)).or_default().push((middle_of(bucket), runs));
-    }
+fn passages(
+    plan: &Plan,
+    first_site: u32,
+    transitions: &[(Transition, Totals)],
+    histograms: &mut Histograms,
+) -> Vec<Vec<Passage>> {
     let mut all: Vec<Vec<Passage>> = plan.bodies.iter().map(|_| Vec::new()).collect();
     let mut routes = FxHashMap::default();
     let mut route = |index: usize, probed_body: &ProbedBody, from: usize, to: usize| {
         let routes = routes.entry((index, from)).or_insert_with(|| probed_body.routes_from(from));
         routes.passed.get(&to).cloned()
     };
-    for &(transition, totals) in transitions {
-        let [from, to] = [transition.from, transition.to].map(|site| plan.owners.get(site as usize).copied());
+    for &(transition, totals) in transitions.iter().filter(|(transition, _)| transition.from != WHOLE_CALL) {
+        let owner = |site: u32| plan.owners.get(site.checked_sub(first_site)? as usize).copied();
+        let [from, to] = [transition.from, transition.to].map(owner);
         let Some((index, _)) = to.or(from.filter(|_| transition.to == RETURNED)) else {
             continue;
         };
         let probed_body = &plan.bodies[index];
-        // Only a call that was abandoned, and not found out, leads from one body to another.
+        // A jump to a split-off part leads from one body to another, as does a call that was abandoned unseen.
         let [from, to] = [from, to].map(|end| end.filter(|&(owner, _)| owner == index).map(|(_, block)| block));
         let passed = match (from, to) {
             (Some(from), Some(to)) => route(index, probed_body, from, to),
@@ -118,21 +116,99 @@ fn passages(plan: &Plan, transitions: &[(Transition, Totals)], bars: &[(Bar, i64
 struct Filler<'a> {
     builder: &'a mut Builder,
     names: Names,
-    function: FunctionName,
+    flow: Flow,
     locations: FxHashMap<Frame, LocationId>,
     elf: &'a ElfFile,
+    measured: &'a Measured<'a>,
 }
 
 impl Filler<'_> {
+    /// Returns how often the function was called.
+    fn add_lines(&mut self, plan: &Plan, passages: &[Vec<Passage>]) -> Count {
+        let (mut edges, mut times) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, times::Time>::new());
+        let function = FunctionName { text: plan.function.path.as_str().into(), qualified: true };
+        let counts =
+            Vec::from_iter(plan.bodies.iter().zip(passages).map(|(body, passages)| counts::of(body, passages)));
+        let is_complete = self.measured.is_complete && plan.warnings.is_empty();
+        let mut doubtful = BTreeSet::new();
+        let all_lines = plan.bodies.iter().flat_map(|probed_body| &probed_body.body.lines);
+        let with_code = FxHashMap::from_iter(all_lines.map(|line| ((&line.file.spelling, line.number), line)));
+        for ((probed_body, passages), counts) in plan.bodies.iter().zip(passages).zip(&counts) {
+            // Declarations have marks too, so a line is shown only if some copy has instructions for it.
+            let codeless = counts.codeless.iter().filter_map(|(number, count)| {
+                Some((*with_code.get(&(&probed_body.body.marks.first()?.file.spelling, *number))?, count))
+            });
+            let mut locations = Vec::new();
+            for (line, count) in probed_body.body.lines.iter().zip(&counts.lines).chain(codeless) {
+                locations.push(self.count(&function, line, count.runs));
+                doubtful.extend((!count.is_exact || !is_complete).then_some((&line.file.spelling, line.number)));
+            }
+            let line_times = times::of(probed_body, passages).into_iter().chain(iter::repeat_with(Default::default));
+            for (location, time) in locations.iter().zip(line_times) {
+                location.inspect(|&location| times.entry(location).or_default().add(time));
+            }
+            for (&(from, to), count) in &counts.edges {
+                locations[from].zip(locations[to]).inspect(|&edge| *edges.entry(edge).or_default() += count);
+            }
+        }
+        self.flow.edges.extend(edges.into_iter().map(|((from, to), count)| Edge { from, to, count }));
+        for (location, time) in times {
+            let profile = &self.builder.profile;
+            let line = profile.locations[location].frames[0].source_line();
+            let is_doubtful =
+                line.is_none_or(|(file, number)| doubtful.contains(&(&profile.files[file].spelling, number)));
+            self.flow.doubtful.extend(is_doubtful.then_some(location));
+            self.add_time(location, &time);
+        }
+        let calls = counts::calls_in_all(&counts);
+        Count { is_exact: calls.is_exact && is_complete, ..calls }
+    }
+
+    fn add_time(&mut self, location: LocationId, time: &times::Time) {
+        self.values(location)[TIME] = time.elapsed.saturating_sub(time.overhead);
+        let timed = self.values(location)[COUNT].saturating_sub(time.untimed);
+        let (flow, durations) = (&mut self.flow, time.durations(timed).filter(|_| self.measured.bars.is_some()));
+        flow.durations.extend(durations.map(|(length, runs)| (location, length, runs)));
+        flow.longest.push((location, time.longest));
+        flow.resolution.push((location, time.resolution));
+        flow.untimed.extend((time.untimed != 0).then_some((location, time.untimed)));
+    }
+
+    fn add_calls(&mut self, plan: &Plan, calls: Count, whole: Option<Totals>, histogram: Vec<(u64, i64)>) {
+        let Totals { count: ended, elapsed, overhead, longest } = whole.unwrap_or_else(FromZeros::new_zeroed);
+        // An inlined copy that is scattered ends several times a call.
+        let timed = ended.min(calls.runs);
+        let time = times::Time { histogram: histogram.into_iter().collect(), ..Default::default() };
+        let runs = LineFlow {
+            count: calls.runs,
+            is_doubtful: !calls.is_exact,
+            time: elapsed.saturating_sub(overhead),
+            untimed: calls.runs - timed,
+            bound: overhead,
+            longest_piece: longest,
+            durations: time.durations(timed).filter(|_| self.measured.bars.is_some()).collect(),
+            ..LineFlow::default()
+        };
+        self.flow.calls += calls.runs;
+        let (function, is_resumed) = (plan.function.path.clone(), plan.function.role == Role::Resumed);
+        self.flow.functions.push(Calls { function, is_resumed, runs });
+    }
+
     /// Returns the line's location, if it ran.
-    fn count(&mut self, line: &Line, runs: u64) -> Option<LocationId> {
+    fn count(&mut self, function: &FunctionName, line: &Line, runs: u64) -> Option<LocationId> {
         let (module, address) = (ModuleId::new(0), ElfAddr(line.address));
         let offset = self.elf.segments.offset_of(address).filter(|_| runs != 0)?;
         let frame =
-            DwarfFrame { function: Some(self.function.clone()), file: Some(Arc::clone(&line.file)), line: line.number };
+            DwarfFrame { function: Some(function.clone()), file: Some(Arc::clone(&line.file)), line: line.number };
         let frame = symbolize::intern(&frame, module, &mut self.names, &mut self.builder.profile);
-        let location =
-            *self.locations.entry(frame).or_insert_with(|| self.builder.location(module, offset, Some(address)));
+        let location = *self.locations.entry(frame).or_insert_with(|| {
+            let location = self.builder.location(module, offset, Some(address));
+            // An address stands for one line. In code that one timed function inlines from another, it is taken.
+            match self.builder.profile.locations[location].is_resolved() {
+                true => self.builder.location_of_frames(module, vec![frame]),
+                false => location,
+            }
+        });
         self.builder.profile.locations[location].frames = vec![frame];
         self.values(location)[COUNT] += runs;
         Some(location)

@@ -15,7 +15,7 @@ pub struct Time {
     /// Runs that ended in a call from which no probe was reached.
     pub untimed: u64,
     /// Runs by their length.
-    histogram: BTreeMap<u64, i64>,
+    pub histogram: BTreeMap<u64, i64>,
 }
 
 impl Time {

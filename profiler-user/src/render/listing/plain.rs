@@ -1,7 +1,14 @@
 //! The annotated text that goes into files and pipes.
 
 use super::{Filter, Listing};
-use crate::{console::printable, profile::ModuleId, render::Report};
+use crate::{
+    console::printable,
+    profile::{
+        ModuleId,
+        flow::{COUNT, METRICS},
+    },
+    render::Report,
+};
 use std::io::{self, Write};
 
 impl Listing<'_> {
@@ -38,7 +45,23 @@ impl Listing<'_> {
                 }
             }
         }
+        // The margin has no room for a tilde, and a line in between would move the others.
+        let doubtful = self.doubtful_lines();
+        if !doubtful.is_empty() {
+            let lines = Vec::from_iter(doubtful.iter().map(u32::to_string)).join(", ");
+            write_line(&[
+                format!("//In optimised code, these lines' counts may not be the source's: {lines}\n").as_bytes()
+            ])?;
+        }
         Ok(ended)
+    }
+
+    fn doubtful_lines(&self) -> Vec<u32> {
+        let Report { profile, view, .. } = *self.report;
+        let counts_runs = view.margin.iter().any(|&metric| profile.metrics[metric].name == METRICS[COUNT]);
+        let flows = (counts_runs && profile.has_doubtful_counts()).then(|| profile.flow_by_line()).unwrap_or_default();
+        let is_doubtful = |line: &u32| flows.get(&(self.costs.file, *line)).is_some_and(|flow| flow.is_doubtful);
+        self.wanted.iter().copied().filter(is_doubtful).collect()
     }
 }
 

@@ -47,9 +47,13 @@ pub struct Terminal<'a> {
 impl<'a> Terminal<'a> {
     pub fn new(listing: &'a Listing<'a>, screen: Screen) -> Self {
         let (report, profile) = (listing.report, listing.report.profile);
-        let mut columns: Vec<(String, Value)> = Vec::new();
+        let (mut columns, flows) = (Vec::<(String, Value)>::new(), Rc::new(profile.flow_by_line()));
         for (index, metric) in report.shown_metrics().into_iter().map(|index| (index, &profile.metrics[index])) {
-            let value = move |_, cost: &Cost| (cost.own[index] != 0).then(|| report.amount(index, cost.own[index]));
+            let counts = (metric.name == METRICS[COUNT]).then(|| Rc::clone(&flows));
+            let value = move |line, cost: &Cost| {
+                let flow = counts.as_ref().and_then(|flows| flows.get(&(listing.costs.file, line)));
+                (cost.own[index] != 0).then(|| flow.map_or_else(|| report.amount(index, cost.own[index]), flow::count))
+            };
             columns.push((
                 if profile.metrics.len() == 1 && !metric.accuracy.has_variances() {
                     report.noun()
@@ -63,7 +67,6 @@ impl<'a> Terminal<'a> {
             let value = |_, cost: &Cost| Some(format!("{:.1}%", report.percent(cost.total.margin)));
             columns.push(("total".to_owned(), Box::new(value)));
         }
-        let flows = Rc::new(profile.flow_by_line());
         if !flows.is_empty() {
             // A sum of times says little without their resolution, which these two show.
             columns.retain(|(heading, _)| heading != METRICS[TIME]);

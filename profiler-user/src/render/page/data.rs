@@ -105,6 +105,8 @@ struct Timing {
     longest: u64,
     /// Whether those three are lower bounds.
     is_in_pieces: bool,
+    /// Whether its count is.
+    is_doubtful: bool,
     /// The least time that can be told, for one run and for all.
     resolution: u64,
     bound: u64,
@@ -209,7 +211,12 @@ impl<'a> Page<'a> {
         Data {
             title: printable(profile.title()),
             warnings: profile.warnings().into_iter().map(printable).collect(),
-            notes: self.notes(&samples).into_iter().map(printable).collect(),
+            notes: self
+                .notes(&samples)
+                .into_iter()
+                .chain(crate::render::flow::remarks(profile))
+                .map(printable)
+                .collect(),
             opens_on_everything: extras.opens_on_everything,
             metrics: metrics::of(profile),
             ranked: view.ranked,
@@ -286,6 +293,7 @@ fn timing((&(file, line), flow): (&SourceLine, &LineFlow)) -> Timing {
         p99: flow.percentile(99),
         longest: flow.longest(),
         is_in_pieces: flow.is_in_pieces(),
+        is_doubtful: flow.is_doubtful,
         resolution: flow.resolution(),
         bound: flow.bound,
         untimed: flow.untimed,

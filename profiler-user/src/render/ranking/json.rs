@@ -19,6 +19,9 @@ pub fn write(out: &mut dyn Write, ranking: &Ranking) -> io::Result<()> {
         if profile.flow.is_some() {
             object["below_resolution"] = ranking.is_bound(row).into();
         }
+        if ranking.resolutions.is_doubtful(subject) {
+            object["count_in_doubt"] = true.into();
+        }
         let waits = ranking.causes.get(subject).map(|causes| json!(Waits::of(profile, causes)));
         for (name, value) in waits.iter().filter_map(Value::as_object).flatten() {
             object[name] = value.clone();

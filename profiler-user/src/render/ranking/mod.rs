@@ -1,7 +1,7 @@
 //! `report`'s table.
 
 use super::{
-    Format, Report, markdown,
+    Format, Report, flow, markdown,
     paint::{self, Screen},
     paths,
     resolution::{self, Resolutions},
@@ -239,6 +239,7 @@ impl<'a> Ranking<'a> {
         if report.is_by_wall_time() {
             lines.extend(wall::overview(report));
         }
+        lines.extend(flow::remarks(profile));
         if !view.focus.is_empty() {
             lines.push("Lines in focus pay for what they call; --no-focus charges it where it fell.".to_owned());
         }

@@ -6,7 +6,7 @@ use bstr::BString;
 use rustc_hash::FxHashMap;
 use std::{ops::Range, sync::Arc};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Position {
     /// An index into the unit's file table.
     pub file: u64,
@@ -17,6 +17,8 @@ pub struct Row {
     /// Empty when the next row has the same address, and so replaces this one.
     pub addresses: Range<u64>,
     pub position: Position,
+    pub column: u64,
+    pub is_statement: bool,
 }
 
 pub struct FileName {
@@ -42,6 +44,11 @@ impl DebugInfo<'_> {
                         file: row.file_index(),
                         line: row.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0),
                     },
+                    column: match row.column() {
+                        gimli::ColumnType::LeftEdge => 0,
+                        gimli::ColumnType::Column(column) => column.get(),
+                    },
+                    is_statement: row.is_stmt(),
                 }),
                 Some(_) => {}
             }

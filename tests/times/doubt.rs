@@ -1,0 +1,97 @@
+//! Counts in optimised code: the source's where that can be known, and marked where not.
+
+use super::{EVERY_FUNCTION, Timed, branches, built, by_gcov, calls, number};
+use crate::support::Sandbox;
+
+#[test]
+fn what_is_shown_as_exact_is_gcovs_count() {
+    let by_gcov = by_gcov(&Sandbox::with(&["branches.c"]));
+    for (compiler, least) in [("gcc -O1", 2), ("gcc -O2", 2), ("gcc -O3", 2), ("gcc -Os", 2), ("clang-19 -O2", 0)] {
+        let sandbox = branches(compiler);
+        let timed = Timed::run(&sandbox, "branches.c", "-f classify -f tangle -f work -f main -- ./p 700");
+        let exact = timed.json.rows().filter(|row| row["count_in_doubt"].is_null());
+        let pairs = exact.filter_map(|row| Some((row, *by_gcov.get(&number(&row["line"]))?)));
+        let checked = pairs.map(|(row, count)| assert_eq!(row["values"]["count"], count, "{compiler}: {row}")).count();
+        assert!(checked >= least, "{compiler}: {checked} exact in {}", timed.json);
+    }
+}
+
+#[test]
+fn optimised_code_that_follows_its_source_is_exact() {
+    let sandbox = calls("gcc -O2");
+    let timed = Timed::run(&sandbox, "calls.c", "-f nap -- ./p nap");
+    for row in [timed.row("before the nap"), timed.row("one nap"), &timed.json.value["functions"][0]] {
+        assert!(row["count_in_doubt"].is_null(), "{}", timed.json);
+    }
+}
+
+#[test]
+fn a_line_before_a_loop_counts_once_though_the_loop_has_its_instructions() {
+    let source = r#"#include <map>
+        #include <string>
+        #include <vector>
+        static std::vector<std::string> names(int n) {
+            std::vector<std::string> out;
+            for (int i = 0; i < n; i++) out.push_back("a-name-too-long-to-be-inline-" + std::to_string(i * 7919 % n));
+            return out;
+        }
+        __attribute__((noipa)) size_t tally(int rounds) {
+            auto *kept = new std::map<std::string, int>; // once
+            for (int round = 0; round < rounds; round++)
+                for (auto &name : names(200))
+                    (*kept)[name] += round; // often
+            return kept->size();
+        }
+        int main() { tally(2); }"#;
+    let sandbox = built("p.cpp", source, "g++ -g -O2 p.cpp -o p");
+    Timed::run(&sandbox, "p.cpp", "-f tally -- ./p").has(1, &[("once", 1), ("often", 400)]);
+}
+
+#[test]
+fn calls_count_once_for_a_function_in_parts() {
+    let source = r#"#include <stdio.h>
+        volatile int level;
+        static void report(int on, int n) {
+            if (!on) return;
+            for (int i = 0; i < n; i++) printf("%d %d %d\n", i, n, level), fflush(stdout), level = i * n; // rest
+            printf("%d\n", level), fflush(stdout), puts("done"), fflush(stderr), printf("%d %d\n", n, level);
+        }
+        __attribute__((noipa)) void unknown(int on) { report(on, level + 1), level = 0; }
+        __attribute__((noipa)) void last(int on) { report(on, level + 1); }
+        __attribute__((noipa)) void known(void) { report(1, level + 1), level = 0; }
+        int main(void) { for (int i = 0; i < 10; i++) unknown(i % 2), last(i % 2), known(); }"#;
+    let sandbox = built("p.c", source, "gcc -g -O2 p.c -o p; nm p | grep report.part");
+    Timed::run(&sandbox, "p.c", "-f report -- ./p").has(30, &[]);
+}
+
+#[test]
+fn unoptimised_code_is_known_whatever_built_it() {
+    let source =
+        "fn main() {\n let n = std::hint::black_box(3);\n for _ in 0..n {\n std::thread::yield_now(); // body\n }\n}";
+    for (flags, is_doubtful) in [("", false), ("-O", true)] {
+        let sandbox = built("p.rs", source, &format!("rustc -g {flags} p.rs"));
+        let timed = Timed::run(&sandbox, "p.rs", "-f p::main -- ./p");
+        assert_eq!(timed.row("body")["count_in_doubt"] == true, is_doubtful, "{}", timed.json);
+    }
+    for compiler in ["clang-19", "gcc -gno-record-gcc-switches"] {
+        let outcome = branches(compiler).sh(&format!("lineheat times {EVERY_FUNCTION}"));
+        assert!(!outcome.stdout.contains('~'), "{outcome}");
+    }
+}
+
+#[test]
+fn doubt_is_shown_in_every_output() {
+    let sandbox = branches("clang-19 -O2");
+    let timed = Timed::run(&sandbox, "branches.c", "-f classify --save saved --dot flow.dot -- ./p 30");
+    timed.json.outcome.prints(" ~60 ").prints("was called ~60 times").prints("A count marked ~ is of optimised code");
+    assert_eq!(timed.json.value["functions"][0]["count_in_doubt"], true, "{}", timed.json);
+    sandbox.sh("lineheat merge saved saved -o both; dot -Tsvg flow.dot").prints("~60 runs");
+    let words = "these lines' counts may not be the source's";
+    sandbox.sh("cat profile-*/source/$PWD/branches.c").prints(words);
+    sandbox.sh("lineheat annotate both -p --color always").prints(" ~120 ");
+    sandbox.sh("lineheat report both").prints(" ~120 ").prints("A count marked ~");
+    sandbox.sh("lineheat report both --by function --format json").prints(r#""count_in_doubt":true"#);
+    sandbox.sh("lineheat export both --format callgrind -o -").prints(words);
+    sandbox.sh("lineheat export both --format folded -o -").says("the source's may differ");
+    sandbox.sh("lineheat diff saved both --metric count").says("the source's may differ");
+}

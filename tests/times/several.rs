@@ -1,0 +1,46 @@
+//! Whole calls, and several functions in one run.
+
+use super::{MILLISECOND, Timed, built, number};
+
+const SOURCE: &str = "int usleep(unsigned);
+    volatile int sink;
+    static inline void tick(int n) {
+        sink = n; // ticks
+    }
+    __attribute__((noipa)) void step(int n) {
+        usleep(n % 50 ? 1000 : 80000); // sleeps
+    }
+    __attribute__((noipa)) void walk(int steps) {
+        for (int n = 0; n < steps; n++) {
+            tick(n); // inlines
+            step(n); // calls
+        }
+    }
+    int main() { walk(100), walk(100); }";
+
+#[test]
+fn each_function_has_its_own_calls_with_their_median_and_p99() {
+    for compiler in ["gcc -O0", "gcc -O2"] {
+        let sandbox = built("p.c", SOURCE, &format!("{compiler} -g p.c -o p"));
+        let timed = Timed::run(&sandbox, "p.c", "-f step -f walk -f tick -f step --save saved -- ./p");
+        timed.has(402, &[("ticks", 200), ("sleeps", 200), ("inlines", 200), ("calls", 200)]);
+        timed
+            .json
+            .outcome
+            .prints("Most of the time in walk went to")
+            .prints("step was called 200 times.\nEach call: average");
+        let json = sandbox.profile("lineheat annotate saved $JSON");
+        let [step, walk, tick] = &json.value["functions"].as_array().unwrap()[..] else { panic!("{json}") };
+        assert_eq!([step, walk, tick].map(|function| number(&function["calls"])), [200, 2, 200], "{json}");
+        let [median, p99] = ["median_ns", "p99_ns"].map(|field| number(&step[field]));
+        assert!((MILLISECOND * 9 / 10..20 * MILLISECOND).contains(&median) && p99 > 70 * MILLISECOND, "{json}");
+        assert!(number(&walk["median_ns"]) > 230 * MILLISECOND && step["untimed"] == 0, "{json}");
+        sandbox.sh("lineheat report saved").prints("walk was called 2 times");
+    }
+}
+
+#[test]
+fn too_many_functions_are_refused() {
+    let sandbox = built("p.c", SOURCE, "gcc -g p.c -o p");
+    sandbox.run(&format!("lineheat times {} -- ./p", "-f step ".repeat(17))).refuses(2, "can time 16 functions");
+}
