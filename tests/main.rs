@@ -1,8 +1,10 @@
 //! End-to-end tests of the built binary. `cargo xtask test` gets what they need and runs them.
 
 mod answer;
+mod foreign;
 mod harmless;
 mod heap;
+mod live;
 mod memtrace;
 mod sampling;
 mod saved;

@@ -2,6 +2,7 @@
 //! progress bars.
 
 use bstr::ByteSlice;
+use indexmap::IndexSet;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use log::{Level, LevelFilter};
 use rustix::{
@@ -93,7 +94,7 @@ pub fn progress_bar(template: &str, label: &str) -> ProgressBar {
 }
 
 /// The messages that are kept back, each with its kind, while any are.
-static HELD: Mutex<Option<Vec<(&str, String)>>> = Mutex::new(None);
+static HELD: Mutex<Option<IndexSet<(&str, String)>>> = Mutex::new(None);
 
 /// Keeps messages back until they are taken. Those that are left are written when it is dropped.
 pub struct Held(());
@@ -101,14 +102,14 @@ pub struct Held(());
 impl Held {
     /// Under `-v` nothing is kept back.
     pub fn start() -> Self {
-        *HELD.lock().unwrap_or_else(PoisonError::into_inner) = (!log::log_enabled!(Level::Info)).then(Vec::new);
+        *HELD.lock().unwrap_or_else(PoisonError::into_inner) = (!log::log_enabled!(Level::Info)).then(IndexSet::new);
         Self(())
     }
 
     /// Each once. Later messages are written at once.
     pub fn take(&self) -> Vec<(&'static str, String)> {
         let held = HELD.lock().unwrap_or_else(PoisonError::into_inner).take();
-        indexmap::IndexSet::<_>::from_iter(held.unwrap_or_default()).into_iter().collect()
+        held.into_iter().flatten().collect()
     }
 }
 
@@ -124,7 +125,8 @@ pub const WARNING: &str = "warning: ";
 /// Writes one line to standard error. One of no kind is never kept back.
 pub fn message(kind: &'static str, text: &str) {
     if let Some(held) = HELD.lock().unwrap_or_else(PoisonError::into_inner).as_mut().filter(|_| !kind.is_empty()) {
-        return held.push((kind, text.to_owned()));
+        held.insert((kind, text.to_owned()));
+        return;
     }
     write_error(&format!("lineheat: {kind}{}\n", printable(text)));
 }

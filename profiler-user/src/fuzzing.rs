@@ -4,15 +4,20 @@ use crate::{
     analysis::{self, Focus, Merger, Selection, View},
     collect::sampling::events,
     elf::{ElfAddr, ElfFile, Symbols},
-    export,
+    export, import,
     kernel::perf,
-    locate::DebugFiles,
+    locate::{DebugFiles, Finder, SearchPaths},
     process::procfs,
     profile::{path, text},
     render::{self, Report, listing},
+    signals::Signals,
     store, symbolize,
 };
-use std::{io, time::Duration};
+use std::{
+    io,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 pub use crate::collect::memtrace::fuzz as trace;
 
@@ -57,6 +62,15 @@ pub fn elf(data: &[u8]) {
     }
 }
 
+/// A file of perf's or of pprof's.
+pub fn import(data: &[u8]) {
+    static FINDER: LazyLock<Arc<Finder>> = LazyLock::new(|| {
+        Arc::new(Finder::new(SearchPaths { offline: true, ..SearchPaths::default() }, Signals::catch().unwrap()))
+    });
+    let source = import::Source { finder: Arc::clone(&FINDER), name: String::new(), written: None };
+    let _ = import::read(data, io::Cursor::new(data), &source);
+}
+
 /// A saved profile, whole or just its unpacked body, and all that is made of one.
 pub fn profile(data: &[u8]) {
     let decoded = || (1..=2).find_map(|version| store::decode(version, data).ok());
@@ -69,9 +83,10 @@ pub fn profile(data: &[u8]) {
         Report::new(&profile, &view),
         render::paint::Screen { is_terminal: true, has_color: false, width: Some(60), height: None },
     );
-    for write in [export::pprof::write, export::callgrind::write, export::folded::write] {
+    for write in [export::callgrind::write, export::folded::write] {
         write(out, &profile, &view).unwrap();
     }
+    export::pprof::write(out, &profile, &view, export::pprof::Reader::Person(&|_| None)).unwrap();
     render::page::Page::new(&profile, &Selection::default()).write(out, &Default::default()).unwrap();
     render::json::write(out, &report).and(render::summary::write(out, screen, &report)).unwrap();
     for listing in

@@ -11,9 +11,12 @@ mod export;
 mod files;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod import;
 mod kernel;
 mod limits;
 mod locate;
+mod network;
+mod pprof;
 mod probes;
 mod process;
 mod profile;

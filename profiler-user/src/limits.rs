@@ -10,6 +10,11 @@ pub const PERF_MAP_BYTES: u64 = 1 << 30;
 pub const PROFILE_BYTES: u64 = 4 << 30;
 /// The entries of any one list in a saved profile.
 pub const PROFILE_ROWS: u64 = 1 << 28;
+/// A pprof file, once unpacked, and the entries of all its lists.
+pub const PPROF_BYTES: u64 = 256 << 20;
+pub const PPROF_ROWS: usize = 1 << 23;
+/// The events in a file of perf's, and the sample types in one of pprof's.
+pub const IMPORTED_METRICS: usize = 256;
 /// Files indexed under each `--source-dir`.
 pub const SOURCE_DIR_ENTRIES: usize = 1_000_000;
 

@@ -69,3 +69,67 @@ fn folded() {
         [json.sum("timer.profile", |row| row["function"] == "leaf")]
     );
 }
+
+#[test]
+fn pprof_knows_the_program_its_time_and_its_instructions() {
+    for flags in ["-no-pie", "-pie"] {
+        let sandbox = Sandbox::built("callers.c", &format!("gcc -g -O2 {flags} callers.c -o callers -pthread"));
+        sandbox.sh("lineheat -g --save saved -- ./callers memcpy; lineheat export saved --format pprof -o copying
+            lineheat --save saved -- ./callers split; lineheat export saved --format pprof -o exported");
+        let pprof = |arguments: &str| sandbox.sh(&format!("HOME=$PWD go tool pprof {arguments}"));
+        pprof("-sample_index=cpu -top copying")
+            .prints("File: callers")
+            .prints("Type: cpu")
+            .prints("Duration: ")
+            .prints("ms");
+        pprof("-raw exported").prints(&format!("s={}", sandbox.line_of("callers.c", "void leaf(")));
+        let assembly = pprof("-disasm '^leaf$' callers exported").stdout;
+        let counted = assembly
+            .lines()
+            .filter(|line| line.contains(": ") && line.trim_start().starts_with(|first: char| first.is_ascii_digit()));
+        assert!(counted.count() >= 2, "{flags}: {assembly}");
+    }
+}
+
+#[test]
+fn callgrind_annotate_lists_each_function_once() {
+    let (sandbox, ..) = exported("callgrind");
+    for directory in [".", "/tmp", "/"] {
+        let script = format!(
+            "here=$PWD; cd {directory}; callgrind_annotate --inclusive=yes --auto=no --threshold=100 $here/exported"
+        );
+        let listing = sandbox.sh(&script).stdout;
+        assert_eq!(
+            ["main", "split", "leaf"].map(|name| listing.matches(&format!("callers.c:{name}")).count()),
+            [1; 3],
+            "{listing}"
+        );
+    }
+}
+
+#[test]
+fn firefox_gets_each_sample_with_its_stack_and_time() {
+    let (sandbox, json, ..) = exported("firefox");
+    let profile: serde_json::Value = serde_json::from_str(&sandbox.read("exported")).unwrap();
+    let thread = &profile["threads"][0];
+    let at = |table: &str, column: &str, row: u64| thread[table][column][row as usize].as_u64();
+    let name = |stack| {
+        &thread["stringArray"][at(
+            "funcTable",
+            "name",
+            at("frameTable", "func", at("stackTable", "frame", stack).unwrap()).unwrap(),
+        )
+        .unwrap() as usize]
+    };
+    let rows = 0..thread["samples"]["length"].as_u64().unwrap();
+    let stacks = rows.map(|row| (at("samples", "stack", row).unwrap(), at("samples", "weight", row).unwrap()));
+    let in_leaf = stacks
+        .filter(|&(stack, _)| name(stack) == "leaf" && name(at("stackTable", "prefix", stack).unwrap()) == "split");
+    assert_eq!(
+        in_leaf.map(|(_, weight)| weight).sum::<u64>(),
+        json.sum("timer.profile", |row| row["function"] == "leaf")
+    );
+    let milliseconds: f64 =
+        thread["samples"]["timeDeltas"].as_array().unwrap().iter().map(|delta| delta.as_f64().unwrap()).sum();
+    assert!(milliseconds > 400.0 && thread["name"] == "callers", "{profile}");
+}

@@ -40,14 +40,13 @@ fn other_files_are_told_apart() {
     let sandbox = plain();
     sandbox.sh("lineheat --save saved --json json -- ./p; head -c 100 saved > cut; head -c 10 saved > stub; : > empty; gzip -k saved
                 cp saved newer; printf '\\143' | dd of=newer bs=1 seek=16 conv=notrunc
-                cp saved damaged; printf xxxx | dd of=damaged bs=1 seek=200 conv=notrunc; perf record -o perf.data true");
+                cp saved damaged; printf xxxx | dd of=damaged bs=1 seek=200 conv=notrunc");
     for (file, message) in [
         ("cut", "cut short"),
         ("stub", "cut short"),
         ("empty", "is empty"),
         ("newer", "a newer lineheat saved it, in format 99"),
         ("damaged", "is damaged"),
-        ("perf.data", "perf's data file"),
         ("saved.gz", "gzip"),
         ("json", "JSON"),
         ("a.c", "not a lineheat profile"),

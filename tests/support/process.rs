@@ -61,6 +61,10 @@ impl Running {
         self
     }
 
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(&self.streams[0]).unwrap()
+    }
+
     pub fn finish(mut self) -> Outcome {
         wait_until("the process ends", || !self.is_running());
         let [stdout, stderr] = self.streams.each_ref().map(|file| fs::read(file).unwrap());

@@ -5,7 +5,10 @@ use crate::{
     shell::{self, read},
 };
 use anyhow::Result;
-use std::{env, path::Path};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 const PACKAGES: &[&str] = &[
     "binutils",
@@ -25,6 +28,7 @@ const PACKAGES: &[&str] = &[
     "libc6-dbg",
     "libcap2-bin",
     "libclang-rt-19-dev",
+    "libgoogle-perftools4",
     "libjemalloc2",
     "libmimalloc2.0",
     "libsqlite3-dev",
@@ -43,6 +47,7 @@ const PACKAGES: &[&str] = &[
     "strace",
     "stress",
     "sudo",
+    "tmux",
     "util-linux",
     "valgrind",
     "xz-utils",
@@ -55,6 +60,7 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     let mut cargo = std::process::Command::new("cargo");
     cargo.args(["test", "--locked", "--workspace"]).args(arguments);
     cargo.env("LINEHEAT_TEST_RUST_SRC", ebpf::rust_src(Path::new(&sysroot))?);
+    cargo.env("LINEHEAT_TEST_NEOVIM", neovim()?);
     if !shell::is_root() {
         eprintln!("The tests load BPF programs, so they run under sudo.");
         let host = read(command!("rustc", "--print", "host-tuple"))?.to_uppercase().replace('-', "_");
@@ -63,6 +69,25 @@ pub fn run(arguments: &[&str]) -> Result<()> {
         cargo.env("LINEHEAT_TEST_PATH", env::var_os("PATH").unwrap_or_default());
     }
     shell::run(&mut cargo)
+}
+
+/// Debian 12's is too old for inlay hints, so conda-forge's is fetched where micromamba is at hand.
+fn neovim() -> Result<PathBuf> {
+    let home = shell::tools_dir().join("neovim");
+    let nvim = home.join("bin/nvim");
+    if !nvim.exists() && command!("micromamba", "--version").output().is_ok() {
+        shell::run(command!(
+            "micromamba",
+            "create",
+            "--yes",
+            "--quiet",
+            "--channel=conda-forge",
+            "--prefix",
+            &home,
+            "nvim>=0.11"
+        ))?;
+    }
+    Ok(if nvim.exists() { nvim } else { "nvim".into() })
 }
 
 /// Chromium and Firefox, and the npm packages that drive them and check the viewer.

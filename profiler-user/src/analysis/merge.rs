@@ -107,6 +107,9 @@ impl Merger {
             id
         });
         let functions = from.functions.map(|name| names.function(into, name));
+        for (&(function, file), &line) in &from.start_lines {
+            into.note_start((functions[function], files[file]), line);
+        }
         let frame = |frame: &Frame| Frame {
             function: frame.function.map(|id| functions[id]),
             file: frame.file.map(|id| files[id]),

@@ -8,6 +8,7 @@ pub mod hotspots;
 mod lines;
 mod merge;
 mod names;
+pub mod slices;
 mod view;
 
 pub use causes::{Causes, causes_by};

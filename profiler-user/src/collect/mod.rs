@@ -9,7 +9,7 @@ mod live_stacks;
 pub mod memtrace;
 mod recorder;
 pub mod sampling;
-mod scene;
+pub mod scene;
 pub mod times;
 pub mod waits;
 

@@ -88,6 +88,12 @@ impl Recorder {
         id
     }
 
+    /// The module of a kernel whose functions pay for themselves, as they do in perf.
+    pub fn paying_kernel(&mut self) -> ModuleId {
+        let module = Module::new(elf::content_hash(Module::KERNEL.as_bytes()), false, Module::KERNEL.into());
+        self.add_module(&module, Binary::default())
+    }
+
     /// Takes another file of the same build in place of one that is lost.
     fn renew(&mut self, id: ModuleId, binary: Binary) {
         let is_intact = |binary: &Binary| binary.elf.as_ref().is_some_and(|elf| !elf.was_rewritten());

@@ -16,7 +16,7 @@ const FILTERED_CONTEXT: u32 = 3;
 
 #[derive(Args)]
 pub struct Annotate {
-    /// A file that record or --save wrote
+    /// A file that record or --save wrote, or one of perf or pprof
     #[arg(default_value = saved::LATEST)]
     profile: PathBuf,
 
@@ -45,12 +45,10 @@ impl Annotate {
         }
         let [json, save] = outputs.files();
         overwriting::refuse(&[], &[json, save])?;
-        // A profile that is saved over itself only gains, unless its sources are left out.
-        overwriting::refuse(
-            &[("the profile", &self.profile)],
-            &[json, (save.0, save.1.filter(|_| outputs.no_sources))],
-        )?;
-        let mut recording = saved::load(&self.profile, &outputs.reading.selection)?;
+        // A profile that is saved over itself only gains, unless its sources are left out or it is another tool's.
+        let loses = outputs.no_sources || saved::is_foreign(&self.profile);
+        overwriting::refuse(&[("the profile", &self.profile)], &[json, (save.0, save.1.filter(|_| loses))])?;
+        let mut recording = saved::load(context, &self.profile, &outputs.reading)?;
         let mut answer = Answer::prepare(context, &outputs)?;
         answer.is_paged = true;
         let view = answer.resolve(&mut recording)?;

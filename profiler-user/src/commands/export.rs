@@ -3,7 +3,9 @@
 use super::options::ReadingOptions;
 use crate::{
     console,
-    export::{callgrind, folded, pprof},
+    export::{callgrind, firefox, folded, pprof},
+    locate::Finder,
+    recording::Binary,
     session::{Context, OutputFile, overwriting, resolve::Wanted, saved},
 };
 use anyhow::Result;
@@ -18,11 +20,13 @@ enum Format {
     Callgrind,
     /// One stack a line, for flame graph tools
     Folded,
+    /// For the Firefox Profiler
+    Firefox,
 }
 
 #[derive(Args)]
 pub struct Export {
-    /// A file that record or --save wrote
+    /// A file that record or --save wrote, or one of perf or pprof
     #[arg(default_value = saved::LATEST)]
     profile: PathBuf,
 
@@ -42,18 +46,23 @@ impl Export {
     pub fn run(&self, context: &Context) -> Result<u8> {
         overwriting::refuse(&[("the profile", &self.profile)], &[("-o", Some(&self.output))])?;
         let output = OutputFile::create(&self.output)?;
-        let (profile, view) = saved::open(context, &self.profile, &self.reading.reading()?, Wanted::Paths)?;
-        let write = match self.format {
-            Format::Pprof => pprof::write,
-            Format::Callgrind => callgrind::write,
-            Format::Folded => folded::write,
-        };
+        let reading = self.reading.reading()?;
+        let (profile, view) = saved::open(context, &self.profile, &reading, Wanted::Paths)?;
         if profile.has_doubtful_counts() {
             console::note(
                 "some counts are of optimised code, and the source's may differ; `lineheat report` marks them",
             );
         }
-        output.sparing(&profile)?.write(|out| write(out, &profile, &view))?;
+        output.sparing(&profile)?.write(|out| match self.format {
+            Format::Pprof => {
+                let finder = Finder::new(reading.search.clone(), context.signals.clone());
+                let text_of = |module: &_| finder.executable(module, &Binary::default(), false)?.segments.text();
+                pprof::write(out, &profile, &view, pprof::Reader::Person(&text_of))
+            }
+            Format::Callgrind => callgrind::write(out, &profile, &view),
+            Format::Folded => folded::write(out, &profile, &view),
+            Format::Firefox => firefox::write(out, &profile, &view, &reading.selection),
+        })?;
         Ok(0)
     }
 }

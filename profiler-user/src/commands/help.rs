@@ -3,9 +3,10 @@
 use clap::Command;
 use std::fmt::Write;
 
-const QUESTIONS: [(&str, &[&str]); 7] = [
+const QUESTIONS: [(&str, &[&str]); 8] = [
     ("Why is it slow?", &["record", "cargo"]),
-    ("Where exactly?", &["annotate", "report", "view"]),
+    ("Where exactly?", &["annotate", "report", "view", "lsp"]),
+    ("What is running hot now, or did last night?", &["top", "serve"]),
     ("Did my change help?", &["compare", "diff"]),
     ("How long does each line of one function take?", &["times", "probes"]),
     ("What does it do with memory?", &["heap", "memtrace", "cachesim", "dump"]),

@@ -1,8 +1,8 @@
 //! `lineheat merge`.
 
-use super::options::SelectionOptions;
+use super::options::{SearchOptions, SelectionOptions};
 use crate::{
-    session::{OutputFile, overwriting, saved},
+    session::{Context, OutputFile, overwriting, saved},
     store,
 };
 use anyhow::Result;
@@ -21,18 +21,20 @@ pub struct Merge {
 
     #[command(flatten)]
     selection: SelectionOptions,
+
+    #[command(flatten)]
+    search: SearchOptions,
 }
 
 impl Merge {
-    pub fn run(&self) -> Result<u8> {
+    pub fn run(&self, context: &Context) -> Result<u8> {
         let selection = self.selection.selection()?;
-        // Without a selection the output holds all of each input, so it may take the place of one.
-        if selection.has_times() || selection.has_tasks() {
-            let inputs = Vec::from_iter(self.profiles.iter().map(|path| ("the profile", &**path)));
-            overwriting::refuse(&inputs, &[("-o", Some(&self.output))])?;
-        }
+        // Without a selection the output holds all of each input, so it may take the place of one of lineheat's.
+        let loses = |path: &&PathBuf| selection.has_times() || selection.has_tasks() || saved::is_foreign(path);
+        let inputs = Vec::from_iter(self.profiles.iter().filter(loses).map(|path| ("the profile", &**path)));
+        overwriting::refuse(&inputs, &[("-o", Some(&self.output))])?;
         let output = OutputFile::create(&self.output)?;
-        let merged = saved::merge(&self.profiles, &selection)?;
+        let merged = saved::merge(context, &self.profiles, &selection, &self.search.paths())?;
         output.sparing(&merged)?.write(|out| store::write(out, &merged))?;
         Ok(0)
     }

@@ -10,6 +10,7 @@ mod dump;
 mod export;
 mod heap;
 mod help;
+mod lsp;
 mod manual;
 mod memtrace;
 mod merge;
@@ -18,7 +19,9 @@ mod probes;
 mod record;
 mod report;
 mod sample;
+mod serve;
 mod times;
+mod top;
 mod view;
 
 use crate::{
@@ -78,6 +81,12 @@ enum Command {
     Report(report::Report),
     /// Make one self-contained web page of a saved profile, or of what changed between two
     View(view::View),
+    /// Show each line's cost in an editor, as a language server
+    Lsp(lsp::Lsp),
+    /// Show the hottest lines of what is running, live
+    Top(top::Top),
+    /// Sample all the time, and serve, push or keep the profiles
+    Serve(serve::Serve),
     /// Write a saved profile in another tool's format
     Export(export::Export),
     /// Run two commands in turns, and show how each line's time changed
@@ -108,6 +117,9 @@ enum Command {
     /// Note what cargo would run
     #[command(hide = true, name = session::cargo::RUNNER)]
     CargoRunner(cargo::Runner),
+    /// Speak to the network for `serve`
+    #[command(hide = true, name = session::serve::NETWORK_SIDE)]
+    NetworkSide,
 }
 
 impl Command {
@@ -120,9 +132,13 @@ impl Command {
             Self::Annotate(command) => command.run(context),
             Self::Report(command) => command.run(context),
             Self::View(command) => command.run(context),
+            Self::Lsp(command) => command.run(context),
+            Self::Top(command) => command.run(context),
+            Self::Serve(command) => command.run(context),
+            Self::NetworkSide => crate::network::run(),
             Self::Export(command) => command.run(context),
             Self::Diff(command) => command.run(context),
-            Self::Merge(command) => command.run(),
+            Self::Merge(command) => command.run(context),
             Self::Probes(command) => command.run(context),
             Self::Times(command) => command.run(context),
             Self::Heap(command) => command.run(context),
@@ -149,6 +165,8 @@ pub fn run() -> Result<u8> {
                 | Command::Times(_)
                 | Command::Heap(_)
                 | Command::Memtrace(_)
+                | Command::Top(_)
+                | Command::Serve(_)
                 | Command::Doctor
         )
     );

@@ -3,14 +3,14 @@
 use crate::{
     analysis::Selection,
     locate::{PathMap, SearchPaths},
-    process::{Command, Target},
+    process::{Command, Target, in_path},
     profile::{FocusRules, path},
     session::{answer::Outputs, live::Schedule, resolve::Reading},
     status::Failure,
 };
 use anyhow::{Result, bail};
 use bstr::BString;
-use clap::{Args, ValueHint};
+use clap::{ArgGroup, Args, ValueHint};
 use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 #[derive(Args)]
@@ -88,6 +88,41 @@ impl TargetOptions {
     }
 }
 
+/// For the commands that watch what already runs.
+#[derive(Args)]
+#[command(next_help_heading = "Target", group = ArgGroup::new("watched").required(true))]
+pub struct WatchOptions {
+    /// Attach to this running process and all its threads, until it ends (repeatable, or a list)
+    #[arg(short = 'x', long, value_name = "PID", value_delimiter = ',', group = "watched")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i32::MAX as i64))]
+    pid: Vec<u32>,
+
+    /// With -x, also follow the descendants that the processes have already
+    #[arg(long, requires = "pid")]
+    tree: bool,
+
+    /// Sample system-wide, in these binaries and the libraries they need (repeatable)
+    #[arg(short = 'd', value_name = "BINARY", num_args = 1.., group = "watched")]
+    binaries: Vec<PathBuf>,
+
+    /// Sample every process on the machine
+    #[arg(short, long, group = "watched")]
+    all: bool,
+}
+
+impl WatchOptions {
+    pub fn target(&self) -> Target {
+        match self {
+            Self { all: true, .. } => Target::Everything,
+            Self { pid, .. } if pid.is_empty() => {
+                Target::Binaries(self.binaries.iter().map(|binary| in_path(binary)).collect())
+            }
+            Self { pid, tree: true, .. } => Target::Trees(pid.clone()),
+            Self { pid, .. } => Target::Processes(pid.clone()),
+        }
+    }
+}
+
 fn parse_moment(text: &str) -> Result<Duration, &'static str> {
     text.parse()
         .ok()
@@ -102,7 +137,7 @@ pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("give a percentage of 0 or more, such as 10")
 }
 
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     parse_moment(text)
         .ok()
         .filter(|duration| !duration.is_zero())
@@ -124,6 +159,10 @@ pub struct SearchOptions {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     debug_dir: Vec<PathBuf>,
 
+    /// Where the files of the machine that a profile is from lie
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    sysroot: Option<PathBuf>,
+
     /// Use only local files and the debuginfod cache
     #[arg(long)]
     offline: bool,
@@ -135,7 +174,11 @@ pub struct SearchOptions {
 
 impl SearchOptions {
     pub fn paths(&self) -> SearchPaths {
-        for (flag, directories) in [("--source-dir", &self.source_dir), ("--debug-dir", &self.debug_dir)] {
+        for (flag, directories) in [
+            ("--source-dir", &self.source_dir[..]),
+            ("--debug-dir", &self.debug_dir),
+            ("--sysroot", self.sysroot.as_slice()),
+        ] {
             for directory in directories.iter().filter(|directory| !directory.is_dir()) {
                 log::warn!("{flag} {} is not a directory; check the path", directory.display());
             }
@@ -144,6 +187,7 @@ impl SearchOptions {
             debug_dirs: self.debug_dir.clone(),
             source_dirs: self.source_dir.clone(),
             path_maps: self.path_map.clone(),
+            sysroot: self.sysroot.clone(),
             offline: self.offline,
             fetch_all: self.fetch_all,
         }

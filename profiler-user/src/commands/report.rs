@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Report {
-    /// A file that record or --save wrote
+    /// A file that record or --save wrote, or one of perf or pprof
     #[arg(default_value = saved::LATEST)]
     profile: PathBuf,
 

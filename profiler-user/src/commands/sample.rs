@@ -83,6 +83,12 @@ impl SamplingOptions {
         Self { wall: true, events, stacks: true, stack_size: None, stap: None, map_entries: MAP_ENTRIES }
     }
 
+    /// For sampling with no end.
+    pub fn continuous(context: &Context, reading: &Reading, events: &[String], stacks: bool) -> Result<Settings> {
+        let options = Self { wall: false, events: events.to_vec(), stacks, ..Self::of_wall_time() };
+        Ok(Settings { is_continuous: true, map_entries: 1, ..options.settings(context, reading, true)? })
+    }
+
     pub fn with_wall_time(&self) -> Self {
         Self { wall: true, ..self.clone() }
     }
@@ -107,6 +113,7 @@ impl SamplingOptions {
             wall: self.wall,
             map_entries: self.map_entries,
             keeps_time: is_saved || reading.selection.has_times(),
+            is_continuous: false,
             finder: Arc::new(Finder::new(offline, context.signals.clone())),
         })
     }

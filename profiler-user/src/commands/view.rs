@@ -19,7 +19,7 @@ use std::{
 
 #[derive(Args)]
 pub struct View {
-    /// A file that record or --save wrote
+    /// A file that record or --save wrote, or one of perf or pprof
     #[arg(default_value = saved::LATEST)]
     profile: PathBuf,
 
@@ -69,7 +69,7 @@ fn open_browser(page: &Path) -> Result<()> {
 /// Returns where the page went, as does the next.
 fn write_profile(context: &Context, profile: &Path, reading: &Reading, path: &Path) -> Result<PathBuf> {
     let (mut recording, symbolizer) =
-        (saved::load(profile, &reading.selection)?, context.symbolizer(reading.search.clone()));
+        (saved::load(context, profile, reading)?, context.symbolizer(reading.search.clone()));
     resolve(&mut recording, &symbolizer, reading, Wanted::Callers)?;
     if reading.metric.is_none() {
         recording.profile.rank_lines_by_time();

@@ -169,6 +169,11 @@ impl ElfFile {
         Ok((stored, stored.data(self.bytes())?.data))
     }
 
+    /// The memory that its decompressed sections take.
+    pub fn unpacked_bytes(&self) -> usize {
+        self.sections.iter().filter_map(|section| section.decompressed.get()?.as_ref().ok()).map(Vec::len).sum()
+    }
+
     pub fn is_compressed(&self) -> bool {
         self.sections.iter().any(|section| section.stored.is_ok_and(|stored| stored.format != CompressionFormat::None))
     }

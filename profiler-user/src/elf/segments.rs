@@ -28,6 +28,11 @@ impl Segments {
         own.eq(others)
     }
 
+    /// Where the first executable segment starts.
+    pub fn text(&self) -> Option<(FileOffset, ElfAddr)> {
+        self.0.first().filter(|first| first.executable).map(|text| (text.offset, text.address))
+    }
+
     pub fn address_of(&self, offset: FileOffset) -> Option<ElfAddr> {
         self.0.iter().find_map(|s| translate(offset.0, s.offset.0, s.size, s.address.0)).map(ElfAddr)
     }

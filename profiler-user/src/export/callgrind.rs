@@ -8,7 +8,11 @@ use crate::{
     profile::{Frame, ModuleId, Profile},
 };
 use indexmap::{IndexMap, IndexSet};
-use std::io::{self, Write};
+use rustc_hash::FxHashSet;
+use std::{
+    io::{self, Write},
+    path::Path,
+};
 
 type Place = (ModuleId, Frame);
 
@@ -31,7 +35,10 @@ pub fn write(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<
     costs.sort_unstable_keys();
 
     write_header(out, profile, view)?;
-    let mut names = Names::default();
+    let called = costs.values().filter_map(|(_, callee, ..)| Some(path_of(profile, callee.as_ref()?.frame.file?)));
+    let mut guarded = FxHashSet::from_iter(called);
+    guarded.retain(|path| path.starts_with('/') && Path::new(path).exists());
+    let mut names = Names { known: Default::default(), guarded };
     for (site, callee, values, _) in costs.values() {
         names.write(out, profile, ["ob", "fl", "fn"], *site)?;
         if let Some(callee) = callee {
@@ -62,14 +69,19 @@ fn write_header(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Resu
 }
 
 /// Objects, files and functions. Each name is spelt once, and goes by number after.
-#[derive(Default)]
-struct Names([IndexSet<String>; 3]);
+struct Names {
+    known: [IndexSet<String>; 3],
+    /// callgrind_annotate takes its working directory off a function's file, but not off a callee's, and then lists the
+    /// function under both. These paths get a `/.` in front, so that it finds nothing to take off.
+    guarded: FxHashSet<String>,
+}
 
 impl Names {
     fn write(&mut self, out: &mut dyn Write, profile: &Profile, keys: [&str; 3], site: Site) -> io::Result<()> {
         let file = site.frame.file.map_or("???".to_owned(), |file| path_of(profile, file));
+        let file = if self.guarded.contains(&file) { format!("/.{file}") } else { file };
         let names = [printable(&profile.modules[site.module].path), file, name_of(profile, site)];
-        for ((key, name), known) in keys.into_iter().zip(names).zip(&mut self.0) {
+        for ((key, name), known) in keys.into_iter().zip(names).zip(&mut self.known) {
             match known.insert_full(name) {
                 (index, true) => writeln!(out, "{key}=({}) {}", index + 1, known[index])?,
                 (index, false) => writeln!(out, "{key}=({})", index + 1)?,

@@ -2,19 +2,22 @@
 //! callgrind files mention the rest in comments.
 
 pub mod callgrind;
+pub mod firefox;
 pub mod folded;
 pub mod pprof;
 
 use crate::{
     analysis::{Site, View},
     console::printable,
-    profile::{Accuracy, FileId, Profile, path},
+    pprof::Comment,
+    profile::{Accuracy, FileId, Module, Profile, path},
 };
 
 /// The function's name, or else its module's, on one line.
 fn name_of(profile: &Profile, site: Site) -> String {
     match site.frame.function {
         Some(function) => printable(&profile.functions[function]),
+        None if profile.modules[site.module].is_paying_kernel() => Module::KERNEL.to_owned(),
         None => format!("[{}]", printable(profile.modules[site.module].name())),
     }
 }
@@ -38,16 +41,15 @@ fn doubt(profile: &Profile) -> Option<String> {
 fn comments(profile: &Profile, view: &View) -> Vec<String> {
     let mut comments = Vec::new();
     for (index, metric) in profile.metrics.iter().enumerate() {
-        let (name, [kernel, unknown, lost]) =
-            (&metric.name, [&view.kernel, &view.unknown, &view.lost].map(|all| all[index]));
-        if kernel + unknown + lost != 0 {
-            comments.push(format!("{name} also had {kernel} in the kernel, {unknown} unknown and {lost} lost"));
+        let unplaced = [&view.kernel, &view.unknown, &view.lost].map(|all| all[index]);
+        if unplaced != [0; 3] {
+            comments.push(Comment::Unplaced(metric.name.clone(), unplaced).to_string());
         }
         if let Accuracy::Estimated { sample_bytes } = metric.accuracy {
-            comments.push(format!("{name} is estimated from one sample in {sample_bytes} bytes"));
+            comments.push(Comment::ByBytes(metric.name.clone(), sample_bytes).to_string());
         }
     }
     comments.extend(doubt(profile));
-    comments.extend(profile.warnings().into_iter().map(|warning| format!("warning: {warning}")));
+    comments.extend(profile.warnings().into_iter().map(|warning| Comment::Warning(warning.to_owned()).to_string()));
     comments.into_iter().map(printable).collect()
 }

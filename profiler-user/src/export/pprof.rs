@@ -1,127 +1,48 @@
-//! pprof's format: a gzipped protocol buffer. Ids count from 1.
+//! pprof's format: a gzipped protocol buffer.
 
 use super::{comments, name_of, path_of};
 use crate::{
     analysis::{Charged, Site, View},
     console::printable,
-    profile::{self, Accuracy, Id, LabelValue, LocationId, Period},
+    pprof::{CPU, Comment, Function, Label, Line, Location, Mapping, Profile, Sample, ValueType},
+    profile::{self, Accuracy, ElfAddr, FileOffset, Id, LabelValue, LocationId, ModuleId, ModuleKind, Period},
 };
+use bstr::ByteSlice;
 use flate2::{Compression, write::GzEncoder};
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use prost::Message;
-use std::io::{self, Write};
+use std::{
+    cmp::Reverse,
+    io::{self, Write},
+};
 
-#[derive(Message)]
-struct Profile {
-    #[prost(message, repeated, tag = "1")]
-    sample_types: Vec<ValueType>,
-    #[prost(message, repeated, tag = "2")]
-    samples: Vec<Sample>,
-    #[prost(message, repeated, tag = "3")]
-    mappings: Vec<Mapping>,
-    #[prost(message, repeated, tag = "4")]
-    locations: Vec<Location>,
-    #[prost(message, repeated, tag = "5")]
-    functions: Vec<Function>,
-    #[prost(string, repeated, tag = "6")]
-    strings: Vec<String>,
-    #[prost(message, optional, tag = "11")]
-    period_type: Option<ValueType>,
-    #[prost(uint64, tag = "12")]
-    period: u64,
-    #[prost(uint64, repeated, tag = "13")]
-    comments: Vec<u64>,
-    #[prost(uint64, tag = "14")]
-    default_sample_type: u64,
+/// Each library is given this much room, above the program.
+const LIBRARY_BYTES: u64 = 1 << 40;
+
+/// Where the executable segment of a module's file starts, if the file is at hand.
+pub type TextOf<'a> = &'a dyn Fn(&profile::Module) -> Option<(FileOffset, ElfAddr)>;
+
+#[derive(Clone, Copy)]
+pub enum Reader<'a> {
+    /// Someone who may disassemble.
+    Person(TextOf<'a>),
+    /// One that expects the sample types of Go, and keeps a series for each set of labels. With the name of this host.
+    Server(&'a str),
 }
 
-#[derive(Message)]
-struct ValueType {
-    #[prost(uint64, tag = "1")]
-    name: u64,
-    #[prost(uint64, tag = "2")]
-    unit: u64,
-}
-
-#[derive(Message)]
-struct Sample {
-    #[prost(uint64, repeated, tag = "1")]
-    locations: Vec<u64>,
-    #[prost(uint64, repeated, tag = "2")]
-    values: Vec<u64>,
-    #[prost(message, repeated, tag = "3")]
-    labels: Vec<Label>,
-}
-
-#[derive(Message)]
-struct Label {
-    #[prost(uint64, tag = "1")]
-    key: u64,
-    #[prost(uint64, tag = "2")]
-    text: u64,
-    #[prost(int64, tag = "3")]
-    number: i64,
-}
-
-#[derive(Message)]
-struct Mapping {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "3")]
-    memory_limit: u64,
-    #[prost(uint64, tag = "5")]
-    file_name: u64,
-    #[prost(uint64, tag = "6")]
-    build_id: u64,
-    #[prost(bool, tag = "7")]
-    has_functions: bool,
-    #[prost(bool, tag = "8")]
-    has_file_names: bool,
-    #[prost(bool, tag = "9")]
-    has_line_numbers: bool,
-    #[prost(bool, tag = "10")]
-    has_inline_frames: bool,
-}
-
-#[derive(Message)]
-struct Location {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "2")]
-    mapping: u64,
-    #[prost(uint64, tag = "3")]
-    address: u64,
-    #[prost(message, repeated, tag = "4")]
-    lines: Vec<Line>,
-}
-
-#[derive(Message)]
-struct Line {
-    #[prost(uint64, tag = "1")]
-    function: u64,
-    #[prost(uint64, tag = "2")]
-    line: u64,
-}
-
-#[derive(Message)]
-struct Function {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "2")]
-    name: u64,
-    #[prost(uint64, tag = "4")]
-    file_name: u64,
-}
-
-struct Tables {
+struct Tables<'a> {
+    from: &'a profile::Profile,
+    reader: Reader<'a>,
     strings: IndexSet<String>,
     /// Each with the number of inlined frames that charging passed over.
     locations: IndexSet<(LocationId, usize)>,
-    /// Name and file.
-    functions: IndexSet<(u64, u64)>,
+    /// By name and file, the start line.
+    functions: IndexMap<(u64, u64), u32>,
+    /// The metric of CPU time, with its period.
+    timer: Option<(usize, u64)>,
 }
 
-impl Tables {
+impl Tables<'_> {
     fn string(&mut self, text: impl Into<String>) -> u64 {
         self.strings.insert_full(text.into()).0 as u64
     }
@@ -131,13 +52,33 @@ impl Tables {
         ValueType { name: self.string(name), unit: self.string(unit) }
     }
 
-    fn sample(&mut self, from: &profile::Profile, view: &View, sample: &Charged) -> Sample {
+    fn sample_types(&mut self) -> Vec<ValueType> {
+        let mut types = Vec::new();
+        for (index, metric) in self.from.metrics.iter().enumerate() {
+            let is_renamed =
+                matches!((self.reader, self.timer), (Reader::Server(_), Some((timer, _))) if timer == index);
+            types.push(self.value_type(if is_renamed { "samples" } else { &metric.name }, metric.unit.name()));
+        }
+        types.extend(self.timer.map(|_| self.value_type(CPU, "nanoseconds")));
+        types
+    }
+
+    fn sample(&mut self, view: &View, sample: &Charged) -> Sample {
+        let from = self.from;
         let starts =
             view.sites_with_kernel(from, sample).enumerate().filter(|(index, site)| *index == 0 || site.depth == 0);
         let locations = starts.map(|(_, site)| self.locations.insert_full((site.location, site.depth)).0 as u64 + 1);
         let (locations, thread) = (locations.collect(), &from.threads[sample.thread]);
-        let labels =
-            [("thread", thread.name.clone()), ("pid", thread.pid.to_string()), ("tid", thread.tid.to_string())];
+        let mut labels = vec![("process", thread.process.clone())];
+        match self.reader {
+            Reader::Server(host) => labels.push(("host", host.to_owned())),
+            Reader::Person(_) => labels.extend([
+                ("thread", thread.name.clone()),
+                ("pid", thread.pid.to_string()),
+                ("tid", thread.tid.to_string()),
+            ]),
+        }
+        labels.retain(|(_, text)| !text.is_empty());
         let mut labels: Vec<Label> = labels.into_iter().map(|(key, text)| self.label(key, text, 0)).collect();
         for profile::Label { name, value } in sample.labels.iter().flat_map(|&id| &from.labels[id]) {
             labels.push(match *value {
@@ -150,64 +91,133 @@ impl Tables {
                 }
             });
         }
-        Sample { locations, values: sample.amounts.values.to_vec(), labels }
+        let time = self.timer.map(|(timer, period)| sample.amounts[timer].saturating_mul(period));
+        let values =
+            sample.amounts.values.iter().copied().chain(time).map(|value| value.try_into().unwrap_or(i64::MAX));
+        Sample { locations, values: values.collect(), labels }
     }
 
     fn label(&mut self, key: &str, text: String, number: i64) -> Label {
         Label { key: self.string(key), text: self.string(text), number }
     }
 
-    /// Its address is a file offset, since its mapping starts at 0 in both memory and file.
-    fn location(&mut self, from: &profile::Profile, index: usize) -> Location {
-        let (id, skipped) = self.locations[index];
-        let location = &from.locations[id];
+    /// The program keeps the addresses of its file, since tools that disassemble expect those.
+    fn mappings(&mut self, program: Option<ModuleId>) -> Vec<Mapping> {
+        let modules = self.from.modules.entries();
+        let mapping = |(id, module): (ModuleId, &profile::Module)| {
+            let text = match self.reader {
+                Reader::Person(text_of) if module.kind == ModuleKind::File => text_of(module),
+                _ => None,
+            };
+            let (offset, address) = text.map_or((0, 0), |(offset, address)| (offset.0, address.0 % LIBRARY_BYTES));
+            let base = if Some(id) == program { 0 } else { (id.index() as u64 + 1).wrapping_mul(LIBRARY_BYTES) };
+            Mapping {
+                id: id.index() as u64 + 1,
+                memory_start: base + address,
+                memory_limit: base + (LIBRARY_BYTES - 1),
+                file_offset: offset,
+                file_name: self.string(printable(&module.path)),
+                build_id: if module.has_build_id { self.string(&module.id) } else { 0 },
+                has_functions: true,
+                has_file_names: true,
+                has_line_numbers: true,
+                has_inline_frames: true,
+            }
+        };
+        modules.map(mapping).collect()
+    }
+
+    fn location(&mut self, index: usize, mappings: &[Mapping]) -> Location {
+        let (from, (id, skipped)) = (self.from, self.locations[index]);
+        let (location, mapping) = (&from.locations[id], &mappings[from.locations[id].module.index()]);
         let lines = location.frames.iter().enumerate().skip(skipped).map(|(depth, &frame)| {
             let name = self.string(name_of(from, Site { location: id, depth, module: location.module, frame }));
             let file = self.string(frame.file.map(|file| path_of(from, file)).unwrap_or_default());
-            Line { function: self.functions.insert_full((name, file)).0 as u64 + 1, line: frame.line.into() }
+            let start = frame.function.zip(frame.file).and_then(|function| from.start_lines.get(&function));
+            let function = self.functions.entry((name, file));
+            let line = Line { function: function.index() as u64 + 1, line: frame.line.into() };
+            function.or_insert(start.copied().unwrap_or(0));
+            line
         });
-        Location {
-            id: index as u64 + 1,
-            mapping: location.module.index() as u64 + 1,
-            address: location.offset.map_or(0, |offset| offset.0),
-            lines: lines.collect(),
-        }
+        let address =
+            location.offset.map(|offset| offset.0.wrapping_sub(mapping.file_offset).wrapping_add(mapping.memory_start));
+        Location { id: index as u64 + 1, mapping: mapping.id, address: address.unwrap_or(0), lines: lines.collect() }
     }
 }
 
-pub fn write(out: &mut dyn Write, from: &profile::Profile, view: &View) -> io::Result<()> {
-    let mut tables = Tables { strings: [String::new()].into(), locations: IndexSet::new(), functions: IndexSet::new() };
+/// The costliest module that is no library.
+fn program(from: &profile::Profile, view: &View) -> Option<ModuleId> {
+    let mut costs = from.modules.map(|_| (0u64, usize::MAX));
+    for (index, sample) in view.samples.iter().enumerate() {
+        for site in sample.frames.sites(from) {
+            let (cost, last_sample) = &mut costs[site.module];
+            *cost += if std::mem::replace(last_sample, index) == index { 0 } else { sample.amounts[view.ranked] };
+        }
+    }
+    let files = from.modules.entries().filter(|(_, module)| module.kind == ModuleKind::File);
+    files.min_by_key(|(id, module)| (module.name().contains_str(".so"), Reverse(costs[*id].0))).map(|(id, _)| id)
+}
+
+/// How a metric's values came about, where the comments that all formats have do not say.
+fn accuracy(metric: &profile::Metric) -> Option<Comment> {
+    let name = printable(&metric.name);
+    match metric.accuracy {
+        Accuracy::Sampled(Period::Nanoseconds(period)) => Some(Comment::Sampled(name, period, true)),
+        Accuracy::Sampled(Period::Events(period)) => Some(Comment::Sampled(name, period, false)),
+        Accuracy::Weighted { .. } | Accuracy::Apportioned => Some(Comment::Estimated(name)),
+        _ => None,
+    }
+}
+
+pub fn write(out: &mut dyn Write, from: &profile::Profile, view: &View, reader: Reader) -> io::Result<()> {
+    let timer = from.metrics.iter().enumerate().find_map(|(index, metric)| match metric.accuracy {
+        Accuracy::Sampled(Period::Nanoseconds(period)) if from.metric_named(CPU).is_none() => Some((index, period)),
+        _ => None,
+    });
+    let (locations, functions) = Default::default();
+    let mut tables = Tables { from, reader, strings: [String::new()].into(), locations, functions, timer };
     let main_metric = &from.metrics[view.ranked];
     let (period_type, period) = match main_metric.accuracy {
-        Accuracy::Sampled(Period::Nanoseconds(period)) => (Some(tables.value_type("cpu", "nanoseconds")), period),
+        Accuracy::Sampled(Period::Nanoseconds(period)) => (Some(tables.value_type(CPU, "nanoseconds")), period),
         Accuracy::Sampled(Period::Events(period)) => (Some(tables.value_type(&main_metric.name, "count")), period),
         _ => (None, 0),
     };
-    let mapping = |(id, module): (profile::ModuleId, &profile::Module)| Mapping {
-        id: id.index() as u64 + 1,
-        memory_limit: 1 << 57,
-        file_name: tables.string(printable(&module.path)),
-        build_id: if module.has_build_id { tables.string(&module.id) } else { 0 },
-        has_functions: true,
-        has_file_names: true,
-        has_line_numbers: true,
-        has_inline_frames: true,
+    let mut comments = comments(from, view);
+    let default_type = match (reader, timer) {
+        (Reader::Server(_), Some((timer, _))) => {
+            let name = &from.metrics[timer].name;
+            comments
+                .iter_mut()
+                .filter(|text| text.starts_with(name))
+                .for_each(|text| text.replace_range(..name.len(), "samples"));
+            CPU
+        }
+        _ => {
+            comments.extend(from.metrics.iter().filter_map(accuracy).map(|comment| comment.to_string()));
+            &main_metric.name
+        }
     };
-    let profile = Profile {
-        mappings: from.modules.entries().map(mapping).collect(),
-        sample_types: from.metrics.iter().map(|metric| tables.value_type(&metric.name, metric.unit.name())).collect(),
-        samples: view.samples.iter().map(|sample| tables.sample(from, view, sample)).collect(),
-        locations: (0..tables.locations.len()).map(|index| tables.location(from, index)).collect(),
+    let program = program(from, view);
+    let mappings = tables.mappings(program);
+    let nanoseconds = |all: u128| all.try_into().unwrap_or(0);
+    let mut profile = Profile {
+        sample_types: tables.sample_types(),
+        samples: view.samples.iter().map(|sample| tables.sample(view, sample)).collect(),
+        locations: (0..tables.locations.len()).map(|index| tables.location(index, &mappings)).collect(),
+        mappings,
         functions: (1..)
             .zip(&tables.functions)
-            .map(|(id, &(name, file_name))| Function { id, name, file_name })
+            .map(|(id, (&(name, file_name), &start))| Function { id, name, file_name, start_line: start.into() })
             .collect(),
+        time_nanos: nanoseconds(from.runs.iter().filter_map(|run| run.start).min().unwrap_or_default().as_nanos()),
+        duration_nanos: nanoseconds(from.runs.iter().filter_map(|run| run.elapsed).map(|time| time.as_nanos()).sum()),
         period_type,
         period,
-        comments: comments(from, view).into_iter().map(|comment| tables.string(comment)).collect(),
-        default_sample_type: tables.string(&main_metric.name),
-        strings: tables.strings.into_iter().collect(),
+        comments: comments.into_iter().map(|comment| tables.string(comment)).collect(),
+        default_sample_type: tables.string(default_type),
+        strings: tables.strings.into_iter().map(String::into_bytes).collect(),
     };
+    program.inspect(|program| profile.mappings[..=program.index()].rotate_right(1));
     let mut gzip = GzEncoder::new(out, Compression::default());
     gzip.write_all(&profile.encode_to_vec())?;
     gzip.finish().map(drop)

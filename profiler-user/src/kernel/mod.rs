@@ -14,5 +14,5 @@ pub mod uprobe;
 mod user;
 mod version;
 
-pub use user::{give_up_privilege, has_path_of_sudo};
+pub use user::{become_nobody, give_up_privilege, has_path_of_sudo};
 pub use version::{release, version};

@@ -18,9 +18,13 @@ pub struct KernelSymbols {
 impl KernelSymbols {
     /// It is empty where the rights do not allow the addresses to be seen.
     pub fn read() -> Self {
+        Request::OpenKernelSymbols.open(&[]).map(|file| Self::parse(file.into())).unwrap_or_default()
+    }
+
+    /// Of a file in the form of `/proc/kallsyms`.
+    pub fn parse(file: File) -> Self {
         let mut symbols = Self::default();
-        let file = Request::OpenKernelSymbols.open(&[]).map(|file| BufReader::with_capacity(1 << 16, File::from(file)));
-        for line in file.into_iter().flat_map(|file| file.split(b'\n')).map_while(Result::ok) {
+        for line in BufReader::with_capacity(1 << 16, file).split(b'\n').map_while(Result::ok) {
             let mut fields = line.fields_with(|c| c.is_ascii_whitespace());
             let address = fields.next().and_then(|digits| u64::from_str_radix(digits.to_str().ok()?, 16).ok());
             if let (Some(address @ 1..), Some(b"t" | b"T" | b"w" | b"W"), Some(name)) =
@@ -42,6 +46,12 @@ impl KernelSymbols {
     /// The start of the function that holds the address.
     pub fn start_of(&self, address: u64) -> Option<u64> {
         self.entry(address).map(|(start, _)| start)
+    }
+
+    pub fn address_of(&self, name: &[u8]) -> Option<u64> {
+        let is_named =
+            |at: u32| self.names[at as usize..].strip_prefix(name).is_some_and(|rest| rest.starts_with(b"\n"));
+        self.starts.iter().find(|&&(_, at)| is_named(at)).map(|&(address, _)| address)
     }
 
     pub fn at(&self, address: u64) -> Option<&str> {

@@ -108,6 +108,14 @@ pub unsafe fn give_up_privilege(stays_root: bool, needs_kernel: bool) -> Result<
     Ok(helper)
 }
 
+/// Leaves the calling thread, and those that it starts, with no privilege and no way to gain any.
+pub fn become_nobody() -> io::Result<()> {
+    const NOBODY: u32 = 65534;
+    let nobody = User { uid: Uid::from_raw(NOBODY), gid: Gid::from_raw(NOBODY), groups: Vec::new(), account: None };
+    switch_to(Some(&nobody).filter(|_| geteuid().is_root()))?;
+    Ok(thread::set_no_new_privs(true)?)
+}
+
 /// These calls change one thread, which is all that there is.
 fn switch_to(user: Option<&User>) -> io::Result<()> {
     if let Some(User { uid, gid, groups, .. }) = user {

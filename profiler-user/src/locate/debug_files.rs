@@ -12,7 +12,7 @@ use crate::{
 use bstr::ByteSlice;
 use debuginfod_client::Artifact;
 use std::{
-    io,
+    env, io,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
@@ -99,6 +99,12 @@ fn by_build_id(directory: &Path, id: &[u8], extension: &str) -> PathBuf {
     directory.join(".build-id").join(first).join(format!("{rest}{extension}"))
 }
 
+/// The file of this `name` in perf's build-id cache, if there is one.
+pub fn kept_by_perf(id: &[u8], name: &str) -> Option<PathBuf> {
+    let cache = env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".debug")))?;
+    Some(by_build_id(&cache, id, "").join(name)).filter(|path| path.exists())
+}
+
 impl Finder {
     /// The file that was mapped: the open one, or else a copy of it.
     pub fn executable(&self, module: &Module, binary: &Binary, ask_servers: bool) -> Option<Arc<ElfFile>> {
@@ -113,7 +119,9 @@ impl Finder {
             None => elf::content_hash(file.bytes()) == module.id,
         };
         let moved = self.paths.debug_dirs.iter().map(|directory| directory.join(as_path(module.name())));
-        let mut local = binary.views_of(&module.path).filter(|path| path.is_absolute()).chain(moved);
+        let kept =
+            build_id.iter().filter_map(|id| kept_by_perf(id, if module.path == "[vdso]" { "vdso" } else { "elf" }));
+        let mut local = self.views_of(binary, &module.path).filter(|path| path.is_absolute()).chain(moved).chain(kept);
         let found = local.find_map(|path| search.open(&path, belongs)).or_else(|| {
             let build_id = build_id.as_ref().filter(|_| ask_servers)?;
             let fetched = self.servers.binary(&module.id, build_id, Artifact::Executable, &search.label)?;
@@ -142,7 +150,7 @@ impl Finder {
 
     pub fn debug_files(&self, module: &Module, binary: &Binary) -> DebugFiles {
         let home = as_path(&module.path).parent().filter(|home| home.is_absolute());
-        let homes = home.into_iter().flat_map(|home| binary.views_of(&path::from_path(home)));
+        let homes = home.into_iter().flat_map(|home| self.views_of(binary, &path::from_path(home)));
         let mut files = DebugFiles {
             executable: self.executable(module, binary, false),
             directories: homes.chain(self.paths.debug_dirs.iter().cloned()).collect(),
@@ -150,7 +158,7 @@ impl Finder {
             ..DebugFiles::default()
         };
         let roots: Vec<PathBuf> =
-            self.paths.debug_dirs.iter().cloned().chain(binary.views_of(SYSTEM_DEBUG_DIR)).collect();
+            self.paths.debug_dirs.iter().cloned().chain(self.views_of(binary, SYSTEM_DEBUG_DIR)).collect();
         let dwarf_path = match files.executable.clone().filter(|executable| executable.has_line_table()) {
             Some(executable) => {
                 log::info!("debuginfo of {}: found in the binary", module.name());
@@ -182,6 +190,7 @@ impl Finder {
         let mut local: Vec<PathBuf> = Vec::new();
         if let Some(id) = &build_id {
             local.extend(roots.iter().map(|root| by_build_id(root, id, ".debug")));
+            local.extend(kept_by_perf(id, "debug"));
         }
         let name =
             link.as_ref().map_or([module.name(), &b".debug"[..]].concat(), |(name, _)| path::file_name(name).to_vec());

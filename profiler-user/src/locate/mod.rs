@@ -8,10 +8,11 @@ mod servers;
 mod source_dirs;
 mod sources;
 
-pub use debug_files::DebugFiles;
+pub use debug_files::{DebugFiles, kept_by_perf};
 
 use crate::{
     profile::{Module, path},
+    recording::Binary,
     signals::Signals,
 };
 use bstr::BString;
@@ -22,6 +23,8 @@ pub struct SearchPaths {
     pub debug_dirs: Vec<PathBuf>,
     pub source_dirs: Vec<PathBuf>,
     pub path_maps: Vec<PathMap>,
+    /// Where the files of the machine that was profiled lie.
+    pub sysroot: Option<PathBuf>,
     pub offline: bool,
     /// Whether to wait for every download, however little its file is worth.
     pub fetch_all: bool,
@@ -35,6 +38,16 @@ pub struct Finder {
 impl Finder {
     pub fn new(paths: SearchPaths, signals: Signals) -> Self {
         Self { servers: servers::Servers::new(&paths, signals), paths }
+    }
+
+    pub fn has_sysroot(&self) -> bool {
+        self.paths.sysroot.is_some()
+    }
+
+    /// Where an absolute path of the profiled machine may be found from here.
+    pub fn views_of(&self, binary: &Binary, path: &[u8]) -> impl Iterator<Item = PathBuf> + use<> {
+        let inside = self.paths.sysroot.as_ref().zip(path::as_path(path).strip_prefix("/").ok());
+        inside.map(|(root, path)| root.join(path)).into_iter().chain(binary.views_of(path))
     }
 
     /// Tells what each module costs, which decides how long its files are waited for.

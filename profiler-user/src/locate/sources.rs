@@ -55,7 +55,10 @@ impl Finder {
             let mut paths = self.named_paths(file, &profile.modules[file.module], binary);
             paths.extend(toolchains.source(&file.path).map(|path| (path, Route::Toolchain)));
             paths.extend(guesses.remove(&id).map(|guess| (guess.path, Route::Guessed)));
-            let built = binary.elf.as_ref().and_then(|elf| elf.modified());
+            // A file that is looked for only now may have been edited since the run.
+            let ran =
+                || SystemTime::UNIX_EPOCH.checked_add(profile.runs.first()?.start.filter(|_| file.is_own.is_none())?);
+            let built = binary.elf.as_ref().and_then(|elf| elf.modified()).or_else(ran);
             (Search { id, file: file.clone(), last_line: last_lines[id] as usize, built, warnings: Vec::new() }, paths)
         };
         let plans: Vec<_> =
@@ -103,9 +106,10 @@ impl Finder {
         let mapped = self.paths.path_maps.iter().filter_map(|map| map.apply(&file.path));
         let mut paths: Vec<_> = mapped.map(|path| (as_path(&path).to_owned(), Route::Mapped)).collect();
         if file.path.starts_with(b"/") {
-            paths.extend(
-                binary.views_of(&file.spelling).chain(binary.views_of(&file.path)).map(|path| (path, Route::Recorded)),
-            );
+            paths.extend(self.views_of(binary, &file.spelling).chain(self.views_of(binary, &file.path)).map(|path| {
+                let is_copy = self.paths.sysroot.as_ref().is_some_and(|root| path.starts_with(root));
+                (path, if is_copy { Route::Mapped } else { Route::Recorded })
+            }));
         } else if std::env::current_dir()
             .is_ok_and(|here| here.parent().is_some() && as_path(&module.path).starts_with(here))
         {

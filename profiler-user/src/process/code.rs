@@ -4,7 +4,7 @@
 use super::{FileIdentity, Host, MappingRecord, Task, procfs};
 use crate::{
     elf::{self, ElfFile, FileOffset, Mapped, RuntimeAddr},
-    profile::{Module, ModuleId},
+    profile::{Module, ModuleId, Profile},
     recording::Binary,
 };
 use bstr::BString;
@@ -34,6 +34,8 @@ pub struct Code {
     pub is_namesake: Cell<bool>,
     /// Set at the first hit.
     pub module: Cell<Option<ModuleId>>,
+    /// The hash of its contents, as an earlier profile had it.
+    hash: OnceCell<String>,
 }
 
 impl Code {
@@ -46,6 +48,7 @@ impl Code {
             binary: OnceCell::new(),
             is_namesake: Cell::new(false),
             module: Cell::new(None),
+            hash: OnceCell::new(),
         }
     }
 
@@ -76,13 +79,20 @@ impl Code {
 
     /// The file, if its module goes by a hash of its contents.
     pub fn file_to_hash(&self) -> Option<&Arc<ElfFile>> {
-        self.elf().filter(|elf| self.build_id().is_none() && !elf.was_rewritten())
+        self.elf().filter(|elf| self.build_id().is_none() && self.hash.get().is_none() && !elf.was_rewritten())
+    }
+
+    /// Forgets its module in `profile`, but for the id that took long to work out.
+    pub fn leave(&self, profile: &Profile) {
+        if let Some(module) = self.module.take().filter(|_| self.file_to_hash().is_some()) {
+            self.hash.get_or_init(|| profile.modules[module].id.clone());
+        }
     }
 
     /// Where there is a [file to hash](Self::file_to_hash), the module's id is only a stand-in.
     pub fn describe(&self) -> (Module, Binary) {
         let by_identity = || elf::content_hash(format!("{:?} {}", self.identity, self.path).as_bytes());
-        let id = self.build_id().map_or_else(by_identity, hex::encode);
+        let id = self.build_id().map(hex::encode).or_else(|| self.hash.get().cloned()).unwrap_or_else(by_identity);
         (Module::new(id, self.build_id().is_some(), self.path.clone()), self.binary.get().cloned().unwrap_or_default())
     }
 

@@ -87,12 +87,16 @@ impl Host for ThisMachine {
         }
     }
 
+    fn container(&self, pid: u32) -> Option<String> {
+        procfs::container_in(&fs::read(format!("/proc/{pid}/cgroup")).ok()?)
+    }
+
     fn thread_name(&self, tid: u32) -> String {
         procfs::thread_name(tid)
     }
 }
 
-fn own_vdso() -> Option<ElfFile> {
+pub fn own_vdso() -> Option<ElfFile> {
     let maps = fs::read("/proc/self/maps").ok()?;
     let addresses = procfs::executable_mappings(&maps).find(|mapping| mapping.path == b"[vdso]")?.addresses;
     // SAFETY: the kernel keeps the vDSO mapped, readable and unchanged.

@@ -40,6 +40,11 @@ pub trait Host {
     /// What is known of the code that the task's process generates.
     fn generated_code(&mut self, task: Task) -> Binary;
 
+    /// The short id of the container that the process is in.
+    fn container(&self, _pid: u32) -> Option<String> {
+        None
+    }
+
     /// For a thread whose name no change has told.
     fn thread_name(&self, tid: u32) -> String;
 }

@@ -1,13 +1,13 @@
 //! The processes and threads that are profiled, kept up to date change by change.
 
-use super::{Change, Code, Host, Mapping, MappingRecord, Mappings, Task, code::Library, selection::Selection};
+use super::{Change, Code, CodeId, Host, Mapping, MappingRecord, Mappings, Task, code::Library, selection::Selection};
 use crate::{
     elf::FileOffset,
     profile::{self, Profile, ThreadId},
 };
 use bstr::ByteSlice;
-use rustc_hash::FxHashMap;
-use std::{collections::VecDeque, rc::Rc};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{cell::OnceCell, collections::VecDeque, rc::Rc};
 
 /// A thread goes on costing kernel time after its exit is reported.
 const LINGER_NS: u64 = 2_000_000_000;
@@ -25,6 +25,8 @@ pub struct Process {
     program: Option<Rc<Code>>,
     jit: Option<Rc<Code>>,
     threads: Vec<u32>,
+    /// Shared with the parent until either execs.
+    container: Rc<OnceCell<Option<String>>>,
 }
 
 struct Thread {
@@ -77,7 +79,7 @@ impl Processes {
     }
 
     /// Follows every process.
-    pub(super) fn follow_all(&mut self) {
+    pub fn follow_all(&mut self) {
         self.follows_all = true;
     }
 
@@ -274,6 +276,27 @@ impl Processes {
 
     pub fn all_code(&self) -> impl Iterator<Item = &Rc<Code>> {
         self.library.all()
+    }
+
+    /// The short id of the container that a followed process is in.
+    pub fn container(&self, task: Task) -> Option<&str> {
+        self.followed(task)?.container.get_or_init(|| self.library.host.container(task.pid)).as_deref()
+    }
+
+    /// Forgets the rows that threads and code have in `profile`, so that another can be filled. Returns the code
+    /// that is mapped.
+    pub fn leave(&mut self, profile: &Profile) -> FxHashSet<CodeId> {
+        // A thread that no change told of has no exit to end it either.
+        self.threads
+            .retain(|tid, thread| self.processes.get(&thread.pid).is_some_and(|process| process.threads.contains(tid)));
+        self.threads.values_mut().for_each(|thread| thread.id = None);
+        let mapped = || {
+            self.processes
+                .values()
+                .flat_map(|process| process.mappings.iter().map(|mapping| &mapping.code).chain(&process.jit))
+        };
+        mapped().chain(self.library.all()).for_each(|code| code.leave(profile));
+        mapped().map(|code| code.id).collect()
     }
 
     /// The thread's row in `profile`, which is added at the first call.

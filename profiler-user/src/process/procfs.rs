@@ -70,6 +70,12 @@ pub fn thread_name(tid: u32) -> String {
     read(tid, ProcEntry::Name).unwrap_or_default().trim_ascii_end().to_str_lossy().into_owned()
 }
 
+/// Docker, containerd, CRI-O and Podman all name a control group after the container's id. Tools show its start.
+pub fn container_in(control_groups: &[u8]) -> Option<String> {
+    let id = control_groups.rsplit(|byte| !byte.is_ascii_hexdigit()).find(|word| word.len() == 64)?;
+    Some(id[..12].to_str_lossy().into_owned())
+}
+
 /// The last number on a line of the process's `status`.
 pub fn status_field(pid: u32, name: &str) -> Option<u32> {
     let status = read(pid, ProcEntry::Status).ok()?;

@@ -27,6 +27,13 @@ pub enum ModuleKind {
 impl Module {
     /// What stands for the path of generated code.
     pub const GENERATED: &str = "[jit]";
+    /// The same for the kernel, where its functions pay for themselves.
+    pub const KERNEL: &str = "[kernel]";
+
+    /// It is the kernel, in a profile that keeps no other account of that.
+    pub fn is_paying_kernel(&self) -> bool {
+        self.kind == ModuleKind::Supplied && self.path == Self::KERNEL
+    }
 
     /// For user code, whose path tells its kind.
     pub fn new(id: String, has_build_id: bool, path: BString) -> Self {

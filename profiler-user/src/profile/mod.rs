@@ -45,6 +45,7 @@ pub use timeline::{FIRST_STEP, LiveChange, TimeRow, Timeline};
 pub use wildcard::wildcard;
 
 use indexmap::IndexSet;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
@@ -60,6 +61,8 @@ pub struct Profile {
     pub focus: FocusRules,
     pub modules: Table<ModuleId, Module>,
     pub functions: Table<FunctionId, String>,
+    /// The lines that declare functions, where those are known.
+    pub start_lines: BTreeMap<(FunctionId, FileId), u32>,
     pub files: Table<FileId, SourceFile>,
     pub locations: Table<LocationId, Location>,
     pub stacks: Table<StackId, StackNode>,
@@ -113,6 +116,11 @@ impl Profile {
     /// A stack, its caller's, and so on.
     pub fn nodes(&self, stack: StackId) -> impl Iterator<Item = StackId> {
         std::iter::successors(Some(stack), |&id| self.stacks[id].caller)
+    }
+
+    /// Of overloads, which share a name, the first stands for all.
+    pub fn note_start(&mut self, function: (FunctionId, FileId), line: u32) {
+        self.start_lines.entry(function).and_modify(|start| *start = line.min(*start)).or_insert(line);
     }
 
     pub fn function_name(&self, function: Option<FunctionId>) -> &str {

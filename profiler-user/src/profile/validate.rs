@@ -47,6 +47,8 @@ impl Profile {
         let is_hex = |id: &str| !id.is_empty() && id.bytes().all(|digit| digit.is_ascii_hexdigit());
         require(self.modules.iter().all(|module| is_hex(&module.id)), "a module's id is not in hex")?;
         require(self.files.iter().all(|file| self.modules.holds(file.module)), "a file has no module")?;
+        let is_known = |&(function, file): &(_, _)| self.functions.holds(function) && self.files.holds(file);
+        require(self.start_lines.keys().all(is_known), "a start line has no function")?;
         for location in self.locations.iter() {
             require(self.modules.holds(location.module) && !location.frames.is_empty(), "a location is incomplete")?;
             for frame in &location.frames {

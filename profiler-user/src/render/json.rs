@@ -188,7 +188,8 @@ impl Serialize for ByMetric<'_> {
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let (profile, has_callers) = (report.profile, report.profile.has_callers());
-    let rows = report.lines.rows.iter().filter(|row| row.cost.has_own() || has_callers);
+    let rows =
+        report.lines.rows.iter().filter(|row| (row.cost.has_own() || has_callers) && !is_in_kernel(profile, row));
     let flows = profile.flow_by_line();
     let flow = profile.flow.as_ref().map(|flow| {
         let functions = flow.functions.iter().map(|flow::Calls { function, runs, .. }| Calls {
@@ -234,15 +235,19 @@ pub(super) fn heading(report: &Report) -> serde_json::Value {
     })
 }
 
+fn is_in_kernel(profile: &Profile, row: &Row) -> bool {
+    profile.modules[row.module].is_paying_kernel()
+}
+
 fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
     let (profile, view, metric) = (report.profile, report.view, &report.profile.metrics[index]);
+    let sum = |is_wanted: &dyn Fn(&Row) -> bool| -> u64 {
+        report.lines.rows.iter().filter(|row| is_wanted(row)).map(|row| row.cost.own[index]).sum()
+    };
     let without_line = |has_file: bool| {
-        let rows = report
-            .lines
-            .rows
-            .iter()
-            .filter(|row| row.frame.source_line().is_none() && row.frame.file.is_some() == has_file);
-        rows.map(|row| row.cost.own[index]).sum()
+        sum(&|row| {
+            row.frame.source_line().is_none() && row.frame.file.is_some() == has_file && !is_in_kernel(profile, row)
+        })
     };
     let cut = |cut| -> u64 {
         view.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.amounts[index]).sum()
@@ -254,7 +259,7 @@ fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
         samples: if let Accuracy::Weighted { samples, .. } = metric.accuracy { Some(samples) } else { None },
         estimated: metric.accuracy.has_variances(),
         unattributed: Unattributed {
-            kernel: view.kernel[index],
+            kernel: view.kernel[index] + sum(&|row| is_in_kernel(profile, row)),
             unknown: view.unknown[index],
             no_debuginfo: without_line(false),
             no_line: without_line(true),

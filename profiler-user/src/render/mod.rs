@@ -8,6 +8,7 @@ pub mod digest;
 pub mod directory;
 pub mod flow;
 mod heap;
+pub mod hints;
 pub mod json;
 pub mod listing;
 mod markdown;
@@ -19,6 +20,7 @@ mod resolution;
 pub mod status;
 pub mod summary;
 pub mod table;
+pub mod top;
 mod wall;
 
 use crate::{

@@ -4,6 +4,7 @@ pub mod answer;
 pub mod cargo;
 pub mod instructions;
 pub mod live;
+pub mod lsp;
 mod output_file;
 pub mod overwriting;
 mod own_code;
@@ -12,6 +13,9 @@ mod prepare;
 pub mod resolve;
 pub mod saved;
 pub mod series;
+pub mod serve;
+pub mod slicer;
+pub mod top;
 
 pub use output_file::OutputFile;
 

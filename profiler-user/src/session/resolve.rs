@@ -16,6 +16,7 @@ use indexmap::IndexSet;
 use std::path::PathBuf;
 
 /// How a profile is to be read.
+#[derive(Clone, Default)]
 pub struct Reading {
     /// What the margin shows and rankings go by, in place of the profile's own choice.
     pub metric: Option<String>,

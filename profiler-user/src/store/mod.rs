@@ -19,9 +19,7 @@ use md5::{Digest, Md5};
 use skim::Flaw;
 use std::{
     fmt::Display,
-    fs::File,
     io::{self, BufReader, BufWriter, Read, Write},
-    path::Path,
 };
 
 const MAGIC: &[u8; 16] = b"lineheat profile";
@@ -31,10 +29,9 @@ const COMPRESSION_LEVEL: i32 = 1;
 const CUT: &str = "it is cut short; copy or record it again";
 
 /// How other files start, and what to say of them.
-const OTHER_FILES: [(&[u8], &str); 8] = [
+const OTHER_FILES: [(&[u8], &str); 7] = [
     (b"lineheat trace", "a lineheat memory trace; `lineheat cachesim TRACE --save FILE` makes a profile of it"),
-    (b"PERFILE2", "perf's data file"),
-    (b"\x1f\x8b", "a gzip file, such as a pprof profile"),
+    (b"\x1f\x8b", "a gzip file that holds no pprof profile; unpack it"),
     (b"\x28\xb5\x2f\xfd", "a zstd file, such as heaptrack's"),
     (b"# callgrind", "a callgrind file"),
     (b"\x7fELF", "a program or library"),
@@ -67,10 +64,6 @@ pub fn without_sources(profile: &Profile) -> Profile {
     profile
 }
 
-pub fn load(path: &Path) -> Result<Profile> {
-    File::open(path).map_err(Into::into).and_then(read).with_context(|| format!("cannot open {}", path.display()))
-}
-
 pub fn read(mut input: impl Read) -> Result<Profile> {
     let version = read_version(&mut input)?;
     let mut packed = Vec::new();
@@ -91,7 +84,7 @@ fn read_version(input: &mut impl Read) -> Result<u32> {
     if !header.starts_with(MAGIC) && !MAGIC.starts_with(&header) {
         match OTHER_FILES.iter().find(|(start, _)| header.starts_with(start)) {
             Some((_, what)) => bail!("it is not a lineheat profile, as --save makes, but {what}"),
-            None => bail!("it is not a lineheat profile; those are made with --save"),
+            None => bail!("it is not a lineheat profile, as --save makes, nor one of perf or pprof"),
         }
     }
     let version = u32::from_le_bytes(header.get(MAGIC.len()..).and_then(|rest| rest.try_into().ok()).context(CUT)?);

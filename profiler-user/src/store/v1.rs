@@ -106,6 +106,7 @@ impl Profile {
             locations: self.locations.into_iter().map(Location::into_model).collect(),
             stacks: self.stacks.into_iter().map(node).collect(),
             threads: threads(&self.threads).collect(),
+            start_lines: Default::default(),
             flow: self.flow.map(Into::into),
             heap: self.heap.map(Into::into),
             ..model::Profile::of_run(run, metrics, margin)

@@ -93,7 +93,7 @@ impl<'a> GoTable<'a> {
         });
         let name = String::from_utf8_lossy(string(self.names, word(record, NAME)?)?);
         let line = file.as_ref().and(value(LINE_TABLE)).unwrap_or(0);
-        Some(DwarfFrame { function: Some(FunctionName { text: name.into(), qualified: true }), file, line })
+        Some(DwarfFrame { function: Some(FunctionName::whole(&name)), file, line })
     }
 
     /// A table is pairs of a change in the value and the number of instructions that have it.

@@ -5,6 +5,7 @@ pub mod demangle;
 pub mod dwarf;
 mod folded;
 mod go;
+mod memory;
 mod module;
 pub mod perf_map;
 
@@ -17,6 +18,7 @@ use crate::{
     recording::{Binary, Recording},
 };
 use dwarf::{DwarfFrame, FunctionName};
+use memory::Memory;
 use rustc_hash::FxHashMap;
 use std::{
     cmp::Reverse,
@@ -34,6 +36,8 @@ pub struct Symbolizer {
     found: Mutex<FxHashMap<String, Arc<OnceLock<Arc<DebugFiles>>>>>,
     /// By module id: what was resolved ahead, so that the file could be given up.
     ahead: Mutex<FxHashMap<String, Resolved>>,
+    /// If it serves a series of recordings.
+    memory: Option<Memory>,
 }
 
 /// The frames at some addresses of one module.
@@ -63,7 +67,12 @@ struct Heat {
 
 impl Symbolizer {
     pub fn new(finder: Finder) -> Arc<Self> {
-        Arc::new(Self { finder, found: Mutex::default(), ahead: Mutex::default() })
+        Arc::new(Self { finder, found: Mutex::default(), ahead: Mutex::default(), memory: None })
+    }
+
+    /// It keeps what one recording resolved for the next, within bounds.
+    pub fn for_series(finder: Finder) -> Self {
+        Self { finder, found: Mutex::default(), ahead: Mutex::default(), memory: Some(Memory::default()) }
     }
 
     /// Searches once for each module, however many threads ask.
@@ -79,6 +88,9 @@ impl Symbolizer {
 
     /// Frees the debuginfo, in the background. Whoever needs it later searches again.
     pub fn release(&self) {
+        if self.memory.is_some() {
+            return;
+        }
         let found = std::mem::take(&mut *self.found.lock().unwrap_or_else(PoisonError::into_inner));
         let _ = thread::Builder::new().spawn(move || drop(found));
     }
@@ -126,7 +138,8 @@ impl Symbolizer {
                 .collect()
         };
         let mut answers: Vec<Answer> = thread::scope(|scope| {
-            let count = recording.profile.modules.len().min(MODULES_AT_ONCE);
+            // Modules that are read at once are in memory at once.
+            let count = if self.memory.is_some() { 1 } else { recording.profile.modules.len().min(MODULES_AT_ONCE) };
             let helpers: Vec<_> =
                 (1..count).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
             let mut answers: Vec<Answer> = work();
@@ -167,6 +180,7 @@ impl Symbolizer {
                 warnings.extend(new);
             }
         }
+        self.memory.iter().for_each(|memory| memory.trim(self));
         warnings
     }
 
@@ -204,22 +218,30 @@ impl Symbolizer {
             true => Vec::new(),
             false => folded::warnings(module, &self.debug_files(module, &binary), &hit, heat.whole),
         };
-        let locations = located.into_iter().map(|(id, address)| {
-            (id, address, address.and_then(|address| frames.remove(&address.0)).unwrap_or_default())
-        });
-        Answer { module: id, locations: locations.collect(), miss, warnings, doubts }
+        let mut frames_at = |ElfAddr(address)| {
+            if self.memory.is_some() { frames.get(&address).cloned() } else { frames.remove(&address) }
+        };
+        let locations = located
+            .into_iter()
+            .map(|(id, address)| (id, address, address.and_then(&mut frames_at).unwrap_or_default()))
+            .collect();
+        if let Some(memory) = &self.memory {
+            memory.keep(self, module, Resolved { frames, miss, warnings: Vec::new() });
+        }
+        Answer { module: id, locations, miss, warnings, doubts }
     }
 }
 
 pub fn intern(frame: &DwarfFrame, module: ModuleId, names: &mut Names, profile: &mut Profile) -> Frame {
-    Frame {
-        function: frame.function.as_ref().map(|name| names.function(profile, &name.text)),
-        file: frame
-            .file
-            .as_ref()
-            .map(|file| names.file(profile, module, &file.spelling, file.md5.as_ref().map(|md5| &md5[..]))),
-        line: frame.line,
-    }
+    let function = frame.function.as_ref().map(|name| names.function(profile, &name.text));
+    let file = frame
+        .file
+        .as_ref()
+        .map(|file| names.file(profile, module, &file.spelling, file.md5.as_ref().map(|md5| &md5[..])));
+    // A later start is in another file than this line.
+    let start = frame.function.as_ref().map(|name| name.line).filter(|start| (1..=frame.line).contains(start));
+    function.zip(file).zip(start).inspect(|&(function, start)| profile.note_start(function, start));
+    Frame { function, file, line: frame.line }
 }
 
 impl Heat {

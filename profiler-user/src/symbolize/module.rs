@@ -18,7 +18,7 @@ use std::cell::LazyCell;
 
 /// A frame that has a function and no source.
 pub fn named(name: &str) -> DwarfFrame {
-    DwarfFrame { function: Some(FunctionName { text: name.into(), qualified: true }), ..DwarfFrame::default() }
+    DwarfFrame { function: Some(FunctionName::whole(name)), ..DwarfFrame::default() }
 }
 
 /// The frames at each of the sorted `addresses`; none where nothing is known. With them comes the reason

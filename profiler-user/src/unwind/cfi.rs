@@ -1,12 +1,11 @@
 //! Finding an address's row in one `.eh_frame` or `.debug_frame` section.
 
-use super::row::Row;
+use super::{Architecture, row::Row};
 use crate::elf::ElfFile;
 use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, UnwindContext, UnwindSection,
     Vendor,
 };
-use object::Architecture;
 use std::{cell::OnceCell, ops::Range};
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -19,6 +18,7 @@ pub struct Cfi {
     header: Box<[u8]>,
     bases: BaseAddresses,
     vendor: Vendor,
+    architecture: Option<&'static Architecture>,
     /// Where there is no header: each function's addresses, with the offset of its entry.
     index: OnceCell<Vec<(Range<u64>, usize)>>,
 }
@@ -40,7 +40,8 @@ impl Cfi {
             is_eh_frame,
             header: elf.section_data(".eh_frame_hdr").ok().filter(|_| is_eh_frame).unwrap_or_default().into(),
             bases: bases.set_text(start(".text")).set_got(start(".got")),
-            vendor: if elf.architecture == Architecture::Aarch64 { Vendor::AArch64 } else { Vendor::Default },
+            vendor: if elf.architecture == object::Architecture::Aarch64 { Vendor::AArch64 } else { Vendor::Default },
+            architecture: Architecture::of(elf.architecture),
             index: OnceCell::new(),
         })
     }
@@ -68,7 +69,7 @@ impl Cfi {
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(section, &self.bases, &mut context, address).ok();
         let function = entry.initial_address()..entry.end_address();
-        Some(Covered { function, row: row.and_then(|row| Row::of(row, &self.bytes)) })
+        Some(Covered { function, row: row.and_then(|row| Row::of(row, &self.bytes, self.architecture?)) })
     }
 
     fn search<'a, S: UnwindSection<Bytes<'a>>>(&self, section: &S, address: u64) -> Option<usize> {

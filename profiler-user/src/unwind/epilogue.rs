@@ -1,7 +1,7 @@
 //! The size of an x86-64 frame that has no unwind table, as in musl, found by
 //! following the code to its return.
 
-use super::{Fault, Registers, StackCopy, registers::NATIVE};
+use super::{Fault, Registers, StackCopy};
 use crate::code::{Instruction, Transfer};
 use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
@@ -51,9 +51,13 @@ impl FrameLayout {
         let at = |distance| registers.sp().wrapping_add_signed(distance);
         let fp = match self.saved_frame_pointer.filter(|&distance| distance >= 0) {
             Some(distance) => Some(stack.word(at(distance))?),
-            None => registers.get(NATIVE.frame_pointer),
+            None => registers.get(registers.architecture.frame_pointer),
         };
-        Ok(Registers::new(stack.word(at(self.return_address))?, at(self.return_address).wrapping_add(8), fp))
+        Ok(registers.architecture.pointers(
+            stack.word(at(self.return_address))?,
+            at(self.return_address).wrapping_add(8),
+            fp,
+        ))
     }
 }
 

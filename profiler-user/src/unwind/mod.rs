@@ -11,7 +11,7 @@ mod row;
 mod tables;
 
 pub use cfi::Cfi;
-pub use registers::Registers;
+pub use registers::{Architecture, Registers};
 pub use row::Step;
 
 use crate::{
@@ -168,7 +168,7 @@ impl Unwinder {
                 }
                 Rule::Table(ref row, function) => match row.caller(registers, stack) {
                     Ok(None) => return outcome,
-                    Err(Fault::Register(number)) if number == NATIVE.frame_pointer => {
+                    Err(Fault::Register(number)) if number == registers.architecture.frame_pointer => {
                         (self.search_frame(frame, (mapping, function), stack, mappings), false)
                     }
                     caller => (caller.and_then(|caller| caller.ok_or(Fault::Table)), false),
@@ -198,6 +198,13 @@ impl Unwinder {
             frame = Frame { is_guessed: frame.is_guessed || is_guess, ..Frame::caller(caller) };
         }
         Err(Cut::CopySize)
+    }
+
+    /// Forgets all that it has learnt of other code.
+    pub fn retain(&mut self, is_kept: impl Fn(&CodeId) -> bool) {
+        self.tables.retain(|code, _| is_kept(code));
+        self.rules.retain(|(code, ..), _| is_kept(code));
+        self.jumps_out.retain(|(code, _), _| is_kept(code));
     }
 
     /// The way on from a call at `offset`, if it is a simple one.
@@ -257,10 +264,13 @@ impl Unwinder {
 
     /// For code without tables, such as a JIT compiler's.
     fn guess(&mut self, registers: &Registers, stack: &StackCopy, mappings: &Mappings) -> Result<Registers, Fault> {
+        let architecture = registers.architecture;
         let record =
-            registers.get(NATIVE.frame_pointer).filter(|&record| record >= registers.sp()).ok_or(Fault::Table)?;
-        let (fp, pc) = (stack.word(record)?, stack.word(record.wrapping_add(8))? & NATIVE.address_mask);
-        self.follows_call(pc, mappings).then(|| Registers::new(pc, record + 16, Some(fp))).ok_or(Fault::Table)
+            registers.get(architecture.frame_pointer).filter(|&record| record >= registers.sp()).ok_or(Fault::Table)?;
+        let (fp, pc) = (stack.word(record)?, stack.word(record.wrapping_add(8))? & architecture.address_mask);
+        self.follows_call(pc, mappings)
+            .then(|| architecture.pointers(pc, record.wrapping_add(16), Some(fp)))
+            .ok_or(Fault::Table)
     }
 
     /// For a frame that needs a frame pointer where none was given, as `/proc` gives none. It takes the lowest
@@ -273,8 +283,10 @@ impl Unwinder {
         mappings: &Mappings,
     ) -> Result<Registers, Fault> {
         let offset = mapping.offset_of(RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into())));
-        for candidate in (frame.registers.sp().next_multiple_of(16)..stack.limit()).step_by(16) {
-            frame.registers.set(NATIVE.frame_pointer, Some(candidate));
+        for candidate in
+            (frame.registers.sp().checked_next_multiple_of(16).unwrap_or(u64::MAX)..stack.limit()).step_by(16)
+        {
+            frame.registers.set(frame.registers.architecture.frame_pointer, Some(candidate));
             let Rule::Table(row, _) = self.rule(&mapping.code, offset, frame.has_called) else {
                 break;
             };
@@ -287,7 +299,7 @@ impl Unwinder {
                 Callee::Elsewhere => !is_in_same_code,
                 Callee::Unknown => true,
             };
-            if caller.get(NATIVE.frame_pointer).is_some()
+            if caller.get(caller.architecture.frame_pointer).is_some()
                 && self.call_before(caller.pc, mappings).is_some_and(fits)
                 && self.walk(Frame::caller(caller), stack, mappings, |_, _, _| ControlFlow::Continue(())).is_ok()
             {
@@ -307,14 +319,15 @@ fn tables_of<'a>(known: &'a mut FxHashMap<CodeId, Option<Tables>>, code: &Code) 
 
 /// Before a function has touched the stack.
 fn caller_at_entry(registers: &Registers, stack: &StackCopy) -> Result<Registers, Fault> {
-    Ok(match NATIVE.pushes_return_address {
+    Ok(match registers.architecture.pushes_return_address {
         true => registers.returned_to(stack.word(registers.sp())?, registers.sp().wrapping_add(8)),
-        false => registers.returned_to(registers.get(NATIVE.return_address).ok_or(Fault::Table)?, registers.sp()),
+        false => registers
+            .returned_to(registers.get(registers.architecture.return_address).ok_or(Fault::Table)?, registers.sp()),
     })
 }
 
 fn interrupted(registers: &Registers, stack: &StackCopy) -> Result<Registers, Fault> {
-    let (offset, order) = NATIVE.signal_frame;
+    let (offset, order) = registers.architecture.signal_frame;
     let words = (0..order.len() as u64).map(|index| stack.word(registers.sp().wrapping_add(offset + 8 * index)));
-    Ok(Registers::in_order(order, words.collect::<Result<Vec<u64>, _>>()?))
+    Ok(registers.architecture.registers(order.iter().copied(), words.collect::<Result<Vec<u64>, _>>()?))
 }

@@ -1,5 +1,5 @@
 //! A frame's registers, and where each source of them keeps them. Registers go by their DWARF numbers.
-//! Both architectures are always compiled, so that neither can break unseen.
+//! Both architectures are always compiled, since a recording of either can be read anywhere.
 
 /// Stands for the program counter, and for a word that is no register, in the lists below.
 const PC: u8 = 32;
@@ -56,10 +56,48 @@ const AARCH64: Architecture = Architecture {
     perf: ((1 << 33) - 1, IN_ORDER),
 };
 
-pub const NATIVE: Architecture = if cfg!(target_arch = "aarch64") { AARCH64 } else { X86_64 };
+pub const NATIVE: &Architecture = if cfg!(target_arch = "aarch64") { &AARCH64 } else { &X86_64 };
 
-#[derive(Clone, Copy, Default)]
+impl Architecture {
+    /// `None` for one that cannot be unwound.
+    pub fn of(machine: object::Architecture) -> Option<&'static Self> {
+        match machine {
+            object::Architecture::X86_64 => Some(&X86_64),
+            object::Architecture::Aarch64 => Some(&AARCH64),
+            _ => None,
+        }
+    }
+
+    /// `words` are the registers of perf's `mask`.
+    pub fn registers_from_perf(&'static self, mask: u64, words: impl IntoIterator<Item = u64>) -> Registers {
+        let (known, order) = self.perf;
+        let number = |bit: u32| {
+            if known >> bit & 1 == 0 { OTHER } else { order[(known & ((1 << bit) - 1)).count_ones() as usize] }
+        };
+        self.registers((0..u64::BITS).filter(|bit| mask >> bit & 1 != 0).map(number), words)
+    }
+
+    pub(super) fn registers(
+        &'static self,
+        order: impl IntoIterator<Item = u8>,
+        words: impl IntoIterator<Item = u64>,
+    ) -> Registers {
+        let mut registers = Registers { architecture: self, pc: 0, words: [0; 32], known: 0 };
+        for (number, word) in order.into_iter().zip(words) {
+            if number == PC { registers.pc = word } else { registers.set(number, Some(word)) }
+        }
+        registers
+    }
+
+    /// Those of a frame of which no more is known.
+    pub(super) fn pointers(&'static self, pc: u64, sp: u64, fp: Option<u64>) -> Registers {
+        self.registers([PC, self.stack_pointer, self.frame_pointer], [pc, sp].into_iter().chain(fp))
+    }
+}
+
+#[derive(Clone, Copy)]
 pub struct Registers {
+    pub(super) architecture: &'static Architecture,
     pub pc: u64,
     words: [u64; 32],
     /// One bit for each word that holds a value.
@@ -68,26 +106,15 @@ pub struct Registers {
 
 impl Registers {
     pub fn new(pc: u64, sp: u64, fp: Option<u64>) -> Self {
-        let mut registers = Self { pc, ..Self::default() };
-        registers.set(NATIVE.stack_pointer, Some(sp));
-        registers.set(NATIVE.frame_pointer, fp);
-        registers
-    }
-
-    pub(super) fn in_order(order: &[u8], words: impl IntoIterator<Item = u64>) -> Self {
-        let mut registers = Self::default();
-        for (&number, word) in order.iter().zip(words) {
-            if number == PC { registers.pc = word } else { registers.set(number, Some(word)) }
-        }
-        registers
+        NATIVE.pointers(pc, sp, fp)
     }
 
     pub fn from_kernel(words: &[u64]) -> Self {
-        Self::in_order(NATIVE.kernel, words.iter().copied())
+        NATIVE.registers(NATIVE.kernel.iter().copied(), words.iter().copied())
     }
 
     pub fn from_perf(words: [u64; super::PERF_REGISTERS]) -> Self {
-        Self::in_order(NATIVE.perf.1, words)
+        NATIVE.registers(NATIVE.perf.1.iter().copied(), words)
     }
 
     pub fn get(&self, number: u8) -> Option<u64> {
@@ -102,13 +129,14 @@ impl Registers {
     }
 
     pub fn sp(&self) -> u64 {
-        self.words[usize::from(NATIVE.stack_pointer)]
+        self.words[usize::from(self.architecture.stack_pointer)]
     }
 
     /// What the caller has once this frame has returned to `pc`, before any saved register is restored.
     pub(super) fn returned_to(&self, pc: u64, sp: u64) -> Self {
-        let mut caller = Self { pc: pc & NATIVE.address_mask, known: self.known & NATIVE.preserved, ..*self };
-        caller.set(NATIVE.stack_pointer, Some(sp));
+        let mut caller =
+            Self { pc: pc & self.architecture.address_mask, known: self.known & self.architecture.preserved, ..*self };
+        caller.set(self.architecture.stack_pointer, Some(sp));
         caller
     }
 }

@@ -1,6 +1,9 @@
 //! One row of an unwind table: how the caller's registers follow from a frame's.
 
-use super::{Fault, Registers, StackCopy, registers::NATIVE};
+use super::{
+    Fault, Registers, StackCopy,
+    registers::{Architecture, NATIVE},
+};
 use crate::profile::Cut;
 use gimli::{
     CfaRule, Encoding, EndianSlice, EvaluationResult, Format, LittleEndian, RegisterRule, UnwindExpression,
@@ -61,15 +64,18 @@ enum Source {
 
 impl Row {
     /// `section` is the one that the row was read from.
-    pub fn of(row: &UnwindTableRow<usize>, section: &[u8]) -> Option<Self> {
+    pub fn of(row: &UnwindTableRow<usize>, section: &[u8], architecture: &Architecture) -> Option<Self> {
         let code = |at: &UnwindExpression<usize>| Some(section.get(at.offset..)?.get(..at.length)?.into());
         let number = |register: &gimli::Register| u8::try_from(register.0).ok();
         let cfa = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => Source::Register(number(register)?, *offset),
             CfaRule::Expression(at) => Source::Expression(code(at)?),
         };
-        let link =
-            if NATIVE.pushes_return_address { Source::Undefined } else { Source::Register(NATIVE.return_address, 0) };
+        let link = if architecture.pushes_return_address {
+            Source::Undefined
+        } else {
+            Source::Register(architecture.return_address, 0)
+        };
         let (mut return_address, mut saved) = (link, Vec::new());
         for (register, rule) in row.registers() {
             let Some(register) = number(register).filter(|&number| number < 32) else {
@@ -84,7 +90,11 @@ impl Row {
                 RegisterRule::ValExpression(at) => Source::Expression(code(at)?),
                 _ => Source::Undefined,
             };
-            if register == NATIVE.return_address { return_address = source } else { saved.push((register, source)) }
+            if register == architecture.return_address {
+                return_address = source
+            } else {
+                saved.push((register, source))
+            }
         }
         Some(Self { cfa, return_address, saved: saved.into() })
     }
@@ -142,7 +152,9 @@ impl Source {
 fn register(registers: &Registers, number: u8) -> Result<u64, Fault> {
     match registers.get(number) {
         // On x86-64 the return address's number stands for the program counter too.
-        _ if NATIVE.pushes_return_address && number == NATIVE.return_address => Ok(registers.pc),
+        _ if registers.architecture.pushes_return_address && number == registers.architecture.return_address => {
+            Ok(registers.pc)
+        }
         Some(value) => Ok(value),
         None => Err(Fault::Register(number)),
     }

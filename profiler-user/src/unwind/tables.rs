@@ -3,7 +3,7 @@
 use super::{
     cfi::{Cfi, Covered},
     epilogue::FrameLayout,
-    registers::NATIVE,
+    registers::{self, NATIVE},
     row::Row,
 };
 use crate::{
@@ -72,6 +72,10 @@ impl Tables {
         Self { elf: Arc::clone(elf), entry, is_program, eh_frame, debug_frame: OnceCell::new(), named: OnceCell::new() }
     }
 
+    fn architecture(&self) -> &'static registers::Architecture {
+        registers::Architecture::of(self.elf.architecture).unwrap_or(NATIVE)
+    }
+
     /// `resumes_at` is the instruction that runs next; `address` is the one at fault.
     pub fn rule_at(&self, address: u64, resumes_at: u64, debug_file: impl Fn() -> Option<Arc<ElfFile>>) -> Rule {
         let covered = |address| {
@@ -83,7 +87,12 @@ impl Tables {
             in_eh_frame.or_else(|| (!self.elf.was_rewritten()).then(in_debug_frame).flatten())
         };
         let is_intact = !self.elf.was_rewritten();
-        if is_intact && self.elf.bytes_at(ElfAddr(resumes_at)).is_some_and(|code| code.starts_with(NATIVE.sigreturn)) {
+        if is_intact
+            && self
+                .elf
+                .bytes_at(ElfAddr(resumes_at))
+                .is_some_and(|code| code.starts_with(self.architecture().sigreturn))
+        {
             return Rule::SignalFrame;
         }
         if is_intact && self.elf.section(".gopclntab").is_some() && self.is_named(address, true) {
@@ -111,7 +120,7 @@ impl Tables {
     /// What is called by the call that returns to `address`, if one can.
     pub fn call_before(&self, address: u64) -> Option<Callee> {
         // The likeliest come first.
-        let lengths: &[u64] = if NATIVE.pushes_return_address { &[5, 2, 3, 6, 7, 4] } else { &[4] };
+        let lengths: &[u64] = if self.architecture().pushes_return_address { &[5, 2, 3, 6, 7, 4] } else { &[4] };
         lengths.iter().filter(|_| !self.elf.was_rewritten()).find_map(|&length| {
             let instruction = self.elf.instructions_from(address.checked_sub(length)?).next()?;
             match instruction.transfer {

@@ -9,6 +9,7 @@ mod side;
 #[cfg(test)]
 mod tests;
 
+pub use align::align;
 pub use calls::{Call, calls};
 
 use super::{View, percent};

@@ -21,8 +21,10 @@ pub struct Copies {
     map: Map<u32, Settings>,
 }
 
-pub fn ring_bytes(cpus: usize) -> u32 {
-    RING_BYTES_A_CPU.saturating_mul(cpus.next_power_of_two() as u32).min(MOST_RING_BYTES)
+pub fn ring_bytes(cpus: usize, is_continuous: bool) -> u32 {
+    let bytes = RING_BYTES_A_CPU.saturating_mul(cpus.next_power_of_two() as u32).min(MOST_RING_BYTES);
+    // What runs all the time does so at a low rate, and its memory is missed.
+    if is_continuous { bytes / 4 } else { bytes }
 }
 
 impl Copies {

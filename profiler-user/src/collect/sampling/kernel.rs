@@ -65,7 +65,8 @@ impl KernelCounts {
     /// With no `pids`, every thread is asked about.
     pub fn load(settings: &Settings, pids: &[u32]) -> Result<Self> {
         let cpus = perf::online_cpus();
-        let (btf, ring_bytes) = (settings.stacks.then(Btf::of_kernel), copies::ring_bytes(cpus.len()));
+        let (btf, ring_bytes) =
+            (settings.stacks.then(Btf::of_kernel), copies::ring_bytes(cpus.len(), settings.is_continuous));
         let mut sizes = vec![("INTRODUCTIONS", cpus.iter().max().unwrap_or(&0) + 1), ("COUNTS", settings.map_entries)];
         if let Some(Ok(_)) = btf {
             sizes.push(("EVENTS", ring_bytes));
@@ -103,7 +104,7 @@ impl KernelCounts {
             // Counts have no times and no callers, and take their file from where the interrupt came.
             let needs_each = self.copies.is_none() && (settings.stacks || settings.keeps_time || opened.is_precise);
             let flags = [
-                (needs_each || event.is_in_kernel(), COOKIE_FORWARD),
+                (needs_each || event.is_in_kernel() || settings.is_continuous, COOKIE_FORWARD),
                 (event.is_weighted(), COOKIE_WEIGHTED),
                 (settings.wall_timer().is_some_and(|(timer, _)| timer == metric), COOKIE_WALL),
             ];

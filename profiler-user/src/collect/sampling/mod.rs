@@ -4,7 +4,7 @@ mod catalogue;
 pub(super) mod copies;
 pub mod events;
 mod hardware;
-mod hits;
+pub mod hits;
 mod kernel;
 mod reader;
 mod sources;
@@ -24,6 +24,7 @@ use crate::{
     locate::Finder,
     process::{Code, Target, live},
     profile::{Profile, Run, Timeline},
+    recording::Recording,
     unwind::Unwinder,
 };
 use anyhow::{Context, Result};
@@ -34,7 +35,7 @@ use sources::Sources;
 use std::{
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 /// The kernel's counts are looked at soon, so that work on debuginfo can start, and then less and less often.
@@ -44,6 +45,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 const WHILE_FINISHING: Duration = Duration::from_millis(2);
 /// Whole stacks can fill their ring in milliseconds, so their reader goes first.
 const NICENESS: i32 = -10;
+const LOST_CHANGES: &str = "processes started faster than lineheat could follow, so some of their hits are missing";
 
 pub struct Settings {
     pub events: Vec<Event>,
@@ -57,6 +59,9 @@ pub struct Settings {
     pub map_entries: u32,
     /// Whether the run gets a timeline.
     pub keeps_time: bool,
+    /// Whether it has no end, and is [cut](Sampler::cut) into slices. It then keeps time, tells containers apart, and
+    /// has the kernel as a function that the user's code calls.
+    pub is_continuous: bool,
     /// For the unwind tables in debug files. It must not wait for servers.
     pub finder: Arc<Finder>,
 }
@@ -73,6 +78,8 @@ pub struct Sampler<'a> {
     reader: Reader<'a>,
     note: Option<String>,
     has_lost_changes: bool,
+    /// By event: how many of the samples that were lost are accounted for.
+    lost: Vec<u64>,
     interval: Duration,
     last_look: Instant,
     _priority: Option<Priority>,
@@ -117,11 +124,53 @@ impl<'a> Sampler<'a> {
         };
         let (interval, last_look, _priority) =
             (FIRST_INTERVAL, Instant::now(), has_copies.then(|| Priority::raise(NICENESS)));
-        Ok(Self { sources, reader, note, has_lost_changes: false, interval, last_look, _priority })
+        Ok(Self {
+            sources,
+            reader,
+            note,
+            has_lost_changes: false,
+            lost: vec![0; settings.events.len()],
+            interval,
+            last_look,
+            _priority,
+        })
     }
 
     fn copies(&self) -> Option<&copies::Copies> {
         self.reader.kernel.as_ref()?.copies.as_ref()
+    }
+
+    /// The events that lost samples since the last call, each with how many.
+    fn take_lost(&mut self) -> Result<Vec<(usize, u64)>> {
+        let mut all = vec![0; self.lost.len()];
+        for (opened, &metric) in self.sources.samples.events.iter().zip(&self.sources.metrics) {
+            if let Some(lost) = all.get_mut(metric) {
+                *lost += self.sources.samples.overflow(opened)?;
+            }
+        }
+        let new =
+            all.into_iter().zip(&mut self.lost).map(|(all, known)| all.saturating_sub(std::mem::replace(known, all)));
+        Ok(new.enumerate().filter(|&(_, lost)| lost != 0).collect())
+    }
+
+    /// Takes what was counted since the last cut, and goes on with an empty recorder. Of all that was seen, only
+    /// the processes that still run are remembered.
+    pub fn cut(&mut self, recorder: &mut Recorder) -> Result<Recording> {
+        self.read_rings(recorder);
+        let mut full = std::mem::replace(recorder, Recorder::new(self.empty_profile()));
+        let lost = self.take_lost()?.into_iter().map(|(metric, lost)| hits::add_lost(&mut full.builder, metric, lost));
+        let warnings =
+            lost.chain(std::mem::take(&mut self.has_lost_changes).then(|| LOST_CHANGES.to_owned())).collect();
+        let Reader { processes, unwinder, counter, .. } = &mut self.reader;
+        let elapsed = Duration::from_nanos(clock::now().saturating_sub(counter.start));
+        (counter.start, counter.finisher) = (counter.start + elapsed.as_nanos() as u64, Default::default());
+        let run = full.builder.run();
+        (run.start, run.elapsed, run.warnings) =
+            (SystemTime::UNIX_EPOCH.elapsed().ok().map(|now| now.saturating_sub(elapsed)), Some(elapsed), warnings);
+        let slice = full.finish();
+        let mapped = processes.leave(&slice.profile);
+        unwinder.retain(|code| mapped.contains(code));
+        Ok(slice)
     }
 
     /// Returns whether more records are waiting.
@@ -166,7 +215,7 @@ impl Collector for Sampler<'_> {
             collector: if self.reader.kernel.is_some() { "bpf" } else { "perf" }.to_owned(),
             sees_kernel: self.sources.sees_kernel,
             has_callers: settings.stacks,
-            timeline: settings.keeps_time.then(Timeline::default),
+            timeline: (settings.keeps_time || settings.is_continuous).then(Timeline::default),
             ..Run::default()
         };
         let mut metrics: Vec<_> = settings.events.iter().map(Event::metric).collect();
@@ -227,16 +276,11 @@ impl Collector for Sampler<'_> {
         self.copies().map(|copies| copies.count_waits_since(0)).transpose()?;
         self.sources.samples.set_enabled(false).context("cannot stop sampling")?;
         self.read_rings(&mut recorder);
-        let Self { mut sources, reader, has_lost_changes, .. } = self;
+        let (lost, has_lost_changes) = (self.take_lost()?, self.has_lost_changes || self.sources.sideband.lost_more());
+        let Self { sources, reader, .. } = self;
         let Reader { mut processes, mut kernel, mut unwinder, counter, throttlings, .. } = reader;
         if let Some(kernel) = &mut kernel {
             kernel.drain(None, &processes, &mut recorder)?;
-        }
-        let mut lost = vec![0; counter.settings.events.len()];
-        for (opened, &metric) in sources.samples.events.iter().zip(&sources.metrics) {
-            if let Some(lost) = lost.get_mut(metric) {
-                *lost += sources.samples.overflow(opened)?;
-            }
         }
         // Each lasts until the next tick. An event with a frequency starts at a period of 1, which may cause one.
         let at_start =
@@ -246,12 +290,10 @@ impl Collector for Sampler<'_> {
         let warnings = [
             was_throttled
                 .then_some("the kernel throttled sampling, so counts are too low; choose a lower rate with -e"),
-            (has_lost_changes || sources.sideband.lost_more())
-                .then_some("processes started faster than lineheat could follow, so some of their hits are missing"),
+            has_lost_changes.then_some(LOST_CHANGES),
         ];
         let mut warnings: Vec<String> = warnings.into_iter().flatten().map(str::to_owned).collect();
-        let losses = lost.into_iter().enumerate().filter(|&(_, lost)| lost != 0);
-        warnings.extend(losses.map(|(metric, lost)| hits::add_lost(&mut recorder.builder, metric, lost)));
+        warnings.extend(lost.into_iter().map(|(metric, lost)| hits::add_lost(&mut recorder.builder, metric, lost)));
         for (metric, event) in counter.settings.events.iter().enumerate().filter(|(_, event)| event.is_hardware()) {
             let share = hardware::share_counted(sources.opened_for(metric), !sources.system_wide)?;
             warnings.extend(hits::scale_up(&mut recorder.builder, metric, share));

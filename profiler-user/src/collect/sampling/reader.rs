@@ -11,7 +11,7 @@ use crate::{
     elf::RuntimeAddr,
     kernel::perf::records::{self, Record, Sample},
     process::{Change, Processes, Task},
-    profile::{Cut, Key, Place},
+    profile::{Cut, Frame, Key, Label, LabelValue, Place},
     unwind::{CopyEnd, Registers, StackCopy, Unwinder},
 };
 use lineheat_records::{
@@ -58,7 +58,10 @@ impl Reader<'_> {
                     kernel.forget(*task);
                 }
                 self.counter.waits.iter_mut().for_each(|waits| waits.change(&change, records::time(bytes), scene));
+                let new = if let Change::Exec(task, _) = change { Some(task) } else { None };
                 self.processes.apply(change);
+                // It may be gone by the time that its samples are read.
+                new.filter(|_| self.counter.settings.is_continuous).inspect(|&task| _ = self.processes.container(task));
             }
             Some(Record::Switch(switch)) => {
                 self.counter.waits.iter_mut().for_each(|waits| waits.switch(&switch, scene))
@@ -120,7 +123,7 @@ impl Counter<'_> {
         let waits = self.waits.as_mut().filter(|waits| waits.takes_perf_samples_of(metric));
         let spot = match registers {
             _ if sample.in_user_code => scene.spot(task, sample.address, callers),
-            Some(registers) if event.is_in_kernel() || waits.is_some() => {
+            Some(registers) if event.is_in_kernel() || waits.is_some() || self.settings.is_continuous => {
                 scene.spot(task, RuntimeAddr(registers.pc), callers)
             }
             _ => Some(Spot::of(Place::Kernel)),
@@ -142,10 +145,25 @@ impl Counter<'_> {
         scene: &mut Scene,
     ) {
         let stays_in_kernel = in_kernel && !self.settings.events[metric].is_in_kernel();
-        let spot = if stays_in_kernel { Some(Spot::of(Place::Kernel)) } else { spot };
+        let spot = match spot {
+            _ if !stays_in_kernel => spot,
+            _ if self.settings.is_continuous => spot.map(|spot| under_kernel(spot, scene.recorder)),
+            _ => Some(Spot::of(Place::Kernel)),
+        };
         if let Some((Spot { place, cut }, thread)) = spot.and_then(|spot| Some((spot, scene.thread(task)?))) {
-            let (key, time) = (Key { cut, ..Key::of(place, Some(thread)) }, time.saturating_sub(self.start));
+            let container = self.settings.is_continuous.then(|| scene.processes.container(task)).flatten();
+            let label = |id: &str| Label { name: "container".to_owned(), value: LabelValue::Text(id.to_owned()) };
+            let labels = container.map(|id| scene.recorder.builder.labels(vec![label(id)]));
+            let (key, time) = (Key { cut, labels, ..Key::of(place, Some(thread)) }, time.saturating_sub(self.start));
             hits::add(&mut scene.recorder.builder, key, metric, Hits { samples: 1, weight }, Some(time));
         }
     }
+}
+
+/// The kernel, as called from a spot of the user's if there is one.
+fn under_kernel(spot: Spot, recorder: &mut Recorder) -> Spot {
+    let module = recorder.paying_kernel();
+    let kernel = recorder.builder.location_of_frames(module, vec![Frame::default()]);
+    let caller = if let Place::Stack(stack) = spot.place { Some(stack) } else { None };
+    Spot { place: Place::Stack(recorder.builder.stack(caller, kernel)), ..spot }
 }

@@ -126,11 +126,12 @@ impl<'a> Fields<'a> {
         self.array().map(u64::from_ne_bytes)
     }
 
-    fn task(&mut self) -> Option<Task> {
+    pub fn task(&mut self) -> Option<Task> {
         Some(Task { pid: self.u32()?, tid: self.u32()? })
     }
 
-    fn text(self) -> &'a [u8] {
+    /// Up to the first null.
+    pub fn text(self) -> &'a [u8] {
         self.0.split_once_str(b"\0").map_or(self.0, |(text, _)| text)
     }
 

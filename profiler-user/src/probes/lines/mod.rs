@@ -126,7 +126,7 @@ impl Filler<'_> {
     /// Returns how often the function was called.
     fn add_lines(&mut self, plan: &Plan, passages: &[Vec<Passage>]) -> Count {
         let (mut edges, mut times) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, times::Time>::new());
-        let function = FunctionName { text: plan.function.path.as_str().into(), qualified: true };
+        let function = FunctionName { line: plan.function.line, ..FunctionName::whole(&plan.function.path) };
         let counts =
             Vec::from_iter(plan.bodies.iter().zip(passages).map(|(body, passages)| counts::of(body, passages)));
         let is_complete = self.measured.is_complete && plan.warnings.is_empty();

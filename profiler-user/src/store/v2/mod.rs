@@ -19,6 +19,8 @@ pub struct Profile<'a, Runs, Locations> {
     focus: FocusRules,
     modules: Vec<Module>,
     functions: Vec<String>,
+    #[serde(default)]
+    start_lines: Vec<(u32, u32, u32)>,
     files: Vec<SourceFile<'a>>,
     locations: Locations,
     stacks: Stacks,
@@ -49,6 +51,11 @@ pub fn of(profile: &model::Profile) -> impl Serialize {
         focus: profile.focus.clone().into(),
         modules: profile.modules.iter().map(Into::into).collect(),
         functions: profile.functions.iter().cloned().collect(),
+        start_lines: profile
+            .start_lines
+            .iter()
+            .map(|(&(function, file), &line)| (index(function), index(file), line))
+            .collect(),
         files: profile.files.iter().map(Into::into).collect(),
         locations: Lazy(|| profile.locations.iter().map(Location::from)),
         stacks: Stacks { location, caller },
@@ -79,6 +86,11 @@ impl ReadProfile {
             focus: self.focus.into(),
             modules: self.modules.into_iter().map(Into::into).collect(),
             functions: self.functions.into_iter().collect(),
+            start_lines: self
+                .start_lines
+                .into_iter()
+                .map(|(function, file, line)| ((id(function), id(file)), line))
+                .collect(),
             files: self.files.into_iter().map(Into::into).collect(),
             locations: self.locations.into_iter().map(Into::into).collect(),
             stacks: location.into_iter().zip(caller).map(node).collect(),

@@ -14,6 +14,15 @@ pub struct FunctionName {
     pub text: Arc<str>,
     /// Whether it came from a mangled name, and so has its namespaces.
     pub qualified: bool,
+    /// Where it is declared, or 0.
+    pub line: u32,
+}
+
+impl FunctionName {
+    /// A name that lacks nothing.
+    pub fn whole(text: &str) -> Self {
+        Self { text: text.into(), qualified: true, line: 0 }
+    }
 }
 
 /// An entry of the unit being read, or of another that it refers to.
@@ -67,26 +76,29 @@ impl<'u, 'a> Names<'u, 'a> {
         if let Some(known) = self.by_entry.get(&entry) {
             return known.clone();
         }
-        let (mangled, plain) = self.raw_names(entry);
+        let (mangled, plain, line) = self.raw_names(entry);
         let name = mangled.or(plain).map(|raw| {
-            let readable = || FunctionName { text: with_source_name(raw, plain).into(), qualified: is_mangled(raw) };
-            self.demangled.entry(raw).or_insert_with(readable).clone()
+            let readable =
+                || FunctionName { text: with_source_name(raw, plain).into(), qualified: is_mangled(raw), line };
+            FunctionName { line, ..self.demangled.entry(raw).or_insert_with(readable).clone() }
         });
         self.by_entry.insert(entry, name.clone());
         name
     }
 
-    /// The mangled name, and the name in the source. Other linkage names are aliases, such as glibc's `__GI_abort`.
-    fn raw_names(&mut self, entry: UnitOffset) -> (Option<&'a [u8]>, Option<&'a [u8]>) {
-        let mut plain = None;
+    /// The mangled name, the name in the source, and its line. Other linkage names are aliases, such as
+    /// glibc's `__GI_abort`.
+    fn raw_names(&mut self, entry: UnitOffset) -> (Option<&'a [u8]>, Option<&'a [u8]>, u32) {
+        let (mut plain, mut line) = (None, None);
         let mangled = self.find_inherited(DieRef::local(entry), |unit, _, entry| {
             let string = |name| Some(unit.attr_string(entry.attr_value(name)?).ok()?.slice());
             plain = plain.or_else(|| string(gimli::DW_AT_name));
+            line = line.or_else(|| entry.attr_value(gimli::DW_AT_decl_line)?.udata_value()?.try_into().ok());
             string(gimli::DW_AT_linkage_name)
                 .or_else(|| string(gimli::DW_AT_MIPS_linkage_name))
                 .filter(|name| is_mangled(name) || is_fortran(name))
         });
-        (mangled, plain)
+        (mangled, plain, line.unwrap_or(0))
     }
 
     /// Asks `look` about an entry, then about those it inherits attributes from.

@@ -1,0 +1,27 @@
+//! `lineheat lsp`.
+
+use super::options::ReadingOptions;
+use crate::session::{Context, lsp, saved};
+use anyhow::Result;
+use clap::Args;
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub struct Lsp {
+    /// A file that record or --save wrote, or one of perf or pprof; it need not exist yet
+    #[arg(default_value = saved::LATEST)]
+    profile: PathBuf,
+
+    /// Accepted for the editors that pass it; there is no other way to talk
+    #[arg(long, hide = true)]
+    stdio: bool,
+
+    #[command(flatten)]
+    reading: ReadingOptions,
+}
+
+impl Lsp {
+    pub fn run(&self, context: &Context) -> Result<u8> {
+        lsp::run(context, &self.profile, &self.reading.reading()?)
+    }
+}

@@ -1,0 +1,53 @@
+//! Sampling with no end, in slices.
+
+use super::Context;
+use crate::{
+    collect::{
+        Collector, Next, Recorder,
+        sampling::{Sampler, Settings},
+    },
+    console,
+    kernel::clock,
+    process::{Keeper, Running, Target},
+    recording::Recording,
+};
+use anyhow::Result;
+use std::{os::fd::BorrowedFd, time::Duration};
+
+/// Threads that are started while it lives inherit a raised priority.
+pub struct Slicer<'a> {
+    running: Running,
+    sampler: Sampler<'a>,
+    recorder: Recorder,
+    keeper: Keeper,
+    title: String,
+}
+
+impl<'a> Slicer<'a> {
+    pub fn start(context: &Context, target: &Target, settings: &'a Settings) -> Result<Self> {
+        context.signals.recording_starts();
+        let (running, keeper) = (Running::prepare(target, context.signals.clone())?, Keeper::new(false));
+        let mut sampler = Sampler::new(settings, target, &running.pids)?;
+        sampler.note().inspect(|note| console::note(note));
+        sampler.start(clock::now())?;
+        Ok(Self { running, recorder: Recorder::new(sampler.empty_profile()), sampler, keeper, title: target.title() })
+    }
+
+    /// Samples for at most `longest`, or until `other` is readable. Returns false once the target has ended, or a
+    /// signal has come.
+    pub fn step(&mut self, longest: Duration, other: BorrowedFd) -> Result<bool> {
+        let Next::PollWithin(patience) = self.sampler.poll(&mut self.recorder)? else {
+            return Ok(false);
+        };
+        self.keeper.take_over();
+        let sources = Vec::from_iter(self.sampler.sources().into_iter().chain([other]));
+        self.running.wait(&sources, longest.min(patience))
+    }
+
+    /// What was counted since the last cut.
+    pub fn cut(&mut self) -> Result<Recording> {
+        let mut slice = self.sampler.cut(&mut self.recorder)?;
+        slice.profile.runs[0].title.clone_from(&self.title);
+        Ok(slice)
+    }
+}

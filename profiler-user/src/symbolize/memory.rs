@@ -1,0 +1,66 @@
+//! What a symbolizer keeps from one recording to the next. The modules that were used longest ago go first.
+
+use super::{Resolved, Symbolizer};
+use crate::{locate::DebugFiles, profile::Module};
+use indexmap::IndexMap;
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+/// Debug files are held open, and keep their disk space if they are deleted.
+const MOST_OPEN: usize = 32;
+const LONGEST_OPEN: Duration = Duration::from_secs(60);
+const MOST_UNPACKED_BYTES: usize = 48 << 20;
+/// Of the frames that were found.
+const MOST_MODULES: usize = 256;
+const MOST_ADDRESSES: usize = 100_000;
+
+/// By module id, when it was used last. The latest comes last.
+#[derive(Default)]
+pub struct Memory(Mutex<IndexMap<String, Instant>>);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn unpacked_bytes(files: &DebugFiles) -> usize {
+    let all = files
+        .executable
+        .iter()
+        .chain(&files.dwarf)
+        .map(|file| &**file)
+        .chain(&files.supplement)
+        .chain(&files.symbols_only);
+    all.inspect(|file| file.release_pages()).map(|file| file.unpacked_bytes()).sum()
+}
+
+impl Memory {
+    pub(super) fn keep(&self, symbolizer: &Symbolizer, module: &Module, resolved: Resolved) {
+        lock(&symbolizer.ahead).insert(module.id.clone(), resolved);
+        let mut used = lock(&self.0);
+        used.shift_remove(&module.id);
+        used.insert(module.id.clone(), Instant::now());
+        drop(used);
+        self.trim(symbolizer);
+    }
+
+    pub(super) fn trim(&self, symbolizer: &Symbolizer) {
+        let (mut used, mut found, mut ahead) = (lock(&self.0), lock(&symbolizer.found), lock(&symbolizer.ahead));
+        let (mut open, mut bytes, mut addresses) = (0, 0, 0);
+        for (rank, (id, last_use)) in used.iter().rev().enumerate() {
+            if let Some(files) = found.get(id).and_then(|slot| slot.get()) {
+                let size = unpacked_bytes(files);
+                match open < MOST_OPEN && bytes + size <= MOST_UNPACKED_BYTES && last_use.elapsed() < LONGEST_OPEN {
+                    true => (open, bytes) = (open + 1, bytes + size),
+                    false => _ = found.remove(id),
+                }
+            }
+            addresses += ahead.get(id).map_or(0, |resolved| resolved.frames.len());
+            if rank >= MOST_MODULES || addresses > MOST_ADDRESSES {
+                ahead.remove(id);
+            }
+        }
+        used.retain(|id, _| found.contains_key(id) || ahead.contains_key(id));
+    }
+}

@@ -1,0 +1,185 @@
+//! `perf.data`.
+
+use super::{assert_survives_damage, report};
+use crate::support::{Json, Sandbox, assert_share, tests_path};
+use serde_json::Value;
+
+/// `$PERF` is the perf under test.
+fn recorded(flags: &str, script: &str) -> Sandbox {
+    let sandbox = Sandbox::built("callers.c", &format!("gcc -g {flags} callers.c -o p -pthread"));
+    sandbox.sh(&with_perf(script));
+    sandbox
+}
+
+fn with_perf(script: &str) -> String {
+    format!("export PERF=${{LINEHEAT_TEST_PERF:-perf}}; {script}")
+}
+
+fn row<'a>(report: &'a Value, function: &str) -> &'a Value {
+    let mut rows = report["rows"].as_array().unwrap().iter();
+    rows.find(|row| row["function"] == function).unwrap_or_else(|| panic!("no {function} in {report}"))
+}
+
+/// In percent of all that the ranked metric counted. `kind` is `values` or `totals`.
+fn share(report: &Value, function: &str, kind: &str) -> f64 {
+    let metric =
+        report["metrics"].as_array().unwrap().iter().find(|metric| metric["name"] == report["metric"]).unwrap();
+    let whole = metric["total"].as_f64().unwrap() - metric["unattributed"]["lost"].as_f64().unwrap();
+    100.0 * row(report, function)[kind][report["metric"].as_str().unwrap()].as_f64().unwrap() / whole
+}
+
+/// For each event, the program's functions and the kernel's hottest have the shares that perf gives them.
+#[track_caller]
+fn assert_agrees(sandbox: &Sandbox) {
+    let flags = "--stdio --no-children --no-group --no-inline -g none --sort dso,symbol";
+    let by_perf = sandbox.sh(&with_perf(&format!("$PERF report -i perf.data {flags}"))).stdout;
+    let mut compared = 0;
+    for table in by_perf.split("of event '").skip(1) {
+        let ours =
+            report(sandbox, &format!("perf.data --by function --metric '{}'", table.split('\'').next().unwrap()));
+        for words in table.lines().map(|line| Vec::from_iter(line.split_whitespace())) {
+            if let [theirs, module @ ("p" | "[kernel.kallsyms]"), _, function] = words[..] {
+                let theirs: f64 = theirs.trim_end_matches('%').parse().unwrap();
+                // A kernel's function can have several names, and a stub none.
+                if (module == "p" && !function.contains(['@', '0']))
+                    || (theirs > 10.0 && ours.to_string().contains(&format!("\"{function}\"")))
+                {
+                    assert!((share(&ours, function, "values") - theirs).abs() <= 0.1, "{function}: {by_perf}\n{ours}");
+                    compared += 1;
+                }
+            }
+        }
+    }
+    assert_ne!(compared, 0, "{by_perf}");
+}
+
+fn annotated(sandbox: &Sandbox, arguments: &str) -> Json {
+    sandbox.profile(&format!("lineheat annotate $JSON {arguments}"))
+}
+
+#[test]
+fn plain_compressed_piped_and_system_wide_recordings_agree_with_perf() {
+    for script in [
+        "$PERF record ./p split",
+        "$PERF record -z -m 16 -F 9000 ./p thread",
+        "$PERF record -o - ./p split > perf.data",
+        "$PERF record -z -o - --buildid-mmap ./p split > perf.data",
+        "unshare -pf --mount-proc $PERF record -a ./p split",
+    ] {
+        let sandbox = recorded("-O1", script);
+        assert_agrees(&sandbox);
+        let json = annotated(&sandbox, "perf.data");
+        let on_line = json.share_on("callers.c", sandbox.line_of("callers.c", "leaf line"));
+        assert!(on_line > 0.9 * json.share_in("file", "callers.c") && on_line > 1.0, "{json}");
+        assert!(!json.outcome.stderr.contains("not understood") && !json.outcome.stderr.contains("build-id"), "{json}");
+    }
+}
+
+#[test]
+fn stacks_by_frame_pointers_or_dwarf_have_their_callers() {
+    for (flags, how) in [
+        ("-O0", "-g"),
+        ("-O2 -fomit-frame-pointer", "--call-graph dwarf"),
+        ("-O2", "-z --call-graph dwarf -o - > perf.data"),
+    ] {
+        let sandbox = recorded(flags, &format!("$PERF record -F 999 {how} ./p split"));
+        assert_agrees(&sandbox);
+        let lines = report(&sandbox, "perf.data --total");
+        let line = sandbox.line_of("callers.c", "three quarters");
+        let call =
+            lines["rows"].as_array().unwrap().iter().find(|row| row["line"] == line && row["function"] == "split");
+        assert!((55.0..90.0).contains(&call.unwrap()["percent"].as_f64().unwrap()), "{lines}");
+        assert!(share(&report(&sandbox, "perf.data --by function --total"), "main", "totals") > 90.0);
+    }
+}
+
+#[test]
+fn several_events_keep_their_periods_and_the_kernel_its_functions() {
+    for events in [
+        "-e cpu-clock,page-faults -g",
+        "-e '{cpu-clock,page-faults}:S' --no-inherit",
+        "-e task-clock/period=500000/,page-faults/period=3/",
+    ] {
+        let sandbox = recorded("-O1", &format!("$PERF record {events} sh -c 'exec ./p signal'"));
+        assert_agrees(&sandbox);
+        let json = annotated(&sandbox, "perf.data");
+        assert_eq!(json.value["metrics"].as_array().unwrap().len(), 2, "{json}");
+    }
+    let sandbox = recorded("-O1", "$PERF record -g dd if=/dev/zero of=/dev/null bs=1M count=4000");
+    let json = annotated(&sandbox, "perf.data");
+    assert!(json.unattributed("kernel") > json.total() / 2, "{json}");
+    assert!(share(&report(&sandbox, "perf.data --by function --total"), "vfs_read", "totals") > 50.0);
+}
+
+#[test]
+fn a_rebuilt_program_is_found_in_the_cache_or_else_has_no_lines() {
+    let sandbox = recorded("-O1", "$PERF record ./p split; $PERF record -o - ./p split > piped; sleep 0.05");
+    sandbox.sh("gcc -g -O0 callers.c -o p -pthread");
+    let json = annotated(&sandbox, "perf.data");
+    assert_share(&json, json.share_on("callers.c", sandbox.line_of("callers.c", "leaf line")), 80..=100);
+    sandbox.sh("rm -r perf-cache");
+    for (file, message) in [("perf.data", "could not be opened"), ("piped", "p is newer than the recording")] {
+        let json = annotated(&sandbox, file);
+        assert_eq!(json.share_in("file", "callers.c"), 0.0, "{json}");
+        json.outcome.says(message);
+    }
+}
+
+#[test]
+fn every_reader_takes_it() {
+    let sandbox =
+        recorded("-O0", "$PERF record -g ./p split; $PERF record -g -o other ./p recursion; cp perf.data copy");
+    sandbox.sh("lineheat view perf.data; test -s perf.data.html; lineheat diff perf.data other").prints("cpu-clock");
+    sandbox.sh("lineheat export perf.data --format folded -o -").prints("main;split;leaf ");
+    sandbox.sh("lineheat report perf.data --to 0.2 --thread p --callers leaf").prints("split");
+    sandbox.sh(&with_perf("$PERF record -o - ./p split | lineheat report -")).prints("leaf line");
+    sandbox.run("lineheat annotate perf.data --save perf.data").refuses(2, "the profile");
+    sandbox.sh("lineheat merge perf.data other -o both; cmp perf.data copy; rm -r p callers.c perf-cache; lineheat report both").prints("leaf line");
+}
+
+#[test]
+fn another_architecture_is_unwound_and_found_under_its_sysroot() {
+    let (sandbox, board) = (Sandbox::with(&[]), tests_path("foreign/board"));
+    sandbox.sh(&format!("cp -r '{}' board", board.display()));
+    let ours = report(&sandbox, "board/perf.data --sysroot board --by function --total");
+    let rows = sandbox.read("board/report.txt");
+    for words in rows.lines().map(|line| Vec::from_iter(line.split_whitespace())) {
+        for (kind, theirs) in [("totals", words[0]), ("values", words[1])] {
+            assert!(
+                (share(&ours, words[3], kind) - theirs.trim_end_matches('%').parse::<f64>().unwrap()).abs() <= 0.1,
+                "{rows}{ours}"
+            );
+        }
+    }
+    assert!(rows.contains("often") && rows.contains("seldom"));
+    sandbox.sh("lineheat annotate board/perf.data --sysroot board -p --asm").prints("leaf line").prints("ldr ");
+    sandbox.sh("lineheat annotate board/perf.data").says("/opt/app could not be opened");
+}
+
+#[test]
+fn a_cut_file_gives_what_it_has_and_a_damaged_one_is_refused() {
+    let sandbox = recorded(
+        "-O1",
+        "$PERF record ./p split; $PERF record -o - ./p split > piped; $PERF record -F 99 --call-graph dwarf,256 -o small ./p split",
+    );
+    for file in ["perf.data", "piped"] {
+        sandbox
+            .sh(&format!("head -c $(( $(stat -c %s {file}) * 2 / 3 + 4 | 1 )) {file} > cut; head -c 60 {file} > stub"));
+        let (whole, part) = (annotated(&sandbox, file), annotated(&sandbox, "cut"));
+        assert!(
+            (whole.total() / 4..whole.total()).contains(&part.total()) && part.share_in("file", "callers.c") > 80.0,
+            "{part}"
+        );
+        part.outcome.says("the file is cut short");
+        sandbox.run("lineheat report stub").refuses(1, "cut short");
+    }
+    // A recording that was killed has no length.
+    sandbox.sh("head -c 40001 perf.data > killed; dd if=/dev/zero of=killed bs=1 seek=48 count=8 conv=notrunc; lineheat report killed").prints("leaf line").says("cut short");
+    sandbox.sh("dd if=/dev/zero of=perf.data bs=1000 seek=20 count=1 conv=notrunc; mkdir threads");
+    sandbox.run("lineheat report perf.data").refuses(1, "it is damaged");
+    sandbox.run("lineheat report threads").refuses(1, "it is a directory");
+    sandbox
+        .sh(r"printf '\100\0\0\0\0\0\10\0' | tr '\100' '\077' >> piped; lineheat report piped")
+        .says("not understood: 1 records of type 63");
+    assert_survives_damage(&sandbox, "small");
+}

@@ -1,0 +1,181 @@
+//! `serve`, with `go tool pprof` and a receiver on loopback.
+
+use super::hot_place;
+use crate::{
+    sampling::plain,
+    support::{AS_USER, Running, Sandbox, wait_until},
+};
+use rustix::process::Signal;
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+};
+
+const PPROF: &str = "HOME=$PWD go tool pprof";
+const PATH: &str = "/debug/pprof/profile";
+
+/// With its address.
+fn serve(sandbox: &Sandbox, command: &str) -> (Running, String) {
+    let server = sandbox.start(&format!("{command} --listen 127.0.0.1:0")).once_it_prints("Listening on http://");
+    let address = server.stdout().trim().rsplit('/').next().unwrap().to_owned();
+    (server, address)
+}
+
+fn send(address: &str, request: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.write_all(format!("{request}\r\n\r\n").as_bytes()).unwrap();
+    stream
+}
+
+fn status(stream: TcpStream) -> String {
+    BufReader::new(stream).lines().next().unwrap().unwrap().split(' ').nth(1).unwrap().to_owned()
+}
+
+fn stop(server: Running) -> crate::support::Outcome {
+    server.signal(Signal::TERM);
+    server.finish().succeeded()
+}
+
+#[test]
+fn pprof_shows_the_hot_line_of_two_scrapes_at_once_and_needs_the_token() {
+    let sandbox = plain();
+    let target = sandbox.start("./p 1000000").once_it_prints("running");
+    sandbox.sh(r"printf '\xef\xbb\xbfsesame\r\n' > token");
+    let (server, address) = serve(&sandbox, &format!("lineheat serve -x {} --token-file token", target.pid()));
+    let scrape =
+        |seconds| format!("{PPROF} -top -lines -seconds {seconds} http://any:sesame@{address}{PATH} > top{seconds}");
+    sandbox.sh(&format!("{} & {}; wait $!", scrape(2), scrape(3)));
+    for seconds in [2, 3] {
+        let top = sandbox.read(&format!("top{seconds}"));
+        let first = top.lines().skip_while(|row| !row.contains("flat%")).nth(1).expect(&top);
+        assert!(first.contains(&hot_place(&sandbox)) && top.contains("Type: cpu") && top.contains("File: p"), "{top}");
+    }
+    for (header, expected) in [
+        ("", "401"),
+        ("Authorization: Bearer sesam", "401"),
+        ("Authorization: Basic !", "401"),
+        ("Authorization: bearer sesame", "200"),
+    ] {
+        assert_eq!(status(send(&address, &format!("GET {PATH}?seconds=1 HTTP/1.1\r\nHost: a\r\n{header}"))), expected);
+    }
+    let network =
+        sandbox.sh(&format!("cat /proc/$(cat /proc/{0}/task/{0}/children | tr -d ' ')/task/*/status", server.pid()));
+    network.prints("NoNewPrivs:\t1");
+    let mut rights = network.stdout.lines().filter(|row| row.starts_with("Uid:") || row.starts_with("CapPrm:"));
+    assert!(rights.all(|row| row.ends_with("65534\t65534\t65534") || row.ends_with("0000000000000000")), "{network}");
+    assert_eq!(stop(server).messages(), [""; 0]);
+}
+
+#[test]
+fn requests_are_bounded_and_no_file_is_served() {
+    let sandbox = plain();
+    let target = sandbox.start(&format!("{AS_USER} ./p 1000000")).once_it_prints("running");
+    let command = format!("{AS_USER} lineheat serve -x {}", target.pid());
+    let (server, address) = serve(&sandbox, &command);
+    for (request, expected) in [
+        (format!("GET {PATH}?seconds=301 HTTP/1.0"), "400"),
+        (format!("GET {PATH}?seconds=x HTTP/1.0"), "400"),
+        (format!("POST {PATH} HTTP/1.0"), "405"),
+        (format!("GET {PATH} HTTP/1.1\r\nHost: elsewhere.example"), "403"),
+        (format!("GET {PATH} HTTP/1.0\r\nX: {}", "x".repeat(8200)), "431"),
+        ("GET /a.c HTTP/1.0".to_owned(), "404"),
+    ] {
+        assert_eq!(status(send(&address, &request)), expected, "{request:.60}");
+    }
+    sandbox.run(&format!("{command} --listen {address}")).refuses(1, "cannot listen on");
+    sandbox.run(&format!("{command} --listen 0.0.0.0:0")).refuses(2, "pass --token-file");
+    sandbox.run(&format!("touch empty; {command} --token-file empty")).refuses(1, "one word");
+    sandbox.run(&format!("{command} --push localhost:4040")).refuses(2, "needs a URL");
+
+    // One of these finds no slot, and is answered at once. SIGTERM brings the others' answers.
+    let long = [(); 9].map(|()| send(&address, &format!("GET {PATH}?seconds=300 HTTP/1.0")));
+    let is_answered = |stream: &TcpStream| {
+        stream.set_nonblocking(true).unwrap();
+        (stream.peek(&mut [0]).is_ok(), stream.set_nonblocking(false)).0
+    };
+    wait_until("one is refused", || long.iter().any(is_answered));
+    assert!(stop(server).stdout.starts_with("Listening"));
+    let statuses = long.map(status);
+    assert_eq!(statuses.iter().filter(|&status| status == "429").count(), 1, "{statuses:?}");
+    assert!(statuses.iter().all(|status| ["200", "429", "503"].contains(&&**status)), "{statuses:?}");
+}
+
+/// Answers one request with `status`. Returns its first line and its body.
+fn receive(listener: &TcpListener, status: u16) -> (String, Vec<u8>) {
+    let mut accepted = None;
+    wait_until("a push comes", || {
+        accepted = listener.accept().ok();
+        accepted.is_some()
+    });
+    let mut stream = BufReader::new(accepted.unwrap().0);
+    let head = Vec::from_iter(stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()));
+    let mut body =
+        vec![0; head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap()];
+    stream.read_exact(&mut body).unwrap();
+    write!(stream.get_mut(), "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
+    (head[0].clone(), body)
+}
+
+#[test]
+fn pushes_wait_for_a_receiver_that_is_down_and_sigterm_flushes() {
+    let (sandbox, listener) = (plain(), TcpListener::bind("127.0.0.1:0").unwrap());
+    listener.set_nonblocking(true).unwrap();
+    let target = sandbox.start("./p 1000000").once_it_prints("running");
+    let command = format!(
+        "lineheat serve -x {} -e 'timer.hz(199)' --push http://u:secret@{}",
+        target.pid(),
+        listener.local_addr().unwrap()
+    );
+    let (server, _) = serve(&sandbox, &format!("{command} --interval 1"));
+    let (first, again) = (receive(&listener, 503), receive(&listener, 200));
+    assert_eq!(first, again);
+    assert!(
+        ["POST /ingest?name=lineheat%7Bhost%3D", "&format=pprof", "&from=", "&until="]
+            .iter()
+            .all(|part| first.0.contains(part)),
+        "{}",
+        first.0
+    );
+    fs::write(sandbox.path("pushed"), first.1).unwrap();
+    sandbox
+        .sh(&format!("{PPROF} -raw pushed"))
+        .prints("samples/count cpu/nanoseconds")
+        .prints("host:[")
+        .prints("process:[p]")
+        .prints(&hot_place(&sandbox));
+    receive(&listener, 400);
+    server.signal(Signal::TERM);
+    let ended = server.finish().succeeded();
+    assert!(!ended.says("answers 503").says("answers 400").says("never pushed: ").stderr.contains("secret"), "{ended}");
+
+    while listener.accept().is_ok() {}
+    let (server, _) = serve(&sandbox, &format!("{command} --interval 3600"));
+    sandbox.sh("sleep 0.5");
+    server.signal(Signal::TERM);
+    fs::write(sandbox.path("flushed"), receive(&listener, 200).1).unwrap();
+    assert_eq!(server.finish().succeeded().messages(), [""; 0]);
+    sandbox.sh("lineheat report flushed").prints("hot line");
+}
+
+#[test]
+fn kept_profiles_stay_within_their_size_and_tell_containers_apart() {
+    let sandbox = plain();
+    let id = "0123456789ab".repeat(6);
+    sandbox.sh(&format!(
+        "mkdir kept; echo mine > kept/notes; head -c 99000 /dev/zero > kept/2001-01-01T030000Z.lineheat; cp p boxed; echo 0::/docker-{}.scope > cgroup",
+        &id[..64]
+    ));
+    // A control group is made up for one process, since a real one would outlast the test.
+    let script = "./boxed 1000000 & mount --bind cgroup /proc/$!/cgroup
+        lineheat serve -a -e 'timer.hz(199)' --listen 127.0.0.1:0 --keep kept --keep-size 100K --interval 1 > log & server=$!
+        until test -s log; do sleep 0.1; done; ./p 500; dd if=/dev/zero of=/dev/null bs=1M count=4000
+        until test $(ls kept | wc -l) -gt 3; do sleep 0.1; done; kill $server; wait $server";
+    sandbox.sh(&format!("unshare -pf --mount-proc bash -ec {}", shell_words::quote(script)));
+    assert!(!sandbox.path("kept/2001-01-01T030000Z.lineheat").exists() && sandbox.read("kept/notes") == "mine\n");
+    sandbox.sh("test $(cat kept/*.lineheat | wc -c) -le 102400; lineheat merge kept/*.lineheat -o all; lineheat report all --process p").prints("hot line");
+    sandbox.sh("lineheat export all --format folded -o - --process dd").prints(";[kernel] ");
+    let tags = sandbox
+        .sh(&format!("lineheat export all --format pprof -o out; {PPROF} -tags -tagfocus container={} out", &id[..12]));
+    assert!(!tags.prints(": boxed").stdout.contains(": dd"), "{tags}");
+}

@@ -1,0 +1,25 @@
+// Writes Go's own profile of itself to cpu.pprof.
+package main
+
+import (
+	"os"
+	"runtime/pprof"
+	"time"
+)
+
+var state uint64
+
+func step(i uint64) {
+	state = (state*31 + i) % 1000003 * (state | 1) % 999983 // hot line
+}
+
+func main() {
+	file, _ := os.Create("cpu.pprof")
+	pprof.StartCPUProfile(file)
+	for start := time.Now(); time.Since(start) < time.Second; {
+		for i := uint64(0); i < 100000; i++ {
+			step(i) // calling line
+		}
+	}
+	pprof.StopCPUProfile()
+}
