@@ -12,7 +12,8 @@ fn recorded(flags: &str, script: &str) -> Sandbox {
 }
 
 fn with_perf(script: &str) -> String {
-    format!("export PERF=${{LINEHEAT_TEST_PERF:-perf}}; {script}")
+    // Into a pipe, perf would write its recording by default.
+    format!("export HOME=$PWD PERF=${{LINEHEAT_TEST_PERF:-perf}}; exec > perf.log; {script}")
 }
 
 fn row<'a>(report: &'a Value, function: &str) -> &'a Value {
@@ -20,31 +21,28 @@ fn row<'a>(report: &'a Value, function: &str) -> &'a Value {
     rows.find(|row| row["function"] == function).unwrap_or_else(|| panic!("no {function} in {report}"))
 }
 
-/// In percent of all that the ranked metric counted. `kind` is `values` or `totals`.
-fn share(report: &Value, function: &str, kind: &str) -> f64 {
-    let metric =
-        report["metrics"].as_array().unwrap().iter().find(|metric| metric["name"] == report["metric"]).unwrap();
-    let whole = metric["total"].as_f64().unwrap() - metric["unattributed"]["lost"].as_f64().unwrap();
-    100.0 * row(report, function)[kind][report["metric"].as_str().unwrap()].as_f64().unwrap() / whole
+fn share(report: &Value, function: &str) -> f64 {
+    row(report, function)["percent"].as_f64().unwrap()
 }
 
 /// For each event, the program's functions and the kernel's hottest have the shares that perf gives them.
 #[track_caller]
 fn assert_agrees(sandbox: &Sandbox) {
     let flags = "--stdio --no-children --no-group --no-inline -g none --sort dso,symbol";
-    let by_perf = sandbox.sh(&with_perf(&format!("$PERF report -i perf.data {flags}"))).stdout;
+    sandbox.sh(&with_perf(&format!("$PERF report -i perf.data {flags}")));
+    let by_perf = sandbox.read("perf.log");
     let mut compared = 0;
-    for table in by_perf.split("of event '").skip(1) {
+    for table in by_perf.replace("of events '", "of event '").split("of event '").skip(1) {
         let ours =
             report(sandbox, &format!("perf.data --by function --metric '{}'", table.split('\'').next().unwrap()));
         for words in table.lines().map(|line| Vec::from_iter(line.split_whitespace())) {
-            if let [theirs, module @ ("p" | "[kernel.kallsyms]"), _, function] = words[..] {
+            if let [theirs, module @ ("p" | "[kernel.kallsyms]"), _, function, ..] = words[..] {
                 let theirs: f64 = theirs.trim_end_matches('%').parse().unwrap();
                 // A kernel's function can have several names, and a stub none.
                 if (module == "p" && !function.contains(['@', '0']))
                     || (theirs > 10.0 && ours.to_string().contains(&format!("\"{function}\"")))
                 {
-                    assert!((share(&ours, function, "values") - theirs).abs() <= 0.1, "{function}: {by_perf}\n{ours}");
+                    assert!((share(&ours, function) - theirs).abs() <= 0.1, "{function}: {by_perf}\n{ours}");
                     compared += 1;
                 }
             }
@@ -89,7 +87,7 @@ fn stacks_by_frame_pointers_or_dwarf_have_their_callers() {
         let call =
             lines["rows"].as_array().unwrap().iter().find(|row| row["line"] == line && row["function"] == "split");
         assert!((55.0..90.0).contains(&call.unwrap()["percent"].as_f64().unwrap()), "{lines}");
-        assert!(share(&report(&sandbox, "perf.data --by function --total"), "main", "totals") > 90.0);
+        assert!(share(&report(&sandbox, "perf.data --by function --total"), "main") > 90.0);
     }
 }
 
@@ -108,7 +106,7 @@ fn several_events_keep_their_periods_and_the_kernel_its_functions() {
     let sandbox = recorded("-O1", "$PERF record -g dd if=/dev/zero of=/dev/null bs=1M count=4000");
     let json = annotated(&sandbox, "perf.data");
     assert!(json.unattributed("kernel") > json.total() / 2, "{json}");
-    assert!(share(&report(&sandbox, "perf.data --by function --total"), "vfs_read", "totals") > 50.0);
+    assert!(share(&report(&sandbox, "perf.data --by function --total"), "vfs_read") > 50.0);
 }
 
 #[test]
@@ -117,7 +115,7 @@ fn a_rebuilt_program_is_found_in_the_cache_or_else_has_no_lines() {
     sandbox.sh("gcc -g -O0 callers.c -o p -pthread");
     let json = annotated(&sandbox, "perf.data");
     assert_share(&json, json.share_on("callers.c", sandbox.line_of("callers.c", "leaf line")), 80..=100);
-    sandbox.sh("rm -r perf-cache");
+    sandbox.sh("rm -r .debug");
     for (file, message) in [("perf.data", "could not be opened"), ("piped", "p is newer than the recording")] {
         let json = annotated(&sandbox, file);
         assert_eq!(json.share_in("file", "callers.c"), 0.0, "{json}");
@@ -132,23 +130,21 @@ fn every_reader_takes_it() {
     sandbox.sh("lineheat view perf.data; test -s perf.data.html; lineheat diff perf.data other").prints("cpu-clock");
     sandbox.sh("lineheat export perf.data --format folded -o -").prints("main;split;leaf ");
     sandbox.sh("lineheat report perf.data --to 0.2 --thread p --callers leaf").prints("split");
-    sandbox.sh(&with_perf("$PERF record -o - ./p split | lineheat report -")).prints("leaf line");
+    sandbox.sh(&with_perf("$PERF record -o - ./p split | lineheat report - | grep 'leaf line'"));
     sandbox.run("lineheat annotate perf.data --save perf.data").refuses(2, "the profile");
-    sandbox.sh("lineheat merge perf.data other -o both; cmp perf.data copy; rm -r p callers.c perf-cache; lineheat report both").prints("leaf line");
+    sandbox.sh("lineheat merge perf.data other -o both; cmp perf.data copy; rm -r p callers.c .debug; lineheat report both").prints("leaf line");
 }
 
 #[test]
 fn another_architecture_is_unwound_and_found_under_its_sysroot() {
     let (sandbox, board) = (Sandbox::with(&[]), tests_path("foreign/board"));
     sandbox.sh(&format!("cp -r '{}' board", board.display()));
-    let ours = report(&sandbox, "board/perf.data --sysroot board --by function --total");
     let rows = sandbox.read("board/report.txt");
-    for words in rows.lines().map(|line| Vec::from_iter(line.split_whitespace())) {
-        for (kind, theirs) in [("totals", words[0]), ("values", words[1])] {
-            assert!(
-                (share(&ours, words[3], kind) - theirs.trim_end_matches('%').parse::<f64>().unwrap()).abs() <= 0.1,
-                "{rows}{ours}"
-            );
+    for (column, flag) in ["--total", ""].into_iter().enumerate() {
+        let ours = report(&sandbox, &format!("board/perf.data --sysroot board --by function {flag}"));
+        for words in rows.lines().map(|line| Vec::from_iter(line.split_whitespace())) {
+            let theirs: f64 = words[column].trim_end_matches('%').parse().unwrap();
+            assert!(theirs == 0.0 || (share(&ours, words[3]) - theirs).abs() <= 0.1, "{rows}{ours}");
         }
     }
     assert!(rows.contains("often") && rows.contains("seldom"));

@@ -17,7 +17,7 @@ local function await(stage, holds)
     local marks = vim.api.nvim_buf_get_extmarks(0, -1, { row - 1, 0 }, { row - 1, -1 }, { details = true })
     for _, mark in ipairs(marks) do
       local text = table.concat(vim.tbl_map(function(chunk) return chunk[1] end, mark[4].virt_text or {}))
-      if text:match('^ *%d%d+%.%d%%') and holds(text) then return io.write(stage, ' ', row, ':', text, '\n') end
+      if text:match('^ *%d+%.%d%%') and holds(text) then return io.write(stage, ' ', row, ':', text, '\n') end
     end
   end, 50)
   if not found then vim.cmd('cquit') end

@@ -161,7 +161,7 @@ fn pushes_wait_for_a_receiver_that_is_down_and_sigterm_flushes() {
 #[test]
 fn kept_profiles_stay_within_their_size_and_tell_containers_apart() {
     let sandbox = plain();
-    let id = "0123456789ab".repeat(6);
+    let id = "abc123456789".repeat(6);
     sandbox.sh(&format!(
         "mkdir kept; echo mine > kept/notes; head -c 99000 /dev/zero > kept/2001-01-01T030000Z.lineheat; cp p boxed; echo 0::/docker-{}.scope > cgroup",
         &id[..64]

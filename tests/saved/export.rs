@@ -83,7 +83,7 @@ fn pprof_knows_the_program_its_time_and_its_instructions() {
             .prints("Duration: ")
             .prints("ms");
         pprof("-raw exported").prints(&format!("s={}", sandbox.line_of("callers.c", "void leaf(")));
-        let assembly = pprof("-disasm '^leaf$' callers exported").stdout;
+        let assembly = pprof("-disasm leaf callers exported").stdout;
         let counted = assembly
             .lines()
             .filter(|line| line.contains(": ") && line.trim_start().starts_with(|first: char| first.is_ascii_digit()));

@@ -79,7 +79,7 @@ impl Sandbox {
         command.env("PATH", env::join_paths([self.path("bin")].into_iter().chain(env::split_paths(&path))).unwrap());
         command.env("DEBUGINFOD_URLS", "").env("DEBUGINFOD_CACHE_PATH", self.path("cache")).env("no_proxy", "*");
         command.env("XDG_CACHE_HOME", self.path("user-cache"));
-        command.env("PERF_BUILDID_DIR", self.path("perf-cache"));
+        command.env("PERF_BUILDID_DIR", self.path(".debug"));
         command.env("PWD", self.directory.path()).env("TERM", "xterm-256color");
         for name in ["SUDO_UID", "SUDO_GID", "NO_COLOR", "DISPLAY", "WAYLAND_DISPLAY"] {
             command.env_remove(name);

@@ -3,7 +3,7 @@
 use crate::{
     elf::{self, FileOffset, Mapped},
     process::Code,
-    profile::{Builder, Id, LocationId, Module, ModuleId, Profile, StackId, Table},
+    profile::{Builder, Frame, FunctionId, Id, LocationId, Module, ModuleId, Profile, StackId, Table},
     recording::{Binary, Recording},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -88,10 +88,11 @@ impl Recorder {
         id
     }
 
-    /// The module of a kernel whose functions pay for themselves, as they do in perf.
-    pub fn paying_kernel(&mut self) -> ModuleId {
-        let module = Module::new(elf::content_hash(Module::KERNEL.as_bytes()), false, Module::KERNEL.into());
-        self.add_module(&module, Binary::default())
+    /// A function, or all that has no name, of a module that [stands for](Module::stands_for) a reason.
+    pub fn stand_in(&mut self, module: &str, function: Option<FunctionId>) -> LocationId {
+        let module = Module::new(elf::content_hash(module.as_bytes()), false, module.into());
+        let module = self.add_module(&module, Binary::default());
+        self.builder.location_of_frames(module, vec![Frame { function, ..Frame::default() }])
     }
 
     /// Takes another file of the same build in place of one that is lost.

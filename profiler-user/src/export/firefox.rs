@@ -4,7 +4,7 @@ use super::name_of;
 use crate::{
     analysis::{Charged, Selection, View},
     console::printable,
-    profile::{Accuracy, ModuleKind, Period, Profile, Shares, Unit},
+    profile::{Accuracy, Module, Period, Profile, Shares, Unit},
 };
 use fxprof_processed_profile::{
     self as firefox, CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameInfo, ReferenceTimestamp,
@@ -105,7 +105,7 @@ impl Writer<'_> {
         for site in self.view.sites_with_kernel(from, sample) {
             let module = &from.modules[site.module];
             let category = match site.frame.file {
-                _ if module.kind == ModuleKind::Kernel || module.is_paying_kernel() => kernel,
+                _ if module.path == Module::KERNEL => kernel,
                 Some(file) if from.files[file].is_own == Some(true) => own,
                 _ => other,
             };

@@ -10,14 +10,14 @@ use crate::{
     analysis::{Site, View},
     console::printable,
     pprof::Comment,
-    profile::{Accuracy, FileId, Module, Profile, path},
+    profile::{Accuracy, FileId, Profile, path},
 };
 
 /// The function's name, or else its module's, on one line.
 fn name_of(profile: &Profile, site: Site) -> String {
     match site.frame.function {
         Some(function) => printable(&profile.functions[function]),
-        None if profile.modules[site.module].is_paying_kernel() => Module::KERNEL.to_owned(),
+        None if profile.modules[site.module].stands_for().is_some() => printable(&profile.modules[site.module].path),
         None => format!("[{}]", printable(profile.modules[site.module].name())),
     }
 }

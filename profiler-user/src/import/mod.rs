@@ -26,15 +26,13 @@ pub struct Source {
 
 /// Whether a file that starts so may be perf's or pprof's.
 pub fn is_foreign(start: &[u8]) -> bool {
-    perf::MAGICS.iter().any(|magic| start.starts_with(*magic)) || pprof::may_start(start)
+    perf::starts(start) || pprof::may_start(start)
 }
 
 /// `start` has the first bytes of `input`. Returns `None` if that is no file of perf's or pprof's.
 pub fn read(start: &[u8], input: impl Read + Seek, source: &Source) -> Result<Option<Recording>> {
-    let recording = match start {
-        _ if pprof::may_start(start) => pprof::read(start, input, source)?,
-        _ => Some(perf::read(input, source)?),
-    };
+    let recording =
+        if perf::starts(start) { Some(perf::read(input, source)?) } else { pprof::read(start, input, source)? };
     recording.iter().try_for_each(|recording| recording.profile.validate()).map_err(damaged)?;
     Ok(recording)
 }

@@ -8,8 +8,8 @@ use crate::{
     limits::{IMPORTED_METRICS, PPROF_BYTES, PPROF_ROWS, mebibytes},
     pprof::{self, CPU, Comment},
     profile::{
-        Accuracy, Count, Frame, Key, Label, LabelValue, LocationId, Metric, Module, ModuleId, Names, Period, Place,
-        Profile, Run, Thread, ThreadId, Unit,
+        Accuracy, Count, Frame, Key, Label, LabelValue, LocationId, Metric, Module, ModuleId, ModuleKind, Names,
+        Period, Place, Profile, Run, Thread, ThreadId, Unit, wall,
     },
     recording::{Binary, Recording},
     symbolize::demangle::demangle,
@@ -277,7 +277,7 @@ impl<'a> Importer<'a> {
         let [path, id] = mapping.map_or([&b""[..]; 2], |mapping| {
             [mapping.file_name, mapping.build_id].map(|index| string(self.message, index))
         });
-        let path = if path.is_empty() { b"[unknown]" } else { path };
+        let path = if path.is_empty() { &b"[unmapped]"[..] } else { path };
         let by_path = || elf::content_hash(path);
         let (module, elf) = match hex::decode(id).ok().filter(|id| !id.is_empty()) {
             Some(id) => {
@@ -295,6 +295,13 @@ impl<'a> Importer<'a> {
                     .unwrap_or_else(|| elf.as_ref().map_or_else(by_path, |elf| elf::content_hash(elf.bytes())));
                 (Module::new(id, build_id.is_some(), path.into()), elf)
             }
+        };
+        // With wall time, the line that entered the kernel pays for its frames.
+        let is_wall_time = self.recorder.builder.profile.metric_named(wall::METRICS[wall::WALL]).is_some();
+        let module = if is_wall_time && module.path == Module::KERNEL {
+            Module { kind: ModuleKind::Kernel, ..module }
+        } else {
+            module
         };
         self.recorder.add_module(&module, Binary { elf, ..Binary::default() })
     }

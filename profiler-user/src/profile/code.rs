@@ -1,6 +1,6 @@
 //! The code that samples fell in: modules, their source files, and locations with their frames.
 
-use super::{ElfAddr, FileId, FileOffset, FunctionId, LocationId, ModuleId, StackId, path, text};
+use super::{ElfAddr, FileId, FileOffset, FunctionId, LocationId, ModuleId, Place, StackId, path, text};
 use bstr::{BStr, BString, ByteSlice};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,12 +27,17 @@ pub enum ModuleKind {
 impl Module {
     /// What stands for the path of generated code.
     pub const GENERATED: &str = "[jit]";
-    /// The same for the kernel, where its functions pay for themselves.
+    /// The same for the kernel and for code that no mapping holds, where those have shares of their own, as in perf.
     pub const KERNEL: &str = "[kernel]";
+    pub const UNKNOWN: &str = "[unknown]";
 
-    /// It is the kernel, in a profile that keeps no other account of that.
-    pub fn is_paying_kernel(&self) -> bool {
-        self.kind == ModuleKind::Supplied && self.path == Self::KERNEL
+    /// The reason that its samples would otherwise be counted under.
+    pub fn stands_for(&self) -> Option<Place> {
+        let places = [(Self::KERNEL, Place::Kernel), (Self::UNKNOWN, Place::Unknown)];
+        places
+            .into_iter()
+            .find(|(path, _)| self.kind == ModuleKind::Supplied && self.path == *path)
+            .map(|(_, place)| place)
     }
 
     /// For user code, whose path tells its kind.

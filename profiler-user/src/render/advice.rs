@@ -154,9 +154,10 @@ pub fn lacking_debuginfo(profile: &Profile, finder: &Finder, id: ModuleId, share
     let locations = profile.locations.iter().filter(|location| location.module == id);
     let (lack, remedy) = match locations.filter_map(|location| location.miss).max() {
         _ if library::is_toolchain(&module.path) => return None,
-        Some(Miss::UnreadableBinary) => {
-            ("could not be opened, and has no lines", "pass the directory of a copy with --debug-dir".to_owned())
-        }
+        Some(Miss::UnreadableBinary) => (
+            "could not be opened, and has no lines",
+            "pass the directory of a copy with --debug-dir, or its root with --sysroot".to_owned(),
+        ),
         Some(Miss::DamagedDebuginfo) => ("has no usable debuginfo", "rebuild it, or fetch it again".to_owned()),
         _ => ("has no debuginfo", finder.debuginfo_advice(module)),
     };

@@ -4,7 +4,7 @@ use super::Report;
 use crate::{
     analysis::{Causes, Row, causes_by},
     profile::{
-        Accuracy, Cut, Ending, Miss, Origin, Profile,
+        Accuracy, Cut, Ending, Miss, Origin, Place, Profile,
         flow::{self, LineFlow, SourceLine},
         wall,
     },
@@ -189,7 +189,7 @@ impl Serialize for ByMetric<'_> {
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let (profile, has_callers) = (report.profile, report.profile.has_callers());
     let rows =
-        report.lines.rows.iter().filter(|row| (row.cost.has_own() || has_callers) && !is_in_kernel(profile, row));
+        report.lines.rows.iter().filter(|row| (row.cost.has_own() || has_callers) && reason_of(profile, row).is_none());
     let flows = profile.flow_by_line();
     let flow = profile.flow.as_ref().map(|flow| {
         let functions = flow.functions.iter().map(|flow::Calls { function, runs, .. }| Calls {
@@ -235,8 +235,8 @@ pub(super) fn heading(report: &Report) -> serde_json::Value {
     })
 }
 
-fn is_in_kernel(profile: &Profile, row: &Row) -> bool {
-    profile.modules[row.module].is_paying_kernel()
+fn reason_of(profile: &Profile, row: &Row) -> Option<Place> {
+    profile.modules[row.module].stands_for()
 }
 
 fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
@@ -246,7 +246,9 @@ fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
     };
     let without_line = |has_file: bool| {
         sum(&|row| {
-            row.frame.source_line().is_none() && row.frame.file.is_some() == has_file && !is_in_kernel(profile, row)
+            row.frame.source_line().is_none()
+                && row.frame.file.is_some() == has_file
+                && reason_of(profile, row).is_none()
         })
     };
     let cut = |cut| -> u64 {
@@ -259,8 +261,8 @@ fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
         samples: if let Accuracy::Weighted { samples, .. } = metric.accuracy { Some(samples) } else { None },
         estimated: metric.accuracy.has_variances(),
         unattributed: Unattributed {
-            kernel: view.kernel[index] + sum(&|row| is_in_kernel(profile, row)),
-            unknown: view.unknown[index],
+            kernel: view.kernel[index] + sum(&|row| reason_of(profile, row) == Some(Place::Kernel)),
+            unknown: view.unknown[index] + sum(&|row| reason_of(profile, row) == Some(Place::Unknown)),
             no_debuginfo: without_line(false),
             no_line: without_line(true),
             lost: view.lost[index],

@@ -82,10 +82,16 @@ fn finish(child: Child, start: Instant) -> Result<Measure> {
 
 /// Waits for the process's end, and leaves it unreaped, so that its clock can still be read.
 fn own_cpu_at_exit(pid: u32) -> f64 {
+    // SAFETY: all zeros is a valid `siginfo_t`, and the pointer is to a live value.
+    unsafe { libc::waitid(libc::P_PID, pid, &mut std::mem::zeroed(), libc::WEXITED | libc::WNOWAIT) };
+    cpu_seconds(pid)
+}
+
+/// Of all its threads, so far.
+pub fn cpu_seconds(pid: u32) -> f64 {
     // SAFETY: all zeros is valid for each of these, and every pointer is to a live value.
     let time = unsafe {
-        let (mut ending, mut clock, mut time): (libc::siginfo_t, libc::clockid_t, libc::timespec) = std::mem::zeroed();
-        libc::waitid(libc::P_PID, pid, &mut ending, libc::WEXITED | libc::WNOWAIT);
+        let (mut clock, mut time): (libc::clockid_t, libc::timespec) = std::mem::zeroed();
         libc::clock_getcpuclockid(pid as i32, &mut clock);
         libc::clock_gettime(clock, &mut time);
         time

@@ -5,8 +5,11 @@ mod answer;
 mod drag;
 mod fetch;
 mod heap;
+mod hints;
+mod import;
 mod measure;
 mod memtrace;
+mod serve;
 mod store;
 mod times;
 mod viewer;
@@ -32,6 +35,9 @@ const SECTIONS: &[Section] = &[
     ("server", wall::server),
     ("wall", answer::wall),
     ("store", store::run),
+    ("import", import::run),
+    ("serve", serve::run),
+    ("hints", hints::run),
     ("times", times::run),
     ("heap", heap::preloaded),
     ("attach", heap::uprobes),

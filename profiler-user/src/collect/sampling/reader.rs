@@ -11,7 +11,7 @@ use crate::{
     elf::RuntimeAddr,
     kernel::perf::records::{self, Record, Sample},
     process::{Change, Processes, Task},
-    profile::{Cut, Frame, Key, Label, LabelValue, Place},
+    profile::{Cut, Key, Label, LabelValue, Module, Place},
     unwind::{CopyEnd, Registers, StackCopy, Unwinder},
 };
 use lineheat_records::{
@@ -162,8 +162,7 @@ impl Counter<'_> {
 
 /// The kernel, as called from a spot of the user's if there is one.
 fn under_kernel(spot: Spot, recorder: &mut Recorder) -> Spot {
-    let module = recorder.paying_kernel();
-    let kernel = recorder.builder.location_of_frames(module, vec![Frame::default()]);
+    let kernel = recorder.stand_in(Module::KERNEL, None);
     let caller = if let Place::Stack(stack) = spot.place { Some(stack) } else { None };
     Spot { place: Place::Stack(recorder.builder.stack(caller, kernel)), ..spot }
 }

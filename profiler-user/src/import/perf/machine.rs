@@ -9,7 +9,7 @@ use crate::{
     kernel::{self, perf::records::Fields, symbols::KernelSymbols},
     locate::kept_by_perf,
     process::{Code, CodeId, Host, MappingRecord, Task, live},
-    profile::{Frame, LocationId, Names},
+    profile::{LocationId, Module, Names},
     recording::Binary,
     unwind::Architecture,
 };
@@ -178,9 +178,8 @@ impl Kernel {
             .iter()
             .filter(|(_, shift)| is_own || *shift == 0)
             .find_map(|(symbols, shift)| symbols.at(address.wrapping_add(*shift)));
-        let (module, function) =
-            (recorder.paying_kernel(), name.map(|name| names.function(&mut recorder.builder.profile, name)));
-        let location = recorder.builder.location_of_frames(module, vec![Frame { function, ..Frame::default() }]);
+        let function = name.map(|name| names.function(&mut recorder.builder.profile, name));
+        let location = recorder.stand_in(Module::KERNEL, function);
         *self.locations.entry(address).or_insert(location)
     }
 }

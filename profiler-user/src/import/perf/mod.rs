@@ -17,11 +17,15 @@ use replay::Replay;
 use std::io::{Read, Seek};
 
 /// The first is the one that can be read.
-pub const MAGICS: [&[u8; 8]; 3] = [b"PERFILE2", b"2ELIFREP", b"PERFFILE"];
+const MAGICS: [&[u8; 8]; 3] = [b"PERFILE2", b"2ELIFREP", b"PERFFILE"];
 /// Records wait for older ones until they take this much.
 const MOST_WAITING_BYTES: usize = 256 << 20;
 /// In an update of an event.
 const NAME: u64 = 2;
+
+pub fn starts(start: &[u8]) -> bool {
+    MAGICS.iter().any(|magic| start.starts_with(*magic))
+}
 
 pub fn read(input: impl Read + Seek, source: &Source) -> Result<Recording> {
     let (header, mut records) = file::open(input)?;

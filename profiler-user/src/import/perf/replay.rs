@@ -16,7 +16,7 @@ use crate::{
     import::{Source, distinct},
     kernel::perf::records::{self, Fields, Record},
     process::{Change, Code, CodeId, FileIdentity, MappingRecord, Processes, Task},
-    profile::{Cut, Key, Metric, Names, Place, Profile, Run, Timeline},
+    profile::{Cut, Key, Metric, Module, Names, Place, Profile, Run, Timeline},
     recording::Recording,
     unwind::{CopyEnd, StackCopy, Unwinder},
 };
@@ -209,6 +209,9 @@ impl Replay {
         let task = sample.task.unwrap_or(Task { pid: 0, tid: 0 });
         self.meet(task);
         let Spot { place, cut } = self.spot(event, mode, task, &sample);
+        let recorder = &mut self.recorder;
+        let unknown = (place == Place::Unknown).then(|| recorder.stand_in(Module::UNKNOWN, None));
+        let place = recorder.stack(unknown.as_slice()).map_or(place, Place::Stack);
         let thread = self.processes.thread_id(task, &mut self.recorder.builder.profile);
         let (first, last) = self.span.get_or_insert((sample.time, sample.time));
         *last = sample.time.max(*last);

@@ -59,7 +59,7 @@ impl Listing<'_> {
     fn doubtful_lines(&self) -> Vec<u32> {
         let Report { profile, view, .. } = *self.report;
         let counts_runs = view.margin.iter().any(|&metric| profile.metrics[metric].name == METRICS[COUNT]);
-        let flows = (counts_runs && profile.has_doubtful_counts()).then(|| profile.flow_by_line()).unwrap_or_default();
+        let flows = if counts_runs { profile.flow_by_line() } else { Default::default() };
         let is_doubtful = |line: &u32| flows.get(&(self.costs.file, *line)).is_some_and(|flow| flow.is_doubtful);
         self.wanted.iter().copied().filter(is_doubtful).collect()
     }

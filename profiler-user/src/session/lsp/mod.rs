@@ -46,7 +46,16 @@ pub fn run(context: &Context, profile: &Path, reading: &Reading) -> Result<u8> {
         (Context { screen: context.screen, signals: context.signals.clone() }, reading.clone(), mpsc::channel());
     thread::Builder::new().name("load".to_owned()).spawn(move || watch(&context, &places, &reading, &sender))?;
     let can_refresh = editor["capabilities"]["workspace"]["inlayHint"]["refreshSupport"] == true;
-    Server { connection, loaded, hints: None, documents: FxHashMap::default(), can_refresh, refreshes: 0 }.serve()
+    Server {
+        connection,
+        loaded,
+        hints: None,
+        documents: FxHashMap::default(),
+        can_refresh,
+        refreshes: 0,
+        has_news: false,
+    }
+    .serve()
 }
 
 /// Sends the hints at the start, and then whenever the first of `places` that exists has changed and come to rest.
@@ -82,6 +91,8 @@ struct Server {
     documents: FxHashMap<String, Document>,
     can_refresh: bool,
     refreshes: i32,
+    /// Whether the editor has asked for nothing since the hints changed.
+    has_news: bool,
 }
 
 impl Server {
@@ -96,7 +107,11 @@ impl Server {
             }
             match message {
                 Ok(Message::Request(request)) if self.connection.handle_shutdown(&request)? => return Ok(0),
-                Ok(Message::Request(request)) => self.send(self.answer(request))?,
+                Ok(Message::Request(request)) => {
+                    self.send(self.answer(request))?;
+                    // Neovim keeps the old hints if it draws between a refresh and its answer.
+                    std::mem::take(&mut self.has_news).then(|| self.refresh()).transpose()?;
+                }
                 Ok(Message::Notification(notification)) => _ = self.note(notification),
                 Err(error) if error.is_disconnected() => return Ok(crate::status::FAILURE),
                 _ => {}
@@ -115,7 +130,12 @@ impl Server {
                 json!({"type": WARNING, "message": format!("lineheat: {error:#}")}),
             ))?;
         }
-        (self.hints, self.refreshes) = (Some(loaded.unwrap_or_default()), self.refreshes + 1);
+        self.has_news = self.hints.replace(loaded.unwrap_or_default()).is_some();
+        self.refresh()
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        self.refreshes += 1;
         let refresh = Request::new(self.refreshes.into(), "workspace/inlayHint/refresh".to_owned(), Value::Null);
         if self.can_refresh { self.send(refresh) } else { Ok(()) }
     }
