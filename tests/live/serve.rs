@@ -2,7 +2,7 @@
 
 use super::hot_place;
 use crate::{
-    sampling::plain,
+    sampling::{accuracy::assert_agreement, plain},
     support::{AS_USER, Running, Sandbox, wait_until},
 };
 use rustix::process::Signal;
@@ -178,4 +178,35 @@ fn kept_profiles_stay_within_their_size_and_tell_containers_apart() {
     let tags = sandbox
         .sh(&format!("lineheat export all --format pprof -o out; {PPROF} -tags -tagfocus container={} out", &id[..12]));
     assert!(!tags.prints(": boxed").stdout.contains(": dd"), "{tags}");
+}
+
+#[test]
+fn later_slices_have_the_frames_that_llvm_gives() {
+    let sandbox = Sandbox::with(&[]);
+    let target = sandbox
+        .start("/usr/bin/python3.11 -c 'import json\nwhile 1: json.loads(json.dumps([str(n) for n in range(999)]))'");
+    let (server, _) =
+        serve(&sandbox, &format!("lineheat serve -x {} -e 'timer.hz(1999)' --keep kept --interval 1", target.pid()));
+    wait_until("three are kept", || fs::read_dir(sandbox.path("kept")).unwrap().count() >= 3);
+    stop(server);
+    let json = sandbox.profile("lineheat annotate kept/$(ls kept | sed -n 3p) $JSON");
+    let rows = json.rows().filter(|row| {
+        row["module"] == "/usr/bin/python3.11" && row["line"].is_u64() && row["addresses"][0].is_string()
+    });
+    let (addresses, places): (Vec<_>, Vec<_>) = rows
+        .map(|row| {
+            (row["addresses"][0].as_str().unwrap(), format!("{}:{}", row["function"].as_str().unwrap(), row["line"]))
+        })
+        .unzip();
+    let by_llvm = format!(
+        "llvm-symbolizer-19 --output-style=JSON --functions=short -e /usr/bin/python3.11 {}",
+        addresses.join(" ")
+    );
+    let by_llvm: serde_json::Value = serde_json::from_str(&sandbox.sh(&by_llvm).stdout).unwrap();
+    let innermost = by_llvm.as_array().unwrap().iter().map(|found| &found["Symbol"][0]);
+    assert_eq!(
+        places,
+        Vec::from_iter(innermost.map(|frame| format!("{}:{}", frame["FunctionName"].as_str().unwrap(), frame["Line"])))
+    );
+    assert!(places.len() > 20, "{json}");
 }

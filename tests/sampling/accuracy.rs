@@ -21,7 +21,7 @@ fn hits_agree_with_cpu_time() {
 }
 
 /// Each hit address of `module` to which llvm-symbolizer gives a line has that line here.
-fn assert_agreement(sandbox: &Sandbox, json: &Json, module: &str) {
+pub fn assert_agreement(sandbox: &Sandbox, json: &Json, module: &str) {
     let rows: Vec<_> = json.rows().filter(|row| row["module"].as_str().unwrap().ends_with(module)).collect();
     assert!(rows.iter().any(|row| !row["line"].is_null()), "missing prerequisite: debuginfo for {module}");
     let addresses = rows

@@ -1,6 +1,6 @@
 //! The main job: sampling a program and annotating its sources.
 
-mod accuracy;
+pub mod accuracy;
 mod bad_input;
 mod builds;
 mod drop_in;

@@ -76,9 +76,11 @@ impl Lines {
             cost,
             charged: charged.remove(&(module, frame)).unwrap_or_default(),
         };
-        let rows = costs_by(profile, view, &view.focus, |_, site| Some((site.module, site.frame)));
+        crate::workers::prepare();
+        let by_row = || costs_by(profile, view, &view.focus, |_, site| Some((site.module, site.frame)));
+        let (rows, files) = rayon::join(by_row, || by_file(profile, view));
         let rows: Vec<Row> = rows.into_iter().map(row).collect();
-        Self { files: by_file(profile, view), modules: by_module(profile, &rows, |amounts| amounts.margin), rows }
+        Self { files, modules: by_module(profile, &rows, |amounts| amounts.margin), rows }
     }
 
     /// As `modules`, by one metric.

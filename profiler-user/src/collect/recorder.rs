@@ -3,7 +3,7 @@
 use crate::{
     elf::{self, FileOffset, Mapped},
     process::Code,
-    profile::{Builder, Frame, FunctionId, Id, LocationId, Module, ModuleId, Profile, StackId, Table},
+    profile::{Builder, Frame, Id, LocationId, Module, ModuleId, Profile, StackId, Table},
     recording::{Binary, Recording},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -88,11 +88,11 @@ impl Recorder {
         id
     }
 
-    /// A function, or all that has no name, of a module that [stands for](Module::stands_for) a reason.
-    pub fn stand_in(&mut self, module: &str, function: Option<FunctionId>) -> LocationId {
+    /// The location of a module that [stands for](Module::stands_for) a reason.
+    pub fn stand_in(&mut self, module: &str) -> LocationId {
         let module = Module::new(elf::content_hash(module.as_bytes()), false, module.into());
         let module = self.add_module(&module, Binary::default());
-        self.builder.location_of_frames(module, vec![Frame { function, ..Frame::default() }])
+        self.builder.location_of_frames(module, vec![Frame::default()])
     }
 
     /// Takes another file of the same build in place of one that is lost.

@@ -52,7 +52,7 @@ fn disassemble(profile: &Profile, id: ModuleId, executable: &ElfFile, files: &De
     code.sort_by_key(|instruction| instruction.addresses.start);
     code.dedup_by_key(|instruction| instruction.addresses.start);
     let starts: Vec<u64> = code.iter().map(|instruction| instruction.addresses.start).collect();
-    let (frames, _) = module::frames(&profile.modules[id], files, &starts, &mut Vec::new());
+    let (frames, _) = module::frames(&profile.modules[id], files, &starts, None, &mut Vec::new());
 
     let mut counts = BTreeMap::<_, BTreeMap<usize, u64>>::new();
     for hit in hits {

@@ -1,24 +1,30 @@
 //! What a symbolizer keeps from one recording to the next. The modules that were used longest ago go first.
 
-use super::{Resolved, Symbolizer};
+use super::{Resolved, Symbolizer, dwarf::Indexes};
 use crate::{locate::DebugFiles, profile::Module};
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::{Duration, Instant},
 };
 
 /// Debug files are held open, and keep their disk space if they are deleted.
 const MOST_OPEN: usize = 32;
 const LONGEST_OPEN: Duration = Duration::from_secs(60);
-const MOST_UNPACKED_BYTES: usize = 48 << 20;
+const MOST_UNPACKED_BYTES: usize = 56 << 20;
 /// Of the frames that were found.
 const MOST_MODULES: usize = 256;
 const MOST_ADDRESSES: usize = 100_000;
 
-/// By module id, when it was used last. The latest comes last.
+/// Both are by module id.
 #[derive(Default)]
-pub struct Memory(Mutex<IndexMap<String, Instant>>);
+pub struct Memory {
+    /// When each was used last. The latest comes last.
+    used: Mutex<IndexMap<String, Instant>>,
+    /// With the files that they were read from.
+    indexes: Mutex<FxHashMap<String, (Weak<DebugFiles>, Arc<Indexes>)>>,
+}
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -36,9 +42,15 @@ fn unpacked_bytes(files: &DebugFiles) -> usize {
 }
 
 impl Memory {
+    pub(super) fn indexes(&self, module: &Module, files: &Arc<DebugFiles>) -> Arc<Indexes> {
+        let mut all = lock(&self.indexes);
+        all.retain(|_, (files, _)| files.strong_count() != 0);
+        Arc::clone(&all.entry(module.id.clone()).or_insert_with(|| (Arc::downgrade(files), Arc::default())).1)
+    }
+
     pub(super) fn keep(&self, symbolizer: &Symbolizer, module: &Module, resolved: Resolved) {
         lock(&symbolizer.ahead).insert(module.id.clone(), resolved);
-        let mut used = lock(&self.0);
+        let mut used = lock(&self.used);
         used.shift_remove(&module.id);
         used.insert(module.id.clone(), Instant::now());
         drop(used);
@@ -46,11 +58,12 @@ impl Memory {
     }
 
     pub(super) fn trim(&self, symbolizer: &Symbolizer) {
-        let (mut used, mut found, mut ahead) = (lock(&self.0), lock(&symbolizer.found), lock(&symbolizer.ahead));
+        let (mut used, mut found, mut ahead) = (lock(&self.used), lock(&symbolizer.found), lock(&symbolizer.ahead));
         let (mut open, mut bytes, mut addresses) = (0, 0, 0);
         for (rank, (id, last_use)) in used.iter().rev().enumerate() {
             if let Some(files) = found.get(id).and_then(|slot| slot.get()) {
-                let size = unpacked_bytes(files);
+                let size =
+                    unpacked_bytes(files) + lock(&self.indexes).get(id).map_or(0, |(_, indexes)| indexes.bytes());
                 match open < MOST_OPEN && bytes + size <= MOST_UNPACKED_BYTES && last_use.elapsed() < LONGEST_OPEN {
                     true => (open, bytes) = (open + 1, bytes + size),
                     false => _ = found.remove(id),
@@ -61,6 +74,7 @@ impl Memory {
                 ahead.remove(id);
             }
         }
+        lock(&self.indexes).retain(|id, _| found.contains_key(id));
         used.retain(|id, _| found.contains_key(id) || ahead.contains_key(id));
     }
 }

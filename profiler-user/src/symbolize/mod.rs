@@ -115,7 +115,8 @@ impl Symbolizer {
         };
         let files = self.debug_files(module, binary);
         let mut warnings = files.warnings.clone();
-        let (found, mut miss) = module::frames(module, &files, &addresses, &mut warnings);
+        let indexes = self.memory.as_ref().map(|memory| memory.indexes(module, &files));
+        let (found, mut miss) = module::frames(module, &files, &addresses, indexes.as_deref(), &mut warnings);
         if files.were_rewritten() {
             warnings = vec![format!("{} was rewritten while it was read; run again when it is at rest", module.path)];
             miss = Miss::UnreadableBinary;

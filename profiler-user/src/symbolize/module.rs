@@ -2,7 +2,7 @@
 
 use super::{
     demangle::{demangle, is_mangled},
-    dwarf::{DebugInfo, DwarfFrame, FunctionName, Problems},
+    dwarf::{DebugInfo, DwarfFrame, FunctionName, Indexes, Problems},
     go::GoTable,
 };
 use crate::{
@@ -27,11 +27,13 @@ pub fn frames(
     module: &Module,
     files: &DebugFiles,
     addresses: &[u64],
+    indexes: Option<&Indexes>,
     warnings: &mut Vec<String>,
 ) -> (Vec<Vec<DwarfFrame>>, Miss) {
     let (mut all, mut miss) = (vec![Vec::new(); addresses.len()], Miss::NoDebuginfo);
     match files.dwarf.as_deref().map(|elf| DebugInfo::new(files, elf)) {
-        Some(Ok(info)) => {
+        Some(Ok(mut info)) => {
+            info.indexes = indexes;
             all = info.frames(addresses);
             let problems = info.into_problems();
             if problems.damage.is_some() {

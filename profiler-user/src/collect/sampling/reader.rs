@@ -162,7 +162,7 @@ impl Counter<'_> {
 
 /// The kernel, as called from a spot of the user's if there is one.
 fn under_kernel(spot: Spot, recorder: &mut Recorder) -> Spot {
-    let kernel = recorder.stand_in(Module::KERNEL, None);
+    let kernel = recorder.stand_in(Module::KERNEL);
     let caller = if let Place::Stack(stack) = spot.place { Some(stack) } else { None };
     Spot { place: Place::Stack(recorder.builder.stack(caller, kernel)), ..spot }
 }

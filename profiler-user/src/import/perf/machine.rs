@@ -9,13 +9,20 @@ use crate::{
     kernel::{self, perf::records::Fields, symbols::KernelSymbols},
     locate::kept_by_perf,
     process::{Code, CodeId, Host, MappingRecord, Task, live},
-    profile::{LocationId, Module, Names},
+    profile::{LocationId, Module, Names, Profile},
     recording::Binary,
     unwind::Architecture,
 };
 use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashMap;
-use std::{cell::RefCell, fs, ops::Range, rc::Rc, sync::Arc};
+use std::{
+    cell::RefCell,
+    fs,
+    ops::Range,
+    rc::Rc,
+    sync::Arc,
+    thread::{self, JoinHandle},
+};
 
 const KERNEL: &str = "[kernel.kallsyms]";
 /// In a build-id's record, says that its length is given.
@@ -130,56 +137,61 @@ impl Host for Files {
 /// Names its kernel's addresses.
 #[derive(Default)]
 pub struct Kernel {
-    /// Where its own code lay, and a symbol with its address, since the kernel moves at each boot.
-    text: Option<(Range<u64>, BString, u64)>,
-    /// With what to add to an address of the recording.
-    symbols: Option<(KernelSymbols, u64)>,
+    /// Where its own code lay.
+    text: Range<u64>,
+    /// Reading them takes a tenth of a second. With them comes what to add to an address of the recording.
+    symbols: Option<JoinHandle<Option<(KernelSymbols, u64)>>>,
+    /// By address. They are named at the end.
     locations: FxHashMap<u64, LocationId>,
 }
 
 impl Kernel {
-    pub fn map(&mut self, record: &MappingRecord) {
-        if let Some(symbol) = record.path.strip_prefix(KERNEL.as_bytes()) {
-            self.text = Some((record.addresses.start.0..record.addresses.end.0, symbol.into(), record.offset.0));
-        }
+    /// The kernel moves at each boot, so its record gives the address of one symbol.
+    pub fn map(&mut self, record: &MappingRecord, machine: &Machine) {
+        let Some(anchor) = record.path.strip_prefix(KERNEL.as_bytes()).filter(|_| self.symbols.is_none()) else {
+            return;
+        };
+        let (anchor, address, is_here) = (anchor.to_vec(), record.offset.0, machine.has_this_kernel());
+        let id = machine.build_ids.get(KERNEL.as_bytes()).cloned();
+        let read = move || {
+            let live = std::iter::once_with(|| is_here.then(KernelSymbols::read));
+            let kept = std::iter::once_with(|| {
+                Some(KernelSymbols::parse(files::open_regular(&kept_by_perf(id.as_ref()?, "kallsyms")?).ok()?))
+            });
+            let mut shifted = live
+                .chain(kept)
+                .flatten()
+                .filter_map(|symbols| Some((symbols.address_of(&anchor)?.wrapping_sub(address), symbols)));
+            // Without a build-id, only the same place shows that it is the same kernel.
+            shifted
+                .find(|&(shift, _)| address != 0 && (shift == 0 || id.is_some()))
+                .map(|(shift, symbols)| (symbols, shift))
+        };
+        self.text = record.addresses.start.0..record.addresses.end.0;
+        self.symbols = thread::Builder::new().name("kallsyms".to_owned()).spawn(read).ok();
     }
 
-    fn read_symbols(&self, machine: &Machine) -> Option<(KernelSymbols, u64)> {
-        let (_, anchor, address) = self.text.as_ref()?;
-        let id = machine.build_ids.get(KERNEL.as_bytes());
-        let kept = id.and_then(|id| files::open_regular(&kept_by_perf(id, "kallsyms")?).ok());
-        let live = std::iter::once_with(|| machine.has_this_kernel().then(KernelSymbols::read));
-        let candidates = live.chain(std::iter::once_with(|| kept.map(KernelSymbols::parse))).flatten();
-        let mut shifted =
-            candidates.filter_map(|symbols| Some((symbols.address_of(anchor)?.wrapping_sub(*address), symbols)));
-        // Without a build-id, only the same place shows that it is the same kernel.
-        shifted
-            .find(|&(shift, _)| *address != 0 && (shift == 0 || id.is_some()))
-            .map(|(shift, symbols)| (symbols, shift))
+    pub fn location(&mut self, address: u64, recorder: &mut Recorder) -> LocationId {
+        *self.locations.entry(address).or_insert_with(|| {
+            let unnamed = recorder.stand_in(Module::KERNEL);
+            let locations = &mut recorder.builder.profile.locations;
+            locations.push(locations[unnamed].clone())
+        })
     }
 
-    pub fn location(
-        &mut self,
-        address: u64,
-        machine: &Machine,
-        names: &mut Names,
-        recorder: &mut Recorder,
-    ) -> LocationId {
-        if let Some(&known) = self.locations.get(&address) {
-            return known;
-        }
-        if self.symbols.is_none() {
-            self.symbols = Some(self.read_symbols(machine).unwrap_or_default());
-        }
+    pub fn name_locations(self, profile: &mut Profile) {
+        let Some((symbols, shift)) =
+            self.symbols.filter(|_| !self.locations.is_empty()).and_then(|thread| thread.join().ok()?)
+        else {
+            return;
+        };
+        let mut names = Names::of(profile);
         // Its modules do not move with it.
-        let is_own = self.text.as_ref().is_some_and(|(text, ..)| text.contains(&address));
-        let name = self
-            .symbols
-            .iter()
-            .filter(|(_, shift)| is_own || *shift == 0)
-            .find_map(|(symbols, shift)| symbols.at(address.wrapping_add(*shift)));
-        let function = name.map(|name| names.function(&mut recorder.builder.profile, name));
-        let location = recorder.stand_in(Module::KERNEL, function);
-        *self.locations.entry(address).or_insert(location)
+        for (address, location) in
+            self.locations.into_iter().filter(|(address, _)| shift == 0 || self.text.contains(address))
+        {
+            let function = symbols.at(address.wrapping_add(shift)).map(|name| names.function(profile, name));
+            profile.locations[location].frames[0].function = function;
+        }
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     import::{Source, distinct},
     kernel::perf::records::{self, Fields, Record},
     process::{Change, Code, CodeId, FileIdentity, MappingRecord, Processes, Task},
-    profile::{Cut, Key, Metric, Module, Names, Place, Profile, Run, Timeline},
+    profile::{Cut, Key, Metric, Module, Place, Profile, Run, Timeline},
     recording::Recording,
     unwind::{CopyEnd, StackCopy, Unwinder},
 };
@@ -46,7 +46,6 @@ pub struct Replay {
     metrics: Vec<Option<usize>>,
     machine: Machine,
     kernel: Kernel,
-    names: Names,
     processes: Processes,
     unwinder: Unwinder,
     recorder: Recorder,
@@ -106,7 +105,6 @@ impl Replay {
             metrics,
             machine,
             kernel: Kernel::default(),
-            names: Names::of(&profile),
             processes,
             unwinder: Unwinder::new(Box::new(debug_file_of)),
             recorder: Recorder::new(profile),
@@ -188,7 +186,9 @@ impl Replay {
 
     fn change(&mut self, mut change: Change, mode: u32) {
         match &mut change {
-            Change::Map(_, record) if mode == abi::PERF_RECORD_MISC_KERNEL => return self.kernel.map(record),
+            Change::Map(_, record) if mode == abi::PERF_RECORD_MISC_KERNEL => {
+                return self.kernel.map(record, &self.machine);
+            }
             Change::Map(task, record) => {
                 if let (FileIdentity::Inode { .. }, Some(id)) =
                     (&record.identity, self.machine.build_ids.get(record.path))
@@ -210,7 +210,7 @@ impl Replay {
         self.meet(task);
         let Spot { place, cut } = self.spot(event, mode, task, &sample);
         let recorder = &mut self.recorder;
-        let unknown = (place == Place::Unknown).then(|| recorder.stand_in(Module::UNKNOWN, None));
+        let unknown = (place == Place::Unknown).then(|| recorder.stand_in(Module::UNKNOWN));
         let place = recorder.stack(unknown.as_slice()).map_or(place, Place::Stack);
         let thread = self.processes.thread_id(task, &mut self.recorder.builder.profile);
         let (first, last) = self.span.get_or_insert((sample.time, sample.time));
@@ -251,7 +251,7 @@ impl Replay {
             Vec::from_iter(in_context(sample.callchain, KERNEL_CONTEXT).skip(1).map(|address| address.wrapping_sub(1)));
         let mut stack = if let Place::Stack(user) = user.place { Some(user) } else { None };
         for address in callers.into_iter().rev().chain([sample.address]) {
-            let location = self.kernel.location(address, &self.machine, &mut self.names, &mut self.recorder);
+            let location = self.kernel.location(address, &mut self.recorder);
             stack = Some(self.recorder.builder.stack(stack, location));
         }
         Spot { place: stack.map_or(Place::Unknown, Place::Stack), ..user }
@@ -322,6 +322,7 @@ impl Replay {
         let hit = self.processes.all_code().filter(|code| code.module.get().is_some());
         let mut doubts = Vec::from_iter(hit.filter_map(|code| self.doubts.borrow_mut().remove(&code.id)));
         doubts.sort();
+        self.kernel.name_locations(&mut self.recorder.builder.profile);
         let run = self.recorder.builder.run();
         (run.elapsed, run.warnings) =
             (self.span.map(|(first, last)| Duration::from_nanos(last - first)), [warnings, doubts].concat());

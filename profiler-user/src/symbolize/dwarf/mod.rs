@@ -3,12 +3,14 @@
 //! All addresses are known beforehand, so each unit that holds one is read
 //! once, as a stream, and nothing is kept of it. Other units are not parsed.
 
+mod index;
 pub mod lines;
 pub mod names;
 pub mod scopes;
 mod split;
 mod units;
 
+pub use index::Indexes;
 pub use lines::FileName;
 pub use names::FunctionName;
 
@@ -54,6 +56,8 @@ pub struct DebugInfo<'a> {
     elf: &'a ElfFile,
     pub dwarf: Dwarf<'a>,
     code: Vec<Range<u64>>,
+    /// Where decoded units are kept, if they are.
+    pub indexes: Option<&'a Indexes>,
     /// Where units start, in the main file and in the supplement.
     unit_starts: [OnceLock<Vec<usize>>; 2],
     last_abbreviations: Mutex<Option<(DebugAbbrevOffset, Arc<Abbreviations>)>>,
@@ -80,6 +84,7 @@ impl<'a> DebugInfo<'a> {
             elf,
             dwarf,
             code: elf.code_ranges(),
+            indexes: None,
             unit_starts: Default::default(),
             last_abbreviations: Mutex::default(),
             problems: Mutex::default(),
@@ -114,10 +119,12 @@ impl<'a> DebugInfo<'a> {
     fn frames_in_unit(&self, offset: DebugInfoOffset, addresses: &[u64]) -> gimli::Result<Vec<Vec<DwarfFrame>>> {
         let unit = self.unit_at(offset)?;
         let unit = unit.unit_ref(&self.dwarf);
-        let rows = self.rows_at(unit, addresses);
         let mut files = lines::FileNames::new(unit);
         self.with_entries(unit, |info, entries| {
-            let chains = info.scopes_at(entries, addresses);
+            let (rows, chains) = match self.indexes.and_then(|indexes| indexes.of(offset, info, unit, entries)) {
+                Some(index) => index.look_up(info, addresses),
+                None => (self.rows_at(unit, addresses), info.scopes_at(entries, addresses)),
+            };
             let mut names = names::Names::new(info, entries);
             let frames = rows.into_iter().zip(chains).map(|(mut position, chain)| {
                 let mut frames = Vec::with_capacity(chain.len().max(1));

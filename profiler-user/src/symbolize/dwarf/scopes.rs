@@ -14,56 +14,109 @@ pub struct Scope {
     depth: isize,
 }
 
+/// A function's entry, as a walk through its unit meets it.
+#[derive(Clone, Copy)]
+pub struct Met {
+    scope: Scope,
+    is_inlined: bool,
+    /// The least depth since the one before. The scopes that are as deep have ended.
+    least_depth: isize,
+}
+
+/// Gathers the scopes of some sorted addresses, outermost first.
+pub struct Chains<'c> {
+    addresses: &'c [u64],
+    pub chains: Vec<Vec<Scope>>,
+    /// The open scopes that hold some wanted address.
+    open: Vec<Scope>,
+    /// How many addresses no function has taken.
+    free: usize,
+    pub is_too_deep: bool,
+}
+
+/// What a walk through a unit gives its functions to.
+pub trait Gatherer {
+    /// Whether one is worth reading. `None` ends the walk.
+    fn wants(&mut self, met: &Met) -> Option<bool>;
+    fn add(&mut self, met: Met, ranges: &[Range<u64>]);
+}
+
+impl<'c> Chains<'c> {
+    pub fn new(addresses: &'c [u64]) -> Self {
+        Self {
+            addresses,
+            chains: vec![Vec::new(); addresses.len()],
+            open: Vec::new(),
+            free: addresses.len(),
+            is_too_deep: false,
+        }
+    }
+}
+
+impl Gatherer for Chains<'_> {
+    fn wants(&mut self, met: &Met) -> Option<bool> {
+        while self.open.pop_if(|scope| scope.depth >= met.least_depth).is_some() {}
+        (self.free != 0 || !self.open.is_empty()).then_some(!met.is_inlined || !self.open.is_empty())
+    }
+
+    fn add(&mut self, Met { scope, is_inlined, .. }: Met, ranges: &[Range<u64>]) {
+        let mut holds_any = false;
+        for index in ranges.iter().flat_map(|range| indices_in(self.addresses, range.clone())) {
+            let chain = &mut self.chains[index];
+            // A function takes an address that is free, or that an open one holds (it
+            // is nested there). An inlined one only extends its caller's chain.
+            let inside_last = chain.last().is_some_and(|last| self.open.iter().any(|scope| scope.entry == last.entry));
+            if !is_inlined && (chain.is_empty() || inside_last) {
+                self.free -= usize::from(chain.is_empty());
+                chain.clear();
+            } else if !inside_last {
+                continue;
+            } else if chain.len() == INLINE_DEPTH {
+                // The innermost frames own the line, so the outer ones give way.
+                chain.remove(1);
+                self.is_too_deep = true;
+            }
+            chain.push(scope);
+            holds_any = true;
+        }
+        self.open.extend(holds_any.then_some(scope));
+    }
+}
+
 impl<'a> DebugInfo<'a> {
     /// For each of the sorted `addresses`, its scopes, outermost first.
     pub fn scopes_at(&self, unit: UnitRef<'_, 'a>, addresses: &[u64]) -> Vec<Vec<Scope>> {
-        let mut chains = vec![Vec::new(); addresses.len()];
-        self.tolerate(self.collect_scopes(unit, addresses, &mut chains));
+        let mut chains = Chains::new(addresses);
+        self.tolerate(self.each_scope(unit, &mut chains));
+        self.finish(chains)
+    }
+
+    pub(super) fn finish(&self, Chains { chains, is_too_deep, .. }: Chains) -> Vec<Vec<Scope>> {
+        self.note(|problems| problems.too_deep |= is_too_deep);
         chains
     }
 
-    fn collect_scopes(&self, unit: UnitRef<'_, 'a>, addresses: &[u64], chains: &mut [Vec<Scope>]) -> gimli::Result<()> {
-        let mut entries = unit.entries_raw(None)?;
-        // The open scopes that hold some wanted address.
-        let mut open: Vec<Scope> = Vec::new();
-        let (mut ranges, mut free) = (Vec::new(), addresses.len());
-        while !entries.is_empty() && (free != 0 || !open.is_empty()) {
+    pub(super) fn each_scope(&self, unit: UnitRef<'_, 'a>, gatherer: &mut impl Gatherer) -> gimli::Result<()> {
+        let (mut entries, mut ranges, mut least_depth) = (unit.entries_raw(None)?, Vec::new(), isize::MAX);
+        while !entries.is_empty() {
             let (entry, depth) = (entries.next_offset(), entries.next_depth());
             let Some(abbreviation) = entries.read_abbreviation()? else {
                 continue;
             };
-            while open.last().is_some_and(|scope| scope.depth >= depth) {
-                open.pop();
-            }
-            let inlined = abbreviation.tag() == gimli::DW_TAG_inlined_subroutine;
-            if !(abbreviation.tag() == gimli::DW_TAG_subprogram || (inlined && !open.is_empty())) {
-                entries.skip_attributes(abbreviation.attributes())?;
-                continue;
-            }
-            let call = self.read_scope(unit, &mut entries, abbreviation, &mut ranges)?;
-            let scope = Scope { entry, call, depth };
-            let mut holds_any = false;
-            for index in ranges.drain(..).flat_map(|range| indices_in(addresses, range)) {
-                let chain = &mut chains[index];
-                // A function takes an address that is free, or that an open one holds (it
-                // is nested there). An inlined one only extends its caller's chain.
-                let inside_last = chain.last().is_some_and(|last| open.iter().any(|scope| scope.entry == last.entry));
-                if !inlined && (chain.is_empty() || inside_last) {
-                    free -= usize::from(chain.is_empty());
-                    chain.clear();
-                } else if !inside_last {
+            least_depth = least_depth.min(depth);
+            let is_inlined = abbreviation.tag() == gimli::DW_TAG_inlined_subroutine;
+            if is_inlined || abbreviation.tag() == gimli::DW_TAG_subprogram {
+                let least_depth = std::mem::replace(&mut least_depth, isize::MAX);
+                let mut met = Met { scope: Scope { entry, call: None, depth }, is_inlined, least_depth };
+                let Some(is_wanted) = gatherer.wants(&met) else { break };
+                if is_wanted {
+                    met.scope.call = self.read_scope(unit, &mut entries, abbreviation, &mut ranges)?;
+                    gatherer.add(met, &ranges);
+                    ranges.clear();
                     continue;
-                } else if chain.len() == INLINE_DEPTH {
-                    // The innermost frames own the line, so the outer ones give way.
-                    chain.remove(1);
-                    self.note(|problems| problems.too_deep = true);
                 }
-                chain.push(scope);
-                holds_any = true;
             }
-            if holds_any {
-                open.push(scope);
-            }
+            entries.skip_attributes(abbreviation.attributes())?;
         }
         Ok(())
     }
