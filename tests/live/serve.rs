@@ -190,23 +190,5 @@ fn later_slices_have_the_frames_that_llvm_gives() {
     wait_until("three are kept", || fs::read_dir(sandbox.path("kept")).unwrap().count() >= 3);
     stop(server);
     let json = sandbox.profile("lineheat annotate kept/$(ls kept | sed -n 3p) $JSON");
-    let rows = json.rows().filter(|row| {
-        row["module"] == "/usr/bin/python3.11" && row["line"].is_u64() && row["addresses"][0].is_string()
-    });
-    let (addresses, places): (Vec<_>, Vec<_>) = rows
-        .map(|row| {
-            (row["addresses"][0].as_str().unwrap(), format!("{}:{}", row["function"].as_str().unwrap(), row["line"]))
-        })
-        .unzip();
-    let by_llvm = format!(
-        "llvm-symbolizer-19 --output-style=JSON --functions=short -e /usr/bin/python3.11 {}",
-        addresses.join(" ")
-    );
-    let by_llvm: serde_json::Value = serde_json::from_str(&sandbox.sh(&by_llvm).stdout).unwrap();
-    let innermost = by_llvm.as_array().unwrap().iter().map(|found| &found["Symbol"][0]);
-    assert_eq!(
-        places,
-        Vec::from_iter(innermost.map(|frame| format!("{}:{}", frame["FunctionName"].as_str().unwrap(), frame["Line"])))
-    );
-    assert!(places.len() > 20, "{json}");
+    assert_agreement(&sandbox, &json, "python3.11");
 }
