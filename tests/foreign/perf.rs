@@ -107,6 +107,10 @@ fn several_events_keep_their_periods_and_the_kernel_its_functions() {
     let json = annotated(&sandbox, "perf.data");
     assert!(json.unattributed("kernel") > json.total() / 2, "{json}");
     assert!(share(&report(&sandbox, "perf.data --by function --total"), "vfs_read") > 50.0);
+    let in_kernel = json.unattributed("kernel");
+    json.outcome.prints(&format!("Counted {in_kernel} kernel hits."));
+    let heading = sandbox.sh("lineheat report perf.data | tr -d ,");
+    heading.prints(&format!("in user code {in_kernel} in the kernel"));
 }
 
 #[test]
@@ -176,6 +180,6 @@ fn a_cut_file_gives_what_it_has_and_a_damaged_one_is_refused() {
     sandbox.run("lineheat report threads").refuses(1, "it is a directory");
     sandbox
         .sh(r"printf '\100\0\0\0\0\0\10\0' | tr '\100' '\077' >> piped; lineheat report piped")
-        .says("not understood: 1 records of type 63");
+        .says("not understood: records of type 63 (1)");
     assert_survives_damage(&sandbox, "small");
 }

@@ -33,6 +33,9 @@ pub struct Run {
 }
 
 impl Run {
+    /// The collector of a run that was read from perf's file.
+    pub const BY_PERF_RECORD: &str = "perf.data";
+
     /// `None` if the run did not measure the metric.
     pub fn column_of(&self, metric: usize) -> Option<usize> {
         self.metrics.iter().position(|&measured| measured == metric)

@@ -6,7 +6,7 @@ use crate::{
     console::{self, NOTE, WARNING, grouped},
     locate::Finder,
     profile::{
-        Accuracy, Cut, Frame, Miss, ModuleId, ModuleKind, Origin, Period, Place, Profile, SourceFile, function,
+        Accuracy, Cut, Frame, Miss, ModuleId, ModuleKind, Origin, Period, Place, Profile, Run, SourceFile, function,
         library, path, wall,
     },
 };
@@ -178,8 +178,12 @@ pub fn cut_stacks(profile: &Profile, view: &View) -> Option<String> {
     let count = |cut| -> u64 {
         view.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.amounts[view.ranked]).sum()
     };
+    let too_deep = match profile.runs.iter().all(|run| run.collector == Run::BY_PERF_RECORD) {
+        true => "are deeper than what was copied of them (perf copies more with --call-graph dwarf,65528)",
+        false => "are deeper than what was copied of them (raise --stack-size)",
+    };
     let reasons = [
-        (count(Cut::CopySize), "are deeper than what was copied of them (raise --stack-size)"),
+        (count(Cut::CopySize), too_deep),
         (count(Cut::Unwind), "pass through code without unwind tables"),
         (count(Cut::Unreadable), "have a page that could not be copied"),
         (count(Cut::Switch), "go on in another stack"),

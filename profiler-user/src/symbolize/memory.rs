@@ -17,13 +17,16 @@ const MOST_UNPACKED_BYTES: usize = 56 << 20;
 const MOST_MODULES: usize = 256;
 const MOST_ADDRESSES: usize = 100_000;
 
+/// Indexes, with the files that they are of.
+type Indexed = (Weak<DebugFiles>, Arc<Indexes>);
+
 /// Both are by module id.
 #[derive(Default)]
 pub struct Memory {
     /// When each was used last. The latest comes last.
     used: Mutex<IndexMap<String, Instant>>,
     /// With the files that they were read from.
-    indexes: Mutex<FxHashMap<String, (Weak<DebugFiles>, Arc<Indexes>)>>,
+    indexes: Mutex<FxHashMap<String, Indexed>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -266,6 +266,17 @@ impl View {
         self.located[metric] + self.kernel[metric] + self.unknown[metric] + self.lost[metric]
     }
 
+    /// The part of `located` that is in no user code, but in the module that stands for `place`.
+    pub fn standing_for(&self, profile: &Profile, place: Place) -> Amounts {
+        let mut sum = Amounts::zero(profile);
+        if profile.modules.iter().any(|module| module.stands_for() == Some(place)) {
+            let is_there = |site: Site| profile.modules[site.module].stands_for() == Some(place);
+            let samples = self.samples.iter().filter(|sample| self.sites(profile, sample).next().is_some_and(is_there));
+            samples.for_each(|sample| sum += &sample.amounts);
+        }
+        sum
+    }
+
     /// What a metric's shares are of. Wall time is all of the time, so what has no stack counts too.
     pub fn whole(&self, profile: &Profile, metric: usize) -> u64 {
         if profile.metrics[metric].accuracy == Accuracy::Apportioned {

@@ -75,7 +75,7 @@ impl Replay {
         let sampled = || events.iter().filter(|event| !event.is_dummy());
         let run = Run {
             title: machine.command.clone().unwrap_or_else(|| source.name.clone()),
-            collector: "perf.data".to_owned(),
+            collector: Run::BY_PERF_RECORD.to_owned(),
             sees_kernel: sampled().any(Event::sees_kernel),
             has_callers: sampled().any(Event::has_callers),
             timeline: Some(Timeline::default()),
@@ -293,7 +293,7 @@ impl Replay {
             .stack(&locations)
             .map(|stack| Spot { place: Place::Stack(stack), cut: is_cut.then_some(Cut::Unwind) });
         if address.is_some() && event.copies_stacks() {
-            self.pass_over("stacks of a kind of machine that cannot be unwound; record with frame pointers");
+            self.pass_over("DWARF stacks of this kind of machine; record with frame pointers");
         }
         spot.unwrap_or(Spot::UNKNOWN)
     }
@@ -317,8 +317,9 @@ impl Replay {
         );
         warnings
             .extend(self.events.iter().any(Event::has_branches).then(|| "its branch records are not used".to_owned()));
-        warnings
-            .extend(self.passed_over.iter().map(|(what, &count)| format!("not understood: {} {what}", grouped(count))));
+        warnings.extend(
+            self.passed_over.iter().map(|(what, &count)| format!("not understood: {what} ({})", grouped(count))),
+        );
         let hit = self.processes.all_code().filter(|code| code.module.get().is_some());
         let mut doubts = Vec::from_iter(hit.filter_map(|code| self.doubts.borrow_mut().remove(&code.id)));
         doubts.sort();

@@ -63,13 +63,15 @@ pub struct Metric<'a> {
 fn words(profile: &Profile, metric: &model::Metric) -> (String, String, Option<usize>) {
     let is_timer = |metric: &&model::Metric| matches!(metric.accuracy, Accuracy::Sampled(Period::Nanoseconds(_)));
     let (name, unit) = (printable(&metric.name), printable(metric.unit.name()));
+    let is_all = profile.modules.iter().any(|module| module.stands_for().is_some());
+    let place = if is_all { "" } else { " in user code" };
     match WORDS.iter().position(|(known, ..)| *known == metric.name) {
         _ if is_timer(&metric) && profile.metrics.iter().filter(is_timer).count() == 1 => {
             // Beside wall time they would only repeat its user time.
             let has_wall_time = profile.metrics.iter().any(|metric| metric.accuracy == Accuracy::Apportioned);
-            ("Samples".to_owned(), "samples in user code".to_owned(), (!has_wall_time).then_some(0))
+            ("Samples".to_owned(), format!("samples{place}"), (!has_wall_time).then_some(0))
         }
-        _ if metric.is_sampled() => (name.clone(), format!("{unit} of {name} in user code"), Some(0)),
+        _ if metric.is_sampled() => (name.clone(), format!("{unit} of {name}{place}"), Some(0)),
         Some(index) if metric.name == heap::LEAKED && is_partial(profile) => {
             ("Still live".to_owned(), "still live at the end".to_owned(), Some(index))
         }

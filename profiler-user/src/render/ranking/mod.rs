@@ -11,7 +11,7 @@ use super::{
 use crate::{
     analysis::{Amounts, Causes, Charged, Cost, Site, causes_by, costs_by, percent},
     console::printable,
-    profile::{Accuracy, FileId, Frame, FunctionId, ModuleId, ThreadId},
+    profile::{Accuracy, FileId, Frame, FunctionId, ModuleId, Place, ThreadId},
 };
 use rustc_hash::FxHashMap;
 use std::{
@@ -224,16 +224,22 @@ impl<'a> Ranking<'a> {
     /// The title, and what the rows are to be read with.
     fn heading(&self, is_terse: bool) -> (String, Vec<String>) {
         let (report, &Report { profile, view, .. }, mut lines) = (self.report, self.report, Vec::new());
+        let ranked_too = [Place::Kernel, Place::Unknown].map(|place| view.standing_for(profile, place));
         for (metric, facts) in profile.metrics.iter().enumerate().filter(|_| !is_terse) {
             let (located, kernel) = match facts.accuracy {
                 Accuracy::Apportioned => ("at a stack", "in the kernel at none"),
                 _ => ("in user code", "in the kernel"),
             };
-            let others = [(&view.kernel, kernel), (&view.unknown, "unknown"), (&view.lost, "lost")];
+            let [in_kernel, unknown] = ranked_too.each_ref().map(|amounts| amounts[metric]);
+            let others = [
+                (view.kernel[metric] + in_kernel, kernel),
+                (view.unknown[metric] + unknown, "unknown"),
+                (view.lost[metric], "lost"),
+            ];
+            let first = (view.located[metric] - in_kernel - unknown, located);
+            let parts = [first].into_iter().chain(others.into_iter().filter(|&(amount, _)| amount != 0));
             let parts =
-                [(&view.located, located)].into_iter().chain(others.into_iter().filter(|(all, _)| all[metric] != 0));
-            let parts: Vec<String> =
-                parts.map(|(all, place)| format!("{} {place}", report.amount(metric, all[metric]))).collect();
+                Vec::from_iter(parts.map(|(amount, place)| format!("{} {place}", report.amount(metric, amount))));
             lines.push(format!("{}: {}", printable(&facts.name), parts.join(", ")));
         }
         if report.is_by_wall_time() {
