@@ -4,7 +4,7 @@ use super::Report;
 use crate::{
     analysis::{Selection, View},
     console::printable,
-    profile::{Place, Profile},
+    profile::Profile,
 };
 use rustc_hash::FxHashSet;
 use std::io::{self, Write};
@@ -24,11 +24,7 @@ pub fn counted(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
         return Ok(());
     }
     let view = View::of(profile, &Selection::default());
-    let [kernel, unknown] = [Place::Kernel, Place::Unknown].map(|place| view.standing_for(profile, place).margin);
-    writeln!(out, "Counted {} known userspace hits.", view.located.margin - kernel - unknown)?;
-    for (count, kind) in [(kernel, "kernel"), (unknown, "unknown userspace")].iter().filter(|(count, _)| *count != 0) {
-        writeln!(out, "Counted {count} {kind} hits.")?;
-    }
+    writeln!(out, "Counted {} known userspace hits.", view.located.margin)?;
     let ignored = [(view.kernel.margin, "kernel"), (view.unknown.margin, "unknown userspace")];
     ignored
         .iter()
