@@ -131,7 +131,9 @@ fn end_call(call: &Call, hit: &Hit) {
 
 #[inline(always)]
 fn push(call: &mut Call, hit: &Hit) {
-    if call.depth != 0 && OUTER_CALLS.insert(hit.key(call.depth), &*call, 0).is_err() {
+    // By reference, since a copy would take room on the small stack.
+    let outer: &Call = call;
+    if outer.depth != 0 && OUTER_CALLS.insert(hit.key(outer.depth), outer, 0).is_err() {
         crate::count_loss();
     }
     // A call that is inlined, or was under way before the probes, has no known frame.

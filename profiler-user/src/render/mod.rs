@@ -105,6 +105,14 @@ impl<'a> Report<'a> {
         printable(brief(self.profile.function_name(frame.function)))
     }
 
+    /// For the column beside `place`, which says all that is known of a module that stands for a reason.
+    pub fn function_beside(&self, module: ModuleId, frame: Frame) -> String {
+        match (frame.function, self.profile.modules[module].stands_for()) {
+            (None, Some(_)) => String::new(),
+            _ => self.function(frame),
+        }
+    }
+
     /// The text of a frame's line, on its own and safe for a terminal.
     pub fn text(&self, frame: Frame) -> Option<String> {
         let (file, line) = frame.source_line()?;

@@ -60,7 +60,7 @@ impl Page<'_> {
                 Cell::heat(percent(cost, report.whole(metric))),
                 Cell::number(report.amount(metric, cost)),
                 Cell::place(report.place(row.module, row.frame)),
-                Cell::text(report.function(row.frame)),
+                Cell::text(report.function_beside(row.module, row.frame)),
                 Cell::prose(report.text(row.frame).unwrap_or_default()),
             ]
         };

@@ -53,9 +53,10 @@ fn a_word_from_a_later_release_means_a_newer_file() {
 
 #[test]
 fn a_field_from_a_later_release_is_passed_over() {
-    let mut later = body();
-    later[0] += 1;
-    later.extend(b"\xa4news\x92\x01\xc0");
+    let (body, mut later) = (body(), Vec::new());
+    let mut fields = &body[..];
+    rmp::encode::write_map_len(&mut later, rmp::decode::read_map_len(&mut fields).unwrap() + 1).unwrap();
+    later.extend([fields, b"\xa4news\x92\x01\xc0"].concat());
     assert_eq!(read(&file_with(2, &later[..])[..]).unwrap(), rich());
 }
 

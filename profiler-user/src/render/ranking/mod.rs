@@ -75,7 +75,11 @@ fn describe(report: &Report, subject: &Subject) -> Vec<String> {
     let name = |module: ModuleId| printable(profile.modules[module].name());
     match *subject {
         Subject::Line(module, frame) => {
-            vec![report.place(module, frame), report.function(frame), report.text(frame).unwrap_or_default()]
+            vec![
+                report.place(module, frame),
+                report.function_beside(module, frame),
+                report.text(frame).unwrap_or_default(),
+            ]
         }
         Subject::Function(module, function) => {
             vec![report.function(Frame { function, ..Frame::default() }), name(module)]
