@@ -157,9 +157,11 @@ fn another_architecture_is_unwound_and_found_under_its_sysroot() {
 
 #[test]
 fn a_cut_file_gives_what_it_has_and_a_damaged_one_is_refused() {
+    // Other tests' BPF programs would take most of each file.
     let sandbox = recorded(
         "-O1",
-        "$PERF record ./p split; $PERF record -o - ./p split > piped; $PERF record -F 99 --call-graph dwarf,256 -o small ./p split",
+        r#"record="$PERF record --no-bpf-event"
+        $record ./p split; $record -o - ./p split > piped; $record -F 99 --call-graph dwarf,256 -o small ./p split"#,
     );
     for file in ["perf.data", "piped"] {
         sandbox

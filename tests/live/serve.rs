@@ -163,17 +163,17 @@ fn kept_profiles_stay_within_their_size_and_tell_containers_apart() {
     let sandbox = plain();
     let id = "abc123456789".repeat(6);
     sandbox.sh(&format!(
-        "mkdir kept; echo mine > kept/notes; head -c 99000 /dev/zero > kept/2001-01-01T030000Z.lineheat; cp p boxed; echo 0::/docker-{}.scope > cgroup",
+        "mkdir kept; echo mine > kept/notes; head -c 31456000 /dev/zero > kept/2001-01-01T030000Z.lineheat; cp p boxed; echo 0::/docker-{}.scope > cgroup",
         &id[..64]
     ));
     // A control group is made up for one process, since a real one would outlast the test.
     let script = "./boxed 1000000 & mount --bind cgroup /proc/$!/cgroup
-        lineheat serve -a -e 'timer.hz(199)' --listen 127.0.0.1:0 --keep kept --keep-size 100K --interval 1 > log & server=$!
+        lineheat serve -a -e 'timer.hz(199)' --listen 127.0.0.1:0 --keep kept --keep-size 30M --interval 1 > log & server=$!
         until test -s log; do sleep 0.1; done; ./p 500; dd if=/dev/zero of=/dev/null bs=1M count=4000
         until test $(ls kept | wc -l) -gt 3; do sleep 0.1; done; kill $server; wait $server";
     sandbox.sh(&format!("unshare -pf --mount-proc bash -ec {}", shell_words::quote(script)));
     assert!(!sandbox.path("kept/2001-01-01T030000Z.lineheat").exists() && sandbox.read("kept/notes") == "mine\n");
-    sandbox.sh("test $(cat kept/*.lineheat | wc -c) -le 102400; lineheat merge kept/*.lineheat -o all; lineheat report all --process p").prints("hot line");
+    sandbox.sh("test $(cat kept/*.lineheat | wc -c) -le 31457280; lineheat merge kept/*.lineheat -o all; lineheat report all --process p").prints("hot line");
     sandbox.sh("lineheat export all --format folded -o - --process dd").prints(";[kernel] ");
     let tags = sandbox
         .sh(&format!("lineheat export all --format pprof -o out; {PPROF} -tags -tagfocus container={} out", &id[..12]));
