@@ -25,30 +25,42 @@ fn share(report: &Value, function: &str) -> f64 {
     row(report, function)["percent"].as_f64().unwrap()
 }
 
-/// For each event, the program's functions and the kernel's hottest have the shares that perf gives them.
+/// Asserts for each event that the functions of `program`, and the kernel's hottest, have the shares that perf gives them.
 #[track_caller]
-fn assert_agrees(sandbox: &Sandbox) {
-    let flags = "--stdio --no-children --no-group --no-inline -g none --sort dso,symbol";
-    sandbox.sh(&with_perf(&format!("$PERF report -i perf.data {flags}")));
+fn recorded_and_agreeing(flags: &str, script: &str, program: &str) -> Sandbox {
+    let by_perf =
+        with_perf("$PERF report -i perf.data --stdio --no-children --no-group --no-inline -g none --sort dso,symbol");
+    // perf 6.1 crashes on a few of its own files, which leaves nothing to compare with.
+    let mut tries = std::iter::repeat_with(|| recorded(flags, script)).take(4);
+    let sandbox = tries.find(|sandbox| sandbox.run(&by_perf).status == 0).expect("perf cannot read its own file");
     let by_perf = sandbox.read("perf.log");
     let mut compared = 0;
     for table in by_perf.replace("of events '", "of event '").split("of event '").skip(1) {
         let ours =
-            report(sandbox, &format!("perf.data --by function --metric '{}'", table.split('\'').next().unwrap()));
+            report(&sandbox, &format!("perf.data --by function --metric '{}'", table.split('\'').next().unwrap()));
         for words in table.lines().map(|line| Vec::from_iter(line.split_whitespace())) {
-            if let [theirs, module @ ("p" | "[kernel.kallsyms]"), _, function, ..] = words[..] {
-                let theirs: f64 = theirs.trim_end_matches('%').parse().unwrap();
-                // A kernel's function can have several names, and a stub none.
-                if (module == "p" && !function.contains(['@', '0']))
-                    || (theirs > 10.0 && ours.to_string().contains(&format!("\"{function}\"")))
-                {
-                    assert!((share(&ours, function) - theirs).abs() <= 0.1, "{function}: {by_perf}\n{ours}");
-                    compared += 1;
+            let [theirs, module, _, function, ..] = words[..] else { continue };
+            let Ok(theirs) = theirs.trim_end_matches('%').parse::<f64>() else { continue };
+            let share_in = |end: &str| {
+                let is_there = |row: &&Value| row["module"].as_str().unwrap().ends_with(end);
+                let row =
+                    ours["rows"].as_array().unwrap().iter().filter(is_there).find(|row| row["function"] == function);
+                row.map(|row| row["percent"].as_f64().unwrap())
+            };
+            // A kernel's function can have several names, and a stub none.
+            let share = match module {
+                "[kernel.kallsyms]" if theirs > 10.0 => share_in("[kernel]"),
+                _ if module == program && !function.contains(['@', '0']) => {
+                    Some(share_in(&format!("/{program}")).unwrap_or(0.0))
                 }
-            }
+                _ => None,
+            };
+            assert!(share.is_none_or(|share| (share - theirs).abs() <= 0.1), "{function}: {by_perf}\n{ours}");
+            compared += usize::from(share.is_some());
         }
     }
     assert_ne!(compared, 0, "{by_perf}");
+    sandbox
 }
 
 fn annotated(sandbox: &Sandbox, arguments: &str) -> Json {
@@ -56,21 +68,28 @@ fn annotated(sandbox: &Sandbox, arguments: &str) -> Json {
 }
 
 #[test]
-fn plain_compressed_piped_and_system_wide_recordings_agree_with_perf() {
+fn plain_compressed_and_piped_recordings_agree_with_perf() {
     for script in [
         "$PERF record ./p split",
         "$PERF record -z -m 16 -F 9000 ./p thread",
         "$PERF record -o - ./p split > perf.data",
         "$PERF record -z -o - --buildid-mmap ./p split > perf.data",
-        "unshare -pf --mount-proc $PERF record -a ./p split",
     ] {
-        let sandbox = recorded("-O1", script);
-        assert_agrees(&sandbox);
+        let sandbox = recorded_and_agreeing("-O1", script, "p");
         let json = annotated(&sandbox, "perf.data");
         let on_line = json.share_on("callers.c", sandbox.line_of("callers.c", "leaf line"));
         assert!(on_line > 0.9 * json.share_in("file", "callers.c") && on_line > 1.0, "{json}");
         assert!(!json.outcome.stderr.contains("not understood") && !json.outcome.stderr.contains("build-id"), "{json}");
     }
+}
+
+#[test]
+fn a_system_wide_recording_agrees_with_perf() {
+    // perf joins the programs of one name, and other tests run a `p`.
+    let script = "mv p wide; unshare -pf --mount-proc $PERF record --no-bpf-event -a ./wide split";
+    let sandbox = recorded_and_agreeing("-O1", script, "wide");
+    let json = annotated(&sandbox, "perf.data --process wide");
+    assert_share(&json, json.share_on("callers.c", sandbox.line_of("callers.c", "leaf line")), 70..=100);
 }
 
 #[test]
@@ -80,8 +99,7 @@ fn stacks_by_frame_pointers_or_dwarf_have_their_callers() {
         ("-O2 -fomit-frame-pointer", "--call-graph dwarf"),
         ("-O2", "-z --call-graph dwarf -o - > perf.data"),
     ] {
-        let sandbox = recorded(flags, &format!("$PERF record -F 999 {how} ./p split"));
-        assert_agrees(&sandbox);
+        let sandbox = recorded_and_agreeing(flags, &format!("$PERF record -F 999 {how} ./p split"), "p");
         let lines = report(&sandbox, "perf.data --total");
         let line = sandbox.line_of("callers.c", "three quarters");
         let call =
@@ -98,8 +116,7 @@ fn several_events_keep_their_periods_and_the_kernel_its_functions() {
         "-e '{cpu-clock,page-faults}:S' --no-inherit",
         "-e task-clock/period=500000/,page-faults/period=3/",
     ] {
-        let sandbox = recorded("-O1", &format!("$PERF record {events} sh -c 'exec ./p signal'"));
-        assert_agrees(&sandbox);
+        let sandbox = recorded_and_agreeing("-O1", &format!("$PERF record {events} sh -c 'exec ./p signal'"), "p");
         let json = annotated(&sandbox, "perf.data");
         assert_eq!(json.value["metrics"].as_array().unwrap().len(), 2, "{json}");
     }
@@ -157,10 +174,10 @@ fn another_architecture_is_unwound_and_found_under_its_sysroot() {
 
 #[test]
 fn a_cut_file_gives_what_it_has_and_a_damaged_one_is_refused() {
-    // Other tests' BPF programs would take most of each file.
+    // Other tests' BPF programs would take most of each file, and another CPU's mappings could come after the cut.
     let sandbox = recorded(
         "-O1",
-        r#"record="$PERF record --no-bpf-event"
+        r#"record="taskset -c 0 $PERF record --no-bpf-event"
         $record ./p split; $record -o - ./p split > piped; $record -F 99 --call-graph dwarf,256 -o small ./p split"#,
     );
     for file in ["perf.data", "piped"] {
