@@ -147,7 +147,7 @@ fn a_rebuilt_program_is_found_in_the_cache_or_else_has_no_lines() {
 fn every_reader_takes_it() {
     let sandbox =
         recorded("-O0", "$PERF record -g ./p split; $PERF record -g -o other ./p recursion; cp perf.data copy");
-    sandbox.sh("lineheat view perf.data; test -s perf.data.html; lineheat diff perf.data other").prints("leaf line");
+    sandbox.sh("lineheat view perf.data; test -s perf.data.html; lineheat diff perf.data other").prints("-clock");
     sandbox.sh("lineheat export perf.data --format folded -o -").prints("main;split;leaf ");
     sandbox.sh("lineheat report perf.data --to 0.2 --thread p --callers leaf").prints("split");
     sandbox.sh(&with_perf("$PERF record -o - ./p split | lineheat report - | grep 'leaf line'"));
