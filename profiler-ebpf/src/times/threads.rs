@@ -10,7 +10,7 @@ use aya_ebpf::{
     maps::{Array, HashMap},
     programs::RawTracePointContext,
 };
-use lineheat_records::times::Thread;
+use lineheat_records::times::{MOST_FUNCTIONS, Thread};
 
 const CLONE_THREAD: u64 = 0x10000;
 const TASK_RUNNING: u32 = 0;
@@ -55,8 +55,10 @@ fn note_fork(context: RawTracePointContext) -> u32 {
         // A forked process goes on with its parent's calls.
         let child = lineheat_ebpf::register(&context, 0);
         add(child, parent);
-        for call in find(child, false).into_iter().flat_map(|child| &mut child.innermost) {
-            call.depth = (call.depth != 0).into();
+        let Some(child) = find(child, false) else { return 0 };
+        #[allow(clippy::needless_range_loop, reason = "the verifier of Linux 6.1 cannot end a loop over pointers")]
+        for function in 0..MOST_FUNCTIONS {
+            child.innermost[function].depth = (child.innermost[function].depth != 0).into();
         }
     }
     0
