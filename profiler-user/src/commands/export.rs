@@ -5,6 +5,7 @@ use crate::{
     console,
     export::{callgrind, firefox, folded, pprof},
     locate::Finder,
+    profile::flow,
     recording::Binary,
     session::{Context, OutputFile, overwriting, resolve::Wanted, saved},
 };
@@ -49,9 +50,7 @@ impl Export {
         let reading = self.reading.reading()?;
         let (profile, view) = saved::open(context, &self.profile, &reading, Wanted::Paths)?;
         if profile.has_doubtful_counts() {
-            console::note(
-                "some counts are of optimised code, and the source's may differ; `lineheat report` marks them",
-            );
+            console::note(flow::UNMARKED_DOUBT);
         }
         output.sparing(&profile)?.write(|out| match self.format {
             Format::Pprof => {

@@ -7,8 +7,9 @@ use crate::{
     elf::ElfFile,
     locate::Finder,
     recording::{Binary, Recording},
+    store::damaged,
 };
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use std::{
     io::{Read, Seek},
     sync::Arc,
@@ -35,10 +36,6 @@ pub fn read(start: &[u8], input: impl Read + Seek, source: &Source) -> Result<Op
         if perf::starts(start) { Some(perf::read(input, source)?) } else { pprof::read(start, input, source)? };
     recording.iter().try_for_each(|recording| recording.profile.validate()).map_err(damaged)?;
     Ok(recording)
-}
-
-fn damaged(fault: impl std::fmt::Display) -> anyhow::Error {
-    anyhow!("it is damaged ({fault}); copy or record it again")
 }
 
 /// A binary that a recording names without a build-id.

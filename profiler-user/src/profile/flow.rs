@@ -16,6 +16,10 @@ pub fn metrics() -> Vec<Metric> {
 pub const DOUBT: &str =
     "A count marked ~ is of optimised code, and the source's may differ; build with -g and no optimisation for that.";
 
+/// For an output that cannot mark them.
+pub const UNMARKED_DOUBT: &str =
+    "some counts are of optimised code, and the source's may differ; `lineheat report` marks them";
+
 /// A location stands for the line of its first frame.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Flow {

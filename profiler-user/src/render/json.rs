@@ -241,15 +241,10 @@ fn reason_of(profile: &Profile, row: &Row) -> Option<Place> {
 
 fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
     let (profile, view, metric) = (report.profile, report.view, &report.profile.metrics[index]);
-    let sum = |is_wanted: &dyn Fn(&Row) -> bool| -> u64 {
-        report.lines.rows.iter().filter(|row| is_wanted(row)).map(|row| row.cost.own[index]).sum()
-    };
     let without_line = |has_file: bool| {
-        sum(&|row| {
-            row.frame.source_line().is_none()
-                && row.frame.file.is_some() == has_file
-                && reason_of(profile, row).is_none()
-        })
+        let rows = report.lines.rows.iter().filter(|row| reason_of(profile, row).is_none());
+        let rows = rows.filter(|row| row.frame.source_line().is_none() && row.frame.file.is_some() == has_file);
+        rows.map(|row| row.cost.own[index]).sum()
     };
     let cut = |cut| -> u64 {
         view.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.amounts[index]).sum()
@@ -261,8 +256,8 @@ fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
         samples: if let Accuracy::Weighted { samples, .. } = metric.accuracy { Some(samples) } else { None },
         estimated: metric.accuracy.has_variances(),
         unattributed: Unattributed {
-            kernel: view.kernel[index] + sum(&|row| reason_of(profile, row) == Some(Place::Kernel)),
-            unknown: view.unknown[index] + sum(&|row| reason_of(profile, row) == Some(Place::Unknown)),
+            kernel: view.kernel[index] + view.standing_for(profile, Place::Kernel)[index],
+            unknown: view.unknown[index] + view.standing_for(profile, Place::Unknown)[index],
             no_debuginfo: without_line(false),
             no_line: without_line(true),
             lost: view.lost[index],

@@ -67,15 +67,14 @@ fn read(context: &Context, path: &Path, search: &SearchPaths) -> Result<Recordin
     ensure!(!metadata.is_dir(), "it is a directory; name a file, and record with perf without --threads");
     let mut input = BufReader::new(file);
     let start = input.fill_buf()?.to_vec();
+    if !import::is_foreign(&start) {
+        return store::read(input).map(Recording::without_files);
+    }
     let finder = Arc::new(Finder::new(search.clone(), context.signals.clone()));
     let written = metadata.modified().ok().filter(|_| metadata.is_file());
     let source = import::Source { finder, name: path.display().to_string(), written };
-    match import::is_foreign(&start) {
-        // What turns out to be no profile is refused by its start.
-        true => import::read(&start, input, &source)?
-            .map_or_else(|| store::read(&start[..]).map(Recording::without_files), Ok),
-        false => store::read(input).map(Recording::without_files),
-    }
+    // What turns out to be no profile is refused by its start.
+    import::read(&start, input, &source)?.map_or_else(|| store::read(&start[..]).map(Recording::without_files), Ok)
 }
 
 /// Also resolves what could not be when the profile was recorded.

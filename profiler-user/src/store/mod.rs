@@ -109,6 +109,6 @@ pub fn decode(version: u32, body: impl Read) -> Result<Profile> {
     profile.and_then(|profile| profile.validate().map(|()| profile)).map_err(damaged)
 }
 
-fn damaged(fault: impl Display) -> anyhow::Error {
+pub fn damaged(fault: impl Display) -> anyhow::Error {
     anyhow!("it is damaged ({fault}); copy or record it again")
 }

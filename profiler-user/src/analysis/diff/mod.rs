@@ -180,9 +180,7 @@ fn warnings(
             .push(format!("{name} was saved without its samples' weights, so its counts follow time; record it again"));
     }
     if metric.name == flow::METRICS[flow::COUNT] && measures.iter().any(|side| side.profile.has_doubtful_counts()) {
-        warnings.push(
-            "some counts are of optimised code, and the source's may differ; `lineheat report` marks them".to_owned(),
-        );
+        warnings.push(flow::UNMARKED_DOUBT.to_owned());
     }
     let [before, after] = [0, 1].map(|side| load::queued(measures[side], views[side]).saturating_sub(levelled[side]));
     let is_same_way = (after > before) == (total.after > total.before);

@@ -1,6 +1,6 @@
 //! The container of `perf.data`: its header, and its records in the order in which they were written.
 
-use super::{MAGICS, events::Event};
+use super::{CUT, MAGICS, events::Event};
 use crate::{import::damaged, kernel::perf::records::Fields, limits::IMPORTED_METRICS};
 use anyhow::{Context, Result, bail, ensure};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -12,7 +12,6 @@ const RECORD_HEADER_BYTES: usize = 8;
 /// Of one section that is not the records.
 const SECTION_BYTES: u64 = 64 << 20;
 const UNPACKED_AT_ONCE: usize = 128 << 10;
-const CUT: &str = "it is cut short before its first sample; copy or record it again";
 
 /// The records that perf adds to the kernel's.
 pub mod kind {

@@ -20,6 +20,7 @@ use std::io::{Read, Seek};
 const MAGICS: [&[u8; 8]; 3] = [b"PERFILE2", b"2ELIFREP", b"PERFFILE"];
 /// Records wait for older ones until they take this much.
 const MOST_WAITING_BYTES: usize = 256 << 20;
+const CUT: &str = "it is cut short before its first sample; copy or record it again";
 /// In an update of an event.
 const NAME: u64 = 2;
 
@@ -44,7 +45,7 @@ pub fn read(input: impl Read + Seek, source: &Source) -> Result<Recording> {
         }
     }
     let Preamble { events, machine } = preamble;
-    ensure!(!events.is_empty() || !records.is_cut, "it is cut short before its first sample; copy or record it again");
+    ensure!(!events.is_empty() || !records.is_cut, CUT);
     let mut replay = Replay::new(events, machine, source)?;
     let (mut queue, mut early) = (Queue::default(), early.into_iter());
     while let Some(record) = early.next().map_or_else(|| records.next(), |record| Ok(Some(record)))? {

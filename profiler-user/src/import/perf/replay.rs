@@ -1,6 +1,7 @@
 //! Accounts for each of perf's records, in order of time.
 
 use super::{
+    CUT,
     events::{Event, Sample, words},
     file::{kind, kind_of},
     machine::{Files, Kernel, Machine},
@@ -299,7 +300,7 @@ impl Replay {
     }
 
     pub fn finish(mut self, is_cut: bool) -> Result<Recording> {
-        ensure!(self.span.is_some() || !is_cut, "it is cut short before its first sample; copy or record it again");
+        ensure!(self.span.is_some() || !is_cut, CUT);
         let mut warnings = Vec::from_iter(
             is_cut.then(|| "the file is cut short, so its last samples and its build-ids may be missing".to_owned()),
         );
