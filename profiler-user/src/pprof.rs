@@ -131,12 +131,19 @@ pub enum Comment {
     ByBytes(String, u64),
     Estimated(String),
     Warning(String),
+    /// Part of the target is missing from every total.
+    Incomplete,
 }
+
+const INCOMPLETE: &str = "incomplete: part of the target is missing from every total";
 
 impl Comment {
     pub fn parse(text: &str) -> Option<Self> {
         if let Some(warning) = text.strip_prefix("warning: ") {
             return Some(Self::Warning(warning.to_owned()));
+        }
+        if text == INCOMPLETE {
+            return Some(Self::Incomplete);
         }
         let (name, rest) = text.rsplit_once(" also had ").or_else(|| text.rsplit_once(" is "))?;
         let (name, numbers) = (name.to_owned(), Vec::from_iter(rest.split(' ').filter_map(|word| word.parse().ok())));
@@ -162,6 +169,7 @@ impl std::fmt::Display for Comment {
             Self::ByBytes(name, bytes) => write!(out, "{name} is estimated from one sample in {bytes} bytes"),
             Self::Estimated(name) => write!(out, "{name} is estimated from samples"),
             Self::Warning(warning) => write!(out, "warning: {warning}"),
+            Self::Incomplete => out.write_str(INCOMPLETE),
         }
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! The first SIGINT or SIGTERM ends the recording, the next abandons downloads, and the one after that ends
 //! lineheat. With no recording under way, the first ends lineheat. A terminal's first Ctrl-C is the command's
-//! alone, and a hangup ends no more than the recording.
+//! alone, and a hangup ends no more than the recording. Once a recording has started, signals such as SIGUSR1 are
+//! taken to be the target's, and do nothing to lineheat.
 
-use crate::kernel::{clock, inheritance};
+use crate::kernel::{application_signals, clock, inheritance};
 use rustix::{
     event::{EventfdFlags, eventfd},
     process::{Pid, getpgid, getpgrp},
@@ -14,7 +15,7 @@ use std::{
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::SeqCst},
     },
 };
@@ -58,6 +59,10 @@ impl State {
         if is_fatal {
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
+        self.wake();
+    }
+
+    fn wake(&self) {
         let _ = rustix::io::write(&self.received, &1u64.to_ne_bytes());
     }
 
@@ -97,7 +102,22 @@ impl Signals {
 
     /// From now on a signal ends the recording, and not lineheat.
     pub fn recording_starts(&self) {
+        static HANDLERS: Once = Once::new();
+        HANDLERS.call_once(|| {
+            // SIGCHLD wakes the loop, which reaps the child. The others get a handler and not `SIG_IGN`, which a pager
+            // or a compiler would inherit.
+            for signal in application_signals().chain([libc::SIGCHLD]) {
+                let state = Arc::clone(&self.0);
+                // SAFETY: the handler makes one async-signal-safe call.
+                let _ = unsafe { signal_hook_registry::register(signal, move || state.wake()) };
+            }
+        });
         self.0.stage.store(RECORDING, SeqCst);
+    }
+
+    /// From now on Ctrl-C ends the recording, since there is no command to leave it to.
+    pub fn command_ended(&self) {
+        self.0.command.store(0, SeqCst);
     }
 
     /// From now on the terminal's first Ctrl-C is left to this process.

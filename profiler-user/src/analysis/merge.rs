@@ -45,6 +45,7 @@ impl Merger {
 
         let into = &mut builder.profile;
         into.focus.add(&from.focus);
+        into.is_from_elsewhere |= from.is_from_elsewhere;
         let threads = from.threads.map(|thread| into.threads.push(thread.clone()));
         if let Some(flow) = &from.flow {
             into.flow.get_or_insert_default().add(flow, &locations);

@@ -4,6 +4,7 @@ use crate::{
     kernel::{
         bpf::{Map, Object},
         privileged::ProcEntry,
+        tasks,
     },
     process::procfs,
 };
@@ -32,7 +33,8 @@ impl Family {
                 .and_then(|file| file.metadata())
                 .is_ok_and(|file| file.ino() != namespace_inode)
         };
-        let is_incomplete = pids.is_empty() || (namespace_inode != 0 && procfs::is_own() && pids.iter().any(is_nested));
+        let is_incomplete =
+            pids.is_empty() || (namespace_inode != 0 && tasks::has_own_proc() && pids.iter().any(is_nested));
         family.record.insert(&0, &Record { namespace_device, namespace_inode, is_incomplete: is_incomplete.into() })?;
         pids.iter().try_for_each(|pid| family.ancestors.insert(pid, &0))?;
         object.attach_to_tracepoint("release_task", "sched_process_free")?;

@@ -46,6 +46,12 @@ pub trait Collector {
         None
     }
 
+    /// An estimate of the CPU time that probes have taken from the target's threads so far. It is zero for a
+    /// collector whose cost does not grow with how often the target's code runs.
+    fn overhead(&mut self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Stops counting, and adds the rest. The run has its elapsed time and its ending by now.
     fn finish(self, recorder: Recorder) -> Result<Collected<Self::Extra>>;
 }

@@ -104,7 +104,7 @@ impl Recorder {
     }
 
     /// If copies of files take much memory: the modules whose copies no process uses, each with the sorted
-    /// addresses that were hit. They should be resolved now, and their copies discarded.
+    /// addresses that were hit. The recorder gives up those copies, so the addresses should be resolved now.
     pub fn retire(&mut self) -> Vec<(Module, Binary, Vec<u64>)> {
         if Mapped::copied_bytes() <= KEPT_COPIES_BYTES {
             return Vec::new();
@@ -130,7 +130,9 @@ impl Recorder {
         let describe = |(id, mut hit): (ModuleId, Vec<u64>)| {
             hit.sort_unstable();
             hit.dedup();
-            (profile.modules[id].clone(), self.binaries[id].clone(), hit)
+            let binary = self.binaries[id].clone();
+            self.binaries[id].elf = binary.elf.as_ref().map(|elf| Arc::new(elf.without_contents()));
+            (profile.modules[id].clone(), binary, hit)
         };
         addresses.into_iter().map(describe).collect()
     }

@@ -45,13 +45,16 @@ impl Cachesim {
         reader.replay(&mut window)?;
         drafts.put_in_place()?;
         let warning = window.warning().inspect(|warning| log::warn!("{warning}"));
-        let (mut recording, totals) = window.sink.into_results();
+        let mut recording = window.sink.into_recording();
         recording.profile.runs[0].warnings.extend(warning);
         // As in the live run, a binary's age tells whether its sources have changed since.
         for (module, binary) in recording.profile.modules.iter().zip(recording.binaries.iter_mut()) {
             binary.elf = answer.symbolizer.finder.executable(module, binary, false);
         }
-        let printed = console::print(|out| caches::write(out, context.screen, &totals));
+        let printed = match &recording.profile.runs[0].caches {
+            Some(totals) => console::print(|out| caches::write(out, context.screen, totals)),
+            None => Ok(()),
+        };
         answer.give(recording).and(printed).map(|()| 0)
     }
 }

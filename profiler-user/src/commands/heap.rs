@@ -13,7 +13,7 @@ use clap::{Args, value_parser};
 #[derive(Args)]
 pub struct Heap {
     #[command(flatten)]
-    target: TargetOptions,
+    pub target: TargetOptions,
 
     /// How the calls are seen
     #[arg(long, value_enum, default_value_t = Choice::Auto, help_heading = "Recording")]

@@ -59,9 +59,11 @@ impl Memtrace {
         let target = Target::Command(engine.wrap(&command, listener.inherited(), self.physical));
         let schedule = Schedule { title: header.title, ..self.target.schedule(target) };
         let tracer = |_: &_, _: &_| Ok(Tracer::new(listener, self.physical, window, drafts));
-        let Recorded { recording, status, extra: Traced { totals, failure }, .. } =
+        let Recorded { recording, status, extra: Traced { failure }, .. } =
             live::record(context, &answer.symbolizer, &schedule, tracer)?;
-        let printed = console::print(|out| caches::write(out, context.screen, &totals));
+        let totals = recording.profile.runs[0].caches.iter();
+        let printed =
+            console::print(|out| totals.into_iter().try_for_each(|totals| caches::write(out, context.screen, totals)));
         let given = answer.give(recording).and(printed);
         failure.map_or(given.map(|()| status), |error| Err(error.context("the trace was stopped early")))
     }

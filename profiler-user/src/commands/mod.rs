@@ -26,7 +26,7 @@ mod view;
 
 use crate::{
     console,
-    kernel::give_up_privilege,
+    kernel::{give_up_privilege, privileged::Scope},
     render::paint::Screen,
     session::{self, Context},
     signals::Signals,
@@ -123,6 +123,19 @@ enum Command {
 }
 
 impl Command {
+    /// The processes that the privileged helper may look into, or `None` if the command needs no privilege.
+    fn scope(&self) -> Option<Scope> {
+        match self {
+            Self::Record(command) => Some(command.sample.scope()),
+            Self::Times(command) => Some(command.target.scope()),
+            Self::Heap(command) => Some(command.target.scope()),
+            Self::Top(command) => Some(command.watched.scope()),
+            Self::Serve(command) => Some(command.watched.scope()),
+            Self::Cargo(_) | Self::Compare(_) | Self::Memtrace(_) | Self::Doctor => Some(Scope::Processes(Vec::new())),
+            _ => None,
+        }
+    }
+
     fn run(&self, context: &Context) -> Result<u8> {
         match self {
             Self::Record(command) => command.run(context),
@@ -156,22 +169,12 @@ impl Command {
 pub fn run() -> Result<u8> {
     let cli = parse()?;
     console::start_logging(cli.verbose);
-    let needs_kernel = matches!(
-        cli.command,
-        None | Some(
-            Command::Record(_)
-                | Command::Cargo(_)
-                | Command::Compare(_)
-                | Command::Times(_)
-                | Command::Heap(_)
-                | Command::Memtrace(_)
-                | Command::Top(_)
-                | Command::Serve(_)
-                | Command::Doctor
-        )
-    );
+    let scope = match &cli.command {
+        Some(command) => command.scope(),
+        None => Some(cli.sample.scope()),
+    };
     // SAFETY: `main` comes here first, and no thread has been started.
-    let _helper = unsafe { give_up_privilege(cli.as_root, needs_kernel) }?;
+    let _helper = unsafe { give_up_privilege(cli.as_root, scope.as_ref()) }?;
     let mut screen = Screen::of_stdout(cli.color);
     screen.height.take_if(|_| cli.no_pager);
     let context = Context { screen, signals: Signals::catch()? };

@@ -2,6 +2,7 @@
 
 use crate::{
     analysis::Selection,
+    kernel::privileged::Scope,
     locate::{PathMap, SearchPaths},
     process::{Command, Target, in_path},
     profile::{FocusRules, path},
@@ -61,6 +62,14 @@ impl TimingOptions {
 }
 
 impl TargetOptions {
+    pub fn scope(&self) -> Scope {
+        Scope::Processes(self.pid.clone())
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.cmd.is_some() || !self.program.is_empty() || self.pid.iter().any(|&pid| pid != 0)
+    }
+
     /// `None` if no flag names one.
     pub fn named(&self) -> Result<Option<Target>> {
         // stap-profile-annotate spells no process 0.
@@ -111,6 +120,10 @@ pub struct WatchOptions {
 }
 
 impl WatchOptions {
+    pub fn scope(&self) -> Scope {
+        if self.pid.is_empty() { Scope::Everything } else { Scope::Processes(self.pid.clone()) }
+    }
+
     pub fn target(&self) -> Target {
         match self {
             Self { all: true, .. } => Target::Everything,

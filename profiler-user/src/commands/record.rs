@@ -23,7 +23,7 @@ use std::sync::Arc;
 #[command(override_usage = "lineheat record [OPTIONS] (-c 'CMD' | -- PROG [ARG]... | -x PID)")]
 pub struct Record {
     #[command(flatten)]
-    sample: Sample,
+    pub sample: Sample,
 
     #[command(flatten)]
     options: RecordOptions,

@@ -4,6 +4,7 @@ use super::options::{OutputOptions, TargetOptions};
 use crate::{
     collect::sampling::{self, Event, Sampler, Settings, events},
     console,
+    kernel::privileged::Scope,
     locate::{Finder, SearchPaths},
     process::{Target, in_path},
     profile::wall,
@@ -120,6 +121,11 @@ impl SamplingOptions {
 }
 
 impl Sample {
+    /// Without a command or a process, sampling is system-wide or refused.
+    pub fn scope(&self) -> Scope {
+        if self.target.is_given() { self.target.scope() } else { Scope::Everything }
+    }
+
     pub fn run(&self, context: &Context) -> Result<u8> {
         let outputs = self.output.outputs()?;
         let settings = self.sampling.settings(context, &outputs.reading, outputs.save.is_some())?;

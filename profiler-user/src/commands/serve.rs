@@ -57,7 +57,7 @@ pub struct Serve {
     events: Vec<String>,
 
     #[command(flatten)]
-    watched: WatchOptions,
+    pub watched: WatchOptions,
 
     #[command(flatten)]
     search: SearchOptions,

@@ -46,7 +46,7 @@ pub struct Times {
     map_entries: u32,
 
     #[command(flatten)]
-    target: TargetOptions,
+    pub target: TargetOptions,
 
     /// Also write the control-flow graph, for Graphviz
     #[arg(long, value_name = "FILE", help_heading = "Output")]

@@ -27,7 +27,7 @@ pub struct Top {
     stacks: bool,
 
     #[command(flatten)]
-    watched: WatchOptions,
+    pub watched: WatchOptions,
 
     #[command(flatten)]
     reading: ReadingOptions,

@@ -1,5 +1,6 @@
 //! A file that is mapped into memory, while others may rewrite it, delete it or want its file system gone.
 
+use super::truncation::TruncationGuard;
 use crate::files;
 use memmap2::{Mmap, UncheckedAdvice};
 use rustix::{
@@ -7,13 +8,12 @@ use rustix::{
     process::{Resource, getrlimit},
 };
 use std::{
-    ffi::{c_int, c_void},
     fs::{self, File, Metadata},
     io,
     os::{fd::AsRawFd, unix::fs::MetadataExt},
     path::PathBuf,
     sync::{
-        Arc, Mutex, MutexGuard, Once, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -21,6 +21,8 @@ use std::{
 static COPIED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Mapped {
+    /// It comes first, so that it is dropped before the addresses can be used for anything else.
+    _guard: TruncationGuard,
     map: Mmap,
     /// As it was when the file was opened.
     pub metadata: Metadata,
@@ -34,23 +36,22 @@ enum Backing {
     /// Without a descriptor where those are scarce.
     File(Option<Arc<File>>),
     Copy,
-    /// The bytes are zeroes now.
-    Nothing,
+    /// A copy that was taken after the file had been rewritten, so its bytes are another program's.
+    CopyOfRewritten,
 }
 
 impl Mapped {
     pub fn new(file: File) -> io::Result<Self> {
-        static GUARD: Once = Once::new();
-        GUARD.call_once(survive_truncation);
         let (metadata, path) = (file.metadata()?, fs::read_link(files::path_of(&file)).unwrap_or_default());
         // SAFETY: the map is only read, as plain bytes with bounds checks. Linkers and package managers replace a
         // file rather than rewrite it, and users of a long-held map ask `was_rewritten`.
         let map = unsafe { Mmap::map(&file) }?;
+        let guard = TruncationGuard::new(&map);
         // A new descriptor has the lowest free number, so the number tells how many are left.
         let is_plentiful =
             getrlimit(Resource::Nofile).current.is_none_or(|limit| (file.as_raw_fd() as u64) < limit / 2);
         let backing = Mutex::new(Backing::File(is_plentiful.then(|| Arc::new(file))));
-        Ok(Self { map, metadata, path, backing, is_unused: AtomicBool::new(false) })
+        Ok(Self { _guard: guard, map, metadata, path, backing, is_unused: AtomicBool::new(false) })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -97,7 +98,7 @@ impl Mapped {
         match backing {
             Backing::File(_) => self.metadata_now().is_some_and(|now| !self.is_same_version(&now)) && !self.is_copy(),
             Backing::Copy => false,
-            Backing::Nothing => true,
+            Backing::CopyOfRewritten => true,
         }
     }
 
@@ -132,7 +133,7 @@ impl Mapped {
         COPIED_BYTES.load(Relaxed)
     }
 
-    /// Lets go of the file. A copy takes its place at the same address, so readers notice nothing.
+    /// Lets go of the file. A copy of its present bytes takes its place at the same address, so readers notice nothing.
     pub fn copy_to_memory(&self) -> io::Result<()> {
         let (start, size) = (self.map.as_ptr().cast_mut().cast(), self.map.len());
         // It is shared memory, whose pages survive `release_pages`.
@@ -144,7 +145,7 @@ impl Mapped {
         unsafe { std::ptr::copy_nonoverlapping(self.map.as_ptr(), copy.cast(), size) };
         let is_intact = !self.was_rewritten();
         let mut backing = self.backing();
-        let is_wanted = is_intact && matches!(*backing, Backing::File(_));
+        let is_wanted = matches!(*backing, Backing::File(_));
         // SAFETY: the copy replaces this value's own map with the same bytes, or else nothing refers to it.
         unsafe {
             if !is_wanted || mm::mremap_fixed(copy, size, size, MremapFlags::MAYMOVE, start).is_err() {
@@ -152,18 +153,8 @@ impl Mapped {
             }
         }
         COPIED_BYTES.fetch_add(size, Relaxed);
-        *backing = Backing::Copy;
+        *backing = if is_intact { Backing::Copy } else { Backing::CopyOfRewritten };
         Ok(())
-    }
-
-    /// Gives up the file or its copy. From now on it counts as rewritten.
-    pub fn discard(&self) {
-        let mut backing = self.backing();
-        if matches!(std::mem::replace(&mut *backing, Backing::Nothing), Backing::Copy) {
-            COPIED_BYTES.fetch_sub(self.map.len(), Relaxed);
-        }
-        // SAFETY: the range is this value's own map, and stays readable.
-        let _ = unsafe { fill_with_zeroes(self.map.as_ptr().cast_mut().cast(), self.map.len()) };
     }
 
     /// Takes pages that were read out of this process's resident memory.
@@ -175,38 +166,9 @@ impl Mapped {
 
 impl Drop for Mapped {
     fn drop(&mut self) {
-        if self.is_copy() {
+        if !self.holds_file() {
             COPIED_BYTES.fetch_sub(self.map.len(), Relaxed);
         }
-    }
-}
-
-/// # Safety
-/// The range must belong to a map that is only read, by code that expects any bytes.
-unsafe fn fill_with_zeroes(start: *mut c_void, size: usize) -> rustix::io::Result<()> {
-    // SAFETY: the caller vouches for the range.
-    unsafe { mm::mmap_anonymous(start, size, ProtFlags::READ, MapFlags::PRIVATE | MapFlags::FIXED) }.map(drop)
-}
-
-/// Reading past the end of a file that has shrunk raises SIGBUS. From now on it gives zeroes.
-fn survive_truncation() {
-    extern "C" fn mend(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-        let page = rustix::param::page_size();
-        // SAFETY: the kernel passes a valid `info`. The page has lost its contents already, and the calls are
-        // async-signal-safe.
-        unsafe {
-            let start = (*info).si_addr().map_addr(|address| address & !(page - 1));
-            if (*info).si_code != libc::BUS_ADRERR || fill_with_zeroes(start, page).is_err() {
-                libc::signal(signal, libc::SIG_DFL);
-                libc::raise(signal);
-            }
-        }
-    }
-    // SAFETY: zeroes are a valid `sigaction`, and the handler has the signature that the flag asks for.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (mend as *const () as libc::sighandler_t, libc::SA_SIGINFO);
-        libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
     }
 }
 
@@ -227,7 +189,7 @@ mod tests {
         fs::write(&file, "").unwrap();
         assert!(mapped.bytes().iter().all(|&byte| byte == 0) && mapped.was_rewritten());
         mapped.copy_to_memory().unwrap();
-        assert!(mapped.was_rewritten());
+        assert!(mapped.was_rewritten() && !mapped.holds_file());
     }
 
     #[test]
@@ -239,7 +201,5 @@ mod tests {
         mapped.release_pages();
         assert!(mapped.bytes() == [7; 200_000] && !mapped.was_rewritten());
         assert!(mapped.is_outdated() && mapped.file().is_none());
-        mapped.discard();
-        assert!(mapped.was_rewritten());
     }
 }

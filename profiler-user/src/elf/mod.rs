@@ -6,6 +6,7 @@ mod mapped;
 mod member;
 mod segments;
 mod symbols;
+mod truncation;
 
 pub use crate::profile::{ElfAddr, FileOffset, RuntimeAddr};
 pub use mapped::Mapped;
@@ -31,6 +32,8 @@ pub struct ElfFile {
 enum Bytes {
     Mapped(Box<Mapped>),
     Owned(Vec<u8>),
+    /// The contents were given up to save memory. The file was last written at this time.
+    Released(Option<SystemTime>),
 }
 
 pub struct Section {
@@ -99,6 +102,7 @@ impl ElfFile {
         match &self.bytes {
             Bytes::Mapped(mapped) => mapped.bytes(),
             Bytes::Owned(bytes) => bytes,
+            Bytes::Released(_) => &[],
         }
     }
 
@@ -106,17 +110,31 @@ impl ElfFile {
     pub fn mapped(&self) -> Option<&Mapped> {
         match &self.bytes {
             Bytes::Mapped(mapped) => Some(mapped),
-            Bytes::Owned(_) => None,
+            Bytes::Owned(_) | Bytes::Released(_) => None,
         }
     }
 
     pub fn modified(&self) -> Option<SystemTime> {
-        self.mapped()?.metadata.modified().ok()
+        match self.bytes {
+            Bytes::Released(modified) => modified,
+            _ => self.mapped()?.metadata.modified().ok(),
+        }
+    }
+
+    /// A stand-in that keeps the file's identity and layout, and none of its bytes. It counts as rewritten.
+    pub fn without_contents(&self) -> Self {
+        Self {
+            bytes: Bytes::Released(self.modified()),
+            architecture: self.architecture,
+            build_id: self.build_id.clone(),
+            segments: self.segments.clone(),
+            sections: Vec::new(),
+        }
     }
 
     /// Whether the file was written to since it was opened, as `cp` does. Its bytes then belong to another program.
     pub fn was_rewritten(&self) -> bool {
-        self.mapped().is_some_and(Mapped::was_rewritten)
+        matches!(self.bytes, Bytes::Released(_)) || self.mapped().is_some_and(Mapped::was_rewritten)
     }
 
     /// Takes pages that were read out of this process's resident memory.

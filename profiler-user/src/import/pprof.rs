@@ -162,7 +162,8 @@ impl<'a> Importer<'a> {
             message.mappings.first().map(|mapping| text(message, mapping.file_name)).filter(|path| !path.is_empty());
         let run = Run {
             title: program.unwrap_or_else(|| source.name.clone()),
-            collector: "pprof".to_owned(),
+            collector: Run::BY_PPROF.to_owned(),
+            is_incomplete: comments.iter().any(|comment| matches!(comment, Comment::Incomplete)),
             start: known(message.time_nanos),
             elapsed: known(message.duration_nanos),
             has_callers: message.samples.iter().any(|sample| sample.locations.len() > 1),

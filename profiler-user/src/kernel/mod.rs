@@ -10,9 +10,17 @@ pub mod priority;
 pub mod privileged;
 pub mod rights;
 pub mod symbols;
+pub mod tasks;
 pub mod uprobe;
 mod user;
 mod version;
 
 pub use user::{become_nobody, give_up_privilege, has_path_of_sudo};
 pub use version::{release, version};
+
+/// The signals that mean only what a program makes them mean, and that end a process which does not handle them.
+/// Users send them to a whole job, as in `kill -USR1 %1`, and they are then meant for the target.
+pub fn application_signals() -> impl Iterator<Item = std::ffi::c_int> {
+    let classic = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF, libc::SIGIO];
+    classic.into_iter().chain([libc::SIGPWR, libc::SIGSTKFLT]).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+}

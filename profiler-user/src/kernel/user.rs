@@ -1,10 +1,14 @@
 //! The user who called sudo, and giving up privilege.
 
-use super::{inheritance, privileged::Helper, rights};
+use super::{
+    inheritance,
+    privileged::{Helper, Scope},
+    rights,
+};
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 use rustix::{
-    process::{Gid, Uid, getegid, geteuid},
+    process::{DumpableBehavior, Gid, Uid, getegid, geteuid, set_dumpable_behavior},
     thread::{self, CapabilitySet, CapabilitySets},
 };
 use std::{
@@ -92,19 +96,24 @@ pub fn has_path_of_sudo() -> bool {
 }
 
 /// Makes lineheat the user who called sudo, unless it `stays_root`, and gives up any capabilities that an
-/// ordinary user had. If `needs_kernel`, a helper is forked first and keeps what is given up.
+/// ordinary user had. If there is a `scope`, a helper is forked first and keeps what is given up.
 ///
 /// # Safety
 /// No other thread may exist.
-pub unsafe fn give_up_privilege(stays_root: bool, needs_kernel: bool) -> Result<Option<Helper>> {
+pub unsafe fn give_up_privilege(stays_root: bool, scope: Option<&Scope>) -> Result<Option<Helper>> {
     let user = if stays_root { None } else { User::behind_sudo()? };
     let has_privilege_to_lose = if rights::started_as_root() { user.is_some() } else { rights::has_any_capability() };
     // SAFETY: the caller rules out other threads, which is all that either call asks.
     let helper = unsafe {
         user.iter().for_each(|user| user.restore_environment());
-        (has_privilege_to_lose && needs_kernel).then(|| Helper::fork()).transpose()?
+        scope.filter(|_| has_privilege_to_lose).map(|scope| Helper::fork(scope)).transpose()?
     };
     switch_to(user.as_ref()).context("cannot become the user who called sudo; pass --as-root to stay root")?;
+    if helper.is_some() {
+        // The target and the network's process run as the same user. They could otherwise trace this process, or take
+        // its descriptors, among which is the socket to the helper.
+        set_dumpable_behavior(DumpableBehavior::NotDumpable).context("cannot protect lineheat's descriptors")?;
+    }
     Ok(helper)
 }
 

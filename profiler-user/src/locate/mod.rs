@@ -5,8 +5,10 @@ mod patience;
 pub mod project;
 mod rust_src;
 mod servers;
+mod snapshots;
 mod source_dirs;
 mod sources;
+mod trust;
 
 pub use debug_files::{DebugFiles, kept_by_perf};
 
@@ -33,11 +35,12 @@ pub struct SearchPaths {
 pub struct Finder {
     paths: SearchPaths,
     servers: servers::Servers,
+    snapshots: snapshots::Snapshots,
 }
 
 impl Finder {
     pub fn new(paths: SearchPaths, signals: Signals) -> Self {
-        Self { servers: servers::Servers::new(&paths, signals), paths }
+        Self { servers: servers::Servers::new(&paths, signals), paths, snapshots: Default::default() }
     }
 
     pub fn has_sysroot(&self) -> bool {

@@ -3,19 +3,19 @@
 use super::{
     Finder, patience,
     rust_src::{self, Toolchains},
+    snapshots::SourceText,
     source_dirs::{Match, SourceDirs},
+    trust::TrustedDirectories,
 };
 use crate::{
-    files,
-    limits::SOURCE_BYTES,
     profile::{
-        FileId, Module, Origin, Profile, SourceFile, Table,
+        FileId, Module, Origin, Profile, SourceFile, Table, library,
         path::{self, as_path},
         text,
     },
     recording::{Binary, Recording},
 };
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use md5::{Digest, Md5};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -44,27 +44,41 @@ enum Route {
 
 impl Finder {
     /// Gives text to each of the `wanted` files that lacks it, in that order. Each comes with its cost.
-    /// Returns warnings.
-    pub fn sources(&self, recording: &mut Recording, wanted: &[(FileId, u64)], ask_servers: bool) -> Vec<String> {
+    /// `project` stands for the working directory. Returns warnings.
+    pub fn sources(
+        &self,
+        recording: &mut Recording,
+        wanted: &[(FileId, u64)],
+        ask_servers: bool,
+        project: Option<&Path>,
+    ) -> Vec<String> {
         let Recording { profile, binaries } = recording;
+        let trusted = profile.is_from_elsewhere.then(|| TrustedDirectories::new(&self.paths, project));
         let (last_lines, mut guesses, mut toolchains) =
             (last_lines(profile), self.guesses(profile), Toolchains::default());
         let plan = |&id: &FileId| {
             let file = &profile.files[id];
             let binary = &binaries[file.module];
-            let mut paths = self.named_paths(file, &profile.modules[file.module], binary);
+            let mut paths = self.named_paths(&file.spelling, &file.path, &profile.modules[file.module], binary);
             paths.extend(toolchains.source(&file.path).map(|path| (path, Route::Toolchain)));
             paths.extend(guesses.remove(&id).map(|guess| (guess.path, Route::Guessed)));
             // A file that is looked for only now may have been edited since the run.
             let ran =
                 || SystemTime::UNIX_EPOCH.checked_add(profile.runs.first()?.start.filter(|_| file.is_own.is_none())?);
             let built = binary.elf.as_ref().and_then(|elf| elf.modified()).or_else(ran);
-            (Search { id, file: file.clone(), last_line: last_lines[id] as usize, built, warnings: Vec::new() }, paths)
+            let last_line = last_lines[id] as usize;
+            (Search { id, file: file.clone(), last_line, built, distrusted: None, warnings: Vec::new() }, paths)
         };
         let plans: Vec<_> =
             wanted.iter().map(|(id, _)| id).filter(|&&id| profile.files[id].text.is_none()).map(plan).collect();
         let search_here = |(mut search, paths): (Search, Vec<(PathBuf, Route)>)| {
-            let is_found = paths.iter().any(|(path, route)| search.try_path(path, *route));
+            let module_id = &profile.modules[search.file.module].id;
+            let is_found = paths.iter().any(|(path, route)| {
+                let snapshot = self.snapshots.get(module_id, path);
+                let is_trusted = trusted.as_ref().is_none_or(|trusted| trusted.allow(path));
+                snapshot.is_some_and(|text| search.try_text(path, *route, text))
+                    || search.try_path(path, *route, is_trusted)
+            });
             (search, is_found)
         };
         crate::workers::prepare();
@@ -82,13 +96,29 @@ impl Finder {
         });
         let (unfound, queries): (Vec<&mut Search>, Vec<_>) = with_query.unzip();
         for (search, fetched) in unfound.into_iter().zip(self.servers.sources(&queries)) {
-            fetched.inspect(|path| _ = search.try_path(path, Route::Server));
+            fetched.inspect(|path| _ = search.try_path(path, Route::Server, true));
         }
+        let distrust = distrust_warning(searches.iter().map(|(search, _)| search));
         let keep = |(Search { id, file, warnings, .. }, _)| {
             profile.files[id] = file;
             warnings
         };
-        searches.into_iter().flat_map(keep).collect()
+        searches.into_iter().flat_map(keep).chain(distrust).collect()
+    }
+
+    /// Keeps the present text of the user's own files among those that the module's debuginfo spells so.
+    pub fn snapshot_sources(&self, module: &Module, binary: &Binary, spellings: impl IntoIterator<Item = BString>) {
+        let directories = SourceDirs::new(&self.paths.source_dirs);
+        let mut found = Vec::new();
+        for spelling in spellings {
+            let normalized = path::normalize(&spelling);
+            if library::is_third_party(&normalized) {
+                continue;
+            }
+            let mut named = self.named_paths(&spelling, &normalized, module, binary).into_iter().map(|(path, _)| path);
+            found.extend(named.find(|path| path.is_file()).or_else(|| Some(directories.find(&normalized)?.path)));
+        }
+        self.snapshots.take(&module.id, found);
     }
 
     /// How the user can get a source that is missing.
@@ -102,11 +132,17 @@ impl Finder {
         })
     }
 
-    fn named_paths(&self, file: &SourceFile, module: &Module, binary: &Binary) -> Vec<(PathBuf, Route)> {
-        let mapped = self.paths.path_maps.iter().filter_map(|map| map.apply(&file.path));
+    fn named_paths(
+        &self,
+        spelling: &[u8],
+        normalized: &[u8],
+        module: &Module,
+        binary: &Binary,
+    ) -> Vec<(PathBuf, Route)> {
+        let mapped = self.paths.path_maps.iter().filter_map(|map| map.apply(normalized));
         let mut paths: Vec<_> = mapped.map(|path| (as_path(&path).to_owned(), Route::Mapped)).collect();
-        if file.path.starts_with(b"/") {
-            paths.extend(self.views_of(binary, &file.spelling).chain(self.views_of(binary, &file.path)).map(|path| {
+        if normalized.starts_with(b"/") {
+            paths.extend(self.views_of(binary, spelling).chain(self.views_of(binary, normalized)).map(|path| {
                 let is_copy = self.paths.sysroot.as_ref().is_some_and(|root| path.starts_with(root));
                 (path, if is_copy { Route::Mapped } else { Route::Recorded })
             }));
@@ -114,7 +150,7 @@ impl Finder {
             .is_ok_and(|here| here.parent().is_some() && as_path(&module.path).starts_with(here))
         {
             // Only a program built around here can have meant this directory.
-            paths.push((as_path(&file.path).to_owned(), Route::Guessed));
+            paths.push((as_path(normalized).to_owned(), Route::Guessed));
         }
         paths.dedup();
         paths
@@ -153,25 +189,37 @@ struct Search {
     last_line: usize,
     /// When its binary was written.
     built: Option<SystemTime>,
+    /// A file that was found but not used, since the profile is from elsewhere.
+    distrusted: Option<PathBuf>,
     warnings: Vec<String>,
 }
 
 impl Search {
-    /// Whether `path` has the right text. Stale text is kept until better comes.
-    fn try_path(&mut self, path: &Path, route: Route) -> bool {
-        let (file, last_line, built) = (&mut self.file, self.last_line, self.built);
-        let read = files::open_regular(path)
-            .and_then(|open| Ok((files::read_limited(&open, SOURCE_BYTES)?, open.metadata()?)));
-        let (text, metadata) = match read {
-            Ok(read) => read,
+    /// Whether `path` has the right text. A file that is not trusted is used only if it has the profile's checksum,
+    /// which proves that the profile's author has the text already.
+    fn try_path(&mut self, path: &Path, route: Route, is_trusted: bool) -> bool {
+        let text = match SourceText::read(path) {
+            Ok(text) => text,
             Err(error) => {
-                log::info!("source {}: not at {}: {error}", file.path, path.display());
+                log::info!("source {}: not at {}: {error}", self.file.path, path.display());
                 if matches!(error.kind(), io::ErrorKind::FileTooLarge | io::ErrorKind::PermissionDenied) {
                     self.warnings.push(format!("cannot read source {}: {error}", path.display()));
                 }
                 return false;
             }
         };
+        if !is_trusted && !self.file.md5.as_ref().is_some_and(|md5| has_checksum(&text.bytes, md5)) {
+            self.distrusted = Some(path.to_owned());
+            return false;
+        }
+        self.try_text(path, route, text)
+    }
+
+    /// Whether the text that was read at `path` is the right one. Stale text is kept until better comes.
+    fn try_text(&mut self, path: &Path, route: Route, SourceText { bytes: text, metadata }: SourceText) -> bool {
+        let file = &mut self.file;
+        let last_line = self.last_line;
+        let built = self.built;
         let long_enough =
             memchr::memchr_iter(b'\n', &text).count() >= last_line || text::lines(&file.path, &text).len() >= last_line;
         let fresh = match &file.md5 {
@@ -202,6 +250,20 @@ impl Search {
         }
         fresh
     }
+}
+
+fn distrust_warning<'a>(searches: impl Iterator<Item = &'a Search>) -> Option<String> {
+    let mut unused =
+        searches.filter(|search| search.file.text.is_none()).filter_map(|search| search.distrusted.as_ref());
+    let first = unused.next()?.display();
+    let others = match unused.count() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    Some(format!(
+        "the profile was not recorded here, so only source code in this project is used, and not {first}{others}; \
+         name a directory that you trust with --source-dir"
+    ))
 }
 
 /// Without links and `..`, unless it leads through another process's root.

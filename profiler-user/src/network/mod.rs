@@ -76,7 +76,7 @@ impl Report {
 
 /// No other thread may have been started, since privilege is given up by thread.
 pub fn run() -> Result<u8> {
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().chain(kernel::application_signals()) {
         // SAFETY: the disposition runs no code. A service manager signals every process, and this one must flush first.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }

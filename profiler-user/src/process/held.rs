@@ -139,9 +139,8 @@ impl Held {
             true if file.is_unused() => true,
             _ => file.metadata.nlink() != 0 && file.is_deleted(),
         };
-        if is_in_the_way && file.was_rewritten() {
-            file.discard();
-        } else if (is_cheap || is_in_the_way) && size <= LARGEST_COPY_BYTES && !file.was_rewritten() {
+        let is_worth_copying = is_in_the_way || (is_cheap && !file.was_rewritten());
+        if is_worth_copying && size <= LARGEST_COPY_BYTES {
             let _ = file.copy_to_memory().inspect_err(|error| log::info!("cannot copy a file to memory: {error}"));
         }
         !file.holds_file()

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use rustix::{
     fs::{Access, access},
     pipe::{PipeFlags, pipe_with},
-    process::{Pid, WaitOptions, waitpid},
+    process::{Pid, WaitOptions, wait},
 };
 use std::{
     env,
@@ -22,6 +22,7 @@ use std::{
     },
     path::{Path, PathBuf},
     ptr,
+    sync::Arc,
 };
 
 #[derive(Clone)]
@@ -36,6 +37,8 @@ pub struct Command {
     pub directory: Option<PathBuf>,
     /// Whether its standard output leads to `/dev/null`.
     pub discards_output: bool,
+    /// Its standard input, if that is not lineheat's own.
+    pub input: Option<Arc<OwnedFd>>,
 }
 
 impl Command {
@@ -48,6 +51,7 @@ impl Command {
             variables: Vec::new(),
             directory: None,
             discards_output: false,
+            input: None,
         })
     }
 
@@ -126,6 +130,8 @@ pub fn in_path(binary: &Path) -> PathBuf {
 /// A forked command. If it is dropped before its release, it never runs.
 pub struct Child {
     pub pid: Pid,
+    /// How the command ended, once it has been reaped.
+    pub ending: Option<Ending>,
     program: PathBuf,
     gate: Option<File>,
     exec_error: File,
@@ -157,6 +163,10 @@ impl Child {
                 // SAFETY: nothing in this process uses the descriptor that is replaced.
                 unsafe { libc::dup2(null.as_raw_fd(), libc::STDOUT_FILENO) };
             }
+            if let Some(input) = &command.input {
+                // SAFETY: nothing in this process uses the descriptor that is replaced.
+                unsafe { libc::dup2(input.as_raw_fd(), libc::STDIN_FILENO) };
+            }
             let moved = directory.as_deref().map_or(Ok(()), rustix::process::chdir);
             let error = wait_at_gate(&gate_out).and(moved.map_err(Into::into)).err().unwrap_or_else(|| {
                 // SAFETY: the strings and the null-terminated lists of them are alive.
@@ -169,7 +179,13 @@ impl Child {
         }
         let pid =
             Pid::from_raw(forked.max(0)).ok_or_else(io::Error::last_os_error).context("cannot start a process")?;
-        Ok(Self { pid, program: command.program.clone(), gate: Some(gate_in.into()), exec_error: error_out.into() })
+        Ok(Self {
+            pid,
+            ending: None,
+            program: command.program.clone(),
+            gate: Some(gate_in.into()),
+            exec_error: error_out.into(),
+        })
     }
 
     /// Lets the command exec, and returns once it has.
@@ -188,11 +204,14 @@ impl Child {
         .into())
     }
 
-    /// How the command ended, if it has.
-    pub fn ending(&self) -> Option<Ending> {
-        let (_, status) = waitpid(Some(self.pid), WaitOptions::NOHANG).ok()??;
-        let exited = status.exit_status().map(|status| Ending::Exited(status as u8));
-        exited.or(status.terminating_signal().map(|signal| Ending::Killed(signal as u8)))
+    /// Reaps every child of lineheat's that has exited, among which are the command's orphans.
+    pub fn reap(&mut self) {
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            if pid == self.pid && self.ending.is_none() {
+                let exited = status.exit_status().map(|status| Ending::Exited(status as u8));
+                self.ending = exited.or(status.terminating_signal().map(|signal| Ending::Killed(signal as u8)));
+            }
+        }
     }
 }
 

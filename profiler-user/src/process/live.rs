@@ -4,7 +4,7 @@ use super::{Code, Host, MappingRecord, Processes, Target, Task, held, procfs, se
 use crate::{
     elf::{self, ElfFile, Mapped, Member, RuntimeAddr},
     files,
-    kernel::privileged::ProcEntry,
+    kernel::{privileged::ProcEntry, tasks},
     profile::path::as_path,
     recording::{Binary, Root},
 };
@@ -134,7 +134,7 @@ pub fn track(target: &Target, pids: &[u32]) -> Result<Processes> {
 
 /// Reads the processes from `/proc`, as after changes were lost.
 pub fn catch_up(processes: &mut Processes) {
-    for pid in procfs::processes().into_iter().filter(|_| procfs::is_own()) {
+    for pid in procfs::processes().into_iter().filter(|_| tasks::has_own_proc()) {
         if processes.wants(pid, || procfs::status_field(pid, "PPid")) {
             let _ = read(processes, pid);
         }

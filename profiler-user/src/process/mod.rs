@@ -12,7 +12,9 @@ mod processes;
 pub mod procfs;
 mod selection;
 mod sideband;
+mod survivors;
 mod target;
+pub mod title;
 
 pub use crate::kernel::changes::{Change, FileIdentity, MappingRecord, Task};
 pub use code::{Code, CodeId};
@@ -21,7 +23,8 @@ pub use launch::{Command, find_program, in_path};
 pub use mappings::{Mapping, Mappings};
 pub use processes::Processes;
 pub use sideband::Sideband;
-pub use target::{Running, Target};
+pub use survivors::Survivor;
+pub use target::{Outlasting, Running, Target};
 
 use crate::{
     elf::{Member, RuntimeAddr},

@@ -12,12 +12,8 @@ use std::{
     io::{self, Read},
 };
 
-/// Whether `/proc` numbers processes as this PID namespace does.
-pub fn is_own() -> bool {
-    fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == std::process::id().to_string().as_str())
-}
-
-/// Opens an entry of any process that lineheat had the right to look at when it started.
+/// Opens an entry of one of the target's processes with the rights that lineheat started with, or an entry of any
+/// other process with the user's own rights.
 pub fn open(tid: u32, entry: ProcEntry) -> io::Result<File> {
     Request::OpenProc { tid, entry }.open(&[]).map(File::from)
 }

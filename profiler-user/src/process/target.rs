@@ -1,7 +1,18 @@
 //! What is profiled: starting it or attaching to it, and knowing when to stop.
 
-use super::{Command, launch::Child, procfs};
-use crate::{console, kernel::rights, profile::Ending, signals::Signals};
+use super::{
+    Command, Survivor,
+    launch::Child,
+    procfs,
+    survivors::{self, Subreaper, SurvivorWatch},
+    title,
+};
+use crate::{
+    console,
+    kernel::{clock, rights, tasks},
+    profile::Ending,
+    signals::Signals,
+};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -10,7 +21,7 @@ use rustix::{
 };
 use std::{
     os::fd::{BorrowedFd, OwnedFd},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -18,6 +29,10 @@ use std::{
 const TO_DIE_OF_A_SIGNAL: Duration = Duration::from_millis(50);
 /// A command that ends this soon after Ctrl-C needs no explanation.
 const BEFORE_EXPLAINING: Duration = Duration::from_millis(250);
+/// Survivors that work for less time than this after the command's end, in nanoseconds, do not lengthen the run.
+const NEGLIGIBLE_WORK: u64 = 5_000_000;
+/// A recording that goes on for this long after the command's end, in nanoseconds, says why.
+const BEFORE_NAMING_SURVIVORS: u64 = 1_000_000_000;
 
 #[derive(Clone)]
 pub enum Target {
@@ -50,6 +65,25 @@ impl Target {
             Self::Binaries(paths) => paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", "),
         }
     }
+
+    /// The title without the arguments that could be secrets.
+    pub fn shareable_title(&self) -> String {
+        match self {
+            Self::Command(command) => {
+                title::shareable(&self.title(), command.directory.as_deref().unwrap_or(Path::new(".")))
+            }
+            _ => self.title(),
+        }
+    }
+}
+
+/// What became of a command's descendants after its end. Times are by [`clock::now`].
+pub struct Outlasting {
+    pub command_end: u64,
+    /// When the last descendant stopped working, unless that was at the command's end.
+    pub end_of_work: Option<u64>,
+    /// The descendants that are still alive.
+    pub survivors: Vec<Survivor>,
 }
 
 /// A target from before the recording starts until it ends. Nothing here ever kills it.
@@ -57,6 +91,14 @@ pub struct Running {
     /// The forked command, or the processes attached to. Empty when system-wide.
     pub pids: Vec<u32>,
     child: Option<Child>,
+    subreaper: Option<Subreaper>,
+    /// Whether the recording goes on after the command's end, while its descendants work.
+    pub awaits_survivors: bool,
+    /// When the command ended, if it has.
+    command_end: Option<u64>,
+    /// Present once the command has ended and left descendants.
+    watch: Option<SurvivorWatch>,
+    has_named_survivors: bool,
     /// A pidfd for each process that has not ended.
     alive: Vec<OwnedFd>,
     signals: Signals,
@@ -73,6 +115,7 @@ enum Interrupt {
 impl Running {
     /// Forks a command and holds it before exec, or checks that processes exist.
     pub fn prepare(target: &Target, signals: Signals) -> Result<Self> {
+        let subreaper = matches!(target, Target::Command(_)).then(Subreaper::start);
         let (child, mut pids) = match target {
             Target::Command(command) => {
                 let child = Child::fork(command)?;
@@ -85,7 +128,7 @@ impl Running {
             Target::Everything | Target::Binaries(_) => (None, Vec::new()),
         };
         ensure!(
-            child.is_some() || procfs::is_own(),
+            child.is_some() || tasks::has_own_proc(),
             "/proc belongs to another PID namespace; run `mount -t proc proc /proc` in this one"
         );
         rights::raise_open_file_limit();
@@ -100,7 +143,18 @@ impl Running {
         if let Target::Trees(_) = target {
             pids.extend(procfs::descendants(&pids));
         }
-        Ok(Self { pids, child, alive, signals, interrupt: Interrupt::None })
+        Ok(Self {
+            pids,
+            child,
+            subreaper,
+            awaits_survivors: false,
+            command_end: None,
+            watch: None,
+            has_named_survivors: false,
+            alive,
+            signals,
+            interrupt: Interrupt::None,
+        })
     }
 
     /// Lets the command run.
@@ -112,7 +166,10 @@ impl Running {
     /// Sleeps until one of `sources` is readable, for at most `longest`. Returns
     /// false when the recording is over: by the target's end, or by a signal.
     pub fn wait(&mut self, sources: &[BorrowedFd], longest: Duration) -> Result<bool> {
-        let longest = longest.min(self.explain_interrupt());
+        let longest = match self.watch {
+            Some(_) => longest.min(survivors::BETWEEN_LOOKS),
+            None => longest.min(self.explain_interrupt()),
+        };
         let mut polled: Vec<PollFd> = (self.alive.iter().map(|process| PollFd::new(process, PollFlags::IN)))
             .chain([PollFd::from_borrowed_fd(self.signals.received(), PollFlags::IN)])
             .chain(sources.iter().map(|source| PollFd::new(source, PollFlags::IN)))
@@ -124,12 +181,44 @@ impl Running {
         let ready: Vec<bool> = polled[..=self.alive.len()].iter().map(|fd| !fd.revents().is_empty()).collect();
         let mut ready = ready.into_iter();
         self.alive.retain(|_| ready.next() == Some(false));
-        let signalled = ready.next() == Some(true) && self.signals.ends_recording();
+        let was_woken = ready.next() == Some(true);
+        let signalled = was_woken && self.signals.ends_recording();
         if signalled && let (Some(_), [command]) = (&self.child, &self.alive[..]) {
             let _ = poll(&mut [PollFd::new(command, PollFlags::IN)], Some(&TO_DIE_OF_A_SIGNAL.try_into()?));
         }
         let ended = self.alive.is_empty() && !self.pids.is_empty();
-        Ok(!(signalled || ended))
+        if let Some(child) = self.child.as_mut().filter(|_| was_woken || ended) {
+            child.reap();
+        }
+        Ok(!signalled && (!ended || self.has_working_survivors(was_woken)))
+    }
+
+    /// Call it once the target has ended. `is_due` forces a new look, as after a child's exit.
+    fn has_working_survivors(&mut self, is_due: bool) -> bool {
+        let Some(subreaper) = &self.subreaper else {
+            return false;
+        };
+        let now = clock::now();
+        let command_end = *self.command_end.get_or_insert(now);
+        let Some(watch) = &mut self.watch else {
+            self.signals.command_ended();
+            let survivors = subreaper.family();
+            let goes_on = !survivors.is_empty() && self.awaits_survivors && !self.signals.was_signalled();
+            self.watch = Some(SurvivorWatch::start(survivors, now));
+            return goes_on;
+        };
+        if !is_due && now - watch.activity.last_look < survivors::BETWEEN_LOOKS.as_nanos() as u64 {
+            return true;
+        }
+        let goes_on = watch.look(subreaper.family(), now);
+        if goes_on && now - command_end >= BEFORE_NAMING_SURVIVORS && !self.has_named_survivors {
+            self.has_named_survivors = true;
+            let names = Survivor::list(&watch.survivors);
+            console::urgent_note(&format!(
+                "the command has ended, and the recording goes on while {names} is working; Ctrl-C ends it"
+            ));
+        }
+        goes_on
     }
 
     /// Says why the recording goes on after Ctrl-C, when that is due. Returns how long it is until then.
@@ -150,8 +239,18 @@ impl Running {
     }
 
     /// How the command ended, if it has.
-    pub fn ending(&self) -> Option<Ending> {
-        self.child.as_ref()?.ending()
+    pub fn ending(&mut self) -> Option<Ending> {
+        let child = self.child.as_mut()?;
+        child.reap();
+        child.ending
+    }
+
+    /// `None` unless the target is a command that has ended.
+    pub fn outlasting(&mut self) -> Option<Outlasting> {
+        let command_end = self.command_end?;
+        let watch = self.watch.take()?;
+        let end_of_work = Some(watch.activity.end_of_work).filter(|&end| end > command_end + NEGLIGIBLE_WORK);
+        Some(Outlasting { command_end, end_of_work, survivors: watch.survivors })
     }
 }
 

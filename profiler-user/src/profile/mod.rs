@@ -7,6 +7,7 @@
 
 mod address;
 mod builder;
+mod caches;
 mod code;
 #[cfg(test)]
 pub mod example;
@@ -30,6 +31,7 @@ mod wildcard;
 
 pub use address::{ElfAddr, FileOffset, RuntimeAddr};
 pub use builder::{Builder, Count, Names};
+pub use caches::{CacheLevel, CacheTotals};
 pub use code::{Frame, Location, Miss, Module, ModuleKind, Origin, SourceFile, StackNode};
 pub use flow::Flow;
 pub use focus::FocusRules;
@@ -58,6 +60,9 @@ pub struct Profile {
     pub ranked: Option<usize>,
     /// Whether folded stacks have the margin's sum, as those of a format 1 file must.
     pub folds_margin: bool,
+    /// Whether it was read from a file that may be someone else's, so that its source paths cannot be trusted.
+    /// No format stores this.
+    pub is_from_elsewhere: bool,
     pub focus: FocusRules,
     pub modules: Table<ModuleId, Module>,
     pub functions: Table<FunctionId, String>,
@@ -89,10 +94,16 @@ impl Profile {
         Self { runs, metrics, margin, ..Self::default() }
     }
 
-    /// What was profiled, for display.
+    /// What was profiled, for display. Every output shows the title, so it also says if totals are incomplete.
     pub fn title(&self) -> String {
         let titles: IndexSet<&str> = self.runs.iter().map(|run| run.title.as_str()).collect();
-        Vec::from_iter(titles).join(" + ")
+        let title = Vec::from_iter(titles).join(" + ");
+        if self.runs.iter().any(|run| run.is_incomplete) { format!("{title} (incomplete)") } else { title }
+    }
+
+    /// Whether part of the target is known to be missing from the metric's total.
+    pub fn is_incomplete(&self, metric: usize) -> bool {
+        self.runs.iter().any(|run| run.is_incomplete && run.metrics.contains(&metric))
     }
 
     pub fn has_callers(&self) -> bool {

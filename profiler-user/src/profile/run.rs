@@ -1,6 +1,6 @@
 //! One recording of a target.
 
-use super::{Samples, Shares, Timeline};
+use super::{CacheTotals, Samples, Shares, Timeline};
 use rustc_hash::FxHashMap;
 use std::time::Duration;
 
@@ -8,6 +8,9 @@ use std::time::Duration;
 pub struct Run {
     /// What was profiled, for display.
     pub title: String,
+    /// The title without the arguments that could be secrets, for outputs that are made to be passed on.
+    /// It is `None` for an imported run, and in older files.
+    pub shareable_title: Option<String>,
     /// The collector's name, for display. What it could see is in the fields below.
     pub collector: String,
     /// When counting started, since the Unix epoch.
@@ -16,6 +19,16 @@ pub struct Run {
     pub elapsed: Option<Duration>,
     /// Present if the target was a command that ended while it was recorded.
     pub ending: Option<Ending>,
+    /// How long the command itself ran, if its descendants went on working after it had ended.
+    pub command_elapsed: Option<Duration>,
+    /// Whether descendants of the command were still alive when the recording ended.
+    pub has_survivors: bool,
+    /// Whether part of the target is known to be missing from every total. The warnings say which part.
+    pub is_incomplete: bool,
+    /// What the collector could not see for lack of rights, with the remedy.
+    pub missing_capabilities: Option<String>,
+    /// The totals of a cache simulation.
+    pub caches: Option<CacheTotals>,
     /// Whether the target's time in the kernel was counted.
     pub sees_kernel: bool,
     /// Whether stacks were followed to their entry, and not only as far as charging needs.
@@ -35,6 +48,15 @@ pub struct Run {
 impl Run {
     /// The collector of a run that was read from perf's file.
     pub const BY_PERF_RECORD: &str = "perf.data";
+
+    /// The collector of a run that was read from a pprof file.
+    pub const BY_PPROF: &str = "pprof";
+
+    /// Marks the totals as incomplete, for a reason that every reader repeats as a warning.
+    pub fn mark_incomplete(&mut self, reason: String) {
+        self.is_incomplete = true;
+        self.warnings.push(reason);
+    }
 
     /// `None` if the run did not measure the metric.
     pub fn column_of(&self, metric: usize) -> Option<usize> {

@@ -6,33 +6,37 @@ use super::{
 };
 use crate::{
     analysis::percent,
-    collect::memtrace::{Totals, cache::LEVEL_NAMES},
-    console::grouped,
+    console::{grouped, printable},
+    profile::CacheTotals,
 };
 use std::io::{self, Write};
 
-pub fn write(out: &mut dyn Write, screen: Screen, totals: &Totals) -> io::Result<()> {
-    let data = totals.reads + totals.writes;
+pub fn write(out: &mut dyn Write, screen: Screen, totals: &CacheTotals) -> io::Result<()> {
     let [instructions, reads, writes] = [totals.instructions, totals.reads, totals.writes].map(grouped);
     writeln!(out, "Traced {instructions} instructions, {reads} reads and {writes} writes.")?;
     if let Some(untranslated) = totals.untranslated {
-        let (translated, lacking) = (data - untranslated, grouped(untranslated));
-        let (share, translated) = (percent(translated, data), grouped(translated));
-        writeln!(out, "Translated {translated} accesses ({share:.3}%); {lacking} have no physical address.")?;
+        let accesses = totals.reads.saturating_add(totals.writes);
+        let translated = accesses.saturating_sub(untranslated);
+        let share = percent(translated, accesses);
+        writeln!(
+            out,
+            "Translated {} accesses ({share:.3}%); {} have no physical address.",
+            grouped(translated),
+            grouped(untranslated)
+        )?;
     }
     let titles = ["size,ways", "accesses", "misses", "miss rate", "write-backs"].map(Cell::number);
     let titles = [Cell::text("cache")].into_iter().chain(titles);
     let mut rows = vec![titles.map(|title| title.styled(paint::DIM)).collect()];
-    let accesses = [totals.instructions, data, totals.misses[0] + totals.misses[1], totals.misses[2]];
-    rows.extend(LEVEL_NAMES.into_iter().enumerate().map(|(level, name)| {
-        vec![
-            Cell::text(name),
-            Cell::number(totals.geometry.levels[level].to_string()),
-            Cell::number(grouped(accesses[level])),
-            Cell::number(grouped(totals.misses[level])),
-            Cell::number(format!("{:.2}%", percent(totals.misses[level], accesses[level]))),
-            Cell::number(grouped(totals.write_backs[level])),
-        ]
-    }));
+    for level in &totals.levels {
+        rows.push(vec![
+            Cell::text(printable(&level.name)),
+            Cell::number(printable(&level.shape)),
+            Cell::number(grouped(level.accesses)),
+            Cell::number(grouped(level.misses)),
+            Cell::number(format!("{:.2}%", percent(level.misses, level.accesses))),
+            Cell::number(grouped(level.write_backs)),
+        ]);
+    }
     table::write(out, screen, &rows)
 }

@@ -22,7 +22,10 @@ pub struct Section {
 
 /// Whether the heap was seen for only a part of its life, so that what is left need not be a leak.
 pub fn is_partial(profile: &Profile) -> bool {
-    profile.runs.iter().any(|run| run.older_frees.is_some() || (run.elapsed.is_some() && run.ending.is_none()))
+    profile.runs.iter().any(|run| {
+        let ended_early = run.has_survivors || (run.elapsed.is_some() && run.ending.is_none());
+        run.older_frees.is_some() || ended_early
+    })
 }
 
 pub fn title(profile: &Profile, metric: &Metric) -> String {

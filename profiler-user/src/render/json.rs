@@ -25,6 +25,9 @@ struct Document<'a> {
     collector: &'a str,
     /// The sum over the runs, if each has one.
     elapsed_ns: Option<u128>,
+    /// Whether part of the target is missing from some run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    incomplete: bool,
     runs: Vec<Run<'a>>,
     metrics: Vec<MetricTotals<'a>>,
     lines: Vec<Line<'a>>,
@@ -40,6 +43,8 @@ struct Run<'a> {
     collector: &'a str,
     elapsed_ns: Option<u128>,
     status: Option<u8>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    incomplete: bool,
     warnings: &'a [String],
 }
 
@@ -109,6 +114,8 @@ struct MetricTotals<'a> {
     samples: Option<u64>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     estimated: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    incomplete: bool,
     unattributed: Unattributed,
     #[serde(skip_serializing_if = "Option::is_none")]
     cut_stacks: Option<CutStacks>,
@@ -214,11 +221,13 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         collector: &run.collector,
         elapsed_ns: run.elapsed.map(|elapsed| elapsed.as_nanos()),
         status: run.ending.map(Ending::status),
+        incomplete: run.is_incomplete,
         warnings: &run.warnings,
     });
     let runs: Vec<Run> = runs.collect();
     let (collector, elapsed_ns) = (runs[0].collector, runs.iter().map(|run| run.elapsed_ns).sum());
-    let document = Document { schema: 1, collector, elapsed_ns, runs, metrics, lines, unresolved, flow };
+    let incomplete = runs.iter().any(|run| run.incomplete);
+    let document = Document { schema: 1, collector, elapsed_ns, incomplete, runs, metrics, lines, unresolved, flow };
     serde_json::to_writer(&mut *out, &document)?;
     writeln!(out)
 }
@@ -255,6 +264,7 @@ fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
         total: view.total(index),
         samples: if let Accuracy::Weighted { samples, .. } = metric.accuracy { Some(samples) } else { None },
         estimated: metric.accuracy.has_variances(),
+        incomplete: profile.is_incomplete(index),
         unattributed: Unattributed {
             kernel: view.kernel[index] + view.standing_for(profile, Place::Kernel)[index],
             unknown: view.unknown[index] + view.standing_for(profile, Place::Unknown)[index],

@@ -118,6 +118,9 @@ pub fn duration(runs: &[&Run]) -> String {
     if let (count @ 2.., Some(&least), Some(&most)) = (runs.len(), elapsed.iter().min(), elapsed.iter().max()) {
         text += &format!(" (mean of {count} runs, {} to {})", time(least), time(most));
     }
+    if let [Run { command_elapsed: Some(own), .. }] = runs {
+        text += &format!(" with its descendants (it ended after {})", time(own.as_nanos() as u64));
+    }
     text
 }
 

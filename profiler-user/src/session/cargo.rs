@@ -145,6 +145,7 @@ impl<'a> Call<'a> {
                 variables,
                 directory: Some(directory.into()),
                 discards_output: false,
+                input: None,
             })
         });
         let mut commands = commands.collect::<Result<Vec<_>>>()?;

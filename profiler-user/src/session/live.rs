@@ -74,14 +74,16 @@ pub fn record<C: Collector>(
     if started.is_none() {
         warnings.push("the recording ended before --delay did, so nothing was counted; give a shorter one".to_owned());
     }
-    recording.profile.runs[0].warnings.clone_from(&warnings);
+    recording.profile.runs[0].warnings.extend(warnings);
     if !schedule.is_everyday {
         let _ = console::print(|out| {
             status::counted(out, &recording.profile)?;
             writeln!(out, "Stopped {}.", status::collector())
         });
     }
-    warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    for warning in &recording.profile.runs[0].warnings {
+        log::warn!("{warning}");
+    }
     advice::estimates(&recording.profile).inspect(|note| console::note(note));
     Ok(Recorded { recording, status: ending.map_or(0, Ending::status), note, extra, teardown })
 }

@@ -17,7 +17,7 @@ pub struct OutputFile {
 
 impl OutputFile {
     pub fn create(path: &Path) -> Result<Self> {
-        let draft = Replacement::create(path).map_err(|error| unwritable(path, error))?;
+        let draft = Replacement::of_named_path(path).map_err(|error| unwritable(path, error))?;
         Ok(Self { path: path.to_owned(), draft, aside: None })
     }
 
@@ -45,10 +45,11 @@ impl OutputFile {
 
     pub fn write(self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         self.fill(write)?;
-        if let Some(aside) = &self.aside {
-            self.draft.make_way(aside).map_err(|error| unwritable(aside, error))?;
-        }
-        self.draft.commit().map_err(|error| unwritable(&self.path, error))
+        let make_way = || {
+            let _ = self.aside.as_ref().map(|aside| std::fs::rename(&self.path, aside));
+            Ok(())
+        };
+        self.draft.commit_after(make_way).map_err(|error| unwritable(&self.path, error))
     }
 }
 

@@ -4,6 +4,7 @@
 //! hold a lock of the address space, and so stall the collector until samples are lost.
 
 use crate::{
+    locate::project,
     profile::Module,
     recording::Binary,
     symbolize::{Symbolizer, dwarf},
@@ -50,7 +51,7 @@ struct Queue {
 
 enum Job {
     Prepare(Module, Binary),
-    Retire(Module, Binary, Vec<u64>),
+    ResolveRetired(Module),
 }
 
 impl Preparer {
@@ -68,20 +69,21 @@ impl Preparer {
         }))
     }
 
-    /// Finds, fetches and decompresses the module's debuginfo in the background.
+    /// In the background, finds, fetches and decompresses the module's debuginfo, and reads the user's sources.
     pub fn prepare(&self, module: Module, binary: Binary) {
         self.add(Job::Prepare(module, binary));
     }
 
     /// Resolves the module's `addresses` in the background, and gives up its file.
     pub fn retire(&self, module: Module, binary: Binary, addresses: Vec<u64>) {
-        self.add(Job::Retire(module, binary, addresses));
+        self.0.symbolizer.retire(&module, binary, addresses);
+        self.add(Job::ResolveRetired(module));
     }
 
     fn add(&self, job: Job) {
         let (shared, mut queue) = (Arc::clone(&self.0), self.0.queue());
         // Memory grows until a file is retired, so that must not wait for the threads that are there.
-        let is_urgent = matches!(job, Job::Retire(..));
+        let is_urgent = matches!(job, Job::ResolveRetired(_));
         if is_urgent {
             queue.jobs.push_front(job)
         } else {
@@ -120,8 +122,14 @@ impl Shared {
         };
         while let Some(job) = next() {
             match job {
-                Job::Prepare(module, binary) => self.decompress(&module, &binary),
-                Job::Retire(module, binary, addresses) => self.symbolizer.retire(&module, &binary, &addresses),
+                Job::Prepare(module, binary) => {
+                    self.decompress(&module, &binary);
+                    if project::may_have_own_sources(&module) {
+                        let is_recording = || self.is_recording.lock().is_ok_and(|is_recording| *is_recording);
+                        self.symbolizer.snapshot_sources(&module, &binary, is_recording);
+                    }
+                }
+                Job::ResolveRetired(module) => self.symbolizer.resolve_retired(&module),
             }
         }
     }

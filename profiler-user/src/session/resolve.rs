@@ -109,14 +109,16 @@ pub fn charge(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Read
         // A file may be in focus by where it is found.
         _ => files_by_heat(profile, &view, |_, _| true),
     };
-    warnings.extend(symbolizer.finder.sources(recording, &files, wanted != Wanted::Paths && !is_own_first));
-    let doubts = own_code::mark(&mut recording.profile, &view, reading.project.as_deref());
+    let project = reading.project.as_deref();
+    let ask_servers = wanted != Wanted::Paths && !is_own_first;
+    warnings.extend(symbolizer.finder.sources(recording, &files, ask_servers, project));
+    let doubts = own_code::mark(&mut recording.profile, &view, project);
     view.focus = Focus::of(&recording.profile, &recording.profile.focus);
     if is_own_first {
         let with_others = wanted == Wanted::Charged || view.focus.is_empty();
         let is_wanted = |file, cost: &Cost| view.focus.holds(file) || (with_others && cost.has_own());
         let files = files_by_heat(&recording.profile, &view, is_wanted);
-        warnings.extend(symbolizer.finder.sources(recording, &files, true));
+        warnings.extend(symbolizer.finder.sources(recording, &files, true, project));
     }
     warnings.extend(symbolizer.finder.take_warnings());
     let profile = &recording.profile;

@@ -17,7 +17,7 @@ use crate::{
     profile::{Frame, LocationId, Miss, Module, ModuleId, ModuleKind, Names, Place, Profile, Table, function},
     recording::{Binary, Recording},
 };
-use dwarf::{DwarfFrame, FunctionName};
+use dwarf::{DebugInfo, DwarfFrame, FunctionName};
 use memory::Memory;
 use rustc_hash::FxHashMap;
 use std::{
@@ -36,6 +36,8 @@ pub struct Symbolizer {
     found: Mutex<FxHashMap<String, Arc<OnceLock<Arc<DebugFiles>>>>>,
     /// By module id: what was resolved ahead, so that the file could be given up.
     ahead: Mutex<FxHashMap<String, Resolved>>,
+    /// By module id: files that the recording has given up, each with its sorted addresses that are yet to be resolved.
+    retired: Mutex<FxHashMap<String, (Binary, Vec<u64>)>>,
     /// If it serves a series of recordings.
     memory: Option<Memory>,
 }
@@ -67,12 +69,24 @@ struct Heat {
 
 impl Symbolizer {
     pub fn new(finder: Finder) -> Arc<Self> {
-        Arc::new(Self { finder, found: Mutex::default(), ahead: Mutex::default(), memory: None })
+        Arc::new(Self {
+            finder,
+            found: Mutex::default(),
+            ahead: Mutex::default(),
+            retired: Mutex::default(),
+            memory: None,
+        })
     }
 
     /// It keeps what one recording resolved for the next, within bounds.
     pub fn for_series(finder: Finder) -> Self {
-        Self { finder, found: Mutex::default(), ahead: Mutex::default(), memory: Some(Memory::default()) }
+        Self {
+            finder,
+            found: Mutex::default(),
+            ahead: Mutex::default(),
+            retired: Mutex::default(),
+            memory: Some(Memory::default()),
+        }
     }
 
     /// Searches once for each module, however many threads ask.
@@ -95,14 +109,34 @@ impl Symbolizer {
         let _ = thread::Builder::new().spawn(move || drop(found));
     }
 
-    /// Resolves the sorted `addresses` now, and discards the module's file.
-    pub fn retire(&self, module: &Module, binary: &Binary, addresses: &[u64]) {
-        // It is held throughout, so that the end of the recording cannot come in between.
+    /// Takes over a file that the recording has given up, until [`resolve_retired`](Self::resolve_retired).
+    pub fn retire(&self, module: &Module, binary: Binary, addresses: Vec<u64>) {
+        self.retired.lock().unwrap_or_else(PoisonError::into_inner).insert(module.id.clone(), (binary, addresses));
+    }
+
+    /// If the module's file is retired, resolves its addresses now, and frees the file.
+    pub fn resolve_retired(&self, module: &Module) {
+        // The lock is held throughout, so that the end of the recording cannot come in between.
         let mut ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner);
-        let resolved = self.frames(module, binary, addresses, ahead.remove(&module.id));
-        ahead.insert(module.id.clone(), resolved);
-        self.found.lock().unwrap_or_else(PoisonError::into_inner).remove(&module.id);
-        binary.elf.iter().filter_map(|elf| elf.mapped()).for_each(|file| file.discard());
+        let retired = self.retired.lock().unwrap_or_else(PoisonError::into_inner).remove(&module.id);
+        if let Some((binary, addresses)) = retired {
+            let resolved = self.frames(module, &binary, &addresses, ahead.remove(&module.id));
+            ahead.insert(module.id.clone(), resolved);
+            self.found.lock().unwrap_or_else(PoisonError::into_inner).remove(&module.id);
+        }
+    }
+
+    /// Reads the user's sources that the module was built from, so that later edits to them do not matter.
+    /// It gives up as soon as `is_wanted` turns false.
+    pub fn snapshot_sources(&self, module: &Module, binary: &Binary, is_wanted: impl Fn() -> bool) {
+        let files = self.debug_files(module, binary);
+        let Some(info) = files.dwarf.as_deref().and_then(|elf| DebugInfo::new(&files, elf).ok()) else {
+            return;
+        };
+        let sources = info.source_files(&is_wanted);
+        if is_wanted() {
+            self.finder.snapshot_sources(module, binary, sources);
+        }
     }
 
     /// Adds the frames at those of the sorted `addresses` that are not `known`.
@@ -210,6 +244,7 @@ impl Symbolizer {
         addresses.dedup();
 
         let binary = Binary { elf: binary.elf.clone().or(executable), ..binary.clone() };
+        self.resolve_retired(module);
         let ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner).remove(&module.id);
         let mut hit = Vec::from_iter(located.iter().filter_map(|&(id, at)| Some((at?.0, heat.locations[id]))));
         hit.retain(|&(_, heat)| heat != 0 && ahead.is_none());

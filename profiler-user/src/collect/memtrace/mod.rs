@@ -14,7 +14,6 @@ mod pages;
 #[cfg(test)]
 mod properties;
 mod simulator;
-mod totals;
 mod window;
 
 pub use costs::METRICS;
@@ -22,7 +21,6 @@ pub use csv::Csv;
 pub use event::{Both, Content, Event, Header, Sink};
 pub use output::{Drafts, Output};
 pub use simulator::Simulator;
-pub use totals::Totals;
 pub use window::Window;
 
 /// Reads `data` as a trace file, and as the unpacked contents of one.

@@ -23,7 +23,7 @@ impl Drafts {
     pub fn create(&mut self, path: &Path) -> Result<Output> {
         ensure!(path != Path::new("-"), Failure::usage("standard output has the status lines; name a file or a FIFO"));
         let name = path.display().to_string();
-        let draft = Replacement::create(path).map_err(|error| unwritable(&name, &error))?;
+        let draft = Replacement::of_named_path(path).map_err(|error| unwritable(&name, &error))?;
         let file = draft.file().try_clone().map_err(|error| unwritable(&name, &error))?;
         self.0.push((name.clone(), draft));
         Ok(Output { name, file: Some(file) })

@@ -80,8 +80,9 @@ proptest! {
             }
             window.accept(&Event::Runs(Runs { thread: Thread { space, tid: 1 }, icount: 0, words: &words })).unwrap();
         }
-        let (_, totals) = window.sink.into_results();
+        let totals = window.sink.into_recording().profile.runs[0].caches.clone().unwrap();
         prop_assert_eq!([totals.instructions, totals.reads, totals.writes], counts);
-        prop_assert_eq!((totals.misses, totals.write_backs), (misses, caches.write_backs));
+        prop_assert_eq!(Vec::from_iter(totals.levels.iter().map(|level| level.misses)), misses);
+        prop_assert_eq!(Vec::from_iter(totals.levels.iter().map(|level| level.write_backs)), caches.write_backs);
     }
 }

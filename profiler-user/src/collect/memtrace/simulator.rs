@@ -1,13 +1,15 @@
 //! Running a trace through the caches.
 
 use super::{
-    Totals,
-    cache::{Caches, Geometry, Line},
+    cache::{Geometry, LEVEL_NAMES, Line},
     costs::Costs,
     event::{Event, Header, Op, Runs, Sink, Step, Thread, slot},
     memory::{Memory, Probe},
 };
-use crate::recording::Recording;
+use crate::{
+    profile::{CacheLevel, CacheTotals},
+    recording::Recording,
+};
 use anyhow::Result;
 
 const TRANSFERS_AT_ONCE: usize = 4096;
@@ -58,14 +60,22 @@ impl Simulator {
         }
     }
 
-    pub fn into_results(mut self) -> (Recording, Totals) {
+    pub fn into_recording(mut self) -> Recording {
         self.settle();
-        let recording = self.costs.into_recording();
-        let [reads, writes, misses @ .., instructions]: [u64; 7] =
-            std::array::from_fn(|metric| recording.profile.runs[0].total(metric));
-        let Memory { caches: Caches { write_backs, .. }, pages, untranslated, .. } = self.memory;
-        let (geometry, untranslated) = (self.geometry, pages.map(|_| untranslated));
-        (recording, Totals { geometry, instructions, reads, writes, misses, write_backs, untranslated })
+        let mut recording = self.costs.into_recording();
+        let run = &mut recording.profile.runs[0];
+        let [reads, writes, misses @ .., instructions]: [u64; 7] = std::array::from_fn(|metric| run.total(metric));
+        let accesses = [instructions, reads + writes, misses[0] + misses[1], misses[2]];
+        let levels = LEVEL_NAMES.into_iter().enumerate().map(|(level, name)| CacheLevel {
+            name: name.to_owned(),
+            shape: self.geometry.levels[level].to_string(),
+            accesses: accesses[level],
+            misses: misses[level],
+            write_backs: self.memory.caches.write_backs[level],
+        });
+        let untranslated = self.memory.pages.is_some().then_some(self.memory.untranslated);
+        run.caches = Some(CacheTotals { instructions, reads, writes, untranslated, levels: levels.collect() });
+        recording
     }
 
     fn define(&mut self, number: usize, steps: &[Step]) {

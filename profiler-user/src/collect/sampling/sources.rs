@@ -4,7 +4,7 @@ use super::{Event, Settings, hardware::Cores};
 use crate::{
     kernel::{
         perf::{self, Attributes, EventScope, Opened, PerfEvent, Stream},
-        rights,
+        privileged, rights,
     },
     process::{Sideband, Target, procfs},
     profile::Period,
@@ -102,7 +102,9 @@ impl Sources {
             let stack_bytes =
                 needs_copy(event).then(|| settings.stack_bytes.unwrap_or(STACK_BYTES).min(MOST_STACK_BYTES));
             let attributes = attributes(event, stack_bytes, sees_kernel);
-            let scope = if event.is_tracepoint() { &target() } else { scope };
+            // The helper refuses to copy the stacks of processes that are not the target's.
+            let is_for_target_only = event.is_tracepoint() || (stack_bytes.is_some() && privileged::has_helper());
+            let scope = if is_for_target_only { &target() } else { scope };
             let variants = |cpu| cores.variants(event, attributes, Some(cpu));
             for opened in sources.samples.add_best(variants, scope).map_err(|error| explain_event(event, error))? {
                 sources.metrics.push(metric);

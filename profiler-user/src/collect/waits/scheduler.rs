@@ -17,7 +17,7 @@ use crate::{
         btf::Btf,
     },
     process::{Task, procfs},
-    profile::{Count, Key, Place, StackId, wall::State},
+    profile::{Count, Key, Place, Run, StackId, wall::State},
 };
 use anyhow::{Context, Result};
 use lineheat_records::{
@@ -67,6 +67,31 @@ struct Command {
     heads: Option<FxHashSet<u64>>,
     /// The exit that ended the command, or else the latest of its threads'.
     exit: Option<Event>,
+    /// The latest exit of any of the target's threads. It ends the path if descendants outlast the command.
+    latest_exit: Option<Event>,
+}
+
+impl Command {
+    fn note_exit(&mut self, event: &Event) {
+        // The thread that ends a process does so for the others too, and their paths do not matter.
+        let has_ended_process = |exit: Event| exit.pid == event.pid && exit.system_call == libc::SYS_exit_group as u32;
+        if self.pid == event.pid && !self.exit.is_some_and(has_ended_process) {
+            self.exit = Some(*event);
+        }
+        if !self.latest_exit.is_some_and(has_ended_process) {
+            self.latest_exit = Some(*event);
+        }
+    }
+
+    /// The exit at which the critical path ends, unless the last work was done by a thread that is still alive.
+    fn final_exit(&self, run: &Run, end: u64) -> Option<Event> {
+        /// A descendant whose exit is further from the end than this, in nanoseconds, did not do the last work.
+        const MAX_TEARDOWN: u64 = 100_000_000;
+        match run.command_elapsed {
+            None => self.exit.filter(|_| run.ending.is_some()),
+            Some(_) => self.latest_exit.filter(|exit| !run.has_survivors || exit.time.abs_diff(end) < MAX_TEARDOWN),
+        }
+    }
 }
 
 impl Scheduler {
@@ -90,7 +115,16 @@ impl Scheduler {
     }
 
     pub(super) fn following(self, command: Option<u32>) -> Self {
-        Self { command: command.map(|pid| Command { pid, paths: Paths::default(), heads: None, exit: None }), ..self }
+        Self {
+            command: command.map(|pid| Command {
+                pid,
+                paths: Paths::default(),
+                heads: None,
+                exit: None,
+                latest_exit: None,
+            }),
+            ..self
+        }
     }
 
     pub(super) fn event(&mut self, event: &Event, rest: &[u8], spot: Spot, accounts: &mut Accounts, scene: &mut Scene) {
@@ -126,14 +160,8 @@ impl Scheduler {
                 self.extend_path(event, &[wait], accounts, scene);
             }
             kind::EXITING => {
-                // The thread that ends a process does so for the others too, and their paths do not matter.
-                let is_decisive = |exit: Event| exit.system_call == libc::SYS_exit_group as u32;
-                if let Some(command) = self
-                    .command
-                    .as_mut()
-                    .filter(|command| command.pid == event.pid && !command.exit.is_some_and(is_decisive))
-                {
-                    command.exit = Some(*event);
+                if let Some(command) = &mut self.command {
+                    command.note_exit(event);
                 }
             }
             kind::ENDED => {
@@ -204,7 +232,8 @@ impl Scheduler {
 
     pub(super) fn before_reading(&mut self) {
         if let Some(command) = self.command.as_mut().filter(|command| command.paths.is_full()) {
-            let heads = command.heads.insert(command.exit.iter().map(|exit| exit.previous).collect());
+            let exits = command.exit.iter().chain(&command.latest_exit);
+            let heads = command.heads.insert(exits.map(|exit| exit.previous).collect());
             let _ = self.threads.for_each(|_, thread| heads.extend([thread.node, thread.waker_node]));
         }
     }
@@ -259,15 +288,16 @@ impl Scheduler {
         accounts.lose(self.untracked.get(&0)?.unwrap_or(0), builder);
 
         let mut warnings = Vec::from_iter(self.was_refused.then(|| snapshot::UNREADABLE.to_owned()));
-        if let Some(Command { paths, exit, .. }) = self.command {
-            let exit = exit.filter(|_| builder.run().ending.is_some()).map(|exit| (exit.previous, exit.time.min(end)));
-            if exit.is_none() {
+        if let Some(command) = self.command {
+            let exit = command.final_exit(builder.run(), end).map(|exit| (exit.previous, exit.time.min(end)));
+            if exit.is_none() && builder.run().command_elapsed.is_none() {
                 warnings.push("the command had not ended, so critical_ns is the path of its busiest thread".to_owned());
             }
             let (last, time) = exit.unwrap_or((busiest.map_or(0, |(_, task)| task), end));
             // After its exit, the kernel takes a process apart.
             let teardown = Count { time: Some(end - accounts.start), ..Count::of(end - time) };
-            for (key, count) in paths
+            for (key, count) in command
+                .paths
                 .critical(last, time - accounts.start)
                 .into_iter()
                 .chain([(Key::of(Place::Kernel, None), teardown)])

@@ -40,6 +40,11 @@ pub fn dummy() -> Attributes {
     attributes
 }
 
+pub(super) fn attributes_as_bytes(attributes: &Attributes) -> Vec<u8> {
+    // SAFETY: the structure is all integers, with no padding between them.
+    unsafe { slice::from_raw_parts(std::ptr::from_ref(attributes).cast::<u8>(), size_of::<Attributes>()) }.to_vec()
+}
+
 pub(super) fn attributes_from_bytes(bytes: &[u8]) -> io::Result<Attributes> {
     let bytes: &[u8; size_of::<Attributes>()] = bytes.try_into().map_err(io::Error::other)?;
     // SAFETY: the size is the structure's, and any bytes are valid for its integers.
@@ -66,9 +71,7 @@ impl PerfEvent {
             }
             thread = Some(rustix::thread::gettid().as_raw_pid() as u32);
         }
-        // SAFETY: the structure is all integers, with no padding between them.
-        let bytes = unsafe { slice::from_raw_parts((&raw const attributes).cast::<u8>(), size_of::<Attributes>()) };
-        Request::OpenEvent { attributes: bytes.to_vec(), thread, cpu }.open(&[]).map(Self)
+        Request::OpenEvent { attributes: attributes_as_bytes(&attributes), thread, cpu }.open(&[]).map(Self)
     }
 
     /// Opens the first of `variants` that the kernel takes, or fails as the last does.

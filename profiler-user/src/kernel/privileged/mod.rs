@@ -1,19 +1,22 @@
 //! The boundary of privilege.
 //!
-//! Under sudo, or with capabilities, lineheat forks before it reads anything. The child keeps the
-//! privilege and does only what a [`Request`] can ask: it makes system calls and hands over the
-//! descriptors. The parent gives the privilege up and does everything else.
+//! Under sudo, or with capabilities, lineheat forks before it reads anything. The child, called the helper,
+//! keeps the privilege and does only what a [`Request`] can ask, within its [`Scope`]: it makes system calls and hands
+//! over the descriptors. The parent gives the privilege up and does everything else.
 //!
 //! Where there is nothing to give up, as for an ordinary user or a root login, no process is forked
 //! and each request is served in place.
 
 mod request;
+mod scope;
 mod transport;
 
 pub use request::{ProcEntry, Request};
+pub use scope::Scope;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, WaitOptions, waitpid};
+use scope::Guard;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     io,
@@ -26,11 +29,15 @@ use std::{
 
 static SOCKET: OnceLock<Mutex<UnixStream>> = OnceLock::new();
 
-/// An `io::Error` on its way through the socket.
+/// Why the helper has no answer.
 #[derive(Serialize, Deserialize)]
-struct Refusal {
-    errno: Option<i32>,
-    text: String,
+enum Refusal {
+    /// The request is about something that the helper was not started for.
+    OutOfScope,
+    Failed {
+        errno: Option<i32>,
+        text: String,
+    },
 }
 
 /// The privileged process. It ends when this is dropped or lineheat ends, however it ends.
@@ -39,13 +46,14 @@ pub struct Helper(Pid);
 impl Helper {
     /// # Safety
     /// No other thread may exist.
-    pub unsafe fn fork() -> Result<Self> {
+    pub unsafe fn fork(scope: &Scope) -> Result<Self> {
+        let guard = Guard::new(scope);
         let (ours, theirs) = UnixStream::pair().context("cannot make a socket")?;
         // SAFETY: the caller rules out other threads, so the child may do anything.
         let forked = unsafe { libc::fork() };
         if forked == 0 {
             drop(ours);
-            serve_until_closed(&theirs);
+            serve_until_closed(&theirs, guard);
             // SAFETY: it ends the process without running the parent's exit handlers.
             unsafe { libc::_exit(0) };
         }
@@ -65,18 +73,25 @@ impl Drop for Helper {
     }
 }
 
-fn serve_until_closed(socket: &UnixStream) {
+fn serve_until_closed(socket: &UnixStream, mut guard: Guard) {
     let _ = rustix::thread::set_name(c"lineheat-helper");
-    // Ctrl-C reaches the whole process group, and lineheat still has requests to make after it.
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
+    // A signal for the whole job, such as Ctrl-C, reaches the helper too, and lineheat has requests to make after it.
+    let ending_signals = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+    for signal in ending_signals.into_iter().chain(super::application_signals()) {
         // SAFETY: setting a disposition has no preconditions.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
     while let Ok((request, given)) = transport::receive::<Request>(socket) {
         let given: Vec<BorrowedFd> = given.iter().map(AsFd::as_fd).collect();
-        let (answer, opened) = match request.serve(&given) {
+        let served = match guard.allows(&request) {
+            true => request
+                .serve(&given)
+                .map_err(|error| Refusal::Failed { errno: error.raw_os_error(), text: error.to_string() }),
+            false => Err(Refusal::OutOfScope),
+        };
+        let (answer, opened) = match served {
             Ok((answer, opened)) => (Ok(answer), opened),
-            Err(error) => (Err(Refusal { errno: error.raw_os_error(), text: error.to_string() }), Vec::new()),
+            Err(refusal) => (Err(refusal), Vec::new()),
         };
         if transport::send(socket, &answer, &opened.iter().map(AsFd::as_fd).collect::<Vec<_>>()).is_err() {
             return;
@@ -104,9 +119,14 @@ impl Request {
                         }
                         _ => error,
                     })?;
-                let revive =
-                    |Refusal { errno, text }| errno.map_or(io::Error::other(text), io::Error::from_raw_os_error);
-                (answer.map_err(revive)?, opened)
+                match answer {
+                    Ok(answer) => (answer, opened),
+                    // The user's own rights may be enough, and they give the right error if the process has ended.
+                    Err(Refusal::OutOfScope) => self.serve(given)?,
+                    Err(Refusal::Failed { errno, text }) => {
+                        return Err(errno.map_or(io::Error::other(text), io::Error::from_raw_os_error));
+                    }
+                }
             }
         };
         Ok((rmp_serde::from_slice(&answer).map_err(io::Error::other)?, opened))

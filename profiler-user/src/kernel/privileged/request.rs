@@ -3,7 +3,7 @@
 use crate::kernel::{
     bpf::{self, MultiLink, MultiSupport, ObjectName},
     perf::{self, PerfEvent},
-    uprobe,
+    tasks, uprobe,
 };
 use rustix::{
     fs::{Mode, OFlags},
@@ -107,6 +107,11 @@ pub enum ProcEntry {
 }
 
 impl ProcEntry {
+    /// Whether the entry tells no more than `ps` does.
+    pub(super) fn is_public(&self) -> bool {
+        matches!(self, Self::Name | Self::Stat | Self::Status)
+    }
+
     fn open(&self, tid: u32) -> io::Result<OwnedFd> {
         let (name, access) = match self {
             Self::Name => ("comm", OFlags::RDONLY),
@@ -147,14 +152,6 @@ fn open_tracepoint_id(system: Option<&str>, name: &str) -> io::Result<fs::File> 
             .path()
             .join("id"),
     )
-}
-
-fn list_tasks(of: Option<u32>) -> Vec<u32> {
-    let directory = of.map_or("/proc".to_owned(), |pid| format!("/proc/{pid}/task"));
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut ids: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    ids.sort_unstable();
-    ids
 }
 
 type Served = io::Result<(Vec<u8>, Vec<OwnedFd>)>;
@@ -199,7 +196,7 @@ impl Request {
             (Self::OpenProc { tid, entry }, []) => opened(entry.open(*tid)),
             (Self::OpenKernelSymbols, []) => opened(fs::File::open("/proc/kallsyms")),
             (Self::OpenTracepointId { system, name }, []) => opened(open_tracepoint_id(system.as_deref(), name)),
-            (Self::ListTasks { of }, []) => answer(list_tasks(*of), Vec::new()),
+            (Self::ListTasks { of }, []) => answer(of.map_or_else(tasks::processes, tasks::threads), Vec::new()),
             (Self::SetNiceness { tid, niceness }, []) => {
                 answer(setpriority_process(Pid::from_raw((*tid as i32).max(0)), *niceness)?, Vec::new())
             }

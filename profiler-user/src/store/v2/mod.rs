@@ -1,5 +1,6 @@
 //! Format 2.
 
+mod caches;
 mod run;
 
 use super::records::{Flow, Frame, HeapHistory, Period, SourceFile, id, index, stored_enum};
@@ -83,6 +84,7 @@ impl ReadProfile {
             margin: self.margin,
             ranked: self.ranked,
             folds_margin: false,
+            is_from_elsewhere: false,
             focus: self.focus.into(),
             modules: self.modules.into_iter().map(Into::into).collect(),
             functions: self.functions.into_iter().collect(),

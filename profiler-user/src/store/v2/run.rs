@@ -1,5 +1,6 @@
 //! One run, with its samples and its timeline by column.
 
+use super::caches::CacheTotals;
 use crate::{
     profile::{self as model, Key, TimeRow},
     store::records::{Cut, id, index, stored_enum},
@@ -19,6 +20,18 @@ pub struct Run {
     sums_threads: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     older_frees: Option<u64>,
+    #[serde(default)]
+    shareable_title: Option<String>,
+    #[serde(default)]
+    command_elapsed_ns: Option<u64>,
+    #[serde(default)]
+    has_survivors: bool,
+    #[serde(default)]
+    is_incomplete: bool,
+    #[serde(default)]
+    missing_capabilities: Option<String>,
+    #[serde(default)]
+    caches: Option<CacheTotals>,
     warnings: Vec<String>,
     metrics: Vec<usize>,
     samples: Samples,
@@ -70,6 +83,12 @@ impl From<&model::Run> for Run {
             has_callers: run.has_callers,
             sums_threads: run.sums_threads,
             older_frees: run.older_frees,
+            shareable_title: run.shareable_title.clone(),
+            command_elapsed_ns: run.command_elapsed.map(|elapsed| elapsed.as_nanos() as u64),
+            has_survivors: run.has_survivors,
+            is_incomplete: run.is_incomplete,
+            missing_capabilities: run.missing_capabilities.clone(),
+            caches: run.caches.clone().map(Into::into),
             warnings: run.warnings.clone(),
             metrics: run.metrics.clone(),
             samples: (&run.samples).into(),
@@ -90,6 +109,12 @@ impl Run {
             has_callers: self.has_callers,
             sums_threads: self.sums_threads,
             older_frees: self.older_frees,
+            shareable_title: self.shareable_title,
+            command_elapsed: self.command_elapsed_ns.map(Duration::from_nanos),
+            has_survivors: self.has_survivors,
+            is_incomplete: self.is_incomplete,
+            missing_capabilities: self.missing_capabilities,
+            caches: self.caches.map(Into::into),
             warnings: self.warnings,
             metrics: self.metrics,
             samples: self.samples.into_model().ok_or("a sample is incomplete")?,

@@ -3,7 +3,7 @@
 use super::{DebugInfo, Sweep, UnitRef};
 use crate::profile::path;
 use bstr::BString;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{ops::Range, sync::Arc};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,6 +55,22 @@ impl DebugInfo<'_> {
             previous = (!next.end_sequence()).then_some(next);
         }
         Ok(())
+    }
+
+    /// The spelling of every file that a line table names. It stops early once `is_wanted` turns false.
+    pub fn source_files(&self, is_wanted: impl Fn() -> bool) -> FxHashSet<BString> {
+        let mut spellings = FxHashSet::default();
+        for &start in self.unit_starts(false).iter().take_while(|_| is_wanted()) {
+            let Ok(unit) = self.unit_at(gimli::DebugInfoOffset(start)) else {
+                continue;
+            };
+            let count = unit.line_program.as_ref().map_or(0, |program| program.header().file_names().len() as u64);
+            // Files count from 0 in DWARF 5, and from 1 before it.
+            let names = (0..=count).filter_map(|index| file_name(unit.unit_ref(&self.dwarf), index));
+            spellings.extend(names.map(|name| name.spelling));
+        }
+        self.elf.release_pages();
+        spellings
     }
 
     pub fn rows_at(&self, unit: UnitRef, addresses: &[u64]) -> Vec<Option<Position>> {

@@ -11,7 +11,7 @@ pub use channel::Listener;
 pub use engine::{Engine, check_traceable};
 pub use pagemap::check_pagemap;
 
-use super::{Both, Drafts, Simulator, Sink, Totals, Window, file::Writer};
+use super::{Both, Drafts, Simulator, Sink, Window, file::Writer};
 use crate::{
     collect::{Collected, Collector, Next, Recorder},
     process::{Processes, live::ThisMachine},
@@ -35,7 +35,6 @@ const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 pub type Sinks = Window<Both<Simulator, Writer>>;
 
 pub struct Traced {
-    pub totals: Totals,
     /// What ended the trace early. The events before it are sound.
     pub failure: Option<anyhow::Error>,
 }
@@ -48,7 +47,8 @@ pub struct Tracer {
     drafts: Drafts,
     traced: Vec<(Channel, Process)>,
     buffer: Vec<u64>,
-    warnings: Vec<String>,
+    /// Each names a process that was traced in part or not at all.
+    untraced: Vec<String>,
     flushed: Instant,
 }
 
@@ -56,8 +56,16 @@ impl Tracer {
     /// For a command that [`Engine::wrap`] made for `listener`.
     pub fn new(listener: Listener, is_physical: bool, mut sinks: Sinks, drafts: Drafts) -> Self {
         sinks.close();
-        let (stream, (traced, buffer, warnings)) = (Stream::new(sinks), Default::default());
-        Self { listener, is_physical, stream, drafts, traced, buffer, warnings, flushed: Instant::now() }
+        Self {
+            listener,
+            is_physical,
+            stream: Stream::new(sinks),
+            drafts,
+            traced: Vec::new(),
+            buffer: Vec::new(),
+            untraced: Vec::new(),
+            flushed: Instant::now(),
+        }
     }
 
     fn accept(&mut self) {
@@ -71,7 +79,7 @@ impl Tracer {
                         Process::new(channel.pid, tracking, self.is_physical.then(|| Frames::of(channel.pid)));
                     self.traced.push((channel, process));
                 }
-                Err(error) => self.warnings.push(format!("a process was not traced: {error}; check `ulimit -a`")),
+                Err(error) => self.untraced.push(format!("a process was not traced: {error}; check `ulimit -a`")),
             }
         }
     }
@@ -83,7 +91,7 @@ impl Tracer {
                 Ok(true) => self.traced.push((channel, process)),
                 Ok(false) => process.end(&mut self.stream),
                 Err(error) => {
-                    self.warnings.push(format!("the rest of pid {} was not traced: {error}", channel.pid));
+                    self.untraced.push(format!("the rest of pid {} was not traced: {error}", channel.pid));
                     process.end(&mut self.stream);
                 }
             }
@@ -148,17 +156,26 @@ impl Collector for Tracer {
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<Traced>> {
         self.read_all(&mut recorder, true);
-        let Self { stream: Stream { mut sinks, failure, instructions, .. }, mut warnings, listener, .. } = self;
+        let Self { stream: Stream { mut sinks, failure, instructions, .. }, untraced, listener, .. } = self;
         drop(listener);
+        let mut warnings = Vec::new();
         if instructions == 0 {
             warnings
                 .push("the trace ended before the command's first instruction; Valgrind may say why above".to_owned());
         }
         let failure = failure.or(sinks.finish().err());
         warnings.extend(sinks.warning());
-        let (mut recording, totals) = sinks.sink.0.into_results();
+        let mut recording = sinks.sink.0.into_recording();
         let run = &mut recording.profile.runs[0];
-        *run = Run { samples: std::mem::take(&mut run.samples), ..recorder.builder.run().clone() };
-        Ok(Collected { recording, warnings, extra: Traced { totals, failure }, teardown: Box::new(()) })
+        *run = Run {
+            samples: std::mem::take(&mut run.samples),
+            caches: run.caches.take(),
+            ..recorder.builder.run().clone()
+        };
+        for reason in untraced {
+            run.mark_incomplete(reason);
+        }
+        run.is_incomplete |= failure.is_some();
+        Ok(Collected { recording, warnings, extra: Traced { failure }, teardown: Box::new(()) })
     }
 }

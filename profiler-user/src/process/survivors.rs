@@ -1,0 +1,217 @@
+//! The processes that outlive a command, as a daemon does.
+//!
+//! lineheat is a child subreaper while it runs a command, so every orphan of that command becomes lineheat's child.
+//! That is the one way to find them which needs no rights and works under every collector.
+
+use crate::kernel::tasks::{self, Stat};
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::{
+    io::Errno,
+    process::{WaitId, WaitIdOptions, getpid, set_child_subreaper, waitid},
+};
+use std::{collections::VecDeque, mem::MaybeUninit, time::Duration};
+
+pub const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+/// Survivors are idle once they have been busy for under `IDLE_PERCENT` of this long. All times are in nanoseconds.
+const IDLE_WINDOW: u64 = 500_000_000;
+const IDLE_PERCENT: u64 = 5;
+/// The time between two looks counts as work from this share on. An idle server's timers stay below it.
+const WORKING_PERCENT: u64 = 10;
+
+pub struct Survivor {
+    pub pid: u32,
+    pub name: String,
+}
+
+impl Survivor {
+    /// Such as `nginx (pid 12) with 4 more processes`. There must be a survivor.
+    pub fn list(survivors: &[Self]) -> String {
+        let first = format!("{} (pid {})", survivors[0].name, survivors[0].pid);
+        match survivors.len() - 1 {
+            0 => first,
+            1 => format!("{first} with one more process"),
+            more => format!("{first} with {more} more processes"),
+        }
+    }
+}
+
+pub struct Subreaper {
+    /// The children that lineheat had before the command: the helper, and any that a shell left to it.
+    earlier_children: FxHashSet<u32>,
+}
+
+impl Subreaper {
+    /// Call it before the command is forked.
+    pub fn start() -> Self {
+        let _ = set_child_subreaper(Some(getpid()));
+        let own_children = children_by_parent().remove(&std::process::id()).unwrap_or_default();
+        Self { earlier_children: own_children.into_iter().map(|(pid, _)| pid).collect() }
+    }
+
+    /// The command and its descendants, as far as they are alive. Parents come first.
+    pub fn family(&self) -> Vec<Survivor> {
+        let mut children = children_by_parent();
+        let mut pending = VecDeque::from(children.remove(&std::process::id()).unwrap_or_default());
+        pending.retain(|(pid, _)| !self.earlier_children.contains(pid));
+        let mut family = Vec::new();
+        while let Some((pid, stat)) = pending.pop_front() {
+            pending.extend(children.remove(&pid).unwrap_or_default());
+            // A process whose main thread has exited looks dead while its other threads run.
+            if !stat.is_dead() || tasks::threads(pid).len() > 1 {
+                family.push(Survivor { pid, name: stat.name });
+            }
+        }
+        family
+    }
+}
+
+fn children_by_parent() -> FxHashMap<u32, Vec<(u32, Stat)>> {
+    let mut children = FxHashMap::<u32, Vec<_>>::default();
+    let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let has_children = !matches!(waitid(WaitId::All, without_reaping), Err(Errno::CHILD));
+    if has_children && tasks::has_own_proc() {
+        for pid in tasks::processes() {
+            if let Some(stat) = Stat::of(pid) {
+                children.entry(stat.parent).or_default().push((pid, stat));
+            }
+        }
+    }
+    children
+}
+
+/// Watches the survivors from the command's end until they have exited or are idle.
+pub struct SurvivorWatch {
+    pub survivors: Vec<Survivor>,
+    /// Each survivor's CPU time at the last look.
+    cpu_times: FxHashMap<u32, u64>,
+    /// Whether some thread was running, runnable or waiting for a disk at the last look.
+    was_active: bool,
+    pub activity: Activity,
+}
+
+impl SurvivorWatch {
+    pub fn start(survivors: Vec<Survivor>, now: u64) -> Self {
+        Self {
+            cpu_times: cpu_times(&survivors),
+            was_active: is_any_active(&survivors),
+            survivors,
+            activity: Activity::since(now),
+        }
+    }
+
+    /// Takes in the survivors that are left. Returns whether the recording should go on.
+    pub fn look(&mut self, survivors: Vec<Survivor>, now: u64) -> bool {
+        let new_cpu_times = cpu_times(&survivors);
+        let cpu_used = |(pid, time): (&u32, &u64)| time.saturating_sub(self.cpu_times.get(pid).copied().unwrap_or(0));
+        let is_active = is_any_active(&survivors);
+        // CPU time misses waits for a CPU or a disk, and processes that have exited since the last look.
+        let was_busy_throughout = self.was_active && (is_active || survivors.is_empty());
+        let busy = if was_busy_throughout { u64::MAX } else { new_cpu_times.iter().map(cpu_used).sum() };
+        self.activity.add(now, busy);
+        self.cpu_times = new_cpu_times;
+        self.was_active = is_active;
+        self.survivors = survivors;
+        !self.survivors.is_empty() && !self.activity.is_idle()
+    }
+}
+
+fn is_any_active(survivors: &[Survivor]) -> bool {
+    let mut threads = survivors.iter().flat_map(|survivor| tasks::threads(survivor.pid));
+    threads.any(|tid| Stat::of(tid).is_some_and(|stat| stat.is_active()))
+}
+
+fn cpu_times(survivors: &[Survivor]) -> FxHashMap<u32, u64> {
+    survivors.iter().filter_map(|survivor| Some((survivor.pid, cpu_time(survivor.pid)?))).collect()
+}
+
+/// The CPU time of all threads of a process. `/proc` has it only in steps of 10 ms.
+fn cpu_time(pid: u32) -> Option<u64> {
+    let mut clock = 0;
+    let mut time = MaybeUninit::<libc::timespec>::uninit();
+    // SAFETY: each call writes one value to the place that it is given, and `time` is read only after it was written.
+    let time = unsafe {
+        if libc::clock_getcpuclockid(pid as i32, &mut clock) != 0 || libc::clock_gettime(clock, time.as_mut_ptr()) != 0
+        {
+            return None;
+        }
+        time.assume_init()
+    };
+    Some(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+/// The time between two looks.
+struct Interval {
+    start: u64,
+    busy: u64,
+}
+
+/// How busy the survivors have been lately.
+pub struct Activity {
+    /// The fewest latest intervals that cover `IDLE_WINDOW`.
+    recent: VecDeque<Interval>,
+    pub last_look: u64,
+    /// When the survivors last did real work. The time after it is no part of the run.
+    pub end_of_work: u64,
+}
+
+impl Activity {
+    fn since(command_end: u64) -> Self {
+        Self { recent: VecDeque::new(), last_look: command_end, end_of_work: command_end }
+    }
+
+    /// Adds the interval that ends `now`, of which the survivors were `busy` for so long.
+    fn add(&mut self, now: u64, busy: u64) {
+        let length = now - self.last_look;
+        let busy = busy.min(length);
+        self.recent.push_back(Interval { start: self.last_look, busy });
+        self.last_look = now;
+        while self.recent.get(1).is_some_and(|second| now - second.start >= IDLE_WINDOW) {
+            self.recent.pop_front();
+        }
+        if busy * 100 >= length * WORKING_PERCENT {
+            self.end_of_work = now;
+        }
+        // Light work, which no single interval shows, still kept the earlier windows from being idle.
+        self.end_of_work = self.end_of_work.max(self.recent[0].start);
+    }
+
+    fn is_idle(&self) -> bool {
+        let window = self.recent.front().map_or(0, |first| self.last_look - first.start);
+        let busy: u64 = self.recent.iter().map(|interval| interval.busy).sum();
+        window >= IDLE_WINDOW && busy * 100 < window * IDLE_PERCENT
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Activity;
+
+    const MS: u64 = 1_000_000;
+
+    /// Looks every 20 ms, with the busy microseconds that `busy_us` gives for each look. Returns the millisecond at
+    /// which the survivors count as idle, and the one at which their work ended.
+    fn idle_and_end_of_work(busy_us: impl Fn(u64) -> u64) -> Option<(u64, u64)> {
+        let mut activity = Activity::since(0);
+        for now in (20..10_000).step_by(20) {
+            activity.add(now * MS, busy_us(now) * 1000);
+            if activity.is_idle() {
+                return Some((now, activity.end_of_work / MS));
+            }
+        }
+        None
+    }
+
+    #[test]
+    fn idle_time_is_no_part_of_the_run() {
+        assert_eq!(idle_and_end_of_work(|_| 0), Some((500, 0)));
+        assert_eq!(idle_and_end_of_work(|now| if now % 100 == 0 { 300 } else { 0 }), Some((500, 0)));
+        assert_eq!(idle_and_end_of_work(|now| if now <= 300 { 20_000 } else { 0 }), Some((780, 300)));
+    }
+
+    #[test]
+    fn a_pause_or_light_work_is_not_idleness() {
+        let pauses = |now| if (300..600).contains(&now) || now > 1000 { 0 } else { 20_000 };
+        assert_eq!(idle_and_end_of_work(pauses), Some((1480, 1000)));
+        assert_eq!(idle_and_end_of_work(|_| 1_500), None);
+    }
+}

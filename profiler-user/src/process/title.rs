@@ -1,0 +1,67 @@
+//! Command lines for outputs that are made to be passed on. Any argument can be a password, so only those that
+//! name files are kept.
+
+use super::find_program;
+use std::path::Path;
+
+/// Stands for one or more words that are left out.
+const ELLIPSIS: &str = "…";
+/// The shell's operators after which a program is named.
+const SEPARATORS: [&str; 5] = ["|", "||", "&&", ";", "&"];
+const REDIRECTIONS: [&str; 4] = ["<", ">", ">>", "2>"];
+
+/// The programs and the files in a command `line` that runs in `directory`.
+pub fn shareable(line: &str, directory: &Path) -> String {
+    let words = shell_words::split(line).unwrap_or_else(|_| line.split_whitespace().map(str::to_owned).collect());
+    let mut shown: Vec<String> = Vec::new();
+    let mut expects_program = true;
+    for (index, word) in words.iter().enumerate() {
+        // The first program may be gone by now, or be on another machine.
+        let is_program = expects_program && ((index == 0 && is_plain(word)) || find_program(word.as_ref()).is_ok());
+        let is_operator = SEPARATORS.contains(&word.as_str()) || REDIRECTIONS.contains(&word.as_str());
+        if is_operator {
+            shown.push(word.clone());
+        } else if is_program || names_file(word, directory) {
+            shown.push(shell_words::quote(word).into_owned());
+        } else if shown.last().is_none_or(|last| last != ELLIPSIS) {
+            shown.push(ELLIPSIS.to_owned());
+        }
+        let is_assignment = expects_program && !is_program && word.contains('=');
+        expects_program = is_assignment || SEPARATORS.contains(&word.as_str());
+    }
+    shown.join(" ")
+}
+
+fn is_plain(word: &str) -> bool {
+    word.chars().all(|character| character.is_alphanumeric() || "/._+-".contains(character))
+}
+
+/// Whether the word is a path that exists, or a flag such as `--input=PATH`.
+fn names_file(word: &str, directory: &Path) -> bool {
+    let value = word.split_once('=').filter(|(flag, _)| flag.starts_with('-')).map(|(_, value)| value);
+    [Some(word), value].into_iter().flatten().any(|path| !path.is_empty() && directory.join(path).exists())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    #[test]
+    fn only_programs_and_files_are_kept() {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("in put.txt"), "").unwrap();
+        for (line, expected) in [
+            ("./app", "./app"),
+            ("./app --password=hunter2 -p hunter2 'in put.txt'", "./app … 'in put.txt'"),
+            ("./app '--input=in put.txt' --key= postgres://me:hunter2@db", "./app '--input=in put.txt' …"),
+            ("KEY=hunter2 OTHER=$(cat hunter2) sh", "…"),
+            ("KEY=hunter2 sh 'in put.txt'", "… sh 'in put.txt'"),
+            ("echo hunter2 | sh -s sh > out", "echo … | sh … > …"),
+            ("./app '|' hunter2", "./app | …"),
+            ("./app<<<hunter2", "…"),
+            ("./app 'hunter2", "./app …"),
+        ] {
+            assert_eq!(super::shareable(line, directory.path()), expected);
+        }
+    }
+}
