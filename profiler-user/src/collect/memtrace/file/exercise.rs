@@ -23,7 +23,7 @@ pub fn exercise(data: &[u8]) -> bool {
     let as_contents = decode::header(&mut contents).and_then(|header| {
         let mut sinks = sinks(&header);
         let decoded = Decoder::default().block(&mut contents, &mut sinks);
-        assert_eq!(sinks.sink.0.into_recording().0.profile.validate(), Ok(()));
+        assert_eq!(sinks.sink.0.into_recording().profile.validate(), Ok(()));
         decoded
     });
     as_file.or(as_contents).is_ok()
