@@ -54,6 +54,11 @@ fn only_what_cargo_runs_is_profiled() {
         assert!(names.all(|name| !["cargo", "rustc", "lineheat"].contains(&name)), "{threads}");
     }
     assert_eq!(sandbox.read("it's/Cargo.toml"), manifest);
+    sandbox.sh("cd it*; test ! -e lineheat.data; test -s target/lineheat/lineheat.data.old; cd src; lineheat diff");
+    let elsewhere = "cd it*; CARGO_TARGET_DIR=../elsewhere cargo lineheat run --release -- --password=hunter2";
+    sandbox.sh(elsewhere).says("More: lineheat annotate -p");
+    sandbox.sh("test -s elsewhere/lineheat/lineheat.data; cd it*; lineheat report").prints("--password=hunter2");
+    sandbox.sh("cd it*; lineheat report --format markdown").prints("`cargo lineheat run …`");
     sandbox.sh("cd it*; unset CARGO_TARGET_DIR; lineheat record -- cargo run --release").says("`cargo lineheat run`");
 }
 

@@ -15,7 +15,7 @@ fn first_line(screen: &Outcome) -> (f64, &str) {
         let (share, rest) = str::trim_start(row).split_once("% ").filter(|(share, _)| share.contains('.'))?;
         Some((share.parse().ok()?, rest.split_whitespace().nth(2).filter(|place| place.contains(':'))?))
     };
-    screen.stdout.lines().find_map(entry).unwrap_or_else(|| panic!("no line in {screen}"))
+    screen.stderr.lines().find_map(entry).unwrap_or_else(|| panic!("no line in {screen}"))
 }
 
 /// The line of `file` that is marked `// slow`.

@@ -20,7 +20,7 @@ fn project(library: &str) -> Sandbox {
 #[test]
 fn vendored_code_is_not_own_and_paths_open_from_here() {
     let screen = project("third_party/z/z.c").sh("cd app/build; lineheat record -- ./p");
-    assert_eq!(first_line(screen.prints("↳ in spin")).1, "../src/main.c:3", "{screen}");
+    assert_eq!(first_line(screen.says("↳ in spin")).1, "../src/main.c:3", "{screen}");
     assert!(!screen.stderr.contains("taken for"), "{screen}");
 }
 

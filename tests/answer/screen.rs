@@ -11,9 +11,13 @@ fn assert_answers(program: &str, build: &str, words: &[&str]) -> (Sandbox, Outco
     let screen = sandbox.sh(&format!("COLUMNS=100 {AHEAD} lineheat record -c './p > /dev/null'"));
     assert_eq!(first_line(&screen).1, slow_line(&sandbox, program), "{screen}");
     // Other notes depend on the machine's speed and load.
-    assert!(!["warning", "debuginfo", "source", "yours"].iter().any(|word| screen.stderr.contains(word)), "{screen}");
-    words.iter().for_each(|words| _ = screen.prints(words));
-    assert_fits(&screen.stdout, (100, 40));
+    let notes = screen.stderr.split_once("lineheat: ").map_or("", |(_, notes)| notes);
+    assert!(!["warning", "debuginfo", "source", "yours"].iter().any(|word| notes.contains(word)), "{screen}");
+    for words in words {
+        screen.says(words);
+    }
+    assert_fits(&screen.stderr, (100, 40));
+    assert_eq!(screen.stdout, "");
     (sandbox, screen)
 }
 
@@ -51,7 +55,7 @@ fn a_lock_is_shown_with_its_holder() {
     let words = ["threads waited for a lock", "in std::mutex::lock"];
     let (sandbox, screen) = assert_answers("contended.cpp", "g++ -g -O2 contended.cpp -o p -pthread", &words);
     let [waits, releases] = ["// waits", "// releases"].map(|mark| sandbox.line_of("contended.cpp", mark));
-    screen.prints(&format!("contended.cpp:{waits} in work")).prints(&format!("held until contended.cpp:{releases}"));
+    screen.says(&format!("contended.cpp:{waits} in work")).says(&format!("held until contended.cpp:{releases}"));
 }
 
 #[test]
@@ -59,10 +63,10 @@ fn an_ordinary_user_gets_the_answer_and_hears_of_rights_only_where_they_matter()
     let sandbox = copies();
     let screen = sandbox.sh(&format!("{AHEAD} {AS_USER} lineheat record -- ./p"));
     assert_eq!(first_line(&screen).1, slow_line(&sandbox, "copies.cpp"), "{screen}");
-    assert!(!screen.stderr.contains("for BPF") || screen.stdout.contains("no known"), "{screen}");
+    assert!(!screen.stderr.contains("for BPF") || screen.stderr.contains("no known"), "{screen}");
     let screen =
         sandbox.sh(&format!("{AS_USER} lineheat record -- dd if=/dev/zero of=/dev/null bs=1M count=9000 status=none"));
-    screen.prints("the kernel, on no known line").says("plain perf events are used");
+    screen.says("the kernel, on no known line").says("plain perf events are used");
 }
 
 #[test]
@@ -87,13 +91,13 @@ fn the_last_two_profiles_are_kept_and_are_the_readers_default() {
         sandbox.run(&format!("lineheat {reader}")).refuses(1, "there is no lineheat.data here");
     }
     sandbox.sh(&format!("{AHEAD} lineheat record -- ./p 100; cp lineheat.data first"));
-    sandbox.run("lineheat diff").refuses(1, "there is no lineheat.data.old here; record a second time");
+    sandbox.run("lineheat diff").refuses(1, "can be compared with lineheat.data; record a second time");
     sandbox.sh("lineheat record -- ./p 400; cmp first lineheat.data.old; test -z \"$(find -name 'profile-*')\"");
     let diff = sandbox.run("lineheat diff --fail-above 10");
     assert_eq!(diff.prints("only sampling noise is known").says("may be chance").status, 3, "{diff}");
     sandbox.sh("lineheat report; lineheat view; test -s lineheat.data.html").prints("./p 400");
     let elsewhere = sandbox.sh("lineheat record --save other -o out -- ./p 100; cmp first lineheat.data.old; ls out");
-    elsewhere.prints("More: lineheat annotate other -p").prints("profile-");
+    elsewhere.says("More: lineheat annotate other -p").prints("profile-");
 }
 
 #[test]
@@ -102,22 +106,21 @@ fn runs_are_repeated_alike() {
     let command = "-c './p 50; cat >> inputs; ulimit -Sn >> limits'";
     let json =
         sandbox.profile(&format!("echo x > in; ulimit -Sn 500; lineheat record --repeat 3 $JSON {command} < in"));
-    json.outcome.prints("(mean of 3 runs, ");
+    json.outcome.says("(mean of 3 runs, ");
     assert_eq!(json.value["runs"].as_array().unwrap().len(), 3);
     assert_eq!([sandbox.read("inputs"), sandbox.read("limits")], ["x\n".repeat(3), "500\n".repeat(3)]);
     sandbox.run("lineheat record --repeat 2 -T 1 -- ./p").refuses(2, "--repeat needs a command that runs to its end");
 }
 
 #[test]
-fn a_run_that_fails_among_several_leaves_the_profiles_whole() {
+fn a_run_that_fails_among_several_leaves_the_good_ones_in_the_profile() {
     let sandbox = plain();
-    sandbox.sh("lineheat record -- ./p 20; lineheat record -- ./p 20; md5sum lineheat.data* > sums");
-    sandbox
-        .run("lineheat record --repeat 3 -c 'test -e once && exit 7; touch once'")
-        .refuses(7, "exited with 7 in run 2 of 3");
-    sandbox.run("lineheat record -- ./missing").refuses(127, "no such file");
-    sandbox.sh("md5sum -c sums");
-    assert_eq!(sandbox.run("lineheat record -c './p 20; exit 4'").prints("failed with status 4 after").status, 4);
+    let outcome =
+        sandbox.run("lineheat record --repeat 4 -c './p 20; echo >> runs; test $(wc -l < runs) != 3 || exit 7'");
+    assert_eq!(outcome.says("exited with 7 in run 3 of 4").says("(mean of 2 runs").status, 7);
+    let runs = sandbox.profile("lineheat annotate -p $JSON").value["runs"].clone();
+    assert_eq!(Vec::from_iter(runs.as_array().unwrap().iter().map(|run| &run["status"])), [0, 0]);
+    assert_eq!(sandbox.run("lineheat record -c './p 20; exit 4'").says("failed with status 4 after").status, 4);
 }
 
 #[test]
@@ -125,7 +128,7 @@ fn a_running_process_is_recorded_until_the_timeout() {
     let sandbox = plain();
     let target = sandbox.start("./p 20000");
     let screen = sandbox.sh(&format!("lineheat record -x {} -T 0.5", target.pid()));
-    assert!(first_line(screen.prints("was recorded for")).1.starts_with("a.c:"), "{screen}");
+    assert!(first_line(screen.says("was recorded for")).1.starts_with("a.c:"), "{screen}");
 }
 
 #[test]
@@ -133,5 +136,5 @@ fn a_wait_for_a_cpu_is_not_blamed_on_its_line() {
     let sandbox = plain();
     let _rivals = [(); 4].map(|()| sandbox.start("taskset -c 0 ./p 20000"));
     let screen = sandbox.sh("lineheat record -- taskset -c 0 ./p 200");
-    screen.prints("% waiting for a CPU").says("the first entry mostly waited for a CPU");
+    screen.says("% waiting for a CPU").says("the first entry mostly waited for a CPU");
 }

@@ -78,3 +78,10 @@ fn a_bomb_is_refused() {
     sandbox.sh("head -c 30M /dev/zero | gzip -1 > one; cat one one one one one one one one one > bomb");
     sandbox.run("lineheat report bomb").refuses(1, "more than the limit of 256 MiB");
 }
+
+#[test]
+fn merge_saves_the_sources_of_a_file_whose_binary_is_gone() {
+    let sandbox = callers();
+    sandbox.sh("lineheat --save saved -- ./callers split; lineheat export saved --format pprof -o theirs; rm callers");
+    sandbox.sh("lineheat merge theirs -o merged; rm callers.c; lineheat annotate merged -p").prints("leaf line");
+}

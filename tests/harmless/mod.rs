@@ -2,7 +2,12 @@
 
 mod alone;
 mod files;
+mod input;
 mod outputs;
+mod privacy;
+mod recordings;
+mod streams;
+mod survivors;
 mod terminal;
 
 use crate::support::Sandbox;

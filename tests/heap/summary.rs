@@ -17,7 +17,7 @@ fn after_an_attach_a_cache_is_still_live_and_only_a_leak_grows() {
     sandbox.sh("touch stop");
     target.finish().succeeded();
     let reopened = sandbox.sh("lineheat annotate saved --summary");
-    for text in [&json.outcome.stdout, &reopened.stdout] {
+    for text in [&json.outcome.stderr, &reopened.stdout] {
         assert!(table(text, "still live (leaked_bytes)").contains("// cached"), "{text}");
         let growing = table(text, "Lines that keep growing");
         assert!(growing.contains("// kept") && !growing.contains("// cached"), "{text}");
@@ -40,7 +40,7 @@ fn wrappers_are_seen_through_by_the_skip_that_is_offered() {
          }\nEND
          cc -g w.c -o app");
     let run = sandbox.sh("lineheat heap --save saved -- ./app");
-    let callers = table(&run.stdout, "Callers by allocated_bytes");
+    let callers = table(&run.stderr, "Callers by allocated_bytes");
     assert!(callers.contains("900 B  w.c:4"), "{run}");
     let offer = callers.lines().last().unwrap().split(" charges").next().unwrap();
     let charged = |command: &str| {

@@ -192,3 +192,29 @@ fn later_slices_have_the_frames_that_llvm_gives() {
     let json = sandbox.profile("lineheat annotate kept/$(ls kept | sed -n 3p) $JSON");
     assert_agreement(&sandbox, &json, "python3.11");
 }
+
+#[test]
+fn only_the_user_who_started_it_and_root_are_answered() {
+    let sandbox = plain();
+    let target = sandbox.start(&format!("{AS_USER} ./p 1000000")).once_it_prints("running");
+    let stranger = "setpriv --reuid=1234 --regid=1234 --clear-groups";
+    for (starter, expected) in [("", ["200", "401", "401"]), (AS_USER, ["200", "200", "401"])] {
+        let (server, address) = serve(&sandbox, &format!("{starter} lineheat serve -x {}", target.pid()));
+        let socket = format!("/dev/tcp/{}", address.replace(':', "/"));
+        let ask = format!(r#"exec 3<> {socket}; printf "GET {PATH}?seconds=1 HTTP/1.0\r\n\r\n" >&3; head -c 12 <&3"#);
+        let statuses = ["", AS_USER, stranger].map(|user| sandbox.sh(&format!("{user} bash -c '{ask}'")).stdout);
+        assert_eq!(statuses, expected.map(|status| format!("HTTP/1.0 {status}")));
+        stop(server);
+    }
+}
+
+#[test]
+fn under_capabilities_the_samplers_descriptors_are_closed_to_its_own_user() {
+    let sandbox = plain();
+    let target = sandbox.start(&format!("{AS_USER} ./p 1000000")).once_it_prints("running");
+    let capabilities = "--inh-caps=+bpf,+perfmon --ambient-caps=+bpf,+perfmon";
+    let (server, _) = serve(&sandbox, &format!("{AS_USER} {capabilities} lineheat serve -x {}", target.pid()));
+    sandbox.sh(&format!("{AS_USER} ls /proc/{}/fd", target.pid()));
+    sandbox.run(&format!("{AS_USER} ls /proc/{}/fd", server.pid())).refuses(2, "Permission denied");
+    stop(server);
+}

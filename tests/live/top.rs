@@ -59,7 +59,10 @@ fn keys_choose_the_metric_open_the_source_pause_and_save() {
     terminal.press("m").shows(" page-faults in ").press("m").shows("timer.profile in");
     sandbox.sh("sleep 1.2");
     assert_eq!(terminal.screen(), screen);
-    terminal.press("s").shows("Saved as lineheat.data");
+    sandbox.sh("lineheat record -- ./p 20; cp lineheat.data earlier");
+    // The last key shows when the others have been handled.
+    terminal.press("s s s s m").shows(" page-faults in ").press("m s").shows("Saved as lineheat.data");
+    sandbox.sh("cmp earlier lineheat.data.old.2; test ! -e lineheat.data.old.3");
     sandbox.sh("lineheat report --top 1").prints(&hot_place(&sandbox)).prints("hot line");
     sandbox.sh("tmux -S socket resize-window -x 12 -y 3; tmux -S socket send-keys Down Enter PageDown Enter p; tmux -S socket resize-window -x 110 -y 20");
     terminal.shows("q quit").press("q").shows("status 0").shows("restored");

@@ -12,7 +12,7 @@ fn a_matrix_misses_once_a_line_by_rows_and_always_by_columns() {
     assert_eq!(counts("// by rows"), [1 << 20, 0, 1 << 16], "{json}");
     assert_eq!(counts("// by columns"), [1 << 20, 0, 1 << 20], "{json}");
     assert_eq!(json.value["collector"], "trace");
-    assert!(json.outcome.prints("L1D        32K,8").stdout.starts_with("Starting data collector.\n"), "{json}");
+    json.outcome.says("L1D        32K,8");
     sandbox.sh("lineheat annotate saved -p -w 0").prints("0065536             sum += matrix[row][column]; // by rows");
 }
 

@@ -17,7 +17,9 @@ fn a_replay_equals_the_live_run() {
         for field in ["collector", "metrics", "lines", "unresolved"] {
             assert!(live.value[field] == replayed.value[field], "{live}\n{replayed}");
         }
-        live.outcome.prints(&replayed.outcome.stdout).says("accesses.c may be stale");
+        let table = replayed.outcome.stdout.split("Consumed").next().unwrap();
+        assert!(table.contains("L1D"), "{replayed}");
+        live.outcome.says(table).says("accesses.c may be stale");
         sandbox.sh("lineheat dump live | cmp - replayed.csv");
         let larger = sandbox.profile("lineheat cachesim trace $JSON --l1d 64K,8");
         assert!(total(&larger, "l1d_misses") < total(&live, "l1d_misses"), "{larger}");
@@ -31,7 +33,7 @@ fn misses_are_the_fills_and_write_backs_of_the_last_level() {
     let rows = dump(&sandbox, "misses");
     let (write_backs, fills): (Vec<&Row>, Vec<&Row>) = rows.iter().partition(|row| row.is_write);
     assert_eq!(fills.len() as u64, total(&json, "ll_misses"));
-    let last_level = json.outcome.stdout.lines().find(|line| line.starts_with("  LL ")).unwrap().replace(',', "");
+    let last_level = json.outcome.stderr.lines().find(|line| line.starts_with("  LL ")).unwrap().replace(',', "");
     assert!(!write_backs.is_empty() && last_level.ends_with(&format!(" {}", write_backs.len())), "{json}");
     assert!(rows.is_sorted_by_key(|row| row.icount) && rows.iter().all(|row| (row.size, row.vaddr % 64) == (64, 0)));
     let filled: HashSet<_> = fills.iter().map(|row| (row.vaddr, row.paddr.unwrap())).collect();
@@ -45,7 +47,7 @@ fn a_window_holds_exactly_its_instructions() {
     let sandbox = Sandbox::with(&[]);
     let window = "--skip 20001 --limit 30002";
     sandbox.sh(&format!("{MEMTRACE} --trace whole -- true"));
-    sandbox.sh(&format!("{MEMTRACE} --trace part {window} -- true")).prints("Traced 30,002 instructions");
+    sandbox.sh(&format!("{MEMTRACE} --trace part {window} -- true")).says("Traced 30,002 instructions");
     sandbox.sh(&format!("lineheat cachesim whole {window}")).prints("Traced 30,002 instructions");
     let both = sandbox.sh(&format!("lineheat cachesim whole {window} --skip nothing"));
     both.prints("Traced 30,002 instructions").says("--skip nothing matches no function");

@@ -20,11 +20,11 @@ fn frames_are_those_that_the_program_sees_as_its_pages_move() {
 #[test]
 fn under_sudo_only_pagemap_is_opened_as_root() {
     let sandbox = Sandbox::with(&[]);
-    let command = "--physical --trace trace --misses misses -c 'id -u; true'";
+    let command = "--physical --trace trace --misses misses -o . -c 'id -u; true'";
     let outcome = sandbox.sh(&format!("SUDO_UID={USER} SUDO_GID={USER} {MEMTRACE} {command}"));
-    outcome.prints(&format!("\n{USER}\n")).prints("; 0 have no physical address");
+    outcome.prints(&format!("{USER}\n")).says("; 0 have no physical address");
     assert_translated(&sandbox);
-    assert_eq!(sandbox.sh("find tools trace misses profile-* -uid 0 -o -gid 0").stdout, "");
+    assert_eq!(sandbox.sh("find tools trace misses lineheat.data profile-* -uid 0 -o -gid 0").stdout, "");
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn the_target_runs_on_after_a_timeout_a_limit_or_a_signal() {
         if flags == "--physical" {
             running.signal(Signal::INT);
         }
-        running.finish().succeeded().prints("Stopped data collector.\nTraced");
+        running.finish().succeeded().says("\nTraced");
         assert_runs_on(&sandbox);
         assert!(!sandbox.sh("lineheat cachesim trace").stderr.contains("cut short"));
     }

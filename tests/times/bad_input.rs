@@ -33,7 +33,7 @@ fn each_lack_comes_with_its_remedy() {
         sandbox.run(&format!("lineheat {command}")).refuses(status, text);
     }
     sandbox.run(&format!("{AS_USER} lineheat times -f nap -- ./p")).refuses(1, "use sudo");
-    sandbox.sh("lineheat times -f nap -- ./p x").says("nap never ran").prints("called 0 times");
+    sandbox.sh("lineheat times -f nap -- ./p x").says("nap never ran").says("called 0 times");
 }
 
 #[test]

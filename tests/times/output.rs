@@ -5,21 +5,21 @@ use super::{Timed, branches};
 #[test]
 fn the_listing_has_counts_times_and_successors() {
     let sandbox = branches("gcc");
-    let timed = Timed::run(&sandbox, "branches.c", "-f classify -- ./p 30");
+    let timed = Timed::run(&sandbox, "branches.c", "-f classify -o . -- ./p 30");
     let outcome = &timed.json.outcome;
-    assert!(outcome.stdout.starts_with("Starting data collector.\n"), "{outcome}");
+    assert_eq!(outcome.stdout, sandbox.sh("./p 30").stdout);
     let successors = format!("→ {} (40)  → {} (20)\n", timed.line("not third"), timed.line("third!"));
-    outcome.prints("average").prints("maximum").prints(&successors).prints("classify was called 60 times.");
-    assert!(!outcome.stdout.contains("tangle"), "{outcome}");
+    outcome.says("average").says("maximum").says(&successors).says("classify was called 60 times.");
+    assert!(!outcome.stderr.contains("tangle"), "{outcome}");
     sandbox.sh("cat profile-*/source/$PWD/branches.c").prints("0000240         score += i; // body\n");
-    sandbox.sh("rm branches.c; lineheat times -f classify -- ./p 30").prints("(no source)").prints(&successors);
+    sandbox.sh("rm branches.c; lineheat times -f classify -- ./p 30").says("(no source)").says(&successors);
 }
 
 #[test]
 fn the_graph_is_read_by_graphviz_whatever_the_source_holds() {
     let sandbox = branches("gcc");
     sandbox.sh(r#"sed -i 's|// body|// "\\" \&lt; \x1b[2J|' branches.c; gcc -g -pthread branches.c -o p"#);
-    let listing = sandbox.sh("lineheat times -f classify --dot flow.dot -- ./p 30").stdout;
+    let listing = sandbox.sh("lineheat times -f classify --dot flow.dot -- ./p 30").stderr;
     assert!(!listing.contains('\x1b') && !sandbox.read("flow.dot").contains('\x1b'));
     let drawn = sandbox.sh("dot -Tsvg flow.dot");
     drawn.prints(r"// &quot;\&quot; &amp;lt; \x1b[2J").prints(">240</text>");

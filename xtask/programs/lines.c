@@ -29,6 +29,8 @@ void wide(void) {
 int main(int argc, char **argv) {
     struct timespec start, end;
     long calls = argc > 1 ? atol(argv[1]) : 0;
+    puts("started");
+    fflush(stdout);
     clock_gettime(CLOCK_MONOTONIC, &start);
     for (long n = 0; n < calls; n++)
         step(n);

@@ -21,6 +21,7 @@ pub fn join(slices: impl IntoIterator<Item = Profile>) -> Option<Profile> {
         samples: Default::default(),
         timeline: Some(Timeline::default()),
         warnings,
+        is_incomplete: runs.iter().any(|run| run.is_incomplete),
         ..runs.first()?.clone()
     });
     let (mut builder, mut elapsed) = (Builder::new(profile), Duration::ZERO);

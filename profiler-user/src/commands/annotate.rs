@@ -1,6 +1,6 @@
 //! `lineheat annotate`.
 
-use super::options::{OutputOptions, parse_percent};
+use super::options::{OutputOptions, ProfileArgument, parse_percent};
 use crate::{
     render::{
         Report,
@@ -10,15 +10,13 @@ use crate::{
 };
 use anyhow::Result;
 use clap::Args;
-use std::path::PathBuf;
 
 const FILTERED_CONTEXT: u32 = 3;
 
 #[derive(Args)]
 pub struct Annotate {
-    /// A file that record or --save wrote, or one of perf or pprof
-    #[arg(default_value = saved::LATEST)]
-    profile: PathBuf,
+    #[command(flatten)]
+    profile: ProfileArgument,
 
     /// Show the instructions under each hit line, with their own counts
     #[arg(long, help_heading = "Output")]
@@ -38,6 +36,7 @@ pub struct Annotate {
 
 impl Annotate {
     pub fn run(&self, context: &Context) -> Result<u8> {
+        let profile = self.profile.path();
         let mut outputs = self.output.outputs()?;
         outputs.filter = Filter { threshold: self.threshold.unwrap_or(0.0), functions: self.function.clone() };
         if !outputs.filter.is_empty() && !self.output.has_context() {
@@ -46,18 +45,19 @@ impl Annotate {
         let [json, save] = outputs.files();
         overwriting::refuse(&[], &[json, save])?;
         // A profile that is saved over itself only gains, unless its sources are left out or it is another tool's.
-        let loses = outputs.no_sources || saved::is_foreign(&self.profile);
-        overwriting::refuse(&[("the profile", &self.profile)], &[json, (save.0, save.1.filter(|_| loses))])?;
-        let mut recording = saved::load(context, &self.profile, &outputs.reading)?;
+        let loses = outputs.no_sources || saved::is_foreign(&profile);
+        overwriting::refuse(&[("the profile", &profile)], &[json, (save.0, save.1.filter(|_| loses))])?;
+        let mut recording = saved::load(context, &profile, &outputs.reading)?;
         let mut answer = Answer::prepare(context, &outputs)?;
         answer.is_paged = true;
+        answer.is_reread = true;
         let view = answer.resolve(&mut recording)?;
         let report = Report::new(&recording.profile, &view);
         let remarks = match self.asm {
             true => instructions::remarks(&answer.symbolizer, &recording, &report.lines),
             false => Remarks::default(),
         };
-        answer.write(&report, remarks)?;
+        answer.write_with_status_lines(&report, remarks)?;
         Ok(0)
     }
 }

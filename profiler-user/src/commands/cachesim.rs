@@ -8,6 +8,7 @@ use crate::{
         file::{Reader, Writer},
     },
     console,
+    files::{self, marks},
     render::caches,
     session::{
         Context,
@@ -38,7 +39,8 @@ impl Cachesim {
             "{} holds only misses, which `lineheat dump` prints; replay a file that --trace wrote",
             self.trace.display()
         );
-        let answer = Answer::prepare(context, &outputs)?;
+        let mut answer = Answer::prepare(context, &outputs)?;
+        answer.is_reread = true;
         let mut drafts = Drafts::default();
         let mut window = self.options.window(self.options.simulator(&reader.header, geometry, &mut drafts)?);
         console::show_progress();
@@ -47,6 +49,8 @@ impl Cachesim {
         let warning = window.warning().inspect(|warning| log::warn!("{warning}"));
         let mut recording = window.sink.into_recording();
         recording.profile.runs[0].warnings.extend(warning);
+        recording.profile.is_from_elsewhere =
+            !files::open_regular(&self.trace).is_ok_and(|trace| marks::was_recorded_here(&trace));
         // As in the live run, a binary's age tells whether its sources have changed since.
         for (module, binary) in recording.profile.modules.iter().zip(recording.binaries.iter_mut()) {
             binary.elf = answer.symbolizer.finder.executable(module, binary, false);
@@ -55,7 +59,7 @@ impl Cachesim {
             Some(totals) => console::print(|out| caches::write(out, context.screen, totals)),
             None => Ok(()),
         };
-        answer.give(recording).and(printed).map(|()| 0)
+        answer.give_with_status_lines(recording).and(printed).map(|()| 0)
     }
 }
 

@@ -7,12 +7,15 @@ use super::{
 };
 use crate::{
     console::{self, Held},
-    process::Target,
-    session::{Context, answer::Answer, cargo, live::Schedule, overwriting},
+    process::{Target, title},
+    session::{Context, answer::Answer, cargo, history, live::Schedule, overwriting},
 };
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::Args;
-use std::{ffi::OsString, path::PathBuf};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 #[derive(Args)]
 #[command(override_usage = "cargo lineheat [OPTIONS] (run | test | bench) [CARGO'S ARGUMENTS]")]
@@ -37,8 +40,16 @@ pub struct Cargo {
 impl Cargo {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let held = Held::start();
-        let (call, mut outputs) = (cargo::Call::new(&self.words)?, record::outputs(&self.output)?);
-        outputs.reading.project = Some(call.workspace()?);
+        let call = cargo::Call::new(&self.words)?;
+        let mut outputs = record::outputs(&self.output)?;
+        let workspace = call.workspace()?;
+        if outputs.keeps_history {
+            let latest = history::prepare_for_cargo(&workspace.workspace_root, &workspace.target_directory);
+            outputs.save = Some(latest.with_context(|| {
+                format!("cannot write in {}; save elsewhere with --save FILE", workspace.target_directory.display())
+            })?);
+        }
+        outputs.reading.project = Some(workspace.workspace_root);
         let settings = self.sampling.with_wall_time().settings(context, &outputs.reading, true)?;
         overwriting::refuse(&[], &outputs.files())?;
         let answer = Answer::prepare(context, &outputs)?;
@@ -47,9 +58,12 @@ impl Cargo {
             console::note("this is a debug build, whose time goes elsewhere than an optimised one's; add --release");
         }
         // It is not `cargo run` that was profiled.
-        let title =
-            format!("cargo lineheat {}", shell_words::join(self.words.iter().map(|word| word.to_string_lossy())));
-        let schedule = Schedule { title, ..self.timing.schedule(Target::Command(built.command.clone())) };
+        let line = shell_words::join(self.words.iter().map(|word| word.to_string_lossy()));
+        let schedule = Schedule {
+            title: format!("cargo lineheat {line}"),
+            shareable_title: format!("cargo lineheat {}", title::shareable(&line, Path::new("."))),
+            ..self.timing.schedule(Target::Command(built.command.clone()))
+        };
         overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
         self.options.record(context, answer, (&settings, &outputs), schedule, &held)
     }

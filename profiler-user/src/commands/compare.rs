@@ -14,7 +14,7 @@ use crate::{
     process::{Command, Target},
     session::{
         Context, OutputFile,
-        live::Schedule,
+        live::{Mode, Schedule},
         overwriting,
         resolve::{Reading, Wanted, charge},
         series::{self, Runner, Series},
@@ -65,7 +65,7 @@ impl Compare {
         while run < runs {
             run += 1;
             for ((series, schedule), side) in sides.iter_mut().zip(&schedules).zip(SIDES) {
-                let recording = runner.run(schedule)?;
+                let recording = runner.run_again(schedule)?;
                 ensure!(!context.signals.was_signalled(), "stopped in run {run} of {runs}, so nothing was compared");
                 if let Some((ending, _)) = series::failure(&recording) {
                     held.take();
@@ -82,7 +82,7 @@ impl Compare {
             let view = charge(&mut recording, &symbolizer, &reading, Wanted::Charged);
             (recording.profile, view)
         });
-        runner.note.inspect(|note| console::note(note));
+        sides[1].0.runs[0].missing_capabilities.as_deref().inspect(|note| console::note(note));
         drop(held);
         self.options.answer(context, &sides, total, json)
     }
@@ -100,5 +100,5 @@ impl Compare {
 /// Standard output is the diff's.
 fn schedule(line: &str) -> Result<Schedule> {
     let command = Command { discards_output: true, ..Command::parse(line)? };
-    Ok(Schedule { is_everyday: true, ..TimingOptions::default().schedule(Target::Command(command)) })
+    Ok(Schedule { mode: Mode::Record, ..TimingOptions::default().schedule(Target::Command(command)) })
 }

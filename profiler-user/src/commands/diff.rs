@@ -12,7 +12,7 @@ use crate::{
         Format,
         diff::{Text, write_json},
     },
-    session::{Context, OutputFile, overwriting, pager, resolve::Wanted, saved},
+    session::{Context, OutputFile, history, overwriting, pager, resolve::Wanted, saved},
     status,
 };
 use anyhow::{Result, anyhow, bail};
@@ -21,13 +21,11 @@ use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Diff {
-    /// The profile of the earlier build
-    #[arg(default_value = saved::PREVIOUS)]
-    before: PathBuf,
+    /// The profile of the earlier build [default: the last two recordings that can be compared]
+    before: Option<PathBuf>,
 
-    /// The profile of the later build
-    #[arg(default_value = saved::LATEST)]
-    after: PathBuf,
+    /// The profile of the later build [default: the latest recording]
+    after: Option<PathBuf>,
 
     #[command(flatten)]
     options: DiffOptions,
@@ -59,11 +57,15 @@ pub struct DiffOptions {
 
 impl Diff {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let inputs = [("the profile", &*self.before), ("the profile", &*self.after)];
+        let reading = self.options.reading.reading()?;
+        let [before, after] = match &self.before {
+            Some(before) => [before.clone(), self.after.clone().unwrap_or_else(history::latest)],
+            None => saved::last_comparable(reading.metric.as_deref())?,
+        };
+        let inputs = [("the profile", &*before), ("the profile", &*after)];
         overwriting::refuse(&inputs, &[("--json", self.options.json.as_deref())])?;
         let json = self.options.json.as_deref().map(OutputFile::create).transpose()?;
-        let sides =
-            saved::open_pair(context, [&self.before, &self.after], &self.options.reading.reading()?, Wanted::Charged)?;
+        let sides = saved::open_pair(context, [&before, &after], &reading, Wanted::Charged)?;
         self.options.answer(context, &sides, Total::Metric, json)
     }
 }
@@ -87,6 +89,13 @@ impl DiffOptions {
             (Some(fault), Some(_)) => bail!("cannot judge the change: {fault}; mend that, and record it again"),
             (Some(fault), None) => log::warn!("{fault}, so the two may not have done the same work"),
             (None, _) => {}
+        }
+        // The elapsed time is right whatever the samples miss.
+        let is_incomplete = [before, after].iter().any(|(profile, view)| profile.is_incomplete(view.ranked));
+        if self.fail_above.is_some() && is_incomplete && matches!(total, Total::Metric) {
+            bail!(
+                "cannot judge the change: a profile is incomplete, for the reason in its warning; mend that, and record it again"
+            );
         }
         json.map(|file| file.sparing(&after.0)?.write(|out| write_json(out, &diff))).transpose()?;
         let text = Text { diff: &diff, screen: context.screen, context: self.context_width };

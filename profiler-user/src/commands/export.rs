@@ -1,13 +1,17 @@
 //! `lineheat export`.
 
-use super::options::ReadingOptions;
+use super::options::{ProfileArgument, ReadingOptions, SharingOptions};
 use crate::{
     console,
     export::{callgrind, firefox, folded, pprof},
     locate::Finder,
     profile::flow,
     recording::Binary,
-    session::{Context, OutputFile, overwriting, resolve::Wanted, saved},
+    session::{
+        Context, OutputFile, overwriting,
+        resolve::{Reading, Wanted},
+        saved,
+    },
 };
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -27,9 +31,8 @@ enum Format {
 
 #[derive(Args)]
 pub struct Export {
-    /// A file that record or --save wrote, or one of perf or pprof
-    #[arg(default_value = saved::LATEST)]
-    profile: PathBuf,
+    #[command(flatten)]
+    profile: ProfileArgument,
 
     /// The format to write
     #[arg(long, value_enum)]
@@ -40,15 +43,19 @@ pub struct Export {
     output: PathBuf,
 
     #[command(flatten)]
+    sharing: SharingOptions,
+
+    #[command(flatten)]
     reading: ReadingOptions,
 }
 
 impl Export {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        overwriting::refuse(&[("the profile", &self.profile)], &[("-o", Some(&self.output))])?;
+        let path = self.profile.path();
+        overwriting::refuse(&[("the profile", &path)], &[("-o", Some(&self.output))])?;
         let output = OutputFile::create(&self.output)?;
-        let reading = self.reading.reading()?;
-        let (profile, view) = saved::open(context, &self.profile, &reading, Wanted::Paths)?;
+        let reading = Reading { hides_arguments: !self.sharing.with_arguments, ..self.reading.reading()? };
+        let (profile, view) = saved::open(context, &path, &reading, Wanted::Paths)?;
         if profile.has_doubtful_counts() {
             console::note(flow::UNMARKED_DOUBT);
         }

@@ -1,19 +1,31 @@
 //! `lineheat heap`.
 
-use super::options::{OutputOptions, TargetOptions};
+use super::options::{BudgetOptions, OutputOptions, TargetOptions, saving_by_default};
 use crate::{
     collect::heap::{self, Choice, HeapProbes, METRICS, Settings},
     console::grouped,
     process::Target,
-    session::{Context, answer::Answer, live, overwriting},
+    session::{
+        Context,
+        answer::Answer,
+        live::{self, Mode},
+        overwriting,
+    },
 };
 use anyhow::Result;
 use clap::{Args, value_parser};
 
+/// In percent of one CPU. Every allocation must be seen for the figures to be right, so it is more than `times` allows.
+const MAX_OVERHEAD_WHEN_ATTACHED: f64 = 50.0;
+
 #[derive(Args)]
+#[command(mut_args = saving_by_default)]
 pub struct Heap {
     #[command(flatten)]
     pub target: TargetOptions,
+
+    #[command(flatten)]
+    budget: BudgetOptions,
 
     /// How the calls are seen
     #[arg(long, value_enum, default_value_t = Choice::Auto, help_heading = "Recording")]
@@ -39,31 +51,34 @@ pub struct Heap {
 
 impl Heap {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let (outputs, mut schedule) = (self.output.outputs()?, self.target.required()?);
+        let outputs = self.output.outputs()?.saved_by_default();
+        let mut schedule = self.target.required()?;
+        schedule.mode = Mode::Exact { attach_with: "heap" };
+        schedule.max_overhead = self.budget.max_overhead(&schedule.target, MAX_OVERHEAD_WHEN_ATTACHED);
         outputs.reading.metric_among(&METRICS)?;
         let starts_midway = !matches!(schedule.target, Target::Command(_)) || !schedule.delay.is_zero();
-        let is_partial = starts_midway || schedule.timeout.is_some();
         let settings = Settings {
             whole_stacks: self.stacks || !outputs.reading.rules.skip.is_empty(),
             shows_callers: self.stacks,
             stack_bytes: self.stack_size.map(|size| size << 10),
             sample_bytes: self.sample_bytes.unwrap_or(0),
-            keeps_times: is_partial || outputs.save.is_some() || outputs.reading.selection.has_times(),
+            keeps_times: true,
             starts_midway,
         };
         if let Some(bytes) = self.sample_bytes {
-            schedule.title += &format!(", estimated from one sample in {} bytes", grouped(bytes.into()));
+            let remark = format!(", estimated from one sample in {} bytes", grouped(bytes.into()));
+            schedule.title += &remark;
+            schedule.shareable_title += &remark;
         }
         overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
-        let mut answer = Answer::prepare(context, &outputs)?;
-        answer.summary = true;
+        let answer = Answer::prepare(context, &outputs)?;
         let recorded = match heap::choose(self.collector, &settings, &mut schedule.target)? {
             Some(preloaded) => live::record(context, &answer.symbolizer, &schedule, |_, _| Ok(preloaded))?,
             None => live::record(context, &answer.symbolizer, &schedule, |target, pids| {
                 HeapProbes::new(&settings, target, pids)
             })?,
         };
-        answer.give(recorded.recording)?;
+        answer.give_with_screen(recorded.recording)?;
         Ok(recorded.status)
     }
 }

@@ -1,16 +1,15 @@
 //! `lineheat lsp`.
 
 use super::options::ReadingOptions;
-use crate::session::{Context, lsp, saved};
+use crate::session::{Context, lsp};
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Lsp {
-    /// A file that record or --save wrote, or one of perf or pprof; it need not exist yet
-    #[arg(default_value = saved::LATEST)]
-    profile: PathBuf,
+    /// A saved profile, or a file of perf or pprof; it need not exist yet [default: the latest recording]
+    profile: Option<PathBuf>,
 
     /// Accepted for the editors that pass it; there is no other way to talk
     #[arg(long, hide = true)]
@@ -22,6 +21,6 @@ pub struct Lsp {
 
 impl Lsp {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        lsp::run(context, &self.profile, &self.reading.reading()?)
+        lsp::run(context, self.profile.as_deref(), &self.reading.reading()?)
     }
 }

@@ -1,19 +1,20 @@
 //! `lineheat memtrace`.
 
-use super::{cachesim::SimulationOptions, options::TargetOptions};
+use super::{
+    cachesim::SimulationOptions,
+    options::{TargetOptions, saving_by_default},
+};
 use crate::{
     collect::memtrace::{
         Both, Content, Drafts, Header,
         file::Writer,
         live::{Engine, Listener, Traced, Tracer, check_pagemap, check_traceable},
     },
-    console,
     process::{Command, Target},
-    render::caches,
     session::{
         Context,
         answer::Answer,
-        live::{self, Recorded, Schedule},
+        live::{self, Mode, Recorded, Schedule},
         overwriting,
     },
     status::Failure,
@@ -23,7 +24,7 @@ use clap::Args;
 use std::path::PathBuf;
 
 #[derive(Args)]
-#[command(mut_arg("pid", |flag| flag.hide(true)), mut_arg("tree", |flag| flag.hide(true)))]
+#[command(mut_args = saving_by_default, mut_arg("pid", |flag| flag.hide(true)), mut_arg("tree", |flag| flag.hide(true)))]
 pub struct Memtrace {
     /// Write every access to a file, for cachesim and dump
     #[arg(long, value_name = "FILE", help_heading = "Tracing")]
@@ -45,6 +46,7 @@ impl Memtrace {
         let (title, command) = self.command()?;
         let traced = Target::Command(command.clone());
         let (geometry, outputs) = self.options.check(&overwriting::inputs_of(&traced), self.trace.as_deref())?;
+        let outputs = outputs.saved_by_default();
         self.physical.then(check_pagemap).transpose()?;
         let answer = Answer::prepare(context, &outputs)?;
         let engine = Engine::prepare()?;
@@ -57,14 +59,11 @@ impl Memtrace {
         let window = self.options.window(Both(simulator, writer));
         let listener = Listener::new()?;
         let target = Target::Command(engine.wrap(&command, listener.inherited(), self.physical));
-        let schedule = Schedule { title: header.title, ..self.target.schedule(target) };
+        let schedule = Schedule { target, mode: Mode::Exact { attach_with: "record" }, ..self.target.schedule(traced) };
         let tracer = |_: &_, _: &_| Ok(Tracer::new(listener, self.physical, window, drafts));
         let Recorded { recording, status, extra: Traced { failure }, .. } =
             live::record(context, &answer.symbolizer, &schedule, tracer)?;
-        let totals = recording.profile.runs[0].caches.iter();
-        let printed =
-            console::print(|out| totals.into_iter().try_for_each(|totals| caches::write(out, context.screen, totals)));
-        let given = answer.give(recording).and(printed);
+        let given = answer.give_with_screen(recording);
         failure.map_or(given.map(|()| status), |error| Err(error.context("the trace was stopped early")))
     }
 

@@ -1,10 +1,7 @@
 //! `lineheat merge`.
 
 use super::options::{SearchOptions, SelectionOptions};
-use crate::{
-    session::{Context, OutputFile, overwriting, saved},
-    store,
-};
+use crate::session::{Context, OutputFile, overwriting, saved};
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
@@ -35,7 +32,7 @@ impl Merge {
         overwriting::refuse(&inputs, &[("-o", Some(&self.output))])?;
         let output = OutputFile::create(&self.output)?;
         let merged = saved::merge(context, &self.profiles, &selection, &self.search.paths())?;
-        output.sparing(&merged)?.write(|out| store::write(out, &merged))?;
+        output.sparing(&merged)?.save(&merged)?;
         Ok(0)
     }
 }

@@ -175,9 +175,10 @@ pub fn run() -> Result<u8> {
     };
     // SAFETY: `main` comes here first, and no thread has been started.
     let _helper = unsafe { give_up_privilege(cli.as_root, scope.as_ref()) }?;
-    let mut screen = Screen::of_stdout(cli.color);
+    let mut screen = Screen::of(std::io::stdout(), cli.color);
     screen.height.take_if(|_| cli.no_pager);
-    let context = Context { screen, signals: Signals::catch()? };
+    let error_screen = Screen::of(std::io::stderr(), cli.color);
+    let context = Context { screen, error_screen, signals: Signals::catch()? };
     match &cli.command {
         Some(command) => command.run(&context),
         None => cli.sample.run(&context),

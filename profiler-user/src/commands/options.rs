@@ -6,12 +6,17 @@ use crate::{
     locate::{PathMap, SearchPaths},
     process::{Command, Target, in_path},
     profile::{FocusRules, path},
-    session::{answer::Outputs, live::Schedule, resolve::Reading},
+    session::{
+        answer::Outputs,
+        history,
+        live::{Mode, Schedule},
+        resolve::Reading,
+    },
     status::Failure,
 };
 use anyhow::{Result, bail};
 use bstr::BString;
-use clap::{ArgGroup, Args, ValueHint};
+use clap::{ArgGroup, Args, ValueHint, builder::Resettable};
 use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 #[derive(Args)]
@@ -57,7 +62,15 @@ pub struct TimingOptions {
 impl TimingOptions {
     pub fn schedule(&self, target: Target) -> Schedule {
         let timeout = self.timeout.filter(|timeout| !timeout.is_zero());
-        Schedule { title: target.title(), target, delay: self.delay.unwrap_or_default(), timeout, is_everyday: false }
+        Schedule {
+            title: target.title(),
+            shareable_title: target.shareable_title(),
+            target,
+            delay: self.delay.unwrap_or_default(),
+            timeout,
+            max_overhead: None,
+            mode: Mode::DropIn,
+        }
     }
 }
 
@@ -94,6 +107,58 @@ impl TargetOptions {
     pub fn required(&self) -> Result<Schedule> {
         let missing = || Failure::usage("nothing to profile; give -c CMD, -- PROG or -x PID");
         Ok(self.schedule(self.named()?.ok_or_else(missing)?))
+    }
+}
+
+/// The saved profile that a reader opens.
+#[derive(Args)]
+pub struct ProfileArgument {
+    /// A saved profile, or a file of perf or pprof [default: the latest recording]
+    profile: Option<PathBuf>,
+}
+
+impl ProfileArgument {
+    pub fn path(&self) -> PathBuf {
+        self.profile.clone().unwrap_or_else(history::latest)
+    }
+}
+
+/// For the outputs that are made to be passed on.
+#[derive(Args)]
+pub struct SharingOptions {
+    /// Show whole command lines, and not only the programs and the arguments that name files
+    #[arg(long, help_heading = "Output")]
+    pub with_arguments: bool,
+}
+
+/// For the commands that place probes.
+#[derive(Args)]
+pub struct BudgetOptions {
+    /// Remove the probes once they take more than this share of one CPU from the target
+    ///
+    /// The share is averaged over two seconds. A command has no limit unless this is given. With -x the default is 10
+    /// for times and 50 for heap, and 0 means no limit.
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, help_heading = "Target")]
+    max_overhead: Option<f64>,
+}
+
+impl BudgetOptions {
+    /// `when_attached` is the default for a process that runs already, which may be serving users.
+    pub fn max_overhead(&self, target: &Target, when_attached: f64) -> Option<f64> {
+        let default = (!matches!(target, Target::Command(_))).then_some(when_attached);
+        self.max_overhead.or(default).filter(|&percent| percent != 0.0)
+    }
+}
+
+/// Rewords the help of the output flags for a command with [`Outputs::saved_by_default`].
+pub fn saving_by_default(flag: clap::Arg) -> clap::Arg {
+    match flag.get_id().as_str() {
+        "no_sources" => flag.requires(Resettable::Reset),
+        "output" => flag.help("Also write profile-BUILDID directories of annotated sources, here"),
+        "print" => flag.help("Print annotated sources on standard output, before the screen"),
+        "summary" => flag.help("Print the tables of hottest lines and binaries before the screen"),
+        "save" => flag.help("Save the profile here [default: lineheat.data, keeping the nine before it]"),
+        _ => flag,
     }
 }
 
@@ -276,6 +341,7 @@ impl ReadingOptions {
             rules: FocusRules { own: self.own, directories: self.focus_directories(), skip: self.skip.clone() },
             is_unfocused: self.no_focus,
             project: None,
+            hides_arguments: false,
             selection,
             search: self.search.paths(),
         })
@@ -347,7 +413,7 @@ impl OutputOptions {
             print: self.print,
             has_directories: !self.print,
             filter: Default::default(),
-            keeps_last: false,
+            keeps_history: false,
             // stap-profile-annotate spells whole files -1.
             context: self.context_width.and_then(|width| width.try_into().ok()),
             directory: self.output.clone(),

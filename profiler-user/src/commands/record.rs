@@ -1,6 +1,9 @@
 //! `lineheat record`.
 
-use super::{options::OutputOptions, sample::Sample};
+use super::{
+    options::{OutputOptions, saving_by_default},
+    sample::Sample,
+};
 use crate::{
     collect::sampling::Settings,
     console::{self, Held},
@@ -9,13 +12,13 @@ use crate::{
     session::{
         Context,
         answer::{Answer, Outputs},
-        live::Schedule,
-        overwriting, saved,
+        live::{Mode, Schedule},
+        overwriting,
         series::{self, Runner, Series},
     },
-    status::Failure,
+    status::{self, Failure},
 };
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, builder::Resettable};
 use std::sync::Arc;
 
@@ -42,13 +45,9 @@ pub struct RecordOptions {
 fn reworded(flag: clap::Arg) -> clap::Arg {
     match flag.get_id().as_str() {
         "wall" | "stacks" | "stap" => flag.hide(true),
-        "stack_size" | "no_sources" => flag.requires(Resettable::Reset),
-        "output" => flag.help("Also write profile-BUILDID directories of annotated sources, here"),
-        "print" => flag.help("Print annotated sources before the screen"),
-        "summary" => flag.help("Print the tables of hottest lines and binaries before the screen"),
-        "save" => flag.help("Save the profile here [default: lineheat.data, keeping the last as lineheat.data.old]"),
+        "stack_size" => flag.requires(Resettable::Reset),
         "own" => flag.help("Focus on your own code; it is the default, unless --focus is given"),
-        _ => flag,
+        _ => saving_by_default(flag),
     }
 }
 
@@ -66,11 +65,8 @@ impl Record {
 
 /// With the defaults of `record`.
 pub fn outputs(options: &OutputOptions) -> Result<Outputs> {
-    let mut outputs = options.outputs()?;
+    let mut outputs = options.outputs()?.saved_by_default();
     outputs.reading.default_to_own();
-    outputs.has_directories &= outputs.directory.is_some();
-    outputs.keeps_last = outputs.save.is_none();
-    outputs.save.get_or_insert(saved::LATEST.into());
     Ok(outputs)
 }
 
@@ -84,40 +80,51 @@ impl RecordOptions {
         schedule: Schedule,
         held: &Held,
     ) -> Result<u8> {
-        let schedule = Schedule { is_everyday: true, ..schedule };
+        let schedule = Schedule { mode: Mode::Record, ..schedule };
         let mut runner = Runner::new(context, Arc::clone(&answer.symbolizer), settings, &outputs.reading);
-        let recording = match self.repeat {
-            1 => runner.run(&schedule)?,
-            _ => self.repeat(context, &mut runner, &schedule, held)?,
+        let (recording, status) = match self.repeat {
+            1 => with_status(runner.run(&schedule)?),
+            _ => self.repeat(context, &mut runner, &schedule)?,
         };
-        let ending = recording.profile.runs.last().and_then(|run| run.ending);
-        answer.give_digest(recording, held, runner.note.as_deref())?;
-        Ok(ending.map_or(0, |ending| ending.status()))
+        answer.give_hotspots(recording, held)?;
+        Ok(status)
     }
 
-    fn repeat(&self, context: &Context, runner: &mut Runner, schedule: &Schedule, held: &Held) -> Result<Recording> {
+    /// Returns the runs that went well, or the first run if that did not, and the exit status.
+    fn repeat(&self, context: &Context, runner: &mut Runner, schedule: &Schedule) -> Result<(Recording, u8)> {
         let runs_to_its_end = matches!(schedule.target, Target::Command(_)) && schedule.timeout.is_none();
         ensure!(
             runs_to_its_end,
             Failure::usage("--repeat needs a command that runs to its end; drop it, or -x and -T")
         );
-        let (mut series, runs) = (Series::default(), self.repeat);
+        let mut series = Series::default();
+        let runs = self.repeat;
         for run in 1..=runs {
-            let recording = runner.run(schedule)?;
+            let recording = match runner.run_again(schedule) {
+                Ok(recording) => recording,
+                Err(error) if run == 1 => return Err(error),
+                Err(error) => {
+                    log::warn!("run {run} of {runs} failed, so the profile has only the runs before it: {error:#}");
+                    return Ok((series.finish(), status::FAILURE));
+                }
+            };
+            // A part of a run would spoil the mean of whole ones.
             if context.signals.was_signalled() {
-                // A part of a run would spoil the mean of whole ones.
                 console::note(&format!("stopped in run {run} of {runs}"));
-                return Ok(if run == 1 { recording } else { series.finish() });
+                return Ok(with_status(if run == 1 { recording } else { series.finish() }));
             }
             if let Some((ending, status)) = series::failure(&recording) {
-                held.take();
-                let message = format!(
-                    "the command {ending} in run {run} of {runs}, so nothing was saved; mend it, or drop --repeat"
-                );
-                bail!(Failure::with_status(status, message));
+                let kept = if run == 1 { "that run" } else { "the runs before it" };
+                log::warn!("the command {ending} in run {run} of {runs}, so the profile has only {kept}");
+                return Ok((if run == 1 { recording } else { series.finish() }, status));
             }
             series.add(recording)?;
         }
-        Ok(series.finish())
+        Ok((series.finish(), 0))
     }
+}
+
+fn with_status(recording: Recording) -> (Recording, u8) {
+    let ending = recording.profile.runs.last().and_then(|run| run.ending);
+    (recording, ending.map_or(0, |ending| ending.status()))
 }

@@ -1,22 +1,24 @@
 //! `lineheat report`.
 
-use super::options::ReadingOptions;
+use super::options::{ProfileArgument, ReadingOptions, SharingOptions};
 use crate::{
     analysis::callers::Callers,
-    console,
+    console::{self, Held},
     profile::{function::brief, names_function},
-    render::{self, Format, advice, callers, ranking},
-    session::{Context, pager, resolve::Wanted, saved},
+    render::{self, Format, advice, callers, digest::Circumstances, ranking, screen},
+    session::{
+        Context, answer, pager,
+        resolve::{self, Reading, Wanted},
+        saved,
+    },
 };
 use anyhow::{Result, bail};
 use clap::Args;
-use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Report {
-    /// A file that record or --save wrote, or one of perf or pprof
-    #[arg(default_value = saved::LATEST)]
-    profile: PathBuf,
+    #[command(flatten)]
+    profile: ProfileArgument,
 
     /// What to rank
     #[arg(long, value_enum, default_value = "line")]
@@ -36,9 +38,16 @@ pub struct Report {
     #[arg(long, value_name = "PATTERN", conflicts_with_all = ["by", "total"])]
     callers: Option<String>,
 
+    /// Print the screen that the recording ended with
+    #[arg(long, conflicts_with_all = ["by", "top", "total", "callers", "format"])]
+    summary: bool,
+
     /// The format to write
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
+
+    #[command(flatten)]
+    sharing: SharingOptions,
 
     #[command(flatten)]
     reading: ReadingOptions,
@@ -46,12 +55,17 @@ pub struct Report {
 
 impl Report {
     pub fn run(&self, context: &Context) -> Result<u8> {
+        if self.summary {
+            return self.print_screen(context).map(|()| 0);
+        }
+        let hides_arguments = self.format == Format::Markdown && !self.sharing.with_arguments;
+        let reading = Reading { hides_arguments, ..self.reading.reading()? };
         let wanted = match self.by {
             ranking::By::Line if self.total => Wanted::Callers,
             ranking::By::Line => Wanted::Charged,
             _ => Wanted::Paths,
         };
-        let (profile, view) = saved::open(context, &self.profile, &self.reading.reading()?, wanted)?;
+        let (profile, view) = saved::open(context, &self.profile.path(), &reading, wanted)?;
         let report = render::Report::new(&profile, &view);
         let top = if self.top == 0 { usize::MAX } else { self.top };
         let options = ranking::Options { by: self.by, top, by_total: self.total };
@@ -66,6 +80,32 @@ impl Report {
         advice::say_stale_sources(&report);
         advice::cut_stacks(&profile, &view).inspect(|note| console::note(note));
         Ok(0)
+    }
+
+    fn print_screen(&self, context: &Context) -> Result<()> {
+        let held = Held::start();
+        let path = self.profile.path();
+        let reading = self.reading.reading()?;
+        let mut recording = saved::load(context, &path, &reading)?;
+        let symbolizer = context.symbolizer(reading.search.clone());
+        let view = resolve::resolve(&mut recording, &symbolizer, &reading, Wanted::Own)?;
+        let report = render::Report::new(&recording.profile, &view);
+        let has_own_notes = screen::Kind::of(&report) == screen::Kind::Hotspots;
+        let circumstances = Circumstances {
+            finder: &symbolizer.finder,
+            messages: if has_own_notes { held.take() } else { Vec::new() },
+            saved_as: path.is_file().then(|| answer::as_argument(&path)),
+        };
+        let options = screen::Options { circumstances, has_listing: false, context: None };
+        let mut notes = Vec::new();
+        pager::print(context, |out| screen::write(out, context.screen, &report, options).map(|rows| notes = rows))?;
+        for row in notes {
+            console::write_error(&format!("{row}\n"));
+        }
+        if !has_own_notes {
+            resolve::advise(&report, &symbolizer);
+        }
+        Ok(())
     }
 }
 

@@ -135,7 +135,7 @@ impl Sample {
         let sampler = |target: &_, pids: &_| Sampler::new(&settings, target, pids);
         let recorded = live::record(context, &answer.symbolizer, &schedule, sampler)?;
         let unseen = advice::unseen_time(&recorded.recording.profile).filter(|_| !schedule.target.is_system_wide());
-        answer.give(recorded.recording)?;
+        answer.give_with_status_lines(recorded.recording)?;
         unseen.inspect(|note| console::note(note));
         Ok(recorded.status)
     }

@@ -32,7 +32,9 @@ pub struct Serve {
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:4099", value_parser = parse_address)]
     listen: SocketAddr,
 
-    /// Answer only requests that have this file's text as their bearer token, or as their password
+    /// Answer the requests that have this file's text as their bearer token, or as their password
+    ///
+    /// Without it, only the user who started lineheat and root are answered.
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
 
@@ -124,6 +126,7 @@ impl Serve {
         let setup = Setup {
             address: self.listen,
             token: self.token_file.as_ref().map(token).transpose()?,
+            owner: rustix::process::geteuid().as_raw(),
             push: self.push.clone(),
             host,
         };

@@ -1,6 +1,6 @@
 //! `lineheat times`.
 
-use super::options::{OutputOptions, TargetOptions};
+use super::options::{BudgetOptions, OutputOptions, TargetOptions, saving_by_default};
 use crate::{
     collect::times::{self, LineTimer, Settings},
     console,
@@ -11,7 +11,7 @@ use crate::{
     session::{
         Context, OutputFile,
         answer::Answer,
-        live::{self, Recorded},
+        live::{self, Mode, Recorded},
         overwriting,
     },
     status::Failure,
@@ -21,7 +21,11 @@ use clap::{Args, ValueHint};
 use lineheat_records::times::MOST_FUNCTIONS;
 use std::path::PathBuf;
 
+/// In percent of one CPU.
+const MAX_OVERHEAD_WHEN_ATTACHED: f64 = 10.0;
+
 #[derive(Args)]
+#[command(mut_args = saving_by_default)]
 pub struct Times {
     /// The function, with all its generic and inlined copies; * and ? are wildcards
     ///
@@ -48,6 +52,9 @@ pub struct Times {
     #[command(flatten)]
     pub target: TargetOptions,
 
+    #[command(flatten)]
+    budget: BudgetOptions,
+
     /// Also write the control-flow graph, for Graphviz
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     dot: Option<PathBuf>,
@@ -58,21 +65,21 @@ pub struct Times {
 
 impl Times {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let outputs = self.output.outputs_of_exact(&flow::METRICS)?;
+        let outputs = self.output.outputs_of_exact(&flow::METRICS)?.saved_by_default();
         if outputs.reading.selection.has_tasks() {
             bail!(Failure::usage("line times are summed over all threads; drop --thread and --process"));
         }
         if self.function.len() > MOST_FUNCTIONS {
             bail!(Failure::usage(format!("one run can time {MOST_FUNCTIONS} functions; pass -f less often")));
         }
-        let schedule = self.target.required()?;
+        let mut schedule = self.target.required()?;
+        schedule.mode = Mode::Exact { attach_with: "times -f FUNCTION" };
+        schedule.max_overhead = self.budget.max_overhead(&schedule.target, MAX_OVERHEAD_WHEN_ATTACHED);
         let mut inputs = overwriting::inputs_of(&schedule.target);
         inputs.extend(self.binary.as_deref().map(|path| ("the binary", path)));
         let [json, save] = outputs.files();
         overwriting::refuse(&inputs, &[json, save, ("--dot", self.dot.as_deref())])?;
-        let mut answer = Answer::prepare(context, &outputs)?;
-        // The function's own listing takes the summary's place.
-        answer.summary = outputs.summary;
+        let answer = Answer::prepare(context, &outputs)?;
         let dot = self.dot.as_deref().map(OutputFile::create).transpose()?;
         uprobe::check_rights()?;
         let (module, binary) = times::probed_file(&schedule.target, self.binary.as_deref())?;
@@ -90,14 +97,7 @@ impl Times {
         let report = Report::new(&recording.profile, &view);
         let draw = |file: OutputFile| file.sparing(report.profile)?.write(|out| render::flow::dot(out, &report));
         let drawn = dot.map_or(Ok(()), draw);
-        let written = answer.write(&report, Default::default());
-        let has_listing = outputs.print && context.screen.is_terminal;
-        console::print(|out| {
-            if !has_listing {
-                render::flow::listing(out, context.screen, &report, outputs.context)?;
-            }
-            render::flow::closing(out, context.screen, &report)
-        })?;
+        let written = answer.write_with_screen(&report, None);
         let idle = |calls: &&flow::Calls| {
             calls.runs.count == 0 && !report.profile.functions.iter().any(|ran| *ran == calls.function)
         };

@@ -1,9 +1,9 @@
 //! `lineheat view`.
 
-use super::options::ReadingOptions;
+use super::options::{ProfileArgument, ReadingOptions, SharingOptions};
 use crate::{
-    console,
-    render::page::{Comparison, Extras, Page},
+    console, files,
+    render::page::{self, Comparison, Extras, Page},
     session::{
         Context, OutputFile, overwriting,
         resolve::{Reading, Wanted, resolve},
@@ -19,9 +19,8 @@ use std::{
 
 #[derive(Args)]
 pub struct View {
-    /// A file that record or --save wrote, or one of perf or pprof
-    #[arg(default_value = saved::LATEST)]
-    profile: PathBuf,
+    #[command(flatten)]
+    profile: ProfileArgument,
 
     /// The profile of a later build, for a page that shows what changed
     after: Option<PathBuf>,
@@ -31,22 +30,21 @@ pub struct View {
     output: Option<PathBuf>,
 
     #[command(flatten)]
+    sharing: SharingOptions,
+
+    #[command(flatten)]
     reading: ReadingOptions,
 }
 
 impl View {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let path = self.output.clone().unwrap_or_else(|| match &self.after {
-            Some(after) => after.with_added_extension("diff.html"),
-            None => self.profile.with_added_extension("html"),
-        });
-        let inputs =
-            Vec::from_iter([&self.profile].into_iter().chain(&self.after).map(|path| ("the profile", &**path)));
-        overwriting::refuse(&inputs, &[("-o", Some(&path))])?;
-        let reading = self.reading.reading()?;
+        let profile = self.profile.path();
+        let inputs = Vec::from_iter([&profile].into_iter().chain(&self.after).map(|path| ("the profile", &**path)));
+        overwriting::refuse(&inputs, &[("-o", self.output.as_deref())])?;
+        let reading = Reading { hides_arguments: !self.sharing.with_arguments, ..self.reading.reading()? };
         let path = match &self.after {
-            Some(after) => write_comparison(context, [&self.profile, after], &reading, &path)?,
-            None => write_profile(context, &self.profile, &reading, &path)?,
+            Some(after) => self.write_comparison(context, [&profile, after], &reading)?,
+            None => self.write_profile(context, &profile, &reading)?,
         };
         let has_display =
             ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| env::var_os(name).is_some_and(|at| !at.is_empty()));
@@ -59,38 +57,49 @@ impl View {
         console::message("", &format!("wrote {}{remark}", path.display()));
         Ok(0)
     }
+
+    /// Without `-o`, the page replaces only an earlier page of lineheat's, and otherwise gets a numbered name.
+    fn output_file(&self, default: &Path) -> Result<OutputFile> {
+        match &self.output {
+            Some(path) => OutputFile::create(path),
+            None => OutputFile::at_default_path(&files::available_name(default, page::is_page)),
+        }
+    }
+
+    /// Returns where the page went, as does the next.
+    fn write_profile(&self, context: &Context, profile: &Path, reading: &Reading) -> Result<PathBuf> {
+        let (mut recording, symbolizer) =
+            (saved::load(context, profile, reading)?, context.symbolizer(reading.search.clone()));
+        resolve(&mut recording, &symbolizer, reading, Wanted::Callers)?;
+        if reading.metric.is_none() {
+            recording.profile.rank_lines_by_time();
+        }
+        let page = Page::new(&recording.profile, &reading.selection);
+        let listings =
+            page.hits().into_iter().filter_map(|(module, hits)| symbolizer.assembly(&recording, module, &hits, false));
+        let extras = Extras {
+            finder: Some(&symbolizer.finder),
+            assembly: listings.flatten().collect(),
+            opens_on_everything: reading.is_unfocused,
+        };
+        let output = self.output_file(&profile.with_added_extension("html"))?.sparing(&recording.profile)?;
+        let path = output.path().to_owned();
+        output.write(|out| page.write(out, &extras)).and(Ok(path))
+    }
+
+    fn write_comparison(&self, context: &Context, profiles: [&Path; 2], reading: &Reading) -> Result<PathBuf> {
+        let sides = saved::open_pair(context, profiles, reading, Wanted::Callers)?;
+        let output = self
+            .output_file(&profiles[1].with_added_extension("diff.html"))?
+            .sparing(&sides[0].0)?
+            .sparing(&sides[1].0)?;
+        let page = Comparison::of(sides, reading.is_unfocused).map_err(|fault| anyhow!("cannot compare: {fault}"))?;
+        let path = output.path().to_owned();
+        output.write(|out| page.write(out)).and(Ok(path))
+    }
 }
 
 fn open_browser(page: &Path) -> Result<()> {
     // A relative path could be taken for a flag or a host.
     Ok(opener::open_browser(std::path::absolute(page)?)?)
-}
-
-/// Returns where the page went, as does the next.
-fn write_profile(context: &Context, profile: &Path, reading: &Reading, path: &Path) -> Result<PathBuf> {
-    let (mut recording, symbolizer) =
-        (saved::load(context, profile, reading)?, context.symbolizer(reading.search.clone()));
-    resolve(&mut recording, &symbolizer, reading, Wanted::Callers)?;
-    if reading.metric.is_none() {
-        recording.profile.rank_lines_by_time();
-    }
-    let page = Page::new(&recording.profile, &reading.selection);
-    let listings =
-        page.hits().into_iter().filter_map(|(module, hits)| symbolizer.assembly(&recording, module, &hits, false));
-    let extras = Extras {
-        finder: Some(&symbolizer.finder),
-        assembly: listings.flatten().collect(),
-        opens_on_everything: reading.is_unfocused,
-    };
-    let output = OutputFile::create(path)?.sparing(&recording.profile)?;
-    let path = output.path().to_owned();
-    output.write(|out| page.write(out, &extras)).and(Ok(path))
-}
-
-fn write_comparison(context: &Context, profiles: [&Path; 2], reading: &Reading, path: &Path) -> Result<PathBuf> {
-    let sides = saved::open_pair(context, profiles, reading, Wanted::Callers)?;
-    let output = OutputFile::create(path)?.sparing(&sides[0].0)?.sparing(&sides[1].0)?;
-    let page = Comparison::of(sides, reading.is_unfocused).map_err(|fault| anyhow!("cannot compare: {fault}"))?;
-    let path = output.path().to_owned();
-    output.write(|out| page.write(out)).and(Ok(path))
 }

@@ -13,6 +13,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<
         // Rust's array types have semicolons.
         let names = view.sites_with_kernel(profile, sample).map(|site| name_of(profile, site).replace(';', ":"));
         let mut names: Vec<String> = names.chain(sample.cut.map(|_| "[cut]".to_owned())).collect();
+        names.extend(profile.is_incomplete(view.ranked).then(|| "[incomplete]".to_owned()));
         names.reverse();
         let count = if profile.folds_margin { sample.amounts.margin } else { sample.amounts[view.ranked] };
         *stacks.entry(names.join(";")).or_default() += count;

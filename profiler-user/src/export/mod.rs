@@ -50,6 +50,7 @@ fn comments(profile: &Profile, view: &View) -> Vec<String> {
         }
     }
     comments.extend(doubt(profile));
+    comments.extend(profile.runs.iter().any(|run| run.is_incomplete).then(|| Comment::Incomplete.to_string()));
     comments.extend(profile.warnings().into_iter().map(|warning| Comment::Warning(warning.to_owned()).to_string()));
     comments.into_iter().map(printable).collect()
 }

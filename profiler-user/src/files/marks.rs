@@ -5,7 +5,7 @@
 //! extended attributes, and a file then simply has no mark.
 
 use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
-use std::fs::File;
+use std::{fs::File, os::unix::fs::MetadataExt};
 
 #[derive(Clone, Copy)]
 pub enum Mark {
@@ -32,4 +32,14 @@ impl Mark {
         let mut found = vec![0; value.len() + 1];
         fgetxattr(file, self.attribute(), &mut found[..]).is_ok_and(|length| found[..length] == *value)
     }
+}
+
+pub fn mark_as_recorded_here(file: &File) {
+    Mark::RecordedHere.set(file, b"1");
+}
+
+/// Any user can mark a file, so the mark counts only on this user's own files.
+pub fn was_recorded_here(file: &File) -> bool {
+    let is_own = file.metadata().is_ok_and(|metadata| metadata.uid() == rustix::process::geteuid().as_raw());
+    is_own && Mark::RecordedHere.is_on(file, b"1")
 }

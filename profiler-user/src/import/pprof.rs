@@ -5,7 +5,7 @@ use crate::{
     collect::Recorder,
     console::grouped,
     elf::{self, FileOffset},
-    limits::{IMPORTED_METRICS, PPROF_BYTES, PPROF_ROWS, mebibytes},
+    limits::{self, IMPORTED_METRICS, PPROF_BYTES, PPROF_ROWS, mebibytes},
     pprof::{self, CPU, Comment},
     profile::{
         Accuracy, Count, Frame, Key, Label, LabelValue, LocationId, Metric, Module, ModuleId, ModuleKind, Names,
@@ -30,6 +30,9 @@ use std::{
 const GZIP: &[u8] = b"\x1f\x8b";
 /// The format's last field.
 const LAST_TAG: u32 = 15;
+/// The most memory that decoding takes for each entry of the file, and for each byte within the entries.
+const MEMORY_PER_ENTRY: u64 = 144;
+const MEMORY_PER_BYTE: u64 = 12;
 const CUT: &str = "it is cut short before its names; copy or record it again";
 
 /// A file that is not compressed has no magic, and starts with any field.
@@ -60,12 +63,13 @@ pub fn read(start: &[u8], input: impl Read, source: &Source) -> Result<Option<Re
     Importer::new(&message, source, is_cut || whole.len() < bytes.len())?.finish().map(Some)
 }
 
-/// As far as the bytes are the format's fields.
+/// As far as the bytes are the format's fields. It fails if they are too many to decode.
 fn whole_fields(bytes: &[u8]) -> Result<&[u8]> {
     let (mut rest, mut length) = (bytes, 0);
-    for _ in 0..PPROF_ROWS {
+    for entries in 0..PPROF_ROWS as u64 {
         let key = decode_key(&mut rest).ok().filter(|&(tag, _)| tag <= LAST_TAG);
         if key.is_none_or(|(tag, kind)| skip_field(kind, tag, &mut rest, DecodeContext::default()).is_err()) {
+            limits::check_memory(entries * MEMORY_PER_ENTRY + length as u64 * MEMORY_PER_BYTE)?;
             return Ok(&bytes[..length]);
         }
         length = bytes.len() - rest.len();
@@ -163,7 +167,7 @@ impl<'a> Importer<'a> {
         let run = Run {
             title: program.unwrap_or_else(|| source.name.clone()),
             collector: Run::BY_PPROF.to_owned(),
-            is_incomplete: comments.iter().any(|comment| matches!(comment, Comment::Incomplete)),
+            is_incomplete: is_cut || comments.iter().any(|comment| matches!(comment, Comment::Incomplete)),
             start: known(message.time_nanos),
             elapsed: known(message.duration_nanos),
             has_callers: message.samples.iter().any(|sample| sample.locations.len() > 1),

@@ -3,6 +3,7 @@
 //! Its standard input is a socket. [`Order`]s come through that, and it ends after the last. It sends one [`Report`],
 //! and then three bytes for each scrape: a free slot, and the seconds, low byte first.
 
+mod peers;
 mod push;
 mod scrapes;
 
@@ -32,6 +33,8 @@ const REPORT_BYTES: u64 = 4096;
 pub struct Setup {
     pub address: SocketAddr,
     pub token: Option<String>,
+    /// The user who started `serve`. Without a token, only that user and root are answered.
+    pub owner: u32,
     pub push: Option<String>,
     pub host: String,
 }
@@ -90,7 +93,8 @@ pub fn run() -> Result<u8> {
         Err(error) => return Ok(send(&socket, &Report::Failed(format!("{error:#}"))).map(|()| 1)?),
     };
     send(&socket, &Report::Listening(listener.local_addr()?))?;
-    let (scrapes, (has_ended, mut ending)) = (Arc::new(Scrapes::new(socket, setup.token)), watch::channel(false));
+    let (scrapes, (has_ended, mut ending)) =
+        (Arc::new(Scrapes::new(socket, setup.token, setup.owner)), watch::channel(false));
     let (answered, pushed) = (Arc::clone(&scrapes), pusher.clone());
     thread::Builder::new().name("orders".to_owned()).spawn(move || {
         while let Ok(order) = rmp_serde::from_read(&mut orders) {

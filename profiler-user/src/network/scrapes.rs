@@ -1,6 +1,6 @@
 //! The endpoint that pprof's tools, Parca and Pyroscope scrape.
 
-use super::{MOST_SCRAPES, MOST_SECONDS};
+use super::{MOST_SCRAPES, MOST_SECONDS, peers};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bstr::ByteSlice;
 use http_body_util::Full;
@@ -42,13 +42,15 @@ type Refusal = (StatusCode, String);
 pub struct Scrapes {
     sampler: UnixStream,
     token: Option<String>,
+    /// The user who started `serve`.
+    owner: u32,
     /// A slot stays taken until its profile comes, even if the client has left.
     slots: Mutex<[Option<oneshot::Sender<Vec<u8>>>; MOST_SCRAPES]>,
 }
 
 impl Scrapes {
-    pub fn new(sampler: UnixStream, token: Option<String>) -> Self {
-        Self { sampler, token, slots: Mutex::default() }
+    pub fn new(sampler: UnixStream, token: Option<String>, owner: u32) -> Self {
+        Self { sampler, token, owner, slots: Mutex::default() }
     }
 
     pub fn answer(&self, slot: usize, body: Vec<u8>) {
@@ -88,12 +90,20 @@ impl Scrapes {
     async fn converse(&self, stream: TcpStream) {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(TO_ASK).max_buf_size(REQUEST_BYTES).keep_alive(false);
-        let connection = http.serve_connection(TokioIo::new(stream), service_fn(|request| self.respond(request)));
+        let addresses = stream.peer_addr().ok().zip(stream.local_addr().ok()).filter(|_| self.token.is_none());
+        let user = addresses.and_then(|(client, server)| peers::owner(client, server));
+        let service = service_fn(|request| self.respond(request, user));
+        let connection = http.serve_connection(TokioIo::new(stream), service);
         let _ = timeout(Duration::from_secs(MOST_SECONDS.into()) + TO_ANSWER, connection).await;
     }
 
-    async fn respond(&self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
-        let (status, kind, body) = match self.profile(&request).await {
+    /// `user` is the local user who asks, if that is known.
+    async fn respond(
+        &self,
+        request: Request<Incoming>,
+        user: Option<u32>,
+    ) -> Result<Response<Full<Bytes>>, Infallible> {
+        let (status, kind, body) = match self.profile(&request, user).await {
             Ok(body) => (StatusCode::OK, "application/octet-stream", body),
             Err((status, text)) => (status, "text/plain; charset=utf-8", format!("{text}\n").into_bytes()),
         };
@@ -109,8 +119,8 @@ impl Scrapes {
         Ok(response)
     }
 
-    async fn profile(&self, request: &Request<Incoming>) -> Result<Vec<u8>, Refusal> {
-        self.admit(request)?;
+    async fn profile(&self, request: &Request<Incoming>, user: Option<u32>) -> Result<Vec<u8>, Refusal> {
+        self.admit(request, user)?;
         if request.uri().path() != PATH {
             return Err((StatusCode::NOT_FOUND, format!("there is only {PATH}")));
         } else if request.method() != Method::GET {
@@ -126,9 +136,14 @@ impl Scrapes {
         self.ask(seconds)?.await.map_err(|_| stopping())
     }
 
-    fn admit(&self, request: &Request<Incoming>) -> Result<(), Refusal> {
+    fn admit(&self, request: &Request<Incoming>, user: Option<u32>) -> Result<(), Refusal> {
         let field = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
         let Some(token) = &self.token else {
+            if user != Some(self.owner) && user != Some(0) {
+                let text =
+                    "only the user who started lineheat, and root, may ask; for others, start it with --token-file";
+                return Err((StatusCode::UNAUTHORIZED, text.to_owned()));
+            }
             // A web page can make a browser ask for any name that it has pointed at this address.
             let host = field(header::HOST).and_then(|host| host.parse::<Authority>().ok());
             let is_local = |name: &str| name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();

@@ -5,7 +5,8 @@
 
 mod code;
 mod held;
-mod launch;
+pub mod input;
+pub mod launch;
 pub mod live;
 mod mappings;
 mod processes;

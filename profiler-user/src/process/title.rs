@@ -1,7 +1,7 @@
 //! Command lines for outputs that are made to be passed on. Any argument can be a password, so only those that
 //! name files are kept.
 
-use super::find_program;
+use super::{Target, find_program};
 use std::path::Path;
 
 /// Stands for one or more words that are left out.
@@ -30,6 +30,15 @@ pub fn shareable(line: &str, directory: &Path) -> String {
         expects_program = is_assignment || SEPARATORS.contains(&word.as_str());
     }
     shown.join(" ")
+}
+
+/// Whether a title is that of processes that were attached to, and so is no command line.
+pub fn names_processes(title: &str) -> bool {
+    let names_process = |part: &str| {
+        let pid = part.strip_suffix(')').and_then(|rest| rest.rsplit_once(" (pid "));
+        pid.is_some_and(|(_, pid)| pid.parse::<u32>().is_ok())
+    };
+    title == Target::Everything.title() || title.split(", ").all(names_process)
 }
 
 fn is_plain(word: &str) -> bool {

@@ -96,9 +96,17 @@ impl Profile {
 
     /// What was profiled, for display. Every output shows the title, so it also says if totals are incomplete.
     pub fn title(&self) -> String {
+        self.title_without_mark() + self.incomplete_mark()
+    }
+
+    pub fn title_without_mark(&self) -> String {
         let titles: IndexSet<&str> = self.runs.iter().map(|run| run.title.as_str()).collect();
-        let title = Vec::from_iter(titles).join(" + ");
-        if self.runs.iter().any(|run| run.is_incomplete) { format!("{title} (incomplete)") } else { title }
+        Vec::from_iter(titles).join(" + ")
+    }
+
+    /// What follows a title or a total if part of the target is missing from some run, and otherwise nothing.
+    pub fn incomplete_mark(&self) -> &'static str {
+        if self.runs.iter().any(|run| run.is_incomplete) { " (incomplete)" } else { "" }
     }
 
     /// Whether part of the target is known to be missing from the metric's total.

@@ -17,6 +17,7 @@ pub mod paint;
 pub mod paths;
 pub mod ranking;
 mod resolution;
+pub mod screen;
 pub mod status;
 pub mod summary;
 pub mod table;
@@ -26,7 +27,7 @@ mod wall;
 use crate::{
     analysis::{Causes, Lines, View, causes_by, percent},
     console::{grouped, printable},
-    profile::{FileId, Frame, ModuleId, Profile, Table, function::brief},
+    profile::{FileId, Frame, ModuleId, Origin, Profile, Table, function::brief},
 };
 use rustc_hash::FxHashMap;
 use std::sync::OnceLock;
@@ -52,12 +53,15 @@ pub struct Report<'a> {
     /// What each line's time went to, under the ranked metric.
     pub causes: FxHashMap<Option<(FileId, u32)>, Causes<'a>>,
     paths: OnceLock<Table<FileId, String>>,
+    /// Whether each file is known to have been edited since the build.
+    was_edited: Table<FileId, OnceLock<bool>>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile, view: &'a View) -> Self {
         let causes = causes_by(profile, (view, &view.focus), view.ranked, |_, site| site.frame.source_line());
-        Self { profile, view, causes, lines: Lines::of(profile, view), paths: OnceLock::new() }
+        let was_edited = profile.files.map(|_| OnceLock::new());
+        Self { profile, view, causes, lines: Lines::of(profile, view), paths: OnceLock::new(), was_edited }
     }
 
     /// The share that a margin is of all.
@@ -113,10 +117,19 @@ impl<'a> Report<'a> {
         }
     }
 
+    /// The lines of a file that may be quoted beside a cost. A file that was edited since the build has none, since
+    /// the text at a line's number may be other code by now.
+    pub fn quotable_lines(&self, id: FileId) -> Vec<&'a [u8]> {
+        let file = &self.profile.files[id];
+        let was_edited =
+            file.origin == Origin::Stale && *self.was_edited[id].get_or_init(|| advice::was_edited(self.profile, file));
+        if was_edited { Vec::new() } else { file.lines() }
+    }
+
     /// The text of a frame's line, on its own and safe for a terminal.
     pub fn text(&self, frame: Frame) -> Option<String> {
         let (file, line) = frame.source_line()?;
-        let text = *self.profile.files[file].lines().get(line as usize - 1)?;
+        let text = *self.quotable_lines(file).get(line as usize - 1)?;
         Some(printable(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).trim_ascii()).replace('\t', " "))
     }
 }

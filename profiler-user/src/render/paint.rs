@@ -1,4 +1,4 @@
-//! Colour, and what standard output can show.
+//! Colour, and what an output stream can show.
 
 use anstyle::{Ansi256Color, AnsiColor, Style};
 use clap::ColorChoice;
@@ -7,6 +7,7 @@ use std::{
     env,
     fmt::Display,
     io::{self, IsTerminal, Write},
+    os::fd::AsFd,
 };
 
 /// In columns, without its colours.
@@ -34,16 +35,15 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn of_stdout(choice: ColorChoice) -> Self {
-        let stdout = std::io::stdout();
+    pub fn of(stream: impl IsTerminal + AsFd, choice: ColorChoice) -> Self {
         let unwanted = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || env::var_os("TERM").is_some_and(|name| name == "dumb");
         let has_color =
-            choice == ColorChoice::Always || (choice == ColorChoice::Auto && stdout.is_terminal() && !unwanted);
-        let size = rustix::termios::tcgetwinsize(&stdout).ok();
+            choice == ColorChoice::Always || (choice == ColorChoice::Auto && stream.is_terminal() && !unwanted);
+        let size = rustix::termios::tcgetwinsize(&stream).ok();
         let known = |length: Option<u16>| length.map(usize::from).filter(|&length| length > 0);
         let (width, height) = (known(size.map(|size| size.ws_col)), known(size.map(|size| size.ws_row)));
-        Self { is_terminal: stdout.is_terminal() || has_color, has_color, width, height }
+        Self { is_terminal: stream.is_terminal() || has_color, has_color, width, height }
     }
 
     /// Breaks prose into rows that fit. All but the first are indented.

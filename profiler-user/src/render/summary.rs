@@ -31,10 +31,17 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result
     }
     if profile.metrics.len() == 1 || report.is_by_wall_time() {
         let by = summary.ranked_name().map(|name| format!(" by {name}")).unwrap_or_default();
-        summary.lines(out, &format!("Hottest lines{by}"), (&hottest, &view.focus), view.ranked, LINES)?;
+        summary.lines(
+            out,
+            &format!("Hottest lines{by}{}", profile.incomplete_mark()),
+            (&hottest, &view.focus),
+            view.ranked,
+            LINES,
+        )?;
     } else {
         for (index, metric) in profile.metrics.iter().enumerate() {
-            let title = format!("{}: {}", heap::title(profile, metric), report.amount(index, view.total(index)));
+            let mark = if profile.is_incomplete(index) { profile.incomplete_mark() } else { "" };
+            let title = format!("{}: {}{mark}", heap::title(profile, metric), report.amount(index, view.total(index)));
             let count = if profile.metrics.len() > 2 { LINES_FOR_EACH_METRIC } else { LINES };
             summary.lines(out, &title, (&hottest, &view.focus), index, count)?;
         }

@@ -2,33 +2,31 @@
 //! all that the output flags ask for.
 
 use super::{
-    Context,
-    output_file::{OutputFile, unwritable},
+    Context, directories, history,
+    output_file::OutputFile,
     overwriting::Named,
     pager,
     resolve::{Reading, Wanted, advise, charge, resolve},
-    saved,
+    saving,
 };
 use crate::{
     analysis::View,
     console::{self, Held, printable},
-    profile::{ModuleId, Profile, function::brief, path},
+    profile::{Profile, function::brief, path},
     recording::Recording,
     render::{
         Report,
-        digest::{Circumstances, Digest, digest},
-        directory::{self, Places, Staging},
+        digest::Circumstances,
         json,
         listing::{self, Listing, Terminal},
-        paint, status, summary,
+        paint,
+        screen::{self, Kind},
+        status, summary,
     },
     store,
     symbolize::Symbolizer,
 };
 use anyhow::{Result, anyhow};
-use bstr::BString;
-use rayon::prelude::*;
-use rustc_hash::FxHashSet;
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
@@ -47,8 +45,8 @@ pub struct Outputs {
     pub directory: Option<PathBuf>,
     pub json: Option<PathBuf>,
     pub save: Option<PathBuf>,
-    /// Whether it is saved where `record` saves by itself, beside the one before.
-    pub keeps_last: bool,
+    /// Whether `save` is the default file, whose earlier contents stay in its [`history`].
+    pub keeps_history: bool,
     /// Whether the saved profile goes without source text.
     pub no_sources: bool,
     /// Whether the margin includes what a line inlines or calls.
@@ -58,8 +56,17 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    /// With the defaults of the commands that end with a screen: the profile is saved, and directories need `-o`.
+    pub fn saved_by_default(mut self) -> Self {
+        self.has_directories &= self.directory.is_some();
+        self.keeps_history = self.save.is_none();
+        self.save.get_or_insert(history::LATEST.into());
+        self
+    }
+
     pub fn files(&self) -> [Named<'_>; 2] {
-        [("--json", self.json.as_deref()), ("--save", self.save.as_deref())]
+        // The default file replaces nothing, so it may even be the command's own argument.
+        [("--json", self.json.as_deref()), ("--save", self.save.as_deref().filter(|_| !self.keeps_history))]
     }
 }
 
@@ -69,8 +76,8 @@ pub struct Answer<'a> {
     pub symbolizer: Arc<Symbolizer>,
     json: Option<OutputFile>,
     save: Option<OutputFile>,
-    /// Whether the summary is shown. It is on a terminal, and a command may ask for it.
-    pub summary: bool,
+    /// Whether the profile was read from a file, so that a failed write loses no recording.
+    pub is_reread: bool,
     /// Whether printed sources are fitted to the terminal, and go to a pager.
     pub is_paged: bool,
 }
@@ -79,12 +86,11 @@ impl<'a> Answer<'a> {
     /// Fails now, before a target starts, if the output cannot be written.
     pub fn prepare(context: &'a Context, options: &'a Outputs) -> Result<Self> {
         if options.has_directories {
-            stage(options)?;
+            directories::check_writable(options)?;
         }
-        let save = |path| match OutputFile::create(path) {
-            Ok(file) if options.keeps_last => Ok(file.keeping_last_as(Path::new(saved::PREVIOUS))),
-            Err(error) if options.keeps_last => Err(anyhow!("{error}, with --save FILE")),
-            created => created,
+        let save = |path| match options.keeps_history {
+            true => OutputFile::in_history(path, None).map_err(|error| anyhow!("{error}, with --save FILE")),
+            false => OutputFile::create(path),
         };
         Ok(Self {
             options,
@@ -92,42 +98,48 @@ impl<'a> Answer<'a> {
             json: options.json.as_deref().map(OutputFile::create).transpose()?,
             save: options.save.as_deref().map(save).transpose()?,
             symbolizer: context.symbolizer(options.reading.search.clone()),
-            summary: options.summary || context.screen.is_terminal,
+            is_reread: false,
             is_paged: false,
         })
     }
 
-    /// `record`'s own file stays on this machine, where its readers can find the libraries' sources when they need them.
-    fn wanted(&self, profile: &Profile) -> Wanted {
-        match self.options.total || (self.json.is_some() && profile.has_callers()) {
-            _ if self.save.is_some() && !self.options.keeps_last => Wanted::All,
-            true => Wanted::Callers,
-            false if self.options.print || self.options.has_directories || self.options.summary => Wanted::Charged,
-            false => Wanted::Own,
+    /// The default file stays on this machine, where its readers can find the libraries' sources when they need them.
+    /// `least` is what the command needs when no flag asks for more.
+    fn wanted(&self, profile: &Profile, least: Wanted) -> Wanted {
+        let options = self.options;
+        if self.save.is_some() && !options.keeps_history {
+            Wanted::All
+        } else if options.total || (self.json.is_some() && profile.has_callers()) {
+            Wanted::Callers
+        } else if options.print || options.has_directories || options.summary {
+            Wanted::Charged
+        } else {
+            least
         }
     }
 
     pub fn resolve(&self, recording: &mut Recording) -> Result<View> {
-        resolve(recording, &self.symbolizer, &self.options.reading, self.wanted(&recording.profile))
+        resolve(recording, &self.symbolizer, &self.options.reading, self.wanted(&recording.profile, Wanted::Charged))
     }
 
-    /// Resolves and writes, for a command that adds nothing in between.
-    pub fn give(self, mut recording: Recording) -> Result<()> {
+    /// Resolves and writes with status lines, for a command that adds nothing in between.
+    pub fn give_with_status_lines(self, mut recording: Recording) -> Result<()> {
         let view = self.resolve(&mut recording)?;
-        self.write(&Report::new(&recording.profile, &view), listing::Remarks::default())
+        self.write_with_status_lines(&Report::new(&recording.profile, &view), listing::Remarks::default())
     }
 
-    /// Writes every output. One that fails does not keep the others from being written.
-    pub fn write(mut self, report: &Report, remarks: listing::Remarks) -> Result<()> {
-        let (options, screen) = (self.options, self.context.screen);
-        let saved = save(self.save.take(), options, report.profile);
+    /// Writes every output, with stap-profile-annotate's status lines on standard output. An output that fails does
+    /// not keep the others from being written.
+    pub fn write_with_status_lines(mut self, report: &Report, remarks: listing::Remarks) -> Result<()> {
+        let options = self.options;
+        let saved = self.save.take().map(|file| save(file, options, report.profile));
         let listing = self.listing_options(remarks);
         let listings: Vec<Listing> = Listing::all(report, &listing).collect();
         let names = match options.has_directories {
-            true => write_directories(options, report, &listings),
+            true => directories::write(options, report, &listings),
             false => Ok(listings.iter().map(|listing| listing.file.path.clone()).collect()),
         };
-        let json = write_file(self.json.take(), report.profile, |out| json::write(out, report));
+        let json = self.write_json(report);
         let write = |out: &mut dyn Write| {
             status::consumed(out, report)?;
             for (listing, name) in listings.iter().zip(names.iter().flatten()) {
@@ -137,50 +149,87 @@ impl<'a> Answer<'a> {
             if options.print {
                 self.print(out, report, &listings)?;
             }
-            if self.summary { summary::write(out, screen, report) } else { Ok(()) }
+            let screen = self.context.screen;
+            if options.summary || screen.is_terminal { summary::write(out, screen, report) } else { Ok(()) }
         };
-        if self.is_paged && options.print { pager::print(self.context, write) } else { console::print(write) }?;
+        let printed =
+            if self.is_paged && options.print { pager::print(self.context, write) } else { console::print(write) };
         if listings.is_empty() && !options.filter.is_empty() {
             console::note(
                 "no line with source passes --function and --threshold; `lineheat report` shows what there is",
             );
         }
         advise(report, &self.symbolizer);
-        saved.and(names.map(drop)).and(json)
+        self.conclude(report.profile, saved, names.and(json).and(printed))
     }
 
-    /// The same for `record`, which ends with its one screen. The recording has its lines.
-    pub fn give_digest(mut self, mut recording: Recording, held: &Held, blindness: Option<&str>) -> Result<()> {
-        let (options, screen) = (self.options, self.context.screen);
-        let wanted = self.wanted(&recording.profile);
-        let view = charge(&mut recording, &self.symbolizer, &options.reading, wanted);
-        let (report, listing) = (&Report::new(&recording.profile, &view), self.listing_options(Default::default()));
-        let saved = save(self.save.take(), options, report.profile);
+    /// For `record`, whose recording has its lines already, and whose screen shows only the user's own sources.
+    pub fn give_hotspots(self, mut recording: Recording, held: &Held) -> Result<()> {
+        let wanted = self.wanted(&recording.profile, Wanted::Own);
+        let view = charge(&mut recording, &self.symbolizer, &self.options.reading, wanted);
+        self.write_with_screen(&Report::new(&recording.profile, &view), Some(held))
+    }
+
+    /// Resolves and writes with a screen, for a command that adds nothing in between.
+    pub fn give_with_screen(self, mut recording: Recording) -> Result<()> {
+        let view = self.resolve(&mut recording)?;
+        self.write_with_screen(&Report::new(&recording.profile, &view), None)
+    }
+
+    /// Writes every output, and ends with the screen on standard error. Standard output belongs to the target, and gets
+    /// only what `-p` asks for. The `held` messages go under the screen.
+    pub fn write_with_screen(mut self, report: &Report, held: Option<&Held>) -> Result<()> {
+        let options = self.options;
+        let saved =
+            self.save.take().map(|file| save(saving::divert_false_start(file, report)?, options, report.profile));
+        let listing = self.listing_options(Default::default());
         let listings = (options.print || options.has_directories).then(|| Listing::all(report, &listing));
         let listings = Vec::from_iter(listings.into_iter().flatten());
-        let names = options.has_directories.then(|| write_directories(options, report, &listings)).transpose();
-        let json = write_file(self.json.take(), report.profile, |out| json::write(out, report));
-        let saved_as = options.save.as_ref().filter(|path| saved.is_ok() && path.is_file()).map(|path| {
-            if options.keeps_last {
-                String::new()
-            } else {
-                format!(" {}", shell_words::quote(&printable(path::from_path(path))))
-            }
-        });
-        let circumstances =
-            Circumstances { finder: &self.symbolizer.finder, blindness, messages: held.take(), saved_as };
-        let Digest { answer, notes } = digest(screen, report, circumstances);
-        console::print(|out| {
-            if options.print {
-                self.print(out, report, &listings).and(writeln!(out))?;
-            }
-            if options.summary {
-                summary::write(out, screen, report).and(writeln!(out))?;
-            }
-            answer.iter().try_for_each(|row| writeln!(out, "{row}"))
-        })?;
-        notes.iter().for_each(|row| console::write_error(&format!("{row}\n")));
-        saved.and(names.map(drop)).and(json)
+        let names = options.has_directories.then(|| directories::write(options, report, &listings)).transpose();
+        let json = self.write_json(report);
+        let printed = if options.print { console::print(|out| self.print(out, report, &listings)) } else { Ok(()) };
+        let saved_at = saved.iter().flatten().find(|path| path.is_file());
+        let circumstances = Circumstances {
+            finder: &self.symbolizer.finder,
+            messages: held.map(Held::take).unwrap_or_default(),
+            saved_as: saved_at.map(|path| as_argument(path)),
+        };
+        let shown = self.show_screen(report, circumstances);
+        self.conclude(report.profile, saved, names.and(json).and(printed).and(shown))
+    }
+
+    fn show_screen(&self, report: &Report, circumstances: Circumstances) -> Result<()> {
+        let kind = Kind::of(report);
+        let error_screen = self.context.error_screen;
+        let has_listing = self.options.print && self.context.screen.is_terminal;
+        let mut text = Vec::new();
+        if has_listing {
+            writeln!(text)?;
+        }
+        if self.options.summary && kind != Kind::Tables {
+            summary::write(&mut text, error_screen, report)?;
+            writeln!(text)?;
+        }
+        let options = screen::Options { circumstances, has_listing, context: self.options.context };
+        for note in screen::write(&mut text, error_screen, report, options)? {
+            writeln!(text, "{note}")?;
+        }
+        console::write_error(&String::from_utf8_lossy(&text));
+        if kind != Kind::Hotspots {
+            advise(report, &self.symbolizer);
+        }
+        Ok(())
+    }
+
+    fn write_json(&mut self, report: &Report) -> Result<()> {
+        self.json.take().map_or(Ok(()), |file| file.sparing(report.profile)?.write(|out| json::write(out, report)))
+    }
+
+    /// Returns the first error of the outputs. If that would cost a new recording, the recording is saved elsewhere.
+    fn conclude(&self, profile: &Profile, saved: Option<Result<PathBuf>>, others: Result<()>) -> Result<()> {
+        let is_safe = self.is_reread || matches!(saved, Some(Ok(_)));
+        let written = saved.transpose().and(others);
+        written.map_err(|error| if is_safe { error } else { saving::rescue(profile, error) })
     }
 
     fn listing_options(&self, remarks: listing::Remarks) -> listing::Options {
@@ -200,7 +249,7 @@ impl<'a> Answer<'a> {
                 }
             }
         }
-        for module in lacking_source(report, filter) {
+        for module in directories::lacking_source(report, filter) {
             let title = format!("{}, without source", printable(&report.profile.modules[module].path));
             if screen.is_terminal {
                 writeln!(out, "\n{}", screen.paint(paint::BOLD, title))?;
@@ -214,55 +263,22 @@ impl<'a> Answer<'a> {
     }
 }
 
-fn write_file(
-    file: Option<OutputFile>,
-    profile: &Profile,
-    content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<()> {
-    file.map_or(Ok(()), |file| file.sparing(profile)?.write(content))
+/// Returns where the profile went.
+fn save(file: OutputFile, options: &Outputs, profile: &Profile) -> Result<PathBuf> {
+    let file = file.sparing(profile)?;
+    let path = file.path().to_owned();
+    match options.no_sources {
+        true => file.save(&store::without_sources(profile))?,
+        false => file.save(profile)?,
+    }
+    Ok(path)
 }
 
-fn save(file: Option<OutputFile>, options: &Outputs, profile: &Profile) -> Result<()> {
-    write_file(file, profile, |out| match options.no_sources {
-        true => store::write(out, &store::without_sources(profile)),
-        false => store::write(out, profile),
-    })
-}
-
-fn lacking_source(report: &Report, filter: &listing::Filter) -> impl Iterator<Item = ModuleId> {
-    let rows = report.lines.rows.iter().filter(|row| !row.has_text(report.profile) && filter.keeps(report, row));
-    let lacking = FxHashSet::from_iter(rows.map(|row| row.module));
-    report.lines.modules.iter().map(|(module, _)| *module).filter(move |module| lacking.contains(module))
-}
-
-fn output_directory(options: &Outputs) -> &Path {
-    options.directory.as_deref().unwrap_or(Path::new("."))
-}
-
-fn stage(options: &Outputs) -> Result<Staging> {
-    let directory = output_directory(options);
-    Staging::new(directory)
-        .map_err(|error| anyhow!("cannot write in {}: {error}; pass another directory with -o", directory.display()))
-}
-
-/// Returns where each listing went.
-fn write_directories(options: &Outputs, report: &Report, listings: &[Listing]) -> Result<Vec<BString>> {
-    let (modules, mut taken) = (&report.profile.modules, Places::default());
-    let places: Vec<BString> =
-        listings.iter().map(|listing| taken.place(&modules[listing.file.module], &listing.file.path)).collect();
-    let staging = stage(options)?;
-    let write = || {
-        let write =
-            |(listing, place): (&Listing, &BString)| staging.write(place, |out| listing.write_plain(out).map(drop));
-        listings.par_iter().zip(&places).try_for_each(write)?;
-        for module in lacking_source(report, &options.filter) {
-            let place = path::join(&directory::name_of(&modules[module]), b"unknown-source.txt");
-            staging
-                .write(&place, |out| listing::without_source(out, (report, &options.filter), module, str::to_owned))?;
-        }
-        staging.commit()
-    };
-    write().map_err(|error| unwritable(output_directory(options), error))?;
-    let output = options.directory.clone().unwrap_or_default();
-    Ok(places.iter().map(|place| path::from_path(&output.join(path::as_path(place)))).collect())
+/// How a reader's command line names a saved profile: with nothing if it finds the file by itself, and otherwise with
+/// a space and the path.
+pub fn as_argument(saved_at: &Path) -> String {
+    if saved_at == history::latest() {
+        return String::new();
+    }
+    format!(" {}", shell_words::quote(&printable(path::from_path(saved_at))))
 }

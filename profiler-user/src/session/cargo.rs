@@ -46,6 +46,13 @@ pub struct Call<'a> {
     arguments: [&'a [OsString]; 2],
 }
 
+/// The fields of `cargo metadata` that say where a workspace is.
+#[derive(Deserialize)]
+pub struct Workspace {
+    pub workspace_root: PathBuf,
+    pub target_directory: PathBuf,
+}
+
 /// What cargo would run.
 pub struct Built {
     pub command: Command,
@@ -89,19 +96,24 @@ impl<'a> Call<'a> {
         words.windows(2).filter(move |pair| pair[0] == flag).map(|pair| &*pair[1]).chain(joined.map(OsStr::from_bytes))
     }
 
-    /// The directory of its workspace.
-    pub fn workspace(&self) -> Result<PathBuf> {
-        let manifests = self.values("--manifest-path").flat_map(|path| [OsStr::new("--manifest-path"), path]);
-        let found = ask(cargo()
-            .args(["locate-project", "--workspace", "--message-format=plain", "--color=never"])
-            .args(manifests))?;
+    pub fn workspace(&self) -> Result<Workspace> {
+        let mut metadata = cargo();
+        metadata.args(["metadata", "--no-deps", "--format-version=1", "--color=never", "--quiet"]);
+        for flag in ["--manifest-path", "--config"] {
+            metadata.args(self.values(flag).flat_map(|value| [OsStr::new(flag), value]));
+        }
+        let found = ask(&mut metadata)?;
         let fault = found.stderr.lines().next().unwrap_or_default().to_str_lossy();
         ensure!(
             found.status.success(),
             "this is no cargo project: {}; go to one, or use `lineheat record`",
             fault.trim_start_matches("error: ")
         );
-        Ok(Path::new(OsStr::from_bytes(found.stdout.trim_ascii_end())).with_file_name(""))
+        let mut workspace: Workspace = serde_json::from_slice(&found.stdout).context("cannot read `cargo metadata`")?;
+        if let Some(named) = self.values("--target-dir").last() {
+            workspace.target_directory = named.into();
+        }
+        Ok(workspace)
     }
 
     fn settings(&self, notes: &Path) -> Result<Vec<String>> {

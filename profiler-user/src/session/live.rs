@@ -1,18 +1,19 @@
 //! Running a collector on a target: the one loop that starts, polls and stops them all.
 
-use super::{Context, prepare::Preparer};
+use super::{Context, budget::Budget, prepare::Preparer};
 use crate::{
     collect::{Collected, Collector, Next, Recorder},
     console,
     kernel::clock,
-    process::{Keeper, Running, Target},
-    profile::Ending,
+    process::{Keeper, Outlasting, Running, Survivor, Target},
+    profile::{Ending, Run},
     recording::Recording,
     render::{advice, status},
     symbolize::Symbolizer,
 };
 use anyhow::Result;
 use std::{
+    env,
     sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant, SystemTime},
@@ -23,25 +24,38 @@ const BEFORE_PROGRESS: Duration = Duration::from_secs(1);
 const BETWEEN_RETIREMENTS: Duration = Duration::from_millis(500);
 
 /// What is recorded, and when.
+#[derive(Clone)]
 pub struct Schedule {
     pub target: Target,
     /// What the profile calls the target.
     pub title: String,
+    /// The title without the arguments that could be secrets.
+    pub shareable_title: String,
     /// Until counting starts.
     pub delay: Duration,
     /// From when counting starts.
     pub timeout: Option<Duration>,
-    /// For `record` and its kin: there are no status lines, the collector's note is left to the caller, and debuginfo
-    /// is prepared even on a busy machine.
-    pub is_everyday: bool,
+    /// The share of one CPU that probes may take from the target, in percent.
+    pub max_overhead: Option<f64>,
+    pub mode: Mode,
+}
+
+/// The kind of command that records.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// The replacement for stap-profile-annotate. It prints status lines, and ends with its command.
+    DropIn,
+    /// `record` and its kin, which tell of missing capabilities only where those bear on the answer, and prepare
+    /// debuginfo even on a busy machine.
+    Record,
+    /// `heap`, `times` and `memtrace`, with the words of the command that would measure a running process.
+    Exact { attach_with: &'static str },
 }
 
 pub struct Recorded<Extra> {
     pub recording: Recording,
     /// What lineheat exits with: the command's status if it ended, and else 0.
     pub status: u8,
-    /// What the collector could not see.
-    pub note: Option<String>,
     pub extra: Extra,
     /// The thread that releases the collector's kernel objects.
     pub teardown: Option<JoinHandle<()>>,
@@ -55,27 +69,42 @@ pub fn record<C: Collector>(
     make: impl FnOnce(&Target, &[u32]) -> Result<C>,
 ) -> Result<Recorded<C::Extra>> {
     context.signals.recording_starts();
+    let working_directory = env::current_dir();
     let mut running = Running::prepare(&schedule.target, context.signals.clone())?;
-    let preparer = Preparer::new(Arc::clone(symbolizer), schedule.is_everyday);
+    running.awaits_survivors = schedule.mode != Mode::DropIn;
+    let preparer = Preparer::new(Arc::clone(symbolizer), schedule.mode == Mode::Record);
     let keeper = Keeper::new(matches!(schedule.target, Target::Command(_)));
     let mut collector = make(&schedule.target, &running.pids)?;
-    let note = collector.note();
-    note.iter().filter(|_| !schedule.is_everyday).for_each(|note| console::note(note));
     let mut recorder = Recorder::new(collector.empty_profile());
+    let missing_capabilities = collector.note();
+    if let Some(note) = missing_capabilities.as_ref().filter(|_| schedule.mode != Mode::Record) {
+        console::note(note);
+    }
+    recorder.builder.run().missing_capabilities = missing_capabilities;
     let started = follow(&mut running, &mut collector, &mut recorder, &preparer, keeper, schedule)?;
-    let elapsed = Duration::from_nanos(started.map_or(0, |started| clock::now() - started));
-    let (run, ending) = (recorder.builder.run(), running.ending());
-    run.start = SystemTime::UNIX_EPOCH.elapsed().ok().map(|now| now.saturating_sub(elapsed));
-    (run.title, run.elapsed, run.ending) = (schedule.title.clone(), Some(elapsed), ending);
+    let stopped = clock::now();
+    let ending = running.ending();
+    let outlasting = running.outlasting();
+    let run = recorder.builder.run();
+    run.title.clone_from(&schedule.title);
+    run.shareable_title = Some(schedule.shareable_title.clone());
+    run.ending = ending;
+    set_times(run, started.unwrap_or(stopped), stopped, outlasting.as_ref());
 
-    let Collected { mut recording, mut warnings, extra, teardown } = collector.finish(recorder)?;
+    let Collected { mut recording, warnings, extra, teardown } = collector.finish(recorder)?;
     context.signals.recording_ended();
     let teardown = thread::Builder::new().name("teardown".to_owned()).spawn(move || drop(teardown)).ok();
-    if started.is_none() {
-        warnings.push("the recording ended before --delay did, so nothing was counted; give a shorter one".to_owned());
+    if let (Ok(path), Err(_)) = (working_directory, env::current_dir()) {
+        // The command has deleted the working directory. Outputs belong in the one that it made in its place.
+        let _ = env::set_current_dir(path);
     }
-    recording.profile.runs[0].warnings.extend(warnings);
-    if !schedule.is_everyday {
+    let run = &mut recording.profile.runs[0];
+    run.warnings.extend(warnings);
+    if started.is_none() {
+        run.warnings
+            .push("the recording ended before --delay did, so nothing was counted; give a shorter one".to_owned());
+    }
+    if schedule.mode == Mode::DropIn {
         let _ = console::print(|out| {
             status::counted(out, &recording.profile)?;
             writeln!(out, "Stopped {}.", status::collector())
@@ -85,7 +114,35 @@ pub fn record<C: Collector>(
         log::warn!("{warning}");
     }
     advice::estimates(&recording.profile).inspect(|note| console::note(note));
-    Ok(Recorded { recording, status: ending.map_or(0, Ending::status), note, extra, teardown })
+    if let Some(Outlasting { survivors, .. }) = outlasting.filter(|outlasting| !outlasting.survivors.is_empty()) {
+        console::note(&how_to_attach(&survivors, schedule.mode));
+    }
+    Ok(Recorded { recording, status: ending.map_or(0, Ending::status), extra, teardown })
+}
+
+/// The time that lineheat waited to see whether descendants are idle is no part of the run.
+fn set_times(run: &mut Run, started: u64, stopped: u64, outlasting: Option<&Outlasting>) {
+    let since_start = |moment: u64| Duration::from_nanos(moment.saturating_sub(started));
+    run.start = SystemTime::UNIX_EPOCH.elapsed().ok().map(|now| now.saturating_sub(since_start(stopped)));
+    run.elapsed = Some(since_start(stopped));
+    if let Some(Outlasting { command_end, end_of_work, survivors }) = outlasting {
+        run.elapsed = Some(since_start(end_of_work.unwrap_or(*command_end)));
+        run.command_elapsed = end_of_work.map(|_| since_start(*command_end));
+        run.has_survivors = !survivors.is_empty();
+    }
+}
+
+fn how_to_attach(survivors: &[Survivor], mode: Mode) -> String {
+    let command = match mode {
+        Mode::Exact { attach_with } => attach_with,
+        Mode::DropIn | Mode::Record => "record",
+    };
+    let tree = if survivors.len() > 1 { " --tree" } else { "" };
+    format!(
+        "the command left {} running; `lineheat {command} -x {}{tree}` attaches to it",
+        Survivor::list(survivors),
+        survivors[0].pid
+    )
 }
 
 /// Releases the target and polls until the recording is over. Returns when counting started, if it did.
@@ -102,17 +159,28 @@ fn follow(
         Collector::start(collector, now).map(|()| Some(now))
     };
     let mut started = if schedule.delay.is_zero() { start(collector)? } else { None };
-    if !schedule.is_everyday {
+    if schedule.mode == Mode::DropIn {
         // If this cannot be written, neither can the lines after it, and they say so.
         let _ = console::print(|out| writeln!(out, "Starting {}.", status::collector()));
     } else if !matches!(schedule.target, Target::Command(_)) {
         console::message("", &format!("recording {}; Ctrl-C stops that", schedule.title));
     }
-    let (released, mut bar) = (Instant::now(), None);
+    let released = Instant::now();
+    let mut bar = None;
+    let mut budget = schedule.max_overhead.map(Budget::new);
     running.release()?;
     let mut retired = Instant::now();
     let end = schedule.timeout.map_or(Duration::MAX, |timeout| schedule.delay.saturating_add(timeout));
     while let Next::PollWithin(longest) = collector.poll(recorder)? {
+        if budget.as_mut().is_some_and(|budget| budget.is_exceeded(released.elapsed(), collector.overhead())) {
+            recorder.builder.run().warnings.push(format!(
+                "the probes took over {}% of a CPU from the target, so they were removed after {:.1?}; \
+                 --max-overhead allows more",
+                schedule.max_overhead.unwrap_or_default(),
+                released.elapsed()
+            ));
+            break;
+        }
         recorder.new_modules().for_each(|(module, binary)| preparer.prepare(module.clone(), binary.clone()));
         keeper.take_over();
         if retired.elapsed() >= BETWEEN_RETIREMENTS {

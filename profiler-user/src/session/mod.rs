@@ -1,7 +1,10 @@
 //! The pipeline that commands share: record or open a profile, resolve it, and write the answer.
 
 pub mod answer;
+mod budget;
 pub mod cargo;
+mod directories;
+pub mod history;
 pub mod instructions;
 pub mod live;
 pub mod lsp;
@@ -12,6 +15,7 @@ pub mod pager;
 mod prepare;
 pub mod resolve;
 pub mod saved;
+mod saving;
 pub mod series;
 pub mod serve;
 pub mod slicer;
@@ -28,8 +32,12 @@ use crate::{
 use std::sync::Arc;
 
 /// What every command is given. It runs without privilege.
+#[derive(Clone)]
 pub struct Context {
+    /// What standard output can show.
     pub screen: Screen,
+    /// What standard error can show. The answer goes there when standard output belongs to a target.
+    pub error_screen: Screen,
     pub signals: Signals,
 }
 

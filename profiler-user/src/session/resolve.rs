@@ -26,6 +26,8 @@ pub struct Reading {
     pub is_unfocused: bool,
     /// Where the user's own code is looked for, if not around the working directory.
     pub project: Option<PathBuf>,
+    /// Whether titles leave out the arguments that could be secrets, for an output that is made to be passed on.
+    pub hides_arguments: bool,
     pub selection: Selection,
     pub search: SearchPaths,
 }

@@ -2,13 +2,17 @@
 
 use super::{
     Context,
+    history::{self, LATEST},
     resolve::{Reading, Wanted, charge, resolve, symbolize},
 };
 use crate::{
     analysis::{Merger, Selection, View},
-    console, files, import,
+    console,
+    files::{self, marks},
+    import,
     locate::{Finder, SearchPaths},
-    profile::{FocusRules, Profile},
+    process::title,
+    profile::{FocusRules, Profile, Run},
     recording::Recording,
     render::advice,
     store,
@@ -16,28 +20,100 @@ use crate::{
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use std::{
     borrow::Cow,
+    cell::LazyCell,
     fs::File,
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-/// What `record` saves, and readers open when they are given no file.
-pub const LATEST: &str = "lineheat.data";
-pub const PREVIOUS: &str = "lineheat.data.old";
+/// Fails if `record` has not left its file here.
+fn check_recorded(path: &Path) -> Result<()> {
+    ensure!(
+        path != LATEST || path.exists(),
+        "there is no {LATEST} here; run `lineheat record -- PROG` first, or name a profile"
+    );
+    Ok(())
+}
 
-/// Fails if `record` has not left such a file here.
-pub fn check_recorded(path: &Path) -> Result<()> {
-    match path.to_str().filter(|_| !path.exists()) {
-        Some(LATEST) => bail!("there is no {LATEST} here; run `lineheat record -- PROG` first, or name a profile"),
-        Some(PREVIOUS) => bail!("there is no {PREVIOUS} here; record a second time, or name two profiles"),
-        _ => Ok(()),
+/// The last two recordings in the history that measured the same thing, the earlier one first.
+pub fn last_comparable(metric: Option<&str>) -> Result<[PathBuf; 2]> {
+    let latest = history::latest();
+    check_recorded(&latest)?;
+    let paths = history::recordings(&latest);
+    let subjects = Vec::from_iter(paths.iter().map(|path| LazyCell::new(move || subject(path, metric))));
+    // A latest recording that cannot be opened must not be passed over in silence.
+    if let Some(Err(error)) = subjects.first().map(|subject| &**subject) {
+        bail!("cannot open {}: {error:#}", latest.display());
+    }
+    for after in 0..paths.len() {
+        let is_comparable = |before: &usize| match (&*subjects[*before], &*subjects[after]) {
+            (Ok(Some(earlier)), Ok(Some(later))) => earlier.is_comparable_to(later),
+            _ => false,
+        };
+        if let Some(before) = (after + 1..paths.len()).find(is_comparable) {
+            if before > 1 {
+                console::note(&format!(
+                    "comparing {} with {}, the last two recordings that measured the same thing",
+                    paths[before].display(),
+                    paths[after].display()
+                ));
+            }
+            return Ok([paths[before].clone(), paths[after].clone()]);
+        }
+    }
+    bail!("no earlier recording here can be compared with {LATEST}; record a second time, or name two profiles")
+}
+
+/// What a recording measured.
+struct Subject {
+    /// The metric that `diff` would compare it by.
+    metric: String,
+    all_metrics: Vec<String>,
+    timed_functions: Vec<String>,
+}
+
+impl Subject {
+    fn is_comparable_to(&self, later: &Self) -> bool {
+        let shares_function = later.timed_functions.iter().any(|function| self.timed_functions.contains(function));
+        self.all_metrics.contains(&later.metric) && (shares_function || later.timed_functions.is_empty())
+    }
+}
+
+/// Returns `None` if the recording lacks the metric that was asked for.
+fn subject(path: &Path, metric: Option<&str>) -> Result<Option<Subject>> {
+    let profile = store::read(files::open_regular(path)?)?;
+    let metric = metric.map_or(profile.margin.first().copied(), |name| profile.metric_named(name));
+    Ok(metric.map(|metric| Subject {
+        metric: profile.metrics[metric].name.clone(),
+        all_metrics: profile.metrics.iter().map(|metric| metric.name.clone()).collect(),
+        timed_functions: profile
+            .flow
+            .iter()
+            .flat_map(|flow| &flow.functions)
+            .map(|calls| calls.function.clone())
+            .collect(),
+    }))
+}
+
+/// The title of a run that was saved or imported without a shareable one is cut down by what exists here and now.
+fn shareable_title(run: &Run) -> String {
+    match &run.shareable_title {
+        Some(title) => title.clone(),
+        None if run.collector == Run::BY_PPROF || title::names_processes(&run.title) => run.title.clone(),
+        None => title::shareable(&run.title, Path::new(".")),
     }
 }
 
 /// Loads a profile, and repeats what its recording warned of.
-pub fn load(context: &Context, path: &Path, Reading { selection, search, .. }: &Reading) -> Result<Recording> {
-    let recording = load_selectable(context, path, selection, search)?;
+pub fn load(context: &Context, path: &Path, reading: &Reading) -> Result<Recording> {
+    let selection = &reading.selection;
+    let mut recording = load_selectable(context, path, selection, &reading.search)?;
+    if reading.hides_arguments {
+        for run in &mut recording.profile.runs {
+            run.title = shareable_title(run);
+        }
+    }
     let profile = &recording.profile;
     if let Some(lack) = selection.lack(profile) {
         bail!("cannot select from {}: {lack}", path.display());
@@ -60,11 +136,18 @@ pub fn is_foreign(path: &Path) -> bool {
     files::open_regular(path).is_ok_and(|file| BufReader::new(file).fill_buf().is_ok_and(import::is_foreign))
 }
 
-/// A file is known by its contents.
 fn read(context: &Context, path: &Path, search: &SearchPaths) -> Result<Recording> {
     let file = File::open(if path == "-" { Path::new("/dev/stdin") } else { path })?;
+    ensure!(!file.metadata()?.is_dir(), "it is a directory; name a file, and record with perf without --threads");
+    let is_from_elsewhere = !marks::was_recorded_here(&file);
+    let mut recording = read_any_format(context, path, file, search)?;
+    recording.profile.is_from_elsewhere = is_from_elsewhere;
+    Ok(recording)
+}
+
+/// A file is known by its contents.
+fn read_any_format(context: &Context, path: &Path, file: File, search: &SearchPaths) -> Result<Recording> {
     let metadata = file.metadata()?;
-    ensure!(!metadata.is_dir(), "it is a directory; name a file, and record with perf without --threads");
     let mut input = BufReader::new(file);
     let start = input.fill_buf()?.to_vec();
     if !import::is_foreign(&start) {
@@ -113,8 +196,8 @@ pub fn merge(context: &Context, paths: &[PathBuf], selection: &Selection, search
     let mut merger = Merger::default();
     for path in paths {
         let mut recording = load_selectable(context, path, selection, search)?;
-        // An imported file has no lines yet, and its binaries may be gone by the time that the result is read.
-        if recording.binaries.iter().any(|binary| binary.elf.is_some()) {
+        // An imported file has no sources yet, and they or its binaries may be gone when the result is read.
+        if is_foreign(path) || recording.binaries.iter().any(|binary| binary.elf.is_some()) {
             let reading = Reading { search: search.clone(), ..Reading::default() };
             resolve(&mut recording, &context.symbolizer(search.clone()), &reading, Wanted::All)?;
         }

@@ -9,14 +9,21 @@ use crate::{
     analysis::Merger,
     collect::sampling::{Sampler, Settings},
     console,
+    process::{
+        Target,
+        input::{self, RepeatedInput},
+    },
     profile::{Ending, Profile},
     recording::{Binary, Recording},
     symbolize::Symbolizer,
 };
 use anyhow::{Result, anyhow};
 use rustc_hash::FxHashMap;
-use rustix::fs::{SeekFrom, seek};
-use std::{io, sync::Arc, thread::JoinHandle};
+use std::{sync::Arc, thread::JoinHandle, time::Duration};
+
+/// A run is taken again if it waited for its input for longer than this, and for more than a twentieth of its time.
+const NEGLIGIBLE_WAIT: Duration = Duration::from_millis(10);
+const MOST_TRIES: usize = 3;
 
 /// What all runs share.
 pub struct Runner<'a> {
@@ -24,11 +31,9 @@ pub struct Runner<'a> {
     symbolizer: Arc<Symbolizer>,
     settings: &'a Settings,
     reading: &'a Reading,
-    /// Where standard input stood at first, if it is a file.
-    input_at: Option<u64>,
+    /// It is set up by the first of several runs.
+    input: Option<RepeatedInput>,
     teardown: Option<JoinHandle<()>>,
-    /// What the collector could not see.
-    pub note: Option<String>,
 }
 
 impl<'a> Runner<'a> {
@@ -38,20 +43,46 @@ impl<'a> Runner<'a> {
         settings: &'a Settings,
         reading: &'a Reading,
     ) -> Self {
-        let input_at = seek(io::stdin(), SeekFrom::Current(0)).ok();
-        Self { context, symbolizer, settings, reading, input_at, teardown: None, note: None }
+        Self { context, symbolizer, settings, reading, input: None, teardown: None }
+    }
+
+    /// Runs a command with the same standard input as every other run of this runner.
+    pub fn run_again(&mut self, schedule: &Schedule) -> Result<Recording> {
+        input::refuse_named_pipes(&schedule.title)?;
+        let mut input = self.input.take().map_or_else(RepeatedInput::of_standard_input, Ok)?;
+        let mut tries = 1;
+        loop {
+            let (recording, waited) = input.supply(|pipe| {
+                let mut schedule = schedule.clone();
+                if let Target::Command(command) = &mut schedule.target {
+                    command.input = pipe;
+                }
+                self.run(&schedule)
+            })?;
+            // The later runs get that input at once, so this run would look slower than they do.
+            let elapsed = recording.profile.runs[0].elapsed.unwrap_or_default();
+            let was_held_up = waited > NEGLIGIBLE_WAIT.max(elapsed / 20);
+            if !was_held_up
+                || tries == MOST_TRIES
+                || failure(&recording).is_some()
+                || self.context.signals.was_signalled()
+            {
+                self.input = Some(input);
+                return Ok(recording);
+            }
+            console::note("a run waited for its standard input to come, so it was taken again");
+            tries += 1;
+        }
     }
 
     /// The recording has its lines, since a later run may rebuild the program.
     pub fn run(&mut self, schedule: &Schedule) -> Result<Recording> {
         // The last run's clearing up would compete with this one.
         let _ = self.teardown.take().map(JoinHandle::join);
-        let _ = self.input_at.map(|at| seek(io::stdin(), SeekFrom::Start(at)));
         console::hide_progress();
         let sampler = |target: &_, pids: &_| Sampler::new(self.settings, target, pids);
-        let Recorded { mut recording, note, teardown, .. } =
-            live::record(self.context, &self.symbolizer, schedule, sampler)?;
-        (self.note, self.teardown) = (note, teardown);
+        let Recorded { mut recording, teardown, .. } = live::record(self.context, &self.symbolizer, schedule, sampler)?;
+        self.teardown = teardown;
         self.reading.apply(&mut recording.profile)?;
         resolve::symbolize(&mut recording, &self.symbolizer);
         Ok(recording)

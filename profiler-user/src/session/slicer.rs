@@ -47,7 +47,9 @@ impl<'a> Slicer<'a> {
     /// What was counted since the last cut.
     pub fn cut(&mut self) -> Result<Recording> {
         let mut slice = self.sampler.cut(&mut self.recorder)?;
-        slice.profile.runs[0].title.clone_from(&self.title);
+        let run = &mut slice.profile.runs[0];
+        run.title.clone_from(&self.title);
+        run.shareable_title = Some(self.title.clone());
         Ok(slice)
     }
 }

@@ -11,7 +11,9 @@ mod v1;
 mod v2;
 
 use crate::{
-    limits::{PROFILE_BYTES, mebibytes},
+    console::grouped,
+    files,
+    limits::{self, PROFILE_BYTES, mebibytes},
     profile::{Origin, Profile},
 };
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -20,12 +22,15 @@ use skim::Flaw;
 use std::{
     fmt::Display,
     io::{self, BufReader, BufWriter, Read, Write},
+    path::Path,
 };
 
 const MAGIC: &[u8; 16] = b"lineheat profile";
 const VERSION: u32 = 2;
 /// The user waits for it.
 const COMPRESSION_LEVEL: i32 = 1;
+/// A reader holds about three numbers for each row and metric: an own cost, a total and a variance.
+const BYTES_PER_CELL: u64 = 24;
 const CUT: &str = "it is cut short; copy or record it again";
 
 /// How other files start, and what to say of them.
@@ -38,6 +43,11 @@ const OTHER_FILES: [(&[u8], &str); 7] = [
     (b"{", "JSON, such as --json writes"),
     (b"<!doctype", "a web page"),
 ];
+
+/// Whether `path` leads to a regular file that starts as a saved profile does.
+pub fn is_profile(path: &Path) -> bool {
+    files::starts_with(path, MAGIC)
+}
 
 pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
     out.write_all(MAGIC)?;
@@ -69,12 +79,22 @@ pub fn read(mut input: impl Read) -> Result<Profile> {
     let mut packed = Vec::new();
     input.take(PROFILE_BYTES).read_to_end(&mut packed)?;
     let unpacked = || zstd::Decoder::with_buffer(&packed[..]).map(|body| BufReader::with_capacity(1 << 17, body));
-    skim::skim(unpacked()?).map_err(|flaw| match flaw {
+    let memory = skim::skim(unpacked()?, packed.len() as u64).map_err(|flaw| match flaw {
         Flaw::Cut => anyhow!(CUT),
         Flaw::TooLarge => anyhow!("it unpacks to more than the limit of {}", mebibytes(PROFILE_BYTES)),
+        Flaw::TooManyValues(values) => damaged(format!(
+            "it claims {} entries in {} bytes, which no recording has",
+            grouped(values),
+            grouped(packed.len() as u64)
+        )),
         Flaw::Damaged(fault) => damaged(fault),
     })?;
-    decode(version, unpacked()?)
+    limits::check_memory(memory)?;
+    let profile = decode(version, unpacked()?)?;
+    // A reader gives each sample and each location a value of every metric, whichever of them a run measured.
+    let rows = profile.runs.iter().map(|run| run.samples.keys.len()).sum::<usize>() + profile.locations.len();
+    limits::check_memory((rows as u64).saturating_mul(profile.metrics.len() as u64 * BYTES_PER_CELL))?;
+    Ok(profile)
 }
 
 fn read_version(input: &mut impl Read) -> Result<u32> {

@@ -66,9 +66,16 @@ fn a_bomb_is_refused_at_its_start() {
     let long_list = &b"\x81\xa9functions\xdd\x7f\xff\xff\xff"[..];
     for start in [&[][..], long_text, long_list, &body()] {
         let mut endless = BufReader::new(start.chain(io::repeat(0xa0).take(u64::MAX)));
-        assert!(matches!(skim::skim(&mut endless), Err(Flaw::Damaged(_))));
+        assert!(matches!(skim::skim(&mut endless, 0), Err(Flaw::Damaged(_))));
         assert!(u64::MAX - endless.get_ref().get_ref().1.limit() < 1 << 16);
     }
+}
+
+#[test]
+fn a_small_file_that_claims_millions_of_entries_is_refused() {
+    let names = b"\x81\xa9functions\xdd\x00\x80\x00\x00".chain(io::repeat(0xa0).take(1 << 23));
+    let refusal = read(&file_with(2, names)[..]).unwrap_err().to_string();
+    assert!(refusal.contains("it claims 8,388,611 entries in "), "{refusal}");
 }
 
 proptest! {

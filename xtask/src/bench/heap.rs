@@ -88,11 +88,11 @@ fn attached_to_python(bench: &Bench, flags: &[&str]) -> Result<Measure> {
     python.args(&TARGET[1..3]).args(["/usr/bin/python3.11", "-c", script]).env("PYTHONMALLOC", "malloc");
     let mut python = python.stdin(Stdio::piped()).spawn()?;
     std::thread::sleep(std::time::Duration::from_millis(200));
-    // The status line that says so starts it.
-    let line = r#"exec "$@" | { head -n 1 >&3; cat; }"#;
+    // The message that says that the recording has begun starts it.
+    let line = r#"exec "$@" 2>&1 | { head -n 1 >&3; cat; }"#;
     let mut lineheat = bench.command("sh");
     lineheat.args(["-c", &format!("exec 3>&0; {line}"), "sh"]).arg(&bench.lineheat);
-    lineheat.args(["heap", "--json", "out.json", "-x", &python.id().to_string()]).args(flags);
+    lineheat.args(["heap", "--max-overhead", "0", "--json", "out.json", "-x", &python.id().to_string()]).args(flags);
     let measure = whole(lineheat.stdin(python.stdin.take().context("Python has no input")?))?;
     python.wait()?;
     check_whole(bench, MILLION).map(|()| measure)

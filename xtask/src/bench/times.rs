@@ -43,7 +43,7 @@ fn microseconds_a_line(bench: &Bench, program: &Path, flags: &[&str]) -> Result<
     Ok(fs::read_to_string(bench.directory.join("lines.txt"))?.parse::<f64>()? / 1000.0 / lines)
 }
 
-/// In seconds, around a target that ends at once.
+/// In seconds, around a target that prints a line and ends at once.
 fn start_and_stop(bench: &Bench, program: &Path) -> Result<[f64; 2]> {
     let launched = Instant::now();
     let mut lineheat = bench.lineheat();

@@ -174,6 +174,11 @@ fn warnings(
     if !with_kernel && views[0].kernel[measures[0].index] + views[1].kernel[measures[1].index] != 0 {
         warnings.push("not every run could see the kernel, so only user code is compared".to_owned());
     }
+    for (measure, side) in measures.iter().zip(["earlier", "later"]) {
+        if measure.profile.is_incomplete(measure.index) {
+            warnings.push(format!("the {side} profile is incomplete, so part of the change may be what it missed"));
+        }
+    }
     if matches!(metric.accuracy, Accuracy::Sampled(Period::Hertz(_))) {
         let name = &metric.name;
         warnings

@@ -1,6 +1,10 @@
 //! A file or pipe that is written as a trace goes, so that a kill leaves what came before.
 
-use crate::{console::Blocking, files::Replacement, status::Failure};
+use crate::{
+    console::Blocking,
+    files::{Replacement, marks},
+    status::Failure,
+};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::{
     fs::File,
@@ -21,10 +25,11 @@ pub struct Drafts(Vec<(String, Replacement)>);
 
 impl Drafts {
     pub fn create(&mut self, path: &Path) -> Result<Output> {
-        ensure!(path != Path::new("-"), Failure::usage("standard output has the status lines; name a file or a FIFO"));
+        ensure!(path != Path::new("-"), Failure::usage("standard output has other uses here; name a file or a FIFO"));
         let name = path.display().to_string();
         let draft = Replacement::of_named_path(path).map_err(|error| unwritable(&name, &error))?;
         let file = draft.file().try_clone().map_err(|error| unwritable(&name, &error))?;
+        marks::mark_as_recorded_here(&file);
         self.0.push((name.clone(), draft));
         Ok(Output { name, file: Some(file) })
     }

@@ -20,7 +20,12 @@ use super::{
     waits::{self, Waits},
 };
 use crate::{
-    kernel::{clock, perf::drain_in_order, priority::Priority, rights},
+    kernel::{
+        clock,
+        perf::{self, drain_in_order},
+        priority::Priority,
+        rights,
+    },
     locate::Finder,
     process::{Code, Target, live},
     profile::{Profile, Run, Timeline},
@@ -159,14 +164,16 @@ impl<'a> Sampler<'a> {
         self.read_rings(recorder);
         let mut full = std::mem::replace(recorder, Recorder::new(self.empty_profile()));
         let lost = self.take_lost()?.into_iter().map(|(metric, lost)| hits::add_lost(&mut full.builder, metric, lost));
-        let warnings =
-            lost.chain(std::mem::take(&mut self.has_lost_changes).then(|| LOST_CHANGES.to_owned())).collect();
+        let warnings = lost.collect();
         let Reader { processes, unwinder, counter, .. } = &mut self.reader;
         let elapsed = Duration::from_nanos(clock::now().saturating_sub(counter.start));
         (counter.start, counter.finisher) = (counter.start + elapsed.as_nanos() as u64, Default::default());
         let run = full.builder.run();
         (run.start, run.elapsed, run.warnings) =
             (SystemTime::UNIX_EPOCH.elapsed().ok().map(|now| now.saturating_sub(elapsed)), Some(elapsed), warnings);
+        if std::mem::take(&mut self.has_lost_changes) {
+            run.mark_incomplete(LOST_CHANGES.to_owned());
+        }
         let slice = full.finish();
         let mapped = processes.leave(&slice.profile);
         unwinder.retain(|code| mapped.contains(code));
@@ -287,12 +294,17 @@ impl Collector for Sampler<'_> {
             sources.samples.events.len() as u64 * u64::from(counter.settings.events.iter().any(Event::is_weighted));
         let throttled = Duration::from_nanos(throttlings.saturating_sub(at_start) * clock::tick());
         let was_throttled = throttled > recorder.builder.run().elapsed.unwrap_or_default() / 100;
-        let warnings = [
-            was_throttled
-                .then_some("the kernel throttled sampling, so counts are too low; choose a lower rate with -e"),
-            has_lost_changes.then_some(LOST_CHANGES),
-        ];
-        let mut warnings: Vec<String> = warnings.into_iter().flatten().map(str::to_owned).collect();
+        let mut gaps = Vec::new();
+        if was_throttled {
+            gaps.push("the kernel throttled sampling, so counts are too low; choose a lower rate with -e".to_owned());
+        }
+        if has_lost_changes {
+            gaps.push(LOST_CHANGES.to_owned());
+        }
+        if perf::online_cpus().iter().any(|cpu| !sources.samples.cpus.contains(cpu)) {
+            gaps.push("a CPU came online during the recording, and was not sampled; record again".to_owned());
+        }
+        let mut warnings = Vec::new();
         warnings.extend(lost.into_iter().map(|(metric, lost)| hits::add_lost(&mut recorder.builder, metric, lost)));
         for (metric, event) in counter.settings.events.iter().enumerate().filter(|(_, event)| event.is_hardware()) {
             let share = hardware::share_counted(sources.opened_for(metric), !sources.system_wide)?;
@@ -301,15 +313,17 @@ impl Collector for Sampler<'_> {
             lacking.retain(|&cpu| sources.opened_for(metric).all(|opened| opened.cpu != cpu));
             if !lacking.is_empty() {
                 let (name, count) = (&event.name, lacking.len());
-                warnings
-                    .push(format!("{count} CPUs have no counter for {name}; keep the target off them with taskset"));
+                gaps.push(format!("{count} CPUs have no counter for {name}; keep the target off them with taskset"));
             }
         }
         if sources.may_miss_threads {
-            warnings.push(format!(
+            gaps.push(format!(
                 "threads kept starting while lineheat attached, and some may be missed; {}",
                 rights::bpf_remedy()
             ));
+        }
+        for reason in gaps {
+            recorder.builder.run().mark_incomplete(reason);
         }
         if let Some(waits) = counter.waits {
             let scene = &mut Scene { processes: &mut processes, unwinder: &mut unwinder, recorder: &mut recorder };

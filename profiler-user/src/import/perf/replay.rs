@@ -326,6 +326,7 @@ impl Replay {
         doubts.sort();
         self.kernel.name_locations(&mut self.recorder.builder.profile);
         let run = self.recorder.builder.run();
+        run.is_incomplete = is_cut || self.was_throttled;
         (run.elapsed, run.warnings) =
             (self.span.map(|(first, last)| Duration::from_nanos(last - first)), [warnings, doubts].concat());
         Ok(self.recorder.finish())

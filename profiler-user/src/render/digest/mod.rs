@@ -38,8 +38,6 @@ const INDENT: usize = 19;
 /// What is known beside the profile.
 pub struct Circumstances<'a> {
     pub finder: &'a Finder,
-    /// What the collector could not see, for lack of rights.
-    pub blindness: Option<&'a str>,
     /// The messages of the run so far, each with its kind.
     pub messages: Vec<(&'static str, String)>,
     /// How a command names the saved profile: nothing, or a space and its path. `None` if it cannot be opened.
@@ -116,9 +114,13 @@ fn hint(report: &Report, entries: &[Hotspot], path: &str) -> String {
 
 impl Layout<'_> {
     fn headline(&mut self, split: &str) {
-        let (title, took) = (printable(self.report.profile.title()).replace('\t', " "), words::took(self.report));
+        let profile = self.report.profile;
+        let title = printable(profile.title_without_mark()).replace('\t', " ");
+        // The mark stays when a long title is cut.
+        let took = format!("{} {}", profile.incomplete_mark(), words::took(self.report));
+        let took = took.trim();
         let room =
-            self.screen.width.map_or(usize::MAX, |room| room.saturating_sub(paint::width(&took) + 1).max(room / 3));
+            self.screen.width.map_or(usize::MAX, |room| room.saturating_sub(paint::width(took) + 1).max(room / 3));
         let title = self.screen.paint(paint::BOLD, table::cut(&title, room.max(2)));
         self.rows.extend(self.screen.wrap(&format!("{title} {took}")));
         self.rows.extend(self.screen.wrap(split).into_iter().filter(|row| !row.is_empty()));
@@ -170,7 +172,7 @@ impl Layout<'_> {
 
     /// A line with its context, unless it is on the screen already.
     fn source(&mut self, line: Option<(FileId, u32)>, context: u32) {
-        let lines = line.map(|(file, _)| self.report.profile.files[file].lines()).unwrap_or_default();
+        let lines = line.map(|(file, _)| self.report.quotable_lines(file)).unwrap_or_default();
         let Some((file, hot)) = line.filter(|&(_, line)| line as usize <= lines.len()) else {
             return;
         };

@@ -29,7 +29,7 @@ type Note = (&'static str, String);
 /// Warnings come first.
 pub fn of(report: &Report, entries: &[Hotspot], circumstances: Circumstances) -> Vec<Note> {
     let Report { profile, view, .. } = *report;
-    let Circumstances { finder, blindness, mut messages, .. } = circumstances;
+    let Circumstances { finder, mut messages, .. } = circumstances;
     let matters = |amount: u64| percent(amount, view.total(view.ranked)) >= MATTERS;
     let files =
         entries.iter().filter_map(|entry| Some((&profile.files[entry.frame?.1.source_line()?.0], entry.amount)));
@@ -39,7 +39,8 @@ pub fn of(report: &Report, entries: &[Hotspot], circumstances: Circumstances) ->
     let mut notes = Vec::from_iter(advice::through_cargo(profile));
     let has_threads = profile.threads.iter().any(|thread| thread.tid != thread.pid);
     let is_blind = has_threads || matters(view.kernel[view.ranked] + view.unknown[view.ranked]);
-    notes.extend(blindness.filter(|_| is_blind).map(str::to_owned));
+    let missing_capabilities = profile.runs.iter().find_map(|run| run.missing_capabilities.clone());
+    notes.extend(missing_capabilities.filter(|_| is_blind));
     let own = files.clone().filter(|(file, _)| file.is_own == Some(true));
     let missing_source = |(file, _): (&SourceFile, _)| {
         let advice = file.text.is_none().then(|| finder.source_advice(&file.path))?;

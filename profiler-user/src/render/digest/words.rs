@@ -27,6 +27,9 @@ pub fn elapsed(report: &Report) -> Vec<u64> {
 /// What follows the title.
 pub fn took(report: &Report) -> String {
     let Report { profile, view, .. } = *report;
+    if profile.runs.iter().any(|run| run.elapsed.is_none()) {
+        return String::new();
+    }
     let (sum, runs) = (elapsed(report).iter().sum::<u64>(), profile.runs.len() as u64);
     let mut text = duration(&Vec::from_iter(&profile.runs));
     let running = [State::User, State::Kernel].map(|state| profile.metric_named(wall::METRICS[state as usize]));

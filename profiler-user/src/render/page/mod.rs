@@ -15,10 +15,13 @@ mod tree;
 pub use comparison::Comparison;
 pub use data::{Extras, Page};
 
-use crate::{analysis::Focus, profile::Profile};
+use crate::{analysis::Focus, files, profile::Profile};
 use bstr::ByteSlice;
 use serde::Serialize;
-use std::io::{self, Write};
+use std::{
+    io::{self, Read, Write},
+    path::Path,
+};
 
 macro_rules! viewer_files {
     ($($name:literal),*) => { &[$(include_str!(concat!("../../../viewer/", $name))),*] };
@@ -65,6 +68,13 @@ const COMPARISON: &[&str] = viewer_files!("comparison/changes.js", "comparison/c
 /// The files that the page's switch calls the user's: those in focus, or else those of the user's project.
 pub fn own_files(profile: &Profile) -> Focus {
     Some(Focus::of(profile, &profile.focus)).filter(|focus| !focus.is_empty()).unwrap_or(Focus::on_own_code(profile))
+}
+
+/// Whether the file at `path` is a page that some release of lineheat wrote.
+pub fn is_page(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let _ = files::open_regular(path).and_then(|file| file.take(HTML.len() as u64).read_to_end(&mut start));
+    start.starts_with(b"<!doctype html>\n") && start.contains_str("\n<title>lineheat</title>\n<style>\n")
 }
 
 fn write(out: &mut dyn Write, modules: &[&str], data: &impl Serialize) -> io::Result<()> {

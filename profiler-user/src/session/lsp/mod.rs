@@ -4,7 +4,7 @@
 mod documents;
 
 use super::{
-    Context,
+    Context, history,
     resolve::{Reading, Wanted},
     saved,
 };
@@ -33,7 +33,8 @@ const WARNING: u8 = 2;
 
 type Loaded = Result<Vec<FileHints>>;
 
-pub fn run(context: &Context, profile: &Path, reading: &Reading) -> Result<u8> {
+/// Without a `profile`, the latest recording is shown.
+pub fn run(context: &Context, profile: Option<&Path>, reading: &Reading) -> Result<u8> {
     let (connection, _threads) = Connection::stdio();
     let capabilities = json!({"textDocumentSync": {"openClose": true, "change": FULL_TEXT}, "inlayHintProvider": true, "hoverProvider": true});
     let editor = connection
@@ -41,10 +42,18 @@ pub fn run(context: &Context, profile: &Path, reading: &Reading) -> Result<u8> {
         .context("this command is for an editor to start, and speaks the language server protocol")?;
     // Not every editor starts a server in its project.
     let root = editor["rootUri"].as_str().and_then(|uri| url::Url::parse(uri).ok()?.to_file_path().ok());
-    let places = Vec::from_iter([profile.to_owned()].into_iter().chain(root.map(|root| root.join(profile))));
-    let (context, reading, (sender, loaded)) =
-        (Context { screen: context.screen, signals: context.signals.clone() }, reading.clone(), mpsc::channel());
-    thread::Builder::new().name("load".to_owned()).spawn(move || watch(&context, &places, &reading, &sender))?;
+    let reading = Reading { project: root.clone(), ..reading.clone() };
+    let directories = Vec::from_iter([PathBuf::new()].into_iter().chain(root));
+    let named = profile.map(Path::to_owned);
+    let find = move || {
+        directories.iter().find_map(|directory| match &named {
+            Some(name) => Some(directory.join(name)).filter(|path| path.exists()),
+            None => history::latest_around(directory),
+        })
+    };
+    let context = context.clone();
+    let (sender, loaded) = mpsc::channel();
+    thread::Builder::new().name("load".to_owned()).spawn(move || watch(&context, find, &reading, &sender))?;
     let can_refresh = editor["capabilities"]["workspace"]["inlayHint"]["refreshSupport"] == true;
     Server {
         connection,
@@ -58,24 +67,24 @@ pub fn run(context: &Context, profile: &Path, reading: &Reading) -> Result<u8> {
     .serve()
 }
 
-/// Sends the hints at the start, and then whenever the first of `places` that exists has changed and come to rest.
-fn watch(context: &Context, places: &[PathBuf], reading: &Reading, server: &Sender<Loaded>) {
+/// Sends the hints at the start, and then whenever the profile that `find` gives has changed and come to rest.
+fn watch(context: &Context, find: impl Fn() -> Option<PathBuf>, reading: &Reading, server: &Sender<Loaded>) {
     let look = || {
-        places
-            .iter()
-            .find_map(|path| fs::metadata(path).ok().map(|file| (path, file.ino(), file.len(), file.modified().ok())))
+        let path = find()?;
+        let file = fs::metadata(&path).ok()?;
+        Some((path, file.ino(), file.len(), file.modified().ok()))
     };
     let load = |path: &Path| {
         let (profile, view) = saved::open(context, path, reading, Wanted::Callers)?;
         Ok(hints::of(&Report::new(&profile, &view)))
     };
     let mut known = look();
-    while server.send(known.map_or(Ok(Vec::new()), |(path, ..)| load(path))).is_ok() {
-        let mut last = known;
+    while server.send(known.as_ref().map_or(Ok(Vec::new()), |(path, ..)| load(path))).is_ok() {
+        let mut last = known.clone();
         known = loop {
             thread::sleep(BETWEEN_LOOKS);
             let now = look();
-            if std::mem::replace(&mut last, now) == now && now != known {
+            if std::mem::replace(&mut last, now.clone()) == now && now != known {
                 break now;
             }
         };

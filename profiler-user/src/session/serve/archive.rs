@@ -1,6 +1,6 @@
 //! `--keep`: a directory of profiles that are named by when they start, and that stay within a size.
 
-use crate::{profile::Profile, session::OutputFile, store};
+use crate::{files, profile::Profile, session::OutputFile, store};
 use anyhow::{Context, Result, ensure};
 use std::{
     collections::BTreeMap,
@@ -28,12 +28,15 @@ fn is_kept(name: &str) -> bool {
 impl Archive {
     pub fn open(directory: &Path, most_bytes: u64) -> Result<Self> {
         // The profiles tell what every user runs.
-        let entries =
-            fs::DirBuilder::new().recursive(true).mode(0o750).create(directory).and_then(|()| fs::read_dir(directory));
+        let entries = fs::DirBuilder::new()
+            .recursive(true)
+            .mode(files::PRIVATE_DIRECTORY)
+            .create(directory)
+            .and_then(|()| fs::read_dir(directory));
         let entries = entries.with_context(|| {
             format!("cannot keep profiles in {}; choose a directory that you can write to", directory.display())
         })?;
-        OutputFile::create(&directory.join(PATTERN))?;
+        OutputFile::at_default_path(&directory.join(PATTERN))?;
         let sizes = entries.flatten().filter_map(|entry| {
             Some((
                 entry.file_name().into_string().ok().filter(|name| is_kept(name))?,
@@ -68,7 +71,7 @@ impl Archive {
                 .replace(':', "")
         });
         let name = names.find(|name| !self.sizes.contains_key(name)).unwrap_or_default();
-        OutputFile::create(&self.directory.join(&name))?.write(|out| out.write_all(&bytes))?;
+        OutputFile::at_default_path(&self.directory.join(&name))?.write(|out| out.write_all(&bytes))?;
         self.sizes.insert(name, bytes.len() as u64);
         Ok(())
     }

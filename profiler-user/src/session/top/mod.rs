@@ -62,13 +62,18 @@ pub fn run(context: &Context, target: &Target, settings: &Settings, reading: &Re
 fn sample(slicer: &mut Slicer, resolver: &SyncSender<Recording>, mut quitting: &UnixStream) -> Result<()> {
     quitting.set_nonblocking(true)?;
     let mut due = Instant::now() + FIRST_SLICE;
+    let mut has_gap = false;
     while slicer.step(due.saturating_duration_since(Instant::now()), quitting.as_fd())?
         && quitting.read(&mut [0]).is_err()
     {
         if Instant::now() >= due {
             due = Instant::now() + SLICE;
+            let mut slice = slicer.cut()?;
+            if has_gap {
+                slice.profile.runs[0].mark_incomplete("some seconds were dropped while debuginfo was read".to_owned());
+            }
             // A slice that finds no room would be out of the window before its turn.
-            let _ = resolver.try_send(slicer.cut()?);
+            has_gap = resolver.try_send(slice).is_err();
         }
     }
     Ok(())

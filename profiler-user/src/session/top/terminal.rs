@@ -8,8 +8,7 @@ use crate::{
         paint::Screen,
         top::{Page, ranked},
     },
-    session::{OutputFile, resolve::Reading, saved},
-    store,
+    session::{OutputFile, history, resolve::Reading},
 };
 use anyhow::Result;
 use bstr::BString;
@@ -21,6 +20,8 @@ use crossterm::{
     terminal::{self, Clear, ClearType},
 };
 use std::{
+    collections::VecDeque,
+    fs::Metadata,
     io::{self, Write},
     path::Path,
     sync::mpsc::Receiver,
@@ -55,6 +56,8 @@ struct State {
     source: Option<(BString, u32)>,
     is_paused: bool,
     message: Option<String>,
+    /// The last two files that this session saved, oldest first.
+    saved: VecDeque<Metadata>,
 }
 
 /// Shows each profile that comes, until `None` does or the user quits. Returns the last table.
@@ -136,7 +139,7 @@ impl State {
         match (key, &mut self.source) {
             (KeyCode::Char('p' | ' '), _) => self.is_paused ^= true,
             (KeyCode::Char('s'), _) => {
-                let saved = save(report.profile).map(|()| format!("Saved as {}.", saved::LATEST));
+                let saved = self.save(report.profile).map(|()| format!("Saved as {}.", history::LATEST));
                 self.message = Some(saved.unwrap_or_else(|error| format!("{error:#}")));
             }
             (KeyCode::Enter | KeyCode::Esc | KeyCode::Left, Some(_)) => self.source = None,
@@ -150,6 +153,15 @@ impl State {
         }
     }
 
+    /// One session takes at most two places in the history, so a key that is held down pushes out nothing more.
+    fn save(&mut self, profile: &Profile) -> Result<()> {
+        let path = Path::new(history::LATEST);
+        let expendable = if self.saved.len() == 2 { self.saved.pop_front() } else { None };
+        OutputFile::in_history(path, expendable)?.save(profile)?;
+        self.saved.extend(path.metadata());
+        Ok(())
+    }
+
     fn open(&mut self, report: &Report) {
         let Some(row) = ranked(report).get(self.chosen).copied() else { return };
         match row.frame.source_line().map(|(file, line)| (&report.profile.files[file], line)) {
@@ -161,10 +173,4 @@ impl State {
             None => self.message = Some("This code has no line.".to_owned()),
         }
     }
-}
-
-fn save(profile: &Profile) -> Result<()> {
-    OutputFile::create(Path::new(saved::LATEST))?
-        .keeping_last_as(Path::new(saved::PREVIOUS))
-        .write(|out| store::write(out, profile))
 }

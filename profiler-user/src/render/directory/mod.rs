@@ -1,6 +1,8 @@
 //! `profile-BUILDID/` directories: where each source goes in one, and putting
 //! them in place whole.
 
+mod users_files;
+
 use crate::{
     elf::content_hash,
     files,
@@ -10,12 +12,15 @@ use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashSet;
 use rustix::fs::{CWD, FlockOperation, RenameFlags, flock, renameat_with};
 use std::{
-    fs::{self, File},
+    fs::{self, DirBuilder, File},
     io::{self, BufWriter, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 use tempfile::TempDir;
 
+/// The file in each directory that lists the hits without source text.
+pub const UNKNOWN_SOURCE: &str = "unknown-source.txt";
 const STAGING_PREFIX: &str = ".lineheat-staging-";
 /// Under the 255 and 4,096 bytes that Linux allows, with room for suffixes and prefixes.
 const LONGEST_NAME: usize = 240;
@@ -85,17 +90,22 @@ impl Staging {
 
     /// Appends to the file at `relative`, which [`Places`] or [`name_of`] made.
     pub fn write(&self, relative: &[u8], write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        let path = self.directory.path().join(path::as_path(relative));
-        fs::create_dir_all(path.parent().unwrap_or(&path))?;
-        let mut out = BufWriter::with_capacity(1 << 16, File::options().append(true).create(true).open(path)?);
+        let relative = path::as_path(relative);
+        let path = self.directory.path().join(relative);
+        create_parents(&path)?;
+        let file = File::options().append(true).create(true).mode(files::PRIVATE_FILE).open(path)?;
+        let mut out = BufWriter::with_capacity(1 << 16, &file);
         write(&mut out)?;
-        out.flush()
+        out.flush()?;
+        users_files::mark_file(&file, &relative.iter().skip(1).collect::<PathBuf>())
     }
 
     /// The earlier results end up in the staging directory, and go with it.
     pub fn commit(self) -> io::Result<()> {
         for entry in fs::read_dir(self.directory.path())?.collect::<io::Result<Vec<_>>>()? {
-            let (new, place) = (entry.path(), self.output.join(entry.file_name()));
+            let new = entry.path();
+            let place = self.output.join(entry.file_name());
+            users_files::carry_over(&place, &new)?;
             files::inherit_access(&File::open(&new)?, &place)?;
             if renameat_with(CWD, &new, CWD, &place, RenameFlags::EXCHANGE).is_err() {
                 // There is no earlier result, or the file system cannot swap.
@@ -106,6 +116,10 @@ impl Staging {
         }
         Ok(())
     }
+}
+
+fn create_parents(file: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(files::PRIVATE_DIRECTORY).create(files::directory_of(file))
 }
 
 /// Removes what runs that were killed left behind.

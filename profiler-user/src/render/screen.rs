@@ -1,0 +1,76 @@
+//! The screen that a recording command ends with, and that `report --summary` prints again.
+
+use super::{
+    Report, caches,
+    digest::{Circumstances, Digest, digest},
+    flow,
+    paint::{self, Screen},
+    summary,
+};
+use crate::{
+    collect::memtrace,
+    console::printable,
+    profile::{self, Charging},
+};
+use std::io::{self, Write};
+
+/// Which screen suits the metric that a profile is ranked by.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// The few lines that most of the samples went to, as `record` shows them.
+    Hotspots,
+    /// A table of the hottest lines for each metric, as `heap` and `memtrace` show them.
+    Tables,
+    /// The source of the timed functions, as `times` shows it.
+    LineTimes,
+}
+
+impl Kind {
+    pub fn of(report: &Report) -> Self {
+        let metric = &report.profile.metrics[report.view.ranked];
+        if report.profile.flow.is_some() && profile::flow::METRICS.contains(&metric.name.as_str()) {
+            Self::LineTimes
+        } else if metric.charging == Charging::Requester || memtrace::METRICS.contains(&metric.name.as_str()) {
+            Self::Tables
+        } else {
+            Self::Hotspots
+        }
+    }
+}
+
+pub struct Options<'a> {
+    pub circumstances: Circumstances<'a>,
+    /// Whether the annotated sources are on the terminal already, so that `times` need not list them again.
+    pub has_listing: bool,
+    /// Lines shown around each timed line; `None` for the whole function.
+    pub context: Option<u32>,
+}
+
+/// Writes the answer, and returns the rows of the notes that belong under it.
+pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, options: Options) -> io::Result<Vec<String>> {
+    let kind = Kind::of(report);
+    if kind == Kind::Hotspots {
+        let Digest { answer, notes } = digest(screen, report, options.circumstances);
+        for row in answer {
+            writeln!(out, "{row}")?;
+        }
+        return Ok(notes);
+    }
+    let title = printable(report.profile.title()).replace('\t', " ");
+    screen.prose(out, &screen.paint(paint::BOLD, title))?;
+    if kind == Kind::LineTimes {
+        if !options.has_listing {
+            flow::listing(out, screen, report, options.context)?;
+        }
+        flow::closing(out, screen, report)?;
+        return Ok(Vec::new());
+    }
+    for totals in report.profile.runs.iter().filter_map(|run| run.caches.as_ref()) {
+        caches::write(out, screen, totals)?;
+    }
+    summary::write(out, screen, report)?;
+    if let Some(path) = options.circumstances.saved_as {
+        writeln!(out, "\n{} lineheat annotate{path} -p -w 3", screen.paint(paint::DIM, "More:"))?;
+    }
+    Ok(Vec::new())
+}

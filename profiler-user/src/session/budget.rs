@@ -1,0 +1,58 @@
+//! A limit on the CPU time that probes may take from a target.
+
+use std::time::Duration;
+
+/// The share is averaged over about this long. A short burst of calls is allowed, and a long quiet time cannot be
+/// saved up for a long slowdown.
+const WINDOW: Duration = Duration::from_secs(2);
+
+/// A token bucket that fills at the allowed rate, and that the probes' overhead empties.
+pub struct Budget {
+    /// The allowed share of one CPU, where 1 is all of it.
+    share: f64,
+    seconds_left: f64,
+    elapsed: Duration,
+    overhead: Duration,
+}
+
+impl Budget {
+    pub fn new(percent: f64) -> Self {
+        let share = percent / 100.0;
+        Self { share, seconds_left: share * WINDOW.as_secs_f64(), elapsed: Duration::ZERO, overhead: Duration::ZERO }
+    }
+
+    /// Both times are totals since the probes were placed.
+    pub fn is_exceeded(&mut self, elapsed: Duration, overhead: Duration) -> bool {
+        let earned = self.share * elapsed.saturating_sub(self.elapsed).as_secs_f64();
+        let spent = overhead.saturating_sub(self.overhead).as_secs_f64();
+        self.seconds_left = (self.seconds_left + earned - spent).min(self.share * WINDOW.as_secs_f64());
+        self.elapsed = elapsed;
+        self.overhead = overhead;
+        self.seconds_left < 0.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Polls every 50 ms for a minute, with a budget of 10%. Returns the millisecond at which that is exceeded.
+    fn exceeded_at(overhead_ms: impl Fn(u64) -> u64) -> Option<u64> {
+        let mut budget = Budget::new(10.0);
+        (50..60_000)
+            .step_by(50)
+            .find(|&now| budget.is_exceeded(Duration::from_millis(now), Duration::from_millis(overhead_ms(now))))
+    }
+
+    #[test]
+    fn light_overhead_and_short_bursts_are_allowed() {
+        assert_eq!(exceeded_at(|now| now * 9 / 100), None);
+        assert_eq!(exceeded_at(|now| now / 5000 * 150), None);
+    }
+
+    #[test]
+    fn heavy_overhead_is_ended_as_soon_after_a_quiet_time_as_at_the_start() {
+        assert_eq!(exceeded_at(|now| now), Some(250));
+        assert_eq!(exceeded_at(|now| now.saturating_sub(30_000)), Some(30_250));
+    }
+}

@@ -1,0 +1,67 @@
+//! Saving a profile so that no recording is lost: neither an earlier one to a false start, nor this one to a failed
+//! write.
+
+use super::OutputFile;
+use crate::{
+    console, files,
+    profile::{Profile, Unit},
+    render::Report,
+    store,
+};
+use anyhow::{Result, anyhow};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+/// A command that fails sooner than this was most likely mistyped.
+const FALSE_START: Duration = Duration::from_millis(250);
+/// The same under `memtrace`, where Valgrind alone takes most of a second to start.
+const TRACED_FALSE_START: Duration = Duration::from_secs(2);
+/// With this many nanoseconds on the user's own lines, a run got going however soon it failed.
+const OWN_WORK: u64 = 10_000_000;
+
+/// Whether the run never got going, as with a mistyped command or flag.
+fn is_false_start(report: &Report) -> bool {
+    let profile = report.profile;
+    let [run] = &profile.runs[..] else {
+        return false;
+    };
+    let elapsed = run.elapsed.unwrap_or_default();
+    let limit = if run.caches.is_some() { TRACED_FALSE_START } else { FALSE_START };
+    let has_failed_early = elapsed < limit && run.ending.is_some_and(|ending| ending.status() != 0);
+    let own_files = report.lines.files.iter().filter(|costs| profile.files[costs.file].is_own == Some(true));
+    let margin_is_time = profile.margin.iter().all(|&metric| profile.metrics[metric].unit == Unit::Nanoseconds);
+    let did_own_work = margin_is_time && own_files.map(|costs| costs.own).sum::<u64>() >= OWN_WORK;
+    elapsed.is_zero() || (has_failed_early && !did_own_work)
+}
+
+/// Gives a false start a file of its own, if it would take the place of a recording.
+pub fn divert_false_start(file: OutputFile, report: &Report) -> Result<OutputFile> {
+    if !is_false_start(report) || !store::is_profile(file.path()) {
+        return Ok(file);
+    }
+    let beside = files::available_name(&file.path().with_added_extension("failed"), store::is_profile);
+    console::note(&format!(
+        "this run never got going, so it is saved as {}, and {} is as it was",
+        beside.display(),
+        file.path().display()
+    ));
+    OutputFile::at_default_path(&beside)
+}
+
+/// Saves the profile in the first spare place that has room, and adds that place to the `error` of the failed write.
+pub fn rescue(profile: &Profile, error: anyhow::Error) -> anyhow::Error {
+    let mut places = files::cache_directory(|_| true).into_iter().chain([env::temp_dir(), "/var/tmp".into()]);
+    match places.find_map(|directory| save_under_new_name(profile, &directory).ok()) {
+        Some(path) => anyhow!("{error:#}; the recording is saved as {}", path.display()),
+        None => error,
+    }
+}
+
+fn save_under_new_name(profile: &Profile, directory: &Path) -> Result<PathBuf> {
+    let name = tempfile::Builder::new().prefix("lineheat-").suffix(".data").tempfile_in(directory)?.into_temp_path();
+    OutputFile::at_default_path(&name)?.save(profile)?;
+    Ok(name.keep()?)
+}

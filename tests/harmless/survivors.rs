@@ -1,0 +1,38 @@
+//! Descendants that outlive a command, as a daemon does.
+
+use crate::support::{AS_USER, Json, Sandbox, wait_until};
+
+fn daemon() -> Sandbox {
+    Sandbox::built("daemon.c", "gcc -g -O1 daemon.c -o daemon")
+}
+
+fn on_line(sandbox: &Sandbox, json: &Json, metric: &str, marker: &str) -> u64 {
+    let line = sandbox.line_of("daemon.c", marker);
+    json.sum(metric, |row| row["line"] == line && row["file"].to_string().contains("daemon.c"))
+}
+
+#[test]
+fn the_recording_goes_on_while_a_daemon_works() {
+    let sandbox = daemon();
+    for user in ["", AS_USER] {
+        let record = sandbox.profile(&format!("rm -f lineheat.data*; {user} lineheat record $JSON -- ./daemon"));
+        assert!(record.value["elapsed_ns"].as_u64().unwrap() >= 300_000_000, "{record}");
+        assert!(on_line(&sandbox, &record, "user_ns", "// works") >= 200_000_000, "{record}");
+        record.outcome.says("with its descendants").says("// works");
+        let heap = sandbox.profile(&format!("{user} lineheat heap $JSON -- ./daemon"));
+        assert_eq!(on_line(&sandbox, &heap, "leaked_bytes", "// leaks"), 1_000_000, "{heap}");
+    }
+}
+
+#[test]
+fn an_idle_daemon_is_named_and_left_running() {
+    let sandbox = daemon();
+    for command in ["record", "heap"] {
+        let outcome = sandbox.sh(&format!("rm -f stop stopped; COLUMNS=200 lineheat {command} -- ./daemon stays"));
+        let pid = sandbox.read("pid");
+        outcome.says(&format!("the command left daemon (pid {pid}) running; `lineheat {command} -x {pid}` attaches"));
+        outcome.says(if command == "heap" { "still live (leaked_bytes)" } else { "// works" });
+        sandbox.sh("touch stop");
+        wait_until("the daemon stops", || sandbox.path("stopped").exists());
+    }
+}
