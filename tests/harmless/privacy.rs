@@ -47,7 +47,8 @@ fn a_released_profile_is_shared_without_its_arguments_too() {
 fn a_profile_from_elsewhere_reads_only_the_projects_sources() {
     let sandbox = Sandbox::with(&["a.c"]);
     sandbox.sh("mkdir -p private project/.git; mv a.c private; gcc -g -O2 $PWD/private/a.c -o project/p; cd project
-        lineheat --save recorded --no-sources -- ./p 50; lineheat export recorded --format pprof -o theirs.pprof
+        mv ../private ../away; lineheat --save recorded -- ./p 50; mv ../away ../private
+        touch -d yesterday ../private/a.c; lineheat export recorded --format pprof -o theirs.pprof
         cat recorded > theirs.lineheat; rm p");
     let shows_source = |arguments: &str| {
         sandbox.sh(&format!("cd project; lineheat view {arguments} -o -")).stdout.contains("hot line")

@@ -63,8 +63,8 @@ fn a_rerun_keeps_the_users_files_in_a_directory_and_replaces_its_own() {
     sandbox.sh("lineheat -o out -- ./p 50; dirname out/*/source/$PWD/a.c > sources; cd $(cat sources)
         cp -a a.c copy.c; ln -s /etc link; mkdir deep; echo notes > deep/notes; echo remark >> a.c");
     let listed = sandbox.sh("for run in 1 2; do lineheat -o out -- ./p 50 > log; done; cd $(cat sources)
-        grep -q remark a.2.c; grep -L remark a.c; find . ! -type d | sort");
-    assert_eq!(listed.stdout, "a.c\n./a.2.c\n./a.c\n./copy.c\n./deep/notes\n./link\n");
+        grep -q remark a.2.c; test $(grep -c remark a.c) = 0; find . ! -type d | sort");
+    assert_eq!(listed.stdout, "./a.2.c\n./a.c\n./copy.c\n./deep/notes\n./link\n");
 }
 
 #[test]

@@ -40,7 +40,7 @@ fn every_released_profile_has_a_screen() {
         ("format-1", " │ "),
         ("format-1-heap", "leaked_bytes: "),
         ("format-1-memtrace", "l1d_misses: "),
-        ("format-1-times", "Most of the time went to"),
+        ("format-1-times", "count average maximum"),
         ("format-2-record", " took "),
         ("format-2-wall", "% in user code"),
     ] {

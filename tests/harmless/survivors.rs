@@ -25,13 +25,21 @@ fn the_recording_goes_on_while_a_daemon_works() {
 }
 
 #[test]
-fn an_idle_daemon_is_named_and_left_running() {
-    let sandbox = daemon();
-    for command in ["record", "heap"] {
-        let outcome = sandbox.sh(&format!("rm -f stop stopped; COLUMNS=200 lineheat {command} -- ./daemon stays"));
+fn an_idle_daemon_is_named_and_its_idle_time_is_no_part_of_the_run() {
+    for (user, command) in [("", "record"), (AS_USER, "record"), ("", "heap")] {
+        let sandbox = daemon();
+        let json = sandbox.profile(&format!("{user} lineheat {command} $JSON -- ./daemon stays"));
         let pid = sandbox.read("pid");
-        outcome.says(&format!("the command left daemon (pid {pid}) running; `lineheat {command} -x {pid}` attaches"));
-        outcome.says(if command == "heap" { "still live (leaked_bytes)" } else { "// works" });
+        json.outcome.says(&format!("daemon (pid {pid}) still runs; attach with `lineheat {command} -x {pid}`"));
+        if command == "heap" {
+            json.outcome.says("still live (leaked_bytes)");
+        } else {
+            let ranked = if user == AS_USER { "active_ns" } else { "critical_ns" };
+            assert!(
+                on_line(&sandbox, &json, ranked, "// idles") * 2 < on_line(&sandbox, &json, ranked, "// works"),
+                "{json}"
+            );
+        }
         sandbox.sh("touch stop");
         wait_until("the daemon stops", || sandbox.path("stopped").exists());
     }

@@ -62,7 +62,9 @@ fn linking(sandbox: &Sandbox, library: &str) -> String {
 }
 
 fn attach(sandbox: &Sandbox, target: &Running, flags: &str) -> Running {
-    sandbox.start(&format!("lineheat heap --json out.json -x {} {flags}", target.pid())).once_it_prints("Starting")
+    sandbox
+        .start(&format!("lineheat heap --json out.json -x {} {flags}", target.pid()))
+        .once_it_prints("lineheat: recording ")
 }
 
 fn result(sandbox: &Sandbox, lineheat: Running) -> Json {

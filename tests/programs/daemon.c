@@ -21,6 +21,6 @@ int main(int argc, char **argv)
     fprintf(file, "%d", getpid());
     fclose(file);
     for (int looks = 0; looks < 600 && access("stop", F_OK); looks++)
-        usleep(200000);
+        usleep(200000); // idles
     fclose(fopen("stopped", "w"));
 }

@@ -62,9 +62,8 @@ fn context_widths() {
 #[test]
 fn a_new_run_replaces_the_earlier_result_whole() {
     let sandbox = plain();
-    sandbox.sh("lineheat -o out -- ./p; mkdir out/mine
-                id=$(readelf -n p | sed -n 's/.*Build ID: //p'); touch out/profile-$id/leftover
-                lineheat -o out -- ./p; test ! -e out/profile-$id/leftover; test -d out/mine");
+    sandbox.sh("lineheat -o out -- ./p; mkdir out/mine; test -f out/*/source/$PWD/a.c; rm a.c
+                lineheat -o out -- ./p; test -z \"$(find out -name a.c)\"; test -d out/mine");
     assert_eq!(sandbox.sh("ls -A out").stdout.lines().filter(|name| name.starts_with('.')).count(), 0);
 }
 

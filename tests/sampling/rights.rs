@@ -98,6 +98,6 @@ fn under_sudo_root_reads_nothing_of_the_target() {
     let program = format!("<{}>", sandbox.path("p").display());
     assert!(traces.iter().any(|trace| trace.contains(&program)));
     let before_giving_up = traces.iter().find_map(|trace| Some(trace.split_once("setresuid(")?.0)).unwrap();
-    let helper = traces.iter().find(|trace| trace.contains("lineheat-helper")).unwrap();
+    let helper = traces.iter().find(|trace| trace.contains(r#"PR_SET_NAME, "lineheat-helper""#)).unwrap();
     assert!(!before_giving_up.contains(&program) && !helper.contains(&program), "{helper}");
 }

@@ -8,7 +8,7 @@ use std::fs;
 
 /// Writes what `NAME.txt` holds.
 const OUTPUTS: &str = "lineheat annotate saved -p -w1
-    for format in folded callgrind; do lineheat export saved --format $format -o -; done";
+    for format in folded callgrind; do lineheat export saved --format $format --with-arguments -o -; done";
 
 /// Without the machine's debuginfo, which could name more than the file does.
 fn alone(script: &str) -> String {

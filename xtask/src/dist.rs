@@ -39,7 +39,7 @@ pub fn run() -> Result<()> {
         share(Path::new(path), read(command!(&lineheat, "completions", shell))? + "\n")?;
     }
     let documents = shell::fresh_dir(dist.join(&name).join("share/doc/lineheat"))?;
-    shell::run(command!("cp", "-r", "README.md", "LICENSE-MIT", "LICENSE-APACHE", "docs", documents))?;
+    shell::run(command!("cp", "-r", "README.md", "CHANGELOG.md", "LICENSE-MIT", "LICENSE-APACHE", "docs", documents))?;
 
     let archive = dist.join(format!("{name}.tar.gz"));
     shell::run(command!("tar", "--owner=0", "--group=0", "--sort=name", "-czf", &archive, "-C", &dist, &name))?;

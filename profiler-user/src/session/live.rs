@@ -138,11 +138,7 @@ fn how_to_attach(survivors: &[Survivor], mode: Mode) -> String {
         Mode::DropIn | Mode::Record => "record",
     };
     let tree = if survivors.len() > 1 { " --tree" } else { "" };
-    format!(
-        "the command left {} running; `lineheat {command} -x {}{tree}` attaches to it",
-        Survivor::list(survivors),
-        survivors[0].pid
-    )
+    format!("{} still runs; attach with `lineheat {command} -x {}{tree}`", Survivor::list(survivors), survivors[0].pid)
 }
 
 /// Releases the target and polls until the recording is over. Returns when counting started, if it did.

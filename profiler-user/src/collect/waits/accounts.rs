@@ -1,6 +1,6 @@
 //! Each thread's time, entered in the profile.
 
-use super::Plan;
+use super::{Plan, within_run};
 use crate::{
     collect::scene::{Scene, Spot},
     kernel::symbols,
@@ -11,10 +11,12 @@ use crate::{
     },
 };
 use rustc_hash::FxHashMap;
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 /// A thread idles if it is on a CPU, or waits for one or for a disk, for less than one part in this many of its life.
 const IDLE_FRACTION: u64 = 100;
+/// A run can turn out to have ended up to this many nanoseconds ago, if its command has left idle descendants.
+const MAX_HINDSIGHT: u64 = 1_000_000_000;
 pub const PAGE_FAULT: &str = "page fault";
 /// Stands for either until the kernel's frames tell which.
 pub const FAULT_OR_INTERRUPT: &str = "page fault or interrupt";
@@ -99,12 +101,22 @@ pub struct Accounts {
     by_row: FxHashMap<ThreadId, usize>,
     labels: FxHashMap<Cause, LabelsId>,
     lost: u64,
+    /// The latest blocked time, which is entered only when it is sure to lie within the run.
+    recent_waits: VecDeque<(Key, Count)>,
 }
 
 impl Accounts {
     pub fn new(plan: Plan) -> Self {
-        let (accounts, by_tid, by_row, labels) = Default::default();
-        Self { plan, start: 0, accounts, by_tid, by_row, labels, lost: 0 }
+        Self {
+            plan,
+            start: 0,
+            accounts: Vec::new(),
+            by_tid: FxHashMap::default(),
+            by_row: FxHashMap::default(),
+            labels: FxHashMap::default(),
+            lost: 0,
+            recent_waits: VecDeque::new(),
+        }
     }
 
     /// `None` for a thread that is not the target's. A command has no row before its exec.
@@ -155,7 +167,15 @@ impl Accounts {
             account.waited_actively += nanoseconds;
         }
         self.lost += if key.place == Place::Lost { nanoseconds } else { 0 };
-        self.enter(key, cause.state, count, &mut scene.recorder.builder);
+        let builder = &mut scene.recorder.builder;
+        if cause.state != State::Blocked || self.plan.command.is_none() {
+            return self.enter(key, cause.state, count, builder);
+        }
+        self.recent_waits.push_back((key, count));
+        let certain_until = count.time.map(|now| now.saturating_sub(MAX_HINDSIGHT));
+        while let Some((key, count)) = self.recent_waits.pop_front_if(|(_, oldest)| oldest.time < certain_until) {
+            self.enter(key, State::Blocked, count, builder);
+        }
     }
 
     fn enter(&self, key: Key, state: State, count: Count, builder: &mut Builder) {
@@ -180,7 +200,12 @@ impl Accounts {
 
     /// Makes each thread's ticks add up to the time that it ran. Returns a warning.
     pub fn close(mut self, with_active: bool, builder: &mut Builder) -> Option<String> {
-        let (plan, accounts) = (self.plan, std::mem::take(&mut self.accounts));
+        let elapsed = builder.run().elapsed.unwrap_or_default().as_nanos() as u64;
+        for &(key, count) in &self.recent_waits {
+            self.enter(key, State::Blocked, within_run(count, elapsed), builder);
+        }
+        let plan = self.plan;
+        let accounts = std::mem::take(&mut self.accounts);
         // A thread whose end was lost keeps its ticks as they are.
         let ran = |account: &Account| if account.end == 0 { account.ticked } else { account.ran };
         // Where ticks miss the kernel, what they leave of the running time was spent there.

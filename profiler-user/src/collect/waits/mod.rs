@@ -23,7 +23,7 @@ use crate::{
     kernel::perf::records::Switch,
     process::{Change, Task},
     profile::{
-        Accuracy, Metric, Unit,
+        Accuracy, Count, Metric, Unit,
         wall::{self, State},
     },
 };
@@ -50,6 +50,17 @@ impl Plan {
     /// That of critical or of active time, whichever there is.
     fn last_metric(self) -> usize {
         self.first_metric + wall::METRICS.len()
+    }
+}
+
+/// The part of a stretch of time that lies within the run's `elapsed` nanoseconds. lineheat watches a command's
+/// descendants for a moment longer than the run, to see that they are idle.
+fn within_run(count: Count, elapsed: u64) -> Count {
+    match count.time {
+        Some(end) if end > elapsed => {
+            Count { amount: count.amount.saturating_sub(end - elapsed), time: Some(elapsed), ..count }
+        }
+        _ => count,
     }
 }
 

@@ -4,6 +4,7 @@
 //! the node at which the command ended back to the root. Its waits have their measured lengths, and its
 //! ticks divide the rest of the elapsed time.
 
+use super::within_run;
 use crate::profile::{Count, FIRST_STEP, Key, Place, Shares};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -110,7 +111,9 @@ impl Paths {
     /// The path that ends at the node `id`, which adds up to `length`.
     pub fn critical(&self, id: u64, length: u64) -> Vec<(Key, Count)> {
         let indices = std::iter::successors(self.named.get(&id).copied(), |&index| self.nodes[index as usize].previous);
-        let path: Vec<Node> = indices.map(|index| self.nodes[index as usize]).collect();
+        let nodes = indices.map(|index| self.nodes[index as usize]);
+        let nodes = nodes.map(|node| Node { count: within_run(node.count, length), ..node });
+        let path: Vec<Node> = nodes.filter(|node| node.count.amount != 0).collect();
         let [ticked, waited] = [true, false].map(|is_tick| {
             path.iter().filter(|node| node.is_tick == is_tick).map(|node| node.count.amount).sum::<u64>()
         });
@@ -154,6 +157,15 @@ mod tests {
         paths.add(3, 1, part(2, 900, 950), false);
         paths.add(4, 2, part(3, 30, 990), true);
         assert_eq!(sums(&paths, 4, 1000), [(0, 125), (1, 500), (3, 375)].into());
+    }
+
+    #[test]
+    fn what_comes_after_the_end_is_no_part_of_the_path() {
+        let mut paths = Paths::default();
+        paths.add(1, 0, part(0, 10, 300), true);
+        paths.add(2, 1, part(1, 200, 500), false);
+        paths.add(3, 2, part(2, 200, 700), false);
+        assert_eq!(sums(&paths, 3, 320), [(0, 300), (1, 20)].into());
     }
 
     #[test]
