@@ -1,9 +1,10 @@
 //! The two variables that bring the library in. They are taken out as a program starts, and put back for the next.
 
 use crate::{
+    calls::{self, Call, CallSet},
     machine,
     protocol::VARIABLE,
-    system::{self, Access},
+    system,
 };
 use core::{
     ffi::c_char,
@@ -69,18 +70,57 @@ fn library() -> &'static [u8] {
     unsafe { text(LIBRARY.load(Relaxed) as _) }
 }
 
-/// The segment's id and cookie.
-pub fn read(variables: Strings) -> Option<(usize, u64)> {
-    let (segment, cookie) = str::from_utf8(get(variables, VARIABLE)?).ok()?.split_once(':')?;
-    let (segment, cookie) = (usize::from_str_radix(segment, 16).ok()?, u64::from_str_radix(cookie, 16).ok()?);
-    SEGMENT.store(segment, Relaxed);
-    COOKIE.store(cookie, Relaxed);
-    Some((segment, cookie))
+/// The value of [`VARIABLE`].
+#[derive(Clone, Copy)]
+pub struct Link {
+    pub segment: usize,
+    pub cookie: u64,
+    /// The calls that the seccomp filters from before the exec forbid.
+    forbidden: CallSet,
 }
+
+impl Link {
+    pub fn find(variables: Strings) -> Option<Self> {
+        let value = str::from_utf8(get(variables, VARIABLE)?).ok()?;
+        let mut numbers = value.split(':').map(|digits| u64::from_str_radix(digits, 16).ok());
+        Some(Self {
+            segment: numbers.next()?? as usize,
+            cookie: numbers.next()??,
+            forbidden: CallSet(numbers.next().flatten().unwrap_or(0)),
+        })
+    }
+
+    /// Makes it this image's link, which is passed on to the programs that the image starts.
+    pub fn adopt(self) {
+        SEGMENT.store(self.segment, Relaxed);
+        COOKIE.store(self.cookie, Relaxed);
+        calls::forbid(self.forbidden);
+    }
+
+    pub fn is_own(self) -> bool {
+        self.cookie == COOKIE.load(Relaxed)
+    }
+}
+
+/// The calls without which the library cannot examine a program, or start to count in it.
+const NEEDED_FOR_EXEC: &[Call] = &[
+    Call::Status,
+    Call::UserId,
+    Call::GroupId,
+    Call::EffectiveUserId,
+    Call::EffectiveGroupId,
+    Call::ProcessId,
+    Call::Map,
+    Call::Protect,
+    Call::WipeOnFork,
+    Call::AttachSegment,
+];
 
 /// Whether a program that is started now could load the library, and reach lineheat.
 pub fn can_pass_on() -> bool {
-    system::allows(LIBRARY.load(Relaxed) as _, Access::Read) && system::can_reach_segment(SEGMENT.load(Relaxed))
+    calls::are_allowed(NEEDED_FOR_EXEC)
+        && system::can_open_after_exec(LIBRARY.load(Relaxed) as _)
+        && system::can_reach_segment(SEGMENT.load(Relaxed))
 }
 
 pub fn hide(variables: Strings) {
@@ -150,7 +190,8 @@ impl Scratch {
         let hex =
             |number: u64| (0..16).rev().map(move |digit| b"0123456789abcdef"[(number >> (4 * digit)) as usize % 16]);
         self.push(VARIABLE.bytes().chain([b'='])).push(hex(SEGMENT.load(Relaxed) as u64));
-        self.push([b':']).push(hex(COOKIE.load(Relaxed)))
+        self.push([b':']).push(hex(COOKIE.load(Relaxed)));
+        self.push([b':']).push(hex(calls::forbidden().0))
     }
 
     fn push_quoted(&mut self, text: &[u8]) -> &mut Self {

@@ -2,68 +2,86 @@
 
 use crate::{
     Next,
-    environment::{self, PRELOAD, Scratch, Strings, entries, text},
+    calls::{self, Call},
+    environment::{self, Link, PRELOAD, Scratch, Strings, entries, text},
     image,
     machine::{then_jump, with_list},
     program,
-    protocol::{Obstacle, VARIABLE, kind},
-    system::{self, Access, CURRENT_DIRECTORY, Status},
+    protocol::{Obstacle, kind},
+    system::{self, CURRENT_DIRECTORY, Status},
 };
-use core::{arch::naked_asm, ffi::c_char};
+use core::{
+    arch::naked_asm,
+    ffi::{CStr, c_char},
+};
 
 type Text = *const c_char;
 type Exec = unsafe extern "C" fn(Text, Strings, Strings) -> i32;
 type Spawn = unsafe extern "C" fn(usize, Text, usize, usize, Strings, Strings) -> i32;
 
-macro_rules! hidden {
-    ($($constant:ident $name:literal),*) => {
-        $(static $constant: Next = Next::named($name);)*
-        pub static HIDDEN: [&Next; [$($name),*].len()] = [$(&$constant),*];
-    };
-}
+pub static EXECVE: Next = Next::named("execve");
+pub static EXECVPE: Next = Next::named("execvpe");
+pub static FEXECVE: Next = Next::named("fexecve");
+pub static EXECVEAT: Next = Next::named("execveat");
+pub static SPAWN: Next = Next::named("posix_spawn");
+pub static SPAWNP: Next = Next::named("posix_spawnp");
+pub static SYSTEM: Next = Next::named("system");
+pub static POPEN: Next = Next::named("popen");
+pub static VFORK: Next = Next::named("vfork");
+pub static EXIT: Next = Next::named("_exit");
 
-hidden!(EXECVE "execve", EXECVPE "execvpe", FEXECVE "fexecve", EXECVEAT "execveat", SPAWN "posix_spawn",
-    SPAWNP "posix_spawnp", SYSTEM "system", POPEN "popen", VFORK "vfork", EXIT "_exit");
-
-const NOT_IMPLEMENTED: i32 = 38;
-
-unsafe extern "C" {
-    safe fn __errno_location() -> &'static mut i32;
-}
+const SHELL: &CStr = c"/bin/sh";
 
 #[derive(Clone, Copy)]
-enum Program {
+pub enum Program {
     At(i32, Text),
     InPath(Text),
 }
 
-/// Whether the program should get the library. If something stands in the way, lineheat is told.
+/// Calls `extend` if the program should get the library. If something stands in the way, lineheat is told.
 #[inline(never)]
-fn should_follow(program: Program, variables: Strings) -> bool {
-    // Another lineheat has set the first, and `ldd` the second.
-    let is_left_alone =
-        [VARIABLE, "LD_TRACE_LOADED_OBJECTS"].iter().any(|name| environment::get(variables, name).is_some());
-    let Some(shared) = image::recording().filter(|_| !is_left_alone) else {
-        return false;
-    };
+fn follow<T>(program: Program, variables: Strings, extend: impl FnOnce() -> Option<T>) -> Option<T> {
+    image::recording()?;
+    let link = Link::find(variables);
+    // The environment is a copy from `/proc`, where the library's variables are still to be seen.
+    if link.is_some_and(Link::is_own) {
+        return None;
+    }
     let mut found = [0; 1024];
     let (directory, path) = match program {
         Program::At(directory, path) => (directory, path),
         Program::InPath(name) => (CURRENT_DIRECTORY, search(name, &mut found).unwrap_or(name)),
     };
-    // The call will fail by itself.
-    if path.is_null() || Status::of(directory, path).is_none() {
-        return true;
+    if path.is_null() {
+        return None;
     }
-    // SAFETY: the kernel has just read it as a C string.
+    if calls::are_allowed(&[Call::Status]) && Status::of(directory, path).is_none() {
+        // The call will fail by itself, unless `posix_spawn` changes the directory first.
+        return (link.is_none() && environment::can_pass_on()).then(extend)?;
+    }
+    // SAFETY: the kernel is about to read the path as a C string too.
     let name = unsafe { text(path) };
-    let obstacle = program::obstacle(directory, (!name.is_empty()).then_some(path))
+    // `ldd` would list the library.
+    if environment::get(variables, "LD_TRACE_LOADED_OBJECTS").is_some() {
+        report_exempted(name);
+        return None;
+    }
+    let obstacle = (link.map(|_| Obstacle::Profiled))
+        .or_else(|| program::obstacle(directory, (!name.is_empty()).then_some(path)))
         .or(environment::get(variables, PRELOAD).is_some_and(program::names_sanitizer).then_some(Obstacle::Sanitized))
         .or_else(|| (!environment::can_pass_on()).then_some(Obstacle::Isolated));
-    let tell = |&obstacle: &Obstacle| {
-        _ = image::with_lane(shared, |lane| lane.send_text(kind::UNSEEN, [obstacle as u64], name))
-    };
-    obstacle.inspect(tell).is_none()
+    let extended = obstacle.is_none().then(extend).flatten();
+    if extended.is_none() {
+        image::report_unseen(obstacle.unwrap_or(Obstacle::NoRoom), name);
+    }
+    extended
+}
+
+/// lineheat watches for programs that run without the library, and must not take this one for a miss.
+fn report_exempted(path: &[u8]) {
+    if let Some(shared) = image::recording() {
+        image::with_lane(shared, |lane| lane.send_text(kind::EXEMPTED, [], path));
+    }
 }
 
 /// Finds a program as `execvp` will.
@@ -77,8 +95,18 @@ fn search(name: Text, found: &mut [u8]) -> Option<Text> {
         let space = found.get_mut(..parts.iter().map(|part| part.len()).sum())?;
         space.iter_mut().zip(parts.into_iter().flatten()).for_each(|(place, &byte)| *place = byte);
         let path = space.as_ptr().cast();
-        (system::allows(path, Access::Execute) && Status::of(CURRENT_DIRECTORY, path)?.is_file()).then_some(path)
+        (system::is_executable(path) && Status::of(CURRENT_DIRECTORY, path)?.is_file()).then_some(path)
     })
+}
+
+/// Calls `start` with the environment that the program should have.
+pub fn with_environment<T>(program: Program, variables: Strings, start: impl FnOnce(Strings) -> T) -> T {
+    let Some(extended) = follow(program, variables, || environment::with_library(variables)) else {
+        return start(variables);
+    };
+    let result = start(extended);
+    Scratch::release();
+    result
 }
 
 /// Calls the hidden function with the environment that the program should have.
@@ -92,17 +120,10 @@ unsafe fn launch<Function: Copy>(
     call: impl FnOnce(Function, Strings) -> i32,
 ) -> i32 {
     // SAFETY: the caller vouches for it.
-    let Some(next) = (unsafe { next.get() }) else {
-        *__errno_location() = NOT_IMPLEMENTED;
-        return -1;
-    };
-    let Some(extended) = should_follow(program, variables).then(|| environment::with_library(variables)).flatten()
-    else {
-        return call(next, variables);
-    };
-    let result = call(next, extended);
-    Scratch::release();
-    result
+    match unsafe { next.get() } {
+        Some(next) => with_environment(program, variables, |variables| call(next, variables)),
+        None => crate::not_implemented() as i32,
+    }
 }
 
 /// # Safety
@@ -112,21 +133,22 @@ unsafe fn in_shell<Function: Copy, T: Default>(
     command: Text,
     call: impl FnOnce(Function, Text) -> T,
 ) -> T {
-    // SAFETY: the caller vouches for both.
-    unsafe {
-        let Some(next) = next.get() else {
-            return T::default();
-        };
-        // The C library starts the shell by a way of its own, with the environment as it is.
-        let shell = Program::At(CURRENT_DIRECTORY, c"/bin/sh".as_ptr());
-        let is_followed = !command.is_null() && should_follow(shell, environment::current());
-        let result = call(
-            next,
-            is_followed.then(|| environment::command_with_library(text(command))).flatten().unwrap_or(command),
-        );
-        Scratch::release();
-        result
+    // SAFETY: the caller vouches for the type.
+    let Some(next) = (unsafe { next.get() }) else {
+        return T::default();
+    };
+    // The C library starts the shell by a way of its own, with the environment as it is. So that shell has no library,
+    // and is only told to exec another that has. With no command, it only shows that there is a shell.
+    let shell = Program::At(CURRENT_DIRECTORY, SHELL.as_ptr());
+    // SAFETY: the caller vouches for the command, and this runs only if that is not null.
+    let extend = || environment::command_with_library(unsafe { text(command) });
+    let extended = if command.is_null() { Some(command) } else { follow(shell, environment::current(), extend) };
+    if extended.is_some() {
+        report_exempted(SHELL.to_bytes());
     }
+    let result = call(next, extended.unwrap_or(command));
+    Scratch::release();
+    result
 }
 
 /// Defines functions that hand their caller's arguments on.

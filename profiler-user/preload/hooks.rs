@@ -53,7 +53,12 @@ pub fn hidden() -> impl Iterator<Item = &'static Next> {
     EXPORTED.iter().map(|slot| &slot.next).chain([&FREE])
 }
 
-pub const SPARE_SLOTS: usize = 64;
+/// The role and name of each of the allocator's functions that this library defines.
+pub fn standard_functions() -> impl Iterator<Item = (u64, &'static str)> {
+    EXPORTED.iter().map(|slot| (slot.role.load(Relaxed), slot.next.name)).chain([(role::FREE, FREE.name)])
+}
+
+pub const SPARE_SLOTS: usize = 128;
 static SPARE: [Slot; SPARE_SLOTS] = [const { Slot::new("", 0) }; SPARE_SLOTS];
 
 #[unsafe(naked)]
@@ -70,7 +75,7 @@ pub fn fill_spare_slot(index: usize, role: u64, address: usize) -> usize {
     let slot = &SPARE[index % SPARE_SLOTS];
     slot.next.address.store(address, Relaxed);
     slot.role.store(role, Relaxed);
-    entries!(0 1 2 3 4 5 6 7)[index / 8 % 8][index % 8] as usize
+    entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)[index % SPARE_SLOTS / 8][index % 8] as usize
 }
 
 /// The start and end of the code of this library and of the allocators.

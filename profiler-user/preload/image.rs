@@ -1,19 +1,20 @@
 //! This address space as lineheat knows it: its link to the shared memory, its start and end, and its lanes.
 
 use crate::{
-    environment::{self, Strings},
+    environment::{Link, Strings},
     hooks,
     lane::{Lane, LaneState},
     machine, maps,
-    protocol::{LANES, Line, OWNER_DIED, Shared, kind},
+    protocol::{LANES, Line, OWNER_DIED, Obstacle, Shared, kind},
     stack,
-    system::{self, Advice, Id},
+    system::{self, Id},
 };
 use core::{
     cell::UnsafeCell,
+    ops::Range,
     ptr,
     sync::atomic::{
-        AtomicBool, AtomicPtr, AtomicU32,
+        AtomicBool, AtomicPtr, AtomicU32, AtomicU64,
         Ordering::{Acquire, Relaxed, Release, SeqCst},
         compiler_fence,
     },
@@ -32,6 +33,8 @@ pub struct Image {
     /// Set after a vain wait for another thread, which a `longjmp` may have taken away.
     is_impatient: AtomicBool,
     pub is_reading_maps: AtomicBool,
+    /// Set once lineheat has answered that it cannot list the image's mappings.
+    pub is_unlisted: AtomicBool,
     lanes: [Line<(AtomicBool, UnsafeCell<LaneState>)>; LANES],
 }
 
@@ -43,24 +46,43 @@ pub fn attach(variables: Strings) {
     if variables.is_null() || HAS_TRIED.swap(true, Relaxed) {
         return;
     }
-    let Some((segment, cookie)) = environment::read(variables) else {
+    let Some(link) = Link::find(variables) else {
         return;
     };
-    let Some((start, image)) = system::attach_segment(segment).zip(system::map(size_of::<Image>())) else {
+    link.adopt();
+    let Some((start, image)) = system::attach_segment(link.segment).zip(system::map(size_of::<Image>())) else {
         return;
     };
     // SAFETY: any segment has a page, which holds the cookie. With the right one, it is a `Shared` that stays
     // attached. An `Image` is valid as zeroes.
     unsafe {
-        if *start.cast::<u64>() != cookie || !system::advise(image, size_of::<Image>(), Advice::WipeOnFork) {
+        if *start.cast::<u64>() != link.cookie || !system::wipe_on_fork(image, size_of::<Image>()) {
             return system::detach_segment(start);
         }
-        system::advise(start, size_of::<Shared>(), Advice::DoNotDump);
     }
+    system::exclude_from_dump(start, size_of::<Shared>());
     stack::set_main_top(variables.addr());
     IMAGE.store(image.cast(), Relaxed);
     SHARED.store(start.cast(), Release);
-    recording().and_then(introduce);
+    // The mappings are read now, since the program may soon be unable to open files. If it has an allocator of its
+    // own, no call may ever come, and lineheat needs the mappings to say why.
+    recording().and_then(|shared| with_lane(shared, maps::refresh));
+}
+
+/// The shared memory and the image's own, once they are mapped.
+pub fn memory() -> impl Iterator<Item = Range<usize>> {
+    let shared = SHARED.load(Acquire).addr();
+    let image = IMAGE.load(Relaxed).addr();
+    [shared..shared + size_of::<Shared>(), image..image + size_of::<Image>()]
+        .into_iter()
+        .filter(|range| range.start != 0)
+}
+
+/// Tells lineheat that the allocations of a program or a library will be missing.
+pub fn report_unseen(obstacle: Obstacle, path: &[u8]) {
+    if let Some(shared) = recording() {
+        with_lane(shared, |lane| lane.send_text(kind::UNSEEN, [obstacle as u64], path));
+    }
 }
 
 /// `None` once lineheat has finished or died.
@@ -128,11 +150,9 @@ impl Image {
     }
 
     fn announce(&'static self, shared: &'static Shared) -> Option<()> {
-        let (id, pid) = (shared.traffic.0.images.fetch_add(1, Relaxed) + 1, system::id(Id::Process));
-        let mut link = [0; 32];
-        let digits =
-            system::read_link(c"/proc/self/ns/pid".as_ptr(), &mut link).iter().filter(|byte| byte.is_ascii_digit());
-        let namespace = digits.fold(0u64, |number, digit| number.wrapping_mul(10).wrapping_add((digit - b'0').into()));
+        let id = shared.traffic.0.images.fetch_add(1, Relaxed) + 1;
+        let pid = system::id(Id::Process).unwrap_or(0);
+        let namespace = if pid == 0 { 0 } else { pid_namespace(pid) };
         self.pid.store(pid, Relaxed);
         let mut lane = self.try_lane(shared, id, PRIVATE_LANE)?;
         lane.send_text(kind::STARTED, [pid.into(), namespace], &system::thread_name())?;
@@ -142,6 +162,31 @@ impl Image {
         self.id.store(id, Release);
         Some(())
     }
+}
+
+/// The inode of this process's PID namespace, or 0 if that cannot be told.
+fn pid_namespace(pid: u32) -> u64 {
+    // The child of a fork finds its parent's values in these.
+    static LAST_PID: AtomicU32 = AtomicU32::new(0);
+    static LAST_NAMESPACE: AtomicU64 = AtomicU64::new(0);
+    let mut buffer = [0; 32];
+    let link = system::read_link(c"/proc/self/ns/pid".as_ptr(), &mut buffer);
+    let digits = link.iter().filter(|byte| byte.is_ascii_digit());
+    let mut namespace = digits.fold(0u64, |number, digit| number.wrapping_mul(10).wrapping_add((digit - b'0').into()));
+    let last_pid = LAST_PID.swap(pid, Relaxed);
+    // A parent in another namespace would have the id 0.
+    if namespace == 0 && last_pid != 0 && system::id(Id::Parent) == Some(last_pid) {
+        namespace = LAST_NAMESPACE.load(Relaxed);
+    }
+    LAST_NAMESPACE.store(namespace, Relaxed);
+    namespace
+}
+
+/// Tells a thread from the others where `gettid` is forbidden. The kernel's own ids are all below these.
+fn made_up_thread_id() -> u32 {
+    const PID_MAX_LIMIT: u32 = 1 << 22;
+    static NEXT: AtomicU32 = AtomicU32::new(PID_MAX_LIMIT);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 /// Announces the image unless that is done, and returns the thread's id in it.
@@ -154,7 +199,7 @@ pub fn introduce(shared: &'static Shared) -> Option<u32> {
     }
     let id = image.persist(|| Some(id()).filter(|&id| id != STARTING)).filter(|&id| id != 0)?;
     if thread.image.get() != id {
-        thread.tid.set(system::id(Id::Thread));
+        thread.tid.set(system::id(Id::Thread).unwrap_or_else(made_up_thread_id));
         thread.random.set(0);
         thread.lane.set(PRIVATE_LANE + u8::from(!is_first));
         thread.image.set(id);
@@ -178,9 +223,11 @@ pub fn with_lane(shared: &'static Shared, write: impl FnOnce(&mut Lane) -> Optio
 /// Marks the moment of the exit. It also closes the chunks, since lineheat cannot watch a process in another
 /// PID namespace die. A child of `vfork` comes here too, but the image is its parent's.
 pub extern "C" fn exit() {
-    let Some(shared) = recording().filter(|_| current().pid.load(Relaxed) == system::id(Id::Process)) else {
+    let is_own_image = || id() != 0 && current().pid.load(Relaxed) == system::id(Id::Process).unwrap_or(0);
+    let Some(shared) = recording().filter(|_| is_own_image()) else {
         return;
     };
+    with_lane(shared, maps::refresh_after_load);
     with_lane(shared, |lane| lane.send(kind::EXITING, []).inspect(|()| _ = lane.close()));
     // Lanes are taken in order, so the rest have never been used.
     let own = machine::thread().lane.get();

@@ -9,13 +9,18 @@
 
 #[path = "../../profiler-ebpf/records/src/allocators.rs"]
 mod allocators;
+mod calls;
 mod cfi;
 mod environment;
 mod exec;
+mod filter;
 mod hooks;
 mod image;
 mod intrinsics;
 mod lane;
+mod listing;
+mod loader;
+mod locking;
 mod machine;
 mod maps;
 mod objects;
@@ -25,10 +30,15 @@ mod protocol;
 mod redirect;
 mod rules;
 mod sampled;
+mod seccomp;
 mod stack;
+mod syscall;
 mod system;
 
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::{
+    cell::Cell,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
 use environment::Strings;
 use objects::Object;
 
@@ -56,8 +66,43 @@ impl Next {
     }
 }
 
-/// Whether the program defines `malloc` itself.
-static IS_HIDDEN: AtomicBool = AtomicBool::new(false);
+/// The functions that this library defines besides the allocator's, each with the hidden definition that it ends in.
+static INTERPOSED: [(&str, &Next); 22] = [
+    ("execve", &exec::EXECVE),
+    ("execv", &exec::EXECVE),
+    ("execl", &exec::EXECVE),
+    ("execle", &exec::EXECVE),
+    ("execvpe", &exec::EXECVPE),
+    ("execvp", &exec::EXECVPE),
+    ("execlp", &exec::EXECVPE),
+    ("fexecve", &exec::FEXECVE),
+    ("execveat", &exec::EXECVEAT),
+    ("posix_spawn", &exec::SPAWN),
+    ("posix_spawnp", &exec::SPAWNP),
+    ("system", &exec::SYSTEM),
+    ("popen", &exec::POPEN),
+    ("vfork", &exec::VFORK),
+    ("_exit", &exec::EXIT),
+    ("mmap", &hooks::MMAP),
+    ("mmap64", &hooks::MMAP),
+    ("mlockall", &locking::MLOCKALL),
+    ("prctl", &seccomp::PRCTL),
+    ("syscall", &syscall::SYSCALL),
+    ("dlopen", &loader::DLOPEN),
+    ("dlmopen", &loader::DLMOPEN),
+];
+
+unsafe extern "C" {
+    #[link_name = "__errno_location"]
+    safe fn errno() -> &'static Cell<i32>;
+}
+
+/// Fails in place of a function that the C library does not have.
+fn not_implemented() -> isize {
+    const ENOSYS: i32 = 38;
+    errno().set(ENOSYS);
+    -1
+}
 
 /// Whichever of the loader and another library's constructor comes first gets here, with no thread beside it.
 #[cold]
@@ -67,35 +112,34 @@ fn start(variables: Strings) {
         link();
     }
     image::attach(variables);
-    // No call may ever come, so lineheat has to see the program now to say why.
-    if let Some(shared) = image::recording().filter(|_| IS_HIDDEN.swap(false, Relaxed)) {
-        image::with_lane(shared, |lane| maps::code_at((start as *const ()).addr(), lane).map(drop));
-    }
 }
 
 /// Finds all hidden definitions now, since the loader's lock may be taken when they are first needed.
 fn link() {
     let mut is_past_own = false;
+    let mut count = 0;
     objects::each(|object: &Object| {
+        count += 1;
         if object.is_own() {
             is_past_own = true;
             environment::set_library(object.name);
+            locking::set_library(object.extent());
             hooks::add_allocator(object);
         } else if is_past_own {
             let mut is_allocator = false;
             for next in hooks::hidden() {
                 is_allocator |= object.provide(next);
             }
-            exec::HIDDEN.iter().for_each(|next| _ = object.provide(next));
-            object.provide(&hooks::MMAP);
+            for (_, next) in INTERPOSED {
+                object.provide(next);
+            }
             if redirect::choose(object) || is_allocator {
                 hooks::add_allocator(object);
             }
             maps::watch_loader(object);
-        } else if object.find("", "malloc").is_some() {
-            IS_HIDDEN.store(true, Relaxed);
         }
     });
+    objects::set_initial_count(count);
     redirect::apply();
 }
 

@@ -94,12 +94,20 @@ macro_rules! with_list {
     };
 }
 
-/// Calls `{}`, and jumps to the function that it returns. No frame is left, which `vfork` needs.
+/// Calls `{}` with the caller's arguments, and jumps with the same arguments to the function that it returns.
+/// That function finds the stack and the return address as the caller left them.
 macro_rules! then_jump {
     () => {
         crate::machine::either!(
-            "push rax; call {}; pop rcx; jmp rax",
-            "str x30, [sp, -16]!; bl {}; ldr x30, [sp], 16; mov x16, x0; br x16"
+            ".cfi_startproc; push rbp; .cfi_def_cfa_offset 16; .cfi_offset rbp, -16; mov rbp, rsp;
+             .cfi_def_cfa_register rbp; push rdi; push rsi; push rdx; push rcx; push r8; push r9; call {};
+             pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi; pop rbp; .cfi_def_cfa rsp, 8; .cfi_restore rbp;
+             jmp rax; .cfi_endproc",
+            ".cfi_startproc; stp x29, x30, [sp, -80]!; .cfi_def_cfa_offset 80; .cfi_offset x29, -80;
+             .cfi_offset x30, -72; mov x29, sp; stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]; stp x4, x5, [sp, 48];
+             stp x6, x7, [sp, 64]; bl {}; mov x16, x0; ldp x0, x1, [sp, 16]; ldp x2, x3, [sp, 32];
+             ldp x4, x5, [sp, 48]; ldp x6, x7, [sp, 64]; ldp x29, x30, [sp], 80; .cfi_def_cfa_offset 0;
+             .cfi_restore x29; .cfi_restore x30; br x16; .cfi_endproc"
         )
     };
 }

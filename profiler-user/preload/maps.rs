@@ -4,15 +4,16 @@ use crate::{
     cfi::Index,
     image,
     lane::Lane,
+    listing::Listing,
     objects::{EXECUTE, LOAD, Object, Segment},
     protocol::kind,
-    system::{self, CURRENT_DIRECTORY, File, PAGE},
+    system::{self, PAGE},
 };
 use core::{
     cell::UnsafeCell,
     ptr, slice,
     sync::atomic::{
-        AtomicPtr, AtomicU32, AtomicUsize,
+        AtomicBool, AtomicPtr, AtomicU32, AtomicUsize,
         Ordering::{Acquire, Relaxed, Release},
     },
 };
@@ -52,6 +53,8 @@ unsafe impl Sync for Guarded {}
 static TABLE: Guarded = Guarded(UnsafeCell::new(unsafe { core::mem::zeroed() }));
 /// Goes up whenever code is unloaded.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
+/// Whether the program has called `dlopen` since the last refresh.
+static HAS_LOADED: AtomicBool = AtomicBool::new(false);
 static NO_LOADER: AtomicU32 = AtomicU32::new(0);
 static LOADER_STATE: AtomicPtr<AtomicU32> = AtomicPtr::new(ptr::from_ref(&NO_LOADER).cast_mut());
 
@@ -80,14 +83,34 @@ pub fn generation() -> usize {
 
 /// Tells lineheat of new code first. `None` if that has to be tried again.
 pub fn code_at(address: usize, lane: &mut Lane) -> Option<Code> {
+    with_table(|table, version| {
+        let known = table.find(address).filter(|_| table.version == version);
+        known.or_else(|| table.renew(version, lane).map(|()| table.find(address).unwrap_or_default()))
+    })
+}
+
+/// Tells lineheat of all code that is mapped now.
+pub fn refresh(lane: &mut Lane) -> Option<()> {
+    with_table(|table, version| table.renew(version, lane))
+}
+
+pub fn note_load() {
+    HAS_LOADED.store(true, Relaxed);
+}
+
+/// Tells lineheat of the libraries that no allocation has come from yet. One may have an allocator of its own.
+pub fn refresh_after_load(lane: &mut Lane) -> Option<()> {
+    HAS_LOADED.swap(false, Relaxed).then(|| refresh(lane))?
+}
+
+/// `act` also gets the version that a table which is up to date has.
+fn with_table<T>(act: impl FnOnce(&mut Table, usize) -> Option<T>) -> Option<T> {
     let image = image::current();
     image.persist(|| (!image.is_reading_maps.swap(true, Acquire)).then_some(()))?;
     // SAFETY: the flag is this thread's.
-    let (table, version) = (unsafe { &mut *TABLE.0.get() }, generation() + 1);
-    let known = table.find(address).filter(|_| table.version == version);
-    let code = known.or_else(|| table.renew(version, lane).map(|()| table.find(address).unwrap_or_default()));
+    let result = act(unsafe { &mut *TABLE.0.get() }, generation() + 1);
     image.is_reading_maps.store(false, Release);
-    code
+    result
 }
 
 /// The cache of rules is inherited, so a child may never ask for the code that its parent knew.
@@ -111,28 +134,23 @@ impl Table {
     }
 
     fn renew(&mut self, version: usize, lane: &mut Lane) -> Option<()> {
-        // The process's own list is empty once its main thread has ended.
-        let open = |path: &core::ffi::CStr| File::open(CURRENT_DIRECTORY, path.as_ptr());
-        let file = open(if system::id(system::Id::Thread) == system::id(system::Id::Process) {
-            c"/proc/self/maps"
-        } else {
-            c"/proc/thread-self/maps"
-        })?;
-        if core::mem::take(&mut self.version) != version {
+        let listing = Listing::from_proc().or_else(|| Listing::from_lineheat(lane))?;
+        let was_stale = core::mem::take(&mut self.version) != version;
+        self.read(listing);
+        if was_stale {
             lane.send(kind::UNLOADED, [])?;
         }
-        self.read(&file);
         self.send(lane)?;
         self.version = version;
         Some(())
     }
 
-    fn read(&mut self, file: &File) {
+    fn read(&mut self, mut listing: Listing) {
         (self.count, self.length) = (0, 0);
         // The text that has yet to be parsed, and the inode and address of the latest start of a file.
         let (mut position, mut pending, mut latest) = (0, 0, (0, 0));
         while let Some(space) = self.text.get_mut(self.length + pending..self.length + LINE_BYTES) {
-            let read = file.read_at(position, space).len();
+            let read = listing.read_at(position, space).len();
             let (mut start, end) = (self.length, self.length + pending + read);
             while let Some(length) = self.text[start..end].iter().position(|&byte| byte == b'\n') {
                 let line = start..start + length + 1;

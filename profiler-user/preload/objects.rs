@@ -1,7 +1,12 @@
 //! The loaded objects and their dynamic symbols. `dlsym` would allocate, and change what `dlerror` says.
 
 use crate::{Next, environment::text};
-use core::{ffi::c_char, ops::Range, slice, sync::atomic::Ordering::Relaxed};
+use core::{
+    ffi::c_char,
+    ops::Range,
+    slice,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 pub const LOAD: u32 = 1;
 const DYNAMIC: u32 = 2;
@@ -43,6 +48,13 @@ pub struct Symbol {
     _size: usize,
 }
 
+impl Symbol {
+    /// Whether its value is a function that chooses the real one.
+    pub fn is_indirect(&self) -> bool {
+        self.info & 0xf == INDIRECT_FUNCTION
+    }
+}
+
 #[repr(C)]
 pub struct Relocation {
     pub offset: usize,
@@ -72,6 +84,7 @@ pub fn page_bytes() -> usize {
 }
 
 /// One that was loaded at the start, and so stays.
+#[derive(Clone)]
 pub struct Object {
     pub bias: usize,
     pub name: *const c_char,
@@ -91,6 +104,27 @@ pub fn each(mut visit: impl FnMut(&Object)) {
     }
     // SAFETY: the callback has the type that the loader expects.
     unsafe { dl_iterate_phdr(pass_on, core::ptr::from_mut(&mut (&mut visit as Visit)).cast()) };
+}
+
+static INITIAL_COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// Notes how many objects were loaded at the start.
+pub fn set_initial_count(count: usize) {
+    INITIAL_COUNT.store(count, Relaxed);
+}
+
+/// Visits the objects that were loaded at the start and come after this library, which is passed along with each.
+pub fn each_hidden(mut visit: impl FnMut(&Object, &Object)) {
+    let mut own = None;
+    let mut count = 0;
+    each(|object| {
+        count += 1;
+        match &own {
+            None => own = object.is_own().then(|| object.clone()),
+            Some(own) if count <= INITIAL_COUNT.load(Relaxed) => visit(object, own),
+            Some(_) => {}
+        }
+    });
 }
 
 /// # Safety
@@ -132,6 +166,12 @@ impl Object {
         self.segments.iter().filter(is_code).map(|segment| self.addresses(segment))
     }
 
+    /// The addresses from the start of its first segment to the end of its last.
+    pub fn extent(&self) -> Range<usize> {
+        let loads = self.segments.iter().filter(|segment| segment.kind == LOAD).map(|load| self.addresses(load));
+        loads.reduce(|first, later| first.start..later.end).unwrap_or_default()
+    }
+
     pub fn is_own(&self) -> bool {
         self.code().any(|code| code.contains(&(page_bytes as *const ()).addr()))
     }
@@ -171,7 +211,7 @@ impl Object {
     pub fn address_of(&self, symbol: &Symbol) -> usize {
         const CAPABILITIES: usize = 16;
         let address = self.bias.wrapping_add(symbol.value);
-        if symbol.info & 0xf != INDIRECT_FUNCTION {
+        if !symbol.is_indirect() {
             return address;
         }
         // SAFETY: the symbol's type says that this function chooses the real one.

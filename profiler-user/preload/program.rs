@@ -59,9 +59,9 @@ fn open(directory: i32, path: Option<*const c_char>) -> Option<(File, Status)> {
 /// Whether the loader will run in its secure mode.
 fn is_privileged(file: &File, status: &Status) -> bool {
     let user = system::id(Id::User);
-    let new_user = if status.mode & 0o4000 != 0 { status.user } else { system::id(Id::EffectiveUser) };
-    let new_group = if status.mode & 0o2000 != 0 { status.group } else { system::id(Id::EffectiveGroup) };
-    new_user != user || new_group != system::id(Id::Group) || (user != 0 && file.has_capabilities())
+    let new_user = if status.mode & 0o4000 != 0 { Some(status.user) } else { system::id(Id::EffectiveUser) };
+    let new_group = if status.mode & 0o2000 != 0 { Some(status.group) } else { system::id(Id::EffectiveGroup) };
+    new_user != user || new_group != system::id(Id::Group) || (user != Some(0) && file.has_capabilities())
 }
 
 fn field(bytes: &[u8], at: usize, size: usize) -> usize {

@@ -6,9 +6,10 @@
 //! Records are numbered from one counter, and each is published before its call goes on. So whatever a record
 //! depends on can be read once its number has been given out. Nobody waits for a writer, and one may die at any point.
 
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 /// Its value is the id of a System V segment, a colon and the cookie. That needs no descriptor and no path.
+/// The library adds another colon, and the set of its calls that the inherited seccomp filters forbid.
 pub const VARIABLE: &str = "LINEHEAT_HEAP";
 pub const CHUNKS: usize = 4096;
 pub const CHUNK_WORDS: usize = 1022;
@@ -23,6 +24,8 @@ pub const COPY_HEAD_WORDS: usize = 4;
 /// The kernel's bit in a robust futex.
 pub const OWNER_DIED: u32 = 1 << 30;
 pub const CLOSED: u64 = 1 << 63;
+pub const REPLIES: usize = 16;
+pub const REPLY_BYTES: usize = 32 << 10;
 
 #[repr(C)]
 pub struct Shared {
@@ -32,6 +35,7 @@ pub struct Shared {
     /// A bit for each chunk. Writers set it, and the reader clears it.
     pub taken: [AtomicU64; CHUNKS / 64],
     pub chunks: [Chunk; CHUNKS],
+    pub replies: [Reply; REPLIES],
 }
 
 /// Written by the reader, and seldom.
@@ -59,6 +63,8 @@ pub struct Traffic {
     /// Not 0 from a vain wait for the reader until it reads again.
     pub is_stalled: AtomicU32,
     pub images: AtomicU32,
+    /// The latest that a [`Request`] has taken.
+    pub tickets: AtomicU32,
     pub lost_allocations: AtomicU64,
     pub lost_bytes: AtomicU64,
     pub lost_frees: AtomicU64,
@@ -75,6 +81,39 @@ pub struct Chunk {
     pub image: AtomicU32,
     pub lane: AtomicU32,
     pub words: [AtomicU64; CHUNK_WORDS],
+}
+
+/// An image's request for a part of the text of its `/proc/PID/maps`.
+#[derive(Clone, Copy)]
+pub struct Request {
+    /// All parts with one ticket come from one reading of the file.
+    pub ticket: u32,
+    /// Counts in units of `REPLY_BYTES`.
+    pub part: u32,
+}
+
+impl Request {
+    pub const fn from_word(word: u64) -> Self {
+        Self { ticket: (word >> 32) as u32, part: word as u32 }
+    }
+
+    pub const fn word(self) -> u64 {
+        (self.ticket as u64) << 32 | self.part as u64
+    }
+
+    pub fn reply_in(self, shared: &Shared) -> &Reply {
+        &shared.replies[self.ticket as usize % REPLIES]
+    }
+}
+
+/// Written by the reader. Several requests share one, so it is read like a sequence lock.
+#[repr(C)]
+pub struct Reply {
+    /// The word of the request that it answers, or 0 while it is being written.
+    pub request: AtomicU64,
+    /// It is 0 past the end of the text, and if the reader cannot read the file either.
+    pub length: AtomicU32,
+    pub text: [AtomicU8; REPLY_BYTES],
 }
 
 /// A record's first word.
@@ -102,7 +141,7 @@ impl Head {
 
 /// What a record tells, and the words after its head. A text is padded with NULs.
 pub mod kind {
-    /// `pid, namespace, name`: an image starts. The inode of its PID namespace is 0 if it is not known.
+    /// `pid, namespace, name`: an image starts. The pid, and the inode of its namespace, are 0 if not known.
     pub const STARTED: u8 = 0;
     /// The image is about to exit.
     pub const EXITING: u8 = 1;
@@ -110,7 +149,7 @@ pub mod kind {
     pub const MAPPED: u8 = 2;
     /// Addresses may have come to mean other code.
     pub const UNLOADED: u8 = 3;
-    /// `obstacle, path`: a program is run without the library.
+    /// `obstacle, path`: a program is run without the library, or a library is loaded out of its reach.
     pub const UNSEEN: u8 = 4;
     /// `tid`: whose calls follow in this lane.
     pub const THREAD: u8 = 5;
@@ -131,6 +170,10 @@ pub mod kind {
     pub const MMAPPED: u8 = 12;
     /// `addresses`: one in each allocator that the library stands in front of.
     pub const COVERED: u8 = 13;
+    /// `request`: the image cannot open its own list of mappings, and waits for the reader's `Reply`.
+    pub const MAPS_WANTED: u8 = 14;
+    /// `path`: a program is run without the library on purpose, and none of the target's allocations are in it.
+    pub const EXEMPTED: u8 = 15;
 }
 
 /// What comes after a lane's outermost frame.
@@ -142,18 +185,36 @@ pub mod end {
     pub const COPY: u64 = 2;
 }
 
-/// Why the library cannot go into a program.
+/// Why the library cannot go into a program, or cannot see the calls of another library.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Obstacle {
     Static,
     Foreign,
     Privileged,
     Sanitized,
-    /// It has another user, root or IPC namespace.
+    /// It has another user, root or IPC namespace, or a sandbox forbids what the library needs.
     Isolated,
+    /// The environment or the command line could not be extended.
+    NoRoom,
+    /// It reports to another lineheat.
+    Profiled,
+    /// A library gets a link-map namespace, and so a C library, of its own.
+    Namespace,
+    /// A library is loaded with `RTLD_DEEPBIND`, and the allocator's symbols could not be patched.
+    DeepBound,
 }
 
 impl Obstacle {
     /// By number.
-    pub const ALL: [Self; 5] = [Self::Static, Self::Foreign, Self::Privileged, Self::Sanitized, Self::Isolated];
+    pub const ALL: [Self; 9] = [
+        Self::Static,
+        Self::Foreign,
+        Self::Privileged,
+        Self::Sanitized,
+        Self::Isolated,
+        Self::NoRoom,
+        Self::Profiled,
+        Self::Namespace,
+        Self::DeepBound,
+    ];
 }

@@ -1,16 +1,25 @@
-//! The entry points that only some allocators have, such as `mallocx` and their own `operator new`.
+//! Leading the calls to this library that its own definitions would not catch, by patching symbols and references.
 //!
-//! The library cannot simply define them: programs test for such names to learn which allocator they have. So
-//! where an allocator defines one, the references to it are turned to a spare entry point.
+//! Some entry points only some allocators have, such as `mallocx` and their own `operator new`. The library cannot
+//! simply define them: programs test for such names to learn which allocator they have. So where an allocator defines
+//! one, the references to it are turned to a spare entry point.
+//!
+//! Some lookups do not start at the front of the global scope: those of a library that is loaded with `RTLD_DEEPBIND`,
+//! and `dlsym` on a library's handle. For these, the definitions that this library hides are patched.
 
 use crate::{
+    INTERPOSED,
     allocators::{self, OPERATORS, PREFIXES},
     environment::text,
     hooks::{self, SPARE_SLOTS},
-    objects::{self, LOAD, Object},
+    image,
+    objects::{self, LOAD, Object, Symbol},
     system,
 };
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicBool, AtomicU8, AtomicUsize,
+    Ordering::{Acquire, Relaxed, Release},
+};
 
 /// The relocations that store a function's address: in data, in the GOT and for the PLT.
 const ADDRESSES: [u32; 3] = if cfg!(target_arch = "x86_64") { [1, 6, 7] } else { [257, 1025, 1026] };
@@ -56,16 +65,62 @@ fn add(object: &Object, role: u64, prefix: &str, name: &str) {
     let Some(chosen) = CHOSEN.get(count).filter(|_| first == Some(object.bias)) else {
         return;
     };
-    let address = object.address_of(symbol);
-    let entry = hooks::fill_spare_slot(count, role, address);
+    let entry = hooks::fill_spare_slot(count, role, object.address_of(symbol));
     // SAFETY: the index came from the object.
     chosen.name.store(unsafe { object.name_of(index) }.addr(), Relaxed);
     chosen.owner.store(object.bias, Relaxed);
     chosen.entry.store(entry, Relaxed);
     COUNT.store(count + 1, Relaxed);
     // This is for the libraries that are loaded later.
-    if address == object.bias.wrapping_add(symbol.value) {
-        overwrite(object, (&raw const symbol.value).addr(), entry.wrapping_sub(object.bias));
+    patch(object, symbol, entry);
+}
+
+/// Makes the loader's later lookups of the symbol give `entry`. Returns whether that was possible.
+fn patch(object: &Object, symbol: &Symbol, entry: usize) -> bool {
+    !symbol.is_indirect() && overwrite(object, (&raw const symbol.value).addr(), entry.wrapping_sub(object.bias))
+}
+
+/// Patches the definitions that this library hides, at the first call. Returns whether the allocators' are all patched.
+pub fn cover_hidden_definitions() -> bool {
+    const PENDING: u8 = 0;
+    const COVERED: u8 = 1;
+    const FAILED: u8 = 2;
+    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+    static OUTCOME: AtomicU8 = AtomicU8::new(PENDING);
+    if !HAS_BEGUN.swap(true, Relaxed) {
+        let mut is_covered = true;
+        objects::each_hidden(|object, own| {
+            is_covered &= cover_allocator(object);
+            cover_interposed(object, own);
+        });
+        OUTCOME.store(if is_covered { COVERED } else { FAILED }, Release);
+    }
+    image::current().persist(|| Some(OUTCOME.load(Acquire)).filter(|&outcome| outcome != PENDING)) == Some(COVERED)
+}
+
+/// Each function gets a spare entry point, so that a call still ends in the allocator that it would reach alone.
+fn cover_allocator(object: &Object) -> bool {
+    let mut is_covered = true;
+    for (role, name) in hooks::standard_functions() {
+        if let Some((_, symbol)) = object.find("", name) {
+            let slot = COUNT.fetch_add(1, Relaxed);
+            is_covered &= slot < SPARE_SLOTS
+                && patch(object, symbol, hooks::fill_spare_slot(slot, role, object.address_of(symbol)));
+        }
+    }
+    is_covered
+}
+
+/// A function is patched only where this library's own leads straight to the same object. Another preloaded library
+/// in between could otherwise look up the definition after its own, and get this library's in an endless loop.
+fn cover_interposed(object: &Object, own: &Object) {
+    for (name, next) in INTERPOSED {
+        if object.extent().contains(&next.address.load(Relaxed))
+            && let Some((_, hidden)) = object.find("", name)
+            && let Some((_, hook)) = own.find("", name)
+        {
+            patch(object, hidden, own.address_of(hook));
+        }
     }
 }
 
@@ -90,13 +145,14 @@ pub fn apply() {
     });
 }
 
-fn overwrite(object: &Object, address: usize, value: usize) {
+/// Returns whether the word could be written.
+fn overwrite(object: &Object, address: usize, value: usize) -> bool {
     const READ: usize = 1;
     const WRITE: usize = 2;
     let page_of = |address| address & !(objects::page_bytes() - 1);
     let of_kind = |kind| object.segments.iter().filter(move |segment| segment.kind == kind);
     let Some(load) = of_kind(LOAD).find(|load| object.addresses(load).contains(&address)) else {
-        return;
+        return false;
     };
     let mut sealed = of_kind(READ_ONLY_AFTER_RELOCATION).map(|segment| object.addresses(segment));
     let is_sealed = sealed.any(|sealed| (sealed.start..page_of(sealed.end)).contains(&address));
@@ -109,6 +165,9 @@ fn overwrite(object: &Object, address: usize, value: usize) {
         } else if address.is_multiple_of(8) && system::protect(page_of(address), 1, protection | WRITE) {
             (address as *mut usize).write_volatile(value);
             system::protect(page_of(address), 1, protection);
+        } else {
+            return false;
         }
     }
+    true
 }

@@ -12,6 +12,7 @@ use crate::{
     system::{self, PAGE},
 };
 use core::{
+    ops::Range,
     ptr,
     sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed},
 };
@@ -29,7 +30,7 @@ struct Frame {
 
 /// A lane's memory. It is mapped at first use, and the child of a fork takes it over.
 #[repr(C)]
-struct Room {
+pub struct Room {
     /// Those that could be read. A wrong unwind table must not crash the target.
     pages: [usize; KNOWN_PAGES],
     /// The last stack from the start, outermost first. A new one is gathered from the end.
@@ -45,6 +46,22 @@ static MAIN_TOP: AtomicUsize = AtomicUsize::new(0);
 /// Above this the first thread has no frames.
 pub fn set_main_top(address: usize) {
     MAIN_TOP.store(address, Relaxed);
+}
+
+/// The rooms that have been mapped.
+pub fn rooms() -> impl Iterator<Item = Range<usize>> {
+    let starts = ROOMS.iter().map(|room| room.load(Relaxed).addr()).filter(|&start| start != 0);
+    starts.map(|start| start..start + size_of::<Room>())
+}
+
+/// Whether the address lies in the frames that the main thread has now, which tells without a system call that it
+/// can be read. The kernel keeps other mappings at least `GUARD_GAP` away from that stack.
+#[cold]
+fn is_in_main_frames(address: usize) -> bool {
+    const GUARD_GAP: usize = 1 << 20;
+    let local = 0u8;
+    let frames = ptr::from_ref(core::hint::black_box(&local)).addr()..MAIN_TOP.load(Relaxed);
+    frames.len() < GUARD_GAP && frames.contains(&address)
 }
 
 /// What the reader has of the lane's stack. Zeroes stand for nothing.
@@ -63,7 +80,7 @@ impl Room {
         if !address.is_multiple_of(8) {
             return None;
         } else if self.pages[index] != page {
-            self.pages[index] = system::is_readable(address).then_some(page)?;
+            self.pages[index] = (is_in_main_frames(address) || system::is_readable(address)).then_some(page)?;
         }
         // SAFETY: it is aligned, and its page can be read.
         Some(unsafe { (address as *const usize).read_volatile() })
@@ -98,9 +115,9 @@ impl Room {
         let top = tops.into_iter().find(|top| (sp..most).contains(top));
         self.next_copy[..COPY_HEAD_WORDS].copy_from_slice(&[pc, sp, fp, top.is_some().into()]);
         let mut count = COPY_HEAD_WORDS;
-        match top {
-            Some(top) => {
-                let mut addresses = (sp..top).step_by(8);
+        match top.or_else(|| is_in_main_frames(sp).then_some(most)) {
+            Some(end) => {
+                let mut addresses = (sp..end).step_by(8);
                 while let Some(word) = addresses.next().and_then(|address| self.read(address)) {
                     (self.next_copy[count % MOST_COPY_WORDS], count) = (word, count + 1);
                 }
@@ -117,7 +134,7 @@ impl Room {
 
 impl Lane {
     #[inline(always)]
-    fn room(&self) -> Option<&'static mut Room> {
+    pub fn room(&self) -> Option<&'static mut Room> {
         let room = &ROOMS[usize::from(self.index)];
         if room.load(Relaxed).is_null() {
             room.store(system::map(size_of::<Room>())?.cast(), Relaxed);
@@ -126,10 +143,21 @@ impl Lane {
         unsafe { room.load(Relaxed).as_mut() }
     }
 
+    /// With no room to unwind in, the call still counts, and its stack is truncated after the caller.
+    #[cold]
+    fn send_caller_only(&mut self, kind: u8, address: usize, size: u64, caller: &Caller) -> Option<()> {
+        // Looking up the rule tells lineheat of the caller's code, if that is new.
+        rules::at(caller.pc, maps::generation(), self);
+        self.send(kind, [address as u64, size, end::LIMIT, 0, caller.pc as u64])
+    }
+
     /// Sends a call that gave memory, with its stack.
     #[inline(always)]
     pub fn send_call(&mut self, kind: u8, address: usize, size: u64, caller: &Caller) -> Option<()> {
-        let (room, generation) = (self.room()?, maps::generation());
+        let Some(room) = self.room() else {
+            return self.send_caller_only(kind, address, size, caller);
+        };
+        let generation = maps::generation();
         // If anything is lost, the next stack is sent whole.
         let last = Some(core::mem::take(&mut self.state.stack)).filter(|last| last.generation == generation);
         let last = last.unwrap_or(Stack { end: end::LIMIT, ..Stack::default() });

@@ -2,6 +2,8 @@
 //! allocator, so that no probe goes on a file that other processes use.
 
 mod attached;
+mod bypasses;
+mod confined;
 mod preloading;
 mod summary;
 
@@ -106,7 +108,19 @@ fn assert_marks(sandbox: &Sandbox, json: &Json, file: &str, runs: u64) {
         assert_eq!(MARKED.map(|metric| on_line(json, metric, file, line)), *expected, "{file}:{line}: {text}\n{json}");
     }
     assert_eq!((json.unattributed("lost"), json.unattributed("unknown")), (0, 0), "{json}");
+    assert_complete(json);
+}
+
+#[track_caller]
+fn assert_complete(json: &Json) {
+    assert_ne!(json.value["incomplete"], true, "{json}");
     assert_calm(&json.outcome);
+}
+
+#[track_caller]
+fn assert_incomplete(json: &Json, reason: &str) {
+    assert_eq!(json.value["incomplete"], true, "{json}");
+    assert!(json.outcome.stderr.lines().any(|line| line.contains("warning") && line.contains(reason)), "{json}");
 }
 
 #[track_caller]

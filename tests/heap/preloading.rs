@@ -1,6 +1,6 @@
 //! What is particular to the preloaded library: getting into programs, and saying where it cannot.
 
-use super::{PRIVATE, assert_calm, assert_marks, built, linking, on_marked, sandbox, total};
+use super::{PRIVATE, assert_calm, assert_incomplete, assert_marks, built, linking, on_marked, sandbox, total};
 use crate::support::{AS_USER, Json, Sandbox, wait_until};
 use rustix::process::Signal;
 
@@ -84,8 +84,10 @@ fn what_cannot_be_seen_gets_uprobes_or_a_reason() {
 
         let as_user = sandbox.run(&format!("rm -rf profile-*; {AS_USER} lineheat heap -p -- ./{program}"));
         assert_eq!(as_user.says(&reason).status, i32::from(program != "rust"), "{as_user}");
-        let as_child = sandbox.sh(&format!("ASAN_OPTIONS=detect_leaks=0 lineheat heap -p -c 'true; ./{program}'"));
-        assert!(as_child.stderr.lines().any(|line| line.contains("warning") && line.contains(&reason)), "{as_child}");
+        let as_child =
+            sandbox.profile(&format!("ASAN_OPTIONS=detect_leaks=0 lineheat heap $JSON -c 'true; ./{program}'"));
+        assert_incomplete(&as_child, &reason);
+        assert!(!as_child.outcome.stderr.contains("raw system call"), "{as_child}");
     }
 }
 
@@ -112,7 +114,8 @@ fn other_users_and_other_programs_are_left_alone() {
     sandbox.run(&format!("{AS_USER} lineheat heap -- ./setuid")).refuses(1, "./setuid gains privileges");
     let outcome = sandbox.sh(&format!("lineheat heap -p -- {AS_USER} ./app"));
     assert!(!outcome.says("./app runs as another user").stderr.contains("ld.so"), "{outcome}");
-    sandbox.sh("lineheat heap -o out -c 'ldd ./app > listed'; ! grep heap- listed");
+    assert_calm(&sandbox.sh("lineheat heap -o out -c 'ldd ./app > listed'"));
+    assert!(!sandbox.read("listed").contains("heap-"));
     sandbox.run("lineheat heap --collector preload -x $$").refuses(2, "running process");
     sandbox.sh("lineheat heap -p -- true").says("made no call to an allocator");
 }
@@ -140,7 +143,8 @@ fn the_command_outlives_a_lineheat_that_stops_or_dies() {
             let outcome = lineheat.finish().succeeded();
             let json = Json::parse(&sandbox.read("out.json"), outcome);
             assert!((4_000_000..4_000_500).contains(&total(&json, "allocations")), "{json}");
-            json.outcome.says("allocations were lost").says("frees were lost");
+            assert_incomplete(&json, "allocations were lost");
+            assert_incomplete(&json, "frees were lost");
         }
     }
 }

@@ -37,10 +37,11 @@ impl Settings {
     }
 }
 
-/// Enters the calls that never reached the ledger, and returns the warnings about them.
+/// Enters the calls that never reached the ledger, which make the run incomplete. Returns the warnings about them.
 fn add_losses(builder: &mut Builder, [allocations, bytes, frees]: [u64; 3]) -> Vec<String> {
     builder.add(Key::of(Place::Lost, None), ALLOCATIONS, Count::of(allocations));
     builder.add(Key::of(Place::Lost, None), ALLOCATED_BYTES, Count::of(bytes));
+    builder.run().is_incomplete |= allocations != 0 || frees != 0;
     let warnings = [
         (allocations != 0).then(|| lost_allocations(allocations, builder.run().total(ALLOCATIONS))),
         (frees != 0).then(|| format!("{frees} frees were lost, so leaked_bytes and peak_bytes may be too high")),

@@ -1,12 +1,19 @@
 //! Heap events from a library in the command. Its source is `preload/`, whose `protocol.rs` says how the two talk.
 //!
 //! `segment` holds the shared memory and puts its records in order. `reader` follows the images that write them,
-//! finds each call's site with `stacks`, and enters it in the ledger.
+//! finds each call's site with `stacks`, and enters it in the ledger. `listing` reads the mappings of an image that
+//! cannot. `execs` finds the programs that ran without the library, and `unseen` explains all that is missing.
 
+mod execs;
+mod listing;
 mod reader;
 mod segment;
 mod stacks;
+mod unseen;
 
+#[allow(dead_code, reason = "most of it is the library's")]
+#[path = "../../../../preload/calls.rs"]
+mod calls;
 #[path = "../../../../preload/program.rs"]
 mod program;
 #[allow(dead_code, reason = "a part of it is the library's")]
@@ -16,15 +23,18 @@ mod protocol;
 #[path = "../../../../preload/system.rs"]
 mod system;
 
+pub use unseen::explain;
+
 use super::{Settings, add_losses, ledger::Ledger};
 use crate::{
     collect::{Collected, Collector, Next, Recorder},
     elf, files,
     kernel::{clock, inheritance},
     process::Command,
-    profile::Profile,
+    profile::{Ending, Profile},
 };
 use anyhow::{Context, Result};
+use execs::ExecWatch;
 use protocol::{Obstacle, VARIABLE};
 use reader::Reader;
 use rustix::fs::{StatVfsMountFlags, statvfs};
@@ -44,6 +54,10 @@ use std::{
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 const PRELOAD: &str = "LD_PRELOAD";
 
+/// The library cannot see a seccomp filter that is installed by inline assembly.
+const KILLED_BY_FILTER: &str = "a seccomp filter killed the command; if that does not happen without lineheat, \
+    the filter forbids a call of the preloaded library, so use --collector uprobe as root";
+
 /// Nothing wakes the reader, so both are shorter than a busy target needs to fill the backlog.
 const WHILE_BUSY: Duration = Duration::from_millis(2);
 const WHILE_IDLE: Duration = Duration::from_millis(10);
@@ -53,17 +67,6 @@ pub fn obstacle(program: &Path) -> Option<Obstacle> {
     let is_sanitized = || user_preload().is_some_and(|libraries| program::names_sanitizer(libraries.as_bytes()));
     let path = CString::new(program.as_os_str().as_bytes()).ok()?;
     program::obstacle(system::CURRENT_DIRECTORY, Some(path.as_ptr())).or(is_sanitized().then_some(Obstacle::Sanitized))
-}
-
-/// It follows a program's name.
-pub fn explain(obstacle: Obstacle) -> &'static str {
-    match obstacle {
-        Obstacle::Static => "is linked statically",
-        Obstacle::Foreign => "is not a 64-bit program for this CPU",
-        Obstacle::Privileged => "gains privileges",
-        Obstacle::Sanitized => "runs with a sanitizer",
-        Obstacle::Isolated => "runs as another user or in a sandbox",
-    }
 }
 
 fn user_preload() -> Option<OsString> {
@@ -95,6 +98,7 @@ pub struct Preloaded<'a> {
     settings: &'a Settings,
     segment: Segment,
     reader: Reader<'a>,
+    execs: Option<ExecWatch>,
 }
 
 impl<'a> Preloaded<'a> {
@@ -107,7 +111,12 @@ impl<'a> Preloaded<'a> {
         let libraries = Vec::from_iter([library.clone().into_os_string()].into_iter().chain(theirs)).join(":".as_ref());
         command.variables.push((PRELOAD.into(), libraries));
         command.variables.extend(std::iter::repeat_n((VARIABLE.into(), segment.name().into()), copies));
-        Ok(Self { settings, segment, reader: Reader::new(settings, &library) })
+        Ok(Self { settings, segment, reader: Reader::new(settings, &library), execs: None })
+    }
+
+    /// Starts to watch for programs that run without the library. `pids` is the command, before its exec.
+    pub fn watching(self, pids: &[u32]) -> Self {
+        Self { execs: Some(ExecWatch::start(pids, &self.reader.library_name)), ..self }
     }
 }
 
@@ -129,6 +138,9 @@ impl Collector for Preloaded<'_> {
     }
 
     fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
+        if let Some(execs) = &mut self.execs {
+            execs.poll();
+        }
         let is_busy = self.reader.catch_up(&mut self.segment, recorder);
         Ok(Next::PollWithin(match is_busy {
             _ if self.segment.is_filling() => Duration::ZERO,
@@ -139,12 +151,19 @@ impl Collector for Preloaded<'_> {
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {
         self.segment.set_counting(false);
+        // The library announces an exec before it happens, so the records are read after the execs.
+        let without_library = self.execs.take().map(ExecWatch::finish).unwrap_or_default();
         self.reader.catch_up(&mut self.segment, &mut recorder);
         if let Some(ledger) = self.reader.ledger.take() {
             ledger.close(clock::now(), &mut recorder.builder);
         }
-        let mut warnings = self.reader.warnings();
-        warnings.extend(add_losses(&mut recorder.builder, self.segment.losses()));
+        for reason in self.reader.missing(without_library) {
+            recorder.builder.run().mark_incomplete(reason);
+        }
+        let mut warnings = add_losses(&mut recorder.builder, self.segment.losses());
+        if recorder.builder.run().ending == Some(Ending::Killed(libc::SIGSYS as u8)) {
+            warnings.push(KILLED_BY_FILTER.to_owned());
+        }
         Ok(Collected { recording: recorder.finish(), warnings, extra: (), teardown: Box::new(()) })
     }
 }

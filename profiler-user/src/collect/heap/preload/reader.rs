@@ -6,10 +6,11 @@ use super::{
         definitions::{Definitions, Kind},
         ledger::{Event, Ledger},
     },
-    explain,
-    protocol::{LANES, Obstacle, kind},
+    listing::{Identity, Listing},
+    protocol::{LANES, Obstacle, Request, kind},
     segment::{Batch, Round, Segment},
     stacks::{Lane, Sites, Tree},
+    unseen::{Reason, Unseen},
 };
 use crate::{
     collect::Recorder,
@@ -18,8 +19,8 @@ use crate::{
     process::{Change, CodeId, Processes, Task, live::ThisMachine, procfs},
     profile::{Key, Thread, ThreadId, library},
 };
-use bstr::ByteSlice;
-use indexmap::{IndexMap, IndexSet};
+use bstr::{BString, ByteSlice};
+use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
@@ -36,11 +37,9 @@ use std::{
 /// Above any process id.
 const FOREIGN: u32 = 1 << 30;
 const RECORDS_AT_ONE_TIME: usize = 32;
-const NAMES_SHOWN: usize = 3;
 
 struct Image {
-    /// As it sees them itself: its id, and its PID namespace.
-    identity: (u32, u64),
+    identity: Identity,
     /// What `Processes` knows it by.
     task: Task,
     name: String,
@@ -50,6 +49,7 @@ struct Image {
     lanes: Vec<Lane>,
     tree: Tree,
     threads: FxHashMap<u32, ThreadId>,
+    listing: Listing,
 }
 
 enum Life {
@@ -75,16 +75,13 @@ pub struct Reader<'a> {
     sites: Sites<'a>,
     /// Which allocator each mapped file defines.
     allocators: FxHashMap<CodeId, Option<Kind>>,
-    /// The programs and libraries that are not counted, by the reason.
-    unseen: IndexMap<Unseen, IndexSet<String>>,
+    unseen: Unseen,
+    /// The file name of the preloaded library.
+    pub library_name: BString,
+    /// The images that wait for their mappings, until the end of the round.
+    requests: Vec<(u32, Request)>,
     /// Absent until counting starts.
     pub ledger: Option<Ledger>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum Unseen {
-    Program(Obstacle),
-    Allocator(&'static str),
 }
 
 fn text(words: &[AtomicU64]) -> Vec<u8> {
@@ -93,15 +90,16 @@ fn text(words: &[AtomicU64]) -> Vec<u8> {
 
 impl<'a> Reader<'a> {
     pub fn new(settings: &'a Settings, library: &Path) -> Self {
-        let (images, allocators, unseen) = Default::default();
         Self {
-            images,
+            images: FxHashMap::default(),
             has_met_any: false,
             namespace: fs::metadata("/proc/self/ns/pid").ok().map(|link| link.ino()),
             processes: Processes::new(ThisMachine::new()),
             sites: Sites::new(settings, library),
-            allocators,
-            unseen,
+            allocators: FxHashMap::default(),
+            unseen: Unseen::default(),
+            library_name: library.file_name().unwrap_or_default().as_encoded_bytes().into(),
+            requests: Vec::new(),
             ledger: None,
         }
     }
@@ -120,6 +118,11 @@ impl<'a> Reader<'a> {
             replaced.drain(..).for_each(|old| segment.reclaim(old, &mut round));
             if !has_more {
                 self.bury(&[id], segment, &mut round, recorder);
+            }
+        }
+        for (id, request) in self.requests.drain(..) {
+            if let Some(image) = self.images.get_mut(&id) {
+                segment.reply(request, image.listing.part(request, image.identity, &self.library_name));
             }
         }
         self.processes.changed.clear();
@@ -159,8 +162,8 @@ impl<'a> Reader<'a> {
         if !self.images.contains_key(&batch.image) {
             let (_, words) = batch.next().filter(|(head, _)| head.kind() == kind::STARTED)?;
             let ([pid, namespace], name) = words.split_first_chunk()?;
-            let identity = (pid.load(Relaxed) as u32, namespace.load(Relaxed));
-            let is_same = |(_, image): &(_, &Image)| image.identity == identity && identity.1 != 0;
+            let identity = Identity { pid: pid.load(Relaxed) as u32, namespace: namespace.load(Relaxed) };
+            let is_same = |(_, image): &(_, &Image)| image.identity == identity && identity.namespace != 0;
             replaced = self.images.iter().find(is_same).map(|(&id, _)| id).inspect(|&id| self.end(id, recorder));
             self.start(batch.image, identity, &text(name));
         }
@@ -189,7 +192,7 @@ impl<'a> Reader<'a> {
                             mappings().and_then(|mappings| self.sites.of(node, &mut image.tree, mappings, recorder));
                         let new = || {
                             recorder.builder.profile.threads.push(thread(
-                                image.identity.0,
+                                image.identity.pid,
                                 &image.name,
                                 image.task,
                                 event.tid,
@@ -218,21 +221,25 @@ impl<'a> Reader<'a> {
                 }
                 (kind::MAPPED, _) => {
                     let found = map(image, &text(words), &mut self.processes, &mut self.allocators);
-                    found.into_iter().for_each(|(why, name)| _ = self.unseen.entry(why).or_default().insert(name));
+                    if let Some((reason, path)) = found {
+                        self.unseen.add(reason, &path);
+                    }
                 }
                 (kind::UNSEEN, _) if let Some(&obstacle) = Obstacle::ALL.get(word(0) as usize) => {
-                    self.unseen
-                        .entry(Unseen::Program(obstacle))
-                        .or_default()
-                        .insert(text(rest).to_str_lossy().into_owned());
+                    let path = text(rest);
+                    self.unseen.add(Reason::Obstacle(obstacle), &path);
+                    self.unseen.expect_exec(&path);
                 }
+                (kind::EXEMPTED, _) => self.unseen.expect_exec(&text(words)),
+                (kind::MAPS_WANTED, _) => self.requests.push((id, Request::from_word(word(0)))),
                 _ => {}
             }
         }
         replaced
     }
 
-    fn start(&mut self, id: u32, identity @ (pid, namespace): (u32, u64), name: &[u8]) {
+    fn start(&mut self, id: u32, identity: Identity, name: &[u8]) {
+        let Identity { pid, namespace } = identity;
         let own = Pid::from_raw(pid.min(FOREIGN) as i32).filter(|_| Some(namespace) == self.namespace);
         let life = match own.map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
             Some(Ok(process)) => Life::Watched(process),
@@ -243,34 +250,30 @@ impl<'a> Reader<'a> {
         let (task, name) = (Task { pid, tid: pid }, name.to_str_lossy().into_owned());
         self.processes.await_exec(pid);
         self.processes.apply(Change::Exec(task, name.as_bytes()));
-        let (covered, lanes, tree, threads) = Default::default();
-        self.images.insert(id, Image { identity, task, name, life, covered, lanes, tree, threads });
+        let image = Image {
+            identity,
+            task,
+            name,
+            life,
+            covered: Vec::new(),
+            lanes: Vec::new(),
+            tree: Tree::default(),
+            threads: FxHashMap::default(),
+            listing: Listing::new(own.map(|_| pid)),
+        };
+        self.images.insert(id, image);
         self.has_met_any = true;
     }
 
-    pub fn warnings(&self) -> Vec<String> {
-        let explain = |(why, names): (&Unseen, &IndexSet<String>)| {
-            let shown = Vec::from_iter(names.iter().take(NAMES_SHOWN).map(String::as_str)).join(", ");
-            let names = match names.len().checked_sub(NAMES_SHOWN) {
-                Some(more @ 1..) => format!("each of {shown} and {more} more"),
-                _ if names.len() > 1 => format!("each of {shown}"),
-                _ => shown,
-            };
-            let remedy = "as root, --collector uprobe sees an allocator that has its symbols";
-            match *why {
-                Unseen::Program(Obstacle::Foreign) => {
-                    format!("{names} {}, so it is not counted", explain(Obstacle::Foreign))
-                }
-                Unseen::Program(obstacle) => {
-                    format!("{names} {}, so neither it nor its children are counted; {remedy}", explain(obstacle))
-                }
-                Unseen::Allocator(what) => {
-                    format!("{names} {what}, which is counted only where it calls malloc; {remedy}")
-                }
-            }
-        };
-        let silence = "the command never reported, so nothing is counted; as root, use --collector uprobe";
-        self.unseen.iter().map(explain).chain((!self.has_met_any).then(|| silence.to_owned())).collect()
+    /// Why the run is incomplete, given how many processes of each name have run without the library.
+    pub fn missing(&mut self, without_library: IndexMap<BString, u64>) -> Vec<String> {
+        if !self.has_met_any {
+            return vec![
+                "the command never reported, so nothing is counted; as root, use --collector uprobe".to_owned(),
+            ];
+        }
+        self.unseen.add_unexpected(without_library);
+        self.unseen.warnings().collect()
     }
 }
 
@@ -286,7 +289,7 @@ fn map(
     line: &[u8],
     processes: &mut Processes,
     allocators: &mut FxHashMap<CodeId, Option<Kind>>,
-) -> Option<(Unseen, String)> {
+) -> Option<(Reason, BString)> {
     let record = procfs::executable_mappings(line).next()?;
     let addresses = record.addresses.clone();
     processes.apply(Change::Map(image.task, record));
@@ -298,5 +301,5 @@ fn map(
         elf.release_pages();
         kind
     });
-    Some((Unseen::Allocator((*kind)?.explain()), code.path.to_string()))
+    Some((Reason::Allocator((*kind)?.explain()), code.path.clone()))
 }

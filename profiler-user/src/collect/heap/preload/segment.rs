@@ -2,7 +2,7 @@
 
 use super::{
     super::Settings,
-    protocol::{CHUNK_WORDS, CHUNKS, CLOSED, Head, MOST_BACKLOG, OWNER_DIED, Shared},
+    protocol::{CHUNK_WORDS, CHUNKS, CLOSED, Head, MOST_BACKLOG, OWNER_DIED, Request, Shared},
 };
 use crate::kernel::clock;
 use rustc_hash::FxHashMap;
@@ -16,6 +16,7 @@ use std::{
     sync::atomic::{
         AtomicU64,
         Ordering::{Acquire, Relaxed, Release},
+        fence,
     },
 };
 
@@ -117,6 +118,19 @@ impl Segment {
         let traffic = &self.shared().traffic.0;
         [&traffic.lost_allocations, &traffic.lost_bytes, &traffic.lost_frees]
             .map(|count| count.load(Relaxed).min(1 << 56))
+    }
+
+    /// Answers an image that waits for a part of its mappings.
+    pub fn reply(&self, request: Request, text: &[u8]) {
+        let reply = request.reply_in(self.shared());
+        reply.request.store(0, Relaxed);
+        fence(Release);
+        for (place, &byte) in reply.text.iter().zip(text) {
+            place.store(byte, Relaxed);
+        }
+        reply.length.store(text.len() as u32, Relaxed);
+        reply.request.store(request.word(), Release);
+        self.shared().traffic.0.is_stalled.store(0, Relaxed);
     }
 
     fn taken(&self) -> impl Iterator<Item = usize> + use<> {

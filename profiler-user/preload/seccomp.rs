@@ -1,0 +1,151 @@
+//! Watching the target install seccomp filters, so that the library stops making the calls that they forbid.
+
+use crate::{
+    Next,
+    calls::{self, Call, CallSet},
+    filter::{self, Instruction, Verdict},
+    image, maps,
+    system::{self, PAGE},
+};
+use core::slice;
+
+pub static PRCTL: Next = Next::named("prctl");
+
+/// What the target is about to put in force.
+#[derive(Clone, Copy)]
+pub enum Policy {
+    Unchanged,
+    Strict,
+    /// `program` is the address of a `struct sock_fprog`.
+    Filter {
+        program: usize,
+        binds_all_threads: bool,
+    },
+}
+
+impl Policy {
+    pub fn of_prctl(option: usize, mode: usize, program: usize) -> Self {
+        const PR_SET_SECCOMP: u32 = 22;
+        const MODE_STRICT: usize = 1;
+        const MODE_FILTER: usize = 2;
+        match (option as u32, mode) {
+            (PR_SET_SECCOMP, MODE_STRICT) => Self::Strict,
+            (PR_SET_SECCOMP, MODE_FILTER) => Self::Filter { program, binds_all_threads: false },
+            _ => Self::Unchanged,
+        }
+    }
+
+    pub fn of_seccomp(operation: usize, flags: usize, program: usize) -> Self {
+        const SET_MODE_STRICT: u32 = 0;
+        const SET_MODE_FILTER: u32 = 1;
+        const FLAG_TSYNC: usize = 1;
+        match operation as u32 {
+            // libseccomp tests for the call by giving it flags here, which the kernel refuses.
+            SET_MODE_STRICT if flags as u32 == 0 => Self::Strict,
+            SET_MODE_FILTER => Self::Filter { program, binds_all_threads: flags & FLAG_TSYNC != 0 },
+            _ => Self::Unchanged,
+        }
+    }
+
+    fn forbidden_calls(self) -> CallSet {
+        match self {
+            Self::Unchanged => CallSet::default(),
+            Self::Strict => CallSet::of(Call::ALL),
+            Self::Filter { program, .. } => instructions_at(program).map(forbidden_by).unwrap_or_default(),
+        }
+    }
+
+    /// Runs `install`, which is the target's own call, and returns its result.
+    pub fn enforce(self, install: impl FnOnce() -> isize) -> isize {
+        let forbidden = self.forbidden_calls();
+        if forbidden.is_empty() {
+            return install();
+        }
+        prepare();
+        // The calls stop before the kernel has the filter, since a signal handler may allocate right after that.
+        let newly_forbidden = calls::forbid(forbidden);
+        if let Self::Filter { binds_all_threads: true, .. } = self {
+            await_other_threads();
+        }
+        let result = install();
+        if result < 0 {
+            calls::allow(newly_forbidden);
+        } else {
+            // Another thread's failed attempt may have allowed some of them again meanwhile.
+            calls::forbid(forbidden);
+        }
+        result
+    }
+}
+
+fn forbidden_by(program: &[Instruction]) -> CallSet {
+    let mut forbidden = CallSet::default();
+    for &call in Call::ALL {
+        if filter::evaluate(program, &call.signature()) >= Verdict::Fails {
+            forbidden.0 |= CallSet::of(&[call]).0;
+        }
+    }
+    forbidden
+}
+
+/// `None` if the kernel will refuse the pointers too. Programs pass bad ones to learn which flags the kernel has.
+fn instructions_at<'a>(address: usize) -> Option<&'a [Instruction]> {
+    const MAX_INSTRUCTIONS: usize = 4096;
+    #[repr(C)]
+    struct Program {
+        length: u16,
+        instructions: *const Instruction,
+    }
+    if !may_be_readable(address, size_of::<Program>()) {
+        return None;
+    }
+    // SAFETY: the memory is readable as far as can be told, and the target is about to hand it to the kernel.
+    let program = unsafe { (address as *const Program).read_unaligned() };
+    let length = usize::from(program.length);
+    let is_valid = (1..=MAX_INSTRUCTIONS).contains(&length)
+        && may_be_readable(program.instructions.addr(), length * size_of::<Instruction>());
+    match is_valid {
+        // An empty program counts as forbidding every call, which is safe for one that cannot be examined.
+        true if !program.instructions.is_aligned() => Some(&[]),
+        // SAFETY: the same holds for the instructions, which are aligned and valid with any bits.
+        true => Some(unsafe { slice::from_raw_parts(program.instructions, length) }),
+        false => None,
+    }
+}
+
+fn may_be_readable(start: usize, bytes: usize) -> bool {
+    let Some(end) = start.checked_add(bytes) else {
+        return false;
+    };
+    (start & !(PAGE - 1)..end).step_by(PAGE).all(|page| system::probe(page) != Some(false))
+}
+
+/// Does now what the filter may rule out later: it gets the thread's id, its room for stacks, and the mappings.
+fn prepare() {
+    if let Some(shared) = image::recording() {
+        image::with_lane(shared, |lane| {
+            lane.room();
+            maps::refresh_after_load(lane)
+        });
+    }
+}
+
+/// Lets the calls finish that other threads checked before the filter was known. A `longjmp` or a fork can leave one
+/// counted for good, so the wait is limited.
+fn await_other_threads() {
+    const MAX_PAUSES: usize = 200;
+    const PAUSE_MICROSECONDS: usize = 1000;
+    for _ in (0..MAX_PAUSES).take_while(|_| calls::is_any_in_flight()) {
+        system::sleep(PAUSE_MICROSECONDS);
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn prctl(option: usize, a: usize, b: usize, c: usize, d: usize) -> i32 {
+    // SAFETY: on both architectures, a variadic function takes these words in the same registers.
+    let Some(next) = (unsafe { PRCTL.get::<unsafe extern "C" fn(usize, usize, usize, usize, usize) -> i32>() }) else {
+        return crate::not_implemented() as i32;
+    };
+    // SAFETY: the function gets its caller's arguments.
+    Policy::of_prctl(option, a, b).enforce(|| unsafe { next(option, a, b, c, d) } as isize) as i32
+}
