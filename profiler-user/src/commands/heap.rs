@@ -58,7 +58,9 @@ impl Heap {
         let mut answer = Answer::prepare(context, &outputs)?;
         answer.summary = true;
         let recorded = match heap::choose(self.collector, &settings, &mut schedule.target)? {
-            Some(preloaded) => live::record(context, &answer.symbolizer, &schedule, |_, _| Ok(preloaded))?,
+            Some(preloaded) => {
+                live::record(context, &answer.symbolizer, &schedule, |_, pids| Ok(preloaded.watching(pids)))?
+            }
             None => live::record(context, &answer.symbolizer, &schedule, |target, pids| {
                 HeapProbes::new(&settings, target, pids)
             })?,
