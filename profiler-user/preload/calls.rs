@@ -64,6 +64,7 @@ const MADV_DONTDUMP: usize = 16;
 const MADV_WIPEONFORK: usize = 18;
 const MLOCK_ONFAULT: usize = 1;
 const RLIMIT_MEMLOCK: usize = 8;
+const RLIMIT_AS: usize = 9;
 const IPC_STAT: usize = 2;
 const FUTEX_WAIT: usize = 0;
 const FUTEX_WAIT_PRIVATE: usize = 128;
@@ -91,6 +92,7 @@ calls! {
     LockAll = 151, 230 (_);
     UnlockAll = 152, 231 ();
     LockLimit = 302, 261 (0, RLIMIT_MEMLOCK, 0, _);
+    AddressSpaceLimit = 302, 261 (0, RLIMIT_AS, 0, _);
     AttachSegment = 30, 196 (_);
     DetachSegment = 67, 197 (_);
     SegmentStatus = 31, 195 (_, IPC_STAT, _);

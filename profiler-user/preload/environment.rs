@@ -4,7 +4,7 @@ use crate::{
     calls::{self, Call, CallSet},
     machine,
     protocol::VARIABLE,
-    system,
+    system::{self, Resource},
 };
 use core::{
     ffi::c_char,
@@ -121,6 +121,13 @@ pub fn can_pass_on() -> bool {
     calls::are_allowed(NEEDED_FOR_EXEC)
         && system::can_open_after_exec(LIBRARY.load(Relaxed) as _)
         && system::can_reach_segment(SEGMENT.load(Relaxed))
+}
+
+/// Whether a program that is started now has address space for the library. Under a lower limit, the library would
+/// take most of it, or would fail to attach and have no way to say so.
+pub fn has_room() -> bool {
+    const MIN_ADDRESS_SPACE: usize = 80 << 20;
+    system::limit(Resource::AddressSpace).is_none_or(|bytes| bytes >= MIN_ADDRESS_SPACE)
 }
 
 pub fn hide(variables: Strings) {

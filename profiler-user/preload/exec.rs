@@ -69,7 +69,8 @@ fn follow<T>(program: Program, variables: Strings, extend: impl FnOnce() -> Opti
     let obstacle = (link.map(|_| Obstacle::Profiled))
         .or_else(|| program::obstacle(directory, (!name.is_empty()).then_some(path)))
         .or(environment::get(variables, PRELOAD).is_some_and(program::names_sanitizer).then_some(Obstacle::Sanitized))
-        .or_else(|| (!environment::can_pass_on()).then_some(Obstacle::Isolated));
+        .or_else(|| (!environment::can_pass_on()).then_some(Obstacle::Isolated))
+        .or_else(|| (!environment::has_room()).then_some(Obstacle::NoRoom));
     let extended = obstacle.is_none().then(extend).flatten();
     if extended.is_none() {
         image::report_unseen(obstacle.unwrap_or(Obstacle::NoRoom), name);

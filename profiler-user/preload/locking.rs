@@ -6,7 +6,7 @@ use crate::{
     errno, image,
     listing::Listing,
     objects, stack,
-    system::{self, LOCKS_NEW_MAPPINGS},
+    system::{self, LOCKS_NEW_MAPPINGS, Resource},
 };
 use core::{
     ops::Range,
@@ -63,7 +63,7 @@ fn lock_program(flags: i32) -> Option<()> {
     let call = if flags & MCL_ONFAULT != 0 { Call::LockOnFault } else { Call::Lock };
     let mut bytes = 0;
     each_program_range(&mut |addresses| bytes += addresses.len())?;
-    if bytes > system::lock_limit()? || !calls::are_allowed(&[call]) {
+    if bytes > system::limit(Resource::LockedMemory)? || !calls::are_allowed(&[call]) {
         return None;
     }
     let is_future_settled = match flags & MCL_FUTURE != 0 {

@@ -194,7 +194,7 @@ pub enum Obstacle {
     Sanitized,
     /// It has another user, root or IPC namespace, or a sandbox forbids what the library needs.
     Isolated,
-    /// The environment or the command line could not be extended.
+    /// Its address space is too small, or its environment or command line could not be extended.
     NoRoom,
     /// It reports to another lineheat.
     Profiled,

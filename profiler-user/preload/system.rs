@@ -114,11 +114,21 @@ pub fn unlock_all() -> bool {
     unsafe { calls::make(Call::UnlockAll, &[]) == 0 }
 }
 
-/// The soft `RLIMIT_MEMLOCK`, in bytes.
-pub fn lock_limit() -> Option<usize> {
+#[derive(Clone, Copy)]
+pub enum Resource {
+    LockedMemory,
+    AddressSpace,
+}
+
+/// The soft limit, in bytes.
+pub fn limit(resource: Resource) -> Option<usize> {
+    let call = match resource {
+        Resource::LockedMemory => Call::LockLimit,
+        Resource::AddressSpace => Call::AddressSpaceLimit,
+    };
     let mut limits = [0usize; 2];
     // SAFETY: the kernel writes the soft and the hard limit.
-    let result = unsafe { calls::make(Call::LockLimit, &[limits.as_mut_ptr() as usize]) };
+    let result = unsafe { calls::make(call, &[limits.as_mut_ptr() as usize]) };
     (result == 0).then_some(limits[0])
 }
 

@@ -62,6 +62,13 @@ fn a_target_that_cannot_open_files_is_attributed() {
     }
 }
 
+#[test]
+fn a_program_with_little_address_space_runs_alone_and_makes_the_run_incomplete() {
+    let json = confined().profile("lineheat heap $JSON -- prlimit --as=30000000 ./app free");
+    json.outcome.prints("finished");
+    assert_incomplete(&json, "./app has no room for lineheat's library");
+}
+
 fn locked_kib(outcome: &Outcome) -> u64 {
     let figure = outcome.stdout.lines().find_map(|line| line.strip_prefix("locked ")?.parse().ok());
     figure.unwrap_or_else(|| panic!("{outcome}"))

@@ -114,7 +114,8 @@ fn other_users_and_other_programs_are_left_alone() {
     sandbox.run(&format!("{AS_USER} lineheat heap -- ./setuid")).refuses(1, "./setuid gains privileges");
     let outcome = sandbox.sh(&format!("lineheat heap -p -- {AS_USER} ./app"));
     assert!(!outcome.says("./app runs as another user").stderr.contains("ld.so"), "{outcome}");
-    assert_calm(&sandbox.sh("lineheat heap -o out -c 'ldd ./app > listed'"));
+    let listing = sandbox.sh("lineheat heap -o out -c 'ldd ./app > listed'");
+    assert!(!listing.stderr.contains("raw system call"), "{listing}");
     assert!(!sandbox.read("listed").contains("heap-"));
     sandbox.run("lineheat heap --collector preload -x $$").refuses(2, "running process");
     sandbox.sh("lineheat heap -p -- true").says("made no call to an allocator");

@@ -35,7 +35,7 @@ pub fn explain(obstacle: Obstacle) -> &'static str {
         Obstacle::Privileged => "gains privileges",
         Obstacle::Sanitized => "runs with a sanitizer",
         Obstacle::Isolated => "runs as another user or in a sandbox",
-        Obstacle::NoRoom => "left no room for the variables that preload lineheat's library",
+        Obstacle::NoRoom => "has no room for lineheat's library in its address space or its arguments",
         Obstacle::Profiled => "is profiled by another lineheat",
         Obstacle::Namespace => "is loaded by dlmopen",
         Obstacle::DeepBound => "is loaded with RTLD_DEEPBIND where the C library cannot be patched",
