@@ -73,7 +73,9 @@ impl Heap {
         overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
         let answer = Answer::prepare(context, &outputs)?;
         let recorded = match heap::choose(self.collector, &settings, &mut schedule.target)? {
-            Some(preloaded) => live::record(context, &answer.symbolizer, &schedule, |_, _| Ok(preloaded))?,
+            Some(preloaded) => {
+                live::record(context, &answer.symbolizer, &schedule, |_, pids| Ok(preloaded.watching(pids)))?
+            }
             None => live::record(context, &answer.symbolizer, &schedule, |target, pids| {
                 HeapProbes::new(&settings, target, pids)
             })?,
