@@ -42,7 +42,7 @@ fn every_released_profile_has_a_screen() {
         ("format-1-memtrace", "l1d_misses: "),
         ("format-1-times", "count average maximum"),
         ("format-2-record", " took "),
-        ("format-2-wall", "% in user code"),
+        ("format-2-wall", "100% asleep"),
     ] {
         let saved = tests_path(&format!("saved/{name}.lineheat"));
         let screen = sandbox.sh(&format!("lineheat report --summary '{}'", saved.display()));

@@ -77,3 +77,25 @@ fn a_plugin_that_calls_only_its_own_allocator_makes_the_run_incomplete() {
     );
     assert_incomplete(&sandbox.profile("lineheat heap $JSON -- ./app"), "own.so has an allocator of its own");
 }
+
+#[test]
+fn every_output_of_an_incomplete_run_says_so() {
+    let sandbox = plugins();
+    sandbox.sh("lineheat heap -- ./app now; lineheat heap -- ./app dlmopen").says("./app dlmopen (incomplete)");
+    for (command, mark) in [
+        ("report --summary", "B (incomplete)\n"),
+        ("report", "(incomplete)"),
+        ("report --format markdown", "(incomplete)"),
+        ("report --format json", r#""incomplete":true"#),
+        ("view -o -", "(incomplete)"),
+        ("export --format folded -o -", "[incomplete];"),
+        ("export --format callgrind -o -", "# incomplete: "),
+        ("export --format firefox -o -", "(incomplete)"),
+        ("export --format pprof -o pprof; lineheat report pprof", "(incomplete)"),
+        ("merge lineheat.data.old lineheat.data -o merged; lineheat report merged", "(incomplete)"),
+    ] {
+        sandbox.sh(&format!("lineheat {command}")).prints(mark);
+    }
+    sandbox.sh("lineheat diff").says("the later profile is incomplete");
+    assert_eq!(sandbox.run("lineheat diff --fail-above 10").says("cannot judge the change").status, 1);
+}

@@ -86,5 +86,5 @@ fn the_peak_is_on_the_lines_that_were_live_then() {
     let at_peak = |marker| on_line(&json, "peak_bytes", "blocks.c", sandbox.line_of("blocks.c", marker));
     assert_eq!([at_peak("at the peak"), at_peak("calloc(5, 8)")], [1 << 20, 40_000], "{json}");
     assert_eq!(total(&json, "peak_bytes"), (1 << 20) + 40_000);
-    json.outcome.prints("\npeak_bytes: 1.0 MiB\n").prints("\ntemporary: 1,005\n").prints("block = malloc(24);");
+    json.outcome.says("\npeak_bytes: 1.0 MiB\n").says("\ntemporary: 1,005\n").says("block = malloc(24);");
 }
