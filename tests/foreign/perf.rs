@@ -180,9 +180,9 @@ fn a_cut_file_gives_what_it_has_and_a_damaged_one_is_refused() {
         r#"record="taskset -c 0 $PERF record --no-bpf-event"
         $record ./p split; $record -o - ./p split > piped; $record -F 99 --call-graph dwarf,256 -o small ./p split"#,
     );
-    for file in ["perf.data", "piped"] {
-        sandbox
-            .sh(&format!("head -c $(( $(stat -c %s {file}) * 2 / 3 + 4 | 1 )) {file} > cut; head -c 60 {file} > stub"));
+    // After its samples, a file has the BTF of every BPF program on the machine. Its header gives the samples' length.
+    for (file, length) in [("perf.data", "od -An -tu8 -j48 -N8 perf.data"), ("piped", "stat -c %s piped")] {
+        sandbox.sh(&format!("head -c $(( $({length}) * 2 / 3 + 4 | 1 )) {file} > cut; head -c 60 {file} > stub"));
         let (whole, part) = (annotated(&sandbox, file), annotated(&sandbox, "cut"));
         assert!(
             (whole.total() / 4..whole.total()).contains(&part.total()) && part.share_in("file", "callers.c") > 80.0,
