@@ -7,7 +7,10 @@ use crate::{
     image, maps,
     system::{self, PAGE},
 };
-use core::slice;
+use core::{
+    slice,
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+};
 
 pub static PRCTL: Next = Next::named("prctl");
 
@@ -62,17 +65,20 @@ impl Policy {
             return install();
         }
         prepare();
+        static ATTEMPTS: AtomicUsize = AtomicUsize::new(0);
+        let attempt = ATTEMPTS.fetch_add(1, SeqCst) + 1;
         // The calls stop before the kernel has the filter, since a signal handler may allocate right after that.
         let newly_forbidden = calls::forbid(forbidden);
         if let Self::Filter { binds_all_threads: true, .. } = self {
             await_other_threads();
         }
         let result = install();
-        if result < 0 {
-            calls::allow(newly_forbidden);
-        } else {
+        if result >= 0 {
             // Another thread's failed attempt may have allowed some of them again meanwhile.
             calls::forbid(forbidden);
+        } else if ATTEMPTS.load(SeqCst) == attempt {
+            // The calls stay forbidden if another thread has tried a filter since, because that one may forbid them too.
+            calls::allow(newly_forbidden);
         }
         result
     }
@@ -120,7 +126,7 @@ fn may_be_readable(start: usize, bytes: usize) -> bool {
     (start & !(PAGE - 1)..end).step_by(PAGE).all(|page| system::probe(page) != Some(false))
 }
 
-/// Does now what the filter may rule out later: it gets the thread's id, its room for stacks, and the mappings.
+/// Does now what the filter may rule out later: it gets the thread's id, its buffer for stacks, and the mappings.
 fn prepare() {
     if let Some(shared) = image::recording() {
         image::with_lane(shared, |lane| {
@@ -130,8 +136,8 @@ fn prepare() {
     }
 }
 
-/// Lets the calls finish that other threads checked before the filter was known. A `longjmp` or a fork can leave one
-/// counted for good, so the wait is limited.
+/// Lets the calls finish that other threads checked before the filter was known. A `longjmp` or a fork can leave the
+/// count of such calls above zero for ever, so the wait is limited.
 fn await_other_threads() {
     const MAX_PAUSES: usize = 200;
     const PAUSE_MICROSECONDS: usize = 1000;

@@ -86,17 +86,17 @@ pub struct Spool {
     file: File,
     length: u64,
     /// Whether some run has read from its input. Until then the spool holds only bytes that are still in the source.
-    is_wanted: bool,
+    has_been_read: bool,
     is_complete: bool,
 }
 
 impl Spool {
     fn new(is_socket: bool) -> io::Result<Self> {
         let source = io::stdin().as_fd().try_clone_to_owned()?.into();
-        Ok(Self { source, is_socket, file: tempfile::tempfile()?, length: 0, is_wanted: false, is_complete: false })
+        Ok(Self { source, is_socket, file: tempfile::tempfile()?, length: 0, has_been_read: false, is_complete: false })
     }
 
-    /// Writes the input to `pipe` until either ends. Returns how long the pipe was empty for lack of input.
+    /// Writes the input to `pipe` until the input or the run ends. Returns how long the pipe was empty for lack of input.
     fn feed(&mut self, pipe: OwnedFd, end_of_run: &OwnedFd) -> Result<Duration> {
         let mut chunk = vec![0; CHUNK_BYTES];
         let mut sent = 0;
@@ -113,9 +113,10 @@ impl Spool {
                 }
             } else if self.is_complete {
                 return Ok(waited);
-            } else if self.length != 0 && !self.is_wanted {
-                self.is_wanted = ioctl_fionread(&pipe)? < sent;
-                if self.is_wanted {
+            } else if self.length != 0 && !self.has_been_read {
+                self.has_been_read = ioctl_fionread(&pipe)? < sent;
+                if self.has_been_read {
+                    // The bytes that were only peeked at are now taken out of the source.
                     self.source.read_exact(&mut chunk[..self.length as usize])?;
                 } else if !wait(&pipe, PollFlags::empty(), Some(BETWEEN_LOOKS), end_of_run)? {
                     return Ok(waited);
@@ -135,7 +136,7 @@ impl Spool {
 
     /// The source must be readable.
     fn extend(&mut self, chunk: &mut [u8]) -> Result<()> {
-        let length = if self.is_wanted { self.source.read(chunk)? } else { self.peek(chunk)? };
+        let length = if self.has_been_read { self.source.read(chunk)? } else { self.peek(chunk)? };
         self.file.write_all_at(&chunk[..length], self.length)?;
         self.length += length as u64;
         self.is_complete = length == 0;
@@ -165,7 +166,7 @@ fn wait(file: &impl AsFd, events: PollFlags, timeout: Option<Duration>, end_of_r
 
 /// Refuses a command line that reads an inherited pipe by name, as a shell's `<(...)` does. Only the first run would
 /// find anything in it.
-pub fn refuse_named_pipes(line: &str) -> Result<()> {
+pub fn refuse_inherited_pipes(line: &str) -> Result<()> {
     for rest in line.split("/fd/").skip(1) {
         let number = rest.split(|letter: char| !letter.is_ascii_digit()).next().unwrap_or_default();
         let path = format!("/proc/self/fd/{number}");

@@ -15,7 +15,7 @@ pub const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 /// Survivors are idle once they have been busy for under `IDLE_PERCENT` of this long. All times are in nanoseconds.
 const IDLE_WINDOW: u64 = 500_000_000;
 const IDLE_PERCENT: u64 = 5;
-/// The time between two looks counts as work from this share on. An idle server's timers stay below it.
+/// The time between two looks counts as work if at least this percentage was busy. An idle server's timers stay below it.
 const WORKING_PERCENT: u64 = 10;
 
 pub struct Survivor {
@@ -171,7 +171,7 @@ impl Activity {
         if busy * 100 >= length * WORKING_PERCENT {
             self.end_of_work = now;
         }
-        // Light work, which no single interval shows, still kept the earlier windows from being idle.
+        // The earlier windows were not idle, so work lasted at least until this one began.
         self.end_of_work = self.end_of_work.max(self.recent[0].start);
     }
 

@@ -21,8 +21,8 @@ impl Budget {
         Self { share, seconds_left: share * WINDOW.as_secs_f64(), elapsed: Duration::ZERO, overhead: Duration::ZERO }
     }
 
-    /// Both times are totals since the probes were placed.
-    pub fn is_exceeded(&mut self, elapsed: Duration, overhead: Duration) -> bool {
+    /// Takes in the latest times, and returns whether the budget is exceeded. Both are totals since the probes were placed.
+    pub fn charge_and_check(&mut self, elapsed: Duration, overhead: Duration) -> bool {
         let earned = self.share * elapsed.saturating_sub(self.elapsed).as_secs_f64();
         let spent = overhead.saturating_sub(self.overhead).as_secs_f64();
         self.seconds_left = (self.seconds_left + earned - spent).min(self.share * WINDOW.as_secs_f64());
@@ -41,7 +41,7 @@ mod tests {
         let mut budget = Budget::new(10.0);
         (50..60_000)
             .step_by(50)
-            .find(|&now| budget.is_exceeded(Duration::from_millis(now), Duration::from_millis(overhead_ms(now))))
+            .find(|&now| budget.charge_and_check(Duration::from_millis(now), Duration::from_millis(overhead_ms(now))))
     }
 
     #[test]

@@ -31,7 +31,8 @@ pub fn recordings(latest: &Path) -> Vec<PathBuf> {
     names(latest).take(LENGTH).filter(|name| name.is_file()).collect()
 }
 
-/// Keeps two lineheat processes from renaming the same history at once, until the result is dropped.
+/// Keeps two lineheat processes from renaming the same history at once, until the result is dropped. After 200 ms
+/// it goes on without the lock.
 pub fn lock(latest: &Path) -> Option<File> {
     let directory = File::open(files::directory_of(latest)).ok()?;
     // The wait is bounded, since the user's own script may hold a lock on the directory for as long as it runs.
@@ -44,8 +45,9 @@ pub fn lock(latest: &Path) -> Option<File> {
     Some(directory)
 }
 
-/// Frees the name `latest`. The file that drops out is `expendable` if that is still in the history, and otherwise the
-/// oldest recording of a full history. Anything that is no saved profile only ever moves on.
+/// Frees the name `latest` by renaming the files down the list, and deletes at most one. That is `expendable`, a recording
+/// that the caller saved and no longer needs, or else the oldest recording of a full history. A file that is no saved
+/// profile is renamed, but never deleted.
 pub fn make_way(latest: &Path, expendable: Option<&Metadata>) -> io::Result<()> {
     let mut chain = Vec::new();
     for (age, name) in names(latest).enumerate() {
@@ -101,7 +103,7 @@ pub fn prepare_for_cargo(workspace: &Path, target_directory: &Path) -> io::Resul
     if directory != usual_directory(&workspace)
         && let Some(link) = link_for_workspace(&workspace)
     {
-        // Without the link, the screen names the file in its hint.
+        // A failure is harmless, because the screen then prints the path of the recording.
         let _ = fs::remove_file(&link);
         let _ = symlink(&directory, link);
     }

@@ -168,7 +168,7 @@ fn follow(
     let mut retired = Instant::now();
     let end = schedule.timeout.map_or(Duration::MAX, |timeout| schedule.delay.saturating_add(timeout));
     while let Next::PollWithin(longest) = collector.poll(recorder)? {
-        if budget.as_mut().is_some_and(|budget| budget.is_exceeded(released.elapsed(), collector.overhead())) {
+        if budget.as_mut().is_some_and(|budget| budget.charge_and_check(released.elapsed(), collector.overhead())) {
             recorder.builder.run().warnings.push(format!(
                 "the probes took over {}% of a CPU from the target, so they were removed after {:.1?}; \
                  --max-overhead allows more",

@@ -20,7 +20,7 @@ const FALSE_START: Duration = Duration::from_millis(250);
 /// The same under `memtrace`, where Valgrind alone takes most of a second to start.
 const TRACED_FALSE_START: Duration = Duration::from_secs(2);
 /// With this many nanoseconds on the user's own lines, a run got going however soon it failed.
-const OWN_WORK: u64 = 10_000_000;
+const MIN_OWN_CODE_NS: u64 = 10_000_000;
 
 /// Whether the run never got going, as with a mistyped command or flag.
 fn is_false_start(report: &Report) -> bool {
@@ -33,7 +33,7 @@ fn is_false_start(report: &Report) -> bool {
     let has_failed_early = elapsed < limit && run.ending.is_some_and(|ending| ending.status() != 0);
     let own_files = report.lines.files.iter().filter(|costs| profile.files[costs.file].is_own == Some(true));
     let margin_is_time = profile.margin.iter().all(|&metric| profile.metrics[metric].unit == Unit::Nanoseconds);
-    let did_own_work = margin_is_time && own_files.map(|costs| costs.own).sum::<u64>() >= OWN_WORK;
+    let did_own_work = margin_is_time && own_files.map(|costs| costs.own).sum::<u64>() >= MIN_OWN_CODE_NS;
     elapsed.is_zero() || (has_failed_early && !did_own_work)
 }
 
@@ -44,7 +44,7 @@ pub fn divert_false_start(file: OutputFile, report: &Report) -> Result<OutputFil
     }
     let beside = files::available_name(&file.path().with_added_extension("failed"), store::is_profile);
     console::note(&format!(
-        "this run never got going, so it is saved as {}, and {} is as it was",
+        "this run never got going, so it is saved as {}, and {} is unchanged",
         beside.display(),
         file.path().display()
     ));

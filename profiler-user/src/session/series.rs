@@ -48,7 +48,7 @@ impl<'a> Runner<'a> {
 
     /// Runs a command with the same standard input as every other run of this runner.
     pub fn run_again(&mut self, schedule: &Schedule) -> Result<Recording> {
-        input::refuse_named_pipes(&schedule.title)?;
+        input::refuse_inherited_pipes(&schedule.title)?;
         let mut input = self.input.take().map_or_else(RepeatedInput::of_standard_input, Ok)?;
         let mut tries = 1;
         loop {

@@ -34,7 +34,7 @@ pub enum Scope {
     Everything,
 }
 
-/// A process, told from any other that has had its id.
+/// A process id with the process's start time, which tells it from a later process that reuses the id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Identity {
     pid: u32,
@@ -84,6 +84,7 @@ impl Guard {
             }
             Request::OpenProc { tid, entry } => entry.is_public() || self.includes(*tid),
             Request::AttachUprobes { pid, .. } | Request::OpenUprobeEvent { pid, .. } => {
+                // A probe on every process is needed to catch forks on older kernels.
                 pid.is_none_or(|pid| self.includes(pid))
             }
             Request::SetNiceness { tid, .. } => self.lineheat.is_some() && process_in_proc(*tid) == self.lineheat,
@@ -139,13 +140,15 @@ fn is_like_lineheats_events(attributes: &Attributes) -> bool {
     let has_address = unsafe { attributes.__bindgen_anon_3.config1 | attributes.__bindgen_anon_4.config2 } != 0;
     let has_callchain = attributes.sample_type & u64::from(abi::PERF_SAMPLE_CALLCHAIN) != 0;
     attributes.sample_type & !u64::from(allowed_fields) == 0
+        // lineheat needs only the first frame, which is the user code that entered the kernel.
         && (!has_callchain || attributes.sample_max_stack == 1)
         // Kprobes, uprobes and breakpoints take their addresses in these two fields.
         && !has_address
         && attributes.sigtrap() == 0
 }
 
-/// The process of a thread, as `/proc` numbers it. In a PID namespace that has no `/proc` of its own, the two differ.
+/// The process of a thread, as `/proc` numbers it. In a PID namespace that has no `/proc` of its own, those
+/// numbers differ from the ones that system calls take.
 fn process_in_proc(tid: u32) -> Option<u32> {
     let field = |text: String, name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
     if tasks::has_own_proc() {

@@ -22,7 +22,7 @@ pub fn mark_file(file: &File, relative: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// It changes when the file is edited or renamed, which makes the file the user's.
+/// A hash of the file's path, size and modification time. An edit or a rename changes it, which makes the file the user's.
 fn fingerprint(file: &File, relative: &Path) -> io::Result<String> {
     let metadata = file.metadata()?;
     let facts = format!("{} {} {}.{}", relative.display(), metadata.len(), metadata.mtime(), metadata.mtime_nsec());
@@ -46,7 +46,7 @@ pub fn carry_over(old: &Path, new: &Path) -> io::Result<()> {
         if kind.is_dir() || (kind.is_file() && is_lineheats(entry.path(), relative, has_marks).unwrap_or(false)) {
             continue;
         }
-        let kept = free_path(new, relative);
+        let kept = unused_path(new, relative);
         create_parents(&kept)?;
         // Some file systems have no hard links.
         if let Err(error) = fs::hard_link(entry.path(), &kept) {
@@ -60,7 +60,7 @@ pub fn carry_over(old: &Path, new: &Path) -> io::Result<()> {
 }
 
 /// `relative` within `directory`, with a number in each part whose name a new file has taken.
-fn free_path(directory: &Path, relative: &Path) -> PathBuf {
+fn unused_path(directory: &Path, relative: &Path) -> PathBuf {
     let mut path = directory.to_owned();
     for part in relative.parent().into_iter().flatten() {
         path.push(part);
@@ -77,7 +77,8 @@ fn is_lineheats(path: &Path, relative: &Path, has_marks: bool) -> io::Result<boo
     if has_marks {
         return Ok(Mark::Annotation.is_on(&file, fingerprint(&file, relative)?.as_bytes()));
     }
-    if !relative.starts_with("source") && relative != Path::new(UNKNOWN_SOURCE) {
+    let is_at_usual_place = relative.starts_with("source") || relative == Path::new(UNKNOWN_SOURCE);
+    if !is_at_usual_place || file.metadata()?.len() == 0 {
         return Ok(false);
     }
     for line in BufReader::new(file).split(b'\n') {
