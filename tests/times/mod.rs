@@ -18,6 +18,10 @@ const MILLISECOND: u64 = 1_000_000;
 /// Of `branches.c`.
 const EVERY_FUNCTION: &str = "-f classify -f twice -f tangle -f work -f main -- ./p 700";
 
+/// A program that can fork gets probes in its C library, so it is linked with [`PRIVATE`] to this copy.
+const COPY_LIBC: &str = "mkdir lib; cp -L $(cc -print-file-name=libc.so.6) lib";
+const PRIVATE: &str = "-Wl,-rpath,$PWD/lib";
+
 /// A result, whose lines are named by the comments on them.
 struct Timed<'a> {
     sandbox: &'a Sandbox,
@@ -94,5 +98,5 @@ fn branches(compiler: &str) -> Sandbox {
 }
 
 fn calls(compiler: &str) -> Sandbox {
-    Sandbox::built("calls.c", &format!("{compiler} -g calls.c -o p"))
+    Sandbox::built("calls.c", &format!("{COPY_LIBC}; {compiler} -g calls.c -o p {PRIVATE}"))
 }
