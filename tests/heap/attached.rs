@@ -113,4 +113,29 @@ fn a_stopped_lineheat_lets_the_target_go_on_and_counts_what_it_missed() {
     assert!(json.unattributed("lost") > 50_000, "{json}");
     assert_ne!(metric(&json, "allocated_bytes")["unattributed"]["lost"], 0);
     json.outcome.says("of 100,001 allocations were lost").says("frees were lost");
+    assert_eq!(json.value["incomplete"], true, "{json}");
+}
+
+#[test]
+fn children_do_not_wait_in_turn_for_a_stopped_lineheat() {
+    let sandbox = built("forks.c");
+    let command = "lineheat heap --collector uprobe --json out.json -- ./app fork 200 go";
+    let lineheat = sandbox.start(command).once_it_prints("ready");
+    lineheat.signal(Signal::STOP);
+    sandbox.sh("touch go");
+    let lineheat = lineheat.once_it_prints("done");
+    lineheat.signal(Signal::CONT);
+    let json = result(&sandbox, lineheat);
+    assert_eq!(json.value["incomplete"], true, "{json}");
+    json.outcome.says("before it had probes");
+}
+
+#[test]
+fn the_overhead_has_a_microsecond_for_each_hit() {
+    let sandbox = built("churn.c");
+    let outcome = sandbox.sh("lineheat heap -v --collector uprobe -- ./app 10000 1");
+    let (_, rest) = outcome.stderr.split_once("the probes took about ").unwrap_or_else(|| panic!("{outcome}"));
+    let microseconds: u64 = rest.split(' ').next().unwrap().parse().unwrap();
+    // An allocation and its free are three hits or more.
+    assert!(microseconds >= 30_000, "{outcome}");
 }

@@ -1,7 +1,7 @@
 //! Whom the probes fire for, and that they go away.
 
-use super::{Timed, branches, calls};
-use crate::support::{AS_USER, Json, Sandbox, wait_until};
+use super::{COPY_LIBC, PRIVATE, Timed, branches, built, calls};
+use crate::support::{AS_USER, Json, Running, Sandbox, wait_until};
 use rustix::process::Signal;
 use std::{fs, os::unix::fs::FileExt};
 
@@ -28,6 +28,115 @@ fn descendants_are_counted_and_bystanders_are_not() {
             sandbox.profile(&format!("{kernel} lineheat times $JSON -f mostly_fine -c './p fork; sleep 0.2; ./p x'"));
         Timed { sandbox: &sandbox, source: "calls.c", json }.has(60, &[("cold", 6), ("hot", 60)]);
     }
+}
+
+/// Holds `p`, built from `forks.c`.
+fn forks(flags: &str) -> Sandbox {
+    Sandbox::built("forks.c", &format!("{COPY_LIBC}; gcc -g -O1 {flags} forks.c -o p {PRIVATE}"))
+}
+
+/// The first bytes of the function `counted` in a process of `forks.c` that waits.
+fn counted_in(process: &Running) -> [u8; 16] {
+    let address = u64::from_str_radix(process.stdout().split(' ').next().unwrap(), 16).unwrap();
+    let mut code = [0; 16];
+    fs::File::open(format!("/proc/{}/mem", process.pid())).unwrap().read_exact_at(&mut code, address).unwrap();
+    code
+}
+
+#[track_caller]
+fn assert_complete(json: &Json, calls: u64) {
+    assert_eq!(json.value["calls"], calls, "{json}");
+    assert!(json.value["incomplete"].is_null(), "{json}");
+}
+
+#[test]
+fn a_bystanders_copy_of_the_function_gets_no_breakpoint() {
+    let sandbox = forks("");
+    let earlier = sandbox.start("./p fork 0 never").once_it_prints("ready");
+    let original = counted_in(&earlier);
+    let lineheat = sandbox.start("lineheat times --json out.json -f counted -c './p fork 1; ./p fork 2 go'");
+    let lineheat = lineheat.once_it_prints("ready");
+    let later = sandbox.start("./p fork 0 never").once_it_prints("ready");
+    assert_eq!(counted_in(&earlier), original);
+    assert_eq!(counted_in(&later), original);
+    sandbox.sh("./p fork 3; touch go");
+    let outcome = lineheat.finish().succeeded();
+    assert_complete(&Json::parse(&sandbox.read("out.json"), outcome), 5);
+}
+
+#[test]
+fn a_child_is_counted_once_however_it_was_started() {
+    for flags in ["", "-static"] {
+        let sandbox = forks(flags);
+        for kernel in KERNELS {
+            for way in ["fork", "vfork", "spawn"] {
+                let json = sandbox.profile(&format!("{kernel} lineheat times $JSON -f counted -- ./p {way} 3"));
+                assert_complete(&json, 4);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_descendant_is_probed_before_it_runs_any_of_a_library() {
+    let source = "volatile int sink; void counted(void) { sink++; }";
+    // One library has no initialiser. The other calls into the executable before the executable's entry point.
+    let build = r#"cp -L $(ldd /bin/sh | grep -o '/[^ ]*/ld-[^ ]*') ld.so
+        link="-L. -Wl,-rpath,$PWD -Wl,--dynamic-linker,$PWD/ld.so -Wl,--no-as-needed"
+        echo 'void counted(void); int main() { counted(); }' > main.c
+        echo 'void counted(void); __attribute__((constructor)) void early(void) { counted(); }' > early.c
+        gcc -g -shared -fPIC counted.c -o libplain.so; gcc main.c $link -lplain -o plain
+        gcc -g -shared -fPIC -nostartfiles counted.c -o libbare.so; gcc main.c $link -lbare -o bare
+        gcc -shared -fPIC early.c -o libearly.so; gcc -g main.c counted.c $link -learly -o early
+        echo '#include <stdlib.h>
+              int main(int n, char **words) { return system(words[1]); }' | gcc -xc - $link -o launch"#;
+    let sandbox = built("counted.c", source, build);
+    for (binary, program, calls) in [("libplain.so", "plain", 2), ("libbare.so", "bare", 2), ("early", "early", 4)] {
+        let command =
+            format!("lineheat times $JSON -f counted --binary {binary} -- ./launch './{program}; ./{program}'");
+        assert_complete(&sandbox.profile(&command), calls);
+    }
+}
+
+#[test]
+fn a_child_that_passes_no_gate_makes_the_run_incomplete() {
+    let sandbox = forks("");
+    let json = sandbox.profile("lineheat times $JSON -f counted -- ./p clone 2");
+    assert_eq!(json.value["incomplete"], true, "{json}");
+    json.outcome.says("2 processes ran without probes");
+}
+
+#[test]
+fn a_full_table_makes_the_run_incomplete() {
+    let sandbox = branches("gcc");
+    let json = sandbox.profile("lineheat times $JSON --map-entries 1 -f classify -- ./p 30");
+    assert_eq!(json.value["incomplete"], true, "{json}");
+    json.outcome.says("found the kernel's tables full");
+}
+
+#[test]
+fn children_do_not_wait_in_turn_for_a_stopped_lineheat() {
+    let sandbox = forks("");
+    let lineheat =
+        sandbox.start("lineheat times --json out.json -f counted -- ./p fork 200 go").once_it_prints("ready");
+    lineheat.signal(Signal::STOP);
+    sandbox.sh("touch go");
+    let lineheat = lineheat.once_it_prints("done");
+    lineheat.signal(Signal::CONT);
+    let outcome = lineheat.finish().succeeded();
+    let json = Json::parse(&sandbox.read("out.json"), outcome);
+    assert_eq!(json.value["incomplete"], true, "{json}");
+}
+
+#[test]
+fn the_overhead_follows_the_number_of_hits() {
+    let sandbox = branches("gcc");
+    let [few, many] = [10, 10_000].map(|rounds| {
+        let outcome = sandbox.sh(&format!("lineheat times -v -f classify -- ./p {rounds}"));
+        let (_, rest) = outcome.stderr.split_once("the probes took about ").unwrap_or_else(|| panic!("{outcome}"));
+        rest.split(' ').next().unwrap().parse::<u64>().unwrap()
+    });
+    assert!(few > 0 && many > 20 * few, "{few} and {many} µs");
 }
 
 #[test]
@@ -78,7 +187,7 @@ fn a_function_can_be_in_a_shared_library() {
     let build = "gcc -g -shared -fPIC -Dmain=start calls.c -o libcalls.so
                  echo 'int start(int, char **); int main(int n, char **words) { start(n, words); return 7; }' > main.c
                  gcc main.c -L. -lcalls -Wl,-rpath,$PWD -o p";
-    let sandbox = Sandbox::built("calls.c", build);
+    let sandbox = Sandbox::built("calls.c", &format!("{COPY_LIBC}; {build} {PRIVATE}"));
     let failing = sandbox.run("lineheat times -f mostly_fine --binary libcalls.so -- ./p x");
     assert_eq!(failing.prints("mostly_fine was called 20 times.").status, 7);
     let target = sandbox.start("./p spin").once_it_prints("done");

@@ -10,6 +10,8 @@ pub const RUST_REALLOC: u64 = 8;
 pub const MMAP: u64 = 9;
 /// Set in the cookie of a probe that is on other processes too.
 pub const SHARED: u64 = 1 << 8;
+/// Set in the cookie of a probe whose instruction the kernel single-steps.
+pub const STEPPED: u64 = 1 << 15;
 
 /// What a register will hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,12 +111,14 @@ record! {
 
 record! {
     /// Written by the programs.
-    Losses, 40 {
+    Losses, 48 {
         allocations: u64,
         bytes: u64,
         frees: u64,
         /// Calls whose end was not seen.
         unfinished: u64,
+        /// Threads that left a gate with no answer from user space.
+        unserved: u64,
         /// Not 0 from a vain wait for room in the ring until there is plenty.
         is_stalled: u64,
     }

@@ -19,6 +19,7 @@ macro_rules! record {
 
 pub mod allocators;
 pub mod family;
+pub mod gates;
 pub mod heap;
 pub mod sampler;
 pub mod stacks;

@@ -9,6 +9,61 @@ pub const WHOLE_CALL: u32 = u32::MAX - 2;
 /// That can be timed in one run.
 pub const MOST_FUNCTIONS: usize = 16;
 
+/// Set in the cookie of a probe that is on other processes too. The low half of a cookie is the site's index.
+pub const SHARED: u64 = 1 << 32;
+
+/// The cookies of the gates, where a thread waits until its process has probes.
+pub mod gate {
+    /// The probed file is about to run its first code.
+    pub const STARTING: u64 = 0;
+    /// The dynamic loader may have mapped the probed file.
+    pub const LOADED: u64 = 1;
+    /// This is a new process, or its parent.
+    pub const FORKED: u64 = 2;
+}
+
+record! {
+    /// A thread that waits at a gate. The ids are as lineheat's PID namespace numbers them.
+    Arrival, 16 {
+        gate: u64,
+        pid: u32,
+        tid: u32,
+    }
+}
+
+record! {
+    /// Processes that had the probed file and no probes.
+    Misses, 24 {
+        processes: u64,
+        /// Children that shared their parent's memory, as those of `posix_spawn` do, and passed no gate.
+        spawns: u64,
+        /// All processes that the target has started. Each is missed if there are no gates.
+        children: u64,
+    }
+}
+
+record! {
+    /// Time on the clock, in nanoseconds.
+    Span, 16 {
+        elapsed: u64,
+        /// The part of `elapsed` that probes took.
+        overhead: u64,
+    }
+}
+
+impl Span {
+    pub const ZERO: Self = Self { elapsed: 0, overhead: 0 };
+}
+
+record! {
+    /// The time of one thread that its finished transitions have as their self time.
+    Claimed, 32 {
+        sum: Span,
+        /// The clock and the thread's `overhead` when the latest transition ended.
+        until: Span,
+    }
+}
+
 /// What can be said of a site and of the block of code that it stands for.
 pub mod role {
     /// The function starts here, and has not moved the stack pointer yet.
@@ -33,18 +88,16 @@ pub mod role {
     pub const IN_CALLER: u32 = 1 << 9;
     /// In a loop of inlined code, whose rounds are all one run of the line.
     pub const IN_INLINED_LOOP: u32 = 1 << 10;
-    /// The kernel fires the probe only for the target, so any thread that gets here counts.
-    pub const ANY_THREAD: u32 = 1 << 11;
     /// A part that the compiler split off the function starts here.
-    pub const PART: u32 = 1 << 12;
+    pub const PART: u32 = 1 << 11;
     /// The block ends by going on in such a part.
-    pub const HANDS_OVER: u32 = 1 << 13;
+    pub const HANDS_OVER: u32 = 1 << 12;
     /// Other threads run this for a call, which it is no part of.
-    pub const REGION: u32 = 1 << 14;
+    pub const REGION: u32 = 1 << 13;
 }
 
 record! {
-    /// A probe. Its index is its cookie, and rises with the address.
+    /// A probe. Its index is in its cookie, and rises with the address.
     Site, 16 {
         /// A set of [`role`]s.
         roles: u32,
@@ -66,7 +119,7 @@ record! {
 
 record! {
     /// All passes of one transition. Times are in nanoseconds.
-    Totals, 32 {
+    Totals, 48 {
         count: u64,
         /// Without the time spent preempted, unless the transition has a call.
         elapsed: u64,
@@ -74,6 +127,8 @@ record! {
         overhead: u64,
         /// Without overhead. After a call, it includes earlier calls in the same run of the line.
         longest: u64,
+        /// The parts of `elapsed` and `overhead` that belong to timed calls inside the transition.
+        nested: Span,
     }
 }
 
@@ -104,7 +159,7 @@ pub fn middle_of(bucket: u32) -> u64 {
 
 record! {
     /// A call that is under way, as of the last site it passed.
-    Call, 88 {
+    Call, 104 {
         /// The call is over once the stack pointer is above this.
         bound: u64,
         stack_pointer: u64,
@@ -112,6 +167,8 @@ record! {
         /// The thread's `overhead` and `waited` at `time`.
         overhead: u64,
         waited: u64,
+        /// The thread's claimed sum at `time`.
+        claimed: Span,
         /// What the calls in this run of the line have taken.
         run: u64,
         /// The sums of its transitions, as in [`Totals`].
@@ -128,7 +185,7 @@ record! {
 }
 
 record! {
-    Thread, 1432 {
+    Thread, 1720 {
         /// By function. One can be inlined in another, so their calls do not nest on one stack.
         innermost: [Call; MOST_FUNCTIONS],
         /// What all its hits have cost.
@@ -137,17 +194,16 @@ record! {
         waited: u64,
         /// 0 unless it is waiting now.
         preempted_at: u64,
+        claimed: Claimed,
     }
 }
 
 record! {
-    Status, 24 {
+    Status, 16 {
         /// Set only while every probe is in place.
         is_live: u64,
         /// Hits and threads that found a map full.
         lost: u64,
-        /// Processes that the target has started.
-        children: u64,
     }
 }
 

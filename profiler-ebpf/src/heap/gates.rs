@@ -26,7 +26,7 @@ struct Released(u32);
 impl Condition for Released {
     #[inline(always)]
     fn holds(&self) -> bool {
-        WAITING.get_ptr(self.0).is_none()
+        WAITING.get_ptr(self.0).is_none() || recording().is_none()
     }
 }
 
@@ -35,19 +35,28 @@ impl Condition for Released {
 fn hold(context: ProbeContext) -> u32 {
     // SAFETY: the context is this program's own.
     let gate = unsafe { bpf_get_attach_cookie(context.regs.cast()) } as u32;
-    let Some(event) = recording().and_then(|_| event(gate)) else {
-        return 0;
-    };
     // A parent waits too, until its child has probes. Or it would fill every CPU with children that wait.
-    if family::holds_current() && WAITING.insert(event.tid, 0, BPF_ANY.into()).is_ok() {
-        let path = Memory { start: machine::argument(&context, 0), bytes: PATH_MAX, end: &mut 0 };
-        let sp = machine::stack_pointer(&context);
-        if ring::send(&Event { sp, ..event }, (gate == kind::EXECUTING).then_some(path)) {
-            wait::until(Released(event.tid), sp);
-        }
-        let _ = WAITING.remove(event.tid);
+    if recording().is_some() && family::holds_current() && !wait_for_probes(&context, gate) {
+        ring::lose_gate();
     }
     0
+}
+
+/// Returns whether user space answered.
+#[inline(always)]
+fn wait_for_probes(context: &ProbeContext, gate: u32) -> bool {
+    let Some(event) = event(gate) else {
+        return false;
+    };
+    if WAITING.insert(event.tid, 0, BPF_ANY.into()).is_err() {
+        return false;
+    }
+    let path = Memory { start: machine::argument(context, 0), bytes: PATH_MAX, end: &mut 0 };
+    let sp = machine::stack_pointer(context);
+    let is_sent = ring::send(&Event { sp, ..event }, (gate == kind::EXECUTING).then_some(path));
+    let is_served = is_sent && wait::until(Released(event.tid), sp);
+    let _ = WAITING.remove(event.tid);
+    is_served
 }
 
 #[raw_tracepoint]
@@ -60,5 +69,6 @@ fn note_exec(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn note_exit(_: RawTracePointContext) -> u32 {
     let _ = THREADS.remove(bpf_get_current_pid_tgid() as u32);
+    wait::note_exit();
     0
 }

@@ -11,7 +11,10 @@
 mod family;
 mod gates;
 mod machine;
+#[path = "../../common/overhead.rs"]
+mod overhead;
 mod ring;
+#[path = "../../common/wait.rs"]
 mod wait;
 
 use aya_ebpf::{
@@ -26,7 +29,7 @@ use aya_ebpf::{
 };
 use lineheat_records::{
     allocators::{self, role},
-    heap::{CallSite, Event, Exit, MMAP, RUST_REALLOC, SHARED, Settings, kind},
+    heap::{CallSite, Event, Exit, MMAP, RUST_REALLOC, SHARED, STEPPED, Settings, kind},
 };
 use machine::RETURN_ADDRESS_BYTES;
 
@@ -36,6 +39,12 @@ lineheat_ebpf::object_boilerplate!();
 const DEEPEST_NESTING: u64 = 1 << 10;
 /// An allocator goes deeper for its `mmap`.
 const DEEPEST_MMAP: u64 = 32 << 10;
+
+/// What a hit takes from a thread, with the program's own work. An allocation and its free are three hits, and were
+/// measured at 2 to 4 µs.
+const EMULATED_HIT_NS: u64 = 1_000;
+/// A single step takes a second trap, which is dearest in a virtual machine.
+const STEPPED_HIT_NS: u64 = 10_000;
 
 /// A call to the allocator that has yet to return.
 #[repr(C)]
@@ -86,12 +95,16 @@ static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(1 << 15, 0);
 #[map]
 static PLAIN_SITES: HashMap<CallSite, u8> = HashMap::with_max_entries(1 << 14, BPF_F_NO_PREALLOC);
 
-/// The probe's cookie, unless it is to do nothing.
+/// Counts the hit's overhead, and returns the probe's cookie unless the probe is to do nothing.
 #[inline(always)]
 fn cookie(context: &ProbeContext) -> Option<u64> {
     // SAFETY: the context is this program's own.
     let cookie = unsafe { bpf_get_attach_cookie(context.regs.cast()) };
-    (cookie & SHARED == 0 || family::holds_current()).then_some(cookie)
+    if cookie & SHARED != 0 && !family::holds_current() {
+        return None;
+    }
+    overhead::add(if cookie & STEPPED == 0 { EMULATED_HIT_NS } else { STEPPED_HIT_NS });
+    Some(cookie & !STEPPED)
 }
 
 #[uprobe(sleepable)]

@@ -140,11 +140,20 @@ pub fn lose_end() {
     LOSSES.get_ptr_mut(0).inspect(|&losses| unsafe { lineheat_ebpf::add(&raw mut (*losses).unfinished, 1) });
 }
 
+#[inline(always)]
+pub fn lose_gate() {
+    if let Some(losses) = LOSSES.get_ptr_mut(0) {
+        // SAFETY: the pointer came from the map.
+        unsafe { lineheat_ebpf::add(&raw mut (*losses).unserved, 1) };
+    }
+}
+
 struct RingHasRoom;
 
 impl Condition for RingHasRoom {
     #[inline(always)]
     fn holds(&self) -> bool {
         EVENTS.query(BPF_RB_AVAIL_DATA.into()) < EVENTS.query(BPF_RB_RING_SIZE.into()) / 2
+            || crate::recording().is_none()
     }
 }

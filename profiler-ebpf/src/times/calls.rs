@@ -3,10 +3,12 @@
 //! Return addresses are left alone, so that exceptions can unwind. A call that
 //! ends without passing an exit is found out later, by the stack pointer.
 
-use crate::transitions;
+use crate::{nesting, transitions};
 use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_loop, macros::map, maps::HashMap};
 use core::ffi::c_void;
-use lineheat_records::times::{Call, MOST_FUNCTIONS, RETURNED, START, Site, Thread, Transition, WHOLE_CALL, role};
+use lineheat_records::times::{
+    Call, Claimed, MOST_FUNCTIONS, RETURNED, START, Site, Span, Thread, Transition, WHOLE_CALL, role,
+};
 
 const NONE: Call = Call {
     bound: 0,
@@ -14,6 +16,7 @@ const NONE: Call = Call {
     time: 0,
     overhead: 0,
     waited: 0,
+    claimed: Span::ZERO,
     run: 0,
     elapsed: 0,
     probed: 0,
@@ -38,6 +41,8 @@ pub struct Hit {
     pub waited: u64,
     /// What the thread's earlier hits have cost.
     pub overhead: u64,
+    /// Points into the thread's state, of which the hit's call is another part.
+    pub claimed: *mut Claimed,
     pub stack_pointer: u64,
     pub site: Site,
     pub index: u32,
@@ -94,6 +99,8 @@ pub fn advance(call: &mut Call, hit: &Hit) {
     }
     (call.site, call.roles, call.line) = (hit.index, hit.site.roles, hit.site.line);
     (call.time, call.overhead, call.waited) = (hit.time, hit.overhead, hit.waited);
+    // SAFETY: the pointer is into the current thread's own state.
+    call.claimed = unsafe { (*hit.claimed).sum };
     call.stack_pointer = hit.stack_pointer;
     if hit.is(role::EXIT | role::AFTER_COPY) {
         end_call(call, hit);
@@ -116,7 +123,15 @@ fn end_transition(call: &mut Call, to: u32, hit: &Hit) {
         run = call.run;
     }
     transitions::tally(transition, run, 1);
-    transitions::count(transition, elapsed, overhead, run);
+    let whole = Span { elapsed, overhead };
+    let mut nested = Span::ZERO;
+    // A call's first transition takes no time.
+    if call.site != START {
+        // SAFETY: the pointer is into the current thread's own state, and nothing else refers to that field.
+        let claimed = unsafe { &mut *hit.claimed };
+        nested = nesting::claim(claimed, call, whole, Span { elapsed: hit.time, overhead: hit.overhead });
+    }
+    transitions::count(transition, whole, nested, run);
 }
 
 #[inline(always)]
@@ -125,7 +140,7 @@ fn end_call(call: &Call, hit: &Hit) {
         let (whole, run) =
             (Transition { from: WHOLE_CALL, to: hit.site.function }, call.elapsed.saturating_sub(call.probed));
         transitions::tally(whole, run, 1);
-        transitions::count(whole, call.elapsed, call.probed, run);
+        transitions::count(whole, Span { elapsed: call.elapsed, overhead: call.probed }, Span::ZERO, run);
     }
 }
 
@@ -176,7 +191,9 @@ extern "C" fn abandon(function: u64, state: *mut c_void) -> u64 {
     let call = &mut thread.innermost[function as usize % MOST_FUNCTIONS];
     if call.depth != 0 {
         let site = Site { roles: 0, line: 0, cost: 0, function: function as u32 };
-        let hit = Hit { task: *task, time: 0, waited: 0, overhead: 0, stack_pointer: u64::MAX, site, index: 0 };
+        let claimed = &raw mut thread.claimed;
+        let hit =
+            Hit { task: *task, time: 0, waited: 0, overhead: 0, claimed, stack_pointer: u64::MAX, site, index: 0 };
         drop_outlived(call, &hit);
         call.depth = 0;
     }

@@ -9,8 +9,14 @@
 mod calls;
 #[path = "../../common/family.rs"]
 mod family;
+mod gates;
+mod nesting;
+#[path = "../../common/overhead.rs"]
+mod overhead;
 mod threads;
 mod transitions;
+#[path = "../../common/wait.rs"]
+mod wait;
 
 use aya_ebpf::{
     EbpfContext,
@@ -20,7 +26,7 @@ use aya_ebpf::{
     programs::ProbeContext,
 };
 use calls::Hit;
-use lineheat_records::times::{MOST_FUNCTIONS, Site, Status, role};
+use lineheat_records::times::{MOST_FUNCTIONS, SHARED, Site, Status};
 
 lineheat_ebpf::object_boilerplate!();
 
@@ -42,14 +48,27 @@ fn pass_site(context: ProbeContext) -> u32 {
 #[inline(always)]
 fn pass(context: &ProbeContext) -> Option<()> {
     // SAFETY: the context is this program's own.
-    let index = unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32;
-    STATUS.get(0).filter(|status| status.is_live != 0)?;
+    let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
+    if cookie & SHARED != 0 && !gates::counts_shared_hit() {
+        return None;
+    }
+    let index = cookie as u32;
     let site = *SITES.get(index)?;
+    // The trap costs as much before counting starts.
+    overhead::add(site.cost.into());
+    STATUS.get(0).filter(|status| status.is_live != 0)?;
     let task = family::current_task();
-    let thread = threads::find(task, false)
-        .or_else(|| threads::find(task, site.roles & role::ANY_THREAD != 0 || family::holds_current()))?;
-    let (waited, time, stack_pointer) = (thread.waited, now(), lineheat_ebpf::register(context, SP_WORD));
-    let hit = Hit { task, time, waited, overhead: thread.overhead, stack_pointer, site, index };
+    let thread = threads::find(task, true)?;
+    let hit = Hit {
+        task,
+        waited: thread.waited,
+        time: now(),
+        overhead: thread.overhead,
+        claimed: &raw mut thread.claimed,
+        stack_pointer: lineheat_ebpf::register(context, SP_WORD),
+        site,
+        index,
+    };
     calls::advance(&mut thread.innermost[site.function as usize % MOST_FUNCTIONS], &hit);
     thread.overhead += u64::from(site.cost);
     Some(())

@@ -1,8 +1,9 @@
 //! The state of the target's threads, by the address of their `task_struct`.
 
 use crate::{
-    STATUS, calls,
+    calls,
     family::{self, current_task},
+    gates, wait,
 };
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
@@ -47,13 +48,10 @@ fn note_fork(context: RawTracePointContext) -> u32 {
     if lineheat_ebpf::register(&context, 1) & CLONE_THREAD != 0 || !family::holds_current() {
         return 0;
     }
-    if let Some(status) = STATUS.get_ptr_mut(0) {
-        // SAFETY: the pointer came from the map.
-        unsafe { lineheat_ebpf::add(&raw mut (*status).children, 1) };
-    }
+    let child = lineheat_ebpf::register(&context, 0);
+    gates::note_fork(child, lineheat_ebpf::register(&context, 1));
     if let Some(parent) = find(current_task(), false) {
         // A forked process goes on with its parent's calls.
-        let child = lineheat_ebpf::register(&context, 0);
         add(child, parent);
         let Some(child) = find(child, false) else { return 0 };
         #[allow(clippy::needless_range_loop, reason = "the verifier of Linux 6.1 cannot end a loop over pointers")]
@@ -81,9 +79,10 @@ fn note_preemption(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// Runs at exec.
+/// Runs at exec, whose second argument is the thread's id before it.
 #[raw_tracepoint]
-fn forget_calls(_: RawTracePointContext) -> u32 {
+fn forget_calls(context: RawTracePointContext) -> u32 {
+    gates::note_exec(lineheat_ebpf::register(&context, 1) as u32);
     let task = current_task();
     if let Some(thread) = find(task, false) {
         calls::abandon_all(thread, task);
@@ -94,6 +93,8 @@ fn forget_calls(_: RawTracePointContext) -> u32 {
 /// Runs at exit, after which the address may be another task's.
 #[raw_tracepoint]
 fn forget_thread(_: RawTracePointContext) -> u32 {
+    wait::note_exit();
+    gates::note_end_of_program();
     let task = current_task();
     if let Some(thread) = find(task, false) {
         calls::abandon_all(thread, task);

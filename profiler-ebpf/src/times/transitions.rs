@@ -3,17 +3,20 @@
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
     macros::map,
-    maps::HashMap,
+    maps::{Array, HashMap},
 };
 use core::intrinsics::{AtomicOrdering::Relaxed, atomic_cxchg};
 use lineheat_ebpf::add;
-use lineheat_records::times::{Bar, SHORTEST_RUN, Totals, Transition, bucket_of};
+use lineheat_records::times::{Bar, SHORTEST_RUN, Span, Totals, Transition, bucket_of};
 
 /// Another try is needed only when another CPU has just set a record for the same transition.
 const TRIES_TO_RAISE: usize = 4;
 
 #[map]
 static TRANSITIONS: HashMap<Transition, Totals> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+
+#[map]
+static BLANK_TOTALS: Array<Totals> = Array::with_max_entries(1, 0);
 
 #[map]
 static BARS: HashMap<Bar, i64> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
@@ -36,13 +39,10 @@ pub fn tally(transition: Transition, run: u64, runs: i64) {
 }
 
 #[inline(always)]
-pub fn count(transition: Transition, elapsed: u64, overhead: u64, run: u64) {
+pub fn count(transition: Transition, whole: Span, nested: Span, run: u64) {
     let totals = TRANSITIONS.get_ptr_mut(transition).or_else(|| {
-        let _ = TRANSITIONS.insert(
-            transition,
-            Totals { count: 0, elapsed: 0, overhead: 0, longest: 0 },
-            BPF_NOEXIST.into(),
-        );
+        // The zeros come from a map, since the stack has no room for them.
+        let _ = TRANSITIONS.insert(transition, BLANK_TOTALS.get(0)?, BPF_NOEXIST.into());
         TRANSITIONS.get_ptr_mut(transition)
     });
     let Some(totals) = totals else {
@@ -51,8 +51,12 @@ pub fn count(transition: Transition, elapsed: u64, overhead: u64, run: u64) {
     // SAFETY: the pointer came from the map.
     unsafe {
         add(&raw mut (*totals).count, 1);
-        add(&raw mut (*totals).elapsed, elapsed);
-        add(&raw mut (*totals).overhead, overhead);
+        add(&raw mut (*totals).elapsed, whole.elapsed);
+        add(&raw mut (*totals).overhead, whole.overhead);
+        if nested.elapsed != 0 {
+            add(&raw mut (*totals).nested.elapsed, nested.elapsed);
+            add(&raw mut (*totals).nested.overhead, nested.overhead);
+        }
         let longest = &raw mut (*totals).longest;
         for _ in 0..TRIES_TO_RAISE {
             let known = longest.read_volatile();

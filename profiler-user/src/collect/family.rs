@@ -7,6 +7,7 @@ use crate::{
         tasks,
     },
     process::procfs,
+    profile::Run,
 };
 use anyhow::Result;
 use lineheat_records::family::Family as Record;
@@ -42,10 +43,12 @@ impl Family {
         Ok(family)
     }
 
-    /// For a collector that cannot make up for tasks that the kernel does not know.
-    pub fn warning(&self) -> Option<String> {
+    /// Marks the run if the kernel could not know some tasks. It is for a collector that cannot make up for them.
+    pub fn mark_if_incomplete(&self, run: &mut Run) {
         let warning = "some of the target's threads could not be followed, so counts may be too low; \
                        give it fewer threads, and run lineheat in its PID namespace or on the host";
-        self.record.get(&0).ok()?.filter(|record| record.is_incomplete != 0).map(|_| warning.to_owned())
+        if self.record.get(&0).ok().flatten().is_some_and(|record| record.is_incomplete != 0) {
+            run.mark_incomplete(warning.to_owned());
+        }
     }
 }

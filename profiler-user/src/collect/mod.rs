@@ -5,6 +5,7 @@
 
 mod family;
 pub mod heap;
+mod instructions;
 mod live_stacks;
 pub mod memtrace;
 mod recorder;

@@ -12,7 +12,7 @@ use crate::{
     process::procfs,
 };
 use anyhow::{Context, Result};
-use lineheat_records::times::{Site, role};
+use lineheat_records::times::Site;
 use std::{arch::naked_asm, fs, hint::black_box, path::Path};
 
 pub const SITES: u32 = 2;
@@ -61,7 +61,7 @@ impl Calibration {
                 offset: address.offset_in(mapping.addresses.start, mapping.offset),
                 cookie: site.into(),
             });
-            sites.insert(&site, &Site { roles: role::ANY_THREAD, line: 0, cost: 0, function: 0 })?;
+            sites.insert(&site, &Site { roles: 0, line: 0, cost: 0, function: 0 })?;
         }
         let probes = uprobe::attach(object, PROGRAM, &elf, &points, ProbeScope::Processes(&[std::process::id()]))?;
         let [emulated, stepped] = functions.map(nanoseconds_a_call);

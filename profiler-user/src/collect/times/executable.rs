@@ -93,12 +93,11 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-fn identity_of(elf: &ElfFile) -> Option<(u64, u64)> {
+pub(super) fn identity_of(elf: &ElfFile) -> Option<(u64, u64)> {
     Some(elf.mapped()?.device_and_inode())
 }
 
-/// Whether the command is `elf` itself, and has no way to start a process. The probes
-/// can then be for its pid alone, and cost nothing to others that run the same file.
+/// Whether the command is `elf` itself, and imports no function that starts a process.
 pub fn keeps_to_itself(command: &Command, elf: &ElfFile) -> bool {
     let Ok(object) = elf.object() else {
         return false;

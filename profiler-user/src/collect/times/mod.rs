@@ -1,33 +1,46 @@
 //! Counting and timing the transitions between probes in one function, in the kernel.
 
 mod calibration;
+mod descendants;
 mod executable;
+mod gate_points;
+mod placement;
 
 pub use executable::{open, probed_file};
 
 use super::{Collected, Collector, Next, Recorder, family::Family};
 use crate::{
     kernel::{
-        bpf::{Map, Object, ObjectName},
-        uprobe::{self, Point, ProbeScope, Probes},
+        bpf::{Map, Object, ObjectName, PerCpuCounter},
+        uprobe::{self, Point, Probes},
     },
     probes::{Plan, Subject, lines},
     process::Target,
     profile::{
         Count, Key, Place, Profile, Run, Thread,
         flow::{self, COUNT},
+        library,
     },
     recording::Binary,
 };
 use anyhow::{Context, Result, anyhow};
 use calibration::Calibration;
-use lineheat_records::times::{Site, Status, role};
+use descendants::{Descendants, StartGates};
+use lineheat_records::times::{Misses, Site, Status};
+use placement::Placement;
 use rustc_hash::FxHashSet;
-use std::{os::fd::BorrowedFd, time::Duration};
+use std::{
+    os::fd::BorrowedFd,
+    time::{Duration, Instant},
+};
 
 const PROGRAM: &str = "pass_site";
+const UNREADABLE: &str = "cannot read the counts from the kernel";
 /// Of all histograms together.
 const MOST_BARS: u32 = 1 << 18;
+/// The session compares the overhead with its budget at each poll.
+const BETWEEN_POLLS: Duration = Duration::from_millis(50);
+const BETWEEN_SWEEPS: Duration = Duration::from_millis(250);
 const TRACEPOINTS: [(&str, &str); 4] = [
     ("note_preemption", "sched_switch"),
     ("note_fork", "task_newtask"),
@@ -46,58 +59,121 @@ pub struct Settings<'a> {
 
 pub struct LineTimer<'a> {
     settings: &'a Settings<'a>,
+    /// Present if the target is a command whose new processes can be held until they have probes.
+    descendants: Option<Descendants>,
+    placement: Placement<'a>,
+    calibration_probes: Probes,
     object: Object,
     status: Map<u32, Status>,
-    probes: Probes,
-    reach: Reach,
+    /// In nanoseconds.
+    overhead: PerCpuCounter,
+    /// Present if the target is a command.
+    family: Option<Family>,
+    last_sweep: Instant,
     pid: u32,
-}
-
-/// Whom the probes count.
-enum Reach {
-    Attached,
-    /// A command that has no way of its own to start a process.
-    CommandAlone,
-    Descendants(Family),
 }
 
 impl<'a> LineTimer<'a> {
     pub fn new(settings: &'a Settings<'a>, target: &Target, pids: &[u32]) -> Result<Self> {
         uprobe::check_rights()?;
         let elf = &settings.subject.elf;
-        let of_functions = (0..).zip(settings.plans);
-        let planned =
-            Vec::from_iter(of_functions.flat_map(|(at, plan)| plan.probes.iter().map(move |probe| (at, probe))));
-        let first_spare_site = planned.len() as u32;
+        let first_spare_site = settings.plans.iter().map(|plan| plan.probes.len() as u32).sum::<u32>();
         let (object, family) =
             load(first_spare_site + calibration::SITES, settings.map_entries, pids).map_err(|error| {
                 anyhow!("the kernel refused BPF ({}); `lineheat doctor` says what it lacks", error.root_cause())
             })?;
-        let (sites, status): (Map<u32, Site>, _) = (object.map("SITES")?, object.map("STATUS")?);
+        let sites = object.map("SITES")?;
+        let status = object.map("STATUS")?;
         set_live(&status, true)?;
         let calibration = Calibration::run(&object, &sites, first_spare_site)?;
         set_live(&status, false)?;
 
-        let reach = match target {
-            Target::Command(command) if executable::keeps_to_itself(command, elf) => Reach::CommandAlone,
-            Target::Command(_) => Reach::Descendants(family),
-            _ => Reach::Attached,
-        };
-        let (scope, filter) = match reach {
-            Reach::Descendants(_) => (ProbeScope::Everything, 0),
-            Reach::CommandAlone => (ProbeScope::Processes(pids), 0),
-            Reach::Attached => (ProbeScope::Processes(pids), role::ANY_THREAD),
-        };
-        let (mut points, mut trapped) = (Vec::new(), FxHashSet::default());
-        for (index, (function, probe)) in (0..).zip(planned) {
+        let mut placement = Placement::new(&object, elf, enter_sites(settings.plans, &calibration, &sites)?)?;
+        let mut gates = None;
+        let mut needs_sharing = false;
+        if let Target::Command(command) = target {
+            let is_alone = executable::keeps_to_itself(command, elf);
+            gates = StartGates::find(command, elf, is_alone);
+            // Without gates, shared probes are the only way to count a child.
+            needs_sharing = gates.is_none() && !is_alone;
+        }
+        if needs_sharing {
+            placement.share(&object)?;
+        } else {
+            for &pid in pids {
+                placement.attach(&object, pid)?;
+            }
+        }
+        let descendants = gates.map(|gates| Descendants::follow(&object, elf, gates)).transpose()?;
+        Ok(Self {
+            settings,
+            descendants,
+            placement,
+            calibration_probes: calibration.probes,
+            status,
+            overhead: object.counter("OVERHEAD")?,
+            object,
+            family: matches!(target, Target::Command(_)).then_some(family),
+            last_sweep: Instant::now(),
+            pid: pids.first().copied().unwrap_or(0),
+        })
+    }
+
+    /// The reasons why counts may be too low, as far as the probes' placement tells.
+    fn gaps(&self) -> Result<Vec<String>> {
+        let mut reasons = Vec::from_iter(self.settings.plans.iter().flat_map(|plan| plan.warnings.iter().cloned()));
+        let missed = self.missed_processes()?;
+        if missed != 0 {
+            let noun = if missed == 1 { "process" } else { "processes" };
+            reasons
+                .push(format!("{missed} {noun} ran without probes, so counts may be too low; attach to one with -x"));
+        }
+        if self.placement.has_lost_process {
+            let reason = "a process outlived its main thread and lost its probes, so counts may be too low; \
+                          use Linux 6.10 or later";
+            reasons.push(reason.to_owned());
+        }
+        Ok(reasons)
+    }
+
+    /// How many of a command's descendants may have run the probed file without probes.
+    fn missed_processes(&self) -> Result<u64> {
+        let misses: Misses = self.object.map("MISSES")?.get(&0u32)?.context(UNREADABLE)?;
+        if self.descendants.is_none() {
+            let has_unprobed_children = self.family.is_some() && !self.placement.is_shared();
+            return Ok(if has_unprobed_children { misses.children } else { 0 });
+        }
+        // A child of `posix_spawn` runs only the C library before its exec.
+        let misses_spawns = placement::has_multi_links() && library::is_c_library(&self.settings.subject.module.path);
+        Ok(misses.processes.saturating_add(if misses_spawns { misses.spawns } else { 0 }))
+    }
+}
+
+/// Tells the kernel what each probe stands for, and returns where the probes go.
+fn enter_sites(plans: &[Plan], calibration: &Calibration, sites: &Map<u32, Site>) -> Result<Vec<Point>> {
+    let mut trapped = FxHashSet::default();
+    let mut points = Vec::new();
+    let mut inlined_points = Vec::new();
+    let mut index = 0;
+    for (function, plan) in (0..).zip(plans) {
+        for (position, probe) in plan.probes.iter().enumerate() {
             // Functions that share an instruction share its trap.
             let cost = if trapped.insert(probe.offset) { calibration.cost(probe.handling) } else { 0 };
-            sites.insert(&index, &Site { roles: probe.roles | filter, line: probe.line, cost, function })?;
-            points.push(Point { offset: probe.offset, cookie: index.into() });
+            sites.insert(&index, &Site { roles: probe.roles, line: probe.line, cost, function })?;
+            let point = Point { offset: probe.offset, cookie: index.into() };
+            let body = plan.owners.get(position).map(|&(body, _)| &plan.bodies[body].body);
+            if body.is_some_and(|body| !body.is_wanted_itself) {
+                inlined_points.push(point);
+            } else {
+                points.push(point);
+            }
+            index += 1;
         }
-        let probes = uprobe::attach(&object, PROGRAM, elf, &points, scope)?.join(calibration.probes);
-        Ok(Self { settings, object, status, probes, reach, pid: pids.first().copied().unwrap_or(0) })
     }
+    // Of the probes on one instruction, the kernel runs the newest first. An inlined function must come before its
+    // host there, so that their common time is the inlined function's self time.
+    points.append(&mut inlined_points);
+    Ok(points)
 }
 
 impl Collector for LineTimer<'_> {
@@ -113,18 +189,44 @@ impl Collector for LineTimer<'_> {
     }
 
     fn sources(&self) -> Vec<BorrowedFd<'_>> {
-        Vec::new()
+        self.descendants.iter().map(Descendants::source).collect()
     }
 
     /// A line's count follows only from all transitions together, so nothing is final before the end.
     fn poll(&mut self, _: &mut Recorder) -> Result<Next> {
-        Ok(Next::PollWithin(Duration::from_secs(3600)))
+        if let Some(descendants) = &mut self.descendants {
+            descendants.serve(&self.object, &mut self.placement);
+        }
+        if self.last_sweep.elapsed() >= BETWEEN_SWEEPS {
+            self.last_sweep = Instant::now();
+            for pid in self.placement.sweep() {
+                if let Some(descendants) = &mut self.descendants {
+                    descendants.forget(pid);
+                }
+            }
+        }
+        Ok(Next::PollWithin(BETWEEN_POLLS))
     }
 
-    fn finish(self, mut recorder: Recorder) -> Result<Collected<()>> {
-        let Self { settings: Settings { subject, binary, plans, .. }, pid, .. } = self;
-        let Status { lost, children, .. } = self.status.get(&0)?.context("cannot read the counts from the kernel")?;
+    fn overhead(&mut self) -> Duration {
+        Duration::from_nanos(self.overhead.sum().unwrap_or_default())
+    }
+
+    fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {
+        let Settings { subject, binary, plans, .. } = self.settings;
+        let Status { lost, .. } = self.status.get(&0)?.context(UNREADABLE)?;
         set_live(&self.status, false)?;
+        log::info!("the probes took about {} µs", self.overhead().as_micros());
+        let mut reasons = self.gaps()?;
+        let mut other_probes = self.calibration_probes;
+        if let Some(descendants) = self.descendants {
+            let (gates, failures) = descendants.finish();
+            other_probes.append(gates);
+            reasons.extend(failures);
+        }
+        // The target pays for its traps until the probes are gone, so their removal starts before the reading.
+        let detaching = self.placement.detach(other_probes);
+
         let mut transitions = Vec::new();
         self.object.map("TRANSITIONS")?.for_each(|&transition, &totals| transitions.push((transition, totals)))?;
         let mut bars = Vec::new();
@@ -134,8 +236,8 @@ impl Collector for LineTimer<'_> {
         recorder.add_module(&subject.module, (*binary).clone());
         // The kernel adds up all threads, so one stands for them.
         recorder.builder.profile.threads.push(Thread {
-            pid,
-            tid: pid,
+            pid: self.pid,
+            tid: self.pid,
             name: "all threads".to_owned(),
             process: String::new(),
         });
@@ -147,33 +249,36 @@ impl Collector for LineTimer<'_> {
         );
         recorder.builder.add(Key::of(Place::Lost, None), COUNT, Count::of(lost));
 
-        let mut warnings = Vec::from_iter(plans.iter().flat_map(|plan| plan.warnings.iter().cloned()));
         if lost != 0 {
-            warnings
+            reasons
                 .push(format!("{lost} hits found the kernel's tables full, so counts are too low; give it less to do"));
         }
-        warnings.extend(match &self.reach {
-            Reach::CommandAlone if children != 0 => Some(format!(
-                "a library started {children} processes that were not probed; put `env` before the command"
-            )),
-            Reach::Descendants(family) => family.warning(),
-            _ => None,
-        });
+        for reason in reasons {
+            recorder.builder.run().mark_incomplete(reason);
+        }
+        if let Some(family) = &self.family {
+            family.mark_if_incomplete(recorder.builder.run());
+        }
         Ok(Collected {
             recording: recorder.finish(),
-            warnings,
+            warnings: Vec::new(),
             extra: (),
-            teardown: Box::new((self.probes, self.object)),
+            teardown: Box::new((detaching, self.object)),
         })
     }
 }
 
 fn set_live(status: &Map<u32, Status>, is_live: bool) -> Result<()> {
-    Ok(status.insert(&0, &Status { is_live: is_live.into(), lost: 0, children: 0 })?)
+    Ok(status.insert(&0, &Status { is_live: is_live.into(), lost: 0 })?)
 }
 
 fn load(sites: u32, transitions: u32, pids: &[u32]) -> Result<(Object, Family)> {
-    let sizes = [("SITES", sites), ("TRANSITIONS", transitions + calibration::TRANSITIONS), ("BARS", MOST_BARS)];
+    let sizes = [
+        ("SITES", sites),
+        ("TRANSITIONS", transitions + calibration::TRANSITIONS),
+        ("BARS", MOST_BARS),
+        ("ARRIVALS", descendants::RING_BYTES),
+    ];
     let mut object = Object::load(ObjectName::Times, &sizes)?;
     let family = Family::follow(&mut object, pids)?;
     TRACEPOINTS.iter().try_for_each(|(program, tracepoint)| object.attach_to_tracepoint(program, tracepoint))?;

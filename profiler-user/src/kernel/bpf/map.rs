@@ -123,6 +123,38 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
     }
 }
 
+/// A per-CPU array of one number, which the programs add to.
+pub struct PerCpuCounter {
+    fd: OwnedFd,
+    /// The kernel writes one number for each CPU that the machine could have, and leaves the rest at zero.
+    by_cpu: Vec<u64>,
+}
+
+impl PerCpuCounter {
+    /// The largest `CONFIG_NR_CPUS`. The count in `/sys` cannot size a buffer, since a container can show a lower one.
+    const MAX_CPUS: usize = 8192;
+
+    pub(super) fn of(map: BorrowedFd) -> Result<Self> {
+        let info = MapData::from_fd(map.try_clone_to_owned()?)?.info()?;
+        ensure!(info.map_type()? == MapType::PerCpuArray, "it is of another kind");
+        ensure!(info.value_size() as usize == size_of::<u64>(), "its entries have another size");
+        Ok(Self { fd: map.try_clone_to_owned()?, by_cpu: vec![0; Self::MAX_CPUS] })
+    }
+
+    pub fn sum(&mut self) -> io::Result<u64> {
+        let key = 0u32;
+        let mut element = Element {
+            map: self.fd.as_raw_fd() as u64,
+            key: (&raw const key) as u64,
+            value: self.by_cpu.as_mut_ptr() as u64,
+            flags: 0,
+        };
+        // SAFETY: an array's key is four bytes, and the buffer has room for the value of every possible CPU.
+        unsafe { bpf(LOOKUP, &mut element) }?;
+        Ok(self.by_cpu.iter().sum())
+    }
+}
+
 fn was_found(result: io::Result<i32>) -> io::Result<bool> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),

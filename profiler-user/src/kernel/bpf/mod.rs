@@ -2,6 +2,7 @@
 //!
 //! An [`Object`] only holds descriptors. `loader`, `program` and `syscall` make them, with privilege.
 
+mod heartbeat;
 mod loader;
 mod map;
 mod program;
@@ -9,9 +10,10 @@ mod ring;
 mod syscall;
 mod uprobe_multi;
 
+pub use heartbeat::Heartbeat;
 pub use loader::ObjectName;
 pub(super) use loader::{create_maps, flush_logs};
-pub use map::Map;
+pub use map::{Map, PerCpuCounter};
 pub(super) use program::load_program;
 pub use ring::Ring;
 pub(super) use syscall::{link_to_event, link_to_tracepoint};
@@ -97,6 +99,10 @@ impl Object {
 
     pub fn map<K, V>(&self, name: &str) -> Result<Map<K, V>> {
         Map::of(self.map_descriptor(name)?).with_context(|| format!("cannot use the BPF map {name}"))
+    }
+
+    pub fn counter(&self, name: &str) -> Result<PerCpuCounter> {
+        PerCpuCounter::of(self.map_descriptor(name)?).with_context(|| format!("cannot use the BPF map {name}"))
     }
 
     /// Shows what the programs have logged, under `-vv`.

@@ -23,6 +23,7 @@ use std::{
         unix::ffi::OsStringExt,
     },
     sync::OnceLock,
+    thread::{self, JoinHandle},
 };
 
 /// When set, lineheat acts as on a kernel without `uprobe_multi`. It is for tests.
@@ -49,7 +50,11 @@ pub enum ProbeScope<'a> {
 }
 
 /// Probes that are in place until this is dropped or lineheat ends, however it ends.
+#[derive(Default)]
 pub struct Probes(Vec<OwnedFd>);
+
+/// Probes that another thread is removing. Dropping this waits until they are gone.
+pub struct Detaching(Option<JoinHandle<()>>);
 
 /// Fails with the remedy unless lineheat may load probe programs.
 pub fn check_rights() -> Result<()> {
@@ -138,14 +143,38 @@ fn explain(error: &io::Error) -> anyhow::Error {
 
 impl Probes {
     /// Probes that are dropped together are removed side by side.
-    pub fn join(mut self, mut other: Self) -> Self {
+    pub fn append(&mut self, mut other: Self) {
         self.0.append(&mut other.0);
-        self
+    }
+
+    pub fn links(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Starts to remove the probes. If no thread can be started for that, they are removed before this returns.
+    pub fn detach(self) -> Detaching {
+        Detaching(thread::Builder::new().name("detach".to_owned()).spawn(move || drop(self)).ok())
+    }
+}
+
+impl Detaching {
+    pub fn is_finished(&self) -> bool {
+        self.0.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+}
+
+impl Drop for Detaching {
+    fn drop(&mut self) {
+        if let Some(thread) = self.0.take() {
+            let _ = thread.join();
+        }
     }
 }
 
 impl Drop for Probes {
     fn drop(&mut self) {
-        events::close_all(std::mem::take(&mut self.0));
+        if !self.0.is_empty() {
+            events::close_all(std::mem::take(&mut self.0));
+        }
     }
 }

@@ -175,7 +175,7 @@ impl Filler<'_> {
     }
 
     fn add_calls(&mut self, plan: &Plan, calls: Count, whole: Option<Totals>, histogram: Vec<(u64, i64)>) {
-        let Totals { count: ended, elapsed, overhead, longest } = whole.unwrap_or_else(FromZeros::new_zeroed);
+        let Totals { count: ended, elapsed, overhead, longest, .. } = whole.unwrap_or_else(FromZeros::new_zeroed);
         // An inlined copy that is scattered ends several times a call.
         let timed = ended.min(calls.runs);
         let time = times::Time { histogram: histogram.into_iter().collect(), ..Default::default() };

@@ -2,15 +2,17 @@
 
 use super::{
     super::definitions::{Definitions, Kind},
-    exits, instructions,
+    exits,
 };
 use crate::{
+    code::Handling,
+    collect::instructions,
     elf::{ElfAddr, ElfFile},
     kernel::uprobe::Point,
 };
 use lineheat_records::{
     allocators::role,
-    heap::{MMAP, RUST_REALLOC, kind},
+    heap::{MMAP, RUST_REALLOC, STEPPED, kind},
 };
 use rustc_hash::FxHashSet;
 
@@ -31,6 +33,7 @@ impl Plan {
     pub fn of(elf: &ElfFile) -> Self {
         let functions = Definitions::of(elf);
         let point = |address: ElfAddr, cookie| Some(Point { offset: elf.segments.offset_of(address)?, cookie });
+        let counted = |address: ElfAddr, cookie: u64| point(address, cookie | stepping_flag(elf, address));
         let (mut plan, mut probed, mut found) = (Self::default(), FxHashSet::default(), functions.entry_points());
         plan.is_rusts = functions.kind() == Some(Kind::Rust);
         found.extend(functions.named("mmap").filter(|_| !found.is_empty()).map(|code| (MMAP, code)));
@@ -41,11 +44,11 @@ impl Plan {
             };
             // Functions have many names.
             let entry = entry.filter(|&entry| probed.insert(entry));
-            plan.entries.extend(entry.and_then(|entry| point(entry, *role)));
+            plan.entries.extend(entry.and_then(|entry| counted(entry, *role)));
             entry.is_some() && *role != role::FREE
         });
         let exits = exits::choose(elf, &found, &functions, probed);
-        plan.exits.extend(exits.into_iter().filter_map(|(address, exit)| point(address, exit.cookie())));
+        plan.exits.extend(exits.into_iter().filter_map(|(address, exit)| counted(address, exit.cookie())));
 
         let gate = |address, kind: u32| point(instructions::cheapest_entry(elf, address, false)?, kind.into());
         let at_entry = |name, kind| gate(ElfAddr(functions.named(name)?.start), kind);
@@ -62,4 +65,10 @@ impl Plan {
     pub fn has_allocator(&self) -> bool {
         !self.entries.is_empty()
     }
+}
+
+/// The part of a cookie by which the program knows what a hit costs.
+fn stepping_flag(elf: &ElfFile, address: ElfAddr) -> u64 {
+    let instruction = elf.instructions_from(address.0).next();
+    if instruction.is_some_and(|instruction| instruction.handling == Handling::Emulated) { 0 } else { STEPPED }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     collect::heap::programs::Program,
-    kernel::uprobe::Probes,
+    kernel::uprobe::Detaching,
     process::{Processes, Target, Task, procfs},
     profile::path::from_path,
 };
@@ -59,10 +59,10 @@ impl Coverage {
             covered = covered.and(self.cover_program(gate.pid, Some(gate.tid), path));
         }
         self.warn_of(gate.pid, covered);
-        match self.kernel.waiting.remove(&gate.tid) {
-            Ok(true) => self.unheld.remove(&gate.pid),
-            _ => self.warnings.insert(TOO_LATE.to_owned()),
-        };
+        // The program counts a thread that has stopped waiting.
+        if self.kernel.waiting.remove(&gate.tid).is_ok_and(|was_waiting| was_waiting) {
+            self.unheld.remove(&gate.pid);
+        }
     }
 
     /// Covers a process that has changed, in case it passes no gate.
@@ -90,12 +90,19 @@ impl Coverage {
         self.placement.forget(pid);
     }
 
-    /// Returns the warnings, and the probes that are still in place.
-    pub fn finish(mut self) -> (Vec<String>, Vec<Arc<Probes>>) {
+    pub fn detach(&mut self) -> Detaching {
+        self.placement.detach()
+    }
+
+    /// Returns the reasons why allocations may be missing. `unserved` threads left a gate without an answer.
+    pub fn finish(mut self, unserved: u64) -> Vec<String> {
+        if unserved != 0 {
+            self.warnings.insert(TOO_LATE.to_owned());
+        }
         if !self.has_found_allocator {
             self.warnings.insert(format!("the target has no allocator: {NO_ALLOCATOR}"));
         }
-        (self.warnings.into_iter().collect(), self.placement.finish())
+        self.warnings.into_iter().collect()
     }
 
     /// `forget` speaks for a process that has ended meanwhile.

@@ -3,19 +3,12 @@
 use super::super::Settings;
 use crate::{
     collect::family::Family,
-    kernel::bpf::{Map, Object, ObjectName, Ring},
+    kernel::bpf::{Heartbeat, Map, Object, ObjectName, Ring},
 };
 use anyhow::{Context, Result, anyhow, ensure};
 use lineheat_records::heap::{self as records, CallSite, Losses};
-use std::{
-    path::Path,
-    sync::mpsc::{self, RecvTimeoutError, Sender},
-    thread,
-    time::Duration,
-};
 
 const RING_BYTES: u32 = 16 << 20;
-const BETWEEN_BEATS: Duration = Duration::from_millis(250);
 
 /// The most that is copied of a stack. Half of it sees through a standard library that was built without optimization.
 pub fn stack_bytes(settings: &Settings) -> u32 {
@@ -34,9 +27,8 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn load(settings: &Settings, pids: &[u32]) -> Result<(Self, Ring)> {
-        // The helper by which a waiting thread yields needs it.
         ensure!(
-            Path::new("/sys/kernel/btf/vmlinux").exists(),
+            Heartbeat::is_supported(),
             "cannot find the kernel's BTF; mount /sys, or use a kernel built with CONFIG_DEBUG_INFO_BTF"
         );
         let load = || {
@@ -63,17 +55,6 @@ impl Kernel {
             object,
         };
         Ok((kernel, ring))
-    }
-
-    /// Shows waiting threads that lineheat is alive, however long it is busy, until the result is dropped.
-    pub fn start_heartbeat(&self) -> Result<Sender<()>> {
-        let (beat, (alive, dropped)): (Map<u32, u64>, _) = (self.object.map("BEAT")?, mpsc::channel());
-        let beats = (1..).take_while(move |_| dropped.recv_timeout(BETWEEN_BEATS) == Err(RecvTimeoutError::Timeout));
-        // Without it, they only give up sooner.
-        let _ = thread::Builder::new()
-            .name("heartbeat".to_owned())
-            .spawn(move || beats.for_each(|count| _ = beat.insert(&0, &count)));
-        Ok(alive)
     }
 
     /// Switches all probes at one moment, however long they take to place and to remove.

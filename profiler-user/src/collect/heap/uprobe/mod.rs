@@ -9,7 +9,6 @@
 mod allocators;
 mod coverage;
 mod exits;
-mod instructions;
 mod kernel;
 mod placement;
 mod reader;
@@ -23,7 +22,7 @@ use crate::{
     collect::{Collected, Collector, Next, Recorder},
     console::grouped,
     kernel::{
-        bpf::Ring,
+        bpf::{Heartbeat, PerCpuCounter, Ring},
         clock,
         perf::{self, EventScope},
         priority::Priority,
@@ -41,7 +40,6 @@ use sites::Sites;
 use std::{
     os::fd::{AsFd, BorrowedFd},
     rc::Rc,
-    sync::mpsc::Sender,
     time::Duration,
 };
 
@@ -56,8 +54,10 @@ pub struct HeapProbes<'a> {
     kernel: Rc<Kernel>,
     ring: Ring,
     reader: Reader<'a>,
+    /// In nanoseconds.
+    overhead: PerCpuCounter,
     _priority: Priority,
-    _heartbeat: Sender<()>,
+    _heartbeat: Heartbeat,
 }
 
 impl<'a> HeapProbes<'a> {
@@ -71,8 +71,10 @@ impl<'a> HeapProbes<'a> {
         let reader = Reader::new(sideband, processes, coverage, Sites::new(Rc::clone(&kernel), settings));
         // Gates must work from the target's start, even where counting starts later.
         kernel.set_recording(true)?;
-        let (_priority, _heartbeat) = (Priority::raise(NICENESS), kernel.start_heartbeat()?);
-        Ok(Self { settings, kernel, ring, reader, _priority, _heartbeat })
+        let overhead = kernel.object.counter("OVERHEAD")?;
+        let _priority = Priority::raise(NICENESS);
+        let _heartbeat = Heartbeat::start(&kernel.object)?;
+        Ok(Self { settings, kernel, ring, reader, overhead, _priority, _heartbeat })
     }
 }
 
@@ -101,27 +103,37 @@ impl Collector for HeapProbes<'_> {
         }))
     }
 
+    fn overhead(&mut self) -> Duration {
+        Duration::from_nanos(self.overhead.sum().unwrap_or_default())
+    }
+
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {
         self.kernel.set_recording(false)?;
+        // The target pays for its traps until the probes are gone, so their removal starts before the reading.
+        let detaching = self.reader.coverage.detach();
+        log::info!("the probes took about {} µs", self.overhead().as_micros());
         while self.reader.catch_up(&mut self.ring, &mut recorder) {
             std::thread::sleep(SHORTEST_SLEEP);
         }
         if let Some(ledger) = self.reader.ledger.take() {
             ledger.close(clock::now(), &mut recorder.builder);
         }
-        let (mut warnings, probes) = self.reader.finish();
-        let Losses { allocations, bytes, frees, unfinished, .. } = self.kernel.losses()?;
-        warnings.extend(add_losses(&mut recorder.builder, [allocations, bytes, frees]));
+        let Losses { allocations, bytes, frees, unfinished, unserved, .. } = self.kernel.losses()?;
+        let mut reasons = self.reader.finish(unserved);
+        reasons.extend(add_losses(&mut recorder.builder, [allocations, bytes, frees]));
         recorder.builder.add(Key::of(Place::Lost, None), ALLOCATIONS, Count::of(unfinished));
-        warnings.extend((unfinished != 0).then(|| {
+        reasons.extend((unfinished != 0).then(|| {
             format!("{} calls left the allocator by a way that has no probe, and count as lost", grouped(unfinished))
         }));
-        warnings.extend(self.kernel.family.warning());
+        for reason in reasons {
+            recorder.builder.run().mark_incomplete(reason);
+        }
+        self.kernel.family.mark_if_incomplete(recorder.builder.run());
         Ok(Collected {
             recording: recorder.finish(),
-            warnings,
+            warnings: Vec::new(),
             extra: (),
-            teardown: Box::new((probes, Rc::into_inner(self.kernel))),
+            teardown: Box::new((detaching, Rc::into_inner(self.kernel))),
         })
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     kernel::{
         self,
         bpf::MultiSupport,
-        uprobe::{self, Point, ProbeScope, Probes},
+        uprobe::{self, Detaching, Point, ProbeScope, Probes},
     },
 };
 use anyhow::Result;
@@ -37,6 +37,8 @@ pub struct Placement {
     shared_gates: FxHashMap<FileKey, Weak<Probes>>,
     /// Present if the kernel has one link for each probe.
     slow: Option<SlowKernel>,
+    /// Whether the probes are being removed, so that no more are placed.
+    is_detached: bool,
 }
 
 /// Here removing a probe takes a tenth of a second, and blocks the placing of others. So
@@ -53,7 +55,7 @@ impl Placement {
         let is_slow = uprobe::multi_support() != MultiSupport::Full;
         let slow = is_slow.then(|| SlowKernel { targets: targets.iter().copied().collect(), ..SlowKernel::default() });
         let (plans, by_process, shared_gates) = Default::default();
-        Ok(Self { kernel, plans, by_process, shared_gates, slow })
+        Ok(Self { kernel, plans, by_process, shared_gates, slow, is_detached: false })
     }
 
     pub fn plan(&mut self, elf: Arc<ElfFile>) -> Option<Planned> {
@@ -74,7 +76,7 @@ impl Placement {
 
     /// Does nothing if it is done already.
     pub fn place(&mut self, pid: u32, file: &Planned) -> Result<()> {
-        if self.has_placed(pid, file) {
+        if self.is_detached || self.has_placed(pid, file) {
             return Ok(());
         }
         if !self.by_process.contains_key(&pid) {
@@ -126,9 +128,18 @@ impl Placement {
         }
     }
 
-    /// The probes that are still in place.
-    pub fn finish(self) -> Vec<Arc<Probes>> {
-        let of_processes = self.by_process.into_values().flat_map(FxHashMap::into_values).flatten();
-        of_processes.chain(self.slow.unwrap_or_default().kept).collect()
+    /// Starts to remove all probes. It remembers where they were, for the events that are yet to be read.
+    pub fn detach(&mut self) -> Detaching {
+        self.is_detached = true;
+        let mut in_place = self.slow.as_mut().map(|slow| std::mem::take(&mut slow.kept)).unwrap_or_default();
+        for probes in self.by_process.values_mut().flat_map(FxHashMap::values_mut) {
+            in_place.append(probes);
+        }
+        let mut all = Probes::default();
+        // Gates that several processes share are handed over by the last of them.
+        for probes in in_place.into_iter().filter_map(Arc::into_inner) {
+            all.append(probes);
+        }
+        all.detach()
     }
 }

@@ -14,14 +14,13 @@ use crate::{
             drain_in_order,
             records::{self, Record},
         },
-        uprobe::Probes,
     },
     process::{Change, Processes, Sideband, Task, live},
     profile::library,
 };
 use lineheat_records::heap::{Event, kind};
 use rustc_hash::FxHashSet;
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 use zerocopy::FromBytes;
 
 pub struct Reader<'a> {
@@ -34,7 +33,7 @@ pub struct Reader<'a> {
     changed: FxHashSet<u32>,
     /// Processes that have outlived their main thread.
     leaderless: FxHashSet<u32>,
-    coverage: Coverage,
+    pub coverage: Coverage,
     sites: Sites<'a>,
     /// Absent until counting starts.
     pub ledger: Option<Ledger>,
@@ -90,13 +89,13 @@ impl<'a> Reader<'a> {
         !self.changes.is_empty()
     }
 
-    /// Returns the warnings, and the probes that are still in place.
-    pub fn finish(self) -> (Vec<String>, Vec<Arc<Probes>>) {
-        let (mut warnings, probes) = self.coverage.finish();
+    /// Returns the reasons why allocations may be missing. `unserved` threads left a gate without an answer.
+    pub fn finish(self, unserved: u64) -> Vec<String> {
+        let mut warnings = self.coverage.finish(unserved);
         let lost =
             "processes started faster than lineheat could follow, so some allocations may be missing or misplaced";
         warnings.extend(self.has_lost_changes.then(|| lost.to_owned()));
-        (warnings, probes)
+        warnings
     }
 
     fn cover_changed(&mut self) {
