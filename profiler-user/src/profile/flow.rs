@@ -4,6 +4,8 @@ use super::{FileId, FunctionId, LocationId, Metric, Place, Profile, Sample, Tabl
 use std::collections::BTreeMap;
 
 /// The names of the metrics, at the indices [`COUNT`] and [`TIME`] when they are recorded.
+///
+/// The time is self time: it includes what a line calls, but not the lines of timed functions. So it adds up.
 pub const METRICS: [&str; 2] = ["count", "time_ns"];
 pub const COUNT: usize = 0;
 pub const TIME: usize = 1;
@@ -31,12 +33,23 @@ pub struct Flow {
     pub doubtful: Vec<LocationId>,
     /// The longest single run of each location, in nanoseconds.
     pub longest: Vec<(LocationId, u64)>,
-    /// The probe cost that was taken off the time around each location. A time no greater than this is noise.
+    /// The probe cost that was taken off the self time around each location. A time no greater than this is noise.
     pub resolution: Vec<(LocationId, u64)>,
+    /// What each location's inclusive time has beyond its self time.
+    pub nested: Vec<Nested>,
     /// Runs whose end was not seen, as when an exception left the function. They have no time.
     pub untimed: Vec<(LocationId, u64)>,
     /// A histogram: so many nanoseconds were taken by so many runs.
     pub durations: Vec<(LocationId, u64, u64)>,
+}
+
+/// The time that a line spent in timed functions, which their own lines have as self time. It is in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Nested {
+    pub location: LocationId,
+    pub time: u64,
+    /// The probe cost that was taken off `time`.
+    pub resolution: u64,
 }
 
 /// The whole calls of one function.
@@ -62,6 +75,7 @@ impl Flow {
         let listed = self.longest.iter().chain(&self.resolution).chain(&self.untimed);
         let ends =
             ends.chain(self.durations.iter().map(|&(location, ..)| location)).chain(self.doubtful.iter().copied());
+        let ends = ends.chain(self.nested.iter().map(|nested| nested.location));
         ends.chain(listed.map(|&(location, _)| location)).all(|id| profile.locations.holds(id))
     }
 
@@ -83,6 +97,8 @@ impl Flow {
         let moved = |&(location, amount): &(LocationId, u64)| (locations[location], amount);
         self.longest.extend(other.longest.iter().map(moved));
         self.resolution.extend(other.resolution.iter().map(moved));
+        self.nested
+            .extend(other.nested.iter().map(|nested| Nested { location: locations[nested.location], ..*nested }));
         self.untimed.extend(other.untimed.iter().map(moved));
         self.durations
             .extend(other.durations.iter().map(|&(location, length, runs)| (locations[location], length, runs)));
@@ -98,7 +114,10 @@ pub struct LineFlow {
     pub function: Option<FunctionId>,
     pub count: u64,
     pub is_doubtful: bool,
+    /// Inclusive time, with the timed functions that were called.
     pub time: u64,
+    /// Whether some of `time` is the self time of other lines.
+    pub has_nested_time: bool,
     pub untimed: u64,
     pub successors: BTreeMap<SourceLine, u64>,
     /// A `time` no greater than this is noise.
@@ -211,6 +230,13 @@ impl Profile {
         }
         for &(location, time) in &flow.resolution {
             update(location, &|line| line.bound = line.bound.saturating_add(time));
+        }
+        for nested in &flow.nested {
+            update(nested.location, &|line| {
+                line.time = line.time.saturating_add(nested.time);
+                line.has_nested_time |= nested.time != 0;
+                line.bound = line.bound.saturating_add(nested.resolution);
+            });
         }
         for &(location, runs) in &flow.untimed {
             update(location, &|line| line.untimed = line.untimed.saturating_add(runs));

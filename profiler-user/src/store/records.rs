@@ -108,6 +108,9 @@ pub struct Flow {
     doubtful: Vec<u32>,
     #[serde(default)]
     functions: Vec<Calls>,
+    /// A location, its time in timed functions, and the resolution of that time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    nested: Vec<(u32, u64, u64)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -176,6 +179,7 @@ impl From<&model::Flow> for Flow {
             functions: flow.functions.iter().map(Into::into).collect(),
             doubtful: flow.doubtful.iter().copied().map(index).collect(),
             edges: flow.edges.iter().map(edge).collect(),
+            nested: flow.nested.iter().map(|nested| (index(nested.location), nested.time, nested.resolution)).collect(),
             longest,
             resolution,
             untimed,
@@ -189,12 +193,14 @@ impl From<Flow> for model::Flow {
         let pairs = |pairs: Vec<(u32, u64)>| pairs.into_iter().map(|(at, amount)| (id(at), amount)).collect();
         let [longest, resolution, untimed] = [flow.longest, flow.resolution, flow.untimed].map(pairs);
         let edge = |Edge { from, to, count }| model::flow::Edge { from: id(from), to: id(to), count };
+        let nested = |(at, time, resolution)| model::flow::Nested { location: id(at), time, resolution };
         let durations = flow.durations.into_iter().map(|(at, length, runs)| (id(at), length, runs)).collect();
         Self {
             calls: flow.calls,
             functions: flow.functions.into_iter().map(Into::into).collect(),
             doubtful: flow.doubtful.into_iter().map(id).collect(),
             edges: flow.edges.into_iter().map(edge).collect(),
+            nested: flow.nested.into_iter().map(nested).collect(),
             longest,
             resolution,
             untimed,

@@ -9,7 +9,7 @@ use crate::{
     elf::{ElfAddr, ElfFile},
     profile::{
         Builder, Flow, Frame, Id, Key, LocationId, ModuleId, Names, ThreadId,
-        flow::{COUNT, Calls, Edge, LineFlow, TIME},
+        flow::{COUNT, Calls, Edge, LineFlow, Nested, TIME},
     },
     symbolize::{
         self,
@@ -165,12 +165,16 @@ impl Filler<'_> {
     }
 
     fn add_time(&mut self, location: LocationId, time: &times::Time) {
-        self.values(location)[TIME] = time.elapsed.saturating_sub(time.overhead);
+        self.values(location)[TIME] = time.self_time();
         let timed = self.values(location)[COUNT].saturating_sub(time.untimed);
         let (flow, durations) = (&mut self.flow, time.durations(timed).filter(|_| self.measured.bars.is_some()));
         flow.durations.extend(durations.map(|(length, runs)| (location, length, runs)));
         flow.longest.push((location, time.longest));
-        flow.resolution.push((location, time.resolution));
+        flow.resolution.push((location, time.resolution.saturating_sub(time.nested_resolution)));
+        let nested = Nested { location, time: time.inclusive() - time.self_time(), resolution: time.nested_resolution };
+        if nested.time != 0 || nested.resolution != 0 {
+            flow.nested.push(nested);
+        }
         flow.untimed.extend((time.untimed != 0).then_some((location, time.untimed)));
     }
 

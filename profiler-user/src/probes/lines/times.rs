@@ -11,6 +11,10 @@ pub struct Time {
     pub overhead: u64,
     /// The whole overhead of each transition that the line had a share in.
     pub resolution: u64,
+    /// The parts of `elapsed`, `overhead` and `resolution` that belong to timed calls inside the line.
+    pub nested_elapsed: u64,
+    pub nested_overhead: u64,
+    pub nested_resolution: u64,
     pub longest: u64,
     /// Runs that ended in a call from which no probe was reached.
     pub untimed: u64,
@@ -23,9 +27,24 @@ impl Time {
         self.elapsed += other.elapsed;
         self.overhead += other.overhead;
         self.resolution += other.resolution;
+        self.nested_elapsed += other.nested_elapsed;
+        self.nested_overhead += other.nested_overhead;
+        self.nested_resolution += other.nested_resolution;
         self.longest = self.longest.max(other.longest);
         self.untimed += other.untimed;
         other.histogram.into_iter().for_each(|(length, runs)| *self.histogram.entry(length).or_default() += runs);
+    }
+
+    /// With all that the line calls, and without the probes' cost.
+    pub fn inclusive(&self) -> u64 {
+        self.elapsed.saturating_sub(self.overhead)
+    }
+
+    /// The part of the inclusive time that no other timed line has.
+    pub fn self_time(&self) -> u64 {
+        let elapsed = self.elapsed.saturating_sub(self.nested_elapsed);
+        let overhead = self.overhead.saturating_sub(self.nested_overhead);
+        elapsed.saturating_sub(overhead).min(self.inclusive())
     }
 
     /// Exactly `timed` runs by their length. A run in several pieces goes by its longest, and one that was too short
@@ -56,6 +75,9 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Time> {
                 elapsed: share(passage.totals.elapsed),
                 overhead: share(passage.totals.overhead),
                 resolution: passage.totals.overhead,
+                nested_elapsed: share(passage.totals.nested.elapsed),
+                nested_overhead: share(passage.totals.nested.overhead),
+                nested_resolution: passage.totals.nested.overhead,
                 longest: share(passage.totals.longest),
                 untimed: 0,
                 histogram: passage.histogram.iter().map(|&(length, runs)| (share(length), runs)).collect(),
