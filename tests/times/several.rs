@@ -39,6 +39,45 @@ fn each_function_has_its_own_calls_with_their_median_and_p99() {
     }
 }
 
+const NESTED: &str = "int usleep(unsigned);
+    static inline __attribute__((always_inline)) void doze(void) {
+        usleep(1000); // dozes
+    }
+    __attribute__((noipa)) void descend(int depth) {
+        if (depth == 0)
+            usleep(2000); // bottom
+        else
+            descend(depth - 1); // recursive
+        asm(\"\");
+    }
+    __attribute__((noipa)) void outer(void) {
+        for (int n = 0; n < 20; n++) {
+            descend(5); // calls
+            doze(); // inlines
+        }
+    }
+    int main() { outer(); }";
+
+#[test]
+fn the_time_of_nested_functions_is_counted_once() {
+    for compiler in ["gcc -O0", "gcc -O1"] {
+        let sandbox = built("p.c", NESTED, &format!("{compiler} -g p.c -o p"));
+        let timed = Timed::run(&sandbox, "p.c", "-f doze -f descend -f outer --save saved -- ./p");
+        let saved = Timed { json: sandbox.profile("lineheat annotate saved $JSON"), ..timed };
+        let report = sandbox.sh("lineheat report saved --format json").stdout;
+        let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+        let total = number(&report["metrics"][1]["total"]);
+        let outermost = number(&saved.json.value["functions"][2]["time_ns"]);
+        assert!(total.abs_diff(outermost) < outermost / 10, "{total} ns in {}", saved.json);
+
+        let self_time = |marker| number(&saved.row(marker)["values"]["time_ns"]);
+        let inclusive = |marker| number(&saved.row(marker)["inclusive_time_ns"]);
+        assert!(self_time("bottom") >= 35 * MILLISECOND && self_time("dozes") >= 15 * MILLISECOND, "{}", saved.json);
+        assert!(inclusive("calls") >= 35 * MILLISECOND && inclusive("inlines") >= 15 * MILLISECOND, "{}", saved.json);
+        assert!(inclusive("recursive") >= 4 * self_time("bottom"), "{}", saved.json);
+    }
+}
+
 #[test]
 fn too_many_functions_are_refused() {
     let sandbox = built("p.c", SOURCE, "gcc -g p.c -o p");

@@ -77,6 +77,9 @@ struct Edge<'a> {
 
 #[derive(Serialize)]
 struct Timing {
+    /// Present where a line called timed functions, whose time is not in the line's own `time_ns`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inclusive_time_ns: Option<u64>,
     max_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     median_ns: Option<u64>,
@@ -93,6 +96,7 @@ struct Timing {
 impl From<&LineFlow> for Timing {
     fn from(flow: &LineFlow) -> Self {
         Self {
+            inclusive_time_ns: flow.has_nested_time.then_some(flow.time),
             max_ns: flow.longest(),
             median_ns: flow.percentile(50),
             p99_ns: flow.percentile(99),
