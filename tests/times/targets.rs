@@ -107,6 +107,16 @@ fn a_child_that_passes_no_gate_makes_the_run_incomplete() {
 }
 
 #[test]
+fn a_burst_of_processes_is_not_held_up_and_is_either_counted_or_marked() {
+    let sandbox = forks("");
+    let burst = "'for i in $(seq 100); do ./p fork 0 & done; wait'";
+    let json = sandbox.profile(&format!("lineheat times $JSON -f counted --binary p -c {burst}"));
+    assert!(json.value["calls"] == 100 || json.value["incomplete"] == true, "{json}");
+    // Were all of them to wait at once, each would give up before any had probes.
+    assert_ne!(json.value["calls"], 0, "{json}");
+}
+
+#[test]
 fn a_full_table_makes_the_run_incomplete() {
     let sandbox = branches("gcc");
     let json = sandbox.profile("lineheat times $JSON --map-entries 1 -f classify -- ./p 30");

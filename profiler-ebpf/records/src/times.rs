@@ -18,7 +18,7 @@ pub mod gate {
     pub const STARTING: u64 = 0;
     /// The dynamic loader may have mapped the probed file.
     pub const LOADED: u64 = 1;
-    /// This is a new process, or its parent.
+    /// This is a new process. Its parent passes the same gate, but waits only for the child.
     pub const FORKED: u64 = 2;
 }
 
@@ -28,6 +28,15 @@ record! {
         gate: u64,
         pid: u32,
         tid: u32,
+    }
+}
+
+record! {
+    /// The threads at all gates together.
+    Queue, 16 {
+        length: u64,
+        /// Set by user space. A thread that finds the queue this long does not wait.
+        max_length: u64,
     }
 }
 

@@ -15,16 +15,19 @@ use aya_ebpf::{
     maps::{Array, HashMap, RingBuf},
     programs::ProbeContext,
 };
-use lineheat_records::times::{Arrival, Misses, gate};
+use lineheat_records::times::{Arrival, Misses, Queue, gate};
 
 const CLONE_VFORK: u64 = 0x4000;
 
 #[map]
-static ARRIVALS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+static ARRIVALS: RingBuf = RingBuf::with_byte_size(1 << 17, 0);
 
 /// The threads at a gate. Each goes on once user space has removed it.
 #[map]
 static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, 0);
+
+#[map]
+static QUEUE: Array<Queue> = Array::with_max_entries(1, 0);
 
 /// The ids of the processes that have mapped the probed file since their latest exec.
 #[map]
@@ -34,9 +37,13 @@ static MAPS_FILE: HashMap<u32, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO
 #[map]
 static OWN_PROBES: HashMap<u32, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
 
-/// By task, the children that inherited the probed file and have yet to reach a gate. The value is 1 after a vfork.
+/// By task, the children that inherited the probed file and have yet to pass a gate. The value is 1 after a vfork.
 #[map]
 static UNHELD: HashMap<u64, u8> = HashMap::with_max_entries(1 << 12, 0);
+
+/// By the task of a parent, the task of the child that it has just made.
+#[map]
+static NEWEST_CHILD: HashMap<u64, u64> = HashMap::with_max_entries(1 << 12, 0);
 
 #[map]
 static MISSES: Array<Misses> = Array::with_max_entries(1, 0);
@@ -50,6 +57,16 @@ impl Condition for Released {
     }
 }
 
+/// Holds once the child with this task has passed a gate, or has ended.
+struct ChildReleased(u64);
+
+impl Condition for ChildReleased {
+    #[inline(always)]
+    fn holds(&self) -> bool {
+        UNHELD.get_ptr(self.0).is_none()
+    }
+}
+
 /// Processes outside the family come here too, and go straight on.
 #[uprobe(sleepable)]
 fn hold(context: ProbeContext) -> u32 {
@@ -58,16 +75,20 @@ fn hold(context: ProbeContext) -> u32 {
     if !family::holds_current() {
         return 0;
     }
-    let is_new_child = take_unheld().is_some();
-    // A parent waits too. Or it would fill every CPU with children that wait.
-    let is_parent = gate == gate::FORKED && !is_new_child;
-    if is_parent && !maps_file() {
-        return 0;
-    }
     let start = crate::now();
-    let is_served = wait_for_probes(gate, lineheat_ebpf::register(&context, crate::SP_WORD));
-    if !is_served && !is_parent {
-        count_miss(1);
+    let stack_pointer = lineheat_ebpf::register(&context, crate::SP_WORD);
+    let unheld = unheld_entry().copied();
+    if gate == gate::FORKED && unheld.is_none() {
+        wait_for_child(stack_pointer);
+    } else {
+        // A forked child has counted as missed since its birth.
+        if unheld == Some(0) {
+            count_miss(-1);
+        }
+        if !wait_for_probes(gate, stack_pointer) {
+            count_miss(1);
+        }
+        let _ = UNHELD.remove(current_task());
     }
     // A timed line that forks must not be given the time at the gate.
     if let Some(thread) = threads::find(current_task(), false) {
@@ -76,20 +97,48 @@ fn hold(context: ProbeContext) -> u32 {
     0
 }
 
+/// A parent waits until its child has probes. Or it would fill the queue with children.
+#[inline(always)]
+fn wait_for_child(stack_pointer: u64) {
+    // SAFETY: the map is preallocated, and only the task itself changes its entry.
+    let Some(&child) = (unsafe { NEWEST_CHILD.get(current_task()) }) else {
+        return;
+    };
+    let _ = NEWEST_CHILD.remove(current_task());
+    wait_in_queue(ChildReleased(child), stack_pointer);
+}
+
 /// Returns whether user space answered.
 #[inline(always)]
 fn wait_for_probes(gate: u64, stack_pointer: u64) -> bool {
     let Some(ids) = family::current_ids() else {
         return false;
     };
-    if WAITING.insert(ids.pid, 0, BPF_ANY.into()).is_err() {
-        return false;
-    }
+    let can_wait = WAITING.insert(ids.pid, 0, BPF_ANY.into()).is_ok();
+    // A process that cannot wait still gets its probes, though late.
     let arrival = Arrival { gate, pid: ids.tgid, tid: ids.pid };
     let is_sent = ARRIVALS.output::<Arrival>(arrival, BPF_RB_FORCE_WAKEUP.into()).is_ok();
-    let is_served = is_sent && wait::until(Released(ids.pid), stack_pointer);
+    let is_served = can_wait && is_sent && wait_in_queue(Released(ids.pid), stack_pointer);
     let _ = WAITING.remove(ids.pid);
     is_served
+}
+
+/// Returns whether the condition came to hold. It does not wait if too many threads do.
+#[inline(always)]
+fn wait_in_queue(condition: impl Condition, stack_pointer: u64) -> bool {
+    let Some(queue) = QUEUE.get_ptr_mut(0) else {
+        return false;
+    };
+    // SAFETY: the pointer came from the map. Threads that pass the test together only make the queue a little longer.
+    unsafe {
+        if (*queue).length >= (*queue).max_length {
+            return false;
+        }
+        lineheat_ebpf::add(&raw mut (*queue).length, 1);
+        let has_held = wait::until(condition, stack_pointer);
+        lineheat_ebpf::add(&raw mut (*queue).length, 1u64.wrapping_neg());
+        has_held
+    }
 }
 
 /// Call it in the parent of a new process, with the flags of its `clone`.
@@ -107,6 +156,7 @@ pub fn note_fork(child: u64, flags: u64) {
         // The child counts as missed until it reaches a gate.
         count_miss(1);
     }
+    let _ = NEWEST_CHILD.insert(current_task(), child, BPF_ANY.into());
 }
 
 /// `old_thread` is the id that the thread had before its exec, in the initial PID namespace.
@@ -126,6 +176,10 @@ pub fn note_exec(old_thread: u32) {
 /// Call it when the current task execs or exits.
 #[inline(always)]
 pub fn note_end_of_program() {
+    // This runs for every task on the machine, and a lookup takes no lock as a removal does.
+    if NEWEST_CHILD.get_ptr(current_task()).is_some() {
+        let _ = NEWEST_CHILD.remove(current_task());
+    }
     let Some(&is_vfork) = unheld_entry() else {
         return;
     };
@@ -146,15 +200,6 @@ pub fn counts_shared_hit() -> bool {
 fn unheld_entry() -> Option<&'static u8> {
     // SAFETY: the map is preallocated, and only the task itself removes its entry.
     unsafe { UNHELD.get(current_task()) }
-}
-
-/// Takes the current task out of `UNHELD`, and takes back its miss.
-#[inline(always)]
-fn take_unheld() -> Option<()> {
-    if *unheld_entry()? == 0 {
-        count_miss(-1);
-    }
-    UNHELD.remove(current_task()).ok()
 }
 
 #[inline(always)]

@@ -22,12 +22,13 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use indexmap::IndexSet;
-use lineheat_records::times::{Arrival, gate};
+use lineheat_records::times::{Arrival, Queue, gate};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     os::fd::{AsFd, BorrowedFd},
     path::Path,
     sync::Arc,
+    thread,
 };
 use zerocopy::FromBytes;
 
@@ -35,6 +36,12 @@ pub const RING_BYTES: u32 = 1 << 17;
 const PROGRAM: &str = "hold";
 /// A process spins at its gate until it is served, so lineheat goes first.
 const NICENESS: i32 = -20;
+/// How many threads may wait at gates at a time, on a machine with fewer CPUs than this.
+///
+/// A waiting thread that loses its CPU holds its address space's lock, and the placing of each probe takes that lock of
+/// every process that maps the file. So the time to serve all grows with the cube of their number: sixty would stall
+/// the target for minutes. Threads beyond the limit go on without probes, and the run is marked as incomplete.
+const MAX_WAITING: usize = 6;
 
 /// A file's device and inode.
 type FileId = (u64, u64);
@@ -94,6 +101,8 @@ impl Descendants {
     pub fn follow(object: &Object, file: &ElfFile, start: StartGates) -> Result<Self> {
         let ring = object.map_descriptor("ARRIVALS")?;
         let arrivals = Ring::new(ring, RING_BYTES as usize).context("cannot map the ring of new processes")?;
+        let cpus = thread::available_parallelism().map_or(1, usize::from);
+        object.map("QUEUE")?.insert(&0u32, &Queue { length: 0, max_length: MAX_WAITING.max(cpus) as u64 })?;
         let mut gates = uprobe::attach(object, PROGRAM, file, start.in_file.as_slice(), ProbeScope::Everything)?;
         if let Some((loader, point)) = start.in_loader {
             gates.append(uprobe::attach(object, PROGRAM, &loader, &[point], ProbeScope::Everything)?);

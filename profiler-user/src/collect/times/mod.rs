@@ -125,8 +125,9 @@ impl<'a> LineTimer<'a> {
         let missed = self.missed_processes()?;
         if missed != 0 {
             let noun = if missed == 1 { "process" } else { "processes" };
-            reasons
-                .push(format!("{missed} {noun} ran without probes, so counts may be too low; attach to one with -x"));
+            reasons.push(format!(
+                "{missed} {noun} ran without probes, so counts may be too low; start fewer at a time, or use -x"
+            ));
         }
         if self.placement.has_lost_process {
             let reason = "a process outlived its main thread and lost its probes, so counts may be too low; \
