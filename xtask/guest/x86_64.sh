@@ -72,3 +72,7 @@ says 'level 2: a binary' 'use sudo, or run .sudo setcap' as_user $profile -T 2 -
 paranoia 0
 check 'level 0: a binary' sixty "$perf" as_user $profile -T 2 -d /bin/shares
 kill $target
+
+run lineheat times -v $printing -f counted -c '/bin/forks fork 2; /bin/forks vfork 1; /bin/forks spawn 1'
+verdict 'times: each descendant is counted once' grep -q '"calls":7' out.json
+verdict 'times: each has its own probes' sh -c '! grep -q "without probes\|on every process" out.txt'

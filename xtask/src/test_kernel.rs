@@ -36,7 +36,12 @@ const MACHINES: [Machine; 2] = [
         libraries: "/lib/x86_64-linux-gnu",
         qemu: &["-smp", "3"],
         console: "ttyS0",
-        programs: &[("shares", "shares.c", &[]), ("waits", "waits.c", &[]), ("split", "split.c", &[])],
+        programs: &[
+            ("shares", "shares.c", &[]),
+            ("waits", "waits.c", &[]),
+            ("split", "split.c", &[]),
+            ("forks", "forks.c", &[]),
+        ],
     },
     Machine {
         architecture: "aarch64",
