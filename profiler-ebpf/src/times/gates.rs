@@ -1,0 +1,216 @@
+//! Holding each new process of a command's family until it has probes of its own.
+//!
+//! The kernel can limit a probe to one process, but not to that process's descendants. A descendant comes to run the
+//! probed file in two ways: it maps the file, or it is forked by a process that has. There is a gate on each way.
+
+use crate::{
+    family::{self, current_task},
+    threads,
+    wait::{self, Condition},
+};
+use aya_ebpf::{
+    bindings::{BPF_ANY, BPF_F_NO_PREALLOC, BPF_RB_FORCE_WAKEUP},
+    helpers::{bpf_get_current_pid_tgid, generated::bpf_get_attach_cookie},
+    macros::{map, uprobe},
+    maps::{Array, HashMap, RingBuf},
+    programs::ProbeContext,
+};
+use lineheat_records::times::{Arrival, Misses, Queue, gate};
+
+const CLONE_VFORK: u64 = 0x4000;
+
+#[map]
+static ARRIVALS: RingBuf = RingBuf::with_byte_size(1 << 17, 0);
+
+/// The threads at a gate. Each goes on once user space has removed it.
+#[map]
+static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, 0);
+
+#[map]
+static QUEUE: Array<Queue> = Array::with_max_entries(1, 0);
+
+/// The ids of the processes that have mapped the probed file since their latest exec.
+#[map]
+static MAPS_FILE: HashMap<u32, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+
+/// The ids of the processes that have probes of their own, and that a shared probe must not count again.
+#[map]
+static OWN_PROBES: HashMap<u32, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+
+/// By task, the children that inherited the probed file and have yet to pass a gate. The value is 1 after a vfork.
+#[map]
+static UNHELD: HashMap<u64, u8> = HashMap::with_max_entries(1 << 12, 0);
+
+/// By the task of a parent, the task of the child that it has just made.
+#[map]
+static NEWEST_CHILD: HashMap<u64, u64> = HashMap::with_max_entries(1 << 12, 0);
+
+#[map]
+static MISSES: Array<Misses> = Array::with_max_entries(1, 0);
+
+struct Released(u32);
+
+impl Condition for Released {
+    #[inline(always)]
+    fn holds(&self) -> bool {
+        WAITING.get_ptr(self.0).is_none()
+    }
+}
+
+/// Holds once the child with this task has passed a gate, or has ended.
+struct ChildReleased(u64);
+
+impl Condition for ChildReleased {
+    #[inline(always)]
+    fn holds(&self) -> bool {
+        UNHELD.get_ptr(self.0).is_none()
+    }
+}
+
+/// Processes outside the family come here too, and go straight on.
+#[uprobe(sleepable)]
+fn hold(context: ProbeContext) -> u32 {
+    // SAFETY: the context is this program's own.
+    let gate = unsafe { bpf_get_attach_cookie(context.regs.cast()) };
+    if !family::holds_current() {
+        return 0;
+    }
+    let start = crate::now();
+    let stack_pointer = lineheat_ebpf::register(&context, crate::SP_WORD);
+    let unheld = unheld_entry().copied();
+    if gate == gate::FORKED && unheld.is_none() {
+        wait_for_child(stack_pointer);
+    } else {
+        // A forked child has counted as missed since its birth.
+        if unheld == Some(0) {
+            count_miss(-1);
+        }
+        if !wait_for_probes(gate, stack_pointer) {
+            count_miss(1);
+        }
+        let _ = UNHELD.remove(current_task());
+    }
+    // A timed line that forks must not be given the time at the gate.
+    if let Some(thread) = threads::find(current_task(), false) {
+        thread.overhead += crate::now() - start;
+    }
+    0
+}
+
+/// A parent waits until its child has probes. Or it would fill the queue with children.
+#[inline(always)]
+fn wait_for_child(stack_pointer: u64) {
+    // SAFETY: the map is preallocated, and only the task itself changes its entry.
+    let Some(&child) = (unsafe { NEWEST_CHILD.get(current_task()) }) else {
+        return;
+    };
+    let _ = NEWEST_CHILD.remove(current_task());
+    wait_in_queue(ChildReleased(child), stack_pointer);
+}
+
+/// Returns whether user space answered.
+#[inline(always)]
+fn wait_for_probes(gate: u64, stack_pointer: u64) -> bool {
+    let Some(ids) = family::current_ids() else {
+        return false;
+    };
+    let can_wait = WAITING.insert(ids.pid, 0, BPF_ANY.into()).is_ok();
+    // A process that cannot wait still gets its probes, though late.
+    let arrival = Arrival { gate, pid: ids.tgid, tid: ids.pid };
+    let is_sent = ARRIVALS.output::<Arrival>(arrival, BPF_RB_FORCE_WAKEUP.into()).is_ok();
+    let is_served = can_wait && is_sent && wait_in_queue(Released(ids.pid), stack_pointer);
+    let _ = WAITING.remove(ids.pid);
+    is_served
+}
+
+/// Returns whether the condition came to hold. It does not wait if too many threads do.
+#[inline(always)]
+fn wait_in_queue(condition: impl Condition, stack_pointer: u64) -> bool {
+    let Some(queue) = QUEUE.get_ptr_mut(0) else {
+        return false;
+    };
+    // SAFETY: the pointer came from the map. Threads that pass the test together only make the queue a little longer.
+    unsafe {
+        if (*queue).length >= (*queue).max_length {
+            return false;
+        }
+        lineheat_ebpf::add(&raw mut (*queue).length, 1);
+        let has_held = wait::until(condition, stack_pointer);
+        lineheat_ebpf::add(&raw mut (*queue).length, 1u64.wrapping_neg());
+        has_held
+    }
+}
+
+/// Call it in the parent of a new process, with the flags of its `clone`.
+#[inline(always)]
+pub fn note_fork(child: u64, flags: u64) {
+    if let Some(misses) = MISSES.get_ptr_mut(0) {
+        // SAFETY: the pointer came from the map.
+        unsafe { lineheat_ebpf::add(&raw mut (*misses).children, 1) };
+    }
+    if !maps_file() {
+        return;
+    }
+    let is_vfork = flags & CLONE_VFORK != 0;
+    if UNHELD.insert(child, u8::from(is_vfork), BPF_ANY.into()).is_err() || !is_vfork {
+        // The child counts as missed until it reaches a gate.
+        count_miss(1);
+    }
+    let _ = NEWEST_CHILD.insert(current_task(), child, BPF_ANY.into());
+}
+
+/// `old_thread` is the id that the thread had before its exec, in the initial PID namespace.
+#[inline(always)]
+pub fn note_exec(old_thread: u32) {
+    note_end_of_program();
+    let Some(ids) = family::current_ids() else {
+        return;
+    };
+    let _ = MAPS_FILE.remove(ids.tgid);
+    // The kernel ties a process's probes to its main thread, which an exec by another thread replaces.
+    if old_thread != bpf_get_current_pid_tgid() as u32 && OWN_PROBES.get_ptr(ids.tgid).is_some() {
+        count_miss(1);
+    }
+}
+
+/// Call it when the current task execs or exits.
+#[inline(always)]
+pub fn note_end_of_program() {
+    // This runs for every task on the machine, and a lookup takes no lock as a removal does.
+    if NEWEST_CHILD.get_ptr(current_task()).is_some() {
+        let _ = NEWEST_CHILD.remove(current_task());
+    }
+    let Some(&is_vfork) = unheld_entry() else {
+        return;
+    };
+    let _ = UNHELD.remove(current_task());
+    if let Some(misses) = MISSES.get_ptr_mut(0) {
+        // SAFETY: the pointer came from the map.
+        unsafe { lineheat_ebpf::add(&raw mut (*misses).spawns, is_vfork.into()) };
+    }
+}
+
+/// Whether a probe that is on every process counts for the current one.
+#[inline(always)]
+pub fn counts_shared_hit() -> bool {
+    family::holds_current() && family::current_ids().is_none_or(|ids| OWN_PROBES.get_ptr(ids.tgid).is_none())
+}
+
+#[inline(always)]
+fn unheld_entry() -> Option<&'static u8> {
+    // SAFETY: the map is preallocated, and only the task itself removes its entry.
+    unsafe { UNHELD.get(current_task()) }
+}
+
+#[inline(always)]
+fn maps_file() -> bool {
+    family::current_ids().is_some_and(|ids| MAPS_FILE.get_ptr(ids.tgid).is_some())
+}
+
+#[inline(always)]
+fn count_miss(change: i64) {
+    if let Some(misses) = MISSES.get_ptr_mut(0) {
+        // SAFETY: the pointer came from the map.
+        unsafe { lineheat_ebpf::add(&raw mut (*misses).processes, change as u64) };
+    }
+}
