@@ -131,6 +131,18 @@ fn children_do_not_wait_in_turn_for_a_stopped_lineheat() {
 }
 
 #[test]
+fn children_do_not_wait_for_a_killed_lineheat() {
+    let sandbox = built("forks.c");
+    let lineheat = sandbox.start("lineheat heap --collector uprobe -- ./app fork 200 go > output");
+    wait_until("the target is ready", || {
+        std::fs::read_to_string(sandbox.path("output")).is_ok_and(|text| text.contains("ready"))
+    });
+    lineheat.signal(Signal::KILL);
+    sandbox.sh("touch go");
+    wait_until("the target finishes", || sandbox.read("output").contains("done"));
+}
+
+#[test]
 fn the_overhead_has_a_microsecond_for_each_hit() {
     let sandbox = built("churn.c");
     let outcome = sandbox.sh("lineheat heap -v --collector uprobe -- ./app 10000 1");

@@ -65,7 +65,7 @@ fn linking(sandbox: &Sandbox, library: &str) -> String {
 
 fn attach(sandbox: &Sandbox, target: &Running, flags: &str) -> Running {
     sandbox
-        .start(&format!("lineheat heap --json out.json -x {} {flags}", target.pid()))
+        .start(&format!("lineheat heap --json out.json --max-overhead 0 -x {} {flags}", target.pid()))
         .once_it_prints("lineheat: recording ")
 }
 

@@ -27,8 +27,8 @@ fn each_function_has_its_own_calls_with_their_median_and_p99() {
         timed
             .json
             .outcome
-            .prints("Most of the time in walk went to")
-            .prints("step was called 200 times.\nEach call: average");
+            .says("Most of the time in walk went to")
+            .says("step was called 200 times.\nEach call: average");
         let json = sandbox.profile("lineheat annotate saved $JSON");
         let [step, walk, tick] = &json.value["functions"].as_array().unwrap()[..] else { panic!("{json}") };
         assert_eq!([step, walk, tick].map(|function| number(&function["calls"])), [200, 2, 200], "{json}");

@@ -114,6 +114,10 @@ fn a_burst_of_processes_is_not_held_up_and_is_either_counted_or_marked() {
     assert!(json.value["calls"] == 100 || json.value["incomplete"] == true, "{json}");
     // Were all of them to wait at once, each would give up before any had probes.
     assert_ne!(json.value["calls"], 0, "{json}");
+    assert_complete(
+        &sandbox.profile(&format!("lineheat times $JSON --share-probes -f counted --binary p -c {burst}")),
+        100,
+    );
 }
 
 #[test]
@@ -150,6 +154,21 @@ fn the_overhead_follows_the_number_of_hits() {
 }
 
 #[test]
+fn probes_that_are_over_their_budget_are_taken_off_an_attached_process() {
+    let source = "void *malloc(unsigned long), free(void *); int puts(const char *), fflush(void *);
+        void churn(void) { free(malloc(8)); }
+        int main() { puts(\"ready\"); fflush(0); for (;;) churn(); }";
+    let sandbox = built("busy.c", source, "gcc -g -w -static busy.c -o p");
+    let target = sandbox.start("./p").once_it_prints("ready");
+    // On a crowded machine, the target may not get the half of a CPU that `heap` allows by default.
+    for (command, percent) in [("times -f churn", 10), ("heap --max-overhead 5", 5)] {
+        let json = sandbox.profile(&format!("lineheat {command} $JSON -x {}", target.pid()));
+        json.outcome.says(&format!("the probes took over {percent}% of a CPU from the target, so they were removed"));
+        assert!(json.total() > 100, "{json}");
+    }
+}
+
+#[test]
 fn every_thread_is_counted_without_uprobe_multi() {
     let sandbox = branches("gcc");
     let json = sandbox.profile(&format!("{} lineheat times $JSON -f classify -- ./p 300", KERNELS[1]));
@@ -166,8 +185,8 @@ fn a_running_process_is_joined_in_mid_call_and_left_as_it_was() {
     // Neither process runs the file at this path any more.
     sandbox.sh("cp p q; mv p old; mv q p; mkdir moved; mv old moved/p");
     for kernel in KERNELS {
-        let command = format!("{kernel} lineheat times --json out.json -f spin -x {}", target.pid());
-        let lineheat = sandbox.start(&command).once_it_prints("Starting data collector.");
+        let command = format!("{kernel} lineheat times --json out.json --max-overhead 0 -f spin -x {}", target.pid());
+        let lineheat = sandbox.start(&command).once_it_prints("lineheat: recording ");
         assert!(code_of(target.pid()) != original && code_of(bystander.pid()) == original);
         let switches =
             || sandbox.sh(&format!("awk '/^voluntary/ {{ print $2 }}' /proc/{}/status", target.pid())).stdout;
@@ -184,7 +203,7 @@ fn a_running_process_is_joined_in_mid_call_and_left_as_it_was() {
         timed.has(0, &[]);
         assert!(code_of(target.pid()) == original);
 
-        let killed = sandbox.start(&command).once_it_prints("Starting data collector.");
+        let killed = sandbox.start(&command).once_it_prints("lineheat: recording ");
         killed.signal(Signal::KILL);
         killed.finish();
         wait_until("the probes are gone", || code_of(target.pid()) == original);
@@ -199,7 +218,7 @@ fn a_function_can_be_in_a_shared_library() {
                  gcc main.c -L. -lcalls -Wl,-rpath,$PWD -o p";
     let sandbox = Sandbox::built("calls.c", &format!("{COPY_LIBC}; {build} {PRIVATE}"));
     let failing = sandbox.run("lineheat times -f mostly_fine --binary libcalls.so -- ./p x");
-    assert_eq!(failing.prints("mostly_fine was called 20 times.").status, 7);
+    assert_eq!(failing.says("mostly_fine was called 20 times.").status, 7);
     let target = sandbox.start("./p spin").once_it_prints("done");
     let by_name = format!("cd bin; lineheat times $JSON -T 1 -f spin --binary libcalls.so -x {}", target.pid());
     let json = sandbox.profile(&by_name);

@@ -62,7 +62,6 @@ impl Heap {
             shows_callers: self.stacks,
             stack_bytes: self.stack_size.map(|size| size << 10),
             sample_bytes: self.sample_bytes.unwrap_or(0),
-            keeps_times: true,
             starts_midway,
         };
         if let Some(bytes) = self.sample_bytes {

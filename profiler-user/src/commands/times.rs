@@ -45,6 +45,13 @@ pub struct Times {
     #[arg(long)]
     every_line: bool,
 
+    /// Probe every process that runs the binary, and count only the command's
+    ///
+    /// A command that starts many processes then waits for no probes, and none of them is missed. Unrelated processes
+    /// are slowed too.
+    #[arg(long, conflicts_with = "pid")]
+    share_probes: bool,
+
     /// How many pairs of consecutive probes the kernel has room for
     #[arg(long, hide = true, default_value_t = 1 << 18, value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
     map_entries: u32,
@@ -88,8 +95,13 @@ impl Times {
 
         let Recorded { mut recording, status, teardown, .. } = subject.with_catalog(Detail::Names, |catalog| {
             let plans = self.plans(catalog)?;
-            let settings =
-                Settings { subject: &subject, binary: &binary, plans: &plans, map_entries: self.map_entries };
+            let settings = Settings {
+                subject: &subject,
+                binary: &binary,
+                plans: &plans,
+                map_entries: self.map_entries,
+                shares_probes: self.share_probes,
+            };
             live::record(context, &answer.symbolizer, &schedule, |target, pids| LineTimer::new(&settings, target, pids))
         })?;
 

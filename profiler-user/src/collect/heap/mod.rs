@@ -24,15 +24,18 @@ pub struct Settings {
     pub stack_bytes: Option<u32>,
     /// The mean distance between sampled bytes; 0 takes every allocation.
     pub sample_bytes: u32,
-    pub keeps_times: bool,
     /// Whether the target has blocks from before counting starts.
     pub starts_midway: bool,
 }
 
 impl Settings {
     fn empty_profile(&self, collector: &str) -> Profile {
-        let (has_callers, timeline) = (self.shows_callers, self.keeps_times.then(Timeline::default));
-        let run = Run { collector: collector.to_owned(), has_callers, timeline, ..Run::default() };
+        let run = Run {
+            collector: collector.to_owned(),
+            has_callers: self.shows_callers,
+            timeline: Some(Timeline::default()),
+            ..Run::default()
+        };
         Profile::of_run(run, ledger::metrics(self.sample_bytes), vec![ALLOCATED_BYTES])
     }
 }

@@ -55,6 +55,8 @@ pub struct Settings<'a> {
     pub plans: &'a [Plan<'a>],
     /// How many different transitions the kernel has room for.
     pub map_entries: u32,
+    /// Whether a command's probes go on every process that maps the file, so that no descendant waits for its own.
+    pub shares_probes: bool,
 }
 
 pub struct LineTimer<'a> {
@@ -90,8 +92,8 @@ impl<'a> LineTimer<'a> {
 
         let mut placement = Placement::new(&object, elf, enter_sites(settings.plans, &calibration, &sites)?)?;
         let mut gates = None;
-        let mut needs_sharing = false;
-        if let Target::Command(command) = target {
+        let mut needs_sharing = settings.shares_probes;
+        if let (Target::Command(command), false) = (target, settings.shares_probes) {
             let is_alone = executable::keeps_to_itself(command, elf);
             gates = StartGates::find(command, elf, is_alone);
             // Without gates, shared probes are the only way to count a child.
@@ -126,7 +128,8 @@ impl<'a> LineTimer<'a> {
         if missed != 0 {
             let noun = if missed == 1 { "process" } else { "processes" };
             reasons.push(format!(
-                "{missed} {noun} ran without probes, so counts may be too low; start fewer at a time, or use -x"
+                "{missed} {noun} ran without probes, so counts may be too low; \
+                 --share-probes counts all, and slows other processes that run the file"
             ));
         }
         if self.placement.has_lost_process {

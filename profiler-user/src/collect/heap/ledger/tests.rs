@@ -7,9 +7,13 @@ struct Bench(Ledger, Builder);
 
 impl Bench {
     fn new() -> Self {
-        let (whole_stacks, shows_callers, keeps_times, starts_midway) = (false, false, true, true);
-        let settings =
-            Settings { whole_stacks, stack_bytes: None, sample_bytes: 0, shows_callers, keeps_times, starts_midway };
+        let settings = Settings {
+            whole_stacks: false,
+            stack_bytes: None,
+            sample_bytes: 0,
+            shows_callers: false,
+            starts_midway: true,
+        };
         Self(Ledger::new(&settings, 0), Builder::new(settings.empty_profile("")))
     }
 
