@@ -1,6 +1,6 @@
 //! Times, and the ways in and out of a function.
 
-use super::{MILLISECOND, Timed, calls, number};
+use super::{MILLISECOND, Timed, built, calls, number};
 use crate::support::Sandbox;
 
 const COMPILERS: [&str; 3] = ["gcc -O0", "gcc -O2", "clang-19 -O2"];
@@ -58,6 +58,43 @@ fn a_cold_part_belongs_to_its_function() {
     let sandbox = calls("gcc -O2");
     sandbox.sh("nm p").prints("mostly_fine.cold");
     Timed::run(&sandbox, "calls.c", "-f mostly_fine -- ./p x").has(20, &[("rare?", 20), ("cold", 2), ("hot", 20)]);
+}
+
+/// Every tenth of the 1,000 calls takes a path that compilers move away from the rest.
+const SPLIT: &str = "volatile long sink;
+    __attribute__((cold, noinline)) void rare(int i) { sink += i; }
+    LINKAGE void split(int i) {
+        sink += 1; // first
+        if (i % 10 == 0) {
+            rare(i); // cold call
+            sink *= 3; // cold store
+            rare(i + 1);
+            sink *= 5;
+        }
+        sink += 2; // last
+    }
+    int main(void) { for (int i = 0; i < 1000; i++) split(i); }";
+const SPLIT_COUNTS: [(&str, u64); 4] = [("first", 1000), ("cold call", 100), ("cold store", 100), ("last", 1000)];
+
+#[test]
+fn a_function_in_basic_block_sections_is_entered_at_its_entry() {
+    let compiler = "clang-19 -g -O2 -fbasic-block-sections=all '-DLINKAGE=static __attribute__((noinline))' p.c -o p";
+    for build in [
+        format!("{compiler}; nm p | grep split.__part"),
+        format!("{compiler} -gsplit-dwarf -funique-basic-block-section-names -Wl,--sort-section=name"),
+        // Without local symbols, only the line table tells where the function starts.
+        format!("{compiler} -Wl,--discard-all; test -z \"$(nm p | grep split)\""),
+    ] {
+        let sandbox = built("p.c", SPLIT, &build);
+        Timed::run(&sandbox, "p.c", "-f split -- ./p").has(1000, &SPLIT_COUNTS);
+    }
+}
+
+#[test]
+fn outlined_cold_code_belongs_to_its_function() {
+    let build = "clang-19 -g -O2 -mllvm -hot-cold-split '-DLINKAGE=__attribute__((weak))' p.c -o p";
+    let sandbox = built("p.c", SPLIT, &format!("{build}; nm p | grep split.cold.1"));
+    Timed::run(&sandbox, "p.c", "-f split -- ./p").has(1000, &SPLIT_COUNTS);
 }
 
 #[test]

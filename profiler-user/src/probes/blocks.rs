@@ -87,7 +87,9 @@ pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> (Vec
 fn review_instructions(body: &mut Body, pointers: &Pointers) {
     for index in 0..body.instructions.len() {
         let instruction = &body.instructions[index];
-        let first_label = || body.index_at(pointers.at(instruction.reference?)?).filter(|&label| label != 0);
+        // A pointer to the function's own entry is for a tail call, and is no label.
+        let first_label =
+            || body.index_at(pointers.at(instruction.reference?).filter(|&at| at != body.entry_address())?);
         if instruction.transfer == Transfer::Indirect && first_label().is_some() {
             body.instructions[index].transfer = Transfer::Switch;
         } else if let Some(target) = instruction.transfer.target().filter(|&target| body.index_at(target).is_none())

@@ -2,6 +2,7 @@
 
 use super::{
     Subject, arguments,
+    entry::EntryFinder,
     pattern::{Fit, Pattern, plain_path},
 };
 use crate::{
@@ -50,10 +51,23 @@ pub enum Role {
     Resumed,
     /// An OpenMP region of the function with this path.
     RegionOf(String),
+    /// Cold code that LLVM moved out of the function with this path, into a function such as `f.cold.1`.
+    OutlinedFrom(String),
 }
 
 impl Role {
+    /// The path of the function that this one is only a piece of.
+    pub fn owner(&self) -> Option<&str> {
+        match self {
+            Self::RegionOf(owner) | Self::OutlinedFrom(owner) => Some(owner),
+            Self::Whole | Self::Resumed => None,
+        }
+    }
+
     fn of(name: &str, symbol: &[u8]) -> Self {
+        if let Some((owner, _)) = name.split_once(".cold.") {
+            return Self::OutlinedFrom(plain_path(&demangle(owner.as_bytes())));
+        }
         let owner = |name: &[u8]| {
             ["._omp_fn.", ".omp_outlined"].iter().find_map(|mark| Some(demangle(name.split_once_str(mark)?.0)))
         };
@@ -91,7 +105,7 @@ impl Function {
     pub fn includes(&self, other: &Self) -> bool {
         let is_in_same_file = || other.identity().0.is_none_or(|file| Some(file) == self.identity().0);
         (other.line == self.line && other.role == self.role && other.identity() == self.identity())
-            || matches!(&other.role, Role::RegionOf(owner) if *owner == self.path && is_in_same_file())
+            || (other.role.owner() == Some(&self.path) && is_in_same_file())
     }
 
     /// `@FILE:LINE`, as far as that is known.
@@ -134,11 +148,13 @@ impl<'a> Catalog<'a> {
             let unit = unit.unit_ref(&info.dwarf);
             let built_in = unit.comp_dir.map(|directory| directory.slice()).unwrap_or_default();
             let mut files = FileNames::new(unit);
+            let entry_finder = EntryFinder::new(&symbols, unit);
             let mut instances = Vec::new();
             info.with_entries(unit, |info, entries| {
                 let mut reader = Reader {
                     names: Names::new(info, entries),
                     file: &mut |index| files.get(index),
+                    put_entry_first: &|ranges| entry_finder.put_entry_first(ranges),
                     sources: FxHashMap::default(),
                     functions: FxHashMap::default(),
                     built_in,
@@ -176,6 +192,7 @@ impl<'a> Catalog<'a> {
 struct Reader<'r, 'u, 'a> {
     names: Names<'u, 'a>,
     file: &'r mut dyn FnMut(u64) -> Option<Arc<FileName>>,
+    put_entry_first: &'r dyn Fn(&mut [Range<u64>]),
     sources: FxHashMap<u64, Option<Arc<Source>>>,
     /// By the entry that inlined copies refer to.
     functions: FxHashMap<UnitOffset, Arc<Function>>,
@@ -205,6 +222,9 @@ impl<'a> Reader<'_, '_, 'a> {
             };
             let mut ranges = Vec::new();
             let call = info.read_scope(unit, &mut entries, abbreviation, &mut ranges)?;
+            if parent.is_none() {
+                (self.put_entry_first)(&mut ranges);
+            }
             open.push((depth, (!ranges.is_empty()).then_some(found.len())));
             let Some(start) = ranges.first().map(|range| ElfAddr(range.start)) else {
                 continue;
@@ -216,8 +236,8 @@ impl<'a> Reader<'_, '_, 'a> {
                 found[parent].function.identity() == function.identity()
                     && call.is_none_or(|Position { line, .. }| line == function.line)
             };
-            let is_region = matches!(function.role, Role::RegionOf(_));
-            let is_part = is_region || symbol.is_some_and(|name| memchr::memmem::find(name, b".part.").is_some());
+            let is_part = function.role.owner().is_some()
+                || symbol.is_some_and(|name| memchr::memmem::find(name, b".part.").is_some());
             found.push(Instance {
                 is_continuation: is_part || parent.is_some_and(continues),
                 host: parent.map_or(found.len(), |parent| found[parent].host),

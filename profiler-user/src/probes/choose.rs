@@ -20,8 +20,8 @@ pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a Functio
     );
     let body = |function: &'a Function| resumed.get(&function.path).copied().unwrap_or(function);
     let mut found = distinct(catalog.functions().filter(|function| is_match(function)).map(body));
-    if found.iter().any(|function| !matches!(function.role, Role::RegionOf(_))) {
-        found.retain(|function| !matches!(function.role, Role::RegionOf(_)));
+    if found.iter().any(|function| function.role.owner().is_none()) {
+        found.retain(|function| function.role.owner().is_none());
     }
     if found.is_empty() {
         found = by_symbol(catalog, pattern)?;

@@ -8,7 +8,8 @@ use super::{
     blocks::{self, Block, reachable},
     body::Body,
     callers,
-    catalog::{Function, Instance, Role, Source},
+    catalog::{Function, Instance, Source},
+    outlined,
     region::{self, Part},
     tables::Pointers,
 };
@@ -70,6 +71,7 @@ impl<'a> Plan<'a> {
         let mut found: Vec<_> =
             catalog.units.par_iter().flat_map(|unit| Body::all_in(catalog, unit, is_wanted)).collect();
         keep_own_marks(catalog, function, &mut found);
+        outlined::join(function, &mut found);
         let (pointers, mut seen) = (Pointers::of(elf), FxHashSet::default());
         let mut plan =
             Self { function, bodies: Vec::new(), probes: Vec::new(), owners: Vec::new(), warnings: Vec::new() };
@@ -186,8 +188,9 @@ impl<'a> ProbedBody<'a> {
         self.body.is_wanted_itself && self.body.instance().is_continuation && !self.is_region()
     }
 
+    /// Whether the body is an OpenMP region or outlined code, which runs within a call and is no call itself.
     fn is_region(&self) -> bool {
-        matches!(self.body.instance().function.role, Role::RegionOf(_))
+        self.body.is_wanted_itself && self.body.instance().function.role.owner().is_some()
     }
 
     /// Where the function's first test is known to fail, a caller goes straight to the part. That is a new call.
