@@ -36,6 +36,8 @@ pub fn decode(word: u32, address: u64) -> Instruction {
         stores: true,
         overwrites_argument: [true; 3],
         is_system_call,
+        // The two forms of `mov`: `orr` with the zero register, and `movz`.
+        is_move: is(0x7fe0_ffe0, 0x2a00_03e0) || is(0x7f80_0000, 0x5280_0000),
         is_dead_end: false,
         is_filler: word == NOP,
         is_landing_mark: is(0xffff_ff3f, 0xd503_241f),

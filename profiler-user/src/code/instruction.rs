@@ -61,6 +61,8 @@ pub struct Instruction {
     /// Whether it may write to the registers of a call's first three arguments.
     pub overwrites_argument: [bool; 3],
     pub is_system_call: bool,
+    /// Whether it only puts a constant or a copy in a register, or spills one, as register allocators do.
+    pub is_move: bool,
     /// Whether it is of the kind that fills the gap before an aligned label.
     pub is_filler: bool,
     /// Whether compilers put it where control never arrives.

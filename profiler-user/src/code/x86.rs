@@ -53,6 +53,7 @@ pub fn decode(bytes: &[u8], start: u64) -> impl Iterator<Item = Option<Instructi
             stores: effects.used_memory().iter().any(|used| is_write(used.access())),
             overwrites_argument: [Register::RDI, Register::RSI, Register::RDX].map(writes),
             is_system_call: mnemonic == Mnemonic::Syscall,
+            is_move: is_move(&instruction),
             is_dead_end: matches!(mnemonic, Mnemonic::Int3 | Mnemonic::Hlt),
             is_filler: matches!(mnemonic, Mnemonic::Nop | Mnemonic::Int3),
             is_landing_mark: mnemonic == Mnemonic::Endbr64,
@@ -60,6 +61,19 @@ pub fn decode(bytes: &[u8], start: u64) -> impl Iterator<Item = Option<Instructi
         })
     };
     Decoder::with_ip(64, bytes, start, DecoderOptions::NONE).into_iter().map(describe)
+}
+
+fn is_move(instruction: &iced_x86::Instruction) -> bool {
+    let has_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+    let base = instruction.memory_base();
+    match instruction.mnemonic() {
+        Mnemonic::Mov | Mnemonic::Movaps | Mnemonic::Movapd | Mnemonic::Movdqa => !has_memory || base == Register::RSP,
+        Mnemonic::Lea => matches!(base, Register::RIP | Register::RSP),
+        Mnemonic::Xor | Mnemonic::Xorps | Mnemonic::Pxor => {
+            instruction.op0_register() == instruction.op1_register() && !has_memory
+        }
+        _ => false,
+    }
 }
 
 fn stack_change(instruction: &iced_x86::Instruction) -> Option<i64> {

@@ -2,8 +2,8 @@
 
 use super::{
     Placement,
-    body::{Body, Place},
-    misplaced,
+    body::Body,
+    loops, misplaced,
     tables::{self, Pointers},
 };
 use crate::code::{Handling, Transfer};
@@ -41,13 +41,38 @@ pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> (Vec
     misplaced::disown_jumps(body);
     let targets = tables::targets(body, pointers);
     let entry = body.index_at(body.entry_address()).unwrap_or(0);
-    let starts: Vec<usize> = starts(body, placement)
-        .into_iter()
-        .chain(targets.iter().copied())
-        .chain([entry])
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect();
+    let mut starts = BTreeSet::from_iter(starts(body, placement));
+    starts.extend(&targets);
+    starts.insert(entry);
+    let mut blocks = connected_blocks(body, &starts, entry, &targets);
+    let arms = targets.iter().map(|&target| block_of(&blocks, target)).collect();
+    misplaced::disown_shared_tails(body, &blocks, &arms);
+    let copy_ends = loops::ends_before_host_loops(body, &blocks);
+    if !copy_ends.is_empty() {
+        starts.extend(copy_ends);
+        blocks = connected_blocks(body, &starts, entry, &targets);
+    }
+    let inlined_loops = loops::find_inlined(body, &blocks);
+    for index in 0..blocks.len() {
+        blocks[index].lines = lines_of(body, &blocks, index);
+    }
+    loops::mark_inlined(&inlined_loops, &mut blocks);
+    for mark in &body.marks {
+        let index = block_of(&blocks, mark.instruction);
+        blocks[index].is_marked |= blocks[index].inlined_loop.is_none();
+    }
+    let entry = block_of(&blocks, entry);
+    (blocks, entry)
+}
+
+/// The index of the block that holds an instruction.
+pub fn block_of(blocks: &[Block], instruction: usize) -> usize {
+    blocks.partition_point(|block| block.instructions.end <= instruction)
+}
+
+/// The blocks with their edges, but with no lines yet. All arguments but `body` are indices of instructions.
+fn connected_blocks(body: &Body, starts: &BTreeSet<usize>, entry: usize, targets: &BTreeSet<usize>) -> Vec<Block> {
+    let starts = Vec::from_iter(starts.iter().copied());
     let block_of = |instruction: usize| starts.partition_point(|&start| start <= instruction) - 1;
     let block = |(&first, &after): (&usize, &usize)| {
         let last = &body.instructions[after - 1];
@@ -68,19 +93,8 @@ pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> (Vec
     };
     let mut blocks: Vec<Block> =
         starts.iter().zip(starts.iter().skip(1).chain(&[body.instructions.len()])).map(block).collect();
-    let entry = block_of(entry);
-    let targets: BTreeSet<usize> = targets.into_iter().map(block_of).collect();
-    connect(body, &mut blocks, entry, targets.clone());
-    misplaced::disown_shared_tails(body, &blocks, &targets);
-    for index in 0..blocks.len() {
-        blocks[index].lines = lines_of(body, &blocks, index);
-    }
-    mark_inlined_loops(body, &mut blocks);
-    for mark in &body.marks {
-        let block = &mut blocks[block_of(mark.instruction)];
-        block.is_marked |= block.inlined_loop.is_none();
-    }
-    (blocks, entry)
+    connect(body, &mut blocks, block_of(entry), targets.iter().copied().map(block_of).collect());
+    blocks
 }
 
 /// Settles what cannot be told from an instruction alone.
@@ -164,28 +178,6 @@ fn lines_of(body: &Body, blocks: &[Block], index: usize) -> Vec<usize> {
     let last = lines_in(index).next_back();
     let mut started: BTreeSet<usize> = before.flat_map(lines_in).chain(last).collect();
     lines_in(index).filter(|&line| started.insert(line)).chain(last).collect()
-}
-
-fn mark_inlined_loops(body: &Body, blocks: &mut [Block]) {
-    for latch in 0..blocks.len() {
-        let block = &blocks[latch];
-        if block.inlined_loop.is_some() || block.successors.iter().all(|&successor| successor > latch) {
-            continue;
-        }
-        let mut around = block.lines.iter().chain(block.predecessors.iter().filter_map(|&b| blocks[b].lines.last()));
-        let Some(&line) = around.next() else {
-            continue;
-        };
-        let is_inlined = |index: usize| {
-            let mut places = body.places[blocks[index].instructions.clone()].iter();
-            places.all(|&place| place == Place::Inlined(line) || place == Place::Nowhere)
-        };
-        let after = reachable([latch], |index| &blocks[index].successors, is_inlined);
-        let members = reachable([latch], |index| &blocks[index].predecessors, |index| after.contains(&index));
-        if members.contains(&latch) {
-            members.into_iter().for_each(|member| blocks[member].inlined_loop = Some(latch));
-        }
-    }
 }
 
 /// The admitted blocks that lie one or more edges from `starts`, by route of admitted blocks.

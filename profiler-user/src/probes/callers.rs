@@ -31,9 +31,25 @@ pub fn return_points(catalog: &Catalog, bodies: &[ProbedBody]) -> Vec<Instructio
         .filter_map(|range| elf.instructions_in(range))
     {
         let is_call = |instruction: &Instruction| matches!(instruction.transfer, Transfer::Call(Some(target)) if entries.contains(&target));
-        let after_calls =
-            instructions.array_windows().filter(|[call, next]| is_call(call) && next.handling != Handling::Unsafe);
-        points.extend(after_calls.map(|[_, next]| next.clone()));
+        for (call, [instruction, next]) in instructions.array_windows().enumerate() {
+            if is_call(instruction) && next.handling != Handling::Unsafe && !returns_into_loop(&instructions, call) {
+                points.push(next.clone());
+            }
+        }
     }
     points
+}
+
+/// Whether the instruction after `call` starts a loop without that call. A probe there would fire in every round.
+fn returns_into_loop(instructions: &[Instruction], call: usize) -> bool {
+    let index_at = |address| instructions.binary_search_by_key(&address, |other| other.addresses.start).ok();
+    let mut seen = FxHashSet::from_iter([call]);
+    let mut pending = vec![call + 1];
+    while let Some(index) = pending.pop() {
+        let Instruction { transfer, addresses, .. } = &instructions[index];
+        let next = transfer.can_fall_through().then_some(addresses.end);
+        let successors = next.into_iter().chain(transfer.target()).filter_map(index_at);
+        pending.extend(successors.filter(|&successor| seen.insert(successor)));
+    }
+    seen.contains(&(call + 1))
 }

@@ -12,6 +12,7 @@
 //! - A *transition* is two probes that one call hit in a row. The kernel counts and times these.
 //! - A *route* is the blocks without a probe that control passes between two probes.
 //! - A *passage* is a transition together with its route.
+//! - An *inlined loop* is a loop of code that one line inlined. All its rounds are one run of that line.
 //!
 //! # Example
 //!
@@ -41,6 +42,7 @@ mod compiler;
 mod entry;
 mod graph;
 pub mod lines;
+mod loops;
 mod misplaced;
 mod outlined;
 mod pattern;

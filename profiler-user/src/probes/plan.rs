@@ -9,7 +9,7 @@ use super::{
     body::Body,
     callers,
     catalog::{Function, Instance, Source},
-    outlined,
+    loops, outlined,
     region::{self, Part},
     tables::Pointers,
 };
@@ -141,34 +141,53 @@ fn keep_own_marks(catalog: &Catalog, function: &Function, bodies: &mut [Result<B
     }
 }
 
+/// The instruction of a block that would take its probe, if any can.
+fn best_instruction(
+    body: &Body,
+    blocks: &[Block],
+    index: usize,
+    is_entry: bool,
+    placement: Placement,
+) -> Option<usize> {
+    let mut candidates = blocks[index].instructions.clone();
+    let precedes_loop = loops::precedes_inlined(blocks, index);
+    let moves_stack = |&instruction: &usize| body.instructions[instruction].moves_stack;
+    if is_entry && body.is_wanted_itself {
+        // The stack pointer there tells this call from others.
+        if let Some(first_move) = candidates.clone().find(moves_stack) {
+            candidates.end = first_move + 1;
+        }
+    } else if precedes_loop && !body.is_wanted_itself {
+        // This probe may stand for the loop's calls, and a lower stack pointer after it would pass for a callee's.
+        if let Some(last_move) = candidates.clone().rfind(moves_stack).filter(|&last| last + 1 < candidates.end) {
+            candidates.start = last_move + 1;
+        }
+    }
+    let safe = candidates.filter(|&instruction| body.instructions[instruction].handling != Handling::Unsafe);
+    let mut working = safe.clone().filter(|&instruction| !body.instructions[instruction].is_filler);
+    let best = match placement {
+        Placement::Cheapest => {
+            working.min_by_key(|&instruction| (body.instructions[instruction].handling, Reverse(instruction)))
+        }
+        Placement::EveryLine => working.next(),
+    };
+    // The padding that aligns a loop can be all that lies between the loop and a call or a branch.
+    best.or_else(|| safe.min().filter(|_| precedes_loop))
+}
+
 impl<'a> ProbedBody<'a> {
     fn new(mut body: Body<'a>, pointers: &Pointers, placement: Placement) -> Self {
         let (blocks, entry) = blocks::split(&mut body, pointers, placement);
-        let best_instruction = |index: usize| {
-            let mut instructions = blocks[index].instructions.clone();
-            if index == entry && body.is_wanted_itself {
-                // The stack pointer there tells this call from others.
-                instructions.end = instructions
-                    .clone()
-                    .find(|&instruction| body.instructions[instruction].moves_stack)
-                    .map_or(instructions.end, |instruction| instruction + 1);
-            }
-            let mut usable = instructions.filter(|&instruction| {
-                body.instructions[instruction].handling != Handling::Unsafe && !body.instructions[instruction].is_filler
-            });
-            match placement {
-                Placement::Cheapest => {
-                    usable.min_by_key(|&instruction| (body.instructions[instruction].handling, Reverse(instruction)))
-                }
-                Placement::EveryLine => usable.next(),
-            }
-        };
+        let best_instruction = |index: usize| best_instruction(&body, &blocks, index, index == entry, placement);
         let parts = region::parts(&body, &blocks, |index| best_instruction(index).is_some());
-        // A probe between two lines, on code that has none, would hide the edge between them.
+        // Probes around an inlined loop let `thinning` take away those within it.
+        let borders_loop = |index| loops::precedes_inlined(&blocks, index) || loops::follows_inlined(&blocks, index);
+        // Any other probe between two lines, on code that has none, would hide the edge between them.
         let needs_probe = |index: usize| match parts[index] {
             Part::Inside => {
                 !blocks[index].lines.is_empty()
                     || blocks[index].is_marked
+                    || (placement == Placement::Cheapest && borders_loop(index))
                     || blocks[index].is_last()
                     || (index == entry && body.is_wanted_itself)
             }
@@ -205,7 +224,7 @@ impl<'a> ProbedBody<'a> {
     }
 
     pub fn block_of(&self, instruction: usize) -> usize {
-        self.blocks.partition_point(|block| block.instructions.end <= instruction)
+        blocks::block_of(&self.blocks, instruction)
     }
 
     /// In the graph of a run. A loop of inlined code is one node, since its rounds are not the line's.
@@ -220,6 +239,13 @@ impl<'a> ProbedBody<'a> {
     /// Whether control passes through without a probe's knowing.
     pub fn is_passed(&self, block: usize) -> bool {
         self.is_inside(block) && self.probed[block].is_none()
+    }
+
+    /// Whether an inlined loop can make calls between the probe of `block` and the next.
+    pub fn stands_for_calls(&self, block: usize) -> bool {
+        let is_looping = |index: usize| self.is_passed(index) && self.blocks[index].inlined_loop.is_some();
+        let passed = reachable([block], |index| &self.blocks[index].successors, is_looping);
+        self.probed[block].is_some() && passed.into_iter().any(|index| self.blocks[index].end.is_call())
     }
 
     /// Whether a call of an inlined copy can start there.
@@ -249,7 +275,7 @@ impl<'a> ProbedBody<'a> {
             let roles = [
                 (role::ENTRY, index == self.entry && self.body.is_wanted_itself),
                 (role::EXIT, block.end == Transfer::Return),
-                (role::CALLS, block.end.is_call()),
+                (role::CALLS, block.end.is_call() || self.stands_for_calls(index)),
                 (role::MAY_LEAVE, block.may_leave),
                 (role::LEAVES, block.may_leave && block.is_last()),
                 (role::LOOPS_TO_ENTRY, before_entry.contains(&index)),

@@ -3,6 +3,7 @@
 use super::{
     blocks::{Block, reachable},
     body::{Body, Place},
+    loops,
 };
 
 /// The optimiser moves a little of the caller's code in among an inlined function's.
@@ -33,7 +34,9 @@ pub fn parts(body: &Body, blocks: &[Block], can_probe: impl Fn(usize) -> bool) -
         };
         leads_inside = blocks.iter().enumerate().map(leads_on).collect();
     }
-    let own = || (0..blocks.len()).filter(|&index| !blocks[index].lines.is_empty());
+    // A copy that starts with an inlined loop is entered just before it, since an entrance needs a probe.
+    let enters_loop = |index: usize| loops::precedes_inlined(blocks, index) && !blocks[index].end.is_call();
+    let own = || (0..blocks.len()).filter(|&index| !blocks[index].lines.is_empty() || enters_loop(index));
     let mut inside =
         reachable(own(), |index| &blocks[index].successors, |index| leads_inside[index] || !can_probe(index));
     inside.extend(own());

@@ -1,7 +1,7 @@
 //! Doing without probes: a block needs none if the probes before and after it
 //! leave no doubt about which lines ran in between.
 
-use super::{blocks::reachable, body::Place, plan::ProbedBody};
+use super::{blocks::reachable, body::Place, loops, plan::ProbedBody};
 use crate::code::{Handling, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeSet, VecDeque};
@@ -11,6 +11,8 @@ use std::collections::{BTreeSet, VecDeque};
 pub struct Routes {
     /// By the probed block at its end, the blocks that are passed.
     pub passed: FxHashMap<usize, Vec<usize>>,
+    /// The blocks that are passed up to a call in an inlined loop, from which an exception can lead anywhere.
+    pub up_to_call: Option<Vec<usize>>,
     /// Whether two routes to one probe differ in their lines, or in who takes the time.
     is_doubtful: bool,
 }
@@ -20,6 +22,8 @@ pub struct Routes {
 enum Saving {
     /// A hit in each round of a loop whose rounds nobody asked about.
     InlinedLoop,
+    /// A hit on code without a line, which was probed only in case an inlined loop beside it needed that.
+    LoopBorder,
     /// A hit of the slow kind.
     SteppedInstruction,
     /// A hit in code that one line inlined.
@@ -39,8 +43,9 @@ struct Route {
 impl ProbedBody<'_> {
     pub(super) fn thin_out(&mut self) {
         let all = 0..self.blocks.len();
-        let is_unannounced =
-            |&block: &usize| self.blocks[block].is_landing || block == self.entry || self.is_entrance(block);
+        // Within an inlined loop, a call returns and a table leads only to more of the same run.
+        let is_landing = |block: usize| self.blocks[block].is_landing && self.blocks[block].inlined_loop.is_none();
+        let is_unannounced = |&block: &usize| is_landing(block) || block == self.entry || self.is_entrance(block);
         let mut kept = self.up_to_probes(all.clone().filter(is_unannounced));
         // Each of the function's own loops keeps a probe, or its rounds would go uncounted.
         for (index, block) in self.blocks.iter().enumerate().filter(|(_, block)| block.inlined_loop.is_none()) {
@@ -55,6 +60,9 @@ impl ProbedBody<'_> {
             all.filter(|block| !kept.contains(block)).filter_map(|block| Some((self.saving(block)?, block))).collect();
         spare.sort_unstable();
         for (_, block) in spare {
+            if self.stands_for_calls(block) && loops::precedes_inlined(&self.blocks, block) {
+                continue;
+            }
             let instruction = self.probed[block].take();
             if self.probes_before(block).into_iter().any(|before| self.routes_from(before).is_doubtful) {
                 self.probed[block] = instruction;
@@ -66,14 +74,16 @@ impl ProbedBody<'_> {
     fn saving(&self, index: usize) -> Option<Saving> {
         let (block, instruction) = (&self.blocks[index], self.probed[index]?);
         let is_inlined = |instruction| matches!(self.body.places[instruction], Place::Inlined(_) | Place::Nowhere);
-        if !self.is_inside(index)
-            || block.may_leave
-            || block.end.is_call()
-            || matches!(block.end, Transfer::Return | Transfer::Trap)
-        {
+        if !self.is_inside(index) {
             None
         } else if block.inlined_loop.is_some() {
             Some(Saving::InlinedLoop)
+        } else if block.is_last() || block.end == Transfer::Trap {
+            None
+        } else if block.lines.is_empty() && !block.is_marked {
+            Some(Saving::LoopBorder)
+        } else if block.may_leave || block.end.is_call() {
+            None
         } else if self.body.instructions[instruction].handling == Handling::Stepped {
             Some(Saving::SteppedInstruction)
         } else {
@@ -132,8 +142,14 @@ impl ProbedBody<'_> {
                 }
                 // No later probe may come to tell of the lines that were passed.
                 let may_end = block.end.is_call() || block.may_leave;
-                routes.is_doubtful |= may_end && route.lines.len() > usize::from(last_line.is_some());
                 route.passed.push(index);
+                if may_end && block.inlined_loop.is_some() {
+                    let is_counted = route.lines.iter().all(|line| first.lines.contains(line));
+                    routes.is_doubtful |= !is_counted || !route.marked.is_empty();
+                    routes.up_to_call.get_or_insert_with(|| route.passed.clone());
+                } else if may_end {
+                    routes.is_doubtful |= route.lines.len() > usize::from(last_line.is_some());
+                }
                 pending.push_back((index, route));
             }
         }

@@ -213,11 +213,35 @@ impl<'a> Counter<'a> {
         }
     }
 
+    /// The lines of a probed block. One that has none goes on from the blocks before it, if those agree on a line.
+    fn lines_up_to(&self, block: usize) -> &'a [usize] {
+        let blocks = &self.probed_body.blocks;
+        if !blocks[block].lines.is_empty() || block == self.probed_body.entry {
+            return &blocks[block].lines;
+        }
+        let mut seen = FxHashSet::from_iter([block]);
+        let mut pending = vec![block];
+        let mut found: &[usize] = &[];
+        while let Some(node) = pending.pop() {
+            for before in self.graph.predecessors(node).filter(|&before| seen.insert(before)) {
+                let lines = &blocks[before].lines;
+                if lines.is_empty() {
+                    pending.push(before);
+                } else if found.is_empty() || found.last() == lines.last() {
+                    found = lines;
+                } else {
+                    return &[];
+                }
+            }
+        }
+        found
+    }
+
     fn line_edges(&self, passages: &[Passage]) -> BTreeMap<Edge, u64> {
         let (blocks, lines) = (&self.probed_body.blocks, &self.probed_body.body.lines);
         let mut edges = BTreeMap::new();
         for passage in passages {
-            let first_lines = passage.from.iter().flat_map(|&block| &blocks[block].lines);
+            let first_lines = passage.from.iter().flat_map(|&block| self.lines_up_to(block));
             let mut last_of_copy: FxHashMap<usize, usize> = first_lines.map(|&line| (lines[line].copy, line)).collect();
             let mut from = passage.from;
             for block in passage.entered() {

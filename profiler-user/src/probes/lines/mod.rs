@@ -67,6 +67,8 @@ pub fn fill(builder: &mut Builder, plans: &[Plan], elf: &ElfFile, measured: &Mea
     let mut first_site = 0;
     for (index, plan) in (0..).zip(plans) {
         let passages = passages(plan, first_site, measured.transitions, &mut histograms);
+        let hits: u64 = passages.iter().flatten().map(|passage| passage.totals.count).sum();
+        log::info!("{}: {hits} probe hits", plan.function.path);
         let calls = filler.add_lines(plan, &passages);
         let whole = measured.transitions.iter().find(|(whole, _)| (whole.from, whole.to) == (WHOLE_CALL, index));
         let histogram = histograms.remove(&(WHOLE_CALL, index)).unwrap_or_default();
@@ -87,7 +89,7 @@ fn passages(
     let mut routes = FxHashMap::default();
     let mut route = |index: usize, probed_body: &ProbedBody, from: usize, to: usize| {
         let routes = routes.entry((index, from)).or_insert_with(|| probed_body.routes_from(from));
-        routes.passed.get(&to).cloned()
+        routes.passed.get(&to).or(routes.up_to_call.as_ref()).cloned()
     };
     for &(transition, totals) in transitions.iter().filter(|(transition, _)| transition.from != WHOLE_CALL) {
         let owner = |site: u32| plan.owners.get(site.checked_sub(first_site)? as usize).copied();
