@@ -62,9 +62,10 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Time> {
             });
         }
     }
-    for (index, block) in
-        probed_body.blocks.iter().enumerate().filter(|(_, block)| block.end.is_call() || block.may_leave)
-    {
+    for (index, block) in probed_body.blocks.iter().enumerate() {
+        if !block.end.is_call() && !block.may_leave && !probed_body.stands_for_calls(index) {
+            continue;
+        }
         if let Some(&line) =
             block.lines.last().filter(|_| probed_body.body.places[block.instructions.end - 1] != Place::Outside)
         {
