@@ -4,6 +4,7 @@ mod bad_input;
 mod calls;
 mod counts;
 mod doubt;
+mod loops;
 mod meant;
 mod output;
 mod probes;
