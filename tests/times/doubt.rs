@@ -16,6 +16,67 @@ fn what_is_shown_as_exact_is_gcovs_count() {
     }
 }
 
+/// Checks that a line of `lost_marks.c` has the source's count, or else is marked. `sound` is another line of
+/// the function, whose count must stay exact.
+#[track_caller]
+fn is_right_or_marked(function: &str, marker: &str, count: u64, sound: Option<(&str, u64)>) {
+    let sandbox = Sandbox::built("lost_marks.c", "gcc -g -O2 lost_marks.c -o p");
+    let timed = Timed::run(&sandbox, "lost_marks.c", &format!("-f {function} -- ./p"));
+    let row = timed.row(marker);
+    assert!(row["count_in_doubt"] == true || row["values"]["count"] == count, "{row} in {}", timed.json);
+    if let Some((marker, count)) = sound {
+        let row = timed.row(marker);
+        assert!(row["count_in_doubt"].is_null() && row["values"]["count"] == count, "{row} in {}", timed.json);
+    }
+}
+
+#[test]
+fn a_test_that_an_earlier_test_decides_is_not_exact() {
+    is_right_or_marked("known_test", "known to fail", 30, Some(("first test", 30)));
+}
+
+#[test]
+fn a_test_that_inlined_code_decides_is_not_exact() {
+    is_right_or_marked("test_after_inlined_code", "after inlined code", 30, Some(("inlines a test", 30)));
+}
+
+#[test]
+fn a_test_that_an_assignment_decides_is_not_exact() {
+    is_right_or_marked("knows_the_argument", "call of the test", 30, Some(("before the assignment", 10)));
+}
+
+#[test]
+fn a_test_that_a_caller_decides_is_not_exact() {
+    is_right_or_marked("release", "opening test", 30, None);
+}
+
+#[test]
+fn a_line_that_shares_its_code_with_a_caller_is_not_exact() {
+    is_right_or_marked("load", "merged into the copy", 10, Some(("loads", 10)));
+}
+
+#[test]
+fn a_line_that_one_copy_has_no_mark_for_is_not_exact() {
+    is_right_or_marked("choose", "merged with the caller", 20, None);
+}
+
+#[test]
+fn a_call_that_spans_lines_runs_once_though_gcov_counts_it_twice() {
+    let source = "volatile int sink;
+        struct pair { int first, second; } pair = {1, 2}, *volatile given = &pair;
+        __attribute__((noipa)) int add(int first, int second) { return first + second; }
+        __attribute__((noipa)) void spans(struct pair *pair) {
+            sink = add(pair->first, // opens the call
+                       pair->second);
+            sink += 1;
+        }
+        int main(void) { for (int i = 0; i < 10; i++) spans(given); }";
+    for level in ["-O0", "-O2"] {
+        let sandbox = built("p.c", source, &format!("gcc -g {level} p.c -o p"));
+        Timed::run(&sandbox, "p.c", "-f spans -- ./p").has(10, &[("opens the call", 10)]);
+    }
+}
+
 #[test]
 fn optimised_code_that_follows_its_source_is_exact() {
     let sandbox = calls("gcc -O2");

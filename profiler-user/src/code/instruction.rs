@@ -72,3 +72,10 @@ pub struct Instruction {
     /// A constant in it that may be the address of a table or of a label.
     pub reference: Option<u64>,
 }
+
+impl Instruction {
+    /// Whether it does something that an optimiser must keep on every path: a call, or a store that is no spill.
+    pub fn has_effect(&self) -> bool {
+        self.transfer.is_call() || (self.stores && !self.is_move)
+    }
+}

@@ -26,6 +26,11 @@ impl Graph {
         self.predecessors.get(&node).into_iter().flatten().copied()
     }
 
+    /// Each with the count of its edge.
+    pub fn successors(&self, node: usize) -> impl Iterator<Item = (usize, u64)> {
+        self.edges.range((node, 0)..=(node, usize::MAX)).map(|(&(_, next), &count)| (next, count))
+    }
+
     /// The edges that start a loop's next round. Loops are entered in the order of `roots`.
     pub fn back_edges(&self, roots: impl Iterator<Item = usize>) -> FxHashSet<Edge> {
         let leaving = |node| self.edges.range((node, 0)..=(node, usize::MAX)).map(|(&edge, _)| edge);

@@ -32,6 +32,8 @@ pub struct Counts {
     pub lines: Vec<Count>,
     /// By number, the lines that have a mark here and no instruction.
     pub codeless: Vec<(u32, Count)>,
+    /// By number, the most that each line with a mark here can have run.
+    pub marked: BTreeMap<u32, u64>,
     /// Between lines of the body.
     pub edges: BTreeMap<Edge, u64>,
 }
@@ -73,6 +75,7 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Counts {
         handovers: probed_body.handovers.iter().map(visits).sum(),
         lines: nodes_of_line.iter().enumerate().map(runs).map(count).collect(),
         codeless: Vec::new(),
+        marked: BTreeMap::new(),
         edges: counter.line_edges(passages),
     };
     counts.mend_by_marks(probed_body, &counter.graph);
@@ -90,6 +93,7 @@ impl Counts {
         let runs_of = |lines: &[usize]| lines.iter().map(|&line| self.lines[line].runs).sum();
         let by_code = BTreeMap::from_iter(copies.iter().map(|(&number, lines)| (number, runs_of(lines))));
         let statements = Statements::new(probed_body, graph, &by_code);
+        self.marked = statements.maximum_runs();
         // A call that several lines share is on one of them, whose mark may never be passed.
         let calling = probed_body
             .blocks

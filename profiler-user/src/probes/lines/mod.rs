@@ -1,10 +1,12 @@
 //! From the transitions that the kernel counted to lines, their times and the edges between them.
 
+mod copies;
 mod counts;
+mod mark_flow;
 mod statements;
 mod times;
 
-use super::{Plan, body::Line, catalog::Role, plan::ProbedBody};
+use super::{Plan, body::Line, catalog::Role, compiler::Build, plan::ProbedBody};
 use crate::{
     elf::{ElfAddr, ElfFile},
     profile::{
@@ -144,6 +146,13 @@ impl Filler<'_> {
             for (line, count) in probed_body.body.lines.iter().zip(&counts.lines).chain(codeless) {
                 locations.push(self.count(&function, line, count.runs));
                 doubtful.extend((!count.is_exact || !is_complete).then_some((&line.file.spelling, line.number)));
+            }
+            let opening_test = copies::opening_test(probed_body);
+            for &(file, number) in with_code.keys() {
+                let is_hidden = copies::may_hide(probed_body, counts, number);
+                if probed_body.body.build != Build::Unoptimised && (is_hidden || Some(number) <= opening_test) {
+                    doubtful.insert((file, number));
+                }
             }
             let line_times = times::of(probed_body, passages).into_iter().chain(iter::repeat_with(Default::default));
             for (location, time) in locations.iter().zip(line_times) {

@@ -4,13 +4,11 @@
 //! optimiser also drops marks, when it merges equal arms or jumps past a test whose outcome it knows, and leaves no
 //! word of that. So a count is exact only if other evidence bears it out. A mark's column tells how deeply it is nested.
 
-use super::counts::Count;
+mod skipped;
+
+use super::{counts::Count, mark_flow::MarkFlow};
 use crate::probes::{blocks::Block, body::Mark, graph::Graph, plan::ProbedBody};
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    iter,
-};
+use std::{collections::BTreeMap, iter};
 
 /// The least and the most that something ran.
 #[derive(Clone, Copy, Default)]
@@ -40,6 +38,14 @@ impl Marked {
         self.statements.keys().next().copied().unwrap_or(0)
     }
 
+    fn marks(&self) -> impl Iterator<Item = &usize> {
+        self.statements.values().flat_map(|statement| &statement.marks)
+    }
+
+    fn has_run(&self) -> bool {
+        self.span().1 != 0 || self.runs() != 0
+    }
+
     /// A loop's head runs as often as its test.
     fn span(&self) -> Span {
         self.statements
@@ -56,8 +62,8 @@ impl Marked {
 
     /// Whether it is one statement that was not copied, and its mark and its instructions tell the same.
     fn is_consistent(&self) -> bool {
-        let (Span(least, most), marks) = (self.span(), self.statements.values().flat_map(|statement| &statement.marks));
-        self.is_followed && marks.count() == 1 && self.by_code.is_some_and(|runs| runs == least || runs == most)
+        let Span(least, most) = self.span();
+        self.is_followed && self.marks().count() == 1 && self.by_code.is_some_and(|runs| runs == least || runs == most)
     }
 }
 
@@ -67,17 +73,15 @@ pub struct Statements<'a> {
     by_code: &'a BTreeMap<u32, u64>,
     /// In order of number.
     lines: Vec<Marked>,
-    /// The last mark in each node of the graph.
-    last_marks: FxHashMap<usize, usize>,
+    flow: MarkFlow<'a>,
 }
 
 impl<'a> Statements<'a> {
     /// `by_code` says how often each line's instructions ran.
     pub fn new(probed_body: &'a ProbedBody, graph: &'a Graph, by_code: &'a BTreeMap<u32, u64>) -> Self {
-        let mut this = Self { probed_body, graph, by_code, lines: Vec::new(), last_marks: FxHashMap::default() };
+        let flow = MarkFlow::new(probed_body, graph);
+        let mut this = Self { probed_body, graph, by_code, lines: Vec::new(), flow };
         let (marks, mut lines) = (&probed_body.body.marks, BTreeMap::new());
-        let node_of = |mark: &Mark| probed_body.node(probed_body.block_of(mark.instruction));
-        this.last_marks.extend(marks.iter().enumerate().map(|(index, mark)| (node_of(mark), index)));
         for (index, mark) in marks.iter().enumerate() {
             let (number, block, runs) = (mark.number, probed_body.block_of(mark.instruction), this.runs_of(mark));
             let new = || Marked {
@@ -92,7 +96,7 @@ impl<'a> Statements<'a> {
             let statement = line.statements.entry(mark.column).or_default();
             statement.marks.push(index);
             // All statements of a macro have its place, and are one run.
-            let before = this.marks_before(index);
+            let before = this.flow.before(index).marks;
             if before.is_empty()
                 || before.iter().any(|&other| (marks[other].number, marks[other].column) != (number, mark.column))
             {
@@ -136,26 +140,39 @@ impl<'a> Statements<'a> {
         (least == most).then_some(most)
     }
 
+    /// By line number, the most that each line with marks can have run.
+    pub fn maximum_runs(&self) -> BTreeMap<u32, u64> {
+        self.lines.iter().map(|line| (line.number, line.span().1)).collect()
+    }
+
     /// By line number, for the lines that have marks.
     pub fn counts(&self) -> BTreeMap<u32, Count> {
-        let ran = |index: &usize| self.lines[*index].span().1 != 0 || self.lines[*index].runs() != 0;
-        let in_order =
-            Vec::from_iter((0..self.lines.len()).map(|index| !ran(&index) || self.is_entered_in_order(index)));
+        let indices = 0..self.lines.len();
+        let in_order = Vec::from_iter(
+            indices.clone().map(|index| !self.lines[index].has_run() || self.is_entered_in_order(index)),
+        );
         let outruns_earlier = |index: usize| {
             self.earlier(index).is_some_and(|earlier| self.lines[earlier].runs() < self.lines[index].runs())
         };
-        let is_faithful = (0..self.lines.len()).all(|index| in_order[index] && !outruns_earlier(index));
-        let count = |(index, line): (usize, &Marked)| {
+        let is_faithful = indices.clone().all(|index| in_order[index] && !outruns_earlier(index));
+        let skipped = skipped::lines(self, &in_order);
+        let mut counts = BTreeMap::new();
+        for (index, line) in self.lines.iter().enumerate() {
             let is_borne_out = self.agrees_onward(index, Self::later) == Some(true)
                 && self.agrees_onward(index, Self::earlier) != Some(false)
                 && self.enclosing_or_earlier(index).is_none_or(|other| in_order[other]);
             // A branch that was always taken may be no branch any more.
             let may_be_hoisted = index > 1 && self.is_first(index) && self.lines[index - 1].runs() == line.runs();
             let is_trusted = is_borne_out || (is_faithful && !may_be_hoisted);
-            let is_exact = in_order[index] && line.is_consistent() && !self.runs_on(index) && is_trusted;
-            (line.number, Count { runs: line.runs(), is_exact: (is_exact || !ran(&index)) && !line.has_stray_twin })
-        };
-        self.lines.iter().enumerate().map(count).collect()
+            let is_confirmed = match line.has_run() {
+                true => in_order[index] && line.is_consistent() && !self.runs_on(index) && is_trusted,
+                // The optimiser may have led a path past the mark, and on to the line's instructions.
+                false => line.by_code.unwrap_or(0) == 0,
+            };
+            let is_exact = is_confirmed && !skipped[index] && !line.has_stray_twin;
+            counts.insert(line.number, Count { runs: line.runs(), is_exact });
+        }
+        counts
     }
 
     /// Whether the line is the first of a block of the source.
@@ -206,26 +223,11 @@ impl<'a> Statements<'a> {
         };
         let allowed = earliest.map_or(0, |earliest| self.lines[earliest].number)..=line.number;
         let first = line.statements.values().take(1).flat_map(|statement| &statement.marks);
-        let mut before =
-            first.filter(|&&mark| self.runs_of(&marks[mark]).1 != 0).flat_map(|&mark| self.marks_before(mark));
-        before.all(|mark| allowed.contains(&marks[mark].number))
-    }
-
-    /// Those that control passed last on its ways to this one.
-    fn marks_before(&self, mark: usize) -> BTreeSet<usize> {
-        let block_of = |mark: usize| self.probed_body.block_of(self.probed_body.body.marks[mark].instruction);
-        if let Some(before) = mark.checked_sub(1).filter(|&before| block_of(before) == block_of(mark)) {
-            return BTreeSet::from([before]);
-        }
-        let (mut found, mut seen) = (BTreeSet::new(), FxHashSet::default());
-        let mut pending = Vec::from_iter(self.graph.predecessors(self.probed_body.node(block_of(mark))));
-        while let Some(node) = pending.pop() {
-            match self.last_marks.get(&node) {
-                Some(&last) => _ = found.insert(last),
-                None if seen.insert(node) => pending.extend(self.graph.predecessors(node)),
-                None => {}
-            }
-        }
-        found
+        first.filter(|&&mark| self.runs_of(&marks[mark]).1 != 0).all(|&mark| {
+            let before = self.flow.before(mark);
+            // Only the caller's own code, merged with this line, can lead into the middle of an inlined copy.
+            let is_entered_midway = before.meets_boundary && index > 1 && !self.probed_body.body.is_wanted_itself;
+            !is_entered_midway && before.marks.iter().all(|&other| allowed.contains(&marks[other].number))
+        })
     }
 }
