@@ -7,6 +7,7 @@
 volatile long sink;
 volatile int rounds = 1000;
 volatile int left;
+volatile int position;
 
 TIMED void step(int i) { sink += i; }
 
@@ -74,9 +75,18 @@ TIMED void with_an_exception() {
     sink = 0;
 }
 
+INLINED void drain_or_throw() {
+    do
+        fail_at_the_end(position++);
+    while (position < rounds);
+}
+
+// When optimised, the test's branch leads straight into the loop.
 TIMED void left_by_an_exception() {
-    call_each(fail_at_the_end); // leaves every other time
-    sink = 0;
+    if (position == 0) {
+        drain_or_throw(); // leaves every other time
+        sink = 0;
+    }
 }
 
 INLINED void only_a_loop() {
@@ -102,6 +112,7 @@ int main() {
         with_an_exception();
     for (int call = 0; call < 10; call++) {
         try {
+            position = 0;
             left_by_an_exception();
         } catch (int) {
         }

@@ -44,8 +44,8 @@ pub fn find_inlined(body: &mut Body, blocks: &[Block]) -> Vec<InlinedLoop> {
     loops
 }
 
-/// Marks the blocks of each loop, and gives its line to each block that leads nowhere else. A probe on such a
-/// preheader then counts the line, even if an exception ends the loop.
+/// Marks the blocks of each loop, and gives its line to each block that leads nowhere else. The probe that stands
+/// for the loop can then go on such a preheader, and hides no edge between lines.
 pub fn mark_inlined(loops: &[InlinedLoop], blocks: &mut [Block]) {
     for found in loops {
         for &member in &found.members {
@@ -174,7 +174,8 @@ impl Finder<'_> {
     fn may_be_stray(&self, index: usize) -> bool {
         let instruction = &self.body.instructions[index];
         let would_have_mark = self.body.places[index].line().is_some_and(|line| self.has_mark(line));
-        instruction.transfer == Transfer::Next && (instruction.is_move || would_have_mark)
+        let is_optimised = self.body.build != Build::Unoptimised;
+        is_optimised && instruction.transfer == Transfer::Next && (instruction.is_move || would_have_mark)
     }
 
     fn has_mark(&self, line: usize) -> bool {

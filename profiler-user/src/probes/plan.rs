@@ -241,11 +241,12 @@ impl<'a> ProbedBody<'a> {
         self.is_inside(block) && self.probed[block].is_none()
     }
 
-    /// Whether an inlined loop can make calls between the probe of `block` and the next.
-    pub fn stands_for_calls(&self, block: usize) -> bool {
+    /// A block in which an inlined loop can make a call between the probe of `block` and the next.
+    pub fn call_in_loop_after(&self, block: usize) -> Option<usize> {
+        self.probed[block]?;
         let is_looping = |index: usize| self.is_passed(index) && self.blocks[index].inlined_loop.is_some();
         let passed = reachable([block], |index| &self.blocks[index].successors, is_looping);
-        self.probed[block].is_some() && passed.into_iter().any(|index| self.blocks[index].end.is_call())
+        passed.into_iter().find(|&index| self.blocks[index].end.is_call())
     }
 
     /// Whether a call of an inlined copy can start there.
@@ -275,7 +276,7 @@ impl<'a> ProbedBody<'a> {
             let roles = [
                 (role::ENTRY, index == self.entry && self.body.is_wanted_itself),
                 (role::EXIT, block.end == Transfer::Return),
-                (role::CALLS, block.end.is_call() || self.stands_for_calls(index)),
+                (role::CALLS, block.end.is_call() || self.call_in_loop_after(index).is_some()),
                 (role::MAY_LEAVE, block.may_leave),
                 (role::LEAVES, block.may_leave && block.is_last()),
                 (role::LOOPS_TO_ENTRY, before_entry.contains(&index)),

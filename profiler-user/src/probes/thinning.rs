@@ -22,6 +22,8 @@ pub struct Routes {
 enum Saving {
     /// A hit in each round of a loop whose rounds nobody asked about.
     InlinedLoop,
+    /// The same where that loop is entered. If the loop must keep a probe, this one is outside any inner loop.
+    InlinedLoopHeader,
     /// A hit on code without a line, which was probed only in case an inlined loop beside it needed that.
     LoopBorder,
     /// A hit of the slow kind.
@@ -60,7 +62,7 @@ impl ProbedBody<'_> {
             all.filter(|block| !kept.contains(block)).filter_map(|block| Some((self.saving(block)?, block))).collect();
         spare.sort_unstable();
         for (_, block) in spare {
-            if self.stands_for_calls(block) && loops::precedes_inlined(&self.blocks, block) {
+            if self.call_in_loop_after(block).is_some() && loops::precedes_inlined(&self.blocks, block) {
                 continue;
             }
             let instruction = self.probed[block].take();
@@ -77,7 +79,8 @@ impl ProbedBody<'_> {
         if !self.is_inside(index) {
             None
         } else if block.inlined_loop.is_some() {
-            Some(Saving::InlinedLoop)
+            let is_header = block.predecessors.iter().any(|&before| self.node(before) != self.node(index));
+            Some(if is_header { Saving::InlinedLoopHeader } else { Saving::InlinedLoop })
         } else if block.is_last() || block.end == Transfer::Trap {
             None
         } else if block.lines.is_empty() && !block.is_marked {
@@ -140,13 +143,13 @@ impl ProbedBody<'_> {
                 if let Some(&line) = route.lines.last().filter(|_| block.inlined_loop.is_some()) {
                     routes.is_doubtful |= route.slow_line.replace(line).is_some_and(|other| other != line);
                 }
+                route.passed.push(index);
                 // No later probe may come to tell of the lines that were passed.
                 let may_end = block.end.is_call() || block.may_leave;
-                route.passed.push(index);
                 if may_end && block.inlined_loop.is_some() {
-                    let is_counted = route.lines.iter().all(|line| first.lines.contains(line));
-                    routes.is_doubtful |= !is_counted || !route.marked.is_empty();
-                    routes.up_to_call.get_or_insert_with(|| route.passed.clone());
+                    // A hit that no other follows then stands for this route, so no other line may have such a loop.
+                    let known = routes.up_to_call.get_or_insert_with(|| route.passed.clone());
+                    routes.is_doubtful |= known.last().is_some_and(|&call| self.blocks[call].lines != block.lines);
                 } else if may_end {
                     routes.is_doubtful |= route.lines.len() > usize::from(last_line.is_some());
                 }

@@ -12,8 +12,10 @@ use crate::{
     profile::Shares,
 };
 use indexmap::IndexSet;
+use lineheat_records::times::Totals;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
+use zerocopy::FromZeros;
 
 #[derive(Clone, Copy)]
 pub struct Count {
@@ -49,7 +51,8 @@ pub fn calls_in_all(counts: &[Counts]) -> Count {
 }
 
 pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Counts {
-    let counter = Counter::new(probed_body, passages);
+    let unfinished = unfinished_loops(probed_body, passages);
+    let counter = Counter::new(probed_body, passages.iter().chain(&unfinished));
     let lines = &probed_body.body.lines;
     let mut nodes_of_line = vec![BTreeSet::new(); lines.len()];
     let mut nodes_of_copy = BTreeMap::<usize, BTreeSet<usize>>::new();
@@ -76,10 +79,35 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Counts {
         lines: nodes_of_line.iter().enumerate().map(runs).map(count).collect(),
         codeless: Vec::new(),
         marked: BTreeMap::new(),
-        edges: counter.line_edges(passages),
+        edges: counter.line_edges(passages.iter().chain(&unfinished)),
     };
     counts.mend_by_marks(probed_body, &counter.graph);
     counts
+}
+
+/// The passages into an inlined loop from which no probe was reached, as when an exception left the function.
+fn unfinished_loops(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Passage> {
+    let mut unanswered_hits = BTreeMap::<usize, i128>::new();
+    for passage in passages {
+        let count = i128::from(passage.totals.count);
+        if let Some(to) = passage.to {
+            *unanswered_hits.entry(to).or_default() += count;
+        }
+        if let Some(from) = passage.from {
+            *unanswered_hits.entry(from).or_default() -= count;
+        }
+    }
+    let mut unfinished = Vec::new();
+    for (block, hits) in unanswered_hits {
+        if let Ok(count @ 1..) = u64::try_from(hits)
+            && probed_body.call_in_loop_after(block).is_some()
+            && let Some(passed) = probed_body.routes_from(block).up_to_call
+        {
+            let totals = Totals { count, ..Totals::new_zeroed() };
+            unfinished.push(Passage { from: Some(block), passed, to: None, totals, histogram: Vec::new() });
+        }
+    }
+    unfinished
 }
 
 impl Counts {
@@ -133,7 +161,7 @@ struct Counter<'a> {
 }
 
 impl<'a> Counter<'a> {
-    fn new(probed_body: &'a ProbedBody, passages: &[Passage]) -> Self {
+    fn new<'p>(probed_body: &'a ProbedBody, passages: impl Iterator<Item = &'p Passage>) -> Self {
         let mut counter = Self { probed_body, graph: Graph::default(), back_edges: FxHashSet::default() };
         for passage in passages {
             let mut from = passage.from.map(|block| probed_body.node(block));
@@ -241,7 +269,7 @@ impl<'a> Counter<'a> {
         found
     }
 
-    fn line_edges(&self, passages: &[Passage]) -> BTreeMap<Edge, u64> {
+    fn line_edges<'p>(&self, passages: impl Iterator<Item = &'p Passage>) -> BTreeMap<Edge, u64> {
         let (blocks, lines) = (&self.probed_body.blocks, &self.probed_body.body.lines);
         let mut edges = BTreeMap::new();
         for passage in passages {

@@ -63,7 +63,8 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Time> {
         }
     }
     for (index, block) in probed_body.blocks.iter().enumerate() {
-        if !block.end.is_call() && !block.may_leave && !probed_body.stands_for_calls(index) {
+        let block = probed_body.call_in_loop_after(index).map_or(block, |call| &probed_body.blocks[call]);
+        if !block.end.is_call() && !block.may_leave {
             continue;
         }
         if let Some(&line) =
