@@ -12,8 +12,10 @@ use crate::{
     profile::Shares,
 };
 use indexmap::IndexSet;
+use lineheat_records::times::Totals;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
+use zerocopy::FromZeros;
 
 #[derive(Clone, Copy)]
 pub struct Count {
@@ -32,6 +34,8 @@ pub struct Counts {
     pub lines: Vec<Count>,
     /// By number, the lines that have a mark here and no instruction.
     pub codeless: Vec<(u32, Count)>,
+    /// By number, the most that each line with a mark here can have run.
+    pub marked: BTreeMap<u32, u64>,
     /// Between lines of the body.
     pub edges: BTreeMap<Edge, u64>,
 }
@@ -47,7 +51,8 @@ pub fn calls_in_all(counts: &[Counts]) -> Count {
 }
 
 pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Counts {
-    let counter = Counter::new(probed_body, passages);
+    let unfinished = unfinished_loops(probed_body, passages);
+    let counter = Counter::new(probed_body, passages.iter().chain(&unfinished));
     let lines = &probed_body.body.lines;
     let mut nodes_of_line = vec![BTreeSet::new(); lines.len()];
     let mut nodes_of_copy = BTreeMap::<usize, BTreeSet<usize>>::new();
@@ -73,10 +78,36 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Counts {
         handovers: probed_body.handovers.iter().map(visits).sum(),
         lines: nodes_of_line.iter().enumerate().map(runs).map(count).collect(),
         codeless: Vec::new(),
-        edges: counter.line_edges(passages),
+        marked: BTreeMap::new(),
+        edges: counter.line_edges(passages.iter().chain(&unfinished)),
     };
     counts.mend_by_marks(probed_body, &counter.graph);
     counts
+}
+
+/// The passages into an inlined loop from which no probe was reached, as when an exception left the function.
+fn unfinished_loops(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Passage> {
+    let mut unanswered_hits = BTreeMap::<usize, i128>::new();
+    for passage in passages {
+        let count = i128::from(passage.totals.count);
+        if let Some(to) = passage.to {
+            *unanswered_hits.entry(to).or_default() += count;
+        }
+        if let Some(from) = passage.from {
+            *unanswered_hits.entry(from).or_default() -= count;
+        }
+    }
+    let mut unfinished = Vec::new();
+    for (block, hits) in unanswered_hits {
+        if let Ok(count @ 1..) = u64::try_from(hits)
+            && probed_body.call_in_loop_after(block).is_some()
+            && let Some(passed) = probed_body.routes_from(block).up_to_call
+        {
+            let totals = Totals { count, ..Totals::new_zeroed() };
+            unfinished.push(Passage { from: Some(block), passed, to: None, totals, histogram: Vec::new() });
+        }
+    }
+    unfinished
 }
 
 impl Counts {
@@ -90,6 +121,7 @@ impl Counts {
         let runs_of = |lines: &[usize]| lines.iter().map(|&line| self.lines[line].runs).sum();
         let by_code = BTreeMap::from_iter(copies.iter().map(|(&number, lines)| (number, runs_of(lines))));
         let statements = Statements::new(probed_body, graph, &by_code);
+        self.marked = statements.maximum_runs();
         // A call that several lines share is on one of them, whose mark may never be passed.
         let calling = probed_body
             .blocks
@@ -129,7 +161,7 @@ struct Counter<'a> {
 }
 
 impl<'a> Counter<'a> {
-    fn new(probed_body: &'a ProbedBody, passages: &[Passage]) -> Self {
+    fn new<'p>(probed_body: &'a ProbedBody, passages: impl Iterator<Item = &'p Passage>) -> Self {
         let mut counter = Self { probed_body, graph: Graph::default(), back_edges: FxHashSet::default() };
         for passage in passages {
             let mut from = passage.from.map(|block| probed_body.node(block));
@@ -213,11 +245,35 @@ impl<'a> Counter<'a> {
         }
     }
 
-    fn line_edges(&self, passages: &[Passage]) -> BTreeMap<Edge, u64> {
+    /// The lines of a probed block. One that has none goes on from the blocks before it, if those agree on a line.
+    fn lines_up_to(&self, block: usize) -> &'a [usize] {
+        let blocks = &self.probed_body.blocks;
+        if !blocks[block].lines.is_empty() || block == self.probed_body.entry {
+            return &blocks[block].lines;
+        }
+        let mut seen = FxHashSet::from_iter([block]);
+        let mut pending = vec![block];
+        let mut found: &[usize] = &[];
+        while let Some(node) = pending.pop() {
+            for before in self.graph.predecessors(node).filter(|&before| seen.insert(before)) {
+                let lines = &blocks[before].lines;
+                if lines.is_empty() {
+                    pending.push(before);
+                } else if found.is_empty() || found.last() == lines.last() {
+                    found = lines;
+                } else {
+                    return &[];
+                }
+            }
+        }
+        found
+    }
+
+    fn line_edges<'p>(&self, passages: impl Iterator<Item = &'p Passage>) -> BTreeMap<Edge, u64> {
         let (blocks, lines) = (&self.probed_body.blocks, &self.probed_body.body.lines);
         let mut edges = BTreeMap::new();
         for passage in passages {
-            let first_lines = passage.from.iter().flat_map(|&block| &blocks[block].lines);
+            let first_lines = passage.from.iter().flat_map(|&block| self.lines_up_to(block));
             let mut last_of_copy: FxHashMap<usize, usize> = first_lines.map(|&line| (lines[line].copy, line)).collect();
             let mut from = passage.from;
             for block in passage.entered() {

@@ -1,10 +1,12 @@
 //! From the transitions that the kernel counted to lines, their times and the edges between them.
 
+mod copies;
 mod counts;
+mod mark_flow;
 mod statements;
 mod times;
 
-use super::{Plan, body::Line, catalog::Role, plan::ProbedBody};
+use super::{Plan, body::Line, catalog::Role, compiler::Build, plan::ProbedBody};
 use crate::{
     elf::{ElfAddr, ElfFile},
     profile::{
@@ -67,6 +69,8 @@ pub fn fill(builder: &mut Builder, plans: &[Plan], elf: &ElfFile, measured: &Mea
     let mut first_site = 0;
     for (index, plan) in (0..).zip(plans) {
         let passages = passages(plan, first_site, measured.transitions, &mut histograms);
+        let hits: u64 = passages.iter().flatten().map(|passage| passage.totals.count).sum();
+        log::info!("{}: {hits} probe hits", plan.function.path);
         let calls = filler.add_lines(plan, &passages);
         let whole = measured.transitions.iter().find(|(whole, _)| (whole.from, whole.to) == (WHOLE_CALL, index));
         let histogram = histograms.remove(&(WHOLE_CALL, index)).unwrap_or_default();
@@ -87,7 +91,7 @@ fn passages(
     let mut routes = FxHashMap::default();
     let mut route = |index: usize, probed_body: &ProbedBody, from: usize, to: usize| {
         let routes = routes.entry((index, from)).or_insert_with(|| probed_body.routes_from(from));
-        routes.passed.get(&to).cloned()
+        routes.passed.get(&to).or(routes.up_to_call.as_ref()).cloned()
     };
     for &(transition, totals) in transitions.iter().filter(|(transition, _)| transition.from != WHOLE_CALL) {
         let owner = |site: u32| plan.owners.get(site.checked_sub(first_site)? as usize).copied();
@@ -142,6 +146,13 @@ impl Filler<'_> {
             for (line, count) in probed_body.body.lines.iter().zip(&counts.lines).chain(codeless) {
                 locations.push(self.count(&function, line, count.runs));
                 doubtful.extend((!count.is_exact || !is_complete).then_some((&line.file.spelling, line.number)));
+            }
+            let opening_test = copies::opening_test(probed_body);
+            for &(file, number) in with_code.keys() {
+                let is_hidden = copies::may_hide(probed_body, counts, number);
+                if probed_body.body.build != Build::Unoptimised && (is_hidden || Some(number) <= opening_test) {
+                    doubtful.insert((file, number));
+                }
             }
             let line_times = times::of(probed_body, passages).into_iter().chain(iter::repeat_with(Default::default));
             for (location, time) in locations.iter().zip(line_times) {

@@ -84,9 +84,11 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Time> {
             });
         }
     }
-    for (index, block) in
-        probed_body.blocks.iter().enumerate().filter(|(_, block)| block.end.is_call() || block.may_leave)
-    {
+    for (index, block) in probed_body.blocks.iter().enumerate() {
+        let block = probed_body.call_in_loop_after(index).map_or(block, |call| &probed_body.blocks[call]);
+        if !block.end.is_call() && !block.may_leave {
+            continue;
+        }
         if let Some(&line) =
             block.lines.last().filter(|_| probed_body.body.places[block.instructions.end - 1] != Place::Outside)
         {
