@@ -143,7 +143,7 @@ fn a_rare_long_run_is_in_the_99th_percentile_and_not_in_the_median() {
          int main() { for (int n = 0; n < 200; n++) step(n); }\nEND
          gcc -g p.c -o p");
     let timed = Timed::run(&sandbox, "p.c", "-f step --save saved -- ./p");
-    let listing = &timed.json.outcome.stdout;
+    let listing = &timed.json.outcome.stderr;
     let (margin, top) = listing.split_once("Most of the time went to\n").unwrap();
     for row in [margin.lines().find(|row| row.contains("// uneven")), top.lines().find(|row| row.contains("// uneven"))]
     {
@@ -151,7 +151,7 @@ fn a_rare_long_run_is_in_the_99th_percentile_and_not_in_the_median() {
         let times = ["uneven", "twice"].map(|marker| timed.average(marker) as f64);
         assert!((share - 100.0 * times[0] / (times[0] + times[1])).abs() < 2.0, "{listing}");
     }
-    timed.json.outcome.prints("median").prints("p99");
+    timed.json.outcome.says("median").says("p99");
     let reopened = Timed { json: sandbox.profile("lineheat annotate saved $JSON"), ..timed };
     let [median, p99] = ["median_ns", "p99_ns"].map(|field| number(&reopened.row("uneven")[field]));
     assert!((MILLISECOND * 9 / 10..20 * MILLISECOND).contains(&median) && p99 > 70 * MILLISECOND, "{}", reopened.json);

@@ -136,7 +136,7 @@ fn unoptimised_code_is_known_whatever_built_it() {
     }
     for compiler in ["clang-19", "gcc -gno-record-gcc-switches"] {
         let outcome = branches(compiler).sh(&format!("lineheat times {EVERY_FUNCTION}"));
-        assert!(!outcome.stdout.contains('~'), "{outcome}");
+        assert!(!outcome.stderr.contains('~'), "{outcome}");
     }
 }
 
@@ -144,11 +144,11 @@ fn unoptimised_code_is_known_whatever_built_it() {
 fn doubt_is_shown_in_every_output() {
     let sandbox = branches("clang-19 -O2");
     let timed = Timed::run(&sandbox, "branches.c", "-f classify --save saved --dot flow.dot -- ./p 30");
-    timed.json.outcome.prints(" ~60 ").prints("was called ~60 times").prints("A count marked ~ is of optimised code");
+    timed.json.outcome.says(" ~60 ").says("was called ~60 times").says("A count marked ~ is of optimised code");
     assert_eq!(timed.json.value["functions"][0]["count_in_doubt"], true, "{}", timed.json);
     sandbox.sh("lineheat merge saved saved -o both; dot -Tsvg flow.dot").prints("~60 runs");
     let words = "these lines' counts may not be the source's";
-    sandbox.sh("cat profile-*/source/$PWD/branches.c").prints(words);
+    sandbox.sh("lineheat annotate saved > log; cat profile-*/source/$PWD/branches.c").prints(words);
     sandbox.sh("lineheat annotate both -p --color always").prints(" ~120 ");
     sandbox.sh("lineheat report both").prints(" ~120 ").prints("A count marked ~");
     sandbox.sh("lineheat report both --by function --format json").prints(r#""count_in_doubt":true"#);

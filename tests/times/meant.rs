@@ -22,7 +22,7 @@ fn an_async_function_is_its_body() {
     for flags in ["-O", "-Csymbol-mangling-version=v0"] {
         let sandbox = built("p.rs", source, &format!("rustc --edition 2024 -g {flags} p.rs"));
         let timed = Timed::run(&sandbox, "p.rs", "-f serve -- ./p");
-        timed.has(8, &[("after the wait", 7)]).json.outcome.prints("serve was resumed ").prints("8 times.");
+        timed.has(8, &[("after the wait", 7)]).json.outcome.says("serve was resumed ").says("8 times.");
     }
 }
 
