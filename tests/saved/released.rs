@@ -25,6 +25,7 @@ fn each_gives_the_json_margins_and_exports_that_it_gave() {
         "format-2",
         "format-2-calls",
         "format-2-durations",
+        "format-2-nested-caches",
         "format-2-record",
         "format-2-times",
         "format-2-wall",
@@ -50,6 +51,14 @@ fn format_2_keeps_its_times_and_threads() {
     let total =
         |flags: &str| sandbox.profile(&format!("lineheat annotate '{}' $JSON {flags}", saved.display())).total();
     assert_eq!(["", "--process helper", "--thread worker"].map(total), [303, 101, 100]);
+}
+
+#[test]
+fn format_2_keeps_its_cache_totals_and_its_title_for_sharing() {
+    let sandbox = Sandbox::with(&[]);
+    fs::copy(tests_path("saved/format-2-nested-caches.lineheat"), sandbox.path("saved")).unwrap();
+    sandbox.sh("lineheat report saved --summary --metric reads").prints("Traced ").prints("32M,16");
+    sandbox.sh("touch secret; lineheat report saved --format markdown").prints("`./nested …`");
 }
 
 /// Later versions may add fields.
