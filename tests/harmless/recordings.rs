@@ -105,10 +105,17 @@ fn a_signal_that_is_meant_for_the_job_does_not_end_the_recording() {
 
 #[test]
 fn a_source_that_is_edited_during_the_run_keeps_the_text_that_was_built() {
-    let sandbox = plain();
-    let screen = sandbox.sh("lineheat record -c './p 1500; sed -i \"1i // one\\n// two\" a.c'");
-    let hottest = screen.stderr.lines().find(|row| row.trim_start().starts_with("> ")).unwrap_or_default();
-    assert!(hottest.contains("hot line") && !screen.stderr.contains("stale"), "{screen}");
+    for command in ["record", "times -f hot --binary p"] {
+        let sandbox = plain();
+        let line = sandbox.line_of("a.c", "calling line");
+        let script = "./p 1500; sed -i \"1i // one\\n// two\" a.c";
+        let json = sandbox.profile(&format!("lineheat {command} $JSON -c '{script}'"));
+        let mut rows = json.rows().filter(|row| row["file"].to_string().contains("/a.c")).peekable();
+        assert!(rows.peek().is_some() && rows.all(|row| row["source"] == "local"), "{json}");
+        let listing = sandbox.sh("lineheat annotate -p").stdout;
+        let mut source = listing.lines().skip_while(|row| !row.ends_with("/a.c <=="));
+        assert!(source.nth(line as usize).is_some_and(|row| row.contains("calling line")), "{listing}");
+    }
 }
 
 #[test]

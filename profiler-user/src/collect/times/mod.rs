@@ -197,7 +197,11 @@ impl Collector for LineTimer<'_> {
     }
 
     /// A line's count follows only from all transitions together, so nothing is final before the end.
-    fn poll(&mut self, _: &mut Recorder) -> Result<Next> {
+    fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
+        // The session reads a module's sources once the module is known, so that a later edit does not matter.
+        if recorder.builder.profile.modules.len() == 0 {
+            recorder.add_module(&self.settings.subject.module, self.settings.binary.clone());
+        }
         if let Some(descendants) = &mut self.descendants {
             descendants.serve(&self.object, &mut self.placement);
         }
