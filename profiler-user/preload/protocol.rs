@@ -111,7 +111,7 @@ impl Request {
 pub struct Reply {
     /// The word of the request that it answers, or 0 while it is being written.
     pub request: AtomicU64,
-    /// It is 0 past the end of the text, and if the reader cannot read the file either.
+    /// The length of the text is 0 past the end of the file, and if the reader cannot read the file either.
     pub length: AtomicU32,
     pub text: [AtomicU8; REPLY_BYTES],
 }
@@ -192,11 +192,11 @@ pub enum Obstacle {
     Foreign,
     Privileged,
     Sanitized,
-    /// It has another user, root or IPC namespace, or a sandbox forbids what the library needs.
+    /// The program has another user, root or IPC namespace, or a sandbox forbids what the library needs.
     Isolated,
-    /// Its address space is too small, or its environment or command line could not be extended.
+    /// The program's address space is too small, or its environment or command line could not be extended.
     NoRoom,
-    /// It reports to another lineheat.
+    /// The program reports to another lineheat.
     Profiled,
     /// A library gets a link-map namespace, and so a C library, of its own.
     Namespace,

@@ -14,7 +14,7 @@ use core::{
 
 pub static PRCTL: Next = Next::named("prctl");
 
-/// What the target is about to put in force.
+/// The seccomp mode or filter that the target is about to install.
 #[derive(Clone, Copy)]
 pub enum Policy {
     Unchanged,

@@ -68,8 +68,8 @@ impl View {
 
     /// Returns where the page went, as does the next.
     fn write_profile(&self, context: &Context, profile: &Path, reading: &Reading) -> Result<PathBuf> {
-        let (mut recording, symbolizer) =
-            (saved::load(context, profile, reading)?, context.symbolizer(reading.search.clone()));
+        let mut recording = saved::load(context, profile, reading)?;
+        let symbolizer = context.symbolizer(reading.search.clone());
         resolve(&mut recording, &symbolizer, reading, Wanted::Callers)?;
         if reading.metric.is_none() {
             recording.profile.rank_lines_by_time();

@@ -93,9 +93,10 @@ pub fn run() -> Result<u8> {
         Err(error) => return Ok(send(&socket, &Report::Failed(format!("{error:#}"))).map(|()| 1)?),
     };
     send(&socket, &Report::Listening(listener.local_addr()?))?;
-    let (scrapes, (has_ended, mut ending)) =
-        (Arc::new(Scrapes::new(socket, setup.token, setup.owner)), watch::channel(false));
-    let (answered, pushed) = (Arc::clone(&scrapes), pusher.clone());
+    let scrapes = Arc::new(Scrapes::new(socket, setup.token, setup.owner));
+    let (has_ended, mut ending) = watch::channel(false);
+    let answered = Arc::clone(&scrapes);
+    let pushed = pusher.clone();
     thread::Builder::new().name("orders".to_owned()).spawn(move || {
         while let Ok(order) = rmp_serde::from_read(&mut orders) {
             match (order, &pushed) {

@@ -69,24 +69,16 @@ struct Heat {
 
 impl Symbolizer {
     pub fn new(finder: Finder) -> Arc<Self> {
-        Arc::new(Self {
-            finder,
-            found: Mutex::default(),
-            ahead: Mutex::default(),
-            retired: Mutex::default(),
-            memory: None,
-        })
+        Arc::new(Self::with_memory(finder, None))
     }
 
     /// It keeps what one recording resolved for the next, within bounds.
     pub fn for_series(finder: Finder) -> Self {
-        Self {
-            finder,
-            found: Mutex::default(),
-            ahead: Mutex::default(),
-            retired: Mutex::default(),
-            memory: Some(Memory::default()),
-        }
+        Self::with_memory(finder, Some(Memory::default()))
+    }
+
+    fn with_memory(finder: Finder, memory: Option<Memory>) -> Self {
+        Self { finder, found: Mutex::default(), ahead: Mutex::default(), retired: Mutex::default(), memory }
     }
 
     /// Searches once for each module, however many threads ask.

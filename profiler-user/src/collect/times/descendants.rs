@@ -122,7 +122,7 @@ impl Descendants {
         })
     }
 
-    /// It is readable when a thread has come to a gate.
+    /// The descriptor is readable when a thread has come to a gate.
     pub fn source(&self) -> BorrowedFd<'_> {
         self.arrivals.as_fd()
     }

@@ -12,7 +12,7 @@ use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashMap;
 use std::io;
 
-/// What a process has mapped since its exec, in which it has not mapped the library yet.
+/// The files that a process has mapped since its exec. It is kept until the process maps the preloaded library.
 #[derive(Default)]
 struct Startup {
     name: BString,
