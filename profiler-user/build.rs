@@ -12,8 +12,13 @@ fn main() {
     let from_cargo = |name| env::var(name).expect("cargo sets it");
     let mut rustc = Command::new(from_cargo("RUSTC"));
     rustc.args(["@preload/flags", "--target", &from_cargo("TARGET")]);
-    rustc.arg("-o").arg(Path::new(&from_cargo("OUT_DIR")).join("preload.so"));
+    rustc
+        .arg("-o")
+        .arg(Path::new(&from_cargo("OUT_DIR")).join("preload.so"));
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     rustc.args(env::var(FLAGS).unwrap_or_default().split_whitespace());
-    assert!(rustc.status().expect("rustc runs").success(), "the preloaded library did not compile");
+    assert!(
+        rustc.status().expect("rustc runs").success(),
+        "the preloaded library did not compile"
+    );
 }

@@ -56,7 +56,12 @@ impl Client {
         artifact: Artifact<'_>,
         progress: &dyn Progress,
     ) -> Result<PathBuf, Error> {
-        let Shared { config, servers, transport, .. } = &*self.0;
+        let Shared {
+            config,
+            servers,
+            transport,
+            ..
+        } = &*self.0;
         let query = &Query::new(build_id, artifact)?;
         let entry = Entry::new(config.cache_dir(), query);
         if let Some(path) = entry.find(query) {
@@ -71,8 +76,18 @@ impl Client {
         self.maintain_cache_once().await;
 
         let logged = Logged::new(progress, query);
-        let progress = if config.log_progress { &logged } else { progress };
-        let race = Race { config, transport, query, entry: &entry, progress };
+        let progress = if config.log_progress {
+            &logged
+        } else {
+            progress
+        };
+        let race = Race {
+            config,
+            transport,
+            query,
+            entry: &entry,
+            progress,
+        };
         let download = race.run(servers).await.inspect_err(|error| {
             if matches!(error, Error::NotFound) {
                 // An unrecorded miss only costs another request.
@@ -82,14 +97,18 @@ impl Client {
         spawn_blocking(move || entry.publish(download.staged, download.modified))
             .await
             .unwrap_or_else(|error| Err(io::Error::other(error)))
-            .map_err(|cause| Error::CacheWrite { dir: config.cache_dir().to_owned(), cause })
+            .map_err(|cause| Error::CacheWrite {
+                dir: config.cache_dir().to_owned(),
+                cause,
+            })
     }
 
     /// Notes in the cache that the caller gave up waiting for the file.
     pub fn record_stall(&self, build_id: &[u8], artifact: Artifact<'_>) {
         if let Ok(query) = Query::new(build_id, artifact) {
             // An unrecorded stall only costs another wait.
-            let _ = Entry::new(self.0.config.cache_dir(), &query).record_stall(self.0.config.fingerprint());
+            let _ = Entry::new(self.0.config.cache_dir(), &query)
+                .record_stall(self.0.config.fingerprint());
         }
     }
 
@@ -98,8 +117,9 @@ impl Client {
     /// [`fetch`](Self::fetch) asks all the same. How long to wait is up to the caller.
     pub fn has_stalled(&self, build_id: &[u8], artifact: Artifact<'_>) -> bool {
         let config = &self.0.config;
-        Query::new(build_id, artifact)
-            .is_ok_and(|query| Entry::new(config.cache_dir(), &query).is_recent_stall(config.fingerprint()))
+        Query::new(build_id, artifact).is_ok_and(|query| {
+            Entry::new(config.cache_dir(), &query).is_recent_stall(config.fingerprint())
+        })
     }
 
     /// Asks all servers at once whether they work, for at most three seconds.
@@ -107,14 +127,29 @@ impl Client {
     /// Gives each server, as [`Config::servers`] does, with its response time or
     /// its fault. Touches neither the cache nor the set of dropped servers.
     pub async fn check_servers(&self) -> Vec<(String, Result<Duration, String>)> {
-        let Shared { config, servers, transport, .. } = &*self.0;
-        let checks = servers.iter().map(|server| server.check(config, transport, Duration::MAX));
-        config.servers().into_iter().zip(join_all(checks).await).collect()
+        let Shared {
+            config,
+            servers,
+            transport,
+            ..
+        } = &*self.0;
+        let checks = servers
+            .iter()
+            .map(|server| server.check(config, transport, Duration::MAX));
+        config
+            .servers()
+            .into_iter()
+            .zip(join_all(checks).await)
+            .collect()
     }
 
     /// One line for each server that was dropped for the run since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
-        self.0.servers.iter().filter_map(Server::take_warning).collect()
+        self.0
+            .servers
+            .iter()
+            .filter_map(Server::take_warning)
+            .collect()
     }
 
     /// Runs before the first download, so that a sweep cannot remove its result.
@@ -130,6 +165,9 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Client").field(&self.0.config).finish()
+        formatter
+            .debug_tuple("Client")
+            .field(&self.0.config)
+            .finish()
     }
 }

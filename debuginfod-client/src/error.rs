@@ -44,6 +44,9 @@ pub enum Error {
 }
 
 fn list(faults: &[(String, String)]) -> String {
-    let entries: Vec<_> = faults.iter().map(|(server, fault)| format!("{server}: {fault}")).collect();
+    let entries: Vec<_> = faults
+        .iter()
+        .map(|(server, fault)| format!("{server}: {fault}"))
+        .collect();
     entries.join("; ")
 }

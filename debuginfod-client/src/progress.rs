@@ -28,7 +28,12 @@ pub(crate) struct Logged<'a> {
 
 impl<'a> Logged<'a> {
     pub(crate) fn new(inner: &'a dyn Progress, query: &'a Query<'a>) -> Self {
-        Self { inner, query, start: Instant::now(), next_second: AtomicU64::new(0) }
+        Self {
+            inner,
+            query,
+            start: Instant::now(),
+            next_second: AtomicU64::new(0),
+        }
     }
 }
 
@@ -38,8 +43,13 @@ impl Progress for Logged<'_> {
         let second = self.start.elapsed().as_secs();
         let is_due = self.next_second.swap(second + 1, Ordering::Relaxed) <= second;
         if is_due || total == Some(received) {
-            let of_total = total.map(|total| format!(" of {total}")).unwrap_or_default();
-            log(format_args!("{}: {received}{of_total} bytes", self.query.route()));
+            let of_total = total
+                .map(|total| format!(" of {total}"))
+                .unwrap_or_default();
+            log(format_args!(
+                "{}: {received}{of_total} bytes",
+                self.query.route()
+            ));
         }
     }
 }

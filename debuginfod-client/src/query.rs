@@ -10,7 +10,12 @@ use crate::Error;
 /// The same limit as elfutils.
 const MAX_BUILD_ID_BYTES: usize = 64;
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~')
+    .remove(b'/');
 
 /// One of the files that belong to a build ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,7 +39,9 @@ pub(crate) struct Query<'a> {
 impl<'a> Query<'a> {
     pub(crate) fn new(build_id: &'a [u8], artifact: Artifact<'a>) -> Result<Self, Error> {
         if !(1..=MAX_BUILD_ID_BYTES).contains(&build_id.len()) {
-            return Err(Error::InvalidQuery("a build ID that is empty or over 64 bytes"));
+            return Err(Error::InvalidQuery(
+                "a build ID that is empty or over 64 bytes",
+            ));
         }
         if let Artifact::Source(path) = artifact
             && segments(path.as_os_str().as_bytes()).is_empty()
@@ -45,7 +52,10 @@ impl<'a> Query<'a> {
     }
 
     pub(crate) fn hex_id(&self) -> String {
-        self.build_id.iter().map(|byte| format!("{byte:02x}")).collect()
+        self.build_id
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
     }
 
     /// The percent-encoded path below a server's prefix, without a leading slash.
@@ -96,18 +106,27 @@ mod tests {
     use crate::cache::names::Names;
 
     fn query(path: &[u8]) -> Result<Query<'_>, Error> {
-        Query::new(&[0x0a, 0xbc], Artifact::Source(Path::new(OsStr::from_bytes(path))))
+        Query::new(
+            &[0x0a, 0xbc],
+            Artifact::Source(Path::new(OsStr::from_bytes(path))),
+        )
     }
 
     #[test]
     fn source_routes_are_normalised_and_encoded() {
         for (path, expected) in [
-            (&b"/usr/include/c++/a b.h"[..], "usr/include/c%2B%2B/a%20b.h"),
+            (
+                &b"/usr/include/c++/a b.h"[..],
+                "usr/include/c%2B%2B/a%20b.h",
+            ),
             (b"/a/./b//../c~_-.c", "a/c~_-.c"),
             (b"../../x.c", "x.c"),
             (b"/%2e%2e/\xff?#\\", "%252e%252e/%FF%3F%23%5C"),
         ] {
-            assert_eq!(query(path).unwrap().route(), format!("buildid/0abc/source/{expected}"));
+            assert_eq!(
+                query(path).unwrap().route(),
+                format!("buildid/0abc/source/{expected}")
+            );
         }
     }
 

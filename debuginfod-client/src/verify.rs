@@ -54,20 +54,34 @@ pub(crate) fn check(file: &File, query: &Query<'_>) -> Result<(), Defect> {
 pub(crate) fn may_be_html(artifact: Artifact<'_>) -> bool {
     let is_markup = |path: &Path| {
         let extension = path.extension().unwrap_or_default();
-        ["html", "htm", "xhtml"].iter().any(|markup| extension.eq_ignore_ascii_case(markup))
+        ["html", "htm", "xhtml"]
+            .iter()
+            .any(|markup| extension.eq_ignore_ascii_case(markup))
     };
     matches!(artifact, Artifact::Source(path) if is_markup(path))
 }
 
 fn looks_like_html(start: &[u8]) -> bool {
-    const OPENINGS: [&str; 8] = ["<!doctype html", "<html", "<head", "<body", "<meta", "<title", "<script", "<h1"];
+    const OPENINGS: [&str; 8] = [
+        "<!doctype html",
+        "<html",
+        "<head",
+        "<body",
+        "<meta",
+        "<title",
+        "<script",
+        "<h1",
+    ];
     let text = String::from_utf8_lossy(start).to_ascii_lowercase();
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let has_preamble = text.starts_with("<!--") || text.starts_with("<?xml");
     OPENINGS.iter().any(|tag| text.starts_with(tag)) || (has_preamble && text.contains("<html"))
 }
 
-fn check_elf<Elf: FileHeader<Endian = Endianness>>(data: &ReadCache<&File>, build_id: &[u8]) -> Result<(), Defect> {
+fn check_elf<Elf: FileHeader<Endian = Endianness>>(
+    data: &ReadCache<&File>,
+    build_id: &[u8],
+) -> Result<(), Defect> {
     let header = Elf::parse(data)?;
     let endian = header.endian()?;
     let length = data.len().map_err(|()| Defect::Damaged)?;
@@ -78,7 +92,10 @@ fn check_elf<Elf: FileHeader<Endian = Endianness>>(data: &ReadCache<&File>, buil
 
     let mut matches = false;
     let sections = header.sections(endian, data)?;
-    for section in sections.iter().filter(|section| section.sh_type(endian) != elf::SHT_NULL) {
+    for section in sections
+        .iter()
+        .filter(|section| section.sh_type(endian) != elf::SHT_NULL)
+    {
         let Some(range @ (_, size)) = section.file_range(endian) else {
             continue;
         };
@@ -110,7 +127,9 @@ fn has_build_id<Elf: FileHeader>(
 ) -> bool {
     let Ok(Some(notes)) = notes else { return false };
     notes.map_while(Result::ok).any(|note| {
-        note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID && note.desc() == build_id
+        note.name() == elf::ELF_NOTE_GNU
+            && note.n_type(endian) == elf::NT_GNU_BUILD_ID
+            && note.desc() == build_id
     })
 }
 

@@ -40,10 +40,20 @@ pub fn current_task() -> u64 {
 #[inline(always)]
 pub fn current_ids() -> Option<bpf_pidns_info> {
     let global = bpf_get_current_pid_tgid();
-    let mut ids = bpf_pidns_info { pid: global as u32, tgid: (global >> 32) as u32 };
-    let Family { namespace_device: device, namespace_inode: inode, .. } = *FAMILY.get(0)?;
+    let mut ids = bpf_pidns_info {
+        pid: global as u32,
+        tgid: (global >> 32) as u32,
+    };
+    let Family {
+        namespace_device: device,
+        namespace_inode: inode,
+        ..
+    } = *FAMILY.get(0)?;
     // SAFETY: the helper writes no more than the size it is given.
-    (inode == 0 || unsafe { bpf_get_ns_current_pid_tgid(device, inode, &mut ids, size_of_val(&ids) as u32) } == 0)
+    (inode == 0
+        || unsafe {
+            bpf_get_ns_current_pid_tgid(device, inode, &mut ids, size_of_val(&ids) as u32)
+        } == 0)
         .then_some(ids)
 }
 
@@ -57,14 +67,22 @@ pub fn holds_current() -> bool {
 #[inline(always)]
 #[allow(dead_code, reason = "not every object can make up for it")]
 pub fn is_incomplete() -> bool {
-    FAMILY.get(0).is_some_and(|family| family.is_incomplete != 0)
+    FAMILY
+        .get(0)
+        .is_some_and(|family| family.is_incomplete != 0)
 }
 
 /// Runs at `task_newtask`, whose first argument is the new task.
 #[raw_tracepoint]
 fn adopt_task(context: RawTracePointContext) -> u32 {
     if holds_current()
-        && DESCENDANTS.insert(lineheat_ebpf::register(&context, 0), NEWBORN, BPF_ANY.into()).is_err()
+        && DESCENDANTS
+            .insert(
+                lineheat_ebpf::register(&context, 0),
+                NEWBORN,
+                BPF_ANY.into(),
+            )
+            .is_err()
         && let Some(family) = FAMILY.get_ptr_mut(0)
     {
         // SAFETY: the pointer came from the map.

@@ -12,8 +12,8 @@ use aya_ebpf::{
 use core::ffi::c_void;
 use lineheat_records::gates::Heartbeat;
 
-const MOST_LOOPS: u32 = 1 << 23;
-/// Makes `MOST_LOOPS` last ten seconds or more.
+const MAX_LOOPS: u32 = 1 << 23;
+/// Makes `MAX_LOOPS` last ten seconds or more.
 const PAUSES_A_LOOP: usize = 64;
 const LOOPS_A_YIELD: u64 = 16;
 /// After this long without a beat, user space is taken to be stopped.
@@ -39,9 +39,22 @@ struct Wait<C> {
 /// Returns whether the condition came to hold. `readable` is any address that the thread can read.
 #[inline(always)]
 pub fn until<C: Condition>(condition: C, readable: u64) -> bool {
-    let mut wait = Wait { deadline: now() + PATIENCE_NS, beats: 0, readable, has_held: 0, condition };
+    let mut wait = Wait {
+        deadline: now() + PATIENCE_NS,
+        beats: 0,
+        readable,
+        has_held: 0,
+        condition,
+    };
     // SAFETY: the callback has the helper's signature, and `wait` outlives the loop.
-    unsafe { bpf_loop(MOST_LOOPS, is_over::<C> as *mut c_void, (&raw mut wait).cast(), 0) };
+    unsafe {
+        bpf_loop(
+            MAX_LOOPS,
+            is_over::<C> as *mut c_void,
+            (&raw mut wait).cast(),
+            0,
+        )
+    };
     wait.has_held != 0
 }
 
@@ -77,7 +90,13 @@ extern "C" fn is_over<C: Condition>(round: u64, wait: &mut Wait<C>) -> u64 {
         let mut byte = 0u8;
         // SAFETY: the helper writes one byte.
         unsafe {
-            bpf_copy_from_user_task((&raw mut byte).cast(), 1, wait.readable as _, bpf_get_current_task_btf(), 0)
+            bpf_copy_from_user_task(
+                (&raw mut byte).cast(),
+                1,
+                wait.readable as _,
+                bpf_get_current_task_btf(),
+                0,
+            )
         };
     }
     0

@@ -42,7 +42,9 @@ pub fn sample_period(context: &impl EbpfContext) -> u64 {
 pub unsafe fn add(counter: *mut u64, amount: u64) {
     // SAFETY: map values are aligned to 8 and outlive the program's run.
     unsafe {
-        core::intrinsics::atomic_xadd::<u64, u64, { core::intrinsics::AtomicOrdering::Relaxed }>(counter, amount)
+        core::intrinsics::atomic_xadd::<u64, u64, { core::intrinsics::AtomicOrdering::Relaxed }>(
+            counter, amount,
+        )
     };
 }
 

@@ -26,7 +26,11 @@ impl Signature {
 }
 
 pub const fn number(x86_64: usize, aarch64: usize) -> usize {
-    if cfg!(target_arch = "x86_64") { x86_64 } else { aarch64 }
+    if cfg!(target_arch = "x86_64") {
+        x86_64
+    } else {
+        aarch64
+    }
 }
 
 macro_rules! calls {
@@ -162,10 +166,19 @@ pub fn is_any_in_flight() -> bool {
 pub unsafe fn make(call: Call, given: &[usize]) -> isize {
     let signature = call.signature();
     let mut given = given.iter().copied();
-    let arguments = core::array::from_fn(|index| signature.argument(index).or_else(|| given.next()).unwrap_or(0));
+    let arguments = core::array::from_fn(|index| {
+        signature
+            .argument(index)
+            .or_else(|| given.next())
+            .unwrap_or(0)
+    });
     IN_FLIGHT.fetch_add(1, SeqCst);
     // SAFETY: the caller vouches for the arguments.
-    let result = if are_allowed(&[call]) { unsafe { enter_kernel(signature.number, arguments) } } else { REFUSED };
+    let result = if are_allowed(&[call]) {
+        unsafe { enter_kernel(signature.number, arguments) }
+    } else {
+        REFUSED
+    };
     IN_FLIGHT.fetch_sub(1, SeqCst);
     result
 }

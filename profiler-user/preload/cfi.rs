@@ -12,7 +12,7 @@ const RETURN_ADDRESS: u64 = if X86_64 { 16 } else { 30 };
 /// Version 1, with all numbers in four bytes and the table relative to its header.
 const USUAL_INDEX: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 const RELATIVE_IN_FOUR_BYTES: u8 = 0x1b;
-const MOST_SAVED_ROWS: usize = 8;
+const MAX_SAVED_ROWS: usize = 8;
 
 struct Reader {
     at: usize,
@@ -36,19 +36,26 @@ impl Index {
 
     /// The body of the entry that starts at `at`.
     fn entry(&self, at: usize) -> Option<Reader> {
-        self.reader(at.checked_add(4)?, u32::from_le_bytes(self.reader(at, 8)?.bytes()?) as usize)
+        self.reader(
+            at.checked_add(4)?,
+            u32::from_le_bytes(self.reader(at, 8)?.bytes()?) as usize,
+        )
     }
 }
 
 impl Reader {
     fn skip(&mut self, bytes: usize) -> Option<usize> {
-        let next = self.at.checked_add(bytes).filter(|&next| next <= self.end)?;
+        let next = self
+            .at
+            .checked_add(bytes)
+            .filter(|&next| next <= self.end)?;
         Some(core::mem::replace(&mut self.at, next))
     }
 
     fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
         // SAFETY: it lies in a table of a loaded file, which can be read.
-        self.skip(N).map(|at| unsafe { (at as *const [u8; N]).read_unaligned() })
+        self.skip(N)
+            .map(|at| unsafe { (at as *const [u8; N]).read_unaligned() })
     }
 
     fn byte(&mut self) -> Option<u8> {
@@ -77,7 +84,8 @@ impl Reader {
     }
 
     fn signed(&mut self) -> Option<i64> {
-        self.number().map(|(value, bits)| (value << (64 - bits)) as i64 >> (64 - bits))
+        self.number()
+            .map(|(value, bits)| (value << (64 - bits)) as i64 >> (64 - bits))
     }
 
     fn skip_block(&mut self) -> Option<usize> {
@@ -106,17 +114,34 @@ struct Row {
 /// `pc` is a return address.
 pub fn rule(index: &Index, pc: usize) -> Option<Rule> {
     let mut entry = index.entry(find(index, pc)?)?;
-    let common = entry.at.wrapping_sub(u32::from_le_bytes(entry.bytes()?) as usize);
+    let common = entry
+        .at
+        .wrapping_sub(u32::from_le_bytes(entry.bytes()?) as usize);
     let (mut common, scales) = read_common(index.entry(common)?)?;
     let start = entry.at.wrapping_add_signed(entry.offset()?);
     // A return to a function's first byte is a trampoline's, unless the call before never returns.
-    let distance = pc.checked_sub(start + 1).filter(|&distance| Some(distance as isize) < entry.offset())?;
+    let distance = pc
+        .checked_sub(start + 1)
+        .filter(|&distance| Some(distance as isize) < entry.offset())?;
     entry.skip_block()?;
-    let blank = Row { register: None, offset: 0, fp: Saved::Same, pc: Saved::Same };
+    let blank = Row {
+        register: None,
+        offset: 0,
+        fp: Saved::Same,
+        pc: Saved::Same,
+    };
     let first = run(&mut common, scales, blank, u64::MAX)?;
     match run(&mut entry, scales, first, distance as u64)? {
-        Row { pc: Saved::Undefined, .. } => Some(Rule::OUTERMOST),
-        Row { register: Some(base @ (SP | FP)), offset, fp, pc: Saved::At(pc) } => match fp {
+        Row {
+            pc: Saved::Undefined,
+            ..
+        } => Some(Rule::OUTERMOST),
+        Row {
+            register: Some(base @ (SP | FP)),
+            offset,
+            fp,
+            pc: Saved::At(pc),
+        } => match fp {
             Saved::Same => Rule::new(base == FP, offset, 0, pc),
             Saved::At(fp) => Rule::new(base == FP, offset, fp, pc),
             _ => None,
@@ -130,12 +155,21 @@ fn find(index: &Index, pc: usize) -> Option<usize> {
     let mut header = index.reader(index.address, 12)?;
     header.bytes().filter(|&start| start == USUAL_INDEX)?;
     header.offset()?;
-    let count = usize::try_from(header.offset()?).ok().filter(|&count| count != 0)?;
-    let table = index.reader(header.at, 8 * count).filter(|table| table.at.is_multiple_of(4))?;
+    let count = usize::try_from(header.offset()?)
+        .ok()
+        .filter(|&count| count != 0)?;
+    let table = index
+        .reader(header.at, 8 * count)
+        .filter(|table| table.at.is_multiple_of(4))?;
     // SAFETY: the table is aligned, and could be read.
     let rows = unsafe { core::slice::from_raw_parts(table.at as *const [i32; 2], count) };
     let address = |offset: i32| index.address.wrapping_add_signed(offset as isize);
-    Some(address(rows.get(rows.partition_point(|row| address(row[0]) <= pc).checked_sub(1)?)?[1]))
+    Some(address(
+        rows.get(
+            rows.partition_point(|row| address(row[0]) <= pc)
+                .checked_sub(1)?,
+        )?[1],
+    ))
 }
 
 /// The instructions that an entry shares with others, and the scales of code and of data.
@@ -144,16 +178,24 @@ fn read_common(mut common: Reader) -> Option<(Reader, (u64, i64))> {
     let mut letters = Reader { ..common };
     while common.byte()? != 0 {}
     let scales = (common.unsigned()?, common.signed()?);
-    common.byte().filter(|&register| u64::from(register) == RETURN_ADDRESS)?;
+    common
+        .byte()
+        .filter(|&register| u64::from(register) == RETURN_ADDRESS)?;
     letters.byte().filter(|&letter| letter == b'z')?;
-    let mut data = Reader { at: common.skip_block()?, end: common.at };
+    let mut data = Reader {
+        at: common.skip_block()?,
+        end: common.at,
+    };
     let mut encoding = 0;
     loop {
         match letters.byte()? {
             0 => return (encoding == RELATIVE_IN_FOUR_BYTES).then_some((common, scales)),
             b'R' => encoding = data.byte()?,
             b'L' => drop(data.byte()?),
-            b'P' => drop(data.byte().and_then(|form| data.skip(if form & 7 == 3 { 4 } else { 8 }))?),
+            b'P' => drop(
+                data.byte()
+                    .and_then(|form| data.skip(if form & 7 == 3 { 4 } else { 8 }))?,
+            ),
             // The key that signs return addresses, and tagged stacks.
             b'B' | b'G' => {}
             _ => return None,
@@ -162,11 +204,19 @@ fn read_common(mut common: Reader) -> Option<(Reader, (u64, i64))> {
 }
 
 /// The row that holds at `distance` bytes into the function.
-fn run(code: &mut Reader, (code_scale, data_scale): (u64, i64), first: Row, distance: u64) -> Option<Row> {
-    let (mut row, mut reached) = (first, 0u64);
-    let (mut saved, mut depth) = ([first; MOST_SAVED_ROWS], 0);
+fn run(
+    code: &mut Reader,
+    (code_scale, data_scale): (u64, i64),
+    first: Row,
+    distance: u64,
+) -> Option<Row> {
+    let mut row = first;
+    let mut reached = 0u64;
+    let mut saved = [first; MAX_SAVED_ROWS];
+    let mut depth = 0;
     while let Some(operation) = code.byte().filter(|_| reached <= distance) {
-        let (mut advance, low) = (0, u64::from(operation & 0x3f));
+        let mut advance = 0;
+        let low = u64::from(operation & 0x3f);
         let scaled = |offset: i64| offset.wrapping_mul(data_scale);
         let mut set = |register, rule: Option<Saved>| match register {
             FP => row.fp = rule.unwrap_or(first.fp),
@@ -184,7 +234,10 @@ fn run(code: &mut Reader, (code_scale, data_scale): (u64, i64), first: Row, dist
             0x02 => advance = code.byte()?.into(),
             0x03 => advance = u16::from_le_bytes(code.bytes()?).into(),
             0x04 => advance = u32::from_le_bytes(code.bytes()?).into(),
-            0x05 => set(code.unsigned()?, Some(Saved::At(scaled(code.unsigned()? as i64)))),
+            0x05 => set(
+                code.unsigned()?,
+                Some(Saved::At(scaled(code.unsigned()? as i64))),
+            ),
             0x06 => set(code.unsigned()?, None),
             0x07 => set(code.unsigned()?, Some(Saved::Undefined)),
             0x08 => set(code.unsigned()?, Some(Saved::Same)),
@@ -196,7 +249,10 @@ fn run(code: &mut Reader, (code_scale, data_scale): (u64, i64), first: Row, dist
             0x0d => row.register = Some(code.unsigned()?),
             0x0e => row.offset = code.unsigned()? as i64,
             0x0f => row.register = code.skip_block().map(|_| None)?,
-            0x10 | 0x16 => set(code.unsigned()?, Some(code.skip_block().map(|_| Saved::Elsewhere)?)),
+            0x10 | 0x16 => set(
+                code.unsigned()?,
+                Some(code.skip_block().map(|_| Saved::Elsewhere)?),
+            ),
             0x11 => set(code.unsigned()?, Some(Saved::At(scaled(code.signed()?)))),
             0x12 => (row.register, row.offset) = (Some(code.unsigned()?), scaled(code.signed()?)),
             0x13 => row.offset = scaled(code.signed()?),

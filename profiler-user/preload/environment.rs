@@ -34,7 +34,12 @@ pub fn current() -> Strings {
 /// It must be a C string that stays.
 pub unsafe fn text<'a>(string: *const c_char) -> &'a [u8] {
     // SAFETY: the caller vouches for it.
-    unsafe { slice::from_raw_parts(string.cast(), (0..).take_while(|&index| *string.add(index) != 0).count()) }
+    unsafe {
+        slice::from_raw_parts(
+            string.cast(),
+            (0..).take_while(|&index| *string.add(index) != 0).count(),
+        )
+    }
 }
 
 /// # Safety
@@ -44,20 +49,33 @@ pub unsafe fn entries<'a>(list: Strings) -> &'a [*const c_char] {
         return &[];
     }
     // SAFETY: the caller vouches for it.
-    unsafe { slice::from_raw_parts(list, (0..).take_while(|&index| !(*list.add(index)).is_null()).count()) }
+    unsafe {
+        slice::from_raw_parts(
+            list,
+            (0..)
+                .take_while(|&index| !(*list.add(index)).is_null())
+                .count(),
+        )
+    }
 }
 
 fn value_of<'a>(entry: *const c_char, name: &str) -> Option<&'a [u8]> {
     // SAFETY: an entry of an environment is a C string, and the comparison stops at its end.
     unsafe {
-        let is_named = name.bytes().chain([b'=']).enumerate().all(|(index, byte)| *entry.add(index) as u8 == byte);
+        let is_named = name
+            .bytes()
+            .chain([b'='])
+            .enumerate()
+            .all(|(index, byte)| *entry.add(index) as u8 == byte);
         is_named.then(|| text(entry.add(name.len() + 1)))
     }
 }
 
 pub fn get<'a>(variables: Strings, name: &str) -> Option<&'a [u8]> {
     // SAFETY: it is an environment that the C library is given too.
-    unsafe { entries(variables) }.iter().find_map(|&entry| value_of(entry, name))
+    unsafe { entries(variables) }
+        .iter()
+        .find_map(|&entry| value_of(entry, name))
 }
 
 /// `path` is the loader's own copy.
@@ -82,7 +100,9 @@ pub struct Link {
 impl Link {
     pub fn find(variables: Strings) -> Option<Self> {
         let value = str::from_utf8(get(variables, VARIABLE)?).ok()?;
-        let mut numbers = value.split(':').map(|digits| u64::from_str_radix(digits, 16).ok());
+        let mut numbers = value
+            .split(':')
+            .map(|digits| u64::from_str_radix(digits, 16).ok());
         Some(Self {
             segment: numbers.next()?? as usize,
             cookie: numbers.next()??,
@@ -134,7 +154,8 @@ pub fn hide(variables: Strings) {
     const IGNORED: usize = 1;
     // SAFETY: the list and its strings are the process's own to change, and no other thread runs yet.
     unsafe {
-        let (count, mut kept) = (entries(variables).len(), 0);
+        let count = entries(variables).len();
+        let mut kept = 0;
         for index in 0..count {
             let mut entry = *variables.add(index);
             match value_of(entry, PRELOAD).and_then(|value| value.strip_prefix(library())) {
@@ -142,7 +163,11 @@ pub fn hide(variables: Strings) {
                 Some([]) => continue,
                 Some([b':', ..]) => {
                     let start = entry.add(library().len() + 1).cast_mut();
-                    PRELOAD.bytes().chain([b'=']).enumerate().for_each(|(at, byte)| *start.add(at) = byte as c_char);
+                    PRELOAD
+                        .bytes()
+                        .chain([b'='])
+                        .enumerate()
+                        .for_each(|(at, byte)| *start.add(at) = byte as c_char);
                     entry = start;
                 }
                 _ => {}
@@ -152,7 +177,11 @@ pub fn hide(variables: Strings) {
         }
         // Some runtimes look for the auxiliary vector right after the list. To them, the gap is an entry to ignore.
         for index in kept..count {
-            *variables.add(index) = if index == kept + 1 && count == kept + 2 { IGNORED } else { 0 } as _;
+            *variables.add(index) = if index == kept + 1 && count == kept + 2 {
+                IGNORED
+            } else {
+                0
+            } as _;
         }
     }
 }
@@ -169,7 +198,11 @@ impl Scratch {
         Self::release();
         let start = system::map(bytes)?;
         machine::thread().scratch.set((start.addr(), bytes));
-        Some(Self { start, bytes, filled: 0 })
+        Some(Self {
+            start,
+            bytes,
+            filled: 0,
+        })
     }
 
     pub fn release() {
@@ -194,15 +227,25 @@ impl Scratch {
     }
 
     fn push_variable(&mut self) -> &mut Self {
-        let hex =
-            |number: u64| (0..16).rev().map(move |digit| b"0123456789abcdef"[(number >> (4 * digit)) as usize % 16]);
-        self.push(VARIABLE.bytes().chain([b'='])).push(hex(SEGMENT.load(Relaxed) as u64));
+        let hex = |number: u64| {
+            (0..16)
+                .rev()
+                .map(move |digit| b"0123456789abcdef"[(number >> (4 * digit)) as usize % 16])
+        };
+        self.push(VARIABLE.bytes().chain([b'=']))
+            .push(hex(SEGMENT.load(Relaxed) as u64));
         self.push([b':']).push(hex(COOKIE.load(Relaxed)));
         self.push([b':']).push(hex(calls::forbidden().0))
     }
 
     fn push_quoted(&mut self, text: &[u8]) -> &mut Self {
-        let escaped = text.iter().flat_map(|byte| if *byte == b'\'' { b"'\\''" } else { slice::from_ref(byte) });
+        let escaped = text.iter().flat_map(|byte| {
+            if *byte == b'\'' {
+                b"'\\''"
+            } else {
+                slice::from_ref(byte)
+            }
+        });
         self.push([b'\'']).push(escaped.copied()).push([b'\''])
     }
 }
@@ -214,18 +257,28 @@ const FIXED_BYTES: usize = 256;
 pub fn with_library(variables: Strings) -> Option<Strings> {
     // SAFETY: it is an environment that the C library is given too.
     let given = unsafe { entries(variables) };
-    let theirs = given.iter().enumerate().rev().find_map(|(index, &entry)| Some((index, value_of(entry, PRELOAD)?)));
+    let theirs = given
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(index, &entry)| Some((index, value_of(entry, PRELOAD)?)));
     let list_bytes = size_of::<usize>() * (given.len() + 3);
-    let mut scratch =
-        Scratch::new(list_bytes + library().len() + theirs.map_or(0, |(_, value)| value.len()) + FIXED_BYTES)?;
+    let mut scratch = Scratch::new(
+        list_bytes + library().len() + theirs.map_or(0, |(_, value)| value.len()) + FIXED_BYTES,
+    )?;
     scratch.filled = list_bytes;
-    let (variable, preload) = (scratch.end(), scratch.push_variable().push([0]).end());
-    scratch.push(PRELOAD.bytes().chain([b'='])).push(library().iter().copied());
+    let variable = scratch.end();
+    let preload = scratch.push_variable().push([0]).end();
+    scratch
+        .push(PRELOAD.bytes().chain([b'=']))
+        .push(library().iter().copied());
     theirs.inspect(|(_, value)| _ = scratch.push([b':']).push(value.iter().copied()));
     // SAFETY: the mapping starts with that much room, which is zeroed.
     let list = unsafe { slice::from_raw_parts_mut(scratch.start.cast(), given.len() + 2) };
     // Two are added in any case, since that is the gap which `hide` can fill.
-    list.iter_mut().zip(given.iter().chain([&variable; 2])).for_each(|(place, &entry)| *place = entry);
+    list.iter_mut()
+        .zip(given.iter().chain([&variable; 2]))
+        .for_each(|(place, &entry)| *place = entry);
     *list.get_mut(theirs.map_or(given.len(), |(index, _)| index))? = preload;
     Some(list.as_mut_ptr())
 }
@@ -234,7 +287,14 @@ pub fn with_library(variables: Strings) -> Option<Strings> {
 pub fn command_with_library(command: &[u8]) -> Option<*const c_char> {
     const LONGEST_ARGUMENT: usize = 128 << 10;
     let mut scratch = Scratch::new(4 * (command.len() + library().len()) + FIXED_BYTES)?;
-    scratch.push(*b"export ").push_variable().push(*b" LD_PRELOAD=").push_quoted(library());
-    scratch.push(*b"\"${LD_PRELOAD+:$LD_PRELOAD}\"; exec /bin/sh -c ").push_quoted(command).push(*b" sh");
+    scratch
+        .push(*b"export ")
+        .push_variable()
+        .push(*b" LD_PRELOAD=")
+        .push_quoted(library());
+    scratch
+        .push(*b"\"${LD_PRELOAD+:$LD_PRELOAD}\"; exec /bin/sh -c ")
+        .push_quoted(command)
+        .push(*b" sh");
     (scratch.filled < LONGEST_ARGUMENT).then_some(scratch.start.cast_const().cast())
 }

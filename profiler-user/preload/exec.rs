@@ -40,7 +40,11 @@ pub enum Program {
 
 /// Calls `extend` if the program should get the library. If something stands in the way, lineheat is told.
 #[inline(never)]
-fn follow<T>(program: Program, variables: Strings, extend: impl FnOnce() -> Option<T>) -> Option<T> {
+fn follow<T>(
+    program: Program,
+    variables: Strings,
+    extend: impl FnOnce() -> Option<T>,
+) -> Option<T> {
     image::recording()?;
     let link = Link::find(variables);
     // The environment is a copy from `/proc`, where the library's variables are still to be seen.
@@ -68,7 +72,9 @@ fn follow<T>(program: Program, variables: Strings, extend: impl FnOnce() -> Opti
     }
     let obstacle = (link.map(|_| Obstacle::Profiled))
         .or_else(|| program::obstacle(directory, (!name.is_empty()).then_some(path)))
-        .or(environment::get(variables, PRELOAD).is_some_and(program::names_sanitizer).then_some(Obstacle::Sanitized))
+        .or(environment::get(variables, PRELOAD)
+            .is_some_and(program::names_sanitizer)
+            .then_some(Obstacle::Sanitized))
         .or_else(|| (!environment::can_pass_on()).then_some(Obstacle::Isolated))
         .or_else(|| (!environment::has_room()).then_some(Obstacle::NoRoom));
     let extended = obstacle.is_none().then(extend).flatten();
@@ -89,19 +95,37 @@ fn report_exempted(path: &[u8]) {
 fn search(name: Text, found: &mut [u8]) -> Option<Text> {
     // SAFETY: the C library reads it as a C string too.
     let name = Some(unsafe { text(name) }).filter(|name| !name.contains(&b'/'))?;
-    let mut directories =
-        environment::get(environment::current(), "PATH").unwrap_or(b"/bin:/usr/bin").split(|&byte| byte == b':');
+    let mut directories = environment::get(environment::current(), "PATH")
+        .unwrap_or(b"/bin:/usr/bin")
+        .split(|&byte| byte == b':');
     directories.find_map(|directory| {
-        let parts = [if directory.is_empty() { b"." } else { directory }, b"/", name, b"\0"];
+        let parts = [
+            if directory.is_empty() {
+                b"."
+            } else {
+                directory
+            },
+            b"/",
+            name,
+            b"\0",
+        ];
         let space = found.get_mut(..parts.iter().map(|part| part.len()).sum())?;
-        space.iter_mut().zip(parts.into_iter().flatten()).for_each(|(place, &byte)| *place = byte);
+        space
+            .iter_mut()
+            .zip(parts.into_iter().flatten())
+            .for_each(|(place, &byte)| *place = byte);
         let path = space.as_ptr().cast();
-        (system::is_executable(path) && Status::of(CURRENT_DIRECTORY, path)?.is_file()).then_some(path)
+        (system::is_executable(path) && Status::of(CURRENT_DIRECTORY, path)?.is_file())
+            .then_some(path)
     })
 }
 
 /// Calls `start` with the environment that the program should have.
-pub fn with_environment<T>(program: Program, variables: Strings, start: impl FnOnce(Strings) -> T) -> T {
+pub fn with_environment<T>(
+    program: Program,
+    variables: Strings,
+    start: impl FnOnce(Strings) -> T,
+) -> T {
     let Some(extended) = follow(program, variables, || environment::with_library(variables)) else {
         return start(variables);
     };
@@ -143,7 +167,11 @@ unsafe fn in_shell<Function: Copy, T: Default>(
     let shell = Program::At(CURRENT_DIRECTORY, SHELL.as_ptr());
     // SAFETY: the caller vouches for the command, and this runs only if that is not null.
     let extend = || environment::command_with_library(unsafe { text(command) });
-    let extended = if command.is_null() { Some(command) } else { follow(shell, environment::current(), extend) };
+    let extended = if command.is_null() {
+        Some(command)
+    } else {
+        follow(shell, environment::current(), extend)
+    };
     if extended.is_some() {
         report_exempted(SHELL.to_bytes());
     }
@@ -227,7 +255,13 @@ naked!(execl: with_list execv, execlp: with_list execvp, execle: with_list with_
 
 unsafe extern "C" fn with_variables_last(path: Text, arguments: Strings) -> i32 {
     // SAFETY: `execle` takes the environment after the null pointer that ends the arguments.
-    unsafe { execve(path, arguments, *arguments.add(entries(arguments).len() + 1) as Strings) }
+    unsafe {
+        execve(
+            path,
+            arguments,
+            *arguments.add(entries(arguments).len() + 1) as Strings,
+        )
+    }
 }
 
 /// The child shares this memory, so it must not be the one to say whose that is.

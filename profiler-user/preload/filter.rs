@@ -26,7 +26,11 @@ pub enum Verdict {
     Harmful,
 }
 
-const AUDIT_ARCH: u32 = if cfg!(target_arch = "x86_64") { 0xc000_003e } else { 0xc000_00b7 };
+const AUDIT_ARCH: u32 = if cfg!(target_arch = "x86_64") {
+    0xc000_003e
+} else {
+    0xc000_00b7
+};
 /// This bounds both the stack and the time that one filter takes. A filter that needs more counts as harmful.
 const MAX_FORKS: u32 = 32;
 
@@ -58,18 +62,38 @@ struct Machine {
 }
 
 pub fn evaluate(program: &[Instruction], call: &Signature) -> Verdict {
-    let start = Machine { accumulator: Some(0), index: Some(0), ..Machine::default() };
+    let start = Machine {
+        accumulator: Some(0),
+        index: Some(0),
+        ..Machine::default()
+    };
     let mut forks_left = MAX_FORKS;
-    start.run(program, call, &mut forks_left).unwrap_or(Verdict::Harmful)
+    start
+        .run(program, call, &mut forks_left)
+        .unwrap_or(Verdict::Harmful)
 }
 
 impl Machine {
     /// `None` if the program is invalid, or has too many paths. Jumps only lead forward, so the loop ends.
-    fn run(mut self, program: &[Instruction], call: &Signature, forks_left: &mut u32) -> Option<Verdict> {
+    fn run(
+        mut self,
+        program: &[Instruction],
+        call: &Signature,
+        forks_left: &mut u32,
+    ) -> Option<Verdict> {
         loop {
-            let Instruction { code, skip_if_true, skip_if_false, constant } = *program.get(self.next)?;
+            let Instruction {
+                code,
+                skip_if_true,
+                skip_if_false,
+                constant,
+            } = *program.get(self.next)?;
             self.next += 1;
-            let operand = if code & USES_INDEX != 0 { self.index } else { Some(constant) };
+            let operand = if code & USES_INDEX != 0 {
+                self.index
+            } else {
+                Some(constant)
+            };
             match code & 0x07 {
                 class::LOAD => self.accumulator = self.load(code, constant, call)?,
                 class::LOAD_INDEX => self.index = self.load(code, constant, call)?,
@@ -83,12 +107,18 @@ impl Machine {
                     None => {
                         *forks_left = forks_left.checked_sub(1)?;
                         let mut follow = |skip: u8| {
-                            Self { next: self.next + usize::from(skip), ..self.clone() }.run(program, call, forks_left)
+                            Self {
+                                next: self.next + usize::from(skip),
+                                ..self.clone()
+                            }
+                            .run(program, call, forks_left)
                         };
                         return Some(either(follow(skip_if_true)?, follow(skip_if_false)?));
                     }
                 },
-                class::RETURN if code == RETURN_ACCUMULATOR => return self.accumulator.map(verdict),
+                class::RETURN if code == RETURN_ACCUMULATOR => {
+                    return self.accumulator.map(verdict);
+                }
                 class::RETURN => return Some(verdict(constant)),
                 _ if code == COPY_TO_ACCUMULATOR => self.accumulator = self.index,
                 _ => self.index = self.accumulator,
@@ -134,7 +164,9 @@ fn calculate(code: u16, left: Value, right: Value) -> Option<Value> {
         0x00 => u32::wrapping_add,
         0x10 => u32::wrapping_sub,
         0x20 => u32::wrapping_mul,
-        0x30 if right.is_some_and(|divisor| divisor != 0) => |left, right| left.checked_div(right).unwrap_or(0),
+        0x30 if right.is_some_and(|divisor| divisor != 0) => {
+            |left, right| left.checked_div(right).unwrap_or(0)
+        }
         0x40 => |left, right| left | right,
         0x50 => |left, right| left & right,
         0x60 => u32::wrapping_shl,

@@ -26,7 +26,10 @@ struct Slot {
 
 impl Slot {
     const fn new(name: &'static str, role: u64) -> Self {
-        Self { next: Next::named(name), role: AtomicU64::new(role) }
+        Self {
+            next: Next::named(name),
+            role: AtomicU64::new(role),
+        }
     }
 }
 
@@ -55,7 +58,10 @@ pub fn hidden() -> impl Iterator<Item = &'static Next> {
 
 /// The role and name of each of the allocator's functions that this library defines.
 pub fn standard_functions() -> impl Iterator<Item = (u64, &'static str)> {
-    EXPORTED.iter().map(|slot| (slot.role.load(Relaxed), slot.next.name)).chain([(role::FREE, FREE.name)])
+    EXPORTED
+        .iter()
+        .map(|slot| (slot.role.load(Relaxed), slot.next.name))
+        .chain([(role::FREE, FREE.name)])
 }
 
 pub const SPARE_SLOTS: usize = 128;
@@ -82,7 +88,10 @@ pub fn fill_spare_slot(index: usize, role: u64, address: usize) -> usize {
 static ALLOCATORS: [[AtomicUsize; 2]; 8] = [const { [const { AtomicUsize::new(0) }; 2] }; 8];
 
 pub fn add_allocator(object: &Object) {
-    for (code, [start, end]) in object.code().zip(ALLOCATORS.iter().filter(|[_, end]| end.load(Relaxed) == 0)) {
+    for (code, [start, end]) in object
+        .code()
+        .zip(ALLOCATORS.iter().filter(|[_, end]| end.load(Relaxed) == 0))
+    {
         start.store(code.start, Relaxed);
         end.store(code.end, Relaxed);
     }
@@ -90,12 +99,16 @@ pub fn add_allocator(object: &Object) {
 
 /// An address in each allocator's code, or 0.
 pub fn allocators() -> [u64; 8] {
-    ALLOCATORS.each_ref().map(|[start, _]| start.load(Relaxed) as u64)
+    ALLOCATORS
+        .each_ref()
+        .map(|[start, _]| start.load(Relaxed) as u64)
 }
 
 #[cold]
 fn is_in_allocator(caller: &Caller) -> bool {
-    ALLOCATORS.iter().any(|[start, end]| (start.load(Relaxed)..end.load(Relaxed)).contains(&caller.pc))
+    ALLOCATORS
+        .iter()
+        .any(|[start, end]| (start.load(Relaxed)..end.load(Relaxed)).contains(&caller.pc))
 }
 
 extern "C" fn call_exported(a: usize, b: usize, c: usize, index: usize, caller: &Caller) -> usize {
@@ -118,7 +131,9 @@ fn call_slot(a: usize, b: usize, c: usize, slot: &Slot, caller: &Caller) -> usiz
 #[inline(always)]
 fn call(next: &Next, role: u64, [a, b, c]: [usize; 3], caller: &Caller) -> usize {
     // SAFETY: none of these functions takes more than three words, and they get their caller's own.
-    let Some(next) = (unsafe { next.get::<Function>() }).map(|next| move || unsafe { next(a, b, c) }) else {
+    let Some(next) =
+        (unsafe { next.get::<Function>() }).map(|next| move || unsafe { next(a, b, c) })
+    else {
         return 0;
     };
     let thread = machine::thread();
@@ -127,7 +142,9 @@ fn call(next: &Next, role: u64, [a, b, c]: [usize; 3], caller: &Caller) -> usize
         return next();
     }
     // A signal handler that interrupts the allocator makes calls of its own.
-    let Some(shared) = image::counting().filter(|_| !(thread.is_inside.get() && is_in_allocator(caller))) else {
+    let Some(shared) =
+        image::counting().filter(|_| !(thread.is_inside.get() && is_in_allocator(caller)))
+    else {
         return next();
     };
     let sample_bytes = shared.control.sample_bytes.load(Relaxed);
@@ -154,7 +171,12 @@ fn call(next: &Next, role: u64, [a, b, c]: [usize; 3], caller: &Caller) -> usize
         send_block(shared, kind::ALLOCATED, address, size, caller);
     } else if resizes || (address != 0 && thread.was_sampled.get()) {
         // The reader must learn how a resize ended, and when a sampled block ceases to be the thread's latest.
-        pass_over(shared, address, size, (resizes && sample_bytes != 0).then_some(a));
+        pass_over(
+            shared,
+            address,
+            size,
+            (resizes && sample_bytes != 0).then_some(a),
+        );
     }
     result
 }
@@ -175,7 +197,9 @@ fn pass_over(shared: &'static Shared, address: usize, size: u64, resized: Option
         Some(old) if size != 0 => sampled::insert(old),
         _ => {}
     }
-    image::with_lane(shared, |lane| lane.send(kind::PASSED_OVER, [address as u64, size]));
+    image::with_lane(shared, |lane| {
+        lane.send(kind::PASSED_OVER, [address as u64, size])
+    });
 }
 
 #[inline(never)]
@@ -232,7 +256,9 @@ extern "C" fn map(
     // SAFETY: this is the function's type, and it gets its caller's arguments.
     let address = unsafe {
         let next = MMAP.get::<unsafe extern "C" fn(usize, usize, i32, i32, i32, i64) -> usize>();
-        next.map_or(FAILED, |next| next(at, size, protection, flags, file, offset))
+        next.map_or(FAILED, |next| {
+            next(at, size, protection, flags, file, offset)
+        })
     };
     if let Some(shared) = image::counting()
         && address != FAILED

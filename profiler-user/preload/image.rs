@@ -50,7 +50,9 @@ pub fn attach(variables: Strings) {
         return;
     };
     link.adopt();
-    let Some((start, image)) = system::attach_segment(link.segment).zip(system::map(size_of::<Image>())) else {
+    let Some((start, image)) =
+        system::attach_segment(link.segment).zip(system::map(size_of::<Image>()))
+    else {
         return;
     };
     // SAFETY: any segment has a page, which holds the cookie. With the right one, it is a `Shared` that stays
@@ -73,15 +75,20 @@ pub fn attach(variables: Strings) {
 pub fn memory() -> impl Iterator<Item = Range<usize>> {
     let shared = SHARED.load(Acquire).addr();
     let image = IMAGE.load(Relaxed).addr();
-    [shared..shared + size_of::<Shared>(), image..image + size_of::<Image>()]
-        .into_iter()
-        .filter(|range| range.start != 0)
+    [
+        shared..shared + size_of::<Shared>(),
+        image..image + size_of::<Image>(),
+    ]
+    .into_iter()
+    .filter(|range| range.start != 0)
 }
 
 /// Tells lineheat that the allocations of a program or a library will be missing.
 pub fn report_unseen(obstacle: Obstacle, path: &[u8]) {
     if let Some(shared) = recording() {
-        with_lane(shared, |lane| lane.send_text(kind::UNSEEN, [obstacle as u64], path));
+        with_lane(shared, |lane| {
+            lane.send_text(kind::UNSEEN, [obstacle as u64], path)
+        });
     }
 }
 
@@ -89,7 +96,8 @@ pub fn report_unseen(obstacle: Obstacle, path: &[u8]) {
 #[inline(always)]
 pub fn recording() -> Option<&'static Shared> {
     // SAFETY: it is null, or attached for good.
-    unsafe { SHARED.load(Acquire).as_ref() }.filter(|shared| shared.control.reader.load(Relaxed) & OWNER_DIED == 0)
+    unsafe { SHARED.load(Acquire).as_ref() }
+        .filter(|shared| shared.control.reader.load(Relaxed) & OWNER_DIED == 0)
 }
 
 #[inline(always)]
@@ -127,25 +135,40 @@ impl Image {
     #[inline(always)]
     fn try_lane(&'static self, shared: &'static Shared, id: u32, index: u8) -> Option<Lane> {
         let (is_held, state) = &self.lanes[usize::from(index)].0;
-        let was_held = if index == PRIVATE_LANE { is_held.load(Relaxed) } else { is_held.swap(true, Acquire) };
+        let was_held = if index == PRIVATE_LANE {
+            is_held.load(Relaxed)
+        } else {
+            is_held.swap(true, Acquire)
+        };
         if was_held {
             return None;
         }
         is_held.store(true, Relaxed);
         compiler_fence(SeqCst);
         // SAFETY: the flag makes this the only reference, until the lane clears it.
-        Some(Lane::new(shared, id, index, is_held, unsafe { &mut *state.get() }))
+        Some(Lane::new(shared, id, index, is_held, unsafe {
+            &mut *state.get()
+        }))
     }
 
     #[cold]
     fn other_lane(&'static self, shared: &'static Shared, id: u32) -> Option<Lane> {
         let thread = machine::thread();
-        let attempt = |index| self.try_lane(shared, id, index).inspect(|_| thread.lane.set(index));
-        let is_free = |&index: &u8| index != PRIVATE_LANE && !self.lanes[usize::from(index)].0.0.load(Relaxed);
+        let attempt = |index| {
+            self.try_lane(shared, id, index)
+                .inspect(|_| thread.lane.set(index))
+        };
+        let is_free = |&index: &u8| {
+            index != PRIVATE_LANE && !self.lanes[usize::from(index)].0.0.load(Relaxed)
+        };
         // Threads that run side by side end up in lanes of their own.
         let last = thread.lane.get();
-        let later =
-            || (0..=u8::MAX).map(|step| last.wrapping_add(step).wrapping_add(1)).filter(is_free).find_map(attempt);
+        let later = || {
+            (0..=u8::MAX)
+                .map(|step| last.wrapping_add(step).wrapping_add(1))
+                .filter(is_free)
+                .find_map(attempt)
+        };
         self.persist(later)
     }
 
@@ -155,7 +178,11 @@ impl Image {
         let namespace = if pid == 0 { 0 } else { pid_namespace(pid) };
         self.pid.store(pid, Relaxed);
         let mut lane = self.try_lane(shared, id, PRIVATE_LANE)?;
-        lane.send_text(kind::STARTED, [pid.into(), namespace], &system::thread_name())?;
+        lane.send_text(
+            kind::STARTED,
+            [pid.into(), namespace],
+            &system::thread_name(),
+        )?;
         lane.send(kind::COVERED, hooks::allocators())?;
         maps::send_inherited(&mut lane);
         drop(lane);
@@ -172,7 +199,9 @@ fn pid_namespace(pid: u32) -> u64 {
     let mut buffer = [0; 32];
     let link = system::read_link(c"/proc/self/ns/pid".as_ptr(), &mut buffer);
     let digits = link.iter().filter(|byte| byte.is_ascii_digit());
-    let mut namespace = digits.fold(0u64, |number, digit| number.wrapping_mul(10).wrapping_add((digit - b'0').into()));
+    let mut namespace = digits.fold(0u64, |number, digit| {
+        number.wrapping_mul(10).wrapping_add((digit - b'0').into())
+    });
     let last_pid = LAST_PID.swap(pid, Relaxed);
     // A parent in another namespace would have the id 0.
     if namespace == 0 && last_pid != 0 && system::id(Id::Parent) == Some(last_pid) {
@@ -192,14 +221,22 @@ fn made_up_thread_id() -> u32 {
 /// Announces the image unless that is done, and returns the thread's id in it.
 #[cold]
 pub fn introduce(shared: &'static Shared) -> Option<u32> {
-    let (image, thread) = (current(), machine::thread());
-    let is_first = image.id.compare_exchange(0, STARTING, Acquire, Acquire).is_ok();
+    let image = current();
+    let thread = machine::thread();
+    let is_first = image
+        .id
+        .compare_exchange(0, STARTING, Acquire, Acquire)
+        .is_ok();
     if is_first && image.announce(shared).is_none() {
         image.id.store(0, Release);
     }
-    let id = image.persist(|| Some(id()).filter(|&id| id != STARTING)).filter(|&id| id != 0)?;
+    let id = image
+        .persist(|| Some(id()).filter(|&id| id != STARTING))
+        .filter(|&id| id != 0)?;
     if thread.image.get() != id {
-        thread.tid.set(system::id(Id::Thread).unwrap_or_else(made_up_thread_id));
+        thread
+            .tid
+            .set(system::id(Id::Thread).unwrap_or_else(made_up_thread_id));
         thread.random.set(0);
         thread.lane.set(PRIVATE_LANE + u8::from(!is_first));
         thread.image.set(id);
@@ -209,13 +246,19 @@ pub fn introduce(shared: &'static Shared) -> Option<u32> {
 
 /// `None` if something could not be sent.
 #[inline(always)]
-pub fn with_lane(shared: &'static Shared, write: impl FnOnce(&mut Lane) -> Option<()>) -> Option<()> {
-    let (image, thread) = (current(), machine::thread());
+pub fn with_lane(
+    shared: &'static Shared,
+    write: impl FnOnce(&mut Lane) -> Option<()>,
+) -> Option<()> {
+    let image = current();
+    let thread = machine::thread();
     if thread.image.get() != id() || thread.image.get() == 0 {
         introduce(shared)?;
     }
     let id = thread.image.get();
-    let mut lane = image.try_lane(shared, id, thread.lane.get()).or_else(|| image.other_lane(shared, id))?;
+    let mut lane = image
+        .try_lane(shared, id, thread.lane.get())
+        .or_else(|| image.other_lane(shared, id))?;
     lane.switch_to(thread.tid.get())?;
     write(&mut lane)
 }
@@ -223,12 +266,15 @@ pub fn with_lane(shared: &'static Shared, write: impl FnOnce(&mut Lane) -> Optio
 /// Marks the moment of the exit. It also closes the chunks, since lineheat cannot watch a process in another
 /// PID namespace die. A child of `vfork` comes here too, but the image is its parent's.
 pub extern "C" fn exit() {
-    let is_own_image = || id() != 0 && current().pid.load(Relaxed) == system::id(Id::Process).unwrap_or(0);
+    let is_own_image =
+        || id() != 0 && current().pid.load(Relaxed) == system::id(Id::Process).unwrap_or(0);
     let Some(shared) = recording().filter(|_| is_own_image()) else {
         return;
     };
     with_lane(shared, maps::refresh_after_load);
-    with_lane(shared, |lane| lane.send(kind::EXITING, []).inspect(|()| _ = lane.close()));
+    with_lane(shared, |lane| {
+        lane.send(kind::EXITING, []).inspect(|()| _ = lane.close())
+    });
     // Lanes are taken in order, so the rest have never been used.
     let own = machine::thread().lane.get();
     let others = (PRIVATE_LANE + 1..=u8::MAX).filter(|&index| index != own);

@@ -18,7 +18,11 @@ hidden!("rust_eh_personality" => trap);
 
 unsafe extern "C" fn copy(to: *mut u8, from: *const u8, count: usize) -> *mut u8 {
     for step in 0..count {
-        let index = if to.addr() < from.addr() { step } else { count - 1 - step };
+        let index = if to.addr() < from.addr() {
+            step
+        } else {
+            count - 1 - step
+        };
         // SAFETY: the caller gives two ranges of that length.
         unsafe { *to.add(index) = *from.add(index) };
     }
@@ -33,7 +37,8 @@ unsafe extern "C" fn fill(to: *mut u8, byte: i32, count: usize) -> *mut u8 {
 
 unsafe extern "C" fn compare(one: *const u8, other: *const u8, count: usize) -> i32 {
     // SAFETY: the caller gives two ranges of that length.
-    let mut differences = (0..count).map(|index| unsafe { i32::from(*one.add(index)) - i32::from(*other.add(index)) });
+    let mut differences = (0..count)
+        .map(|index| unsafe { i32::from(*one.add(index)) - i32::from(*other.add(index)) });
     differences.find(|&difference| difference != 0).unwrap_or(0)
 }
 

@@ -50,7 +50,10 @@ struct Next {
 
 impl Next {
     const fn named(name: &'static str) -> Self {
-        Self { name, address: AtomicUsize::new(0) }
+        Self {
+            name,
+            address: AtomicUsize::new(0),
+        }
     }
 
     /// # Safety
@@ -145,7 +148,9 @@ fn link() {
 
 /// glibc gives it the environment, and runs it before its own constructor has set `environ`.
 extern "C" fn construct(_count: i32, _arguments: Strings, variables: Strings) {
-    let variables = Some(environment::current()).filter(|set| !set.is_null()).unwrap_or(variables);
+    let variables = Some(environment::current())
+        .filter(|set| !set.is_null())
+        .unwrap_or(variables);
     start(variables);
     environment::hide(variables);
 }

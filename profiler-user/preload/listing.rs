@@ -27,7 +27,11 @@ impl<'a> Listing<'a> {
     pub fn from_proc() -> Option<Self> {
         // The process's own list is empty once its main thread has ended.
         let is_main_thread = system::id(Id::Thread) == system::id(Id::Process);
-        let path = if is_main_thread { c"/proc/self/maps" } else { c"/proc/thread-self/maps" };
+        let path = if is_main_thread {
+            c"/proc/self/maps"
+        } else {
+            c"/proc/thread-self/maps"
+        };
         File::open(CURRENT_DIRECTORY, path.as_ptr()).map(Self::Opened)
     }
 
@@ -36,7 +40,13 @@ impl<'a> Listing<'a> {
         if is_unlisted.load(Relaxed) {
             return None;
         }
-        let ticket = lane.shared.traffic.0.tickets.fetch_add(1, Relaxed).wrapping_add(1);
+        let ticket = lane
+            .shared
+            .traffic
+            .0
+            .tickets
+            .fetch_add(1, Relaxed)
+            .wrapping_add(1);
         if read_relayed(lane, ticket, 0, &mut [0])? == 0 {
             // Asking again would hold up each call from unknown code in vain.
             is_unlisted.store(true, Relaxed);
@@ -59,7 +69,10 @@ impl<'a> Listing<'a> {
 
 /// Returns how many bytes were read, or `None` if lineheat does not answer.
 fn read_relayed(lane: &mut Lane, ticket: u32, position: usize, into: &mut [u8]) -> Option<usize> {
-    let request = Request { ticket, part: (position / REPLY_BYTES) as u32 };
+    let request = Request {
+        ticket,
+        part: (position / REPLY_BYTES) as u32,
+    };
     let reply = request.reply_in(lane.shared);
     let is_stalled = &lane.shared.traffic.0.is_stalled;
     // The request is repeated, because the reply to another process may take the place of this one's.
@@ -82,7 +95,10 @@ fn copy(reply: &Reply, request: Request, offset: usize, into: &mut [u8]) -> Opti
     if reply.request.load(Acquire) != request.word() {
         return None;
     }
-    let text = reply.text.get(offset..reply.length.load(Relaxed) as usize).unwrap_or_default();
+    let text = reply
+        .text
+        .get(offset..reply.length.load(Relaxed) as usize)
+        .unwrap_or_default();
     for (place, byte) in into.iter_mut().zip(text) {
         *place = byte.load(Relaxed);
     }

@@ -2,7 +2,9 @@
 //!
 //! Both are passed on by a jump. The loader takes the search path and `$ORIGIN` from their return address.
 
-use crate::{Next, environment::text, image, machine::then_jump, maps, objects, protocol::Obstacle, redirect};
+use crate::{
+    Next, environment::text, image, machine::then_jump, maps, objects, protocol::Obstacle, redirect,
+};
 use core::{arch::naked_asm, ffi::c_char, sync::atomic::Ordering::Relaxed};
 
 pub static DLOPEN: Next = Next::named("dlopen");

@@ -60,7 +60,11 @@ pub fn lock_all(flags: i32, lock: impl FnOnce() -> isize) -> isize {
 
 /// Does what the kernel does for `MCL_CURRENT`, one mapping at a time. `None` if the program alone is over the limit.
 fn lock_program(flags: i32) -> Option<()> {
-    let call = if flags & MCL_ONFAULT != 0 { Call::LockOnFault } else { Call::Lock };
+    let call = if flags & MCL_ONFAULT != 0 {
+        Call::LockOnFault
+    } else {
+        Call::Lock
+    };
     let mut bytes = 0;
     each_program_range(&mut |addresses| bytes += addresses.len())?;
     if bytes > system::limit(Resource::LockedMemory)? || !calls::are_allowed(&[call]) {
@@ -82,8 +86,13 @@ fn lock_program(flags: i32) -> Option<()> {
 fn own_memory() -> impl Iterator<Item = Range<usize>> {
     let page = objects::page_bytes();
     let library = LIBRARY_START.load(Relaxed)..LIBRARY_END.load(Relaxed);
-    let all = [library].into_iter().chain(image::memory()).chain(stack::rooms());
-    all.map(move |addresses| addresses.start & !(page - 1)..(addresses.end + page - 1) & !(page - 1))
+    let all = [library]
+        .into_iter()
+        .chain(image::memory())
+        .chain(stack::rooms());
+    all.map(move |addresses| {
+        addresses.start & !(page - 1)..(addresses.end + page - 1) & !(page - 1)
+    })
 }
 
 /// Visits all that is mapped but the library's memory. `None` if the mappings cannot be listed.
@@ -96,7 +105,9 @@ fn each_program_range(visit: &mut dyn FnMut(Range<usize>)) -> Option<()> {
             scan(listing);
             Some(())
         }
-        None => image::with_lane(image::recording()?, |lane| Listing::from_lineheat(lane).map(scan)),
+        None => image::with_lane(image::recording()?, |lane| {
+            Listing::from_lineheat(lane).map(scan)
+        }),
     }
 }
 
@@ -104,7 +115,9 @@ fn each_program_range(visit: &mut dyn FnMut(Range<usize>)) -> Option<()> {
 fn each_part_outside_own(mut rest: Range<usize>, visit: &mut dyn FnMut(Range<usize>)) {
     while !rest.is_empty() {
         let overlapping = own_memory().filter(|own| own.start < rest.end && rest.start < own.end);
-        let own = overlapping.min_by_key(|own| own.start).unwrap_or(rest.end..rest.end);
+        let own = overlapping
+            .min_by_key(|own| own.start)
+            .unwrap_or(rest.end..rest.end);
         if rest.start < own.start {
             visit(rest.start..own.start);
         }

@@ -19,7 +19,11 @@ impl Caller {
 }
 
 /// Without the signature that aarch64 may put in a return address.
-pub const ADDRESS_MASK: usize = if cfg!(target_arch = "aarch64") { (1 << 48) - 1 } else { usize::MAX };
+pub const ADDRESS_MASK: usize = if cfg!(target_arch = "aarch64") {
+    (1 << 48) - 1
+} else {
+    usize::MAX
+};
 
 /// Picks the assembly for this architecture.
 #[cfg(target_arch = "x86_64")]
@@ -71,7 +75,10 @@ macro_rules! framed {
 /// Calls `{1}` with three arguments, the number `{0}` and the [`Caller`].
 macro_rules! with_slot {
     () => {
-        crate::machine::framed!("mov ecx, {0}; mov r8, rbp; call {1}", "mov x3, {0}; mov x4, x29; bl {1}")
+        crate::machine::framed!(
+            "mov ecx, {0}; mov r8, rbp; call {1}",
+            "mov x3, {0}; mov x4, x29; bl {1}"
+        )
     };
 }
 

@@ -18,7 +18,7 @@ use core::{
     },
 };
 
-const MOST_MAPPINGS: usize = 1 << 13;
+const MAX_MAPPINGS: usize = 1 << 13;
 const TEXT_BYTES: usize = 1 << 20;
 /// A line with the longest path fits.
 const LINE_BYTES: usize = 2 * PAGE;
@@ -39,7 +39,7 @@ struct Table {
     version: usize,
     count: usize,
     length: usize,
-    mappings: [Code; MOST_MAPPINGS],
+    mappings: [Code; MAX_MAPPINGS],
     /// The lines, for the child of a fork to send as its own. The file is read into the space after them.
     text: [u8; TEXT_BYTES],
 }
@@ -85,7 +85,11 @@ pub fn generation() -> usize {
 pub fn code_at(address: usize, lane: &mut Lane) -> Option<Code> {
     with_table(|table, version| {
         let known = table.find(address).filter(|_| table.version == version);
-        known.or_else(|| table.renew(version, lane).map(|()| table.find(address).unwrap_or_default()))
+        known.or_else(|| {
+            table
+                .renew(version, lane)
+                .map(|()| table.find(address).unwrap_or_default())
+        })
     })
 }
 
@@ -125,11 +129,17 @@ pub fn send_inherited(lane: &mut Lane) {
 impl Table {
     fn find(&self, address: usize) -> Option<Code> {
         let mappings = self.mappings.get(..self.count)?;
-        mappings.get(mappings.partition_point(|code| code.end <= address)).copied().filter(|code| code.start <= address)
+        mappings
+            .get(mappings.partition_point(|code| code.end <= address))
+            .copied()
+            .filter(|code| code.start <= address)
     }
 
     fn send(&self, lane: &mut Lane) -> Option<()> {
-        let mut lines = self.text.get(..self.length)?.split_inclusive(|&byte| byte == b'\n');
+        let mut lines = self
+            .text
+            .get(..self.length)?
+            .split_inclusive(|&byte| byte == b'\n');
         lines.try_for_each(|line| lane.send_text(kind::MAPPED, [], line))
     }
 
@@ -146,25 +156,34 @@ impl Table {
     }
 
     fn read(&mut self, mut listing: Listing) {
-        (self.count, self.length) = (0, 0);
+        self.count = 0;
+        self.length = 0;
         // The text that has yet to be parsed, and the inode and address of the latest start of a file.
-        let (mut position, mut pending, mut latest) = (0, 0, (0, 0));
-        while let Some(space) = self.text.get_mut(self.length + pending..self.length + LINE_BYTES) {
+        let mut position = 0;
+        let mut pending = 0;
+        let mut latest = (0, 0);
+        while let Some(space) = self
+            .text
+            .get_mut(self.length + pending..self.length + LINE_BYTES)
+        {
             let read = listing.read_at(position, space).len();
-            let (mut start, end) = (self.length, self.length + pending + read);
+            let mut start = self.length;
+            let end = self.length + pending + read;
             while let Some(length) = self.text[start..end].iter().position(|&byte| byte == b'\n') {
                 let line = start..start + length + 1;
-                if let Some((code, place)) =
-                    parse(&self.text[line.clone()], &mut latest).zip(self.mappings.get_mut(self.count))
+                if let Some((code, place)) = parse(&self.text[line.clone()], &mut latest)
+                    .zip(self.mappings.get_mut(self.count))
                 {
                     *place = code;
                     self.text.copy_within(line.clone(), self.length);
-                    (self.count, self.length) = (self.count + 1, self.length + line.len());
+                    self.count = self.count + 1;
+                    self.length = self.length + line.len();
                 }
                 start = line.end;
             }
             self.text.copy_within(start..end, self.length);
-            (position, pending) = (position + read, end - start);
+            position = position + read;
+            pending = end - start;
             if read == 0 {
                 break;
             }
@@ -175,13 +194,18 @@ impl Table {
 /// `None` unless the line is of code.
 fn parse(line: &[u8], latest: &mut (usize, usize)) -> Option<Code> {
     let hex = |digits: &[u8]| {
-        digits.iter().try_fold(0, |value: usize, &digit| Some(value << 4 | char::from(digit).to_digit(16)? as usize))
+        digits.iter().try_fold(0, |value: usize, &digit| {
+            Some(value << 4 | char::from(digit).to_digit(16)? as usize)
+        })
     };
     let mut fields = line.split(u8::is_ascii_whitespace);
     let mut addresses = fields.next()?.split(|&byte| byte == b'-').map(hex);
-    let (start, end, permissions) = (addresses.next()??, addresses.next()??, fields.next()?);
+    let start = addresses.next()??;
+    let end = addresses.next()??;
+    let permissions = fields.next()?;
     // The inode is only compared, so any base will do.
-    let (offset, inode) = (hex(fields.next()?)?, hex(fields.nth(1)?)?);
+    let offset = hex(fields.next()?)?;
+    let inode = hex(fields.nth(1)?)?;
     if offset == 0 && inode != 0 {
         *latest = (inode, start);
     }
@@ -201,21 +225,39 @@ impl Code {
         }
         // SAFETY: the page could be read, and the headers are taken only from within it.
         let segments: &[Segment] = unsafe {
-            let (magic, start) = (*(self.header as *const [u8; 4]), *((self.header + 32) as *const usize));
+            let magic = *(self.header as *const [u8; 4]);
+            let start = *((self.header + 32) as *const usize);
             let count = usize::from(*((self.header + 56) as *const u16));
-            let fits = start.is_multiple_of(8) && start < PAGE && start + count * size_of::<Segment>() <= PAGE;
-            (magic == *b"\x7fELF" && fits).then(|| slice::from_raw_parts((self.header + start) as *const _, count))?
+            let fits = start.is_multiple_of(8)
+                && start < PAGE
+                && start + count * size_of::<Segment>() <= PAGE;
+            (magic == *b"\x7fELF" && fits)
+                .then(|| slice::from_raw_parts((self.header + start) as *const _, count))?
         };
         let is_this = |load: &&Segment| {
-            load.kind == LOAD && load.flags & EXECUTE != 0 && self.offset < load.offset.wrapping_add(load.file_bytes)
+            load.kind == LOAD
+                && load.flags & EXECUTE != 0
+                && self.offset < load.offset.wrapping_add(load.file_bytes)
         };
         let load = segments.iter().find(is_this)?;
-        let bias = self.start.wrapping_sub(self.offset).wrapping_add(load.offset).wrapping_sub(load.address);
-        let index = segments.iter().find(|segment| segment.kind == INDEX)?.address;
-        let around =
-            segments.iter().find(|load| load.kind == LOAD && index.wrapping_sub(load.address) < load.file_bytes)?;
-        let (address, start) = (bias.wrapping_add(index), bias.wrapping_add(around.address));
+        let bias = self
+            .start
+            .wrapping_sub(self.offset)
+            .wrapping_add(load.offset)
+            .wrapping_sub(load.address);
+        let index = segments
+            .iter()
+            .find(|segment| segment.kind == INDEX)?
+            .address;
+        let around = segments
+            .iter()
+            .find(|load| load.kind == LOAD && index.wrapping_sub(load.address) < load.file_bytes)?;
+        let address = bias.wrapping_add(index);
+        let start = bias.wrapping_add(around.address);
         // Something other than the loader may have mapped only a part of the file.
-        system::is_readable(address).then(|| Index { address, segment: start..start.wrapping_add(around.file_bytes) })
+        system::is_readable(address).then(|| Index {
+            address,
+            segment: start..start.wrapping_add(around.file_bytes),
+        })
     }
 }

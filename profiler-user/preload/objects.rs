@@ -75,7 +75,10 @@ struct Reported {
 type Visit<'a> = &'a mut dyn FnMut(&Object);
 
 unsafe extern "C" {
-    fn dl_iterate_phdr(visit: extern "C" fn(&Reported, usize, *mut ()) -> i32, data: *mut ()) -> i32;
+    fn dl_iterate_phdr(
+        visit: extern "C" fn(&Reported, usize, *mut ()) -> i32,
+        data: *mut (),
+    ) -> i32;
     safe fn getauxval(key: usize) -> usize;
 }
 
@@ -103,7 +106,12 @@ pub fn each(mut visit: impl FnMut(&Object)) {
         0
     }
     // SAFETY: the callback has the type that the loader expects.
-    unsafe { dl_iterate_phdr(pass_on, core::ptr::from_mut(&mut (&mut visit as Visit)).cast()) };
+    unsafe {
+        dl_iterate_phdr(
+            pass_on,
+            core::ptr::from_mut(&mut (&mut visit as Visit)).cast(),
+        )
+    };
 }
 
 static INITIAL_COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -135,25 +143,62 @@ unsafe fn entry<T>(table: usize, index: usize) -> &'static T {
 }
 
 impl Object {
-    fn of(&Reported { bias, name, segments, count }: &Reported) -> Option<Self> {
+    fn of(
+        &Reported {
+            bias,
+            name,
+            segments,
+            count,
+        }: &Reported,
+    ) -> Option<Self> {
         // SAFETY: the loader keeps the headers and the dynamic segment mapped.
         let (segments, entries) = unsafe {
             let segments = slice::from_raw_parts(segments, count.into());
             let dynamic = segments.iter().find(|segment| segment.kind == DYNAMIC)?;
-            (segments, slice::from_raw_parts(bias.wrapping_add(dynamic.address) as *const _, dynamic.bytes / 16))
+            (
+                segments,
+                slice::from_raw_parts(
+                    bias.wrapping_add(dynamic.address) as *const _,
+                    dynamic.bytes / 16,
+                ),
+            )
         };
-        let object = Self { bias, name, segments, entries, strings: 0, symbols: 0, gnu_hash: None };
-        let [strings, symbols, gnu_hash] = [tag::STRINGS, tag::SYMBOLS, tag::GNU_HASH].map(|tag| object.table(tag));
-        Some(Self { strings: strings?, symbols: symbols?, gnu_hash, ..object })
+        let object = Self {
+            bias,
+            name,
+            segments,
+            entries,
+            strings: 0,
+            symbols: 0,
+            gnu_hash: None,
+        };
+        let [strings, symbols, gnu_hash] =
+            [tag::STRINGS, tag::SYMBOLS, tag::GNU_HASH].map(|tag| object.table(tag));
+        Some(Self {
+            strings: strings?,
+            symbols: symbols?,
+            gnu_hash,
+            ..object
+        })
     }
 
     fn value(&self, tag: usize) -> Option<usize> {
-        self.entries.iter().take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| entry[1])
+        self.entries
+            .iter()
+            .take_while(|entry| entry[0] != 0)
+            .find(|entry| entry[0] == tag)
+            .map(|entry| entry[1])
     }
 
     /// glibc adds the bias to these in place, and musl does not.
     fn table(&self, tag: usize) -> Option<usize> {
-        self.value(tag).map(|address| if address < self.bias { address + self.bias } else { address })
+        self.value(tag).map(|address| {
+            if address < self.bias {
+                address + self.bias
+            } else {
+                address
+            }
+        })
     }
 
     pub fn addresses(&self, segment: &Segment) -> Range<usize> {
@@ -163,21 +208,33 @@ impl Object {
 
     pub fn code(&self) -> impl Iterator<Item = Range<usize>> {
         let is_code = |segment: &&Segment| segment.kind == LOAD && segment.flags & EXECUTE != 0;
-        self.segments.iter().filter(is_code).map(|segment| self.addresses(segment))
+        self.segments
+            .iter()
+            .filter(is_code)
+            .map(|segment| self.addresses(segment))
     }
 
     /// The addresses from the start of its first segment to the end of its last.
     pub fn extent(&self) -> Range<usize> {
-        let loads = self.segments.iter().filter(|segment| segment.kind == LOAD).map(|load| self.addresses(load));
-        loads.reduce(|first, later| first.start..later.end).unwrap_or_default()
+        let loads = self
+            .segments
+            .iter()
+            .filter(|segment| segment.kind == LOAD)
+            .map(|load| self.addresses(load));
+        loads
+            .reduce(|first, later| first.start..later.end)
+            .unwrap_or_default()
     }
 
     pub fn is_own(&self) -> bool {
-        self.code().any(|code| code.contains(&(page_bytes as *const ()).addr()))
+        self.code()
+            .any(|code| code.contains(&(page_bytes as *const ()).addr()))
     }
 
     pub fn relocations(&self) -> impl Iterator<Item = &'static Relocation> {
-        let tables = tag::RELOCATIONS.into_iter().filter_map(|(table, size)| self.table(table).zip(self.value(size)));
+        let tables = tag::RELOCATIONS
+            .into_iter()
+            .filter_map(|(table, size)| self.table(table).zip(self.value(size)));
         // SAFETY: the loader has read the same tables.
         tables.flat_map(|(table, size)| unsafe {
             slice::from_raw_parts(table as *const _, size / size_of::<Relocation>())
@@ -197,11 +254,16 @@ impl Object {
         unsafe {
             let is_wanted = |&index: &usize| {
                 entry::<Symbol>(self.symbols, index).section != 0
-                    && text(self.name_of(index)).strip_prefix(prefix.as_bytes()) == Some(name.as_bytes())
-                    && self.table(tag::VERSIONS).is_none_or(|versions| entry::<u16>(versions, index) & HIDDEN == 0)
+                    && text(self.name_of(index)).strip_prefix(prefix.as_bytes())
+                        == Some(name.as_bytes())
+                    && self
+                        .table(tag::VERSIONS)
+                        .is_none_or(|versions| entry::<u16>(versions, index) & HIDDEN == 0)
             };
             let found = match self.gnu_hash {
-                Some(table) => gnu_candidates(table, prefix.bytes().chain(name.bytes())).find(is_wanted),
+                Some(table) => {
+                    gnu_candidates(table, prefix.bytes().chain(name.bytes())).find(is_wanted)
+                }
                 None => (0..*entry::<u32>(self.table(tag::HASH)?, 1) as usize).find(is_wanted),
             };
             found.map(|index| (index, entry(self.symbols, index)))
@@ -216,14 +278,21 @@ impl Object {
         }
         // SAFETY: the symbol's type says that this function chooses the real one.
         unsafe {
-            core::mem::transmute::<usize, extern "C" fn(usize, usize) -> usize>(address)(getauxval(CAPABILITIES), 0)
+            core::mem::transmute::<usize, extern "C" fn(usize, usize) -> usize>(address)(
+                getauxval(CAPABILITIES),
+                0,
+            )
         }
     }
 
     /// Returns whether this is the first object to define it.
     pub fn provide(&self, next: &Next) -> bool {
-        let found = (next.address.load(Relaxed) == 0).then(|| self.find("", next.name)).flatten();
-        found.inspect(|(_, symbol)| next.address.store(self.address_of(symbol), Relaxed)).is_some()
+        let found = (next.address.load(Relaxed) == 0)
+            .then(|| self.find("", next.name))
+            .flatten();
+        found
+            .inspect(|(_, symbol)| next.address.store(self.address_of(symbol), Relaxed))
+            .is_some()
     }
 }
 
@@ -231,13 +300,23 @@ impl Object {
 ///
 /// # Safety
 /// `table` must be an object's `.gnu.hash`.
-unsafe fn gnu_candidates(table: usize, name: impl Iterator<Item = u8>) -> impl Iterator<Item = usize> {
+unsafe fn gnu_candidates(
+    table: usize,
+    name: impl Iterator<Item = u8>,
+) -> impl Iterator<Item = usize> {
     let hash = crate::program::gnu_hash(name);
     // SAFETY: the table's head gives the size of each part, and the last of a chain is marked.
     let word = move |index: usize| unsafe { *entry::<u32>(table, index) };
-    let (count, first, buckets) = (word(0), word(1) as usize, 4 + 2 * word(2) as usize);
+    let count = word(0);
+    let first = word(1) as usize;
+    let buckets = 4 + 2 * word(2) as usize;
     let chained = move |index: usize| word(buckets + count as usize + index - first);
-    let start = hash.checked_rem(count).map(|bucket| word(buckets + bucket as usize) as usize).filter(|&at| at != 0);
-    let chain = core::iter::successors(start, move |&index| (chained(index) & 1 == 0).then_some(index + 1));
+    let start = hash
+        .checked_rem(count)
+        .map(|bucket| word(buckets + bucket as usize) as usize)
+        .filter(|&at| at != 0);
+    let chain = core::iter::successors(start, move |&index| {
+        (chained(index) & 1 == 0).then_some(index + 1)
+    });
     chain.filter(move |&index| chained(index) | 1 == hash | 1)
 }

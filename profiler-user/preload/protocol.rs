@@ -14,11 +14,11 @@ pub const VARIABLE: &str = "LINEHEAT_HEAP";
 pub const CHUNKS: usize = 4096;
 pub const CHUNK_WORDS: usize = 1022;
 /// With more closed chunks than this, writers wait.
-pub const MOST_BACKLOG: u32 = 1024;
+pub const MAX_BACKLOG: u32 = 1024;
 pub const LANES: usize = 256;
-pub const MOST_FRAMES: usize = 1 << 14;
+pub const MAX_FRAMES: usize = 1 << 14;
 /// What is copied of a stack that the library cannot unwind, with the `COPY_HEAD_WORDS`.
-pub const MOST_COPY_WORDS: usize = 2048;
+pub const MAX_COPY_WORDS: usize = 2048;
 /// The pc, sp and fp of the frame, and 1 if the copy reaches the stack's top.
 pub const COPY_HEAD_WORDS: usize = 4;
 /// The kernel's bit in a robust futex.
@@ -94,7 +94,10 @@ pub struct Request {
 
 impl Request {
     pub const fn from_word(word: u64) -> Self {
-        Self { ticket: (word >> 32) as u32, part: word as u32 }
+        Self {
+            ticket: (word >> 32) as u32,
+            part: word as u32,
+        }
     }
 
     pub const fn word(self) -> u64 {

@@ -22,7 +22,11 @@ use core::sync::atomic::{
 };
 
 /// The relocations that store a function's address: in data, in the GOT and for the PLT.
-const ADDRESSES: [u32; 3] = if cfg!(target_arch = "x86_64") { [1, 6, 7] } else { [257, 1025, 1026] };
+const ADDRESSES: [u32; 3] = if cfg!(target_arch = "x86_64") {
+    [1, 6, 7]
+} else {
+    [257, 1025, 1026]
+};
 const READ_ONLY_AFTER_RELOCATION: u32 = 0x6474_e552;
 
 struct Redirection {
@@ -33,9 +37,13 @@ struct Redirection {
     entry: AtomicUsize,
 }
 
-static CHOSEN: [Redirection; SPARE_SLOTS] =
-    [const { Redirection { name: AtomicUsize::new(0), owner: AtomicUsize::new(0), entry: AtomicUsize::new(0) } };
-        SPARE_SLOTS];
+static CHOSEN: [Redirection; SPARE_SLOTS] = [const {
+    Redirection {
+        name: AtomicUsize::new(0),
+        owner: AtomicUsize::new(0),
+        entry: AtomicUsize::new(0),
+    }
+}; SPARE_SLOTS];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 /// Gives the object's further entry points a slot each. Returns whether it has any.
@@ -46,7 +54,10 @@ pub fn choose(object: &Object) -> bool {
     if defines("", "__libc_start_main") {
         return false;
     }
-    for prefix in PREFIXES.into_iter().filter(|prefix| defines(prefix, "malloc") && defines(prefix, "free")) {
+    for prefix in PREFIXES
+        .into_iter()
+        .filter(|prefix| defines(prefix, "malloc") && defines(prefix, "free"))
+    {
         allocators::functions(prefix).for_each(|(role, name)| add(object, role, prefix, name));
         if prefix.is_empty() {
             allocators::listed(OPERATORS).for_each(|(role, name)| add(object, role, "", name));
@@ -67,7 +78,9 @@ fn add(object: &Object, role: u64, prefix: &str, name: &str) {
     };
     let entry = hooks::fill_spare_slot(count, role, object.address_of(symbol));
     // SAFETY: the index came from the object.
-    chosen.name.store(unsafe { object.name_of(index) }.addr(), Relaxed);
+    chosen
+        .name
+        .store(unsafe { object.name_of(index) }.addr(), Relaxed);
     chosen.owner.store(object.bias, Relaxed);
     chosen.entry.store(entry, Relaxed);
     COUNT.store(count + 1, Relaxed);
@@ -77,7 +90,12 @@ fn add(object: &Object, role: u64, prefix: &str, name: &str) {
 
 /// Makes the loader's later lookups of the symbol give `entry`. Returns whether that was possible.
 fn patch(object: &Object, symbol: &Symbol, entry: usize) -> bool {
-    !symbol.is_indirect() && overwrite(object, (&raw const symbol.value).addr(), entry.wrapping_sub(object.bias))
+    !symbol.is_indirect()
+        && overwrite(
+            object,
+            (&raw const symbol.value).addr(),
+            entry.wrapping_sub(object.bias),
+        )
 }
 
 /// Patches the definitions that this library hides, at the first call. Returns whether the allocators' are all patched.
@@ -95,7 +113,8 @@ pub fn cover_hidden_definitions() -> bool {
         });
         OUTCOME.store(if is_covered { COVERED } else { FAILED }, Release);
     }
-    image::current().persist(|| Some(OUTCOME.load(Acquire)).filter(|&outcome| outcome != PENDING)) == Some(COVERED)
+    image::current().persist(|| Some(OUTCOME.load(Acquire)).filter(|&outcome| outcome != PENDING))
+        == Some(COVERED)
 }
 
 /// Each function gets a spare entry point, so that a call still ends in the allocator that it would reach alone.
@@ -105,7 +124,11 @@ fn cover_allocator(object: &Object) -> bool {
         if let Some((_, symbol)) = object.find("", name) {
             let slot = COUNT.fetch_add(1, Relaxed);
             is_covered &= slot < SPARE_SLOTS
-                && patch(object, symbol, hooks::fill_spare_slot(slot, role, object.address_of(symbol)));
+                && patch(
+                    object,
+                    symbol,
+                    hooks::fill_spare_slot(slot, role, object.address_of(symbol)),
+                );
         }
     }
     is_covered
@@ -131,15 +154,28 @@ pub fn apply() {
         return;
     }
     objects::each(|object| {
-        for relocation in object.relocations().filter(|one| ADDRESSES.contains(&one.kind) && one.addend == 0) {
+        for relocation in object
+            .relocations()
+            .filter(|one| ADDRESSES.contains(&one.kind) && one.addend == 0)
+        {
             // SAFETY: the index came from the object, and both are C strings in string tables.
             let is_named = |one: &&Redirection| unsafe {
-                let (ours, theirs) = (one.name.load(Relaxed) as *const _, object.name_of(relocation.symbol as usize));
-                (0..3).all(|index| *theirs.add(index) == *(ours as *const core::ffi::c_char).add(index))
-                    && text(ours) == text(theirs)
+                let ours = one.name.load(Relaxed) as *const _;
+                let theirs = object.name_of(relocation.symbol as usize);
+                (0..3).all(|index| {
+                    *theirs.add(index) == *(ours as *const core::ffi::c_char).add(index)
+                }) && text(ours) == text(theirs)
             };
-            if let Some(found) = chosen.iter().find(is_named).filter(|found| found.owner.load(Relaxed) != object.bias) {
-                overwrite(object, object.bias.wrapping_add(relocation.offset), found.entry.load(Relaxed));
+            if let Some(found) = chosen
+                .iter()
+                .find(is_named)
+                .filter(|found| found.owner.load(Relaxed) != object.bias)
+            {
+                overwrite(
+                    object,
+                    object.bias.wrapping_add(relocation.offset),
+                    found.entry.load(Relaxed),
+                );
             }
         }
     });
@@ -150,19 +186,30 @@ fn overwrite(object: &Object, address: usize, value: usize) -> bool {
     const READ: usize = 1;
     const WRITE: usize = 2;
     let page_of = |address| address & !(objects::page_bytes() - 1);
-    let of_kind = |kind| object.segments.iter().filter(move |segment| segment.kind == kind);
+    let of_kind = |kind| {
+        object
+            .segments
+            .iter()
+            .filter(move |segment| segment.kind == kind)
+    };
     let Some(load) = of_kind(LOAD).find(|load| object.addresses(load).contains(&address)) else {
         return false;
     };
     let mut sealed = of_kind(READ_ONLY_AFTER_RELOCATION).map(|segment| object.addresses(segment));
     let is_sealed = sealed.any(|sealed| (sealed.start..page_of(sealed.end)).contains(&address));
     // A segment's flags are a protection's bits in reverse.
-    let protection = if is_sealed { READ } else { (load.flags.reverse_bits() >> 29) as usize };
+    let protection = if is_sealed {
+        READ
+    } else {
+        (load.flags.reverse_bits() >> 29) as usize
+    };
     // SAFETY: the word is one that the loader fills or reads, and its page gets its protection back.
     unsafe {
         if protection & WRITE != 0 {
             (address as *mut usize).write_unaligned(value);
-        } else if address.is_multiple_of(8) && system::protect(page_of(address), 1, protection | WRITE) {
+        } else if address.is_multiple_of(8)
+            && system::protect(page_of(address), 1, protection | WRITE)
+        {
             (address as *mut usize).write_volatile(value);
             system::protect(page_of(address), 1, protection);
         } else {

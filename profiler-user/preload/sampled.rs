@@ -19,9 +19,14 @@ const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 #[inline(always)]
 pub fn takes(thread: &Thread, size: u64, sample_bytes: u32) -> bool {
     const MULTIPLIER: u64 = 0xd134_2543_de82_ef95;
-    let state =
-        if thread.image.get() == image::id() && thread.random.get() != 0 { thread.random.get() } else { seed() };
-    thread.random.set(state.wrapping_mul(MULTIPLIER).wrapping_add(1));
+    let state = if thread.image.get() == image::id() && thread.random.get() != 0 {
+        thread.random.get()
+    } else {
+        seed()
+    };
+    thread
+        .random
+        .set(state.wrapping_mul(MULTIPLIER).wrapping_add(1));
     ((state >> 32) * u64::from(sample_bytes)) >> 32 < size.max(1)
 }
 
@@ -29,7 +34,8 @@ pub fn takes(thread: &Thread, size: u64, sample_bytes: u32) -> bool {
 #[cold]
 fn seed() -> u64 {
     let cookie = |shared: &Shared| shared.control.cookie.load(Relaxed);
-    let tid = image::counting().and_then(|shared| Some(cookie(shared) ^ u64::from(image::introduce(shared)?)));
+    let tid = image::counting()
+        .and_then(|shared| Some(cookie(shared) ^ u64::from(image::introduce(shared)?)));
     let mix = |value: u64| (value ^ value >> 32).wrapping_mul(GOLDEN_RATIO);
     mix(mix(tid.unwrap_or(1) ^ u64::from(image::id()) << 32))
 }
@@ -40,8 +46,12 @@ fn bucket_of(address: usize) -> usize {
 }
 
 fn exchange(bucket: usize, old: usize, new: usize) -> bool {
-    let is_swapped = |place: &AtomicUsize| place.compare_exchange(old, new, Relaxed, Relaxed).is_ok();
-    BUCKETS[bucket].iter().filter(|place| place.load(Relaxed) == old).any(is_swapped)
+    let is_swapped =
+        |place: &AtomicUsize| place.compare_exchange(old, new, Relaxed, Relaxed).is_ok();
+    BUCKETS[bucket]
+        .iter()
+        .filter(|place| place.load(Relaxed) == old)
+        .any(is_swapped)
 }
 
 pub fn insert(address: usize) {

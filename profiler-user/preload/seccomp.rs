@@ -33,7 +33,10 @@ impl Policy {
         const MODE_FILTER: usize = 2;
         match (option as u32, mode) {
             (PR_SET_SECCOMP, MODE_STRICT) => Self::Strict,
-            (PR_SET_SECCOMP, MODE_FILTER) => Self::Filter { program, binds_all_threads: false },
+            (PR_SET_SECCOMP, MODE_FILTER) => Self::Filter {
+                program,
+                binds_all_threads: false,
+            },
             _ => Self::Unchanged,
         }
     }
@@ -45,7 +48,10 @@ impl Policy {
         match operation as u32 {
             // libseccomp tests for the call by giving it flags here, which the kernel refuses.
             SET_MODE_STRICT if flags as u32 == 0 => Self::Strict,
-            SET_MODE_FILTER => Self::Filter { program, binds_all_threads: flags & FLAG_TSYNC != 0 },
+            SET_MODE_FILTER => Self::Filter {
+                program,
+                binds_all_threads: flags & FLAG_TSYNC != 0,
+            },
             _ => Self::Unchanged,
         }
     }
@@ -54,7 +60,9 @@ impl Policy {
         match self {
             Self::Unchanged => CallSet::default(),
             Self::Strict => CallSet::of(Call::ALL),
-            Self::Filter { program, .. } => instructions_at(program).map(forbidden_by).unwrap_or_default(),
+            Self::Filter { program, .. } => instructions_at(program)
+                .map(forbidden_by)
+                .unwrap_or_default(),
         }
     }
 
@@ -69,7 +77,11 @@ impl Policy {
         let attempt = ATTEMPTS.fetch_add(1, SeqCst) + 1;
         // The calls stop before the kernel has the filter, since a signal handler may allocate right after that.
         let newly_forbidden = calls::forbid(forbidden);
-        if let Self::Filter { binds_all_threads: true, .. } = self {
+        if let Self::Filter {
+            binds_all_threads: true,
+            ..
+        } = self
+        {
             await_other_threads();
         }
         let result = install();
@@ -109,7 +121,10 @@ fn instructions_at<'a>(address: usize) -> Option<&'a [Instruction]> {
     let program = unsafe { (address as *const Program).read_unaligned() };
     let length = usize::from(program.length);
     let is_valid = (1..=MAX_INSTRUCTIONS).contains(&length)
-        && may_be_readable(program.instructions.addr(), length * size_of::<Instruction>());
+        && may_be_readable(
+            program.instructions.addr(),
+            length * size_of::<Instruction>(),
+        );
     match is_valid {
         // An empty program counts as forbidding every call, which is safe for one that cannot be examined.
         true if !program.instructions.is_aligned() => Some(&[]),
@@ -123,7 +138,9 @@ fn may_be_readable(start: usize, bytes: usize) -> bool {
     let Some(end) = start.checked_add(bytes) else {
         return false;
     };
-    (start & !(PAGE - 1)..end).step_by(PAGE).all(|page| system::probe(page) != Some(false))
+    (start & !(PAGE - 1)..end)
+        .step_by(PAGE)
+        .all(|page| system::probe(page) != Some(false))
 }
 
 /// Does now what the filter may rule out later: it gets the thread's id, its buffer for stacks, and the mappings.
@@ -149,7 +166,9 @@ fn await_other_threads() {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn prctl(option: usize, a: usize, b: usize, c: usize, d: usize) -> i32 {
     // SAFETY: on both architectures, a variadic function takes these words in the same registers.
-    let Some(next) = (unsafe { PRCTL.get::<unsafe extern "C" fn(usize, usize, usize, usize, usize) -> i32>() }) else {
+    let Some(next) =
+        (unsafe { PRCTL.get::<unsafe extern "C" fn(usize, usize, usize, usize, usize) -> i32>() })
+    else {
         return crate::not_implemented() as i32;
     };
     // SAFETY: the function gets its caller's arguments.

@@ -38,7 +38,15 @@ extern "C" fn choose(number: usize) -> *const () {
     }
 }
 
-unsafe extern "C" fn intercept(number: usize, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> isize {
+unsafe extern "C" fn intercept(
+    number: usize,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> isize {
     // SAFETY: this is the function's type. It gets its caller's arguments, or an environment that extends theirs.
     unsafe {
         let Some(next) = SYSCALL.get::<Syscall>() else {
@@ -46,12 +54,16 @@ unsafe extern "C" fn intercept(number: usize, a: usize, b: usize, c: usize, d: u
         };
         let pass_on = || next(number, a, b, c, d, e, f);
         match number {
-            EXECVE => exec::with_environment(Program::At(CURRENT_DIRECTORY, a as _), c as Strings, |variables| {
-                next(number, a, b, variables as usize, d, e, f)
-            }),
-            EXECVEAT => exec::with_environment(Program::At(a as i32, b as _), d as Strings, |variables| {
-                next(number, a, b, c, variables as usize, e, f)
-            }),
+            EXECVE => exec::with_environment(
+                Program::At(CURRENT_DIRECTORY, a as _),
+                c as Strings,
+                |variables| next(number, a, b, variables as usize, d, e, f),
+            ),
+            EXECVEAT => {
+                exec::with_environment(Program::At(a as i32, b as _), d as Strings, |variables| {
+                    next(number, a, b, c, variables as usize, e, f)
+                })
+            }
             MLOCKALL => locking::lock_all(a as i32, pass_on),
             PRCTL => Policy::of_prctl(a, b, c).enforce(pass_on),
             SECCOMP => Policy::of_seccomp(a, b, c).enforce(pass_on),

@@ -149,7 +149,12 @@ pub unsafe fn detach_segment(start: *mut u8) {
 pub fn can_reach_segment(segment: usize) -> bool {
     let mut status = [0u32; 32];
     // SAFETY: the buffer is larger than a `shmid64_ds`, whose second field is the owner.
-    let is_there = unsafe { calls::make(Call::SegmentStatus, &[segment, status.as_mut_ptr() as usize]) == 0 };
+    let is_there = unsafe {
+        calls::make(
+            Call::SegmentStatus,
+            &[segment, status.as_mut_ptr() as usize],
+        ) == 0
+    };
     is_there && id(Id::EffectiveUser).is_some_and(|user| user == 0 || user == status[1])
 }
 
@@ -167,7 +172,12 @@ pub fn probe(address: usize) -> Option<bool> {
     } else if calls::are_allowed(&[Call::ProbeByFutex]) {
         let no_time = [0usize; 2];
         // SAFETY: the kernel only reads the futex and the timeout.
-        let result = unsafe { calls::make(Call::ProbeByFutex, &[address & !3, no_time.as_ptr() as usize]) };
+        let result = unsafe {
+            calls::make(
+                Call::ProbeByFutex,
+                &[address & !3, no_time.as_ptr() as usize],
+            )
+        };
         Some(matches!(result, OTHER_VALUE | TIMED_OUT))
     } else {
         None
@@ -183,7 +193,11 @@ pub fn is_readable(address: usize) -> bool {
 pub fn read_safely(tid: u32, start: usize, into: &mut [usize]) -> usize {
     let local = [into.as_mut_ptr() as usize, size_of_val(into)];
     let remote = [start, size_of_val(into)];
-    let arguments = [tid as usize, local.as_ptr() as usize, remote.as_ptr() as usize];
+    let arguments = [
+        tid as usize,
+        local.as_ptr() as usize,
+        remote.as_ptr() as usize,
+    ];
     // SAFETY: the kernel writes no more than the length.
     let bytes = unsafe { calls::make(Call::ReadMemory, &arguments) };
     usize::try_from(bytes).unwrap_or(0) / size_of::<usize>()
@@ -200,7 +214,11 @@ pub fn wait(futex: &AtomicU32, value: u32, microseconds: usize) -> bool {
         });
     }
     let timeout = [0, microseconds * 1000];
-    let arguments = [futex.as_ptr() as usize, value as usize, timeout.as_ptr() as usize];
+    let arguments = [
+        futex.as_ptr() as usize,
+        value as usize,
+        timeout.as_ptr() as usize,
+    ];
     // SAFETY: the kernel only reads the futex and the timeout.
     unsafe { calls::make(Call::Wait, &arguments) == TIMED_OUT }
 }
@@ -212,7 +230,12 @@ pub fn sleep(microseconds: usize) {
 /// Empty after an error.
 pub fn read_link(path: *const c_char, into: &mut [u8]) -> &[u8] {
     // SAFETY: the kernel checks the path, and writes no more than the length.
-    let length = unsafe { calls::make(Call::ReadLink, &[path as usize, into.as_mut_ptr() as usize, into.len()]) };
+    let length = unsafe {
+        calls::make(
+            Call::ReadLink,
+            &[path as usize, into.as_mut_ptr() as usize, into.len()],
+        )
+    };
     into.get(..length as usize).unwrap_or_default()
 }
 
@@ -256,7 +279,11 @@ impl Status {
     /// An empty path stands for `directory` itself.
     pub fn of(directory: i32, path: *const c_char) -> Option<Self> {
         let mut status = Self::default();
-        let arguments = [directory as usize, path as usize, (&raw mut status) as usize];
+        let arguments = [
+            directory as usize,
+            path as usize,
+            (&raw mut status) as usize,
+        ];
         // SAFETY: the kernel checks the path, and the buffer has the whole size.
         (unsafe { calls::make(Call::Status, &arguments) } == 0).then_some(status)
     }
@@ -293,7 +320,12 @@ impl File {
     /// Empty at the end, and after an error.
     pub fn read_at<'a>(&self, offset: usize, into: &'a mut [u8]) -> &'a [u8] {
         // SAFETY: the kernel writes no more than the length.
-        let length = unsafe { calls::make(Call::Read, &[self.0, into.as_mut_ptr() as usize, into.len(), offset]) };
+        let length = unsafe {
+            calls::make(
+                Call::Read,
+                &[self.0, into.as_mut_ptr() as usize, into.len(), offset],
+            )
+        };
         into.get(..length as usize).unwrap_or_default()
     }
 

@@ -38,13 +38,6 @@ pub fn printable(text: impl AsRef<[u8]>) -> String {
     shown
 }
 
-/// With commas between thousands.
-pub fn grouped(number: u64) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
-}
-
 /// Waits for room even where the target, which shares the open file, has made it non-blocking.
 pub struct Blocking<F>(pub F);
 
@@ -75,7 +68,8 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Re
 }
 
 /// Hidden while a target runs, since the terminal is then the target's.
-static BARS: LazyLock<MultiProgress> = LazyLock::new(|| MultiProgress::with_draw_target(ProgressDrawTarget::hidden()));
+static BARS: LazyLock<MultiProgress> =
+    LazyLock::new(|| MultiProgress::with_draw_target(ProgressDrawTarget::hidden()));
 
 pub fn show_progress() {
     if io::stderr().is_terminal() {
@@ -89,8 +83,13 @@ pub fn hide_progress() {
 
 /// A bar that clears itself when dropped. `template` is indicatif's.
 pub fn progress_bar(template: &str, label: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    BARS.add(ProgressBar::no_length().with_style(style.progress_chars("=> ")).with_message(printable(label)))
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    BARS.add(
+        ProgressBar::no_length()
+            .with_style(style.progress_chars("=> "))
+            .with_message(printable(label)),
+    )
 }
 
 /// The messages that are kept back, each with its kind, while any are.
@@ -102,7 +101,8 @@ pub struct Held(());
 impl Held {
     /// Under `-v` nothing is kept back.
     pub fn start() -> Self {
-        *HELD.lock().unwrap_or_else(PoisonError::into_inner) = (!log::log_enabled!(Level::Info)).then(IndexSet::new);
+        *HELD.lock().unwrap_or_else(PoisonError::into_inner) =
+            (!log::log_enabled!(Level::Info)).then(IndexSet::new);
         Self(())
     }
 
@@ -115,7 +115,9 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.take().iter().for_each(|(kind, text)| message(kind, text));
+        self.take()
+            .iter()
+            .for_each(|(kind, text)| message(kind, text));
     }
 }
 
@@ -124,7 +126,12 @@ pub const WARNING: &str = "warning: ";
 
 /// Writes one line to standard error. One of no kind is never kept back.
 pub fn message(kind: &'static str, text: &str) {
-    if let Some(held) = HELD.lock().unwrap_or_else(PoisonError::into_inner).as_mut().filter(|_| !kind.is_empty()) {
+    if let Some(held) = HELD
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .as_mut()
+        .filter(|_| !kind.is_empty())
+    {
         held.insert((kind, text.to_owned()));
         return;
     }
@@ -154,7 +161,14 @@ impl log::Log for Logger {
 
     fn log(&self, record: &log::Record) {
         if self.enabled(record.metadata()) {
-            message(if record.level() <= Level::Warn { WARNING } else { "" }, &record.args().to_string());
+            message(
+                if record.level() <= Level::Warn {
+                    WARNING
+                } else {
+                    ""
+                },
+                &record.args().to_string(),
+            );
         }
     }
 
@@ -175,6 +189,9 @@ mod tests {
     #[test]
     fn nothing_that_steers_a_terminal_is_left() {
         let text = b"\x1b[2J\tcaf\xe9 caf\xc3\xa9\xc2\x9b\xe2\x80\xae\n";
-        assert_eq!(super::printable(text), "\\x1b[2J\tcaf\\xe9 café\\u{9b}\\u{202e}\\x0a");
+        assert_eq!(
+            super::printable(text),
+            "\\x1b[2J\tcaf\\xe9 café\\u{9b}\\u{202e}\\x0a"
+        );
     }
 }

@@ -1,9 +1,8 @@
 //! lineheat is a program; this library exists for its `main` and its fuzz
 //! targets. `docs/architecture.md` describes the modules.
 
-mod analysis;
+mod apps;
 mod code;
-mod collect;
 mod commands;
 mod console;
 mod elf;
@@ -11,31 +10,30 @@ mod export;
 mod files;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod import;
 mod kernel;
-mod limits;
 mod locate;
 mod network;
 mod pprof;
 mod probes;
 mod process;
-mod profile;
 mod recording;
 mod render;
 mod session;
 mod signals;
+mod sources;
+mod stacks;
 mod status;
-mod store;
 mod symbolize;
 mod unwind;
-mod workers;
 
 /// Runs the command line. Call it first thing, before any thread is started.
 pub fn main() -> std::process::ExitCode {
     commands::run()
         .unwrap_or_else(|error| {
             console::message("", &format!("{error:#}"));
-            error.downcast_ref::<status::Failure>().map_or(status::FAILURE, |failure| failure.status)
+            error
+                .downcast_ref::<status::Failure>()
+                .map_or(status::FAILURE, |failure| failure.status)
         })
         .into()
 }
@@ -43,5 +41,9 @@ pub fn main() -> std::process::ExitCode {
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

@@ -145,8 +145,11 @@ impl Comment {
         if text == INCOMPLETE {
             return Some(Self::Incomplete);
         }
-        let (name, rest) = text.rsplit_once(" also had ").or_else(|| text.rsplit_once(" is "))?;
-        let (name, numbers) = (name.to_owned(), Vec::from_iter(rest.split(' ').filter_map(|word| word.parse().ok())));
+        let (name, rest) = text
+            .rsplit_once(" also had ")
+            .or_else(|| text.rsplit_once(" is "))?;
+        let name = name.to_owned();
+        let numbers = Vec::from_iter(rest.split(' ').filter_map(|word| word.parse().ok()));
         let comment = match numbers[..] {
             [kernel, unknown, lost] => Self::Unplaced(name, [kernel, unknown, lost]),
             [bytes] if rest.ends_with("bytes") => Self::ByBytes(name, bytes),
@@ -161,12 +164,21 @@ impl std::fmt::Display for Comment {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Unplaced(name, [kernel, unknown, lost]) => {
-                write!(out, "{name} also had {kernel} in the kernel, {unknown} unknown and {lost} lost")
+                write!(
+                    out,
+                    "{name} also had {kernel} in the kernel, {unknown} unknown and {lost} lost"
+                )
             }
             Self::Sampled(name, period, is_time) => {
-                write!(out, "{name} is sampled every {period} {}", if *is_time { "nanoseconds" } else { "events" })
+                write!(
+                    out,
+                    "{name} is sampled every {period} {}",
+                    if *is_time { "nanoseconds" } else { "events" }
+                )
             }
-            Self::ByBytes(name, bytes) => write!(out, "{name} is estimated from one sample in {bytes} bytes"),
+            Self::ByBytes(name, bytes) => {
+                write!(out, "{name} is estimated from one sample in {bytes} bytes")
+            }
             Self::Estimated(name) => write!(out, "{name} is estimated from samples"),
             Self::Warning(warning) => write!(out, "warning: {warning}"),
             Self::Incomplete => out.write_str(INCOMPLETE),

@@ -1,11 +1,8 @@
 //! What a capture hands over: a profile with no names or lines yet, and the
 //! open files that can supply them.
 
-use crate::{
-    elf::ElfFile,
-    files,
-    profile::{ModuleId, Profile, Table, path},
-};
+use crate::{elf::ElfFile, files};
+use lineheat_model::profile::{ModuleId, Profile, Table, path};
 use std::{os::fd::OwnedFd, path::PathBuf, sync::Arc};
 
 pub struct Recording {
@@ -37,13 +34,19 @@ impl Binary {
     pub fn views_of(&self, path: &[u8]) -> impl Iterator<Item = PathBuf> + use<> {
         let path = path::as_path(path);
         let inside = self.root.as_ref().zip(path.strip_prefix("/").ok());
-        inside.map(|(root, path)| files::path_of(&root.directory).join(path)).into_iter().chain([path.to_owned()])
+        inside
+            .map(|(root, path)| files::path_of(&root.directory).join(path))
+            .into_iter()
+            .chain([path.to_owned()])
     }
 }
 
 impl Recording {
     /// A saved profile, whose files have to be found again.
     pub fn without_files(profile: Profile) -> Self {
-        Self { binaries: profile.modules.map(|_| Binary::default()), profile }
+        Self {
+            binaries: profile.modules.map(|_| Binary::default()),
+            profile,
+        }
     }
 }

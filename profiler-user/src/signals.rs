@@ -45,8 +45,12 @@ impl State {
     /// It makes only atomic operations and async-signal-safe calls.
     fn handle(&self, signal: c_int, is_from_terminal: bool) {
         let command = Pid::from_raw(self.command.load(SeqCst));
-        let has_reached_command = is_from_terminal && command.is_some_and(|pid| getpgid(Some(pid)) == Ok(getpgrp()));
-        self.was_signalled.fetch_or(!(is_from_terminal && inheritance::was_ignored(signal)), SeqCst);
+        let has_reached_command =
+            is_from_terminal && command.is_some_and(|pid| getpgid(Some(pid)) == Ok(getpgrp()));
+        self.was_signalled.fetch_or(
+            !(is_from_terminal && inheritance::was_ignored(signal)),
+            SeqCst,
+        );
         let is_fatal = match signal {
             libc::SIGQUIT => !has_reached_command,
             libc::SIGHUP => self.stage.fetch_max(STOPPED, SeqCst) == IDLE,
@@ -84,11 +88,24 @@ impl Signals {
         let received = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (last_at, command, is_command_interrupted, was_signalled) = Default::default();
         let stage = AtomicU32::new(IDLE);
-        let state = Arc::new(State { stage, last_at, received, command, is_command_interrupted, was_signalled });
-        let unless_ignored = [libc::SIGHUP, libc::SIGQUIT].into_iter().filter(|&one| !inheritance::was_ignored(one));
-        for signal in [libc::SIGINT, libc::SIGTERM].into_iter().chain(unless_ignored) {
+        let state = Arc::new(State {
+            stage,
+            last_at,
+            received,
+            command,
+            is_command_interrupted,
+            was_signalled,
+        });
+        let unless_ignored = [libc::SIGHUP, libc::SIGQUIT]
+            .into_iter()
+            .filter(|&one| !inheritance::was_ignored(one));
+        for signal in [libc::SIGINT, libc::SIGTERM]
+            .into_iter()
+            .chain(unless_ignored)
+        {
             let state = Arc::clone(&state);
-            let handler = move |info: &libc::siginfo_t| state.handle(signal, info.si_code == libc::SI_KERNEL);
+            let handler =
+                move |info: &libc::siginfo_t| state.handle(signal, info.si_code == libc::SI_KERNEL);
             // SAFETY: the handler makes only atomic operations and async-signal-safe calls.
             unsafe { signal_hook_registry::register_sigaction(signal, handler) }?;
         }

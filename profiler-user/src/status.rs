@@ -16,7 +16,10 @@ pub struct Failure {
 
 impl Failure {
     pub fn usage(message: impl Into<String>) -> Self {
-        Self { status: USAGE, message: message.into() }
+        Self {
+            status: USAGE,
+            message: message.into(),
+        }
     }
 
     pub fn with_status(status: u8, message: String) -> Self {
@@ -24,11 +27,17 @@ impl Failure {
     }
 
     pub fn not_executable(message: String) -> Self {
-        Self { status: 126, message }
+        Self {
+            status: 126,
+            message,
+        }
     }
 
     pub fn not_found(message: String) -> Self {
-        Self { status: 127, message }
+        Self {
+            status: 127,
+            message,
+        }
     }
 }
 

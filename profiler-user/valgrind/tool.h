@@ -1,5 +1,5 @@
 // A Valgrind tool that hands lineheat a record of every instruction and access.
-// src/collect/memtrace/live/records.rs reads what is defined here.
+// src/sources/memtrace/live/records.rs reads what is defined here.
 
 #ifndef LINEHEAT_TOOL_H
 #define LINEHEAT_TOOL_H

@@ -19,12 +19,20 @@ fn spins() { spin() }
 fn project() -> Sandbox {
     let sandbox = Sandbox::with(&[]);
     let shim = Path::new(env!("CARGO_BIN_EXE_cargo-lineheat"));
-    sandbox.sh(&format!("cp '{}' bin/; mkdir -p \"it's\"/{{src,tests,benches}}", shim.display()));
-    let manifest = "[package]\nname = 'app'\nedition = '2021'\n[[bench]]\nname = 'b'\nharness = false\n";
-    let main = r#"fn main() { println!("{:?}", Vec::from_iter(std::env::args().skip(1))); app::spin() }"#;
+    sandbox.sh(&format!(
+        "cp '{}' bin/; mkdir -p \"it's\"/{{src,tests,benches}}",
+        shim.display()
+    ));
+    let manifest =
+        "[package]\nname = 'app'\nedition = '2021'\n[[bench]]\nname = 'b'\nharness = false\n";
+    let main =
+        r#"fn main() { println!("{:?}", Vec::from_iter(std::env::args().skip(1))); app::spin() }"#;
     let test = r#"#[test] fn t() { assert!(std::path::Path::new("src").exists() && std::env::var("CARGO_PKG_NAME").is_ok()) }"#;
     for (path, text) in [
-        ("Cargo.toml", &*format!("{manifest}[profile.release]\nstrip = true\n")),
+        (
+            "Cargo.toml",
+            &*format!("{manifest}[profile.release]\nstrip = true\n"),
+        ),
         ("src/lib.rs", MAIN),
         ("src/main.rs", main),
         ("benches/b.rs", main),
@@ -44,31 +52,64 @@ fn only_what_cargo_runs_is_profiled() {
         ("test --release", "test t ... ok"),
         ("bench", "--bench"),
     ] {
-        let screen =
-            sandbox.sh(&format!("cd it*; unset CARGO_TARGET_DIR; echo >> src/lib.rs; cargo lineheat {arguments}"));
+        let screen = sandbox.sh(&format!(
+            "cd it*; unset CARGO_TARGET_DIR; echo >> src/lib.rs; cargo lineheat {arguments}"
+        ));
         let (share, place) = first_line(screen.prints(output).says("Compiling app"));
         assert!(share > 70.0 && place == "src/lib.rs:5", "{screen}");
-        let threads = sandbox.sh("cd it*; lineheat report --by thread --top 0 --format json").stdout;
+        let threads = sandbox
+            .sh("cd it*; lineheat report --by thread --top 0 --format json")
+            .stdout;
         let threads: Value = serde_json::from_str(&threads).unwrap();
-        let mut names = threads["rows"].as_array().unwrap().iter().map(|row| row["thread"].as_str().unwrap());
-        assert!(names.all(|name| !["cargo", "rustc", "lineheat"].contains(&name)), "{threads}");
+        let mut names = threads["rows"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| row["thread"].as_str().unwrap());
+        assert!(
+            names.all(|name| !["cargo", "rustc", "lineheat"].contains(&name)),
+            "{threads}"
+        );
     }
     assert_eq!(sandbox.read("it's/Cargo.toml"), manifest);
     sandbox.sh("cd it*; test ! -e lineheat.data; test -s target/lineheat/lineheat.data.old; cd src; lineheat diff");
-    let elsewhere = "cd it*; CARGO_TARGET_DIR=../elsewhere cargo lineheat run --release -- --password=hunter2";
+    let elsewhere =
+        "cd it*; CARGO_TARGET_DIR=../elsewhere cargo lineheat run --release -- --password=hunter2";
     sandbox.sh(elsewhere).says("More: lineheat annotate -p");
-    sandbox.sh("test -s elsewhere/lineheat/lineheat.data; cd it*; lineheat report").prints("--password=hunter2");
-    sandbox.sh("cd it*; lineheat report --format markdown").prints("`cargo lineheat run …`");
-    sandbox.sh("cd it*; unset CARGO_TARGET_DIR; lineheat record -- cargo run --release").says("`cargo lineheat run`");
+    sandbox
+        .sh("test -s elsewhere/lineheat/lineheat.data; cd it*; lineheat report")
+        .prints("--password=hunter2");
+    sandbox
+        .sh("cd it*; lineheat report --format markdown")
+        .prints("`cargo lineheat run …`");
+    sandbox
+        .sh("cd it*; unset CARGO_TARGET_DIR; lineheat record -- cargo run --release")
+        .says("`cargo lineheat run`");
 }
 
 #[test]
 fn what_cargo_cannot_run_leaves_the_profile_whole() {
     let sandbox = project();
     sandbox.sh("echo kept | tee lineheat.data > \"it's/lineheat.data\"");
-    sandbox.run("cargo lineheat run").refuses(1, "this is no cargo project");
-    sandbox.run("cd it*; cargo lineheat build").refuses(2, "run, test or bench");
-    let broken = sandbox.run("cd it*; unset CARGO_TARGET_DIR; echo broken >> src/lib.rs; cargo lineheat run");
-    assert_eq!(broken.says("`cargo run` failed, so nothing was recorded").status, 101);
-    assert_eq!([sandbox.read("lineheat.data"), sandbox.read("it's/lineheat.data")], ["kept\n"; 2]);
+    sandbox
+        .run("cargo lineheat run")
+        .refuses(1, "this is no cargo project");
+    sandbox
+        .run("cd it*; cargo lineheat build")
+        .refuses(2, "run, test or bench");
+    let broken = sandbox
+        .run("cd it*; unset CARGO_TARGET_DIR; echo broken >> src/lib.rs; cargo lineheat run");
+    assert_eq!(
+        broken
+            .says("`cargo run` failed, so nothing was recorded")
+            .status,
+        101
+    );
+    assert_eq!(
+        [
+            sandbox.read("lineheat.data"),
+            sandbox.read("it's/lineheat.data")
+        ],
+        ["kept\n"; 2]
+    );
 }

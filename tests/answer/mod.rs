@@ -12,10 +12,21 @@ use crate::support::{Outcome, Sandbox};
 #[track_caller]
 fn first_line(screen: &Outcome) -> (f64, &str) {
     let entry = |row| {
-        let (share, rest) = str::trim_start(row).split_once("% ").filter(|(share, _)| share.contains('.'))?;
-        Some((share.parse().ok()?, rest.split_whitespace().nth(2).filter(|place| place.contains(':'))?))
+        let (share, rest) = str::trim_start(row)
+            .split_once("% ")
+            .filter(|(share, _)| share.contains('.'))?;
+        Some((
+            share.parse().ok()?,
+            rest.split_whitespace()
+                .nth(2)
+                .filter(|place| place.contains(':'))?,
+        ))
     };
-    screen.stderr.lines().find_map(entry).unwrap_or_else(|| panic!("no line in {screen}"))
+    screen
+        .stderr
+        .lines()
+        .find_map(entry)
+        .unwrap_or_else(|| panic!("no line in {screen}"))
 }
 
 /// The line of `file` that is marked `// slow`.
@@ -29,11 +40,17 @@ fn copies() -> Sandbox {
 
 /// Runs a command on a terminal of this size. Standard error is there too.
 fn on_terminal(sandbox: &Sandbox, (columns, rows): (usize, usize), command: &str) -> Outcome {
-    let script = shell_words::quote(&format!("stty cols {columns} rows {rows}; {command}")).into_owned();
-    sandbox.sh(&format!("NO_COLOR=1 script -qec {script} /dev/null | tr -d '\\r'"))
+    let script =
+        shell_words::quote(&format!("stty cols {columns} rows {rows}; {command}")).into_owned();
+    sandbox.sh(&format!(
+        "NO_COLOR=1 script -qec {script} /dev/null | tr -d '\\r'"
+    ))
 }
 
 #[track_caller]
 fn assert_fits(text: &str, (columns, rows): (usize, usize)) {
-    assert!(text.lines().count() <= rows && text.lines().all(|row| row.chars().count() <= columns), "{text}");
+    assert!(
+        text.lines().count() <= rows && text.lines().all(|row| row.chars().count() <= columns),
+        "{text}"
+    );
 }

@@ -20,27 +20,50 @@ fn project(library: &str) -> Sandbox {
 #[test]
 fn vendored_code_is_not_own_and_paths_open_from_here() {
     let screen = project("third_party/z/z.c").sh("cd app/build; lineheat record -- ./p");
-    assert_eq!(first_line(screen.says("↳ in spin")).1, "../src/main.c:3", "{screen}");
+    assert_eq!(
+        first_line(screen.says("↳ in spin")).1,
+        "../src/main.c:3",
+        "{screen}"
+    );
     assert!(!screen.stderr.contains("taken for"), "{screen}");
 }
 
 #[test]
 fn a_guess_is_told_and_can_be_overruled() {
     let sandbox = project("src/sqlite3.c");
-    sandbox.sh("cd app; lineheat record -- build/p").says("sqlite3.c was taken for a library's");
-    assert_eq!(first_line(&sandbox.sh("cd app; lineheat record --focus . -- build/p")).1, "src/sqlite3.c:1");
+    sandbox
+        .sh("cd app; lineheat record -- build/p")
+        .says("sqlite3.c was taken for a library's");
+    assert_eq!(
+        first_line(&sandbox.sh("cd app; lineheat record --focus . -- build/p")).1,
+        "src/sqlite3.c:1"
+    );
     let screen = sandbox.sh("cd data; COLUMNS=200 lineheat record -- ../app/build/p");
-    assert_eq!(first_line(screen.says("/app was taken for yours")).1, "../app/src/main.c:3");
+    assert_eq!(
+        first_line(screen.says("/app was taken for yours")).1,
+        "../app/src/main.c:3"
+    );
 }
 
 #[test]
 fn a_profile_remembers_how_it_was_charged() {
     let sandbox = project("vendor/z.c");
-    let top = |flags: &str| sandbox.sh(&format!("lineheat report --format quickfix --top 1 {flags}")).stdout;
+    let top = |flags: &str| {
+        sandbox
+            .sh(&format!(
+                "lineheat report --format quickfix --top 1 {flags}"
+            ))
+            .stdout
+    };
     for flags in ["--own", "--focus app/src", "--skip spin"] {
-        sandbox.sh(&format!("lineheat -g {flags} --save lineheat.data -- app/build/p"));
+        sandbox.sh(&format!(
+            "lineheat -g {flags} --save lineheat.data -- app/build/p"
+        ));
         assert!(top("").starts_with("app/src/main.c:3: "), "{flags}");
-        assert!(top("--no-focus").starts_with("app/vendor/z.c:1: "), "{flags}");
+        assert!(
+            top("--no-focus").starts_with("app/vendor/z.c:1: "),
+            "{flags}"
+        );
     }
     // Only one side has rules, and both are charged by them.
     let diff =
@@ -54,11 +77,18 @@ fn advice_on_debuginfo_fits_the_language() {
     for (build, advice) in [
         ("gcc -O2 a.c -o p", "build it with -g"),
         ("rustc -O unbuffered.rs -o p", "`cargo lineheat`"),
-        ("GOCACHE=$PWD/.cache go build -ldflags=-w -o p sorting.go", "without -ldflags"),
+        (
+            "GOCACHE=$PWD/.cache go build -ldflags=-w -o p sorting.go",
+            "without -ldflags",
+        ),
     ] {
-        sandbox.sh(&format!("{build}; COLUMNS=300 lineheat record -- ./p")).says("has no debuginfo").says(advice);
+        sandbox
+            .sh(&format!("{build}; COLUMNS=300 lineheat record -- ./p"))
+            .says("has no debuginfo")
+            .says(advice);
     }
-    let wheel = sandbox.sh("mkdir site-packages; gcc -O2 a.c -o site-packages/p; lineheat -p -- site-packages/p");
+    let wheel = sandbox
+        .sh("mkdir site-packages; gcc -O2 a.c -o site-packages/p; lineheat -p -- site-packages/p");
     assert!(!wheel.stderr.contains("site-packages"), "{wheel}");
 }
 
@@ -69,9 +99,16 @@ fn stripped_functions_are_told_apart() {
         .sh(r#"for name in f g; do echo "void $name() { for (volatile int i = 0; i < 99000000; i++); }"; done > two.c
         echo 'int main() { f(); g(); }' >> two.c; gcc -s two.c -o p"#);
     let json = sandbox.profile("lineheat $JSON -- ./p");
-    let names = json.rows().filter_map(|row| row["function"].as_str()).filter(|name| name.starts_with("p+0x"));
+    let names = json
+        .rows()
+        .filter_map(|row| row["function"].as_str())
+        .filter(|name| name.starts_with("p+0x"));
     assert!(names.count() >= 2, "{json}");
-    assert_share(&json, json.share(|row| row["function"] == "[unknown]"), 0..=5);
+    assert_share(
+        &json,
+        json.share(|row| row["function"] == "[unknown]"),
+        0..=5,
+    );
 }
 
 #[test]
@@ -79,15 +116,32 @@ fn names_are_brief_for_people_and_full_for_programs() {
     let sandbox = copies();
     let screen = sandbox.sh(&format!("{AHEAD} lineheat record -- ./p"));
     assert_eq!(first_line(&screen).1, slow_line(&sandbox, "copies.cpp"));
-    let report = |flags: &str| sandbox.sh(&format!("lineheat report --no-focus --by function --total --top 0 {flags}"));
-    assert!(!report("").prints(" nlohmann::basic_json::~basic_json ").stdout.contains("json_abi"));
+    let report = |flags: &str| {
+        sandbox.sh(&format!(
+            "lineheat report --no-focus --by function --total --top 0 {flags}"
+        ))
+    };
+    assert!(
+        !report("")
+            .prints(" nlohmann::basic_json::~basic_json ")
+            .stdout
+            .contains("json_abi")
+    );
     report("--format json").prints("nlohmann::json_abi_v3");
-    for pattern in ["nlohmann::basic_json::~basic_json", "json_abi_v3*::basic_json::~basic_json", "malloc"] {
-        sandbox.sh(&format!("lineheat report --callers '{pattern}'")).prints(&slow_line(&sandbox, "copies.cpp"));
+    for pattern in [
+        "nlohmann::basic_json::~basic_json",
+        "json_abi_v3*::basic_json::~basic_json",
+        "malloc",
+    ] {
+        sandbox
+            .sh(&format!("lineheat report --callers '{pattern}'"))
+            .prints(&slow_line(&sandbox, "copies.cpp"));
     }
 }
 
 #[test]
 fn few_samples_are_owned_up_to() {
-    plain().sh("lineheat record -- ./p 20").says("there are few samples");
+    plain()
+        .sh("lineheat record -- ./p 20")
+        .says("there are few samples");
 }

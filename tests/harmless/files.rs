@@ -20,7 +20,10 @@ fn libraries(count: u32) -> Sandbox {
 
 #[test]
 fn what_was_deleted_takes_no_space_and_keeps_nothing_mounted() {
-    let sandbox = Sandbox::built("a.c", "gcc -g -O2 -static a.c -o p; cp p large; truncate -s 40M large; mkdir small");
+    let sandbox = Sandbox::built(
+        "a.c",
+        "gcc -g -O2 -static a.c -o p; cp p large; truncate -s 40M large; mkdir small",
+    );
     // A large file is let go only some seconds after its last use.
     for (size, program, rounds) in [("8m", "p", 40), ("50m", "large", 1)] {
         let script = format!(
@@ -30,7 +33,11 @@ fn what_was_deleted_takes_no_space_and_keeps_nothing_mounted() {
         );
         std::fs::write(sandbox.path("runner.sh"), script).unwrap();
         let json = sandbox.profile("unshare -m lineheat $JSON -- bash -e runner.sh");
-        assert_share(&json, json.share_on("a.c", sandbox.line_of("a.c", "hot line")), 40..=100);
+        assert_share(
+            &json,
+            json.share_on("a.c", sandbox.line_of("a.c", "hot line")),
+            40..=100,
+        );
     }
 }
 
@@ -50,7 +57,9 @@ fn copies_of_deleted_programs_are_given_up_and_their_lines_kept() {
     )
     .unwrap();
     let json = sandbox.profile("lineheat $JSON -g -- bash runner.sh");
-    let hot = json.rows().filter(|row| row["line"] == sandbox.line_of("a.c", "hot line") && row["function"] == "step");
+    let hot = json.rows().filter(|row| {
+        row["line"] == sandbox.line_of("a.c", "hot line") && row["function"] == "step"
+    });
     assert_eq!(hot.count(), 12, "{json}");
 }
 
@@ -62,7 +71,8 @@ fn more_libraries_than_descriptors() {
 
 #[test]
 fn a_library_that_is_rewritten_in_place_keeps_its_lines() {
-    let script = "for i in $(seq 60); do cat $i.so > live.so; ./load ./live.so ./live.so; : > live.so; done";
+    let script =
+        "for i in $(seq 60); do cat $i.so > live.so; ./load ./live.so ./live.so; : > live.so; done";
     let json = libraries(60).profile(&format!("lineheat $JSON -g -c '{script}'"));
     assert_share(&json, json.share_on("spin.c", 1), 40..=100);
 }
@@ -70,5 +80,8 @@ fn a_library_that_is_rewritten_in_place_keeps_its_lines() {
 #[test]
 fn a_program_that_is_replaced_after_its_run_keeps_its_lines() {
     let sandbox = plain();
-    assert_baseline(&sandbox, &sandbox.profile("lineheat $JSON -c 'cp p t; ./t; cp /bin/true t; ./t'"));
+    assert_baseline(
+        &sandbox,
+        &sandbox.profile("lineheat $JSON -c 'cp p t; ./t; cp /bin/true t; ./t'"),
+    );
 }

@@ -14,5 +14,8 @@ use crate::support::Sandbox;
 
 /// Holds `awkward`, which has an allocator of its own to put probes on.
 fn awkward() -> Sandbox {
-    Sandbox::built("awkward.c", "gcc -g -O1 -static -pthread awkward.c -o awkward")
+    Sandbox::built(
+        "awkward.c",
+        "gcc -g -O1 -static -pthread awkward.c -o awkward",
+    )
 }

@@ -18,11 +18,16 @@ fn an_output_that_names_an_input_or_another_output_is_refused() {
         ("--json new --save $PWD/new -- ./p", "--json's file new"),
         ("--save p -- ./p", "the program ./p"),
         ("--json p -d ./p", "the binary ./p"),
-        ("heap --json data -- cat data", "the command's argument data"),
+        (
+            "heap --json data -- cat data",
+            "the command's argument data",
+        ),
         ("times -f main --dot s --save s -- ./p", "--save's file s"),
         ("memtrace --trace t --misses t -- ./p", "--trace's file t"),
     ] {
-        sandbox.run(&format!("lineheat {arguments}")).refuses(2, &format!("would overwrite {what};"));
+        sandbox
+            .run(&format!("lineheat {arguments}"))
+            .refuses(2, &format!("would overwrite {what};"));
     }
     sandbox.sh("sha1sum -c sums");
     // These lose nothing.
@@ -32,8 +37,12 @@ fn an_output_that_names_an_input_or_another_output_is_refused() {
 #[test]
 fn an_output_that_turns_out_to_be_a_source_goes_beside_it() {
     let sandbox = plain();
-    sandbox.sh("cp a.c kept; lineheat --save a.c -- ./p").says("the output goes to a.c.lineheat");
-    sandbox.sh("cmp a.c kept; lineheat report a.c.lineheat").prints("a.c");
+    sandbox
+        .sh("cp a.c kept; lineheat --save a.c -- ./p")
+        .says("the output goes to a.c.lineheat");
+    sandbox
+        .sh("cmp a.c kept; lineheat report a.c.lineheat")
+        .prints("a.c");
 }
 
 #[test]
@@ -48,7 +57,11 @@ fn a_trace_that_never_starts_leaves_the_earlier_one() {
         "memtrace --trace t --misses m.csv -- ./script",
         "cachesim bad --misses m.csv",
     ] {
-        assert_ne!(sandbox.run(&format!("lineheat {arguments}")).status, 0, "{arguments}");
+        assert_ne!(
+            sandbox.run(&format!("lineheat {arguments}")).status,
+            0,
+            "{arguments}"
+        );
         sandbox.sh("sha1sum -c sums");
     }
 }
@@ -57,6 +70,11 @@ fn a_trace_that_never_starts_leaves_the_earlier_one() {
 fn what_was_private_stays_so() {
     let sandbox = plain();
     let record = "lineheat memtrace --limit 400000 --save s --json j --trace t -o out -- ./p 1";
-    sandbox.sh(&format!("{record}; chmod 600 s j; chmod 640 t; chown 12:34 t; chmod 700 out/*; {record}"));
-    assert_eq!(sandbox.sh("stat -c '%a %u %g' s j t out/* | uniq").stdout, "600 0 0\n640 12 34\n700 0 0\n");
+    sandbox.sh(&format!(
+        "{record}; chmod 600 s j; chmod 640 t; chown 12:34 t; chmod 700 out/*; {record}"
+    ));
+    assert_eq!(
+        sandbox.sh("stat -c '%a %u %g' s j t out/* | uniq").stdout,
+        "600 0 0\n640 12 34\n700 0 0\n"
+    );
 }

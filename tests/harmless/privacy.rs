@@ -19,7 +19,8 @@ fn every_new_output_is_private() {
 #[test]
 fn outputs_for_sharing_have_only_the_program_and_its_files() {
     let sandbox = plain();
-    sandbox.sh("lineheat record -- ./p 30 --password=hunter2 a.c -p hunter2; cp lineheat.data other");
+    sandbox
+        .sh("lineheat record -- ./p 30 --password=hunter2 a.c -p hunter2; cp lineheat.data other");
     for command in [
         "view -o -",
         "view lineheat.data other -o -",
@@ -28,8 +29,13 @@ fn outputs_for_sharing_have_only_the_program_and_its_files() {
         "export --format firefox -o -",
     ] {
         let shared = sandbox.sh(&format!("lineheat {command}"));
-        assert!(!shared.prints("./p … a.c …").stdout.contains("hunter2"), "{command}");
-        sandbox.sh(&format!("lineheat {command} --with-arguments")).prints("--password=hunter2");
+        assert!(
+            !shared.prints("./p … a.c …").stdout.contains("hunter2"),
+            "{command}"
+        );
+        sandbox
+            .sh(&format!("lineheat {command} --with-arguments"))
+            .prints("--password=hunter2");
     }
     sandbox.sh("lineheat report").prints("--password=hunter2");
 }
@@ -38,7 +44,14 @@ fn outputs_for_sharing_have_only_the_program_and_its_files() {
 fn a_released_profile_is_shared_without_its_arguments_too() {
     let sandbox = Sandbox::with(&[]);
     let saved = tests_path("saved/format-2-times.lineheat");
-    let report = |flags| sandbox.sh(&format!("lineheat report --format markdown {flags} '{}'", saved.display())).stdout;
+    let report = |flags| {
+        sandbox
+            .sh(&format!(
+                "lineheat report --format markdown {flags} '{}'",
+                saved.display()
+            ))
+            .stdout
+    };
     let title = |text: String| text.lines().next().unwrap().to_owned();
     assert!(title(report("")).contains(" …`") && !title(report("--with-arguments")).contains('…'));
 }
@@ -51,13 +64,21 @@ fn a_profile_from_elsewhere_reads_only_the_projects_sources() {
         touch -d yesterday ../private/a.c; lineheat export recorded --format pprof -o theirs.pprof
         cat recorded > theirs.lineheat; rm p");
     let shows_source = |arguments: &str| {
-        sandbox.sh(&format!("cd project; lineheat view {arguments} -o -")).stdout.contains("hot line")
+        sandbox
+            .sh(&format!("cd project; lineheat view {arguments} -o -"))
+            .stdout
+            .contains("hot line")
     };
     assert!(shows_source("recorded"));
     for file in ["theirs.pprof", "theirs.lineheat"] {
         assert!(!shows_source(file), "{file}");
-        sandbox.sh(&format!("cd project; lineheat merge recorded {file} -o merged"));
+        sandbox.sh(&format!(
+            "cd project; lineheat merge recorded {file} -o merged"
+        ));
         assert!(!shows_source("merged"), "{file}");
-        assert!(shows_source(&format!("{file} --source-dir ../private")), "{file}");
+        assert!(
+            shows_source(&format!("{file} --source-dir ../private")),
+            "{file}"
+        );
     }
 }

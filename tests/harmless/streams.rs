@@ -13,14 +13,19 @@ fn only_the_target_writes_to_standard_output_and_only_the_profile_is_left() {
     for (command, words) in [
         ("record", "../own took"),
         ("heap", "allocated_bytes: "),
-        ("times -f puts --binary ../libputs.so", "puts was called 1 time"),
+        (
+            "times -f puts --binary ../libputs.so",
+            "puts was called 1 time",
+        ),
         ("memtrace", "Traced "),
     ] {
         if command.starts_with("times") {
             sandbox.sh(r#"echo 'int puts(char *text) { return dprintf(1, "%s\n", text); }' > puts.c
                 gcc -g -w -shared -fPIC puts.c -o libputs.so; gcc -g -w own.c $PWD/libputs.so -o own"#);
         }
-        let live = sandbox.sh(&format!("cd empty; rm -f *; lineheat {command} -- ../own; ls -A"));
+        let live = sandbox.sh(&format!(
+            "cd empty; rm -f *; lineheat {command} -- ../own; ls -A"
+        ));
         assert_eq!(live.says(words).stdout, "mine\nlineheat.data\n", "{live}");
         let again = sandbox.sh("cd empty; lineheat report --summary");
         live.says(&again.prints(words).stdout);
@@ -30,7 +35,15 @@ fn only_the_target_writes_to_standard_output_and_only_the_profile_is_left() {
 #[test]
 fn annotated_sources_go_to_standard_output_and_the_screen_does_not() {
     let outcome = plain().sh("lineheat record -p -- ./p 100");
-    assert!(!outcome.says("./p 100 took").prints("==> ").prints("hot line").stdout.contains("took"), "{outcome}");
+    assert!(
+        !outcome
+            .says("./p 100 took")
+            .prints("==> ")
+            .prints("hot line")
+            .stdout
+            .contains("took"),
+        "{outcome}"
+    );
 }
 
 #[test]

@@ -8,19 +8,33 @@ fn daemon() -> Sandbox {
 
 fn on_line(sandbox: &Sandbox, json: &Json, metric: &str, marker: &str) -> u64 {
     let line = sandbox.line_of("daemon.c", marker);
-    json.sum(metric, |row| row["line"] == line && row["file"].to_string().contains("daemon.c"))
+    json.sum(metric, |row| {
+        row["line"] == line && row["file"].to_string().contains("daemon.c")
+    })
 }
 
 #[test]
 fn the_recording_goes_on_while_a_daemon_works() {
     let sandbox = daemon();
     for user in ["", AS_USER] {
-        let record = sandbox.profile(&format!("rm -f lineheat.data*; {user} lineheat record $JSON -- ./daemon"));
-        assert!(record.value["elapsed_ns"].as_u64().unwrap() >= 300_000_000, "{record}");
-        assert!(on_line(&sandbox, &record, "user_ns", "// works") >= 200_000_000, "{record}");
+        let record = sandbox.profile(&format!(
+            "rm -f lineheat.data*; {user} lineheat record $JSON -- ./daemon"
+        ));
+        assert!(
+            record.value["elapsed_ns"].as_u64().unwrap() >= 300_000_000,
+            "{record}"
+        );
+        assert!(
+            on_line(&sandbox, &record, "user_ns", "// works") >= 200_000_000,
+            "{record}"
+        );
         record.outcome.says("with its descendants").says("// works");
         let heap = sandbox.profile(&format!("{user} lineheat heap $JSON -- ./daemon"));
-        assert_eq!(on_line(&sandbox, &heap, "leaked_bytes", "// leaks"), 1_000_000, "{heap}");
+        assert_eq!(
+            on_line(&sandbox, &heap, "leaked_bytes", "// leaks"),
+            1_000_000,
+            "{heap}"
+        );
     }
 }
 
@@ -28,15 +42,24 @@ fn the_recording_goes_on_while_a_daemon_works() {
 fn an_idle_daemon_is_named_and_its_idle_time_is_no_part_of_the_run() {
     for (user, command) in [("", "record"), (AS_USER, "record"), ("", "heap")] {
         let sandbox = daemon();
-        let json = sandbox.profile(&format!("{user} lineheat {command} $JSON -- ./daemon stays"));
+        let json = sandbox.profile(&format!(
+            "{user} lineheat {command} $JSON -- ./daemon stays"
+        ));
         let pid = sandbox.read("pid");
-        json.outcome.says(&format!("daemon (pid {pid}) still runs; attach with `lineheat {command} -x {pid}`"));
+        json.outcome.says(&format!(
+            "daemon (pid {pid}) still runs; attach with `lineheat {command} -x {pid}`"
+        ));
         if command == "heap" {
             json.outcome.says("still live (leaked_bytes)");
         } else {
-            let ranked = if user == AS_USER { "active_ns" } else { "critical_ns" };
+            let ranked = if user == AS_USER {
+                "active_ns"
+            } else {
+                "critical_ns"
+            };
             assert!(
-                on_line(&sandbox, &json, ranked, "// idles") * 2 < on_line(&sandbox, &json, ranked, "// works"),
+                on_line(&sandbox, &json, ranked, "// idles") * 2
+                    < on_line(&sandbox, &json, ranked, "// works"),
                 "{json}"
             );
         }

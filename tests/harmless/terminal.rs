@@ -24,14 +24,24 @@ struct Terminal {
 
 impl Terminal {
     fn start(sandbox: &Sandbox, command: &str) -> Self {
-        let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-        pty::unlockpt(&master).and_then(|()| fcntl_setfl(&master, OFlags::NONBLOCK)).unwrap();
-        let slave = pty::ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC);
+        let master =
+            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+        pty::unlockpt(&master)
+            .and_then(|()| fcntl_setfl(&master, OFlags::NONBLOCK))
+            .unwrap();
+        let slave = pty::ioctl_tiocgptpeer(
+            &master,
+            OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
+        );
         let script = format!("exec setsid --ctty env --default-signal {command} >&0 2>&0");
         Self {
             master: master.into(),
             shown: Vec::new(),
-            child: sandbox.command(&script).stdin(slave.unwrap()).spawn().unwrap(),
+            child: sandbox
+                .command(&script)
+                .stdin(slave.unwrap())
+                .spawn()
+                .unwrap(),
         }
     }
 
@@ -62,11 +72,21 @@ fn the_first_ctrl_c_is_the_commands() {
     for collector in ["", "times -f work", "heap", "memtrace"] {
         let command = format!("lineheat {collector} -- ./awkward 'handles Ctrl-C'");
         let mut terminal = Terminal::start(&sandbox, &command);
-        terminal.answers("", "ready").answers("\x03", "a second Ctrl-C").answers("one\n", "1 interrupts");
-        assert_eq!(terminal.answers("quit\n", "").status(), Some(42), "{collector}");
+        terminal
+            .answers("", "ready")
+            .answers("\x03", "a second Ctrl-C")
+            .answers("one\n", "1 interrupts");
+        assert_eq!(
+            terminal.answers("quit\n", "").status(),
+            Some(42),
+            "{collector}"
+        );
     }
     let mut terminal = Terminal::start(&sandbox, "lineheat -- ./awkward 'handles Ctrl-C'");
-    terminal.answers("", "ready").answers("\x03", "a second Ctrl-C").answers("\x03", "Stopped");
+    terminal
+        .answers("", "ready")
+        .answers("\x03", "a second Ctrl-C")
+        .answers("\x03", "Stopped");
     assert_eq!(terminal.status(), Some(0));
 }
 
@@ -74,8 +94,17 @@ fn the_first_ctrl_c_is_the_commands() {
 fn a_command_that_the_terminal_ends_gives_its_status_and_its_profile() {
     let sandbox = plain();
     for (key, status) in [("\x03", 130), ("\x1c", 131)] {
-        let mut terminal = Terminal::start(&sandbox, "prlimit --core=0 lineheat --save saved -- ./p 1000000");
-        assert_eq!(terminal.answers("", "running").answers(key, "Stopped").status(), Some(status));
+        let mut terminal = Terminal::start(
+            &sandbox,
+            "prlimit --core=0 lineheat --save saved -- ./p 1000000",
+        );
+        assert_eq!(
+            terminal
+                .answers("", "running")
+                .answers(key, "Stopped")
+                .status(),
+            Some(status)
+        );
         sandbox.sh("lineheat report saved; rm saved");
     }
 }
@@ -87,9 +116,18 @@ fn a_hangup_keeps_the_recording() {
     let attached = format!("lineheat --save saved -x {}", target.pid());
     for command in [&attached, "lineheat memtrace --save saved -- ./p 1000000"] {
         let mut terminal = Terminal::start(&sandbox, command);
-        terminal.answers("", if command == attached { "Starting" } else { "running" });
+        terminal.answers(
+            "",
+            if command == attached {
+                "Starting"
+            } else {
+                "running"
+            },
+        );
         std::thread::sleep(std::time::Duration::from_millis(500));
-        let Terminal { master, mut child, .. } = terminal;
+        let Terminal {
+            master, mut child, ..
+        } = terminal;
         drop(master);
         assert!(child.wait().unwrap().code().is_some());
         let json = sandbox.profile("lineheat annotate saved $JSON; rm saved");
@@ -104,7 +142,11 @@ fn all_output_reaches_a_slow_reader_though_the_target_made_the_pipe_non_blocking
     let sandbox = awkward();
     sandbox.sh("seq -f '// filler %g' 20000 >> awkward.c; gcc -g -O1 -static awkward.c -o awkward");
     let count = "(sleep 1; grep -c '// filler')";
-    sandbox.sh(&format!("(lineheat heap -p -- ./awkward unblocks || true) | {count}")).prints("20000");
+    sandbox
+        .sh(&format!(
+            "(lineheat heap -p -- ./awkward unblocks || true) | {count}"
+        ))
+        .prints("20000");
     sandbox.sh("lineheat memtrace --trace t -- true; lineheat dump t > rows");
     sandbox.sh("(./awkward unblocks || lineheat dump t) | (sleep 1; cmp - rows)");
 }

@@ -1,7 +1,8 @@
 //! What only uprobes can do: running processes, and static programs.
 
 use super::{
-    PRIVATE, PYTHON, assert_calm, assert_marks, attach, attached_midway, built, metric, result, sandbox, total,
+    PRIVATE, PYTHON, assert_calm, assert_marks, attach, attached_midway, built, metric, result,
+    sandbox, total,
 };
 use crate::support::{AS_USER, Sandbox, wait_until};
 use rustix::process::Signal;
@@ -9,9 +10,18 @@ use rustix::process::Signal;
 #[test]
 fn static_programs_get_uprobes() {
     let sandbox = sandbox(&["blocks.c", "blocks.cpp"]);
-    for (compiler, file) in [("gcc", "blocks.c"), ("musl-gcc", "blocks.c"), ("g++", "blocks.cpp")] {
+    for (compiler, file) in [
+        ("gcc", "blocks.c"),
+        ("musl-gcc", "blocks.c"),
+        ("g++", "blocks.cpp"),
+    ] {
         sandbox.sh(&format!("{compiler} -g -O2 -static {file} -o app"));
-        assert_marks(&sandbox, &sandbox.profile("lineheat heap $JSON -- ./app"), file, 1);
+        assert_marks(
+            &sandbox,
+            &sandbox.profile("lineheat heap $JSON -- ./app"),
+            file,
+            1,
+        );
         assert_marks(&sandbox, &attached_midway(&sandbox), file, 1);
     }
 }
@@ -19,7 +29,8 @@ fn static_programs_get_uprobes() {
 #[test]
 fn with_one_perf_event_for_each_probe() {
     let sandbox = built("blocks.c");
-    let json = sandbox.profile("LINEHEAT_NO_UPROBE_MULTI=1 lineheat heap --collector uprobe $JSON -- ./app");
+    let json = sandbox
+        .profile("LINEHEAT_NO_UPROBE_MULTI=1 lineheat heap --collector uprobe $JSON -- ./app");
     assert_marks(&sandbox, &json, "blocks.c", 1);
 }
 
@@ -32,9 +43,15 @@ fn children_and_new_programs_are_probed_before_they_allocate() {
          cc -g -O2 -static blocks.c -o static
          cc -g -O2 blocks.c -o other -Wl,--no-as-needed lib/libjemalloc.so.2 {PRIVATE}"
     ));
-    for prefix in ["", "taskset -c 0", "unshare --pid --fork --mount-proc", "LINEHEAT_NO_UPROBE_MULTI=1"] {
-        let json =
-            sandbox.profile(&format!("{prefix} lineheat heap --collector uprobe $JSON -- ./family ./static ./other"));
+    for prefix in [
+        "",
+        "taskset -c 0",
+        "unshare --pid --fork --mount-proc",
+        "LINEHEAT_NO_UPROBE_MULTI=1",
+    ] {
+        let json = sandbox.profile(&format!(
+            "{prefix} lineheat heap --collector uprobe $JSON -- ./family ./static ./other"
+        ));
         assert_marks(&sandbox, &json, "family.c", 1);
         assert_marks(&sandbox, &json, "blocks.c", 2);
     }
@@ -44,7 +61,9 @@ fn children_and_new_programs_are_probed_before_they_allocate() {
 fn the_children_of_an_attached_process_are_followed() {
     let sandbox = built("family.c");
     sandbox.sh("mkfifo go; printf 'echo ready; read word < go; ./app' > script");
-    let shell = sandbox.start("lib/ld.so --library-path lib /bin/sh script").once_it_prints("ready");
+    let shell = sandbox
+        .start("lib/ld.so --library-path lib /bin/sh script")
+        .once_it_prints("ready");
     let lineheat = attach(&sandbox, &shell, "");
     sandbox.sh("echo > go");
     shell.finish().succeeded();
@@ -67,7 +86,9 @@ fn another_process_on_the_same_library_is_left_alone() {
 #[test]
 fn python_is_not_disturbed_by_fifty_visits() {
     let sandbox = sandbox(&["rounds.py"]);
-    let python = sandbox.start(&format!("{PYTHON} repeat")).once_it_prints("ready");
+    let python = sandbox
+        .start(&format!("{PYTHON} repeat"))
+        .once_it_prints("ready");
     let mut allocations = 0;
     for visit in 0..50 {
         if visit % 5 == 0 {
@@ -90,10 +111,18 @@ fn what_cannot_work_is_refused_before_the_target_starts() {
         .run("lineheat heap --collector uprobe -- ./app wait")
         .refuses(1, "./app has no allocator: no malloc and free were found");
     let target = sandbox.start("./app wait").once_it_prints("ready");
-    sandbox.run(&format!("lineheat heap -x {}", target.pid())).refuses(1, "must keep its symbols");
-    sandbox.run("lineheat heap").refuses(2, "nothing to profile");
-    sandbox.run("lineheat heap --metric bytes -- ./app").refuses(2, "choose from allocations, allocated_bytes");
-    sandbox.run(&format!("{AS_USER} bin/lineheat heap -- ./app")).refuses(1, "permission denied; use sudo");
+    sandbox
+        .run(&format!("lineheat heap -x {}", target.pid()))
+        .refuses(1, "must keep its symbols");
+    sandbox
+        .run("lineheat heap")
+        .refuses(2, "nothing to profile");
+    sandbox
+        .run("lineheat heap --metric bytes -- ./app")
+        .refuses(2, "choose from allocations, allocated_bytes");
+    sandbox
+        .run(&format!("{AS_USER} bin/lineheat heap -- ./app"))
+        .refuses(1, "permission denied; use sudo");
 }
 
 #[test]
@@ -101,7 +130,9 @@ fn a_stopped_lineheat_lets_the_target_go_on_and_counts_what_it_missed() {
     let sandbox = built("churn.c");
     let target = sandbox.start("./app 100000 1 stop");
     let stat = format!("/proc/{}/stat", target.pid());
-    wait_until("it stops", || std::fs::read_to_string(&stat).unwrap().contains("(app) T"));
+    wait_until("it stops", || {
+        std::fs::read_to_string(&stat).unwrap().contains("(app) T")
+    });
     let lineheat = attach(&sandbox, &target, "");
     lineheat.signal(Signal::STOP);
     target.signal(Signal::CONT);
@@ -112,7 +143,9 @@ fn a_stopped_lineheat_lets_the_target_go_on_and_counts_what_it_missed() {
     assert_eq!(total(&json, "allocations"), 100_001, "{json}");
     assert!(json.unattributed("lost") > 50_000, "{json}");
     assert_ne!(metric(&json, "allocated_bytes")["unattributed"]["lost"], 0);
-    json.outcome.says("of 100,001 allocations were lost").says("frees were lost");
+    json.outcome
+        .says("of 100,001 allocations were lost")
+        .says("frees were lost");
     assert_eq!(json.value["incomplete"], true, "{json}");
 }
 
@@ -139,14 +172,19 @@ fn children_do_not_wait_for_a_killed_lineheat() {
     });
     lineheat.signal(Signal::KILL);
     sandbox.sh("touch go");
-    wait_until("the target finishes", || sandbox.read("output").contains("done"));
+    wait_until("the target finishes", || {
+        sandbox.read("output").contains("done")
+    });
 }
 
 #[test]
 fn the_overhead_has_a_microsecond_for_each_hit() {
     let sandbox = built("churn.c");
     let outcome = sandbox.sh("lineheat heap -v --collector uprobe -- ./app 10000 1");
-    let (_, rest) = outcome.stderr.split_once("the probes took about ").unwrap_or_else(|| panic!("{outcome}"));
+    let (_, rest) = outcome
+        .stderr
+        .split_once("the probes took about ")
+        .unwrap_or_else(|| panic!("{outcome}"));
     let microseconds: u64 = rest.split(' ').next().unwrap().parse().unwrap();
     // An allocation and its free are three hits or more.
     assert!(microseconds >= 30_000, "{outcome}");

@@ -6,7 +6,10 @@ use crate::support::{AS_USER, Json, Outcome, Sandbox};
 const FILE: &str = "confined.c";
 
 fn confined() -> Sandbox {
-    let sandbox = Sandbox::built(FILE, "cc -g -O1 -fno-builtin -pthread confined.c -o app; mkdir empty");
+    let sandbox = Sandbox::built(
+        FILE,
+        "cc -g -O1 -fno-builtin -pthread confined.c -o app; mkdir empty",
+    );
     sandbox.sh("echo 'void *malloc(unsigned long), *kept; void allocate(void) { kept = malloc(33); }' > plugin.c
          cc -g -shared -fPIC plugin.c -o plugin.so");
     sandbox
@@ -16,21 +19,42 @@ fn confined() -> Sandbox {
 #[track_caller]
 fn assert_counted(sandbox: &Sandbox, json: &Json, runs: u64) {
     json.outcome.prints("finished");
-    assert_eq!(on_marked(sandbox, json, "leaked_bytes", FILE, "// direct"), 1000 * runs, "{json}");
-    assert_eq!(on_line(json, "leaked_bytes", "plugin.c", 1), 33 * runs, "{json}");
-    assert_eq!((json.unattributed("lost"), json.unattributed("unknown")), (0, 0), "{json}");
+    assert_eq!(
+        on_marked(sandbox, json, "leaked_bytes", FILE, "// direct"),
+        1000 * runs,
+        "{json}"
+    );
+    assert_eq!(
+        on_line(json, "leaked_bytes", "plugin.c", 1),
+        33 * runs,
+        "{json}"
+    );
+    assert_eq!(
+        (json.unattributed("lost"), json.unattributed("unknown")),
+        (0, 0),
+        "{json}"
+    );
     assert_complete(json);
 }
 
 #[track_caller]
 fn assert_unwound(sandbox: &Sandbox, json: &Json, runs: u64) {
-    assert_eq!(on_marked(sandbox, json, "allocations", FILE, "strdup"), 10 * runs, "{json}");
+    assert_eq!(
+        on_marked(sandbox, json, "allocations", FILE, "strdup"),
+        10 * runs,
+        "{json}"
+    );
 }
 
 #[test]
 fn a_seccomp_filter_neither_kills_the_target_nor_hides_its_calls() {
     let sandbox = confined();
-    for (way, runs) in [("strict", 1), ("arguments", 2), ("no-open", 2), ("no-extras", 2)] {
+    for (way, runs) in [
+        ("strict", 1),
+        ("arguments", 2),
+        ("no-open", 2),
+        ("no-extras", 2),
+    ] {
         let json = sandbox.profile(&format!("lineheat heap $JSON -- ./app {way}"));
         assert_counted(&sandbox, &json, runs);
         assert_unwound(&sandbox, &json, runs);
@@ -40,13 +64,21 @@ fn a_seccomp_filter_neither_kills_the_target_nor_hides_its_calls() {
 #[test]
 fn a_thread_that_may_make_no_call_of_the_librarys_is_counted() {
     let sandbox = confined();
-    assert_counted(&sandbox, &sandbox.profile("lineheat heap $JSON -- ./app few"), 1);
+    assert_counted(
+        &sandbox,
+        &sandbox.profile("lineheat heap $JSON -- ./app few"),
+        1,
+    );
 }
 
 #[test]
 fn a_seccomp_filter_is_respected_after_an_exec() {
     let sandbox = confined();
-    assert_counted(&sandbox, &sandbox.profile("lineheat heap $JSON -- ./app no-extras ./app free ./app free"), 2);
+    assert_counted(
+        &sandbox,
+        &sandbox.profile("lineheat heap $JSON -- ./app no-extras ./app free ./app free"),
+        2,
+    );
     let json = sandbox.profile("lineheat heap $JSON -- ./app no-shm ./app free");
     json.outcome.prints("finished");
     assert_incomplete(&json, "./app runs as another user or in a sandbox");
@@ -55,7 +87,12 @@ fn a_seccomp_filter_is_respected_after_an_exec() {
 #[test]
 fn a_target_that_cannot_open_files_is_attributed() {
     let sandbox = confined();
-    for command in ["./app descriptors", "./app chroot", "./app landlock", "unshare --pid --fork ./app chroot"] {
+    for command in [
+        "./app descriptors",
+        "./app chroot",
+        "./app landlock",
+        "unshare --pid --fork ./app chroot",
+    ] {
         let json = sandbox.profile(&format!("lineheat heap $JSON -- {command}"));
         assert_counted(&sandbox, &json, 2);
         assert_unwound(&sandbox, &json, 2);
@@ -70,7 +107,10 @@ fn a_program_with_little_address_space_runs_alone_and_makes_the_run_incomplete()
 }
 
 fn locked_kib(outcome: &Outcome) -> u64 {
-    let figure = outcome.stdout.lines().find_map(|line| line.strip_prefix("locked ")?.parse().ok());
+    let figure = outcome
+        .stdout
+        .lines()
+        .find_map(|line| line.strip_prefix("locked ")?.parse().ok());
     figure.unwrap_or_else(|| panic!("{outcome}"))
 }
 
@@ -90,10 +130,31 @@ fn mlockall_locks_what_it_would_alone() {
         ("", "3 1"),
     ] {
         let alone = sandbox.sh(&format!("{prefix} ./app {arguments}"));
-        let json = sandbox.profile(&format!("{prefix} lineheat heap $JSON -- ./app {arguments}"));
-        assert!(locked_kib(&json.outcome).abs_diff(locked_kib(&alone)) < TOLERANCE_KIB, "{alone}\n{json}");
-        assert_eq!(on_marked(&sandbox, &json, "allocations", "locked.c", "// in the thread"), 1, "{json}");
+        let json = sandbox.profile(&format!(
+            "{prefix} lineheat heap $JSON -- ./app {arguments}"
+        ));
+        assert!(
+            locked_kib(&json.outcome).abs_diff(locked_kib(&alone)) < TOLERANCE_KIB,
+            "{alone}\n{json}"
+        );
+        assert_eq!(
+            on_marked(
+                &sandbox,
+                &json,
+                "allocations",
+                "locked.c",
+                "// in the thread"
+            ),
+            1,
+            "{json}"
+        );
     }
-    let too_large = sandbox.run(&format!("rm -f lineheat.data*; {limited} lineheat heap -- ./app 3 9"));
-    assert_eq!(too_large.says("mlockall: Cannot allocate memory").status, 3, "{too_large}");
+    let too_large = sandbox.run(&format!(
+        "rm -f lineheat.data*; {limited} lineheat heap -- ./app 3 9"
+    ));
+    assert_eq!(
+        too_large.says("mlockall: Cannot allocate memory").status,
+        3,
+        "{too_large}"
+    );
 }

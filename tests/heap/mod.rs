@@ -36,7 +36,12 @@ use serde_json::Value;
 const PRIVATE: &str = "-Wl,-rpath,$PWD/lib -Wl,--dynamic-linker,$PWD/lib/ld.so";
 const PYTHON: &str = "lib/ld.so --library-path lib /usr/bin/python3 rounds.py";
 /// What a line's mark gives, in order.
-const MARKED: [&str; 4] = ["allocations", "allocated_bytes", "leaked_bytes", "temporary"];
+const MARKED: [&str; 4] = [
+    "allocations",
+    "allocated_bytes",
+    "leaked_bytes",
+    "temporary",
+];
 
 fn sandbox(programs: &[&str]) -> Sandbox {
     let sandbox = Sandbox::with(programs);
@@ -53,7 +58,9 @@ fn built(program: &str) -> Sandbox {
 
 fn perils() -> Sandbox {
     let sandbox = sandbox(&["perils.cpp"]);
-    sandbox.sh(&format!("g++ -std=c++17 -g -O2 perils.cpp -o app {PRIVATE}"));
+    sandbox.sh(&format!(
+        "g++ -std=c++17 -g -O2 perils.cpp -o app {PRIVATE}"
+    ));
     sandbox
 }
 
@@ -65,7 +72,10 @@ fn linking(sandbox: &Sandbox, library: &str) -> String {
 
 fn attach(sandbox: &Sandbox, target: &Running, flags: &str) -> Running {
     sandbox
-        .start(&format!("lineheat heap --json out.json --max-overhead 0 -x {} {flags}", target.pid()))
+        .start(&format!(
+            "lineheat heap --json out.json --max-overhead 0 -x {} {flags}",
+            target.pid()
+        ))
         .once_it_prints("lineheat: recording ")
 }
 
@@ -84,7 +94,12 @@ fn attached_midway(sandbox: &Sandbox) -> Json {
 }
 
 fn on_line(json: &Json, metric: &str, file: &str, line: u64) -> u64 {
-    json.sum(metric, |row| row["line"] == line && row["file"].as_str().is_some_and(|path| path.ends_with(file)))
+    json.sum(metric, |row| {
+        row["line"] == line
+            && row["file"]
+                .as_str()
+                .is_some_and(|path| path.ends_with(file))
+    })
 }
 
 fn on_marked(sandbox: &Sandbox, json: &Json, metric: &str, file: &str, marker: &str) -> u64 {
@@ -92,7 +107,12 @@ fn on_marked(sandbox: &Sandbox, json: &Json, metric: &str, file: &str, marker: &
 }
 
 fn metric<'a>(json: &'a Json, name: &str) -> &'a Value {
-    json.value["metrics"].as_array().unwrap().iter().find(|metric| metric["name"] == name).unwrap()
+    json.value["metrics"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|metric| metric["name"] == name)
+        .unwrap()
 }
 
 fn total(json: &Json, name: &str) -> u64 {
@@ -103,13 +123,31 @@ fn total(json: &Json, name: &str) -> u64 {
 #[track_caller]
 fn assert_marks(sandbox: &Sandbox, json: &Json, file: &str, runs: u64) {
     let is_attached = json.outcome.to_string().contains(" -x ");
-    for (line, text) in (1..).zip(sandbox.read(file).lines()).filter(|(_, text)| !text.contains("// unchecked")) {
-        let mark = text.split_once("// = ").or(text.split_once("// when attached: ").filter(|_| is_attached));
-        let numbers = mark.map_or("0 0 0 0", |(_, mark)| mark).split(' ').take(MARKED.len());
-        let expected: Vec<u64> = numbers.map(|number| number.parse::<u64>().unwrap() * runs).collect();
-        assert_eq!(MARKED.map(|metric| on_line(json, metric, file, line)), *expected, "{file}:{line}: {text}\n{json}");
+    for (line, text) in (1..)
+        .zip(sandbox.read(file).lines())
+        .filter(|(_, text)| !text.contains("// unchecked"))
+    {
+        let mark = text.split_once("// = ").or(text
+            .split_once("// when attached: ")
+            .filter(|_| is_attached));
+        let numbers = mark
+            .map_or("0 0 0 0", |(_, mark)| mark)
+            .split(' ')
+            .take(MARKED.len());
+        let expected: Vec<u64> = numbers
+            .map(|number| number.parse::<u64>().unwrap() * runs)
+            .collect();
+        assert_eq!(
+            MARKED.map(|metric| on_line(json, metric, file, line)),
+            *expected,
+            "{file}:{line}: {text}\n{json}"
+        );
     }
-    assert_eq!((json.unattributed("lost"), json.unattributed("unknown")), (0, 0), "{json}");
+    assert_eq!(
+        (json.unattributed("lost"), json.unattributed("unknown")),
+        (0, 0),
+        "{json}"
+    );
     assert_complete(json);
 }
 
@@ -122,7 +160,13 @@ fn assert_complete(json: &Json) {
 #[track_caller]
 fn assert_incomplete(json: &Json, reason: &str) {
     assert_eq!(json.value["incomplete"], true, "{json}");
-    assert!(json.outcome.stderr.lines().any(|line| line.contains("warning") && line.contains(reason)), "{json}");
+    assert!(
+        json.outcome
+            .stderr
+            .lines()
+            .any(|line| line.contains("warning") && line.contains(reason)),
+        "{json}"
+    );
 }
 
 #[track_caller]

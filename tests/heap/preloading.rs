@@ -1,6 +1,9 @@
 //! What is particular to the preloaded library: getting into programs, and saying where it cannot.
 
-use super::{PRIVATE, assert_calm, assert_incomplete, assert_marks, built, linking, on_marked, sandbox, total};
+use super::{
+    PRIVATE, assert_calm, assert_incomplete, assert_marks, built, linking, on_marked, sandbox,
+    total,
+};
 use crate::support::{AS_USER, Json, Sandbox, wait_until};
 use rustix::process::Signal;
 
@@ -8,14 +11,31 @@ use rustix::process::Signal;
 fn every_way_to_start_a_program_is_followed_and_leaves_no_trace() {
     let sandbox = Sandbox::with(&["launches.c"]);
     sandbox.sh("echo 'int theirs;' | cc -shared -nostdlib -x c - -o theirs.so");
-    for (compiler, variables) in [("cc", ""), ("cc", "LD_PRELOAD=$PWD/theirs.so"), ("musl-gcc", "")] {
+    for (compiler, variables) in [
+        ("cc", ""),
+        ("cc", "LD_PRELOAD=$PWD/theirs.so"),
+        ("musl-gcc", ""),
+    ] {
         sandbox.sh(&format!("{compiler} -g -O2 launches.c -o app"));
-        let launch =
-            |prefix: &str| format!("env -i XDG_CACHE_HOME=$XDG_CACHE_HOME DEBUGINFOD_URLS= {variables} {prefix}");
+        let launch = |prefix: &str| {
+            format!("env -i XDG_CACHE_HOME=$XDG_CACHE_HOME DEBUGINFOD_URLS= {variables} {prefix}")
+        };
         sandbox.sh(&format!("{} sh -c 'exec ./app > alone'", launch("")));
-        let json = sandbox.profile(&launch("bin/lineheat heap $JSON -- /bin/sh -c 'exec ./app > profiled'"));
+        let json = sandbox.profile(&launch(
+            "bin/lineheat heap $JSON -- /bin/sh -c 'exec ./app > profiled'",
+        ));
         sandbox.sh("diff <(sort alone) <(sort profiled)");
-        assert_eq!(on_marked(&sandbox, &json, "allocations", "launches.c", "// in the child"), 16, "{json}");
+        assert_eq!(
+            on_marked(
+                &sandbox,
+                &json,
+                "allocations",
+                "launches.c",
+                "// in the child"
+            ),
+            16,
+            "{json}"
+        );
         assert_calm(&json.outcome);
     }
 }
@@ -23,10 +43,15 @@ fn every_way_to_start_a_program_is_followed_and_leaves_no_trace() {
 #[test]
 fn the_users_own_preload_keeps_working() {
     let sandbox = built("blocks.c");
-    let json = sandbox.profile("LD_PRELOAD=libjemalloc.so.2 MALLOC_CONF=stats_print:true lineheat heap $JSON -- ./app");
+    let json = sandbox.profile(
+        "LD_PRELOAD=libjemalloc.so.2 MALLOC_CONF=stats_print:true lineheat heap $JSON -- ./app",
+    );
     assert_marks(&sandbox, &json, "blocks.c", 1);
     assert_eq!(json.value["collector"], "preload");
-    assert!(json.outcome.stderr.contains("Begin jemalloc statistics"), "{json}");
+    assert!(
+        json.outcome.stderr.contains("Begin jemalloc statistics"),
+        "{json}"
+    );
 }
 
 #[test]
@@ -43,8 +68,16 @@ fn an_allocators_own_functions_are_seen_and_none_is_made_up() {
          cc -g own.c -o without");
     assert_eq!(sandbox.run("lineheat heap -- ./without").status, 9);
     for binding in ["lazy", "now"] {
-        sandbox.sh(&format!("cc -g own.c -o app -Wl,-z,{binding} {}", linking(&sandbox, "libjemalloc.so.2")));
-        assert_marks(&sandbox, &sandbox.profile("lineheat heap --collector preload $JSON -- ./app"), "own.c", 1);
+        sandbox.sh(&format!(
+            "cc -g own.c -o app -Wl,-z,{binding} {}",
+            linking(&sandbox, "libjemalloc.so.2")
+        ));
+        assert_marks(
+            &sandbox,
+            &sandbox.profile("lineheat heap --collector preload $JSON -- ./app"),
+            "own.c",
+            1,
+        );
     }
 }
 
@@ -74,20 +107,43 @@ fn what_cannot_be_seen_gets_uprobes_or_a_reason() {
     let (sandbox, programs) = unseen();
     for (program, reason) in programs {
         let reason = format!("{program} {reason}");
-        let json = sandbox.profile(&format!("ASAN_OPTIONS=detect_leaks=0 lineheat heap $JSON -- ./{program}"));
+        let json = sandbox.profile(&format!(
+            "ASAN_OPTIONS=detect_leaks=0 lineheat heap $JSON -- ./{program}"
+        ));
         json.outcome.says(&reason);
         assert_eq!(json.value["collector"], "uprobe");
-        assert_ne!(json.sum("allocations", |row| row["module"].as_str().unwrap().ends_with(program)), 0, "{json}");
+        assert_ne!(
+            json.sum("allocations", |row| row["module"]
+                .as_str()
+                .unwrap()
+                .ends_with(program)),
+            0,
+            "{json}"
+        );
         if program == "rust" {
-            assert_eq!(on_marked(&sandbox, &json, "allocated_bytes", "global.rs", "// grows"), 8176, "{json}");
+            assert_eq!(
+                on_marked(&sandbox, &json, "allocated_bytes", "global.rs", "// grows"),
+                8176,
+                "{json}"
+            );
         }
 
-        let as_user = sandbox.run(&format!("rm -rf profile-*; {AS_USER} lineheat heap -p -- ./{program}"));
-        assert_eq!(as_user.says(&reason).status, i32::from(program != "rust"), "{as_user}");
-        let as_child =
-            sandbox.profile(&format!("ASAN_OPTIONS=detect_leaks=0 lineheat heap $JSON -c 'true; ./{program}'"));
+        let as_user = sandbox.run(&format!(
+            "rm -rf profile-*; {AS_USER} lineheat heap -p -- ./{program}"
+        ));
+        assert_eq!(
+            as_user.says(&reason).status,
+            i32::from(program != "rust"),
+            "{as_user}"
+        );
+        let as_child = sandbox.profile(&format!(
+            "ASAN_OPTIONS=detect_leaks=0 lineheat heap $JSON -c 'true; ./{program}'"
+        ));
         assert_incomplete(&as_child, &reason);
-        assert!(!as_child.outcome.stderr.contains("raw system call"), "{as_child}");
+        assert!(
+            !as_child.outcome.stderr.contains("raw system call"),
+            "{as_child}"
+        );
     }
 }
 
@@ -95,14 +151,23 @@ fn what_cannot_be_seen_gets_uprobes_or_a_reason() {
 fn a_sanitizer_that_is_linked_in_is_not_disturbed() {
     let sandbox = Sandbox::with(&[]);
     sandbox.sh("echo 'int main(void) {}' | clang-19 -fsanitize=thread -x c - -o app");
-    sandbox.sh("lineheat heap -p -c 'true; ./app'").says("./app runs with a sanitizer");
+    sandbox
+        .sh("lineheat heap -p -c 'true; ./app'")
+        .says("./app runs with a sanitizer");
 }
 
 #[test]
 fn link_time_optimization_is_no_allocator_of_ones_own() {
-    let sandbox = Sandbox::built("global.rs", "rustc --edition 2021 -g -O -Clto global.rs -o app");
+    let sandbox = Sandbox::built(
+        "global.rs",
+        "rustc --edition 2021 -g -O -Clto global.rs -o app",
+    );
     let json = sandbox.profile("lineheat heap $JSON -- ./app");
-    assert_eq!(on_marked(&sandbox, &json, "allocated_bytes", "global.rs", "// grows"), 8176, "{json}");
+    assert_eq!(
+        on_marked(&sandbox, &json, "allocated_bytes", "global.rs", "// grows"),
+        8176,
+        "{json}"
+    );
     assert_eq!(json.value["collector"], "preload");
     assert_calm(&json.outcome);
 }
@@ -111,14 +176,26 @@ fn link_time_optimization_is_no_allocator_of_ones_own() {
 fn other_users_and_other_programs_are_left_alone() {
     let sandbox = built("blocks.c");
     sandbox.sh("cp app setuid; chmod u+s setuid");
-    sandbox.run(&format!("{AS_USER} lineheat heap -- ./setuid")).refuses(1, "./setuid gains privileges");
+    sandbox
+        .run(&format!("{AS_USER} lineheat heap -- ./setuid"))
+        .refuses(1, "./setuid gains privileges");
     let outcome = sandbox.sh(&format!("lineheat heap -p -- {AS_USER} ./app"));
-    assert!(!outcome.says("./app runs as another user").stderr.contains("ld.so"), "{outcome}");
+    assert!(
+        !outcome
+            .says("./app runs as another user")
+            .stderr
+            .contains("ld.so"),
+        "{outcome}"
+    );
     let listing = sandbox.sh("lineheat heap -o out -c 'ldd ./app > listed'");
     assert!(!listing.stderr.contains("raw system call"), "{listing}");
     assert!(!sandbox.read("listed").contains("heap-"));
-    sandbox.run("lineheat heap --collector preload -x $$").refuses(2, "running process");
-    sandbox.sh("lineheat heap -p -- true").says("made no call to an allocator");
+    sandbox
+        .run("lineheat heap --collector preload -x $$")
+        .refuses(2, "running process");
+    sandbox
+        .sh("lineheat heap -p -- true")
+        .says("made no call to an allocator");
 }
 
 #[test]
@@ -126,7 +203,11 @@ fn processes_in_another_pid_namespace_are_followed() {
     let sandbox = built("family.c");
     let json = sandbox.profile("lineheat heap $JSON -- unshare --pid --fork --mount-proc ./app");
     assert_marks(&sandbox, &json, "family.c", 1);
-    assert_eq!(on_marked(&sandbox, &json, "peak_bytes", "family.c", "malloc(20000)"), 20_000, "{json}");
+    assert_eq!(
+        on_marked(&sandbox, &json, "peak_bytes", "family.c", "malloc(20000)"),
+        20_000,
+        "{json}"
+    );
 }
 
 #[test]
@@ -135,7 +216,9 @@ fn the_command_outlives_a_lineheat_that_stops_or_dies() {
     for signal in [Signal::STOP, Signal::KILL] {
         sandbox.sh("rm -f go done; mkfifo go");
         let command = "echo ready; read word < go; ./app 2000000 2 && touch done";
-        let lineheat = sandbox.start(&format!("lineheat heap --json out.json -c '{command}'")).once_it_prints("ready");
+        let lineheat = sandbox
+            .start(&format!("lineheat heap --json out.json -c '{command}'"))
+            .once_it_prints("ready");
         lineheat.signal(signal);
         sandbox.sh("echo > go");
         wait_until("the command ends", || sandbox.path("done").exists());
@@ -143,7 +226,10 @@ fn the_command_outlives_a_lineheat_that_stops_or_dies() {
             lineheat.signal(Signal::CONT);
             let outcome = lineheat.finish().succeeded();
             let json = Json::parse(&sandbox.read("out.json"), outcome);
-            assert!((4_000_000..4_000_500).contains(&total(&json, "allocations")), "{json}");
+            assert!(
+                (4_000_000..4_000_500).contains(&total(&json, "allocations")),
+                "{json}"
+            );
             assert_incomplete(&json, "allocations were lost");
             assert_incomplete(&json, "frees were lost");
         }
@@ -173,7 +259,10 @@ fn stacks_equal_those_of_the_other_unwinder() {
     for (flags, arguments) in [
         ("-O2 blocks.cpp", ""),
         ("-O0 blocks.cpp", ""),
-        ("-O2 -fno-omit-frame-pointer -mstackrealign -mpreferred-stack-boundary=6 blocks.cpp", ""),
+        (
+            "-O2 -fno-omit-frame-pointer -mstackrealign -mpreferred-stack-boundary=6 blocks.cpp",
+            "",
+        ),
         (
             "-O2 -fno-asynchronous-unwind-tables -fno-exceptions -DNEW_NEVER_THROWS -Dtry='if (1)' -D'catch(x)=else' blocks.cpp",
             "",

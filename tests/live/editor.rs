@@ -36,10 +36,18 @@ vim.cmd('qall!')
 
 #[test]
 fn neovim_shows_the_hint_on_its_line_after_an_edit_and_a_new_recording() {
-    let (sandbox, nvim) = (plain(), std::env::var("LINEHEAT_TEST_NEOVIM").unwrap_or("nvim".to_owned()));
-    let is_recent =
-        sandbox.run(&format!("'{nvim}' --clean --headless '+exe has(\"nvim-0.11\") ? \"q\" : \"cq\"'")).status == 0;
-    assert!(is_recent, "missing prerequisite: Neovim 0.11 or later; run `cargo xtask test`");
+    let sandbox = plain();
+    let nvim = std::env::var("LINEHEAT_TEST_NEOVIM").unwrap_or("nvim".to_owned());
+    let is_recent = sandbox
+        .run(&format!(
+            "'{nvim}' --clean --headless '+exe has(\"nvim-0.11\") ? \"q\" : \"cq\"'"
+        ))
+        .status
+        == 0;
+    assert!(
+        is_recent,
+        "missing prerequisite: Neovim 0.11 or later; run `cargo xtask test`"
+    );
     let line = sandbox.line_of("a.c", "hot line");
     fs::write(sandbox.path("session.lua"), SESSION).unwrap();
     let shown = sandbox.sh(&format!(
@@ -49,7 +57,10 @@ fn neovim_shows_the_hint_on_its_line_after_an_edit_and_a_new_recording() {
         .prints(&format!("opened {line}:"))
         .prints(&format!("edited {}:", line + 3))
         .prints(&format!("recorded {}:", line + 3));
-    shown.prints("Spent in: user").prints("**Called from**").prints("`hot` in `a.c:");
+    shown
+        .prints("Spent in: user")
+        .prints("**Called from**")
+        .prints("`hot` in `a.c:");
 }
 
 /// The answers to `requests`, with `text` open as `path`.
@@ -69,45 +80,94 @@ fn ask(
         messages.push(json!({"id": id, "method": method, "params": params}));
         messages.last_mut().unwrap()["params"]["textDocument"] = json!({"uri": uri});
     }
-    messages.extend([json!({"id": 99, "method": "shutdown"}), json!({"method": "exit"})]);
-    let framed =
-        messages.iter().map(|message| format!("Content-Length: {}\r\n\r\n{message}", message.to_string().len()));
+    messages.extend([
+        json!({"id": 99, "method": "shutdown"}),
+        json!({"method": "exit"}),
+    ]);
+    let framed = messages.iter().map(|message| {
+        format!(
+            "Content-Length: {}\r\n\r\n{message}",
+            message.to_string().len()
+        )
+    });
     fs::write(sandbox.path("input"), String::from_iter(framed)).unwrap();
-    let output = sandbox.sh(&format!("lineheat lsp {profile} < input")).stdout;
+    let output = sandbox
+        .sh(&format!("lineheat lsp {profile} < input"))
+        .stdout;
     let answers = output
         .split("Content-Length")
         .filter_map(|frame| serde_json::from_str::<Value>(frame.split_once("\r\n\r\n")?.1).ok());
-    (answers.filter(|answer| answer["id"].as_u64().is_some_and(|id| (1..99).contains(&id))).collect(), output)
+    (
+        answers
+            .filter(|answer| {
+                answer["id"]
+                    .as_u64()
+                    .is_some_and(|id| (1..99).contains(&id))
+            })
+            .collect(),
+        output,
+    )
 }
 
 #[test]
 fn a_file_is_known_however_it_is_saved_and_wherever_it_has_moved() {
     let sandbox = plain();
     sandbox.sh("lineheat -g --save saved -- ./p 300; mkdir 'new home'; mv a.c 'new home'");
-    let (text, line) = (sandbox.read("new home/a.c"), sandbox.line_of("new home/a.c", "hot line") - 1);
-    let whole = ("textDocument/inlayHint", json!({"range": {"start": {"line": 0}, "end": {"line": 999}}}));
-    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n").replace("hot line", "hot line 🔥"));
+    let text = sandbox.read("new home/a.c");
+    let line = sandbox.line_of("new home/a.c", "hot line") - 1;
+    let whole = (
+        "textDocument/inlayHint",
+        json!({"range": {"start": {"line": 0}, "end": {"line": 999}}}),
+    );
+    let windows = format!(
+        "\u{feff}{}",
+        text.replace('\n', "\r\n")
+            .replace("hot line", "hot line 🔥")
+    );
     let requests = [
         whole.clone(),
-        ("textDocument/hover", json!({"position": {"line": line + 10}})),
+        (
+            "textDocument/hover",
+            json!({"position": {"line": line + 10}}),
+        ),
         ("textDocument/rename", json!({})),
     ];
     let (answers, output) = ask(&sandbox, "saved", ("new home/a.c", &windows), &requests);
-    let hint =
-        answers[0]["result"].as_array().unwrap().iter().find(|hint| hint["position"]["line"] == line).expect(&output);
-    assert_eq!(hint["position"]["character"], text.lines().nth(line as usize).unwrap().len() + 3);
+    let hint = answers[0]["result"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|hint| hint["position"]["line"] == line)
+        .expect(&output);
+    assert_eq!(
+        hint["position"]["character"],
+        text.lines().nth(line as usize).unwrap().len() + 3
+    );
     assert!(
-        answers[1]["result"]["contents"]["value"].to_string().contains("**Calls**")
+        answers[1]["result"]["contents"]["value"]
+            .to_string()
+            .contains("**Calls**")
             && answers[2]["error"]["code"] == -32601,
         "{output}"
     );
 
     let other = ("other/a.c", "int main(void)\n{\n}\n");
-    assert_eq!(ask(&sandbox, "saved", other, std::slice::from_ref(&whole)).0[0]["result"], json!([]));
+    assert_eq!(
+        ask(&sandbox, "saved", other, std::slice::from_ref(&whole)).0[0]["result"],
+        json!([])
+    );
     for (profile, is_told) in [("absent", false), ("p", true)] {
-        let (answers, output) = ask(&sandbox, profile, ("new home/a.c", &text), std::slice::from_ref(&whole));
+        let (answers, output) = ask(
+            &sandbox,
+            profile,
+            ("new home/a.c", &text),
+            std::slice::from_ref(&whole),
+        );
         assert_eq!(
-            (&answers[0]["result"], output.contains("not a lineheat profile")),
+            (
+                &answers[0]["result"],
+                output.contains("not a lineheat profile")
+            ),
             (&json!([]), is_told),
             "{output}"
         );

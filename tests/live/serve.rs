@@ -17,19 +17,37 @@ const PATH: &str = "/debug/pprof/profile";
 
 /// With its address.
 fn serve(sandbox: &Sandbox, command: &str) -> (Running, String) {
-    let server = sandbox.start(&format!("{command} --listen 127.0.0.1:0")).once_it_prints("Listening on http://");
-    let address = server.stdout().trim().rsplit('/').next().unwrap().to_owned();
+    let server = sandbox
+        .start(&format!("{command} --listen 127.0.0.1:0"))
+        .once_it_prints("Listening on http://");
+    let address = server
+        .stdout()
+        .trim()
+        .rsplit('/')
+        .next()
+        .unwrap()
+        .to_owned();
     (server, address)
 }
 
 fn send(address: &str, request: &str) -> TcpStream {
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.write_all(format!("{request}\r\n\r\n").as_bytes()).unwrap();
+    stream
+        .write_all(format!("{request}\r\n\r\n").as_bytes())
+        .unwrap();
     stream
 }
 
 fn status(stream: TcpStream) -> String {
-    BufReader::new(stream).lines().next().unwrap().unwrap().split(' ').nth(1).unwrap().to_owned()
+    BufReader::new(stream)
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap()
+        .split(' ')
+        .nth(1)
+        .unwrap()
+        .to_owned()
 }
 
 fn stop(server: Running) -> crate::support::Outcome {
@@ -42,14 +60,29 @@ fn pprof_shows_the_hot_line_of_two_scrapes_at_once_and_needs_the_token() {
     let sandbox = plain();
     let target = sandbox.start("./p 1000000").once_it_prints("running");
     sandbox.sh(r"printf '\xef\xbb\xbfsesame\r\n' > token");
-    let (server, address) = serve(&sandbox, &format!("lineheat serve -x {} --token-file token", target.pid()));
-    let scrape =
-        |seconds| format!("{PPROF} -top -lines -seconds {seconds} http://any:sesame@{address}{PATH} > top{seconds}");
+    let (server, address) = serve(
+        &sandbox,
+        &format!("lineheat serve -x {} --token-file token", target.pid()),
+    );
+    let scrape = |seconds| {
+        format!(
+            "{PPROF} -top -lines -seconds {seconds} http://any:sesame@{address}{PATH} > top{seconds}"
+        )
+    };
     sandbox.sh(&format!("{} & {}; wait $!", scrape(2), scrape(3)));
     for seconds in [2, 3] {
         let top = sandbox.read(&format!("top{seconds}"));
-        let first = top.lines().skip_while(|row| !row.contains("flat%")).nth(1).expect(&top);
-        assert!(first.contains(&hot_place(&sandbox)) && top.contains("Type: cpu") && top.contains("File: p"), "{top}");
+        let first = top
+            .lines()
+            .skip_while(|row| !row.contains("flat%"))
+            .nth(1)
+            .expect(&top);
+        assert!(
+            first.contains(&hot_place(&sandbox))
+                && top.contains("Type: cpu")
+                && top.contains("File: p"),
+            "{top}"
+        );
     }
     for (header, expected) in [
         ("", "401"),
@@ -57,36 +90,66 @@ fn pprof_shows_the_hot_line_of_two_scrapes_at_once_and_needs_the_token() {
         ("Authorization: Basic !", "401"),
         ("Authorization: bearer sesame", "200"),
     ] {
-        assert_eq!(status(send(&address, &format!("GET {PATH}?seconds=1 HTTP/1.1\r\nHost: a\r\n{header}"))), expected);
+        assert_eq!(
+            status(send(
+                &address,
+                &format!("GET {PATH}?seconds=1 HTTP/1.1\r\nHost: a\r\n{header}")
+            )),
+            expected
+        );
     }
-    let network =
-        sandbox.sh(&format!("cat /proc/$(cat /proc/{0}/task/{0}/children | tr -d ' ')/task/*/status", server.pid()));
+    let network = sandbox.sh(&format!(
+        "cat /proc/$(cat /proc/{0}/task/{0}/children | tr -d ' ')/task/*/status",
+        server.pid()
+    ));
     network.prints("NoNewPrivs:\t1");
-    let mut rights = network.stdout.lines().filter(|row| row.starts_with("Uid:") || row.starts_with("CapPrm:"));
-    assert!(rights.all(|row| row.ends_with("65534\t65534\t65534") || row.ends_with("0000000000000000")), "{network}");
+    let mut rights = network
+        .stdout
+        .lines()
+        .filter(|row| row.starts_with("Uid:") || row.starts_with("CapPrm:"));
+    assert!(
+        rights.all(|row| row.ends_with("65534\t65534\t65534") || row.ends_with("0000000000000000")),
+        "{network}"
+    );
     assert_eq!(stop(server).messages(), [""; 0]);
 }
 
 #[test]
 fn requests_are_bounded_and_no_file_is_served() {
     let sandbox = plain();
-    let target = sandbox.start(&format!("{AS_USER} ./p 1000000")).once_it_prints("running");
+    let target = sandbox
+        .start(&format!("{AS_USER} ./p 1000000"))
+        .once_it_prints("running");
     let command = format!("{AS_USER} lineheat serve -x {}", target.pid());
     let (server, address) = serve(&sandbox, &command);
     for (request, expected) in [
         (format!("GET {PATH}?seconds=301 HTTP/1.0"), "400"),
         (format!("GET {PATH}?seconds=x HTTP/1.0"), "400"),
         (format!("POST {PATH} HTTP/1.0"), "405"),
-        (format!("GET {PATH} HTTP/1.1\r\nHost: elsewhere.example"), "403"),
-        (format!("GET {PATH} HTTP/1.0\r\nX: {}", "x".repeat(8200)), "431"),
+        (
+            format!("GET {PATH} HTTP/1.1\r\nHost: elsewhere.example"),
+            "403",
+        ),
+        (
+            format!("GET {PATH} HTTP/1.0\r\nX: {}", "x".repeat(8200)),
+            "431",
+        ),
         ("GET /a.c HTTP/1.0".to_owned(), "404"),
     ] {
         assert_eq!(status(send(&address, &request)), expected, "{request:.60}");
     }
-    sandbox.run(&format!("{command} --listen {address}")).refuses(1, "cannot listen on");
-    sandbox.run(&format!("{command} --listen 0.0.0.0:0")).refuses(2, "pass --token-file");
-    sandbox.run(&format!("touch empty; {command} --token-file empty")).refuses(1, "one word");
-    sandbox.run(&format!("{command} --push localhost:4040")).refuses(2, "needs a URL");
+    sandbox
+        .run(&format!("{command} --listen {address}"))
+        .refuses(1, "cannot listen on");
+    sandbox
+        .run(&format!("{command} --listen 0.0.0.0:0"))
+        .refuses(2, "pass --token-file");
+    sandbox
+        .run(&format!("touch empty; {command} --token-file empty"))
+        .refuses(1, "one word");
+    sandbox
+        .run(&format!("{command} --push localhost:4040"))
+        .refuses(2, "needs a URL");
 
     // One of these finds no slot, and is answered at once. SIGTERM brings the others' answers.
     let long = [(); 9].map(|()| send(&address, &format!("GET {PATH}?seconds=300 HTTP/1.0")));
@@ -97,8 +160,17 @@ fn requests_are_bounded_and_no_file_is_served() {
     wait_until("one is refused", || long.iter().any(is_answered));
     assert!(stop(server).stdout.starts_with("Listening"));
     let statuses = long.map(status);
-    assert_eq!(statuses.iter().filter(|&status| status == "429").count(), 1, "{statuses:?}");
-    assert!(statuses.iter().all(|status| ["200", "429", "503"].contains(&&**status)), "{statuses:?}");
+    assert_eq!(
+        statuses.iter().filter(|&status| status == "429").count(),
+        1,
+        "{statuses:?}"
+    );
+    assert!(
+        statuses
+            .iter()
+            .all(|status| ["200", "429", "503"].contains(&&**status)),
+        "{statuses:?}"
+    );
 }
 
 /// Answers one request with `status`. Returns its first line and its body.
@@ -109,17 +181,34 @@ fn receive(listener: &TcpListener, status: u16) -> (String, Vec<u8>) {
         accepted.is_some()
     });
     let mut stream = BufReader::new(accepted.unwrap().0);
-    let head = Vec::from_iter(stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()));
-    let mut body =
-        vec![0; head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap()];
+    let head = Vec::from_iter(
+        stream
+            .by_ref()
+            .lines()
+            .map(Result::unwrap)
+            .take_while(|line| !line.is_empty()),
+    );
+    let mut body = vec![
+        0;
+        head.iter()
+            .find_map(|line| line.strip_prefix("content-length: "))
+            .unwrap()
+            .parse()
+            .unwrap()
+    ];
     stream.read_exact(&mut body).unwrap();
-    write!(stream.get_mut(), "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
+    write!(
+        stream.get_mut(),
+        "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+    )
+    .unwrap();
     (head[0].clone(), body)
 }
 
 #[test]
 fn pushes_wait_for_a_receiver_that_is_down_and_sigterm_flushes() {
-    let (sandbox, listener) = (plain(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let sandbox = plain();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let target = sandbox.start("./p 1000000").once_it_prints("running");
     let command = format!(
@@ -128,12 +217,18 @@ fn pushes_wait_for_a_receiver_that_is_down_and_sigterm_flushes() {
         listener.local_addr().unwrap()
     );
     let (server, _) = serve(&sandbox, &format!("{command} --interval 1"));
-    let (first, again) = (receive(&listener, 503), receive(&listener, 200));
+    let first = receive(&listener, 503);
+    let again = receive(&listener, 200);
     assert_eq!(first, again);
     assert!(
-        ["POST /ingest?name=lineheat%7Bhost%3D", "&format=pprof", "&from=", "&until="]
-            .iter()
-            .all(|part| first.0.contains(part)),
+        [
+            "POST /ingest?name=lineheat%7Bhost%3D",
+            "&format=pprof",
+            "&from=",
+            "&until="
+        ]
+        .iter()
+        .all(|part| first.0.contains(part)),
         "{}",
         first.0
     );
@@ -147,7 +242,15 @@ fn pushes_wait_for_a_receiver_that_is_down_and_sigterm_flushes() {
     receive(&listener, 400);
     server.signal(Signal::TERM);
     let ended = server.finish().succeeded();
-    assert!(!ended.says("answers 503").says("answers 400").says("never pushed: ").stderr.contains("secret"), "{ended}");
+    assert!(
+        !ended
+            .says("answers 503")
+            .says("answers 400")
+            .says("never pushed: ")
+            .stderr
+            .contains("secret"),
+        "{ended}"
+    );
 
     while listener.accept().is_ok() {}
     let (server, _) = serve(&sandbox, &format!("{command} --interval 3600"));
@@ -171,12 +274,22 @@ fn kept_profiles_stay_within_their_size_and_tell_containers_apart() {
         lineheat serve -a -e 'timer.hz(199)' --listen 127.0.0.1:0 --keep kept --keep-size 30M --interval 1 > log & server=$!
         until test -s log; do sleep 0.1; done; ./p 500; dd if=/dev/zero of=/dev/null bs=1M count=4000
         until test $(ls kept | wc -l) -gt 3; do sleep 0.1; done; kill $server; wait $server";
-    sandbox.sh(&format!("unshare -pf --mount-proc bash -ec {}", shell_words::quote(script)));
-    assert!(!sandbox.path("kept/2001-01-01T030000Z.lineheat").exists() && sandbox.read("kept/notes") == "mine\n");
+    sandbox.sh(&format!(
+        "unshare -pf --mount-proc bash -ec {}",
+        shell_words::quote(script)
+    ));
+    assert!(
+        !sandbox.path("kept/2001-01-01T030000Z.lineheat").exists()
+            && sandbox.read("kept/notes") == "mine\n"
+    );
     sandbox.sh("test $(cat kept/*.lineheat | wc -c) -le 31457280; lineheat merge kept/*.lineheat -o all; lineheat report all --process p").prints("hot line");
-    sandbox.sh("lineheat export all --format folded -o - --process dd").prints(";[kernel] ");
-    let tags = sandbox
-        .sh(&format!("lineheat export all --format pprof -o out; {PPROF} -tags -tagfocus container={} out", &id[..12]));
+    sandbox
+        .sh("lineheat export all --format folded -o - --process dd")
+        .prints(";[kernel] ");
+    let tags = sandbox.sh(&format!(
+        "lineheat export all --format pprof -o out; {PPROF} -tags -tagfocus container={} out",
+        &id[..12]
+    ));
     assert!(!tags.prints(": boxed").stdout.contains(": dd"), "{tags}");
 }
 
@@ -185,9 +298,16 @@ fn later_slices_have_the_frames_that_llvm_gives() {
     let sandbox = Sandbox::with(&[]);
     let target = sandbox
         .start("/usr/bin/python3.11 -c 'import json\nwhile 1: json.loads(json.dumps([str(n) for n in range(999)]))'");
-    let (server, _) =
-        serve(&sandbox, &format!("lineheat serve -x {} -e 'timer.hz(1999)' --keep kept --interval 1", target.pid()));
-    wait_until("three are kept", || fs::read_dir(sandbox.path("kept")).unwrap().count() >= 3);
+    let (server, _) = serve(
+        &sandbox,
+        &format!(
+            "lineheat serve -x {} -e 'timer.hz(1999)' --keep kept --interval 1",
+            target.pid()
+        ),
+    );
+    wait_until("three are kept", || {
+        fs::read_dir(sandbox.path("kept")).unwrap().count() >= 3
+    });
     stop(server);
     let json = sandbox.profile("lineheat annotate kept/$(ls kept | sed -n 3p) $JSON");
     assert_agreement(&sandbox, &json, "python3.11");
@@ -196,14 +316,28 @@ fn later_slices_have_the_frames_that_llvm_gives() {
 #[test]
 fn only_the_user_who_started_it_and_root_are_answered() {
     let sandbox = plain();
-    let target = sandbox.start(&format!("{AS_USER} ./p 1000000")).once_it_prints("running");
+    let target = sandbox
+        .start(&format!("{AS_USER} ./p 1000000"))
+        .once_it_prints("running");
     let stranger = "setpriv --reuid=1234 --regid=1234 --clear-groups";
-    for (starter, expected) in [("", ["200", "401", "401"]), (AS_USER, ["200", "200", "401"])] {
-        let (server, address) = serve(&sandbox, &format!("{starter} lineheat serve -x {}", target.pid()));
+    for (starter, expected) in [
+        ("", ["200", "401", "401"]),
+        (AS_USER, ["200", "200", "401"]),
+    ] {
+        let (server, address) = serve(
+            &sandbox,
+            &format!("{starter} lineheat serve -x {}", target.pid()),
+        );
         let socket = format!("/dev/tcp/{}", address.replace(':', "/"));
-        let ask = format!(r#"exec 3<> {socket}; printf "GET {PATH}?seconds=1 HTTP/1.0\r\n\r\n" >&3; head -c 12 <&3"#);
-        let statuses = ["", AS_USER, stranger].map(|user| sandbox.sh(&format!("{user} bash -c '{ask}'")).stdout);
-        assert_eq!(statuses, expected.map(|status| format!("HTTP/1.0 {status}")));
+        let ask = format!(
+            r#"exec 3<> {socket}; printf "GET {PATH}?seconds=1 HTTP/1.0\r\n\r\n" >&3; head -c 12 <&3"#
+        );
+        let statuses = ["", AS_USER, stranger]
+            .map(|user| sandbox.sh(&format!("{user} bash -c '{ask}'")).stdout);
+        assert_eq!(
+            statuses,
+            expected.map(|status| format!("HTTP/1.0 {status}"))
+        );
         stop(server);
     }
 }
@@ -211,10 +345,20 @@ fn only_the_user_who_started_it_and_root_are_answered() {
 #[test]
 fn under_capabilities_the_samplers_descriptors_are_closed_to_its_own_user() {
     let sandbox = plain();
-    let target = sandbox.start(&format!("{AS_USER} ./p 1000000")).once_it_prints("running");
+    let target = sandbox
+        .start(&format!("{AS_USER} ./p 1000000"))
+        .once_it_prints("running");
     let capabilities = "--inh-caps=+bpf,+perfmon --ambient-caps=+bpf,+perfmon";
-    let (server, _) = serve(&sandbox, &format!("{AS_USER} {capabilities} lineheat serve -x {}", target.pid()));
+    let (server, _) = serve(
+        &sandbox,
+        &format!(
+            "{AS_USER} {capabilities} lineheat serve -x {}",
+            target.pid()
+        ),
+    );
     sandbox.sh(&format!("{AS_USER} ls /proc/{}/fd", target.pid()));
-    sandbox.run(&format!("{AS_USER} ls /proc/{}/fd", server.pid())).refuses(2, "Permission denied");
+    sandbox
+        .run(&format!("{AS_USER} ls /proc/{}/fd", server.pid()))
+        .refuses(2, "Permission denied");
     stop(server);
 }

@@ -34,7 +34,10 @@ impl<'a> Terminal<'a> {
     fn shows(&self, text: &str) -> &Self {
         wait_until(text, || {
             let screen = self.screen();
-            assert!(!screen.contains("restored") || screen.contains(text), "no {text} in {screen}");
+            assert!(
+                !screen.contains("restored") || screen.contains(text),
+                "no {text} in {screen}"
+            );
             screen.contains(text)
         });
         self
@@ -54,27 +57,59 @@ fn keys_choose_the_metric_open_the_source_pause_and_save() {
     let terminal = Terminal::run(&sandbox, &format!("lineheat top -x {}", target.pid()));
     let screen = terminal.shows("in 2 s").press("p").shows("paused").screen();
     let first = screen.lines().find(|row| row.contains('>')).expect(&screen);
-    assert!(first.contains(&hot_place(&sandbox)) && first.contains("state = (state"), "{screen}");
-    terminal.press("Enter").shows("void step(unsigned long i)").press("Enter").shows("enter source");
-    terminal.press("m").shows(" page-faults in ").press("m").shows("timer.profile in");
+    assert!(
+        first.contains(&hot_place(&sandbox)) && first.contains("state = (state"),
+        "{screen}"
+    );
+    terminal
+        .press("Enter")
+        .shows("void step(unsigned long i)")
+        .press("Enter")
+        .shows("enter source");
+    terminal
+        .press("m")
+        .shows(" page-faults in ")
+        .press("m")
+        .shows("timer.profile in");
     sandbox.sh("sleep 1.2");
     assert_eq!(terminal.screen(), screen);
     sandbox.sh("lineheat record -- ./p 20; cp lineheat.data earlier");
     // The last key shows when the others have been handled.
-    terminal.press("s s s s m").shows(" page-faults in ").press("m s").shows("Saved as lineheat.data");
+    terminal
+        .press("s s s s m")
+        .shows(" page-faults in ")
+        .press("m s")
+        .shows("Saved as lineheat.data");
     sandbox.sh("cmp earlier lineheat.data.old.2; test ! -e lineheat.data.old.3");
-    sandbox.sh("lineheat report --top 1").prints(&hot_place(&sandbox)).prints("hot line");
+    sandbox
+        .sh("lineheat report --top 1")
+        .prints(&hot_place(&sandbox))
+        .prints("hot line");
     sandbox.sh("tmux -S socket resize-window -x 12 -y 3; tmux -S socket send-keys Down Enter PageDown Enter p; tmux -S socket resize-window -x 110 -y 20");
-    terminal.shows("q quit").press("q").shows("status 0").shows("restored");
+    terminal
+        .shows("q quit")
+        .press("q")
+        .shows("status 0")
+        .shows("restored");
 }
 
 #[test]
 fn it_ends_with_its_target_and_needs_no_root() {
     let sandbox = plain();
-    let target = sandbox.start(&format!("{AS_USER} ./p 1000000")).once_it_prints("running");
-    let terminal = Terminal::run(&sandbox, &format!("{AS_USER} lineheat top --own -x {}", target.pid()));
+    let target = sandbox
+        .start(&format!("{AS_USER} ./p 1000000"))
+        .once_it_prints("running");
+    let terminal = Terminal::run(
+        &sandbox,
+        &format!("{AS_USER} lineheat top --own -x {}", target.pid()),
+    );
     terminal.shows(&hot_place(&sandbox));
-    sandbox.run(&format!("lineheat top -x {}", target.pid())).refuses(2, "needs a terminal");
+    sandbox
+        .run(&format!("lineheat top -x {}", target.pid()))
+        .refuses(2, "needs a terminal");
     drop(target);
-    terminal.shows("status 0").shows("restored").shows(&hot_place(&sandbox));
+    terminal
+        .shows("status 0")
+        .shows("restored")
+        .shows(&hot_place(&sandbox));
 }

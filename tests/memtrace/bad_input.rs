@@ -14,15 +14,34 @@ fn bad_flags_and_targets() {
         ("-- ./setuid", 1, "it is setuid"),
         ("--l1d 33000,8 -- true", 2, "try 32K,8"),
         ("--metric misses -- true", 2, "choose from reads, writes"),
-        ("--trace absent/trace -- true", 1, "cannot write absent/trace"),
+        (
+            "--trace absent/trace -- true",
+            1,
+            "cannot write absent/trace",
+        ),
         ("--trace /dev/full -- true", 1, "free some space"),
         ("--trace - -- true", 2, "name a file"),
-        ("--trace same --misses ./same -- true", 2, "--misses would overwrite --trace's file"),
+        (
+            "--trace same --misses ./same -- true",
+            2,
+            "--misses would overwrite --trace's file",
+        ),
     ] {
-        sandbox.run(&format!("{MEMTRACE} {arguments}")).refuses(status, text);
+        sandbox
+            .run(&format!("{MEMTRACE} {arguments}"))
+            .refuses(status, text);
     }
-    for (flag, text) in [("--l2 1M", "give SIZE,WAYS"), ("--line-size 48", "give a power of two")] {
-        assert_eq!(sandbox.run(&format!("{MEMTRACE} {flag} -- true")).says(text).status, 2);
+    for (flag, text) in [
+        ("--l2 1M", "give SIZE,WAYS"),
+        ("--line-size 48", "give a power of two"),
+    ] {
+        assert_eq!(
+            sandbox
+                .run(&format!("{MEMTRACE} {flag} -- true"))
+                .says(text)
+                .status,
+            2
+        );
     }
 }
 
@@ -33,7 +52,10 @@ fn files_that_are_no_traces() {
         ("", "it is empty"),
         ("some other file of text", "it is not a lineheat trace"),
         ("lineheat profile", "it is a profile"),
-        ("lineheat trace\\1\\0\\7", "cut short before its first block"),
+        (
+            "lineheat trace\\1\\0\\7",
+            "cut short before its first block",
+        ),
         ("lineheat trace\\2\\0", "in format 2"),
         ("lineheat trace\\1\\0\\377\\377\\377\\377", "it is damaged"),
     ] {
@@ -41,23 +63,37 @@ fn files_that_are_no_traces() {
         sandbox.run("lineheat dump file").refuses(1, text);
         sandbox.run("lineheat cachesim file").refuses(1, text);
     }
-    sandbox.run("lineheat dump absent").refuses(1, "check the path");
+    sandbox
+        .run("lineheat dump absent")
+        .refuses(1, "check the path");
 }
 
 #[test]
 fn missing_packages_are_named_and_the_compiler_is_needed_once() {
     let sandbox = Sandbox::with(&[]);
     let command = "XDG_CACHE_HOME=$PWD/tools PATH=$PWD/bin lineheat memtrace -- /bin/true";
-    sandbox.run(command).says("needs Valgrind").refuses(1, "install the packages valgrind and gcc");
+    sandbox
+        .run(command)
+        .says("needs Valgrind")
+        .refuses(1, "install the packages valgrind and gcc");
     sandbox.sh("ln -s $(command -v valgrind) bin/");
-    sandbox.run(command).says("needs a C compiler").refuses(1, "install the packages valgrind and gcc");
-    sandbox.run(&format!("CC=/bin/false {command}")).refuses(1, "cannot compile the Valgrind tool");
+    sandbox
+        .run(command)
+        .says("needs a C compiler")
+        .refuses(1, "install the packages valgrind and gcc");
+    sandbox
+        .run(&format!("CC=/bin/false {command}"))
+        .refuses(1, "cannot compile the Valgrind tool");
     sandbox.sh(&format!("{MEMTRACE} -- true; {command}"));
 }
 
 #[test]
 fn a_cache_that_others_can_write_to_is_passed_over() {
     let sandbox = Sandbox::with(&[]);
-    sandbox.sh(&format!("install -d -m 777 tools/lineheat; TMPDIR=$PWD {AS_USER} {MEMTRACE} -- true"));
-    sandbox.sh(&format!("rmdir tools/lineheat; test -x lineheat-{USER}/tool-*"));
+    sandbox.sh(&format!(
+        "install -d -m 777 tools/lineheat; TMPDIR=$PWD {AS_USER} {MEMTRACE} -- true"
+    ));
+    sandbox.sh(&format!(
+        "rmdir tools/lineheat; test -x lineheat-{USER}/tool-*"
+    ));
 }

@@ -27,8 +27,12 @@ fn on_line<const N: usize>(
     metrics: [&str; N],
 ) -> [u64; N] {
     let line = sandbox.line_of(file, marker);
-    let is_line =
-        |row: &serde_json::Value| row["line"] == line && row["file"].as_str().is_some_and(|path| path.ends_with(file));
+    let is_line = |row: &serde_json::Value| {
+        row["line"] == line
+            && row["file"]
+                .as_str()
+                .is_some_and(|path| path.ends_with(file))
+    };
     metrics.map(|metric| json.sum(metric, is_line))
 }
 
@@ -51,11 +55,16 @@ struct Row {
 /// What `lineheat dump` prints, given `arguments`.
 fn dump(sandbox: &Sandbox, arguments: &str) -> Vec<Row> {
     let text = sandbox.sh(&format!("lineheat dump {arguments}")).stdout;
-    assert!(text.starts_with("thread,icount,op,size,pc,vaddr,paddr"), "{text:.200}");
+    assert!(
+        text.starts_with("thread,icount,op,size,pc,vaddr,paddr"),
+        "{text:.200}"
+    );
     let row = |line: &str| {
         let fields: Vec<&str> = line.split(',').collect();
         let number = |index: usize| fields[index].parse().unwrap();
-        let address = |index: usize| u64::from_str_radix(fields[index].strip_prefix("0x").unwrap(), 16).unwrap();
+        let address = |index: usize| {
+            u64::from_str_radix(fields[index].strip_prefix("0x").unwrap(), 16).unwrap()
+        };
         assert!(matches!(fields[2], "R" | "W"), "{line}");
         Row {
             thread: number(0),

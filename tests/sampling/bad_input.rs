@@ -17,12 +17,32 @@ fn mistakes_are_refused_in_one_line() {
         ("lineheat -- ./closed", 126, "name an executable file"),
         ("lineheat -x 2147483647", 1, "no such process"),
         ("lineheat -d data", 1, "cannot use -d data"),
-        ("lineheat -e cyclse -- touch started", 2, "did you mean cycles?"),
-        ("lineheat -e 'perf.type(999).config(1)' -- touch started", 1, "no such counter"),
-        ("lineheat --metric other -- touch started", 2, "choose from timer.profile"),
-        ("lineheat -o data/out -- touch started", 1, "pass another directory with -o"),
+        (
+            "lineheat -e cyclse -- touch started",
+            2,
+            "did you mean cycles?",
+        ),
+        (
+            "lineheat -e 'perf.type(999).config(1)' -- touch started",
+            1,
+            "no such counter",
+        ),
+        (
+            "lineheat --metric other -- touch started",
+            2,
+            "choose from timer.profile",
+        ),
+        (
+            "lineheat -o data/out -- touch started",
+            1,
+            "pass another directory with -o",
+        ),
         (&as_user, 1, "pass another directory with -o"),
-        ("lineheat --json missing/out.json -- touch started", 1, "create its directory"),
+        (
+            "lineheat --json missing/out.json -- touch started",
+            1,
+            "create its directory",
+        ),
         ("lineheat -p doctor", 2, "put `doctor` first"),
     ] {
         sandbox.run(command).refuses(status, remedy);
@@ -33,13 +53,26 @@ fn mistakes_are_refused_in_one_line() {
 #[test]
 fn bad_values_are_usage_errors() {
     let sandbox = Sandbox::with(&[]);
-    for flags in ["-T=-1", "-T nan", "-T 1e99", "-w -2", "--path-map x", "-x 1", "--color blue"] {
-        assert_eq!(sandbox.run(&format!("lineheat {flags} -- true")).status, 2, "{flags}");
+    for flags in [
+        "-T=-1",
+        "-T nan",
+        "-T 1e99",
+        "-w -2",
+        "--path-map x",
+        "-x 1",
+        "--color blue",
+    ] {
+        assert_eq!(
+            sandbox.run(&format!("lineheat {flags} -- true")).status,
+            2,
+            "{flags}"
+        );
     }
 }
 
 #[test]
 fn a_missing_interpreter_is_named() {
-    let outcome = Sandbox::with(&[]).run("echo '#!/no/such' > script; chmod +x script; lineheat -- ./script");
+    let outcome =
+        Sandbox::with(&[]).run("echo '#!/no/such' > script; chmod +x script; lineheat -- ./script");
     assert_eq!(outcome.says("its interpreter is missing").status, 127);
 }

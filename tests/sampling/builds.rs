@@ -17,7 +17,8 @@ macro_rules! baselines {
 }
 
 const DEAD_CODE: &str = "(echo 'void dead(void) {'; seq -f 'state += %g;' 2000; echo '}') >> a.c; GC='-O1 -ffunction-sections -Wl,--gc-sections'";
-const SEPARATE: &str = "objcopy --only-keep-debug p p.debug; objcopy -S --add-gnu-debuglink=p.debug p";
+const SEPARATE: &str =
+    "objcopy --only-keep-debug p p.debug; objcopy -S --add-gnu-debuglink=p.debug p";
 
 baselines! {
     lld: "clang-19 -g -O2 -fuse-ld=lld a.c -o p",
@@ -63,8 +64,15 @@ baselines! {
 #[test]
 fn build_ids_are_neither_padded_nor_cut() {
     let sandbox = Sandbox::with(&["a.c"]);
-    for id in ["0011223344556600".to_owned(), "ab".repeat(16), "cd".repeat(32), "ef".repeat(80)] {
-        let json = sandbox.profile(&format!("gcc -g -O2 a.c -o p -Wl,--build-id=0x{id}; lineheat $JSON -- ./p"));
+    for id in [
+        "0011223344556600".to_owned(),
+        "ab".repeat(16),
+        "cd".repeat(32),
+        "ef".repeat(80),
+    ] {
+        let json = sandbox.profile(&format!(
+            "gcc -g -O2 a.c -o p -Wl,--build-id=0x{id}; lineheat $JSON -- ./p"
+        ));
         assert_baseline(&sandbox, &json);
         assert_eq!(json.value["lines"][0]["build_id"], id);
         assert!(sandbox.path(&format!("profile-{id}/source")).is_dir());
@@ -81,24 +89,49 @@ fn programs_without_a_build_id_stay_apart_and_are_not_asked_about() {
     let line = sandbox.line_of("a.c", "hot line");
     assert_share(&json, json.share_on("a.c", line), 20..=45);
     assert_share(&json, json.share_on("b.c", line + 1), 20..=45);
-    assert!(!json.outcome.stderr.lines().any(|line| line.contains("of c:") && line.contains("debuginfod")), "{json}");
+    assert!(
+        !json
+            .outcome
+            .stderr
+            .lines()
+            .any(|line| line.contains("of c:") && line.contains("debuginfod")),
+        "{json}"
+    );
 }
 
 #[test]
 fn without_its_split_debuginfo_only_inlining_is_lost() {
-    let sandbox = Sandbox::built("a.c", "gcc -g -O2 -gsplit-dwarf -c a.c; gcc a.o -o p; rm a.dwo");
+    let sandbox = Sandbox::built(
+        "a.c",
+        "gcc -g -O2 -gsplit-dwarf -c a.c; gcc a.o -o p; rm a.dwo",
+    );
     let json = sandbox.profile("lineheat $JSON -- ./p");
-    assert_share(&json, json.share_on("a.c", sandbox.line_of("a.c", "hot line")), 65..=100);
+    assert_share(
+        &json,
+        json.share_on("a.c", sandbox.line_of("a.c", "hot line")),
+        65..=100,
+    );
     assert_share(&json, json.share_in("function", "hot"), 90..=100);
     json.outcome.says("a.dwo is missing");
 }
 
 #[test]
 fn without_its_dwz_supplement_no_name_is_invented() {
-    let sandbox = Sandbox::built("a.c", "gcc -g -O2 a.c -o p; cp p q; dwz -m c.debug -M c.debug p q; rm c.debug");
+    let sandbox = Sandbox::built(
+        "a.c",
+        "gcc -g -O2 a.c -o p; cp p q; dwz -m c.debug -M c.debug p q; rm c.debug",
+    );
     let json = sandbox.profile("lineheat $JSON -- ./p");
-    assert_share(&json, json.share_on("a.c", sandbox.line_of("a.c", "hot line")), 65..=100);
-    let is_true = |row: &serde_json::Value| ["step", "hot", "[unknown]"].iter().any(|name| row["function"] == *name);
+    assert_share(
+        &json,
+        json.share_on("a.c", sandbox.line_of("a.c", "hot line")),
+        65..=100,
+    );
+    let is_true = |row: &serde_json::Value| {
+        ["step", "hot", "[unknown]"]
+            .iter()
+            .any(|name| row["function"] == *name)
+    };
     assert_share(&json, json.share(is_true), 90..=100);
     json.outcome.says("supplement c.debug is missing");
 }
@@ -107,8 +140,10 @@ fn without_its_dwz_supplement_no_name_is_invented() {
 fn another_builds_debug_file_is_refused() {
     for build_id in ["sha1", "none"] {
         let other = "gcc -g -O1 a.c -o q; objcopy --only-keep-debug q p.debug";
-        let sandbox =
-            Sandbox::built("a.c", &format!("gcc -g -O2 -Wl,--build-id={build_id} a.c -o p; {SEPARATE}; {other}"));
+        let sandbox = Sandbox::built(
+            "a.c",
+            &format!("gcc -g -O2 -Wl,--build-id={build_id} a.c -o p; {SEPARATE}; {other}"),
+        );
         let json = sandbox.profile("lineheat $JSON -- ./p");
         assert_share(&json, json.share_in("file", "a.c"), 0..=0);
         json.outcome.says("belongs to another build");
@@ -118,9 +153,14 @@ fn another_builds_debug_file_is_refused() {
 #[test]
 fn a_debug_directory_is_searched_by_build_id() {
     let sandbox = plain();
-    sandbox.sh("id=$(readelf -n p | sed -n 's/.*Build ID: //p'); mkdir -p d/.build-id/${id:0:2}
-                objcopy --only-keep-debug p d/.build-id/${id:0:2}/${id:2}.debug; strip p");
-    assert_baseline(&sandbox, &sandbox.profile("lineheat $JSON --debug-dir d -- ./p"));
+    sandbox.sh(
+        "id=$(readelf -n p | sed -n 's/.*Build ID: //p'); mkdir -p d/.build-id/${id:0:2}
+                objcopy --only-keep-debug p d/.build-id/${id:0:2}/${id:2}.debug; strip p",
+    );
+    assert_baseline(
+        &sandbox,
+        &sandbox.profile("lineheat $JSON --debug-dir d -- ./p"),
+    );
 }
 
 #[test]
@@ -128,8 +168,13 @@ fn mini_debuginfo_gives_names_and_no_lines() {
     let sandbox = plain();
     sandbox.sh("objcopy --only-keep-debug p m; objcopy -S -K hot -K main m; xz m; objcopy -S --add-section .gnu_debugdata=m.xz p");
     let json = sandbox.profile("lineheat $JSON -v -- ./p");
-    assert_share(&json, json.share(|row| row["function"] == "hot" && row["line"].is_null()), 90..=100);
-    json.outcome.says("debuginfo of p: not at /usr/lib/debug/.build-id/");
+    assert_share(
+        &json,
+        json.share(|row| row["function"] == "hot" && row["line"].is_null()),
+        90..=100,
+    );
+    json.outcome
+        .says("debuginfo of p: not at /usr/lib/debug/.build-id/");
 }
 
 #[test]

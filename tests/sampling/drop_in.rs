@@ -19,15 +19,26 @@ fn its_spellings_are_accepted() {
         assert_baseline(&sandbox, &json);
         assert_eq!(json.value["metrics"].as_array().unwrap().len(), 1, "{json}");
     }
-    sandbox.run("lineheat -e 'process(\"./p\").function(\"step\")' -- ./p").refuses(2, "lineheat times -f step");
+    sandbox
+        .run("lineheat -e 'process(\"./p\").function(\"step\")' -- ./p")
+        .refuses(2, "lineheat times -f step");
 }
 
 #[test]
 fn under_its_name_no_target_is_the_whole_system() {
     let sandbox = plain();
     sandbox.sh("ln -s lineheat bin/stap-profile-annotate");
-    let inside = |command: &str| format!("unshare -pf --mount-proc bash -c \"./p 1000000 & {command} -T 1 $JSON\"");
+    let inside = |command: &str| {
+        format!("unshare -pf --mount-proc bash -c \"./p 1000000 & {command} -T 1 $JSON\"")
+    };
     assert_baseline(&sandbox, &sandbox.profile(&inside("stap-profile-annotate")));
-    assert_baseline(&sandbox, &sandbox.profile(&inside(r#"lineheat -e 'perf.sw.cpu_clock.process(\"./p\")'"#)));
-    sandbox.run("lineheat -T 1").refuses(2, "nothing to profile");
+    assert_baseline(
+        &sandbox,
+        &sandbox.profile(&inside(
+            r#"lineheat -e 'perf.sw.cpu_clock.process(\"./p\")'"#,
+        )),
+    );
+    sandbox
+        .run("lineheat -T 1")
+        .refuses(2, "nothing to profile");
 }

@@ -14,25 +14,50 @@ fn a_kill_at_any_moment_leaves_whole_results_and_the_target() {
     let length = sandbox.read("a.c").lines().count();
     let mut target = sandbox.start("./p 1000000").once_it_prints("running");
     for delay in (0..12).map(|step| Duration::from_millis(step * step)) {
-        let lineheat = sandbox.start(&format!("lineheat --json out.json -T 0.1 -x {}", target.pid()));
-        let lineheat = lineheat.once_it_prints(if delay.is_zero() { "Starting" } else { "Stopped" });
+        let lineheat = sandbox.start(&format!(
+            "lineheat --json out.json -T 0.1 -x {}",
+            target.pid()
+        ));
+        let lineheat = lineheat.once_it_prints(if delay.is_zero() {
+            "Starting"
+        } else {
+            "Stopped"
+        });
         thread::sleep(delay);
         drop(lineheat);
-        sandbox.sh("cat profile-*/source/$PWD/a.c | wc -l").prints(&length.to_string());
+        sandbox
+            .sh("cat profile-*/source/$PWD/a.c | wc -l")
+            .prints(&length.to_string());
         serde_json::from_str::<serde_json::Value>(&sandbox.read("out.json")).unwrap();
     }
     assert!(target.is_running());
-    assert_eq!(sandbox.sh("lineheat -- ./p > /dev/null; find . -path './.lineheat*' -type f").stdout, "");
+    assert_eq!(
+        sandbox
+            .sh("lineheat -- ./p > /dev/null; find . -path './.lineheat*' -type f")
+            .stdout,
+        ""
+    );
 }
 
 #[test]
 fn a_kill_leaves_no_bpf_program() {
     let sandbox = plain();
     let target = sandbox.start("./p 1000000").once_it_prints("running");
-    let lineheat = sandbox.start(&format!("lineheat -x {}", target.pid())).once_it_prints("Starting");
-    let ids = sandbox.sh(&format!("cat /proc/{}/fdinfo/* | sed -n 's/^prog_id:\\s*//p'", lineheat.pid())).stdout;
+    let lineheat = sandbox
+        .start(&format!("lineheat -x {}", target.pid()))
+        .once_it_prints("Starting");
+    let ids = sandbox
+        .sh(&format!(
+            "cat /proc/{}/fdinfo/* | sed -n 's/^prog_id:\\s*//p'",
+            lineheat.pid()
+        ))
+        .stdout;
     let ids: Vec<u32> = ids.lines().map(|id| id.parse().unwrap()).collect();
-    let is_loaded = || aya::programs::loaded_programs().flatten().any(|program| ids.contains(&program.id()));
+    let is_loaded = || {
+        aya::programs::loaded_programs()
+            .flatten()
+            .any(|program| ids.contains(&program.id()))
+    };
     assert!(is_loaded());
     lineheat.signal(Signal::KILL);
     crate::support::wait_until("the programs are gone", || !is_loaded());
@@ -45,7 +70,10 @@ fn a_full_disk_leaves_the_earlier_result_whole() {
         mount -t tmpfs -o size=128k x small; run=\"lineheat -o small --json small/out.json --save small/saved -- ./p\"
         $run; cp -r small before; cat /dev/zero > small/filler || true
         $run || echo status $?; rm small/filler; diff -r before small'");
-    outcome.prints("status 1").says("No space left on device").says("free some space");
+    outcome
+        .prints("status 1")
+        .says("No space left on device")
+        .says("free some space");
 }
 
 #[test]
@@ -63,7 +91,13 @@ fn an_oversized_section_is_refused_and_the_run_goes_on() {
 
 fn section_offset(elf: &[u8], name: &str) -> usize {
     use object::{Object, ObjectSection};
-    object::File::parse(elf).unwrap().section_by_name(name).unwrap().file_range().unwrap().0 as usize
+    object::File::parse(elf)
+        .unwrap()
+        .section_by_name(name)
+        .unwrap()
+        .file_range()
+        .unwrap()
+        .0 as usize
 }
 
 #[test]
@@ -83,28 +117,46 @@ fn inlining_beyond_the_limit_keeps_the_line() {
 /// `LINEHEAT_TEST_CORRUPTIONS` sets how many copies are tried.
 #[test]
 fn corrupted_binaries_and_debug_files_cause_no_panic_and_no_hang() {
-    let copies = std::env::var("LINEHEAT_TEST_CORRUPTIONS").map_or(150, |count| count.parse().unwrap());
-    let sandbox = Sandbox::built("sum.cpp", "g++ -g -O2 sum.cpp -o whole; objcopy --only-keep-debug whole whole.debug");
+    let copies =
+        std::env::var("LINEHEAT_TEST_CORRUPTIONS").map_or(150, |count| count.parse().unwrap());
+    let sandbox = Sandbox::built(
+        "sum.cpp",
+        "g++ -g -O2 sum.cpp -o whole; objcopy --only-keep-debug whole whole.debug",
+    );
     sandbox.sh("objcopy --compress-debug-sections whole.debug packed.debug; strip whole -o sum; lineheat -g --save saved -- ./sum");
-    let originals =
-        ["whole", "whole.debug", "whole.debug", "packed.debug"].map(|name| fs::read(sandbox.path(name)).unwrap());
+    let originals = ["whole", "whole.debug", "whole.debug", "packed.debug"]
+        .map(|name| fs::read(sandbox.path(name)).unwrap());
     let mut state = 7u64;
     let mut random = |below: usize| {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        state = state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (state >> 33) as usize % below
     };
     let mut annotated = 0;
     for copy in 0..copies {
         let mut bytes = originals[copy % 4].clone();
         for _ in 0..1 << random(9) {
-            let (at, length) = (random(bytes.len() - 8), 1 + random(8));
+            let at = random(bytes.len() - 8);
+            let length = 1 + random(8);
             bytes[at..at + length].fill([0, 0xff, 0x80, random(256) as u8][random(4)]);
         }
-        bytes.truncate(if copy % 19 == 0 { random(bytes.len()) } else { bytes.len() });
+        bytes.truncate(if copy % 19 == 0 {
+            random(bytes.len())
+        } else {
+            bytes.len()
+        });
         sandbox.sh("rm -f sum sum.debug; strip whole -o sum");
-        fs::write(sandbox.path(if copy % 4 == 0 { "sum" } else { "sum.debug" }), bytes).unwrap();
+        fs::write(
+            sandbox.path(if copy % 4 == 0 { "sum" } else { "sum.debug" }),
+            bytes,
+        )
+        .unwrap();
         let outcome = sandbox.sh("ulimit -d 2000000; timeout 60 lineheat annotate saved -p --asm");
         annotated += usize::from(outcome.stdout.contains("stl_numeric.h"));
     }
-    assert!(annotated > copies / 5, "only {annotated} copies were read at all");
+    assert!(
+        annotated > copies / 5,
+        "only {annotated} copies were read at all"
+    );
 }

@@ -4,20 +4,35 @@ use crate::support::{Json, Sandbox, assert_share};
 
 #[track_caller]
 fn assert_found(sandbox: &Sandbox, json: &Json) {
-    assert_share(json, json.share_on("moves.c", sandbox.line_of("moves.c", "hot line")), 80..=100);
+    assert_share(
+        json,
+        json.share_on("moves.c", sandbox.line_of("moves.c", "hot line")),
+        80..=100,
+    );
 }
 
 #[test]
 fn text_that_was_moved_onto_anonymous_pages_keeps_its_lines() {
     let sandbox = Sandbox::built("moves.c", "gcc -g -O2 moves.c -o p");
-    assert_found(&sandbox, &sandbox.profile("lineheat $JSON -- ./p huge 200000000"));
-    let target = sandbox.start("./p huge 900000000000").once_it_prints("moved");
-    assert_found(&sandbox, &sandbox.profile(&format!("lineheat $JSON -x {} -T 0.5", target.pid())));
+    assert_found(
+        &sandbox,
+        &sandbox.profile("lineheat $JSON -- ./p huge 200000000"),
+    );
+    let target = sandbox
+        .start("./p huge 900000000000")
+        .once_it_prints("moved");
+    assert_found(
+        &sandbox,
+        &sandbox.profile(&format!("lineheat $JSON -x {} -T 0.5", target.pid())),
+    );
 }
 
 #[test]
 fn a_library_is_read_from_within_a_zip() {
-    let sandbox = Sandbox::built("moves.c", "gcc -O2 moves.c -o p; gcc -g -O2 -shared -fPIC moves.c -o spin.so");
+    let sandbox = Sandbox::built(
+        "moves.c",
+        "gcc -O2 moves.c -o p; gcc -g -O2 -shared -fPIC moves.c -o spin.so",
+    );
     sandbox.sh(r#"python3 -c "if 1:
         import struct, zipfile
         member, padding = zipfile.ZipInfo('lib/spin.so'), 4096 - 30 - len('lib/spin.so') - 4
@@ -26,15 +41,26 @@ fn a_library_is_read_from_within_a_zip() {
     let json = sandbox
         .profile("at=$(nm spin.so | awk '/ spin$/ {print $1}'); rm spin.so; lineheat $JSON -- ./p member app.zip $at");
     assert_found(&sandbox, &json);
-    assert_share(&json, json.share_in("module", "app.zip!/lib/spin.so"), 80..=100);
+    assert_share(
+        &json,
+        json.share_in("module", "app.zip!/lib/spin.so"),
+        80..=100,
+    );
 }
 
 #[test]
 fn files_with_one_build_id_and_two_layouts_are_kept_apart() {
-    let sandbox = Sandbox::built("a.c", "gcc -g -O2 a.c -o one -Wl,--build-id=0x0123456789abcdef");
+    let sandbox = Sandbox::built(
+        "a.c",
+        "gcc -g -O2 a.c -o one -Wl,--build-id=0x0123456789abcdef",
+    );
     sandbox.sh("cp a.c b.c; gcc -g -O2 -no-pie b.c -o other -Wl,--build-id=0x0123456789abcdef");
     let json = sandbox.profile("lineheat $JSON -c './one; ./other'");
     for file in ["a.c", "b.c"] {
-        assert_share(&json, json.share_on(file, sandbox.line_of(file, "hot line")), 20..=80);
+        assert_share(
+            &json,
+            json.share_on(file, sandbox.line_of(file, "hot line")),
+            20..=80,
+        );
     }
 }

@@ -38,7 +38,8 @@ pub fn tricks() -> Sandbox {
 #[track_caller]
 pub fn assert_baseline(sandbox: &Sandbox, json: &Json) {
     let line = sandbox.line_of("a.c", "hot line");
-    let is_right =
-        |row: &serde_json::Value| row["line"] == line && row["function"] == "step" && row["source"] == "local";
+    let is_right = |row: &serde_json::Value| {
+        row["line"] == line && row["function"] == "step" && row["source"] == "local"
+    };
     assert_share(json, json.share(is_right), 65..=100);
 }

@@ -4,7 +4,9 @@ use crate::support::{Json, Sandbox, assert_share};
 use std::collections::BTreeSet;
 
 fn names(json: &Json) -> BTreeSet<&str> {
-    json.rows().filter_map(|row| row["function"].as_str()).collect()
+    json.rows()
+        .filter_map(|row| row["function"].as_str())
+        .collect()
 }
 
 #[test]
@@ -27,9 +29,18 @@ END
         gcc -O2 p.c -o p"#);
     let json = sandbox.profile("lineheat $JSON -- ./p");
     for name in ["bare", "typed", "p+0x"] {
-        assert_share(&json, json.share(|row| row["function"].as_str().unwrap().starts_with(name)), 10..=70);
+        assert_share(
+            &json,
+            json.share(|row| row["function"].as_str().unwrap().starts_with(name)),
+            10..=70,
+        );
     }
-    assert!(["bare.again", "inner", "last"].iter().all(|name| !names(&json).contains(name)), "{json}");
+    assert!(
+        ["bare.again", "inner", "last"]
+            .iter()
+            .all(|name| !names(&json).contains(name)),
+        "{json}"
+    );
 }
 
 #[test]
@@ -43,8 +54,16 @@ fn folded_functions_are_told_of_by_every_reader() {
          build -Wl,--icf=all -o folded; build -o apart");
     for script in ["lineheat --save saved -- ./folded", "lineheat report saved"] {
         let outcome = sandbox.sh(script);
-        let warnings = Vec::from_iter(outcome.stderr.lines().filter(|line| line.contains("share their code")));
-        assert!(matches!(warnings[..], [one] if one.contains("hot") && one.contains("never")), "{outcome}");
+        let warnings = Vec::from_iter(
+            outcome
+                .stderr
+                .lines()
+                .filter(|line| line.contains("share their code")),
+        );
+        assert!(
+            matches!(warnings[..], [one] if one.contains("hot") && one.contains("never")),
+            "{outcome}"
+        );
     }
     assert!(!sandbox.sh("lineheat -- ./apart").stderr.contains("warning"));
 }
@@ -52,10 +71,25 @@ fn folded_functions_are_told_of_by_every_reader() {
 #[test]
 fn closures_instances_and_async_functions_have_names_of_their_own() {
     for (flags, expected) in [
-        ("", ["p::main::{closure#0}", "p::main::{closure#1}", "p::spin<u32>", "p::spin<u64>", "p::wait"]),
+        (
+            "",
+            [
+                "p::main::{closure#0}",
+                "p::main::{closure#1}",
+                "p::spin<u32>",
+                "p::spin<u64>",
+                "p::wait",
+            ],
+        ),
         (
             "-Csymbol-mangling-version=v0",
-            ["p::main::{closure#0}", "p::main::{closure#1}", "p::spin::<u32>", "p::spin::<u64>", "p::wait"],
+            [
+                "p::main::{closure#0}",
+                "p::main::{closure#1}",
+                "p::spin::<u32>",
+                "p::spin::<u64>",
+                "p::wait",
+            ],
         ),
     ] {
         let sandbox = Sandbox::with(&[]);
@@ -97,11 +131,21 @@ fn stripped_go_has_the_lines_of_the_build_with_debuginfo() {
     );
     let whole = sandbox.profile("lineheat $JSON -- ./whole");
     let lines = BTreeSet::from_iter(
-        whole.rows().filter(|row| row["file"].to_string().contains("spin.go")).filter_map(|row| row["line"].as_u64()),
+        whole
+            .rows()
+            .filter(|row| row["file"].to_string().contains("spin.go"))
+            .filter_map(|row| row["line"].as_u64()),
     );
     for program in ["bare", "moving"] {
         let json = sandbox.profile(&format!("lineheat $JSON -- ./{program}"));
-        assert_share(&json, lines.iter().map(|&line| json.share_on("spin.go", line)).sum(), 80..=100);
+        assert_share(
+            &json,
+            lines
+                .iter()
+                .map(|&line| json.share_on("spin.go", line))
+                .sum(),
+            80..=100,
+        );
         assert_share(&json, json.share_in("function", "main.hot"), 80..=100);
     }
 }
@@ -127,5 +171,10 @@ fn an_instruction_names_its_data() {
     sandbox.sh("echo 'volatile long table[4]; int main(void) { for (long i = 0; i < 1e8; i++) table[2] += i; }' > p.c
          gcc -g -O2 p.c -o p; lineheat --save saved -- ./p");
     let listing = sandbox.sh("lineheat annotate saved -p --asm").stdout;
-    assert!(listing.lines().any(|line| line.contains("(%rip)") && line.ends_with("<table+0x10>")), "{listing}");
+    assert!(
+        listing
+            .lines()
+            .any(|line| line.contains("(%rip)") && line.ends_with("<table+0x10>")),
+        "{listing}"
+    );
 }

@@ -8,18 +8,24 @@ fn status_lines_agree_with_the_files_and_the_json() {
     let sandbox = plain();
     let json = sandbox.profile("lineheat $JSON -- ./p");
     let known = json.sum("timer.profile", |_| true);
-    let in_file =
-        json.sum("timer.profile", |row| row["file"].to_string().ends_with("/a.c\"") && !row["line"].is_null());
+    let in_file = json.sum("timer.profile", |row| {
+        row["file"].to_string().ends_with("/a.c\"") && !row["line"].is_null()
+    });
     let file = format!(
         "profile-{}/source{}",
         json.value["lines"][0]["build_id"].as_str().unwrap(),
         sandbox.path("a.c").display()
     );
     let listing = sandbox.read(&file);
-    let counts: Vec<u64> = listing.lines().filter_map(|line| line[..7].parse().ok()).collect();
+    let counts: Vec<u64> = listing
+        .lines()
+        .filter_map(|line| line[..7].parse().ok())
+        .collect();
     assert_eq!(counts.iter().sum::<u64>(), in_file);
     (json.outcome)
-        .prints(&format!("Starting data collector.\nCounted {known} known userspace hits.\n"))
+        .prints(&format!(
+            "Starting data collector.\nCounted {known} known userspace hits.\n"
+        ))
         .prints("hits.\nStopped data collector.\nConsumed ")
         .prints(&format!(" profile records of {known} hits across "))
         .prints(&format!(
@@ -27,7 +33,10 @@ fn status_lines_agree_with_the_files_and_the_json() {
             json.share_in("file", "/a.c"),
             counts.len()
         ));
-    assert_eq!(json.outcome.stdout.contains("kernel hits"), json.unattributed("kernel") != 0);
+    assert_eq!(
+        json.outcome.stdout.contains("kernel hits"),
+        json.unattributed("kernel") != 0
+    );
 }
 
 #[test]
@@ -42,17 +51,33 @@ fn it_answers_to_its_predecessors_name() {
 
 #[test]
 fn context_widths() {
-    let sandbox =
-        Sandbox::built("shares.c", "gcc -g -O2 shares.c -o shares; lineheat --save saved -o first -- ./shares 300");
+    let sandbox = Sandbox::built(
+        "shares.c",
+        "gcc -g -O2 shares.c -o shares; lineheat --save saved -o first -- ./shares 300",
+    );
     let listing = |width: u32| {
-        let printed = sandbox.sh(&format!("lineheat annotate saved -p -w {width}")).stdout;
-        let listing = printed.split("shares.c <==\n").nth(1).unwrap().split("==> ").next().unwrap();
+        let printed = sandbox
+            .sh(&format!("lineheat annotate saved -p -w {width}"))
+            .stdout;
+        let listing = printed
+            .split("shares.c <==\n")
+            .nth(1)
+            .unwrap()
+            .split("==> ")
+            .next()
+            .unwrap();
         listing.lines().map(str::to_owned).collect::<Vec<_>>()
     };
-    assert!(listing(0).iter().all(|line| line[..7].parse::<u64>().is_ok() && &line[7..8] == " "));
-    let (lines, first) = (listing(1), sandbox.line_of("shares.c", "sixty") - 1);
     assert!(
-        lines[0].starts_with("//Hits: ") && lines[0].contains(&format!(". Context from lines {first} to ")),
+        listing(0)
+            .iter()
+            .all(|line| line[..7].parse::<u64>().is_ok() && &line[7..8] == " ")
+    );
+    let lines = listing(1);
+    let first = sandbox.line_of("shares.c", "sixty") - 1;
+    assert!(
+        lines[0].starts_with("//Hits: ")
+            && lines[0].contains(&format!(". Context from lines {first} to ")),
         "{lines:?}"
     );
     assert_eq!(lines[1], "        {");
@@ -62,9 +87,19 @@ fn context_widths() {
 #[test]
 fn a_new_run_replaces_the_earlier_result_whole() {
     let sandbox = plain();
-    sandbox.sh("lineheat -o out -- ./p; mkdir out/mine; test -f out/*/source/$PWD/a.c; rm a.c
-                lineheat -o out -- ./p; test -z \"$(find out -name a.c)\"; test -d out/mine");
-    assert_eq!(sandbox.sh("ls -A out").stdout.lines().filter(|name| name.starts_with('.')).count(), 0);
+    sandbox.sh(
+        "lineheat -o out -- ./p; mkdir out/mine; test -f out/*/source/$PWD/a.c; rm a.c
+                lineheat -o out -- ./p; test -z \"$(find out -name a.c)\"; test -d out/mine",
+    );
+    assert_eq!(
+        sandbox
+            .sh("ls -A out")
+            .stdout
+            .lines()
+            .filter(|name| name.starts_with('.'))
+            .count(),
+        0
+    );
 }
 
 #[test]
@@ -80,7 +115,10 @@ fn a_terminal_gets_colour_and_no_control_sequence_of_the_source() {
         .prints(r"\x1b]0;owned\x07")
         .prints("\x1b[48;5;160m")
         .prints("\x1b[34m");
-    assert!(!shown.stdout.contains("\x1b]") && !shown.stdout.contains("p\x1b[31"), "{shown}");
+    assert!(
+        !shown.stdout.contains("\x1b]") && !shown.stdout.contains("p\x1b[31"),
+        "{shown}"
+    );
 
     let plain = sandbox.sh("NO_COLOR=1 script -qec 'lineheat -p -w 2 -- ./p' /dev/null");
     plain.prints(&format!("{} │ ", sandbox.line_of("a.c", "hot line")));
@@ -91,11 +129,16 @@ fn a_terminal_gets_colour_and_no_control_sequence_of_the_source() {
 fn a_reader_that_leaves_is_no_error() {
     let sandbox = plain();
     let json = sandbox.profile("lineheat $JSON -p -- ./p | head -1");
-    assert_eq!((&*json.outcome.stdout, json.outcome.messages()), ("Starting data collector.\n", vec!["running"]));
+    assert_eq!(
+        (&*json.outcome.stdout, json.outcome.messages()),
+        ("Starting data collector.\n", vec!["running"])
+    );
     assert_share(&json, json.share_in("file", "a.c"), 90..=100);
 }
 
 #[test]
 fn completions_know_the_flags() {
-    Sandbox::with(&[]).sh("lineheat completions bash > c; bash -n c; cat c").prints("--context-width");
+    Sandbox::with(&[])
+        .sh("lineheat completions bash > c; bash -n c; cat c")
+        .prints("--context-width");
 }

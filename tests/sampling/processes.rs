@@ -11,8 +11,13 @@ const OTHER: &str = "(echo; echo; cat a.c) > other.c; gcc -g -O2 other.c -o othe
 fn a_deleted_or_replaced_binary() {
     for (user, change) in [("", "rm p"), ("", "mv other p"), (AS_USER, "mv other p")] {
         let sandbox = plain();
-        let target = sandbox.start(&format!("{user} ./p 1000000")).once_it_prints("running");
-        let json = sandbox.profile(&format!("{OTHER}; {change}; {user} lineheat $JSON -T 1 -x {}", target.pid()));
+        let target = sandbox
+            .start(&format!("{user} ./p 1000000"))
+            .once_it_prints("running");
+        let json = sandbox.profile(&format!(
+            "{OTHER}; {change}; {user} lineheat $JSON -T 1 -x {}",
+            target.pid()
+        ));
         assert_baseline(&sandbox, &json);
         assert_share(&json, json.share_in("module", "/p"), 90..=100);
     }
@@ -21,10 +26,13 @@ fn a_deleted_or_replaced_binary() {
 #[test]
 fn a_binary_overwritten_in_place_gives_no_wrong_line() {
     let sandbox = plain();
-    let json = sandbox.profile(&format!("{OTHER}; cp p kept; lineheat $JSON -c './p; cp other p; ./p'"));
+    let json = sandbox.profile(&format!(
+        "{OTHER}; cp p kept; lineheat $JSON -c './p; cp other p; ./p'"
+    ));
     assert_share(&json, json.share_in("file", "other.c"), 35..=65);
     assert!(
-        json.share_in("file", "a.c") == 0.0 || json.share_on("a.c", sandbox.line_of("a.c", "hot line")) > 25.0,
+        json.share_in("file", "a.c") == 0.0
+            || json.share_on("a.c", sandbox.line_of("a.c", "hot line")) > 25.0,
         "{json}"
     );
 }
@@ -52,9 +60,12 @@ fn pid_namespaces() {
 #[test]
 fn a_mount_namespace_has_its_own_binary_and_source() {
     let sandbox = plain();
-    sandbox.sh(&format!("{OTHER}; mkdir m; cp a.c m; gcc -g -O2 m/a.c -o inner; mv other m/p; rm m/a.c"));
-    let json =
-        sandbox.profile("lineheat $JSON -- unshare -m sh -c 'mount -t tmpfs x m; cp a.c m; cp inner m/p; exec m/p'");
+    sandbox.sh(&format!(
+        "{OTHER}; mkdir m; cp a.c m; gcc -g -O2 m/a.c -o inner; mv other m/p; rm m/a.c"
+    ));
+    let json = sandbox.profile(
+        "lineheat $JSON -- unshare -m sh -c 'mount -t tmpfs x m; cp a.c m; cp inner m/p; exec m/p'",
+    );
     assert_baseline(&sandbox, &json);
 }
 
@@ -64,18 +75,30 @@ fn short_lived_processes_merge_into_one_listing() {
     let json = sandbox.profile("lineheat $JSON -c 'for i in $(seq 100); do ./p 20; done 2> log'");
     assert_baseline(&sandbox, &json);
     assert!(json.unattributed("unknown") * 100 < json.total(), "{json}");
-    assert_eq!(json.outcome.stdout.matches("/a.c over").count(), 1, "{json}");
+    assert_eq!(
+        json.outcome.stdout.matches("/a.c over").count(),
+        1,
+        "{json}"
+    );
 }
 
 #[test]
 fn sampling_outlasts_the_main_thread() {
     for user in ["", AS_USER] {
         let sandbox = tricks();
-        let target = sandbox.start(&format!("{user} ./tricks main-exits")).once_it_prints("running");
+        let target = sandbox
+            .start(&format!("{user} ./tricks main-exits"))
+            .once_it_prints("running");
         let pid = target.pid();
-        let early = sandbox.start(&format!("{user} lineheat --json early.json -x {pid}")).once_it_prints("Starting");
+        let early = sandbox
+            .start(&format!("{user} lineheat --json early.json -x {pid}"))
+            .once_it_prints("Starting");
         sandbox.sh("touch go");
-        wait_until("main exits", || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") Z"));
+        wait_until("main exits", || {
+            fs::read_to_string(format!("/proc/{pid}/stat"))
+                .unwrap()
+                .contains(") Z")
+        });
         let late = sandbox.profile(&format!("{user} lineheat $JSON -T 1 -x {pid}"));
         assert_baseline(&sandbox, &late);
         drop(target);
@@ -87,9 +110,16 @@ fn sampling_outlasts_the_main_thread() {
 #[test]
 fn a_second_library_at_the_first_ones_address() {
     let sandbox = tricks();
-    sandbox.sh("for n in one two; do cp a.c $n.c; gcc -g -O2 -shared -fPIC -DNO_MAIN $n.c -o $n.so; done");
+    sandbox.sh(
+        "for n in one two; do cp a.c $n.c; gcc -g -O2 -shared -fPIC -DNO_MAIN $n.c -o $n.so; done",
+    );
     let json = sandbox.profile("lineheat $JSON -- ./tricks libraries");
-    let addresses: Vec<&str> = json.outcome.stdout.lines().filter(|line| line.starts_with("0x")).collect();
+    let addresses: Vec<&str> = json
+        .outcome
+        .stdout
+        .lines()
+        .filter(|line| line.starts_with("0x"))
+        .collect();
     assert_eq!(addresses[0], addresses[1]);
     assert_share(&json, json.share_in("file", "one.c"), 25..=42);
     assert_share(&json, json.share_in("file", "two.c"), 56..=75);
@@ -109,7 +139,14 @@ fn generated_code_has_a_label_of_its_own() {
 #[test]
 fn generated_code_is_named_from_the_perf_map() {
     let json = tricks().profile("lineheat $JSON --summary -- ./tricks anonymous $'JS:\\e[2Jloop'");
-    fs::remove_file(json.outcome.stdout.lines().find(|line| line.starts_with("/tmp/perf-")).unwrap()).unwrap();
+    fs::remove_file(
+        json.outcome
+            .stdout
+            .lines()
+            .find(|line| line.starts_with("/tmp/perf-"))
+            .unwrap(),
+    )
+    .unwrap();
     assert_share(&json, json.share_in("function", "JS:\x1b[2Jloop"), 35..=65);
     json.outcome.prints("JS:\\x1b[2Jloop");
 }
@@ -118,7 +155,11 @@ fn generated_code_is_named_from_the_perf_map() {
 fn a_page_mapped_a_second_time() {
     let sandbox: Sandbox = tricks();
     let json = sandbox.profile("lineheat $JSON -- ./tricks second-mapping");
-    assert_share(&json, json.share_on("tricks.c", sandbox.line_of("tricks.c", "/* countdown")), 35..=65);
+    assert_share(
+        &json,
+        json.share_on("tricks.c", sandbox.line_of("tricks.c", "/* countdown")),
+        35..=65,
+    );
 }
 
 #[test]
@@ -126,7 +167,11 @@ fn the_vdso_and_the_plt_are_named() {
     let sandbox = tricks();
     let json = sandbox.profile("lineheat $JSON -- ./tricks vdso");
     assert_share(&json, json.share_in("module", "[vdso]"), 15..=100);
-    assert_eq!(json.sum("timer.profile", |row| row["module"] == "[vdso]" && row["function"] == "[unknown]"), 0);
+    assert_eq!(
+        json.sum("timer.profile", |row| row["module"] == "[vdso]"
+            && row["function"] == "[unknown]"),
+        0
+    );
     let json = sandbox.profile("lineheat $JSON -e 'timer.hz(4999)' -- ./tricks plt");
     assert!(json.share_in("function", "free@plt") > 0.0, "{json}");
 }

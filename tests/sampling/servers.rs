@@ -21,8 +21,9 @@ pub fn served(after_build: &str) -> (Sandbox, Debuginfod) {
 #[track_caller]
 fn assert_from_server(sandbox: &Sandbox, json: &Json) {
     let line = sandbox.line_of("a.c", "hot line");
-    let is_right =
-        |row: &serde_json::Value| row["line"] == line && row["function"] == "step" && row["source"] == "debuginfod";
+    let is_right = |row: &serde_json::Value| {
+        row["line"] == line && row["function"] == "step" && row["source"] == "debuginfod"
+    };
     assert_share(json, json.share(is_right), 65..=100);
 }
 
@@ -30,12 +31,23 @@ fn assert_from_server(sandbox: &Sandbox, json: &Json) {
 fn from_the_server_and_then_from_the_cache() {
     let (sandbox, server) = served("");
     let url = server.url.clone();
-    let offline = sandbox.profile(&format!("DEBUGINFOD_URLS={url} lineheat $JSON --offline -- ./p"));
+    let offline = sandbox.profile(&format!(
+        "DEBUGINFOD_URLS={url} lineheat $JSON --offline -- ./p"
+    ));
     offline.outcome.says("drop --offline");
-    assert_from_server(&sandbox, &sandbox.profile(&format!("DEBUGINFOD_URLS={url} lineheat $JSON -- ./p")));
+    assert_from_server(
+        &sandbox,
+        &sandbox.profile(&format!("DEBUGINFOD_URLS={url} lineheat $JSON -- ./p")),
+    );
     drop(server);
-    assert_from_server(&sandbox, &sandbox.profile(&format!("DEBUGINFOD_URLS={url} lineheat $JSON -- ./p")));
-    assert_from_server(&sandbox, &sandbox.profile("lineheat $JSON --offline -- ./p"));
+    assert_from_server(
+        &sandbox,
+        &sandbox.profile(&format!("DEBUGINFOD_URLS={url} lineheat $JSON -- ./p")),
+    );
+    assert_from_server(
+        &sandbox,
+        &sandbox.profile("lineheat $JSON --offline -- ./p"),
+    );
     sandbox.sh(&format!("export DEBUGINFOD_URLS={url}; debuginfod-find debuginfo ./p; cmp a.c $(debuginfod-find source ./p $PWD/src/a.c)"));
 }
 
@@ -52,10 +64,16 @@ fn what_debuginfod_find_fetched_is_used() {
 #[test]
 fn a_dwz_supplement_from_the_server_beside_a_dead_one() {
     let (sandbox, server) = served("cp p q; dwz -m tree/c.debug -M /nowhere/c.debug p q;");
-    let dead = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let dead = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     assert_from_server(
         &sandbox,
-        &sandbox.profile(&format!("DEBUGINFOD_URLS='http://{dead} {}' lineheat $JSON -- ./p", server.url)),
+        &sandbox.profile(&format!(
+            "DEBUGINFOD_URLS='http://{dead} {}' lineheat $JSON -- ./p",
+            server.url
+        )),
     );
 }
 
@@ -65,7 +83,10 @@ fn the_servers_copy_is_preferred_to_an_edited_source() {
     let edit = "sleep 0.05; (echo; cat a.c) > src/a.c";
     assert_from_server(
         &sandbox,
-        &sandbox.profile(&format!("{edit}; DEBUGINFOD_URLS={} lineheat $JSON -- ./p", server.url)),
+        &sandbox.profile(&format!(
+            "{edit}; DEBUGINFOD_URLS={} lineheat $JSON -- ./p",
+            server.url
+        )),
     );
 }
 
@@ -74,9 +95,15 @@ fn a_signal_abandons_a_silent_server() {
     let sandbox = plain();
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     sandbox.sh("gcc -O2 a.c -o bare");
-    let settings = format!("DEBUGINFOD_TIMEOUT=1000 DEBUGINFOD_URLS=http://{}", silent.local_addr().unwrap());
-    let lineheat =
-        sandbox.start(&format!("env {settings} lineheat --json out.json -c './p; ./bare'")).once_it_prints("Stopped");
+    let settings = format!(
+        "DEBUGINFOD_TIMEOUT=1000 DEBUGINFOD_URLS=http://{}",
+        silent.local_addr().unwrap()
+    );
+    let lineheat = sandbox
+        .start(&format!(
+            "env {settings} lineheat --json out.json -c './p; ./bare'"
+        ))
+        .once_it_prints("Stopped");
     lineheat.signal(Signal::INT);
     let outcome = lineheat.finish().succeeded();
     let json = Json::parse(&sandbox.read("out.json"), outcome);
@@ -87,8 +114,14 @@ fn a_signal_abandons_a_silent_server() {
 #[test]
 fn the_doctor_tells_live_servers_from_dead() {
     let (sandbox, server) = served("");
-    let dead = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let report = sandbox.sh(&format!("DEBUGINFOD_URLS='http://{dead} {}' lineheat doctor", server.url));
+    let dead = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let report = sandbox.sh(&format!(
+        "DEBUGINFOD_URLS='http://{dead} {}' lineheat doctor",
+        server.url
+    ));
     report
         .prints(&format!("ok  debuginfod server  {}", server.url))
         .prints(&format!("no  debuginfod server  http://{dead}"));

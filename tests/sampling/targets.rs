@@ -14,7 +14,11 @@ fn shares() -> Sandbox {
 #[track_caller]
 fn assert_shares(sandbox: &Sandbox, json: &Json) {
     for (marker, share) in [("sixty", 60), ("thirty", 30), ("/* ten", 10)] {
-        assert_share(json, json.share_on("shares.c", sandbox.line_of("shares.c", marker)), share - 5..=share + 5);
+        assert_share(
+            json,
+            json.share_on("shares.c", sandbox.line_of("shares.c", marker)),
+            share - 5..=share + 5,
+        );
     }
     assert_eq!(json.value["collector"], "bpf");
 }
@@ -22,14 +26,20 @@ fn assert_shares(sandbox: &Sandbox, json: &Json) {
 #[test]
 fn a_command() {
     let sandbox = shares();
-    assert_shares(&sandbox, &sandbox.profile(&format!("lineheat $JSON {FAST} -c './shares 1000'")));
+    assert_shares(
+        &sandbox,
+        &sandbox.profile(&format!("lineheat $JSON {FAST} -c './shares 1000'")),
+    );
 }
 
 #[test]
 fn a_running_process_outlives_the_timeout() {
     let sandbox = shares();
     let mut target = sandbox.start("./shares 1000000");
-    assert_shares(&sandbox, &sandbox.profile(&format!("lineheat $JSON {FAST} -x {} -T 2.5", target.pid())));
+    assert_shares(
+        &sandbox,
+        &sandbox.profile(&format!("lineheat $JSON {FAST} -x {} -T 2.5", target.pid())),
+    );
     assert!(target.is_running());
 }
 
@@ -37,16 +47,25 @@ fn a_running_process_outlives_the_timeout() {
 fn several_processes_or_a_whole_tree() {
     let sandbox = plain();
     sandbox.sh("cp p other");
-    let [one, other] =
-        ["./p 1000000", "./other 1000000"].map(|command| sandbox.start(command).once_it_prints("running"));
-    let threads =
-        |flags: &str| sandbox.sh(&format!("{flags} -T 0.5 --save saved > log; lineheat report --by thread saved"));
-    threads(&format!("lineheat -x {},{}", one.pid(), other.pid())).prints(" p ").prints(" other ");
+    let [one, other] = ["./p 1000000", "./other 1000000"]
+        .map(|command| sandbox.start(command).once_it_prints("running"));
+    let threads = |flags: &str| {
+        sandbox.sh(&format!(
+            "{flags} -T 0.5 --save saved > log; lineheat report --by thread saved"
+        ))
+    };
+    threads(&format!("lineheat -x {},{}", one.pid(), other.pid()))
+        .prints(" p ")
+        .prints(" other ");
 
     // The namespace's end takes the grandchild with it.
     let family = "unshare -pf --mount-proc bash -c 'bash -c \"(./other 1000000; :); :\" 2> said & until [ -s said ]; do sleep 0.01; done; rm said";
     threads(&format!("{family}; lineheat -x $! --tree $*' -")).prints(" other ");
-    assert!(!threads(&format!("{family}; lineheat -x $! $*' -")).stdout.contains(" other "));
+    assert!(
+        !threads(&format!("{family}; lineheat -x $! $*' -"))
+            .stdout
+            .contains(" other ")
+    );
 }
 
 #[test]
@@ -55,11 +74,20 @@ fn every_process_of_the_namespace_and_no_other() {
     sandbox.sh("cp p outside; cp p early; cp p late");
     let _outside = sandbox.start("./outside 1000000");
     for flags in ["", "-g", "--wall"] {
-        let script =
-            format!("./early 1000000 & (sleep 0.5; exec ./late 1000000) & lineheat -a {flags} -T 2 --save saved");
-        let threads =
-            sandbox.sh(&format!("unshare -pf --mount-proc sh -c '{script}' > log; lineheat report --by thread saved"));
-        assert!(!threads.prints(" early ").prints(" late ").stdout.contains("outside"), "{threads}");
+        let script = format!(
+            "./early 1000000 & (sleep 0.5; exec ./late 1000000) & lineheat -a {flags} -T 2 --save saved"
+        );
+        let threads = sandbox.sh(&format!(
+            "unshare -pf --mount-proc sh -c '{script}' > log; lineheat report --by thread saved"
+        ));
+        assert!(
+            !threads
+                .prints(" early ")
+                .prints(" late ")
+                .stdout
+                .contains("outside"),
+            "{threads}"
+        );
     }
 }
 
@@ -71,31 +99,52 @@ fn a_tracepoint_is_counted_on_the_line_that_entered_the_kernel() {
             "export JSON; unshare -m bash -c 'mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; lineheat \"$@\"' - {flags} -- ./waits"
         )
     };
-    let events =
-        ["syscalls:sys_enter_clock_nanosleep", "syscall.clock_nanosleep.return", "kernel.trace(\"sched_switch\")"];
-    let json = sandbox.profile(&traced(&format!("$JSON -g --focus . -e '{}'", events.join(","))));
+    let events = [
+        "syscalls:sys_enter_clock_nanosleep",
+        "syscall.clock_nanosleep.return",
+        "kernel.trace(\"sched_switch\")",
+    ];
+    let json = sandbox.profile(&traced(&format!(
+        "$JSON -g --focus . -e '{}'",
+        events.join(",")
+    )));
     let line = sandbox.line_of("waits.c", "sleeping line");
     let counts = events.map(|event| json.sum(event, |row| row["line"] == line));
-    assert!(counts[..2] == [10, 10] && (10..30).contains(&counts[2]), "{counts:?} in {json}");
-    sandbox.run(&traced("-e sched:absent")).refuses(2, "there is no tracepoint absent");
+    assert!(
+        counts[..2] == [10, 10] && (10..30).contains(&counts[2]),
+        "{counts:?} in {json}"
+    );
+    sandbox
+        .run(&traced("-e sched:absent"))
+        .refuses(2, "there is no tracepoint absent");
 }
 
 #[test]
 fn a_binary_system_wide_and_not_its_copy() {
     let sandbox = shares();
     sandbox.sh("cp shares copy");
-    let _targets = [sandbox.start("./shares 1000000"), sandbox.start("./copy 1000000")];
-    let json = sandbox.profile(&format!("lineheat $JSON {FAST} -d shares -T 2.5 --save saved"));
+    let _targets = [
+        sandbox.start("./shares 1000000"),
+        sandbox.start("./copy 1000000"),
+    ];
+    let json = sandbox.profile(&format!(
+        "lineheat $JSON {FAST} -d shares -T 2.5 --save saved"
+    ));
     assert_shares(&sandbox, &json);
     let threads = sandbox.sh("lineheat report --by thread saved");
-    assert!(threads.stdout.contains("shares") && !threads.stdout.contains("copy"), "{threads}");
+    assert!(
+        threads.stdout.contains("shares") && !threads.stdout.contains("copy"),
+        "{threads}"
+    );
 }
 
 #[test]
 fn a_binary_that_starts_later_brings_the_libraries_it_needs_and_no_others() {
     let sandbox = tricks();
     sandbox.sh("gcc -g -O2 -shared -fPIC -DNO_MAIN a.c -o one.so; cp one.so two.so");
-    let lineheat = sandbox.start("lineheat --json out.json -d tricks").once_it_prints("Starting");
+    let lineheat = sandbox
+        .start("lineheat --json out.json -d tricks")
+        .once_it_prints("Starting");
     sandbox.sh("./tricks libraries; ./tricks plt");
     lineheat.signal(Signal::INT);
     let outcome = lineheat.finish().succeeded();
@@ -117,8 +166,9 @@ fn signals_end_the_recording_with_full_output() {
     let sandbox = plain();
     let mut target = sandbox.start("./p 1000000").once_it_prints("running");
     for signal in [Signal::INT, Signal::TERM] {
-        let lineheat =
-            sandbox.start(&format!("lineheat --json out.json -x {}", target.pid())).once_it_prints("Starting");
+        let lineheat = sandbox
+            .start(&format!("lineheat --json out.json -x {}", target.pid()))
+            .once_it_prints("Starting");
         sandbox.sh("./p 400");
         lineheat.signal(signal);
         let outcome = lineheat.finish().succeeded();
@@ -131,12 +181,21 @@ fn signals_end_the_recording_with_full_output() {
 fn the_target_keeps_its_streams_status_and_surroundings() {
     let sandbox = plain();
     let outcome = sandbox.run("echo typed | lineheat -- sh -c 'cat; echo spoken >&2; ./p; exit 7'");
-    assert_eq!(outcome.prints("Starting data collector.\ntyped\n").prints("a.c over").says("spoken").status, 7);
+    assert_eq!(
+        outcome
+            .prints("Starting data collector.\ntyped\n")
+            .prints("a.c over")
+            .says("spoken")
+            .status,
+        7
+    );
     assert_eq!(sandbox.run("lineheat -- sh -c 'kill -9 $$'").status, 137);
 
     let facts = "sh -c 'ulimit -n; ls /proc/$$/fd; grep -E \"Sig(Ign|Blk)\" /proc/self/status'";
     let bare = sandbox.sh(&format!("ulimit -Sn 500; {facts}"));
-    sandbox.sh(&format!("ulimit -Sn 500; lineheat -- {facts}")).prints(&bare.stdout);
+    sandbox
+        .sh(&format!("ulimit -Sn 500; lineheat -- {facts}"))
+        .prints(&bare.stdout);
 }
 
 #[test]
@@ -152,18 +211,40 @@ fn each_event_is_a_metric() {
     let json = sandbox
         .profile("lineheat $JSON -p -w0 -e 'timer.ms(1) , page-faults,perf.sw.context_switches' -- ./tricks faults");
     let line = sandbox.line_of("tricks.c", "touches a page");
-    let on_line = |metric| json.sum(metric, |row| row["line"] == line && row["function"] == "main");
+    let on_line = |metric| {
+        json.sum(metric, |row| {
+            row["line"] == line && row["function"] == "main"
+        })
+    };
     assert_eq!(on_line("page-faults"), 1000, "{json}");
-    json.outcome.prints(&format!("{:07} ", on_line("timer.ms(1)") + 1000 + on_line("perf.sw.context_switches")));
-    assert!(json.sum("timer.ms(1)", |row| row["function"] == "step") > 40, "{json}");
-    assert!(json.sum("perf.sw.context_switches", |row| row["function"].to_string().contains("sleep")) >= 45, "{json}");
+    json.outcome.prints(&format!(
+        "{:07} ",
+        on_line("timer.ms(1)") + 1000 + on_line("perf.sw.context_switches")
+    ));
+    assert!(
+        json.sum("timer.ms(1)", |row| row["function"] == "step") > 40,
+        "{json}"
+    );
+    assert!(
+        json.sum("perf.sw.context_switches", |row| row["function"]
+            .to_string()
+            .contains("sleep"))
+            >= 45,
+        "{json}"
+    );
 }
 
 #[test]
 fn a_hardware_event_is_sampled_or_refused_before_the_target_starts() {
     let sandbox = plain();
-    if sandbox.sh("perf stat -e instructions true").stderr.contains("not supported") {
-        sandbox.run("lineheat -e instructions -- touch started").refuses(1, "no such counter");
+    if sandbox
+        .sh("perf stat -e instructions true")
+        .stderr
+        .contains("not supported")
+    {
+        sandbox
+            .run("lineheat -e instructions -- touch started")
+            .refuses(1, "no such counter");
         assert!(!sandbox.path("started").exists());
     } else {
         let json = sandbox.profile("lineheat $JSON -e instructions -- ./p 500");
@@ -176,19 +257,30 @@ fn a_full_kernel_map_loses_nothing() {
     let sandbox = plain();
     let json = sandbox.profile("lineheat $JSON --map-entries 1 -- ./p 500");
     assert_baseline(&sandbox, &json);
-    assert!(json.total() > 400 && json.unattributed("lost") == 0, "{json}");
+    assert!(
+        json.total() > 400 && json.unattributed("lost") == 0,
+        "{json}"
+    );
 }
 
 #[test]
 fn a_full_ring_is_counted_as_lost() {
     let sandbox = plain();
     let stalling = "-c 'kill -STOP $PPID; ./p 1000; kill -CONT $PPID'";
-    let json = sandbox.profile(&format!("{AS_USER} lineheat $JSON -g --stack-size 63 {stalling}"));
-    assert!(json.unattributed("lost") > 100 && json.total() > 800, "{json}");
+    let json = sandbox.profile(&format!(
+        "{AS_USER} lineheat $JSON -g --stack-size 63 {stalling}"
+    ));
+    assert!(
+        json.unattributed("lost") > 100 && json.total() > 800,
+        "{json}"
+    );
     json.outcome.says("were lost");
 }
 
 #[test]
 fn the_bpf_program_logs_under_double_verbose() {
-    plain().sh("lineheat -vv -- ./p").says("bpf: image").says("debuginfo of p: found in the binary");
+    plain()
+        .sh("lineheat -vv -- ./p")
+        .says("bpf: image")
+        .says("debuginfo of p: found in the binary");
 }

@@ -7,7 +7,10 @@ use crate::{
 use serde_json::Value;
 
 fn versions() -> Sandbox {
-    Sandbox::built("versions.c", "gcc -g -O2 versions.c -o old; lineheat --save before -- ./old")
+    Sandbox::built(
+        "versions.c",
+        "gcc -g -O2 versions.c -o old; lineheat --save before -- ./old",
+    )
 }
 
 #[test]
@@ -29,21 +32,40 @@ fn a_slower_line_comes_first_though_it_has_moved() {
     );
 
     let json: Value = serde_json::from_str(&sandbox.read("out.json")).unwrap();
-    let [first, rest @ ..] = &json["lines"].as_array().unwrap()[..] else { panic!("{json}") };
+    let [first, rest @ ..] = &json["lines"].as_array().unwrap()[..] else {
+        panic!("{json}")
+    };
     assert_eq!(
-        (&first["line_before"], &first["line_after"], &first["significant"]),
+        (
+            &first["line_before"],
+            &first["line_after"],
+            &first["significant"]
+        ),
         (&line.into(), &(line + 3).into(), &true.into())
     );
-    assert!((3.0..8.0).contains(&(first["after"].as_f64().unwrap() / first["before"].as_f64().unwrap())), "{json}");
-    assert!(!rest.is_empty() && rest.iter().all(|line| line["significant"] == false), "{json}");
-    sandbox.sh("lineheat diff after before --fail-above 10; lineheat diff before after --fail-above 1000");
+    assert!(
+        (3.0..8.0)
+            .contains(&(first["after"].as_f64().unwrap() / first["before"].as_f64().unwrap())),
+        "{json}"
+    );
+    assert!(
+        !rest.is_empty() && rest.iter().all(|line| line["significant"] == false),
+        "{json}"
+    );
+    sandbox.sh(
+        "lineheat diff after before --fail-above 10; lineheat diff before after --fail-above 1000",
+    );
 }
 
 #[test]
 fn two_runs_of_one_build_do_not_trip() {
-    let sandbox =
-        Sandbox::built("a.c", "gcc -g -O2 a.c -o p; for run in one two; do lineheat --save $run -- ./p 300; done");
-    sandbox.sh("lineheat diff one two --fail-above 0").prints("within the noise of");
+    let sandbox = Sandbox::built(
+        "a.c",
+        "gcc -g -O2 a.c -o p; for run in one two; do lineheat --save $run -- ./p 300; done",
+    );
+    sandbox
+        .sh("lineheat diff one two --fail-above 0")
+        .prints("within the noise of");
 }
 
 #[test]
@@ -60,27 +82,43 @@ fn a_merged_baseline_is_compared_run_for_run() {
     sandbox.sh("for run in 1 2 3; do lineheat --save $run -- ./p 300; done; lineheat merge 1 2 3 -o baseline");
     let outcome =
         sandbox.run("lineheat --save after -- ./p 600; lineheat diff baseline after --fail-above 20 --json out.json");
-    assert_eq!(outcome.prints("the mean of a run, from 3 before and 1 after").status, 3, "{outcome}");
-    let json: Value = serde_json::from_str(&sandbox.read("out.json")).unwrap();
-    assert!(
-        (1.5..2.7).contains(&(json["total"]["after"].as_f64().unwrap() / json["total"]["before"].as_f64().unwrap()))
+    assert_eq!(
+        outcome
+            .prints("the mean of a run, from 3 before and 1 after")
+            .status,
+        3,
+        "{outcome}"
     );
+    let json: Value = serde_json::from_str(&sandbox.read("out.json")).unwrap();
+    assert!((1.5..2.7).contains(
+        &(json["total"]["after"].as_f64().unwrap() / json["total"]["before"].as_f64().unwrap())
+    ));
 }
 
 #[test]
 fn a_run_that_crashed_is_no_gain() {
     let sandbox = phases();
     sandbox.sh("ulimit -c 0; lineheat --save before -- ./phases naps; lineheat --save after -- ./phases crash || true");
-    sandbox.run("lineheat diff before after --fail-above 10").refuses(1, "killed by signal 11 (SIGSEGV)");
-    sandbox.sh("lineheat diff before after").says("may not have done the same work");
+    sandbox
+        .run("lineheat diff before after --fail-above 10")
+        .refuses(1, "killed by signal 11 (SIGSEGV)");
+    sandbox
+        .sh("lineheat diff before after")
+        .says("may not have done the same work");
 }
 
 #[test]
 fn seeing_the_kernel_is_no_regression() {
     let sandbox = plain();
     let run = "-c './p 300; dd if=/dev/zero of=/dev/null bs=1M count=30000'";
-    let json =
-        sandbox.profile(&format!("{AS_USER} lineheat -p --save before {run}; lineheat $JSON --save after {run}"));
-    assert!(json.unattributed("kernel") * 2 > json.sum("timer.profile", |_| true), "{json}");
-    sandbox.sh("lineheat diff before after --fail-above 40").says("only user code is compared");
+    let json = sandbox.profile(&format!(
+        "{AS_USER} lineheat -p --save before {run}; lineheat $JSON --save after {run}"
+    ));
+    assert!(
+        json.unattributed("kernel") * 2 > json.sum("timer.profile", |_| true),
+        "{json}"
+    );
+    sandbox
+        .sh("lineheat diff before after --fail-above 40")
+        .says("only user code is compared");
 }

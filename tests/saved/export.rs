@@ -11,10 +11,13 @@ fn exported(format: &str) -> (Sandbox, Json, u64, u64) {
     ));
     let count = |marker, field: &str| {
         let line = sandbox.line_of("callers.c", marker);
-        let row = json.rows().find(|row| row["line"] == line && row["file"].to_string().contains("callers.c"));
+        let row = json
+            .rows()
+            .find(|row| row["line"] == line && row["file"].to_string().contains("callers.c"));
         row.unwrap()[field]["timer.profile"].as_u64().unwrap()
     };
-    let (own, total) = (count("leaf line", "values"), count("three quarters", "totals"));
+    let own = count("leaf line", "values");
+    let total = count("three quarters", "totals");
     (sandbox, json, own, total)
 }
 
@@ -25,16 +28,23 @@ fn numbers(text: &str, marker: &str, below: usize) -> Vec<u64> {
         .skip_while(|line| !line.contains(marker))
         .nth(below)
         .unwrap_or_else(|| panic!("no {marker} in {text}"));
-    line.split_whitespace().filter_map(|word| word.replace(',', "").parse().ok()).collect()
+    line.split_whitespace()
+        .filter_map(|word| word.replace(',', "").parse().ok())
+        .collect()
 }
 
 #[test]
 fn pprof() {
     let (sandbox, json, own, total) = exported("pprof");
     let pprof = "HOME=$PWD go tool pprof";
-    let listing = sandbox.sh(&format!("{pprof} -list '^(leaf|split)$' exported")).stdout;
+    let listing = sandbox
+        .sh(&format!("{pprof} -list '^(leaf|split)$' exported"))
+        .stdout;
     assert_eq!(
-        (numbers(&listing, "leaf line", 0)[0], numbers(&listing, "three quarters", 0)[0]),
+        (
+            numbers(&listing, "leaf line", 0)[0],
+            numbers(&listing, "three quarters", 0)[0]
+        ),
         (own, total),
         "{listing}"
     );
@@ -47,15 +57,22 @@ fn pprof() {
 #[test]
 fn pprof_has_inline_frames() {
     let traces = "lineheat --save saved -- ./p; lineheat export saved --format pprof -o out; HOME=$PWD go tool pprof -traces out";
-    crate::sampling::plain().sh(traces).prints("step (inline)\n");
+    crate::sampling::plain()
+        .sh(traces)
+        .prints("step (inline)\n");
 }
 
 #[test]
 fn callgrind() {
     let (sandbox, _, own, total) = exported("callgrind");
-    let listing = sandbox.sh("callgrind_annotate --auto=yes --threshold=100 exported").stdout;
+    let listing = sandbox
+        .sh("callgrind_annotate --auto=yes --threshold=100 exported")
+        .stdout;
     assert_eq!(
-        (numbers(&listing, "leaf line", 0)[0], numbers(&listing, "three quarters", 1)[0]),
+        (
+            numbers(&listing, "leaf line", 0)[0],
+            numbers(&listing, "three quarters", 1)[0]
+        ),
         (own, total),
         "{listing}"
     );
@@ -73,7 +90,10 @@ fn folded() {
 #[test]
 fn pprof_knows_the_program_its_time_and_its_instructions() {
     for flags in ["-no-pie", "-pie"] {
-        let sandbox = Sandbox::built("callers.c", &format!("gcc -g -O2 {flags} callers.c -o callers -pthread"));
+        let sandbox = Sandbox::built(
+            "callers.c",
+            &format!("gcc -g -O2 {flags} callers.c -o callers -pthread"),
+        );
         sandbox.sh("lineheat -g --save saved -- ./callers memcpy; lineheat export saved --format pprof -o copying
             lineheat --save saved -- ./callers split; lineheat export saved --format pprof -o exported");
         let pprof = |arguments: &str| sandbox.sh(&format!("HOME=$PWD go tool pprof {arguments}"));
@@ -84,9 +104,12 @@ fn pprof_knows_the_program_its_time_and_its_instructions() {
             .prints("ms");
         pprof("-raw exported").prints(&format!("s={}", sandbox.line_of("callers.c", "void leaf(")));
         let assembly = pprof("-disasm leaf callers exported").stdout;
-        let counted = assembly
-            .lines()
-            .filter(|line| line.contains(": ") && line.trim_start().starts_with(|first: char| first.is_ascii_digit()));
+        let counted = assembly.lines().filter(|line| {
+            line.contains(": ")
+                && line
+                    .trim_start()
+                    .starts_with(|first: char| first.is_ascii_digit())
+        });
         assert!(counted.count() >= 2, "{flags}: {assembly}");
     }
 }
@@ -100,7 +123,8 @@ fn callgrind_annotate_lists_each_function_once() {
         );
         let listing = sandbox.sh(&script).stdout;
         assert_eq!(
-            ["main", "split", "leaf"].map(|name| listing.matches(&format!("callers.c:{name}")).count()),
+            ["main", "split", "leaf"]
+                .map(|name| listing.matches(&format!("callers.c:{name}")).count()),
             [1; 3],
             "{listing}"
         );
@@ -117,19 +141,37 @@ fn firefox_gets_each_sample_with_its_stack_and_time() {
         &thread["stringArray"][at(
             "funcTable",
             "name",
-            at("frameTable", "func", at("stackTable", "frame", stack).unwrap()).unwrap(),
+            at(
+                "frameTable",
+                "func",
+                at("stackTable", "frame", stack).unwrap(),
+            )
+            .unwrap(),
         )
         .unwrap() as usize]
     };
     let rows = 0..thread["samples"]["length"].as_u64().unwrap();
-    let stacks = rows.map(|row| (at("samples", "stack", row).unwrap(), at("samples", "weight", row).unwrap()));
-    let in_leaf = stacks
-        .filter(|&(stack, _)| name(stack) == "leaf" && name(at("stackTable", "prefix", stack).unwrap()) == "split");
+    let stacks = rows.map(|row| {
+        (
+            at("samples", "stack", row).unwrap(),
+            at("samples", "weight", row).unwrap(),
+        )
+    });
+    let in_leaf = stacks.filter(|&(stack, _)| {
+        name(stack) == "leaf" && name(at("stackTable", "prefix", stack).unwrap()) == "split"
+    });
     assert_eq!(
         in_leaf.map(|(_, weight)| weight).sum::<u64>(),
         json.sum("timer.profile", |row| row["function"] == "leaf")
     );
-    let milliseconds: f64 =
-        thread["samples"]["timeDeltas"].as_array().unwrap().iter().map(|delta| delta.as_f64().unwrap()).sum();
-    assert!(milliseconds > 400.0 && thread["name"] == "callers", "{profile}");
+    let milliseconds: f64 = thread["samples"]["timeDeltas"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|delta| delta.as_f64().unwrap())
+        .sum();
+    assert!(
+        milliseconds > 400.0 && thread["name"] == "callers",
+        "{profile}"
+    );
 }

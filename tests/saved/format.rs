@@ -13,7 +13,9 @@ fn a_profile_opens_without_its_binary_and_source() {
     let live = sandbox.profile("lineheat $JSON -g --save saved -o live -- ./callers split");
     let later = sandbox.profile("rm callers callers.c; lineheat annotate saved $JSON -o later");
     assert_eq!(live.value, later.value);
-    sandbox.sh("diff -r live later; lineheat annotate saved --asm").says("cannot show the instructions");
+    sandbox
+        .sh("diff -r live later; lineheat annotate saved --asm")
+        .says("cannot show the instructions");
 }
 
 #[test]
@@ -22,7 +24,10 @@ fn what_was_unresolved_is_resolved_later() {
     let json =
         sandbox.profile("mkdir d; objcopy --only-keep-debug p d/p.debug; strip p; lineheat $JSON --save saved -- ./p");
     assert_share(&json, json.share_in("file", "a.c"), 0..=0);
-    assert_baseline(&sandbox, &sandbox.profile("rm p; lineheat annotate saved $JSON --debug-dir d"));
+    assert_baseline(
+        &sandbox,
+        &sandbox.profile("rm p; lineheat annotate saved $JSON --debug-dir d"),
+    );
 }
 
 #[test]
@@ -30,9 +35,14 @@ fn without_sources_the_same_text_is_known_again() {
     let sandbox = plain();
     sandbox.sh("lineheat --save saved --no-sources -- ./p; mv a.c away");
     let without = sandbox.sh("lineheat annotate saved -p; mv away a.c");
-    assert!(!without.prints("a.c:10 step").stdout.contains("hot line"), "{without}");
+    assert!(
+        !without.prints("a.c:10 step").stdout.contains("hot line"),
+        "{without}"
+    );
     assert_baseline(&sandbox, &sandbox.profile("lineheat annotate saved $JSON"));
-    sandbox.sh("sed -i '1i /* new */' a.c; lineheat annotate saved").says("a.c is stale");
+    sandbox
+        .sh("sed -i '1i /* new */' a.c; lineheat annotate saved")
+        .says("a.c is stale");
 }
 
 #[test]
@@ -52,7 +62,9 @@ fn other_files_are_told_apart() {
         ("a.c", "not a lineheat profile"),
         ("absent", "No such file"),
     ] {
-        sandbox.run(&format!("lineheat report {file}")).refuses(1, message);
+        sandbox
+            .run(&format!("lineheat report {file}"))
+            .refuses(1, message);
     }
 }
 
@@ -62,9 +74,14 @@ fn merging_joins_by_build_id_and_keeps_every_count() {
     sandbox.sh("mkdir elsewhere; strip p -o elsewhere/p");
     let stripped = sandbox.profile("lineheat $JSON --save one -- elsewhere/p");
     let whole = sandbox.profile("lineheat $JSON --save two -e timer.profile,page-faults -- ./p");
-    let merged = sandbox.profile("lineheat merge one two -o both; lineheat annotate both $JSON --metric timer.profile");
+    let merged = sandbox.profile(
+        "lineheat merge one two -o both; lineheat annotate both $JSON --metric timer.profile",
+    );
     assert_eq!(merged.total(), stripped.total() + whole.total());
-    assert_eq!(merged.value["metrics"][1]["total"], whole.value["metrics"][1]["total"]);
+    assert_eq!(
+        merged.value["metrics"][1]["total"],
+        whole.value["metrics"][1]["total"]
+    );
     assert_share(&merged, merged.share_in("file", "a.c"), 85..=100);
 }
 
@@ -72,46 +89,96 @@ fn merging_joins_by_build_id_and_keeps_every_count() {
 fn instructions_have_their_own_counts_which_add_up_to_their_line() {
     let sandbox = plain();
     for focus in ["", "--focus ."] {
-        let listing =
-            sandbox.sh(&format!("lineheat --save saved -- ./p > log; lineheat annotate saved -p -w0 --asm {focus}"));
-        let mut lines = listing.stdout.lines().skip_while(|line| !line.contains("hot line"));
+        let listing = sandbox.sh(&format!(
+            "lineheat --save saved -- ./p > log; lineheat annotate saved -p -w0 --asm {focus}"
+        ));
+        let mut lines = listing
+            .stdout
+            .lines()
+            .skip_while(|line| !line.contains("hot line"));
         let hits: u64 = lines.next().unwrap()[..7].parse().unwrap();
-        let instructions: Vec<&str> = lines.map_while(|line| line.strip_prefix("        //  ")).collect();
-        assert_eq!(instructions.iter().map(|line| line[..7].parse().unwrap_or(0)).sum::<u64>(), hits, "{listing}");
-        assert!(instructions.iter().any(|line| line.contains("mul")), "{listing}");
+        let instructions: Vec<&str> = lines
+            .map_while(|line| line.strip_prefix("        //  "))
+            .collect();
+        assert_eq!(
+            instructions
+                .iter()
+                .map(|line| line[..7].parse().unwrap_or(0))
+                .sum::<u64>(),
+            hits,
+            "{listing}"
+        );
+        assert!(
+            instructions.iter().any(|line| line.contains("mul")),
+            "{listing}"
+        );
     }
 }
 
 #[test]
 fn what_a_run_warned_of_is_told_to_every_reader() {
     let sandbox = plain();
-    let target = sandbox.start(&format!("{AS_USER} ./p 1000000")).once_it_prints("running");
+    let target = sandbox
+        .start(&format!("{AS_USER} ./p 1000000"))
+        .once_it_prints("running");
     let flags = "-g -e 'timer.hz(9999)' --save saved";
-    let lineheat = sandbox.start(&format!("{AS_USER} lineheat {flags} -x {}", target.pid())).once_it_prints("Starting");
+    let lineheat = sandbox
+        .start(&format!("{AS_USER} lineheat {flags} -x {}", target.pid()))
+        .once_it_prints("Starting");
     // The rings fill while lineheat is stopped.
     lineheat.signal(Signal::STOP);
-    let ticks =
-        || sandbox.sh(&format!("cut -d' ' -f14 /proc/{}/stat", target.pid())).stdout.trim().parse::<u64>().unwrap();
+    let ticks = || {
+        sandbox
+            .sh(&format!("cut -d' ' -f14 /proc/{}/stat", target.pid()))
+            .stdout
+            .trim()
+            .parse::<u64>()
+            .unwrap()
+    };
     let before = ticks();
     wait_until("the target has run for a second", || ticks() > before + 100);
-    [Signal::CONT, Signal::INT].into_iter().for_each(|signal| lineheat.signal(signal));
+    [Signal::CONT, Signal::INT]
+        .into_iter()
+        .for_each(|signal| lineheat.signal(signal));
     let warning = "were lost; choose a lower rate";
     lineheat.finish().succeeded().says(warning);
 
-    for reader in ["annotate", "report", "view", "export --format folded -o -", "diff saved", "merge saved -o two"] {
-        let then = if reader.starts_with("merge") { "; lineheat report two" } else { "" };
-        sandbox.sh(&format!("lineheat {reader} saved{then}")).says(warning);
+    for reader in [
+        "annotate",
+        "report",
+        "view",
+        "export --format folded -o -",
+        "diff saved",
+        "merge saved -o two",
+    ] {
+        let then = if reader.starts_with("merge") {
+            "; lineheat report two"
+        } else {
+            ""
+        };
+        sandbox
+            .sh(&format!("lineheat {reader} saved{then}"))
+            .says(warning);
     }
     assert!(sandbox.read("saved.html").contains(warning));
-    sandbox.sh("lineheat export saved --format callgrind -o -").prints(warning);
+    sandbox
+        .sh("lineheat export saved --format callgrind -o -")
+        .prints(warning);
     let json = sandbox.profile("lineheat annotate two $JSON");
-    assert!(json.value["runs"][1]["warnings"].to_string().contains(warning), "{json}");
+    assert!(
+        json.value["runs"][1]["warnings"]
+            .to_string()
+            .contains(warning),
+        "{json}"
+    );
 }
 
 #[test]
 fn a_run_has_its_facts() {
-    let json = plain().profile("lineheat --save saved -c './p; exit 7' || true; lineheat annotate saved $JSON");
-    let (run, elapsed) = (&json.value["runs"][0], &json.value["elapsed_ns"]);
+    let json = plain()
+        .profile("lineheat --save saved -c './p; exit 7' || true; lineheat annotate saved $JSON");
+    let run = &json.value["runs"][0];
+    let elapsed = &json.value["elapsed_ns"];
     let expected = serde_json::json!({
         "title": "./p; exit 7", "collector": "bpf", "elapsed_ns": elapsed, "status": 7, "warnings": []
     });
@@ -124,8 +191,15 @@ fn a_small_file_that_unpacks_to_gigabytes_is_refused_as_damaged() {
     let sandbox = plain();
     let frame = zstd::encode_all(&vec![0; 1 << 24][..], 1).unwrap();
     for version in [1u32, 2] {
-        let bomb = [&b"lineheat profile"[..], &version.to_le_bytes(), &frame.repeat(128)].concat();
+        let bomb = [
+            &b"lineheat profile"[..],
+            &version.to_le_bytes(),
+            &frame.repeat(128),
+        ]
+        .concat();
         std::fs::write(sandbox.path("bomb"), bomb).unwrap();
-        sandbox.run("ulimit -d 1000000; lineheat report bomb").refuses(1, "it is damaged");
+        sandbox
+            .run("ulimit -d 1000000; lineheat report bomb")
+            .refuses(1, "it is damaged");
     }
 }

@@ -12,5 +12,8 @@ mod viewer;
 use crate::support::Sandbox;
 
 pub fn callers() -> Sandbox {
-    Sandbox::built("callers.c", "gcc -g -O2 -fomit-frame-pointer callers.c -o callers -pthread")
+    Sandbox::built(
+        "callers.c",
+        "gcc -g -O2 -fomit-frame-pointer callers.c -o callers -pthread",
+    )
 }

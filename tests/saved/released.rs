@@ -30,42 +30,72 @@ fn each_gives_the_json_margins_and_exports_that_it_gave() {
         "format-2-times",
         "format-2-wall",
     ] {
-        let (sandbox, saved) = (Sandbox::with(&[]), tests_path(&format!("saved/{name}.lineheat")));
+        let sandbox = Sandbox::with(&[]);
+        let saved = tests_path(&format!("saved/{name}.lineheat"));
         fs::copy(&saved, sandbox.path("saved")).unwrap();
-        let expected: Value = serde_json::from_slice(&fs::read(saved.with_extension("json")).unwrap()).unwrap();
-        assert_holds(&sandbox.profile(&alone("lineheat annotate saved $JSON")).value, &expected);
+        let expected: Value =
+            serde_json::from_slice(&fs::read(saved.with_extension("json")).unwrap()).unwrap();
+        assert_holds(
+            &sandbox
+                .profile(&alone("lineheat annotate saved $JSON"))
+                .value,
+            &expected,
+        );
         assert_eq!(
             sandbox.sh(&alone(OUTPUTS)).stdout,
             fs::read_to_string(saved.with_extension("txt")).unwrap(),
             "{name}"
         );
 
-        let again = sandbox.profile(&alone("lineheat annotate saved --save again; lineheat annotate again $JSON"));
+        let again = sandbox.profile(&alone(
+            "lineheat annotate saved --save again; lineheat annotate again $JSON",
+        ));
         assert_holds(&again.value, &expected);
     }
 }
 
 #[test]
 fn format_2_keeps_its_times_and_threads() {
-    let (sandbox, saved) = (Sandbox::with(&[]), tests_path("saved/format-2.lineheat"));
-    let total =
-        |flags: &str| sandbox.profile(&format!("lineheat annotate '{}' $JSON {flags}", saved.display())).total();
-    assert_eq!(["", "--process helper", "--thread worker"].map(total), [303, 101, 100]);
+    let sandbox = Sandbox::with(&[]);
+    let saved = tests_path("saved/format-2.lineheat");
+    let total = |flags: &str| {
+        sandbox
+            .profile(&format!(
+                "lineheat annotate '{}' $JSON {flags}",
+                saved.display()
+            ))
+            .total()
+    };
+    assert_eq!(
+        ["", "--process helper", "--thread worker"].map(total),
+        [303, 101, 100]
+    );
 }
 
 #[test]
 fn format_2_keeps_its_cache_totals_and_its_title_for_sharing() {
     let sandbox = Sandbox::with(&[]);
-    fs::copy(tests_path("saved/format-2-nested-caches.lineheat"), sandbox.path("saved")).unwrap();
-    sandbox.sh("lineheat report saved --summary --metric reads").prints("Traced ").prints("32M,16");
-    sandbox.sh("touch secret; lineheat report saved --format markdown").prints("`./nested …`");
+    fs::copy(
+        tests_path("saved/format-2-nested-caches.lineheat"),
+        sandbox.path("saved"),
+    )
+    .unwrap();
+    sandbox
+        .sh("lineheat report saved --summary --metric reads")
+        .prints("Traced ")
+        .prints("32M,16");
+    sandbox
+        .sh("touch secret; lineheat report saved --format markdown")
+        .prints("`./nested …`");
 }
 
 /// Later versions may add fields.
 fn assert_holds(actual: &Value, expected: &Value) {
     use Value::{Array, Object};
     match (actual, expected) {
-        (Object(_), Object(fields)) => fields.iter().for_each(|(name, field)| assert_holds(&actual[name], field)),
+        (Object(_), Object(fields)) => fields
+            .iter()
+            .for_each(|(name, field)| assert_holds(&actual[name], field)),
         (Array(all), Array(items)) if all.len() == items.len() => {
             all.iter().zip(items).for_each(|(a, b)| assert_holds(a, b))
         }

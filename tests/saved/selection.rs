@@ -9,7 +9,9 @@ use crate::{
 fn phases_in(sandbox: &Sandbox, json: &Json) -> [bool; 3] {
     ["early line", "worker's line", "helper's line"].map(|marker| {
         let line = sandbox.line_of("phases.c", marker);
-        json.sum("timer.profile", |row| row["line"] == line && row["file"].to_string().contains("phases.c")) != 0
+        json.sum("timer.profile", |row| {
+            row["line"] == line && row["file"].to_string().contains("phases.c")
+        }) != 0
     })
 }
 
@@ -27,31 +29,66 @@ fn a_saved_profile_divides_by_time_thread_and_process() {
             ("--process phases", [true, true, false]),
             ("--process phases --from 2.5", [false, true, false]),
         ] {
-            assert_eq!(phases_in(&sandbox, &part(flags)), expected, "{lineheat}: {flags}");
+            assert_eq!(
+                phases_in(&sandbox, &part(flags)),
+                expected,
+                "{lineheat}: {flags}"
+            );
         }
-        let parts = ["--to 0.05", "--from 0.05 --to 3.1", "--from 3.1"].map(|flags| part(flags).total());
-        assert_eq!(parts.iter().sum::<u64>(), whole.total(), "{lineheat}: {parts:?}");
-        assert!(whole.value["elapsed_ns"].as_u64().unwrap() > 3_200_000_000, "{whole}");
+        let parts =
+            ["--to 0.05", "--from 0.05 --to 3.1", "--from 3.1"].map(|flags| part(flags).total());
+        assert_eq!(
+            parts.iter().sum::<u64>(),
+            whole.total(),
+            "{lineheat}: {parts:?}"
+        );
+        assert!(
+            whole.value["elapsed_ns"].as_u64().unwrap() > 3_200_000_000,
+            "{whole}"
+        );
     }
 }
 
 #[test]
 fn every_reader_and_a_recording_select_alike() {
     let sandbox = phases();
-    let live = sandbox.profile("lineheat $JSON --save saved --from 2.5 --thread worker -- ./phases time");
+    let live =
+        sandbox.profile("lineheat $JSON --save saved --from 2.5 --thread worker -- ./phases time");
     assert_eq!(phases_in(&sandbox, &live), [false, true, false]);
-    assert_eq!(phases_in(&sandbox, &sandbox.profile("lineheat annotate saved $JSON")), [true; 3]);
+    assert_eq!(
+        phases_in(&sandbox, &sandbox.profile("lineheat annotate saved $JSON")),
+        [true; 3]
+    );
 
-    let (flags, hits) = ("--from 2.5 --thread worker", live.sum("timer.profile", |_| true));
-    sandbox.sh(&format!("lineheat report saved {flags}")).prints(&format!("timer.profile: {hits} in user code"));
-    sandbox.sh(&format!("lineheat export saved {flags} --format callgrind -o -")).prints(&format!("summary: {hits}\n"));
-    let merged = sandbox.profile(&format!("lineheat merge saved saved {flags} -o two; lineheat annotate two $JSON"));
+    let flags = "--from 2.5 --thread worker";
+    let hits = live.sum("timer.profile", |_| true);
+    sandbox
+        .sh(&format!("lineheat report saved {flags}"))
+        .prints(&format!("timer.profile: {hits} in user code"));
+    sandbox
+        .sh(&format!(
+            "lineheat export saved {flags} --format callgrind -o -"
+        ))
+        .prints(&format!("summary: {hits}\n"));
+    let merged = sandbox.profile(&format!(
+        "lineheat merge saved saved {flags} -o two; lineheat annotate two $JSON"
+    ));
     assert_eq!(merged.total(), 2 * live.total());
-    sandbox.sh(&format!("lineheat diff saved two {flags}")).prints("(+0.0%)");
-    sandbox.sh(&format!("lineheat view saved {flags} -o one.html; lineheat merge saved {flags} -o part"));
-    let values = |page: &str| sandbox.sh(&format!(r#"grep -o '"values":[^}}]*' {page}"#)).stdout;
+    sandbox
+        .sh(&format!("lineheat diff saved two {flags}"))
+        .prints("(+0.0%)");
+    sandbox.sh(&format!(
+        "lineheat view saved {flags} -o one.html; lineheat merge saved {flags} -o part"
+    ));
+    let values = |page: &str| {
+        sandbox
+            .sh(&format!(r#"grep -o '"values":[^}}]*' {page}"#))
+            .stdout
+    };
     sandbox.sh("lineheat view part -o other.html; lineheat view saved -o whole.html");
-    assert!(values("one.html") == values("other.html") && values("one.html") != values("whole.html"));
+    assert!(
+        values("one.html") == values("other.html") && values("one.html") != values("whole.html")
+    );
 }
 
 #[test]
@@ -67,18 +104,37 @@ fn a_delay_starts_the_count_and_its_clock_later() {
 #[test]
 fn a_selection_that_cannot_be_made_is_refused() {
     let sandbox = plain();
-    let [old, times] = ["format-1", "format-1-times"].map(|name| tests_path(&format!("saved/{name}.lineheat")));
-    sandbox.sh(&format!("lineheat --save saved -- ./p; cp '{}' old; cp '{}' times", old.display(), times.display()));
+    let [old, times] =
+        ["format-1", "format-1-times"].map(|name| tests_path(&format!("saved/{name}.lineheat")));
+    sandbox.sh(&format!(
+        "lineheat --save saved -- ./p; cp '{}' old; cp '{}' times",
+        old.display(),
+        times.display()
+    ));
     for (arguments, status, message) in [
-        ("report saved --thread q", 1, "there is no thread q; choose from p"),
+        (
+            "report saved --thread q",
+            1,
+            "there is no thread q; choose from p",
+        ),
         ("merge saved -o out --process 0", 1, "there is no process 0"),
         ("report saved --from 600", 1, "give an earlier --from"),
         ("report saved --from 2 --to 1", 2, "--to must be later"),
         ("report old --to 1", 1, "drop --from and --to"),
         ("report times --thread 1", 1, "summed over all threads"),
-        ("memtrace --to 1 -- ./p", 2, "record a part with --delay and -T"),
-        ("times -f hot --process p -- ./p", 2, "summed over all threads"),
+        (
+            "memtrace --to 1 -- ./p",
+            2,
+            "record a part with --delay and -T",
+        ),
+        (
+            "times -f hot --process p -- ./p",
+            2,
+            "summed over all threads",
+        ),
     ] {
-        sandbox.run(&format!("lineheat {arguments}")).refuses(status, message);
+        sandbox
+            .run(&format!("lineheat {arguments}"))
+            .refuses(status, message);
     }
 }

@@ -13,10 +13,16 @@ fn page_of(record: &str) -> Sandbox {
 
 fn browse(sandbox: &Sandbox, scripts: &[&str]) {
     let has_driver = tests_path("../node_modules/puppeteer-core").exists();
-    assert!(has_driver, "missing prerequisite: the npm packages; run `cargo xtask test`");
+    assert!(
+        has_driver,
+        "missing prerequisite: the npm packages; run `cargo xtask test`"
+    );
     sandbox.sh("chromium --version");
     for script in scripts {
-        sandbox.sh(&format!("node '{}'/{script}", tests_path("viewer").display()));
+        sandbox.sh(&format!(
+            "node '{}'/{script}",
+            tests_path("viewer").display()
+        ));
     }
 }
 
@@ -26,13 +32,19 @@ fn samples_are_browsed_offline_and_text_stays_text() {
         r#"sed -i 's|// sorts|& </script><img src=x onerror=alert(1)><!-- \&amp;|' stages.cpp; {BUILD}; mv stages '<b>app'
            lineheat -g -e timer.profile,page-faults --save saved -- './<b>app'"#
     ));
-    browse(&sandbox, &["figures.mjs saved", "looks.mjs saved.html", "browse.mjs"]);
+    browse(
+        &sandbox,
+        &["figures.mjs saved", "looks.mjs saved.html", "browse.mjs"],
+    );
 }
 
 #[test]
 fn wall_time_has_its_threads_and_wakers() {
     let sandbox = page_of("lineheat record --save saved -- ./stages");
-    browse(&sandbox, &["figures.mjs saved", "looks.mjs saved.html", "waits.mjs"]);
+    browse(
+        &sandbox,
+        &["figures.mjs saved", "looks.mjs saved.html", "waits.mjs"],
+    );
 }
 
 #[test]
@@ -45,7 +57,10 @@ fn firefox_shows_it_too() {
 #[test]
 fn a_heaps_chart_agrees_with_its_figures() {
     let sandbox = page_of("lineheat heap -g --save saved -- ./stages");
-    browse(&sandbox, &["figures.mjs saved", "looks.mjs saved.html", "heap.mjs"]);
+    browse(
+        &sandbox,
+        &["figures.mjs saved", "looks.mjs saved.html", "heap.mjs"],
+    );
 }
 
 #[test]
@@ -57,7 +72,12 @@ fn after_a_merge_the_panes_follow_the_metric() {
     assert!(sandbox.read("times.html").contains(r#""ranked":1,"#));
     browse(
         &sandbox,
-        &["figures.mjs saved samples heap", "figures.mjs times", "looks.mjs saved.html times.html", "merged.mjs"],
+        &[
+            "figures.mjs saved samples heap",
+            "figures.mjs times",
+            "looks.mjs saved.html times.html",
+            "merged.mjs",
+        ],
     );
 }
 
@@ -70,7 +90,12 @@ fn cache_misses_agree_with_the_report() {
 
 #[test]
 fn format_1_profiles_agree_with_the_report() {
-    for name in ["format-1", "format-1-heap", "format-1-times", "format-1-memtrace"] {
+    for name in [
+        "format-1",
+        "format-1-heap",
+        "format-1-times",
+        "format-1-memtrace",
+    ] {
         let sandbox = Sandbox::with(&[]);
         sandbox.sh(&format!(
             "cp '{}' saved; lineheat view saved",
@@ -84,8 +109,12 @@ fn format_1_profiles_agree_with_the_report() {
 fn a_comparison_follows_the_edit() {
     let sandbox = page_of("lineheat record --save saved -- ./stages");
     let edit = r"s|std::map<int, int> counts|// An array is enough.\n    std::vector<int> counts(30000)|; s|(4000)|(30000)|; /(500)/d";
-    sandbox.sh(&format!("sed -i '{edit}' stages.cpp; {BUILD}; lineheat record --save after -- ./stages"));
-    sandbox.sh("lineheat view saved after").says("wrote after.diff.html");
+    sandbox.sh(&format!(
+        "sed -i '{edit}' stages.cpp; {BUILD}; lineheat record --save after -- ./stages"
+    ));
+    sandbox
+        .sh("lineheat view saved after")
+        .says("wrote after.diff.html");
     browse(&sandbox, &["comparison.mjs", "looks.mjs after.diff.html"]);
 }
 
@@ -95,7 +124,10 @@ fn a_missing_source_has_its_remedy() {
     let page = sandbox.read("saved.html");
     let (_, rest) = page.split_once(r#""short":"stages.cpp""#).unwrap();
     let (file, _) = rest.split_once('}').unwrap();
-    assert!(file.contains("the source was not found") && file.contains("--source-dir"), "{file}");
+    assert!(
+        file.contains("the source was not found") && file.contains("--source-dir"),
+        "{file}"
+    );
 }
 
 #[test]
@@ -105,10 +137,18 @@ fn the_browser_is_opened_only_on_a_display_and_without_an_output() {
         "cp '{}' ./-saved; printf '#!/bin/sh\\necho \"$1\" >> opened\\n' > browser; chmod +x browser; export BROWSER=$PWD/browser",
         tests_path("saved/format-2.lineheat").display()
     );
-    sandbox.sh(&format!("{setup}; lineheat view ./-saved; DISPLAY=:9 lineheat view ./-saved -o elsewhere.html"));
-    let opening =
-        sandbox.sh(&format!("{setup}; DISPLAY=:9 lineheat view -- -saved; until [ -s opened ]; do sleep 0.05; done"));
+    sandbox.sh(&format!(
+        "{setup}; lineheat view ./-saved; DISPLAY=:9 lineheat view ./-saved -o elsewhere.html"
+    ));
+    let opening = sandbox.sh(&format!(
+        "{setup}; DISPLAY=:9 lineheat view -- -saved; until [ -s opened ]; do sleep 0.05; done"
+    ));
     opening.says("asked your browser to open it");
-    assert_eq!(sandbox.read("opened"), format!("{}\n", sandbox.path("-saved.html").display()));
-    sandbox.sh("BROWSER=./none DISPLAY=:9 lineheat view ./-saved").says("open it yourself or set BROWSER");
+    assert_eq!(
+        sandbox.read("opened"),
+        format!("{}\n", sandbox.path("-saved.html").display())
+    );
+    sandbox
+        .sh("BROWSER=./none DISPLAY=:9 lineheat view ./-saved")
+        .says("open it yourself or set BROWSER");
 }

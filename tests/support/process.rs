@@ -14,7 +14,10 @@ use tempfile::NamedTempFile;
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(120), "waited in vain until {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(120),
+            "waited in vain until {what}"
+        );
         thread::sleep(Duration::from_millis(10));
     }
 }
@@ -28,7 +31,9 @@ pub struct Running {
 impl Running {
     pub fn start(description: &str, mut command: Command) -> Self {
         let streams = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        let [stdout, stderr] = streams.each_ref().map(|file| File::options().append(true).open(file).unwrap());
+        let [stdout, stderr] = streams
+            .each_ref()
+            .map(|file| File::options().append(true).open(file).unwrap());
         Self {
             description: description.to_owned(),
             child: command.stdout(stdout).stderr(stderr).spawn().unwrap(),
@@ -54,7 +59,10 @@ impl Running {
         let mut printed = false;
         wait_until(text, || {
             let has_ended = !self.is_running();
-            printed = self.streams.iter().any(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).contains(text));
+            printed = self
+                .streams
+                .iter()
+                .any(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).contains(text));
             printed || has_ended
         });
         assert!(printed, "no {text:?} from {}", self.finish());
@@ -68,7 +76,14 @@ impl Running {
     pub fn finish(mut self) -> Outcome {
         wait_until("the process ends", || !self.is_running());
         let [stdout, stderr] = self.streams.each_ref().map(|file| fs::read(file).unwrap());
-        Outcome::of(&self.description, Output { status: self.child.wait().unwrap(), stdout, stderr })
+        Outcome::of(
+            &self.description,
+            Output {
+                status: self.child.wait().unwrap(),
+                stdout,
+                stderr,
+            },
+        )
     }
 }
 

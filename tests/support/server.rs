@@ -13,12 +13,20 @@ impl Debuginfod {
     /// `debuginfod-find` takes it.
     pub fn start(sandbox: &Sandbox, query: &str) -> Self {
         sandbox.sh("debuginfod --help");
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
         let server = "env DEBUGINFOD_CACHE_PATH=server-cache debuginfod -Z .tar -d index.sqlite";
         let process = sandbox.start(&format!("{server} -p {} served", address.port()));
         let url = format!("http://{address}");
-        let probe = format!("rm -rf probe; DEBUGINFOD_CACHE_PATH=probe DEBUGINFOD_URLS={url} debuginfod-find {query}");
+        let probe = format!(
+            "rm -rf probe; DEBUGINFOD_CACHE_PATH=probe DEBUGINFOD_URLS={url} debuginfod-find {query}"
+        );
         wait_until("debuginfod is ready", || sandbox.run(&probe).status == 0);
-        Self { url, _process: process }
+        Self {
+            url,
+            _process: process,
+        }
     }
 }

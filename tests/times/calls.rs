@@ -10,14 +10,36 @@ fn a_line_takes_the_time_of_what_it_calls() {
     for compiler in COMPILERS {
         let sandbox = calls(compiler);
         let timed = Timed::run(&sandbox, "calls.c", "-f nap -- ./p nap");
-        timed.has(20, &[("before the nap", 20), ("one nap", 20), ("two naps", 20), ("after the naps", 20)]);
+        timed.has(
+            20,
+            &[
+                ("before the nap", 20),
+                ("one nap", 20),
+                ("two naps", 20),
+                ("after the naps", 20),
+            ],
+        );
         for marker in ["one nap", "two naps"] {
-            let (average, row) = (timed.average(marker), timed.row(marker));
-            assert!(average >= 2 * MILLISECOND && number(&row["max_ns"]) > average, "{}", timed.json);
+            let average = timed.average(marker);
+            let row = timed.row(marker);
+            assert!(
+                average >= 2 * MILLISECOND && number(&row["max_ns"]) > average,
+                "{}",
+                timed.json
+            );
             assert_eq!(row["below_resolution"], false);
         }
-        assert_eq!(timed.row("before the nap")["below_resolution"], true, "{}", timed.json);
-        assert!(timed.average("after the naps") < timed.average("one nap") / 4, "{}", timed.json);
+        assert_eq!(
+            timed.row("before the nap")["below_resolution"],
+            true,
+            "{}",
+            timed.json
+        );
+        assert!(
+            timed.average("after the naps") < timed.average("one nap") / 4,
+            "{}",
+            timed.json
+        );
     }
 }
 
@@ -25,10 +47,29 @@ fn a_line_takes_the_time_of_what_it_calls() {
 fn recursive_calls_are_kept_apart() {
     let sandbox = calls("gcc -O0");
     let timed = Timed::run(&sandbox, "calls.c", "-f descend -- ./p descend");
-    timed.has(20020, &[("bottom?", 20020), ("at the bottom", 20), ("deeper", 20000), ("back up", 20020)]);
-    assert_eq!(timed.edges()[&(timed.line("deeper"), timed.line("back up"))], 20000);
-    assert!(timed.edges().keys().all(|(from, to)| from < to), "{}", timed.json);
-    assert!(number(&timed.row("deeper")["max_ns"]) >= 2 * MILLISECOND, "{}", timed.json);
+    timed.has(
+        20020,
+        &[
+            ("bottom?", 20020),
+            ("at the bottom", 20),
+            ("deeper", 20000),
+            ("back up", 20020),
+        ],
+    );
+    assert_eq!(
+        timed.edges()[&(timed.line("deeper"), timed.line("back up"))],
+        20000
+    );
+    assert!(
+        timed.edges().keys().all(|(from, to)| from < to),
+        "{}",
+        timed.json
+    );
+    assert!(
+        number(&timed.row("deeper")["max_ns"]) >= 2 * MILLISECOND,
+        "{}",
+        timed.json
+    );
 }
 
 #[test]
@@ -36,9 +77,23 @@ fn longjmp_ends_the_calls_that_it_skips() {
     for compiler in COMPILERS {
         let sandbox = calls(compiler);
         let timed = Timed::run(&sandbox, "calls.c", "-f leap -- ./p leap");
-        timed.has(80, &[("landed", 20), ("jump", 20), ("leap on", 60), ("never", 0)]);
-        assert_eq!(timed.edges()[&(timed.line("leap on"), timed.line("landing?"))], 20, "{}", timed.json);
-        assert_eq!([&timed.row("jump")["untimed"], &timed.row("leap on")["untimed"]], [20, 40]);
+        timed.has(
+            80,
+            &[("landed", 20), ("jump", 20), ("leap on", 60), ("never", 0)],
+        );
+        assert_eq!(
+            timed.edges()[&(timed.line("leap on"), timed.line("landing?"))],
+            20,
+            "{}",
+            timed.json
+        );
+        assert_eq!(
+            [
+                &timed.row("jump")["untimed"],
+                &timed.row("leap on")["untimed"]
+            ],
+            [20, 40]
+        );
     }
 }
 
@@ -48,8 +103,16 @@ fn a_tail_call_is_timed_until_it_returns() {
         let sandbox = calls(compiler);
         let timed = Timed::run(&sandbox, "calls.c", "-f hand_over -- ./p hand_over");
         timed.has(20, &[("odd?", 20), ("tail call", 10), ("plain return", 10)]);
-        assert!(timed.average("tail call") >= 2 * MILLISECOND, "{}", timed.json);
-        assert!(timed.edges().keys().all(|(from, to)| from < to), "{}", timed.json);
+        assert!(
+            timed.average("tail call") >= 2 * MILLISECOND,
+            "{}",
+            timed.json
+        );
+        assert!(
+            timed.edges().keys().all(|(from, to)| from < to),
+            "{}",
+            timed.json
+        );
     }
 }
 
@@ -57,7 +120,8 @@ fn a_tail_call_is_timed_until_it_returns() {
 fn a_cold_part_belongs_to_its_function() {
     let sandbox = calls("gcc -O2");
     sandbox.sh("nm p").prints("mostly_fine.cold");
-    Timed::run(&sandbox, "calls.c", "-f mostly_fine -- ./p x").has(20, &[("rare?", 20), ("cold", 2), ("hot", 20)]);
+    Timed::run(&sandbox, "calls.c", "-f mostly_fine -- ./p x")
+        .has(20, &[("rare?", 20), ("cold", 2), ("hot", 20)]);
 }
 
 /// Every tenth of the 1,000 calls takes a path that compilers move away from the rest.
@@ -74,14 +138,21 @@ const SPLIT: &str = "volatile long sink;
         sink += 2; // last
     }
     int main(void) { for (int i = 0; i < 1000; i++) split(i); }";
-const SPLIT_COUNTS: [(&str, u64); 4] = [("first", 1000), ("cold call", 100), ("cold store", 100), ("last", 1000)];
+const SPLIT_COUNTS: [(&str, u64); 4] = [
+    ("first", 1000),
+    ("cold call", 100),
+    ("cold store", 100),
+    ("last", 1000),
+];
 
 #[test]
 fn a_function_in_basic_block_sections_is_entered_at_its_entry() {
     let compiler = "clang-19 -g -O2 -fbasic-block-sections=all '-DLINKAGE=static __attribute__((noinline))' p.c -o p";
     for build in [
         format!("{compiler}; nm p | grep split.__part"),
-        format!("{compiler} -gsplit-dwarf -funique-basic-block-section-names -Wl,--sort-section=name"),
+        format!(
+            "{compiler} -gsplit-dwarf -funique-basic-block-section-names -Wl,--sort-section=name"
+        ),
         // Without local symbols, only the line table tells where the function starts.
         format!("{compiler} -Wl,--discard-all; test -z \"$(nm p | grep split)\""),
     ] {
@@ -110,11 +181,19 @@ fn inlined_copies_add_up() {
 fn exceptions_are_caught_as_usual() {
     for compiler in ["g++ -O0", "g++ -O2", "clang++-19 -O2"] {
         let sandbox = Sandbox::built("throws.cpp", &format!("{compiler} -g throws.cpp -o p"));
-        let run = |function: &str| Timed::run(&sandbox, "throws.cpp", &format!("-f {function} -- ./p"));
+        let run =
+            |function: &str| Timed::run(&sandbox, "throws.cpp", &format!("-f {function} -- ./p"));
         let passing = run("deep::pass");
-        passing.has(100, &[("before", 100), ("may throw", 100), ("after", 75)]).json.outcome.prints("caught 25");
+        passing
+            .has(100, &[("before", 100), ("may throw", 100), ("after", 75)])
+            .json
+            .outcome
+            .prints("caught 25");
         assert_eq!(passing.row("may throw")["untimed"], 25);
-        run("guard").has(100, &[("guarded", 100), ("handled", 25), ("either way", 100)]);
+        run("guard").has(
+            100,
+            &[("guarded", 100), ("handled", 25), ("either way", 100)],
+        );
         run("store").has(200, &[("stored", 200)]);
     }
 }
@@ -124,9 +203,21 @@ fn panics_are_caught_as_usual() {
     for flags in ["", "-O", "-O -Csymbol-mangling-version=v0"] {
         let sandbox = Sandbox::built("panics.rs", &format!("rustc -g {flags} panics.rs -o p"));
         let timed = Timed::run(&sandbox, "panics.rs", "-f panics::risky -- ./p");
-        timed.has(100, &[("every call", 100), ("panics", 25), ("long sum", 75), ("survives", 75)]);
+        timed.has(
+            100,
+            &[
+                ("every call", 100),
+                ("panics", 25),
+                ("long sum", 75),
+                ("survives", 75),
+            ],
+        );
         timed.json.outcome.prints("caught 25");
-        assert!(timed.average("long sum") > timed.average("every call"), "{}", timed.json);
+        assert!(
+            timed.average("long sum") > timed.average("every call"),
+            "{}",
+            timed.json
+        );
     }
 }
 
@@ -145,18 +236,45 @@ fn a_rare_long_run_is_in_the_99th_percentile_and_not_in_the_median() {
     let timed = Timed::run(&sandbox, "p.c", "-f step --save saved -- ./p");
     let listing = &timed.json.outcome.stderr;
     let (margin, top) = listing.split_once("Most of the time went to\n").unwrap();
-    for row in [margin.lines().find(|row| row.contains("// uneven")), top.lines().find(|row| row.contains("// uneven"))]
-    {
-        let share: f64 = row.unwrap().split('%').next().unwrap().trim().parse().unwrap();
+    for row in [
+        margin.lines().find(|row| row.contains("// uneven")),
+        top.lines().find(|row| row.contains("// uneven")),
+    ] {
+        let share: f64 = row
+            .unwrap()
+            .split('%')
+            .next()
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap();
         let times = ["uneven", "twice"].map(|marker| timed.average(marker) as f64);
-        assert!((share - 100.0 * times[0] / (times[0] + times[1])).abs() < 2.0, "{listing}");
+        assert!(
+            (share - 100.0 * times[0] / (times[0] + times[1])).abs() < 2.0,
+            "{listing}"
+        );
     }
     timed.json.outcome.says("median").says("p99");
-    let reopened = Timed { json: sandbox.profile("lineheat annotate saved $JSON"), ..timed };
+    let reopened = Timed {
+        json: sandbox.profile("lineheat annotate saved $JSON"),
+        ..timed
+    };
     let [median, p99] = ["median_ns", "p99_ns"].map(|field| number(&reopened.row("uneven")[field]));
-    assert!((MILLISECOND * 9 / 10..20 * MILLISECOND).contains(&median) && p99 > 70 * MILLISECOND, "{}", reopened.json);
-    assert!(reopened.row("uneven")["in_pieces"].is_null(), "{}", reopened.json);
+    assert!(
+        (MILLISECOND * 9 / 10..20 * MILLISECOND).contains(&median) && p99 > 70 * MILLISECOND,
+        "{}",
+        reopened.json
+    );
+    assert!(
+        reopened.row("uneven")["in_pieces"].is_null(),
+        "{}",
+        reopened.json
+    );
     // Its figures are either of both calls, or marked as lower bounds.
     let twice = reopened.row("twice");
-    assert!(twice["in_pieces"] == true || number(&twice["median_ns"]) > MILLISECOND * 18 / 10, "{}", reopened.json);
+    assert!(
+        twice["in_pieces"] == true || number(&twice["median_ns"]) > MILLISECOND * 18 / 10,
+        "{}",
+        reopened.json
+    );
 }

@@ -6,10 +6,27 @@ use std::collections::BTreeMap;
 
 #[test]
 fn two_threads_give_exact_counts_and_edges() {
-    for (compiler, flags) in [("gcc", ""), ("gcc", "--every-line"), ("gcc -fcf-protection -static", "")] {
+    for (compiler, flags) in [
+        ("gcc", ""),
+        ("gcc", "--every-line"),
+        ("gcc -fcf-protection -static", ""),
+    ] {
         let sandbox = branches(compiler);
-        let timed = Timed::run(&sandbox, "branches.c", &format!("{flags} -f classify -- ./p 3000"));
-        timed.has(6000, &[("start", 6000), ("third!", 2000), ("not third", 4000), ("loop", 30000), ("body", 24000)]);
+        let timed = Timed::run(
+            &sandbox,
+            "branches.c",
+            &format!("{flags} -f classify -- ./p 3000"),
+        );
+        timed.has(
+            6000,
+            &[
+                ("start", 6000),
+                ("third!", 2000),
+                ("not third", 4000),
+                ("loop", 30000),
+                ("body", 24000),
+            ],
+        );
         let edges = [
             ("entry", "start", 6000),
             ("start", "third?", 6000),
@@ -31,8 +48,13 @@ fn two_threads_give_exact_counts_and_edges() {
 #[test]
 fn counts_match_gcov_without_optimisation() {
     let sandbox = branches("gcc");
-    let (by_gcov, timed) = (by_gcov(&sandbox), Timed::run(&sandbox, "branches.c", EVERY_FUNCTION));
-    assert!(!timed.json.value.to_string().contains("count_in_doubt"), "{}", timed.json);
+    let by_gcov = by_gcov(&sandbox);
+    let timed = Timed::run(&sandbox, "branches.c", EVERY_FUNCTION);
+    assert!(
+        !timed.json.value.to_string().contains("count_in_doubt"),
+        "{}",
+        timed.json
+    );
     let mut ours = timed.counts();
     // gcov gives a function's closing brace no count.
     ours.retain(|line, _| by_gcov.contains_key(line));
@@ -44,36 +66,65 @@ fn counts_match_gcov_without_optimisation() {
 fn each_arm_of_an_optimised_interpreter_has_its_own_tally() {
     let sandbox = Sandbox::built("interpreter.rs", "rustc -g -O interpreter.rs -o p");
     let timed = Timed::run(&sandbox, "interpreter.rs", "-f Cpu::run -- ./p");
-    let (counts, alone) = (timed.counts(), sandbox.sh("./p").stdout);
+    let counts = timed.counts();
+    let alone = sandbox.sh("./p").stdout;
     timed.json.outcome.prints(&alone);
-    let pair = |line: &str| line.split_once(' ').and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?)));
+    let pair = |line: &str| {
+        line.split_once(' ')
+            .and_then(|(a, b)| Some((a.parse().ok()?, b.parse().ok()?)))
+    };
     let tally: BTreeMap<u64, u64> = alone.lines().filter_map(pair).collect();
-    let count_of = |text: &str| counts.get(&sandbox.line_of("interpreter.rs", text)).copied().unwrap_or(0);
-    let arms: BTreeMap<u64, u64> = tally.keys().map(|&opcode| (opcode, count_of(&format!(" {opcode} =>")))).collect();
+    let count_of = |text: &str| {
+        counts
+            .get(&sandbox.line_of("interpreter.rs", text))
+            .copied()
+            .unwrap_or(0)
+    };
+    let arms: BTreeMap<u64, u64> = tally
+        .keys()
+        .map(|&opcode| (opcode, count_of(&format!(" {opcode} =>"))))
+        .collect();
     assert_eq!((arms.len(), &arms), (120, &tally));
     assert_eq!(count_of("match opcode"), tally.values().sum::<u64>());
 
     // Every tenth arm has a copy of this inlined.
-    let pops = tally.iter().filter(|(opcode, _)| *opcode % 10 == 3).map(|(_, count)| count).sum();
+    let pops = tally
+        .iter()
+        .filter(|(opcode, _)| *opcode % 10 == 3)
+        .map(|(_, count)| count)
+        .sum();
     Timed::run(&sandbox, "interpreter.rs", "-f Cpu::pop -- ./p").has(pops, &[]);
 }
 
 #[test]
 fn arms_that_jump_straight_to_one_another_are_counted_once() {
-    for compiler in ["gcc -O0", "gcc -O2", "gcc -O2 -fcf-protection -no-pie -fno-pie", "clang-19 -O2"] {
+    for compiler in [
+        "gcc -O0",
+        "gcc -O2",
+        "gcc -O2 -fcf-protection -no-pie -fno-pie",
+        "clang-19 -O2",
+    ] {
         let sandbox = Sandbox::built("threaded.c", &format!("{compiler} -g threaded.c -o p"));
         let timed = Timed::run(&sandbox, "threaded.c", "-f run -- ./p");
-        let arms = [0, 1, 2, 3].map(|arm| timed.counts()[&timed.line(&format!("arm {arm}"))].to_string());
-        timed.json.outcome.prints(&format!("tally {}\n", arms.join(" ")));
+        let arms =
+            [0, 1, 2, 3].map(|arm| timed.counts()[&timed.line(&format!("arm {arm}"))].to_string());
+        timed
+            .json
+            .outcome
+            .prints(&format!("tally {}\n", arms.join(" ")));
     }
 }
 
 #[test]
 fn any_kind_of_debuginfo_will_do() {
-    let separate = "objcopy --only-keep-debug p p.debug; strip p; objcopy --add-gnu-debuglink=p.debug p";
-    for (compiler, afterwards) in
-        [("clang-19", ""), ("gcc -gdwarf-4 -no-pie", ""), ("gcc -gsplit-dwarf", ""), ("gcc -gz", separate)]
-    {
+    let separate =
+        "objcopy --only-keep-debug p p.debug; strip p; objcopy --add-gnu-debuglink=p.debug p";
+    for (compiler, afterwards) in [
+        ("clang-19", ""),
+        ("gcc -gdwarf-4 -no-pie", ""),
+        ("gcc -gsplit-dwarf", ""),
+        ("gcc -gz", separate),
+    ] {
         let sandbox = branches(compiler);
         sandbox.sh(afterwards);
         Timed::run(&sandbox, "branches.c", "-f classify@branches.c -- ./p 30")
@@ -84,7 +135,11 @@ fn any_kind_of_debuginfo_will_do() {
 #[test]
 fn hits_that_find_no_room_are_reported() {
     let sandbox = branches("gcc");
-    let timed = Timed::run(&sandbox, "branches.c", "--map-entries 2 -f tangle -- ./p 50");
+    let timed = Timed::run(
+        &sandbox,
+        "branches.c",
+        "--map-entries 2 -f tangle -- ./p 50",
+    );
     assert!(timed.json.unattributed("lost") > 0, "{}", timed.json);
     timed.json.outcome.says("counts are too low");
 }

@@ -6,13 +6,32 @@ use crate::support::Sandbox;
 #[test]
 fn what_is_shown_as_exact_is_gcovs_count() {
     let by_gcov = by_gcov(&Sandbox::with(&["branches.c"]));
-    for (compiler, least) in [("gcc -O1", 2), ("gcc -O2", 2), ("gcc -O3", 2), ("gcc -Os", 2), ("clang-19 -O2", 0)] {
+    for (compiler, least) in [
+        ("gcc -O1", 2),
+        ("gcc -O2", 2),
+        ("gcc -O3", 2),
+        ("gcc -Os", 2),
+        ("clang-19 -O2", 0),
+    ] {
         let sandbox = branches(compiler);
-        let timed = Timed::run(&sandbox, "branches.c", "-f classify -f tangle -f work -f main -- ./p 700");
-        let exact = timed.json.rows().filter(|row| row["count_in_doubt"].is_null());
+        let timed = Timed::run(
+            &sandbox,
+            "branches.c",
+            "-f classify -f tangle -f work -f main -- ./p 700",
+        );
+        let exact = timed
+            .json
+            .rows()
+            .filter(|row| row["count_in_doubt"].is_null());
         let pairs = exact.filter_map(|row| Some((row, *by_gcov.get(&number(&row["line"]))?)));
-        let checked = pairs.map(|(row, count)| assert_eq!(row["values"]["count"], count, "{compiler}: {row}")).count();
-        assert!(checked >= least, "{compiler}: {checked} exact in {}", timed.json);
+        let checked = pairs
+            .map(|(row, count)| assert_eq!(row["values"]["count"], count, "{compiler}: {row}"))
+            .count();
+        assert!(
+            checked >= least,
+            "{compiler}: {checked} exact in {}",
+            timed.json
+        );
     }
 }
 
@@ -23,10 +42,18 @@ fn is_right_or_marked(function: &str, marker: &str, count: u64, sound: Option<(&
     let sandbox = Sandbox::built("lost_marks.c", "gcc -g -O2 lost_marks.c -o p");
     let timed = Timed::run(&sandbox, "lost_marks.c", &format!("-f {function} -- ./p"));
     let row = timed.row(marker);
-    assert!(row["count_in_doubt"] == true || row["values"]["count"] == count, "{row} in {}", timed.json);
+    assert!(
+        row["count_in_doubt"] == true || row["values"]["count"] == count,
+        "{row} in {}",
+        timed.json
+    );
     if let Some((marker, count)) = sound {
         let row = timed.row(marker);
-        assert!(row["count_in_doubt"].is_null() && row["values"]["count"] == count, "{row} in {}", timed.json);
+        assert!(
+            row["count_in_doubt"].is_null() && row["values"]["count"] == count,
+            "{row} in {}",
+            timed.json
+        );
     }
 }
 
@@ -37,12 +64,22 @@ fn a_test_that_an_earlier_test_decides_is_not_exact() {
 
 #[test]
 fn a_test_that_inlined_code_decides_is_not_exact() {
-    is_right_or_marked("test_after_inlined_code", "after inlined code", 30, Some(("inlines a test", 30)));
+    is_right_or_marked(
+        "test_after_inlined_code",
+        "after inlined code",
+        30,
+        Some(("inlines a test", 30)),
+    );
 }
 
 #[test]
 fn a_test_that_an_assignment_decides_is_not_exact() {
-    is_right_or_marked("knows_the_argument", "call of the test", 30, Some(("before the assignment", 10)));
+    is_right_or_marked(
+        "knows_the_argument",
+        "call of the test",
+        30,
+        Some(("before the assignment", 10)),
+    );
 }
 
 #[test]
@@ -81,7 +118,11 @@ fn a_call_that_spans_lines_runs_once_though_gcov_counts_it_twice() {
 fn optimised_code_that_follows_its_source_is_exact() {
     let sandbox = calls("gcc -O2");
     let timed = Timed::run(&sandbox, "calls.c", "-f nap -- ./p nap");
-    for row in [timed.row("before the nap"), timed.row("one nap"), &timed.json.value["functions"][0]] {
+    for row in [
+        timed.row("before the nap"),
+        timed.row("one nap"),
+        &timed.json.value["functions"][0],
+    ] {
         assert!(row["count_in_doubt"].is_null(), "{}", timed.json);
     }
 }
@@ -121,18 +162,26 @@ fn calls_count_once_for_a_function_in_parts() {
         __attribute__((noipa)) void last(int on) { report(on, level + 1); }
         __attribute__((noipa)) void known(void) { report(1, level + 1), level = 0; }
         int main(void) { for (int i = 0; i < 10; i++) unknown(i % 2), last(i % 2), known(); }"#;
-    let sandbox = built("p.c", source, "gcc -g -O2 p.c -o p; nm p | grep report.part");
+    let sandbox = built(
+        "p.c",
+        source,
+        "gcc -g -O2 p.c -o p; nm p | grep report.part",
+    );
     Timed::run(&sandbox, "p.c", "-f report -- ./p").has(30, &[]);
 }
 
 #[test]
 fn unoptimised_code_is_known_whatever_built_it() {
-    let source =
-        "fn main() {\n let n = std::hint::black_box(3);\n for _ in 0..n {\n std::thread::yield_now(); // body\n }\n}";
+    let source = "fn main() {\n let n = std::hint::black_box(3);\n for _ in 0..n {\n std::thread::yield_now(); // body\n }\n}";
     for (flags, is_doubtful) in [("", false), ("-O", true)] {
         let sandbox = built("p.rs", source, &format!("rustc -g {flags} p.rs"));
         let timed = Timed::run(&sandbox, "p.rs", "-f p::main -- ./p");
-        assert_eq!(timed.row("body")["count_in_doubt"] == true, is_doubtful, "{}", timed.json);
+        assert_eq!(
+            timed.row("body")["count_in_doubt"] == true,
+            is_doubtful,
+            "{}",
+            timed.json
+        );
     }
     for compiler in ["clang-19", "gcc -gno-record-gcc-switches"] {
         let outcome = branches(compiler).sh(&format!("lineheat times {EVERY_FUNCTION}"));
@@ -143,16 +192,46 @@ fn unoptimised_code_is_known_whatever_built_it() {
 #[test]
 fn doubt_is_shown_in_every_output() {
     let sandbox = branches("clang-19 -O2");
-    let timed = Timed::run(&sandbox, "branches.c", "-f classify --save saved --dot flow.dot -- ./p 30");
-    timed.json.outcome.says(" ~60 ").says("was called ~60 times").says("A count marked ~ is of optimised code");
-    assert_eq!(timed.json.value["functions"][0]["count_in_doubt"], true, "{}", timed.json);
-    sandbox.sh("lineheat merge saved saved -o both; dot -Tsvg flow.dot").prints("~60 runs");
+    let timed = Timed::run(
+        &sandbox,
+        "branches.c",
+        "-f classify --save saved --dot flow.dot -- ./p 30",
+    );
+    timed
+        .json
+        .outcome
+        .says(" ~60 ")
+        .says("was called ~60 times")
+        .says("A count marked ~ is of optimised code");
+    assert_eq!(
+        timed.json.value["functions"][0]["count_in_doubt"], true,
+        "{}",
+        timed.json
+    );
+    sandbox
+        .sh("lineheat merge saved saved -o both; dot -Tsvg flow.dot")
+        .prints("~60 runs");
     let words = "these lines' counts may not be the source's";
-    sandbox.sh("lineheat annotate saved > log; cat profile-*/source/$PWD/branches.c").prints(words);
-    sandbox.sh("lineheat annotate both -p --color always").prints(" ~120 ");
-    sandbox.sh("lineheat report both").prints(" ~120 ").prints("A count marked ~");
-    sandbox.sh("lineheat report both --by function --format json").prints(r#""count_in_doubt":true"#);
-    sandbox.sh("lineheat export both --format callgrind -o -").prints(words);
-    sandbox.sh("lineheat export both --format folded -o -").says("the source's may differ");
-    sandbox.sh("lineheat diff saved both --metric count").says("the source's may differ");
+    sandbox
+        .sh("lineheat annotate saved > log; cat profile-*/source/$PWD/branches.c")
+        .prints(words);
+    sandbox
+        .sh("lineheat annotate both -p --color always")
+        .prints(" ~120 ");
+    sandbox
+        .sh("lineheat report both")
+        .prints(" ~120 ")
+        .prints("A count marked ~");
+    sandbox
+        .sh("lineheat report both --by function --format json")
+        .prints(r#""count_in_doubt":true"#);
+    sandbox
+        .sh("lineheat export both --format callgrind -o -")
+        .prints(words);
+    sandbox
+        .sh("lineheat export both --format folded -o -")
+        .says("the source's may differ");
+    sandbox
+        .sh("lineheat diff saved both --metric count")
+        .says("the source's may differ");
 }

@@ -20,9 +20,18 @@ fn an_async_function_is_its_body() {
             while future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {}
         }";
     for flags in ["-O", "-Csymbol-mangling-version=v0"] {
-        let sandbox = built("p.rs", source, &format!("rustc --edition 2024 -g {flags} p.rs"));
+        let sandbox = built(
+            "p.rs",
+            source,
+            &format!("rustc --edition 2024 -g {flags} p.rs"),
+        );
         let timed = Timed::run(&sandbox, "p.rs", "-f serve -- ./p");
-        timed.has(8, &[("after the wait", 7)]).json.outcome.says("serve was resumed ").says("8 times.");
+        timed
+            .has(8, &[("after the wait", 7)])
+            .json
+            .outcome
+            .says("serve was resumed ")
+            .says("8 times.");
     }
 }
 
@@ -49,9 +58,18 @@ fn a_coroutine_is_its_body() {
         }
         int main() { auto task = produce(); while (!task.handle.done()) task.handle.resume(); task.handle.destroy(); }";
     for compiler in ["g++ -O2", "g++ -O0", "clang++-19 -O2"] {
-        let sandbox = built("p.cpp", source, &format!("{compiler} -std=c++20 -g p.cpp -o p"));
+        let sandbox = built(
+            "p.cpp",
+            source,
+            &format!("{compiler} -std=c++20 -g p.cpp -o p"),
+        );
         let timed = Timed::run(&sandbox, "p.cpp", "-f produce@p.cpp -- ./p");
-        assert_eq!(timed.counts().get(&timed.line("works")), Some(&90), "{compiler}: {}", timed.json);
+        assert_eq!(
+            timed.counts().get(&timed.line("works")),
+            Some(&90),
+            "{compiler}: {}",
+            timed.json
+        );
     }
 }
 
@@ -66,7 +84,11 @@ fn a_function_includes_its_parallel_regions() {
         }
         int main(void) { spread(30), spread(30); }";
     for compiler in ["gcc", "g++"] {
-        let sandbox = built("p.c", source, &format!("{compiler} -g -O1 -fopenmp p.c -o p"));
+        let sandbox = built(
+            "p.c",
+            source,
+            &format!("{compiler} -g -O1 -fopenmp p.c -o p"),
+        );
         Timed::run(&sandbox, "p.c", "-f spread -- ./p").has(2, &[("alone", 2), ("together", 60)]);
     }
 }
@@ -84,7 +106,15 @@ fn an_alias_or_ifunc_leads_to_its_code() {
         int main(void) { for (int i = 0; i < 10; i++) other_name(i), picked(i); }"#;
     let sandbox = built("p.c", source, "gcc -g -O0 p.c -o p");
     let timed = Timed::run(&sandbox, "p.c", "-f other_name -- ./p");
-    timed.has(20, &[("plainly", 20)]).json.outcome.says("other_name runs the code of plain");
-    sandbox.run("lineheat probes p other_name").refuses(1, "it runs that of plain");
-    sandbox.run("lineheat times -f picked -- ./p").refuses(1, "pass one of plain@p.c:2, wide@p.c:5");
+    timed
+        .has(20, &[("plainly", 20)])
+        .json
+        .outcome
+        .says("other_name runs the code of plain");
+    sandbox
+        .run("lineheat probes p other_name")
+        .refuses(1, "it runs that of plain");
+    sandbox
+        .run("lineheat times -f picked -- ./p")
+        .refuses(1, "pass one of plain@p.c:2, wide@p.c:5");
 }

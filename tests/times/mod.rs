@@ -32,7 +32,11 @@ struct Timed<'a> {
 
 impl<'a> Timed<'a> {
     fn run(sandbox: &'a Sandbox, source: &'a str, arguments: &str) -> Self {
-        Self { sandbox, source, json: sandbox.profile(&format!("lineheat times $JSON {arguments}")) }
+        Self {
+            sandbox,
+            source,
+            json: sandbox.profile(&format!("lineheat times $JSON {arguments}")),
+        }
     }
 
     fn line(&self, marker: &str) -> u64 {
@@ -41,16 +45,29 @@ impl<'a> Timed<'a> {
 
     fn row(&self, marker: &str) -> &Value {
         let line = self.line(marker);
-        self.json.rows().find(|row| row["line"] == line).unwrap_or_else(|| panic!("no {marker} in {}", self.json))
+        self.json
+            .rows()
+            .find(|row| row["line"] == line)
+            .unwrap_or_else(|| panic!("no {marker} in {}", self.json))
     }
 
     fn counts(&self) -> BTreeMap<u64, u64> {
-        self.json.rows().map(|row| (number(&row["line"]), number(&row["values"]["count"]))).collect()
+        self.json
+            .rows()
+            .map(|row| (number(&row["line"]), number(&row["values"]["count"])))
+            .collect()
     }
 
     fn edges(&self) -> BTreeMap<(u64, u64), u64> {
         let edges = self.json.value["edges"].as_array().unwrap().iter();
-        edges.map(|edge| ((number(&edge["from"]), number(&edge["to"])), number(&edge["count"]))).collect()
+        edges
+            .map(|edge| {
+                (
+                    (number(&edge["from"]), number(&edge["to"])),
+                    number(&edge["count"]),
+                )
+            })
+            .collect()
     }
 
     /// In nanoseconds.
@@ -64,7 +81,12 @@ impl<'a> Timed<'a> {
         assert_eq!(self.json.value["calls"], calls, "{}", self.json);
         let counts = self.counts();
         for &(marker, count) in expected {
-            assert_eq!(counts.get(&self.line(marker)).copied().unwrap_or(0), count, "{marker} in {}", self.json);
+            assert_eq!(
+                counts.get(&self.line(marker)).copied().unwrap_or(0),
+                count,
+                "{marker} in {}",
+                self.json
+            );
         }
         self
     }
@@ -85,19 +107,30 @@ fn by_gcov(sandbox: &Sandbox) -> BTreeMap<u64, u64> {
     let report =
         sandbox.sh("gcc --coverage -fprofile-update=atomic -pthread branches.c -o q; ./q 700; gcov -t q-*.gcda");
     let row = |text: &str| {
-        let mut fields = text.split(':').map(|field| field.trim().trim_end_matches('*').parse::<u64>());
+        let mut fields = text
+            .split(':')
+            .map(|field| field.trim().trim_end_matches('*').parse::<u64>());
         let count = fields.next()?.ok()?;
         Some((fields.next()?.ok()?, count))
     };
     // A label has no code to probe.
-    let with_code = report.stdout.lines().filter(|text| !text.contains("case ") && !text.contains("default:"));
+    let with_code = report
+        .stdout
+        .lines()
+        .filter(|text| !text.contains("case ") && !text.contains("default:"));
     with_code.filter_map(row).collect()
 }
 
 fn branches(compiler: &str) -> Sandbox {
-    Sandbox::built("branches.c", &format!("{compiler} -g -pthread branches.c -o p"))
+    Sandbox::built(
+        "branches.c",
+        &format!("{compiler} -g -pthread branches.c -o p"),
+    )
 }
 
 fn calls(compiler: &str) -> Sandbox {
-    Sandbox::built("calls.c", &format!("{COPY_LIBC}; {compiler} -g calls.c -o p {PRIVATE}"))
+    Sandbox::built(
+        "calls.c",
+        &format!("{COPY_LIBC}; {compiler} -g calls.c -o p {PRIVATE}"),
+    )
 }

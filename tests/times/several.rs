@@ -22,20 +22,46 @@ const SOURCE: &str = "int usleep(unsigned);
 fn each_function_has_its_own_calls_with_their_median_and_p99() {
     for compiler in ["gcc -O0", "gcc -O2"] {
         let sandbox = built("p.c", SOURCE, &format!("{compiler} -g p.c -o p"));
-        let timed = Timed::run(&sandbox, "p.c", "-f step -f walk -f tick -f step --save saved -- ./p");
-        timed.has(402, &[("ticks", 200), ("sleeps", 200), ("inlines", 200), ("calls", 200)]);
+        let timed = Timed::run(
+            &sandbox,
+            "p.c",
+            "-f step -f walk -f tick -f step --save saved -- ./p",
+        );
+        timed.has(
+            402,
+            &[
+                ("ticks", 200),
+                ("sleeps", 200),
+                ("inlines", 200),
+                ("calls", 200),
+            ],
+        );
         timed
             .json
             .outcome
             .says("Most of the time in walk went to")
             .says("step was called 200 times.\nEach call: average");
         let json = sandbox.profile("lineheat annotate saved $JSON");
-        let [step, walk, tick] = &json.value["functions"].as_array().unwrap()[..] else { panic!("{json}") };
-        assert_eq!([step, walk, tick].map(|function| number(&function["calls"])), [200, 2, 200], "{json}");
+        let [step, walk, tick] = &json.value["functions"].as_array().unwrap()[..] else {
+            panic!("{json}")
+        };
+        assert_eq!(
+            [step, walk, tick].map(|function| number(&function["calls"])),
+            [200, 2, 200],
+            "{json}"
+        );
         let [median, p99] = ["median_ns", "p99_ns"].map(|field| number(&step[field]));
-        assert!((MILLISECOND * 9 / 10..20 * MILLISECOND).contains(&median) && p99 > 70 * MILLISECOND, "{json}");
-        assert!(number(&walk["median_ns"]) > 230 * MILLISECOND && step["untimed"] == 0, "{json}");
-        sandbox.sh("lineheat report saved").prints("walk was called 2 times");
+        assert!(
+            (MILLISECOND * 9 / 10..20 * MILLISECOND).contains(&median) && p99 > 70 * MILLISECOND,
+            "{json}"
+        );
+        assert!(
+            number(&walk["median_ns"]) > 230 * MILLISECOND && step["untimed"] == 0,
+            "{json}"
+        );
+        sandbox
+            .sh("lineheat report saved")
+            .prints("walk was called 2 times");
     }
 }
 
@@ -62,24 +88,49 @@ const NESTED: &str = "int usleep(unsigned);
 fn the_time_of_nested_functions_is_counted_once() {
     for compiler in ["gcc -O0", "gcc -O1"] {
         let sandbox = built("p.c", NESTED, &format!("{compiler} -g p.c -o p"));
-        let timed = Timed::run(&sandbox, "p.c", "-f doze -f descend -f outer --save saved -- ./p");
-        let saved = Timed { json: sandbox.profile("lineheat annotate saved $JSON"), ..timed };
+        let timed = Timed::run(
+            &sandbox,
+            "p.c",
+            "-f doze -f descend -f outer --save saved -- ./p",
+        );
+        let saved = Timed {
+            json: sandbox.profile("lineheat annotate saved $JSON"),
+            ..timed
+        };
         let report = sandbox.sh("lineheat report saved --format json").stdout;
         let report: serde_json::Value = serde_json::from_str(&report).unwrap();
         let total = number(&report["metrics"][1]["total"]);
         let outermost = number(&saved.json.value["functions"][2]["time_ns"]);
-        assert!(total.abs_diff(outermost) < outermost / 10, "{total} ns in {}", saved.json);
+        assert!(
+            total.abs_diff(outermost) < outermost / 10,
+            "{total} ns in {}",
+            saved.json
+        );
 
         let self_time = |marker| number(&saved.row(marker)["values"]["time_ns"]);
         let inclusive = |marker| number(&saved.row(marker)["inclusive_time_ns"]);
-        assert!(self_time("bottom") >= 35 * MILLISECOND && self_time("dozes") >= 15 * MILLISECOND, "{}", saved.json);
-        assert!(inclusive("calls") >= 35 * MILLISECOND && inclusive("inlines") >= 15 * MILLISECOND, "{}", saved.json);
-        assert!(inclusive("recursive") >= 4 * self_time("bottom"), "{}", saved.json);
+        assert!(
+            self_time("bottom") >= 35 * MILLISECOND && self_time("dozes") >= 15 * MILLISECOND,
+            "{}",
+            saved.json
+        );
+        assert!(
+            inclusive("calls") >= 35 * MILLISECOND && inclusive("inlines") >= 15 * MILLISECOND,
+            "{}",
+            saved.json
+        );
+        assert!(
+            inclusive("recursive") >= 4 * self_time("bottom"),
+            "{}",
+            saved.json
+        );
     }
 }
 
 #[test]
 fn too_many_functions_are_refused() {
     let sandbox = built("p.c", SOURCE, "gcc -g p.c -o p");
-    sandbox.run(&format!("lineheat times {} -- ./p", "-f step ".repeat(17))).refuses(2, "can time 16 functions");
+    sandbox
+        .run(&format!("lineheat times {} -- ./p", "-f step ".repeat(17)))
+        .refuses(2, "can time 16 functions");
 }

@@ -17,21 +17,33 @@ fn waits() -> Sandbox {
 #[track_caller]
 fn row<'a>(sandbox: &Sandbox, json: &'a Json, marker: &str) -> &'a Value {
     let line = sandbox.line_of("waits.c", marker);
-    let found = json.rows().find(|row| row["line"] == line && row["file"].to_string().contains("waits.c"));
+    let found = json
+        .rows()
+        .find(|row| row["line"] == line && row["file"].to_string().contains("waits.c"));
     found.unwrap_or_else(|| panic!("no row for the {marker} in {json}"))
 }
 
 /// In milliseconds.
 #[track_caller]
 fn on(sandbox: &Sandbox, json: &Json, marker: &str, metric: &str) -> f64 {
-    row(sandbox, json, marker)["values"][metric].as_f64().unwrap() / MILLISECOND
+    row(sandbox, json, marker)["values"][metric]
+        .as_f64()
+        .unwrap()
+        / MILLISECOND
 }
 
 /// In milliseconds.
 #[track_caller]
 fn total(json: &Json, name: &str) -> f64 {
-    let metric = json.value["metrics"].as_array().unwrap().iter().find(|metric| metric["name"] == name);
-    metric.unwrap_or_else(|| panic!("no {name} in {json}"))["total"].as_f64().unwrap() / MILLISECOND
+    let metric = json.value["metrics"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|metric| metric["name"] == name);
+    metric.unwrap_or_else(|| panic!("no {name} in {json}"))["total"]
+        .as_f64()
+        .unwrap()
+        / MILLISECOND
 }
 
 fn elapsed(json: &Json) -> f64 {
@@ -40,5 +52,8 @@ fn elapsed(json: &Json) -> f64 {
 
 #[track_caller]
 fn assert_near(json: &Json, value: f64, expected: f64, percent: f64) {
-    assert!((value - expected).abs() <= expected * percent / 100.0, "{value:.1} is not near {expected:.1}: {json}");
+    assert!(
+        (value - expected).abs() <= expected * percent / 100.0,
+        "{value:.1} is not near {expected:.1}: {json}"
+    );
 }

@@ -23,10 +23,16 @@ const TARGET: &str = "bpfel-unknown-none";
 pub fn build(check: bool) -> Result<()> {
     let toolchain = Toolchain::get()?;
     // Unpacks the crates, whose directory the flags have to name.
-    read(command!("cargo", "metadata", "--locked", "--format-version=1").current_dir("profiler-ebpf"))?;
+    read(
+        command!("cargo", "metadata", "--locked", "--format-version=1")
+            .current_dir("profiler-ebpf"),
+    )?;
     for architecture in ARCHITECTURES {
         run(&mut toolchain.cargo("build", architecture))?;
-        let built = toolchain.target_dir(architecture).join(TARGET).join("release/examples");
+        let built = toolchain
+            .target_dir(architecture)
+            .join(TARGET)
+            .join("release/examples");
         for program in programs()? {
             let stripped = built.join(format!("{program}.o"));
             toolchain.strip(&built.join(&program), &stripped)?;
@@ -45,7 +51,9 @@ pub fn build(check: bool) -> Result<()> {
         }
     }
     if check {
-        run(toolchain.cargo("clippy", ARCHITECTURES[0]).args(["--", "-D", "warnings"]))?;
+        run(toolchain
+            .cargo("clippy", ARCHITECTURES[0])
+            .args(["--", "-D", "warnings"]))?;
     }
     Ok(())
 }
@@ -55,7 +63,11 @@ fn programs() -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir("profiler-ebpf/src")? {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        names.extend(Some(name.trim_end_matches(".rs")).filter(|&name| name != "lib").map(str::to_owned));
+        names.extend(
+            Some(name.trim_end_matches(".rs"))
+                .filter(|&name| name != "lib")
+                .map(str::to_owned),
+        );
     }
     Ok(names)
 }
@@ -76,7 +88,11 @@ impl Toolchain {
              run `cargo +{RUST_VERSION} xtask build-ebpf`"
         );
         let sysroot = PathBuf::from(read(command!("rustc", "--print", "sysroot"))?);
-        Ok(Self { library: rust_src(&sysroot)?, linker: linker(&sysroot)?, sysroot })
+        Ok(Self {
+            library: rust_src(&sysroot)?,
+            linker: linker(&sysroot)?,
+            sysroot,
+        })
     }
 
     fn target_dir(&self, architecture: &str) -> PathBuf {
@@ -92,12 +108,26 @@ impl Toolchain {
             format!("--remap-path-prefix={}=library", self.library.display()),
         ];
         // The directory under `registry/src` is named after the mirror in use.
-        for registry in fs::read_dir(shell::cargo_home().join("registry/src")).into_iter().flatten().flatten() {
-            flags.push(format!("--remap-path-prefix={}=registry", registry.path().display()));
+        for registry in fs::read_dir(shell::cargo_home().join("registry/src"))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            flags.push(format!(
+                "--remap-path-prefix={}=registry",
+                registry.path().display()
+            ));
         }
         let mut cargo = Command::new("cargo");
         cargo
-            .args([subcommand, "--release", "--locked", "--lib", "--examples", "-Zbuild-std=core"])
+            .args([
+                subcommand,
+                "--release",
+                "--locked",
+                "--lib",
+                "--examples",
+                "-Zbuild-std=core",
+            ])
             .args(["--target", TARGET])
             .current_dir("profiler-ebpf")
             .env("RUSTC_BOOTSTRAP", "1")
@@ -111,7 +141,8 @@ impl Toolchain {
     fn strip(&self, from: &Path, to: &Path) -> Result<()> {
         let libraries = PathBuf::from(read(command!("rustc", "--print", "target-libdir"))?);
         let objcopy = libraries.with_file_name("bin").join("rust-objcopy");
-        run(command!(objcopy, "--strip-debug", from, to).env("LD_LIBRARY_PATH", self.sysroot.join("lib")))
+        run(command!(objcopy, "--strip-debug", from, to)
+            .env("LD_LIBRARY_PATH", self.sysroot.join("lib")))
     }
 }
 
@@ -119,10 +150,24 @@ impl Toolchain {
 pub fn rust_src(sysroot: &Path) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let prefix = shell::tools_dir().join(format!("rust-src-{RUST_VERSION}"));
-    let installed = || [sysroot, &prefix].map(|root| root.join(LIBRARY)).into_iter().find(|path| path.is_dir());
+    let installed = || {
+        [sysroot, &prefix]
+            .map(|root| root.join(LIBRARY))
+            .into_iter()
+            .find(|path| path.is_dir())
+    };
     if installed().is_none() && run(command!("rustup", "component", "add", "rust-src")).is_err() {
         let package = format!("rust-src={RUST_VERSION}");
-        run(command!("micromamba", "create", "-y", "-p", &prefix, "-c", "conda-forge", package))?;
+        run(command!(
+            "micromamba",
+            "create",
+            "-y",
+            "-p",
+            &prefix,
+            "-c",
+            "conda-forge",
+            package
+        ))?;
     }
     installed().context("rust-src is missing; run `rustup component add rust-src`")
 }
@@ -131,19 +176,34 @@ pub fn rust_src(sysroot: &Path) -> Result<PathBuf> {
 fn linker(sysroot: &Path) -> Result<PathBuf> {
     let tools = shell::tools_dir();
     let linker = tools.join("bin/bpf-linker");
-    if command!(&linker, "--version").output().is_ok_and(|output| output.status.success()) {
+    if command!(&linker, "--version")
+        .output()
+        .is_ok_and(|output| output.status.success())
+    {
         return Ok(linker);
     }
     let llvm = fs::read_dir(sysroot.join("lib"))?
         .flatten()
-        .find(|entry| entry.file_name().to_string_lossy().starts_with("libLLVM.so."))
+        .find(|entry| {
+            entry
+                .file_name()
+                .to_string_lossy()
+                .starts_with("libLLVM.so.")
+        })
         .context("this Rust toolchain has no libLLVM.so; use one from rustup")?;
     let lib = shell::fresh_dir(tools.join("llvm/lib"))?;
     symlink(llvm.path(), lib.join(llvm.file_name()))?;
     symlink(llvm.path(), lib.join("libLLVM.so"))?;
-    run(command!("cargo", "install", LINKER, "--locked", "--force", "--no-default-features")
-        .args(["--features", LINKER_FEATURE, "--root"])
-        .arg(&tools)
-        .env("LLVM_PREFIX", tools.join("llvm")))?;
+    run(command!(
+        "cargo",
+        "install",
+        LINKER,
+        "--locked",
+        "--force",
+        "--no-default-features"
+    )
+    .args(["--features", LINKER_FEATURE, "--root"])
+    .arg(&tools)
+    .env("LLVM_PREFIX", tools.join("llvm")))?;
     Ok(linker)
 }

@@ -21,13 +21,30 @@ pub fn run() -> Result<()> {
     test::install_browser()?;
     shell::run(command!("npm", "run", "--silent", "check"))?;
     let checks: [(&[&str], &[&str]); 5] = [
-        (&["shellcheck"], &["*.sh", ".ci/run", "profiler-user/valgrind/check"]),
+        (
+            &["shellcheck"],
+            &["*.sh", ".ci/run", "profiler-user/valgrind/check"],
+        ),
         (&["pyflakes3"], &["*.py"]),
-        (&["mypy", "--strict", "--cache-dir=/dev/null"], &["xtask/*.py"]),
+        (
+            &["mypy", "--strict", "--cache-dir=/dev/null"],
+            &["xtask/*.py"],
+        ),
         // Each is a program of its own.
-        (&["sh", "-ec", "for file; do go vet \"$file\"; done", "sh"], &["*.go"]),
+        (
+            &["sh", "-ec", "for file; do go vet \"$file\"; done", "sh"],
+            &["*.go"],
+        ),
         // The tests' programs leak and misbehave on purpose.
-        (&["cppcheck", "--quiet", "--error-exitcode=1", "--inline-suppr"], &["xtask/*.c", "xtask/*.cpp"]),
+        (
+            &[
+                "cppcheck",
+                "--quiet",
+                "--error-exitcode=1",
+                "--inline-suppr",
+            ],
+            &["xtask/*.c", "xtask/*.cpp"],
+        ),
     ];
     for (tool, patterns) in checks {
         let files = read(command!("git", "ls-files").args(patterns))?;

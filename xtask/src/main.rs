@@ -29,7 +29,9 @@ const USAGE: &str = "usage: cargo xtask TASK
   dist                  make a release archive";
 
 fn main() -> ExitCode {
-    run().inspect_err(|error| eprintln!("xtask: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    run()
+        .inspect_err(|error| eprintln!("xtask: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn run() -> Result<()> {
@@ -38,7 +40,10 @@ fn run() -> Result<()> {
     std::env::set_current_dir(shell::root())?;
     // Build scripts watch these, and would run again after every plain `cargo build`.
     for (name, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
             // SAFETY: there is no other thread yet.
             unsafe { std::env::remove_var(name) };
         }
@@ -52,7 +57,14 @@ fn run() -> Result<()> {
         ["bench", ref sections @ ..] => bench::run(sections),
         #[cfg(not(feature = "bench"))]
         ["bench", ..] => {
-            let cargo = ["run", "--quiet", "--package=xtask", "--example=xtask", "--features=bench", "--"];
+            let cargo = [
+                "run",
+                "--quiet",
+                "--package=xtask",
+                "--example=xtask",
+                "--features=bench",
+                "--",
+            ];
             shell::run(command!("cargo").args(cargo).args(&arguments))
         }
         ["build-ebpf"] | ["build-ebpf", "--check"] => ebpf::build(arguments.len() > 1),

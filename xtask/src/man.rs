@@ -28,18 +28,29 @@ pub fn build(check: bool) -> Result<()> {
     }
     let committed = pages_in(Path::new("man"))?;
     if check {
-        ensure!(pages == committed, "the pages in man/ are stale; run `cargo xtask man`");
+        ensure!(
+            pages == committed,
+            "the pages in man/ are stale; run `cargo xtask man`"
+        );
         return Ok(());
     }
-    committed.keys().try_for_each(|name| fs::remove_file(Path::new("man").join(name)))?;
-    Ok(pages.iter().try_for_each(|(name, page)| fs::write(Path::new("man").join(name), page))?)
+    committed
+        .keys()
+        .try_for_each(|name| fs::remove_file(Path::new("man").join(name)))?;
+    Ok(pages
+        .iter()
+        .try_for_each(|(name, page)| fs::write(Path::new("man").join(name), page))?)
 }
 
 pub fn pages_in(directory: &Path) -> Result<BTreeMap<OsString, String>> {
     let mut pages = BTreeMap::new();
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
-        if entry.path().extension().is_some_and(|extension| extension == "1") {
+        if entry
+            .path()
+            .extension()
+            .is_some_and(|extension| extension == "1")
+        {
             pages.insert(entry.file_name(), fs::read_to_string(entry.path())?);
         }
     }

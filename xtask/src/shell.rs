@@ -16,7 +16,11 @@ macro_rules! command {
 }
 
 pub fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(1).unwrap_or(Path::new("/")).to_owned()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(1)
+        .unwrap_or(Path::new("/"))
+        .to_owned()
 }
 
 pub fn target_dir() -> PathBuf {
@@ -45,13 +49,23 @@ pub fn run(command: &mut Command) -> Result<()> {
 
 /// The command's standard output, trimmed.
 pub fn read(command: &mut Command) -> Result<String> {
-    let output = command.stderr(Stdio::inherit()).output().with_context(|| cannot_start(command))?;
-    ensure!(output.status.success(), "{command:?} failed: {}", output.status);
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .with_context(|| cannot_start(command))?;
+    ensure!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        output.status
+    );
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 fn cannot_start(command: &Command) -> String {
-    format!("cannot start {}; is it installed?", command.get_program().display())
+    format!(
+        "cannot start {}; is it installed?",
+        command.get_program().display()
+    )
 }
 
 /// Makes `directory` exist and be empty.
@@ -65,7 +79,14 @@ pub fn fresh_dir(directory: PathBuf) -> Result<PathBuf> {
 
 /// Builds the release binary and returns its path.
 pub fn release_binary() -> Result<PathBuf> {
-    run(command!("cargo", "build", "--release", "--locked", "--package", "lineheat"))?;
+    run(command!(
+        "cargo",
+        "build",
+        "--release",
+        "--locked",
+        "--package",
+        "lineheat"
+    ))?;
     Ok(target_dir().join("release/lineheat"))
 }
 

@@ -58,15 +58,25 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     install_browser()?;
     let sysroot = read(command!("rustc", "--print", "sysroot"))?;
     let mut cargo = std::process::Command::new("cargo");
-    cargo.args(["test", "--locked", "--workspace"]).args(arguments);
-    cargo.env("LINEHEAT_TEST_RUST_SRC", ebpf::rust_src(Path::new(&sysroot))?);
+    cargo
+        .args(["test", "--locked", "--workspace"])
+        .args(arguments);
+    cargo.env(
+        "LINEHEAT_TEST_RUST_SRC",
+        ebpf::rust_src(Path::new(&sysroot))?,
+    );
     cargo.env("LINEHEAT_TEST_NEOVIM", neovim()?);
     if !shell::is_root() {
         eprintln!("The tests load BPF programs, so they run under sudo.");
-        let host = read(command!("rustc", "--print", "host-tuple"))?.to_uppercase().replace('-', "_");
+        let host = read(command!("rustc", "--print", "host-tuple"))?
+            .to_uppercase()
+            .replace('-', "_");
         cargo.env(format!("CARGO_TARGET_{host}_RUNNER"), "sudo --preserve-env");
         // sudo replaces PATH, and the tests run rustc.
-        cargo.env("LINEHEAT_TEST_PATH", env::var_os("PATH").unwrap_or_default());
+        cargo.env(
+            "LINEHEAT_TEST_PATH",
+            env::var_os("PATH").unwrap_or_default(),
+        );
     }
     shell::run(&mut cargo)
 }
@@ -94,7 +104,9 @@ fn neovim() -> Result<PathBuf> {
 pub fn install_browser() -> Result<()> {
     // Node.js often comes from elsewhere, and Debian's would then conflict with it.
     let has_npm = command!("npm", "--version").output().is_ok();
-    let wanted = ["chromium", "firefox-esr", "fonts-dejavu-core"].into_iter().chain((!has_npm).then_some("npm"));
+    let wanted = ["chromium", "firefox-esr", "fonts-dejavu-core"]
+        .into_iter()
+        .chain((!has_npm).then_some("npm"));
     packages::install(&Vec::from_iter(wanted))?;
     if !Path::new("node_modules/puppeteer-core").exists() {
         shell::run(command!("npm", "ci", "--no-audit", "--no-fund"))?;

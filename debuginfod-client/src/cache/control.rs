@@ -12,10 +12,19 @@ pub(super) struct Control {
     default_seconds: u64,
 }
 
-pub(super) const MISS_PERIOD: Control = Control { name: "cache_miss_s", default_seconds: 600 };
+pub(super) const MISS_PERIOD: Control = Control {
+    name: "cache_miss_s",
+    default_seconds: 600,
+};
 /// Its modification time is that of the last sweep.
-pub(super) const SWEEP_INTERVAL: Control = Control { name: "cache_clean_interval_s", default_seconds: 86_400 };
-pub(super) const MAX_UNUSED_AGE: Control = Control { name: "max_unused_age_s", default_seconds: 604_800 };
+pub(super) const SWEEP_INTERVAL: Control = Control {
+    name: "cache_clean_interval_s",
+    default_seconds: 86_400,
+};
+pub(super) const MAX_UNUSED_AGE: Control = Control {
+    name: "max_unused_age_s",
+    default_seconds: 604_800,
+};
 
 impl Control {
     pub(super) fn path(&self, root: &Path) -> PathBuf {

@@ -34,7 +34,11 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn new(root: &Path, query: &Query<'_>) -> Self {
-        Self { root: root.to_owned(), dir: root.join(query.hex_id()), names: Names::of(query) }
+        Self {
+            root: root.to_owned(),
+            dir: root.join(query.hex_id()),
+            names: Names::of(query),
+        }
     }
 
     /// Finds a sound copy and marks it as used. Creates nothing.
@@ -52,7 +56,10 @@ impl Entry {
         };
         // An empty file under a usual name is a miss noted by elfutils. It does
         // not say which servers were asked, and may stand for a mere failure.
-        let found = self.names.all().find_map(|name| usable(self.dir.join(name), false));
+        let found = self
+            .names
+            .all()
+            .find_map(|name| usable(self.dir.join(name), false));
         found.or_else(|| usable(self.dir.join(self.names.empty()), true))
     }
 
@@ -69,7 +76,8 @@ impl Entry {
         let _owner = AsOwner::of(&self.root);
         let path = self.dir.join(name);
         let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
-        read_number(&path) == Some(fingerprint) && age().is_some_and(|age| age < MISS_PERIOD.read(&self.root))
+        read_number(&path) == Some(fingerprint)
+            && age().is_some_and(|age| age < MISS_PERIOD.read(&self.root))
     }
 
     pub(crate) fn record_miss(&self, fingerprint: u64) -> io::Result<()> {
@@ -96,7 +104,11 @@ impl Entry {
     }
 
     /// Makes a checked download visible. May block on the disk.
-    pub(crate) fn publish(&self, staged: Staged, modified: Option<SystemTime>) -> io::Result<PathBuf> {
+    pub(crate) fn publish(
+        &self,
+        staged: Staged,
+        modified: Option<SystemTime>,
+    ) -> io::Result<PathBuf> {
         let _owner = AsOwner::of(&self.root);
         let length = staged.file.metadata()?.len();
         if length >= SYNC_FROM_BYTES {
@@ -129,7 +141,10 @@ pub(crate) fn maintain(root: &Path) -> io::Result<()> {
 
 /// Opens for reading, and refuses a FIFO or device instead of blocking on it.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("not a regular file"));
     }

@@ -29,14 +29,20 @@ impl Names {
     }
 
     pub(super) fn only(primary: String) -> Self {
-        Self { primary, aliases: Vec::new() }
+        Self {
+            primary,
+            aliases: Vec::new(),
+        }
     }
 
     /// elfutils names a source as its caller spelled it, so both spellings count.
     fn of_source(raw: &[u8]) -> Self {
         let normal = normalise(raw);
         let mut names = Self::only(hashed(&normal));
-        for alias in [Some(hashed(raw).into()), escaped(&normal), escaped(raw)].into_iter().flatten() {
+        for alias in [Some(hashed(raw).into()), escaped(&normal), escaped(raw)]
+            .into_iter()
+            .flatten()
+        {
             if !names.all().any(|name| name == alias) {
                 names.aliases.push(alias);
             }
@@ -65,15 +71,28 @@ impl Names {
 /// Whether this client or elfutils made the file, so that a sweep may remove it.
 pub(super) fn is_familiar(name: &OsStr) -> bool {
     let name = name.as_bytes();
-    let prefixes = ["source#", "source-", "section-", "hdr-", MISS_PREFIX, STALL_PREFIX, TEMPORARY_PREFIX];
-    matches!(name, b"debuginfo" | b"executable") || prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    let prefixes = [
+        "source#",
+        "source-",
+        "section-",
+        "hdr-",
+        MISS_PREFIX,
+        STALL_PREFIX,
+        TEMPORARY_PREFIX,
+    ];
+    matches!(name, b"debuginfo" | b"executable")
+        || prefixes
+            .iter()
+            .any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 /// The scheme of elfutils 0.192 and later.
 fn hashed(path: &[u8]) -> String {
     // elfutils hashes C chars, whose sign depends on the architecture.
-    let hash =
-        path.iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add_signed(i32::from(byte as c_char)));
+    let hash = path.iter().fold(5381u32, |hash, &byte| {
+        hash.wrapping_mul(33)
+            .wrapping_add_signed(i32::from(byte as c_char))
+    });
     let tail: String = path[path.len().saturating_sub(HASHED_TAIL_BYTES)..]
         .iter()
         .map(|&byte| match byte {
@@ -104,8 +123,15 @@ mod tests {
 
     #[test]
     fn names_match_elfutils() {
-        assert_eq!(hashed(b"/usr/include/stdio.h"), "source-d8d56a69-#usr#include#stdio.h");
-        let hash = if c_char::MIN == 0 { "0bbf42f1" } else { "0b2ea0f1" };
+        assert_eq!(
+            hashed(b"/usr/include/stdio.h"),
+            "source-d8d56a69-#usr#include#stdio.h"
+        );
+        let hash = if c_char::MIN == 0 {
+            "0bbf42f1"
+        } else {
+            "0b2ea0f1"
+        };
         assert_eq!(hashed("/é.c".as_bytes()), format!("source-{hash}-###.c"));
         assert_eq!(hashed(&[b'a'; 300]).len(), "source-12345678-".len() + 117);
         assert_eq!(escaped(b"/usr/a#b.h").unwrap(), "source##usr##a#_b.h");

@@ -25,7 +25,11 @@ impl AsOwner {
         let owner = cache.ancestors().find_map(|dir| dir.metadata().ok())?;
         (owner.uid() != 0).then(|| {
             let (previous_uid, previous_gid) = set_file_system_ids(owner.uid(), owner.gid());
-            Self { previous_uid, previous_gid, not_send: PhantomData }
+            Self {
+                previous_uid,
+                previous_gid,
+                not_send: PhantomData,
+            }
         })
     }
 }

@@ -25,14 +25,20 @@ impl Staged {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         match rustix::fs::open(dir, flags, Mode::RUSR | Mode::WUSR) {
             // Without /proc, such a file could never be given a name.
-            Ok(file) if Path::new(OPEN_FILES).exists() => Ok(Self { file: file.into(), temporary: None }),
+            Ok(file) if Path::new(OPEN_FILES).exists() => Ok(Self {
+                file: file.into(),
+                temporary: None,
+            }),
             _ => Self::create_named(dir),
         }
     }
 
     fn create_named(dir: &Path) -> io::Result<Self> {
         let (file, path) = temporary_names().tempfile_in(dir)?.into_parts();
-        Ok(Self { file, temporary: Some(path) })
+        Ok(Self {
+            file,
+            temporary: Some(path),
+        })
     }
 
     /// Gives the file its names in `dir`, each atomically. Only the primary one must succeed.
@@ -62,7 +68,15 @@ impl Staged {
 
 /// Hard-links `from` as `to`, in `dir`. A reader of an existing `to` never finds it absent.
 fn link_over(from: &Path, dir: &Path, to: &Path) -> io::Result<()> {
-    let link = |to: &Path| -> io::Result<()> { Ok(rustix::fs::linkat(CWD, from, CWD, to, AtFlags::SYMLINK_FOLLOW)?) };
+    let link = |to: &Path| -> io::Result<()> {
+        Ok(rustix::fs::linkat(
+            CWD,
+            from,
+            CWD,
+            to,
+            AtFlags::SYMLINK_FOLLOW,
+        )?)
+    };
     match link(to) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             fs::rename(temporary_names().make_in(dir, link)?.path(), to)
@@ -86,7 +100,10 @@ mod tests {
     #[test]
     fn the_named_fallback_replaces_entries_and_cleans_up() {
         let dir = tempfile::tempdir().unwrap();
-        let names = Names { primary: "a".to_owned(), aliases: vec!["b".into()] };
+        let names = Names {
+            primary: "a".to_owned(),
+            aliases: vec!["b".into()],
+        };
         drop(Staged::create_named(dir.path()).unwrap());
         for text in ["old", "new"] {
             let mut staged = Staged::create_named(dir.path()).unwrap();
@@ -94,7 +111,9 @@ mod tests {
             staged.publish(dir.path(), &names).unwrap();
         }
         let files = fs::read_dir(dir.path()).unwrap();
-        let texts: Vec<_> = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+        let texts: Vec<_> = files
+            .map(|file| fs::read_to_string(file.unwrap().path()).unwrap())
+            .collect();
         assert_eq!(texts, ["new", "new"]);
     }
 }

@@ -26,7 +26,11 @@ pub(super) fn sweep_if_due(root: &Path) -> io::Result<()> {
         let name = entry.file_name();
         if name.as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()) {
             let _ = remove_if_unused(&entry, max_age);
-        } else if name.as_bytes().iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+        } else if name
+            .as_bytes()
+            .iter()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+        {
             let _ = sweep_build_id(&entry, max_age);
         }
     }
@@ -51,8 +55,15 @@ fn sweep_build_id(dir: &DirEntry, max_age: Duration) -> io::Result<()> {
 }
 
 fn remove_if_unused(entry: &DirEntry, max_age: Duration) -> io::Result<()> {
-    let is_temporary = entry.file_name().as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes());
-    let max_age = if is_temporary { ABANDONED_AFTER } else { max_age };
+    let is_temporary = entry
+        .file_name()
+        .as_bytes()
+        .starts_with(TEMPORARY_PREFIX.as_bytes());
+    let max_age = if is_temporary {
+        ABANDONED_AFTER
+    } else {
+        max_age
+    };
     if is_older(entry.metadata()?.accessed(), max_age) {
         fs::remove_file(entry.path())?;
     }

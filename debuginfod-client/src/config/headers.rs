@@ -13,24 +13,33 @@ const MAX_FILE_BYTES: usize = 64 << 10;
 
 pub(crate) fn read(path: &Path, warnings: &mut Vec<String>) -> HeaderMap {
     let mut text = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut text));
+    let read = File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut text));
     let problem = match read {
         Ok(..=MAX_FILE_BYTES) => return parse(&text, warnings),
         Ok(_) => "it is over 64 KiB".to_owned(),
         Err(error) => error.to_string(),
     };
     let path = printable(path.display());
-    warnings.push(format!("ignoring DEBUGINFOD_HEADERS_FILE={path}: {problem}"));
+    warnings.push(format!(
+        "ignoring DEBUGINFOD_HEADERS_FILE={path}: {problem}"
+    ));
     HeaderMap::new()
 }
 
 pub(crate) fn parse(text: &[u8], warnings: &mut Vec<String>) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    for (line, number) in text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).zip(1u64..) {
+    for (line, number) in text
+        .split(|&byte| byte == b'\n')
+        .map(<[u8]>::trim_ascii)
+        .zip(1u64..)
+    {
         let added = parse_line(line).and_then(|(name, value)| headers.try_append(name, value).ok());
         if added.is_none() && !line.is_empty() {
             // The line may hold a secret, so it is not quoted.
-            warnings.push(format!("ignoring line {number} of DEBUGINFOD_HEADERS_FILE; write it as `Name: value`"));
+            warnings.push(format!(
+                "ignoring line {number} of DEBUGINFOD_HEADERS_FILE; write it as `Name: value`"
+            ));
         }
     }
     headers

@@ -77,16 +77,19 @@ impl Config {
         };
         let urls = urls::parse(&list, &mut warnings);
         let needs_keys = urls.iter().any(|url| url.needs_signatures);
-        let keys = if needs_keys { read_keys(get, system_urls_dir, &mut warnings) } else { Keys::default() };
+        let keys = if needs_keys {
+            read_keys(get, system_urls_dir, &mut warnings)
+        } else {
+            Keys::default()
+        };
 
-        let headers =
-            path(get, "DEBUGINFOD_HEADERS_FILE").map(|file| headers::read(&file, &mut warnings)).unwrap_or_default();
+        let headers = path(get, "DEBUGINFOD_HEADERS_FILE")
+            .map(|file| headers::read(&file, &mut warnings))
+            .unwrap_or_default();
         if !headers.is_empty() {
-            warnings.extend(
-                urls.iter()
-                    .filter(|url| !url.is_private())
-                    .map(|url| format!("DEBUGINFOD_HEADERS_FILE is not sent to {url} over plain http; use https")),
-            );
+            warnings.extend(urls.iter().filter(|url| !url.is_private()).map(|url| {
+                format!("DEBUGINFOD_HEADERS_FILE is not sent to {url} over plain http; use https")
+            }));
         }
 
         let mut number = |name| number(get, name, &mut warnings);
@@ -95,7 +98,9 @@ impl Config {
             keys,
             headers,
             network: Network::read(get),
-            idle_timeout: time_limit(number("DEBUGINFOD_TIMEOUT").unwrap_or(DEFAULT_TIMEOUT_SECONDS)),
+            idle_timeout: time_limit(
+                number("DEBUGINFOD_TIMEOUT").unwrap_or(DEFAULT_TIMEOUT_SECONDS),
+            ),
             max_time: time_limit(number("DEBUGINFOD_MAXTIME").unwrap_or(0)),
             retry_limit: number("DEBUGINFOD_RETRY_LIMIT").unwrap_or(DEFAULT_RETRY_LIMIT),
             max_size: number("DEBUGINFOD_MAXSIZE"),
@@ -174,17 +179,27 @@ impl Network {
             https_proxy: either_case("https_proxy").or_else(|| either_case("all_proxy")),
             no_proxy: either_case("no_proxy").unwrap_or_default(),
             cert_file: path(get, "SSL_CERT_FILE"),
-            cert_dirs: non_empty(get, "SSL_CERT_DIR").iter().flat_map(env::split_paths).collect(),
+            cert_dirs: non_empty(get, "SSL_CERT_DIR")
+                .iter()
+                .flat_map(env::split_paths)
+                .collect(),
         }
     }
 }
 
 fn read_keys(get: Vars<'_>, system_dir: &Path, warnings: &mut Vec<String>) -> Keys {
     let list = get("DEBUGINFOD_IMA_CERT_PATH");
-    let list = list.unwrap_or_else(|| urls::read_dir(system_dir, "certpath", warnings).join(":").into());
+    let list = list.unwrap_or_else(|| {
+        urls::read_dir(system_dir, "certpath", warnings)
+            .join(":")
+            .into()
+    });
     let keys = Keys::read(&env::split_paths(&list).collect::<Vec<_>>(), warnings);
     if keys.is_empty() {
-        warnings.push("ima:enforcing has no certificates; name their directory in DEBUGINFOD_IMA_CERT_PATH".to_owned());
+        warnings.push(
+            "ima:enforcing has no certificates; name their directory in DEBUGINFOD_IMA_CERT_PATH"
+                .to_owned(),
+        );
     }
     keys
 }
@@ -202,7 +217,10 @@ fn number(get: Vars<'_>, name: &str, warnings: &mut Vec<String>) -> Option<u64> 
     let value = non_empty(get, name)?;
     let value = value.to_string_lossy();
     let Ok(number) = value.trim().parse::<i128>() else {
-        warnings.push(format!("ignoring {name}={}; give a whole number", printable(value)));
+        warnings.push(format!(
+            "ignoring {name}={}; give a whole number",
+            printable(value)
+        ));
         return None;
     };
     Some(u64::try_from(number.max(0)).unwrap_or(u64::MAX))
@@ -224,7 +242,9 @@ fn cache_dir(get: Vars<'_>) -> PathBuf {
     if legacy.exists() {
         return legacy;
     }
-    path(get, "XDG_CACHE_HOME").unwrap_or_else(|| home.join(".cache")).join("debuginfod_client")
+    path(get, "XDG_CACHE_HOME")
+        .unwrap_or_else(|| home.join(".cache"))
+        .join("debuginfod_client")
 }
 
 #[cfg(test)]
@@ -234,7 +254,11 @@ mod tests {
     use super::*;
 
     fn config(vars: &[(&str, &str)], system_urls_dir: &Path) -> Config {
-        let get = |name: &str| vars.iter().find(|var| var.0 == name).map(|var| var.1.into());
+        let get = |name: &str| {
+            vars.iter()
+                .find(|var| var.0 == name)
+                .map(|var| var.1.into())
+        };
         Config::read(&get, system_urls_dir)
     }
 
@@ -244,8 +268,15 @@ mod tests {
         fs::write(dir.path().join("b.urls"), "# mirror\nhttp://b.invalid\n").unwrap();
         fs::write(dir.path().join("a.urls"), "http://a.invalid").unwrap();
         fs::write(dir.path().join("c.certpath"), "/certs").unwrap();
-        assert_eq!(config(&[], dir.path()).servers(), ["http://a.invalid", "http://b.invalid"]);
-        assert!(config(&[("DEBUGINFOD_URLS", "")], dir.path()).servers().is_empty());
+        assert_eq!(
+            config(&[], dir.path()).servers(),
+            ["http://a.invalid", "http://b.invalid"]
+        );
+        assert!(
+            config(&[("DEBUGINFOD_URLS", "")], dir.path())
+                .servers()
+                .is_empty()
+        );
     }
 
     #[test]
@@ -259,7 +290,10 @@ mod tests {
         let legacy = dir.path().join(".debuginfod_client_cache");
         fs::create_dir(&legacy).unwrap();
         assert_eq!(cache(&[home, xdg, ("DEBUGINFOD_CACHE_PATH", "")]), legacy);
-        assert_eq!(cache(&[home, ("DEBUGINFOD_CACHE_PATH", "/mine")]), Path::new("/mine"));
+        assert_eq!(
+            cache(&[home, ("DEBUGINFOD_CACHE_PATH", "/mine")]),
+            Path::new("/mine")
+        );
     }
 
     #[test]
@@ -271,9 +305,15 @@ mod tests {
             ("DEBUGINFOD_MAXTIME", "99999999999999999999999"),
         ];
         let odd = config(&vars, dir.path());
-        assert_eq!(odd.warnings(), ["ignoring DEBUGINFOD_MAXSIZE=1\\nG; give a whole number"]);
+        assert_eq!(
+            odd.warnings(),
+            ["ignoring DEBUGINFOD_MAXSIZE=1\\nG; give a whole number"]
+        );
         assert_eq!(odd.size_limit(Artifact::Debuginfo), Some(8 << 30));
-        assert_eq!(odd.size_limit(Artifact::Source(Path::new("a.c"))), Some(64 << 20));
+        assert_eq!(
+            odd.size_limit(Artifact::Source(Path::new("a.c"))),
+            Some(64 << 20)
+        );
         assert_eq!((odd.idle_timeout, odd.max_time), (FOREVER, FOREVER));
         let unlimited = config(&[("DEBUGINFOD_MAXSIZE", "0")], dir.path());
         assert_eq!(unlimited.size_limit(Artifact::Debuginfo), None);

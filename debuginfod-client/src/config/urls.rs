@@ -24,16 +24,25 @@ impl ServerUrl {
     /// Appends a route that is already percent-encoded.
     pub(crate) fn join(&self, route: &str) -> Url {
         let mut url = self.url.clone();
-        url.set_path(&format!("{}/{route}", self.url.path().trim_end_matches('/')));
+        url.set_path(&format!(
+            "{}/{route}",
+            self.url.path().trim_end_matches('/')
+        ));
         url
     }
 
     /// Whether requests are encrypted or stay on this host.
     pub(crate) fn is_private(&self) -> bool {
-        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let host = self
+            .url
+            .host_str()
+            .unwrap_or_default()
+            .trim_matches(['[', ']']);
         self.url.scheme() != "http"
             || host == "localhost"
-            || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+            || host
+                .parse()
+                .is_ok_and(|address: IpAddr| address.is_loopback())
     }
 }
 
@@ -53,9 +62,11 @@ pub(crate) fn read_dir(dir: &Path, extension: &str, warnings: &mut Vec<String>) 
     let mut lines = Vec::new();
     for file in files {
         match fs::read_to_string(&file) {
-            Ok(text) => {
-                lines.extend(text.lines().filter(|line| !line.trim_start().starts_with('#')).map(str::to_owned))
-            }
+            Ok(text) => lines.extend(
+                text.lines()
+                    .filter(|line| !line.trim_start().starts_with('#'))
+                    .map(str::to_owned),
+            ),
             Err(error) => warnings.push(format!("ignoring {}: {error}", printable(file.display()))),
         }
     }
@@ -72,7 +83,10 @@ pub(crate) fn parse(list: &str, warnings: &mut Vec<String>) -> Vec<ServerUrl> {
             Some(_) => {
                 // A slip in the spelling must not switch the checks off.
                 needs_signatures = true;
-                warnings.push(format!("taking {} for ima:enforcing; the other mode is ima:ignore", printable(word)));
+                warnings.push(format!(
+                    "taking {} for ima:enforcing; the other mode is ima:ignore",
+                    printable(word)
+                ));
             }
             None => match parse_url(word) {
                 Ok(url) => {
@@ -81,9 +95,10 @@ pub(crate) fn parse(list: &str, warnings: &mut Vec<String>) -> Vec<ServerUrl> {
                         servers.push(server);
                     }
                 }
-                Err(reason) => {
-                    warnings.push(format!("skipping debuginfod server {}: {reason}", hide_credentials(word)))
-                }
+                Err(reason) => warnings.push(format!(
+                    "skipping debuginfod server {}: {reason}",
+                    hide_credentials(word)
+                )),
             },
         }
     }
@@ -113,9 +128,14 @@ fn strip_route(mut url: Url, needs_signatures: bool, warnings: &mut Vec<String>)
     let path = url.path().trim_end_matches('/').to_owned();
     let prefix = path.strip_suffix("/buildid");
     url.set_path(prefix.unwrap_or(&path));
-    let server = ServerUrl { url, needs_signatures };
+    let server = ServerUrl {
+        url,
+        needs_signatures,
+    };
     if prefix.is_some() {
-        warnings.push(format!("using debuginfod server {server}; remove /buildid from its URL"));
+        warnings.push(format!(
+            "using debuginfod server {server}; remove /buildid from its URL"
+        ));
     }
     server
 }
@@ -127,8 +147,13 @@ fn hide_credentials(url: &str) -> String {
         Some((_, host)) if scheme != "file://" => ("***@", host),
         _ => ("", rest),
     };
-    let query = rest.split_once('?').map(|(before, _)| format!("{before}?***"));
-    printable(format_args!("{scheme}{mask}{}", query.as_deref().unwrap_or(rest)))
+    let query = rest
+        .split_once('?')
+        .map(|(before, _)| format!("{before}?***"));
+    printable(format_args!(
+        "{scheme}{mask}{}",
+        query.as_deref().unwrap_or(rest)
+    ))
 }
 
 #[cfg(test)]
@@ -138,14 +163,29 @@ mod tests {
     #[test]
     fn lists_are_cleaned_up() {
         for (list, expected, warning_count) in [
-            ("a:8002  http://a:8002/ https://b/x/", "http://a:8002 https://b/x", 0),
+            (
+                "a:8002  http://a:8002/ https://b/x/",
+                "http://a:8002 https://b/x",
+                0,
+            ),
             ("https://a/buildid/ file:///d", "https://a file:///d", 1),
-            ("a ima:enforcing b ima:ignore c ima:other", "http://a http://b http://c", 1),
+            (
+                "a ima:enforcing b ima:ignore c ima:other",
+                "http://a http://b http://c",
+                1,
+            ),
             ("https://me:secret@a", "https://***@a", 0),
-            ("ftp://me:secret@a http://me:secret@[ a?key=secret /dir file://dir \x1b", "", 6),
+            (
+                "ftp://me:secret@a http://me:secret@[ a?key=secret /dir file://dir \x1b",
+                "",
+                6,
+            ),
         ] {
             let mut warnings = Vec::new();
-            let servers: Vec<_> = parse(list, &mut warnings).iter().map(|url| url.to_string()).collect();
+            let servers: Vec<_> = parse(list, &mut warnings)
+                .iter()
+                .map(|url| url.to_string())
+                .collect();
             assert_eq!(servers.join(" "), expected);
             assert_eq!(warnings.len(), warning_count, "{warnings:?}");
             assert!(!warnings.concat().contains("secret") && !warnings.concat().contains('\x1b'));
@@ -154,14 +194,23 @@ mod tests {
 
     #[test]
     fn a_mode_holds_for_the_servers_after_it() {
-        let servers = parse("a ima:enforcing b c ima:ignore d ima:enforce e", &mut Vec::new());
-        let strict: Vec<_> = servers.iter().map(|server| server.needs_signatures).collect();
+        let servers = parse(
+            "a ima:enforcing b c ima:ignore d ima:enforce e",
+            &mut Vec::new(),
+        );
+        let strict: Vec<_> = servers
+            .iter()
+            .map(|server| server.needs_signatures)
+            .collect();
         assert_eq!(strict, [false, true, true, false, true]);
     }
 
     #[test]
     fn only_https_and_loopback_are_private() {
-        let servers = parse("https://a localhost 127.0.0.2 [::1]:1 a 127.0.0.1.a", &mut Vec::new());
+        let servers = parse(
+            "https://a localhost 127.0.0.2 [::1]:1 a 127.0.0.1.a",
+            &mut Vec::new(),
+        );
         let private: Vec<_> = servers.iter().map(ServerUrl::is_private).collect();
         assert_eq!(private, [true, true, true, true, false, false]);
     }

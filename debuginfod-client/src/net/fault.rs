@@ -38,7 +38,9 @@ impl Fault {
     /// Whether asking again at once could end differently.
     pub(crate) fn is_worth_a_retry(&self) -> bool {
         match self {
-            Self::Status(status) => status.is_server_error() || matches!(status.as_u16(), 408 | 429),
+            Self::Status(status) => {
+                status.is_server_error() || matches!(status.as_u16(), 408 | 429)
+            }
             Self::Unreachable { may_pass, .. } => *may_pass,
             Self::Interrupted(_) => true,
             _ => false,
@@ -63,7 +65,13 @@ impl Fault {
         }
         // Other failures, such as a reset handshake, can come from a passing overload.
         let is_final = error.is_timeout()
-            || matches!(kind, Some(io::ErrorKind::ConnectionRefused | io::ErrorKind::HostUnreachable));
-        Self::Unreachable { reason, may_pass: !is_final }
+            || matches!(
+                kind,
+                Some(io::ErrorKind::ConnectionRefused | io::ErrorKind::HostUnreachable)
+            );
+        Self::Unreachable {
+            reason,
+            may_pass: !is_final,
+        }
     }
 }

@@ -74,14 +74,21 @@ impl Race<'_> {
                 Ok(download) => return Ok(download),
                 Err(Failure::Server(fault)) => faults.push((index, fault)),
                 Err(Failure::Disk(cause)) => {
-                    return Err(Error::CacheWrite { dir: PathBuf::from(self.config.cache_dir()), cause });
+                    return Err(Error::CacheWrite {
+                        dir: PathBuf::from(self.config.cache_dir()),
+                        cause,
+                    });
                 }
             }
         }
         Err(verdict(servers, faults))
     }
 
-    async fn ask_with_retries(&self, server: &Server, turn: &Mutex<()>) -> Result<Download, Failure> {
+    async fn ask_with_retries(
+        &self,
+        server: &Server,
+        turn: &Mutex<()>,
+    ) -> Result<Download, Failure> {
         let mut retries_left = self.config.retry_limit;
         loop {
             self.log(server, "asking");
@@ -110,34 +117,50 @@ impl Race<'_> {
     async fn is_down(&self, server: &Server, fault: &Fault) -> bool {
         match *fault {
             Fault::Silent(_) if server.has_delivered() => false,
-            Fault::Silent(patience) => server.check(self.config, self.transport, patience).await.is_err(),
+            Fault::Silent(patience) => server
+                .check(self.config, self.transport, patience)
+                .await
+                .is_err(),
             _ => matches!(fault, Fault::Unreachable { .. }),
         }
     }
 
     async fn ask(&self, server: &Server, turn: &Mutex<()>) -> Result<Download, Failure> {
-        let Config { idle_timeout, max_time, .. } = *self.config;
+        let Config {
+            idle_timeout,
+            max_time,
+            ..
+        } = *self.config;
         let start = tokio::time::Instant::now();
         let route = self.query.route();
         let size_limit = self.config.size_limit(self.query.artifact);
         // No reply within MAXTIME is silence too, or each file would wait for it anew.
         let patience = idle_timeout.min(max_time);
-        let reply = timeout(patience, self.transport.open(self.config, &server.url, &route, size_limit))
-            .await
-            .map_err(|_| Fault::Silent(patience))??;
+        let reply = timeout(
+            patience,
+            self.transport
+                .open(self.config, &server.url, &route, size_limit),
+        )
+        .await
+        .map_err(|_| Fault::Silent(patience))??;
         if reply.is_html && !verify::may_be_html(self.query.artifact) {
             return Err(Defect::Html.into());
         }
         // What can be refused without the file is refused before it is downloaded.
-        let signature =
-            server.url.needs_signatures.then(|| Signature::parse(reply.signature.as_deref())).transpose()?;
+        let signature = server
+            .url
+            .needs_signatures
+            .then(|| Signature::parse(reply.signature.as_deref()))
+            .transpose()?;
         if signature.is_some() && self.config.keys.is_empty() {
             return Err(Refusal::NoKeys.into());
         }
         let download = tokio::time::timeout_at(start + max_time, self.receive(reply, turn))
             .await
             .map_err(|_| Fault::OutOfTime(max_time))??;
-        signature.map(|signature| self.config.keys.verify(&download.staged.file, &signature)).transpose()?;
+        signature
+            .map(|signature| self.config.keys.verify(&download.staged.file, &signature))
+            .transpose()?;
         Ok(download)
     }
 
@@ -168,12 +191,17 @@ impl Race<'_> {
             return Err(Fault::Interrupted(format!("got {received} bytes of {length}")).into());
         }
         verify::check(&staged.file, self.query)?;
-        Ok(Download { staged, modified: reply.modified })
+        Ok(Download {
+            staged,
+            modified: reply.modified,
+        })
     }
 
     async fn next_chunk(&self, reply: &mut Reply) -> Result<Option<Vec<u8>>, Fault> {
         let patience = self.config.idle_timeout;
-        timeout(patience, reply.chunk()).await.map_err(|_| Fault::Silent(patience))?
+        timeout(patience, reply.chunk())
+            .await
+            .map_err(|_| Fault::Silent(patience))?
     }
 
     fn check_size(&self, size: u64) -> Result<(), Fault> {
@@ -185,7 +213,11 @@ impl Race<'_> {
 
     fn log(&self, server: &Server, event: impl std::fmt::Display) {
         if self.config.log_requests {
-            log(format_args!("{}/{}: {event}", server.url, self.query.route()));
+            log(format_args!(
+                "{}/{}: {event}",
+                server.url,
+                self.query.route()
+            ));
         }
     }
 }
@@ -200,8 +232,11 @@ fn verdict(servers: &[Server], mut faults: Vec<(usize, Fault)>) -> Error {
             Fault::TooLarge(limit) => error = Error::TooLarge { limit },
             _ => {
                 let named = servers.iter().zip(&faults);
-                let faults = named.map(|(server, (_, fault))| (server.url.to_string(), fault.to_string()));
-                return Error::ServersFailed { faults: faults.collect() };
+                let faults =
+                    named.map(|(server, (_, fault))| (server.url.to_string(), fault.to_string()));
+                return Error::ServersFailed {
+                    faults: faults.collect(),
+                };
             }
         }
     }

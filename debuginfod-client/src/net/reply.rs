@@ -30,7 +30,9 @@ impl Reply {
     pub(super) fn from_response(response: Response) -> Self {
         let header = |name: &str| response.headers().get(name)?.to_str().ok();
         let announced = header("x-debuginfod-size").and_then(|size| size.parse().ok());
-        let content_type = header("content-type").unwrap_or_default().to_ascii_lowercase();
+        let content_type = header("content-type")
+            .unwrap_or_default()
+            .to_ascii_lowercase();
         Self {
             length: announced.or(response.content_length()),
             modified: header("last-modified").and_then(|date| httpdate::parse_http_date(date).ok()),

@@ -23,7 +23,12 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn new(url: ServerUrl) -> Self {
-        Self { url, dropped_for: SetOnce::new(), is_reported: false.into(), has_delivered: false.into() }
+        Self {
+            url,
+            dropped_for: SetOnce::new(),
+            is_reported: false.into(),
+            has_delivered: false.into(),
+        }
     }
 
     pub(crate) fn note_delivery(&self) {
@@ -41,8 +46,14 @@ impl Server {
         transport: &Transport,
         patience: Duration,
     ) -> Result<Duration, String> {
-        let (start, patience) = (Instant::now(), patience.min(CHECK_TIMEOUT));
-        match tokio::time::timeout(patience, transport.open(config, &self.url, CHECK_ROUTE, None)).await {
+        let start = Instant::now();
+        let patience = patience.min(CHECK_TIMEOUT);
+        match tokio::time::timeout(
+            patience,
+            transport.open(config, &self.url, CHECK_ROUTE, None),
+        )
+        .await
+        {
             Ok(Err(Fault::NotFound)) => Ok(start.elapsed()),
             Ok(Err(fault)) => Err(fault.to_string()),
             Ok(Ok(_)) => Err("claims to have any file, so it is not a debuginfod server".into()),
@@ -64,6 +75,11 @@ impl Server {
     pub(crate) fn take_warning(&self) -> Option<String> {
         let fault = self.dropped_for.get()?;
         let is_news = !self.is_reported.swap(true, Ordering::Relaxed);
-        is_news.then(|| format!("not asking debuginfod server {} again in this run: {fault}", self.url))
+        is_news.then(|| {
+            format!(
+                "not asking debuginfod server {} again in this run: {fault}",
+                self.url
+            )
+        })
     }
 }

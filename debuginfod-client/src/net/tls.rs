@@ -14,7 +14,10 @@ use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use crate::config::Network;
 
 pub(super) fn client_config(network: &Network) -> Result<ClientConfig, Error> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and quick to build")]
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but is small and quick to build"
+    )]
     let provider = Arc::new(crypto::ring::default_provider());
     let verifier = LazyVerifier {
         provider: provider.clone(),
@@ -42,11 +45,15 @@ impl LazyVerifier {
     fn get(&self) -> Result<&WebPkiServerVerifier, Error> {
         let loaded = self.loaded.get_or_init(|| {
             let roots = Arc::new(self.load_roots());
-            WebPkiServerVerifier::builder_with_provider(roots, self.provider.clone()).build().ok()
+            WebPkiServerVerifier::builder_with_provider(roots, self.provider.clone())
+                .build()
+                .ok()
         });
-        loaded
-            .as_deref()
-            .ok_or_else(|| Error::General("no CA certificates (install ca-certificates or set SSL_CERT_FILE)".into()))
+        loaded.as_deref().ok_or_else(|| {
+            Error::General(
+                "no CA certificates (install ca-certificates or set SSL_CERT_FILE)".into(),
+            )
+        })
     }
 
     fn load_roots(&self) -> RootCertStore {
@@ -54,7 +61,9 @@ impl LazyVerifier {
         if self.cert_file.is_none() && self.cert_dirs.is_empty() {
             roots.add_parsable_certificates(load_native_certs().certs);
         }
-        roots.add_parsable_certificates(load_certs_from_paths(self.cert_file.as_deref(), None).certs);
+        roots.add_parsable_certificates(
+            load_certs_from_paths(self.cert_file.as_deref(), None).certs,
+        );
         for dir in &self.cert_dirs {
             roots.add_parsable_certificates(load_certs_from_paths(None, Some(dir)).certs);
         }
@@ -71,7 +80,8 @@ impl ServerCertVerifier for LazyVerifier {
         ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.get()?.verify_server_cert(end_entity, intermediates, server_name, ocsp_response, now)
+        self.get()?
+            .verify_server_cert(end_entity, intermediates, server_name, ocsp_response, now)
     }
 
     fn verify_tls12_signature(
@@ -80,7 +90,8 @@ impl ServerCertVerifier for LazyVerifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.get()?.verify_tls12_signature(message, certificate, signature)
+        self.get()?
+            .verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -89,10 +100,13 @@ impl ServerCertVerifier for LazyVerifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.get()?.verify_tls13_signature(message, certificate, signature)
+        self.get()?
+            .verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
+        self.provider
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

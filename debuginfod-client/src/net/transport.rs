@@ -63,8 +63,14 @@ impl Transport {
         let sends_headers = is_own_origin && server.is_private() && !config.headers.is_empty();
         // A proxy would carry a plain loopback request, headers and all, off this host.
         let use_proxy = !(sends_headers && url.scheme() == "http");
-        let slot = if use_proxy { &self.proxied } else { &self.direct };
-        let client = slot.get_or_init(|| build_client(config, use_proxy)).clone()?;
+        let slot = if use_proxy {
+            &self.proxied
+        } else {
+            &self.direct
+        };
+        let client = slot
+            .get_or_init(|| build_client(config, use_proxy))
+            .clone()?;
 
         let mut request = client.get(url.clone());
         if let Some(limit) = size_limit {
@@ -106,7 +112,9 @@ fn build_client(config: &Config, use_proxy: bool) -> Result<reqwest::Client, Fau
             builder = builder.proxy(proxy.no_proxy(NoProxy::from_string(&network.no_proxy)));
         }
     }
-    builder.build().map_err(|error| unusable("HTTP setup", &error))
+    builder
+        .build()
+        .map_err(|error| unusable("HTTP setup", &error))
 }
 
 fn redirect_target(from: &Url, response: &Response) -> Result<Url, Fault> {
@@ -128,7 +136,10 @@ fn redirect_target(from: &Url, response: &Response) -> Result<Url, Fault> {
 
 fn open_file(server: &ServerUrl, url: &Url) -> Result<Reply, Fault> {
     if !server.prefix().to_file_path().is_ok_and(|dir| dir.is_dir()) {
-        return Err(Fault::Unreachable { reason: "no such directory".to_owned(), may_pass: false });
+        return Err(Fault::Unreachable {
+            reason: "no such directory".to_owned(),
+            may_pass: false,
+        });
     }
     let path = url.to_file_path().map_err(|()| Fault::NotFound)?;
     Reply::from_file(&path).map_err(|error| match error.kind() {

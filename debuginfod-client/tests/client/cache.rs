@@ -16,7 +16,10 @@ use crate::support::*;
 
 fn backdate(path: &Path) {
     let then = SystemTime::now() - Duration::from_secs(30 * 86_400);
-    File::open(path).unwrap().set_times(FileTimes::new().set_accessed(then).set_modified(then)).unwrap();
+    File::open(path)
+        .unwrap()
+        .set_times(FileTimes::new().set_accessed(then).set_modified(then))
+        .unwrap();
 }
 
 #[tokio::test]
@@ -24,7 +27,10 @@ async fn nothing_is_created_unless_a_server_is_asked() {
     let sandbox = Sandbox::new();
     let client = sandbox.client(&[]);
     assert_eq!(client.cached(ID, Artifact::Debuginfo), None);
-    assert!(matches!(fetch(&client, Artifact::Debuginfo).await, Err(Error::NoServers)));
+    assert!(matches!(
+        fetch(&client, Artifact::Debuginfo).await,
+        Err(Error::NoServers)
+    ));
     assert!(!sandbox.cache().exists());
 }
 
@@ -36,14 +42,18 @@ async fn unsound_entries_are_ignored_and_replaced() {
         sandbox.write(&format!("cache/{HEX_ID}/debuginfo"), unsound);
         let client = sandbox.client(&[&server.url]);
         assert_eq!(client.cached(ID, Artifact::Debuginfo), None);
-        assert_eq!(fetch(&client, Artifact::Debuginfo).await.unwrap(), program());
+        assert_eq!(
+            fetch(&client, Artifact::Debuginfo).await.unwrap(),
+            program()
+        );
         assert_eq!(sandbox.entries(), ["debuginfo"]);
     }
 }
 
 #[tokio::test]
 async fn a_miss_holds_for_the_same_servers_and_for_a_while() {
-    let (lacking, sandbox) = (Scripted::always(status(404)), Sandbox::new());
+    let lacking = Scripted::always(status(404));
+    let sandbox = Sandbox::new();
     let ask = async |urls: &[&str]| fetch(&sandbox.client(urls), source("/a.c")).await;
     for _ in 0..2 {
         assert!(matches!(ask(&[&lacking.url]).await, Err(Error::NotFound)));
@@ -60,33 +70,51 @@ async fn a_miss_holds_for_the_same_servers_and_for_a_while() {
 
 #[tokio::test]
 async fn an_empty_source_is_a_hit_and_an_elfutils_miss_is_not() {
-    let (server, sandbox) = (Scripted::always(ok(b"")), Sandbox::new());
+    let server = Scripted::always(ok(b""));
+    let sandbox = Sandbox::new();
     sandbox.write(&format!("cache/{HEX_ID}/source##a.c"), "");
     assert_eq!(sandbox.client(&[]).cached(ID, source("/a.c")), None);
     for urls in [&[server.url.as_str()][..], &[]] {
-        assert_eq!(fetch(&sandbox.client(urls), source("/a.c")).await.unwrap(), b"");
+        assert_eq!(
+            fetch(&sandbox.client(urls), source("/a.c")).await.unwrap(),
+            b""
+        );
     }
 }
 
 #[tokio::test]
 async fn an_unusable_cache_is_named() {
-    let (server, sandbox) = (Scripted::always(ok(b"int a;")), Sandbox::new());
+    let server = Scripted::always(ok(b"int a;"));
+    let sandbox = Sandbox::new();
     sandbox.write("cache", "a file in the way");
-    let error = fetch(&sandbox.client(&[&server.url]), source("/a.c")).await.unwrap_err();
+    let error = fetch(&sandbox.client(&[&server.url]), source("/a.c"))
+        .await
+        .unwrap_err();
     assert!(matches!(error, Error::CacheWrite { dir, .. } if dir == sandbox.cache()));
 }
 
 #[tokio::test]
 async fn a_due_sweep_removes_only_unused_familiar_files() {
-    let (server, sandbox) = (Scripted::always(status(403)), Sandbox::new());
+    let server = Scripted::always(status(403));
+    let sandbox = Sandbox::new();
     let stamp = sandbox.write("cache/cache_clean_interval_s", "86400\n");
-    for name in ["ab/debuginfo", "ab/source##a.c", "ab/notes", "mine/executable", ".partial-x"] {
+    for name in [
+        "ab/debuginfo",
+        "ab/source##a.c",
+        "ab/notes",
+        "mine/executable",
+        ".partial-x",
+    ] {
         backdate(&sandbox.write(&format!("cache/{name}"), "old"));
     }
     backdate(&sandbox.write(&format!("cache/{HEX_ID}/source##used.c"), "old"));
     sandbox.client(&[]).cached(ID, source("/used.c")).unwrap();
 
-    let ask = async || fetch(&sandbox.client(&[&server.url]), Artifact::Debuginfo).await.unwrap_err();
+    let ask = async || {
+        fetch(&sandbox.client(&[&server.url]), Artifact::Debuginfo)
+            .await
+            .unwrap_err()
+    };
     ask().await;
     assert_eq!(sandbox.entries().len(), 6);
     backdate(&stamp);
@@ -97,16 +125,28 @@ async fn a_due_sweep_removes_only_unused_familiar_files() {
 /// Root checks a cache that belongs to another user; any other user checks their own.
 #[tokio::test]
 async fn entries_belong_to_the_owner_of_the_cache() {
-    let (server, sandbox) = (Scripted::always(ok(b"int a;")), Sandbox::new());
+    let server = Scripted::always(ok(b"int a;"));
+    let sandbox = Sandbox::new();
     if rustix::process::geteuid().is_root() {
         chown(sandbox.dir(), Some(65534), Some(65534)).unwrap();
     }
-    let path = sandbox.client(&[&server.url]).fetch(ID, source("/a.c"), &()).await.unwrap();
+    let path = sandbox
+        .client(&[&server.url])
+        .fetch(ID, source("/a.c"), &())
+        .await
+        .unwrap();
     let owner = |path: &Path| path.metadata().unwrap().uid();
-    for created in path.ancestors().take(3).chain([&*sandbox.cache().join("cache_miss_s")]) {
+    for created in path
+        .ancestors()
+        .take(3)
+        .chain([&*sandbox.cache().join("cache_miss_s")])
+    {
         assert_eq!(owner(created), owner(sandbox.dir()), "{created:?}");
     }
-    assert_eq!(owner(&sandbox.write("afterwards", "")), rustix::process::geteuid().as_raw());
+    assert_eq!(
+        owner(&sandbox.write("afterwards", "")),
+        rustix::process::geteuid().as_raw()
+    );
 }
 
 struct Started(Notify);
@@ -119,8 +159,10 @@ impl Progress for Started {
 
 #[tokio::test]
 async fn a_dropped_fetch_leaves_nothing() {
-    let (server, sandbox) = (Scripted::stalling(cut_short(program())), Sandbox::new());
-    let (client, started) = (sandbox.client(&[&server.url]), Started(Notify::new()));
+    let server = Scripted::stalling(cut_short(program()));
+    let sandbox = Sandbox::new();
+    let client = sandbox.client(&[&server.url]);
+    let started = Started(Notify::new());
     tokio::select! {
         result = client.fetch(ID, Artifact::Debuginfo, &started) => panic!("{result:?}"),
         () = started.0.notified() => {}
@@ -130,11 +172,19 @@ async fn a_dropped_fetch_leaves_nothing() {
 
 /// Runs the test `name` again in a process that only fetches, and logs its progress.
 fn spawn_fetcher(name: &str, sandbox: &Sandbox, url: &str) -> KillOnDrop {
-    let log = File::options().append(true).create(true).open(sandbox.dir().join("log")).unwrap();
+    let log = File::options()
+        .append(true)
+        .create(true)
+        .open(sandbox.dir().join("log"))
+        .unwrap();
     let child = Command::new(env::current_exe().unwrap())
         .args(["--exact", name])
         .env_clear()
-        .envs([("ONLY_FETCH", "1"), ("DEBUGINFOD_URLS", url), ("DEBUGINFOD_PROGRESS", "1")])
+        .envs([
+            ("ONLY_FETCH", "1"),
+            ("DEBUGINFOD_URLS", url),
+            ("DEBUGINFOD_PROGRESS", "1"),
+        ])
         .env("DEBUGINFOD_CACHE_PATH", sandbox.cache())
         .stdout(Stdio::null())
         .stderr(log)
@@ -146,12 +196,18 @@ fn spawn_fetcher(name: &str, sandbox: &Sandbox, url: &str) -> KillOnDrop {
 async fn processes_share_a_cache_and_a_killed_one_leaves_nothing() {
     const NAME: &str = "cache::processes_share_a_cache_and_a_killed_one_leaves_nothing";
     if env::var_os("ONLY_FETCH").is_some() {
-        let content = fetch(&Client::new(Config::from_env()), source("/a.c")).await.unwrap();
+        let content = fetch(&Client::new(Config::from_env()), source("/a.c"))
+            .await
+            .unwrap();
         return assert_eq!(content, SOURCE.as_bytes());
     }
-    let (stalling, sandbox) = (Scripted::stalling(cut_short(SOURCE.as_bytes())), Sandbox::new());
+    let stalling = Scripted::stalling(cut_short(SOURCE.as_bytes()));
+    let sandbox = Sandbox::new();
     let mut victim = spawn_fetcher(NAME, &sandbox, &stalling.url);
-    while !fs::read_to_string(sandbox.dir().join("log")).unwrap().contains("bytes") {
+    while !fs::read_to_string(sandbox.dir().join("log"))
+        .unwrap()
+        .contains("bytes")
+    {
         assert_eq!(victim.0.try_wait().unwrap(), None);
         thread::sleep(Duration::from_millis(10));
     }

@@ -17,12 +17,17 @@ const ONE_SECOND_TIMEOUT: (&str, &str) = ("DEBUGINFOD_TIMEOUT", "1");
 fn gzipped(body: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(body).unwrap();
-    response(200, "Content-Encoding: gzip\r\n", &encoder.finish().unwrap())
+    response(
+        200,
+        "Content-Encoding: gzip\r\n",
+        &encoder.finish().unwrap(),
+    )
 }
 
 #[tokio::test]
 async fn bad_replies_leave_neither_a_file_nor_a_miss() {
-    let (elf, text) = (Artifact::Debuginfo, source("/a.c"));
+    let elf = Artifact::Debuginfo;
+    let text = source("/a.c");
     for (artifact, reply, complaint) in [
         (elf, cut_short(program()), "transfer failed"),
         (elf, ok(&program()[..program().len() - 1]), "truncated"),
@@ -30,8 +35,16 @@ async fn bad_replies_leave_neither_a_file_nor_a_miss() {
         (elf, ok(PAGE), "web page"),
         (elf, ok(b""), "not an ELF"),
         (text, ok(PAGE), "web page"),
-        (text, response(200, "Content-Type: text/html\r\n", b"Sign in"), "web page"),
-        (text, response(200, "X-Debuginfod-Size: 9\r\n", b"int"), "3 bytes of 9"),
+        (
+            text,
+            response(200, "Content-Type: text/html\r\n", b"Sign in"),
+            "web page",
+        ),
+        (
+            text,
+            response(200, "X-Debuginfod-Size: 9\r\n", b"int"),
+            "3 bytes of 9",
+        ),
         (text, response(206, "", b"int"), "206"),
         (text, b"\x1b[2J\r\n\r\n".to_vec(), "transfer failed"),
         (text, status(401), "401"),
@@ -39,10 +52,14 @@ async fn bad_replies_leave_neither_a_file_nor_a_miss() {
         (text, status(503), "503"),
         (text, response(302, "Location: /again\r\n", b""), "too many"),
     ] {
-        let (server, sandbox) = (Scripted::always(reply), Sandbox::new());
+        let server = Scripted::always(reply);
+        let sandbox = Sandbox::new();
         let client = sandbox.client_with(&[&server.url], &[("DEBUGINFOD_RETRY_LIMIT", "0")]);
         let message = fetch(&client, artifact).await.unwrap_err().to_string();
-        assert!(message.contains(complaint) && message.contains(&server.url), "{message}");
+        assert!(
+            message.contains(complaint) && message.contains(&server.url),
+            "{message}"
+        );
         assert!(!message.contains(char::is_control));
         assert_eq!(sandbox.entries(), [""; 0]);
     }
@@ -50,19 +67,29 @@ async fn bad_replies_leave_neither_a_file_nor_a_miss() {
 
 #[tokio::test]
 async fn the_size_limit_counts_decoded_bytes() {
-    let (server, sandbox) = (Scripted::always(gzipped(&[b'x'; 5000])), Sandbox::new());
+    let server = Scripted::always(gzipped(&[b'x'; 5000]));
+    let sandbox = Sandbox::new();
     let client = |limit| sandbox.client_with(&[&server.url], &[("DEBUGINFOD_MAXSIZE", limit)]);
-    assert!(matches!(fetch(&client("4999"), source("/a.c")).await, Err(Error::TooLarge { .. })));
+    assert!(matches!(
+        fetch(&client("4999"), source("/a.c")).await,
+        Err(Error::TooLarge { .. })
+    ));
     assert_eq!(sandbox.entries(), [""; 0]);
-    assert_eq!(fetch(&client("5000"), source("/a.c")).await.unwrap(), [b'x'; 5000]);
+    assert_eq!(
+        fetch(&client("5000"), source("/a.c")).await.unwrap(),
+        [b'x'; 5000]
+    );
 }
 
 #[tokio::test]
 async fn others_get_their_turn_when_the_winner_fails() {
-    for winner in
-        [Scripted::always(cut_short(program())), Scripted::always(ok(PAGE)), Scripted::stalling(cut_short(program()))]
-    {
-        let (slow, sandbox) = (Scripted::after(200, ok(program())), Sandbox::new());
+    for winner in [
+        Scripted::always(cut_short(program())),
+        Scripted::always(ok(PAGE)),
+        Scripted::stalling(cut_short(program())),
+    ] {
+        let slow = Scripted::after(200, ok(program()));
+        let sandbox = Sandbox::new();
         let client = sandbox.client(&[&winner.url, &slow.url]);
         let fetched = timeout(Duration::from_secs(30), fetch(&client, Artifact::Debuginfo)).await;
         assert_eq!(fetched.unwrap().unwrap(), program());
@@ -78,13 +105,20 @@ async fn a_retry_starts_from_an_empty_file() {
         _ => stream.write_all(&ok(b"int a;")),
     });
     let sandbox = Sandbox::new();
-    assert_eq!(fetch(&sandbox.client(&[&server.url]), source("/a.c")).await.unwrap(), b"int a;");
+    assert_eq!(
+        fetch(&sandbox.client(&[&server.url]), source("/a.c"))
+            .await
+            .unwrap(),
+        b"int a;"
+    );
 }
 
 #[tokio::test]
 async fn a_dead_server_costs_little_and_is_not_masked_by_a_404() {
-    let ((dead, _socket), sandbox) = (dead_server(), Sandbox::new());
-    let (lacking, having) = (Scripted::always(status(404)), Scripted::always(ok(b"int a;")));
+    let (dead, _socket) = dead_server();
+    let sandbox = Sandbox::new();
+    let lacking = Scripted::always(status(404));
+    let having = Scripted::always(ok(b"int a;"));
     // Were the refusal retried, these retries would take minutes.
     let client = |live| sandbox.client_with(&[&dead, live], &[("DEBUGINFOD_RETRY_LIMIT", "1000")]);
     let start = Instant::now();
@@ -100,7 +134,8 @@ async fn a_dead_server_costs_little_and_is_not_masked_by_a_404() {
 
 #[tokio::test]
 async fn a_silent_server_is_dropped_with_its_requests_in_flight() {
-    let (silent, sandbox) = (Scripted::stalling(Vec::new()), Sandbox::new());
+    let silent = Scripted::stalling(Vec::new());
+    let sandbox = Sandbox::new();
     let client = sandbox.client_with(&[&silent.url], &[("DEBUGINFOD_TIMEOUT", "2")]);
     let mut late = Box::pin(fetch(&client, source("/late.c")));
     let (first, _) = tokio::join!(fetch(&client, source("/first.c")), async {
@@ -108,7 +143,12 @@ async fn a_silent_server_is_dropped_with_its_requests_in_flight() {
         timeout(Duration::from_millis(200), &mut late).await.ok()
     });
     assert!(first.unwrap_err().to_string().contains("silence"));
-    assert!(timeout(Duration::ZERO, late).await.expect("ends without waiting").is_err());
+    assert!(
+        timeout(Duration::ZERO, late)
+            .await
+            .expect("ends without waiting")
+            .is_err()
+    );
     assert!(fetch(&client, source("/later.c")).await.is_err());
     assert!(!silent.requests().concat().contains("later.c"));
     assert_eq!(client.take_warnings().len(), 1);
@@ -127,17 +167,30 @@ async fn a_slow_download_outlives_timeout_but_not_maxtime() {
     let sandbox = Sandbox::new();
     let patient = sandbox.client_with(&[&server.url], &[ONE_SECOND_TIMEOUT]);
     let hurried = sandbox.client_with(&[&server.url], &[("DEBUGINFOD_MAXTIME", "1")]);
-    let (whole, cut) = tokio::join!(fetch(&patient, source("/a.c")), fetch(&hurried, source("/b.c")));
+    let (whole, cut) = tokio::join!(
+        fetch(&patient, source("/a.c")),
+        fetch(&hurried, source("/b.c"))
+    );
     assert_eq!(whole.unwrap().len(), 30);
     assert!(cut.unwrap_err().to_string().contains("MAXTIME"));
 }
 
 #[tokio::test]
 async fn the_health_check_tells_servers_apart() {
-    let ((dead, _socket), sandbox) = (dead_server(), Sandbox::new());
-    let servers = [Scripted::always(status(404)), Scripted::always(ok(PAGE)), Scripted::stalling(Vec::new())];
+    let (dead, _socket) = dead_server();
+    let sandbox = Sandbox::new();
+    let servers = [
+        Scripted::always(status(404)),
+        Scripted::always(ok(PAGE)),
+        Scripted::stalling(Vec::new()),
+    ];
     let client = sandbox.client(&[&servers[0].url, &servers[1].url, &servers[2].url, &dead]);
-    let health: Vec<_> = client.check_servers().await.iter().map(|(_, health)| health.is_ok()).collect();
+    let health: Vec<_> = client
+        .check_servers()
+        .await
+        .iter()
+        .map(|(_, health)| health.is_ok())
+        .collect();
     assert_eq!(health, [true, false, false, false]);
     assert!(!sandbox.cache().exists());
 }

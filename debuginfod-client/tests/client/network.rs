@@ -19,7 +19,10 @@ use crate::support::*;
 /// Serves each request its own head. Its CA is `ca.pem` in the sandbox.
 fn start_https_echo(sandbox: &Sandbox) -> std::net::SocketAddr {
     let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-    run(sandbox.dir(), &format!("{request} -subj /CN=ca -keyout ca.key -out ca.pem"));
+    run(
+        sandbox.dir(),
+        &format!("{request} -subj /CN=ca -keyout ca.key -out ca.pem"),
+    );
     run(
         sandbox.dir(),
         &format!(
@@ -42,7 +45,8 @@ fn start_https_echo(sandbox: &Sandbox) -> std::net::SocketAddr {
     let address = listener.local_addr().unwrap();
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
-            let mut stream = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream);
+            let mut stream =
+                StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream);
             let _ = read_head(&mut stream).and_then(|head| stream.write_all(&ok(head.as_bytes())));
         }
     });
@@ -56,27 +60,37 @@ async fn https_trusts_the_named_ca_only_and_tunnels_through_a_proxy() {
     let url = format!("https://{address}");
     let stranger = Sandbox::new();
     start_https_echo(&stranger);
-    for (file, complaint) in [("ca.pem", "certificate"), ("absent.pem", "no CA certificates")] {
+    for (file, complaint) in [
+        ("ca.pem", "certificate"),
+        ("absent.pem", "no CA certificates"),
+    ] {
         let file = stranger.dir().join(file);
         let client = sandbox.client_with(&[&url], &[("SSL_CERT_FILE", file.to_str().unwrap())]);
-        let message = fetch(&client, source("/a.c")).await.unwrap_err().to_string();
+        let message = fetch(&client, source("/a.c"))
+            .await
+            .unwrap_err()
+            .to_string();
         assert!(message.contains(complaint), "{message}");
     }
 
     let proxy = Scripted::new(move |_, client| {
         let mut server = TcpStream::connect(address)?;
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
-        let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+        let mut from = client.try_clone()?;
+        let mut to = server.try_clone()?;
         thread::spawn(move || io::copy(&mut from, &mut to));
         io::copy(&mut server, client).map(drop)
     });
-    let (ca, headers) = (sandbox.dir().join("ca.pem"), sandbox.write("headers", "X-Token: secret"));
+    let ca = sandbox.dir().join("ca.pem");
+    let headers = sandbox.write("headers", "X-Token: secret");
     let vars = [
         ("SSL_CERT_FILE", ca.to_str().unwrap()),
         ("DEBUGINFOD_HEADERS_FILE", headers.to_str().unwrap()),
         ("HTTPS_PROXY", &proxy.url),
     ];
-    let echo = fetch(&sandbox.client_with(&[&url], &vars), source("/a.c")).await.unwrap();
+    let echo = fetch(&sandbox.client_with(&[&url], &vars), source("/a.c"))
+        .await
+        .unwrap();
     assert!(String::from_utf8(echo).unwrap().contains("x-token: secret"));
     let tunnel = proxy.requests().concat();
     assert!(tunnel.starts_with("CONNECT") && !tunnel.contains("secret"));
@@ -84,7 +98,8 @@ async fn https_trusts_the_named_ca_only_and_tunnels_through_a_proxy() {
 
 #[tokio::test]
 async fn plain_http_needs_no_ca_and_carries_no_headers_off_the_host() {
-    let (proxy, sandbox) = (Scripted::always(ok(b"proxied")), Sandbox::new());
+    let proxy = Scripted::always(ok(b"proxied"));
+    let sandbox = Sandbox::new();
     let local = Scripted::always(ok(b"direct"));
     let headers = sandbox.write("headers", "X-Token: secret");
     let vars = [
@@ -105,7 +120,8 @@ async fn plain_http_needs_no_ca_and_carries_no_headers_off_the_host() {
 
 #[tokio::test]
 async fn credentials_follow_redirects_within_the_origin_only() {
-    let (other, sandbox) = (Scripted::always(ok(b"int a;")), Sandbox::new());
+    let other = Scripted::always(ok(b"int a;"));
+    let sandbox = Sandbox::new();
     let other_url = other.url.clone();
     let first = Scripted::new(move |earlier, stream| {
         let target = match earlier {
@@ -130,18 +146,38 @@ async fn credentials_follow_redirects_within_the_origin_only() {
 async fn a_directory_serves_as_a_server() {
     let sandbox = Sandbox::new();
     sandbox.write(&format!("my mirror/buildid/{HEX_ID}/debuginfo"), program());
-    sandbox.write(&format!("my mirror/buildid/{HEX_ID}/source{SOURCE_PATH}"), SOURCE);
+    sandbox.write(
+        &format!("my mirror/buildid/{HEX_ID}/source{SOURCE_PATH}"),
+        SOURCE,
+    );
     let client = sandbox.client(&[&format!("file://{}/my%20mirror/", sandbox.dir().display())]);
-    assert_eq!(fetch(&client, Artifact::Debuginfo).await.unwrap(), program());
-    assert_eq!(fetch(&client, source(SOURCE_PATH)).await.unwrap(), SOURCE.as_bytes());
-    assert!(matches!(fetch(&client, Artifact::Executable).await, Err(Error::NotFound)));
+    assert_eq!(
+        fetch(&client, Artifact::Debuginfo).await.unwrap(),
+        program()
+    );
+    assert_eq!(
+        fetch(&client, source(SOURCE_PATH)).await.unwrap(),
+        SOURCE.as_bytes()
+    );
+    assert!(matches!(
+        fetch(&client, Artifact::Executable).await,
+        Err(Error::NotFound)
+    ));
 }
 
 #[tokio::test]
 async fn last_modified_becomes_the_modification_time() {
-    let server = Scripted::always(response(200, "Last-Modified: Fri, 02 Jan 1970 00:00:00 GMT\r\n", b"x"));
+    let server = Scripted::always(response(
+        200,
+        "Last-Modified: Fri, 02 Jan 1970 00:00:00 GMT\r\n",
+        b"x",
+    ));
     let sandbox = Sandbox::new();
-    let path = sandbox.client(&[&server.url]).fetch(ID, source("/a.c"), &()).await.unwrap();
+    let path = sandbox
+        .client(&[&server.url])
+        .fetch(ID, source("/a.c"), &())
+        .await
+        .unwrap();
     let expected = SystemTime::UNIX_EPOCH + Duration::from_secs(86_400);
     assert_eq!(path.metadata().unwrap().modified().unwrap(), expected);
 }
@@ -149,9 +185,9 @@ async fn last_modified_becomes_the_modification_time() {
 #[tokio::test]
 async fn fetches_overlap() {
     static OPEN: AtomicUsize = AtomicUsize::new(0);
-    static MOST_OPEN: AtomicUsize = AtomicUsize::new(0);
+    static MAX_OPEN: AtomicUsize = AtomicUsize::new(0);
     let server = Scripted::new(|_, stream| {
-        MOST_OPEN.fetch_max(OPEN.fetch_add(1, SeqCst) + 1, SeqCst);
+        MAX_OPEN.fetch_max(OPEN.fetch_add(1, SeqCst) + 1, SeqCst);
         thread::sleep(Duration::from_millis(50));
         OPEN.fetch_sub(1, SeqCst);
         stream.write_all(&ok(SOURCE.as_bytes()))
@@ -166,11 +202,16 @@ async fn fetches_overlap() {
     for content in fetches.buffer_unordered(32).collect::<Vec<_>>().await {
         assert_eq!(content.unwrap().unwrap(), SOURCE.as_bytes());
     }
-    assert!(MOST_OPEN.load(SeqCst) >= 8, "{MOST_OPEN:?}");
+    assert!(MAX_OPEN.load(SeqCst) >= 8, "{MAX_OPEN:?}");
 }
 
 #[tokio::test]
 async fn the_health_check_can_be_spawned() {
     let client = Sandbox::new().client(&[]);
-    assert!(tokio::spawn(async move { client.check_servers().await }).await.unwrap().is_empty());
+    assert!(
+        tokio::spawn(async move { client.check_servers().await })
+            .await
+            .unwrap()
+            .is_empty()
+    );
 }

@@ -28,7 +28,16 @@ pub type Names = [(u64, &'static [&'static str])];
 pub const PREFIXES: [&str; 6] = ["", "je_", "_rjem_", "mi_", "tc_", "scalable_"];
 
 const COMMON: &Names = &[
-    (FREE, &["free", "free_sized", "free_aligned_sized", "dallocx", "sdallocx"]),
+    (
+        FREE,
+        &[
+            "free",
+            "free_sized",
+            "free_aligned_sized",
+            "dallocx",
+            "sdallocx",
+        ],
+    ),
     (MALLOC, &["malloc", "valloc", "pvalloc", "mallocx"]),
     (CALLOC, &["calloc"]),
     (MEMALIGN, &["memalign", "aligned_alloc"]),
@@ -39,25 +48,104 @@ const COMMON: &Names = &[
 
 /// Without a prefix, these may mean anything.
 const PREFIXED: &Names = &[
-    (FREE, &["free_size", "free_size_aligned", "free_aligned", "aligned_free", "delete", "deletearray"]),
-    (MALLOC, &["zalloc", "malloc_small", "zalloc_small", "malloc_aligned", "zalloc_aligned", "aligned_malloc"]),
+    (
+        FREE,
+        &[
+            "free_size",
+            "free_size_aligned",
+            "free_aligned",
+            "aligned_free",
+            "delete",
+            "deletearray",
+        ],
+    ),
+    (
+        MALLOC,
+        &[
+            "zalloc",
+            "malloc_small",
+            "zalloc_small",
+            "malloc_aligned",
+            "zalloc_aligned",
+            "aligned_malloc",
+        ],
+    ),
     (CALLOC, &["mallocn", "calloc_aligned"]),
-    (REALLOC, &["rezalloc", "realloc_aligned", "rezalloc_aligned", "aligned_realloc"]),
-    (NEW, &["new", "newarray", "new_aligned", "new_nothrow", "new_aligned_nothrow"]),
+    (
+        REALLOC,
+        &[
+            "rezalloc",
+            "realloc_aligned",
+            "rezalloc_aligned",
+            "aligned_realloc",
+        ],
+    ),
+    (
+        NEW,
+        &[
+            "new",
+            "newarray",
+            "new_aligned",
+            "new_nothrow",
+            "new_aligned_nothrow",
+        ],
+    ),
 ];
 
 /// C++'s. They are an allocator's own where it defines them; the standard library's call `malloc`.
 pub const OPERATORS: &Names = &[
-    (FREE, &["_ZdlPv", "_ZdlPvm", "_ZdlPvRKSt9nothrow_t", "_ZdlPvSt11align_val_t", "_ZdlPvmSt11align_val_t"]),
-    (FREE, &["_ZdaPv", "_ZdaPvm", "_ZdaPvRKSt9nothrow_t", "_ZdaPvSt11align_val_t", "_ZdaPvmSt11align_val_t"]),
-    (FREE, &["_ZdlPvSt11align_val_tRKSt9nothrow_t", "_ZdaPvSt11align_val_tRKSt9nothrow_t"]),
-    (NEW, &["_Znwm", "_ZnwmRKSt9nothrow_t", "_ZnwmSt11align_val_t", "_ZnwmSt11align_val_tRKSt9nothrow_t"]),
-    (NEW, &["_Znam", "_ZnamRKSt9nothrow_t", "_ZnamSt11align_val_t", "_ZnamSt11align_val_tRKSt9nothrow_t"]),
+    (
+        FREE,
+        &[
+            "_ZdlPv",
+            "_ZdlPvm",
+            "_ZdlPvRKSt9nothrow_t",
+            "_ZdlPvSt11align_val_t",
+            "_ZdlPvmSt11align_val_t",
+        ],
+    ),
+    (
+        FREE,
+        &[
+            "_ZdaPv",
+            "_ZdaPvm",
+            "_ZdaPvRKSt9nothrow_t",
+            "_ZdaPvSt11align_val_t",
+            "_ZdaPvmSt11align_val_t",
+        ],
+    ),
+    (
+        FREE,
+        &[
+            "_ZdlPvSt11align_val_tRKSt9nothrow_t",
+            "_ZdaPvSt11align_val_tRKSt9nothrow_t",
+        ],
+    ),
+    (
+        NEW,
+        &[
+            "_Znwm",
+            "_ZnwmRKSt9nothrow_t",
+            "_ZnwmSt11align_val_t",
+            "_ZnwmSt11align_val_tRKSt9nothrow_t",
+        ],
+    ),
+    (
+        NEW,
+        &[
+            "_Znam",
+            "_ZnamRKSt9nothrow_t",
+            "_ZnamSt11align_val_t",
+            "_ZnamSt11align_val_tRKSt9nothrow_t",
+        ],
+    ),
 ];
 
 /// Each name with its role.
 pub fn listed(names: &'static Names) -> impl Iterator<Item = (u64, &'static str)> + Clone {
-    names.iter().flat_map(|&(role, names)| names.iter().map(move |&name| (role, name)))
+    names
+        .iter()
+        .flat_map(|&(role, names)| names.iter().map(move |&name| (role, name)))
 }
 
 /// The names that may follow `prefix`.
@@ -74,7 +162,13 @@ pub fn resizes(role: u64) -> bool {
 #[inline(always)]
 pub fn size(role: u64, [first, second, third]: [u64; 3]) -> u64 {
     // A call whose product overflows fails, and then it matters only that the size is not 0.
-    let product = |count: u64, size: u64| if count != 0 && size != 0 { count.wrapping_mul(size).max(1) } else { 0 };
+    let product = |count: u64, size: u64| {
+        if count != 0 && size != 0 {
+            count.wrapping_mul(size).max(1)
+        } else {
+            0
+        }
+    };
     match role {
         CALLOC => product(first, second),
         REALLOCARRAY => product(second, third),

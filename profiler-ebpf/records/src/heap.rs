@@ -32,8 +32,12 @@ pub struct Exit {
 }
 
 impl Exit {
-    pub const AT_RETURN: Self = Self { condition: None, result: Value::Register(0, 0), stack_bytes: 0 };
-    pub const MOST_STACK_BYTES: u16 = (1 << 15) - 1;
+    pub const AT_RETURN: Self = Self {
+        condition: None,
+        result: Value::Register(0, 0),
+        stack_bytes: 0,
+    };
+    pub const MAX_STACK_BYTES: u16 = (1 << 15) - 1;
     /// In place of a condition or a register.
     const NONE: u8 = 16;
 
@@ -43,15 +47,24 @@ impl Exit {
             Value::Constant(constant) => (Self::NONE, constant),
         };
         let condition = u64::from(self.condition.unwrap_or(Self::NONE));
-        u64::from(offset as u32) << 32 | u64::from(self.stack_bytes) << 16 | u64::from(register) << 9 | condition
+        u64::from(offset as u32) << 32
+            | u64::from(self.stack_bytes) << 16
+            | u64::from(register) << 9
+            | condition
     }
 
     #[inline(always)]
     pub fn of(cookie: u64) -> Self {
-        let (condition, register, offset) = (cookie as u8, (cookie >> 9) as u8 & 0x1f, (cookie >> 32) as i32);
+        let condition = cookie as u8;
+        let register = (cookie >> 9) as u8 & 0x1f;
+        let offset = (cookie >> 32) as i32;
         Self {
             condition: (condition != Self::NONE).then_some(condition),
-            result: if register == Self::NONE { Value::Constant(offset) } else { Value::Register(register, offset) },
+            result: if register == Self::NONE {
+                Value::Constant(offset)
+            } else {
+                Value::Register(register, offset)
+            },
             stack_bytes: (cookie >> 16) as u16,
         }
     }

@@ -3,7 +3,7 @@
 /// The event that fills the ring to one part in this many wakes the reader.
 pub const WAKEUP_FRACTION: u64 = 16;
 /// The most that is copied of a stack.
-pub const MOST_BYTES: u32 = 2 << 20;
+pub const MAX_BYTES: u32 = 2 << 20;
 /// The most frames that are kept of a kernel stack.
 pub const KERNEL_FRAMES: usize = 48;
 /// Enough for `struct pt_regs` up to the system call's number, on each architecture.
@@ -56,8 +56,8 @@ record! {
         in_iowait: u32,
         /// An offset in `struct mm_struct`.
         start_stack: u32,
-        /// At most [`MOST_BYTES`].
-        most_bytes: u64,
+        /// At most [`MAX_BYTES`].
+        max_bytes: u64,
         /// When waits began to be counted, or 0 while they are not.
         waits_since: u64,
     }

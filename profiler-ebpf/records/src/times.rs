@@ -7,7 +7,7 @@ pub const RETURNED: u32 = u32::MAX - 1;
 /// The `from` under which whole calls are counted. The `to` is their function.
 pub const WHOLE_CALL: u32 = u32::MAX - 2;
 /// That can be timed in one run.
-pub const MOST_FUNCTIONS: usize = 16;
+pub const MAX_FUNCTIONS: usize = 16;
 
 /// Set in the cookie of a probe that is on other processes too. The low half of a cookie is the site's index.
 pub const SHARED: u64 = 1 << 32;
@@ -61,7 +61,10 @@ record! {
 }
 
 impl Span {
-    pub const ZERO: Self = Self { elapsed: 0, overhead: 0 };
+    pub const ZERO: Self = Self {
+        elapsed: 0,
+        overhead: 0,
+    };
 }
 
 record! {
@@ -196,7 +199,7 @@ record! {
 record! {
     Thread, 1720 {
         /// By function. One can be inlined in another, so their calls do not nest on one stack.
-        innermost: [Call; MOST_FUNCTIONS],
+        innermost: [Call; MAX_FUNCTIONS],
         /// What all its hits have cost.
         overhead: u64,
         /// For a CPU, after it was preempted.
@@ -222,7 +225,9 @@ mod tests {
 
     #[test]
     fn a_buckets_middle_is_within_a_sixteenth_of_its_runs() {
-        for run in (8..60).flat_map(|power| (0..64).map(move |part| ((64 + part) << (power - 6)) + part % 2)) {
+        for run in (8..60)
+            .flat_map(|power| (0..64).map(move |part| ((64 + part) << (power - 6)) + part % 2))
+        {
             assert!(middle_of(bucket_of(run)).abs_diff(run) <= run / 16, "{run}");
         }
     }

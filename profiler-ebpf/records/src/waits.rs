@@ -16,7 +16,7 @@ pub const PATH_RUNQUEUE: usize = 3;
 /// takes the sum past a threshold of about this length stands for them all.
 pub const LONG_WAIT: u64 = 1_000_000;
 
-pub const MOST_THREADS: u32 = 1 << 14;
+pub const MAX_THREADS: u32 = 1 << 14;
 pub const SLOTS: u32 = 1 << 9;
 pub const SLOT_BYTES: usize = 32 << 10;
 const PAGE: usize = 4096;

@@ -51,9 +51,16 @@ fn wait_for_probes(context: &ProbeContext, gate: u32) -> bool {
     if WAITING.insert(event.tid, 0, BPF_ANY.into()).is_err() {
         return false;
     }
-    let path = Memory { start: machine::argument(context, 0), bytes: PATH_MAX, end: &mut 0 };
+    let path = Memory {
+        start: machine::argument(context, 0),
+        bytes: PATH_MAX,
+        end: &mut 0,
+    };
     let sp = machine::stack_pointer(context);
-    let is_sent = ring::send(&Event { sp, ..event }, (gate == kind::EXECUTING).then_some(path));
+    let is_sent = ring::send(
+        &Event { sp, ..event },
+        (gate == kind::EXECUTING).then_some(path),
+    );
     let is_served = is_sent && wait::until(Released(event.tid), sp);
     let _ = WAITING.remove(event.tid);
     is_served

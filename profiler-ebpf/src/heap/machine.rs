@@ -8,7 +8,11 @@ use lineheat_records::heap::Value;
 pub const RETURN_ADDRESS_BYTES: u64 = if AARCH64 { 0 } else { 8 };
 
 // Indices among the words of `struct pt_regs`.
-const ARGUMENTS: [usize; 4] = if AARCH64 { [0, 1, 2, 3] } else { [14, 13, 12, 11] };
+const ARGUMENTS: [usize; 4] = if AARCH64 {
+    [0, 1, 2, 3]
+} else {
+    [14, 13, 12, 11]
+};
 const FRAME_POINTER: usize = if AARCH64 { 29 } else { 4 };
 const STACK_POINTER: usize = if AARCH64 { 31 } else { 19 };
 const LINK_REGISTER: usize = 30;
@@ -27,7 +31,11 @@ pub fn frame_pointer(context: &impl EbpfContext) -> u64 {
 /// At a function's entry.
 #[inline(always)]
 pub fn return_address(context: &impl EbpfContext) -> u64 {
-    if AARCH64 { register(context, LINK_REGISTER) } else { read_word(stack_pointer(context)) }
+    if AARCH64 {
+        register(context, LINK_REGISTER)
+    } else {
+        read_word(stack_pointer(context))
+    }
 }
 
 /// Whether a call that returns with `sp` may still be under way.
@@ -59,8 +67,11 @@ pub fn value(context: &impl EbpfContext, value: Value) -> u64 {
 #[inline(always)]
 pub fn holds(context: &impl EbpfContext, condition: u8) -> bool {
     let flags = register(context, FLAGS);
-    let (carry, parity, zero, sign, overflow) =
-        (flags & 1, flags >> 2 & 1, flags >> 6 & 1, flags >> 7 & 1, flags >> 11 & 1);
+    let carry = flags & 1;
+    let parity = flags >> 2 & 1;
+    let zero = flags >> 6 & 1;
+    let sign = flags >> 7 & 1;
+    let overflow = flags >> 11 & 1;
     let less = sign ^ overflow;
     let all = overflow
         | carry << 1
@@ -83,6 +94,12 @@ pub fn stack_pointer(context: &impl EbpfContext) -> u64 {
 pub fn read_word(address: u64) -> u64 {
     let mut word = 0u64;
     // SAFETY: the helper writes no more than the size it is given.
-    unsafe { bpf_copy_from_user((&raw mut word).cast(), size_of::<u64>() as u32, address as _) };
+    unsafe {
+        bpf_copy_from_user(
+            (&raw mut word).cast(),
+            size_of::<u64>() as u32,
+            address as _,
+        )
+    };
     word
 }

@@ -103,7 +103,11 @@ fn cookie(context: &ProbeContext) -> Option<u64> {
     if cookie & SHARED != 0 && !family::holds_current() {
         return None;
     }
-    overhead::add(if cookie & STEPPED == 0 { EMULATED_HIT_NS } else { STEPPED_HIT_NS });
+    overhead::add(if cookie & STEPPED == 0 {
+        EMULATED_HIT_NS
+    } else {
+        STEPPED_HIT_NS
+    });
     Some(cookie & !STEPPED)
 }
 
@@ -113,8 +117,14 @@ fn enter(context: ProbeContext) -> u32 {
         return 0;
     };
     let role = cookie & !SHARED;
-    let arguments = [machine::argument(&context, 0), machine::argument(&context, 1), machine::argument(&context, 2)];
-    let (pointer, fourth, sp) = (arguments[0], machine::argument(&context, 3), machine::stack_pointer(&context));
+    let arguments = [
+        machine::argument(&context, 0),
+        machine::argument(&context, 1),
+        machine::argument(&context, 2),
+    ];
+    let pointer = arguments[0];
+    let fourth = machine::argument(&context, 3);
+    let sp = machine::stack_pointer(&context);
     let size = match role {
         RUST_REALLOC => fourth,
         MMAP if !allocators::maps_memory(arguments[2], fourth) => return 0,
@@ -122,19 +132,38 @@ fn enter(context: ProbeContext) -> u32 {
         _ => allocators::size(role, arguments),
     };
     if role != role::FREE {
-        let (pc, fp, entry) = (
-            machine::return_address(&context),
-            machine::frame_pointer(&context),
-            lineheat_ebpf::program_counter(&context) ^ cookie << 48,
-        );
-        if !begin(&Call { sp: sp + RETURN_ADDRESS_BYTES, pc, fp, entry, role, size, pointer }) {
+        let pc = machine::return_address(&context);
+        let fp = machine::frame_pointer(&context);
+        let entry = lineheat_ebpf::program_counter(&context) ^ cookie << 48;
+        if !begin(&Call {
+            sp: sp + RETURN_ADDRESS_BYTES,
+            pc,
+            fp,
+            entry,
+            role,
+            size,
+            pointer,
+        }) {
             return 0;
         }
     }
     // One function that frees may call another. User space passes over the second call.
     if pointer != 0 && (role == role::FREE || resizes(role)) {
-        let kind = if role == role::FREE { kind::FREEING } else { kind::RESIZING };
-        let sent = event(kind).is_some_and(|event| ring::send(&Event { address: pointer, sp, ..event }, None));
+        let kind = if role == role::FREE {
+            kind::FREEING
+        } else {
+            kind::RESIZING
+        };
+        let sent = event(kind).is_some_and(|event| {
+            ring::send(
+                &Event {
+                    address: pointer,
+                    sp,
+                    ..event
+                },
+                None,
+            )
+        });
         if !sent {
             ring::lose_free();
         }
@@ -178,10 +207,14 @@ fn begin(call: &Call) -> bool {
 
 #[uprobe(sleepable)]
 fn leave(context: ProbeContext) -> u32 {
-    let Some((settings, exit)) = recording().and_then(|settings| Some((settings, Exit::of(cookie(&context)?)))) else {
+    let Some((settings, exit)) =
+        recording().and_then(|settings| Some((settings, Exit::of(cookie(&context)?))))
+    else {
         return 0;
     };
-    let is_leaving = exit.condition.is_none_or(|condition| machine::holds(&context, condition));
+    let is_leaving = exit
+        .condition
+        .is_none_or(|condition| machine::holds(&context, condition));
     let Some(thread) = is_leaving.then(known_thread).flatten() else {
         return 0;
     };
@@ -195,12 +228,30 @@ fn leave(context: ProbeContext) -> u32 {
     let call = thread.call;
     thread.call = thread.interrupted;
     thread.interrupted.sp = 0;
-    finish(settings, thread, &call, machine::value(&context, exit.result));
+    finish(
+        settings,
+        thread,
+        &call,
+        machine::value(&context, exit.result),
+    );
     0
 }
 
 #[inline(always)]
-fn finish(settings: &Settings, thread: &mut Thread, &Call { sp, pc, fp, role, size, pointer, .. }: &Call, result: u64) {
+fn finish(
+    settings: &Settings,
+    thread: &mut Thread,
+    &Call {
+        sp,
+        pc,
+        fp,
+        role,
+        size,
+        pointer,
+        ..
+    }: &Call,
+    result: u64,
+) {
     let address = match role {
         role::POSIX_MEMALIGN if result as u32 == 0 => machine::read_word(pointer),
         role::POSIX_MEMALIGN => 0,
@@ -218,10 +269,29 @@ fn finish(settings: &Settings, thread: &mut Thread, &Call { sp, pc, fp, role, si
         thread.was_sampled = (kind == kind::ALLOCATED).into();
     }
     let sent = event(kind).is_some_and(|event| {
-        let needs_stack =
-            kind != kind::PASSED_OVER && PLAIN_SITES.get_ptr(CallSite { pid: event.pid.into(), pc }).is_none();
-        let stack = ring::Memory { start: sp, bytes: settings.stack_bytes, end: &mut thread.stack_end };
-        ring::send(&Event { address, size, pc, sp, fp, ..event }, needs_stack.then_some(stack))
+        let needs_stack = kind != kind::PASSED_OVER
+            && PLAIN_SITES
+                .get_ptr(CallSite {
+                    pid: event.pid.into(),
+                    pc,
+                })
+                .is_none();
+        let stack = ring::Memory {
+            start: sp,
+            bytes: settings.stack_bytes,
+            end: &mut thread.stack_end,
+        };
+        ring::send(
+            &Event {
+                address,
+                size,
+                pc,
+                sp,
+                fp,
+                ..event
+            },
+            needs_stack.then_some(stack),
+        )
     });
     if !sent && kind == kind::ALLOCATED {
         ring::lose_allocation(size);
@@ -236,26 +306,46 @@ fn resizes(role: u64) -> bool {
 #[inline(always)]
 fn is_in_sample(size: u64, sample_bytes: u64) -> bool {
     // SAFETY: the helper has no preconditions.
-    size >= sample_bytes || (u64::from(unsafe { bpf_get_prandom_u32() }) * sample_bytes) >> 32 < size.max(1)
+    size >= sample_bytes
+        || (u64::from(unsafe { bpf_get_prandom_u32() }) * sample_bytes) >> 32 < size.max(1)
 }
 
 #[inline(always)]
 fn recording() -> Option<&'static Settings> {
-    SETTINGS.get(0).filter(|settings| settings.is_recording != 0)
+    SETTINGS
+        .get(0)
+        .filter(|settings| settings.is_recording != 0)
 }
 
 #[inline(always)]
 fn known_thread() -> Option<&'static mut Thread> {
     // SAFETY: the pointer came from the map, and no other thread uses this entry.
-    THREADS.get_ptr_mut(bpf_get_current_pid_tgid() as u32).map(|thread| unsafe { &mut *thread })
+    THREADS
+        .get_ptr_mut(bpf_get_current_pid_tgid() as u32)
+        .map(|thread| unsafe { &mut *thread })
 }
 
 #[inline(always)]
 fn this_thread() -> Option<&'static mut Thread> {
     known_thread().or_else(|| {
-        let call = Call { sp: 0, pc: 0, fp: 0, entry: 0, role: 0, size: 0, pointer: 0 };
-        let new = Thread { call, interrupted: call, stack_end: 0, was_sampled: 0 };
-        THREADS.insert(bpf_get_current_pid_tgid() as u32, new, BPF_NOEXIST.into()).ok()?;
+        let call = Call {
+            sp: 0,
+            pc: 0,
+            fp: 0,
+            entry: 0,
+            role: 0,
+            size: 0,
+            pointer: 0,
+        };
+        let new = Thread {
+            call,
+            interrupted: call,
+            stack_end: 0,
+            was_sampled: 0,
+        };
+        THREADS
+            .insert(bpf_get_current_pid_tgid() as u32, new, BPF_NOEXIST.into())
+            .ok()?;
         known_thread()
     })
 }
@@ -264,7 +354,18 @@ fn this_thread() -> Option<&'static mut Thread> {
 #[inline(always)]
 fn event(kind: u32) -> Option<Event> {
     let ids = family::current_ids()?;
-    Some(Event { kind, copied: 0, pid: ids.tgid, tid: ids.pid, time: now(), address: 0, size: 0, pc: 0, sp: 0, fp: 0 })
+    Some(Event {
+        kind,
+        copied: 0,
+        pid: ids.tgid,
+        tid: ids.pid,
+        time: now(),
+        address: 0,
+        size: 0,
+        pc: 0,
+        sp: 0,
+        fp: 0,
+    })
 }
 
 #[inline(always)]

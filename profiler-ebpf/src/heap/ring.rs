@@ -12,7 +12,7 @@ use lineheat_records::heap::{Event, Losses, WAKEUP_FRACTION, kind};
 
 /// No mapping is aligned more finely than this, whatever the page size.
 const PAGE_MASK: u64 = 0xfff;
-const MOST_TRIES: u32 = 3;
+const MAX_TRIES: u32 = 3;
 
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 24, 0);
@@ -32,7 +32,10 @@ impl Memory<'_> {
     #[inline(always)]
     fn readable_bytes(&self) -> u64 {
         // If the end lies below the start, it is another stack's.
-        self.end.wrapping_sub(self.start + 1).min(u64::from(self.bytes) - 1) + 1
+        self.end
+            .wrapping_sub(self.start + 1)
+            .min(u64::from(self.bytes) - 1)
+            + 1
     }
 }
 
@@ -45,7 +48,7 @@ pub fn send(event: &Event, mut memory: Option<Memory>) -> bool {
         return false;
     };
     // Many threads can pass the test for room at once, and then some of them find none.
-    for _ in 0..MOST_TRIES {
+    for _ in 0..MAX_TRIES {
         let filled = EVENTS.query(BPF_RB_AVAIL_DATA.into());
         if losses.is_stalled != 0 && filled < size / 2 {
             losses.is_stalled = 0;
@@ -54,7 +57,10 @@ pub fn send(event: &Event, mut memory: Option<Memory>) -> bool {
             losses.is_stalled = 1;
         }
         // The verifier has to know the size of a record.
-        let is_written = match memory.as_mut().map(|memory| (memory.readable_bytes(), memory)) {
+        let is_written = match memory
+            .as_mut()
+            .map(|memory| (memory.readable_bytes(), memory))
+        {
             None => write::<0>(event, None),
             Some((..=0x1000, memory)) => write::<0x1000>(event, Some(memory)),
             Some((..=0x2000, memory)) => write::<0x2000>(event, Some(memory)),
@@ -87,8 +93,17 @@ fn write<const ROOM: usize>(event: &Event, memory: Option<&mut Memory>) -> bool 
     let mark = EVENTS.query(BPF_RB_RING_SIZE.into()) / WAKEUP_FRACTION;
     let filled = EVENTS.query(BPF_RB_AVAIL_DATA.into());
     let wakes = event.kind >= kind::FORKED
-        || (filled >= mark && filled & mark.wrapping_sub(1) < (size_of::<Record<ROOM>>() + size_of::<u64>()) as u64);
-    entry.submit(if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
+        || (filled >= mark
+            && filled & mark.wrapping_sub(1)
+                < (size_of::<Record<ROOM>>() + size_of::<u64>()) as u64);
+    entry.submit(
+        if wakes {
+            BPF_RB_FORCE_WAKEUP
+        } else {
+            BPF_RB_NO_WAKEUP
+        }
+        .into(),
+    );
     true
 }
 
@@ -98,7 +113,8 @@ fn write<const ROOM: usize>(event: &Event, memory: Option<&mut Memory>) -> bool 
 /// `to` must be valid for writing.
 #[inline(always)]
 unsafe fn copy<const ROOM: usize>(memory: &mut Memory, to: *mut [u8; ROOM]) -> u32 {
-    let (start, mut limit) = (memory.start, memory.start + memory.readable_bytes());
+    let start = memory.start;
+    let mut limit = memory.start + memory.readable_bytes();
     for _ in 0..=ROOM as u64 / PAGE_MASK {
         // Hidden from the optimizer, so that the verifier sees the test on the value that is passed.
         let count = core::hint::black_box(limit.wrapping_sub(start));
@@ -137,7 +153,9 @@ pub fn lose_free() {
 #[inline(always)]
 pub fn lose_end() {
     // SAFETY: the pointer came from the map.
-    LOSSES.get_ptr_mut(0).inspect(|&losses| unsafe { lineheat_ebpf::add(&raw mut (*losses).unfinished, 1) });
+    LOSSES
+        .get_ptr_mut(0)
+        .inspect(|&losses| unsafe { lineheat_ebpf::add(&raw mut (*losses).unfinished, 1) });
 }
 
 #[inline(always)]

@@ -30,8 +30,8 @@ use aya_ebpf::{
 use aya_log_ebpf::debug;
 use core::ffi::c_void;
 use lineheat_records::sampler::{
-    BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WALL, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey, Hits, IGNORE,
-    KERNEL_OFFSET,
+    BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WALL, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey,
+    Hits, IGNORE, KERNEL_OFFSET,
 };
 use lineheat_records::stacks::{Event, flag, kind};
 
@@ -129,7 +129,14 @@ fn sample(context: *mut c_void) -> u32 {
         key.build_id = page.build_id;
         key.offset = page.offset | (address & PAGE_MASK);
     }
-    count(&key, if cookie & COOKIE_WEIGHTED != 0 { lineheat_ebpf::sample_period(&context) } else { 0 })
+    count(
+        &key,
+        if cookie & COOKIE_WEIGHTED != 0 {
+            lineheat_ebpf::sample_period(&context)
+        } else {
+            0
+        },
+    )
 }
 
 /// Takes the place of `sample` where callers are wanted.
@@ -142,7 +149,10 @@ fn sample_stack(context: *mut c_void) -> u32 {
         return DONE;
     }
     // SAFETY: the pointer came from the map.
-    match DECISIONS.get_ptr(tid).map(|decision| unsafe { (*decision).action }) {
+    match DECISIONS
+        .get_ptr(tid)
+        .map(|decision| unsafe { (*decision).action })
+    {
         Some(IGNORE) => return DONE,
         None if family::is_incomplete() && !has_exited() => introduce(&context, tid),
         _ => {}
@@ -154,17 +164,31 @@ fn sample_stack(context: *mut c_void) -> u32 {
     let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
     let address = lineheat_ebpf::program_counter(&context);
     let in_kernel = (address as i64) < 0;
-    let mut event = Event { pid: ids.tgid, tid: ids.pid, metric: cookie as u32, ..ring::event(kind::SAMPLE) };
-    (event.flags, event.amounts[0], event.amounts[1]) =
-        (if in_kernel { flag::IN_KERNEL } else { 0 }, lineheat_ebpf::sample_period(&context), address);
+    let mut event = Event {
+        pid: ids.tgid,
+        tid: ids.pid,
+        metric: cookie as u32,
+        ..ring::event(kind::SAMPLE)
+    };
+    (event.flags, event.amounts[0], event.amounts[1]) = (
+        if in_kernel { flag::IN_KERNEL } else { 0 },
+        lineheat_ebpf::sample_period(&context),
+        address,
+    );
 
-    let mut thread = if cookie & COOKIE_WALL != 0 { waits::current(settings, event.time) } else { None };
+    let mut thread = if cookie & COOKIE_WALL != 0 {
+        waits::current(settings, event.time)
+    } else {
+        None
+    };
     if let Some(thread) = &thread {
         (event.node, event.previous) = (waits::new_node(event.time), thread.node);
         if in_kernel {
             event.system_call = stack::system_call();
             // SAFETY: the helper writes no more than the size it is given.
-            ring::send_kernel_stack(&event, |to, size| unsafe { bpf_get_stack(context.as_ptr(), to, size, 0) });
+            ring::send_kernel_stack(&event, |to, size| unsafe {
+                bpf_get_stack(context.as_ptr(), to, size, 0)
+            });
         }
     }
     let is_sent = match in_kernel && cookie & (COOKIE_WALL | COOKIE_FORWARD) == 0 {
@@ -181,7 +205,9 @@ fn sample_stack(context: *mut c_void) -> u32 {
 #[inline(always)]
 fn has_exited() -> bool {
     // SAFETY: the pointer came from the map.
-    family::DESCENDANTS.get_ptr(family::current_task()).is_some_and(|mark| unsafe { *mark } == EXITED)
+    family::DESCENDANTS
+        .get_ptr(family::current_task())
+        .is_some_and(|mark| unsafe { *mark } == EXITED)
 }
 
 #[inline(always)]
@@ -191,7 +217,11 @@ fn may_be_target() -> bool {
 
 #[inline(always)]
 fn introduce(context: &PerfEventContext, tid: u32) {
-    let undecided = Decision { action: FORWARD, image: 0, thread: 0 };
+    let undecided = Decision {
+        action: FORWARD,
+        image: 0,
+        thread: 0,
+    };
     if DECISIONS.insert(tid, undecided, BPF_NOEXIST.into()).is_ok() {
         INTRODUCTIONS.output(context, tid, 0);
     }
@@ -213,7 +243,11 @@ fn page_of(context: &PerfEventContext, image: u32, address: u64) -> Option<&Cach
     }
     page.address = address;
     page.image = image;
-    let mut frame = BuildIdFrame { status: 0, build_id: [0; BUILD_ID_SIZE], offset: 0 };
+    let mut frame = BuildIdFrame {
+        status: 0,
+        build_id: [0; BUILD_ID_SIZE],
+        offset: 0,
+    };
     // SAFETY: the helper writes no more than the size it is given.
     unsafe {
         bpf_get_stack(
@@ -224,14 +258,20 @@ fn page_of(context: &PerfEventContext, image: u32, address: u64) -> Option<&Cach
         );
     }
     if frame.status != BPF_STACK_BUILD_ID_VALID {
-        debug!(context, "image {}: page 0x{:x} has no build-id", image, address);
+        debug!(
+            context,
+            "image {}: page 0x{:x} has no build-id", image, address
+        );
         page.retry_in = SAMPLES_BETWEEN_RETRIES;
         return None;
     }
     page.retry_in = 0;
     page.build_id = frame.build_id;
     page.offset = frame.offset & !PAGE_MASK;
-    debug!(context, "image {}: page 0x{:x} is at file offset 0x{:x}", image, address, page.offset);
+    debug!(
+        context,
+        "image {}: page 0x{:x} is at file offset 0x{:x}", image, address, page.offset
+    );
     Some(page)
 }
 
@@ -245,7 +285,9 @@ fn count(key: &HitKey, weight: u64) -> u32 {
                 lineheat_ebpf::add(&raw mut (*hits).weight, weight);
             }
         },
-        None if COUNTS.insert(key, Hits { samples: 1, weight }, BPF_NOEXIST.into()).is_ok() => {}
+        None if COUNTS
+            .insert(key, Hits { samples: 1, weight }, BPF_NOEXIST.into())
+            .is_ok() => {}
         None => return TO_RING,
     }
     DONE

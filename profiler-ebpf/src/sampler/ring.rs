@@ -17,9 +17,22 @@ pub static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 #[inline(always)]
 pub fn event(kind: u32) -> Event {
     // SAFETY: the helper has no preconditions.
-    let (task, time) = (family::current_task(), unsafe { bpf_ktime_get_ns() });
+    let task = family::current_task();
+    let time = unsafe { bpf_ktime_get_ns() };
     let system_call = NO_SYSTEM_CALL;
-    Event { kind, flags: 0, pid: 0, tid: 0, task, time, metric: 0, system_call, node: 0, previous: 0, amounts: [0; 4] }
+    Event {
+        kind,
+        flags: 0,
+        pid: 0,
+        tid: 0,
+        task,
+        time,
+        metric: 0,
+        system_call,
+        node: 0,
+        previous: 0,
+        amounts: [0; 4],
+    }
 }
 
 /// The flags for a record of `size` that is about to be reserved. Waking the reader costs more than an
@@ -28,14 +41,21 @@ pub fn event(kind: u32) -> Event {
 pub fn wakeup(size: usize) -> u64 {
     let mark = EVENTS.query(BPF_RB_RING_SIZE.into()) / WAKEUP_FRACTION;
     // The mark is a power of two, and each record has a header.
-    let wakes = (EVENTS.query(BPF_RB_AVAIL_DATA.into()) & mark.wrapping_sub(1)) + size as u64 + 8 >= mark;
-    if wakes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
+    let wakes =
+        (EVENTS.query(BPF_RB_AVAIL_DATA.into()) & mark.wrapping_sub(1)) + size as u64 + 8 >= mark;
+    if wakes {
+        BPF_RB_FORCE_WAKEUP
+    } else {
+        BPF_RB_NO_WAKEUP
+    }
+    .into()
 }
 
 /// Sends the first `size` bytes of `record`, and returns whether there was room.
 #[inline(always)]
 pub fn send_bytes<T>(record: &T, size: usize) -> bool {
-    let (ring, record) = (ptr::from_ref(&EVENTS).cast_mut().cast(), ptr::from_ref(record).cast_mut().cast());
+    let ring = ptr::from_ref(&EVENTS).cast_mut().cast();
+    let record = ptr::from_ref(record).cast_mut().cast();
     // SAFETY: the helper only reads the record, and the verifier holds it to the record's size.
     unsafe { bpf_ringbuf_output(ring, record, size as u64, wakeup(size)) == 0 }
 }

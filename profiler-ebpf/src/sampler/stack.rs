@@ -5,7 +5,8 @@
 use crate::{family, ring};
 use aya_ebpf::{
     helpers::generated::{
-        bpf_get_current_task_btf, bpf_loop, bpf_probe_read_kernel, bpf_probe_read_user, bpf_task_pt_regs,
+        bpf_get_current_task_btf, bpf_loop, bpf_probe_read_kernel, bpf_probe_read_user,
+        bpf_task_pt_regs,
     },
     macros::map,
     maps::Array,
@@ -13,7 +14,7 @@ use aya_ebpf::{
 use core::{ffi::c_void, hint::black_box};
 use lineheat_ebpf::AARCH64;
 use lineheat_records::{
-    stacks::{Event, MOST_BYTES, Settings, Stack, flag},
+    stacks::{Event, MAX_BYTES, Settings, Stack, flag},
     waits::SLOT_BYTES,
 };
 
@@ -77,25 +78,47 @@ impl Extent {
     /// control block, at which its thread pointer points, just above its stack.
     #[inline(always)]
     pub fn of_current(settings: &Settings) -> Self {
-        let (task, start) = (family::current_task(), user_register(STACK_POINTER));
+        let task = family::current_task();
+        let start = user_register(STACK_POINTER);
         let mm = kernel_word(task + u64::from(settings.mm));
         if mm == 0 {
-            return Self { start, bytes: 0, is_partial: true };
+            return Self {
+                start,
+                bytes: 0,
+                is_partial: true,
+            };
         }
-        let mut bytes = kernel_word(mm + u64::from(settings.start_stack)).wrapping_add(8).wrapping_sub(start);
-        if bytes > MOST_BYTES.into() {
+        let mut bytes = kernel_word(mm + u64::from(settings.start_stack))
+            .wrapping_add(8)
+            .wrapping_sub(start);
+        if bytes > MAX_BYTES.into() {
             let thread_pointer = kernel_word(task + u64::from(settings.thread_pointer));
             bytes = thread_pointer.wrapping_sub(start);
-            if bytes > MOST_BYTES.into() || (bytes > GUESSED_BYTES && !is_control_block(thread_pointer)) {
-                return Self { start, bytes: GUESSED_BYTES.min(settings.most_bytes), is_partial: true };
+            if bytes > MAX_BYTES.into()
+                || (bytes > GUESSED_BYTES && !is_control_block(thread_pointer))
+            {
+                return Self {
+                    start,
+                    bytes: GUESSED_BYTES.min(settings.max_bytes),
+                    is_partial: true,
+                };
             }
         }
-        Self { start, bytes, is_partial: false }.at_most(settings.most_bytes)
+        Self {
+            start,
+            bytes,
+            is_partial: false,
+        }
+        .at_most(settings.max_bytes)
     }
 
     #[inline(always)]
     pub fn at_most(self, bytes: u64) -> Self {
-        Self { bytes: self.bytes.min(bytes), is_partial: self.is_partial || self.bytes > bytes, ..self }
+        Self {
+            bytes: self.bytes.min(bytes),
+            is_partial: self.is_partial || self.bytes > bytes,
+            ..self
+        }
     }
 
     /// Fills `stack` and the `ROOM` bytes after it, and returns the event's flags.
@@ -106,16 +129,33 @@ impl Extent {
     pub unsafe fn copy<const ROOM: usize>(self, stack: *mut Stack) -> u32 {
         // Hidden from the optimizer, so that the verifier sees the test on the value that is passed.
         let bytes = black_box(self.bytes);
-        let bytes = if bytes > ROOM as u64 { ROOM as u64 } else { bytes };
+        let bytes = if bytes > ROOM as u64 {
+            ROOM as u64
+        } else {
+            bytes
+        };
         let mut flags = if self.is_partial { flag::PARTIAL } else { 0 };
         // SAFETY: the caller vouches for the room, and the callback has the helper's signature.
         unsafe {
-            bpf_probe_read_kernel((&raw mut (*stack).registers).cast(), 8 * WORDS, user_registers() as _);
+            bpf_probe_read_kernel(
+                (&raw mut (*stack).registers).cast(),
+                8 * WORDS,
+                user_registers() as _,
+            );
             (*stack).bytes = bytes;
-            let mut copy = Copy { to: stack.add(1).cast(), start: self.start, bytes };
+            let mut copy = Copy {
+                to: stack.add(1).cast(),
+                start: self.start,
+                bytes,
+            };
             if bpf_probe_read_user(copy.to.cast(), bytes as u32, self.start as _) != 0 {
                 let pages = (self.start % PAGE + bytes).div_ceil(PAGE);
-                bpf_loop(pages as u32, copy_page::<ROOM> as *mut c_void, (&raw mut copy).cast(), 0);
+                bpf_loop(
+                    pages as u32,
+                    copy_page::<ROOM> as *mut c_void,
+                    (&raw mut copy).cast(),
+                    0,
+                );
                 flags |= flag::HOLES;
             }
         }
@@ -142,8 +182,10 @@ struct Copy {
 /// A page that cannot be read becomes zeros.
 extern "C" fn copy_page<const ROOM: usize>(index: u64, copy: &Copy) -> u64 {
     let page = (copy.start & !(PAGE - 1)) + (index & 0xffff) * PAGE;
-    let (from, until) = (page.max(copy.start), (page + PAGE).min(copy.start + copy.bytes));
-    let (offset, count) = (black_box(from - copy.start), black_box(until.wrapping_sub(from)));
+    let from = page.max(copy.start);
+    let until = (page + PAGE).min(copy.start + copy.bytes);
+    let offset = black_box(from - copy.start);
+    let count = black_box(until.wrapping_sub(from));
     if offset > ROOM as u64 || count > PAGE {
         return 1;
     }
@@ -166,7 +208,7 @@ pub fn send_extent(event: &Event, extent: &Extent) -> bool {
         0x2001..=0x8000 => write::<0x8000>(event, extent),
         0x8001..=0x2_0000 => write::<0x2_0000>(event, extent),
         0x2_0001..=0xc_0000 => write::<0xc_0000>(event, extent),
-        _ => write::<{ MOST_BYTES as usize }>(event, extent),
+        _ => write::<{ MAX_BYTES as usize }>(event, extent),
     }
 }
 

@@ -19,7 +19,10 @@ use core::hint::black_box;
 use lineheat_ebpf::{AARCH64, register};
 use lineheat_records::{
     stacks::{Event, NO_SYSTEM_CALL, Settings, Stack, flag, kind},
-    waits::{BLOCKED, LONG_WAIT, PATH_BLOCKED, PATH_RUNQUEUE, RUNQUEUE, SLOT_BYTES, SLOTS, Slot, Thread, copy, state},
+    waits::{
+        BLOCKED, LONG_WAIT, PATH_BLOCKED, PATH_RUNQUEUE, RUNQUEUE, SLOT_BYTES, SLOTS, Slot, Thread,
+        copy, state,
+    },
 };
 
 // The kernel's task states.
@@ -29,8 +32,11 @@ const TASK_DEAD: u64 = 0x80;
 const KERNEL_STACK_BYTES: u64 = 16 << 10;
 const NET_RX_SOFTIRQ: u64 = 3;
 /// write, writev, sendto, sendmsg, sendmmsg, sendfile, connect, shutdown and close.
-const SENDING_CALLS: [u32; 9] =
-    if AARCH64 { [64, 66, 206, 211, 269, 71, 203, 210, 57] } else { [1, 20, 44, 46, 307, 40, 42, 48, 3] };
+const SENDING_CALLS: [u32; 9] = if AARCH64 {
+    [64, 66, 206, 211, 269, 71, 203, 210, 57]
+} else {
+    [1, 20, 44, 46, 307, 40, 42, 48, 3]
+};
 const NO_WAKER: u64 = u64::MAX;
 const SLOT_TRIES: u64 = 4;
 /// Copying takes about 1 ns for 16 bytes, so this keeps the sending of large stacks to an eighth of a thread's time.
@@ -75,7 +81,9 @@ fn counting() -> Option<&'static Settings> {
 #[inline(always)]
 fn thread_of(task: u64) -> Option<&'static mut Thread> {
     // SAFETY: the pointer came from the map. Wakers write their own fields, and only the thread's CPU the others.
-    THREADS.get_ptr_mut(task).map(|thread| unsafe { &mut *thread })
+    THREADS
+        .get_ptr_mut(task)
+        .map(|thread| unsafe { &mut *thread })
 }
 
 #[inline(always)]
@@ -109,7 +117,9 @@ fn may_be_target(settings: &Settings) -> bool {
 pub fn current(settings: &Settings, now: u64) -> Option<&'static mut Thread> {
     let thread = match thread_of(family::current_task()) {
         Some(thread) => thread,
-        None if settings.waits_since != 0 && may_be_target(settings) => meet(settings.waits_since, now)?,
+        None if settings.waits_since != 0 && may_be_target(settings) => {
+            meet(settings.waits_since, now)?
+        }
         None => return None,
     };
     // An exec can change them, and late in an exit they are gone.
@@ -122,9 +132,15 @@ pub fn current(settings: &Settings, now: u64) -> Option<&'static mut Thread> {
 /// Enters a thread that is older than the recording. It has run since this CPU's last switch.
 #[inline(never)]
 fn meet(start: u64, now: u64) -> Option<&'static mut Thread> {
-    let (ids, since) = (family::current_ids()?, this_cpu()?.last_switch.max(start));
+    let ids = family::current_ids()?;
+    let since = this_cpu()?.last_switch.max(start);
     let thread = enter(family::current_task(), state::RUNNING, since)?;
-    let mut event = Event { pid: ids.tgid, tid: ids.pid, node: new_node(now - 1), ..ring::event(kind::FIRST_SEEN) };
+    let mut event = Event {
+        pid: ids.tgid,
+        tid: ids.pid,
+        node: new_node(now - 1),
+        ..ring::event(kind::FIRST_SEEN)
+    };
     event.amounts[0] = since - start;
     if ring::send(&event) {
         thread.node = event.node;
@@ -140,14 +156,19 @@ fn switch(context: BtfTracePointContext) -> u32 {
     };
     let mut event = ring::event(kind::WAITER);
     let now = event.time;
-    let task_state = register(&context, 3) & if register(&context, 0) & 1 != 0 { 0 } else { 0xffff };
+    let task_state = register(&context, 3)
+        & if register(&context, 0) & 1 != 0 {
+            0
+        } else {
+            0xffff
+        };
     match current(settings, now) {
         Some(thread) => leave_cpu(thread, &mut event, task_state, settings),
         None if family::holds_current() => {
             // SAFETY: the pointer came from the map.
-            UNTRACKED
-                .get_ptr_mut(0)
-                .inspect(|&sum| unsafe { lineheat_ebpf::add(sum, now - cpu.last_switch.max(settings.waits_since)) });
+            UNTRACKED.get_ptr_mut(0).inspect(|&sum| unsafe {
+                lineheat_ebpf::add(sum, now - cpu.last_switch.max(settings.waits_since))
+            });
         }
         None => {}
     }
@@ -165,7 +186,8 @@ fn switch(context: BtfTracePointContext) -> u32 {
         send_wait(thread, &event);
     }
     if let Some(thread) = thread_of(event.task) {
-        (thread.state, thread.since) = (state::RUNNING, now);
+        thread.state = state::RUNNING;
+        thread.since = now;
     }
     0
 }
@@ -173,7 +195,8 @@ fn switch(context: BtfTracePointContext) -> u32 {
 #[inline(always)]
 fn leave_cpu(thread: &mut Thread, event: &mut Event, task_state: u64, settings: &Settings) {
     let now = event.time;
-    (event.pid, event.tid) = (thread.pid, thread.tid);
+    event.pid = thread.pid;
+    event.tid = thread.tid;
     thread.ran += now.saturating_sub(thread.since);
     // A wakeup from before the thread last ran is spent.
     if thread.woken_at < thread.since {
@@ -183,26 +206,40 @@ fn leave_cpu(thread: &mut Thread, event: &mut Event, task_state: u64, settings: 
     if task_state & TASK_DEAD != 0 {
         return bury(thread, event);
     }
-    thread.state = if task_state == 0 { state::PREEMPTED } else { state::BLOCKED };
-    (thread.system_call, thread.flags) = (stack::system_call(), 0);
+    thread.state = if task_state == 0 {
+        state::PREEMPTED
+    } else {
+        state::BLOCKED
+    };
+    thread.system_call = stack::system_call();
+    thread.flags = 0;
     if task_state != 0 {
         let bit = u64::from(settings.in_iowait);
         let is_for_disk = stack::kernel_word(event.task + bit / 8) >> (bit % 8) & 1 != 0;
         let is_stopped = task_state & TASK_STOPPED_OR_TRACED != 0;
-        thread.flags = if is_for_disk { flag::DISK } else { 0 } | if is_stopped { flag::STOPPED } else { 0 };
+        thread.flags =
+            if is_for_disk { flag::DISK } else { 0 } | if is_stopped { flag::STOPPED } else { 0 };
     }
 
     let extent = Extent::of_current(settings);
     let fits = extent.bytes <= SLOT_BYTES as u64 || now < thread.frugal_until;
     if let Some(slot) = slot_of(thread, event.task).filter(|_| fits) {
         // SAFETY: the slot is this thread's own, and has the room.
-        let flags = unsafe { extent.at_most(SLOT_BYTES as u64).copy::<SLOT_BYTES>(&raw mut (*slot).stack) };
+        let flags = unsafe {
+            extent
+                .at_most(SLOT_BYTES as u64)
+                .copy::<SLOT_BYTES>(&raw mut (*slot).stack)
+        };
         // SAFETY: as above.
         unsafe { (*slot).event.flags = flags };
         thread.copy = copy::IN_SLOT;
     } else {
         thread.frugal_until = now + extent.bytes / FRUGAL_BYTES_A_NANOSECOND;
-        thread.copy = if stack::send_extent(event, &extent) { copy::SENT } else { copy::NOWHERE };
+        thread.copy = if stack::send_extent(event, &extent) {
+            copy::SENT
+        } else {
+            copy::NOWHERE
+        };
     }
 }
 
@@ -231,7 +268,8 @@ fn slot_of(thread: &mut Thread, task: u64) -> Option<*mut Slot> {
     if thread.slot == 0 {
         let first = task.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         let mut indices = (0..SLOT_TRIES).map(|tried| ((first + tried) % u64::from(SLOTS)) as u32);
-        thread.slot = indices.find(|&index| TAKEN_SLOTS.insert(index, 0, BPF_NOEXIST.into()).is_ok())? + 1;
+        thread.slot =
+            indices.find(|&index| TAKEN_SLOTS.insert(index, 0, BPF_NOEXIST.into()).is_ok())? + 1;
     }
     SLOT_POOL.get_ptr_mut(thread.slot - 1)
 }
@@ -245,16 +283,26 @@ fn end_wait(thread: &mut Thread, event: &mut Event) -> bool {
     let mut has_waker = false;
     if thread.state == state::BLOCKED {
         // A wakeup can come just before the thread has left its CPU.
-        ready_at = if thread.woken_at == 0 { now } else { thread.woken_at.max(thread.since).min(now) };
+        ready_at = if thread.woken_at == 0 {
+            now
+        } else {
+            thread.woken_at.max(thread.since).min(now)
+        };
         has_waker = thread.woken_at != 0 && thread.waker_node != NO_WAKER;
     }
     if has_waker {
-        (thread.node, event.flags) = (thread.waker_node, thread.flags | flag::HAS_WAKER);
+        thread.node = thread.waker_node;
+        event.flags = thread.flags | flag::HAS_WAKER;
         [thread.sums[PATH_BLOCKED], thread.sums[PATH_RUNQUEUE]] = thread.waker_sums;
     }
-    let (blocked, runqueue) = (ready_at - thread.since, now.saturating_sub(ready_at));
+    let blocked = ready_at - thread.since;
+    let runqueue = now.saturating_sub(ready_at);
     // A thread that has never run has no stack of its own to stand for the wait.
-    let threshold = if thread.state == state::NEWBORN { u64::MAX } else { thread.threshold };
+    let threshold = if thread.state == state::NEWBORN {
+        u64::MAX
+    } else {
+        thread.threshold
+    };
     let mut due = |index: usize, wait: u64| {
         let sum = &mut thread.sums[index];
         event.amounts[index] = match wait {
@@ -273,8 +321,10 @@ fn end_wait(thread: &mut Thread, event: &mut Event) -> bool {
         | due(PATH_RUNQUEUE, runqueue)
         != 0
         && {
-            (event.kind, event.pid, event.tid, event.system_call) =
-                (kind::WAIT, thread.pid, thread.tid, thread.system_call);
+            event.kind = kind::WAIT;
+            event.pid = thread.pid;
+            event.tid = thread.tid;
+            event.system_call = thread.system_call;
             (event.node, event.previous) = (new_node(now), thread.node);
             true
         }
@@ -283,19 +333,36 @@ fn end_wait(thread: &mut Thread, event: &mut Event) -> bool {
 #[inline(always)]
 fn send_wait(thread: &mut Thread, event: &Event) {
     let mut has_stack = thread.copy == copy::SENT;
-    if let Some(slot) = SLOT_POOL.get_ptr_mut(thread.slot.wrapping_sub(1)).filter(|_| thread.copy == copy::IN_SLOT) {
+    if let Some(slot) = SLOT_POOL
+        .get_ptr_mut(thread.slot.wrapping_sub(1))
+        .filter(|_| thread.copy == copy::IN_SLOT)
+    {
         // SAFETY: the pointer came from the map, and the slot is this thread's own.
         let slot = unsafe { &mut *slot };
-        let Event { pid, tid, task, time, .. } = *event;
-        (slot.event.kind, slot.event.pid, slot.event.tid, slot.event.task, slot.event.time) =
-            (kind::WAITER, pid, tid, task, time);
+        let Event {
+            pid,
+            tid,
+            task,
+            time,
+            ..
+        } = *event;
+        slot.event.kind = kind::WAITER;
+        slot.event.pid = pid;
+        slot.event.tid = tid;
+        slot.event.task = task;
+        slot.event.time = time;
         let bytes = black_box(slot.stack.bytes as usize);
-        has_stack = bytes <= SLOT_BYTES && ring::send_bytes(slot, size_of::<Event>() + size_of::<Stack>() + bytes);
+        has_stack = bytes <= SLOT_BYTES
+            && ring::send_bytes(slot, size_of::<Event>() + size_of::<Stack>() + bytes);
     }
     if has_stack && ring::send(event) {
-        (thread.node, thread.threshold) = (event.node, threshold(event.time));
+        thread.node = event.node;
+        thread.threshold = threshold(event.time);
     } else {
-        thread.lost = [thread.lost[0] + event.amounts[BLOCKED], thread.lost[1] + event.amounts[RUNQUEUE]];
+        thread.lost = [
+            thread.lost[0] + event.amounts[BLOCKED],
+            thread.lost[1] + event.amounts[RUNQUEUE],
+        ];
         thread.sums[PATH_BLOCKED] += event.amounts[PATH_BLOCKED];
         thread.sums[PATH_RUNQUEUE] += event.amounts[PATH_RUNQUEUE];
     }
@@ -308,17 +375,28 @@ fn wake(context: RawTracePointContext) -> u32 {
     let (Some(settings), Some(thread)) = (counting(), thread_of(task)) else {
         return 0;
     };
-    let mut event = Event { task, ..ring::event(kind::WAKER) };
-    let is_doing = |waker: &&mut Thread| thread.flags & flag::DISK == 0 && is_own_doing(&context, waker);
-    let waker = if task == family::current_task() { None } else { current(settings, event.time).filter(is_doing) };
-    (thread.woken_at, thread.waker_node) = (event.time, NO_WAKER);
+    let mut event = Event {
+        task,
+        ..ring::event(kind::WAKER)
+    };
+    let is_doing =
+        |waker: &&mut Thread| thread.flags & flag::DISK == 0 && is_own_doing(&context, waker);
+    let waker = if task == family::current_task() {
+        None
+    } else {
+        current(settings, event.time).filter(is_doing)
+    };
+    thread.woken_at = event.time;
+    thread.waker_node = NO_WAKER;
     if let Some(waker) = waker {
-        (thread.waker_node, thread.waker_sums) = (waker.node, [waker.sums[PATH_BLOCKED], waker.sums[PATH_RUNQUEUE]]);
+        thread.waker_node = waker.node;
+        thread.waker_sums = [waker.sums[PATH_BLOCKED], waker.sums[PATH_RUNQUEUE]];
         let blocked = event.time.saturating_sub(thread.since);
         if thread.state == state::BLOCKED
             && (blocked >= LONG_WAIT || thread.sums[BLOCKED] + blocked >= thread.threshold)
         {
-            (event.pid, event.tid) = (waker.pid, waker.tid);
+            event.pid = waker.pid;
+            event.tid = waker.tid;
             stack::send(&event, settings);
         }
     }
@@ -330,7 +408,8 @@ fn wake(context: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn is_own_doing(context: &RawTracePointContext, waker: &Thread) -> bool {
     let system_call = stack::system_call();
-    if black_box(stack::user_registers().wrapping_sub(context.as_ptr() as u64)) < KERNEL_STACK_BYTES {
+    if black_box(stack::user_registers().wrapping_sub(context.as_ptr() as u64)) < KERNEL_STACK_BYTES
+    {
         return system_call != NO_SYSTEM_CALL || waker.is_exiting != 0;
     }
     // What is sent over loopback is received at once, in a soft interrupt of the sender.
@@ -339,9 +418,9 @@ fn is_own_doing(context: &RawTracePointContext, waker: &Thread) -> bool {
 
 #[raw_tracepoint]
 fn enter_softirq(context: RawTracePointContext) -> u32 {
-    this_cpu()
-        .into_iter()
-        .for_each(|cpu| cpu.is_receiving = (register(&context, 0) as u32 == NET_RX_SOFTIRQ as u32).into());
+    this_cpu().into_iter().for_each(|cpu| {
+        cpu.is_receiving = (register(&context, 0) as u32 == NET_RX_SOFTIRQ as u32).into()
+    });
     0
 }
 
@@ -360,7 +439,8 @@ fn note_birth(context: RawTracePointContext) -> u32 {
         && let Some(child) = enter(register(&context, 0), state::NEWBORN, now)
     {
         child.node = parent.node;
-        (child.sums[PATH_BLOCKED], child.sums[PATH_RUNQUEUE]) = (parent.sums[PATH_BLOCKED], parent.sums[PATH_RUNQUEUE]);
+        (child.sums[PATH_BLOCKED], child.sums[PATH_RUNQUEUE]) =
+            (parent.sums[PATH_BLOCKED], parent.sums[PATH_RUNQUEUE]);
     }
     0
 }
@@ -371,8 +451,10 @@ fn note_exit(_: RawTracePointContext) -> u32 {
     let mut event = ring::event(kind::EXITING);
     if let Some(thread) = counting().and_then(|settings| current(settings, event.time)) {
         thread.is_exiting = 1;
-        (event.pid, event.tid, event.previous, event.system_call) =
-            (thread.pid, thread.tid, thread.node, stack::system_call());
+        event.pid = thread.pid;
+        event.tid = thread.tid;
+        event.previous = thread.node;
+        event.system_call = stack::system_call();
         ring::send(&event);
     }
     0

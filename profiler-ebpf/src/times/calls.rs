@@ -4,10 +4,12 @@
 //! ends without passing an exit is found out later, by the stack pointer.
 
 use crate::{nesting, transitions};
-use aya_ebpf::{bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_loop, macros::map, maps::HashMap};
+use aya_ebpf::{
+    bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_loop, macros::map, maps::HashMap,
+};
 use core::ffi::c_void;
 use lineheat_records::times::{
-    Call, Claimed, MOST_FUNCTIONS, RETURNED, START, Site, Span, Thread, Transition, WHOLE_CALL, role,
+    Call, Claimed, MAX_FUNCTIONS, RETURNED, START, Site, Span, Thread, Transition, WHOLE_CALL, role,
 };
 
 const NONE: Call = Call {
@@ -27,12 +29,13 @@ const NONE: Call = Call {
     depth: 0,
 };
 
-const MOST_CALLS: u32 = 1 << 20;
+const MAX_CALLS: u32 = 1 << 20;
 const RETURN_ADDRESS_BYTES: u64 = 8;
 
 /// The calls that wait for a recursive one, by task, and by function and depth.
 #[map]
-static OUTER_CALLS: HashMap<[u64; 2], Call> = HashMap::with_max_entries(MOST_CALLS / 4, BPF_F_NO_PREALLOC);
+static OUTER_CALLS: HashMap<[u64; 2], Call> =
+    HashMap::with_max_entries(MAX_CALLS / 4, BPF_F_NO_PREALLOC);
 
 pub struct Hit {
     pub task: u64,
@@ -56,7 +59,10 @@ impl Hit {
 
     #[inline(always)]
     fn key(&self, depth: u32) -> [u64; 2] {
-        [self.task, u64::from(self.site.function) << 32 | u64::from(depth)]
+        [
+            self.task,
+            u64::from(self.site.function) << 32 | u64::from(depth),
+        ]
     }
 
     /// Whether this hit shows that `call` is no longer under way.
@@ -73,15 +79,18 @@ impl Hit {
 
 #[inline(always)]
 pub fn advance(call: &mut Call, hit: &Hit) {
-    let is_handed_over = hit.is(role::PART) && call.depth != 0 && call.roles & role::HANDS_OVER != 0;
+    let is_handed_over =
+        hit.is(role::PART) && call.depth != 0 && call.roles & role::HANDS_OVER != 0;
     if is_handed_over && call.roles & role::CALLS == 0 {
         // After a jump, the same call goes on in the part's frame.
-        (call.bound, call.roles) = (hit.stack_pointer, role::LOOPS_TO_ENTRY);
+        call.bound = hit.stack_pointer;
+        call.roles = role::LOOPS_TO_ENTRY;
     }
     if hit.outlives(call) {
         drop_outlived(call, hit);
     }
-    let is_elsewhere = call.depth == 0 || (call.roles & role::CALLS != 0 && hit.stack_pointer < call.stack_pointer);
+    let is_elsewhere = call.depth == 0
+        || (call.roles & role::CALLS != 0 && hit.stack_pointer < call.stack_pointer);
     if hit.is(role::IN_CALLER) || (hit.is(role::AFTER_COPY) && is_elsewhere) {
         return;
     }
@@ -91,14 +100,18 @@ pub fn advance(call: &mut Call, hit: &Hit) {
         || (hit.is(role::ENTRY) && hit.stack_pointer != call.bound)
     {
         push(call, hit);
-        call.is_whole = (hit.is(role::ENTRY | role::ENTRANCE) && !is_handed_over && !hit.is(role::REGION)).into();
+        call.is_whole =
+            (hit.is(role::ENTRY | role::ENTRANCE) && !is_handed_over && !hit.is(role::REGION))
+                .into();
     }
     end_transition(call, hit.index, hit);
     if hit.site.line != call.line || (hit.index <= call.site && !hit.is(role::IN_INLINED_LOOP)) {
         call.run = 0;
     }
     (call.site, call.roles, call.line) = (hit.index, hit.site.roles, hit.site.line);
-    (call.time, call.overhead, call.waited) = (hit.time, hit.overhead, hit.waited);
+    call.time = hit.time;
+    call.overhead = hit.overhead;
+    call.waited = hit.waited;
     // SAFETY: the pointer is into the current thread's own state.
     call.claimed = unsafe { (*hit.claimed).sum };
     call.stack_pointer = hit.stack_pointer;
@@ -111,11 +124,20 @@ pub fn advance(call: &mut Call, hit: &Hit) {
 #[inline(always)]
 fn end_transition(call: &mut Call, to: u32, hit: &Hit) {
     // One preemption would outweigh a million short runs. What is called may go by the clock, though.
-    let waited = if call.roles & (role::CALLS | role::MAY_LEAVE) == 0 { hit.waited - call.waited } else { 0 };
-    let (elapsed, overhead) = ((hit.time - call.time).saturating_sub(waited), hit.overhead - call.overhead);
-    (call.elapsed, call.probed) = (call.elapsed + elapsed, call.probed + overhead);
+    let waited = if call.roles & (role::CALLS | role::MAY_LEAVE) == 0 {
+        hit.waited - call.waited
+    } else {
+        0
+    };
+    let elapsed = (hit.time - call.time).saturating_sub(waited);
+    let overhead = hit.overhead - call.overhead;
+    call.elapsed = call.elapsed + elapsed;
+    call.probed = call.probed + overhead;
     let mut run = elapsed.saturating_sub(overhead);
-    let transition = Transition { from: call.site, to };
+    let transition = Transition {
+        from: call.site,
+        to,
+    };
     if call.roles & role::CALLS != 0 {
         // The run did not end with its last call after all.
         transitions::tally(transition, call.run, -1);
@@ -129,7 +151,15 @@ fn end_transition(call: &mut Call, to: u32, hit: &Hit) {
     if call.site != START {
         // SAFETY: the pointer is into the current thread's own state, and nothing else refers to that field.
         let claimed = unsafe { &mut *hit.claimed };
-        nested = nesting::claim(claimed, call, whole, Span { elapsed: hit.time, overhead: hit.overhead });
+        nested = nesting::claim(
+            claimed,
+            call,
+            whole,
+            Span {
+                elapsed: hit.time,
+                overhead: hit.overhead,
+            },
+        );
     }
     transitions::count(transition, whole, nested, run);
 }
@@ -137,10 +167,21 @@ fn end_transition(call: &mut Call, to: u32, hit: &Hit) {
 #[inline(always)]
 fn end_call(call: &Call, hit: &Hit) {
     if call.is_whole != 0 {
-        let (whole, run) =
-            (Transition { from: WHOLE_CALL, to: hit.site.function }, call.elapsed.saturating_sub(call.probed));
+        let whole = Transition {
+            from: WHOLE_CALL,
+            to: hit.site.function,
+        };
+        let run = call.elapsed.saturating_sub(call.probed);
         transitions::tally(whole, run, 1);
-        transitions::count(whole, Span { elapsed: call.elapsed, overhead: call.probed }, Span::ZERO, run);
+        transitions::count(
+            whole,
+            Span {
+                elapsed: call.elapsed,
+                overhead: call.probed,
+            },
+            Span::ZERO,
+            run,
+        );
     }
 }
 
@@ -157,7 +198,13 @@ fn push(call: &mut Call, hit: &Hit) {
         (false, 0) => u64::MAX,
         (false, _) => call.stack_pointer - 1,
     };
-    *call = Call { bound, time: hit.time, overhead: hit.overhead, depth: call.depth + 1, ..NONE };
+    *call = Call {
+        bound,
+        time: hit.time,
+        overhead: hit.overhead,
+        depth: call.depth + 1,
+        ..NONE
+    };
 }
 
 #[inline(always)]
@@ -182,18 +229,38 @@ fn pop(call: &mut Call, hit: &Hit) {
 pub fn abandon_all(thread: &mut Thread, task: u64) {
     let mut state = (thread, task);
     // SAFETY: the callback is given the state that it expects.
-    unsafe { bpf_loop(MOST_FUNCTIONS as u32, abandon as *mut c_void, (&raw mut state).cast(), 0) };
+    unsafe {
+        bpf_loop(
+            MAX_FUNCTIONS as u32,
+            abandon as *mut c_void,
+            (&raw mut state).cast(),
+            0,
+        )
+    };
 }
 
 extern "C" fn abandon(function: u64, state: *mut c_void) -> u64 {
     // SAFETY: this is what `abandon_all` passes.
     let (thread, task) = unsafe { &mut *state.cast::<(&mut Thread, u64)>() };
-    let call = &mut thread.innermost[function as usize % MOST_FUNCTIONS];
+    let call = &mut thread.innermost[function as usize % MAX_FUNCTIONS];
     if call.depth != 0 {
-        let site = Site { roles: 0, line: 0, cost: 0, function: function as u32 };
+        let site = Site {
+            roles: 0,
+            line: 0,
+            cost: 0,
+            function: function as u32,
+        };
         let claimed = &raw mut thread.claimed;
-        let hit =
-            Hit { task: *task, time: 0, waited: 0, overhead: 0, claimed, stack_pointer: u64::MAX, site, index: 0 };
+        let hit = Hit {
+            task: *task,
+            time: 0,
+            waited: 0,
+            overhead: 0,
+            claimed,
+            stack_pointer: u64::MAX,
+            site,
+            index: 0,
+        };
         drop_outlived(call, &hit);
         call.depth = 0;
     }
@@ -204,7 +271,14 @@ extern "C" fn abandon(function: u64, state: *mut c_void) -> u64 {
 fn drop_outlived(call: &mut Call, hit: &Hit) {
     let mut state = (call, hit);
     // SAFETY: the callback is given the state that it expects.
-    unsafe { bpf_loop(MOST_CALLS, drop_if_outlived as *mut c_void, (&raw mut state).cast(), 0) };
+    unsafe {
+        bpf_loop(
+            MAX_CALLS,
+            drop_if_outlived as *mut c_void,
+            (&raw mut state).cast(),
+            0,
+        )
+    };
 }
 
 /// Returns 1 to end the loop.

@@ -116,8 +116,14 @@ fn wait_for_probes(gate: u64, stack_pointer: u64) -> bool {
     };
     let can_wait = WAITING.insert(ids.pid, 0, BPF_ANY.into()).is_ok();
     // A process that cannot wait still gets its probes, though late.
-    let arrival = Arrival { gate, pid: ids.tgid, tid: ids.pid };
-    let is_sent = ARRIVALS.output::<Arrival>(arrival, BPF_RB_FORCE_WAKEUP.into()).is_ok();
+    let arrival = Arrival {
+        gate,
+        pid: ids.tgid,
+        tid: ids.pid,
+    };
+    let is_sent = ARRIVALS
+        .output::<Arrival>(arrival, BPF_RB_FORCE_WAKEUP.into())
+        .is_ok();
     let is_served = can_wait && is_sent && wait_in_queue(Released(ids.pid), stack_pointer);
     let _ = WAITING.remove(ids.pid);
     is_served
@@ -152,7 +158,11 @@ pub fn note_fork(child: u64, flags: u64) {
         return;
     }
     let is_vfork = flags & CLONE_VFORK != 0;
-    if UNHELD.insert(child, u8::from(is_vfork), BPF_ANY.into()).is_err() || !is_vfork {
+    if UNHELD
+        .insert(child, u8::from(is_vfork), BPF_ANY.into())
+        .is_err()
+        || !is_vfork
+    {
         // The child counts as missed until it reaches a gate.
         count_miss(1);
     }
@@ -193,7 +203,8 @@ pub fn note_end_of_program() {
 /// Whether a probe that is on every process counts for the current one.
 #[inline(always)]
 pub fn counts_shared_hit() -> bool {
-    family::holds_current() && family::current_ids().is_none_or(|ids| OWN_PROBES.get_ptr(ids.tgid).is_none())
+    family::holds_current()
+        && family::current_ids().is_none_or(|ids| OWN_PROBES.get_ptr(ids.tgid).is_none())
 }
 
 #[inline(always)]

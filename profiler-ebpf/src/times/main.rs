@@ -26,7 +26,7 @@ use aya_ebpf::{
     programs::ProbeContext,
 };
 use calls::Hit;
-use lineheat_records::times::{MOST_FUNCTIONS, SHARED, Site, Status};
+use lineheat_records::times::{MAX_FUNCTIONS, SHARED, Site, Status};
 
 lineheat_ebpf::object_boilerplate!();
 
@@ -69,7 +69,10 @@ fn pass(context: &ProbeContext) -> Option<()> {
         site,
         index,
     };
-    calls::advance(&mut thread.innermost[site.function as usize % MOST_FUNCTIONS], &hit);
+    calls::advance(
+        &mut thread.innermost[site.function as usize % MAX_FUNCTIONS],
+        &hit,
+    );
     thread.overhead += u64::from(site.cost);
     Some(())
 }

@@ -10,7 +10,11 @@ use lineheat_records::times::{Call, Claimed, Span};
 pub fn claim(claimed: &mut Claimed, call: &Call, whole: Span, now: Span) -> Span {
     // A transition of an inlined function can straddle its host's. The host's claim then includes time from before
     // this transition, but no more can be nested than lies between this transition's start and the latest claim.
-    let max_elapsed = claimed.until.elapsed.saturating_sub(call.time).min(whole.elapsed);
+    let max_elapsed = claimed
+        .until
+        .elapsed
+        .saturating_sub(call.time)
+        .min(whole.elapsed);
     let max_overhead = claimed.until.overhead.saturating_sub(call.overhead);
     let nested = Span {
         elapsed: (claimed.sum.elapsed - call.claimed.elapsed).min(max_elapsed),

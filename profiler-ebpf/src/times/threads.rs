@@ -11,7 +11,7 @@ use aya_ebpf::{
     maps::{Array, HashMap},
     programs::RawTracePointContext,
 };
-use lineheat_records::times::{MOST_FUNCTIONS, Thread};
+use lineheat_records::times::{MAX_FUNCTIONS, Thread};
 
 const CLONE_THREAD: u64 = 0x10000;
 const TASK_RUNNING: u32 = 0;
@@ -53,9 +53,14 @@ fn note_fork(context: RawTracePointContext) -> u32 {
     if let Some(parent) = find(current_task(), false) {
         // A forked process goes on with its parent's calls.
         add(child, parent);
-        let Some(child) = find(child, false) else { return 0 };
-        #[allow(clippy::needless_range_loop, reason = "the verifier of Linux 6.1 cannot end a loop over pointers")]
-        for function in 0..MOST_FUNCTIONS {
+        let Some(child) = find(child, false) else {
+            return 0;
+        };
+        #[allow(
+            clippy::needless_range_loop,
+            reason = "the verifier of Linux 6.1 cannot end a loop over pointers"
+        )]
+        for function in 0..MAX_FUNCTIONS {
             child.innermost[function].depth = (child.innermost[function].depth != 0).into();
         }
     }

@@ -27,7 +27,10 @@ pub fn tally(transition: Transition, run: u64, runs: i64) {
     if run < SHORTEST_RUN {
         return;
     }
-    let bar = Bar { transition, bucket: bucket_of(run) };
+    let bar = Bar {
+        transition,
+        bucket: bucket_of(run),
+    };
     let count = BARS.get_ptr_mut(bar).or_else(|| {
         let _ = BARS.insert(bar, 0, BPF_NOEXIST.into());
         BARS.get_ptr_mut(bar)

@@ -3,11 +3,18 @@
 use std::{env, os::unix::process::CommandExt, process};
 
 fn main() -> process::ExitCode {
-    let lineheat = env::current_exe().map_or("lineheat".into(), |path| path.with_file_name("lineheat"));
+    let lineheat =
+        env::current_exe().map_or("lineheat".into(), |path| path.with_file_name("lineheat"));
     let mut arguments = env::args_os().skip(1).peekable();
     // Cargo repeats the subcommand's name.
     arguments.next_if(|first| first == "lineheat");
-    let error = process::Command::new(&lineheat).arg("cargo").args(arguments).exec();
-    eprintln!("cargo-lineheat: cannot run {}: {error}; install lineheat beside it", lineheat.display());
+    let error = process::Command::new(&lineheat)
+        .arg("cargo")
+        .args(arguments)
+        .exec();
+    eprintln!(
+        "cargo-lineheat: cannot run {}: {error}; install lineheat beside it",
+        lineheat.display()
+    );
     process::ExitCode::from(127)
 }

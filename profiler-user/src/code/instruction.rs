@@ -32,7 +32,11 @@ impl Transfer {
     }
 
     pub fn target(self) -> Option<u64> {
-        if let Self::Jump(target) | Self::Branch(target) = self { Some(target) } else { None }
+        if let Self::Jump(target) | Self::Branch(target) = self {
+            Some(target)
+        } else {
+            None
+        }
     }
 }
 

@@ -24,12 +24,24 @@ pub struct Listed {
 }
 
 /// The instructions of `bytes`, which lie at `start`, up to the first that is not valid.
-pub fn decode(architecture: Architecture, bytes: &[u8], start: u64) -> Box<dyn Iterator<Item = Instruction> + '_> {
+pub fn decode(
+    architecture: Architecture,
+    bytes: &[u8],
+    start: u64,
+) -> Box<dyn Iterator<Item = Instruction> + '_> {
     match architecture {
-        Architecture::X86_64 => Box::new(x86::decode(bytes, start).map_while(|instruction| instruction)),
+        Architecture::X86_64 => {
+            Box::new(x86::decode(bytes, start).map_while(|instruction| instruction))
+        }
         Architecture::Aarch64 if start.is_multiple_of(4) => {
-            let words = bytes.as_chunks().0.iter().zip((start..=u64::MAX).step_by(4));
-            Box::new(words.map(|(&word, address)| aarch64::decode(u32::from_le_bytes(word), address)))
+            let words = bytes
+                .as_chunks()
+                .0
+                .iter()
+                .zip((start..=u64::MAX).step_by(4));
+            Box::new(
+                words.map(|(&word, address)| aarch64::decode(u32::from_le_bytes(word), address)),
+            )
         }
         _ => Box::new(std::iter::empty()),
     }
@@ -37,13 +49,19 @@ pub fn decode(architecture: Architecture, bytes: &[u8], start: u64) -> Box<dyn I
 
 impl ElfFile {
     pub fn instructions_from(&self, start: u64) -> impl Iterator<Item = Instruction> {
-        decode(self.architecture, self.bytes_at(ElfAddr(start)).unwrap_or_default(), start)
+        decode(
+            self.architecture,
+            self.bytes_at(ElfAddr(start)).unwrap_or_default(),
+            start,
+        )
     }
 
     /// The instructions that fill `range` exactly; `None` if it holds anything else.
     pub fn instructions_in(&self, range: &Range<u64>) -> Option<Vec<Instruction>> {
-        let found: Vec<_> =
-            self.instructions_from(range.start).take_while(|one| one.addresses.start < range.end).collect();
+        let found: Vec<_> = self
+            .instructions_from(range.start)
+            .take_while(|one| one.addresses.start < range.end)
+            .collect();
         (found.last().map_or(range.start, |last| last.addresses.end) == range.end).then_some(found)
     }
 
@@ -62,7 +80,10 @@ impl ElfFile {
     pub fn apparent_calls(&self) -> impl Iterator<Item = (u64, u64)> {
         self.code_ranges().into_iter().flat_map(|code| {
             let bytes = self.bytes_at(ElfAddr(code.start)).unwrap_or_default();
-            x86::apparent_calls(&bytes[..bytes.len().min((code.end - code.start) as usize)], code.start)
+            x86::apparent_calls(
+                &bytes[..bytes.len().min((code.end - code.start) as usize)],
+                code.start,
+            )
         })
     }
 }

@@ -14,7 +14,10 @@ pub enum PltTarget<'a> {
 
 impl ElfFile {
     pub fn is_plt(&self, address: ElfAddr) -> bool {
-        SECTIONS.iter().filter_map(|name| self.section(name)).any(|section| section.addresses.contains(&address.0))
+        SECTIONS
+            .iter()
+            .filter_map(|name| self.section(name))
+            .any(|section| section.addresses.contains(&address.0))
     }
 
     /// Where the stub around `address` leads. Linkers lay stubs out in many
@@ -27,7 +30,12 @@ impl ElfFile {
                 x86::slot_of_stub(self.bytes_at(ElfAddr(start))?.get(..size)?, start)
             })?,
             Architecture::Aarch64 => {
-                let word_at = |at| self.bytes_at(ElfAddr(at))?.first_chunk().copied().map(u32::from_le_bytes);
+                let word_at = |at| {
+                    self.bytes_at(ElfAddr(at))?
+                        .first_chunk()
+                        .copied()
+                        .map(u32::from_le_bytes)
+                };
                 aarch64::slot_of_stub(address.0, word_at)?
             }
             _ => return None,

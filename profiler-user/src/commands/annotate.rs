@@ -38,7 +38,10 @@ impl Annotate {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let profile = self.profile.path();
         let mut outputs = self.output.outputs()?;
-        outputs.filter = Filter { threshold: self.threshold.unwrap_or(0.0), functions: self.function.clone() };
+        outputs.filter = Filter {
+            threshold: self.threshold.unwrap_or(0.0),
+            functions: self.function.clone(),
+        };
         if !outputs.filter.is_empty() && !self.output.has_context() {
             outputs.context = Some(FILTERED_CONTEXT);
         }
@@ -46,7 +49,10 @@ impl Annotate {
         overwriting::refuse(&[], &[json, save])?;
         // A profile that is saved over itself only gains, unless its sources are left out or it is another tool's.
         let loses = outputs.no_sources || saved::is_foreign(&profile);
-        overwriting::refuse(&[("the profile", &profile)], &[json, (save.0, save.1.filter(|_| loses))])?;
+        overwriting::refuse(
+            &[("the profile", &profile)],
+            &[json, (save.0, save.1.filter(|_| loses))],
+        )?;
         let mut recording = saved::load(context, &profile, &outputs.reading)?;
         let mut answer = Answer::prepare(context, &outputs)?;
         answer.is_paged = true;

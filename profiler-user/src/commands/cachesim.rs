@@ -2,11 +2,6 @@
 
 use super::options::OutputOptions;
 use crate::{
-    collect::memtrace::{
-        Content, Csv, Drafts, Header, METRICS, Simulator, Sink, Window,
-        cache::{Geometry, Shape},
-        file::{Reader, Writer},
-    },
     console,
     files::{self, marks},
     render::caches,
@@ -14,6 +9,11 @@ use crate::{
         Context,
         answer::{Answer, Outputs},
         overwriting::{self, Input},
+    },
+    sources::memtrace::{
+        Content, Csv, Drafts, Header, METRICS, Simulator, Sink, Window,
+        cache::{Geometry, Shape},
+        file::{Reader, Writer},
     },
     status::Failure,
 };
@@ -42,7 +42,11 @@ impl Cachesim {
         let mut answer = Answer::prepare(context, &outputs)?;
         answer.is_reread = true;
         let mut drafts = Drafts::default();
-        let mut window = self.options.window(self.options.simulator(&reader.header, geometry, &mut drafts)?);
+        let mut window = self.options.window(self.options.simulator(
+            &reader.header,
+            geometry,
+            &mut drafts,
+        )?);
         console::show_progress();
         reader.replay(&mut window)?;
         drafts.put_in_place()?;
@@ -52,14 +56,22 @@ impl Cachesim {
         recording.profile.is_from_elsewhere =
             !files::open_regular(&self.trace).is_ok_and(|trace| marks::was_recorded_here(&trace));
         // As in the live run, a binary's age tells whether its sources have changed since.
-        for (module, binary) in recording.profile.modules.iter().zip(recording.binaries.iter_mut()) {
+        for (module, binary) in recording
+            .profile
+            .modules
+            .iter()
+            .zip(recording.binaries.iter_mut())
+        {
             binary.elf = answer.symbolizer.finder.executable(module, binary, false);
         }
         let printed = match &recording.profile.runs[0].caches {
             Some(totals) => console::print(|out| caches::write(out, context.screen, totals)),
             None => Ok(()),
         };
-        answer.give_with_status_lines(recording).and(printed).map(|()| 0)
+        answer
+            .give_with_status_lines(recording)
+            .and(printed)
+            .map(|()| 0)
     }
 }
 
@@ -107,11 +119,17 @@ fn also_a_count(skip: Arg) -> Arg {
         false => Ok(text.to_owned()),
     };
     let help = "Leave out the first N instructions, or charge what matching functions cost to their callers";
-    skip.value_name("N|PATTERN").value_parser(parse).help(help).help_heading("Window")
+    skip.value_name("N|PATTERN")
+        .value_parser(parse)
+        .help(help)
+        .help_heading("Window")
 }
 
 fn parse_line_size(text: &str) -> Result<u64, &'static str> {
-    let size = text.parse().ok().filter(|size: &u64| size.is_power_of_two() && (8..=4096).contains(size));
+    let size = text
+        .parse()
+        .ok()
+        .filter(|size: &u64| size.is_power_of_two() && (8..=4096).contains(size));
     size.ok_or("give a power of two from 8 to 4096, such as 64")
 }
 
@@ -119,26 +137,61 @@ impl SimulationOptions {
     /// Refuses flags that cannot work, and returns the caches and the outputs that they ask for.
     pub fn check(&self, inputs: &[Input], trace: Option<&Path>) -> Result<(Geometry, Outputs)> {
         let mut outputs = self.output.outputs_of_exact(&METRICS)?;
-        outputs.reading.rules.skip.retain(|pattern| pattern.parse::<u64>().is_err());
+        outputs
+            .reading
+            .rules
+            .skip
+            .retain(|pattern| pattern.parse::<u64>().is_err());
         let [json, save] = outputs.files();
-        overwriting::refuse(inputs, &[("--trace", trace), ("--misses", self.misses.as_deref()), json, save])?;
+        overwriting::refuse(
+            inputs,
+            &[
+                ("--trace", trace),
+                ("--misses", self.misses.as_deref()),
+                json,
+                save,
+            ],
+        )?;
         let geometry = Geometry::new([self.l1i, self.l1d, self.l2, self.ll], self.line_size);
-        Ok((geometry.map_err(|error| Failure::usage(error.to_string()))?, outputs))
+        Ok((
+            geometry.map_err(|error| Failure::usage(error.to_string()))?,
+            outputs,
+        ))
     }
 
     pub fn window<S: Sink>(&self, sink: S) -> Window<S> {
-        let count = self.output.skip().iter().rev().find_map(|count| count.parse().ok());
+        let count = self
+            .output
+            .skip()
+            .iter()
+            .rev()
+            .find_map(|count| count.parse().ok());
         Window::new(sink, count.unwrap_or(0), self.limit)
     }
 
-    pub fn simulator(&self, header: &Header, geometry: Geometry, drafts: &mut Drafts) -> Result<Simulator> {
+    pub fn simulator(
+        &self,
+        header: &Header,
+        geometry: Geometry,
+        drafts: &mut Drafts,
+    ) -> Result<Simulator> {
         let create = |path: &Path| -> Result<Box<dyn Sink + Send>> {
-            let (output, header) = (drafts.create(path)?, Header { content: Content::Misses, ..header.clone() });
-            Ok(match path.extension().is_some_and(|extension| extension == "csv") {
-                true => Box::new(Csv::new(output, &header, false)),
-                false => Box::new(Writer::new(output, &header)?),
-            })
+            let output = drafts.create(path)?;
+            let header = Header {
+                content: Content::Misses,
+                ..header.clone()
+            };
+            Ok(
+                match path.extension().is_some_and(|extension| extension == "csv") {
+                    true => Box::new(Csv::new(output, &header, false)),
+                    false => Box::new(Writer::new(output, &header)?),
+                },
+            )
         };
-        Ok(Simulator::new(header, geometry, self.misses.as_deref().map(create).transpose()?))
+        Ok(Simulator::new(
+            header,
+            geometry,
+            self.misses.as_deref().map(create).transpose()?,
+        ))
     }
 }

@@ -6,9 +6,10 @@ use super::{
     sample::SamplingOptions,
 };
 use crate::{
+    apps::cargo,
     console::{self, Held},
     process::{Target, title},
-    session::{Context, answer::Answer, cargo, history, live::Schedule, overwriting},
+    session::{Context, answer::Answer, history, live::Schedule, overwriting},
 };
 use anyhow::{Context as _, Result};
 use clap::Args;
@@ -44,18 +45,27 @@ impl Cargo {
         let mut outputs = record::outputs(&self.output)?;
         let workspace = call.workspace()?;
         if outputs.keeps_history {
-            let latest = history::prepare_for_cargo(&workspace.workspace_root, &workspace.target_directory);
+            let latest =
+                history::prepare_for_cargo(&workspace.workspace_root, &workspace.target_directory);
             outputs.save = Some(latest.with_context(|| {
-                format!("cannot write in {}; save elsewhere with --save FILE", workspace.target_directory.display())
+                format!(
+                    "cannot write in {}; save elsewhere with --save FILE",
+                    workspace.target_directory.display()
+                )
             })?);
         }
         outputs.reading.project = Some(workspace.workspace_root);
-        let settings = self.sampling.with_wall_time().settings(context, &outputs.reading, true)?;
+        let settings = self
+            .sampling
+            .with_wall_time()
+            .settings(context, &outputs.reading, true)?;
         overwriting::refuse(&[], &outputs.files())?;
         let answer = Answer::prepare(context, &outputs)?;
         let built = call.build()?;
         if !built.is_optimised {
-            console::note("this is a debug build, whose time goes elsewhere than an optimised one's; add --release");
+            console::note(
+                "this is a debug build, whose time goes elsewhere than an optimised one's; add --release",
+            );
         }
         // It is not `cargo run` that was profiled.
         let line = shell_words::join(self.words.iter().map(|word| word.to_string_lossy()));
@@ -65,7 +75,8 @@ impl Cargo {
             ..self.timing.schedule(Target::Command(built.command.clone()))
         };
         overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
-        self.options.record(context, answer, (&settings, &outputs), schedule, &held)
+        self.options
+            .record(context, answer, (&settings, &outputs), schedule, &held)
     }
 }
 

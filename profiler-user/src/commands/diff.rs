@@ -2,12 +2,7 @@
 
 use super::options::{ReadingOptions, parse_percent};
 use crate::{
-    analysis::{
-        View,
-        diff::{self, Change, NoiseSource, Total},
-    },
     console,
-    profile::Profile,
     render::{
         Format,
         diff::{Text, write_json},
@@ -17,6 +12,11 @@ use crate::{
 };
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
+use lineheat_analysis::query::{
+    View,
+    diff::{self, Change, NoiseSource, Total},
+};
+use lineheat_model::profile::Profile;
 use std::path::PathBuf;
 
 #[derive(Args)]
@@ -59,13 +59,21 @@ impl Diff {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let reading = self.options.reading.reading()?;
         let [before, after] = match &self.before {
-            Some(before) => [before.clone(), self.after.clone().unwrap_or_else(history::latest)],
+            Some(before) => [
+                before.clone(),
+                self.after.clone().unwrap_or_else(history::latest),
+            ],
             None => saved::last_comparable(reading.metric.as_deref())?,
         };
         let inputs = [("the profile", &*before), ("the profile", &*after)];
         overwriting::refuse(&inputs, &[("--json", self.options.json.as_deref())])?;
-        let json = self.options.json.as_deref().map(OutputFile::create).transpose()?;
-        let sides = saved::open_pair(context, [&before, &after], &reading, Wanted::Charged)?;
+        let json = self
+            .options
+            .json
+            .as_deref()
+            .map(OutputFile::create)
+            .transpose()?;
+        let sides = saved::open_pair(context, [&before, &after], &reading, Wanted::Attributed)?;
         self.options.answer(context, &sides, Total::Metric, json)
     }
 }
@@ -86,35 +94,58 @@ impl DiffOptions {
         let diff = diff::diff((&before.0, &before.1), (&after.0, &after.1), total);
         let diff = diff.map_err(|fault| anyhow!("cannot compare: {fault}"))?;
         match (&diff.unlike_endings, self.fail_above) {
-            (Some(fault), Some(_)) => bail!("cannot judge the change: {fault}; mend that, and record it again"),
-            (Some(fault), None) => log::warn!("{fault}, so the two may not have done the same work"),
+            (Some(fault), Some(_)) => {
+                bail!("cannot judge the change: {fault}; mend that, and record it again")
+            }
+            (Some(fault), None) => {
+                log::warn!("{fault}, so the two may not have done the same work")
+            }
             (None, _) => {}
         }
         // The elapsed time is right whatever the samples miss.
-        let is_incomplete = [before, after].iter().any(|(profile, view)| profile.is_incomplete(view.ranked));
+        let is_incomplete = [before, after]
+            .iter()
+            .any(|(profile, view)| profile.is_incomplete(view.ranked));
         if self.fail_above.is_some() && is_incomplete && matches!(total, Total::Metric) {
             bail!(
                 "cannot judge the change: a profile is incomplete, for the reason in its warning; mend that, and record it again"
             );
         }
-        json.map(|file| file.sparing(&after.0)?.write(|out| write_json(out, &diff))).transpose()?;
-        let text = Text { diff: &diff, screen: context.screen, context: self.context_width };
+        json.map(|file| file.sparing(&after.0)?.write(|out| write_json(out, &diff)))
+            .transpose()?;
+        let text = Text {
+            diff: &diff,
+            screen: context.screen,
+            context: self.context_width,
+        };
         pager::print_as(context, self.format, |out| text.write(out, self.format))?;
-        diff.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        diff.warnings
+            .iter()
+            .for_each(|warning| log::warn!("{warning}"));
         let is_single = diff.noise_from == Some(NoiseSource::Sampling);
         if is_single && self.format == Format::Quickfix {
             console::note("with one run a side, only sampling noise is known");
         }
-        let (Some(limit), name, percent) = (self.fail_above, diff.metric, diff.total.percent()) else {
+        let (Some(limit), name, percent) = (self.fail_above, diff.metric, diff.total.percent())
+        else {
             return Ok(0);
         };
         if trips(diff.total, limit) {
-            let doubt = if is_single { "; with one run a side, that may be chance" } else { "" };
-            console::message("", &format!("{name} grew by {percent:.1}%, which is above {limit}%{doubt}"));
+            let doubt = if is_single {
+                "; with one run a side, that may be chance"
+            } else {
+                ""
+            };
+            console::message(
+                "",
+                &format!("{name} grew by {percent:.1}%, which is above {limit}%{doubt}"),
+            );
             return Ok(status::REGRESSION);
         }
         if !is_single && diff.total.may_exceed(limit) {
-            log::warn!("the runs differ too much to rule out a rise of {limit}%; take more of them with --repeat");
+            log::warn!(
+                "the runs differ too much to rule out a rise of {limit}%; take more of them with --repeat"
+            );
         }
         Ok(0)
     }

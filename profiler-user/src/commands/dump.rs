@@ -1,9 +1,9 @@
 //! `lineheat dump`.
 
 use crate::{
-    collect::memtrace::{Content, Csv, Output, Sink, Window, file::Reader},
     console,
     session::Context,
+    sources::memtrace::{Content, Csv, Output, Sink, Window, file::Reader},
     status::Failure,
 };
 use anyhow::{Result, bail};
@@ -44,14 +44,20 @@ impl WindowOptions {
 impl Dump {
     pub fn run(&self, _: &Context) -> Result<u8> {
         let reader = Reader::open(&self.trace)?;
-        if reader.header.content == Content::Misses && self.window.skip.or(self.window.limit).is_some() {
-            bail!(Failure::usage("a trace of misses has no instructions to count; choose the window when making it"));
+        if reader.header.content == Content::Misses
+            && self.window.skip.or(self.window.limit).is_some()
+        {
+            bail!(Failure::usage(
+                "a trace of misses has no instructions to count; choose the window when making it"
+            ));
         }
         // Rows and a bar would garble each other on a terminal, also by way of a pager.
         if std::fs::metadata("/dev/stdout").is_ok_and(|output| output.is_file()) {
             console::show_progress();
         }
-        let mut window = self.window.around(Csv::new(Output::stdout()?, &reader.header, self.process));
+        let mut window =
+            self.window
+                .around(Csv::new(Output::stdout()?, &reader.header, self.process));
         reader.replay(&mut window)?;
         window.warning().inspect(|warning| log::warn!("{warning}"));
         Ok(0)

@@ -5,7 +5,6 @@ use crate::{
     console,
     export::{callgrind, firefox, folded, pprof},
     locate::Finder,
-    profile::flow,
     recording::Binary,
     session::{
         Context, OutputFile, overwriting,
@@ -15,6 +14,7 @@ use crate::{
 };
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use lineheat_model::profile::flow;
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -54,7 +54,10 @@ impl Export {
         let path = self.profile.path();
         overwriting::refuse(&[("the profile", &path)], &[("-o", Some(&self.output))])?;
         let output = OutputFile::create(&self.output)?;
-        let reading = Reading { hides_arguments: !self.sharing.with_arguments, ..self.reading.reading()? };
+        let reading = Reading {
+            hides_arguments: !self.sharing.with_arguments,
+            ..self.reading.reading()?
+        };
         let (profile, view) = saved::open(context, &path, &reading, Wanted::Paths)?;
         if profile.has_doubtful_counts() {
             console::note(flow::UNMARKED_DOUBT);
@@ -62,7 +65,12 @@ impl Export {
         output.sparing(&profile)?.write(|out| match self.format {
             Format::Pprof => {
                 let finder = Finder::new(reading.search.clone(), context.signals.clone());
-                let text_of = |module: &_| finder.executable(module, &Binary::default(), false)?.segments.text();
+                let text_of = |module: &_| {
+                    finder
+                        .executable(module, &Binary::default(), false)?
+                        .segments
+                        .text()
+                };
                 pprof::write(out, &profile, &view, pprof::Reader::Person(&text_of))
             }
             Format::Callgrind => callgrind::write(out, &profile, &view),

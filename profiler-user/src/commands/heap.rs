@@ -2,8 +2,6 @@
 
 use super::options::{BudgetOptions, OutputOptions, TargetOptions, saving_by_default};
 use crate::{
-    collect::heap::{self, Choice, HeapProbes, METRICS, Settings},
-    console::grouped,
     process::Target,
     session::{
         Context,
@@ -11,9 +9,11 @@ use crate::{
         live::{self, Mode},
         overwriting,
     },
+    sources::heap::{self, Choice, HeapProbes, METRICS, Settings},
 };
 use anyhow::Result;
 use clap::{Args, value_parser};
+use lineheat_model::numbers::grouped;
 
 /// In percent of one CPU. Every allocation must be seen for the figures to be right, so it is more than `times` allows.
 const MAX_OVERHEAD_WHEN_ATTACHED: f64 = 50.0;
@@ -53,10 +53,15 @@ impl Heap {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let outputs = self.output.outputs()?.saved_by_default();
         let mut schedule = self.target.required()?;
-        schedule.mode = Mode::Exact { attach_with: "heap" };
-        schedule.max_overhead = self.budget.max_overhead(&schedule.target, MAX_OVERHEAD_WHEN_ATTACHED);
+        schedule.mode = Mode::Exact {
+            attach_with: "heap",
+        };
+        schedule.max_overhead = self
+            .budget
+            .max_overhead(&schedule.target, MAX_OVERHEAD_WHEN_ATTACHED);
         outputs.reading.metric_among(&METRICS)?;
-        let starts_midway = !matches!(schedule.target, Target::Command(_)) || !schedule.delay.is_zero();
+        let starts_midway =
+            !matches!(schedule.target, Target::Command(_)) || !schedule.delay.is_zero();
         let settings = Settings {
             whole_stacks: self.stacks || !outputs.reading.rules.skip.is_empty(),
             shows_callers: self.stacks,
@@ -65,16 +70,19 @@ impl Heap {
             starts_midway,
         };
         if let Some(bytes) = self.sample_bytes {
-            let remark = format!(", estimated from one sample in {} bytes", grouped(bytes.into()));
+            let remark = format!(
+                ", estimated from one sample in {} bytes",
+                grouped(bytes.into())
+            );
             schedule.title += &remark;
             schedule.shareable_title += &remark;
         }
         overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
         let answer = Answer::prepare(context, &outputs)?;
         let recorded = match heap::choose(self.collector, &settings, &mut schedule.target)? {
-            Some(preloaded) => {
-                live::record(context, &answer.symbolizer, &schedule, |_, pids| Ok(preloaded.watching(pids)))?
-            }
+            Some(preloaded) => live::record(context, &answer.symbolizer, &schedule, |_, pids| {
+                Ok(preloaded.watching(pids))
+            })?,
             None => live::record(context, &answer.symbolizer, &schedule, |target, pids| {
                 HeapProbes::new(&settings, target, pids)
             })?,

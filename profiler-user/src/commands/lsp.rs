@@ -1,7 +1,7 @@
 //! `lineheat lsp`.
 
 use super::options::ReadingOptions;
-use crate::session::{Context, lsp};
+use crate::{apps::lsp, session::Context};
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;

@@ -32,8 +32,13 @@ impl Manual {
     pub fn run(&self) -> Result<u8> {
         let mut root = Cli::command().disable_help_subcommand(true);
         root.build();
-        for command in root.get_subcommands().filter(|command| !command.is_hide_set()).chain([&root]) {
-            let page = Man::new(command.clone()).source(concat!("lineheat ", env!("CARGO_PKG_VERSION")));
+        for command in root
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set())
+            .chain([&root])
+        {
+            let page =
+                Man::new(command.clone()).source(concat!("lineheat ", env!("CARGO_PKG_VERSION")));
             let mut text = Vec::new();
             page.render(&mut text)?;
             fs::write(self.directory.join(page.get_filename()), text)?;

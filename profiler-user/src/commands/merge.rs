@@ -27,8 +27,15 @@ impl Merge {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let selection = self.selection.selection()?;
         // Without a selection the output holds all of each input, so it may take the place of one of lineheat's.
-        let loses = |path: &&PathBuf| selection.has_times() || selection.has_tasks() || saved::is_foreign(path);
-        let inputs = Vec::from_iter(self.profiles.iter().filter(loses).map(|path| ("the profile", &**path)));
+        let loses = |path: &&PathBuf| {
+            selection.has_times() || selection.has_tasks() || saved::is_foreign(path)
+        };
+        let inputs = Vec::from_iter(
+            self.profiles
+                .iter()
+                .filter(loses)
+                .map(|path| ("the profile", &**path)),
+        );
         overwriting::refuse(&inputs, &[("-o", Some(&self.output))])?;
         let output = OutputFile::create(&self.output)?;
         let merged = saved::merge(context, &self.profiles, &selection, &self.search.paths())?;

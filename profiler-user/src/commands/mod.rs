@@ -28,12 +28,14 @@ use crate::{
     console,
     kernel::{give_up_privilege, privileged::Scope},
     render::paint::Screen,
-    session::{self, Context},
+    session::Context,
     signals::Signals,
     status::Failure,
 };
 use anyhow::{Result, bail};
-use clap::{ArgAction, ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
+use clap::{
+    ArgAction, ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource,
+};
 
 const USAGE: &str = "lineheat record -- PROG [ARG]...
        lineheat COMMAND ...
@@ -58,7 +60,13 @@ struct Cli {
     as_root: bool,
 
     /// When to use colour; NO_COLOR is honoured
-    #[arg(long, value_name = "WHEN", default_value = "auto", global = true, help_heading = "General")]
+    #[arg(
+        long,
+        value_name = "WHEN",
+        default_value = "auto",
+        global = true,
+        help_heading = "General"
+    )]
     color: ColorChoice,
 
     /// Do not send long output to $PAGER
@@ -115,10 +123,10 @@ enum Command {
     #[command(hide = true)]
     Manual(manual::Manual),
     /// Note what cargo would run
-    #[command(hide = true, name = session::cargo::RUNNER)]
+    #[command(hide = true, name = crate::apps::cargo::RUNNER)]
     CargoRunner(cargo::Runner),
     /// Speak to the network for `serve`
-    #[command(hide = true, name = session::serve::NETWORK_SIDE)]
+    #[command(hide = true, name = crate::apps::serve::NETWORK_SIDE)]
     NetworkSide,
 }
 
@@ -131,7 +139,9 @@ impl Command {
             Self::Heap(command) => Some(command.target.scope()),
             Self::Top(command) => Some(command.watched.scope()),
             Self::Serve(command) => Some(command.watched.scope()),
-            Self::Cargo(_) | Self::Compare(_) | Self::Memtrace(_) | Self::Doctor => Some(Scope::Processes(Vec::new())),
+            Self::Cargo(_) | Self::Compare(_) | Self::Memtrace(_) | Self::Doctor => {
+                Some(Scope::Processes(Vec::new()))
+            }
             _ => None,
         }
     }
@@ -178,7 +188,11 @@ pub fn run() -> Result<u8> {
     let mut screen = Screen::of(std::io::stdout(), cli.color);
     screen.height.take_if(|_| cli.no_pager);
     let error_screen = Screen::of(std::io::stderr(), cli.color);
-    let context = Context { screen, error_screen, signals: Signals::catch()? };
+    let context = Context {
+        screen,
+        error_screen,
+        signals: Signals::catch()?,
+    };
     match &cli.command {
         Some(command) => command.run(&context),
         None => cli.sample.run(&context),
@@ -187,27 +201,51 @@ pub fn run() -> Result<u8> {
 
 /// stap-profile-annotate takes any start of a long flag that fits no other of its own.
 fn with_abbreviations(definition: clap::Command) -> clap::Command {
-    const FLAGS: [&str; 8] = ["pid", "cmd", "events", "timeout", "print", "context-width", "stap", "verbose"];
-    definition.mut_args(|flag| match FLAGS.into_iter().find(|&name| flag.get_long() == Some(name)) {
-        Some(name) => {
-            let starts = (1..name.len()).map(|length| &name[..length]);
-            flag.aliases(starts.filter(|start| FLAGS.iter().filter(|other| other.starts_with(start)).count() == 1))
+    const FLAGS: [&str; 8] = [
+        "pid",
+        "cmd",
+        "events",
+        "timeout",
+        "print",
+        "context-width",
+        "stap",
+        "verbose",
+    ];
+    definition.mut_args(|flag| {
+        match FLAGS
+            .into_iter()
+            .find(|&name| flag.get_long() == Some(name))
+        {
+            Some(name) => {
+                let starts = (1..name.len()).map(|length| &name[..length]);
+                flag.aliases(starts.filter(|start| {
+                    FLAGS
+                        .iter()
+                        .filter(|other| other.starts_with(start))
+                        .count()
+                        == 1
+                }))
+            }
+            None => flag,
         }
-        None => flag,
     })
 }
 
 fn parse() -> Result<Cli> {
     let mut definition = help::grouped(with_abbreviations(Cli::command()));
     let matches = definition.get_matches_mut();
-    let is_given = |flag: &&clap::Arg| matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
-    let mut own_flags = definition
-        .get_arguments()
-        .filter(|flag| !flag.is_global_set() && !matches!(flag.get_id().as_str(), "help" | "version"));
+    let is_given = |flag: &&clap::Arg| {
+        matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+    };
+    let mut own_flags = definition.get_arguments().filter(|flag| {
+        !flag.is_global_set() && !matches!(flag.get_id().as_str(), "help" | "version")
+    });
     if let Some(command) = matches.subcommand_name()
         && let Some(flag) = own_flags.find(is_given)
     {
-        bail!(Failure::usage(format!("{flag} comes before the command; put `{command}` first")));
+        bail!(Failure::usage(format!(
+            "{flag} comes before the command; put `{command}` first"
+        )));
     }
     Ok(Cli::from_arg_matches(&matches)?)
 }

@@ -1,11 +1,9 @@
 //! Groups of flags that several commands share.
 
 use crate::{
-    analysis::Selection,
     kernel::privileged::Scope,
     locate::{PathMap, SearchPaths},
     process::{Command, Target, in_path},
-    profile::{FocusRules, path},
     session::{
         answer::Outputs,
         history,
@@ -17,6 +15,8 @@ use crate::{
 use anyhow::{Result, bail};
 use bstr::BString;
 use clap::{ArgGroup, Args, ValueHint, builder::Resettable};
+use lineheat_analysis::query::Selection;
+use lineheat_model::profile::{FocusRules, path};
 use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 #[derive(Args)]
@@ -88,11 +88,15 @@ impl TargetOptions {
         // stap-profile-annotate spells no process 0.
         let pids: Vec<u32> = self.pid.iter().copied().filter(|&pid| pid != 0).collect();
         if !pids.is_empty() && (self.cmd.is_some() || !self.program.is_empty()) {
-            bail!(Failure::usage("-x cannot be used with a command; give one or the other"));
+            bail!(Failure::usage(
+                "-x cannot be used with a command; give one or the other"
+            ));
         }
         Ok(match &self.cmd {
             Some(line) => Some(Target::Command(Command::parse(line)?)),
-            None if !self.program.is_empty() => Some(Target::Command(Command::find(self.program.clone())?)),
+            None if !self.program.is_empty() => {
+                Some(Target::Command(Command::find(self.program.clone())?))
+            }
             None if pids.is_empty() => None,
             None if self.tree => Some(Target::Trees(pids)),
             None => Some(Target::Processes(pids)),
@@ -146,7 +150,9 @@ impl BudgetOptions {
     /// `when_attached` is the default for a process that runs already, which may be serving users.
     pub fn max_overhead(&self, target: &Target, when_attached: f64) -> Option<f64> {
         let default = (!matches!(target, Target::Command(_))).then_some(when_attached);
-        self.max_overhead.or(default).filter(|&percent| percent != 0.0)
+        self.max_overhead
+            .or(default)
+            .filter(|&percent| percent != 0.0)
     }
 }
 
@@ -157,7 +163,9 @@ pub fn saving_by_default(flag: clap::Arg) -> clap::Arg {
         "output" => flag.help("Also write profile-BUILDID directories of annotated sources, here"),
         "print" => flag.help("Print annotated sources on standard output, before the screen"),
         "summary" => flag.help("Print the tables of hottest lines and binaries before the screen"),
-        "save" => flag.help("Save the profile here [default: lineheat.data, keeping the nine before it]"),
+        "save" => {
+            flag.help("Save the profile here [default: lineheat.data, keeping the nine before it]")
+        }
         _ => flag,
     }
 }
@@ -167,7 +175,13 @@ pub fn saving_by_default(flag: clap::Arg) -> clap::Arg {
 #[command(next_help_heading = "Target", group = ArgGroup::new("watched").required(true))]
 pub struct WatchOptions {
     /// Attach to this running process and all its threads, until it ends (repeatable, or a list)
-    #[arg(short = 'x', long, value_name = "PID", value_delimiter = ',', group = "watched")]
+    #[arg(
+        short = 'x',
+        long,
+        value_name = "PID",
+        value_delimiter = ',',
+        group = "watched"
+    )]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i32::MAX as i64))]
     pid: Vec<u32>,
 
@@ -186,7 +200,11 @@ pub struct WatchOptions {
 
 impl WatchOptions {
     pub fn scope(&self) -> Scope {
-        if self.pid.is_empty() { Scope::Everything } else { Scope::Processes(self.pid.clone()) }
+        if self.pid.is_empty() {
+            Scope::Everything
+        } else {
+            Scope::Processes(self.pid.clone())
+        }
     }
 
     pub fn target(&self) -> Target {
@@ -195,7 +213,9 @@ impl WatchOptions {
             Self { pid, .. } if pid.is_empty() => {
                 Target::Binaries(self.binaries.iter().map(|binary| in_path(binary)).collect())
             }
-            Self { pid, tree: true, .. } => Target::Trees(pid.clone()),
+            Self {
+                pid, tree: true, ..
+            } => Target::Trees(pid.clone()),
             Self { pid, .. } => Target::Processes(pid.clone()),
         }
     }
@@ -258,7 +278,10 @@ impl SearchOptions {
             ("--sysroot", self.sysroot.as_slice()),
         ] {
             for directory in directories.iter().filter(|directory| !directory.is_dir()) {
-                log::warn!("{flag} {} is not a directory; check the path", directory.display());
+                log::warn!(
+                    "{flag} {} is not a directory; check the path",
+                    directory.display()
+                );
             }
         }
         SearchPaths {
@@ -295,9 +318,16 @@ pub struct SelectionOptions {
 impl SelectionOptions {
     pub fn selection(&self) -> Result<Selection> {
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
-            bail!(Failure::usage("--to must be later than --from; both count from the start of the recording"));
+            bail!(Failure::usage(
+                "--to must be later than --from; both count from the start of the recording"
+            ));
         }
-        Ok(Selection { from: self.from, to: self.to, threads: self.thread.clone(), processes: self.process.clone() })
+        Ok(Selection {
+            from: self.from,
+            to: self.to,
+            threads: self.thread.clone(),
+            processes: self.process.clone(),
+        })
     }
 }
 
@@ -338,7 +368,11 @@ impl ReadingOptions {
         let selection = self.selection.selection()?;
         Ok(Reading {
             metric: self.metric.clone(),
-            rules: FocusRules { own: self.own, directories: self.focus_directories(), skip: self.skip.clone() },
+            rules: FocusRules {
+                own: self.own,
+                directories: self.focus_directories(),
+                skip: self.skip.clone(),
+            },
             is_unfocused: self.no_focus,
             project: None,
             hides_arguments: false,
@@ -351,8 +385,14 @@ impl ReadingOptions {
     fn focus_directories(&self) -> Vec<BString> {
         let spellings = self.focus.iter().flat_map(|directory| {
             let by_shell = env::var_os("PWD").map(|here| PathBuf::from(here).join(directory));
-            let by_shell = by_shell.filter(|path| path.canonicalize().ok() == directory.canonicalize().ok());
-            [Some(directory.clone()), std::path::absolute(directory).ok(), directory.canonicalize().ok(), by_shell]
+            let by_shell =
+                by_shell.filter(|path| path.canonicalize().ok() == directory.canonicalize().ok());
+            [
+                Some(directory.clone()),
+                std::path::absolute(directory).ok(),
+                directory.canonicalize().ok(),
+                by_shell,
+            ]
         });
         // `.` folds to nothing, which every library's relative path would be under.
         spellings

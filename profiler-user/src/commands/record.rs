@@ -5,7 +5,6 @@ use super::{
     sample::Sample,
 };
 use crate::{
-    collect::sampling::Settings,
     console::{self, Held},
     process::Target,
     recording::Recording,
@@ -16,6 +15,7 @@ use crate::{
         overwriting,
         series::{self, Runner, Series},
     },
+    sources::sampling::Settings,
     status::{self, Failure},
 };
 use anyhow::{Result, ensure};
@@ -55,11 +55,16 @@ impl Record {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let held = Held::start();
         let outputs = outputs(&self.sample.output)?;
-        let settings = self.sample.sampling.with_wall_time().settings(context, &outputs.reading, true)?;
+        let settings =
+            self.sample
+                .sampling
+                .with_wall_time()
+                .settings(context, &outputs.reading, true)?;
         let schedule = self.sample.schedule(&settings.events)?;
         overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
         let answer = Answer::prepare(context, &outputs)?;
-        self.options.record(context, answer, (&settings, &outputs), schedule, &held)
+        self.options
+            .record(context, answer, (&settings, &outputs), schedule, &held)
     }
 }
 
@@ -80,8 +85,16 @@ impl RecordOptions {
         schedule: Schedule,
         held: &Held,
     ) -> Result<u8> {
-        let schedule = Schedule { mode: Mode::Record, ..schedule };
-        let mut runner = Runner::new(context, Arc::clone(&answer.symbolizer), settings, &outputs.reading);
+        let schedule = Schedule {
+            mode: Mode::Record,
+            ..schedule
+        };
+        let mut runner = Runner::new(
+            context,
+            Arc::clone(&answer.symbolizer),
+            settings,
+            &outputs.reading,
+        );
         let (recording, status) = match self.repeat {
             1 => with_status(runner.run(&schedule)?),
             _ => self.repeat(context, &mut runner, &schedule)?,
@@ -91,8 +104,14 @@ impl RecordOptions {
     }
 
     /// Returns the runs that went well, or the first run if that did not, and the exit status.
-    fn repeat(&self, context: &Context, runner: &mut Runner, schedule: &Schedule) -> Result<(Recording, u8)> {
-        let runs_to_its_end = matches!(schedule.target, Target::Command(_)) && schedule.timeout.is_none();
+    fn repeat(
+        &self,
+        context: &Context,
+        runner: &mut Runner,
+        schedule: &Schedule,
+    ) -> Result<(Recording, u8)> {
+        let runs_to_its_end =
+            matches!(schedule.target, Target::Command(_)) && schedule.timeout.is_none();
         ensure!(
             runs_to_its_end,
             Failure::usage("--repeat needs a command that runs to its end; drop it, or -x and -T")
@@ -104,18 +123,30 @@ impl RecordOptions {
                 Ok(recording) => recording,
                 Err(error) if run == 1 => return Err(error),
                 Err(error) => {
-                    log::warn!("run {run} of {runs} failed, so the profile has only the runs before it: {error:#}");
+                    log::warn!(
+                        "run {run} of {runs} failed, so the profile has only the runs before it: {error:#}"
+                    );
                     return Ok((series.finish(), status::FAILURE));
                 }
             };
             // A part of a run would spoil the mean of whole ones.
             if context.signals.was_signalled() {
                 console::note(&format!("stopped in run {run} of {runs}"));
-                return Ok(with_status(if run == 1 { recording } else { series.finish() }));
+                return Ok(with_status(if run == 1 {
+                    recording
+                } else {
+                    series.finish()
+                }));
             }
             if let Some((ending, status)) = series::failure(&recording) {
-                let kept = if run == 1 { "that run" } else { "the runs before it" };
-                log::warn!("the command {ending} in run {run} of {runs}, so the profile has only {kept}");
+                let kept = if run == 1 {
+                    "that run"
+                } else {
+                    "the runs before it"
+                };
+                log::warn!(
+                    "the command {ending} in run {run} of {runs}, so the profile has only {kept}"
+                );
                 return Ok((if run == 1 { recording } else { series.finish() }, status));
             }
             series.add(recording)?;

@@ -2,9 +2,7 @@
 
 use super::options::{ProfileArgument, ReadingOptions, SharingOptions};
 use crate::{
-    analysis::callers::Callers,
     console::{self, Held},
-    profile::{function::brief, names_function},
     render::{self, Format, advice, callers, digest::Circumstances, ranking, screen},
     session::{
         Context, answer, pager,
@@ -14,6 +12,8 @@ use crate::{
 };
 use anyhow::{Result, bail};
 use clap::Args;
+use lineheat_analysis::query::callers::Callers;
+use lineheat_model::profile::{function::brief, names_function};
 
 #[derive(Args)]
 pub struct Report {
@@ -59,20 +59,33 @@ impl Report {
             return self.print_screen(context).map(|()| 0);
         }
         let hides_arguments = self.format == Format::Markdown && !self.sharing.with_arguments;
-        let reading = Reading { hides_arguments, ..self.reading.reading()? };
+        let reading = Reading {
+            hides_arguments,
+            ..self.reading.reading()?
+        };
         let wanted = match self.by {
             ranking::By::Line if self.total => Wanted::Callers,
-            ranking::By::Line => Wanted::Charged,
+            ranking::By::Line => Wanted::Attributed,
             _ => Wanted::Paths,
         };
         let (profile, view) = saved::open(context, &self.profile.path(), &reading, wanted)?;
         let report = render::Report::new(&profile, &view);
         let top = if self.top == 0 { usize::MAX } else { self.top };
-        let options = ranking::Options { by: self.by, top, by_total: self.total };
-        let tree = self.callers.as_deref().map(|pattern| callers_of(&report, pattern, top)).transpose()?;
+        let options = ranking::Options {
+            by: self.by,
+            top,
+            by_total: self.total,
+        };
+        let tree = self
+            .callers
+            .as_deref()
+            .map(|pattern| callers_of(&report, pattern, top))
+            .transpose()?;
         pager::print_as(context, self.format, |out| match &tree {
             Some(tree) => callers::write(out, context.screen, self.format, &report, tree),
-            None => ranking::Ranking::new(&report, &options).write(out, context.screen, self.format),
+            None => {
+                ranking::Ranking::new(&report, &options).write(out, context.screen, self.format)
+            }
         })?;
         if tree.is_some() && !profile.has_callers() {
             console::note("only inlined callers are known; record with -g");
@@ -93,12 +106,22 @@ impl Report {
         let has_own_notes = screen::Kind::of(&report) == screen::Kind::Hotspots;
         let circumstances = Circumstances {
             finder: &symbolizer.finder,
-            messages: if has_own_notes { held.take() } else { Vec::new() },
+            messages: if has_own_notes {
+                held.take()
+            } else {
+                Vec::new()
+            },
             saved_as: path.is_file().then(|| answer::as_argument(&path)),
         };
-        let options = screen::Options { circumstances, has_listing: false, context: None };
+        let options = screen::Options {
+            circumstances,
+            has_listing: false,
+            context: None,
+        };
         let mut notes = Vec::new();
-        pager::print(context, |out| screen::write(out, context.screen, &report, options).map(|rows| notes = rows))?;
+        pager::print(context, |out| {
+            screen::write(out, context.screen, &report, options).map(|rows| notes = rows)
+        })?;
         for row in notes {
             console::write_error(&format!("{row}\n"));
         }
@@ -110,11 +133,25 @@ impl Report {
 }
 
 fn callers_of(report: &render::Report, pattern: &str, top: usize) -> Result<Callers> {
-    let names = || report.profile.functions.iter();
+    let names = || {
+        report
+            .profile
+            .functions
+            .iter()
+            .map(|function| &function.name)
+    };
     if !names().any(|name| names_function(pattern, name)) {
-        match names().map(|name| brief(name)).filter(|name| name.contains(pattern)).min_by_key(String::len) {
-            Some(similar) => bail!("no function matches {pattern}; try {similar}, or '*{pattern}*'"),
-            None => bail!("no function matches {pattern}; `report --by function --total --no-focus` gives their names"),
+        match names()
+            .map(|name| brief(name))
+            .filter(|name| name.contains(pattern))
+            .min_by_key(String::len)
+        {
+            Some(similar) => {
+                bail!("no function matches {pattern}; try {similar}, or '*{pattern}*'")
+            }
+            None => bail!(
+                "no function matches {pattern}; `report --by function --total --no-focus` gives their names"
+            ),
         }
     }
     let mut tree = Callers::of(report.profile, report.view, pattern);

@@ -2,12 +2,10 @@
 
 use super::options::{OutputOptions, TargetOptions};
 use crate::{
-    collect::sampling::{self, Event, Sampler, Settings, events},
     console,
     kernel::privileged::Scope,
     locate::{Finder, SearchPaths},
     process::{Target, in_path},
-    profile::wall,
     render::{advice, status},
     session::{
         Context,
@@ -16,10 +14,12 @@ use crate::{
         overwriting,
         resolve::Reading,
     },
+    sources::sampling::{self, Event, Sampler, Settings, events},
     status::Failure,
 };
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
+use lineheat_model::profile::wall;
 use std::{path::PathBuf, sync::Arc};
 
 const MAP_ENTRIES: u32 = 1 << 16;
@@ -65,7 +65,12 @@ pub struct SamplingOptions {
     stacks: bool,
 
     /// The most to copy of a stack [default: all of it with BPF; without, 16 and at most 63]
-    #[arg(long, value_name = "KIB", requires = "callers", help_heading = "Sampling")]
+    #[arg(
+        long,
+        value_name = "KIB",
+        requires = "callers",
+        help_heading = "Sampling"
+    )]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=2048))]
     stack_size: Option<u32>,
 
@@ -81,32 +86,73 @@ pub struct SamplingOptions {
 impl SamplingOptions {
     pub fn of_wall_time() -> Self {
         let events = vec![TIMER.to_owned()];
-        Self { wall: true, events, stacks: true, stack_size: None, stap: None, map_entries: MAP_ENTRIES }
+        Self {
+            wall: true,
+            events,
+            stacks: true,
+            stack_size: None,
+            stap: None,
+            map_entries: MAP_ENTRIES,
+        }
     }
 
     /// For sampling with no end.
-    pub fn continuous(context: &Context, reading: &Reading, events: &[String], stacks: bool) -> Result<Settings> {
-        let options = Self { wall: false, events: events.to_vec(), stacks, ..Self::of_wall_time() };
-        Ok(Settings { is_continuous: true, map_entries: 1, ..options.settings(context, reading, true)? })
+    pub fn continuous(
+        context: &Context,
+        reading: &Reading,
+        events: &[String],
+        stacks: bool,
+    ) -> Result<Settings> {
+        let options = Self {
+            wall: false,
+            events: events.to_vec(),
+            stacks,
+            ..Self::of_wall_time()
+        };
+        Ok(Settings {
+            is_continuous: true,
+            map_entries: 1,
+            ..options.settings(context, reading, true)?
+        })
     }
 
     pub fn with_wall_time(&self) -> Self {
-        Self { wall: true, ..self.clone() }
+        Self {
+            wall: true,
+            ..self.clone()
+        }
     }
 
-    pub fn settings(&self, context: &Context, reading: &Reading, is_saved: bool) -> Result<Settings> {
-        let parse =
-            |list: &str| events::parse_list(list, |event| sampling::check(event).is_ok()).map_err(Failure::usage);
+    pub fn settings(
+        &self,
+        context: &Context,
+        reading: &Reading,
+        is_saved: bool,
+    ) -> Result<Settings> {
+        let parse = |list: &str| {
+            events::parse_list(list, |event| sampling::check(event).is_ok()).map_err(Failure::usage)
+        };
         let mut events = parse(&self.events.join(","))?;
         if self.wall && !events.iter().any(|event| event.whole_timer().is_some()) {
             events.extend(parse(TIMER)?);
         }
-        let of_wall = wall::METRICS.into_iter().chain([wall::CRITICAL, wall::ACTIVE]).filter(|_| self.wall);
-        reading.metric_among(&Vec::from_iter(events.iter().map(|event| event.name.as_str()).chain(of_wall)))?;
+        let of_wall = wall::METRICS
+            .into_iter()
+            .chain([wall::CRITICAL, wall::ACTIVE])
+            .filter(|_| self.wall);
+        reading.metric_among(&Vec::from_iter(
+            events
+                .iter()
+                .map(|event| event.name.as_str())
+                .chain(of_wall),
+        ))?;
         if self.stap.is_some() {
             console::note("--stap has no effect: lineheat does not use SystemTap");
         }
-        let offline = SearchPaths { offline: true, ..reading.search.clone() };
+        let offline = SearchPaths {
+            offline: true,
+            ..reading.search.clone()
+        };
         Ok(Settings {
             events,
             stacks: self.stacks || self.wall,
@@ -123,27 +169,41 @@ impl SamplingOptions {
 impl Sample {
     /// Without a command or a process, sampling is system-wide or refused.
     pub fn scope(&self) -> Scope {
-        if self.target.is_given() { self.target.scope() } else { Scope::Everything }
+        if self.target.is_given() {
+            self.target.scope()
+        } else {
+            Scope::Everything
+        }
     }
 
     pub fn run(&self, context: &Context) -> Result<u8> {
         let outputs = self.output.outputs()?;
-        let settings = self.sampling.settings(context, &outputs.reading, outputs.save.is_some())?;
+        let settings = self
+            .sampling
+            .settings(context, &outputs.reading, outputs.save.is_some())?;
         let schedule = self.schedule(&settings.events)?;
         overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
         let answer = Answer::prepare(context, &outputs)?;
         let sampler = |target: &_, pids: &_| Sampler::new(&settings, target, pids);
         let recorded = live::record(context, &answer.symbolizer, &schedule, sampler)?;
-        let unseen = advice::unseen_time(&recorded.recording.profile).filter(|_| !schedule.target.is_system_wide());
+        let unseen = advice::unseen_time(&recorded.recording.profile)
+            .filter(|_| !schedule.target.is_system_wide());
         answer.give_with_status_lines(recorded.recording)?;
         unseen.inspect(|note| console::note(note));
         Ok(recorded.status)
     }
 
     pub fn schedule(&self, events: &[Event]) -> Result<Schedule> {
-        let programs: Vec<PathBuf> =
-            events.iter().filter_map(|event| event.program.as_ref().map(PathBuf::from)).collect();
-        let binaries: Vec<PathBuf> = self.binaries.iter().chain(&programs).map(|binary| in_path(binary)).collect();
+        let programs: Vec<PathBuf> = events
+            .iter()
+            .filter_map(|event| event.program.as_ref().map(PathBuf::from))
+            .collect();
+        let binaries: Vec<PathBuf> = self
+            .binaries
+            .iter()
+            .chain(&programs)
+            .map(|binary| in_path(binary))
+            .collect();
         Ok(self.target.schedule(match self.target.named()? {
             Some(target) => {
                 if !programs.is_empty() {

@@ -5,12 +5,9 @@ use super::{
     sample::SamplingOptions,
 };
 use crate::{
+    apps::serve::{self, Archive, Plan},
     network::Setup,
-    session::{
-        Context,
-        resolve::Reading,
-        serve::{self, Archive, Plan},
-    },
+    session::{Context, resolve::Reading},
     status::Failure,
 };
 use anyhow::{Context as _, Result, bail, ensure};
@@ -67,7 +64,11 @@ pub struct Serve {
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     // As in Go, a bare port is on every interface.
-    let whole = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let whole = if text.starts_with(':') {
+        format!("0.0.0.0{text}")
+    } else {
+        text.to_owned()
+    };
     whole
         .to_socket_addrs()
         .ok()
@@ -78,11 +79,21 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 fn parse_size(text: &str) -> Result<u64, &'static str> {
     let text = text.to_ascii_uppercase();
     let digits = text.trim_end_matches(|letter: char| !letter.is_ascii_digit());
-    let unit = text[digits.len()..].trim().trim_end_matches('B').trim_end_matches('I');
-    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == unit);
-    let bytes =
-        digits.parse::<f64>().ok().zip(power).map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64);
-    bytes.filter(|&bytes| bytes != 0).ok_or("give a size, such as 500M or 2G")
+    let unit = text[digits.len()..]
+        .trim()
+        .trim_end_matches('B')
+        .trim_end_matches('I');
+    let power = ["", "K", "M", "G", "T"]
+        .iter()
+        .position(|known| *known == unit);
+    let bytes = digits
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64);
+    bytes
+        .filter(|&bytes| bytes != 0)
+        .ok_or("give a size, such as 500M or 2G")
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {
@@ -94,7 +105,9 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
 
 fn read_token(path: &Path) -> Result<String> {
     let mut text = String::new();
-    File::open(path)?.take(TOKEN_FILE_BYTES + 1).read_to_string(&mut text)?;
+    File::open(path)?
+        .take(TOKEN_FILE_BYTES + 1)
+        .read_to_string(&mut text)?;
     let token = text.trim_start_matches('\u{feff}').trim();
     let is_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
     ensure!(
@@ -112,17 +125,22 @@ impl Serve {
                 self.listen
             )));
         }
-        let token =
-            |path: &PathBuf| read_token(path).with_context(|| format!("cannot use {} as --token-file", path.display()));
+        let token = |path: &PathBuf| {
+            read_token(path)
+                .with_context(|| format!("cannot use {} as --token-file", path.display()))
+        };
         // The text may hold a password, so it is not repeated.
-        if self
-            .push
-            .as_ref()
-            .is_some_and(|url| !Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme())))
-        {
-            bail!(Failure::usage("--push needs a URL, such as http://localhost:4040"));
+        if self.push.as_ref().is_some_and(|url| {
+            !Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+        }) {
+            bail!(Failure::usage(
+                "--push needs a URL, such as http://localhost:4040"
+            ));
         }
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
         let setup = Setup {
             address: self.listen,
             token: self.token_file.as_ref().map(token).transpose()?,
@@ -130,11 +148,23 @@ impl Serve {
             push: self.push.clone(),
             host,
         };
-        let reading = Reading { search: self.search.paths(), ..Reading::default() };
+        let reading = Reading {
+            search: self.search.paths(),
+            ..Reading::default()
+        };
         let settings = SamplingOptions::continuous(context, &reading, &self.events, true)?;
-        let archive = self.keep.as_deref().map(|directory| Archive::open(directory, self.keep_size)).transpose()?;
-        let plan =
-            Plan { target: self.watched.target(), setup, archive, interval: self.interval, search: reading.search };
+        let archive = self
+            .keep
+            .as_deref()
+            .map(|directory| Archive::open(directory, self.keep_size))
+            .transpose()?;
+        let plan = Plan {
+            target: self.watched.target(),
+            setup,
+            archive,
+            interval: self.interval,
+            search: reading.search,
+        };
         serve::run(context, plan, &settings).map(|()| 0)
     }
 }
@@ -143,8 +173,20 @@ impl Serve {
 mod tests {
     #[test]
     fn sizes_are_read_as_people_write_them() {
-        let sizes =
-            ["500M", "2 GiB", "1.5kb", "77", "0", "G", "3 apples", "-1M"].map(|text| super::parse_size(text).ok());
-        assert_eq!(sizes, [Some(500 << 20), Some(2 << 30), Some(1536), Some(77), None, None, None, None]);
+        let sizes = ["500M", "2 GiB", "1.5kb", "77", "0", "G", "3 apples", "-1M"]
+            .map(|text| super::parse_size(text).ok());
+        assert_eq!(
+            sizes,
+            [
+                Some(500 << 20),
+                Some(2 << 30),
+                Some(1536),
+                Some(77),
+                None,
+                None,
+                None,
+                None
+            ]
+        );
     }
 }

@@ -2,11 +2,9 @@
 
 use super::options::{BudgetOptions, OutputOptions, TargetOptions, saving_by_default};
 use crate::{
-    collect::times::{self, LineTimer, Settings},
     console,
     kernel::uprobe,
     probes::{Catalog, Detail, Pattern, Placement, Plan, Subject, choose},
-    profile::flow,
     render::{self, Report},
     session::{
         Context, OutputFile,
@@ -14,11 +12,13 @@ use crate::{
         live::{self, Mode, Recorded},
         overwriting,
     },
+    sources::times::{self, LineTimer, Settings},
     status::Failure,
 };
 use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
-use lineheat_records::times::MOST_FUNCTIONS;
+use lineheat_model::profile::flow;
+use lineheat_records::times::MAX_FUNCTIONS;
 use std::path::PathBuf;
 
 /// In percent of one CPU.
@@ -72,16 +72,27 @@ pub struct Times {
 
 impl Times {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let outputs = self.output.outputs_of_exact(&flow::METRICS)?.saved_by_default();
+        let outputs = self
+            .output
+            .outputs_of_exact(&flow::METRICS)?
+            .saved_by_default();
         if outputs.reading.selection.has_tasks() {
-            bail!(Failure::usage("line times are summed over all threads; drop --thread and --process"));
+            bail!(Failure::usage(
+                "line times are summed over all threads; drop --thread and --process"
+            ));
         }
-        if self.function.len() > MOST_FUNCTIONS {
-            bail!(Failure::usage(format!("one run can time {MOST_FUNCTIONS} functions; pass -f less often")));
+        if self.function.len() > MAX_FUNCTIONS {
+            bail!(Failure::usage(format!(
+                "one run can time {MAX_FUNCTIONS} functions; pass -f less often"
+            )));
         }
         let mut schedule = self.target.required()?;
-        schedule.mode = Mode::Exact { attach_with: "times -f FUNCTION" };
-        schedule.max_overhead = self.budget.max_overhead(&schedule.target, MAX_OVERHEAD_WHEN_ATTACHED);
+        schedule.mode = Mode::Exact {
+            attach_with: "times -f FUNCTION",
+        };
+        schedule.max_overhead = self
+            .budget
+            .max_overhead(&schedule.target, MAX_OVERHEAD_WHEN_ATTACHED);
         let mut inputs = overwriting::inputs_of(&schedule.target);
         inputs.extend(self.binary.as_deref().map(|path| ("the binary", path)));
         let [json, save] = outputs.files();
@@ -93,7 +104,12 @@ impl Times {
         console::show_progress();
         let subject = Subject::find(&answer.symbolizer, &module, &binary)?;
 
-        let Recorded { mut recording, status, teardown, .. } = subject.with_catalog(Detail::Names, |catalog| {
+        let Recorded {
+            mut recording,
+            status,
+            teardown,
+            ..
+        } = subject.with_catalog(Detail::Names, |catalog| {
             let plans = self.plans(catalog)?;
             let settings = Settings {
                 subject: &subject,
@@ -102,19 +118,38 @@ impl Times {
                 map_entries: self.map_entries,
                 shares_probes: self.share_probes,
             };
-            live::record(context, &answer.symbolizer, &schedule, |target, pids| LineTimer::new(&settings, target, pids))
+            live::record(context, &answer.symbolizer, &schedule, |target, pids| {
+                LineTimer::new(&settings, target, pids)
+            })
         })?;
 
         let view = answer.resolve(&mut recording)?;
         let report = Report::new(&recording.profile, &view);
-        let draw = |file: OutputFile| file.sparing(report.profile)?.write(|out| render::flow::dot(out, &report));
+        let draw = |file: OutputFile| {
+            file.sparing(report.profile)?
+                .write(|out| render::flow::dot(out, &report))
+        };
         let drawn = dot.map_or(Ok(()), draw);
         let written = answer.write_with_screen(&report, None);
         let idle = |calls: &&flow::Calls| {
-            calls.runs.count == 0 && !report.profile.functions.iter().any(|ran| *ran == calls.function)
+            calls.runs.count == 0
+                && !report
+                    .profile
+                    .functions
+                    .iter()
+                    .any(|ran| ran.name == calls.function)
         };
-        for calls in report.profile.flow.iter().flat_map(|flow| &flow.functions).filter(idle) {
-            console::note(&format!("{} never ran; check that the target uses {}", calls.function, subject.module.path));
+        for calls in report
+            .profile
+            .flow
+            .iter()
+            .flat_map(|flow| &flow.functions)
+            .filter(idle)
+        {
+            console::note(&format!(
+                "{} never ran; check that the target uses {}",
+                calls.function, subject.module.path
+            ));
         }
         // The probes are still being removed. At exit that would take as long, and show no progress.
         let _ = teardown.map(|thread| thread.join());
@@ -122,7 +157,11 @@ impl Times {
     }
 
     fn plans<'a>(&self, catalog: &'a Catalog) -> Result<Vec<Plan<'a>>> {
-        let placement = if self.every_line { Placement::EveryLine } else { Placement::Cheapest };
+        let placement = if self.every_line {
+            Placement::EveryLine
+        } else {
+            Placement::Cheapest
+        };
         let mut plans = Vec::<Plan>::new();
         for pattern in &self.function {
             let function = choose(catalog, pattern)?;

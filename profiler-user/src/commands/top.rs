@@ -4,10 +4,7 @@ use super::{
     options::{ReadingOptions, WatchOptions},
     sample::SamplingOptions,
 };
-use crate::{
-    session::{Context, top},
-    status::Failure,
-};
+use crate::{apps::top, session::Context, status::Failure};
 use anyhow::{Result, bail};
 use clap::Args;
 use std::io::{self, IsTerminal};
@@ -19,7 +16,12 @@ pub struct Top {
     window: u16,
 
     /// What to sample on, separated by commas; the key m goes from one to the next
-    #[arg(short, long, value_name = "LIST", default_value = "timer.profile,page-faults")]
+    #[arg(
+        short,
+        long,
+        value_name = "LIST",
+        default_value = "timer.profile,page-faults"
+    )]
     events: Vec<String>,
 
     /// Record call stacks; --own, --focus and --skip imply it
@@ -37,13 +39,24 @@ impl Top {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let reading = self.reading.reading()?;
         if reading.selection.has_times() {
-            bail!(Failure::usage("top shows the last seconds; drop --from and --to, and use --window"));
+            bail!(Failure::usage(
+                "top shows the last seconds; drop --from and --to, and use --window"
+            ));
         }
         let stacks = self.stacks || reading.rules.has_files() || !reading.rules.skip.is_empty();
         let settings = SamplingOptions::continuous(context, &reading, &self.events, stacks)?;
         if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
-            bail!(Failure::usage("top needs a terminal; without one, use `lineheat record -T SECONDS`"));
+            bail!(Failure::usage(
+                "top needs a terminal; without one, use `lineheat record -T SECONDS`"
+            ));
         }
-        top::run(context, &self.watched.target(), &settings, &reading, self.window.into()).map(|()| 0)
+        top::run(
+            context,
+            &self.watched.target(),
+            &settings,
+            &reading,
+            self.window.into(),
+        )
+        .map(|()| 0)
     }
 }

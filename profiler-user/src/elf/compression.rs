@@ -1,8 +1,8 @@
 //! Decompressing sections without trusting the sizes they state.
 
 use super::ElfFile;
-use crate::limits::{DECOMPRESSED_SECTION_BYTES, mebibytes};
 use anyhow::{Result, bail, ensure};
+use lineheat_model::limits::{DECOMPRESSED_SECTION_BYTES, mebibytes};
 use object::{CompressedFileRange, CompressionFormat};
 use std::io::{self, Read, Write};
 
@@ -19,7 +19,11 @@ pub fn decompress(stored: CompressedFileRange, bytes: &[u8], pause: &dyn Fn()) -
     );
     // Reserved memory costs nothing until real data fills it.
     let mut output = Vec::new();
-    ensure!(output.try_reserve_exact(size as usize).is_ok(), "needs {}, more memory than there is", mebibytes(size));
+    ensure!(
+        output.try_reserve_exact(size as usize).is_ok(),
+        "needs {}, more memory than there is",
+        mebibytes(size)
+    );
     let mut decoder: Box<dyn Read> = match stored.format {
         CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(bytes)),
         CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(bytes)?),
@@ -29,7 +33,10 @@ pub fn decompress(stored: CompressedFileRange, bytes: &[u8], pause: &dyn Fn()) -
         pause();
         let done = output.len();
         output.resize((size as usize).min(done + STEP_BYTES), 0);
-        ensure!(decoder.read_exact(&mut output[done..]).is_ok(), "is damaged: it does not decompress");
+        ensure!(
+            decoder.read_exact(&mut output[done..]).is_ok(),
+            "is damaged: it does not decompress"
+        );
     }
     Ok(output)
 }
@@ -37,7 +44,10 @@ pub fn decompress(stored: CompressedFileRange, bytes: &[u8], pause: &dyn Fn()) -
 impl ElfFile {
     /// MiniDebugInfo: the symbols that a stripped binary carries, compressed.
     pub fn mini_debuginfo(&self) -> Option<ElfFile> {
-        let mut compressed = self.section_data(".gnu_debugdata").ok().filter(|bytes| !bytes.is_empty())?;
+        let mut compressed = self
+            .section_data(".gnu_debugdata")
+            .ok()
+            .filter(|bytes| !bytes.is_empty())?;
         let mut output = Limited(Vec::new());
         lzma_rs::xz_decompress(&mut compressed, &mut output).ok()?;
         ElfFile::from_bytes(output.0).ok()

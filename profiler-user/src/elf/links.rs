@@ -25,15 +25,25 @@ impl ElfFile {
     }
 
     pub fn supplement_link(&self) -> Option<SupplementLink> {
-        if let Some((path, id)) = self.section_data(".gnu_debugaltlink").ok()?.split_once_str(b"\0") {
-            return Some(SupplementLink { path: path.into(), id: id.to_vec() });
+        if let Some((path, id)) = self
+            .section_data(".gnu_debugaltlink")
+            .ok()?
+            .split_once_str(b"\0")
+        {
+            return Some(SupplementLink {
+                path: path.into(),
+                id: id.to_vec(),
+            });
         }
-        self.debug_sup().and_then(|(is_supplement, link)| (!is_supplement).then_some(link))
+        self.debug_sup()
+            .and_then(|(is_supplement, link)| (!is_supplement).then_some(link))
     }
 
     pub fn is_supplement(&self, id: &[u8]) -> bool {
         self.build_id.as_deref() == Some(id)
-            || self.debug_sup().is_some_and(|(is_supplement, link)| is_supplement && link.id == id)
+            || self
+                .debug_sup()
+                .is_some_and(|(is_supplement, link)| is_supplement && link.id == id)
     }
 
     /// DWARF 5's `.debug_sup`, which the supplement and its users both carry.
@@ -43,19 +53,39 @@ impl ElfFile {
         let is_supplement = reader.read_u8().ok()? != 0;
         let path = reader.read_null_terminated_slice().ok()?.slice().into();
         let length = reader.read_uleb128().ok()?;
-        let id = reader.slice().get(..usize::try_from(length).ok()?)?.to_vec();
+        let id = reader
+            .slice()
+            .get(..usize::try_from(length).ok()?)?
+            .to_vec();
         Some((is_supplement, SupplementLink { path, id }))
     }
 
     pub fn dependencies(&self) -> Dependencies {
         let mut dependencies = Dependencies::default();
-        let (Ok(entries), Ok(strings)) = (self.section_data(".dynamic"), self.section_data(".dynstr")) else {
+        let (Ok(entries), Ok(strings)) =
+            (self.section_data(".dynamic"), self.section_data(".dynstr"))
+        else {
             return dependencies;
         };
-        let word = self.architecture.address_size().map_or(8, |size| usize::from(size.bytes()));
-        let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte));
+        let word = self
+            .architecture
+            .address_size()
+            .map_or(8, |size| usize::from(size.bytes()));
+        let number = |bytes: &[u8]| {
+            bytes
+                .iter()
+                .rev()
+                .fold(0, |value, &byte| value << 8 | usize::from(byte))
+        };
         for entry in entries.chunks_exact(2 * word) {
-            let name = || Some(BString::from(strings.get(number(&entry[word..])..)?.split_once_str(b"\0")?.0));
+            let name = || {
+                Some(BString::from(
+                    strings
+                        .get(number(&entry[word..])..)?
+                        .split_once_str(b"\0")?
+                        .0,
+                ))
+            };
             match number(&entry[..word]) {
                 tag if tag == elf::DT_NEEDED as usize => dependencies.needed.extend(name()),
                 tag if tag == elf::DT_SONAME as usize => dependencies.soname = name(),

@@ -42,16 +42,25 @@ enum Backing {
 
 impl Mapped {
     pub fn new(file: File) -> io::Result<Self> {
-        let (metadata, path) = (file.metadata()?, fs::read_link(files::path_of(&file)).unwrap_or_default());
+        let metadata = file.metadata()?;
+        let path = fs::read_link(files::path_of(&file)).unwrap_or_default();
         // SAFETY: the map is only read, as plain bytes with bounds checks. Linkers and package managers replace a
         // file rather than rewrite it, and users of a long-held map ask `was_rewritten`.
         let map = unsafe { Mmap::map(&file) }?;
         let guard = TruncationGuard::new(&map);
         // A new descriptor has the lowest free number, so the number tells how many are left.
-        let is_plentiful =
-            getrlimit(Resource::Nofile).current.is_none_or(|limit| (file.as_raw_fd() as u64) < limit / 2);
+        let is_plentiful = getrlimit(Resource::Nofile)
+            .current
+            .is_none_or(|limit| (file.as_raw_fd() as u64) < limit / 2);
         let backing = Mutex::new(Backing::File(is_plentiful.then(|| Arc::new(file))));
-        Ok(Self { _guard: guard, map, metadata, path, backing, is_unused: AtomicBool::new(false) })
+        Ok(Self {
+            _guard: guard,
+            map,
+            metadata,
+            path,
+            backing,
+            is_unused: AtomicBool::new(false),
+        })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -79,7 +88,9 @@ impl Mapped {
     fn metadata_now(&self) -> Option<Metadata> {
         match self.backing().clone() {
             Backing::File(Some(file)) => file.metadata().ok(),
-            _ => fs::metadata(&self.path).ok().filter(|now| self.is_same_file(now)),
+            _ => fs::metadata(&self.path)
+                .ok()
+                .filter(|now| self.is_same_file(now)),
         }
     }
 
@@ -89,14 +100,20 @@ impl Mapped {
             return Some(Arc::clone(file));
         }
         let file = files::open_regular(&self.path).ok()?;
-        file.metadata().is_ok_and(|now| self.is_same_file(&now) && self.is_same_version(&now)).then(|| Arc::new(file))
+        file.metadata()
+            .is_ok_and(|now| self.is_same_file(&now) && self.is_same_version(&now))
+            .then(|| Arc::new(file))
     }
 
     /// Whether the bytes are no longer those that were mapped.
     pub fn was_rewritten(&self) -> bool {
         let backing = self.backing().clone();
         match backing {
-            Backing::File(_) => self.metadata_now().is_some_and(|now| !self.is_same_version(&now)) && !self.is_copy(),
+            Backing::File(_) => {
+                self.metadata_now()
+                    .is_some_and(|now| !self.is_same_version(&now))
+                    && !self.is_copy()
+            }
             Backing::Copy => false,
             Backing::CopyOfRewritten => true,
         }
@@ -104,7 +121,11 @@ impl Mapped {
 
     /// Whether a file of the same inode may have other bytes by now.
     pub fn is_outdated(&self) -> bool {
-        self.was_rewritten() || (self.is_copy() && !self.metadata_now().is_some_and(|now| self.is_same_version(&now)))
+        self.was_rewritten()
+            || (self.is_copy()
+                && !self
+                    .metadata_now()
+                    .is_some_and(|now| self.is_same_version(&now)))
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -135,11 +156,17 @@ impl Mapped {
 
     /// Lets go of the file. A copy of its present bytes takes its place at the same address, so readers notice nothing.
     pub fn copy_to_memory(&self) -> io::Result<()> {
-        let (start, size) = (self.map.as_ptr().cast_mut().cast(), self.map.len());
+        let start = self.map.as_ptr().cast_mut().cast();
+        let size = self.map.len();
         // It is shared memory, whose pages survive `release_pages`.
         // SAFETY: a new map at an address of the kernel's choice touches nothing else.
         let copy = unsafe {
-            mm::mmap_anonymous(std::ptr::null_mut(), size, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED)
+            mm::mmap_anonymous(
+                std::ptr::null_mut(),
+                size,
+                ProtFlags::READ | ProtFlags::WRITE,
+                MapFlags::SHARED,
+            )
         }?;
         // SAFETY: both maps are of this size, and they are apart.
         unsafe { std::ptr::copy_nonoverlapping(self.map.as_ptr(), copy.cast(), size) };
@@ -148,12 +175,18 @@ impl Mapped {
         let is_wanted = matches!(*backing, Backing::File(_));
         // SAFETY: the copy replaces this value's own map with the same bytes, or else nothing refers to it.
         unsafe {
-            if !is_wanted || mm::mremap_fixed(copy, size, size, MremapFlags::MAYMOVE, start).is_err() {
+            if !is_wanted
+                || mm::mremap_fixed(copy, size, size, MremapFlags::MAYMOVE, start).is_err()
+            {
                 return Ok(mm::munmap(copy, size)?);
             }
         }
         COPIED_BYTES.fetch_add(size, Relaxed);
-        *backing = if is_intact { Backing::Copy } else { Backing::CopyOfRewritten };
+        *backing = if is_intact {
+            Backing::Copy
+        } else {
+            Backing::CopyOfRewritten
+        };
         Ok(())
     }
 

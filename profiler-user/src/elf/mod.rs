@@ -8,7 +8,7 @@ mod segments;
 mod symbols;
 mod truncation;
 
-pub use crate::profile::{ElfAddr, FileOffset, RuntimeAddr};
+pub use lineheat_model::profile::{ElfAddr, FileOffset, RuntimeAddr};
 pub use mapped::Mapped;
 pub use member::{Member, member_at};
 pub use segments::Segments;
@@ -17,7 +17,9 @@ pub use symbols::{Symbol, Symbols};
 use crate::files;
 use anyhow::{Context, Result, bail};
 use bstr::BString;
-use object::{Architecture, CompressedFileRange, CompressionFormat, Object, ObjectSection, ObjectSegment, elf};
+use object::{
+    Architecture, CompressedFileRange, CompressionFormat, Object, ObjectSection, ObjectSegment, elf,
+};
 use segments::Segment;
 use std::{fs::File, ops::Range, path::Path, sync::OnceLock, time::SystemTime};
 
@@ -82,12 +84,18 @@ impl ElfFile {
             stored: section.compressed_file_range(),
             decompressed: OnceLock::new(),
         });
-        (elf.architecture, elf.build_id, elf.segments, elf.sections) = (
-            object.architecture(),
-            object.build_id().ok().flatten().filter(|id| !id.is_empty()).map(<[u8]>::to_vec),
-            Segments::new(segments.collect()),
-            sections.collect(),
-        );
+        let architecture = object.architecture();
+        let build_id = object
+            .build_id()
+            .ok()
+            .flatten()
+            .filter(|id| !id.is_empty())
+            .map(<[u8]>::to_vec);
+        let segments = Segments::new(segments.collect());
+        elf.sections = sections.collect();
+        elf.segments = segments;
+        elf.architecture = architecture;
+        elf.build_id = build_id;
         Ok(elf)
     }
 
@@ -144,7 +152,8 @@ impl ElfFile {
 
     /// The bytes that are loaded at `address`, and those after them in the file.
     pub fn bytes_at(&self, address: ElfAddr) -> Option<&[u8]> {
-        self.bytes().get(usize::try_from(self.segments.offset_of(address)?.0).ok()?..)
+        self.bytes()
+            .get(usize::try_from(self.segments.offset_of(address)?.0).ok()?..)
     }
 
     /// Finds a section that has contents. `.debug_x` also finds `.zdebug_x`.
@@ -155,8 +164,11 @@ impl ElfFile {
     fn sections_named(&self, name: &str) -> impl Iterator<Item = &Section> {
         let suffix = name.strip_prefix(".debug").map(str::as_bytes);
         self.sections.iter().filter(move |section| {
-            (section.name == name || (suffix.is_some() && section.name.strip_prefix(b".zdebug") == suffix))
-                && !section.stored.is_ok_and(|stored| stored.uncompressed_size == 0)
+            (section.name == name
+                || (suffix.is_some() && section.name.strip_prefix(b".zdebug") == suffix))
+                && !section
+                    .stored
+                    .is_ok_and(|stored| stored.uncompressed_size == 0)
         })
     }
 
@@ -171,11 +183,14 @@ impl ElfFile {
         let Some(section) = self.sections_named(name).last() else {
             return Ok(&[]);
         };
-        let (stored, bytes) = self.stored(section).with_context(|| format!("section {name} is damaged"))?;
+        let (stored, bytes) = self
+            .stored(section)
+            .with_context(|| format!("section {name} is damaged"))?;
         if stored.format == CompressionFormat::None {
             return Ok(bytes);
         }
-        let decompress = || compression::decompress(stored, bytes, pause).map_err(|error| error.to_string());
+        let decompress =
+            || compression::decompress(stored, bytes, pause).map_err(|error| error.to_string());
         match section.decompressed.get_or_init(decompress) {
             Ok(bytes) => Ok(bytes),
             Err(reason) => bail!("section {name} {reason}"),
@@ -189,11 +204,19 @@ impl ElfFile {
 
     /// The memory that its decompressed sections take.
     pub fn unpacked_bytes(&self) -> usize {
-        self.sections.iter().filter_map(|section| section.decompressed.get()?.as_ref().ok()).map(Vec::len).sum()
+        self.sections
+            .iter()
+            .filter_map(|section| section.decompressed.get()?.as_ref().ok())
+            .map(Vec::len)
+            .sum()
     }
 
     pub fn is_compressed(&self) -> bool {
-        self.sections.iter().any(|section| section.stored.is_ok_and(|stored| stored.format != CompressionFormat::None))
+        self.sections.iter().any(|section| {
+            section
+                .stored
+                .is_ok_and(|stored| stored.format != CompressionFormat::None)
+        })
     }
 
     pub fn has_line_table(&self) -> bool {
@@ -202,7 +225,11 @@ impl ElfFile {
 
     /// The addresses of the sections that hold code. Debug files keep these.
     pub fn code_ranges(&self) -> Vec<Range<u64>> {
-        self.sections.iter().filter(|section| section.is_code).map(|section| section.addresses.clone()).collect()
+        self.sections
+            .iter()
+            .filter(|section| section.is_code)
+            .map(|section| section.addresses.clone())
+            .collect()
     }
 }
 

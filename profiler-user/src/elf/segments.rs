@@ -1,6 +1,6 @@
 //! A file's loadable segments, which turn file offsets into ELF addresses and back.
 
-use crate::profile::{ElfAddr, FileOffset};
+use lineheat_model::profile::{ElfAddr, FileOffset};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segment {
@@ -24,26 +24,40 @@ impl Segments {
 
     /// Whether an offset in the code of one is the same address in the other.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let [own, others] = [self, other].map(|all| all.0.iter().filter(|segment| segment.executable));
+        let [own, others] =
+            [self, other].map(|all| all.0.iter().filter(|segment| segment.executable));
         own.eq(others)
     }
 
     /// Where the first executable segment starts.
     pub fn text(&self) -> Option<(FileOffset, ElfAddr)> {
-        self.0.first().filter(|first| first.executable).map(|text| (text.offset, text.address))
+        self.0
+            .first()
+            .filter(|first| first.executable)
+            .map(|text| (text.offset, text.address))
     }
 
     pub fn address_of(&self, offset: FileOffset) -> Option<ElfAddr> {
-        self.0.iter().find_map(|s| translate(offset.0, s.offset.0, s.size, s.address.0)).map(ElfAddr)
+        self.0
+            .iter()
+            .find_map(|s| translate(offset.0, s.offset.0, s.size, s.address.0))
+            .map(ElfAddr)
     }
 
     pub fn offset_of(&self, address: ElfAddr) -> Option<FileOffset> {
-        self.0.iter().find_map(|s| translate(address.0, s.address.0, s.size, s.offset.0)).map(FileOffset)
+        self.0
+            .iter()
+            .find_map(|s| translate(address.0, s.address.0, s.size, s.offset.0))
+            .map(FileOffset)
     }
 }
 
 fn translate(value: u64, from: u64, size: u64, to: u64) -> Option<u64> {
-    to.checked_add(value.checked_sub(from).filter(|&distance| distance < size)?)
+    to.checked_add(
+        value
+            .checked_sub(from)
+            .filter(|&distance| distance < size)?,
+    )
 }
 
 #[cfg(test)]
@@ -60,7 +74,8 @@ mod tests {
             layout in prop::collection::vec((1..5000u64, 1..5000u64, 0..1u64 << 21, any::<bool>()), 1..6),
             within in 0..5000u64,
         ) {
-            let (mut offset, mut address) = (0, base);
+            let mut offset = 0;
+            let mut address = base;
             let mut list = Vec::new();
             for (size, file_gap, memory_gap, executable) in layout {
                 list.push(Segment { offset: FileOffset(offset), address: ElfAddr(address), size, executable });

@@ -47,7 +47,9 @@ impl<'a> Symbols<'a> {
 
     fn all(files: impl IntoIterator<Item = &'a ElfFile>, kind: Kind) -> Self {
         let mut found = Vec::new();
-        files.into_iter().for_each(|file| file.each_symbol(kind, &mut |_, _, read| found.extend(read())));
+        files
+            .into_iter()
+            .for_each(|file| file.each_symbol(kind, &mut |_, _, read| found.extend(read())));
         Self::new(found)
     }
 
@@ -56,7 +58,11 @@ impl<'a> Symbols<'a> {
         // A label within a function is only a place in it.
         let mut end = 0;
         found.retain(|symbol| {
-            end = if symbol.is_sized { symbol.addresses.end } else { end };
+            end = if symbol.is_sized {
+                symbol.addresses.end
+            } else {
+                end
+            };
             symbol.is_sized || symbol.addresses.start >= end
         });
         Self(found)
@@ -69,9 +75,12 @@ impl<'a> Symbols<'a> {
         let mut nearest: Vec<[Vec<Symbol>; 2]> = vec![Default::default(); addresses.len()];
         for file in files {
             file.each_symbol(Kind::Code, &mut |start, is_sized, read| {
-                if let Some(slots) = nearest.get_mut(addresses.partition_point(|&address| address < start))
+                if let Some(slots) =
+                    nearest.get_mut(addresses.partition_point(|&address| address < start))
                     && let slot = &mut slots[usize::from(is_sized)]
-                    && slot.first().is_none_or(|known| known.addresses.start <= start)
+                    && slot
+                        .first()
+                        .is_none_or(|known| known.addresses.start <= start)
                     && let Some(symbol) = read()
                 {
                     slot.retain(|known| known.addresses.start == start);
@@ -89,9 +98,17 @@ impl<'a> Symbols<'a> {
 
     /// Every name of what `address` is in, the best one last.
     pub fn all_at(&self, address: ElfAddr) -> &[Symbol<'a>] {
-        let before = &self.0[..self.0.partition_point(|symbol| symbol.addresses.start <= address.0)];
-        match before.last().filter(|symbol| symbol.addresses.contains(&address.0)) {
-            Some(best) => &before[before.partition_point(|symbol| symbol.addresses.start < best.addresses.start)..],
+        let before = &self.0[..self
+            .0
+            .partition_point(|symbol| symbol.addresses.start <= address.0)];
+        match before
+            .last()
+            .filter(|symbol| symbol.addresses.contains(&address.0))
+        {
+            Some(best) => {
+                &before[before
+                    .partition_point(|symbol| symbol.addresses.start < best.addresses.start)..]
+            }
             None => &[],
         }
     }
@@ -127,25 +144,44 @@ fn each_symbol<'a, Header: FileHeader>(
     };
     for table in [file.elf_symbol_table(), file.elf_dynamic_symbol_table()] {
         for (index, symbol) in table.enumerate().filter(|(_, symbol)| is_wanted(symbol)) {
-            let (start, size): (u64, u64) = (symbol.st_value(endian).into(), symbol.st_size(endian).into());
+            let (start, size): (u64, u64) = (
+                symbol.st_value(endian).into(),
+                symbol.st_size(endian).into(),
+            );
             visit(start, size != 0, &|| {
-                let section =
-                    file.elf_section_table().section(table.symbol_section(endian, symbol, index).ok()??).ok()?;
-                let name = table.symbol_name(endian, symbol).ok().filter(|name| !name.is_empty())?;
+                let section = file
+                    .elf_section_table()
+                    .section(table.symbol_section(endian, symbol, index).ok()??)
+                    .ok()?;
+                let name = table
+                    .symbol_name(endian, symbol)
+                    .ok()
+                    .filter(|name| !name.is_empty())?;
                 let is_label = symbol.st_type() == elf::STT_NOTYPE;
                 let is_code = section.sh_flags(endian).into() & u64::from(elf::SHF_EXECINSTR) != 0;
                 // These mark a kind of contents, a section's bounds or a jump's target, and name no routine.
                 let is_mark = || {
-                    [&b"$"[..], b"__start_", b"__stop_"].iter().any(|start| name.starts_with(start))
+                    [&b"$"[..], b"__start_", b"__stop_"]
+                        .iter()
+                        .any(|start| name.starts_with(start))
                         || (symbol.is_local() && name.contains(&b'.'))
                 };
                 if (is_label && (!is_code || is_mark())) || (kind == Kind::Data && size == 0) {
                     return None;
                 }
-                let section_end = || section.sh_addr(endian).into().saturating_add(section.sh_size(endian).into());
+                let section_end = || {
+                    section
+                        .sh_addr(endian)
+                        .into()
+                        .saturating_add(section.sh_size(endian).into())
+                };
                 let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
                 Some(Symbol {
-                    addresses: start..if size == 0 { section_end() } else { start.saturating_add(size) },
+                    addresses: start..if size == 0 {
+                        section_end()
+                    } else {
+                        start.saturating_add(size)
+                    },
                     name,
                     is_sized: size != 0,
                     is_weak: symbol.is_weak(),

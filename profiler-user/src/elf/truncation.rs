@@ -29,8 +29,16 @@ struct Block {
 
 impl Block {
     const fn new() -> Self {
-        let slots = [const { Slot { start: AtomicUsize::new(0), end: AtomicUsize::new(0) } }; SLOTS_IN_BLOCK];
-        Self { slots, next: OnceLock::new() }
+        let slots = [const {
+            Slot {
+                start: AtomicUsize::new(0),
+                end: AtomicUsize::new(0),
+            }
+        }; SLOTS_IN_BLOCK];
+        Self {
+            slots,
+            next: OnceLock::new(),
+        }
     }
 }
 
@@ -65,7 +73,9 @@ impl Drop for TruncationGuard {
 }
 
 fn is_guarded(address: usize) -> bool {
-    let blocks = std::iter::successors(Some(&FIRST_BLOCK), |block| block.next.get().map(|next| &**next));
+    let blocks = std::iter::successors(Some(&FIRST_BLOCK), |block| {
+        block.next.get().map(|next| &**next)
+    });
     blocks.flat_map(|block| &block.slots).any(|slot| {
         let end = slot.end.load(SeqCst);
         // The second reading rules out a slot that went to another map in between.
@@ -81,7 +91,14 @@ extern "C" fn handle_sigbus(signal: c_int, info: *mut libc::siginfo_t, _: *mut c
         let address = (*info).si_addr();
         if (*info).si_code == libc::BUS_ADRERR && is_guarded(address.addr()) {
             let page = address.map_addr(|address| address & !(page_size - 1));
-            if mm::mmap_anonymous(page, page_size, ProtFlags::READ, MapFlags::PRIVATE | MapFlags::FIXED).is_ok() {
+            if mm::mmap_anonymous(
+                page,
+                page_size,
+                ProtFlags::READ,
+                MapFlags::PRIVATE | MapFlags::FIXED,
+            )
+            .is_ok()
+            {
                 return;
             }
         }
@@ -114,7 +131,10 @@ mod tests {
         let unguarded = map();
         let maps = Vec::from_iter((0..SLOTS_IN_BLOCK + 1).map(|_| map()));
         let guards = Vec::from_iter(maps.iter().map(TruncationGuard::new));
-        assert!(maps.iter().all(|map| is_guarded(map.as_ptr().addr() + 9_999)));
+        assert!(
+            maps.iter()
+                .all(|map| is_guarded(map.as_ptr().addr() + 9_999))
+        );
         assert!(!is_guarded(unguarded.as_ptr().addr()));
         drop(guards);
         assert!(!maps.iter().any(|map| is_guarded(map.as_ptr().addr())));

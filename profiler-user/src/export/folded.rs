@@ -1,7 +1,8 @@
 //! Folded stacks: `outer;inner COUNT`, with the count of the ranked metric.
 
 use super::name_of;
-use crate::{analysis::View, profile::Profile};
+use lineheat_analysis::query::View;
+use lineheat_model::profile::Profile;
 use std::{
     collections::BTreeMap,
     io::{self, Write},
@@ -11,12 +12,23 @@ pub fn write(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<
     let mut stacks = BTreeMap::<String, u64>::new();
     for sample in &view.samples {
         // Rust's array types have semicolons.
-        let names = view.sites_with_kernel(profile, sample).map(|site| name_of(profile, site).replace(';', ":"));
-        let mut names: Vec<String> = names.chain(sample.cut.map(|_| "[cut]".to_owned())).collect();
-        names.extend(profile.is_incomplete(view.ranked).then(|| "[incomplete]".to_owned()));
+        let names = view
+            .sites_with_kernel(profile, sample)
+            .map(|site| name_of(profile, site).replace(';', ":"));
+        let mut names: Vec<String> = names
+            .chain(sample.truncation.map(|_| "[cut]".to_owned()))
+            .collect();
+        names.extend(
+            profile
+                .is_incomplete(view.ranked)
+                .then(|| "[incomplete]".to_owned()),
+        );
         names.reverse();
-        let count = if profile.folds_margin { sample.amounts.margin } else { sample.amounts[view.ranked] };
+        let count = sample.amounts[view.ranked];
         *stacks.entry(names.join(";")).or_default() += count;
     }
-    stacks.iter().filter(|(_, count)| **count != 0).try_for_each(|(stack, count)| writeln!(out, "{stack} {count}"))
+    stacks
+        .iter()
+        .filter(|(_, count)| **count != 0)
+        .try_for_each(|(stack, count)| writeln!(out, "{stack} {count}"))
 }

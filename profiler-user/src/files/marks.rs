@@ -30,7 +30,8 @@ impl Mark {
     /// Whether `file` has this mark, with exactly this value.
     pub fn is_on(self, file: &File, value: &[u8]) -> bool {
         let mut found = vec![0; value.len() + 1];
-        fgetxattr(file, self.attribute(), &mut found[..]).is_ok_and(|length| found[..length] == *value)
+        fgetxattr(file, self.attribute(), &mut found[..])
+            .is_ok_and(|length| found[..length] == *value)
     }
 }
 
@@ -40,6 +41,8 @@ pub fn mark_as_recorded_here(file: &File) {
 
 /// Any user can mark a file, so the mark counts only on this user's own files.
 pub fn was_recorded_here(file: &File) -> bool {
-    let is_own = file.metadata().is_ok_and(|metadata| metadata.uid() == rustix::process::geteuid().as_raw());
+    let is_own = file
+        .metadata()
+        .is_ok_and(|metadata| metadata.uid() == rustix::process::geteuid().as_raw());
     is_own && Mark::RecordedHere.is_on(file, b"1")
 }

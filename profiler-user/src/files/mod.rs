@@ -5,7 +5,7 @@ mod replacement;
 
 pub use replacement::{PRIVATE_DIRECTORY, PRIVATE_FILE, Replacement, inherit_access};
 
-use crate::limits::mebibytes;
+use lineheat_model::limits::mebibytes;
 use std::{
     env,
     fs::{self, File},
@@ -20,13 +20,21 @@ use std::{
 /// The first place that `suits` for lineheat's own code. That is run from it, so nobody else may be able to write there.
 pub fn cache_directory(suits: impl Fn(&Path) -> bool) -> Option<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
-    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let usual = named.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|cache| cache.join("lineheat"));
+    let named = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    let usual = named
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .map(|cache| cache.join("lineheat"));
     // Service accounts have no home to write to.
     let temporary = env::temp_dir().join(format!("lineheat-{user}"));
     let is_private = |path: &PathBuf| {
-        let _ = fs::DirBuilder::new().recursive(true).mode(0o755).create(path);
-        fs::symlink_metadata(path).is_ok_and(|found| found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0)
+        let _ = fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o755)
+            .create(path);
+        fs::symlink_metadata(path)
+            .is_ok_and(|found| found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0)
     };
     usual
         .into_iter()
@@ -44,7 +52,10 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
         false => Err(io::Error::other("not a regular file")),
     };
     regular(fs::metadata(path)?)?;
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)?;
     regular(file.metadata()?)?;
     Ok(file)
 }
@@ -53,7 +64,11 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 pub fn read_limited(file: &File, limit: u64) -> io::Result<Vec<u8>> {
     let size = file.metadata()?.len();
     if size > limit {
-        let message = format!("{} is over the limit of {}", mebibytes(size), mebibytes(limit));
+        let message = format!(
+            "{} is over the limit of {}",
+            mebibytes(size),
+            mebibytes(limit)
+        );
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
     }
     let mut bytes = Vec::with_capacity(size as usize);
@@ -69,13 +84,18 @@ pub fn path_of(file: &impl AsRawFd) -> PathBuf {
 /// Whether `path` is a regular file that starts with `prefix`.
 pub fn starts_with(path: &Path, prefix: &[u8]) -> bool {
     let mut start = vec![0; prefix.len()];
-    open_regular(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == prefix
+    open_regular(path)
+        .and_then(|mut file| file.read_exact(&mut start))
+        .is_ok()
+        && start == prefix
 }
 
 /// `path` itself, and then `path` with 2, 3 and so on before its last extension.
 pub fn numbered_names(path: &Path) -> impl Iterator<Item = PathBuf> {
     let numbered = (2u32..).map(|number| match path.extension() {
-        Some(extension) => path.with_extension(number.to_string()).with_added_extension(extension),
+        Some(extension) => path
+            .with_extension(number.to_string())
+            .with_added_extension(extension),
         None => path.with_extension(number.to_string()),
     });
     std::iter::once(path.to_owned()).chain(numbered)
@@ -88,9 +108,18 @@ pub fn available_name(path: &Path, may_replace: impl Fn(&Path) -> bool) -> PathB
         Ok(found) => found.is_file() && may_replace(name),
         Err(_) => true,
     };
-    numbered_names(path).find(is_available).unwrap_or_else(|| path.to_owned())
+    numbered_names(path)
+        .find(is_available)
+        .unwrap_or_else(|| path.to_owned())
 }
 
 pub fn directory_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+}
+
+/// Whether `path` leads to a regular file that starts as a saved profile does.
+pub fn is_saved_profile(path: &Path) -> bool {
+    starts_with(path, lineheat_model::store::MAGIC)
 }

@@ -45,7 +45,10 @@ impl Replacement {
     /// written in place, and an existing file keeps its mode and owner.
     pub fn of_named_path(path: &Path) -> io::Result<Self> {
         if let Some(stream) = open_stream(path)? {
-            return Ok(Self { path: path.to_owned(), draft: Draft::Stream(stream) });
+            return Ok(Self {
+                path: path.to_owned(),
+                draft: Draft::Stream(stream),
+            });
         }
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let replacement = Self::of_default_path(&target)?;
@@ -61,12 +64,17 @@ impl Replacement {
         let draft = match rustix::fs::open(directory, flags, Mode::from(PRIVATE_FILE)) {
             Ok(file) => Draft::Unnamed(file.into()),
             Err(_) => {
-                let named = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(directory);
+                let named = tempfile::Builder::new()
+                    .prefix(DRAFT_PREFIX)
+                    .tempfile_in(directory);
                 // The error's own text would name the draft, which means nothing to the user.
                 Draft::Named(named.map_err(|error| io::Error::from(error.kind()))?)
             }
         };
-        Ok(Self { path: path.to_owned(), draft })
+        Ok(Self {
+            path: path.to_owned(),
+            draft,
+        })
     }
 
     pub fn file(&self) -> &File {
@@ -88,7 +96,10 @@ impl Replacement {
             }
             let user = geteuid();
             if !user.is_root() && is_protected_by_sticky_bit(&self.path, &old) {
-                return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
+                return Err(io::Error::new(
+                    io::ErrorKind::PermissionDenied,
+                    "it belongs to another user",
+                ));
             }
         }
         self.file().write_all(&[0; MIN_FREE_BYTES])
@@ -114,9 +125,21 @@ impl Replacement {
             Draft::Stream(_) => return Ok(()),
             Draft::Named(file) => file.into_temp_path(),
             Draft::Unnamed(file) => {
-                let link = |name: &Path| Ok(linkat(CWD, path_of(&file), CWD, name, AtFlags::SYMLINK_FOLLOW)?);
-                let linked = tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(directory_of(&self.path), link);
-                linked.map_err(|error| io::Error::from(error.kind()))?.into_temp_path()
+                let link = |name: &Path| {
+                    Ok(linkat(
+                        CWD,
+                        path_of(&file),
+                        CWD,
+                        name,
+                        AtFlags::SYMLINK_FOLLOW,
+                    )?)
+                };
+                let linked = tempfile::Builder::new()
+                    .prefix(DRAFT_PREFIX)
+                    .make_in(directory_of(&self.path), link);
+                linked
+                    .map_err(|error| io::Error::from(error.kind()))?
+                    .into_temp_path()
             }
         };
         make_way()?;
@@ -127,7 +150,8 @@ impl Replacement {
 /// Whether `file` is another user's, in a directory such as `/tmp` where users may replace only their own files.
 fn is_protected_by_sticky_bit(path: &Path, file: &Metadata) -> bool {
     let user = geteuid().as_raw();
-    let is_shared = fs::metadata(directory_of(path)).is_ok_and(|directory| directory.mode() & libc::S_ISVTX != 0);
+    let is_shared = fs::metadata(directory_of(path))
+        .is_ok_and(|directory| directory.mode() & libc::S_ISVTX != 0);
     is_shared && file.uid() != user
 }
 
@@ -137,7 +161,8 @@ pub fn inherit_access(new: &File, old_path: &Path) -> io::Result<()> {
         return Ok(());
     };
     // Another user could plant a file in /tmp, in order to become the owner of root's output.
-    if old.file_type() != new.metadata()?.file_type() || is_protected_by_sticky_bit(old_path, &old) {
+    if old.file_type() != new.metadata()?.file_type() || is_protected_by_sticky_bit(old_path, &old)
+    {
         return Ok(());
     }
     // Only root may give a file away, and some file systems have neither owners nor modes.

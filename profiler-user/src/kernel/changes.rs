@@ -29,9 +29,21 @@ pub struct MappingRecord<'a> {
 impl<'a> MappingRecord<'a> {
     /// The path of the file or kernel region; `None` for anonymous memory.
     pub fn file(&self) -> Option<&'a [u8]> {
-        const ANONYMOUS: [&str; 7] = ["//anon", "/anon_hugepage", "/dev/zero", "/SYSV", "[heap]", "[stack", "[anon"];
+        const ANONYMOUS: [&str; 7] = [
+            "//anon",
+            "/anon_hugepage",
+            "/dev/zero",
+            "/SYSV",
+            "[heap]",
+            "[stack",
+            "[anon",
+        ];
         let path = self.path.strip_suffix(b" (deleted)").unwrap_or(self.path);
-        (!path.is_empty() && !ANONYMOUS.iter().any(|name| path.starts_with(name.as_bytes()))).then_some(path)
+        (!path.is_empty()
+            && !ANONYMOUS
+                .iter()
+                .any(|name| path.starts_with(name.as_bytes())))
+        .then_some(path)
     }
 }
 

@@ -6,9 +6,15 @@ use std::{fs, sync::LazyLock};
 /// What a time namespace adds to the monotonic clock. The kernel's own stamps go without it.
 static OFFSET: LazyLock<i64> = LazyLock::new(|| {
     let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-    let numbers =
-        offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default().split_whitespace();
-    numbers.zip([1_000_000_000, 1]).filter_map(|(number, scale)| number.parse::<i64>().ok()?.checked_mul(scale)).sum()
+    let numbers = offsets
+        .lines()
+        .find_map(|line| line.strip_prefix("monotonic"))
+        .unwrap_or_default()
+        .split_whitespace();
+    numbers
+        .zip([1_000_000_000, 1])
+        .filter_map(|(number, scale)| number.parse::<i64>().ok()?.checked_mul(scale))
+        .sum()
 });
 
 /// In nanoseconds.

@@ -33,7 +33,8 @@ extern "C" fn remember() {
         // SAFETY: zeroes are a valid `sigaction`, and the call only fills it in.
         let is_ignored = unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+            libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+                && action.sa_sigaction == libc::SIG_IGN
         };
         IGNORED.fetch_or(u64::from(is_ignored) << (signal - 1), Ordering::Relaxed);
     }
@@ -43,8 +44,15 @@ extern "C" fn remember() {
         unsafe {
             let flags = libc::fcntl(descriptor, libc::F_GETFL);
             // With file capabilities the loader has filled it already, with a device opened the wrong way round.
-            let useless = libc::O_NOFOLLOW | if descriptor == 0 { libc::O_WRONLY } else { libc::O_RDONLY };
-            if flags == -1 || (is_secure() && flags & (libc::O_NOFOLLOW | libc::O_ACCMODE) == useless) {
+            let useless = libc::O_NOFOLLOW
+                | if descriptor == 0 {
+                    libc::O_WRONLY
+                } else {
+                    libc::O_RDONLY
+                };
+            if flags == -1
+                || (is_secure() && flags & (libc::O_NOFOLLOW | libc::O_ACCMODE) == useless)
+            {
                 libc::close(descriptor);
                 libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
             }
@@ -64,16 +72,30 @@ pub fn was_ignored(signal: c_int) -> bool {
 
 /// Puts back the signals' dispositions and the limit on open files. It is safe between fork and exec.
 pub fn restore() {
-    let _ = OPEN_FILES.get().map(|&limit| setrlimit(Resource::Nofile, limit));
+    let _ = OPEN_FILES
+        .get()
+        .map(|&limit| setrlimit(Resource::Nofile, limit));
     for signal in SIGNALS {
         // SAFETY: neither disposition runs any code.
-        unsafe { libc::signal(signal, if was_ignored(signal) { libc::SIG_IGN } else { libc::SIG_DFL }) };
+        unsafe {
+            libc::signal(
+                signal,
+                if was_ignored(signal) {
+                    libc::SIG_IGN
+                } else {
+                    libc::SIG_DFL
+                },
+            )
+        };
     }
 }
 
 /// With the variables that the loader hides from a program that has file capabilities, such as `LD_PRELOAD`.
 pub fn environment() -> Vec<(OsString, OsString)> {
-    is_secure().then(first_environment).flatten().map_or_else(|| env::vars_os().collect(), variables_in)
+    is_secure()
+        .then(first_environment)
+        .flatten()
+        .map_or_else(|| env::vars_os().collect(), variables_in)
 }
 
 /// The strings that the kernel put on the stack. `/proc/self/environ` is closed to such a program.
@@ -81,10 +103,17 @@ fn first_environment() -> Option<&'static [u8]> {
     /// Counted from the field after the name.
     const ENV_START: usize = 47;
     let stat = fs::read("/proc/self/stat").ok()?;
-    let mut fields = stat.rsplit_once_str(")")?.1.to_str().ok()?.split_whitespace().skip(ENV_START);
+    let mut fields = stat
+        .rsplit_once_str(")")?
+        .1
+        .to_str()
+        .ok()?
+        .split_whitespace()
+        .skip(ENV_START);
     let (start, end): (usize, usize) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
     // SAFETY: the range is part of the first thread's stack, which stays mapped, and nothing writes there.
-    (0 < start && start <= end).then(|| unsafe { std::slice::from_raw_parts(start as *const u8, end - start) })
+    (0 < start && start <= end)
+        .then(|| unsafe { std::slice::from_raw_parts(start as *const u8, end - start) })
 }
 
 /// Splits a block of `NAME=VALUE` strings, each ended by a NUL.
@@ -93,12 +122,15 @@ pub(super) fn variables_in(block: &[u8]) -> Vec<(OsString, OsString)> {
     for entry in block.split_str("\0") {
         match (variables.last_mut(), entry.split_once_str("=")) {
             // Older loaders cut this value up in place.
-            (Some((name, value)), _) if name == "GLIBC_TUNABLES" && entry.starts_with(b"glibc.") => {
+            (Some((name, value)), _)
+                if name == "GLIBC_TUNABLES" && entry.starts_with(b"glibc.") =>
+            {
                 value.extend([OsStr::new(":"), OsStr::from_bytes(entry)]);
             }
-            (_, Some((name, value))) => {
-                variables.push((OsStr::from_bytes(name).into(), OsStr::from_bytes(value).into()))
-            }
+            (_, Some((name, value))) => variables.push((
+                OsStr::from_bytes(name).into(),
+                OsStr::from_bytes(value).into(),
+            )),
             (_, None) => {}
         }
     }

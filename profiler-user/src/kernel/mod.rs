@@ -21,6 +21,16 @@ pub use version::{release, version};
 /// The signals that mean only what a program makes them mean, and that end a process which does not handle them.
 /// Users send them to a whole job, as in `kill -USR1 %1`, and they are then meant for the target.
 pub fn application_signals() -> impl Iterator<Item = std::ffi::c_int> {
-    let classic = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF, libc::SIGIO];
-    classic.into_iter().chain([libc::SIGPWR, libc::SIGSTKFLT]).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+    let classic = [
+        libc::SIGUSR1,
+        libc::SIGUSR2,
+        libc::SIGALRM,
+        libc::SIGVTALRM,
+        libc::SIGPROF,
+        libc::SIGIO,
+    ];
+    classic
+        .into_iter()
+        .chain([libc::SIGPWR, libc::SIGSTKFLT])
+        .chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }

@@ -13,13 +13,19 @@ impl Priority {
     /// It does nothing where the right is lacking. Threads that are started meanwhile inherit it.
     pub fn raise(niceness: i32) -> Self {
         let usual = getpriority_process(Some(gettid())).ok();
-        let _ = Request::SetNiceness { tid: gettid().as_raw_pid() as u32, niceness }.call::<()>(&[]);
+        let _ = Request::SetNiceness {
+            tid: gettid().as_raw_pid() as u32,
+            niceness,
+        }
+        .call::<()>(&[]);
         Self(usual)
     }
 }
 
 impl Drop for Priority {
     fn drop(&mut self) {
-        let _ = self.0.map(|usual| setpriority_process(Some(gettid()), usual));
+        let _ = self
+            .0
+            .map(|usual| setpriority_process(Some(gettid()), usual));
     }
 }

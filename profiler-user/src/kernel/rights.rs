@@ -5,7 +5,10 @@ use std::{env, fs, sync::LazyLock};
 
 /// The effective capabilities, and whether the user was root. Requests to the helper still have these.
 static AT_START: LazyLock<(CapabilitySet, bool)> = LazyLock::new(|| {
-    (capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective), rustix::process::geteuid().is_root())
+    (
+        capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective),
+        rustix::process::geteuid().is_root(),
+    )
 });
 
 pub fn has(capability: CapabilitySet) -> bool {
@@ -26,15 +29,21 @@ pub fn allow_bpf() -> bool {
 
 /// A number from `/proc/sys/kernel`.
 pub fn kernel_setting(name: &str) -> Option<i64> {
-    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+    fs::read_to_string(format!("/proc/sys/kernel/{name}"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
 }
 
 /// Whether a seccomp filter is in place, as in most containers.
 fn is_filtered() -> bool {
-    fs::read_to_string("/proc/self/status").is_ok_and(|status| status.lines().any(|line| line == "Seccomp:\t2"))
+    fs::read_to_string("/proc/self/status")
+        .is_ok_and(|status| status.lines().any(|line| line == "Seccomp:\t2"))
 }
 
-const CONTAINER_REMEDY: &str = "start the container with `--cap-add=PERFMON --cap-add=BPF --cap-add=SYS_PTRACE`";
+const CONTAINER_REMEDY: &str =
+    "start the container with `--cap-add=PERFMON --cap-add=BPF --cap-add=SYS_PTRACE`";
 
 const SYSCTL: &str = "`sudo sysctl kernel.perf_event_paranoid=2`";
 
@@ -46,12 +55,20 @@ fn are_capabilities_overruled() -> bool {
 /// How to get the rights for BPF and for system-wide events.
 pub fn bpf_remedy() -> String {
     if started_as_root() {
-        let on_host =
-            if are_capabilities_overruled() { format!(", and run {SYSCTL} on the host") } else { String::new() };
+        let on_host = if are_capabilities_overruled() {
+            format!(", and run {SYSCTL} on the host")
+        } else {
+            String::new()
+        };
         return format!("{CONTAINER_REMEDY}{on_host}");
     }
-    let binary = env::current_exe().map_or("lineheat".into(), |path| path.to_string_lossy().into_owned());
-    let setcap = format!("`sudo setcap cap_bpf,cap_perfmon+ep {}`", shell_words::quote(&binary));
+    let binary = env::current_exe().map_or("lineheat".into(), |path| {
+        path.to_string_lossy().into_owned()
+    });
+    let setcap = format!(
+        "`sudo setcap cap_bpf,cap_perfmon+ep {}`",
+        shell_words::quote(&binary)
+    );
     match (are_capabilities_overruled(), allow_bpf()) {
         (true, true) => format!("use sudo, or run {SYSCTL}"),
         (true, false) => format!("use sudo, or run both {SYSCTL} and {setcap}"),
@@ -75,5 +92,11 @@ pub fn perf_remedy() -> String {
 pub fn raise_open_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
 }

@@ -56,14 +56,17 @@ pub fn threads(pid: u32) -> Vec<u32> {
 
 fn numbered_entries(directory: &Path) -> Vec<u32> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let mut ids: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let mut ids: Vec<u32> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     ids.sort_unstable();
     ids
 }
 
 /// Whether `/proc` numbers processes as this PID namespace does.
 pub fn has_own_proc() -> bool {
-    fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == std::process::id().to_string().as_str())
+    fs::read_link("/proc/self")
+        .is_ok_and(|pid| pid.as_os_str() == std::process::id().to_string().as_str())
 }
 
 #[cfg(test)]
@@ -73,7 +76,12 @@ mod tests {
     #[test]
     fn a_name_may_look_like_fields() {
         let text = b"7 (a) S 1 (b) R 42 7 7 0 -1 4194560 93 0 0 0 0 0 0 0 20 0 1 0 5150 8192 3";
-        let expected = Stat { name: "a) S 1 (b".to_owned(), state: b'R', parent: 42, start_time: 5150 };
+        let expected = Stat {
+            name: "a) S 1 (b".to_owned(),
+            state: b'R',
+            parent: 42,
+            start_time: 5150,
+        };
         assert_eq!(Stat::parse(text), Some(expected));
     }
 }

@@ -12,12 +12,9 @@ mod trust;
 
 pub use debug_files::{DebugFiles, kept_by_perf};
 
-use crate::{
-    profile::{Module, path},
-    recording::Binary,
-    signals::Signals,
-};
+use crate::{recording::Binary, signals::Signals};
 use bstr::BString;
+use lineheat_model::profile::{Module, path};
 use std::{path::PathBuf, str::FromStr};
 
 #[derive(Clone, Default)]
@@ -40,7 +37,11 @@ pub struct Finder {
 
 impl Finder {
     pub fn new(paths: SearchPaths, signals: Signals) -> Self {
-        Self { servers: servers::Servers::new(&paths, signals), paths, snapshots: Default::default() }
+        Self {
+            servers: servers::Servers::new(&paths, signals),
+            paths,
+            snapshots: Default::default(),
+        }
     }
 
     pub fn has_sysroot(&self) -> bool {
@@ -49,13 +50,24 @@ impl Finder {
 
     /// Where an absolute path of the profiled machine may be found from here.
     pub fn views_of(&self, binary: &Binary, path: &[u8]) -> impl Iterator<Item = PathBuf> + use<> {
-        let inside = self.paths.sysroot.as_ref().zip(path::as_path(path).strip_prefix("/").ok());
-        inside.map(|(root, path)| root.join(path)).into_iter().chain(binary.views_of(path))
+        let inside = self
+            .paths
+            .sysroot
+            .as_ref()
+            .zip(path::as_path(path).strip_prefix("/").ok());
+        inside
+            .map(|(root, path)| root.join(path))
+            .into_iter()
+            .chain(binary.views_of(path))
     }
 
     /// Tells what each module costs, which decides how long its files are waited for.
     pub fn weigh(&self, modules: Vec<(&Module, u64)>) {
-        self.servers.set_minor(patience::minor(modules).map(|module| module.id.clone()).collect());
+        self.servers.set_minor(
+            patience::minor(modules)
+                .map(|module| module.id.clone())
+                .collect(),
+        );
     }
 
     /// What to tell a user who lacks something that a server might have had.
@@ -91,8 +103,13 @@ pub struct PathMap {
 
 impl PathMap {
     fn apply(&self, path: &[u8]) -> Option<BString> {
-        path::strip_prefix(path, &self.from)
-            .map(|rest| if rest.is_empty() { self.to.clone() } else { path::join(&self.to, rest) })
+        path::strip_prefix(path, &self.from).map(|rest| {
+            if rest.is_empty() {
+                self.to.clone()
+            } else {
+                path::join(&self.to, rest)
+            }
+        })
     }
 }
 
@@ -100,7 +117,12 @@ impl FromStr for PathMap {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (from, to) = text.split_once('=').ok_or("write it as FROM=TO, such as /build/app=/home/me/app")?;
-        Ok(Self { from: path::normalize(from.as_bytes()), to: to.into() })
+        let (from, to) = text
+            .split_once('=')
+            .ok_or("write it as FROM=TO, such as /build/app=/home/me/app")?;
+        Ok(Self {
+            from: path::normalize(from.as_bytes()),
+            to: to.into(),
+        })
     }
 }

@@ -61,7 +61,15 @@ struct State {
 
 impl Watch {
     pub fn new(bar: ProgressBar) -> Self {
-        Self { bar, state: Mutex::new(State { heard: Instant::now(), first_heard: None, done: 0, total: None }) }
+        Self {
+            bar,
+            state: Mutex::new(State {
+                heard: Instant::now(),
+                first_heard: None,
+                done: 0,
+                total: None,
+            }),
+        }
     }
 
     fn state(&self) -> State {
@@ -73,13 +81,22 @@ impl Watch {
     }
 
     pub fn is_hopeless(&self, worth: Worth) -> bool {
-        let State { heard, first_heard, done, total } = self.state();
-        let is_crawling = first_heard.map(|first| first.elapsed()).is_some_and(|spent| match total {
-            Some(total) if spent > BRIEF => {
-                spent.as_secs_f64() * total.saturating_sub(done) as f64 > LONGEST_TRANSFER.as_secs_f64() * done as f64
-            }
-            _ => spent > LONGEST_TRANSFER,
-        });
+        let State {
+            heard,
+            first_heard,
+            done,
+            total,
+        } = self.state();
+        let is_crawling =
+            first_heard
+                .map(|first| first.elapsed())
+                .is_some_and(|spent| match total {
+                    Some(total) if spent > BRIEF => {
+                        spent.as_secs_f64() * total.saturating_sub(done) as f64
+                            > LONGEST_TRANSFER.as_secs_f64() * done as f64
+                    }
+                    _ => spent > LONGEST_TRANSFER,
+                });
         match worth {
             Worth::Major => false,
             Worth::Minor => is_crawling || heard.elapsed() > BRIEF,
@@ -92,8 +109,14 @@ impl Progress for Watch {
     fn update(&self, done: u64, total: Option<u64>) {
         self.bar.set_length(total.unwrap_or(done));
         self.bar.set_position(done);
-        let (mut state, now) = (self.state.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
-        *state = State { heard: now, first_heard: state.first_heard.or(Some(now)), done, total };
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
+        *state = State {
+            heard: now,
+            first_heard: state.first_heard.or(Some(now)),
+            done,
+            total,
+        };
     }
 }
 
@@ -101,7 +124,9 @@ impl Progress for Watch {
 mod tests {
     #[test]
     fn many_small_costs_are_not_all_minor() {
-        let minor = |costs: &[u64]| super::minor(costs.iter().copied().enumerate().collect()).collect::<Vec<_>>();
+        let minor = |costs: &[u64]| {
+            super::minor(costs.iter().copied().enumerate().collect()).collect::<Vec<_>>()
+        };
         assert_eq!(minor(&[97, 3, 0]), [2, 1]);
         assert_eq!(minor(&[10; 10]), [0, 1]);
         assert!(minor(&[5]).is_empty());

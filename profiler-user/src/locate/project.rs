@@ -3,13 +3,13 @@
 //! A *project* is the repository or workspace around a directory. The user's code is that of the project around the
 //! working directory, and of the one around a program's `main`, without the libraries that were copied into either.
 
-use crate::profile::{
+use bstr::ByteSlice;
+use indexmap::IndexSet;
+use lineheat_model::profile::{
     FileId, Module, ModuleKind, Profile, SourceFile, Table, library,
     path::{self, as_path},
     wildcard,
 };
-use bstr::ByteSlice;
-use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     env,
@@ -17,7 +17,14 @@ use std::{
 };
 
 const REPOSITORY_MARKS: [&str; 4] = [".git", ".hg", ".jj", ".svn"];
-const WORKSPACE_MARKS: [&str; 6] = ["Cargo.toml", "go.work", "go.mod", "CMakeLists.txt", "meson.build", "MODULE.bazel"];
+const WORKSPACE_MARKS: [&str; 6] = [
+    "Cargo.toml",
+    "go.work",
+    "go.mod",
+    "CMakeLists.txt",
+    "meson.build",
+    "MODULE.bazel",
+];
 /// In lower case, without dashes and underscores.
 const VENDOR_DIRECTORIES: [&str; 12] = [
     "vendor",
@@ -74,12 +81,16 @@ enum Kind {
 /// Whether nothing in its paths speaks against a file.
 pub fn may_be_own(profile: &Profile, file: &SourceFile) -> bool {
     // A distribution's libraries have relative source paths, so the module's path has to tell.
-    is_users(&profile.modules[file.module]) && !is_invented(file) && !library::is_third_party(&file.path)
+    is_users(&profile.modules[file.module])
+        && !is_invented(file)
+        && !library::is_third_party(&file.path)
 }
 
 /// Whether the user may have built it.
 pub fn is_users(module: &Module) -> bool {
-    module.kind == ModuleKind::File && !library::is_third_party(&module.path) && !library::is_runtime(module)
+    module.kind == ModuleKind::File
+        && !library::is_third_party(&module.path)
+        && !library::is_runtime(module)
 }
 
 /// Whether the user may have built it, and perhaps installed it with `make install`.
@@ -95,9 +106,18 @@ fn is_invented(file: &SourceFile) -> bool {
 /// `start` stands for the working directory.
 pub fn own_code(profile: &Profile, start: Option<&Path>) -> OwnCode {
     let mut search = Search::new(profile);
-    let here = start.map(Path::to_owned).or(env::current_dir().ok()).and_then(|start| project_around(&start));
+    let here = start
+        .map(Path::to_owned)
+        .or(env::current_dir().ok())
+        .and_then(|start| project_around(&start));
     let mut roots = IndexSet::<PathBuf>::from_iter(here.clone());
-    let entries = Vec::from_iter(search.entries.iter().copied().filter(|&id| !search.is_go(id)));
+    let entries = Vec::from_iter(
+        search
+            .entries
+            .iter()
+            .copied()
+            .filter(|&id| !search.is_go(id)),
+    );
     for &entry in &entries {
         if let Some(place) = search.places[entry].as_ref().filter(|place| place.exists())
             && !roots.iter().any(|root| place.starts_with(root))
@@ -108,20 +128,38 @@ pub fn own_code(profile: &Profile, start: Option<&Path>) -> OwnCode {
     let mut kinds = search.kinds(&roots);
     if !kinds.iter().any(|&kind| kind == Some(Kind::Own)) {
         // The sources are elsewhere, or not on this machine.
-        let candidates = profile.files.entries().filter(|&(id, file)| may_be_own(profile, file) && !search.is_go(id));
+        let candidates = profile
+            .files
+            .entries()
+            .filter(|&(id, file)| may_be_own(profile, file) && !search.is_go(id));
         let candidates = Vec::from_iter(candidates.map(|(id, _)| id));
         let directory = |&id: &FileId| Some(search.places[id].as_ref()?.parent()?.to_owned());
-        let homes = if entries.is_empty() { &candidates } else { &entries }.iter().filter_map(directory);
-        roots = homes.map(|home| project_around(&home).unwrap_or(home)).collect();
+        let homes = if entries.is_empty() {
+            &candidates
+        } else {
+            &entries
+        }
+        .iter()
+        .filter_map(directory);
+        roots = homes
+            .map(|home| project_around(&home).unwrap_or(home))
+            .collect();
         kinds = search.kinds(&roots);
-        for id in Vec::from_iter(candidates.into_iter().filter(|&id| search.places[id].is_none())) {
+        for id in Vec::from_iter(
+            candidates
+                .into_iter()
+                .filter(|&id| search.places[id].is_none()),
+        ) {
             kinds[id] = Some(search.kind(Path::new(""), as_path(&profile.files[id].path)));
         }
     }
 
     let is_own = |id: FileId| kinds[id] == Some(Kind::Own);
     let holds_own = |root: &PathBuf| {
-        search.places.entries().any(|(id, place)| is_own(id) && place.as_ref().is_some_and(|at| at.starts_with(root)))
+        search
+            .places
+            .entries()
+            .any(|(id, place)| is_own(id) && place.as_ref().is_some_and(|at| at.starts_with(root)))
     };
     roots.retain(holds_own);
     let is_sure = roots.iter().all(|root| Some(root) == here.as_ref());
@@ -138,28 +176,47 @@ pub fn own_code(profile: &Profile, start: Option<&Path>) -> OwnCode {
 
 /// The files that have a program's `main`.
 fn entry_files(profile: &Profile) -> Vec<FileId> {
-    let is_entry = profile.functions.map(|name| {
+    let is_entry = profile.functions.map(|function| {
+        let name = &function.name;
         ["main", "main.main", "MAIN__"].contains(&name.as_str())
             || name.split_once("::").is_some_and(|(_, f)| f == "main")
     });
-    let frames = profile.locations.iter().flat_map(|location| &location.frames);
-    let files = frames.filter(|frame| frame.function.is_some_and(|id| is_entry[id])).filter_map(|frame| frame.file);
+    let frames = profile
+        .locations
+        .iter()
+        .flat_map(|location| &location.frames);
+    let files = frames
+        .filter(|frame| frame.function.is_some_and(|id| is_entry[id]))
+        .filter_map(|frame| frame.file);
     // `cargo install` builds a program where its sources were downloaded to.
-    let is_installed =
-        |file: &SourceFile| is_users(&profile.modules[file.module]) && file.path.contains_str("/.cargo/");
-    let is_users = |&id: &FileId| may_be_own(profile, &profile.files[id]) || is_installed(&profile.files[id]);
-    IndexSet::<FileId>::from_iter(files).into_iter().filter(is_users).collect()
+    let is_installed = |file: &SourceFile| {
+        is_users(&profile.modules[file.module]) && file.path.contains_str("/.cargo/")
+    };
+    let is_users =
+        |&id: &FileId| may_be_own(profile, &profile.files[id]) || is_installed(&profile.files[id]);
+    IndexSet::<FileId>::from_iter(files)
+        .into_iter()
+        .filter(is_users)
+        .collect()
 }
 
 /// The nearest repository, or else the outermost workspace, or else the directory itself.
 pub(super) fn project_around(directory: &Path) -> Option<PathBuf> {
-    let (directory, home) = (directory.canonicalize().ok()?, env::home_dir().and_then(|home| home.canonicalize().ok()));
+    let directory = directory.canonicalize().ok()?;
+    let home = env::home_dir().and_then(|home| home.canonicalize().ok());
     // A home directory under version control is no project.
-    let above = || directory.ancestors().take_while(|&at| at.parent().is_some() && Some(at) != home.as_deref());
+    let above = || {
+        directory
+            .ancestors()
+            .take_while(|&at| at.parent().is_some() && Some(at) != home.as_deref())
+    };
     let marked = above().find(|at| has_any(at, &REPOSITORY_MARKS));
     let marked = marked.or_else(|| above().filter(|at| has_any(at, &WORKSPACE_MARKS)).last());
-    let is_shared = directory.parent().is_none() || library::is_third_party(&path::from_path(&directory.join("")));
-    marked.or((!is_shared).then_some(&directory)).map(Path::to_owned)
+    let is_shared = directory.parent().is_none()
+        || library::is_third_party(&path::from_path(&directory.join("")));
+    marked
+        .or((!is_shared).then_some(&directory))
+        .map(Path::to_owned)
 }
 
 fn has_any(directory: &Path, names: &[&str]) -> bool {
@@ -180,27 +237,44 @@ impl<'a> Search<'a> {
     fn new(profile: &'a Profile) -> Self {
         let mut real = FxHashMap::<&Path, Option<PathBuf>>::default();
         let places = profile.files.map(|file| {
-            let place = Some(as_path(file.found_at.as_ref().unwrap_or(&file.path))).filter(|at| at.is_absolute())?;
+            let place = Some(as_path(file.found_at.as_ref().unwrap_or(&file.path)))
+                .filter(|at| at.is_absolute())?;
             let (directory, name) = place.parent().zip(place.file_name())?;
-            let real = real.entry(directory).or_insert_with(|| directory.canonicalize().ok());
+            let real = real
+                .entry(directory)
+                .or_insert_with(|| directory.canonicalize().ok());
             Some(real.as_deref().unwrap_or(directory).join(name))
         });
         let go_root = |file: &'a SourceFile| {
-            let trimmed = file.path.strip_prefix(b"runtime/").map(|name| (&b""[..], name));
+            let trimmed = file
+                .path
+                .strip_prefix(b"runtime/")
+                .map(|name| (&b""[..], name));
             let (root, name) = file.path.rsplit_once_str("/src/runtime/").or(trimmed)?;
             (name == b"proc.go" || name.starts_with(b"asm_")).then_some(root)
         };
         let go_roots = profile.files.iter().filter_map(go_root).collect();
-        Self { profile, places, go_roots, entries: entry_files(profile), directories: Default::default() }
+        Self {
+            profile,
+            places,
+            go_roots,
+            entries: entry_files(profile),
+            directories: Default::default(),
+        }
     }
 
     /// Whether it is of Go's standard library, or of a module that Go fetched.
     fn is_go(&self, id: FileId) -> bool {
         let path = &self.profile.files[id].path;
-        match self.go_roots.iter().find(|root| path::strip_prefix(path, root).is_some()) {
+        match self
+            .go_roots
+            .iter()
+            .find(|root| path::strip_prefix(path, root).is_some())
+        {
             // Under `-trimpath` every path is relative, and starts with its module's.
             Some(&b"") => !self.entries.iter().any(|&entry| {
-                let same = path::components(&self.profile.files[entry].path).next() == path::components(path).next();
+                let same = path::components(&self.profile.files[entry].path).next()
+                    == path::components(path).next();
                 same && !path.contains_str("@v")
             }),
             root => root.is_some(),
@@ -211,12 +285,17 @@ impl<'a> Search<'a> {
     fn kinds(&mut self, roots: &IndexSet<PathBuf>) -> Table<FileId, Option<Kind>> {
         let files = &self.profile.files;
         let kind = |(id, file): (FileId, &SourceFile)| {
-            let place = self.places[id].clone().filter(|_| !is_invented(file) && !self.is_go(id))?;
+            let place = self.places[id]
+                .clone()
+                .filter(|_| !is_invented(file) && !self.is_go(id))?;
             // What was installed from a project is still the user's, if its sources are there.
             if !is_users(&self.profile.modules[file.module]) && !place.exists() {
                 return None;
             }
-            let root = roots.iter().filter(|root| place.starts_with(root)).max_by_key(|root| root.as_os_str().len())?;
+            let root = roots
+                .iter()
+                .filter(|root| place.starts_with(root))
+                .max_by_key(|root| root.as_os_str().len())?;
             Some(self.kind(root, place.strip_prefix(root).ok()?))
         };
         files.entries().map(kind).collect()
@@ -229,27 +308,53 @@ impl<'a> Search<'a> {
         let mut directory = root.to_owned();
         for name in relative.parent().into_iter().flatten() {
             directory.push(name);
-            match *self.directories.entry(directory.clone()).or_insert_with_key(|at| kind_of_directory(at)) {
+            match *self
+                .directories
+                .entry(directory.clone())
+                .or_insert_with_key(|at| kind_of_directory(at))
+            {
                 Kind::Own => {}
                 kind => return kind,
             }
         }
         let name = relative.file_name().unwrap_or_default().to_string_lossy();
-        let is_drop_in = DROP_IN_LIBRARIES.iter().any(|pattern| wildcard(pattern, &name));
-        let stem = name.split(|c: char| !c.is_alphabetic()).next().unwrap_or_default();
+        let is_drop_in = DROP_IN_LIBRARIES
+            .iter()
+            .any(|pattern| wildcard(pattern, &name));
+        let stem = name
+            .split(|c: char| !c.is_alphabetic())
+            .next()
+            .unwrap_or_default();
         let project = root.file_name().unwrap_or_default().to_string_lossy();
-        let is_its_home = project.split('-').next().is_some_and(|project| project.eq_ignore_ascii_case(stem))
+        let is_its_home = project
+            .split('-')
+            .next()
+            .is_some_and(|project| project.eq_ignore_ascii_case(stem))
             && has_any(root, &REPOSITORY_MARKS);
-        if is_drop_in && !is_its_home { Kind::LikelyLibrary } else { Kind::Own }
+        if is_drop_in && !is_its_home {
+            Kind::LikelyLibrary
+        } else {
+            Kind::Own
+        }
     }
 }
 
 fn kind_of_directory(directory: &Path) -> Kind {
-    let name = directory.file_name().unwrap_or_default().to_string_lossy().to_lowercase().replace(['-', '_'], "");
+    let name = directory
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
+        .replace(['-', '_'], "");
     let has = |names: &[&str]| directory.is_absolute() && has_any(directory, names);
     match name.as_str() {
         // Cargo and others tag the directories that they build in.
-        name if name.starts_with('.') || VENDOR_DIRECTORIES.contains(&name) || has(&["CACHEDIR.TAG"]) => Kind::Library,
+        name if name.starts_with('.')
+            || VENDOR_DIRECTORIES.contains(&name)
+            || has(&["CACHEDIR.TAG"]) =>
+        {
+            Kind::Library
+        }
         _ if has(&REPOSITORY_MARKS) => Kind::LikelyLibrary,
         _ => Kind::Own,
     }
@@ -258,27 +363,48 @@ fn kind_of_directory(directory: &Path) -> Kind {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::example::{Example, ticks};
+    use lineheat_model::profile::example::{Example, ticks};
     use std::fs;
 
     /// `tree` is made on disk. Frames spell its directory `~`. Returns the own files, and the unsure roots.
     fn found(tree: &[&str], start: &str, stack: &str) -> [Vec<String>; 2] {
-        let top = tempfile::Builder::new().prefix("project").tempdir().unwrap();
+        let top = tempfile::Builder::new()
+            .prefix("project")
+            .tempdir()
+            .unwrap();
         let top = top.path().canonicalize().unwrap();
         for file in tree.iter().map(|file| top.join(file)) {
-            fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(file, "")).unwrap();
+            fs::create_dir_all(file.parent().unwrap())
+                .and_then(|()| fs::write(file, ""))
+                .unwrap();
         }
         let name = top.to_str().unwrap();
-        let profile = Example::of(&[ticks()]).add(&stack.replace('~', name), &[1]).finish();
+        let profile = Example::of(&[ticks()])
+            .add(&stack.replace('~', name), &[1])
+            .finish();
         let own = own_code(&profile, Some(&top.join(start)));
-        let files = profile.files.entries().filter(|&(id, _)| own.files[id]).map(|(_, file)| file.path.to_string());
-        let roots = own.unsure_roots.iter().map(|root| root.display().to_string());
-        [Vec::from_iter(files), Vec::from_iter(roots)].map(|all| all.iter().map(|at| at.replace(name, "~")).collect())
+        let files = profile
+            .files
+            .entries()
+            .filter(|&(id, _)| own.files[id])
+            .map(|(_, file)| file.path.to_string());
+        let roots = own
+            .unsure_roots
+            .iter()
+            .map(|root| root.display().to_string());
+        [Vec::from_iter(files), Vec::from_iter(roots)]
+            .map(|all| all.iter().map(|at| at.replace(name, "~")).collect())
     }
 
     #[test]
     fn libraries_in_and_beside_the_project_are_not_own() {
-        let tree = ["app/.git", "app/src/a.c", "app/build/x", "app/libs/fmt/.git", "app/target/CACHEDIR.TAG"];
+        let tree = [
+            "app/.git",
+            "app/src/a.c",
+            "app/build/x",
+            "app/libs/fmt/.git",
+            "app/target/CACHEDIR.TAG",
+        ];
         for other in [
             "~/app/third_party/z/z.c",
             "~/app/build/_deps/z/z.c",
@@ -291,9 +417,19 @@ mod tests {
             "/opt/sysroot/usr/include/stdio.h",
             "stdlib/random.c",
         ] {
-            let [files, roots] =
-                found(&tree, "app/build", &format!("f@{other}:1 < g@~/app/b.c:1 < main@~/app/src/a.c:2"));
-            assert_eq!((files, roots), (vec!["~/app/src/a.c".to_owned(), "~/app/b.c".to_owned()], vec![]), "{other}");
+            let [files, roots] = found(
+                &tree,
+                "app/build",
+                &format!("f@{other}:1 < g@~/app/b.c:1 < main@~/app/src/a.c:2"),
+            );
+            assert_eq!(
+                (files, roots),
+                (
+                    vec!["~/app/src/a.c".to_owned(), "~/app/b.c".to_owned()],
+                    vec![]
+                ),
+                "{other}"
+            );
         }
     }
 
@@ -301,16 +437,30 @@ mod tests {
     fn a_program_from_elsewhere_brings_its_project() {
         let tree = ["app/.git", "app/src/a.c", "data/x"];
         let stack = "f@~/other/b.h:1 < g@~/app/lib/b.c:1 < main@~/app/src/a.c:2";
-        assert_eq!(found(&tree, "data", stack), [vec!["~/app/src/a.c", "~/app/lib/b.c"], vec!["~/app"]]);
+        assert_eq!(
+            found(&tree, "data", stack),
+            [vec!["~/app/src/a.c", "~/app/lib/b.c"], vec!["~/app"]]
+        );
         let gone = "f@/build/app/vendor/z.c:1 < main@/build/app/a.c:2";
-        assert_eq!(found(&tree, "data", gone), [vec!["/build/app/a.c"], vec!["/build/app"]]);
+        assert_eq!(
+            found(&tree, "data", gone),
+            [vec!["/build/app/a.c"], vec!["/build/app"]]
+        );
     }
 
     #[test]
     fn an_installed_crate_is_own_and_its_dependencies_are_not() {
-        let (tree, at) =
-            ([".cargo/registry/tool/Cargo.toml", ".cargo/registry/tool/main.rs", "data/x"], "~/.cargo/registry");
-        let [files, _] = found(&tree, "data", &format!("f@{at}/dep/lib.rs:1 < main@{at}/tool/main.rs:2"));
+        let tree = [
+            ".cargo/registry/tool/Cargo.toml",
+            ".cargo/registry/tool/main.rs",
+            "data/x",
+        ];
+        let at = "~/.cargo/registry";
+        let [files, _] = found(
+            &tree,
+            "data",
+            &format!("f@{at}/dep/lib.rs:1 < main@{at}/tool/main.rs:2"),
+        );
         assert_eq!(files, [format!("{at}/tool/main.rs")]);
     }
 
@@ -324,6 +474,14 @@ mod tests {
 
     #[test]
     fn a_drop_in_library_is_own_in_its_own_repository() {
-        assert_eq!(found(&["xxHash/.git"], "xxHash", "f@~/xxHash/xxhash.h:1 < main@~/xxHash/a.c:1")[0].len(), 2);
+        assert_eq!(
+            found(
+                &["xxHash/.git"],
+                "xxHash",
+                "f@~/xxHash/xxhash.h:1 < main@~/xxHash/a.c:1"
+            )[0]
+            .len(),
+            2
+        );
     }
 }

@@ -41,7 +41,11 @@ pub struct Servers {
 
 impl Servers {
     pub fn new(paths: &SearchPaths, signals: Signals) -> Self {
-        let config = if paths.offline { Config::from_env().offline() } else { Config::from_env() };
+        let config = if paths.offline {
+            Config::from_env().offline()
+        } else {
+            Config::from_env()
+        };
         Self {
             warnings: Mutex::new(config.warnings().to_vec()),
             client: Client::new(config.clone()),
@@ -67,11 +71,20 @@ impl Servers {
     }
 
     /// A debug file or executable for the `module` with that id, from the cache or a server.
-    pub fn binary(&self, module: &str, build_id: &[u8], artifact: Artifact<'_>, label: &str) -> Option<PathBuf> {
+    pub fn binary(
+        &self,
+        module: &str,
+        build_id: &[u8],
+        artifact: Artifact<'_>,
+        label: &str,
+    ) -> Option<PathBuf> {
         if !self.exist() {
             return self.cached(build_id, artifact, label);
         }
-        let watch = Watch::new(console::progress_bar("{msg:30!} [{bar:25}] {bytes}/{total_bytes}", label));
+        let watch = Watch::new(console::progress_bar(
+            "{msg:30!} [{bar:25}] {bytes}/{total_bytes}",
+            label,
+        ));
         let has_stalled = self.client.has_stalled(build_id, artifact);
         let awaited = || {
             let is_minor = self.minor.lock().is_ok_and(|minor| minor.contains(module));
@@ -87,31 +100,67 @@ impl Servers {
                 }
             }
         });
-        fetched.flatten().or_else(|| self.client.cached(build_id, artifact))
+        fetched
+            .flatten()
+            .or_else(|| self.client.cached(build_id, artifact))
     }
 
     /// Each from the cache or a server. The hottest come first.
     pub fn sources(&self, wanted: &[WantedSource]) -> Vec<Option<PathBuf>> {
         let label = |index: usize| format!("source {}", wanted[index].1.display());
         let query = |index: usize| (&wanted[index].0[..], Artifact::Source(wanted[index].1));
-        let mut found = Vec::from_iter((0..wanted.len()).map(|at| self.cached(query(at).0, query(at).1, &label(at))));
-        let missing: Vec<usize> = (0..found.len()).filter(|&index| found[index].is_none()).collect();
+        let mut found = Vec::from_iter(
+            (0..wanted.len()).map(|at| self.cached(query(at).0, query(at).1, &label(at))),
+        );
+        let missing: Vec<usize> = (0..found.len())
+            .filter(|&index| found[index].is_none())
+            .collect();
         if missing.is_empty() || !self.exist() {
             return found;
         }
-        let worth = |at: usize| (at, Worth::of(wanted[at].2, self.client.has_stalled(query(at).0, query(at).1)));
+        let worth = |at: usize| {
+            (
+                at,
+                Worth::of(
+                    wanted[at].2,
+                    self.client.has_stalled(query(at).0, query(at).1),
+                ),
+            )
+        };
         let pending = RefCell::new(BTreeMap::from_iter(missing.iter().copied().map(worth)));
         let awaited = || {
             let pending = pending.borrow();
-            let first = pending.keys().next().map(|&index| label(index)).unwrap_or_default();
-            let others = if pending.len() > 1 { format!(" and {} more", pending.len() - 1) } else { String::new() };
-            (pending.values().copied().max().unwrap_or(Worth::Major), first + &others)
+            let first = pending
+                .keys()
+                .next()
+                .map(|&index| label(index))
+                .unwrap_or_default();
+            let others = if pending.len() > 1 {
+                format!(" and {} more", pending.len() - 1)
+            } else {
+                String::new()
+            };
+            (
+                pending.values().copied().max().unwrap_or(Worth::Major),
+                first + &others,
+            )
         };
-        let (watch, total) =
-            (Watch::new(console::progress_bar("{msg:30!} [{bar:25}] {pos}/{len}", "sources")), missing.len());
+        let watch = Watch::new(console::progress_bar(
+            "{msg:30!} [{bar:25}] {pos}/{len}",
+            "sources",
+        ));
+        let total = missing.len();
         watch.bar.set_length(total as u64);
-        let fetch = async |index| (index, self.fetch(query(index).0, query(index).1, &label(index), &()).await);
-        let mut fetches = stream::iter(missing).map(fetch).buffer_unordered(SOURCES_AT_ONCE);
+        let fetch = async |index| {
+            (
+                index,
+                self.fetch(query(index).0, query(index).1, &label(index), &())
+                    .await,
+            )
+        };
+        let mut fetches = stream::iter(missing)
+            .map(fetch)
+            .buffer_unordered(SOURCES_AT_ONCE);
         let fetch_all = async {
             while let Some((index, path)) = fetches.next().await {
                 found[index] = path;
@@ -141,19 +190,33 @@ impl Servers {
                 continue;
             }
             let (worth, label) = awaited();
-            let mut major_awaited = self.major_awaited.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut major_awaited = self
+                .major_awaited
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
             if worth == Worth::Major || self.waits_for_all {
                 *major_awaited = Some(Instant::now());
             } else if major_awaited.is_some_and(|seen| seen.elapsed() < 3 * BETWEEN_LOOKS) {
                 continue;
             } else if watch.is_hopeless(worth) {
-                let warning = format!("went on without {label}, as debuginfod is slow to send it; --fetch-all waits");
-                return self.warnings.lock().unwrap_or_else(PoisonError::into_inner).push(warning);
+                let warning = format!(
+                    "went on without {label}, as debuginfod is slow to send it; --fetch-all waits"
+                );
+                return self
+                    .warnings
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push(warning);
             }
             if watch.silence() >= BEFORE_TELLING && !std::mem::replace(&mut has_told, true) {
-                let way_out =
-                    if self.signals.can_abandon() { "Ctrl-C goes on without it" } else { "--offline does without" };
-                console::note(&format!("waiting for debuginfod to send {label}; {way_out}"));
+                let way_out = if self.signals.can_abandon() {
+                    "Ctrl-C goes on without it"
+                } else {
+                    "--offline does without"
+                };
+                console::note(&format!(
+                    "waiting for debuginfod to send {label}; {way_out}"
+                ));
             }
         }
     }
@@ -166,7 +229,8 @@ impl Servers {
     }
 
     pub fn check(&self) -> Vec<(String, Result<Duration, String>)> {
-        self.block_on(self.client.check_servers()).unwrap_or_default()
+        self.block_on(self.client.check_servers())
+            .unwrap_or_default()
     }
 
     pub fn take_warnings(&self) -> Vec<String> {
@@ -179,11 +243,24 @@ impl Servers {
 
     fn cached(&self, build_id: &[u8], artifact: Artifact<'_>, label: &str) -> Option<PathBuf> {
         let found = self.client.cached(build_id, artifact);
-        log::info!("{label}: {} the debuginfod cache", if found.is_some() { "found in" } else { "not in" });
+        log::info!(
+            "{label}: {} the debuginfod cache",
+            if found.is_some() {
+                "found in"
+            } else {
+                "not in"
+            }
+        );
         found
     }
 
-    async fn fetch(&self, id: &[u8], artifact: Artifact<'_>, label: &str, progress: &dyn Progress) -> Option<PathBuf> {
+    async fn fetch(
+        &self,
+        id: &[u8],
+        artifact: Artifact<'_>,
+        label: &str,
+        progress: &dyn Progress,
+    ) -> Option<PathBuf> {
         let asked = Instant::now();
         let fetched = self.client.fetch(id, artifact, progress).await;
         if matches!(fetched, Err(Error::ServersFailed { .. })) && asked.elapsed() > BRIEF {
@@ -209,12 +286,27 @@ impl Servers {
 
     /// Runs `work` to its end, or until the user abandons downloads.
     fn block_on<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let runtime = self.runtime.get_or_init(|| tokio::runtime::Builder::new_current_thread().enable_all().build());
-        let runtime = runtime.as_ref().map_err(|error| self.warn(error.to_string(), "from debuginfod")).ok()?;
+        let runtime = self.runtime.get_or_init(|| {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+        });
+        let runtime = runtime
+            .as_ref()
+            .map_err(|error| self.warn(error.to_string(), "from debuginfod"))
+            .ok()?;
         // The runtime would panic for want of a thread to look up names on.
-        let spare = thread::Builder::new().spawn(|| {}).map(|thread| thread.join());
-        let _ =
-            spare.map_err(|error| self.warn(format!("no thread can be started: {error}"), "from debuginfod")).ok()?;
+        let spare = thread::Builder::new()
+            .spawn(|| {})
+            .map(|thread| thread.join());
+        let _ = spare
+            .map_err(|error| {
+                self.warn(
+                    format!("no thread can be started: {error}"),
+                    "from debuginfod",
+                )
+            })
+            .ok()?;
         let abandoned = async {
             while !self.signals.abandoned() {
                 tokio::time::sleep(BETWEEN_LOOKS).await;

@@ -1,7 +1,8 @@
 //! Copies of the user's sources, taken when their program is first hit. People go on editing while a long recording
 //! runs, and costs belong beside the text that was compiled.
 
-use crate::{files, limits::SOURCE_BYTES};
+use crate::files;
+use lineheat_model::limits::SOURCE_BYTES;
 use rustc_hash::FxHashMap;
 use std::{
     cmp::Reverse,
@@ -26,7 +27,10 @@ impl SourceText {
     pub fn read(path: &Path) -> io::Result<Self> {
         let file = files::open_regular(path)?;
         let bytes = files::read_limited(&file, SOURCE_BYTES)?;
-        Ok(Self { bytes, metadata: file.metadata()? })
+        Ok(Self {
+            bytes,
+            metadata: file.metadata()?,
+        })
     }
 }
 
@@ -43,7 +47,11 @@ struct Taken {
 impl Snapshots {
     /// A file that has a snapshot for this module keeps it.
     pub fn take(&self, module_id: &str, paths: Vec<PathBuf>) {
-        let mut files = Vec::from_iter(paths.into_iter().filter_map(|path| Some((fs::metadata(&path).ok()?, path))));
+        let mut files = Vec::from_iter(
+            paths
+                .into_iter()
+                .filter_map(|path| Some((fs::metadata(&path).ok()?, path))),
+        );
         files.sort_by_key(|(metadata, _)| Reverse(metadata.modified().ok()));
         for (metadata, path) in files {
             let key = (module_id.to_owned(), path);
@@ -60,6 +68,9 @@ impl Snapshots {
 
     pub fn get(&self, module_id: &str, path: &Path) -> Option<SourceText> {
         let taken = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        taken.texts.get(&(module_id.to_owned(), path.to_owned())).cloned()
+        taken
+            .texts
+            .get(&(module_id.to_owned(), path.to_owned()))
+            .cloned()
     }
 }

@@ -7,15 +7,13 @@ use super::{
     source_dirs::{Match, SourceDirs},
     trust::TrustedDirectories,
 };
-use crate::{
-    profile::{
-        FileId, Module, Origin, Profile, SourceFile, Table, library,
-        path::{self, as_path},
-        text,
-    },
-    recording::{Binary, Recording},
-};
+use crate::recording::{Binary, Recording};
 use bstr::{BString, ByteSlice};
+use lineheat_model::profile::{
+    FileId, Module, Origin, Profile, SourceFile, Table, library,
+    path::{self, as_path},
+    text,
+};
 use md5::{Digest, Md5};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -53,24 +51,65 @@ impl Finder {
         project: Option<&Path>,
     ) -> Vec<String> {
         let Recording { profile, binaries } = recording;
-        let trusted = profile.is_from_elsewhere.then(|| TrustedDirectories::new(&self.paths, project));
-        let (last_lines, mut guesses, mut toolchains) =
-            (last_lines(profile), self.guesses(profile), Toolchains::default());
+        let trusted = profile
+            .is_from_elsewhere
+            .then(|| TrustedDirectories::new(&self.paths, project));
+        let last_lines = last_lines(profile);
+        let mut guesses = self.guesses(profile);
+        let mut toolchains = Toolchains::default();
         let plan = |&id: &FileId| {
             let file = &profile.files[id];
             let binary = &binaries[file.module];
-            let mut paths = self.named_paths(&file.spelling, &file.path, &profile.modules[file.module], binary);
-            paths.extend(toolchains.source(&file.path).map(|path| (path, Route::Toolchain)));
-            paths.extend(guesses.remove(&id).map(|guess| (guess.path, Route::Guessed)));
+            let mut paths = self.named_paths(
+                &file.spelling,
+                &file.path,
+                &profile.modules[file.module],
+                binary,
+            );
+            paths.extend(
+                toolchains
+                    .source(&file.path)
+                    .map(|path| (path, Route::Toolchain)),
+            );
+            paths.extend(
+                guesses
+                    .remove(&id)
+                    .map(|guess| (guess.path, Route::Guessed)),
+            );
             // A file that is looked for only now may have been edited since the run.
-            let ran =
-                || SystemTime::UNIX_EPOCH.checked_add(profile.runs.first()?.start.filter(|_| file.is_own.is_none())?);
-            let built = binary.elf.as_ref().and_then(|elf| elf.modified()).or_else(ran);
+            let ran = || {
+                SystemTime::UNIX_EPOCH.checked_add(
+                    profile
+                        .runs
+                        .first()?
+                        .start
+                        .filter(|_| file.is_own.is_none())?,
+                )
+            };
+            let built = binary
+                .elf
+                .as_ref()
+                .and_then(|elf| elf.modified())
+                .or_else(ran);
             let last_line = last_lines[id] as usize;
-            (Search { id, file: file.clone(), last_line, built, distrusted: None, warnings: Vec::new() }, paths)
+            (
+                Search {
+                    id,
+                    file: file.clone(),
+                    last_line,
+                    built,
+                    distrusted: None,
+                    warnings: Vec::new(),
+                },
+                paths,
+            )
         };
-        let plans: Vec<_> =
-            wanted.iter().map(|(id, _)| id).filter(|&&id| profile.files[id].text.is_none()).map(plan).collect();
+        let plans: Vec<_> = wanted
+            .iter()
+            .map(|(id, _)| id)
+            .filter(|&&id| profile.files[id].text.is_none())
+            .map(plan)
+            .collect();
         let search_here = |(mut search, paths): (Search, Vec<(PathBuf, Route)>)| {
             let module_id = &profile.modules[search.file.module].id;
             let is_found = paths.iter().any(|(path, route)| {
@@ -81,17 +120,21 @@ impl Finder {
             });
             (search, is_found)
         };
-        crate::workers::prepare();
+        lineheat_analysis::workers::prepare();
         let mut searches: Vec<(Search, bool)> = plans.into_par_iter().map(search_here).collect();
 
         // Servers index sources by absolute path only.
-        let unfound = searches
-            .iter_mut()
-            .filter(|(search, is_found)| ask_servers && !is_found && search.file.path.starts_with(b"/"));
+        let unfound = searches.iter_mut().filter(|(search, is_found)| {
+            ask_servers && !is_found && search.file.path.starts_with(b"/")
+        });
         let minor: FxHashSet<FileId> = patience::minor(wanted.to_vec()).collect();
         let with_query = unfound.filter_map(|(search, _)| {
             let file = &profile.files[search.id];
-            let query = (profile.modules[file.module].build_id()?, as_path(&file.spelling), minor.contains(&search.id));
+            let query = (
+                profile.modules[file.module].build_id()?,
+                as_path(&file.spelling),
+                minor.contains(&search.id),
+            );
             Some((search, query))
         });
         let (unfound, queries): (Vec<&mut Search>, Vec<_>) = with_query.unzip();
@@ -99,15 +142,29 @@ impl Finder {
             fetched.inspect(|path| _ = search.try_path(path, Route::Server, true));
         }
         let distrust = distrust_warning(searches.iter().map(|(search, _)| search));
-        let keep = |(Search { id, file, warnings, .. }, _)| {
+        let keep = |(
+            Search {
+                id, file, warnings, ..
+            },
+            _,
+        )| {
             profile.files[id] = file;
             warnings
         };
-        searches.into_iter().flat_map(keep).chain(distrust).collect()
+        searches
+            .into_iter()
+            .flat_map(keep)
+            .chain(distrust)
+            .collect()
     }
 
     /// Keeps the present text of the user's own files among those that the module's debuginfo spells so.
-    pub fn snapshot_sources(&self, module: &Module, binary: &Binary, spellings: impl IntoIterator<Item = BString>) {
+    pub fn snapshot_sources(
+        &self,
+        module: &Module,
+        binary: &Binary,
+        spellings: impl IntoIterator<Item = BString>,
+    ) {
         let directories = SourceDirs::new(&self.paths.source_dirs);
         let mut found = Vec::new();
         for spelling in spellings {
@@ -115,21 +172,31 @@ impl Finder {
             if library::is_third_party(&normalized) {
                 continue;
             }
-            let mut named = self.named_paths(&spelling, &normalized, module, binary).into_iter().map(|(path, _)| path);
-            found.extend(named.find(|path| path.is_file()).or_else(|| Some(directories.find(&normalized)?.path)));
+            let mut named = self
+                .named_paths(&spelling, &normalized, module, binary)
+                .into_iter()
+                .map(|(path, _)| path);
+            found.extend(
+                named
+                    .find(|path| path.is_file())
+                    .or_else(|| Some(directories.find(&normalized)?.path)),
+            );
         }
         self.snapshots.take(&module.id, found);
     }
 
     /// How the user can get a source that is missing.
     pub fn source_advice(&self, path: &[u8]) -> String {
-        let for_rust = rust_src::split(path).and_then(|(commit, _)| Toolchains::default().advice(commit));
-        for_rust.or_else(|| rust_src::dependency_advice(path)).unwrap_or_else(|| {
-            match self.server_advice().filter(|_| path.starts_with(b"/")) {
-                Some(advice) => format!("pass --source-dir or --path-map, or {advice}"),
-                None => "pass --source-dir or --path-map".to_owned(),
-            }
-        })
+        let for_rust =
+            rust_src::split(path).and_then(|(commit, _)| Toolchains::default().advice(commit));
+        for_rust
+            .or_else(|| rust_src::dependency_advice(path))
+            .unwrap_or_else(
+                || match self.server_advice().filter(|_| path.starts_with(b"/")) {
+                    Some(advice) => format!("pass --source-dir or --path-map, or {advice}"),
+                    None => "pass --source-dir or --path-map".to_owned(),
+                },
+            )
     }
 
     fn named_paths(
@@ -139,13 +206,34 @@ impl Finder {
         module: &Module,
         binary: &Binary,
     ) -> Vec<(PathBuf, Route)> {
-        let mapped = self.paths.path_maps.iter().filter_map(|map| map.apply(normalized));
-        let mut paths: Vec<_> = mapped.map(|path| (as_path(&path).to_owned(), Route::Mapped)).collect();
+        let mapped = self
+            .paths
+            .path_maps
+            .iter()
+            .filter_map(|map| map.apply(normalized));
+        let mut paths: Vec<_> = mapped
+            .map(|path| (as_path(&path).to_owned(), Route::Mapped))
+            .collect();
         if normalized.starts_with(b"/") {
-            paths.extend(self.views_of(binary, spelling).chain(self.views_of(binary, normalized)).map(|path| {
-                let is_copy = self.paths.sysroot.as_ref().is_some_and(|root| path.starts_with(root));
-                (path, if is_copy { Route::Mapped } else { Route::Recorded })
-            }));
+            paths.extend(
+                self.views_of(binary, spelling)
+                    .chain(self.views_of(binary, normalized))
+                    .map(|path| {
+                        let is_copy = self
+                            .paths
+                            .sysroot
+                            .as_ref()
+                            .is_some_and(|root| path.starts_with(root));
+                        (
+                            path,
+                            if is_copy {
+                                Route::Mapped
+                            } else {
+                                Route::Recorded
+                            },
+                        )
+                    }),
+            );
         } else if std::env::current_dir()
             .is_ok_and(|here| here.parent().is_some() && as_path(&module.path).starts_with(here))
         {
@@ -162,9 +250,9 @@ impl Finder {
         let directories = SourceDirs::new(&self.paths.source_dirs);
         let find = |file: &SourceFile| match rust_src::split(&file.path) {
             // `library/core/src/lib.rs` is not the user's `src/lib.rs`.
-            Some((_, rest)) => {
-                directories.find(rest).filter(|found| found.length + 1 >= path::components(rest).count())
-            }
+            Some((_, rest)) => directories
+                .find(rest)
+                .filter(|found| found.length + 1 >= path::components(rest).count()),
             None => directories.find(&file.path),
         };
         let mut guesses: FxHashMap<FileId, Match> = (profile.files.entries())
@@ -173,10 +261,14 @@ impl Finder {
             .collect();
         let mut longest = FxHashMap::default();
         for (&id, guess) in &guesses {
-            let length = longest.entry((profile.files[id].module, guess.path.clone())).or_insert(0);
+            let length = longest
+                .entry((profile.files[id].module, guess.path.clone()))
+                .or_insert(0);
             *length = guess.length.max(*length);
         }
-        guesses.retain(|&id, guess| longest[&(profile.files[id].module, guess.path.clone())] == guess.length);
+        guesses.retain(|&id, guess| {
+            longest[&(profile.files[id].module, guess.path.clone())] == guess.length
+        });
         guesses
     }
 }
@@ -201,14 +293,28 @@ impl Search {
         let text = match SourceText::read(path) {
             Ok(text) => text,
             Err(error) => {
-                log::info!("source {}: not at {}: {error}", self.file.path, path.display());
-                if matches!(error.kind(), io::ErrorKind::FileTooLarge | io::ErrorKind::PermissionDenied) {
-                    self.warnings.push(format!("cannot read source {}: {error}", path.display()));
+                log::info!(
+                    "source {}: not at {}: {error}",
+                    self.file.path,
+                    path.display()
+                );
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::FileTooLarge | io::ErrorKind::PermissionDenied
+                ) {
+                    self.warnings
+                        .push(format!("cannot read source {}: {error}", path.display()));
                 }
                 return false;
             }
         };
-        if !is_trusted && !self.file.md5.as_ref().is_some_and(|md5| has_checksum(&text.bytes, md5)) {
+        if !is_trusted
+            && !self
+                .file
+                .md5
+                .as_ref()
+                .is_some_and(|md5| has_checksum(&text.bytes, md5))
+        {
             self.distrusted = Some(path.to_owned());
             return false;
         }
@@ -216,18 +322,33 @@ impl Search {
     }
 
     /// Whether the text that was read at `path` is the right one. Stale text is kept until better comes.
-    fn try_text(&mut self, path: &Path, route: Route, SourceText { bytes: text, metadata }: SourceText) -> bool {
+    fn try_text(
+        &mut self,
+        path: &Path,
+        route: Route,
+        SourceText {
+            bytes: text,
+            metadata,
+        }: SourceText,
+    ) -> bool {
         let file = &mut self.file;
         let last_line = self.last_line;
         let built = self.built;
-        let long_enough =
-            memchr::memchr_iter(b'\n', &text).count() >= last_line || text::lines(&file.path, &text).len() >= last_line;
+        let long_enough = memchr::memchr_iter(b'\n', &text).count() >= last_line
+            || text::lines(&file.path, &text).len() >= last_line;
         let fresh = match &file.md5 {
             Some(md5) if has_checksum(&text, md5) => true,
             Some(_) => false,
-            None => long_enough && !built.is_some_and(|built| edited_since(built, &metadata, route)),
+            None => {
+                long_enough && !built.is_some_and(|built| edited_since(built, &metadata, route))
+            }
         };
-        log::info!("source {}: found {}{}", file.path, path.display(), if fresh { "" } else { ", but it differs" });
+        log::info!(
+            "source {}: found {}{}",
+            file.path,
+            path.display(),
+            if fresh { "" } else { ", but it differs" }
+        );
         let another_file = route == Route::Guessed && !long_enough;
         if fresh || (file.text.is_none() && !another_file) {
             file.text = Some(text.into());
@@ -253,8 +374,9 @@ impl Search {
 }
 
 fn distrust_warning<'a>(searches: impl Iterator<Item = &'a Search>) -> Option<String> {
-    let mut unused =
-        searches.filter(|search| search.file.text.is_none()).filter_map(|search| search.distrusted.as_ref());
+    let mut unused = searches
+        .filter(|search| search.file.text.is_none())
+        .filter_map(|search| search.distrusted.as_ref());
     let first = unused.next()?.display();
     let others = match unused.count() {
         0 => String::new(),
@@ -268,8 +390,11 @@ fn distrust_warning<'a>(searches: impl Iterator<Item = &'a Search>) -> Option<St
 
 /// Without links and `..`, unless it leads through another process's root.
 fn real_path(path: &Path) -> PathBuf {
-    let real = (!path.starts_with(OTHER_ROOTS)).then(|| path.canonicalize().ok()).flatten();
-    real.or_else(|| std::path::absolute(path).ok()).unwrap_or_default()
+    let real = (!path.starts_with(OTHER_ROOTS))
+        .then(|| path.canonicalize().ok())
+        .flatten();
+    real.or_else(|| std::path::absolute(path).ok())
+        .unwrap_or_default()
 }
 
 fn has_checksum(text: &[u8], md5: &[u8]) -> bool {
@@ -285,7 +410,11 @@ fn edited_since(built: SystemTime, metadata: &Metadata, route: Route) -> bool {
         return false;
     };
     // Away from where it was built, a new file is likely a fresh checkout.
-    let edited_in_place = || metadata.created().is_ok_and(|created| created <= built || modified > created + COPYING);
+    let edited_in_place = || {
+        metadata
+            .created()
+            .is_ok_and(|created| created <= built || modified > created + COPYING)
+    };
     match route {
         Route::Recorded => modified > built,
         Route::Mapped | Route::Guessed => modified > built && edited_in_place(),
@@ -295,8 +424,11 @@ fn edited_since(built: SystemTime, metadata: &Metadata, route: Route) -> bool {
 
 fn last_lines(profile: &Profile) -> Table<FileId, u32> {
     let mut last = profile.files.map(|_| 0);
-    for (file, line) in
-        profile.locations.iter().flat_map(|location| &location.frames).filter_map(|frame| frame.source_line())
+    for (file, line) in profile
+        .locations
+        .iter()
+        .flat_map(|location| &location.frames)
+        .filter_map(|frame| frame.source_line())
     {
         last[file] = line.max(last[file]);
     }

@@ -4,7 +4,7 @@
 //! the file must be named like source code, and lie where the user keeps source code.
 
 use super::{SearchPaths, project};
-use crate::profile::{library, path};
+use lineheat_model::profile::{library, path};
 use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -23,9 +23,22 @@ impl TrustedDirectories {
     /// They are the project around `start` or the working directory, and all that the search flags name.
     pub fn new(search: &SearchPaths, start: Option<&Path>) -> Self {
         let project = project::project_around(start.unwrap_or(Path::new(".")));
-        let mapped = search.path_maps.iter().map(|map| path::as_path(&map.to).to_owned());
-        let named = search.source_dirs.iter().chain(&search.sysroot).cloned().chain(mapped);
-        Self(named.chain(project).filter_map(|directory| directory.canonicalize().ok()).collect())
+        let mapped = search
+            .path_maps
+            .iter()
+            .map(|map| path::as_path(&map.to).to_owned());
+        let named = search
+            .source_dirs
+            .iter()
+            .chain(&search.sysroot)
+            .cloned()
+            .chain(mapped);
+        Self(
+            named
+                .chain(project)
+                .filter_map(|directory| directory.canonicalize().ok())
+                .collect(),
+        )
     }
 
     /// The file counts by where it really is, so a symbolic link cannot lead out of a trusted directory.
@@ -33,18 +46,25 @@ impl TrustedDirectories {
         let Ok(real) = file.canonicalize() else {
             return false;
         };
-        let is_inside = |directory: &PathBuf| real.strip_prefix(directory).is_ok_and(|rest| !has_hidden_part(rest));
+        let is_inside = |directory: &PathBuf| {
+            real.strip_prefix(directory)
+                .is_ok_and(|rest| !has_hidden_part(rest))
+        };
         is_named_like_source(&real) && (self.0.iter().any(is_inside) || is_installed_library(&real))
     }
 }
 
 fn has_hidden_part(relative: &Path) -> bool {
-    relative.iter().any(|part| part.as_encoded_bytes().starts_with(b"."))
+    relative
+        .iter()
+        .any(|part| part.as_encoded_bytes().starts_with(b"."))
 }
 
 fn is_named_like_source(file: &Path) -> bool {
     match file.extension().and_then(|extension| extension.to_str()) {
-        Some(extension) => SOURCE_EXTENSIONS.split(' ').any(|known| known.eq_ignore_ascii_case(extension)),
+        Some(extension) => SOURCE_EXTENSIONS
+            .split(' ')
+            .any(|known| known.eq_ignore_ascii_case(extension)),
         // The headers of C++'s standard library have no extension.
         None => file.iter().any(|part| part == "include"),
     }
@@ -52,7 +72,9 @@ fn is_named_like_source(file: &Path) -> bool {
 
 /// Whether the file came with the system, a toolchain or a package, and every user may read it.
 fn is_installed_library(file: &Path) -> bool {
-    let is_public = file.metadata().is_ok_and(|metadata| metadata.mode() & libc::S_IROTH != 0);
+    let is_public = file
+        .metadata()
+        .is_ok_and(|metadata| metadata.mode() & libc::S_IROTH != 0);
     is_public && library::is_third_party(&path::from_path(file))
 }
 
@@ -79,7 +101,10 @@ mod tests {
             fs::write(top.join(file), "").unwrap();
         }
         symlink(top.join("other/private.c"), top.join("project/link.c")).unwrap();
-        let search = SearchPaths { source_dirs: vec![top.join("named")], ..SearchPaths::default() };
+        let search = SearchPaths {
+            source_dirs: vec![top.join("named")],
+            ..SearchPaths::default()
+        };
         let trusted = TrustedDirectories::new(&search, Some(&top.join("project/src")));
         for (file, is_allowed) in cases.into_iter().chain([("project/link.c", false)]) {
             assert_eq!(trusted.allow(&top.join(file)), is_allowed, "{file}");

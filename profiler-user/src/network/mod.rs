@@ -23,8 +23,8 @@ use std::{
 };
 use tokio::sync::watch;
 
-pub const MOST_SCRAPES: usize = 8;
-pub const MOST_SECONDS: u16 = 300;
+pub const MAX_SCRAPES: usize = 8;
+pub const MAX_SECONDS: u16 = 300;
 /// For the last answers and pushes.
 const TO_FLUSH: Duration = Duration::from_secs(5);
 const REPORT_BYTES: u64 = 4096;
@@ -79,7 +79,10 @@ impl Report {
 
 /// No other thread may have been started, since privilege is given up by thread.
 pub fn run() -> Result<u8> {
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().chain(kernel::application_signals()) {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP]
+        .into_iter()
+        .chain(kernel::application_signals())
+    {
         // SAFETY: the disposition runs no code. A service manager signals every process, and this one must flush first.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
@@ -97,19 +100,24 @@ pub fn run() -> Result<u8> {
     let (has_ended, mut ending) = watch::channel(false);
     let answered = Arc::clone(&scrapes);
     let pushed = pusher.clone();
-    thread::Builder::new().name("orders".to_owned()).spawn(move || {
-        while let Ok(order) = rmp_serde::from_read(&mut orders) {
-            match (order, &pushed) {
-                (Order::Answer(slot, body), _) => answered.answer(slot, body.into()),
-                (Order::Push(profile), Some(pusher)) => pusher.add(profile),
-                _ => {}
+    thread::Builder::new()
+        .name("orders".to_owned())
+        .spawn(move || {
+            while let Ok(order) = rmp_serde::from_read(&mut orders) {
+                match (order, &pushed) {
+                    (Order::Answer(slot, body), _) => answered.answer(slot, body.into()),
+                    (Order::Push(profile), Some(pusher)) => pusher.add(profile),
+                    _ => {}
+                }
             }
-        }
-        has_ended.send_replace(true);
-    })?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            has_ended.send_replace(true);
+        })?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     runtime.block_on(async {
-        let (listener, ended) = (tokio::net::TcpListener::from_std(listener)?, ending.clone());
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let ended = ending.clone();
         let pushing = async {
             if let Some(pusher) = &pusher {
                 pusher.run(ended.clone()).await
@@ -126,11 +134,25 @@ pub fn run() -> Result<u8> {
     Ok(0)
 }
 
-fn prepare(Setup { address, push, host, .. }: &Setup) -> Result<(TcpListener, Option<Arc<Pusher>>)> {
-    let listener = TcpListener::bind(address)
-        .map_err(|error| anyhow::anyhow!("cannot listen on {address}: {error}; choose another with --listen"))?;
+fn prepare(
+    Setup {
+        address,
+        push,
+        host,
+        ..
+    }: &Setup,
+) -> Result<(TcpListener, Option<Arc<Pusher>>)> {
+    let listener = TcpListener::bind(address).map_err(|error| {
+        anyhow::anyhow!("cannot listen on {address}: {error}; choose another with --listen")
+    })?;
     listener.set_nonblocking(true)?;
-    kernel::become_nobody()
-        .context("cannot give up root for the network's sake; run it as another user, with capabilities")?;
-    Ok((listener, push.as_deref().map(|url| Pusher::new(url, host).map(Arc::new)).transpose()?))
+    kernel::become_nobody().context(
+        "cannot give up root for the network's sake; run it as another user, with capabilities",
+    )?;
+    Ok((
+        listener,
+        push.as_deref()
+            .map(|url| Pusher::new(url, host).map(Arc::new))
+            .transpose()?,
+    ))
 }

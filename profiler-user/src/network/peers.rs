@@ -9,7 +9,9 @@ use std::{
 
 /// The user who owns the socket that connects from `client` to `server`, if that socket is on this machine.
 pub fn owner(client: SocketAddr, server: SocketAddr) -> Option<u32> {
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(File::open);
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
+        .into_iter()
+        .flat_map(File::open);
     let mut rows = tables.flat_map(|table| BufReader::new(table).lines().map_while(Result::ok));
     rows.find_map(|row| owner_in_row(&row, client, server))
 }
@@ -28,13 +30,20 @@ fn owner_in_row(row: &str, client: SocketAddr, server: SocketAddr) -> Option<u32
 fn is_address(field: &str, wanted: SocketAddr) -> Option<bool> {
     let (words, port) = field.split_once(':')?;
     let printed = hex::decode(words).ok()?;
-    let words = printed.as_chunks().0.iter().map(|&word| u32::from_be_bytes(word));
+    let words = printed
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&word| u32::from_be_bytes(word));
     let bytes: Vec<u8> = words.flat_map(u32::to_ne_bytes).collect();
     let address = match <[u8; 4]>::try_from(&bytes[..]) {
         Ok(four) => IpAddr::from(four),
         Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
     };
-    Some(address.to_canonical() == wanted.ip().to_canonical() && u16::from_str_radix(port, 16) == Ok(wanted.port()))
+    Some(
+        address.to_canonical() == wanted.ip().to_canonical()
+            && u16::from_str_radix(port, 16) == Ok(wanted.port()),
+    )
 }
 
 #[cfg(test)]
@@ -46,12 +55,19 @@ mod tests {
         let mapped = "0000000000000000FFFF00000100007F";
         for (local, remote, inode, expected) in [
             ("0100007F:C350", "0100007F:1003", 77, Some(1000)),
-            (&format!("{mapped}:C350"), &format!("{mapped}:1003"), 77, Some(1000)),
+            (
+                &format!("{mapped}:C350"),
+                &format!("{mapped}:1003"),
+                77,
+                Some(1000),
+            ),
             ("0100007F:1003", "0100007F:C350", 77, None),
             ("0200007F:C350", "0100007F:1003", 77, None),
             ("0100007F:C350", "0100007F:1003", 0, None),
         ] {
-            let row = format!(" 3: {local} {remote} 01 00000000:00000000 00:00000000 00000000  1000  0 {inode} 1");
+            let row = format!(
+                " 3: {local} {remote} 01 00000000:00000000 00:00000000 00000000  1000  0 {inode} 1"
+            );
             assert_eq!(super::owner_in_row(&row, client, server), expected, "{row}");
         }
     }

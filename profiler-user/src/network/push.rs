@@ -14,8 +14,8 @@ use tokio::{
 };
 use url::Url;
 
-const MOST_PROFILES: usize = 360;
-const MOST_BYTES: usize = 16 << 20;
+const MAX_PROFILES: usize = 360;
+const MAX_BYTES: usize = 16 << 20;
 const TO_SEND: Duration = Duration::from_secs(20);
 const BETWEEN_TRIES: Duration = Duration::from_secs(3);
 
@@ -38,8 +38,11 @@ impl Queue {
     fn add(&mut self, profile: Pushed) {
         self.waiting.push_back(profile);
         let mut bytes: usize = self.waiting.iter().map(|profile| profile.body.len()).sum();
-        while bytes > MOST_BYTES || self.waiting.len() > MOST_PROFILES {
-            bytes -= self.waiting.pop_front().map_or(0, |oldest| oldest.body.len());
+        while bytes > MAX_BYTES || self.waiting.len() > MAX_PROFILES {
+            bytes -= self
+                .waiting
+                .pop_front()
+                .map_or(0, |oldest| oldest.body.len());
             self.count_drop("the receiver has been down too long");
         }
     }
@@ -55,12 +58,21 @@ impl Queue {
 /// The endpoint, with the application's name and labels unless the URL has its own.
 fn endpoint(url: &str, host: &str) -> Result<Url> {
     let mut url = Url::parse(url)?;
-    url.set_path(&format!("{}/ingest", url.path().trim_end_matches('/').trim_end_matches("/ingest")));
+    url.set_path(&format!(
+        "{}/ingest",
+        url.path().trim_end_matches('/').trim_end_matches("/ingest")
+    ));
     if url.query_pairs().all(|(key, _)| key != "name") {
-        url.query_pairs_mut()
-            .append_pair("name", &format!("lineheat{{host={}}}", host.replace(['{', '}', ',', '='], "_")));
+        url.query_pairs_mut().append_pair(
+            "name",
+            &format!(
+                "lineheat{{host={}}}",
+                host.replace(['{', '}', ',', '='], "_")
+            ),
+        );
     }
-    url.query_pairs_mut().extend_pairs([("format", "pprof"), ("spyName", "lineheat")]);
+    url.query_pairs_mut()
+        .extend_pairs([("format", "pprof"), ("spyName", "lineheat")]);
     Ok(url)
 }
 
@@ -71,9 +83,20 @@ impl Pusher {
         let url = endpoint(url, host)?;
         let client = Client::builder().timeout(TO_SEND).redirect(Policy::none());
         // Plain HTTP must work on a machine that has no certificates.
-        let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
-        let client = client.build().context("cannot set up --push; install the system's certificates")?;
-        Ok(Self { client, url, queue: Mutex::default(), added: Notify::new() })
+        let client = if url.scheme() == "http" {
+            client.tls_certs_only([])
+        } else {
+            client
+        };
+        let client = client
+            .build()
+            .context("cannot set up --push; install the system's certificates")?;
+        Ok(Self {
+            client,
+            url,
+            queue: Mutex::default(),
+            added: Notify::new(),
+        })
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
@@ -102,7 +125,8 @@ impl Pusher {
             };
             match &sent {
                 Some(Ok(())) => {
-                    (self.queue().sending, is_down) = (None, false);
+                    self.queue().sending = None;
+                    is_down = false;
                     continue;
                 }
                 Some(Err(error)) if !std::mem::replace(&mut is_down, true) => {
@@ -127,17 +151,30 @@ impl Pusher {
     /// It fails if another try may help.
     async fn send(&self, Pushed { from, until, body }: Pushed) -> Result<()> {
         let mut url = self.url.clone();
-        url.query_pairs_mut().extend_pairs([("from", from.to_string()), ("until", until.to_string())]);
-        let request = self.client.post(url).header(CONTENT_TYPE, "application/octet-stream").body(Vec::from(body));
-        match request.send().await.map_err(reqwest::Error::without_url)?.status() {
+        url.query_pairs_mut()
+            .extend_pairs([("from", from.to_string()), ("until", until.to_string())]);
+        let request = self
+            .client
+            .post(url)
+            .header(CONTENT_TYPE, "application/octet-stream")
+            .body(Vec::from(body));
+        match request
+            .send()
+            .await
+            .map_err(reqwest::Error::without_url)?
+            .status()
+        {
             status if status.is_success() => {}
             status
                 if status.is_server_error()
-                    || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status) =>
+                    || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS]
+                        .contains(&status) =>
             {
                 return Err(anyhow!("it answers {status}"));
             }
-            status => self.queue().count_drop(&format!("the receiver answers {status}, so check the URL of --push")),
+            status => self.queue().count_drop(&format!(
+                "the receiver answers {status}, so check the URL of --push"
+            )),
         }
         Ok(())
     }
@@ -157,9 +194,15 @@ mod tests {
 
     #[test]
     fn the_oldest_profiles_are_dropped_and_counted() {
-        for (size, kept) in [(10, MOST_PROFILES), (1 << 20, MOST_BYTES >> 20)] {
+        for (size, kept) in [(10, MAX_PROFILES), (1 << 20, MAX_BYTES >> 20)] {
             let mut queue = Queue::default();
-            (0..400).for_each(|from| queue.add(Pushed { from, until: from, body: vec![0; size].into() }));
+            (0..400).for_each(|from| {
+                queue.add(Pushed {
+                    from,
+                    until: from,
+                    body: vec![0; size].into(),
+                })
+            });
             assert_eq!(
                 (queue.waiting.len(), queue.dropped, queue.waiting[0].from),
                 (kept, 400 - kept as u64, 400 - kept as u64)
@@ -170,7 +213,13 @@ mod tests {
     #[test]
     fn a_url_may_name_the_endpoint_or_the_application() {
         let url = |text| endpoint(text, "a,b").unwrap().to_string();
-        assert_eq!(url("http://h:1"), "http://h:1/ingest?name=lineheat%7Bhost%3Da_b%7D&format=pprof&spyName=lineheat");
-        assert_eq!(url("http://h/p/ingest/?name=app"), "http://h/p/ingest?name=app&format=pprof&spyName=lineheat");
+        assert_eq!(
+            url("http://h:1"),
+            "http://h:1/ingest?name=lineheat%7Bhost%3Da_b%7D&format=pprof&spyName=lineheat"
+        );
+        assert_eq!(
+            url("http://h/p/ingest/?name=app"),
+            "http://h/p/ingest?name=app&format=pprof&spyName=lineheat"
+        );
     }
 }

@@ -7,10 +7,18 @@ use crate::symbolize::dwarf::{
 use gimli::{DebuggingInformationEntry, UnitOffset};
 
 /// Real types have a few pointers and qualifiers; a damaged one can loop.
-const MOST_MODIFIERS: usize = 16;
+const MAX_MODIFIERS: usize = 16;
 
-pub fn name_of<'a>(unit: UnitRef<'_, 'a>, entry: &DebuggingInformationEntry<Reader<'a>>) -> Option<String> {
-    Some(unit.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok()?.to_string_lossy().into_owned())
+pub fn name_of<'a>(
+    unit: UnitRef<'_, 'a>,
+    entry: &DebuggingInformationEntry<Reader<'a>>,
+) -> Option<String> {
+    Some(
+        unit.attr_string(entry.attr_value(gimli::DW_AT_name)?)
+            .ok()?
+            .to_string_lossy()
+            .into_owned(),
+    )
 }
 
 /// ` $name:type` for each argument that has a name.
@@ -25,8 +33,14 @@ pub fn of<'a>(names: &mut Names<'_, 'a>, function: DieRef<'a>) -> String {
     };
     let describe = |offset| {
         let parameter = function.beside(offset);
-        let name = names.find_inherited(parameter.clone(), |unit, _, entry| name_of(unit, entry))?;
-        Some(format!(" ${name}:{}", type_of(names, parameter, MOST_MODIFIERS).as_deref().unwrap_or("?")))
+        let name =
+            names.find_inherited(parameter.clone(), |unit, _, entry| name_of(unit, entry))?;
+        Some(format!(
+            " ${name}:{}",
+            type_of(names, parameter, MAX_MODIFIERS)
+                .as_deref()
+                .unwrap_or("?")
+        ))
     };
     parameters.into_iter().filter_map(describe).collect()
 }
@@ -44,8 +58,17 @@ fn parameters(unit: UnitRef, function: UnitOffset) -> gimli::Result<Vec<UnitOffs
 }
 
 /// The type that the entry at `owner` refers to.
-fn type_of<'a>(names: &mut Names<'_, 'a>, owner: DieRef<'a>, modifiers_left: usize) -> Option<String> {
-    let Some(reference) = names.unit_of(&owner)?.entry(owner.offset).ok()?.attr_value(gimli::DW_AT_type) else {
+fn type_of<'a>(
+    names: &mut Names<'_, 'a>,
+    owner: DieRef<'a>,
+    modifiers_left: usize,
+) -> Option<String> {
+    let Some(reference) = names
+        .unit_of(&owner)?
+        .entry(owner.offset)
+        .ok()?
+        .attr_value(gimli::DW_AT_type)
+    else {
         return Some("void".to_owned());
     };
     let at = names.follow(&owner, reference)?;

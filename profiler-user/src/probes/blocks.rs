@@ -45,7 +45,10 @@ pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> (Vec
     starts.extend(&targets);
     starts.insert(entry);
     let mut blocks = connected_blocks(body, &starts, entry, &targets);
-    let arms = targets.iter().map(|&target| block_of(&blocks, target)).collect();
+    let arms = targets
+        .iter()
+        .map(|&target| block_of(&blocks, target))
+        .collect();
     misplaced::disown_shared_tails(body, &blocks, &arms);
     let copy_ends = loops::ends_before_host_loops(body, &blocks);
     if !copy_ends.is_empty() {
@@ -71,29 +74,53 @@ pub fn block_of(blocks: &[Block], instruction: usize) -> usize {
 }
 
 /// The blocks with their edges, but with no lines yet. All arguments but `body` are indices of instructions.
-fn connected_blocks(body: &Body, starts: &BTreeSet<usize>, entry: usize, targets: &BTreeSet<usize>) -> Vec<Block> {
+fn connected_blocks(
+    body: &Body,
+    starts: &BTreeSet<usize>,
+    entry: usize,
+    targets: &BTreeSet<usize>,
+) -> Vec<Block> {
     let starts = Vec::from_iter(starts.iter().copied());
     let block_of = |instruction: usize| starts.partition_point(|&start| start <= instruction) - 1;
     let block = |(&first, &after): (&usize, &usize)| {
         let last = &body.instructions[after - 1];
-        let next = body.index_at(last.addresses.end).filter(|_| last.transfer.can_fall_through());
-        let target = last.transfer.target().map(|target| body.index_around(target));
+        let next = body
+            .index_at(last.addresses.end)
+            .filter(|_| last.transfer.can_fall_through());
+        let target = last
+            .transfer
+            .target()
+            .map(|target| body.index_around(target));
         Block {
             instructions: first..after,
             lines: Vec::new(),
             is_marked: false,
             end: last.transfer,
-            successors: next.into_iter().chain(target.flatten()).map(block_of).collect(),
+            successors: next
+                .into_iter()
+                .chain(target.flatten())
+                .map(block_of)
+                .collect(),
             predecessors: Vec::new(),
             is_landing: targets.contains(&first)
-                || body.instructions[..first].last().is_some_and(|instruction| instruction.transfer.is_call()),
+                || body.instructions[..first]
+                    .last()
+                    .is_some_and(|instruction| instruction.transfer.is_call()),
             may_leave: target == Some(None) || last.transfer == Transfer::Indirect,
             inlined_loop: None,
         }
     };
-    let mut blocks: Vec<Block> =
-        starts.iter().zip(starts.iter().skip(1).chain(&[body.instructions.len()])).map(block).collect();
-    connect(body, &mut blocks, block_of(entry), targets.iter().copied().map(block_of).collect());
+    let mut blocks: Vec<Block> = starts
+        .iter()
+        .zip(starts.iter().skip(1).chain(&[body.instructions.len()]))
+        .map(block)
+        .collect();
+    connect(
+        body,
+        &mut blocks,
+        block_of(entry),
+        targets.iter().copied().map(block_of).collect(),
+    );
     blocks
 }
 
@@ -102,11 +129,19 @@ fn review_instructions(body: &mut Body, pointers: &Pointers) {
     for index in 0..body.instructions.len() {
         let instruction = &body.instructions[index];
         // A pointer to the function's own entry is for a tail call, and is no label.
-        let first_label =
-            || body.index_at(pointers.at(instruction.reference?).filter(|&at| at != body.entry_address())?);
+        let first_label = || {
+            body.index_at(
+                pointers
+                    .at(instruction.reference?)
+                    .filter(|&at| at != body.entry_address())?,
+            )
+        };
         if instruction.transfer == Transfer::Indirect && first_label().is_some() {
             body.instructions[index].transfer = Transfer::Switch;
-        } else if let Some(target) = instruction.transfer.target().filter(|&target| body.index_at(target).is_none())
+        } else if let Some(target) = instruction
+            .transfer
+            .target()
+            .filter(|&target| body.index_at(target).is_none())
             && let Some(entered_midway) = body.index_around(target)
         {
             body.instructions[entered_midway].handling = Handling::Unsafe;
@@ -116,13 +151,18 @@ fn review_instructions(body: &mut Body, pointers: &Pointers) {
 
 fn starts(body: &Body, placement: Placement) -> Vec<usize> {
     let mut starts = vec![0];
-    let (mut follows_transfer, mut line) = (false, None);
+    let mut follows_transfer = false;
+    let mut line = None;
     for (index, (instruction, place)) in body.instructions.iter().zip(&body.places).enumerate() {
-        let before = index.checked_sub(1).map(|before| &body.instructions[before]);
+        let before = index
+            .checked_sub(1)
+            .map(|before| &body.instructions[before]);
         let is_cut_off = before.is_some_and(|before| {
             before.transfer != Transfer::Next || before.addresses.end != instruction.addresses.start
         });
-        let is_new_line = place.line().is_some_and(|new| line.replace(new) != Some(new));
+        let is_new_line = place
+            .line()
+            .is_some_and(|new| line.replace(new) != Some(new));
         if is_cut_off
             || (follows_transfer && !instruction.is_filler)
             || (is_new_line && placement == Placement::EveryLine)
@@ -130,20 +170,36 @@ fn starts(body: &Body, placement: Placement) -> Vec<usize> {
             starts.push(index);
         }
         follows_transfer = (follows_transfer || is_cut_off) && instruction.is_filler;
-        starts.extend(instruction.transfer.target().and_then(|target| body.index_around(target)));
+        starts.extend(
+            instruction
+                .transfer
+                .target()
+                .and_then(|target| body.index_around(target)),
+        );
     }
     starts
 }
 
 /// Adds the edges of indirect jumps, and all edges' other ends.
 fn connect(body: &Body, blocks: &mut [Block], entry: usize, mut targets: BTreeSet<usize>) {
-    let is_padding =
-        |block: &Block| body.instructions[block.instructions.clone()].iter().all(|instruction| instruction.is_filler);
+    let is_padding = |block: &Block| {
+        body.instructions[block.instructions.clone()]
+            .iter()
+            .all(|instruction| instruction.is_filler)
+    };
     let reached = |blocks: &[Block]| -> BTreeSet<usize> {
-        blocks.iter().flat_map(|block| block.successors.iter().copied()).chain([entry]).collect()
+        blocks
+            .iter()
+            .flat_map(|block| block.successors.iter().copied())
+            .chain([entry])
+            .collect()
     };
     let reached_at_all = &reached(blocks) | &targets;
-    for (_, block) in blocks.iter_mut().enumerate().filter(|(index, _)| !reached_at_all.contains(index)) {
+    for (_, block) in blocks
+        .iter_mut()
+        .enumerate()
+        .filter(|(index, _)| !reached_at_all.contains(index))
+    {
         if is_padding(block) {
             block.successors.clear();
         }
@@ -157,7 +213,9 @@ fn connect(body: &Body, blocks: &mut [Block], entry: usize, mut targets: BTreeSe
         }
     }
     for index in 0..blocks.len() {
-        if blocks[index].end == Transfer::Switch || (blocks[index].end == Transfer::Indirect && has_tables) {
+        if blocks[index].end == Transfer::Switch
+            || (blocks[index].end == Transfer::Indirect && has_tables)
+        {
             blocks[index].successors.extend(&targets);
         }
         for successor in blocks[index].successors.clone() {
@@ -168,16 +226,23 @@ fn connect(body: &Body, blocks: &mut [Block], entry: usize, mut targets: BTreeSe
 
 /// The optimiser interleaves lines. Going back to one that has already started is no edge in the source.
 fn lines_of(body: &Body, blocks: &[Block], index: usize) -> Vec<usize> {
-    let lines_in =
-        |block: usize| body.places[blocks[block].instructions.clone()].iter().filter_map(|place| place.line());
+    let lines_in = |block: usize| {
+        body.places[blocks[block].instructions.clone()]
+            .iter()
+            .filter_map(|place| place.line())
+    };
     let only_predecessor = |&block: &usize| match blocks[block].predecessors[..] {
         [before] => Some(before),
         _ => None,
     };
-    let before = iter::successors(only_predecessor(&index), only_predecessor).take(BLOCKS_LOOKED_BACK);
+    let before =
+        iter::successors(only_predecessor(&index), only_predecessor).take(BLOCKS_LOOKED_BACK);
     let last = lines_in(index).next_back();
     let mut started: BTreeSet<usize> = before.flat_map(lines_in).chain(last).collect();
-    lines_in(index).filter(|&line| started.insert(line)).chain(last).collect()
+    lines_in(index)
+        .filter(|&line| started.insert(line))
+        .chain(last)
+        .collect()
 }
 
 /// The admitted blocks that lie one or more edges from `starts`, by route of admitted blocks.
@@ -186,9 +251,14 @@ pub fn reachable<'a>(
     edges: impl Fn(usize) -> &'a Vec<usize>,
     admits: impl Fn(usize) -> bool,
 ) -> BTreeSet<usize> {
-    let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(starts));
+    let mut found = BTreeSet::new();
+    let mut pending = Vec::from_iter(starts);
     while let Some(index) = pending.pop() {
-        pending.extend(edges(index).iter().filter(|&&next| admits(next) && found.insert(next)));
+        pending.extend(
+            edges(index)
+                .iter()
+                .filter(|&&next| admits(next) && found.insert(next)),
+        );
     }
     found
 }

@@ -32,7 +32,11 @@ pub enum Place {
 
 impl Place {
     pub fn line(self) -> Option<usize> {
-        if let Self::Own(line) | Self::Inlined(line) = self { Some(line) } else { None }
+        if let Self::Own(line) | Self::Inlined(line) = self {
+            Some(line)
+        } else {
+            None
+        }
     }
 }
 
@@ -83,31 +87,47 @@ impl<'a> Body<'a> {
     ) -> Vec<Result<Self, &'a Instance>> {
         let mut copies = FxHashMap::<UnitOffset, usize>::default();
         let mut hosts = BTreeSet::new();
-        for (index, instance) in unit.instances.iter().enumerate().filter(|(_, found)| is_wanted(&found.function)) {
+        for (index, instance) in unit
+            .instances
+            .iter()
+            .enumerate()
+            .filter(|(_, found)| is_wanted(&found.function))
+        {
             let continued = instance.parent.filter(|_| instance.is_continuation);
-            let copy = continued.and_then(|parent| copies.get(&unit.instances[parent].entry).copied());
+            let copy =
+                continued.and_then(|parent| copies.get(&unit.instances[parent].entry).copied());
             copies.insert(instance.entry, copy.unwrap_or(index));
             hosts.insert(instance.host);
         }
         let info = catalog.info;
-        let Some(dwarf_unit) = (!hosts.is_empty()).then(|| info.tolerate(info.unit_at(unit.offset))).flatten() else {
+        let Some(dwarf_unit) = (!hosts.is_empty())
+            .then(|| info.tolerate(info.unit_at(unit.offset)))
+            .flatten()
+        else {
             return Vec::new();
         };
         let dwarf_unit = dwarf_unit.unit_ref(&info.dwarf);
-        let (mut row_starts, mut statements) = (BTreeSet::new(), Vec::new());
+        let mut row_starts = BTreeSet::new();
+        let mut statements = Vec::new();
         info.tolerate(info.each_row(dwarf_unit, |row| {
             row_starts.insert(row.addresses.start);
             statements.extend(row.is_statement.then_some(row));
         }));
         statements.sort_by_key(|row| row.addresses.start);
-        let decode = |host| Self::decode(catalog, unit, host, &row_starts).ok_or(&unit.instances[host]);
+        let decode =
+            |host| Self::decode(catalog, unit, host, &row_starts).ok_or(&unit.instances[host]);
         let mut bodies: Vec<_> = hosts.into_iter().map(decode).collect();
 
-        let starts =
-            bodies.iter().flatten().flat_map(|body| &body.instructions).map(|instruction| instruction.addresses.start);
+        let starts = bodies
+            .iter()
+            .flatten()
+            .flat_map(|body| &body.instructions)
+            .map(|instruction| instruction.addresses.start);
         let addresses = Vec::from_iter(starts.collect::<BTreeSet<u64>>());
         let rows = info.rows_at(dwarf_unit, &addresses);
-        let chains = info.with_entries(dwarf_unit, |info, entries| info.scopes_at(entries, &addresses));
+        let chains = info.with_entries(dwarf_unit, |info, entries| {
+            info.scopes_at(entries, &addresses)
+        });
         let mut files = FileNames::new(dwarf_unit);
         for body in bodies.iter_mut().flatten() {
             body.is_wanted_itself = copies.contains_key(&unit.instances[body.host].entry);
@@ -118,22 +138,41 @@ impl<'a> Body<'a> {
         }
         info.with_entries(dwarf_unit, |info, entries| {
             for body in bodies.iter_mut().flatten() {
-                body.build = info.tolerate(Build::of(entries, body.instance().entry)).unwrap_or(Build::Unmarked);
+                body.build = info
+                    .tolerate(Build::of(entries, body.instance().entry))
+                    .unwrap_or(Build::Unmarked);
             }
         });
-        let strays = statements.iter().filter(|row| addresses.binary_search(&row.addresses.start).is_err());
+        let strays = statements
+            .iter()
+            .filter(|row| addresses.binary_search(&row.addresses.start).is_err());
         let strays = FxHashSet::from_iter(strays.map(|row| row.position));
-        for body in bodies.iter_mut().flatten().filter(|body| body.build == Build::Marked) {
+        for body in bodies
+            .iter_mut()
+            .flatten()
+            .filter(|body| body.build == Build::Marked)
+        {
             body.find_marks(&statements, &strays, &mut files);
         }
         bodies
     }
 
-    fn find_marks(&mut self, statements: &[Row], strays: &FxHashSet<Position>, files: &mut FileNames) {
+    fn find_marks(
+        &mut self,
+        statements: &[Row],
+        strays: &FxHashSet<Position>,
+        files: &mut FileNames,
+    ) {
         for range in &self.instance().ranges {
-            let [first, end] =
-                [range.start, range.end].map(|at| statements.partition_point(|row| row.addresses.start < at));
-            for &Row { ref addresses, position, column, .. } in &statements[first..end] {
+            let [first, end] = [range.start, range.end]
+                .map(|at| statements.partition_point(|row| row.addresses.start < at));
+            for &Row {
+                ref addresses,
+                position,
+                column,
+                ..
+            } in &statements[first..end]
+            {
                 let found = self.index_at(addresses.start).zip(files.get(position.file));
                 self.marks.extend(found.map(|(instruction, file)| Mark {
                     instruction,
@@ -147,7 +186,12 @@ impl<'a> Body<'a> {
         self.marks.sort_by_key(|mark| mark.instruction);
     }
 
-    fn decode(catalog: &Catalog, unit: &'a Unit, host: usize, row_starts: &BTreeSet<u64>) -> Option<Self> {
+    fn decode(
+        catalog: &Catalog,
+        unit: &'a Unit,
+        host: usize,
+        row_starts: &BTreeSet<u64>,
+    ) -> Option<Self> {
         let mut ranges = unit.instances[host].ranges.clone();
         ranges.sort_by_key(|range| range.start);
         let mut body = Self {
@@ -162,10 +206,15 @@ impl<'a> Body<'a> {
             marks: Vec::new(),
         };
         for range in ranges {
-            if body.instructions.last().is_some_and(|last| last.addresses.end > range.start) {
+            if body
+                .instructions
+                .last()
+                .is_some_and(|last| last.addresses.end > range.start)
+            {
                 return None;
             }
-            body.instructions.extend(catalog.subject.elf.instructions_in(&range)?);
+            body.instructions
+                .extend(catalog.subject.elf.instructions_in(&range)?);
             for &address in row_starts.range(range) {
                 body.rows.push(body.index_at(address)?);
             }
@@ -180,35 +229,60 @@ impl<'a> Body<'a> {
         debuginfo_at: impl Fn(u64) -> (Option<Position>, &'s Vec<Scope>),
     ) {
         let rows: FxHashSet<usize> = self.rows.iter().copied().collect();
-        let (mut lines, entry) = (IndexMap::new(), self.entry_address());
+        let mut lines = IndexMap::new();
+        let entry = self.entry_address();
         for (index, instruction) in self.instructions.iter_mut().enumerate() {
             // Without optimisation, a line such as `break;` can be just a `nop`.
             instruction.is_filler &= !rows.contains(&index);
             // These come before their own line's row, and so lie in that of the code above.
-            if instruction.is_filler || (instruction.is_landing_mark && instruction.addresses.start != entry) {
+            if instruction.is_filler
+                || (instruction.is_landing_mark && instruction.addresses.start != entry)
+            {
                 self.places.push(Place::Nowhere);
                 continue;
             }
             let (row, chain) = debuginfo_at(instruction.addresses.start);
-            let innermost =
-                chain.iter().enumerate().rev().find_map(|(at, scope)| Some((at, *copies.get(&scope.entry)?)));
+            let innermost = chain
+                .iter()
+                .enumerate()
+                .rev()
+                .find_map(|(at, scope)| Some((at, *copies.get(&scope.entry)?)));
             // Where the linker merged identical functions, the chain is of the first.
-            let Some((depth, copy)) = innermost.or(self.is_wanted_itself.then_some((0, self.host))) else {
-                let is_hosts = instruction.transfer.is_call() || row.is_some_and(|row| row.line != 0);
-                self.places.push(if is_hosts { Place::Outside } else { Place::Nowhere });
+            let Some((depth, copy)) = innermost.or(self.is_wanted_itself.then_some((0, self.host)))
+            else {
+                let is_hosts =
+                    instruction.transfer.is_call() || row.is_some_and(|row| row.line != 0);
+                self.places.push(if is_hosts {
+                    Place::Outside
+                } else {
+                    Place::Nowhere
+                });
                 continue;
             };
             let callee = chain.get(depth + 1);
-            let position = callee.map_or(row, |callee| callee.call).filter(|at| at.line != 0);
-            self.places.push(match position.and_then(|at| Some((files.get(at.file)?, at.line))) {
-                None => Place::Nowhere,
-                Some((file, number)) => {
-                    let slot = lines.entry((copy, file.spelling.clone(), number));
-                    let line = slot.index();
-                    slot.or_insert(Line { copy, file, number, address: instruction.addresses.start });
-                    if callee.is_some() { Place::Inlined(line) } else { Place::Own(line) }
-                }
-            });
+            let position = callee
+                .map_or(row, |callee| callee.call)
+                .filter(|at| at.line != 0);
+            self.places.push(
+                match position.and_then(|at| Some((files.get(at.file)?, at.line))) {
+                    None => Place::Nowhere,
+                    Some((file, number)) => {
+                        let slot = lines.entry((copy, file.spelling.clone(), number));
+                        let line = slot.index();
+                        slot.or_insert(Line {
+                            copy,
+                            file,
+                            number,
+                            address: instruction.addresses.start,
+                        });
+                        if callee.is_some() {
+                            Place::Inlined(line)
+                        } else {
+                            Place::Own(line)
+                        }
+                    }
+                },
+            );
         }
         self.lines = lines.into_values().collect();
     }
@@ -218,18 +292,28 @@ impl<'a> Body<'a> {
     }
 
     pub fn entry_address(&self) -> u64 {
-        self.instance().ranges.first().map_or(0, |range| range.start)
+        self.instance()
+            .ranges
+            .first()
+            .map_or(0, |range| range.start)
     }
 
     /// The index of the instruction that starts at `address`.
     pub fn index_at(&self, address: u64) -> Option<usize> {
-        self.instructions.binary_search_by_key(&address, |instruction| instruction.addresses.start).ok()
+        self.instructions
+            .binary_search_by_key(&address, |instruction| instruction.addresses.start)
+            .ok()
     }
 
     /// The index of the instruction that `address` is in.
     pub fn index_around(&self, address: u64) -> Option<usize> {
-        let index =
-            self.instructions.partition_point(|instruction| instruction.addresses.start <= address).checked_sub(1)?;
-        self.instructions[index].addresses.contains(&address).then_some(index)
+        let index = self
+            .instructions
+            .partition_point(|instruction| instruction.addresses.start <= address)
+            .checked_sub(1)?;
+        self.instructions[index]
+            .addresses
+            .contains(&address)
+            .then_some(index)
     }
 }

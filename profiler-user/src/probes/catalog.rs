@@ -7,7 +7,6 @@ use super::{
 };
 use crate::{
     elf::{ElfAddr, Symbols},
-    profile::{library, path},
     symbolize::{
         demangle::{demangle, is_async_body, is_mangled},
         dwarf::{
@@ -19,6 +18,7 @@ use crate::{
 };
 use bstr::ByteSlice;
 use gimli::{DebugInfoOffset, UnitOffset};
+use lineheat_model::profile::{library, path};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::{fmt, ops::Range, sync::Arc};
@@ -69,7 +69,9 @@ impl Role {
             return Self::OutlinedFrom(plain_path(&demangle(owner.as_bytes())));
         }
         let owner = |name: &[u8]| {
-            ["._omp_fn.", ".omp_outlined"].iter().find_map(|mark| Some(demangle(name.split_once_str(mark)?.0)))
+            ["._omp_fn.", ".omp_outlined"]
+                .iter()
+                .find_map(|mark| Some(demangle(name.split_once_str(mark)?.0)))
         };
         match owner(symbol).or_else(|| owner(name.as_bytes())) {
             Some(owner) => Self::RegionOf(plain_path(&owner)),
@@ -88,9 +90,12 @@ pub struct Source {
 impl Source {
     pub fn new(file: &FileName, built_in: &[u8]) -> Self {
         let path = path::normalize(&file.spelling);
-        let relative =
-            path::strip_prefix(&path, &path::normalize(built_in)).filter(|_| !library::is_third_party(&path));
-        Self { shown: String::from_utf8_lossy(relative.unwrap_or(&path)).into_owned(), path: path.to_string() }
+        let relative = path::strip_prefix(&path, &path::normalize(built_in))
+            .filter(|_| !library::is_third_party(&path));
+        Self {
+            shown: String::from_utf8_lossy(relative.unwrap_or(&path)).into_owned(),
+            path: path.to_string(),
+        }
     }
 }
 
@@ -98,19 +103,32 @@ impl Function {
     /// The same for all copies of one function in the source, generic or inlined.
     pub fn identity(&self) -> (Option<&str>, u32, &str) {
         let name = self.path.rsplit("::").next().unwrap_or_default();
-        (self.source.as_ref().map(|source| &*source.path), self.line, name)
+        (
+            self.source.as_ref().map(|source| &*source.path),
+            self.line,
+            name,
+        )
     }
 
     /// Whether `other` is a copy or a part of this one.
     pub fn includes(&self, other: &Self) -> bool {
-        let is_in_same_file = || other.identity().0.is_none_or(|file| Some(file) == self.identity().0);
+        let is_in_same_file = || {
+            other
+                .identity()
+                .0
+                .is_none_or(|file| Some(file) == self.identity().0)
+        };
         (other.line == self.line && other.role == self.role && other.identity() == self.identity())
             || (other.role.owner() == Some(&self.path) && is_in_same_file())
     }
 
     /// `@FILE:LINE`, as far as that is known.
     pub fn place(&self) -> impl fmt::Display {
-        fmt::from_fn(|out| self.source.iter().try_for_each(|source| write!(out, "@{}:{}", source.shown, self.line)))
+        fmt::from_fn(|out| {
+            self.source
+                .iter()
+                .try_for_each(|source| write!(out, "@{}:{}", source.shown, self.line))
+        })
     }
 }
 
@@ -146,7 +164,10 @@ impl<'a> Catalog<'a> {
         let read_unit = |&start: &usize| {
             let unit = info.tolerate(info.unit_at(DebugInfoOffset(start)))?;
             let unit = unit.unit_ref(&info.dwarf);
-            let built_in = unit.comp_dir.map(|directory| directory.slice()).unwrap_or_default();
+            let built_in = unit
+                .comp_dir
+                .map(|directory| directory.slice())
+                .unwrap_or_default();
             let mut files = FileNames::new(unit);
             let entry_finder = EntryFinder::new(&symbols, unit);
             let mut instances = Vec::new();
@@ -163,11 +184,23 @@ impl<'a> Catalog<'a> {
                 };
                 info.tolerate(reader.read(info, entries, &mut instances));
             });
-            Some(Unit { offset: DebugInfoOffset(start), built_in: built_in.to_vec(), instances })
+            Some(Unit {
+                offset: DebugInfoOffset(start),
+                built_in: built_in.to_vec(),
+                instances,
+            })
         };
-        crate::workers::prepare();
-        let units = info.unit_starts(false).par_iter().filter_map(read_unit).collect();
-        Self { subject, info, units }
+        lineheat_analysis::workers::prepare();
+        let units = info
+            .unit_starts(false)
+            .par_iter()
+            .filter_map(read_unit)
+            .collect();
+        Self {
+            subject,
+            info,
+            units,
+        }
     }
 
     pub fn instances(&self) -> impl Iterator<Item = &Instance> {
@@ -183,7 +216,10 @@ impl<'a> Catalog<'a> {
     /// `src` where there is one, and only otherwise that of every library.
     pub fn matcher(&self, pattern: &Pattern) -> impl Fn(&Function) -> bool + Sync {
         let fits = self.units.par_iter().flat_map_iter(|unit| &unit.instances);
-        let best = fits.filter_map(|instance| pattern.fit(&instance.function)).max().unwrap_or(Fit::Whole);
+        let best = fits
+            .filter_map(|instance| pattern.fit(&instance.function))
+            .max()
+            .unwrap_or(Fit::Whole);
         move |function| pattern.fit(function) == Some(best)
     }
 }
@@ -202,12 +238,18 @@ struct Reader<'r, 'u, 'a> {
 }
 
 impl<'a> Reader<'_, '_, 'a> {
-    fn read(&mut self, info: &DebugInfo<'a>, unit: UnitRef<'_, 'a>, found: &mut Vec<Instance>) -> gimli::Result<()> {
+    fn read(
+        &mut self,
+        info: &DebugInfo<'a>,
+        unit: UnitRef<'_, 'a>,
+        found: &mut Vec<Instance>,
+    ) -> gimli::Result<()> {
         let mut entries = unit.entries_raw(None)?;
         // The depth of each open function, and its index if it has code.
         let mut open: Vec<(isize, Option<usize>)> = Vec::new();
         while !entries.is_empty() {
-            let (entry, depth) = (entries.next_offset(), entries.next_depth());
+            let entry = entries.next_offset();
+            let depth = entries.next_depth();
             let Some(abbreviation) = entries.read_abbreviation()? else {
                 continue;
             };
@@ -229,7 +271,11 @@ impl<'a> Reader<'_, '_, 'a> {
             let Some(start) = ranges.first().map(|range| ElfAddr(range.start)) else {
                 continue;
             };
-            let symbol = self.symbols.at(start).filter(|_| parent.is_none()).map(|symbol| symbol.name);
+            let symbol = self
+                .symbols
+                .at(start)
+                .filter(|_| parent.is_none())
+                .map(|symbol| symbol.name);
             let function = self.function(unit, entry, symbol, found);
             // gcc calls the part that it split off from the line that declares the function.
             let continues = |parent: usize| {
@@ -257,20 +303,27 @@ impl<'a> Reader<'_, '_, 'a> {
         symbol: Option<&[u8]>,
         found: &mut [Instance],
     ) -> Arc<Function> {
-        let origin = match unit.entry(entry).ok().and_then(|entry| entry.attr_value(gimli::DW_AT_abstract_origin)) {
+        let origin = match unit
+            .entry(entry)
+            .ok()
+            .and_then(|entry| entry.attr_value(gimli::DW_AT_abstract_origin))
+        {
             Some(gimli::AttributeValue::UnitRef(origin)) => origin,
             _ => entry,
         };
         // An inlined copy may come first, and has no symbol to tell its role.
         let is_complete = |known: &&Arc<Function>| {
-            known.role != Role::Whole || symbol.is_none_or(|symbol| Role::of("", symbol) == Role::Whole)
+            known.role != Role::Whole
+                || symbol.is_none_or(|symbol| Role::of("", symbol) == Role::Whole)
         };
         if let Some(known) = self.functions.get(&origin).filter(is_complete) {
             return Arc::clone(known);
         }
         let function = Arc::new(self.describe(origin, symbol));
         if let Some(earlier) = self.functions.insert(origin, Arc::clone(&function)) {
-            let copies = found.iter_mut().filter(|copy| Arc::ptr_eq(&copy.function, &earlier));
+            let copies = found
+                .iter_mut()
+                .filter(|copy| Arc::ptr_eq(&copy.function, &earlier));
             copies.for_each(|copy| copy.function = Arc::clone(&function));
         }
         function
@@ -278,26 +331,37 @@ impl<'a> Reader<'_, '_, 'a> {
 
     fn describe(&mut self, entry: UnitOffset, symbol: Option<&[u8]>) -> Function {
         let at = DieRef::local(entry);
-        let qualified = match (self.names.function(entry), symbol) {
+        let qualified = match (self.names.function(entry, self.file), symbol) {
             // gcc gives local C++ functions no linkage name.
-            (Some(name), Some(symbol)) if !name.qualified && is_mangled(symbol) => demangle(symbol).into(),
+            (Some(name), Some(symbol)) if !name.qualified && is_mangled(symbol) => {
+                demangle(symbol).into()
+            }
             (Some(name), _) => name.text,
             (None, symbol) => demangle(symbol.unwrap_or(b"[unknown]")).into(),
         };
-        let name = self.names.find_inherited(at.clone(), |unit, _, entry| arguments::name_of(unit, entry));
-        let line = self
+        let name = self
             .names
-            .find_inherited(at.clone(), |_, _, entry| entry.attr_value(gimli::DW_AT_decl_line)?.udata_value());
+            .find_inherited(at.clone(), |unit, _, entry| arguments::name_of(unit, entry));
+        let line = self.names.find_inherited(at.clone(), |_, _, entry| {
+            entry.attr_value(gimli::DW_AT_decl_line)?.udata_value()
+        });
         let source = self.names.find_inherited(at.clone(), |unit, at, entry| {
             let index = entry.attr(gimli::DW_AT_decl_file)?.udata_value()?;
             let source = |file: &FileName| Arc::new(Source::new(file, self.built_in));
             match at.is_local() {
-                true => self.sources.entry(index).or_insert_with(|| (self.file)(index).as_deref().map(source)).clone(),
+                true => self
+                    .sources
+                    .entry(index)
+                    .or_insert_with(|| (self.file)(index).as_deref().map(source))
+                    .clone(),
                 false => lines::file_name(unit, index).as_ref().map(source),
             }
         });
         Function {
-            role: Role::of(name.as_deref().unwrap_or_default(), symbol.unwrap_or_default()),
+            role: Role::of(
+                name.as_deref().unwrap_or_default(),
+                symbol.unwrap_or_default(),
+            ),
             name: name.map_or_else(|| Box::from(&*qualified), String::into_boxed_str),
             path: plain_path(&qualified),
             qualified,

@@ -21,7 +21,11 @@ pub struct EntryFinder<'u, 'a> {
 
 impl<'u, 'a> EntryFinder<'u, 'a> {
     pub fn new(symbols: &'u Symbols<'u>, unit: UnitRef<'u, 'a>) -> Self {
-        Self { symbols, unit, prologue_ends: OnceCell::new() }
+        Self {
+            symbols,
+            unit,
+            prologue_ends: OnceCell::new(),
+        }
     }
 
     /// Moves the range that starts at the entry point to the front. Without evidence, the order stays.
@@ -51,13 +55,22 @@ impl<'u, 'a> EntryFinder<'u, 'a> {
 
     fn names_at(&self, address: u64) -> impl Iterator<Item = &'u [u8]> {
         let around = self.symbols.all_at(ElfAddr(address)).iter();
-        around.filter(move |symbol| symbol.addresses.start == address).map(|symbol| symbol.name)
+        around
+            .filter(move |symbol| symbol.addresses.start == address)
+            .map(|symbol| symbol.name)
     }
 
     /// clang flags the row of the line table at which a function's prologue ends.
     fn by_prologue(&self, ranges: &[Range<u64>]) -> Option<usize> {
-        let prologue_ends = self.prologue_ends.get_or_init(|| read_prologue_ends(self.unit));
-        ranges.iter().position(|range| prologue_ends.range(range.start..).next().is_some_and(|&at| at < range.end))
+        let prologue_ends = self
+            .prologue_ends
+            .get_or_init(|| read_prologue_ends(self.unit));
+        ranges.iter().position(|range| {
+            prologue_ends
+                .range(range.start..)
+                .next()
+                .is_some_and(|&at| at < range.end)
+        })
     }
 }
 

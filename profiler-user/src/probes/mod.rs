@@ -60,11 +60,11 @@ pub use plan::{Placement, Plan};
 use crate::{
     elf::{ElfFile, Symbols},
     locate::DebugFiles,
-    profile::Module,
     recording::Binary,
     symbolize::{self, Symbolizer, dwarf::DebugInfo},
 };
 use anyhow::{Context, Result};
+use lineheat_model::profile::Module;
 use std::sync::Arc;
 
 /// A binary with its debuginfo.
@@ -79,12 +79,29 @@ impl Subject {
     /// Looks for debuginfo as sampling does.
     pub fn find(symbolizer: &Symbolizer, module: &Module, binary: &Binary) -> Result<Self> {
         let path = &module.path;
-        let elf = binary.elf.clone().with_context(|| format!("cannot open {path}; use sudo, or check --binary"))?;
+        let elf = binary
+            .elf
+            .clone()
+            .with_context(|| format!("cannot open {path}; use sudo, or check --binary"))?;
         let files = symbolizer.debug_files(module, binary);
-        files.warnings.iter().chain(&symbolizer.finder.take_warnings()).for_each(|warning| log::warn!("{warning}"));
-        let lack = || format!("{path} has no debuginfo; {}", symbolizer.finder.debuginfo_advice(module));
+        files
+            .warnings
+            .iter()
+            .chain(&symbolizer.finder.take_warnings())
+            .for_each(|warning| log::warn!("{warning}"));
+        let lack = || {
+            format!(
+                "{path} has no debuginfo; {}",
+                symbolizer.finder.debuginfo_advice(module)
+            )
+        };
         let dwarf = files.dwarf.clone().with_context(lack)?;
-        Ok(Self { module: module.clone(), elf, files, dwarf })
+        Ok(Self {
+            module: module.clone(),
+            elf,
+            files,
+            dwarf,
+        })
     }
 
     fn symbols(&self) -> Symbols<'_> {
@@ -92,11 +109,21 @@ impl Subject {
     }
 
     /// Lends `read` the catalog, and then warns of any damage that was met.
-    pub fn with_catalog<T>(&self, detail: Detail, read: impl FnOnce(&Catalog) -> Result<T>) -> Result<T> {
-        let unusable = || format!("cannot use the debuginfo of {}; rebuild it", self.module.path);
+    pub fn with_catalog<T>(
+        &self,
+        detail: Detail,
+        read: impl FnOnce(&Catalog) -> Result<T>,
+    ) -> Result<T> {
+        let unusable = || {
+            format!(
+                "cannot use the debuginfo of {}; rebuild it",
+                self.module.path
+            )
+        };
         let info = DebugInfo::new(&self.files, &self.dwarf).with_context(unusable)?;
         let result = read(&Catalog::read(self, &info, detail));
-        symbolize::describe(&self.module, info.into_problems()).for_each(|warning| log::warn!("{warning}"));
+        symbolize::describe(&self.module, info.into_problems())
+            .for_each(|warning| log::warn!("{warning}"));
         result
     }
 }

@@ -11,10 +11,17 @@ use rustc_hash::FxHashSet;
 pub fn join(function: &Function, bodies: &mut Vec<Result<Body, &Instance>>) {
     let is_outlined = |body: &Body| {
         let host = &*body.instance().function;
-        body.is_wanted_itself && matches!(host.role, Role::OutlinedFrom(_)) && host.role != function.role
+        body.is_wanted_itself
+            && matches!(host.role, Role::OutlinedFrom(_))
+            && host.role != function.role
     };
-    let entries =
-        FxHashSet::from_iter(bodies.iter().flatten().filter(|body| is_outlined(body)).map(Body::entry_address));
+    let entries = FxHashSet::from_iter(
+        bodies
+            .iter()
+            .flatten()
+            .filter(|body| is_outlined(body))
+            .map(Body::entry_address),
+    );
     let mut called = FxHashSet::default();
     for body in bodies.iter_mut().flatten() {
         for index in 0..body.instructions.len() {
@@ -30,7 +37,11 @@ pub fn join(function: &Function, bodies: &mut Vec<Result<Body, &Instance>>) {
         }
     }
     // Outlined code has only a name to tell its owner, and an overload or a static function can share that name.
-    bodies.retain(|body| !body.as_ref().is_ok_and(|body| is_outlined(body) && !called.contains(&body.entry_address())));
+    bodies.retain(|body| {
+        !body
+            .as_ref()
+            .is_ok_and(|body| is_outlined(body) && !called.contains(&body.entry_address()))
+    });
 }
 
 fn callee(transfer: Transfer) -> Option<u64> {

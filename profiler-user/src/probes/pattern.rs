@@ -1,7 +1,7 @@
 //! `FUNCTION[@FILE[:LINE]]` with wildcards, and SystemTap's whole spelling of it.
 
 use super::catalog::Function;
-use crate::profile::{path, wildcard};
+use lineheat_model::profile::{path, wildcard};
 use std::{convert::Infallible, fmt, str::FromStr};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,15 +30,23 @@ impl FromStr for Pattern {
         });
         let (file, line) = numbered.unwrap_or((place, None));
         let file = (!file.is_empty()).then(|| path::normalize(file.as_bytes()).to_string());
-        Ok(Self { name: name.to_owned(), file, line })
+        Ok(Self {
+            name: name.to_owned(),
+            file,
+            line,
+        })
     }
 }
 
 impl fmt::Display for Pattern {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.name)?;
-        self.file.iter().try_for_each(|file| write!(formatter, "@{file}"))?;
-        self.line.iter().try_for_each(|line| write!(formatter, ":{line}"))
+        self.file
+            .iter()
+            .try_for_each(|file| write!(formatter, "@{file}"))?;
+        self.line
+            .iter()
+            .try_for_each(|line| write!(formatter, ":{line}"))
     }
 }
 
@@ -47,8 +55,13 @@ impl Pattern {
         let path = &*function.path;
         let endings = path.match_indices("::").map(|(at, _)| &path[at + 2..]);
         // Without this, `parse*` would match all of a module named `parser`.
-        let endings = endings.chain([path]).filter(|ending| ending.contains("::") == self.name.contains("::"));
-        endings.chain([&*function.name]).any(|name| wildcard(&self.name, name)) || *function.qualified == *self.name
+        let endings = endings
+            .chain([path])
+            .filter(|ending| ending.contains("::") == self.name.contains("::"));
+        endings
+            .chain([&*function.name])
+            .any(|name| wildcard(&self.name, name))
+            || *function.qualified == *self.name
     }
 
     pub fn fit(&self, function: &Function) -> Option<Fit> {
@@ -111,7 +124,8 @@ impl Query {
                 query.callees = pattern(callees.unwrap_or("*"))?;
             }
             "statement" => {
-                (query.kinds, query.statements) = (kind.to_owned(), true);
+                query.kinds = kind.to_owned();
+                query.statements = true;
                 query.statement_line = query.pattern.line.take();
             }
             _ => return None,
@@ -124,18 +138,29 @@ impl Query {
 fn part<'a>(rest: &mut &'a str) -> Option<(&'a str, Option<&'a str>)> {
     let (word, after) = rest.split_at(rest.find(['(', '.']).unwrap_or(rest.len()));
     let (argument, after) = match after.strip_prefix("(\"") {
-        Some(quoted) => quoted.split_once("\")").map(|(argument, after)| (Some(argument), after))?,
+        Some(quoted) => quoted
+            .split_once("\")")
+            .map(|(argument, after)| (Some(argument), after))?,
         None => (None, after),
     };
-    *rest = if after.is_empty() { after } else { after.strip_prefix('.')? };
+    *rest = if after.is_empty() {
+        after
+    } else {
+        after.strip_prefix('.')?
+    };
     Some((word, argument))
 }
 
 /// A qualified name without generic arguments, in which `<Type as Trait>` is just `Type`.
 pub fn plain_path(name: &str) -> String {
-    let (name, operator) =
-        name.split_at(name.find("::operator").or(name.starts_with("operator").then_some(0)).unwrap_or(name.len()));
-    let (mut plain, mut depth, mut previous) = (String::new(), 0, ' ');
+    let (name, operator) = name.split_at(
+        name.find("::operator")
+            .or(name.starts_with("operator").then_some(0))
+            .unwrap_or(name.len()),
+    );
+    let mut plain = String::new();
+    let mut depth = 0;
+    let mut previous = ' ';
     let mut kept_depth = usize::from(name.starts_with('<'));
     for (at, character) in name.char_indices() {
         match character {
@@ -150,7 +175,11 @@ pub fn plain_path(name: &str) -> String {
         }
         previous = character;
     }
-    plain.replace("::::", "::").trim_end_matches("::").to_owned() + operator
+    plain
+        .replace("::::", "::")
+        .trim_end_matches("::")
+        .to_owned()
+        + operator
 }
 
 #[cfg(test)]
@@ -159,10 +188,20 @@ mod tests {
 
     #[test]
     fn wildcards_cover_the_whole_text() {
-        for (pattern, text) in [("*", ""), ("a*c", "abcbc"), ("?é*", "aéb"), ("src/*.rs", "src/a/b.rs")] {
+        for (pattern, text) in [
+            ("*", ""),
+            ("a*c", "abcbc"),
+            ("?é*", "aéb"),
+            ("src/*.rs", "src/a/b.rs"),
+        ] {
             assert!(wildcard(pattern, text), "{pattern} {text}");
         }
-        for (pattern, text) in [("", "a"), ("a*c", "abcb"), ("?", ""), ("src/*", "/my/src/a")] {
+        for (pattern, text) in [
+            ("", "a"),
+            ("a*c", "abcb"),
+            ("?", ""),
+            ("src/*", "/my/src/a"),
+        ] {
             assert!(!wildcard(pattern, text), "{pattern} {text}");
         }
     }
@@ -181,10 +220,19 @@ mod tests {
 
     #[test]
     fn systemtaps_spelling_is_read_or_refused() {
-        let query = Query::parse(r#"process("./a.out").function("f@src/a.c:3").callee("g*")"#).unwrap();
-        assert_eq!((query.binary.as_deref(), &*query.kinds, &*query.callees.name), (Some("./a.out"), "callee", "g*"));
+        let query =
+            Query::parse(r#"process("./a.out").function("f@src/a.c:3").callee("g*")"#).unwrap();
+        assert_eq!(
+            (query.binary.as_deref(), &*query.kinds, &*query.callees.name),
+            (Some("./a.out"), "callee", "g*")
+        );
         assert_eq!(query.pattern.to_string(), "f@src/a.c:3");
-        for text in [r#"process("a""#, r#"process("a")"#, r#"process("a").mark("x")"#, r#"process.function("f").a.b"#] {
+        for text in [
+            r#"process("a""#,
+            r#"process("a")"#,
+            r#"process("a").mark("x")"#,
+            r#"process.function("f").a.b"#,
+        ] {
             assert_eq!(Query::parse(text), None, "{text}");
         }
     }

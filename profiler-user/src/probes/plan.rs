@@ -66,56 +66,109 @@ pub struct ProbedBody<'a> {
 impl<'a> Plan<'a> {
     /// Covers every copy of `function`.
     pub fn new(catalog: &'a Catalog, function: &'a Function, placement: Placement) -> Result<Self> {
-        let (name, elf) = (&function.path, &catalog.subject.elf);
+        let name = &function.path;
+        let elf = &catalog.subject.elf;
         let is_wanted = |other: &Function| function.includes(other);
-        let mut found: Vec<_> =
-            catalog.units.par_iter().flat_map(|unit| Body::all_in(catalog, unit, is_wanted)).collect();
+        let mut found: Vec<_> = catalog
+            .units
+            .par_iter()
+            .flat_map(|unit| Body::all_in(catalog, unit, is_wanted))
+            .collect();
         keep_own_marks(catalog, function, &mut found);
         outlined::join(function, &mut found);
-        let (pointers, mut seen) = (Pointers::of(elf), FxHashSet::default());
-        let mut plan =
-            Self { function, bodies: Vec::new(), probes: Vec::new(), owners: Vec::new(), warnings: Vec::new() };
+        let pointers = Pointers::of(elf);
+        let mut seen = FxHashSet::default();
+        let mut plan = Self {
+            function,
+            bodies: Vec::new(),
+            probes: Vec::new(),
+            owners: Vec::new(),
+            warnings: Vec::new(),
+        };
         let mut refused: Vec<&Instance> = Vec::new();
         for body in found {
             match body {
                 // The linker keeps one of several equal copies, and all their debuginfo.
                 Ok(body) if !seen.insert(body.entry_address()) => {}
-                Ok(body) => plan.bodies.push(ProbedBody::new(body, &pointers, placement)),
+                Ok(body) => plan
+                    .bodies
+                    .push(ProbedBody::new(body, &pointers, placement)),
                 Err(host) => refused.push(host),
             }
         }
         let parts = FxHashSet::from_iter(
-            plan.bodies.iter().filter(|probed| probed.is_part()).map(|part| part.body.entry_address()),
+            plan.bodies
+                .iter()
+                .filter(|probed| probed.is_part())
+                .map(|part| part.body.entry_address()),
         );
-        plan.bodies.iter_mut().for_each(|probed_body| probed_body.find_handovers(&parts));
+        plan.bodies
+            .iter_mut()
+            .for_each(|probed_body| probed_body.find_handovers(&parts));
         let mut points = Vec::new();
         for (index, probed_body) in plan.bodies.iter().enumerate() {
             for (block, roles) in probed_body.roles() {
-                let instruction = &probed_body.body.instructions[probed_body.probed[block].unwrap_or_default()];
-                let line = probed_body.blocks[block].lines.last().map_or(u32::MAX, |&line| line as u32);
+                let instruction =
+                    &probed_body.body.instructions[probed_body.probed[block].unwrap_or_default()];
+                let line = probed_body.blocks[block]
+                    .lines
+                    .last()
+                    .map_or(u32::MAX, |&line| line as u32);
                 plan.owners.push((index, block));
-                points.push((instruction.addresses.start, instruction.handling, roles, line));
+                points.push((
+                    instruction.addresses.start,
+                    instruction.handling,
+                    roles,
+                    line,
+                ));
             }
         }
         let fault = "its code does not match its debuginfo, or is not for this machine; rebuild it";
-        ensure!(!points.is_empty() || refused.is_empty(), "cannot probe {name}: {fault}");
-        ensure!(!points.is_empty(), "cannot probe {name}: it has no lines; rebuild it with -g and less optimisation");
+        ensure!(
+            !points.is_empty() || refused.is_empty(),
+            "cannot probe {name}: {fault}"
+        );
+        ensure!(
+            !points.is_empty(),
+            "cannot probe {name}: it has no lines; rebuild it with -g and less optimisation"
+        );
         for host in refused {
-            plan.warnings.push(format!("the copy of {name} in {} is left out: {fault}", host.function.qualified));
+            plan.warnings.push(format!(
+                "the copy of {name} in {} is left out: {fault}",
+                host.function.qualified
+            ));
         }
         let in_callers = callers::return_points(catalog, &plan.bodies).into_iter();
-        points.extend(
-            in_callers
-                .map(|instruction| (instruction.addresses.start, instruction.handling, role::IN_CALLER, u32::MAX)),
-        );
+        points.extend(in_callers.map(|instruction| {
+            (
+                instruction.addresses.start,
+                instruction.handling,
+                role::IN_CALLER,
+                u32::MAX,
+            )
+        }));
         for (address, handling, roles, line) in points {
-            let offset =
-                elf.segments.offset_of(ElfAddr(address)).with_context(|| format!("cannot probe {name}: {fault}"))?;
+            let offset = elf
+                .segments
+                .offset_of(ElfAddr(address))
+                .with_context(|| format!("cannot probe {name}: {fault}"))?;
             log::debug!("probe at {address:#x}: {handling:?}, roles {roles:#x}");
-            plan.probes.push(Probe { offset, handling, roles, line });
+            plan.probes.push(Probe {
+                offset,
+                handling,
+                roles,
+                line,
+            });
         }
-        let stepped = plan.probes.iter().filter(|probe| probe.handling == Handling::Stepped).count();
-        log::info!("{name}: {} probes, of which {stepped} are on instructions that are stepped", plan.probes.len());
+        let stepped = plan
+            .probes
+            .iter()
+            .filter(|probe| probe.handling == Handling::Stepped)
+            .count();
+        log::info!(
+            "{name}: {} probes, of which {stepped} are on instructions that are stepped",
+            plan.probes.len()
+        );
         if !plan.bodies.iter().all(ProbedBody::is_exact) {
             plan.warnings.push(format!(
                 "part of {name} takes no probe, so some counts may be low; build it without vector extensions"
@@ -128,16 +181,25 @@ impl<'a> Plan<'a> {
 /// A mark does not say whose it is, so the function's are told by where they are in its file.
 fn keep_own_marks(catalog: &Catalog, function: &Function, bodies: &mut [Result<Body, &Instance>]) {
     let path = function.identity().0;
-    let neighbours = catalog.functions().filter(|other| other.line > function.line && other.identity().0 == path);
-    let next_function = neighbours.filter(|other| !function.includes(other)).map(|other| other.line).min();
+    let neighbours = catalog
+        .functions()
+        .filter(|other| other.line > function.line && other.identity().0 == path);
+    let next_function = neighbours
+        .filter(|other| !function.includes(other))
+        .map(|other| other.line)
+        .min();
     let is_inside = |file: &FileName, number: u32| {
         (function.line..next_function.unwrap_or(u32::MAX)).contains(&number)
             && Some(&*Source::new(file, b"").path) == path
     };
     let lines = bodies.iter().flatten().flat_map(|body| &body.lines);
-    let last = lines.filter(|line| is_inside(&line.file, line.number)).map(|line| line.number).max();
+    let last = lines
+        .filter(|line| is_inside(&line.file, line.number))
+        .map(|line| line.number)
+        .max();
     for body in bodies.iter_mut().flatten() {
-        body.marks.retain(|mark| Some(mark.number) <= last && is_inside(&mark.file, mark.number));
+        body.marks
+            .retain(|mark| Some(mark.number) <= last && is_inside(&mark.file, mark.number));
     }
 }
 
@@ -159,16 +221,26 @@ fn best_instruction(
         }
     } else if precedes_loop && !body.is_wanted_itself {
         // This probe may stand for the loop's calls, and a lower stack pointer after it would pass for a callee's.
-        if let Some(last_move) = candidates.clone().rfind(moves_stack).filter(|&last| last + 1 < candidates.end) {
+        if let Some(last_move) = candidates
+            .clone()
+            .rfind(moves_stack)
+            .filter(|&last| last + 1 < candidates.end)
+        {
             candidates.start = last_move + 1;
         }
     }
-    let safe = candidates.filter(|&instruction| body.instructions[instruction].handling != Handling::Unsafe);
-    let mut working = safe.clone().filter(|&instruction| !body.instructions[instruction].is_filler);
+    let safe = candidates
+        .filter(|&instruction| body.instructions[instruction].handling != Handling::Unsafe);
+    let mut working = safe
+        .clone()
+        .filter(|&instruction| !body.instructions[instruction].is_filler);
     let best = match placement {
-        Placement::Cheapest => {
-            working.min_by_key(|&instruction| (body.instructions[instruction].handling, Reverse(instruction)))
-        }
+        Placement::Cheapest => working.min_by_key(|&instruction| {
+            (
+                body.instructions[instruction].handling,
+                Reverse(instruction),
+            )
+        }),
         Placement::EveryLine => working.next(),
     };
     // The padding that aligns a loop can be all that lies between the loop and a call or a branch.
@@ -178,10 +250,13 @@ fn best_instruction(
 impl<'a> ProbedBody<'a> {
     fn new(mut body: Body<'a>, pointers: &Pointers, placement: Placement) -> Self {
         let (blocks, entry) = blocks::split(&mut body, pointers, placement);
-        let best_instruction = |index: usize| best_instruction(&body, &blocks, index, index == entry, placement);
+        let best_instruction =
+            |index: usize| best_instruction(&body, &blocks, index, index == entry, placement);
         let parts = region::parts(&body, &blocks, |index| best_instruction(index).is_some());
         // Probes around an inlined loop let `thinning` take away those within it.
-        let borders_loop = |index| loops::precedes_inlined(&blocks, index) || loops::follows_inlined(&blocks, index);
+        let borders_loop = |index| {
+            loops::precedes_inlined(&blocks, index) || loops::follows_inlined(&blocks, index)
+        };
         // Any other probe between two lines, on code that has none, would hide the edge between them.
         let needs_probe = |index: usize| match parts[index] {
             Part::Inside => {
@@ -194,8 +269,17 @@ impl<'a> ProbedBody<'a> {
             Part::After => true,
             Part::Far => false,
         };
-        let probed = (0..blocks.len()).map(|index| best_instruction(index).filter(|_| needs_probe(index))).collect();
-        let mut probed_body = Self { body, blocks, entry, parts, probed, handovers: Vec::new() };
+        let probed = (0..blocks.len())
+            .map(|index| best_instruction(index).filter(|_| needs_probe(index)))
+            .collect();
+        let mut probed_body = Self {
+            body,
+            blocks,
+            entry,
+            parts,
+            probed,
+            handovers: Vec::new(),
+        };
         if placement == Placement::Cheapest {
             probed_body.thin_out();
         }
@@ -216,11 +300,19 @@ impl<'a> ProbedBody<'a> {
     fn find_handovers(&mut self, parts: &FxHashSet<u64>) {
         let Self { body, blocks, .. } = self;
         let hands_over = |block: &Block| {
-            let target = if let Transfer::Call(target) = block.end { target } else { block.end.target() };
-            let is_of_head = |&line: &usize| !body.unit.instances[body.lines[line].copy].is_continuation;
-            target.is_some_and(|target| parts.contains(&target)) && block.lines.last().is_some_and(is_of_head)
+            let target = if let Transfer::Call(target) = block.end {
+                target
+            } else {
+                block.end.target()
+            };
+            let is_of_head =
+                |&line: &usize| !body.unit.instances[body.lines[line].copy].is_continuation;
+            target.is_some_and(|target| parts.contains(&target))
+                && block.lines.last().is_some_and(is_of_head)
         };
-        self.handovers = (0..blocks.len()).filter(|&index| hands_over(&blocks[index])).collect();
+        self.handovers = (0..blocks.len())
+            .filter(|&index| hands_over(&blocks[index]))
+            .collect();
     }
 
     pub fn block_of(&self, instruction: usize) -> usize {
@@ -244,22 +336,34 @@ impl<'a> ProbedBody<'a> {
     /// A block in which an inlined loop can make a call between the probe of `block` and the next.
     pub fn call_in_loop_after(&self, block: usize) -> Option<usize> {
         self.probed[block]?;
-        let is_looping = |index: usize| self.is_passed(index) && self.blocks[index].inlined_loop.is_some();
+        let is_looping =
+            |index: usize| self.is_passed(index) && self.blocks[index].inlined_loop.is_some();
         let passed = reachable([block], |index| &self.blocks[index].successors, is_looping);
-        passed.into_iter().find(|&index| self.blocks[index].end.is_call())
+        passed
+            .into_iter()
+            .find(|&index| self.blocks[index].end.is_call())
     }
 
     /// Whether a call of an inlined copy can start there.
     pub fn is_entrance(&self, block: usize) -> bool {
-        let is_first =
-            block == self.entry || self.blocks[block].predecessors.iter().any(|&before| !self.is_inside(before));
+        let is_first = block == self.entry
+            || self.blocks[block]
+                .predecessors
+                .iter()
+                .any(|&before| !self.is_inside(before));
         !self.body.is_wanted_itself && self.is_inside(block) && is_first
     }
 
     /// `blocks`, and for those without a probe, all that follow up to the next probes.
     pub fn up_to_probes(&self, blocks: impl Iterator<Item = usize> + Clone) -> BTreeSet<usize> {
         let none = Vec::new();
-        let onward = |block: usize| if self.is_passed(block) { &self.blocks[block].successors } else { &none };
+        let onward = |block: usize| {
+            if self.is_passed(block) {
+                &self.blocks[block].successors
+            } else {
+                &none
+            }
+        };
         let mut found = reachable(blocks.clone(), onward, |_| true);
         found.extend(blocks);
         found
@@ -267,16 +371,30 @@ impl<'a> ProbedBody<'a> {
 
     /// Each probed block with its roles.
     fn roles(&self) -> impl Iterator<Item = (usize, u32)> {
-        let entrances = self.up_to_probes((0..self.blocks.len()).filter(|&block| self.is_entrance(block)));
+        let entrances =
+            self.up_to_probes((0..self.blocks.len()).filter(|&block| self.is_entrance(block)));
         let before_entry = self.probes_before(self.entry);
-        let probed = self.blocks.iter().enumerate().filter(|&(index, _)| self.probed[index].is_some());
+        let probed = self
+            .blocks
+            .iter()
+            .enumerate()
+            .filter(|&(index, _)| self.probed[index].is_some());
         probed.map(move |(index, block)| {
-            let is_only_entrance =
-                self.is_entrance(index) && !block.predecessors.iter().any(|&before| self.is_inside(before));
+            let is_only_entrance = self.is_entrance(index)
+                && !block
+                    .predecessors
+                    .iter()
+                    .any(|&before| self.is_inside(before));
             let roles = [
-                (role::ENTRY, index == self.entry && self.body.is_wanted_itself),
+                (
+                    role::ENTRY,
+                    index == self.entry && self.body.is_wanted_itself,
+                ),
                 (role::EXIT, block.end == Transfer::Return),
-                (role::CALLS, block.end.is_call() || self.call_in_loop_after(index).is_some()),
+                (
+                    role::CALLS,
+                    block.end.is_call() || self.call_in_loop_after(index).is_some(),
+                ),
                 (role::MAY_LEAVE, block.may_leave),
                 (role::LEAVES, block.may_leave && block.is_last()),
                 (role::LOOPS_TO_ENTRY, before_entry.contains(&index)),
@@ -287,8 +405,19 @@ impl<'a> ProbedBody<'a> {
                 (role::REGION, self.is_region()),
                 (role::IN_INLINED_LOOP, block.inlined_loop.is_some()),
             ];
-            let roles = roles.into_iter().filter(|&(_, holds)| holds).map(|(role, _)| role).sum();
-            (index, if self.is_inside(index) { roles } else { role::AFTER_COPY })
+            let roles = roles
+                .into_iter()
+                .filter(|&(_, holds)| holds)
+                .map(|(role, _)| role)
+                .sum();
+            (
+                index,
+                if self.is_inside(index) {
+                    roles
+                } else {
+                    role::AFTER_COPY
+                },
+            )
         })
     }
 }

@@ -7,23 +7,35 @@ use super::{
     choose::{by_symbol, no_match},
     tables::Pointers,
 };
-use crate::{code::Transfer, profile::wildcard};
+use crate::code::Transfer;
 use anyhow::{Result, anyhow, ensure};
+use lineheat_model::profile::wildcard;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Sorted, and without the `process("…").` that each starts with.
 pub fn list(catalog: &Catalog, query: &Query) -> Result<Vec<String>> {
     let is_match = catalog.matcher(&query.pattern);
-    if !catalog.instances().any(|instance| is_match(&instance.function)) {
+    if !catalog
+        .instances()
+        .any(|instance| is_match(&instance.function))
+    {
         return Err(match by_symbol(catalog, &query.pattern)?[..] {
             [other, ..] => {
-                anyhow!("{} has no code of its own; it runs that of {}, so pass that", query.pattern, other.path)
+                anyhow!(
+                    "{} has no code of its own; it runs that of {}, so pass that",
+                    query.pattern,
+                    other.path
+                )
             }
             [] => no_match(catalog, &query.pattern, ""),
         });
     }
-    let hosts = || catalog.instances().filter_map(|host| Some((host.ranges.first()?.start, &*host.function)));
+    let hosts = || {
+        catalog
+            .instances()
+            .filter_map(|host| Some((host.ranges.first()?.start, &*host.function)))
+    };
     let lister = Lister {
         catalog,
         query,
@@ -32,10 +44,18 @@ pub fn list(catalog: &Catalog, query: &Query) -> Result<Vec<String>> {
         callable: hosts().map(|(_, function)| function.identity()).collect(),
         pointers: Pointers::of(&catalog.subject.elf),
     };
-    let mut points: Vec<String> = catalog.units.par_iter().flat_map_iter(|unit| lister.points_in(unit)).collect();
+    let mut points: Vec<String> = catalog
+        .units
+        .par_iter()
+        .flat_map_iter(|unit| lister.points_in(unit))
+        .collect();
     points.par_sort_unstable();
     points.dedup();
-    ensure!(!points.is_empty(), "{} has no probe point of that kind; end the probe with .* to see all", query.pattern);
+    ensure!(
+        !points.is_empty(),
+        "{} has no probe point of that kind; end the probe with .* to see all",
+        query.pattern
+    );
     Ok(points)
 }
 
@@ -56,9 +76,16 @@ impl Lister<'_> {
 
     fn points_in(&self, unit: &Unit) -> FxHashSet<String> {
         let mut points = FxHashSet::default();
-        for instance in unit.instances.iter().filter(|instance| !instance.is_continuation) {
+        for instance in unit
+            .instances
+            .iter()
+            .filter(|instance| !instance.is_continuation)
+        {
             let function = &*instance.function;
-            if let Some(caller) = instance.parent.map(|parent| &*unit.instances[parent].function) {
+            if let Some(caller) = instance
+                .parent
+                .map(|parent| &*unit.instances[parent].function)
+            {
                 points.extend(self.callee_point(caller, function));
             }
             if (self.is_match)(function) {
@@ -67,14 +94,26 @@ impl Lister<'_> {
                     Some(_) if self.callable.contains(&function.identity()) => &[],
                     Some(_) => &["inline"],
                 };
-                let point = |kind| format!("function({}).{kind}{}", quoted(function), function.arguments);
+                let point = |kind| {
+                    format!(
+                        "function({}).{kind}{}",
+                        quoted(function),
+                        function.arguments
+                    )
+                };
                 points.extend(kinds.iter().filter(|kind| self.wants(kind)).map(point));
             }
         }
         if self.wants("callee") {
             // With every function wanted, each instruction is placed in its innermost one.
-            let has_match = unit.instances.iter().any(|instance| (self.is_match)(&instance.function));
-            for body in Body::all_in(self.catalog, unit, |_| has_match).iter().flatten() {
+            let has_match = unit
+                .instances
+                .iter()
+                .any(|instance| (self.is_match)(&instance.function));
+            for body in Body::all_in(self.catalog, unit, |_| has_match)
+                .iter()
+                .flatten()
+            {
                 points.extend(self.called_from(body));
             }
         }
@@ -85,30 +124,55 @@ impl Lister<'_> {
     }
 
     fn callee_point(&self, caller: &Function, callee: &Function) -> Option<String> {
-        let is_wanted = self.wants("callee") && (self.is_match)(caller) && self.query.callees.fit(callee).is_some();
-        is_wanted.then(|| format!("function({}).callee({}){}", quoted(caller), quoted(callee), callee.arguments))
+        let is_wanted = self.wants("callee")
+            && (self.is_match)(caller)
+            && self.query.callees.fit(callee).is_some();
+        is_wanted.then(|| {
+            format!(
+                "function({}).callee({}){}",
+                quoted(caller),
+                quoted(callee),
+                callee.arguments
+            )
+        })
     }
 
     fn called_from(&self, body: &Body) -> impl Iterator<Item = String> {
-        body.instructions.iter().zip(&body.places).filter_map(move |(instruction, place)| {
-            let target = match instruction.transfer {
-                Transfer::Call(Some(target)) => target,
-                Transfer::Jump(target) if body.index_at(target).is_none() => target,
-                Transfer::Call(None) | Transfer::Indirect => self.pointers.at(instruction.reference?)?,
-                _ => return None,
-            };
-            let caller = &body.unit.instances[place.line().map_or(body.host, |line| body.lines[line].copy)];
-            self.callee_point(&caller.function, self.by_address.get(&target)?)
-        })
+        body.instructions
+            .iter()
+            .zip(&body.places)
+            .filter_map(move |(instruction, place)| {
+                let target = match instruction.transfer {
+                    Transfer::Call(Some(target)) => target,
+                    Transfer::Jump(target) if body.index_at(target).is_none() => target,
+                    Transfer::Call(None) | Transfer::Indirect => {
+                        self.pointers.at(instruction.reference?)?
+                    }
+                    _ => return None,
+                };
+                let caller = &body.unit.instances
+                    [place.line().map_or(body.host, |line| body.lines[line].copy)];
+                self.callee_point(&caller.function, self.by_address.get(&target)?)
+            })
     }
 
     fn statements_in(&self, unit: &Unit) -> Vec<String> {
         let mut points = Vec::new();
-        for body in Body::all_in(self.catalog, unit, self.is_match).iter().flatten() {
-            let lines = body.lines.iter().filter(|line| self.query.statement_line.is_none_or(|n| n == line.number));
+        for body in Body::all_in(self.catalog, unit, self.is_match)
+            .iter()
+            .flatten()
+        {
+            let lines = body
+                .lines
+                .iter()
+                .filter(|line| self.query.statement_line.is_none_or(|n| n == line.number));
             points.extend(lines.map(|line| {
-                let (function, file) = (&unit.instances[line.copy].function, Source::new(&line.file, &unit.built_in));
-                format!("statement(\"{}@{}:{}\"){}", function.name, file.shown, line.number, function.arguments)
+                let function = &unit.instances[line.copy].function;
+                let file = Source::new(&line.file, &unit.built_in);
+                format!(
+                    "statement(\"{}@{}:{}\"){}",
+                    function.name, file.shown, line.number, function.arguments
+                )
             }));
         }
         points

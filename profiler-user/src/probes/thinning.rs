@@ -46,27 +46,46 @@ impl ProbedBody<'_> {
     pub(super) fn thin_out(&mut self) {
         let all = 0..self.blocks.len();
         // Within an inlined loop, a call returns and a table leads only to more of the same run.
-        let is_landing = |block: usize| self.blocks[block].is_landing && self.blocks[block].inlined_loop.is_none();
-        let is_unannounced = |&block: &usize| is_landing(block) || block == self.entry || self.is_entrance(block);
+        let is_landing = |block: usize| {
+            self.blocks[block].is_landing && self.blocks[block].inlined_loop.is_none()
+        };
+        let is_unannounced =
+            |&block: &usize| is_landing(block) || block == self.entry || self.is_entrance(block);
         let mut kept = self.up_to_probes(all.clone().filter(is_unannounced));
         // Each of the function's own loops keeps a probe, or its rounds would go uncounted.
-        for (index, block) in self.blocks.iter().enumerate().filter(|(_, block)| block.inlined_loop.is_none()) {
-            let headers =
-                block.successors.iter().copied().filter(|&next| next <= index && block.end.target().is_some());
+        for (index, block) in self
+            .blocks
+            .iter()
+            .enumerate()
+            .filter(|(_, block)| block.inlined_loop.is_none())
+        {
+            let headers = block
+                .successors
+                .iter()
+                .copied()
+                .filter(|&next| next <= index && block.end.target().is_some());
             match self.probed[index] {
                 Some(_) => kept.extend(headers.map(|_| index)),
                 None => kept.extend(self.up_to_probes(headers)),
             }
         }
-        let mut spare: Vec<_> =
-            all.filter(|block| !kept.contains(block)).filter_map(|block| Some((self.saving(block)?, block))).collect();
+        let mut spare: Vec<_> = all
+            .filter(|block| !kept.contains(block))
+            .filter_map(|block| Some((self.saving(block)?, block)))
+            .collect();
         spare.sort_unstable();
         for (_, block) in spare {
-            if self.call_in_loop_after(block).is_some() && loops::precedes_inlined(&self.blocks, block) {
+            if self.call_in_loop_after(block).is_some()
+                && loops::precedes_inlined(&self.blocks, block)
+            {
                 continue;
             }
             let instruction = self.probed[block].take();
-            if self.probes_before(block).into_iter().any(|before| self.routes_from(before).is_doubtful) {
+            if self
+                .probes_before(block)
+                .into_iter()
+                .any(|before| self.routes_from(before).is_doubtful)
+            {
                 self.probed[block] = instruction;
             }
         }
@@ -74,13 +93,26 @@ impl ProbedBody<'_> {
 
     /// `None` if the block's probe should stay.
     fn saving(&self, index: usize) -> Option<Saving> {
-        let (block, instruction) = (&self.blocks[index], self.probed[index]?);
-        let is_inlined = |instruction| matches!(self.body.places[instruction], Place::Inlined(_) | Place::Nowhere);
+        let block = &self.blocks[index];
+        let instruction = self.probed[index]?;
+        let is_inlined = |instruction| {
+            matches!(
+                self.body.places[instruction],
+                Place::Inlined(_) | Place::Nowhere
+            )
+        };
         if !self.is_inside(index) {
             None
         } else if block.inlined_loop.is_some() {
-            let is_header = block.predecessors.iter().any(|&before| self.node(before) != self.node(index));
-            Some(if is_header { Saving::InlinedLoopHeader } else { Saving::InlinedLoop })
+            let is_header = block
+                .predecessors
+                .iter()
+                .any(|&before| self.node(before) != self.node(index));
+            Some(if is_header {
+                Saving::InlinedLoopHeader
+            } else {
+                Saving::InlinedLoop
+            })
         } else if block.is_last() || block.end == Transfer::Trap {
             None
         } else if block.lines.is_empty() && !block.is_marked {
@@ -90,24 +122,37 @@ impl ProbedBody<'_> {
         } else if self.body.instructions[instruction].handling == Handling::Stepped {
             Some(Saving::SteppedInstruction)
         } else {
-            (block.lines.len() == 1 && block.instructions.clone().all(is_inlined)).then_some(Saving::InlinedCode)
+            (block.lines.len() == 1 && block.instructions.clone().all(is_inlined))
+                .then_some(Saving::InlinedCode)
         }
     }
 
     /// The probed blocks from which `block` is reached with no probe in between.
     pub(super) fn probes_before(&self, block: usize) -> BTreeSet<usize> {
-        let passed = reachable([block], |index| &self.blocks[index].predecessors, |index| self.is_passed(index));
-        let before =
-            passed.into_iter().chain([block]).flat_map(|index| self.blocks[index].predecessors.iter().copied());
-        before.filter(|&index| self.is_inside(index) && self.probed[index].is_some()).collect()
+        let passed = reachable(
+            [block],
+            |index| &self.blocks[index].predecessors,
+            |index| self.is_passed(index),
+        );
+        let before = passed
+            .into_iter()
+            .chain([block])
+            .flat_map(|index| self.blocks[index].predecessors.iter().copied());
+        before
+            .filter(|&index| self.is_inside(index) && self.probed[index].is_some())
+            .collect()
     }
 
     /// It is not where a block that decides a count has no instruction that takes a probe.
     pub(super) fn is_exact(&self) -> bool {
-        let unprobed =
-            (0..self.blocks.len()).filter(|&block| self.is_passed(block) && !self.blocks[block].lines.is_empty());
-        let before: BTreeSet<usize> = unprobed.flat_map(|block| self.probes_before(block)).collect();
-        !before.into_iter().any(|block| self.routes_from(block).is_doubtful)
+        let unprobed = (0..self.blocks.len())
+            .filter(|&block| self.is_passed(block) && !self.blocks[block].lines.is_empty());
+        let before: BTreeSet<usize> = unprobed
+            .flat_map(|block| self.probes_before(block))
+            .collect();
+        !before
+            .into_iter()
+            .any(|block| self.routes_from(block).is_doubtful)
     }
 
     pub(super) fn routes_from(&self, start: usize) -> Routes {
@@ -119,16 +164,20 @@ impl ProbedBody<'_> {
             marked: Vec::new(),
             slow_line: last_line.filter(|_| first.end.is_call()),
         };
-        let (mut routes, mut lines_up_to) = (Routes::default(), FxHashMap::default());
-        let (mut pending, mut seen) = (VecDeque::from([(start, route)]), FxHashSet::default());
+        let mut routes = Routes::default();
+        let mut lines_up_to = FxHashMap::default();
+        let mut pending = VecDeque::from([(start, route)]);
+        let mut seen = FxHashSet::default();
         while let Some((from, route)) = pending.pop_front() {
             for &index in &self.blocks[from].successors {
-                let (block, mut route) = (&self.blocks[index], route.clone());
+                let block = &self.blocks[index];
+                let mut route = route.clone();
                 route.lines.extend(&block.lines);
                 route.lines.dedup();
                 route.marked.extend(block.is_marked.then_some(index));
-                let (lines, marked) =
-                    lines_up_to.entry(index).or_insert_with(|| (route.lines.clone(), route.marked.clone()));
+                let (lines, marked) = lines_up_to
+                    .entry(index)
+                    .or_insert_with(|| (route.lines.clone(), route.marked.clone()));
                 routes.is_doubtful |= *lines != route.lines || *marked != route.marked;
                 if !seen.insert((index, route.slow_line.is_some())) {
                     continue;
@@ -141,15 +190,22 @@ impl ProbedBody<'_> {
                     continue;
                 }
                 if let Some(&line) = route.lines.last().filter(|_| block.inlined_loop.is_some()) {
-                    routes.is_doubtful |= route.slow_line.replace(line).is_some_and(|other| other != line);
+                    routes.is_doubtful |= route
+                        .slow_line
+                        .replace(line)
+                        .is_some_and(|other| other != line);
                 }
                 route.passed.push(index);
                 // No later probe may come to tell of the lines that were passed.
                 let may_end = block.end.is_call() || block.may_leave;
                 if may_end && block.inlined_loop.is_some() {
                     // A hit that no other follows then stands for this route, so no other line may have such a loop.
-                    let known = routes.up_to_call.get_or_insert_with(|| route.passed.clone());
-                    routes.is_doubtful |= known.last().is_some_and(|&call| self.blocks[call].lines != block.lines);
+                    let known = routes
+                        .up_to_call
+                        .get_or_insert_with(|| route.passed.clone());
+                    routes.is_doubtful |= known
+                        .last()
+                        .is_some_and(|&call| self.blocks[call].lines != block.lines);
                 } else if may_end {
                     routes.is_doubtful |= route.lines.len() > usize::from(last_line.is_some());
                 }

@@ -4,10 +4,10 @@
 use super::{FileIdentity, Host, MappingRecord, Task, procfs};
 use crate::{
     elf::{self, ElfFile, FileOffset, Mapped, RuntimeAddr},
-    profile::{Module, ModuleId, Profile},
     recording::Binary,
 };
 use bstr::BString;
+use lineheat_model::profile::{Module, ModuleId, Profile};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     cell::{Cell, OnceCell},
@@ -61,7 +61,9 @@ impl Code {
     }
 
     pub fn is_jit(&self) -> bool {
-        self.binary.get().is_some_and(|binary| binary.jit_pid.is_some())
+        self.binary
+            .get()
+            .is_some_and(|binary| binary.jit_pid.is_some())
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
@@ -74,12 +76,15 @@ impl Code {
 
     /// Whether both are one file, perhaps reported once by inode and once by build-id.
     pub fn is_same(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other) || (self.build_id().is_some() && self.build_id() == other.build_id())
+        std::ptr::eq(self, other)
+            || (self.build_id().is_some() && self.build_id() == other.build_id())
     }
 
     /// The file, if its module goes by a hash of its contents.
     pub fn file_to_hash(&self) -> Option<&Arc<ElfFile>> {
-        self.elf().filter(|elf| self.build_id().is_none() && self.hash.get().is_none() && !elf.was_rewritten())
+        self.elf().filter(|elf| {
+            self.build_id().is_none() && self.hash.get().is_none() && !elf.was_rewritten()
+        })
     }
 
     /// Forgets its module in `profile`, but for the id that took long to work out.
@@ -91,9 +96,17 @@ impl Code {
 
     /// Where there is a [file to hash](Self::file_to_hash), the module's id is only a stand-in.
     pub fn describe(&self) -> (Module, Binary) {
-        let by_identity = || elf::content_hash(format!("{:?} {}", self.identity, self.path).as_bytes());
-        let id = self.build_id().map(hex::encode).or_else(|| self.hash.get().cloned()).unwrap_or_else(by_identity);
-        (Module::new(id, self.build_id().is_some(), self.path.clone()), self.binary.get().cloned().unwrap_or_default())
+        let by_identity =
+            || elf::content_hash(format!("{:?} {}", self.identity, self.path).as_bytes());
+        let id = self
+            .build_id()
+            .map(hex::encode)
+            .or_else(|| self.hash.get().cloned())
+            .unwrap_or_else(by_identity);
+        (
+            Module::new(id, self.build_id().is_some(), self.path.clone()),
+            self.binary.get().cloned().unwrap_or_default(),
+        )
     }
 
     /// Whether `file`, which is no ELF file, is the one that was mapped.
@@ -105,7 +118,9 @@ impl Code {
     pub fn is_file(&self, elf: &ElfFile) -> bool {
         match &self.identity {
             FileIdentity::BuildId(id) => elf.build_id.as_ref() == Some(id),
-            FileIdentity::Inode { number, .. } => elf.mapped().is_some_and(|file| is_inode(file, *number)),
+            FileIdentity::Inode { number, .. } => {
+                elf.mapped().is_some_and(|file| is_inode(file, *number))
+            }
         }
     }
 }
@@ -113,7 +128,8 @@ impl Code {
 /// Overlay file systems and btrfs report another device than `stat` does. An overlay may report another inode too, but
 /// then does so for lineheat's own map of the file.
 fn is_inode(file: &Mapped, number: u64) -> bool {
-    file.metadata.ino() == number || procfs::own_inode_at(file.bytes().as_ptr().addr()) == Some(number)
+    file.metadata.ino() == number
+        || procfs::own_inode_at(file.bytes().as_ptr().addr()) == Some(number)
 }
 
 impl Drop for Code {
@@ -130,7 +146,10 @@ pub struct Library {
 
 impl Library {
     pub fn new(host: Box<dyn Host>) -> Self {
-        Self { host, known: FxHashMap::default() }
+        Self {
+            host,
+            known: FxHashMap::default(),
+        }
     }
 
     /// Forgets the code that no process maps, unless it `is_needed`, or was hit and costs nothing to keep.
@@ -139,8 +158,14 @@ impl Library {
         self.known.retain(|_, code| match code.mapped() {
             _ if Rc::strong_count(code) > 1 => true,
             // One copy of a build will do.
-            Some(file) if file.is_copy() => is_needed(code) && copies.insert(code.build_id().map(<[u8]>::to_vec)),
-            _ => is_needed(code) || (code.module.get().is_some() && !code.binary.get().is_some_and(|b| b.pins_mount)),
+            Some(file) if file.is_copy() => {
+                is_needed(code) && copies.insert(code.build_id().map(<[u8]>::to_vec))
+            }
+            _ => {
+                is_needed(code)
+                    || (code.module.get().is_some()
+                        && !code.binary.get().is_some_and(|b| b.pins_mount))
+            }
         });
     }
 
@@ -152,7 +177,10 @@ impl Library {
     pub fn code_of(&mut self, record: &MappingRecord) -> Option<Rc<Code>> {
         let path = record.file()?;
         let new = || Rc::new(Code::unopened(path, record.identity.clone()));
-        let code = self.known.entry((path.into(), record.identity.clone())).or_insert_with(new);
+        let code = self
+            .known
+            .entry((path.into(), record.identity.clone()))
+            .or_insert_with(new);
         let is_stale = match code.identity {
             FileIdentity::Inode { .. } => Mapped::is_outdated,
             FileIdentity::BuildId(_) => Mapped::was_rewritten,
@@ -177,14 +205,20 @@ impl Library {
             code.binary.get_or_init(|| binary);
             Rc::new(code)
         };
-        let code = self.known.entry((path.clone(), record.identity.clone())).or_insert_with(new);
+        let code = self
+            .known
+            .entry((path.clone(), record.identity.clone()))
+            .or_insert_with(new);
         Some((Rc::clone(code), FileOffset(record.offset.0 - member.start)))
     }
 
     pub fn jit_of(&mut self, task: Task) -> Rc<Code> {
         let code = Code::unopened(
             Module::GENERATED.as_bytes(),
-            FileIdentity::Inode { number: task.pid.into(), generation: 0 },
+            FileIdentity::Inode {
+                number: task.pid.into(),
+                generation: 0,
+            },
         );
         code.binary.get_or_init(|| self.host.generated_code(task));
         Rc::new(code)
@@ -196,9 +230,12 @@ impl Library {
             && let Some(binary) = self.host.open(code, task, addresses)
         {
             code.binary.get_or_init(|| binary);
-            let mut others =
-                self.all().filter(|other| other.is_same(code)).filter_map(|other| other.elf().zip(code.elf()));
-            code.is_namesake.set(others.any(|(other, own)| !other.segments.agrees_with(&own.segments)));
+            let mut others = self
+                .all()
+                .filter(|other| other.is_same(code))
+                .filter_map(|other| other.elf().zip(code.elf()));
+            code.is_namesake
+                .set(others.any(|(other, own)| !other.segments.agrees_with(&own.segments)));
         }
     }
 }

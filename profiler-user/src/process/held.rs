@@ -36,9 +36,16 @@ struct Held {
 }
 
 pub(super) fn announce(binary: &Binary) {
-    if let Some((opened, elf)) = OPENED.lock().unwrap_or_else(PoisonError::into_inner).as_mut().zip(binary.elf.as_ref())
+    if let Some((opened, elf)) = OPENED
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .as_mut()
+        .zip(binary.elf.as_ref())
     {
-        opened.push(Held { elf: std::sync::Arc::downgrade(elf), pins_mount: binary.pins_mount });
+        opened.push(Held {
+            elf: std::sync::Arc::downgrade(elf),
+            pins_mount: binary.pins_mount,
+        });
     }
 }
 
@@ -46,18 +53,27 @@ pub(super) fn announce(binary: &Binary) {
 pub(super) fn pins_mount(elf: &ElfFile, is_in_container: bool) -> bool {
     static BUSY: LazyLock<Vec<Statx>> = LazyLock::new(|| {
         let look = |path| statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok();
-        ["/", "/usr", ".", "/proc/self/exe"].into_iter().filter_map(look).collect()
+        ["/", "/usr", ".", "/proc/self/exe"]
+            .into_iter()
+            .filter_map(look)
+            .collect()
     });
     let look = |file| statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok();
-    elf.mapped().and_then(Mapped::file).and_then(look).is_some_and(|own| {
-        // Another namespace has its own mounts of the same file systems.
-        let device = |of: &Statx| (of.stx_dev_major, of.stx_dev_minor);
-        !BUSY.iter().any(|busy| busy.stx_mnt_id == own.stx_mnt_id || (is_in_container && device(busy) == device(&own)))
-    })
+    elf.mapped()
+        .and_then(Mapped::file)
+        .and_then(look)
+        .is_some_and(|own| {
+            // Another namespace has its own mounts of the same file systems.
+            let device = |of: &Statx| (of.stx_dev_major, of.stx_dev_minor);
+            !BUSY.iter().any(|busy| {
+                busy.stx_mnt_id == own.stx_mnt_id
+                    || (is_in_container && device(busy) == device(&own))
+            })
+        })
 }
 
 /// Watches the files that are opened while it lives.
-pub struct Keeper {
+pub struct FileHolder {
     policy: Policy,
     /// The thread is started for the first files. Copying must not hold up the reading of samples.
     to_thread: Option<Sender<Vec<Held>>>,
@@ -69,23 +85,35 @@ struct Policy {
     started: SystemTime,
 }
 
-impl Keeper {
+impl FileHolder {
     /// Only a command is expected to build, delete and unmount what it runs.
     pub fn new(is_for_command: bool) -> Self {
         *OPENED.lock().unwrap_or_else(PoisonError::into_inner) = Some(Vec::new());
         // File times come from a coarse clock.
         let started = SystemTime::now() - Duration::from_millis(10);
-        Self { policy: Policy { copies_in_case: is_for_command, started }, to_thread: None }
+        Self {
+            policy: Policy {
+                copies_in_case: is_for_command,
+                started,
+            },
+            to_thread: None,
+        }
     }
 
     /// Call it once the collector has seen the new files, since it may want their descriptors.
     pub fn take_over(&mut self) {
-        let opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map(std::mem::take);
+        let opened = OPENED
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_mut()
+            .map(std::mem::take);
         if let Some(opened) = opened.filter(|opened| !opened.is_empty()) {
             let policy = self.policy;
             let start = || {
                 let (sender, receiver) = mpsc::channel();
-                let _ = thread::Builder::new().name("keeper".to_owned()).spawn(move || policy.watch(&receiver));
+                let _ = thread::Builder::new()
+                    .name("keeper".to_owned())
+                    .spawn(move || policy.watch(&receiver));
                 sender
             };
             let _ = self.to_thread.get_or_insert_with(start).send(opened);
@@ -93,7 +121,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for FileHolder {
     fn drop(&mut self) {
         *OPENED.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
@@ -101,13 +129,21 @@ impl Drop for Keeper {
 
 impl Policy {
     fn watch(self, opened: &Receiver<Vec<Held>>) {
-        let (mut likely, mut others, mut looked_at_all) = (Vec::new(), Vec::new(), Instant::now());
+        let mut likely = Vec::new();
+        let mut others = Vec::new();
+        let mut looked_at_all = Instant::now();
         loop {
-            match opened.recv_timeout(if likely.is_empty() { BETWEEN_LOOKS_AT_ALL } else { BETWEEN_LOOKS }) {
-                Ok(new) => new.into_iter().for_each(|held| match self.is_likely_to_go(&held) {
-                    true => likely.push(held),
-                    false => others.push(held),
-                }),
+            match opened.recv_timeout(if likely.is_empty() {
+                BETWEEN_LOOKS_AT_ALL
+            } else {
+                BETWEEN_LOOKS
+            }) {
+                Ok(new) => new
+                    .into_iter()
+                    .for_each(|held| match self.is_likely_to_go(&held) {
+                        true => likely.push(held),
+                        false => others.push(held),
+                    }),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -120,8 +156,12 @@ impl Policy {
     }
 
     fn is_likely_to_go(self, held: &Held) -> bool {
-        let is_new = |elf: &ElfFile| elf.modified().is_some_and(|modified| modified >= self.started);
-        self.copies_in_case && (held.pins_mount || held.elf.upgrade().is_some_and(|elf| is_new(&elf)))
+        let is_new = |elf: &ElfFile| {
+            elf.modified()
+                .is_some_and(|modified| modified >= self.started)
+        };
+        self.copies_in_case
+            && (held.pins_mount || held.elf.upgrade().is_some_and(|elf| is_new(&elf)))
     }
 }
 
@@ -129,11 +169,16 @@ impl Held {
     /// Lets go of the file if it is time to. Returns whether there is nothing left to watch.
     fn let_go(&self, in_case: bool) -> bool {
         let elf = self.elf.upgrade();
-        let Some(file) = elf.as_ref().and_then(|elf| elf.mapped()).filter(|file| file.holds_file()) else {
+        let Some(file) = elf
+            .as_ref()
+            .and_then(|elf| elf.mapped())
+            .filter(|file| file.holds_file())
+        else {
             return true;
         };
         let size = file.bytes().len();
-        let is_cheap = in_case && size <= IN_CASE_BYTES && Mapped::copied_bytes() + size <= ALL_IN_CASE_BYTES;
+        let is_cheap =
+            in_case && size <= IN_CASE_BYTES && Mapped::copied_bytes() + size <= ALL_IN_CASE_BYTES;
         // One that had no name when it was opened is held by a process that runs it.
         let is_in_the_way = match self.pins_mount || file.metadata.nlink() == 0 {
             true if file.is_unused() => true,
@@ -141,7 +186,9 @@ impl Held {
         };
         let is_worth_copying = is_in_the_way || (is_cheap && !file.was_rewritten());
         if is_worth_copying && size <= LARGEST_COPY_BYTES {
-            let _ = file.copy_to_memory().inspect_err(|error| log::info!("cannot copy a file to memory: {error}"));
+            let _ = file
+                .copy_to_memory()
+                .inspect_err(|error| log::info!("cannot copy a file to memory: {error}"));
         }
         !file.holds_file()
     }

@@ -4,11 +4,9 @@
 //! each run reads the spool through a pipe of its own. The spool grows only as a run asks for more, so an input that
 //! never ends is no obstacle. An input that no run reads is left whole for the next command of the user's script.
 
-use crate::{
-    limits::{INPUT_BYTES, mebibytes},
-    status::Failure,
-};
+use crate::status::Failure;
 use anyhow::{Context, Result, anyhow, ensure};
+use lineheat_model::limits::{INPUT_BYTES, mebibytes};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::{FileType, SeekFrom, fstat, seek},
@@ -45,14 +43,19 @@ impl RepeatedInput {
     pub fn of_standard_input() -> Result<Self> {
         let kind = fstat(io::stdin()).map(|stat| FileType::from_raw_mode(stat.st_mode));
         if let Ok(kind @ (FileType::Fifo | FileType::Socket)) = kind {
-            return Spool::new(kind == FileType::Socket).map(Self::Spooled).context(CANNOT_SPOOL);
+            return Spool::new(kind == FileType::Socket)
+                .map(Self::Spooled)
+                .context(CANNOT_SPOOL);
         }
         Ok(seek(io::stdin(), SeekFrom::Current(0)).map_or(Self::Inherited, Self::Rewound))
     }
 
     /// Calls `run` with the descriptor that its command must read, if that is not lineheat's standard input. Also
     /// returns for how long the command had nothing to read because the input had yet to come.
-    pub fn supply<T>(&mut self, run: impl FnOnce(Option<Arc<OwnedFd>>) -> Result<T>) -> Result<(T, Duration)> {
+    pub fn supply<T>(
+        &mut self,
+        run: impl FnOnce(Option<Arc<OwnedFd>>) -> Result<T>,
+    ) -> Result<(T, Duration)> {
         let spool = match self {
             Self::Spooled(spool) => spool,
             Self::Inherited => return Ok((run(None)?, Duration::ZERO)),
@@ -72,7 +75,9 @@ impl RepeatedInput {
                 .spawn_scoped(scope, || spool.feed(write_end, &end_of_run))?;
             let result = run(Some(Arc::clone(&read_end)));
             drop(closed_after_run);
-            let waited = feeder.join().map_err(|_| anyhow!("the thread that feeds standard input has failed"))?;
+            let waited = feeder
+                .join()
+                .map_err(|_| anyhow!("the thread that feeds standard input has failed"))?;
             Ok((result?, waited.context(CANNOT_SPOOL)?))
         })
     }
@@ -93,7 +98,14 @@ pub struct Spool {
 impl Spool {
     fn new(is_socket: bool) -> io::Result<Self> {
         let source = io::stdin().as_fd().try_clone_to_owned()?.into();
-        Ok(Self { source, is_socket, file: tempfile::tempfile()?, length: 0, has_been_read: false, is_complete: false })
+        Ok(Self {
+            source,
+            is_socket,
+            file: tempfile::tempfile()?,
+            length: 0,
+            has_been_read: false,
+            is_complete: false,
+        })
     }
 
     /// Writes the input to `pipe` until the input or the run ends. Returns how long the pipe was empty for lack of input.
@@ -136,11 +148,19 @@ impl Spool {
 
     /// The source must be readable.
     fn extend(&mut self, chunk: &mut [u8]) -> Result<()> {
-        let length = if self.has_been_read { self.source.read(chunk)? } else { self.peek(chunk)? };
+        let length = if self.has_been_read {
+            self.source.read(chunk)?
+        } else {
+            self.peek(chunk)?
+        };
         self.file.write_all_at(&chunk[..length], self.length)?;
         self.length += length as u64;
         self.is_complete = length == 0;
-        ensure!(self.length <= INPUT_BYTES, "it is over the limit of {}", mebibytes(INPUT_BYTES));
+        ensure!(
+            self.length <= INPUT_BYTES,
+            "it is over the limit of {}",
+            mebibytes(INPUT_BYTES)
+        );
         Ok(())
     }
 
@@ -157,9 +177,17 @@ impl Spool {
 }
 
 /// Waits until `file` has one of the `events` or the `timeout` has passed. Returns false if the run has ended.
-fn wait(file: &impl AsFd, events: PollFlags, timeout: Option<Duration>, end_of_run: &OwnedFd) -> Result<bool> {
+fn wait(
+    file: &impl AsFd,
+    events: PollFlags,
+    timeout: Option<Duration>,
+    end_of_run: &OwnedFd,
+) -> Result<bool> {
     let timeout = timeout.map(TryInto::try_into).transpose()?;
-    let mut polled = [PollFd::new(end_of_run, PollFlags::IN), PollFd::new(file, events)];
+    let mut polled = [
+        PollFd::new(end_of_run, PollFlags::IN),
+        PollFd::new(file, events),
+    ];
     rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
     Ok(polled[0].revents().is_empty())
 }
@@ -168,11 +196,16 @@ fn wait(file: &impl AsFd, events: PollFlags, timeout: Option<Duration>, end_of_r
 /// find anything in it.
 pub fn refuse_inherited_pipes(line: &str) -> Result<()> {
     for rest in line.split("/fd/").skip(1) {
-        let number = rest.split(|letter: char| !letter.is_ascii_digit()).next().unwrap_or_default();
+        let number = rest
+            .split(|letter: char| !letter.is_ascii_digit())
+            .next()
+            .unwrap_or_default();
         let path = format!("/proc/self/fd/{number}");
-        let is_pipe = number != "0" && fs::metadata(&path).is_ok_and(|file| file.file_type().is_fifo());
+        let is_pipe =
+            number != "0" && fs::metadata(&path).is_ok_and(|file| file.file_type().is_fifo());
         // The mode of the link tells how the descriptor was opened.
-        let is_readable = fs::symlink_metadata(&path).is_ok_and(|link| link.mode() & libc::S_IRUSR != 0);
+        let is_readable =
+            fs::symlink_metadata(&path).is_ok_and(|link| link.mode() & libc::S_IRUSR != 0);
         ensure!(
             !(is_pipe && is_readable),
             Failure::usage(format!(

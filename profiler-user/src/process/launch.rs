@@ -2,10 +2,10 @@
 
 use crate::{
     kernel::{self, inheritance},
-    profile::Ending,
     status::Failure,
 };
 use anyhow::{Context, Result};
+use lineheat_model::profile::Ending;
 use rustix::{
     fs::{Access, access},
     pipe::{PipeFlags, pipe_with},
@@ -44,7 +44,9 @@ pub struct Command {
 impl Command {
     /// Finds the program as a shell would, and fails as one would.
     pub fn find(arguments: Vec<OsString>) -> Result<Self> {
-        let name = arguments.first().context(Failure::usage("the command is empty; give one, as in -c './app'"))?;
+        let name = arguments.first().context(Failure::usage(
+            "the command is empty; give one, as in -c './app'",
+        ))?;
         Ok(Self {
             program: find_program(name)?,
             arguments,
@@ -67,7 +69,8 @@ impl Command {
     pub fn parse(line: &str) -> Result<Self> {
         let words = match needs_shell(line) {
             true => ["sh", "-c", line].map(str::to_owned).to_vec(),
-            false => shell_words::split(line).context(Failure::usage("cannot split the command; check its quotes"))?,
+            false => shell_words::split(line)
+                .context(Failure::usage("cannot split the command; check its quotes"))?,
         };
         Self::find(words.into_iter().map(OsString::from).collect())
     }
@@ -75,8 +78,9 @@ impl Command {
 
 fn needs_shell(line: &str) -> bool {
     let first_word = line.split_whitespace().next().unwrap_or_default();
-    let assigns =
-        first_word.split_once('=').is_some_and(|(name, _)| name.chars().all(|c| c.is_alphanumeric() || c == '_'));
+    let assigns = first_word
+        .split_once('=')
+        .is_some_and(|(name, _)| name.chars().all(|c| c.is_alphanumeric() || c == '_'));
     let mut quote = None;
     let mut characters = line.trim().chars();
     while let Some(character) = characters.next() {
@@ -86,7 +90,9 @@ fn needs_shell(line: &str) -> bool {
             (Some('\''), _) => {}
             (_, '\\') => drop(characters.next()),
             (_, '$' | '`') => return true,
-            (None, '|' | '&' | ';' | '<' | '>' | '(' | ')' | '*' | '?' | '[' | '~' | '\n') => return true,
+            (None, '|' | '&' | ';' | '<' | '>' | '(' | ')' | '*' | '?' | '[' | '~' | '\n') => {
+                return true;
+            }
             _ => {}
         }
     }
@@ -99,12 +105,15 @@ pub fn find_program(name: &OsStr) -> Result<PathBuf> {
         true => vec![name.into()],
         false => {
             let search = env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
-            let candidates = env::split_paths(&search).map(|directory| Path::new(".").join(directory).join(name));
+            let candidates = env::split_paths(&search)
+                .map(|directory| Path::new(".").join(directory).join(name));
             candidates.filter(|path| path.is_file()).collect()
         }
     };
     let fault = |path: &PathBuf| match access(path, Access::EXEC_OK) {
-        Ok(()) => path.is_dir().then(|| io::Error::from_raw_os_error(libc::EISDIR)),
+        Ok(()) => path
+            .is_dir()
+            .then(|| io::Error::from_raw_os_error(libc::EISDIR)),
         Err(error) => Some(error.into()),
     };
     if let Some(program) = candidates.iter().find(|path| fault(path).is_none()) {
@@ -124,7 +133,10 @@ pub fn find_program(name: &OsStr) -> Result<PathBuf> {
 
 /// A bare name that is no file here may be a program's.
 pub fn in_path(binary: &Path) -> PathBuf {
-    (!binary.exists()).then(|| find_program(binary.as_os_str()).ok()).flatten().unwrap_or_else(|| binary.to_owned())
+    (!binary.exists())
+        .then(|| find_program(binary.as_os_str()).ok())
+        .flatten()
+        .unwrap_or_else(|| binary.to_owned())
 }
 
 /// A forked command. If it is dropped before its release, it never runs.
@@ -141,15 +153,29 @@ impl Child {
     pub fn fork(command: &Command) -> Result<Self> {
         let c_string = |text: OsString| CString::new(text.into_vec());
         let program = c_string(command.program.clone().into())?;
-        let arguments = command.arguments.iter().cloned().map(c_string).collect::<Result<Vec<_>, _>>()?;
+        let arguments = command
+            .arguments
+            .iter()
+            .cloned()
+            .map(c_string)
+            .collect::<Result<Vec<_>, _>>()?;
         let inherited = inheritance::environment().into_iter();
-        let inherited = inherited.filter(|(name, _)| command.variables.iter().all(|(set, _)| set != name));
+        let inherited =
+            inherited.filter(|(name, _)| command.variables.iter().all(|(set, _)| set != name));
         let variables = inherited.chain(command.variables.iter().cloned());
-        let variables = variables.map(|(name, value)| c_string([name, value].join(OsStr::new("="))));
+        let variables =
+            variables.map(|(name, value)| c_string([name, value].join(OsStr::new("="))));
         let variables = variables.collect::<Result<Vec<_>, _>>()?;
-        let (argv, envp) = (pointers(&arguments), pointers(&variables));
-        let directory = command.directory.clone().map(|path| c_string(path.into())).transpose()?;
-        let null = command.discards_output.then(|| File::options().read(true).write(true).open("/dev/null"));
+        let argv = pointers(&arguments);
+        let envp = pointers(&variables);
+        let directory = command
+            .directory
+            .clone()
+            .map(|path| c_string(path.into()))
+            .transpose()?;
+        let null = command
+            .discards_output
+            .then(|| File::options().read(true).write(true).open("/dev/null"));
         let null = null.transpose().context("cannot open /dev/null")?;
         let (gate_out, gate_in) = pipe_with(PipeFlags::CLOEXEC)?;
         let (error_out, error_in) = pipe_with(PipeFlags::CLOEXEC)?;
@@ -168,17 +194,24 @@ impl Child {
                 unsafe { libc::dup2(input.as_raw_fd(), libc::STDIN_FILENO) };
             }
             let moved = directory.as_deref().map_or(Ok(()), rustix::process::chdir);
-            let error = wait_at_gate(&gate_out).and(moved.map_err(Into::into)).err().unwrap_or_else(|| {
-                // SAFETY: the strings and the null-terminated lists of them are alive.
-                unsafe { libc::execvpe(program.as_ptr(), argv.as_ptr(), envp.as_ptr()) };
-                io::Error::last_os_error()
-            });
-            let _ = rustix::io::write(&error_in, &error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
+            let error = wait_at_gate(&gate_out)
+                .and(moved.map_err(Into::into))
+                .err()
+                .unwrap_or_else(|| {
+                    // SAFETY: the strings and the null-terminated lists of them are alive.
+                    unsafe { libc::execvpe(program.as_ptr(), argv.as_ptr(), envp.as_ptr()) };
+                    io::Error::last_os_error()
+                });
+            let _ = rustix::io::write(
+                &error_in,
+                &error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes(),
+            );
             // SAFETY: it ends the process without running the parent's exit handlers.
             unsafe { libc::_exit(127) };
         }
-        let pid =
-            Pid::from_raw(forked.max(0)).ok_or_else(io::Error::last_os_error).context("cannot start a process")?;
+        let pid = Pid::from_raw(forked.max(0))
+            .ok_or_else(io::Error::last_os_error)
+            .context("cannot start a process")?;
         Ok(Self {
             pid,
             ending: None,
@@ -196,9 +229,12 @@ impl Child {
         if self.exec_error.read_exact(&mut errno).is_err() {
             return Ok(());
         }
-        let (program, error) = (self.program.display(), io::Error::from_raw_os_error(i32::from_ne_bytes(errno)));
+        let program = self.program.display();
+        let error = io::Error::from_raw_os_error(i32::from_ne_bytes(errno));
         Err(match error.kind() {
-            io::ErrorKind::NotFound => Failure::not_found(format!("cannot run {program}: its interpreter is missing")),
+            io::ErrorKind::NotFound => {
+                Failure::not_found(format!("cannot run {program}: its interpreter is missing"))
+            }
             _ => Failure::not_executable(format!("cannot run {program}: {error}")),
         }
         .into())
@@ -208,15 +244,23 @@ impl Child {
     pub fn reap(&mut self) {
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             if pid == self.pid && self.ending.is_none() {
-                let exited = status.exit_status().map(|status| Ending::Exited(status as u8));
-                self.ending = exited.or(status.terminating_signal().map(|signal| Ending::Killed(signal as u8)));
+                let exited = status
+                    .exit_status()
+                    .map(|status| Ending::Exited(status as u8));
+                self.ending = exited.or(status
+                    .terminating_signal()
+                    .map(|signal| Ending::Killed(signal as u8)));
             }
         }
     }
 }
 
 fn pointers(strings: &[CString]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+    strings
+        .iter()
+        .map(|string| string.as_ptr())
+        .chain([ptr::null()])
+        .collect()
 }
 
 fn wait_at_gate(gate: &OwnedFd) -> io::Result<()> {
@@ -232,10 +276,20 @@ mod tests {
 
     #[test]
     fn only_operators_call_for_a_shell() {
-        for line in ["a | b", "a > f", "a; b", "a \"$X\"", "X=1 a", "a *.c", "a ~/f", "a\nb"] {
+        for line in [
+            "a | b", "a > f", "a; b", "a \"$X\"", "X=1 a", "a *.c", "a ~/f", "a\nb",
+        ] {
             assert!(needs_shell(line), "{line}");
         }
-        for line in ["a b", "a 'x | $y'", "a \"x; y\"", r"a \;", "a --x=1", "./x=1", "a\n"] {
+        for line in [
+            "a b",
+            "a 'x | $y'",
+            "a \"x; y\"",
+            r"a \;",
+            "a --x=1",
+            "./x=1",
+            "a\n",
+        ] {
             assert!(!needs_shell(line), "{line}");
         }
     }

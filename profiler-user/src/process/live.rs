@@ -1,14 +1,16 @@
 //! This machine as the [`Host`] of processes, and catching up with those that already run on it.
 
-use super::{Code, Host, MappingRecord, Processes, Target, Task, held, procfs, selection::Selection};
+use super::{
+    Code, Host, MappingRecord, Processes, Target, Task, held, procfs, selection::Selection,
+};
 use crate::{
     elf::{self, ElfFile, Mapped, Member, RuntimeAddr},
     files,
     kernel::{privileged::ProcEntry, tasks},
-    profile::path::as_path,
     recording::{Binary, Root},
 };
 use anyhow::{Context, Result};
+use lineheat_model::profile::path::as_path;
 use rustc_hash::FxHashMap;
 use std::{
     fs::{self, File},
@@ -28,19 +30,30 @@ pub struct ThisMachine {
 
 impl ThisMachine {
     pub fn new() -> Box<Self> {
-        let [namespace, root] = ["/proc/self/ns/mnt", "/"].map(|path| fs::metadata(path).ok().map(|file| file.ino()));
-        Box::new(Self { own_root: namespace.zip(root), roots: FxHashMap::default() })
+        let [namespace, root] =
+            ["/proc/self/ns/mnt", "/"].map(|path| fs::metadata(path).ok().map(|file| file.ino()));
+        Box::new(Self {
+            own_root: namespace.zip(root),
+            roots: FxHashMap::default(),
+        })
     }
 
     /// `None` where it is lineheat's own.
     fn root_of(&mut self, task: Task) -> Option<Arc<Root>> {
         let namespace = procfs::open(task.tid, ProcEntry::MountNamespace).ok()?;
         let directory = procfs::open(task.tid, ProcEntry::RootDirectory).ok()?;
-        let identity = (namespace.metadata().ok()?.ino(), directory.metadata().ok()?.ino());
-        let known = (Some(identity) != self.own_root).then(|| self.roots.entry(identity).or_default())?;
-        let root = known
-            .upgrade()
-            .unwrap_or_else(|| Arc::new(Root { directory: directory.into(), _namespace: namespace.into() }));
+        let identity = (
+            namespace.metadata().ok()?.ino(),
+            directory.metadata().ok()?.ino(),
+        );
+        let known =
+            (Some(identity) != self.own_root).then(|| self.roots.entry(identity).or_default())?;
+        let root = known.upgrade().unwrap_or_else(|| {
+            Arc::new(Root {
+                directory: directory.into(),
+                _namespace: namespace.into(),
+            })
+        });
         *known = Arc::downgrade(&root);
         Some(root)
     }
@@ -51,31 +64,74 @@ impl Host for ThisMachine {
         if code.path.starts_with(b"[") {
             // A 32-bit process has another vDSO.
             let is_own_vdso = code.path == "[vdso]" && addresses.start.0 > u64::from(u32::MAX);
-            return Some(Binary { elf: is_own_vdso.then(own_vdso).flatten().map(Arc::new), ..Binary::default() });
+            return Some(Binary {
+                elf: is_own_vdso.then(own_vdso).flatten().map(Arc::new),
+                ..Binary::default()
+            });
         }
-        let binary = Binary { root: self.root_of(task), ..Binary::default() };
-        let parse = |file: io::Result<File>| ElfFile::from_file(file.ok()?).ok().filter(|elf| code.is_file(elf));
+        let binary = Binary {
+            root: self.root_of(task),
+            ..Binary::default()
+        };
+        let parse = |file: io::Result<File>| {
+            ElfFile::from_file(file.ok()?)
+                .ok()
+                .filter(|elf| code.is_file(elf))
+        };
         // The kernel's own links serve where the file was deleted or replaced, or is not the user's to read.
-        let links = [ProcEntry::Executable, ProcEntry::MappedFile(addresses.start.0..addresses.end.0)];
-        let by_path = binary.views_of(&code.path).next().map(|path| files::open_regular(&path));
-        let elf = (by_path.into_iter().chain(links.into_iter().map(|link| procfs::open(task.tid, link))))
-            .chain(std::iter::once_with(|| files::open_regular(as_path(&code.path))))
-            .find_map(parse)?;
+        let links = [
+            ProcEntry::Executable,
+            ProcEntry::MappedFile(addresses.start.0..addresses.end.0),
+        ];
+        let by_path = binary
+            .views_of(&code.path)
+            .next()
+            .map(|path| files::open_regular(&path));
+        let elf = (by_path
+            .into_iter()
+            .chain(links.into_iter().map(|link| procfs::open(task.tid, link))))
+        .chain(std::iter::once_with(|| {
+            files::open_regular(as_path(&code.path))
+        }))
+        .find_map(parse)?;
         let pins_mount = held::pins_mount(&elf, binary.root.is_some());
-        let binary = Binary { elf: Some(Arc::new(elf)), pins_mount, ..binary };
+        let binary = Binary {
+            elf: Some(Arc::new(elf)),
+            pins_mount,
+            ..binary
+        };
         held::announce(&binary);
         Some(binary)
     }
 
-    fn open_member(&mut self, container: &Code, task: Task, record: &MappingRecord) -> Option<(Member, Binary)> {
-        let binary = Binary { root: self.root_of(task), ..Binary::default() };
+    fn open_member(
+        &mut self,
+        container: &Code,
+        task: Task,
+        record: &MappingRecord,
+    ) -> Option<(Member, Binary)> {
+        let binary = Binary {
+            root: self.root_of(task),
+            ..Binary::default()
+        };
         let link = ProcEntry::MappedFile(record.addresses.start.0..record.addresses.end.0);
-        let by_path = binary.views_of(&container.path).map(|path| files::open_regular(&path));
+        let by_path = binary
+            .views_of(&container.path)
+            .map(|path| files::open_regular(&path));
         let mut candidates = by_path.chain(std::iter::once_with(|| procfs::open(task.tid, link)));
-        let file =
-            candidates.find_map(|file| Mapped::new(file.ok()?).ok().filter(|file| container.is_container(file)))?;
+        let file = candidates.find_map(|file| {
+            Mapped::new(file.ok()?)
+                .ok()
+                .filter(|file| container.is_container(file))
+        })?;
         let (member, elf) = elf::member_at(file.bytes(), record.offset)?;
-        Some((member, Binary { elf: Some(Arc::new(elf)), ..binary }))
+        Some((
+            member,
+            Binary {
+                elf: Some(Arc::new(elf)),
+                ..binary
+            },
+        ))
     }
 
     fn generated_code(&mut self, task: Task) -> Binary {
@@ -98,10 +154,15 @@ impl Host for ThisMachine {
 
 pub fn own_vdso() -> Option<ElfFile> {
     let maps = fs::read("/proc/self/maps").ok()?;
-    let addresses = procfs::executable_mappings(&maps).find(|mapping| mapping.path == b"[vdso]")?.addresses;
+    let addresses = procfs::executable_mappings(&maps)
+        .find(|mapping| mapping.path == b"[vdso]")?
+        .addresses;
     // SAFETY: the kernel keeps the vDSO mapped, readable and unchanged.
     let image = unsafe {
-        std::slice::from_raw_parts(addresses.start.0 as *const u8, (addresses.end.0 - addresses.start.0) as usize)
+        std::slice::from_raw_parts(
+            addresses.start.0 as *const u8,
+            (addresses.end.0 - addresses.start.0) as usize,
+        )
     };
     ElfFile::from_bytes(image.to_vec()).ok()
 }
@@ -118,10 +179,20 @@ pub fn track(target: &Target, pids: &[u32]) -> Result<Processes> {
         Target::Processes(_) | Target::Trees(_) => {
             for &pid in pids {
                 // A descendant may be ending just now.
-                let has_ended = |error| if procfs::live_threads(pid).is_empty() { Ok(()) } else { Err(error) };
+                let has_ended = |error| {
+                    if procfs::live_threads(pid).is_empty() {
+                        Ok(())
+                    } else {
+                        Err(error)
+                    }
+                };
                 read(&mut processes, pid)
                     .or_else(has_ended)
-                    .with_context(|| format!("cannot read the mappings of pid {pid}; use sudo, or run as its user"))?;
+                    .with_context(|| {
+                        format!(
+                            "cannot read the mappings of pid {pid}; use sudo, or run as its user"
+                        )
+                    })?;
             }
         }
         Target::Binaries(paths) => {
@@ -134,7 +205,10 @@ pub fn track(target: &Target, pids: &[u32]) -> Result<Processes> {
 
 /// Reads the processes from `/proc`, as after changes were lost.
 pub fn catch_up(processes: &mut Processes) {
-    for pid in procfs::processes().into_iter().filter(|_| tasks::has_own_proc()) {
+    for pid in procfs::processes()
+        .into_iter()
+        .filter(|_| tasks::has_own_proc())
+    {
         if processes.wants(pid, || procfs::status_field(pid, "PPid")) {
             let _ = read(processes, pid);
         }
@@ -144,7 +218,11 @@ pub fn catch_up(processes: &mut Processes) {
 fn read(processes: &mut Processes, pid: u32) -> io::Result<()> {
     let threads = procfs::live_threads(pid);
     if let Some(&tid) = threads.first() {
-        processes.adopt(pid, &threads, procfs::executable_mappings(&procfs::maps(tid)?));
+        processes.adopt(
+            pid,
+            &threads,
+            procfs::executable_mappings(&procfs::maps(tid)?),
+        );
     }
     Ok(())
 }

@@ -35,31 +35,56 @@ impl Mappings {
     }
 
     /// The parts of `addresses` at which `code` is not mapped.
-    pub fn outside(&self, addresses: Range<RuntimeAddr>, code: Option<&Code>) -> Vec<Range<RuntimeAddr>> {
+    pub fn outside(
+        &self,
+        addresses: Range<RuntimeAddr>,
+        code: Option<&Code>,
+    ) -> Vec<Range<RuntimeAddr>> {
         let Range { start, mut end } = addresses;
-        let overlapping = self.0.range(..end).rev().map(|(_, old)| old).take_while(|old| old.addresses.end > start);
+        let overlapping = self
+            .0
+            .range(..end)
+            .rev()
+            .map(|(_, old)| old)
+            .take_while(|old| old.addresses.end > start);
         let mut parts = Vec::new();
         for old in overlapping.filter(|old| code.is_some_and(|code| old.code.is_same(code))) {
             parts.push(old.addresses.end..end);
             end = old.addresses.start;
         }
-        parts.into_iter().chain(std::iter::once(start..end)).filter(|part| !part.is_empty()).collect()
+        parts
+            .into_iter()
+            .chain(std::iter::once(start..end))
+            .filter(|part| !part.is_empty())
+            .collect()
     }
 
     /// Returns whether some address that held a file's code now holds other code.
     pub fn insert(&mut self, new: Mapping) -> bool {
         let Range { start, end } = new.addresses;
-        let overlapping = self.0.range(..end).rev().take_while(|(_, old)| old.addresses.end > start);
+        let overlapping = self
+            .0
+            .range(..end)
+            .rev()
+            .take_while(|(_, old)| old.addresses.end > start);
         let overlapping: Vec<Mapping> = overlapping.map(|(_, old)| old.clone()).collect();
         let mut replaced_code = false;
         for old in overlapping {
             let is_unchanged = old.code.is_same(&new.code) && old.offset_of(start) == new.offset;
             replaced_code |= !(is_unchanged || old.code.is_jit());
             self.0.remove(&old.addresses.start);
-            for rest in [old.addresses.start..start, end..old.addresses.end].into_iter().filter(|rest| !rest.is_empty())
+            for rest in [old.addresses.start..start, end..old.addresses.end]
+                .into_iter()
+                .filter(|rest| !rest.is_empty())
             {
-                self.0
-                    .insert(rest.start, Mapping { offset: old.offset_of(rest.start), addresses: rest, ..old.clone() });
+                self.0.insert(
+                    rest.start,
+                    Mapping {
+                        offset: old.offset_of(rest.start),
+                        addresses: rest,
+                        ..old.clone()
+                    },
+                );
             }
         }
         self.0.insert(start, new);

@@ -19,7 +19,7 @@ pub mod title;
 
 pub use crate::kernel::changes::{Change, FileIdentity, MappingRecord, Task};
 pub use code::{Code, CodeId};
-pub use held::Keeper;
+pub use held::FileHolder;
 pub use launch::{Command, find_program, in_path};
 pub use mappings::{Mapping, Mappings};
 pub use processes::Processes;
@@ -39,7 +39,12 @@ pub trait Host {
     fn open(&mut self, code: &Code, task: Task, addresses: &Range<RuntimeAddr>) -> Option<Binary>;
 
     /// The same for a binary within `container`, which is none itself.
-    fn open_member(&mut self, container: &Code, task: Task, record: &MappingRecord) -> Option<(Member, Binary)>;
+    fn open_member(
+        &mut self,
+        container: &Code,
+        task: Task,
+        record: &MappingRecord,
+    ) -> Option<(Member, Binary)>;
 
     /// What is known of the code that the task's process generates.
     fn generated_code(&mut self, task: Task) -> Binary;

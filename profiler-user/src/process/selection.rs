@@ -1,12 +1,10 @@
 //! `-d`: the named binaries, and the libraries they need.
 
 use super::{Code, FileIdentity, MappingRecord};
-use crate::{
-    elf::ElfFile,
-    profile::path::{self, from_path},
-};
+use crate::elf::ElfFile;
 use anyhow::{Context, Result};
 use bstr::BString;
+use lineheat_model::profile::path::{self, from_path};
 use rustc_hash::FxHashSet;
 use std::path::PathBuf;
 
@@ -28,9 +26,13 @@ fn device_and_inode(elf: &ElfFile) -> Option<(u64, u64)> {
 
 impl Selection {
     pub fn new(paths: &[PathBuf]) -> Result<Self> {
-        let mut selection = Self { named: Vec::new(), needed: FxHashSet::from_iter(["[vdso]".into()]) };
+        let mut selection = Self {
+            named: Vec::new(),
+            needed: FxHashSet::from_iter(["[vdso]".into()]),
+        };
         for path in paths {
-            let elf = ElfFile::open(path).with_context(|| format!("cannot use -d {}", path.display()))?;
+            let elf =
+                ElfFile::open(path).with_context(|| format!("cannot use -d {}", path.display()))?;
             selection.needed.extend(elf.dependencies().needed);
             selection.named.push(Named {
                 path: from_path(&path.canonicalize()?),
@@ -55,11 +57,18 @@ impl Selection {
     /// A rebuild in the same place is still the named binary. A copy elsewhere is not.
     pub fn names(&self, code: &Code) -> bool {
         let file = code.elf().and_then(|elf| device_and_inode(elf));
-        self.named.iter().any(|named| code.path == named.path || Some(named.file) == file)
+        self.named
+            .iter()
+            .any(|named| code.path == named.path || Some(named.file) == file)
     }
 
     pub fn covers(&self, code: &Code) -> bool {
-        let soname = || code.elf().filter(|elf| !elf.was_rewritten())?.dependencies().soname;
+        let soname = || {
+            code.elf()
+                .filter(|elf| !elf.was_rewritten())?
+                .dependencies()
+                .soname
+        };
         self.names(code)
             || self.needed.contains(path::file_name(&code.path))
             || soname().is_some_and(|soname| self.needed.contains(&soname))
@@ -70,7 +79,10 @@ impl Selection {
         loop {
             let known = self.needed.len();
             for code in codes.clone() {
-                if let Some(elf) = code.elf().filter(|elf| !elf.was_rewritten() && self.covers(code)) {
+                if let Some(elf) = code
+                    .elf()
+                    .filter(|elf| !elf.was_rewritten() && self.covers(code))
+                {
                     self.needed.extend(elf.dependencies().needed);
                 }
             }

@@ -14,12 +14,18 @@ pub struct Sideband {
 impl Sideband {
     /// Its rings are readable at each record, so that files are opened at once.
     pub fn new(cpus: &[u32]) -> io::Result<Self> {
-        Ok(Self { stream: Stream::new(cpus, RING_BYTES, |_| 1)?, lost: 0 })
+        Ok(Self {
+            stream: Stream::new(cpus, RING_BYTES, |_| 1)?,
+            lost: 0,
+        })
     }
 
     /// Starts reporting. A BPF program can write raw samples to these events too.
     pub fn watch(&mut self, scope: &EventScope) -> io::Result<()> {
-        let mut attributes = perf::attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_BPF_OUTPUT.into());
+        let mut attributes = perf::attributes(
+            abi::PERF_TYPE_SOFTWARE,
+            abi::PERF_COUNT_SW_BPF_OUTPUT.into(),
+        );
         attributes.sample_type |= u64::from(abi::PERF_SAMPLE_RAW);
         attributes.sample_period = 1;
         attributes.set_exclude_kernel(1);
@@ -35,8 +41,13 @@ impl Sideband {
 
     /// Whether records were lost since the last call.
     pub fn lost_more(&mut self) -> bool {
-        let lost =
-            self.stream.events.iter().filter_map(|opened| opened.event.read().ok()).map(|reading| reading.lost).sum();
+        let lost = self
+            .stream
+            .events
+            .iter()
+            .filter_map(|opened| opened.event.read().ok())
+            .map(|reading| reading.lost)
+            .sum();
         std::mem::replace(&mut self.lost, lost) < lost
     }
 }

@@ -44,8 +44,12 @@ impl Subreaper {
     /// Call it before the command is forked.
     pub fn start() -> Self {
         let _ = set_child_subreaper(Some(getpid()));
-        let own_children = children_by_parent().remove(&std::process::id()).unwrap_or_default();
-        Self { earlier_children: own_children.into_iter().map(|(pid, _)| pid).collect() }
+        let own_children = children_by_parent()
+            .remove(&std::process::id())
+            .unwrap_or_default();
+        Self {
+            earlier_children: own_children.into_iter().map(|(pid, _)| pid).collect(),
+        }
     }
 
     /// The command and its descendants, as far as they are alive. Parents come first.
@@ -58,7 +62,10 @@ impl Subreaper {
             pending.extend(children.remove(&pid).unwrap_or_default());
             // A process whose main thread has exited looks dead while its other threads run.
             if !stat.is_dead() || tasks::threads(pid).len() > 1 {
-                family.push(Survivor { pid, name: stat.name });
+                family.push(Survivor {
+                    pid,
+                    name: stat.name,
+                });
             }
         }
         family
@@ -102,11 +109,17 @@ impl SurvivorWatch {
     /// Takes in the survivors that are left. Returns whether the recording should go on.
     pub fn look(&mut self, survivors: Vec<Survivor>, now: u64) -> bool {
         let new_cpu_times = cpu_times(&survivors);
-        let cpu_used = |(pid, time): (&u32, &u64)| time.saturating_sub(self.cpu_times.get(pid).copied().unwrap_or(0));
+        let cpu_used = |(pid, time): (&u32, &u64)| {
+            time.saturating_sub(self.cpu_times.get(pid).copied().unwrap_or(0))
+        };
         let is_active = is_any_active(&survivors);
         // CPU time misses waits for a CPU or a disk, and processes that have exited since the last look.
         let was_busy_throughout = self.was_active && (is_active || survivors.is_empty());
-        let busy = if was_busy_throughout { u64::MAX } else { new_cpu_times.iter().map(cpu_used).sum() };
+        let busy = if was_busy_throughout {
+            u64::MAX
+        } else {
+            new_cpu_times.iter().map(cpu_used).sum()
+        };
         self.activity.add(now, busy);
         self.cpu_times = new_cpu_times;
         self.was_active = is_active;
@@ -116,12 +129,17 @@ impl SurvivorWatch {
 }
 
 fn is_any_active(survivors: &[Survivor]) -> bool {
-    let mut threads = survivors.iter().flat_map(|survivor| tasks::threads(survivor.pid));
+    let mut threads = survivors
+        .iter()
+        .flat_map(|survivor| tasks::threads(survivor.pid));
     threads.any(|tid| Stat::of(tid).is_some_and(|stat| stat.is_active()))
 }
 
 fn cpu_times(survivors: &[Survivor]) -> FxHashMap<u32, u64> {
-    survivors.iter().filter_map(|survivor| Some((survivor.pid, cpu_time(survivor.pid)?))).collect()
+    survivors
+        .iter()
+        .filter_map(|survivor| Some((survivor.pid, cpu_time(survivor.pid)?)))
+        .collect()
 }
 
 /// The CPU time of all threads of a process. `/proc` has it only in steps of 10 ms.
@@ -130,7 +148,8 @@ fn cpu_time(pid: u32) -> Option<u64> {
     let mut time = MaybeUninit::<libc::timespec>::uninit();
     // SAFETY: each call writes one value to the place that it is given, and `time` is read only after it was written.
     let time = unsafe {
-        if libc::clock_getcpuclockid(pid as i32, &mut clock) != 0 || libc::clock_gettime(clock, time.as_mut_ptr()) != 0
+        if libc::clock_getcpuclockid(pid as i32, &mut clock) != 0
+            || libc::clock_gettime(clock, time.as_mut_ptr()) != 0
         {
             return None;
         }
@@ -156,16 +175,27 @@ pub struct Activity {
 
 impl Activity {
     fn since(command_end: u64) -> Self {
-        Self { recent: VecDeque::new(), last_look: command_end, end_of_work: command_end }
+        Self {
+            recent: VecDeque::new(),
+            last_look: command_end,
+            end_of_work: command_end,
+        }
     }
 
     /// Adds the interval that ends `now`, of which the survivors were `busy` for so long.
     fn add(&mut self, now: u64, busy: u64) {
         let length = now - self.last_look;
         let busy = busy.min(length);
-        self.recent.push_back(Interval { start: self.last_look, busy });
+        self.recent.push_back(Interval {
+            start: self.last_look,
+            busy,
+        });
         self.last_look = now;
-        while self.recent.get(1).is_some_and(|second| now - second.start >= IDLE_WINDOW) {
+        while self
+            .recent
+            .get(1)
+            .is_some_and(|second| now - second.start >= IDLE_WINDOW)
+        {
             self.recent.pop_front();
         }
         if busy * 100 >= length * WORKING_PERCENT {
@@ -176,7 +206,10 @@ impl Activity {
     }
 
     fn is_idle(&self) -> bool {
-        let window = self.recent.front().map_or(0, |first| self.last_look - first.start);
+        let window = self
+            .recent
+            .front()
+            .map_or(0, |first| self.last_look - first.start);
         let busy: u64 = self.recent.iter().map(|interval| interval.busy).sum();
         window >= IDLE_WINDOW && busy * 100 < window * IDLE_PERCENT
     }
@@ -204,13 +237,25 @@ mod tests {
     #[test]
     fn idle_time_is_no_part_of_the_run() {
         assert_eq!(idle_and_end_of_work(|_| 0), Some((500, 0)));
-        assert_eq!(idle_and_end_of_work(|now| if now % 100 == 0 { 300 } else { 0 }), Some((500, 0)));
-        assert_eq!(idle_and_end_of_work(|now| if now <= 300 { 20_000 } else { 0 }), Some((780, 300)));
+        assert_eq!(
+            idle_and_end_of_work(|now| if now % 100 == 0 { 300 } else { 0 }),
+            Some((500, 0))
+        );
+        assert_eq!(
+            idle_and_end_of_work(|now| if now <= 300 { 20_000 } else { 0 }),
+            Some((780, 300))
+        );
     }
 
     #[test]
     fn a_pause_or_light_work_is_not_idleness() {
-        let pauses = |now| if (300..600).contains(&now) || now > 1000 { 0 } else { 20_000 };
+        let pauses = |now| {
+            if (300..600).contains(&now) || now > 1000 {
+                0
+            } else {
+                20_000
+            }
+        };
         assert_eq!(idle_and_end_of_work(pauses), Some((1480, 1000)));
         assert_eq!(idle_and_end_of_work(|_| 1_500), None);
     }

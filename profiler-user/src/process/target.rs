@@ -10,10 +10,10 @@ use super::{
 use crate::{
     console,
     kernel::{clock, rights, tasks},
-    profile::Ending,
     signals::Signals,
 };
 use anyhow::{Context, Result, bail, ensure};
+use lineheat_model::profile::Ending;
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::Errno,
@@ -55,23 +55,32 @@ impl Target {
 
     pub fn title(&self) -> String {
         match self {
-            Self::Command(command) if let Some(line) = command.shell_line() => line.to_string_lossy().into_owned(),
-            Self::Command(command) => shell_words::join(command.arguments.iter().map(|word| word.to_string_lossy())),
+            Self::Command(command) if let Some(line) = command.shell_line() => {
+                line.to_string_lossy().into_owned()
+            }
+            Self::Command(command) => {
+                shell_words::join(command.arguments.iter().map(|word| word.to_string_lossy()))
+            }
             Self::Everything => "all processes".to_owned(),
             Self::Processes(pids) | Self::Trees(pids) => {
                 let name = |&pid: &u32| format!("{} (pid {pid})", procfs::thread_name(pid));
                 pids.iter().map(name).collect::<Vec<_>>().join(", ")
             }
-            Self::Binaries(paths) => paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", "),
+            Self::Binaries(paths) => paths
+                .iter()
+                .map(|path| path.to_string_lossy())
+                .collect::<Vec<_>>()
+                .join(", "),
         }
     }
 
     /// The title without the arguments that could be secrets.
     pub fn shareable_title(&self) -> String {
         match self {
-            Self::Command(command) => {
-                title::shareable(&self.title(), command.directory.as_deref().unwrap_or(Path::new(".")))
-            }
+            Self::Command(command) => title::shareable(
+                &self.title(),
+                command.directory.as_deref().unwrap_or(Path::new(".")),
+            ),
             _ => self.title(),
         }
     }
@@ -122,9 +131,12 @@ impl Running {
                 let pid = child.pid.as_raw_pid() as u32;
                 (Some(child), vec![pid])
             }
-            Target::Processes(pids) | Target::Trees(pids) => {
-                (None, pids.iter().map(|&pid| running_process(pid)).collect::<Result<_>>()?)
-            }
+            Target::Processes(pids) | Target::Trees(pids) => (
+                None,
+                pids.iter()
+                    .map(|&pid| running_process(pid))
+                    .collect::<Result<_>>()?,
+            ),
             Target::Everything | Target::Binaries(_) => (None, Vec::new()),
         };
         ensure!(
@@ -135,8 +147,9 @@ impl Running {
         pids.sort_unstable();
         pids.dedup();
         let watch = |&pid: &u32| {
-            let opened =
-                Pid::from_raw(pid as i32).ok_or(Errno::SRCH).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()));
+            let opened = Pid::from_raw(pid as i32)
+                .ok_or(Errno::SRCH)
+                .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()));
             opened.with_context(|| format!("cannot attach to pid {pid}"))
         };
         let alive = pids.iter().map(watch).collect::<Result<_>>()?;
@@ -159,7 +172,9 @@ impl Running {
 
     /// Lets the command run.
     pub fn release(&mut self) -> Result<()> {
-        self.child.iter().for_each(|child| self.signals.command_starts(child.pid));
+        self.child
+            .iter()
+            .for_each(|child| self.signals.command_starts(child.pid));
         self.child.as_mut().map_or(Ok(()), Child::release)
     }
 
@@ -170,21 +185,37 @@ impl Running {
             Some(_) => longest.min(survivors::BETWEEN_LOOKS),
             None => longest.min(self.explain_interrupt()),
         };
-        let mut polled: Vec<PollFd> = (self.alive.iter().map(|process| PollFd::new(process, PollFlags::IN)))
-            .chain([PollFd::from_borrowed_fd(self.signals.received(), PollFlags::IN)])
-            .chain(sources.iter().map(|source| PollFd::new(source, PollFlags::IN)))
-            .collect();
+        let mut polled: Vec<PollFd> = (self
+            .alive
+            .iter()
+            .map(|process| PollFd::new(process, PollFlags::IN)))
+        .chain([PollFd::from_borrowed_fd(
+            self.signals.received(),
+            PollFlags::IN,
+        )])
+        .chain(
+            sources
+                .iter()
+                .map(|source| PollFd::new(source, PollFlags::IN)),
+        )
+        .collect();
         match poll(&mut polled, Some(&longest.try_into()?)) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => bail!("cannot wait for the target: {error}"),
         }
-        let ready: Vec<bool> = polled[..=self.alive.len()].iter().map(|fd| !fd.revents().is_empty()).collect();
+        let ready: Vec<bool> = polled[..=self.alive.len()]
+            .iter()
+            .map(|fd| !fd.revents().is_empty())
+            .collect();
         let mut ready = ready.into_iter();
         self.alive.retain(|_| ready.next() == Some(false));
         let was_woken = ready.next() == Some(true);
         let signalled = was_woken && self.signals.ends_recording();
         if signalled && let (Some(_), [command]) = (&self.child, &self.alive[..]) {
-            let _ = poll(&mut [PollFd::new(command, PollFlags::IN)], Some(&TO_DIE_OF_A_SIGNAL.try_into()?));
+            let _ = poll(
+                &mut [PollFd::new(command, PollFlags::IN)],
+                Some(&TO_DIE_OF_A_SIGNAL.try_into()?),
+            );
         }
         let ended = self.alive.is_empty() && !self.pids.is_empty();
         if let Some(child) = self.child.as_mut().filter(|_| was_woken || ended) {
@@ -203,7 +234,8 @@ impl Running {
         let Some(watch) = &mut self.watch else {
             self.signals.command_ended();
             let survivors = subreaper.family();
-            let goes_on = !survivors.is_empty() && self.awaits_survivors && !self.signals.was_signalled();
+            let goes_on =
+                !survivors.is_empty() && self.awaits_survivors && !self.signals.was_signalled();
             self.watch = Some(SurvivorWatch::start(survivors, now));
             return goes_on;
         };
@@ -249,13 +281,21 @@ impl Running {
     pub fn outlasting(&mut self) -> Option<Outlasting> {
         let command_end = self.command_end?;
         let watch = self.watch.take()?;
-        let end_of_work = Some(watch.activity.end_of_work).filter(|&end| end > command_end + NEGLIGIBLE_WORK);
-        Some(Outlasting { command_end, end_of_work, survivors: watch.survivors })
+        let end_of_work =
+            Some(watch.activity.end_of_work).filter(|&end| end > command_end + NEGLIGIBLE_WORK);
+        Some(Outlasting {
+            command_end,
+            end_of_work,
+            survivors: watch.survivors,
+        })
     }
 }
 
 /// The process that `pid`, which may be one of its threads, belongs to.
 fn running_process(pid: u32) -> Result<u32> {
-    let process = procfs::status_field(pid, "Tgid").filter(|&process| !procfs::live_threads(process).is_empty());
-    process.with_context(|| format!("cannot attach to pid {pid}: no such process is running; check the id with ps"))
+    let process = procfs::status_field(pid, "Tgid")
+        .filter(|&process| !procfs::live_threads(process).is_empty());
+    process.with_context(|| {
+        format!("cannot attach to pid {pid}: no such process is running; check the id with ps")
+    })
 }

@@ -12,13 +12,16 @@ const REDIRECTIONS: [&str; 4] = ["<", ">", ">>", "2>"];
 
 /// The programs and the files in a command `line` that runs in `directory`.
 pub fn shareable(line: &str, directory: &Path) -> String {
-    let words = shell_words::split(line).unwrap_or_else(|_| line.split_whitespace().map(str::to_owned).collect());
+    let words = shell_words::split(line)
+        .unwrap_or_else(|_| line.split_whitespace().map(str::to_owned).collect());
     let mut shown: Vec<String> = Vec::new();
     let mut expects_program = true;
     for (index, word) in words.iter().enumerate() {
         // The first program may be gone by now, or be on another machine.
-        let is_program = expects_program && ((index == 0 && is_plain(word)) || find_program(word.as_ref()).is_ok());
-        let is_operator = SEPARATORS.contains(&word.as_str()) || REDIRECTIONS.contains(&word.as_str());
+        let is_program = expects_program
+            && ((index == 0 && is_plain(word)) || find_program(word.as_ref()).is_ok());
+        let is_operator =
+            SEPARATORS.contains(&word.as_str()) || REDIRECTIONS.contains(&word.as_str());
         if is_operator {
             shown.push(word.clone());
         } else if is_program || names_file(word, directory) {
@@ -35,20 +38,29 @@ pub fn shareable(line: &str, directory: &Path) -> String {
 /// Whether a title is that of processes that were attached to, and so is no command line.
 pub fn names_processes(title: &str) -> bool {
     let names_process = |part: &str| {
-        let pid = part.strip_suffix(')').and_then(|rest| rest.rsplit_once(" (pid "));
+        let pid = part
+            .strip_suffix(')')
+            .and_then(|rest| rest.rsplit_once(" (pid "));
         pid.is_some_and(|(_, pid)| pid.parse::<u32>().is_ok())
     };
     title == Target::Everything.title() || title.split(", ").all(names_process)
 }
 
 fn is_plain(word: &str) -> bool {
-    word.chars().all(|character| character.is_alphanumeric() || "/._+-".contains(character))
+    word.chars()
+        .all(|character| character.is_alphanumeric() || "/._+-".contains(character))
 }
 
 /// Whether the word is a path that exists, or a flag such as `--input=PATH`.
 fn names_file(word: &str, directory: &Path) -> bool {
-    let value = word.split_once('=').filter(|(flag, _)| flag.starts_with('-')).map(|(_, value)| value);
-    [Some(word), value].into_iter().flatten().any(|path| !path.is_empty() && directory.join(path).exists())
+    let value = word
+        .split_once('=')
+        .filter(|(flag, _)| flag.starts_with('-'))
+        .map(|(_, value)| value);
+    [Some(word), value]
+        .into_iter()
+        .flatten()
+        .any(|path| !path.is_empty() && directory.join(path).exists())
 }
 
 #[cfg(test)]
@@ -61,8 +73,14 @@ mod tests {
         fs::write(directory.path().join("in put.txt"), "").unwrap();
         for (line, expected) in [
             ("./app", "./app"),
-            ("./app --password=hunter2 -p hunter2 'in put.txt'", "./app … 'in put.txt'"),
-            ("./app '--input=in put.txt' --key= postgres://me:hunter2@db", "./app '--input=in put.txt' …"),
+            (
+                "./app --password=hunter2 -p hunter2 'in put.txt'",
+                "./app … 'in put.txt'",
+            ),
+            (
+                "./app '--input=in put.txt' --key= postgres://me:hunter2@db",
+                "./app '--input=in put.txt' …",
+            ),
             ("KEY=hunter2 OTHER=$(cat hunter2) sh", "…"),
             ("KEY=hunter2 sh 'in put.txt'", "… sh 'in put.txt'"),
             ("echo hunter2 | sh -s sh > out", "echo … | sh … > …"),

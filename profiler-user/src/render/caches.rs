@@ -4,16 +4,18 @@ use super::{
     paint::{self, Screen},
     table::{self, Cell},
 };
-use crate::{
-    analysis::percent,
-    console::{grouped, printable},
-    profile::CacheTotals,
-};
+use crate::console::printable;
+use lineheat_analysis::query::percent;
+use lineheat_model::{numbers::grouped, profile::CacheTotals};
 use std::io::{self, Write};
 
 pub fn write(out: &mut dyn Write, screen: Screen, totals: &CacheTotals) -> io::Result<()> {
-    let [instructions, reads, writes] = [totals.instructions, totals.reads, totals.writes].map(grouped);
-    writeln!(out, "Traced {instructions} instructions, {reads} reads and {writes} writes.")?;
+    let [instructions, reads, writes] =
+        [totals.instructions, totals.reads, totals.writes].map(grouped);
+    writeln!(
+        out,
+        "Traced {instructions} instructions, {reads} reads and {writes} writes."
+    )?;
     if let Some(untranslated) = totals.untranslated {
         let accesses = totals.reads.saturating_add(totals.writes);
         let translated = accesses.saturating_sub(untranslated);
@@ -25,7 +27,14 @@ pub fn write(out: &mut dyn Write, screen: Screen, totals: &CacheTotals) -> io::R
             grouped(untranslated)
         )?;
     }
-    let titles = ["size,ways", "accesses", "misses", "miss rate", "write-backs"].map(Cell::number);
+    let titles = [
+        "size,ways",
+        "accesses",
+        "misses",
+        "miss rate",
+        "write-backs",
+    ]
+    .map(Cell::number);
     let titles = [Cell::text("cache")].into_iter().chain(titles);
     let mut rows = vec![titles.map(|title| title.styled(paint::DIM)).collect()];
     for level in &totals.levels {

@@ -6,10 +6,8 @@ use super::{
     paths,
     table::{self, Cell},
 };
-use crate::{
-    analysis::{callers::Callers, percent},
-    profile::{Frame, ModuleId},
-};
+use lineheat_analysis::query::{callers::Callers, percent};
+use lineheat_model::profile::{Frame, ModuleId};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
@@ -22,10 +20,22 @@ struct Branch {
     amount: u64,
 }
 
-pub fn write(out: &mut dyn Write, screen: Screen, format: Format, report: &Report, tree: &Callers) -> io::Result<()> {
-    let (metric, mut branches) = (report.view.ranked, Vec::new());
+pub fn write(
+    out: &mut dyn Write,
+    screen: Screen,
+    format: Format,
+    report: &Report,
+    tree: &Callers,
+) -> io::Result<()> {
+    let metric = report.view.ranked;
+    let mut branches = Vec::new();
     for (&(module, frame), function) in &tree.callers {
-        branches.push(Branch { twigs: String::new(), module, frame, amount: function.amount });
+        branches.push(Branch {
+            twigs: String::new(),
+            module,
+            frame,
+            amount: function.amount,
+        });
         flatten(function, "", true, &mut branches);
     }
     let share = |branch: &Branch| percent(branch.amount, report.whole(metric));
@@ -38,18 +48,34 @@ pub fn write(out: &mut dyn Write, screen: Screen, format: Format, report: &Repor
         ]
     };
     let name = crate::console::printable(&report.profile.metrics[metric].name);
-    let heading =
-        [Cell::number("total"), Cell::number(name), Cell::text("function, and its callers"), Cell::text("at")];
-    let rows = [heading.map(|cell| cell.styled(paint::DIM)).into()].into_iter().chain(branches.iter().map(row));
+    let heading = [
+        Cell::number("total"),
+        Cell::number(name),
+        Cell::text("function, and its callers"),
+        Cell::text("at"),
+    ];
+    let rows = [heading.map(|cell| cell.styled(paint::DIM)).into()]
+        .into_iter()
+        .chain(branches.iter().map(row));
     match format {
         Format::Text => table::write(out, screen, &Vec::from_iter(rows)),
         Format::Markdown => table::write_markdown(out, &Vec::from_iter(rows)),
         Format::Quickfix => {
-            let entries = branches.iter().filter(|branch| !branch.twigs.is_empty()).map(|branch| {
-                let (amount, function) = (report.amount(metric, branch.amount), report.function(branch.frame));
-                let place = branch.frame.source_line().map(|(file, line)| (&report.profile.files[file], line));
-                (place, format!("{:.1}% ({amount}) by way of {function}", share(branch)))
-            });
+            let entries = branches
+                .iter()
+                .filter(|branch| !branch.twigs.is_empty())
+                .map(|branch| {
+                    let amount = report.amount(metric, branch.amount);
+                    let function = report.function(branch.frame);
+                    let place = branch
+                        .frame
+                        .source_line()
+                        .map(|(file, line)| (&report.profile.files[file], line));
+                    (
+                        place,
+                        format!("{:.1}% ({amount}) by way of {function}", share(branch)),
+                    )
+                });
             paths::write_quickfix(out, entries)
         }
         Format::Json => {
@@ -68,7 +94,12 @@ fn flatten(node: &Callers, indent: &str, must_branch: bool, branches: &mut Vec<B
             true => ("└ ", "  "),
             false => ("├ ", "│ "),
         };
-        branches.push(Branch { twigs: format!("{indent}{twig}"), module, frame, amount: caller.amount });
+        branches.push(Branch {
+            twigs: format!("{indent}{twig}"),
+            module,
+            frame,
+            amount: caller.amount,
+        });
         flatten(caller, &format!("{indent}{trunk}"), false, branches);
     }
 }

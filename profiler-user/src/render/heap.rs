@@ -1,10 +1,11 @@
 //! What a heap's summary says beyond its top lines.
 
 use super::{Report, paint, table::Cell};
-use crate::{
-    analysis::{Site, Tally, heap, percent},
-    console::{grouped, printable},
-    profile::{Accuracy, Charging, Frame, Metric, ModuleId, Profile, heap as names, library},
+use crate::console::printable;
+use lineheat_analysis::query::{Site, Tally, heap, percent};
+use lineheat_model::{
+    numbers::grouped,
+    profile::{Accuracy, Attribution, Frame, Metric, ModuleId, Profile, heap as names, library},
 };
 use std::hash::Hash;
 
@@ -36,32 +37,64 @@ pub fn title(profile: &Profile, metric: &Metric) -> String {
 }
 
 pub fn sections(report: &Report) -> impl Iterator<Item = Section> {
-    let is_heap = report.profile.metrics[report.view.ranked].charging == Charging::Requester;
-    is_heap.then(|| [callers(report), growth(report)]).into_iter().flatten().flatten()
+    let is_heap =
+        report.profile.metrics[report.view.ranked].attribution == Attribution::AllocationSite;
+    is_heap
+        .then(|| [callers(report), growth(report)])
+        .into_iter()
+        .flatten()
+        .flatten()
 }
 
 /// The cells that name a line.
 fn describe(report: &Report, module: ModuleId, frame: Frame) -> [Cell; 2] {
     let function = || Cell::text(format!("in {}", report.function(frame))).styled(paint::DIM);
-    [Cell::place(report.place(module, frame)), report.text(frame).map_or_else(function, Cell::prose)]
+    [
+        Cell::place(report.place(module, frame)),
+        report.text(frame).map_or_else(function, Cell::prose),
+    ]
 }
 
-fn largest<K: Hash + Eq>(amounts: impl Iterator<Item = (K, u64)>) -> impl Iterator<Item = (K, u64)> {
+fn largest<K: Hash + Eq>(
+    amounts: impl Iterator<Item = (K, u64)>,
+) -> impl Iterator<Item = (K, u64)> {
     Tally::from_iter(amounts).ranked().into_iter().take(ROWS)
 }
 
 fn callers(report: &Report) -> Option<Section> {
     let Report { profile, view, .. } = *report;
-    let (handed, name) = (heap::handed(profile, view), printable(&profile.metrics[view.ranked].name));
+    let handed = heap::handed(profile, view);
+    let name = printable(&profile.metrics[view.ranked].name);
     let share = |amount| percent(amount, report.whole(view.ranked));
-    let start =
-        |amount| [Cell::heat(share(amount)), Cell::number(report.amount(view.ranked, amount)).styled(paint::DIM)];
+    let start = |amount| {
+        [
+            Cell::heat(share(amount)),
+            Cell::number(report.amount(view.ranked, amount)).styled(paint::DIM),
+        ]
+    };
     let key = |site: Site| (site.module, site.frame);
-    if share(handed.iter().filter(|one| one.requester.is_some()).map(|one| one.amount).sum()) >= WORTH_SKIPPING {
-        let lines = largest(handed.iter().map(|one| (key(one.requester.unwrap_or(one.payer)), one.amount)));
-        let row =
-            |((module, frame), amount)| start(amount).into_iter().chain(describe(report, module, frame)).collect();
-        let flags = library::ALLOCATING.map(|pattern| format!("--skip '{pattern}'")).join(" ");
+    if share(
+        handed
+            .iter()
+            .filter(|one| one.requester.is_some())
+            .map(|one| one.amount)
+            .sum(),
+    ) >= WORTH_SKIPPING
+    {
+        let lines = largest(
+            handed
+                .iter()
+                .map(|one| (key(one.requester.unwrap_or(one.payer)), one.amount)),
+        );
+        let row = |((module, frame), amount)| {
+            start(amount)
+                .into_iter()
+                .chain(describe(report, module, frame))
+                .collect()
+        };
+        let flags = library::ALLOCATING
+            .map(|pattern| format!("--skip '{pattern}'"))
+            .join(" ");
         return Some(Section {
             title: format!("Callers by {name}, past the functions named as allocators"),
             rows: lines.map(row).collect(),
@@ -74,16 +107,30 @@ fn callers(report: &Report) -> Option<Section> {
         .filter_map(|one| Some(((one.payer.line(), key(one.caller?)), one.amount)));
     let row = |(((module, frame), (caller_module, caller)), amount)| {
         let callee = Cell::text(format!("{} from", report.place(module, frame)));
-        start(amount).into_iter().chain([callee]).chain(describe(report, caller_module, caller)).collect()
+        start(amount)
+            .into_iter()
+            .chain([callee])
+            .chain(describe(report, caller_module, caller))
+            .collect()
     };
     let rows = Vec::from_iter(largest(pairs).map(row));
-    (!rows.is_empty()).then(|| Section { title: format!("Callers by {name}"), rows, remark: None })
+    (!rows.is_empty()).then(|| Section {
+        title: format!("Callers by {name}"),
+        rows,
+        remark: None,
+    })
 }
 
 fn growth(report: &Report) -> Option<Section> {
     let Report { profile, view, .. } = *report;
-    let leaked = profile.metric_named(names::LEAKED).filter(|_| is_partial(profile))?;
-    let older: u64 = profile.runs.iter().filter_map(|run| run.older_frees).fold(0, u64::saturating_add);
+    let leaked = profile
+        .metric_named(names::LEAKED)
+        .filter(|_| is_partial(profile))?;
+    let older: u64 = profile
+        .runs
+        .iter()
+        .filter_map(|run| run.older_frees)
+        .fold(0, u64::saturating_add);
     // With a sample, most blocks are unknown anyway.
     let remark = (older != 0 && profile.metrics[leaked].accuracy == Accuracy::Exact).then(|| {
         format!(
@@ -101,29 +148,45 @@ fn growth(report: &Report) -> Option<Section> {
     }
     let row = |((module, frame), gain): ((ModuleId, Frame), u64)| {
         let rate = report.amount(leaked, (gain as f64 * 2e9 / span as f64) as u64);
-        [Cell::number(format!("+{rate}/s"))].into_iter().chain(describe(report, module, frame)).collect()
+        [Cell::number(format!("+{rate}/s"))]
+            .into_iter()
+            .chain(describe(report, module, frame))
+            .collect()
     };
     let growing = heap::growing(profile, view, |site| (site.module, site.frame));
     let rows = Vec::from_iter(growing.into_iter().take(ROWS).map(row));
-    let title = if rows.is_empty() { "No line keeps growing" } else { "Lines that keep growing" };
-    Some(Section { title: title.to_owned(), rows, remark })
+    let title = if rows.is_empty() {
+        "No line keeps growing"
+    } else {
+        "Lines that keep growing"
+    };
+    Some(Section {
+        title: title.to_owned(),
+        rows,
+        remark,
+    })
 }
 
 /// Says so if the heap is most likely elsewhere.
 pub fn unseen(report: &Report) -> Option<String> {
     const FEWEST_BYTES: u64 = 1 << 20;
     let total = |name| {
-        report
-            .profile
-            .metric_named(name)
-            .map(|metric| report.profile.runs.iter().map(|run| run.total(metric)).sum::<u64>())
+        report.profile.metric_named(name).map(|metric| {
+            report
+                .profile
+                .runs
+                .iter()
+                .map(|run| run.total(metric))
+                .sum::<u64>()
+        })
     };
-    let (allocated, mapped) = (total(names::ALLOCATED)?, total(names::MAPPED)?);
+    let allocated = total(names::ALLOCATED)?;
+    let mapped = total(names::MAPPED)?;
     let caveat = "if it has an allocator of its own, the blocks of that are not counted";
     match allocated {
-        _ if mapped > allocated.max(FEWEST_BYTES) => {
-            Some(format!("the target mapped more memory than it allocated; {caveat}"))
-        }
+        _ if mapped > allocated.max(FEWEST_BYTES) => Some(format!(
+            "the target mapped more memory than it allocated; {caveat}"
+        )),
         0 if report.profile.warnings().is_empty() => {
             Some("the target made no call to an allocator that lineheat knows".to_owned())
         }

@@ -1,15 +1,13 @@
 //! `--json`. Fields may be added, but never renamed or removed.
 
 use super::Report;
-use crate::{
-    analysis::{Causes, Row, causes_by},
-    profile::{
-        Accuracy, Cut, Ending, Miss, Origin, Place, Profile,
-        flow::{self, LineFlow, SourceLine},
-        wall,
-    },
-};
 use bstr::ByteSlice;
+use lineheat_analysis::query::{Causes, Row, causes_by};
+use lineheat_model::profile::{
+    Accuracy, Ending, Miss, Origin, Place, Profile, Truncation,
+    flow::{self, LineFlow, SourceLine},
+    wall,
+};
 use serde::{Serialize, Serializer};
 use std::{
     borrow::Cow,
@@ -181,11 +179,17 @@ struct Waker<'a> {
 impl<'a> Waits<'a> {
     pub fn of(profile: &'a Profile, causes: &Causes<'a>) -> Self {
         let woken_by = causes.wakers.iter().map(|&((_, frame), ns)| Waker {
-            file: frame.file.map(|file| profile.files[file].path.to_str_lossy()),
+            file: frame
+                .file
+                .map(|file| profile.files[file].path.to_str_lossy()),
             line: frame.source_line().map(|(_, line)| line),
             ns,
         });
-        Self { reasons: causes.reasons.iter().copied().collect(), disk_ns: causes.disk, woken_by: woken_by.collect() }
+        Self {
+            reasons: causes.reasons.iter().copied().collect(),
+            disk_ns: causes.disk,
+            woken_by: woken_by.collect(),
+        }
     }
 }
 
@@ -198,28 +202,55 @@ impl Serialize for ByMetric<'_> {
 }
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let (profile, has_callers) = (report.profile, report.profile.has_callers());
-    let rows =
-        report.lines.rows.iter().filter(|row| (row.cost.has_own() || has_callers) && reason_of(profile, row).is_none());
+    let profile = report.profile;
+    let has_callers = report.profile.has_callers();
+    let rows = report
+        .lines
+        .rows
+        .iter()
+        .filter(|row| (row.cost.has_own() || has_callers) && reason_of(profile, row).is_none());
     let flows = profile.flow_by_line();
     let flow = profile.flow.as_ref().map(|flow| {
-        let functions = flow.functions.iter().map(|flow::Calls { function, runs, .. }| Calls {
-            function,
-            calls: runs.count,
-            time_ns: runs.time,
-            timing: runs.into(),
-        });
-        ControlFlow { calls: flow.calls, functions: functions.collect(), edges: edges(profile, &flows) }
+        let functions = flow
+            .functions
+            .iter()
+            .map(|flow::Calls { function, runs, .. }| Calls {
+                function,
+                calls: runs.count,
+                time_ns: runs.time,
+                timing: runs.into(),
+            });
+        ControlFlow {
+            calls: flow.calls,
+            functions: functions.collect(),
+            edges: edges(profile, &flows),
+        }
     });
-    let (view, wall) = (report.view, profile.metric_named(wall::METRICS[wall::WALL]));
-    let causes = wall.map(|wall| causes_by(profile, (view, &view.focus), wall, |_, site| (site.module, site.frame)));
+    let view = report.view;
+    let wall = profile.metric_named(wall::METRICS[wall::WALL]);
+    let causes = wall.map(|wall| {
+        causes_by(profile, (view, &view.focus), wall, |_, site| {
+            (site.module, site.frame)
+        })
+    });
     let waits = |row: &Row| {
-        Some(Waits::of(profile, causes.as_ref()?.get(&(row.module, row.frame)).unwrap_or(&Causes::default())))
+        Some(Waits::of(
+            profile,
+            causes
+                .as_ref()?
+                .get(&(row.module, row.frame))
+                .unwrap_or(&Causes::default()),
+        ))
     };
     let (lines, unresolved) = rows
-        .map(|row| Line { waits: waits(row), ..line(profile, row, has_callers, &flows) })
+        .map(|row| Line {
+            waits: waits(row),
+            ..line(profile, row, has_callers, &flows)
+        })
         .partition(|line| line.line.is_some());
-    let metrics = (0..profile.metrics.len()).map(|index| totals(report, index)).collect();
+    let metrics = (0..profile.metrics.len())
+        .map(|index| totals(report, index))
+        .collect();
     let runs = profile.runs.iter().map(|run| Run {
         title: &run.title,
         collector: &run.collector,
@@ -229,9 +260,20 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         warnings: &run.warnings,
     });
     let runs: Vec<Run> = runs.collect();
-    let (collector, elapsed_ns) = (runs[0].collector, runs.iter().map(|run| run.elapsed_ns).sum());
+    let collector = runs[0].collector;
+    let elapsed_ns = runs.iter().map(|run| run.elapsed_ns).sum();
     let incomplete = runs.iter().any(|run| run.incomplete);
-    let document = Document { schema: 1, collector, elapsed_ns, incomplete, runs, metrics, lines, unresolved, flow };
+    let document = Document {
+        schema: 1,
+        collector,
+        elapsed_ns,
+        incomplete,
+        runs,
+        metrics,
+        lines,
+        unresolved,
+        flow,
+    };
     serde_json::to_writer(&mut *out, &document)?;
     writeln!(out)
 }
@@ -253,20 +295,36 @@ fn reason_of(profile: &Profile, row: &Row) -> Option<Place> {
 }
 
 fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
-    let (profile, view, metric) = (report.profile, report.view, &report.profile.metrics[index]);
+    let profile = report.profile;
+    let view = report.view;
+    let metric = &report.profile.metrics[index];
     let without_line = |has_file: bool| {
-        let rows = report.lines.rows.iter().filter(|row| reason_of(profile, row).is_none());
-        let rows = rows.filter(|row| row.frame.source_line().is_none() && row.frame.file.is_some() == has_file);
+        let rows = report
+            .lines
+            .rows
+            .iter()
+            .filter(|row| reason_of(profile, row).is_none());
+        let rows = rows.filter(|row| {
+            row.frame.source_line().is_none() && row.frame.file.is_some() == has_file
+        });
         rows.map(|row| row.cost.own[index]).sum()
     };
     let cut = |cut| -> u64 {
-        view.samples.iter().filter(|sample| sample.cut == Some(cut)).map(|sample| sample.amounts[index]).sum()
+        view.samples
+            .iter()
+            .filter(|sample| sample.truncation == Some(cut))
+            .map(|sample| sample.amounts[index])
+            .sum()
     };
     MetricTotals {
         name: &metric.name,
         unit: metric.unit.name(),
         total: view.total(index),
-        samples: if let Accuracy::Weighted { samples, .. } = metric.accuracy { Some(samples) } else { None },
+        samples: if let Accuracy::Weighted { samples, .. } = metric.accuracy {
+            Some(samples)
+        } else {
+            None
+        },
         estimated: metric.accuracy.has_variances(),
         incomplete: profile.is_incomplete(index),
         unattributed: Unattributed {
@@ -277,30 +335,42 @@ fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
             lost: view.lost[index],
         },
         cut_stacks: profile.has_callers().then(|| CutStacks {
-            copy_size: cut(Cut::CopySize),
-            unwind: cut(Cut::Unwind),
-            unreadable: NonZeroU64::new(cut(Cut::Unreadable)),
-            switch: NonZeroU64::new(cut(Cut::Switch)),
+            copy_size: cut(Truncation::CopySize),
+            unwind: cut(Truncation::Unwind),
+            unreadable: NonZeroU64::new(cut(Truncation::Unreadable)),
+            switch: NonZeroU64::new(cut(Truncation::Switch)),
         }),
     }
 }
 
 fn edges<'a>(profile: &'a Profile, flows: &BTreeMap<SourceLine, LineFlow>) -> Vec<Edge<'a>> {
-    let is_one_file = flows.keys().next().map(|line| line.0) == flows.keys().next_back().map(|line| line.0);
+    let is_one_file =
+        flows.keys().next().map(|line| line.0) == flows.keys().next_back().map(|line| line.0);
     let edge = |from: &SourceLine, to: &SourceLine, count| Edge {
         from: from.1,
         to: to.1,
         count,
-        files: (!is_one_file).then(|| [from.0, to.0].map(|file| profile.files[file].path.to_str_lossy())),
+        files: (!is_one_file)
+            .then(|| [from.0, to.0].map(|file| profile.files[file].path.to_str_lossy())),
     };
     flows
         .iter()
-        .flat_map(|(from, flow)| flow.successors.iter().map(move |(to, &count)| edge(from, to, count)))
+        .flat_map(|(from, flow)| {
+            flow.successors
+                .iter()
+                .map(move |(to, &count)| edge(from, to, count))
+        })
         .collect()
 }
 
-fn line<'a>(profile: &'a Profile, row: &'a Row, has_callers: bool, flows: &BTreeMap<SourceLine, LineFlow>) -> Line<'a> {
-    let (module, file) = (&profile.modules[row.module], row.frame.file.map(|file| &profile.files[file]));
+fn line<'a>(
+    profile: &'a Profile,
+    row: &'a Row,
+    has_callers: bool,
+    flows: &BTreeMap<SourceLine, LineFlow>,
+) -> Line<'a> {
+    let module = &profile.modules[row.module];
+    let file = row.frame.file.map(|file| &profile.files[file]);
     Line {
         build_id: &module.id,
         module: module.path.to_str_lossy(),
@@ -313,10 +383,18 @@ fn line<'a>(profile: &'a Profile, row: &'a Row, has_callers: bool, flows: &BTree
             Miss::DamagedDebuginfo => "damaged_debuginfo",
             Miss::UnreadableBinary => "unreadable_binary",
         }),
-        addresses: row.addresses(profile).iter().map(|address| format!("{:#x}", address.0)).collect(),
+        addresses: row
+            .addresses(profile)
+            .iter()
+            .map(|address| format!("{:#x}", address.0))
+            .collect(),
         values: ByMetric(profile, &row.cost.own.values),
         totals: has_callers.then_some(ByMetric(profile, &row.cost.total.values)),
-        timing: row.frame.source_line().and_then(|line| flows.get(&line)).map(Into::into),
+        timing: row
+            .frame
+            .source_line()
+            .and_then(|line| flows.get(&line))
+            .map(Into::into),
         waits: None,
     }
 }

@@ -24,9 +24,10 @@ pub mod table;
 pub mod top;
 mod wall;
 
-use crate::{
-    analysis::{Causes, Lines, View, causes_by, percent},
-    console::{grouped, printable},
+use crate::console::printable;
+use lineheat_analysis::query::{Causes, Lines, View, causes_by, percent};
+use lineheat_model::{
+    numbers::grouped,
     profile::{FileId, Frame, ModuleId, Origin, Profile, Table, function::brief},
 };
 use rustc_hash::FxHashMap;
@@ -59,15 +60,27 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile, view: &'a View) -> Self {
-        let causes = causes_by(profile, (view, &view.focus), view.ranked, |_, site| site.frame.source_line());
+        let causes = causes_by(profile, (view, &view.focus), view.ranked, |_, site| {
+            site.frame.source_line()
+        });
         let was_edited = profile.files.map(|_| OnceLock::new());
-        Self { profile, view, causes, lines: Lines::of(profile, view), paths: OnceLock::new(), was_edited }
+        Self {
+            profile,
+            view,
+            causes,
+            lines: Lines::of(profile, view),
+            paths: OnceLock::new(),
+            was_edited,
+        }
     }
 
     /// The share that a margin is of all.
     pub fn percent(&self, margin: u64) -> f64 {
         let unplaced = |&metric: &usize| self.whole(metric) - self.view.located[metric];
-        percent(margin, self.view.located.margin + self.view.margin.iter().map(unplaced).sum::<u64>())
+        percent(
+            margin,
+            self.view.located.margin + self.view.margin.iter().map(unplaced).sum::<u64>(),
+        )
     }
 
     /// What a metric's shares are of.
@@ -77,18 +90,32 @@ impl<'a> Report<'a> {
 
     /// What the margin counts, as in "12 hits".
     pub fn noun(&self) -> String {
-        let shown = || self.view.margin.iter().map(|&metric| &self.profile.metrics[metric]);
+        let shown = || {
+            self.view
+                .margin
+                .iter()
+                .map(|&metric| &self.profile.metrics[metric])
+        };
         if shown().all(|metric| metric.is_sampled()) {
             return "hits".to_owned();
         }
-        printable(shown().map(|metric| metric.name.as_str()).collect::<Vec<_>>().join(" and "))
+        printable(
+            shown()
+                .map(|metric| metric.name.as_str())
+                .collect::<Vec<_>>()
+                .join(" and "),
+        )
     }
 
     /// A value of a metric. A tilde marks an estimate.
     pub fn amount(&self, metric: usize, value: u64) -> String {
         let metric = &self.profile.metrics[metric];
         let is_estimate = value != 0 && metric.accuracy.has_variances();
-        format!("{}{}", if is_estimate { "~" } else { "" }, amount(value, metric.unit.name()))
+        format!(
+            "{}{}",
+            if is_estimate { "~" } else { "" },
+            amount(value, metric.unit.name())
+        )
     }
 
     pub fn path(&self, file: FileId) -> &str {
@@ -121,8 +148,8 @@ impl<'a> Report<'a> {
     /// the text at a line's number may be other code by now.
     pub fn quotable_lines(&self, id: FileId) -> Vec<&'a [u8]> {
         let file = &self.profile.files[id];
-        let was_edited =
-            file.origin == Origin::Stale && *self.was_edited[id].get_or_init(|| advice::was_edited(self.profile, file));
+        let was_edited = file.origin == Origin::Stale
+            && *self.was_edited[id].get_or_init(|| advice::was_edited(self.profile, file));
         if was_edited { Vec::new() } else { file.lines() }
     }
 
@@ -130,7 +157,14 @@ impl<'a> Report<'a> {
     pub fn text(&self, frame: Frame) -> Option<String> {
         let (file, line) = frame.source_line()?;
         let text = *self.quotable_lines(file).get(line as usize - 1)?;
-        Some(printable(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).trim_ascii()).replace('\t', " "))
+        Some(
+            printable(
+                text.strip_prefix(BYTE_ORDER_MARK)
+                    .unwrap_or(text)
+                    .trim_ascii(),
+            )
+            .replace('\t', " "),
+        )
     }
 }
 
@@ -143,8 +177,15 @@ pub fn amount(value: u64, unit: &str) -> String {
         "nanoseconds" => (1000.0, &["ns", "µs", "ms", "s"]),
         _ => return grouped(value),
     };
-    match (1..names.len()).rev().find(|&power| value as f64 >= step.powi(power as i32)) {
-        Some(power) => format!("{:.1} {}", value as f64 / step.powi(power as i32), names[power]),
+    match (1..names.len())
+        .rev()
+        .find(|&power| value as f64 >= step.powi(power as i32))
+    {
+        Some(power) => format!(
+            "{:.1} {}",
+            value as f64 / step.powi(power as i32),
+            names[power]
+        ),
         None => format!("{value} {}", names[0]),
     }
 }

@@ -7,11 +7,8 @@ use super::{
     paint::{self, Screen},
     summary,
 };
-use crate::{
-    collect::memtrace,
-    console::printable,
-    profile::{self, Charging},
-};
+use crate::{console::printable, sources::memtrace};
+use lineheat_model::profile::{self, Attribution};
 use std::io::{self, Write};
 
 /// Which screen suits the metric that a profile is ranked by.
@@ -30,7 +27,9 @@ impl Kind {
         let metric = &report.profile.metrics[report.view.ranked];
         if report.profile.flow.is_some() && profile::flow::METRICS.contains(&metric.name.as_str()) {
             Self::LineTimes
-        } else if metric.charging == Charging::Requester || memtrace::METRICS.contains(&metric.name.as_str()) {
+        } else if metric.attribution == Attribution::AllocationSite
+            || memtrace::METRICS.contains(&metric.name.as_str())
+        {
             Self::Tables
         } else {
             Self::Hotspots
@@ -47,7 +46,12 @@ pub struct Options<'a> {
 }
 
 /// Writes the answer, and returns the rows of the notes that belong under it.
-pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, options: Options) -> io::Result<Vec<String>> {
+pub fn write(
+    out: &mut dyn Write,
+    screen: Screen,
+    report: &Report,
+    options: Options,
+) -> io::Result<Vec<String>> {
     let kind = Kind::of(report);
     if kind == Kind::Hotspots {
         let Digest { answer, notes } = digest(screen, report, options.circumstances);
@@ -65,12 +69,21 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report, options: Opti
         flow::closing(out, screen, report)?;
         return Ok(Vec::new());
     }
-    for totals in report.profile.runs.iter().filter_map(|run| run.caches.as_ref()) {
+    for totals in report
+        .profile
+        .runs
+        .iter()
+        .filter_map(|run| run.caches.as_ref())
+    {
         caches::write(out, screen, totals)?;
     }
     summary::write(out, screen, report)?;
     if let Some(path) = options.circumstances.saved_as {
-        writeln!(out, "\n{} lineheat annotate{path} -p -w 3", screen.paint(paint::DIM, "More:"))?;
+        writeln!(
+            out,
+            "\n{} lineheat annotate{path} -p -w 3",
+            screen.paint(paint::DIM, "More:")
+        )?;
     }
     Ok(Vec::new())
 }

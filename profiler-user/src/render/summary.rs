@@ -7,11 +7,9 @@ use super::{
     table::{self, Cell},
     wall,
 };
-use crate::{
-    analysis::{Cost, Focus, causes_by, costs_by, percent},
-    console::printable,
-    profile::{Frame, ModuleId},
-};
+use crate::console::printable;
+use lineheat_analysis::query::{Cost, Focus, causes_by, costs_by, percent};
+use lineheat_model::profile::{Frame, ModuleId};
 use std::io::{self, Write};
 
 const LINES: usize = 10;
@@ -22,15 +20,24 @@ type Ranking = Vec<((ModuleId, Frame), Cost)>;
 
 pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
     let Report { profile, view, .. } = *report;
-    let summary = Summary { screen, report, resolutions: Resolutions::by(report, |_, site| site.line()) };
+    let summary = Summary {
+        screen,
+        report,
+        resolutions: Resolutions::by(report, |_, site| site.line()),
+    };
     let hottest = costs_by(profile, view, &view.focus, |_, site| Some(site.line()));
     let overview = wall::overview(report);
     if !overview.is_empty() {
         writeln!(out)?;
-        overview.iter().try_for_each(|line| screen.prose(out, line))?;
+        overview
+            .iter()
+            .try_for_each(|line| screen.prose(out, line))?;
     }
     if profile.metrics.len() == 1 || report.is_by_wall_time() {
-        let by = summary.ranked_name().map(|name| format!(" by {name}")).unwrap_or_default();
+        let by = summary
+            .ranked_name()
+            .map(|name| format!(" by {name}"))
+            .unwrap_or_default();
         summary.lines(
             out,
             &format!("Hottest lines{by}{}", profile.incomplete_mark()),
@@ -40,30 +47,71 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result
         )?;
     } else {
         for (index, metric) in profile.metrics.iter().enumerate() {
-            let mark = if profile.is_incomplete(index) { profile.incomplete_mark() } else { "" };
-            let title = format!("{}: {}{mark}", heap::title(profile, metric), report.amount(index, view.total(index)));
-            let count = if profile.metrics.len() > 2 { LINES_FOR_EACH_METRIC } else { LINES };
+            let mark = if profile.is_incomplete(index) {
+                profile.incomplete_mark()
+            } else {
+                ""
+            };
+            let title = format!(
+                "{}: {}{mark}",
+                heap::title(profile, metric),
+                report.amount(index, view.total(index))
+            );
+            let count = if profile.metrics.len() > 2 {
+                LINES_FOR_EACH_METRIC
+            } else {
+                LINES
+            };
             summary.lines(out, &title, (&hottest, &view.focus), index, count)?;
         }
     }
 
     let own_code = Focus::on_own_code(profile);
-    let is_own = |frame: Frame| frame.source_line().is_some_and(|(file, _)| own_code.holds(file));
-    let yours = costs_by(profile, view, &own_code, |_, site| is_own(site.frame).then(|| site.line()));
+    let is_own = |frame: Frame| {
+        frame
+            .source_line()
+            .is_some_and(|(file, _)| own_code.holds(file))
+    };
+    let yours = costs_by(profile, view, &own_code, |_, site| {
+        is_own(site.frame).then(|| site.line())
+    });
     let metric = view.ranked;
     let own_in = |ranking: &Ranking| -> u64 {
-        ranking.iter().filter(|((_, frame), _)| is_own(*frame)).map(|(_, cost)| cost.own[metric]).sum()
+        ranking
+            .iter()
+            .filter(|((_, frame), _)| is_own(*frame))
+            .map(|(_, cost)| cost.own[metric])
+            .sum()
     };
     // It is worth a table only if it says something new.
-    if view.focus.is_empty() && percent(own_in(&yours).saturating_sub(own_in(&hottest)), report.whole(metric)) >= 1.0 {
-        let by = summary.ranked_name().map(|name| format!(" by {name}")).unwrap_or_default();
-        let verb = if profile.has_callers() { "call" } else { "inline" };
+    if view.focus.is_empty()
+        && percent(
+            own_in(&yours).saturating_sub(own_in(&hottest)),
+            report.whole(metric),
+        ) >= 1.0
+    {
+        let by = summary
+            .ranked_name()
+            .map(|name| format!(" by {name}"))
+            .unwrap_or_default();
+        let verb = if profile.has_callers() {
+            "call"
+        } else {
+            "inline"
+        };
         let title = format!("Your lines{by}, with the library code they {verb}");
         summary.lines(out, &title, (&yours, &own_code), metric, LINES)?;
     }
-    for heap::Section { title, rows, remark } in heap::sections(report) {
+    for heap::Section {
+        title,
+        rows,
+        remark,
+    } in heap::sections(report)
+    {
         summary.table(out, &title, &rows)?;
-        remark.iter().try_for_each(|remark| writeln!(out, "  {}", screen.paint(paint::DIM, remark)))?;
+        remark
+            .iter()
+            .try_for_each(|remark| writeln!(out, "  {}", screen.paint(paint::DIM, remark)))?;
     }
     summary.modules(out)
 }
@@ -94,27 +142,46 @@ impl Summary<'_> {
         metric: usize,
         count: usize,
     ) -> io::Result<()> {
-        let (report, profile) = (self.report, self.report.profile);
+        let report = self.report;
+        let profile = self.report.profile;
         let whole = report.whole(metric);
         let causes = causes_by(profile, (report.view, focus), metric, |_, site| site.line());
-        let mut ranking: Vec<_> = ranking.iter().filter(|(_, cost)| cost.own[metric] != 0).collect();
+        let mut ranking: Vec<_> = ranking
+            .iter()
+            .filter(|(_, cost)| cost.own[metric] != 0)
+            .collect();
         ranking.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.own[metric]));
         let row = |&&((module, frame), ref cost): &&((ModuleId, Frame), Cost)| {
             let function = || {
-                let named = report
-                    .lines
-                    .rows
-                    .iter()
-                    .find(|row| Frame { function: None, ..row.frame } == frame && frame.line != 0);
-                Cell::text(format!("in {}", report.function(named.map_or(frame, |row| row.frame)))).styled(paint::DIM)
+                let named = report.lines.rows.iter().find(|row| {
+                    Frame {
+                        function: None,
+                        ..row.frame
+                    } == frame
+                        && frame.line != 0
+                });
+                Cell::text(format!(
+                    "in {}",
+                    report.function(named.map_or(frame, |row| row.frame))
+                ))
+                .styled(paint::DIM)
             };
             let mut row = vec![
                 Cell::heat(percent(cost.own[metric], whole)),
-                Cell::number(self.resolutions.amount(report, &(module, frame), metric, cost.own[metric]))
-                    .styled(paint::DIM),
+                Cell::number(self.resolutions.amount(
+                    report,
+                    &(module, frame),
+                    metric,
+                    cost.own[metric],
+                ))
+                .styled(paint::DIM),
                 Cell::place(report.place(module, frame)),
             ];
-            row.extend(causes.get(&(module, frame)).map(|causes| Cell::prose(report.explain(causes))));
+            row.extend(
+                causes
+                    .get(&(module, frame))
+                    .map(|causes| Cell::prose(report.explain(causes))),
+            );
             row.push(report.text(frame).map_or_else(function, Cell::prose));
             row
         };
@@ -122,20 +189,37 @@ impl Summary<'_> {
         if !rows.is_empty() || profile.metrics.len() > 1 {
             self.table(out, title, &rows)?;
         }
-        let is_bound = |(line, cost): &&(_, Cost)| self.resolutions.bound(line, metric, cost.own[metric]).is_some();
-        if ranking.iter().take(count).any(is_bound) { writeln!(out, "  {}", resolution::LEGEND) } else { Ok(()) }
+        let is_bound = |(line, cost): &&(_, Cost)| {
+            self.resolutions
+                .bound(line, metric, cost.own[metric])
+                .is_some()
+        };
+        if ranking.iter().take(count).any(is_bound) {
+            writeln!(out, "  {}", resolution::LEGEND)
+        } else {
+            Ok(())
+        }
     }
 
     fn modules(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (report, metric) = (self.report, self.report.view.ranked);
+        let report = self.report;
+        let metric = self.report.view.ranked;
         let modules = report.lines.modules_by(report.profile, metric);
-        let heading = ["all", "with line", "with source"].map(|name| Cell::number(name).styled(paint::DIM));
+        let heading =
+            ["all", "with line", "with source"].map(|name| Cell::number(name).styled(paint::DIM));
         let mut rows = vec![Vec::from(heading)];
-        for (module, coverage) in modules.iter().filter(|(_, coverage)| coverage.all != 0).take(MODULES) {
+        for (module, coverage) in modules
+            .iter()
+            .filter(|(_, coverage)| coverage.all != 0)
+            .take(MODULES)
+        {
             let shares = [coverage.all, coverage.with_line, coverage.with_text]
                 .map(|part| Cell::percent(percent(part, report.whole(metric))));
             rows.push(
-                shares.into_iter().chain([Cell::text(printable(&report.profile.modules[*module].path))]).collect(),
+                shares
+                    .into_iter()
+                    .chain([Cell::text(printable(&report.profile.modules[*module].path))])
+                    .collect(),
             );
         }
         if rows.len() == 1 {
@@ -143,7 +227,10 @@ impl Summary<'_> {
         } else {
             self.table(
                 out,
-                &format!("Binaries, by share of all {}", self.ranked_name().unwrap_or_else(|| report.noun())),
+                &format!(
+                    "Binaries, by share of all {}",
+                    self.ranked_name().unwrap_or_else(|| report.noun())
+                ),
                 &rows,
             )
         }

@@ -29,21 +29,34 @@ enum Kind {
 
 impl Cell {
     pub fn text(text: impl Into<String>) -> Self {
-        Self { text: text.into(), style: paint::PLAIN, kind: Kind::Text }
+        Self {
+            text: text.into(),
+            style: paint::PLAIN,
+            kind: Kind::Text,
+        }
     }
 
     pub fn number(text: impl Into<String>) -> Self {
-        Self { kind: Kind::Number, ..Self::text(text) }
+        Self {
+            kind: Kind::Number,
+            ..Self::text(text)
+        }
     }
 
     /// Source text, or a list that starts with its largest item.
     pub fn prose(text: impl Into<String>) -> Self {
-        Self { kind: Kind::Prose, ..Self::text(text) }
+        Self {
+            kind: Kind::Prose,
+            ..Self::text(text)
+        }
     }
 
     /// A path, or whatever else a row is about.
     pub fn place(text: impl Into<String>) -> Self {
-        Self { kind: Kind::Place, ..Self::text(text).styled(paint::CYAN) }
+        Self {
+            kind: Kind::Place,
+            ..Self::text(text).styled(paint::CYAN)
+        }
     }
 
     pub fn percent(percent: f64) -> Self {
@@ -64,12 +77,22 @@ pub fn write(out: &mut dyn Write, screen: Screen, rows: &[Vec<Cell>]) -> io::Res
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
     let cells = |column: usize| rows.iter().filter_map(move |row| row.get(column));
     let measure = |column| {
-        let width = cells(column).map(|cell| paint::width(&cell.text)).max().unwrap_or(0);
+        let width = cells(column)
+            .map(|cell| paint::width(&cell.text))
+            .max()
+            .unwrap_or(0);
         (cells(column).all(|cell| cell.kind != Kind::Place), width)
     };
     let mut widths: Vec<(bool, usize)> = (0..columns).map(measure).collect();
-    while screen.width.is_some_and(|room| widths.iter().map(|(_, width)| width + 2).sum::<usize>() > room) {
-        match widths.iter_mut().filter(|(_, width)| *width > NARROWEST).max() {
+    while screen
+        .width
+        .is_some_and(|room| widths.iter().map(|(_, width)| width + 2).sum::<usize>() > room)
+    {
+        match widths
+            .iter_mut()
+            .filter(|(_, width)| *width > NARROWEST)
+            .max()
+        {
             Some((_, widest)) => *widest -= 1,
             None => break,
         }
@@ -78,12 +101,21 @@ pub fn write(out: &mut dyn Write, screen: Screen, rows: &[Vec<Cell>]) -> io::Res
         let mut line = String::new();
         for (cell, &(_, width)) in row.iter().zip(&widths) {
             let text = match cell.kind {
-                Kind::Prose => Screen { width: Some(width), ..screen }.clip(&cell.text).into_owned(),
+                Kind::Prose => Screen {
+                    width: Some(width),
+                    ..screen
+                }
+                .clip(&cell.text)
+                .into_owned(),
                 _ => cut(&cell.text, width),
             };
             let padding = " ".repeat(width.saturating_sub(paint::width(&text)));
             let text = screen.paint(cell.style, &text);
-            line.extend(if cell.kind == Kind::Number { ["  ", &padding, &text] } else { ["  ", &text, &padding] });
+            line.extend(if cell.kind == Kind::Number {
+                ["  ", &padding, &text]
+            } else {
+                ["  ", &text, &padding]
+            });
         }
         writeln!(out, "{}", screen.clip(line.trim_end()))?;
     }
@@ -96,23 +128,40 @@ pub fn cut(text: &str, width: usize) -> String {
         return text.to_owned();
     }
     let starts = text.char_indices().rev().map(|(at, _)| at).take(width / 3);
-    let tail = starts.map(|at| &text[at..]).take_while(|tail| paint::width(tail) <= width / 3).last().unwrap_or("");
-    format!("{}{tail}", terminal_text::truncate_str(text, width - paint::width(tail), "…"))
+    let tail = starts
+        .map(|at| &text[at..])
+        .take_while(|tail| paint::width(tail) <= width / 3)
+        .last()
+        .unwrap_or("");
+    format!(
+        "{}{tail}",
+        terminal_text::truncate_str(text, width - paint::width(tail), "…")
+    )
 }
 
 /// The first row holds the headings.
 pub fn write_markdown(out: &mut dyn Write, rows: &[Vec<Cell>]) -> io::Result<()> {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let mut write =
-        |cell: &dyn Fn(usize) -> String| writeln!(out, "| {} |", Vec::from_iter((0..columns).map(cell)).join(" | "));
+    let mut write = |cell: &dyn Fn(usize) -> String| {
+        writeln!(
+            out,
+            "| {} |",
+            Vec::from_iter((0..columns).map(cell)).join(" | ")
+        )
+    };
     for (index, row) in rows.iter().enumerate() {
         write(&|column| match row.get(column) {
-            Some(cell) if index == 0 || cell.kind == Kind::Number => markdown::prose(cell.text.trim()),
+            Some(cell) if index == 0 || cell.kind == Kind::Number => {
+                markdown::prose(cell.text.trim())
+            }
             Some(cell) => markdown::code(&cell.text).replace('|', "\\|"),
             None => String::new(),
         })?;
         if index == 0 {
-            let is_number = |column: usize| row.get(column).is_some_and(|cell| cell.kind == Kind::Number);
+            let is_number = |column: usize| {
+                row.get(column)
+                    .is_some_and(|cell| cell.kind == Kind::Number)
+            };
             write(&|column| if is_number(column) { "--:" } else { "---" }.to_owned())?;
         }
     }
@@ -129,7 +178,8 @@ mod tests {
 
         #[test]
         fn no_row_is_wider_than_the_screen(texts in prop::collection::vec("[a 漢é]{0,60}", 1..6), room in 1..90usize) {
-            let (screen, mut out) = (Screen { is_terminal: true, has_color: true, width: Some(room), height: None }, vec![]);
+            let screen = Screen { is_terminal: true, has_color: true, width: Some(room), height: None };
+            let mut out = vec![];
             write(&mut out, screen, &[texts.into_iter().map(Cell::place).collect()]).unwrap();
             prop_assert!(paint::width(String::from_utf8(out).unwrap().trim_end()) <= room);
         }

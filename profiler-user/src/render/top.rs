@@ -6,11 +6,9 @@ use super::{
     paint::{self, Screen},
     table::{self, Cell},
 };
-use crate::{
-    analysis::{Row, percent},
-    console::printable,
-    profile::flow::SourceLine,
-};
+use crate::console::printable;
+use lineheat_analysis::query::{Row, percent};
+use lineheat_model::profile::flow::SourceLine;
 use std::{cmp::Reverse, io};
 
 /// Above the rows, and below them.
@@ -43,7 +41,8 @@ impl Page<'_> {
 
     /// Without the frame, so that it can stay on the terminal.
     pub fn table(&self, chosen: Option<usize>) -> io::Result<Vec<u8>> {
-        let (report, metric) = (self.report, self.report.view.ranked);
+        let report = self.report;
+        let metric = self.report.view.ranked;
         let name = printable(&report.profile.metrics[metric].name);
         let heading = [
             Cell::text(""),
@@ -65,9 +64,20 @@ impl Page<'_> {
             ]
         };
         let first = chosen.map_or(0, |chosen| (chosen + 1).saturating_sub(self.room()));
-        let rows = ranked(report).into_iter().enumerate().skip(first).take(self.room()).map(row);
-        let (mut text, heading) = (Vec::new(), heading.map(|cell| cell.styled(paint::DIM)).into());
-        table::write(&mut text, self.screen, &Vec::from_iter([heading].into_iter().chain(rows))).map(|()| text)
+        let rows = ranked(report)
+            .into_iter()
+            .enumerate()
+            .skip(first)
+            .take(self.room())
+            .map(row);
+        let mut text = Vec::new();
+        let heading = heading.map(|cell| cell.styled(paint::DIM)).into();
+        table::write(
+            &mut text,
+            self.screen,
+            &Vec::from_iter([heading].into_iter().chain(rows)),
+        )
+        .map(|()| text)
     }
 
     pub fn ranking(&self, chosen: usize) -> io::Result<Vec<String>> {
@@ -76,18 +86,29 @@ impl Page<'_> {
 
     /// A file around a line of it, unless it has left the profile.
     pub fn source(&self, line: Option<SourceLine>) -> io::Result<Vec<String>> {
-        let (options, mut text) = (Options::default(), Vec::new());
+        let options = Options::default();
+        let mut text = Vec::new();
         let listing_of = |file| {
             Listing::all(self.report, &options)
                 .find(|listing| std::ptr::eq(listing.file, &self.report.profile.files[file]))
         };
         match line.and_then(|(file, middle)| Some((listing_of(file)?, middle))) {
             Some((listing, middle)) => {
-                let (room, length) = (self.room().saturating_sub(1).max(1) as u32, listing.file.lines().len() as u32);
-                let first = middle.saturating_sub(room / 2).min(length.saturating_sub(room) + 1).max(1);
+                let room = self.room().saturating_sub(1).max(1) as u32;
+                let length = listing.file.lines().len() as u32;
+                let first = middle
+                    .saturating_sub(room / 2)
+                    .min(length.saturating_sub(room) + 1)
+                    .max(1);
                 // Its heading then stays on one row.
-                Terminal::new(&listing, Screen { width: None, ..self.screen })
-                    .write_runs(&mut text, vec![first..=length.min(first + room - 1)])?;
+                Terminal::new(
+                    &listing,
+                    Screen {
+                        width: None,
+                        ..self.screen
+                    },
+                )
+                .write_runs(&mut text, vec![first..=length.min(first + room - 1)])?;
             }
             None => text.extend(b"This file has no cost now."),
         }
@@ -95,9 +116,10 @@ impl Page<'_> {
     }
 
     fn framed(&self, text: &[u8], keys: &str) -> Vec<String> {
-        let (&Report { profile, view, .. }, screen) = (self.report, self.screen);
-        let (seconds, metric) =
-            (profile.runs[0].elapsed.unwrap_or_default().as_secs_f64(), &profile.metrics[view.ranked]);
+        let &Report { profile, view, .. } = self.report;
+        let screen = self.screen;
+        let seconds = profile.runs[0].elapsed.unwrap_or_default().as_secs_f64();
+        let metric = &profile.metrics[view.ranked];
         let lost = Some(view.lost[view.ranked])
             .filter(|&lost| lost != 0)
             .map(|lost| format!(", {} lost", amount(lost, metric.unit.name())));
@@ -107,12 +129,26 @@ impl Page<'_> {
             printable(&metric.name),
             lost.unwrap_or_default()
         );
-        let state = if self.is_paused { screen.paint(paint::RED, "paused  ") } else { String::new() };
-        let mut rows =
-            vec![format!("{state}{}  {facts}", screen.paint(paint::BOLD, printable(profile.title()))), String::new()];
+        let state = if self.is_paused {
+            screen.paint(paint::RED, "paused  ")
+        } else {
+            String::new()
+        };
+        let mut rows = vec![
+            format!(
+                "{state}{}  {facts}",
+                screen.paint(paint::BOLD, printable(profile.title()))
+            ),
+            String::new(),
+        ];
         rows.extend(String::from_utf8_lossy(text).lines().map(str::to_owned));
         rows.resize(self.height.saturating_sub(1), String::new());
-        rows.push(self.message.map_or_else(|| screen.paint(paint::DIM, keys), printable));
-        rows.iter().map(|row| screen.clip(row).into_owned()).collect()
+        rows.push(
+            self.message
+                .map_or_else(|| screen.paint(paint::DIM, keys), printable),
+        );
+        rows.iter()
+            .map(|row| screen.clip(row).into_owned())
+            .collect()
     }
 }

@@ -10,9 +10,7 @@ use super::{
     saving,
 };
 use crate::{
-    analysis::View,
     console::{self, Held, printable},
-    profile::{Profile, function::brief, path},
     recording::Recording,
     render::{
         Report,
@@ -23,10 +21,14 @@ use crate::{
         screen::{self, Kind},
         status, summary,
     },
-    store,
     symbolize::Symbolizer,
 };
 use anyhow::{Result, anyhow};
+use lineheat_analysis::query::View;
+use lineheat_model::{
+    profile::{Profile, function::brief, path},
+    store,
+};
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
@@ -66,7 +68,13 @@ impl Outputs {
 
     pub fn files(&self) -> [Named<'_>; 2] {
         // The default file replaces nothing, so it may even be the command's own argument.
-        [("--json", self.json.as_deref()), ("--save", self.save.as_deref().filter(|_| !self.keeps_history))]
+        [
+            ("--json", self.json.as_deref()),
+            (
+                "--save",
+                self.save.as_deref().filter(|_| !self.keeps_history),
+            ),
+        ]
     }
 }
 
@@ -89,13 +97,18 @@ impl<'a> Answer<'a> {
             directories::check_writable(options)?;
         }
         let save = |path| match options.keeps_history {
-            true => OutputFile::in_history(path, None).map_err(|error| anyhow!("{error}, with --save FILE")),
+            true => OutputFile::in_history(path, None)
+                .map_err(|error| anyhow!("{error}, with --save FILE")),
             false => OutputFile::create(path),
         };
         Ok(Self {
             options,
             context,
-            json: options.json.as_deref().map(OutputFile::create).transpose()?,
+            json: options
+                .json
+                .as_deref()
+                .map(OutputFile::create)
+                .transpose()?,
             save: options.save.as_deref().map(save).transpose()?,
             symbolizer: context.symbolizer(options.reading.search.clone()),
             is_reread: false,
@@ -112,32 +125,50 @@ impl<'a> Answer<'a> {
         } else if options.total || (self.json.is_some() && profile.has_callers()) {
             Wanted::Callers
         } else if options.print || options.has_directories || options.summary {
-            Wanted::Charged
+            Wanted::Attributed
         } else {
             least
         }
     }
 
     pub fn resolve(&self, recording: &mut Recording) -> Result<View> {
-        resolve(recording, &self.symbolizer, &self.options.reading, self.wanted(&recording.profile, Wanted::Charged))
+        resolve(
+            recording,
+            &self.symbolizer,
+            &self.options.reading,
+            self.wanted(&recording.profile, Wanted::Attributed),
+        )
     }
 
     /// Resolves and writes with status lines, for a command that adds nothing in between.
     pub fn give_with_status_lines(self, mut recording: Recording) -> Result<()> {
         let view = self.resolve(&mut recording)?;
-        self.write_with_status_lines(&Report::new(&recording.profile, &view), listing::Remarks::default())
+        self.write_with_status_lines(
+            &Report::new(&recording.profile, &view),
+            listing::Remarks::default(),
+        )
     }
 
     /// Writes every output, with stap-profile-annotate's status lines on standard output. An output that fails does
     /// not keep the others from being written.
-    pub fn write_with_status_lines(mut self, report: &Report, remarks: listing::Remarks) -> Result<()> {
+    pub fn write_with_status_lines(
+        mut self,
+        report: &Report,
+        remarks: listing::Remarks,
+    ) -> Result<()> {
         let options = self.options;
-        let saved = self.save.take().map(|file| save(file, options, report.profile));
+        let saved = self
+            .save
+            .take()
+            .map(|file| save(file, options, report.profile));
         let listing = self.listing_options(remarks);
         let listings: Vec<Listing> = Listing::all(report, &listing).collect();
         let names = match options.has_directories {
             true => directories::write(options, report, &listings),
-            false => Ok(listings.iter().map(|listing| listing.file.path.clone()).collect()),
+            false => Ok(listings
+                .iter()
+                .map(|listing| listing.file.path.clone())
+                .collect()),
         };
         let json = self.write_json(report);
         let write = |out: &mut dyn Write| {
@@ -150,10 +181,17 @@ impl<'a> Answer<'a> {
                 self.print(out, report, &listings)?;
             }
             let screen = self.context.screen;
-            if options.summary || screen.is_terminal { summary::write(out, screen, report) } else { Ok(()) }
+            if options.summary || screen.is_terminal {
+                summary::write(out, screen, report)
+            } else {
+                Ok(())
+            }
         };
-        let printed =
-            if self.is_paged && options.print { pager::print(self.context, write) } else { console::print(write) };
+        let printed = if self.is_paged && options.print {
+            pager::print(self.context, write)
+        } else {
+            console::print(write)
+        };
         if listings.is_empty() && !options.filter.is_empty() {
             console::note(
                 "no line with source passes --function and --threshold; `lineheat report` shows what there is",
@@ -166,7 +204,12 @@ impl<'a> Answer<'a> {
     /// For `record`, whose recording has its lines already, and whose screen shows only the user's own sources.
     pub fn give_hotspots(self, mut recording: Recording, held: &Held) -> Result<()> {
         let wanted = self.wanted(&recording.profile, Wanted::Own);
-        let view = charge(&mut recording, &self.symbolizer, &self.options.reading, wanted);
+        let view = charge(
+            &mut recording,
+            &self.symbolizer,
+            &self.options.reading,
+            wanted,
+        );
         self.write_with_screen(&Report::new(&recording.profile, &view), Some(held))
     }
 
@@ -180,14 +223,27 @@ impl<'a> Answer<'a> {
     /// only what `-p` asks for. The `held` messages go under the screen.
     pub fn write_with_screen(mut self, report: &Report, held: Option<&Held>) -> Result<()> {
         let options = self.options;
-        let saved =
-            self.save.take().map(|file| save(saving::divert_false_start(file, report)?, options, report.profile));
+        let saved = self.save.take().map(|file| {
+            save(
+                saving::divert_false_start(file, report)?,
+                options,
+                report.profile,
+            )
+        });
         let listing = self.listing_options(Default::default());
-        let listings = (options.print || options.has_directories).then(|| Listing::all(report, &listing));
+        let listings =
+            (options.print || options.has_directories).then(|| Listing::all(report, &listing));
         let listings = Vec::from_iter(listings.into_iter().flatten());
-        let names = options.has_directories.then(|| directories::write(options, report, &listings)).transpose();
+        let names = options
+            .has_directories
+            .then(|| directories::write(options, report, &listings))
+            .transpose();
         let json = self.write_json(report);
-        let printed = if options.print { console::print(|out| self.print(out, report, &listings)) } else { Ok(()) };
+        let printed = if options.print {
+            console::print(|out| self.print(out, report, &listings))
+        } else {
+            Ok(())
+        };
         let saved_at = saved.iter().flatten().find(|path| path.is_file());
         let circumstances = Circumstances {
             finder: &self.symbolizer.finder,
@@ -195,7 +251,11 @@ impl<'a> Answer<'a> {
             saved_as: saved_at.map(|path| as_argument(path)),
         };
         let shown = self.show_screen(report, circumstances);
-        self.conclude(report.profile, saved, names.and(json).and(printed).and(shown))
+        self.conclude(
+            report.profile,
+            saved,
+            names.and(json).and(printed).and(shown),
+        )
     }
 
     fn show_screen(&self, report: &Report, circumstances: Circumstances) -> Result<()> {
@@ -210,7 +270,11 @@ impl<'a> Answer<'a> {
             summary::write(&mut text, error_screen, report)?;
             writeln!(text)?;
         }
-        let options = screen::Options { circumstances, has_listing, context: self.options.context };
+        let options = screen::Options {
+            circumstances,
+            has_listing,
+            context: self.options.context,
+        };
         for note in screen::write(&mut text, error_screen, report, options)? {
             writeln!(text, "{note}")?;
         }
@@ -222,23 +286,48 @@ impl<'a> Answer<'a> {
     }
 
     fn write_json(&mut self, report: &Report) -> Result<()> {
-        self.json.take().map_or(Ok(()), |file| file.sparing(report.profile)?.write(|out| json::write(out, report)))
+        self.json.take().map_or(Ok(()), |file| {
+            file.sparing(report.profile)?
+                .write(|out| json::write(out, report))
+        })
     }
 
     /// Returns the first error of the outputs. If that would cost a new recording, the recording is saved elsewhere.
-    fn conclude(&self, profile: &Profile, saved: Option<Result<PathBuf>>, others: Result<()>) -> Result<()> {
+    fn conclude(
+        &self,
+        profile: &Profile,
+        saved: Option<Result<PathBuf>>,
+        others: Result<()>,
+    ) -> Result<()> {
         let is_safe = self.is_reread || matches!(saved, Some(Ok(_)));
         let written = saved.transpose().and(others);
-        written.map_err(|error| if is_safe { error } else { saving::rescue(profile, error) })
+        written.map_err(|error| {
+            if is_safe {
+                error
+            } else {
+                saving::rescue(profile, error)
+            }
+        })
     }
 
     fn listing_options(&self, remarks: listing::Remarks) -> listing::Options {
-        let Outputs { context, total, ref filter, .. } = *self.options;
-        listing::Options { context, totals: total, remarks, filter: filter.clone() }
+        let Outputs {
+            context,
+            total,
+            ref filter,
+            ..
+        } = *self.options;
+        listing::Options {
+            context,
+            totals: total,
+            remarks,
+            filter: filter.clone(),
+        }
     }
 
     fn print(&self, out: &mut dyn Write, report: &Report, listings: &[Listing]) -> io::Result<()> {
-        let (screen, filter) = (self.context.screen, &self.options.filter);
+        let screen = self.context.screen;
+        let filter = &self.options.filter;
         for listing in listings {
             if screen.is_terminal {
                 Terminal::new(listing, screen).write(out)?;
@@ -250,7 +339,10 @@ impl<'a> Answer<'a> {
             }
         }
         for module in directories::lacking_source(report, filter) {
-            let title = format!("{}, without source", printable(&report.profile.modules[module].path));
+            let title = format!(
+                "{}, without source",
+                printable(&report.profile.modules[module].path)
+            );
             if screen.is_terminal {
                 writeln!(out, "\n{}", screen.paint(paint::BOLD, title))?;
                 listing::without_source(out, (report, filter), module, brief)?;
@@ -280,5 +372,8 @@ pub fn as_argument(saved_at: &Path) -> String {
     if saved_at == history::latest() {
         return String::new();
     }
-    format!(" {}", shell_words::quote(&printable(path::from_path(saved_at))))
+    format!(
+        " {}",
+        shell_words::quote(&printable(path::from_path(saved_at)))
+    )
 }

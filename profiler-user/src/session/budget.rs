@@ -18,14 +18,20 @@ pub struct Budget {
 impl Budget {
     pub fn new(percent: f64) -> Self {
         let share = percent / 100.0;
-        Self { share, seconds_left: share * WINDOW.as_secs_f64(), elapsed: Duration::ZERO, overhead: Duration::ZERO }
+        Self {
+            share,
+            seconds_left: share * WINDOW.as_secs_f64(),
+            elapsed: Duration::ZERO,
+            overhead: Duration::ZERO,
+        }
     }
 
     /// Takes in the latest times, and returns whether the budget is exceeded. Both are totals since the probes were placed.
     pub fn charge_and_check(&mut self, elapsed: Duration, overhead: Duration) -> bool {
         let earned = self.share * elapsed.saturating_sub(self.elapsed).as_secs_f64();
         let spent = overhead.saturating_sub(self.overhead).as_secs_f64();
-        self.seconds_left = (self.seconds_left + earned - spent).min(self.share * WINDOW.as_secs_f64());
+        self.seconds_left =
+            (self.seconds_left + earned - spent).min(self.share * WINDOW.as_secs_f64());
         self.elapsed = elapsed;
         self.overhead = overhead;
         self.seconds_left < 0.0
@@ -39,9 +45,12 @@ mod tests {
     /// Polls every 50 ms for a minute, with a budget of 10%. Returns the millisecond at which that is exceeded.
     fn exceeded_at(overhead_ms: impl Fn(u64) -> u64) -> Option<u64> {
         let mut budget = Budget::new(10.0);
-        (50..60_000)
-            .step_by(50)
-            .find(|&now| budget.charge_and_check(Duration::from_millis(now), Duration::from_millis(overhead_ms(now))))
+        (50..60_000).step_by(50).find(|&now| {
+            budget.charge_and_check(
+                Duration::from_millis(now),
+                Duration::from_millis(overhead_ms(now)),
+            )
+        })
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //! The latest is `lineheat.data`. Each new one moves the others down a list of names, from `lineheat.data.old` to
 //! `lineheat.data.old.9`. Only directory entries are renamed, so a symbolic link of such a name is never followed.
 
-use crate::{elf::content_hash, files, store};
+use crate::{elf::content_hash, files};
 use rustix::fs::{FlockOperation, flock};
 use std::{
     fs::{self, DirBuilder, File, Metadata},
@@ -23,12 +23,17 @@ const CACHE_DIRECTORY_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n
 fn names(latest: &Path) -> impl Iterator<Item = PathBuf> {
     let previous = latest.with_added_extension("old");
     let first_two = [latest.to_owned(), previous.clone()];
-    first_two.into_iter().chain((2u32..).map(move |age| previous.with_added_extension(age.to_string())))
+    first_two
+        .into_iter()
+        .chain((2u32..).map(move |age| previous.with_added_extension(age.to_string())))
 }
 
 /// The files in the history of `latest` that exist, newest first.
 pub fn recordings(latest: &Path) -> Vec<PathBuf> {
-    names(latest).take(LENGTH).filter(|name| name.is_file()).collect()
+    names(latest)
+        .take(LENGTH)
+        .filter(|name| name.is_file())
+        .collect()
 }
 
 /// Keeps two lineheat processes from renaming the same history at once, until the result is dropped. After 200 ms
@@ -37,7 +42,9 @@ pub fn lock(latest: &Path) -> Option<File> {
     let directory = File::open(files::directory_of(latest)).ok()?;
     // The wait is bounded, since the user's own script may hold a lock on the directory for as long as it runs.
     for _ in 0..100 {
-        if flock(&directory, FlockOperation::NonBlockingLockExclusive) != Err(rustix::io::Errno::WOULDBLOCK) {
+        if flock(&directory, FlockOperation::NonBlockingLockExclusive)
+            != Err(rustix::io::Errno::WOULDBLOCK)
+        {
             break;
         }
         std::thread::sleep(std::time::Duration::from_millis(2));
@@ -52,7 +59,7 @@ pub fn make_way(latest: &Path, expendable: Option<&Metadata>) -> io::Result<()> 
     let mut chain = Vec::new();
     for (age, name) in names(latest).enumerate() {
         let may_be_replaced = fs::symlink_metadata(&name).ok().is_none_or(|found| {
-            let is_too_old = age + 1 >= LENGTH && found.is_file() && store::is_profile(&name);
+            let is_too_old = age + 1 >= LENGTH && found.is_file() && files::is_saved_profile(&name);
             is_too_old || expendable.is_some_and(|expendable| is_same_file(expendable, &found))
         });
         chain.push(name);
@@ -80,13 +87,18 @@ pub fn latest() -> PathBuf {
 pub fn latest_around(directory: &Path) -> Option<PathBuf> {
     let mut candidates = vec![directory.join(LATEST)];
     let absolute = directory.join(".").canonicalize().unwrap_or_default();
-    for package in absolute.ancestors().filter(|ancestor| ancestor.join("Cargo.toml").is_file()) {
+    for package in absolute
+        .ancestors()
+        .filter(|ancestor| ancestor.join("Cargo.toml").is_file())
+    {
         let elsewhere = link_for_workspace(package).and_then(|link| fs::read_link(link).ok());
         for saved_in in elsewhere.into_iter().chain([usual_directory(package)]) {
             candidates.push(saved_in.join(LATEST));
         }
     }
-    let dated = candidates.into_iter().filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path)));
+    let dated = candidates
+        .into_iter()
+        .filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path)));
     dated.max().map(|(_, path)| path)
 }
 
@@ -98,7 +110,10 @@ pub fn prepare_for_cargo(workspace: &Path, target_directory: &Path) -> io::Resul
         // Cargo tags only a directory that it made itself. Backups skip a tagged one, and so does `--own`.
         fs::write(target_directory.join("CACHEDIR.TAG"), CACHE_DIRECTORY_TAG)?;
     }
-    DirBuilder::new().recursive(true).mode(files::PRIVATE_DIRECTORY).create(&directory)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(files::PRIVATE_DIRECTORY)
+        .create(&directory)?;
     let workspace = workspace.canonicalize()?;
     if directory != usual_directory(&workspace)
         && let Some(link) = link_for_workspace(&workspace)
@@ -116,7 +131,10 @@ fn usual_directory(workspace: &Path) -> PathBuf {
 
 /// The link in lineheat's cache that leads readers to a workspace's recordings, if its target directory is elsewhere.
 fn link_for_workspace(workspace: &Path) -> Option<PathBuf> {
-    let name = format!("workspace-{}", content_hash(workspace.as_os_str().as_encoded_bytes()));
+    let name = format!(
+        "workspace-{}",
+        content_hash(workspace.as_os_str().as_encoded_bytes())
+    );
     Some(files::cache_directory(|_| true)?.join(name))
 }
 

@@ -1,9 +1,7 @@
 //! `--asm`: the instructions to show under each hit line.
 
 use crate::{
-    analysis::{Lines, Row},
     console::printable,
-    profile::Profile,
     recording::Recording,
     render::listing::{Remark, Remarks},
     symbolize::{
@@ -11,10 +9,17 @@ use crate::{
         assembly::{Counted, Hit},
     },
 };
+use lineheat_analysis::query::{Lines, Row};
+use lineheat_model::profile::Profile;
 
 pub fn remarks(symbolizer: &Symbolizer, recording: &Recording, lines: &Lines) -> Remarks {
-    let (profile, mut remarks) = (&recording.profile, Remarks::default());
-    for &(module, _) in lines.modules.iter().filter(|(_, coverage)| coverage.with_text != 0) {
+    let profile = &recording.profile;
+    let mut remarks = Remarks::default();
+    for &(module, _) in lines
+        .modules
+        .iter()
+        .filter(|(_, coverage)| coverage.with_text != 0)
+    {
         let rows = lines.rows.iter().filter(|row| row.module == module);
         let hits: Vec<Hit> = rows.flat_map(|row| hits_of(profile, row)).collect();
         let Some(assembly) = symbolizer.assembly(recording, module, &hits, true) else {
@@ -25,8 +30,14 @@ pub fn remarks(symbolizer: &Symbolizer, recording: &Recording, lines: &Lines) ->
             continue;
         };
         for (line, instructions) in assembly {
-            let remark = |Counted { count, text, .. }| Remark { count, text: printable(text) };
-            remarks.entry(line).or_default().extend(instructions.into_iter().map(remark));
+            let remark = |Counted { count, text, .. }| Remark {
+                count,
+                text: printable(text),
+            };
+            remarks
+                .entry(line)
+                .or_default()
+                .extend(instructions.into_iter().map(remark));
         }
     }
     remarks
@@ -35,7 +46,15 @@ pub fn remarks(symbolizer: &Symbolizer, recording: &Recording, lines: &Lines) ->
 fn hits_of<'a>(profile: &'a Profile, row: &'a Row) -> impl Iterator<Item = Hit> + 'a {
     row.charged.iter().filter_map(move |(&id, &count)| {
         let location = &profile.locations[id];
-        let depth = location.frames.iter().position(|&frame| frame == row.frame)?;
-        Some(Hit { line: row.frame.source_line()?, address: location.address?.0, depth, count })
+        let depth = location
+            .frames
+            .iter()
+            .position(|&frame| frame == row.frame)?;
+        Some(Hit {
+            line: row.frame.source_line()?,
+            address: location.address?.0,
+            depth,
+            count,
+        })
     })
 }

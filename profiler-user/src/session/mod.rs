@@ -2,12 +2,10 @@
 
 pub mod answer;
 mod budget;
-pub mod cargo;
 mod directories;
 pub mod history;
 pub mod instructions;
 pub mod live;
-pub mod lsp;
 mod output_file;
 pub mod overwriting;
 mod own_code;
@@ -17,9 +15,7 @@ pub mod resolve;
 pub mod saved;
 mod saving;
 pub mod series;
-pub mod serve;
 pub mod slicer;
-pub mod top;
 
 pub use output_file::OutputFile;
 

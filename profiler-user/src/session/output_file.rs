@@ -1,12 +1,9 @@
 //! An output that is checked before the work starts, and put in place when it is whole.
 
 use super::{history, overwriting};
-use crate::{
-    files::{self, Replacement, marks},
-    profile::Profile,
-    store,
-};
+use crate::files::{self, Replacement, marks};
 use anyhow::{Result, anyhow};
+use lineheat_model::{profile::Profile, store};
 use std::{
     fs::Metadata,
     io::{self, Write},
@@ -34,26 +31,43 @@ impl OutputFile {
     pub fn create(path: &Path) -> Result<Self> {
         let draft = Replacement::of_named_path(path).map_err(|error| unwritable(path, error))?;
         if draft.is_stream() {
-            return Ok(Self { path: path.to_owned(), kind: Kind::Stream(draft) });
+            return Ok(Self {
+                path: path.to_owned(),
+                kind: Kind::Stream(draft),
+            });
         }
         draft.rehearse().map_err(|error| unwritable(path, error))?;
-        Ok(Self { path: path.to_owned(), kind: Kind::Named })
+        Ok(Self {
+            path: path.to_owned(),
+            kind: Kind::Named,
+        })
     }
 
     /// For a path that lineheat chose, where a symbolic link must not be followed.
     pub fn at_default_path(path: &Path) -> Result<Self> {
-        Replacement::of_default_path(path).and_then(Replacement::rehearse).map_err(|error| unwritable(path, error))?;
-        Ok(Self { path: path.to_owned(), kind: Kind::Default })
+        Replacement::of_default_path(path)
+            .and_then(Replacement::rehearse)
+            .map_err(|error| unwritable(path, error))?;
+        Ok(Self {
+            path: path.to_owned(),
+            kind: Kind::Default,
+        })
     }
 
     /// For the latest recording of a history. See [`history::make_way`] for `expendable`.
     pub fn in_history(path: &Path, expendable: Option<Metadata>) -> Result<Self> {
-        Ok(Self { kind: Kind::Latest { expendable: expendable.map(Box::new) }, ..Self::at_default_path(path)? })
+        Ok(Self {
+            kind: Kind::Latest {
+                expendable: expendable.map(Box::new),
+            },
+            ..Self::at_default_path(path)?
+        })
     }
 
     /// Takes another name if it would replace a source or binary of `profile`. It is too late by now to refuse.
     pub fn sparing(self, profile: &Profile) -> Result<Self> {
-        if !overwriting::is_part_of(&self.path, profile) || matches!(self.kind, Kind::Latest { .. }) {
+        if !overwriting::is_part_of(&self.path, profile) || matches!(self.kind, Kind::Latest { .. })
+        {
             return Ok(self);
         }
         let beside = files::available_name(&self.path.with_added_extension("lineheat"), |_| false);
@@ -89,12 +103,18 @@ impl OutputFile {
         let filled = |draft: Replacement| fill(&draft).map(|()| draft);
         let replaced = match kind {
             Kind::Stream(stream) => filled(stream).map(drop),
-            Kind::Named => Replacement::of_named_path(&path).and_then(filled).and_then(Replacement::commit),
-            Kind::Default => Replacement::of_default_path(&path).and_then(filled).and_then(Replacement::commit),
-            Kind::Latest { expendable } => Replacement::of_default_path(&path).and_then(filled).and_then(|draft| {
-                let _lock = history::lock(&path);
-                draft.commit_after(|| history::make_way(&path, expendable.as_deref()))
-            }),
+            Kind::Named => Replacement::of_named_path(&path)
+                .and_then(filled)
+                .and_then(Replacement::commit),
+            Kind::Default => Replacement::of_default_path(&path)
+                .and_then(filled)
+                .and_then(Replacement::commit),
+            Kind::Latest { expendable } => Replacement::of_default_path(&path)
+                .and_then(filled)
+                .and_then(|draft| {
+                    let _lock = history::lock(&path);
+                    draft.commit_after(|| history::make_way(&path, expendable.as_deref()))
+                }),
         };
         replaced.map_err(|error| unwritable(&path, error))
     }
@@ -102,7 +122,9 @@ impl OutputFile {
 
 pub(super) fn unwritable(path: &Path, error: io::Error) -> anyhow::Error {
     let remedy = match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space, or write elsewhere",
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "free some space, or write elsewhere"
+        }
         io::ErrorKind::NotFound => "create its directory, or write elsewhere",
         _ => "choose a place that you can write to",
     };

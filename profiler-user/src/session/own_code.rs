@@ -1,15 +1,13 @@
 //! Marking the user's own files in a profile, and saying where that was a guess.
 
-use crate::{
-    analysis::{Focus, Tally, View, percent},
-    locate::project::{self, OwnCode},
-    profile::{Profile, path},
-};
+use crate::locate::project::{self, OwnCode};
+use lineheat_analysis::query::{Focus, Tally, View, percent};
+use lineheat_model::profile::{Profile, path};
 use std::path::Path;
 
 /// In percent of the ranked metric.
 const WORTH_DOUBTING: f64 = 20.0;
-const MOST_ROOTS: usize = 3;
+const MAX_ROOTS: usize = 3;
 
 /// What a saved profile knows stands, since its project may be on another machine. Returns notes.
 pub fn mark(profile: &mut Profile, view: &View, start: Option<&Path>) -> Vec<String> {
@@ -22,27 +20,65 @@ pub fn mark(profile: &mut Profile, view: &View, start: Option<&Path>) -> Vec<Str
         file.is_own.get_or_insert(is_own);
     }
     match is_first_time && profile.focus.own {
-        true => unsure_roots(&found).into_iter().chain(unsure_library(profile, view, &found)).collect(),
+        true => unsure_roots(&found)
+            .into_iter()
+            .chain(unsure_library(profile, view, &found))
+            .collect(),
         false => Vec::new(),
     }
 }
 
-fn unsure_roots(OwnCode { unsure_roots: roots, .. }: &OwnCode) -> Option<String> {
-    let named = Vec::from_iter(roots.iter().take(MOST_ROOTS).map(|root| root.display().to_string())).join(", ");
-    let more = if roots.len() > MOST_ROOTS { format!(" and {} more", roots.len() - MOST_ROOTS) } else { String::new() };
-    (!roots.is_empty())
-        .then(|| format!("the code in {named}{more} was taken for yours; --focus DIR chooses other code"))
+fn unsure_roots(
+    OwnCode {
+        unsure_roots: roots,
+        ..
+    }: &OwnCode,
+) -> Option<String> {
+    let named = Vec::from_iter(
+        roots
+            .iter()
+            .take(MAX_ROOTS)
+            .map(|root| root.display().to_string()),
+    )
+    .join(", ");
+    let more = if roots.len() > MAX_ROOTS {
+        format!(" and {} more", roots.len() - MAX_ROOTS)
+    } else {
+        String::new()
+    };
+    (!roots.is_empty()).then(|| {
+        format!("the code in {named}{more} was taken for yours; --focus DIR chooses other code")
+    })
 }
 
 fn unsure_library(profile: &Profile, view: &View, found: &OwnCode) -> Option<String> {
-    let (focus, mut costs) = (Focus::of(profile, &profile.focus), Tally::default());
-    for sample in view.samples.iter().take_while(|_| !found.unsure_libraries.is_empty()) {
-        let passed = sample.frames.sites(profile).take_while(|&site| !focus.holds_site(site));
-        let unsure = passed.filter_map(|site| site.frame.file).find(|file| found.unsure_libraries.contains(file));
-        unsure.into_iter().for_each(|file| costs.add(file, sample.amounts[view.ranked]));
+    let focus = Focus::of(profile, &profile.focus);
+    let mut costs = Tally::default();
+    for sample in view
+        .samples
+        .iter()
+        .take_while(|_| !found.unsure_libraries.is_empty())
+    {
+        let passed = sample
+            .frames
+            .sites(profile)
+            .take_while(|&site| !focus.holds_site(site));
+        let unsure = passed
+            .filter_map(|site| site.frame.file)
+            .find(|file| found.unsure_libraries.contains(file));
+        unsure
+            .into_iter()
+            .for_each(|file| costs.add(file, sample.amounts[view.ranked]));
     }
     let costs = costs.ranked();
-    let share = percent(costs.iter().map(|(_, cost)| cost).sum(), view.total(view.ranked));
-    let name = path::file_name(&profile.files[costs.first().filter(|_| share >= WORTH_DOUBTING)?.0].path);
-    Some(format!("{} was taken for a library's; `--focus DIR` counts all in DIR as yours", bstr::BStr::new(name)))
+    let share = percent(
+        costs.iter().map(|(_, cost)| cost).sum(),
+        view.total(view.ranked),
+    );
+    let name =
+        path::file_name(&profile.files[costs.first().filter(|_| share >= WORTH_DOUBTING)?.0].path);
+    Some(format!(
+        "{} was taken for a library's; `--focus DIR` counts all in DIR as yours",
+        bstr::BStr::new(name)
+    ))
 }

@@ -23,26 +23,49 @@ struct Pager<'a> {
 }
 
 /// Returns when the pager has ended.
-pub fn print(context: &Context, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+pub fn print(
+    context: &Context,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     console::print(|terminal| {
         if context.screen.width.is_none() {
             return write(terminal);
         }
-        let mut pager = Pager { context, terminal, row: Vec::new(), held: Some(Vec::new()), child: None };
+        let mut pager = Pager {
+            context,
+            terminal,
+            row: Vec::new(),
+            held: Some(Vec::new()),
+            child: None,
+        };
         let written = write(&mut pager).and_then(|()| pager.release());
-        pager.child.map(|mut child| child.wait()).transpose().and(written)
+        pager
+            .child
+            .map(|mut child| child.wait())
+            .transpose()
+            .and(written)
     })
 }
 
 /// Only text is for reading.
-pub fn print_as(context: &Context, format: Format, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    if format == Format::Text { print(context, write) } else { console::print(write) }
+pub fn print_as(
+    context: &Context,
+    format: Format,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    if format == Format::Text {
+        print(context, write)
+    } else {
+        console::print(write)
+    }
 }
 
 impl Pager<'_> {
     fn end_row(&mut self) -> io::Result<()> {
         let screen = self.context.screen;
-        let row = screen.clip(&String::from_utf8_lossy(&std::mem::take(&mut self.row))).into_owned();
+        let row = screen
+            .clip(&String::from_utf8_lossy(&std::mem::take(&mut self.row)))
+            .into_owned();
         let Some(held) = &mut self.held else {
             return self.pass(&row);
         };
@@ -51,12 +74,18 @@ impl Pager<'_> {
             return Ok(());
         }
         self.child = screen.height.and_then(|_| start());
-        self.child.iter().for_each(|_| self.context.signals.ignore_keys());
+        self.child
+            .iter()
+            .for_each(|_| self.context.signals.ignore_keys());
         self.release()
     }
 
     fn release(&mut self) -> io::Result<()> {
-        self.held.take().into_iter().flatten().try_for_each(|row| self.pass(&row))
+        self.held
+            .take()
+            .into_iter()
+            .flatten()
+            .try_for_each(|row| self.pass(&row))
     }
 
     fn pass(&mut self, row: &str) -> io::Result<()> {
@@ -82,13 +111,21 @@ impl Write for Pager<'_> {
 fn start() -> Option<Child> {
     let named = env::var("PAGER").ok();
     let spawn = |line: &str| -> Result<Child> {
-        let Command { program, arguments, .. } = Command::parse(line)?;
+        let Command {
+            program, arguments, ..
+        } = Command::parse(line)?;
         let less = env::var_os("LESS").unwrap_or(LESS.into());
-        Ok(process::Command::new(program).args(&arguments[1..]).env("LESS", less).stdin(Stdio::piped()).spawn()?)
+        Ok(process::Command::new(program)
+            .args(&arguments[1..])
+            .env("LESS", less)
+            .stdin(Stdio::piped())
+            .spawn()?)
     };
     match named.as_deref().map(str::trim) {
         Some("") => None,
-        Some(line) => spawn(line).inspect_err(|error| log::warn!("PAGER is not used: {error}")).ok(),
+        Some(line) => spawn(line)
+            .inspect_err(|error| log::warn!("PAGER is not used: {error}"))
+            .ok(),
         None => spawn("less").ok(),
     }
 }

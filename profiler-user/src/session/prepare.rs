@@ -5,10 +5,10 @@
 
 use crate::{
     locate::project,
-    profile::Module,
     recording::Binary,
     symbolize::{Symbolizer, dwarf},
 };
+use lineheat_model::profile::Module;
 use rustix::{
     process::{getpriority_process, setpriority_process},
     thread::gettid,
@@ -24,7 +24,7 @@ use std::{
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 /// Threads that wait on downloads use no CPU, so this is not the CPU count.
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 /// When it is dropped, work that is under way goes on at full speed.
 pub struct Preparer(Arc<Shared>);
@@ -81,7 +81,8 @@ impl Preparer {
     }
 
     fn add(&self, job: Job) {
-        let (shared, mut queue) = (Arc::clone(&self.0), self.0.queue());
+        let shared = Arc::clone(&self.0);
+        let mut queue = self.0.queue();
         // Memory grows until a file is retired, so that must not wait for the threads that are there.
         let is_urgent = matches!(job, Job::ResolveRetired(_));
         if is_urgent {
@@ -89,8 +90,10 @@ impl Preparer {
         } else {
             queue.jobs.push_back(job)
         }
-        if queue.threads < MOST_THREADS + usize::from(is_urgent) {
-            let started = thread::Builder::new().name("prepare".to_owned()).spawn(move || shared.work());
+        if queue.threads < MAX_THREADS + usize::from(is_urgent) {
+            let started = thread::Builder::new()
+                .name("prepare".to_owned())
+                .spawn(move || shared.work());
             queue.threads += usize::from(started.is_ok());
         }
     }
@@ -125,8 +128,13 @@ impl Shared {
                 Job::Prepare(module, binary) => {
                     self.decompress(&module, &binary);
                     if project::may_have_own_sources(&module) {
-                        let is_recording = || self.is_recording.lock().is_ok_and(|is_recording| *is_recording);
-                        self.symbolizer.snapshot_sources(&module, &binary, is_recording);
+                        let is_recording = || {
+                            self.is_recording
+                                .lock()
+                                .is_ok_and(|is_recording| *is_recording)
+                        };
+                        self.symbolizer
+                            .snapshot_sources(&module, &binary, is_recording);
                     }
                 }
                 Job::ResolveRetired(module) => self.symbolizer.resolve_retired(&module),
@@ -136,11 +144,18 @@ impl Shared {
 
     fn decompress(&self, module: &Module, binary: &Binary) {
         let files = self.symbolizer.debug_files(module, binary);
-        let compressed =
-            files.dwarf.as_deref().into_iter().chain(&files.supplement).filter(|file| file.is_compressed());
+        let compressed = files
+            .dwarf
+            .as_deref()
+            .into_iter()
+            .chain(&files.supplement)
+            .filter(|file| file.is_compressed());
         for file in compressed {
             let _turn = self.turn.lock();
-            for section in dwarf::SECTIONS.into_iter().filter(|_| !file.was_rewritten()) {
+            for section in dwarf::SECTIONS
+                .into_iter()
+                .filter(|_| !file.was_rewritten())
+            {
                 let _ = file.section_data_paced(section.name(), &|| self.wait_for_idle_cpu());
                 file.release_pages();
             }
@@ -164,5 +179,10 @@ impl Shared {
 
 /// On the whole machine, this one among them.
 fn runnable_threads() -> Option<usize> {
-    fs::read_to_string("/proc/loadavg").ok()?.split([' ', '/']).nth(3)?.parse().ok()
+    fs::read_to_string("/proc/loadavg")
+        .ok()?
+        .split([' ', '/'])
+        .nth(3)?
+        .parse()
+        .ok()
 }

@@ -2,17 +2,17 @@
 
 use super::own_code;
 use crate::{
-    analysis::{Cost, Focus, Selection, View, costs_by},
     console,
     locate::{SearchPaths, project},
-    profile::{FileId, FocusRules, Profile, names_function},
     recording::Recording,
     render::{Report, advice},
     status::Failure,
-    symbolize::Symbolizer,
+    symbolize::{Symbolizer, name_overloads},
 };
 use anyhow::{Result, bail};
 use indexmap::IndexSet;
+use lineheat_analysis::query::{Cost, Focus, Selection, View, costs_by};
+use lineheat_model::profile::{FileId, FocusRules, Profile, names_function};
 use std::path::PathBuf;
 
 /// How a profile is to be read.
@@ -39,18 +39,30 @@ impl Reading {
             return Ok(None);
         };
         match names.iter().position(|name| name == wanted) {
-            None => bail!(Failure::usage(format!("there is no metric {wanted}; choose from {}", names.join(", ")))),
+            None => bail!(Failure::usage(format!(
+                "there is no metric {wanted}; choose from {}",
+                names.join(", ")
+            ))),
             found => Ok(found),
         }
     }
 
     /// Gives the profile the metric and the rules that were asked for.
     pub fn apply(&self, profile: &mut Profile) -> Result<()> {
-        let names: Vec<&str> = profile.metrics.iter().map(|metric| metric.name.as_str()).collect();
+        let names: Vec<&str> = profile
+            .metrics
+            .iter()
+            .map(|metric| metric.name.as_str())
+            .collect();
         if let Some(chosen) = self.metric_among(&names)? {
-            (profile.margin, profile.ranked) = (vec![chosen], None);
+            profile.margin = vec![chosen];
+            profile.ranked = None;
         }
-        profile.focus = if self.is_unfocused { self.rules.clone() } else { self.rules.over(&profile.focus) };
+        profile.focus = if self.is_unfocused {
+            self.rules.clone()
+        } else {
+            self.rules.over(&profile.focus)
+        };
         Ok(())
     }
 
@@ -68,7 +80,7 @@ pub enum Wanted {
     /// The text of the user's own, if they are in focus. Otherwise as below.
     Own,
     /// The text of those with lines that are charged.
-    Charged,
+    Attributed,
     /// The text of callers' too.
     Callers,
     /// The text of all that any later reading may show.
@@ -76,7 +88,12 @@ pub enum Wanted {
 }
 
 /// Resolves what has no line yet, and charges it.
-pub fn resolve(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Reading, wanted: Wanted) -> Result<View> {
+pub fn resolve(
+    recording: &mut Recording,
+    symbolizer: &Symbolizer,
+    reading: &Reading,
+    wanted: Wanted,
+) -> Result<View> {
     reading.apply(&mut recording.profile)?;
     symbolize(recording, symbolizer);
     Ok(charge(recording, symbolizer, reading, wanted))
@@ -84,68 +101,118 @@ pub fn resolve(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Rea
 
 pub fn symbolize(recording: &mut Recording, symbolizer: &Symbolizer) {
     console::show_progress();
-    symbolizer.resolve(recording).iter().for_each(|warning| log::warn!("{warning}"));
+    symbolizer
+        .resolve(recording)
+        .iter()
+        .for_each(|warning| log::warn!("{warning}"));
 }
 
 /// Charges the selected samples by the profile's rules, and finds the sources that they need.
-pub fn charge(recording: &mut Recording, symbolizer: &Symbolizer, reading: &Reading, wanted: Wanted) -> View {
+pub fn charge(
+    recording: &mut Recording,
+    symbolizer: &Symbolizer,
+    reading: &Reading,
+    wanted: Wanted,
+) -> View {
     symbolizer.release();
-    let (profile, selection) = (&recording.profile, &reading.selection);
+    name_overloads(&mut recording.profile);
+    let profile = &recording.profile;
+    let selection = &reading.selection;
     let mut view = View::skipping(profile, selection, &profile.focus.skip);
     let mut warnings = Vec::from_iter(skip_warning(profile, &view, &reading.rules.skip));
     warnings.extend(selection.lack(profile));
     selection.note(profile).inspect(|note| console::note(note));
     // Under a focus on own code, no other file is known to be charged until that code is told apart.
-    let is_own_first =
-        matches!(wanted, Wanted::Own | Wanted::Charged) && profile.focus.own && profile.focus.directories.is_empty();
+    let is_own_first = matches!(wanted, Wanted::Own | Wanted::Attributed)
+        && profile.focus.own
+        && profile.focus.directories.is_empty();
     let may_be_own = |file: FileId| project::may_be_own(profile, &profile.files[file]);
     let files = match wanted {
-        _ if is_own_first => profile.files.entries().filter(|&(id, _)| may_be_own(id)).map(|(id, _)| (id, 0)).collect(),
-        Wanted::All if selection.has_times() || selection.has_tasks() || !profile.focus.skip.is_empty() => {
-            files_by_heat(profile, &View::of(profile, &Selection::default()), |_, _| true)
+        _ if is_own_first => profile
+            .files
+            .entries()
+            .filter(|&(id, _)| may_be_own(id))
+            .map(|(id, _)| (id, 0))
+            .collect(),
+        Wanted::All
+            if selection.has_times() || selection.has_tasks() || !profile.focus.skip.is_empty() =>
+        {
+            files_by_heat(
+                profile,
+                &View::of(profile, &Selection::default()),
+                |_, _| true,
+            )
         }
         // The summary shows the user's own lines, even where all their cost is inlined.
-        Wanted::Own | Wanted::Charged if !profile.focus.has_files() => {
-            files_by_heat(profile, &view, |file, cost| cost.has_own() || may_be_own(file))
+        Wanted::Own | Wanted::Attributed if !profile.focus.has_files() => {
+            files_by_heat(profile, &view, |file, cost| {
+                cost.has_own() || may_be_own(file)
+            })
         }
         // A file may be in focus by where it is found.
         _ => files_by_heat(profile, &view, |_, _| true),
     };
     let project = reading.project.as_deref();
     let ask_servers = wanted != Wanted::Paths && !is_own_first;
-    warnings.extend(symbolizer.finder.sources(recording, &files, ask_servers, project));
+    warnings.extend(
+        symbolizer
+            .finder
+            .sources(recording, &files, ask_servers, project),
+    );
     let doubts = own_code::mark(&mut recording.profile, &view, project);
     view.focus = Focus::of(&recording.profile, &recording.profile.focus);
     if is_own_first {
-        let with_others = wanted == Wanted::Charged || view.focus.is_empty();
-        let is_wanted = |file, cost: &Cost| view.focus.holds(file) || (with_others && cost.has_own());
+        let with_others = wanted == Wanted::Attributed || view.focus.is_empty();
+        let is_wanted =
+            |file, cost: &Cost| view.focus.holds(file) || (with_others && cost.has_own());
         let files = files_by_heat(&recording.profile, &view, is_wanted);
         warnings.extend(symbolizer.finder.sources(recording, &files, true, project));
     }
     warnings.extend(symbolizer.finder.take_warnings());
     let profile = &recording.profile;
     if view.focus.is_empty() && !reading.rules.directories.is_empty() && profile.files.len() != 0 {
-        warnings.push("no hit has a frame under --focus; compare it with the paths that --json gives".to_owned());
+        warnings.push(
+            "no hit has a frame under --focus; compare it with the paths that --json gives"
+                .to_owned(),
+        );
     }
-    IndexSet::<String>::from_iter(warnings).iter().for_each(|warning| log::warn!("{warning}"));
+    IndexSet::<String>::from_iter(warnings)
+        .iter()
+        .for_each(|warning| log::warn!("{warning}"));
     doubts.iter().for_each(|doubt| console::note(doubt));
     view
 }
 
 fn skip_warning(profile: &Profile, view: &View, patterns: &[String]) -> Option<String> {
-    let is_idle = |pattern: &&String| !profile.functions.iter().any(|name| names_function(pattern, name));
-    match patterns.iter().all(|pattern| is_idle(&pattern)).then(|| patterns.first()).flatten() {
-        Some(pattern) => {
-            Some(format!("--skip {pattern} matches no function; `report --by function` gives their names"))
-        }
-        None => {
-            view.lacks_callers.then(|| "some of what --skip matches has no known caller; record with -g".to_owned())
-        }
+    let is_idle = |pattern: &&String| {
+        !profile
+            .functions
+            .iter()
+            .any(|function| names_function(pattern, &function.name))
+    };
+    match patterns
+        .iter()
+        .all(|pattern| is_idle(&pattern))
+        .then(|| patterns.first())
+        .flatten()
+    {
+        Some(pattern) => Some(format!(
+            "--skip {pattern} matches no function; `report --by function` gives their names"
+        )),
+        None => view
+            .lacks_callers
+            .then(|| "some of what --skip matches has no known caller; record with -g".to_owned()),
     }
 }
 
-fn files_by_heat(profile: &Profile, view: &View, is_wanted: impl Fn(FileId, &Cost) -> bool) -> Vec<(FileId, u64)> {
-    let files = costs_by(profile, view, &view.focus, |_, site| site.frame.source_line().map(|(file, _)| file));
+fn files_by_heat(
+    profile: &Profile,
+    view: &View,
+    is_wanted: impl Fn(FileId, &Cost) -> bool,
+) -> Vec<(FileId, u64)> {
+    let files = costs_by(profile, view, &view.focus, |_, site| {
+        site.frame.source_line().map(|(file, _)| file)
+    });
     files
         .into_iter()
         .filter(|(file, cost)| is_wanted(*file, cost))
@@ -156,5 +223,7 @@ fn files_by_heat(profile: &Profile, view: &View, is_wanted: impl Fn(FileId, &Cos
 /// Says on stderr what the result lacks.
 pub fn advise(report: &Report, symbolizer: &Symbolizer) {
     advice::say_stale_sources(report);
-    advice::notes(report, &symbolizer.finder).iter().for_each(|note| console::note(note));
+    advice::notes(report, &symbolizer.finder)
+        .iter()
+        .for_each(|note| console::note(note));
 }

@@ -6,18 +6,20 @@ use super::{
     resolve::{Reading, Wanted, charge, resolve, symbolize},
 };
 use crate::{
-    analysis::{Merger, Selection, View},
     console,
     files::{self, marks},
-    import,
     locate::{Finder, SearchPaths},
     process::title,
-    profile::{FocusRules, Profile, Run},
     recording::Recording,
     render::advice,
-    store,
+    sources::import,
 };
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use lineheat_analysis::query::{Merger, Selection, View};
+use lineheat_model::{
+    profile::{FocusRules, Profile, Run},
+    store,
+};
 use std::{
     borrow::Cow,
     cell::LazyCell,
@@ -41,7 +43,11 @@ pub fn last_comparable(metric: Option<&str>) -> Result<[PathBuf; 2]> {
     let latest = history::latest();
     check_recorded(&latest)?;
     let paths = history::recordings(&latest);
-    let subjects = Vec::from_iter(paths.iter().map(|path| LazyCell::new(move || subject(path, metric))));
+    let subjects = Vec::from_iter(
+        paths
+            .iter()
+            .map(|path| LazyCell::new(move || subject(path, metric))),
+    );
     // A latest recording that cannot be opened must not be passed over in silence.
     if let Some(Err(error)) = subjects.first().map(|subject| &**subject) {
         bail!("cannot open {}: {error:#}", latest.display());
@@ -62,7 +68,9 @@ pub fn last_comparable(metric: Option<&str>) -> Result<[PathBuf; 2]> {
             return Ok([paths[before].clone(), paths[after].clone()]);
         }
     }
-    bail!("no earlier recording here can be compared with {LATEST}; record a second time, or name two profiles")
+    bail!(
+        "no earlier recording here can be compared with {LATEST}; record a second time, or name two profiles"
+    )
 }
 
 /// What a recording measured.
@@ -75,18 +83,28 @@ struct Subject {
 
 impl Subject {
     fn is_comparable_to(&self, later: &Self) -> bool {
-        let shares_function = later.timed_functions.iter().any(|function| self.timed_functions.contains(function));
-        self.all_metrics.contains(&later.metric) && (shares_function || later.timed_functions.is_empty())
+        let shares_function = later
+            .timed_functions
+            .iter()
+            .any(|function| self.timed_functions.contains(function));
+        self.all_metrics.contains(&later.metric)
+            && (shares_function || later.timed_functions.is_empty())
     }
 }
 
 /// Returns `None` if the recording lacks the metric that was asked for.
 fn subject(path: &Path, metric: Option<&str>) -> Result<Option<Subject>> {
     let profile = store::read(files::open_regular(path)?)?;
-    let metric = metric.map_or(profile.margin.first().copied(), |name| profile.metric_named(name));
+    let metric = metric.map_or(profile.margin.first().copied(), |name| {
+        profile.metric_named(name)
+    });
     Ok(metric.map(|metric| Subject {
         metric: profile.metrics[metric].name.clone(),
-        all_metrics: profile.metrics.iter().map(|metric| metric.name.clone()).collect(),
+        all_metrics: profile
+            .metrics
+            .iter()
+            .map(|metric| metric.name.clone())
+            .collect(),
         timed_functions: profile
             .flow
             .iter()
@@ -100,7 +118,9 @@ fn subject(path: &Path, metric: Option<&str>) -> Result<Option<Subject>> {
 fn shareable_title(run: &Run) -> String {
     match &run.shareable_title {
         Some(title) => title.clone(),
-        None if run.collector == Run::BY_PPROF || title::names_processes(&run.title) => run.title.clone(),
+        None if run.collector == Run::BY_PPROF || title::names_processes(&run.title) => {
+            run.title.clone()
+        }
         None => title::shareable(&run.title, Path::new(".")),
     }
 }
@@ -118,27 +138,51 @@ pub fn load(context: &Context, path: &Path, reading: &Reading) -> Result<Recordi
     if let Some(lack) = selection.lack(profile) {
         bail!("cannot select from {}: {lack}", path.display());
     }
-    advice::saved_warnings(profile).iter().for_each(|warning| log::warn!("{}: {warning}", path.display()));
-    advice::estimates(profile).inspect(|note| console::note(&format!("{}: {note}", path.display())));
+    advice::saved_warnings(profile)
+        .iter()
+        .for_each(|warning| log::warn!("{}: {warning}", path.display()));
+    advice::estimates(profile)
+        .inspect(|note| console::note(&format!("{}: {note}", path.display())));
     Ok(recording)
 }
 
-fn load_selectable(context: &Context, path: &Path, selection: &Selection, search: &SearchPaths) -> Result<Recording> {
+fn load_selectable(
+    context: &Context,
+    path: &Path,
+    selection: &Selection,
+    search: &SearchPaths,
+) -> Result<Recording> {
     check_recorded(path)?;
-    let recording = read(context, path, search).with_context(|| format!("cannot open {}", path.display()))?;
-    let checked = recording.profile.runs.iter().try_for_each(|run| selection.check(run));
+    let recording =
+        read(context, path, search).with_context(|| format!("cannot open {}", path.display()))?;
+    let checked = recording
+        .profile
+        .runs
+        .iter()
+        .try_for_each(|run| selection.check(run));
     checked.map_err(|fault| anyhow!("cannot select from {}: {fault}", path.display()))?;
     Ok(recording)
 }
 
 /// Whether it is another profiler's file, which has more than lineheat keeps of it.
 pub fn is_foreign(path: &Path) -> bool {
-    files::open_regular(path).is_ok_and(|file| BufReader::new(file).fill_buf().is_ok_and(import::is_foreign))
+    files::open_regular(path).is_ok_and(|file| {
+        BufReader::new(file)
+            .fill_buf()
+            .is_ok_and(import::is_foreign)
+    })
 }
 
 fn read(context: &Context, path: &Path, search: &SearchPaths) -> Result<Recording> {
-    let file = File::open(if path == "-" { Path::new("/dev/stdin") } else { path })?;
-    ensure!(!file.metadata()?.is_dir(), "it is a directory; name a file, and record with perf without --threads");
+    let file = File::open(if path == "-" {
+        Path::new("/dev/stdin")
+    } else {
+        path
+    })?;
+    ensure!(
+        !file.metadata()?.is_dir(),
+        "it is a directory; name a file, and record with perf without --threads"
+    );
     let is_from_elsewhere = !marks::was_recorded_here(&file);
     let mut recording = read_any_format(context, path, file, search)?;
     recording.profile.is_from_elsewhere = is_from_elsewhere;
@@ -146,7 +190,12 @@ fn read(context: &Context, path: &Path, search: &SearchPaths) -> Result<Recordin
 }
 
 /// A file is known by its contents.
-fn read_any_format(context: &Context, path: &Path, file: File, search: &SearchPaths) -> Result<Recording> {
+fn read_any_format(
+    context: &Context,
+    path: &Path,
+    file: File,
+    search: &SearchPaths,
+) -> Result<Recording> {
     let metadata = file.metadata()?;
     let mut input = BufReader::new(file);
     let start = input.fill_buf()?.to_vec();
@@ -155,13 +204,23 @@ fn read_any_format(context: &Context, path: &Path, file: File, search: &SearchPa
     }
     let finder = Arc::new(Finder::new(search.clone(), context.signals.clone()));
     let written = metadata.modified().ok().filter(|_| metadata.is_file());
-    let source = import::Source { finder, name: path.display().to_string(), written };
+    let source = import::Source {
+        finder,
+        name: path.display().to_string(),
+        written,
+    };
     // What turns out to be no profile is refused by its start.
-    import::read(&start, input, &source)?.map_or_else(|| store::read(&start[..]).map(Recording::without_files), Ok)
+    import::read(&start, input, &source)?
+        .map_or_else(|| store::read(&start[..]).map(Recording::without_files), Ok)
 }
 
 /// Also resolves what could not be when the profile was recorded.
-pub fn open(context: &Context, path: &Path, reading: &Reading, wanted: Wanted) -> Result<(Profile, View)> {
+pub fn open(
+    context: &Context,
+    path: &Path,
+    reading: &Reading,
+    wanted: Wanted,
+) -> Result<(Profile, View)> {
     let mut recording = load(context, path, reading)?;
     let symbolizer = context.symbolizer(reading.search.clone());
     let view = resolve(&mut recording, &symbolizer, reading, wanted)?;
@@ -176,7 +235,10 @@ pub fn open_pair(
     wanted: Wanted,
 ) -> Result<[(Profile, View); 2]> {
     paths.into_iter().rev().try_for_each(check_recorded)?;
-    let mut recordings = [load(context, paths[0], reading)?, load(context, paths[1], reading)?];
+    let mut recordings = [
+        load(context, paths[0], reading)?,
+        load(context, paths[1], reading)?,
+    ];
     let mut rules = FocusRules::default();
     for recording in &mut recordings {
         reading.apply(&mut recording.profile)?;
@@ -192,14 +254,27 @@ pub fn open_pair(
 }
 
 /// Joins the selected parts of the profiles, holding one of them in memory at a time.
-pub fn merge(context: &Context, paths: &[PathBuf], selection: &Selection, search: &SearchPaths) -> Result<Profile> {
+pub fn merge(
+    context: &Context,
+    paths: &[PathBuf],
+    selection: &Selection,
+    search: &SearchPaths,
+) -> Result<Profile> {
     let mut merger = Merger::default();
     for path in paths {
         let mut recording = load_selectable(context, path, selection, search)?;
         // An imported file has no sources yet, and they or its binaries may be gone when the result is read.
         if is_foreign(path) || recording.binaries.iter().any(|binary| binary.elf.is_some()) {
-            let reading = Reading { search: search.clone(), ..Reading::default() };
-            resolve(&mut recording, &context.symbolizer(search.clone()), &reading, Wanted::All)?;
+            let reading = Reading {
+                search: search.clone(),
+                ..Reading::default()
+            };
+            resolve(
+                &mut recording,
+                &context.symbolizer(search.clone()),
+                &reading,
+                Wanted::All,
+            )?;
         }
         let mut profile = recording.profile;
         for index in 0..profile.runs.len() {
@@ -207,8 +282,12 @@ pub fn merge(context: &Context, paths: &[PathBuf], selection: &Selection, search
                 profile.runs[index] = selected;
             }
         }
-        merger.add(profile).map_err(|fault| anyhow!("cannot merge {}: {fault}", path.display()))?;
+        merger
+            .add(profile)
+            .map_err(|fault| anyhow!("cannot merge {}: {fault}", path.display()))?;
     }
     let merged = merger.finish();
-    selection.lack(&merged).map_or(Ok(merged), |lack| Err(anyhow!("cannot merge: {lack}")))
+    selection
+        .lack(&merged)
+        .map_or(Ok(merged), |lack| Err(anyhow!("cannot merge: {lack}")))
 }

@@ -2,13 +2,9 @@
 //! write.
 
 use super::OutputFile;
-use crate::{
-    console, files,
-    profile::{Profile, Unit},
-    render::Report,
-    store,
-};
+use crate::{console, files, render::Report};
 use anyhow::{Result, anyhow};
+use lineheat_model::profile::{Profile, Unit};
 use std::{
     env,
     path::{Path, PathBuf},
@@ -29,20 +25,35 @@ fn is_false_start(report: &Report) -> bool {
         return false;
     };
     let elapsed = run.elapsed.unwrap_or_default();
-    let limit = if run.caches.is_some() { TRACED_FALSE_START } else { FALSE_START };
+    let limit = if run.caches.is_some() {
+        TRACED_FALSE_START
+    } else {
+        FALSE_START
+    };
     let has_failed_early = elapsed < limit && run.ending.is_some_and(|ending| ending.status() != 0);
-    let own_files = report.lines.files.iter().filter(|costs| profile.files[costs.file].is_own == Some(true));
-    let margin_is_time = profile.margin.iter().all(|&metric| profile.metrics[metric].unit == Unit::Nanoseconds);
-    let did_own_work = margin_is_time && own_files.map(|costs| costs.own).sum::<u64>() >= MIN_OWN_CODE_NS;
+    let own_files = report
+        .lines
+        .files
+        .iter()
+        .filter(|costs| profile.files[costs.file].is_own == Some(true));
+    let margin_is_time = profile
+        .margin
+        .iter()
+        .all(|&metric| profile.metrics[metric].unit == Unit::Nanoseconds);
+    let did_own_work =
+        margin_is_time && own_files.map(|costs| costs.own).sum::<u64>() >= MIN_OWN_CODE_NS;
     elapsed.is_zero() || (has_failed_early && !did_own_work)
 }
 
 /// Gives a false start a file of its own, if it would take the place of a recording.
 pub fn divert_false_start(file: OutputFile, report: &Report) -> Result<OutputFile> {
-    if !is_false_start(report) || !store::is_profile(file.path()) {
+    if !is_false_start(report) || !files::is_saved_profile(file.path()) {
         return Ok(file);
     }
-    let beside = files::available_name(&file.path().with_added_extension("failed"), store::is_profile);
+    let beside = files::available_name(
+        &file.path().with_added_extension("failed"),
+        files::is_saved_profile,
+    );
     console::note(&format!(
         "this run never got going, so it is saved as {}, and {} is unchanged",
         beside.display(),
@@ -53,7 +64,9 @@ pub fn divert_false_start(file: OutputFile, report: &Report) -> Result<OutputFil
 
 /// Saves the profile in the first spare place that has room, and adds that place to the `error` of the failed write.
 pub fn rescue(profile: &Profile, error: anyhow::Error) -> anyhow::Error {
-    let mut places = files::cache_directory(|_| true).into_iter().chain([env::temp_dir(), "/var/tmp".into()]);
+    let mut places = files::cache_directory(|_| true)
+        .into_iter()
+        .chain([env::temp_dir(), "/var/tmp".into()]);
     match places.find_map(|directory| save_under_new_name(profile, &directory).ok()) {
         Some(path) => anyhow!("{error:#}; the recording is saved as {}", path.display()),
         None => error,
@@ -61,7 +74,11 @@ pub fn rescue(profile: &Profile, error: anyhow::Error) -> anyhow::Error {
 }
 
 fn save_under_new_name(profile: &Profile, directory: &Path) -> Result<PathBuf> {
-    let name = tempfile::Builder::new().prefix("lineheat-").suffix(".data").tempfile_in(directory)?.into_temp_path();
+    let name = tempfile::Builder::new()
+        .prefix("lineheat-")
+        .suffix(".data")
+        .tempfile_in(directory)?
+        .into_temp_path();
     OutputFile::at_default_path(&name)?.save(profile)?;
     Ok(name.keep()?)
 }

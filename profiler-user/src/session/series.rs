@@ -6,24 +6,24 @@ use super::{
     resolve::{self, Reading},
 };
 use crate::{
-    analysis::Merger,
-    collect::sampling::{Sampler, Settings},
     console,
     process::{
         Target,
         input::{self, RepeatedInput},
     },
-    profile::{Ending, Profile},
     recording::{Binary, Recording},
+    sources::sampling::{Sampler, Settings},
     symbolize::Symbolizer,
 };
 use anyhow::{Result, anyhow};
+use lineheat_analysis::query::Merger;
+use lineheat_model::profile::{Ending, Profile};
 use rustc_hash::FxHashMap;
 use std::{sync::Arc, thread::JoinHandle, time::Duration};
 
 /// A run is taken again if it waited for its input for longer than this, and for more than a twentieth of its time.
 const NEGLIGIBLE_WAIT: Duration = Duration::from_millis(10);
-const MOST_TRIES: usize = 3;
+const MAX_TRIES: usize = 3;
 
 /// What all runs share.
 pub struct Runner<'a> {
@@ -43,13 +43,23 @@ impl<'a> Runner<'a> {
         settings: &'a Settings,
         reading: &'a Reading,
     ) -> Self {
-        Self { context, symbolizer, settings, reading, input: None, teardown: None }
+        Self {
+            context,
+            symbolizer,
+            settings,
+            reading,
+            input: None,
+            teardown: None,
+        }
     }
 
     /// Runs a command with the same standard input as every other run of this runner.
     pub fn run_again(&mut self, schedule: &Schedule) -> Result<Recording> {
         input::refuse_inherited_pipes(&schedule.title)?;
-        let mut input = self.input.take().map_or_else(RepeatedInput::of_standard_input, Ok)?;
+        let mut input = self
+            .input
+            .take()
+            .map_or_else(RepeatedInput::of_standard_input, Ok)?;
         let mut tries = 1;
         loop {
             let (recording, waited) = input.supply(|pipe| {
@@ -63,7 +73,7 @@ impl<'a> Runner<'a> {
             let elapsed = recording.profile.runs[0].elapsed.unwrap_or_default();
             let was_held_up = waited > NEGLIGIBLE_WAIT.max(elapsed / 20);
             if !was_held_up
-                || tries == MOST_TRIES
+                || tries == MAX_TRIES
                 || failure(&recording).is_some()
                 || self.context.signals.was_signalled()
             {
@@ -81,7 +91,11 @@ impl<'a> Runner<'a> {
         let _ = self.teardown.take().map(JoinHandle::join);
         console::hide_progress();
         let sampler = |target: &_, pids: &_| Sampler::new(self.settings, target, pids);
-        let Recorded { mut recording, teardown, .. } = live::record(self.context, &self.symbolizer, schedule, sampler)?;
+        let Recorded {
+            mut recording,
+            teardown,
+            ..
+        } = live::record(self.context, &self.symbolizer, schedule, sampler)?;
         self.teardown = teardown;
         self.reading.apply(&mut recording.profile)?;
         resolve::symbolize(&mut recording, &self.symbolizer);
@@ -109,8 +123,16 @@ pub struct Series {
 
 impl Series {
     pub fn add(&mut self, Recording { profile, binaries }: Recording) -> Result<()> {
-        self.binaries.extend(profile.modules.iter().map(|module| module.id.clone()).zip(binaries.iter().cloned()));
-        self.merger.add(profile).map_err(|fault| anyhow!("cannot join the runs: {fault}"))
+        self.binaries.extend(
+            profile
+                .modules
+                .iter()
+                .map(|module| module.id.clone())
+                .zip(binaries.iter().cloned()),
+        );
+        self.merger
+            .add(profile)
+            .map_err(|fault| anyhow!("cannot join the runs: {fault}"))
     }
 
     pub fn profile(&self) -> &Profile {
@@ -120,7 +142,9 @@ impl Series {
     pub fn finish(mut self) -> Recording {
         let profile = self.merger.finish();
         Recording {
-            binaries: profile.modules.map(|module| self.binaries.remove(&module.id).unwrap_or_default()),
+            binaries: profile
+                .modules
+                .map(|module| self.binaries.remove(&module.id).unwrap_or_default()),
             profile,
         }
     }

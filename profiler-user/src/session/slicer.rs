@@ -2,14 +2,15 @@
 
 use super::Context;
 use crate::{
-    collect::{
-        Collector, Next, Recorder,
-        sampling::{Sampler, Settings},
-    },
     console,
     kernel::clock,
-    process::{Keeper, Running, Target},
+    process::{FileHolder, Running, Target},
     recording::Recording,
+    sources::{
+        Collector, Next,
+        sampling::{Sampler, Settings},
+    },
+    stacks::Recorder,
 };
 use anyhow::Result;
 use std::{os::fd::BorrowedFd, time::Duration};
@@ -19,18 +20,25 @@ pub struct Slicer<'a> {
     running: Running,
     sampler: Sampler<'a>,
     recorder: Recorder,
-    keeper: Keeper,
+    file_holder: FileHolder,
     title: String,
 }
 
 impl<'a> Slicer<'a> {
     pub fn start(context: &Context, target: &Target, settings: &'a Settings) -> Result<Self> {
         context.signals.recording_starts();
-        let (running, keeper) = (Running::prepare(target, context.signals.clone())?, Keeper::new(false));
+        let running = Running::prepare(target, context.signals.clone())?;
+        let file_holder = FileHolder::new(false);
         let mut sampler = Sampler::new(settings, target, &running.pids)?;
         sampler.note().inspect(|note| console::note(note));
         sampler.start(clock::now())?;
-        Ok(Self { running, recorder: Recorder::new(sampler.empty_profile()), sampler, keeper, title: target.title() })
+        Ok(Self {
+            running,
+            recorder: Recorder::new(sampler.empty_profile()),
+            sampler,
+            file_holder,
+            title: target.title(),
+        })
     }
 
     /// Samples for at most `longest`, or until `other` is readable. Returns false once the target has ended, or a
@@ -39,7 +47,7 @@ impl<'a> Slicer<'a> {
         let Next::PollWithin(patience) = self.sampler.poll(&mut self.recorder)? else {
             return Ok(false);
         };
-        self.keeper.take_over();
+        self.file_holder.take_over();
         let sources = Vec::from_iter(self.sampler.sources().into_iter().chain([other]));
         self.running.wait(&sources, longest.min(patience))
     }

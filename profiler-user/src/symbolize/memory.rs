@@ -1,8 +1,9 @@
 //! What a symbolizer keeps from one recording to the next. The modules that were used longest ago go first.
 
 use super::{Resolved, Symbolizer, dwarf::Indexes};
-use crate::{locate::DebugFiles, profile::Module};
+use crate::locate::DebugFiles;
 use indexmap::IndexMap;
+use lineheat_model::profile::Module;
 use rustc_hash::FxHashMap;
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
@@ -10,12 +11,12 @@ use std::{
 };
 
 /// Debug files are held open, and keep their disk space if they are deleted.
-const MOST_OPEN: usize = 32;
+const MAX_OPEN: usize = 32;
 const LONGEST_OPEN: Duration = Duration::from_secs(60);
-const MOST_UNPACKED_BYTES: usize = 56 << 20;
+const MAX_UNPACKED_BYTES: usize = 56 << 20;
 /// Of the frames that were found.
-const MOST_MODULES: usize = 256;
-const MOST_ADDRESSES: usize = 100_000;
+const MAX_MODULES: usize = 256;
+const MAX_ADDRESSES: usize = 100_000;
 
 /// Indexes, with the files that they are of.
 type Indexed = (Weak<DebugFiles>, Arc<Indexes>);
@@ -41,14 +42,20 @@ fn unpacked_bytes(files: &DebugFiles) -> usize {
         .map(|file| &**file)
         .chain(&files.supplement)
         .chain(&files.symbols_only);
-    all.inspect(|file| file.release_pages()).map(|file| file.unpacked_bytes()).sum()
+    all.inspect(|file| file.release_pages())
+        .map(|file| file.unpacked_bytes())
+        .sum()
 }
 
 impl Memory {
     pub(super) fn indexes(&self, module: &Module, files: &Arc<DebugFiles>) -> Arc<Indexes> {
         let mut all = lock(&self.indexes);
         all.retain(|_, (files, _)| files.strong_count() != 0);
-        Arc::clone(&all.entry(module.id.clone()).or_insert_with(|| (Arc::downgrade(files), Arc::default())).1)
+        Arc::clone(
+            &all.entry(module.id.clone())
+                .or_insert_with(|| (Arc::downgrade(files), Arc::default()))
+                .1,
+        )
     }
 
     pub(super) fn keep(&self, symbolizer: &Symbolizer, module: &Module, resolved: Resolved) {
@@ -61,19 +68,28 @@ impl Memory {
     }
 
     pub(super) fn trim(&self, symbolizer: &Symbolizer) {
-        let (mut used, mut found, mut ahead) = (lock(&self.used), lock(&symbolizer.found), lock(&symbolizer.ahead));
-        let (mut open, mut bytes, mut addresses) = (0, 0, 0);
+        let mut used = lock(&self.used);
+        let mut found = lock(&symbolizer.found);
+        let mut ahead = lock(&symbolizer.ahead);
+        let mut open = 0;
+        let mut bytes = 0;
+        let mut addresses = 0;
         for (rank, (id, last_use)) in used.iter().rev().enumerate() {
             if let Some(files) = found.get(id).and_then(|slot| slot.get()) {
-                let size =
-                    unpacked_bytes(files) + lock(&self.indexes).get(id).map_or(0, |(_, indexes)| indexes.bytes());
-                match open < MOST_OPEN && bytes + size <= MOST_UNPACKED_BYTES && last_use.elapsed() < LONGEST_OPEN {
+                let size = unpacked_bytes(files)
+                    + lock(&self.indexes)
+                        .get(id)
+                        .map_or(0, |(_, indexes)| indexes.bytes());
+                match open < MAX_OPEN
+                    && bytes + size <= MAX_UNPACKED_BYTES
+                    && last_use.elapsed() < LONGEST_OPEN
+                {
                     true => (open, bytes) = (open + 1, bytes + size),
                     false => _ = found.remove(id),
                 }
             }
             addresses += ahead.get(id).map_or(0, |resolved| resolved.frames.len());
-            if rank >= MOST_MODULES || addresses > MOST_ADDRESSES {
+            if rank >= MAX_MODULES || addresses > MAX_ADDRESSES {
                 ahead.remove(id);
             }
         }

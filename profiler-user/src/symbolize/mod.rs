@@ -7,17 +7,21 @@ mod folded;
 mod go;
 mod memory;
 mod module;
+mod overloads;
 pub mod perf_map;
 
 pub use module::describe;
+pub use overloads::name_overloads;
 
 use crate::{
     elf::ElfAddr,
     locate::{DebugFiles, Finder},
-    profile::{Frame, LocationId, Miss, Module, ModuleId, ModuleKind, Names, Place, Profile, Table, function},
     recording::{Binary, Recording},
 };
 use dwarf::{DebugInfo, DwarfFrame, FunctionName};
+use lineheat_model::profile::{
+    Frame, LocationId, Miss, Module, ModuleId, ModuleKind, Names, Place, Profile, Table, function,
+};
 use memory::Memory;
 use rustc_hash::FxHashMap;
 use std::{
@@ -78,13 +82,24 @@ impl Symbolizer {
     }
 
     fn with_memory(finder: Finder, memory: Option<Memory>) -> Self {
-        Self { finder, found: Mutex::default(), ahead: Mutex::default(), retired: Mutex::default(), memory }
+        Self {
+            finder,
+            found: Mutex::default(),
+            ahead: Mutex::default(),
+            retired: Mutex::default(),
+            memory,
+        }
     }
 
     /// Searches once for each module, however many threads ask.
     pub fn debug_files(&self, module: &Module, binary: &Binary) -> Arc<DebugFiles> {
-        let slot =
-            Arc::clone(self.found.lock().unwrap_or_else(PoisonError::into_inner).entry(module.id.clone()).or_default());
+        let slot = Arc::clone(
+            self.found
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .entry(module.id.clone())
+                .or_default(),
+        );
         let search = || Arc::new(self.finder.debug_files(module, binary));
         match slot.get_or_init(search) {
             files if files.were_rewritten() => search(),
@@ -103,18 +118,28 @@ impl Symbolizer {
 
     /// Takes over a file that the recording has given up, until [`resolve_retired`](Self::resolve_retired).
     pub fn retire(&self, module: &Module, binary: Binary, addresses: Vec<u64>) {
-        self.retired.lock().unwrap_or_else(PoisonError::into_inner).insert(module.id.clone(), (binary, addresses));
+        self.retired
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(module.id.clone(), (binary, addresses));
     }
 
     /// If the module's file is retired, resolves its addresses now, and frees the file.
     pub fn resolve_retired(&self, module: &Module) {
         // The lock is held throughout, so that the end of the recording cannot come in between.
         let mut ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner);
-        let retired = self.retired.lock().unwrap_or_else(PoisonError::into_inner).remove(&module.id);
+        let retired = self
+            .retired
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(&module.id);
         if let Some((binary, addresses)) = retired {
             let resolved = self.frames(module, &binary, &addresses, ahead.remove(&module.id));
             ahead.insert(module.id.clone(), resolved);
-            self.found.lock().unwrap_or_else(PoisonError::into_inner).remove(&module.id);
+            self.found
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .remove(&module.id);
         }
     }
 
@@ -122,7 +147,11 @@ impl Symbolizer {
     /// It gives up as soon as `is_wanted` turns false.
     pub fn snapshot_sources(&self, module: &Module, binary: &Binary, is_wanted: impl Fn() -> bool) {
         let files = self.debug_files(module, binary);
-        let Some(info) = files.dwarf.as_deref().and_then(|elf| DebugInfo::new(&files, elf).ok()) else {
+        let Some(info) = files
+            .dwarf
+            .as_deref()
+            .and_then(|elf| DebugInfo::new(&files, elf).ok())
+        else {
             return;
         };
         let sources = info.source_files(&is_wanted);
@@ -132,8 +161,18 @@ impl Symbolizer {
     }
 
     /// Adds the frames at those of the sorted `addresses` that are not `known`.
-    fn frames(&self, module: &Module, binary: &Binary, addresses: &[u64], known: Option<Resolved>) -> Resolved {
-        let is_new = |address: &u64| known.as_ref().is_none_or(|known| !known.frames.contains_key(address));
+    fn frames(
+        &self,
+        module: &Module,
+        binary: &Binary,
+        addresses: &[u64],
+        known: Option<Resolved>,
+    ) -> Resolved {
+        let is_new = |address: &u64| {
+            known
+                .as_ref()
+                .is_none_or(|known| !known.frames.contains_key(address))
+        };
         let addresses: Vec<u64> = addresses.iter().copied().filter(is_new).collect();
         let mut frames = match known {
             Some(known) if addresses.is_empty() => return known,
@@ -141,22 +180,45 @@ impl Symbolizer {
         };
         let files = self.debug_files(module, binary);
         let mut warnings = files.warnings.clone();
-        let indexes = self.memory.as_ref().map(|memory| memory.indexes(module, &files));
-        let (found, mut miss) = module::frames(module, &files, &addresses, indexes.as_deref(), &mut warnings);
+        let indexes = self
+            .memory
+            .as_ref()
+            .map(|memory| memory.indexes(module, &files));
+        let (found, mut miss) = module::frames(
+            module,
+            &files,
+            &addresses,
+            indexes.as_deref(),
+            &mut warnings,
+        );
         if files.were_rewritten() {
-            warnings = vec![format!("{} was rewritten while it was read; run again when it is at rest", module.path)];
+            warnings = vec![format!(
+                "{} was rewritten while it was read; run again when it is at rest",
+                module.path
+            )];
             miss = Miss::UnreadableBinary;
         } else {
             frames.extend(addresses.into_iter().zip(found));
         }
-        Resolved { frames, miss, warnings }
+        Resolved {
+            frames,
+            miss,
+            warnings,
+        }
     }
 
     /// Resolves every location that has no line yet, and returns warnings.
     pub fn resolve(&self, recording: &mut Recording) -> Vec<String> {
         let heat = Heat::of(&recording.profile);
         let of_modules = heat.of_modules(&recording.profile);
-        self.finder.weigh(recording.profile.modules.iter().zip(of_modules.iter().copied()).collect());
+        self.finder.weigh(
+            recording
+                .profile
+                .modules
+                .iter()
+                .zip(of_modules.iter().copied())
+                .collect(),
+        );
         let queue = Mutex::new(unresolved_by_heat(&recording.profile, &of_modules).into_iter());
         let next = || queue.lock().ok()?.next();
         let work = || {
@@ -166,12 +228,21 @@ impl Symbolizer {
         };
         let mut answers: Vec<Answer> = thread::scope(|scope| {
             // Modules that are read at once are in memory at once.
-            let count = if self.memory.is_some() { 1 } else { recording.profile.modules.len().min(MODULES_AT_ONCE) };
-            let helpers: Vec<_> =
-                (1..count).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+            let count = if self.memory.is_some() {
+                1
+            } else {
+                recording.profile.modules.len().min(MODULES_AT_ONCE)
+            };
+            let helpers: Vec<_> = (1..count)
+                .filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok())
+                .collect();
             let mut answers: Vec<Answer> = work();
             for helper in helpers {
-                answers.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+                answers.extend(
+                    helper
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                );
             }
             answers
         });
@@ -184,15 +255,22 @@ impl Symbolizer {
             for (id, address, frames) in answer.locations {
                 profile.locations[id].address = address;
                 // A saved profile may have the names of a binary that has been stripped since.
-                let is_stand_in =
-                    |name: &FunctionName| function::is_stand_in(&profile.modules[answer.module], &name.text);
+                let is_stand_in = |name: &FunctionName| {
+                    function::is_stand_in(&profile.modules[answer.module], &name.text)
+                };
                 let is_worse = profile.locations[id].frames[0].function.is_some()
-                    && frames.iter().flat_map(|frame| &frame.function).any(is_stand_in);
+                    && frames
+                        .iter()
+                        .flat_map(|frame| &frame.function)
+                        .any(is_stand_in);
                 if !frames.is_empty() && !is_worse {
-                    profile.locations[id].frames =
-                        frames.iter().map(|frame| intern(frame, answer.module, &mut names, profile)).collect();
+                    profile.locations[id].frames = frames
+                        .iter()
+                        .map(|frame| intern(frame, answer.module, &mut names, profile))
+                        .collect();
                 }
-                let is_unreadable = address.is_none() && profile.modules[answer.module].kind == ModuleKind::File;
+                let is_unreadable =
+                    address.is_none() && profile.modules[answer.module].kind == ModuleKind::File;
                 let location = &mut profile.locations[id];
                 location.miss = (!location.is_resolved()).then_some(if is_unreadable {
                     Miss::UnreadableBinary
@@ -202,7 +280,12 @@ impl Symbolizer {
             }
             warnings.extend(answer.warnings);
             if let Some(run) = profile.runs.first_mut() {
-                let new = Vec::from_iter(answer.doubts.into_iter().filter(|doubt| !run.warnings.contains(doubt)));
+                let new = Vec::from_iter(
+                    answer
+                        .doubts
+                        .into_iter()
+                        .filter(|doubt| !run.warnings.contains(doubt)),
+                );
                 run.warnings.extend_from_slice(&new);
                 warnings.extend(new);
             }
@@ -211,65 +294,150 @@ impl Symbolizer {
         warnings
     }
 
-    fn answer(&self, recording: &Recording, id: ModuleId, locations: &[LocationId], heat: &Heat) -> Answer {
+    fn answer(
+        &self,
+        recording: &Recording,
+        id: ModuleId,
+        locations: &[LocationId],
+        heat: &Heat,
+    ) -> Answer {
         let Recording { profile, binaries } = recording;
-        let (module, binary) = (&profile.modules[id], &binaries[id]);
+        let module = &profile.modules[id];
+        let binary = &binaries[id];
         let locations = locations.iter().map(|&id| (id, &profile.locations[id]));
         if let Some(pid) = binary.jit_pid {
-            let addresses: Vec<u64> = locations.clone().filter_map(|(_, location)| Some(location.offset?.0)).collect();
+            let addresses: Vec<u64> = locations
+                .clone()
+                .filter_map(|(_, location)| Some(location.offset?.0))
+                .collect();
             let names = perf_map::names(binary, pid, &addresses).into_iter();
-            let frames = names.map(|name| vec![module::named(name.as_deref().unwrap_or(Module::GENERATED))]);
-            let locations = locations.zip(frames).map(|((id, _), frames)| (id, None, frames)).collect();
-            return Answer { module: id, locations, miss: Miss::NoDebuginfo, warnings: Vec::new(), doubts: Vec::new() };
+            let frames =
+                names.map(|name| vec![module::named(name.as_deref().unwrap_or(Module::GENERATED))]);
+            let locations = locations
+                .zip(frames)
+                .map(|((id, _), frames)| (id, None, frames))
+                .collect();
+            return Answer {
+                module: id,
+                locations,
+                miss: Miss::NoDebuginfo,
+                warnings: Vec::new(),
+                doubts: Vec::new(),
+            };
         }
 
         // Only the mapped file's own segments turn an offset into an address.
-        let lacks_addresses = binary.elf.is_none() && locations.clone().any(|(_, location)| location.address.is_none());
-        let executable = lacks_addresses.then(|| self.finder.executable(module, binary, true)).flatten();
+        let lacks_addresses = binary.elf.is_none()
+            && locations
+                .clone()
+                .any(|(_, location)| location.address.is_none());
+        let executable = lacks_addresses
+            .then(|| self.finder.executable(module, binary, true))
+            .flatten();
         let located: Vec<(LocationId, Option<ElfAddr>)> = locations
             .map(|(id, location)| {
-                (id, location.address.or_else(|| executable.as_ref()?.segments.address_of(location.offset?)))
+                (
+                    id,
+                    location
+                        .address
+                        .or_else(|| executable.as_ref()?.segments.address_of(location.offset?)),
+                )
             })
             .collect();
-        let mut addresses: Vec<u64> = located.iter().filter_map(|(_, address)| Some(address.as_ref()?.0)).collect();
+        let mut addresses: Vec<u64> = located
+            .iter()
+            .filter_map(|(_, address)| Some(address.as_ref()?.0))
+            .collect();
         addresses.sort_unstable();
         addresses.dedup();
 
-        let binary = Binary { elf: binary.elf.clone().or(executable), ..binary.clone() };
+        let binary = Binary {
+            elf: binary.elf.clone().or(executable),
+            ..binary.clone()
+        };
         self.resolve_retired(module);
-        let ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner).remove(&module.id);
-        let mut hit = Vec::from_iter(located.iter().filter_map(|&(id, at)| Some((at?.0, heat.locations[id]))));
+        let ahead = self
+            .ahead
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(&module.id);
+        let mut hit = Vec::from_iter(
+            located
+                .iter()
+                .filter_map(|&(id, at)| Some((at?.0, heat.locations[id]))),
+        );
         hit.retain(|&(_, heat)| heat != 0 && ahead.is_none());
         hit.sort_unstable();
-        let Resolved { mut frames, miss, warnings } = self.frames(module, &binary, &addresses, ahead);
+        let Resolved {
+            mut frames,
+            miss,
+            warnings,
+        } = self.frames(module, &binary, &addresses, ahead);
         let doubts = match hit.is_empty() {
             true => Vec::new(),
             false => folded::warnings(module, &self.debug_files(module, &binary), &hit, heat.whole),
         };
         let mut frames_at = |ElfAddr(address)| {
-            if self.memory.is_some() { frames.get(&address).cloned() } else { frames.remove(&address) }
+            if self.memory.is_some() {
+                frames.get(&address).cloned()
+            } else {
+                frames.remove(&address)
+            }
         };
         let locations = located
             .into_iter()
-            .map(|(id, address)| (id, address, address.and_then(&mut frames_at).unwrap_or_default()))
+            .map(|(id, address)| {
+                (
+                    id,
+                    address,
+                    address.and_then(&mut frames_at).unwrap_or_default(),
+                )
+            })
             .collect();
         if let Some(memory) = &self.memory {
-            memory.keep(self, module, Resolved { frames, miss, warnings: Vec::new() });
+            memory.keep(
+                self,
+                module,
+                Resolved {
+                    frames,
+                    miss,
+                    warnings: Vec::new(),
+                },
+            );
         }
-        Answer { module: id, locations, miss, warnings, doubts }
+        Answer {
+            module: id,
+            locations,
+            miss,
+            warnings,
+            doubts,
+        }
     }
 }
 
-pub fn intern(frame: &DwarfFrame, module: ModuleId, names: &mut Names, profile: &mut Profile) -> Frame {
-    let function = frame.function.as_ref().map(|name| names.function(profile, &name.text));
-    let file = frame
-        .file
+pub fn intern(
+    frame: &DwarfFrame,
+    module: ModuleId,
+    names: &mut Names,
+    profile: &mut Profile,
+) -> Frame {
+    let function = frame
+        .function
         .as_ref()
-        .map(|file| names.file(profile, module, &file.spelling, file.md5.as_ref().map(|md5| &md5[..])));
-    // A later start is in another file than this line.
-    let start = frame.function.as_ref().map(|name| name.line).filter(|start| (1..=frame.line).contains(start));
-    function.zip(file).zip(start).inspect(|&(function, start)| profile.note_start(function, start));
-    Frame { function, file, line: frame.line }
+        .map(|name| names.function(profile, name.to_function()));
+    let file = frame.file.as_ref().map(|file| {
+        names.file(
+            profile,
+            module,
+            &file.spelling,
+            file.md5.as_ref().map(|md5| &md5[..]),
+        )
+    });
+    Frame {
+        function,
+        file,
+        line: frame.line,
+    }
 }
 
 impl Heat {
@@ -278,11 +446,19 @@ impl Heat {
         for sample in profile.runs.iter().flat_map(|run| run.samples.iter()) {
             if let Place::Stack(stack) = sample.key.place {
                 let own = &mut locations[profile.stacks[stack].location];
-                let values = profile.margin.iter().filter_map(|&at| sample.values.get(at));
+                let values = profile
+                    .margin
+                    .iter()
+                    .filter_map(|&at| sample.values.get(at));
                 *own = values.fold(*own, |sum, &one| sum.saturating_add(one));
             }
         }
-        Self { whole: locations.iter().fold(0, |sum, &one| sum.saturating_add(one)), locations }
+        Self {
+            whole: locations
+                .iter()
+                .fold(0, |sum, &one| sum.saturating_add(one)),
+            locations,
+        }
     }
 
     fn of_modules(&self, profile: &Profile) -> Table<ModuleId, u64> {
@@ -295,26 +471,42 @@ impl Heat {
 }
 
 /// Modules hottest first, each with its locations in order of offset.
-fn unresolved_by_heat(profile: &Profile, heat: &Table<ModuleId, u64>) -> Vec<(ModuleId, Vec<LocationId>)> {
+fn unresolved_by_heat(
+    profile: &Profile,
+    heat: &Table<ModuleId, u64>,
+) -> Vec<(ModuleId, Vec<LocationId>)> {
     let mut modules = heat.map(|&heat| (heat, Vec::new()));
-    for (id, location) in
-        profile.locations.entries().filter(|(_, location)| location.offset.is_some() && !location.is_resolved())
+    for (id, location) in profile
+        .locations
+        .entries()
+        .filter(|(_, location)| location.offset.is_some() && !location.is_resolved())
     {
         modules[location.module].1.push(id);
     }
-    let mut modules: Vec<_> = modules.entries().filter(|(_, (_, locations))| !locations.is_empty()).collect();
+    let mut modules: Vec<_> = modules
+        .entries()
+        .filter(|(_, (_, locations))| !locations.is_empty())
+        .collect();
     modules.sort_by_key(|(_, (heat, _))| Reverse(*heat));
     let sorted = |mut locations: Vec<LocationId>| {
         locations.sort_by_key(|&id| profile.locations[id].offset);
         locations
     };
-    modules.into_iter().map(|(id, (_, locations))| (id, sorted(locations.clone()))).collect()
+    modules
+        .into_iter()
+        .map(|(id, (_, locations))| (id, sorted(locations.clone())))
+        .collect()
 }
 
 /// The indices of those sorted `addresses` that lie in `range`.
 fn indices_in(addresses: &[u64], range: Range<u64>) -> Range<usize> {
     let first = addresses.partition_point(|&address| address < range.start);
-    first..first + addresses[first..].iter().take_while(|&&address| address < range.end).count()
+    first
+        ..first
+            + addresses[first..]
+                .iter()
+                .take_while(|&&address| address < range.end)
+                .count()
 }
 
 /// [`indices_in`], for many ranges that mostly follow each other and hold no address.
@@ -326,7 +518,10 @@ struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     fn new(addresses: &'a [u64]) -> Self {
-        Self { addresses, gap: 0..0 }
+        Self {
+            addresses,
+            gap: 0..0,
+        }
     }
 
     fn indices_in(&mut self, range: Range<u64>) -> Range<usize> {
@@ -334,7 +529,10 @@ impl<'a> Sweep<'a> {
             return 0..0;
         }
         let indices = indices_in(self.addresses, range);
-        let start = indices.end.checked_sub(1).map_or(0, |index| self.addresses[index].saturating_add(1));
+        let start = indices
+            .end
+            .checked_sub(1)
+            .map_or(0, |index| self.addresses[index].saturating_add(1));
         self.gap = start..self.addresses.get(indices.end).copied().unwrap_or(u64::MAX);
         indices
     }

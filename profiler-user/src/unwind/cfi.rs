@@ -3,8 +3,8 @@
 use super::{Architecture, row::Row};
 use crate::elf::ElfFile;
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, UnwindContext, UnwindSection,
-    Vendor,
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
+    UnwindContext, UnwindSection, Vendor,
 };
 use std::{cell::OnceCell, ops::Range};
 
@@ -32,15 +32,33 @@ pub struct Covered {
 
 impl Cfi {
     pub fn of(elf: &ElfFile, name: &str) -> Option<Self> {
-        let start = |name| elf.section(name).map_or(0, |section| section.addresses.start);
-        let bases = BaseAddresses::default().set_eh_frame(start(".eh_frame")).set_eh_frame_hdr(start(".eh_frame_hdr"));
+        let start = |name| {
+            elf.section(name)
+                .map_or(0, |section| section.addresses.start)
+        };
+        let bases = BaseAddresses::default()
+            .set_eh_frame(start(".eh_frame"))
+            .set_eh_frame_hdr(start(".eh_frame_hdr"));
         let is_eh_frame = name == ".eh_frame";
         Some(Self {
-            bytes: elf.section_data(name).ok().filter(|bytes| !bytes.is_empty())?.into(),
+            bytes: elf
+                .section_data(name)
+                .ok()
+                .filter(|bytes| !bytes.is_empty())?
+                .into(),
             is_eh_frame,
-            header: elf.section_data(".eh_frame_hdr").ok().filter(|_| is_eh_frame).unwrap_or_default().into(),
+            header: elf
+                .section_data(".eh_frame_hdr")
+                .ok()
+                .filter(|_| is_eh_frame)
+                .unwrap_or_default()
+                .into(),
             bases: bases.set_text(start(".text")).set_got(start(".got")),
-            vendor: if elf.architecture == object::Architecture::Aarch64 { Vendor::AArch64 } else { Vendor::Default },
+            vendor: if elf.architecture == object::Architecture::Aarch64 {
+                Vendor::AArch64
+            } else {
+                Vendor::Default
+            },
             architecture: Architecture::of(elf.architecture),
             index: OnceCell::new(),
         })
@@ -54,27 +72,43 @@ impl Cfi {
         }
         let mut section = EhFrame::new(&self.bytes, LittleEndian);
         section.set_vendor(self.vendor);
-        let header = EhFrameHdr::new(&self.header, LittleEndian).parse(&self.bases, 8).ok();
+        let header = EhFrameHdr::new(&self.header, LittleEndian)
+            .parse(&self.bases, 8)
+            .ok();
         let offset = match header.as_ref().and_then(|header| header.table()) {
-            Some(index) => {
-                index.fde_for_address(&section, &self.bases, address, EhFrame::cie_from_offset).ok()?.offset()
-            }
+            Some(index) => index
+                .fde_for_address(&section, &self.bases, address, EhFrame::cie_from_offset)
+                .ok()?
+                .offset(),
             None => self.search(&section, address)?,
         };
         self.row_in(&section, offset, address)
     }
 
-    fn row_in<'a, S: UnwindSection<Bytes<'a>>>(&self, section: &S, offset: usize, address: u64) -> Option<Covered> {
-        let entry = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()?;
+    fn row_in<'a, S: UnwindSection<Bytes<'a>>>(
+        &self,
+        section: &S,
+        offset: usize,
+        address: u64,
+    ) -> Option<Covered> {
+        let entry = section
+            .fde_from_offset(&self.bases, offset.into(), S::cie_from_offset)
+            .ok()?;
         let mut context = UnwindContext::new();
-        let row = entry.unwind_info_for_address(section, &self.bases, &mut context, address).ok();
+        let row = entry
+            .unwind_info_for_address(section, &self.bases, &mut context, address)
+            .ok();
         let function = entry.initial_address()..entry.end_address();
-        Some(Covered { function, row: row.and_then(|row| Row::of(row, &self.bytes, self.architecture?)) })
+        Some(Covered {
+            function,
+            row: row.and_then(|row| Row::of(row, &self.bytes, self.architecture?)),
+        })
     }
 
     fn search<'a, S: UnwindSection<Bytes<'a>>>(&self, section: &S, address: u64) -> Option<usize> {
         let index = self.index.get_or_init(|| {
-            let (mut index, mut entries) = (Vec::new(), section.entries(&self.bases));
+            let mut index = Vec::new();
+            let mut entries = section.entries(&self.bases);
             while let Ok(Some(entry)) = entries.next() {
                 // Linkers leave the entries of discarded functions at address 0.
                 if let CieOrFde::Fde(partial) = entry
@@ -87,7 +121,8 @@ impl Cfi {
             index.sort_by_key(|(addresses, _)| addresses.start);
             index
         });
-        let (addresses, offset) = index[..index.partition_point(|(addresses, _)| addresses.start <= address)].last()?;
+        let (addresses, offset) =
+            index[..index.partition_point(|(addresses, _)| addresses.start <= address)].last()?;
         addresses.contains(&address).then_some(*offset)
     }
 }

@@ -6,7 +6,7 @@ use crate::code::{Instruction, Transfer};
 use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
 
-const MOST_INSTRUCTIONS: usize = 4096;
+const MAX_INSTRUCTIONS: usize = 4096;
 
 /// Distances from the stack pointer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,9 +18,16 @@ pub struct FrameLayout {
 impl FrameLayout {
     /// For the frame that resumes at `start`.
     pub fn find(start: u64, instruction_at: impl Fn(u64) -> Option<Instruction>) -> Option<Self> {
-        let (mut paths, mut seen) = (VecDeque::from([(start, Self::default())]), FxHashSet::default());
-        while let Some((address, layout)) = paths.pop_front().filter(|_| seen.len() < MOST_INSTRUCTIONS) {
-            let Some(instruction) = seen.insert(address).then(|| instruction_at(address)).flatten() else {
+        let mut paths = VecDeque::from([(start, Self::default())]);
+        let mut seen = FxHashSet::default();
+        while let Some((address, layout)) =
+            paths.pop_front().filter(|_| seen.len() < MAX_INSTRUCTIONS)
+        {
+            let Some(instruction) = seen
+                .insert(address)
+                .then(|| instruction_at(address))
+                .flatten()
+            else {
                 continue;
             };
             let next = instruction.addresses.end;
@@ -29,9 +36,13 @@ impl FrameLayout {
                 // The call may never return, so paths with fewer calls go first.
                 Transfer::Call(_) => paths.push_back((next, layout)),
                 Transfer::Jump(target) => paths.push_front((target, layout)),
-                Transfer::Branch(target) => [target, next].into_iter().for_each(|to| paths.push_front((to, layout))),
+                Transfer::Branch(target) => [target, next]
+                    .into_iter()
+                    .for_each(|to| paths.push_front((to, layout))),
                 Transfer::Next if !instruction.is_dead_end => {
-                    layout.after(&instruction).inspect(|&layout| paths.push_front((next, layout)));
+                    layout
+                        .after(&instruction)
+                        .inspect(|&layout| paths.push_front((next, layout)));
                 }
                 _ => {}
             }
@@ -42,9 +53,13 @@ impl FrameLayout {
     /// `None` if the stack pointer moves by an amount that the code does not tell.
     fn after(self, instruction: &Instruction) -> Option<Self> {
         // After a jump to another function, the frame pointer has been restored once already.
-        let saved_frame_pointer =
-            self.saved_frame_pointer.or(instruction.pops_frame_pointer.then_some(self.return_address));
-        Some(Self { return_address: self.return_address.checked_add(instruction.stack_change?)?, saved_frame_pointer })
+        let saved_frame_pointer = self.saved_frame_pointer.or(instruction
+            .pops_frame_pointer
+            .then_some(self.return_address));
+        Some(Self {
+            return_address: self.return_address.checked_add(instruction.stack_change?)?,
+            saved_frame_pointer,
+        })
     }
 
     pub fn caller(self, registers: &Registers, stack: &StackCopy) -> Result<Registers, Fault> {
@@ -74,8 +89,16 @@ mod tests {
     #[test]
     fn the_path_that_returns_gives_the_layout() {
         // je over a call that never returns and the next function's ret; add $24,%rsp; pop %rbp; pop %rbx; ret
-        let code = [0x74, 6, 0xe8, 0, 1, 0, 0, 0xc3, 0x48, 0x83, 0xc4, 24, 0x5d, 0x5b, 0xc3];
-        assert_eq!(layout(&code), Some(FrameLayout { return_address: 40, saved_frame_pointer: Some(24) }));
+        let code = [
+            0x74, 6, 0xe8, 0, 1, 0, 0, 0xc3, 0x48, 0x83, 0xc4, 24, 0x5d, 0x5b, 0xc3,
+        ];
+        assert_eq!(
+            layout(&code),
+            Some(FrameLayout {
+                return_address: 40,
+                saved_frame_pointer: Some(24)
+            })
+        );
         // leave; ret
         assert_eq!(layout(&[0xc9, 0xc3]), None);
     }

@@ -17,8 +17,8 @@ pub use row::Step;
 use crate::{
     elf::{ElfAddr, ElfFile, FileOffset, RuntimeAddr},
     process::{Code, CodeId, Mapping, Mappings},
-    profile::Cut,
 };
+use lineheat_model::profile::Truncation;
 use registers::NATIVE;
 use rustc_hash::FxHashMap;
 use std::{ops::ControlFlow, sync::Arc};
@@ -28,7 +28,7 @@ pub const PERF_REGISTER_MASK: u64 = NATIVE.perf.0;
 pub const PERF_REGISTERS: usize = NATIVE.perf.1.len();
 
 /// Bounds the work on a stack that loops.
-const MOST_FRAMES: usize = 1 << 15;
+const MAX_FRAMES: usize = 1 << 15;
 /// The kernel saves less than this when it interrupts a thread on the thread's own stack.
 const SIGNAL_FRAME_BYTES: u64 = 16 << 10;
 /// Only start-up code runs this close to the top of a stack.
@@ -66,24 +66,35 @@ enum Fault {
 
 impl StackCopy<'_> {
     fn word(&self, address: u64) -> Result<u64, Fault> {
-        let bytes = address.checked_sub(self.start).and_then(|at| self.bytes.get(at as usize..)?.first_chunk());
-        bytes.map(|bytes| u64::from_ne_bytes(*bytes)).ok_or(Fault::Unread(address))
+        let bytes = address
+            .checked_sub(self.start)
+            .and_then(|at| self.bytes.get(at as usize..)?.first_chunk());
+        bytes
+            .map(|bytes| u64::from_ne_bytes(*bytes))
+            .ok_or(Fault::Unread(address))
     }
 
     fn is_hole(&self, address: u64) -> bool {
         let page = address & !(PAGE_BYTES - 1);
-        self.has_holes && (0..PAGE_BYTES).step_by(8).all(|at| self.word(page + at).unwrap_or(0) == 0)
+        self.has_holes
+            && (0..PAGE_BYTES)
+                .step_by(8)
+                .all(|at| self.word(page + at).unwrap_or(0) == 0)
     }
 
     fn limit(&self) -> u64 {
         self.start.saturating_add(self.bytes.len() as u64)
     }
 
-    fn cut_by(&self, fault: &Fault) -> Cut {
+    fn cut_by(&self, fault: &Fault) -> Truncation {
         match (fault, self.end) {
-            (&Fault::Unread(address), CopyEnd::Limit) if address >= self.start => Cut::CopySize,
-            (&Fault::Unread(address), CopyEnd::Unreadable) if address >= self.start => Cut::Unreadable,
-            _ => Cut::Unwind,
+            (&Fault::Unread(address), CopyEnd::Limit) if address >= self.start => {
+                Truncation::CopySize
+            }
+            (&Fault::Unread(address), CopyEnd::Unreadable) if address >= self.start => {
+                Truncation::Unreadable
+            }
+            _ => Truncation::Unwind,
         }
     }
 }
@@ -113,18 +124,31 @@ pub struct Frame {
 impl Frame {
     /// Where the thread was stopped.
     pub fn innermost(registers: Registers) -> Self {
-        Self { registers, has_called: false, is_guessed: false }
+        Self {
+            registers,
+            has_called: false,
+            is_guessed: false,
+        }
     }
 
     pub fn caller(registers: Registers) -> Self {
-        Self { registers, has_called: true, is_guessed: false }
+        Self {
+            registers,
+            has_called: true,
+            is_guessed: false,
+        }
     }
 }
 
 impl Unwinder {
     pub fn new(debug_file_of: DebugFileOf) -> Self {
         let (tables, rules, jumps_out) = Default::default();
-        Self { debug_file_of, tables, rules, jumps_out }
+        Self {
+            debug_file_of,
+            tables,
+            rules,
+            jumps_out,
+        }
     }
 
     /// Gives `visit` the `frame` and then each caller, with its code and offset, until it breaks or the
@@ -135,12 +159,17 @@ impl Unwinder {
         stack: &StackCopy,
         mappings: &Mappings,
         mut visit: impl FnMut(&Frame, &Code, FileOffset) -> ControlFlow<()>,
-    ) -> Result<(), Cut> {
-        for _ in 0..MOST_FRAMES {
-            let outcome = if frame.is_guessed { Err(Cut::Unwind) } else { Ok(()) };
+    ) -> Result<(), Truncation> {
+        for _ in 0..MAX_FRAMES {
+            let outcome = if frame.is_guessed {
+                Err(Truncation::Unwind)
+            } else {
+                Ok(())
+            };
             let address = RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into()));
-            let mapping = mappings.at(address).ok_or(Cut::Unwind)?;
-            let (offset, registers) = (mapping.offset_of(address), &frame.registers);
+            let mapping = mappings.at(address).ok_or(Truncation::Unwind)?;
+            let offset = mapping.offset_of(address);
+            let registers = &frame.registers;
             let rule = self.rule(&mapping.code, offset, frame.has_called);
             let shown = match rule {
                 // Nothing called the code that returns from a signal.
@@ -153,23 +182,36 @@ impl Unwinder {
             }
             let (caller, is_guess) = match *rule {
                 Rule::Outermost | Rule::Trampoline => return outcome,
-                Rule::Switch => return Err(Cut::Switch),
+                Rule::Switch => return Err(Truncation::Switch),
                 Rule::SignalFrame => {
-                    let registers = interrupted(registers, stack).map_err(|fault| stack.cut_by(&fault))?;
-                    let has_own_stack = registers.sp().wrapping_sub(frame.registers.sp()) > SIGNAL_FRAME_BYTES;
-                    frame = Frame { registers, has_called: false, ..frame };
+                    let registers =
+                        interrupted(registers, stack).map_err(|fault| stack.cut_by(&fault))?;
+                    let has_own_stack =
+                        registers.sp().wrapping_sub(frame.registers.sp()) > SIGNAL_FRAME_BYTES;
+                    frame = Frame {
+                        registers,
+                        has_called: false,
+                        ..frame
+                    };
                     if has_own_stack {
                         // Of the stack that the handler interrupted, only the line is known.
                         let address = RuntimeAddr(registers.pc);
-                        mappings.at(address).inspect(|at| _ = visit(&frame, &at.code, at.offset_of(address)));
-                        return Err(Cut::Switch);
+                        mappings
+                            .at(address)
+                            .inspect(|at| _ = visit(&frame, &at.code, at.offset_of(address)));
+                        return Err(Truncation::Switch);
                     }
                     continue;
                 }
                 Rule::Table(ref row, function) => match row.caller(registers, stack) {
                     Ok(None) => return outcome,
-                    Err(Fault::Register(number)) if number == registers.architecture.frame_pointer => {
-                        (self.search_frame(frame, (mapping, function), stack, mappings), false)
+                    Err(Fault::Register(number))
+                        if number == registers.architecture.frame_pointer =>
+                    {
+                        (
+                            self.search_frame(frame, (mapping, function), stack, mappings),
+                            false,
+                        )
                     }
                     caller => (caller.and_then(|caller| caller.ok_or(Fault::Table)), false),
                 },
@@ -182,22 +224,33 @@ impl Unwinder {
                 },
                 Rule::Guess => (self.guess(registers, stack, mappings), true),
             };
-            let is_at_top =
-                stack.end == CopyEnd::StackTop && stack.limit().saturating_sub(registers.sp()) < ENTRY_FRAME_BYTES;
+            let is_at_top = stack.end == CopyEnd::StackTop
+                && stack.limit().saturating_sub(registers.sp()) < ENTRY_FRAME_BYTES;
             let caller = match caller {
                 Err(_) if is_at_top && frame.has_called => return outcome,
-                Err(fault) => return Err(if is_guess { Cut::Unwind } else { stack.cut_by(&fault) }),
+                Err(fault) => {
+                    return Err(if is_guess {
+                        Truncation::Unwind
+                    } else {
+                        stack.cut_by(&fault)
+                    });
+                }
                 Ok(caller) if caller.pc == 0 && stack.is_hole(caller.sp().wrapping_sub(8)) => {
-                    return Err(Cut::Unreadable);
+                    return Err(Truncation::Unreadable);
                 }
                 // Some runtimes end a stack so.
                 Ok(Registers { pc: 0, .. }) => return outcome,
-                Ok(caller) if frame.has_called && caller.sp() <= registers.sp() => return Err(Cut::Unwind),
+                Ok(caller) if frame.has_called && caller.sp() <= registers.sp() => {
+                    return Err(Truncation::Unwind);
+                }
                 Ok(caller) => caller,
             };
-            frame = Frame { is_guessed: frame.is_guessed || is_guess, ..Frame::caller(caller) };
+            frame = Frame {
+                is_guessed: frame.is_guessed || is_guess,
+                ..Frame::caller(caller)
+            };
         }
-        Err(Cut::CopySize)
+        Err(Truncation::CopySize)
     }
 
     /// Forgets all that it has learnt of other code.
@@ -217,13 +270,19 @@ impl Unwinder {
     }
 
     fn rule(&mut self, code: &Code, offset: FileOffset, has_called: bool) -> &Rule {
-        self.rules.entry((code.id, offset, has_called)).or_insert_with(|| {
-            let address = code.elf().and_then(|elf| elf.segments.address_of(offset));
-            let rule = |(tables, address): (&Tables, ElfAddr)| {
-                tables.rule_at(address.0, address.0.wrapping_add(has_called.into()), || (self.debug_file_of)(code))
-            };
-            tables_of(&mut self.tables, code).zip(address).map_or(Rule::Guess, rule)
-        })
+        self.rules
+            .entry((code.id, offset, has_called))
+            .or_insert_with(|| {
+                let address = code.elf().and_then(|elf| elf.segments.address_of(offset));
+                let rule = |(tables, address): (&Tables, ElfAddr)| {
+                    tables.rule_at(address.0, address.0.wrapping_add(has_called.into()), || {
+                        (self.debug_file_of)(code)
+                    })
+                };
+                tables_of(&mut self.tables, code)
+                    .zip(address)
+                    .map_or(Rule::Guess, rule)
+            })
     }
 
     /// What is called by the call that returns to `pc`, if there is one.
@@ -233,22 +292,31 @@ impl Unwinder {
             // Generated code cannot be read.
             return Some(Callee::Unknown);
         };
-        let address = elf.segments.address_of(mapping.offset_of(RuntimeAddr(pc.wrapping_sub(1))))?;
+        let address = elf
+            .segments
+            .address_of(mapping.offset_of(RuntimeAddr(pc.wrapping_sub(1))))?;
         tables_of(&mut self.tables, &mapping.code)?.call_before(address.0.wrapping_add(1))
     }
 
     fn follows_call(&mut self, pc: u64, mappings: &Mappings) -> bool {
         let address = RuntimeAddr(pc.wrapping_sub(1));
-        let rule = mappings.at(address).map(|mapping| self.rule(&mapping.code, mapping.offset_of(address), true));
-        matches!(rule, Some(Rule::SignalFrame | Rule::Trampoline)) || self.call_before(pc, mappings).is_some()
+        let rule = mappings
+            .at(address)
+            .map(|mapping| self.rule(&mapping.code, mapping.offset_of(address), true));
+        matches!(rule, Some(Rule::SignalFrame | Rule::Trampoline))
+            || self.call_before(pc, mappings).is_some()
     }
 
     /// Whether the call that returns to `caller` can have led to `callee`, which is itself a return address.
     pub fn could_have_called(&mut self, caller: u64, callee: u64, mappings: &Mappings) -> bool {
-        let (Some(mapping), Some(call)) = (mappings.at(RuntimeAddr(caller)), self.call_before(caller, mappings)) else {
+        let (Some(mapping), Some(call)) = (
+            mappings.at(RuntimeAddr(caller)),
+            self.call_before(caller, mappings),
+        ) else {
             return true;
         };
-        let (code, address) = (&mapping.code, RuntimeAddr(callee.wrapping_sub(1)));
+        let code = &mapping.code;
+        let address = RuntimeAddr(callee.wrapping_sub(1));
         let in_same_code = mappings.at(address).filter(|at| at.code.id == code.id);
         let target = match call {
             Callee::At(target) => target,
@@ -258,16 +326,29 @@ impl Unwinder {
         let is_direct = in_same_code.is_some_and(|at| {
             matches!(*self.rule(code, at.offset_of(address), true), Rule::Table(_, function) if function == target)
         });
-        let may_jump_out = || tables_of(&mut self.tables, code).is_none_or(|tables| tables.may_jump_out(target));
-        is_direct || *self.jumps_out.entry((code.id, target)).or_insert_with(may_jump_out)
+        let may_jump_out =
+            || tables_of(&mut self.tables, code).is_none_or(|tables| tables.may_jump_out(target));
+        is_direct
+            || *self
+                .jumps_out
+                .entry((code.id, target))
+                .or_insert_with(may_jump_out)
     }
 
     /// For code without tables, such as a JIT compiler's.
-    fn guess(&mut self, registers: &Registers, stack: &StackCopy, mappings: &Mappings) -> Result<Registers, Fault> {
+    fn guess(
+        &mut self,
+        registers: &Registers,
+        stack: &StackCopy,
+        mappings: &Mappings,
+    ) -> Result<Registers, Fault> {
         let architecture = registers.architecture;
-        let record =
-            registers.get(architecture.frame_pointer).filter(|&record| record >= registers.sp()).ok_or(Fault::Table)?;
-        let (fp, pc) = (stack.word(record)?, stack.word(record.wrapping_add(8))? & architecture.address_mask);
+        let record = registers
+            .get(architecture.frame_pointer)
+            .filter(|&record| record >= registers.sp())
+            .ok_or(Fault::Table)?;
+        let fp = stack.word(record)?;
+        let pc = stack.word(record.wrapping_add(8))? & architecture.address_mask;
         self.follows_call(pc, mappings)
             .then(|| architecture.pointers(pc, record.wrapping_add(16), Some(fp)))
             .ok_or(Fault::Table)
@@ -282,18 +363,28 @@ impl Unwinder {
         stack: &StackCopy,
         mappings: &Mappings,
     ) -> Result<Registers, Fault> {
-        let offset = mapping.offset_of(RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into())));
-        for candidate in
-            (frame.registers.sp().checked_next_multiple_of(16).unwrap_or(u64::MAX)..stack.limit()).step_by(16)
+        let offset = mapping.offset_of(RuntimeAddr(
+            frame.registers.pc.wrapping_sub(frame.has_called.into()),
+        ));
+        for candidate in (frame
+            .registers
+            .sp()
+            .checked_next_multiple_of(16)
+            .unwrap_or(u64::MAX)..stack.limit())
+            .step_by(16)
         {
-            frame.registers.set(frame.registers.architecture.frame_pointer, Some(candidate));
+            frame
+                .registers
+                .set(frame.registers.architecture.frame_pointer, Some(candidate));
             let Rule::Table(row, _) = self.rule(&mapping.code, offset, frame.has_called) else {
                 break;
             };
             let Ok(Some(caller)) = row.caller(&frame.registers, stack) else {
                 continue;
             };
-            let is_in_same_code = mappings.at(RuntimeAddr(caller.pc)).is_some_and(|at| at.code.id == mapping.code.id);
+            let is_in_same_code = mappings
+                .at(RuntimeAddr(caller.pc))
+                .is_some_and(|at| at.code.id == mapping.code.id);
             let fits = |callee| match callee {
                 Callee::At(target) => target == function && is_in_same_code,
                 Callee::Elsewhere => !is_in_same_code,
@@ -301,7 +392,11 @@ impl Unwinder {
             };
             if caller.get(caller.architecture.frame_pointer).is_some()
                 && self.call_before(caller.pc, mappings).is_some_and(fits)
-                && self.walk(Frame::caller(caller), stack, mappings, |_, _, _| ControlFlow::Continue(())).is_ok()
+                && self
+                    .walk(Frame::caller(caller), stack, mappings, |_, _, _| {
+                        ControlFlow::Continue(())
+                    })
+                    .is_ok()
             {
                 return Ok(caller);
             }
@@ -310,24 +405,42 @@ impl Unwinder {
     }
 }
 
-fn tables_of<'a>(known: &'a mut FxHashMap<CodeId, Option<Tables>>, code: &Code) -> Option<&'a Tables> {
+fn tables_of<'a>(
+    known: &'a mut FxHashMap<CodeId, Option<Tables>>,
+    code: &Code,
+) -> Option<&'a Tables> {
     if !known.contains_key(&code.id) {
         known.retain(|_, tables| !tables.as_ref().is_some_and(Tables::are_unused));
     }
-    known.entry(code.id).or_insert_with(|| code.elf().filter(|elf| !elf.was_rewritten()).map(Tables::of)).as_ref()
+    known
+        .entry(code.id)
+        .or_insert_with(|| {
+            code.elf()
+                .filter(|elf| !elf.was_rewritten())
+                .map(Tables::of)
+        })
+        .as_ref()
 }
 
 /// Before a function has touched the stack.
 fn caller_at_entry(registers: &Registers, stack: &StackCopy) -> Result<Registers, Fault> {
     Ok(match registers.architecture.pushes_return_address {
         true => registers.returned_to(stack.word(registers.sp())?, registers.sp().wrapping_add(8)),
-        false => registers
-            .returned_to(registers.get(registers.architecture.return_address).ok_or(Fault::Table)?, registers.sp()),
+        false => registers.returned_to(
+            registers
+                .get(registers.architecture.return_address)
+                .ok_or(Fault::Table)?,
+            registers.sp(),
+        ),
     })
 }
 
 fn interrupted(registers: &Registers, stack: &StackCopy) -> Result<Registers, Fault> {
     let (offset, order) = registers.architecture.signal_frame;
-    let words = (0..order.len() as u64).map(|index| stack.word(registers.sp().wrapping_add(offset + 8 * index)));
-    Ok(registers.architecture.registers(order.iter().copied(), words.collect::<Result<Vec<u64>, _>>()?))
+    let words = (0..order.len() as u64)
+        .map(|index| stack.word(registers.sp().wrapping_add(offset + 8 * index)));
+    Ok(registers.architecture.registers(
+        order.iter().copied(),
+        words.collect::<Result<Vec<u64>, _>>()?,
+    ))
 }

@@ -33,14 +33,22 @@ const X86_64: Architecture = Architecture {
     pushes_return_address: true,
     address_mask: u64::MAX,
     sigreturn: &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
-    signal_frame: (40, &[8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, PC]),
-    kernel: &[15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5, OTHER, PC, OTHER, OTHER, 7],
-    perf: (0xff_01ff, &[0, 3, 2, 1, 4, 5, 6, 7, PC, 8, 9, 10, 11, 12, 13, 14, 15]),
+    signal_frame: (
+        40,
+        &[8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, PC],
+    ),
+    kernel: &[
+        15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5, OTHER, PC, OTHER, OTHER, 7,
+    ],
+    perf: (
+        0xff_01ff,
+        &[0, 3, 2, 1, 4, 5, 6, 7, PC, 8, 9, 10, 11, 12, 13, 14, 15],
+    ),
 };
 
 const IN_ORDER: &[u8] = &[
-    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30,
-    31, PC,
+    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25,
+    26, 27, 28, 29, 30, 31, PC,
 ];
 
 const AARCH64: Architecture = Architecture {
@@ -56,7 +64,11 @@ const AARCH64: Architecture = Architecture {
     perf: ((1 << 33) - 1, IN_ORDER),
 };
 
-pub const NATIVE: &Architecture = if cfg!(target_arch = "aarch64") { &AARCH64 } else { &X86_64 };
+pub const NATIVE: &Architecture = if cfg!(target_arch = "aarch64") {
+    &AARCH64
+} else {
+    &X86_64
+};
 
 impl Architecture {
     /// `None` for one that cannot be unwound.
@@ -69,12 +81,25 @@ impl Architecture {
     }
 
     /// `words` are the registers of perf's `mask`.
-    pub fn registers_from_perf(&'static self, mask: u64, words: impl IntoIterator<Item = u64>) -> Registers {
+    pub fn registers_from_perf(
+        &'static self,
+        mask: u64,
+        words: impl IntoIterator<Item = u64>,
+    ) -> Registers {
         let (known, order) = self.perf;
         let number = |bit: u32| {
-            if known >> bit & 1 == 0 { OTHER } else { order[(known & ((1 << bit) - 1)).count_ones() as usize] }
+            if known >> bit & 1 == 0 {
+                OTHER
+            } else {
+                order[(known & ((1 << bit) - 1)).count_ones() as usize]
+            }
         };
-        self.registers((0..u64::BITS).filter(|bit| mask >> bit & 1 != 0).map(number), words)
+        self.registers(
+            (0..u64::BITS)
+                .filter(|bit| mask >> bit & 1 != 0)
+                .map(number),
+            words,
+        )
     }
 
     pub(super) fn registers(
@@ -82,16 +107,28 @@ impl Architecture {
         order: impl IntoIterator<Item = u8>,
         words: impl IntoIterator<Item = u64>,
     ) -> Registers {
-        let mut registers = Registers { architecture: self, pc: 0, words: [0; 32], known: 0 };
+        let mut registers = Registers {
+            architecture: self,
+            pc: 0,
+            words: [0; 32],
+            known: 0,
+        };
         for (number, word) in order.into_iter().zip(words) {
-            if number == PC { registers.pc = word } else { registers.set(number, Some(word)) }
+            if number == PC {
+                registers.pc = word
+            } else {
+                registers.set(number, Some(word))
+            }
         }
         registers
     }
 
     /// Those of a frame of which no more is known.
     pub(super) fn pointers(&'static self, pc: u64, sp: u64, fp: Option<u64>) -> Registers {
-        self.registers([PC, self.stack_pointer, self.frame_pointer], [pc, sp].into_iter().chain(fp))
+        self.registers(
+            [PC, self.stack_pointer, self.frame_pointer],
+            [pc, sp].into_iter().chain(fp),
+        )
     }
 }
 
@@ -118,13 +155,16 @@ impl Registers {
     }
 
     pub fn get(&self, number: u8) -> Option<u64> {
-        self.words.get(usize::from(number)).copied().filter(|_| self.known >> number & 1 != 0)
+        self.words
+            .get(usize::from(number))
+            .copied()
+            .filter(|_| self.known >> number & 1 != 0)
     }
 
     pub fn set(&mut self, number: u8, value: Option<u64>) {
         if let Some(word) = self.words.get_mut(usize::from(number)) {
-            (*word, self.known) =
-                (value.unwrap_or(0), self.known & !(1 << number) | u32::from(value.is_some()) << number);
+            *word = value.unwrap_or(0);
+            self.known = self.known & !(1 << number) | u32::from(value.is_some()) << number;
         }
     }
 
@@ -134,8 +174,11 @@ impl Registers {
 
     /// What the caller has once this frame has returned to `pc`, before any saved register is restored.
     pub(super) fn returned_to(&self, pc: u64, sp: u64) -> Self {
-        let mut caller =
-            Self { pc: pc & self.architecture.address_mask, known: self.known & self.architecture.preserved, ..*self };
+        let mut caller = Self {
+            pc: pc & self.architecture.address_mask,
+            known: self.known & self.architecture.preserved,
+            ..*self
+        };
         caller.set(self.architecture.stack_pointer, Some(sp));
         caller
     }

@@ -31,16 +31,30 @@ pub fn whole(command: &mut Command) -> Result<Measure> {
 /// From the exit of the command's first child to its own.
 pub fn after_target(command: &mut Command) -> Result<Measure> {
     let child = spawn(command)?;
-    let target = first_child(child.id()).with_context(|| format!("{command:?} started no target"))?;
-    let mut polled = libc::pollfd { fd: target.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let target =
+        first_child(child.id()).with_context(|| format!("{command:?} started no target"))?;
+    let mut polled = libc::pollfd {
+        fd: target.as_raw_fd(),
+        events: libc::POLLIN,
+        revents: 0,
+    };
     // SAFETY: it is given one valid entry.
     unsafe { libc::poll(&mut polled, 1, -1) };
     finish(child, Instant::now()).with_context(|| format!("{command:?}"))
 }
 
 fn spawn(command: &mut Command) -> Result<Child> {
-    let messages = File::create(command.get_current_dir().context("it has no directory")?.join(MESSAGES))?;
-    command.stdout(Stdio::null()).stderr(messages).spawn().with_context(|| format!("cannot start {command:?}"))
+    let messages = File::create(
+        command
+            .get_current_dir()
+            .context("it has no directory")?
+            .join(MESSAGES),
+    )?;
+    command
+        .stdout(Stdio::null())
+        .stderr(messages)
+        .spawn()
+        .with_context(|| format!("cannot start {command:?}"))
 }
 
 /// A pidfd.
@@ -48,7 +62,12 @@ fn first_child(parent: u32) -> Option<OwnedFd> {
     let children = || {
         let mut threads = fs::read_dir(format!("/proc/{parent}/task")).ok()?.flatten();
         threads.find_map(|thread| {
-            fs::read_to_string(thread.path().join("children")).ok()?.split(' ').next()?.parse::<i32>().ok()
+            fs::read_to_string(thread.path().join("children"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<i32>()
+                .ok()
         })
     };
     let pid = (0..1000).find_map(|_| {
@@ -63,7 +82,8 @@ fn first_child(parent: u32) -> Option<OwnedFd> {
 
 fn finish(child: Child, start: Instant) -> Result<Measure> {
     let own_cpu_seconds = own_cpu_at_exit(child.id());
-    let (seconds, mut status) = (start.elapsed().as_secs_f64(), 0);
+    let seconds = start.elapsed().as_secs_f64();
+    let mut status = 0;
     // SAFETY: all zeros is a valid `rusage`, and both pointers are to live values.
     let usage = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
@@ -71,7 +91,8 @@ fn finish(child: Child, start: Instant) -> Result<Measure> {
         usage
     };
     ensure!(status == 0, "it failed, with wait status {status}");
-    let cpu_seconds = [usage.ru_utime, usage.ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
+    let cpu_seconds =
+        [usage.ru_utime, usage.ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
     Ok(Measure {
         seconds,
         cpu_seconds: cpu_seconds.iter().sum(),
@@ -83,7 +104,14 @@ fn finish(child: Child, start: Instant) -> Result<Measure> {
 /// Waits for the process's end, and leaves it unreaped, so that its clock can still be read.
 fn own_cpu_at_exit(pid: u32) -> f64 {
     // SAFETY: all zeros is a valid `siginfo_t`, and the pointer is to a live value.
-    unsafe { libc::waitid(libc::P_PID, pid, &mut std::mem::zeroed(), libc::WEXITED | libc::WNOWAIT) };
+    unsafe {
+        libc::waitid(
+            libc::P_PID,
+            pid,
+            &mut std::mem::zeroed(),
+            libc::WEXITED | libc::WNOWAIT,
+        )
+    };
     cpu_seconds(pid)
 }
 

@@ -60,7 +60,9 @@ impl Bench {
             .current_dir(&self.directory)
             .env("DEBUGINFOD_URLS", "")
             .env("DEBUGINFOD_CACHE_PATH", self.directory.join("cache"));
-        command.env("PERF_BUILDID_DIR", self.directory.join("perf-cache")).env_remove("SUDO_UID");
+        command
+            .env("PERF_BUILDID_DIR", self.directory.join("perf-cache"))
+            .env_remove("SUDO_UID");
         command
     }
 
@@ -70,52 +72,115 @@ impl Bench {
 
     /// Builds one of `xtask/programs`, and returns its path.
     pub fn compile(&self, name: &str) -> Result<PathBuf> {
-        let (source, program) = (shell::root().join(format!("xtask/programs/{name}.c")), self.directory.join(name));
-        shell::run(self.command("cc").args(["-g", "-O2", "-pthread", "-o"]).args([&program, &source]))?;
+        let source = shell::root().join(format!("xtask/programs/{name}.c"));
+        let program = self.directory.join(name);
+        shell::run(
+            self.command("cc")
+                .args(["-g", "-O2", "-pthread", "-o"])
+                .args([&program, &source]),
+        )?;
         Ok(program)
     }
 
     pub fn json(&self, name: &str) -> Result<serde_json::Value> {
-        Ok(serde_json::from_slice(&fs::read(self.directory.join(name))?)?)
+        Ok(serde_json::from_slice(&fs::read(
+            self.directory.join(name),
+        )?)?)
     }
 
     /// Calls `measure` once a round, and gathers each of its figures. Peers
     /// take turns within a round, so that drift hits them alike.
-    pub fn repeat<const N: usize>(&self, mut measure: impl FnMut() -> Result<[f64; N]>) -> Result<[Vec<f64>; N]> {
-        let rounds = (0..self.rounds).map(|_| measure()).collect::<Result<Vec<_>>>()?;
-        Ok(std::array::from_fn(|figure| rounds.iter().map(|round| round[figure]).collect()))
+    pub fn repeat<const N: usize>(
+        &self,
+        mut measure: impl FnMut() -> Result<[f64; N]>,
+    ) -> Result<[Vec<f64>; N]> {
+        let rounds = (0..self.rounds)
+            .map(|_| measure())
+            .collect::<Result<Vec<_>>>()?;
+        Ok(std::array::from_fn(|figure| {
+            rounds.iter().map(|round| round[figure]).collect()
+        }))
     }
 }
 
 /// Prints one row. `at_most` is the target for `ours` over the peer's figure, if there is one.
-pub fn row(figure: &str, unit: &str, ours: &[f64], (peer, theirs): (&str, &[f64]), at_most: impl Into<Option<f64>>) {
+pub fn row(
+    figure: &str,
+    unit: &str,
+    ours: &[f64],
+    (peer, theirs): (&str, &[f64]),
+    at_most: impl Into<Option<f64>>,
+) {
     let sorted = |mut values: Vec<f64>| {
         values.sort_by(f64::total_cmp);
         values
     };
     let median = |values: &[f64]| sorted(values.to_vec())[values.len() / 2];
-    let ratios = sorted(ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect());
-    let (ratio, least, most) = (median(&ratios), ratios[0], ratios[ratios.len() - 1]);
+    let ratios = sorted(
+        ours.iter()
+            .zip(theirs)
+            .map(|(ours, theirs)| ours / theirs)
+            .collect(),
+    );
+    let ratio = median(&ratios);
+    let least = ratios[0];
+    let most = ratios[ratios.len() - 1];
     let target = at_most.into().map_or("none".to_owned(), |at_most| {
-        format!("{}, {}", three_digits(at_most), if ratio <= at_most { "met" } else { "**missed**" })
+        format!(
+            "{}, {}",
+            three_digits(at_most),
+            if ratio <= at_most {
+                "met"
+            } else {
+                "**missed**"
+            }
+        )
     });
-    let [ours, theirs, ratio, least, most] = [median(ours), median(theirs), ratio, least, most].map(three_digits);
-    println!("| {figure} | {ours} {unit} | {theirs} {unit}, {peer} | {ratio} ({least} to {most}) | {target} |");
+    let [ours, theirs, ratio, least, most] =
+        [median(ours), median(theirs), ratio, least, most].map(three_digits);
+    println!(
+        "| {figure} | {ours} {unit} | {theirs} {unit}, {peer} | {ratio} ({least} to {most}) | {target} |"
+    );
 }
 
 fn three_digits(value: f64) -> String {
-    format!("{value:.*}", if value == 0.0 { 0 } else { (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize })
+    format!(
+        "{value:.*}",
+        if value == 0.0 {
+            0
+        } else {
+            (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize
+        }
+    )
 }
 
 pub fn run(wanted: &[&str]) -> Result<()> {
     let names: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).collect();
-    ensure!(wanted.iter().all(|name| names.contains(name)), "the sections are: {}", names.join(", "));
-    ensure!(shell::is_root(), "the benchmark loads BPF programs; run it as root");
-    packages::install(&["debuginfod", "glibc-source", "libc6-dbg", "linux-perf", "llvm", "python3.11-dbg"])?;
+    ensure!(
+        wanted.iter().all(|name| names.contains(name)),
+        "the sections are: {}",
+        names.join(", ")
+    );
+    ensure!(
+        shell::is_root(),
+        "the benchmark loads BPF programs; run it as root"
+    );
+    packages::install(&[
+        "debuginfod",
+        "glibc-source",
+        "libc6-dbg",
+        "linux-perf",
+        "llvm",
+        "python3.11-dbg",
+    ])?;
     let bench = Bench {
         lineheat: shell::release_binary()?,
         directory: shell::fresh_dir(shell::target_dir().join("bench"))?,
-        rounds: env::var("BENCH_ROUNDS").ok().and_then(|rounds| rounds.parse().ok()).unwrap_or(5).max(1),
+        rounds: env::var("BENCH_ROUNDS")
+            .ok()
+            .and_then(|rounds| rounds.parse().ok())
+            .unwrap_or(5)
+            .max(1),
     };
     println!("| Figure | lineheat | Beside | Ratio (range) | Target |\n|---|---|---|---|---|");
     SECTIONS

@@ -30,15 +30,29 @@ struct Usage {
 
 impl Usage {
     fn of(server: &Child) -> Result<Self> {
-        let mut usage =
-            Self { at: Instant::now(), cpu_seconds: 0.0, mebibytes: 0.0, peak_mebibytes: 0.0, descriptors: 0.0 };
+        let mut usage = Self {
+            at: Instant::now(),
+            cpu_seconds: 0.0,
+            mebibytes: 0.0,
+            peak_mebibytes: 0.0,
+            descriptors: 0.0,
+        };
         let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", server.id()))?;
-        for pid in children.split_whitespace().chain([&*server.id().to_string()]) {
+        for pid in children
+            .split_whitespace()
+            .chain([&*server.id().to_string()])
+        {
             let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
             let mebibytes = |name| {
                 status
                     .lines()
-                    .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<f64>().ok())
+                    .find_map(|line| {
+                        line.strip_prefix(name)?
+                            .split_whitespace()
+                            .next()?
+                            .parse::<f64>()
+                            .ok()
+                    })
                     .unwrap_or(0.0)
                     / 1024.0
             };
@@ -61,9 +75,10 @@ fn receiver() -> Result<String> {
     let url = format!("http://{}", listener.local_addr()?);
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let _ = stream
-                .read(&mut [0])
-                .and_then(|_| stream.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"));
+            let _ = stream.read(&mut [0]).and_then(|_| {
+                stream
+                    .write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+            });
             let _ = stream.read_to_end(&mut Vec::new());
         }
     });
@@ -71,12 +86,23 @@ fn receiver() -> Result<String> {
 }
 
 fn make_binaries(bench: &Bench) -> Result<()> {
-    fs::write(bench.directory.join("brief.c"), "int main() { for (volatile int i = 0; i < 1000000; i++); }\n")?;
+    fs::write(
+        bench.directory.join("brief.c"),
+        "int main() { for (volatile int i = 0; i < 1000000; i++); }\n",
+    )?;
     let id = String::from_iter(BUILD_ID.bytes().map(|byte| format!("{byte:02x}")));
-    shell::run(bench.command("cc").args(["-g", "brief.c", "-o", "brief", &format!("-Wl,--build-id=0x{id}")]))?;
+    shell::run(bench.command("cc").args([
+        "-g",
+        "brief.c",
+        "-o",
+        "brief",
+        &format!("-Wl,--build-id=0x{id}"),
+    ]))?;
     let mut bytes = fs::read(bench.directory.join("brief"))?;
-    let at =
-        bytes.windows(BUILD_ID.len()).position(|part| part == BUILD_ID.as_bytes()).context("it has no build-id")?;
+    let at = bytes
+        .windows(BUILD_ID.len())
+        .position(|part| part == BUILD_ID.as_bytes())
+        .context("it has no build-id")?;
     for number in 0..BINARIES {
         let copy = bench.directory.join(format!("brief-{number}"));
         bytes[at..at + 8].copy_from_slice(&number.to_le_bytes());
@@ -87,25 +113,52 @@ fn make_binaries(bench: &Bench) -> Result<()> {
 
 pub fn run(bench: &Bench) -> Result<()> {
     make_binaries(bench)?;
-    let (url, python) = (receiver()?, workloads::python((WARM_UP + STEADY).as_secs() as u32)?.command);
+    let url = receiver()?;
+    let python = workloads::python((WARM_UP + STEADY).as_secs() as u32)?.command;
     let churn = |count: usize| {
         (0..count).try_for_each(|number| {
-            bench.command(bench.directory.join(format!("brief-{}", number % BINARIES))).status().map(drop)
+            bench
+                .command(bench.directory.join(format!("brief-{}", number % BINARIES)))
+                .status()
+                .map(drop)
         })
     };
     let figures = bench.repeat(|| {
-        let arguments = ["serve", "-a", "--listen", "127.0.0.1:0", "--keep", "kept", "--push", &url];
-        let mut server = bench.lineheat().args(arguments).stdout(Stdio::piped()).spawn()?;
+        let arguments = [
+            "serve",
+            "-a",
+            "--listen",
+            "127.0.0.1:0",
+            "--keep",
+            "kept",
+            "--push",
+            &url,
+        ];
+        let mut server = bench
+            .lineheat()
+            .args(arguments)
+            .stdout(Stdio::piped())
+            .spawn()?;
         ensure!(
-            BufReader::new(server.stdout.take().context("it has no output")?).lines().next().is_some(),
+            BufReader::new(server.stdout.take().context("it has no output")?)
+                .lines()
+                .next()
+                .is_some(),
             "serve did not start"
         );
-        let load = (0..thread::available_parallelism()?.get())
-            .map(|_| bench.command(&python[0]).args(&python[1..]).stdout(Stdio::null()).spawn());
+        let load = (0..thread::available_parallelism()?.get()).map(|_| {
+            bench
+                .command(&python[0])
+                .args(&python[1..])
+                .stdout(Stdio::null())
+                .spawn()
+        });
         let load = load.collect::<Result<Vec<_>, _>>()?;
         let after = |time| (thread::sleep(time), Usage::of(&server)).1;
-        let (warm, steady) = (after(WARM_UP)?, after(STEADY)?);
-        load.into_iter().try_for_each(|mut python| python.kill().and_then(|()| python.wait()).map(drop))?;
+        let warm = after(WARM_UP)?;
+        let steady = after(STEADY)?;
+        load.into_iter()
+            .try_for_each(|mut python| python.kill().and_then(|()| python.wait()).map(drop))?;
         // Each figure is taken once the last slice has been cut and tidied.
         churn(PROCESSES / 5)?;
         let early = after(WARM_UP + Duration::from_secs(3))?;
@@ -123,12 +176,44 @@ pub fn run(bench: &Bench) -> Result<()> {
             early.descriptors,
         ])
     })?;
-    let [cpu, churning, peak, late, early, late_descriptors, early_descriptors] = &figures;
+    let [
+        cpu,
+        churning,
+        peak,
+        late,
+        early,
+        late_descriptors,
+        early_descriptors,
+    ] = &figures;
     let aim = |aim| vec![aim; cpu.len()];
-    row("`serve -a`, every core busy: CPU time", "% of a core", cpu, ("the aim", &aim(0.5)), 1.0);
-    row("`serve -a`, one process after another: CPU time", "% of a core", churning, ("the aim", &aim(0.5)), None);
-    row("`serve -a`: peak memory", "MiB", peak, ("the aim", &aim(150.0)), 1.0);
-    row("`serve -a` after 10,000 processes: memory", "MiB", late, ("after 2,000", early), 1.1);
+    row(
+        "`serve -a`, every core busy: CPU time",
+        "% of a core",
+        cpu,
+        ("the aim", &aim(0.5)),
+        1.0,
+    );
+    row(
+        "`serve -a`, one process after another: CPU time",
+        "% of a core",
+        churning,
+        ("the aim", &aim(0.5)),
+        None,
+    );
+    row(
+        "`serve -a`: peak memory",
+        "MiB",
+        peak,
+        ("the aim", &aim(150.0)),
+        1.0,
+    );
+    row(
+        "`serve -a` after 10,000 processes: memory",
+        "MiB",
+        late,
+        ("after 2,000", early),
+        1.1,
+    );
     row(
         "`serve -a` after 10,000 processes: descriptors",
         "open",

@@ -15,14 +15,35 @@ const CALLS: u64 = 20_000;
 pub fn run(bench: &Bench) -> Result<()> {
     let program = bench.compile("lines")?;
     let [ours, first] = bench.repeat(|| {
-        Ok([microseconds_a_line(bench, &program, &[])?, microseconds_a_line(bench, &program, &["--every-line"])?])
+        Ok([
+            microseconds_a_line(bench, &program, &[])?,
+            microseconds_a_line(bench, &program, &["--every-line"])?,
+        ])
     })?;
-    row("Cost of a line under `times`", "µs", &ours, ("a probe on each line's first instruction", &first), 0.5);
+    row(
+        "Cost of a line under `times`",
+        "µs",
+        &ours,
+        ("a probe on each line's first instruction", &first),
+        0.5,
+    );
 
     let [start, stop] = bench.repeat(|| start_and_stop(bench, &program))?;
     let limit = vec![1.0; bench.rounds];
-    row("Start with 200 probes", "s", &start, ("the limit", &limit), 1.0);
-    row("Stop with 200 probes", "s", &stop, ("the limit", &limit), 1.0);
+    row(
+        "Start with 200 probes",
+        "s",
+        &start,
+        ("the limit", &limit),
+        1.0,
+    );
+    row(
+        "Stop with 200 probes",
+        "s",
+        &stop,
+        ("the limit", &limit),
+        1.0,
+    );
     Ok(())
 }
 
@@ -38,8 +59,14 @@ fn microseconds_a_line(bench: &Bench, program: &Path, flags: &[&str]) -> Result<
             .arg(CALLS.to_string()),
     )?;
     let json = bench.json("out.json")?;
-    ensure!(json["calls"] == CALLS, "lineheat counted {} of {CALLS} calls", json["calls"]);
-    let lines = json["metrics"][0]["total"].as_f64().context("lineheat gave no count")?;
+    ensure!(
+        json["calls"] == CALLS,
+        "lineheat counted {} of {CALLS} calls",
+        json["calls"]
+    );
+    let lines = json["metrics"][0]["total"]
+        .as_f64()
+        .context("lineheat gave no count")?;
     Ok(fs::read_to_string(bench.directory.join("lines.txt"))?.parse::<f64>()? / 1000.0 / lines)
 }
 
@@ -53,9 +80,14 @@ fn start_and_stop(bench: &Bench, program: &Path) -> Result<[f64; 2]> {
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()?;
-    let mut lines = BufReader::new(lineheat.stdout.take().context("lineheat has no output")?).lines();
-    let (first_line, start) = (lines.next().transpose()?, launched.elapsed());
+    let mut lines =
+        BufReader::new(lineheat.stdout.take().context("lineheat has no output")?).lines();
+    let first_line = lines.next().transpose()?;
+    let start = launched.elapsed();
     lines.try_for_each(|line| line.map(drop))?;
-    ensure!(lineheat.wait()?.success() && first_line.is_some(), "lineheat times failed");
+    ensure!(
+        lineheat.wait()?.success() && first_line.is_some(),
+        "lineheat times failed"
+    );
     Ok([start, launched.elapsed() - start].map(|time| time.as_secs_f64()))
 }

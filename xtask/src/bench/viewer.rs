@@ -10,29 +10,68 @@ pub fn large_profiles(bench: &Bench) -> Result<()> {
     let mut forest = bench.lineheat();
     whole(
         forest
-            .args(["-g", "--stack-size=2", "-etimer.hz(9999)", "--save=forest.saved", "--"])
+            .args([
+                "-g",
+                "--stack-size=2",
+                "-etimer.hz(9999)",
+                "--save=forest.saved",
+                "--",
+            ])
             .arg(bench.compile("forest")?),
     )?;
-    browse(bench, Path::new("forest.saved"), "one thread", "timer.hz(9999)")?;
+    browse(
+        bench,
+        Path::new("forest.saved"),
+        "one thread",
+        "timer.hz(9999)",
+    )?;
 
     // It takes ten minutes to record, so it is kept outside the scratch space.
     let grove = shell::target_dir().join("grove.saved");
     if !grove.exists() {
-        whole(bench.lineheat().args(["--wall", "--save"]).arg(&grove).arg("--").arg(bench.compile("grove")?))?;
+        whole(
+            bench
+                .lineheat()
+                .args(["--wall", "--save"])
+                .arg(&grove)
+                .arg("--")
+                .arg(bench.compile("grove")?),
+        )?;
     }
     browse(bench, &grove, "64 threads for 10 minutes", "wall_ns")
 }
 
 fn browse(bench: &Bench, profile: &Path, subject: &str, metric: &str) -> Result<()> {
     let folded = ["--format=folded", "-o-", "--no-focus", "--metric", metric];
-    let stacks = shell::read(bench.lineheat().arg("export").arg(profile).args(folded))?.lines().count();
-    ensure!(stacks >= 100_000, "the profile has only {stacks} distinct stacks");
-    whole(bench.lineheat().arg("view").arg(profile).args(["-o", "page.html"]))?;
+    let stacks = shell::read(bench.lineheat().arg("export").arg(profile).args(folded))?
+        .lines()
+        .count();
+    ensure!(
+        stacks >= 100_000,
+        "the profile has only {stacks} distinct stacks"
+    );
+    whole(
+        bench
+            .lineheat()
+            .arg("view")
+            .arg(profile)
+            .args(["-o", "page.html"]),
+    )?;
     let script = shell::root().join("xtask/programs/open-page.mjs");
     let figures: [_; 4] = bench.repeat(|| {
-        let printed = shell::read(bench.command("node").arg(&script).args(["page.html", metric]))?;
-        let seconds = printed.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
-        seconds.try_into().map_err(|_| anyhow!("the browser's script printed {printed}"))
+        let printed = shell::read(
+            bench
+                .command("node")
+                .arg(&script)
+                .args(["page.html", metric]),
+        )?;
+        let seconds = printed
+            .split_whitespace()
+            .map(str::parse)
+            .collect::<Result<Vec<f64>, _>>()?;
+        seconds
+            .try_into()
+            .map_err(|_| anyhow!("the browser's script printed {printed}"))
     })?;
     let aims = [
         ("opening", 2.0, Some(1.0)),
@@ -42,7 +81,13 @@ fn browse(bench: &Bench, profile: &Path, subject: &str, metric: &str) -> Result<
     ];
     for (seconds, (action, aim, target)) in figures.iter().zip(aims) {
         let figure = format!("Viewer, {stacks} stacks of {subject}: {action}");
-        row(&figure, "s", seconds, ("the aim", &vec![aim; seconds.len()]), target);
+        row(
+            &figure,
+            "s",
+            seconds,
+            ("the aim", &vec![aim; seconds.len()]),
+            target,
+        );
     }
     Ok(())
 }

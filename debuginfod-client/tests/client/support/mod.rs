@@ -13,7 +13,8 @@ use tempfile::TempDir;
 pub const ID: &[u8] = &[0x01, 0x23, 0x45, 0x67, 0x89, 0xab, 0xcd, 0xef];
 pub const HEX_ID: &str = "0123456789abcdef";
 pub const SOURCE_PATH: &str = "/usr/src/demo/a+b.c";
-pub const SOURCE: &str = "struct point { long x, y, z; } origin;\nint main(void) { return origin.x; }\n";
+pub const SOURCE: &str =
+    "struct point { long x, y, z; } origin;\nint main(void) { return origin.x; }\n";
 
 pub fn source(path: &str) -> Artifact<'_> {
     Artifact::Source(Path::new(path))
@@ -26,13 +27,23 @@ pub async fn fetch(client: &Client, artifact: Artifact<'_>) -> Result<Vec<u8>, E
 /// Runs a command line without quoting in `dir`, and returns its output.
 pub fn run(dir: &Path, line: &str) -> String {
     let mut words = line.split_whitespace();
-    output(Command::new(words.next().unwrap()).args(words).current_dir(dir))
+    output(
+        Command::new(words.next().unwrap())
+            .args(words)
+            .current_dir(dir),
+    )
 }
 
 pub fn output(command: &mut Command) -> String {
     let program = command.get_program().to_owned();
-    let output = command.output().unwrap_or_else(|error| panic!("install {program:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("install {program:?}: {error}"));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
@@ -40,7 +51,10 @@ pub fn output(command: &mut Command) -> String {
 pub fn compile(hex_id: &str) -> Vec<u8> {
     let dir = TempDir::new().unwrap();
     fs::write(dir.path().join("a+b.c"), SOURCE).unwrap();
-    let map = format!("-fdebug-prefix-map={}=/usr/src/demo", dir.path().canonicalize().unwrap().display());
+    let map = format!(
+        "-fdebug-prefix-map={}=/usr/src/demo",
+        dir.path().canonicalize().unwrap().display()
+    );
     let flags = ["-g", "a+b.c", &map, &format!("-Wl,--build-id=0x{hex_id}")];
     output(Command::new("gcc").args(flags).current_dir(&dir));
     fs::read(dir.path().join("a.out")).unwrap()
@@ -82,7 +96,10 @@ impl Sandbox {
         Client::new(Config::from_vars(|name| match name {
             "DEBUGINFOD_URLS" => Some(urls.join(" ").into()),
             "DEBUGINFOD_CACHE_PATH" => Some(self.cache().into()),
-            _ => vars.iter().find(|var| var.0 == name).map(|var| var.1.into()),
+            _ => vars
+                .iter()
+                .find(|var| var.0 == name)
+                .map(|var| var.1.into()),
         }))
     }
 

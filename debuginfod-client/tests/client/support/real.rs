@@ -30,10 +30,20 @@ impl Debuginfod {
         files.write(&SOURCE_PATH[1..], SOURCE);
         run(files.dir(), "tar cf demo.tar ./usr");
 
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
         let log = files.dir().join("log");
         let process = Command::new("debuginfod")
-            .args(["-Z", ".tar", "-d", "index.sqlite", "-p", &address.port().to_string()])
+            .args([
+                "-Z",
+                ".tar",
+                "-d",
+                "index.sqlite",
+                "-p",
+                &address.port().to_string(),
+            ])
             .arg(files.dir())
             .current_dir(files.dir())
             .env("DEBUGINFOD_URLS", "")
@@ -55,9 +65,17 @@ impl Debuginfod {
         let start = Instant::now();
         while !(serves("debuginfo") && serves("source/usr/src/demo/a%2Bb.c")) {
             let is_late = start.elapsed() > Duration::from_secs(30);
-            assert!(!is_late, "debuginfod is not ready: {}", fs::read_to_string(&log).unwrap());
+            assert!(
+                !is_late,
+                "debuginfod is not ready: {}",
+                fs::read_to_string(&log).unwrap()
+            );
             thread::sleep(Duration::from_millis(50));
         }
-        Self { url: format!("http://{address}"), _process: process, _files: files }
+        Self {
+            url: format!("http://{address}"),
+            _process: process,
+            _files: files,
+        }
     }
 }

@@ -15,14 +15,18 @@ pub struct Scripted {
 
 impl Scripted {
     /// Runs `script` for each connection, with the number of earlier requests.
-    pub fn new(script: impl Fn(usize, &mut TcpStream) -> io::Result<()> + Send + Sync + 'static) -> Self {
+    pub fn new(
+        script: impl Fn(usize, &mut TcpStream) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let requests = Arc::new(Mutex::new(Vec::new()));
-        let (log, script) = (requests.clone(), Arc::new(script));
+        let log = requests.clone();
+        let script = Arc::new(script);
         thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let (log, script) = (log.clone(), script.clone());
+                let log = log.clone();
+                let script = script.clone();
                 thread::spawn(move || {
                     let head = read_head(&mut stream)?;
                     let earlier = {
@@ -75,7 +79,9 @@ pub fn read_head(stream: &mut impl Read) -> io::Result<String> {
 /// Each line of `headers` ends in CRLF.
 pub fn response(status: u16, headers: &str, body: &[u8]) -> Vec<u8> {
     let length = body.len();
-    let head = format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n");
+    let head = format!(
+        "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n"
+    );
     [head.as_bytes(), body].concat()
 }
 

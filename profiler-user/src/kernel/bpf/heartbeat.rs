@@ -28,7 +28,9 @@ impl Heartbeat {
         let map = object.map("HEARTBEAT")?;
         let (alive, dropped) = mpsc::channel();
         // If no thread can be started, waits work all the same until one of them takes two seconds.
-        let _ = thread::Builder::new().name("heartbeat".to_owned()).spawn(move || beat(&map, &dropped));
+        let _ = thread::Builder::new()
+            .name("heartbeat".to_owned())
+            .spawn(move || beat(&map, &dropped));
         Ok(Self { _alive: alive })
     }
 }
@@ -36,7 +38,14 @@ impl Heartbeat {
 fn beat(map: &Map<u32, Record>, dropped: &Receiver<()>) {
     let thread = rustix::thread::gettid().as_raw_pid() as u32;
     for beats in 1.. {
-        let _ = map.insert(&0, &Record { beats, thread, is_stopped: 0 });
+        let _ = map.insert(
+            &0,
+            &Record {
+                beats,
+                thread,
+                is_stopped: 0,
+            },
+        );
         if dropped.recv_timeout(BETWEEN_BEATS) != Err(RecvTimeoutError::Timeout) {
             return;
         }

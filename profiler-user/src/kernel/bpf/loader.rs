@@ -20,9 +20,19 @@ pub enum ObjectName {
 macro_rules! object {
     ($name:literal) => {{
         #[cfg(target_arch = "x86_64")]
-        let bytes = aya::include_bytes_aligned!(concat!(env!("CARGO_MANIFEST_DIR"), "/bpf/x86_64/", $name, ".o"));
+        let bytes = aya::include_bytes_aligned!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/bpf/x86_64/",
+            $name,
+            ".o"
+        ));
         #[cfg(target_arch = "aarch64")]
-        let bytes = aya::include_bytes_aligned!(concat!(env!("CARGO_MANIFEST_DIR"), "/bpf/aarch64/", $name, ".o"));
+        let bytes = aya::include_bytes_aligned!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/bpf/aarch64/",
+            $name,
+            ".o"
+        ));
         bytes
     }};
 }
@@ -40,13 +50,18 @@ impl ObjectName {
 static LOGS: Mutex<Vec<EbpfLogger<ProgramLog>>> = Mutex::new(Vec::new());
 
 /// Returns each map with its name.
-pub fn create_maps(object: ObjectName, sizes: &[(String, u32)]) -> io::Result<Vec<(String, OwnedFd)>> {
+pub fn create_maps(
+    object: ObjectName,
+    sizes: &[(String, u32)],
+) -> io::Result<Vec<(String, OwnedFd)>> {
     let logging = log::log_enabled!(Level::Debug);
     // At level 0 the verifier prunes the logging code.
     let level = if logging { Level::Debug as u8 } else { 0 };
     let mut loader = EbpfLoader::new();
     // Nothing here uses kernel types.
-    loader.btf(None).override_global(aya_log::LEVEL, &level, false);
+    loader
+        .btf(None)
+        .override_global(aya_log::LEVEL, &level, false);
     for (name, size) in sizes {
         loader.map_max_entries(name, *size);
     }
@@ -55,8 +70,12 @@ pub fn create_maps(object: ObjectName, sizes: &[(String, u32)]) -> io::Result<Ve
         log::info!("BPF: {error:#}");
         io::Error::other(error.root_cause().to_string())
     })?;
-    let maps = loaded.maps().filter_map(|(name, map)| Some((name, descriptor(map)?)));
-    let maps = maps.map(|(name, map)| Ok((name.to_owned(), map.try_clone_to_owned()?))).collect();
+    let maps = loaded
+        .maps()
+        .filter_map(|(name, map)| Some((name, descriptor(map)?)));
+    let maps = maps
+        .map(|(name, map)| Ok((name.to_owned(), map.try_clone_to_owned()?)))
+        .collect();
     if logging {
         LOGS.lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -77,7 +96,10 @@ fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
 }
 
 pub fn flush_logs() {
-    LOGS.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().for_each(EbpfLogger::flush);
+    LOGS.lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .iter_mut()
+        .for_each(EbpfLogger::flush);
 }
 
 struct ProgramLog;

@@ -48,16 +48,27 @@ impl<K, V> Map<K, V> {
     pub(super) fn of(map: BorrowedFd) -> Result<Self> {
         let info = MapData::from_fd(map.try_clone_to_owned()?)?.info()?;
         ensure!(
-            matches!(info.map_type()?, MapType::Hash | MapType::Array | MapType::PerfEventArray),
+            matches!(
+                info.map_type()?,
+                MapType::Hash | MapType::Array | MapType::PerfEventArray
+            ),
             "it is of another kind"
         );
         let sizes = (info.key_size() as usize, info.value_size() as usize);
-        ensure!(sizes == (size_of::<K>(), size_of::<V>()), "its entries have another size");
-        Ok(Self { fd: map.try_clone_to_owned()?, entry: PhantomData })
+        ensure!(
+            sizes == (size_of::<K>(), size_of::<V>()),
+            "its entries have another size"
+        );
+        Ok(Self {
+            fd: map.try_clone_to_owned()?,
+            entry: PhantomData,
+        })
     }
 }
 
-impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Immutable + Copy> Map<K, V> {
+impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Immutable + Copy>
+    Map<K, V>
+{
     pub fn get(&self, key: &K) -> io::Result<Option<V>> {
         let mut value = V::new_zeroed();
         let mut element = self.element(key, (&raw mut value) as u64, 0);
@@ -75,7 +86,20 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
     pub fn remove_all(&self, keys: &[K]) -> io::Result<()> {
         let (keys, count, map) = (keys.as_ptr() as u64, keys.len() as u32, self.fd.as_raw_fd());
         // SAFETY: the kernel reads `count` keys, whose size `of` checked.
-        unsafe { bpf(DELETE_BATCH, &mut Batch { from: 0, next: 0, keys, values: 0, count, map }) }.map(drop)
+        unsafe {
+            bpf(
+                DELETE_BATCH,
+                &mut Batch {
+                    from: 0,
+                    next: 0,
+                    keys,
+                    values: 0,
+                    count,
+                    map,
+                },
+            )
+        }
+        .map(drop)
     }
 
     pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {
@@ -94,12 +118,18 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
     }
 
     fn element(&self, key: &K, value: u64, flags: u64) -> Element {
-        Element { map: self.fd.as_raw_fd() as u64, key: ptr::from_ref(key) as u64, value, flags }
+        Element {
+            map: self.fd.as_raw_fd() as u64,
+            key: ptr::from_ref(key) as u64,
+            value,
+            flags,
+        }
     }
 
     /// Visits every entry, thousands to a system call.
     pub fn for_each(&self, mut visit: impl FnMut(&K, &V)) -> io::Result<()> {
-        let (mut keys, mut values) = (vec![K::new_zeroed(); BATCH], vec![V::new_zeroed(); BATCH]);
+        let mut keys = vec![K::new_zeroed(); BATCH];
+        let mut values = vec![V::new_zeroed(); BATCH];
         let mut position = 0u64;
         let mut batch = Batch {
             from: 0,
@@ -114,7 +144,10 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
             // SAFETY: both buffers hold `count` entries that any bytes are valid for, and a
             // position in a hash map or an array takes four bytes.
             let is_last = !was_found(unsafe { bpf(LOOKUP_BATCH, &mut batch) })?;
-            keys.iter().zip(&values).take(batch.count as usize).for_each(|(key, value)| visit(key, value));
+            keys.iter()
+                .zip(&values)
+                .take(batch.count as usize)
+                .for_each(|(key, value)| visit(key, value));
             if is_last {
                 return Ok(());
             }
@@ -136,9 +169,18 @@ impl PerCpuCounter {
 
     pub(super) fn of(map: BorrowedFd) -> Result<Self> {
         let info = MapData::from_fd(map.try_clone_to_owned()?)?.info()?;
-        ensure!(info.map_type()? == MapType::PerCpuArray, "it is of another kind");
-        ensure!(info.value_size() as usize == size_of::<u64>(), "its entries have another size");
-        Ok(Self { fd: map.try_clone_to_owned()?, by_cpu: vec![0; Self::MAX_CPUS] })
+        ensure!(
+            info.map_type()? == MapType::PerCpuArray,
+            "it is of another kind"
+        );
+        ensure!(
+            info.value_size() as usize == size_of::<u64>(),
+            "its entries have another size"
+        );
+        Ok(Self {
+            fd: map.try_clone_to_owned()?,
+            by_cpu: vec![0; Self::MAX_CPUS],
+        })
     }
 
     pub fn sum(&mut self) -> io::Result<u64> {

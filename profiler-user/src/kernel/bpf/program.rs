@@ -29,14 +29,27 @@ pub fn load_program(
         None => None,
     };
     let definitions = mem::take(&mut parsed.maps);
-    let created = maps.iter().filter_map(|&(name, map)| Some((name, map.as_raw_fd(), definitions.get(name)?)));
-    let text_sections = parsed.functions.keys().map(|&(section, _)| section).collect();
-    parsed.relocate_maps(created, &text_sections).map_err(io::Error::other)?;
-    parsed.relocate_calls(&text_sections).map_err(io::Error::other)?;
+    let created = maps
+        .iter()
+        .filter_map(|&(name, map)| Some((name, map.as_raw_fd(), definitions.get(name)?)));
+    let text_sections = parsed
+        .functions
+        .keys()
+        .map(|&(section, _)| section)
+        .collect();
+    parsed
+        .relocate_maps(created, &text_sections)
+        .map_err(io::Error::other)?;
+    parsed
+        .relocate_calls(&text_sections)
+        .map_err(io::Error::other)?;
 
     let missing = || io::Error::other(format!("no BPF program is named {name}"));
     let program = parsed.programs.get(name).ok_or_else(missing)?;
-    let function = parsed.functions.get(&program.function_key()).ok_or_else(missing)?;
+    let function = parsed
+        .functions
+        .get(&program.function_key())
+        .ok_or_else(missing)?;
     let (kind, is_sleepable) = match program.section {
         ProgramSection::PerfEvent => (bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT, false),
         ProgramSection::RawTracePoint => (bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT, false),
@@ -91,20 +104,34 @@ impl Program<'_> {
         // SAFETY: every member of the union is valid as zeros.
         let load = unsafe { &mut attributes.__bindgen_anon_3 };
         load.prog_type = self.kind as u32;
-        (load.expected_attach_type, load.attach_btf_id) = (self.attach_type, self.target_type);
-        load.prog_flags = if self.is_sleepable { BPF_F_SLEEPABLE } else { 0 };
-        (load.insns, load.insn_cnt) = (self.instructions.as_ptr() as u64, self.instructions.len() as u32);
+        load.expected_attach_type = self.attach_type;
+        load.attach_btf_id = self.target_type;
+        load.prog_flags = if self.is_sleepable {
+            BPF_F_SLEEPABLE
+        } else {
+            0
+        };
+        load.insns = self.instructions.as_ptr() as u64;
+        load.insn_cnt = self.instructions.len() as u32;
         load.license = self.license.as_ptr() as u64;
         let [name @ .., _terminator] = &mut load.prog_name;
-        name.iter_mut().zip(self.name.bytes()).for_each(|(to, byte)| *to = byte as _);
-        let functions = self.btf.map(|(_, function)| function.func_info.func_info_bytes()).unwrap_or_default();
+        name.iter_mut()
+            .zip(self.name.bytes())
+            .for_each(|(to, byte)| *to = byte as _);
+        let functions = self
+            .btf
+            .map(|(_, function)| function.func_info.func_info_bytes())
+            .unwrap_or_default();
         if let Some((btf, function)) = self.btf {
             load.prog_btf_fd = btf.as_raw_fd() as u32;
-            (load.func_info, load.func_info_cnt) = (functions.as_ptr() as u64, function.func_info.len() as u32);
+            (load.func_info, load.func_info_cnt) =
+                (functions.as_ptr() as u64, function.func_info.len() as u32);
             load.func_info_rec_size = function.func_info_rec_size as u32;
         }
         if !log.is_empty() {
-            (load.log_level, load.log_buf, load.log_size) = (1, log.as_mut_ptr() as u64, log.len() as u32);
+            load.log_level = 1;
+            load.log_buf = log.as_mut_ptr() as u64;
+            load.log_size = log.len() as u32;
         }
         // SAFETY: each address is of a live buffer of the stated size, and the result is a descriptor.
         unsafe { create(bpf_cmd::BPF_PROG_LOAD as u32, &mut attributes) }
@@ -115,8 +142,11 @@ impl Program<'_> {
         if log::log_enabled!(log::Level::Debug) {
             let mut log = vec![0; VERIFIER_LOG_BYTES];
             let _ = self.load(&mut log);
-            let text = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            text.lines().for_each(|line| log::debug!("verifier: {line}"));
+            let text = CStr::from_bytes_until_nul(&log)
+                .unwrap_or_default()
+                .to_string_lossy();
+            text.lines()
+                .for_each(|line| log::debug!("verifier: {line}"));
         }
     }
 }

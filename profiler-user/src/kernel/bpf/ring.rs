@@ -33,18 +33,36 @@ pub struct Ring {
 
 impl Ring {
     pub fn new(map: impl AsFd, size: usize) -> io::Result<Self> {
-        let (map, page) = (map.as_fd(), rustix::param::page_size());
+        let map = map.as_fd();
+        let page = rustix::param::page_size();
         let wakeups = epoll::create(CreateFlags::CLOEXEC)?;
-        epoll::add(&wakeups, map, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
+        epoll::add(
+            &wakeups,
+            map,
+            EventData::new_u64(0),
+            EventFlags::IN | EventFlags::ET,
+        )?;
         let tail = MmapOptions::new().len(page).map_raw(map.as_raw_fd())?;
-        let head_and_data =
-            MmapOptions::new().offset(page as u64).len(page + 2 * size).map_raw_read_only(map.as_raw_fd())?;
-        Ok(Self { tail, head_and_data, page, size, wakeups })
+        let head_and_data = MmapOptions::new()
+            .offset(page as u64)
+            .len(page + 2 * size)
+            .map_raw_read_only(map.as_raw_fd())?;
+        Ok(Self {
+            tail,
+            head_and_data,
+            page,
+            size,
+            wakeups,
+        })
     }
 
     /// The position after all events so far. Only later ones make this readable again.
     pub fn head(&self) -> u64 {
-        let _ = epoll::wait(&self.wakeups, &mut [MaybeUninit::uninit()], Some(&Timespec::default()));
+        let _ = epoll::wait(
+            &self.wakeups,
+            &mut [MaybeUninit::uninit()],
+            Some(&Timespec::default()),
+        );
         self.latest()
     }
 
@@ -56,7 +74,8 @@ impl Ring {
     /// Whether it is past the mark, one part in `fraction`, at which a writer wakes the reader.
     /// No wakeup comes until it is emptier again.
     pub fn is_past_wakeup(&self, fraction: u64) -> bool {
-        let [head, tail] = [&self.head_and_data, &self.tail].map(|map| position_in(map).load(Ordering::Acquire));
+        let [head, tail] =
+            [&self.head_and_data, &self.tail].map(|map| position_in(map).load(Ordering::Acquire));
         head.saturating_sub(tail) >= self.size as u64 / fraction
     }
 
@@ -87,11 +106,18 @@ impl Ring {
         // SAFETY: a record starts with an aligned word in the first copy of the data and ends in
         // the second at the latest. Once it is not busy, nothing writes it until the tail has passed.
         unsafe {
-            let start = self.head_and_data.as_mut_ptr().add(self.page + position as usize % self.size);
+            let start = self
+                .head_and_data
+                .as_mut_ptr()
+                .add(self.page + position as usize % self.size);
             let header = AtomicU32::from_ptr(start.cast()).load(Ordering::Acquire);
             let length = ((header & !(BUSY | DISCARDED)) as usize).min(self.size - HEADER_BYTES);
-            (header & BUSY == 0)
-                .then(|| (slice::from_raw_parts(start.add(HEADER_BYTES), length), header & DISCARDED != 0))
+            (header & BUSY == 0).then(|| {
+                (
+                    slice::from_raw_parts(start.add(HEADER_BYTES), length),
+                    header & DISCARDED != 0,
+                )
+            })
         }
     }
 }

@@ -13,7 +13,14 @@ use std::{
 /// valid for what the command does there.
 pub unsafe fn bpf<T>(command: u32, attributes: &mut T) -> io::Result<i32> {
     // SAFETY: the caller vouches for the contents, and the size is the true one.
-    match unsafe { libc::syscall(libc::SYS_bpf, command, std::ptr::from_mut(attributes), size_of::<T>()) } {
+    match unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            command,
+            std::ptr::from_mut(attributes),
+            size_of::<T>(),
+        )
+    } {
         -1 => Err(io::Error::last_os_error()),
         result => Ok(result as i32),
     }
@@ -32,7 +39,12 @@ pub unsafe fn create<T>(command: u32, attributes: &mut T) -> io::Result<OwnedFd>
 ///
 /// # Safety
 /// `details` must have the layout that `attach_type` calls for, and its addresses must be valid.
-pub unsafe fn link<T>(program: BorrowedFd, target: RawFd, attach_type: u32, details: T) -> io::Result<OwnedFd> {
+pub unsafe fn link<T>(
+    program: BorrowedFd,
+    target: RawFd,
+    attach_type: u32,
+    details: T,
+) -> io::Result<OwnedFd> {
     const LINK_CREATE: u32 = 28;
     #[repr(C)]
     struct LinkCreate<T> {
@@ -42,7 +54,13 @@ pub unsafe fn link<T>(program: BorrowedFd, target: RawFd, attach_type: u32, deta
         flags: u32,
         details: T,
     }
-    let mut attributes = LinkCreate { program: program.as_raw_fd(), target, attach_type, flags: 0, details };
+    let mut attributes = LinkCreate {
+        program: program.as_raw_fd(),
+        target,
+        attach_type,
+        flags: 0,
+        details,
+    };
     // SAFETY: the layout is the command's, the caller vouches for the details, and the result is a descriptor.
     unsafe { create(LINK_CREATE, &mut attributes) }
 }

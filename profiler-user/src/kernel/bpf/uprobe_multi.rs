@@ -60,11 +60,13 @@ pub enum MultiSupport {
 impl MultiSupport {
     /// Asks the kernel rather than its version, since distributions backport both the link and its repair.
     pub(in crate::kernel) fn detect() -> Self {
-        const RETURN_ZERO: [[u8; 8]; 2] = [[0xb7, 0, 0, 0, 0, 0, 0, 0], [0x95, 0, 0, 0, 0, 0, 0, 0]];
+        const RETURN_ZERO: [[u8; 8]; 2] =
+            [[0xb7, 0, 0, 0, 0, 0, 0, 0], [0x95, 0, 0, 0, 0, 0, 0, 0]];
         let request = Program {
             name: "detect",
             kind: aya_obj::generated::bpf_prog_type::BPF_PROG_TYPE_KPROBE,
-            instructions: &aya_obj::copy_instructions(RETURN_ZERO.as_flattened()).unwrap_or_default(),
+            instructions: &aya_obj::copy_instructions(RETURN_ZERO.as_flattened())
+                .unwrap_or_default(),
             license: c"Dual MIT/GPL",
             attach_type: MultiLink::ATTACH_TYPE,
             target_type: 0,
@@ -76,8 +78,14 @@ impl MultiSupport {
         };
         // A directory takes no probes, so each attempt fails, and how it fails tells the kernels apart.
         let refusal = |pid| {
-            let link = MultiLink { path: c"/", points: &[(0, 0)], pid };
-            link.create(program.as_fd()).err().and_then(|error| error.raw_os_error())
+            let link = MultiLink {
+                path: c"/",
+                points: &[(0, 0)],
+                pid,
+            };
+            link.create(program.as_fd())
+                .err()
+                .and_then(|error| error.raw_os_error())
         };
         match (refusal(0), refusal(u32::MAX)) {
             // The check for a negative pid came with the repair.

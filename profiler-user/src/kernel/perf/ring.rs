@@ -46,11 +46,20 @@ impl Ring {
         let page = rustix::param::page_size();
         let size = size.max(page);
         let allocate = || Request::AllocateRing { bytes: page + size }.call::<()>(&[owner.as_fd()]);
-        let map =
-            privileged::has_helper().then(allocate).transpose().and_then(|_| map_ring(owner.as_fd(), page + size));
+        let map = privileged::has_helper()
+            .then(allocate)
+            .transpose()
+            .and_then(|_| map_ring(owner.as_fd(), page + size));
         // Tells the limit on locked memory apart from a refusal of the event.
         let map = map.map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
-        Ok(Self { map, owner, page, size, joined: Vec::new(), was_crowded: false })
+        Ok(Self {
+            map,
+            owner,
+            page,
+            size,
+            joined: Vec::new(),
+            was_crowded: false,
+        })
     }
 
     fn counter(&self, offset: usize) -> &AtomicU64 {
@@ -61,7 +70,11 @@ impl Ring {
     /// The oldest record, with its header.
     fn peek(&mut self) -> Option<&[u8]> {
         let tail = self.counter(TAIL).load(Ordering::Relaxed);
-        let available = (self.counter(HEAD).load(Ordering::Acquire).wrapping_sub(tail) as usize).min(self.size);
+        let available = (self
+            .counter(HEAD)
+            .load(Ordering::Acquire)
+            .wrapping_sub(tail) as usize)
+            .min(self.size);
         self.was_crowded |= available >= self.size / 2;
         let start = tail as usize % self.size;
         let before_end = available.min(self.size - start);
@@ -69,7 +82,10 @@ impl Ring {
         // where the kernel does not write until `pop` moves the tail.
         let (first, second) = unsafe {
             let data = self.map.as_ptr().add(self.page);
-            (slice::from_raw_parts(data.add(start), before_end), slice::from_raw_parts(data, available - before_end))
+            (
+                slice::from_raw_parts(data.add(start), before_end),
+                slice::from_raw_parts(data, available - before_end),
+            )
         };
         let size = records::size(first)?;
         if size <= first.len() {
@@ -77,7 +93,8 @@ impl Ring {
         }
         self.joined.clear();
         self.joined.extend_from_slice(first);
-        self.joined.extend_from_slice(second.get(..size - first.len())?);
+        self.joined
+            .extend_from_slice(second.get(..size - first.len())?);
         Some(&self.joined)
     }
 
@@ -109,19 +126,32 @@ impl AsFd for Ring {
 /// Hands `handle` each record stamped before this call, oldest first. Whatever
 /// caused such a record is then in some ring already, so none comes too early.
 /// Returns whether later records are waiting.
-pub fn drain_in_order<'a>(rings: impl Iterator<Item = &'a mut Ring>, mut handle: impl FnMut(&[u8])) -> bool {
+pub fn drain_in_order<'a>(
+    rings: impl Iterator<Item = &'a mut Ring>,
+    mut handle: impl FnMut(&[u8]),
+) -> bool {
     let horizon = clock::now();
     let mut rings: Vec<&mut Ring> = rings.collect();
-    let head_of = |ring: &mut Ring, index| ring.peek().map(|record| Reverse((records::time(record), index)));
-    let mut heads: BinaryHeap<_> =
-        rings.iter_mut().enumerate().filter_map(|(index, ring)| head_of(ring, index)).collect();
+    let head_of = |ring: &mut Ring, index| {
+        ring.peek()
+            .map(|record| Reverse((records::time(record), index)))
+    };
+    let mut heads: BinaryHeap<_> = rings
+        .iter_mut()
+        .enumerate()
+        .filter_map(|(index, ring)| head_of(ring, index))
+        .collect();
     while let Some(Reverse((time, index))) = heads.pop() {
         // A stamp from the future means that the clocks disagree, and must not hold the ring up.
         if time > horizon && time <= clock::now() {
             return true;
         }
         let ring = &mut *rings[index];
-        if let Some(size) = ring.peek().inspect(|record| handle(record)).map(<[u8]>::len) {
+        if let Some(size) = ring
+            .peek()
+            .inspect(|record| handle(record))
+            .map(<[u8]>::len)
+        {
             ring.pop(size);
         }
         heads.extend(head_of(ring, index));

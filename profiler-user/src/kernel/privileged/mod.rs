@@ -57,8 +57,9 @@ impl Helper {
             // SAFETY: it ends the process without running the parent's exit handlers.
             unsafe { libc::_exit(0) };
         }
-        let pid =
-            Pid::from_raw(forked.max(0)).ok_or_else(io::Error::last_os_error).context("cannot start a process")?;
+        let pid = Pid::from_raw(forked.max(0))
+            .ok_or_else(io::Error::last_os_error)
+            .context("cannot start a process")?;
         SOCKET.get_or_init(|| Mutex::new(ours));
         Ok(Self(pid))
     }
@@ -67,7 +68,10 @@ impl Helper {
 impl Drop for Helper {
     fn drop(&mut self) {
         if let Some(socket) = SOCKET.get() {
-            let _ = socket.lock().unwrap_or_else(PoisonError::into_inner).shutdown(std::net::Shutdown::Both);
+            let _ = socket
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .shutdown(std::net::Shutdown::Both);
         }
         let _ = waitpid(Some(self.0), WaitOptions::empty());
     }
@@ -77,23 +81,33 @@ fn serve_until_closed(socket: &UnixStream, mut guard: Guard) {
     let _ = rustix::thread::set_name(c"lineheat-helper");
     // A signal for the whole job, such as Ctrl-C, reaches the helper too, and lineheat has requests to make after it.
     let ending_signals = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
-    for signal in ending_signals.into_iter().chain(super::application_signals()) {
+    for signal in ending_signals
+        .into_iter()
+        .chain(super::application_signals())
+    {
         // SAFETY: setting a disposition has no preconditions.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
     while let Ok((request, given)) = transport::receive::<Request>(socket) {
         let given: Vec<BorrowedFd> = given.iter().map(AsFd::as_fd).collect();
         let served = match guard.allows(&request) {
-            true => request
-                .serve(&given)
-                .map_err(|error| Refusal::Failed { errno: error.raw_os_error(), text: error.to_string() }),
+            true => request.serve(&given).map_err(|error| Refusal::Failed {
+                errno: error.raw_os_error(),
+                text: error.to_string(),
+            }),
             false => Err(Refusal::OutOfScope),
         };
         let (answer, opened) = match served {
             Ok((answer, opened)) => (Ok(answer), opened),
             Err(refusal) => (Err(refusal), Vec::new()),
         };
-        if transport::send(socket, &answer, &opened.iter().map(AsFd::as_fd).collect::<Vec<_>>()).is_err() {
+        if transport::send(
+            socket,
+            &answer,
+            &opened.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
+        )
+        .is_err()
+        {
             return;
         }
     }
@@ -111,7 +125,8 @@ impl Request {
             None => self.serve(given)?,
             Some(socket) => {
                 let socket = socket.lock().unwrap_or_else(PoisonError::into_inner);
-                let exchanged = transport::send(&socket, self, given).and_then(|()| transport::receive(&socket));
+                let exchanged = transport::send(&socket, self, given)
+                    .and_then(|()| transport::receive(&socket));
                 let (answer, opened): (Result<Vec<u8>, Refusal>, _) =
                     exchanged.map_err(|error| match error.kind() {
                         io::ErrorKind::BrokenPipe | io::ErrorKind::UnexpectedEof => {
@@ -124,16 +139,24 @@ impl Request {
                     // The user's own rights may be enough, and they give the right error if the process has ended.
                     Err(Refusal::OutOfScope) => self.serve(given)?,
                     Err(Refusal::Failed { errno, text }) => {
-                        return Err(errno.map_or(io::Error::other(text), io::Error::from_raw_os_error));
+                        return Err(
+                            errno.map_or(io::Error::other(text), io::Error::from_raw_os_error)
+                        );
                     }
                 }
             }
         };
-        Ok((rmp_serde::from_slice(&answer).map_err(io::Error::other)?, opened))
+        Ok((
+            rmp_serde::from_slice(&answer).map_err(io::Error::other)?,
+            opened,
+        ))
     }
 
     /// For a request that opens one descriptor.
     pub fn open(&self, given: &[BorrowedFd]) -> io::Result<OwnedFd> {
-        self.call::<()>(given)?.1.pop().ok_or_else(|| io::Error::other("no descriptor came back"))
+        self.call::<()>(given)?
+            .1
+            .pop()
+            .ok_or_else(|| io::Error::other("no descriptor came back"))
     }
 }

@@ -130,7 +130,11 @@ impl ProcEntry {
                 return open_regular(format!("/proc/{tid}/map_files/{start:x}-{end:x}"));
             }
         };
-        Ok(rustix::fs::open(format!("/proc/{tid}/{name}"), access | OFlags::CLOEXEC, Mode::empty())?)
+        Ok(rustix::fs::open(
+            format!("/proc/{tid}/{name}"),
+            access | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?)
     }
 }
 
@@ -140,11 +144,18 @@ fn open_regular(path: String) -> io::Result<OwnedFd> {
 }
 
 fn open_tracepoint_id(system: Option<&str>, name: &str) -> io::Result<fs::File> {
-    let [first, second] = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"].map(fs::read_dir);
+    let [first, second] = [
+        "/sys/kernel/tracing/events",
+        "/sys/kernel/debug/tracing/events",
+    ]
+    .map(fs::read_dir);
     // Only names that a directory lists are used, so a request cannot lead outside it.
     let systems = first.or_else(|error| second.map_err(|_| error))?.flatten();
     let systems = systems.filter(|entry| system.is_none_or(|system| entry.file_name() == system));
-    let mut events = systems.filter_map(|system| fs::read_dir(system.path()).ok()).flatten().flatten();
+    let mut events = systems
+        .filter_map(|system| fs::read_dir(system.path()).ok())
+        .flatten()
+        .flatten();
     fs::File::open(
         events
             .find(|event| event.file_name() == name)
@@ -167,27 +178,68 @@ fn opened(descriptor: io::Result<impl Into<OwnedFd>>) -> Served {
 impl Request {
     pub(super) fn serve(&self, given: &[BorrowedFd]) -> Served {
         match (self, given) {
-            (Self::OpenEvent { attributes, thread, cpu }, []) => {
-                opened(PerfEvent::open_here(perf::attributes_from_bytes(attributes)?, *thread, *cpu))
+            (
+                Self::OpenEvent {
+                    attributes,
+                    thread,
+                    cpu,
+                },
+                [],
+            ) => opened(PerfEvent::open_here(
+                perf::attributes_from_bytes(attributes)?,
+                *thread,
+                *cpu,
+            )),
+            (Self::AllocateRing { bytes }, &[event]) => {
+                answer(perf::allocate_ring(event, *bytes)?, Vec::new())
             }
-            (Self::AllocateRing { bytes }, &[event]) => answer(perf::allocate_ring(event, *bytes)?, Vec::new()),
             (Self::CreateMaps { object, sizes }, []) => {
-                let (names, maps): (Vec<String>, _) = bpf::create_maps(*object, sizes)?.into_iter().unzip();
+                let (names, maps): (Vec<String>, _) =
+                    bpf::create_maps(*object, sizes)?.into_iter().unzip();
                 answer(names, maps)
             }
-            (Self::LoadProgram { object, program, attach_type, target_type, maps }, _) => {
-                let maps: Vec<_> = maps.iter().map(String::as_str).zip(given.iter().copied()).collect();
-                opened(bpf::load_program(*object, program, (*attach_type, *target_type), &maps))
+            (
+                Self::LoadProgram {
+                    object,
+                    program,
+                    attach_type,
+                    target_type,
+                    maps,
+                },
+                _,
+            ) => {
+                let maps: Vec<_> = maps
+                    .iter()
+                    .map(String::as_str)
+                    .zip(given.iter().copied())
+                    .collect();
+                opened(bpf::load_program(
+                    *object,
+                    program,
+                    (*attach_type, *target_type),
+                    &maps,
+                ))
             }
             (Self::AttachToTracepoint { name }, &[program]) => {
                 opened(bpf::link_to_tracepoint(program, name.as_deref()))
             }
-            (Self::AttachToEvent { cookie }, &[program, event]) => opened(bpf::link_to_event(program, event, *cookie)),
+            (Self::AttachToEvent { cookie }, &[program, event]) => {
+                opened(bpf::link_to_event(program, event, *cookie))
+            }
             (Self::AttachUprobes { points, pid }, &[program, file]) => {
                 let path = uprobe::c_path_of(file)?;
-                opened(MultiLink { path: &path, points, pid: pid.unwrap_or(0) }.create(program))
+                opened(
+                    MultiLink {
+                        path: &path,
+                        points,
+                        pid: pid.unwrap_or(0),
+                    }
+                    .create(program),
+                )
             }
-            (Self::OpenUprobeEvent { offset, pid }, &[file]) => opened(uprobe::open_event(file, *offset, *pid)),
+            (Self::OpenUprobeEvent { offset, pid }, &[file]) => {
+                opened(uprobe::open_event(file, *offset, *pid))
+            }
             (Self::DetectUprobeMulti, []) => answer(MultiSupport::detect(), Vec::new()),
             (Self::FlushBpfLog, []) => {
                 bpf::flush_logs();
@@ -195,11 +247,16 @@ impl Request {
             }
             (Self::OpenProc { tid, entry }, []) => opened(entry.open(*tid)),
             (Self::OpenKernelSymbols, []) => opened(fs::File::open("/proc/kallsyms")),
-            (Self::OpenTracepointId { system, name }, []) => opened(open_tracepoint_id(system.as_deref(), name)),
-            (Self::ListTasks { of }, []) => answer(of.map_or_else(tasks::processes, tasks::threads), Vec::new()),
-            (Self::SetNiceness { tid, niceness }, []) => {
-                answer(setpriority_process(Pid::from_raw((*tid as i32).max(0)), *niceness)?, Vec::new())
+            (Self::OpenTracepointId { system, name }, []) => {
+                opened(open_tracepoint_id(system.as_deref(), name))
             }
+            (Self::ListTasks { of }, []) => {
+                answer(of.map_or_else(tasks::processes, tasks::threads), Vec::new())
+            }
+            (Self::SetNiceness { tid, niceness }, []) => answer(
+                setpriority_process(Pid::from_raw((*tid as i32).max(0)), *niceness)?,
+                Vec::new(),
+            ),
             _ => Err(io::ErrorKind::InvalidInput.into()),
         }
     }

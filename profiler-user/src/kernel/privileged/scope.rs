@@ -60,22 +60,35 @@ impl Guard {
             Scope::Processes(pids) => pids.as_slice(),
             Scope::Everything => &[],
         };
-        let roots = named.iter().filter_map(|&pid| process_in_proc(pid)).chain(lineheat);
+        let roots = named
+            .iter()
+            .filter_map(|&pid| process_in_proc(pid))
+            .chain(lineheat);
         Self {
             allows_everything: matches!(scope, Scope::Everything),
             lineheat,
-            roots: roots.filter_map(|pid| Some(Identity { pid, start_time: Stat::of(pid)?.start_time })).collect(),
+            roots: roots
+                .filter_map(|pid| {
+                    Some(Identity {
+                        pid,
+                        start_time: Stat::of(pid)?.start_time,
+                    })
+                })
+                .collect(),
             members: FxHashSet::default(),
         }
     }
 
     pub fn allows(&mut self, request: &Request) -> bool {
         match request {
-            Request::OpenEvent { attributes, thread, .. } => {
+            Request::OpenEvent {
+                attributes, thread, ..
+            } => {
                 let Ok(attributes) = perf::attributes_from_bytes(attributes) else {
                     return false;
                 };
-                let copies_memory = attributes.sample_type & u64::from(abi::PERF_SAMPLE_STACK_USER) != 0;
+                let copies_memory =
+                    attributes.sample_type & u64::from(abi::PERF_SAMPLE_STACK_USER) != 0;
                 let is_allowed_target = match thread {
                     Some(tid) => self.includes(*tid),
                     None => self.allows_everything || !copies_memory,
@@ -87,7 +100,9 @@ impl Guard {
                 // A probe on every process is needed to catch forks on older kernels.
                 pid.is_none_or(|pid| self.includes(pid))
             }
-            Request::SetNiceness { tid, .. } => self.lineheat.is_some() && process_in_proc(*tid) == self.lineheat,
+            Request::SetNiceness { tid, .. } => {
+                self.lineheat.is_some() && process_in_proc(*tid) == self.lineheat
+            }
             Request::AllocateRing { .. }
             | Request::CreateMaps { .. }
             | Request::LoadProgram { .. }
@@ -116,7 +131,10 @@ impl Guard {
             let Some(stat) = Stat::of(pid) else {
                 return false;
             };
-            let identity = Identity { pid, start_time: stat.start_time };
+            let identity = Identity {
+                pid,
+                start_time: stat.start_time,
+            };
             if self.roots.contains(&identity) || self.members.contains(&identity) {
                 if self.members.len() >= MAX_MEMBERS {
                     self.members.clear();
@@ -132,12 +150,18 @@ impl Guard {
 }
 
 fn is_like_lineheats_events(attributes: &Attributes) -> bool {
-    let is_bpf_output =
-        attributes.type_ == abi::PERF_TYPE_SOFTWARE && attributes.config == u64::from(abi::PERF_COUNT_SW_BPF_OUTPUT);
+    let is_bpf_output = attributes.type_ == abi::PERF_TYPE_SOFTWARE
+        && attributes.config == u64::from(abi::PERF_COUNT_SW_BPF_OUTPUT);
     // A tracepoint's raw record can hold any process's data. A BPF program's holds what that program wrote.
-    let allowed_fields = SAMPLE_FIELDS | if is_bpf_output { abi::PERF_SAMPLE_RAW } else { 0 };
+    let allowed_fields = SAMPLE_FIELDS
+        | if is_bpf_output {
+            abi::PERF_SAMPLE_RAW
+        } else {
+            0
+        };
     // SAFETY: every member of both unions is an integer.
-    let has_address = unsafe { attributes.__bindgen_anon_3.config1 | attributes.__bindgen_anon_4.config2 } != 0;
+    let has_address =
+        unsafe { attributes.__bindgen_anon_3.config1 | attributes.__bindgen_anon_4.config2 } != 0;
     let has_callchain = attributes.sample_type & u64::from(abi::PERF_SAMPLE_CALLCHAIN) != 0;
     attributes.sample_type & !u64::from(allowed_fields) == 0
         // lineheat needs only the first frame, which is the user code that entered the kernel.
@@ -150,12 +174,21 @@ fn is_like_lineheats_events(attributes: &Attributes) -> bool {
 /// The process of a thread, as `/proc` numbers it. In a PID namespace that has no `/proc` of its own, those
 /// numbers differ from the ones that system calls take.
 fn process_in_proc(tid: u32) -> Option<u32> {
-    let field = |text: String, name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
+    let field = |text: String, name: &str| {
+        text.lines()
+            .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+    };
     if tasks::has_own_proc() {
-        return field(fs::read_to_string(format!("/proc/{tid}/status")).ok()?, "Tgid:");
+        return field(
+            fs::read_to_string(format!("/proc/{tid}/status")).ok()?,
+            "Tgid:",
+        );
     }
     let process = pidfd_open(Pid::from_raw(tid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
-    field(fs::read_to_string(format!("/proc/self/fdinfo/{}", process.as_raw_fd())).ok()?, "Pid:")
+    field(
+        fs::read_to_string(format!("/proc/self/fdinfo/{}", process.as_raw_fd())).ok()?,
+        "Pid:",
+    )
 }
 
 #[cfg(test)]
@@ -165,11 +198,18 @@ mod tests {
     use std::process::{Command, Stdio};
 
     fn memory_of(tid: u32) -> Request {
-        Request::OpenProc { tid, entry: ProcEntry::Memory }
+        Request::OpenProc {
+            tid,
+            entry: ProcEntry::Memory,
+        }
     }
 
     fn event(attributes: Attributes, thread: Option<u32>) -> Request {
-        Request::OpenEvent { attributes: perf::attributes_as_bytes(&attributes), thread, cpu: Some(0) }
+        Request::OpenEvent {
+            attributes: perf::attributes_as_bytes(&attributes),
+            thread,
+            cpu: Some(0),
+        }
     }
 
     fn with_field(field: u32) -> Attributes {
@@ -186,9 +226,18 @@ mod tests {
         assert!(of_command.allows(&memory_of(child.id())));
         assert!(!of_command.allows(&memory_of(outsider)));
         assert!(!of_command.allows(&event(perf::dummy(), Some(outsider))));
-        assert!(!of_command.allows(&Request::OpenUprobeEvent { offset: 0, pid: Some(outsider) }));
-        assert!(!of_command.allows(&Request::SetNiceness { tid: child.id(), niceness: -20 }));
-        assert!(of_command.allows(&Request::OpenProc { tid: outsider, entry: ProcEntry::Name }));
+        assert!(!of_command.allows(&Request::OpenUprobeEvent {
+            offset: 0,
+            pid: Some(outsider)
+        }));
+        assert!(!of_command.allows(&Request::SetNiceness {
+            tid: child.id(),
+            niceness: -20
+        }));
+        assert!(of_command.allows(&Request::OpenProc {
+            tid: outsider,
+            entry: ProcEntry::Name
+        }));
         assert!(Guard::new(&Scope::Processes(vec![outsider])).allows(&memory_of(outsider)));
         assert!(Guard::new(&Scope::Everything).allows(&memory_of(outsider)));
         child.wait().unwrap();
@@ -203,8 +252,15 @@ mod tests {
         assert!(!of_command.allows(&event(copies_stacks, None)));
         let mut of_everything = Guard::new(&Scope::Everything);
         assert!(of_everything.allows(&event(copies_stacks, None)));
-        for field in [abi::PERF_SAMPLE_RAW, abi::PERF_SAMPLE_REGS_INTR, abi::PERF_SAMPLE_CALLCHAIN] {
-            assert!(!of_everything.allows(&event(with_field(field), None)), "{field}");
+        for field in [
+            abi::PERF_SAMPLE_RAW,
+            abi::PERF_SAMPLE_REGS_INTR,
+            abi::PERF_SAMPLE_CALLCHAIN,
+        ] {
+            assert!(
+                !of_everything.allows(&event(with_field(field), None)),
+                "{field}"
+            );
         }
     }
 }

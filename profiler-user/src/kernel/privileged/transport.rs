@@ -3,8 +3,8 @@
 use rustix::{
     io::{Errno, retry_on_intr},
     net::{
-        self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-        SendAncillaryMessage, SendFlags,
+        self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+        SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -18,26 +18,43 @@ use std::{
 };
 
 /// Enough for the maps of one BPF object.
-const MOST_DESCRIPTORS: usize = 32;
-const MOST_BYTES: usize = 64 << 20;
+const MAX_DESCRIPTORS: usize = 32;
+const MAX_BYTES: usize = 64 << 20;
 
-pub fn send(mut socket: &UnixStream, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+pub fn send(
+    mut socket: &UnixStream,
+    message: &impl Serialize,
+    descriptors: &[BorrowedFd],
+) -> io::Result<()> {
     let body = rmp_serde::to_vec(message).map_err(io::Error::other)?;
     let bytes = [&(body.len() as u32).to_ne_bytes()[..], &body].concat();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
         return Err(Errno::TOOMANYREFS.into());
     }
-    let sent = retry_on_intr(|| net::sendmsg(socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL))?;
+    let sent = retry_on_intr(|| {
+        net::sendmsg(
+            socket,
+            &[IoSlice::new(&bytes)],
+            &mut control,
+            SendFlags::NOSIGNAL,
+        )
+    })?;
     socket.write_all(&bytes[sent..])
 }
 
 pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
-    let (mut control, mut length) = (RecvAncillaryBuffer::new(&mut space), [0; 4]);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut length = [0; 4];
     let head = retry_on_intr(|| {
-        net::recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, RecvFlags::CMSG_CLOEXEC)
+        net::recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut length)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )
     })?;
     let mut descriptors = Vec::new();
     for message in control.drain() {
@@ -46,13 +63,16 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
         }
     }
     socket.read_exact(&mut length[head.bytes..])?;
-    let mut body = vec![0; (u32::from_ne_bytes(length) as usize).min(MOST_BYTES)];
+    let mut body = vec![0; (u32::from_ne_bytes(length) as usize).min(MAX_BYTES)];
     socket.read_exact(&mut body)?;
     // The kernel drops the descriptors that do not fit under the limit on open files.
     if head.flags.contains(ReturnFlags::CTRUNC) {
         return Err(Errno::MFILE.into());
     }
-    Ok((rmp_serde::from_slice(&body).map_err(io::Error::other)?, descriptors))
+    Ok((
+        rmp_serde::from_slice(&body).map_err(io::Error::other)?,
+        descriptors,
+    ))
 }
 
 #[cfg(test)]
@@ -62,13 +82,16 @@ mod tests {
 
     #[test]
     fn a_message_larger_than_the_socket_arrives_whole_with_its_descriptor() {
-        let ((ours, theirs), (mut reader, writer)) = (UnixStream::pair().unwrap(), io::pipe().unwrap());
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let (mut reader, writer) = io::pipe().unwrap();
         let long: Vec<u32> = (0..500_000).collect();
         let (received, mut descriptors) = std::thread::scope(|scope| {
             scope.spawn(|| send(&ours, &long, &[writer.as_fd()]).unwrap());
             receive::<Vec<u32>>(&theirs).unwrap()
         });
-        std::fs::File::from(descriptors.remove(0)).write_all(b"x").unwrap();
+        std::fs::File::from(descriptors.remove(0))
+            .write_all(b"x")
+            .unwrap();
         let mut byte = [0];
         reader.read_exact(&mut byte).unwrap();
         assert_eq!((received, &byte), (long, b"x"));

@@ -35,7 +35,11 @@ pub fn attach(
 ) -> io::Result<()> {
     let bar = progress_bar("Placing probes", points.len());
     for point in points {
-        let event = Request::OpenUprobeEvent { offset: point.offset.0, pid }.open(&[file])?;
+        let event = Request::OpenUprobeEvent {
+            offset: point.offset.0,
+            pid,
+        }
+        .open(&[file])?;
         links.push(object.attach_to_event(program, event.as_fd(), point.cookie)?);
         advance(&bar);
     }
@@ -44,13 +48,21 @@ pub fn attach(
 
 /// With this process's own rights.
 pub fn open_event(file: BorrowedFd, offset: u64, pid: Option<u32>) -> io::Result<PerfEvent> {
-    let (kind, path) = (fs::read_to_string(EVENT_TYPE)?.trim().parse().map_err(io::Error::other)?, c_path_of(file)?);
+    let kind = fs::read_to_string(EVENT_TYPE)?
+        .trim()
+        .parse()
+        .map_err(io::Error::other)?;
+    let path = c_path_of(file)?;
     let mut attributes = perf::attributes(kind, 0);
     attributes.set_disabled(0);
     attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
     attributes.__bindgen_anon_4.probe_offset = offset;
     // The program runs on every CPU and for all threads, whichever the event names.
-    let cpu = if pid.is_none() { perf::online_cpus().first().copied() } else { None };
+    let cpu = if pid.is_none() {
+        perf::online_cpus().first().copied()
+    } else {
+        None
+    };
     PerfEvent::open_here(attributes, pid, cpu)
 }
 

@@ -60,9 +60,17 @@ pub struct Detaching(Option<JoinHandle<()>>);
 pub fn check_rights() -> Result<()> {
     // Capabilities may not do on a kernel without `uprobe_multi`.
     let remedy = || {
-        if rights::started_as_root() || version() >= [6, 6, 0] { rights::bpf_remedy() } else { "use sudo".to_owned() }
+        if rights::started_as_root() || version() >= [6, 6, 0] {
+            rights::bpf_remedy()
+        } else {
+            "use sudo".to_owned()
+        }
     };
-    ensure!(rights::allow_bpf(), "cannot place probes: permission denied; {}", remedy());
+    ensure!(
+        rights::allow_bpf(),
+        "cannot place probes: permission denied; {}",
+        remedy()
+    );
     Ok(())
 }
 
@@ -74,7 +82,10 @@ pub fn check() -> Result<()> {
     }
     // The kernel looks at the rights first, and then refuses an offset past the end.
     let file = files::open_regular("/proc/self/exe".as_ref())?;
-    let request = Request::OpenUprobeEvent { offset: u64::MAX >> 1, pid: None };
+    let request = Request::OpenUprobeEvent {
+        offset: u64::MAX >> 1,
+        pid: None,
+    };
     match request.open(&[file.as_fd()]) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(explain(&error)),
         _ => Ok(()),
@@ -82,25 +93,51 @@ pub fn check() -> Result<()> {
 }
 
 /// Runs the named program of `object` at each of `points` in `elf`.
-pub fn attach(object: &Object, program: &str, elf: &ElfFile, points: &[Point], scope: ProbeScope) -> Result<Probes> {
+pub fn attach(
+    object: &Object,
+    program: &str,
+    elf: &ElfFile,
+    points: &[Point],
+    scope: ProbeScope,
+) -> Result<Probes> {
     let mut probes = Probes(Vec::new());
     if points.is_empty() {
         return Ok(probes);
     }
-    let file = elf.mapped().and_then(Mapped::file).context("cannot place probes in code that is not in a file")?;
+    let file = elf
+        .mapped()
+        .and_then(Mapped::file)
+        .context("cannot place probes in code that is not in a file")?;
     let (pids, in_one_link) = match scope {
-        ProbeScope::Processes(pids) => {
-            (pids.iter().copied().map(Some).collect(), multi_support() == MultiSupport::Full)
-        }
+        ProbeScope::Processes(pids) => (
+            pids.iter().copied().map(Some).collect(),
+            multi_support() == MultiSupport::Full,
+        ),
         ProbeScope::Everything => (vec![None], multi_support() != MultiSupport::None),
     };
-    let loaded = object.program(program, if in_one_link { MultiLink::ATTACH_TYPE } else { 0 });
-    let loaded = loaded.map_err(|error| anyhow!("the kernel refused the probe program: {error}; -vv shows why"))?;
-    let pairs: Vec<(u64, u64)> = points.iter().map(|point| (point.offset.0, point.cookie)).collect();
+    let loaded = object.program(
+        program,
+        if in_one_link {
+            MultiLink::ATTACH_TYPE
+        } else {
+            0
+        },
+    );
+    let loaded = loaded
+        .map_err(|error| anyhow!("the kernel refused the probe program: {error}; -vv shows why"))?;
+    let pairs: Vec<(u64, u64)> = points
+        .iter()
+        .map(|point| (point.offset.0, point.cookie))
+        .collect();
     for pid in pids {
         let attached = if in_one_link {
-            let request = Request::AttachUprobes { points: pairs.clone(), pid };
-            request.open(&[loaded.as_fd(), file.as_fd()]).map(|link| probes.0.push(link))
+            let request = Request::AttachUprobes {
+                points: pairs.clone(),
+                pid,
+            };
+            request
+                .open(&[loaded.as_fd(), file.as_fd()])
+                .map(|link| probes.0.push(link))
         } else {
             events::attach(object, program, file.as_fd(), points, pid, &mut probes.0)
         };
@@ -111,14 +148,20 @@ pub fn attach(object: &Object, program: &str, elf: &ElfFile, points: &[Point], s
 
 /// The kernel takes a file to probe only by its path.
 pub(super) fn c_path_of(file: BorrowedFd) -> io::Result<CString> {
-    Ok(CString::new(files::path_of(&file).into_os_string().into_vec())?)
+    Ok(CString::new(
+        files::path_of(&file).into_os_string().into_vec(),
+    )?)
 }
 
 pub fn multi_support() -> MultiSupport {
     static SUPPORT: OnceLock<MultiSupport> = OnceLock::new();
     *SUPPORT.get_or_init(|| {
-        let detected = env::var_os(FORCE_FALLBACK).is_none().then(|| Request::DetectUprobeMulti.call(&[]).ok());
-        let support = detected.flatten().map_or(MultiSupport::None, |(support, _)| support);
+        let detected = env::var_os(FORCE_FALLBACK)
+            .is_none()
+            .then(|| Request::DetectUprobeMulti.call(&[]).ok());
+        let support = detected
+            .flatten()
+            .map_or(MultiSupport::None, |(support, _)| support);
         log::info!("uprobe_multi support: {support:?}");
         support
     })
@@ -153,7 +196,12 @@ impl Probes {
 
     /// Starts to remove the probes. If no thread can be started for that, they are removed before this returns.
     pub fn detach(self) -> Detaching {
-        Detaching(thread::Builder::new().name("detach".to_owned()).spawn(move || drop(self)).ok())
+        Detaching(
+            thread::Builder::new()
+                .name("detach".to_owned())
+                .spawn(move || drop(self))
+                .ok(),
+        )
     }
 }
 

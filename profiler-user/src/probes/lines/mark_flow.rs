@@ -21,7 +21,11 @@ pub struct MarkFlow<'a> {
 
 impl<'a> MarkFlow<'a> {
     pub fn new(probed_body: &'a ProbedBody, graph: &'a Graph) -> Self {
-        let mut flow = Self { probed_body, graph, marks_of_node: FxHashMap::default() };
+        let mut flow = Self {
+            probed_body,
+            graph,
+            marks_of_node: FxHashMap::default(),
+        };
         for mark in 0..probed_body.body.marks.len() {
             let node = flow.node_of(mark);
             flow.marks_of_node.entry(node).or_insert(mark..mark).end = mark + 1;
@@ -31,18 +35,34 @@ impl<'a> MarkFlow<'a> {
 
     pub fn before(&self, mark: usize) -> Neighbours {
         if mark > 0 && self.block_of(mark - 1) == self.block_of(mark) {
-            return Neighbours { marks: BTreeSet::from([mark - 1]), meets_boundary: false };
+            return Neighbours {
+                marks: BTreeSet::from([mark - 1]),
+                meets_boundary: false,
+            };
         }
-        let edges =
-            |node| self.graph.predecessors(node).map(|other| (other, self.graph.edges[&(other, node)])).collect();
+        let edges = |node| {
+            self.graph
+                .predecessors(node)
+                .map(|other| (other, self.graph.edges[&(other, node)]))
+                .collect()
+        };
         self.search(mark, edges, |marks| marks.end - 1)
     }
 
     pub fn after(&self, mark: usize) -> Neighbours {
-        if mark + 1 < self.probed_body.body.marks.len() && self.block_of(mark + 1) == self.block_of(mark) {
-            return Neighbours { marks: BTreeSet::from([mark + 1]), meets_boundary: false };
+        if mark + 1 < self.probed_body.body.marks.len()
+            && self.block_of(mark + 1) == self.block_of(mark)
+        {
+            return Neighbours {
+                marks: BTreeSet::from([mark + 1]),
+                meets_boundary: false,
+            };
         }
-        self.search(mark, |node| self.graph.successors(node).collect(), |marks| marks.start)
+        self.search(
+            mark,
+            |node| self.graph.successors(node).collect(),
+            |marks| marks.start,
+        )
     }
 
     /// Follows `edges`, which gives a node's neighbours with their counts, up to the nearest nodes with marks.
@@ -58,7 +78,11 @@ impl<'a> MarkFlow<'a> {
         while let Some(node) = pending.pop() {
             let neighbours = edges(node);
             let by_edges: u64 = neighbours.iter().map(|&(_, count)| count).sum();
-            found.meets_boundary |= self.graph.visits.get(&node).is_some_and(|&visits| visits > by_edges);
+            found.meets_boundary |= self
+                .graph
+                .visits
+                .get(&node)
+                .is_some_and(|&visits| visits > by_edges);
             for (neighbour, _) in neighbours {
                 match self.marks_of_node.get(&neighbour) {
                     Some(marks) => _ = found.marks.insert(nearest(marks)),
@@ -71,7 +95,8 @@ impl<'a> MarkFlow<'a> {
     }
 
     fn block_of(&self, mark: usize) -> usize {
-        self.probed_body.block_of(self.probed_body.body.marks[mark].instruction)
+        self.probed_body
+            .block_of(self.probed_body.body.marks[mark].instruction)
     }
 
     fn node_of(&self, mark: usize) -> usize {

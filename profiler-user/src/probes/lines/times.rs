@@ -32,7 +32,10 @@ impl Time {
         self.nested_resolution += other.nested_resolution;
         self.longest = self.longest.max(other.longest);
         self.untimed += other.untimed;
-        other.histogram.into_iter().for_each(|(length, runs)| *self.histogram.entry(length).or_default() += runs);
+        other
+            .histogram
+            .into_iter()
+            .for_each(|(length, runs)| *self.histogram.entry(length).or_default() += runs);
     }
 
     /// With all that the line calls, and without the probes' cost.
@@ -50,27 +53,40 @@ impl Time {
     /// Exactly `timed` runs by their length. A run in several pieces goes by its longest, and one that was too short
     /// to be tallied takes no time.
     pub fn durations(&self, mut timed: u64) -> impl Iterator<Item = (u64, u64)> {
-        let longest_first = self.histogram.iter().rev().map(|(&length, &runs)| (length, runs.max(0) as u64));
-        longest_first.chain([(0, u64::MAX)]).filter_map(move |(length, runs)| {
-            let runs = runs.min(timed);
-            timed -= runs;
-            (runs != 0).then_some((length, runs))
-        })
+        let longest_first = self
+            .histogram
+            .iter()
+            .rev()
+            .map(|(&length, &runs)| (length, runs.max(0) as u64));
+        longest_first
+            .chain([(0, u64::MAX)])
+            .filter_map(move |(length, runs)| {
+                let runs = runs.min(timed);
+                timed -= runs;
+                (runs != 0).then_some((length, runs))
+            })
     }
 }
 
 /// For each line of the body.
 pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Time> {
     let mut times = vec![Time::default(); probed_body.body.lines.len()];
-    let (mut entered, mut left) = (vec![0u64; probed_body.blocks.len()], vec![0u64; probed_body.blocks.len()]);
+    let mut entered = vec![0u64; probed_body.blocks.len()];
+    let mut left = vec![0u64; probed_body.blocks.len()];
     for passage in passages {
-        passage.to.inspect(|&to| entered[to] += passage.totals.count);
+        passage
+            .to
+            .inspect(|&to| entered[to] += passage.totals.count);
         let Some(from) = passage.from else { continue };
         left[from] += passage.totals.count;
         let weights = weights(probed_body, from, passage);
         let whole: u64 = weights.values().sum();
-        for (line, weight) in weights.into_iter().filter_map(|(line, weight)| Some((line?, weight))) {
-            let share = |amount: u64| (u128::from(amount) * u128::from(weight) / u128::from(whole)) as u64;
+        for (line, weight) in weights
+            .into_iter()
+            .filter_map(|(line, weight)| Some((line?, weight)))
+        {
+            let share =
+                |amount: u64| (u128::from(amount) * u128::from(weight) / u128::from(whole)) as u64;
             times[line].add(Time {
                 elapsed: share(passage.totals.elapsed),
                 overhead: share(passage.totals.overhead),
@@ -80,17 +96,25 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Time> {
                 nested_resolution: passage.totals.nested.overhead,
                 longest: share(passage.totals.longest),
                 untimed: 0,
-                histogram: passage.histogram.iter().map(|&(length, runs)| (share(length), runs)).collect(),
+                histogram: passage
+                    .histogram
+                    .iter()
+                    .map(|&(length, runs)| (share(length), runs))
+                    .collect(),
             });
         }
     }
     for (index, block) in probed_body.blocks.iter().enumerate() {
-        let block = probed_body.call_in_loop_after(index).map_or(block, |call| &probed_body.blocks[call]);
+        let block = probed_body
+            .call_in_loop_after(index)
+            .map_or(block, |call| &probed_body.blocks[call]);
         if !block.end.is_call() && !block.may_leave {
             continue;
         }
-        if let Some(&line) =
-            block.lines.last().filter(|_| probed_body.body.places[block.instructions.end - 1] != Place::Outside)
+        if let Some(&line) = block
+            .lines
+            .last()
+            .filter(|_| probed_body.body.places[block.instructions.end - 1] != Place::Outside)
         {
             times[line].untimed += entered[index].saturating_sub(left[index]);
         }
@@ -100,23 +124,48 @@ pub fn of(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<Time> {
 
 /// By line, or `None` for the code around an inlined copy. Calls and inlined
 /// loops take all the time; without them, each instruction takes the same.
-fn weights(probed_body: &ProbedBody, from: usize, passage: &Passage) -> BTreeMap<Option<usize>, u64> {
-    let (blocks, places) = (&probed_body.blocks, &probed_body.body.places);
-    let probe = |block: usize| probed_body.probed[block].unwrap_or(blocks[block].instructions.start);
+fn weights(
+    probed_body: &ProbedBody,
+    from: usize,
+    passage: &Passage,
+) -> BTreeMap<Option<usize>, u64> {
+    let blocks = &probed_body.blocks;
+    let places = &probed_body.body.places;
+    let probe =
+        |block: usize| probed_body.probed[block].unwrap_or(blocks[block].instructions.start);
     let stretches = [(from, probe(from)..blocks[from].instructions.end)].into_iter();
-    let stretches = stretches.chain(passage.passed.iter().map(|&block| (block, blocks[block].instructions.clone())));
-    let stretches = stretches.chain(passage.to.map(|block| (block, blocks[block].instructions.start..probe(block))));
-    let mut line = places[blocks[from].instructions.start..probe(from)].iter().rev().find_map(|place| place.line());
-    let (mut slow, mut all) = (BTreeMap::new(), BTreeMap::new());
+    let stretches = stretches.chain(
+        passage
+            .passed
+            .iter()
+            .map(|&block| (block, blocks[block].instructions.clone())),
+    );
+    let stretches = stretches.chain(
+        passage
+            .to
+            .map(|block| (block, blocks[block].instructions.start..probe(block))),
+    );
+    let mut line = places[blocks[from].instructions.start..probe(from)]
+        .iter()
+        .rev()
+        .find_map(|place| place.line());
+    let mut slow = BTreeMap::new();
+    let mut all = BTreeMap::new();
     for (block, instructions) in stretches {
         for instruction in instructions {
             if places[instruction] != Place::Nowhere {
                 line = places[instruction].line();
             }
             *all.entry(line).or_default() += 1;
-            let is_tail_call = passage.to.is_none() && instruction + 1 == blocks[block].instructions.end;
+            let is_tail_call =
+                passage.to.is_none() && instruction + 1 == blocks[block].instructions.end;
             let is_looping = blocks[block].inlined_loop.is_some() && probed_body.is_passed(block);
-            if probed_body.body.instructions[instruction].transfer.is_call() || is_tail_call || is_looping {
+            if probed_body.body.instructions[instruction]
+                .transfer
+                .is_call()
+                || is_tail_call
+                || is_looping
+            {
                 slow.insert(line, 1);
             }
         }

@@ -3,12 +3,9 @@
 
 mod users_files;
 
-use crate::{
-    elf::content_hash,
-    files,
-    profile::{Module, ModuleKind, path},
-};
+use crate::{elf::content_hash, files};
 use bstr::{BString, ByteSlice};
+use lineheat_model::profile::{Module, ModuleKind, path};
 use rustc_hash::FxHashSet;
 use rustix::fs::{CWD, FlockOperation, RenameFlags, flock, renameat_with};
 use std::{
@@ -28,7 +25,11 @@ const LONGEST_PATH: usize = 2048;
 
 pub fn name_of(module: &Module) -> BString {
     // Each process's generated code is a module, and a directory for each would pile up.
-    let id = if module.kind == ModuleKind::Generated { "jit" } else { &module.id };
+    let id = if module.kind == ModuleKind::Generated {
+        "jit"
+    } else {
+        &module.id
+    };
     shortened(format!("profile-{id}").as_bytes())
 }
 
@@ -36,7 +37,15 @@ fn shortened(name: &[u8]) -> BString {
     if name.len() <= LONGEST_NAME {
         return name.into();
     }
-    [&name[..100], b"-", content_hash(name).as_bytes(), b"-", &name[name.len() - 100..]].concat().into()
+    [
+        &name[..100],
+        b"-",
+        content_hash(name).as_bytes(),
+        b"-",
+        &name[name.len() - 100..],
+    ]
+    .concat()
+    .into()
 }
 
 /// Gives each source a relative path of its own.
@@ -48,22 +57,37 @@ pub struct Places {
 
 impl Places {
     pub fn place(&mut self, module: &Module, source: &[u8]) -> BString {
-        let part = |part: &[u8]| if part == b".." { "dotdot".into() } else { shortened(&part.replace("\0", "_")) };
+        let part = |part: &[u8]| {
+            if part == b".." {
+                "dotdot".into()
+            } else {
+                shortened(&part.replace("\0", "_"))
+            }
+        };
         let mut parts: Vec<BString> = path::components(source).map(part).collect();
         if parts.is_empty() || source.len() > LONGEST_PATH {
-            parts = vec![content_hash(source).into(), parts.pop().unwrap_or("unnamed".into())];
+            parts = vec![
+                content_hash(source).into(),
+                parts.pop().unwrap_or("unnamed".into()),
+            ];
         }
         let mut placed = path::join(&name_of(module), b"source");
         for (index, part) in parts.iter().enumerate() {
             let is_file = index + 1 == parts.len();
             let wanted = path::join(&placed, part);
-            let mut candidates =
-                (2..).map(|number| BString::from([&wanted[..], format!("~{number}").as_bytes()].concat()));
+            let mut candidates = (2..).map(|number| {
+                BString::from([&wanted[..], format!("~{number}").as_bytes()].concat())
+            });
             placed = wanted.clone();
             while self.files.contains(&placed) || (is_file && self.directories.contains(&placed)) {
                 placed = candidates.next().unwrap_or_default();
             }
-            if is_file { &mut self.files } else { &mut self.directories }.insert(placed.clone());
+            if is_file {
+                &mut self.files
+            } else {
+                &mut self.directories
+            }
+            .insert(placed.clone());
         }
         placed
     }
@@ -81,19 +105,33 @@ impl Staging {
     pub fn new(output: &Path) -> io::Result<Self> {
         fs::create_dir_all(output)?;
         sweep(output);
-        let directory =
-            tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(output).map_err(|error| error.kind())?;
+        let directory = tempfile::Builder::new()
+            .prefix(STAGING_PREFIX)
+            .tempdir_in(output)
+            .map_err(|error| error.kind())?;
         let lock = File::open(directory.path())?;
         let _ = flock(&lock, FlockOperation::NonBlockingLockExclusive);
-        Ok(Self { output: output.to_owned(), directory, _lock: lock })
+        Ok(Self {
+            output: output.to_owned(),
+            directory,
+            _lock: lock,
+        })
     }
 
     /// Appends to the file at `relative`, which [`Places`] or [`name_of`] made.
-    pub fn write(&self, relative: &[u8], write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    pub fn write(
+        &self,
+        relative: &[u8],
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
         let relative = path::as_path(relative);
         let path = self.directory.path().join(relative);
         create_parents(&path)?;
-        let file = File::options().append(true).create(true).mode(files::PRIVATE_FILE).open(path)?;
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .mode(files::PRIVATE_FILE)
+            .open(path)?;
         let mut out = BufWriter::with_capacity(1 << 16, &file);
         write(&mut out)?;
         out.flush()?;
@@ -111,7 +149,8 @@ impl Staging {
                 // There is no earlier result, or the file system cannot swap.
                 let aside = new.with_extension("old");
                 let moved = fs::rename(&place, &aside).is_ok();
-                fs::rename(&new, &place).inspect_err(|_| drop(moved.then(|| fs::rename(&aside, &place))))?;
+                fs::rename(&new, &place)
+                    .inspect_err(|_| drop(moved.then(|| fs::rename(&aside, &place))))?;
             }
         }
         Ok(())
@@ -119,13 +158,19 @@ impl Staging {
 }
 
 fn create_parents(file: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(files::PRIVATE_DIRECTORY).create(files::directory_of(file))
+    DirBuilder::new()
+        .recursive(true)
+        .mode(files::PRIVATE_DIRECTORY)
+        .create(files::directory_of(file))
 }
 
 /// Removes what runs that were killed left behind.
 fn sweep(output: &Path) {
     for entry in fs::read_dir(output).into_iter().flatten().flatten() {
-        let is_staging = entry.file_name().as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes())
+        let is_staging = entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(STAGING_PREFIX.as_bytes())
             && entry.file_type().is_ok_and(|kind| kind.is_dir());
         // An empty one may be another run's, which has yet to lock it.
         let is_abandoned = || {
@@ -148,7 +193,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_paths_get_distinct_places_inside(sources in prop::collection::vec(path::tests::any_path(), 1..8)) {
+        fn any_paths_get_distinct_places_inside(sources in prop::collection::vec(proptest::string::bytes_regex(r"(?-u)(/|\.|\.\.|a|dotdot|\xe9|\x00| |x{130}){0,14}").unwrap(), 1..8)) {
             let module = Module::new("ab".to_owned(), true, "/app".into());
             let mut taken = Places::default();
             let places: Vec<BString> = sources.iter().map(|source| taken.place(&module, source)).collect();

@@ -25,7 +25,13 @@ pub fn mark_file(file: &File, relative: &Path) -> io::Result<()> {
 /// A hash of the file's path, size and modification time. An edit or a rename changes it, which makes the file the user's.
 fn fingerprint(file: &File, relative: &Path) -> io::Result<String> {
     let metadata = file.metadata()?;
-    let facts = format!("{} {} {}.{}", relative.display(), metadata.len(), metadata.mtime(), metadata.mtime_nsec());
+    let facts = format!(
+        "{} {} {}.{}",
+        relative.display(),
+        metadata.len(),
+        metadata.mtime(),
+        metadata.mtime_nsec()
+    );
     Ok(content_hash(facts.as_bytes()))
 }
 
@@ -35,7 +41,9 @@ pub fn carry_over(old: &Path, new: &Path) -> io::Result<()> {
     Mark::Annotation.set(&File::open(new)?, HAS_MARKED_FILES);
     match fs::symlink_metadata(old) {
         Err(_) => return Ok(()),
-        Ok(found) if !found.is_dir() => return fs::rename(old, files::available_name(old, |_| false)),
+        Ok(found) if !found.is_dir() => {
+            return fs::rename(old, files::available_name(old, |_| false));
+        }
         Ok(_) => {}
     }
     let has_marks = Mark::Annotation.is_on(&File::open(old)?, HAS_MARKED_FILES);
@@ -43,7 +51,9 @@ pub fn carry_over(old: &Path, new: &Path) -> io::Result<()> {
         let entry = entry?;
         let relative = entry.path().strip_prefix(old).map_err(io::Error::other)?;
         let kind = entry.file_type();
-        if kind.is_dir() || (kind.is_file() && is_lineheats(entry.path(), relative, has_marks).unwrap_or(false)) {
+        if kind.is_dir()
+            || (kind.is_file() && is_lineheats(entry.path(), relative, has_marks).unwrap_or(false))
+        {
             continue;
         }
         let kept = unused_path(new, relative);
@@ -68,7 +78,9 @@ fn unused_path(directory: &Path, relative: &Path) -> PathBuf {
             path = files::available_name(&path, |_| false);
         }
     }
-    files::available_name(&path.join(relative.file_name().unwrap_or_default()), |_| false)
+    files::available_name(&path.join(relative.file_name().unwrap_or_default()), |_| {
+        false
+    })
 }
 
 /// Without marks, as on a file system that has no extended attributes, a file is known by its place and its margin.
@@ -90,9 +102,14 @@ fn is_lineheats(path: &Path, relative: &Path, has_marks: bool) -> io::Result<boo
 }
 
 fn has_margin(line: &[u8]) -> bool {
-    let starts_with_count = line.get(..7).is_some_and(|start| start.iter().all(u8::is_ascii_digit));
+    let starts_with_count = line
+        .get(..7)
+        .is_some_and(|start| start.iter().all(u8::is_ascii_digit));
     let other_starts = ["        ", "//Hits: ", "//In optimised code"];
-    starts_with_count || other_starts.iter().any(|start| line.starts_with(start.as_bytes()))
+    starts_with_count
+        || other_starts
+            .iter()
+            .any(|start| line.starts_with(start.as_bytes()))
 }
 
 #[cfg(test)]
@@ -105,7 +122,10 @@ mod tests {
         let old = top.path().join("old");
         let new = top.path().join("new");
         for (path, text) in [
-            (old.join("source/cold.c"), "0000003 int x;\n        int y;\n"),
+            (
+                old.join("source/cold.c"),
+                "0000003 int x;\n        int y;\n",
+            ),
             (old.join("source/a.c"), "0000003 int x;\nThis is slow.\n"),
             (old.join("counts.txt"), "0000003 int x;\n"),
             (new.join("source/a.c"), "0000004 int x;\n"),
@@ -115,8 +135,18 @@ mod tests {
         }
         carry_over(&old, &new).unwrap();
         let entries = WalkDir::new(&new).sort_by_file_name().into_iter().flatten();
-        let files = Vec::from_iter(entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path()));
-        assert_eq!(files, ["counts.txt", "source/a.2.c", "source/a.c"].map(|name| new.join(name)));
-        assert_eq!(fs::read_to_string(new.join("source/a.c")).unwrap(), "0000004 int x;\n");
+        let files = Vec::from_iter(
+            entries
+                .filter(|entry| entry.file_type().is_file())
+                .map(|entry| entry.into_path()),
+        );
+        assert_eq!(
+            files,
+            ["counts.txt", "source/a.2.c", "source/a.c"].map(|name| new.join(name))
+        );
+        assert_eq!(
+            fs::read_to_string(new.join("source/a.c")).unwrap(),
+            "0000004 int x;\n"
+        );
     }
 }

@@ -8,10 +8,8 @@ pub use plain::without_source;
 pub use terminal::{Terminal, shown};
 
 use super::Report;
-use crate::{
-    analysis::{Cost, FileCosts, Row},
-    profile::{FileId, SourceFile, names_function},
-};
+use lineheat_analysis::query::{Cost, FileCosts, Row};
+use lineheat_model::profile::{FileId, SourceFile, names_function};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::BTreeMap, ops::RangeInclusive};
@@ -52,12 +50,18 @@ impl Filter {
 
     fn names(&self, report: &Report, row: &Row) -> bool {
         let name = report.profile.function_name(row.frame.function);
-        self.functions.is_empty() || self.functions.iter().any(|pattern| names_function(pattern, name))
+        self.functions.is_empty()
+            || self
+                .functions
+                .iter()
+                .any(|pattern| names_function(pattern, name))
     }
 
     /// For a row that no listing shows.
     pub fn keeps(&self, report: &Report, row: &Row) -> bool {
-        row.cost.own.margin != 0 && report.percent(row.cost.own.margin) >= self.threshold && self.names(report, row)
+        row.cost.own.margin != 0
+            && report.percent(row.cost.own.margin) >= self.threshold
+            && self.names(report, row)
     }
 }
 
@@ -79,19 +83,47 @@ impl<'a> Listing<'a> {
         Self::with_or_without_text(report, options).filter(|listing| listing.file.text.is_some())
     }
 
-    pub fn with_or_without_text(report: &'a Report, options: &'a Options) -> impl Iterator<Item = Self> {
-        crate::workers::prepare();
+    pub fn with_or_without_text(
+        report: &'a Report,
+        options: &'a Options,
+    ) -> impl Iterator<Item = Self> {
+        lineheat_analysis::workers::prepare();
         let filter = &options.filter;
-        let named = report.lines.rows.iter().filter(|row| !filter.functions.is_empty() && filter.names(report, row));
+        let named = report
+            .lines
+            .rows
+            .iter()
+            .filter(|row| !filter.functions.is_empty() && filter.names(report, row));
         let named = FxHashSet::from_iter(named.filter_map(|row| row.frame.source_line()));
         let listings = report.lines.files.par_iter().filter_map(move |costs| {
-            let count = |cost: &Cost| if options.totals { cost.total.margin } else { cost.own.margin };
-            let counts = costs.lines.iter().map(|(&line, cost)| (line, count(cost))).filter(|(_, count)| *count != 0);
-            let (counts, file): (BTreeMap<_, _>, _) = (counts.collect(), &report.profile.files[costs.file]);
-            let is_named = |line| filter.functions.is_empty() || named.contains(&(costs.file, line));
-            let is_wanted = |line: &u32| is_named(*line) && report.percent(counts[line]) >= filter.threshold;
+            let count = |cost: &Cost| {
+                if options.totals {
+                    cost.total.margin
+                } else {
+                    cost.own.margin
+                }
+            };
+            let counts = costs
+                .lines
+                .iter()
+                .map(|(&line, cost)| (line, count(cost)))
+                .filter(|(_, count)| *count != 0);
+            let (counts, file): (BTreeMap<_, _>, _) =
+                (counts.collect(), &report.profile.files[costs.file]);
+            let is_named =
+                |line| filter.functions.is_empty() || named.contains(&(costs.file, line));
+            let is_wanted =
+                |line: &u32| is_named(*line) && report.percent(counts[line]) >= filter.threshold;
             let wanted = Vec::from_iter(counts.keys().copied().filter(is_wanted));
-            (!wanted.is_empty()).then(|| Self { report, options, costs, file, text: file.lines(), counts, wanted })
+            (!wanted.is_empty()).then(|| Self {
+                report,
+                options,
+                costs,
+                file,
+                text: file.lines(),
+                counts,
+                wanted,
+            })
         });
         listings.collect::<Vec<_>>().into_iter()
     }
@@ -103,11 +135,18 @@ impl<'a> Listing<'a> {
 
     /// The runs of lines to show.
     fn runs(&self) -> Vec<RangeInclusive<u32>> {
-        windows(self.wanted.iter().copied(), self.options.context, self.text.len() as u32)
+        windows(
+            self.wanted.iter().copied(),
+            self.options.context,
+            self.text.len() as u32,
+        )
     }
 
     fn remarks(&self, line: u32) -> &[Remark] {
-        self.options.remarks.get(&(self.costs.file, line)).map_or(&[], Vec::as_slice)
+        self.options
+            .remarks
+            .get(&(self.costs.file, line))
+            .map_or(&[], Vec::as_slice)
     }
 
     /// A stale file can have hits beyond its end.
@@ -118,13 +157,21 @@ impl<'a> Listing<'a> {
 
 /// The runs of lines to show, counted from 1, around the sorted `hit` lines of
 /// a file of `length` lines. Hit lines beyond its end get no context.
-pub fn windows(hit: impl Iterator<Item = u32>, context: Option<u32>, length: u32) -> Vec<RangeInclusive<u32>> {
+pub fn windows(
+    hit: impl Iterator<Item = u32>,
+    context: Option<u32>,
+    length: u32,
+) -> Vec<RangeInclusive<u32>> {
     let context = context.unwrap_or(u32::MAX);
-    let mut runs: Vec<RangeInclusive<u32>> = Vec::from_iter((context == u32::MAX && length > 0).then_some(1..=length));
+    let mut runs: Vec<RangeInclusive<u32>> =
+        Vec::from_iter((context == u32::MAX && length > 0).then_some(1..=length));
     for line in hit {
         let (first, last) = match line > length {
             true => (line, line),
-            false => (line.saturating_sub(context).max(1), line.saturating_add(context).min(length)),
+            false => (
+                line.saturating_sub(context).max(1),
+                line.saturating_add(context).min(length),
+            ),
         };
         match runs.last_mut() {
             Some(run) if first - 1 <= *run.end() => *run = *run.start()..=last.max(*run.end()),

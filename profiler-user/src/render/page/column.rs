@@ -20,7 +20,9 @@ impl Column {
 
     /// Each index is stored plus one, and none as 0.
     pub fn of_indices(indices: impl Iterator<Item = Option<usize>>) -> Self {
-        indices.map(|index| index.map_or(0, |index| index as u64 + 1)).collect()
+        indices
+            .map(|index| index.map_or(0, |index| index as u64 + 1))
+            .collect()
     }
 }
 

@@ -2,15 +2,15 @@
 
 use super::sources::Sources;
 use crate::{
-    analysis::{
-        View,
-        diff::{self, Call, Diff, FileChange, Total},
-    },
     console::printable,
-    profile::{Profile, function::brief, path},
     render::{diff::Text, paint::Screen},
 };
 use bstr::ByteSlice;
+use lineheat_analysis::query::{
+    View,
+    diff::{self, Call, Diff, FileChange, Total},
+};
+use lineheat_model::profile::{Profile, function::brief, path};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::io::{self, Write};
@@ -69,7 +69,11 @@ struct Frame {
 
 impl From<diff::Change> for Change {
     fn from(change: diff::Change) -> Self {
-        Self { before: change.before, after: change.after, is_significant: change.is_significant() }
+        Self {
+            before: change.before,
+            after: change.after,
+            is_significant: change.is_significant(),
+        }
     }
 }
 
@@ -77,15 +81,21 @@ impl Comparison {
     /// Fails with the cause and its remedy.
     pub fn of(mut sides: [(Profile, View); 2], opens_on_everything: bool) -> Result<Self, String> {
         let mut page = Self {
-            titles: sides.each_ref().map(|(profile, _)| printable(profile.title())),
+            titles: sides
+                .each_ref()
+                .map(|(profile, _)| printable(profile.title())),
             opens_on_everything,
             has_callers: sides.iter().all(|(profile, _)| profile.has_callers()),
             scopes: Vec::new(),
             texts: Sources::default(),
         };
-        sides.iter_mut().for_each(|(_, view)| view.focus = Default::default());
+        sides
+            .iter_mut()
+            .for_each(|(_, view)| view.focus = Default::default());
         page.add_scope(&sides)?;
-        sides.iter_mut().for_each(|(profile, view)| view.focus = super::own_files(profile));
+        sides
+            .iter_mut()
+            .for_each(|(profile, view)| view.focus = super::own_files(profile));
         if sides.iter().all(|(_, view)| !view.focus.is_empty()) {
             page.add_scope(&sides)?;
         }
@@ -95,22 +105,42 @@ impl Comparison {
     fn add_scope(&mut self, sides: &[(Profile, View); 2]) -> Result<(), String> {
         let [before, after] = sides.each_ref().map(|(profile, view)| (profile, view));
         let diff = diff::diff(before, after, Total::Metric)?;
-        let screen = Screen { is_terminal: false, has_color: false, width: None, height: None };
-        let text = Text { diff: &diff, screen, context: 0 };
-        let endings =
-            diff.unlike_endings.iter().map(|fault| format!("{fault}, so the two may not have done the same work"));
-        let saved = ["before", "after"].into_iter().zip(sides).flat_map(|(side, (profile, _))| {
-            profile.warnings().into_iter().map(move |warning| format!("{side}: {warning}"))
-        });
-        let unresolved = diff
-            .unresolved
+        let screen = Screen {
+            is_terminal: false,
+            has_color: false,
+            width: None,
+            height: None,
+        };
+        let text = Text {
+            diff: &diff,
+            screen,
+            context: 0,
+        };
+        let endings = diff
+            .unlike_endings
             .iter()
-            .map(|&((module, function), change)| (printable(module), printable(brief(function)), change.into()));
+            .map(|fault| format!("{fault}, so the two may not have done the same work"));
+        let saved = ["before", "after"]
+            .into_iter()
+            .zip(sides)
+            .flat_map(|(side, (profile, _))| {
+                profile
+                    .warnings()
+                    .into_iter()
+                    .map(move |warning| format!("{side}: {warning}"))
+            });
+        let unresolved = diff.unresolved.iter().map(|&((module, function), change)| {
+            (printable(module), printable(brief(function)), change.into())
+        });
         let scope = Scope {
             heading: super::metrics::heading(before.0, before.1.ranked, diff.unit),
             unit: diff.unit.to_owned(),
             verdict: text.verdict(screen),
-            warnings: endings.chain(diff.warnings.iter().cloned()).chain(saved).map(printable).collect(),
+            warnings: endings
+                .chain(diff.warnings.iter().cloned())
+                .chain(saved)
+                .map(printable)
+                .collect(),
             notes: text.caveats(),
             files: diff.files.iter().map(|file| self.file(file)).collect(),
             unresolved: unresolved.collect(),
@@ -123,12 +153,21 @@ impl Comparison {
     fn file(&mut self, file: &FileChange) -> File {
         let sources = [file.earlier_source, file.source];
         let texts = sources.map(|source| self.texts.add(source?));
-        let rows = file.lines.iter().map(|line| (line.numbers.map(|number| number.unwrap_or(0)), line.change));
+        let rows = file
+            .lines
+            .iter()
+            .map(|line| (line.numbers.map(|number| number.unwrap_or(0)), line.change));
         let mut alignment = Vec::<([u32; 2], u32)>::new();
         for (numbers, _) in rows.clone().filter(|_| texts.iter().all(Option::is_some)) {
             match alignment.last_mut() {
                 Some((first, length))
-                    if first.map(|first| if first == 0 { 0 } else { first.saturating_add(*length) }) == numbers =>
+                    if first.map(|first| {
+                        if first == 0 {
+                            0
+                        } else {
+                            first.saturating_add(*length)
+                        }
+                    }) == numbers =>
                 {
                     *length += 1
                 }
@@ -142,7 +181,9 @@ impl Comparison {
             texts,
             is_by_number: file.by_number,
             alignment,
-            changes: changes.map(|(numbers, change)| (numbers, change.into())).collect(),
+            changes: changes
+                .map(|(numbers, change)| (numbers, change.into()))
+                .collect(),
         }
     }
 
@@ -153,10 +194,25 @@ impl Comparison {
 
 fn frames(diff: &Diff, profiles: [&Profile; 2], calls: Vec<Call>) -> Vec<Frame> {
     let files = [0, 1].map(|side| {
-        let paths = diff.files.iter().map(|file| if side == 0 { file.earlier_path } else { Some(file.path) });
-        FxHashMap::from_iter(paths.zip(0..).filter_map(|(path, index)| Some((path?, index))))
+        let paths = diff.files.iter().map(|file| {
+            if side == 0 {
+                file.earlier_path
+            } else {
+                Some(file.path)
+            }
+        });
+        FxHashMap::from_iter(
+            paths
+                .zip(0..)
+                .filter_map(|(path, index)| Some((path?, index))),
+        )
     });
-    let frame = |Call { caller, name, change, lines }| {
+    let frame = |Call {
+                     caller,
+                     name,
+                     change,
+                     lines,
+                 }| {
         let line_on = |side: usize| {
             let (file, number) = lines[side]?;
             let index = *files[side].get(profiles[side].files[file].path.as_bstr())?;

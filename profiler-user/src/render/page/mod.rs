@@ -15,8 +15,10 @@ mod tree;
 pub use comparison::Comparison;
 pub use data::{Extras, Page};
 
-use crate::{analysis::Focus, files, profile::Profile};
+use crate::files;
 use bstr::ByteSlice;
+use lineheat_analysis::query::Focus;
+use lineheat_model::profile::Profile;
 use serde::Serialize;
 use std::{
     io::{self, Read, Write},
@@ -63,18 +65,26 @@ const PROFILE: &[&str] = viewer_files!(
     "profile/header.js",
     "profile/main.js"
 );
-const COMPARISON: &[&str] = viewer_files!("comparison/changes.js", "comparison/calls.js", "comparison/main.js");
+const COMPARISON: &[&str] = viewer_files!(
+    "comparison/changes.js",
+    "comparison/calls.js",
+    "comparison/main.js"
+);
 
 /// The files that the page's switch calls the user's: those in focus, or else those of the user's project.
 pub fn own_files(profile: &Profile) -> Focus {
-    Some(Focus::of(profile, &profile.focus)).filter(|focus| !focus.is_empty()).unwrap_or(Focus::on_own_code(profile))
+    Some(Focus::of(profile, &profile.focus))
+        .filter(|focus| !focus.is_empty())
+        .unwrap_or(Focus::on_own_code(profile))
 }
 
 /// Whether the file at `path` is a page that some release of lineheat wrote.
 pub fn is_page(path: &Path) -> bool {
     let mut start = Vec::new();
-    let _ = files::open_regular(path).and_then(|file| file.take(HTML.len() as u64).read_to_end(&mut start));
-    start.starts_with(b"<!doctype html>\n") && start.contains_str("\n<title>lineheat</title>\n<style>\n")
+    let _ = files::open_regular(path)
+        .and_then(|file| file.take(HTML.len() as u64).read_to_end(&mut start));
+    start.starts_with(b"<!doctype html>\n")
+        && start.contains_str("\n<title>lineheat</title>\n<style>\n")
 }
 
 fn write(out: &mut dyn Write, modules: &[&str], data: &impl Serialize) -> io::Result<()> {
@@ -84,12 +94,23 @@ fn write(out: &mut dyn Write, modules: &[&str], data: &impl Serialize) -> io::Re
             "<!-- data -->" => {
                 // Without a `<`, no text can end the element or open a comment in it.
                 let json = serde_json::to_vec(data)?.replace("<", r"\u003c");
-                out.write_all(&[br#"<script id="data" type="application/json">"#, &json[..], b"</script>\n"].concat())?;
+                out.write_all(
+                    &[
+                        br#"<script id="data" type="application/json">"#,
+                        &json[..],
+                        b"</script>\n",
+                    ]
+                    .concat(),
+                )?;
             }
             "<!-- script -->" => {
                 // Joined into one module, they share a scope and need no imports.
-                let lines = PARTS.iter().chain(modules).flat_map(|module| module.lines());
-                let script = Vec::from_iter(lines.filter(|line| !line.starts_with("import "))).join("\n");
+                let lines = PARTS
+                    .iter()
+                    .chain(modules)
+                    .flat_map(|module| module.lines());
+                let script =
+                    Vec::from_iter(lines.filter(|line| !line.starts_with("import "))).join("\n");
                 writeln!(out, "<script type=\"module\">\n{script}\n</script>")?;
             }
             _ => writeln!(out, "{line}")?,

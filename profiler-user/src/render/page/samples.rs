@@ -5,19 +5,17 @@ use super::{
     timeline::{self, Timeline},
     tree::{self, Node, Tree},
 };
-use crate::{
-    analysis::{
-        Charged, Selection, Suffix, View,
-        hotspots::{Doing, Hotspots},
-        percent,
-    },
-    profile::{
-        Charging, Id, Key, Place, Profile, Run,
-        wall::{Activity, State},
-    },
-    render::wall,
-};
+use crate::render::wall;
 use indexmap::IndexSet;
+use lineheat_analysis::query::{
+    AttributedSample, Selection, Suffix, View,
+    hotspots::{Doing, Hotspots},
+    percent,
+};
+use lineheat_model::profile::{
+    Attribution, Id, Key, Place, Profile, Run,
+    wall::{Activity, State},
+};
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 use std::borrow::Cow;
@@ -31,7 +29,10 @@ pub struct Limits {
     pub rows: usize,
 }
 
-pub const LIMITS: Limits = Limits { nodes: 2_000_000, rows: 2_000_000 };
+pub const LIMITS: Limits = Limits {
+    nodes: 2_000_000,
+    rows: 2_000_000,
+};
 
 #[derive(Clone, Copy, Hash, PartialEq, Eq)]
 struct Entry {
@@ -87,7 +88,7 @@ struct Table<'a> {
 }
 
 /// A sample's greatest share of any metric.
-pub fn weight(view: &View, sample: &Charged) -> f64 {
+pub fn weight(view: &View, sample: &AttributedSample) -> f64 {
     (0..sample.amounts.values.len())
         .map(|metric| percent(sample.amounts[metric], view.located[metric]))
         .fold(0.0, f64::max)
@@ -98,40 +99,88 @@ impl Samples {
     pub fn of(
         (profile, selection, view): (&Profile, &Selection, &View),
         limits: Limits,
-        instructions: impl Fn(&Charged) -> [Option<usize>; 2],
+        instructions: impl Fn(&AttributedSample) -> [Option<usize>; 2],
     ) -> Self {
         let runs = Vec::from_iter(profile.runs.iter().map(|run| selection.apply(profile, run)));
-        let (hotspots, tree, entries, activities) =
-            (Hotspots::new(profile, view), Tree::new(profile), IndexSet::default(), IndexSet::default());
-        let mut table = Table { profile, view, hotspots, tree, limits, entries, activities };
+        let hotspots = Hotspots::new(profile, view);
+        let tree = Tree::new(profile);
+        let entries = IndexSet::default();
+        let activities = IndexSet::default();
+        let mut table = Table {
+            profile,
+            view,
+            hotspots,
+            tree,
+            limits,
+            entries,
+            activities,
+        };
         // By run, row and rule of charging.
-        let mut places = Vec::from_iter(runs.iter().map(|run| vec![[None; 2]; run.samples.keys.len()]));
+        let mut places = Vec::from_iter(
+            runs.iter()
+                .map(|run| vec![[None; 2]; run.samples.keys.len()]),
+        );
         let mut left_out = None;
 
-        let mut costliest = Vec::from_iter(view.samples.iter().map(|sample| (weight(view, sample), sample)));
+        let mut costliest = Vec::from_iter(
+            view.samples
+                .iter()
+                .map(|sample| (weight(view, sample), sample)),
+        );
         costliest.sort_by(|(one, _), (other, _)| other.total_cmp(one));
         for (_, sample) in costliest {
             let node = match table.tree.size() < limits.nodes {
                 true => table.tree.sample(sample),
                 false => {
                     *left_out.get_or_insert(0) += sample.amounts[view.ranked];
-                    table.tree.payers_alone(&view.focus, sample.frames.sites(profile))
+                    table
+                        .tree
+                        .payers_alone(&view.focus, sample.frames.sites(profile))
                 }
             };
             let key = runs[sample.run as usize].samples.keys[sample.row as usize];
-            let entry = table.entry(sample.run, key, node.ok_or(1), Some(sample), instructions(sample));
-            for (metric, _) in profile.metrics.iter().zip(&sample.amounts.values).filter(|(_, value)| **value != 0) {
-                places[sample.run as usize][sample.row as usize][metric.charging as usize] = Some(entry);
+            let entry = table.entry(
+                sample.run,
+                key,
+                node.ok_or(1),
+                Some(sample),
+                instructions(sample),
+            );
+            for (metric, _) in profile
+                .metrics
+                .iter()
+                .zip(&sample.amounts.values)
+                .filter(|(_, value)| **value != 0)
+            {
+                places[sample.run as usize][sample.row as usize][metric.attribution as usize] =
+                    Some(entry);
             }
         }
         for ((index, run), places) in (0..).zip(&runs).zip(&mut places) {
-            for (&key, place) in run.samples.keys.iter().zip(places).filter(|(_, place)| **place == [None; 2]) {
-                let reason = [Place::Kernel, Place::Unknown, Place::Lost].iter().position(|&none| none == key.place);
-                *place = [Some(table.entry(index, key, Err(reason.unwrap_or(1) as u8), None, [None; 2])); 2];
+            for (&key, place) in run
+                .samples
+                .keys
+                .iter()
+                .zip(places)
+                .filter(|(_, place)| **place == [None; 2])
+            {
+                let reason = [Place::Kernel, Place::Unknown, Place::Lost]
+                    .iter()
+                    .position(|&none| none == key.place);
+                *place = [Some(table.entry(
+                    index,
+                    key,
+                    Err(reason.unwrap_or(1) as u8),
+                    None,
+                    [None; 2],
+                )); 2];
             }
         }
         let left_out = left_out.map(|amount| percent(amount, view.whole(profile, view.ranked)));
-        Self { left_out, ..table.finish(&runs, &places) }
+        Self {
+            left_out,
+            ..table.finish(&runs, &places)
+        }
     }
 }
 
@@ -141,43 +190,79 @@ impl<'a> Table<'a> {
         run: u32,
         key: Key,
         place: Result<Node, u8>,
-        sample: Option<&Charged>,
+        sample: Option<&AttributedSample>,
         instructions: [Option<usize>; 2],
     ) -> u32 {
         let profile = self.profile;
         let activity = Activity::of(profile, key.labels).map(|activity| {
-            let waker = activity.waker.and_then(|stack| match self.tree.size() < self.limits.nodes {
-                true => self.tree.stack(stack, None),
-                false => self.tree.payers_alone(&self.view.focus, Suffix::whole(stack).sites(profile)),
-            });
-            self.activities.insert_full((activity.state, self.hotspots.doing(activity, sample), waker)).0
+            let waker =
+                activity
+                    .waker
+                    .and_then(|stack| match self.tree.size() < self.limits.nodes {
+                        true => self.tree.stack(stack, None),
+                        false => self
+                            .tree
+                            .payers_alone(&self.view.focus, Suffix::whole(stack).sites(profile)),
+                    });
+            self.activities
+                .insert_full((activity.state, self.hotspots.doing(activity, sample), waker))
+                .0
         });
-        self.entries.insert_full(Entry { place, thread: key.thread.map(Id::index), run, activity, instructions }).0
-            as u32
+        self.entries
+            .insert_full(Entry {
+                place,
+                thread: key.thread.map(Id::index),
+                run,
+                activity,
+                instructions,
+            })
+            .0 as u32
     }
 
     fn finish(self, runs: &[Cow<Run>], places: &[Vec<[Option<u32>; 2]>]) -> Samples {
-        let Self { profile, entries, tree, activities, limits, .. } = self;
+        let Self {
+            profile,
+            entries,
+            tree,
+            activities,
+            limits,
+            ..
+        } = self;
         let (tree, nodes) = tree.finish();
-        let place = |entry: &Entry| entry.place.map_or_else(u64::from, |node| nodes[node as usize] as u64 + 3);
+        let place = |entry: &Entry| {
+            entry
+                .place
+                .map_or_else(u64::from, |node| nodes[node as usize] as u64 + 3)
+        };
         // In the order of their nodes, the page's sums stay in the processor's cache.
         let mut order = Vec::from_iter(0..entries.len());
         order.sort_by_key(|&entry| place(&entries[entry]));
         let mut ranks = vec![0; order.len()];
-        (0..).zip(&order).for_each(|(rank, &entry)| ranks[entry] = rank);
+        (0..)
+            .zip(&order)
+            .for_each(|(rank, &entry)| ranks[entry] = rank);
 
         let mut values = vec![vec![0; entries.len()]; profile.metrics.len()];
         let mut timeline = timeline::Builder::new(runs, profile.metrics.len());
         for (run, places) in runs.iter().zip(places) {
-            let entry = |row: usize, rule: Charging| Some(ranks[places[row][rule as usize]? as usize]);
+            let entry =
+                |row: usize, rule: Attribution| Some(ranks[places[row][rule as usize]? as usize]);
             let of_cell = |cell: usize| {
                 let metric = run.metrics[cell % run.metrics.len()];
-                Some((metric, entry(cell / run.metrics.len(), profile.metrics[metric].charging)?))
+                Some((
+                    metric,
+                    entry(
+                        cell / run.metrics.len(),
+                        profile.metrics[metric].attribution,
+                    )?,
+                ))
             };
             for (cell, &value) in run.samples.values.iter().enumerate() {
-                of_cell(cell).into_iter().for_each(|(metric, entry)| values[metric][entry as usize] += value);
+                of_cell(cell)
+                    .into_iter()
+                    .for_each(|(metric, entry)| values[metric][entry as usize] += value);
             }
-            timeline.add(run, of_cell, |row| entry(row, Charging::Requester));
+            timeline.add(run, of_cell, |row| entry(row, Attribution::AllocationSite));
         }
 
         let ordered = || order.iter().map(|&entry| &entries[entry]);
@@ -186,7 +271,8 @@ impl<'a> Table<'a> {
             thread: Column::of_indices(ordered().map(|entry| entry.thread)),
             run: ordered().map(|entry| entry.run.into()).collect(),
             activity: Column::of_indices(ordered().map(|entry| entry.activity)),
-            instructions: [0, 1].map(|scope| Column::of_indices(ordered().map(|entry| entry.instructions[scope]))),
+            instructions: [0, 1]
+                .map(|scope| Column::of_indices(ordered().map(|entry| entry.instructions[scope]))),
         };
         let activities = activities.into_iter().map(|(state, doing, waker)| Doings {
             state: state as usize,

@@ -1,10 +1,11 @@
 //! The text of the sources that a page holds.
 
-use crate::{profile::SourceFile, render::listing::shown};
+use crate::render::listing::shown;
 use indexmap::IndexSet;
+use lineheat_model::profile::SourceFile;
 use serde::Serialize;
 
-pub const MOST_BYTES: usize = 48 << 20;
+pub const MAX_BYTES: usize = 48 << 20;
 
 /// Each text is held once.
 #[derive(Default, Serialize)]
@@ -16,7 +17,10 @@ pub struct Sources {
     bytes: usize,
 }
 
-fn as_list<S: serde::Serializer>(texts: &IndexSet<String>, serializer: S) -> Result<S::Ok, S::Error> {
+fn as_list<S: serde::Serializer>(
+    texts: &IndexSet<String>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(texts)
 }
 
@@ -26,7 +30,7 @@ impl Sources {
         file.text.as_ref()?;
         let text = Vec::from_iter(file.lines().into_iter().map(shown)).join("\n");
         self.texts.get_index_of(&text).or_else(|| {
-            self.bytes = Some(self.bytes + text.len()).filter(|&bytes| bytes <= MOST_BYTES)?;
+            self.bytes = Some(self.bytes + text.len()).filter(|&bytes| bytes <= MAX_BYTES)?;
             Some(self.texts.insert_full(text).0)
         })
     }

@@ -1,11 +1,11 @@
 //! When the page's values were counted, in steps that all runs share. Each run's time counts from its own start.
 
 use super::column::Column;
-use crate::profile::{FIRST_STEP, Run};
+use lineheat_model::profile::{FIRST_STEP, Run};
 use serde::Serialize;
 use std::borrow::Cow;
 
-const MOST_STEPS: u64 = 1 << 16;
+const MAX_STEPS: u64 = 1 << 16;
 /// However many the rows, a timeline is not made coarser than this.
 const FEWEST_STEPS: u64 = 256;
 
@@ -48,15 +48,31 @@ impl Builder {
     pub fn new(runs: &[Cow<Run>], metrics: usize) -> Self {
         let timelines = runs.iter().filter_map(|run| run.timeline.as_ref());
         let times = timelines.clone().flat_map(|timeline| {
-            let steps = timeline.rows.iter().map(|row| row.step).chain(timeline.live.iter().map(|change| change.step));
+            let steps = timeline
+                .rows
+                .iter()
+                .map(|row| row.step)
+                .chain(timeline.live.iter().map(|change| change.step));
             steps.max().map(|step| timeline.time_of(step))
         });
-        let end = times.chain(runs.iter().filter_map(|run| Some(run.elapsed?.as_nanos() as u64))).max().unwrap_or(0);
-        let mut step = timelines.map(|timeline| timeline.step).fold(FIRST_STEP, u64::max);
-        while end / step >= MOST_STEPS {
+        let end = times
+            .chain(
+                runs.iter()
+                    .filter_map(|run| Some(run.elapsed?.as_nanos() as u64)),
+            )
+            .max()
+            .unwrap_or(0);
+        let mut step = timelines
+            .map(|timeline| timeline.step)
+            .fold(FIRST_STEP, u64::max);
+        while end / step >= MAX_STEPS {
             step *= 2;
         }
-        Self { step, end, rows: vec![Vec::new(); metrics + 1] }
+        Self {
+            step,
+            end,
+            rows: vec![Vec::new(); metrics + 1],
+        }
     }
 
     /// `of_cell` gives the metric and the page's sample for one of the run's values, and `of_row` the sample that holds
@@ -70,31 +86,48 @@ impl Builder {
         let Some(timeline) = &run.timeline else {
             return;
         };
-        let (common, live) = (self.step, self.rows.len() - 1);
-        let row = |step, sample, amount| Row { step: (timeline.time_of(step) / common) as u32, sample, amount };
+        let common = self.step;
+        let live = self.rows.len() - 1;
+        let row = |step, sample, amount| Row {
+            step: (timeline.time_of(step) / common) as u32,
+            sample,
+            amount,
+        };
         for timed in &timeline.rows {
             if let Some((metric, sample)) = of_cell(timed.cell as usize) {
                 self.rows[metric].push(row(timed.step, sample, timed.amount as i64));
             }
         }
         for change in &timeline.live {
-            self.rows[live].extend(of_row(change.sample as usize).map(|sample| row(change.step, sample, change.bytes)));
+            self.rows[live].extend(
+                of_row(change.sample as usize).map(|sample| row(change.step, sample, change.bytes)),
+            );
         }
     }
 
-    pub fn finish(self, most_rows: usize) -> Timeline {
-        let Self { mut step, end, mut rows } = self;
+    pub fn finish(self, max_rows: usize) -> Timeline {
+        let Self {
+            mut step,
+            end,
+            mut rows,
+        } = self;
         rows.iter_mut().for_each(tidy);
-        while rows.iter().map(Vec::len).sum::<usize>() > most_rows && end / step >= 2 * FEWEST_STEPS {
+        while rows.iter().map(Vec::len).sum::<usize>() > max_rows && end / step >= 2 * FEWEST_STEPS
+        {
             step *= 2;
             rows.iter_mut().flatten().for_each(|row| row.step /= 2);
             rows.iter_mut().for_each(tidy);
         }
-        let live = columns(&rows.pop().unwrap_or_default(), |bytes| (bytes.unsigned_abs() << 1) | u64::from(bytes < 0));
+        let live = columns(&rows.pop().unwrap_or_default(), |bytes| {
+            (bytes.unsigned_abs() << 1) | u64::from(bytes < 0)
+        });
         Timeline {
             step,
             steps: end / step + 1,
-            rows: rows.iter().map(|rows| columns(rows, i64::unsigned_abs)).collect(),
+            rows: rows
+                .iter()
+                .map(|rows| columns(rows, i64::unsigned_abs))
+                .collect(),
             live,
         }
     }
@@ -105,19 +138,25 @@ fn tidy(rows: &mut Vec<Row>) {
     rows.sort_by_key(|row| u64::from(row.step) << 32 | u64::from(row.sample));
     rows.dedup_by(|later, earlier| {
         let is_same = (later.step, later.sample) == (earlier.step, earlier.sample);
-        earlier.amount = earlier.amount.saturating_add(if is_same { later.amount } else { 0 });
+        earlier.amount = earlier
+            .amount
+            .saturating_add(if is_same { later.amount } else { 0 });
         is_same
     });
 }
 
 fn columns(rows: &[Row], spell: fn(i64) -> u64) -> Rows {
-    let (mut columns, mut next) = (Rows::default(), 0);
+    let mut columns = Rows::default();
+    let mut next = 0;
     for of_step in rows.chunk_by(|one, other| one.step == other.step) {
-        (std::mem::replace(&mut next, of_step[0].step + 1)..of_step[0].step).for_each(|_| columns.counts.push(0));
+        (std::mem::replace(&mut next, of_step[0].step + 1)..of_step[0].step)
+            .for_each(|_| columns.counts.push(0));
         columns.counts.push(of_step.len() as u64);
         let mut last = 0;
         for row in of_step {
-            columns.samples.push((row.sample - std::mem::replace(&mut last, row.sample)).into());
+            columns
+                .samples
+                .push((row.sample - std::mem::replace(&mut last, row.sample)).into());
             columns.amounts.push(spell(row.amount));
         }
     }

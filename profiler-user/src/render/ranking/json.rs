@@ -1,11 +1,9 @@
 //! `report --format json`. Fields may be added, but never renamed or removed.
 
 use super::{Ranking, Subject};
-use crate::{
-    analysis::Cost,
-    profile::{FileId, ModuleId, Profile},
-    render::json::{ByMetric, Waits, heading},
-};
+use crate::render::json::{ByMetric, Waits, heading};
+use lineheat_analysis::query::Cost;
+use lineheat_model::profile::{FileId, ModuleId, Profile};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
@@ -22,7 +20,10 @@ pub fn write(out: &mut dyn Write, ranking: &Ranking) -> io::Result<()> {
         if ranking.resolutions.is_doubtful(subject) {
             object["count_in_doubt"] = true.into();
         }
-        let waits = ranking.causes.get(subject).map(|causes| json!(Waits::of(profile, causes)));
+        let waits = ranking
+            .causes
+            .get(subject)
+            .map(|causes| json!(Waits::of(profile, causes)));
         for (name, value) in waits.iter().filter_map(Value::as_object).flatten() {
             object[name] = value.clone();
         }
@@ -37,15 +38,22 @@ fn identify(profile: &Profile, subject: Subject) -> Value {
     let path = |file: Option<FileId>| file.map(|file| profile.files[file].path.to_string());
     let within = |module: ModuleId, mut object: Value| {
         let module = &profile.modules[module];
-        (object["module"], object["build_id"]) = (module.path.to_string().into(), module.id.as_str().into());
+        (object["module"], object["build_id"]) =
+            (module.path.to_string().into(), module.id.as_str().into());
         object
     };
     match subject {
         Subject::Line(module, frame) => {
-            let (function, line) = (profile.function_name(frame.function), frame.source_line().map(|(_, line)| line));
-            within(module, json!({"file": path(frame.file), "line": line, "function": function}))
+            let function = profile.function_name(frame.function);
+            let line = frame.source_line().map(|(_, line)| line);
+            within(
+                module,
+                json!({"file": path(frame.file), "line": line, "function": function}),
+            )
         }
-        Subject::Function(module, function) => within(module, json!({"function": profile.function_name(function)})),
+        Subject::Function(module, function) => {
+            within(module, json!({"function": profile.function_name(function)}))
+        }
         Subject::File(module, file) => within(module, json!({"file": path(file)})),
         Subject::Module(module) => within(module, json!({})),
         Subject::Thread(id) => {

@@ -13,7 +13,7 @@ use std::{
 };
 
 /// Of one module. Its further units are read as streams.
-const MOST_BYTES: usize = 24 << 20;
+const MAX_BYTES: usize = 24 << 20;
 
 /// A unit that has been read only once has `None`.
 #[derive(Default)]
@@ -29,9 +29,16 @@ pub struct Index {
 
 impl Indexes {
     pub fn bytes(&self) -> usize {
-        let bytes =
-            |index: &Arc<Index>| size_of_val(&*index.rows) + size_of_val(&*index.scopes) + size_of_val(&*index.ranges);
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).values().flatten().map(bytes).sum()
+        let bytes = |index: &Arc<Index>| {
+            size_of_val(&*index.rows) + size_of_val(&*index.scopes) + size_of_val(&*index.ranges)
+        };
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .values()
+            .flatten()
+            .map(bytes)
+            .sum()
     }
 
     /// It is made when a unit is needed for the second time. `entries` is the unit, or its other half.
@@ -47,7 +54,7 @@ impl Indexes {
         let index = match known {
             Some(Some(index)) => return Some(index),
             // Decoded, a unit takes about as much as its entries do.
-            Some(None) if self.bytes() + entries.header.unit_length() <= MOST_BYTES => {
+            Some(None) if self.bytes() + entries.header.unit_length() <= MAX_BYTES => {
                 Some(Arc::new(Index::read(info, unit, entries)))
             }
             _ => None,
@@ -72,7 +79,9 @@ impl Index {
     fn read<'a>(info: &DebugInfo<'a>, unit: UnitRef, entries: UnitRef<'_, 'a>) -> Self {
         let mut index = Self::default();
         info.tolerate(info.each_row(unit, |row| {
-            index.rows.extend((!row.addresses.is_empty()).then_some((row.addresses, row.position)))
+            index
+                .rows
+                .extend((!row.addresses.is_empty()).then_some((row.addresses, row.position)))
         }));
         info.tolerate(info.each_scope(entries, &mut index));
         index.rows.shrink_to_fit();
@@ -82,12 +91,20 @@ impl Index {
     }
 
     /// For each of the sorted `addresses`, its row and its scopes.
-    pub fn look_up(&self, info: &DebugInfo, addresses: &[u64]) -> (Vec<Option<Position>>, Vec<Vec<Scope>>) {
-        let (mut rows, mut sweep) = (vec![None; addresses.len()], Sweep::new(addresses));
+    pub fn look_up(
+        &self,
+        info: &DebugInfo,
+        addresses: &[u64],
+    ) -> (Vec<Option<Position>>, Vec<Vec<Scope>>) {
+        let mut rows = vec![None; addresses.len()];
+        let mut sweep = Sweep::new(addresses);
         for (range, position) in &self.rows {
-            rows[sweep.indices_in(range.clone())].iter_mut().for_each(|row| _ = row.get_or_insert(*position));
+            rows[sweep.indices_in(range.clone())]
+                .iter_mut()
+                .for_each(|row| _ = row.get_or_insert(*position));
         }
-        let (mut chains, mut start) = (Chains::new(addresses), 0);
+        let mut chains = Chains::new(addresses);
+        let mut start = 0;
         for &(met, end) in &self.scopes {
             let ranges = &self.ranges[std::mem::replace(&mut start, end)..end];
             match chains.wants(&met) {

@@ -1,8 +1,8 @@
 //! Line tables and the files they name.
 
 use super::{DebugInfo, Sweep, UnitRef};
-use crate::profile::path;
 use bstr::BString;
+use lineheat_model::profile::path;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{ops::Range, sync::Arc};
 
@@ -42,7 +42,10 @@ impl DebugInfo<'_> {
                     addresses: row.address()..next.address(),
                     position: Position {
                         file: row.file_index(),
-                        line: row.line().and_then(|line| line.get().try_into().ok()).unwrap_or(0),
+                        line: row
+                            .line()
+                            .and_then(|line| line.get().try_into().ok())
+                            .unwrap_or(0),
                     },
                     column: match row.column() {
                         gimli::ColumnType::LeftEdge => 0,
@@ -64,9 +67,13 @@ impl DebugInfo<'_> {
             let Ok(unit) = self.unit_at(gimli::DebugInfoOffset(start)) else {
                 continue;
             };
-            let count = unit.line_program.as_ref().map_or(0, |program| program.header().file_names().len() as u64);
+            let count = unit
+                .line_program
+                .as_ref()
+                .map_or(0, |program| program.header().file_names().len() as u64);
             // Files count from 0 in DWARF 5, and from 1 before it.
-            let names = (0..=count).filter_map(|index| file_name(unit.unit_ref(&self.dwarf), index));
+            let names =
+                (0..=count).filter_map(|index| file_name(unit.unit_ref(&self.dwarf), index));
             spellings.extend(names.map(|name| name.spelling));
         }
         self.elf.release_pages();
@@ -93,11 +100,17 @@ pub struct FileNames<'u, 'a> {
 
 impl<'u, 'a> FileNames<'u, 'a> {
     pub fn new(unit: UnitRef<'u, 'a>) -> Self {
-        Self { unit, known: FxHashMap::default() }
+        Self {
+            unit,
+            known: FxHashMap::default(),
+        }
     }
 
     pub fn get(&mut self, index: u64) -> Option<Arc<FileName>> {
-        self.known.entry(index).or_insert_with(|| file_name(self.unit, index).map(Arc::new)).clone()
+        self.known
+            .entry(index)
+            .or_insert_with(|| file_name(self.unit, index).map(Arc::new))
+            .clone()
     }
 }
 
@@ -107,7 +120,9 @@ pub fn file_name(unit: UnitRef, index: u64) -> Option<FileName> {
     let string = |value| unit.attr_string(value).ok().map(|string| string.slice());
     let directory = |index| header.directory(index).and_then(string);
     // Directory 0 is the compilation directory itself, not a path under it.
-    let base = directory(0).filter(|base| !base.is_empty()).or(unit.comp_dir.map(|base| base.slice()));
+    let base = directory(0)
+        .filter(|base| !base.is_empty())
+        .or(unit.comp_dir.map(|base| base.slice()));
     let base = base.unwrap_or_default();
     let directory = match file.directory_index() {
         0 => base.into(),
@@ -119,6 +134,9 @@ pub fn file_name(unit: UnitRef, index: u64) -> Option<FileName> {
     };
     Some(FileName {
         spelling: path::join(&directory, string(file.path_name())?),
-        md5: header.file_has_md5().then(|| *file.md5()).filter(|md5| *md5 != [0; 16]),
+        md5: header
+            .file_has_md5()
+            .then(|| *file.md5())
+            .filter(|md5| *md5 != [0; 16]),
     })
 }

@@ -108,7 +108,8 @@ impl<'a> DebugInfo<'a> {
         // Units overlap where the linker merged identical code: the first with a line wins.
         for ((_, indices), frames) in by_unit.iter().zip(found) {
             for (&index, frames) in indices.iter().zip(frames) {
-                if !frames.is_empty() && all[index].first().is_none_or(|known| known.file.is_none()) {
+                if !frames.is_empty() && all[index].first().is_none_or(|known| known.file.is_none())
+                {
                     all[index] = frames;
                 }
             }
@@ -116,27 +117,37 @@ impl<'a> DebugInfo<'a> {
         all
     }
 
-    fn frames_in_unit(&self, offset: DebugInfoOffset, addresses: &[u64]) -> gimli::Result<Vec<Vec<DwarfFrame>>> {
+    fn frames_in_unit(
+        &self,
+        offset: DebugInfoOffset,
+        addresses: &[u64],
+    ) -> gimli::Result<Vec<Vec<DwarfFrame>>> {
         let unit = self.unit_at(offset)?;
         let unit = unit.unit_ref(&self.dwarf);
         let mut files = lines::FileNames::new(unit);
         self.with_entries(unit, |info, entries| {
-            let (rows, chains) = match self.indexes.and_then(|indexes| indexes.of(offset, info, unit, entries)) {
+            let (rows, chains) = match self
+                .indexes
+                .and_then(|indexes| indexes.of(offset, info, unit, entries))
+            {
                 Some(index) => index.look_up(info, addresses),
-                None => (self.rows_at(unit, addresses), info.scopes_at(entries, addresses)),
+                None => (
+                    self.rows_at(unit, addresses),
+                    info.scopes_at(entries, addresses),
+                ),
             };
             let mut names = names::Names::new(info, entries);
             let frames = rows.into_iter().zip(chains).map(|(mut position, chain)| {
                 let mut frames = Vec::with_capacity(chain.len().max(1));
-                let mut frame = |function, position: Option<lines::Position>| {
-                    let file = position.and_then(|position| files.get(position.file));
-                    frames.push(DwarfFrame { function, file, line: position.map_or(0, |position| position.line) });
-                };
                 if chain.is_empty() && position.is_some() {
-                    frame(None, position);
+                    frames.push(frame_at(position, &mut files));
                 }
                 for scope in chain.iter().rev() {
-                    frame(names.function(scope.entry), position);
+                    let function = names.function(scope.entry, &mut |index| files.get(index));
+                    frames.push(DwarfFrame {
+                        function,
+                        ..frame_at(position, &mut files)
+                    });
                     position = scope.call;
                 }
                 frames
@@ -153,7 +164,11 @@ impl<'a> DebugInfo<'a> {
     /// Units that were compiled together, and so lie together, share one table.
     fn abbreviations(&self, header: &UnitHeader<Reader<'a>>) -> gimli::Result<Arc<Abbreviations>> {
         let offset = header.debug_abbrev_offset();
-        let last = || self.last_abbreviations.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = || {
+            self.last_abbreviations
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
         if let Some((_, table)) = last().as_ref().filter(|(at, _)| *at == offset) {
             return Ok(Arc::clone(table));
         }
@@ -170,7 +185,11 @@ impl<'a> DebugInfo<'a> {
 
     /// Notes the first damage, so that the rest of the file can still be used.
     pub fn tolerate<T>(&self, result: gimli::Result<T>) -> Option<T> {
-        result.map_err(|error| self.note(|problems| _ = problems.damage.get_or_insert(error.to_string()))).ok()
+        result
+            .map_err(|error| {
+                self.note(|problems| _ = problems.damage.get_or_insert(error.to_string()))
+            })
+            .ok()
     }
 
     fn note(&self, change: impl FnOnce(&mut Problems)) {
@@ -184,14 +203,29 @@ impl<'a> DebugInfo<'a> {
     }
 }
 
+/// A frame with the file and line of `position`, and no function yet.
+fn frame_at(position: Option<lines::Position>, files: &mut lines::FileNames) -> DwarfFrame {
+    DwarfFrame {
+        function: None,
+        file: position.and_then(|position| files.get(position.file)),
+        line: position.map_or(0, |position| position.line),
+    }
+}
+
 fn load(elf: &ElfFile, name: fn(SectionId) -> Option<&'static str>) -> Result<Dwarf<'_>> {
     let names: Vec<&str> = SECTIONS.into_iter().filter_map(name).collect();
-    crate::workers::prepare();
+    lineheat_analysis::workers::prepare();
     // Decompresses them side by side; the file keeps the results.
-    names.par_iter().with_max_len(1).try_for_each(|name| elf.section_data(name).map(drop))?;
+    names
+        .par_iter()
+        .with_max_len(1)
+        .try_for_each(|name| elf.section_data(name).map(drop))?;
     Dwarf::load(|id| section(elf, name(id).filter(|_| SECTIONS.contains(&id))))
 }
 
 fn section<'a>(elf: &'a ElfFile, name: Option<&str>) -> Result<Reader<'a>> {
-    Ok(Reader::new(name.map_or(Ok(&[][..]), |name| elf.section_data(name))?, gimli::LittleEndian))
+    Ok(Reader::new(
+        name.map_or(Ok(&[][..]), |name| elf.section_data(name))?,
+        gimli::LittleEndian,
+    ))
 }

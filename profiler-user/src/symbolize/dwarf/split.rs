@@ -19,15 +19,30 @@ impl<'a> DebugInfo<'a> {
         let in_package = || self.in_package(self.files.package()?, id);
         // Some builds put a package's sections, or one unit's, in the debug file itself.
         let has_own = self.elf.section(".debug_info.dwo").is_some();
-        let own = has_own.then(|| self.in_package(self.elf, id).or_else(|| self.in_dwo(self.elf))).flatten();
-        for dwarf in own.into_iter().chain(std::iter::once_with(in_package).flatten()) {
+        let own = has_own
+            .then(|| {
+                self.in_package(self.elf, id)
+                    .or_else(|| self.in_dwo(self.elf))
+            })
+            .flatten();
+        for dwarf in own
+            .into_iter()
+            .chain(std::iter::once_with(in_package).flatten())
+        {
             if let Some(half) = other_half(&dwarf, &unit) {
                 return read(self, half.unit_ref(&dwarf));
             }
         }
-        let name = unit.dwo_name().ok().flatten().and_then(|name| unit.attr_string(name).ok());
+        let name = unit
+            .dwo_name()
+            .ok()
+            .flatten()
+            .and_then(|name| unit.attr_string(name).ok());
         let name = name.map(|name| name.slice()).unwrap_or_default();
-        for file in self.files.dwo_candidates(unit.comp_dir.map(|path| path.slice()).unwrap_or_default(), name) {
+        for file in self.files.dwo_candidates(
+            unit.comp_dir.map(|path| path.slice()).unwrap_or_default(),
+            name,
+        ) {
             if let Some(dwarf) = self.in_dwo(&file)
                 && let Some(half) = other_half(&dwarf, &unit)
             {

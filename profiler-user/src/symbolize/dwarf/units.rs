@@ -22,12 +22,16 @@ impl DebugInfo<'_> {
         let mut indexed = FxHashSet::default();
         let mut headers = self.dwarf.debug_aranges.headers();
         while let Ok(Some(header)) = headers.next() {
-            let (mut entries, mut has_any) = (header.entries(), false);
+            let mut entries = header.entries();
+            let mut has_any = false;
             // An entry whose end overflows is a tombstone, and those after it are good.
             while let Some(entry) = entries.next().transpose() {
                 if let Ok(entry) = entry {
                     has_any = true;
-                    claim(header.debug_info_offset(), entry.range().begin..entry.range().end);
+                    claim(
+                        header.debug_info_offset(),
+                        entry.range().begin..entry.range().end,
+                    );
                 }
             }
             indexed.extend(has_any.then_some(header.debug_info_offset()));
@@ -48,16 +52,29 @@ impl DebugInfo<'_> {
         units.into_iter().collect()
     }
 
-    fn ranges_of_unit(&self, offset: DebugInfoOffset, mut each: impl FnMut(Range<u64>)) -> gimli::Result<()> {
+    fn ranges_of_unit(
+        &self,
+        offset: DebugInfoOffset,
+        mut each: impl FnMut(Range<u64>),
+    ) -> gimli::Result<()> {
         let header = self.dwarf.unit_header(offset)?;
-        if !matches!(header.type_(), UnitType::Compilation | UnitType::Skeleton(_)) {
+        if !matches!(
+            header.type_(),
+            UnitType::Compilation | UnitType::Skeleton(_)
+        ) {
             return Ok(());
         }
         // Most units that the index leaves out have no code, which shows without parsing them.
         let abbreviations = self.abbreviations(&header)?;
-        let root = header.entries_raw(&abbreviations, None)?.read_abbreviation()?;
+        let root = header
+            .entries_raw(&abbreviations, None)?
+            .read_abbreviation()?;
         let has_code = |name| matches!(name, gimli::DW_AT_low_pc | gimli::DW_AT_ranges);
-        if !root.is_some_and(|root| root.attributes().iter().any(|attribute| has_code(attribute.name()))) {
+        if !root.is_some_and(|root| {
+            root.attributes()
+                .iter()
+                .any(|attribute| has_code(attribute.name()))
+        }) {
             return Ok(());
         }
         let unit = self.unit_at(offset)?;
@@ -72,7 +89,11 @@ impl DebugInfo<'_> {
     pub fn unit_starts(&self, of_supplement: bool) -> &[usize] {
         self.unit_starts[usize::from(of_supplement)].get_or_init(|| {
             let mut starts = Vec::new();
-            let Some(dwarf) = (if of_supplement { self.dwarf.sup() } else { Some(&self.dwarf) }) else {
+            let Some(dwarf) = (if of_supplement {
+                self.dwarf.sup()
+            } else {
+                Some(&self.dwarf)
+            }) else {
                 return starts;
             };
             let mut headers = dwarf.units();

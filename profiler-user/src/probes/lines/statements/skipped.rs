@@ -17,11 +17,22 @@ use std::ops::RangeInclusive;
 /// control came to it only from where the source allows.
 pub fn lines(statements: &Statements, in_order: &[bool]) -> Vec<bool> {
     let body = &statements.probed_body.body;
-    let is_tail_call =
-        |instruction: &Instruction| instruction.transfer.target().is_some_and(|to| body.index_around(to).is_none());
+    let is_tail_call = |instruction: &Instruction| {
+        instruction
+            .transfer
+            .target()
+            .is_some_and(|to| body.index_around(to).is_none())
+    };
     let tests = lines_with(body, is_own_test);
-    let with_effects = lines_with(body, |instruction, _| instruction.has_effect() || is_tail_call(instruction));
-    Finder { statements, tests, with_effects }.find(in_order)
+    let with_effects = lines_with(body, |instruction, _| {
+        instruction.has_effect() || is_tail_call(instruction)
+    });
+    Finder {
+        statements,
+        tests,
+        with_effects,
+    }
+    .find(in_order)
 }
 
 /// A way out of a block of the source that passes no more of that block's marks.
@@ -54,17 +65,23 @@ impl Finder<'_> {
             }
             let runs = self.statements.lines[index].runs();
             let earlier_runs = self.statements.lines[earlier].span().1;
-            let allowed = self.statements.lines[earlier].number..=self.statements.lines[index].number;
+            let allowed =
+                self.statements.lines[earlier].number..=self.statements.lines[index].number;
             let is_test = self.starts_with_test(index);
             let is_skipped_from = |from: usize| match self.departure(from, &allowed) {
                 None => false,
                 Some(Departure::Unexplained) => runs != earlier_runs || is_test,
                 // A test leaves nothing behind on a path where its outcome is known.
                 Some(Departure::MayBeJump) => {
-                    from != earlier && is_test && self.with_effects.contains(&self.statements.lines[from].number)
+                    from != earlier
+                        && is_test
+                        && self
+                            .with_effects
+                            .contains(&self.statements.lines[from].number)
                 }
             };
-            skipped[index] = (skipped[earlier] && runs <= earlier_runs) || (earlier..index).any(is_skipped_from);
+            skipped[index] =
+                (skipped[earlier] && runs <= earlier_runs) || (earlier..index).any(is_skipped_from);
         }
         skipped
     }
@@ -72,15 +89,18 @@ impl Finder<'_> {
     /// Whether the line's first mark is followed by a branch, with no effect before that.
     fn starts_with_test(&self, index: usize) -> bool {
         let ProbedBody { body, blocks, .. } = self.statements.probed_body;
-        self.statements.lines[index].marks().next().is_some_and(|&mark| {
-            let first = body.marks[mark].instruction;
-            let block = &blocks[self.statements.probed_body.block_of(first)];
-            let code = &body.instructions[first..block.instructions.end];
-            let last_line = block.lines.last().map(|&line| body.lines[line].number);
-            matches!(block.end, Transfer::Branch(_))
-                && last_line == Some(self.statements.lines[index].number)
-                && !code.iter().any(Instruction::has_effect)
-        })
+        self.statements.lines[index]
+            .marks()
+            .next()
+            .is_some_and(|&mark| {
+                let first = body.marks[mark].instruction;
+                let block = &blocks[self.statements.probed_body.block_of(first)];
+                let code = &body.instructions[first..block.instructions.end];
+                let last_line = block.lines.last().map(|&line| body.lines[line].number);
+                matches!(block.end, Transfer::Branch(_))
+                    && last_line == Some(self.statements.lines[index].number)
+                    && !code.iter().any(Instruction::has_effect)
+            })
     }
 
     /// How control went from a line to one that is not `allowed`, if it did.
@@ -89,7 +109,10 @@ impl Finder<'_> {
         let marks = &self.statements.probed_body.body.marks;
         let mut leaves = false;
         let mut stays = false;
-        for &mark in line.marks().filter(|&&mark| self.statements.runs_of(&marks[mark]).1 != 0) {
+        for &mark in line
+            .marks()
+            .filter(|&&mark| self.statements.runs_of(&marks[mark]).1 != 0)
+        {
             let next = self.statements.flow.after(mark);
             leaves |= next.meets_boundary;
             for number in next.marks.iter().map(|&other| marks[other].number) {
@@ -97,21 +120,38 @@ impl Finder<'_> {
                 stays |= allowed.contains(&number) && number != line.number;
             }
         }
-        let following = self.statements.lines.get(index + 1).filter(|following| following.number < *allowed.end());
+        let following = self
+            .statements
+            .lines
+            .get(index + 1)
+            .filter(|following| following.number < *allowed.end());
         // The marks of a loop's test and step lie further right than its body.
-        let opens_block = following
-            .is_some_and(|following| following.depth() > line.depth() || (stays && following.depth() < line.depth()));
-        let is_plain = !self.tests.contains(&line.number) && (stays || line.number == *allowed.start());
-        leaves.then_some(if opens_block || is_plain { Departure::Unexplained } else { Departure::MayBeJump })
+        let opens_block = following.is_some_and(|following| {
+            following.depth() > line.depth() || (stays && following.depth() < line.depth())
+        });
+        let is_plain =
+            !self.tests.contains(&line.number) && (stays || line.number == *allowed.start());
+        leaves.then_some(if opens_block || is_plain {
+            Departure::Unexplained
+        } else {
+            Departure::MayBeJump
+        })
     }
 }
 
 /// The numbers of the lines that have an instruction of which `holds` is true.
 fn lines_with(body: &Body, holds: impl Fn(&Instruction, Place) -> bool) -> FxHashSet<u32> {
-    let found = body.instructions.iter().zip(&body.places).filter(|&(instruction, &place)| holds(instruction, place));
-    found.filter_map(|(_, place)| Some(body.lines[place.line()?].number)).collect()
+    let found = body
+        .instructions
+        .iter()
+        .zip(&body.places)
+        .filter(|&(instruction, &place)| holds(instruction, place));
+    found
+        .filter_map(|(_, place)| Some(body.lines[place.line()?].number))
+        .collect()
 }
 
 fn is_own_test(instruction: &Instruction, place: Place) -> bool {
-    matches!(instruction.transfer, Transfer::Branch(_) | Transfer::Switch) && matches!(place, Place::Own(_))
+    matches!(instruction.transfer, Transfer::Branch(_) | Transfer::Switch)
+        && matches!(place, Place::Own(_))
 }

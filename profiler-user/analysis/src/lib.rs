@@ -1,0 +1,17 @@
+//! lineheat's arithmetic. It takes values and returns values, so it is tested exactly and without privilege.
+//!
+//! - [`query`] answers questions about a profile: which lines cost the most, why, and what changed.
+
+pub mod query;
+pub mod workers;
+
+/// A fixed seed makes property tests check the same cases in every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config {
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
