@@ -34,6 +34,17 @@ record! {
     }
 }
 
+impl Decision {
+    /// Returns a decision to [`FORWARD`] or [`IGNORE`], which needs neither an image nor a thread.
+    pub const fn uncounted(action: u32) -> Self {
+        Self {
+            action,
+            image: 0,
+            thread: 0,
+        }
+    }
+}
+
 record! {
     /// What hits are counted by.
     HitKey, 40 {

@@ -11,17 +11,17 @@ pub const REGISTER_WORDS: usize = 36;
 /// For a thread that is in no system call.
 pub const NO_SYSTEM_CALL: u32 = u32::MAX;
 
-/// What an [`Event`] tells, and what follows it.
+/// What an [`RingEvent`] tells, and what follows it.
 pub mod kind {
-    /// A sample of the event `metric`, with its period as the first amount. A [`Stack`](super::Stack) follows,
+    /// A sample of the event `metric`, with its period as the first amount. A [`StackHeader`](super::StackHeader) follows,
     /// unless it fell in the kernel and needs none.
     /// Its amounts are its period, and the address that the event gave.
     pub const SAMPLE: u32 = 0;
     /// The task's next sample or wait has these kernel frames, which follow as addresses.
     pub const KERNEL_STACK: u32 = 1;
-    /// The task's next wait is at the [`Stack`](super::Stack) that follows.
+    /// The task's next wait is at the [`StackHeader`](super::StackHeader) that follows.
     pub const WAITER: u32 = 2;
-    /// The thread with these ids is ending the task's wait, at the [`Stack`](super::Stack) that follows.
+    /// The thread with these ids is ending the task's wait, at the [`StackHeader`](super::StackHeader) that follows.
     pub const WAKER: u32 = 3;
     /// The task is back on a CPU. Its amounts are those of [`crate::waits::BLOCKED`] and the like.
     pub const WAIT: u32 = 4;
@@ -29,7 +29,7 @@ pub mod kind {
     pub const FIRST_SEEN: u32 = 5;
     /// The task has begun to exit, and `previous` is the end of its path.
     pub const EXITING: u32 = 6;
-    /// The task is gone. Its [`Thread`](crate::waits::Thread) follows.
+    /// The task is gone. Its [`ThreadRecord`](crate::waits::ThreadRecord) follows.
     pub const ENDED: u32 = 7;
 }
 
@@ -64,7 +64,7 @@ record! {
 }
 
 record! {
-    Event, 88 {
+    RingEvent, 88 {
         kind: u32,
         flags: u32,
         /// In lineheat's PID namespace.
@@ -84,7 +84,7 @@ record! {
 
 record! {
     /// A thread's user registers. So many `bytes` of its stack follow, from the stack pointer up.
-    Stack, 296 {
+    StackHeader, 296 {
         registers: [u64; REGISTER_WORDS],
         bytes: u64,
     }

@@ -4,7 +4,7 @@
 //! back to the last wait that another thread ended, then that thread's up to the wakeup, and so on.
 //! Each event names the one before it, and a wakeup only copies the waker's latest to the thread that it wakes.
 
-use crate::stacks::{Event, Stack};
+use crate::stacks::{RingEvent, StackHeader};
 
 /// Indices among the amounts of a wait, in nanoseconds: the thread's own, and those on its path.
 pub const BLOCKED: usize = 0;
@@ -37,7 +37,7 @@ pub mod copy {
 }
 
 record! {
-    Thread, 152 {
+    ThreadRecord, 152 {
         pid: u32,
         tid: u32,
         state: u32,
@@ -51,28 +51,28 @@ record! {
         /// When it entered its state.
         since: u64,
         /// All its time on a CPU before that.
-        ran: u64,
+        on_cpu: u64,
         /// The short waits that are yet to be sent.
-        sums: [u64; 4],
+        unsent: [u64; 4],
         threshold: u64,
         /// Its own blocked and runqueue time that found the ring full.
         lost: [u64; 2],
         /// The latest event on its path.
         node: u64,
         /// Until when a stack that is too large for its slot is not sent whole again.
-        frugal_until: u64,
+        next_whole_stack_at: u64,
         /// Only wakers write the rest. `waker_node` is `u64::MAX` unless the waker is the target's.
         woken_at: u64,
         waker_node: u64,
-        waker_sums: [u64; 2],
+        waker_unsent: [u64; 2],
     }
 }
 
 record! {
     /// The stack of a thread's present wait. It is sent only if the wait is.
     Slot, 37248 {
-        event: Event,
-        stack: Stack,
+        event: RingEvent,
+        stack: StackHeader,
         /// With a page to spare, as copying page by page needs.
         bytes: [u8; SLOT_BYTES + PAGE],
     }

@@ -33,7 +33,7 @@ use lineheat_records::sampler::{
     BUILD_ID_SIZE, COOKIE_FORWARD, COOKIE_WALL, COOKIE_WEIGHTED, COUNT, Decision, FORWARD, HitKey,
     Hits, IGNORE, KERNEL_OFFSET,
 };
-use lineheat_records::stacks::{Event, flag, kind};
+use lineheat_records::stacks::{RingEvent, flag, kind};
 
 lineheat_ebpf::object_boilerplate!();
 
@@ -164,7 +164,7 @@ fn sample_stack(context: *mut c_void) -> u32 {
     let cookie = unsafe { bpf_get_attach_cookie(context.as_ptr()) };
     let address = lineheat_ebpf::program_counter(&context);
     let in_kernel = (address as i64) < 0;
-    let mut event = Event {
+    let mut event = RingEvent {
         pid: ids.tgid,
         tid: ids.pid,
         metric: cookie as u32,

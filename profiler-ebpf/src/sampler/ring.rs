@@ -8,19 +8,19 @@ use aya_ebpf::{
     maps::RingBuf,
 };
 use core::{ffi::c_void, ptr};
-use lineheat_records::stacks::{Event, KERNEL_FRAMES, NO_SYSTEM_CALL, WAKEUP_FRACTION, kind};
+use lineheat_records::stacks::{RingEvent, KERNEL_FRAMES, NO_SYSTEM_CALL, WAKEUP_FRACTION, kind};
 
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 
 /// Of the current task, at this moment.
 #[inline(always)]
-pub fn event(kind: u32) -> Event {
+pub fn event(kind: u32) -> RingEvent {
     // SAFETY: the helper has no preconditions.
     let task = family::current_task();
     let time = unsafe { bpf_ktime_get_ns() };
     let system_call = NO_SYSTEM_CALL;
-    Event {
+    RingEvent {
         kind,
         flags: 0,
         pid: 0,
@@ -61,15 +61,15 @@ pub fn send_bytes<T>(record: &T, size: usize) -> bool {
 }
 
 #[inline(always)]
-pub fn send(event: &Event) -> bool {
-    send_bytes(event, size_of::<Event>())
+pub fn send(event: &RingEvent) -> bool {
+    send_bytes(event, size_of::<RingEvent>())
 }
 
 /// `fill` is given room for the frames' addresses, and its size. It must zero what it does not use.
 #[inline(always)]
-pub fn send_kernel_stack(of: &Event, fill: impl FnOnce(*mut c_void, u32) -> i64) {
+pub fn send_kernel_stack(of: &RingEvent, fill: impl FnOnce(*mut c_void, u32) -> i64) {
     #[repr(C)]
-    struct Record(Event, [u64; KERNEL_FRAMES]);
+    struct Record(RingEvent, [u64; KERNEL_FRAMES]);
     let flags = wakeup(size_of::<Record>());
     if let Some(mut entry) = EVENTS.reserve::<Record>(0) {
         let record = entry.as_mut_ptr();

@@ -14,7 +14,7 @@ use aya_ebpf::{
 use core::{ffi::c_void, hint::black_box};
 use lineheat_ebpf::AARCH64;
 use lineheat_records::{
-    stacks::{Event, MAX_BYTES, Settings, Stack, flag},
+    stacks::{RingEvent, MAX_BYTES, Settings, StackHeader, flag},
     waits::SLOT_BYTES,
 };
 
@@ -126,7 +126,7 @@ impl Extent {
     /// # Safety
     /// `stack` must be valid for writing, with `ROOM` bytes and a page after it.
     #[inline(always)]
-    pub unsafe fn copy<const ROOM: usize>(self, stack: *mut Stack) -> u32 {
+    pub unsafe fn copy<const ROOM: usize>(self, stack: *mut StackHeader) -> u32 {
         // Hidden from the optimizer, so that the verifier sees the test on the value that is passed.
         let bytes = black_box(self.bytes);
         let bytes = if bytes > ROOM as u64 {
@@ -196,13 +196,13 @@ extern "C" fn copy_page<const ROOM: usize>(index: u64, copy: &Copy) -> u64 {
 
 /// Sends the event with the current thread's stack. Returns whether there was room.
 #[inline(always)]
-pub fn send(event: &Event, settings: &Settings) -> bool {
+pub fn send(event: &RingEvent, settings: &Settings) -> bool {
     send_extent(event, &Extent::of_current(settings))
 }
 
 /// The verifier has to know the size of a record, so there are several.
 #[inline(never)]
-pub fn send_extent(event: &Event, extent: &Extent) -> bool {
+pub fn send_extent(event: &RingEvent, extent: &Extent) -> bool {
     match extent.bytes {
         ..=0x2000 => write::<0x2000>(event, extent),
         0x2001..=0x8000 => write::<0x8000>(event, extent),
@@ -213,9 +213,9 @@ pub fn send_extent(event: &Event, extent: &Extent) -> bool {
 }
 
 #[inline(always)]
-fn write<const ROOM: usize>(event: &Event, extent: &Extent) -> bool {
+fn write<const ROOM: usize>(event: &RingEvent, extent: &Extent) -> bool {
     #[repr(C)]
-    struct Record<const ROOM: usize>(Event, Stack, [u8; ROOM], [u8; PAGE as usize]);
+    struct Record<const ROOM: usize>(RingEvent, StackHeader, [u8; ROOM], [u8; PAGE as usize]);
     let flags = ring::wakeup(size_of::<Record<ROOM>>());
     let Some(mut entry) = ring::EVENTS.reserve::<Record<ROOM>>(0) else {
         return false;

@@ -18,9 +18,9 @@ use aya_ebpf::{
 use core::hint::black_box;
 use lineheat_ebpf::{AARCH64, register};
 use lineheat_records::{
-    stacks::{Event, NO_SYSTEM_CALL, Settings, Stack, flag, kind},
+    stacks::{RingEvent, NO_SYSTEM_CALL, Settings, StackHeader, flag, kind},
     waits::{
-        BLOCKED, LONG_WAIT, PATH_BLOCKED, PATH_RUNQUEUE, RUNQUEUE, SLOT_BYTES, SLOTS, Slot, Thread,
+        BLOCKED, LONG_WAIT, PATH_BLOCKED, PATH_RUNQUEUE, RUNQUEUE, SLOT_BYTES, SLOTS, Slot, ThreadRecord,
         copy, state,
     },
 };
@@ -40,11 +40,11 @@ const SENDING_CALLS: [u32; 9] = if AARCH64 {
 const NO_WAKER: u64 = u64::MAX;
 const SLOT_TRIES: u64 = 4;
 /// Copying takes about 1 ns for 16 bytes, so this keeps the sending of large stacks to an eighth of a thread's time.
-const FRUGAL_BYTES_A_NANOSECOND: u64 = 2;
+const LARGE_STACK_BYTES_PER_NS: u64 = 2;
 
 /// By the address of the task. Preallocated, since the scheduler cannot allocate.
 #[map]
-static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1, 0);
+static THREADS: HashMap<u64, ThreadRecord> = HashMap::with_max_entries(1, 0);
 
 #[map]
 static SLOT_POOL: Array<Slot> = Array::with_max_entries(1, 0);
@@ -61,7 +61,7 @@ struct Cpu {
     last_switch: u64,
     is_receiving: u64,
     /// Room for a new thread, which is too large for the stack beside an event.
-    blank: Thread,
+    blank: ThreadRecord,
 }
 
 #[map]
@@ -79,7 +79,7 @@ fn counting() -> Option<&'static Settings> {
 }
 
 #[inline(always)]
-fn thread_of(task: u64) -> Option<&'static mut Thread> {
+fn thread_of(task: u64) -> Option<&'static mut ThreadRecord> {
     // SAFETY: the pointer came from the map. Wakers write their own fields, and only the thread's CPU the others.
     THREADS
         .get_ptr_mut(task)
@@ -87,7 +87,7 @@ fn thread_of(task: u64) -> Option<&'static mut Thread> {
 }
 
 #[inline(always)]
-fn enter(task: u64, state: u32, since: u64) -> Option<&'static mut Thread> {
+fn track_thread(task: u64, state: u32, since: u64) -> Option<&'static mut ThreadRecord> {
     let blank = &this_cpu()?.blank;
     THREADS.insert(task, blank, BPF_ANY.into()).ok()?;
     let thread = thread_of(task)?;
@@ -114,11 +114,11 @@ fn may_be_target(settings: &Settings) -> bool {
 
 /// The current thread, if it is the target's.
 #[inline(always)]
-pub fn current(settings: &Settings, now: u64) -> Option<&'static mut Thread> {
+pub fn current(settings: &Settings, now: u64) -> Option<&'static mut ThreadRecord> {
     let thread = match thread_of(family::current_task()) {
         Some(thread) => thread,
         None if settings.waits_since != 0 && may_be_target(settings) => {
-            meet(settings.waits_since, now)?
+            track_older_thread(settings.waits_since, now)?
         }
         None => return None,
     };
@@ -131,11 +131,11 @@ pub fn current(settings: &Settings, now: u64) -> Option<&'static mut Thread> {
 
 /// Enters a thread that is older than the recording. It has run since this CPU's last switch.
 #[inline(never)]
-fn meet(start: u64, now: u64) -> Option<&'static mut Thread> {
+fn track_older_thread(start: u64, now: u64) -> Option<&'static mut ThreadRecord> {
     let ids = family::current_ids()?;
     let since = this_cpu()?.last_switch.max(start);
-    let thread = enter(family::current_task(), state::RUNNING, since)?;
-    let mut event = Event {
+    let thread = track_thread(family::current_task(), state::RUNNING, since)?;
+    let mut event = RingEvent {
         pid: ids.tgid,
         tid: ids.pid,
         node: new_node(now - 1),
@@ -193,18 +193,18 @@ fn switch(context: BtfTracePointContext) -> u32 {
 }
 
 #[inline(always)]
-fn leave_cpu(thread: &mut Thread, event: &mut Event, task_state: u64, settings: &Settings) {
+fn leave_cpu(thread: &mut ThreadRecord, event: &mut RingEvent, task_state: u64, settings: &Settings) {
     let now = event.time;
     event.pid = thread.pid;
     event.tid = thread.tid;
-    thread.ran += now.saturating_sub(thread.since);
+    thread.on_cpu += now.saturating_sub(thread.since);
     // A wakeup from before the thread last ran is spent.
     if thread.woken_at < thread.since {
         thread.woken_at = 0;
     }
     thread.since = now;
     if task_state & TASK_DEAD != 0 {
-        return bury(thread, event);
+        return end_thread(thread, event);
     }
     thread.state = if task_state == 0 {
         state::PREEMPTED
@@ -222,7 +222,7 @@ fn leave_cpu(thread: &mut Thread, event: &mut Event, task_state: u64, settings: 
     }
 
     let extent = Extent::of_current(settings);
-    let fits = extent.bytes <= SLOT_BYTES as u64 || now < thread.frugal_until;
+    let fits = extent.bytes <= SLOT_BYTES as u64 || now < thread.next_whole_stack_at;
     if let Some(slot) = slot_of(thread, event.task).filter(|_| fits) {
         // SAFETY: the slot is this thread's own, and has the room.
         let flags = unsafe {
@@ -234,7 +234,7 @@ fn leave_cpu(thread: &mut Thread, event: &mut Event, task_state: u64, settings: 
         unsafe { (*slot).event.flags = flags };
         thread.copy = copy::IN_SLOT;
     } else {
-        thread.frugal_until = now + extent.bytes / FRUGAL_BYTES_A_NANOSECOND;
+        thread.next_whole_stack_at = now + extent.bytes / LARGE_STACK_BYTES_PER_NS;
         thread.copy = if stack::send_extent(event, &extent) {
             copy::SENT
         } else {
@@ -244,9 +244,9 @@ fn leave_cpu(thread: &mut Thread, event: &mut Event, task_state: u64, settings: 
 }
 
 #[inline(always)]
-fn bury(thread: &mut Thread, event: &Event) {
+fn end_thread(thread: &mut ThreadRecord, event: &RingEvent) {
     #[repr(C)]
-    struct Record(Event, Thread);
+    struct Record(RingEvent, ThreadRecord);
     let flags = ring::wakeup(size_of::<Record>());
     if let Some(mut entry) = ring::EVENTS.reserve::<Record>(0) {
         let record = entry.as_mut_ptr();
@@ -264,7 +264,7 @@ fn bury(thread: &mut Thread, event: &Event) {
 
 /// A thread takes a slot at its first wait, if it finds one, and keeps it for life.
 #[inline(always)]
-fn slot_of(thread: &mut Thread, task: u64) -> Option<*mut Slot> {
+fn slot_of(thread: &mut ThreadRecord, task: u64) -> Option<*mut Slot> {
     if thread.slot == 0 {
         let first = task.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         let mut indices = (0..SLOT_TRIES).map(|tried| ((first + tried) % u64::from(SLOTS)) as u32);
@@ -276,7 +276,7 @@ fn slot_of(thread: &mut Thread, task: u64) -> Option<*mut Slot> {
 
 /// Puts the amounts that are due into `event`, and returns whether there are any.
 #[inline(always)]
-fn end_wait(thread: &mut Thread, event: &mut Event) -> bool {
+fn end_wait(thread: &mut ThreadRecord, event: &mut RingEvent) -> bool {
     let now = event.time;
     let mut ready_at = thread.since;
     event.flags = thread.flags;
@@ -293,7 +293,7 @@ fn end_wait(thread: &mut Thread, event: &mut Event) -> bool {
     if has_waker {
         thread.node = thread.waker_node;
         event.flags = thread.flags | flag::HAS_WAKER;
-        [thread.sums[PATH_BLOCKED], thread.sums[PATH_RUNQUEUE]] = thread.waker_sums;
+        [thread.unsent[PATH_BLOCKED], thread.unsent[PATH_RUNQUEUE]] = thread.waker_unsent;
     }
     let blocked = ready_at - thread.since;
     let runqueue = now.saturating_sub(ready_at);
@@ -304,7 +304,7 @@ fn end_wait(thread: &mut Thread, event: &mut Event) -> bool {
         thread.threshold
     };
     let mut due = |index: usize, wait: u64| {
-        let sum = &mut thread.sums[index];
+        let sum = &mut thread.unsent[index];
         event.amounts[index] = match wait {
             LONG_WAIT.. if threshold != u64::MAX => wait,
             1.. if *sum + wait >= threshold => core::mem::take(sum) + wait,
@@ -331,7 +331,7 @@ fn end_wait(thread: &mut Thread, event: &mut Event) -> bool {
 }
 
 #[inline(always)]
-fn send_wait(thread: &mut Thread, event: &Event) {
+fn send_wait(thread: &mut ThreadRecord, event: &RingEvent) {
     let mut has_stack = thread.copy == copy::SENT;
     if let Some(slot) = SLOT_POOL
         .get_ptr_mut(thread.slot.wrapping_sub(1))
@@ -339,7 +339,7 @@ fn send_wait(thread: &mut Thread, event: &Event) {
     {
         // SAFETY: the pointer came from the map, and the slot is this thread's own.
         let slot = unsafe { &mut *slot };
-        let Event {
+        let RingEvent {
             pid,
             tid,
             task,
@@ -353,7 +353,7 @@ fn send_wait(thread: &mut Thread, event: &Event) {
         slot.event.time = time;
         let bytes = black_box(slot.stack.bytes as usize);
         has_stack = bytes <= SLOT_BYTES
-            && ring::send_bytes(slot, size_of::<Event>() + size_of::<Stack>() + bytes);
+            && ring::send_bytes(slot, size_of::<RingEvent>() + size_of::<StackHeader>() + bytes);
     }
     if has_stack && ring::send(event) {
         thread.node = event.node;
@@ -363,8 +363,8 @@ fn send_wait(thread: &mut Thread, event: &Event) {
             thread.lost[0] + event.amounts[BLOCKED],
             thread.lost[1] + event.amounts[RUNQUEUE],
         ];
-        thread.sums[PATH_BLOCKED] += event.amounts[PATH_BLOCKED];
-        thread.sums[PATH_RUNQUEUE] += event.amounts[PATH_RUNQUEUE];
+        thread.unsent[PATH_BLOCKED] += event.amounts[PATH_BLOCKED];
+        thread.unsent[PATH_RUNQUEUE] += event.amounts[PATH_RUNQUEUE];
     }
 }
 
@@ -375,25 +375,25 @@ fn wake(context: RawTracePointContext) -> u32 {
     let (Some(settings), Some(thread)) = (counting(), thread_of(task)) else {
         return 0;
     };
-    let mut event = Event {
+    let mut event = RingEvent {
         task,
         ..ring::event(kind::WAKER)
     };
-    let is_doing =
-        |waker: &&mut Thread| thread.flags & flag::DISK == 0 && is_own_doing(&context, waker);
+    let is_cause =
+        |waker: &&mut ThreadRecord| thread.flags & flag::DISK == 0 && is_real_waker(&context, waker);
     let waker = if task == family::current_task() {
         None
     } else {
-        current(settings, event.time).filter(is_doing)
+        current(settings, event.time).filter(is_cause)
     };
     thread.woken_at = event.time;
     thread.waker_node = NO_WAKER;
     if let Some(waker) = waker {
         thread.waker_node = waker.node;
-        thread.waker_sums = [waker.sums[PATH_BLOCKED], waker.sums[PATH_RUNQUEUE]];
+        thread.waker_unsent = [waker.unsent[PATH_BLOCKED], waker.unsent[PATH_RUNQUEUE]];
         let blocked = event.time.saturating_sub(thread.since);
         if thread.state == state::BLOCKED
-            && (blocked >= LONG_WAIT || thread.sums[BLOCKED] + blocked >= thread.threshold)
+            && (blocked >= LONG_WAIT || thread.unsent[BLOCKED] + blocked >= thread.threshold)
         {
             event.pid = waker.pid;
             event.tid = waker.tid;
@@ -406,7 +406,7 @@ fn wake(context: RawTracePointContext) -> u32 {
 /// An interrupt runs in whichever thread it lands on, and that thread is then no waker. One that
 /// interrupts user code leaves no system call's number, and any other runs on a stack of its own.
 #[inline(always)]
-fn is_own_doing(context: &RawTracePointContext, waker: &Thread) -> bool {
+fn is_real_waker(context: &RawTracePointContext, waker: &ThreadRecord) -> bool {
     let system_call = stack::system_call();
     if black_box(stack::user_registers().wrapping_sub(context.as_ptr() as u64)) < KERNEL_STACK_BYTES
     {
@@ -436,11 +436,11 @@ fn note_birth(context: RawTracePointContext) -> u32 {
     // SAFETY: the helper has no preconditions.
     let now = unsafe { bpf_ktime_get_ns() };
     if let Some(parent) = counting().and_then(|settings| current(settings, now))
-        && let Some(child) = enter(register(&context, 0), state::NEWBORN, now)
+        && let Some(child) = track_thread(register(&context, 0), state::NEWBORN, now)
     {
         child.node = parent.node;
-        (child.sums[PATH_BLOCKED], child.sums[PATH_RUNQUEUE]) =
-            (parent.sums[PATH_BLOCKED], parent.sums[PATH_RUNQUEUE]);
+        (child.unsent[PATH_BLOCKED], child.unsent[PATH_RUNQUEUE]) =
+            (parent.unsent[PATH_BLOCKED], parent.unsent[PATH_RUNQUEUE]);
     }
     0
 }

@@ -1,7 +1,9 @@
 //! lineheat's arithmetic. It takes values and returns values, so it is tested exactly and without privilege.
 //!
+//! - [`derive`](mod@derive) turns the events of a recording into the values of a profile.
 //! - [`query`] answers questions about a profile: which lines cost the most, why, and what changed.
 
+pub mod derive;
 pub mod query;
 pub mod workers;
 

@@ -1,10 +1,12 @@
 //! The data that the rest of lineheat passes around.
 //!
+//! - An [`event`] is one thing that a thread did, as a source reports it.
 //! - A [`profile`] holds sums of costs, with the code, threads and processes that they belong to.
 //! - [`store`] turns a profile into bytes and back, in every format that was ever released.
 //!
 //! This crate opens no file and knows no kernel interface.
 
+pub mod event;
 pub mod limits;
 pub mod numbers;
 pub mod profile;

@@ -111,6 +111,7 @@ impl SamplingOptions {
         };
         Ok(Settings {
             is_continuous: true,
+            is_saved: false,
             map_entries: 1,
             ..options.settings(context, reading, true)?
         })
@@ -160,6 +161,7 @@ impl SamplingOptions {
             wall: self.wall,
             map_entries: self.map_entries,
             keeps_time: is_saved || reading.selection.has_times(),
+            is_saved,
             is_continuous: false,
             finder: Arc::new(Finder::new(offline, context.signals.clone())),
         })

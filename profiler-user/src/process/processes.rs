@@ -1,71 +1,103 @@
-//! The processes and threads that are profiled, kept up to date change by change.
+//! The processes and threads that are being profiled, kept up to date change by change.
+//!
+//! A process is *followed* if its costs are wanted. That is a descendant of the target, any process
+//! in a system-wide recording, or under `-d` a process that maps a selected file.
+
+mod history;
+mod mapping;
+#[cfg(test)]
+mod tests;
 
 use super::{
-    Change, Code, CodeId, Host, Mapping, MappingRecord, Mappings, Task, code::Library,
-    selection::Selection,
+    Change, Code, Host, MappingRecord, Mappings, Task, code::Library, selection::Selection,
 };
-use crate::elf::FileOffset;
 use bstr::ByteSlice;
-use lineheat_model::profile::{self, Profile, ThreadId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use lineheat_model::profile::{ProcessId, ThreadId};
+use rustc_hash::FxHashMap;
 use std::{cell::OnceCell, collections::VecDeque, rc::Rc};
 
-/// A thread goes on costing kernel time after its exit is reported.
+/// A thread is remembered for this long after its exit is reported, because it goes on using CPU time
+/// in the kernel.
 const LINGER_NS: u64 = 2_000_000_000;
 
+/// One process, from one exec to the next.
 #[derive(Clone, Default)]
-pub struct Process {
-    /// Shared with the parent until either maps something.
+pub struct LiveProcess {
+    /// The mappings are shared with the parent until either process maps something.
     pub mappings: Rc<Mappings>,
     pub followed: bool,
-    /// Names the address space, from one exec to the next. Never 0.
+    /// A number that names this address space. It is never 0.
     pub image: u32,
-    /// Whether some address has held two different pieces of code, or holds some that its build-id does not tell.
+    /// Whether an address has held two different pieces of code, or holds code that its build-id does
+    /// not identify. The BPF sampler cannot count such a process by itself.
     pub remapped: bool,
-    /// The first file that it mapped, which is its program.
+    /// The first file that the process mapped, which is its program.
     program: Option<Rc<Code>>,
+    /// Stands for all the code that the process generates at run time.
     jit: Option<Rc<Code>>,
     threads: Vec<u32>,
-    /// Shared with the parent until either execs.
+    /// The id of the process's container, which is shared with the parent until either process execs.
     container: Rc<OnceCell<Option<String>>>,
+    /// The process's row in the profile, once it has one.
+    row: Option<ProcessId>,
 }
 
-struct Thread {
+struct LiveThread {
     pid: u32,
     name: String,
-    id: Option<ThreadId>,
-    exited: bool,
+    /// The thread's row in the profile, once it has one under its present name.
+    row: Option<ThreadId>,
+    has_exited: bool,
+}
+
+impl LiveThread {
+    fn new(pid: u32, name: String) -> Self {
+        Self {
+            pid,
+            name,
+            row: None,
+            has_exited: false,
+        }
+    }
+}
+
+struct ReportedExit {
+    tid: u32,
+    /// The time of the first call of `tidy` after the exit.
+    noticed_at: Option<u64>,
 }
 
 pub struct Processes {
-    /// Holds processes that are not followed only when there is a selection.
-    processes: FxHashMap<u32, Process>,
-    threads: FxHashMap<u32, Thread>,
+    /// The processes by id. Under `-d` it also holds those that are not followed, since they may yet be.
+    processes: FxHashMap<u32, LiveProcess>,
+    threads: FxHashMap<u32, LiveThread>,
     library: Library,
     selection: Option<Selection>,
     follows_all: bool,
-    /// A forked command, which is lineheat's own code until it execs.
+    keeps_history: bool,
+    /// The command's process, while it still runs lineheat's own code and has yet to exec.
     awaited: Option<u32>,
-    /// Threads that have exited, with the time at which `tidy` first saw them.
-    exits: VecDeque<(Option<u64>, u32)>,
-    images: u32,
-    /// Threads whose name, or whose process's `followed` or `remapped`, changed.
+    /// The threads that have exited and are still remembered, oldest first.
+    exits: VecDeque<ReportedExit>,
+    latest_image: u32,
+    /// The threads that are new or renamed, or whose process's `followed` or `remapped` has changed.
+    /// The BPF sampler takes this list to update its decisions.
     pub changed: Vec<u32>,
 }
 
 impl Processes {
     pub fn new(host: Box<dyn Host>) -> Self {
-        let (processes, threads, exits, changed) = Default::default();
         Self {
-            processes,
-            threads,
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
             library: Library::new(host),
             selection: None,
             follows_all: false,
+            keeps_history: false,
             awaited: None,
-            exits,
-            images: 0,
-            changed,
+            exits: VecDeque::new(),
+            latest_image: 0,
+            changed: Vec::new(),
         }
     }
 
@@ -74,7 +106,7 @@ impl Processes {
         self.awaited = Some(pid);
     }
 
-    /// Follows the processes that map a selected file, in place of descendants.
+    /// Follows the processes that map a selected file, instead of a target's descendants.
     pub(super) fn select(&mut self, selection: Selection) {
         self.selection = Some(selection);
     }
@@ -84,18 +116,17 @@ impl Processes {
         self.follows_all = true;
     }
 
-    /// Whether a process that is found running should be adopted.
+    /// Returns whether a process that is found running should be adopted.
     pub fn wants(&self, pid: u32, parent: impl FnOnce() -> Option<u32>) -> bool {
-        let is_followed = |pid| {
-            self.processes
-                .get(&pid)
-                .is_some_and(|process| process.followed)
-        };
-        self.follows_all
-            || self.selection.is_some()
+        let is_followed = |pid| self.followed(Task { pid, tid: pid }).is_some();
+        self.tracks_every_process()
             || is_followed(pid)
             || self.awaited == Some(pid)
             || parent().is_some_and(is_followed)
+    }
+
+    fn tracks_every_process(&self) -> bool {
+        self.follows_all || self.selection.is_some()
     }
 
     /// Takes in a process as it is now, without the changes that led there.
@@ -106,20 +137,11 @@ impl Processes {
         mappings: impl Iterator<Item = MappingRecord<'a>>,
     ) {
         if !self.processes.contains_key(&pid) {
-            self.start_image(
-                pid,
-                Process {
-                    followed: self.selection.is_none(),
-                    ..Process::default()
-                },
-            );
+            self.start_empty_image(pid);
         }
         for &tid in threads {
-            if self
-                .threads
-                .get(&tid)
-                .is_none_or(|thread| thread.pid != pid)
-            {
+            let known = self.threads.get(&tid);
+            if known.is_none_or(|thread| thread.pid != pid) {
                 self.add_thread(Task { pid, tid }, self.library.host.thread_name(tid));
             }
         }
@@ -127,124 +149,114 @@ impl Processes {
             pid,
             tid: threads.first().copied().unwrap_or(pid),
         };
-        mappings.for_each(|record| self.map(task, record));
+        for record in mappings {
+            self.map(task, record);
+        }
     }
 
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::Fork { child, parent } => {
-                self.forget_thread(child.tid);
-                if child.pid != parent.pid {
-                    self.processes.remove(&child.pid);
-                    if let Some(process) = self.processes.get(&parent.pid) {
-                        self.start_image(
-                            child.pid,
-                            Process {
-                                jit: None,
-                                threads: Vec::new(),
-                                ..process.clone()
-                            },
-                        );
-                    }
-                }
-                self.add_thread(
-                    child,
-                    self.threads
-                        .get(&parent.tid)
-                        .map(|thread| thread.name.clone())
-                        .unwrap_or_default(),
-                );
-            }
-            Change::Exec(task, name) => {
-                let inherits = self.awaited.take_if(|pid| *pid == task.pid).is_some()
-                    || self.followed(task).is_some();
-                if task.pid != 0 && (inherits || self.follows_all || self.selection.is_some()) {
-                    self.start_image(
-                        task.pid,
-                        Process {
-                            followed: self.selection.is_none(),
-                            ..Process::default()
-                        },
-                    );
-                    self.add_thread(task, name.to_str_lossy().into_owned());
-                }
-            }
+            Change::Fork { child, parent } => self.fork(child, parent),
+            Change::Exec(task, name) => self.exec(task, name),
             Change::Rename(task, name) => {
                 if let Some(thread) = self.threads.get_mut(&task.tid) {
                     thread.name = name.to_str_lossy().into_owned();
-                    thread.id = None;
+                    thread.row = None;
                     self.changed.push(task.tid);
                 }
             }
             Change::Map(task, record) => self.map(task, record),
-            Change::Exit(task) => self.exit(task),
+            Change::Exit(task) => {
+                if let Some(thread) = self.threads.get_mut(&task.tid) {
+                    thread.has_exited = true;
+                    self.exits.push_back(ReportedExit {
+                        tid: task.tid,
+                        noticed_at: None,
+                    });
+                }
+            }
         }
     }
 
-    fn start_image(&mut self, pid: u32, process: Process) {
-        self.images = self.images.checked_add(1).unwrap_or(1);
-        let earlier = self.processes.insert(
-            pid,
-            Process {
-                image: self.images,
-                remapped: false,
-                ..process
-            },
-        );
-        for tid in earlier.into_iter().flat_map(|earlier| earlier.threads) {
-            self.threads.remove(&tid);
+    fn fork(&mut self, child: Task, parent: Task) {
+        // The kernel reuses ids, so an earlier thread or process may still be remembered under these.
+        self.forget_thread(child.tid);
+        if child.pid != parent.pid {
+            self.processes.remove(&child.pid);
+            if let Some(process) = self.processes.get(&parent.pid) {
+                let copy = LiveProcess {
+                    jit: None,
+                    threads: Vec::new(),
+                    row: None,
+                    ..process.clone()
+                };
+                self.start_image(child.pid, copy);
+            }
+        }
+        let name = self.threads.get(&parent.tid).map(|thread| &thread.name);
+        self.add_thread(child, name.cloned().unwrap_or_default());
+    }
+
+    fn exec(&mut self, task: Task, name: &[u8]) {
+        let is_command = self.awaited.take_if(|pid| *pid == task.pid).is_some();
+        let is_tracked = is_command || self.followed(task).is_some() || self.tracks_every_process();
+        // The pid is 0 for a process outside lineheat's PID namespace.
+        if is_tracked && task.pid != 0 {
+            self.start_empty_image(task.pid);
+            self.add_thread(task, name.to_str_lossy().into_owned());
         }
     }
 
-    fn add_thread(&mut self, Task { pid, tid }: Task, name: String) {
-        if let Some(process) = self.processes.get_mut(&pid) {
-            process.threads.push(tid);
-            self.threads.insert(
-                tid,
-                Thread {
-                    pid,
-                    name,
-                    id: None,
-                    exited: false,
-                },
-            );
-            self.changed.push(tid);
+    fn start_empty_image(&mut self, pid: u32) {
+        let process = LiveProcess {
+            followed: self.selection.is_none(),
+            ..LiveProcess::default()
+        };
+        self.start_image(pid, process);
+    }
+
+    /// Gives `pid` a new address space, and forgets the threads that it had in the old one.
+    fn start_image(&mut self, pid: u32, mut process: LiveProcess) {
+        self.latest_image = self.latest_image.checked_add(1).unwrap_or(1);
+        process.image = self.latest_image;
+        process.remapped = false;
+        if let Some(earlier) = self.processes.insert(pid, process) {
+            for tid in earlier.threads {
+                self.threads.remove(&tid);
+            }
         }
     }
 
-    fn exit(&mut self, task: Task) {
-        if let Some(thread) = self.threads.get_mut(&task.tid) {
-            thread.exited = true;
-            self.exits.push_back((None, task.tid));
+    fn add_thread(&mut self, task: Task, name: String) {
+        if let Some(process) = self.processes.get_mut(&task.pid) {
+            process.threads.push(task.tid);
+            self.threads
+                .insert(task.tid, LiveThread::new(task.pid, name));
+            self.changed.push(task.tid);
         }
     }
 
-    /// Forgets the threads that exited a while before `now`, in nanoseconds. Then closes the files
-    /// that nothing maps and nothing has hit, unless they are `is_needed` for hits that are yet to come in.
+    /// Forgets the threads that exited a while before `now`, which is in nanoseconds. Then it closes
+    /// the files that nothing maps and nothing has hit, unless `is_needed` says that hits in them are
+    /// still to come.
     pub fn tidy(&mut self, now: u64, is_needed: impl Fn(&Code) -> bool) {
-        self.exits
-            .iter_mut()
-            .rev()
-            .take_while(|(at, _)| at.is_none())
-            .for_each(|(at, _)| *at = Some(now));
-        while let Some((_, tid)) = self
-            .exits
-            .pop_front_if(|(at, _)| at.is_some_and(|at| now.saturating_sub(at) > LINGER_NS))
-        {
-            let Some(pid) = self
-                .threads
-                .get(&tid)
-                .filter(|thread| thread.exited)
-                .map(|thread| thread.pid)
-            else {
+        let newest_first = self.exits.iter_mut().rev();
+        for exit in newest_first.take_while(|exit| exit.noticed_at.is_none()) {
+            exit.noticed_at = Some(now);
+        }
+        let has_lingered = |exit: &mut ReportedExit| {
+            exit.noticed_at
+                .is_some_and(|at| now.saturating_sub(at) > LINGER_NS)
+        };
+        while let Some(exit) = self.exits.pop_front_if(has_lingered) {
+            // The id may belong to a new thread by now.
+            let Some(thread) = self.threads.get(&exit.tid).filter(|old| old.has_exited) else {
                 continue;
             };
-            self.forget_thread(tid);
-            if self
-                .processes
-                .get(&pid)
-                .is_some_and(|process| process.threads.is_empty())
-            {
+            let pid = thread.pid;
+            self.forget_thread(exit.tid);
+            let process = self.processes.get(&pid);
+            if process.is_some_and(|process| process.threads.is_empty()) {
                 self.processes.remove(&pid);
             }
         }
@@ -252,131 +264,56 @@ impl Processes {
     }
 
     fn forget_thread(&mut self, tid: u32) {
-        if let Some(process) = self
-            .threads
-            .remove(&tid)
-            .and_then(|thread| self.processes.get_mut(&thread.pid))
+        if let Some(thread) = self.threads.remove(&tid)
+            && let Some(process) = self.processes.get_mut(&thread.pid)
         {
             process.threads.retain(|&other| other != tid);
         }
     }
 
-    fn map(&mut self, task: Task, record: MappingRecord) {
-        let Some(process) = self
-            .processes
-            .get_mut(&task.pid)
-            .filter(|_| !record.addresses.is_empty())
-        else {
-            return;
-        };
-        let may_be_named = self
-            .selection
-            .as_ref()
-            .is_some_and(|selection| selection.may_name(&record));
-        let file = self.library.code_of(&record).filter(|code| {
-            if process.followed || may_be_named {
-                self.library.open(code, task, &record.addresses);
-            }
-            // JIT compilers map their code twice, through a file that is no ELF file.
-            let is_scratch =
-                code.path.starts_with(b"/memfd:") || code.path.starts_with(b"/dev/shm/");
-            !is_scratch || code.elf().is_some() || code.build_id().is_some()
-        });
-        let is_named = may_be_named
-            && file
-                .as_ref()
-                .zip(self.selection.as_ref())
-                .is_some_and(|(code, s)| s.names(code));
-        if process.mappings.iter().next().is_none() {
-            process.program = file.clone();
-        }
-        let is_anonymous = file.is_none();
-        let (code, offset) = match file {
-            Some(code) if process.followed && code.elf().is_none() && code.build_id().is_none() => {
-                self.library
-                    .member_of(&code, task, &record)
-                    .unwrap_or((code, record.offset))
-            }
-            Some(code) => (code, record.offset),
-            None => {
-                let jit = process.jit.get_or_insert_with(|| self.library.jit_of(task));
-                (Rc::clone(jit), FileOffset(record.addresses.start.0))
-            }
-        };
-        // A program is never unloaded, so anonymous memory over its text is a copy of that on huge pages.
-        let kept = process.program.as_deref().filter(|_| is_anonymous);
-        let pieces = process
-            .mappings
-            .outside(record.addresses.clone(), kept)
-            .into_iter();
-        // The kernel's counts go by build-id, and would take a namesake for the other file.
-        let replaced = pieces.fold(code.is_namesake.get(), |replaced, addresses| {
-            let offset = addresses.start.offset_in(record.addresses.start, offset);
-            Rc::make_mut(&mut process.mappings).insert(Mapping {
-                addresses,
-                offset,
-                code: Rc::clone(&code),
-            }) | replaced
-        });
-        if (is_named && !process.followed) || (replaced && !process.remapped) {
-            self.changed.extend(&process.threads);
-        }
-        process.remapped |= replaced;
-        if is_named && !process.followed {
-            process.followed = true;
-            for mapping in process.mappings.iter() {
-                self.library.open(&mapping.code, task, &mapping.addresses);
-            }
-        }
-        if let Some(selection) = self.selection.as_mut().filter(|_| process.followed) {
-            selection.extend(process.mappings.iter().map(|mapping| &*mapping.code));
-        }
-    }
-
-    /// The thread's process, if it is being profiled.
-    pub fn followed(&self, task: Task) -> Option<&Process> {
+    /// Returns the thread's process, if that is followed.
+    pub fn followed(&self, task: Task) -> Option<&LiveProcess> {
         self.processes
             .get(&task.pid)
             .filter(|process| process.followed)
     }
 
-    /// Whether the exit of each of the process's threads has been reported.
+    /// Returns whether the exit of each of the process's threads has been reported.
     pub fn has_ended(&self, pid: u32) -> bool {
-        let mut threads = self
-            .processes
+        let is_gone = |tid| self.threads.get(tid).is_none_or(|thread| thread.has_exited);
+        self.processes
             .get(&pid)
-            .into_iter()
-            .flat_map(|process| &process.threads);
-        threads.all(|tid| self.threads.get(tid).is_none_or(|thread| thread.exited))
+            .is_none_or(|process| process.threads.iter().all(is_gone))
     }
 
     pub fn has_exited(&self, task: Task) -> bool {
         self.threads
             .get(&task.tid)
-            .is_some_and(|thread| thread.exited)
+            .is_some_and(|thread| thread.has_exited)
     }
 
-    /// The threads of all followed processes.
+    /// Returns the threads of all followed processes, without those that have exited.
     pub fn live_tasks(&self) -> Vec<Task> {
-        let tasks = self
-            .threads
-            .iter()
-            .filter(|(_, thread)| !thread.exited)
-            .map(|(&tid, thread)| Task {
+        let mut tasks = Vec::new();
+        for (&tid, thread) in &self.threads {
+            let task = Task {
                 pid: thread.pid,
                 tid,
-            });
+            };
+            if !thread.has_exited && self.followed(task).is_some() {
+                tasks.push(task);
+            }
+        }
         tasks
-            .filter(|&task| self.followed(task).is_some())
-            .collect()
     }
 
-    /// Whether it is the command, which has yet to exec.
+    /// Returns whether the thread is the command's, and has yet to exec.
     pub fn awaits(&self, task: Task) -> bool {
         self.awaited == Some(task.pid)
     }
 
-    /// Whether hits in `code` are wanted: under `-d`, not all are.
+    /// Returns whether hits in `code` are wanted. Under `-d`, only the selected files and their
+    /// libraries are.
     pub fn covers(&self, code: &Code) -> bool {
         self.selection
             .as_ref()
@@ -387,73 +324,11 @@ impl Processes {
         self.library.all()
     }
 
-    /// The short id of the container that a followed process is in.
+    /// Returns the short id of the container that a followed process is in.
     pub fn container(&self, task: Task) -> Option<&str> {
         self.followed(task)?
             .container
             .get_or_init(|| self.library.host.container(task.pid))
             .as_deref()
     }
-
-    /// Forgets the rows that threads and code have in `profile`, so that another can be filled. Returns the code
-    /// that is mapped.
-    pub fn leave(&mut self, profile: &Profile) -> FxHashSet<CodeId> {
-        // A thread that no change told of has no exit to end it either.
-        self.threads.retain(|tid, thread| {
-            self.processes
-                .get(&thread.pid)
-                .is_some_and(|process| process.threads.contains(tid))
-        });
-        self.threads
-            .values_mut()
-            .for_each(|thread| thread.id = None);
-        let mapped = || {
-            self.processes.values().flat_map(|process| {
-                process
-                    .mappings
-                    .iter()
-                    .map(|mapping| &mapping.code)
-                    .chain(&process.jit)
-            })
-        };
-        mapped()
-            .chain(self.library.all())
-            .for_each(|code| code.leave(profile));
-        mapped().map(|code| code.id).collect()
-    }
-
-    /// The thread's row in `profile`, which is added at the first call.
-    pub fn thread_id(&mut self, task: Task, profile: &mut Profile) -> ThreadId {
-        let Task { pid, tid } = task;
-        if let Some(id) = self.threads.get(&tid).and_then(|thread| thread.id) {
-            return id;
-        }
-        let name_of = |tid| {
-            self.threads
-                .get(&tid)
-                .map_or_else(|| self.library.host.thread_name(tid), |t| t.name.clone())
-        };
-        let name = name_of(tid);
-        let process = name_of(pid);
-        let id = profile.threads.push(profile::Thread {
-            pid,
-            tid,
-            name: name.clone(),
-            process,
-            process_id: None,
-        });
-        self.threads
-            .entry(tid)
-            .or_insert(Thread {
-                pid,
-                name,
-                id: None,
-                exited: false,
-            })
-            .id = Some(id);
-        id
-    }
 }
-
-#[cfg(test)]
-mod tests;

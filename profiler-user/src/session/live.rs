@@ -195,12 +195,13 @@ fn follow(
     mut file_holder: FileHolder,
     schedule: &Schedule,
 ) -> Result<Option<u64>> {
-    let start = |collector: &mut _| {
+    let start = |collector: &mut _, recorder: &mut Recorder| {
         let now = clock::now();
+        recorder.start = now;
         Collector::start(collector, now).map(|()| Some(now))
     };
     let mut started = if schedule.delay.is_zero() {
-        start(collector)?
+        start(collector, recorder)?
     } else {
         None
     };
@@ -239,10 +240,9 @@ fn follow(
             .for_each(|(module, binary)| preparer.prepare(module.clone(), binary.clone()));
         file_holder.take_over();
         if retired.elapsed() >= BETWEEN_RETIREMENTS {
-            recorder
-                .retire()
-                .into_iter()
-                .for_each(|(module, binary, hit)| preparer.retire(module, binary, hit));
+            for retired in recorder.retire_unused_copies() {
+                preparer.retire(retired);
+            }
             retired = Instant::now();
         }
         if let Some(progress) = (released.elapsed() >= BEFORE_PROGRESS)
@@ -256,7 +256,7 @@ fn follow(
             bar.get_or_insert_with(show).set_message(progress);
         }
         if started.is_none() && released.elapsed() >= schedule.delay {
-            started = start(collector)?;
+            started = start(collector, recorder)?;
             continue;
         }
         let due = if started.is_some() {

@@ -6,6 +6,7 @@
 use crate::{
     locate::project,
     recording::Binary,
+    stacks::RetiredModule,
     symbolize::{Symbolizer, dwarf},
 };
 use lineheat_model::profile::Module;
@@ -74,9 +75,12 @@ impl Preparer {
         self.add(Job::Prepare(module, binary));
     }
 
-    /// Resolves the module's `addresses` in the background, and gives up its file.
-    pub fn retire(&self, module: Module, binary: Binary, addresses: Vec<u64>) {
-        self.0.symbolizer.retire(&module, binary, addresses);
+    /// Resolves the module's addresses in the background, and then releases its file.
+    pub fn retire(&self, retired: RetiredModule) {
+        let module = retired.module;
+        self.0
+            .symbolizer
+            .retire(&module, retired.binary, retired.addresses);
         self.add(Job::ResolveRetired(module));
     }
 

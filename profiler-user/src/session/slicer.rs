@@ -31,10 +31,12 @@ impl<'a> Slicer<'a> {
         let file_holder = FileHolder::new(false);
         let mut sampler = Sampler::new(settings, target, &running.pids)?;
         sampler.note().inspect(|note| console::note(note));
-        sampler.start(clock::now())?;
+        let mut recorder = Recorder::new(sampler.empty_profile());
+        recorder.start = clock::now();
+        sampler.start(recorder.start)?;
         Ok(Self {
             running,
-            recorder: Recorder::new(sampler.empty_profile()),
+            recorder,
             sampler,
             file_holder,
             title: target.title(),
@@ -54,7 +56,7 @@ impl<'a> Slicer<'a> {
 
     /// What was counted since the last cut.
     pub fn cut(&mut self) -> Result<Recording> {
-        let mut slice = self.sampler.cut(&mut self.recorder)?;
+        let mut slice = self.sampler.take_slice(&mut self.recorder)?;
         let run = &mut slice.profile.runs[0];
         run.title.clone_from(&self.title);
         run.shareable_title = Some(self.title.clone());

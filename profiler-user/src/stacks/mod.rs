@@ -1,7 +1,24 @@
 //! Turns the addresses and stack copies that a source reads into the stacks of a profile.
+//!
+//! An [`UnwindContext`] unwinds a copy with the mappings of its process. The [`Recorder`] stores each
+//! module, location and stack once, and hands the source's events to the sinks.
 
 pub mod completion;
-pub mod context;
+mod context;
+pub mod live;
 mod recorder;
 
-pub use recorder::Recorder;
+pub use context::{Callers, UnwindContext};
+pub use recorder::{Recorder, RetiredModule};
+
+use crate::{locate::Finder, process::Code, unwind::Unwinder};
+use std::sync::Arc;
+
+/// Returns an unwinder that also uses the unwind tables in separate debug files.
+pub fn unwinder(finder: &Arc<Finder>) -> Unwinder {
+    let finder = Arc::clone(finder);
+    Unwinder::new(Box::new(move |code: &Code| {
+        let (module, binary) = code.describe();
+        finder.debug_files(&module, &binary).dwarf
+    }))
+}

@@ -1,6 +1,7 @@
 //! One recording of a target.
 
 use super::{CacheTotals, Samples, Shares, Timeline};
+use crate::event::EventLog;
 use rustc_hash::FxHashMap;
 use std::time::Duration;
 
@@ -42,7 +43,10 @@ pub struct Run {
     /// The metric of each column of `samples`.
     pub metrics: Vec<usize>,
     pub samples: Samples,
+    /// When the values were counted, if the source kept that.
     pub timeline: Option<Timeline>,
+    /// The events from which the values were derived, if they were kept.
+    pub event_log: Option<EventLog>,
 }
 
 impl Run {
@@ -51,6 +55,11 @@ impl Run {
 
     /// The collector of a run that was read from a pprof file.
     pub const BY_PPROF: &str = "pprof";
+
+    /// Returns the length of the run in nanoseconds, or 0 if that is not known.
+    pub fn elapsed_ns(&self) -> u64 {
+        self.elapsed.unwrap_or_default().as_nanos() as u64
+    }
 
     /// Marks the totals as incomplete, for a reason that every reader repeats as a warning.
     pub fn mark_incomplete(&mut self, reason: String) {

@@ -38,6 +38,17 @@ pub enum Place {
     Lost,
 }
 
+impl Place {
+    /// Returns the stack, if this place is one.
+    pub fn stack(self) -> Option<StackId> {
+        match self {
+            Self::Stack(stack) => Some(stack),
+            _ => None,
+        }
+    }
+}
+
+/// Why a stack stops short of its thread's entry point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Truncation {
     /// The stack is deeper than what was copied of it.
@@ -57,6 +68,17 @@ pub struct Label {
     pub value: LabelValue,
 }
 
+impl Label {
+    /// Returns a label whose value is a text.
+    pub fn text(name: &str, value: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            value: LabelValue::Text(value.to_owned()),
+        }
+    }
+}
+
+/// The value of a [`Label`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LabelValue {
     Text(String),

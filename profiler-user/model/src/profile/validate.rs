@@ -1,7 +1,9 @@
 //! What must hold of a profile that was read from a file, for nothing to panic on it.
 
-use super::{Accuracy, Id, LabelValue, Period, Place, Profile, Run, Samples};
+use super::{Accuracy, Id, LabelValue, Period, Place, Profile, Run, Samples, Timeline};
+use crate::event::{EventKind, EventLog, MAX_EVENTS};
 use rustc_hash::FxHashSet;
+use std::cell::Cell;
 
 /// Far above what any collector records.
 const DEEPEST_STACK: u32 = 1 << 16;
@@ -158,11 +160,50 @@ impl Profile {
                 "a sample is incomplete",
             )?;
         }
-        let Some(timeline) = &run.timeline else {
-            return Ok(());
-        };
+        if let Some(log) = &run.event_log {
+            require(self.fits_event_log(run, log), "its event log is malformed")?;
+        }
+        match &run.timeline {
+            Some(timeline) => Self::validate_timeline(&run.samples, timeline),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns whether the log is within its limit, and refers only to rows and columns that exist.
+    fn fits_event_log(&self, run: &Run, log: &EventLog) -> bool {
+        let are_ids_valid = Cell::new(true);
+        let check = |is_valid: bool| are_ids_valid.set(are_ids_valid.get() && is_valid);
+        let has_column = |column: u32| (column as usize) < run.metrics.len();
+        for mut event in log.events.iter().copied() {
+            event.map_ids(
+                |thread| {
+                    check(self.threads.holds(thread));
+                    thread
+                },
+                |stack| {
+                    check(self.stacks.holds(stack));
+                    stack
+                },
+                |labels| {
+                    check(self.labels.holds(labels));
+                    labels
+                },
+            );
+            match event.kind {
+                EventKind::Sample(sample) | EventKind::Counts(sample) => {
+                    check(sample.column.is_none_or(has_column));
+                }
+                EventKind::LostSamples { column, .. } => check(has_column(column)),
+                _ => {}
+            }
+        }
+        are_ids_valid.get() && log.events.len() <= MAX_EVENTS && log.step != Some(0)
+    }
+
+    fn validate_timeline(samples: &Samples, timeline: &Timeline) -> Checked {
         const MALFORMED: &str = "its timeline is malformed";
-        let mut untimed = values.clone();
+        // No cell may have more in the timeline than it has in all.
+        let mut untimed = samples.values.clone();
         for row in &timeline.rows {
             let rest = untimed.get_mut(row.cell as usize).ok_or(MALFORMED)?;
             *rest = rest.checked_sub(row.amount).ok_or(MALFORMED)?;
@@ -175,7 +216,7 @@ impl Profile {
         let are_placed = timeline
             .live
             .iter()
-            .all(|change| (change.sample as usize) < keys.len());
+            .all(|change| (change.sample as usize) < samples.keys.len());
         let are_in_order = timeline.live.is_sorted_by_key(|change| change.step);
         require(
             timeline.step != 0 && are_placed && are_in_order && moved <= i64::MAX as u128,

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{elf::RuntimeAddr, process::FileIdentity, recording::Binary};
+use crate::{elf::{FileOffset, RuntimeAddr}, process::FileIdentity, recording::Binary};
 use std::ops::Range;
 
 /// A machine of which nothing is left but the changes.

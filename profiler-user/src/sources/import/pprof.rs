@@ -272,7 +272,7 @@ impl<'a> Importer<'a> {
         Ok(Self {
             message,
             source,
-            recorder: Recorder::new(profile),
+            recorder: Recorder::without_sinks(profile),
             names,
             comments,
             columns,

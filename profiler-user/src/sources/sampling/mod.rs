@@ -1,311 +1,284 @@
-//! Sampling on timers and counters: with BPF where allowed, else with plain perf events.
+//! Sampling on timers and counters: with BPF where that is allowed, and otherwise with plain perf
+//! events.
+//!
+//! `perf_events` opens the events, `bpf` attaches the BPF sampler to them, `reader` turns what comes
+//! out of their rings into events, and `gaps` works out what was missed. With wall time, the same
+//! rings also carry the records for [`waits`](super::waits).
 
+mod bpf;
 mod catalogue;
-pub(super) mod copies;
 pub mod events;
+mod gaps;
 mod hardware;
-pub mod hits;
-mod kernel;
+mod perf_events;
 mod reader;
-mod sources;
+pub(super) mod stack_ring;
 mod tracepoint;
 
+pub use bpf::check_bpf;
 pub use events::Event;
-pub use kernel::check_bpf;
-pub use sources::check;
+pub use perf_events::check;
 
 use crate::{
-    kernel::{
-        clock,
-        perf::{self, drain_in_order},
-        priority::Priority,
-        rights,
-    },
+    kernel::{clock, perf::drain_in_order, priority::Priority, rights},
     locate::Finder,
-    process::{Code, Target, live},
+    process::{Target, live},
     recording::Recording,
-    unwind::Unwinder,
-};
-use crate::{
     sources::{
         Collected, Collector, Next,
-        waits::{self, Waits},
+        waits::{Switches, Waits},
     },
-    stacks::{Recorder, context::UnwindContext},
+    stacks::{self, Recorder, UnwindContext},
 };
 use anyhow::{Context, Result};
-use kernel::KernelCounts;
-use lineheat_model::profile::{Profile, Run, Timeline};
-use lineheat_records::stacks::WAKEUP_FRACTION;
-use reader::{Counter, Reader};
-use sources::Sources;
+use bpf::BpfSampler;
+use lineheat_analysis::derive;
+use lineheat_model::{
+    event::EventLog,
+    profile::{Profile, Run, Timeline, wall},
+};
+use perf_events::PerfEvents;
+use reader::{Emitter, Reader};
+use stack_ring::StackRing;
 use std::{
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
-/// The kernel's counts are looked at soon, so that work on debuginfo can start, and then less and less often.
-const FIRST_INTERVAL: Duration = Duration::from_millis(50);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
-/// Between readings, while stacks are finished from the live threads.
-const WHILE_FINISHING: Duration = Duration::from_millis(2);
-/// Whole stacks can fill their ring in milliseconds, so their reader goes first.
-const NICENESS: i32 = -10;
-const LOST_CHANGES: &str =
-    "processes started faster than lineheat could follow, so some of their hits are missing";
+/// The first upkeep comes soon, so that work on debuginfo can start. Later ones come less often.
+const FIRST_UPKEEP_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// While truncated stacks are being completed from the live threads, the rings are read this often.
+const COMPLETION_INTERVAL: Duration = Duration::from_millis(2);
+/// Whole stacks can fill their ring in milliseconds, so their reader runs at a higher priority.
+const READER_NICENESS: i32 = -10;
 
+/// What to sample, and what to keep of it.
 pub struct Settings {
     pub events: Vec<Event>,
     /// Whether callers are wanted.
     pub stacks: bool,
-    /// The most to copy of a stack, if not the default.
+    /// The maximum size of a stack's copy, if the user gave one.
     pub stack_bytes: Option<u32>,
-    /// Whether all of each thread's time is wanted. It takes stacks, and a timer among the events.
+    /// Whether wall time is wanted. It needs `stacks`, and a timer among the events.
     pub wall: bool,
-    /// Hits that do not fit into the kernel's map come through the rings.
+    /// The size of the kernel's map of counts. Samples that do not fit come through the rings.
     pub map_entries: u32,
     /// Whether the run gets a timeline.
     pub keeps_time: bool,
-    /// Whether it has no end, and is [cut](Sampler::cut) into slices. It then keeps time, tells containers apart, and
-    /// has the kernel as a function that the user's code calls.
+    /// Whether the profile will be saved. It then lists the processes, and with wall time the events.
+    pub is_saved: bool,
+    /// Whether sampling has no end, and is taken in [slices](Sampler::take_slice). A continuous profile
+    /// has a timeline, tells containers apart, and shows the kernel as a function that user code calls.
     pub is_continuous: bool,
-    /// For the unwind tables in debug files. It must not wait for servers.
+    /// Finds the debug files that hold unwind tables. It must not wait for servers.
     pub finder: Arc<Finder>,
 }
 
 impl Settings {
-    /// The event that divides running time among stacks, with its period.
-    fn wall_timer(&self) -> Option<(usize, u64)> {
-        self.events
-            .iter()
-            .enumerate()
-            .filter(|_| self.wall)
-            .find_map(|(at, event)| Some((at, event.whole_timer()?)))
+    /// Returns the metric's period in nanoseconds, if it is the timer whose samples are the ticks of
+    /// wall time. That is the first timer that sees both user code and the kernel.
+    fn tick_period(&self, metric: usize) -> Option<u64> {
+        let is_first_timer = || {
+            let earlier = &self.events[..metric];
+            earlier.iter().all(|event| event.whole_timer().is_none())
+        };
+        let period = self.events.get(metric)?.whole_timer()?;
+        (self.wall && is_first_timer()).then_some(period)
     }
 }
 
 pub struct Sampler<'a> {
-    sources: Sources,
+    perf_events: PerfEvents,
     reader: Reader<'a>,
-    note: Option<String>,
+    missing_capabilities: Option<String>,
+    /// Whether records of forks, execs or mappings were lost.
     has_lost_changes: bool,
-    /// By event: how many of the samples that were lost are accounted for.
-    lost: Vec<u64>,
-    interval: Duration,
-    last_look: Instant,
+    /// For each metric, the number of lost samples that have already been reported.
+    reported_losses: Vec<u64>,
+    /// Whether the threads that were there when counting started have yet to be looked at.
+    is_starting: bool,
+    upkeep_interval: Duration,
+    last_upkeep: Instant,
     _priority: Option<Priority>,
 }
 
 impl<'a> Sampler<'a> {
     pub fn new(settings: &'a Settings, target: &Target, pids: &[u32]) -> Result<Self> {
-        // BPF starts to follow forks first, so that it knows every process that user space will.
-        let kernel = (sources::may_watch_everything() && rights::allow_bpf())
-            .then(|| KernelCounts::load(settings, pids));
-        let has_copies = matches!(&kernel, Some(Ok(kernel)) if kernel.copies.is_some());
-        let mut sources = Sources::open(settings, target, pids, has_copies)?;
-        let kernel = match kernel.map(|kernel| kernel?.attach(&sources, settings)) {
-            Some(Err(error)) if has_copies => {
+        let command_pid = matches!(target, Target::Command(_)).then(|| pids[0]);
+        // BPF starts to follow forks first, so that it knows every process that user space will know.
+        let may_use_bpf = perf_events::may_watch_everything() && rights::allow_bpf();
+        let loaded = may_use_bpf.then(|| BpfSampler::load(settings, pids, command_pid));
+        let bpf_copies_stacks = matches!(&loaded, Some(Ok(bpf)) if bpf.stack_ring.is_some());
+        let mut perf_events = PerfEvents::open(settings, target, pids, bpf_copies_stacks)?;
+        let attached = match loaded.map(|bpf| bpf?.attach(&perf_events, settings)) {
+            // The perf events were opened without stacks, so they cannot take over.
+            Some(Err(error)) if bpf_copies_stacks => {
                 return Err(error.context("cannot attach the BPF sampler"));
             }
-            kernel => kernel,
+            attached => attached,
         };
-        let note = note(kernel.as_ref(), &sources, settings);
-        let mut kernel = kernel.and_then(Result::ok);
-        let waits = settings.wall_timer().map(|(timer, period)| {
-            let command = matches!(target, Target::Command(_)).then(|| pids[0]);
-            let plan = waits::Plan {
-                first_metric: settings.events.len(),
-                timer,
-                period,
-                command,
-                sees_kernel: sources.sees_kernel,
-            };
-            Waits::new(
-                plan,
-                kernel.as_mut().and_then(|kernel| kernel.scheduler.take()),
-            )
-        });
-        let finder = Arc::clone(&settings.finder);
-        let debug_file_of = move |code: &Code| {
-            let (module, binary) = code.describe();
-            finder.debug_files(&module, &binary).dwarf
+        let missing_capabilities =
+            gaps::missing_capabilities(attached.as_ref(), &perf_events, settings);
+        let mut bpf = attached.and_then(Result::ok);
+        let waits = match bpf.as_mut().and_then(|bpf| bpf.scheduler.take()) {
+            Some(scheduler) => Some(Waits::Scheduler(Box::new(scheduler))),
+            None if settings.wall => Some(Waits::Switches(Switches::default())),
+            None => None,
         };
+        let mut processes = live::track(target, pids)?;
+        if settings.is_saved && !target.is_system_wide() {
+            processes.keep_history();
+        }
         let reader = Reader {
-            metric_by_id: std::mem::take(&mut sources.metric_by_id),
-            processes: live::track(target, pids)?,
-            kernel,
-            unwinder: Unwinder::new(Box::new(debug_file_of)),
-            counter: Counter {
+            metric_by_id: std::mem::take(&mut perf_events.metric_by_id),
+            processes,
+            bpf,
+            unwinder: stacks::unwinder(&settings.finder),
+            emitter: Emitter {
                 settings,
                 waits,
                 completer: Default::default(),
-                start: 0,
+                is_counting: false,
             },
-            throttlings: 0,
+            throttle_count: 0,
         };
-        let interval = FIRST_INTERVAL;
-        let last_look = Instant::now();
-        let _priority = has_copies.then(|| Priority::raise(NICENESS));
         Ok(Self {
-            sources,
+            perf_events,
             reader,
-            note,
+            missing_capabilities,
             has_lost_changes: false,
-            lost: vec![0; settings.events.len()],
-            interval,
-            last_look,
-            _priority,
+            reported_losses: vec![0; settings.events.len()],
+            is_starting: false,
+            upkeep_interval: FIRST_UPKEEP_INTERVAL,
+            last_upkeep: Instant::now(),
+            _priority: bpf_copies_stacks.then(|| Priority::raise(READER_NICENESS)),
         })
     }
 
-    fn copies(&self) -> Option<&copies::Copies> {
-        self.reader.kernel.as_ref()?.copies.as_ref()
-    }
-
-    /// The events that lost samples since the last call, each with how many.
-    fn take_lost(&mut self) -> Result<Vec<(usize, u64)>> {
-        let mut all = vec![0; self.lost.len()];
-        for (opened, &metric) in self
-            .sources
-            .samples
-            .events
-            .iter()
-            .zip(&self.sources.metrics)
-        {
-            if let Some(lost) = all.get_mut(metric) {
-                *lost += self.sources.samples.overflow(opened)?;
-            }
-        }
-        let new = all
-            .into_iter()
-            .zip(&mut self.lost)
-            .map(|(all, known)| all.saturating_sub(std::mem::replace(known, all)));
-        Ok(new.enumerate().filter(|&(_, lost)| lost != 0).collect())
-    }
-
-    /// Takes what was counted since the last cut, and goes on with an empty recorder. Of all that was seen, only
-    /// the processes that still run are remembered.
-    pub fn cut(&mut self, recorder: &mut Recorder) -> Result<Recording> {
+    /// Takes what was counted since the last slice, and goes on with an empty recorder. Only the
+    /// processes that still run are remembered.
+    pub fn take_slice(&mut self, recorder: &mut Recorder) -> Result<Recording> {
         self.read_rings(recorder);
+        self.report_losses(recorder)?;
         let mut full = std::mem::replace(recorder, Recorder::new(self.empty_profile()));
-        let lost = self
-            .take_lost()?
-            .into_iter()
-            .map(|(metric, lost)| hits::add_lost(&mut full.builder, metric, lost));
-        let warnings = lost.collect();
-        let Reader {
-            processes,
-            unwinder,
-            counter,
-            ..
-        } = &mut self.reader;
-        let elapsed = Duration::from_nanos(clock::now().saturating_sub(counter.start));
-        counter.start = counter.start + elapsed.as_nanos() as u64;
-        counter.completer = Default::default();
+        recorder.start = clock::now();
+        let elapsed = Duration::from_nanos(recorder.start.saturating_sub(full.start));
         let run = full.builder.run();
-        run.start = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .ok()
-            .map(|now| now.saturating_sub(elapsed));
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().ok();
+        run.start = since_epoch.map(|now| now.saturating_sub(elapsed));
         run.elapsed = Some(elapsed);
-        run.warnings = warnings;
-        if std::mem::take(&mut self.has_lost_changes) {
-            run.mark_incomplete(LOST_CHANGES.to_owned());
-        }
         let slice = full.finish();
-        let mapped = processes.leave(&slice.profile);
-        unwinder.retain(|code| mapped.contains(code));
+        // The completer remembers stacks by their ids in the old profile.
+        self.reader.emitter.completer = Default::default();
+        let mapped = self.reader.processes.detach_from(&slice.profile);
+        self.reader.unwinder.retain(|code| mapped.contains(code));
         Ok(slice)
     }
 
-    /// Returns whether more records are waiting.
-    fn read_rings(&mut self, recorder: &mut Recorder) -> bool {
-        // This takes the wakeup, so that only later events cause another.
-        self.copies().inspect(|copies| _ = copies.ring.head());
-        let now = clock::now();
-        let rings = self
-            .sources
-            .sideband
-            .stream
-            .rings
-            .iter_mut()
-            .chain(&mut self.sources.samples.rings);
-        let is_behind = drain_in_order(rings, |record| self.reader.read(record, recorder));
-        self.reader.read_copies(now, recorder);
-        is_behind
-            || self
-                .copies()
-                .is_some_and(|copies| copies.ring.is_past_wakeup(WAKEUP_FRACTION))
+    fn stack_ring(&self) -> Option<&StackRing> {
+        self.reader.bpf.as_ref()?.stack_ring.as_ref()
     }
-}
 
-/// What the rights or the kernel do not allow.
-fn note(
-    kernel: Option<&Result<KernelCounts>>,
-    sources: &Sources,
-    settings: &Settings,
-) -> Option<String> {
-    let wall = if settings.wall {
-        ", with no critical path, no wakers and no lines for short waits"
-    } else {
-        ""
-    };
-    Some(match kernel {
-        Some(Ok(kernel)) => {
-            format!(
-                "stacks are copied only in part{wall}, since BPF cannot copy them: {:#}",
-                kernel.lack.as_ref()?
-            )
+    /// Reads all rings in order of time. Returns whether more records are already waiting.
+    fn read_rings(&mut self, recorder: &mut Recorder) -> bool {
+        if let Some(ring) = self.stack_ring() {
+            ring.clear_wakeup();
         }
-        Some(Err(error)) => {
-            format!(
-                "the kernel refused BPF ({}), so plain perf events are used{wall}",
-                error.root_cause()
-            )
+        let now = clock::now();
+        let sideband_rings = self.perf_events.sideband.stream.rings.iter_mut();
+        let rings = sideband_rings.chain(&mut self.perf_events.samples.rings);
+        let are_perf_rings_behind =
+            drain_in_order(rings, |record| self.reader.read_perf_record(record, recorder));
+        self.reader.read_stack_ring(now, recorder);
+        are_perf_rings_behind || self.stack_ring().is_some_and(StackRing::is_behind)
+    }
+
+    /// Lets the source of waits do what is due after a reading of the rings. Returns how soon it
+    /// wants the next reading, if that matters.
+    fn poll_waits(&mut self, recorder: &mut Recorder) -> Option<Duration> {
+        let waits = self.reader.emitter.waits.as_mut()?;
+        let context = &mut UnwindContext {
+            processes: &mut self.reader.processes,
+            unwinder: &mut self.reader.unwinder,
+            recorder,
+        };
+        if std::mem::take(&mut self.is_starting) {
+            waits.find_older_threads(context);
         }
-        None if sources.system_wide => format!(
-            "plain perf events are used{wall}; for BPF, {}",
-            rights::bpf_remedy()
-        ),
-        None if settings.wall => {
-            format!(
-                "plain perf events are used{wall} or kernel time; for BPF, {}",
-                rights::bpf_remedy()
-            )
+        waits.after_reading(context)
+    }
+
+    /// Does the work that is too slow for every poll: catching up after lost records, taking final
+    /// counts from the kernel, and forgetting the threads that have exited.
+    fn do_upkeep(&mut self, now: u64, recorder: &mut Recorder) -> Result<()> {
+        let processes = &mut self.reader.processes;
+        if self.perf_events.sideband.lost_more() {
+            self.has_lost_changes = true;
+            live::catch_up(processes);
         }
-        None => format!(
-            "plain perf events are used, which miss kernel time and very short processes; for BPF, {}",
-            rights::bpf_remedy()
-        ),
-    })
+        let mut awaiting_counts = Default::default();
+        if let Some(bpf) = &mut self.reader.bpf {
+            awaiting_counts = bpf.drain_final_counts(now, processes, recorder)?;
+        }
+        processes.tidy(now, |code| {
+            bpf::padded_build_id(code).is_some_and(|id| awaiting_counts.contains(&id))
+        });
+        self.upkeep_interval = (self.upkeep_interval * 3 / 2).min(MAX_UPKEEP_INTERVAL);
+        self.last_upkeep = Instant::now();
+        Ok(())
+    }
+
+    /// Enters the samples and the process changes that were lost since the last call.
+    fn report_losses(&mut self, recorder: &mut Recorder) -> Result<()> {
+        for (metric, reported) in self.reported_losses.iter_mut().enumerate() {
+            let mut lost = 0;
+            for opened in self.perf_events.opened_for(metric) {
+                lost += self.perf_events.samples.overflow(opened)?;
+            }
+            if lost > *reported {
+                gaps::add_lost_samples(metric, lost - *reported, recorder);
+                *reported = lost;
+            }
+        }
+        if std::mem::take(&mut self.has_lost_changes) {
+            let run = recorder.builder.run();
+            run.mark_incomplete(gaps::LOST_CHANGES.to_owned());
+        }
+        Ok(())
+    }
 }
 
 impl Collector for Sampler<'_> {
     type Extra = ();
 
     fn empty_profile(&self) -> Profile {
-        let Counter {
-            settings, waits, ..
-        } = &self.reader.counter;
+        let settings = self.reader.emitter.settings;
+        let collector = if self.reader.bpf.is_some() {
+            "bpf"
+        } else {
+            "perf"
+        };
         let run = Run {
-            collector: if self.reader.kernel.is_some() {
-                "bpf"
-            } else {
-                "perf"
-            }
-            .to_owned(),
-            sees_kernel: self.sources.sees_kernel,
+            collector: collector.to_owned(),
+            sees_kernel: self.perf_events.sees_kernel,
             has_callers: settings.stacks,
             timeline: (settings.keeps_time || settings.is_continuous).then(Timeline::default),
+            event_log: (settings.is_saved && settings.wall).then(EventLog::default),
             ..Run::default()
         };
         let mut metrics: Vec<_> = settings.events.iter().map(Event::metric).collect();
-        let Some(waits) = waits else {
+        let Some(waits) = &self.reader.emitter.waits else {
             return Profile::of_run(run, metrics, (0..settings.events.len()).collect());
         };
-        metrics.extend(waits.metrics());
-        let (margin, ranked) = waits.margin_and_ranked();
+        metrics.extend(derive::wall_metrics(waits.has_critical_path()));
+        let ranked = metrics.len() - 1;
+        let margin = if waits.has_critical_path() {
+            ranked
+        } else {
+            settings.events.len() + wall::WALL
+        };
         Profile {
             ranked: Some(ranked),
             ..Profile::of_run(run, metrics, vec![margin])
@@ -313,187 +286,93 @@ impl Collector for Sampler<'_> {
     }
 
     fn note(&self) -> Option<String> {
-        self.note.clone()
+        self.missing_capabilities.clone()
     }
 
     fn start(&mut self, now: u64) -> Result<()> {
-        self.reader.counter.start = now;
-        if let Some(waits) = &mut self.reader.counter.waits {
-            waits.start(now);
-            self.copies()
-                .map(|copies| copies.count_waits_since(now))
-                .transpose()?;
+        self.reader.emitter.is_counting = true;
+        self.is_starting = true;
+        if let Some(ring) = self.stack_ring()
+            && self.reader.emitter.waits.is_some()
+        {
+            ring.start_waits(now)?;
         }
-        self.sources
-            .samples
-            .set_enabled(true)
-            .context("cannot start sampling")
+        let samples = &self.perf_events.samples;
+        samples.set_enabled(true).context("cannot start sampling")
     }
 
     fn sources(&self) -> Vec<BorrowedFd<'_>> {
-        let rings = self
-            .sources
-            .sideband
-            .stream
-            .rings
-            .iter()
-            .chain(&self.sources.samples.rings);
-        rings
-            .map(AsFd::as_fd)
-            .chain(self.copies().map(|copies| copies.ring.as_fd()))
-            .collect()
+        let sideband_rings = self.perf_events.sideband.stream.rings.iter();
+        let perf_rings = sideband_rings.chain(&self.perf_events.samples.rings);
+        let stack_ring = self.stack_ring().map(AsFd::as_fd);
+        perf_rings.map(AsFd::as_fd).chain(stack_ring).collect()
     }
 
     fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
         let now = clock::now();
-        self.reader
-            .counter
-            .waits
-            .iter_mut()
-            .for_each(Waits::before_reading);
+        if let Some(Waits::Scheduler(scheduler)) = &mut self.reader.emitter.waits {
+            scheduler.list_live_paths(recorder);
+        }
         let is_behind = self.read_rings(recorder);
-        let Reader {
-            processes,
-            kernel,
-            unwinder,
-            counter,
-            ..
-        } = &mut self.reader;
-        let patience = counter.waits.as_mut().and_then(|waits| {
-            waits.poll(&mut UnwindContext {
-                processes,
-                unwinder,
-                recorder,
-            })
-        });
-        let is_finishing = counter
-            .completer
-            .last_needed
-            .is_some_and(|at| at.elapsed() < LONGEST_INTERVAL);
-        let patience = patience.or(is_finishing.then_some(WHILE_FINISHING));
-        if self.last_look.elapsed() >= self.interval {
-            if self.sources.sideband.lost_more() {
-                self.has_lost_changes = true;
-                live::catch_up(processes);
-            }
-            let pending = kernel
-                .as_mut()
-                .map(|kernel| kernel.drain(Some(now), processes, recorder))
-                .transpose()?;
-            let pending = pending.unwrap_or_default();
-            processes.tidy(now, |code| {
-                kernel::padded_id(code).is_some_and(|id| pending.contains(&id))
-            });
-            self.interval = (self.interval * 3 / 2).min(LONGEST_INTERVAL);
-            self.last_look = Instant::now();
+        let wanted_by_waits = self.poll_waits(recorder);
+        if self.last_upkeep.elapsed() >= self.upkeep_interval {
+            self.do_upkeep(now, recorder)?;
         }
+        let processes = &mut self.reader.processes;
         let changed = std::mem::take(&mut processes.changed);
-        if let Some(kernel) = kernel {
-            kernel.decide(&changed, processes, recorder);
+        if let Some(bpf) = &mut self.reader.bpf {
+            bpf.decide(&changed, processes, recorder);
         }
-        let next_look = self.interval.saturating_sub(self.last_look.elapsed());
-        Ok(Next::PollWithin(if is_behind {
-            Duration::ZERO
-        } else {
-            patience.unwrap_or(next_look).min(next_look)
-        }))
+        if is_behind {
+            return Ok(Next::PollWithin(Duration::ZERO));
+        }
+        let last_completion = self.reader.emitter.completer.last_needed;
+        let is_completing = last_completion.is_some_and(|at| at.elapsed() < MAX_UPKEEP_INTERVAL);
+        let wanted = wanted_by_waits.or(is_completing.then_some(COMPLETION_INTERVAL));
+        let until_upkeep = self.upkeep_interval.saturating_sub(self.last_upkeep.elapsed());
+        Ok(Next::PollWithin(
+            wanted.map_or(until_upkeep, |wanted| wanted.min(until_upkeep)),
+        ))
     }
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {
-        self.copies()
-            .map(|copies| copies.count_waits_since(0))
-            .transpose()?;
-        self.sources
-            .samples
-            .set_enabled(false)
-            .context("cannot stop sampling")?;
+        if let Some(ring) = self.stack_ring() {
+            ring.stop_waits()?;
+        }
+        let samples = &self.perf_events.samples;
+        samples.set_enabled(false).context("cannot stop sampling")?;
         self.read_rings(&mut recorder);
-        let lost = self.take_lost()?;
-        let has_lost_changes = self.has_lost_changes || self.sources.sideband.lost_more();
-        let Self {
-            sources, reader, ..
-        } = self;
-        let Reader {
-            mut processes,
-            mut kernel,
-            mut unwinder,
-            counter,
-            throttlings,
-            ..
-        } = reader;
-        if let Some(kernel) = &mut kernel {
-            kernel.drain(None, &processes, &mut recorder)?;
+        if let Some(bpf) = &self.reader.bpf {
+            bpf.drain_all_counts(&self.reader.processes, &mut recorder)?;
         }
-        // Each lasts until the next tick. An event with a frequency starts at a period of 1, which may cause one.
-        let at_start = sources.samples.events.len() as u64
-            * u64::from(counter.settings.events.iter().any(Event::is_weighted));
-        let throttled = Duration::from_nanos(throttlings.saturating_sub(at_start) * clock::tick());
-        let was_throttled = throttled > recorder.builder.run().elapsed.unwrap_or_default() / 100;
-        let mut gaps = Vec::new();
-        if was_throttled {
-            gaps.push(
-                "the kernel throttled sampling, so counts are too low; choose a lower rate with -e"
-                    .to_owned(),
-            );
-        }
-        if has_lost_changes {
-            gaps.push(LOST_CHANGES.to_owned());
-        }
-        if perf::online_cpus()
-            .iter()
-            .any(|cpu| !sources.samples.cpus.contains(cpu))
-        {
-            gaps.push(
-                "a CPU came online during the recording, and was not sampled; record again"
-                    .to_owned(),
-            );
-        }
-        let mut warnings = Vec::new();
-        warnings.extend(
-            lost.into_iter()
-                .map(|(metric, lost)| hits::add_lost(&mut recorder.builder, metric, lost)),
-        );
-        for (metric, event) in counter
-            .settings
-            .events
-            .iter()
-            .enumerate()
-            .filter(|(_, event)| event.is_hardware())
-        {
-            let share = hardware::share_counted(sources.opened_for(metric), !sources.system_wide)?;
-            warnings.extend(hits::scale_up(&mut recorder.builder, metric, share));
-            let mut lacking = sources.samples.cpus.clone();
-            lacking.retain(|&cpu| sources.opened_for(metric).all(|opened| opened.cpu != cpu));
-            if !lacking.is_empty() {
-                let name = &event.name;
-                let count = lacking.len();
-                gaps.push(format!(
-                    "{count} CPUs have no counter for {name}; keep the target off them with taskset"
-                ));
+        self.has_lost_changes |= self.perf_events.sideband.lost_more();
+        self.report_losses(&mut recorder)?;
+
+        let perf_events = self.perf_events;
+        let mut reader = self.reader;
+        let settings = reader.emitter.settings;
+        let builder = &mut recorder.builder;
+        gaps::check_throttling(reader.throttle_count, &perf_events, settings, builder.run());
+        gaps::check_coverage(&perf_events, builder.run());
+        for (metric, event) in settings.events.iter().enumerate() {
+            if event.is_hardware() {
+                gaps::check_hardware_counter(metric, &perf_events, builder)?;
             }
         }
-        if sources.may_miss_threads {
-            gaps.push(format!(
-                "threads kept starting while lineheat attached, and some may be missed; {}",
-                rights::bpf_remedy()
-            ));
-        }
-        for reason in gaps {
-            recorder.builder.run().mark_incomplete(reason);
-        }
-        if let Some(waits) = counter.waits {
-            let context = &mut UnwindContext {
-                processes: &mut processes,
-                unwinder: &mut unwinder,
+        if let Some(waits) = reader.emitter.waits
+            && reader.emitter.is_counting
+        {
+            waits.finish(&mut UnwindContext {
+                processes: &mut reader.processes,
+                unwinder: &mut reader.unwinder,
                 recorder: &mut recorder,
-            };
-            warnings.extend(waits.finish(context)?);
+            })?;
         }
         Ok(Collected {
             recording: recorder.finish(),
-            warnings,
+            warnings: Vec::new(),
             extra: (),
-            teardown: Box::new((sources, kernel)),
+            teardown: Box::new((perf_events, reader.bpf)),
         })
     }
 }

@@ -1,47 +1,63 @@
-//! Accounts for each record that reaches user space.
+//! Turns the records of the perf rings and of the BPF ring into events.
+//!
+//! A stack can be unwound only with the mappings that its process had at that moment. So the records
+//! of all rings are read in order of time, and changes to the processes are applied as they come.
 
-use super::{Settings, copies, hits, kernel::KernelCounts};
+use super::{
+    Settings,
+    bpf::BpfSampler,
+    stack_ring::{self, task_of},
+};
 use crate::{
     elf::RuntimeAddr,
-    kernel::perf::records::{self, Record, Sample},
+    kernel::perf::records::{self, Record},
     process::{Change, Processes, Task},
     sources::waits::Waits,
-    stacks::{
-        Recorder,
-        completion::StackCompleter,
-        context::{Callers, Stack, UnwindContext},
-    },
+    stacks::{Callers, Recorder, UnwindContext, completion::StackCompleter},
     unwind::{CopyEnd, Registers, StackCopy, Unwinder},
 };
-use lineheat_model::profile::{Key, Label, LabelValue, Module, Place, Truncation};
-use lineheat_records::{
-    sampler::Hits,
-    stacks::{Event, flag, kind},
+use lineheat_model::{
+    event::{CallStack, EventKind, Sample, Tick},
+    profile::{Label, Module, Place, Truncation},
 };
+use lineheat_records::stacks::{RingEvent, flag, kind};
 use rustc_hash::FxHashMap;
 
 pub struct Reader<'a> {
+    /// The metric of each perf event, by the id that its samples carry.
     pub metric_by_id: FxHashMap<u64, usize>,
     pub processes: Processes,
-    pub kernel: Option<KernelCounts>,
+    pub bpf: Option<BpfSampler>,
     pub unwinder: Unwinder,
-    pub counter: Counter<'a>,
-    pub throttlings: u64,
+    pub emitter: Emitter<'a>,
+    /// How often the kernel throttled sampling while one of the target's threads was running.
+    pub throttle_count: u64,
 }
 
-/// Enters samples in the recording.
-pub struct Counter<'a> {
+/// Emits the events for samples and for the scheduler's records.
+pub struct Emitter<'a> {
     pub settings: &'a Settings,
     pub waits: Option<Waits>,
     pub completer: StackCompleter,
-    /// When counting started.
-    pub start: u64,
+    /// Whether counting has started. Under `--delay`, processes are followed before that.
+    pub is_counting: bool,
+}
+
+/// A sample from either kind of ring, with its stack unwound.
+struct UnwoundSample {
+    metric: usize,
+    task: Task,
+    in_kernel: bool,
+    weight: u64,
+    /// Where the thread was in user code. It is `None` in code that is not being profiled.
+    user_stack: Option<CallStack>,
 }
 
 impl Reader<'_> {
-    /// Takes a perf record, after all that BPF sent before it.
-    pub fn read(&mut self, bytes: &[u8], recorder: &mut Recorder) {
-        self.read_copies(records::time(bytes), recorder);
+    /// Takes in one perf record, after all the records that BPF sent before it.
+    pub fn read_perf_record(&mut self, bytes: &[u8], recorder: &mut Recorder) {
+        let time = records::time(bytes);
+        self.read_stack_ring(time, recorder);
         let context = &mut UnwindContext {
             processes: &mut self.processes,
             unwinder: &mut self.unwinder,
@@ -49,233 +65,257 @@ impl Reader<'_> {
         };
         match records::parse(bytes) {
             Some(Record::Sample(mut sample)) => {
-                match (self.metric_by_id.get(&sample.event), &mut self.kernel) {
-                    (Some(&metric), _) => self.counter.perf_sample(metric, sample, context),
-                    (None, Some(kernel)) => {
-                        if let (Some(_size), Some(global_tid)) =
-                            (sample.rest.u32(), sample.rest.u32())
-                        {
-                            kernel.introduce(sample.task, global_tid, &mut self.processes);
-                        }
-                    }
-                    (None, None) => {}
+                if let Some(&metric) = self.metric_by_id.get(&sample.event) {
+                    self.emitter.read_perf_sample(metric, sample, context);
+                } else if let Some(bpf) = &mut self.bpf
+                    // The only other samples are introductions, whose raw data is a thread id.
+                    && let Some(_raw_size) = sample.rest.u32()
+                    && let Some(global_tid) = sample.rest.u32()
+                {
+                    bpf.introduce(sample.task, global_tid, context.processes);
                 }
             }
             Some(Record::Change(change)) => {
-                if let (Change::Exit(task) | Change::Exec(task, _), Some(kernel)) =
-                    (&change, &mut self.kernel)
+                if let Change::Exit(task) | Change::Exec(task, _) = change
+                    && let Some(bpf) = &mut self.bpf
                 {
-                    kernel.forget(*task);
+                    bpf.forget(task);
                 }
-                self.counter
-                    .waits
-                    .iter_mut()
-                    .for_each(|waits| waits.change(&change, records::time(bytes), context));
-                let new = if let Change::Exec(task, _) = change {
-                    Some(task)
-                } else {
-                    None
-                };
-                self.processes.apply(change);
-                // It may be gone by the time that its samples are read.
-                new.filter(|_| self.counter.settings.is_continuous)
-                    .inspect(|&task| _ = self.processes.container(task));
+                self.emitter.read_change(change, time, context);
             }
-            Some(Record::Switch(switch)) => self
-                .counter
-                .waits
-                .iter_mut()
-                .for_each(|waits| waits.switch(&switch, context)),
-            // An idle CPU has no ticks to reset the count, so it is throttled at any rate.
+            Some(Record::Switch(switch)) => {
+                if let Some(Waits::Switches(switches)) = &mut self.emitter.waits {
+                    switches.read_switch(&switch, context);
+                }
+            }
             Some(Record::Throttled(task)) => {
-                self.throttlings += u64::from(self.processes.followed(task).is_some())
+                // An idle CPU has no timer ticks that reset the kernel's count of samples, so it is
+                // throttled at any sampling rate. Only the target's threads matter.
+                if self.processes.followed(task).is_some() {
+                    self.throttle_count += 1;
+                }
             }
             Some(Record::Other) | None => {}
         }
     }
 
-    pub fn read_copies(&mut self, until: u64, recorder: &mut Recorder) {
-        if let Some(copies) = self
-            .kernel
-            .as_mut()
-            .and_then(|kernel| kernel.copies.as_mut())
-        {
-            let context = &mut UnwindContext {
-                processes: &mut self.processes,
-                unwinder: &mut self.unwinder,
-                recorder,
-            };
-            copies.read_until(until, |event, rest| {
-                self.counter.event(event, rest, context)
-            });
-        }
+    /// Takes in the records of the BPF ring up to the moment `until`.
+    pub fn read_stack_ring(&mut self, until: u64, recorder: &mut Recorder) {
+        let Some(ring) = self.bpf.as_mut().and_then(|bpf| bpf.stack_ring.as_mut()) else {
+            return;
+        };
+        let context = &mut UnwindContext {
+            processes: &mut self.processes,
+            unwinder: &mut self.unwinder,
+            recorder,
+        };
+        ring.read_until(until, |record, payload| {
+            self.emitter.read_ring_record(record, payload, context);
+        });
     }
 }
 
-impl Counter<'_> {
-    fn event(&mut self, event: &Event, rest: &[u8], context: &mut UnwindContext) {
-        let task = Task {
-            pid: event.pid,
-            tid: event.tid,
-        };
-        let has_stack = matches!(event.kind, kind::SAMPLE | kind::WAITER | kind::WAKER);
-        let spot = match copies::stack_of(event, rest).filter(|_| has_stack) {
-            Some((registers, copy)) => {
-                // A precise event gives an address from before the interrupt.
-                let is_in_user_code =
-                    event.kind == kind::SAMPLE && event.flags & flag::IN_KERNEL == 0;
-                let address = if is_in_user_code {
-                    event.amounts[1]
-                } else {
-                    registers.pc
-                };
-                context.spot(
-                    task,
-                    RuntimeAddr(address),
-                    Callers::Copied(&registers, copy),
-                )
+impl Emitter<'_> {
+    fn read_change(&mut self, change: Change, time: u64, context: &mut UnwindContext) {
+        if self.is_counting
+            && let Some(waits) = &mut self.waits
+        {
+            if let Waits::Switches(switches) = waits {
+                switches.read_change(&change, time, context);
             }
-            None => Some(Stack::UNKNOWN),
-        };
-        if event.kind == kind::SAMPLE {
-            let metric = event.metric as usize;
-            let weight = event.amounts[0];
-            self.count(
-                metric,
-                (task, event.time),
-                event.flags & flag::IN_KERNEL != 0,
-                spot,
-                weight,
-                context,
-            );
+            if let Change::Fork { child, parent } = change
+                && context.is_target(parent)
+            {
+                context.emit_start(child, parent, time);
+            }
         }
-        self.waits
-            .iter_mut()
-            .for_each(|waits| waits.event(event, rest, spot, context));
+        let execed = match change {
+            Change::Exec(task, _) => Some(task),
+            _ => None,
+        };
+        context.apply(change, self.is_counting.then_some(time));
+        if let Some(task) = execed.filter(|_| self.settings.is_continuous) {
+            // The container is looked up now, because the process may be gone by the time that its
+            // samples are read.
+            context.processes.container(task);
+        }
     }
 
-    fn perf_sample(&mut self, metric: usize, mut sample: Sample, context: &mut UnwindContext) {
+    fn read_ring_record(&mut self, record: &RingEvent, payload: &[u8], context: &mut UnwindContext) {
+        let user_stack = unwind_ring_record(record, payload, context);
+        if record.kind != kind::SAMPLE {
+            if let Some(Waits::Scheduler(scheduler)) = &mut self.waits {
+                let stack = user_stack.unwrap_or(CallStack::UNKNOWN);
+                scheduler.read_record(record, payload, stack, context);
+            }
+            return;
+        }
+        let unwound = UnwoundSample {
+            metric: record.metric as usize,
+            task: task_of(record),
+            in_kernel: record.flags & flag::IN_KERNEL != 0,
+            weight: record.amounts[0],
+            user_stack,
+        };
+        // The BPF program gives a node only to the ticks of the threads whose waits it follows.
+        if record.node != 0
+            && let Some(period) = self.settings.tick_period(unwound.metric)
+            && let Some(Waits::Scheduler(scheduler)) = &mut self.waits
+        {
+            scheduler.emit_tick(record, unwound.to_tick_sample(), period, context);
+        } else {
+            self.emit_hit(&unwound, record.time, context);
+        }
+    }
+
+    fn read_perf_sample(
+        &mut self,
+        metric: usize,
+        mut sample: records::Sample,
+        context: &mut UnwindContext,
+    ) {
         let event = &self.settings.events[metric];
         let task = sample.task;
-        let weight = event
-            .is_weighted()
-            .then(|| sample.rest.u64())
-            .flatten()
-            .unwrap_or(0);
-        event.is_hardware().then(|| sample.rest.skip_callchain());
-        let has_fields = !sample.rest.0.is_empty();
-        let registers = sample
-            .rest
-            .user_registers()
-            .flatten()
-            .map(Registers::from_perf);
+        let mut weight = 0;
+        if event.is_weighted() {
+            weight = sample.rest.u64().unwrap_or(0);
+        }
+        if event.is_hardware() {
+            sample.rest.skip_callchain();
+        }
+        let has_stack_fields = !sample.rest.0.is_empty();
+        let registers = sample.rest.user_registers().flatten();
+        let registers = registers.map(Registers::from_perf);
         let callers = match registers.as_ref().zip(sample.rest.user_stack()) {
             _ if !self.settings.stacks => Callers::Unwanted,
             Some((registers, (bytes, is_full))) => {
-                let end = if is_full {
-                    CopyEnd::Limit
-                } else {
-                    CopyEnd::Unreadable
-                };
                 let copy = StackCopy {
                     start: registers.sp(),
                     bytes,
-                    end,
+                    end: if is_full {
+                        CopyEnd::Limit
+                    } else {
+                        CopyEnd::Unreadable
+                    },
                     has_holes: false,
                 };
-                match self.settings.stack_bytes {
-                    Some(_) if is_full => Callers::Copied(registers, copy),
-                    _ => Callers::Begun(registers, copy, &mut self.completer),
+                let is_at_users_limit = is_full && self.settings.stack_bytes.is_some();
+                if is_at_users_limit {
+                    Callers::Copied(registers, copy)
+                } else {
+                    Callers::ToComplete(registers, copy, &mut self.completer)
                 }
             }
-            // With BPF, a sample comes this way only if there was no room for its stack.
-            None if !has_fields || registers.is_some() => Callers::Missing(Truncation::CopySize),
+            // With BPF, a sample comes through perf only if the BPF ring had no room for its stack.
+            None if !has_stack_fields || registers.is_some() => {
+                Callers::Missing(Truncation::CopySize)
+            }
             None => Callers::Missing(Truncation::Unwind),
         };
-        let waits = self
-            .waits
-            .as_mut()
-            .filter(|waits| waits.takes_perf_samples_of(metric));
-        let spot = match registers {
-            _ if sample.in_user_code => context.spot(task, sample.address, callers),
-            Some(registers)
-                if event.is_in_kernel() || waits.is_some() || self.settings.is_continuous =>
-            {
-                context.spot(task, RuntimeAddr(registers.pc), callers)
+        // With BPF, the scheduler's programs make the ticks, and a sample that comes here is none.
+        let tick_period = self
+            .settings
+            .tick_period(metric)
+            .filter(|_| matches!(self.waits, Some(Waits::Switches(_))));
+        let wants_user_stack_under_kernel =
+            event.is_in_kernel() || tick_period.is_some() || self.settings.is_continuous;
+        let user_stack = match registers {
+            _ if sample.in_user_code => context.unwind(task, sample.address, callers),
+            Some(registers) if wants_user_stack_under_kernel => {
+                context.unwind(task, RuntimeAddr(registers.pc), callers)
             }
-            _ => Some(Stack::of(Place::Kernel)),
+            _ => Some(CallStack::at(Place::Kernel)),
         };
-        if let Some((waits, spot)) = waits.zip(spot) {
-            waits.perf_tick(task, sample.time, spot, !sample.in_user_code, context);
-        }
-        self.count(
+        let unwound = UnwoundSample {
             metric,
-            (task, sample.time),
-            !sample.in_user_code,
-            spot,
+            task,
+            in_kernel: !sample.in_user_code,
             weight,
-            context,
-        );
+            user_stack,
+        };
+        match tick_period.filter(|_| user_stack.is_some()) {
+            Some(period) => {
+                let mut tick_sample = unwound.to_tick_sample();
+                tick_sample.tick = Some(Tick {
+                    nanoseconds: period,
+                    in_kernel: unwound.in_kernel,
+                    reason: None,
+                    link: None,
+                });
+                context.emit(task, sample.time, EventKind::Sample(tick_sample));
+            }
+            None => self.emit_hit(&unwound, sample.time, context),
+        }
     }
 
-    /// `spot` is where the thread was in user code, unless that is none of the target's.
-    fn count(
-        &self,
-        metric: usize,
-        (task, time): (Task, u64),
-        in_kernel: bool,
-        spot: Option<Stack>,
-        weight: u64,
-        context: &mut UnwindContext,
-    ) {
-        let stays_in_kernel = in_kernel && !self.settings.events[metric].is_in_kernel();
-        let spot = match spot {
-            _ if !stays_in_kernel => spot,
-            _ if self.settings.is_continuous => {
-                spot.map(|spot| under_kernel(spot, context.recorder))
-            }
-            _ => Some(Stack::of(Place::Kernel)),
+    /// Emits a sample that stands for no running time.
+    fn emit_hit(&self, unwound: &UnwoundSample, time: u64, context: &mut UnwindContext) {
+        let Some(stack) = self.stack_of_hit(unwound, context.recorder) else {
+            return;
         };
-        if let Some((Stack { place, truncation }, thread)) =
-            spot.and_then(|spot| Some((spot, context.thread(task)?)))
+        let mut sample = Sample::new(unwound.metric, stack, unwound.weight);
+        if self.settings.is_continuous
+            && let Some(container) = context.processes.container(unwound.task)
         {
-            let container = self
-                .settings
-                .is_continuous
-                .then(|| context.processes.container(task))
-                .flatten();
-            let label = |id: &str| Label {
-                name: "container".to_owned(),
-                value: LabelValue::Text(id.to_owned()),
-            };
-            let labels = container.map(|id| context.recorder.builder.labels(vec![label(id)]));
-            let key = Key {
-                truncation,
-                labels,
-                ..Key::of(place, Some(thread))
-            };
-            let time = time.saturating_sub(self.start);
-            hits::add(
-                &mut context.recorder.builder,
-                key,
-                metric,
-                Hits { samples: 1, weight },
-                Some(time),
-            );
+            let labels = vec![Label::text("container", container)];
+            sample.labels = Some(context.recorder.builder.labels(labels));
         }
+        context.emit(unwound.task, time, EventKind::Sample(sample));
+    }
+
+    /// Returns the stack that a sample is counted at, or `None` if the sample is not counted.
+    fn stack_of_hit(&self, unwound: &UnwoundSample, recorder: &mut Recorder) -> Option<CallStack> {
+        // An event such as a page fault always fires in the kernel, on behalf of the user's line.
+        let is_caused_by_user_code = self.settings.events[unwound.metric].is_in_kernel();
+        if !unwound.in_kernel || is_caused_by_user_code {
+            return unwound.user_stack;
+        }
+        if !self.settings.is_continuous {
+            return Some(CallStack::at(Place::Kernel));
+        }
+        // Continuous profiles show the kernel as one function that the user's code calls.
+        let user_stack = unwound.user_stack?;
+        let kernel = recorder.placeholder_location(Module::KERNEL);
+        let stack = recorder.builder.stack(user_stack.place.stack(), kernel);
+        Some(CallStack {
+            place: Place::Stack(stack),
+            ..user_stack
+        })
     }
 }
 
-/// The kernel, as called from a spot of the user's if there is one.
-fn under_kernel(spot: Stack, recorder: &mut Recorder) -> Stack {
-    let kernel = recorder.stand_in(Module::KERNEL);
-    let caller = if let Place::Stack(stack) = spot.place {
-        Some(stack)
-    } else {
-        None
-    };
-    Stack {
-        place: Place::Stack(recorder.builder.stack(caller, kernel)),
-        ..spot
+impl UnwoundSample {
+    /// Returns the sample for a tick, which the caller completes. A tick keeps the user's stack even
+    /// in the kernel, and is emitted even where it counts as no hit.
+    fn to_tick_sample(&self) -> Sample {
+        let stack = self.user_stack.unwrap_or(CallStack::UNKNOWN);
+        let mut sample = Sample::new(self.metric, stack, self.weight);
+        if self.user_stack.is_none() && !self.in_kernel {
+            sample.column = None;
+        }
+        sample
     }
+}
+
+/// Unwinds the stack that follows a record of the BPF ring. Returns `None` in code that is not being
+/// profiled.
+fn unwind_ring_record(
+    record: &RingEvent,
+    payload: &[u8],
+    context: &mut UnwindContext,
+) -> Option<CallStack> {
+    let has_stack = matches!(record.kind, kind::SAMPLE | kind::WAITER | kind::WAKER);
+    let Some((registers, copy)) = stack_ring::stack_of(record, payload).filter(|_| has_stack)
+    else {
+        return Some(CallStack::UNKNOWN);
+    };
+    // A precise event gives an address from before the interrupt, which the registers do not have.
+    let is_sample_in_user_code = record.kind == kind::SAMPLE && record.flags & flag::IN_KERNEL == 0;
+    let address = if is_sample_in_user_code {
+        record.amounts[1]
+    } else {
+        registers.pc
+    };
+    let callers = Callers::Copied(&registers, copy);
+    context.unwind(task_of(record), RuntimeAddr(address), callers)
 }

@@ -1,10 +1,13 @@
-//! User space's side of the scheduler's BPF programs, `profiler-ebpf/src/sampler/waits.rs`.
+//! Turns the records of the scheduler's BPF programs into events.
+//!
+//! The programs are in `profiler-ebpf/src/sampler/waits.rs`. They send the parts of one wait as
+//! separate records: the waiter's stack, the waker's stack, the kernel's stack, and last the
+//! lengths. This file collects the parts, and emits one event for them all.
 
 use super::{
-    accounts::{Accounts, Cause, FAULT_OR_INTERRUPT, Interval, PAGE_FAULT, Reason},
     kernel_frames::KernelFrames,
-    path::Paths,
-    snapshot,
+    reasons::{Reason, ReasonLabels},
+    snapshot::{Snapshot, Snapshots, blocked_wait},
 };
 use crate::{
     elf::RuntimeAddr,
@@ -13,21 +16,28 @@ use crate::{
         btf::Btf,
     },
     process::{Task, procfs},
-    sources::sampling::copies,
-    stacks::context::{Callers, Stack, UnwindContext},
+    sources::sampling::stack_ring::{self, task_of},
+    stacks::{Callers, Recorder, UnwindContext},
 };
 use anyhow::{Context, Result};
-use lineheat_model::profile::{Count, Key, Place, Run, StackId, wall::State};
+use lineheat_model::{
+    event::{
+        CallStack, Event, EventKind, Exit, FAULT_OR_INTERRUPT, NodeId, OffCpuTime, PAGE_FAULT,
+        PathLink, Sample, Tick, Wait, Waker,
+    },
+    profile::{Place, StackId},
+};
 use lineheat_records::{
-    stacks::{Event, NO_SYSTEM_CALL, flag, kind},
+    stacks::{RingEvent, flag, kind},
     waits::{
-        BLOCKED, LONG_WAIT, MAX_THREADS, PATH_BLOCKED, PATH_RUNQUEUE, RUNQUEUE, SLOTS, Slot,
-        Thread, copy, state,
+        BLOCKED, MAX_THREADS, PATH_BLOCKED, PATH_RUNQUEUE, RUNQUEUE, SLOTS, Slot, ThreadRecord,
+        copy, state,
     },
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+/// Each BPF program with the raw tracepoint that it runs at.
 const TRACEPOINTS: [(&str, &str); 5] = [
     ("wake", "sched_waking"),
     ("note_birth", "task_newtask"),
@@ -37,423 +47,376 @@ const TRACEPOINTS: [(&str, &str); 5] = [
 ];
 
 pub struct Scheduler {
-    threads: Map<u64, Thread>,
+    /// The kernel's record of each live thread, by the address of its `task_struct`.
+    threads: Map<u64, ThreadRecord>,
+    /// The stacks of the waits that have not ended yet.
     slots: Map<u32, Slot>,
-    untracked: Map<u32, u64>,
-    /// By task.
-    pending: FxHashMap<u64, Pending>,
-    /// The threads that have not run since the start, each with its wait if that was seen.
-    dormant: FxHashMap<Task, Option<(Stack, Cause)>>,
-    /// The threads that have run, until the dormant ones are known.
-    met: Option<FxHashSet<Task>>,
-    was_refused: bool,
+    /// The running time of the threads that found no room in `threads`.
+    untracked_time: Map<u32, u64>,
+    /// The command's process, if the target is a command.
+    command_pid: Option<u32>,
+    /// The parts of each thread's next event, by the address of its `task_struct`.
+    pending: FxHashMap<u64, PendingParts>,
+    /// The threads that have been blocked since before the start, each with its snapshot if one
+    /// could be taken.
+    dormant: FxHashMap<Task, Option<Snapshot>>,
+    /// The older threads that have run since the start. It is `None` once `dormant` is filled.
+    seen_running: Option<FxHashSet<Task>>,
+    /// The ends of the live threads' paths, between `list_live_paths` and `prune_paths`.
+    live_paths: Option<FxHashSet<NodeId>>,
+    snapshots: Snapshots,
+    reasons: ReasonLabels,
     kernel_frames: KernelFrames,
-    command: Option<Command>,
 }
 
-/// What has come ahead of a task's next sample or wait.
+/// The records that have arrived ahead of a thread's next tick or wait.
 #[derive(Default)]
-struct Pending {
-    spot: Option<Stack>,
-    kernel: Vec<u64>,
-    waker: Option<StackId>,
-}
-
-struct Command {
-    pid: u32,
-    paths: Paths,
-    /// The threads' latest nodes, taken before the ring is read if the paths are to be compacted after.
-    heads: Option<FxHashSet<u64>>,
-    /// The exit that ended the command, or else the latest of its threads'.
-    exit: Option<Event>,
-    /// The latest exit of any of the target's threads. It ends the path if descendants outlast the command.
-    latest_exit: Option<Event>,
-}
-
-impl Command {
-    fn note_exit(&mut self, event: &Event) {
-        // The thread that ends a process does so for the others too, and their paths do not matter.
-        let has_ended_process =
-            |exit: Event| exit.pid == event.pid && exit.system_call == libc::SYS_exit_group as u32;
-        if self.pid == event.pid && !self.exit.is_some_and(has_ended_process) {
-            self.exit = Some(*event);
-        }
-        if !self.latest_exit.is_some_and(has_ended_process) {
-            self.latest_exit = Some(*event);
-        }
-    }
-
-    /// The exit at which the critical path ends, unless the last work was done by a thread that is still alive.
-    fn final_exit(&self, run: &Run, end: u64) -> Option<Event> {
-        /// A descendant whose exit is further from the end than this, in nanoseconds, did not do the last work.
-        const MAX_TEARDOWN: u64 = 100_000_000;
-        match run.command_elapsed {
-            None => self.exit.filter(|_| run.ending.is_some()),
-            Some(_) => self
-                .latest_exit
-                .filter(|exit| !run.has_survivors || exit.time.abs_diff(end) < MAX_TEARDOWN),
-        }
-    }
+struct PendingParts {
+    stack: Option<CallStack>,
+    kernel_addresses: Vec<u64>,
+    waker: Option<Waker>,
 }
 
 impl Scheduler {
-    pub const SIZES: [(&str, u32); 2] = [("THREADS", MAX_THREADS), ("SLOT_POOL", SLOTS)];
+    /// The maps that need room only when waits are wanted, each with its number of entries.
+    pub const MAP_SIZES: [(&str, u32); 2] = [("THREADS", MAX_THREADS), ("SLOT_POOL", SLOTS)];
 
-    pub fn attach(object: &mut Object, btf: &Btf) -> Result<Self> {
+    pub fn attach(object: &mut Object, btf: &Btf, command_pid: Option<u32>) -> Result<Self> {
         let kernel_frames = KernelFrames::new();
         object.attach_to_typed_tracepoint("switch", btf.tracepoint("sched_switch")?)?;
-        TRACEPOINTS.iter().try_for_each(|(program, tracepoint)| {
-            object.attach_to_tracepoint(program, tracepoint)
-        })?;
+        for (program, tracepoint) in TRACEPOINTS {
+            object.attach_to_tracepoint(program, tracepoint)?;
+        }
         Ok(Self {
             threads: object.map("THREADS")?,
             slots: object.map("SLOT_POOL")?,
-            untracked: object.map("UNTRACKED")?,
+            untracked_time: object.map("UNTRACKED")?,
+            command_pid,
             pending: FxHashMap::default(),
             dormant: FxHashMap::default(),
-            met: Some(FxHashSet::default()),
-            was_refused: false,
+            seen_running: Some(FxHashSet::default()),
+            live_paths: None,
+            snapshots: Snapshots::default(),
+            reasons: ReasonLabels::default(),
             kernel_frames,
-            command: None,
         })
     }
 
-    pub(super) fn following(self, command: Option<u32>) -> Self {
-        Self {
-            command: command.map(|pid| Command {
-                pid,
-                paths: Paths::default(),
-                heads: None,
-                exit: None,
-                latest_exit: None,
-            }),
-            ..self
-        }
+    pub(super) fn follows_command(&self) -> bool {
+        self.command_pid.is_some()
     }
 
-    pub(super) fn event(
+    /// Emits a sample of the wall-time timer as a tick, with the kernel's frames and its place on
+    /// its thread's path.
+    pub fn emit_tick(
         &mut self,
-        event: &Event,
-        rest: &[u8],
-        spot: Stack,
-        accounts: &mut Accounts,
+        record: &RingEvent,
+        mut sample: Sample,
+        period: u64,
         context: &mut UnwindContext,
     ) {
-        let task = Task {
-            pid: event.pid,
-            tid: event.tid,
-        };
-        match event.kind {
+        let addresses = std::mem::take(&mut self.pending(record).kernel_addresses);
+        if let Some(stack) = self.with_kernel_frames(sample.stack, &addresses, context.recorder) {
+            sample.stack.place = Place::Stack(stack);
+        }
+        let in_kernel = record.flags & flag::IN_KERNEL != 0;
+        let reason = Reason::system_call_or(record.system_call, FAULT_OR_INTERRUPT);
+        let builder = &mut context.recorder.builder;
+        sample.tick = Some(Tick {
+            nanoseconds: period,
+            in_kernel,
+            reason: in_kernel.then(|| self.reasons.id_of(reason, builder)),
+            link: link_of(record),
+        });
+        self.emit_on_path(record, EventKind::Sample(sample), context);
+    }
+
+    /// Takes in any record but a sample. `payload` follows the record in the ring, and `stack` is
+    /// that payload unwound, for the kinds of record that carry a stack.
+    pub fn read_record(
+        &mut self,
+        record: &RingEvent,
+        payload: &[u8],
+        stack: CallStack,
+        context: &mut UnwindContext,
+    ) {
+        match record.kind {
             kind::KERNEL_STACK => {
-                let addresses = rest
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|bytes| u64::from_ne_bytes(*bytes));
-                self.pending(event).kernel =
+                let (words, _) = payload.as_chunks();
+                let addresses = words.iter().map(|&word| u64::from_ne_bytes(word));
+                self.pending(record).kernel_addresses =
                     addresses.take_while(|&address| address != 0).collect();
             }
-            kind::WAITER => self.pending(event).spot = Some(spot),
+            kind::WAITER => self.pending(record).stack = Some(stack),
             kind::WAKER => {
-                self.pending(event).waker = if let Place::Stack(stack) = spot.place {
-                    Some(stack)
-                } else {
-                    None
-                }
+                self.pending(record).waker = Some(Waker {
+                    actor: task_of(record).into(),
+                    stack: stack.place.stack(),
+                });
             }
-            kind::SAMPLE if event.node != 0 => {
-                let cause = match event.flags & flag::IN_KERNEL {
-                    0 => Cause::of(State::User),
-                    _ => Cause {
-                        reason: Some(reason(event.system_call, FAULT_OR_INTERRUPT)),
-                        ..Cause::of(State::Kernel)
-                    },
-                };
-                let kernel = std::mem::take(&mut self.pending(event).kernel);
-                let spot = self.kernel_frames.above(spot, &kernel, context.recorder);
-                let tick = Interval::tick(spot, cause, accounts.plan.period, event.time);
-                accounts.add(task, &tick, context);
-                self.extend_path(event, &[tick], accounts, context);
-            }
-            kind::WAIT => self.wait(event, accounts, context),
-            kind::FIRST_SEEN => {
-                self.met.iter_mut().for_each(|met| _ = met.insert(task));
-                let wait = self.first_wait(task, event.amounts[0], accounts.start);
-                accounts.add(task, &wait, context);
-                self.extend_path(event, &[wait], accounts, context);
-            }
+            kind::WAIT => self.emit_wait(record, context),
+            kind::FIRST_SEEN => self.emit_first_wait(record, context),
             kind::EXITING => {
-                if let Some(command) = &mut self.command {
-                    command.note_exit(event);
-                }
+                let exit = Exit {
+                    is_command: self.command_pid == Some(record.pid),
+                    ends_process: record.system_call == libc::SYS_exit_group as u32,
+                    path_end: NodeId::new(record.previous),
+                };
+                // A command can end before user space has followed its exec, so no exit is filtered.
+                context.emit_for_any_task(task_of(record), record.time, EventKind::Exiting(exit));
             }
             kind::ENDED => {
-                self.pending.remove(&event.task);
-                Thread::read_from_prefix(rest)
-                    .into_iter()
-                    .for_each(|(thread, _)| settle(&thread, event.time, accounts, context));
+                self.pending.remove(&record.task);
+                if let Ok((thread, _)) = ThreadRecord::read_from_prefix(payload) {
+                    emit_thread_end(&thread, record.time, None, context);
+                }
             }
             _ => {}
         }
     }
 
-    fn pending(&mut self, event: &Event) -> &mut Pending {
-        self.pending.entry(event.task).or_default()
+    fn pending(&mut self, record: &RingEvent) -> &mut PendingParts {
+        self.pending.entry(record.task).or_default()
     }
 
-    fn wait(&mut self, event: &Event, accounts: &mut Accounts, context: &mut UnwindContext) {
-        let Pending {
-            spot,
-            kernel,
-            waker,
-        } = std::mem::take(self.pending(event));
-        let spot = spot.unwrap_or(Stack::UNKNOWN);
-        let task = Task {
-            pid: event.pid,
-            tid: event.tid,
-        };
-        let in_kernel = self.kernel_frames.above(spot, &kernel, context.recorder);
-        let blocked = Cause {
-            reason: Some(match event.flags & flag::STOPPED {
-                0 => reason(event.system_call, PAGE_FAULT),
-                _ => Reason::Other("stopped"),
-            }),
-            is_for_disk: event.flags & flag::DISK != 0,
-            waker: waker.filter(|_| event.flags & flag::HAS_WAKER != 0),
-            ..Cause::of(State::Blocked)
-        };
-        let stretches = |blocked_index: usize, runqueue_index: usize| {
-            let asleep = event.amounts[blocked_index];
-            let ready = event.amounts[runqueue_index];
-            [
-                (
-                    in_kernel,
-                    blocked,
-                    asleep,
-                    event.time - ready.min(event.time),
-                ),
-                (spot, Cause::of(State::Runqueue), ready, event.time),
-            ]
-            // No sum of short waits is this long.
-            .map(|(spot, cause, nanoseconds, end)| Interval {
-                spot,
-                cause,
-                nanoseconds,
-                is_measured: nanoseconds > 5 * LONG_WAIT / 2,
-                end,
-            })
-        };
-        stretches(BLOCKED, RUNQUEUE)
-            .iter()
-            .for_each(|stretch| accounts.add(task, stretch, context));
-        self.extend_path(
-            event,
-            &stretches(PATH_BLOCKED, PATH_RUNQUEUE),
-            accounts,
-            context,
-        );
-    }
-
-    fn extend_path(
+    /// Returns `None` if there is no user stack, or no kernel frame to put on it.
+    fn with_kernel_frames(
         &mut self,
-        event: &Event,
-        stretches: &[Interval],
-        accounts: &mut Accounts,
+        stack: CallStack,
+        addresses: &[u64],
+        recorder: &mut Recorder,
+    ) -> Option<StackId> {
+        let user_stack = stack.place.stack().filter(|_| !addresses.is_empty())?;
+        Some(self.kernel_frames.on_top_of(user_stack, addresses, recorder))
+    }
+
+    fn emit_wait(&mut self, record: &RingEvent, context: &mut UnwindContext) {
+        let parts = std::mem::take(self.pending(record));
+        let stack = parts.stack.unwrap_or(CallStack::UNKNOWN);
+        let reason = if record.flags & flag::STOPPED != 0 {
+            Reason::Other("stopped")
+        } else {
+            Reason::system_call_or(record.system_call, PAGE_FAULT)
+        };
+        let amounts = record.amounts;
+        let was_blocked = amounts[BLOCKED] != 0 || amounts[PATH_BLOCKED] != 0;
+        let recorder = &mut *context.recorder;
+        let wait = Wait {
+            stack,
+            kernel_stack: self.with_kernel_frames(stack, &parts.kernel_addresses, recorder),
+            reason: was_blocked.then(|| self.reasons.id_of(reason, &mut recorder.builder)),
+            is_for_disk: record.flags & flag::DISK != 0,
+            waker: parts.waker.filter(|_| record.flags & flag::HAS_WAKER != 0),
+            own: OffCpuTime {
+                blocked: amounts[BLOCKED],
+                runqueue: amounts[RUNQUEUE],
+            },
+            on_path: OffCpuTime {
+                blocked: amounts[PATH_BLOCKED],
+                runqueue: amounts[PATH_RUNQUEUE],
+            },
+            may_be_sampled: true,
+            link: link_of(record),
+        };
+        self.emit_on_path(record, EventKind::Wait(wait), context);
+    }
+
+    /// Emits the wait of an older thread, from the start of the run until the thread first ran.
+    fn emit_first_wait(&mut self, record: &RingEvent, context: &mut UnwindContext) {
+        let task = task_of(record);
+        if let Some(seen_running) = &mut self.seen_running {
+            seen_running.insert(task);
+        }
+        let length = record.amounts[0];
+        let snapshot = self.dormant.remove(&task).flatten();
+        // The wait is the first node of a path, and a node of length zero would be dropped.
+        let mut wait = blocked_wait(snapshot, length.max(1));
+        wait.on_path = wait.own;
+        wait.link = link_of(record);
+        let end_of_wait = RingEvent {
+            time: context.recorder.start + length,
+            ..*record
+        };
+        self.emit_on_path(&end_of_wait, EventKind::Wait(wait), context);
+    }
+
+    /// Emits a tick or a wait. If user space does not know the thread as the target's, the time is
+    /// not counted, but the event's link is still emitted, because later events may lead back to it.
+    fn emit_on_path(&self, record: &RingEvent, kind: EventKind, context: &mut UnwindContext) {
+        let task = task_of(record);
+        if context.is_target(task) {
+            context.emit(task, record.time, kind);
+        } else if self.follows_command() {
+            let link_only = Wait {
+                link: link_of(record),
+                ..Wait::measured(CallStack::UNKNOWN, OffCpuTime::default())
+            };
+            context.emit_for_any_task(task, record.time, EventKind::Wait(link_only));
+        }
+    }
+
+    /// Takes snapshots of those of `tasks` that have not run since the start. The BPF programs learn
+    /// of a thread only when it runs, so these would otherwise have no time at all.
+    pub(super) fn find_dormant_threads(&mut self, tasks: &[Task], context: &mut UnwindContext) {
+        let seen_running = self.seen_running.take().unwrap_or_default();
+        if tasks.is_empty() {
+            return;
+        }
+        let mut known_to_kernel = FxHashSet::default();
+        // If the map cannot be read, more snapshots are taken than are needed, which does no harm.
+        let _ = self.threads.for_each(|_, thread| {
+            known_to_kernel.insert(thread.tid);
+        });
+        for &task in tasks {
+            if seen_running.contains(&task) || known_to_kernel.contains(&task.tid) {
+                continue;
+            }
+            let snapshot = self.snapshots.take(task, context);
+            let is_running = matches!(snapshot, Ok(None)) && procfs::is_runnable(task.tid);
+            if !is_running {
+                self.dormant.insert(task, snapshot.unwrap_or(None));
+            }
+        }
+    }
+
+    /// Reads the ends of the live threads' paths from the kernel, if the sinks want pruning.
+    ///
+    /// Call it before reading the ring, and `prune_paths` after. In that order, every node that the
+    /// kernel can still name is either in this list or among the events that were just read.
+    pub fn list_live_paths(&mut self, recorder: &Recorder) {
+        if !recorder.sinks.want_pruning() {
+            return;
+        }
+        let mut live = FxHashSet::default();
+        let listed = self.threads.for_each(|_, thread| {
+            live.extend(NodeId::new(thread.node));
+            live.extend(NodeId::new(thread.waker_node));
+        });
+        self.live_paths = listed.is_ok().then_some(live);
+    }
+
+    pub(super) fn prune_paths(&mut self, recorder: &mut Recorder) {
+        if let Some(live) = self.live_paths.take() {
+            recorder.sinks.prune(&live);
+        }
+    }
+
+    /// Emits the events of the threads that are still alive at `end`, and names the kernel's frames.
+    pub(super) fn finish(mut self, end: u64, context: &mut UnwindContext) -> Result<Snapshots> {
+        let mut survivors = Vec::new();
+        self.threads
+            .for_each(|&address, thread| survivors.push((address, *thread)))
+            .context("cannot read the threads from the kernel")?;
+        for (address, thread) in survivors {
+            self.end_survivor(address, thread, end, context);
+        }
+        for (task, snapshot) in self.dormant {
+            let wait = blocked_wait(snapshot, end - context.recorder.start);
+            context.emit(task, end, EventKind::Wait(wait));
+            let ended = EventKind::Ended {
+                on_cpu: 0,
+                path_end: None,
+            };
+            context.emit(task, end, ended);
+        }
+        if let Some(nanoseconds @ 1..) = self.untracked_time.get(&0)? {
+            let lost = EventKind::LostRunningTime(nanoseconds);
+            context.recorder.emit(&Event::of_whole_run(lost));
+        }
+        let profile = &mut context.recorder.builder.profile;
+        self.kernel_frames.name_frames(profile);
+        Ok(self.snapshots)
+    }
+
+    /// Closes the interval that a live thread is in at `end`, by making up the record that the kernel
+    /// would have sent if the interval had ended then.
+    fn end_survivor(
+        &mut self,
+        address: u64,
+        mut thread: ThreadRecord,
+        end: u64,
         context: &mut UnwindContext,
     ) {
-        if let Some(Command { paths, .. }) = &mut self.command {
-            let task = Task {
-                pid: event.pid,
-                tid: event.tid,
-            };
-            let parts = stretches
-                .iter()
-                .filter_map(|stretch| accounts.entry(task, stretch, context));
-            paths.add(
-                event.node,
-                event.previous,
-                parts,
-                stretches
-                    .iter()
-                    .any(|stretch| stretch.cause.state.is_running()),
-            );
-        }
-    }
-
-    /// From the `start` until the thread first ran.
-    fn first_wait(&mut self, task: Task, length: u64, start: u64) -> Interval {
-        let (spot, cause) = self
-            .dormant
-            .remove(&task)
-            .flatten()
-            .unwrap_or((Stack::UNKNOWN, Cause::of(State::Blocked)));
-        // A path needs a first node, however short.
-        Interval::measured(spot, cause, length.max(1), start + length)
-    }
-
-    pub(super) fn before_reading(&mut self) {
-        if let Some(command) = self
-            .command
-            .as_mut()
-            .filter(|command| command.paths.is_full())
-        {
-            let exits = command.exit.iter().chain(&command.latest_exit);
-            let heads = command
-                .heads
-                .insert(exits.map(|exit| exit.previous).collect());
-            let _ = self
-                .threads
-                .for_each(|_, thread| heads.extend([thread.node, thread.waker_node]));
-        }
-    }
-
-    /// `earlier` are the threads that were there at the start, at the first call after it.
-    pub(super) fn poll(&mut self, earlier: &[Task], context: &mut UnwindContext) {
-        if let Some(met) = self.met.take_if(|_| !earlier.is_empty()) {
-            let mut known = FxHashSet::default();
-            let _ = self
-                .threads
-                .for_each(|_, thread| _ = known.insert(thread.tid));
-            for &task in earlier
-                .iter()
-                .filter(|task| !met.contains(task) && !known.contains(&task.tid))
-            {
-                let taken = snapshot::take(task, context);
-                self.was_refused |= taken.is_err();
-                if matches!(taken, Ok(Some(_)) | Err(_)) || !procfs::is_runnable(task.tid) {
-                    self.dormant.insert(task, taken.ok().flatten());
-                }
+        let length = end.saturating_sub(thread.since);
+        let mut record = RingEvent {
+            pid: thread.pid,
+            tid: thread.tid,
+            task: address,
+            time: end,
+            flags: thread.flags,
+            system_call: thread.system_call,
+            // The address is unique among the live threads, so it can name their last nodes.
+            node: address,
+            previous: thread.node,
+            ..RingEvent::new_zeroed()
+        };
+        match thread.state {
+            state::RUNNING => thread.on_cpu += length,
+            state::BLOCKED => {
+                record.amounts[BLOCKED] = length;
+                record.amounts[PATH_BLOCKED] = length;
+            }
+            _ => {
+                record.amounts[RUNQUEUE] = length;
+                record.amounts[PATH_RUNQUEUE] = length;
             }
         }
-        if let Some(Command {
-            paths,
-            heads: heads @ Some(_),
-            ..
-        }) = &mut self.command
-        {
-            paths.compact(&heads.take().unwrap_or_default());
+        if thread.state != state::RUNNING && thread.copy == copy::IN_SLOT {
+            self.pending(&record).stack = self.unwind_slot(&thread, context);
         }
+        self.emit_wait(&record, context);
+        emit_thread_end(&thread, end, NodeId::new(address), context);
     }
 
-    /// Accounts for the threads that are still there at the `end`, and enters the critical path.
-    pub(super) fn finish(
-        mut self,
-        end: u64,
-        accounts: &mut Accounts,
-        context: &mut UnwindContext,
-    ) -> Result<Vec<String>> {
-        let mut threads = Vec::new();
-        self.threads
-            .for_each(|&task, thread| threads.push((task, *thread)))
-            .context("cannot read the threads from the kernel")?;
-        let mut busiest = None;
-        for (task, mut thread) in threads {
-            let open = end.saturating_sub(thread.since);
-            let mut event = Event {
-                pid: thread.pid,
-                tid: thread.tid,
-                task,
-                time: end,
-                ..Event::new_zeroed()
-            };
-            (event.flags, event.system_call, event.node, event.previous) =
-                (thread.flags, thread.system_call, task, thread.node);
-            match thread.state {
-                state::RUNNING => thread.ran += open,
-                state::BLOCKED => {
-                    (event.amounts[BLOCKED], event.amounts[PATH_BLOCKED]) = (open, open)
-                }
-                _ => (event.amounts[RUNQUEUE], event.amounts[PATH_RUNQUEUE]) = (open, open),
-            }
-            if thread.state != state::RUNNING && thread.copy == copy::IN_SLOT {
-                self.pending(&event).spot = self.spot_in_slot(&thread, context);
-            }
-            self.wait(&event, accounts, context);
-            settle(&thread, end, accounts, context);
-            busiest = busiest.max(Some((thread.ran, task)));
-        }
-        for task in Vec::from_iter(self.dormant.keys().copied()) {
-            accounts.add(
-                task,
-                &self.first_wait(task, end - accounts.start, accounts.start),
-                context,
-            );
-            accounts.end_thread(task, 0, end, context);
-        }
-        let builder = &mut context.recorder.builder;
-        accounts.lose(self.untracked.get(&0)?.unwrap_or(0), builder);
-
-        let mut warnings =
-            Vec::from_iter(self.was_refused.then(|| snapshot::UNREADABLE.to_owned()));
-        if let Some(command) = self.command {
-            let exit = command
-                .final_exit(builder.run(), end)
-                .map(|exit| (exit.previous, exit.time.min(end)));
-            if exit.is_none() && builder.run().command_elapsed.is_none() {
-                warnings.push(
-                    "the command had not ended, so critical_ns is the path of its busiest thread"
-                        .to_owned(),
-                );
-            }
-            let (last, time) = exit.unwrap_or((busiest.map_or(0, |(_, task)| task), end));
-            // After its exit, the kernel takes a process apart.
-            let teardown = Count {
-                time: Some(end - accounts.start),
-                ..Count::of(end - time)
-            };
-            for (key, count) in command
-                .paths
-                .critical(last, time - accounts.start)
-                .into_iter()
-                .chain([(Key::of(Place::Kernel, None), teardown)])
-            {
-                builder.add_span(key, accounts.plan.last_metric(), count);
-            }
-        }
-        self.kernel_frames.finish(builder);
-        Ok(warnings)
-    }
-
-    fn spot_in_slot(&self, thread: &Thread, context: &mut UnwindContext) -> Option<Stack> {
+    /// Unwinds the stack that the kernel copied when the thread's present wait began.
+    fn unwind_slot(&self, thread: &ThreadRecord, context: &mut UnwindContext) -> Option<CallStack> {
         let slot = self.slots.get(&thread.slot.checked_sub(1)?).ok()??;
-        let (registers, copy) =
-            copies::stack_of(&slot.event, &slot.as_bytes()[size_of::<Event>()..])?;
-        context.spot(
-            Task {
-                pid: thread.pid,
-                tid: thread.tid,
-            },
-            RuntimeAddr(registers.pc),
-            Callers::Copied(&registers, copy),
-        )
+        let payload = &slot.as_bytes()[size_of::<RingEvent>()..];
+        let (registers, copy) = stack_ring::stack_of(&slot.event, payload)?;
+        let callers = Callers::Copied(&registers, copy);
+        context.unwind(task_of_thread(thread), RuntimeAddr(registers.pc), callers)
     }
 }
 
-fn reason(system_call: u32, otherwise: &'static str) -> Reason {
-    if system_call == NO_SYSTEM_CALL {
-        Reason::Other(otherwise)
-    } else {
-        Reason::SystemCall(system_call)
-    }
-}
-
-/// Enters what the kernel still held of a thread.
-fn settle(thread: &Thread, end: u64, accounts: &mut Accounts, context: &mut UnwindContext) {
-    let task = Task {
+fn task_of_thread(thread: &ThreadRecord) -> Task {
+    Task {
         pid: thread.pid,
         tid: thread.tid,
+    }
+}
+
+fn link_of(record: &RingEvent) -> Option<PathLink> {
+    Some(PathLink {
+        node: NodeId::new(record.node)?,
+        previous: NodeId::new(record.previous),
+    })
+}
+
+/// Emits the off-CPU time that the kernel still held for a thread, and then the thread's end.
+fn emit_thread_end(
+    thread: &ThreadRecord,
+    end: u64,
+    path_end: Option<NodeId>,
+    context: &mut UnwindContext,
+) {
+    let task = task_of_thread(thread);
+    let short_waits = OffCpuTime {
+        blocked: thread.unsent[BLOCKED],
+        runqueue: thread.unsent[RUNQUEUE],
     };
-    for (index, state) in [(BLOCKED, State::Blocked), (RUNQUEUE, State::Runqueue)] {
-        for (place, nanoseconds) in [
-            (Place::Unknown, thread.sums[index]),
-            (Place::Lost, thread.lost[index]),
-        ] {
-            accounts.add(
-                task,
-                &Interval::measured(Stack::of(place), Cause::of(state), nanoseconds, end),
-                context,
-            );
+    let lost_waits = OffCpuTime {
+        blocked: thread.lost[BLOCKED],
+        runqueue: thread.lost[RUNQUEUE],
+    };
+    for (place, time) in [(Place::Unknown, short_waits), (Place::Lost, lost_waits)] {
+        if time != OffCpuTime::default() {
+            let wait = Wait::measured(CallStack::at(place), time);
+            context.emit(task, end, EventKind::Wait(wait));
         }
     }
-    accounts.end_thread(task, thread.ran, end, context);
+    let ended = EventKind::Ended {
+        on_cpu: thread.on_cpu,
+        path_end,
+    };
+    context.emit(task, end, ended);
 }

@@ -1,66 +1,92 @@
-//! The stack of a thread that is blocked now, read through `/proc` without waking it.
+//! The stack of a thread that is blocked now, read through `/proc` without waking the thread.
 
-use super::accounts::{Cause, PAGE_FAULT, Reason};
+use super::reasons::{Reason, ReasonLabels};
 use crate::{
     elf::RuntimeAddr,
     process::Task,
     stacks::{
-        completion::{Blocked, Memory},
-        context::{Callers, Stack, UnwindContext},
+        Callers, UnwindContext,
+        live::{BlockedThread, ThreadMemory},
     },
     unwind::StackCopy,
 };
-use lineheat_model::profile::wall::State;
+use lineheat_model::{
+    event::{CallStack, OffCpuTime, PAGE_FAULT, Wait},
+    profile::LabelsId,
+};
 use std::io;
 
-pub const UNREADABLE: &str =
-    "the stacks of blocked threads could not be read, so some waits have no line; use sudo";
+/// Where and why a thread was seen blocked.
+#[derive(Clone, Copy)]
+pub struct Snapshot {
+    stack: CallStack,
+    reason: LabelsId,
+}
 
-/// `None` if the thread is running, has ended, or woke while its stack was read.
-pub fn take(task: Task, context: &mut UnwindContext) -> io::Result<Option<(Stack, Cause)>> {
-    match read(task, context) {
-        Err(error) if error.kind() != io::ErrorKind::PermissionDenied => Ok(None),
-        read => read,
+/// Returns a wait in which a thread was blocked for so many nanoseconds, at the place of the
+/// snapshot if there is one.
+pub fn blocked_wait(snapshot: Option<Snapshot>, nanoseconds: u64) -> Wait {
+    let stack = snapshot.map_or(CallStack::UNKNOWN, |snapshot| snapshot.stack);
+    Wait {
+        reason: snapshot.map(|snapshot| snapshot.reason),
+        ..Wait::measured(stack, OffCpuTime::blocked(nanoseconds))
     }
 }
 
-fn read(task: Task, context: &mut UnwindContext) -> io::Result<Option<(Stack, Cause)>> {
-    let Some(blocked) = Blocked::of(task)? else {
-        return Ok(None);
-    };
-    let registers = blocked.registers();
-    let reason = blocked
-        .system_call
-        .map_or(Reason::Other(PAGE_FAULT), Reason::SystemCall);
-    let unwind = |copy: StackCopy| {
-        (
-            (copy.bytes.len(), copy.end),
-            context.truncation_of(task, &registers, &copy),
-        )
-    };
-    let mut bytes = Vec::new();
-    let ((length, end), _) = Memory::of(task)?.read_stack(registers.sp(), &mut bytes, unwind)?;
-    if Blocked::of(task)? != Some(blocked) {
-        return Ok(None);
+/// The user may not trace the thread.
+pub struct Refused;
+
+/// Takes snapshots, and remembers whether any was refused.
+#[derive(Default)]
+pub struct Snapshots {
+    reasons: ReasonLabels,
+    was_refused: bool,
+}
+
+impl Snapshots {
+    /// Returns `None` if the thread is running, has ended, or woke while its stack was being read.
+    pub fn take(
+        &mut self,
+        task: Task,
+        context: &mut UnwindContext,
+    ) -> Result<Option<Snapshot>, Refused> {
+        match self.read(task, context) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                self.was_refused = true;
+                Err(Refused)
+            }
+            result => Ok(result.unwrap_or(None)),
+        }
     }
-    let copy = StackCopy {
-        start: registers.sp(),
-        bytes: &bytes[..length],
-        end,
-        has_holes: false,
-    };
-    let spot = context.spot(
-        task,
-        RuntimeAddr(registers.pc),
-        Callers::Copied(&registers, copy),
-    );
-    Ok(spot.map(|spot| {
-        (
-            spot,
-            Cause {
-                reason: Some(reason),
-                ..Cause::of(State::Blocked)
-            },
-        )
-    }))
+
+    /// Returns a warning for the user if any snapshot was refused.
+    pub fn warning(&self) -> Option<String> {
+        const WARNING: &str =
+            "the stacks of blocked threads could not be read, so some waits have no line; use sudo";
+        self.was_refused.then(|| WARNING.to_owned())
+    }
+
+    fn read(&mut self, task: Task, context: &mut UnwindContext) -> io::Result<Option<Snapshot>> {
+        let Some(blocked) = BlockedThread::of(task)? else {
+            return Ok(None);
+        };
+        let registers = blocked.registers();
+        let mut buffer = Vec::new();
+        let truncation_of = |copy: &StackCopy| context.truncation_of(task, &registers, copy);
+        let memory = ThreadMemory::open(task)?;
+        let copy = memory.read_stack(registers.sp(), &mut buffer, truncation_of)?;
+        let is_still_in_same_wait = BlockedThread::of(task)?.as_ref() == Some(&blocked);
+        if !is_still_in_same_wait {
+            return Ok(None);
+        }
+        let callers = Callers::Copied(&registers, copy);
+        let Some(stack) = context.unwind(task, RuntimeAddr(registers.pc), callers) else {
+            return Ok(None);
+        };
+        let reason = blocked
+            .system_call
+            .map_or(Reason::Other(PAGE_FAULT), Reason::SystemCall);
+        let reason = self.reasons.id_of(reason, &mut context.recorder.builder);
+        Ok(Some(Snapshot { stack, reason }))
+    }
 }

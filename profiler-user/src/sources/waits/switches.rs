@@ -1,194 +1,196 @@
-//! Waits without BPF. perf's records give the moments at which a thread left a CPU and came back, but no
-//! stack. So the threads that are blocked are looked at often, which finds all but the shortest waits.
+//! Waits without BPF.
+//!
+//! perf's context-switch records give the moments at which a thread left a CPU and came back, but no
+//! stack. So lineheat often takes a [snapshot](super::snapshot) of each thread that has blocked, which
+//! finds the stacks of all but the shortest waits.
 
-use super::{
-    accounts::{Accounts, Cause, Interval},
-    snapshot,
-};
+use super::snapshot::{Snapshot, Snapshots, blocked_wait};
 use crate::{
     kernel::{clock, perf::records::Switch},
     process::{Change, Task, procfs},
-    stacks::context::{Stack, UnwindContext},
+    stacks::UnwindContext,
 };
-use lineheat_model::profile::{Place, wall::State};
+use lineheat_model::{
+    event::{CallStack, EventKind, OffCpuTime, Wait},
+    profile::Place,
+};
 use rustc_hash::FxHashMap;
 use std::time::Duration;
 
-const BETWEEN_LOOKS: Duration = Duration::from_micros(500);
+const SNAPSHOT_INTERVAL: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub struct Switches {
-    threads: FxHashMap<u32, Thread>,
-    /// The threads that have blocked since the last look.
-    unseen: Vec<u32>,
-    was_refused: bool,
+    /// The target's live threads, by thread id.
+    threads: FxHashMap<u32, TrackedThread>,
+    /// The ids of the threads that have blocked since the last snapshots were taken.
+    newly_blocked: Vec<u32>,
+    snapshots: Snapshots,
 }
 
-struct Thread {
+#[derive(Clone, Copy, PartialEq)]
+enum SchedulerState {
+    OnCpu,
+    OnRunQueue,
+    Blocked,
+}
+
+struct TrackedThread {
     task: Task,
-    /// `User` stands for both ways of running.
-    state: State,
+    state: SchedulerState,
+    /// When the thread entered its state.
     since: u64,
-    ran: u64,
-    /// Where it was seen blocked, and when.
-    seen: Option<(Stack, Cause, u64)>,
+    /// The thread's running time up to `since`.
+    on_cpu: u64,
+    last_seen: Option<TimedSnapshot>,
 }
 
-impl Thread {
-    fn new(task: Task, state: State, since: u64) -> Self {
+#[derive(Clone, Copy)]
+struct TimedSnapshot {
+    snapshot: Snapshot,
+    time: u64,
+}
+
+impl TrackedThread {
+    fn new(task: Task, state: SchedulerState, since: u64) -> Self {
         Self {
             task,
             state,
             since,
-            ran: 0,
-            seen: None,
+            on_cpu: 0,
+            last_seen: None,
         }
     }
 
-    /// Accounts for the time until `now`, which is lost unless the thread was in the state that its next record implies.
-    fn advance(
-        &mut self,
-        now: u64,
-        was_running: bool,
-        accounts: &mut Accounts,
-        context: &mut UnwindContext,
-    ) {
+    /// Accounts for the time from `since` to `now`. `was_on_cpu` is what the record at `now` implies
+    /// about that time. If it contradicts the thread's state, a record was lost, and so is the time.
+    fn advance(&mut self, now: u64, was_on_cpu: bool, context: &mut UnwindContext) {
         let length = now.saturating_sub(self.since);
-        let cause = Cause::of(self.state);
         self.since = self.since.max(now);
-        // What was seen after this wait belongs to a later one, which is looked at again.
-        let seen = self.seen.take().filter(|&(.., time)| time <= now);
-        let (spot, cause) = match (self.state.is_running(), was_running) {
-            (true, true) => return self.ran += length,
-            (false, false) => {
-                seen.map_or((Stack::UNKNOWN, cause), |(spot, cause, _)| (spot, cause))
+        // A snapshot from after `now` is of a later wait, which will get a snapshot of its own.
+        let seen = self.last_seen.take().filter(|seen| seen.time <= now);
+        let on_run_queue = Wait::measured(CallStack::UNKNOWN, OffCpuTime::runqueue(length));
+        let wait = match (self.state, was_on_cpu) {
+            (SchedulerState::OnCpu, true) => {
+                self.on_cpu += length;
+                return;
             }
-            // It was ready to run at the start, and only now got a CPU.
-            (true, false) if self.ran == 0 => (Stack::UNKNOWN, Cause::of(State::Runqueue)),
-            _ => (Stack::of(Place::Lost), Cause::of(State::Blocked)),
+            (SchedulerState::Blocked, false) => {
+                blocked_wait(seen.map(|seen| seen.snapshot), length)
+            }
+            (SchedulerState::OnRunQueue, false) => on_run_queue,
+            // The thread was runnable when counting started, and has only now got a CPU.
+            (SchedulerState::OnCpu, false) if self.on_cpu == 0 => on_run_queue,
+            _ => Wait::measured(CallStack::at(Place::Lost), OffCpuTime::blocked(length)),
         };
-        accounts.add(
-            self.task,
-            &Interval::measured(spot, cause, length, now),
-            context,
-        );
+        context.emit(self.task, now, EventKind::Wait(wait));
+    }
+
+    fn end(mut self, now: u64, was_on_cpu: bool, context: &mut UnwindContext) {
+        self.advance(now, was_on_cpu, context);
+        let ended = EventKind::Ended {
+            on_cpu: self.on_cpu,
+            path_end: None,
+        };
+        context.emit(self.task, now, ended);
     }
 }
 
 impl Switches {
-    pub fn switch(
-        &mut self,
-        switch: &Switch,
-        accounts: &mut Accounts,
-        context: &mut UnwindContext,
-    ) {
-        let Switch {
-            task,
-            time,
-            is_out,
-            is_preempted,
-        } = *switch;
-        if context.processes.followed(task).is_none() && !context.processes.awaits(task)
-            || context.processes.has_exited(task)
-        {
+    pub fn read_switch(&mut self, switch: &Switch, context: &mut UnwindContext) {
+        let task = switch.task;
+        if !context.is_target(task) || context.processes.has_exited(task) {
             return;
         }
-        let earlier = if is_out { State::User } else { State::Blocked };
+        let state_before = if switch.is_out {
+            SchedulerState::OnCpu
+        } else {
+            SchedulerState::Blocked
+        };
+        let start = context.recorder.start;
         let thread = self
             .threads
             .entry(task.tid)
-            .or_insert_with(|| Thread::new(task, earlier, accounts.start));
-        thread.advance(time, is_out, accounts, context);
-        thread.state = match (is_out, is_preempted) {
-            (false, _) => State::User,
-            (true, true) => State::Runqueue,
-            (true, false) => State::Blocked,
+            .or_insert_with(|| TrackedThread::new(task, state_before, start));
+        thread.advance(switch.time, switch.is_out, context);
+        thread.state = if !switch.is_out {
+            SchedulerState::OnCpu
+        } else if switch.is_preempted {
+            SchedulerState::OnRunQueue
+        } else {
+            self.newly_blocked.push(task.tid);
+            SchedulerState::Blocked
         };
-        self.unseen
-            .extend((thread.state == State::Blocked).then_some(task.tid));
     }
 
-    pub fn change(
-        &mut self,
-        change: &Change,
-        time: u64,
-        accounts: &mut Accounts,
-        context: &mut UnwindContext,
-    ) {
+    /// Follows the start and the exit of threads. Call it before the processes take in the change.
+    pub fn read_change(&mut self, change: &Change, time: u64, context: &mut UnwindContext) {
         match *change {
             Change::Fork { child, parent } if context.processes.followed(parent).is_some() => {
-                self.threads
-                    .insert(child.tid, Thread::new(child, State::Runqueue, time));
+                let thread = TrackedThread::new(child, SchedulerState::OnRunQueue, time);
+                self.threads.insert(child.tid, thread);
             }
             Change::Exit(task) => {
-                if let Some(mut thread) = self.threads.remove(&task.tid) {
-                    thread.advance(time, true, accounts, context);
-                    accounts.end_thread(task, thread.ran, time, context);
+                if let Some(thread) = self.threads.remove(&task.tid) {
+                    thread.end(time, true, context);
                 }
             }
             _ => {}
         }
     }
 
-    /// `earlier` are the threads that were there at the `start`. Returns when to look again.
-    pub fn poll(&mut self, earlier: &[Task], start: u64, context: &mut UnwindContext) -> Duration {
-        for &task in earlier {
+    /// Starts to track those of `tasks` that no record has told of, from the start of the run.
+    pub(super) fn add_older_threads(&mut self, tasks: &[Task], context: &mut UnwindContext) {
+        for &task in tasks {
             if self.threads.contains_key(&task.tid) {
                 continue;
             }
-            let seen = self.look(task, context);
-            let is_running = seen.is_none() && procfs::is_runnable(task.tid);
-            let state = if is_running {
-                State::User
+            let last_seen = take_timed(&mut self.snapshots, task, context);
+            let state = if last_seen.is_none() && procfs::is_runnable(task.tid) {
+                SchedulerState::OnCpu
             } else {
-                State::Blocked
+                SchedulerState::Blocked
             };
-            self.threads.insert(
-                task.tid,
-                Thread {
-                    seen,
-                    ..Thread::new(task, state, start)
-                },
-            );
+            let thread = TrackedThread {
+                last_seen,
+                ..TrackedThread::new(task, state, context.recorder.start)
+            };
+            self.threads.insert(task.tid, thread);
         }
-        let mut unseen = std::mem::take(&mut self.unseen);
-        unseen.sort_unstable();
-        unseen.dedup();
-        for tid in unseen {
-            if let Some(task) = self
-                .threads
-                .get(&tid)
-                .filter(|thread| thread.state == State::Blocked)
-                .map(|thread| thread.task)
+    }
+
+    /// Takes a snapshot of each thread that has blocked since the last call, and still is. Returns
+    /// how soon the next call should be.
+    pub(super) fn look_at_blocked_threads(&mut self, context: &mut UnwindContext) -> Duration {
+        self.newly_blocked.sort_unstable();
+        self.newly_blocked.dedup();
+        for tid in self.newly_blocked.drain(..) {
+            if let Some(thread) = self.threads.get_mut(&tid)
+                && thread.state == SchedulerState::Blocked
             {
-                let seen = self.look(task, context);
-                self.threads
-                    .entry(tid)
-                    .and_modify(|thread| thread.seen = seen);
+                thread.last_seen = take_timed(&mut self.snapshots, thread.task, context);
             }
         }
-        BETWEEN_LOOKS
+        SNAPSHOT_INTERVAL
     }
 
-    fn look(&mut self, task: Task, context: &mut UnwindContext) -> Option<(Stack, Cause, u64)> {
-        let taken = snapshot::take(task, context);
-        self.was_refused |= taken.is_err();
-        taken
-            .ok()
-            .flatten()
-            .map(|(spot, cause)| (spot, cause, clock::now()))
-    }
-
-    pub fn finish(
-        self,
-        end: u64,
-        accounts: &mut Accounts,
-        context: &mut UnwindContext,
-    ) -> Vec<String> {
-        for mut thread in self.threads.into_values() {
-            thread.advance(end, thread.state.is_running(), accounts, context);
-            accounts.end_thread(thread.task, thread.ran, end, context);
+    pub(super) fn finish(self, end: u64, context: &mut UnwindContext) -> Snapshots {
+        for thread in self.threads.into_values() {
+            let is_on_cpu = thread.state == SchedulerState::OnCpu;
+            thread.end(end, is_on_cpu, context);
         }
-        Vec::from_iter(self.was_refused.then(|| snapshot::UNREADABLE.to_owned()))
+        self.snapshots
     }
+}
+
+fn take_timed(
+    snapshots: &mut Snapshots,
+    task: Task,
+    context: &mut UnwindContext,
+) -> Option<TimedSnapshot> {
+    let snapshot = snapshots.take(task, context).ok()??;
+    Some(TimedSnapshot {
+        snapshot,
+        time: clock::now(),
+    })
 }

@@ -1,6 +1,7 @@
 //! Format 2.
 
 mod caches;
+mod events;
 mod functions;
 mod processes;
 mod run;

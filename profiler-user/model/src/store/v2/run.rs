@@ -1,6 +1,6 @@
 //! One run, with its samples and its timeline by column.
 
-use super::caches::CacheTotals;
+use super::{caches::CacheTotals, events::EventLog};
 use crate::{
     profile::{self as model, Key, TimeRow},
     store::records::{Truncation, id, index, stored_enum},
@@ -36,6 +36,8 @@ pub struct Run {
     metrics: Vec<usize>,
     samples: Samples,
     timeline: Option<Timeline>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    event_log: Option<EventLog>,
 }
 
 stored_enum!(Ending { Exited(status: u8), Killed(signal: u8) });
@@ -52,11 +54,33 @@ struct Samples {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Place {
+pub enum Place {
     Stack(u32),
     Kernel,
     Unknown,
     Lost,
+}
+
+impl From<model::Place> for Place {
+    fn from(place: model::Place) -> Self {
+        match place {
+            model::Place::Stack(stack) => Self::Stack(index(stack)),
+            model::Place::Kernel => Self::Kernel,
+            model::Place::Unknown => Self::Unknown,
+            model::Place::Lost => Self::Lost,
+        }
+    }
+}
+
+impl From<Place> for model::Place {
+    fn from(place: Place) -> Self {
+        match place {
+            Place::Stack(stack) => Self::Stack(id(stack)),
+            Place::Kernel => Self::Kernel,
+            Place::Unknown => Self::Unknown,
+            Place::Lost => Self::Lost,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,20 +96,19 @@ struct Timeline {
 
 impl From<&model::Run> for Run {
     fn from(run: &model::Run) -> Self {
-        let [start_ns, elapsed_ns] =
-            [run.start, run.elapsed].map(|time| time.map(|time| time.as_nanos() as u64));
+        let nanoseconds = |time: Duration| time.as_nanos() as u64;
         Self {
             title: run.title.clone(),
             collector: run.collector.clone(),
-            start_ns,
-            elapsed_ns,
+            start_ns: run.start.map(nanoseconds),
+            elapsed_ns: run.elapsed.map(nanoseconds),
             ending: run.ending.map(Into::into),
             sees_kernel: run.sees_kernel,
             has_callers: run.has_callers,
             sums_threads: run.sums_threads,
             older_frees: run.older_frees,
             shareable_title: run.shareable_title.clone(),
-            command_elapsed_ns: run.command_elapsed.map(|elapsed| elapsed.as_nanos() as u64),
+            command_elapsed_ns: run.command_elapsed.map(nanoseconds),
             has_survivors: run.has_survivors,
             is_incomplete: run.is_incomplete,
             missing_capabilities: run.missing_capabilities.clone(),
@@ -94,6 +117,7 @@ impl From<&model::Run> for Run {
             metrics: run.metrics.clone(),
             samples: (&run.samples).into(),
             timeline: run.timeline.as_ref().map(Into::into),
+            event_log: run.event_log.as_ref().map(Into::into),
         }
     }
 }
@@ -123,34 +147,27 @@ impl Run {
                 .timeline
                 .map(|time| time.into_model().ok_or("its timeline is malformed"))
                 .transpose()?,
+            event_log: self
+                .event_log
+                .map(|log| log.into_model().ok_or("its event log is malformed"))
+                .transpose()?,
         })
     }
 }
 
 impl From<&model::Samples> for Samples {
-    fn from(
-        model::Samples {
-            keys,
-            values,
-            variances,
-        }: &model::Samples,
-    ) -> Self {
-        let place = |key: &Key| match key.place {
-            model::Place::Stack(stack) => Place::Stack(index(stack)),
-            model::Place::Kernel => Place::Kernel,
-            model::Place::Unknown => Place::Unknown,
-            model::Place::Lost => Place::Lost,
-        };
+    fn from(samples: &model::Samples) -> Self {
+        let keys = &samples.keys;
         Self {
-            place: keys.iter().map(place).collect(),
+            place: keys.iter().map(|key| key.place.into()).collect(),
             thread: keys.iter().map(|key| key.thread.map(index)).collect(),
             cut: keys
                 .iter()
                 .map(|key| key.truncation.map(Into::into))
                 .collect(),
             labels: keys.iter().map(|key| key.labels.map(index)).collect(),
-            values: values.clone(),
-            variances: variances.clone(),
+            values: samples.values.clone(),
+            variances: samples.variances.clone(),
         }
     }
 }
@@ -166,19 +183,14 @@ impl Samples {
             variances,
         } = self;
         let key = |row: usize| Key {
-            place: match place[row] {
-                Place::Stack(stack) => model::Place::Stack(id(stack)),
-                Place::Kernel => model::Place::Kernel,
-                Place::Unknown => model::Place::Unknown,
-                Place::Lost => model::Place::Lost,
-            },
+            place: place[row].into(),
             thread: thread[row].map(id),
             truncation: cut[row].map(Into::into),
             labels: labels[row].map(id),
         };
         values.shrink_to_fit();
-        let is_even = [thread.len(), cut.len(), labels.len()] == [place.len(); 3];
-        is_even.then(|| model::Samples {
+        let are_columns_equally_long = [thread.len(), cut.len(), labels.len()] == [place.len(); 3];
+        are_columns_equally_long.then(|| model::Samples {
             keys: (0..place.len()).map(key).collect(),
             values,
             variances,
@@ -230,8 +242,8 @@ impl Timeline {
             cell: cell[row],
             amount: amount[row],
         };
-        let is_even = [cell.len(), amount.len()] == [step.len(); 2];
-        is_even.then(|| model::Timeline {
+        let are_columns_equally_long = [cell.len(), amount.len()] == [step.len(); 2];
+        are_columns_equally_long.then(|| model::Timeline {
             step: step_ns,
             rows: (0..step.len()).map(row).collect(),
             live,

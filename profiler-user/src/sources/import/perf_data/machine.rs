@@ -220,7 +220,7 @@ impl Kernel {
 
     pub fn location(&mut self, address: u64, recorder: &mut Recorder) -> LocationId {
         *self.locations.entry(address).or_insert_with(|| {
-            let unnamed = recorder.stand_in(Module::KERNEL);
+            let unnamed = recorder.placeholder_location(Module::KERNEL);
             let locations = &mut recorder.builder.profile.locations;
             locations.push(locations[unnamed].clone())
         })

@@ -1,4 +1,7 @@
-//! Opening the sampling events, as widely as this user may.
+//! Opens the perf events that take samples, as widely as this user may.
+//!
+//! One event for each CPU is best, because events that threads inherit miss very short processes. A
+//! user who may not watch a whole CPU gets events on the target's threads instead.
 
 use super::{Event, Settings, hardware::Cores};
 use crate::{
@@ -17,45 +20,51 @@ use std::io;
 
 const RING_BYTES: usize = 512 << 10;
 const RING_BYTES_WITH_STACKS: usize = 4 << 20;
-/// For all CPUs together, unless the smaller rings come to more.
+/// The limit for the rings of all CPUs together, though no ring is made smaller than [`RING_BYTES`].
 const ALL_RINGS_BYTES: usize = 128 << 20;
-/// What perf copies of a stack by default, and the most that fits a record.
+/// How much of a stack perf is asked to copy, unless the user says otherwise.
 const STACK_BYTES: u32 = 16 << 10;
+/// A perf record holds at most 64 KiB.
 const MAX_STACK_BYTES: u32 = 63 << 10;
+/// How often attaching starts over because the target started a thread in the meantime.
 const ATTACH_TRIES: usize = 5;
 
-pub struct Sources {
+pub struct PerfEvents {
+    /// The events that report forks, execs, mappings and exits.
     pub sideband: Sideband,
     pub samples: Stream,
-    /// The metric of each of `samples.events`. Those that report switches have the one after the last event's.
-    pub metrics: Vec<usize>,
+    /// The metric of each of `samples.events`. The events that report context switches come last,
+    /// and have no entry here.
+    metrics: Vec<usize>,
+    /// The metric of each event, by the id that its samples carry.
     pub metric_by_id: FxHashMap<u64, usize>,
+    /// Whether the events watch whole CPUs, and not single threads.
     pub system_wide: bool,
+    /// Whether the user may take samples in the kernel.
     pub sees_kernel: bool,
     /// Whether some threads may have started unseen while the events were opened.
     pub may_miss_threads: bool,
 }
 
-impl Sources {
-    /// Changes are reported from now on; the sampling events are left disabled.
-    /// With `has_copies`, BPF sees to stacks and waits.
+impl PerfEvents {
+    /// Opens the events. Changes to processes are reported from now on, but the sampling events are
+    /// left disabled. If `bpf_copies_stacks`, perf is asked for neither stacks nor context switches.
     pub fn open(
         settings: &Settings,
         target: &Target,
         pids: &[u32],
-        has_copies: bool,
+        bpf_copies_stacks: bool,
     ) -> Result<Self> {
         let cpus = perf::online_cpus();
-        let threads = || match target.is_system_wide() {
-            true => EventScope::Everything,
-            false => EventScope::Threads(
-                pids.iter()
-                    .flat_map(|&pid| threads_of(pid, target))
-                    .collect(),
-            ),
+        let threads = || {
+            if target.is_system_wide() {
+                return EventScope::Everything;
+            }
+            let threads = pids.iter().flat_map(|&pid| threads_of(pid, target));
+            EventScope::Threads(threads.collect())
         };
         let open_in =
-            |scope: &EventScope| Self::open_in(scope, &threads, settings, &cpus, has_copies);
+            |scope: &EventScope| Self::open_in(scope, &threads, settings, &cpus, bpf_copies_stacks);
         if may_watch_everything() {
             return open_in(&EventScope::Everything);
         }
@@ -65,12 +74,13 @@ impl Sources {
                 rights::bpf_remedy()
             );
         }
-        // A thread born meanwhile may or may not have inherited the events, so start over.
+        // A thread that starts while the events are being opened may or may not inherit them. So
+        // attaching starts over until the list of threads stays the same.
         for _ in 1..ATTACH_TRIES {
             let scope = threads();
-            let sources = open_in(&scope)?;
+            let opened_events = open_in(&scope)?;
             if scope == threads() {
-                return Ok(sources);
+                return Ok(opened_events);
             }
         }
         Ok(Self {
@@ -79,15 +89,16 @@ impl Sources {
         })
     }
 
-    /// What BPF cannot filter is opened on the `target` alone, so that other processes do not crowd the rings.
+    /// Opens the events in `scope`. An event that BPF cannot filter is opened on the `target` alone, so
+    /// that other processes do not crowd the rings.
     fn open_in(
         scope: &EventScope,
         target: &dyn Fn() -> EventScope,
         settings: &Settings,
         cpus: &[u32],
-        has_copies: bool,
+        bpf_copies_stacks: bool,
     ) -> Result<Self> {
-        let needs_copy = |event: &Event| settings.stacks && (!has_copies || event.is_tracepoint());
+        let needs_copy = |event: &Event| settings.stacks && (!bpf_copies_stacks || event.is_tracepoint());
         let mut sideband = Sideband::new(cpus).map_err(explain_rings)?;
         sideband.watch(scope).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => {
@@ -102,7 +113,7 @@ impl Sources {
             RING_BYTES
         };
         let sees_kernel = sees_kernel();
-        let mut sources = Self {
+        let mut opened_events = Self {
             sideband,
             sees_kernel,
             samples: Stream::new(cpus, size, |size| size / 4).map_err(explain_rings)?,
@@ -127,33 +138,30 @@ impl Sources {
                     .min(MAX_STACK_BYTES)
             });
             let attributes = attributes(event, stack_bytes, sees_kernel);
-            // The helper refuses to copy the stacks of processes that are not the target's.
+            // The privileged helper refuses to copy the stacks of processes that are not the target's.
             let is_for_target_only =
                 event.is_tracepoint() || (stack_bytes.is_some() && privileged::has_helper());
             let scope = if is_for_target_only { &target() } else { scope };
             let variants = |cpu| cores.variants(event, attributes, Some(cpu));
-            for opened in sources
+            for opened in opened_events
                 .samples
                 .add_best(variants, scope)
                 .map_err(|error| explain_event(event, error))?
             {
-                sources.metrics.push(metric);
-                sources.metric_by_id.insert(opened.event.id()?, metric);
+                opened_events.metrics.push(metric);
+                opened_events.metric_by_id.insert(opened.event.id()?, metric);
             }
         }
-        if settings.wall && !has_copies {
+        if settings.wall && !bpf_copies_stacks {
             let mut switches = perf::dummy();
             switches.set_context_switch(1);
-            let opened = sources
-                .samples
-                .add(switches, &target())
-                .map_err(explain_rings)?
-                .len();
-            sources.metrics.extend(vec![settings.events.len(); opened]);
+            let samples = &mut opened_events.samples;
+            samples.add(switches, &target()).map_err(explain_rings)?;
         }
-        Ok(sources)
+        Ok(opened_events)
     }
 
+    /// Returns the events that sample one metric.
     pub fn opened_for(&self, metric: usize) -> impl Iterator<Item = &Opened> {
         self.samples
             .events
@@ -182,7 +190,7 @@ fn sees_kernel() -> bool {
     PerfEvent::open(attributes, Some(0), None).is_ok()
 }
 
-/// Whether this machine can sample `event` in a program of this user's.
+/// Checks that this machine can sample `event` in one of this user's programs.
 pub fn check(event: &Event) -> Result<()> {
     let variants = Cores::of_this_machine().variants(event, attributes(event, None, false), None);
     PerfEvent::open_best(&variants, Some(0), None)
@@ -194,19 +202,21 @@ fn attributes(event: &Event, stack_bytes: Option<u32>, sees_kernel: bool) -> Att
     let mut attributes = perf::attributes(event.kind, event.config);
     let (Period::Nanoseconds(rate) | Period::Events(rate) | Period::Hertz(rate)) = event.period;
     attributes.sample_period = rate;
-    // With a fixed period, asking for it would make the kernel sample every software event.
+    // The period is asked for only where it varies. With a fixed period, asking for it would make the
+    // kernel sample every occurrence of a software event.
     if event.is_weighted() {
         attributes.set_freq(1);
         attributes.sample_type |= u64::from(abi::PERF_SAMPLE_PERIOD);
     }
     attributes.set_exclude_kernel(u64::from(!sees_kernel || event.modifiers.excludes_kernel));
     attributes.set_exclude_user(u64::from(event.modifiers.excludes_user));
-    // Without it, the kernel refuses a precise event a BPF program that asks for stacks.
+    // The kernel attaches a BPF program that reads stacks to a precise event only if that event has a
+    // callchain.
     if event.is_hardware() {
         attributes.sample_type |= u64::from(abi::PERF_SAMPLE_CALLCHAIN);
         attributes.sample_max_stack = 1;
     }
-    // Some PMUs refuse it, and their counters stop when idle anyway.
+    // Some PMUs refuse `exclude_idle`, and their counters stop on an idle CPU anyway.
     attributes.set_exclude_idle(u64::from(event.kind == abi::PERF_TYPE_SOFTWARE));
     if stack_bytes.is_some() || event.is_in_kernel() {
         attributes.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER);
@@ -219,6 +229,7 @@ fn attributes(event: &Event, stack_bytes: Option<u32>, sees_kernel: bool) -> Att
     attributes
 }
 
+/// Adds the likely remedy to an error from opening events or mapping their rings.
 fn explain_rings(error: io::Error) -> Error {
     let remedy = match error.raw_os_error() {
         None => "the limit on locked memory is too low; raise it with `ulimit -l`, or use sudo"
@@ -231,6 +242,7 @@ fn explain_rings(error: io::Error) -> Error {
     anyhow!("cannot open perf events: {error}; {remedy}")
 }
 
+/// Adds the likely remedy to an error from opening one sampling event.
 fn explain_event(event: &Event, error: io::Error) -> Error {
     let name = &event.name;
     let fastest = rights::kernel_setting("perf_event_max_sample_rate")

@@ -1,0 +1,168 @@
+//! The critical path: the ticks and waits on which the command's end depended.
+//!
+//! Every linked event joins the [tree of paths](super::path_tree). At the end, this sink chooses the
+//! node at which the work finished, and enters the path that leads back from there.
+
+use super::{
+    Sink,
+    intervals::{Interval, LabelCache},
+    path_tree::{PathTree, Segment},
+};
+use lineheat_model::{
+    event::{Event, EventKind, Exit, NodeId, PathLink},
+    profile::{Builder, Count, Key, Place, Run},
+};
+use rustc_hash::FxHashSet;
+
+/// The kernel takes at most this many nanoseconds to tear a process down. A descendant whose exit is
+/// further than this from the end of the run did not do the last work.
+const MAX_TEARDOWN: u64 = 100_000_000;
+
+#[derive(Clone, Copy)]
+struct TimedExit {
+    time: u64,
+    pid: u32,
+    exit: Exit,
+}
+
+/// A thread that was still alive when the recording ended.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Survivor {
+    on_cpu: u64,
+    path_end: NodeId,
+}
+
+pub struct CriticalPath {
+    column: usize,
+    tree: PathTree,
+    labels: LabelCache,
+    /// The exit that ended the command's own process.
+    command_exit: Option<TimedExit>,
+    /// The latest exit in any process. It ends the path if descendants work on after the command.
+    latest_exit: Option<TimedExit>,
+    /// The survivor that ran longest. It ends the path if no exit does.
+    busiest_survivor: Option<Survivor>,
+}
+
+impl Sink for CriticalPath {
+    fn accept(&mut self, event: &Event, builder: &mut Builder) {
+        match &event.kind {
+            EventKind::Sample(sample) => {
+                if let Some(tick) = &sample.tick {
+                    let interval = Interval::of_tick(event, sample, tick);
+                    self.extend(tick.link, &[interval], builder);
+                }
+            }
+            EventKind::Wait(wait) => {
+                let intervals = Interval::of_wait(event, wait, wait.on_path);
+                self.extend(wait.link, &intervals, builder);
+            }
+            &EventKind::Exiting(exit) => {
+                let exit = TimedExit {
+                    time: event.time,
+                    pid: event.actor.pid,
+                    exit,
+                };
+                if exit.exit.is_command {
+                    replace_exit(&mut self.command_exit, exit);
+                }
+                replace_exit(&mut self.latest_exit, exit);
+            }
+            &EventKind::Ended {
+                on_cpu,
+                path_end: Some(path_end),
+            } => {
+                let survivor = Survivor { on_cpu, path_end };
+                self.busiest_survivor = self.busiest_survivor.max(Some(survivor));
+            }
+            _ => {}
+        }
+    }
+
+    fn finish(self: Box<Self>, builder: &mut Builder) {
+        let run = builder.run();
+        let elapsed = run.elapsed_ns();
+        let final_exit = self.final_exit(run);
+        if final_exit.is_none() && run.command_elapsed.is_none() && elapsed != 0 {
+            run.warnings.push(
+                "the command had not ended, so critical_ns is the path of its busiest thread"
+                    .to_owned(),
+            );
+        }
+        let path_end = match final_exit {
+            Some(exit) => exit.exit.path_end,
+            None => self.busiest_survivor.map(|survivor| survivor.path_end),
+        };
+        let length = final_exit.map_or(elapsed, |exit| exit.time.min(elapsed));
+        for segment in self.tree.path(path_end, length) {
+            builder.add_span(segment.key, self.column, segment.count);
+        }
+        // Between the exit and the end of the run, the kernel tears the process down.
+        let teardown = Count {
+            time: Some(elapsed),
+            ..Count::of(elapsed - length)
+        };
+        builder.add_span(Key::of(Place::Kernel, None), self.column, teardown);
+    }
+
+    fn wants_pruning(&self) -> bool {
+        self.tree.is_full()
+    }
+
+    fn prune(&mut self, live: &FxHashSet<NodeId>) {
+        let mut needed = live.clone();
+        for exit in self.command_exit.iter().chain(&self.latest_exit) {
+            needed.extend(exit.exit.path_end);
+        }
+        self.tree.compact(&needed);
+    }
+}
+
+impl CriticalPath {
+    pub fn new(column: usize) -> Self {
+        Self {
+            column,
+            tree: PathTree::default(),
+            labels: LabelCache::default(),
+            command_exit: None,
+            latest_exit: None,
+            busiest_survivor: None,
+        }
+    }
+
+    fn extend(&mut self, link: Option<PathLink>, intervals: &[Interval], builder: &mut Builder) {
+        let Some(link) = link else {
+            return;
+        };
+        let segments = intervals
+            .iter()
+            .filter(|interval| interval.nanoseconds != 0)
+            .map(|interval| Segment {
+                key: interval.key(&mut self.labels, builder),
+                count: interval.count(),
+                is_tick: interval.circumstances.state.is_running(),
+            });
+        self.tree.add(link, segments);
+    }
+
+    /// Returns the exit at which the work finished, or `None` if a thread that is still alive did
+    /// the last of it.
+    fn final_exit(&self, run: &Run) -> Option<TimedExit> {
+        let did_descendants_work_on = run.command_elapsed.is_some();
+        if !did_descendants_work_on {
+            return self.command_exit.filter(|_| run.ending.is_some());
+        }
+        let is_near_end = |exit: &TimedExit| exit.time.abs_diff(run.elapsed_ns()) < MAX_TEARDOWN;
+        self.latest_exit
+            .filter(|exit| !run.has_survivors || is_near_end(exit))
+    }
+}
+
+/// Keeps the later exit, unless the earlier one ended the same process. The threads that it took
+/// with it exit later, but the process's end did not depend on their paths.
+fn replace_exit(known: &mut Option<TimedExit>, later: TimedExit) {
+    let was_taken_along = known.is_some_and(|exit| exit.pid == later.pid && exit.exit.ends_process);
+    if !was_taken_along {
+        *known = Some(later);
+    }
+}

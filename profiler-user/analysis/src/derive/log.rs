@@ -1,0 +1,176 @@
+//! Keeps the events of a run in an [`EventLog`] of bounded size.
+//!
+//! A log that fills up is coarsened until it is half empty, so a run of any length takes the same
+//! memory, and coarsening takes a constant time for each event.
+
+use super::Sink;
+use lineheat_model::{
+    event::{CallStack, Event, EventKind, EventLog, MAX_EVENTS, NodeId, OffCpuTime},
+    profile::{Builder, FIRST_STEP},
+};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+
+#[derive(Default)]
+pub struct LogWriter {
+    log: EventLog,
+}
+
+impl Sink for LogWriter {
+    fn accept(&mut self, event: &Event, _: &mut Builder) {
+        if self.log.truncated_at.is_none() && self.log.events.len() >= MAX_EVENTS {
+            self.make_room();
+        }
+        if self.log.truncated_at.is_none() {
+            self.log.events.push(*event);
+        }
+    }
+
+    fn finish(mut self: Box<Self>, builder: &mut Builder) {
+        match self.log.step {
+            Some(step) => coarsen(&mut self.log.events, step),
+            None => renumber_nodes(&mut self.log.events),
+        }
+        self.log.events.shrink_to_fit();
+        builder.run().event_log = Some(self.log);
+    }
+}
+
+impl LogWriter {
+    /// Doubles the time step until the log is half empty. If even one step for the whole run is not
+    /// enough, there are too many threads, and the log ends here.
+    fn make_room(&mut self) {
+        let log = &mut self.log;
+        let latest_time = log.events.iter().map(|event| event.time).max();
+        let latest_time = latest_time.unwrap_or(0);
+        let mut step = log.step.unwrap_or(FIRST_STEP);
+        loop {
+            log.step = Some(step);
+            coarsen(&mut log.events, step);
+            if log.events.len() <= MAX_EVENTS / 2 {
+                return;
+            }
+            if step > latest_time {
+                log.truncated_at = Some(latest_time);
+                return;
+            }
+            step = step.saturating_mul(2);
+        }
+    }
+}
+
+/// Sums the events that are alike and fall in one step, and sorts the result by time.
+fn coarsen(events: &mut Vec<Event>, step: u64) {
+    // The map is keyed by a hash, because a copy of each event would double the log's memory. Two
+    // different events with one hash are merely left apart.
+    let mut index_by_hash: FxHashMap<u64, u32> = FxHashMap::default();
+    let mut kept = 0;
+    for index in 0..events.len() {
+        let event = without_details(events[index]);
+        let key = merge_key(event, step);
+        let hash = FxBuildHasher.hash_one(key);
+        let earlier = index_by_hash.get(&hash).map(|&earlier| earlier as usize);
+        let was_added = earlier.is_some_and(|earlier| {
+            merge_key(events[earlier], step) == key && try_add(&mut events[earlier], &event)
+        });
+        if !was_added {
+            index_by_hash.insert(hash, kept as u32);
+            events[kept] = event;
+            kept += 1;
+        }
+    }
+    events.truncate(kept);
+    // A thread's end has the same time as its last wait, and must stay after that wait.
+    let is_end = |event: &Event| matches!(event.kind, EventKind::Ended { .. });
+    events.sort_unstable_by_key(|event| (event.time, is_end(event)));
+}
+
+/// Removes what a coarsened log does not keep: the stacks of samples, and the nodes of paths.
+fn without_details(mut event: Event) -> Event {
+    match &mut event.kind {
+        EventKind::Sample(sample) | EventKind::Counts(sample) => {
+            sample.stack = CallStack::UNKNOWN;
+            if let Some(tick) = &mut sample.tick {
+                tick.link = None;
+            }
+        }
+        EventKind::Wait(wait) => {
+            wait.link = None;
+            wait.on_path = OffCpuTime::default();
+        }
+        EventKind::Exiting(exit) => exit.path_end = None,
+        EventKind::Ended { path_end, .. } => *path_end = None,
+        EventKind::Started { .. }
+        | EventKind::LostSamples { .. }
+        | EventKind::LostRunningTime(_) => {}
+    }
+    event
+}
+
+/// Returns the event with its amounts set to zero and its time replaced by the number of its step.
+/// Two events can be summed if this is the same for both.
+fn merge_key(mut event: Event, step: u64) -> Event {
+    event.time /= step;
+    match &mut event.kind {
+        EventKind::Sample(sample) | EventKind::Counts(sample) => {
+            sample.count = 0;
+            sample.weight = 0;
+            if let Some(tick) = &mut sample.tick {
+                tick.nanoseconds = 0;
+            }
+        }
+        EventKind::Wait(wait) => wait.own = OffCpuTime::default(),
+        _ => {}
+    }
+    event
+}
+
+/// Adds the amounts of `event` to `sum`. Returns false for a kind of event that cannot be summed.
+fn try_add(sum: &mut Event, event: &Event) -> bool {
+    match (&mut sum.kind, &event.kind) {
+        (EventKind::Sample(sum), EventKind::Sample(sample))
+        | (EventKind::Counts(sum), EventKind::Counts(sample)) => {
+            sum.count += sample.count;
+            sum.weight = sum.weight.saturating_add(sample.weight);
+            if let (Some(sum), Some(tick)) = (&mut sum.tick, &sample.tick) {
+                sum.nanoseconds += tick.nanoseconds;
+            }
+        }
+        (EventKind::Wait(sum), EventKind::Wait(wait)) => {
+            sum.own.blocked += wait.own.blocked;
+            sum.own.runqueue += wait.own.runqueue;
+        }
+        _ => return false,
+    }
+    sum.time = sum.time.max(event.time);
+    true
+}
+
+/// Numbers the nodes of the wakeup graph from 1, in the order of their first mention. A source's own
+/// ids are large and irregular, and would make up much of the saved file.
+fn renumber_nodes(events: &mut [Event]) {
+    let mut numbers: FxHashMap<NodeId, NodeId> = FxHashMap::default();
+    let mut number_of = |id: NodeId| {
+        let next = NodeId::MIN.saturating_add(numbers.len() as u64);
+        *numbers.entry(id).or_insert(next)
+    };
+    for event in events {
+        let link = match &mut event.kind {
+            EventKind::Sample(sample) => sample.tick.as_mut().and_then(|tick| tick.link.as_mut()),
+            EventKind::Wait(wait) => wait.link.as_mut(),
+            EventKind::Exiting(exit) => {
+                exit.path_end = exit.path_end.map(&mut number_of);
+                None
+            }
+            EventKind::Ended { path_end, .. } => {
+                *path_end = path_end.map(&mut number_of);
+                None
+            }
+            _ => None,
+        };
+        if let Some(link) = link {
+            link.previous = link.previous.map(&mut number_of);
+            link.node = number_of(link.node);
+        }
+    }
+}

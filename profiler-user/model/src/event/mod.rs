@@ -1,0 +1,273 @@
+//! The events that a source emits while it watches a target, and the log that keeps them.
+//!
+//! An event says what one thread did at one moment: it was sampled, it waited, it started or it
+//! ended. Events hold no sums. The `derive` module of `lineheat-analysis` turns them into the
+//! values of a profile, so the same arithmetic serves a live recording, a `perf.data` file and a
+//! saved log. The ids in an event refer to the tables of the profile that is being built.
+//!
+//! # The wakeup graph
+//!
+//! A thread that comes back from a wait depends on two earlier events, and both edges are kept:
+//!
+//! - Its own previous event is the last one before it with the same [`Actor`].
+//! - The cause of the wakeup is the [`Wait::waker`], and [`PathLink::previous`] names the latest
+//!   event that the waker had behind it.
+//!
+//! A thread's *path* is the chain that follows the cause wherever there is one, and the thread's
+//! own events otherwise. The critical path is the path of the command's exit.
+
+mod log;
+
+pub use log::{EventLog, MAX_EVENTS};
+
+use crate::profile::{LabelsId, Place, StackId, ThreadId, Truncation};
+use std::num::NonZeroU64;
+
+/// The reason of a thread that is in the kernel because it touched a page that was not mapped.
+pub const PAGE_FAULT: &str = "page fault";
+/// The reason of a thread whose CPU is serving an interrupt.
+pub const INTERRUPT: &str = "interrupt";
+/// The reason of a sample in the kernel outside any system call. The names of the kernel's frames,
+/// where they are known, later tell which of the two it was.
+pub const FAULT_OR_INTERRUPT: &str = "page fault or interrupt";
+
+/// Something that one thread did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Event {
+    /// Nanoseconds since the start of the run. For an event that has a length, this is its end.
+    pub time: u64,
+    /// The thread that acted.
+    pub actor: Actor,
+    /// The actor's row in the profile. A command has no row before its exec.
+    pub thread: Option<ThreadId>,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+impl Event {
+    /// Returns an event that belongs to no thread and no moment.
+    pub fn of_whole_run(kind: EventKind) -> Self {
+        Self {
+            time: 0,
+            actor: Actor::NONE,
+            thread: None,
+            kind,
+        }
+    }
+}
+
+/// A thread, by its ids in lineheat's PID namespace. After an [`EventKind::Ended`], the same ids
+/// stand for another thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Actor {
+    /// The id of the thread's process.
+    pub pid: u32,
+    /// The id of the thread.
+    pub tid: u32,
+}
+
+impl Actor {
+    /// The actor of an event whose thread is not known.
+    pub const NONE: Self = Self { pid: 0, tid: 0 };
+}
+
+/// The kinds of event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum EventKind {
+    /// A timer or a counter interrupted the thread.
+    Sample(Sample),
+    /// The kernel summed these samples itself, so their times are not known.
+    Counts(Sample),
+    /// The thread is back on a CPU, after some off-CPU time.
+    Wait(Wait),
+    /// The thread was created.
+    Started {
+        /// The thread that called `fork` or `clone`.
+        creator: Actor,
+    },
+    /// The thread has begun to exit.
+    Exiting(Exit),
+    /// The thread is gone, or the recording is over. Every thread that has wall time ends so.
+    Ended {
+        /// All the nanoseconds that the thread spent on a CPU, as the scheduler measured them.
+        on_cpu: u64,
+        /// The last node on the path of a thread that outlived the recording.
+        path_end: Option<NodeId>,
+    },
+    /// Samples were taken, but found no room in a ring buffer.
+    LostSamples {
+        /// The column of the metric among the run's samples.
+        column: u32,
+        /// How many samples were lost.
+        count: u64,
+    },
+    /// Threads ran for this many nanoseconds while the kernel had no room to follow them.
+    LostRunningTime(u64),
+}
+
+/// Where a thread was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CallStack {
+    /// The stack, or the reason for having none.
+    pub place: Place,
+    /// Why the stack stops short of the thread's entry point, if it does.
+    pub truncation: Option<Truncation>,
+}
+
+impl CallStack {
+    /// The stack of a thread that was in no known code.
+    pub const UNKNOWN: Self = Self::at(Place::Unknown);
+
+    /// Returns a stack that is not truncated.
+    pub const fn at(place: Place) -> Self {
+        Self {
+            place,
+            truncation: None,
+        }
+    }
+}
+
+/// One sample, or several that are alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Sample {
+    /// The column of the sampled metric among the run's samples. It is `None` for a sample in code
+    /// that the user did not ask about, which still counts as running time.
+    pub column: Option<u32>,
+    /// Where the thread was.
+    pub stack: CallStack,
+    /// Further circumstances, such as the thread's container.
+    pub labels: Option<LabelsId>,
+    /// How many samples this is.
+    pub count: u64,
+    /// The sum of the samples' periods. It matters only for a metric whose period varies.
+    pub weight: u64,
+    /// The running time that the sample stands for, if wall time is being measured with this timer.
+    pub tick: Option<Tick>,
+}
+
+impl Sample {
+    /// Returns a single sample with no labels, which stands for no running time.
+    pub fn new(column: usize, stack: CallStack, weight: u64) -> Self {
+        Self {
+            column: Some(column as u32),
+            stack,
+            labels: None,
+            count: 1,
+            weight,
+            tick: None,
+        }
+    }
+}
+
+/// The part of a timer's sample that accounts for wall time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tick {
+    /// The timer's period.
+    pub nanoseconds: u64,
+    /// Whether the thread was running in the kernel, and not in user code.
+    pub in_kernel: bool,
+    /// The labels that say why the thread was in the kernel.
+    pub reason: Option<LabelsId>,
+    /// The tick's place in the wakeup graph, if the source follows wakeups.
+    pub link: Option<PathLink>,
+}
+
+/// An interval of off-CPU time. The thread was first blocked, and then on the run queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Wait {
+    /// Where the thread left its CPU, in user code.
+    pub stack: CallStack,
+    /// The same stack with the kernel's frames on top, which tell where the thread was blocked.
+    pub kernel_stack: Option<StackId>,
+    /// The labels that say why the thread was blocked.
+    pub reason: Option<LabelsId>,
+    /// Whether the kernel counted the blocked time as a wait for disk I/O.
+    pub is_for_disk: bool,
+    /// The thread of the target that ended the wait, if one did.
+    pub waker: Option<Waker>,
+    /// The thread's own off-CPU time.
+    pub own: OffCpuTime,
+    /// The off-CPU time that this event adds to the thread's path. Blocked time that a waker ended
+    /// is left out, because the waker's events cover that time.
+    pub on_path: OffCpuTime,
+    /// Whether the source samples short waits, so that a short amount here is a sum of several.
+    pub may_be_sampled: bool,
+    /// The wait's place in the wakeup graph, if the source follows wakeups.
+    pub link: Option<PathLink>,
+}
+
+impl Wait {
+    /// Returns a wait of measured length, of which nothing is known but its stack.
+    pub fn measured(stack: CallStack, own: OffCpuTime) -> Self {
+        Self {
+            stack,
+            kernel_stack: None,
+            reason: None,
+            is_for_disk: false,
+            waker: None,
+            own,
+            on_path: OffCpuTime::default(),
+            may_be_sampled: false,
+            link: None,
+        }
+    }
+}
+
+/// The two parts of off-CPU time, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct OffCpuTime {
+    /// The time until the thread was woken.
+    pub blocked: u64,
+    /// The time in which the thread was ready to run, and waited for a CPU.
+    pub runqueue: u64,
+}
+
+impl OffCpuTime {
+    /// Returns blocked time alone.
+    pub fn blocked(blocked: u64) -> Self {
+        Self {
+            blocked,
+            runqueue: 0,
+        }
+    }
+
+    /// Returns run-queue time alone.
+    pub fn runqueue(runqueue: u64) -> Self {
+        Self {
+            blocked: 0,
+            runqueue,
+        }
+    }
+}
+
+/// The thread that ended another thread's wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Waker {
+    /// The waking thread.
+    pub actor: Actor,
+    /// Where the waking thread was, for example in the call that released a lock.
+    pub stack: Option<StackId>,
+}
+
+/// The start of a thread's exit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Exit {
+    /// Whether the thread belongs to the command's own process, and not to a descendant.
+    pub is_command: bool,
+    /// Whether the thread called `exit_group`, which makes the process's other threads exit too.
+    pub ends_process: bool,
+    /// The last node on the thread's path.
+    pub path_end: Option<NodeId>,
+}
+
+/// Names an event in the wakeup graph. It is unique within a run.
+pub type NodeId = NonZeroU64;
+
+/// An event's place on its thread's path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PathLink {
+    /// The name of this event.
+    pub node: NodeId,
+    /// The event before this one on the path. It is `None` where a path starts.
+    pub previous: Option<NodeId>,
+}
