@@ -32,10 +32,15 @@ pub fn events(data: &[u8]) {
 pub fn kernel(data: &[u8]) {
     perf::records::time(data);
     if let Some(perf::records::Record::Sample(mut sample)) = perf::records::parse(data) {
-        sample
-            .rest
-            .user_registers::<{ crate::unwind::PERF_REGISTERS }>();
-        sample.rest.user_stack();
+        // The input also chooses which fields the rest of the sample has.
+        let layout = perf::SampleLayout {
+            sample_type: sample.rest.u64().unwrap_or(0),
+            read_format: sample.rest.u64().unwrap_or(0),
+            branch_sample_type: sample.rest.u64().unwrap_or(0),
+            sample_regs_user: crate::unwind::PERF_REGISTER_MASK,
+            sample_id_all: true,
+        };
+        layout.parse_data(sample.rest);
     }
     procfs::executable_mappings(data).count();
     symbolize::perf_map::look_up(data, &[1, 0x10, u64::MAX]);

@@ -25,7 +25,6 @@ use std::{ops::ControlFlow, sync::Arc};
 use tables::{Callee, Rule, Tables};
 
 pub const PERF_REGISTER_MASK: u64 = NATIVE.perf.0;
-pub const PERF_REGISTERS: usize = NATIVE.perf.1.len();
 
 /// Bounds the work on a stack that loops.
 const MAX_FRAMES: usize = 1 << 15;

@@ -150,8 +150,12 @@ impl Registers {
         NATIVE.registers(NATIVE.kernel.iter().copied(), words.iter().copied())
     }
 
-    pub fn from_perf(words: [u64; super::PERF_REGISTERS]) -> Self {
-        NATIVE.registers(NATIVE.perf.1.iter().copied(), words)
+    /// Reads the registers of a live sample, whose event asked for `PERF_REGISTER_MASK`.
+    pub fn from_perf(bytes: &[u8]) -> Self {
+        NATIVE.registers(
+            NATIVE.perf.1.iter().copied(),
+            crate::kernel::perf::words(bytes),
+        )
     }
 
     pub fn get(&self, number: u8) -> Option<u64> {

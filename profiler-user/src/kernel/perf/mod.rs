@@ -1,11 +1,15 @@
-//! perf events, the rings they write to, and the records in those.
+//! Opening perf events, and reading the records that they write to their ring buffers.
 
+mod fields;
 pub mod records;
 mod ring;
+mod sample;
 mod stream;
 
+pub use fields::words;
 pub(super) use ring::allocate_ring;
 pub use ring::{Ring, drain_in_order};
+pub use sample::{SampleLayout, UserStack};
 pub use stream::{EventScope, Opened, Stream};
 
 use crate::kernel::privileged::Request;
@@ -18,18 +22,15 @@ use std::{
 
 pub type Attributes = abi::perf_event_attr;
 
-/// A disabled event whose records start, or end, with its id, thread and time.
+/// Returns the attributes of a disabled event, whose records all carry the event's id, the thread
+/// and the time.
 pub fn attributes(kind: u32, config: u64) -> Attributes {
     let mut attributes = Attributes {
         type_: kind,
         config,
         ..Default::default()
     };
-    attributes.sample_type = (abi::PERF_SAMPLE_IDENTIFIER
-        | abi::PERF_SAMPLE_IP
-        | abi::PERF_SAMPLE_TID
-        | abi::PERF_SAMPLE_TIME)
-        .into();
+    attributes.sample_type = SampleLayout::COMMON.sample_type;
     attributes.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED
         | abi::PERF_FORMAT_TOTAL_TIME_RUNNING
         | abi::PERF_FORMAT_LOST)
@@ -42,22 +43,20 @@ pub fn attributes(kind: u32, config: u64) -> Attributes {
     attributes
 }
 
-/// An event that counts nothing, and that any user may open on themselves.
+/// Returns the attributes of an event that counts nothing. Any user may open it on their own
+/// threads.
 pub fn dummy() -> Attributes {
     let mut attributes = attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
     attributes.set_exclude_kernel(1);
     attributes
 }
 
+/// Serialises attributes for a request to the privileged helper.
 pub(super) fn attributes_as_bytes(attributes: &Attributes) -> Vec<u8> {
-    // SAFETY: the structure is all integers, with no padding between them.
-    unsafe {
-        slice::from_raw_parts(
-            std::ptr::from_ref(attributes).cast::<u8>(),
-            size_of::<Attributes>(),
-        )
-    }
-    .to_vec()
+    let start = std::ptr::from_ref(attributes).cast::<u8>();
+    // SAFETY: the structure is all integers with no padding, so each of its bytes is initialised.
+    let bytes = unsafe { slice::from_raw_parts(start, size_of::<Attributes>()) };
+    bytes.to_vec()
 }
 
 pub(super) fn attributes_from_bytes(bytes: &[u8]) -> io::Result<Attributes> {
@@ -66,6 +65,7 @@ pub(super) fn attributes_from_bytes(bytes: &[u8]) -> io::Result<Attributes> {
     Ok(unsafe { bytes.as_ptr().cast::<Attributes>().read_unaligned() })
 }
 
+/// An open perf event.
 pub struct PerfEvent(OwnedFd);
 
 impl From<PerfEvent> for OwnedFd {
@@ -75,11 +75,16 @@ impl From<PerfEvent> for OwnedFd {
 }
 
 impl PerfEvent {
-    /// `thread` is `None` for every thread, and 0 for this one.
-    pub fn open(attributes: Attributes, thread: Option<u32>, cpu: Option<u32>) -> io::Result<Self> {
-        let mut thread = thread;
+    /// Opens an event, through the privileged helper if there is one. `thread` is `None` for every
+    /// thread, and 0 for the calling thread.
+    pub fn open(
+        attributes: Attributes,
+        mut thread: Option<u32>,
+        cpu: Option<u32>,
+    ) -> io::Result<Self> {
         if thread == Some(0) {
-            // A helper with only some capabilities may not be allowed to watch this process.
+            // The user's own rights are tried first, because a helper with only some capabilities
+            // may not be allowed to watch this process.
             match Self::open_here(attributes, thread, cpu) {
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
                 opened => return opened,
@@ -95,35 +100,39 @@ impl PerfEvent {
         .map(Self)
     }
 
-    /// Opens the first of `variants` that the kernel takes, or fails as the last does.
+    /// Opens the first of `variants` that the kernel accepts, and returns the variant too. If the
+    /// kernel accepts none, the error is that of the last variant.
     pub fn open_best(
         variants: &[Attributes],
         thread: Option<u32>,
         cpu: Option<u32>,
     ) -> io::Result<(Self, Attributes)> {
-        let open = |&attributes: &Attributes| {
-            Self::open(attributes, thread, cpu).map(|event| (event, attributes))
-        };
-        let (last, better) = variants.split_last().ok_or(io::ErrorKind::InvalidInput)?;
-        better
-            .iter()
-            .map(open)
-            .find(Result::is_ok)
-            .unwrap_or_else(|| open(last))
+        let mut last_error = io::ErrorKind::InvalidInput.into();
+        for &attributes in variants {
+            match Self::open(attributes, thread, cpu) {
+                Ok(event) => return Ok((event, attributes)),
+                Err(error) => last_error = error,
+            }
+        }
+        Err(last_error)
     }
 
-    /// With this process's own rights.
+    /// Opens an event with the rights of the calling process.
     pub(super) fn open_here(
         mut attributes: Attributes,
         thread: Option<u32>,
         cpu: Option<u32>,
     ) -> io::Result<Self> {
+        const ANY: i32 = -1;
+        const NO_GROUP: i32 = -1;
         attributes.size = abi::PERF_ATTR_SIZE_VER7;
-        let [thread, cpu] = [thread, cpu].map(|number| number.map_or(-1, |number| number as i32));
+        let thread = thread.map_or(ANY, |tid| tid as i32);
+        let cpu = cpu.map_or(ANY, |cpu| cpu as i32);
         let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: the attributes are at least as large as they state.
+        // SAFETY: the kernel reads `attributes.size` bytes, and the structure is at least that
+        // large.
         let fd = checked(unsafe {
-            perf_event_open_sys::perf_event_open(&mut attributes, thread, cpu, -1, flags)
+            perf_event_open_sys::perf_event_open(&mut attributes, thread, cpu, NO_GROUP, flags)
         })?;
         // SAFETY: the descriptor is new, and nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
@@ -135,20 +144,21 @@ impl PerfEvent {
         } else {
             ioctls::DISABLE
         };
-        // SAFETY: both take a plain number.
+        // SAFETY: both ioctls take an integer, and touch no memory of this process.
         checked(unsafe { ioctl(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
+    /// Sends this event's records to `ring`, which must be on the same CPU.
     pub fn write_to(&self, ring: &Ring) -> io::Result<()> {
-        // SAFETY: it takes a plain number.
+        // SAFETY: the ioctl takes a descriptor, and touches no memory of this process.
         checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_fd().as_raw_fd()) })
             .map(drop)
     }
 
-    /// What this event's records, and those of the events inherited from it, are stamped with.
+    /// Returns the id in the records of this event, and of the events that inherit from it.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;
-        // SAFETY: it writes one u64.
+        // SAFETY: the ioctl writes one u64, for which `id` has room.
         checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) })?;
         Ok(id)
     }
@@ -165,12 +175,14 @@ impl PerfEvent {
     }
 }
 
+/// The statistics that the kernel keeps for an event.
 pub struct Reading {
-    /// In nanoseconds.
+    /// How long the event has been enabled, in nanoseconds.
     pub enabled: u64,
-    /// The part of that in which it had a counter.
+    /// How long the event has had a hardware counter, in nanoseconds. Multiplexing makes this
+    /// shorter than `enabled`.
     pub running: u64,
-    /// Records that found the ring full.
+    /// The number of records that were dropped because the ring was full.
     pub lost: u64,
 }
 
@@ -180,6 +192,7 @@ impl AsFd for PerfEvent {
     }
 }
 
+/// Turns the negative result of a system call into the error in `errno`.
 fn checked(result: i32) -> io::Result<i32> {
     if result < 0 {
         Err(io::Error::last_os_error())
@@ -188,26 +201,28 @@ fn checked(result: i32) -> io::Result<i32> {
     }
 }
 
-/// Every CPU that is online, whatever gaps their numbers have and whichever
-/// of them lineheat itself may run on.
+/// Lists the CPUs that are online, including any that lineheat itself may not run on. The numbers may have gaps.
 pub fn online_cpus() -> Vec<u32> {
-    let listed = std::fs::read_to_string("/sys/devices/system/cpu/online")
-        .ok()
-        .and_then(|list| parse_cpus(&list));
-    listed.unwrap_or_else(|| {
-        let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
-        (0..rustix::thread::CpuSet::MAX_CPU)
-            .filter(|&cpu| allowed.is_set(cpu))
-            .map(|cpu| cpu as u32)
-            .collect()
-    })
+    let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    parse_cpus(&list).unwrap_or_else(cpus_in_affinity_mask)
 }
 
+fn cpus_in_affinity_mask() -> Vec<u32> {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
+    (0..rustix::thread::CpuSet::MAX_CPU)
+        .filter(|&cpu| allowed.is_set(cpu))
+        .map(|cpu| cpu as u32)
+        .collect()
+}
+
+/// Parses a CPU list in the kernel's format, such as `0,2-4`.
 pub fn parse_cpus(list: &str) -> Option<Vec<u32>> {
     let mut cpus = Vec::new();
     for range in list.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend((first.parse::<u16>().ok()?..=last.parse().ok()?).map(u32::from));
+        let first: u16 = first.parse().ok()?;
+        let last: u16 = last.parse().ok()?;
+        cpus.extend((first..=last).map(u32::from));
     }
     Some(cpus)
 }

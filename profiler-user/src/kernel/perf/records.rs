@@ -1,32 +1,41 @@
-//! The records in perf rings, for events made from [`attributes`](super::attributes).
+//! Parsing the records in perf rings.
+//!
+//! Samples, switches and throttlings must come from an event that was made with
+//! [`attributes`](super::attributes). The records of forks, execs, mappings and exits have the same
+//! layout for every event.
 
+pub use super::fields::Fields;
+
+use super::SampleLayout;
 use crate::{
     elf::{FileOffset, RuntimeAddr},
     kernel::changes::{Change, FileIdentity, MappingRecord, Task},
 };
-use bstr::ByteSlice;
 use perf_event_open_sys::bindings as abi;
 
+/// The size of `struct perf_event_header`: a 32-bit type, 16 bits of flags called `misc`, and a
+/// 16-bit size.
 const HEADER_SIZE: usize = 8;
 
 pub enum Record<'a> {
     Sample(Sample<'a>),
     Change(Change<'a>),
     Switch(Switch),
-    /// With the thread that was running.
+    /// The kernel paused an event that fired too often, while this thread was running.
     Throttled(Task),
     Other,
 }
 
-/// A thread has come onto a CPU, or left it.
+/// A context switch: a thread came onto a CPU, or left it.
 pub struct Switch {
     pub task: Task,
     pub time: u64,
     pub is_out: bool,
-    /// Whether it left while it could have run on.
+    /// Whether the thread was still runnable when it left the CPU.
     pub is_preempted: bool,
 }
 
+/// The fields that every sample of lineheat's events has.
 pub struct Sample<'a> {
     /// The id of the event.
     pub event: u64,
@@ -34,185 +43,123 @@ pub struct Sample<'a> {
     pub in_user_code: bool,
     pub address: RuntimeAddr,
     pub time: u64,
-    /// The fields that follow the time, as the event asked for them.
+    /// The fields after the time. The event's [`SampleLayout::parse_data`] reads them.
     pub rest: Fields<'a>,
 }
 
-/// The size of the record that `bytes` start with.
+/// Returns the size of the record that `bytes` start with, including its header.
 pub fn size(bytes: &[u8]) -> Option<usize> {
-    Some(usize::from(u16::from_ne_bytes(*bytes.get(6..)?.first_chunk()?)).max(HEADER_SIZE))
+    const SIZE_OFFSET: usize = 6;
+    let size = Fields(bytes.get(SIZE_OFFSET..)?).u16()?;
+    Some(usize::from(size).max(HEADER_SIZE))
 }
 
+/// Returns a record's timestamp, or 0 if the record is too short to have one.
 pub fn time(record: &[u8]) -> u64 {
-    // A sample starts with id, address, thread and time. The others end with time and id.
     let is_sample = Fields(record).u32() == Some(abi::PERF_RECORD_SAMPLE);
-    let at = if is_sample {
-        HEADER_SIZE + 24
+    let time = if is_sample {
+        let body = record.get(HEADER_SIZE..).unwrap_or_default();
+        SampleLayout::COMMON.sample_time(body)
     } else {
-        record.len().saturating_sub(16)
+        SampleLayout::COMMON.trailer_time(record)
     };
-    record
-        .get(at..)
-        .and_then(|rest| Fields(rest).u64())
-        .unwrap_or(0)
+    time.unwrap_or(0)
 }
 
+/// Parses a whole record, including its header. Returns `None` if the record is malformed.
 pub fn parse(record: &[u8]) -> Option<Record<'_>> {
     let mut fields = Fields(record);
     let kind = fields.u32()?;
-    let misc = u32::from(u16::from_ne_bytes(fields.array()?));
-    fields.bytes(2)?;
+    let misc = u32::from(fields.u16()?);
+    let _size = fields.u16()?;
     Some(match kind {
-        abi::PERF_RECORD_SAMPLE => {
-            let event = fields.u64()?;
-            let address = RuntimeAddr(fields.u64()?);
-            let task = fields.task()?;
-            let time = fields.u64()?;
-            let in_user_code =
-                misc & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_USER;
-            Record::Sample(Sample {
-                event,
-                task,
-                in_user_code,
-                address,
-                time,
-                rest: fields,
-            })
-        }
-        abi::PERF_RECORD_MMAP2 => {
-            let task = fields.task()?;
-            let start = fields.u64()?;
-            let size = fields.u64()?;
-            let offset = FileOffset(fields.u64()?);
-            let mut file = Fields(fields.bytes(24)?);
-            let identity = if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
-                let [length, ..] = file.array::<4>()?;
-                FileIdentity::BuildId(file.bytes(length.into())?.to_vec())
-            } else {
-                file.bytes(8)?;
-                FileIdentity::Inode {
-                    number: file.u64()?,
-                    generation: file.u64()?,
-                }
-            };
-            let _protection_and_flags = fields.bytes(8)?;
-            let addresses = RuntimeAddr(start)..RuntimeAddr(start.checked_add(size)?);
-            Record::Change(Change::Map(
-                task,
-                MappingRecord {
-                    addresses,
-                    offset,
-                    identity,
-                    path: fields.text(),
-                },
-            ))
-        }
-        abi::PERF_RECORD_COMM => {
-            let task = fields.task()?;
-            let name = fields.text();
-            Record::Change(match misc & abi::PERF_RECORD_MISC_COMM_EXEC {
-                0 => Change::Rename(task, name),
-                _ => Change::Exec(task, name),
-            })
-        }
+        abi::PERF_RECORD_SAMPLE => Record::Sample(parse_sample(misc, fields)?),
+        abi::PERF_RECORD_MMAP2 => Record::Change(parse_mapping(misc, fields)?),
+        abi::PERF_RECORD_COMM => Record::Change(parse_comm(misc, fields)?),
         abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
-            let pid = fields.u32()?;
-            let parent_pid = fields.u32()?;
-            let tid = fields.u32()?;
-            let parent_tid = fields.u32()?;
-            Record::Change(match kind {
-                abi::PERF_RECORD_EXIT => Change::Exit(Task { pid, tid }),
-                _ => Change::Fork {
-                    child: Task { pid, tid },
-                    parent: Task {
-                        pid: parent_pid,
-                        tid: parent_tid,
-                    },
-                },
-            })
+            Record::Change(parse_fork_or_exit(kind, fields)?)
         }
-        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => {
-            let task = current_task(record)?;
-            let is_out = misc & abi::PERF_RECORD_MISC_SWITCH_OUT != 0;
-            let is_preempted = misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0;
-            Record::Switch(Switch {
-                task,
-                time: time(record),
-                is_out,
-                is_preempted,
-            })
-        }
-        abi::PERF_RECORD_THROTTLE => Record::Throttled(current_task(record)?),
+        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => Record::Switch(Switch {
+            task: SampleLayout::COMMON.trailer_task(record)?,
+            time: time(record),
+            is_out: misc & abi::PERF_RECORD_MISC_SWITCH_OUT != 0,
+            is_preempted: misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0,
+        }),
+        abi::PERF_RECORD_THROTTLE => Record::Throttled(SampleLayout::COMMON.trailer_task(record)?),
         _ => Record::Other,
     })
 }
 
-/// A record other than a sample ends with the thread, the time and the event's id.
-fn current_task(record: &[u8]) -> Option<Task> {
-    Fields(record.get(record.len().checked_sub(24)?..)?).task()
+fn parse_sample(misc: u32, mut fields: Fields<'_>) -> Option<Sample<'_>> {
+    let head = SampleLayout::COMMON.parse_head(&mut fields)?;
+    Some(Sample {
+        event: head.event_id,
+        task: head.task?,
+        in_user_code: misc & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_USER,
+        address: RuntimeAddr(head.address),
+        time: head.time,
+        rest: fields,
+    })
 }
 
-/// Reads fields one after the other.
-#[derive(Clone, Copy)]
-pub struct Fields<'a>(pub &'a [u8]);
+fn parse_mapping(misc: u32, mut fields: Fields<'_>) -> Option<Change<'_>> {
+    /// The size of the union that holds either a build-id or a device and an inode.
+    const IDENTITY_BYTES: usize = 24;
+    let task = fields.task()?;
+    let start = fields.u64()?;
+    let size = fields.u64()?;
+    let offset = FileOffset(fields.u64()?);
+    let identity = parse_file_identity(misc, Fields(fields.bytes(IDENTITY_BYTES)?))?;
+    let _protection = fields.u32()?;
+    let _flags = fields.u32()?;
+    let mapping = MappingRecord {
+        addresses: RuntimeAddr(start)..RuntimeAddr(start.checked_add(size)?),
+        offset,
+        identity,
+        path: fields.text(),
+    };
+    Some(Change::Map(task, mapping))
+}
 
-impl<'a> Fields<'a> {
-    pub fn bytes(&mut self, count: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..count)
+fn parse_file_identity(misc: u32, mut fields: Fields) -> Option<FileIdentity> {
+    if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+        let [length, _reserved @ ..] = fields.array::<4>()?;
+        let build_id = fields.bytes(length.into())?;
+        return Some(FileIdentity::BuildId(build_id.to_vec()));
     }
+    let _device = fields.u64()?;
+    Some(FileIdentity::Inode {
+        number: fields.u64()?,
+        generation: fields.u64()?,
+    })
+}
 
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.bytes(N)?.try_into().ok()
+/// Parses a change of a thread's name, which an exec causes too.
+fn parse_comm(misc: u32, mut fields: Fields<'_>) -> Option<Change<'_>> {
+    let task = fields.task()?;
+    let name = fields.text();
+    if misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0 {
+        Some(Change::Exec(task, name))
+    } else {
+        Some(Change::Rename(task, name))
     }
+}
 
-    pub fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_ne_bytes)
+fn parse_fork_or_exit(kind: u32, mut fields: Fields<'_>) -> Option<Change<'_>> {
+    let pid = fields.u32()?;
+    let parent_pid = fields.u32()?;
+    let tid = fields.u32()?;
+    let parent_tid = fields.u32()?;
+    let task = Task { pid, tid };
+    if kind == abi::PERF_RECORD_EXIT {
+        return Some(Change::Exit(task));
     }
-
-    pub fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_ne_bytes)
-    }
-
-    pub fn task(&mut self) -> Option<Task> {
-        Some(Task {
-            pid: self.u32()?,
-            tid: self.u32()?,
-        })
-    }
-
-    /// Up to the first null.
-    pub fn text(self) -> &'a [u8] {
-        self.0
-            .split_once_str(b"\0")
-            .map_or(self.0, |(text, _)| text)
-    }
-
-    /// Passes over `PERF_SAMPLE_CALLCHAIN`.
-    pub fn skip_callchain(&mut self) -> Option<()> {
-        let entries = usize::try_from(self.u64()?).ok()?;
-        self.bytes(entries.checked_mul(8)?).map(drop)
-    }
-
-    /// `PERF_SAMPLE_REGS_USER` with `N` registers. Inside is `None` unless the
-    /// thread runs 64-bit user code.
-    pub fn user_registers<const N: usize>(&mut self) -> Option<Option<[u64; N]>> {
-        let abi = self.u64()?;
-        let mut registers = [0; N];
-        for register in registers
-            .iter_mut()
-            .filter(|_| abi != u64::from(abi::PERF_SAMPLE_REGS_ABI_NONE))
-        {
-            *register = self.u64()?;
-        }
-        Some((abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_64)).then_some(registers))
-    }
-
-    /// `PERF_SAMPLE_STACK_USER`: the bytes from the stack pointer up, and whether
-    /// they fill all the room there was.
-    pub fn user_stack(&mut self) -> Option<(&'a [u8], bool)> {
-        let room = usize::try_from(self.u64()?).ok()?;
-        let bytes = self.bytes(room)?;
-        let used = usize::try_from(self.u64()?).ok()?;
-        Some((bytes.get(..used)?, used == room))
-    }
+    let parent = Task {
+        pid: parent_pid,
+        tid: parent_tid,
+    };
+    Some(Change::Fork {
+        child: task,
+        parent,
+    })
 }

@@ -138,6 +138,7 @@ impl<'a> Sampler<'a> {
             unwinder: Unwinder::new(Box::new(debug_file_of)),
             counter: Counter {
                 settings,
+                layouts: std::mem::take(&mut sources.layouts),
                 waits,
                 completer: Default::default(),
                 start: 0,

@@ -3,7 +3,10 @@
 use super::{Settings, copies, hits, kernel::KernelCounts};
 use crate::{
     elf::RuntimeAddr,
-    kernel::perf::records::{self, Record, Sample},
+    kernel::perf::{
+        SampleLayout, UserStack,
+        records::{self, Record, Sample},
+    },
     process::{Change, Processes, Task},
     sources::waits::Waits,
     stacks::{
@@ -32,6 +35,8 @@ pub struct Reader<'a> {
 /// Enters samples in the recording.
 pub struct Counter<'a> {
     pub settings: &'a Settings,
+    /// The layout of each metric's perf samples.
+    pub layouts: Vec<SampleLayout>,
     pub waits: Option<Waits>,
     pub completer: StackCompleter,
     /// When counting started.
@@ -154,24 +159,17 @@ impl Counter<'_> {
             .for_each(|waits| waits.event(event, rest, spot, context));
     }
 
-    fn perf_sample(&mut self, metric: usize, mut sample: Sample, context: &mut UnwindContext) {
+    fn perf_sample(&mut self, metric: usize, sample: Sample, context: &mut UnwindContext) {
         let event = &self.settings.events[metric];
         let task = sample.task;
-        let weight = event
-            .is_weighted()
-            .then(|| sample.rest.u64())
-            .flatten()
-            .unwrap_or(0);
-        event.is_hardware().then(|| sample.rest.skip_callchain());
-        let has_fields = !sample.rest.0.is_empty();
-        let registers = sample
-            .rest
-            .user_registers()
-            .flatten()
-            .map(Registers::from_perf);
-        let callers = match registers.as_ref().zip(sample.rest.user_stack()) {
+        let layout = &self.layouts[metric];
+        let data = layout.parse_data(sample.rest).unwrap_or_default();
+        let weight = data.period.unwrap_or(0);
+        let has_fields = layout.sample_regs_user != 0;
+        let registers = data.user_registers.map(Registers::from_perf);
+        let callers = match registers.as_ref().zip(data.user_stack) {
             _ if !self.settings.stacks => Callers::Unwanted,
-            Some((registers, (bytes, is_full))) => {
+            Some((registers, UserStack { bytes, is_full })) => {
                 let end = if is_full {
                     CopyEnd::Limit
                 } else {

@@ -3,7 +3,7 @@
 use super::{Event, Settings, hardware::Cores};
 use crate::{
     kernel::{
-        perf::{self, Attributes, EventScope, Opened, PerfEvent, Stream},
+        perf::{self, Attributes, EventScope, Opened, PerfEvent, SampleLayout, Stream},
         privileged, rights,
     },
     process::{Sideband, Target, procfs},
@@ -30,6 +30,8 @@ pub struct Sources {
     /// The metric of each of `samples.events`. Those that report switches have the one after the last event's.
     pub metrics: Vec<usize>,
     pub metric_by_id: FxHashMap<u64, usize>,
+    /// The layout of each metric's perf samples.
+    pub layouts: Vec<SampleLayout>,
     pub system_wide: bool,
     pub sees_kernel: bool,
     /// Whether some threads may have started unseen while the events were opened.
@@ -109,6 +111,7 @@ impl Sources {
             metrics: Vec::new(),
             may_miss_threads: false,
             metric_by_id: FxHashMap::default(),
+            layouts: Vec::new(),
             system_wide: *scope == EventScope::Everything,
         };
         let cores = Cores::of_this_machine();
@@ -127,6 +130,7 @@ impl Sources {
                     .min(MAX_STACK_BYTES)
             });
             let attributes = attributes(event, stack_bytes, sees_kernel);
+            sources.layouts.push(SampleLayout::of(&attributes));
             // The helper refuses to copy the stacks of processes that are not the target's.
             let is_for_target_only =
                 event.is_tracepoint() || (stack_bytes.is_some() && privileged::has_helper());
