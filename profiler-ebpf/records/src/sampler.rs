@@ -1,21 +1,23 @@
-//! Records of the sampler.
+//! The records and constants that the sampler shares with user space when it counts in the kernel.
+//!
+//! Each perf event has a *cookie*, whose low 32 bits are the index of its metric.
 
 /// The kernel pads shorter build-ids with zeros and gives up on longer ones.
 pub const BUILD_ID_SIZE: usize = 20;
 
-/// Set in an event's cookie, beside its index, when user space needs each sample.
+/// This bit of a cookie says that user space needs each sample singly.
 pub const COOKIE_FORWARD: u64 = 1 << 32;
 
-/// Set in the cookie of an event whose period varies.
+/// This bit of a cookie says that the event's period varies.
 pub const COOKIE_WEIGHTED: u64 = 1 << 33;
 
-/// Set in the cookie of the timer that divides running time for `--wall`.
+/// This bit of a cookie marks the timer whose samples are the ticks of wall time.
 pub const COOKIE_WALL: u64 = 1 << 34;
 
 /// The offset under which hits in the kernel are counted.
 pub const KERNEL_OFFSET: u64 = u64::MAX;
 
-/// The thread's samples go to the perf ring. Every thread starts so.
+/// The thread's samples go to the perf ring. Every thread starts with this action.
 pub const FORWARD: u32 = 0;
 /// The thread is not being profiled.
 pub const IGNORE: u32 = 1;
@@ -27,7 +29,7 @@ record! {
     Decision, 12 {
         /// [`FORWARD`], [`IGNORE`] or [`COUNT`].
         action: u32,
-        /// Names the address space, from one exec to the next. Never 0.
+        /// A number that names the address space, from one exec to the next. It is never 0.
         image: u32,
         /// The thread's index in the profile.
         thread: u32,
@@ -46,7 +48,7 @@ impl Decision {
 }
 
 record! {
-    /// What hits are counted by.
+    /// The key under which samples are summed.
     HitKey, 40 {
         build_id: [u8; BUILD_ID_SIZE],
         thread: u32,
@@ -59,6 +61,7 @@ record! {
 }
 
 record! {
+    /// The sum of the samples under one key.
     Hits, 16 {
         samples: u64,
         /// The sum of their periods, for an event with [`COOKIE_WEIGHTED`].

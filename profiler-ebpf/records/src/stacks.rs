@@ -1,38 +1,39 @@
-//! The sampler's ring, which carries whole stacks and the scheduler's events.
+//! The records in the sampler's ring buffer, which carries whole stacks and the scheduler's events.
 
-/// The event that fills the ring to one part in this many wakes the reader.
+/// The reader is woken each time that one more part in this many of the ring has been filled.
 pub const WAKEUP_FRACTION: u64 = 16;
-/// The most that is copied of a stack.
+/// The maximum size of the copy of a stack.
 pub const MAX_BYTES: u32 = 2 << 20;
-/// The most frames that are kept of a kernel stack.
+/// The maximum number of frames in a kernel stack.
 pub const KERNEL_FRAMES: usize = 48;
-/// Enough for `struct pt_regs` up to the system call's number, on each architecture.
+/// This many words hold `struct pt_regs` up to the system call's number, on each architecture.
 pub const REGISTER_WORDS: usize = 36;
-/// For a thread that is in no system call.
+/// The system call number of a thread that is in no system call.
 pub const NO_SYSTEM_CALL: u32 = u32::MAX;
 
-/// What an [`RingEvent`] tells, and what follows it.
+/// The values of [`RingEvent::kind`], each with the payload that follows the record.
 pub mod kind {
-    /// A sample of the event `metric`, with its period as the first amount. A [`StackHeader`](super::StackHeader) follows,
-    /// unless it fell in the kernel and needs none.
-    /// Its amounts are its period, and the address that the event gave.
+    /// A sample of the event `metric`. Its first amount is its period, and its second is the address
+    /// that the event gave. A stack follows, unless the sample fell in the kernel and needs none.
     pub const SAMPLE: u32 = 0;
-    /// The task's next sample or wait has these kernel frames, which follow as addresses.
+    /// The kernel's frames for the task's next sample or wait. Their addresses follow.
     pub const KERNEL_STACK: u32 = 1;
-    /// The task's next wait is at the [`StackHeader`](super::StackHeader) that follows.
+    /// The user stack for the task's next wait follows.
     pub const WAITER: u32 = 2;
-    /// The thread with these ids is ending the task's wait, at the [`StackHeader`](super::StackHeader) that follows.
+    /// The thread with this record's `pid` and `tid` is waking `task`. The waker's stack follows.
     pub const WAKER: u32 = 3;
-    /// The task is back on a CPU. Its amounts are those of [`crate::waits::BLOCKED`] and the like.
+    /// The task is back on a CPU. [`crate::waits::BLOCKED`] and its neighbours index the amounts.
     pub const WAIT: u32 = 4;
-    /// The task is older than the recording. It first ran after as long as the first amount says.
+    /// A task that is older than the recording has run for the first time. The first amount is the
+    /// time from the start of the recording until then.
     pub const FIRST_SEEN: u32 = 5;
-    /// The task has begun to exit, and `previous` is the end of its path.
+    /// The task has begun to exit, and `previous` is the last node of its path.
     pub const EXITING: u32 = 6;
     /// The task is gone. Its [`ThreadRecord`](crate::waits::ThreadRecord) follows.
     pub const ENDED: u32 = 7;
 }
 
+/// The bits of [`RingEvent::flags`].
 pub mod flag {
     /// The sample fell in the kernel.
     pub const IN_KERNEL: u32 = 1;
@@ -49,14 +50,17 @@ pub mod flag {
 }
 
 record! {
+    /// What user space tells the programs that copy stacks and follow waits.
     Settings, 32 {
-        /// Offsets in `struct task_struct`, the last in bits.
+        /// The byte offset of `mm` in `struct task_struct`.
         mm: u32,
+        /// The byte offset of the saved thread pointer in `struct task_struct`.
         thread_pointer: u32,
+        /// The offset of `in_iowait` in `struct task_struct`, in bits.
         in_iowait: u32,
-        /// An offset in `struct mm_struct`.
+        /// The byte offset of `start_stack` in `struct mm_struct`.
         start_stack: u32,
-        /// At most [`MAX_BYTES`].
+        /// The limit for the copy of a stack, which is at most [`MAX_BYTES`].
         max_bytes: u64,
         /// When waits began to be counted, or 0 while they are not.
         waits_since: u64,
@@ -64,26 +68,29 @@ record! {
 }
 
 record! {
+    /// The start of every record in the ring.
     RingEvent, 88 {
         kind: u32,
         flags: u32,
-        /// In lineheat's PID namespace.
+        /// This id and the next are in lineheat's PID namespace.
         pid: u32,
         tid: u32,
-        /// Tells the thread from every other that is alive.
+        /// The address of the thread's `task_struct`, which no other live thread has.
         task: u64,
         time: u64,
         metric: u32,
         system_call: u32,
-        /// This event's id on a [path](crate::waits), and that of the event before it there; or 0.
+        /// This event's id on a [path](crate::waits), or 0 if it is on none.
         node: u64,
+        /// The id of the event before this one on the path, or 0.
         previous: u64,
         amounts: [u64; 4],
     }
 }
 
 record! {
-    /// A thread's user registers. So many `bytes` of its stack follow, from the stack pointer up.
+    /// A thread's user registers, and the number of `bytes` of its stack that follow, from the stack
+    /// pointer up.
     StackHeader, 296 {
         registers: [u64; REGISTER_WORDS],
         bytes: u64,

@@ -1,8 +1,12 @@
-//! Counts samples by build-id and file offset.
+//! The BPF programs that run at each sample of a perf event.
 //!
-//! A sample that cannot be counted here is never dropped: the program lets perf
-//! write it to the ring, where user space resolves it from mappings. Where callers are wanted,
-//! each sample is sent with a copy of its whole stack. `waits` adds the time between samples.
+//! - `sample` sums samples in a map, by build-id and file offset.
+//! - `sample_stack` takes its place where callers are wanted, and sends each sample with a copy of its
+//!   whole stack.
+//! - The programs in `waits` add the off-CPU time between the samples.
+//!
+//! A sample that cannot be handled here is never dropped. The program lets perf write it to the perf
+//! ring, and user space resolves it from the process's mappings.
 
 #![no_std]
 #![no_main]
@@ -37,9 +41,11 @@ use lineheat_records::stacks::{RingEvent, flag, kind};
 
 lineheat_ebpf::object_boilerplate!();
 
+/// The return value with which perf discards the sample.
 const DONE: u32 = 0;
+/// The return value with which perf writes the sample to its own ring.
 const TO_RING: u32 = 1;
-/// A mark in the family.
+/// The value in `family::DESCENDANTS` for a thread that has begun to exit.
 const EXITED: u8 = 1;
 
 /// No mapping is aligned more finely than this, whatever the page size.
@@ -48,7 +54,7 @@ const CACHED_PAGES: u32 = 1024;
 /// A failed lookup costs as much as a good one, and JIT code always fails.
 const SAMPLES_BETWEEN_RETRIES: u32 = 32;
 
-/// `struct bpf_stack_build_id`.
+/// The kernel's `struct bpf_stack_build_id`.
 #[repr(C)]
 struct BuildIdFrame {
     status: u32,
@@ -56,17 +62,19 @@ struct BuildIdFrame {
     offset: u64,
 }
 
+/// The file and the offset that one page of one address space maps. The kernel's helper takes
+/// microseconds to find those, which is why they are cached.
 #[repr(C)]
 struct CachedPage {
     address: u64,
     offset: u64,
     build_id: [u8; BUILD_ID_SIZE],
     image: u32,
-    /// Not 0 after a failed lookup: the samples to forward before another try.
+    /// After a failed lookup, this is the number of samples to forward before the next try.
     retry_in: u32,
 }
 
-/// By the thread's id in the initial PID namespace.
+/// User space's decision for each thread, by the thread's id in the initial PID namespace.
 #[map]
 static DECISIONS: HashMap<u32, Decision> = HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
 
@@ -76,7 +84,7 @@ static COUNTS: HashMap<HitKey, Hits> = HashMap::with_max_entries(1 << 16, BPF_F_
 #[map]
 static EPOCH: Array<u32> = Array::with_max_entries(1, 0);
 
-/// Direct-mapped, and per CPU so that no entry is read while half written.
+/// A direct-mapped cache. Each CPU has its own, so that no entry is read while it is half written.
 #[map]
 static PAGES: PerCpuArray<CachedPage> = PerCpuArray::with_max_entries(CACHED_PAGES, 0);
 
@@ -85,7 +93,7 @@ static PAGES: PerCpuArray<CachedPage> = PerCpuArray::with_max_entries(CACHED_PAG
 #[map]
 static INTRODUCTIONS: PerfEventArray<u32> = PerfEventArray::new(0);
 
-// Without aya's attribute, which discards the return value.
+// This program does not use aya's attribute, because that discards the return value.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "perf_event")]
 fn sample(context: *mut c_void) -> u32 {
@@ -129,14 +137,12 @@ fn sample(context: *mut c_void) -> u32 {
         key.build_id = page.build_id;
         key.offset = page.offset | (address & PAGE_MASK);
     }
-    count(
-        &key,
-        if cookie & COOKIE_WEIGHTED != 0 {
-            lineheat_ebpf::sample_period(&context)
-        } else {
-            0
-        },
-    )
+    let weight = if cookie & COOKIE_WEIGHTED != 0 {
+        lineheat_ebpf::sample_period(&context)
+    } else {
+        0
+    };
+    count(&key, weight)
 }
 
 /// Takes the place of `sample` where callers are wanted.
@@ -149,10 +155,8 @@ fn sample_stack(context: *mut c_void) -> u32 {
         return DONE;
     }
     // SAFETY: the pointer came from the map.
-    match DECISIONS
-        .get_ptr(tid)
-        .map(|decision| unsafe { (*decision).action })
-    {
+    let read_action = |decision: *const Decision| unsafe { (*decision).action };
+    match DECISIONS.get_ptr(tid).map(read_action) {
         Some(IGNORE) => return DONE,
         None if family::is_incomplete() && !has_exited() => introduce(&context, tid),
         _ => {}
@@ -170,11 +174,9 @@ fn sample_stack(context: *mut c_void) -> u32 {
         metric: cookie as u32,
         ..ring::event(kind::SAMPLE)
     };
-    (event.flags, event.amounts[0], event.amounts[1]) = (
-        if in_kernel { flag::IN_KERNEL } else { 0 },
-        lineheat_ebpf::sample_period(&context),
-        address,
-    );
+    event.flags = if in_kernel { flag::IN_KERNEL } else { 0 };
+    event.amounts[0] = lineheat_ebpf::sample_period(&context);
+    event.amounts[1] = address;
 
     let mut thread = if cookie & COOKIE_WALL != 0 {
         waits::current(settings, event.time)
@@ -182,18 +184,21 @@ fn sample_stack(context: *mut c_void) -> u32 {
         None
     };
     if let Some(thread) = &thread {
-        (event.node, event.previous) = (waits::new_node(event.time), thread.node);
+        event.node = waits::new_node(event.time);
+        event.previous = thread.node;
         if in_kernel {
             event.system_call = stack::system_call();
-            // SAFETY: the helper writes no more than the size it is given.
-            ring::send_kernel_stack(&event, |to, size| unsafe {
-                bpf_get_stack(context.as_ptr(), to, size, 0)
+            ring::send_kernel_stack(&event, |to, size| {
+                // SAFETY: the helper writes no more than the size it is given.
+                unsafe { bpf_get_stack(context.as_ptr(), to, size, 0) }
             });
         }
     }
-    let is_sent = match in_kernel && cookie & (COOKIE_WALL | COOKIE_FORWARD) == 0 {
-        true => ring::send(&event),
-        false => stack::send(&event, settings),
+    let needs_user_stack = !in_kernel || cookie & (COOKIE_WALL | COOKIE_FORWARD) != 0;
+    let is_sent = if needs_user_stack {
+        stack::send(&event, settings)
+    } else {
+        ring::send(&event)
     };
     if let Some(thread) = thread.as_mut().filter(|_| is_sent) {
         thread.node = event.node;
@@ -201,13 +206,13 @@ fn sample_stack(context: *mut c_void) -> u32 {
     if is_sent { DONE } else { TO_RING }
 }
 
-/// Nothing would forget a thread that is past its exit, and its id will be reused.
+/// Returns whether the current thread has begun to exit. Such a thread must not be introduced, because
+/// nothing would remove its decision, and its id will be reused.
 #[inline(always)]
 fn has_exited() -> bool {
+    let mark = family::DESCENDANTS.get_ptr(family::current_task());
     // SAFETY: the pointer came from the map.
-    family::DESCENDANTS
-        .get_ptr(family::current_task())
-        .is_some_and(|mark| unsafe { *mark } == EXITED)
+    mark.is_some_and(|mark| unsafe { *mark } == EXITED)
 }
 
 #[inline(always)]
@@ -215,18 +220,16 @@ fn may_be_target() -> bool {
     family::is_incomplete() || family::holds_current()
 }
 
+/// Asks user space for a decision about a thread, whose samples are forwarded until that has come.
 #[inline(always)]
 fn introduce(context: &PerfEventContext, tid: u32) {
-    let undecided = Decision {
-        action: FORWARD,
-        image: 0,
-        thread: 0,
-    };
+    let undecided = Decision::uncounted(FORWARD);
     if DECISIONS.insert(tid, undecided, BPF_NOEXIST.into()).is_ok() {
         INTRODUCTIONS.output(context, tid, 0);
     }
 }
 
+/// Returns the file and the offset of the sampled page, or `None` if its file has no build-id.
 #[inline(always)]
 fn page_of(context: &PerfEventContext, image: u32, address: u64) -> Option<&CachedPage> {
     let slot = ((address >> 12) as u32).wrapping_add(image.wrapping_mul(0x9e37)) % CACHED_PAGES;
@@ -275,6 +278,7 @@ fn page_of(context: &PerfEventContext, image: u32, address: u64) -> Option<&Cach
     Some(page)
 }
 
+/// Adds one sample to the map, or leaves it to perf if the map is full.
 #[inline(always)]
 fn count(key: &HitKey, weight: u64) -> u32 {
     match COUNTS.get_ptr_mut(key) {

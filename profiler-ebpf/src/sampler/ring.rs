@@ -1,4 +1,4 @@
-//! The ring to user space. Nothing here may wait, so what finds no room is not sent.
+//! The ring buffer to user space. A BPF program cannot wait, so a record that finds no room is not sent.
 
 use crate::family;
 use aya_ebpf::{
@@ -8,18 +8,17 @@ use aya_ebpf::{
     maps::RingBuf,
 };
 use core::{ffi::c_void, ptr};
-use lineheat_records::stacks::{RingEvent, KERNEL_FRAMES, NO_SYSTEM_CALL, WAKEUP_FRACTION, kind};
+use lineheat_records::stacks::{KERNEL_FRAMES, NO_SYSTEM_CALL, RingEvent, WAKEUP_FRACTION, kind};
 
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 
-/// Of the current task, at this moment.
+/// Returns a record of the current task at this moment, with its other fields empty.
 #[inline(always)]
 pub fn event(kind: u32) -> RingEvent {
-    // SAFETY: the helper has no preconditions.
     let task = family::current_task();
+    // SAFETY: the helper has no preconditions.
     let time = unsafe { bpf_ktime_get_ns() };
-    let system_call = NO_SYSTEM_CALL;
     RingEvent {
         kind,
         flags: 0,
@@ -28,27 +27,28 @@ pub fn event(kind: u32) -> RingEvent {
         task,
         time,
         metric: 0,
-        system_call,
+        system_call: NO_SYSTEM_CALL,
         node: 0,
         previous: 0,
         amounts: [0; 4],
     }
 }
 
-/// The flags for a record of `size` that is about to be reserved. Waking the reader costs more than an
-/// event, so it happens only as the ring passes a mark. There are many, since two CPUs can pass one together unawares.
+/// Returns the flags with which to submit a record of `size` bytes that is about to be reserved.
+///
+/// Waking the reader costs more than sending a record, so it is done only when the unread data passes
+/// a mark. The ring has many marks, because two CPUs can pass one together without either noticing.
 #[inline(always)]
 pub fn wakeup(size: usize) -> u64 {
-    let mark = EVENTS.query(BPF_RB_RING_SIZE.into()) / WAKEUP_FRACTION;
-    // The mark is a power of two, and each record has a header.
-    let wakes =
-        (EVENTS.query(BPF_RB_AVAIL_DATA.into()) & mark.wrapping_sub(1)) + size as u64 + 8 >= mark;
-    if wakes {
-        BPF_RB_FORCE_WAKEUP
+    const RECORD_HEADER_BYTES: u64 = 8;
+    let mark_distance = EVENTS.query(BPF_RB_RING_SIZE.into()) / WAKEUP_FRACTION;
+    // The distance is a power of two, so this mask takes the remainder.
+    let past_last_mark = EVENTS.query(BPF_RB_AVAIL_DATA.into()) & mark_distance.wrapping_sub(1);
+    if past_last_mark + size as u64 + RECORD_HEADER_BYTES >= mark_distance {
+        BPF_RB_FORCE_WAKEUP.into()
     } else {
-        BPF_RB_NO_WAKEUP
+        BPF_RB_NO_WAKEUP.into()
     }
-    .into()
 }
 
 /// Sends the first `size` bytes of `record`, and returns whether there was room.
@@ -65,7 +65,8 @@ pub fn send(event: &RingEvent) -> bool {
     send_bytes(event, size_of::<RingEvent>())
 }
 
-/// `fill` is given room for the frames' addresses, and its size. It must zero what it does not use.
+/// Sends the kernel's frames for the record `of`. `fill` is given a buffer for the addresses and its
+/// size, and must set the part that it does not use to zero.
 #[inline(always)]
 pub fn send_kernel_stack(of: &RingEvent, fill: impl FnOnce(*mut c_void, u32) -> i64) {
     #[repr(C)]

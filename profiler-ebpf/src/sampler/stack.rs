@@ -1,4 +1,4 @@
-//! Copying the current thread's user stack, from the stack pointer to its top.
+//! Copies the current thread's user stack, from the stack pointer to its top.
 //!
 //! perf's own copy has a fixed size, and stops at the first page that was never touched.
 
@@ -14,16 +14,16 @@ use aya_ebpf::{
 use core::{ffi::c_void, hint::black_box};
 use lineheat_ebpf::AARCH64;
 use lineheat_records::{
-    stacks::{RingEvent, MAX_BYTES, Settings, StackHeader, flag},
+    stacks::{MAX_BYTES, RingEvent, Settings, StackHeader, flag},
     waits::SLOT_BYTES,
 };
 
 /// No mapping is aligned more finely than this, whatever the page size.
 const PAGE: u64 = 4096;
-/// What is copied where the top is not known, as on a coroutine's stack.
+/// This much is copied of a stack whose top is not known, such as a coroutine's.
 const GUESSED_BYTES: u64 = SLOT_BYTES as u64;
 
-// Among the words of `struct pt_regs`.
+// These are the number of 64-bit words that are copied of `struct pt_regs`, and two indices into them.
 const WORDS: u32 = if AARCH64 { 36 } else { 21 };
 const STACK_POINTER: u64 = if AARCH64 { 31 } else { 19 };
 const SYSTEM_CALL: u64 = if AARCH64 { 35 } else { 15 };
@@ -31,7 +31,7 @@ const SYSTEM_CALL: u64 = if AARCH64 { 35 } else { 15 };
 #[map]
 pub static SETTINGS: Array<Settings> = Array::with_max_entries(1, 0);
 
-/// 0 if it cannot be read.
+/// Reads a word of the kernel's memory, or returns 0 if that fails.
 #[inline(always)]
 pub fn kernel_word(address: u64) -> u64 {
     let mut word = 0u64;
@@ -53,27 +53,32 @@ fn user_register(word: u64) -> u64 {
     unsafe { ((user_registers() + 8 * word) as *const u64).read_volatile() }
 }
 
-/// All ones for a thread that is in none.
+/// Returns the number of the system call that the thread is in, or `NO_SYSTEM_CALL`.
 #[inline(always)]
 pub fn system_call() -> u32 {
-    // SAFETY: as above. On aarch64 the field has only 32 bits.
+    // Only 32 bits are read, because the field has no more on aarch64.
+    // SAFETY: the verifier checks the load against the kernel's type, and makes it safe.
     unsafe { ((user_registers() + 8 * SYSTEM_CALL) as *const u32).read_volatile() }
 }
 
-/// Whether the thread has user memory, as a kernel thread or one late in its exit does not.
+/// Returns whether the thread has user memory. A kernel thread has none, nor has one late in its exit.
 #[inline(always)]
 pub fn has_memory(settings: &Settings) -> bool {
     kernel_word(family::current_task() + u64::from(settings.mm)) != 0
 }
 
+/// The part of a user stack that is to be copied.
 #[derive(Clone, Copy)]
 pub struct Extent {
     start: u64,
     pub bytes: u64,
+    /// Whether the stack's top lies beyond this part, or is not known.
     is_partial: bool,
 }
 
 impl Extent {
+    /// Finds the top of the current thread's stack.
+    ///
     /// The main thread's stack ends at its first stack pointer. C libraries put any other thread's
     /// control block, at which its thread pointer points, just above its stack.
     #[inline(always)]
@@ -127,7 +132,8 @@ impl Extent {
     /// `stack` must be valid for writing, with `ROOM` bytes and a page after it.
     #[inline(always)]
     pub unsafe fn copy<const ROOM: usize>(self, stack: *mut StackHeader) -> u32 {
-        // Hidden from the optimizer, so that the verifier sees the test on the value that is passed.
+        // The size is hidden from the optimizer, so that the verifier sees the bounds check on the very
+        // value that is passed to the helper.
         let bytes = black_box(self.bytes);
         let bytes = if bytes > ROOM as u64 {
             ROOM as u64
@@ -143,12 +149,13 @@ impl Extent {
                 user_registers() as _,
             );
             (*stack).bytes = bytes;
-            let mut copy = Copy {
+            let mut copy = PageCopy {
                 to: stack.add(1).cast(),
                 start: self.start,
                 bytes,
             };
             if bpf_probe_read_user(copy.to.cast(), bytes as u32, self.start as _) != 0 {
+                // One unreadable page fails the whole copy, so the stack is copied again page by page.
                 let pages = (self.start % PAGE + bytes).div_ceil(PAGE);
                 bpf_loop(
                     pages as u32,
@@ -163,24 +170,29 @@ impl Extent {
     }
 }
 
-/// On x86-64 it starts with its own address. Go keeps something else there, and not above its stacks.
+/// Returns whether the thread pointer points to a C library's thread control block. On x86-64 such a
+/// block starts with its own address. Go points it at something else, which is not above its stacks.
 #[inline(always)]
 fn is_control_block(thread_pointer: u64) -> bool {
+    if AARCH64 {
+        return true;
+    }
     let mut word = 0u64;
     // SAFETY: the helper writes no more than the size it is given.
-    AARCH64
-        || (unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, thread_pointer as _) } == 0
-            && word == thread_pointer)
+    let status = unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, thread_pointer as _) };
+    status == 0 && word == thread_pointer
 }
 
-struct Copy {
+/// The argument of [`copy_page`].
+struct PageCopy {
     to: *mut u8,
     start: u64,
     bytes: u64,
 }
 
-/// A page that cannot be read becomes zeros.
-extern "C" fn copy_page<const ROOM: usize>(index: u64, copy: &Copy) -> u64 {
+/// Copies one page of a stack, or writes zeros if the page cannot be read. As a callback of `bpf_loop`,
+/// it returns 1 to end the loop.
+extern "C" fn copy_page<const ROOM: usize>(index: u64, copy: &PageCopy) -> u64 {
     let page = (copy.start & !(PAGE - 1)) + (index & 0xffff) * PAGE;
     let from = page.max(copy.start);
     let until = (page + PAGE).min(copy.start + copy.bytes);
@@ -200,7 +212,8 @@ pub fn send(event: &RingEvent, settings: &Settings) -> bool {
     send_extent(event, &Extent::of_current(settings))
 }
 
-/// The verifier has to know the size of a record, so there are several.
+/// Sends the event with that part of the stack. The verifier has to know a record's size in advance,
+/// so this chooses the smallest of several fixed sizes that fits.
 #[inline(never)]
 pub fn send_extent(event: &RingEvent, extent: &Extent) -> bool {
     match extent.bytes {

@@ -1,7 +1,10 @@
-//! Following each of the target's threads on and off the CPU. `records/src/waits.rs` has the terms.
+//! Follows each of the target's threads on and off the CPU. `records/src/waits.rs` defines the terms.
 //!
-//! How long a wait is shows only at its end, when the thread's stack is out of reach. So the stack is
-//! copied to the thread's slot as it leaves the CPU, and sent from there if the wait is.
+//! 1. As a thread leaves its CPU, its stack is copied to the thread's slot. How long it will wait is
+//!    not known yet, and at the end of the wait its stack is out of reach.
+//! 2. A wakeup notes the waker, unless it comes from an interrupt that merely landed on that thread.
+//! 3. When the thread has a CPU again, a long wait is sent with the stack from the slot. A short wait
+//!    is only added to a sum, so most context switches cost one copy and no work in user space.
 
 use crate::{
     family, ring,
@@ -18,31 +21,34 @@ use aya_ebpf::{
 use core::hint::black_box;
 use lineheat_ebpf::{AARCH64, register};
 use lineheat_records::{
-    stacks::{RingEvent, NO_SYSTEM_CALL, Settings, StackHeader, flag, kind},
+    stacks::{NO_SYSTEM_CALL, RingEvent, Settings, StackHeader, flag, kind},
     waits::{
-        BLOCKED, LONG_WAIT, PATH_BLOCKED, PATH_RUNQUEUE, RUNQUEUE, SLOT_BYTES, SLOTS, Slot, ThreadRecord,
-        copy, state,
+        BLOCKED, LONG_WAIT, PATH_BLOCKED, PATH_RUNQUEUE, RUNQUEUE, SLOT_BYTES, SLOTS, Slot,
+        ThreadRecord, copy, state,
     },
 };
 
-// The kernel's task states.
+// These are bits of the kernel's task state.
 const TASK_STOPPED_OR_TRACED: u64 = 0xc;
 const TASK_DEAD: u64 = 0x80;
-/// No kernel stack is larger, or lies this close to an interrupt's.
+/// No thread's kernel stack is larger than this, and no interrupt stack lies this close to one.
 const KERNEL_STACK_BYTES: u64 = 16 << 10;
 const NET_RX_SOFTIRQ: u64 = 3;
-/// write, writev, sendto, sendmsg, sendmmsg, sendfile, connect, shutdown and close.
+/// The numbers of write, writev, sendto, sendmsg, sendmmsg, sendfile, connect, shutdown and close.
 const SENDING_CALLS: [u32; 9] = if AARCH64 {
     [64, 66, 206, 211, 269, 71, 203, 210, 57]
 } else {
     [1, 20, 44, 46, 307, 40, 42, 48, 3]
 };
 const NO_WAKER: u64 = u64::MAX;
+/// How many slots a thread tries before it goes without one.
 const SLOT_TRIES: u64 = 4;
-/// Copying takes about 1 ns for 16 bytes, so this keeps the sending of large stacks to an eighth of a thread's time.
+/// The rate at which a thread may send stacks that are too large for a slot. Copying takes about 1 ns
+/// for 16 bytes, so this limits the cost to an eighth of the thread's time.
 const LARGE_STACK_BYTES_PER_NS: u64 = 2;
 
-/// By the address of the task. Preallocated, since the scheduler cannot allocate.
+/// The target's threads, by the address of their `task_struct`. The map is preallocated, because
+/// nothing may allocate inside the scheduler. User space sets its real size.
 #[map]
 static THREADS: HashMap<u64, ThreadRecord> = HashMap::with_max_entries(1, 0);
 
@@ -52,15 +58,16 @@ static SLOT_POOL: Array<Slot> = Array::with_max_entries(1, 0);
 #[map]
 static TAKEN_SLOTS: HashMap<u32, u8> = HashMap::with_max_entries(SLOTS, 0);
 
-/// The time that threads beyond the room in `THREADS` spent on a CPU.
+/// The running time of the target's threads that did not fit into `THREADS`.
 #[map]
 static UNTRACKED: Array<u64> = Array::with_max_entries(1, 0);
 
 #[repr(C)]
 struct Cpu {
     last_switch: u64,
+    /// Whether the CPU is in the soft interrupt that receives network packets.
     is_receiving: u64,
-    /// Room for a new thread, which is too large for the stack beside an event.
+    /// A record of all zeros for new threads to copy. BPF's stack has no room for one beside an event.
     blank: ThreadRecord,
 }
 
@@ -73,6 +80,7 @@ fn this_cpu() -> Option<&'static mut Cpu> {
     CPUS.get_ptr_mut(0).map(|cpu| unsafe { &mut *cpu })
 }
 
+/// Returns the settings while waits are being counted, and otherwise `None`.
 #[inline(always)]
 fn counting() -> Option<&'static Settings> {
     SETTINGS.get(0).filter(|settings| settings.waits_since != 0)
@@ -80,10 +88,10 @@ fn counting() -> Option<&'static Settings> {
 
 #[inline(always)]
 fn thread_of(task: u64) -> Option<&'static mut ThreadRecord> {
-    // SAFETY: the pointer came from the map. Wakers write their own fields, and only the thread's CPU the others.
-    THREADS
-        .get_ptr_mut(task)
-        .map(|thread| unsafe { &mut *thread })
+    let thread = THREADS.get_ptr_mut(task)?;
+    // SAFETY: the pointer came from the map. Wakers write only their own fields, and only the thread's
+    // CPU writes the others.
+    Some(unsafe { &mut *thread })
 }
 
 #[inline(always)]
@@ -91,17 +99,21 @@ fn track_thread(task: u64, state: u32, since: u64) -> Option<&'static mut Thread
     let blank = &this_cpu()?.blank;
     THREADS.insert(task, blank, BPF_ANY.into()).ok()?;
     let thread = thread_of(task)?;
-    (thread.state, thread.since, thread.threshold) = (state, since, threshold(since));
+    thread.state = state;
+    thread.since = since;
+    thread.threshold = threshold(since);
     Some(thread)
 }
 
+/// Returns a node id. The time and the CPU's number together make it unique.
 #[inline(always)]
 pub fn new_node(now: u64) -> u64 {
     // SAFETY: the helper has no preconditions.
     now << 12 | u64::from(unsafe { bpf_get_smp_processor_id() })
 }
 
-/// Varies, so that it does not fall in step with the program.
+/// Returns the sum of short waits at which the next one is sent. It is pseudo-random, with a mean of
+/// `LONG_WAIT`, so that sampling does not fall in step with the program.
 #[inline(always)]
 fn threshold(now: u64) -> u64 {
     LONG_WAIT / 2 + (now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % LONG_WAIT
@@ -112,7 +124,7 @@ fn may_be_target(settings: &Settings) -> bool {
     family::holds_current() || (family::is_incomplete() && stack::has_memory(settings))
 }
 
-/// The current thread, if it is the target's.
+/// Returns the record of the current thread, if that thread is the target's.
 #[inline(always)]
 pub fn current(settings: &Settings, now: u64) -> Option<&'static mut ThreadRecord> {
     let thread = match thread_of(family::current_task()) {
@@ -122,14 +134,16 @@ pub fn current(settings: &Settings, now: u64) -> Option<&'static mut ThreadRecor
         }
         None => return None,
     };
-    // An exec can change them, and late in an exit they are gone.
+    // The ids are read each time, because an exec can change them. Late in an exit they are gone.
     if let Some(ids) = family::current_ids().filter(|ids| ids.pid != 0 && thread.is_exiting == 0) {
-        (thread.pid, thread.tid) = (ids.tgid, ids.pid);
+        thread.pid = ids.tgid;
+        thread.tid = ids.pid;
     }
     Some(thread)
 }
 
-/// Enters a thread that is older than the recording. It has run since this CPU's last switch.
+/// Starts to track the current thread, which is older than the recording. The thread has been running
+/// since this CPU's last context switch.
 #[inline(never)]
 fn track_older_thread(start: u64, now: u64) -> Option<&'static mut ThreadRecord> {
     let ids = family::current_ids()?;
@@ -156,31 +170,32 @@ fn switch(context: BtfTracePointContext) -> u32 {
     };
     let mut event = ring::event(kind::WAITER);
     let now = event.time;
-    let task_state = register(&context, 3)
-        & if register(&context, 0) & 1 != 0 {
-            0
-        } else {
-            0xffff
-        };
+    let is_preemption = register(&context, 0) & 1 != 0;
+    // A preempted task is runnable, whatever state it had set for itself.
+    let state_mask = if is_preemption { 0 } else { 0xffff };
+    let task_state = register(&context, 3) & state_mask;
     match current(settings, now) {
         Some(thread) => leave_cpu(thread, &mut event, task_state, settings),
         None if family::holds_current() => {
-            // SAFETY: the pointer came from the map.
-            UNTRACKED.get_ptr_mut(0).inspect(|&sum| unsafe {
-                lineheat_ebpf::add(sum, now - cpu.last_switch.max(settings.waits_since))
-            });
+            if let Some(sum) = UNTRACKED.get_ptr_mut(0) {
+                let ran = now - cpu.last_switch.max(settings.waits_since);
+                // SAFETY: the pointer came from the map.
+                unsafe { lineheat_ebpf::add(sum, ran) };
+            }
         }
         None => {}
     }
     cpu.last_switch = now;
+    // From here on, the record is about the task that gets the CPU.
     event.task = register(&context, 2);
     if let Some(thread) = thread_of(event.task)
         && end_wait(thread, &mut event)
     {
         if thread.state == state::BLOCKED {
-            // SAFETY: the helper writes no more than the size it is given. The task is not running yet.
-            ring::send_kernel_stack(&event, |to, size| unsafe {
-                bpf_get_task_stack(register(&context, 2) as _, to, size, 0)
+            ring::send_kernel_stack(&event, |to, size| {
+                // SAFETY: the helper writes no more than the size it is given, and the task is not
+                // running yet.
+                unsafe { bpf_get_task_stack(register(&context, 2) as _, to, size, 0) }
             });
         }
         send_wait(thread, &event);
@@ -192,13 +207,19 @@ fn switch(context: BtfTracePointContext) -> u32 {
     0
 }
 
+/// Starts a wait of the current thread, and copies its stack.
 #[inline(always)]
-fn leave_cpu(thread: &mut ThreadRecord, event: &mut RingEvent, task_state: u64, settings: &Settings) {
+fn leave_cpu(
+    thread: &mut ThreadRecord,
+    event: &mut RingEvent,
+    task_state: u64,
+    settings: &Settings,
+) {
     let now = event.time;
     event.pid = thread.pid;
     event.tid = thread.tid;
     thread.on_cpu += now.saturating_sub(thread.since);
-    // A wakeup from before the thread last ran is spent.
+    // A wakeup from before the thread last ran belongs to an earlier wait.
     if thread.woken_at < thread.since {
         thread.woken_at = 0;
     }
@@ -222,15 +243,15 @@ fn leave_cpu(thread: &mut ThreadRecord, event: &mut RingEvent, task_state: u64, 
     }
 
     let extent = Extent::of_current(settings);
-    let fits = extent.bytes <= SLOT_BYTES as u64 || now < thread.next_whole_stack_at;
-    if let Some(slot) = slot_of(thread, event.task).filter(|_| fits) {
+    let goes_to_slot = extent.bytes <= SLOT_BYTES as u64 || now < thread.next_whole_stack_at;
+    if let Some(slot) = slot_of(thread, event.task).filter(|_| goes_to_slot) {
         // SAFETY: the slot is this thread's own, and has the room.
         let flags = unsafe {
             extent
                 .at_most(SLOT_BYTES as u64)
                 .copy::<SLOT_BYTES>(&raw mut (*slot).stack)
         };
-        // SAFETY: as above.
+        // SAFETY: the slot is this thread's own.
         unsafe { (*slot).event.flags = flags };
         thread.copy = copy::IN_SLOT;
     } else {
@@ -243,6 +264,7 @@ fn leave_cpu(thread: &mut ThreadRecord, event: &mut RingEvent, task_state: u64, 
     }
 }
 
+/// Sends the record of a thread that has left its CPU for the last time, and frees its entries.
 #[inline(always)]
 fn end_thread(thread: &mut ThreadRecord, event: &RingEvent) {
     #[repr(C)]
@@ -274,7 +296,7 @@ fn slot_of(thread: &mut ThreadRecord, task: u64) -> Option<*mut Slot> {
     SLOT_POOL.get_ptr_mut(thread.slot - 1)
 }
 
-/// Puts the amounts that are due into `event`, and returns whether there are any.
+/// Ends a thread's wait. Returns whether the wait is to be sent, and if so fills in `event`.
 #[inline(always)]
 fn end_wait(thread: &mut ThreadRecord, event: &mut RingEvent) -> bool {
     let now = event.time;
@@ -291,9 +313,11 @@ fn end_wait(thread: &mut ThreadRecord, event: &mut RingEvent) -> bool {
         has_waker = thread.woken_at != 0 && thread.waker_node != NO_WAKER;
     }
     if has_waker {
+        // The thread's path now goes back through its waker.
         thread.node = thread.waker_node;
         event.flags = thread.flags | flag::HAS_WAKER;
-        [thread.unsent[PATH_BLOCKED], thread.unsent[PATH_RUNQUEUE]] = thread.waker_unsent;
+        thread.unsent[PATH_BLOCKED] = thread.waker_unsent[0];
+        thread.unsent[PATH_RUNQUEUE] = thread.waker_unsent[1];
     }
     let blocked = ready_at - thread.since;
     let runqueue = now.saturating_sub(ready_at);
@@ -303,6 +327,7 @@ fn end_wait(thread: &mut ThreadRecord, event: &mut RingEvent) -> bool {
     } else {
         thread.threshold
     };
+    // This sets one amount of the event to the time that is due to be sent, and returns it.
     let mut due = |index: usize, wait: u64| {
         let sum = &mut thread.unsent[index];
         event.amounts[index] = match wait {
@@ -315,21 +340,24 @@ fn end_wait(thread: &mut ThreadRecord, event: &mut RingEvent) -> bool {
         };
         black_box(event.amounts[index])
     };
-    due(BLOCKED, blocked)
+    let any_amount = due(BLOCKED, blocked)
         | due(RUNQUEUE, runqueue)
         | due(PATH_BLOCKED, if has_waker { 0 } else { blocked })
-        | due(PATH_RUNQUEUE, runqueue)
-        != 0
-        && {
-            event.kind = kind::WAIT;
-            event.pid = thread.pid;
-            event.tid = thread.tid;
-            event.system_call = thread.system_call;
-            (event.node, event.previous) = (new_node(now), thread.node);
-            true
-        }
+        | due(PATH_RUNQUEUE, runqueue);
+    if any_amount == 0 {
+        return false;
+    }
+    event.kind = kind::WAIT;
+    event.pid = thread.pid;
+    event.tid = thread.tid;
+    event.system_call = thread.system_call;
+    event.node = new_node(now);
+    event.previous = thread.node;
+    true
 }
 
+/// Sends the stack in the thread's slot, and then the wait. If the ring is full, the thread's own time
+/// counts as lost, and the time on its path goes with its next wait.
 #[inline(always)]
 fn send_wait(thread: &mut ThreadRecord, event: &RingEvent) {
     let mut has_stack = thread.copy == copy::SENT;
@@ -339,36 +367,30 @@ fn send_wait(thread: &mut ThreadRecord, event: &RingEvent) {
     {
         // SAFETY: the pointer came from the map, and the slot is this thread's own.
         let slot = unsafe { &mut *slot };
-        let RingEvent {
-            pid,
-            tid,
-            task,
-            time,
-            ..
-        } = *event;
         slot.event.kind = kind::WAITER;
-        slot.event.pid = pid;
-        slot.event.tid = tid;
-        slot.event.task = task;
-        slot.event.time = time;
+        slot.event.pid = event.pid;
+        slot.event.tid = event.tid;
+        slot.event.task = event.task;
+        slot.event.time = event.time;
         let bytes = black_box(slot.stack.bytes as usize);
         has_stack = bytes <= SLOT_BYTES
-            && ring::send_bytes(slot, size_of::<RingEvent>() + size_of::<StackHeader>() + bytes);
+            && ring::send_bytes(
+                slot,
+                size_of::<RingEvent>() + size_of::<StackHeader>() + bytes,
+            );
     }
     if has_stack && ring::send(event) {
         thread.node = event.node;
         thread.threshold = threshold(event.time);
     } else {
-        thread.lost = [
-            thread.lost[0] + event.amounts[BLOCKED],
-            thread.lost[1] + event.amounts[RUNQUEUE],
-        ];
+        thread.lost[BLOCKED] += event.amounts[BLOCKED];
+        thread.lost[RUNQUEUE] += event.amounts[RUNQUEUE];
         thread.unsent[PATH_BLOCKED] += event.amounts[PATH_BLOCKED];
         thread.unsent[PATH_RUNQUEUE] += event.amounts[PATH_RUNQUEUE];
     }
 }
 
-/// Runs at `sched_waking`, in whatever wakes the task that is its argument.
+/// Runs at `sched_waking`, in the context of the waker. The argument is the task that is being woken.
 #[raw_tracepoint]
 fn wake(context: RawTracePointContext) -> u32 {
     let task = register(&context, 0);
@@ -379,8 +401,9 @@ fn wake(context: RawTracePointContext) -> u32 {
         task,
         ..ring::event(kind::WAKER)
     };
-    let is_cause =
-        |waker: &&mut ThreadRecord| thread.flags & flag::DISK == 0 && is_real_waker(&context, waker);
+    let is_cause = |waker: &&mut ThreadRecord| {
+        thread.flags & flag::DISK == 0 && is_real_waker(&context, waker)
+    };
     let waker = if task == family::current_task() {
         None
     } else {
@@ -392,6 +415,7 @@ fn wake(context: RawTracePointContext) -> u32 {
         thread.waker_node = waker.node;
         thread.waker_unsent = [waker.unsent[PATH_BLOCKED], waker.unsent[PATH_RUNQUEUE]];
         let blocked = event.time.saturating_sub(thread.since);
+        // The waker's stack is needed only if the wait is going to be sent.
         if thread.state == state::BLOCKED
             && (blocked >= LONG_WAIT || thread.unsent[BLOCKED] + blocked >= thread.threshold)
         {
@@ -403,30 +427,36 @@ fn wake(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// An interrupt runs in whichever thread it lands on, and that thread is then no waker. One that
-/// interrupts user code leaves no system call's number, and any other runs on a stack of its own.
+/// Returns whether the current thread itself caused the wakeup.
+///
+/// An interrupt runs in whichever thread it lands on, and that thread is then not the cause. An
+/// interrupt of user code is recognised because the thread is in no system call. Any other interrupt
+/// is recognised because it runs on a kernel stack of its own.
 #[inline(always)]
 fn is_real_waker(context: &RawTracePointContext, waker: &ThreadRecord) -> bool {
     let system_call = stack::system_call();
-    if black_box(stack::user_registers().wrapping_sub(context.as_ptr() as u64)) < KERNEL_STACK_BYTES
-    {
+    // The user registers lie at the top of the thread's kernel stack, and the context on the present one.
+    let depth = black_box(stack::user_registers().wrapping_sub(context.as_ptr() as u64));
+    if depth < KERNEL_STACK_BYTES {
         return system_call != NO_SYSTEM_CALL || waker.is_exiting != 0;
     }
-    // What is sent over loopback is received at once, in a soft interrupt of the sender.
+    // A packet that is sent over loopback is received at once, in a soft interrupt of the sender.
     this_cpu().is_some_and(|cpu| cpu.is_receiving != 0) && SENDING_CALLS.contains(&system_call)
 }
 
 #[raw_tracepoint]
 fn enter_softirq(context: RawTracePointContext) -> u32 {
-    this_cpu().into_iter().for_each(|cpu| {
-        cpu.is_receiving = (register(&context, 0) as u32 == NET_RX_SOFTIRQ as u32).into()
-    });
+    if let Some(cpu) = this_cpu() {
+        cpu.is_receiving = (register(&context, 0) as u32 == NET_RX_SOFTIRQ as u32).into();
+    }
     0
 }
 
 #[raw_tracepoint]
 fn leave_softirq(_: RawTracePointContext) -> u32 {
-    this_cpu().into_iter().for_each(|cpu| cpu.is_receiving = 0);
+    if let Some(cpu) = this_cpu() {
+        cpu.is_receiving = 0;
+    }
     0
 }
 
@@ -439,8 +469,8 @@ fn note_birth(context: RawTracePointContext) -> u32 {
         && let Some(child) = track_thread(register(&context, 0), state::NEWBORN, now)
     {
         child.node = parent.node;
-        (child.unsent[PATH_BLOCKED], child.unsent[PATH_RUNQUEUE]) =
-            (parent.unsent[PATH_BLOCKED], parent.unsent[PATH_RUNQUEUE]);
+        child.unsent[PATH_BLOCKED] = parent.unsent[PATH_BLOCKED];
+        child.unsent[PATH_RUNQUEUE] = parent.unsent[PATH_RUNQUEUE];
     }
     0
 }

@@ -75,11 +75,7 @@ impl ThreadMemory {
                 Err(error) if length == 0 => return Err(error),
                 read => read.unwrap_or(0),
             };
-            end = if length == size {
-                CopyEnd::Limit
-            } else {
-                CopyEnd::Unreadable
-            };
+            end = CopyEnd::of_fixed_size_copy(length == size);
             let copy = StackCopy {
                 start,
                 bytes: &buffer[..length],

@@ -11,8 +11,24 @@ mod recorder;
 pub use context::{Callers, UnwindContext};
 pub use recorder::{Recorder, RetiredModule};
 
-use crate::{locate::Finder, process::Code, unwind::Unwinder};
+use crate::{
+    locate::Finder,
+    process::Code,
+    unwind::{CopyEnd, Unwinder},
+};
 use std::sync::Arc;
+
+impl CopyEnd {
+    /// Returns why a copy into a buffer of fixed size ended. One that did not fill its buffer has
+    /// reached a page that could not be read.
+    pub fn of_fixed_size_copy(is_full: bool) -> Self {
+        if is_full {
+            Self::Limit
+        } else {
+            Self::Unreadable
+        }
+    }
+}
 
 /// Returns an unwinder that also uses the unwind tables in separate debug files.
 pub fn unwinder(finder: &Arc<Finder>) -> Unwinder {

@@ -61,7 +61,8 @@ impl<'a> KernelFrames<'a> {
 
     /// Returns why the thread entered the kernel, given that it made no system call.
     fn reason(&self) -> &'static str {
-        let is_fault_entry = |name: &&str| FAULT_ENTRY_POINTS.iter().any(|part| name.contains(part));
+        let is_fault_entry =
+            |name: &&str| FAULT_ENTRY_POINTS.iter().any(|part| name.contains(part));
         if self.names.iter().any(is_fault_entry) {
             PAGE_FAULT
         } else {

@@ -13,8 +13,7 @@ pub struct Builder {
     pub profile: Profile,
     modules: FxHashMap<String, ModuleId>,
     locations: FxHashMap<(ModuleId, FileOffset), LocationId>,
-    /// The locations that have no offset.
-    framed: FxHashMap<(ModuleId, Vec<Frame>), LocationId>,
+    locations_without_offset: FxHashMap<(ModuleId, Vec<Frame>), LocationId>,
     stacks: FxHashMap<StackNode, StackId>,
     labels: FxHashMap<Vec<Label>, LabelsId>,
     /// The first cell of each key's row.
@@ -41,16 +40,17 @@ impl Count {
 }
 
 impl Builder {
+    /// Returns a builder that adds to `profile`, whose first run has no values yet.
     pub fn new(profile: Profile) -> Self {
-        let (modules, locations, framed, stacks, labels, rows) = Default::default();
+        let labels = profile.labels.entries();
         Self {
+            labels: labels.map(|(id, labels)| (labels.clone(), id)).collect(),
             profile,
-            modules,
-            locations,
-            framed,
-            stacks,
-            labels,
-            rows,
+            modules: FxHashMap::default(),
+            locations: FxHashMap::default(),
+            locations_without_offset: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            rows: FxHashMap::default(),
         }
     }
 
@@ -97,7 +97,7 @@ impl Builder {
     /// A location of which only the frames are known.
     pub fn location_of_frames(&mut self, module: ModuleId, frames: Vec<Frame>) -> LocationId {
         *self
-            .framed
+            .locations_without_offset
             .entry((module, frames))
             .or_insert_with_key(|(_, frames)| {
                 let frames = frames.clone();

@@ -1,5 +1,9 @@
 use super::*;
-use crate::{elf::{FileOffset, RuntimeAddr}, process::FileIdentity, recording::Binary};
+use crate::{
+    elf::{FileOffset, RuntimeAddr},
+    process::FileIdentity,
+    recording::Binary,
+};
 use std::ops::Range;
 
 /// A machine of which nothing is left but the changes.
@@ -147,4 +151,47 @@ fn the_files_of_a_process_are_let_go_a_while_after_it_ends() {
     };
     assert_eq!(held_at(0), ["/app", "/counted", "/plugin"]);
     assert_eq!(held_at(LINGER_NS + 1), ["/app", "/counted"]);
+}
+
+#[test]
+fn each_fork_and_exec_starts_a_row_with_its_parent_and_times() {
+    let mut processes = after([]);
+    processes.keep_history();
+    let mut profile = lineheat_model::profile::Profile::default();
+    let worker = Task { pid: 11, tid: 12 };
+    let start_worker = Change::Fork {
+        child: worker,
+        parent: main_thread(11),
+    };
+    let changes = [
+        (100, fork(10, 11)),
+        (150, Change::Exec(main_thread(11), b"cc1")),
+        (160, start_worker),
+        (170, fork(99, 98)),
+        (300, Change::Exit(main_thread(11))),
+        (400, Change::Exit(worker)),
+    ];
+    for (time, change) in changes {
+        processes.apply_with_history(change, Some(time), &mut profile);
+    }
+    let rows: Vec<String> = profile
+        .processes
+        .iter()
+        .map(|row| {
+            let parent = row.parent.map(lineheat_model::profile::Id::index);
+            format!(
+                "{} {} {parent:?} {:?}..{:?}",
+                row.pid, row.name, row.start, row.end
+            )
+        })
+        .collect();
+    let expected = [
+        "10 app None None..None",
+        "11 app Some(0) Some(100)..Some(150)",
+        "11 cc1 Some(1) Some(150)..Some(400)",
+    ];
+    assert_eq!(rows, expected);
+    let thread = processes.thread_id(worker, &mut profile);
+    let process = profile.threads[thread].process_id.unwrap();
+    assert_eq!(profile.processes[process].name, "cc1");
 }

@@ -114,7 +114,12 @@ pub fn check_hardware_counter(
     let warning = correct_for_multiplexing(metric, share, builder);
     builder.run().warnings.extend(warning);
     let has_no_counter = |&&cpu: &&u32| opened().all(|event| event.cpu != cpu);
-    let count = perf_events.samples.cpus.iter().filter(has_no_counter).count();
+    let count = perf_events
+        .samples
+        .cpus
+        .iter()
+        .filter(has_no_counter)
+        .count();
     if count != 0 {
         let name = &builder.profile.metrics[metric].name;
         let warning = format!(

@@ -138,6 +138,7 @@ impl<'a> Sampler<'a> {
             unwinder: stacks::unwinder(&settings.finder),
             emitter: Emitter {
                 settings,
+                layouts: std::mem::take(&mut perf_events.layouts),
                 waits,
                 completer: Default::default(),
                 is_counting: false,
@@ -189,8 +190,9 @@ impl<'a> Sampler<'a> {
         let now = clock::now();
         let sideband_rings = self.perf_events.sideband.stream.rings.iter_mut();
         let rings = sideband_rings.chain(&mut self.perf_events.samples.rings);
-        let are_perf_rings_behind =
-            drain_in_order(rings, |record| self.reader.read_perf_record(record, recorder));
+        let are_perf_rings_behind = drain_in_order(rings, |record| {
+            self.reader.read_perf_record(record, recorder)
+        });
         self.reader.read_stack_ring(now, recorder);
         are_perf_rings_behind || self.stack_ring().is_some_and(StackRing::is_behind)
     }
@@ -329,7 +331,9 @@ impl Collector for Sampler<'_> {
         let last_completion = self.reader.emitter.completer.last_needed;
         let is_completing = last_completion.is_some_and(|at| at.elapsed() < MAX_UPKEEP_INTERVAL);
         let wanted = wanted_by_waits.or(is_completing.then_some(COMPLETION_INTERVAL));
-        let until_upkeep = self.upkeep_interval.saturating_sub(self.last_upkeep.elapsed());
+        let until_upkeep = self
+            .upkeep_interval
+            .saturating_sub(self.last_upkeep.elapsed());
         Ok(Next::PollWithin(
             wanted.map_or(until_upkeep, |wanted| wanted.min(until_upkeep)),
         ))

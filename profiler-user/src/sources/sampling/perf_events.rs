@@ -6,7 +6,7 @@
 use super::{Event, Settings, hardware::Cores};
 use crate::{
     kernel::{
-        perf::{self, Attributes, EventScope, Opened, PerfEvent, Stream},
+        perf::{self, Attributes, EventScope, Opened, PerfEvent, SampleLayout, Stream},
         privileged, rights,
     },
     process::{Sideband, Target, procfs},
@@ -38,6 +38,8 @@ pub struct PerfEvents {
     metrics: Vec<usize>,
     /// The metric of each event, by the id that its samples carry.
     pub metric_by_id: FxHashMap<u64, usize>,
+    /// The layout of each metric's samples.
+    pub layouts: Vec<SampleLayout>,
     /// Whether the events watch whole CPUs, and not single threads.
     pub system_wide: bool,
     /// Whether the user may take samples in the kernel.
@@ -98,7 +100,8 @@ impl PerfEvents {
         cpus: &[u32],
         bpf_copies_stacks: bool,
     ) -> Result<Self> {
-        let needs_copy = |event: &Event| settings.stacks && (!bpf_copies_stacks || event.is_tracepoint());
+        let needs_copy =
+            |event: &Event| settings.stacks && (!bpf_copies_stacks || event.is_tracepoint());
         let mut sideband = Sideband::new(cpus).map_err(explain_rings)?;
         sideband.watch(scope).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => {
@@ -120,6 +123,7 @@ impl PerfEvents {
             metrics: Vec::new(),
             may_miss_threads: false,
             metric_by_id: FxHashMap::default(),
+            layouts: Vec::new(),
             system_wide: *scope == EventScope::Everything,
         };
         let cores = Cores::of_this_machine();
@@ -138,6 +142,7 @@ impl PerfEvents {
                     .min(MAX_STACK_BYTES)
             });
             let attributes = attributes(event, stack_bytes, sees_kernel);
+            opened_events.layouts.push(SampleLayout::of(&attributes));
             // The privileged helper refuses to copy the stacks of processes that are not the target's.
             let is_for_target_only =
                 event.is_tracepoint() || (stack_bytes.is_some() && privileged::has_helper());
@@ -149,7 +154,9 @@ impl PerfEvents {
                 .map_err(|error| explain_event(event, error))?
             {
                 opened_events.metrics.push(metric);
-                opened_events.metric_by_id.insert(opened.event.id()?, metric);
+                opened_events
+                    .metric_by_id
+                    .insert(opened.event.id()?, metric);
             }
         }
         if settings.wall && !bpf_copies_stacks {

@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     elf::RuntimeAddr,
-    kernel::perf::records::{self, Record},
+    kernel::perf::{
+        SampleLayout,
+        records::{self, Record},
+    },
     process::{Change, Processes, Task},
     sources::waits::Waits,
     stacks::{Callers, Recorder, UnwindContext, completion::StackCompleter},
@@ -37,6 +40,8 @@ pub struct Reader<'a> {
 /// Emits the events for samples and for the scheduler's records.
 pub struct Emitter<'a> {
     pub settings: &'a Settings,
+    /// The layout of each metric's perf samples.
+    pub layouts: Vec<SampleLayout>,
     pub waits: Option<Waits>,
     pub completer: StackCompleter,
     /// Whether counting has started. Under `--delay`, processes are followed before that.
@@ -141,7 +146,12 @@ impl Emitter<'_> {
         }
     }
 
-    fn read_ring_record(&mut self, record: &RingEvent, payload: &[u8], context: &mut UnwindContext) {
+    fn read_ring_record(
+        &mut self,
+        record: &RingEvent,
+        payload: &[u8],
+        context: &mut UnwindContext,
+    ) {
         let user_stack = unwind_ring_record(record, payload, context);
         if record.kind != kind::SAMPLE {
             if let Some(Waits::Scheduler(scheduler)) = &mut self.waits {
@@ -171,35 +181,25 @@ impl Emitter<'_> {
     fn read_perf_sample(
         &mut self,
         metric: usize,
-        mut sample: records::Sample,
+        sample: records::Sample,
         context: &mut UnwindContext,
     ) {
         let event = &self.settings.events[metric];
         let task = sample.task;
-        let mut weight = 0;
-        if event.is_weighted() {
-            weight = sample.rest.u64().unwrap_or(0);
-        }
-        if event.is_hardware() {
-            sample.rest.skip_callchain();
-        }
-        let has_stack_fields = !sample.rest.0.is_empty();
-        let registers = sample.rest.user_registers().flatten();
-        let registers = registers.map(Registers::from_perf);
-        let callers = match registers.as_ref().zip(sample.rest.user_stack()) {
+        let layout = &self.layouts[metric];
+        let data = layout.parse_data(sample.rest).unwrap_or_default();
+        let has_stack_fields = layout.sample_regs_user != 0;
+        let registers = data.user_registers.map(Registers::from_perf);
+        let callers = match registers.as_ref().zip(data.user_stack) {
             _ if !self.settings.stacks => Callers::Unwanted,
-            Some((registers, (bytes, is_full))) => {
+            Some((registers, stack)) => {
                 let copy = StackCopy {
                     start: registers.sp(),
-                    bytes,
-                    end: if is_full {
-                        CopyEnd::Limit
-                    } else {
-                        CopyEnd::Unreadable
-                    },
+                    bytes: stack.bytes,
+                    end: CopyEnd::of_fixed_size_copy(stack.is_full),
                     has_holes: false,
                 };
-                let is_at_users_limit = is_full && self.settings.stack_bytes.is_some();
+                let is_at_users_limit = stack.is_full && self.settings.stack_bytes.is_some();
                 if is_at_users_limit {
                     Callers::Copied(registers, copy)
                 } else {
@@ -230,7 +230,7 @@ impl Emitter<'_> {
             metric,
             task,
             in_kernel: !sample.in_user_code,
-            weight,
+            weight: data.period.unwrap_or(0),
             user_stack,
         };
         match tick_period.filter(|_| user_stack.is_some()) {

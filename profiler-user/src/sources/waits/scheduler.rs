@@ -187,7 +187,10 @@ impl Scheduler {
         recorder: &mut Recorder,
     ) -> Option<StackId> {
         let user_stack = stack.place.stack().filter(|_| !addresses.is_empty())?;
-        Some(self.kernel_frames.on_top_of(user_stack, addresses, recorder))
+        Some(
+            self.kernel_frames
+                .on_top_of(user_stack, addresses, recorder),
+        )
     }
 
     fn emit_wait(&mut self, record: &RingEvent, context: &mut UnwindContext) {

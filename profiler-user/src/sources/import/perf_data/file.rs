@@ -1,6 +1,6 @@
 //! The container of `perf.data`: its header, and its records in the order in which they were written.
 
-use super::{CUT, MAGICS, events::Event};
+use super::{MAGICS, TRUNCATED_BEFORE_SAMPLES, events::Event};
 use crate::{kernel::perf::records::Fields, sources::import::damaged};
 use anyhow::{Context, Result, bail, ensure};
 use lineheat_model::limits::IMPORTED_METRICS;
@@ -86,7 +86,10 @@ pub fn open<R: Read + Seek>(mut input: R) -> Result<(Header, Records<R>)> {
         start.starts_with(MAGICS[0]),
         "it is from a big-endian machine, or from perf before 3.3; `perf script` there reads it"
     );
-    let (header, length, is_cut) = match Fields(&start[MAGICS[0].len()..]).u64().context(CUT)? {
+    let (header, length, is_cut) = match Fields(&start[MAGICS[0].len()..])
+        .u64()
+        .context(TRUNCATED_BEFORE_SAMPLES)?
+    {
         PIPE_HEADER_BYTES => (Header::default(), None, false),
         FILE_HEADER_BYTES.. => read_header(&mut input)?,
         _ => return Err(damaged("its header has an unknown size")),
@@ -116,10 +119,16 @@ fn read_header(input: &mut (impl Read + Seek)) -> Result<(Header, Option<u64>, b
         );
     }
     let mut fields = Fields(&bytes);
-    let entry_bytes = fields.u64().context(CUT)?;
-    let attributes = section(input, &mut fields).context(CUT)?;
-    let (offset, length) = fields.u64().zip(fields.u64()).context(CUT)?;
-    let flags = fields.bytes(16).and(fields.u64()).context(CUT)?;
+    let entry_bytes = fields.u64().context(TRUNCATED_BEFORE_SAMPLES)?;
+    let attributes = section(input, &mut fields).context(TRUNCATED_BEFORE_SAMPLES)?;
+    let (offset, length) = fields
+        .u64()
+        .zip(fields.u64())
+        .context(TRUNCATED_BEFORE_SAMPLES)?;
+    let flags = fields
+        .bytes(16)
+        .and(fields.u64())
+        .context(TRUNCATED_BEFORE_SAMPLES)?;
     let entry_bytes = usize::try_from(entry_bytes)
         .ok()
         .filter(|&size| size > 16 && attributes.len() % size == 0);
@@ -133,7 +142,7 @@ fn read_header(input: &mut (impl Read + Seek)) -> Result<(Header, Option<u64>, b
     for (attributes, ids) in entries.map(|entry| entry.split_at(entry.len() - 16)) {
         header.events.push(Event::new(
             attributes,
-            &section(input, &mut Fields(ids)).context(CUT)?,
+            &section(input, &mut Fields(ids)).context(TRUNCATED_BEFORE_SAMPLES)?,
         ));
     }
     // perf fills in the length last, so a recording that was killed has none, and no features.

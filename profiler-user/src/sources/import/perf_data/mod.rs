@@ -1,9 +1,15 @@
-//! perf's files, in which records of several CPUs come out of order.
+//! A `perf.data` file as a source of events.
+//!
+//! `file` reads the records, `queue` puts them in order of time, and `replay` turns them into the same
+//! events as live sampling emits. lineheat has its own parser, because the linux-perf-data crate
+//! allocates by the sizes that a file claims, and cannot read a truncated file.
 
 mod events;
 mod file;
 mod machine;
+mod queue;
 mod replay;
+mod stacks;
 
 use crate::sources::import::{Source, damaged};
 use crate::{kernel::perf::records::Fields, recording::Recording};
@@ -14,16 +20,18 @@ use file::{feature, kind, kind_of};
 use lineheat_model::limits::IMPORTED_METRICS;
 use machine::Machine;
 use perf_event_open_sys::bindings as abi;
+use queue::Queue;
 use replay::Replay;
 use std::io::{Read, Seek};
 
-/// The first is the one that can be read.
+/// How perf's files start. Only the first kind can be read: the others are big-endian, or very old.
 const MAGICS: [&[u8; 8]; 3] = [b"PERFILE2", b"2ELIFREP", b"PERFFILE"];
-/// Records wait for older ones until they take this much.
+/// The maximum memory for records that are held back until older ones have come.
 const MAX_WAITING_BYTES: usize = 256 << 20;
-const CUT: &str = "it is cut short before its first sample; copy or record it again";
-/// In an update of an event.
-const NAME: u64 = 2;
+const TRUNCATED_BEFORE_SAMPLES: &str =
+    "it is cut short before its first sample; copy or record it again";
+/// The type of an event update that gives the event its name.
+const UPDATE_OF_NAME: u64 = 2;
 
 pub fn starts(start: &[u8]) -> bool {
     MAGICS.iter().any(|magic| start.starts_with(*magic))
@@ -35,11 +43,11 @@ pub fn read(input: impl Read + Seek, source: &Source) -> Result<Recording> {
         events: header.events,
         machine: Machine::default(),
     };
-    header
-        .features
-        .iter()
-        .try_for_each(|(feature, bytes)| preamble.add_feature(*feature, Fields(bytes)))?;
-    // A pipe describes its events and its machine in records, all of which come before the first sample.
+    for (feature, bytes) in &header.features {
+        preamble.add_feature(*feature, Fields(bytes))?;
+    }
+    // A file that perf wrote to a pipe has no such header. It describes its events and its machine in
+    // records, which all come before the first sample. Other records among those are held back.
     let mut early = Vec::new();
     let mut early_bytes = 0;
     while let Some(record) = records.next()? {
@@ -54,7 +62,10 @@ pub fn read(input: impl Read + Seek, source: &Source) -> Result<Recording> {
         }
     }
     let Preamble { events, machine } = preamble;
-    ensure!(!events.is_empty() || !records.is_cut, CUT);
+    ensure!(
+        !events.is_empty() || !records.is_cut,
+        TRUNCATED_BEFORE_SAMPLES
+    );
     let mut replay = Replay::new(events, machine, source)?;
     let mut queue = Queue::default();
     let mut early = early.into_iter();
@@ -65,20 +76,21 @@ pub fn read(input: impl Read + Seek, source: &Source) -> Result<Recording> {
         if kind_of(&record) == kind::FINISHED_ROUND {
             queue.finish_round(&mut replay);
         } else {
-            queue.push(replay.time_of(&record), record, &mut replay);
+            queue.push(record, &mut replay);
         }
     }
-    queue.release(u64::MAX, &mut replay);
+    queue.release_until(u64::MAX, &mut replay);
     replay.finish(records.is_cut)
 }
 
+/// Everything that must be known before the first sample can be read.
 struct Preamble {
     events: Vec<Event>,
     machine: Machine,
 }
 
 impl Preamble {
-    /// Returns whether the record was one of its own.
+    /// Takes in a record if it describes the events or the machine, and returns whether it does.
     fn add(&mut self, record: &[u8]) -> Result<bool> {
         let mut body = Fields(&record[8..]);
         let incomplete = || damaged("a description of its events is incomplete");
@@ -88,23 +100,23 @@ impl Preamble {
                     self.events.len() < IMPORTED_METRICS,
                     "it has more than the limit of {IMPORTED_METRICS} events"
                 );
-                let size = { body }.u64().ok_or_else(incomplete)? >> 32;
-                self.events.push(Event::new(
-                    body.bytes(size as usize).ok_or_else(incomplete)?,
-                    body.0,
-                ));
+                // The attributes start with their type and their size. The event's ids follow them.
+                let type_and_size = Fields(body.0).u64().ok_or_else(incomplete)?;
+                let size = (type_and_size >> 32) as usize;
+                let attributes = body.bytes(size).ok_or_else(incomplete)?;
+                self.events.push(Event::new(attributes, body.0));
             }
             kind::FEATURE => self.add_feature(body.u64().ok_or_else(incomplete)?, body)?,
-            kind::BUILD_ID => _ = self.machine.add_build_id(&mut Fields(record)),
+            kind::BUILD_ID => {
+                self.machine.add_build_id(&mut Fields(record));
+            }
             kind::EVENT_UPDATE => {
-                if let (Some(NAME), Some(id)) = (body.u64(), body.u64()) {
-                    let events = self
-                        .events
-                        .iter_mut()
-                        .filter(|event| event.ids.contains(&id));
-                    events.for_each(|event| {
-                        event.name = Some(body.text().to_str_lossy().into_owned())
-                    });
+                if let (Some(UPDATE_OF_NAME), Some(id)) = (body.u64(), body.u64()) {
+                    for event in &mut self.events {
+                        if event.ids.contains(&id) {
+                            event.name = Some(body.text().to_str_lossy().into_owned());
+                        }
+                    }
                 }
             }
             _ => return Ok(false),
@@ -118,57 +130,19 @@ impl Preamble {
                 bail!("its samples are in other files; record it without --threads")
             }
             feature::EVENT_NAMES => {
-                let size = fields
+                let _event_count = fields.u32();
+                let attributes_size = fields
                     .u32()
-                    .and(fields.u32())
                     .context("it is damaged (its events have no names)")?;
+                // Each event has its attributes, the number of its ids, its name, and then the ids.
                 for event in &mut self.events {
-                    let ids = fields.bytes(size as usize).and(fields.u32());
+                    let id_count = fields.bytes(attributes_size as usize).and(fields.u32());
                     event.name = machine::string(&mut fields).filter(|name| !name.is_empty());
-                    fields.bytes(8 * ids.unwrap_or(0) as usize);
+                    fields.bytes(8 * id_count.unwrap_or(0) as usize);
                 }
             }
             _ => self.machine.add_feature(feature, fields),
         }
         Ok(())
-    }
-}
-
-/// perf reads each CPU's ring once a round. So after a round, nothing older than the round before can come.
-#[derive(Default)]
-struct Queue {
-    waiting: Vec<(u64, Vec<u8>)>,
-    bytes: usize,
-    latest: u64,
-    latest_of_last_round: u64,
-}
-
-impl Queue {
-    fn push(&mut self, time: Option<u64>, record: Vec<u8>, replay: &mut Replay) {
-        // What perf makes up of processes that were there already has no time, and comes first.
-        let Some(time) = time.filter(|&time| time != 0 && time != u64::MAX) else {
-            return replay.apply(&record);
-        };
-        self.latest = self.latest.max(time);
-        self.bytes = self.bytes + record.capacity() + size_of::<(u64, Vec<u8>)>();
-        self.waiting.push((time, record));
-        if self.bytes > MAX_WAITING_BYTES {
-            self.waiting.sort_by_key(|&(time, _)| time);
-            self.release(self.waiting[self.waiting.len() / 2].0, replay);
-        }
-    }
-
-    fn finish_round(&mut self, replay: &mut Replay) {
-        let until = std::mem::replace(&mut self.latest_of_last_round, self.latest);
-        self.release(until, replay);
-    }
-
-    fn release(&mut self, until: u64, replay: &mut Replay) {
-        self.waiting.sort_by_key(|&(time, _)| time);
-        let ripe = self.waiting.partition_point(|&(time, _)| time <= until);
-        for (_, record) in self.waiting.drain(..ripe) {
-            self.bytes -= record.capacity() + size_of::<(u64, Vec<u8>)>();
-            replay.apply(&record);
-        }
     }
 }

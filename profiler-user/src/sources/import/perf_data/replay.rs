@@ -1,89 +1,95 @@
-//! Accounts for each of perf's records, in order of time.
+//! Turns perf's records into events. The records must come in order of time.
 
 use super::{
-    CUT,
-    events::{Event, Sample, words},
+    TRUNCATED_BEFORE_SAMPLES,
+    events::{Event, Sample},
     file::{kind, kind_of},
     machine::{Files, Kernel, Machine},
+    stacks::SampledThread,
 };
 use crate::{
     elf::{FileOffset, RuntimeAddr},
     kernel::perf::records::{self, Fields, Record},
-    process::{Change, Code, CodeId, FileIdentity, MappingRecord, Processes, Task},
+    process::{Change, CodeId, FileIdentity, MappingRecord, Processes, Task},
     recording::Recording,
-    sources::{
-        import::{Source, distinct},
-        sampling::hits,
-    },
-    stacks::{
-        Recorder,
-        context::{Callers, Stack, UnwindContext},
-    },
-    unwind::{CopyEnd, StackCopy, Unwinder},
+    sources::import::{Source, distinct},
+    stacks::{self, Recorder, UnwindContext},
+    unwind::Unwinder,
 };
 use anyhow::{Result, ensure};
 use lineheat_model::{
+    event::{self, CallStack, EventKind},
     numbers::grouped,
-    profile::{Key, Metric, Module, Place, Profile, Run, Timeline, Truncation},
+    profile::{Metric, Module, Place, Profile, Run, Timeline},
 };
-use lineheat_records::sampler::Hits;
 use perf_event_open_sys::bindings as abi;
 use rustc_hash::FxHashMap;
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
-/// In a callchain, entries from the first of these up say whose addresses follow.
-const MIN_CONTEXT: u64 = -4095i64 as u64;
-const KERNEL_CONTEXT: u64 = -128i64 as u64;
-const USER_CONTEXT: u64 = -512i64 as u64;
-/// Of a record's `misc`. On a mapping it says that it is data, and on a fork that perf made it up.
+/// A bit of a record's `misc` field. On a mapping it says that the mapping is of data, and on a fork
+/// that perf made the record up.
 const IS_DATA_OR_MADE_UP: u32 = 1 << 13;
-/// On a count of lost samples, it says that a filter dropped them.
+/// A bit of the `misc` field of a count of lost samples, which says that a filter dropped them.
 const IS_FILTERED: u32 = 1 << 15;
-/// perf's own records up to this one say nothing of samples.
+/// perf's own types of record up to this one say nothing about samples, and can be skipped silently.
 const LAST_KNOWN_KIND: u32 = 84;
-const BETWEEN_TIDYINGS_NS: u64 = 1_000_000_000;
+/// Exited threads are forgotten once in this many nanoseconds of the recording.
+const TIDYING_INTERVAL_NS: u64 = 1_000_000_000;
+/// A larger weight can only come from a damaged file, and would overflow the sums.
+const MAX_WEIGHT: u64 = 1 << 40;
 
 pub struct Replay {
     events: Vec<Event>,
-    /// By id, the index of its event.
-    event_of: FxHashMap<u64, usize>,
-    /// By event.
-    metrics: Vec<Option<usize>>,
+    /// The index in `events` for each id that records carry.
+    event_by_id: FxHashMap<u64, usize>,
+    /// The metric of each event. An event that takes no samples has none.
+    metric_by_event: Vec<Option<usize>>,
     machine: Machine,
     kernel: Kernel,
     processes: Processes,
     unwinder: Unwinder,
     recorder: Recorder,
+    /// A warning for each file that was found by its path alone, and may not be the one that ran.
     doubts: Rc<RefCell<FxHashMap<CodeId, String>>>,
-    /// The times of the first sample and of the last, and that of the last tidying.
-    span: Option<(u64, u64)>,
-    tidied: u64,
-    /// By id, for events that another samples for.
+    /// The time of the latest sample. The run starts at the first sample.
+    latest_sample: Option<u64>,
+    last_tidied: u64,
+    /// The latest counter value of each event in a group that only the leader samples for, by id.
     last_counts: FxHashMap<u64, u64>,
-    /// By metric: as the rings told it, and as perf counted it at the end.
-    lost: Vec<[u64; 2]>,
-    /// How often each thing was met that is not understood.
-    passed_over: BTreeMap<String, u64>,
+    losses_by_metric: Vec<Losses>,
+    /// How often each thing was met that lineheat does not understand.
+    skipped: BTreeMap<String, u64>,
     was_throttled: bool,
+}
+
+/// perf reports lost samples in two ways, which cover the same losses.
+#[derive(Clone, Copy, Default)]
+struct Losses {
+    /// The sum of the kernel's records in the rings.
+    in_rings: u64,
+    /// The totals that perf read at the end.
+    at_end: u64,
 }
 
 impl Replay {
     pub fn new(events: Vec<Event>, machine: Machine, source: &Source) -> Result<Self> {
-        let mut all = Vec::<Metric>::new();
-        let mut add = |metric: Metric| {
-            let name = distinct(&metric.name, |name| {
-                all.iter().any(|other| other.name == name)
-            });
-            all.push(Metric { name, ..metric });
-            all.len() - 1
-        };
-        let metrics = Vec::from_iter(
-            events
-                .iter()
-                .map(|event| (!event.is_dummy()).then(|| add(event.metric()))),
-        );
+        let mut metrics: Vec<Metric> = Vec::new();
+        let mut metric_by_event = Vec::new();
+        let mut event_by_id = FxHashMap::default();
+        for (index, event) in events.iter().enumerate() {
+            event_by_id.extend(event.ids.iter().map(|&id| (id, index)));
+            if event.is_dummy() {
+                metric_by_event.push(None);
+                continue;
+            }
+            let mut metric = event.metric();
+            let is_taken = |name: &str| metrics.iter().any(|other| other.name == name);
+            metric.name = distinct(&metric.name, is_taken);
+            metric_by_event.push(Some(metrics.len()));
+            metrics.push(metric);
+        }
         ensure!(
-            !all.is_empty(),
+            !metrics.is_empty(),
             "it has no event that takes samples; make it with `perf record`"
         );
         let sampled = || events.iter().filter(|event| !event.is_dummy());
@@ -98,9 +104,9 @@ impl Replay {
             timeline: Some(Timeline::default()),
             ..Run::default()
         };
-        let lost = vec![[0; 2]; all.len()];
-        let margin = (0..all.len()).collect();
-        let profile = Profile::of_run(run, all, margin);
+        let losses_by_metric = vec![Losses::default(); metrics.len()];
+        let margin = (0..metrics.len()).collect();
+        let profile = Profile::of_run(run, metrics, margin);
         let doubts = Rc::default();
         let files = Files {
             source: source.clone(),
@@ -109,36 +115,28 @@ impl Replay {
             doubts: Rc::clone(&doubts),
         };
         let mut processes = Processes::new(Box::new(files));
-        let finder = Arc::clone(&source.finder);
         processes.follow_all();
-        let debug_file_of = move |code: &Code| {
-            let (module, binary) = code.describe();
-            finder.debug_files(&module, &binary).dwarf
-        };
+        processes.keep_history();
         Ok(Self {
-            event_of: events
-                .iter()
-                .enumerate()
-                .flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)))
-                .collect(),
             events,
-            metrics,
+            event_by_id,
+            metric_by_event,
             machine,
             kernel: Kernel::default(),
             processes,
-            unwinder: Unwinder::new(Box::new(debug_file_of)),
+            unwinder: stacks::unwinder(&source.finder),
             recorder: Recorder::new(profile),
             doubts,
-            span: None,
-            tidied: 0,
+            latest_sample: None,
+            last_tidied: 0,
             last_counts: FxHashMap::default(),
-            lost,
-            passed_over: BTreeMap::new(),
+            losses_by_metric,
+            skipped: BTreeMap::new(),
             was_throttled: false,
         })
     }
 
-    /// The index of the event that wrote one of the kernel's records.
+    /// Returns the index of the event that wrote one of the kernel's records.
     fn event_of(&self, record: &[u8]) -> Option<usize> {
         let first = &self.events[0];
         let body = &record[8..];
@@ -147,10 +145,14 @@ impl Replay {
         } else {
             first.id_of_other(body)
         };
-        id.filter(|&id| id != 0 && self.events.len() > 1)
-            .map_or(Some(0), |id| self.event_of.get(&id).copied())
+        match id {
+            Some(id @ 1..) if self.events.len() > 1 => self.event_by_id.get(&id).copied(),
+            // A record that perf made up has no id, and a file with one event needs none.
+            _ => Some(0),
+        }
     }
 
+    /// Returns the time of one of the kernel's records. perf's own records have none.
     pub fn time_of(&self, record: &[u8]) -> Option<u64> {
         let event = self
             .event_of(record)
@@ -158,303 +160,243 @@ impl Replay {
         self.events[event].time_of(&record[8..], kind_of(record) == abi::PERF_RECORD_SAMPLE)
     }
 
-    fn pass_over(&mut self, what: impl Into<String>) {
-        *self.passed_over.entry(what.into()).or_default() += 1;
+    fn skip(&mut self, what: impl Into<String>) {
+        *self.skipped.entry(what.into()).or_default() += 1;
     }
 
     pub fn apply(&mut self, record: &[u8]) {
+        if self.try_apply(record).is_none() {
+            self.skip("malformed records");
+        }
+    }
+
+    /// Returns `None` if the record is malformed.
+    fn try_apply(&mut self, record: &[u8]) -> Option<()> {
         let misc = u32::from(u16::from_le_bytes([record[4], record[5]]));
-        let mut body = Fields(&record[8..]);
         let mode = misc & abi::PERF_RECORD_MISC_CPUMODE_MASK;
-        let understood = match kind_of(record) {
-            abi::PERF_RECORD_SAMPLE => self
-                .event_of(record)
-                .and_then(|event| self.sample(event, mode, body.0)),
-            abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 | abi::PERF_RECORD_FORK
-                if misc & IS_DATA_OR_MADE_UP != 0 && mode != abi::PERF_RECORD_MISC_KERNEL =>
-            {
-                Some(())
+        let is_kernel_mode = mode == abi::PERF_RECORD_MISC_KERNEL;
+        let mut body = Fields(&record[8..]);
+        match kind_of(record) {
+            abi::PERF_RECORD_SAMPLE => {
+                let event = self.event_of(record)?;
+                let sample = self.events[event].sample(body.0)?;
+                self.read_sample(event, mode, &sample);
             }
-            abi::PERF_RECORD_MMAP => plain_mapping(body).map(|change| self.change(change, mode)),
+            abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 | abi::PERF_RECORD_FORK
+                if misc & IS_DATA_OR_MADE_UP != 0 && !is_kernel_mode => {}
+            abi::PERF_RECORD_MMAP => {
+                self.read_change(parse_old_mapping(body)?, is_kernel_mode, None);
+            }
             abi::PERF_RECORD_MMAP2
             | abi::PERF_RECORD_COMM
             | abi::PERF_RECORD_FORK
-            | abi::PERF_RECORD_EXIT => match records::parse(record) {
-                Some(Record::Change(change)) => {
-                    self.change(change, mode);
-                    Some(())
-                }
-                _ => None,
-            },
-            abi::PERF_RECORD_LOST => body
-                .u64()
-                .zip(body.u64())
-                .map(|(id, lost)| self.lose(self.event_of.get(&id).copied(), 0, lost)),
-            abi::PERF_RECORD_LOST_SAMPLES if misc & IS_FILTERED == 0 => body
-                .u64()
-                .map(|lost| self.lose(self.event_of(record), 1, lost)),
-            abi::PERF_RECORD_THROTTLE => {
-                self.was_throttled = true;
-                Some(())
+            | abi::PERF_RECORD_EXIT => {
+                let Record::Change(change) = records::parse(record)? else {
+                    return None;
+                };
+                self.read_change(change, is_kernel_mode, self.time_of(record));
             }
-            kind::AUXTRACE => return self.pass_over("blocks of a processor trace"),
-            ..=abi::PERF_RECORD_AUX_OUTPUT_HW_ID | kind::ATTRIBUTES..=LAST_KNOWN_KIND => Some(()),
-            other => return self.pass_over(format!("records of type {other}")),
-        };
-        if understood.is_none() {
-            self.pass_over("malformed records");
-        }
-    }
-
-    fn lose(&mut self, event: Option<usize>, way: usize, lost: u64) {
-        let sum = &mut self.lost[event.and_then(|event| self.metrics[event]).unwrap_or(0)][way];
-        *sum = sum.saturating_add(lost);
-    }
-
-    /// Takes in a thread of which no record has told.
-    fn meet(&mut self, task: Task) {
-        self.processes
-            .adopt(task.pid, &[task.tid], std::iter::empty());
-    }
-
-    fn change(&mut self, mut change: Change, mode: u32) {
-        match &mut change {
-            Change::Map(_, record) if mode == abi::PERF_RECORD_MISC_KERNEL => {
-                return self.kernel.map(record, &self.machine);
+            abi::PERF_RECORD_LOST => {
+                let id = body.u64()?;
+                let losses = self.losses_of(self.event_by_id.get(&id).copied());
+                losses.in_rings = losses.in_rings.saturating_add(body.u64()?);
             }
-            Change::Map(task, record) => {
-                if let (FileIdentity::Inode { .. }, Some(id)) =
-                    (&record.identity, self.machine.build_ids.get(record.path))
-                {
-                    record.identity = FileIdentity::BuildId(id.clone());
-                }
-                self.meet(*task);
+            abi::PERF_RECORD_LOST_SAMPLES if misc & IS_FILTERED == 0 => {
+                let losses = self.losses_of(self.event_of(record));
+                losses.at_end = losses.at_end.saturating_add(body.u64()?);
             }
-            Change::Rename(task, _) => self.meet(*task),
-            _ => {}
-        }
-        self.processes.apply(change);
-        self.processes.changed.clear();
-    }
-
-    fn sample(&mut self, event: usize, mode: u32, body: &[u8]) -> Option<()> {
-        let sample = self.events[event].sample(body)?;
-        let task = sample.task.unwrap_or(Task { pid: 0, tid: 0 });
-        self.meet(task);
-        let Stack { place, truncation } = self.spot(event, mode, task, &sample);
-        let recorder = &mut self.recorder;
-        let unknown = (place == Place::Unknown).then(|| recorder.stand_in(Module::UNKNOWN));
-        let place = recorder
-            .stack(unknown.as_slice())
-            .map_or(place, Place::Stack);
-        let thread = self
-            .processes
-            .thread_id(task, &mut self.recorder.builder.profile);
-        let (first, last) = self.span.get_or_insert((sample.time, sample.time));
-        *last = sample.time.max(*last);
-        let key = Key {
-            truncation,
-            ..Key::of(place, Some(thread))
-        };
-        let time = sample.time.saturating_sub(*first);
-        let of_group = sample.counts.iter().map(|&(id, count)| {
-            (
-                self.event_of.get(&id).copied().unwrap_or(event),
-                count.saturating_sub(self.last_counts.insert(id, count).unwrap_or(0)),
-            )
-        });
-        for (event, weight) in of_group
-            .filter(|&(_, weight)| weight != 0)
-            .chain(sample.counts.is_empty().then_some((event, sample.period)))
-        {
-            // One that is this large is damaged, and would overflow sums.
-            let hits = Hits {
-                samples: 1,
-                weight: weight.min(1 << 40),
-            };
-            self.metrics[event].inspect(|&metric| {
-                hits::add(&mut self.recorder.builder, key, metric, hits, Some(time))
-            });
-        }
-        if sample.time.saturating_sub(self.tidied) > BETWEEN_TIDYINGS_NS {
-            self.tidied = sample.time;
-            self.processes.tidy(sample.time, |_| false);
+            abi::PERF_RECORD_THROTTLE => self.was_throttled = true,
+            kind::AUXTRACE => self.skip("blocks of a processor trace"),
+            ..=abi::PERF_RECORD_AUX_OUTPUT_HW_ID | kind::ATTRIBUTES..=LAST_KNOWN_KIND => {}
+            other => self.skip(format!("records of type {other}")),
         }
         Some(())
     }
 
-    fn spot(&mut self, event: usize, mode: u32, task: Task, sample: &Sample) -> Stack {
-        let is_in_kernel = mode == abi::PERF_RECORD_MISC_KERNEL;
-        if !is_in_kernel && mode != abi::PERF_RECORD_MISC_USER {
-            self.pass_over("samples of a guest or a hypervisor, which count as unknown");
-            return Stack::UNKNOWN;
-        }
-        let user = self.user_spot(
-            event,
-            task,
-            (!is_in_kernel).then_some(sample.address),
-            sample,
-        );
-        if !is_in_kernel {
-            return user;
-        }
-        let callers = Vec::from_iter(
-            in_context(sample.callchain, KERNEL_CONTEXT)
-                .skip(1)
-                .map(|address| address.wrapping_sub(1)),
-        );
-        let mut stack = if let Place::Stack(user) = user.place {
-            Some(user)
-        } else {
-            None
-        };
-        for address in callers.into_iter().rev().chain([sample.address]) {
-            let location = self.kernel.location(address, &mut self.recorder);
-            stack = Some(self.recorder.builder.stack(stack, location));
-        }
-        Stack {
-            place: stack.map_or(Place::Unknown, Place::Stack),
-            ..user
+    /// The losses of an event that is not known, or that takes no samples, go to the first metric.
+    fn losses_of(&mut self, event: Option<usize>) -> &mut Losses {
+        let metric = event.and_then(|event| self.metric_by_event[event]);
+        &mut self.losses_by_metric[metric.unwrap_or(0)]
+    }
+
+    fn context(&mut self) -> UnwindContext<'_> {
+        UnwindContext {
+            processes: &mut self.processes,
+            unwinder: &mut self.unwinder,
+            recorder: &mut self.recorder,
         }
     }
 
-    /// `address` is the sample's, if it fell in user code.
-    fn user_spot(
-        &mut self,
-        event: usize,
-        task: Task,
-        address: Option<u64>,
-        sample: &Sample,
-    ) -> Stack {
-        let event = &self.events[event];
-        let architecture = self.machine.architecture();
-        let Self {
-            processes,
-            unwinder,
-            recorder,
-            ..
-        } = self;
-        if let Some((architecture, (registers, bytes, is_full))) = architecture.zip(sample.copy) {
-            let registers = architecture.registers_from_perf(event.register_mask, words(registers));
-            let end = if is_full {
-                CopyEnd::Limit
-            } else {
-                CopyEnd::Unreadable
-            };
-            let callers = Callers::Copied(
-                &registers,
-                StackCopy {
-                    start: registers.sp(),
-                    bytes,
-                    end,
-                    has_holes: false,
-                },
-            );
-            let spot = UnwindContext {
-                processes,
-                unwinder,
-                recorder,
+    /// Follows a thread even if no record has told of its start.
+    fn adopt(&mut self, task: Task) {
+        self.processes
+            .adopt(task.pid, &[task.tid], std::iter::empty());
+    }
+
+    fn read_change(&mut self, mut change: Change, is_kernel_mode: bool, time: Option<u64>) {
+        match &mut change {
+            Change::Map(_, record) if is_kernel_mode => {
+                return self.kernel.map(record, &self.machine);
             }
-            .spot(task, RuntimeAddr(address.unwrap_or(registers.pc)), callers);
-            return spot.unwrap_or(Stack::UNKNOWN);
+            Change::Map(task, record) => {
+                // Older versions of perf list build-ids by path, apart from the mappings.
+                if let FileIdentity::Inode { .. } = record.identity
+                    && let Some(id) = self.machine.build_ids.get(record.path)
+                {
+                    record.identity = FileIdentity::BuildId(id.clone());
+                }
+                self.adopt(*task);
+            }
+            Change::Rename(task, _) => self.adopt(*task),
+            _ => {}
         }
-        let mut chain = in_context(sample.callchain, USER_CONTEXT);
-        let innermost = address.or(chain.next());
-        // Some runtimes end a stack with 0. A caller's place is inside its call.
-        let addresses = innermost
-            .into_iter()
-            .chain(
-                chain
-                    .take_while(|&address| address != 0)
-                    .map(|address| address - 1),
-            )
-            .map(RuntimeAddr);
-        let mappings = processes.followed(task).map(|process| &process.mappings);
-        let mut locations = Vec::new();
-        let mut is_cut = event.copies_stacks();
-        for address in addresses {
-            let Some(mapping) = mappings.and_then(|mappings| mappings.at(address)) else {
-                is_cut = true;
-                break;
-            };
-            locations.push(recorder.location(&mapping.code, mapping.offset_of(address)));
-        }
-        let spot = recorder.stack(&locations).map(|stack| Stack {
-            place: Place::Stack(stack),
-            truncation: is_cut.then_some(Truncation::Unwind),
-        });
-        if address.is_some() && event.copies_stacks() {
-            self.pass_over("DWARF stacks of this kind of machine; record with frame pointers");
-        }
-        spot.unwrap_or(Stack::UNKNOWN)
+        let time = time.filter(|_| self.latest_sample.is_some());
+        self.context().apply(change, time);
+        // Only the BPF sampler takes this list, which would otherwise grow.
+        self.processes.changed.clear();
     }
 
-    pub fn finish(mut self, is_cut: bool) -> Result<Recording> {
-        ensure!(self.span.is_some() || !is_cut, CUT);
-        let mut warnings = Vec::from_iter(is_cut.then(|| {
-            "the file is cut short, so its last samples and its build-ids may be missing".to_owned()
-        }));
-        for (metric, lost) in self
-            .lost
-            .iter()
-            .map(|[told, counted]| *told.max(counted))
-            .enumerate()
-            .filter(|&(_, lost)| lost != 0)
-        {
-            hits::add_lost(
-                &mut self.recorder.builder,
-                metric,
-                lost.min(u32::MAX.into()),
+    fn read_sample(&mut self, event: usize, mode: u32, sample: &Sample) {
+        let task = sample.task.unwrap_or(Task { pid: 0, tid: 0 });
+        self.adopt(task);
+        if self.latest_sample.is_none() {
+            self.recorder.start = sample.time;
+        }
+        self.latest_sample = self.latest_sample.max(Some(sample.time));
+        let mut stack = self.stack_of(event, mode, task, sample);
+        if stack.place == Place::Unknown {
+            // perf gives unknown code a share of its own, and an import's shares should match perf's.
+            let location = self.recorder.placeholder_location(Module::UNKNOWN);
+            stack.place = Place::Stack(self.recorder.builder.stack(None, location));
+        }
+        let mut emit = |event: usize, weight: u64| {
+            if let Some(metric) = self.metric_by_event[event] {
+                let weighted = event::Sample::new(metric, stack, weight.min(MAX_WEIGHT));
+                let mut context = UnwindContext {
+                    processes: &mut self.processes,
+                    unwinder: &mut self.unwinder,
+                    recorder: &mut self.recorder,
+                };
+                context.emit(task, sample.time, EventKind::Sample(weighted));
+            }
+        };
+        if sample.counts.is_empty() {
+            emit(event, sample.period);
+        }
+        // A group's leader samples for all its members. Each gets what it has counted since last time.
+        for &(id, count) in &sample.counts {
+            let earlier = self.last_counts.insert(id, count).unwrap_or(0);
+            if count > earlier {
+                let member = self.event_by_id.get(&id).copied().unwrap_or(event);
+                emit(member, count - earlier);
+            }
+        }
+        if sample.time.saturating_sub(self.last_tidied) > TIDYING_INTERVAL_NS {
+            self.last_tidied = sample.time;
+            self.processes.tidy(sample.time, |_| false);
+        }
+    }
+
+    fn stack_of(&mut self, event: usize, mode: u32, task: Task, sample: &Sample) -> CallStack {
+        let in_kernel = mode == abi::PERF_RECORD_MISC_KERNEL;
+        if !in_kernel && mode != abi::PERF_RECORD_MISC_USER {
+            self.skip("samples of a guest or a hypervisor, which count as unknown");
+            return CallStack::UNKNOWN;
+        }
+        let thread = SampledThread {
+            event: &self.events[event],
+            sample,
+            task,
+            in_kernel,
+        };
+        let context = &mut UnwindContext {
+            processes: &mut self.processes,
+            unwinder: &mut self.unwinder,
+            recorder: &mut self.recorder,
+        };
+        let unwound = thread.unwind_copy(&self.machine, context);
+        let user_stack = unwound.unwrap_or_else(|| thread.follow_callchain(context));
+        let stack = thread.with_kernel_frames(user_stack, &mut self.kernel, &mut self.recorder);
+        if unwound.is_none() && !in_kernel && thread.event.copies_stacks() {
+            self.skip("DWARF stacks of this kind of machine; record with frame pointers");
+        }
+        stack
+    }
+
+    /// `is_truncated` says whether the file ended in the middle of its records.
+    pub fn finish(mut self, is_truncated: bool) -> Result<Recording> {
+        ensure!(
+            self.latest_sample.is_some() || !is_truncated,
+            TRUNCATED_BEFORE_SAMPLES
+        );
+        let mut warnings = Vec::new();
+        if is_truncated {
+            warnings.push(
+                "the file is cut short, so its last samples and its build-ids may be missing"
+                    .to_owned(),
             );
+        }
+        warnings.extend(self.emit_losses());
+        if self.was_throttled {
+            warnings.push(
+                "the kernel throttled sampling, so counts may be too low; record with a lower -F"
+                    .to_owned(),
+            );
+        }
+        if self.events.iter().any(Event::has_branches) {
+            warnings.push("its branch records are not used".to_owned());
+        }
+        for (what, &count) in &self.skipped {
+            warnings.push(format!("not understood: {what} ({})", grouped(count)));
+        }
+        warnings.extend(self.doubts_about_sampled_files());
+        self.kernel
+            .name_locations(&mut self.recorder.builder.profile);
+        let elapsed = self.latest_sample.map(|at| self.recorder.since_start(at));
+        let run = self.recorder.builder.run();
+        run.is_incomplete = is_truncated || self.was_throttled;
+        run.elapsed = elapsed.map(Duration::from_nanos);
+        run.warnings = warnings;
+        Ok(self.recorder.finish())
+    }
+
+    /// Emits the samples that perf lost. Returns the warnings.
+    fn emit_losses(&mut self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (metric, losses) in self.losses_by_metric.iter().enumerate() {
+            let lost = losses.in_rings.max(losses.at_end);
+            if lost == 0 {
+                continue;
+            }
+            let kind = EventKind::LostSamples {
+                column: metric as u32,
+                // A larger count can only come from a damaged file, and would overflow the sums.
+                count: lost.min(u32::MAX.into()),
+            };
+            self.recorder.emit(&event::Event::of_whole_run(kind));
             let name = &self.recorder.builder.profile.metrics[metric].name;
             warnings.push(format!(
                 "perf lost {} samples of {name}; record with a lower -F, or a larger -m",
                 grouped(lost)
             ));
         }
-        warnings.extend(self.was_throttled.then(|| {
-            "the kernel throttled sampling, so counts may be too low; record with a lower -F"
-                .to_owned()
-        }));
-        warnings.extend(
-            self.events
-                .iter()
-                .any(Event::has_branches)
-                .then(|| "its branch records are not used".to_owned()),
-        );
-        warnings.extend(
-            self.passed_over
-                .iter()
-                .map(|(what, &count)| format!("not understood: {what} ({})", grouped(count))),
-        );
-        let hit = self
-            .processes
-            .all_code()
-            .filter(|code| code.module.get().is_some());
-        let mut doubts =
-            Vec::from_iter(hit.filter_map(|code| self.doubts.borrow_mut().remove(&code.id)));
+        warnings
+    }
+
+    fn doubts_about_sampled_files(&self) -> Vec<String> {
+        let mut doubts = Vec::new();
+        for code in self.processes.all_code() {
+            if code.module.get().is_some() {
+                doubts.extend(self.doubts.borrow_mut().remove(&code.id));
+            }
+        }
         doubts.sort();
-        self.kernel
-            .name_locations(&mut self.recorder.builder.profile);
-        let run = self.recorder.builder.run();
-        run.is_incomplete = is_cut || self.was_throttled;
-        run.elapsed = self
-            .span
-            .map(|(first, last)| Duration::from_nanos(last - first));
-        run.warnings = [warnings, doubts].concat();
-        Ok(self.recorder.finish())
+        doubts
     }
 }
 
-fn in_context(callchain: &[u8], context: u64) -> impl Iterator<Item = u64> {
-    words(callchain)
-        .skip_while(move |&entry| entry != context)
-        .skip(1)
-        .take_while(|&entry| entry < MIN_CONTEXT)
-}
-
-/// The older form, which does not say which file of that name it is.
-fn plain_mapping(mut body: Fields<'_>) -> Option<Change<'_>> {
+/// Parses a `PERF_RECORD_MMAP`. Unlike `MMAP2`, it gives only a path, with no inode or build-id.
+fn parse_old_mapping(mut body: Fields<'_>) -> Option<Change<'_>> {
     let task = body.task()?;
     let start = body.u64()?;
     let size = body.u64()?;
