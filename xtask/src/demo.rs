@@ -1,4 +1,4 @@
-//! A first look at lineheat, for any user and with no server.
+//! Builds lineheat and profiles a small bundled program. The demo needs no debuginfod server.
 
 use crate::{command, shell};
 use anyhow::Result;
@@ -6,13 +6,7 @@ use anyhow::Result;
 pub fn run() -> Result<()> {
     let lineheat = shell::release_binary()?;
     let program = shell::fresh_dir(shell::target_dir().join("demo"))?.join("primes");
-    shell::run(command!(
-        "cc",
-        "-g",
-        "-O2",
-        shell::root().join("xtask/programs/primes.c"),
-        "-o",
-        &program
-    ))?;
+    let source = shell::root().join("xtask/programs/primes.c");
+    shell::run(command!("cc", "-g", "-O2", source, "-o", &program))?;
     shell::run(command!(lineheat, "record", "--offline", "--", program))
 }

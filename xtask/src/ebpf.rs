@@ -1,4 +1,5 @@
-//! Builds the BPF objects on stable Rust, byte for byte the same anywhere.
+//! Builds the BPF objects with stable Rust. The build is reproducible, so that a check can tell
+//! whether the committed objects match their source.
 
 use crate::{
     command,
@@ -12,7 +13,8 @@ use std::{
     process::Command,
 };
 
-/// The objects depend on the compiler, and bpf-linker on the compiler's LLVM.
+/// The version is fixed because the objects' bytes depend on the compiler, and bpf-linker must
+/// match the compiler's LLVM.
 const RUST_VERSION: &str = "1.95.0";
 const LINKER: &str = "bpf-linker@0.13.0";
 const LINKER_FEATURE: &str = "llvm-22";
@@ -22,7 +24,7 @@ const TARGET: &str = "bpfel-unknown-none";
 /// Rebuilds the committed objects, or with `check` fails if they would change.
 pub fn build(check: bool) -> Result<()> {
     let toolchain = Toolchain::get()?;
-    // Unpacks the crates, whose directory the flags have to name.
+    // `cargo metadata` unpacks the dependencies, so that `rustc_flags` finds their directory.
     read(
         command!("cargo", "metadata", "--locked", "--format-version=1")
             .current_dir("profiler-ebpf"),
@@ -39,11 +41,7 @@ pub fn build(check: bool) -> Result<()> {
             let object = fs::read(&stripped)?;
             let committed = PathBuf::from(format!("profiler-user/bpf/{architecture}/{program}.o"));
             if check {
-                ensure!(
-                    fs::read(&committed).is_ok_and(|bytes| bytes == object),
-                    "{} does not match its source; run `cargo xtask build-ebpf`",
-                    committed.display()
-                );
+                ensure_matches(&committed, &object)?;
             } else {
                 fs::create_dir_all(format!("profiler-user/bpf/{architecture}"))?;
                 fs::write(&committed, object)?;
@@ -58,23 +56,31 @@ pub fn build(check: bool) -> Result<()> {
     Ok(())
 }
 
-/// Each file or directory beside the library is one object.
+fn ensure_matches(committed: &Path, object: &[u8]) -> Result<()> {
+    ensure!(
+        fs::read(committed).is_ok_and(|bytes| bytes == object),
+        "{} does not match its source; run `cargo xtask build-ebpf`",
+        committed.display()
+    );
+    Ok(())
+}
+
+/// Returns the names of the BPF objects. Each file or directory beside `lib.rs` builds one.
 fn programs() -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir("profiler-ebpf/src")? {
-        let name = entry?.file_name().to_string_lossy().into_owned();
-        names.extend(
-            Some(name.trim_end_matches(".rs"))
-                .filter(|&name| name != "lib")
-                .map(str::to_owned),
-        );
+        let file_name = entry?.file_name().to_string_lossy().into_owned();
+        let name = file_name.trim_end_matches(".rs");
+        if name != "lib" {
+            names.push(name.to_owned());
+        }
     }
     Ok(names)
 }
 
 struct Toolchain {
     sysroot: PathBuf,
-    /// rust-src's `library` directory.
+    /// The `library` directory of rust-src, from which `core` is built.
     library: PathBuf,
     linker: PathBuf,
 }
@@ -99,7 +105,8 @@ impl Toolchain {
         shell::target_dir().join("bpf").join(architecture)
     }
 
-    fn cargo(&self, subcommand: &str, architecture: &str) -> Command {
+    /// The flags remap every absolute path, so that the objects do not depend on where they are built.
+    fn rustc_flags(&self, architecture: &str) -> Vec<String> {
         let mut flags = vec![
             format!("--cfg=bpf_target_arch=\"{architecture}\""),
             format!("-Clinker={}", self.linker.display()),
@@ -108,16 +115,19 @@ impl Toolchain {
             format!("--remap-path-prefix={}=library", self.library.display()),
         ];
         // The directory under `registry/src` is named after the mirror in use.
-        for registry in fs::read_dir(shell::cargo_home().join("registry/src"))
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            flags.push(format!(
-                "--remap-path-prefix={}=registry",
-                registry.path().display()
-            ));
+        if let Ok(registries) = fs::read_dir(shell::cargo_home().join("registry/src")) {
+            for registry in registries.flatten() {
+                flags.push(format!(
+                    "--remap-path-prefix={}=registry",
+                    registry.path().display()
+                ));
+            }
         }
+        flags
+    }
+
+    fn cargo(&self, subcommand: &str, architecture: &str) -> Command {
+        let flags = self.rustc_flags(architecture);
         let mut cargo = Command::new("cargo");
         cargo
             .args([
@@ -130,6 +140,7 @@ impl Toolchain {
             ])
             .args(["--target", TARGET])
             .current_dir("profiler-ebpf")
+            // These two let stable cargo take `-Zbuild-std`, and say where the source of `core` is.
             .env("RUSTC_BOOTSTRAP", "1")
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library)
             .env("CARGO_TARGET_DIR", self.target_dir(architecture))
@@ -146,7 +157,8 @@ impl Toolchain {
     }
 }
 
-/// Finds or installs rust-src: from rustup, else from conda-forge.
+/// Returns the `library` directory of rust-src. If rust-src is missing, it is installed with
+/// rustup, or failing that from conda-forge.
 pub fn rust_src(sysroot: &Path) -> Result<PathBuf> {
     const LIBRARY: &str = "lib/rustlib/src/rust/library";
     let prefix = shell::tools_dir().join(format!("rust-src-{RUST_VERSION}"));
@@ -156,18 +168,13 @@ pub fn rust_src(sysroot: &Path) -> Result<PathBuf> {
             .into_iter()
             .find(|path| path.is_dir())
     };
-    if installed().is_none() && run(command!("rustup", "component", "add", "rust-src")).is_err() {
-        let package = format!("rust-src={RUST_VERSION}");
-        run(command!(
-            "micromamba",
-            "create",
-            "-y",
-            "-p",
-            &prefix,
-            "-c",
-            "conda-forge",
-            package
-        ))?;
+    if installed().is_none() {
+        let by_rustup = run(command!("rustup", "component", "add", "rust-src"));
+        if by_rustup.is_err() {
+            run(command!("micromamba", "create", "-y", "-p", &prefix)
+                .args(["-c", "conda-forge"])
+                .arg(format!("rust-src={RUST_VERSION}")))?;
+        }
     }
     installed().context("rust-src is missing; run `rustup component add rust-src`")
 }
@@ -176,10 +183,8 @@ pub fn rust_src(sysroot: &Path) -> Result<PathBuf> {
 fn linker(sysroot: &Path) -> Result<PathBuf> {
     let tools = shell::tools_dir();
     let linker = tools.join("bin/bpf-linker");
-    if command!(&linker, "--version")
-        .output()
-        .is_ok_and(|output| output.status.success())
-    {
+    let version = command!(&linker, "--version").output();
+    if version.is_ok_and(|output| output.status.success()) {
         return Ok(linker);
     }
     let llvm = fs::read_dir(sysroot.join("lib"))?
@@ -191,6 +196,7 @@ fn linker(sysroot: &Path) -> Result<PathBuf> {
                 .starts_with("libLLVM.so.")
         })
         .context("this Rust toolchain has no libLLVM.so; use one from rustup")?;
+    // bpf-linker looks for `lib/libLLVM.so` under `LLVM_PREFIX`, and rustc has no file of that name.
     let lib = shell::fresh_dir(tools.join("llvm/lib"))?;
     symlink(llvm.path(), lib.join(llvm.file_name()))?;
     symlink(llvm.path(), lib.join("libLLVM.so"))?;

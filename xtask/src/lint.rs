@@ -1,4 +1,4 @@
-//! Linters and type checkers for what is not Rust.
+//! Runs linters and type checkers on the sources that are not Rust.
 
 use crate::{
     command, packages,
@@ -6,6 +6,7 @@ use crate::{
     test,
 };
 use anyhow::Result;
+use std::process::Command;
 
 pub fn run() -> Result<()> {
     packages::install(&[
@@ -20,35 +21,35 @@ pub fn run() -> Result<()> {
     ])?;
     test::install_browser()?;
     shell::run(command!("npm", "run", "--silent", "check"))?;
-    let checks: [(&[&str], &[&str]); 5] = [
-        (
-            &["shellcheck"],
-            &["*.sh", ".ci/run", "profiler-user/valgrind/check"],
+    check_files(
+        &mut command!("shellcheck"),
+        &["*.sh", ".ci/run", "profiler-user/valgrind/check"],
+    )?;
+    check_files(&mut command!("pyflakes3"), &["*.py"])?;
+    check_files(
+        command!("mypy", "--strict", "--cache-dir=/dev/null"),
+        &["xtask/*.py"],
+    )?;
+    // Each Go file is a program of its own, so `go vet` must see them one at a time.
+    check_files(
+        command!("sh", "-ec", "for file; do go vet \"$file\"; done", "sh"),
+        &["*.go"],
+    )?;
+    // The tests' C and C++ programs are left out, since they leak and misbehave on purpose.
+    check_files(
+        command!(
+            "cppcheck",
+            "--quiet",
+            "--error-exitcode=1",
+            "--inline-suppr"
         ),
-        (&["pyflakes3"], &["*.py"]),
-        (
-            &["mypy", "--strict", "--cache-dir=/dev/null"],
-            &["xtask/*.py"],
-        ),
-        // Each is a program of its own.
-        (
-            &["sh", "-ec", "for file; do go vet \"$file\"; done", "sh"],
-            &["*.go"],
-        ),
-        // The tests' programs leak and misbehave on purpose.
-        (
-            &[
-                "cppcheck",
-                "--quiet",
-                "--error-exitcode=1",
-                "--inline-suppr",
-            ],
-            &["xtask/*.c", "xtask/*.cpp"],
-        ),
-    ];
-    for (tool, patterns) in checks {
-        let files = read(command!("git", "ls-files").args(patterns))?;
-        shell::run(command!(tool[0]).args(&tool[1..]).args(files.lines()))?;
-    }
+        &["xtask/*.c", "xtask/*.cpp"],
+    )?;
     shell::run(&mut command!("profiler-user/valgrind/check"))
+}
+
+/// Runs `checker` on the tracked files that match any of `patterns`.
+fn check_files(checker: &mut Command, patterns: &[&str]) -> Result<()> {
+    let files = read(command!("git", "ls-files").args(patterns))?;
+    shell::run(checker.args(files.lines()))
 }

@@ -1,5 +1,5 @@
-//! The manual pages: what lineheat generates from its flags, and the written
-//! sections of the same name in `man/sections`.
+//! Builds the manual pages. Each page is the text that lineheat generates from its flags, followed
+//! by the file of the same name in `man/sections`.
 
 use crate::{
     command,
@@ -34,24 +34,23 @@ pub fn build(check: bool) -> Result<()> {
         );
         return Ok(());
     }
-    committed
-        .keys()
-        .try_for_each(|name| fs::remove_file(Path::new("man").join(name)))?;
-    Ok(pages
-        .iter()
-        .try_for_each(|(name, page)| fs::write(Path::new("man").join(name), page))?)
+    for name in committed.keys() {
+        fs::remove_file(Path::new("man").join(name))?;
+    }
+    for (name, page) in &pages {
+        fs::write(Path::new("man").join(name), page)?;
+    }
+    Ok(())
 }
 
+/// Returns the text of each `*.1` file in `directory`, by file name.
 pub fn pages_in(directory: &Path) -> Result<BTreeMap<OsString, String>> {
     let mut pages = BTreeMap::new();
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
-        if entry
-            .path()
-            .extension()
-            .is_some_and(|extension| extension == "1")
-        {
-            pages.insert(entry.file_name(), fs::read_to_string(entry.path())?);
+        let path = entry.path();
+        if path.extension().is_some_and(|extension| extension == "1") {
+            pages.insert(entry.file_name(), fs::read_to_string(path)?);
         }
     }
     Ok(pages)

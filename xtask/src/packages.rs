@@ -1,4 +1,4 @@
-//! Debian packages that tasks need.
+//! Installs or unpacks the Debian packages that tasks need.
 
 use crate::{
     command,
@@ -11,27 +11,15 @@ use std::{
     process::Command,
 };
 
-/// Says which of `packages` are missing, then installs them. Away from Debian, it names them.
+/// Installs any of `packages` that are missing. On other distributions, only prints their names.
 pub fn install(packages: &[&str]) -> Result<()> {
-    if !fs::read_to_string("/etc/os-release")
-        .is_ok_and(|release| release.lines().any(|line| line == "ID=debian"))
-    {
+    if !is_debian() {
         eprintln!(
             "This needs your system's counterparts of these Debian packages: {}",
             packages.join(" ")
         );
         return Ok(());
     }
-    let is_installed = |package: &str| {
-        let status = command!(
-            "dpkg-query",
-            "--show",
-            "--showformat=${db:Status-Status}",
-            package
-        )
-        .output();
-        status.is_ok_and(|status| status.stdout.starts_with(b"installed"))
-    };
     let missing: Vec<&str> = packages
         .iter()
         .copied()
@@ -41,30 +29,42 @@ pub fn install(packages: &[&str]) -> Result<()> {
         return Ok(());
     }
     eprintln!("Installing these Debian packages: {}", missing.join(" "));
-    let apt = || {
-        let mut apt = Command::new(if shell::is_root() { "env" } else { "sudo" });
-        apt.args([
-            "DEBIAN_FRONTEND=noninteractive",
-            "apt-get",
-            "--quiet",
-            "--yes",
-        ]);
-        apt
-    };
-    // One source that cannot be reached should not stop the others.
-    let _ = run(apt().arg("update"));
-    run(apt()
+    // `update` fails if any one source is unreachable, though the others may have the packages.
+    let _ = run(apt_get_as_root().arg("update"));
+    run(apt_get_as_root()
         .args(["install", "--no-install-recommends"])
         .args(missing))
 }
 
-/// Unpacks a package of a Debian `suite` without installing it, and returns
-/// where. `name_from` is given a way to ask `apt-cache` about that suite.
+fn is_debian() -> bool {
+    let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    release.lines().any(|line| line == "ID=debian")
+}
+
+fn is_installed(package: &str) -> bool {
+    let query = command!("dpkg-query", "--show", "--showformat=${db:Status-Status}")
+        .arg(package)
+        .output();
+    query.is_ok_and(|output| output.stdout.starts_with(b"installed"))
+}
+
+fn apt_get_as_root() -> Command {
+    // Both `env` and `sudo` take variable assignments before the command.
+    let mut apt = Command::new(if shell::is_root() { "env" } else { "sudo" });
+    apt.arg("DEBIAN_FRONTEND=noninteractive");
+    apt.args(["apt-get", "--quiet", "--yes"]);
+    apt
+}
+
+/// Unpacks a package of a Debian `suite` without installing it, and returns the directory of its
+/// files. The files are cached under `label` in the tools directory.
+///
+/// `choose_package` returns the package's name. It is given an `apt-cache` command for the suite.
 pub fn unpack(
     label: &str,
     suite: &str,
     architecture: &str,
-    name_from: impl Fn(&mut Command) -> Result<String>,
+    choose_package: impl Fn(&mut Command) -> Result<String>,
 ) -> Result<PathBuf> {
     let home = shell::tools_dir().join(label);
     let files = home.join("files");
@@ -90,7 +90,7 @@ pub fn unpack(
         format!("deb [signed-by={keyring}] {mirror} {suite} main\n"),
     )?;
     run(apt_within(&home, architecture, "apt-get").arg("update"))?;
-    let name = name_from(&mut apt_within(&home, architecture, "apt-cache"))?;
+    let name = choose_package(&mut apt_within(&home, architecture, "apt-cache"))?;
     run(apt_within(&home, architecture, "apt-get").args(["download", &name]))?;
     run(command!(
         "sh",
@@ -101,7 +101,7 @@ pub fn unpack(
     Ok(files)
 }
 
-/// An apt tool that knows only the sources and lists under `home`.
+/// Returns a command for an apt tool that knows only the sources and lists under `home`.
 fn apt_within(home: &Path, architecture: &str, tool: &str) -> Command {
     let mut apt = Command::new(tool);
     apt.current_dir(home).args([
@@ -109,9 +109,8 @@ fn apt_within(home: &Path, architecture: &str, tool: &str) -> Command {
         "-oDir::Etc::SourceParts=-",
         "-oDir::State::Status=/dev/null",
     ]);
-    apt.args(
-        ["Architecture", "Architectures"].map(|setting| format!("-oAPT::{setting}={architecture}")),
-    );
+    apt.arg(format!("-oAPT::Architecture={architecture}"));
+    apt.arg(format!("-oAPT::Architectures={architecture}"));
     for (setting, name) in [
         ("Etc::SourceList", "sources.list"),
         ("State::Lists", "lists"),

@@ -1,4 +1,4 @@
-//! Running other programs, and the places they work in.
+//! Runs other programs, and names the directories that tasks work in.
 
 use anyhow::{Context, Result, ensure};
 use std::{
@@ -15,10 +15,10 @@ macro_rules! command {
     };
 }
 
+/// Returns the root of the workspace.
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
-        .ancestors()
-        .nth(1)
+        .parent()
         .unwrap_or(Path::new("/"))
         .to_owned()
 }
@@ -35,19 +35,20 @@ fn home() -> PathBuf {
     env::home_dir().unwrap_or_else(target_dir)
 }
 
-/// Holds downloaded and compiled tools, which outlive a checkout.
+/// Returns the directory of downloaded and compiled tools, which all checkouts share.
 pub fn tools_dir() -> PathBuf {
     let cache = env::var_os("XDG_CACHE_HOME").map_or_else(|| home().join(".cache"), PathBuf::from);
     cache.join("lineheat-build")
 }
 
+/// Runs a command, and fails unless the command succeeds.
 pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| cannot_start(command))?;
     ensure!(status.success(), "{command:?} failed: {status}");
     Ok(())
 }
 
-/// The command's standard output, trimmed.
+/// Runs a command as [`run`] does, and returns its standard output, trimmed.
 pub fn read(command: &mut Command) -> Result<String> {
     let output = command
         .stderr(Stdio::inherit())
@@ -68,7 +69,7 @@ fn cannot_start(command: &Command) -> String {
     )
 }
 
-/// Makes `directory` exist and be empty.
+/// Creates `directory`, after deleting anything that was there, and returns it.
 pub fn fresh_dir(directory: PathBuf) -> Result<PathBuf> {
     if directory.exists() {
         std::fs::remove_dir_all(&directory)?;

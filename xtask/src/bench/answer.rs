@@ -1,36 +1,44 @@
-//! How long the answer takes, and how much memory.
+//! Measures the time to answer, which runs from the target's exit to the profiler's, along with
+//! the profiler's CPU time and memory.
 
 use super::{
-    Bench, drag,
-    measure::{Measure, after_target, whole},
-    row,
+    Bench,
+    measure::{Measurement, after_target, whole_run},
+    overhead::{self, Setup},
     workloads::{self, Workload},
 };
 use anyhow::Result;
 use std::{
     ffi::OsStr,
     fs::{self, File},
-    process::Command,
 };
 
-pub fn perf_record(bench: &Bench, flags: &[&str]) -> Result<Command> {
-    let mut perf = bench.command(workloads::perf()?);
-    perf.args(["record", "--no-bpf-event", "-e", "cpu-clock", "-F", "999"])
-        .args(flags)
-        .arg("--");
-    Ok(perf)
+/// The two commands that perf needs for one answer.
+struct PerfRun {
+    record: Measurement,
+    report: Measurement,
 }
 
-fn perf_report(bench: &Bench) -> Result<Measure> {
-    whole(bench.command(workloads::perf()?).args([
-        "report",
-        "--stdio",
-        "--sort=srcline",
-        "--addr2line=llvm-addr2line",
-    ]))
+impl PerfRun {
+    /// Returns the CPU time of both commands, without the target's.
+    fn own_cpu_seconds(&self) -> f64 {
+        self.record.own_cpu_seconds + self.report.cpu_seconds
+    }
 }
 
-fn lineheat(bench: &Bench, flags: &[&str], workload: &Workload) -> Result<Measure> {
+fn run_perf(
+    bench: &Bench,
+    record_flags: &[&str],
+    report_flags: &[&str],
+    target: &[impl AsRef<OsStr>],
+) -> Result<PerfRun> {
+    let record = whole_run(bench.perf_record(record_flags)?.args(target))?;
+    let report = whole_run(bench.perf()?.args(["report", "--stdio"]).args(report_flags))?;
+    Ok(PerfRun { record, report })
+}
+
+/// Runs lineheat without a subcommand, and leaves its result in `out.json`.
+fn run_lineheat(bench: &Bench, flags: &[&str], workload: &Workload) -> Result<Measurement> {
     after_target(
         bench
             .lineheat()
@@ -41,280 +49,230 @@ fn lineheat(bench: &Bench, flags: &[&str], workload: &Workload) -> Result<Measur
     )
 }
 
-/// The addr2line crate's binary, on the program's addresses in the last result.
-fn floor(bench: &Bench, workload: &Workload) -> Result<Measure> {
+fn run_record(bench: &Bench, workload: &Workload) -> Result<Measurement> {
+    after_target(
+        bench
+            .lineheat()
+            .args(["record", "--"])
+            .args(&workload.command),
+    )
+}
+
+/// Runs the addr2line crate's binary on the addresses of the main program in `out.json`. This
+/// shows the cost of symbolization alone.
+fn run_addr2line(bench: &Bench, workload: &Workload) -> Result<Measurement> {
     let result = bench.json("out.json")?;
-    let rows = ["lines", "unresolved"]
-        .into_iter()
-        .filter_map(|list| result[list].as_array())
-        .flatten();
-    let rows =
-        rows.filter(|row| row["module"].as_str().map(OsStr::new) == Some(&workload.command[0]));
-    let addresses = rows
-        .filter_map(|row| row["addresses"].as_array())
-        .flatten()
-        .filter_map(|address| address.as_str());
-    let list = bench.directory.join("addresses");
-    fs::write(&list, addresses.collect::<Vec<_>>().join("\n"))?;
-    whole(
+    let program = workload.command[0].as_os_str();
+    let mut addresses = Vec::new();
+    for list in ["lines", "unresolved"] {
+        for row in result[list].as_array().into_iter().flatten() {
+            if row["module"].as_str().map(OsStr::new) != Some(program) {
+                continue;
+            }
+            let of_row = row["addresses"].as_array().into_iter().flatten();
+            addresses.extend(of_row.filter_map(|address| address.as_str()));
+        }
+    }
+    let input = bench.directory.join("addresses");
+    fs::write(&input, addresses.join("\n"))?;
+    whole_run(
         bench
             .command(workloads::addr2line()?)
             .arg("-afiCe")
             .arg(&workload.debuginfo)
-            .stdin(File::open(list)?),
+            .stdin(File::open(input)?),
     )
 }
 
+/// Compares plain sampling and `record` with perf and addr2line.
 pub fn beside_peers(bench: &Bench) -> Result<()> {
+    struct Round {
+        plain: Measurement,
+        perf: PerfRun,
+        addr2line: Measurement,
+        record: Measurement,
+    }
+    const BY_LINE: [&str; 2] = ["--sort=srcline", "--addr2line=llvm-addr2line"];
+
     for workload in [workloads::python(10)?, workloads::ripgrep()?] {
-        let [
-            wait,
-            memory,
-            cpu,
-            perf_wait,
-            perf_memory,
-            perf_cpu,
-            floor_wait,
-            screen_wait,
-            screen_cpu,
-        ] = bench.repeat(|| {
-            let ours = lineheat(bench, &[], &workload)?;
-            let record = whole(perf_record(bench, &[])?.args(&workload.command))?;
-            let perf = perf_report(bench)?;
-            let floor = floor(bench, &workload)?;
-            let cpu = ours.own_cpu_seconds;
-            let perf_cpu = record.own_cpu_seconds + perf.cpu_seconds;
-            let screen = after_target(
-                bench
-                    .lineheat()
-                    .args(["record", "--"])
-                    .args(&workload.command),
-            )?;
-            Ok([
-                ours.seconds,
-                ours.peak_mebibytes,
-                cpu,
-                perf.seconds,
-                perf.peak_mebibytes,
-                perf_cpu,
-                floor.seconds,
-                screen.seconds,
-                screen.own_cpu_seconds,
-            ])
+        let rounds = bench.repeat(|| {
+            Ok(Round {
+                plain: run_lineheat(bench, &[], &workload)?,
+                perf: run_perf(bench, &[], &BY_LINE, &workload.command)?,
+                addr2line: run_addr2line(bench, &workload)?,
+                record: run_record(bench, &workload)?,
+            })
         })?;
+        let print_rows = |subject: &str, lineheat: fn(&Round) -> &Measurement| {
+            let label = format!("{subject}: time to answer");
+            let time = rounds.figure(&label, "s", |round| lineheat(round).seconds);
+            time.print_beside("perf report", |round| round.perf.report.seconds);
+            time.print_beside("addr2line", |round| round.addr2line.seconds);
+
+            let label = format!("{subject}: CPU time");
+            let cpu = rounds.figure(&label, "s", |round| lineheat(round).own_cpu_seconds);
+            cpu.print_beside("perf record and report", |round| {
+                round.perf.own_cpu_seconds()
+            });
+
+            let label = format!("{subject}: peak memory");
+            let memory = rounds.figure(&label, "MiB", |round| lineheat(round).peak_mebibytes);
+            memory.print_beside("perf report", |round| round.perf.report.peak_mebibytes);
+        };
         let name = workload.name;
-        row(
-            &format!("{name}: wait"),
-            "s",
-            &wait,
-            ("perf report", &perf_wait),
-            1.0 / 3.0,
-        );
-        row(
-            &format!("{name}: wait"),
-            "s",
-            &wait,
-            ("addr2line", &floor_wait),
-            1.25,
-        );
-        row(
-            &format!("{name} under `record`: wait"),
-            "s",
-            &screen_wait,
-            ("addr2line", &floor_wait),
-            1.0,
-        );
-        row(
-            &format!("{name} under `record`: CPU time"),
-            "s",
-            &screen_cpu,
-            ("perf record and report", &perf_cpu),
-            None,
-        );
-        row(
-            &format!("{name}: CPU time"),
-            "s",
-            &cpu,
-            ("perf record and report", &perf_cpu),
-            None,
-        );
-        row(
-            &format!("{name}: peak memory"),
-            "MiB",
-            &memory,
-            ("perf report", &perf_memory),
-            2.0 / 3.0,
-        );
+        print_rows(&format!("{name} under `record`"), |round| &round.record);
+        print_rows(name, |round| &round.plain);
     }
     Ok(())
 }
 
+/// Measures the fixed cost of a run, by profiling `true`.
 pub fn start_up(bench: &Bench) -> Result<()> {
-    let [ours, perf, cpu, perf_cpu] = bench.repeat(|| {
-        let ours = whole(bench.lineheat().args(["--", "true"]))?;
-        let record = whole(perf_record(bench, &[])?.arg("true"))?;
-        let report = whole(
-            bench
-                .command(workloads::perf()?)
-                .args(["report", "--stdio"]),
-        )?;
-        Ok([
-            ours.seconds,
-            record.seconds + report.seconds,
-            ours.cpu_seconds,
-            record.cpu_seconds + report.cpu_seconds,
-        ])
+    struct Round {
+        lineheat: Measurement,
+        perf: PerfRun,
+    }
+    let rounds = bench.repeat(|| {
+        Ok(Round {
+            lineheat: whole_run(bench.lineheat().args(["--", "true"]))?,
+            perf: run_perf(bench, &[], &[], &["true"])?,
+        })
     })?;
-    row(
-        "`true`: whole run",
-        "s",
-        &ours,
-        ("perf record and report", &perf),
-        0.5,
-    );
-    row(
-        "`true`: CPU time",
-        "s",
-        &cpu,
-        ("perf record and report", &perf_cpu),
-        None,
-    );
+    rounds
+        .figure("`true`: whole run", "s", |round| round.lineheat.seconds)
+        .print_beside("perf record and report", |round| {
+            round.perf.record.seconds + round.perf.report.seconds
+        });
+    rounds
+        .figure("`true`: CPU time", "s", |round| round.lineheat.cpu_seconds)
+        .print_beside("perf record and report", |round| {
+            round.perf.record.cpu_seconds + round.perf.report.cpu_seconds
+        });
     Ok(())
 }
 
+/// Measures how the costs grow with the length of a run, and with the size of the debuginfo.
 pub fn scale(bench: &Bench) -> Result<()> {
-    let short = workloads::python(3)?;
-    let long = workloads::python(30)?;
-    let [long, short] = bench.repeat(|| {
-        Ok(
-            [lineheat(bench, &[], &long)?, lineheat(bench, &[], &short)?]
-                .map(|run| run.peak_mebibytes),
-        )
-    })?;
-    row(
-        "py for 30 s: peak memory",
-        "MiB",
-        &long,
-        ("py for 3 s", &short),
-        1.1,
-    );
+    memory_of_long_runs(bench)?;
+    large_debuginfo(bench)
+}
 
-    let gaps = bench.compile("gaps")?;
-    for flags in [&["--save", "saved"][..], &["-g", "--save", "saved"]] {
-        let memory = |seconds| {
-            whole(
+fn memory_of_long_runs(bench: &Bench) -> Result<()> {
+    let label = "py for 30 s: peak memory";
+    bench.print_memory_growth(label, "py for 3 s", |seconds| {
+        run_lineheat(bench, &[], &workloads::python(seconds)?)
+    })?;
+
+    let one_loop = bench.compile("gaps")?;
+    for flags in ["--save", "-g --save"] {
+        let label = format!("One loop for 30 s, with `{flags}`: peak memory");
+        bench.print_memory_growth(&label, "for 3 s", |seconds| {
+            whole_run(
                 bench
                     .lineheat()
-                    .args(flags)
-                    .arg("--")
-                    .arg(&gaps)
-                    .args([seconds, "vdso"]),
+                    .args(flags.split(' '))
+                    .args(["saved", "--"])
+                    .arg(&one_loop)
+                    .args([&seconds.to_string(), "vdso"]),
             )
-        };
-        let [long, short] =
-            bench.repeat(|| Ok([memory("30")?, memory("3")?].map(|run| run.peak_mebibytes)))?;
-        let figure = format!(
-            "One loop for 30 s, with `{}`: peak memory",
-            flags[..flags.len() - 1].join(" ")
-        );
-        row(&figure, "MiB", &long, ("for 3 s", &short), 1.1);
+        })?;
     }
-
-    let big = workloads::big()?;
-    let rg = workloads::ripgrep()?;
-    let [wait, memory, rg_wait, rg_memory] = bench.repeat(|| {
-        let big = lineheat(bench, &[], &big)?;
-        let rg = lineheat(bench, &[], &rg)?;
-        Ok([
-            big.seconds,
-            big.peak_mebibytes,
-            rg.seconds,
-            rg.peak_mebibytes,
-        ])
-    })?;
-    row("big: wait", "s", &wait, ("rg", &rg_wait), 3.0);
-    row("big: peak memory", "MiB", &memory, ("rg", &rg_memory), 3.0);
     Ok(())
 }
 
-pub fn stacks(bench: &Bench) -> Result<()> {
-    const PERF_STACKS: [&str; 2] = ["--call-graph", "dwarf"];
-    let workload = workloads::python(10)?;
-    let mebibytes = |name: &str| {
-        fs::metadata(bench.directory.join(name)).map(|file| file.len() as f64 / f64::from(1 << 20))
-    };
-    let [wait, size, cpu, perf_wait, perf_size, perf_cpu] = bench.repeat(|| {
-        let ours = lineheat(bench, &["-g", "--save", "saved"], &workload)?;
-        let record = whole(perf_record(bench, &PERF_STACKS)?.args(&workload.command))?;
-        // By function and without inlined frames: perf's quickest report of stacks.
-        let report = whole(bench.command(workloads::perf()?).args([
-            "report",
-            "--stdio",
-            "--no-inline",
-            "--no-children",
-        ]))?;
-        let cpu = ours.own_cpu_seconds;
-        let perf_cpu = record.own_cpu_seconds + report.cpu_seconds;
-        Ok([
-            ours.seconds,
-            mebibytes("saved")?,
-            cpu,
-            report.seconds,
-            mebibytes("perf.data")?,
-            perf_cpu,
-        ])
+fn large_debuginfo(bench: &Bench) -> Result<()> {
+    struct Round {
+        big: Measurement,
+        ripgrep: Measurement,
+    }
+    let big = workloads::big()?;
+    let ripgrep = workloads::ripgrep()?;
+    let rounds = bench.repeat(|| {
+        Ok(Round {
+            big: run_lineheat(bench, &[], &big)?,
+            ripgrep: run_lineheat(bench, &[], &ripgrep)?,
+        })
     })?;
-    row(
-        "py with `-g`: wait",
-        "s",
-        &wait,
-        ("perf report", &perf_wait),
-        0.2,
-    );
-    row(
-        "py with `-g`: CPU time",
-        "s",
-        &cpu,
-        ("perf record and report", &perf_cpu),
-        None,
-    );
-    row(
-        "py with `-g`: saved file",
-        "MiB",
-        &size,
-        ("perf.data", &perf_size),
-        0.05,
-    );
-    drag::compare(bench, "with `-g`", &["-g"], &PERF_STACKS, &[])
+    rounds
+        .figure("big: time to answer", "s", |round| round.big.seconds)
+        .print_beside("rg", |round| round.ripgrep.seconds);
+    rounds
+        .figure("big: peak memory", "MiB", |round| round.big.peak_mebibytes)
+        .print_beside("rg", |round| round.ripgrep.peak_mebibytes);
+    Ok(())
 }
 
-pub fn wall(bench: &Bench) -> Result<()> {
+/// Compares `-g` with perf's DWARF stacks.
+pub fn stacks(bench: &Bench) -> Result<()> {
+    struct Round {
+        lineheat: Measurement,
+        perf: PerfRun,
+        saved_mebibytes: f64,
+        perf_data_mebibytes: f64,
+    }
+    const DWARF_STACKS: [&str; 2] = ["--call-graph", "dwarf"];
+    // A report by function and without inlined frames is perf's quickest report of stacks.
+    const BY_FUNCTION: [&str; 2] = ["--no-inline", "--no-children"];
+    const MEBIBYTE: f64 = (1 << 20) as f64;
+
     let workload = workloads::python(10)?;
-    let [wait, cpu, stacks_wait, stacks_cpu] = bench.repeat(|| {
-        let [wall, stacks] =
-            ["--wall", "-g"].map(|flag| lineheat(bench, &[flag, "--save", "saved"], &workload));
-        let wall = wall?;
-        let stacks = stacks?;
-        Ok([
-            wall.seconds,
-            wall.own_cpu_seconds,
-            stacks.seconds,
-            stacks.own_cpu_seconds,
-        ])
+    let rounds = bench.repeat(|| {
+        Ok(Round {
+            lineheat: run_lineheat(bench, &["-g", "--save", "saved"], &workload)?,
+            perf: run_perf(bench, &DWARF_STACKS, &BY_FUNCTION, &workload.command)?,
+            saved_mebibytes: bench.file_size("saved")? as f64 / MEBIBYTE,
+            perf_data_mebibytes: bench.file_size("perf.data")? as f64 / MEBIBYTE,
+        })
     })?;
-    row(
-        "py with `--wall`: wait",
-        "s",
-        &wait,
-        ("with `-g`", &stacks_wait),
-        1.5,
-    );
-    row(
-        "py with `--wall`: CPU time",
-        "s",
-        &cpu,
-        ("with `-g`", &stacks_cpu),
-        None,
-    );
+    rounds
+        .figure("py with `-g`: time to answer", "s", |round| {
+            round.lineheat.seconds
+        })
+        .print_beside("perf report", |round| round.perf.report.seconds);
+    rounds
+        .figure("py with `-g`: CPU time", "s", |round| {
+            round.lineheat.own_cpu_seconds
+        })
+        .print_beside("perf record and report", |round| {
+            round.perf.own_cpu_seconds()
+        });
+    rounds
+        .figure("py with `-g`: saved file", "MiB", |round| {
+            round.saved_mebibytes
+        })
+        .print_beside("perf.data", |round| round.perf_data_mebibytes);
+
+    let setup = Setup {
+        label: "with `-g`",
+        lineheat_flags: &["-g"],
+        perf_flags: &DWARF_STACKS,
+        ..Setup::default()
+    };
+    overhead::compare_with_perf(bench, &setup)
+}
+
+/// Compares `--wall` with `-g`.
+pub fn wall(bench: &Bench) -> Result<()> {
+    struct Round {
+        wall: Measurement,
+        stacks: Measurement,
+    }
+    let workload = workloads::python(10)?;
+    let rounds = bench.repeat(|| {
+        Ok(Round {
+            wall: run_lineheat(bench, &["--wall", "--save", "saved"], &workload)?,
+            stacks: run_lineheat(bench, &["-g", "--save", "saved"], &workload)?,
+        })
+    })?;
+    rounds
+        .figure("py with `--wall`: time to answer", "s", |round| {
+            round.wall.seconds
+        })
+        .print_beside("with `-g`", |round| round.stacks.seconds);
+    rounds
+        .figure("py with `--wall`: CPU time", "s", |round| {
+            round.wall.own_cpu_seconds
+        })
+        .print_beside("with `-g`", |round| round.stacks.own_cpu_seconds);
     Ok(())
 }

@@ -1,6 +1,6 @@
-//! How long an editor waits for its hints after an edit.
+//! Measures how long an editor waits for its inlay hints after an edit.
 
-use super::{Bench, measure::whole, row};
+use super::{Bench, measure::whole_run};
 use crate::shell;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -11,82 +11,122 @@ use std::{
     time::Instant,
 };
 
+/// Each function takes five lines.
 const FUNCTIONS: usize = 2000;
 
-struct Server(Child, BufReader<ChildStdout>);
+/// A running `lineheat lsp`.
+struct LanguageServer {
+    process: Child,
+    output: BufReader<ChildStdout>,
+}
 
-impl Server {
-    fn send(&mut self, message: &Value) -> Result<()> {
-        let text = message.to_string();
-        Ok(write!(
-            self.0.stdin.as_ref().context("it has no input")?,
-            "Content-Length: {}\r\n\r\n{text}",
-            text.len()
-        )?)
+impl LanguageServer {
+    fn start(bench: &Bench) -> Result<Self> {
+        let mut process = bench
+            .lineheat()
+            .arg("lsp")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let output = process.stdout.take().context("the server has no output")?;
+        let mut server = Self {
+            process,
+            output: BufReader::new(output),
+        };
+        server.request("initialize", json!({"capabilities": {}}))?;
+        server.send(&json!({"method": "initialized"}))?;
+        Ok(server)
     }
 
-    fn ask(&mut self, method: &str, params: Value) -> Result<Value> {
+    fn stop(mut self) -> Result<()> {
+        self.request("shutdown", Value::Null)?;
+        self.send(&json!({"method": "exit"}))?;
+        self.process.wait()?;
+        Ok(())
+    }
+
+    fn send(&mut self, message: &Value) -> Result<()> {
+        let text = message.to_string();
+        let input = self
+            .process
+            .stdin
+            .as_mut()
+            .context("the server has no input")?;
+        write!(input, "Content-Length: {}\r\n\r\n{text}", text.len())?;
+        Ok(())
+    }
+
+    /// Sends a request, and returns the result in the server's reply.
+    fn request(&mut self, method: &str, params: Value) -> Result<Value> {
         self.send(&json!({"id": 1, "method": method, "params": params}))?;
-        let header = Vec::from_iter(
-            self.1
-                .by_ref()
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty()),
-        )
-        .concat();
-        let mut body = vec![0; header.rsplit(' ').next().unwrap_or_default().parse()?];
-        self.1.read_exact(&mut body)?;
-        Ok(serde_json::from_slice::<Value>(&body)?["result"].take())
+        let mut body = vec![0; self.read_content_length()?];
+        self.output.read_exact(&mut body)?;
+        let mut reply: Value = serde_json::from_slice(&body)?;
+        Ok(reply["result"].take())
+    }
+
+    /// Reads the headers of a reply, up to the empty line that ends them.
+    fn read_content_length(&mut self) -> Result<usize> {
+        let mut length = None;
+        for line in self.output.by_ref().lines() {
+            let line = line?;
+            if line.is_empty() {
+                break;
+            }
+            if let Some(value) = line.strip_prefix("Content-Length: ") {
+                length = Some(value.parse()?);
+            }
+        }
+        length.context("the server's reply has no Content-Length")
     }
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let function = |n| {
-        format!(
-            "void f{n}(void)\n{{\n    for (volatile int i = 0; i < {}; i++);\n}}\n\n",
-            if n % 10 == 0 { 3_000_000 } else { n }
-        )
-    };
-    let calls = String::from_iter((0..FUNCTIONS).map(|n| format!("f{n}(); ")));
     let path = bench.directory.join("long.c");
-    let mut text =
-        String::from_iter((0..FUNCTIONS).map(function)) + &format!("int main() {{ {calls}}}\n");
+    let mut text = long_program();
     fs::write(&path, &text)?;
     shell::run(bench.command("cc").args(["-g", "-o", "long"]).arg(&path))?;
-    whole(bench.lineheat().args(["record", "--", "./long"]))?;
+    whole_run(bench.lineheat().args(["record", "--", "./long"]))?;
 
-    let mut child = bench
-        .lineheat()
-        .arg("lsp")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let output = BufReader::new(child.stdout.take().context("it has no output")?);
-    let mut server = Server(child, output);
+    let mut server = LanguageServer::start(bench)?;
     let uri = format!("file://{}", path.display());
-    server.ask("initialize", json!({"capabilities": {}}))?;
-    server.send(&json!({"method": "initialized"}))?;
-    server.send(&json!({"method": "textDocument/didOpen", "params": {"textDocument": {"uri": uri, "text": text}}}))?;
-    let all = json!({"textDocument": {"uri": uri}});
-    server.ask("textDocument/inlayHint", all.clone())?;
-    let [waits] = bench.repeat(|| {
-        // It moves every line, and changes one in a hundred.
+    server.send(&json!({
+        "method": "textDocument/didOpen",
+        "params": {"textDocument": {"uri": uri, "text": text}},
+    }))?;
+    let whole_file = json!({"textDocument": {"uri": uri}});
+    server.request("textDocument/inlayHint", whole_file.clone())?;
+    let rounds = bench.repeat(|| {
+        // The edit moves every line, and changes one in a hundred.
         text = format!("// more\n{}", text.replacen("3000000", "3000001", 100));
         let start = Instant::now();
-        server.send(&json!({"method": "textDocument/didChange", "params": {"textDocument": {"uri": uri}, "contentChanges": [{"text": text}]}}))?;
-        let hints = server.ask("textDocument/inlayHint", all.clone())?;
-        ensure!(hints.as_array().is_some_and(|hints| hints.len() > FUNCTIONS / 20), "the hints are missing: {hints}");
-        Ok([start.elapsed().as_secs_f64() * 1e3])
+        server.send(&json!({
+            "method": "textDocument/didChange",
+            "params": {"textDocument": {"uri": uri}, "contentChanges": [{"text": text}]},
+        }))?;
+        let hints = server.request("textDocument/inlayHint", whole_file.clone())?;
+        let count = hints.as_array().map_or(0, Vec::len);
+        ensure!(count > FUNCTIONS / 20, "the hints are missing: {hints}");
+        Ok(start.elapsed())
     })?;
-    row(
-        "Hints for 10,000 lines, after an edit",
-        "ms",
-        &waits,
-        ("the aim", &vec![50.0; waits.len()]),
-        1.0,
-    );
-    server.ask("shutdown", Value::Null)?;
-    server.send(&json!({"method": "exit"}))?;
-    Ok(server.0.wait().map(drop)?)
+    rounds
+        .figure("Hints for 10,000 lines, after an edit", "ms", |time| {
+            time.as_secs_f64() * 1e3
+        })
+        .print();
+    server.stop()
+}
+
+/// Returns a C program in which every tenth function is hot.
+fn long_program() -> String {
+    let mut functions = String::new();
+    let mut calls = String::new();
+    for number in 0..FUNCTIONS {
+        let iterations = if number % 10 == 0 { 3_000_000 } else { number };
+        functions += &format!(
+            "void f{number}(void)\n{{\n    for (volatile int i = 0; i < {iterations}; i++);\n}}\n\n"
+        );
+        calls += &format!("f{number}(); ");
+    }
+    format!("{functions}int main() {{ {calls}}}\n")
 }

@@ -1,128 +1,139 @@
-//! Timing a command, and the part of it that comes after its target.
+//! Measures the time and memory of a command: its whole run, or the part after its target exits.
 
 use anyhow::{Context, Result, ensure};
 use std::{
     fs::{self, File},
+    mem,
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
     process::{Child, Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
-pub struct Measure {
+/// The time and memory that one command used.
+pub struct Measurement {
+    /// The elapsed time.
     pub seconds: f64,
-    /// Of the process and all that it waited for, over their whole lives.
+    /// The CPU time of the process and of the children that it waited for, over their whole lives.
     pub cpu_seconds: f64,
-    /// Without its children, and so without a profiler's target.
+    /// The CPU time of the process alone. For a profiler, this leaves out the target.
     pub own_cpu_seconds: f64,
-    /// Of the process or of a child that it waited for, whichever is larger.
+    /// The peak resident size of the process or of a child that it waited for, whichever is larger.
     pub peak_mebibytes: f64,
 }
 
-/// Takes the last command's standard error, in its working directory.
-pub const MESSAGES: &str = "stderr.txt";
+/// The file that receives a measured command's standard error, in the command's working directory.
+pub const STDERR_FILE: &str = "stderr.txt";
 
-/// The whole run, with its output discarded.
-pub fn whole(command: &mut Command) -> Result<Measure> {
+/// Runs a command with its output discarded, and measures the whole run.
+pub fn whole_run(command: &mut Command) -> Result<Measurement> {
     let start = Instant::now();
     finish(spawn(command)?, start).with_context(|| format!("{command:?}"))
 }
 
-/// From the exit of the command's first child to its own.
-pub fn after_target(command: &mut Command) -> Result<Measure> {
-    let child = spawn(command)?;
-    let target =
-        first_child(child.id()).with_context(|| format!("{command:?} started no target"))?;
-    let mut polled = libc::pollfd {
+/// Runs a profiler, and measures the elapsed time from its target's exit to its own. The target is
+/// the profiler's first child. CPU time and memory are still those of the whole run.
+pub fn after_target(command: &mut Command) -> Result<Measurement> {
+    let profiler = spawn(command)?;
+    let target = wait_for_first_child(profiler.id())
+        .and_then(open_pidfd)
+        .with_context(|| format!("{command:?} started no target"))?;
+    // A pidfd becomes readable when its process exits.
+    let mut target_exit = libc::pollfd {
         fd: target.as_raw_fd(),
         events: libc::POLLIN,
         revents: 0,
     };
-    // SAFETY: it is given one valid entry.
-    unsafe { libc::poll(&mut polled, 1, -1) };
-    finish(child, Instant::now()).with_context(|| format!("{command:?}"))
+    // SAFETY: the pointer is to one live `pollfd`, and the count is 1.
+    unsafe { libc::poll(&mut target_exit, 1, -1) };
+    finish(profiler, Instant::now()).with_context(|| format!("{command:?}"))
 }
 
 fn spawn(command: &mut Command) -> Result<Child> {
-    let messages = File::create(
-        command
-            .get_current_dir()
-            .context("it has no directory")?
-            .join(MESSAGES),
-    )?;
+    let directory = command
+        .get_current_dir()
+        .context("the command has no working directory")?;
+    let stderr = File::create(directory.join(STDERR_FILE))?;
     command
         .stdout(Stdio::null())
-        .stderr(messages)
+        .stderr(stderr)
         .spawn()
         .with_context(|| format!("cannot start {command:?}"))
 }
 
-/// A pidfd.
-fn first_child(parent: u32) -> Option<OwnedFd> {
-    let children = || {
-        let mut threads = fs::read_dir(format!("/proc/{parent}/task")).ok()?.flatten();
-        threads.find_map(|thread| {
-            fs::read_to_string(thread.path().join("children"))
-                .ok()?
-                .split(' ')
-                .next()?
-                .parse::<i32>()
-                .ok()
-        })
-    };
-    let pid = (0..1000).find_map(|_| {
+/// Polls for up to five seconds until `parent` has a child, and returns the child's pid.
+fn wait_for_first_child(parent: u32) -> Option<i32> {
+    for _ in 0..1000 {
         thread::sleep(Duration::from_millis(5));
-        children()
-    })?;
-    // SAFETY: the call takes plain numbers.
-    let fd = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) } as i32;
-    // SAFETY: the descriptor is new.
-    (fd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(fd) })
+        if let Some(child) = first_child(parent) {
+            return Some(child);
+        }
+    }
+    None
 }
 
-fn finish(child: Child, start: Instant) -> Result<Measure> {
-    let own_cpu_seconds = own_cpu_at_exit(child.id());
+/// The kernel lists children by the thread that started them, so every thread is searched.
+fn first_child(parent: u32) -> Option<i32> {
+    let mut threads = fs::read_dir(format!("/proc/{parent}/task")).ok()?.flatten();
+    threads.find_map(|thread| {
+        let children = fs::read_to_string(thread.path().join("children")).ok()?;
+        children.split(' ').next()?.parse().ok()
+    })
+}
+
+fn open_pidfd(pid: i32) -> Option<OwnedFd> {
+    // SAFETY: `pidfd_open` takes no pointers.
+    let fd = unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) } as i32;
+    if fd < 0 {
+        return None;
+    }
+    // SAFETY: the descriptor was just opened, so nothing else owns it.
+    Some(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Waits for `child`, and measures its elapsed time from `start`.
+fn finish(child: Child, start: Instant) -> Result<Measurement> {
+    // A process's CPU clock can be read only until the process is reaped.
+    wait_without_reaping(child.id());
+    let own_cpu_seconds = cpu_seconds(child.id());
     let seconds = start.elapsed().as_secs_f64();
+
     let mut status = 0;
-    // SAFETY: all zeros is a valid `rusage`, and both pointers are to live values.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
-        usage
-    };
-    ensure!(status == 0, "it failed, with wait status {status}");
-    let cpu_seconds =
-        [usage.ru_utime, usage.ru_stime].map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6);
-    Ok(Measure {
+    // SAFETY: all zeros is a valid `rusage`.
+    let mut usage: libc::rusage = unsafe { mem::zeroed() };
+    // SAFETY: both pointers are to live values of the right types.
+    unsafe { libc::wait4(child.id() as i32, &mut status, 0, &mut usage) };
+    ensure!(status == 0, "the command failed, with wait status {status}");
+    Ok(Measurement {
         seconds,
-        cpu_seconds: cpu_seconds.iter().sum(),
+        cpu_seconds: to_seconds(usage.ru_utime) + to_seconds(usage.ru_stime),
         own_cpu_seconds,
         peak_mebibytes: usage.ru_maxrss as f64 / 1024.0,
     })
 }
 
-/// Waits for the process's end, and leaves it unreaped, so that its clock can still be read.
-fn own_cpu_at_exit(pid: u32) -> f64 {
-    // SAFETY: all zeros is a valid `siginfo_t`, and the pointer is to a live value.
-    unsafe {
-        libc::waitid(
-            libc::P_PID,
-            pid,
-            &mut std::mem::zeroed(),
-            libc::WEXITED | libc::WNOWAIT,
-        )
-    };
-    cpu_seconds(pid)
+fn to_seconds(time: libc::timeval) -> f64 {
+    time.tv_sec as f64 + time.tv_usec as f64 / 1e6
 }
 
-/// Of all its threads, so far.
+fn wait_without_reaping(pid: u32) {
+    // SAFETY: all zeros is a valid `siginfo_t`.
+    let mut info: libc::siginfo_t = unsafe { mem::zeroed() };
+    // SAFETY: the pointer is to a live `siginfo_t`.
+    unsafe { libc::waitid(libc::P_PID, pid, &mut info, libc::WEXITED | libc::WNOWAIT) };
+}
+
+/// Returns the CPU time that all threads of a process have used so far.
 pub fn cpu_seconds(pid: u32) -> f64 {
-    // SAFETY: all zeros is valid for each of these, and every pointer is to a live value.
-    let time = unsafe {
-        let (mut clock, mut time): (libc::clockid_t, libc::timespec) = std::mem::zeroed();
+    let mut clock: libc::clockid_t = 0;
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: both pointers are to live values of the right types.
+    unsafe {
         libc::clock_getcpuclockid(pid as i32, &mut clock);
         libc::clock_gettime(clock, &mut time);
-        time
-    };
+    }
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

@@ -1,6 +1,10 @@
-//! Tracing gzip: misses per line beside cachegrind, and a full trace beside the native run.
+//! Measures `memtrace` on gzip: the simulation of caches beside cachegrind, and the writing of a
+//! full trace beside the native run.
 
-use super::{Bench, measure::whole, row};
+use super::{
+    Bench,
+    measure::{Measurement, whole_run},
+};
 use crate::{packages, shell};
 use anyhow::{Context, Result};
 use std::{fs, process::Command};
@@ -8,76 +12,71 @@ use std::{fs, process::Command};
 const GZIP: [&str; 3] = ["gzip", "--stdout", "input"];
 const TRACE: &str = "gzip.trace";
 
+struct Round {
+    native: Measurement,
+    simulating: Measurement,
+    cachegrind: Measurement,
+    tracing: Measurement,
+    trace_bytes_per_access: f64,
+}
+
 pub fn run(bench: &Bench) -> Result<()> {
     packages::install(&["valgrind", "xz-utils"])?;
     shell::run(bench.command("sh").args([
         "-c",
         "xz -dc /usr/src/glibc/glibc-*.tar.xz | head -c 20000000 > input",
     ]))?;
-    // The first use compiles the tool.
-    whole(memtrace(bench).args(["--", "true"]))?;
-    let [native, misses, cachegrind, trace, bytes, cpu @ ..] = bench.repeat(|| {
-        let native = whole(bench.command(GZIP[0]).args(&GZIP[1..]))?;
-        let misses = whole(memtrace(bench).arg("--").args(GZIP))?;
-        let cachegrind = whole(
-            bench
-                .command("valgrind")
-                .args(["--tool=cachegrind", "--cache-sim=yes"])
-                .args(GZIP),
-        )?;
-        let trace = whole(memtrace(bench).args(["--trace", TRACE, "--"]).args(GZIP))?;
-        let bytes = fs::metadata(bench.directory.join(TRACE))?.len() as f64 / accesses(bench)?;
-        fs::remove_file(bench.directory.join(TRACE))?;
-        let [a, b, c, d] = [&native, &misses, &cachegrind, &trace].map(|run| run.cpu_seconds);
-        Ok([
-            native.seconds,
-            misses.seconds,
-            cachegrind.seconds,
-            trace.seconds,
-            bytes,
-            a,
-            b,
-            c,
-            d,
-        ])
-    })?;
-    let [native_cpu, misses_cpu, cachegrind_cpu, trace_cpu] = cpu;
-    row(
-        "gzip of 20 MB: misses per line",
-        "s",
-        &misses,
-        ("cachegrind", &cachegrind),
-        1.0,
-    );
-    row(
-        "gzip of 20 MB: misses per line, CPU time",
-        "s",
-        &misses_cpu,
-        ("cachegrind", &cachegrind_cpu),
-        None,
-    );
-    row(
-        "gzip of 20 MB: full trace to disk",
-        "s",
-        &trace,
-        ("native", &native),
-        20.0,
-    );
-    row(
-        "gzip of 20 MB: full trace, CPU time",
-        "s",
-        &trace_cpu,
-        ("native", &native_cpu),
-        None,
-    );
-    row(
-        "gzip of 20 MB: trace, for each access",
-        "B",
-        &bytes,
-        ("the budget", &vec![3.0; bench.rounds]),
-        1.0,
-    );
+    // The first use compiles lineheat's Valgrind tool, which is not to be measured.
+    whole_run(memtrace(bench).args(["--", "true"]))?;
+    let rounds = bench.repeat(|| measure_round(bench))?;
+    let label = |name: &str| format!("gzip of 20 MB: {name}");
+    rounds
+        .figure(&label("misses per line"), "s", |round| {
+            round.simulating.seconds
+        })
+        .print_beside("cachegrind", |round| round.cachegrind.seconds);
+    rounds
+        .figure(&label("misses per line, CPU time"), "s", |round| {
+            round.simulating.cpu_seconds
+        })
+        .print_beside("cachegrind", |round| round.cachegrind.cpu_seconds);
+    rounds
+        .figure(&label("full trace to disk"), "s", |round| {
+            round.tracing.seconds
+        })
+        .print_beside("native", |round| round.native.seconds);
+    rounds
+        .figure(&label("full trace, CPU time"), "s", |round| {
+            round.tracing.cpu_seconds
+        })
+        .print_beside("native", |round| round.native.cpu_seconds);
+    rounds
+        .figure(&label("trace, for each access"), "B", |round| {
+            round.trace_bytes_per_access
+        })
+        .print();
     Ok(())
+}
+
+fn measure_round(bench: &Bench) -> Result<Round> {
+    let native = whole_run(bench.command(GZIP[0]).args(&GZIP[1..]))?;
+    let simulating = whole_run(memtrace(bench).arg("--").args(GZIP))?;
+    let cachegrind = whole_run(
+        bench
+            .command("valgrind")
+            .args(["--tool=cachegrind", "--cache-sim=yes"])
+            .args(GZIP),
+    )?;
+    let tracing = whole_run(memtrace(bench).args(["--trace", TRACE, "--"]).args(GZIP))?;
+    let trace_bytes_per_access = bench.file_size(TRACE)? as f64 / count_accesses(bench)?;
+    fs::remove_file(bench.directory.join(TRACE))?;
+    Ok(Round {
+        native,
+        simulating,
+        cachegrind,
+        tracing,
+        trace_bytes_per_access,
+    })
 }
 
 fn memtrace(bench: &Bench) -> Command {
@@ -88,8 +87,8 @@ fn memtrace(bench: &Bench) -> Command {
     command
 }
 
-/// In the last result.
-fn accesses(bench: &Bench) -> Result<f64> {
+/// Returns the number of reads and writes in `out.json`.
+fn count_accesses(bench: &Bench) -> Result<f64> {
     let result = bench.json("out.json")?;
     let metrics = result["metrics"]
         .as_array()

@@ -2,13 +2,14 @@
 //! `docs/performance.md` describes the method.
 
 mod answer;
-mod drag;
 mod fetch;
 mod heap;
 mod hints;
 mod import;
 mod measure;
 mod memtrace;
+mod overhead;
+mod rounds;
 mod serve;
 mod store;
 mod times;
@@ -18,49 +19,56 @@ mod workloads;
 
 use crate::{packages, shell};
 use anyhow::{Result, ensure};
-use std::{env, fs, path::PathBuf, process::Command};
+use measure::Measurement;
+use rounds::Rounds;
+use std::{env, ffi::OsStr, fs, path::PathBuf, process::Command};
 
+const DEFAULT_ROUNDS: usize = 5;
+
+/// A section's name on the command line, and the function that measures it and prints its rows.
 type Section = (&'static str, fn(&Bench) -> Result<()>);
 
 const SECTIONS: &[Section] = &[
     ("answer", answer::beside_peers),
     ("start", answer::start_up),
     ("scale", answer::scale),
-    ("drag", drag::slow_down),
-    ("bpf", drag::time_in_bpf),
+    ("overhead", overhead::sampling),
+    ("bpf", overhead::time_in_bpf),
     ("viewer", viewer::large_profiles),
     ("fetch", fetch::sources),
     ("stacks", answer::stacks),
-    ("switch", wall::switch),
-    ("server", wall::server),
+    ("switch", wall::context_switch),
+    ("server", wall::redis),
     ("wall", answer::wall),
     ("store", store::run),
     ("import", import::run),
     ("serve", serve::run),
     ("hints", hints::run),
     ("times", times::run),
-    ("heap", heap::preloaded),
-    ("attach", heap::uprobes),
+    ("heap", heap::preload::run),
+    ("attach", heap::uprobes::run),
     ("memtrace", memtrace::run),
 ];
 
+/// The settings and helpers that all sections share.
 pub struct Bench {
+    /// The path of the release binary.
     pub lineheat: PathBuf,
-    /// Scratch space, and the working directory of every command.
+    /// The scratch directory, in which every command runs.
     pub directory: PathBuf,
-    /// How often each figure is measured: `BENCH_ROUNDS`, or 5.
+    /// The number of times that each figure is measured.
     pub rounds: usize,
 }
 
 impl Bench {
-    /// A command that asks no debuginfod server and has a cache of its own.
-    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    /// Returns a command that asks no debuginfod server, and keeps its caches in the scratch
+    /// directory.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
             .current_dir(&self.directory)
             .env("DEBUGINFOD_URLS", "")
-            .env("DEBUGINFOD_CACHE_PATH", self.directory.join("cache"));
-        command
+            .env("DEBUGINFOD_CACHE_PATH", self.directory.join("cache"))
             .env("PERF_BUILDID_DIR", self.directory.join("perf-cache"))
             .env_remove("SUDO_UID");
         command
@@ -68,6 +76,19 @@ impl Bench {
 
     pub fn lineheat(&self) -> Command {
         self.command(&self.lineheat)
+    }
+
+    pub fn perf(&self) -> Result<Command> {
+        Ok(self.command(workloads::perf()?))
+    }
+
+    /// Returns a `perf record` at lineheat's default rate, to which the caller adds the target.
+    pub fn perf_record(&self, flags: &[&str]) -> Result<Command> {
+        let mut perf = self.perf()?;
+        perf.args(["record", "--no-bpf-event", "-e", "cpu-clock", "-F", "999"])
+            .args(flags)
+            .arg("--");
+        Ok(perf)
     }
 
     /// Builds one of `xtask/programs`, and returns its path.
@@ -82,78 +103,53 @@ impl Bench {
         Ok(program)
     }
 
+    /// Parses a JSON file in the scratch directory.
     pub fn json(&self, name: &str) -> Result<serde_json::Value> {
-        Ok(serde_json::from_slice(&fs::read(
-            self.directory.join(name),
-        )?)?)
+        let bytes = fs::read(self.directory.join(name))?;
+        Ok(serde_json::from_slice(&bytes)?)
     }
 
-    /// Calls `measure` once a round, and gathers each of its figures. Peers
-    /// take turns within a round, so that drift hits them alike.
-    pub fn repeat<const N: usize>(
+    /// Reads the number that a target measured by itself and left in the scratch directory.
+    pub fn read_number(&self, name: &str) -> Result<f64> {
+        Ok(fs::read_to_string(self.directory.join(name))?.parse()?)
+    }
+
+    /// Returns the size in bytes of a file in the scratch directory.
+    pub fn file_size(&self, name: &str) -> Result<u64> {
+        Ok(fs::metadata(self.directory.join(name))?.len())
+    }
+
+    /// Calls `measure_round` once for each round. A round runs both lineheat and its peers, so
+    /// that drift in the machine's speed affects them alike.
+    pub fn repeat<T>(&self, measure_round: impl FnMut() -> Result<T>) -> Result<Rounds<T>> {
+        Rounds::measure(self.rounds, measure_round)
+    }
+
+    /// Prints the peak memory of a recording of 30 seconds, beside that of one of 3 seconds.
+    pub fn print_memory_growth(
         &self,
-        mut measure: impl FnMut() -> Result<[f64; N]>,
-    ) -> Result<[Vec<f64>; N]> {
-        let rounds = (0..self.rounds)
-            .map(|_| measure())
-            .collect::<Result<Vec<_>>>()?;
-        Ok(std::array::from_fn(|figure| {
-            rounds.iter().map(|round| round[figure]).collect()
-        }))
+        label: &str,
+        short_label: &str,
+        record_for_seconds: impl Fn(u32) -> Result<Measurement>,
+    ) -> Result<()> {
+        struct Round {
+            long: Measurement,
+            short: Measurement,
+        }
+        let rounds = self.repeat(|| {
+            Ok(Round {
+                long: record_for_seconds(30)?,
+                short: record_for_seconds(3)?,
+            })
+        })?;
+        rounds
+            .figure(label, "MiB", |round| round.long.peak_mebibytes)
+            .print_beside(short_label, |round| round.short.peak_mebibytes);
+        Ok(())
     }
 }
 
-/// Prints one row. `at_most` is the target for `ours` over the peer's figure, if there is one.
-pub fn row(
-    figure: &str,
-    unit: &str,
-    ours: &[f64],
-    (peer, theirs): (&str, &[f64]),
-    at_most: impl Into<Option<f64>>,
-) {
-    let sorted = |mut values: Vec<f64>| {
-        values.sort_by(f64::total_cmp);
-        values
-    };
-    let median = |values: &[f64]| sorted(values.to_vec())[values.len() / 2];
-    let ratios = sorted(
-        ours.iter()
-            .zip(theirs)
-            .map(|(ours, theirs)| ours / theirs)
-            .collect(),
-    );
-    let ratio = median(&ratios);
-    let least = ratios[0];
-    let most = ratios[ratios.len() - 1];
-    let target = at_most.into().map_or("none".to_owned(), |at_most| {
-        format!(
-            "{}, {}",
-            three_digits(at_most),
-            if ratio <= at_most {
-                "met"
-            } else {
-                "**missed**"
-            }
-        )
-    });
-    let [ours, theirs, ratio, least, most] =
-        [median(ours), median(theirs), ratio, least, most].map(three_digits);
-    println!(
-        "| {figure} | {ours} {unit} | {theirs} {unit}, {peer} | {ratio} ({least} to {most}) | {target} |"
-    );
-}
-
-fn three_digits(value: f64) -> String {
-    format!(
-        "{value:.*}",
-        if value == 0.0 {
-            0
-        } else {
-            (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize
-        }
-    )
-}
-
+/// Runs the sections that are named in `wanted`, or all of them if it is empty.
 pub fn run(wanted: &[&str]) -> Result<()> {
     let names: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).collect();
     ensure!(
@@ -176,15 +172,18 @@ pub fn run(wanted: &[&str]) -> Result<()> {
     let bench = Bench {
         lineheat: shell::release_binary()?,
         directory: shell::fresh_dir(shell::target_dir().join("bench"))?,
-        rounds: env::var("BENCH_ROUNDS")
-            .ok()
-            .and_then(|rounds| rounds.parse().ok())
-            .unwrap_or(5)
-            .max(1),
+        rounds: wanted_rounds(),
     };
-    println!("| Figure | lineheat | Beside | Ratio (range) | Target |\n|---|---|---|---|---|");
-    SECTIONS
-        .iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.contains(name))
-        .try_for_each(|(_, section)| section(&bench))
+    println!("{}", rounds::TABLE_HEADER);
+    for (name, run_section) in SECTIONS {
+        if wanted.is_empty() || wanted.contains(name) {
+            run_section(&bench)?;
+        }
+    }
+    Ok(())
+}
+
+fn wanted_rounds() -> usize {
+    let setting = env::var("BENCH_ROUNDS").unwrap_or_default();
+    setting.parse().unwrap_or(DEFAULT_ROUNDS).max(1)
 }

@@ -1,32 +1,41 @@
-//! The memory that merging saved profiles takes.
+//! Measures the memory that merging saved profiles takes.
 
-use super::{Bench, measure::whole, row, workloads};
+use super::{
+    Bench,
+    measure::{Measurement, whole_run},
+    workloads,
+};
 use anyhow::Result;
-use std::fs;
 
 const COPIES: usize = 1000;
 
+struct Round {
+    merge: Measurement,
+    /// Copying the merged profile holds it in memory once, which is the least that a merge needs.
+    copy: Measurement,
+}
+
 pub fn run(bench: &Bench) -> Result<()> {
-    let glibc = format!("--source-dir={}", workloads::glibc_source()?.display());
-    whole(
+    let source_dir = format!("--source-dir={}", workloads::glibc_source()?.display());
+    whole_run(
         bench
             .lineheat()
-            .args([&glibc, "--save", "saved", "--"])
+            .args([&source_dir, "--save", "saved", "--"])
             .args(workloads::python(1)?.command),
     )?;
-    let kilobytes = fs::metadata(bench.directory.join("saved"))?.len() / 1000;
-    let [ours, result] = bench.repeat(|| {
-        let ours = whole(
-            bench
-                .lineheat()
-                .args(["merge", "-o", "merged"])
-                .args(["saved"; COPIES]),
-        )?;
-        // Copying the result holds it in memory once.
-        let result = whole(bench.lineheat().args(["merge", "-o", "copy", "merged"]))?;
-        Ok([ours, result].map(|run| run.peak_mebibytes))
+    let kilobytes = bench.file_size("saved")? / 1000;
+    let merge = |output: &str, inputs: &[&str]| {
+        whole_run(bench.lineheat().args(["merge", "-o", output]).args(inputs))
+    };
+    let rounds = bench.repeat(|| {
+        Ok(Round {
+            merge: merge("merged", &["saved"; COPIES])?,
+            copy: merge("copy", &["merged"])?,
+        })
     })?;
-    let figure = format!("Merging {COPIES} profiles of {kilobytes} kB: peak memory");
-    row(&figure, "MiB", &ours, ("copying the result", &result), 1.1);
+    let label = format!("Merging {COPIES} profiles of {kilobytes} kB: peak memory");
+    rounds
+        .figure(&label, "MiB", |round| round.merge.peak_mebibytes)
+        .print_beside("copying the result", |round| round.copy.peak_mebibytes);
     Ok(())
 }

@@ -1,93 +1,100 @@
-//! What `lineheat times` costs for each line, and to start and stop.
+//! Measures what `lineheat times` costs for each line, and to start and stop.
 
-use super::{Bench, measure::whole, row};
+use super::{Bench, measure::whole_run};
 use anyhow::{Context, Result, ensure};
 use std::{
-    fs,
-    io::{BufRead, BufReader},
+    io::{self, BufRead, BufReader},
     path::Path,
     process::Stdio,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 const CALLS: u64 = 20_000;
 
+/// The cost of one run of a line, in microseconds.
+struct LineCost {
+    default: f64,
+    every_line: f64,
+}
+
+/// The time before a target starts, and after it has ended.
+struct FixedCost {
+    start: Duration,
+    stop: Duration,
+}
+
 pub fn run(bench: &Bench) -> Result<()> {
     let program = bench.compile("lines")?;
-    let [ours, first] = bench.repeat(|| {
-        Ok([
-            microseconds_a_line(bench, &program, &[])?,
-            microseconds_a_line(bench, &program, &["--every-line"])?,
-        ])
+    let line_costs = bench.repeat(|| {
+        Ok(LineCost {
+            default: microseconds_per_line(bench, &program, &[])?,
+            every_line: microseconds_per_line(bench, &program, &["--every-line"])?,
+        })
     })?;
-    row(
-        "Cost of a line under `times`",
-        "µs",
-        &ours,
-        ("a probe on each line's first instruction", &first),
-        0.5,
-    );
+    line_costs
+        .figure("Cost of a line under `times`", "µs", |cost| cost.default)
+        .print_beside("a probe on each line's first instruction", |cost| {
+            cost.every_line
+        });
 
-    let [start, stop] = bench.repeat(|| start_and_stop(bench, &program))?;
-    let limit = vec![1.0; bench.rounds];
-    row(
-        "Start with 200 probes",
-        "s",
-        &start,
-        ("the limit", &limit),
-        1.0,
-    );
-    row(
-        "Stop with 200 probes",
-        "s",
-        &stop,
-        ("the limit", &limit),
-        1.0,
-    );
+    let fixed_costs = bench.repeat(|| fixed_cost(bench, &program))?;
+    fixed_costs
+        .figure("Start with 200 probes", "s", |cost| {
+            cost.start.as_secs_f64()
+        })
+        .print();
+    fixed_costs
+        .figure("Stop with 200 probes", "s", |cost| cost.stop.as_secs_f64())
+        .print();
     Ok(())
 }
 
-/// By the target's own clock. The lines themselves take about a nanosecond.
-fn microseconds_a_line(bench: &Bench, program: &Path, flags: &[&str]) -> Result<f64> {
-    let mut lineheat = bench.lineheat();
-    whole(
-        lineheat
+/// Divides the time by the target's own clock among the lines that ran. Without probes, a line
+/// takes only about a nanosecond.
+fn microseconds_per_line(bench: &Bench, program: &Path, flags: &[&str]) -> Result<f64> {
+    whole_run(
+        bench
+            .lineheat()
             .args(["times", "-f", "step", "--json", "out.json"])
             .args(flags)
             .arg("--")
             .arg(program)
             .arg(CALLS.to_string()),
     )?;
-    let json = bench.json("out.json")?;
+    let result = bench.json("out.json")?;
     ensure!(
-        json["calls"] == CALLS,
+        result["calls"] == CALLS,
         "lineheat counted {} of {CALLS} calls",
-        json["calls"]
+        result["calls"]
     );
-    let lines = json["metrics"][0]["total"]
+    let lines_run = result["metrics"][0]["total"]
         .as_f64()
         .context("lineheat gave no count")?;
-    Ok(fs::read_to_string(bench.directory.join("lines.txt"))?.parse::<f64>()? / 1000.0 / lines)
+    let nanoseconds = bench.read_number("lines.txt")?;
+    Ok(nanoseconds / 1000.0 / lines_run)
 }
 
-/// In seconds, around a target that prints a line and ends at once.
-fn start_and_stop(bench: &Bench, program: &Path) -> Result<[f64; 2]> {
+/// Runs a target that prints a line and ends at once. The line's arrival divides lineheat's run
+/// into its start and its stop.
+fn fixed_cost(bench: &Bench, program: &Path) -> Result<FixedCost> {
     let launched = Instant::now();
-    let mut lineheat = bench.lineheat();
-    let mut lineheat = lineheat
+    let mut lineheat = bench
+        .lineheat()
         .args(["times", "-f", "wide", "--"])
         .arg(program)
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()?;
-    let mut lines =
-        BufReader::new(lineheat.stdout.take().context("lineheat has no output")?).lines();
-    let first_line = lines.next().transpose()?;
+    let mut output = BufReader::new(lineheat.stdout.take().context("lineheat has no output")?);
+    let target_has_run = output.read_line(&mut String::new())? > 0;
     let start = launched.elapsed();
-    lines.try_for_each(|line| line.map(drop))?;
+    io::copy(&mut output, &mut io::sink())?;
     ensure!(
-        lineheat.wait()?.success() && first_line.is_some(),
+        lineheat.wait()?.success() && target_has_run,
         "lineheat times failed"
     );
-    Ok([start, launched.elapsed() - start].map(|time| time.as_secs_f64()))
+    Ok(FixedCost {
+        start,
+        stop: launched.elapsed() - start,
+    })
 }

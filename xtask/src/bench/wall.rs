@@ -1,6 +1,6 @@
-//! What `--wall` costs a target that switches often.
+//! Measures what `--wall` costs a target with many context switches.
 
-use super::{Bench, measure::whole, row, workloads};
+use super::{Bench, measure::whole_run, workloads};
 use crate::packages;
 use anyhow::{Context, Result, ensure};
 use std::{
@@ -12,24 +12,26 @@ use std::{
     time::Duration,
 };
 
-/// It outlasts a profiler's start.
-const SETTLING: Duration = Duration::from_secs(1);
+/// Redis and the profilers all start within this time.
+const START_UP: Duration = Duration::from_secs(1);
 
-/// Ends when it is dropped.
+/// A child process that is terminated when this value is dropped.
 struct Background(Child);
 
 impl Background {
     fn start(command: &mut Command) -> Result<Self> {
-        let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        child
-            .map(Self)
-            .with_context(|| format!("cannot start {command:?}"))
+        let child = command
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .with_context(|| format!("cannot start {command:?}"))?;
+        Ok(Self(child))
     }
 }
 
 impl Drop for Background {
     fn drop(&mut self) {
-        // SAFETY: the call takes plain numbers, and the child is not reaped yet.
+        // SAFETY: `kill` takes no pointers. The child is not reaped yet, so the pid is still its own.
         unsafe { libc::kill(self.0.id() as i32, libc::SIGTERM) };
         let _ = self.0.wait();
     }
@@ -49,152 +51,157 @@ fn ensure_nothing_lost(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-pub fn switch(bench: &Bench) -> Result<()> {
+/// One run of `switches`, in which two processes on one CPU wake each other through pipes.
+struct SwitchesRun {
+    microseconds_per_switch: f64,
+    cpu_seconds: f64,
+}
+
+/// Compares the time that lineheat and perf add to each context switch.
+pub fn context_switch(bench: &Bench) -> Result<()> {
+    struct Round {
+        alone: SwitchesRun,
+        lineheat: SwitchesRun,
+        perf: SwitchesRun,
+    }
     let program = bench.compile("switches")?;
-    let cost = |command: &mut Command| -> Result<[f64; 2]> {
-        let cpu = whole(command)?.cpu_seconds;
-        Ok([
-            fs::read_to_string(bench.directory.join("switches.txt"))?.parse()?,
-            cpu,
-        ])
-    };
-    let [added, cpu, perf_added, perf_cpu] = bench.repeat(|| {
-        let [alone, _] = cost(&mut bench.command(&program))?;
-        let [ours, cpu] = cost(
-            bench
-                .lineheat()
-                .args(["--wall", "--json", "out.json", "--"])
-                .arg(&program),
-        )?;
+    let rounds = bench.repeat(|| {
+        let alone = run_switches(bench, &mut bench.command(&program))?;
+        let mut lineheat = bench.lineheat();
+        lineheat.args(["--wall", "--json", "out.json", "--"]);
+        let lineheat = run_switches(bench, lineheat.arg(&program))?;
         ensure_nothing_lost(bench)?;
-        // perf needs tracefs, which the machine may not have mounted.
-        let mut perf = bench.command("unshare");
-        perf.args([
-            "--mount",
-            "sh",
-            "-c",
-            "mount -t tracefs none /sys/kernel/tracing; exec \"$@\"",
-            "-",
-        ]);
-        perf.arg(workloads::perf()?).args([
-            "record",
-            "--no-bpf-event",
-            "-e",
-            "sched:sched_switch",
-            "--call-graph",
-            "dwarf",
-        ]);
-        let [perf, perf_cpu] = cost(perf.arg(&program))?;
+        let perf = run_switches(bench, perf_on_switches(bench)?.arg(&program))?;
         fs::remove_file(bench.directory.join("perf.data"))?;
-        Ok([ours - alone, cpu, perf - alone, perf_cpu])
+        Ok(Round {
+            alone,
+            lineheat,
+            perf,
+        })
     })?;
-    row(
-        "Added to a context switch, with nothing lost",
-        "µs",
-        &added,
-        ("perf record", &perf_added),
-        1.0 / 3.0,
-    );
-    row(
-        "The same run: CPU time, with the target's",
-        "s",
-        &cpu,
-        ("perf record", &perf_cpu),
-        None,
-    );
+    rounds
+        .figure(
+            "Added to a context switch, with nothing lost",
+            "µs",
+            |round| round.lineheat.microseconds_per_switch - round.alone.microseconds_per_switch,
+        )
+        .print_beside("perf record", |round| {
+            round.perf.microseconds_per_switch - round.alone.microseconds_per_switch
+        });
+    rounds
+        .figure("The same run: CPU time, with the target's", "s", |round| {
+            round.lineheat.cpu_seconds
+        })
+        .print_beside("perf record", |round| round.perf.cpu_seconds);
     Ok(())
 }
 
-pub fn server(bench: &Bench) -> Result<()> {
-    // This package has the server too, under another name, and starts no service.
-    packages::install(&["redis-tools"])?;
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
-        .local_addr()?
-        .port();
-    let mut redis = bench.command("redis-check-rdb");
-    redis.arg0("redis-server").args([
-        "--bind",
-        "127.0.0.1",
-        "--save",
-        "",
-        "--port",
-        &port.to_string(),
-    ]);
-    let redis = Background::start(&mut redis)?;
-    thread::sleep(SETTLING);
-    TcpStream::connect((Ipv4Addr::LOCALHOST, port)).context("Redis did not start")?;
-    let load = || {
-        let mut load = bench.command("redis-benchmark");
-        load.args([
-            "-q",
-            "-t",
-            "set,get",
-            "-n",
-            "200000",
+fn run_switches(bench: &Bench, command: &mut Command) -> Result<SwitchesRun> {
+    let run = whole_run(command)?;
+    Ok(SwitchesRun {
+        microseconds_per_switch: bench.read_number("switches.txt")?,
+        cpu_seconds: run.cpu_seconds,
+    })
+}
+
+/// Returns a `perf record` that takes a stack at each context switch. perf needs tracefs, which
+/// the machine may not have mounted, so the command mounts it in a namespace of its own.
+fn perf_on_switches(bench: &Bench) -> Result<Command> {
+    const MOUNT_AND_RUN: &str = "mount -t tracefs none /sys/kernel/tracing; exec \"$@\"";
+    let mut perf = bench.command("unshare");
+    perf.args(["--mount", "sh", "-c", MOUNT_AND_RUN, "-"])
+        .arg(workloads::perf()?)
+        .args(["record", "--no-bpf-event", "-e", "sched:sched_switch"])
+        .args(["--call-graph", "dwarf"]);
+    Ok(perf)
+}
+
+/// A Redis server on a free loopback port.
+struct Redis {
+    process: Background,
+    port: u16,
+}
+
+impl Redis {
+    fn start(bench: &Bench) -> Result<Self> {
+        // Unlike redis-server, this package starts no service. Its redis-check-rdb is the same
+        // binary as the server, and acts as the server when it is called by that name.
+        packages::install(&["redis-tools"])?;
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+            .local_addr()?
+            .port();
+        let process = Background::start(
+            bench
+                .command("redis-check-rdb")
+                .arg0("redis-server")
+                .args(["--bind", "127.0.0.1", "--save", ""])
+                .args(["--port", &port.to_string()]),
+        )?;
+        thread::sleep(START_UP);
+        TcpStream::connect((Ipv4Addr::LOCALHOST, port)).context("Redis did not start")?;
+        Ok(Self { process, port })
+    }
+
+    fn pid(&self) -> String {
+        self.process.0.id().to_string()
+    }
+
+    /// Returns a command that sends the server 400,000 requests.
+    fn client(&self, bench: &Bench) -> Command {
+        let mut client = bench.command("redis-benchmark");
+        client.args(["-q", "-t", "set,get", "-n", "200000"]).args([
             "-h",
             "127.0.0.1",
             "-p",
-            &port.to_string(),
+            &self.port.to_string(),
         ]);
-        load
-    };
-    let pid = redis.0.id().to_string();
-    let lineheat = || {
+        client
+    }
+
+    /// Returns the time that the requests take while `profiler` runs.
+    fn seconds_under(&self, bench: &Bench, profiler: &mut Command) -> Result<f64> {
+        let _profiler = Background::start(profiler)?;
+        thread::sleep(START_UP);
+        Ok(whole_run(&mut self.client(bench))?.seconds)
+    }
+}
+
+/// Measures how much lineheat and perf slow a busy Redis, and whether lineheat's memory grows.
+pub fn redis(bench: &Bench) -> Result<()> {
+    struct Round {
+        alone: f64,
+        lineheat: f64,
+        perf: f64,
+    }
+    let redis = Redis::start(bench)?;
+    let attach_lineheat = || {
         let mut lineheat = bench.lineheat();
-        lineheat.args([
-            "--wall", "--json", "out.json", "--save", "saved", "-x", &pid,
-        ]);
+        lineheat.args(["--wall", "--json", "out.json", "--save", "saved"]);
+        lineheat.args(["-x", &redis.pid()]);
         lineheat
     };
-
-    let under = |profiler: &mut Command| {
-        let _profiler = Background::start(profiler)?;
-        thread::sleep(SETTLING);
-        whole(&mut load()).map(|measure| measure.seconds)
-    };
-    let [alone, ours, perf] = bench.repeat(|| {
-        let alone = whole(&mut load())?.seconds;
-        let ours = under(&mut lineheat())?;
+    let rounds = bench.repeat(|| {
+        let alone = whole_run(&mut redis.client(bench))?.seconds;
+        let lineheat = redis.seconds_under(bench, &mut attach_lineheat())?;
         ensure_nothing_lost(bench)?;
-        let mut perf = bench.command(workloads::perf()?);
-        Ok([
+        let mut perf = bench.perf()?;
+        perf.args(["record", "--no-bpf-event", "--call-graph", "dwarf"]);
+        let perf = redis.seconds_under(bench, perf.args(["-p", &redis.pid()]))?;
+        Ok(Round {
             alone,
-            ours,
-            under(perf.args([
-                "record",
-                "--no-bpf-event",
-                "--call-graph",
-                "dwarf",
-                "-p",
-                &pid,
-            ]))?,
-        ])
+            lineheat,
+            perf,
+        })
     })?;
-    row(
-        "Redis with `--wall`: 400,000 requests",
-        "s",
-        &ours,
-        ("perf record", &perf),
-        1.0,
-    );
-    row(
-        "Redis with `--wall`: 400,000 requests",
-        "s",
-        &ours,
-        ("alone", &alone),
-        None,
-    );
+    let time = rounds.figure("Redis with `--wall`: 400,000 requests", "s", |round| {
+        round.lineheat
+    });
+    time.print_beside("perf record", |round| round.perf);
+    time.print_beside("alone", |round| round.alone);
 
-    let _load = Background::start(load().arg("-l"))?;
-    let memory =
-        |seconds| whole(lineheat().args(["-T", seconds])).map(|measure| measure.peak_mebibytes);
-    let [long, short] = bench.repeat(|| Ok([memory("30")?, memory("3")?]))?;
-    row(
-        "Redis with `--wall` for 30 s: peak memory",
-        "MiB",
-        &long,
-        ("for 3 s", &short),
-        1.1,
-    );
-    Ok(())
+    let _endless_client = Background::start(redis.client(bench).arg("-l"))?;
+    let label = "Redis with `--wall` for 30 s: peak memory";
+    bench.print_memory_growth(label, "for 3 s", |seconds| {
+        whole_run(attach_lineheat().args(["-T", &seconds.to_string()]))
+    })
 }

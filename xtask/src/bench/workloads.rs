@@ -1,4 +1,5 @@
-//! The programs that are profiled, and the peers. Each is made once and kept.
+//! The programs that are profiled, and the peer tools. Each is built once, and is then cached
+//! in the tools directory.
 
 use crate::{
     command, packages,
@@ -12,9 +13,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-const RIPGREP: &str = "15.2.0";
+const RIPGREP_VERSION: &str = "15.2.0";
 const PADDING_FUNCTIONS: usize = 1500;
 
+/// A command to profile.
 pub struct Workload {
     pub name: &'static str,
     pub command: Vec<OsString>,
@@ -22,8 +24,9 @@ pub struct Workload {
     pub debuginfo: PathBuf,
 }
 
-/// Makes `name` under the tools directory, unless it is there. `make` is given a draft's path.
-fn kept(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+/// Returns the directory `name` under the tools directory, and has `make` fill it if it is missing.
+/// `make` works in a draft directory, so that an interrupted build is never taken for a whole one.
+fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let path = shell::tools_dir().join(name);
     let draft = shell::tools_dir().join(format!("{name}.draft"));
     if !path.exists() {
@@ -33,7 +36,7 @@ fn kept(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// perf 6.12 or later, which can use llvm-addr2line.
+/// Returns the path of a perf of version 6.12 or later, which can use llvm-addr2line.
 pub fn perf() -> Result<PathBuf> {
     let installed = read(command!("perf", "--version")).unwrap_or_default();
     let version: Vec<u32> = installed
@@ -43,17 +46,16 @@ pub fn perf() -> Result<PathBuf> {
     if version[..] >= [6, 12][..] {
         return Ok("perf".into());
     }
-    // What the newer perf links to and Debian 12's does not.
+    // The newer perf needs these libraries, which Debian 12's perf does not bring in.
     packages::install(&["libdebuginfod1", "libpfm4", "libtraceevent1"])?;
-    let architecture = crate::shell::read(command!("dpkg", "--print-architecture"))?;
-    Ok(
-        packages::unpack("perf", "bookworm-backports", &architecture, |_| {
-            Ok("linux-perf".to_owned())
-        })?
-        .join("usr/bin/perf"),
-    )
+    let architecture = read(command!("dpkg", "--print-architecture"))?;
+    let files = packages::unpack("perf", "bookworm-backports", &architecture, |_| {
+        Ok("linux-perf".to_owned())
+    })?;
+    Ok(files.join("usr/bin/perf"))
 }
 
+/// Returns the path of the addr2line crate's binary.
 pub fn addr2line() -> Result<PathBuf> {
     let install = |root: &Path| {
         run(command!(
@@ -66,9 +68,10 @@ pub fn addr2line() -> Result<PathBuf> {
             root
         ))
     };
-    Ok(kept("addr2line", install)?.join("bin/addr2line"))
+    Ok(cached("addr2line", install)?.join("bin/addr2line"))
 }
 
+/// Returns a Python script that does mixed work for the given time.
 pub fn python(seconds: u32) -> Result<Workload> {
     const PYTHON: &str = "/usr/bin/python3.11";
     let notes = read(command!("readelf", "--notes", PYTHON))?;
@@ -88,81 +91,93 @@ pub fn python(seconds: u32) -> Result<Workload> {
     })
 }
 
+/// Returns ripgrep, searching glibc's source.
 pub fn ripgrep() -> Result<Workload> {
-    search("rg", &kept("rg", |home| build_ripgrep(home, &[]))?)
+    search("rg", &cached("rg", |home| build_ripgrep(home, &[]))?)
 }
 
-/// ripgrep again, linked with units that are never hit until it has ten times the DWARF.
+/// Returns ripgrep with ten times the DWARF, which comes from compilation units that never run.
 pub fn big() -> Result<Workload> {
-    let wanted = 9 * fs::metadata(ripgrep()?.debuginfo)?.len();
-    let make = |home: &Path| {
-        let mut source =
-            String::from("static inline long step(long x, long y) { return x * y + (x >> 3); }\n");
-        for n in 0..PADDING_FUNCTIONS {
-            writeln!(source, "struct s{n} {{ long a, b; struct s{n} *next; }};")?;
-            writeln!(
-                source,
-                "__attribute__((used, retain)) static long f{n}(struct s{n} *p) {{ long sum = {n};"
-            )?;
-            writeln!(
-                source,
-                "for (; p; p = p->next)\nsum += step(p->a, sum) ^ step(p->b, step(sum, {n}));\nreturn sum; }}"
-            )?;
-        }
-        fs::write(home.join("padding.c"), source)?;
-        run(command!("cc", "-g", "-O1", "-c", "padding.c").current_dir(home))?;
-        // The linker drops relocations and merges strings, so count only what stays.
-        let sizes = read(command!("size", "-A", home.join("padding.o")))?;
-        let debug_sections = sizes
-            .lines()
-            .filter(|line| line.starts_with(".debug_") && !line.contains("str"));
-        let size: u64 = debug_sections
-            .filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok())
-            .sum();
-        build_ripgrep(
-            home,
-            &vec![
-                format!("-Clink-arg={}", home.join("padding.o").display());
-                wanted.div_ceil(size) as usize
-            ],
-        )
-    };
-    search("big", &kept("big", make)?)
+    let padding_bytes = 9 * fs::metadata(ripgrep()?.debuginfo)?.len();
+    let home = cached("big", |home| build_padded_ripgrep(home, padding_bytes))?;
+    search("big", &home)
 }
 
+fn build_padded_ripgrep(home: &Path, padding_bytes: u64) -> Result<()> {
+    fs::write(home.join("padding.c"), padding_source()?)?;
+    run(command!("cc", "-g", "-O1", "-c", "padding.c").current_dir(home))?;
+    let object = home.join("padding.o");
+    let copies = padding_bytes.div_ceil(linked_dwarf_bytes(&object)?) as usize;
+    let link_one_copy = format!("-Clink-arg={}", object.display());
+    build_ripgrep(home, &vec![link_one_copy; copies])
+}
+
+fn padding_source() -> Result<String> {
+    let mut source =
+        String::from("static inline long step(long x, long y) { return x * y + (x >> 3); }\n");
+    for n in 0..PADDING_FUNCTIONS {
+        writeln!(
+            source,
+            "struct s{n} {{ long a, b; struct s{n} *next; }};\n\
+             __attribute__((used, retain)) static long f{n}(struct s{n} *p) {{ long sum = {n};\n\
+             for (; p; p = p->next)\n\
+             sum += step(p->a, sum) ^ step(p->b, step(sum, {n}));\n\
+             return sum; }}"
+        )?;
+    }
+    Ok(source)
+}
+
+/// Returns how much DWARF each copy of `object` adds to a program. The linker drops relocations
+/// and merges equal strings, so neither counts.
+fn linked_dwarf_bytes(object: &Path) -> Result<u64> {
+    let sections = read(command!("size", "-A", object))?;
+    let sizes = sections
+        .lines()
+        .filter(|line| line.starts_with(".debug_") && !line.contains("str"))
+        .filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok());
+    Ok(sizes.sum())
+}
+
+/// Builds ripgrep with debuginfo, as `rg` in `home`.
 fn build_ripgrep(home: &Path, rustc_flags: &[String]) -> Result<()> {
-    // Outside the workspace, this downloads and unpacks the crate.
-    read(command!("cargo", "info", "--quiet", format!("ripgrep@{RIPGREP}")).current_dir(home))?;
-    let registries = fs::read_dir(shell::cargo_home().join("registry/src"))?.flatten();
-    let mut sources = registries.map(|registry| registry.path().join(format!("ripgrep-{RIPGREP}")));
+    // Outside the workspace, `cargo info` downloads and unpacks the crate.
+    read(
+        command!(
+            "cargo",
+            "info",
+            "--quiet",
+            format!("ripgrep@{RIPGREP_VERSION}")
+        )
+        .current_dir(home),
+    )?;
+    let source = fs::read_dir(shell::cargo_home().join("registry/src"))?
+        .flatten()
+        .map(|registry| registry.path().join(format!("ripgrep-{RIPGREP_VERSION}")))
+        .find(|source| source.exists())
+        .context("cargo did not unpack ripgrep")?;
     let target = shell::tools_dir().join("rg-target");
-    run(command!(
-        "cargo",
-        "rustc",
-        "--quiet",
-        "--release",
-        "--locked",
-        "--bin=rg",
-        "--target-dir",
-        &target,
-        "--"
-    )
-    .args(rustc_flags)
-    .env("CARGO_PROFILE_RELEASE_DEBUG", "true")
-    .current_dir(
-        sources
-            .find(|source| source.exists())
-            .context("cargo did not unpack ripgrep")?,
-    ))?;
-    Ok(fs::copy(target.join("release/rg"), home.join("rg")).map(drop)?)
+    run(
+        command!("cargo", "rustc", "--quiet", "--release", "--locked")
+            .args(["--bin=rg", "--target-dir"])
+            .arg(&target)
+            .arg("--")
+            .args(rustc_flags)
+            .env("CARGO_PROFILE_RELEASE_DEBUG", "true")
+            .current_dir(source),
+    )?;
+    fs::copy(target.join("release/rg"), home.join("rg"))?;
+    Ok(())
 }
 
+/// Returns a directory that holds glibc's unpacked source.
 pub fn glibc_source() -> Result<PathBuf> {
-    kept("glibc", |tree| {
+    cached("glibc", |tree| {
         run(command!("sh", "-c", "tar xf /usr/src/glibc/glibc-*.tar.xz").current_dir(tree))
     })
 }
 
+/// Returns the workload in which the `rg` in `home` searches glibc's source eight times.
 fn search(name: &'static str, home: &Path) -> Result<Workload> {
     let tree = glibc_source()?;
     let mut command: Vec<OsString> = vec![
