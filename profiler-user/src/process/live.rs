@@ -1,4 +1,4 @@
-//! This machine as the [`Host`] of processes, and catching up with those that already run on it.
+//! This machine as the [`Host`] of processes, and the reading of those that are already running on it.
 
 use super::{
     Code, Host, MappingRecord, Processes, Target, Task, held, procfs, selection::Selection,
@@ -17,12 +17,28 @@ use std::{
     io,
     ops::Range,
     os::unix::fs::MetadataExt,
+    path::Path,
     sync::{Arc, Weak},
 };
 
-/// The inodes of a mount namespace and of a root directory.
-type RootIdentity = (u64, u64);
+/// Tells one view of the file system from another.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct RootIdentity {
+    namespace_inode: u64,
+    directory_inode: u64,
+}
 
+impl RootIdentity {
+    fn of_lineheat() -> Option<Self> {
+        Some(Self {
+            namespace_inode: fs::metadata("/proc/self/ns/mnt").ok()?.ino(),
+            directory_inode: fs::metadata("/").ok()?.ino(),
+        })
+    }
+}
+
+/// Opens the files of live processes, which may be in containers with root directories of their
+/// own.
 pub struct ThisMachine {
     own_root: Option<RootIdentity>,
     roots: FxHashMap<RootIdentity, Weak<Root>>,
@@ -30,24 +46,24 @@ pub struct ThisMachine {
 
 impl ThisMachine {
     pub fn new() -> Box<Self> {
-        let [namespace, root] =
-            ["/proc/self/ns/mnt", "/"].map(|path| fs::metadata(path).ok().map(|file| file.ino()));
         Box::new(Self {
-            own_root: namespace.zip(root),
+            own_root: RootIdentity::of_lineheat(),
             roots: FxHashMap::default(),
         })
     }
 
-    /// `None` where it is lineheat's own.
+    /// Returns the thread's root directory, or `None` if that is the same as lineheat's.
     fn root_of(&mut self, task: Task) -> Option<Arc<Root>> {
         let namespace = procfs::open(task.tid, ProcEntry::MountNamespace).ok()?;
         let directory = procfs::open(task.tid, ProcEntry::RootDirectory).ok()?;
-        let identity = (
-            namespace.metadata().ok()?.ino(),
-            directory.metadata().ok()?.ino(),
-        );
-        let known =
-            (Some(identity) != self.own_root).then(|| self.roots.entry(identity).or_default())?;
+        let identity = RootIdentity {
+            namespace_inode: namespace.metadata().ok()?.ino(),
+            directory_inode: directory.metadata().ok()?.ino(),
+        };
+        if Some(identity) == self.own_root {
+            return None;
+        }
+        let known = self.roots.entry(identity).or_default();
         let root = known.upgrade().unwrap_or_else(|| {
             Arc::new(Root {
                 directory: directory.into(),
@@ -74,26 +90,18 @@ impl Host for ThisMachine {
             ..Binary::default()
         };
         let parse = |file: io::Result<File>| {
-            ElfFile::from_file(file.ok()?)
-                .ok()
-                .filter(|elf| code.is_file(elf))
+            let elf = ElfFile::from_file(file.ok()?).ok()?;
+            code.is_file(&elf).then_some(elf)
         };
-        // The kernel's own links serve where the file was deleted or replaced, or is not the user's to read.
-        let links = [
-            ProcEntry::Executable,
-            ProcEntry::MappedFile(addresses.start.0..addresses.end.0),
-        ];
-        let by_path = binary
-            .views_of(&code.path)
-            .next()
-            .map(|path| files::open_regular(&path));
-        let elf = (by_path
-            .into_iter()
-            .chain(links.into_iter().map(|link| procfs::open(task.tid, link))))
-        .chain(std::iter::once_with(|| {
-            files::open_regular(as_path(&code.path))
-        }))
-        .find_map(parse)?;
+        let by_path = |path: &Path| parse(files::open_regular(path));
+        // The kernel's own links still work if the file was deleted or replaced, or if the user may
+        // not read it.
+        let by_link = |link| parse(procfs::open(task.tid, link));
+        let path_in_own_root = binary.views_of(&code.path).next()?;
+        let elf = by_path(&path_in_own_root)
+            .or_else(|| by_link(ProcEntry::Executable))
+            .or_else(|| by_link(ProcEntry::MappedFile(addresses.start.0..addresses.end.0)))
+            .or_else(|| by_path(as_path(&code.path)))?;
         let pins_mount = held::pins_mount(&elf, binary.root.is_some());
         let binary = Binary {
             elf: Some(Arc::new(elf)),
@@ -152,6 +160,8 @@ impl Host for ThisMachine {
     }
 }
 
+/// Returns a copy of the vDSO that the kernel mapped into lineheat. Every 64-bit process has the
+/// same one.
 pub fn own_vdso() -> Option<ElfFile> {
     let maps = fs::read("/proc/self/maps").ok()?;
     let addresses = procfs::executable_mappings(&maps)
@@ -167,32 +177,27 @@ pub fn own_vdso() -> Option<ElfFile> {
     ElfFile::from_bytes(image.to_vec()).ok()
 }
 
-/// Call this once changes are being reported, so that none falls in between.
+/// Starts to follow a target's processes. Call this once changes are being reported, so that none
+/// can fall between the reading of `/proc` and the first report.
 pub fn track(target: &Target, pids: &[u32]) -> Result<Processes> {
     let mut processes = Processes::new(ThisMachine::new());
     match target {
-        Target::Command(_) => pids.iter().for_each(|&pid| processes.await_exec(pid)),
+        Target::Command(_) => processes.await_exec(pids[0]),
         Target::Everything => {
             processes.follow_all();
             catch_up(&mut processes);
         }
         Target::Processes(_) | Target::Trees(_) => {
             for &pid in pids {
-                // A descendant may be ending just now.
-                let has_ended = |error| {
-                    if procfs::live_threads(pid).is_empty() {
-                        Ok(())
-                    } else {
-                        Err(error)
-                    }
-                };
-                read(&mut processes, pid)
-                    .or_else(has_ended)
-                    .with_context(|| {
+                let result = read(&mut processes, pid);
+                // A descendant may be ending just now, and then its mappings are no loss.
+                if result.is_err() && !procfs::live_threads(pid).is_empty() {
+                    result.with_context(|| {
                         format!(
                             "cannot read the mappings of pid {pid}; use sudo, or run as its user"
                         )
                     })?;
+                }
             }
         }
         Target::Binaries(paths) => {
@@ -203,12 +208,12 @@ pub fn track(target: &Target, pids: &[u32]) -> Result<Processes> {
     Ok(processes)
 }
 
-/// Reads the processes from `/proc`, as after changes were lost.
+/// Reads the wanted processes from `/proc`, at the start or after changes were lost.
 pub fn catch_up(processes: &mut Processes) {
-    for pid in procfs::processes()
-        .into_iter()
-        .filter(|_| tasks::has_own_proc())
-    {
+    if !tasks::has_own_proc() {
+        return;
+    }
+    for pid in procfs::processes() {
         if processes.wants(pid, || procfs::status_field(pid, "PPid")) {
             let _ = read(processes, pid);
         }

@@ -35,10 +35,11 @@ use std::ops::Range;
 
 /// The machine that the processes run on, or ran on.
 pub trait Host {
-    /// What lies behind `code`, which `task` has mapped at `addresses`. After `None` it may be asked again.
+    /// Opens the file behind `code`, which `task` has mapped at `addresses`. After returning
+    /// `None`, it may be asked again for another task.
     fn open(&mut self, code: &Code, task: Task, addresses: &Range<RuntimeAddr>) -> Option<Binary>;
 
-    /// The same for a binary within `container`, which is none itself.
+    /// Opens a binary inside the file `container`, such as a library in an uncompressed archive.
     fn open_member(
         &mut self,
         container: &Code,
@@ -46,14 +47,14 @@ pub trait Host {
         record: &MappingRecord,
     ) -> Option<(Member, Binary)>;
 
-    /// What is known of the code that the task's process generates.
+    /// Returns what is needed to find names for the code that the task's process generates.
     fn generated_code(&mut self, task: Task) -> Binary;
 
-    /// The short id of the container that the process is in.
+    /// Returns the short id of the container that the process is in.
     fn container(&self, _pid: u32) -> Option<String> {
         None
     }
 
-    /// For a thread whose name no change has told.
+    /// Returns the name of a thread that no change has named.
     fn thread_name(&self, tid: u32) -> String;
 }

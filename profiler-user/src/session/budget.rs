@@ -11,6 +11,7 @@ pub struct Budget {
     /// The allowed share of one CPU, where 1 is all of it.
     share: f64,
     seconds_left: f64,
+    /// This and `overhead` are the totals at the last check.
     elapsed: Duration,
     overhead: Duration,
 }
@@ -26,7 +27,8 @@ impl Budget {
         }
     }
 
-    /// Takes in the latest times, and returns whether the budget is exceeded. Both are totals since the probes were placed.
+    /// Takes in the latest times, and returns whether the budget is exceeded. Both times are totals
+    /// since the probes were placed.
     pub fn charge_and_check(&mut self, elapsed: Duration, overhead: Duration) -> bool {
         let earned = self.share * elapsed.saturating_sub(self.elapsed).as_secs_f64();
         let spent = overhead.saturating_sub(self.overhead).as_secs_f64();

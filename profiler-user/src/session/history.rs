@@ -19,7 +19,8 @@ const LENGTH: usize = 10;
 const IN_TARGET_DIRECTORY: &str = "lineheat";
 const CACHE_DIRECTORY_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
 
-/// The names of the recordings whose latest is at `latest`, newest first and without end.
+/// Returns the endless list of names in the history whose latest recording is at `latest`, newest
+/// first.
 fn names(latest: &Path) -> impl Iterator<Item = PathBuf> {
     let previous = latest.with_added_extension("old");
     let first_two = [latest.to_owned(), previous.clone()];
@@ -28,7 +29,7 @@ fn names(latest: &Path) -> impl Iterator<Item = PathBuf> {
         .chain((2u32..).map(move |age| previous.with_added_extension(age.to_string())))
 }
 
-/// The files in the history of `latest` that exist, newest first.
+/// Returns the files in the history of `latest` that exist, newest first.
 pub fn recordings(latest: &Path) -> Vec<PathBuf> {
     names(latest)
         .take(LENGTH)
@@ -77,7 +78,7 @@ fn is_same_file(first: &Metadata, second: &Metadata) -> bool {
     first.ino() == second.ino() && first.modified().ok() == second.modified().ok()
 }
 
-/// The recording that a reader in the working directory opens when it is given no file. It need not exist.
+/// Returns the recording that a reader opens when it is given no file. The file need not exist.
 pub fn latest() -> PathBuf {
     latest_around(Path::new("")).unwrap_or_else(|| LATEST.into())
 }

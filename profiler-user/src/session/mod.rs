@@ -10,6 +10,7 @@ mod output_file;
 pub mod overwriting;
 mod own_code;
 pub mod pager;
+mod polling;
 mod prepare;
 pub mod resolve;
 pub mod saved;

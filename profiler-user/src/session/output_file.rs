@@ -1,4 +1,4 @@
-//! An output that is checked before the work starts, and put in place when it is whole.
+//! An output file that is checked before the work starts, and put in place only once it is complete.
 
 use super::{history, overwriting};
 use crate::files::{self, Replacement, marks};
@@ -27,7 +27,7 @@ enum Kind {
 }
 
 impl OutputFile {
-    /// For a path that the user named.
+    /// Checks that a path that the user named can be written.
     pub fn create(path: &Path) -> Result<Self> {
         let draft = Replacement::of_named_path(path).map_err(|error| unwritable(path, error))?;
         if draft.is_stream() {
@@ -43,7 +43,7 @@ impl OutputFile {
         })
     }
 
-    /// For a path that lineheat chose, where a symbolic link must not be followed.
+    /// Checks a path that lineheat chose. A symbolic link at such a path is not followed.
     pub fn at_default_path(path: &Path) -> Result<Self> {
         Replacement::of_default_path(path)
             .and_then(Replacement::rehearse)
@@ -54,7 +54,8 @@ impl OutputFile {
         })
     }
 
-    /// For the latest recording of a history. See [`history::make_way`] for `expendable`.
+    /// Checks the path of the latest recording of a history. See [`history::make_way`] for
+    /// `expendable`.
     pub fn in_history(path: &Path, expendable: Option<Metadata>) -> Result<Self> {
         Ok(Self {
             kind: Kind::Latest {
@@ -64,7 +65,8 @@ impl OutputFile {
         })
     }
 
-    /// Takes another name if it would replace a source or binary of `profile`. It is too late by now to refuse.
+    /// Changes to another name if this one is that of a source or a binary in `profile`. Refusing
+    /// would lose the recording, which is finished by now.
     pub fn sparing(self, profile: &Profile) -> Result<Self> {
         if !overwriting::is_part_of(&self.path, profile) || matches!(self.kind, Kind::Latest { .. })
         {
@@ -97,29 +99,28 @@ impl OutputFile {
         })
     }
 
-    /// The draft is made only now, because the target may have deleted and recreated the directory.
+    /// Writes a temporary file, and renames it into place. That file is made only now, because the
+    /// target may have deleted and recreated the directory.
     fn replace(self, fill: impl FnOnce(&Replacement) -> io::Result<()>) -> Result<()> {
-        let Self { path, kind } = self;
-        let filled = |draft: Replacement| fill(&draft).map(|()| draft);
-        let replaced = match kind {
-            Kind::Stream(stream) => filled(stream).map(drop),
-            Kind::Named => Replacement::of_named_path(&path)
-                .and_then(filled)
-                .and_then(Replacement::commit),
-            Kind::Default => Replacement::of_default_path(&path)
-                .and_then(filled)
-                .and_then(Replacement::commit),
-            Kind::Latest { expendable } => Replacement::of_default_path(&path)
-                .and_then(filled)
-                .and_then(|draft| {
-                    let _lock = history::lock(&path);
-                    draft.commit_after(|| history::make_way(&path, expendable.as_deref()))
-                }),
+        let path = self.path;
+        let write = || {
+            let draft = match &self.kind {
+                Kind::Stream(stream) => return fill(stream),
+                Kind::Named => Replacement::of_named_path(&path)?,
+                Kind::Default | Kind::Latest { .. } => Replacement::of_default_path(&path)?,
+            };
+            fill(&draft)?;
+            let Kind::Latest { expendable } = &self.kind else {
+                return draft.commit();
+            };
+            let _lock = history::lock(&path);
+            draft.commit_after(|| history::make_way(&path, expendable.as_deref()))
         };
-        replaced.map_err(|error| unwritable(&path, error))
+        write().map_err(|error| unwritable(&path, error))
     }
 }
 
+/// Adds the likely remedy to an error from writing a file.
 pub(super) fn unwritable(path: &Path, error: io::Error) -> anyhow::Error {
     let remedy = match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {

@@ -1,4 +1,4 @@
-//! Keeping outputs off inputs, and off each other.
+//! Keeps an output from overwriting an input, or another output.
 
 use crate::{files, process::Target, status::Failure};
 use anyhow::{Result, bail};
@@ -11,18 +11,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// What a path leads to, however it is spelt.
+/// The file that a path leads to, however the path is spelt.
 #[derive(PartialEq)]
 enum Identity {
     File {
         device: u64,
         inode: u64,
     },
-    /// There is no such file yet.
+    /// A file that does not exist yet, by its canonical directory and its name.
     Name(PathBuf, OsString),
 }
 
-/// `None` for a pipe or a device, where nothing is overwritten.
+/// Returns `None` for a pipe or a device, where nothing can be overwritten.
 fn identity(path: &Path) -> Option<Identity> {
     match fs::metadata(path) {
         _ if path == Path::new("-") || path == Path::new("/dev/stdout") => None,
@@ -40,34 +40,32 @@ fn identity(path: &Path) -> Option<Identity> {
 /// An output's flag, and its file if it was given.
 pub type Named<'a> = (&'static str, Option<&'a Path>);
 
-/// What an input is, as in "the trace", and its file.
+/// The words for an input, such as "the trace", and its file.
 pub type Input<'a> = (&'static str, &'a Path);
 
+/// Fails if any output is the same file as an input, or as another output.
 pub fn refuse(inputs: &[Input], outputs: &[Named]) -> Result<()> {
-    let mut taken: Vec<_> = inputs
-        .iter()
-        .map(|&(what, path)| (identity(path), what.to_owned(), path))
-        .collect();
-    for (flag, path) in outputs
-        .iter()
-        .filter_map(|&(flag, path)| Some((flag, path?)))
-    {
-        let own = identity(path);
-        if let Some((_, what, path)) = taken
-            .iter()
-            .find(|(other, ..)| own.is_some() && *other == own)
-        {
+    // Each file that is in use, with the words that describe it.
+    let mut in_use: Vec<(Identity, String)> = Vec::new();
+    for &(what, path) in inputs {
+        if let Some(file) = identity(path) {
+            in_use.push((file, format!("{what} {}", path.display())));
+        }
+    }
+    for &(flag, path) in outputs {
+        let Some(path) = path else { continue };
+        let Some(file) = identity(path) else { continue };
+        if let Some((_, description)) = in_use.iter().find(|(other, _)| *other == file) {
             bail!(Failure::usage(format!(
-                "{flag} would overwrite {what} {}; name another file",
-                path.display()
+                "{flag} would overwrite {description}; name another file"
             )));
         }
-        taken.push((own, format!("{flag}'s file"), path));
+        in_use.push((file, format!("{flag}'s file {}", path.display())));
     }
     Ok(())
 }
 
-/// The files that a target names.
+/// Returns the files that a target names.
 pub fn inputs_of(target: &Target) -> Vec<Input<'_>> {
     match target {
         Target::Binaries(paths) => paths.iter().map(|path| ("the binary", &**path)).collect(),
@@ -84,6 +82,7 @@ pub fn inputs_of(target: &Target) -> Vec<Input<'_>> {
     }
 }
 
+/// Returns whether a file is empty, or starts as one of the outputs of lineheat does.
 fn is_earlier_output(path: &Path) -> bool {
     let mut start = Vec::new();
     let _ = files::open_regular(path).and_then(|file| file.take(16).read_to_end(&mut start));
@@ -100,19 +99,16 @@ fn is_earlier_output(path: &Path) -> bool {
             .any(|known| start.starts_with(known.as_bytes()))
 }
 
-/// Whether `path` is one of the profile's sources or binaries, which only the finished profile can tell.
+/// Returns whether `path` is one of the profile's sources or binaries. Those are known only once
+/// the profile is finished.
 pub fn is_part_of(path: &Path, profile: &Profile) -> bool {
-    let own = identity(path).filter(|found| matches!(found, Identity::File { .. }));
-    let sources = profile
-        .files
-        .iter()
-        .filter_map(|file| file.found_at.as_ref());
-    let mut parts = sources.chain(
-        profile
-            .modules
-            .iter()
-            .map(|module| &module.path)
-            .filter(|at| at.starts_with(b"/")),
-    );
-    own.is_some() && parts.any(|part| identity(as_path(part)) == own)
+    let Some(file @ Identity::File { .. }) = identity(path) else {
+        return false;
+    };
+    let sources = profile.files.iter().flat_map(|source| &source.found_at);
+    let module_paths = profile.modules.iter().map(|module| &module.path);
+    let binaries = module_paths.filter(|path| path.starts_with(b"/"));
+    sources
+        .chain(binaries)
+        .any(|part| identity(as_path(part)).as_ref() == Some(&file))
 }

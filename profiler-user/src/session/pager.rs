@@ -1,4 +1,5 @@
-//! Output for reading: no row is wider than the terminal, and what is taller goes to `$PAGER`.
+//! Prints text for a person to read. Rows are clipped to the terminal's width, and text that is taller
+//! than the terminal goes to `$PAGER`.
 
 use super::Context;
 use crate::{console, process::Command, render::Format};
@@ -9,7 +10,8 @@ use std::{
     process::{self, Child, Stdio},
 };
 
-/// Colours pass, and what was read stays on the screen. git asks the same of `less`.
+/// The default options of `less`, which are the same as git uses. They let colours pass, and leave
+/// the text on the screen afterwards.
 const LESS: &str = "FRX";
 
 struct Pager<'a> {
@@ -17,12 +19,13 @@ struct Pager<'a> {
     terminal: &'a mut dyn Write,
     /// The row that is being written.
     row: Vec<u8>,
-    /// Whole rows, while it is not known whether they will fit.
+    /// The finished rows, for as long as it is not known whether they will fit on the screen.
     held: Option<Vec<String>>,
+    /// The pager's process, once the rows have turned out not to fit.
     child: Option<Child>,
 }
 
-/// Returns when the pager has ended.
+/// Prints what `write` writes, and returns when the pager has ended.
 pub fn print(
     context: &Context,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -39,15 +42,14 @@ pub fn print(
             child: None,
         };
         let written = write(&mut pager).and_then(|()| pager.release());
-        pager
-            .child
-            .map(|mut child| child.wait())
-            .transpose()
-            .and(written)
+        if let Some(mut child) = pager.child {
+            child.wait()?;
+        }
+        written
     })
 }
 
-/// Only text is for reading.
+/// Prints through the pager if the format is text. The other formats are for programs to read.
 pub fn print_as(
     context: &Context,
     format: Format,
@@ -63,9 +65,8 @@ pub fn print_as(
 impl Pager<'_> {
     fn end_row(&mut self) -> io::Result<()> {
         let screen = self.context.screen;
-        let row = screen
-            .clip(&String::from_utf8_lossy(&std::mem::take(&mut self.row)))
-            .into_owned();
+        let bytes = std::mem::take(&mut self.row);
+        let row = screen.clip(&String::from_utf8_lossy(&bytes)).into_owned();
         let Some(held) = &mut self.held else {
             return self.pass(&row);
         };
@@ -74,20 +75,22 @@ impl Pager<'_> {
             return Ok(());
         }
         self.child = screen.height.and_then(|_| start());
-        self.child
-            .iter()
-            .for_each(|_| self.context.signals.ignore_keys());
+        if self.child.is_some() {
+            // Ctrl-C and the like are now meant for the pager.
+            self.context.signals.ignore_keys();
+        }
         self.release()
     }
 
+    /// Passes on the rows that were held back.
     fn release(&mut self) -> io::Result<()> {
-        self.held
-            .take()
-            .into_iter()
-            .flatten()
-            .try_for_each(|row| self.pass(&row))
+        for row in self.held.take().unwrap_or_default() {
+            self.pass(&row)?;
+        }
+        Ok(())
     }
 
+    /// Writes a row to the pager, or to the terminal if there is none.
     fn pass(&mut self, row: &str) -> io::Result<()> {
         match self.child.as_mut().and_then(|child| child.stdin.as_mut()) {
             Some(pipe) => pipe.write_all(format!("{row}\n").as_bytes()),
@@ -98,9 +101,13 @@ impl Pager<'_> {
 
 impl Write for Pager<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let end = memchr::memchr(b'\n', bytes);
-        self.row.extend(&bytes[..end.unwrap_or(bytes.len())]);
-        end.map_or(Ok(bytes.len()), |end| self.end_row().map(|()| end + 1))
+        let Some(newline) = memchr::memchr(b'\n', bytes) else {
+            self.row.extend(bytes);
+            return Ok(bytes.len());
+        };
+        self.row.extend(&bytes[..newline]);
+        self.end_row()?;
+        Ok(newline + 1)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -108,6 +115,7 @@ impl Write for Pager<'_> {
     }
 }
 
+/// Starts `$PAGER`, or `less` if that is not set. An empty `$PAGER` turns paging off.
 fn start() -> Option<Child> {
     let named = env::var("PAGER").ok();
     let spawn = |line: &str| -> Result<Child> {

@@ -13,12 +13,13 @@ use std::{
 
 /// A command that fails sooner than this was most likely mistyped.
 const FALSE_START: Duration = Duration::from_millis(250);
-/// The same under `memtrace`, where Valgrind alone takes most of a second to start.
+/// The same limit for `memtrace`, under which Valgrind alone takes most of a second to start.
 const TRACED_FALSE_START: Duration = Duration::from_secs(2);
-/// With this many nanoseconds on the user's own lines, a run got going however soon it failed.
+/// A run with this many nanoseconds on the user's own lines is no false start, however soon it
+/// failed.
 const MIN_OWN_CODE_NS: u64 = 10_000_000;
 
-/// Whether the run never got going, as with a mistyped command or flag.
+/// Returns whether the run failed before it did any real work, as with a mistyped command or flag.
 fn is_false_start(report: &Report) -> bool {
     let profile = report.profile;
     let [run] = &profile.runs[..] else {
@@ -62,7 +63,8 @@ pub fn divert_false_start(file: OutputFile, report: &Report) -> Result<OutputFil
     OutputFile::at_default_path(&beside)
 }
 
-/// Saves the profile in the first spare place that has room, and adds that place to the `error` of the failed write.
+/// Saves the profile in the first fallback directory that has room, and adds the path to the
+/// `error` of the failed write.
 pub fn rescue(profile: &Profile, error: anyhow::Error) -> anyhow::Error {
     let mut places = files::cache_directory(|_| true)
         .into_iter()

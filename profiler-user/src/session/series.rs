@@ -1,4 +1,4 @@
-//! Runs of one target, joined in one recording.
+//! Records a target once or several times, and joins the runs in one recording.
 
 use super::{
     Context,
@@ -21,18 +21,20 @@ use lineheat_model::profile::{Ending, Profile};
 use rustc_hash::FxHashMap;
 use std::{sync::Arc, thread::JoinHandle, time::Duration};
 
-/// A run is taken again if it waited for its input for longer than this, and for more than a twentieth of its time.
+/// A run is repeated if it waited for its standard input for longer than this, and also for more
+/// than a twentieth of its time.
 const NEGLIGIBLE_WAIT: Duration = Duration::from_millis(10);
 const MAX_TRIES: usize = 3;
 
-/// What all runs share.
+/// Records runs with the same settings.
 pub struct Runner<'a> {
     context: &'a Context,
     symbolizer: Arc<Symbolizer>,
     settings: &'a Settings,
     reading: &'a Reading,
-    /// It is set up by the first of several runs.
+    /// The standard input that every run gets. The first of several runs sets it up.
     input: Option<RepeatedInput>,
+    /// The thread that releases the last run's kernel objects.
     teardown: Option<JoinHandle<()>>,
 }
 
@@ -85,10 +87,13 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// The recording has its lines, since a later run may rebuild the program.
+    /// Records one run. The result already has its source lines, because a later run may rebuild
+    /// the program.
     pub fn run(&mut self, schedule: &Schedule) -> Result<Recording> {
-        // The last run's clearing up would compete with this one.
-        let _ = self.teardown.take().map(JoinHandle::join);
+        // Releasing the last run's kernel objects would take CPU time from this run.
+        if let Some(teardown) = self.teardown.take() {
+            let _ = teardown.join();
+        }
         console::hide_progress();
         let sampler = |target: &_, pids: &_| Sampler::new(self.settings, target, pids);
         let Recorded {
@@ -103,7 +108,8 @@ impl<'a> Runner<'a> {
     }
 }
 
-/// How the command of a recording ended, unless that went well.
+/// Returns words for how a recording's command failed, and its exit status. Returns `None` if it
+/// did not fail.
 pub fn failure(recording: &Recording) -> Option<(String, u8)> {
     let ending = recording.profile.runs[0].ending?;
     let words = match ending {
@@ -114,22 +120,22 @@ pub fn failure(recording: &Recording) -> Option<(String, u8)> {
     Some((words, ending.status()))
 }
 
+/// The runs so far, joined in one profile.
 #[derive(Default)]
 pub struct Series {
     merger: Merger,
-    /// By module id, from the latest run that had it.
+    /// The file behind each module, by the module's build-id or hash, from the latest run that had
+    /// it.
     binaries: FxHashMap<String, Binary>,
 }
 
 impl Series {
-    pub fn add(&mut self, Recording { profile, binaries }: Recording) -> Result<()> {
-        self.binaries.extend(
-            profile
-                .modules
-                .iter()
-                .map(|module| module.id.clone())
-                .zip(binaries.iter().cloned()),
-        );
+    pub fn add(&mut self, recording: Recording) -> Result<()> {
+        let profile = recording.profile;
+        for (id, module) in profile.modules.entries() {
+            let binary = recording.binaries[id].clone();
+            self.binaries.insert(module.id.clone(), binary);
+        }
         self.merger
             .add(profile)
             .map_err(|fault| anyhow!("cannot join the runs: {fault}"))

@@ -1,4 +1,5 @@
-//! Sampling with no end, in slices.
+//! Sampling with no end, for `top` and `serve`. What was counted is taken out now and then, as a
+//! recording of its own, called a slice.
 
 use super::Context;
 use crate::{
@@ -7,7 +8,7 @@ use crate::{
     process::{FileHolder, Running, Target},
     recording::Recording,
     sources::{
-        Collector, Next,
+        Collector, Next, Source,
         sampling::{Sampler, Settings},
     },
     stacks::Recorder,
@@ -15,7 +16,8 @@ use crate::{
 use anyhow::Result;
 use std::{os::fd::BorrowedFd, time::Duration};
 
-/// Threads that are started while it lives inherit a raised priority.
+/// Samples a target. The sampler raises this thread's priority, which threads that are started in
+/// the meantime inherit.
 pub struct Slicer<'a> {
     running: Running,
     sampler: Sampler<'a>,
@@ -30,7 +32,9 @@ impl<'a> Slicer<'a> {
         let running = Running::prepare(target, context.signals.clone())?;
         let file_holder = FileHolder::new(false);
         let mut sampler = Sampler::new(settings, target, &running.pids)?;
-        sampler.note().inspect(|note| console::note(note));
+        if let Some(note) = sampler.missing_capabilities() {
+            console::note(&note);
+        }
         let mut recorder = Recorder::new(sampler.empty_profile());
         recorder.start = clock::now();
         sampler.start(recorder.start)?;
@@ -43,18 +47,19 @@ impl<'a> Slicer<'a> {
         })
     }
 
-    /// Samples for at most `longest`, or until `other` is readable. Returns false once the target has ended, or a
-    /// signal has come.
-    pub fn step(&mut self, longest: Duration, other: BorrowedFd) -> Result<bool> {
-        let Next::PollWithin(patience) = self.sampler.poll(&mut self.recorder)? else {
+    /// Samples for at most `max_wait`, or until `other` is readable. Returns false once the target
+    /// has ended, or a signal has come.
+    pub fn step(&mut self, max_wait: Duration, other: BorrowedFd) -> Result<bool> {
+        let Next::PollWithin(next_poll) = self.sampler.poll(&mut self.recorder)? else {
             return Ok(false);
         };
         self.file_holder.take_over();
-        let sources = Vec::from_iter(self.sampler.sources().into_iter().chain([other]));
-        self.running.wait(&sources, longest.min(patience))
+        let mut descriptors = self.sampler.descriptors();
+        descriptors.push(other);
+        self.running.wait(&descriptors, max_wait.min(next_poll))
     }
 
-    /// What was counted since the last cut.
+    /// Returns what was counted since the last slice.
     pub fn cut(&mut self) -> Result<Recording> {
         let mut slice = self.sampler.take_slice(&mut self.recorder)?;
         let run = &mut slice.profile.runs[0];

@@ -1,4 +1,4 @@
-//! The three kinds of address.
+//! The three kinds of address. Each has its own type, so that they cannot be mixed up.
 
 /// An address in a running process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -13,7 +13,8 @@ pub struct FileOffset(pub u64);
 pub struct ElfAddr(pub u64);
 
 impl RuntimeAddr {
-    /// The offset of this address in a mapping of `offset` at `start`.
+    /// Returns the file offset of this address, in a mapping that has `offset` at the address
+    /// `start`.
     pub fn offset_in(self, start: RuntimeAddr, offset: FileOffset) -> FileOffset {
         FileOffset(self.0.wrapping_sub(start.0).wrapping_add(offset.0))
     }

@@ -5,16 +5,20 @@ use super::{
 };
 use bstr::{BStr, BString, ByteSlice};
 
+/// One build of a program or a library, or other code that is treated as one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Module {
-    /// Lowercase hex: the build-id, or a hash where there is none.
+    /// The build-id in lowercase hex, or a hash where there is no build-id.
     pub id: String,
+    /// Whether `id` is a real build-id, which debuginfod servers can be asked for.
     pub has_build_id: bool,
-    /// As the profiled process saw it, or a label such as `[vdso]`.
+    /// The path as the profiled process saw it, or a label such as `[vdso]`.
     pub path: BString,
+    /// Where the code came from.
     pub kind: ModuleKind,
 }
 
+/// Where a module's code came from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ModuleKind {
     /// An executable or a shared library.
@@ -23,17 +27,20 @@ pub enum ModuleKind {
     Generated,
     /// User code that the kernel maps into processes, such as the vDSO.
     Supplied,
+    /// The kernel's own code.
     Kernel,
 }
 
 impl Module {
-    /// What stands for the path of generated code.
+    /// The path of a module of generated code.
     pub const GENERATED: &str = "[jit]";
-    /// The same for the kernel and for code that no mapping holds, where those have shares of their own, as in perf.
+    /// The path of the kernel's module.
     pub const KERNEL: &str = "[kernel]";
+    /// The path of a placeholder for code that no mapping holds. Imports use it, so that such code
+    /// has a share of its own, as in perf.
     pub const UNKNOWN: &str = "[unknown]";
 
-    /// The reason that its samples would otherwise be counted under.
+    /// Returns the place that this module is a placeholder for, if it is one.
     pub fn stands_for(&self) -> Option<Place> {
         let places = [
             (Self::KERNEL, Place::Kernel),
@@ -45,7 +52,7 @@ impl Module {
             .map(|(_, place)| place)
     }
 
-    /// For user code, whose path tells its kind.
+    /// Returns a module of user code. The path tells its kind.
     pub fn new(id: String, has_build_id: bool, path: BString) -> Self {
         let kind = match path.first() {
             _ if path == Self::GENERATED => ModuleKind::Generated,
@@ -60,10 +67,12 @@ impl Module {
         }
     }
 
+    /// Returns the last component of the module's path.
     pub fn name(&self) -> &BStr {
         path::file_name(&self.path).as_bstr()
     }
 
+    /// Returns the build-id as bytes, if the module has one.
     pub fn build_id(&self) -> Option<Vec<u8>> {
         hex::decode(&self.id).ok().filter(|_| self.has_build_id)
     }
@@ -72,23 +81,26 @@ impl Module {
 /// One source file of one module.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SourceFile {
+    /// The module whose debuginfo names the file.
     pub module: ModuleId,
-    /// From the debuginfo, with `.` and `..` folded away.
+    /// The path from the debuginfo, with `.` and `..` resolved.
     pub path: BString,
-    /// As the debuginfo spells it, which matters where `..` follows a symlink.
+    /// The path as the debuginfo spells it, which matters where `..` follows a symbolic link.
     pub spelling: BString,
     /// The compiler's checksum of the text.
     pub md5: Option<BString>,
+    /// Where the text came from.
     pub origin: Origin,
-    /// Where the text was read from, if from this machine.
+    /// The path that the text was read from, if it was on this machine.
     pub found_at: Option<BString>,
+    /// The file's contents, if they were found.
     pub text: Option<BString>,
-    /// Whether it is the user's own code, once that was looked into.
+    /// Whether the file is the user's own code. It is `None` until that has been looked into.
     pub is_own: Option<bool>,
 }
 
 impl SourceFile {
-    /// Each line with its ending; none if there is no text.
+    /// Returns each line with its line ending. A file with no text has no lines.
     pub fn lines(&self) -> Vec<&[u8]> {
         self.text
             .as_ref()
@@ -96,16 +108,21 @@ impl SourceFile {
     }
 }
 
+/// Where a source file's text came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
+    /// The file was found on this machine.
     Local,
+    /// A debuginfod server sent the file.
     Debuginfod,
+    /// The file was not found, or not looked for.
     Missing,
-    /// Found, but changed since the build.
+    /// The file was found, but has changed since the build.
     Stale,
 }
 
 impl Origin {
+    /// Returns the word that JSON output uses.
     pub fn name(self) -> &'static str {
         match self {
             Self::Local => "local",
@@ -116,21 +133,27 @@ impl Origin {
     }
 }
 
+/// One address in a module, with the source lines that it belongs to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Location {
+    /// The module that holds the address.
     pub module: ModuleId,
-    /// For a caller, one byte before the return address: inside the call. Absent where only frames are known.
+    /// The offset in the module's file, or `None` if only the frames are known. For a caller it is
+    /// one byte before the return address, and so inside the call.
     pub offset: Option<FileOffset>,
-    /// Absent when the mapped file could not be read.
+    /// The ELF address, or `None` if the mapped file could not be read.
     pub address: Option<ElfAddr>,
-    /// Innermost inlined function first. Never empty.
+    /// The functions at this address, with the innermost inlined one first. There is always at
+    /// least one.
     pub frames: Vec<Frame>,
-    /// Why no frame has a file, once debuginfo was looked for.
+    /// Why no frame has a file, once debuginfo has been looked for.
     pub miss: Option<Miss>,
 }
 
+/// Why a location has no source line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Miss {
+    /// No debuginfo was found.
     NoDebuginfo,
     /// There is debuginfo, but it cannot be parsed.
     DamagedDebuginfo,
@@ -139,21 +162,25 @@ pub enum Miss {
 }
 
 impl Location {
-    /// Whether debuginfo has spoken about this location.
+    /// Returns whether debuginfo has given this location a source file.
     pub fn is_resolved(&self) -> bool {
         self.frames.iter().any(|frame| frame.file.is_some())
     }
 }
 
+/// A line in a function, which may be an inlined one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Frame {
+    /// The function, if its name is known.
     pub function: Option<FunctionId>,
+    /// The source file, if it is known.
     pub file: Option<FileId>,
-    /// Counted from 1; 0 where the compiler gave none.
+    /// The line, counted from 1. It is 0 where the compiler gave none.
     pub line: u32,
 }
 
 impl Frame {
+    /// Returns the file and the line, if both are known.
     pub fn source_line(&self) -> Option<(FileId, u32)> {
         self.file
             .filter(|_| self.line != 0)
@@ -161,9 +188,11 @@ impl Frame {
     }
 }
 
-/// Stacks form a tree, and a caller always comes before what it called.
+/// The top of a stack. Stacks form a tree, and a caller's node always comes before its callee's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StackNode {
+    /// The innermost location of the stack.
     pub location: LocationId,
+    /// The rest of the stack.
     pub caller: Option<StackId>,
 }

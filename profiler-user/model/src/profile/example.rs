@@ -1,13 +1,15 @@
-//! Small profiles for unit tests.
+//! Small profiles for unit tests, here and in the crates that build on this one.
 
 use super::{
-    Accuracy, Attribution, Builder, Combine, Count, FileOffset, Frame, Key, Metric, Module, Names,
-    Period, Place, Profile, Run, StackId, Thread, ThreadId, Timeline, Unit,
+    Accuracy, Attribution, Builder, Combine, Count, FileOffset, Frame, Key, Metric, Module,
+    ModuleId, Names, Period, Place, Profile, Run, StackId, Thread, ThreadId, Timeline, Unit,
 };
 use std::time::Duration;
 
+/// A millisecond in nanoseconds.
 pub const MILLISECOND: u64 = 1_000_000;
 
+/// Returns the metric of a timer that takes a sample each millisecond.
 pub fn ticks() -> Metric {
     let accuracy = Accuracy::Sampled(Period::Nanoseconds(MILLISECOND));
     Metric {
@@ -16,6 +18,7 @@ pub fn ticks() -> Metric {
     }
 }
 
+/// Returns a metric of allocated bytes.
 pub fn bytes() -> Metric {
     Metric {
         attribution: Attribution::AllocationSite,
@@ -23,6 +26,7 @@ pub fn bytes() -> Metric {
     }
 }
 
+/// Returns a metric of a heap's peak.
 pub fn peak() -> Metric {
     Metric {
         name: "peak".to_owned(),
@@ -31,7 +35,9 @@ pub fn peak() -> Metric {
     }
 }
 
+/// Builds a profile from stacks that are written as text.
 pub struct Example {
+    /// The builder, for whatever the methods here do not cover.
     pub builder: Builder,
     names: Names,
     thread: ThreadId,
@@ -39,7 +45,8 @@ pub struct Example {
 }
 
 impl Example {
-    /// A run of ten seconds with callers and a timeline. All of `metrics` are in the margin.
+    /// Starts a run of ten seconds, with callers and a timeline. All of `metrics` are in the
+    /// margin.
     pub fn of(metrics: &[Metric]) -> Self {
         let elapsed = Some(Duration::from_secs(10));
         let timeline = Some(Timeline::default());
@@ -66,12 +73,13 @@ impl Example {
         }
     }
 
+    /// Changes the run.
     pub fn with(mut self, change: impl FnOnce(&mut Run)) -> Self {
         change(self.builder.run());
         self
     }
 
-    /// What follows is counted in this thread.
+    /// Adds a thread, in which the later values are counted.
     pub fn thread(mut self, (pid, process): (u32, &str), (tid, name): (u32, &str)) -> Self {
         self.thread = self.builder.profile.threads.push(Thread {
             pid,
@@ -83,7 +91,7 @@ impl Example {
         self
     }
 
-    /// What follows is counted at this time.
+    /// Sets the time at which the later values are counted.
     pub fn at(self, milliseconds: u64) -> Self {
         Self {
             time: milliseconds * MILLISECOND,
@@ -91,41 +99,38 @@ impl Example {
         }
     }
 
-    /// Frames are spelt `FUNCTION@FILE:LINE`, innermost first. `<` leads to a caller, and a space to
-    /// the function that a frame is inlined in.
+    /// Returns the stack that `spelling` describes. Frames are spelt `FUNCTION@FILE:LINE`,
+    /// innermost first. `<` leads to a caller, and a space leads to the function that a frame is
+    /// inlined in.
     pub fn stack(&mut self, spelling: &str) -> StackId {
-        let Self { builder, names, .. } = self;
-        let module = builder.module(&Module::new("ab".to_owned(), true, "/home/app".into()));
-        let stack = spelling
-            .rsplit('<')
-            .map(str::trim)
-            .fold(None, |caller, frames| {
-                let location = builder.location(
-                    module,
-                    FileOffset(crc32fast::hash(frames.as_bytes()).into()),
-                    None,
-                );
-                let profile = &mut builder.profile;
-                let frame = |frame: &str| {
-                    let [function, file, line] = frame.split(['@', ':']).collect::<Vec<_>>()[..]
-                    else {
-                        panic!("{frame}")
-                    };
-                    let function = names.function_named(profile, function);
-                    let file = names.file(profile, module, file.as_bytes(), None);
-                    Frame {
-                        function: Some(function),
-                        file: Some(file),
-                        line: line.parse().unwrap(),
-                    }
-                };
-                profile.locations[location].frames = frames.split(' ').map(frame).collect();
-                Some(builder.stack(caller, location))
-            });
+        let module = Module::new("ab".to_owned(), true, "/home/app".into());
+        let module = self.builder.module(&module);
+        let mut stack = None;
+        for frames in spelling.rsplit('<').map(str::trim) {
+            let offset = FileOffset(crc32fast::hash(frames.as_bytes()).into());
+            let location = self.builder.location(module, offset, None);
+            let frames = frames.split(' ').map(|frame| self.frame(module, frame));
+            self.builder.profile.locations[location].frames = frames.collect();
+            stack = Some(self.builder.stack(stack, location));
+        }
         stack.unwrap()
     }
 
-    /// `place` is a stack, or `kernel`. Each value is taken for one sample, as far as variances go.
+    fn frame(&mut self, module: ModuleId, spelling: &str) -> Frame {
+        let parts: Vec<&str> = spelling.split(['@', ':']).collect();
+        let [function, file, line] = parts[..] else {
+            panic!("{spelling} is not spelt FUNCTION@FILE:LINE")
+        };
+        let profile = &mut self.builder.profile;
+        Frame {
+            function: Some(self.names.function_named(profile, function)),
+            file: Some(self.names.file(profile, module, file.as_bytes(), None)),
+            line: line.parse().unwrap(),
+        }
+    }
+
+    /// Adds one value for each metric. `place` is the spelling of a stack, or `kernel`. Each value
+    /// has the variance of a single sample.
     pub fn add(mut self, place: &str, values: &[u64]) -> Self {
         let place = if place == "kernel" {
             Place::Kernel
@@ -144,6 +149,7 @@ impl Example {
         self
     }
 
+    /// Returns the profile, and panics if it is not valid.
     pub fn finish(self) -> Profile {
         let profile = self.builder.finish();
         assert_eq!(profile.validate(), Ok(()));

@@ -1,45 +1,48 @@
-//! Source paths: any bytes, from any machine, and so handled only as text.
+//! Source paths. They can hold any bytes and come from any machine, so nothing here asks the file system.
 
 use bstr::BString;
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
+/// Views bytes as a path.
 pub fn as_path(path: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(path))
 }
 
+/// Returns a path's bytes.
 pub fn from_path(path: &Path) -> BString {
     path.as_os_str().as_bytes().into()
 }
 
+/// Returns the names between the slashes, without empty ones and without `.`.
 pub fn components(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/')
         .filter(|part| !matches!(*part, b"" | b"."))
 }
 
+/// Returns the last component, or the whole path if it has none.
 pub fn file_name(path: &[u8]) -> &[u8] {
     components(path).next_back().unwrap_or(path)
 }
 
-/// Folds `.`, `..` and `//`. A relative path keeps its leading `..`s.
+/// Resolves `.`, `..` and `//`. A relative path keeps the `..`s at its start.
 pub fn normalize(path: &[u8]) -> BString {
     let absolute = path.starts_with(b"/");
     let mut kept: Vec<&[u8]> = Vec::new();
     for part in components(path) {
         match kept.last() {
-            Some(&last) if part == b".." && last != b".." => drop(kept.pop()),
+            Some(&last) if part == b".." && last != b".." => {
+                kept.pop();
+            }
             None if part == b".." && absolute => {}
             _ => kept.push(part),
         }
     }
-    [
-        if absolute { b"/".to_vec() } else { Vec::new() },
-        bstr::join("/", kept),
-    ]
-    .concat()
-    .into()
+    let mut normalized = BString::from(if absolute { "/" } else { "" });
+    normalized.extend(bstr::join("/", kept));
+    normalized
 }
 
-/// `name` under `directory`, unless it is absolute.
+/// Returns `name` under `directory`, or `name` itself if that is absolute.
 pub fn join(directory: &[u8], name: &[u8]) -> BString {
     if directory.is_empty() || name.starts_with(b"/") {
         return name.into();
@@ -47,7 +50,7 @@ pub fn join(directory: &[u8], name: &[u8]) -> BString {
     [directory, b"/", name].concat().into()
 }
 
-/// What follows the directory `prefix` in `path`; both are normalized.
+/// Returns the rest of `path` after the directory `prefix`. Both must be normalized.
 pub fn strip_prefix<'a>(path: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
     match (prefix, path.strip_prefix(prefix)?) {
         // `.` normalizes to nothing, and stands for every relative path.
@@ -57,7 +60,7 @@ pub fn strip_prefix<'a>(path: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
     }
 }
 
-/// How many trailing components two paths have in common.
+/// Returns how many trailing components two paths have in common.
 pub fn shared_suffix(a: &[u8], b: &[u8]) -> usize {
     components(a)
         .rev()

@@ -5,6 +5,7 @@ use crate::event::EventLog;
 use rustc_hash::FxHashMap;
 use std::time::Duration;
 
+/// One recording of a target, with its values.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Run {
     /// What was profiled, for display.
@@ -12,13 +13,14 @@ pub struct Run {
     /// The title without the arguments that could be secrets, for outputs that are made to be passed on.
     /// It is `None` for an imported run, and in older files.
     pub shareable_title: Option<String>,
-    /// The collector's name, for display. What it could see is in the fields below.
+    /// The name of the source that recorded the run, for display. The fields below say what that
+    /// source could see.
     pub collector: String,
-    /// When counting started, since the Unix epoch.
+    /// When counting started, as a time since the Unix epoch.
     pub start: Option<Duration>,
-    /// From then until the recording ended.
+    /// The time from the start until the recording ended.
     pub elapsed: Option<Duration>,
-    /// Present if the target was a command that ended while it was recorded.
+    /// How the target ended, if it was a command that ended while it was recorded.
     pub ending: Option<Ending>,
     /// How long the command itself ran, if its descendants went on working after it had ended.
     pub command_elapsed: Option<Duration>,
@@ -26,22 +28,24 @@ pub struct Run {
     pub has_survivors: bool,
     /// Whether part of the target is known to be missing from every total. The warnings say which part.
     pub is_incomplete: bool,
-    /// What the collector could not see for lack of rights, with the remedy.
+    /// What the source could not see because the user's rights did not allow it, with the remedy.
     pub missing_capabilities: Option<String>,
     /// The totals of a cache simulation.
     pub caches: Option<CacheTotals>,
     /// Whether the target's time in the kernel was counted.
     pub sees_kernel: bool,
-    /// Whether stacks were followed to their entry, and not only as far as charging needs.
+    /// Whether stacks were unwound to the thread's entry point, and not only as far as attribution
+    /// needs.
     pub has_callers: bool,
     /// Whether one thread stands for all threads and processes.
     pub sums_threads: bool,
     /// For a heap that was in use before counting started: how many frees were of blocks from then.
     pub older_frees: Option<u64>,
-    /// What makes its figures less than right.
+    /// What makes the run's figures inexact. Every reader repeats these.
     pub warnings: Vec<String>,
     /// The metric of each column of `samples`.
     pub metrics: Vec<usize>,
+    /// The run's values.
     pub samples: Samples,
     /// When the values were counted, if the source kept that.
     pub timeline: Option<Timeline>,
@@ -67,39 +71,35 @@ impl Run {
         self.warnings.push(reason);
     }
 
-    /// `None` if the run did not measure the metric.
+    /// Returns the metric's column in `samples`, or `None` if the run did not measure the metric.
     pub fn column_of(&self, metric: usize) -> Option<usize> {
         self.metrics.iter().position(|&measured| measured == metric)
     }
 
-    /// Gives some cells new values. Each one's variance and times are scaled with it.
+    /// Gives some cells new values. Each cell's variance and its rows in the timeline are scaled
+    /// with it.
     pub fn rescale(&mut self, new_values: &FxHashMap<usize, u64>) {
-        let Samples {
-            values, variances, ..
-        } = &mut self.samples;
-        let mut shares = FxHashMap::default();
-        for row in self
-            .timeline
-            .iter_mut()
-            .flat_map(|timeline| &mut timeline.rows)
-        {
+        let values = &mut self.samples.values;
+        let mut shares_by_cell = FxHashMap::default();
+        for row in self.timeline.iter_mut().flat_map(|time| &mut time.rows) {
             let cell = row.cell as usize;
             if let Some(&new) = new_values.get(&cell) {
-                row.amount = shares
+                let shares = shares_by_cell
                     .entry(cell)
-                    .or_insert_with(|| Shares::new(values[cell], new))
-                    .next(row.amount);
+                    .or_insert_with(|| Shares::new(values[cell], new));
+                row.amount = shares.next(row.amount);
             }
         }
         for (&cell, &new) in new_values {
-            let factor = new as f64 / std::mem::replace(&mut values[cell], new).max(1) as f64;
-            variances
-                .get_mut(cell)
-                .into_iter()
-                .for_each(|variance| *variance *= factor * factor);
+            let factor = new as f64 / values[cell].max(1) as f64;
+            values[cell] = new;
+            if let Some(variance) = self.samples.variances.get_mut(cell) {
+                *variance *= factor * factor;
+            }
         }
     }
 
+    /// Returns the sum of all values of a metric.
     pub fn total(&self, metric: usize) -> u64 {
         self.column_of(metric)
             .map_or(0, |column| self.samples.total(column))
@@ -109,13 +109,14 @@ impl Run {
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
+    /// The command exited with this status.
     Exited(u8),
-    /// By this signal.
+    /// This signal killed the command.
     Killed(u8),
 }
 
 impl Ending {
-    /// As a shell gives it.
+    /// Returns the exit status as a shell gives it.
     pub fn status(self) -> u8 {
         match self {
             Self::Exited(status) => status,

@@ -1,6 +1,7 @@
 //! Dividing a whole number in proportion to weights, so that the parts add up to it.
 
-/// It rounds the running sum, so any run of parts is off by less than one.
+/// Hands out the parts one by one. It rounds the running sum and not each part, so the sum of any
+/// consecutive parts is off by less than one.
 pub struct Shares {
     all_weights: u128,
     whole: u128,
@@ -8,6 +9,7 @@ pub struct Shares {
 }
 
 impl Shares {
+    /// Prepares to divide `whole` among weights that add up to `all_weights`.
     pub fn new(all_weights: u64, whole: u64) -> Self {
         Self {
             all_weights: all_weights.max(1).into(),
@@ -16,6 +18,7 @@ impl Shares {
         }
     }
 
+    /// Returns the part for the next weight.
     pub fn next(&mut self, weight: u64) -> u64 {
         let scaled =
             |weights: u128| (weights * self.whole + self.all_weights / 2) / self.all_weights;

@@ -2,14 +2,18 @@
 
 use std::{marker::PhantomData, num::NonZeroU32, ops};
 
+/// The index of a row in one kind of [`Table`].
 pub trait Id: Copy {
+    /// Returns the id of the row at `index`.
     fn new(index: usize) -> Self;
+    /// Returns the row's position, counted from 0.
     fn index(self) -> usize;
 }
 
-/// An id holds its index plus one, so that an optional id takes no more room.
+/// Defines id types. An id holds its index plus one, so that an optional id takes no more room.
 macro_rules! ids {
     ($($name:ident),*) => {$(
+        /// The index of a row in one of a profile's tables.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub struct $name(NonZeroU32);
 
@@ -29,6 +33,7 @@ ids!(
     ModuleId, FunctionId, FileId, LocationId, StackId, ThreadId, ProcessId, LabelsId
 );
 
+/// A list of rows of type `T`, which only ids of type `I` can index.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table<I, T> {
     rows: Vec<T>,
@@ -36,15 +41,18 @@ pub struct Table<I, T> {
 }
 
 impl<I: Id, T> Table<I, T> {
+    /// Adds a row, and returns its id.
     pub fn push(&mut self, row: T) -> I {
         self.rows.push(row);
         I::new(self.rows.len() - 1)
     }
 
+    /// Returns whether there is a row with this id.
     pub fn holds(&self, id: I) -> bool {
         id.index() < self.rows.len()
     }
 
+    /// Returns each row with its id.
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = (I, &T)> {
         self.rows
             .iter()
@@ -52,19 +60,27 @@ impl<I: Id, T> Table<I, T> {
             .map(|(index, row)| (I::new(index), row))
     }
 
+    /// Returns the rows.
     pub fn iter(&self) -> std::slice::Iter<'_, T> {
         self.rows.iter()
     }
 
+    /// Returns the rows, for changing them.
     pub fn iter_mut(&mut self) -> std::slice::IterMut<'_, T> {
         self.rows.iter_mut()
     }
 
+    /// Returns the number of rows.
     pub fn len(&self) -> usize {
         self.rows.len()
     }
 
-    /// A table with the same ids.
+    /// Returns whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// Returns a table with the same ids, and each row converted.
     pub fn map<'a, U>(&'a self, convert: impl FnMut(&'a T) -> U) -> Table<I, U> {
         self.rows.iter().map(convert).collect()
     }

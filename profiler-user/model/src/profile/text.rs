@@ -1,6 +1,6 @@
 //! Splitting source text into the lines that its compiler counted.
 
-/// Each line with its ending, so that the lines add up to the text.
+/// Returns each line with its line ending, so that the lines add up to the text.
 pub fn lines<'a>(path: &[u8], text: &'a [u8]) -> Vec<&'a [u8]> {
     // To gcc and clang a lone carriage return ends a line; to rustc and Go it does not.
     let lone_return_ends = !(path.ends_with(b".rs") || path.ends_with(b".go"));

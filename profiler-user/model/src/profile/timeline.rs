@@ -2,32 +2,42 @@
 
 /// The finest step, in nanoseconds.
 pub const FIRST_STEP: u64 = 10_000_000;
-/// With two for each cell, the rows that are left after tidying. Twice as many bring on the next.
+/// A timeline has room for this many rows, plus two for each cell. When it has twice as many, it is
+/// shrunk to fit that room.
 const SPARE_ROWS: usize = 1 << 15;
 
-/// How each cell's value divides among steps of time. What no row holds has no known time.
+/// How each cell's value divides among steps of time. A part of a value that is in no row has no
+/// known time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Timeline {
-    /// In nanoseconds. It doubles whenever the rows grow too many.
+    /// The length of a step in nanoseconds. It doubles whenever there are too many rows.
     pub step: u64,
+    /// The amounts, by step and cell.
     pub rows: Vec<TimeRow>,
-    /// For a heap. Summed up to some step, they give each sample's live bytes at the end of that.
+    /// The changes in a heap. Their sum up to some step gives each sample's live bytes at the end
+    /// of that step.
     pub live: Vec<LiveChange>,
 }
 
+/// The change in one sample's live heap bytes during one step.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LiveChange {
+    /// The step, counted from the start of the run.
     pub step: u32,
     /// A row of the run's samples.
     pub sample: u32,
+    /// The bytes that were allocated, less those that were freed.
     pub bytes: i64,
 }
 
+/// The amount that was added to one cell during one step.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TimeRow {
-    /// Counted from the start of the run.
+    /// The step, counted from the start of the run.
     pub step: u32,
+    /// An index into the values of the run's samples.
     pub cell: u32,
+    /// The amount, in the metric's unit.
     pub amount: u64,
 }
 
@@ -42,7 +52,8 @@ impl Default for Timeline {
 }
 
 impl Timeline {
-    /// `time` is in nanoseconds since the start. The run has `cells` so far.
+    /// Notes an amount that was added to a cell. `time` is in nanoseconds since the start, and
+    /// `cells` is the number of cells that the run has so far.
     pub fn add(&mut self, time: u64, cell: usize, amount: u64, cells: usize) {
         self.rows.push(TimeRow {
             step: self.step_at(time),
@@ -52,6 +63,7 @@ impl Timeline {
         self.make_room(cells);
     }
 
+    /// Notes a change in a sample's live bytes. `time` and `cells` are as for [`add`](Self::add).
     pub fn add_live(&mut self, time: u64, sample: usize, bytes: i64, cells: usize) {
         self.live.push(LiveChange {
             step: self.step_at(time),
@@ -71,8 +83,12 @@ impl Timeline {
             self.tidy();
             while self.rows.len() + self.live.len() > room {
                 self.step *= 2;
-                self.rows.iter_mut().for_each(|row| row.step /= 2);
-                self.live.iter_mut().for_each(|change| change.step /= 2);
+                for row in &mut self.rows {
+                    row.step /= 2;
+                }
+                for change in &mut self.live {
+                    change.step /= 2;
+                }
                 self.tidy();
             }
         }
@@ -83,21 +99,23 @@ impl Timeline {
         self.rows.sort_unstable_by_key(|row| (row.step, row.cell));
         self.rows.dedup_by(|later, earlier| {
             let is_same = (later.step, later.cell) == (earlier.step, earlier.cell);
-            earlier.amount += if is_same { later.amount } else { 0 };
+            if is_same {
+                earlier.amount += later.amount;
+            }
             is_same
         });
         self.live
             .sort_unstable_by_key(|change| (change.step, change.sample));
         self.live.dedup_by(|later, earlier| {
             let is_same = (later.step, later.sample) == (earlier.step, earlier.sample);
-            earlier.bytes = earlier
-                .bytes
-                .saturating_add(if is_same { later.bytes } else { 0 });
+            if is_same {
+                earlier.bytes = earlier.bytes.saturating_add(later.bytes);
+            }
             is_same
         });
     }
 
-    /// The moment that stands for a step: its middle.
+    /// Returns the moment that stands for a step, which is its middle.
     pub fn time_of(&self, step: u32) -> u64 {
         u64::from(step)
             .saturating_mul(self.step)
@@ -112,7 +130,7 @@ mod tests {
     /// A sample each millisecond, in ten cells by turns. The second half of the run uses ten others.
     fn sampled_for(milliseconds: u64) -> (Timeline, usize) {
         let mut timeline = Timeline::default();
-        let mut most = 0;
+        let mut max_rows = 0;
         for tick in 0..milliseconds {
             timeline.add(
                 tick * 1_000_000,
@@ -120,10 +138,10 @@ mod tests {
                 1,
                 20,
             );
-            most = most.max(timeline.rows.len());
+            max_rows = max_rows.max(timeline.rows.len());
         }
         timeline.tidy();
-        (timeline, most)
+        (timeline, max_rows)
     }
 
     #[test]
@@ -134,10 +152,10 @@ mod tests {
 
     #[test]
     fn a_long_run_coarsens_and_keeps_every_count_near_its_time() {
-        let (timeline, most) = sampled_for(500_000);
+        let (timeline, max_rows) = sampled_for(500_000);
         assert!(
-            most <= 2 * (SPARE_ROWS + 40) && timeline.step > FIRST_STEP,
-            "{most} rows"
+            max_rows <= 2 * (SPARE_ROWS + 40) && timeline.step > FIRST_STEP,
+            "{max_rows} rows"
         );
         assert_eq!(
             timeline.rows.iter().map(|row| row.amount).sum::<u64>(),

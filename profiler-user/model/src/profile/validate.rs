@@ -1,14 +1,14 @@
-//! What must hold of a profile that was read from a file, for nothing to panic on it.
+//! Checks a profile that was read from a file, so that no later code can panic on it.
 
-use super::{Accuracy, Id, LabelValue, Period, Place, Profile, Run, Samples, Timeline};
+use super::{Accuracy, Id, LabelValue, Period, Profile, Run, Samples, Timeline};
 use crate::event::{EventKind, EventLog, MAX_EVENTS};
 use rustc_hash::FxHashSet;
 use std::cell::Cell;
 
-/// Far above what any collector records.
-const DEEPEST_STACK: u32 = 1 << 16;
+/// No source records a stack that is nearly this deep.
+const MAX_STACK_DEPTH: u32 = 1 << 16;
 
-/// What is wrong.
+/// The error says what is wrong, in words that follow "it is damaged".
 type Checked = Result<(), &'static str>;
 
 fn require(holds: bool, fault: &'static str) -> Checked {
@@ -16,6 +16,8 @@ fn require(holds: bool, fault: &'static str) -> Checked {
 }
 
 impl Profile {
+    /// Checks that every id refers to a row, and that no sum can overflow. The error says what is
+    /// wrong.
     pub fn validate(&self) -> Checked {
         self.validate_metrics()?;
         self.validate_code()?;
@@ -25,9 +27,9 @@ impl Profile {
             |value: &LabelValue| matches!(*value, LabelValue::Stack(id) if !self.stacks.holds(id));
         require(!values.any(is_dangling), "a label has no stack")?;
         require(!self.runs.is_empty(), "it has no run")?;
-        self.runs
-            .iter()
-            .try_for_each(|run| self.validate_run(run))?;
+        for run in &self.runs {
+            self.validate_run(run)?;
+        }
         require(
             self.flow.as_ref().is_none_or(|flow| flow.fits(self)),
             "its control flow is malformed",
@@ -61,6 +63,7 @@ impl Profile {
         )
     }
 
+    /// Returns whether each index is that of a metric, and none is repeated.
     fn are_distinct_metrics(&self, metrics: &[usize]) -> bool {
         metrics
             .iter()
@@ -100,13 +103,14 @@ impl Profile {
         }
         let mut depths: Vec<u32> = Vec::with_capacity(self.stacks.len());
         for node in self.stacks.iter() {
-            let depth = node
-                .caller
-                .map_or(Some(&0), |caller| depths.get(caller.index()))
-                .ok_or("a stack loops")?
-                + 1;
+            // A caller must come before its callee, so its depth is already known.
+            let callers_depth = match node.caller {
+                Some(caller) => *depths.get(caller.index()).ok_or("a stack loops")?,
+                None => 0,
+            };
+            let depth = callers_depth + 1;
             require(
-                self.locations.holds(node.location) && depth <= DEEPEST_STACK,
+                self.locations.holds(node.location) && depth <= MAX_STACK_DEPTH,
                 "a stack is malformed",
             )?;
             depths.push(depth);
@@ -152,7 +156,10 @@ impl Profile {
             "its variances are malformed",
         )?;
         for key in keys {
-            let is_placed = !matches!(key.place, Place::Stack(id) if !self.stacks.holds(id) || key.thread.is_none());
+            let is_placed = key
+                .place
+                .stack()
+                .is_none_or(|id| self.stacks.holds(id) && key.thread.is_some());
             let has_thread = key.thread.is_none_or(|id| self.threads.holds(id));
             let has_labels = key.labels.is_none_or(|id| self.labels.holds(id));
             require(
@@ -224,7 +231,7 @@ impl Profile {
         )
     }
 
-    /// The sum of all values of all metrics, which bounds every other sum.
+    /// Returns the sum of all values of all metrics, which no other sum can exceed.
     pub fn grand_total(&self) -> u128 {
         self.runs
             .iter()

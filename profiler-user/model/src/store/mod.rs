@@ -1,7 +1,8 @@
 //! Saved profiles. `docs/profile-format.md` describes the formats.
 //!
-//! Each version has types of its own, apart from the model, so that the model can change. Their fields
-//! are never renamed or removed, and a new one has a default.
+//! Each version has types of its own, apart from the model, so that the model can change. A stored field
+//! is never renamed or removed, and a new field has a default. Everything that is needed to read an older
+//! file is in this module.
 
 mod records;
 mod skim;
@@ -26,13 +27,15 @@ use std::{
 /// Every saved profile starts with these bytes.
 pub const MAGIC: &[u8; 16] = b"lineheat profile";
 const VERSION: u32 = 2;
-/// The user waits for it.
+/// This is the fastest level, because the user waits for the file to be written.
 const COMPRESSION_LEVEL: i32 = 1;
-/// A reader holds about three numbers for each row and metric: an own cost, a total and a variance.
+/// A reader holds about three numbers for each row and metric: a self cost, an inclusive cost and a
+/// variance.
 const BYTES_PER_CELL: u64 = 24;
-const CUT: &str = "it is cut short; copy or record it again";
+const TRUNCATED: &str = "it is cut short; copy or record it again";
 
-/// How other files start, and what to say of them.
+/// The first bytes of files that users may pass by mistake, each with its description for the
+/// error.
 const OTHER_FILES: [(&[u8], &str); 7] = [
     (
         b"lineheat trace",
@@ -49,6 +52,7 @@ const OTHER_FILES: [(&[u8], &str); 7] = [
     (b"<!doctype", "a web page"),
 ];
 
+/// Writes a profile in the latest format.
 pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
     out.write_all(MAGIC)?;
     out.write_all(&VERSION.to_le_bytes())?;
@@ -61,10 +65,12 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
             other => io::Error::other(other),
         },
     )?;
-    buffered.into_inner()?.finish().map(drop)
+    buffered.into_inner()?.finish()?;
+    Ok(())
 }
 
-/// Leaves out source text, and keeps its checksum so that the same text can be known again.
+/// Returns a copy of the profile without source text. Each file keeps the checksum of its text, so
+/// that the same text can be recognised later.
 pub fn without_sources(profile: &Profile) -> Profile {
     let mut profile = profile.clone();
     for file in profile.files.iter_mut() {
@@ -77,6 +83,7 @@ pub fn without_sources(profile: &Profile) -> Profile {
     profile
 }
 
+/// Reads a profile of any released format. The error has the cause and the remedy.
 pub fn read(mut input: impl Read) -> Result<Profile> {
     let version = read_version(&mut input)?;
     let mut packed = Vec::new();
@@ -85,7 +92,7 @@ pub fn read(mut input: impl Read) -> Result<Profile> {
         zstd::Decoder::with_buffer(&packed[..]).map(|body| BufReader::with_capacity(1 << 17, body))
     };
     let memory = skim::skim(unpacked()?, packed.len() as u64).map_err(|flaw| match flaw {
-        Flaw::Cut => anyhow!(CUT),
+        Flaw::Truncated => anyhow!(TRUNCATED),
         Flaw::TooLarge => anyhow!(
             "it unpacks to more than the limit of {}",
             mebibytes(PROFILE_BYTES)
@@ -136,7 +143,7 @@ fn read_version(input: &mut impl Read) -> Result<u32> {
         header
             .get(MAGIC.len()..)
             .and_then(|rest| rest.try_into().ok())
-            .context(CUT)?,
+            .context(TRUNCATED)?,
     );
     ensure!(
         version <= VERSION,
@@ -145,14 +152,14 @@ fn read_version(input: &mut impl Read) -> Result<u32> {
     Ok(version)
 }
 
-/// `body` is unpacked, and has passed its checksum.
+/// Decodes a body that is already decompressed, and has passed its checksum.
 pub fn decode(version: u32, body: impl Read) -> Result<Profile> {
     let read = match version {
         ..=1 => rmp_serde::from_read(body).map(v1::Profile::into_model),
         _ => rmp_serde::from_read(body).map(v2::ReadProfile::into_model),
     };
     let profile = read.map_err(|error| match error.to_string() {
-        // The file is as it was written, so a word that is not known here was added later.
+        // The checksum shows that the file is undamaged, so a later release must have added this word.
         fault if fault.starts_with("unknown variant") => {
             anyhow!("a newer lineheat saved it ({fault}); upgrade")
         }
@@ -163,6 +170,7 @@ pub fn decode(version: u32, body: impl Read) -> Result<Profile> {
         .map_err(damaged)
 }
 
+/// Returns the error for a file that is damaged in the way that `fault` says.
 pub fn damaged(fault: impl Display) -> anyhow::Error {
     anyhow!("it is damaged ({fault}); copy or record it again")
 }

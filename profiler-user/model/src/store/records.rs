@@ -1,4 +1,4 @@
-//! The stored records that both formats have. An id is an index into the list that it names.
+//! The stored records that are the same in both formats. A stored id is an index into a list.
 
 use crate::profile::{self as model, Id, LocationId};
 use bstr::{BStr, BString};
@@ -78,28 +78,16 @@ impl<'a> From<&'a model::SourceFile> for SourceFile<'a> {
 }
 
 impl From<SourceFile<'_>> for model::SourceFile {
-    fn from(
-        SourceFile {
-            module,
-            path,
-            spelling,
-            md5,
-            origin,
-            found_at,
-            text,
-            is_own,
-        }: SourceFile,
-    ) -> Self {
-        let text = text.map(Cow::into_owned);
+    fn from(file: SourceFile) -> Self {
         Self {
-            module: id(module),
-            path,
-            spelling,
-            md5,
-            origin: origin.into(),
-            found_at,
-            text,
-            is_own,
+            module: id(file.module),
+            path: file.path,
+            spelling: file.spelling,
+            md5: file.md5,
+            origin: file.origin.into(),
+            found_at: file.found_at,
+            text: file.text.map(Cow::into_owned),
+            is_own: file.is_own,
         }
     }
 }
@@ -165,16 +153,11 @@ struct Calls {
 }
 
 impl From<&model::flow::Calls> for Calls {
-    fn from(
-        model::flow::Calls {
-            function,
-            is_resumed,
-            runs,
-        }: &model::flow::Calls,
-    ) -> Self {
+    fn from(calls: &model::flow::Calls) -> Self {
+        let runs = &calls.runs;
         Self {
-            function: function.clone(),
-            is_resumed: *is_resumed,
+            function: calls.function.clone(),
+            is_resumed: calls.is_resumed,
             count: runs.count,
             is_doubtful: runs.is_doubtful,
             untimed: runs.untimed,
@@ -187,36 +170,20 @@ impl From<&model::flow::Calls> for Calls {
 }
 
 impl From<Calls> for model::flow::Calls {
-    fn from(
-        Calls {
-            function,
-            is_resumed,
-            count,
-            is_doubtful,
-            untimed,
-            time,
-            resolution,
-            longest,
-            durations,
-        }: Calls,
-    ) -> Self {
-        let bound = resolution;
-        let longest_piece = longest;
-        let durations = durations.into_iter().collect();
-        let runs = model::flow::LineFlow {
-            count,
-            is_doubtful,
-            untimed,
-            time,
-            bound,
-            longest_piece,
-            durations,
-            ..Default::default()
-        };
+    fn from(calls: Calls) -> Self {
         Self {
-            function,
-            is_resumed,
-            runs,
+            function: calls.function,
+            is_resumed: calls.is_resumed,
+            runs: model::flow::LineFlow {
+                count: calls.count,
+                is_doubtful: calls.is_doubtful,
+                untimed: calls.untimed,
+                time: calls.time,
+                bound: calls.resolution,
+                longest_piece: calls.longest,
+                durations: calls.durations.into_iter().collect(),
+                ..Default::default()
+            },
         }
     }
 }
@@ -236,8 +203,6 @@ impl From<&model::Flow> for Flow {
                 .map(|&(at, amount)| (index(at), amount))
                 .collect()
         };
-        let [longest, resolution, untimed] =
-            [&flow.longest, &flow.resolution, &flow.untimed].map(pairs);
         let edge = |edge: &model::flow::Edge| Edge {
             from: index(edge.from),
             to: index(edge.to),
@@ -258,9 +223,9 @@ impl From<&model::Flow> for Flow {
                 .iter()
                 .map(|nested| (index(nested.location), nested.time, nested.resolution))
                 .collect(),
-            longest,
-            resolution,
-            untimed,
+            longest: pairs(&flow.longest),
+            resolution: pairs(&flow.resolution),
+            untimed: pairs(&flow.untimed),
             durations,
         }
     }
@@ -274,8 +239,6 @@ impl From<Flow> for model::Flow {
                 .map(|(at, amount)| (id(at), amount))
                 .collect()
         };
-        let [longest, resolution, untimed] =
-            [flow.longest, flow.resolution, flow.untimed].map(pairs);
         let edge = |Edge { from, to, count }| model::flow::Edge {
             from: id(from),
             to: id(to),
@@ -297,9 +260,9 @@ impl From<Flow> for model::Flow {
             doubtful: flow.doubtful.into_iter().map(id).collect(),
             edges: flow.edges.into_iter().map(edge).collect(),
             nested: flow.nested.into_iter().map(nested).collect(),
-            longest,
-            resolution,
-            untimed,
+            longest: pairs(flow.longest),
+            resolution: pairs(flow.resolution),
+            untimed: pairs(flow.untimed),
             durations,
         }
     }

@@ -5,16 +5,18 @@ use crate::limits::{PROFILE_BYTES, PROFILE_ROWS, PROFILE_VALUES_PER_BYTE, SOURCE
 use rmp::Marker;
 use std::io::{self, BufRead};
 
-/// A profile with fewer values than this opens however well it is packed.
+/// A profile with fewer values than this is accepted, however well it is compressed.
 const HARMLESS_VALUES: u64 = 1 << 22;
-/// Estimates of the memory that decoding takes, with the spare room of growing lists and the model's own copy.
+/// This and the next constant estimate the memory that decoding takes. They include the spare room
+/// in growing lists, and the model's own copy.
 const BYTES_PER_VALUE: u64 = 16;
 const BYTES_PER_ALLOCATION: u64 = 48;
 
+/// Why a body is refused.
 pub enum Flaw {
-    Cut,
+    Truncated,
     TooLarge,
-    /// It has at least this many values, which is out of proportion to its packed size.
+    /// The body has at least this many values, which is out of proportion to its compressed size.
     TooManyValues(u64),
     Damaged(String),
 }
@@ -22,18 +24,20 @@ pub enum Flaw {
 impl From<io::Error> for Flaw {
     fn from(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::UnexpectedEof {
-            Self::Cut
+            Self::Truncated
         } else {
             Self::Damaged(error.to_string())
         }
     }
 }
 
-/// What follows a marker and its length.
+/// The part of a MessagePack value that follows its marker and its length.
 enum Content {
-    /// A number, or nothing, of so many bytes.
+    /// A number of so many bytes, or nothing.
     Scalar(u64),
+    /// A text or a binary string of so many bytes.
     Bytes(u64),
+    /// So many nested values: the entries of a list, or the keys and values of a map.
     Values(u64),
 }
 
@@ -58,7 +62,7 @@ fn skim_map(body: &mut impl BufRead, max_values: u64) -> Result<u64, Flaw> {
         .fill_buf()?
         .first()
         .map(|&byte| Marker::from_u8(byte))
-        .ok_or(Flaw::Cut)?;
+        .ok_or(Flaw::Truncated)?;
     if !matches!(first, Marker::FixMap(_) | Marker::Map16) {
         return damaged("it does not start as a profile does");
     }
@@ -92,6 +96,8 @@ fn skim_map(body: &mut impl BufRead, max_values: u64) -> Result<u64, Flaw> {
     Ok(read_values * BYTES_PER_VALUE + allocated_bytes)
 }
 
+/// Reads the marker and the length of the next value. Returns `None` for a type that no profile
+/// has.
 fn content(body: &mut impl BufRead) -> io::Result<Option<Content>> {
     use Content::{Bytes, Scalar, Values};
     let mut number = |bytes: usize| {
@@ -125,7 +131,7 @@ fn skip(body: &mut impl BufRead, mut count: usize) -> Result<(), Flaw> {
     while count != 0 {
         let ready = body.fill_buf()?.len().min(count);
         if ready == 0 {
-            return Err(Flaw::Cut);
+            return Err(Flaw::Truncated);
         }
         body.consume(ready);
         count -= ready;

@@ -1,12 +1,13 @@
 use super::*;
+use crate::event::*;
 use crate::profile::{
-    Accuracy, Count, Ending, Id, Key, Label, LabelValue, Metric, Miss, ModuleId, ThreadId,
-    Truncation,
+    Accuracy, Count, Ending, Id, Key, Label, LabelValue, LabelsId, Metric, Miss, ModuleId, Place,
+    StackId, ThreadId, Truncation,
     example::{Example, peak, ticks},
 };
 use proptest::prelude::*;
 
-/// Has something in every table.
+/// Returns a profile that has something in every table.
 fn rich() -> Profile {
     let misses = Metric {
         name: "misses".to_owned(),
@@ -18,7 +19,8 @@ fn rich() -> Profile {
     };
     let mut example = Example::of(&[ticks(), peak(), misses])
         .with(|run| {
-            (run.ending, run.warnings) = (Some(Ending::Killed(11)), vec!["throttled".to_owned()])
+            run.ending = Some(Ending::Killed(11));
+            run.warnings = vec!["throttled".to_owned()];
         })
         .add("f@/a.c:1 g@/a.c:2 < main@/b.c:3", &[1, 2, 30])
         .at(70)
@@ -53,12 +55,78 @@ fn rich() -> Profile {
     builder.run().older_frees = Some(3);
     let location = builder.location_of_frames(ModuleId::new(0), vec![Default::default()]);
     builder.profile.locations[location].miss = Some(Miss::UnreadableBinary);
-    builder
-        .profile
-        .files
-        .iter_mut()
-        .for_each(|file| file.text = Some(b"caf\xe9\n".into()));
+    for file in builder.profile.files.iter_mut() {
+        file.text = Some(b"caf\xe9\n".into());
+    }
+    builder.run().event_log = Some(log_with_every_kind(stack, labels));
     example.finish()
+}
+
+fn log_with_every_kind(stack: StackId, labels: Option<LabelsId>) -> EventLog {
+    let actor = Actor { pid: 1, tid: 2 };
+    let call_stack = CallStack {
+        place: Place::Stack(stack),
+        truncation: Some(Truncation::CopySize),
+    };
+    let path_end = NodeId::new(3);
+    let link = Some(PathLink {
+        node: NodeId::MAX,
+        previous: path_end,
+    });
+    let sample = Sample {
+        labels,
+        ..Sample::new(2, call_stack, 45)
+    };
+    let tick = Tick {
+        nanoseconds: 1000,
+        in_kernel: true,
+        reason: labels,
+        link,
+    };
+    let kinds = [
+        EventKind::Started { creator: actor },
+        EventKind::Counts(sample),
+        EventKind::Sample(Sample {
+            tick: Some(tick),
+            ..sample
+        }),
+        EventKind::Wait(Wait {
+            kernel_stack: Some(stack),
+            reason: labels,
+            waker: Some(Waker {
+                actor,
+                stack: Some(stack),
+            }),
+            on_path: OffCpuTime::runqueue(7),
+            link,
+            ..Wait::measured(call_stack, OffCpuTime::blocked(9))
+        }),
+        EventKind::Exiting(Exit {
+            is_command: true,
+            ends_process: false,
+            path_end,
+        }),
+        EventKind::Ended {
+            on_cpu: 5,
+            path_end,
+        },
+        EventKind::LostSamples {
+            column: 0,
+            count: 6,
+        },
+        EventKind::LostRunningTime(8),
+    ];
+    let event = |(time, kind)| Event {
+        time,
+        actor,
+        thread: Some(ThreadId::new(0)),
+        kind,
+    };
+    EventLog {
+        events: (1..).zip(kinds).map(event).collect(),
+        step: Some(20),
+        truncated_at: Some(9),
+    }
 }
 
 fn body() -> Vec<u8> {
@@ -83,6 +151,15 @@ fn what_is_written_is_read_back() {
     let mut file = Vec::new();
     write(&mut file, &rich()).unwrap();
     assert_eq!(read(&file[..]).unwrap(), rich());
+}
+
+#[test]
+fn an_event_that_names_no_row_is_refused() {
+    let mut profile = rich();
+    profile.runs[0].event_log = Some(log_with_every_kind(StackId::new(99), None));
+    let mut file = Vec::new();
+    write(&mut file, &profile).unwrap();
+    assert!(refusal(&file).contains("its event log is malformed"));
 }
 
 #[test]
@@ -133,9 +210,13 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn a_changed_body_is_refused_or_can_be_saved_again(changes in prop::collection::vec((any::<prop::sample::Index>(), 0..4u8), 1..3)) {
+    fn a_changed_body_is_refused_or_can_be_saved_again(
+        changes in prop::collection::vec((any::<prop::sample::Index>(), 0..4u8), 1..3)
+    ) {
         let mut body = body();
-        changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut body) = byte);
+        for (position, byte) in changes {
+            *position.get_mut(&mut body) = byte;
+        }
         if let Ok(profile) = read(&file_with(2, &body[..])[..]) {
             let mut file = Vec::new();
             write(&mut file, &profile).unwrap();

@@ -214,7 +214,8 @@ impl BpfSampler {
         for introduction in changed.iter().filter_map(|tid| self.introduced.get(tid)) {
             let task = introduction.task;
             let decision = match processes.followed(task) {
-                // The program's page cache cannot tell which code is at an address now.
+                // Code was mapped over other code, as by `dlclose` and `dlopen`, so the program's page
+                // cache is out of date. User space resolves each sample by the mappings of its moment.
                 Some(process) if process.remapped => Decision::uncounted(FORWARD),
                 Some(process) => {
                     let image = process.image;

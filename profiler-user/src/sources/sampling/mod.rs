@@ -25,7 +25,7 @@ use crate::{
     process::{Target, live},
     recording::Recording,
     sources::{
-        Collected, Collector, Next,
+        Collected, Collector, Next, Source,
         waits::{Switches, Waits},
     },
     stacks::{self, Recorder, UnwindContext},
@@ -252,6 +252,56 @@ impl<'a> Sampler<'a> {
     }
 }
 
+impl Source for Sampler<'_> {
+    fn start(&mut self, now: u64) -> Result<()> {
+        self.reader.emitter.is_counting = true;
+        self.is_starting = true;
+        if let Some(ring) = self.stack_ring()
+            && self.reader.emitter.waits.is_some()
+        {
+            ring.start_waits(now)?;
+        }
+        let samples = &self.perf_events.samples;
+        samples.set_enabled(true).context("cannot start sampling")
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let sideband_rings = self.perf_events.sideband.stream.rings.iter();
+        let perf_rings = sideband_rings.chain(&self.perf_events.samples.rings);
+        let stack_ring = self.stack_ring().map(AsFd::as_fd);
+        perf_rings.map(AsFd::as_fd).chain(stack_ring).collect()
+    }
+
+    fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
+        let now = clock::now();
+        if let Some(Waits::Scheduler(scheduler)) = &mut self.reader.emitter.waits {
+            scheduler.list_live_paths(recorder);
+        }
+        let is_behind = self.read_rings(recorder);
+        let wanted_by_waits = self.poll_waits(recorder);
+        if self.last_upkeep.elapsed() >= self.upkeep_interval {
+            self.do_upkeep(now, recorder)?;
+        }
+        let processes = &mut self.reader.processes;
+        let changed = std::mem::take(&mut processes.changed);
+        if let Some(bpf) = &mut self.reader.bpf {
+            bpf.decide(&changed, processes, recorder);
+        }
+        if is_behind {
+            return Ok(Next::PollWithin(Duration::ZERO));
+        }
+        let last_completion = self.reader.emitter.completer.last_needed;
+        let is_completing = last_completion.is_some_and(|at| at.elapsed() < MAX_UPKEEP_INTERVAL);
+        let wanted = wanted_by_waits.or(is_completing.then_some(COMPLETION_INTERVAL));
+        let until_upkeep = self
+            .upkeep_interval
+            .saturating_sub(self.last_upkeep.elapsed());
+        Ok(Next::PollWithin(
+            wanted.map_or(until_upkeep, |wanted| wanted.min(until_upkeep)),
+        ))
+    }
+}
+
 impl Collector for Sampler<'_> {
     type Extra = ();
 
@@ -287,56 +337,8 @@ impl Collector for Sampler<'_> {
         }
     }
 
-    fn note(&self) -> Option<String> {
+    fn missing_capabilities(&self) -> Option<String> {
         self.missing_capabilities.clone()
-    }
-
-    fn start(&mut self, now: u64) -> Result<()> {
-        self.reader.emitter.is_counting = true;
-        self.is_starting = true;
-        if let Some(ring) = self.stack_ring()
-            && self.reader.emitter.waits.is_some()
-        {
-            ring.start_waits(now)?;
-        }
-        let samples = &self.perf_events.samples;
-        samples.set_enabled(true).context("cannot start sampling")
-    }
-
-    fn sources(&self) -> Vec<BorrowedFd<'_>> {
-        let sideband_rings = self.perf_events.sideband.stream.rings.iter();
-        let perf_rings = sideband_rings.chain(&self.perf_events.samples.rings);
-        let stack_ring = self.stack_ring().map(AsFd::as_fd);
-        perf_rings.map(AsFd::as_fd).chain(stack_ring).collect()
-    }
-
-    fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
-        let now = clock::now();
-        if let Some(Waits::Scheduler(scheduler)) = &mut self.reader.emitter.waits {
-            scheduler.list_live_paths(recorder);
-        }
-        let is_behind = self.read_rings(recorder);
-        let wanted_by_waits = self.poll_waits(recorder);
-        if self.last_upkeep.elapsed() >= self.upkeep_interval {
-            self.do_upkeep(now, recorder)?;
-        }
-        let processes = &mut self.reader.processes;
-        let changed = std::mem::take(&mut processes.changed);
-        if let Some(bpf) = &mut self.reader.bpf {
-            bpf.decide(&changed, processes, recorder);
-        }
-        if is_behind {
-            return Ok(Next::PollWithin(Duration::ZERO));
-        }
-        let last_completion = self.reader.emitter.completer.last_needed;
-        let is_completing = last_completion.is_some_and(|at| at.elapsed() < MAX_UPKEEP_INTERVAL);
-        let wanted = wanted_by_waits.or(is_completing.then_some(COMPLETION_INTERVAL));
-        let until_upkeep = self
-            .upkeep_interval
-            .saturating_sub(self.last_upkeep.elapsed());
-        Ok(Next::PollWithin(
-            wanted.map_or(until_upkeep, |wanted| wanted.min(until_upkeep)),
-        ))
     }
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {

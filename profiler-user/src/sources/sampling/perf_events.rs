@@ -1,7 +1,8 @@
 //! Opens the perf events that take samples, as widely as this user may.
 //!
 //! One event for each CPU is best, because events that threads inherit miss very short processes. A
-//! user who may not watch a whole CPU gets events on the target's threads instead.
+//! user who may not watch a whole CPU gets events on the target's threads instead. Each new process
+//! then inherits an event with a fresh timer, so one that lives for about one period is undercounted.
 
 use super::{Event, Settings, hardware::Cores};
 use crate::{

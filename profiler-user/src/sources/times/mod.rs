@@ -18,7 +18,7 @@ use crate::{
     recording::Binary,
 };
 use crate::{
-    sources::{Collected, Collector, Next, family::Family},
+    sources::{Collected, Collector, Next, Source, family::Family},
     stacks::Recorder,
 };
 use anyhow::{Context, Result, anyhow};
@@ -234,23 +234,12 @@ fn enter_sites(
     Ok(points)
 }
 
-impl Collector for LineTimer<'_> {
-    type Extra = ();
-
-    fn empty_profile(&self) -> Profile {
-        let run = Run {
-            collector: "uprobe".to_owned(),
-            sums_threads: true,
-            ..Run::default()
-        };
-        Profile::of_run(run, flow::metrics(), vec![COUNT])
-    }
-
+impl Source for LineTimer<'_> {
     fn start(&mut self, _: u64) -> Result<()> {
         set_live(&self.status, true)
     }
 
-    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.descendants.iter().map(Descendants::source).collect()
     }
 
@@ -276,6 +265,19 @@ impl Collector for LineTimer<'_> {
 
     fn overhead(&mut self) -> Duration {
         Duration::from_nanos(self.overhead.sum().unwrap_or_default())
+    }
+}
+
+impl Collector for LineTimer<'_> {
+    type Extra = ();
+
+    fn empty_profile(&self) -> Profile {
+        let run = Run {
+            collector: "uprobe".to_owned(),
+            sums_threads: true,
+            ..Run::default()
+        };
+        Profile::of_run(run, flow::metrics(), vec![COUNT])
     }
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {

@@ -22,81 +22,49 @@ struct CacheLevel {
 }
 
 impl From<model::CacheTotals> for CacheTotals {
-    fn from(
-        model::CacheTotals {
-            instructions,
-            reads,
-            writes,
-            untranslated,
-            levels,
-        }: model::CacheTotals,
-    ) -> Self {
+    fn from(source: model::CacheTotals) -> Self {
         Self {
-            instructions,
-            reads,
-            writes,
-            untranslated,
-            levels: levels.into_iter().map(Into::into).collect(),
+            instructions: source.instructions,
+            reads: source.reads,
+            writes: source.writes,
+            untranslated: source.untranslated,
+            levels: source.levels.into_iter().map(Into::into).collect(),
         }
     }
 }
 
 impl From<CacheTotals> for model::CacheTotals {
-    fn from(
-        CacheTotals {
-            instructions,
-            reads,
-            writes,
-            untranslated,
-            levels,
-        }: CacheTotals,
-    ) -> Self {
+    fn from(source: CacheTotals) -> Self {
         Self {
-            instructions,
-            reads,
-            writes,
-            untranslated,
-            levels: levels.into_iter().map(Into::into).collect(),
+            instructions: source.instructions,
+            reads: source.reads,
+            writes: source.writes,
+            untranslated: source.untranslated,
+            levels: source.levels.into_iter().map(Into::into).collect(),
         }
     }
 }
 
 impl From<model::CacheLevel> for CacheLevel {
-    fn from(
-        model::CacheLevel {
-            name,
-            shape,
-            accesses,
-            misses,
-            write_backs,
-        }: model::CacheLevel,
-    ) -> Self {
+    fn from(source: model::CacheLevel) -> Self {
         Self {
-            name,
-            shape,
-            accesses,
-            misses,
-            write_backs,
+            name: source.name,
+            shape: source.shape,
+            accesses: source.accesses,
+            misses: source.misses,
+            write_backs: source.write_backs,
         }
     }
 }
 
 impl From<CacheLevel> for model::CacheLevel {
-    fn from(
-        CacheLevel {
-            name,
-            shape,
-            accesses,
-            misses,
-            write_backs,
-        }: CacheLevel,
-    ) -> Self {
+    fn from(source: CacheLevel) -> Self {
         Self {
-            name,
-            shape,
-            accesses,
-            misses,
-            write_backs,
+            name: source.name,
+            shape: source.shape,
+            accesses: source.accesses,
+            misses: source.misses,
+            write_backs: source.write_backs,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What tells functions of one name apart.
+//! The stored facts that tell functions of one name apart.
 
 use crate::{
     profile::{FileId, Function, FunctionId, Profile, Table},

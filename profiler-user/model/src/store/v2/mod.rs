@@ -1,4 +1,4 @@
-//! Format 2.
+//! Format 2 of the saved profile, which is the one that lineheat writes.
 
 mod caches;
 mod events;
@@ -14,7 +14,8 @@ use processes::{Process, Thread};
 use run::Run;
 use serde::{Deserialize, Serialize, Serializer};
 
-/// `Runs` and `Locations` are lists. They are the large ones, so each of their entries is made only as it is written.
+/// The top-level map. `Runs` and `Locations` are lists. They are type parameters because they are
+/// large: when a file is written, each of their entries is converted only as it is needed.
 #[derive(Serialize, Deserialize)]
 pub struct Profile<'a, Runs, Locations> {
     metrics: Vec<Metric>,
@@ -43,6 +44,7 @@ pub struct Profile<'a, Runs, Locations> {
     heap: Option<HeapHistory>,
 }
 
+/// The top-level map as it is read.
 pub type ReadProfile = Profile<'static, Vec<Run>, Vec<Location>>;
 
 /// A list that is written from an iterator.
@@ -54,6 +56,7 @@ impl<Make: Fn() -> Rows, Rows: Iterator<Item: Serialize>> Serialize for Lazy<Mak
     }
 }
 
+/// Returns the profile in its stored form.
 pub fn of(profile: &model::Profile) -> impl Serialize {
     let (location, caller) = profile
         .stacks
@@ -176,33 +179,21 @@ struct FocusRules {
 }
 
 impl From<model::FocusRules> for FocusRules {
-    fn from(
-        model::FocusRules {
-            own,
-            directories,
-            skip,
-        }: model::FocusRules,
-    ) -> Self {
+    fn from(source: model::FocusRules) -> Self {
         Self {
-            own,
-            directories,
-            skip,
+            own: source.own,
+            directories: source.directories,
+            skip: source.skip,
         }
     }
 }
 
 impl From<FocusRules> for model::FocusRules {
-    fn from(
-        FocusRules {
-            own,
-            directories,
-            skip,
-        }: FocusRules,
-    ) -> Self {
+    fn from(source: FocusRules) -> Self {
         Self {
-            own,
-            directories,
-            skip,
+            own: source.own,
+            directories: source.directories,
+            skip: source.skip,
         }
     }
 }
@@ -248,16 +239,8 @@ impl From<&model::Metric> for Metric {
 }
 
 impl From<Metric> for model::Metric {
-    fn from(
-        Metric {
-            name,
-            unit,
-            accuracy,
-            combine,
-            charging,
-        }: Metric,
-    ) -> Self {
-        let accuracy = match accuracy {
+    fn from(source: Metric) -> Self {
+        let accuracy = match source.accuracy {
             Accuracy::Exact => model::Accuracy::Exact,
             Accuracy::Apportioned => model::Accuracy::Apportioned,
             Accuracy::Sampled(period) => model::Accuracy::Sampled(period.into()),
@@ -265,11 +248,11 @@ impl From<Metric> for model::Metric {
             Accuracy::Estimated { sample_bytes } => model::Accuracy::Estimated { sample_bytes },
         };
         Self {
-            name,
-            unit: Unit::named(&unit),
+            name: source.name,
+            unit: Unit::named(&source.unit),
             accuracy,
-            combine: combine.into(),
-            attribution: charging.into(),
+            combine: source.combine.into(),
+            attribution: source.charging.into(),
         }
     }
 }
@@ -300,19 +283,12 @@ impl From<&model::Module> for Module {
 }
 
 impl From<Module> for model::Module {
-    fn from(
-        Module {
-            id,
-            has_build_id,
-            path,
-            kind,
-        }: Module,
-    ) -> Self {
+    fn from(source: Module) -> Self {
         Self {
-            id,
-            has_build_id,
-            path,
-            kind: kind.into(),
+            id: source.id,
+            has_build_id: source.has_build_id,
+            path: source.path,
+            kind: source.kind.into(),
         }
     }
 }
@@ -350,7 +326,7 @@ impl From<Location> for model::Location {
     }
 }
 
-/// By column.
+/// The tree of stacks, stored by column.
 #[derive(Serialize, Deserialize)]
 struct Stacks {
     location: Vec<u32>,

@@ -1,4 +1,4 @@
-//! One run, with its samples and its timeline by column.
+//! One run as it is stored. Its samples and its timeline are stored by column.
 
 use super::{caches::CacheTotals, events::EventLog};
 use crate::{

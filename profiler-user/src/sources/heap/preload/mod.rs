@@ -30,7 +30,7 @@ use crate::{
     elf, files,
     kernel::{clock, inheritance},
     process::Command,
-    sources::{Collected, Collector, Next},
+    sources::{Collected, Collector, Next, Source},
     stacks::Recorder,
 };
 use anyhow::{Context, Result};
@@ -149,20 +149,14 @@ impl<'a> Preloaded<'a> {
     }
 }
 
-impl Collector for Preloaded<'_> {
-    type Extra = ();
-
-    fn empty_profile(&self) -> Profile {
-        self.settings.empty_profile("preload")
-    }
-
+impl Source for Preloaded<'_> {
     fn start(&mut self, now: u64) -> Result<()> {
         self.reader.ledger = Some(Ledger::new(self.settings, now));
         self.segment.set_counting(true);
         Ok(())
     }
 
-    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         Vec::new()
     }
 
@@ -176,6 +170,14 @@ impl Collector for Preloaded<'_> {
             true => WHILE_BUSY,
             false => WHILE_IDLE,
         }))
+    }
+}
+
+impl Collector for Preloaded<'_> {
+    type Extra = ();
+
+    fn empty_profile(&self) -> Profile {
+        self.settings.empty_profile("preload")
     }
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {

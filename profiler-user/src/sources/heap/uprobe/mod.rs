@@ -27,7 +27,7 @@ use crate::{
         rights, uprobe,
     },
     process::{Sideband, Target, live},
-    sources::{Collected, Collector, Next},
+    sources::{Collected, Collector, Next, Source},
     stacks::Recorder,
 };
 use anyhow::{Result, anyhow};
@@ -99,19 +99,13 @@ impl<'a> HeapProbes<'a> {
     }
 }
 
-impl Collector for HeapProbes<'_> {
-    type Extra = ();
-
-    fn empty_profile(&self) -> Profile {
-        self.settings.empty_profile("uprobe")
-    }
-
+impl Source for HeapProbes<'_> {
     fn start(&mut self, now: u64) -> Result<()> {
         self.reader.ledger = Some(Ledger::new(self.settings, now));
         Ok(())
     }
 
-    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.reader
             .sideband
             .stream
@@ -133,6 +127,14 @@ impl Collector for HeapProbes<'_> {
 
     fn overhead(&mut self) -> Duration {
         Duration::from_nanos(self.overhead.sum().unwrap_or_default())
+    }
+}
+
+impl Collector for HeapProbes<'_> {
+    type Extra = ();
+
+    fn empty_profile(&self) -> Profile {
+        self.settings.empty_profile("uprobe")
     }
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {

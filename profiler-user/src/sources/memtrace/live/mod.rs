@@ -14,7 +14,7 @@ pub use pagemap::check_pagemap;
 use super::{Both, Drafts, Simulator, Sink, Window, file::Writer};
 use crate::{
     process::{Processes, live::ThisMachine},
-    sources::{Collected, Collector, Next},
+    sources::{Collected, Collector, Next, Source},
     stacks::Recorder,
 };
 use anyhow::{Result, anyhow};
@@ -144,19 +144,13 @@ impl Tracer {
     }
 }
 
-impl Collector for Tracer {
-    type Extra = Traced;
-
-    fn empty_profile(&self) -> Profile {
-        super::costs::empty_profile()
-    }
-
+impl Source for Tracer {
     fn start(&mut self, _: u64) -> Result<()> {
         self.stream.sinks.open();
         Ok(())
     }
 
-    fn sources(&self) -> Vec<BorrowedFd<'_>> {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.traced
             .iter()
             .map(|(channel, _)| channel.as_fd())
@@ -184,6 +178,14 @@ impl Collector for Tracer {
             "Traced {} instructions",
             HumanCount(self.stream.instructions)
         ))
+    }
+}
+
+impl Collector for Tracer {
+    type Extra = Traced;
+
+    fn empty_profile(&self) -> Profile {
+        super::costs::empty_profile()
     }
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<Traced>> {
