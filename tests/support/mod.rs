@@ -1,9 +1,11 @@
 //! A scratch directory in which tests build programs and run lineheat.
 
+mod exclusive;
 mod outcome;
 mod process;
 mod server;
 
+pub use exclusive::alone;
 pub use outcome::{Json, Outcome, assert_share};
 pub use process::{Running, wait_until};
 pub use server::Debuginfod;
@@ -89,6 +91,7 @@ impl Sandbox {
 
     /// Bash, in the sandbox, with `lineheat` in its path and no server to ask.
     pub fn command(&self, script: &str) -> Command {
+        exclusive::share_machine();
         let path = env::var_os("LINEHEAT_TEST_PATH")
             .or(env::var_os("PATH"))
             .unwrap();
