@@ -1,5 +1,9 @@
-//! `--wall`.
+//! Wall time, with `--wall` and `record`.
+//!
+//! The arithmetic is tested exactly in `lineheat_analysis::derive`. These tests check that the kernel's
+//! side reports what really happened. Those that compare times run alone.
 
+mod event_log;
 mod outputs;
 mod threads;
 mod wakers;
@@ -13,7 +17,7 @@ fn waits() -> Sandbox {
     Sandbox::built("waits.c", "gcc -g -O2 waits.c -o waits -pthread")
 }
 
-/// The row of the marked line of `waits.c`.
+/// Returns the row of the line of `waits.c` that holds `marker`.
 #[track_caller]
 fn row<'a>(sandbox: &Sandbox, json: &'a Json, marker: &str) -> &'a Value {
     let line = sandbox.line_of("waits.c", marker);
@@ -23,7 +27,7 @@ fn row<'a>(sandbox: &Sandbox, json: &'a Json, marker: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no row for the {marker} in {json}"))
 }
 
-/// In milliseconds.
+/// Returns a metric's milliseconds on the line that holds `marker`.
 #[track_caller]
 fn on(sandbox: &Sandbox, json: &Json, marker: &str, metric: &str) -> f64 {
     row(sandbox, json, marker)["values"][metric]
@@ -32,7 +36,7 @@ fn on(sandbox: &Sandbox, json: &Json, marker: &str, metric: &str) -> f64 {
         / MILLISECOND
 }
 
-/// In milliseconds.
+/// Returns a metric's total in milliseconds.
 #[track_caller]
 fn total(json: &Json, name: &str) -> f64 {
     let metric = json.value["metrics"]
@@ -46,6 +50,7 @@ fn total(json: &Json, name: &str) -> f64 {
         / MILLISECOND
 }
 
+/// Returns the length of the run in milliseconds.
 fn elapsed(json: &Json) -> f64 {
     json.value["elapsed_ns"].as_f64().unwrap() / MILLISECOND
 }

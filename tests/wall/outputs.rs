@@ -1,7 +1,7 @@
 //! Wall time reaches every output, and a plain run says when it is wanted.
 
 use super::{assert_near, on, row, total, waits};
-use crate::support::AS_USER;
+use crate::support::{AS_USER, alone};
 
 #[test]
 fn the_margin_the_report_and_the_exports_agree() {
@@ -56,15 +56,20 @@ fn the_margin_the_report_and_the_exports_agree() {
 #[test]
 fn a_part_of_a_run_has_its_part_of_a_long_wait() {
     let sandbox = waits();
-    let json = sandbox
-        .profile("lineheat --wall --save saved -- ./waits mutex; lineheat annotate saved $JSON --from 0.3 --to 0.5");
-    assert_near(&json, total(&json, "critical_ns"), 200.0, 10.0);
+    let _alone = alone();
+    let json = sandbox.profile(
+        "lineheat --wall --save saved -- ./waits mutex
+         lineheat annotate saved $JSON --focus . --from 0.3 --to 0.5",
+    );
+    let holding = on(&sandbox, &json, "holding line", "critical_ns");
+    assert_near(&json, holding, 200.0, 10.0);
     assert_near(&json, total(&json, "wall_ns"), 400.0, 10.0);
 }
 
 #[test]
 fn an_added_sleep_is_a_regression() {
     let sandbox = waits();
+    let _alone = alone();
     for user in ["", AS_USER] {
         sandbox.sh(&format!(
             "rm -rf new before after profile-*; mkdir new

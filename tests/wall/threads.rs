@@ -1,20 +1,20 @@
 //! All of each thread's time is somewhere, and most of it on the right line.
 
 use super::{MILLISECOND, assert_near, elapsed, on, row, total, waits};
-use crate::support::{AS_USER, Json, Sandbox, assert_share};
+use crate::support::{AS_USER, Json, Sandbox, alone, assert_share};
 
-const STATES: [&str; 4] = ["user_ns", "kernel_ns", "blocked_ns", "runqueue_ns"];
-
-/// Each phase has the share that the program's own clock gave it.
+/// Asserts that each phase of the program has the share that the program's own clock gave it.
 #[track_caller]
 fn assert_phases(sandbox: &Sandbox, json: &Json, metric: &str) {
-    let told = json
+    let reported = json
         .outcome
         .stdout
         .lines()
         .find(|line| line.starts_with("shares"))
         .unwrap();
-    let shares = told.split(' ').filter_map(|word| word.parse::<f64>().ok());
+    let shares = reported
+        .split(' ')
+        .filter_map(|word| word.parse::<f64>().ok());
     for (marker, share) in ["sleeping line", "reading line", "computing line"]
         .into_iter()
         .zip(shares)
@@ -31,24 +31,19 @@ fn assert_phases(sandbox: &Sandbox, json: &Json, metric: &str) {
 #[test]
 fn sleeping_reading_and_computing_each_get_their_share_and_reason() {
     let sandbox = waits();
+    let _alone = alone();
     let json = sandbox.profile("lineheat $JSON --wall --focus . -- ./waits phases 30");
     assert_phases(&sandbox, &json, "wall_ns");
     assert_near(&json, total(&json, "wall_ns"), elapsed(&json), 3.0);
-    assert_near(
-        &json,
-        STATES.map(|state| total(&json, state)).iter().sum(),
-        total(&json, "wall_ns"),
-        0.001,
-    );
     for (marker, reason, state) in [
         ("sleeping line", "clock_nanosleep", "blocked_ns"),
         ("reading line", "read", "kernel_ns"),
     ] {
-        let told = row(&sandbox, &json, marker)["reasons"][reason]
+        let reported = row(&sandbox, &json, marker)["reasons"][reason]
             .as_f64()
             .unwrap()
             / MILLISECOND;
-        assert_near(&json, told, on(&sandbox, &json, marker, state), 5.0);
+        assert_near(&json, reported, on(&sandbox, &json, marker, state), 5.0);
     }
     assert!(
         row(&sandbox, &json, "sleeping line")["woken_by"]
@@ -61,9 +56,9 @@ fn sleeping_reading_and_computing_each_get_their_share_and_reason() {
 #[test]
 fn idle_threads_are_not_on_the_critical_path() {
     let sandbox = waits();
+    let _alone = alone();
     let json = sandbox.profile("lineheat $JSON --wall --focus . -- ./waits crowd 30");
     assert_phases(&sandbox, &json, "critical_ns");
-    assert_near(&json, total(&json, "critical_ns"), elapsed(&json), 0.001);
     assert_near(&json, total(&json, "wall_ns"), 11.0 * elapsed(&json), 5.0);
     assert_near(
         &json,
@@ -79,6 +74,7 @@ fn idle_threads_are_not_on_the_critical_path() {
 #[test]
 fn without_root_the_totals_are_exact_and_long_waits_have_lines() {
     let sandbox = waits();
+    let _alone = alone();
     let json = sandbox.profile(&format!(
         "{AS_USER} lineheat $JSON --wall --focus . --summary -- ./waits"
     ));
@@ -96,7 +92,7 @@ fn without_root_the_totals_are_exact_and_long_waits_have_lines() {
     );
     json.outcome.says("no critical path").prints("On no line: ");
 
-    // Its share is of all the time, and not only of what has a line.
+    // A line's share is of all the time, and not only of the time that is on some line.
     let summary = json
         .outcome
         .stdout
@@ -121,6 +117,7 @@ fn without_root_the_totals_are_exact_and_long_waits_have_lines() {
 #[test]
 fn threads_that_never_run_while_attached_have_their_lines_and_rank_last() {
     let sandbox = waits();
+    let _alone = alone();
     let target = sandbox
         .start(&format!("{AS_USER} ./waits crowd 10000"))
         .once_it_prints("running");
@@ -158,6 +155,7 @@ fn threads_that_never_run_while_attached_have_their_lines_and_rank_last() {
 #[test]
 fn a_wait_that_outlasts_the_recording_is_counted_to_its_end() {
     let sandbox = waits();
+    let _alone = alone();
     let json = sandbox.profile("lineheat $JSON --wall --focus . -T 0.45 -- ./waits mutex");
     assert_near(
         &json,
@@ -171,6 +169,7 @@ fn a_wait_that_outlasts_the_recording_is_counted_to_its_end() {
 #[test]
 fn many_short_waits_add_up() {
     let sandbox = waits();
+    let _alone = alone();
     let json = sandbox.profile("lineheat $JSON --wall --focus . -- ./waits ping-pong");
     assert_near(&json, total(&json, "wall_ns"), 2.0 * elapsed(&json), 15.0);
     assert_near(
@@ -179,18 +178,26 @@ fn many_short_waits_add_up() {
         total(&json, "blocked_ns"),
         25.0,
     );
-    assert_near(&json, total(&json, "critical_ns"), elapsed(&json), 0.001);
+    // Each wait ends when the other process writes, so the path goes on in that process.
+    let critical = on(&sandbox, &json, "short wait", "critical_ns");
+    let wall = on(&sandbox, &json, "short wait", "wall_ns");
+    let blocked = on(&sandbox, &json, "short wait", "blocked_ns");
+    assert!(critical < wall - blocked / 2.0, "{json}");
 }
 
 #[test]
 fn a_page_fault_is_on_the_line_that_touched_the_page() {
     let sandbox = waits();
     let json = sandbox.profile("lineheat $JSON --wall --focus . -- ./waits faults");
-    let told = row(&sandbox, &json, "faulting line")["reasons"]["page fault"]
+    let reported = row(&sandbox, &json, "faulting line")["reasons"]["page fault"]
         .as_f64()
         .unwrap()
         / MILLISECOND;
-    assert_share(&json, 100.0 * told / total(&json, "kernel_ns"), 40..=100);
+    assert_share(
+        &json,
+        100.0 * reported / total(&json, "kernel_ns"),
+        40..=100,
+    );
 }
 
 #[test]
