@@ -1,8 +1,12 @@
-//! Compiles the library that `lineheat heap` preloads. Stable cargo cannot make one package's `cdylib` an input of another.
+//! Compiles the library that `lineheat heap` preloads.
+//!
+//! The script calls rustc itself, because stable cargo cannot make one package's `cdylib` an input
+//! of another.
 
 use std::{env, path::Path, process::Command};
 
-/// Further flags for rustc, such as where to find `core` for a target that is not installed.
+/// The variable that holds extra flags for rustc, such as where to find `core` for a target that is
+/// not installed.
 const FLAGS: &str = "LINEHEAT_PRELOAD_FLAGS";
 
 fn main() {
@@ -15,10 +19,10 @@ fn main() {
     rustc
         .arg("-o")
         .arg(Path::new(&from_cargo("OUT_DIR")).join("preload.so"));
-    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
     rustc.args(env::var(FLAGS).unwrap_or_default().split_whitespace());
-    assert!(
-        rustc.status().expect("rustc runs").success(),
-        "the preloaded library did not compile"
-    );
+    let status = rustc.status().expect("rustc runs");
+    assert!(status.success(), "the preloaded library did not compile");
 }

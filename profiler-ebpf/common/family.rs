@@ -1,8 +1,10 @@
-//! Which tasks belong to the target: the processes that user space names, and all that descend from them.
+//! Tracks which tasks belong to the target: the processes that user space names, and all their
+//! descendants.
 //!
-//! User space cannot answer this in time, since a child runs before its fork is reported. A descendant
-//! goes by the address of its `task_struct`, which is known at its birth, means the same in every PID
-//! namespace, and needs no kernel types. Every object that includes this file has its own family.
+//! User space cannot tell in time, since a child runs before its fork is reported. A descendant is
+//! identified by the address of its `task_struct`, which is known at its birth, is the same in
+//! every PID namespace, and needs no kernel types. Every object that includes this file has its own
+//! family.
 
 use aya_ebpf::{
     bindings::{BPF_ANY, BPF_F_NO_PREALLOC, bpf_pidns_info},
@@ -16,27 +18,30 @@ use aya_ebpf::{
 };
 use lineheat_records::family::Family;
 
-/// A descendant's first mark. Each object gives the later ones its own meaning.
+/// The mark of a new descendant. Each object defines its own further marks.
 pub const NEWBORN: u8 = 0;
 
 #[map]
 static FAMILY: Array<Family> = Array::with_max_entries(1, 0);
 
-/// Process ids, as lineheat's PID namespace numbers them.
+/// The processes that user space names, by their ids in lineheat's PID namespace.
 #[map]
 static ANCESTORS: HashMap<u32, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
 
-/// Each with its mark. Preallocated, since on Linux 6.1 an insertion can otherwise fail for some milliseconds.
+/// The mark of each descendant, by the address of its `task_struct`. The map is preallocated, since
+/// on Linux 6.1 an insertion can otherwise fail for some milliseconds.
 #[map]
 pub static DESCENDANTS: HashMap<u64, u8> = HashMap::with_max_entries(1 << 15, 0);
 
+/// Returns the address of the current thread's `task_struct`.
 #[inline(always)]
 pub fn current_task() -> u64 {
     // SAFETY: the helper has no preconditions.
     unsafe { bpf_get_current_task() }
 }
 
-/// The current thread's ids, unless it lives in another PID namespace than a contained lineheat.
+/// Returns the current thread's ids in lineheat's PID namespace. Returns `None` if lineheat is in a
+/// container, and the thread is in another namespace.
 #[inline(always)]
 pub fn current_ids() -> Option<bpf_pidns_info> {
     let global = bpf_get_current_pid_tgid();
@@ -57,13 +62,14 @@ pub fn current_ids() -> Option<bpf_pidns_info> {
         .then_some(ids)
 }
 
+/// Whether the current thread belongs to the target.
 #[inline(always)]
 pub fn holds_current() -> bool {
     DESCENDANTS.get_ptr(current_task()).is_some()
         || current_ids().is_some_and(|ids| ANCESTORS.get_ptr(ids.tgid).is_some())
 }
 
-/// Whether a task that is not held may belong to the target all the same.
+/// Whether some of the target's tasks may be missing from the family.
 #[inline(always)]
 #[allow(dead_code, reason = "not every object can make up for it")]
 pub fn is_incomplete() -> bool {
@@ -72,7 +78,8 @@ pub fn is_incomplete() -> bool {
         .is_some_and(|family| family.is_incomplete != 0)
 }
 
-/// Runs at `task_newtask`, whose first argument is the new task.
+/// Adds the children of the target's tasks. It runs at `task_newtask`, whose first argument is the
+/// new task.
 #[raw_tracepoint]
 fn adopt_task(context: RawTracePointContext) -> u32 {
     if holds_current()
@@ -91,8 +98,8 @@ fn adopt_task(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// Runs at `sched_process_free`, just before the address can be another task's. Exit comes too early:
-/// a task does much of its teardown after that.
+/// Removes a task. It runs at `sched_process_free`, just before another task can get the address.
+/// The exit would be too early, because a task does much of its teardown afterwards.
 #[raw_tracepoint]
 fn release_task(context: RawTracePointContext) -> u32 {
     let _ = DESCENDANTS.remove(lineheat_ebpf::register(&context, 0));

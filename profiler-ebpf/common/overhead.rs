@@ -1,8 +1,9 @@
-//! The time that probes have taken from the target, which user space holds against a budget.
+//! Sums the time that probes have taken from the target, which user space compares with a budget.
 
 use aya_ebpf::{macros::map, maps::PerCpuArray};
 
-/// In nanoseconds. Each CPU has its own counter, so that threads do not contend for one cache line.
+/// The time in nanoseconds. Each CPU has its own counter, so that threads do not contend for one
+/// cache line.
 #[map]
 static OVERHEAD: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 

@@ -1,7 +1,8 @@
-//! Waiting for user space. A program cannot sleep at will, so it spins, and offers its CPU to other threads as it does.
+//! Makes a thread wait for user space. A BPF program cannot sleep at will, so it spins, and
+//! regularly offers its CPU to other threads.
 //!
-//! No thread waits for a lineheat that cannot answer. Once the heartbeat's thread has exited, or one wait has seen no
-//! beat for two seconds, every wait fails at once until the next beat.
+//! No thread waits for a lineheat that cannot answer. Once the heartbeat's thread has exited, or
+//! one wait has seen no beat for two seconds, every wait fails at once until the next beat.
 
 use crate::{family, now};
 use aya_ebpf::{
@@ -12,21 +13,23 @@ use aya_ebpf::{
 use core::ffi::c_void;
 use lineheat_records::gates::Heartbeat;
 
+/// The kernel's limit on the iterations of `bpf_loop`.
 const MAX_LOOPS: u32 = 1 << 23;
-/// Makes `MAX_LOOPS` last ten seconds or more.
-const PAUSES_A_LOOP: usize = 64;
-const LOOPS_A_YIELD: u64 = 16;
+/// Each iteration reads the clock this many times, so that `MAX_LOOPS` last ten seconds or more.
+const PAUSES_PER_LOOP: usize = 64;
+const LOOPS_PER_YIELD: u64 = 16;
 /// After this long without a beat, user space is taken to be stopped.
-const PATIENCE_NS: u64 = 2_000_000_000;
+const HEARTBEAT_TIMEOUT_NS: u64 = 2_000_000_000;
 
 #[map]
 static HEARTBEAT: Array<Heartbeat> = Array::with_max_entries(1, 0);
 
-/// Something that user space brings about.
+/// A condition that user space will make true.
 pub trait Condition {
     fn holds(&self) -> bool;
 }
 
+/// The state that the iterations of one wait share.
 struct Wait<C> {
     deadline: u64,
     beats: u64,
@@ -36,11 +39,12 @@ struct Wait<C> {
     condition: C,
 }
 
-/// Returns whether the condition came to hold. `readable` is any address that the thread can read.
+/// Waits, and returns whether the condition came to hold. `readable` is any address that the thread
+/// can read.
 #[inline(always)]
 pub fn until<C: Condition>(condition: C, readable: u64) -> bool {
     let mut wait = Wait {
-        deadline: now() + PATIENCE_NS,
+        deadline: now() + HEARTBEAT_TIMEOUT_NS,
         beats: 0,
         readable,
         has_held: 0,
@@ -58,7 +62,9 @@ pub fn until<C: Condition>(condition: C, readable: u64) -> bool {
     wait.has_held != 0
 }
 
-/// Call it at `sched_process_exit`, which a killed lineheat passes before the kernel starts to remove its probes.
+/// Stops all waits if the exiting thread is the heartbeat's. It must be called at
+/// `sched_process_exit`, which a killed lineheat passes before the kernel starts to remove its
+/// probes.
 #[inline(always)]
 pub fn note_exit() {
     let Some(heartbeat) = HEARTBEAT.get_ptr_mut(0) else {
@@ -72,7 +78,7 @@ pub fn note_exit() {
     }
 }
 
-/// Returns 1 to end the loop.
+/// One iteration of a wait. Returns 1 to end the loop.
 extern "C" fn is_over<C: Condition>(round: u64, wait: &mut Wait<C>) -> u64 {
     if wait.condition.holds() {
         wait.has_held = 1;
@@ -81,12 +87,13 @@ extern "C" fn is_over<C: Condition>(round: u64, wait: &mut Wait<C>) -> u64 {
     if has_heartbeat_stopped(wait) {
         return 1;
     }
-    for _ in 0..PAUSES_A_LOOP {
+    for _ in 0..PAUSES_PER_LOOP {
         now();
     }
-    // This helper passes a point where even a kernel that never preempts switches threads. The thread then holds
-    // its address space's lock, which the placing of a probe needs. So few threads should wait at a time.
-    if round.is_multiple_of(LOOPS_A_YIELD) {
+    // This helper passes a point where even a kernel without preemption switches threads. The
+    // thread then holds its address space's lock, which placing a probe needs. So few threads
+    // should wait at a time.
+    if round.is_multiple_of(LOOPS_PER_YIELD) {
         let mut byte = 0u8;
         // SAFETY: the helper writes one byte.
         unsafe {
@@ -114,7 +121,7 @@ fn has_heartbeat_stopped<C>(wait: &mut Wait<C>) -> bool {
         let beats = (&raw const (*heartbeat).beats).read_volatile();
         if beats != wait.beats {
             wait.beats = beats;
-            wait.deadline = time + PATIENCE_NS;
+            wait.deadline = time + HEARTBEAT_TIMEOUT_NS;
         } else if time > wait.deadline {
             (*heartbeat).is_stopped = 1;
         }

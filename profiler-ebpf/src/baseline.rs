@@ -1,5 +1,5 @@
-//! The least a sampler can do: count bare addresses. The benchmark holds the
-//! real sampler against it; lineheat itself never loads it.
+//! A minimal sampler, which only counts addresses. The benchmark compares the real sampler with it.
+//! lineheat itself never loads it.
 
 #![no_std]
 #![no_main]

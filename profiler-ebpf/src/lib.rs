@@ -1,4 +1,4 @@
-//! What all of lineheat's BPF programs share.
+//! Helpers that all of lineheat's BPF programs share.
 
 #![no_std]
 // `core` offers no atomic additions on the BPF target, though the target has them.
@@ -7,28 +7,32 @@
 
 use aya_ebpf::EbpfContext;
 
-/// Index of the program counter among the words of `struct pt_regs`.
+/// The index of the program counter among the words of `struct pt_regs`.
 const PC_WORD: usize = if AARCH64 { 32 } else { 16 };
 
-/// The words of `bpf_user_pt_regs_t`, after which a perf event's context has the sample's period.
+/// The number of words in `bpf_user_pt_regs_t`. In a perf event's context, the sample's period
+/// follows them.
 const REGISTER_WORDS: usize = if AARCH64 { 34 } else { 21 };
 
+/// Whether the programs are built for an aarch64 kernel, and not for x86-64.
 #[allow(unexpected_cfgs, reason = "set by `cargo xtask build-ebpf`")]
 pub const AARCH64: bool = cfg!(bpf_target_arch = "aarch64");
 
-/// One word of the registers that a perf event or uprobe context starts with.
+/// Returns one word of the context. A perf event's or a uprobe's context starts with the registers,
+/// and a raw tracepoint's with its arguments.
 #[inline(always)]
 pub fn register(context: &impl EbpfContext, word: usize) -> u64 {
     // SAFETY: the verifier rejects a program that reads outside its context.
     unsafe { context.as_ptr().cast::<u64>().add(word).read_volatile() }
 }
 
+/// Returns the address at which the event or the probe interrupted the thread.
 #[inline(always)]
 pub fn program_counter(context: &impl EbpfContext) -> u64 {
     register(context, PC_WORD)
 }
 
-/// How many events the sample stands for.
+/// Returns the number of events that the sample stands for.
 #[inline(always)]
 pub fn sample_period(context: &impl EbpfContext) -> u64 {
     register(context, REGISTER_WORDS)
@@ -48,7 +52,7 @@ pub unsafe fn add(counter: *mut u64, amount: u64) {
     };
 }
 
-/// The items that every BPF object needs once.
+/// Defines the items that every BPF object needs once: its licence and its panic handler.
 #[macro_export]
 macro_rules! object_boilerplate {
     () => {

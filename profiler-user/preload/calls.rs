@@ -1,7 +1,8 @@
 //! The system calls that the library makes, and which of them the target's seccomp filters forbid.
 //!
-//! A filter can kill the process for a call that the program itself never makes. So every call goes through [`make`],
-//! and a forbidden one fails without reaching the kernel. lineheat compiles this file too.
+//! A filter can kill the process for a call that the program itself never makes. So every call goes
+//! through [`make`], and a forbidden call fails without reaching the kernel. lineheat compiles this
+//! file too.
 
 use core::{
     arch::asm,
@@ -12,10 +13,11 @@ use core::{
 const REFUSED: isize = -1;
 pub const MAX_ARGUMENTS: usize = 6;
 
-/// All that a seccomp filter can know in advance about one of the library's calls.
+/// Everything that can be known in advance about one of the library's system calls.
 pub struct Signature {
     pub number: usize,
-    /// `None` stands for an argument that differs from call to call. Those beyond the list are 0.
+    /// `None` stands for an argument that differs from call to call. Arguments beyond the end of
+    /// the list are 0.
     arguments: &'static [Option<usize>],
 }
 
@@ -25,6 +27,7 @@ impl Signature {
     }
 }
 
+/// Picks the system call number for this architecture.
 pub const fn number(x86_64: usize, aarch64: usize) -> usize {
     if cfg!(target_arch = "x86_64") {
         x86_64
@@ -33,6 +36,7 @@ pub const fn number(x86_64: usize, aarch64: usize) -> usize {
     }
 }
 
+/// Defines [`Call`], with a variant and a [`Signature`] for each row of the table below.
 macro_rules! calls {
     (@argument _) => { None };
     (@argument $value:expr) => { Some($value) };
@@ -74,7 +78,8 @@ const FUTEX_WAIT: usize = 0;
 const FUTEX_WAIT_PRIVATE: usize = 128;
 const INVALID: usize = usize::MAX;
 
-// Each call has its number on x86-64 and on aarch64, and its arguments. The caller gives those shown as `_`.
+// Each row has the call's number on x86-64 and on aarch64, and its arguments. The caller of `make`
+// supplies the arguments shown as `_`.
 calls! {
     ProcessId = 39, 172 ();
     ParentId = 110, 173 ();
@@ -114,6 +119,7 @@ calls! {
     Close = 3, 57 (_);
 }
 
+/// A set of calls, with one bit for each variant of [`Call`].
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct CallSet(pub u64);
 
@@ -132,9 +138,9 @@ impl CallSet {
     }
 }
 
-/// One set serves all threads, although a filter may bind only some of them.
+/// The forbidden calls. One set serves all threads, although a filter may bind only some of them.
 static FORBIDDEN: AtomicU64 = AtomicU64::new(0);
-/// The calls that have passed the check and have not returned yet.
+/// The number of calls that have passed the check and have not returned yet.
 static IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
 
 pub fn forbidden() -> CallSet {
@@ -145,7 +151,7 @@ pub fn are_allowed(calls: &[Call]) -> bool {
     forbidden().0 & CallSet::of(calls).0 == 0
 }
 
-/// Returns those of the calls that were allowed until now.
+/// Forbids the calls, and returns the subset that was allowed until now.
 pub fn forbid(calls: CallSet) -> CallSet {
     CallSet(calls.0 & !FORBIDDEN.fetch_or(calls.0, SeqCst))
 }
@@ -173,8 +179,8 @@ pub unsafe fn make(call: Call, given: &[usize]) -> isize {
             .unwrap_or(0)
     });
     IN_FLIGHT.fetch_add(1, SeqCst);
-    // SAFETY: the caller vouches for the arguments.
     let result = if are_allowed(&[call]) {
+        // SAFETY: the caller guarantees that the call is sound with these arguments.
         unsafe { enter_kernel(signature.number, arguments) }
     } else {
         REFUSED
@@ -187,7 +193,8 @@ pub unsafe fn make(call: Call, given: &[usize]) -> isize {
 /// The call must be sound with these arguments.
 unsafe fn enter_kernel(number: usize, [a, b, c, d, e, f]: [usize; MAX_ARGUMENTS]) -> isize {
     let result;
-    // SAFETY: these are the kernel's conventions, and the caller vouches for the rest.
+    // SAFETY: the registers follow the kernel's calling convention, and the caller guarantees that
+    // the arguments are sound.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,

@@ -1,4 +1,8 @@
-//! The two variables that bring the library in. They are taken out as a program starts, and put back for the next.
+//! The two environment variables that load the library: `LD_PRELOAD` and [`VARIABLE`].
+//!
+//! The library removes both as a program starts, so that the program sees its usual environment. It
+//! adds them again for each program that is started, so `env -i` is followed too. They stay visible
+//! in `/proc/PID/environ`, which shows the original strings.
 
 use crate::{
     calls::{self, Call, CallSet},
@@ -21,44 +25,47 @@ unsafe extern "C" {
     static mut environ: Strings;
 }
 
+/// The address of the library's path, as a C string.
 static LIBRARY: AtomicUsize = AtomicUsize::new(0);
 static SEGMENT: AtomicUsize = AtomicUsize::new(0);
 static COOKIE: AtomicU64 = AtomicU64::new(0);
 
+/// Returns the process's own environment.
 pub fn current() -> Strings {
-    // SAFETY: the C library reads it the same way.
+    // SAFETY: the C library reads `environ` in the same way, without a lock.
     unsafe { environ }
 }
 
+/// Returns the bytes of a C string, without the NUL.
+///
 /// # Safety
-/// It must be a C string that stays.
+/// `string` must be a C string that outlives the result.
 pub unsafe fn text<'a>(string: *const c_char) -> &'a [u8] {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that a NUL ends the string.
     unsafe {
-        slice::from_raw_parts(
-            string.cast(),
-            (0..).take_while(|&index| *string.add(index) != 0).count(),
-        )
+        let length = (0..).take_while(|&index| *string.add(index) != 0).count();
+        slice::from_raw_parts(string.cast(), length)
     }
 }
 
+/// Returns the entries of a list, without the final null pointer.
+///
 /// # Safety
-/// It must be null, or a list that stays.
+/// `list` must be null, or a null-terminated list that outlives the result.
 pub unsafe fn entries<'a>(list: Strings) -> &'a [*const c_char] {
     if list.is_null() {
         return &[];
     }
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that a null pointer ends the list.
     unsafe {
-        slice::from_raw_parts(
-            list,
-            (0..)
-                .take_while(|&index| !(*list.add(index)).is_null())
-                .count(),
-        )
+        let length = (0..)
+            .take_while(|&index| !(*list.add(index)).is_null())
+            .count();
+        slice::from_raw_parts(list, length)
     }
 }
 
+/// Returns the value of a `NAME=value` entry, if the entry has this name.
 fn value_of<'a>(entry: *const c_char, name: &str) -> Option<&'a [u8]> {
     // SAFETY: an entry of an environment is a C string, and the comparison stops at its end.
     unsafe {
@@ -72,32 +79,32 @@ fn value_of<'a>(entry: *const c_char, name: &str) -> Option<&'a [u8]> {
 }
 
 pub fn get<'a>(variables: Strings, name: &str) -> Option<&'a [u8]> {
-    // SAFETY: it is an environment that the C library is given too.
+    // SAFETY: `variables` is an environment that the C library is given too.
     unsafe { entries(variables) }
         .iter()
         .find_map(|&entry| value_of(entry, name))
 }
 
-/// `path` is the loader's own copy.
+/// Remembers the library's path. `path` must be the loader's own copy, which is never freed.
 pub fn set_library(path: *const c_char) {
     LIBRARY.store(path.addr(), Relaxed);
 }
 
 fn library() -> &'static [u8] {
-    // SAFETY: it is set before anything else is done, and the loader keeps it.
+    // SAFETY: `link` sets the path before anything else runs, and the loader keeps the string.
     unsafe { text(LIBRARY.load(Relaxed) as _) }
 }
 
-/// The value of [`VARIABLE`].
+/// The value of [`VARIABLE`], which tells the library how to reach lineheat.
 #[derive(Clone, Copy)]
-pub struct Link {
+pub struct Connection {
     pub segment: usize,
     pub cookie: u64,
     /// The calls that the seccomp filters from before the exec forbid.
     forbidden: CallSet,
 }
 
-impl Link {
+impl Connection {
     pub fn find(variables: Strings) -> Option<Self> {
         let value = str::from_utf8(get(variables, VARIABLE)?).ok()?;
         let mut numbers = value
@@ -110,13 +117,15 @@ impl Link {
         })
     }
 
-    /// Makes it this image's link, which is passed on to the programs that the image starts.
+    /// Makes this the image's own connection, which is passed on to the programs that the image
+    /// starts.
     pub fn adopt(self) {
         SEGMENT.store(self.segment, Relaxed);
         COOKIE.store(self.cookie, Relaxed);
         calls::forbid(self.forbidden);
     }
 
+    /// Whether the connection leads to the lineheat that records this image.
     pub fn is_own(self) -> bool {
         self.cookie == COOKIE.load(Relaxed)
     }
@@ -145,29 +154,32 @@ pub fn can_pass_on() -> bool {
 
 /// Whether a program that is started now has address space for the library. Under a lower limit, the library would
 /// take most of it, or would fail to attach and have no way to say so.
-pub fn has_room() -> bool {
+pub fn has_address_space() -> bool {
     const MIN_ADDRESS_SPACE: usize = 80 << 20;
     system::limit(Resource::AddressSpace).is_none_or(|bytes| bytes >= MIN_ADDRESS_SPACE)
 }
 
+/// Removes the library from the environment, and leaves the user's own `LD_PRELOAD` entries.
 pub fn hide(variables: Strings) {
-    const IGNORED: usize = 1;
+    const AT_IGNORE: usize = 1;
     // SAFETY: the list and its strings are the process's own to change, and no other thread runs yet.
     unsafe {
         let count = entries(variables).len();
         let mut kept = 0;
         for index in 0..count {
             let mut entry = *variables.add(index);
+            if value_of(entry, VARIABLE).is_some() {
+                continue;
+            }
             match value_of(entry, PRELOAD).and_then(|value| value.strip_prefix(library())) {
-                _ if value_of(entry, VARIABLE).is_some() => continue,
                 Some([]) => continue,
                 Some([b':', ..]) => {
+                    // The name is written again in front of the user's libraries, over the end of
+                    // this library's path.
                     let start = entry.add(library().len() + 1).cast_mut();
-                    PRELOAD
-                        .bytes()
-                        .chain([b'='])
-                        .enumerate()
-                        .for_each(|(at, byte)| *start.add(at) = byte as c_char);
+                    for (at, byte) in PRELOAD.bytes().chain([b'=']).enumerate() {
+                        *start.add(at) = byte as c_char;
+                    }
                     entry = start;
                 }
                 _ => {}
@@ -175,18 +187,18 @@ pub fn hide(variables: Strings) {
             *variables.add(kept) = entry;
             kept += 1;
         }
-        // Some runtimes look for the auxiliary vector right after the list. To them, the gap is an entry to ignore.
+        // Some runtimes look for the auxiliary vector right after the list's null pointer. A gap of
+        // two words is made to look like an `AT_IGNORE` entry of that vector.
         for index in kept..count {
-            *variables.add(index) = if index == kept + 1 && count == kept + 2 {
-                IGNORED
-            } else {
-                0
-            } as _;
+            let is_auxv_tag = index == kept + 1 && count == kept + 2;
+            let word = if is_auxv_tag { AT_IGNORE } else { 0 };
+            *variables.add(index) = word as _;
         }
     }
 }
 
-/// Memory that lasts until the call that starts a program returns.
+/// Memory for an extended environment or command. It lasts until the call that starts the program
+/// returns.
 pub struct Scratch {
     start: *mut u8,
     bytes: usize,
@@ -205,9 +217,10 @@ impl Scratch {
         })
     }
 
+    /// Unmaps the thread's scratch memory, if there is any.
     pub fn release() {
         if let (start @ 1.., bytes) = machine::thread().scratch.take() {
-            // SAFETY: the call that used it has returned, or has become another program.
+            // SAFETY: the call that used the memory has returned, or has become another program.
             unsafe { system::unmap(start as _, bytes) };
         }
     }
@@ -216,16 +229,17 @@ impl Scratch {
         self.start.wrapping_add(self.filled).cast()
     }
 
-    /// The last byte always stays 0.
+    /// Appends as many bytes as fit. The last byte of the mapping always stays 0.
     fn push(&mut self, bytes: impl IntoIterator<Item = u8>) -> &mut Self {
         for byte in bytes.into_iter().take(self.bytes - 1 - self.filled) {
-            // SAFETY: it is within the mapping.
+            // SAFETY: `take` keeps `filled` within the mapping.
             unsafe { *self.start.add(self.filled) = byte };
             self.filled += 1;
         }
         self
     }
 
+    /// Appends [`VARIABLE`] with its value.
     fn push_variable(&mut self) -> &mut Self {
         let hex = |number: u64| {
             (0..16)
@@ -238,6 +252,7 @@ impl Scratch {
         self.push([b':']).push(hex(calls::forbidden().0))
     }
 
+    /// Appends `text` as one single-quoted shell word.
     fn push_quoted(&mut self, text: &[u8]) -> &mut Self {
         let escaped = text.iter().flat_map(|byte| {
             if *byte == b'\'' {
@@ -250,13 +265,15 @@ impl Scratch {
     }
 }
 
-/// More than the names, numbers and shell words around the variable texts.
+/// An upper bound on the variable names, numbers and shell words that surround the texts of varying
+/// length.
 const FIXED_BYTES: usize = 256;
 
-/// `variables`, with the library in front of any that they preload.
+/// Returns a copy of `variables` that preloads the library in front of any others.
 pub fn with_library(variables: Strings) -> Option<Strings> {
-    // SAFETY: it is an environment that the C library is given too.
+    // SAFETY: `variables` is an environment that the C library is given too.
     let given = unsafe { entries(variables) };
+    // The loader uses the last `LD_PRELOAD`.
     let theirs = given
         .iter()
         .enumerate()
@@ -272,20 +289,24 @@ pub fn with_library(variables: Strings) -> Option<Strings> {
     scratch
         .push(PRELOAD.bytes().chain([b'=']))
         .push(library().iter().copied());
-    theirs.inspect(|(_, value)| _ = scratch.push([b':']).push(value.iter().copied()));
-    // SAFETY: the mapping starts with that much room, which is zeroed.
+    if let Some((_, value)) = theirs {
+        scratch.push([b':']).push(value.iter().copied());
+    }
+    // SAFETY: the mapping starts with `list_bytes` of zeroed space for the list.
     let list = unsafe { slice::from_raw_parts_mut(scratch.start.cast(), given.len() + 2) };
-    // Two are added in any case, since that is the gap which `hide` can fill.
-    list.iter_mut()
-        .zip(given.iter().chain([&variable; 2]))
-        .for_each(|(place, &entry)| *place = entry);
+    // The list always grows by two entries, because `hide` can disguise only a gap of two. So the
+    // variable appears twice if the user has an `LD_PRELOAD` to replace.
+    for (place, &entry) in list.iter_mut().zip(given.iter().chain([&variable; 2])) {
+        *place = entry;
+    }
     *list.get_mut(theirs.map_or(given.len(), |(index, _)| index))? = preload;
     Some(list.as_mut_ptr())
 }
 
-/// A shell command that runs `command` in a shell with the library.
+/// Returns a shell command that runs `command` in a second shell, which has the library.
 pub fn command_with_library(command: &[u8]) -> Option<*const c_char> {
-    const LONGEST_ARGUMENT: usize = 128 << 10;
+    const MAX_ARGUMENT_BYTES: usize = 128 << 10;
+    // Quoting can turn one byte into four.
     let mut scratch = Scratch::new(4 * (command.len() + library().len()) + FIXED_BYTES)?;
     scratch
         .push(*b"export ")
@@ -296,5 +317,5 @@ pub fn command_with_library(command: &[u8]) -> Option<*const c_char> {
         .push(*b"\"${LD_PRELOAD+:$LD_PRELOAD}\"; exec /bin/sh -c ")
         .push_quoted(command)
         .push(*b" sh");
-    (scratch.filled < LONGEST_ARGUMENT).then_some(scratch.start.cast_const().cast())
+    (scratch.filled < MAX_ARGUMENT_BYTES).then_some(scratch.start.cast_const().cast())
 }

@@ -1,7 +1,8 @@
-//! An interpreter for seccomp's classic BPF, which tells what a filter would do to one of the library's calls.
+//! An interpreter for seccomp's classic BPF, which tells what a filter would do to one of the
+//! library's calls.
 //!
-//! Some arguments and the instruction pointer are not known in advance. Where the filter branches on such a value,
-//! both ways are followed and the worse verdict counts.
+//! Some arguments and the instruction pointer are not known in advance. Where the filter branches
+//! on such a value, both ways are followed and the worse verdict counts.
 
 use super::calls::{MAX_ARGUMENTS, Signature};
 
@@ -15,7 +16,7 @@ pub struct Instruction {
     pub constant: u32,
 }
 
-/// From the best to the worst.
+/// The effect of a filter on a call, ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Allowed,
@@ -31,9 +32,11 @@ const AUDIT_ARCH: u32 = if cfg!(target_arch = "x86_64") {
 } else {
     0xc000_00b7
 };
-/// This bounds both the stack and the time that one filter takes. A filter that needs more counts as harmful.
+/// The maximum number of branches on unknown values, which bounds the stack and the time that one
+/// filter takes. A filter that needs more counts as harmful.
 const MAX_FORKS: u32 = 32;
 
+/// The instruction classes, which are the lowest three bits of an opcode.
 mod class {
     pub const LOAD: u16 = 0;
     pub const LOAD_INDEX: u16 = 1;
@@ -50,9 +53,10 @@ const JUMP_ALWAYS: u16 = 0x05;
 const RETURN_ACCUMULATOR: u16 = 0x16;
 const COPY_TO_ACCUMULATOR: u16 = 0x87;
 
-/// A word, unless it is not known in advance.
+/// A word, or `None` if its value is not known in advance.
 type Value = Option<u32>;
 
+/// The state of the BPF machine.
 #[derive(Clone, Default)]
 struct Machine {
     next: usize,
@@ -74,7 +78,8 @@ pub fn evaluate(program: &[Instruction], call: &Signature) -> Verdict {
 }
 
 impl Machine {
-    /// `None` if the program is invalid, or has too many paths. Jumps only lead forward, so the loop ends.
+    /// Runs the program to its end. Returns `None` if it is invalid or has too many paths. Jumps
+    /// only lead forward, so the loop ends.
     fn run(
         mut self,
         program: &[Instruction],
@@ -126,7 +131,7 @@ impl Machine {
         }
     }
 
-    /// `None` for a kind of load that seccomp does not have.
+    /// Returns the loaded value, or `None` for a kind of load that seccomp does not have.
     fn load(&self, code: u16, constant: u32, call: &Signature) -> Option<Value> {
         const IMMEDIATE: u16 = 0x00;
         const FIELD: u16 = 0x20;
@@ -145,7 +150,7 @@ impl Machine {
 const ARGUMENTS_OFFSET: usize = 16;
 const DATA_BYTES: usize = ARGUMENTS_OFFSET + 8 * MAX_ARGUMENTS;
 
-/// The word at this offset in a `struct seccomp_data`.
+/// Returns the word at this offset in a `struct seccomp_data`.
 fn field(call: &Signature, offset: usize) -> Value {
     match offset {
         0 => Some(call.number as u32),
@@ -158,7 +163,8 @@ fn field(call: &Signature, offset: usize) -> Value {
     }
 }
 
-/// `None` where the kernel may end the filter, which it does for a division by zero.
+/// Returns the result of an arithmetic instruction, or `None` where the kernel may end the filter,
+/// as it does for a division by zero.
 fn calculate(code: u16, left: Value, right: Value) -> Option<Value> {
     let operation: fn(u32, u32) -> u32 = match code & 0xf0 {
         0x00 => u32::wrapping_add,
@@ -178,7 +184,7 @@ fn calculate(code: u16, left: Value, right: Value) -> Option<Value> {
     Some(left.zip(right).map(|(left, right)| operation(left, right)))
 }
 
-/// `None` if the outcome is not known.
+/// Returns whether a conditional jump is taken, or `None` if that is not known.
 fn compare(code: u16, left: Value, right: Value) -> Option<bool> {
     match code & 0xf0 {
         0x10 => Some(left? == right?),
@@ -189,6 +195,7 @@ fn compare(code: u16, left: Value, right: Value) -> Option<bool> {
     }
 }
 
+/// Classifies a filter's return value.
 fn verdict(result: u32) -> Verdict {
     const RET_ERRNO: u32 = 0x0005;
     const RET_LOG: u32 = 0x7ffc;
@@ -200,6 +207,7 @@ fn verdict(result: u32) -> Verdict {
     }
 }
 
+/// Combines the verdicts of two paths, either of which a call may take.
 fn either(one: Verdict, other: Verdict) -> Verdict {
     match one.max(other) {
         Verdict::Fails if one != other => Verdict::MayFail,

@@ -1,7 +1,11 @@
-//! The functions that stand in front of the allocator and of `mmap`.
+//! Hooks for the allocator's functions and for `mmap`.
+//!
+//! A free is reported before it happens and an allocation afterwards, so the records of one address
+//! are in order even when two threads use it in turn. When one allocator function calls another,
+//! only the outer call counts. `mmap` counts only when the program calls it, and not the allocator.
 
 use crate::{
-    Next,
+    NextDefinition,
     allocators::{self, role},
     image,
     machine::{self, Caller, with_caller, with_slot},
@@ -15,24 +19,26 @@ use core::{
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
-/// `operator new` may throw. Nothing here has anything to drop, and the unwind tables let the exception pass.
+/// Any allocator function. `operator new` may throw, which is safe because the hooks have nothing
+/// to drop and have unwind tables.
 type Function = unsafe extern "C" fn(usize, usize, usize) -> usize;
 
-/// One of the allocator's functions.
+/// A hooked allocator function: its real definition, and its [`role`].
 struct Slot {
-    next: Next,
+    next: NextDefinition,
     role: AtomicU64,
 }
 
 impl Slot {
     const fn new(name: &'static str, role: u64) -> Self {
         Self {
-            next: Next::named(name),
+            next: NextDefinition::named(name),
             role: AtomicU64::new(role),
         }
     }
 }
 
+/// Exports an entry point and defines a [`Slot`] for each standard allocator function.
 macro_rules! exported {
     ($($index:literal $name:ident $role:ident),*) => {
         static EXPORTED: [Slot; [$($index),*].len()] = [$(Slot::new(stringify!($name), role::$role)),*];
@@ -49,10 +55,11 @@ macro_rules! exported {
 exported!(0 malloc MALLOC, 1 calloc CALLOC, 2 realloc REALLOC, 3 posix_memalign POSIX_MEMALIGN,
     4 aligned_alloc MEMALIGN, 5 memalign MEMALIGN, 6 valloc MALLOC, 7 pvalloc MALLOC);
 
-static FREE: Next = Next::named("free");
-pub static MMAP: Next = Next::named("mmap");
+static FREE: NextDefinition = NextDefinition::named("free");
+pub static MMAP: NextDefinition = NextDefinition::named("mmap");
 
-pub fn hidden() -> impl Iterator<Item = &'static Next> {
+/// Returns the next definition of each standard allocator function.
+pub fn hidden() -> impl Iterator<Item = &'static NextDefinition> {
     EXPORTED.iter().map(|slot| &slot.next).chain([&FREE])
 }
 
@@ -64,6 +71,7 @@ pub fn standard_functions() -> impl Iterator<Item = (u64, &'static str)> {
         .chain([(role::FREE, FREE.name)])
 }
 
+/// The number of entry points that `redirect` can assign to further functions at run time.
 pub const SPARE_SLOTS: usize = 128;
 static SPARE: [Slot; SPARE_SLOTS] = [const { Slot::new("", 0) }; SPARE_SLOTS];
 
@@ -72,7 +80,7 @@ extern "C" fn spare<const ROW: usize, const COLUMN: usize>() {
     naked_asm!(with_slot!(), const 8 * ROW + COLUMN, sym call_spare)
 }
 
-/// Returns the entry point that now leads to `address`.
+/// Assigns a spare slot to the function at `address`, and returns the slot's entry point.
 pub fn fill_spare_slot(index: usize, role: u64, address: usize) -> usize {
     macro_rules! entries {
         ($($row:literal)*) => { [$(entries!($row: 0 1 2 3 4 5 6 7)),*] };
@@ -87,17 +95,16 @@ pub fn fill_spare_slot(index: usize, role: u64, address: usize) -> usize {
 /// The start and end of the code of this library and of the allocators.
 static ALLOCATORS: [[AtomicUsize; 2]; 8] = [const { [const { AtomicUsize::new(0) }; 2] }; 8];
 
+/// Adds the object's code to [`ALLOCATORS`].
 pub fn add_allocator(object: &Object) {
-    for (code, [start, end]) in object
-        .code()
-        .zip(ALLOCATORS.iter().filter(|[_, end]| end.load(Relaxed) == 0))
-    {
+    let unused = ALLOCATORS.iter().filter(|[_, end]| end.load(Relaxed) == 0);
+    for (code, [start, end]) in object.code().zip(unused) {
         start.store(code.start, Relaxed);
         end.store(code.end, Relaxed);
     }
 }
 
-/// An address in each allocator's code, or 0.
+/// Returns an address in each allocator's code, padded with zeroes.
 pub fn allocators() -> [u64; 8] {
     ALLOCATORS
         .each_ref()
@@ -112,7 +119,7 @@ fn is_in_allocator(caller: &Caller) -> bool {
 }
 
 extern "C" fn call_exported(a: usize, b: usize, c: usize, index: usize, caller: &Caller) -> usize {
-    // The commonest is worth its own copy of the code.
+    // `malloc` is by far the most frequent, so it gets its own inlined copy of `call`.
     match index {
         0 => call(&EXPORTED[0].next, role::MALLOC, [a, b, c], caller),
         _ => call_slot(a, b, c, &EXPORTED[index % EXPORTED.len()], caller),
@@ -128,22 +135,24 @@ fn call_slot(a: usize, b: usize, c: usize, slot: &Slot, caller: &Caller) -> usiz
     call(&slot.next, slot.role.load(Relaxed), [a, b, c], caller)
 }
 
+/// Calls the real allocator function, and reports the call.
 #[inline(always)]
-fn call(next: &Next, role: u64, [a, b, c]: [usize; 3], caller: &Caller) -> usize {
-    // SAFETY: none of these functions takes more than three words, and they get their caller's own.
-    let Some(next) =
-        (unsafe { next.get::<Function>() }).map(|next| move || unsafe { next(a, b, c) })
-    else {
+fn call(next: &NextDefinition, role: u64, [a, b, c]: [usize; 3], caller: &Caller) -> usize {
+    // SAFETY: no allocator function takes more than three words.
+    let Some(function) = (unsafe { next.get::<Function>() }) else {
         return 0;
     };
+    // SAFETY: the function gets its caller's own arguments.
+    let next = move || unsafe { function(a, b, c) };
     let thread = machine::thread();
     if role == role::FREE {
         release(a);
         return next();
     }
-    // A signal handler that interrupts the allocator makes calls of its own.
+    // The allocator's calls to itself do not count. The flag alone cannot identify them, because a
+    // signal handler that interrupts the allocator makes calls that do count.
     let Some(shared) =
-        image::counting().filter(|_| !(thread.is_inside.get() && is_in_allocator(caller)))
+        image::counting().filter(|_| !(thread.is_in_allocator.get() && is_in_allocator(caller)))
     else {
         return next();
     };
@@ -152,18 +161,18 @@ fn call(next: &Next, role: u64, [a, b, c]: [usize; 3], caller: &Caller) -> usize
     if resizes {
         send_free(shared, kind::RESIZING, a);
     }
-    thread.is_inside.set(true);
+    thread.is_in_allocator.set(true);
     let result = next();
-    thread.is_inside.set(false);
+    thread.is_in_allocator.set(false);
 
     let size = allocators::size(role, [a, b, c].map(|argument| argument as u64));
     let address = match role {
-        // SAFETY: the call has just written there.
+        // SAFETY: the successful call has just stored the block's address at `a`.
         role::POSIX_MEMALIGN if result as u32 == 0 => unsafe { *(a as *const usize) },
         role::POSIX_MEMALIGN => 0,
         _ => result,
     };
-    if address != 0 && (sample_bytes == 0 || sampled::takes(thread, size, sample_bytes)) {
+    if address != 0 && (sample_bytes == 0 || sampled::should_sample(thread, size, sample_bytes)) {
         if sample_bytes != 0 {
             sampled::insert(address);
             thread.was_sampled.set(true);
@@ -171,7 +180,7 @@ fn call(next: &Next, role: u64, [a, b, c]: [usize; 3], caller: &Caller) -> usize
         send_block(shared, kind::ALLOCATED, address, size, caller);
     } else if resizes || (address != 0 && thread.was_sampled.get()) {
         // The reader must learn how a resize ended, and when a sampled block ceases to be the thread's latest.
-        pass_over(
+        send_skipped(
             shared,
             address,
             size,
@@ -181,35 +190,43 @@ fn call(next: &Next, role: u64, [a, b, c]: [usize; 3], caller: &Caller) -> usize
     result
 }
 
+/// Reports an allocation or an `mmap` with its stack. An allocation that cannot be sent is counted
+/// as lost.
 #[inline(never)]
 fn send_block(shared: &'static Shared, kind: u8, address: usize, size: u64, caller: &Caller) {
     let sent = image::with_lane(shared, |lane| lane.send_call(kind, address, size, caller));
     if sent.is_none() && kind == kind::ALLOCATED {
-        shared.traffic.0.lost_allocations.fetch_add(1, Relaxed);
-        shared.traffic.0.lost_bytes.fetch_add(size, Relaxed);
+        shared.counters.0.lost_allocations.fetch_add(1, Relaxed);
+        shared.counters.0.lost_bytes.fetch_add(size, Relaxed);
     }
 }
 
+/// Reports a call that failed or is not in the sample. `resized` is the sampled block that the call
+/// tried to resize.
 #[cold]
-fn pass_over(shared: &'static Shared, address: usize, size: u64, resized: Option<usize>) {
-    match resized {
-        _ if address != 0 => machine::thread().was_sampled.set(false),
-        Some(old) if size != 0 => sampled::insert(old),
-        _ => {}
+fn send_skipped(shared: &'static Shared, address: usize, size: u64, resized: Option<usize>) {
+    if address != 0 {
+        machine::thread().was_sampled.set(false);
+    } else if let Some(old) = resized
+        && size != 0
+    {
+        // The resize failed, so the old block is still live and still in the sample.
+        sampled::insert(old);
     }
     image::with_lane(shared, |lane| {
-        lane.send(kind::PASSED_OVER, [address as u64, size])
+        lane.send(kind::SKIPPED, [address as u64, size])
     });
 }
 
 #[inline(never)]
 fn send_free(shared: &'static Shared, kind: u8, address: usize) {
     if image::with_lane(shared, |lane| lane.send(kind, [address as u64])).is_none() {
-        shared.traffic.0.lost_frees.fetch_add(1, Relaxed);
+        shared.counters.0.lost_frees.fetch_add(1, Relaxed);
     }
 }
 
-/// One function that frees may call another. The reader passes over the second call.
+/// Reports a free. One freeing function may call another, and then the reader ignores the second
+/// report.
 #[inline(always)]
 fn release(address: usize) {
     maps::note_free();
@@ -222,7 +239,7 @@ fn release(address: usize) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(address: usize) {
-    // SAFETY: this is the function's type, and it gets its caller's argument.
+    // SAFETY: the type is that of `free`, which gets its caller's argument.
     unsafe {
         if let Some(next) = FREE.get::<unsafe extern "C" fn(usize)>() {
             release(address);
@@ -253,7 +270,7 @@ extern "C" fn map(
     caller: &Caller,
 ) -> usize {
     const FAILED: usize = usize::MAX;
-    // SAFETY: this is the function's type, and it gets its caller's arguments.
+    // SAFETY: the type is that of `mmap`, which gets its caller's arguments.
     let address = unsafe {
         let next = MMAP.get::<unsafe extern "C" fn(usize, usize, i32, i32, i32, i64) -> usize>();
         next.map_or(FAILED, |next| {
@@ -263,7 +280,7 @@ extern "C" fn map(
     if let Some(shared) = image::counting()
         && address != FAILED
         && allocators::maps_memory(protection as u64, flags as u64)
-        && !machine::thread().is_inside.get()
+        && !machine::thread().is_in_allocator.get()
         && !is_in_allocator(caller)
     {
         send_block(shared, kind::MMAPPED, address, size as u64, caller);

@@ -1,11 +1,14 @@
-//! This address space as lineheat knows it: its link to the shared memory, its start and end, and its lanes.
+//! The state of this image, which is one address space from a fork or an exec on.
+//!
+//! This module attaches the shared memory, announces the image's start and exit to lineheat, and
+//! hands out its lanes to threads. `protocol` explains these terms.
 
 use crate::{
-    environment::{Link, Strings},
+    environment::{Connection, Strings},
     hooks,
     lane::{Lane, LaneState},
     machine, maps,
-    protocol::{LANES, Line, OWNER_DIED, Obstacle, Shared, kind},
+    protocol::{CacheLine, LANES, OWNER_DIED, Obstacle, Shared, kind},
     stack,
     system::{self, Id},
 };
@@ -20,45 +23,59 @@ use core::{
     },
 };
 
-/// An image's id while one thread announces it.
+/// The value of an image's id while one thread announces the image.
 const STARTING: u32 = u32::MAX;
-/// Only the thread that announced the image uses it, and its signal handlers. That needs no atomic exchange.
+/// The lane of the thread that announced the image. Only that thread and its signal handlers use
+/// it, so taking it needs no atomic exchange.
 const PRIVATE_LANE: u8 = 0;
 
-/// The kernel zeroes it in the child of a fork, however that was made. So the child holds no lock and no chunk.
+/// The state that must not survive a fork. The kernel zeroes it in the child (`MADV_WIPEONFORK`),
+/// however the fork was made, so the child holds no lock and no chunk.
 #[repr(C)]
 pub struct Image {
     id: AtomicU32,
     pid: AtomicU32,
-    /// Set after a vain wait for another thread, which a `longjmp` may have taken away.
-    is_impatient: AtomicBool,
+    /// Set once a wait for another thread has timed out. That thread may have left by `longjmp`, so
+    /// later waits are skipped.
+    has_timed_out: AtomicBool,
+    /// The lock on the table in `maps`.
     pub is_reading_maps: AtomicBool,
     /// Set once lineheat has answered that it cannot list the image's mappings.
     pub is_unlisted: AtomicBool,
-    lanes: [Line<(AtomicBool, UnsafeCell<LaneState>)>; LANES],
+    lanes: [CacheLine<LaneSlot>; LANES],
+}
+
+struct LaneSlot {
+    /// The lock on `state`.
+    is_held: AtomicBool,
+    state: UnsafeCell<LaneState>,
 }
 
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(ptr::null_mut());
 static IMAGE: AtomicPtr<Image> = AtomicPtr::new(ptr::null_mut());
 
+/// Attaches the shared memory that `variables` names. Only the first call with an environment does
+/// anything.
 pub fn attach(variables: Strings) {
     static HAS_TRIED: AtomicBool = AtomicBool::new(false);
     if variables.is_null() || HAS_TRIED.swap(true, Relaxed) {
         return;
     }
-    let Some(link) = Link::find(variables) else {
+    let Some(connection) = Connection::find(variables) else {
         return;
     };
-    link.adopt();
+    connection.adopt();
     let Some((start, image)) =
-        system::attach_segment(link.segment).zip(system::map(size_of::<Image>()))
+        system::attach_segment(connection.segment).zip(system::map(size_of::<Image>()))
     else {
         return;
     };
-    // SAFETY: any segment has a page, which holds the cookie. With the right one, it is a `Shared` that stays
-    // attached. An `Image` is valid as zeroes.
+    // SAFETY: every segment has at least a page, so the cookie can be read. A segment with the
+    // right cookie is a `Shared`, and stays attached. An `Image` is valid as zeroes.
     unsafe {
-        if *start.cast::<u64>() != link.cookie || !system::wipe_on_fork(image, size_of::<Image>()) {
+        if *start.cast::<u64>() != connection.cookie
+            || !system::wipe_on_fork(image, size_of::<Image>())
+        {
             return system::detach_segment(start);
         }
     }
@@ -68,10 +85,12 @@ pub fn attach(variables: Strings) {
     SHARED.store(start.cast(), Release);
     // The mappings are read now, since the program may soon be unable to open files. If it has an allocator of its
     // own, no call may ever come, and lineheat needs the mappings to say why.
-    recording().and_then(|shared| with_lane(shared, maps::refresh));
+    if let Some(shared) = recording() {
+        with_lane(shared, maps::refresh);
+    }
 }
 
-/// The shared memory and the image's own, once they are mapped.
+/// Returns the address ranges of the shared memory and of the [`Image`], once they are mapped.
 pub fn memory() -> impl Iterator<Item = Range<usize>> {
     let shared = SHARED.load(Acquire).addr();
     let image = IMAGE.load(Relaxed).addr();
@@ -92,49 +111,51 @@ pub fn report_unseen(obstacle: Obstacle, path: &[u8]) {
     }
 }
 
-/// `None` once lineheat has finished or died.
+/// Returns the shared memory, or `None` once lineheat has finished or died.
 #[inline(always)]
 pub fn recording() -> Option<&'static Shared> {
-    // SAFETY: it is null, or attached for good.
+    // SAFETY: the pointer is null, or points to a segment that is never detached.
     unsafe { SHARED.load(Acquire).as_ref() }
         .filter(|shared| shared.control.reader.load(Relaxed) & OWNER_DIED == 0)
 }
 
+/// Returns the shared memory while lineheat wants allocations, which is not before the end of
+/// `--delay`.
 #[inline(always)]
 pub fn counting() -> Option<&'static Shared> {
     recording().filter(|shared| shared.control.is_counting.load(Relaxed) != 0)
 }
 
-/// Call it only where there is a `Shared`.
+/// Returns this image. It may be called only after [`recording`] has returned `Some`.
 #[inline(always)]
 pub fn current() -> &'static Image {
-    // SAFETY: it is set before `SHARED` is, and stays mapped.
+    // SAFETY: `IMAGE` is set before `SHARED` is, and stays mapped.
     unsafe { &*IMAGE.load(Relaxed) }
 }
 
-/// 0 until it is announced.
+/// Returns the image's id, which is 0 until the image is announced.
 #[inline(always)]
 pub fn id() -> u32 {
     current().id.load(Acquire)
 }
 
 impl Image {
-    /// Tries again and again, for some seconds at most.
+    /// Repeats `attempt` until it succeeds, with growing pauses that add up to about five seconds.
     #[cold]
-    pub fn persist<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-        for round in (0..1000).take_while(|_| !self.is_impatient.load(Relaxed)) {
+    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+        for round in (0..1000).take_while(|_| !self.has_timed_out.load(Relaxed)) {
             if let Some(result) = attempt() {
                 return Some(result);
             }
             system::sleep(10 + 10 * round);
         }
-        self.is_impatient.store(true, Relaxed);
+        self.has_timed_out.store(true, Relaxed);
         attempt()
     }
 
     #[inline(always)]
     fn try_lane(&'static self, shared: &'static Shared, id: u32, index: u8) -> Option<Lane> {
-        let (is_held, state) = &self.lanes[usize::from(index)].0;
+        let LaneSlot { is_held, state } = &self.lanes[usize::from(index)].0;
         let was_held = if index == PRIVATE_LANE {
             is_held.load(Relaxed)
         } else {
@@ -145,23 +166,25 @@ impl Image {
         }
         is_held.store(true, Relaxed);
         compiler_fence(SeqCst);
-        // SAFETY: the flag makes this the only reference, until the lane clears it.
-        Some(Lane::new(shared, id, index, is_held, unsafe {
-            &mut *state.get()
-        }))
+        // SAFETY: the flag makes this the only reference, until the lane clears the flag.
+        let state = unsafe { &mut *state.get() };
+        Some(Lane::new(shared, id, index, is_held, state))
     }
 
+    /// Takes any free lane, when the thread's usual one is held.
     #[cold]
     fn other_lane(&'static self, shared: &'static Shared, id: u32) -> Option<Lane> {
         let thread = machine::thread();
         let attempt = |index| {
-            self.try_lane(shared, id, index)
-                .inspect(|_| thread.lane.set(index))
+            let lane = self.try_lane(shared, id, index)?;
+            thread.lane.set(index);
+            Some(lane)
         };
         let is_free = |&index: &u8| {
-            index != PRIVATE_LANE && !self.lanes[usize::from(index)].0.0.load(Relaxed)
+            index != PRIVATE_LANE && !self.lanes[usize::from(index)].0.is_held.load(Relaxed)
         };
-        // Threads that run side by side end up in lanes of their own.
+        // The search starts after the thread's last lane, so concurrent threads end up in different
+        // lanes.
         let last = thread.lane.get();
         let later = || {
             (0..=u8::MAX)
@@ -169,11 +192,13 @@ impl Image {
                 .filter(is_free)
                 .find_map(attempt)
         };
-        self.persist(later)
+        self.retry(later)
     }
 
+    /// Gives the image an id, and sends lineheat its pid, its allocators and its inherited
+    /// mappings.
     fn announce(&'static self, shared: &'static Shared) -> Option<()> {
-        let id = shared.traffic.0.images.fetch_add(1, Relaxed) + 1;
+        let id = shared.counters.0.images.fetch_add(1, Relaxed) + 1;
         let pid = system::id(Id::Process).unwrap_or(0);
         let namespace = if pid == 0 { 0 } else { pid_namespace(pid) };
         self.pid.store(pid, Relaxed);
@@ -191,9 +216,9 @@ impl Image {
     }
 }
 
-/// The inode of this process's PID namespace, or 0 if that cannot be told.
+/// Returns the inode of this process's PID namespace, or 0 if that is unknown.
 fn pid_namespace(pid: u32) -> u64 {
-    // The child of a fork finds its parent's values in these.
+    // The child of a fork inherits these values, and uses them if it cannot read `/proc`.
     static LAST_PID: AtomicU32 = AtomicU32::new(0);
     static LAST_NAMESPACE: AtomicU64 = AtomicU64::new(0);
     let mut buffer = [0; 32];
@@ -211,16 +236,18 @@ fn pid_namespace(pid: u32) -> u64 {
     namespace
 }
 
-/// Tells a thread from the others where `gettid` is forbidden. The kernel's own ids are all below these.
-fn made_up_thread_id() -> u32 {
+/// Returns a unique thread id for use where `gettid` is forbidden. The kernel's own ids are all
+/// lower.
+fn synthetic_thread_id() -> u32 {
     const PID_MAX_LIMIT: u32 = 1 << 22;
     static NEXT: AtomicU32 = AtomicU32::new(PID_MAX_LIMIT);
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// Announces the image unless that is done, and returns the thread's id in it.
+/// Announces the image if no thread has yet, initialises the calling thread's state, and returns
+/// its thread id.
 #[cold]
-pub fn introduce(shared: &'static Shared) -> Option<u32> {
+pub fn register_thread(shared: &'static Shared) -> Option<u32> {
     let image = current();
     let thread = machine::thread();
     let is_first = image
@@ -231,12 +258,12 @@ pub fn introduce(shared: &'static Shared) -> Option<u32> {
         image.id.store(0, Release);
     }
     let id = image
-        .persist(|| Some(id()).filter(|&id| id != STARTING))
+        .retry(|| Some(id()).filter(|&id| id != STARTING))
         .filter(|&id| id != 0)?;
     if thread.image.get() != id {
         thread
             .tid
-            .set(system::id(Id::Thread).unwrap_or_else(made_up_thread_id));
+            .set(system::id(Id::Thread).unwrap_or_else(synthetic_thread_id));
         thread.random.set(0);
         thread.lane.set(PRIVATE_LANE + u8::from(!is_first));
         thread.image.set(id);
@@ -244,7 +271,8 @@ pub fn introduce(shared: &'static Shared) -> Option<u32> {
     Some(thread.tid.get())
 }
 
-/// `None` if something could not be sent.
+/// Calls `write` with a lane that the calling thread holds. Returns `None` if something could not
+/// be sent.
 #[inline(always)]
 pub fn with_lane(
     shared: &'static Shared,
@@ -253,7 +281,7 @@ pub fn with_lane(
     let image = current();
     let thread = machine::thread();
     if thread.image.get() != id() || thread.image.get() == 0 {
-        introduce(shared)?;
+        register_thread(shared)?;
     }
     let id = thread.image.get();
     let mut lane = image
@@ -263,8 +291,9 @@ pub fn with_lane(
     write(&mut lane)
 }
 
-/// Marks the moment of the exit. It also closes the chunks, since lineheat cannot watch a process in another
-/// PID namespace die. A child of `vfork` comes here too, but the image is its parent's.
+/// Reports the exit, and closes the chunks, since lineheat cannot watch a process in another PID
+/// namespace die. A child of `vfork` also calls this function, and does nothing because the image
+/// is its parent's.
 pub extern "C" fn exit() {
     let is_own_image =
         || id() != 0 && current().pid.load(Relaxed) == system::id(Id::Process).unwrap_or(0);
@@ -273,9 +302,12 @@ pub extern "C" fn exit() {
     };
     with_lane(shared, maps::refresh_after_load);
     with_lane(shared, |lane| {
-        lane.send(kind::EXITING, []).inspect(|()| _ = lane.close())
+        lane.send(kind::EXITING, [])?;
+        lane.close();
+        Some(())
     });
-    // Lanes are taken in order, so the rest have never been used.
+    // Lanes are taken in order, so the lanes after the first one without a chunk have never been
+    // used.
     let own = machine::thread().lane.get();
     let others = (PRIVATE_LANE + 1..=u8::MAX).filter(|&index| index != own);
     for mut lane in others.filter_map(|index| current().try_lane(shared, id(), index)) {

@@ -1,4 +1,7 @@
-//! What compiled code takes for granted. The C library's own would pass through a sanitizer's checks.
+//! The memory functions and the panic handler that compiled Rust code needs.
+//!
+//! The library has its own, because calls to the C library's would pass through a sanitizer's
+//! checks.
 
 use core::arch::global_asm;
 
@@ -13,7 +16,7 @@ macro_rules! hidden {
 }
 
 hidden!("memcpy" => copy, "memmove" => copy, "memset" => fill, "memcmp" => compare, "bcmp" => compare);
-// The precompiled `core` names it.
+// The precompiled `core` refers to this symbol, although nothing here unwinds.
 hidden!("rust_eh_personality" => trap);
 
 unsafe extern "C" fn copy(to: *mut u8, from: *const u8, count: usize) -> *mut u8 {
@@ -30,16 +33,22 @@ unsafe extern "C" fn copy(to: *mut u8, from: *const u8, count: usize) -> *mut u8
 }
 
 unsafe extern "C" fn fill(to: *mut u8, byte: i32, count: usize) -> *mut u8 {
-    // SAFETY: the caller gives a range of that length.
-    (0..count).for_each(|index| unsafe { *to.add(index) = byte as u8 });
+    for index in 0..count {
+        // SAFETY: the caller gives a range of `count` bytes.
+        unsafe { *to.add(index) = byte as u8 };
+    }
     to
 }
 
 unsafe extern "C" fn compare(one: *const u8, other: *const u8, count: usize) -> i32 {
-    // SAFETY: the caller gives two ranges of that length.
-    let mut differences = (0..count)
-        .map(|index| unsafe { i32::from(*one.add(index)) - i32::from(*other.add(index)) });
-    differences.find(|&difference| difference != 0).unwrap_or(0)
+    for index in 0..count {
+        // SAFETY: the caller gives two ranges of `count` bytes.
+        let difference = unsafe { i32::from(*one.add(index)) - i32::from(*other.add(index)) };
+        if difference != 0 {
+            return difference;
+        }
+    }
+    0
 }
 
 extern "C" fn trap() -> ! {

@@ -1,9 +1,13 @@
-//! Writing records. A thread that is ahead of lineheat waits for it, so a slow reader loses nothing.
+//! Writes records to the shared memory.
+//!
+//! A thread that is ahead of lineheat waits for it, so a slow reader loses nothing. If lineheat
+//! makes no progress for two seconds, it is taken to be stopped. The target then runs on, and the
+//! calls that find no free chunk are counted as lost.
 
 use crate::{
     image, machine,
     protocol::{CHUNK_WORDS, CLOSED, Chunk, Head, MAX_BACKLOG, Shared, kind},
-    stack::Stack,
+    stack::SentStack,
     system,
 };
 use core::sync::atomic::{
@@ -11,23 +15,28 @@ use core::sync::atomic::{
     Ordering::{AcqRel, Acquire, Relaxed, Release},
 };
 
-/// After so many pauses without a sign of life, lineheat is taken to be stopped.
+/// After this many pauses in which the reader releases no chunk, lineheat is taken to be stopped.
 const MAX_PAUSES: u32 = 100;
 const PAUSE_MICROSECONDS: usize = 20_000;
+/// A pause that ran to its end counts as this many interrupted ones. Interrupted pauses must count
+/// too, because frequent signals could keep any pause from ending.
+const FULL_PAUSE_WEIGHT: u32 = 100;
 /// A long list is sent in parts, so that little of a chunk is left empty.
 pub const PART_WORDS: usize = 250;
 
-/// Valid as zeroes.
+/// The state that a lane keeps between calls. It is valid as zeroes.
 pub struct LaneState {
     chunk: Option<&'static Chunk>,
+    /// The number of words written to `chunk`.
     filled: usize,
-    /// That of its latest record.
+    /// The sequence number of the lane's latest record.
     sequence: u64,
+    /// The thread to which the reader attributes the lane's records.
     tid: u32,
-    pub stack: Stack,
+    pub stack: SentStack,
 }
 
-/// One thread's hold on a lane.
+/// A lane that one thread holds. Dropping the value releases the lane.
 pub struct Lane {
     pub shared: &'static Shared,
     image: u32,
@@ -61,6 +70,7 @@ impl Lane {
         }
     }
 
+    /// Tells the reader which thread's calls follow, if that has changed.
     #[inline(always)]
     pub fn switch_to(&mut self, tid: u32) -> Option<()> {
         if self.state.tid != tid {
@@ -75,6 +85,8 @@ impl Lane {
         self.send_with(kind, numbers, core::iter::empty())
     }
 
+    /// Sends one record, whose body is `numbers` followed by `rest`. Returns `None` if no chunk is
+    /// available.
     #[inline(always)]
     pub fn send_with<const N: usize>(
         &mut self,
@@ -92,7 +104,7 @@ impl Lane {
             .words
             .get(self.state.filled..=self.state.filled + count)?
             .split_first()?;
-        // The reader's CPU had these lines last.
+        // The reader's CPU was the last to use the cache lines ahead, so they are prefetched.
         machine::prepare_to_write(head.as_ptr().wrapping_add(32));
         let (first, later) = body.split_first_chunk::<N>()?;
         for index in 0..N {
@@ -101,7 +113,8 @@ impl Lane {
         for place in later {
             place.store(rest.next()?, Relaxed);
         }
-        // What concerns only its lane needs no number of its own, unless it has to order two chunks.
+        // A record that concerns only its own lane needs no new sequence number. The first record
+        // of a chunk always gets one, because it orders the lane's chunks.
         if self.state.filled == 0 || !matches!(kind, kind::THREAD | kind::FRAMES | kind::COPIED) {
             self.state.sequence = self.shared.sequence.0.fetch_add(1, AcqRel);
         }
@@ -111,6 +124,7 @@ impl Lane {
         Some(())
     }
 
+    /// Sends one record, whose body is `numbers` followed by `text` padded with NULs.
     pub fn send_text<const N: usize>(
         &mut self,
         kind: u8,
@@ -126,7 +140,7 @@ impl Lane {
         self.send_with(kind, numbers, text.chunks(8).map(word))
     }
 
-    /// Has the reader keep the start of its list, and go on with the rest of `list`.
+    /// Updates the reader's copy of `list`, whose first `kept` items are unchanged.
     #[cold]
     pub fn send_list<T>(
         &mut self,
@@ -149,46 +163,43 @@ impl Lane {
         }
     }
 
-    /// Returns whether it had a chunk.
+    /// Hands the lane's chunk over to the reader. Returns whether the lane had a chunk.
     pub fn close(&mut self) -> bool {
-        let close = |chunk: &&Chunk| {
-            self.shared.traffic.0.backlog.fetch_add(1, Relaxed);
-            chunk
-                .filled
-                .store(self.state.filled as u64 | CLOSED, Release);
+        let Some(chunk) = self.state.chunk.take() else {
+            return false;
         };
-        self.state.chunk.take().inspect(close).is_some()
+        self.shared.counters.0.backlog.fetch_add(1, Relaxed);
+        chunk
+            .filled
+            .store(self.state.filled as u64 | CLOSED, Release);
+        true
     }
 
+    /// Closes the current chunk and takes a new one, waiting for the reader if it is behind.
     #[cold]
     fn next_chunk(&mut self) -> Option<&'static Chunk> {
         self.close();
-        let traffic = &self.shared.traffic.0;
+        let counters = &self.shared.counters.0;
         let mut pauses = 0;
         let chunk = loop {
             image::recording()?;
-            let beat = traffic.beat.load(Acquire);
-            let backlog = traffic.backlog.load(Relaxed);
-            let is_stalled = traffic.is_stalled.load(Relaxed) != 0;
-            match (is_stalled || backlog <= MAX_BACKLOG)
-                .then(|| take_chunk(self.shared))
-                .flatten()
-            {
-                Some(chunk) => break chunk,
-                None if is_stalled || backlog == 0 => return None,
-                // Frequent signals would keep a whole pause from ever passing.
-                None => {
-                    pauses += if system::wait(&traffic.beat, beat, PAUSE_MICROSECONDS) {
-                        100
-                    } else {
-                        1
-                    }
-                }
+            let releases = counters.releases.load(Acquire);
+            let backlog = counters.backlog.load(Relaxed);
+            let is_stalled = counters.is_stalled.load(Relaxed) != 0;
+            let may_take = is_stalled || backlog <= MAX_BACKLOG;
+            if may_take && let Some(chunk) = take_chunk(self.shared) {
+                break chunk;
             }
-            if traffic.beat.load(Relaxed) != beat {
+            // With no backlog, every chunk is open in some lane, so waiting would free none.
+            if is_stalled || backlog == 0 {
+                return None;
+            }
+            let has_timed_out = system::wait(&counters.releases, releases, PAUSE_MICROSECONDS);
+            pauses += if has_timed_out { FULL_PAUSE_WEIGHT } else { 1 };
+            if counters.releases.load(Relaxed) != releases {
                 pauses = 0;
-            } else if pauses >= 100 * MAX_PAUSES {
-                traffic.is_stalled.store(1, Relaxed);
+            } else if pauses >= FULL_PAUSE_WEIGHT * MAX_PAUSES {
+                counters.is_stalled.store(1, Relaxed);
             }
         };
         chunk.image.store(self.image, Relaxed);
@@ -199,9 +210,11 @@ impl Lane {
     }
 }
 
-/// The lowest that is free, so that few pages are ever touched.
+/// Takes the lowest free chunk, so that few pages are ever touched.
 fn take_chunk(shared: &'static Shared) -> Option<&'static Chunk> {
     shared.taken.iter().enumerate().find_map(|(index, bits)| {
+        // `bits | (bits + 1)` sets the lowest clear bit, and the addition overflows if there is
+        // none.
         let before = bits
             .fetch_update(AcqRel, Relaxed, |bits| Some(bits | bits.checked_add(1)?))
             .ok()?;

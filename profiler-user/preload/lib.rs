@@ -1,8 +1,18 @@
-//! The library that `lineheat heap` preloads into a command. `build.rs` compiles it, and lineheat embeds it.
+//! The library that `lineheat heap` preloads into a command. `build.rs` compiles it, and lineheat
+//! embeds it.
 //!
-//! It stands in front of the allocator, and writes each call with its stack to memory that it shares with
-//! lineheat. It runs inside `malloc`, in signal handlers, after `vfork` and before the C library is ready. So it
-//! uses no crate, never allocates, makes its own system calls, and waits for nothing without a limit.
+//! The library hooks the allocator, and writes each call with its stack to memory that it shares
+//! with lineheat, so a SIGKILL loses nothing. It runs inside `malloc`, in signal handlers, after
+//! `vfork` and before the C library is ready. So it uses no crate, never allocates, makes its own
+//! system calls, and never waits without a limit. It adds about 37 MiB of address space, and 0.5
+//! MiB for each thread that allocates at the same time.
+//!
+//! - `hooks` receives the allocator's calls, and `sampled` chooses among them.
+//! - `stack` unwinds, with rules that `cfi` reads from the files that `maps` finds.
+//! - `image` and `lane` write the records that `protocol` defines.
+//! - `exec`, `environment` and `program` carry the library into child programs.
+//! - `redirect`, `loader` and `objects` catch the calls that would bypass the hooks.
+//! - `seccomp`, `filter` and `locking` keep the library from changing the target's behaviour.
 
 #![no_std]
 #![no_builtins]
@@ -18,17 +28,18 @@ mod hooks;
 mod image;
 mod intrinsics;
 mod lane;
-mod listing;
 mod loader;
 mod locking;
 mod machine;
 mod maps;
+mod maps_file;
 mod objects;
 mod program;
 #[allow(dead_code, reason = "a part of it is the reader's")]
 mod protocol;
 mod redirect;
-mod rules;
+mod rule;
+mod rule_cache;
 mod sampled;
 mod seccomp;
 mod stack;
@@ -42,13 +53,13 @@ use core::{
 use environment::Strings;
 use objects::Object;
 
-/// The definition that a function of this library hides.
-struct Next {
+/// The definition that one of this library's functions hides, as `dlsym(RTLD_NEXT)` would find it.
+struct NextDefinition {
     name: &'static str,
     address: AtomicUsize,
 }
 
-impl Next {
+impl NextDefinition {
     const fn named(name: &'static str) -> Self {
         Self {
             name,
@@ -56,6 +67,8 @@ impl Next {
         }
     }
 
+    /// Returns the definition, and starts the library first if that has not happened yet.
+    ///
     /// # Safety
     /// `Function` must be a pointer to a function of the right type.
     #[inline(always)]
@@ -64,13 +77,14 @@ impl Next {
             start(environment::current());
         }
         let address = self.address.load(Relaxed);
-        // SAFETY: the caller vouches for the type.
+        // SAFETY: the caller guarantees the type.
         (address != 0).then(|| unsafe { core::mem::transmute_copy(&address) })
     }
 }
 
-/// The functions that this library defines besides the allocator's, each with the hidden definition that it ends in.
-static INTERPOSED: [(&str, &Next); 22] = [
+/// The functions that this library defines besides the allocator's, each with the next definition
+/// that it finally calls.
+static INTERPOSED: [(&str, &NextDefinition); 22] = [
     ("execve", &exec::EXECVE),
     ("execv", &exec::EXECVE),
     ("execl", &exec::EXECVE),
@@ -107,7 +121,8 @@ fn not_implemented() -> isize {
     -1
 }
 
-/// Whichever of the loader and another library's constructor comes first gets here, with no thread beside it.
+/// Initialises the library. The first call comes from the library's constructor or from an earlier
+/// constructor that allocates, and no other thread runs yet.
 #[cold]
 fn start(variables: Strings) {
     static IS_LINKED: AtomicBool = AtomicBool::new(false);
@@ -117,7 +132,7 @@ fn start(variables: Strings) {
     image::attach(variables);
 }
 
-/// Finds all hidden definitions now, since the loader's lock may be taken when they are first needed.
+/// Finds all next definitions now, since the loader's lock may be held when they are first needed.
 fn link() {
     let mut is_past_own = false;
     let mut count = 0;
@@ -131,10 +146,10 @@ fn link() {
         } else if is_past_own {
             let mut is_allocator = false;
             for next in hooks::hidden() {
-                is_allocator |= object.provide(next);
+                is_allocator |= object.resolve(next);
             }
             for (_, next) in INTERPOSED {
-                object.provide(next);
+                object.resolve(next);
             }
             if redirect::choose(object) || is_allocator {
                 hooks::add_allocator(object);
@@ -146,7 +161,8 @@ fn link() {
     redirect::apply();
 }
 
-/// glibc gives it the environment, and runs it before its own constructor has set `environ`.
+/// The library's constructor. glibc passes the environment as an argument, and runs this function
+/// before its own constructor has set `environ`.
 extern "C" fn construct(_count: i32, _arguments: Strings, variables: Strings) {
     let variables = Some(environment::current())
         .filter(|set| !set.is_null())

@@ -1,14 +1,18 @@
-//! `dlopen` and `dlmopen`, whose libraries and handles can lead to the allocator without passing this library.
+//! Hooks for `dlopen` and `dlmopen`, whose libraries and handles can reach the allocator without
+//! passing this library.
 //!
-//! Both are passed on by a jump. The loader takes the search path and `$ORIGIN` from their return address.
+//! Both calls are forwarded by a jump, because the loader takes the search path and `$ORIGIN` from
+//! their return address. A library in a new `dlmopen` namespace has its own C library, so it can
+//! only be reported as missing.
 
 use crate::{
-    Next, environment::text, image, machine::then_jump, maps, objects, protocol::Obstacle, redirect,
+    NextDefinition, environment::text, image, machine::then_jump, maps, objects,
+    protocol::Obstacle, redirect,
 };
 use core::{arch::naked_asm, ffi::c_char, sync::atomic::Ordering::Relaxed};
 
-pub static DLOPEN: Next = Next::named("dlopen");
-pub static DLMOPEN: Next = Next::named("dlmopen");
+pub static DLOPEN: NextDefinition = NextDefinition::named("dlopen");
+pub static DLMOPEN: NextDefinition = NextDefinition::named("dlmopen");
 
 const RTLD_DEEPBIND: i32 = 8;
 const LM_ID_BASE: isize = 0;
@@ -59,7 +63,8 @@ fn report(obstacle: Obstacle, name: *const c_char) {
     }
 }
 
-fn hidden_function(next: &Next) -> *const () {
+/// Returns the address to jump to: the next definition, or a function that fails.
+fn hidden_function(next: &NextDefinition) -> *const () {
     extern "C" fn fail() -> usize {
         0
     }
@@ -70,7 +75,7 @@ fn hidden_function(next: &Next) -> *const () {
     // Before glibc 2.34 both functions are in libdl, which the C library may load after the start.
     objects::each(|object| {
         if !object.is_own() {
-            object.provide(next);
+            object.resolve(next);
         }
     });
     match next.address.load(Relaxed) {

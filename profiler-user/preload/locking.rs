@@ -1,10 +1,13 @@
-//! `mlockall`, without the library's memory. That alone is several times the usual `RLIMIT_MEMLOCK`.
+//! A hook for `mlockall` that leaves the library's memory unlocked.
+//!
+//! The library's memory alone is several times the usual `RLIMIT_MEMLOCK`, so locking it would make
+//! the target's call fail.
 
 use crate::{
-    Next,
+    NextDefinition,
     calls::{self, Call},
     errno, image,
-    listing::Listing,
+    maps_file::MapsFile,
     objects, stack,
     system::{self, LOCKS_NEW_MAPPINGS, Resource},
 };
@@ -13,7 +16,7 @@ use core::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-pub static MLOCKALL: Next = Next::named("mlockall");
+pub static MLOCKALL: NextDefinition = NextDefinition::named("mlockall");
 
 const MCL_CURRENT: i32 = 1;
 const MCL_FUTURE: i32 = 2;
@@ -31,7 +34,7 @@ pub fn set_library(addresses: Range<usize>) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mlockall(flags: i32) -> i32 {
-    // SAFETY: this is the function's type, and it gets its caller's argument.
+    // SAFETY: the type is that of `mlockall`, which gets its caller's argument.
     unsafe {
         match MLOCKALL.get::<unsafe extern "C" fn(i32) -> i32>() {
             Some(next) => lock_all(flags, || next(flags) as isize) as i32,
@@ -58,7 +61,8 @@ pub fn lock_all(flags: i32, lock: impl FnOnce() -> isize) -> isize {
     0
 }
 
-/// Does what the kernel does for `MCL_CURRENT`, one mapping at a time. `None` if the program alone is over the limit.
+/// Does what the kernel does for `MCL_CURRENT`, one mapping at a time. Returns `None` if the
+/// program alone is over the limit.
 fn lock_program(flags: i32) -> Option<()> {
     let call = if flags & MCL_ONFAULT != 0 {
         Call::LockOnFault
@@ -70,10 +74,11 @@ fn lock_program(flags: i32) -> Option<()> {
     if bytes > system::limit(Resource::LockedMemory)? || !calls::are_allowed(&[call]) {
         return None;
     }
-    let is_future_settled = match flags & MCL_FUTURE != 0 {
-        true => system::lock_all((flags & !MCL_CURRENT) as usize),
+    let is_future_settled = if flags & MCL_FUTURE != 0 {
+        system::lock_all((flags & !MCL_CURRENT) as usize)
+    } else {
         // A call without the flag ends an earlier `MCL_FUTURE`.
-        false => !LOCKS_NEW_MAPPINGS.load(Relaxed) || system::unlock_all(),
+        !LOCKS_NEW_MAPPINGS.load(Relaxed) || system::unlock_all()
     };
     if !is_future_settled {
         return None;
@@ -89,29 +94,31 @@ fn own_memory() -> impl Iterator<Item = Range<usize>> {
     let all = [library]
         .into_iter()
         .chain(image::memory())
-        .chain(stack::rooms());
+        .chain(stack::unwind_buffers());
     all.map(move |addresses| {
         addresses.start & !(page - 1)..(addresses.end + page - 1) & !(page - 1)
     })
 }
 
-/// Visits all that is mapped but the library's memory. `None` if the mappings cannot be listed.
+/// Visits all mapped memory except the library's. Returns `None` if the mappings cannot be listed.
 fn each_program_range(visit: &mut dyn FnMut(Range<usize>)) -> Option<()> {
-    let mut scan = |listing: Listing| {
-        each_mapping(listing, |mapping| each_part_outside_own(mapping, visit));
+    let mut scan = |maps_file: MapsFile| {
+        each_mapping(maps_file, |mapping| each_part_outside_own(mapping, visit));
     };
-    match Listing::from_proc() {
-        Some(listing) => {
-            scan(listing);
+    match MapsFile::from_proc() {
+        Some(maps_file) => {
+            scan(maps_file);
             Some(())
         }
         None => image::with_lane(image::recording()?, |lane| {
-            Listing::from_lineheat(lane).map(scan)
+            scan(MapsFile::from_lineheat(lane)?);
+            Some(())
         }),
     }
 }
 
-/// The kernel merges neighboring anonymous mappings, so one line can cover memory of both.
+/// Visits the parts of a mapping that are not the library's. The kernel merges neighbouring
+/// anonymous mappings, so one mapping can hold memory of both the program and the library.
 fn each_part_outside_own(mut rest: Range<usize>, visit: &mut dyn FnMut(Range<usize>)) {
     while !rest.is_empty() {
         let overlapping = own_memory().filter(|own| own.start < rest.end && rest.start < own.end);
@@ -126,12 +133,12 @@ fn each_part_outside_own(mut rest: Range<usize>, visit: &mut dyn FnMut(Range<usi
 }
 
 /// Reads only the `start-end ` of each line, so that no line has to fit a buffer.
-fn each_mapping(mut listing: Listing, mut visit: impl FnMut(Range<usize>)) {
+fn each_mapping(mut maps_file: MapsFile, mut visit: impl FnMut(Range<usize>)) {
     let mut buffer = [0; 512];
     let mut position = 0;
     let mut bounds = [0usize; 2];
     let mut field = 0;
-    while let text @ [_, ..] = listing.read_at(position, &mut buffer) {
+    while let text @ [_, ..] = maps_file.read_at(position, &mut buffer) {
         position += text.len();
         for &byte in text {
             if byte == b'\n' {

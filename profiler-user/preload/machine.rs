@@ -1,4 +1,5 @@
-//! What takes assembly: entry points that note their caller, and thread-local storage.
+//! The parts that need assembly: entry points that capture their caller's registers, and
+//! thread-local storage.
 
 use core::{
     arch::{asm, global_asm},
@@ -13,12 +14,13 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Returns the caller's stack pointer as it will be after the call returns.
     pub fn sp(&self) -> usize {
         (&raw const *self).addr() + size_of::<Self>()
     }
 }
 
-/// Without the signature that aarch64 may put in a return address.
+/// Removes the pointer authentication code that aarch64 may put in a return address.
 pub const ADDRESS_MASK: usize = if cfg!(target_arch = "aarch64") {
     (1 << 48) - 1
 } else {
@@ -52,7 +54,8 @@ macro_rules! trap {
     };
 }
 
-/// Pushes a [`Caller`], runs the body and returns. The tables let an exception pass.
+/// Pushes a [`Caller`], runs the body and returns. The CFI directives let a C++ exception pass
+/// through.
 macro_rules! framed {
     ($x86_64:literal, $aarch64:literal) => {
         crate::machine::either!(
@@ -89,7 +92,8 @@ macro_rules! with_caller {
     };
 }
 
-/// Calls `{}` with the first argument, and a list of all the others. Those in registers go right below the rest.
+/// Calls `{}` with the first argument and an array of all the others, for `execl` and its
+/// relatives. The arguments in registers are pushed right below the arguments on the stack.
 macro_rules! with_list {
     () => {
         crate::machine::either!(
@@ -121,33 +125,38 @@ macro_rules! then_jump {
 
 pub(crate) use {either, framed, jump, then_jump, trap, with_caller, with_list, with_slot};
 
-/// A thread's own. It starts as zeroes, and is small because every thread's stack pays for it.
+/// The state of one thread. It starts as zeroes, and is small because static TLS is taken from
+/// every thread's stack.
 #[repr(C)]
-pub struct Thread {
-    /// The image in which `tid` was asked for.
+pub struct ThreadLocals {
+    /// The image in which `tid` is valid. It differs from the current image after a fork.
     pub image: Cell<u32>,
     pub tid: Cell<u32>,
-    /// The lane that it used last.
+    /// The lane that the thread used last.
     pub lane: Cell<u8>,
-    /// Whether it is in a call to the allocator.
-    pub is_inside: Cell<bool>,
-    /// Whether its latest allocation is in the sample.
+    /// Whether the thread is in a call to the allocator.
+    pub is_in_allocator: Cell<bool>,
+    /// Whether the thread's latest allocation is in the sample.
     pub was_sampled: Cell<bool>,
+    /// The state of the random number generator for sampling, or 0 before it is seeded.
     pub random: Cell<u64>,
-    /// Memory for an exec. A child of `vfork` leaves it behind.
+    /// The address and size of the memory for an exec. A child of `vfork` leaves it for its parent
+    /// to unmap.
     pub scratch: Cell<(usize, usize)>,
 }
 
 global_asm!(
     ".section .tbss, \"awT\", %nobits; .balign 8; .globl lineheat_thread; .hidden lineheat_thread",
     ".type lineheat_thread, %tls_object; lineheat_thread: .zero {}; .text",
-    const size_of::<Thread>()
+    const size_of::<ThreadLocals>()
 );
 
+/// Returns the calling thread's state, without a call to `__tls_get_addr`, which may allocate.
 #[inline(always)]
-pub fn thread() -> &'static Thread {
-    let address: *const Thread;
-    // SAFETY: a preloaded library has static storage in every thread. `Thread` is not `Sync`, so it stays there.
+pub fn thread() -> &'static ThreadLocals {
+    let address: *const ThreadLocals;
+    // SAFETY: a preloaded library has static TLS in every thread. The type is not `Sync`, so the
+    // reference cannot leave the thread.
     unsafe {
         asm!(
             either!(
@@ -161,6 +170,7 @@ pub fn thread() -> &'static Thread {
     }
 }
 
+/// Prefetches a cache line for writing.
 #[inline(always)]
 pub fn prepare_to_write(address: *mut u64) {
     // SAFETY: a prefetch never faults.

@@ -1,10 +1,13 @@
-//! The image's code, from `/proc`. That takes no lock of the loader's, and names files as the kernel does.
+//! The image's executable mappings, which the unwinder and lineheat both need.
+//!
+//! They are read from `/proc`, because that takes none of the loader's locks, and names files as
+//! the kernel does.
 
 use crate::{
-    cfi::Index,
+    cfi::EhFrameHeader,
     image,
     lane::Lane,
-    listing::Listing,
+    maps_file::MapsFile,
     objects::{EXECUTE, LOAD, Object, Segment},
     protocol::kind,
     system::{self, PAGE},
@@ -20,12 +23,12 @@ use core::{
 
 const MAX_MAPPINGS: usize = 1 << 13;
 const TEXT_BYTES: usize = 1 << 20;
-/// A line with the longest path fits.
+/// The size of the read buffer, which holds a line with the longest possible path.
 const LINE_BYTES: usize = 2 * PAGE;
 
 /// An executable mapping.
 #[derive(Clone, Copy, Default)]
-pub struct Code {
+pub struct CodeMapping {
     start: usize,
     end: usize,
     offset: usize,
@@ -35,30 +38,37 @@ pub struct Code {
 
 #[repr(C)]
 struct Table {
-    /// One more than the generation in which it was read, once it is whole.
+    /// One more than the generation in which the table was read, or 0 while it is incomplete.
     version: usize,
+    /// The number of entries in use in `mappings`.
     count: usize,
+    /// The number of bytes in use in `text`.
     length: usize,
-    mappings: [Code; MAX_MAPPINGS],
-    /// The lines, for the child of a fork to send as its own. The file is read into the space after them.
+    mappings: [CodeMapping; MAX_MAPPINGS],
+    /// The lines of the executable mappings, which the child of a fork sends as its own. The space
+    /// after them is the read buffer.
     text: [u8; TEXT_BYTES],
 }
 
-struct Guarded(UnsafeCell<Table>);
+struct LockedTable(UnsafeCell<Table>);
 
-// SAFETY: it is used under `is_reading_maps`, or before an image has been announced to its other threads.
-unsafe impl Sync for Guarded {}
+// SAFETY: the table is used only under `is_reading_maps`, or while other threads wait for the image
+// to be announced.
+unsafe impl Sync for LockedTable {}
 
-// SAFETY: it consists of numbers.
-static TABLE: Guarded = Guarded(UnsafeCell::new(unsafe { core::mem::zeroed() }));
-/// Goes up whenever code is unloaded.
+// SAFETY: the table consists of integers, so it is valid as zeroes.
+static TABLE: LockedTable = LockedTable(UnsafeCell::new(unsafe { core::mem::zeroed() }));
+/// A counter that rises whenever code is unloaded, which invalidates cached rules and stacks.
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
 /// Whether the program has called `dlopen` since the last refresh.
 static HAS_LOADED: AtomicBool = AtomicBool::new(false);
+/// The stand-in for [`LOADER_STATE`] until the loader's own state is found.
 static NO_LOADER: AtomicU32 = AtomicU32::new(0);
+/// Points to the `r_state` field of glibc's `_r_debug`.
 static LOADER_STATE: AtomicPtr<AtomicU32> = AtomicPtr::new(ptr::from_ref(&NO_LOADER).cast_mut());
 
-/// Finds the state that glibc's loader shows to debuggers. musl's never unloads.
+/// Finds the state that glibc's loader shows to debuggers. musl's loader never unloads code, so it
+/// needs no watching.
 pub fn watch_loader(object: &Object) {
     const STATE_OFFSET: usize = 24;
     if let Some((_, debug)) = object.find("", "_r_debug") {
@@ -66,11 +76,12 @@ pub fn watch_loader(object: &Object) {
     }
 }
 
-/// The loader frees a library's name after unmapping it, and before another can take its place.
+/// Detects the unloading of a library, and must be called at every free. The loader frees a
+/// library's name after unmapping it, and before another library can take its addresses.
 #[inline(always)]
 pub fn note_free() {
     const DELETING: u32 = 2;
-    // SAFETY: it points to a word of this library or of the loader.
+    // SAFETY: the pointer leads to a static of this library or of the loader.
     if unsafe { &*LOADER_STATE.load(Relaxed) }.load(Relaxed) == DELETING {
         GENERATION.fetch_add(1, Relaxed);
     }
@@ -81,21 +92,24 @@ pub fn generation() -> usize {
     GENERATION.load(Relaxed)
 }
 
-/// Tells lineheat of new code first. `None` if that has to be tried again.
-pub fn code_at(address: usize, lane: &mut Lane) -> Option<Code> {
+/// Returns the mapping at `address`, or an empty one if there is none. New code is reported to
+/// lineheat first. Returns `None` if the mappings are unavailable now, so that the answer must not
+/// be cached.
+pub fn code_at(address: usize, lane: &mut Lane) -> Option<CodeMapping> {
     with_table(|table, version| {
-        let known = table.find(address).filter(|_| table.version == version);
-        known.or_else(|| {
-            table
-                .renew(version, lane)
-                .map(|()| table.find(address).unwrap_or_default())
-        })
+        if table.version == version
+            && let Some(known) = table.find(address)
+        {
+            return Some(known);
+        }
+        table.reload(version, lane)?;
+        Some(table.find(address).unwrap_or_default())
     })
 }
 
 /// Tells lineheat of all code that is mapped now.
 pub fn refresh(lane: &mut Lane) -> Option<()> {
-    with_table(|table, version| table.renew(version, lane))
+    with_table(|table, version| table.reload(version, lane))
 }
 
 pub fn note_load() {
@@ -104,20 +118,25 @@ pub fn note_load() {
 
 /// Tells lineheat of the libraries that no allocation has come from yet. One may have an allocator of its own.
 pub fn refresh_after_load(lane: &mut Lane) -> Option<()> {
-    HAS_LOADED.swap(false, Relaxed).then(|| refresh(lane))?
+    if HAS_LOADED.swap(false, Relaxed) {
+        refresh(lane)
+    } else {
+        None
+    }
 }
 
-/// `act` also gets the version that a table which is up to date has.
+/// Calls `act` with the locked table, and with the version that an up-to-date table has.
 fn with_table<T>(act: impl FnOnce(&mut Table, usize) -> Option<T>) -> Option<T> {
     let image = image::current();
-    image.persist(|| (!image.is_reading_maps.swap(true, Acquire)).then_some(()))?;
-    // SAFETY: the flag is this thread's.
+    image.retry(|| (!image.is_reading_maps.swap(true, Acquire)).then_some(()))?;
+    // SAFETY: this thread holds the lock `is_reading_maps`.
     let result = act(unsafe { &mut *TABLE.0.get() }, generation() + 1);
     image.is_reading_maps.store(false, Release);
     result
 }
 
-/// The cache of rules is inherited, so a child may never ask for the code that its parent knew.
+/// Sends the mappings that the child of a fork inherited. The child also inherits the rule cache,
+/// so it may never look up its parent's code again.
 pub fn send_inherited(lane: &mut Lane) {
     // SAFETY: other threads wait until the image is announced.
     let table = unsafe { &mut *TABLE.0.get() };
@@ -127,7 +146,7 @@ pub fn send_inherited(lane: &mut Lane) {
 }
 
 impl Table {
-    fn find(&self, address: usize) -> Option<Code> {
+    fn find(&self, address: usize) -> Option<CodeMapping> {
         let mappings = self.mappings.get(..self.count)?;
         mappings
             .get(mappings.partition_point(|code| code.end <= address))
@@ -143,10 +162,11 @@ impl Table {
         lines.try_for_each(|line| lane.send_text(kind::MAPPED, [], line))
     }
 
-    fn renew(&mut self, version: usize, lane: &mut Lane) -> Option<()> {
-        let listing = Listing::from_proc().or_else(|| Listing::from_lineheat(lane))?;
+    /// Reads the mappings again, and sends them to lineheat.
+    fn reload(&mut self, version: usize, lane: &mut Lane) -> Option<()> {
+        let maps_file = MapsFile::from_proc().or_else(|| MapsFile::from_lineheat(lane))?;
         let was_stale = core::mem::take(&mut self.version) != version;
-        self.read(listing);
+        self.read(maps_file);
         if was_stale {
             lane.send(kind::UNLOADED, [])?;
         }
@@ -155,18 +175,19 @@ impl Table {
         Some(())
     }
 
-    fn read(&mut self, mut listing: Listing) {
+    /// Fills the table from the file, and keeps only the lines of executable mappings.
+    fn read(&mut self, mut maps_file: MapsFile) {
         self.count = 0;
         self.length = 0;
-        // The text that has yet to be parsed, and the inode and address of the latest start of a file.
         let mut position = 0;
+        // The length of the incomplete line that follows the kept text.
         let mut pending = 0;
-        let mut latest = (0, 0);
+        let mut latest = FileStart::default();
         while let Some(space) = self
             .text
             .get_mut(self.length + pending..self.length + LINE_BYTES)
         {
-            let read = listing.read_at(position, space).len();
+            let read = maps_file.read_at(position, space).len();
             let mut start = self.length;
             let end = self.length + pending + read;
             while let Some(length) = self.text[start..end].iter().position(|&byte| byte == b'\n') {
@@ -176,13 +197,13 @@ impl Table {
                 {
                     *place = code;
                     self.text.copy_within(line.clone(), self.length);
-                    self.count = self.count + 1;
-                    self.length = self.length + line.len();
+                    self.count += 1;
+                    self.length += line.len();
                 }
                 start = line.end;
             }
             self.text.copy_within(start..end, self.length);
-            position = position + read;
+            position += read;
             pending = end - start;
             if read == 0 {
                 break;
@@ -191,8 +212,16 @@ impl Table {
     }
 }
 
-/// `None` unless the line is of code.
-fn parse(line: &[u8], latest: &mut (usize, usize)) -> Option<Code> {
+/// The mapping of a file's first page, which holds its ELF header.
+#[derive(Default)]
+struct FileStart {
+    inode: usize,
+    address: usize,
+}
+
+/// Parses a line, and returns its mapping if that is executable. `latest` tracks the latest start
+/// of a file.
+fn parse(line: &[u8], latest: &mut FileStart) -> Option<CodeMapping> {
     let hex = |digits: &[u8]| {
         digits.iter().try_fold(0, |value: usize, &digit| {
             Some(value << 4 | char::from(digit).to_digit(16)? as usize)
@@ -203,31 +232,41 @@ fn parse(line: &[u8], latest: &mut (usize, usize)) -> Option<Code> {
     let start = addresses.next()??;
     let end = addresses.next()??;
     let permissions = fields.next()?;
-    // The inode is only compared, so any base will do.
     let offset = hex(fields.next()?)?;
+    // The inode is decimal, but it is only compared, so any base will do.
     let inode = hex(fields.nth(1)?)?;
     if offset == 0 && inode != 0 {
-        *latest = (inode, start);
+        *latest = FileStart {
+            inode,
+            address: start,
+        };
     }
-    permissions.contains(&b'x').then_some(Code {
+    permissions.contains(&b'x').then_some(CodeMapping {
         start,
         end,
         offset,
-        header: if inode == latest.0 { latest.1 } else { 0 },
+        header: if inode == latest.inode {
+            latest.address
+        } else {
+            0
+        },
     })
 }
 
-impl Code {
-    pub fn index(&self) -> Option<Index> {
-        const INDEX: u32 = 0x6474_e550;
+impl CodeMapping {
+    /// Finds the `.eh_frame_hdr` of the mapped file, through its program headers.
+    pub fn eh_frame_header(&self) -> Option<EhFrameHeader> {
+        const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
+        const E_PHOFF: usize = 32;
+        const E_PHNUM: usize = 56;
         if !system::is_readable(self.header) {
             return None;
         }
         // SAFETY: the page could be read, and the headers are taken only from within it.
         let segments: &[Segment] = unsafe {
             let magic = *(self.header as *const [u8; 4]);
-            let start = *((self.header + 32) as *const usize);
-            let count = usize::from(*((self.header + 56) as *const u16));
+            let start = *((self.header + E_PHOFF) as *const usize);
+            let count = usize::from(*((self.header + E_PHNUM) as *const u16));
             let fits = start.is_multiple_of(8)
                 && start < PAGE
                 && start + count * size_of::<Segment>() <= PAGE;
@@ -247,7 +286,7 @@ impl Code {
             .wrapping_sub(load.address);
         let index = segments
             .iter()
-            .find(|segment| segment.kind == INDEX)?
+            .find(|segment| segment.kind == PT_GNU_EH_FRAME)?
             .address;
         let around = segments
             .iter()
@@ -255,7 +294,7 @@ impl Code {
         let address = bias.wrapping_add(index);
         let start = bias.wrapping_add(around.address);
         // Something other than the loader may have mapped only a part of the file.
-        system::is_readable(address).then(|| Index {
+        system::is_readable(address).then(|| EhFrameHeader {
             address,
             segment: start..start.wrapping_add(around.file_bytes),
         })

@@ -1,6 +1,8 @@
-//! The loaded objects and their dynamic symbols. `dlsym` would allocate, and change what `dlerror` says.
+//! Lists the loaded ELF objects, and looks up their dynamic symbols.
+//!
+//! `dlsym` cannot be used, because it allocates and changes what `dlerror` returns.
 
-use crate::{Next, environment::text};
+use crate::{NextDefinition, environment::text};
 use core::{
     ffi::c_char,
     ops::Range,
@@ -12,20 +14,23 @@ pub const LOAD: u32 = 1;
 const DYNAMIC: u32 = 2;
 pub const EXECUTE: u32 = 1;
 
+/// The tags of entries in the dynamic segment.
 mod tag {
     pub const HASH: usize = 4;
     pub const STRINGS: usize = 5;
     pub const SYMBOLS: usize = 6;
     pub use crate::program::GNU_HASH;
     pub const VERSIONS: usize = 0x6fff_fff0;
-    /// Each table of relocations, with its size.
+    /// The tags of the address and the size of each relocation table: `DT_RELA` and `DT_JMPREL`.
     pub const RELOCATIONS: [(usize, usize); 2] = [(7, 8), (23, 2)];
 }
 
 const INDIRECT_FUNCTION: u8 = 10;
-/// In a symbol's version: only a reference to that very version finds it.
+/// The bit in a symbol's version which means that only a reference to that exact version finds the
+/// symbol.
 const HIDDEN: u16 = 0x8000;
 
+/// An `Elf64_Phdr`.
 #[repr(C)]
 pub struct Segment {
     pub kind: u32,
@@ -38,6 +43,7 @@ pub struct Segment {
     _alignment: usize,
 }
 
+/// An `Elf64_Sym`.
 #[repr(C)]
 pub struct Symbol {
     name: u32,
@@ -49,12 +55,13 @@ pub struct Symbol {
 }
 
 impl Symbol {
-    /// Whether its value is a function that chooses the real one.
+    /// Whether the symbol is an IFUNC, whose value is a resolver that returns the real function.
     pub fn is_indirect(&self) -> bool {
         self.info & 0xf == INDIRECT_FUNCTION
     }
 }
 
+/// An `Elf64_Rela`.
 #[repr(C)]
 pub struct Relocation {
     pub offset: usize,
@@ -65,7 +72,7 @@ pub struct Relocation {
 
 /// The start of a `dl_phdr_info`.
 #[repr(C)]
-struct Reported {
+struct PhdrInfo {
     bias: usize,
     name: *const c_char,
     segments: *const Segment,
@@ -76,33 +83,38 @@ type Visit<'a> = &'a mut dyn FnMut(&Object);
 
 unsafe extern "C" {
     fn dl_iterate_phdr(
-        visit: extern "C" fn(&Reported, usize, *mut ()) -> i32,
+        visit: extern "C" fn(&PhdrInfo, usize, *mut ()) -> i32,
         data: *mut (),
     ) -> i32;
     safe fn getauxval(key: usize) -> usize;
 }
 
 pub fn page_bytes() -> usize {
-    getauxval(6)
+    const AT_PAGESZ: usize = 6;
+    getauxval(AT_PAGESZ)
 }
 
-/// One that was loaded at the start, and so stays.
+/// A loaded program or library. Its references stay valid while it is loaded, which is for ever if
+/// it was loaded at the start.
 #[derive(Clone)]
 pub struct Object {
     pub bias: usize,
     pub name: *const c_char,
     pub segments: &'static [Segment],
+    /// The entries of the dynamic segment, as tag and value.
     entries: &'static [[usize; 2]],
     strings: usize,
     symbols: usize,
     gnu_hash: Option<usize>,
 }
 
-/// In the order in which the loader searches them.
+/// Visits the loaded objects, in the order in which the loader searches them for symbols.
 pub fn each(mut visit: impl FnMut(&Object)) {
-    extern "C" fn pass_on(reported: &Reported, _: usize, visit: *mut ()) -> i32 {
-        // SAFETY: it is the pointer that the loader was given below.
-        Object::of(reported).inspect(|object| unsafe { (*visit.cast::<Visit>())(object) });
+    extern "C" fn pass_on(reported: &PhdrInfo, _: usize, visit: *mut ()) -> i32 {
+        if let Some(object) = Object::of(reported) {
+            // SAFETY: `visit` is the pointer that `dl_iterate_phdr` is given below.
+            unsafe { (*visit.cast::<Visit>())(&object) };
+        }
         0
     }
     // SAFETY: the callback has the type that the loader expects.
@@ -121,7 +133,8 @@ pub fn set_initial_count(count: usize) {
     INITIAL_COUNT.store(count, Relaxed);
 }
 
-/// Visits the objects that were loaded at the start and come after this library, which is passed along with each.
+/// Visits the objects that were loaded at the start and come after this library. The second
+/// argument of `visit` is this library.
 pub fn each_hidden(mut visit: impl FnMut(&Object, &Object)) {
     let mut own = None;
     let mut count = 0;
@@ -135,34 +148,30 @@ pub fn each_hidden(mut visit: impl FnMut(&Object, &Object)) {
     });
 }
 
+/// Returns an entry of a table in a loaded object.
+///
 /// # Safety
-/// There must be a table of `T` at `table`, with that many entries before.
+/// `table` must be the address of an array of more than `index` values of type `T`.
 unsafe fn entry<T>(table: usize, index: usize) -> &'static T {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the entry exists.
     unsafe { &*(table as *const T).add(index) }
 }
 
 impl Object {
-    fn of(
-        &Reported {
+    /// Returns `None` for an object without dynamic symbols.
+    fn of(reported: &PhdrInfo) -> Option<Self> {
+        let &PhdrInfo {
             bias,
             name,
             segments,
             count,
-        }: &Reported,
-    ) -> Option<Self> {
-        // SAFETY: the loader keeps the headers and the dynamic segment mapped.
-        let (segments, entries) = unsafe {
-            let segments = slice::from_raw_parts(segments, count.into());
-            let dynamic = segments.iter().find(|segment| segment.kind == DYNAMIC)?;
-            (
-                segments,
-                slice::from_raw_parts(
-                    bias.wrapping_add(dynamic.address) as *const _,
-                    dynamic.bytes / 16,
-                ),
-            )
-        };
+        } = reported;
+        // SAFETY: the loader keeps the program headers mapped.
+        let segments = unsafe { slice::from_raw_parts(segments, count.into()) };
+        let dynamic = segments.iter().find(|segment| segment.kind == DYNAMIC)?;
+        let first_entry = bias.wrapping_add(dynamic.address) as *const _;
+        // SAFETY: the loader keeps the dynamic segment mapped, and each entry has 16 bytes.
+        let entries = unsafe { slice::from_raw_parts(first_entry, dynamic.bytes / 16) };
         let object = Self {
             bias,
             name,
@@ -172,12 +181,10 @@ impl Object {
             symbols: 0,
             gnu_hash: None,
         };
-        let [strings, symbols, gnu_hash] =
-            [tag::STRINGS, tag::SYMBOLS, tag::GNU_HASH].map(|tag| object.table(tag));
         Some(Self {
-            strings: strings?,
-            symbols: symbols?,
-            gnu_hash,
+            strings: object.table(tag::STRINGS)?,
+            symbols: object.table(tag::SYMBOLS)?,
+            gnu_hash: object.table(tag::GNU_HASH),
             ..object
         })
     }
@@ -190,7 +197,8 @@ impl Object {
             .map(|entry| entry[1])
     }
 
-    /// glibc adds the bias to these in place, and musl does not.
+    /// Returns the address of the table with this tag. glibc has already added the load bias to the
+    /// entry, and musl has not.
     fn table(&self, tag: usize) -> Option<usize> {
         self.value(tag).map(|address| {
             if address < self.bias {
@@ -214,7 +222,7 @@ impl Object {
             .map(|segment| self.addresses(segment))
     }
 
-    /// The addresses from the start of its first segment to the end of its last.
+    /// Returns the addresses from the start of the object's first segment to the end of its last.
     pub fn extent(&self) -> Range<usize> {
         let loads = self
             .segments
@@ -226,6 +234,7 @@ impl Object {
             .unwrap_or_default()
     }
 
+    /// Whether the object is this library.
     pub fn is_own(&self) -> bool {
         self.code()
             .any(|code| code.contains(&(page_bytes as *const ()).addr()))
@@ -241,14 +250,17 @@ impl Object {
         })
     }
 
+    /// Returns the name of a symbol.
+    ///
     /// # Safety
-    /// The index must come from this object's tables.
+    /// `index` must come from this object's tables.
     pub unsafe fn name_of(&self, index: usize) -> *const c_char {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the caller guarantees that the symbol exists.
         (self.strings + unsafe { entry::<Symbol>(self.symbols, index) }.name as usize) as _
     }
 
-    /// The index and entry of the symbol that it defines by this name, which is given in two parts.
+    /// Returns the index and entry of the symbol that the object defines as `prefix` followed by
+    /// `name`.
     pub fn find(&self, prefix: &str, name: &str) -> Option<(usize, &'static Symbol)> {
         // SAFETY: the indices come from the tables by which the loader finds symbols.
         unsafe {
@@ -270,33 +282,34 @@ impl Object {
         }
     }
 
+    /// Returns the symbol's address at run time, which for an IFUNC means calling its resolver.
     pub fn address_of(&self, symbol: &Symbol) -> usize {
-        const CAPABILITIES: usize = 16;
+        const AT_HWCAP: usize = 16;
         let address = self.bias.wrapping_add(symbol.value);
         if !symbol.is_indirect() {
             return address;
         }
-        // SAFETY: the symbol's type says that this function chooses the real one.
-        unsafe {
-            core::mem::transmute::<usize, extern "C" fn(usize, usize) -> usize>(address)(
-                getauxval(CAPABILITIES),
-                0,
-            )
-        }
+        type Resolver = extern "C" fn(usize, usize) -> usize;
+        // SAFETY: the symbol's type says that its value is a resolver.
+        let resolve = unsafe { core::mem::transmute::<usize, Resolver>(address) };
+        resolve(getauxval(AT_HWCAP), 0)
     }
 
-    /// Returns whether this is the first object to define it.
-    pub fn provide(&self, next: &Next) -> bool {
-        let found = (next.address.load(Relaxed) == 0)
-            .then(|| self.find("", next.name))
-            .flatten();
-        found
-            .inspect(|(_, symbol)| next.address.store(self.address_of(symbol), Relaxed))
-            .is_some()
+    /// Resolves `next` to this object's definition, unless it is resolved already. Returns whether
+    /// it did so.
+    pub fn resolve(&self, next: &NextDefinition) -> bool {
+        if next.address.load(Relaxed) != 0 {
+            return false;
+        }
+        let Some((_, symbol)) = self.find("", next.name) else {
+            return false;
+        };
+        next.address.store(self.address_of(symbol), Relaxed);
+        true
     }
 }
 
-/// The symbols that have this name's hash.
+/// Returns the indices of the symbols that have this name's hash.
 ///
 /// # Safety
 /// `table` must be an object's `.gnu.hash`.
@@ -305,10 +318,13 @@ unsafe fn gnu_candidates(
     name: impl Iterator<Item = u8>,
 ) -> impl Iterator<Item = usize> {
     let hash = crate::program::gnu_hash(name);
-    // SAFETY: the table's head gives the size of each part, and the last of a chain is marked.
+    // SAFETY: the table's header gives the size of each part, and the last entry of a chain is
+    // marked.
     let word = move |index: usize| unsafe { *entry::<u32>(table, index) };
     let count = word(0);
     let first = word(1) as usize;
+    // The buckets follow a header of four words and a Bloom filter of double words. The chains
+    // follow the buckets.
     let buckets = 4 + 2 * word(2) as usize;
     let chained = move |index: usize| word(buckets + count as usize + index - first);
     let start = hash

@@ -1,8 +1,11 @@
-//! Whether the loader will take the library into a program. lineheat compiles this file too.
+//! Tells whether the loader will preload the library into a program.
+//!
+//! It will not if the program is static, is for another architecture or gains privileges. A program
+//! with a sanitizer would load the library and then fail. lineheat compiles this file too.
 
 use super::{
     protocol::Obstacle,
-    system::{self, CURRENT_DIRECTORY, File, Id, Status},
+    system::{self, CURRENT_DIRECTORY, File, FileStatus, Id},
 };
 use core::ffi::c_char;
 
@@ -23,10 +26,22 @@ const STRINGS: usize = 5;
 pub const GNU_HASH: usize = 0x6fff_fef5;
 const FLAGS_1: usize = 0x6fff_fffb;
 const IS_EXECUTABLE: usize = 0x800_0000;
-/// As in the kernel.
+/// The kernel's limit on scripts whose interpreter is another script.
 const MAX_SCRIPTS: usize = 5;
 
-/// The runtimes that bring an allocator, and want to be loaded first.
+/// Offsets of the fields that are read from ELF structures.
+mod offset {
+    pub const E_TYPE: usize = 16;
+    pub const E_MACHINE: usize = 18;
+    pub const E_PHOFF: usize = 32;
+    pub const E_PHNUM: usize = 56;
+    pub const P_TYPE: usize = 0;
+    pub const P_OFFSET: usize = 8;
+    pub const P_VADDR: usize = 16;
+    pub const P_FILESZ: usize = 32;
+}
+
+/// The sanitizer runtimes that have their own allocator, and insist on being loaded first.
 const SANITIZERS: [&str; 8] = [
     "libasan",
     "libhwasan",
@@ -46,7 +61,8 @@ pub fn names_sanitizer(libraries: &[u8]) -> bool {
     })
 }
 
-/// What stands in the way of the program at `path`, or of its interpreter. With no path, `directory` is the program.
+/// Returns the reason why the program at `path`, or its interpreter, cannot get the library. With
+/// no path, the descriptor `directory` is the program.
 pub fn obstacle(directory: i32, path: Option<*const c_char>) -> Option<Obstacle> {
     let (mut file, mut status) = open(directory, path)?;
     // The caller may be on a small stack, as a crash handler is.
@@ -54,11 +70,11 @@ pub fn obstacle(directory: i32, path: Option<*const c_char>) -> Option<Obstacle>
     for _ in 0..MAX_SCRIPTS {
         let start = file.read_at(0, &mut buffer);
         let Some(line) = start.strip_prefix(b"#!") else {
-            let is_elf = start.starts_with(&IDENTITY[..4]);
-            return is_elf.then(|| {
-                in_elf(&file, start)
-                    .or(is_privileged(&file, &status).then_some(Obstacle::Privileged))
-            })?;
+            if !start.starts_with(&IDENTITY[..4]) {
+                return None;
+            }
+            return elf_obstacle(&file, start)
+                .or(is_privileged(&file, &status).then_some(Obstacle::Privileged));
         };
         let name = line
             .trim_ascii_start()
@@ -71,27 +87,28 @@ pub fn obstacle(directory: i32, path: Option<*const c_char>) -> Option<Obstacle>
     None
 }
 
-fn open(directory: i32, path: Option<*const c_char>) -> Option<(File, Status)> {
+fn open(directory: i32, path: Option<*const c_char>) -> Option<(File, FileStatus)> {
     // Opening a FIFO or a device could block.
-    let status = Status::of(directory, path.unwrap_or(c"".as_ptr())).filter(Status::is_file)?;
-    Some((
-        path.map_or_else(
-            || File::duplicate(directory),
-            |path| File::open(directory, path),
-        )?,
-        status,
-    ))
+    let status =
+        FileStatus::of(directory, path.unwrap_or(c"".as_ptr())).filter(FileStatus::is_file)?;
+    let file = match path {
+        Some(path) => File::open(directory, path)?,
+        None => File::duplicate(directory)?,
+    };
+    Some((file, status))
 }
 
-/// Whether the loader will run in its secure mode.
-fn is_privileged(file: &File, status: &Status) -> bool {
+/// Whether the loader will run in its secure mode, in which it ignores preloaded paths.
+fn is_privileged(file: &File, status: &FileStatus) -> bool {
+    const S_ISUID: u16 = 0o4000;
+    const S_ISGID: u16 = 0o2000;
     let user = system::id(Id::User);
-    let new_user = if status.mode & 0o4000 != 0 {
+    let new_user = if status.mode & S_ISUID != 0 {
         Some(status.user)
     } else {
         system::id(Id::EffectiveUser)
     };
-    let new_group = if status.mode & 0o2000 != 0 {
+    let new_group = if status.mode & S_ISGID != 0 {
         Some(status.group)
     } else {
         system::id(Id::EffectiveGroup)
@@ -101,6 +118,7 @@ fn is_privileged(file: &File, status: &Status) -> bool {
         || (user != Some(0) && file.has_capabilities())
 }
 
+/// Reads a little-endian number of `size` bytes. Bytes past the end count as zeroes.
 fn field(bytes: &[u8], at: usize, size: usize) -> usize {
     bytes
         .iter()
@@ -110,23 +128,26 @@ fn field(bytes: &[u8], at: usize, size: usize) -> usize {
         .fold(0, |value, &byte| value << 8 | usize::from(byte))
 }
 
-fn in_elf(file: &File, start: &[u8]) -> Option<Obstacle> {
-    if !start.starts_with(IDENTITY) || field(start, 18, 2) != MACHINE {
+/// Returns the obstacle that an ELF file's contents show. `start` is the beginning of the file.
+fn elf_obstacle(file: &File, start: &[u8]) -> Option<Obstacle> {
+    if !start.starts_with(IDENTITY) || field(start, offset::E_MACHINE, 2) != MACHINE {
         return Some(Obstacle::Foreign);
     }
-    let mut buffers = ([0; 16 * HEADER_BYTES], [0; 1024], [0; 64]);
-    let headers = file.read_at(field(start, 32, 8), &mut buffers.0);
+    let mut header_buffer = [0; 16 * HEADER_BYTES];
+    let mut dynamic_buffer = [0; 1024];
+    let mut name_buffer = [0; 64];
+    let headers = file.read_at(field(start, offset::E_PHOFF, 8), &mut header_buffer);
     let of_type = |kind| {
         headers
             .chunks_exact(HEADER_BYTES)
-            .take(field(start, 56, 2))
-            .filter(move |header| field(header, 0, 4) == kind)
+            .take(field(start, offset::E_PHNUM, 2))
+            .filter(move |header| field(header, offset::P_TYPE, 4) == kind)
     };
     let Some(dynamic) = of_type(DYNAMIC).next() else {
         return Some(Obstacle::Static);
     };
     let entries = file
-        .read_at(field(dynamic, 8, 8), &mut buffers.1)
+        .read_at(field(dynamic, offset::P_OFFSET, 8), &mut dynamic_buffer)
         .chunks_exact(16);
     let entries = entries
         .map(|entry| (field(entry, 0, 8), field(entry, 8, 8)))
@@ -138,29 +159,26 @@ fn in_elf(file: &File, start: &[u8]) -> Option<Obstacle> {
             .map(|(_, value)| value)
     };
     if of_type(INTERPRETER).next().is_none() {
-        let is_loader = field(start, 16, 2) == SHARED_OBJECT
+        // The loader itself has no interpreter, and honours `LD_PRELOAD` when it is run by hand.
+        let is_loader = field(start, offset::E_TYPE, 2) == SHARED_OBJECT
             && !tagged(FLAGS_1).any(|flags| flags & IS_EXECUTABLE != 0);
         return (!is_loader).then_some(Obstacle::Static);
     }
-    let table = |tag| {
+    let table_offset = |tag| {
         let address = tagged(tag).next()?;
-        let segment = of_type(LOAD)
-            .find(|load| address.wrapping_sub(field(load, 16, 8)) < field(load, 32, 8))?;
-        Some(
-            address
-                .wrapping_sub(field(segment, 16, 8))
-                .wrapping_add(field(segment, 8, 8)),
-        )
+        let distance_into = |load| address.wrapping_sub(field(load, offset::P_VADDR, 8));
+        let segment =
+            of_type(LOAD).find(|load| distance_into(load) < field(load, offset::P_FILESZ, 8))?;
+        Some(distance_into(segment).wrapping_add(field(segment, offset::P_OFFSET, 8)))
     };
-    // One that is linked in would take the library's first call before it is ready.
-    if table(GNU_HASH).is_some_and(|table| defines(file, table, "dl_iterate_phdr")) {
+    // A sanitizer that is linked in intercepts `dl_iterate_phdr`, which the library calls before
+    // the sanitizer is ready.
+    if table_offset(GNU_HASH).is_some_and(|table| defines(file, table, "dl_iterate_phdr")) {
         return Some(Obstacle::Sanitized);
     }
-    // One that is shared has to be the first.
-    let first = file.read_at(
-        table(STRINGS)?.wrapping_add(tagged(NEEDED).next()?),
-        &mut buffers.2,
-    );
+    // A shared sanitizer runtime has to be the first library that the program needs.
+    let name_offset = table_offset(STRINGS)?.wrapping_add(tagged(NEEDED).next()?);
+    let first = file.read_at(name_offset, &mut name_buffer);
     names_sanitizer(first.split(|&byte| byte == 0).next()?).then_some(Obstacle::Sanitized)
 }
 
@@ -178,15 +196,10 @@ fn defines(file: &File, table: usize, name: &str) -> bool {
     let count = field(head, 0, 4);
     let first = field(head, 4, 4);
     let buckets = table.wrapping_add(16 + 8 * field(head, 8, 4));
-    let start = field(
-        file.read_at(buckets.wrapping_add(4 * (hash % count.max(1))), &mut buffer),
-        0,
-        4,
-    );
-    let chain = file.read_at(
-        buckets.wrapping_add(4 * (count + start.saturating_sub(first))),
-        &mut buffer,
-    );
+    let bucket_offset = buckets.wrapping_add(4 * (hash % count.max(1)));
+    let start = field(file.read_at(bucket_offset, &mut buffer), 0, 4);
+    let chain_offset = buckets.wrapping_add(4 * (count + start.saturating_sub(first)));
+    let chain = file.read_at(chain_offset, &mut buffer);
     start != 0
         && chain
             .chunks_exact(4)

@@ -1,11 +1,14 @@
-//! Leading the calls to this library that its own definitions would not catch, by patching symbols and references.
+//! Patches symbols and relocations, to catch the calls that this library's own definitions would
+//! miss.
 //!
-//! Some entry points only some allocators have, such as `mallocx` and their own `operator new`. The library cannot
-//! simply define them: programs test for such names to learn which allocator they have. So where an allocator defines
-//! one, the references to it are turned to a spare entry point.
+//! Some allocators have extra entry points, such as `mallocx` and their own `operator new`. The
+//! library cannot simply define them, because programs test for such names to learn which allocator
+//! they have. So where an allocator defines one, the references to it are redirected to a spare
+//! slot of `hooks`.
 //!
-//! Some lookups do not start at the front of the global scope: those of a library that is loaded with `RTLD_DEEPBIND`,
-//! and `dlsym` on a library's handle. For these, the definitions that this library hides are patched.
+//! Some lookups do not start at the front of the global scope: those of a library that is loaded
+//! with `RTLD_DEEPBIND`, and `dlsym` on a library's handle. For these lookups, the definitions that
+//! this library hides are patched.
 
 use crate::{
     INTERPOSED,
@@ -29,11 +32,13 @@ const ADDRESSES: [u32; 3] = if cfg!(target_arch = "x86_64") {
 };
 const READ_ONLY_AFTER_RELOCATION: u32 = 0x6474_e552;
 
+/// A function whose references are to be redirected.
 struct Redirection {
-    /// Of a C string.
+    /// The address of the function's name, as a C string.
     name: AtomicUsize,
-    /// The bias of the object that defines it.
+    /// The load bias of the object that defines the function.
     owner: AtomicUsize,
+    /// The entry point of the function's spare slot.
     entry: AtomicUsize,
 }
 
@@ -46,11 +51,11 @@ static CHOSEN: [Redirection; SPARE_SLOTS] = [const {
 }; SPARE_SLOTS];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-/// Gives the object's further entry points a slot each. Returns whether it has any.
+/// Gives each of the object's extra allocator functions a spare slot. Returns whether it has any.
 pub fn choose(object: &Object) -> bool {
     let before = COUNT.load(Relaxed);
     let defines = |prefix, name| object.find(prefix, name).is_some();
-    // The C library's further functions call the usual ones.
+    // The C library's extra functions call the standard ones, which are hooked already.
     if defines("", "__libc_start_main") {
         return false;
     }
@@ -58,33 +63,41 @@ pub fn choose(object: &Object) -> bool {
         .into_iter()
         .filter(|prefix| defines(prefix, "malloc") && defines(prefix, "free"))
     {
-        allocators::functions(prefix).for_each(|(role, name)| add(object, role, prefix, name));
+        for (role, name) in allocators::functions(prefix) {
+            add(object, role, prefix, name);
+        }
         if prefix.is_empty() {
-            allocators::listed(OPERATORS).for_each(|(role, name)| add(object, role, "", name));
+            for (role, name) in allocators::listed(OPERATORS) {
+                add(object, role, "", name);
+            }
         }
     }
     COUNT.load(Relaxed) != before
 }
 
+/// Redirects one function, if this object's definition is the one that the loader would choose.
 fn add(object: &Object, role: u64, prefix: &str, name: &str) {
     let Some((index, symbol)) = object.find(prefix, name) else {
         return;
     };
     let mut first = None;
-    objects::each(|other| first = first.or_else(|| other.find(prefix, name).map(|_| other.bias)));
+    objects::each(|other| {
+        if first.is_none() && other.find(prefix, name).is_some() {
+            first = Some(other.bias);
+        }
+    });
     let count = COUNT.load(Relaxed);
     let Some(chosen) = CHOSEN.get(count).filter(|_| first == Some(object.bias)) else {
         return;
     };
     let entry = hooks::fill_spare_slot(count, role, object.address_of(symbol));
     // SAFETY: the index came from the object.
-    chosen
-        .name
-        .store(unsafe { object.name_of(index) }.addr(), Relaxed);
+    let name = unsafe { object.name_of(index) };
+    chosen.name.store(name.addr(), Relaxed);
     chosen.owner.store(object.bias, Relaxed);
     chosen.entry.store(entry, Relaxed);
     COUNT.store(count + 1, Relaxed);
-    // This is for the libraries that are loaded later.
+    // Libraries that are loaded later find the slot through the patched symbol.
     patch(object, symbol, entry);
 }
 
@@ -98,7 +111,8 @@ fn patch(object: &Object, symbol: &Symbol, entry: usize) -> bool {
         )
 }
 
-/// Patches the definitions that this library hides, at the first call. Returns whether the allocators' are all patched.
+/// Patches the definitions that this library hides, on the first call only. Returns whether all
+/// allocator functions are patched.
 pub fn cover_hidden_definitions() -> bool {
     const PENDING: u8 = 0;
     const COVERED: u8 = 1;
@@ -113,11 +127,12 @@ pub fn cover_hidden_definitions() -> bool {
         });
         OUTCOME.store(if is_covered { COVERED } else { FAILED }, Release);
     }
-    image::current().persist(|| Some(OUTCOME.load(Acquire)).filter(|&outcome| outcome != PENDING))
+    image::current().retry(|| Some(OUTCOME.load(Acquire)).filter(|&outcome| outcome != PENDING))
         == Some(COVERED)
 }
 
-/// Each function gets a spare entry point, so that a call still ends in the allocator that it would reach alone.
+/// Patches the object's standard allocator functions. Each gets its own spare slot, so that a call
+/// still reaches the same allocator as without lineheat.
 fn cover_allocator(object: &Object) -> bool {
     let mut is_covered = true;
     for (role, name) in hooks::standard_functions() {
@@ -134,8 +149,9 @@ fn cover_allocator(object: &Object) -> bool {
     is_covered
 }
 
-/// A function is patched only where this library's own leads straight to the same object. Another preloaded library
-/// in between could otherwise look up the definition after its own, and get this library's in an endless loop.
+/// Patches the object's definitions of the other hooked functions, but only where the hook calls
+/// this very object. Otherwise a preloaded library in between could look up the definition after
+/// its own, get this library's hook, and loop for ever.
 fn cover_interposed(object: &Object, own: &Object) {
     for (name, next) in INTERPOSED {
         if object.extent().contains(&next.address.load(Relaxed))
@@ -147,7 +163,7 @@ fn cover_interposed(object: &Object, own: &Object) {
     }
 }
 
-/// Turns the references of the objects that are loaded already.
+/// Redirects the references of the objects that are loaded already.
 pub fn apply() {
     let chosen = CHOSEN.get(..COUNT.load(Relaxed)).unwrap_or_default();
     if chosen.is_empty() {
@@ -158,13 +174,14 @@ pub fn apply() {
             .relocations()
             .filter(|one| ADDRESSES.contains(&one.kind) && one.addend == 0)
         {
-            // SAFETY: the index came from the object, and both are C strings in string tables.
+            // SAFETY: the index came from the object, and both names are C strings in string
+            // tables. Each chosen name has at least three letters, so the quick comparison stops
+            // before passing a NUL.
             let is_named = |one: &&Redirection| unsafe {
-                let ours = one.name.load(Relaxed) as *const _;
+                let ours = one.name.load(Relaxed) as *const core::ffi::c_char;
                 let theirs = object.name_of(relocation.symbol as usize);
-                (0..3).all(|index| {
-                    *theirs.add(index) == *(ours as *const core::ffi::c_char).add(index)
-                }) && text(ours) == text(theirs)
+                let starts_alike = (0..3).all(|index| *theirs.add(index) == *ours.add(index));
+                starts_alike && text(ours) == text(theirs)
             };
             if let Some(found) = chosen
                 .iter()
@@ -181,7 +198,7 @@ pub fn apply() {
     });
 }
 
-/// Returns whether the word could be written.
+/// Writes a word in a loaded object, even in a read-only page. Returns whether that was possible.
 fn overwrite(object: &Object, address: usize, value: usize) -> bool {
     const READ: usize = 1;
     const WRITE: usize = 2;
@@ -197,7 +214,7 @@ fn overwrite(object: &Object, address: usize, value: usize) -> bool {
     };
     let mut sealed = of_kind(READ_ONLY_AFTER_RELOCATION).map(|segment| object.addresses(segment));
     let is_sealed = sealed.any(|sealed| (sealed.start..page_of(sealed.end)).contains(&address));
-    // A segment's flags are a protection's bits in reverse.
+    // The bits of a segment's flags are those of a protection in reverse order.
     let protection = if is_sealed {
         READ
     } else {

@@ -1,7 +1,12 @@
-//! Watching the target install seccomp filters, so that the library stops making the calls that they forbid.
+//! Watches the target install seccomp filters, so that the library stops making the calls that they
+//! forbid.
+//!
+//! Counts stay exact without those calls, but a very tight filter can truncate stacks. A filter is
+//! seen only if it is installed through `prctl` or `syscall`, as libseccomp does. A filter that is
+//! installed by an inline system call may kill the target for one of the library's calls.
 
 use crate::{
-    Next,
+    NextDefinition,
     calls::{self, Call, CallSet},
     filter::{self, Instruction, Verdict},
     image, maps,
@@ -12,7 +17,7 @@ use core::{
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
-pub static PRCTL: Next = Next::named("prctl");
+pub static PRCTL: NextDefinition = NextDefinition::named("prctl");
 
 /// The seccomp mode or filter that the target is about to install.
 #[derive(Clone, Copy)]
@@ -106,7 +111,8 @@ fn forbidden_by(program: &[Instruction]) -> CallSet {
     forbidden
 }
 
-/// `None` if the kernel will refuse the pointers too. Programs pass bad ones to learn which flags the kernel has.
+/// Returns the instructions of a `struct sock_fprog`, or `None` if the kernel will refuse the
+/// pointers too. Programs pass bad pointers on purpose, to learn which flags the kernel supports.
 fn instructions_at<'a>(address: usize) -> Option<&'a [Instruction]> {
     const MAX_INSTRUCTIONS: usize = 4096;
     #[repr(C)]
@@ -125,13 +131,17 @@ fn instructions_at<'a>(address: usize) -> Option<&'a [Instruction]> {
             program.instructions.addr(),
             length * size_of::<Instruction>(),
         );
-    match is_valid {
-        // An empty program counts as forbidding every call, which is safe for one that cannot be examined.
-        true if !program.instructions.is_aligned() => Some(&[]),
-        // SAFETY: the same holds for the instructions, which are aligned and valid with any bits.
-        true => Some(unsafe { slice::from_raw_parts(program.instructions, length) }),
-        false => None,
+    if !is_valid {
+        return None;
     }
+    if !program.instructions.is_aligned() {
+        // An empty program counts as forbidding every call, which is safe for one that cannot be
+        // examined.
+        return Some(&[]);
+    }
+    // SAFETY: the instructions are readable as far as can be told, aligned, and valid with any
+    // bits.
+    Some(unsafe { slice::from_raw_parts(program.instructions, length) })
 }
 
 fn may_be_readable(start: usize, bytes: usize) -> bool {
@@ -143,18 +153,19 @@ fn may_be_readable(start: usize, bytes: usize) -> bool {
         .all(|page| system::probe(page) != Some(false))
 }
 
-/// Does now what the filter may rule out later: it gets the thread's id, its buffer for stacks, and the mappings.
+/// Fetches the thread's id, its unwind buffer and the mappings now, because the filter may forbid
+/// that later.
 fn prepare() {
     if let Some(shared) = image::recording() {
         image::with_lane(shared, |lane| {
-            lane.room();
+            lane.unwind_buffer();
             maps::refresh_after_load(lane)
         });
     }
 }
 
-/// Lets the calls finish that other threads checked before the filter was known. A `longjmp` or a fork can leave the
-/// count of such calls above zero for ever, so the wait is limited.
+/// Waits for the calls that other threads began before the filter was known. A `longjmp` or a fork
+/// can leave the count of such calls above zero for ever, so the wait is limited.
 fn await_other_threads() {
     const MAX_PAUSES: usize = 200;
     const PAUSE_MICROSECONDS: usize = 1000;
@@ -165,12 +176,12 @@ fn await_other_threads() {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn prctl(option: usize, a: usize, b: usize, c: usize, d: usize) -> i32 {
+    type Prctl = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> i32;
     // SAFETY: on both architectures, a variadic function takes these words in the same registers.
-    let Some(next) =
-        (unsafe { PRCTL.get::<unsafe extern "C" fn(usize, usize, usize, usize, usize) -> i32>() })
-    else {
+    let Some(next) = (unsafe { PRCTL.get::<Prctl>() }) else {
         return crate::not_implemented() as i32;
     };
     // SAFETY: the function gets its caller's arguments.
-    Policy::of_prctl(option, a, b).enforce(|| unsafe { next(option, a, b, c, d) } as isize) as i32
+    let install = || unsafe { next(option, a, b, c, d) as isize };
+    Policy::of_prctl(option, a, b).enforce(install) as i32
 }

@@ -1,14 +1,17 @@
-//! Unwinding the caller's stack, and sending how it differs from the lane's last one.
+//! Unwinds the caller's stack, and sends only how it differs from the lane's previous stack.
 //!
-//! Most frames are those of the last call. They are taken over only after their return addresses have been read
-//! again. From a frame that has no simple rule on, the stack is copied for lineheat's own unwinder.
+//! Most outer frames are the same as in the previous call. They are reused without a rule lookup,
+//! but only after their return addresses have been read again. At the first frame that has no
+//! simple rule, up to 16 KiB of the remaining stack is copied for lineheat's own unwinder. No frame
+//! pointers are needed.
 
 use crate::{
     lane::{Lane, PART_WORDS},
     machine::{self, ADDRESS_MASK, Caller},
     maps,
     protocol::{COPY_HEAD_WORDS, LANES, MAX_COPY_WORDS, MAX_FRAMES, end, kind},
-    rules::{self, Rule},
+    rule::Rule,
+    rule_cache,
     system::{self, PAGE},
 };
 use core::{
@@ -17,6 +20,7 @@ use core::{
     sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed},
 };
 
+/// The size of the cache of pages that are known to be readable.
 const KNOWN_PAGES: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -28,33 +32,54 @@ struct Frame {
     rule: Rule,
 }
 
-/// A lane's memory. It is mapped at first use, and the child of a fork takes it over.
+/// The registers that unwinding tracks.
+#[derive(Clone, Copy)]
+struct Registers {
+    pc: usize,
+    sp: usize,
+    fp: usize,
+}
+
+/// The result of unwinding. The new stack is the first `kept` frames of the previous one, followed
+/// by the frames from `first_new` to the end of the buffer.
+#[derive(Clone, Copy)]
+struct Unwound {
+    kept: usize,
+    first_new: usize,
+    /// One of the constants in [`end`].
+    end: u64,
+}
+
+/// A lane's memory for unwinding. It is mapped at first use, and the child of a fork inherits it.
 #[repr(C)]
-pub struct Room {
-    /// Those that could be read. A wrong unwind table must not crash the target.
+pub struct UnwindBuffer {
+    /// Pages that are known to be readable. Every read is checked, because a wrong unwind table
+    /// must not crash the target.
     pages: [usize; KNOWN_PAGES],
-    /// The last stack from the start, outermost first. A new one is gathered from the end.
+    /// The previous stack fills the array from the start, outermost first. New frames are collected
+    /// from the end downwards.
     frames: [Frame; MAX_FRAMES],
-    /// The copy that the reader has, and room for the next.
+    /// The stack copy that the reader has, and space for the next one.
     copy: [usize; MAX_COPY_WORDS],
     next_copy: [usize; MAX_COPY_WORDS],
 }
 
-static ROOMS: [AtomicPtr<Room>; LANES] = [const { AtomicPtr::new(ptr::null_mut()) }; LANES];
+static BUFFERS: [AtomicPtr<UnwindBuffer>; LANES] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; LANES];
 static MAIN_TOP: AtomicUsize = AtomicUsize::new(0);
 
-/// Above this the first thread has no frames.
+/// Sets the address above which the main thread has no frames.
 pub fn set_main_top(address: usize) {
     MAIN_TOP.store(address, Relaxed);
 }
 
-/// The rooms that have been mapped.
-pub fn rooms() -> impl Iterator<Item = Range<usize>> {
-    let starts = ROOMS
+/// Returns the address ranges of the unwind buffers that have been mapped.
+pub fn unwind_buffers() -> impl Iterator<Item = Range<usize>> {
+    let starts = BUFFERS
         .iter()
-        .map(|room| room.load(Relaxed).addr())
+        .map(|buffer| buffer.load(Relaxed).addr())
         .filter(|&start| start != 0);
-    starts.map(|start| start..start + size_of::<Room>())
+    starts.map(|start| start..start + size_of::<UnwindBuffer>())
 }
 
 /// Whether the address lies in the frames that the main thread has now, which tells without a system call that it
@@ -67,16 +92,19 @@ fn is_in_main_frames(address: usize) -> bool {
     frames.len() < GUARD_GAP && frames.contains(&address)
 }
 
-/// What the reader has of the lane's stack. Zeroes stand for nothing.
+/// Describes the stack that the reader has for a lane. All zeroes mean that it has none.
 #[derive(Clone, Copy, Default)]
-pub struct Stack {
+pub struct SentStack {
+    /// The number of frames.
     depth: usize,
+    /// The number of words in the stack copy.
     copied: usize,
     end: u64,
     generation: usize,
 }
 
-impl Room {
+impl UnwindBuffer {
+    /// Reads a word of the stack, or returns `None` if that could fault.
     #[inline(always)]
     fn read(&mut self, address: usize) -> Option<usize> {
         let page = address | (PAGE - 1);
@@ -87,19 +115,22 @@ impl Room {
             self.pages[index] =
                 (is_in_main_frames(address) || system::is_readable(address)).then_some(page)?;
         }
-        // SAFETY: it is aligned, and its page can be read.
+        // SAFETY: the address is aligned, and its page is readable.
         Some(unsafe { (address as *const usize).read_volatile() })
     }
 
-    /// `None` unless the rule leads further up the stack.
+    /// Returns the registers of the frame's caller, or `None` unless the rule leads further up the
+    /// stack.
     #[inline(always)]
-    fn caller_of(&mut self, Frame { sp, fp, rule, .. }: Frame) -> Option<(usize, usize, usize)> {
+    fn caller_of(&mut self, Frame { sp, fp, rule, .. }: Frame) -> Option<Registers> {
         let cfa = rule.cfa(sp, fp).filter(|&cfa| cfa > sp)?;
         let fp = rule.fp_at(cfa).map_or(Some(fp), |at| self.read(at))?;
-        Some((self.read(rule.pc_at(cfa))? & ADDRESS_MASK, cfa, fp))
+        let pc = self.read(rule.pc_at(cfa))? & ADDRESS_MASK;
+        Some(Registers { pc, sp: cfa, fp })
     }
 
-    /// Of the frames up to `index`, the innermost whose caller is another by now.
+    /// Checks the previous stack's frames up to `index` against memory. Returns the index of the
+    /// innermost caller that has changed.
     #[inline(always)]
     fn first_change(&self, index: usize) -> Option<usize> {
         let frames = self.frames.get(..=index)?;
@@ -116,23 +147,24 @@ impl Room {
         })
     }
 
-    /// Copies the stack from a frame up to the top. Returns how many words stayed the same, and how many there are.
+    /// Copies the stack from a frame upwards, given that the previous copy had `copied` words.
+    /// Returns the number of unchanged words, and the new length.
     fn copy_from(&mut self, Frame { pc, sp, fp, .. }: Frame, copied: usize) -> (usize, usize) {
-        let most = sp + 8 * (MAX_COPY_WORDS - COPY_HEAD_WORDS);
-        // A thread's own storage lies just above its stack.
+        let limit = sp + 8 * (MAX_COPY_WORDS - COPY_HEAD_WORDS);
+        // A thread's TLS lies just above its stack.
         let tops = [
             MAIN_TOP.load(Relaxed),
             ptr::from_ref(machine::thread()).addr(),
         ];
-        let top = tops.into_iter().find(|top| (sp..most).contains(top));
+        let top = tops.into_iter().find(|top| (sp..limit).contains(top));
         self.next_copy[..COPY_HEAD_WORDS].copy_from_slice(&[pc, sp, fp, top.is_some().into()]);
         let mut count = COPY_HEAD_WORDS;
-        match top.or_else(|| is_in_main_frames(sp).then_some(most)) {
+        match top.or_else(|| is_in_main_frames(sp).then_some(limit)) {
             Some(end) => {
                 let mut addresses = (sp..end).step_by(8);
                 while let Some(word) = addresses.next().and_then(|address| self.read(address)) {
                     self.next_copy[count % MAX_COPY_WORDS] = word;
-                    count = count + 1;
+                    count += 1;
                 }
             }
             // The copy may run past a coroutine's stack, into memory that can be unmapped at any moment.
@@ -151,28 +183,56 @@ impl Room {
             .take(count.min(copied))
             .take_while(|(old, new)| old == new)
             .count();
-        self.copy
+        for (old, &new) in self
+            .copy
             .iter_mut()
             .zip(&self.next_copy)
             .take(count)
             .skip(same)
-            .for_each(|(old, &new)| *old = new);
+        {
+            *old = new;
+        }
         (same, count)
+    }
+
+    /// Moves the new frames to their place after the kept ones, and marks the frames whose frame
+    /// pointer matters.
+    #[inline(always)]
+    fn append_new_frames(
+        &mut self,
+        Unwound {
+            kept,
+            first_new,
+            end,
+        }: Unwound,
+    ) {
+        let mut is_fp_needed = match self.frames.get(kept.wrapping_sub(1)) {
+            Some(innermost_kept) => innermost_kept.rule.needs_fp(),
+            None => end == end::COPY,
+        };
+        for (to, from) in (kept..).zip(first_new..MAX_FRAMES) {
+            let frame = self.frames[from];
+            let starts_copy = to == 0 && end == end::COPY;
+            let rule = frame.rule.mark_fp_use(is_fp_needed, starts_copy);
+            self.frames[to % MAX_FRAMES] = Frame { rule, ..frame };
+            is_fp_needed = rule.needs_fp();
+        }
     }
 }
 
 impl Lane {
+    /// Returns the lane's unwind buffer, or `None` if it cannot be mapped.
     #[inline(always)]
-    pub fn room(&self) -> Option<&'static mut Room> {
-        let room = &ROOMS[usize::from(self.index)];
-        if room.load(Relaxed).is_null() {
-            room.store(system::map(size_of::<Room>())?.cast(), Relaxed);
+    pub fn unwind_buffer(&self) -> Option<&'static mut UnwindBuffer> {
+        let buffer = &BUFFERS[usize::from(self.index)];
+        if buffer.load(Relaxed).is_null() {
+            buffer.store(system::map(size_of::<UnwindBuffer>())?.cast(), Relaxed);
         }
-        // SAFETY: a room is valid as zeroes, and only the holder of its lane uses it.
-        unsafe { room.load(Relaxed).as_mut() }
+        // SAFETY: the buffer is valid as zeroes, and only the holder of its lane uses it.
+        unsafe { buffer.load(Relaxed).as_mut() }
     }
 
-    /// With no room to unwind in, the call still counts, and its stack is truncated after the caller.
+    /// Sends a call whose stack is truncated after the caller, for when there is no unwind buffer.
     #[cold]
     fn send_caller_only(
         &mut self,
@@ -182,14 +242,85 @@ impl Lane {
         caller: &Caller,
     ) -> Option<()> {
         // Looking up the rule tells lineheat of the caller's code, if that is new.
-        rules::at(caller.pc, maps::generation(), self);
+        rule_cache::at(caller.pc, maps::generation(), self);
         self.send(
             kind,
             [address as u64, size, end::LIMIT, 0, caller.pc as u64],
         )
     }
 
-    /// Sends a call that gave memory, with its stack.
+    /// Unwinds from `caller` until the stack ends, or joins the `last` stack.
+    ///
+    /// The `% MAX_FRAMES` in the indices changes no value, and only removes the bounds checks.
+    #[inline(always)]
+    fn unwind(
+        &mut self,
+        buffer: &mut UnwindBuffer,
+        caller: &Caller,
+        last: SentStack,
+        generation: usize,
+    ) -> Unwound {
+        let limit = match self.shared.control.stack_bytes.load(Relaxed) {
+            0 => usize::MAX,
+            bytes => caller.sp() + bytes as usize,
+        };
+        // The number of previous frames that may still be on the stack. A truncated stack is not
+        // reused.
+        let mut old = if last.end == end::LIMIT {
+            0
+        } else {
+            last.depth
+        };
+        let mut first_new = MAX_FRAMES;
+        let mut registers = Registers {
+            pc: caller.pc,
+            sp: caller.sp(),
+            fp: caller.fp,
+        };
+        let end = loop {
+            let Registers { pc, sp, fp } = registers;
+            while old != 0 && buffer.frames[(old - 1) % MAX_FRAMES].sp < sp {
+                old -= 1;
+            }
+            if let Some(previous) = buffer.frames.get(old.wrapping_sub(1))
+                && (previous.sp, previous.pc) == (sp, pc)
+                && (previous.fp == fp || !previous.rule.needs_fp())
+            {
+                match buffer.first_change(old - 1) {
+                    Some(changed) => old = changed + 1,
+                    None => {
+                        return Unwound {
+                            kept: old,
+                            first_new,
+                            end: last.end,
+                        };
+                    }
+                }
+            }
+            if first_new == 0 || sp > limit {
+                break end::LIMIT;
+            }
+            first_new -= 1;
+            // In a very deep stack, the new frames overwrite previous ones.
+            old = old.min(first_new);
+            let rule = rule_cache::at(pc, generation, self);
+            let frame = Frame { pc, sp, fp, rule };
+            buffer.frames[first_new % MAX_FRAMES] = frame;
+            match buffer.caller_of(frame) {
+                Some(Registers { pc: 0, .. }) => break end::NOTHING,
+                Some(next) => registers = next,
+                None if rule.is_outermost() => break end::NOTHING,
+                None => break end::COPY,
+            }
+        };
+        Unwound {
+            kept: 0,
+            first_new,
+            end,
+        }
+    }
+
+    /// Sends a call that returned memory, with its stack.
     #[inline(always)]
     pub fn send_call(
         &mut self,
@@ -198,104 +329,44 @@ impl Lane {
         size: u64,
         caller: &Caller,
     ) -> Option<()> {
-        let Some(room) = self.room() else {
+        let Some(buffer) = self.unwind_buffer() else {
             return self.send_caller_only(kind, address, size, caller);
         };
         let generation = maps::generation();
-        // If anything is lost, the next stack is sent whole.
-        let last = Some(core::mem::take(&mut self.state.stack))
-            .filter(|last| last.generation == generation);
-        let last = last.unwrap_or(Stack {
-            end: end::LIMIT,
-            ..Stack::default()
-        });
-        let limit = match self.shared.control.stack_bytes.load(Relaxed) {
-            0 => usize::MAX,
-            bytes => caller.sp() + bytes as usize,
-        };
-        // The old frames that may still stand, and the first place of the new ones.
-        let mut old = if last.end == end::LIMIT {
-            0
-        } else {
-            last.depth
-        };
-        let mut new = MAX_FRAMES;
-        let mut pc = caller.pc;
-        let mut sp = caller.sp();
-        let mut fp = caller.fp;
-        let (kept, end) = loop {
-            while old != 0 && room.frames[(old - 1) % MAX_FRAMES].sp < sp {
-                old -= 1;
-            }
-            if let Some(met) = room.frames.get(old.wrapping_sub(1))
-                && (met.sp, met.pc) == (sp, pc)
-                && (met.fp == fp || !met.rule.needs_fp())
-            {
-                match room.first_change(old - 1) {
-                    Some(caller) => old = caller + 1,
-                    None => break (old, last.end),
-                }
-            }
-            if new == 0 || sp > limit {
-                break (0, end::LIMIT);
-            }
-            new -= 1;
-            old = old.min(new);
-            let frame = Frame {
-                pc,
-                sp,
-                fp,
-                rule: rules::at(pc, generation, self),
+        // The lane's record of the last stack is cleared until this one is sent, so that after a
+        // loss the next stack is sent whole.
+        let mut last = core::mem::take(&mut self.state.stack);
+        if last.generation != generation {
+            last = SentStack {
+                end: end::LIMIT,
+                ..SentStack::default()
             };
-            room.frames[new % MAX_FRAMES] = frame;
-            match room.caller_of(frame) {
-                Some((0, ..)) => break (0, end::NOTHING),
-                Some(caller) => (pc, sp, fp) = caller,
-                None => {
-                    break (
-                        0,
-                        if frame.rule.is_outermost() {
-                            end::NOTHING
-                        } else {
-                            end::COPY
-                        },
-                    );
-                }
-            }
-        };
-
-        let depth = kept + MAX_FRAMES - new;
-        let mut is_fp_needed = room
-            .frames
-            .get(kept.wrapping_sub(1))
-            .map_or(end == end::COPY, |met| met.rule.needs_fp());
-        for (to, from) in (kept..).zip(new..MAX_FRAMES) {
-            let frame = room.frames[from];
-            let rule = frame.rule.below(is_fp_needed, to == 0 && end == end::COPY);
-            room.frames[to % MAX_FRAMES] = Frame { rule, ..frame };
-            is_fp_needed = rule.needs_fp();
         }
+        let unwound = self.unwind(buffer, caller, last, generation);
+        buffer.append_new_frames(unwound);
+        let Unwound {
+            mut kept,
+            first_new,
+            end,
+        } = unwound;
+        let depth = kept + MAX_FRAMES - first_new;
+
         let mut copied = last.copied;
         if end == end::COPY {
             let same;
-            (same, copied) = room.copy_from(room.frames[0], copied);
+            (same, copied) = buffer.copy_from(buffer.frames[0], copied);
             if (same, copied) != (last.copied, last.copied) {
-                self.send_list(kind::COPIED, room.copy.get(..copied)?, same, |&word| word)?;
+                self.send_list(kind::COPIED, buffer.copy.get(..copied)?, same, |&word| word)?;
             }
         }
-        let frames = room.frames.get(..depth)?;
-        let mut kept = kept;
+        let frames = buffer.frames.get(..depth)?;
         if depth - kept > PART_WORDS {
-            self.send_list(
-                kind::FRAMES,
-                frames,
-                core::mem::replace(&mut kept, depth),
-                |frame| frame.pc,
-            )?;
+            self.send_list(kind::FRAMES, frames, kept, |frame| frame.pc)?;
+            kept = depth;
         }
         let addresses = frames.get(kept..)?.iter().map(|frame| frame.pc as u64);
         self.send_with(kind, [address as u64, size, end, kept as u64], addresses)?;
-        self.state.stack = Stack {
+        self.state.stack = SentStack {
             depth,
             copied,
             end,

@@ -1,7 +1,7 @@
-//! The C library's `syscall`, by which a program can pass by the other functions that this library stands in front of.
+//! A hook for the C library's `syscall`, through which a program could bypass the other hooks.
 
 use crate::{
-    Next,
+    NextDefinition,
     calls::number,
     environment::Strings,
     exec::{self, Program},
@@ -12,7 +12,7 @@ use crate::{
 };
 use core::arch::naked_asm;
 
-pub static SYSCALL: Next = Next::named("syscall");
+pub static SYSCALL: NextDefinition = NextDefinition::named("syscall");
 
 const EXECVE: usize = number(59, 221);
 const EXECVEAT: usize = number(322, 281);
@@ -30,6 +30,7 @@ extern "C" fn syscall() {
     naked_asm!(then_jump!(), sym choose)
 }
 
+/// Returns the function that `syscall` jumps to for this system call.
 extern "C" fn choose(number: usize) -> *const () {
     // SAFETY: the function is only jumped to.
     match unsafe { SYSCALL.get::<*const ()>() } {
@@ -47,7 +48,8 @@ unsafe extern "C" fn intercept(
     e: usize,
     f: usize,
 ) -> isize {
-    // SAFETY: this is the function's type. It gets its caller's arguments, or an environment that extends theirs.
+    // SAFETY: the type is that of `syscall`. It gets its caller's arguments, or an environment that
+    // extends the caller's.
     unsafe {
         let Some(next) = SYSCALL.get::<Syscall>() else {
             return crate::not_implemented();

@@ -1,5 +1,6 @@
-//! System calls that pass by the C library, and so leave `errno` alone. Any of them may be forbidden by a seccomp
-//! filter, so each function says what it does then.
+//! Wrappers for system calls that bypass the C library, and so leave `errno` alone.
+//!
+//! A seccomp filter may forbid any call, which then fails. lineheat compiles this file too.
 
 use super::calls::{self, Call};
 use core::{
@@ -23,6 +24,7 @@ pub enum Id {
     EffectiveGroup,
 }
 
+/// Returns one of the caller's ids, or `None` if the call is forbidden.
 pub fn id(id: Id) -> Option<u32> {
     let call = match id {
         Id::Process => Call::ProcessId,
@@ -37,7 +39,7 @@ pub fn id(id: Id) -> Option<u32> {
     u32::try_from(unsafe { calls::make(call, &[]) }).ok()
 }
 
-/// All zeroes if the name cannot be had.
+/// Returns the thread's name, or all zeroes if the call is forbidden.
 pub fn thread_name() -> [u8; 16] {
     let mut name = [0; 16];
     // SAFETY: the kernel writes 16 bytes.
@@ -48,7 +50,7 @@ pub fn thread_name() -> [u8; 16] {
 /// Whether the target has asked `mlockall` to lock the mappings that are made from now on.
 pub static LOCKS_NEW_MAPPINGS: AtomicBool = AtomicBool::new(false);
 
-/// Zeroed, private memory, which does not count toward the target's limit on locked memory.
+/// Maps zeroed, private memory, which does not count toward the target's limit on locked memory.
 pub fn map(bytes: usize) -> Option<*mut u8> {
     let address = |result: isize| (result > 0).then_some(result as *mut u8);
     // SAFETY: the kernel chooses unused addresses, and nothing else knows the page that is moved or unmapped.
@@ -56,7 +58,8 @@ pub fn map(bytes: usize) -> Option<*mut u8> {
         if !LOCKS_NEW_MAPPINGS.load(Relaxed) || !calls::are_allowed(&[Call::Unlock, Call::Remap]) {
             return address(calls::make(Call::Map, &[bytes]));
         }
-        // A mapping that has been unlocked stays so as it grows.
+        // One page is mapped and unlocked first, because an unlocked mapping stays unlocked as it
+        // grows.
         let page = address(calls::make(Call::Map, &[PAGE]))?;
         unlock(page.addr()..page.addr() + PAGE);
         let grown = address(calls::make(Call::Remap, &[page as usize, PAGE, bytes]));
@@ -70,14 +73,14 @@ pub fn map(bytes: usize) -> Option<*mut u8> {
 /// # Safety
 /// Nothing may use the memory afterwards.
 pub unsafe fn unmap(start: *mut u8, bytes: usize) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the memory is no longer used.
     unsafe { calls::make(Call::Unmap, &[start as usize, bytes]) };
 }
 
 /// # Safety
-/// The protection must allow all that is done with the memory.
+/// The protection must allow every later access to the memory.
 pub unsafe fn protect(start: usize, bytes: usize, protection: usize) -> bool {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the protection is sufficient.
     unsafe { calls::make(Call::Protect, &[start, bytes, protection]) == 0 }
 }
 
@@ -89,11 +92,11 @@ pub fn exclude_from_dump(start: *const u8, bytes: usize) {
 /// # Safety
 /// The memory must be valid as zeroes.
 pub unsafe fn wipe_on_fork(start: *const u8, bytes: usize) -> bool {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the memory is valid as zeroes.
     unsafe { calls::make(Call::WipeOnFork, &[start as usize, bytes]) == 0 }
 }
 
-/// `call` is [`Call::Lock`] or [`Call::LockOnFault`].
+/// Locks memory with `call`, which is [`Call::Lock`] or [`Call::LockOnFault`].
 pub fn lock(call: Call, addresses: Range<usize>) {
     // SAFETY: locking changes no memory.
     unsafe { calls::make(call, &[addresses.start, addresses.len()]) };
@@ -120,7 +123,7 @@ pub enum Resource {
     AddressSpace,
 }
 
-/// The soft limit, in bytes.
+/// Returns the soft limit, in bytes.
 pub fn limit(resource: Resource) -> Option<usize> {
     let call = match resource {
         Resource::LockedMemory => Call::LockLimit,
@@ -141,11 +144,12 @@ pub fn attach_segment(id: usize) -> Option<*mut u8> {
 /// # Safety
 /// Nothing may use the memory afterwards.
 pub unsafe fn detach_segment(start: *mut u8) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the memory is no longer used.
     unsafe { calls::make(Call::DetachSegment, &[start as usize]) };
 }
 
-/// Whether a program that is started now could attach it. That keeps no capability but root's.
+/// Whether a program that is started now could attach the segment. Only root keeps its capabilities
+/// across an exec, so any other user must own the segment.
 pub fn can_reach_segment(segment: usize) -> bool {
     let mut status = [0u32; 32];
     // SAFETY: the buffer is larger than a `shmid64_ds`, whose second field is the owner.
@@ -160,7 +164,8 @@ pub fn can_reach_segment(segment: usize) -> bool {
 
 const TIMED_OUT: isize = -110;
 
-/// Whether the word can be read, or `None` if every way of asking is forbidden.
+/// Returns whether the word at `address` is readable, or `None` if every way of asking the kernel
+/// is forbidden.
 pub fn probe(address: usize) -> Option<bool> {
     const INVALID: isize = -22;
     const OTHER_VALUE: isize = -11;
@@ -189,7 +194,8 @@ pub fn is_readable(address: usize) -> bool {
     probe(address) == Some(true)
 }
 
-/// Copies the thread's own memory as far as it can be read, with no risk of a fault. Returns how many words that is.
+/// Copies the thread's own memory as far as it is readable, with no risk of a fault. Returns the
+/// number of words copied.
 pub fn read_safely(tid: u32, start: usize, into: &mut [usize]) -> usize {
     let local = [into.as_mut_ptr() as usize, size_of_val(into)];
     let remote = [start, size_of_val(into)];
@@ -227,7 +233,7 @@ pub fn sleep(microseconds: usize) {
     wait(&AtomicU32::new(0), 0, microseconds);
 }
 
-/// Empty after an error.
+/// Returns the target of a symbolic link, which is empty after an error.
 pub fn read_link(path: *const c_char, into: &mut [u8]) -> &[u8] {
     // SAFETY: the kernel checks the path, and writes no more than the length.
     let length = unsafe {
@@ -267,7 +273,7 @@ pub fn can_open_after_exec(path: *const c_char) -> bool {
 /// The start of a `struct statx`.
 #[repr(C)]
 #[derive(Default)]
-pub struct Status {
+pub struct FileStatus {
     _before: [u32; 5],
     pub user: u32,
     pub group: u32,
@@ -275,8 +281,8 @@ pub struct Status {
     _after: [u64; 28],
 }
 
-impl Status {
-    /// An empty path stands for `directory` itself.
+impl FileStatus {
+    /// Returns the status of a file. An empty path stands for `directory` itself.
     pub fn of(directory: i32, path: *const c_char) -> Option<Self> {
         let mut status = Self::default();
         let arguments = [
@@ -293,6 +299,7 @@ impl Status {
     }
 }
 
+/// An open file descriptor, which is closed on drop.
 pub struct File(usize);
 
 impl File {
@@ -317,7 +324,7 @@ impl File {
         usize::try_from(descriptor).ok().map(Self)
     }
 
-    /// Empty at the end, and after an error.
+    /// Reads at `offset`. The result is empty at the end, and after an error.
     pub fn read_at<'a>(&self, offset: usize, into: &'a mut [u8]) -> &'a [u8] {
         // SAFETY: the kernel writes no more than the length.
         let length = unsafe {
@@ -338,7 +345,7 @@ impl File {
 
 impl Drop for File {
     fn drop(&mut self) {
-        // SAFETY: the descriptor is this one's own.
+        // SAFETY: this value owns the descriptor.
         unsafe { calls::make(Call::Close, &[self.0]) };
     }
 }

@@ -1,6 +1,8 @@
-//! What allocators call their functions, and what each does. The preloaded library compiles this file too.
+//! The names of allocators' functions, and what each function does. The preloaded library compiles
+//! this file too.
 
-/// What a function does. Any further arguments are of no interest.
+/// The roles that a function can have. Each comment gives the arguments that matter, and the
+/// result.
 pub mod role {
     /// `(size) -> block`.
     pub const MALLOC: u64 = 0;
@@ -16,17 +18,20 @@ pub mod role {
     pub const REALLOCARRAY: u64 = 5;
     /// `(block)`.
     pub const FREE: u64 = 6;
-    /// As [`MALLOC`], but it may throw.
+    /// The same as [`MALLOC`], but the function may throw.
     pub const NEW: u64 = 7;
 }
 
 use role::{CALLOC, FREE, MALLOC, MEMALIGN, NEW, POSIX_MEMALIGN, REALLOC, REALLOCARRAY};
 
+/// A list of roles, each with the names of the functions that have it.
 pub type Names = [(u64, &'static [&'static str])];
 
-/// What jemalloc, Rust's jemalloc, mimalloc, tcmalloc and tbbmalloc put before their own names.
+/// The prefixes of function names: none, and those of jemalloc, Rust's jemalloc, mimalloc, tcmalloc
+/// and tbbmalloc.
 pub const PREFIXES: [&str; 6] = ["", "je_", "_rjem_", "mi_", "tc_", "scalable_"];
 
+/// The names that count with or without a prefix.
 const COMMON: &Names = &[
     (
         FREE,
@@ -46,7 +51,7 @@ const COMMON: &Names = &[
     (REALLOCARRAY, &["reallocarray"]),
 ];
 
-/// Without a prefix, these may mean anything.
+/// The names that count only after a prefix, because alone they may mean anything.
 const PREFIXED: &Names = &[
     (
         FREE,
@@ -92,7 +97,8 @@ const PREFIXED: &Names = &[
     ),
 ];
 
-/// C++'s. They are an allocator's own where it defines them; the standard library's call `malloc`.
+/// The mangled names of C++'s `operator delete` and `operator new`. They count only where an
+/// allocator defines them, since the standard library's versions call `malloc`.
 pub const OPERATORS: &Names = &[
     (
         FREE,
@@ -141,24 +147,25 @@ pub const OPERATORS: &Names = &[
     ),
 ];
 
-/// Each name with its role.
+/// Returns each name with its role.
 pub fn listed(names: &'static Names) -> impl Iterator<Item = (u64, &'static str)> + Clone {
     names
         .iter()
         .flat_map(|&(role, names)| names.iter().map(move |&name| (role, name)))
 }
 
-/// The names that may follow `prefix`.
+/// Returns the names that may follow `prefix`, each with its role.
 pub fn functions(prefix: &str) -> impl Iterator<Item = (u64, &'static str)> + Clone + use<> {
     listed(COMMON).chain(listed(if prefix.is_empty() { &[] } else { PREFIXED }))
 }
 
+/// Whether a function with this role resizes the block in its first argument.
 #[inline(always)]
 pub fn resizes(role: u64) -> bool {
     role == REALLOC || role == REALLOCARRAY
 }
 
-/// The bytes that a call asks for.
+/// Returns the number of bytes that a call asks for, given its first three arguments.
 #[inline(always)]
 pub fn size(role: u64, [first, second, third]: [u64; 3]) -> u64 {
     // A call whose product overflows fails, and then it matters only that the size is not 0.
@@ -178,7 +185,8 @@ pub fn size(role: u64, [first, second, third]: [u64; 3]) -> u64 {
     }
 }
 
-/// Whether a call to `mmap` asks for anonymous memory, and not just for addresses.
+/// Whether a call to `mmap` asks for anonymous memory, and does not just reserve addresses with
+/// `PROT_NONE`.
 #[inline(always)]
 pub fn maps_memory(protection: u64, flags: u64) -> bool {
     const ANONYMOUS: u64 = 0x20;

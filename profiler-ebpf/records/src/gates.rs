@@ -1,12 +1,13 @@
-//! The record by which a thread that waits for user space knows whether an answer can come.
+//! The record that tells a waiting thread whether user space can still answer.
 
 record! {
-    /// User space rewrites all of it at each beat.
+    /// The sign that lineheat is running. User space rewrites the whole record at each beat.
     Heartbeat, 16 {
+        /// The number of beats so far.
         beats: u64,
         /// The id of the thread that beats, as lineheat's PID namespace numbers it.
         thread: u32,
-        /// The programs set it when that thread exits or misses its beats.
+        /// Not 0 once the programs have seen that thread exit or miss its beats.
         is_stopped: u32,
     }
 }

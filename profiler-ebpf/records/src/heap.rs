@@ -1,46 +1,55 @@
-//! Records of the heap profiler.
+//! The records and probe cookies of the heap profiler.
+//!
+//! The cookie of a probe at a function's entry is the function's [role](crate::allocators::role),
+//! [`RUST_REALLOC`] or [`MMAP`]. The cookie of a probe on a way out is an [`Exit`]. Either may have
+//! [`SHARED`] and [`STEPPED`] set.
 
-/// The event that fills the ring to one part in this many wakes the reader.
+/// The reader is woken when the ring is filled to one part in this many.
 pub const WAKEUP_FRACTION: u64 = 8;
 
-/// The cookie at a function's entry is its [role](crate::allocators::role), or one of these two.
-///
-/// `(block, size, alignment, new size) -> block`.
+/// The role of `__rust_realloc`: `(block, size, alignment, new size) -> block`.
 pub const RUST_REALLOC: u64 = 8;
+/// The role of `mmap`.
 pub const MMAP: u64 = 9;
 /// Set in the cookie of a probe that is on other processes too.
 pub const SHARED: u64 = 1 << 8;
 /// Set in the cookie of a probe whose instruction the kernel single-steps.
 pub const STEPPED: u64 = 1 << 15;
 
-/// What a register will hold.
+/// A value that can be computed from the registers at a probe.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value {
-    /// Another's value plus an offset. Registers go by their numbers in machine code.
+    /// A register's value plus an offset. Registers are numbered as in machine code.
     Register(u8, i32),
+    /// A value that depends on no register.
     Constant(i32),
 }
 
-/// The cookie of a probe from which a function goes straight to its return.
+/// Describes a probe from which a function goes straight to its return.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Exit {
-    /// The x86 condition under which it does, if the probe is on a branch.
+    /// The x86 condition code under which the function returns, if the probe is on a branch.
     pub condition: Option<u8>,
+    /// The value that the function will return.
     pub result: Value,
-    /// What is yet to be popped.
+    /// The number of bytes that will be popped, including the return address.
     pub stack_bytes: u16,
 }
 
 impl Exit {
+    /// A probe on the return instruction itself, on aarch64.
     pub const AT_RETURN: Self = Self {
         condition: None,
         result: Value::Register(0, 0),
         stack_bytes: 0,
     };
+    /// The largest `stack_bytes` that a cookie may hold.
     pub const MAX_STACK_BYTES: u16 = (1 << 15) - 1;
-    /// In place of a condition or a register.
+    /// Encodes the absence of a condition or of a register.
     const NONE: u8 = 16;
 
+    /// Packs the exit into a cookie. Bits 0 to 7 hold the condition, 9 to 13 the register, 16 to 31
+    /// the stack bytes, and 32 to 63 the offset or constant.
     pub fn cookie(self) -> u64 {
         let (register, offset) = match self.result {
             Value::Register(register, offset) => (register, offset),
@@ -53,6 +62,7 @@ impl Exit {
             | condition
     }
 
+    /// Unpacks a cookie.
     #[inline(always)]
     pub fn of(cookie: u64) -> Self {
         let condition = cookie as u8;
@@ -70,20 +80,21 @@ impl Exit {
     }
 }
 
-/// What an [`Event`] tells. The last three are also the cookies of the gates,
-/// where a thread waits until user space has taken it out of `WAITING`.
+/// The kinds of [`Event`]. The last three are also the cookies of the gates, where a thread waits
+/// until user space has removed it from `WAITING`.
 pub mod kind {
-    /// A call gave `address`, or failed if that is 0. The caller's stack may follow.
+    /// A call returned the block at `address`. A copy of the caller's stack may follow.
     pub const ALLOCATED: u32 = 0;
-    /// As [`ALLOCATED`], for a call that is not in the sample.
-    pub const PASSED_OVER: u32 = 1;
-    /// `address` is about to be freed.
+    /// A call is not in the sample, or failed if `address` is 0.
+    pub const SKIPPED: u32 = 1;
+    /// The block at `address` is about to be freed.
     pub const FREEING: u32 = 2;
-    /// `address` is about to be resized, and may be another thread's before the call returns.
+    /// The block at `address` is about to be resized. Another thread may get the address before the
+    /// call returns.
     pub const RESIZING: u32 = 3;
-    /// As [`ALLOCATED`], for anonymous memory from `mmap`.
+    /// The same as [`ALLOCATED`], for anonymous memory from `mmap`.
     pub const MMAPPED: u32 = 4;
-    /// This is a new process, or its parent.
+    /// A fork has just returned, in the child or in the parent.
     pub const FORKED: u32 = 5;
     /// The process is about to exec. The path follows.
     pub const EXECUTING: u32 = 6;
@@ -94,53 +105,66 @@ pub mod kind {
 record! {
     /// The head of each record in the ring.
     Event, 64 {
+        /// One of the constants in [`kind`].
         kind: u32,
-        /// How many bytes of the target's memory follow.
+        /// The number of bytes of the target's memory that follow.
         copied: u32,
-        /// As lineheat's PID namespace numbers them.
+        /// The process id, in lineheat's PID namespace.
         pid: u32,
+        /// The thread id, in lineheat's PID namespace.
         tid: u32,
+        /// The time on the monotonic clock, in nanoseconds.
         time: u64,
+        /// The address of the block.
         address: u64,
         /// The bytes asked for.
         size: u64,
-        /// The registers once the call has returned.
+        /// The return address of the call.
         pc: u64,
+        /// The stack pointer after the call has returned.
         sp: u64,
+        /// The caller's frame pointer.
         fp: u64,
     }
 }
 
 record! {
-    /// Written by user space.
+    /// The settings of the programs, which user space writes.
     Settings, 16 {
-        /// A call for fewer bytes is in the sample with a chance in proportion.
+        /// A call for fewer bytes than this is sampled with a probability in proportion to its
+        /// size.
         sample_bytes: u64,
+        /// The maximum number of stack bytes to copy.
         stack_bytes: u32,
-        /// While it is 0, the probes do nothing.
+        /// While this is 0, the probes do nothing.
         is_recording: u32,
     }
 }
 
 record! {
-    /// Written by the programs.
+    /// The counts of what the programs could not report.
     Losses, 48 {
+        /// The number of lost allocations.
         allocations: u64,
+        /// The bytes of the lost allocations.
         bytes: u64,
+        /// The number of lost frees.
         frees: u64,
-        /// Calls whose end was not seen.
+        /// The number of calls whose end was not seen.
         unfinished: u64,
-        /// Threads that left a gate with no answer from user space.
+        /// The number of threads that left a gate with no answer from user space.
         unserved: u64,
-        /// Not 0 from a vain wait for room in the ring until there is plenty.
+        /// Not 0 from when a wait for room in the ring times out until the ring is half empty.
         is_stalled: u64,
     }
 }
 
 record! {
-    /// Where a call returns to.
+    /// The place that a call returns to.
     CallSite, 16 {
+        /// The process id, in lineheat's PID namespace.
         pid: u64,
+        /// The return address.
         pc: u64,
     }
 }

@@ -1,5 +1,8 @@
-//! Holding a process where it is about to use an allocator that may have no
-//! probes yet.
+//! Gates: probes that hold a process where it is about to use an allocator that may have no probes
+//! yet.
+//!
+//! The thread sends an event and waits, until user space has placed the probes and removed the
+//! thread from `WAITING`.
 
 use crate::{
     THREADS, event, family, machine, recording,
@@ -17,10 +20,11 @@ use lineheat_records::heap::{Event, kind};
 
 const PATH_MAX: u32 = 4096;
 
-/// The threads at a gate.
+/// The threads that wait at a gate, by thread id.
 #[map]
 static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, 0);
 
+/// The condition that the thread with this id may leave its gate.
 struct Released(u32);
 
 impl Condition for Released {
@@ -30,19 +34,20 @@ impl Condition for Released {
     }
 }
 
-/// Other processes that share the file come here too, and go straight on.
+/// The probe at every gate. Unrelated processes that map the same file run it too, and do not wait.
 #[uprobe(sleepable)]
 fn hold(context: ProbeContext) -> u32 {
     // SAFETY: the context is this program's own.
     let gate = unsafe { bpf_get_attach_cookie(context.regs.cast()) } as u32;
-    // A parent waits too, until its child has probes. Or it would fill every CPU with children that wait.
+    // After a fork the parent waits too, until its child has probes. Otherwise it could fill every
+    // CPU with spinning children.
     if recording().is_some() && family::holds_current() && !wait_for_probes(&context, gate) {
-        ring::lose_gate();
+        ring::count_unserved_gate();
     }
     0
 }
 
-/// Returns whether user space answered.
+/// Reports the gate and waits. Returns whether user space answered.
 #[inline(always)]
 fn wait_for_probes(context: &ProbeContext, gate: u32) -> bool {
     let Some(event) = event(gate) else {
@@ -66,6 +71,7 @@ fn wait_for_probes(context: &ProbeContext, gate: u32) -> bool {
     is_served
 }
 
+/// Forgets a thread's pending calls when it execs.
 #[raw_tracepoint]
 fn note_exec(context: RawTracePointContext) -> u32 {
     // The second argument is the thread's id before the exec.
@@ -73,6 +79,7 @@ fn note_exec(context: RawTracePointContext) -> u32 {
     0
 }
 
+/// Forgets a thread that exits, and notices if it is lineheat's heartbeat thread.
 #[raw_tracepoint]
 fn note_exit(_: RawTracePointContext) -> u32 {
     let _ = THREADS.remove(bpf_get_current_pid_tgid() as u32);

@@ -1,10 +1,10 @@
-//! The target's registers and memory, on each architecture.
+//! Reads the target's registers and memory, on each architecture.
 
 use aya_ebpf::{EbpfContext, helpers::generated::bpf_copy_from_user};
 use lineheat_ebpf::{AARCH64, register};
 use lineheat_records::heap::Value;
 
-/// What a call instruction pushes.
+/// The number of bytes that a call instruction pushes.
 pub const RETURN_ADDRESS_BYTES: u64 = if AARCH64 { 0 } else { 8 };
 
 // Indices among the words of `struct pt_regs`.
@@ -28,7 +28,7 @@ pub fn frame_pointer(context: &impl EbpfContext) -> u64 {
     register(context, FRAME_POINTER)
 }
 
-/// At a function's entry.
+/// Returns the return address. It is valid only at a function's entry.
 #[inline(always)]
 pub fn return_address(context: &impl EbpfContext) -> u64 {
     if AARCH64 {
@@ -38,15 +38,18 @@ pub fn return_address(context: &impl EbpfContext) -> u64 {
     }
 }
 
-/// Whether a call that returns with `sp` may still be under way.
+/// Whether a call that returns to `pc` with `sp` may still be under way, judging by its return
+/// address on the stack.
 #[inline(always)]
 pub fn still_returns_to(sp: u64, pc: u64) -> bool {
     AARCH64 || read_word(sp - RETURN_ADDRESS_BYTES) == pc
 }
 
+/// Computes a function's result from the current registers.
 #[inline(always)]
 pub fn value(context: &impl EbpfContext, value: Value) -> u64 {
-    /// The verifier wants each read of the context at a fixed place.
+    /// Selects a register by its number in machine code. Every register is read and all but one are
+    /// masked out, because the verifier needs each read of the context at a fixed offset.
     macro_rules! x86 {
         ($number:ident: $($encoded:literal => $word:literal),*) => {
             0 $(| register(context, $word) & u64::from($number == $encoded).wrapping_neg())*
@@ -63,7 +66,7 @@ pub fn value(context: &impl EbpfContext, value: Value) -> u64 {
     }
 }
 
-/// Whether an x86 condition holds.
+/// Whether the x86 condition code of a branch holds for the current flags.
 #[inline(always)]
 pub fn holds(context: &impl EbpfContext, condition: u8) -> bool {
     let flags = register(context, FLAGS);
@@ -73,6 +76,7 @@ pub fn holds(context: &impl EbpfContext, condition: u8) -> bool {
     let sign = flags >> 7 & 1;
     let overflow = flags >> 11 & 1;
     let less = sign ^ overflow;
+    // Bit `n` is the outcome of condition code `2 * n`. The next odd code is its negation.
     let all = overflow
         | carry << 1
         | zero << 2
@@ -89,7 +93,7 @@ pub fn stack_pointer(context: &impl EbpfContext) -> u64 {
     register(context, STACK_POINTER)
 }
 
-/// 0 if it cannot be read.
+/// Reads a word of the target's memory, or returns 0 if that fails.
 #[inline(always)]
 pub fn read_word(address: u64) -> u64 {
     let mut word = 0u64;

@@ -1,8 +1,15 @@
-//! Reports each call to an allocator through one ring, in an order that keeps
-//! every block's life whole: frees before they happen, allocations after.
+//! The BPF programs of the heap profiler's uprobe collector.
 //!
-//! The uprobe programs are sleepable, so that they can read any page of the
-//! target, and wait for user space without keeping a CPU to themselves.
+//! `enter` runs at the start of each allocator function, and remembers the call. `leave` runs just
+//! before the function returns, and reports the block. All events go through one ring. A free is
+//! reported before it happens and an allocation afterwards, so the events of one address are in
+//! order even when two threads use it in turn.
+//!
+//! When one allocator function calls another, only the outer call counts. A call from a signal
+//! handler or a coroutine counts too, and is told apart by its distance on the stack.
+//!
+//! The uprobe programs are sleepable, so that they can read any page of the target, and can yield
+//! the CPU while they wait for user space.
 
 #![no_std]
 #![no_main]
@@ -35,26 +42,29 @@ use machine::RETURN_ADDRESS_BYTES;
 
 lineheat_ebpf::object_boilerplate!();
 
-/// A call further down the stack than this is not the pending one's own. The frame of a signal is larger.
-const DEEPEST_NESTING: u64 = 1 << 10;
-/// An allocator goes deeper for its `mmap`.
-const DEEPEST_MMAP: u64 = 32 << 10;
+/// A call that starts within this many stack bytes of the pending call is the allocator's own. The
+/// frame of a signal handler is larger.
+const MAX_NESTING_BYTES: u64 = 1 << 10;
+/// The same limit for `mmap`, which an allocator calls from deeper in its own code.
+const MAX_MMAP_NESTING_BYTES: u64 = 32 << 10;
 
-/// What a hit takes from a thread, with the program's own work. An allocation and its free are three hits, and were
-/// measured at 2 to 4 µs.
+/// The estimated cost of a hit on an emulated instruction, including this program's work. An
+/// allocation and its free are three hits, and were measured at 2 to 4 µs.
 const EMULATED_HIT_NS: u64 = 1_000;
-/// A single step takes a second trap, which is dearest in a virtual machine.
+/// The cost of a hit that needs a single step. The step takes a second trap, which is most
+/// expensive in a virtual machine.
 const STEPPED_HIT_NS: u64 = 10_000;
 
 /// A call to the allocator that has yet to return.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Call {
-    /// The stack pointer that it will return with; 0 for none.
+struct PendingCall {
+    /// The stack pointer after the call returns, or 0 if no call is pending.
     sp: u64,
     pc: u64,
     fp: u64,
-    /// The probe that saw it start. One instruction can have both a process's own and a shared one.
+    /// Identifies the probe that saw the call start. One instruction can have both a process's own
+    /// probe and a shared one.
     entry: u64,
     role: u64,
     size: u64,
@@ -62,40 +72,46 @@ struct Call {
     pointer: u64,
 }
 
-impl Call {
-    /// Its exit was not seen, as after a `longjmp` or a jump through a pointer. One that throws allocates nothing.
+impl PendingCall {
+    /// Gives up on a call whose exit was not seen, as after a `longjmp` or a jump through a
+    /// pointer. The call counts as lost, except for `mmap`, and for `new`, which allocates nothing
+    /// when it throws.
     #[inline(always)]
     fn abandon(&mut self) {
         if core::mem::take(&mut self.sp) != 0 && self.role != role::NEW && self.role != MMAP {
-            ring::lose_end();
+            ring::count_unfinished_call();
         }
     }
 }
 
+/// The state of one thread of the target.
 #[repr(C)]
-struct Thread {
-    call: Call,
-    /// The one that a signal or a coroutine has interrupted.
-    interrupted: Call,
+struct ThreadState {
+    /// The innermost pending call.
+    call: PendingCall,
+    /// The pending call that a signal handler or a coroutine has interrupted.
+    interrupted: PendingCall,
     /// The first address that could not be read, when the stack was last copied.
     stack_end: u64,
-    /// Not 0 if its latest allocation is in the sample.
+    /// Not 0 if the thread's latest allocation is in the sample.
     was_sampled: u64,
 }
 
 #[map]
 static SETTINGS: Array<Settings> = Array::with_max_entries(1, 0);
 
-/// By the thread's id in the initial PID namespace. Preallocated, since on
-/// Linux 6.1 an insertion can otherwise fail for some milliseconds.
+/// The threads, by their id in the initial PID namespace. The map is preallocated, since on Linux
+/// 6.1 an insertion can otherwise fail for some milliseconds.
 #[map]
-static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(1 << 15, 0);
+static THREADS: HashMap<u32, ThreadState> = HashMap::with_max_entries(1 << 15, 0);
 
-/// Calls that user space needs no stack for.
+/// The call sites that are allocation sites by themselves, so that user space needs no copy of the
+/// stack.
 #[map]
 static PLAIN_SITES: HashMap<CallSite, u8> = HashMap::with_max_entries(1 << 14, BPF_F_NO_PREALLOC);
 
-/// Counts the hit's overhead, and returns the probe's cookie unless the probe is to do nothing.
+/// Counts the hit's overhead, and returns the probe's cookie. Returns `None` when an unrelated
+/// process hits a shared probe.
 #[inline(always)]
 fn cookie(context: &ProbeContext) -> Option<u64> {
     // SAFETY: the context is this program's own.
@@ -111,6 +127,8 @@ fn cookie(context: &ProbeContext) -> Option<u64> {
     Some(cookie & !STEPPED)
 }
 
+/// Runs at the start of an allocator function. It remembers an allocating call, and reports a free
+/// or the start of a resize.
 #[uprobe(sleepable)]
 fn enter(context: ProbeContext) -> u32 {
     let Some(cookie) = recording().and_then(|_| cookie(&context)) else {
@@ -135,7 +153,7 @@ fn enter(context: ProbeContext) -> u32 {
         let pc = machine::return_address(&context);
         let fp = machine::frame_pointer(&context);
         let entry = lineheat_ebpf::program_counter(&context) ^ cookie << 48;
-        if !begin(&Call {
+        if !begin(&PendingCall {
             sp: sp + RETURN_ADDRESS_BYTES,
             pc,
             fp,
@@ -147,7 +165,7 @@ fn enter(context: ProbeContext) -> u32 {
             return 0;
         }
     }
-    // One function that frees may call another. User space passes over the second call.
+    // One freeing function may call another, and then user space ignores the second event.
     if pointer != 0 && (role == role::FREE || resizes(role)) {
         let kind = if role == role::FREE {
             kind::FREEING
@@ -165,33 +183,36 @@ fn enter(context: ProbeContext) -> u32 {
             )
         });
         if !sent {
-            ring::lose_free();
+            ring::count_lost_free();
         }
     }
     0
 }
 
-/// Returns whether the call counts, as it does unless it is the allocator's own.
+/// Makes `call` the thread's pending call. Returns false if the call does not count, because the
+/// allocator made it itself.
 #[inline(always)]
-fn begin(call: &Call) -> bool {
-    let Some(thread) = this_thread() else {
+fn begin(call: &PendingCall) -> bool {
+    let Some(thread) = thread_or_new() else {
         if call.role != MMAP {
-            ring::lose_allocation(call.size);
+            ring::count_lost_allocation(call.size);
         }
         return false;
     };
     let depth = thread.call.sp.wrapping_sub(call.sp);
-    // Only a tail call starts where the pending one did.
+    // Decides whether the pending call has ended without being seen. At the same depth it has,
+    // unless this is its tail call, which has the same return address and another entry. Further
+    // down it has if its return address was overwritten.
     let is_over = match depth {
         0 => thread.call.pc != call.pc || thread.call.entry == call.entry,
-        1..DEEPEST_MMAP => !machine::still_returns_to(thread.call.sp, thread.call.pc),
+        1..MAX_MMAP_NESTING_BYTES => !machine::still_returns_to(thread.call.sp, thread.call.pc),
         _ => false,
     };
-    if call.role == MMAP && depth < DEEPEST_MMAP && !is_over {
+    if call.role == MMAP && depth < MAX_MMAP_NESTING_BYTES && !is_over {
         return false;
     }
-    if depth < DEEPEST_NESTING || is_over {
-        // An exception may have left a pending `new`, so that yields to any other call.
+    if depth < MAX_NESTING_BYTES || is_over {
+        // An exception may have left a pending `new`, so any other call replaces a `new`.
         if !is_over && thread.call.role != role::NEW {
             return false;
         }
@@ -205,6 +226,7 @@ fn begin(call: &Call) -> bool {
     true
 }
 
+/// Runs on a way out of an allocator function, and reports the call that ends there.
 #[uprobe(sleepable)]
 fn leave(context: ProbeContext) -> u32 {
     let Some((settings, exit)) =
@@ -237,11 +259,12 @@ fn leave(context: ProbeContext) -> u32 {
     0
 }
 
+/// Reports a call that has ended with `result`.
 #[inline(always)]
 fn finish(
     settings: &Settings,
-    thread: &mut Thread,
-    &Call {
+    thread: &mut ThreadState,
+    &PendingCall {
         sp,
         pc,
         fp,
@@ -249,7 +272,7 @@ fn finish(
         size,
         pointer,
         ..
-    }: &Call,
+    }: &PendingCall,
     result: u64,
 ) {
     let address = match role {
@@ -262,14 +285,14 @@ fn finish(
         MMAP => kind::MMAPPED,
         _ if address != 0 && is_in_sample(size, settings.sample_bytes) => kind::ALLOCATED,
         // User space must learn how a resize ended, and when a sampled block ceases to be the thread's latest.
-        _ if resizes(role) || (address != 0 && thread.was_sampled != 0) => kind::PASSED_OVER,
+        _ if resizes(role) || (address != 0 && thread.was_sampled != 0) => kind::SKIPPED,
         _ => return,
     };
     if address != 0 && role != MMAP {
         thread.was_sampled = (kind == kind::ALLOCATED).into();
     }
     let sent = event(kind).is_some_and(|event| {
-        let needs_stack = kind != kind::PASSED_OVER
+        let needs_stack = kind != kind::SKIPPED
             && PLAIN_SITES
                 .get_ptr(CallSite {
                     pid: event.pid.into(),
@@ -294,7 +317,7 @@ fn finish(
         )
     });
     if !sent && kind == kind::ALLOCATED {
-        ring::lose_allocation(size);
+        ring::count_lost_allocation(size);
     }
 }
 
@@ -303,6 +326,7 @@ fn resizes(role: u64) -> bool {
     allocators::resizes(role) || role == RUST_REALLOC
 }
 
+/// Decides whether to record a block, with a probability of `size / sample_bytes`.
 #[inline(always)]
 fn is_in_sample(size: u64, sample_bytes: u64) -> bool {
     // SAFETY: the helper has no preconditions.
@@ -310,6 +334,7 @@ fn is_in_sample(size: u64, sample_bytes: u64) -> bool {
         || (u64::from(unsafe { bpf_get_prandom_u32() }) * sample_bytes) >> 32 < size.max(1)
 }
 
+/// Returns the settings, or `None` while the probes are switched off.
 #[inline(always)]
 fn recording() -> Option<&'static Settings> {
     SETTINGS
@@ -317,18 +342,21 @@ fn recording() -> Option<&'static Settings> {
         .filter(|settings| settings.is_recording != 0)
 }
 
+/// Returns the current thread's state, if it has any.
 #[inline(always)]
-fn known_thread() -> Option<&'static mut Thread> {
+fn known_thread() -> Option<&'static mut ThreadState> {
     // SAFETY: the pointer came from the map, and no other thread uses this entry.
     THREADS
         .get_ptr_mut(bpf_get_current_pid_tgid() as u32)
         .map(|thread| unsafe { &mut *thread })
 }
 
+/// Returns the current thread's state, and creates it if necessary. Returns `None` if the map is
+/// full.
 #[inline(always)]
-fn this_thread() -> Option<&'static mut Thread> {
+fn thread_or_new() -> Option<&'static mut ThreadState> {
     known_thread().or_else(|| {
-        let call = Call {
+        let call = PendingCall {
             sp: 0,
             pc: 0,
             fp: 0,
@@ -337,7 +365,7 @@ fn this_thread() -> Option<&'static mut Thread> {
             size: 0,
             pointer: 0,
         };
-        let new = Thread {
+        let new = ThreadState {
             call,
             interrupted: call,
             stack_end: 0,
@@ -350,7 +378,8 @@ fn this_thread() -> Option<&'static mut Thread> {
     })
 }
 
-/// A blank event of this thread, unless that lives in another PID namespace than a contained lineheat.
+/// Returns a blank event of this thread. Returns `None` if lineheat is in a container, and the
+/// thread is in another PID namespace.
 #[inline(always)]
 fn event(kind: u32) -> Option<Event> {
     let ids = family::current_ids()?;

@@ -1,5 +1,8 @@
-//! The ring to user space. A thread that finds it full waits for room, so a
-//! slow reader slows the target down and loses nothing.
+//! The ring of events to user space, and the counts of lost events.
+//!
+//! A thread that finds the ring nearly full waits for room, so a slow reader slows the target down
+//! and loses nothing. If lineheat is stopped for two seconds, threads stop waiting, and the events
+//! that do not fit are counted as lost.
 
 use crate::wait::{self, Condition};
 use aya_ebpf::{
@@ -20,18 +23,19 @@ static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 24, 0);
 #[map]
 static LOSSES: Array<Losses> = Array::with_max_entries(1, 0);
 
-/// A part of the target's memory, to be copied as far as it can be read.
+/// A part of the target's memory, to be copied as far as it is readable.
 pub struct Memory<'a> {
     pub start: u64,
     pub bytes: u32,
-    /// Remembers where reading failed, since a failure is slow.
+    /// The address at which reading last failed. It is remembered because a failure is slow.
     pub end: &'a mut u64,
 }
 
 impl Memory<'_> {
     #[inline(always)]
     fn readable_bytes(&self) -> u64 {
-        // If the end lies below the start, it is another stack's.
+        // If the end lies below the start, it belongs to another stack, and the subtraction wraps
+        // so that it has no effect.
         self.end
             .wrapping_sub(self.start + 1)
             .min(u64::from(self.bytes) - 1)
@@ -39,7 +43,7 @@ impl Memory<'_> {
     }
 }
 
-/// Returns whether there was room.
+/// Sends an event, followed by a copy of `memory`. Returns whether there was room.
 #[inline(always)]
 pub fn send(event: &Event, mut memory: Option<Memory>) -> bool {
     let size = EVENTS.query(BPF_RB_RING_SIZE.into());
@@ -56,7 +60,7 @@ pub fn send(event: &Event, mut memory: Option<Memory>) -> bool {
         if filled > size / 4 * 3 && losses.is_stalled == 0 && !wait::until(RingHasRoom, event.sp) {
             losses.is_stalled = 1;
         }
-        // The verifier has to know the size of a record.
+        // The verifier has to know the size of a record, so there are a few fixed sizes.
         let is_written = match memory
             .as_mut()
             .map(|memory| (memory.readable_bytes(), memory))
@@ -74,6 +78,7 @@ pub fn send(event: &Event, mut memory: Option<Memory>) -> bool {
     false
 }
 
+/// Writes one record with `ROOM` bytes for the copy. Returns whether the ring had room.
 #[inline(always)]
 fn write<const ROOM: usize>(event: &Event, memory: Option<&mut Memory>) -> bool {
     #[repr(C)]
@@ -89,7 +94,9 @@ fn write<const ROOM: usize>(event: &Event, memory: Option<&mut Memory>) -> bool 
             (*record).0.copied = copy(memory, &raw mut (*record).1);
         }
     }
-    // Waking the reader costs more than an event, so it happens once for many. Others may have passed the mark together.
+    // Waking the reader costs more than an event. So only a gate wakes it, or a record that takes
+    // the ring past a multiple of the mark. Every multiple counts, because several threads may pass
+    // the first one together.
     let mark = EVENTS.query(BPF_RB_RING_SIZE.into()) / WAKEUP_FRACTION;
     let filled = EVENTS.query(BPF_RB_AVAIL_DATA.into());
     let wakes = event.kind >= kind::FORKED
@@ -107,7 +114,7 @@ fn write<const ROOM: usize>(event: &Event, memory: Option<&mut Memory>) -> bool 
     true
 }
 
-/// Returns how many bytes were copied.
+/// Copies the memory, one page less after each failure. Returns the number of bytes copied.
 ///
 /// # Safety
 /// `to` must be valid for writing.
@@ -116,12 +123,13 @@ unsafe fn copy<const ROOM: usize>(memory: &mut Memory, to: *mut [u8; ROOM]) -> u
     let start = memory.start;
     let mut limit = memory.start + memory.readable_bytes();
     for _ in 0..=ROOM as u64 / PAGE_MASK {
-        // Hidden from the optimizer, so that the verifier sees the test on the value that is passed.
+        // The count is hidden from the optimizer, so that the verifier sees the test on the very
+        // value that is passed.
         let count = core::hint::black_box(limit.wrapping_sub(start));
         if count > ROOM as u64 {
             break;
         }
-        // SAFETY: the count is within the room.
+        // SAFETY: `count` is at most `ROOM`, which is the size of `to`.
         if unsafe { bpf_copy_from_user(to.cast(), count as u32, start as _) } == 0 {
             return count as u32;
         }
@@ -132,7 +140,7 @@ unsafe fn copy<const ROOM: usize>(memory: &mut Memory, to: *mut [u8; ROOM]) -> u
 }
 
 #[inline(always)]
-pub fn lose_allocation(size: u64) {
+pub fn count_lost_allocation(size: u64) {
     if let Some(losses) = LOSSES.get_ptr_mut(0) {
         // SAFETY: the pointer came from the map.
         unsafe {
@@ -143,23 +151,25 @@ pub fn lose_allocation(size: u64) {
 }
 
 #[inline(always)]
-pub fn lose_free() {
+pub fn count_lost_free() {
     if let Some(losses) = LOSSES.get_ptr_mut(0) {
         // SAFETY: the pointer came from the map.
         unsafe { lineheat_ebpf::add(&raw mut (*losses).frees, 1) };
     }
 }
 
+/// Counts a call whose end was not seen.
 #[inline(always)]
-pub fn lose_end() {
+pub fn count_unfinished_call() {
     // SAFETY: the pointer came from the map.
     LOSSES
         .get_ptr_mut(0)
         .inspect(|&losses| unsafe { lineheat_ebpf::add(&raw mut (*losses).unfinished, 1) });
 }
 
+/// Counts a thread that left a gate without an answer.
 #[inline(always)]
-pub fn lose_gate() {
+pub fn count_unserved_gate() {
     if let Some(losses) = LOSSES.get_ptr_mut(0) {
         // SAFETY: the pointer came from the map.
         unsafe { lineheat_ebpf::add(&raw mut (*losses).unserved, 1) };

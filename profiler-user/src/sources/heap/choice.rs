@@ -1,4 +1,9 @@
-//! Which collector can see a target's allocations.
+//! Chooses the collector that can see a target's allocations.
+//!
+//! Preloading is preferred, because it is far cheaper. Uprobes are needed for a running process,
+//! and for a program that is static, gains privileges, has a sanitizer or defines `malloc` itself.
+//! A program with a prefixed allocator or a `#[global_allocator]` gets uprobes if lineheat has the
+//! rights for them. Otherwise it is preloaded, and the run is marked incomplete.
 
 use super::{
     Settings,
@@ -40,13 +45,14 @@ pub fn choose<'a>(
     };
     let name = command.program.display().to_string();
     let path = from_path(&command.program);
-    // A loader that is run by hand may hold the C library.
+    // A loader that is run by hand may contain the C library, as musl's does. Its `malloc` is not
+    // the program's own.
     let program = Program::at(None, &path).filter(|_| !library::is_c_library(&path));
     let own = program.and_then(|program| Definitions::of(&program.executable).kind());
     let cause = match (preload::obstacle(&command.program), own) {
         (Some(obstacle), _) => format!("{name} {}", preload::explain(obstacle)),
         // A program may use its own allocator for only a part of its memory, so that is no reason to refuse.
-        (_, Some(kind)) if kind.is_total() || can_probe().is_ok() => {
+        (_, Some(kind)) if kind.takes_all_calls() || can_probe().is_ok() => {
             format!("{name} {}", kind.explain())
         }
         _ => match Preloaded::new(settings, command) {

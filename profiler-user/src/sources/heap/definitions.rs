@@ -1,4 +1,8 @@
-//! Which allocators a file defines, by its symbols.
+//! Finds out from a file's symbols which allocator functions it defines.
+//!
+//! A file counts as an allocator if it defines both an allocating and a freeing function, without a
+//! prefix or with that of a known allocator. A stripped program's own allocator cannot be found,
+//! and a pool inside a program counts only as the large blocks that it takes.
 
 use crate::{
     code::{Instruction, PltTarget, Transfer},
@@ -19,30 +23,35 @@ const NATIVE: Architecture = if cfg!(target_arch = "aarch64") {
     Architecture::X86_64
 };
 
+const RUST_ALLOC: &str = "__rust_alloc";
 /// The entry points of Rust's global allocator.
 const RUST: [(u64, &str); 4] = [
     (role::FREE, "__rust_dealloc"),
-    (role::MALLOC, "__rust_alloc"),
+    (role::MALLOC, RUST_ALLOC),
     (role::MALLOC, "__rust_alloc_zeroed"),
     (RUST_REALLOC, "__rust_realloc"),
 ];
-/// What they call in a program that has no `#[global_allocator]`, unless that is inlined.
+/// The function behind those entry points in a program that has no `#[global_allocator]`, unless it
+/// is inlined.
 const RUST_DEFAULT: &str = "__rdl_alloc";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    /// It defines `malloc` itself.
+pub enum AllocatorKind {
+    /// The file defines `malloc` itself.
     Standard,
+    /// The file defines functions such as `je_malloc`.
     Prefixed,
+    /// The file has a `#[global_allocator]` that does not call `malloc`.
     Rust,
 }
 
-impl Kind {
-    /// Whether it takes all of a program's calls.
-    pub fn is_total(self) -> bool {
+impl AllocatorKind {
+    /// Whether the allocator takes all of a program's calls.
+    pub fn takes_all_calls(self) -> bool {
         self == Self::Standard
     }
 
+    /// Returns the words that follow the file's name in a message.
     pub fn explain(self) -> &'static str {
         match self {
             Self::Standard | Self::Prefixed => "has an allocator of its own",
@@ -51,7 +60,14 @@ impl Kind {
     }
 }
 
-/// The functions that may matter, by name.
+/// One of an allocator's functions.
+pub struct EntryPoint {
+    /// A constant from [`role`], or one of the extra roles in [`lineheat_records::heap`].
+    pub role: u64,
+    pub code: Range<u64>,
+}
+
+/// The address ranges of a file's functions by name, leaving out the names in namespaces.
 pub struct Definitions<'a> {
     file: &'a ElfFile,
     functions: FxHashMap<&'a [u8], Range<u64>>,
@@ -70,9 +86,9 @@ impl<'a> Definitions<'a> {
             .flat_map(|object| object.symbols().chain(object.dynamic_symbols()))
         {
             let is_function = matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info & 0xf == elf::STT_FUNC);
-            if let Some(name) = (is_function && !symbol.is_undefined())
-                .then(|| plain(symbol.name_bytes().ok()?))
-                .flatten()
+            if is_function
+                && !symbol.is_undefined()
+                && let Some(name) = symbol.name_bytes().ok().and_then(unscoped_name)
             {
                 functions.insert(
                     name,
@@ -87,7 +103,7 @@ impl<'a> Definitions<'a> {
         self.functions.get(name.as_ref()).cloned()
     }
 
-    /// It finds those in namespaces too.
+    /// Returns the address of a dynamic symbol. Unlike `named`, it also finds names in namespaces.
     pub fn exported(&self, name: &[u8]) -> Option<u64> {
         let object = self.file.object().ok()?;
         let found = object
@@ -96,84 +112,96 @@ impl<'a> Definitions<'a> {
         found.map(|symbol| symbol.address())
     }
 
+    /// Returns the end address of each function.
     pub fn ends(&self) -> impl Iterator<Item = u64> {
         self.functions.values().map(|code| code.end)
     }
 
+    /// Whether Rust's `__rust_alloc` leads to neither the default allocator nor `malloc`.
     fn has_own_rust_allocator(&self) -> bool {
-        let is_malloc = |instruction: &Instruction| {
-            let target = match instruction.transfer {
-                Transfer::Jump(to) | Transfer::Call(Some(to)) if self.file.is_plt(ElfAddr(to)) => {
-                    self.file.plt_target(ElfAddr(to))
-                }
-                Transfer::Indirect | Transfer::Call(None) => instruction
-                    .reference
-                    .and_then(|slot| self.file.slot_target(slot)),
-                _ => None,
-            };
-            matches!(target, Some(PltTarget::Symbol(b"malloc")))
+        let Some(code) = self.named(RUST_ALLOC) else {
+            return false;
         };
-        let entry = self
-            .named(RUST[1].1)
-            .filter(|_| self.named(RUST_DEFAULT).is_none());
-        entry.is_some_and(|code| {
-            !self
-                .file
-                .instructions_in(&code)
-                .unwrap_or_default()
-                .iter()
-                .any(is_malloc)
+        if self.named(RUST_DEFAULT).is_some() {
+            return false;
+        }
+        let instructions = self.file.instructions_in(&code).unwrap_or_default();
+        !instructions
+            .iter()
+            .any(|instruction| self.calls_malloc(instruction))
+    }
+
+    fn calls_malloc(&self, instruction: &Instruction) -> bool {
+        let target = match instruction.transfer {
+            Transfer::Jump(to) | Transfer::Call(Some(to)) if self.file.is_plt(ElfAddr(to)) => {
+                self.file.plt_target(ElfAddr(to))
+            }
+            Transfer::Indirect | Transfer::Call(None) => instruction
+                .reference
+                .and_then(|slot| self.file.slot_target(slot)),
+            _ => None,
+        };
+        matches!(target, Some(PltTarget::Symbol(b"malloc")))
+    }
+
+    fn entry_point(&self, role: u64, name: &str) -> Option<EntryPoint> {
+        Some(EntryPoint {
+            role,
+            code: self.named(name)?,
         })
     }
 
-    fn with_prefix(&self, prefix: &str) -> Vec<(u64, Range<u64>)> {
-        let defined = |(role, name)| Some((role, self.named(format!("{prefix}{name}"))?));
-        let found: Vec<_> = allocators::functions(prefix).filter_map(defined).collect();
-        // Alone, such a name may mean anything.
-        let has = |frees: bool| {
-            found
-                .iter()
-                .any(|&(role, _)| (role == role::FREE) == frees && role != role::NEW)
-        };
-        if has(true) && has(false) {
+    /// Returns the allocator functions whose names have this prefix.
+    fn with_prefix(&self, prefix: &str) -> Vec<EntryPoint> {
+        let found: Vec<_> = allocators::functions(prefix)
+            .filter_map(|(role, name)| self.entry_point(role, &format!("{prefix}{name}")))
+            .collect();
+        // A name such as `free` may mean anything, unless the file has its counterpart too.
+        let frees = found.iter().any(|entry| entry.role == role::FREE);
+        let allocates = found
+            .iter()
+            .any(|entry| !matches!(entry.role, role::FREE | role::NEW));
+        if frees && allocates {
             found
         } else {
             Vec::new()
         }
     }
 
-    /// The one that a preloaded library would miss the most of.
-    pub fn kind(&self) -> Option<Kind> {
+    /// Returns the kind of the file's allocator. Of several, it returns the kind that a preloaded
+    /// library would miss the most calls to.
+    pub fn kind(&self) -> Option<AllocatorKind> {
         match PREFIXES
             .into_iter()
             .find(|prefix| !self.with_prefix(prefix).is_empty())
         {
-            Some("") => Some(Kind::Standard),
-            Some(_) => Some(Kind::Prefixed),
-            None => self.has_own_rust_allocator().then_some(Kind::Rust),
+            Some("") => Some(AllocatorKind::Standard),
+            Some(_) => Some(AllocatorKind::Prefixed),
+            None => self.has_own_rust_allocator().then_some(AllocatorKind::Rust),
         }
     }
 
-    /// Each entry point with its role, frees first.
-    pub fn entry_points(&self) -> Vec<(u64, Range<u64>)> {
+    /// Returns all entry points of the file's allocators, with the freeing functions first.
+    pub fn entry_points(&self) -> Vec<EntryPoint> {
         let mut found: Vec<_> = PREFIXES
             .into_iter()
             .flat_map(|prefix| self.with_prefix(prefix))
             .collect();
-        let defined = |(role, name)| Some((role, self.named(name)?));
+        let defined = |(role, name)| self.entry_point(role, name);
         match self.kind() {
-            Some(Kind::Rust) => found.extend(RUST.into_iter().filter_map(defined)),
+            Some(AllocatorKind::Rust) => found.extend(RUST.into_iter().filter_map(defined)),
             Some(_) => found.extend(allocators::listed(OPERATORS).filter_map(defined)),
             None => {}
         }
-        // Code that is both `malloc` and `new` may throw.
-        found.sort_by_key(|&(role, _)| (role != role::FREE, role != role::NEW));
+        // Code that is both `malloc` and `new` may throw, so its role as `new` has to come first.
+        found.sort_by_key(|entry| (entry.role != role::FREE, entry.role != role::NEW));
         found
     }
 }
 
-/// The name to go by, unless it is in a namespace, as nearly all of a large program's are.
-fn plain(name: &[u8]) -> Option<&[u8]> {
+/// Returns the name to look a symbol up by, or `None` if it is in a namespace, as nearly all of a
+/// large program's symbols are.
+fn unscoped_name(name: &[u8]) -> Option<&[u8]> {
     if !name.starts_with(b"_ZN") && !name.starts_with(b"_R") {
         return Some(name);
     }

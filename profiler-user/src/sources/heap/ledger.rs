@@ -1,4 +1,20 @@
-//! The live blocks, and the metrics of each site. Memory follows the live set.
+//! Tracks the live blocks of each process, and computes the heap metrics of each allocation site.
+//!
+//! lineheat's memory use follows the number of live blocks and of distinct stacks, and not the
+//! number of calls. The rules for counting are:
+//!
+//! - A block from before the recording, or inherited by a fork, is unknown. Freeing it changes
+//!   nothing.
+//! - A failed call does not count, and after a failed `realloc` the old block stays live.
+//! - A `realloc` counts as a free, followed by an allocation of the whole new size.
+//! - A `realloc` to zero counts as a free, and as an empty allocation if it returns a block.
+//! - The blocks that are live at an exit, at an exec or at the end of the recording count as
+//!   leaked.
+//! - Calls that overlap on different threads count in the order in which they are reported.
+//!
+//! With sampling, a block of `size` bytes below `sample_bytes` is recorded with a probability of
+//! `size / sample_bytes`. It then stands for `sample_bytes / size` blocks, which hold
+//! `sample_bytes` bytes in all.
 
 mod accounts;
 #[cfg(test)]
@@ -6,8 +22,8 @@ mod tests;
 
 pub use accounts::AccountId;
 
-use super::{Settings, timeline::Timeline};
-use accounts::Accounts;
+use super::{Settings, timeline::LiveBytesHistory};
+use accounts::{Accounts, HeapThread};
 use lineheat_model::profile::{
     Accuracy, Attribution, Builder, Combine, FIRST_STEP, HeapHistory, Key, Metric, Unit, heap,
 };
@@ -17,6 +33,7 @@ use std::{
     hash::{BuildHasherDefault, Hasher},
 };
 
+/// The names of the metrics, in the order of the indices below.
 pub const METRICS: [&str; 6] = [
     "allocations",
     heap::ALLOCATED,
@@ -32,7 +49,7 @@ const PEAK_BYTES: usize = 3;
 const TEMPORARY: usize = 4;
 const MAPPED_BYTES: usize = 5;
 
-/// `sample_bytes` is 0 where every allocation is taken.
+/// Describes the metrics. `sample_bytes` is 0 when every allocation is recorded.
 pub fn metrics(sample_bytes: u32) -> Vec<Metric> {
     let metric = |(index, name): (usize, &str)| Metric {
         name: name.to_owned(),
@@ -58,31 +75,43 @@ pub fn metrics(sample_bytes: u32) -> Vec<Metric> {
     METRICS.into_iter().enumerate().map(metric).collect()
 }
 
-/// One end of a call to the allocator.
+/// The start or the end of a call to the allocator.
 #[derive(Clone, Copy, Default)]
-pub struct Event {
-    /// Any number that names the address space.
+pub struct HeapEvent {
+    /// Any number that identifies the address space.
     pub heap: u32,
     pub tid: u32,
-    /// The block that is given or taken. It is 0 where a call failed.
+    /// The block that is allocated or freed. It is 0 for a call that failed.
     pub address: u64,
     /// The bytes asked for.
     pub size: u64,
 }
 
+impl HeapEvent {
+    fn thread(&self) -> HeapThread {
+        HeapThread {
+            heap: self.heap,
+            tid: self.tid,
+        }
+    }
+}
+
+/// A live block. There is one for each live allocation of the target, so it is kept to 16 bytes.
 #[derive(Clone, Copy)]
 struct Block {
-    /// Its bytes, or with [`SAMPLED`] how many blocks it stands for.
+    /// The block's size, or with the [`SAMPLED`] bit the number of blocks that it stands for.
     amount: u64,
     account: AccountId,
-    /// When it was allocated, in the finest steps.
+    /// The time of the allocation, in units of [`FIRST_STEP`].
     step: u32,
 }
 
 const SAMPLED: u64 = 1 << 63;
+/// Set together with [`SAMPLED`] for a block of no bytes.
 const SAMPLED_EMPTY: u64 = 1 << 62;
-/// No address space holds more.
-const LARGEST_BLOCK: u64 = 1 << 56;
+/// Sizes are clamped to this maximum, which no address space exceeds, so that they never reach the
+/// flag bits.
+const MAX_BLOCK_BYTES: u64 = 1 << 56;
 
 impl Block {
     fn count(&self) -> u64 {
@@ -102,19 +131,24 @@ impl Block {
     }
 }
 
-/// Keeps the blocks of a page together, since allocators hand them out together.
+/// A hasher that keeps the blocks of one page close together in the table. Allocators hand out
+/// neighbouring blocks together, so this saves cache misses.
 #[derive(Default)]
-struct ByPage(u64);
+struct PageHasher(u64);
 
-impl Hasher for ByPage {
+impl Hasher for PageHasher {
     fn write(&mut self, _: &[u8]) {
         unreachable!("only addresses are hashed");
     }
 
     fn write_u64(&mut self, address: u64) {
         let mix = |value: u64| value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        // The table takes its place from the low bits, and a tag from the highest seven.
-        self.0 = ((mix(address >> 12) >> 32) + (address >> 4 & 0xff)) | (mix(address) & 0x7f << 57);
+        // The table takes the bucket from the low bits of the hash, and a tag from the highest
+        // seven.
+        let page_bucket = mix(address >> 12) >> 32;
+        let offset_in_page = address >> 4 & 0xff;
+        let tag = mix(address) & 0x7f << 57;
+        self.0 = (page_bucket + offset_in_page) | tag;
     }
 
     fn finish(&self) -> u64 {
@@ -122,156 +156,160 @@ impl Hasher for ByPage {
     }
 }
 
-/// One address space.
+/// The live blocks of one address space.
 #[derive(Default)]
 struct Heap {
-    blocks: HashMap<u64, Block, BuildHasherDefault<ByPage>>,
-    /// By thread, the block that it is resizing, with its address.
-    resizing: FxHashMap<u32, (u64, Block)>,
+    blocks: HashMap<u64, Block, BuildHasherDefault<PageHasher>>,
+    /// The block that each thread is resizing.
+    resizing: FxHashMap<u32, Resize>,
+}
+
+/// A block whose `realloc` has started and has not ended.
+struct Resize {
+    address: u64,
+    block: Block,
 }
 
 pub struct Ledger {
     heaps: FxHashMap<u32, Heap>,
-    books: Books,
+    totals: Totals,
+    /// The number of allocations in each size class. Class `n` holds the sizes up to `2^n` bytes.
     sizes: Vec<u64>,
-    /// Present if blocks can be from before the start.
-    older: Option<Older>,
+    /// Present if the target can have blocks from before the recording.
+    older_frees: Option<OlderFrees>,
 }
 
-/// Counts the frees of blocks that are not known.
+/// Counts the frees of blocks that were allocated before the recording.
 #[derive(Default)]
-struct Older {
+struct OlderFrees {
     frees: u64,
-    /// By thread, since one function that frees may call another.
+    /// The address that each thread freed last. One freeing function may call another, and the
+    /// second call must not count.
     latest: FxHashMap<u32, u64>,
 }
 
-impl Older {
+impl OlderFrees {
     #[cold]
-    fn note_free(&mut self, event: &Event, is_known: bool) {
-        self.frees += u64::from(
-            self.latest.insert(event.tid, event.address) != Some(event.address) && !is_known,
-        );
+    fn note_free(&mut self, event: &HeapEvent, is_known: bool) {
+        let is_repeat = self.latest.insert(event.tid, event.address) == Some(event.address);
+        if !is_repeat && !is_known {
+            self.frees += 1;
+        }
     }
 }
 
-/// All that is not kept by address.
-struct Books {
+/// The ledger's sums, which can be borrowed apart from the blocks.
+struct Totals {
     accounts: Accounts,
     sample_bytes: u64,
-    live_bytes: Timeline,
+    live_bytes: LiveBytesHistory,
 }
 
 impl Ledger {
     pub fn new(settings: &Settings, start: u64) -> Self {
         let sample_bytes = settings.sample_bytes.into();
-        let live_bytes = Timeline::new(start);
-        let books = Books {
+        let live_bytes = LiveBytesHistory::new(start);
+        let totals = Totals {
             accounts: Accounts::default(),
             sample_bytes,
             live_bytes,
         };
         Self {
             heaps: FxHashMap::default(),
-            books,
+            totals,
             sizes: Vec::new(),
-            older: settings.starts_midway.then(Older::default),
+            older_frees: settings.starts_midway.then(OlderFrees::default),
         }
     }
 
     pub fn has_started(&self, time: u64) -> bool {
-        time >= self.books.live_bytes.start
+        time >= self.totals.live_bytes.start
     }
 
     /// Sets the time of the events that follow. `builder` must have these [`metrics`].
     #[inline]
     pub fn advance(&mut self, time: u64, builder: &mut Builder) {
-        self.books.live_bytes.advance(time);
-        self.books
+        self.totals.live_bytes.advance(time);
+        self.totals
             .accounts
-            .advance(self.books.live_bytes.now, builder);
+            .advance(self.totals.live_bytes.now, builder);
     }
 
-    /// `site` is `None` if the call came from no known code.
-    pub fn account(&mut self, event: &Event, site: Option<Key>) -> AccountId {
-        self.books.accounts.open(site, (event.heap, event.tid))
+    /// Returns the account of this site on the event's thread. `site` is `None` if the call came
+    /// from unknown code.
+    pub fn account(&mut self, event: &HeapEvent, site: Option<Key>) -> AccountId {
+        self.totals.accounts.open(site, event.thread())
     }
 
-    /// A block from before the recording, or from before a fork, is not known and changes nothing.
+    /// Frees a block. Freeing an unknown block changes no metric.
     #[inline]
-    pub fn free(&mut self, event: &Event) {
+    pub fn free(&mut self, event: &HeapEvent) {
         let block = self
             .heaps
             .get_mut(&event.heap)
             .and_then(|heap| heap.blocks.remove(&event.address));
-        self.older
-            .iter_mut()
-            .for_each(|older| older.note_free(event, block.is_some()));
-        block.inspect(|block| self.books.release(event.address, block));
-    }
-
-    /// Sets the block aside until the call ends.
-    pub fn start_resize(&mut self, event: &Event) {
-        let heap = self.heaps.entry(event.heap).or_default();
-        let block = heap.blocks.remove(&event.address);
-        self.older
-            .iter_mut()
-            .for_each(|older| older.note_free(event, block.is_some()));
-        // The end of the earlier call was lost.
-        if let Some((address, earlier)) =
-            block.and_then(|block| heap.resizing.insert(event.tid, (event.address, block)))
-        {
-            self.books.release(address, &earlier);
+        if let Some(older_frees) = &mut self.older_frees {
+            older_frees.note_free(event, block.is_some());
+        }
+        if let Some(block) = block {
+            self.totals.release(event.address, &block);
         }
     }
 
-    /// For a call that failed, or is not in the sample.
-    pub fn pass_over(&mut self, event: &Event) {
+    /// Sets a block aside until its `realloc` ends. Another thread may be given its address before
+    /// then.
+    pub fn start_resize(&mut self, event: &HeapEvent) {
         let heap = self.heaps.entry(event.heap).or_default();
-        self.books.end_resize(heap, event);
+        let block = heap.blocks.remove(&event.address);
+        if let Some(older_frees) = &mut self.older_frees {
+            older_frees.note_free(event, block.is_some());
+        }
+        let Some(block) = block else {
+            return;
+        };
+        let resize = Resize {
+            address: event.address,
+            block,
+        };
+        if let Some(earlier) = heap.resizing.insert(event.tid, resize) {
+            // The end of the thread's earlier `realloc` was lost.
+            self.totals.release(earlier.address, &earlier.block);
+        }
+    }
+
+    /// Ends a call that failed, or that is not in the sample.
+    pub fn skip(&mut self, event: &HeapEvent) {
+        let heap = self.heaps.entry(event.heap).or_default();
+        self.totals.end_resize(heap, event);
         if event.address != 0 {
-            heap.blocks
-                .remove(&event.address)
-                .inspect(|unseen| self.books.release(event.address, unseen));
-            self.books.accounts.clear_latest((event.heap, event.tid));
+            // If a block is still known at this address, its free was missed.
+            if let Some(stale) = heap.blocks.remove(&event.address) {
+                self.totals.release(event.address, &stale);
+            }
+            self.totals.accounts.clear_latest(event.thread());
         }
     }
 
     #[inline]
-    pub fn allocate(&mut self, event: &Event, account: AccountId) {
-        let books = &mut self.books;
+    pub fn allocate(&mut self, event: &HeapEvent, account: AccountId) {
+        let totals = &mut self.totals;
         let heap = self.heaps.entry(event.heap).or_default();
         if !heap.resizing.is_empty() {
-            books.end_resize(heap, event);
+            totals.end_resize(heap, event);
         }
-        let size = event.size.min(LARGEST_BLOCK);
-        let amount = match size.max(1) >= books.sample_bytes {
-            true => size,
-            false => {
-                let count = books.accounts.estimate(
-                    account,
-                    books.sample_bytes as f64 / size.max(1) as f64,
-                    size,
-                );
-                count | SAMPLED | if size == 0 { SAMPLED_EMPTY } else { 0 }
-            }
-        };
-        let block = Block {
-            amount,
-            account,
-            step: (books.live_bytes.now / FIRST_STEP) as u32,
-        };
-        // A block that is still known here was freed unseen.
-        heap.blocks
-            .insert(event.address, block)
-            .inspect(|unseen| books.release(event.address, unseen));
-        let live = books.accounts.grow(
+        let size = event.size.min(MAX_BLOCK_BYTES);
+        let block = totals.new_block(account, size);
+        // If a block is still known at this address, its free was missed.
+        if let Some(stale) = heap.blocks.insert(event.address, block) {
+            totals.release(event.address, &stale);
+        }
+        let live = totals.accounts.grow(
             account,
             event.address,
             block.count(),
-            block.bytes(books.sample_bytes),
+            block.bytes(totals.sample_bytes),
         );
-        books.live_bytes.note(live);
+        totals.live_bytes.note(live);
 
         let class = (u64::BITS - size.saturating_sub(1).leading_zeros()) as usize;
         if class >= self.sizes.len() {
@@ -280,43 +318,59 @@ impl Ledger {
         self.sizes[class] += block.count();
     }
 
-    pub fn map(&mut self, event: &Event, account: AccountId) {
-        self.books
+    /// Counts anonymous memory that the program got from `mmap`.
+    pub fn map(&mut self, event: &HeapEvent, account: AccountId) {
+        self.totals
             .accounts
-            .map(account, event.size.min(LARGEST_BLOCK));
+            .map(account, event.size.min(MAX_BLOCK_BYTES));
     }
 
-    /// At an exit or exec, the blocks count as leaked, but toward no later peak.
+    /// Ends an address space at an exit or an exec. Its blocks count as leaked, but toward no later
+    /// peak.
     pub fn end_heap(&mut self, heap: u32, builder: &mut Builder) {
-        let books = &mut self.books;
-        for ((account, step), bytes) in self
-            .heaps
-            .remove(&heap)
-            .map(|heap| books.sum_up(heap))
-            .unwrap_or_default()
-        {
-            books.accounts.leak(account, step, bytes, builder);
-            books.accounts.abandon(account, bytes);
+        let Some(heap) = self.heaps.remove(&heap) else {
+            return;
+        };
+        for ((account, step), bytes) in self.totals.sum_live_bytes(heap) {
+            self.totals.accounts.leak(account, step, bytes, builder);
+            self.totals.accounts.abandon(account, bytes);
         }
     }
 
-    /// Enters all that is left, and the history up to `time`.
+    /// Adds the remaining amounts to the profile, with the history of live bytes up to `time`.
     pub fn close(mut self, time: u64, builder: &mut Builder) {
         for heap in std::mem::take(&mut self.heaps).into_values() {
-            for ((account, step), bytes) in self.books.sum_up(heap) {
-                self.books.accounts.leak(account, step, bytes, builder);
+            for ((account, step), bytes) in self.totals.sum_live_bytes(heap) {
+                self.totals.accounts.leak(account, step, bytes, builder);
             }
         }
-        self.books.accounts.close(builder);
-        builder.run().older_frees = self.older.map(|older| older.frees);
+        self.totals.accounts.close(builder);
+        builder.run().older_frees = self.older_frees.map(|older_frees| older_frees.frees);
         builder.profile.heap = Some(HeapHistory {
-            live_bytes: self.books.live_bytes.points(time),
+            live_bytes: self.totals.live_bytes.points(time),
             sizes: self.sizes,
         });
     }
 }
 
-impl Books {
+impl Totals {
+    #[inline]
+    fn new_block(&mut self, account: AccountId, size: u64) -> Block {
+        let is_always_recorded = size.max(1) >= self.sample_bytes;
+        let amount = if is_always_recorded {
+            size
+        } else {
+            let weight = self.sample_bytes as f64 / size.max(1) as f64;
+            let count = self.accounts.estimate(account, weight, size);
+            count | SAMPLED | if size == 0 { SAMPLED_EMPTY } else { 0 }
+        };
+        Block {
+            amount,
+            account,
+            step: (self.live_bytes.now / FIRST_STEP) as u32,
+        }
+    }
+
     #[inline]
     fn release(&mut self, address: u64, block: &Block) {
         let live = self.accounts.shrink(
@@ -328,24 +382,25 @@ impl Books {
         self.live_bytes.note(live);
     }
 
-    fn end_resize(&mut self, heap: &mut Heap, event: &Event) {
-        match heap.resizing.remove(&event.tid) {
-            // A resize to nothing frees the block. Any other that gives no address has failed.
-            Some((address, block)) if event.address == 0 && event.size != 0 => {
-                drop(heap.blocks.insert(address, block))
-            }
-            Some((address, block)) => self.release(address, &block),
-            None => {}
+    /// Frees the block that the thread was resizing, or makes it live again if the call failed.
+    fn end_resize(&mut self, heap: &mut Heap, event: &HeapEvent) {
+        let Some(Resize { address, block }) = heap.resizing.remove(&event.tid) else {
+            return;
+        };
+        // A resize to zero may return no address, and still frees the block.
+        let has_failed = event.address == 0 && event.size != 0;
+        if has_failed {
+            heap.blocks.insert(address, block);
+        } else {
+            self.release(address, &block);
         }
     }
 
-    /// The live bytes, by account and by when they were allocated.
-    fn sum_up(&self, Heap { blocks, resizing }: Heap) -> FxHashMap<(AccountId, u32), u64> {
+    /// Sums a heap's live bytes, by account and by the step in which they were allocated.
+    fn sum_live_bytes(&self, Heap { blocks, resizing }: Heap) -> FxHashMap<(AccountId, u32), u64> {
         let mut sums = FxHashMap::<_, u64>::default();
-        for block in blocks
-            .into_values()
-            .chain(resizing.into_values().map(|(_, block)| block))
-        {
+        let being_resized = resizing.into_values().map(|resize| resize.block);
+        for block in blocks.into_values().chain(being_resized) {
             let sum = sums.entry((block.account, block.step)).or_default();
             *sum = sum.saturating_add(block.bytes(self.sample_bytes));
         }

@@ -1,4 +1,4 @@
-//! The files that the kernel will map when a process execs.
+//! Finds the files that the kernel will map when a process execs a path.
 
 use crate::{elf::ElfFile, files, kernel::privileged::ProcEntry, process::procfs};
 use bstr::ByteSlice;
@@ -6,18 +6,20 @@ use lineheat_model::profile::path::as_path;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use std::{fs::File, os::unix::fs::FileExt};
 
-/// As in the kernel: how much of a script is searched for its interpreter, and how deep scripts nest.
+/// The number of bytes of a script that the kernel searches for the interpreter.
 const FIRST_LINE_BYTES: usize = 256;
+/// The kernel's limit on scripts whose interpreter is another script.
 const MAX_SCRIPTS: usize = 5;
 
 pub struct Program {
     pub executable: ElfFile,
-    /// `None` for a static program.
+    /// The dynamic loader, or `None` for a static program.
     pub loader: Option<ElfFile>,
 }
 
 impl Program {
-    /// What `path` is to the thread `tid`, or to this one; for a script, its interpreter.
+    /// Opens `path` as the thread `tid` sees it, or as lineheat does. For a script, opens its
+    /// interpreter.
     pub fn at(tid: Option<u32>, path: &[u8]) -> Option<Self> {
         let mut file = open(tid, path)?;
         for _ in 0..MAX_SCRIPTS {
@@ -26,17 +28,19 @@ impl Program {
             let Some(line) = start[..length].strip_prefix(b"#!") else {
                 break;
             };
-            file = open(
-                tid,
-                line.trim_ascii_start()
-                    .split(u8::is_ascii_whitespace)
-                    .next()?,
-            )?;
+            let interpreter = line
+                .trim_ascii_start()
+                .split(u8::is_ascii_whitespace)
+                .next()?;
+            file = open(tid, interpreter)?;
         }
         let executable = ElfFile::from_file(file).ok()?;
         let loader = match executable.section_data(".interp").ok()? {
             [] => None,
-            path => Some(ElfFile::from_file(open(tid, path.split_str("\0").next()?)?).ok()?),
+            section => {
+                let path = section.split_str("\0").next()?;
+                Some(ElfFile::from_file(open(tid, path)?).ok()?)
+            }
         };
         Some(Self { executable, loader })
     }

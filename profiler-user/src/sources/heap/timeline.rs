@@ -1,46 +1,54 @@
-//! Live bytes over time, in a fixed number of points however long the run.
+//! Records the live bytes over time, in a bounded number of points however long the run is.
+//!
+//! Time is divided into buckets, whose width doubles whenever there are too many. Each bucket keeps
+//! its lowest, highest and last point, so no spike is lost.
 
-/// Each gives up to three points, and the two ends make it 1,000 at most.
-const MAX_SPANS: usize = 332;
+/// Each bucket gives up to three points, so with the two ends there are at most 1,000.
+const MAX_BUCKETS: usize = 332;
 
-/// Nanoseconds since the start, and bytes.
-type Point = (u64, u64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Point {
+    /// Nanoseconds since the start.
+    time: u64,
+    bytes: u64,
+}
 
 #[derive(Clone, Copy)]
-struct Span {
+struct Bucket {
     lowest: Point,
     highest: Point,
     last: Point,
 }
 
-impl Span {
+impl Bucket {
     fn join(&mut self, later: &Self) {
-        if later.lowest.1 < self.lowest.1 {
+        if later.lowest.bytes < self.lowest.bytes {
             self.lowest = later.lowest;
         }
-        if later.highest.1 > self.highest.1 {
+        if later.highest.bytes > self.highest.bytes {
             self.highest = later.highest;
         }
         self.last = later.last;
     }
 }
 
-pub struct Timeline {
+pub struct LiveBytesHistory {
     pub start: u64,
-    /// A span holds the points whose times agree but for this many bits.
+    /// The width of a bucket is `1 << shift` nanoseconds.
     shift: u32,
-    spans: Vec<Span>,
-    open: Option<Span>,
-    /// Since the start.
+    buckets: Vec<Bucket>,
+    /// The bucket that is being filled.
+    open: Option<Bucket>,
+    /// The current time, in nanoseconds since the start.
     pub now: u64,
 }
 
-impl Timeline {
+impl LiveBytesHistory {
     pub fn new(start: u64) -> Self {
         Self {
             start,
             shift: 0,
-            spans: Vec::new(),
+            buckets: Vec::new(),
             open: None,
             now: 0,
         }
@@ -50,33 +58,38 @@ impl Timeline {
     pub fn advance(&mut self, time: u64) {
         // Threads read the clock before they enter the ring, so times can be slightly out of order.
         self.now = self.now.max(time.saturating_sub(self.start));
-        self.open
-            .take_if(|open| open.last.0 >> self.shift != self.now >> self.shift)
-            .inspect(|&span| self.add(span));
+        let has_passed = |open: &mut Bucket| open.last.time >> self.shift != self.now >> self.shift;
+        if let Some(bucket) = self.open.take_if(has_passed) {
+            self.add(bucket);
+        }
     }
 
+    /// Records the number of bytes that are live now.
     #[inline]
     pub fn note(&mut self, bytes: u64) {
-        let point = (self.now, bytes);
-        let span = Span {
+        let point = Point {
+            time: self.now,
+            bytes,
+        };
+        let bucket = Bucket {
             lowest: point,
             highest: point,
             last: point,
         };
-        self.open.get_or_insert(span).join(&span);
+        self.open.get_or_insert(bucket).join(&bucket);
     }
 
-    fn add(&mut self, span: Span) {
-        match self.spans.last_mut() {
-            Some(last) if last.last.0 >> self.shift == span.last.0 >> self.shift => {
-                last.join(&span)
+    fn add(&mut self, bucket: Bucket) {
+        match self.buckets.last_mut() {
+            Some(last) if last.last.time >> self.shift == bucket.last.time >> self.shift => {
+                last.join(&bucket)
             }
-            _ => self.spans.push(span),
+            _ => self.buckets.push(bucket),
         }
-        while self.spans.len() > MAX_SPANS {
+        while self.buckets.len() > MAX_BUCKETS {
             self.shift += 1;
-            self.spans.dedup_by(|later, earlier| {
-                let is_same = later.last.0 >> self.shift == earlier.last.0 >> self.shift;
+            self.buckets.dedup_by(|later, earlier| {
+                let is_same = later.last.time >> self.shift == earlier.last.time >> self.shift;
                 if is_same {
                     earlier.join(later);
                 }
@@ -85,22 +98,29 @@ impl Timeline {
         }
     }
 
-    /// From nothing at the start, to the latest amount at `end`.
-    pub fn points(mut self, end: u64) -> Vec<Point> {
+    /// Returns pairs of a time and the live bytes, from zero bytes at the start to the latest
+    /// amount at `end`.
+    pub fn points(mut self, end: u64) -> Vec<(u64, u64)> {
         self.advance(end);
-        self.open.take().inspect(|&span| self.add(span));
-        let mut points = vec![(0, 0)];
-        for &Span {
-            lowest,
-            highest,
-            last,
-        } in &self.spans
-        {
-            points.extend([lowest.min(highest), lowest.max(highest), last]);
+        if let Some(bucket) = self.open.take() {
+            self.add(bucket);
         }
-        points.push((self.now, self.spans.last().map_or(0, |span| span.last.1)));
+        let mut points = vec![Point { time: 0, bytes: 0 }];
+        for bucket in &self.buckets {
+            let earlier = bucket.lowest.min(bucket.highest);
+            let later = bucket.lowest.max(bucket.highest);
+            points.extend([earlier, later, bucket.last]);
+        }
+        let bytes = self.buckets.last().map_or(0, |bucket| bucket.last.bytes);
+        points.push(Point {
+            time: self.now,
+            bytes,
+        });
         points.dedup();
         points
+            .iter()
+            .map(|point| (point.time, point.bytes))
+            .collect()
     }
 }
 
@@ -108,7 +128,7 @@ impl Timeline {
 mod tests {
     #[test]
     fn a_long_run_keeps_its_spikes_and_its_end() {
-        let mut timeline = super::Timeline::new(1000);
+        let mut timeline = super::LiveBytesHistory::new(1000);
         for step in 1..=100_000 {
             timeline.advance(1000 + step * 10);
             timeline.note(if step % 9001 == 0 {

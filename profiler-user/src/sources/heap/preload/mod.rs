@@ -1,25 +1,39 @@
-//! Heap events from a library in the command. Its source is `preload/`, whose `protocol.rs` says how the two talk.
+//! Collects heap events from a library that is preloaded into the command.
 //!
-//! `segment` holds the shared memory and puts its records in order. `reader` follows the images that write them,
-//! finds each call's site with `stacks`, and enters it in the ledger. `listing` reads the mappings of an image that
-//! cannot. `execs` finds the programs that ran without the library, and `unseen` explains all that is missing.
+//! The library's source is in `profiler-user/preload`, where `protocol.rs` describes the shared
+//! memory. lineheat embeds the compiled library, writes it to its cache directory, and puts it in
+//! front of any `LD_PRELOAD` of the user's.
+//!
+//! `segment` holds the shared memory and puts its records in order. `reader` follows the images
+//! that write them, finds each call's stack with `stacks`, and enters the call in the ledger.
+//! `maps_relay` reads the mappings of an image that cannot. `execs` finds the programs that ran
+//! without the library, and `unseen` explains why allocations are missing.
 
+#[cfg(test)]
+mod cfi_tests;
 mod execs;
-mod listing;
+mod maps_relay;
 mod reader;
 mod segment;
 mod stacks;
 mod unseen;
 
-#[allow(dead_code, reason = "most of it is the library's")]
+#[allow(dead_code, reason = "only the library uses most of this module")]
 #[path = "../../../../preload/calls.rs"]
 mod calls;
+#[cfg(test)]
+#[path = "../../../../preload/cfi.rs"]
+mod cfi;
 #[path = "../../../../preload/program.rs"]
 mod program;
-#[allow(dead_code, reason = "a part of it is the library's")]
+#[allow(dead_code, reason = "only the library uses a part of this module")]
 #[path = "../../../../preload/protocol.rs"]
 mod protocol;
-#[allow(dead_code, reason = "most of it is the library's")]
+#[cfg(test)]
+#[allow(dead_code, reason = "only the library uses a part of this module")]
+#[path = "../../../../preload/rule.rs"]
+mod rule;
+#[allow(dead_code, reason = "only the library uses most of this module")]
 #[path = "../../../../preload/system.rs"]
 mod system;
 
@@ -37,7 +51,7 @@ use anyhow::{Context, Result};
 use execs::ExecWatch;
 use lineheat_model::profile::{Ending, Profile};
 use protocol::{Obstacle, VARIABLE};
-use reader::Reader;
+use reader::RecordReader;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use segment::Segment;
 use std::{
@@ -59,11 +73,12 @@ const PRELOAD: &str = "LD_PRELOAD";
 const KILLED_BY_FILTER: &str = "a seccomp filter killed the command; if that does not happen without lineheat, \
     the filter forbids a call of the preloaded library, so use --collector uprobe as root";
 
-/// Nothing wakes the reader, so both are shorter than a busy target needs to fill the backlog.
+/// The reader's pause after a round with records. Nothing wakes the reader, so this pause and the
+/// next are shorter than a busy target needs to fill the backlog.
 const WHILE_BUSY: Duration = Duration::from_millis(2);
 const WHILE_IDLE: Duration = Duration::from_millis(10);
 
-/// What keeps the library out of this program.
+/// Returns the reason why the library cannot be preloaded into this program, if there is one.
 pub fn obstacle(program: &Path) -> Option<Obstacle> {
     let is_sanitized =
         || user_preload().is_some_and(|libraries| program::names_sanitizer(libraries.as_bytes()));
@@ -72,6 +87,7 @@ pub fn obstacle(program: &Path) -> Option<Obstacle> {
         .or(is_sanitized().then_some(Obstacle::Sanitized))
 }
 
+/// Returns the `LD_PRELOAD` that the command would inherit.
 fn user_preload() -> Option<OsString> {
     inheritance::environment()
         .into_iter()
@@ -79,15 +95,17 @@ fn user_preload() -> Option<OsString> {
         .find_map(|(name, value)| (name == PRELOAD).then_some(value))
 }
 
-/// The file stays, so that a program which is started as lineheat ends still finds it.
+/// Writes the library to the cache, and returns its path. The file is never removed, so that a
+/// program which starts as lineheat ends still finds it.
 fn install() -> Result<PathBuf> {
     // The loader splits its list at spaces and colons, and expands `$`.
     let can_load = |directory: &Path| {
-        !directory
+        let has_special_byte = directory
             .as_os_str()
             .as_bytes()
             .iter()
-            .any(|byte| b" :$".contains(byte))
+            .any(|byte| b" :$".contains(byte));
+        !has_special_byte
             && statvfs(directory)
                 .is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
     };
@@ -96,46 +114,55 @@ fn install() -> Result<PathBuf> {
     )?;
     let path = directory.join(format!("heap-{}.so", elf::content_hash(LIBRARY)));
     if !fs::read(&path).is_ok_and(|found| found == LIBRARY) {
-        let write = || {
-            let mut file = tempfile::Builder::new()
-                .permissions(PermissionsExt::from_mode(0o644))
-                .tempfile_in(&directory)?;
-            file.write_all(LIBRARY)
-                .and_then(|()| Ok(file.persist(&path)?))
-        };
-        write().with_context(|| {
+        write_library(&directory, &path).with_context(|| {
             format!("{} cannot be written (set XDG_CACHE_HOME)", path.display())
         })?;
     }
     Ok(path)
 }
 
+/// Writes the library under a temporary name first, so that no loader sees a partial file.
+fn write_library(directory: &Path, path: &Path) -> std::io::Result<()> {
+    let mut file = tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o644))
+        .tempfile_in(directory)?;
+    file.write_all(LIBRARY)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// The preloading collector.
 pub struct Preloaded<'a> {
     settings: &'a Settings,
     segment: Segment,
-    reader: Reader<'a>,
+    reader: RecordReader<'a>,
     execs: Option<ExecWatch>,
 }
 
 impl<'a> Preloaded<'a> {
+    /// Creates the shared memory, and adds the library to the command's environment.
     pub fn new(settings: &'a Settings, command: &mut Command) -> Result<Self> {
         let library = install()?;
         let segment = Segment::new(settings).context("there is no System V shared memory")?;
-        let theirs = user_preload();
-        // The library takes two variables out again, and leaves the user's own.
-        let copies = if theirs.is_some() { 2 } else { 1 };
-        let libraries =
-            Vec::from_iter([library.clone().into_os_string()].into_iter().chain(theirs))
-                .join(":".as_ref());
+        let mut libraries = library.clone().into_os_string();
+        let mut copies = 1;
+        if let Some(users) = user_preload() {
+            libraries.push(":");
+            libraries.push(users);
+            // The library can hide the removal of exactly two variables. The user's `LD_PRELOAD`
+            // has to stay, so a second copy of the other variable takes its place.
+            copies = 2;
+        }
         command.variables.push((PRELOAD.into(), libraries));
-        command.variables.extend(std::iter::repeat_n(
-            (VARIABLE.into(), segment.name().into()),
-            copies,
-        ));
+        for _ in 0..copies {
+            command
+                .variables
+                .push((VARIABLE.into(), segment.name().into()));
+        }
         Ok(Self {
             settings,
             segment,
-            reader: Reader::new(settings, &library),
+            reader: RecordReader::new(settings, &library),
             execs: None,
         })
     }

@@ -1,7 +1,10 @@
-//! From a lane's return addresses to the site of an allocation. Each distinct stack is resolved once.
+//! Turns a lane's return addresses into the stack of an allocation in the profile.
+//!
+//! Each image has a call tree of return addresses. The result is cached at the tree's nodes, so
+//! each distinct stack is resolved only once.
 
 use super::{
-    super::{Settings, ledger::AccountId, plain::PlainCode},
+    super::{Settings, ledger::AccountId, wrappers::WrapperFilter},
     protocol::{COPY_HEAD_WORDS, MAX_COPY_WORDS, MAX_FRAMES, end},
 };
 use crate::{
@@ -20,34 +23,43 @@ use std::{
 };
 use zerocopy::IntoBytes;
 
-/// An index into a [`Tree`].
-type NodeId = u32;
-/// A stack, unless none of its code is known, and why it is cut.
-type Site = (Option<StackId>, Option<Truncation>);
+/// An index into a [`CallTree`].
+pub type NodeId = u32;
 
-/// What a lane has told.
+/// A stack as the profile holds it.
+#[derive(Clone, Copy, Default)]
+pub struct ResolvedStack {
+    /// `None` if none of the stack's code is known.
+    pub stack: Option<StackId>,
+    pub truncation: Option<Truncation>,
+}
+
+/// The state of one lane, as its records have described it.
 #[derive(Default)]
-pub struct Lane {
+pub struct LaneState {
     pub tid: u32,
-    /// Outermost first.
+    /// The return addresses, outermost first.
     addresses: Vec<u64>,
+    /// The copy of the stack beyond the outermost address.
     copy: Vec<u64>,
-    /// For as many of the addresses as have been looked up, given that the stack has this `end`.
+    /// The tree nodes of the addresses that have been looked up so far. They are valid only for
+    /// this `end`.
     nodes: Vec<NodeId>,
     end: u64,
 }
 
-fn splice(list: &mut Vec<u64>, kept: u64, words: &[AtomicU64], most: usize) {
+/// Replaces all but the first `kept` items of `list` with `words`, up to a length of `maximum`.
+fn splice(list: &mut Vec<u64>, kept: u64, words: &[AtomicU64], maximum: usize) {
     list.truncate(kept as usize);
     list.extend(
         words
             .iter()
-            .take(most - list.len())
+            .take(maximum - list.len())
             .map(|word| word.load(Relaxed)),
     );
 }
 
-impl Lane {
+impl LaneState {
     #[inline]
     pub fn set_frames(&mut self, kept: u64, addresses: &[AtomicU64]) {
         splice(&mut self.addresses, kept, addresses, MAX_FRAMES);
@@ -67,21 +79,29 @@ impl Lane {
 struct Node {
     caller: NodeId,
     address: u64,
-    site: Option<Site>,
-    /// That of the thread which last allocated here.
+    resolved: Option<ResolvedStack>,
+    /// The thread that last allocated with this stack, and its account.
     account: Option<(u32, AccountId)>,
 }
 
-/// The stacks of one image, by return address. It starts with a root for each way in which a stack can end.
-pub struct Tree {
+/// The call tree of one image. Its first nodes are the roots, one for each of the [`ENDS`].
+pub struct CallTree {
     nodes: Vec<Node>,
     callees: FxHashMap<(NodeId, u64), NodeId>,
-    /// A few stacks make most allocations. Their entries are quicker to find here.
-    recent: Box<[(u64, NodeId, NodeId); RECENT]>,
+    /// A direct-mapped cache in front of `callees`, since a few stacks make most allocations.
+    recent: Box<[RecentCall; RECENT]>,
+}
+
+#[derive(Clone, Copy)]
+struct RecentCall {
+    address: u64,
+    caller: NodeId,
+    callee: NodeId,
 }
 
 const RECENT: usize = 256;
 
+/// The ways in which a stack can end: complete, or truncated for some reason.
 const ENDS: [Option<Truncation>; 5] = [
     None,
     Some(Truncation::CopySize),
@@ -94,30 +114,45 @@ fn root(truncation: Option<Truncation>) -> NodeId {
     ENDS.iter().position(|&end| end == truncation).unwrap_or(0) as NodeId
 }
 
-impl Default for Tree {
+impl Default for CallTree {
     fn default() -> Self {
         let root = |truncation| Node {
             caller: 0,
             address: 0,
-            site: Some((None, truncation)),
+            resolved: Some(ResolvedStack {
+                stack: None,
+                truncation,
+            }),
             account: None,
+        };
+        let unused = RecentCall {
+            address: 0,
+            caller: NodeId::MAX,
+            callee: 0,
         };
         Self {
             nodes: ENDS.map(root).into(),
             callees: FxHashMap::default(),
-            recent: Box::new([(0, NodeId::MAX, 0); RECENT]),
+            recent: Box::new([unused; RECENT]),
         }
     }
 }
 
-impl Tree {
+impl CallTree {
     #[inline]
     fn callee(&mut self, caller: NodeId, address: u64) -> NodeId {
         let index = (address ^ address >> 8 ^ u64::from(caller).wrapping_mul(29)) as usize % RECENT;
-        if (self.recent[index].0, self.recent[index].1) != (address, caller) {
-            self.recent[index] = (address, caller, self.find_or_add(caller, address));
+        let recent = &self.recent[index];
+        if recent.address == address && recent.caller == caller {
+            return recent.callee;
         }
-        self.recent[index].2
+        let callee = self.find_or_add(caller, address);
+        self.recent[index] = RecentCall {
+            address,
+            caller,
+            callee,
+        };
+        callee
     }
 
     #[inline(never)]
@@ -126,7 +161,7 @@ impl Tree {
             self.nodes.push(Node {
                 caller,
                 address,
-                site: None,
+                resolved: None,
                 account: None,
             });
             (self.nodes.len() - 1) as NodeId
@@ -141,43 +176,51 @@ impl Tree {
             .map(|(_, account)| account)
     }
 
-    pub fn set_account(&mut self, node: NodeId, tid: u32, account: AccountId) -> AccountId {
-        self.nodes[node as usize].account.insert((tid, account)).1
+    pub fn set_account(&mut self, node: NodeId, tid: u32, account: AccountId) {
+        self.nodes[node as usize].account = Some((tid, account));
     }
 
-    /// The node and its callers, without the root.
+    /// Returns the node and its callers, without the root.
     fn path(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         let all = std::iter::successors(Some(node), |&node| Some(self.nodes[node as usize].caller));
         all.take_while(|&node| node as usize >= ENDS.len())
     }
 }
 
-pub struct Sites<'a> {
-    settings: &'a Settings,
-    /// Its frames are none of the target's.
-    library: BString,
-    unwinder: Unwinder,
-    plain: PlainCode,
+/// The code that a return address belongs to.
+enum Located<'m> {
+    Target(&'m Code, LocationId),
+    /// The preloaded library, whose frames are left out.
+    Library,
+    Unknown,
 }
 
-impl<'a> Sites<'a> {
+pub struct StackResolver<'a> {
+    settings: &'a Settings,
+    /// The path of the preloaded library.
+    library: BString,
+    unwinder: Unwinder,
+    wrappers: WrapperFilter,
+}
+
+impl<'a> StackResolver<'a> {
     pub fn new(settings: &'a Settings, library: &Path) -> Self {
         let unwinder = Unwinder::new(Box::new(|_| None));
         Self {
             settings,
             library: from_path(library),
             unwinder,
-            plain: PlainCode::default(),
+            wrappers: WrapperFilter::default(),
         }
     }
 
-    /// The lane's stack in the tree.
+    /// Returns the tree node of the lane's current stack.
     #[inline]
     pub fn node<'m>(
         &mut self,
-        lane: &mut Lane,
+        lane: &mut LaneState,
         end: u64,
-        tree: &mut Tree,
+        tree: &mut CallTree,
         mappings: impl FnOnce() -> Option<&'m Mappings>,
     ) -> NodeId {
         if std::mem::replace(&mut lane.end, end) != end {
@@ -188,11 +231,11 @@ impl<'a> Sites<'a> {
             lane.nodes
                 .push(unwound.unwrap_or(root(Some(Truncation::Unwind))));
         }
-        let mut node = lane.nodes.last().copied().unwrap_or(if end == end::LIMIT {
-            root(Some(Truncation::CopySize))
-        } else {
-            0
-        });
+        let mut node = match lane.nodes.last() {
+            Some(&node) => node,
+            None if end == end::LIMIT => root(Some(Truncation::CopySize)),
+            None => root(None),
+        };
         for &address in lane.addresses.get(lane.nodes.len()..).unwrap_or_default() {
             node = tree.callee(node, address);
             lane.nodes.push(node);
@@ -200,9 +243,10 @@ impl<'a> Sites<'a> {
         node
     }
 
-    /// Goes on from the frame where the library gave up.
+    /// Unwinds a stack copy, starting at the frame for which the library had no rule. Returns the
+    /// node of that frame.
     #[inline(never)]
-    fn unwind(&mut self, copy: &[u64], tree: &mut Tree, mappings: &Mappings) -> Option<NodeId> {
+    fn unwind(&mut self, copy: &[u64], tree: &mut CallTree, mappings: &Mappings) -> Option<NodeId> {
         let (&[pc, sp, fp, is_whole], words) = copy.split_first_chunk::<COPY_HEAD_WORDS>()?;
         let end = match is_whole {
             0 if copy.len() == MAX_COPY_WORDS => CopyEnd::Limit,
@@ -216,7 +260,9 @@ impl<'a> Sites<'a> {
             has_holes: false,
         };
         let mut addresses = Vec::new();
-        // The tree holds return addresses, which lie one byte after the place that they stand for.
+        // The tree holds return addresses, so each frame is stored as one byte past its location.
+        // The unwinder may report another offset than that of the frame's pc, and `shift` carries
+        // the difference over.
         let visit = |frame: &Frame, _: &Code, offset: FileOffset| {
             let at = RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into()));
             let shift = mappings
@@ -225,121 +271,125 @@ impl<'a> Sites<'a> {
             addresses.push(at.0.wrapping_add(shift).wrapping_add(1));
             ControlFlow::Continue(())
         };
-        let truncation = self
-            .unwinder
-            .walk(
-                Frame::caller(Registers::new(pc, sp, Some(fp))),
-                &stack,
-                mappings,
-                visit,
-            )
-            .err();
-        // No flag makes the copy larger. It is the lack of a rule that cuts such a stack.
-        let truncation = truncation.map(|truncation| {
-            if truncation == Truncation::CopySize {
-                Truncation::Unwind
-            } else {
-                truncation
-            }
-        });
-        Some(
-            addresses
-                .into_iter()
-                .rev()
-                .fold(root(truncation), |caller, address| {
-                    tree.callee(caller, address)
-                }),
-        )
+        let first = Frame::caller(Registers::new(pc, sp, Some(fp)));
+        let truncation = match self.unwinder.walk(first, &stack, mappings, visit) {
+            Ok(()) => None,
+            // No flag makes this copy larger, so the user is told of the real cause, which is the
+            // missing rule.
+            Err(Truncation::CopySize) => Some(Truncation::Unwind),
+            Err(truncation) => Some(truncation),
+        };
+        let mut node = root(truncation);
+        for address in addresses.into_iter().rev() {
+            node = tree.callee(node, address);
+        }
+        Some(node)
     }
 
-    /// `None` if the call came from no known code.
+    /// Returns the profile's stack for a node.
     pub fn of(
         &mut self,
         node: NodeId,
-        tree: &mut Tree,
+        tree: &mut CallTree,
         mappings: &Mappings,
         recorder: &mut Recorder,
-    ) -> Option<(StackId, Option<Truncation>)> {
-        let (stack, truncation) = match tree.nodes[node as usize].site {
-            Some(site) => site,
+    ) -> ResolvedStack {
+        let resolved = match tree.nodes[node as usize].resolved {
+            Some(resolved) => resolved,
             None if self.settings.whole_stacks => self.whole(node, tree, mappings, recorder),
-            None => self.as_far_as_needed(node, tree, mappings, recorder),
+            None => self.up_to_allocation_site(node, tree, mappings, recorder),
         };
-        tree.nodes[node as usize].site = Some((stack, truncation));
-        Some((stack?, truncation))
+        tree.nodes[node as usize].resolved = Some(resolved);
+        resolved
     }
 
-    /// Fails for unknown code, and gives `None` for the library's.
     fn locate<'m>(
         &self,
-        address: u64,
+        return_address: u64,
         mappings: &'m Mappings,
         recorder: &mut Recorder,
-    ) -> Result<Option<(&'m Code, LocationId)>, Truncation> {
-        let address = RuntimeAddr(address.wrapping_sub(1));
-        let mapping = mappings.at(address).ok_or(Truncation::Unwind)?;
-        let is_targets = mapping.code.path != self.library;
-        Ok(is_targets.then(|| {
-            (
-                &*mapping.code,
-                recorder.location(&mapping.code, mapping.offset_of(address)),
-            )
-        }))
+    ) -> Located<'m> {
+        let address = RuntimeAddr(return_address.wrapping_sub(1));
+        match mappings.at(address) {
+            None => Located::Unknown,
+            Some(mapping) if mapping.code.path == self.library => Located::Library,
+            Some(mapping) => {
+                let location = recorder.location(&mapping.code, mapping.offset_of(address));
+                Located::Target(&mapping.code, location)
+            }
+        }
     }
 
+    /// Resolves every frame of a stack, starting from the innermost caller that is resolved
+    /// already.
     fn whole(
         &self,
         node: NodeId,
-        tree: &mut Tree,
+        tree: &mut CallTree,
         mappings: &Mappings,
         recorder: &mut Recorder,
-    ) -> Site {
+    ) -> ResolvedStack {
         let new = Vec::from_iter(
             tree.path(node)
-                .take_while(|&node| tree.nodes[node as usize].site.is_none()),
+                .take_while(|&node| tree.nodes[node as usize].resolved.is_none()),
         );
-        let mut site = (None, None);
+        let mut resolved = ResolvedStack::default();
         for node in new.into_iter().rev() {
             let Node {
                 caller, address, ..
             } = tree.nodes[node as usize];
-            let (stack, truncation) = tree.nodes[caller as usize].site.unwrap_or_default();
-            site = match self.locate(address, mappings, recorder) {
-                Ok(Some((_, location))) => {
-                    (Some(recorder.builder.stack(stack, location)), truncation)
+            resolved = tree.nodes[caller as usize].resolved.unwrap_or_default();
+            match self.locate(address, mappings, recorder) {
+                Located::Target(_, location) => {
+                    resolved.stack = Some(recorder.builder.stack(resolved.stack, location))
                 }
-                Ok(None) => (stack, truncation),
-                Err(truncation) => (None, Some(truncation)),
-            };
-            tree.nodes[node as usize].site = Some(site);
+                Located::Library => {}
+                Located::Unknown => {
+                    resolved = ResolvedStack {
+                        stack: None,
+                        truncation: Some(Truncation::Unwind),
+                    }
+                }
+            }
+            tree.nodes[node as usize].resolved = Some(resolved);
         }
-        site
+        resolved
     }
 
-    fn as_far_as_needed(
+    /// Resolves a stack from its innermost frame up to the first that is certainly not a wrapper.
+    fn up_to_allocation_site(
         &mut self,
         node: NodeId,
-        tree: &Tree,
+        tree: &CallTree,
         mappings: &Mappings,
         recorder: &mut Recorder,
-    ) -> Site {
+    ) -> ResolvedStack {
         let mut frames = Vec::new();
         let mut truncation = None;
-        for &Node {
-            caller, address, ..
-        } in tree.path(node).map(|node| &tree.nodes[node as usize])
-        {
-            let Ok(found) = self.locate(address, mappings, recorder) else {
-                return (recorder.stack(&frames), Some(Truncation::Unwind));
-            };
-            frames.extend(found.map(|(_, location)| location));
-            if found.is_some_and(|(code, location)| {
-                self.plain.holds(code, location, &recorder.builder.profile)
-            }) {
-                return (recorder.stack(&frames), None);
+        for node in tree.path(node) {
+            let node = &tree.nodes[node as usize];
+            match self.locate(node.address, mappings, recorder) {
+                Located::Target(code, location) => {
+                    frames.push(location);
+                    if self
+                        .wrappers
+                        .can_stop_at(code, location, &recorder.builder.profile)
+                    {
+                        break;
+                    }
+                }
+                Located::Library => {}
+                Located::Unknown => {
+                    truncation = Some(Truncation::Unwind);
+                    break;
+                }
             }
-            truncation = ENDS.get(caller as usize).copied().flatten();
+            // The outermost frame's caller is a root, which tells how the stack ends.
+            truncation = ENDS.get(node.caller as usize).copied().flatten();
         }
-        (recorder.stack(&frames), truncation)
+        ResolvedStack {
+            stack: recorder.stack(&frames),
+            truncation,
+        }
     }
 }

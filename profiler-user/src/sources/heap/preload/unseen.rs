@@ -1,4 +1,5 @@
-//! The programs and libraries whose allocations are missing from the run, and how that is explained.
+//! Collects the programs and libraries whose allocations are missing from the run, and words the
+//! warnings about them.
 
 use super::protocol::Obstacle;
 use bstr::{BString, ByteSlice};
@@ -8,13 +9,14 @@ use rustc_hash::FxHashMap;
 const NAMES_SHOWN: usize = 3;
 /// The kernel names a process after the start of its program's file name.
 const PROCESS_NAME_BYTES: usize = 15;
-const REMEDY: &str = "as root, --collector uprobe sees an allocator that has its symbols";
+const USE_UPROBES: &str = "as root, --collector uprobe sees an allocator that has its symbols";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Reason {
-    /// The library has reported it.
+    /// The library has reported an obstacle.
     Obstacle(Obstacle),
-    /// A file has an allocator that the library does not stand in front of. The text follows the file's name.
+    /// A file has an allocator that the library does not hook. The text follows the file's name in
+    /// the warning.
     Allocator(&'static str),
     /// The program was started by an exec that did not pass through the library.
     RawExec,
@@ -23,11 +25,11 @@ pub enum Reason {
 #[derive(Default)]
 pub struct Unseen {
     names: IndexMap<Reason, IndexSet<String>>,
-    /// By process name, how many execs the library has said it would stay out of.
+    /// The number of execs that the library has announced it will stay out of, by process name.
     announced: FxHashMap<BString, u64>,
 }
 
-/// The text follows the name of a program or a library.
+/// Returns the words that follow the name of a program or a library in a message.
 pub fn explain(obstacle: Obstacle) -> &'static str {
     match obstacle {
         Obstacle::Static => "is linked statically",
@@ -59,7 +61,7 @@ impl Unseen {
         *self.announced.entry(process_name.into()).or_default() += 1;
     }
 
-    /// Adds those of the processes that ran without the library more often than it has announced.
+    /// Adds the processes that ran without the library more often than the library announced.
     pub fn add_unexpected(&mut self, counts_by_name: IndexMap<BString, u64>) {
         for (name, count) in counts_by_name {
             if count > self.announced.get(&name).copied().unwrap_or(0) {
@@ -75,6 +77,7 @@ impl Unseen {
     }
 }
 
+/// Returns the grammatical subject of a warning about these files.
 fn subject(names: &IndexSet<String>) -> String {
     let shown = Vec::from_iter(names.iter().take(NAMES_SHOWN).map(String::as_str)).join(", ");
     match names.len().checked_sub(NAMES_SHOWN) {
@@ -91,22 +94,22 @@ fn warning(reason: Reason, subject: &str) -> String {
         }
         Reason::Obstacle(obstacle @ (Obstacle::Namespace | Obstacle::DeepBound)) => {
             format!(
-                "{subject} {}, so its allocations and frees are not counted; {REMEDY}",
+                "{subject} {}, so its allocations and frees are not counted; {USE_UPROBES}",
                 explain(obstacle)
             )
         }
         Reason::Obstacle(obstacle) => {
             format!(
-                "{subject} {}, so neither it nor its children are counted; {REMEDY}",
+                "{subject} {}, so neither it nor its children are counted; {USE_UPROBES}",
                 explain(obstacle)
             )
         }
         Reason::Allocator(what) => {
-            format!("{subject} {what}, which is counted only where it calls malloc; {REMEDY}")
+            format!("{subject} {what}, which is counted only where it calls malloc; {USE_UPROBES}")
         }
         Reason::RawExec => format!(
             "{subject} was started by a raw system call or by a program that is not counted, \
-             so it is not counted; {REMEDY}"
+             so it is not counted; {USE_UPROBES}"
         ),
     }
 }

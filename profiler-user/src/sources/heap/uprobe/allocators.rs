@@ -1,7 +1,7 @@
-//! Where the probes go in one file, by the functions that it defines.
+//! Plans where the probes go in one file, from the functions that the file defines.
 
 use super::{
-    super::definitions::{Definitions, Kind},
+    super::definitions::{AllocatorKind, Definitions, EntryPoint},
     exits,
 };
 use crate::{
@@ -16,81 +16,88 @@ use lineheat_records::{
 };
 use rustc_hash::FxHashSet;
 
+/// The probes for one file.
 #[derive(Default)]
-pub struct Plan {
-    /// Frees come first, so that no block looks leaked while the probes are being placed.
+pub struct ProbePlan {
+    /// The starts of the allocator's functions. Frees come first, so that no block looks leaked
+    /// while the probes are being placed.
     pub entries: Vec<Point>,
-    /// Where calls are about to return. A return probe would change the target's stack, which can kill it.
+    /// The places where calls are about to return. A return probe is not used, because it changes
+    /// the target's stack, which can kill the target.
     pub exits: Vec<Point>,
-    /// After a fork and before an exec, which a child passes before it has probes of its own.
+    /// The gates after a fork and before an exec, which a child passes before it has probes of its
+    /// own.
     pub child_gates: Vec<Point>,
+    /// The gate that the loader passes after mapping a library.
     pub loader_gates: Vec<Point>,
-    /// Whether the compiler may have inlined the allocator.
-    pub is_rusts: bool,
+    /// Whether the allocator is a Rust `#[global_allocator]`, which the compiler may have inlined.
+    pub is_rust_allocator: bool,
 }
 
-impl Plan {
+impl ProbePlan {
     pub fn of(elf: &ElfFile) -> Self {
-        let functions = Definitions::of(elf);
-        let point = |address: ElfAddr, cookie| {
-            Some(Point {
-                offset: elf.segments.offset_of(address)?,
-                cookie,
-            })
+        let definitions = Definitions::of(elf);
+        let mut plan = Self {
+            is_rust_allocator: definitions.kind() == Some(AllocatorKind::Rust),
+            ..Self::default()
         };
-        let counted =
-            |address: ElfAddr, cookie: u64| point(address, cookie | stepping_flag(elf, address));
-        let mut plan = Self::default();
-        let mut probed = FxHashSet::default();
-        let mut found = functions.entry_points();
-        plan.is_rusts = functions.kind() == Some(Kind::Rust);
-        found.extend(
-            functions
-                .named("mmap")
-                .filter(|_| !found.is_empty())
-                .map(|code| (MMAP, code)),
-        );
-        found.retain(|(role, code)| {
-            let entry = match *role {
-                MMAP | RUST_REALLOC => instructions::very_entry(elf, ElfAddr(code.start)),
-                role => instructions::cheapest_entry(elf, ElfAddr(code.start), role != role::FREE),
-            };
-            // Functions have many names.
-            let entry = entry.filter(|&entry| probed.insert(entry));
-            plan.entries
-                .extend(entry.and_then(|entry| counted(entry, *role)));
-            entry.is_some() && *role != role::FREE
-        });
-        let exits = exits::choose(elf, &found, &functions, probed);
-        plan.exits.extend(
-            exits
-                .into_iter()
-                .filter_map(|(address, exit)| counted(address, exit.cookie())),
-        );
+        plan.add_allocator_probes(elf, &definitions);
+        plan.add_gates(elf, &definitions);
+        plan
+    }
 
+    fn add_allocator_probes(&mut self, elf: &ElfFile, definitions: &Definitions) {
+        let mut functions = definitions.entry_points();
+        if !functions.is_empty()
+            && let Some(code) = definitions.named("mmap")
+        {
+            functions.push(EntryPoint { role: MMAP, code });
+        }
+        let mut probed = FxHashSet::default();
+        let mut allocating = Vec::new();
+        for function in functions {
+            let Some(entry) = entry_address(elf, &function) else {
+                continue;
+            };
+            // One function can have several names, and needs only one probe.
+            if !probed.insert(entry) {
+                continue;
+            }
+            self.entries.extend(timed_point(elf, entry, function.role));
+            if function.role != role::FREE {
+                allocating.push(function);
+            }
+        }
+        for (address, exit) in exits::choose(elf, &allocating, definitions, probed) {
+            self.exits.extend(timed_point(elf, address, exit.cookie()));
+        }
+    }
+
+    fn add_gates(&mut self, elf: &ElfFile, definitions: &Definitions) {
         let gate = |address, kind: u32| {
             point(
+                elf,
                 instructions::cheapest_entry(elf, address, false)?,
                 kind.into(),
             )
         };
-        let at_entry = |name, kind| gate(ElfAddr(functions.named(name)?.start), kind);
-        // Shells allocate between vfork and exec.
+        let gate_at_entry = |name, kind| gate(ElfAddr(definitions.named(name)?.start), kind);
+        // `vfork` needs a gate too, because shells allocate between `vfork` and the exec.
         let forks = [
-            functions.named("_Fork").or(functions.named("fork")),
-            functions.named("vfork"),
+            definitions.named("_Fork").or(definitions.named("fork")),
+            definitions.named("vfork"),
         ];
-        let forked = forks
-            .into_iter()
-            .flatten()
-            .flat_map(|code| instructions::after_system_calls(elf, code));
-        plan.child_gates
-            .extend(forked.filter_map(|address| gate(address, kind::FORKED)));
-        plan.child_gates.extend(at_entry("execve", kind::EXECUTING));
-        // The loader calls it for debuggers' sake.
-        plan.loader_gates
-            .extend(at_entry("_dl_debug_state", kind::LOADED));
-        plan
+        for code in forks.into_iter().flatten() {
+            for address in instructions::after_system_calls(elf, code) {
+                self.child_gates.extend(gate(address, kind::FORKED));
+            }
+        }
+        self.child_gates
+            .extend(gate_at_entry("execve", kind::EXECUTING));
+        // The loader calls this function after each change to its libraries, for the sake of
+        // debuggers.
+        self.loader_gates
+            .extend(gate_at_entry("_dl_debug_state", kind::LOADED));
     }
 
     pub fn has_allocator(&self) -> bool {
@@ -98,7 +105,29 @@ impl Plan {
     }
 }
 
-/// The part of a cookie by which the program knows what a hit costs.
+/// Returns the address for the probe that reads a function's arguments.
+fn entry_address(elf: &ElfFile, function: &EntryPoint) -> Option<ElfAddr> {
+    let start = ElfAddr(function.code.start);
+    match function.role {
+        // These two roles need their fourth argument, so no instruction may run before the probe.
+        MMAP | RUST_REALLOC => instructions::very_entry(elf, start),
+        role => instructions::cheapest_entry(elf, start, role != role::FREE),
+    }
+}
+
+fn point(elf: &ElfFile, address: ElfAddr, cookie: u64) -> Option<Point> {
+    Some(Point {
+        offset: elf.segments.offset_of(address)?,
+        cookie,
+    })
+}
+
+/// Returns a probe whose hits count toward the overhead budget.
+fn timed_point(elf: &ElfFile, address: ElfAddr, cookie: u64) -> Option<Point> {
+    point(elf, address, cookie | stepping_flag(elf, address))
+}
+
+/// Returns the bit of a cookie that tells the BPF program how much a hit costs.
 fn stepping_flag(elf: &ElfFile, address: ElfAddr) -> u64 {
     let instruction = elf.instructions_from(address.0).next();
     if instruction.is_some_and(|instruction| instruction.handling == Handling::Emulated) {

@@ -1,12 +1,15 @@
-//! Seeing to it that each followed process has probes before it allocates.
+//! Makes sure that each followed process has probes before it allocates.
 //!
-//! The kernel can limit a probe to a process, but not to its descendants. So a
-//! process is held at a gate after a fork, before an exec and once its libraries
-//! are mapped, until it has probes for what it is about to run.
+//! The kernel can limit a probe to a process, but not to its descendants. So a process is held at a
+//! gate after a fork, before an exec and once its libraries are mapped, until it has probes for the
+//! code that it is about to run. A fork takes 0.1 to 0.3 s in this way, and the parent waits too.
+//!
+//! A process that is made by a raw `clone` or `execveat`, as Go's are, passes no gate. It gets its
+//! probes a moment late, and the run is marked incomplete.
 
 use super::{
-    kernel::Kernel,
-    placement::{Placement, Planned},
+    kernel::HeapPrograms,
+    placement::{Placement, PlannedFile},
 };
 use crate::{
     kernel::uprobe::Detaching,
@@ -29,10 +32,11 @@ const INLINED: &str =
     "calls to a #[global_allocator] that the compiler inlined are not seen; build without LTO";
 
 pub struct Coverage {
-    kernel: Rc<Kernel>,
+    kernel: Rc<HeapPrograms>,
     placement: Placement,
-    /// Processes that got an allocator's probes on the run, and have not been at a gate since.
-    unheld: FxHashSet<u32>,
+    /// The processes that got an allocator's probes while running, and have not been at a gate
+    /// since.
+    probed_late: FxHashSet<u32>,
     has_found_allocator: bool,
     warnings: IndexSet<String>,
 }
@@ -40,19 +44,18 @@ pub struct Coverage {
 impl Coverage {
     /// Covers running processes, or a forked command that has yet to exec.
     pub fn start(
-        kernel: Rc<Kernel>,
+        kernel: Rc<HeapPrograms>,
         target: &Target,
         pids: &[u32],
         processes: &Processes,
     ) -> Result<Self> {
         let placement = Placement::new(Rc::clone(&kernel), pids)?;
-        let (unheld, warnings) = Default::default();
         let mut coverage = Self {
             kernel,
             placement,
-            unheld,
+            probed_late: FxHashSet::default(),
             has_found_allocator: false,
-            warnings,
+            warnings: IndexSet::new(),
         };
         for &pid in pids {
             match target {
@@ -65,7 +68,7 @@ impl Coverage {
         Ok(coverage)
     }
 
-    /// Covers the process of a thread that waits at a gate, and lets the thread go on.
+    /// Covers the process of a thread that waits at a gate, and releases the thread.
     pub fn serve(&mut self, gate: &Event, path: &[u8], processes: &Processes) {
         let files = self.mapped(gate.pid, processes);
         let mut covered = self.cover(gate.pid, &files);
@@ -74,14 +77,11 @@ impl Coverage {
             covered = covered.and(self.cover_program(gate.pid, Some(gate.tid), path));
         }
         self.warn_of(gate.pid, covered);
-        // The program counts a thread that has stopped waiting.
-        if self
-            .kernel
-            .waiting
-            .remove(&gate.tid)
-            .is_ok_and(|was_waiting| was_waiting)
-        {
-            self.unheld.remove(&gate.pid);
+        // Removing the entry releases the thread. If the thread has given up already, the BPF
+        // program has counted it as unserved.
+        let was_waiting = self.kernel.waiting.remove(&gate.tid).unwrap_or(false);
+        if was_waiting {
+            self.probed_late.remove(&gate.pid);
         }
     }
 
@@ -89,27 +89,29 @@ impl Coverage {
     pub fn catch_up(&mut self, pid: u32, processes: &Processes) {
         let files = self.mapped(pid, processes);
         if files.iter().any(|file| self.placement.misses(pid, file)) {
-            self.unheld.insert(pid);
+            self.probed_late.insert(pid);
         }
         let covered = self.cover(pid, &files);
         self.warn_of(pid, covered);
     }
 
+    /// Warns if the process allocates without having been held since it got its probes, because its
+    /// earlier calls may have been missed.
     pub fn note_allocation(&mut self, pid: u32) {
-        if !self.unheld.is_empty() && self.unheld.remove(&pid) {
+        if !self.probed_late.is_empty() && self.probed_late.remove(&pid) {
             self.warnings.insert(TOO_LATE.to_owned());
         }
     }
 
-    /// For a process that has ended, or lost the main thread that its probes were tied to.
+    /// Removes the probes of a process that has ended, or has lost the main thread that its probes
+    /// were tied to.
     pub fn forget(&mut self, pid: u32, processes: &Processes) {
-        let was_unheld = self.unheld.remove(&pid);
-        if was_unheld
+        let was_late = self.probed_late.remove(&pid)
             || self
                 .mapped(pid, processes)
                 .iter()
-                .any(|file| self.placement.misses(pid, file))
-        {
+                .any(|file| self.placement.misses(pid, file));
+        if was_late {
             self.warnings.insert(TOO_LATE.to_owned());
         }
         self.placement.forget(pid);
@@ -119,7 +121,8 @@ impl Coverage {
         self.placement.detach()
     }
 
-    /// Returns the reasons why allocations may be missing. `unserved` threads left a gate without an answer.
+    /// Returns the reasons why allocations may be missing. `unserved` is the number of threads that
+    /// left a gate without an answer.
     pub fn finish(mut self, unserved: u64) -> Vec<String> {
         if unserved != 0 {
             self.warnings.insert(TOO_LATE.to_owned());
@@ -131,12 +134,14 @@ impl Coverage {
         self.warnings.into_iter().collect()
     }
 
-    /// `forget` speaks for a process that has ended meanwhile.
+    /// Keeps an error as a warning, unless the process has ended meanwhile. `forget` warns about
+    /// such a process.
     fn warn_of(&mut self, pid: u32, covered: Result<()>) {
-        let error = covered
-            .err()
-            .filter(|_| !procfs::live_threads(pid).is_empty());
-        self.warnings.extend(error.map(|error| error.to_string()));
+        if let Err(error) = covered
+            && !procfs::live_threads(pid).is_empty()
+        {
+            self.warnings.insert(error.to_string());
+        }
     }
 
     fn cover_running(&mut self, pid: u32, processes: &Processes) -> Result<()> {
@@ -152,8 +157,9 @@ impl Coverage {
         self.cover(pid, &files)
     }
 
+    /// Places probes on the program that a process is about to exec, and on its loader.
     fn cover_program(&mut self, pid: u32, tid: Option<u32>, path: &[u8]) -> Result<()> {
-        // If it cannot be read, the exec will most likely fail.
+        // If the program cannot be read, the exec will most likely fail.
         let Some(Program { executable, loader }) = Program::at(tid, path) else {
             return Ok(());
         };
@@ -162,7 +168,7 @@ impl Coverage {
             .into_iter()
             .chain([executable])
             .filter_map(|elf| self.placement.plan(Arc::new(elf)));
-        let files: Vec<Planned> = files.collect();
+        let files: Vec<PlannedFile> = files.collect();
         ensure!(
             is_dynamic || files.iter().any(leads_to_allocator),
             "{} has no allocator: {NO_ALLOCATOR}",
@@ -171,20 +177,19 @@ impl Coverage {
         self.cover(pid, &files)
     }
 
-    fn cover(&mut self, pid: u32, files: &[Planned]) -> Result<()> {
+    fn cover(&mut self, pid: u32, files: &[PlannedFile]) -> Result<()> {
         self.has_found_allocator |= files.iter().any(|file| file.plan.has_allocator());
-        self.warnings.extend(
-            files
-                .iter()
-                .any(|file| file.plan.is_rusts)
-                .then(|| INLINED.to_owned()),
-        );
-        files
-            .iter()
-            .try_for_each(|file| self.placement.place(pid, file))
+        if files.iter().any(|file| file.plan.is_rust_allocator) {
+            self.warnings.insert(INLINED.to_owned());
+        }
+        for file in files {
+            self.placement.place(pid, file)?;
+        }
+        Ok(())
     }
 
-    fn mapped(&mut self, pid: u32, processes: &Processes) -> Vec<Planned> {
+    /// Returns the plan for each file that the process has mapped.
+    fn mapped(&mut self, pid: u32, processes: &Processes) -> Vec<PlannedFile> {
         let process = processes.followed(Task { pid, tid: pid });
         let files = process
             .iter()
@@ -196,7 +201,8 @@ impl Coverage {
     }
 }
 
-/// A loader may yet map one, and its gate comes before any allocation.
-fn leads_to_allocator(file: &Planned) -> bool {
+/// Whether the file has an allocator or is a loader. A loader may yet map an allocator, and its
+/// gate comes before any allocation.
+fn leads_to_allocator(file: &PlannedFile) -> bool {
     file.plan.has_allocator() || !file.plan.loader_gates.is_empty()
 }

@@ -1,9 +1,14 @@
-//! Choosing the probes that see calls end.
+//! Chooses the probes that see an allocator's calls end.
 //!
-//! On x86-64 the kernel has to step over a probed `ret`, at many times the cost of a jump. But a function's *tail*,
-//! from its last branch on, mostly just moves the result into place. So the probe goes on that branch where it can.
+//! On x86-64 the kernel has to single-step a probed `ret`, which costs some 10 µs more than a jump
+//! that it can emulate. But a function's *tail*, from its last branch on, mostly just moves the
+//! result into place. So the probe goes on that branch where it can, and its cookie says how to
+//! compute the result.
+//!
+//! A call that leaves the allocator by a jump through a pointer passes no probe. It is counted as
+//! lost at the thread's next call.
 
-use super::super::definitions::Definitions;
+use super::super::definitions::{Definitions, EntryPoint};
 use crate::{
     code::{Handling, Instruction, PltTarget, Transfer, values},
     elf::{ElfAddr, ElfFile},
@@ -18,29 +23,30 @@ use object::Architecture;
 use rustc_hash::FxHashSet;
 use std::{collections::BTreeMap, ops::Range};
 
-/// Bounds the search, which takes a few hundred in the allocators known.
+/// Bounds the search of one function. The known allocators need a few hundred instructions.
 const MAX_INSTRUCTIONS: usize = 1 << 14;
-const LONGEST_TAIL: usize = 64;
+const MAX_TAIL_INSTRUCTIONS: usize = 64;
 const RAX: u8 = 0;
 const RDI: u8 = 7;
 
-/// Probes for all the ways out of `functions`, each given with its role. `entries` have a probe already.
+/// Returns probes for all the ways out of `functions`. The addresses in `entries` have a probe
+/// already, and cannot take another.
 pub fn choose(
     elf: &ElfFile,
-    functions: &[(u64, Range<u64>)],
+    functions: &[EntryPoint],
     definitions: &Definitions,
     entries: FxHashSet<ElfAddr>,
 ) -> IndexMap<ElfAddr, Exit> {
     let mut chosen = IndexMap::new();
     let cfi = Cfi::of(elf, ".eh_frame");
     let ends = FxHashSet::from_iter(definitions.ends());
-    let file = File {
+    let file = FunctionBounds {
         elf,
         definitions,
         cfi,
         ends,
     };
-    for (role, code) in functions {
+    for EntryPoint { role, code } in functions {
         let body = Body::of(&file, code);
         for (branch, start) in body.starts(code.start) {
             // A block that is returned through memory may be stored in the tail.
@@ -55,28 +61,27 @@ pub fn choose(
     chosen
 }
 
-/// What is known of where a file's functions lie.
-struct File<'a> {
+/// The sources of knowledge about where a file's functions lie.
+struct FunctionBounds<'a> {
     elf: &'a ElfFile,
     definitions: &'a Definitions<'a>,
     cfi: Option<Cfi>,
     ends: FxHashSet<u64>,
 }
 
-impl File<'_> {
+impl FunctionBounds<'_> {
     fn function_at(&self, address: u64) -> Option<Range<u64>> {
         Some(self.cfi.as_ref()?.at(address)?.function)
     }
 
-    /// Whether the next instruction can follow. After a call that never returns comes another function.
-    fn goes_on(
-        &self,
-        Instruction {
+    /// Whether the next instruction can run after this one. A call at the very end of a function
+    /// never returns.
+    fn falls_through(&self, instruction: &Instruction) -> bool {
+        let Instruction {
             addresses,
             transfer,
             ..
-        }: &Instruction,
-    ) -> bool {
+        } = instruction;
         let is_last = || {
             self.ends.contains(&addresses.end)
                 || self
@@ -86,40 +91,63 @@ impl File<'_> {
         transfer.can_fall_through() && !(transfer.is_call() && is_last())
     }
 
-    /// Whether a jump leads to `memset` or `memcpy`, which return their first argument. Their many versions are not followed.
+    /// Whether a jump leads to `memset`, `memcpy` or `memmove`. These return their first argument,
+    /// so their many versions need not be followed.
     fn returns_argument(&self, target: u64) -> bool {
         let names = ["memset", "memcpy", "memmove"];
-        match self
-            .elf
-            .is_plt(ElfAddr(target))
-            .then(|| self.elf.plt_target(ElfAddr(target)))
-        {
-            Some(Some(PltTarget::Symbol(name))) => {
-                names.iter().any(|known| known.as_bytes() == name)
-            }
-            // A stub with no name is one for a function that has a version for each CPU.
-            Some(_) => true,
-            None => names
-                .iter()
-                .filter_map(|name| self.definitions.named(name))
-                .any(|code| code.start == target),
+        if !self.elf.is_plt(ElfAddr(target)) {
+            let mut functions = names.iter().filter_map(|name| self.definitions.named(name));
+            return functions.any(|code| code.start == target);
         }
+        match self.elf.plt_target(ElfAddr(target)) {
+            Some(PltTarget::Symbol(name)) => names.iter().any(|known| known.as_bytes() == name),
+            // A stub without a name belongs to an IFUNC, which has a version for each CPU.
+            _ => true,
+        }
+    }
+
+    /// Returns the possible targets of the indirect jump at `address`. A jump table may lead to any
+    /// instruction of the function that no other falls through to. `fallback` is used as the
+    /// function if the CFI names none.
+    fn jump_table_targets(&self, address: u64, fallback: &Range<u64>) -> Vec<u64> {
+        let function = self
+            .function_at(address)
+            .or(fallback.contains(&address).then(|| fallback.clone()))
+            .unwrap_or(0..0);
+        let instructions = self.elf.instructions_in(&function).unwrap_or_default();
+        instructions
+            .iter()
+            .filter(|instruction| !instruction.transfer.can_fall_through())
+            .map(|instruction| instruction.addresses.end)
+            .filter(|&target| target != function.end)
+            .collect()
     }
 }
 
-/// What a call can run before it returns, without what it calls in turn.
+/// The instructions that a call can run before it returns, including tail calls but no other calls.
 struct Body<'a> {
-    file: &'a File<'a>,
+    file: &'a FunctionBounds<'a>,
     instructions: BTreeMap<u64, Instruction>,
-    /// The places that are reached through a stub or a pointer.
+    /// The addresses that are reached through a PLT stub or an indirect jump.
     landings: Vec<u64>,
 }
 
-/// A conditional branch, and whether it is taken.
-type Branch<'a> = Option<(&'a Instruction, bool)>;
+/// One outcome of a conditional branch.
+#[derive(Clone, Copy)]
+struct Branch<'a> {
+    instruction: &'a Instruction,
+    is_taken: bool,
+}
+
+/// A possible place for a probe, with the cookie that the probe would need there.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    instruction: &'a Instruction,
+    exit: Exit,
+}
 
 impl<'a> Body<'a> {
-    fn of(file: &'a File, code: &Range<u64>) -> Self {
+    fn of(file: &'a FunctionBounds, code: &Range<u64>) -> Self {
         let elf = file.elf;
         let mut body = Self {
             file,
@@ -141,29 +169,18 @@ impl<'a> Body<'a> {
                 .next()
                 .filter(|one| !one.is_dead_end)
             {
-                pending.extend(
-                    instruction
-                        .transfer
-                        .target()
-                        .filter(|&target| !file.returns_argument(target)),
-                );
-                pending.extend(
-                    file.goes_on(&instruction)
-                        .then_some(instruction.addresses.end),
-                );
+                if let Some(target) = instruction.transfer.target()
+                    && !file.returns_argument(target)
+                {
+                    pending.push(target);
+                }
+                if file.falls_through(&instruction) {
+                    pending.push(instruction.addresses.end);
+                }
                 if instruction.transfer.is_indirect() {
-                    // A table may lead to any instruction of the function that none falls into.
-                    let around = file
-                        .function_at(address)
-                        .or(code.contains(&address).then(|| code.clone()))
-                        .unwrap_or(0..0);
-                    let all = elf.instructions_in(&around).unwrap_or_default();
-                    let ends = all
-                        .iter()
-                        .filter(|one| !one.transfer.can_fall_through())
-                        .map(|one| one.addresses.end);
+                    let targets = file.jump_table_targets(address, code);
                     body.landings
-                        .extend(ends.filter(|end| *end != around.end && !seen.contains(end)));
+                        .extend(targets.into_iter().filter(|target| !seen.contains(target)));
                 }
                 body.instructions.insert(address, instruction);
             }
@@ -172,30 +189,31 @@ impl<'a> Body<'a> {
         body
     }
 
-    /// Each place where a tail may start, with the branch that leads there.
-    fn starts(&self, entry: u64) -> Vec<(Branch<'_>, u64)> {
-        let mut starts = Vec::from_iter(
-            [entry]
-                .iter()
-                .chain(&self.landings)
-                .map(|&start| (None, start)),
-        );
+    /// Returns each address where a tail may start, with the branch that leads there, if one does.
+    fn starts(&self, entry: u64) -> Vec<(Option<Branch<'_>>, u64)> {
+        let mut starts = vec![(None, entry)];
+        starts.extend(self.landings.iter().map(|&start| (None, start)));
         for instruction in self.instructions.values() {
-            match (instruction.transfer, instruction.addresses.end) {
-                (Transfer::Branch(target), next) => {
-                    starts.extend([
-                        (Some((instruction, true)), target),
-                        (Some((instruction, false)), next),
-                    ]);
+            let next = instruction.addresses.end;
+            let branch = |is_taken| {
+                Some(Branch {
+                    instruction,
+                    is_taken,
+                })
+            };
+            match instruction.transfer {
+                Transfer::Branch(target) => {
+                    starts.extend([(branch(true), target), (branch(false), next)])
                 }
-                (Transfer::Call(_), next) => starts.push((None, next)),
+                Transfer::Call(_) => starts.push((None, next)),
                 _ => {}
             }
         }
         starts
     }
 
-    /// The instructions from `start` to a return, unless a branch or a call comes first.
+    /// Returns the instructions from `start` to a return, or `None` if a branch or a call comes
+    /// first.
     fn tail(&self, start: u64) -> Option<Vec<&Instruction>> {
         let next = |last: &&Instruction| match last.transfer {
             Transfer::Next => self.instructions.get(&last.addresses.end),
@@ -203,7 +221,7 @@ impl<'a> Body<'a> {
             _ => None,
         };
         let tail = Vec::from_iter(
-            std::iter::successors(self.instructions.get(&start), next).take(LONGEST_TAIL),
+            std::iter::successors(self.instructions.get(&start), next).take(MAX_TAIL_INSTRUCTIONS),
         );
         match tail.last()?.transfer {
             Transfer::Return => Some(tail),
@@ -212,91 +230,116 @@ impl<'a> Body<'a> {
         }
     }
 
-    /// The probes that would each see the tail at `start` run, best first.
+    /// Returns the probes that would each see the tail at `start` run, best first.
     fn candidates(
         &self,
-        branch: Branch,
+        branch: Option<Branch>,
         start: u64,
         stops_at_stores: bool,
     ) -> Vec<(ElfAddr, Exit)> {
-        let Some((last, before)) = self
-            .tail(start)
-            .and_then(|mut tail| Some((tail.pop()?, tail)))
-        else {
+        let Some(tail) = self.tail(start) else {
+            return Vec::new();
+        };
+        let Some((&last, before)) = tail.split_last() else {
             return Vec::new();
         };
         if self.file.elf.architecture != Architecture::X86_64 {
             return vec![(ElfAddr(last.addresses.start), Exit::AT_RETURN)];
         }
-        let bytes = |instruction: &Instruction| {
-            self.file
-                .elf
-                .bytes_at(ElfAddr(instruction.addresses.start))
-                .unwrap_or_default()
-        };
-        let result = Value::Register(
-            if last.transfer == Transfer::Return {
-                RAX
-            } else {
-                RDI
-            },
-            0,
-        );
-        let mut known = vec![(
-            last,
-            Exit {
-                stack_bytes: 8,
-                result,
-                condition: None,
-            },
-        )];
-        for &instruction in before
-            .iter()
-            .rev()
-            .take_while(|one| !(stops_at_stores && one.stores))
+        let mut candidates = self.trace_back(last, before, stops_at_stores);
+        // Among instructions of equal cost, the earliest is the least likely to lie on another tail
+        // too.
+        candidates.reverse();
+        let first = candidates[0].exit;
+        let reaches_branch = candidates.len() == tail.len();
+        // A constant result means that the call failed. That is rare, but every call would pay for
+        // a probe on the branch.
+        let is_failure = !stops_at_stores && matches!(first.result, Value::Constant(_));
+        if reaches_branch
+            && !is_failure
+            && let Some(branch) = branch
         {
-            let (_, after) = known[known.len() - 1];
-            let stack_bytes = instruction
-                .stack_change
-                .and_then(|change| u16::try_from(change + i64::from(after.stack_bytes)).ok());
-            let stack_bytes = stack_bytes.filter(|&bytes| bytes <= Exit::MAX_STACK_BYTES);
-            let Some((result, stack_bytes)) =
-                values::before(bytes(instruction), after.result).zip(stack_bytes)
-            else {
-                break;
-            };
-            known.push((
-                instruction,
-                Exit {
-                    result,
-                    stack_bytes,
-                    ..after
-                },
-            ));
+            candidates.extend(self.on_branch(branch, first));
         }
-        // A constant tells of a failure. That is rare, but every call would pay for a probe on its branch.
-        let (_, first) = known[known.len() - 1];
-        let is_worth_branch = known.len() > before.len()
-            && (stops_at_stores || !matches!(first.result, Value::Constant(_)));
-        let on_branch = branch
-            .filter(|_| is_worth_branch)
-            .and_then(|(branch, is_taken)| {
-                Some((
-                    branch,
-                    Exit {
-                        condition: Some(values::condition(bytes(branch))? ^ u8::from(!is_taken)),
-                        ..first
-                    },
-                ))
-            });
-        // Of those that are stepped, the earliest is the least likely to lie on another tail too.
-        let mut all = Vec::from_iter(known.into_iter().rev().chain(on_branch));
-        all.retain(|(instruction, _)| {
+        candidates.retain(|Candidate { instruction, .. }| {
             instruction.handling != Handling::Unsafe || instruction.transfer == Transfer::Return
         });
-        all.sort_by_key(|(instruction, _)| instruction.handling);
-        all.into_iter()
-            .map(|(instruction, exit)| (ElfAddr(instruction.addresses.start), exit))
+        candidates.sort_by_key(|candidate| candidate.instruction.handling);
+        candidates
+            .into_iter()
+            .map(|Candidate { instruction, exit }| (ElfAddr(instruction.addresses.start), exit))
             .collect()
+    }
+
+    /// Walks a tail backwards from its `last` instruction, for as long as the function's result and
+    /// stack pointer can be computed from the registers. Returns a candidate for each instruction
+    /// on the way.
+    fn trace_back<'i>(
+        &self,
+        last: &'i Instruction,
+        before: &[&'i Instruction],
+        stops_at_stores: bool,
+    ) -> Vec<Candidate<'i>> {
+        // A tail that ends in a jump to `memset` or the like returns its first argument.
+        let register = if last.transfer == Transfer::Return {
+            RAX
+        } else {
+            RDI
+        };
+        let mut exit = Exit {
+            stack_bytes: 8,
+            result: Value::Register(register, 0),
+            condition: None,
+        };
+        let mut candidates = vec![Candidate {
+            instruction: last,
+            exit,
+        }];
+        for &instruction in before.iter().rev() {
+            if stops_at_stores && instruction.stores {
+                break;
+            }
+            let Some(earlier) = self.exit_before(instruction, exit) else {
+                break;
+            };
+            exit = earlier;
+            candidates.push(Candidate { instruction, exit });
+        }
+        candidates
+    }
+
+    /// Returns the cookie for a probe on `instruction`, given the cookie for a probe right after
+    /// it.
+    fn exit_before(&self, instruction: &Instruction, after: Exit) -> Option<Exit> {
+        let stack_bytes = instruction.stack_change? + i64::from(after.stack_bytes);
+        Some(Exit {
+            stack_bytes: u16::try_from(stack_bytes)
+                .ok()
+                .filter(|&bytes| bytes <= Exit::MAX_STACK_BYTES)?,
+            result: values::before(self.bytes_of(instruction), after.result)?,
+            ..after
+        })
+    }
+
+    /// Returns the probe on the branch that leads to a tail, given the cookie for the tail's first
+    /// instruction.
+    fn on_branch<'i>(&self, branch: Branch<'i>, first: Exit) -> Option<Candidate<'i>> {
+        // The lowest bit of an x86 condition code negates the condition.
+        let condition =
+            values::condition(self.bytes_of(branch.instruction))? ^ u8::from(!branch.is_taken);
+        Some(Candidate {
+            instruction: branch.instruction,
+            exit: Exit {
+                condition: Some(condition),
+                ..first
+            },
+        })
+    }
+
+    fn bytes_of(&self, instruction: &Instruction) -> &[u8] {
+        self.file
+            .elf
+            .bytes_at(ElfAddr(instruction.addresses.start))
+            .unwrap_or_default()
     }
 }

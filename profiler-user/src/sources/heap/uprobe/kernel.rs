@@ -1,4 +1,4 @@
-//! User space's side of the heap programs: loading them, and their maps.
+//! Loads the heap's BPF programs, and gives access to their maps.
 
 use super::super::Settings;
 use crate::{
@@ -10,7 +10,8 @@ use lineheat_records::heap::{self as records, CallSite, Losses};
 
 const RING_BYTES: u32 = 16 << 20;
 
-/// The most that is copied of a stack. Half of it sees through a standard library that was built without optimization.
+/// Returns the maximum number of stack bytes to copy. 8 KiB is enough to get past the frames of a
+/// standard library that was built without optimization.
 pub fn stack_bytes(settings: &Settings) -> u32 {
     settings.stack_bytes.unwrap_or(if settings.whole_stacks {
         16 << 10
@@ -19,17 +20,18 @@ pub fn stack_bytes(settings: &Settings) -> u32 {
     })
 }
 
-pub struct Kernel {
+pub struct HeapPrograms {
     pub object: Object,
     /// The processes that stop at gates.
     pub family: Family,
-    /// The threads at a gate. Each goes on once it is removed.
+    /// The threads at a gate. Removing a thread's entry releases the thread.
     pub waiting: Map<u32, u8>,
-    pub plain_sites: Map<CallSite, u8>,
+    /// The return addresses for which no stack is copied.
+    pub stackless_sites: Map<CallSite, u8>,
     settings: records::Settings,
 }
 
-impl Kernel {
+impl HeapPrograms {
     pub fn load(settings: &Settings, pids: &[u32]) -> Result<(Self, Ring)> {
         ensure!(
             Heartbeat::is_supported(),
@@ -53,7 +55,7 @@ impl Kernel {
         let kernel = Self {
             family,
             waiting: object.map("WAITING")?,
-            plain_sites: object.map("PLAIN_SITES")?,
+            stackless_sites: object.map("PLAIN_SITES")?,
             settings: records::Settings {
                 sample_bytes: settings.sample_bytes.into(),
                 stack_bytes: stack_bytes(settings),
@@ -64,7 +66,7 @@ impl Kernel {
         Ok((kernel, ring))
     }
 
-    /// Switches all probes at one moment, however long they take to place and to remove.
+    /// Switches all probes on or off at one moment, however long they take to attach and to remove.
     pub fn set_recording(&self, is_recording: bool) -> Result<()> {
         let settings = records::Settings {
             is_recording: is_recording.into(),

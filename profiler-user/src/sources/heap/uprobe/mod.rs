@@ -1,10 +1,19 @@
-//! Heap events from uprobes on the allocator.
+//! Collects heap events with uprobes on the allocator.
 //!
-//! `allocators` says where in a file the probes go, `coverage` when a process needs them, and
-//! `placement` puts them there. Their events come through a ring. `reader` finds each one's stack
-//! with `sites`, and enters it in the ledger.
+//! A probe at each function's entry notes the arguments. Probes on the function's ways out report
+//! the block, with a copy of the stack if the caller may be a wrapper. Nothing is injected, no
+//! signal is sent and no return address is changed. The kernel removes all probes when lineheat
+//! ends, however it ends.
 //!
-//! A *gate* is a probe at which a thread waits until user space lets it go on.
+//! `allocators` and `exits` plan where in a file the probes go, `coverage` decides when a process
+//! needs them, and `placement` attaches them. Their events come through a ring. `reader` finds each
+//! event's stack with `sites`, and enters the event in the ledger. The BPF programs are in
+//! `profiler-ebpf/src/heap`.
+//!
+//! A *gate* is a probe at which a thread waits until user space releases it.
+//!
+//! A 32-bit process, or one whose main thread has ended, cannot be probed. If lineheat runs in a
+//! PID namespace, the calls of a process in a nested one are counted as lost.
 
 mod allocators;
 mod coverage;
@@ -15,7 +24,7 @@ mod reader;
 mod sites;
 
 use super::{
-    Settings, add_losses,
+    LostCalls, Settings, add_losses,
     ledger::{ALLOCATIONS, Ledger},
 };
 use crate::{
@@ -32,32 +41,33 @@ use crate::{
 };
 use anyhow::{Result, anyhow};
 use coverage::Coverage;
-use kernel::Kernel;
+use kernel::HeapPrograms;
 use lineheat_model::{
     numbers::grouped,
     profile::{Count, Key, Place, Profile},
 };
 use lineheat_records::heap::{Losses, WAKEUP_FRACTION};
-use reader::Reader;
-use sites::Sites;
+use reader::EventReader;
+use sites::StackResolver;
 use std::{
     os::fd::{AsFd, BorrowedFd},
     rc::Rc,
     time::Duration,
 };
 
-/// Lets a thread finish the event that it is writing.
-const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
-const LONGEST_SLEEP: Duration = Duration::from_millis(50);
-/// The target waits whenever the reader falls behind, so the reader goes first.
+/// Long enough for a thread to finish the event that it is writing.
+const MIN_SLEEP: Duration = Duration::from_micros(200);
+const MAX_SLEEP: Duration = Duration::from_millis(50);
+/// The target waits whenever the reader falls behind, so the reader gets the highest priority.
 const NICENESS: i32 = -20;
 
+/// The uprobe collector.
 pub struct HeapProbes<'a> {
     settings: &'a Settings,
-    kernel: Rc<Kernel>,
+    kernel: Rc<HeapPrograms>,
     ring: Ring,
-    reader: Reader<'a>,
-    /// In nanoseconds.
+    reader: EventReader<'a>,
+    /// The estimated time that the probes have taken from the target, in nanoseconds.
     overhead: PerCpuCounter,
     _priority: Priority,
     _heartbeat: Heartbeat,
@@ -72,15 +82,15 @@ impl<'a> HeapProbes<'a> {
                 rights::perf_remedy()
             )
         })?;
-        let (kernel, ring) = Kernel::load(settings, pids)?;
+        let (kernel, ring) = HeapPrograms::load(settings, pids)?;
         let kernel = Rc::new(kernel);
         let processes = live::track(target, pids)?;
         let coverage = Coverage::start(Rc::clone(&kernel), target, pids, &processes)?;
-        let reader = Reader::new(
+        let reader = EventReader::new(
             sideband,
             processes,
             coverage,
-            Sites::new(Rc::clone(&kernel), settings),
+            StackResolver::new(Rc::clone(&kernel), settings),
         );
         // Gates must work from the target's start, even where counting starts later.
         kernel.set_recording(true)?;
@@ -125,9 +135,9 @@ impl Collector for HeapProbes<'_> {
     fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
         let is_behind = self.reader.catch_up(&mut self.ring, recorder) || self.reader.has_changes();
         Ok(Next::PollWithin(match is_behind {
-            true => SHORTEST_SLEEP,
+            true => MIN_SLEEP,
             false if self.ring.is_past_wakeup(WAKEUP_FRACTION) => Duration::ZERO,
-            false => LONGEST_SLEEP,
+            false => MAX_SLEEP,
         }))
     }
 
@@ -141,7 +151,7 @@ impl Collector for HeapProbes<'_> {
         let detaching = self.reader.coverage.detach();
         log::info!("the probes took about {} µs", self.overhead().as_micros());
         while self.reader.catch_up(&mut self.ring, &mut recorder) {
-            std::thread::sleep(SHORTEST_SLEEP);
+            std::thread::sleep(MIN_SLEEP);
         }
         if let Some(ledger) = self.reader.ledger.take() {
             ledger.close(clock::now(), &mut recorder.builder);
@@ -157,19 +167,23 @@ impl Collector for HeapProbes<'_> {
         let mut reasons = self.reader.finish(unserved);
         reasons.extend(add_losses(
             &mut recorder.builder,
-            [allocations, bytes, frees],
+            LostCalls {
+                allocations,
+                bytes,
+                frees,
+            },
         ));
         recorder.builder.add(
             Key::of(Place::Lost, None),
             ALLOCATIONS,
             Count::of(unfinished),
         );
-        reasons.extend((unfinished != 0).then(|| {
-            format!(
+        if unfinished != 0 {
+            reasons.push(format!(
                 "{} calls left the allocator by a way that has no probe, and count as lost",
                 grouped(unfinished)
-            )
-        }));
+            ));
+        }
         for reason in reasons {
             recorder.builder.run().mark_incomplete(reason);
         }

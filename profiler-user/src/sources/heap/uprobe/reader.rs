@@ -1,6 +1,9 @@
-//! Accounts for each event, with the processes as they were at its time.
+//! Reads the events from the BPF ring, and enters them in the ledger.
+//!
+//! Forks, execs and mappings come from perf's sideband records. They are merged with the events by
+//! time, so each event is resolved against its process as it was then.
 
-use super::{coverage::Coverage, sites::Sites};
+use super::{coverage::Coverage, sites::StackResolver};
 use crate::{
     elf::RuntimeAddr,
     kernel::{
@@ -21,44 +24,44 @@ use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
 use zerocopy::FromBytes;
 
-pub struct Reader<'a> {
+pub struct EventReader<'a> {
     pub sideband: Sideband,
-    /// Its records that are not applied yet, oldest first.
+    /// The sideband records that are not applied yet, oldest first.
     changes: VecDeque<Vec<u8>>,
     has_lost_changes: bool,
     processes: Processes,
-    /// Processes that are new, or have mapped code, since their probes were checked.
+    /// The processes that are new, or have mapped code, since their probes were checked.
     changed: FxHashSet<u32>,
-    /// Processes that have outlived their main thread.
+    /// The processes that have outlived their main thread.
     leaderless: FxHashSet<u32>,
     pub coverage: Coverage,
-    sites: Sites<'a>,
-    /// Absent until counting starts.
+    sites: StackResolver<'a>,
+    /// The ledger, which is absent until counting starts.
     pub ledger: Option<Ledger>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> EventReader<'a> {
     pub fn new(
         sideband: Sideband,
         processes: Processes,
         coverage: Coverage,
-        sites: Sites<'a>,
+        sites: StackResolver<'a>,
     ) -> Self {
-        let (changes, changed, leaderless) = Default::default();
         Self {
             sideband,
-            changes,
+            changes: VecDeque::new(),
             has_lost_changes: false,
             processes,
-            changed,
-            leaderless,
+            changed: FxHashSet::default(),
+            leaderless: FxHashSet::default(),
             coverage,
             sites,
             ledger: None,
         }
     }
 
-    /// Handles what has happened so far. Returns whether some of it has to wait for another call.
+    /// Handles all events so far. Returns whether some remain, because a thread is still writing
+    /// one.
     pub fn catch_up(&mut self, ring: &mut Ring, recorder: &mut Recorder) -> bool {
         // Heap events and changes come through separate rings. Read the changes, note the heap ring's head,
         // and read changes again. Every event before the head then has its mappings, and no event after
@@ -92,23 +95,26 @@ impl<'a> Reader<'a> {
         !is_whole
     }
 
-    /// Whether changes are waiting that no later record need announce.
+    /// Whether sideband records are waiting to be applied. No wakeup may come for them.
     pub fn has_changes(&self) -> bool {
         !self.changes.is_empty()
     }
 
-    /// Returns the reasons why allocations may be missing. `unserved` threads left a gate without an answer.
+    /// Returns the reasons why allocations may be missing. `unserved` is the number of threads that
+    /// left a gate without an answer.
     pub fn finish(self, unserved: u64) -> Vec<String> {
         let mut warnings = self.coverage.finish(unserved);
         let lost = "processes started faster than lineheat could follow, so some allocations may be missing or misplaced";
-        warnings.extend(self.has_lost_changes.then(|| lost.to_owned()));
+        if self.has_lost_changes {
+            warnings.push(lost.to_owned());
+        }
         warnings
     }
 
     fn cover_changed(&mut self) {
-        self.changed
-            .drain()
-            .for_each(|pid| self.coverage.catch_up(pid, &self.processes));
+        for pid in self.changed.drain() {
+            self.coverage.catch_up(pid, &self.processes);
+        }
     }
 
     fn read_changes(&mut self) {
@@ -153,9 +159,10 @@ impl<'a> Reader<'a> {
             self.sites.forget(pid);
         }
         if has_ended || is_exec {
-            self.ledger
-                .iter_mut()
-                .for_each(|ledger| ledger.end_heap(pid, &mut recorder.builder));
+            if let Some(ledger) = &mut self.ledger {
+                ledger.end_heap(pid, &mut recorder.builder);
+            }
+            // Probes survive an exec, unless the main thread that they were tied to had ended.
             if self.leaderless.remove(&pid) || has_ended {
                 self.changed.remove(&pid);
                 self.coverage.forget(pid, &self.processes);
@@ -175,7 +182,7 @@ impl<'a> Reader<'a> {
             size,
             ..
         } = record;
-        let event = &ledger::Event {
+        let event = &ledger::HeapEvent {
             heap: pid,
             tid,
             address,
@@ -185,9 +192,9 @@ impl<'a> Reader<'a> {
             .ledger
             .as_mut()
             .filter(|ledger| ledger.has_started(time));
-        ledger
-            .iter_mut()
-            .for_each(|ledger| ledger.advance(time, &mut recorder.builder));
+        if let Some(ledger) = &mut ledger {
+            ledger.advance(time, &mut recorder.builder);
+        }
         match (kind, ledger) {
             (kind::FORKED, _) => {
                 self.cover_changed();
@@ -198,20 +205,16 @@ impl<'a> Reader<'a> {
             }
             (kind::ALLOCATED, Some(ledger)) => {
                 self.coverage.note_allocation(pid);
-                let account = ledger.account(
-                    event,
-                    self.sites.of(record, bytes, &mut self.processes, recorder),
-                );
+                let site = self.sites.of(record, bytes, &mut self.processes, recorder);
+                let account = ledger.account(event, site);
                 ledger.allocate(event, account);
             }
-            (kind::MMAPPED, Some(ledger)) if !is_runtimes(record, &self.processes) => {
-                let account = ledger.account(
-                    event,
-                    self.sites.of(record, bytes, &mut self.processes, recorder),
-                );
+            (kind::MMAPPED, Some(ledger)) if !is_internal_mmap(record, &self.processes) => {
+                let site = self.sites.of(record, bytes, &mut self.processes, recorder);
+                let account = ledger.account(event, site);
                 ledger.map(event, account);
             }
-            (kind::PASSED_OVER, Some(ledger)) => ledger.pass_over(event),
+            (kind::SKIPPED, Some(ledger)) => ledger.skip(event),
             (kind::FREEING, Some(ledger)) => ledger.free(event),
             (kind::RESIZING, Some(ledger)) => ledger.start_resize(event),
             _ => {}
@@ -220,7 +223,7 @@ impl<'a> Reader<'a> {
 }
 
 /// Whether the C library or an allocator made the call for itself, as for a thread's stack.
-fn is_runtimes(&Event { pid, tid, pc, .. }: &Event, processes: &Processes) -> bool {
+fn is_internal_mmap(&Event { pid, tid, pc, .. }: &Event, processes: &Processes) -> bool {
     let mapping = processes
         .followed(Task { pid, tid })
         .and_then(|process| process.mappings.at(RuntimeAddr(pc)));

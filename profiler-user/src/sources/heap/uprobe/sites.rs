@@ -1,8 +1,11 @@
-//! The stack of each allocation, from its copy.
+//! Unwinds the stack copy that comes with each allocation, to find its allocation site.
+//!
+//! When a return address turns out to be the allocation site by itself, the BPF program is told to
+//! stop copying stacks for it.
 
 use super::{
-    super::{Settings, plain::PlainCode},
-    kernel::{Kernel, stack_bytes},
+    super::{Settings, wrappers::WrapperFilter},
+    kernel::{HeapPrograms, stack_bytes},
 };
 use crate::{
     elf::RuntimeAddr,
@@ -15,47 +18,47 @@ use lineheat_records::heap::{CallSite, Event};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{ops::ControlFlow, rc::Rc};
 
-/// What a return address stands for.
+/// The cached facts about a return address.
 #[derive(Clone, Copy)]
-struct Call {
+struct CachedFrame {
     location: LocationId,
     step: Step,
-    /// Whether its callers are of no interest.
+    /// Whether unwinding can stop at this frame.
     is_last: bool,
 }
 
-pub struct Sites<'a> {
-    kernel: Rc<Kernel>,
+pub struct StackResolver<'a> {
+    kernel: Rc<HeapPrograms>,
     settings: &'a Settings,
     unwinder: Unwinder,
-    plain: PlainCode,
-    /// Room for one stack, innermost first.
+    wrappers: WrapperFilter,
+    /// The frames of the current stack, innermost first.
     frames: Vec<LocationId>,
-    /// The stack before, outermost first. Most of the next is the same.
+    /// The previous stack, outermost first. The next stack usually shares most of it.
     latest: Vec<(LocationId, StackId)>,
-    /// By process and return address. It is `None` where the way on is not simple.
-    calls: FxHashMap<u32, FxHashMap<u64, Option<Call>>>,
-    /// By process, the return addresses that the kernel was told to copy no stack for.
-    told: FxHashMap<u32, FxHashSet<u64>>,
+    /// The frames by process and return address. An entry is `None` if the frame has no simple
+    /// unwind rule.
+    calls: FxHashMap<u32, FxHashMap<u64, Option<CachedFrame>>>,
+    /// The return addresses in each process for which the BPF program copies no stack.
+    stackless: FxHashMap<u32, FxHashSet<u64>>,
 }
 
-impl<'a> Sites<'a> {
-    pub fn new(kernel: Rc<Kernel>, settings: &'a Settings) -> Self {
-        let unwinder = Unwinder::new(Box::new(|_| None));
-        let (plain, frames, latest, calls, told) = Default::default();
+impl<'a> StackResolver<'a> {
+    pub fn new(kernel: Rc<HeapPrograms>, settings: &'a Settings) -> Self {
         Self {
             kernel,
             settings,
-            unwinder,
-            plain,
-            frames,
-            latest,
-            calls,
-            told,
+            unwinder: Unwinder::new(Box::new(|_| None)),
+            wrappers: WrapperFilter::default(),
+            frames: Vec::new(),
+            latest: Vec::new(),
+            calls: FxHashMap::default(),
+            stackless: FxHashMap::default(),
         }
     }
 
-    /// `None` if the call came from no known code.
+    /// Returns the profile's key for the event's stack, or `None` if the call came from unknown
+    /// code.
     pub fn of(
         &mut self,
         event: &Event,
@@ -79,49 +82,60 @@ impl<'a> Sites<'a> {
             has_holes: false,
         };
         let mappings = &processes.followed(task)?.mappings;
-        let walked = self.step_up(event, &copy, mappings, recorder);
+        let walked = self.walk_cached(event, &copy, mappings, recorder);
         let truncation = walked
             .unwrap_or_else(|| self.walk(event, &copy, mappings, recorder))
             .err();
 
-        let frames = self.frames.iter().rev();
-        self.latest.truncate(
-            frames
-                .clone()
-                .zip(&self.latest)
-                .take_while(|(new, (old, _))| *new == old)
-                .count(),
-        );
-        for &location in frames.skip(self.latest.len()) {
-            self.latest.push((
-                location,
-                recorder
-                    .builder
-                    .stack(self.latest.last().map(|&(_, caller)| caller), location),
-            ));
+        let stack = self.intern_frames(recorder);
+        let needs_no_copy = !bytes.is_empty() && truncation.is_none() && self.frames.len() == 1;
+        if needs_no_copy {
+            self.stop_copying(task.pid, event.pc);
         }
-        let needs_no_copy = !bytes.is_empty() && truncation.is_none() && self.latest.len() == 1;
-        if needs_no_copy && self.told.entry(task.pid).or_default().insert(event.pc) {
+        let stack = stack?;
+        let thread = processes.thread_id(task, &mut recorder.builder.profile);
+        Some(Key {
+            truncation,
+            ..Key::at(stack, thread)
+        })
+    }
+
+    /// Adds the current stack to the profile, looking up only the frames that differ from the
+    /// previous stack.
+    fn intern_frames(&mut self, recorder: &mut Recorder) -> Option<StackId> {
+        let outermost_first = self.frames.iter().rev();
+        let shared = outermost_first
+            .clone()
+            .zip(&self.latest)
+            .take_while(|(new, (old, _))| *new == old)
+            .count();
+        self.latest.truncate(shared);
+        let mut stack = self.latest.last().map(|&(_, stack)| stack);
+        for &location in outermost_first.skip(shared) {
+            let callee = recorder.builder.stack(stack, location);
+            self.latest.push((location, callee));
+            stack = Some(callee);
+        }
+        stack
+    }
+
+    /// Tells the BPF program to copy no stack for calls that return to `pc`.
+    fn stop_copying(&mut self, pid: u32, pc: u64) {
+        if self.stackless.entry(pid).or_default().insert(pc) {
             // If the map is full, stacks go on being copied.
-            let _ = self.kernel.plain_sites.insert(
+            let _ = self.kernel.stackless_sites.insert(
                 &CallSite {
-                    pid: task.pid.into(),
-                    pc: event.pc,
+                    pid: pid.into(),
+                    pc,
                 },
                 &0,
             );
         }
-        Some(Key {
-            truncation,
-            ..Key::at(
-                self.latest.last()?.1,
-                processes.thread_id(task, &mut recorder.builder.profile),
-            )
-        })
     }
 
-    /// As `walk`, in a fraction of the time. `None` if some frame is not simple.
-    fn step_up(
+    /// Does the work of `walk` in a fraction of the time, from cached rules. Returns `None` if some
+    /// frame has no simple rule.
+    fn walk_cached(
         &mut self,
         event: &Event,
         copy: &StackCopy,
@@ -131,7 +145,7 @@ impl<'a> Sites<'a> {
         let Self {
             settings,
             unwinder,
-            plain,
+            wrappers,
             frames,
             calls,
             ..
@@ -149,8 +163,8 @@ impl<'a> Sites<'a> {
                 let step = unwinder.step(code, offset)?;
                 let location = recorder.location(code, offset);
                 let is_last = !settings.whole_stacks
-                    && plain.holds(code, location, &recorder.builder.profile);
-                Some(Call {
+                    && wrappers.can_stop_at(code, location, &recorder.builder.profile);
+                Some(CachedFrame {
                     location,
                     step,
                     is_last,
@@ -158,17 +172,18 @@ impl<'a> Sites<'a> {
             };
             let call = (*calls.entry(pc).or_insert_with(describe))?;
             frames.push(call.location);
-            match if call.is_last {
-                Ok(None)
-            } else {
-                call.step.caller(pointers, copy)
-            } {
+            if call.is_last {
+                return Some(Ok(()));
+            }
+            match call.step.caller(pointers, copy) {
                 Ok(Some(caller)) => (pc, pointers) = caller,
-                end => return Some(end.map(drop)),
+                Ok(None) => return Some(Ok(())),
+                Err(truncation) => return Some(Err(truncation)),
             }
         }
     }
 
+    /// Fills `frames` with the general unwinder. The error says why the stack is truncated.
     fn walk(
         &mut self,
         event: &Event,
@@ -178,7 +193,7 @@ impl<'a> Sites<'a> {
     ) -> Result<(), Truncation> {
         let Self {
             settings,
-            plain,
+            wrappers,
             frames,
             ..
         } = self;
@@ -186,8 +201,8 @@ impl<'a> Sites<'a> {
         let visit = |_: &_, code: &Code, offset| {
             let location = recorder.location(code, offset);
             frames.push(location);
-            let is_last =
-                !settings.whole_stacks && plain.holds(code, location, &recorder.builder.profile);
+            let is_last = !settings.whole_stacks
+                && wrappers.can_stop_at(code, location, &recorder.builder.profile);
             if is_last {
                 ControlFlow::Break(())
             } else {
@@ -202,11 +217,11 @@ impl<'a> Sites<'a> {
         )
     }
 
-    /// Call it when the process's addresses may have come to mean other code.
+    /// Clears the caches of a process whose addresses may now belong to other code.
     pub fn forget(&mut self, pid: u32) {
         self.calls.remove(&pid);
-        for pc in self.told.remove(&pid).into_iter().flatten() {
-            let _ = self.kernel.plain_sites.remove(&CallSite {
+        for pc in self.stackless.remove(&pid).into_iter().flatten() {
+            let _ = self.kernel.stackless_sites.remove(&CallSite {
                 pid: pid.into(),
                 pc,
             });

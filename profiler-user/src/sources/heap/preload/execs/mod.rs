@@ -1,7 +1,9 @@
-//! Finding the programs that run without the library, because their exec did not pass through it.
+//! Finds the programs that run without the library, because their exec did not pass through its
+//! hooks.
 //!
-//! Go and inline assembly make such execs, and the C library does in `wordexp`. perf's sideband records show every
-//! one. Where perf events are not allowed, polling `/proc` finds those that live for some tens of milliseconds.
+//! Go and inline assembly make such execs, and so does the C library in `wordexp`. perf's sideband
+//! records show every one. Where perf events are not allowed, as in Docker by default, polling
+//! `/proc` finds the programs that live for some tens of milliseconds.
 
 mod polling;
 mod sideband;
@@ -10,21 +12,21 @@ use super::protocol::VARIABLE;
 use bstr::{BString, ByteSlice};
 use indexmap::IndexMap;
 use polling::Polling;
-use sideband::Records;
+use sideband::SidebandWatch;
 use std::fs;
 
 pub struct ExecWatch {
-    /// `None` if perf events are not allowed, or have lost records.
-    records: Option<Records>,
+    /// The sideband records, or `None` if perf events are not allowed or have lost records.
+    records: Option<SidebandWatch>,
     polling: Polling,
-    /// By process name, how many programs have run without the library.
+    /// The number of programs that have run without the library, by process name.
     counts: IndexMap<BString, u64>,
 }
 
 impl ExecWatch {
-    /// `pids` is the command, which is still held before its exec.
+    /// Starts to watch the command `pids`, which is still held before its exec.
     pub fn start(pids: &[u32], library_name: &[u8]) -> Self {
-        let records = Records::open(pids, library_name).inspect_err(|error| {
+        let records = SidebandWatch::open(pids, library_name).inspect_err(|error| {
             log::info!("execs are found by polling, since perf events cannot be opened: {error}")
         });
         Self {
@@ -35,13 +37,14 @@ impl ExecWatch {
     }
 
     pub fn poll(&mut self) {
-        match self.records.as_mut().map(Records::drain) {
-            Some(Some(names)) => self.count(names),
-            Some(None) => self.records = None,
-            None => {
-                let names = self.polling.look();
-                self.count(names);
-            }
+        let Some(records) = &mut self.records else {
+            let names = self.polling.scan();
+            self.count(names);
+            return;
+        };
+        match records.drain() {
+            Some(names) => self.count(names),
+            None => self.records = None,
         }
     }
 
@@ -60,8 +63,8 @@ impl ExecWatch {
     }
 }
 
-/// Whether the process was started with the library's variables, so that its loader will map the library if it has not
-/// yet. `None` if its environment cannot be read.
+/// Whether the process was started with the library's variables, so that its loader maps the
+/// library. Returns `None` if the environment cannot be read.
 fn has_variables(pid: u32) -> Option<bool> {
     let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
     Some(

@@ -1,4 +1,4 @@
-//! Looking through `/proc` for the command's descendants that run without the library.
+//! Polls `/proc` for the command's descendants that run without the library.
 
 use super::has_variables;
 use crate::kernel::tasks::{self, Stat};
@@ -9,14 +9,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
-/// On a machine with many processes, the pause grows so that looking takes no more than this share of a CPU.
+const SCAN_INTERVAL: Duration = Duration::from_millis(10);
+/// On a machine with many processes, the pause grows to this multiple of the time that a scan
+/// takes, which bounds its CPU use.
 const PAUSE_PER_TIME_SPENT: u32 = 20;
 
 /// The command or one of its descendants.
 #[derive(Default)]
 struct Member {
-    /// Its auxiliary vector, whose randomized addresses tell one exec from the next.
+    /// The process's auxiliary vector, whose randomized addresses tell one exec from the next.
     auxv: Vec<u8>,
     state: State,
 }
@@ -25,19 +26,21 @@ struct Member {
 enum State {
     #[default]
     New,
-    /// One look found no library. A second must agree, since the first may have come in the middle of the exec.
+    /// One scan found no library. A second must agree, since the first may have come in the middle
+    /// of the exec.
     Suspected,
+    /// The process needs no further check until it execs again.
     Settled,
 }
 
 pub struct Polling {
     library_name: BString,
-    /// A child of lineheat's that has this vector has not exec'd.
+    /// lineheat's own auxiliary vector. A child that still has the same one has not called exec.
     own_auxv: Vec<u8>,
     members: FxHashMap<u32, Member>,
-    /// The other processes, which need no second look.
+    /// The unrelated processes, which need no second check.
     outsiders: FxHashSet<u32>,
-    next_look: Instant,
+    next_scan: Instant,
 }
 
 impl Polling {
@@ -49,14 +52,15 @@ impl Polling {
             own_auxv: fs::read("/proc/self/auxv").unwrap_or_default(),
             members: FxHashMap::default(),
             outsiders,
-            next_look: Instant::now(),
+            next_scan: Instant::now(),
         }
     }
 
-    /// The names of the programs that have newly been found without the library, if a look is due.
-    pub fn look(&mut self) -> Vec<BString> {
+    /// Scans the processes if a scan is due. Returns the names of the programs that are newly found
+    /// without the library.
+    pub fn scan(&mut self) -> Vec<BString> {
         let start = Instant::now();
-        if start < self.next_look || !tasks::has_own_proc() {
+        if start < self.next_scan || !tasks::has_own_proc() {
             return Vec::new();
         }
         self.update_members();
@@ -70,7 +74,7 @@ impl Polling {
                 names.extend(Stat::of(pid).map(|stat| BString::from(stat.name)));
             }
         }
-        self.next_look = start + BETWEEN_LOOKS.max(start.elapsed() * PAUSE_PER_TIME_SPENT);
+        self.next_scan = start + SCAN_INTERVAL.max(start.elapsed() * PAUSE_PER_TIME_SPENT);
         names
     }
 
@@ -122,7 +126,8 @@ impl Member {
     }
 }
 
-/// A program that sets its title overwrites its environment, so the mappings decide where the variables are missing.
+/// Whether the process runs without the library. Missing variables are not proof, because a program
+/// that sets its title overwrites its environment. So the mappings are checked too.
 fn is_without_library(pid: u32, library_name: &[u8]) -> bool {
     // The list is empty once the process has exited, and has no vDSO early in an exec.
     let is_missing =

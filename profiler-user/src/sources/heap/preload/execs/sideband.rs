@@ -1,4 +1,4 @@
-//! Telling from perf's records of execs and mappings which programs ran without the library.
+//! Tells from perf's records of execs and mappings which programs ran without the library.
 
 use super::has_variables;
 use crate::{
@@ -12,7 +12,8 @@ use bstr::{BString, ByteSlice};
 use rustc_hash::FxHashMap;
 use std::io;
 
-/// The files that a process has mapped since its exec. It is kept until the process maps the preloaded library.
+/// The files that a process has mapped since its exec. The value is dropped when the process maps
+/// the preloaded library.
 #[derive(Default)]
 struct Startup {
     name: BString,
@@ -24,19 +25,20 @@ struct Startup {
 }
 
 impl Startup {
-    /// False for a program that ended in the kernel or in the loader, and so allocated nothing.
+    /// Whether the program got as far as its own code. A program that ended in the kernel or in the
+    /// loader allocated nothing.
     fn has_run(&self) -> bool {
         self.has_glibc || (self.has_vdso && !self.has_glibc_loader)
     }
 }
 
-pub struct Records {
+pub struct SidebandWatch {
     sideband: Sideband,
     library_name: BString,
     startups: FxHashMap<u32, Startup>,
 }
 
-impl Records {
+impl SidebandWatch {
     pub fn open(pids: &[u32], library_name: &[u8]) -> io::Result<Self> {
         let mut sideband = Sideband::new(&perf::online_cpus())?;
         sideband.watch(&EventScope::Threads(pids.to_vec()))?;
@@ -47,8 +49,8 @@ impl Records {
         })
     }
 
-    /// The names of the programs that have ended without the library since the last call. It is `None` if records
-    /// were lost, because the library's mapping may have been among them.
+    /// Returns the names of the programs that have ended without the library since the last call.
+    /// Returns `None` if records were lost, because the library's mapping may have been among them.
     pub fn drain(&mut self) -> Option<Vec<BString>> {
         let mut names = Vec::new();
         perf::drain_in_order(self.sideband.stream.rings.iter_mut(), |record| {
@@ -63,10 +65,13 @@ impl Records {
             .rings
             .iter()
             .any(|ring| ring.was_crowded);
-        (!was_crowded || !self.sideband.lost_more()).then_some(names)
+        if was_crowded && self.sideband.lost_more() {
+            return None;
+        }
+        Some(names)
     }
 
-    /// The names of the programs that are still running without the library.
+    /// Returns the names of the programs that are still running without the library.
     pub fn finish(self) -> Vec<BString> {
         let running = self
             .startups

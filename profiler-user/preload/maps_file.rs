@@ -1,6 +1,9 @@
-//! The text of `/proc/self/maps`. A process that cannot open it asks lineheat to read it.
+//! Reads the text of `/proc/self/maps`. A process that cannot open the file asks lineheat to read
+//! it.
 //!
-//! That happens in a chroot, under Landlock or a seccomp filter, and when the process has no descriptor left.
+//! Opening fails in a chroot, under Landlock or a seccomp filter, and when the process has no
+//! descriptor left. If lineheat cannot read the file either, allocations in libraries that are
+//! loaded from then on have no known location.
 
 use crate::{
     image,
@@ -13,17 +16,18 @@ use core::sync::atomic::{
     fence,
 };
 
-/// Together these make the two seconds after which lineheat is taken to be stopped.
+/// These three constants multiply to the two seconds after which lineheat is taken to be stopped.
 const MAX_REQUESTS: usize = 40;
 const PAUSES_PER_REQUEST: usize = 100;
 const PAUSE_MICROSECONDS: usize = 500;
 
-pub enum Listing<'a> {
+/// A source of the text: the file itself, or lineheat's replies.
+pub enum MapsFile<'a> {
     Opened(File),
     Relayed { lane: &'a mut Lane, ticket: u32 },
 }
 
-impl<'a> Listing<'a> {
+impl<'a> MapsFile<'a> {
     pub fn from_proc() -> Option<Self> {
         // The process's own list is empty once its main thread has ended.
         let is_main_thread = system::id(Id::Thread) == system::id(Id::Process);
@@ -42,20 +46,20 @@ impl<'a> Listing<'a> {
         }
         let ticket = lane
             .shared
-            .traffic
+            .counters
             .0
             .tickets
             .fetch_add(1, Relaxed)
             .wrapping_add(1);
         if read_relayed(lane, ticket, 0, &mut [0])? == 0 {
-            // Asking again would hold up each call from unknown code in vain.
+            // Asking again would only delay every call from unknown code.
             is_unlisted.store(true, Relaxed);
             return None;
         }
         Some(Self::Relayed { lane, ticket })
     }
 
-    /// Empty at the end, and after an error.
+    /// Reads the text at `position`. The result is empty at the end, and after an error.
     pub fn read_at<'b>(&mut self, position: usize, into: &'b mut [u8]) -> &'b [u8] {
         match self {
             Self::Opened(file) => file.read_at(position, into),
@@ -74,13 +78,15 @@ fn read_relayed(lane: &mut Lane, ticket: u32, position: usize, into: &mut [u8]) 
         part: (position / REPLY_BYTES) as u32,
     };
     let reply = request.reply_in(lane.shared);
-    let is_stalled = &lane.shared.traffic.0.is_stalled;
+    let is_stalled = &lane.shared.counters.0.is_stalled;
     // The request is repeated, because the reply to another process may take the place of this one's.
     for round in 0..MAX_REQUESTS * PAUSES_PER_REQUEST {
         if let Some(length) = copy(reply, request, position % REPLY_BYTES, into) {
             return Some(length);
         }
-        image::recording().filter(|_| is_stalled.load(Relaxed) == 0)?;
+        if image::recording().is_none() || is_stalled.load(Relaxed) != 0 {
+            return None;
+        }
         if round % PAUSES_PER_REQUEST == 0 {
             lane.send(kind::MAPS_WANTED, [request.word()])?;
         }
@@ -90,7 +96,8 @@ fn read_relayed(lane: &mut Lane, ticket: u32, position: usize, into: &mut [u8]) 
     None
 }
 
-/// `None` unless the reply was to this request from the first byte to the last.
+/// Copies text from a reply. Returns `None` unless the reply answered this request both before and
+/// after the copy.
 fn copy(reply: &Reply, request: Request, offset: usize, into: &mut [u8]) -> Option<usize> {
     if reply.request.load(Acquire) != request.word() {
         return None;

@@ -1,4 +1,5 @@
-//! Reading `/proc/PID/maps` on behalf of an image that cannot open it.
+//! Reads `/proc/PID/maps` on behalf of an image that cannot open the file, as in a chroot or a
+//! sandbox.
 
 use super::protocol::{REPLY_BYTES, Request};
 use crate::{
@@ -8,24 +9,24 @@ use crate::{
 use bstr::ByteSlice;
 use std::os::unix::fs::MetadataExt;
 
-/// A process as it sees itself.
+/// The identity of a process, as the process itself sees it.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Identity {
     pub pid: u32,
-    /// The inode of its PID namespace, or 0 if it could not tell.
+    /// The inode of the process's PID namespace, or 0 if it could not tell.
     pub namespace: u64,
 }
 
-/// One image's mappings, as they were when it last asked.
+/// The text of one image's mappings, as they were at its latest request.
 #[derive(Default)]
-pub struct Listing {
+pub struct MapsRelay {
     /// The process's id in lineheat's namespace, once that is known.
     pid: Option<u32>,
     ticket: Option<u32>,
     text: Vec<u8>,
 }
 
-impl Listing {
+impl MapsRelay {
     pub fn new(pid: Option<u32>) -> Self {
         Self {
             pid,
@@ -33,7 +34,8 @@ impl Listing {
         }
     }
 
-    /// The part that is asked for. It is empty if lineheat cannot read the mappings either.
+    /// Returns the requested part of the text. It is empty if lineheat cannot read the mappings
+    /// either.
     pub fn part(&mut self, request: Request, identity: Identity, library_name: &[u8]) -> &[u8] {
         if self.ticket.replace(request.ticket) != Some(request.ticket) {
             self.pid = self.pid.or_else(|| find_process(identity, library_name));
@@ -47,13 +49,14 @@ impl Listing {
 }
 
 fn read_maps(pid: u32) -> Option<Vec<u8>> {
-    let &tid = procfs::live_threads(pid)
-        .first()
-        .filter(|_| tasks::has_own_proc())?;
-    procfs::maps(tid).ok()
+    if !tasks::has_own_proc() {
+        return None;
+    }
+    procfs::maps(*procfs::live_threads(pid).first()?).ok()
 }
 
-/// The id in lineheat's namespace of a process in a nested one, unless several could be meant.
+/// Returns the pid in lineheat's namespace of a process in a nested one, unless several processes
+/// match.
 fn find_process(identity: Identity, library_name: &[u8]) -> Option<u32> {
     let is_in_namespace = |pid| {
         let namespace = procfs::open(pid, ProcEntry::PidNamespace).and_then(|file| file.metadata());
