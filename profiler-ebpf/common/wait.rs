@@ -34,7 +34,8 @@ struct Wait<C> {
     deadline: u64,
     beats: u64,
     readable: u64,
-    /// Not 0 once the condition has held. Another thread may make the condition false again before the loop returns.
+    /// Not 0 once the condition has held. Another thread may make the condition false again before
+    /// the loop returns.
     has_held: u64,
     condition: C,
 }
@@ -70,7 +71,8 @@ pub fn note_exit() {
     let Some(heartbeat) = HEARTBEAT.get_ptr_mut(0) else {
         return;
     };
-    // SAFETY: the pointer came from the map, and the only other writer of `thread` is the exiting thread.
+    // SAFETY: the pointer came from the map, and the only other writer of `thread` is the exiting
+    // thread.
     unsafe {
         if family::current_ids().is_some_and(|ids| ids.pid == (*heartbeat).thread) {
             (*heartbeat).is_stopped = 1;
@@ -114,9 +116,11 @@ fn has_heartbeat_stopped<C>(wait: &mut Wait<C>) -> bool {
     let Some(heartbeat) = HEARTBEAT.get_ptr_mut(0) else {
         return true;
     };
-    // The time is read first, so that a thread that is preempted here does not miss the beats in between.
+    // The time is read first, so that a thread that is preempted here does not miss the beats in
+    // between.
     let time = now();
-    // SAFETY: the pointer came from the map, and any value that a racing writer leaves in these integers is valid.
+    // SAFETY: the pointer came from the map, and any value that a racing writer leaves in these
+    // integers is valid.
     unsafe {
         let beats = (&raw const (*heartbeat).beats).read_volatile();
         if beats != wait.beats {

@@ -164,7 +164,8 @@ pub fn is_any_in_flight() -> bool {
     IN_FLIGHT.load(SeqCst) != 0
 }
 
-/// Makes the call, with `given` in the places that its signature leaves open. An error is a negative `errno`.
+/// Makes the call, with `given` in the places that its signature leaves open. An error is a
+/// negative `errno`.
 ///
 /// # Safety
 /// The call must be sound with these arguments.

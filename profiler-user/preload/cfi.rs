@@ -177,7 +177,7 @@ impl Row {
             FP => self.fp = saved,
             RETURN_ADDRESS => self.pc = saved,
             // With a rule of its own, the caller's stack pointer is not the CFA. Marking the return
-            // address makes `to_rule` decline.
+            // address makes `to_rule` decline, unless a later instruction saves that on the stack.
             SP => self.pc = Saved::Elsewhere,
             _ => {}
         }

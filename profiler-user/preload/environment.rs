@@ -152,8 +152,8 @@ pub fn can_pass_on() -> bool {
         && system::can_reach_segment(SEGMENT.load(Relaxed))
 }
 
-/// Whether a program that is started now has address space for the library. Under a lower limit, the library would
-/// take most of it, or would fail to attach and have no way to say so.
+/// Whether a program that is started now has address space for the library. Under a lower limit,
+/// the library would take most of it, or would fail to attach and have no way to say so.
 pub fn has_address_space() -> bool {
     const MIN_ADDRESS_SPACE: usize = 80 << 20;
     system::limit(Resource::AddressSpace).is_none_or(|bytes| bytes >= MIN_ADDRESS_SPACE)
@@ -162,7 +162,8 @@ pub fn has_address_space() -> bool {
 /// Removes the library from the environment, and leaves the user's own `LD_PRELOAD` entries.
 pub fn hide(variables: Strings) {
     const AT_IGNORE: usize = 1;
-    // SAFETY: the list and its strings are the process's own to change, and no other thread runs yet.
+    // SAFETY: the list and its strings are the process's own to change, and no other thread runs
+    // yet.
     unsafe {
         let count = entries(variables).len();
         let mut kept = 0;

@@ -216,11 +216,16 @@ macro_rules! forwarding {
 
 forwarding! {
     fn execve(path: Text, arguments: Strings, variables: Strings) -> i32 {
-        launch(&EXECVE, Program::At(CURRENT_DIRECTORY, path), variables, |next: Exec, set| next(path, arguments, set))
+        let program = Program::At(CURRENT_DIRECTORY, path);
+        launch(&EXECVE, program, variables, |next: Exec, variables| {
+            next(path, arguments, variables)
+        })
     }
 
     fn execvpe(name: Text, arguments: Strings, variables: Strings) -> i32 {
-        launch(&EXECVPE, Program::InPath(name), variables, |next: Exec, set| next(name, arguments, set))
+        launch(&EXECVPE, Program::InPath(name), variables, |next: Exec, variables| {
+            next(name, arguments, variables)
+        })
     }
 
     fn execv(path: Text, arguments: Strings) -> i32 {
@@ -232,30 +237,55 @@ forwarding! {
     }
 
     fn fexecve(file: i32, arguments: Strings, variables: Strings) -> i32 {
-        type Hidden = unsafe extern "C" fn(i32, Strings, Strings) -> i32;
-        launch(&FEXECVE, Program::At(file, c"".as_ptr()), variables, |next: Hidden, set| next(file, arguments, set))
+        type Fexecve = unsafe extern "C" fn(i32, Strings, Strings) -> i32;
+        let program = Program::At(file, c"".as_ptr());
+        launch(&FEXECVE, program, variables, |next: Fexecve, variables| {
+            next(file, arguments, variables)
+        })
     }
 
     fn execveat(at: i32, path: Text, arguments: Strings, variables: Strings, flags: i32) -> i32 {
-        type Hidden = unsafe extern "C" fn(i32, Text, Strings, Strings, i32) -> i32;
-        launch(&EXECVEAT, Program::At(at, path), variables, |next: Hidden, set| next(at, path, arguments, set, flags))
+        type Execveat = unsafe extern "C" fn(i32, Text, Strings, Strings, i32) -> i32;
+        launch(&EXECVEAT, Program::At(at, path), variables, |next: Execveat, variables| {
+            next(at, path, arguments, variables, flags)
+        })
     }
 
-    fn posix_spawn(pid: usize, path: Text, actions: usize, how: usize, arguments: Strings, variables: Strings) -> i32 {
+    fn posix_spawn(
+        pid: usize,
+        path: Text,
+        actions: usize,
+        attributes: usize,
+        arguments: Strings,
+        variables: Strings
+    ) -> i32 {
         let program = Program::At(CURRENT_DIRECTORY, path);
-        launch(&SPAWN, program, variables, |next: Spawn, set| next(pid, path, actions, how, arguments, set))
+        launch(&SPAWN, program, variables, |next: Spawn, variables| {
+            next(pid, path, actions, attributes, arguments, variables)
+        })
     }
 
-    fn posix_spawnp(pid: usize, name: Text, actions: usize, how: usize, arguments: Strings, variables: Strings) -> i32 {
-        launch(&SPAWNP, Program::InPath(name), variables, |next: Spawn, set| next(pid, name, actions, how, arguments, set))
+    fn posix_spawnp(
+        pid: usize,
+        name: Text,
+        actions: usize,
+        attributes: usize,
+        arguments: Strings,
+        variables: Strings
+    ) -> i32 {
+        launch(&SPAWNP, Program::InPath(name), variables, |next: Spawn, variables| {
+            next(pid, name, actions, attributes, arguments, variables)
+        })
     }
 
     fn system(command: Text) -> i32 {
-        in_shell(&SYSTEM, command, |next: unsafe extern "C" fn(Text) -> i32, command| next(command))
+        type System = unsafe extern "C" fn(Text) -> i32;
+        in_shell(&SYSTEM, command, |next: System, command| next(command))
     }
 
     fn popen(command: Text, mode: Text) -> usize {
-        in_shell(&POPEN, command, |next: unsafe extern "C" fn(Text, Text) -> usize, command| next(command, mode))
+        type Popen = unsafe extern "C" fn(Text, Text) -> usize;
+        in_shell(&POPEN, command, |next: Popen, command| next(command, mode))
     }
 
     fn _exit(status: i32) -> () {

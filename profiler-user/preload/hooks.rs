@@ -179,7 +179,8 @@ fn call(next: &NextDefinition, role: u64, [a, b, c]: [usize; 3], caller: &Caller
         }
         send_block(shared, kind::ALLOCATED, address, size, caller);
     } else if resizes || (address != 0 && thread.was_sampled.get()) {
-        // The reader must learn how a resize ended, and when a sampled block ceases to be the thread's latest.
+        // The reader must learn how a resize ended, and when a sampled block ceases to be the
+        // thread's latest.
         send_skipped(
             shared,
             address,

@@ -83,8 +83,8 @@ pub fn attach(variables: Strings) {
     stack::set_main_top(variables.addr());
     IMAGE.store(image.cast(), Relaxed);
     SHARED.store(start.cast(), Release);
-    // The mappings are read now, since the program may soon be unable to open files. If it has an allocator of its
-    // own, no call may ever come, and lineheat needs the mappings to say why.
+    // The mappings are read now, since the program may soon be unable to open files. If it has an
+    // allocator of its own, no call may ever come, and lineheat needs the mappings to say why.
     if let Some(shared) = recording() {
         with_lane(shared, maps::refresh);
     }

@@ -43,7 +43,8 @@ unsafe extern "C" fn mlockall(flags: i32) -> i32 {
     }
 }
 
-/// Runs `lock`, which is the target's own call, and gives the result that it would have without the library.
+/// Runs `lock`, which is the target's own call, and gives the result that it would have without the
+/// library.
 pub fn lock_all(flags: i32, lock: impl FnOnce() -> isize) -> isize {
     let earlier_error = errno().get();
     let result = lock();

@@ -105,8 +105,9 @@ macro_rules! with_list {
     };
 }
 
-/// Calls `{}` with the caller's arguments, and jumps with the same arguments to the function that it returns.
-/// That function finds the stack and the return address as the caller left them.
+/// Calls `{}` with the caller's arguments, and jumps with the same arguments to the function that
+/// it returns. The returned function finds the stack and the return address as the caller left
+/// them.
 macro_rules! then_jump {
     () => {
         crate::machine::either!(

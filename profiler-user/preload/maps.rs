@@ -116,7 +116,8 @@ pub fn note_load() {
     HAS_LOADED.store(true, Relaxed);
 }
 
-/// Tells lineheat of the libraries that no allocation has come from yet. One may have an allocator of its own.
+/// Tells lineheat of the libraries that no allocation has come from yet. One may have an allocator
+/// of its own.
 pub fn refresh_after_load(lane: &mut Lane) -> Option<()> {
     if HAS_LOADED.swap(false, Relaxed) {
         refresh(lane)

@@ -79,7 +79,8 @@ fn read_relayed(lane: &mut Lane, ticket: u32, position: usize, into: &mut [u8]) 
     };
     let reply = request.reply_in(lane.shared);
     let is_stalled = &lane.shared.counters.0.is_stalled;
-    // The request is repeated, because the reply to another process may take the place of this one's.
+    // The request is repeated, because the reply to another process may take the place of this
+    // one's.
     for round in 0..MAX_REQUESTS * PAUSES_PER_REQUEST {
         if let Some(length) = copy(reply, request, position % REPLY_BYTES, into) {
             return Some(length);

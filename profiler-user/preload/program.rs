@@ -1,7 +1,7 @@
 //! Tells whether the loader will preload the library into a program.
 //!
-//! It will not if the program is static, is for another architecture or gains privileges. A program
-//! with a sanitizer would load the library and then fail. lineheat compiles this file too.
+//! The loader does not if the program is static, is for another architecture or gains privileges. A
+//! program with a sanitizer would load the library and then fail. lineheat compiles this file too.
 
 use super::{
     protocol::Obstacle,

@@ -129,7 +129,8 @@ impl Request {
 pub struct Reply {
     /// The word of the request that is answered, or 0 while the reply is being written.
     pub request: AtomicU64,
-    /// The length of the text is 0 past the end of the file, and if the reader cannot read the file either.
+    /// The length of the text is 0 past the end of the file, and if the reader cannot read the file
+    /// either.
     pub length: AtomicU32,
     pub text: [AtomicU8; REPLY_BYTES],
 }
@@ -160,7 +161,8 @@ impl Head {
 /// The kinds of record. Each comment starts with the words that follow the head. Text is padded
 /// with NULs.
 pub mod kind {
-    /// `pid, namespace, name`: an image starts. The pid, and the inode of its namespace, are 0 if not known.
+    /// `pid, namespace, name`: an image starts. The pid, and the inode of its namespace, are 0 if
+    /// not known.
     pub const STARTED: u8 = 0;
     /// The image is about to exit.
     pub const EXITING: u8 = 1;
@@ -168,7 +170,8 @@ pub mod kind {
     pub const MAPPED: u8 = 2;
     /// Code was unloaded, so addresses may now belong to other code.
     pub const UNLOADED: u8 = 3;
-    /// `obstacle, path`: a program is run without the library, or a library is loaded out of its reach.
+    /// `obstacle, path`: a program is run without the library, or a library is loaded out of its
+    /// reach.
     pub const UNSEEN: u8 = 4;
     /// `tid`: the thread whose calls follow in this lane.
     pub const THREAD: u8 = 5;
@@ -192,9 +195,11 @@ pub mod kind {
     pub const MMAPPED: u8 = 12;
     /// `addresses`: one address in each allocator that the library hooks.
     pub const COVERED: u8 = 13;
-    /// `request`: the image cannot open its own list of mappings, and waits for the reader's `Reply`.
+    /// `request`: the image cannot open its own list of mappings, and waits for the reader's
+    /// `Reply`.
     pub const MAPS_WANTED: u8 = 14;
-    /// `path`: a program is run without the library on purpose, and none of the target's allocations are in it.
+    /// `path`: a program is run without the library on purpose, and none of the target's
+    /// allocations are in it.
     pub const EXEMPTED: u8 = 15;
 }
 
@@ -215,9 +220,11 @@ pub enum Obstacle {
     Foreign,
     Privileged,
     Sanitized,
-    /// The program has another user, root or IPC namespace, or a sandbox forbids what the library needs.
+    /// The program has another user, root or IPC namespace, or a sandbox forbids what the library
+    /// needs.
     Isolated,
-    /// The program's address space is too small, or its environment or command line could not be extended.
+    /// The program's address space is too small, or its environment or command line could not be
+    /// extended.
     NoRoom,
     /// The program reports to another lineheat.
     Profiled,

@@ -220,7 +220,8 @@ fn overwrite(object: &Object, address: usize, value: usize) -> bool {
     } else {
         (load.flags.reverse_bits() >> 29) as usize
     };
-    // SAFETY: the word is one that the loader fills or reads, and its page gets its protection back.
+    // SAFETY: the word is one that the loader fills or reads, and its page gets its protection
+    // back.
     unsafe {
         if protection & WRITE != 0 {
             (address as *mut usize).write_unaligned(value);

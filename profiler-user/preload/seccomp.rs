@@ -80,7 +80,8 @@ impl Policy {
         prepare();
         static ATTEMPTS: AtomicUsize = AtomicUsize::new(0);
         let attempt = ATTEMPTS.fetch_add(1, SeqCst) + 1;
-        // The calls stop before the kernel has the filter, since a signal handler may allocate right after that.
+        // The calls stop before the kernel has the filter, since a signal handler may allocate
+        // right after that.
         let newly_forbidden = calls::forbid(forbidden);
         if let Self::Filter {
             binds_all_threads: true,
@@ -94,7 +95,8 @@ impl Policy {
             // Another thread's failed attempt may have allowed some of them again meanwhile.
             calls::forbid(forbidden);
         } else if ATTEMPTS.load(SeqCst) == attempt {
-            // The calls stay forbidden if another thread has tried a filter since, because that one may forbid them too.
+            // The calls stay forbidden if another thread has tried a filter since, because that one
+            // may forbid them too.
             calls::allow(newly_forbidden);
         }
         result
@@ -123,7 +125,8 @@ fn instructions_at<'a>(address: usize) -> Option<&'a [Instruction]> {
     if !may_be_readable(address, size_of::<Program>()) {
         return None;
     }
-    // SAFETY: the memory is readable as far as can be told, and the target is about to hand it to the kernel.
+    // SAFETY: the memory is readable as far as can be told, and the target is about to hand it to
+    // the kernel.
     let program = unsafe { (address as *const Program).read_unaligned() };
     let length = usize::from(program.length);
     let is_valid = (1..=MAX_INSTRUCTIONS).contains(&length)

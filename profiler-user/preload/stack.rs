@@ -82,8 +82,9 @@ pub fn unwind_buffers() -> impl Iterator<Item = Range<usize>> {
     starts.map(|start| start..start + size_of::<UnwindBuffer>())
 }
 
-/// Whether the address lies in the frames that the main thread has now, which tells without a system call that it
-/// can be read. The kernel keeps other mappings at least `GUARD_GAP` away from that stack.
+/// Whether the address lies in the frames that the main thread has now, which tells without a
+/// system call that it can be read. The kernel keeps other mappings at least `GUARD_GAP` away from
+/// that stack.
 #[cold]
 fn is_in_main_frames(address: usize) -> bool {
     const GUARD_GAP: usize = 1 << 20;
@@ -137,7 +138,8 @@ impl UnwindBuffer {
         frames.windows(2).rposition(|pair| {
             let caller = &pair[0];
             let rule = pair[1].rule;
-            // SAFETY: unwinding read these words before, and would read them now, as all frames below are unchanged.
+            // SAFETY: unwinding read these words before, and would read them now, as all frames
+            // below are unchanged.
             let word = |address| unsafe { (address as *const usize).read_volatile() };
             word(rule.pc_at(caller.sp)) & ADDRESS_MASK != caller.pc
                 || (caller.rule.needs_fp()
@@ -167,7 +169,8 @@ impl UnwindBuffer {
                     count += 1;
                 }
             }
-            // The copy may run past a coroutine's stack, into memory that can be unmapped at any moment.
+            // The copy may run past a coroutine's stack, into memory that can be unmapped at any
+            // moment.
             None => {
                 count += system::read_safely(
                     machine::thread().tid.get(),

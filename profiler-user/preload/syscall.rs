@@ -23,7 +23,8 @@ const SECCOMP: usize = number(317, 277);
 /// On both architectures, a variadic function takes these words in the same places.
 type Syscall = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize) -> isize;
 
-/// Most calls are passed on by a jump, because `clone` and `rt_sigreturn` must find the stack as the caller left it.
+/// Most calls are passed on by a jump, because `clone` and `rt_sigreturn` must find the stack as
+/// the caller left it.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 extern "C" fn syscall() {

@@ -53,7 +53,8 @@ pub static LOCKS_NEW_MAPPINGS: AtomicBool = AtomicBool::new(false);
 /// Maps zeroed, private memory, which does not count toward the target's limit on locked memory.
 pub fn map(bytes: usize) -> Option<*mut u8> {
     let address = |result: isize| (result > 0).then_some(result as *mut u8);
-    // SAFETY: the kernel chooses unused addresses, and nothing else knows the page that is moved or unmapped.
+    // SAFETY: the kernel chooses unused addresses, and nothing else knows the page that is moved or
+    // unmapped.
     unsafe {
         if !LOCKS_NEW_MAPPINGS.load(Relaxed) || !calls::are_allowed(&[Call::Unlock, Call::Remap]) {
             return address(calls::make(Call::Map, &[bytes]));
@@ -172,7 +173,8 @@ pub fn probe(address: usize) -> Option<bool> {
     if address == 0 {
         Some(false)
     } else if calls::are_allowed(&[Call::ProbeBySignalMask]) {
-        // SAFETY: the kernel reads the set before it refuses the invalid action, so no mask changes.
+        // SAFETY: the kernel reads the set before it refuses the invalid action, so no mask
+        // changes.
         Some(unsafe { calls::make(Call::ProbeBySignalMask, &[address]) } == INVALID)
     } else if calls::are_allowed(&[Call::ProbeByFutex]) {
         let no_time = [0usize; 2];
@@ -260,11 +262,13 @@ pub fn is_executable(path: *const c_char) -> bool {
     allows(path, Access::Execute)
 }
 
-/// Whether a program that is started now could open the file. Landlock restricts `open`, but not `access`.
+/// Whether a program that is started now could open the file. Landlock restricts `open`, but not
+/// `access`.
 pub fn can_open_after_exec(path: *const c_char) -> bool {
     const TOO_MANY_OPEN_FILES: isize = -24;
     match File::try_open(CURRENT_DIRECTORY, path) {
-        // The exec may close some descriptors, and may drop the capabilities that let this process open the file.
+        // The exec may close some descriptors, and may drop the capabilities that let this process
+        // open the file.
         Ok(_) | Err(TOO_MANY_OPEN_FILES) => allows(path, Access::Read),
         Err(_) => false,
     }

@@ -284,7 +284,8 @@ fn finish(
     let kind = match role {
         MMAP => kind::MMAPPED,
         _ if address != 0 && is_in_sample(size, settings.sample_bytes) => kind::ALLOCATED,
-        // User space must learn how a resize ended, and when a sampled block ceases to be the thread's latest.
+        // User space must learn how a resize ended, and when a sampled block ceases to be the
+        // thread's latest.
         _ if resizes(role) || (address != 0 && thread.was_sampled != 0) => kind::SKIPPED,
         _ => return,
     };

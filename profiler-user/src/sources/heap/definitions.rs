@@ -205,7 +205,8 @@ fn unscoped_name(name: &[u8]) -> Option<&[u8]> {
     if !name.starts_with(b"_ZN") && !name.starts_with(b"_R") {
         return Some(name);
     }
-    // The compiler's own crate holds the allocator's entry points. A length and a separator come before the name.
+    // The compiler's own crate holds the allocator's entry points. A length and a separator come
+    // before the name.
     let (_, rest) = name.strip_prefix(b"_RNv")?.split_once_str("7___rustc")?;
     rest.trim_start_with(|digit| digit.is_ascii_digit())
         .strip_prefix(b"_")

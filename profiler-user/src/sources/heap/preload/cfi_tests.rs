@@ -270,18 +270,20 @@ std::arch::global_asm!(
     ".skip 512; .cfi_def_cfa_offset 48; .skip 128; .cfi_def_cfa_offset 56",
     ".skip 1 << 19; .cfi_def_cfa_offset 64; nop",
     // `offset_extended`, `restore_extended` and `offset_extended_sf`.
-    ".cfi_escape 0x05, {fp}, 2; nop; .cfi_escape 0x06, {fp}; nop; .cfi_escape 0x11, {fp}, 0x7e; nop",
+    ".cfi_escape 0x05, {fp}, 2; nop; .cfi_escape 0x06, {fp}; nop",
+    ".cfi_escape 0x11, {fp}, 0x7e; nop",
     // `def_cfa_sf`, `def_cfa_offset_sf` and `GNU_args_size`.
     ".cfi_escape 0x12, {fp}, 0x7c; nop; .cfi_escape 0x13, 0x78; nop; .cfi_escape 0x2e, 16; nop",
     ".cfi_remember_state; .cfi_same_value {fp}; nop",
-    ".cfi_remember_state; .cfi_undefined {ra}; nop; .cfi_restore_state; nop; .cfi_restore_state; nop",
+    ".cfi_remember_state; .cfi_undefined {ra}; nop",
+    ".cfi_restore_state; nop; .cfi_restore_state; nop",
     // `val_offset`, `val_offset_sf`, `expression` and `val_expression`.
     ".cfi_escape 0x14, {fp}, 1; nop; .cfi_escape 0x15, {fp}, 0x7f; nop",
     ".cfi_escape 0x10, {fp}, 1, 0x30; nop; .cfi_escape 0x16, {fp}, 1, 0x30; nop",
     ".cfi_undefined {fp}; nop; .cfi_restore {fp}; nop",
     ".cfi_register {ra}, 1; nop; .cfi_offset {ra}, -65536; nop; .cfi_offset {ra}, -8; nop",
     ".cfi_def_cfa {sp}, 1 << 28; nop; .cfi_def_cfa 1, 16; nop; .cfi_escape 0x0f, 1, 0x30; nop",
-    ".cfi_def_cfa {sp}, 16; .cfi_offset {sp}, -16; nop; .cfi_endproc",
+    ".cfi_def_cfa {sp}, 16; .cfi_offset {sp}, -16; nop; nop; .cfi_endproc",
     ".cfi_startproc; .cfi_signal_frame; nop; nop; .cfi_endproc",
     ".cfi_startproc; .cfi_return_column 1; nop; nop; .cfi_endproc",
     ".popsection",

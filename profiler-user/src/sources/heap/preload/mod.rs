@@ -167,7 +167,8 @@ impl<'a> Preloaded<'a> {
         })
     }
 
-    /// Starts to watch for programs that run without the library. `pids` is the command, before its exec.
+    /// Starts to watch for programs that run without the library. `pids` is the command, before its
+    /// exec.
     pub fn watching(self, pids: &[u32]) -> Self {
         Self {
             execs: Some(ExecWatch::start(pids, &self.reader.library_name)),

@@ -84,11 +84,11 @@ struct Exit {
     is_certain: bool,
 }
 
-impl Image {
-    fn mappings<'p>(&self, processes: &'p Processes) -> Option<&'p Mappings> {
-        Some(&processes.followed(self.task)?.mappings)
-    }
+fn mappings_of(task: Task, processes: &Processes) -> Option<&Mappings> {
+    Some(&processes.followed(task)?.mappings)
+}
 
+impl Image {
     /// Returns the profile's id for one of the image's threads. A thread that has ended by now is
     /// named after its process.
     fn thread_id(&mut self, tid: u32, recorder: &mut Recorder) -> ThreadId {
@@ -122,7 +122,7 @@ impl Image {
         processes: &Processes,
         recorder: &mut Recorder,
     ) -> Option<Key> {
-        let resolved = match self.mappings(processes) {
+        let resolved = match mappings_of(self.task, processes) {
             Some(mappings) => sites.of(node, &mut self.tree, mappings, recorder),
             None => Default::default(),
         };
@@ -324,6 +324,7 @@ impl<'a> RecordReader<'a> {
             image.lanes.resize_with(index + 1, LaneState::default);
         }
         for (count, (head, words)) in batch.enumerate() {
+            // A word that is missing reads as 0, since the target may have damaged the record.
             let word = |index: usize| words.get(index).map_or(0, |word| word.load(Relaxed));
             let lane = &mut image.lanes[index];
             let rest = words.get(1..).unwrap_or_default();
@@ -344,11 +345,7 @@ impl<'a> RecordReader<'a> {
                 (kind::FREEING, Some(ledger)) => ledger.free(event),
                 (kind::ALLOCATED | kind::MMAPPED, Some(ledger)) => {
                     lane.set_frames(word(3), words.get(4..).unwrap_or_default());
-                    let mappings = || {
-                        self.processes
-                            .followed(image.task)
-                            .map(|process| &*process.mappings)
-                    };
+                    let mappings = || mappings_of(image.task, &self.processes);
                     let node = self.sites.node(lane, word(2), &mut image.tree, mappings);
                     let account = image.tree.account(node, event.tid).unwrap_or_else(|| {
                         let key =

@@ -54,7 +54,8 @@ impl Unseen {
             .insert(path.to_str_lossy().into_owned());
     }
 
-    /// Notes that the program is about to run without the library, and needs no further explanation.
+    /// Notes that the program is about to run without the library, and needs no further
+    /// explanation.
     pub fn expect_exec(&mut self, path: &[u8]) {
         let file_name = path.rsplit_str("/").next().unwrap_or_default();
         let process_name = &file_name[..file_name.len().min(PROCESS_NAME_BYTES)];

@@ -147,7 +147,8 @@ impl Collector for HeapProbes<'_> {
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<()>> {
         self.kernel.set_recording(false)?;
-        // The target pays for its traps until the probes are gone, so their removal starts before the reading.
+        // The target pays for its traps until the probes are gone, so their removal starts before
+        // the reading.
         let detaching = self.reader.coverage.detach();
         log::info!("the probes took about {} µs", self.overhead().as_micros());
         while self.reader.catch_up(&mut self.ring, &mut recorder) {

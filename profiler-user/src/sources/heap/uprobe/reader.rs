@@ -63,9 +63,9 @@ impl<'a> EventReader<'a> {
     /// Handles all events so far. Returns whether some remain, because a thread is still writing
     /// one.
     pub fn catch_up(&mut self, ring: &mut Ring, recorder: &mut Recorder) -> bool {
-        // Heap events and changes come through separate rings. Read the changes, note the heap ring's head,
-        // and read changes again. Every event before the head then has its mappings, and no event after
-        // it is older than the changes of the first reading.
+        // Heap events and changes come through separate rings. Read the changes, note the heap
+        // ring's head, and read changes again. Every event before the head then has its mappings,
+        // and no event after it is older than the changes of the first reading.
         self.read_changes();
         let settled = self.changes.back().map(|record| records::time(record));
         let head = ring.head();
