@@ -140,7 +140,8 @@ fn callers_of(report: &render::Report, pattern: &str, top: usize) -> Result<Call
             .iter()
             .map(|function| &function.name)
     };
-    if !names().any(|name| names_function(pattern, name)) {
+    let mut functions = report.profile.functions.iter();
+    if !functions.any(|function| names_function(pattern, function)) {
         match names()
             .map(|name| brief(name))
             .filter(|name| name.contains(pattern))

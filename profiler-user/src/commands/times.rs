@@ -137,7 +137,7 @@ impl Times {
                     .profile
                     .functions
                     .iter()
-                    .any(|ran| ran.name == calls.function)
+                    .any(|ran| ran.is_timed_as(&calls.function))
         };
         for calls in report
             .profile

@@ -6,9 +6,10 @@ use crate::symbolize::dwarf::{
 };
 use gimli::{DebuggingInformationEntry, UnitOffset};
 
-/// Real types have a few pointers and qualifiers; a damaged one can loop.
+/// Real types have only a few pointers and qualifiers, but damaged debuginfo can form a cycle.
 const MAX_MODIFIERS: usize = 16;
 
+/// Returns an entry's own `DW_AT_name`.
 pub fn name_of<'a>(
     unit: UnitRef<'_, 'a>,
     entry: &DebuggingInformationEntry<Reader<'a>>,
@@ -21,9 +22,10 @@ pub fn name_of<'a>(
     )
 }
 
-/// ` $name:type` for each argument that has a name.
+/// Returns ` $name:type` for each argument that has a name.
 pub fn of<'a>(names: &mut Names<'_, 'a>, function: DieRef<'a>) -> String {
-    // A copy of a function leaves out the arguments that it does not need.
+    // A copy of a function leaves out the arguments that it does not need, so they are read from
+    // the abstract origin.
     let parameters = names.find_inherited(function, |unit, at, entry| {
         let is_original = entry.attr_value(gimli::DW_AT_abstract_origin).is_none();
         is_original.then(|| (at.clone(), parameters(unit, at.offset).unwrap_or_default()))
@@ -57,7 +59,7 @@ fn parameters(unit: UnitRef, function: UnitOffset) -> gimli::Result<Vec<UnitOffs
     Ok(found)
 }
 
-/// The type that the entry at `owner` refers to.
+/// Spells the type of the entry at `owner`.
 fn type_of<'a>(
     names: &mut Names<'_, 'a>,
     owner: DieRef<'a>,
@@ -74,12 +76,12 @@ fn type_of<'a>(
     let at = names.follow(&owner, reference)?;
     let tag = names.unit_of(&at)?.entry(at.offset).ok()?.tag();
     let name = names.find_inherited(at.clone(), |unit, _, entry| name_of(unit, entry));
-    let keyed = |keyword| Some(format!("{keyword} {}", name.as_deref().unwrap_or("{...}")));
+    let with_keyword = |keyword| Some(format!("{keyword} {}", name.as_deref().unwrap_or("{...}")));
     let suffix = match tag {
-        gimli::DW_TAG_structure_type => return keyed("struct"),
-        gimli::DW_TAG_class_type => return keyed("class"),
-        gimli::DW_TAG_union_type => return keyed("union"),
-        gimli::DW_TAG_enumeration_type => return keyed("enum"),
+        gimli::DW_TAG_structure_type => return with_keyword("struct"),
+        gimli::DW_TAG_class_type => return with_keyword("class"),
+        gimli::DW_TAG_union_type => return with_keyword("union"),
+        gimli::DW_TAG_enumeration_type => return with_keyword("enum"),
         gimli::DW_TAG_pointer_type | gimli::DW_TAG_ptr_to_member_type => "*",
         gimli::DW_TAG_reference_type => "&",
         gimli::DW_TAG_rvalue_reference_type => "&&",

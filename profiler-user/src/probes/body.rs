@@ -2,8 +2,9 @@
 
 use super::{
     Catalog,
-    catalog::{Function, Instance, Unit},
-    compiler::Build,
+    blocks::Block,
+    catalog::{Instance, SourceFunction, Unit},
+    compiler::Optimisation,
 };
 use crate::{
     code::Instruction,
@@ -18,92 +19,107 @@ use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::BTreeSet, sync::Arc};
 
+/// The source of one instruction. The numbers are indices into [`Body::lines`].
 #[derive(Clone, Copy, PartialEq)]
-pub enum Place {
-    /// The compiler gave it no line.
-    Nowhere,
-    /// In the function that the copies are inlined into.
-    Outside,
-    /// With an index into [`Body::lines`].
+pub enum LineInfo {
+    /// The compiler gave the instruction no line, or a line that cannot be trusted.
+    Missing,
+    /// The instruction belongs to the function that the copies are inlined into.
+    Host,
+    /// The instruction belongs to this line itself.
     Own(usize),
-    /// In something that this line calls, and that was inlined.
+    /// The instruction belongs to a function that this line calls, and that was inlined.
     Inlined(usize),
 }
 
-impl Place {
+impl LineInfo {
     pub fn line(self) -> Option<usize> {
-        if let Self::Own(line) | Self::Inlined(line) = self {
-            Some(line)
-        } else {
-            None
+        match self {
+            Self::Own(line) | Self::Inlined(line) => Some(line),
+            Self::Missing | Self::Host => None,
         }
     }
 }
 
 /// One line of one copy.
 pub struct Line {
-    /// The copy's index in its unit.
+    /// The copy's index in [`Unit::instances`].
     pub copy: usize,
     pub file: Arc<FileName>,
     pub number: u32,
-    /// Of its first instruction.
+    /// The address of the line's first instruction.
     pub address: u64,
 }
 
-/// Where a statement starts. It stays in place when the statement's instructions move, or are done without.
+/// The start of a statement. A mark stays in place when the optimiser moves or deletes the
+/// statement's instructions.
 pub struct Mark {
-    /// It lies before this one.
+    /// The index of the instruction that comes right after the mark.
     pub instruction: usize,
     pub file: Arc<FileName>,
     pub number: u32,
     pub column: u64,
-    /// Whether its line has a mark outside all bodies too. That is of a copy of which no instruction is left.
-    pub has_stray_twin: bool,
+    /// Whether the same line also has a mark outside all bodies. Such a mark belongs to an inlined
+    /// copy of which no instruction is left, so runs of the line can go uncounted.
+    pub has_codeless_copy: bool,
 }
 
-/// One function that is not inlined: the wanted one, or one with copies of it inside.
+/// The code of one function that is not inlined. That is either the wanted function, or a host with
+/// inlined copies of it.
 pub struct Body<'a> {
     pub unit: &'a Unit,
+    /// The host's index in [`Unit::instances`].
     pub host: usize,
-    pub is_wanted_itself: bool,
-    /// In order of address, as are `places`.
+    /// Whether the host is the wanted function itself.
+    pub is_out_of_line: bool,
+    /// The instructions in order of address.
     pub instructions: Vec<Instruction>,
-    pub places: Vec<Place>,
+    /// The source of each instruction.
+    pub line_info: Vec<LineInfo>,
     pub lines: Vec<Line>,
-    /// Where rows of the line table start.
+    /// The instructions at which rows of the line table start.
     pub rows: Vec<usize>,
-    pub build: Build,
-    /// In order of address. There are some only if the build is [`Build::Marked`].
+    pub optimisation: Optimisation,
+    /// The marks in order of address. Only [`Optimisation::Marked`] code has any.
     pub marks: Vec<Mark>,
 }
 
+/// For the debuginfo entry of each wanted instance, the index of the copy that it is or continues.
+type Copies = FxHashMap<UnitOffset, usize>;
+
+fn wanted_copies(unit: &Unit, is_wanted: impl Fn(&SourceFunction) -> bool) -> Copies {
+    let mut copies = Copies::default();
+    for (index, instance) in unit.instances.iter().enumerate() {
+        if !is_wanted(&instance.function) {
+            continue;
+        }
+        // A part that was inlined back into its head is the same copy as that head.
+        let head = instance.parent.filter(|_| instance.is_continuation);
+        let copy_of_head = head.and_then(|head| copies.get(&unit.instances[head].entry).copied());
+        copies.insert(instance.entry, copy_of_head.unwrap_or(index));
+    }
+    copies
+}
+
 impl<'a> Body<'a> {
-    /// The bodies of one unit that hold wanted functions. One whose bytes are not the
-    /// instructions that its debuginfo promises is an `Err`, since a probe there could do harm.
+    /// Returns the bodies of one unit that hold wanted functions. A host whose bytes are not the
+    /// instructions that its debuginfo describes is an `Err`, since a probe there could corrupt it.
     pub fn all_in(
         catalog: &Catalog,
         unit: &'a Unit,
-        is_wanted: impl Fn(&Function) -> bool,
+        is_wanted: impl Fn(&SourceFunction) -> bool,
     ) -> Vec<Result<Self, &'a Instance>> {
-        let mut copies = FxHashMap::<UnitOffset, usize>::default();
-        let mut hosts = BTreeSet::new();
-        for (index, instance) in unit
+        let copies = wanted_copies(unit, is_wanted);
+        if copies.is_empty() {
+            return Vec::new();
+        }
+        let wanted = unit
             .instances
             .iter()
-            .enumerate()
-            .filter(|(_, found)| is_wanted(&found.function))
-        {
-            let continued = instance.parent.filter(|_| instance.is_continuation);
-            let copy =
-                continued.and_then(|parent| copies.get(&unit.instances[parent].entry).copied());
-            copies.insert(instance.entry, copy.unwrap_or(index));
-            hosts.insert(instance.host);
-        }
+            .filter(|instance| copies.contains_key(&instance.entry));
+        let hosts = BTreeSet::from_iter(wanted.map(|instance| instance.host));
         let info = catalog.info;
-        let Some(dwarf_unit) = (!hosts.is_empty())
-            .then(|| info.tolerate(info.unit_at(unit.offset)))
-            .flatten()
-        else {
+        let Some(dwarf_unit) = info.tolerate(info.unit_at(unit.offset)) else {
             return Vec::new();
         };
         let dwarf_unit = dwarf_unit.unit_ref(&info.dwarf);
@@ -111,7 +127,9 @@ impl<'a> Body<'a> {
         let mut statements = Vec::new();
         info.tolerate(info.each_row(dwarf_unit, |row| {
             row_starts.insert(row.addresses.start);
-            statements.extend(row.is_statement.then_some(row));
+            if row.is_statement {
+                statements.push(row);
+            }
         }));
         statements.sort_by_key(|row| row.addresses.start);
         let decode =
@@ -125,67 +143,66 @@ impl<'a> Body<'a> {
             .map(|instruction| instruction.addresses.start);
         let addresses = Vec::from_iter(starts.collect::<BTreeSet<u64>>());
         let rows = info.rows_at(dwarf_unit, &addresses);
-        let chains = info.with_entries(dwarf_unit, |info, entries| {
+        let scopes = info.with_entries(dwarf_unit, |info, entries| {
             info.scopes_at(entries, &addresses)
         });
         let mut files = FileNames::new(dwarf_unit);
         for body in bodies.iter_mut().flatten() {
-            body.is_wanted_itself = copies.contains_key(&unit.instances[body.host].entry);
-            body.place_instructions(&copies, &mut files, |address| {
+            body.is_out_of_line = copies.contains_key(&unit.instances[body.host].entry);
+            body.assign_lines(&copies, &mut files, |address| {
                 let index = addresses.partition_point(|&other| other < address);
-                (rows[index], &chains[index])
+                (rows[index], &scopes[index])
             });
         }
         info.with_entries(dwarf_unit, |info, entries| {
             for body in bodies.iter_mut().flatten() {
-                body.build = info
-                    .tolerate(Build::of(entries, body.instance().entry))
-                    .unwrap_or(Build::Unmarked);
+                body.optimisation = info
+                    .tolerate(Optimisation::of(entries, body.instance().entry))
+                    .unwrap_or(Optimisation::Unmarked);
             }
         });
-        let strays = statements
+        // The statements that are marked at an address outside all the bodies.
+        let marked_elsewhere = statements
             .iter()
             .filter(|row| addresses.binary_search(&row.addresses.start).is_err());
-        let strays = FxHashSet::from_iter(strays.map(|row| row.position));
-        for body in bodies
-            .iter_mut()
-            .flatten()
-            .filter(|body| body.build == Build::Marked)
-        {
-            body.find_marks(&statements, &strays, &mut files);
+        let marked_elsewhere = FxHashSet::from_iter(marked_elsewhere.map(|row| row.position));
+        for body in bodies.iter_mut().flatten() {
+            if body.optimisation == Optimisation::Marked {
+                body.find_marks(&statements, &marked_elsewhere, &mut files);
+            }
         }
         bodies
     }
 
+    /// Fills in `marks` from `statements`, which are sorted by address.
     fn find_marks(
         &mut self,
         statements: &[Row],
-        strays: &FxHashSet<Position>,
+        marked_elsewhere: &FxHashSet<Position>,
         files: &mut FileNames,
     ) {
         for range in &self.instance().ranges {
-            let [first, end] = [range.start, range.end]
-                .map(|at| statements.partition_point(|row| row.addresses.start < at));
-            for &Row {
-                ref addresses,
-                position,
-                column,
-                ..
-            } in &statements[first..end]
-            {
-                let found = self.index_at(addresses.start).zip(files.get(position.file));
-                self.marks.extend(found.map(|(instruction, file)| Mark {
-                    instruction,
-                    file,
-                    number: position.line,
-                    column,
-                    has_stray_twin: strays.contains(&position),
-                }));
+            let first = statements.partition_point(|row| row.addresses.start < range.start);
+            let end = statements.partition_point(|row| row.addresses.start < range.end);
+            for row in &statements[first..end] {
+                if let Some(instruction) = self.index_at(row.addresses.start)
+                    && let Some(file) = files.get(row.position.file)
+                {
+                    self.marks.push(Mark {
+                        instruction,
+                        file,
+                        number: row.position.line,
+                        column: row.column,
+                        has_codeless_copy: marked_elsewhere.contains(&row.position),
+                    });
+                }
             }
         }
         self.marks.sort_by_key(|mark| mark.instruction);
     }
 
+    /// Decodes the host's instructions. Returns `None` if its ranges overlap, or if its entry point
+    /// or a row of the line table is not at the start of an instruction.
     fn decode(
         catalog: &Catalog,
         unit: &'a Unit,
@@ -197,12 +214,12 @@ impl<'a> Body<'a> {
         let mut body = Self {
             unit,
             host,
-            is_wanted_itself: false,
+            is_out_of_line: false,
             instructions: Vec::new(),
-            places: Vec::new(),
+            line_info: Vec::new(),
             lines: Vec::new(),
             rows: Vec::new(),
-            build: Build::Unmarked,
+            optimisation: Optimisation::Unmarked,
             marks: Vec::new(),
         };
         for range in ranges {
@@ -219,74 +236,107 @@ impl<'a> Body<'a> {
                 body.rows.push(body.index_at(address)?);
             }
         }
-        body.index_at(body.entry_address()).map(|_| body)
+        body.index_at(body.entry_address())?;
+        Some(body)
     }
 
-    fn place_instructions<'s>(
+    /// Fills in `line_info` and `lines`. `debuginfo_at` gives the line table's position for an
+    /// address, and the functions that enclose the address, outermost first.
+    fn assign_lines<'s>(
         &mut self,
-        copies: &FxHashMap<UnitOffset, usize>,
+        copies: &Copies,
         files: &mut FileNames,
         debuginfo_at: impl Fn(u64) -> (Option<Position>, &'s Vec<Scope>),
     ) {
-        let rows: FxHashSet<usize> = self.rows.iter().copied().collect();
+        for &row_start in &self.rows {
+            // Without optimisation, a line such as `break;` can be just a `nop`. That is no padding.
+            self.instructions[row_start].is_filler = false;
+        }
         let mut lines = IndexMap::new();
-        let entry = self.entry_address();
-        for (index, instruction) in self.instructions.iter_mut().enumerate() {
-            // Without optimisation, a line such as `break;` can be just a `nop`.
-            instruction.is_filler &= !rows.contains(&index);
-            // These come before their own line's row, and so lie in that of the code above.
-            if instruction.is_filler
-                || (instruction.is_landing_mark && instruction.addresses.start != entry)
-            {
-                self.places.push(Place::Nowhere);
+        for instruction in &self.instructions {
+            let address = instruction.addresses.start;
+            // Padding and `endbr64` come before their own line's row, and so fall into the row above.
+            let is_before_label = instruction.is_filler
+                || (instruction.is_landing_mark && address != self.entry_address());
+            if is_before_label {
+                self.line_info.push(LineInfo::Missing);
                 continue;
             }
-            let (row, chain) = debuginfo_at(instruction.addresses.start);
-            let innermost = chain
-                .iter()
-                .enumerate()
-                .rev()
-                .find_map(|(at, scope)| Some((at, *copies.get(&scope.entry)?)));
-            // Where the linker merged identical functions, the chain is of the first.
-            let Some((depth, copy)) = innermost.or(self.is_wanted_itself.then_some((0, self.host)))
-            else {
-                let is_hosts =
+            let (row, scopes) = debuginfo_at(address);
+            let Some((depth, copy)) = self.innermost_copy(copies, scopes) else {
+                let is_host_code =
                     instruction.transfer.is_call() || row.is_some_and(|row| row.line != 0);
-                self.places.push(if is_hosts {
-                    Place::Outside
+                self.line_info.push(if is_host_code {
+                    LineInfo::Host
                 } else {
-                    Place::Nowhere
+                    LineInfo::Missing
                 });
                 continue;
             };
-            let callee = chain.get(depth + 1);
-            let position = callee
-                .map_or(row, |callee| callee.call)
-                .filter(|at| at.line != 0);
-            self.places.push(
-                match position.and_then(|at| Some((files.get(at.file)?, at.line))) {
-                    None => Place::Nowhere,
-                    Some((file, number)) => {
-                        let slot = lines.entry((copy, file.spelling.clone(), number));
-                        let line = slot.index();
-                        slot.or_insert(Line {
-                            copy,
-                            file,
-                            number,
-                            address: instruction.addresses.start,
-                        });
-                        if callee.is_some() {
-                            Place::Inlined(line)
-                        } else {
-                            Place::Own(line)
-                        }
-                    }
-                },
-            );
+            // Code that the copy inlined in its turn belongs to the line of that call.
+            let callee = scopes.get(depth + 1);
+            let position = callee.map_or(row, |callee| callee.call);
+            let mut info = LineInfo::Missing;
+            if let Some(Position { file, line: number }) = position
+                && number != 0
+                && let Some(file) = files.get(file)
+            {
+                let slot = lines.entry((copy, file.spelling.clone(), number));
+                let line = slot.index();
+                slot.or_insert(Line {
+                    copy,
+                    file,
+                    number,
+                    address,
+                });
+                info = if callee.is_some() {
+                    LineInfo::Inlined(line)
+                } else {
+                    LineInfo::Own(line)
+                };
+            }
+            self.line_info.push(info);
         }
         self.lines = lines.into_values().collect();
     }
 
+    /// Returns the index of the innermost wanted copy in `scopes`, and the copy itself.
+    fn innermost_copy(&self, copies: &Copies, scopes: &[Scope]) -> Option<(usize, usize)> {
+        for (depth, scope) in scopes.iter().enumerate().rev() {
+            if let Some(&copy) = copies.get(&scope.entry) {
+                return Some((depth, copy));
+            }
+        }
+        // If the linker merged identical functions, the scopes are those of the first of them.
+        self.is_out_of_line.then_some((0, self.host))
+    }
+
+    /// Returns the line of each of the block's instructions that has one.
+    pub fn lines_in(&self, block: &Block) -> impl DoubleEndedIterator<Item = usize> {
+        self.line_info[block.instructions.clone()]
+            .iter()
+            .filter_map(|info| info.line())
+    }
+
+    pub fn marks_in(&self, block: &Block) -> &[Mark] {
+        let first_from = |instruction| {
+            self.marks
+                .partition_point(|mark| mark.instruction < instruction)
+        };
+        &self.marks[first_from(block.instructions.start)..first_from(block.instructions.end)]
+    }
+
+    /// Returns the number in the source of an instruction's line.
+    pub fn line_number_of(&self, instruction: usize) -> Option<u32> {
+        Some(self.lines[self.line_info[instruction].line()?].number)
+    }
+
+    /// Returns the index of the instruction at the host's entry point.
+    pub fn entry_instruction(&self) -> usize {
+        self.index_at(self.entry_address()).unwrap_or(0)
+    }
+
+    /// Returns the host.
     pub fn instance(&self) -> &'a Instance {
         &self.unit.instances[self.host]
     }
@@ -298,14 +348,14 @@ impl<'a> Body<'a> {
             .map_or(0, |range| range.start)
     }
 
-    /// The index of the instruction that starts at `address`.
+    /// Returns the index of the instruction that starts at `address`.
     pub fn index_at(&self, address: u64) -> Option<usize> {
         self.instructions
             .binary_search_by_key(&address, |instruction| instruction.addresses.start)
             .ok()
     }
 
-    /// The index of the instruction that `address` is in.
+    /// Returns the index of the instruction that contains `address`.
     pub fn index_around(&self, address: u64) -> Option<usize> {
         let index = self
             .instructions

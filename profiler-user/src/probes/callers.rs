@@ -1,54 +1,51 @@
-//! Where a function's calls return to. After a tail call, that is the first
-//! place to learn that the line is done.
+//! Probes in callers, which show when a tail call has finished.
+//!
+//! After a tail call, control never comes back to the function. lineheat leaves return addresses
+//! alone, so the first place to learn that the call is over is the instruction that it returns to.
+//!
+//! Such a probe is possible only after a direct call from the same binary, on x86-64, and only if
+//! the call does not return straight into a loop. Otherwise the line with the tail call is counted
+//! but not timed.
 
-use super::{Catalog, plan::ProbedBody};
+use super::{Catalog, probed_body::ProbedBody};
 use crate::code::{Handling, Instruction, Transfer};
 use rustc_hash::FxHashSet;
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
-/// A function that is called from everywhere would take a long time to probe.
+/// A function that is called from everywhere would take too long to probe without this limit.
 const MAX_CALLERS: usize = 256;
 
-/// The instruction after each direct call of a body that makes tail calls.
+/// Returns the instruction after each direct call of a body that makes tail calls.
 pub fn return_points(catalog: &Catalog, bodies: &[ProbedBody]) -> Vec<Instruction> {
-    let leaves = |probed_body: &&ProbedBody| {
-        probed_body.body.is_wanted_itself && probed_body.blocks.iter().any(|block| block.may_leave)
-    };
-    let entries: FxHashSet<u64> = bodies
-        .iter()
-        .filter(leaves)
-        .map(|probed_body| probed_body.body.entry_address())
-        .collect();
-    let elf = &catalog.subject.elf;
-    // Bytes that look like such a call are trusted only once their function is decoded from its start.
-    let calls = (!entries.is_empty())
-        .then(|| elf.apparent_calls())
-        .into_iter()
-        .flatten();
-    let callers: BTreeSet<u64> = calls
-        .filter(|(_, target)| entries.contains(target))
-        .map(|(call, _)| call)
-        .collect();
-    let is_probed_anyway = |start| {
+    let mut entries = FxHashSet::default();
+    for ProbedBody { body, blocks, .. } in bodies {
+        if body.is_out_of_line && blocks.iter().any(|block| block.may_leave) {
+            entries.insert(body.entry_address());
+        }
+    }
+    if entries.is_empty() {
+        return Vec::new();
+    }
+    let is_probed = |address| {
         bodies
             .iter()
-            .any(|probed_body| probed_body.body.index_at(start).is_some())
+            .any(|probed_body| probed_body.body.index_at(address).is_some())
     };
-    let ranges = catalog.instances().flat_map(|instance| &instance.ranges);
-    let mut seen = FxHashSet::default();
-    let ranges = ranges
-        .filter(|&range| callers.range(range.clone()).next().is_some() && seen.insert(range.start));
+    let mut callers = apparent_callers(catalog, &entries);
+    callers.retain(|range| !is_probed(range.start));
+    callers.truncate(MAX_CALLERS);
+
     let mut points = Vec::new();
-    for instructions in ranges
-        .filter(|range| !is_probed_anyway(range.start))
-        .take(MAX_CALLERS)
-        .filter_map(|range| elf.instructions_in(range))
-    {
-        let is_call = |instruction: &Instruction| matches!(instruction.transfer, Transfer::Call(Some(target)) if entries.contains(&target));
-        for (call, [instruction, next]) in instructions.array_windows().enumerate() {
-            if is_call(instruction)
+    for range in callers {
+        // Bytes that look like a call are trusted only once their function is decoded from its start.
+        let Some(instructions) = catalog.subject.elf.instructions_in(range) else {
+            continue;
+        };
+        for (index, [instruction, next]) in instructions.array_windows().enumerate() {
+            if let Transfer::Call(Some(target)) = instruction.transfer
+                && entries.contains(&target)
                 && next.handling != Handling::Unsafe
-                && !returns_into_loop(&instructions, call)
+                && !returns_into_loop(&instructions, index)
             {
                 points.push(next.clone());
             }
@@ -57,7 +54,26 @@ pub fn return_points(catalog: &Catalog, bodies: &[ProbedBody]) -> Vec<Instructio
     points
 }
 
-/// Whether the instruction after `call` starts a loop without that call. A probe there would fire in every round.
+/// Returns the functions' address ranges that hold bytes which look like a call of one of `entries`.
+fn apparent_callers<'a>(catalog: &'a Catalog, entries: &FxHashSet<u64>) -> Vec<&'a Range<u64>> {
+    let mut calls = BTreeSet::new();
+    for (call, target) in catalog.subject.elf.apparent_calls() {
+        if entries.contains(&target) {
+            calls.insert(call);
+        }
+    }
+    let mut starts = FxHashSet::default();
+    let mut callers = Vec::new();
+    for range in catalog.instances().flat_map(|instance| &instance.ranges) {
+        if calls.range(range.clone()).next().is_some() && starts.insert(range.start) {
+            callers.push(range);
+        }
+    }
+    callers
+}
+
+/// Whether the instruction after `call` is in a loop that does not include the call. A probe there
+/// would fire in every iteration.
 fn returns_into_loop(instructions: &[Instruction], call: usize) -> bool {
     let index_at = |address| {
         instructions
@@ -77,7 +93,11 @@ fn returns_into_loop(instructions: &[Instruction], call: usize) -> bool {
             .into_iter()
             .chain(transfer.target())
             .filter_map(index_at);
-        pending.extend(successors.filter(|&successor| seen.insert(successor)));
+        for successor in successors {
+            if seen.insert(successor) {
+                pending.push(successor);
+            }
+        }
     }
     seen.contains(&(call + 1))
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Catalog, Pattern,
-    catalog::{Function, Instance, Role},
+    catalog::{Instance, Role, SourceFunction},
 };
 use crate::symbolize::demangle::demangle;
 use anyhow::{Result, anyhow, bail};
@@ -14,24 +14,10 @@ const MAX_CANDIDATES: usize = 10;
 const MAX_SUGGESTIONS: usize = 5;
 const MIN_SIMILARITY: f64 = 0.8;
 
-pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a Function> {
-    let is_match = catalog.matcher(pattern);
-    let resumed = FxHashMap::from_iter(
-        catalog
-            .functions()
-            .filter(|body| body.role == Role::Resumed)
-            .map(|body| (&body.path, body)),
-    );
-    let body = |function: &'a Function| resumed.get(&function.path).copied().unwrap_or(function);
-    let mut found = distinct(
-        catalog
-            .functions()
-            .filter(|function| is_match(function))
-            .map(body),
-    );
-    if found.iter().any(|function| function.role.owner().is_none()) {
-        found.retain(|function| function.role.owner().is_none());
-    }
+/// Returns the one function that `pattern` names. The error lists the candidates, or suggests
+/// similar names.
+pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a SourceFunction> {
+    let mut found = by_name(catalog, pattern);
     if found.is_empty() {
         found = by_symbol(catalog, pattern)?;
         if let [function] = found[..] {
@@ -61,23 +47,46 @@ pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a Functio
     }
 }
 
-/// The function that has the name only as an alias, or that took the place of an equal one.
-pub fn by_symbol<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<Vec<&'a Function>> {
+/// Returns the functions that `pattern` matches. A coroutine is replaced by its body.
+fn by_name<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Vec<&'a SourceFunction> {
+    let is_match = catalog.matcher(pattern);
+    let mut coroutine_bodies = FxHashMap::default();
+    for function in catalog.functions() {
+        if function.role == Role::Resumed {
+            coroutine_bodies.insert(&function.path, function);
+        }
+    }
+    let matches = catalog.functions().filter(|function| is_match(function));
+    let mut found = distinct(matches.map(|function| {
+        coroutine_bodies
+            .get(&function.path)
+            .copied()
+            .unwrap_or(function)
+    }));
+    // Outlined code is timed with its function, so it is a candidate only if nothing else matches.
+    if found.iter().any(|function| function.role.owner().is_none()) {
+        found.retain(|function| function.role.owner().is_none());
+    }
+    found
+}
+
+/// Returns the functions behind the symbol that `pattern` spells. This finds an alias, a function
+/// that was folded into an identical one, and the choices of an ifunc.
+pub fn by_symbol<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<Vec<&'a SourceFunction>> {
     let symbols = catalog.subject.symbols();
     let name = pattern.to_string();
     let Some(symbol) = symbols.iter().find(|symbol| demangle(symbol.name) == name) else {
         return Ok(Vec::new());
     };
     // An ifunc's code takes the address of each function that it may pick.
-    let starts = match symbol.is_ifunc {
-        true => catalog
-            .subject
-            .elf
-            .listing(symbol.addresses.clone())
+    let starts = if symbol.is_ifunc {
+        let resolver = catalog.subject.elf.listing(symbol.addresses.clone());
+        resolver
             .iter()
             .filter_map(|listed| Some(listed.data?.0))
-            .collect(),
-        false => vec![symbol.addresses.start],
+            .collect()
+    } else {
+        vec![symbol.addresses.start]
     };
     let starts_there = |instance: &&Instance| {
         instance
@@ -100,34 +109,38 @@ pub fn by_symbol<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<Vec<&'a 
     Ok(found)
 }
 
-/// `last_resort` ends the remedy where no name is near.
+/// Returns the error for a pattern that matches nothing. `last_resort` is added to the advice if
+/// there is no similar name to suggest.
 pub fn no_match(catalog: &Catalog, pattern: &Pattern, last_resort: &str) -> anyhow::Error {
     let binary = &catalog.subject.module.path;
     let namesakes = distinct(
         catalog
             .functions()
-            .filter(|function| pattern.matches_name(function)),
+            .filter(|function| pattern.matches_name(*function)),
     );
-    let remedy = match near_names(catalog, pattern) {
-        _ if !namesakes.is_empty() => format!("did you mean {}?", list(&namesakes)),
-        near if !near.is_empty() => format!("did you mean {}?", near.join(", ")),
-        _ => format!(
+    let near = near_names(catalog, pattern);
+    let remedy = if !namesakes.is_empty() {
+        format!("did you mean {}?", list(&namesakes))
+    } else if !near.is_empty() {
+        format!("did you mean {}?", near.join(", "))
+    } else {
+        format!(
             "`lineheat probes {}` lists those it has{last_resort}",
             shell_words::quote(&binary.to_string())
-        ),
+        )
     };
     anyhow!("no function in {binary} matches {pattern}; {remedy}")
 }
 
-fn is_foreign(function: &Function) -> bool {
+fn is_foreign(function: &SourceFunction) -> bool {
     function
         .source
         .as_ref()
         .is_none_or(|source| library::is_third_party(source.path.as_bytes()))
 }
 
-/// One for each function in the source, the user's own first.
-fn distinct<'a>(functions: impl Iterator<Item = &'a Function>) -> Vec<&'a Function> {
+/// Keeps one copy of each function in the source, and puts the user's own functions first.
+fn distinct<'a>(functions: impl Iterator<Item = &'a SourceFunction>) -> Vec<&'a SourceFunction> {
     let mut found = BTreeMap::new();
     for function in functions {
         found
@@ -137,8 +150,9 @@ fn distinct<'a>(functions: impl Iterator<Item = &'a Function>) -> Vec<&'a Functi
     found.into_values().collect()
 }
 
-fn list(functions: &[&Function]) -> String {
-    let spell = |function: &&Function| format!("{}{}", function.path, function.place());
+/// Spells each function as a pattern that picks it alone.
+fn list(functions: &[&SourceFunction]) -> String {
+    let spell = |function: &&SourceFunction| format!("{}{}", function.path, function.place());
     let shown = functions
         .iter()
         .take(MAX_CANDIDATES)
@@ -151,16 +165,17 @@ fn list(functions: &[&Function]) -> String {
     }
 }
 
+/// Returns the function names that are most similar to the name in `pattern`.
 fn near_names<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Vec<&'a str> {
     let wanted = pattern
-        .name
+        .name()
         .rsplit("::")
         .next()
         .unwrap_or_default()
         .to_lowercase();
     let names: BTreeSet<&str> = catalog
         .functions()
-        .map(|function| function.identity().2)
+        .map(|function| function.identity().name)
         .collect();
     let rated = names
         .into_iter()

@@ -15,7 +15,8 @@ pub struct EntryFinder<'u, 'a> {
     symbols: &'u Symbols<'u>,
     /// The unit that has the line table, which in split DWARF is the skeleton.
     unit: UnitRef<'u, 'a>,
-    /// Read on first use, since the symbols nearly always settle the question.
+    /// The addresses at which prologues end. They are read on first use, since the symbols nearly
+    /// always settle the question.
     prologue_ends: OnceCell<BTreeSet<u64>>,
 }
 
@@ -37,11 +38,14 @@ impl<'u, 'a> EntryFinder<'u, 'a> {
         }
     }
 
-    /// Compilers name a fragment by adding a suffix to its function's name, as in `f.cold` or `f.__part.2`.
+    /// Returns the range whose symbol is not a fragment's. Compilers name a fragment by adding a
+    /// suffix to its function's name, as in `f.cold` or `f.__part.2`.
     fn by_symbols(&self, ranges: &[Range<u64>]) -> Option<usize> {
         let mut range_of_name = FxHashMap::default();
         for (index, range) in ranges.iter().enumerate() {
-            range_of_name.extend(self.names_at(range.start).map(|name| (name, index)));
+            for name in self.names_at(range.start) {
+                range_of_name.insert(name, index);
+            }
         }
         let is_fragment_name = |name: &[u8], index: usize| {
             let mut stems = memchr::memchr_iter(b'.', name).map(|dot| &name[..dot]);
@@ -60,7 +64,7 @@ impl<'u, 'a> EntryFinder<'u, 'a> {
             .map(|symbol| symbol.name)
     }
 
-    /// clang flags the row of the line table at which a function's prologue ends.
+    /// Returns the range in which the prologue ends. clang flags that row of the line table.
     fn by_prologue(&self, ranges: &[Range<u64>]) -> Option<usize> {
         let prologue_ends = self
             .prologue_ends

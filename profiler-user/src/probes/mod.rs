@@ -8,6 +8,9 @@
 //!
 //! - A *copy* is the function's own code, or one place where it is inlined.
 //! - A *body* is the machine code of a function that is not inlined, and that holds copies.
+//! - A *host* is the function that a body belongs to. An *out-of-line* copy is its own host.
+//! - A *part* is code that the compiler split off the function, such as `f.part.0`. The rest is the *head*.
+//! - A *mark* is a row of gcc's line table that says where a statement starts (`is_stmt`).
 //! - A *block* is a basic block of a body. A call ends one too, since it may never return.
 //! - A *transition* is two probes that one call hit in a row. The kernel counts and times these.
 //! - A *route* is the blocks without a probe that control passes between two probes.
@@ -23,14 +26,15 @@
 //! ```
 //!
 //! `body` decodes the code and gives each instruction its line, and `blocks` finds A, B and C.
-//! `misplaced` first takes the line from instructions that the optimiser has mislabelled. `plan`
+//! `misplaced` first clears the line of instructions that the optimiser has mislabelled. `probed_body`
 //! puts a probe on the cheapest instruction of each block. `thinning` then tries to do without the
 //! slow ones. It has to keep B's, because A to C would otherwise stand for two routes with different lines.
 //!
 //! Thirty calls give the transitions A to B 20 times, B to C 20 times and A to C 10 times. `graph`
 //! holds those as edges, and `lines` reads from it that lines 1 and 3 ran 30 times and line 2 ran 20.
 //! Where the optimiser has spread one line over several blocks, the line's count is the fewest runs that
-//! explain all its visits, unless gcc's statement marks tell better. A transition's time is shared among the lines on its route.
+//! explain all its visits, unless gcc's statement marks tell better.
+//! A transition's time is shared among the lines on its route.
 
 mod arguments;
 mod blocks;
@@ -39,23 +43,27 @@ mod callers;
 mod catalog;
 mod choose;
 mod compiler;
+mod coverage;
 mod entry;
 mod graph;
 pub mod lines;
 mod loops;
 mod misplaced;
 mod outlined;
-mod pattern;
 mod plan;
 pub mod points;
-mod region;
+mod probed_body;
+mod query;
+mod roles;
+mod routes;
 mod tables;
 mod thinning;
 
 pub use catalog::{Catalog, Detail};
 pub use choose::choose;
-pub use pattern::{Pattern, Query};
+pub use lineheat_model::profile::function::Pattern;
 pub use plan::{Placement, Plan};
+pub use query::Query;
 
 use crate::{
     elf::{ElfFile, Symbols},
@@ -84,18 +92,17 @@ impl Subject {
             .clone()
             .with_context(|| format!("cannot open {path}; use sudo, or check --binary"))?;
         let files = symbolizer.debug_files(module, binary);
-        files
+        for warning in files
             .warnings
             .iter()
             .chain(&symbolizer.finder.take_warnings())
-            .for_each(|warning| log::warn!("{warning}"));
-        let lack = || {
-            format!(
-                "{path} has no debuginfo; {}",
-                symbolizer.finder.debuginfo_advice(module)
-            )
-        };
-        let dwarf = files.dwarf.clone().with_context(lack)?;
+        {
+            log::warn!("{warning}");
+        }
+        let dwarf = files.dwarf.clone().with_context(|| {
+            let advice = symbolizer.finder.debuginfo_advice(module);
+            format!("{path} has no debuginfo; {advice}")
+        })?;
         Ok(Self {
             module: module.clone(),
             elf,
@@ -108,7 +115,8 @@ impl Subject {
         Symbols::of([&*self.elf, &*self.dwarf])
     }
 
-    /// Lends `read` the catalog, and then warns of any damage that was met.
+    /// Reads the catalog and passes it to `read`. Afterwards, warns of any damage found in the
+    /// debuginfo.
     pub fn with_catalog<T>(
         &self,
         detail: Detail,
@@ -122,8 +130,9 @@ impl Subject {
         };
         let info = DebugInfo::new(&self.files, &self.dwarf).with_context(unusable)?;
         let result = read(&Catalog::read(self, &info, detail));
-        symbolize::describe(&self.module, info.into_problems())
-            .for_each(|warning| log::warn!("{warning}"));
+        for warning in symbolize::describe(&self.module, info.into_problems()) {
+            log::warn!("{warning}");
+        }
         result
     }
 }

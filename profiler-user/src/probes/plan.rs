@@ -1,423 +1,226 @@
-//! Which instructions get a probe.
+//! The probes for one function, over all its copies.
 //!
-//! All instructions of a block run equally often, so one probe counts all its
-//! lines, and it goes on the instruction that is cheapest for the kernel.
+//! A probe goes only on an instruction that was decoded from the start of its function and that
+//! agrees with the line table, since a breakpoint in the middle of an instruction would corrupt the
+//! target. Code that fails this check is left out, with a warning.
 
 use super::{
     Catalog,
-    blocks::{self, Block, reachable},
     body::Body,
     callers,
-    catalog::{Function, Instance, Source},
-    loops, outlined,
-    region::{self, Part},
+    catalog::{Instance, Source, SourceFunction},
+    outlined,
+    probed_body::ProbedBody,
+    roles,
     tables::Pointers,
 };
 use crate::{
-    code::{Handling, Transfer},
-    elf::{ElfAddr, FileOffset},
+    code::{Handling, Instruction},
+    elf::{ElfAddr, ElfFile, FileOffset},
     symbolize::dwarf::FileName,
 };
 use anyhow::{Context, Result, ensure};
 use lineheat_records::times::role;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::sync::Arc;
 
+const MISMATCH: &str =
+    "its code does not match its debuginfo, or is not for this machine; rebuild it";
+/// The `line` of a probe whose block has no line.
+const NO_LINE: u32 = u32::MAX;
+
+/// The rule by which instructions are chosen for probes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Placement {
-    /// As few and as cheap as leaves the counts exact.
+    /// As few and as cheap probes as leave the counts exact.
     Cheapest,
-    /// On the first instruction of each line, and of each block within a line.
+    /// A probe on the first instruction of each line, and of each block within a line. This is
+    /// slower, but shows which of several lines in a block took a page fault.
     EveryLine,
 }
 
+/// One instruction to probe.
 #[derive(Clone, Copy)]
 pub struct Probe {
     pub offset: FileOffset,
     pub handling: Handling,
-    /// As in the kernel's `Site`.
+    /// A set of [`role`]s.
     pub roles: u32,
+    /// The index of the block's last line in its body.
     pub line: u32,
+    /// The block that the probe counts, or `None` for a probe in a caller.
+    pub block: Option<BlockId>,
 }
 
+/// A block of one of a plan's bodies.
+#[derive(Clone, Copy)]
+pub struct BlockId {
+    /// An index into [`Plan::bodies`].
+    pub body: usize,
+    /// An index into [`ProbedBody::blocks`].
+    pub block: usize,
+}
+
+/// All probes of one function.
 pub struct Plan<'a> {
-    pub function: &'a Function,
+    pub function: &'a SourceFunction,
     pub bodies: Vec<ProbedBody<'a>>,
+    /// The probes of each body in order of address, and then the probes in callers.
     pub probes: Vec<Probe>,
-    /// The probed_body and block of each probe, but for the last ones, which are in callers.
-    pub owners: Vec<(usize, usize)>,
-    /// Why some counts may be too low.
+    /// The reasons why some counts may be too low.
     pub warnings: Vec<String>,
 }
 
-/// The probes of one body.
-pub struct ProbedBody<'a> {
-    pub body: Body<'a>,
-    pub blocks: Vec<Block>,
-    pub entry: usize,
-    pub parts: Vec<Part>,
-    /// For each block, the instruction that is probed.
-    pub probed: Vec<Option<usize>>,
-    /// The blocks from which a call goes on in a part that was split off the function.
-    pub handovers: Vec<usize>,
-}
-
 impl<'a> Plan<'a> {
-    /// Covers every copy of `function`.
-    pub fn new(catalog: &'a Catalog, function: &'a Function, placement: Placement) -> Result<Self> {
+    /// Plans probes for every copy of `function`.
+    pub fn new(
+        catalog: &'a Catalog,
+        function: &'a SourceFunction,
+        placement: Placement,
+    ) -> Result<Self> {
         let name = &function.path;
         let elf = &catalog.subject.elf;
-        let is_wanted = |other: &Function| function.includes(other);
-        let mut found: Vec<_> = catalog
-            .units
-            .par_iter()
-            .flat_map(|unit| Body::all_in(catalog, unit, is_wanted))
-            .collect();
-        keep_own_marks(catalog, function, &mut found);
-        outlined::join(function, &mut found);
         let pointers = Pointers::of(elf);
-        let mut seen = FxHashSet::default();
-        let mut plan = Self {
-            function,
-            bodies: Vec::new(),
-            probes: Vec::new(),
-            owners: Vec::new(),
-            warnings: Vec::new(),
-        };
-        let mut refused: Vec<&Instance> = Vec::new();
-        for body in found {
-            match body {
-                // The linker keeps one of several equal copies, and all their debuginfo.
-                Ok(body) if !seen.insert(body.entry_address()) => {}
-                Ok(body) => plan
-                    .bodies
-                    .push(ProbedBody::new(body, &pointers, placement)),
-                Err(host) => refused.push(host),
+        let mut bodies = Vec::new();
+        let mut warnings = Vec::new();
+        let mut entries = FxHashSet::default();
+        for found in find_bodies(catalog, function) {
+            match found {
+                // The linker keeps one of several identical copies, but the debuginfo of them all.
+                Ok(body) if !entries.insert(body.entry_address()) => {}
+                Ok(body) => bodies.push(ProbedBody::new(body, &pointers, placement)),
+                Err(host) => warnings.push(format!(
+                    "the copy of {name} in {} is left out: {MISMATCH}",
+                    host.function.qualified
+                )),
             }
         }
-        let parts = FxHashSet::from_iter(
-            plan.bodies
-                .iter()
-                .filter(|probed| probed.is_part())
-                .map(|part| part.body.entry_address()),
-        );
-        plan.bodies
-            .iter_mut()
-            .for_each(|probed_body| probed_body.find_handovers(&parts));
-        let mut points = Vec::new();
-        for (index, probed_body) in plan.bodies.iter().enumerate() {
-            for (block, roles) in probed_body.roles() {
-                let instruction =
-                    &probed_body.body.instructions[probed_body.probed[block].unwrap_or_default()];
-                let line = probed_body.blocks[block]
-                    .lines
-                    .last()
-                    .map_or(u32::MAX, |&line| line as u32);
-                plan.owners.push((index, block));
-                points.push((
-                    instruction.addresses.start,
-                    instruction.handling,
-                    roles,
-                    line,
-                ));
-            }
-        }
-        let fault = "its code does not match its debuginfo, or is not for this machine; rebuild it";
+        find_handovers(&mut bodies);
+
+        let cannot_probe = || format!("cannot probe {name}: {MISMATCH}");
+        let mut probes = probes_in_bodies(elf, &bodies).with_context(cannot_probe)?;
+        ensure!(!probes.is_empty() || warnings.is_empty(), cannot_probe());
         ensure!(
-            !points.is_empty() || refused.is_empty(),
-            "cannot probe {name}: {fault}"
-        );
-        ensure!(
-            !points.is_empty(),
+            !probes.is_empty(),
             "cannot probe {name}: it has no lines; rebuild it with -g and less optimisation"
         );
-        for host in refused {
-            plan.warnings.push(format!(
-                "the copy of {name} in {} is left out: {fault}",
-                host.function.qualified
-            ));
+        for instruction in callers::return_points(catalog, &bodies) {
+            probes.push(Probe::on(elf, &instruction, role::IN_CALLER).with_context(cannot_probe)?);
         }
-        let in_callers = callers::return_points(catalog, &plan.bodies).into_iter();
-        points.extend(in_callers.map(|instruction| {
-            (
-                instruction.addresses.start,
-                instruction.handling,
-                role::IN_CALLER,
-                u32::MAX,
-            )
-        }));
-        for (address, handling, roles, line) in points {
-            let offset = elf
-                .segments
-                .offset_of(ElfAddr(address))
-                .with_context(|| format!("cannot probe {name}: {fault}"))?;
-            log::debug!("probe at {address:#x}: {handling:?}, roles {roles:#x}");
-            plan.probes.push(Probe {
-                offset,
-                handling,
-                roles,
-                line,
-            });
-        }
-        let stepped = plan
-            .probes
+
+        let stepped = probes
             .iter()
             .filter(|probe| probe.handling == Handling::Stepped)
             .count();
         log::info!(
             "{name}: {} probes, of which {stepped} are on instructions that are stepped",
-            plan.probes.len()
+            probes.len()
         );
-        if !plan.bodies.iter().all(ProbedBody::is_exact) {
-            plan.warnings.push(format!(
+        if !bodies.iter().all(ProbedBody::counts_every_line) {
+            warnings.push(format!(
                 "part of {name} takes no probe, so some counts may be low; build it without vector extensions"
             ));
         }
-        Ok(plan)
+        Ok(Self {
+            function,
+            bodies,
+            probes,
+            warnings,
+        })
     }
 }
 
-/// A mark does not say whose it is, so the function's are told by where they are in its file.
-fn keep_own_marks(catalog: &Catalog, function: &Function, bodies: &mut [Result<Body, &Instance>]) {
-    let path = function.identity().0;
-    let neighbours = catalog
+impl Probe {
+    /// Returns a probe that belongs to no block yet, or `None` if the instruction is not in the file.
+    fn on(elf: &ElfFile, instruction: &Instruction, roles: u32) -> Option<Self> {
+        let address = instruction.addresses.start;
+        let handling = instruction.handling;
+        let offset = elf.segments.offset_of(ElfAddr(address))?;
+        log::debug!("probe at {address:#x}: {handling:?}, roles {roles:#x}");
+        Some(Self {
+            offset,
+            handling,
+            roles,
+            line: NO_LINE,
+            block: None,
+        })
+    }
+}
+
+/// Returns every body that holds a copy of `function`. An `Err` is a host that could not be decoded.
+fn find_bodies<'a>(
+    catalog: &'a Catalog,
+    function: &SourceFunction,
+) -> Vec<Result<Body<'a>, &'a Instance>> {
+    let is_wanted = |other: &SourceFunction| function.includes(other);
+    let mut bodies: Vec<_> = catalog
+        .units
+        .par_iter()
+        .flat_map(|unit| Body::all_in(catalog, unit, is_wanted))
+        .collect();
+    keep_own_marks(catalog, function, &mut bodies);
+    outlined::join(function, &mut bodies);
+    bodies
+}
+
+/// Drops the marks of other functions from the bodies.
+///
+/// A mark does not say which function it belongs to. So a mark is kept if it lies between the
+/// function's declaration and its last line with code, and before the next function in the file.
+fn keep_own_marks(
+    catalog: &Catalog,
+    function: &SourceFunction,
+    bodies: &mut [Result<Body, &Instance>],
+) {
+    let path = function.identity().file;
+    let next_function_line = catalog
         .functions()
-        .filter(|other| other.line > function.line && other.identity().0 == path);
-    let next_function = neighbours
+        .filter(|other| other.line > function.line && other.identity().file == path)
         .filter(|other| !function.includes(other))
         .map(|other| other.line)
-        .min();
-    let is_inside = |file: &FileName, number: u32| {
-        (function.line..next_function.unwrap_or(u32::MAX)).contains(&number)
+        .min()
+        .unwrap_or(u32::MAX);
+    let is_in_function = |file: &Arc<FileName>, number: u32| {
+        (function.line..next_function_line).contains(&number)
             && Some(&*Source::new(file, b"").path) == path
     };
     let lines = bodies.iter().flatten().flat_map(|body| &body.lines);
-    let last = lines
-        .filter(|line| is_inside(&line.file, line.number))
+    let last_line = lines
+        .filter(|line| is_in_function(&line.file, line.number))
         .map(|line| line.number)
         .max();
     for body in bodies.iter_mut().flatten() {
-        body.marks
-            .retain(|mark| Some(mark.number) <= last && is_inside(&mark.file, mark.number));
+        body.marks.retain(|mark| {
+            last_line.is_some_and(|last| mark.number <= last)
+                && is_in_function(&mark.file, mark.number)
+        });
     }
 }
 
-/// The instruction of a block that would take its probe, if any can.
-fn best_instruction(
-    body: &Body,
-    blocks: &[Block],
-    index: usize,
-    is_entry: bool,
-    placement: Placement,
-) -> Option<usize> {
-    let mut candidates = blocks[index].instructions.clone();
-    let precedes_loop = loops::precedes_inlined(blocks, index);
-    let moves_stack = |&instruction: &usize| body.instructions[instruction].moves_stack;
-    if is_entry && body.is_wanted_itself {
-        // The stack pointer there tells this call from others.
-        if let Some(first_move) = candidates.clone().find(moves_stack) {
-            candidates.end = first_move + 1;
-        }
-    } else if precedes_loop && !body.is_wanted_itself {
-        // This probe may stand for the loop's calls, and a lower stack pointer after it would pass for a callee's.
-        if let Some(last_move) = candidates
-            .clone()
-            .rfind(moves_stack)
-            .filter(|&last| last + 1 < candidates.end)
-        {
-            candidates.start = last_move + 1;
-        }
+fn find_handovers(bodies: &mut [ProbedBody]) {
+    let parts = bodies.iter().filter(|probed_body| probed_body.is_part());
+    let part_entries = FxHashSet::from_iter(parts.map(|part| part.body.entry_address()));
+    for probed_body in bodies {
+        probed_body.find_handovers(&part_entries);
     }
-    let safe = candidates
-        .filter(|&instruction| body.instructions[instruction].handling != Handling::Unsafe);
-    let mut working = safe
-        .clone()
-        .filter(|&instruction| !body.instructions[instruction].is_filler);
-    let best = match placement {
-        Placement::Cheapest => working.min_by_key(|&instruction| {
-            (
-                body.instructions[instruction].handling,
-                Reverse(instruction),
-            )
-        }),
-        Placement::EveryLine => working.next(),
-    };
-    // The padding that aligns a loop can be all that lies between the loop and a call or a branch.
-    best.or_else(|| safe.min().filter(|_| precedes_loop))
 }
 
-impl<'a> ProbedBody<'a> {
-    fn new(mut body: Body<'a>, pointers: &Pointers, placement: Placement) -> Self {
-        let (blocks, entry) = blocks::split(&mut body, pointers, placement);
-        let best_instruction =
-            |index: usize| best_instruction(&body, &blocks, index, index == entry, placement);
-        let parts = region::parts(&body, &blocks, |index| best_instruction(index).is_some());
-        // Probes around an inlined loop let `thinning` take away those within it.
-        let borders_loop = |index| {
-            loops::precedes_inlined(&blocks, index) || loops::follows_inlined(&blocks, index)
-        };
-        // Any other probe between two lines, on code that has none, would hide the edge between them.
-        let needs_probe = |index: usize| match parts[index] {
-            Part::Inside => {
-                !blocks[index].lines.is_empty()
-                    || blocks[index].is_marked
-                    || (placement == Placement::Cheapest && borders_loop(index))
-                    || blocks[index].is_last()
-                    || (index == entry && body.is_wanted_itself)
-            }
-            Part::After => true,
-            Part::Far => false,
-        };
-        let probed = (0..blocks.len())
-            .map(|index| best_instruction(index).filter(|_| needs_probe(index)))
-            .collect();
-        let mut probed_body = Self {
-            body,
-            blocks,
-            entry,
-            parts,
-            probed,
-            handovers: Vec::new(),
-        };
-        if placement == Placement::Cheapest {
-            probed_body.thin_out();
+/// Returns `None` if a probed instruction is not in the file.
+fn probes_in_bodies(elf: &ElfFile, bodies: &[ProbedBody]) -> Option<Vec<Probe>> {
+    let mut probes = Vec::new();
+    for (body, probed_body) in bodies.iter().enumerate() {
+        let roles = roles::of_blocks(probed_body);
+        for (block, &probed) in probed_body.probed.iter().enumerate() {
+            let Some(instruction) = probed else { continue };
+            let instruction = &probed_body.body.instructions[instruction];
+            let last_line = probed_body.blocks[block].lines.last();
+            probes.push(Probe {
+                line: last_line.map_or(NO_LINE, |&line| line as u32),
+                block: Some(BlockId { body, block }),
+                ..Probe::on(elf, instruction, roles[block])?
+            });
         }
-        probed_body
     }
-
-    /// Whether the body is a piece that the compiler split off the function.
-    pub fn is_part(&self) -> bool {
-        self.body.is_wanted_itself && self.body.instance().is_continuation && !self.is_region()
-    }
-
-    /// Whether the body is an OpenMP region or outlined code, which runs within a call and is no call itself.
-    fn is_region(&self) -> bool {
-        self.body.is_wanted_itself && self.body.instance().function.role.owner().is_some()
-    }
-
-    /// Where the function's first test is known to fail, a caller goes straight to the part. That is a new call.
-    fn find_handovers(&mut self, parts: &FxHashSet<u64>) {
-        let Self { body, blocks, .. } = self;
-        let hands_over = |block: &Block| {
-            let target = if let Transfer::Call(target) = block.end {
-                target
-            } else {
-                block.end.target()
-            };
-            let is_of_head =
-                |&line: &usize| !body.unit.instances[body.lines[line].copy].is_continuation;
-            target.is_some_and(|target| parts.contains(&target))
-                && block.lines.last().is_some_and(is_of_head)
-        };
-        self.handovers = (0..blocks.len())
-            .filter(|&index| hands_over(&blocks[index]))
-            .collect();
-    }
-
-    pub fn block_of(&self, instruction: usize) -> usize {
-        blocks::block_of(&self.blocks, instruction)
-    }
-
-    /// In the graph of a run. A loop of inlined code is one node, since its rounds are not the line's.
-    pub fn node(&self, block: usize) -> usize {
-        self.blocks[block].inlined_loop.unwrap_or(block)
-    }
-
-    pub fn is_inside(&self, block: usize) -> bool {
-        self.parts[block] == Part::Inside
-    }
-
-    /// Whether control passes through without a probe's knowing.
-    pub fn is_passed(&self, block: usize) -> bool {
-        self.is_inside(block) && self.probed[block].is_none()
-    }
-
-    /// A block in which an inlined loop can make a call between the probe of `block` and the next.
-    pub fn call_in_loop_after(&self, block: usize) -> Option<usize> {
-        self.probed[block]?;
-        let is_looping =
-            |index: usize| self.is_passed(index) && self.blocks[index].inlined_loop.is_some();
-        let passed = reachable([block], |index| &self.blocks[index].successors, is_looping);
-        passed
-            .into_iter()
-            .find(|&index| self.blocks[index].end.is_call())
-    }
-
-    /// Whether a call of an inlined copy can start there.
-    pub fn is_entrance(&self, block: usize) -> bool {
-        let is_first = block == self.entry
-            || self.blocks[block]
-                .predecessors
-                .iter()
-                .any(|&before| !self.is_inside(before));
-        !self.body.is_wanted_itself && self.is_inside(block) && is_first
-    }
-
-    /// `blocks`, and for those without a probe, all that follow up to the next probes.
-    pub fn up_to_probes(&self, blocks: impl Iterator<Item = usize> + Clone) -> BTreeSet<usize> {
-        let none = Vec::new();
-        let onward = |block: usize| {
-            if self.is_passed(block) {
-                &self.blocks[block].successors
-            } else {
-                &none
-            }
-        };
-        let mut found = reachable(blocks.clone(), onward, |_| true);
-        found.extend(blocks);
-        found
-    }
-
-    /// Each probed block with its roles.
-    fn roles(&self) -> impl Iterator<Item = (usize, u32)> {
-        let entrances =
-            self.up_to_probes((0..self.blocks.len()).filter(|&block| self.is_entrance(block)));
-        let before_entry = self.probes_before(self.entry);
-        let probed = self
-            .blocks
-            .iter()
-            .enumerate()
-            .filter(|&(index, _)| self.probed[index].is_some());
-        probed.map(move |(index, block)| {
-            let is_only_entrance = self.is_entrance(index)
-                && !block
-                    .predecessors
-                    .iter()
-                    .any(|&before| self.is_inside(before));
-            let roles = [
-                (
-                    role::ENTRY,
-                    index == self.entry && self.body.is_wanted_itself,
-                ),
-                (role::EXIT, block.end == Transfer::Return),
-                (
-                    role::CALLS,
-                    block.end.is_call() || self.call_in_loop_after(index).is_some(),
-                ),
-                (role::MAY_LEAVE, block.may_leave),
-                (role::LEAVES, block.may_leave && block.is_last()),
-                (role::LOOPS_TO_ENTRY, before_entry.contains(&index)),
-                (role::ENTRANCE, entrances.contains(&index)),
-                (role::ONLY_ENTRANCE, is_only_entrance),
-                (role::PART, index == self.entry && self.is_part()),
-                (role::HANDS_OVER, self.handovers.contains(&index)),
-                (role::REGION, self.is_region()),
-                (role::IN_INLINED_LOOP, block.inlined_loop.is_some()),
-            ];
-            let roles = roles
-                .into_iter()
-                .filter(|&(_, holds)| holds)
-                .map(|(role, _)| role)
-                .sum();
-            (
-                index,
-                if self.is_inside(index) {
-                    roles
-                } else {
-                    role::AFTER_COPY
-                },
-            )
-        })
-    }
+    Some(probes)
 }

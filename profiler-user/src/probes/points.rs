@@ -1,9 +1,9 @@
-//! Probe points, spelt as `stap -L` spells them.
+//! Listing probe points for `lineheat probes`, in the spelling of SystemTap's `stap -L`.
 
 use super::{
     Catalog, Query,
     body::Body,
-    catalog::{Function, Source, Unit},
+    catalog::{Identity, Instance, Source, SourceFunction, Unit},
     choose::{by_symbol, no_match},
     tables::Pointers,
 };
@@ -13,7 +13,7 @@ use lineheat_model::profile::wildcard;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Sorted, and without the `process("…").` that each starts with.
+/// Returns the points in sorted order, without the `process("…").` that each starts with.
 pub fn list(catalog: &Catalog, query: &Query) -> Result<Vec<String>> {
     let is_match = catalog.matcher(&query.pattern);
     if !catalog
@@ -62,10 +62,11 @@ pub fn list(catalog: &Catalog, query: &Query) -> Result<Vec<String>> {
 struct Lister<'a> {
     catalog: &'a Catalog<'a>,
     query: &'a Query,
-    is_match: &'a (dyn Fn(&Function) -> bool + Sync),
-    by_address: FxHashMap<u64, &'a Function>,
+    is_match: &'a (dyn Fn(&SourceFunction) -> bool + Sync),
+    /// The functions by the addresses of their entry points.
+    by_address: FxHashMap<u64, &'a SourceFunction>,
     /// The identities of the functions that have a copy that is not inlined.
-    callable: FxHashSet<(Option<&'a str>, u32, &'a str)>,
+    callable: FxHashSet<Identity<'a>>,
     pointers: Pointers<'a>,
 }
 
@@ -76,36 +77,22 @@ impl Lister<'_> {
 
     fn points_in(&self, unit: &Unit) -> FxHashSet<String> {
         let mut points = FxHashSet::default();
-        for instance in unit
-            .instances
-            .iter()
-            .filter(|instance| !instance.is_continuation)
-        {
-            let function = &*instance.function;
-            if let Some(caller) = instance
-                .parent
-                .map(|parent| &*unit.instances[parent].function)
-            {
-                points.extend(self.callee_point(caller, function));
+        for instance in &unit.instances {
+            if instance.is_continuation {
+                continue;
             }
-            if (self.is_match)(function) {
-                let kinds: &[&str] = match instance.parent {
-                    None => &["call", "return"],
-                    Some(_) if self.callable.contains(&function.identity()) => &[],
-                    Some(_) => &["inline"],
-                };
-                let point = |kind| {
-                    format!(
-                        "function({}).{kind}{}",
-                        quoted(function),
-                        function.arguments
-                    )
-                };
-                points.extend(kinds.iter().filter(|kind| self.wants(kind)).map(point));
+            if let Some(parent) = instance.parent {
+                points.extend(
+                    self.callee_point(&unit.instances[parent].function, &instance.function),
+                );
+            }
+            if (self.is_match)(&instance.function) {
+                points.extend(self.own_points(instance));
             }
         }
         if self.wants("callee") {
-            // With every function wanted, each instruction is placed in its innermost one.
+            // Asking for every function makes each instruction belong to its innermost one, which
+            // is the caller.
             let has_match = unit
                 .instances
                 .iter()
@@ -123,7 +110,25 @@ impl Lister<'_> {
         points
     }
 
-    fn callee_point(&self, caller: &Function, callee: &Function) -> Option<String> {
+    /// Returns the `call` and `return` points of an out-of-line copy. An inlined copy has an `inline`
+    /// point, but only if the function has no out-of-line copy.
+    fn own_points(&self, instance: &Instance) -> impl Iterator<Item = String> {
+        let function = &*instance.function;
+        let kinds: &[&str] = match instance.parent {
+            None => &["call", "return"],
+            Some(_) if self.callable.contains(&function.identity()) => &[],
+            Some(_) => &["inline"],
+        };
+        kinds.iter().filter(|kind| self.wants(kind)).map(|kind| {
+            format!(
+                "function({}).{kind}{}",
+                quoted(function),
+                function.arguments
+            )
+        })
+    }
+
+    fn callee_point(&self, caller: &SourceFunction, callee: &SourceFunction) -> Option<String> {
         let is_wanted = self.wants("callee")
             && (self.is_match)(caller)
             && self.query.callees.fit(callee).is_some();
@@ -137,11 +142,12 @@ impl Lister<'_> {
         })
     }
 
+    /// Returns the `callee` points of the calls and tail calls in `body` whose target is known.
     fn called_from(&self, body: &Body) -> impl Iterator<Item = String> {
         body.instructions
             .iter()
-            .zip(&body.places)
-            .filter_map(move |(instruction, place)| {
+            .zip(&body.line_info)
+            .filter_map(move |(instruction, info)| {
                 let target = match instruction.transfer {
                     Transfer::Call(Some(target)) => target,
                     Transfer::Jump(target) if body.index_at(target).is_none() => target,
@@ -150,8 +156,8 @@ impl Lister<'_> {
                     }
                     _ => return None,
                 };
-                let caller = &body.unit.instances
-                    [place.line().map_or(body.host, |line| body.lines[line].copy)];
+                let copy = info.line().map_or(body.host, |line| body.lines[line].copy);
+                let caller = &body.unit.instances[copy];
                 self.callee_point(&caller.function, self.by_address.get(&target)?)
             })
     }
@@ -168,7 +174,7 @@ impl Lister<'_> {
                 .filter(|line| self.query.statement_line.is_none_or(|n| n == line.number));
             points.extend(lines.map(|line| {
                 let function = &unit.instances[line.copy].function;
-                let file = Source::new(&line.file, &unit.built_in);
+                let file = Source::new(&line.file, &unit.build_directory);
                 format!(
                     "statement(\"{}@{}:{}\"){}",
                     function.name, file.shown, line.number, function.arguments
@@ -179,6 +185,6 @@ impl Lister<'_> {
     }
 }
 
-fn quoted(function: &Function) -> String {
+fn quoted(function: &SourceFunction) -> String {
     format!("\"{}{}\"", function.name, function.place())
 }

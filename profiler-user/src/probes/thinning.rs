@@ -1,217 +1,135 @@
-//! Doing without probes: a block needs none if the probes before and after it
-//! leave no doubt about which lines ran in between.
+//! Removing the probes that the counts can do without.
+//!
+//! A block needs no probe if the probes before and after it leave no doubt about which lines ran in
+//! between. Each costly probe is removed in turn, and put back if that makes the
+//! [routes](super::routes) from an earlier probe ambiguous.
+//!
+//! The largest gain is in inlined loops, which run at full speed once their probes are gone. Such a
+//! loop keeps a probe if no instruction outside it can tell its line's count or time. That is so when
+//! the loop starts right at the function's entry, at the return of another line's call, or at another
+//! line's branch or `switch`. The results are then still right, but each iteration is slowed.
 
-use super::{blocks::reachable, body::Place, loops, plan::ProbedBody};
+use super::{body::LineInfo, loops, probed_body::ProbedBody};
 use crate::code::{Handling, Transfer};
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
-/// The routes from one block to the probes that can fire next.
-#[derive(Default)]
-pub struct Routes {
-    /// By the probed block at its end, the blocks that are passed.
-    pub passed: FxHashMap<usize, Vec<usize>>,
-    /// The blocks that are passed up to a call in an inlined loop, from which an exception can lead anywhere.
-    pub up_to_call: Option<Vec<usize>>,
-    /// Whether two routes to one probe differ in their lines, or in who takes the time.
-    is_doubtful: bool,
-}
-
-/// What taking away a probe saves. The largest saving comes first, and is tried first.
+/// The kind of hit that removing a probe saves. Probes are tried in this order, because removing one
+/// can make another indispensable.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Saving {
-    /// A hit in each round of a loop whose rounds nobody asked about.
+    /// A hit in each iteration of an inlined loop.
     InlinedLoop,
-    /// The same where that loop is entered. If the loop must keep a probe, this one is outside any inner loop.
+    /// The same, in the block at which the loop is entered. It is tried later, so that a loop that
+    /// must keep a probe keeps this one, which is outside any inner loop.
     InlinedLoopHeader,
-    /// A hit on code without a line, which was probed only in case an inlined loop beside it needed that.
+    /// A hit in a block without a line, which was probed only because it borders an inlined loop.
     LoopBorder,
-    /// A hit of the slow kind.
+    /// A hit on an instruction that the kernel has to single-step.
     SteppedInstruction,
     /// A hit in code that one line inlined.
     InlinedCode,
 }
 
-#[derive(Clone)]
-struct Route {
-    passed: Vec<usize>,
-    lines: Vec<usize>,
-    /// Those of its blocks that hold a statement's mark.
-    marked: Vec<usize>,
-    /// The line of a call or an inlined loop, which gets all the time.
-    slow_line: Option<usize>,
+pub fn remove_spare_probes(probed_body: &mut ProbedBody) {
+    let required = required_probes(probed_body);
+    let mut candidates = Vec::new();
+    for block in 0..probed_body.blocks.len() {
+        if !required.contains(&block)
+            && let Some(saving) = saving(probed_body, block)
+        {
+            candidates.push((saving, block));
+        }
+    }
+    candidates.sort_unstable();
+    for (_, block) in candidates {
+        remove_if_spare(probed_body, block);
+    }
 }
 
-impl ProbedBody<'_> {
-    pub(super) fn thin_out(&mut self) {
-        let all = 0..self.blocks.len();
-        // Within an inlined loop, a call returns and a table leads only to more of the same run.
-        let is_landing = |block: usize| {
-            self.blocks[block].is_landing && self.blocks[block].inlined_loop.is_none()
-        };
-        let is_unannounced =
-            |&block: &usize| is_landing(block) || block == self.entry || self.is_entrance(block);
-        let mut kept = self.up_to_probes(all.clone().filter(is_unannounced));
-        // Each of the function's own loops keeps a probe, or its rounds would go uncounted.
-        for (index, block) in self
-            .blocks
+fn remove_if_spare(probed_body: &mut ProbedBody, block: usize) {
+    // The probe just before an inlined loop that makes calls has taken over the role of those calls.
+    if probed_body.call_in_loop_after(block).is_some()
+        && loops::precedes_inlined(&probed_body.blocks, block)
+    {
+        return;
+    }
+    let instruction = probed_body.probed[block].take();
+    let earlier_probes = probed_body.probes_before(block);
+    if earlier_probes
+        .into_iter()
+        .any(|before| probed_body.routes_from(before).is_ambiguous)
+    {
+        probed_body.probed[block] = instruction;
+    }
+}
+
+/// Returns the blocks that keep their probes even if the routes around them are unambiguous.
+fn required_probes(probed_body: &ProbedBody) -> BTreeSet<usize> {
+    let starts =
+        (0..probed_body.blocks.len()).filter(|&block| can_start_transition(probed_body, block));
+    let mut required = probed_body.up_to_probes(starts);
+
+    // Each of the function's own loops keeps a probe, or its iterations would not be counted.
+    for (index, block) in probed_body.blocks.iter().enumerate() {
+        if block.inlined_loop.is_some() || block.end.target().is_none() {
+            continue;
+        }
+        let mut loop_headers = block
+            .successors
             .iter()
-            .enumerate()
-            .filter(|(_, block)| block.inlined_loop.is_none())
-        {
-            let headers = block
-                .successors
-                .iter()
-                .copied()
-                .filter(|&next| next <= index && block.end.target().is_some());
-            match self.probed[index] {
-                Some(_) => kept.extend(headers.map(|_| index)),
-                None => kept.extend(self.up_to_probes(headers)),
-            }
-        }
-        let mut spare: Vec<_> = all
-            .filter(|block| !kept.contains(block))
-            .filter_map(|block| Some((self.saving(block)?, block)))
-            .collect();
-        spare.sort_unstable();
-        for (_, block) in spare {
-            if self.call_in_loop_after(block).is_some()
-                && loops::precedes_inlined(&self.blocks, block)
-            {
-                continue;
-            }
-            let instruction = self.probed[block].take();
-            if self
-                .probes_before(block)
-                .into_iter()
-                .any(|before| self.routes_from(before).is_doubtful)
-            {
-                self.probed[block] = instruction;
-            }
+            .copied()
+            .filter(|&next| next <= index);
+        if probed_body.probed[index].is_none() {
+            required.extend(probed_body.up_to_probes(loop_headers));
+        } else if loop_headers.next().is_some() {
+            required.insert(index);
         }
     }
+    required
+}
 
-    /// `None` if the block's probe should stay.
-    fn saving(&self, index: usize) -> Option<Saving> {
-        let block = &self.blocks[index];
-        let instruction = self.probed[index]?;
-        let is_inlined = |instruction| {
-            matches!(
-                self.body.places[instruction],
-                Place::Inlined(_) | Place::Nowhere
-            )
-        };
-        if !self.is_inside(index) {
-            None
-        } else if block.inlined_loop.is_some() {
-            let is_header = block
-                .predecessors
-                .iter()
-                .any(|&before| self.node(before) != self.node(index));
-            Some(if is_header {
-                Saving::InlinedLoopHeader
-            } else {
-                Saving::InlinedLoop
-            })
-        } else if block.is_last() || block.end == Transfer::Trap {
-            None
-        } else if block.lines.is_empty() && !block.is_marked {
-            Some(Saving::LoopBorder)
-        } else if block.may_leave || block.end.is_call() {
-            None
-        } else if self.body.instructions[instruction].handling == Handling::Stepped {
-            Some(Saving::SteppedInstruction)
+/// Whether control can arrive at the block in a way that no earlier probe predicts.
+fn can_start_transition(probed_body: &ProbedBody, index: usize) -> bool {
+    let block = &probed_body.blocks[index];
+    // Within an inlined loop, a return from a call or a jump through a table only continues the same run.
+    let is_landing = block.is_landing && block.inlined_loop.is_none();
+    is_landing || index == probed_body.entry || probed_body.is_entrance(index)
+}
+
+/// Returns `None` if the block has no probe, or if its probe is needed or not worth removing.
+fn saving(probed_body: &ProbedBody, index: usize) -> Option<Saving> {
+    let body = &probed_body.body;
+    let block = &probed_body.blocks[index];
+    let probed = probed_body.probed[index]?;
+    if !probed_body.is_inside(index) {
+        return None;
+    }
+    if block.inlined_loop.is_some() {
+        let is_outside_loop = |&before: &usize| probed_body.node(before) != probed_body.node(index);
+        let is_header = block.predecessors.iter().any(is_outside_loop);
+        return Some(if is_header {
+            Saving::InlinedLoopHeader
         } else {
-            (block.lines.len() == 1 && block.instructions.clone().all(is_inlined))
-                .then_some(Saving::InlinedCode)
-        }
+            Saving::InlinedLoop
+        });
     }
-
-    /// The probed blocks from which `block` is reached with no probe in between.
-    pub(super) fn probes_before(&self, block: usize) -> BTreeSet<usize> {
-        let passed = reachable(
-            [block],
-            |index| &self.blocks[index].predecessors,
-            |index| self.is_passed(index),
-        );
-        let before = passed
-            .into_iter()
-            .chain([block])
-            .flat_map(|index| self.blocks[index].predecessors.iter().copied());
-        before
-            .filter(|&index| self.is_inside(index) && self.probed[index].is_some())
-            .collect()
+    // No later probe would show that this block ran.
+    if block.is_last() || block.end == Transfer::Trap {
+        return None;
     }
-
-    /// It is not where a block that decides a count has no instruction that takes a probe.
-    pub(super) fn is_exact(&self) -> bool {
-        let unprobed = (0..self.blocks.len())
-            .filter(|&block| self.is_passed(block) && !self.blocks[block].lines.is_empty());
-        let before: BTreeSet<usize> = unprobed
-            .flat_map(|block| self.probes_before(block))
-            .collect();
-        !before
-            .into_iter()
-            .any(|block| self.routes_from(block).is_doubtful)
+    if block.lines.is_empty() && !block.has_mark {
+        return Some(Saving::LoopBorder);
     }
-
-    pub(super) fn routes_from(&self, start: usize) -> Routes {
-        let first = &self.blocks[start];
-        let last_line = first.lines.last().copied();
-        let route = Route {
-            passed: Vec::new(),
-            lines: Vec::from_iter(last_line),
-            marked: Vec::new(),
-            slow_line: last_line.filter(|_| first.end.is_call()),
-        };
-        let mut routes = Routes::default();
-        let mut lines_up_to = FxHashMap::default();
-        let mut pending = VecDeque::from([(start, route)]);
-        let mut seen = FxHashSet::default();
-        while let Some((from, route)) = pending.pop_front() {
-            for &index in &self.blocks[from].successors {
-                let block = &self.blocks[index];
-                let mut route = route.clone();
-                route.lines.extend(&block.lines);
-                route.lines.dedup();
-                route.marked.extend(block.is_marked.then_some(index));
-                let (lines, marked) = lines_up_to
-                    .entry(index)
-                    .or_insert_with(|| (route.lines.clone(), route.marked.clone()));
-                routes.is_doubtful |= *lines != route.lines || *marked != route.marked;
-                if !seen.insert((index, route.slow_line.is_some())) {
-                    continue;
-                }
-                if !self.is_passed(index) {
-                    // Of a route through an inlined loop and one around it, the first tells where time goes.
-                    if route.slow_line.is_some() || !routes.passed.contains_key(&index) {
-                        routes.passed.insert(index, route.passed);
-                    }
-                    continue;
-                }
-                if let Some(&line) = route.lines.last().filter(|_| block.inlined_loop.is_some()) {
-                    routes.is_doubtful |= route
-                        .slow_line
-                        .replace(line)
-                        .is_some_and(|other| other != line);
-                }
-                route.passed.push(index);
-                // No later probe may come to tell of the lines that were passed.
-                let may_end = block.end.is_call() || block.may_leave;
-                if may_end && block.inlined_loop.is_some() {
-                    // A hit that no other follows then stands for this route, so no other line may have such a loop.
-                    let known = routes
-                        .up_to_call
-                        .get_or_insert_with(|| route.passed.clone());
-                    routes.is_doubtful |= known
-                        .last()
-                        .is_some_and(|&call| self.blocks[call].lines != block.lines);
-                } else if may_end {
-                    routes.is_doubtful |= route.lines.len() > usize::from(last_line.is_some());
-                }
-                pending.push_back((index, route));
-            }
-        }
-        routes
+    // Control may never come back from a call or from a jump to another function.
+    if block.may_leave || block.end.is_call() {
+        return None;
     }
+    if body.instructions[probed].handling == Handling::Stepped {
+        return Some(Saving::SteppedInstruction);
+    }
+    let line_info = &body.line_info[block.instructions.clone()];
+    let is_all_inlined = line_info
+        .iter()
+        .all(|info| matches!(info, LineInfo::Inlined(_) | LineInfo::Missing));
+    (block.lines.len() == 1 && is_all_inlined).then_some(Saving::InlinedCode)
 }

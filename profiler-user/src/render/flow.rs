@@ -241,7 +241,9 @@ fn top_lines(
     (function, heading): (&str, &str),
 ) -> io::Result<()> {
     let is_told = |flow: &LineFlow| {
-        report.profile.function_name(flow.function) == function && !flow.is_below_resolution()
+        flow.function
+            .is_some_and(|id| report.profile.functions[id].is_timed_as(function))
+            && !flow.is_below_resolution()
     };
     let shares = time_shares(flows).unwrap_or_default();
     let mut top = Vec::from_iter(

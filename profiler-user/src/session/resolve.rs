@@ -188,7 +188,7 @@ fn skip_warning(profile: &Profile, view: &View, patterns: &[String]) -> Option<S
         !profile
             .functions
             .iter()
-            .any(|function| names_function(pattern, &function.name))
+            .any(|function| names_function(pattern, function))
     };
     match patterns
         .iter()

@@ -21,7 +21,7 @@ impl Callers {
     pub fn of(profile: &Profile, view: &View, pattern: &str) -> Self {
         let matches = profile
             .functions
-            .map(|function| names_function(pattern, &function.name));
+            .map(|function| names_function(pattern, function));
         let mut top = Self::default();
         for sample in view
             .samples

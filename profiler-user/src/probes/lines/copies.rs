@@ -1,80 +1,87 @@
-//! Lines that can run in some copy of a function and leave no mark there.
+//! Finding the lines that can run in a body without leaving any trace there.
 //!
-//! A line's count is the sum over all copies, so it is exact only if none of them can have missed a run.
+//! A line's count is the sum over all copies, so it is exact only if no copy can have missed a run.
 
 use super::counts::Counts;
 use crate::{
     code::Transfer,
-    probes::{blocks::reachable, body::Place, plan::ProbedBody},
+    probes::{blocks::reachable, body::LineInfo, compiler::Optimisation, probed_body::ProbedBody},
 };
 
-/// Whether the body lacks a mark for a line that control may have reached there. The optimiser drops the marks of
-/// statements that it merges with equal code of the caller.
-pub fn may_hide(probed_body: &ProbedBody, counts: &Counts, number: u32) -> bool {
-    let has_run = counts.lines.iter().any(|count| count.runs != 0);
-    if !has_run || counts.marked.contains_key(&number) {
+/// Returns a test for the line numbers whose runs this body may have failed to count.
+pub fn may_miss_runs(probed_body: &ProbedBody, counts: &Counts) -> impl Fn(u32) -> bool {
+    let is_optimised = probed_body.body.optimisation != Optimisation::None;
+    let opening_test = opening_test(probed_body);
+    move |number| {
+        let may_be_bypassed = opening_test.is_some_and(|test| number <= test);
+        is_optimised && (may_be_bypassed || may_have_lost_mark(probed_body, counts, number))
+    }
+}
+
+/// Whether the body has no mark for a line that control may have reached there. The optimiser drops
+/// the marks of statements that it merges with identical code of the caller.
+fn may_have_lost_mark(probed_body: &ProbedBody, counts: &Counts, number: u32) -> bool {
+    let marked = &counts.max_runs_by_marks;
+    let body_has_run = counts.lines.iter().any(|count| count.runs != 0);
+    if !body_has_run || marked.contains_key(&number) {
         return false;
     }
-    // A function that gcc split has each line either in its head or in its part.
+    // If gcc split the function, a line that the head is missing is in the part, and the other way
+    // round. A part's first mark is that of the declaration, so its own lines start at the second.
     let is_in_part = !probed_body.handovers.is_empty();
-    let is_in_head = probed_body.is_part()
-        && counts
-            .marked
-            .keys()
-            .nth(1)
-            .is_none_or(|&first| number < first);
-    let earlier_has_run = counts
-        .marked
+    let first_own_line = marked.keys().nth(1);
+    let is_in_head = probed_body.is_part() && first_own_line.is_none_or(|&first| number < first);
+    let previous_line_has_run = marked
         .range(..number)
         .next_back()
         .is_none_or(|(_, &runs)| runs != 0);
-    earlier_has_run && !is_in_part && !is_in_head
+    previous_line_has_run && !is_in_part && !is_in_head
 }
 
-/// The last line of a test that opens an inlined copy, and that can end it before anything had an effect. Where a
-/// caller knows that the test does so, the optimiser leads that path around the copy and all its marks.
-pub fn opening_test(probed_body: &ProbedBody) -> Option<u32> {
+/// Returns the line number of a test that can end an inlined copy before anything has had an effect,
+/// as in `if (!p) return;`.
+///
+/// On a path where the caller knows that the test ends the copy, the optimiser bypasses the copy with
+/// all its marks. The lines up to the test then run in the source, and are not counted.
+fn opening_test(probed_body: &ProbedBody) -> Option<u32> {
     let ProbedBody { body, blocks, .. } = probed_body;
-    if body.is_wanted_itself {
+    if body.is_out_of_line {
         return None;
     }
-    let number_of = |instruction: usize| Some(body.lines[body.places[instruction].line()?].number);
-    let effects_in = |block: usize| {
-        let effects = blocks[block]
-            .instructions
-            .clone()
-            .filter(|&index| body.instructions[index].has_effect());
-        effects.filter_map(number_of)
+    let effect_lines_in = |block: usize| {
+        let instructions = blocks[block].instructions.clone();
+        instructions
+            .filter(|&index| body.instructions[index].has_effect())
+            .filter_map(|index| body.line_number_of(index))
     };
-    let first_effect = (0..blocks.len())
-        .flat_map(effects_in)
-        .min()
-        .unwrap_or(u32::MAX);
-    let test_in = |block: usize| match blocks[block].end {
-        Transfer::Branch(_) => number_of(blocks[block].instructions.end - 1),
+    let test_line_of = |block: usize| match blocks[block].end {
+        Transfer::Branch(_) => body.line_number_of(blocks[block].instructions.end - 1),
         _ => None,
     };
-    let first_test = (0..blocks.len())
-        .filter_map(test_in)
-        .min()
-        .filter(|&number| number < first_effect)?;
+    let first_effect = (0..blocks.len()).flat_map(effect_lines_in).min();
+    let first_test = (0..blocks.len()).filter_map(test_line_of).min()?;
+    if first_effect.is_some_and(|effect| effect <= first_test) {
+        return None;
+    }
 
-    let tests = (0..blocks.len()).filter(|&block| test_in(block) == Some(first_test));
+    let tests = (0..blocks.len()).filter(|&block| test_line_of(block) == Some(first_test));
     let no_edges = Vec::new();
-    let onward = |block: usize| {
+    let successors = |block: usize| {
         if probed_body.is_inside(block) {
             &blocks[block].successors
         } else {
             &no_edges
         }
     };
-    let without_effect = reachable(tests, onward, |block| effects_in(block).next().is_none());
+    let reached_without_effect = reachable(tests, successors, |block| {
+        effect_lines_in(block).next().is_none()
+    });
     let ends_copy = |block: usize| {
         blocks[block].is_last()
-            || body.places[blocks[block].instructions.end - 1] == Place::Outside
+            || body.line_info[blocks[block].instructions.end - 1] == LineInfo::Host
             || !probed_body.is_inside(block)
     };
-    without_effect
+    reached_without_effect
         .into_iter()
         .any(ends_copy)
         .then_some(first_test)

@@ -1,6 +1,7 @@
-//! The order in which a run passed gcc's statement marks.
+//! The order in which a recording passed the marks of one body. A mark is known by its index in
+//! `Body::marks`.
 
-use crate::probes::{graph::Graph, plan::ProbedBody};
+use crate::probes::{graph::Graph, probed_body::ProbedBody};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::BTreeSet, ops::Range};
 
@@ -8,14 +9,14 @@ use std::{collections::BTreeSet, ops::Range};
 #[derive(Default)]
 pub struct Neighbours {
     pub marks: BTreeSet<usize>,
-    /// Whether on some path there was none, since the call started or ended first.
+    /// Whether some path had no such mark, because the call started or ended first.
     pub meets_boundary: bool,
 }
 
 pub struct MarkFlow<'a> {
     probed_body: &'a ProbedBody<'a>,
     graph: &'a Graph,
-    /// The first and the last mark in each node of the graph.
+    /// The range from the first to the last mark of each node that has marks.
     marks_of_node: FxHashMap<usize, Range<usize>>,
 }
 
@@ -28,11 +29,13 @@ impl<'a> MarkFlow<'a> {
         };
         for mark in 0..probed_body.body.marks.len() {
             let node = flow.node_of(mark);
-            flow.marks_of_node.entry(node).or_insert(mark..mark).end = mark + 1;
+            let marks = flow.marks_of_node.entry(node).or_insert(mark..mark);
+            marks.end = mark + 1;
         }
         flow
     }
 
+    /// Returns the marks from which control came to `mark`.
     pub fn before(&self, mark: usize) -> Neighbours {
         if mark > 0 && self.block_of(mark - 1) == self.block_of(mark) {
             return Neighbours {
@@ -43,12 +46,13 @@ impl<'a> MarkFlow<'a> {
         let edges = |node| {
             self.graph
                 .predecessors(node)
-                .map(|other| (other, self.graph.edges[&(other, node)]))
+                .map(|other| (other, self.graph.count_of((other, node))))
                 .collect()
         };
         self.search(mark, edges, |marks| marks.end - 1)
     }
 
+    /// Returns the marks to which control went from `mark`.
     pub fn after(&self, mark: usize) -> Neighbours {
         if mark + 1 < self.probed_body.body.marks.len()
             && self.block_of(mark + 1) == self.block_of(mark)
@@ -65,7 +69,9 @@ impl<'a> MarkFlow<'a> {
         )
     }
 
-    /// Follows `edges`, which gives a node's neighbours with their counts, up to the nearest nodes with marks.
+    /// Searches from `mark` up to the nearest nodes with marks. `edges` gives a node's neighbours
+    /// in the direction of the search, with the counts of their edges. `nearest` picks the mark of
+    /// a node that is met first in that direction.
     fn search(
         &self,
         mark: usize,
@@ -78,16 +84,13 @@ impl<'a> MarkFlow<'a> {
         while let Some(node) = pending.pop() {
             let neighbours = edges(node);
             let by_edges: u64 = neighbours.iter().map(|&(_, count)| count).sum();
-            found.meets_boundary |= self
-                .graph
-                .visits
-                .get(&node)
-                .is_some_and(|&visits| visits > by_edges);
+            // A visit that no edge accounts for is the start or the end of a call.
+            found.meets_boundary |= self.graph.visits_of(node) > by_edges;
             for (neighbour, _) in neighbours {
-                match self.marks_of_node.get(&neighbour) {
-                    Some(marks) => _ = found.marks.insert(nearest(marks)),
-                    None if seen.insert(neighbour) => pending.push(neighbour),
-                    None => {}
+                if let Some(marks) = self.marks_of_node.get(&neighbour) {
+                    found.marks.insert(nearest(marks));
+                } else if seen.insert(neighbour) {
+                    pending.push(neighbour);
                 }
             }
         }

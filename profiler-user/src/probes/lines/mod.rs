@@ -1,12 +1,30 @@
-//! From the transitions that the kernel counted to lines, their times and the edges between them.
+//! Turning the transitions that the kernel counted into the lines of a profile, with their counts,
+//! their times and the edges between them.
+//!
+//! For each body, `passages` finds the blocks that each transition ran through, and `traversal` builds
+//! a graph from them. `counts` reads the lines' counts from that graph, and `statements` corrects them
+//! by gcc's marks. `times` shares out the time. This module adds up all copies of each line.
+//!
+//! # Exact and doubtful counts
+//!
+//! A count is exact if it is known to be the count that the source would give. Any other is *doubtful*,
+//! and is shown with `~`. All counts of unoptimised code are exact. In code that gcc optimised,
+//! `statements` and `copies` decide. clang and rustc leave no marks, so their optimised code has only
+//! doubtful counts.
+//!
+//! A doubtful count is that of the code which the compiler made. An unrolled or vectorised loop counts
+//! its own iterations, a branch that became a conditional move counts both arms, and recursion that
+//! became a loop makes fewer calls. A line that was merged wholly into another has no count.
 
 mod copies;
 mod counts;
 mod mark_flow;
+mod passages;
 mod statements;
 mod times;
+mod traversal;
 
-use super::{Plan, body::Line, catalog::Role, compiler::Build, plan::ProbedBody};
+use super::{Plan, body::Line, catalog::Role, probed_body::ProbedBody};
 use crate::{
     elf::{ElfAddr, ElfFile},
     symbolize::{
@@ -14,62 +32,45 @@ use crate::{
         dwarf::{DwarfFrame, FunctionName},
     },
 };
-use counts::Count;
+use counts::{Count, Counts};
 use lineheat_model::profile::{
     Builder, Flow, Frame, Id, Key, LocationId, ModuleId, Names, ThreadId,
     flow::{COUNT, Calls, Edge, LineFlow, Nested, TIME},
 };
-use lineheat_records::times::{Bar, RETURNED, Totals, Transition, WHOLE_CALL, middle_of};
+use lineheat_records::times::{Bar, Totals, Transition, WHOLE_CALL, middle_of};
+use passages::Passage;
 use rustc_hash::FxHashMap;
 use std::{
     collections::{BTreeMap, BTreeSet},
-    iter,
     sync::Arc,
 };
+use times::LineTime;
 use zerocopy::FromZeros;
 
-/// One transition, as the blocks that it ran through.
-struct Passage {
-    /// `None` at the start of a call.
-    from: Option<usize>,
-    passed: Vec<usize>,
-    /// `None` if it ended in the caller.
-    to: Option<usize>,
-    totals: Totals,
-    /// Lengths in nanoseconds, each with the runs that it gained. It loses one if that run goes on with another call.
-    histogram: Vec<(u64, i64)>,
-}
-
-impl Passage {
-    /// The blocks that it entered.
-    fn entered(&self) -> impl Iterator<Item = usize> {
-        self.passed.iter().copied().chain(self.to)
-    }
-}
-
-/// What the kernel counted. Sites are numbered through the plans in turn.
+/// The contents of the kernel's maps. Sites are numbered through the plans' probes in turn.
 pub struct Measured<'a> {
     pub transitions: &'a [(Transition, Totals)],
-    /// `None` if the histograms are not whole.
+    /// The bars of all histograms, or `None` if some may be missing.
     pub bars: Option<&'a [(Bar, i64)]>,
     /// Whether every hit was counted.
     pub is_complete: bool,
 }
 
+/// The [histogram](Passage::histogram) of each transition, by its two sites.
 type Histograms = FxHashMap<(u32, u32), Vec<(u64, i64)>>;
 
-/// Fills a profile that has its metrics, one module and one thread.
+/// Adds the lines of all timed functions to a profile that already has its metrics, one module and
+/// one thread.
 pub fn fill(builder: &mut Builder, plans: &[Plan], elf: &ElfFile, measured: &Measured) {
     let mut histograms = Histograms::default();
     for &(Bar { transition, bucket }, runs) in measured.bars.unwrap_or_default() {
-        histograms
+        let histogram = histograms
             .entry((transition.from, transition.to))
-            .or_default()
-            .push((middle_of(bucket), runs));
+            .or_default();
+        histogram.push((middle_of(bucket), runs));
     }
-    let names = Names::of(&builder.profile);
     let mut filler = Filler {
-        names,
+        names: Names::of(&builder.profile),
         builder,
         flow: Flow::default(),
         locations: FxHashMap::default(),
@@ -78,7 +79,7 @@ pub fn fill(builder: &mut Builder, plans: &[Plan], elf: &ElfFile, measured: &Mea
     };
     let mut first_site = 0;
     for (index, plan) in (0..).zip(plans) {
-        let passages = passages(plan, first_site, measured.transitions, &mut histograms);
+        let passages = passages::of_plan(plan, first_site, measured.transitions, &mut histograms);
         let hits: u64 = passages
             .iter()
             .flatten()
@@ -86,81 +87,91 @@ pub fn fill(builder: &mut Builder, plans: &[Plan], elf: &ElfFile, measured: &Mea
             .sum();
         log::info!("{}: {hits} probe hits", plan.function.path);
         let calls = filler.add_lines(plan, &passages);
-        let whole = measured
-            .transitions
-            .iter()
-            .find(|(whole, _)| (whole.from, whole.to) == (WHOLE_CALL, index));
         let histogram = histograms.remove(&(WHOLE_CALL, index)).unwrap_or_default();
-        filler.add_calls(plan, calls, whole.map(|&(_, totals)| totals), histogram);
+        filler.flow.calls += calls.runs;
+        filler.flow.functions.push(Calls {
+            function: unique_name(plan, plans),
+            is_resumed: plan.function.role == Role::Resumed,
+            runs: measured.whole_calls(index, calls, histogram),
+        });
         first_site += plan.probes.len() as u32;
     }
     filler.builder.profile.flow = Some(filler.flow);
 }
 
-/// For each probed body.
-fn passages(
-    plan: &Plan,
-    first_site: u32,
-    transitions: &[(Transition, Totals)],
-    histograms: &mut Histograms,
-) -> Vec<Vec<Passage>> {
-    let mut all: Vec<Vec<Passage>> = plan.bodies.iter().map(|_| Vec::new()).collect();
-    let mut routes = FxHashMap::default();
-    let mut route = |index: usize, probed_body: &ProbedBody, from: usize, to: usize| {
-        let routes = routes
-            .entry((index, from))
-            .or_insert_with(|| probed_body.routes_from(from));
-        routes
-            .passed
-            .get(&to)
-            .or(routes.up_to_call.as_ref())
-            .cloned()
-    };
-    for &(transition, totals) in transitions
-        .iter()
-        .filter(|(transition, _)| transition.from != WHOLE_CALL)
-    {
-        let owner = |site: u32| {
-            plan.owners
-                .get(site.checked_sub(first_site)? as usize)
-                .copied()
-        };
-        let [from, to] = [transition.from, transition.to].map(owner);
-        let Some((index, _)) = to.or(from.filter(|_| transition.to == RETURNED)) else {
-            continue;
-        };
-        let probed_body = &plan.bodies[index];
-        // A jump to a split-off part leads from one body to another, as does a call that was abandoned unseen.
-        let [from, to] = [from, to].map(|end| {
-            end.filter(|&(owner, _)| owner == index)
-                .map(|(_, block)| block)
-        });
-        let passed = match (from, to) {
-            (Some(from), Some(to)) => route(index, probed_body, from, to),
-            (None, Some(to))
-                if probed_body.body.is_wanted_itself
-                    && probed_body.is_passed(probed_body.entry) =>
-            {
-                route(index, probed_body, probed_body.entry, to)
-                    .map(|passed| [vec![probed_body.entry], passed].concat())
-            }
-            _ => None,
-        };
-        let histogram = histograms
-            .remove(&(transition.from, transition.to))
-            .unwrap_or_default();
-        all[index].push(Passage {
-            from,
-            passed: passed.unwrap_or_default(),
-            to,
-            totals,
-            histogram,
-        });
+/// Returns the function's name, with `@FILE:LINE` if another timed function has the same name.
+fn unique_name(plan: &Plan, plans: &[Plan]) -> String {
+    let path = &plan.function.path;
+    let namesakes = plans.iter().filter(|other| other.function.path == *path);
+    if namesakes.count() > 1 {
+        format!("{path}{}", plan.function.place())
+    } else {
+        path.clone()
     }
-    all
 }
 
-/// Gives each line of the source one location, whichever copy it ran in.
+impl Measured<'_> {
+    /// Returns the figures for the whole calls of the plan with the index `function`.
+    fn whole_calls(&self, function: u32, calls: Count, histogram: Vec<(u64, i64)>) -> LineFlow {
+        let totals = self
+            .transitions
+            .iter()
+            .find(|(transition, _)| transition.from == WHOLE_CALL && transition.to == function)
+            .map_or_else(Totals::new_zeroed, |&(_, totals)| totals);
+        // An inlined copy that the optimiser scattered seems to end several times in one call.
+        let timed = totals.count.min(calls.runs);
+        LineFlow {
+            count: calls.runs,
+            is_doubtful: !calls.is_exact,
+            time: totals.elapsed.saturating_sub(totals.overhead),
+            untimed: calls.runs - timed,
+            bound: totals.overhead,
+            longest_piece: totals.longest,
+            durations: self
+                .durations(&histogram.into_iter().collect(), timed)
+                .into_iter()
+                .collect(),
+            ..LineFlow::default()
+        }
+    }
+
+    /// As [`times::durations`], but empty if the histograms are incomplete.
+    fn durations(&self, histogram: &BTreeMap<u64, i64>, timed: u64) -> Vec<(u64, u64)> {
+        match self.bars {
+            Some(_) => times::durations(histogram, timed),
+            None => Vec::new(),
+        }
+    }
+}
+
+/// A line of the source, whichever copy it ran in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct LineKey<'a> {
+    /// The file as the debuginfo spells it.
+    file: &'a [u8],
+    number: u32,
+}
+
+impl<'a> LineKey<'a> {
+    fn of(line: &'a Line) -> Self {
+        Self {
+            file: &line.file.spelling,
+            number: line.number,
+        }
+    }
+}
+
+/// The sums over all bodies of one function.
+struct FunctionTotals<'a> {
+    name: FunctionName,
+    /// The lines for which some copy has instructions.
+    lines_with_code: BTreeMap<LineKey<'a>, &'a Line>,
+    doubtful: BTreeSet<LineKey<'a>>,
+    times: BTreeMap<LocationId, LineTime>,
+    edges: BTreeMap<(LocationId, LocationId), u64>,
+}
+
+/// Writes lines into the profile. Each line of the source gets one location, which all its copies share.
 struct Filler<'a> {
     builder: &'a mut Builder,
     names: Names,
@@ -171,102 +182,157 @@ struct Filler<'a> {
 }
 
 impl Filler<'_> {
-    /// Returns how often the function was called.
+    /// Adds the lines of one function, given the passages of each of its bodies. Returns how often the
+    /// function was called.
     fn add_lines(&mut self, plan: &Plan, passages: &[Vec<Passage>]) -> Count {
-        let mut edges = BTreeMap::<_, u64>::new();
-        let mut times = BTreeMap::<_, times::Time>::new();
-        let function = FunctionName {
-            line: plan.function.line,
-            ..FunctionName::whole(&plan.function.path)
-        };
-        let counts = Vec::from_iter(
-            plan.bodies
-                .iter()
-                .zip(passages)
-                .map(|(body, passages)| counts::of(body, passages)),
-        );
-        let is_complete = self.measured.is_complete && plan.warnings.is_empty();
-        let mut doubtful = BTreeSet::new();
-        let all_lines = plan
+        let lines = plan
             .bodies
             .iter()
             .flat_map(|probed_body| &probed_body.body.lines);
-        let with_code =
-            FxHashMap::from_iter(all_lines.map(|line| ((&line.file.spelling, line.number), line)));
-        for ((probed_body, passages), counts) in plan.bodies.iter().zip(passages).zip(&counts) {
-            // Declarations have marks too, so a line is shown only if some copy has instructions for it.
-            let codeless = counts.codeless.iter().filter_map(|(number, count)| {
-                Some((
-                    *with_code.get(&(&probed_body.body.marks.first()?.file.spelling, *number))?,
-                    count,
-                ))
-            });
-            let mut locations = Vec::new();
-            for (line, count) in probed_body
-                .body
-                .lines
-                .iter()
-                .zip(&counts.lines)
-                .chain(codeless)
-            {
-                locations.push(self.count(&function, line, count.runs));
-                doubtful.extend(
-                    (!count.is_exact || !is_complete).then_some((&line.file.spelling, line.number)),
-                );
-            }
-            let opening_test = copies::opening_test(probed_body);
-            for &(file, number) in with_code.keys() {
-                let is_hidden = copies::may_hide(probed_body, counts, number);
-                if probed_body.body.build != Build::Unoptimised
-                    && (is_hidden || Some(number) <= opening_test)
-                {
-                    doubtful.insert((file, number));
-                }
-            }
-            let line_times = times::of(probed_body, passages)
-                .into_iter()
-                .chain(iter::repeat_with(Default::default));
-            for (location, time) in locations.iter().zip(line_times) {
-                location.inspect(|&location| times.entry(location).or_default().add(time));
-            }
-            for (&(from, to), count) in &counts.edges {
-                locations[from]
-                    .zip(locations[to])
-                    .inspect(|&edge| *edges.entry(edge).or_default() += count);
-            }
+        let mut totals = FunctionTotals {
+            name: plan.function.profile_name(),
+            lines_with_code: lines.map(|line| (LineKey::of(line), line)).collect(),
+            doubtful: BTreeSet::new(),
+            times: BTreeMap::new(),
+            edges: BTreeMap::new(),
+        };
+        let mut all_counts = Vec::new();
+        for (probed_body, passages) in plan.bodies.iter().zip(passages) {
+            let counts = Counts::of(probed_body, passages);
+            self.add_body(&mut totals, probed_body, &counts, passages);
+            self.add_codeless_lines(&mut totals, probed_body, &counts);
+            let may_miss_runs = copies::may_miss_runs(probed_body, &counts);
+            let incomplete = totals
+                .lines_with_code
+                .keys()
+                .filter(|line| may_miss_runs(line.number));
+            totals.doubtful.extend(incomplete);
+            all_counts.push(counts);
         }
-        self.flow
-            .edges
-            .extend(
-                edges
-                    .into_iter()
-                    .map(|((from, to), count)| Edge { from, to, count }),
-            );
-        for (location, time) in times {
-            let profile = &self.builder.profile;
-            let line = profile.locations[location].frames[0].source_line();
-            let is_doubtful = line.is_none_or(|(file, number)| {
-                doubtful.contains(&(&profile.files[file].spelling, number))
-            });
-            self.flow.doubtful.extend(is_doubtful.then_some(location));
+
+        let is_complete = self.measured.is_complete && plan.warnings.is_empty();
+        for ((from, to), count) in totals.edges {
+            self.flow.edges.push(Edge { from, to, count });
+        }
+        for (location, time) in totals.times {
+            if !is_complete || self.is_doubtful(location, &totals.doubtful) {
+                self.flow.doubtful.push(location);
+            }
             self.add_time(location, &time);
         }
-        let calls = counts::calls_in_all(&counts);
-        Count {
-            is_exact: calls.is_exact && is_complete,
-            ..calls
+        let mut calls = counts::total_calls(&all_counts);
+        calls.is_exact &= is_complete;
+        calls
+    }
+
+    /// Adds the counts, times and edges of the lines that have instructions in one body.
+    fn add_body<'p>(
+        &mut self,
+        totals: &mut FunctionTotals<'p>,
+        probed_body: &'p ProbedBody,
+        counts: &Counts,
+        passages: &[Passage],
+    ) {
+        let mut locations = Vec::new();
+        for (line, &count) in probed_body.body.lines.iter().zip(&counts.lines) {
+            locations.push(self.add_count(totals, line, count));
+        }
+        for (location, time) in locations.iter().zip(times::of_lines(probed_body, passages)) {
+            if let Some(location) = location {
+                totals.times.entry(*location).or_default().add(time);
+            }
+        }
+        for (&(from, to), count) in &counts.edges {
+            if let (Some(from), Some(to)) = (locations[from], locations[to]) {
+                *totals.edges.entry((from, to)).or_default() += count;
+            }
         }
     }
 
-    fn add_time(&mut self, location: LocationId, time: &times::Time) {
+    /// Adds the counts of the lines that have only a mark in this body. Declarations have marks too,
+    /// so such a line is shown only if another copy has instructions for it.
+    fn add_codeless_lines<'p>(
+        &mut self,
+        totals: &mut FunctionTotals<'p>,
+        probed_body: &'p ProbedBody,
+        counts: &Counts,
+    ) {
+        let Some(mark) = probed_body.body.marks.first() else {
+            return;
+        };
+        for &(number, count) in &counts.codeless {
+            let key = LineKey {
+                file: &mark.file.spelling,
+                number,
+            };
+            if let Some(&line) = totals.lines_with_code.get(&key) {
+                self.add_count(totals, line, count);
+            }
+        }
+    }
+
+    /// Adds one copy's count of a line. Returns the line's location if the line ran.
+    fn add_count<'p>(
+        &mut self,
+        totals: &mut FunctionTotals<'p>,
+        line: &'p Line,
+        count: Count,
+    ) -> Option<LocationId> {
+        if !count.is_exact {
+            totals.doubtful.insert(LineKey::of(line));
+        }
+        if count.runs == 0 {
+            return None;
+        }
+        let location = self.location_of(&totals.name, line)?;
+        self.values(location)[COUNT] += count.runs;
+        // Every line that ran gets a time, even if that is zero.
+        totals.times.entry(location).or_default();
+        Some(location)
+    }
+
+    fn location_of(&mut self, function: &FunctionName, line: &Line) -> Option<LocationId> {
+        let module = ModuleId::new(0);
+        let address = ElfAddr(line.address);
+        let offset = self.elf.segments.offset_of(address)?;
+        let frame = DwarfFrame {
+            function: Some(function.clone()),
+            file: Some(Arc::clone(&line.file)),
+            line: line.number,
+        };
+        let frame = symbolize::intern(&frame, module, &mut self.names, &mut self.builder.profile);
+        let location = *self.locations.entry(frame).or_insert_with(|| {
+            let at_address = self.builder.location(module, offset, Some(address));
+            // If one timed function inlines another, a line of each can start at the same address.
+            // The second of those lines gets a location without an address.
+            if self.builder.profile.locations[at_address].is_resolved() {
+                self.builder.location_of_frames(module, vec![frame])
+            } else {
+                at_address
+            }
+        });
+        self.builder.profile.locations[location].frames = vec![frame];
+        Some(location)
+    }
+
+    fn is_doubtful(&self, location: LocationId, doubtful: &BTreeSet<LineKey>) -> bool {
+        let profile = &self.builder.profile;
+        let Some((file, number)) = profile.locations[location].frames[0].source_line() else {
+            return true;
+        };
+        doubtful.contains(&LineKey {
+            file: &profile.files[file].spelling,
+            number,
+        })
+    }
+
+    fn add_time(&mut self, location: LocationId, time: &LineTime) {
         self.values(location)[TIME] = time.self_time();
         let timed = self.values(location)[COUNT].saturating_sub(time.untimed);
         let flow = &mut self.flow;
-        let durations = time
-            .durations(timed)
-            .filter(|_| self.measured.bars.is_some());
-        flow.durations
-            .extend(durations.map(|(length, runs)| (location, length, runs)));
+        for (duration, runs) in self.measured.durations(&time.histogram, timed) {
+            flow.durations.push((location, duration, runs));
+        }
         flow.longest.push((location, time.longest));
         flow.resolution.push((
             location,
@@ -280,75 +346,9 @@ impl Filler<'_> {
         if nested.time != 0 || nested.resolution != 0 {
             flow.nested.push(nested);
         }
-        flow.untimed
-            .extend((time.untimed != 0).then_some((location, time.untimed)));
-    }
-
-    fn add_calls(
-        &mut self,
-        plan: &Plan,
-        calls: Count,
-        whole: Option<Totals>,
-        histogram: Vec<(u64, i64)>,
-    ) {
-        let Totals {
-            count: ended,
-            elapsed,
-            overhead,
-            longest,
-            ..
-        } = whole.unwrap_or_else(FromZeros::new_zeroed);
-        // An inlined copy that is scattered ends several times a call.
-        let timed = ended.min(calls.runs);
-        let time = times::Time {
-            histogram: histogram.into_iter().collect(),
-            ..Default::default()
-        };
-        let runs = LineFlow {
-            count: calls.runs,
-            is_doubtful: !calls.is_exact,
-            time: elapsed.saturating_sub(overhead),
-            untimed: calls.runs - timed,
-            bound: overhead,
-            longest_piece: longest,
-            durations: time
-                .durations(timed)
-                .filter(|_| self.measured.bars.is_some())
-                .collect(),
-            ..LineFlow::default()
-        };
-        self.flow.calls += calls.runs;
-        let function = plan.function.path.clone();
-        let is_resumed = plan.function.role == Role::Resumed;
-        self.flow.functions.push(Calls {
-            function,
-            is_resumed,
-            runs,
-        });
-    }
-
-    /// Returns the line's location, if it ran.
-    fn count(&mut self, function: &FunctionName, line: &Line, runs: u64) -> Option<LocationId> {
-        let module = ModuleId::new(0);
-        let address = ElfAddr(line.address);
-        let offset = self.elf.segments.offset_of(address).filter(|_| runs != 0)?;
-        let frame = DwarfFrame {
-            function: Some(function.clone()),
-            file: Some(Arc::clone(&line.file)),
-            line: line.number,
-        };
-        let frame = symbolize::intern(&frame, module, &mut self.names, &mut self.builder.profile);
-        let location = *self.locations.entry(frame).or_insert_with(|| {
-            let location = self.builder.location(module, offset, Some(address));
-            // An address stands for one line. In code that one timed function inlines from another, it is taken.
-            match self.builder.profile.locations[location].is_resolved() {
-                true => self.builder.location_of_frames(module, vec![frame]),
-                false => location,
-            }
-        });
-        self.builder.profile.locations[location].frames = vec![frame];
-        self.values(location)[COUNT] += runs;
-        Some(location)
+        if time.untimed != 0 {
+            flow.untimed.push((location, time.untimed));
+        }
     }
 
     fn values(&mut self, location: LocationId) -> &mut [u64] {

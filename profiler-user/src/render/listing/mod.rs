@@ -9,7 +9,7 @@ pub use terminal::{Terminal, shown};
 
 use super::Report;
 use lineheat_analysis::query::{Cost, FileCosts, Row};
-use lineheat_model::profile::{FileId, SourceFile, names_function};
+use lineheat_model::profile::{FileId, Function, SourceFile, names_function};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::BTreeMap, ops::RangeInclusive};
@@ -49,12 +49,16 @@ impl Filter {
     }
 
     fn names(&self, report: &Report, row: &Row) -> bool {
-        let name = report.profile.function_name(row.frame.function);
+        let unknown = Function::named(report.profile.function_name(None));
+        let function = row
+            .frame
+            .function
+            .map_or(&unknown, |id| &report.profile.functions[id]);
         self.functions.is_empty()
             || self
                 .functions
                 .iter()
-                .any(|pattern| names_function(pattern, name))
+                .any(|pattern| names_function(pattern, function))
     }
 
     /// For a row that no listing shows.

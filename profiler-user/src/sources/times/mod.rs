@@ -196,7 +196,7 @@ fn enter_sites(
     let mut inlined_points = Vec::new();
     let mut index = 0;
     for (function, plan) in (0..).zip(plans) {
-        for (position, probe) in plan.probes.iter().enumerate() {
+        for probe in &plan.probes {
             // Functions that share an instruction share its trap.
             let cost = if trapped.insert(probe.offset) {
                 calibration.cost(probe.handling)
@@ -216,11 +216,8 @@ fn enter_sites(
                 offset: probe.offset,
                 cookie: index.into(),
             };
-            let body = plan
-                .owners
-                .get(position)
-                .map(|&(body, _)| &plan.bodies[body].body);
-            if body.is_some_and(|body| !body.is_wanted_itself) {
+            let body = probe.block.map(|block| &plan.bodies[block.body].body);
+            if body.is_some_and(|body| !body.is_out_of_line) {
                 inlined_points.push(point);
             } else {
                 points.push(point);

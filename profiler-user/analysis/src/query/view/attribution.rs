@@ -61,7 +61,7 @@ impl Attributor {
     pub fn of(profile: &Profile, rule: Attribution, skip: &[impl AsRef<str>]) -> Self {
         let skipped = profile.functions.map(|function| {
             skip.iter()
-                .any(|pattern| names_function(pattern.as_ref(), &function.name))
+                .any(|pattern| names_function(pattern.as_ref(), function))
         });
         let is_memory = rule == Attribution::AllocationSite;
         let mut has_lines = profile.modules.map(|_| false);

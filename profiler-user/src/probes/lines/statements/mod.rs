@@ -1,254 +1,198 @@
-//! Counts from gcc's statement marks, and which of them can be trusted.
+//! Counts from gcc's statement marks, and which of those counts are exact.
 //!
-//! A mark stays where its statement was, so it mends the count of a line whose instructions have moved. But the
-//! optimiser also drops marks, when it merges equal arms or jumps past a test whose outcome it knows, and leaves no
-//! word of that. So a count is exact only if other evidence bears it out. A mark's column tells how deeply it is nested.
+//! A mark stays where its statement was, so it corrects the count of a line whose instructions have
+//! moved. But the optimiser also drops marks without a trace, when it merges identical arms or jumps
+//! past a test whose outcome it knows. So the count of a line that ran is exact only if all this holds:
+//!
+//! 1. The line has one mark, which agrees with the line's instructions, and its statement does not
+//!    continue on another line.
+//! 2. Control came to the line only in the order of the source.
+//! 3. Either that order holds in the whole function, or the statements beside the line ran as often.
+//! 4. There is no sign that a path [`skipped`] the mark, or that an inlined copy has lost its code.
+//!
+//! The source is not parsed. Its structure is inferred from the columns of the marks: a *scope* is the
+//! body of a function, loop or `if`, and its statements are *siblings* with the same indentation.
+//!
+//! The rules were checked against gcov and llvm-cov on SQLite and Lua. One difference from gcov is
+//! deliberate. gcov counts a line each time that control comes back to it, so it counts a call twice if
+//! the call spans lines or is `always_inline`. Here such a statement counts once.
 
+mod marked_line;
 mod skipped;
 
 use super::{counts::Count, mark_flow::MarkFlow};
-use crate::probes::{blocks::Block, body::Mark, graph::Graph, plan::ProbedBody};
-use std::{collections::BTreeMap, iter};
+use crate::probes::{graph::Graph, probed_body::ProbedBody};
+use marked_line::{Bounds, MarkedLine};
+use std::collections::BTreeMap;
 
-/// The least and the most that something ran.
-#[derive(Clone, Copy, Default)]
-struct Span(u64, u64);
+/// The first marked line is the function's declaration, and the second is its first statement.
+const FIRST_STATEMENT: usize = 1;
 
-/// The marks of one statement. There are several where its code was copied.
-#[derive(Default)]
-struct Statement {
-    marks: Vec<usize>,
-    runs: Span,
-}
-
-/// A line that has marks.
-struct Marked {
-    number: u32,
-    /// By column.
-    statements: BTreeMap<u64, Statement>,
-    /// By its instructions, if it has any.
-    by_code: Option<u64>,
-    /// Whether all its marks lie where control is followed.
-    is_followed: bool,
-    has_stray_twin: bool,
-}
-
-impl Marked {
-    fn depth(&self) -> u64 {
-        self.statements.keys().next().copied().unwrap_or(0)
-    }
-
-    fn marks(&self) -> impl Iterator<Item = &usize> {
-        self.statements
-            .values()
-            .flat_map(|statement| &statement.marks)
-    }
-
-    fn has_run(&self) -> bool {
-        self.span().1 != 0 || self.runs() != 0
-    }
-
-    /// A loop's head runs as often as its test.
-    fn span(&self) -> Span {
-        self.statements
-            .values()
-            .fold(Span(0, 0), |most, Statement { runs, .. }| {
-                Span(most.0.max(runs.0), most.1.max(runs.1))
-            })
-    }
-
-    fn runs(&self) -> u64 {
-        let by_code = self.by_code.unwrap_or(0);
-        let Span(least, most) = self.span();
-        // A later statement of the line may be a tail that other lines share.
-        let first_agrees = self
-            .statements
-            .values()
-            .take(1)
-            .any(|first| by_code != 0 && first.runs.1 == by_code);
-        if self.is_followed && !first_agrees {
-            by_code.clamp(least, most)
-        } else {
-            by_code
-        }
-    }
-
-    /// Whether it is one statement that was not copied, and its mark and its instructions tell the same.
-    fn is_consistent(&self) -> bool {
-        let Span(least, most) = self.span();
-        self.is_followed
-            && self.marks().count() == 1
-            && self
-                .by_code
-                .is_some_and(|runs| runs == least || runs == most)
-    }
-}
-
+/// The marked lines of one body. Methods take a line by its index in `lines`.
 pub struct Statements<'a> {
     probed_body: &'a ProbedBody<'a>,
     graph: &'a Graph,
-    by_code: &'a BTreeMap<u32, u64>,
-    /// In order of number.
-    lines: Vec<Marked>,
+    /// How often the instructions of each line ran, by line number.
+    runs_by_code: &'a BTreeMap<u32, u64>,
+    /// The lines that have marks, in order of number.
+    lines: Vec<MarkedLine>,
     flow: MarkFlow<'a>,
 }
 
+/// The result of comparing a line's count with the counts of its siblings on one side.
+#[derive(PartialEq)]
+enum Siblings {
+    /// All siblings up to the nearest one with instructions ran as often as the line.
+    Agree,
+    Disagree,
+    /// No sibling on that side has instructions, and none disagrees.
+    Unknown,
+}
+
 impl<'a> Statements<'a> {
-    /// `by_code` says how often each line's instructions ran.
     pub fn new(
         probed_body: &'a ProbedBody,
         graph: &'a Graph,
-        by_code: &'a BTreeMap<u32, u64>,
+        runs_by_code: &'a BTreeMap<u32, u64>,
     ) -> Self {
-        let flow = MarkFlow::new(probed_body, graph);
         let mut this = Self {
             probed_body,
             graph,
-            by_code,
+            runs_by_code,
             lines: Vec::new(),
-            flow,
+            flow: MarkFlow::new(probed_body, graph),
         };
-        let marks = &probed_body.body.marks;
-        let mut lines = BTreeMap::new();
-        for (index, mark) in marks.iter().enumerate() {
-            let number = mark.number;
-            let block = probed_body.block_of(mark.instruction);
-            let runs = this.runs_of(mark);
-            let new = || Marked {
-                number,
-                statements: BTreeMap::new(),
-                by_code: by_code.get(&number).copied(),
-                is_followed: true,
-                has_stray_twin: mark.has_stray_twin,
-            };
-            let line = lines.entry(number).or_insert_with(new);
-            line.is_followed &= probed_body.is_inside(block);
-            let statement = line.statements.entry(mark.column).or_default();
-            statement.marks.push(index);
-            // All statements of a macro have its place, and are one run.
-            let before = this.flow.before(index).marks;
-            if before.is_empty()
-                || before.iter().any(|&other| {
-                    (marks[other].number, marks[other].column) != (number, mark.column)
-                })
-            {
-                statement.runs = Span(statement.runs.0 + runs.0, statement.runs.1 + runs.1);
-            }
-        }
-        this.lines = lines.into_values().collect();
+        this.lines = this.group_marks_by_line();
         this
     }
 
-    /// A mark at a label may as well end the block before it.
-    fn runs_of(&self, mark: &Mark) -> Span {
-        let Self {
-            probed_body, graph, ..
-        } = *self;
-        let block = probed_body.block_of(mark.instruction);
-        let visits = graph
-            .visits
-            .get(&probed_body.node(block))
-            .copied()
-            .unwrap_or(0);
-        let falls_in = |&before: &usize| {
-            let Block {
-                successors, end, ..
-            } = &probed_body.blocks[before];
-            successors.contains(&block)
-                && end.can_fall_through()
-                && probed_body.node(before) != probed_body.node(block)
+    fn group_marks_by_line(&self) -> Vec<MarkedLine> {
+        let mut lines = BTreeMap::new();
+        for (index, mark) in self.probed_body.body.marks.iter().enumerate() {
+            let line = lines.entry(mark.number).or_insert_with(|| MarkedLine {
+                number: mark.number,
+                statements: BTreeMap::new(),
+                runs_by_code: self.runs_by_code.get(&mark.number).copied(),
+                is_observed: true,
+                has_codeless_copy: mark.has_codeless_copy,
+            });
+            line.is_observed &= self
+                .probed_body
+                .is_inside(self.probed_body.block_of(mark.instruction));
+            let statement = line.statements.entry(mark.column).or_default();
+            statement.marks.push(index);
+            if !self.continues_macro(index) {
+                let runs = self.runs_of_mark(index);
+                statement.runs.min += runs.min;
+                statement.runs.max += runs.max;
+            }
+        }
+        lines.into_values().collect()
+    }
+
+    /// Whether control came to a mark only from marks of the same line and column. All statements of a
+    /// macro have the position of the macro's use, and together they are one run of that line.
+    fn continues_macro(&self, mark: usize) -> bool {
+        let marks = &self.probed_body.body.marks;
+        let position = |index: usize| (marks[index].number, marks[index].column);
+        let before = self.flow.before(mark).marks;
+        !before.is_empty()
+            && before
+                .iter()
+                .all(|&other| position(other) == position(mark))
+    }
+
+    /// Returns how often control passed a mark.
+    ///
+    /// A mark at the start of a block is ambiguous, because it has the same address as the end of the
+    /// block before. If it belongs there, only control that falls through has passed it.
+    fn runs_of_mark(&self, mark: usize) -> Bounds {
+        let probed_body = self.probed_body;
+        let instruction = probed_body.body.marks[mark].instruction;
+        let block = probed_body.block_of(instruction);
+        let node = probed_body.node(block);
+        let visits = self.graph.visits_of(node);
+        let mut bounds = Bounds {
+            min: visits,
+            max: visits,
         };
-        let is_at_label = mark.instruction == probed_body.blocks[block].instructions.start
+        let is_at_label = instruction == probed_body.blocks[block].instructions.start
             && block != probed_body.entry;
-        let before = block
-            .checked_sub(1)
-            .filter(|_| is_at_label)
-            .filter(falls_in);
-        let edge = |before| {
-            graph
-                .edges
-                .get(&(probed_body.node(before), probed_body.node(block)))
-                .copied()
-                .unwrap_or(0)
-        };
-        Span(before.map_or(visits, edge).min(visits), visits)
+        if is_at_label
+            && let Some(before) = block.checked_sub(1)
+            && probed_body.blocks[before].end.can_fall_through()
+            && probed_body.blocks[before].successors.contains(&block)
+            && probed_body.node(before) != node
+        {
+            bounds.min = self
+                .graph
+                .count_of((probed_body.node(before), node))
+                .min(visits);
+        }
+        bounds
     }
 
-    /// How often the function was entered, which `by_code` comes close to. The first mark is that of the entry, but
-    /// an inlined part has one too. The second is that of the first statement, which may be a loop's.
-    pub fn entries(&self, by_code: u64) -> Option<u64> {
-        let first = self
-            .lines
-            .iter()
-            .flat_map(|line| {
-                line.statements
-                    .values()
-                    .map(move |statement| (line, statement))
-            })
-            .take(2);
-        let spans: Option<Vec<Span>> = first
-            .map(|(line, statement)| line.is_followed.then_some(statement.runs))
-            .collect();
-        let Span(least, most) = spans?
-            .into_iter()
-            .reduce(|one, other| Span(one.0.min(other.0), one.1.min(other.1)))?;
-        Some(by_code.clamp(least, most))
+    fn was_passed(&self, mark: usize) -> bool {
+        self.runs_of_mark(mark).max != 0
     }
 
-    /// If its marks leave no choice.
+    /// Returns the bounds for how often an inlined function was called, if its first marks were observed.
+    ///
+    /// The first two statements are used, and either can overcount. The first is the function's entry,
+    /// but an inlined part repeats that mark. The second may be the test of a loop.
+    pub fn bounds_of_calls(&self) -> Option<Bounds> {
+        let statements = self.lines.iter().flat_map(|line| {
+            line.statements
+                .values()
+                .map(move |statement| (line, statement))
+        });
+        let mut lowest: Option<Bounds> = None;
+        for (line, statement) in statements.take(FIRST_STATEMENT + 1) {
+            if !line.is_observed {
+                return None;
+            }
+            let bounds = lowest.get_or_insert(statement.runs);
+            bounds.min = bounds.min.min(statement.runs.min);
+            bounds.max = bounds.max.min(statement.runs.max);
+        }
+        lowest
+    }
+
+    /// Returns how often the function's first statement ran, if its marks give just one answer.
     pub fn first_statement_runs(&self) -> Option<u64> {
-        let Span(least, most) = self
-            .lines
-            .iter()
-            .flat_map(|line| line.statements.values())
-            .nth(1)?
-            .runs;
-        (least == most).then_some(most)
+        let mut statements = self.lines.iter().flat_map(|line| line.statements.values());
+        let Bounds { min, max } = statements.nth(FIRST_STATEMENT)?.runs;
+        (min == max).then_some(max)
     }
 
-    /// By line number, the most that each line with marks can have run.
+    /// Returns the most that each marked line can have run, by line number.
     pub fn maximum_runs(&self) -> BTreeMap<u32, u64> {
         self.lines
             .iter()
-            .map(|line| (line.number, line.span().1))
+            .map(|line| (line.number, line.runs_by_marks().max))
             .collect()
     }
 
-    /// By line number, for the lines that have marks.
+    /// Returns the count of each marked line, by line number.
     pub fn counts(&self) -> BTreeMap<u32, Count> {
         let indices = 0..self.lines.len();
-        let in_order = Vec::from_iter(
-            indices
-                .clone()
-                .map(|index| !self.lines[index].has_run() || self.is_entered_in_order(index)),
-        );
-        let outruns_earlier = |index: usize| {
-            self.earlier(index)
-                .is_some_and(|earlier| self.lines[earlier].runs() < self.lines[index].runs())
-        };
-        let is_faithful = indices
+        let in_order = Vec::from_iter(indices.clone().map(|index| self.is_entered_in_order(index)));
+        let follows_source = indices
             .clone()
-            .all(|index| in_order[index] && !outruns_earlier(index));
-        let skipped = skipped::lines(self, &in_order);
+            .all(|index| in_order[index] && !self.outruns_previous_sibling(index));
+        let is_skipped = skipped::find(self, &in_order);
+
         let mut counts = BTreeMap::new();
         for (index, line) in self.lines.iter().enumerate() {
-            let is_borne_out = self.agrees_onward(index, Self::later) == Some(true)
-                && self.agrees_onward(index, Self::earlier) != Some(false)
-                && self
-                    .enclosing_or_earlier(index)
-                    .is_none_or(|other| in_order[other]);
-            // A branch that was always taken may be no branch any more.
-            let may_be_hoisted =
-                index > 1 && self.is_first(index) && self.lines[index - 1].runs() == line.runs();
-            let is_trusted = is_borne_out || (is_faithful && !may_be_hoisted);
-            let is_confirmed = match line.has_run() {
-                true => {
-                    in_order[index] && line.is_consistent() && !self.runs_on(index) && is_trusted
-                }
-                // The optimiser may have led a path past the mark, and on to the line's instructions.
-                false => line.by_code.unwrap_or(0) == 0,
+            let is_confirmed = if line.has_run() {
+                let has_support = self.is_confirmed_by_siblings(index, &in_order)
+                    || (follows_source && !self.may_be_hoisted(index));
+                line.is_consistent() && !self.spans_lines(index) && in_order[index] && has_support
+            } else {
+                // If the instructions ran, the optimiser may have led a path to them around the mark.
+                line.runs_by_code.unwrap_or(0) == 0
             };
-            let is_exact = is_confirmed && !skipped[index] && !line.has_stray_twin;
+            let is_exact = is_confirmed && !is_skipped[index] && !line.has_codeless_copy;
             counts.insert(
                 line.number,
                 Count {
@@ -260,82 +204,115 @@ impl<'a> Statements<'a> {
         counts
     }
 
-    /// Whether the line is the first of a block of the source.
-    fn is_first(&self, index: usize) -> bool {
-        index
-            .checked_sub(1)
-            .is_none_or(|before| self.lines[before].depth() < self.lines[index].depth())
+    /// Whether a line ran more often than the sibling before it, which only a label would explain.
+    fn outruns_previous_sibling(&self, index: usize) -> bool {
+        self.previous_sibling(index)
+            .is_some_and(|previous| self.lines[previous].runs() < self.lines[index].runs())
     }
 
-    fn enclosing_or_earlier(&self, index: usize) -> Option<usize> {
+    /// Whether the later siblings ran as often as the line, and nothing before the line contradicts that.
+    fn is_confirmed_by_siblings(&self, index: usize, in_order: &[bool]) -> bool {
+        self.compare_with_siblings(index, Self::next_sibling) == Siblings::Agree
+            && self.compare_with_siblings(index, Self::previous_sibling) != Siblings::Disagree
+            && self
+                .previous_or_enclosing(index)
+                .is_none_or(|other| in_order[other])
+    }
+
+    /// Whether the line opens a scope and ran as often as the line above it. The condition was then
+    /// either always true, or the optimiser moved the line out from under it.
+    fn may_be_hoisted(&self, index: usize) -> bool {
+        index > FIRST_STATEMENT
+            && self.opens_scope(index)
+            && self.lines[index - 1].runs() == self.lines[index].runs()
+    }
+
+    /// Whether the line is the first of its scope.
+    fn opens_scope(&self, index: usize) -> bool {
+        index == 0 || self.lines[index - 1].indentation() < self.lines[index].indentation()
+    }
+
+    /// Returns the nearest earlier line that is not indented further than this one.
+    fn previous_or_enclosing(&self, index: usize) -> Option<usize> {
+        let indentation = self.lines[index].indentation();
         self.lines[..index]
             .iter()
-            .rposition(|other| other.depth() <= self.lines[index].depth())
+            .rposition(|other| other.indentation() <= indentation)
     }
 
-    /// The line before it in its block.
-    fn earlier(&self, index: usize) -> Option<usize> {
-        self.enclosing_or_earlier(index)
-            .filter(|_| !self.is_first(index))
+    fn previous_sibling(&self, index: usize) -> Option<usize> {
+        if self.opens_scope(index) {
+            None
+        } else {
+            self.previous_or_enclosing(index)
+        }
     }
 
-    /// The line after it in its block.
-    fn later(&self, index: usize) -> Option<usize> {
-        let depth = self.lines[index].depth();
-        (index + 1..self.lines.len())
-            .find(|&other| self.lines[other].depth() <= depth)
-            .filter(|&other| self.lines[other].depth() == depth)
+    fn next_sibling(&self, index: usize) -> Option<usize> {
+        let indentation = self.lines[index].indentation();
+        let next = (index + 1..self.lines.len())
+            .find(|&other| self.lines[other].indentation() <= indentation)?;
+        (self.lines[next].indentation() == indentation).then_some(next)
     }
 
-    /// Whether the lines up to the next with instructions ran as often as this one. `None` if there is no such line.
-    fn agrees_onward(&self, index: usize, step: fn(&Self, usize) -> Option<usize>) -> Option<bool> {
-        let mut others = iter::successors(step(self, index), |&other| step(self, other))
-            .map(|other| &self.lines[other]);
-        let verdict = |other: &Marked| match other.runs() == self.lines[index].runs() {
-            true => other.by_code.map(|_| true),
-            false => Some(false),
+    /// `step` is `next_sibling` or `previous_sibling`.
+    fn compare_with_siblings(
+        &self,
+        index: usize,
+        step: fn(&Self, usize) -> Option<usize>,
+    ) -> Siblings {
+        let runs = self.lines[index].runs();
+        let mut current = index;
+        while let Some(sibling) = step(self, current) {
+            if self.lines[sibling].runs() != runs {
+                return Siblings::Disagree;
+            }
+            if self.lines[sibling].runs_by_code.is_some() {
+                return Siblings::Agree;
+            }
+            current = sibling;
+        }
+        Siblings::Unknown
+    }
+
+    /// Whether lines with instructions but no marks follow this one. They continue its statement, and
+    /// control may go back and forth among them.
+    fn spans_lines(&self, index: usize) -> bool {
+        let Some(next) = self.lines.get(index + 1) else {
+            return false;
         };
-        others.find_map(verdict)
+        let between = self.lines[index].number + 1..next.number;
+        self.runs_by_code.range(between).next().is_some()
     }
 
-    /// Whether its statement takes several lines, among which control goes back and forth.
-    fn runs_on(&self, index: usize) -> bool {
-        let line = &self.lines[index];
-        let next = self.lines.get(index + 1);
-        next.is_some_and(|next| {
-            self.by_code
-                .range(line.number + 1..next.number)
-                .next()
-                .is_some()
-        })
-    }
-
-    /// Whether control came to it only from where the source allows, short of a `goto`.
+    /// Whether control came to the line only in ways that the source allows without a `goto`. Those are
+    /// from the previous sibling or the line that encloses it, or from any line between there and here.
     fn is_entered_in_order(&self, index: usize) -> bool {
         let line = &self.lines[index];
-        let marks = &self.probed_body.body.marks;
-        let earliest = match self.is_first(index) {
-            true => index.checked_sub(1),
-            false => self.enclosing_or_earlier(index),
+        let Some(first_statement) = line.statements.values().next().filter(|_| line.has_run())
+        else {
+            return true;
         };
-        let allowed = earliest.map_or(0, |earliest| self.lines[earliest].number)..=line.number;
-        let first = line
-            .statements
-            .values()
-            .take(1)
-            .flat_map(|statement| &statement.marks);
-        first
-            .filter(|&&mark| self.runs_of(&marks[mark]).1 != 0)
-            .all(|&mark| {
-                let before = self.flow.before(mark);
-                // Only the caller's own code, merged with this line, can lead into the middle of an inlined copy.
-                let is_entered_midway =
-                    before.meets_boundary && index > 1 && !self.probed_body.body.is_wanted_itself;
-                !is_entered_midway
-                    && before
-                        .marks
-                        .iter()
-                        .all(|&other| allowed.contains(&marks[other].number))
-            })
+        let earliest = self
+            .previous_or_enclosing(index)
+            .map_or(0, |earliest| self.lines[earliest].number);
+        let allowed = earliest..=line.number;
+        let body = &self.probed_body.body;
+        // Only the host's own code, merged with this line, can lead into the middle of an inlined copy.
+        let is_within_inlined_copy = index > FIRST_STATEMENT && !body.is_out_of_line;
+        for &mark in &first_statement.marks {
+            if !self.was_passed(mark) {
+                continue;
+            }
+            let before = self.flow.before(mark);
+            let comes_from_elsewhere = before
+                .marks
+                .iter()
+                .any(|&other| !allowed.contains(&body.marks[other].number));
+            if comes_from_elsewhere || (before.meets_boundary && is_within_inlined_copy) {
+                return false;
+            }
+        }
+        true
     }
 }
