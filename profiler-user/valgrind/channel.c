@@ -1,5 +1,6 @@
-// The ring of chunks shared with lineheat, and the socket that paces it: a byte
-// out says that a chunk is full, and a byte back that it is free again.
+// The ring of chunks that this process shares with lineheat, and the socket that paces it. The tool
+// sends a byte when a chunk is full, and lineheat sends a byte back when the chunk is free again.
+// src/sources/memtrace/live/channel.rs is the other end.
 
 #include "tool.h"
 
@@ -10,12 +11,12 @@
 #include "pub_tool_vki.h"
 #include "pub_tool_vkiscnums.h"
 
-enum { CHUNKS = 16, CHUNK_WORDS = 1 << 15, HEADER_WORDS = 512, LONGEST_TEXT = 4096 };
+enum { CHUNKS = 16, CHUNK_WORDS = 1 << 15, HEADER_WORDS = 512, MAX_TEXT_BYTES = 4096 };
 enum { NO_SIGPIPE = 0x4000 };
 
 typedef struct {
     ULong *cursor;
-    // The address of `chunks`, by which lineheat makes sense of the cursor.
+    // The address of `chunks` in this process, from which lineheat computes the cursor's offset.
     ULong *base;
     ULong lengths[HEADER_WORDS - 2];
     ULong chunks[CHUNKS][CHUNK_WORDS];
@@ -25,12 +26,18 @@ ULong **channel_cursor;
 ULong *channel_limit;
 UInt channel_drains = 1;
 
+// The inherited socket through which a new process asks lineheat for a ring.
 static Int listener = -1;
+// This process's own socket to lineheat.
 static Int pacer = -1;
 static Ring *ring;
+// The index of the chunk that is being filled.
 static UInt chunk;
+// The number of full chunks that lineheat has not freed yet.
 static UInt unanswered;
 
+// Makes a system call, and repeats it if a signal interrupts it. Returns a negative errno on
+// failure.
 static Word system_call(UWord number, UWord first, UWord second, UWord third, UWord fourth)
 {
     SysRes result;
@@ -77,10 +84,10 @@ static void start_chunk(UInt index)
 {
     chunk = index;
     ring->cursor = ring->chunks[index];
-    channel_limit = ring->cursor + CHUNK_WORDS - MOST_STEPS - 1;
+    channel_limit = ring->cursor + CHUNK_WORDS - MAX_STEPS - 1;
 }
 
-// Null if lineheat has stopped.
+// Asks lineheat for a ring, and maps it. Returns null if lineheat has stopped.
 static Ring *ask_for_ring(void)
 {
     Int ends[2];
@@ -106,7 +113,7 @@ static Ring *ask_for_ring(void)
 
 void channel_open(void)
 {
-    // After a fork, these are the parent's.
+    // After a fork, the socket and the ring are still the parent's.
     close_if_open(&pacer);
     if (ring) {
         VG_(am_munmap_valgrind)((Addr)ring, VG_PGROUNDUP(sizeof(Ring)));
@@ -134,9 +141,9 @@ void channel_close(void)
     VG_(clo_trace_children) = False;
 }
 
-static void wait_for_answers(UInt most_unanswered)
+static void wait_for_answers(UInt max_unanswered)
 {
-    while (channel_is_open() && unanswered > most_unanswered) {
+    while (channel_is_open() && unanswered > max_unanswered) {
         HChar answers[CHUNKS];
         Word count = system_call(__NR_read, pacer, (UWord)answers, sizeof answers, 0);
         if (count > 0) {
@@ -177,7 +184,7 @@ void channel_note(NoteKind kind, ULong value, const ULong *words, UInt count, co
     if (ring->cursor > channel_limit) {
         channel_next_chunk();
     }
-    UInt text_words = text ? (VG_MIN(VG_(strlen)(text), LONGEST_TEXT) + 7) / 8 : 0;
+    UInt text_words = text ? (VG_MIN(VG_(strlen)(text), MAX_TEXT_BYTES) + 7) / 8 : 0;
     ULong *note = ring->cursor;
     note[0] = (0x80ULL | kind) << 56 | value << 16 | (count + text_words);
     VG_(memcpy)(note + 1, words, count * sizeof(ULong));

@@ -1,6 +1,11 @@
-// Describes each block once, and adds code that writes a run whenever it executes.
-// A run is extended after each access and before each exit, so it is right
-// wherever execution leaves the block, even by a fault.
+// Describes each block of code to lineheat once, and adds code that writes a run whenever the block
+// executes.
+//
+// The run's record is extended after each access and before each exit. So the record is right
+// wherever execution leaves the block, even by a fault. The access that faults is not recorded.
+//
+// Valgrind translates a string instruction into a loop, so each repetition counts as an
+// instruction. Each lane of a masked access counts as an access.
 
 #include "tool.h"
 
@@ -8,16 +13,17 @@
 #include "pub_tool_libcassert.h"
 #include "pub_tool_machine.h"
 
+// The state of the block that is being instrumented.
 typedef struct {
     IRSB *output;
     ULong number;
     Addr instruction;
-    // What the current instruction has read, if anything.
+    // The address that the current instruction has read, or null.
     IRExpr *read_address;
     UInt steps;
-    // The steps before this one are in some run.
+    // The number of steps that some run already covers.
     UInt recorded;
-    // Where the open run starts; null if there is none.
+    // The address of the open run's record, or null if no run is open.
     IRExpr *run;
     UInt run_first_step;
     UInt run_addresses;
@@ -27,10 +33,11 @@ typedef struct {
     StepKind kind;
     IRExpr *address;
     Int size;
-    // Null if the access always happens.
+    // The condition under which the access happens, or null if it always does.
     IRExpr *guard;
 } Access;
 
+// The number of blocks that have been described.
 static ULong blocks;
 // The mapping that lineheat was last told of.
 static Addr code_start;
@@ -41,13 +48,14 @@ void instrument_forget_code(void)
     code_start = code_end = 0;
 }
 
-void instrument_afresh(void)
+void instrument_reset(void)
 {
     VG_(discard_translations)(0, ~0ULL >> 1, "lineheat");
     instrument_forget_code();
     blocks = 0;
 }
 
+// Tells lineheat of the mapping that holds `address`, unless that was the last one described.
 static void describe_code(Addr address)
 {
     const NSegment *segment = VG_(am_find_nsegment)(address);
@@ -63,7 +71,7 @@ static void describe_code(Addr address)
 static void describe_step(Block *block, StepKind kind, UInt size)
 {
     block->steps++;
-    tl_assert(block->steps < MOST_STEPS);
+    tl_assert(block->steps < MAX_STEPS);
     channel_note(NOTE_STEP, (ULong)VG_MAX(size, 1) << 2 | kind, (ULong[]){block->instruction}, 1, NULL);
 }
 
@@ -72,6 +80,7 @@ static IRExpr *word(ULong value)
     return IRExpr_Const(IRConst_U64(value));
 }
 
+// Assigns `value` to a new temporary, since Valgrind's IR must not nest expressions.
 static IRExpr *compute(Block *block, IRExpr *value)
 {
     IRTemp temporary = newIRTemp(block->output->tyenv, typeOfIRExpr(block->output->tyenv, value));
@@ -89,17 +98,20 @@ static void store(Block *block, IRExpr *address, IRExpr *value)
     addStmtToIRSB(block->output, IRStmt_Store(Iend_LE, address, value));
 }
 
+// Adds a call of a helper function, which happens only if `guard` is null or true.
 static void call(Block *block, const HChar *name, void *function, IRExpr **arguments, IRExpr *guard)
 {
     IRDirty *helper = unsafeIRDirty_0_N(0, name, VG_(fnptr_to_fnentry)(function), arguments);
     helper->guard = guard ? guard : helper->guard;
-    // This keeps loads of the cursor on their side of the call.
+    // Declaring that the helper modifies the cursor stops Valgrind from moving loads of the cursor
+    // across the call.
     helper->mFx = Ifx_Modify;
     helper->mAddr = word((Addr)channel_cursor);
     helper->mSize = sizeof *channel_cursor;
     addStmtToIRSB(block->output, IRStmt_Dirty(helper));
 }
 
+// Starts a run at the cursor, after moving to the next chunk if this one is full.
 static void open_run(Block *block)
 {
     if (block->run) {
@@ -138,19 +150,20 @@ static void close_run(Block *block)
     block->run = NULL;
 }
 
+// Adds the call that pages.c needs before an access.
 static void watch_pages(Block *block, Access access)
 {
     IRExpr **arguments = mkIRExprVec_2(access.address, word(access.size));
     if (access.kind == STEP_READ) {
         call(block, "pages_before_read", pages_before_read, arguments, access.guard);
     } else {
-        // The helper writes records of its own.
+        // The helper writes records of its own, which must not land inside an open run.
         close_run(block);
         call(block, "pages_before_write", pages_before_write, arguments, access.guard);
     }
 }
 
-// An access that may not happen is a run of its own.
+// Adds the code that records an access. A conditional access is a run of its own.
 static void record(Block *block, Access access)
 {
     if (access.guard) {
@@ -191,7 +204,8 @@ static UInt accesses_of_swap(const Block *block, const IRCAS *swap, Access found
 {
     Int size = size_of(block, swap->dataLo) * (swap->dataHi ? 2 : 1);
     UInt count = 0;
-    // Valgrind makes a load and a swap of a locked add, which reads only once.
+    // Valgrind translates a locked add into a load and a compare-and-swap, but the instruction
+    // reads only once.
     if (!block->read_address || !eqIRAtom(block->read_address, swap->addr)) {
         found[count++] = (Access){STEP_READ, swap->addr, size, NULL};
     }
@@ -199,6 +213,7 @@ static UInt accesses_of_swap(const Block *block, const IRCAS *swap, Access found
     return count;
 }
 
+// Stores the statement's accesses in `found`, and returns their number.
 static UInt accesses_of(const Block *block, const IRStmt *statement, Access found[2])
 {
     switch (statement->tag) {
@@ -246,7 +261,8 @@ static void add_statement(Block *block, IRStmt *statement)
     if (statement->tag == Ist_IMark) {
         block->instruction = statement->Ist.IMark.addr;
         block->read_address = NULL;
-        // The call in here is cheapest now, while no value is in a register.
+        // Opening a run adds a call. That is cheapest at the block's start, where no value is in a
+        // register yet.
         if (block->steps == 0) {
             open_run(block);
         }
@@ -256,7 +272,7 @@ static void add_statement(Block *block, IRStmt *statement)
         extend_run(block, NULL);
     }
     Access accesses[2];
-    // What comes before the first instruction is Valgrind's own.
+    // The statements before the first instruction are Valgrind's own, and not the program's.
     UInt count = block->steps == 0 ? 0 : accesses_of(block, statement, accesses);
     for (UInt index = 0; index < count && pages_watched; index++) {
         watch_pages(block, accesses[index]);

@@ -1,21 +1,29 @@
-// lineheat reads pagemap some time after an access, and remembers the answer.
-// The first write to a page may copy it. So lineheat must catch up with reads of
-// the page before that write, and must be told to look again after it.
+// Keeps physical addresses right when pages change their frames.
+//
+// lineheat reads pagemap some time after an access, and caches the answer. So the process must wait
+// until lineheat has caught up before anything that gives a page another frame, and must tell
+// lineheat to look again afterwards. tool.c does so around unmapping, remapping, madvise, fork,
+// exec and exit.
+//
+// This file handles copy-on-write. The first write to a page may copy it. If the page was read
+// since lineheat last caught up, the process waits before that write. The read then has the old
+// frame, and the write has the new one.
 
 #include "tool.h"
 
 #include "pub_tool_vki.h"
 
-// Pages that share a slot cost time, never accuracy.
-enum { SLOTS = 1 << 22, PAGE_NUMBER_BITS = 44, MOST_PAGES_CLEARED = 1 << 16 };
+// The tables are indexed by page number modulo SLOTS. A collision causes a needless wait or lookup,
+// but never a wrong address.
+enum { SLOTS = 1 << 22, PAGE_NUMBER_BITS = 44, MAX_PAGES_CLEARED = 1 << 16 };
 
 Bool pages_watched;
 
-// What `channel_drains` was when a page of the slot was last read.
+// The value of `channel_drains` when a page of the slot was last read.
 static UInt read_at[SLOTS];
-// The mark of a page that has been written, and so has a frame of its own.
+// The `mark` of the slot's page if that page has been written, and so has a frame of its own.
 static ULong written[SLOTS];
-// Raising it clears every mark.
+// Every mark includes the generation, so raising the generation clears them all.
 static ULong generation = 1;
 
 static UWord first_page(Addr start)
@@ -71,7 +79,7 @@ void pages_replaced(Addr start, SizeT length)
         return;
     }
     note_stale(start, length);
-    if (length >> VKI_PAGE_SHIFT > MOST_PAGES_CLEARED) {
+    if (length >> VKI_PAGE_SHIFT > MAX_PAGES_CLEARED) {
         generation++;
         return;
     }

@@ -1,4 +1,4 @@
-// The tool's options, and what it does as threads, processes and mappings come and go.
+// The tool's options, and its callbacks for the start and end of threads, processes and mappings.
 
 #include "tool.h"
 
@@ -46,7 +46,8 @@ static void print_usage(void)
     VG_(printf)("    This tool is run by `lineheat memtrace`.\n");
 }
 
-// Valgrind starts the next program with these options, and the listener has moved.
+// Puts the listener's new descriptor into Valgrind's options, which Valgrind passes to the next
+// program at an exec.
 static void pass_on_listener(Int listener)
 {
     static HChar moved[32];
@@ -78,19 +79,23 @@ static void introduce_process(void)
     channel_note(NOTE_PROGRAM, 0, NULL, 0, VG_(basename)(VG_(args_the_exename)));
 }
 
+// A fork makes every page copy-on-write again, so lineheat must first catch up with the accesses so
+// far.
 static void before_fork(ThreadId thread)
 {
     channel_drain();
     pages_shared_by_fork();
 }
 
+// The child gets a ring of its own, in which all its blocks must be described again.
 static void in_forked_child(ThreadId thread)
 {
-    instrument_afresh();
+    instrument_reset();
     forget_thread(thread);
     introduce_process();
 }
 
+// Whether a system call can unmap pages, or give them other frames.
 static Bool may_take_pages_away(UInt number, const UWord *arguments)
 {
     switch (number) {

@@ -134,3 +134,52 @@ fn too_many_functions_are_refused() {
         .run(&format!("lineheat times {} -- ./p", "-f step ".repeat(17)))
         .refuses(2, "can time 16 functions");
 }
+
+#[test]
+fn namesakes_stay_apart() {
+    let sandbox = built(
+        "a.c",
+        "int usleep(unsigned); void enter(void);
+        static void run(void) { usleep(3000); }
+        int main() { run(), enter(), enter(); }",
+        "echo 'int usleep(unsigned);
+        static void run(void) { usleep(2000); }
+        void enter(void) { run(); }' > b.c; gcc -g a.c b.c -o p",
+    );
+    let outcome = sandbox.sh("lineheat times -f run@a.c -f run@b.c --save saved -- ./p");
+    outcome
+        .says("run@a.c:2 was called 1 time.")
+        .says("run@b.c:2 was called 2 times.");
+    // Each function's summary lists its own line, and not its namesake's.
+    assert_eq!(outcome.stderr.matches("  a.c:2  ").count(), 1, "{outcome}");
+    let listing = sandbox
+        .sh("lineheat annotate saved --function run@b.c")
+        .stdout;
+    assert!(
+        listing.contains("usleep(2000)") && !listing.contains("usleep(3000)"),
+        "{listing}"
+    );
+}
+
+#[test]
+fn parameters_pick_an_overload() {
+    let source = "volatile int sink;
+        static void show(int n) { sink = n; } // int
+        static void show(char *text) { sink = *text; } // text
+        int main(int, char **words) { show(1), show(2), show(*words); }";
+    let sandbox = built("p.cpp", source, "g++ -g p.cpp -o p");
+    Timed::run(&sandbox, "p.cpp", "-f 'show(char*)' -- ./p").has(1, &[("int", 0), ("text", 1)]);
+    Timed::run(
+        &sandbox,
+        "p.cpp",
+        "-f 'show(int)' -f 'show(char*)' --save saved -- ./p",
+    )
+    .has(3, &[("int", 2), ("text", 1)]);
+    let listing = sandbox
+        .sh("lineheat annotate saved -w 0 --function 'show(int)'")
+        .stdout;
+    assert!(
+        listing.contains("// int") && !listing.contains("// text"),
+        "{listing}"
+    );
+}

@@ -1,15 +1,20 @@
-//! Records of `lineheat times`.
+//! The records that the BPF programs of `lineheat times` share with user space.
+//!
+//! A *site* is a probed instruction, and a *hit* is one firing of its probe. A *transition* is two
+//! sites that one call hit in a row. A *run* is one execution of a source line. All times are in
+//! nanoseconds.
 
 /// The `from` of a call's first transition.
 pub const START: u32 = u32::MAX;
 /// The `to` of a transition that ended in the caller, after a tail call.
 pub const RETURNED: u32 = u32::MAX - 1;
-/// The `from` under which whole calls are counted. The `to` is their function.
+/// The `from` under which whole calls are counted. The `to` is then the index of their function.
 pub const WHOLE_CALL: u32 = u32::MAX - 2;
-/// That can be timed in one run.
+/// The maximum number of functions that one recording can time.
 pub const MAX_FUNCTIONS: usize = 16;
 
-/// Set in the cookie of a probe that is on other processes too. The low half of a cookie is the site's index.
+/// A flag in the cookie of a probe that is on every process. The low half of a cookie is the site's
+/// index.
 pub const SHARED: u64 = 1 << 32;
 
 /// The cookies of the gates, where a thread waits until its process has probes.
@@ -18,13 +23,15 @@ pub mod gate {
     pub const STARTING: u64 = 0;
     /// The dynamic loader may have mapped the probed file.
     pub const LOADED: u64 = 1;
-    /// This is a new process. Its parent passes the same gate, but waits only for the child.
+    /// A fork has just returned. The child waits here for its probes, and the parent waits for the
+    /// child.
     pub const FORKED: u64 = 2;
 }
 
 record! {
-    /// A thread that waits at a gate. The ids are as lineheat's PID namespace numbers them.
+    /// A thread that waits at a gate. The ids are those of lineheat's PID namespace.
     Arrival, 16 {
+        /// One of the [`gate`] constants.
         gate: u64,
         pid: u32,
         tid: u32,
@@ -32,27 +39,30 @@ record! {
 }
 
 record! {
-    /// The threads at all gates together.
+    /// The number of threads that wait at all gates together.
     Queue, 16 {
         length: u64,
-        /// Set by user space. A thread that finds the queue this long does not wait.
+        /// The limit, which user space sets. A thread that finds the queue this long does not wait.
         max_length: u64,
     }
 }
 
 record! {
-    /// Processes that had the probed file and no probes.
+    /// Counts of the processes that may have run the probed file without probes.
     Misses, 24 {
+        /// The processes that had the file mapped, and got no probes or lost them.
         processes: u64,
-        /// Children that shared their parent's memory, as those of `posix_spawn` do, and passed no gate.
+        /// The children that shared their parent's memory, as those of `posix_spawn` do, and passed
+        /// no gate.
         spawns: u64,
-        /// All processes that the target has started. Each is missed if there are no gates.
+        /// All processes that the target has started. If there are no gates, every one of them is
+        /// missed.
         children: u64,
     }
 }
 
 record! {
-    /// Time on the clock, in nanoseconds.
+    /// A length of time on the clock.
     Span, 16 {
         elapsed: u64,
         /// The part of `elapsed` that probes took.
@@ -68,15 +78,16 @@ impl Span {
 }
 
 record! {
-    /// The time of one thread that its finished transitions have as their self time.
+    /// The time of one thread that its finished transitions have taken as their self time.
     Claimed, 32 {
+        /// The sum of those self times.
         sum: Span,
         /// The clock and the thread's `overhead` when the latest transition ended.
         until: Span,
     }
 }
 
-/// What can be said of a site and of the block of code that it stands for.
+/// Flags that describe a site, and the basic block that the site counts.
 pub mod role {
     /// The function starts here, and has not moved the stack pointer yet.
     pub const ENTRY: u32 = 1;
@@ -86,37 +97,41 @@ pub mod role {
     pub const CALLS: u32 = 1 << 2;
     /// The block can jump to another function.
     pub const MAY_LEAVE: u32 = 1 << 3;
-    /// It does so every time.
+    /// The block always jumps to another function.
     pub const LEAVES: u32 = 1 << 4;
-    /// The block can jump to the function's start, which is then no new call.
+    /// The block can jump to the function's entry. Such a jump does not start a new call.
     pub const LOOPS_TO_ENTRY: u32 = 1 << 5;
     /// An inlined copy can start here.
     pub const ENTRANCE: u32 = 1 << 6;
-    /// Nothing in that copy leads here.
+    /// An inlined copy starts here, and nothing within the copy leads here. So every hit starts a
+    /// call.
     pub const ONLY_ENTRANCE: u32 = 1 << 7;
-    /// Code that follows an inlined copy, and that may also run without it.
+    /// The block follows an inlined copy. It may also run when the copy did not.
     pub const AFTER_COPY: u32 = 1 << 8;
-    /// Where a call of the function returns to.
+    /// The site is in a caller, at the instruction that a call of the function returns to.
     pub const IN_CALLER: u32 = 1 << 9;
-    /// In a loop of inlined code, whose rounds are all one run of the line.
+    /// The block is in a loop of inlined code, whose iterations are all one run of the line.
     pub const IN_INLINED_LOOP: u32 = 1 << 10;
     /// A part that the compiler split off the function starts here.
     pub const PART: u32 = 1 << 11;
-    /// The block ends by going on in such a part.
+    /// The block ends by calling or jumping to such a part.
     pub const HANDS_OVER: u32 = 1 << 12;
-    /// Other threads run this for a call, which it is no part of.
+    /// The block is in an OpenMP region or in outlined code. Entering that code is not a call of
+    /// the function.
     pub const REGION: u32 = 1 << 13;
 }
 
 record! {
-    /// A probe. Its index is in its cookie, and rises with the address.
-    Site, 16 {
+    /// A probed instruction. Its index is in the probe's cookie. Within one function's code,
+    /// indices rise with the address.
+    ProbeSite, 16 {
         /// A set of [`role`]s.
         roles: u32,
-        /// The same for sites whose blocks end on the same line.
+        /// A number that is the same for all sites whose blocks end on the same line.
         line: u32,
-        /// What a hit takes from the thread, in nanoseconds.
+        /// The calibrated cost of one hit.
         cost: u32,
+        /// The index of the timed function, below [`MAX_FUNCTIONS`].
         function: u32,
     }
 }
@@ -130,14 +145,16 @@ record! {
 }
 
 record! {
-    /// All passes of one transition. Times are in nanoseconds.
+    /// The sums over all occurrences of one transition.
     Totals, 48 {
         count: u64,
-        /// Without the time spent preempted, unless the transition has a call.
+        /// The time on the clock. Time spent preempted is left out, unless the transition makes a
+        /// call.
         elapsed: u64,
-        /// The part of `elapsed` that probes took, those in recursive calls too.
+        /// The part of `elapsed` that probes took, including the probes in recursive calls.
         overhead: u64,
-        /// Without overhead. After a call, it includes earlier calls in the same run of the line.
+        /// The longest time, without overhead. After a call, it includes the earlier calls in the
+        /// same run of the line.
         longest: u64,
         /// The parts of `elapsed` and `overhead` that belong to timed calls inside the transition.
         nested: Span,
@@ -152,69 +169,78 @@ record! {
     }
 }
 
-/// Shorter runs are not counted in a histogram, since a probe's own cost varies by more.
+/// Shorter runs are left out of the histograms, since a probe's own cost varies by more than this.
 pub const SHORTEST_RUN: u64 = 256;
-/// Each power of two has this many buckets, so a bucket's middle is within 1/16 of all that is in it.
+/// The number of buckets for each power of two. A bucket's middle is then within 1/16 of every run
+/// in it.
 const BUCKETS: u32 = 8;
 
-/// For a run of at least [`SHORTEST_RUN`] nanoseconds.
+/// Returns the histogram bucket for a run of at least [`SHORTEST_RUN`] nanoseconds.
 #[inline(always)]
 pub fn bucket_of(run: u64) -> u32 {
     let shift = ((run / BUCKETS as u64) | 1).ilog2();
     shift * BUCKETS + (run >> shift) as u32 % BUCKETS
 }
 
-/// In nanoseconds.
+/// Returns the duration in the middle of a bucket.
 pub fn middle_of(bucket: u32) -> u64 {
     (u64::from(BUCKETS + bucket % BUCKETS) * 2 + 1) << (bucket / BUCKETS) >> 1
 }
 
 record! {
-    /// A call that is under way, as of the last site it passed.
+    /// The state of a call in progress, as of its latest hit.
     Call, 104 {
         /// The call is over once the stack pointer is above this.
-        bound: u64,
+        max_stack_pointer: u64,
+        /// The stack pointer at the latest hit.
         stack_pointer: u64,
+        /// The clock at the latest hit.
         time: u64,
-        /// The thread's `overhead` and `waited` at `time`.
+        /// The thread's `overhead` at the latest hit.
         overhead: u64,
-        waited: u64,
-        /// The thread's claimed sum at `time`.
+        /// The thread's `runqueue_time` at the latest hit.
+        runqueue_time: u64,
+        /// The thread's claimed sum at the latest hit.
         claimed: Span,
-        /// What the calls in this run of the line have taken.
+        /// The time of the calls that the current run of the line has made so far.
         run: u64,
-        /// The sums of its transitions, as in [`Totals`].
+        /// The sum of the elapsed times of the call's transitions.
         elapsed: u64,
-        probed: u64,
-        /// 1 if it was seen to start.
-        is_whole: u64,
+        /// The part of `elapsed` that probes took.
+        own_overhead: u64,
+        /// 1 if the call's first hit was at an entry. Only such a call counts under [`WHOLE_CALL`].
+        was_seen_to_start: u64,
+        /// The index of the latest site. `roles` and `line` are copied from that site.
         site: u32,
         roles: u32,
         line: u32,
-        /// Counted from 1; 0 if there is no call.
+        /// The depth of recursion, counted from 1. It is 0 if no call is in progress.
         depth: u32,
     }
 }
 
 record! {
-    Thread, 1720 {
-        /// By function. One can be inlined in another, so their calls do not nest on one stack.
+    /// The state of one of the target's threads.
+    TimedThread, 1720 {
+        /// The innermost call of each timed function. One function can be inlined in another, so
+        /// their calls do not nest on one stack.
         innermost: [Call; MAX_FUNCTIONS],
-        /// What all its hits have cost.
+        /// The cost of all the thread's hits so far.
         overhead: u64,
-        /// For a CPU, after it was preempted.
-        waited: u64,
-        /// 0 unless it is waiting now.
+        /// The time that the thread has waited for a CPU after being preempted.
+        runqueue_time: u64,
+        /// The clock when the thread was preempted, or 0 if it is not waiting for a CPU.
         preempted_at: u64,
         claimed: Claimed,
     }
 }
 
 record! {
+    /// The switch that turns counting on, and the number of losses.
     Status, 16 {
-        /// Set only while every probe is in place.
+        /// 1 while every probe is in place. Hits at other times are ignored.
         is_live: u64,
-        /// Hits and threads that found a map full.
+        /// The number of hits and threads that found a map full.
         lost: u64,
     }
 }

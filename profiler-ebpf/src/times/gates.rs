@@ -1,7 +1,9 @@
-//! Holding each new process of a command's family until it has probes of its own.
+//! Holding each new process of a command until it has probes of its own.
 //!
-//! The kernel can limit a probe to one process, but not to that process's descendants. A descendant comes to run the
-//! probed file in two ways: it maps the file, or it is forked by a process that has. There is a gate on each way.
+//! The kernel can limit a probe to one process, but not to that process's descendants. A descendant
+//! comes to run the probed file in two ways: it maps the file, or it is forked by a process that
+//! has mapped it. Each way has a *gate*, which is a probe at which the thread waits.
+//! `sources/times/descendants.rs` is the side in user space.
 
 use crate::{
     family::{self, current_task},
@@ -19,10 +21,11 @@ use lineheat_records::times::{Arrival, Misses, Queue, gate};
 
 const CLONE_VFORK: u64 = 0x4000;
 
+/// The ring that tells user space of each thread that comes to a gate.
 #[map]
 static ARRIVALS: RingBuf = RingBuf::with_byte_size(1 << 17, 0);
 
-/// The threads at a gate. Each goes on once user space has removed it.
+/// The ids of the threads at gates. A thread goes on once user space has removed its id.
 #[map]
 static WAITING: HashMap<u32, u8> = HashMap::with_max_entries(1 << 12, 0);
 
@@ -37,17 +40,19 @@ static MAPS_FILE: HashMap<u32, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO
 #[map]
 static OWN_PROBES: HashMap<u32, u8> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
 
-/// By task, the children that inherited the probed file and have yet to pass a gate. The value is 1 after a vfork.
+/// The tasks of the children that inherited the probed file and have not passed a gate yet. The
+/// value is 1 after a vfork.
 #[map]
 static UNHELD: HashMap<u64, u8> = HashMap::with_max_entries(1 << 12, 0);
 
-/// By the task of a parent, the task of the child that it has just made.
+/// For the task of a parent, the task of the child that it has just made.
 #[map]
 static NEWEST_CHILD: HashMap<u64, u64> = HashMap::with_max_entries(1 << 12, 0);
 
 #[map]
 static MISSES: Array<Misses> = Array::with_max_entries(1, 0);
 
+/// The condition that user space has let the thread with this id go on.
 struct Released(u32);
 
 impl Condition for Released {
@@ -57,7 +62,7 @@ impl Condition for Released {
     }
 }
 
-/// Holds once the child with this task has passed a gate, or has ended.
+/// The condition that the child with this task has passed a gate, or has ended.
 struct ChildReleased(u64);
 
 impl Condition for ChildReleased {
@@ -67,7 +72,7 @@ impl Condition for ChildReleased {
     }
 }
 
-/// Processes outside the family come here too, and go straight on.
+/// The program of every gate. Processes outside the target come here too, and go straight on.
 #[uprobe(sleepable)]
 fn hold(context: ProbeContext) -> u32 {
     // SAFETY: the context is this program's own.
@@ -81,7 +86,7 @@ fn hold(context: ProbeContext) -> u32 {
     if gate == gate::FORKED && unheld.is_none() {
         wait_for_child(stack_pointer);
     } else {
-        // A forked child has counted as missed since its birth.
+        // `note_fork` counted this child as missed, in case it never came to a gate.
         if unheld == Some(0) {
             count_miss(-1);
         }
@@ -90,14 +95,15 @@ fn hold(context: ProbeContext) -> u32 {
         }
         let _ = UNHELD.remove(current_task());
     }
-    // A timed line that forks must not be given the time at the gate.
+    // The wait counts as overhead, so that it is not attributed to a timed line that forks.
     if let Some(thread) = threads::find(current_task(), false) {
         thread.overhead += crate::now() - start;
     }
     0
 }
 
-/// A parent waits until its child has probes. Or it would fill the queue with children.
+/// Holds a parent until its child has probes. Otherwise a parent that forks in a loop would fill
+/// the queue.
 #[inline(always)]
 fn wait_for_child(stack_pointer: u64) {
     // SAFETY: the map is preallocated, and only the task itself changes its entry.
@@ -108,7 +114,7 @@ fn wait_for_child(stack_pointer: u64) {
     wait_in_queue(ChildReleased(child), stack_pointer);
 }
 
-/// Returns whether user space answered.
+/// Asks user space for probes, and waits for them. Returns whether user space answered.
 #[inline(always)]
 fn wait_for_probes(gate: u64, stack_pointer: u64) -> bool {
     let Some(ids) = family::current_ids() else {
@@ -129,7 +135,8 @@ fn wait_for_probes(gate: u64, stack_pointer: u64) -> bool {
     is_served
 }
 
-/// Returns whether the condition came to hold. It does not wait if too many threads do.
+/// Waits for a condition, unless too many threads are waiting already. Returns whether the
+/// condition came true.
 #[inline(always)]
 fn wait_in_queue(condition: impl Condition, stack_pointer: u64) -> bool {
     let Some(queue) = QUEUE.get_ptr_mut(0) else {
@@ -147,7 +154,7 @@ fn wait_in_queue(condition: impl Condition, stack_pointer: u64) -> bool {
     }
 }
 
-/// Call it in the parent of a new process, with the flags of its `clone`.
+/// Runs in the parent of a new process. `flags` are those of its `clone`.
 #[inline(always)]
 pub fn note_fork(child: u64, flags: u64) {
     if let Some(misses) = MISSES.get_ptr_mut(0) {
@@ -169,7 +176,8 @@ pub fn note_fork(child: u64, flags: u64) {
     let _ = NEWEST_CHILD.insert(current_task(), child, BPF_ANY.into());
 }
 
-/// `old_thread` is the id that the thread had before its exec, in the initial PID namespace.
+/// Runs after an exec. `old_thread` is the id that the thread had before, in the initial PID
+/// namespace.
 #[inline(always)]
 pub fn note_exec(old_thread: u32) {
     note_end_of_program();
@@ -183,10 +191,11 @@ pub fn note_exec(old_thread: u32) {
     }
 }
 
-/// Call it when the current task execs or exits.
+/// Runs when the current task execs or exits.
 #[inline(always)]
 pub fn note_end_of_program() {
-    // This runs for every task on the machine, and a lookup takes no lock as a removal does.
+    // This runs for every task on the machine. The lookup comes first because it takes no lock,
+    // while a removal does.
     if NEWEST_CHILD.get_ptr(current_task()).is_some() {
         let _ = NEWEST_CHILD.remove(current_task());
     }
@@ -200,7 +209,7 @@ pub fn note_end_of_program() {
     }
 }
 
-/// Whether a probe that is on every process counts for the current one.
+/// Whether a hit of a probe that is on every process should be counted for the current process.
 #[inline(always)]
 pub fn counts_shared_hit() -> bool {
     family::holds_current()
@@ -213,6 +222,7 @@ fn unheld_entry() -> Option<&'static u8> {
     unsafe { UNHELD.get(current_task()) }
 }
 
+/// Whether the current process has mapped the probed file.
 #[inline(always)]
 fn maps_file() -> bool {
     family::current_ids().is_some_and(|ids| MAPS_FILE.get_ptr(ids.tgid).is_some())

@@ -1,4 +1,9 @@
-//! Counts and times each transition that a call takes from one probe to the next.
+//! The BPF programs of `lineheat times`. They count and time each transition that a call takes from
+//! one probe to the next.
+//!
+//! `pass_site` runs at every hit. `calls` finds the call that the hit belongs to, `nesting`
+//! separates self time from inclusive time, and `transitions` adds up the results. `threads` keeps
+//! each thread's state, and `gates` holds new processes until they have probes.
 
 #![no_std]
 #![no_main]
@@ -26,15 +31,16 @@ use aya_ebpf::{
     programs::ProbeContext,
 };
 use calls::Hit;
-use lineheat_records::times::{MAX_FUNCTIONS, SHARED, Site, Status};
+use lineheat_records::times::{MAX_FUNCTIONS, ProbeSite, SHARED, Status};
 
 lineheat_ebpf::object_boilerplate!();
 
 /// Index of the stack pointer among the words of `struct pt_regs`.
 const SP_WORD: usize = if lineheat_ebpf::AARCH64 { 31 } else { 19 };
 
+/// The sites by their index. User space sets the size of this map.
 #[map]
-static SITES: Array<Site> = Array::with_max_entries(1, 0);
+static SITES: Array<ProbeSite> = Array::with_max_entries(1, 0);
 
 #[map]
 static STATUS: Array<Status> = Array::with_max_entries(1, 0);
@@ -54,14 +60,14 @@ fn pass(context: &ProbeContext) -> Option<()> {
     }
     let index = cookie as u32;
     let site = *SITES.get(index)?;
-    // The trap costs as much before counting starts.
+    // The trap counts against the overhead budget even before counting starts.
     overhead::add(site.cost.into());
     STATUS.get(0).filter(|status| status.is_live != 0)?;
     let task = family::current_task();
     let thread = threads::find(task, true)?;
     let hit = Hit {
         task,
-        waited: thread.waited,
+        runqueue_time: thread.runqueue_time,
         time: now(),
         overhead: thread.overhead,
         claimed: &raw mut thread.claimed,
@@ -83,6 +89,7 @@ fn now() -> u64 {
     unsafe { bpf_ktime_get_ns() }
 }
 
+/// Records that a map was full, so that user space marks the run as incomplete.
 #[inline(always)]
 fn count_loss() {
     if let Some(status) = STATUS.get_ptr_mut(0) {

@@ -8,8 +8,9 @@ use lineheat_records::times::{Call, Claimed, Span};
 /// Returns the nested part of the transition that `call` ends at `now`, and claims the rest of `whole` for it.
 #[inline(always)]
 pub fn claim(claimed: &mut Claimed, call: &Call, whole: Span, now: Span) -> Span {
-    // A transition of an inlined function can straddle its host's. The host's claim then includes time from before
-    // this transition, but no more can be nested than lies between this transition's start and the latest claim.
+    // A transition of an inlined function can overlap one of its host's. The host's claim then
+    // includes time from before this transition. So the nested time is limited to the time between
+    // this transition's start and the latest claim.
     let max_elapsed = claimed
         .until
         .elapsed

@@ -1,4 +1,5 @@
-//! The state of the target's threads, by the address of their `task_struct`.
+//! The state of the target's threads, and the tracepoints that keep it up to date. A thread is
+//! known by the address of its `task_struct`.
 
 use crate::{
     calls,
@@ -11,21 +12,21 @@ use aya_ebpf::{
     maps::{Array, HashMap},
     programs::RawTracePointContext,
 };
-use lineheat_records::times::{MAX_FUNCTIONS, Thread};
+use lineheat_records::times::{MAX_FUNCTIONS, TimedThread};
 
 const CLONE_THREAD: u64 = 0x10000;
 const TASK_RUNNING: u32 = 0;
 
 #[map]
-static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+static THREADS: HashMap<u64, TimedThread> = HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
 
-/// A new thread's state, which is too large for the stack.
+/// The zeroed state for a new thread. It is in a map because it is too large for the BPF stack.
 #[map]
-static BLANK: Array<Thread> = Array::with_max_entries(1, 0);
+static BLANK: Array<TimedThread> = Array::with_max_entries(1, 0);
 
-/// `task` must be the current one, or one that is not running.
+/// Returns a thread's state. `task` must be the current task, or one that is not running.
 #[inline(always)]
-pub fn find(task: u64, add_if_new: bool) -> Option<&'static mut Thread> {
+pub fn find(task: u64, add_if_new: bool) -> Option<&'static mut TimedThread> {
     let mut found = THREADS.get_ptr_mut(task);
     if found.is_none() && add_if_new {
         add(task, BLANK.get(0)?);
@@ -36,7 +37,7 @@ pub fn find(task: u64, add_if_new: bool) -> Option<&'static mut Thread> {
 }
 
 #[inline(always)]
-fn add(task: u64, state: &Thread) {
+fn add(task: u64, state: &TimedThread) {
     if THREADS.insert(task, state, 0).is_err() {
         crate::count_loss();
     }
@@ -51,7 +52,7 @@ fn note_fork(context: RawTracePointContext) -> u32 {
     let child = lineheat_ebpf::register(&context, 0);
     gates::note_fork(child, lineheat_ebpf::register(&context, 1));
     if let Some(parent) = find(current_task(), false) {
-        // A forked process goes on with its parent's calls.
+        // A forked process continues its parent's innermost calls. The outer ones are not copied.
         add(child, parent);
         let Some(child) = find(child, false) else {
             return 0;
@@ -67,8 +68,9 @@ fn note_fork(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// Runs at `sched_switch`, whose arguments are whether the kernel preempts, the tasks that stop and
-/// start, and the state of the one that stops.
+/// Adds up the time that a preempted thread waits for a CPU. It runs at `sched_switch`, whose
+/// arguments are whether the kernel preempts, the task that stops, the task that starts, and the
+/// state of the task that stops.
 #[raw_tracepoint]
 fn note_preemption(context: RawTracePointContext) -> u32 {
     let argument = |index| lineheat_ebpf::register(&context, index);
@@ -78,13 +80,13 @@ fn note_preemption(context: RawTracePointContext) -> u32 {
         stopping.preempted_at = crate::now();
     }
     if let Some(starting) = find(argument(2), false).filter(|thread| thread.preempted_at != 0) {
-        starting.waited += crate::now() - starting.preempted_at;
+        starting.runqueue_time += crate::now() - starting.preempted_at;
         starting.preempted_at = 0;
     }
     0
 }
 
-/// Runs at exec, whose second argument is the thread's id before it.
+/// Runs at `sched_process_exec`, whose second argument is the thread's id before the exec.
 #[raw_tracepoint]
 fn forget_calls(context: RawTracePointContext) -> u32 {
     gates::note_exec(lineheat_ebpf::register(&context, 1) as u32);
@@ -95,7 +97,7 @@ fn forget_calls(context: RawTracePointContext) -> u32 {
     0
 }
 
-/// Runs at exit, after which the address may be another task's.
+/// Runs at `sched_process_exit`. After that, the task's address may be reused for another task.
 #[raw_tracepoint]
 fn forget_thread(_: RawTracePointContext) -> u32 {
     wait::note_exit();

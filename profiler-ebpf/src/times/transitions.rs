@@ -1,4 +1,4 @@
-//! The totals that user space reads.
+//! The totals and the histogram of each transition, which user space reads at the end.
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
@@ -9,7 +9,8 @@ use core::intrinsics::{AtomicOrdering::Relaxed, atomic_cxchg};
 use lineheat_ebpf::add;
 use lineheat_records::times::{Bar, SHORTEST_RUN, Span, Totals, Transition, bucket_of};
 
-/// Another try is needed only when another CPU has just set a record for the same transition.
+/// The number of attempts to raise a maximum. An attempt fails only if another CPU has just raised
+/// it.
 const TRIES_TO_RAISE: usize = 4;
 
 #[map]
@@ -21,7 +22,7 @@ static BLANK_TOTALS: Array<Totals> = Array::with_max_entries(1, 0);
 #[map]
 static BARS: HashMap<Bar, i64> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 
-/// Adds to the number of runs that took this long.
+/// Adds `runs`, which may be negative, to the histogram bar for runs that took `run` nanoseconds.
 #[inline(always)]
 pub fn tally(transition: Transition, run: u64, runs: i64) {
     if run < SHORTEST_RUN {
@@ -41,6 +42,7 @@ pub fn tally(transition: Transition, run: u64, runs: i64) {
     }
 }
 
+/// Adds one occurrence of a transition to its totals. `run` is its candidate for the maximum.
 #[inline(always)]
 pub fn count(transition: Transition, whole: Span, nested: Span, run: u64) {
     let totals = TRANSITIONS.get_ptr_mut(transition).or_else(|| {

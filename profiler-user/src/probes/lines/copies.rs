@@ -7,15 +7,24 @@ use crate::{
     code::Transfer,
     probes::{blocks::reachable, body::LineInfo, compiler::Optimisation, probed_body::ProbedBody},
 };
+use std::collections::BTreeSet;
 
-/// Returns a test for the line numbers whose runs this body may have failed to count.
-pub fn may_miss_runs(probed_body: &ProbedBody, counts: &Counts) -> impl Fn(u32) -> bool {
-    let is_optimised = probed_body.body.optimisation != Optimisation::None;
-    let opening_test = opening_test(probed_body);
-    move |number| {
-        let may_be_bypassed = opening_test.is_some_and(|test| number <= test);
-        is_optimised && (may_be_bypassed || may_have_lost_mark(probed_body, counts, number))
+/// Returns the line numbers among `numbers` whose runs this body may have failed to count.
+pub fn possibly_missed_lines(
+    probed_body: &ProbedBody,
+    counts: &Counts,
+    numbers: impl Iterator<Item = u32>,
+) -> BTreeSet<u32> {
+    if probed_body.body.optimisation == Optimisation::None {
+        return BTreeSet::new();
     }
+    let opening_test = opening_test(probed_body);
+    let may_be_bypassed = |number| opening_test.is_some_and(|test| number <= test);
+    numbers
+        .filter(|&number| {
+            may_be_bypassed(number) || may_have_lost_mark(probed_body, counts, number)
+        })
+        .collect()
 }
 
 /// Whether the body has no mark for a line that control may have reached there. The optimiser drops

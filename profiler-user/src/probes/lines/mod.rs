@@ -201,12 +201,14 @@ impl Filler<'_> {
             let counts = Counts::of(probed_body, passages);
             self.add_body(&mut totals, probed_body, &counts, passages);
             self.add_codeless_lines(&mut totals, probed_body, &counts);
-            let may_miss_runs = copies::may_miss_runs(probed_body, &counts);
-            let incomplete = totals
-                .lines_with_code
-                .keys()
-                .filter(|line| may_miss_runs(line.number));
-            totals.doubtful.extend(incomplete);
+            let numbers = totals.lines_with_code.keys().map(|line| line.number);
+            let missed = copies::possibly_missed_lines(probed_body, &counts, numbers);
+            totals.doubtful.extend(
+                totals
+                    .lines_with_code
+                    .keys()
+                    .filter(|line| missed.contains(&line.number)),
+            );
             all_counts.push(counts);
         }
 

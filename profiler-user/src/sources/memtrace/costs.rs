@@ -1,13 +1,13 @@
-//! Charging runs, accesses and misses to instructions, as an ordinary profile.
+//! Attributing instructions, accesses and misses to code addresses, in an ordinary profile.
 
-use super::event::{Event, Op, Region, Step, Thread};
+use super::event::{Event, Op, Region, Step, TracedThread};
 use crate::recording::{Binary, Recording};
 use lineheat_model::profile::{
     self, Builder, Key, Metric, ModuleId, Profile, Run, Table, ThreadId, Unit,
 };
 use rustc_hash::FxHashMap;
 
-/// The misses are in the order of the cache levels.
+/// The names of the metrics. The misses are in the order of the cache levels.
 pub const METRICS: [&str; 7] = [
     "reads",
     "writes",
@@ -23,9 +23,9 @@ pub struct Costs {
     builder: Builder,
     binaries: Table<ModuleId, Binary>,
     regions: Vec<Region>,
-    /// The pid and program of each.
+    /// The pid and the program of each address space.
     spaces: Vec<(u32, String)>,
-    threads: FxHashMap<Thread, ThreadId>,
+    threads: FxHashMap<TracedThread, ThreadId>,
 }
 
 pub fn empty_profile() -> Profile {
@@ -55,6 +55,7 @@ impl Costs {
         }
     }
 
+    /// Takes note of the spaces, regions and modules that later steps refer to.
     pub fn follow(&mut self, event: &Event) {
         match *event {
             Event::Space { pid, program } => self.spaces.push((pid, program.to_owned())),
@@ -67,7 +68,7 @@ impl Costs {
         }
     }
 
-    pub fn thread_id(&mut self, thread: Thread) -> ThreadId {
+    pub fn thread_id(&mut self, thread: TracedThread) -> ThreadId {
         *self.threads.entry(thread).or_insert_with(|| {
             let (pid, name) = self.spaces[thread.space].clone();
             self.builder.profile.threads.push(profile::Thread {
@@ -80,14 +81,16 @@ impl Costs {
         })
     }
 
-    /// `misses` are those of the first, second and last level.
-    pub fn charge(
+    /// Adds `runs` executions of a step, with their misses in the first, second and last level.
+    pub fn add_step(
         &mut self,
         thread: ThreadId,
         step: &Step,
         runs: u64,
         [first, second, last]: [u64; 3],
     ) {
+        // The amounts are in the order of `METRICS`. Fetches themselves are counted by
+        // `count_instruction`.
         let amounts = match step.op {
             Op::Fetch if first == 0 => return,
             Op::Fetch => [0, 0, first, 0, second, last, 0],
@@ -106,12 +109,8 @@ impl Costs {
         let (offset, address) = region.place_of(step.pc);
         let location = self.builder.location(region.module, offset, address);
         let stack = self.builder.stack(None, location);
-        for (value, amount) in self
-            .builder
-            .values(Key::at(stack, thread))
-            .iter_mut()
-            .zip(amounts)
-        {
+        let values = self.builder.values(Key::at(stack, thread));
+        for (value, amount) in values.iter_mut().zip(amounts) {
             *value += amount;
         }
     }

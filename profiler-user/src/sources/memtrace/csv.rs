@@ -1,8 +1,8 @@
-//! A trace as CSV, an access to a row.
+//! Writing a trace as CSV, with one row for each access.
 
 use super::{
     Output,
-    event::{Access, Event, Header, Op, Runs, Sink, Step, Thread, slot, with_addresses},
+    event::{Access, Event, Header, Op, Runs, Sink, Step, TracedThread, slot, with_addresses},
     pages::PageTables,
 };
 use anyhow::Result;
@@ -19,7 +19,7 @@ pub struct Csv {
 struct Rows {
     output: Output,
     text: Vec<u8>,
-    /// Of each space, if that column is wanted.
+    /// The pid of each address space, if the `process` column is wanted.
     pids: Option<Vec<u32>>,
 }
 
@@ -61,24 +61,7 @@ impl Csv {
                 self.rows.add(thread, &access)?;
                 continue;
             };
-            // Each page has its own physical address, so it gets its own row.
-            let first = pages.within_page(vaddr, size);
-            for (vaddr, size) in [
-                (vaddr, first),
-                (vaddr.wrapping_add(first.into()), size - first),
-            ] {
-                if size != 0 {
-                    self.rows.add(
-                        thread,
-                        &Access {
-                            size,
-                            vaddr,
-                            paddr: pages.physical(thread.space, vaddr),
-                            ..access
-                        },
-                    )?;
-                }
-            }
+            self.rows.add_physical(thread, &access, pages)?;
         }
         Ok(())
     }
@@ -90,19 +73,25 @@ impl Sink for Csv {
             pages.follow(event);
         }
         match *event {
-            Event::Space { pid, .. } => self.rows.pids.iter_mut().for_each(|pids| pids.push(pid)),
+            Event::Space { pid, .. } => {
+                if let Some(pids) = &mut self.rows.pids {
+                    pids.push(pid);
+                }
+            }
             Event::Path(path, steps) => *slot(&mut self.paths, path) = steps.into(),
             Event::Runs(runs) => self.write_runs(runs)?,
-            Event::Transfers(thread, list) => list
-                .iter()
-                .try_for_each(|access| self.rows.add(thread, access))?,
+            Event::Transfers(thread, accesses) => {
+                for access in accesses {
+                    self.rows.add(thread, access)?;
+                }
+            }
             _ => {}
         }
         Ok(())
     }
 
     fn wants_more(&self) -> bool {
-        self.rows.output.is_read()
+        self.rows.output.has_reader()
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -111,27 +100,46 @@ impl Sink for Csv {
 }
 
 impl Rows {
-    fn add(&mut self, thread: Thread, access: &Access) -> Result<()> {
+    /// Adds an access with its physical address. One that spans two pages has two, and gets two rows.
+    fn add_physical(
+        &mut self,
+        thread: TracedThread,
+        access: &Access,
+        pages: &PageTables,
+    ) -> Result<()> {
+        let piece = |vaddr, size| Access {
+            size,
+            vaddr,
+            paddr: pages.physical(thread.space, vaddr),
+            ..*access
+        };
+        let first_size = pages.within_page(access.vaddr, access.size);
+        self.add(thread, &piece(access.vaddr, first_size))?;
+        if first_size < access.size {
+            let next_page = access.vaddr.wrapping_add(first_size.into());
+            self.add(thread, &piece(next_page, access.size - first_size))?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, thread: TracedThread, access: &Access) -> Result<()> {
         let text = &mut self.text;
-        digits::<10>(text, b"", thread.tid.into());
-        digits::<10>(text, b",", access.icount);
-        digits::<10>(
-            text,
-            if access.op == Op::Write {
-                b",W,"
-            } else {
-                b",R,"
-            },
-            access.size.into(),
-        );
-        digits::<16>(text, b",0x", access.pc);
-        digits::<16>(text, b",0x", access.vaddr);
+        push_number::<10>(text, b"", thread.tid.into());
+        push_number::<10>(text, b",", access.icount);
+        let op = if access.op == Op::Write {
+            b",W,"
+        } else {
+            b",R,"
+        };
+        push_number::<10>(text, op, access.size.into());
+        push_number::<16>(text, b",0x", access.pc);
+        push_number::<16>(text, b",0x", access.vaddr);
         match access.paddr {
-            Some(paddr) => digits::<16>(text, b",0x", paddr),
+            Some(paddr) => push_number::<16>(text, b",0x", paddr),
             None => text.push(b','),
         }
         if let Some(pids) = &self.pids {
-            digits::<10>(text, b",", pids[thread.space].into());
+            push_number::<10>(text, b",", pids[thread.space].into());
         }
         text.push(b'\n');
         if text.len() >= BUFFER_BYTES {
@@ -148,9 +156,10 @@ impl Rows {
     }
 }
 
-/// Rows come by the billion, which is too many for `write!`.
+/// Appends `prefix` and a number. A trace has billions of rows, and `write!` is too slow for that
+/// many.
 #[inline]
-fn digits<const BASE: u64>(text: &mut Vec<u8>, prefix: &[u8], mut number: u64) {
+fn push_number<const BASE: u64>(text: &mut Vec<u8>, prefix: &[u8], mut number: u64) {
     let mut buffer = [0; 20];
     let mut start = buffer.len();
     while number != 0 || start == buffer.len() {

@@ -1,7 +1,7 @@
 //! The events that a trace is made of.
 //!
-//! What is fixed about a stretch of code is given once, as a path. Each time it
-//! runs, only the path's number and the addresses that it accessed are given.
+//! The fixed facts about a piece of code are given once, as a path. Each time the code runs, only
+//! the path's number and the addresses that it accessed are given.
 
 use crate::{
     elf::{ElfAddr, FileOffset},
@@ -10,27 +10,28 @@ use crate::{
 use anyhow::Result;
 use lineheat_model::profile::{Module, ModuleId};
 
-/// In bytes. No instruction or access is larger.
-pub const LARGEST_STEP: u64 = 4096;
+/// The maximum size of an instruction or an access.
+pub const MAX_STEP_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Header {
     /// The command that was traced.
     pub title: String,
     pub content: Content,
-    /// Present if physical addresses were looked up.
+    /// The page size, if physical addresses were looked up.
     pub page_size: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Content {
+    /// Every instruction and every access.
     Accesses,
-    /// Only what got past the caches.
+    /// Only the transfers between the last level and memory.
     Misses,
 }
 
-/// Spaces, modules and regions are numbered from 0 as they come. Sources see to
-/// it that nothing is referred to before it has come.
+/// One event of a trace. Spaces, modules and regions are numbered from 0 in the order of their
+/// events. A source never refers to one before its event.
 pub enum Event<'a> {
     /// An address space: a process, from its fork or exec to its next exec or end.
     Space {
@@ -40,26 +41,28 @@ pub enum Event<'a> {
     SpaceEnded(usize),
     Module(&'a Module, &'a Binary),
     Region(Region),
-    /// It replaces any earlier path of its number.
+    /// Defines the path with this number, and replaces any earlier path that had the number.
     Path(usize, &'a [Step]),
-    /// Where a page is from now on, if that is known.
+    /// Gives the physical frame that a virtual page has from now on, if that is known.
     Page {
         space: usize,
         page: u64,
         frame: Option<u64>,
     },
     Runs(Runs<'a>),
-    Transfers(Thread, &'a [Access]),
+    Transfers(TracedThread, &'a [Access]),
 }
 
+/// A consumer of events.
 pub trait Sink {
     fn accept(&mut self, event: &Event) -> Result<()>;
 
+    /// Whether the source should go on.
     fn wants_more(&self) -> bool {
         true
     }
 
-    /// Passes on what has been held back.
+    /// Writes out any buffered events.
     fn flush(&mut self) -> Result<()> {
         Ok(())
     }
@@ -74,8 +77,11 @@ pub trait Sink {
 pub struct Both<A, B>(pub A, pub Option<B>);
 
 impl<A: Sink, B: Sink> Both<A, B> {
+    /// Calls `act` on both sinks even if it fails on the first, and returns the first error.
     fn each(&mut self, mut act: impl FnMut(&mut dyn Sink) -> Result<()>) -> Result<()> {
-        act(&mut self.0).and(self.1.as_mut().map_or(Ok(()), |second| act(second)))
+        let first = act(&mut self.0);
+        let second = self.1.as_mut().map_or(Ok(()), |second| act(second));
+        first.and(second)
     }
 }
 
@@ -94,17 +100,19 @@ impl<A: Sink, B: Sink> Sink for Both<A, B> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Thread {
+pub struct TracedThread {
     pub space: usize,
     pub tid: u32,
 }
 
-/// Code of one module that lies at a fixed distance from its place in the file.
+/// Code of one module that is mapped in one piece, so that its addresses differ from its file
+/// offsets by a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Region {
     pub module: ModuleId,
+    /// The amount to add to a run-time address to get its file offset.
     pub to_offset: u64,
-    /// Absent if the file could not be read.
+    /// The amount to add to get its ELF address. It is `None` if the file could not be read.
     pub to_address: Option<u64>,
 }
 
@@ -133,24 +141,25 @@ pub enum Op {
     Write,
 }
 
-/// An instruction, or one of the accesses that follow it.
+/// An instruction fetch, or one of the accesses of that instruction.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     pub pc: u64,
     pub region: u32,
-    /// Never 0.
+    /// The size in bytes, which is never 0.
     pub size: u16,
     pub op: Op,
 }
 
-/// A size and an operation in one number, as the tool and files give them.
+/// Packs an operation and a size into one number, as the Valgrind tool and trace files have them.
 pub fn pack(op: Op, size: u16) -> u64 {
     u64::from(size) << 2 | op as u64
 }
 
+/// Undoes [`pack`]. Returns `None` for an impossible operation or size.
 pub fn unpack(packed: u64) -> Option<(Op, u16)> {
     let op = *[Op::Fetch, Op::Read, Op::Write].get(packed as usize & 3)?;
-    (1..=LARGEST_STEP)
+    (1..=MAX_STEP_BYTES)
         .contains(&(packed >> 2))
         .then_some((op, (packed >> 2) as u16))
 }
@@ -163,25 +172,23 @@ pub fn count_accesses(steps: &[Step]) -> usize {
     steps.len() - count_instructions(steps)
 }
 
-/// Each step of one run, with the address that it touched.
+/// Returns each step of one run, with the address that the step touched.
 pub fn with_addresses<'a>(
     steps: &'a [Step],
     addresses: &'a [u64],
 ) -> impl Iterator<Item = (&'a Step, u64)> {
     let mut addresses = addresses.iter().copied();
     steps.iter().map_while(move |step| {
-        Some((
-            step,
-            if step.op == Op::Fetch {
-                step.pc
-            } else {
-                addresses.next()?
-            },
-        ))
+        let address = if step.op == Op::Fetch {
+            step.pc
+        } else {
+            addresses.next()?
+        };
+        Some((step, address))
     })
 }
 
-/// The row of a table indexed by path, which grows to hold it.
+/// Returns a path's row in a table, and grows the table if the row is new.
 pub fn slot<T: Default>(table: &mut Vec<T>, path: usize) -> &mut T {
     if table.len() <= path {
         table.resize_with(path + 1, T::default);
@@ -189,10 +196,11 @@ pub fn slot<T: Default>(table: &mut Vec<T>, path: usize) -> &mut T {
     &mut table[path]
 }
 
-/// Paths that one thread ran in a row. It yields each one's number and addresses.
+/// The runs that one thread made in a row. Iterating yields the path's number and the addresses of
+/// each run.
 #[derive(Clone, Copy)]
 pub struct Runs<'a> {
-    pub thread: Thread,
+    pub thread: TracedThread,
     /// How many instructions the thread had begun before the first run.
     pub icount: u64,
     /// For each run, its [`Runs::head`] and then its addresses.
@@ -200,6 +208,7 @@ pub struct Runs<'a> {
 }
 
 impl Runs<'_> {
+    /// Returns the first word of a run, given its path's number and its number of addresses.
     pub fn head(path: usize, addresses: usize) -> u64 {
         (addresses as u64) << 32 | path as u64
     }
@@ -211,16 +220,16 @@ impl<'a> Iterator for Runs<'a> {
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let (&head, rest) = self.words.split_first()?;
-        let addresses;
-        (addresses, self.words) = rest.split_at_checked((head >> 32) as usize)?;
+        let (addresses, rest) = rest.split_at_checked((head >> 32) as usize)?;
+        self.words = rest;
         Some((head as u32 as usize, addresses))
     }
 }
 
-/// One access in full.
+/// One access, with everything that a row of CSV shows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Access {
-    /// Of the instruction in its thread, from 1.
+    /// The instruction's number in its thread, from 1.
     pub icount: u64,
     pub op: Op,
     pub size: u16,

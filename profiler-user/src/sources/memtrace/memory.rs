@@ -1,30 +1,42 @@
-//! Between accesses and the caches: finding their lines, and noting what reaches memory.
+//! The layer between accesses and the caches. It finds the cache lines of each access, and records
+//! the transfers to and from memory.
 
 use super::{
-    cache::{Caches, Geometry, Line},
+    cache::{CacheLine, Caches, Geometry},
     event::{Access, Header, Op, Step},
     pages::PageTables,
 };
 use std::ops::Range;
 
 /// A step of a path, and how often it has missed the first, second and last level.
-pub struct Probe {
+pub struct StepMisses {
     pub step: Step,
-    /// Of its instruction in the path, from 1.
+    /// The number of the step's instruction in its path, from 1.
     pub ordinal: u64,
     pub misses: [u64; 3],
+}
+
+impl StepMisses {
+    pub fn new(step: Step, ordinal: u64) -> Self {
+        Self {
+            step,
+            ordinal,
+            misses: [0; 3],
+        }
+    }
 }
 
 pub struct Memory {
     pub caches: Caches,
     line_bits: u32,
     pub pages: Option<PageTables>,
-    /// Accesses of which some part had no physical address.
+    /// The number of accesses of which some part had no physical address.
     pub untranslated: u64,
-    /// Present if they are wanted.
+    /// The transfers that have not been passed on yet, or `None` if nobody wants them.
     pub transfers: Option<Vec<Access>>,
-    /// Where and when the current run started.
+    /// The address space of the current run.
     pub space: usize,
+    /// The thread's instruction count at the start of the current run.
     pub icount: u64,
 }
 
@@ -41,74 +53,84 @@ impl Memory {
         }
     }
 
+    /// Returns the numbers of the virtual lines that an access touches.
     pub fn lines_of(&self, address: u64, size: u16) -> Range<u64> {
-        address >> self.line_bits
-            ..(address.saturating_add(u64::from(size) - 1) >> self.line_bits) + 1
+        let last_byte = address.saturating_add(u64::from(size) - 1);
+        (address >> self.line_bits)..(last_byte >> self.line_bits) + 1
     }
 
-    /// As `access`, but quicker, for a trace without physical addresses.
+    /// A faster [`Self::access`] for a trace without physical addresses. `first_line` is line 0 of
+    /// the current space.
     #[inline(always)]
-    pub fn access_virtual(&mut self, first_line: Line, probe: &mut Probe, address: u64) {
+    pub fn access_virtual(
+        &mut self,
+        first_line: CacheLine,
+        counter: &mut StepMisses,
+        address: u64,
+    ) {
         let number = address >> self.line_bits;
         let is_in_one_line =
-            address.wrapping_add(u64::from(probe.step.size) - 1) >> self.line_bits == number;
-        if !(is_in_one_line
-            && self
-                .caches
-                .access_again(first_line.with_number(number), probe.step.op == Op::Write))
-        {
-            self.access(probe, address);
+            address.wrapping_add(u64::from(counter.step.size) - 1) >> self.line_bits == number;
+        let line = first_line.with_number(number);
+        let is_hit = is_in_one_line && self.caches.try_fast_hit(line, counter.step.op == Op::Write);
+        if !is_hit {
+            self.access(counter, address);
         }
     }
 
     #[inline(never)]
-    pub fn access(&mut self, probe: &mut Probe, address: u64) {
+    pub fn access(&mut self, counter: &mut StepMisses, address: u64) {
         let mut is_translated = true;
-        for number in self.lines_of(address, probe.step.size) {
-            is_translated &= self.touch(probe, number);
+        for number in self.lines_of(address, counter.step.size) {
+            is_translated &= self.touch(counter, number);
         }
         self.untranslated += u64::from(!is_translated);
     }
 
-    /// What the caches call the virtual line `number`.
+    /// Returns the identity in the caches of the virtual line `number`.
     #[inline(always)]
-    pub fn line(&self, number: u64) -> Line {
+    pub fn line(&self, number: u64) -> CacheLine {
         match self
             .pages
             .as_ref()
             .and_then(|pages| pages.physical(self.space, number << self.line_bits))
         {
-            Some(paddr) => Line::physical(paddr >> self.line_bits),
-            None => Line::first_of(self.space).with_number(number),
+            Some(paddr) => CacheLine::physical(paddr >> self.line_bits),
+            None => CacheLine::first_of(self.space).with_number(number),
         }
     }
 
-    /// Returns whether the virtual line `number` has a physical address.
+    /// Accesses the virtual line `number`, and counts the misses. Returns whether the line has a
+    /// physical address.
     #[inline(always)]
-    pub fn touch(&mut self, probe: &mut Probe, number: u64) -> bool {
+    pub fn touch(&mut self, counter: &mut StepMisses, number: u64) -> bool {
         let line = self.line(number);
-        let misses = self.caches.access(probe.step.op, line);
+        let misses = self.caches.access(counter.step.op, line);
         if misses != 0 {
-            probe.misses[..misses]
-                .iter_mut()
-                .for_each(|count| *count += 1);
+            for count in &mut counter.misses[..misses] {
+                *count += 1;
+            }
             if !self.caches.traffic.is_empty() {
-                self.note_traffic(probe, number);
+                self.note_traffic(counter, number);
             }
         }
         line.is_physical()
     }
 
+    /// Records the line fill and the write-backs of the latest miss, as transfers by the
+    /// instruction that missed. Lines that are still dirty when the trace ends are never written.
     #[inline(never)]
-    fn note_traffic(&mut self, probe: &Probe, missed_line: u64) {
+    fn note_traffic(&mut self, counter: &StepMisses, missed_line: u64) {
         let Some(transfers) = &mut self.transfers else {
             return;
         };
-        let icount = self.icount.wrapping_add(probe.ordinal);
+        let icount = self.icount.wrapping_add(counter.ordinal);
         let size = 1 << self.line_bits;
         for &(op, line) in &self.caches.traffic {
             let address = line.number() << self.line_bits;
             let paddr = line.is_physical().then_some(address);
+            // A write-back is of another line than the one that missed, so its virtual address must
+            // be looked up.
             let vaddr = match op {
                 Op::Write => paddr
                     .and_then(|paddr| self.pages.as_ref()?.last_virtual(paddr))
@@ -119,7 +141,7 @@ impl Memory {
                 icount,
                 op,
                 size,
-                pc: probe.step.pc,
+                pc: counter.step.pc,
                 vaddr,
                 paddr,
             });

@@ -1,4 +1,5 @@
-//! A file or pipe that is written as a trace goes, so that a kill leaves what came before.
+//! The files and pipes that a trace is written to. They are written as the trace goes, so that a
+//! kill leaves the part before it.
 
 use crate::{
     console::Blocking,
@@ -15,11 +16,12 @@ use std::{
 
 pub struct Output {
     name: String,
-    /// Gone once the reader has left, as `head` does, which is no error.
+    /// The file, until a write fails. A reader that leaves early, as `head` does, causes no error.
     file: Option<File>,
 }
 
-/// Files that are being written, and have yet to take the places of earlier ones.
+/// Output files under temporary names, each with its final name. They have not replaced the earlier
+/// files yet.
 #[derive(Default)]
 pub struct Drafts(Vec<(String, Replacement)>);
 
@@ -43,11 +45,12 @@ impl Drafts {
         })
     }
 
-    /// Writing may go on afterwards.
+    /// Gives the files their final names. Writing may go on afterwards.
     pub fn put_in_place(&mut self) -> Result<()> {
-        self.0
-            .drain(..)
-            .try_for_each(|(name, draft)| draft.commit().map_err(|error| unwritable(&name, &error)))
+        for (name, draft) in self.0.drain(..) {
+            draft.commit().map_err(|error| unwritable(&name, &error))?;
+        }
+        Ok(())
     }
 }
 
@@ -63,16 +66,15 @@ impl Output {
         })
     }
 
-    pub fn is_read(&self) -> bool {
+    pub fn has_reader(&self) -> bool {
         self.file.is_some()
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let Some(Err(error)) = self
-            .file
-            .as_ref()
-            .map(|file| Blocking(file).write_all(bytes))
-        else {
+        let Some(file) = &self.file else {
+            return Ok(());
+        };
+        let Err(error) = Blocking(file).write_all(bytes) else {
             return Ok(());
         };
         self.file = None;

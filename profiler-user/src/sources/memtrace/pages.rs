@@ -12,7 +12,7 @@ pub struct PageTables {
 }
 
 impl PageTables {
-    /// `None` if the trace has no physical addresses.
+    /// Returns `None` if the trace has no physical addresses.
     pub fn of(header: &Header) -> Option<Self> {
         Some(Self {
             page_bits: header.page_size?.ilog2(),
@@ -21,6 +21,7 @@ impl PageTables {
         })
     }
 
+    /// Updates the tables by an event.
     pub fn follow(&mut self, event: &Event) {
         match *event {
             Event::Space { .. } => self.frames.push(FxHashMap::default()),
@@ -29,7 +30,9 @@ impl PageTables {
                 space,
                 page,
                 frame: None,
-            } => drop(self.frames[space].remove(&page)),
+            } => {
+                self.frames[space].remove(&page);
+            }
             Event::Page {
                 space,
                 page,
@@ -46,6 +49,7 @@ impl PageTables {
         address & ((1 << self.page_bits) - 1)
     }
 
+    /// Replaces the page number in `address` by its entry in `table`.
     fn look_up(&self, table: &FxHashMap<u64, u64>, address: u64) -> Option<u64> {
         Some(table.get(&(address >> self.page_bits))? << self.page_bits | self.offset(address))
     }
@@ -54,11 +58,12 @@ impl PageTables {
         self.look_up(&self.frames[space], vaddr)
     }
 
+    /// Returns the virtual address at which a physical address was last seen.
     pub fn last_virtual(&self, paddr: u64) -> Option<u64> {
         self.look_up(&self.pages, paddr)
     }
 
-    /// How many of `size` bytes at `vaddr` lie in its page.
+    /// Returns how many of the `size` bytes at `vaddr` lie in the page of `vaddr`.
     pub fn within_page(&self, vaddr: u64, size: u16) -> u16 {
         ((1 << self.page_bits) - self.offset(vaddr)).min(size.into()) as u16
     }

@@ -1,9 +1,12 @@
-//! The simulator, behind a window, against giving the caches every step in turn.
+//! A property test of the simulator's shortcuts. Behind a window, the simulator must give the same
+//! counts as feeding every step to the caches in turn.
 
 use super::{
     Content, Event, Header, Simulator, Sink, Window,
-    cache::{Caches, Geometry, Line, Shape},
-    event::{Op, Region, Runs, Step, Thread, count_accesses, count_instructions, with_addresses},
+    cache::{CacheLine, Caches, Geometry, Shape},
+    event::{
+        Op, Region, Runs, Step, TracedThread, count_accesses, count_instructions, with_addresses,
+    },
 };
 use crate::recording::Binary;
 use lineheat_model::profile::{Id, Module, ModuleId};
@@ -107,12 +110,15 @@ proptest! {
                     }
                     counts[step.op as usize] += 1;
                     for line in address / LINE_SIZE..=(address + u64::from(step.size) - 1) / LINE_SIZE {
-                        let missed = caches.access(step.op, Line::first_of(space).with_number(line));
-                        [usize::from(step.op != Op::Fetch), 2, 3][..missed].iter().for_each(|&level| misses[level] += 1);
+                        let missed = caches.access(step.op, CacheLine::first_of(space).with_number(line));
+                        let first_level = usize::from(step.op != Op::Fetch);
+                        for &level in &[first_level, 2, 3][..missed] {
+                            misses[level] += 1;
+                        }
                     }
                 }
             }
-            window.accept(&Event::Runs(Runs { thread: Thread { space, tid: 1 }, icount: 0, words: &words })).unwrap();
+            window.accept(&Event::Runs(Runs { thread: TracedThread { space, tid: 1 }, icount: 0, words: &words })).unwrap();
         }
         let totals = window.sink.into_recording().profile.runs[0].caches.clone().unwrap();
         prop_assert_eq!([totals.instructions, totals.reads, totals.writes], counts);

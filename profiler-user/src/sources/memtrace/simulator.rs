@@ -1,10 +1,17 @@
 //! Running a trace through the caches.
+//!
+//! Two shortcuts make this fast, and neither changes any count:
+//!
+//! - Counts are gathered in the paths, where no lookup is needed. They move to the profile only
+//!   when another thread runs, or a path is redefined.
+//! - A path is *warm* if all its code is known to be in L1I. Its fetches then hit, and change only
+//!   the LRU order of L1I, which matters at the next miss there. So they are deferred until then.
 
 use super::{
-    cache::{Geometry, LEVEL_NAMES, Line},
+    cache::{CacheLine, Geometry, LEVEL_NAMES},
     costs::Costs,
-    event::{Event, Header, Op, Runs, Sink, Step, Thread, slot},
-    memory::{Memory, Probe},
+    event::{Event, Header, Op, Runs, Sink, Step, TracedThread, slot},
+    memory::{Memory, StepMisses},
 };
 use crate::recording::Recording;
 use anyhow::Result;
@@ -15,29 +22,31 @@ const TRANSFERS_AT_ONCE: usize = 4096;
 pub struct Simulator {
     geometry: Geometry,
     memory: Memory,
-    paths: Vec<Path>,
-    /// The thread whose counts the paths hold, and the paths that hold some.
-    thread: Option<Thread>,
+    paths: Vec<SimulatedPath>,
+    /// The thread whose counts the paths hold now.
+    thread: Option<TracedThread>,
+    /// The paths that hold counts.
     counting: Vec<usize>,
-    /// Paths whose fetches are known to hit. Those change only the order of lines in
-    /// L1I, which matters at its next miss, and so are put off until then.
+    /// The paths that are warm, and so have deferred fetches.
     warm: Vec<usize>,
+    /// The number of warm runs so far, by which deferred fetches are put in order.
     clock: u64,
     costs: Costs,
-    /// Takes what reaches memory.
+    /// The sink for the transfers to and from memory.
     misses: Option<Box<dyn Sink + Send>>,
 }
 
-/// Counts gather here, where no search is needed, until another thread runs.
+/// A path, with the counts that it has gathered for the current thread.
 #[derive(Default)]
-struct Path {
-    /// Those that enter a line, with its number. Other fetches hit and change nothing.
-    fetches: Box<[(u64, Probe)]>,
-    accesses: Box<[Probe]>,
+struct SimulatedPath {
+    /// The fetches that enter a new cache line, each with that line's number. Other fetches always
+    /// hit, and change nothing.
+    fetches: Box<[(u64, StepMisses)]>,
+    accesses: Box<[StepMisses]>,
     instructions: Box<[Step]>,
     runs: u64,
     is_warm: bool,
-    /// The clock at its last run.
+    /// The value of the simulator's clock at the path's latest run.
     ran_at: u64,
 }
 
@@ -59,11 +68,12 @@ impl Simulator {
     }
 
     pub fn into_recording(mut self) -> Recording {
-        self.settle();
+        self.flush_counts();
         let mut recording = self.costs.into_recording();
         let run = &mut recording.profile.runs[0];
         let [reads, writes, misses @ .., instructions]: [u64; 7] =
             std::array::from_fn(|metric| run.total(metric));
+        // The accesses of a level are the misses of the levels above it.
         let accesses = [
             instructions,
             reads + writes,
@@ -97,7 +107,7 @@ impl Simulator {
 
     fn define(&mut self, number: usize, steps: &[Step]) {
         if slot(&mut self.paths, number).runs != 0 {
-            self.settle();
+            self.flush_counts();
         }
         let mut fetches = Vec::new();
         let mut accesses = Vec::new();
@@ -105,27 +115,15 @@ impl Simulator {
         let mut current_line = None;
         for &step in steps {
             if step.op != Op::Fetch {
-                accesses.push(Probe {
-                    step,
-                    ordinal,
-                    misses: [0; 3],
-                });
+                accesses.push(StepMisses::new(step, ordinal));
                 continue;
             }
             ordinal += 1;
-            for line in self
-                .memory
-                .lines_of(step.pc, step.size)
-                .filter(|&line| current_line.replace(line) != Some(line))
-            {
-                fetches.push((
-                    line,
-                    Probe {
-                        step,
-                        ordinal,
-                        misses: [0; 3],
-                    },
-                ));
+            for line in self.memory.lines_of(step.pc, step.size) {
+                if current_line != Some(line) {
+                    current_line = Some(line);
+                    fetches.push((line, StepMisses::new(step, ordinal)));
+                }
             }
         }
         let instructions = steps
@@ -133,41 +131,37 @@ impl Simulator {
             .copied()
             .filter(|step| step.op == Op::Fetch)
             .collect();
-        self.paths[number] = Path {
+        self.paths[number] = SimulatedPath {
             fetches: fetches.into(),
             accesses: accesses.into(),
             instructions,
-            ..Path::default()
+            ..SimulatedPath::default()
         };
     }
 
     /// Moves the counts from the paths to the profile.
-    fn settle(&mut self) {
-        self.cool();
+    fn flush_counts(&mut self) {
+        self.apply_deferred_fetches();
         let Some(thread) = self.thread.map(|thread| self.costs.thread_id(thread)) else {
             return;
         };
         for number in self.counting.drain(..) {
             let path = &mut self.paths[number];
             let runs = std::mem::take(&mut path.runs);
-            path.instructions
-                .iter()
-                .for_each(|step| self.costs.count_instruction(thread, step, runs));
-            for probe in path
-                .fetches
-                .iter_mut()
-                .map(|(_, probe)| probe)
-                .chain(&mut path.accesses)
-            {
-                self.costs
-                    .charge(thread, &probe.step, runs, std::mem::take(&mut probe.misses));
+            for step in &path.instructions {
+                self.costs.count_instruction(thread, step, runs);
+            }
+            let fetches = path.fetches.iter_mut().map(|(_, counter)| counter);
+            for counter in fetches.chain(&mut path.accesses) {
+                let misses = std::mem::take(&mut counter.misses);
+                self.costs.add_step(thread, &counter.step, runs, misses);
             }
         }
     }
 
     fn simulate(&mut self, runs: Runs) -> Result<()> {
         if self.thread != Some(runs.thread) {
-            self.settle();
+            self.flush_counts();
             self.thread = Some(runs.thread);
         }
         if self.memory.pages.is_some() {
@@ -188,7 +182,7 @@ impl Simulator {
 
     #[inline(never)]
     fn run<const PHYSICAL: bool>(&mut self, runs: Runs) {
-        let first_line = Line::first_of(runs.thread.space);
+        let first_line = CacheLine::first_of(runs.thread.space);
         self.memory.space = runs.thread.space;
         self.memory.icount = runs.icount;
         for (number, addresses) in runs {
@@ -198,14 +192,17 @@ impl Simulator {
             }
             let path = &mut self.paths[number];
             self.clock += 1;
-            path.runs = path.runs + 1;
+            path.runs += 1;
             path.ran_at = self.clock;
-            let mut probes = path.accesses.iter_mut();
+            let mut counters = path.accesses.iter_mut();
             for &address in addresses {
-                let Some(probe) = probes.next() else { break };
-                match PHYSICAL {
-                    true => self.memory.access(probe, address),
-                    false => self.memory.access_virtual(first_line, probe, address),
+                let Some(counter) = counters.next() else {
+                    break;
+                };
+                if PHYSICAL {
+                    self.memory.access(counter, address);
+                } else {
+                    self.memory.access_virtual(first_line, counter, address);
                 }
             }
             self.memory.icount = self
@@ -215,7 +212,7 @@ impl Simulator {
         }
     }
 
-    /// Returns whether the path is warm now.
+    /// Makes the path warm if all its code is in L1I, and returns whether it is.
     #[cold]
     fn warm_up(&mut self, number: usize) -> bool {
         let path = &mut self.paths[number];
@@ -226,16 +223,17 @@ impl Simulator {
         path.is_warm = path
             .fetches
             .iter()
-            .all(|&(line, _)| memory.caches.surely_holds_code(memory.line(line)));
+            .all(|&(line, _)| memory.caches.is_known_in_l1i(memory.line(line)));
         if path.is_warm {
             self.warm.push(number);
         }
         path.is_warm
     }
 
+    /// Runs a path whose fetches may miss, step by step.
     #[cold]
     fn run_cold(&mut self, number: usize, addresses: &[u64]) {
-        self.cool();
+        self.apply_deferred_fetches();
         let path = &mut self.paths[number];
         path.runs += 1;
         path.run_in_order(&mut self.memory, addresses);
@@ -245,8 +243,9 @@ impl Simulator {
             .wrapping_add(path.instructions.len() as u64);
     }
 
-    /// Makes the fetches that were put off. Only each path's last run counts for LRU.
-    fn cool(&mut self) {
+    /// Performs the deferred fetches, after which no path is warm. Only each path's latest run
+    /// affects the LRU order.
+    fn apply_deferred_fetches(&mut self) {
         self.warm
             .sort_unstable_by_key(|&number| self.paths[number].ran_at);
         for number in self.warm.drain(..) {
@@ -259,16 +258,17 @@ impl Simulator {
     }
 }
 
-impl Path {
+impl SimulatedPath {
+    /// Performs the path's fetches and accesses in the order of its instructions.
     fn run_in_order(&mut self, memory: &mut Memory, addresses: &[u64]) {
         let mut fetches = self.fetches.iter_mut().peekable();
-        for (probe, &address) in self.accesses.iter_mut().zip(addresses) {
+        for (counter, &address) in self.accesses.iter_mut().zip(addresses) {
             while let Some((line, fetch)) =
-                fetches.next_if(|(_, fetch)| fetch.ordinal <= probe.ordinal)
+                fetches.next_if(|(_, fetch)| fetch.ordinal <= counter.ordinal)
             {
                 memory.touch(fetch, *line);
             }
-            memory.access(probe, address);
+            memory.access(counter, address);
         }
         for (line, fetch) in fetches {
             memory.touch(fetch, *line);
@@ -279,9 +279,9 @@ impl Path {
 impl Sink for Simulator {
     fn accept(&mut self, event: &Event) -> Result<()> {
         self.costs.follow(event);
-        // Code may be about to move to other lines.
+        // These events can change which cache lines a path's code is in.
         if matches!(event, Event::Page { .. } | Event::SpaceEnded(_)) {
-            self.cool();
+            self.apply_deferred_fetches();
         }
         if let Some(pages) = &mut self.memory.pages {
             pages.follow(event);

@@ -3,18 +3,28 @@
 use super::event::{Event, Op, Runs, Sink, Step, count_instructions, slot, with_addresses};
 use anyhow::Result;
 
-/// The number of a path that is cut for one run. Sources number theirs from 1.
-pub const CUT_PATH: usize = 0;
+/// The path number for the part of a run that lies in the window. Sources number their paths from
+/// 1.
+pub const PARTIAL_PATH: usize = 0;
 
-/// Instructions are numbered from 1, over all threads in the order of the trace.
+/// A sink that passes on only a range of instructions. Instructions are numbered from 1, over all
+/// threads in the order of the trace. The caches see nothing before the window, and so are empty
+/// when it opens.
 pub struct Window<S> {
     pub sink: S,
     skip: u64,
+    /// The number of the last instruction to pass on.
     last: u64,
     seen: u64,
     is_closed: bool,
-    /// Each with its number of instructions.
-    paths: Vec<(u64, Box<[Step]>)>,
+    /// The paths by their number. They are kept only if the window has an edge.
+    paths: Vec<PathSteps>,
+}
+
+#[derive(Default)]
+struct PathSteps {
+    instructions: u64,
+    steps: Box<[Step]>,
 }
 
 impl<S: Sink> Window<S> {
@@ -30,7 +40,7 @@ impl<S: Sink> Window<S> {
         }
     }
 
-    /// Passes on no runs until `open`. The window is then counted from there.
+    /// Drops all runs until `open` is called. Instructions are counted from there.
     pub fn close(&mut self) {
         self.is_closed = true;
     }
@@ -39,6 +49,7 @@ impl<S: Sink> Window<S> {
         self.is_closed = false;
     }
 
+    /// Returns a warning if the trace ended before the window opened.
     pub fn warning(&self) -> Option<String> {
         let is_empty = self.skip != 0 && self.seen <= self.skip;
         is_empty.then(|| {
@@ -53,7 +64,9 @@ impl<S: Sink> Window<S> {
         self.skip == 0 && self.last == u64::MAX
     }
 
-    fn trim(&mut self, mut rest: Runs) -> Result<()> {
+    /// Passes on the runs that lie wholly in the window as one event, and splits a run at an edge.
+    fn pass_runs_in_window(&mut self, mut rest: Runs) -> Result<()> {
+        // The runs from the first one that is wholly inside, until they are passed on.
         let mut inside: Option<Runs> = None;
         loop {
             let from_here = rest;
@@ -61,7 +74,7 @@ impl<S: Sink> Window<S> {
                 return inside.map_or(Ok(()), |runs| self.sink.accept(&Event::Runs(runs)));
             };
             let before = self.seen;
-            let instructions = self.paths[path].0;
+            let instructions = self.paths[path].instructions;
             self.seen += instructions;
             rest.icount = rest.icount.wrapping_add(instructions);
             if before > self.skip && self.seen <= self.last {
@@ -71,26 +84,35 @@ impl<S: Sink> Window<S> {
                     let words = &runs.words[..runs.words.len() - from_here.words.len()];
                     self.sink.accept(&Event::Runs(Runs { words, ..runs }))?;
                 }
-                self.cut(from_here, path, addresses, before)?;
+                self.pass_partial_run(from_here, path, addresses, before)?;
             }
         }
     }
 
-    /// Passes on the part of the first of `runs` that lies in the window.
-    fn cut(&mut self, runs: Runs, path: usize, addresses: &[u64], before: u64) -> Result<()> {
+    /// Passes on the part of the first of `runs` that lies in the window. `before` is the number of
+    /// instructions before that run.
+    fn pass_partial_run(
+        &mut self,
+        runs: Runs,
+        path: usize,
+        addresses: &[u64],
+        before: u64,
+    ) -> Result<()> {
         let mut steps = Vec::new();
         let mut words = vec![0];
         let mut number = before;
-        for (step, address) in with_addresses(&self.paths[path].1, addresses) {
+        for (step, address) in with_addresses(&self.paths[path].steps, addresses) {
             number += u64::from(step.op == Op::Fetch);
             if self.skip < number && number <= self.last {
                 steps.push(*step);
-                words.extend((step.op != Op::Fetch).then_some(address));
+                if step.op != Op::Fetch {
+                    words.push(address);
+                }
             }
         }
-        words[0] = Runs::head(CUT_PATH, words.len() - 1);
+        words[0] = Runs::head(PARTIAL_PATH, words.len() - 1);
         let icount = runs.icount.wrapping_add(self.skip.saturating_sub(before));
-        self.sink.accept(&Event::Path(CUT_PATH, &steps))?;
+        self.sink.accept(&Event::Path(PARTIAL_PATH, &steps))?;
         self.sink.accept(&Event::Runs(Runs {
             icount,
             words: &words,
@@ -105,9 +127,12 @@ impl<S: Sink> Sink for Window<S> {
             Event::Runs(_) if self.is_closed => return Ok(()),
             _ if self.is_everything() => {}
             _ if self.seen > self.last => return Ok(()),
-            Event::Runs(runs) => return self.trim(runs),
+            Event::Runs(runs) => return self.pass_runs_in_window(runs),
             Event::Path(path, steps) => {
-                *slot(&mut self.paths, path) = (count_instructions(steps) as u64, steps.into())
+                *slot(&mut self.paths, path) = PathSteps {
+                    instructions: count_instructions(steps) as u64,
+                    steps: steps.into(),
+                };
             }
             _ => {}
         }

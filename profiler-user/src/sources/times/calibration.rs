@@ -1,4 +1,8 @@
-//! What a probe costs on this machine, measured on two functions of lineheat's own.
+//! Measuring what a probe hit costs on this machine.
+//!
+//! Before the target starts, lineheat probes two tiny functions of its own and times calls of them.
+//! The kernel emulates the first instruction of one, and single-steps that of the other. The BPF
+//! program later subtracts these costs from the measured times.
 
 use super::PROGRAM;
 use crate::{
@@ -12,17 +16,20 @@ use crate::{
     process::procfs,
 };
 use anyhow::{Context, Result};
-use lineheat_records::times::Site;
+use lineheat_records::times::ProbeSite;
 use std::{arch::naked_asm, fs, hint::black_box, path::Path};
 
+/// The number of sites that the calibration needs.
 pub const SITES: u32 = 2;
-/// From the start to the first site, and from either site to either.
+/// The number of transitions that it can cause: one from the start to the first site, and four
+/// between the two sites.
 pub const TRANSITIONS: u32 = 5;
 
-/// Short batches and their median, so that being preempted spoils only a few.
+/// The cost is the median of many short batches, so that preemption spoils only a few of them.
 const BATCHES: usize = 31;
-const HITS_IN_A_BATCH: u64 = 16;
+const HITS_PER_BATCH: u64 = 16;
 
+// SAFETY: the body follows the C calling convention. It changes no register, and returns.
 #[unsafe(naked)]
 extern "C" fn starts_emulated() {
     #[cfg(target_arch = "x86_64")]
@@ -31,6 +38,8 @@ extern "C" fn starts_emulated() {
     naked_asm!("b 2f", "2: ret");
 }
 
+// SAFETY: the body follows the C calling convention. It changes only scratch registers, and
+// returns.
 #[unsafe(naked)]
 extern "C" fn starts_stepped() {
     #[cfg(target_arch = "x86_64")]
@@ -39,16 +48,18 @@ extern "C" fn starts_stepped() {
     naked_asm!("mov x0, 0", "ret");
 }
 
+/// The cost of each kind of hit, in nanoseconds.
 pub struct Calibration {
     emulated: u32,
     stepped: u32,
-    /// Removing them takes a while, which is better spent at the end.
+    /// The calibration's own probes. Removing probes is slow, so they stay until the end of the
+    /// run.
     pub probes: Probes,
 }
 
 impl Calibration {
-    /// Runs the real program, with the sites from `first_site` on.
-    pub fn run(object: &Object, sites: &Map<u32, Site>, first_site: u32) -> Result<Self> {
+    /// Measures the real BPF program, using the sites from `first_site` on.
+    pub fn run(object: &Object, sites: &Map<u32, ProbeSite>, first_site: u32) -> Result<Self> {
         let functions: [extern "C" fn(); SITES as usize] = [starts_emulated, starts_stepped];
         let elf = ElfFile::open(Path::new("/proc/self/exe"))
             .context("cannot open lineheat's own file; mount /proc")?;
@@ -65,7 +76,7 @@ impl Calibration {
             });
             sites.insert(
                 &site,
-                &Site {
+                &ProbeSite {
                     roles: 0,
                     line: 0,
                     cost: 0,
@@ -80,7 +91,7 @@ impl Calibration {
             &points,
             ProbeScope::Processes(&[std::process::id()]),
         )?;
-        let [emulated, stepped] = functions.map(nanoseconds_a_call);
+        let [emulated, stepped] = functions.map(nanoseconds_per_call);
         log::info!(
             "a probe costs {emulated} ns where the kernel emulates the instruction, and {stepped} ns where it steps"
         );
@@ -91,7 +102,7 @@ impl Calibration {
         })
     }
 
-    /// In nanoseconds.
+    /// Returns the cost of one hit, in nanoseconds.
     pub fn cost(&self, handling: Handling) -> u32 {
         if handling == Handling::Emulated {
             self.emulated
@@ -101,11 +112,14 @@ impl Calibration {
     }
 }
 
-fn nanoseconds_a_call(function: extern "C" fn()) -> u32 {
+fn nanoseconds_per_call(function: extern "C" fn()) -> u32 {
     let mut batches = [(); BATCHES].map(|()| {
         let start = clock::now();
-        (0..HITS_IN_A_BATCH).for_each(|_| black_box(function)());
+        for _ in 0..HITS_PER_BATCH {
+            black_box(function)();
+        }
         clock::now() - start
     });
-    (*batches.select_nth_unstable(BATCHES / 2).1 / HITS_IN_A_BATCH) as u32
+    batches.sort_unstable();
+    (batches[BATCHES / 2] / HITS_PER_BATCH) as u32
 }

@@ -1,4 +1,5 @@
-//! The file that gets the probes. They belong to an inode, so it must be the very one that is mapped.
+//! Finding the file to probe. A uprobe belongs to an inode, so this must be the very file that the
+//! target maps, and not a copy.
 
 use crate::{
     elf::{self, ElfFile},
@@ -21,7 +22,7 @@ use std::{
     sync::Arc,
 };
 
-/// The ways that libc has to start a process.
+/// The functions of the C library that start a process.
 const SPAWNERS: [&str; 12] = [
     "fork",
     "_Fork",
@@ -37,26 +38,27 @@ const SPAWNERS: [&str; 12] = [
     "popen",
 ];
 
-/// The file that the user named, or else the target's executable.
+/// The device and the inode number of a file.
+pub(super) type Inode = (u64, u64);
+
+/// Returns the file that the user named, or else the target's executable.
 pub fn probed_file(target: &Target, name: Option<&Path>) -> Result<(Module, Binary)> {
-    let pid = if let Target::Processes(pids) | Target::Trees(pids) = target {
-        pids.first().copied()
-    } else {
-        None
-    };
+    if let Target::Processes(pids) | Target::Trees(pids) = target
+        && let Some(&pid) = pids.first()
+        && let Some(mapped) = find_mapped(pid, name)?
+    {
+        return Ok(mapped);
+    }
     let remedy = "name the function's executable or library with --binary";
-    match (
-        pid.map_or(Ok(None), |pid| find_mapped(pid, name))?,
-        name,
-        target,
-    ) {
-        (Some(mapped), ..) => Ok(mapped),
-        (None, None, Target::Command(command)) => open(&program_of(command), remedy),
-        (None, path, _) => open(&in_path(path.context(remedy)?), remedy),
+    match (name, target) {
+        (Some(name), _) => open(&in_path(name), remedy),
+        (None, Target::Command(command)) => open(&program_of(command), remedy),
+        (None, _) => Err(anyhow!(remedy)),
     }
 }
 
-/// Of a line for the shell, the first word that names a binary.
+/// Returns the command's program. For a shell command line, that is the first word which names a
+/// binary.
 fn program_of(command: &Command) -> PathBuf {
     let line = command
         .shell_line()
@@ -76,10 +78,16 @@ fn program_of(command: &Command) -> PathBuf {
         .unwrap_or_else(|| command.program.clone())
 }
 
+/// Opens the binary at `path`. `remedy` ends the error message.
 pub fn open(path: &Path, remedy: &str) -> Result<(Module, Binary)> {
-    let open = || Ok::<_, anyhow::Error>((ElfFile::open(path)?, from_path(&path.canonicalize()?)));
-    let (elf, path) =
-        open().map_err(|error| anyhow!("cannot use {}: {error:#}; {remedy}", path.display()))?;
+    let unusable =
+        |error: anyhow::Error| anyhow!("cannot use {}: {error:#}; {remedy}", path.display());
+    let elf = ElfFile::open(path).map_err(unusable)?;
+    let path = from_path(
+        &path
+            .canonicalize()
+            .map_err(|error| unusable(error.into()))?,
+    );
     let id = elf
         .build_id
         .as_ref()
@@ -94,33 +102,29 @@ pub fn open(path: &Path, remedy: &str) -> Result<(Module, Binary)> {
     ))
 }
 
-/// The file that a running process has mapped under `name`, a path or a file name; by default its executable.
+/// Returns the file that a running process has mapped under `name`, which is a path or a file name.
+/// Without a name, returns the process's executable.
 fn find_mapped(pid: u32, name: Option<&Path>) -> Result<Option<(Module, Binary)>> {
     let thread = procfs::live_threads(pid).first().copied();
     let thread = thread.with_context(|| {
         format!("cannot attach to pid {pid}: no such process is running; check the id with ps")
     })?;
     let processes = live::track(&Target::Processes(vec![pid]), &[pid])?;
-    let file = name.map_or_else(
-        || {
-            identity(&files::path_of(
-                &procfs::open(thread, ProcEntry::Executable).ok()?,
-            ))
-        },
-        identity,
-    );
+    let file = match name {
+        Some(name) => inode_at(name),
+        None => procfs::open(thread, ProcEntry::Executable)
+            .ok()
+            .and_then(|executable| inode_at(&files::path_of(&executable))),
+    };
     let is_same_file =
-        |code: &&Code| file.is_some() && code.elf().and_then(|elf| identity_of(elf)) == file;
-    let spellings: Vec<_> = name
-        .into_iter()
-        .flat_map(|name| {
-            [
-                Some(from_path(name)),
-                name.canonicalize().ok().map(|path| from_path(&path)),
-            ]
-        })
-        .flatten()
-        .collect();
+        |code: &&Code| file.is_some() && code.elf().and_then(|elf| inode_of(elf)) == file;
+    let mut spellings = Vec::new();
+    if let Some(name) = name {
+        spellings.push(from_path(name));
+        if let Ok(canonical) = name.canonicalize() {
+            spellings.push(from_path(&canonical));
+        }
+    }
     let is_named = |code: &&Code| {
         spellings
             .iter()
@@ -135,18 +139,19 @@ fn find_mapped(pid: u32, name: Option<&Path>) -> Result<Option<(Module, Binary)>
     Ok(found.map(Code::describe))
 }
 
-fn identity(path: &Path) -> Option<(u64, u64)> {
+fn inode_at(path: &Path) -> Option<Inode> {
     fs::metadata(path)
         .ok()
         .map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-pub(super) fn identity_of(elf: &ElfFile) -> Option<(u64, u64)> {
+pub(super) fn inode_of(elf: &ElfFile) -> Option<Inode> {
     Some(elf.mapped()?.device_and_inode())
 }
 
-/// Whether the command is `elf` itself, and imports no function that starts a process.
-pub fn keeps_to_itself(command: &Command, elf: &ElfFile) -> bool {
+/// Whether the command is `elf` itself, is linked dynamically, and imports no function that starts
+/// a process.
+pub fn starts_no_process(command: &Command, elf: &ElfFile) -> bool {
     let Ok(object) = elf.object() else {
         return false;
     };
@@ -155,7 +160,7 @@ pub fn keeps_to_itself(command: &Command, elf: &ElfFile) -> bool {
         .filter_map(|symbol| symbol.name().ok())
         .collect();
     let is_dynamic = imports.contains(&"__libc_start_main");
-    identity(&command.program) == identity_of(elf)
+    inode_at(&command.program) == inode_of(elf)
         && is_dynamic
         && !imports.iter().any(|name| SPAWNERS.contains(name))
 }

@@ -1,4 +1,4 @@
-//! Where in a file the gates go, at which a new process waits for its probes.
+//! Finding the instructions for gates, at which a new process waits for its probes.
 
 use crate::{
     elf::{ElfAddr, ElfFile},
@@ -13,10 +13,12 @@ use std::ops::Range;
 
 /// The functions of the C library whose child goes on in the caller's code.
 const FORKERS: [&str; 6] = ["fork", "__fork", "_Fork", "vfork", "forkpty", "daemon"];
-/// A library that defines `malloc` or `operator new` is called by other libraries' initialisers before its own has run.
+/// The symbols of `malloc` and `operator new`. Other libraries' initialisers can call a library
+/// that defines one, before its own initialiser has run.
 const INTERPOSED: [&str; 2] = ["malloc", "_Znwm"];
 
-/// The gate at an executable's entry point, or at a library's initialiser. Each process passes it once.
+/// Returns the gate at an executable's entry point, or at a library's initialiser. Each process
+/// passes it once.
 pub fn at_start(file: &ElfFile) -> Option<Point> {
     let start = if is_executable(file) {
         file.object().ok()?.entry()
@@ -39,7 +41,7 @@ pub fn runs_before_start(file: &ElfFile) -> bool {
     }
 }
 
-/// The dynamic loader that `program` names.
+/// Opens the dynamic loader that `program` names.
 pub fn loader_of(program: &ElfFile) -> Option<ElfFile> {
     let path = program
         .section_data(".interp")
@@ -49,7 +51,8 @@ pub fn loader_of(program: &ElfFile) -> Option<ElfFile> {
     ElfFile::open(as_path(path)).ok()
 }
 
-/// The gate in the function that a loader calls for debuggers, after mapping libraries and before initialising them.
+/// Returns the gate in `_dl_debug_state`. The loader calls that function for debuggers, after
+/// mapping libraries and before initialising them.
 pub fn in_loader(loader: &ElfFile) -> Option<Point> {
     at_function(
         loader,
@@ -75,7 +78,8 @@ pub fn can_fork(file: &ElfFile) -> bool {
                 .any(|name| function_named(file, name).is_some()))
 }
 
-/// The gates after the system calls of `fork`, and with `includes_vfork` of `vfork`. Only a C library has any.
+/// Returns the gates after the system call in `fork`, and optionally after that in `vfork`. Only a
+/// C library has any.
 pub fn after_forks(file: &ElfFile, includes_vfork: bool) -> Vec<Point> {
     let fork = function_named(file, "_Fork").or_else(|| function_named(file, "fork"));
     let vfork = if includes_vfork {
@@ -100,7 +104,8 @@ fn at_function(file: &ElfFile, start: u64, cookie: u64) -> Option<Point> {
     })
 }
 
-/// A position-independent executable has the same ELF type as a library, but only it has an entry for debuggers.
+/// A position-independent executable has the same ELF type as a library, but only an executable has
+/// `DT_DEBUG`.
 fn is_executable(file: &ElfFile) -> bool {
     let is_fixed = file
         .object()
@@ -108,15 +113,15 @@ fn is_executable(file: &ElfFile) -> bool {
     is_fixed || dynamic_entry(file, elf::DT_DEBUG).is_some()
 }
 
-/// The value of a tag in the dynamic section of a 64-bit file.
+/// Returns the value of a tag in the dynamic section of a 64-bit file.
 fn dynamic_entry(file: &ElfFile, tag: i64) -> Option<u64> {
     let words = file.section_data(".dynamic").ok()?.as_chunks::<8>().0;
-    let [_, value] = words
-        .as_chunks::<2>()
-        .0
-        .iter()
-        .find(|[found, _]| i64::from_le_bytes(*found) == tag)?;
-    Some(u64::from_le_bytes(*value))
+    for &[entry_tag, value] in words.as_chunks::<2>().0 {
+        if i64::from_le_bytes(entry_tag) == tag {
+            return Some(u64::from_le_bytes(value));
+        }
+    }
+    None
 }
 
 fn function_named(file: &ElfFile, name: &str) -> Option<Range<u64>> {

@@ -1,10 +1,27 @@
-//! Counting and timing the transitions between probes in one function, in the kernel.
+//! Counting and timing the lines of functions with uprobes.
+//!
+//! A [`Plan`] says which instructions to probe. The BPF program in `profiler-ebpf/src/times` adds
+//! up a count, a time, a maximum and a histogram for each *transition*, which is a pair of probes
+//! that one call hits in a row. So memory does not grow with the length of the run. At the end,
+//! [`lines`] turns the transitions into lines.
+//!
+//! - `executable` finds the file to probe.
+//! - `calibration` measures what a hit costs, so that this can be subtracted from the times.
+//! - `attachment` puts the probes on the target's processes.
+//! - `descendants` and `gate_points` hold each new process of a command until it has probes.
+//!
+//! The target behaves as it would without probes, only slower. Return addresses are left alone, so
+//! exceptions, panics and `longjmp` work as usual. The probes belong to file descriptors, so the
+//! kernel removes them when lineheat ends, even by `SIGKILL`.
+//!
+//! The kernel's maps have fixed sizes. A hit that finds one full is counted as lost, and the run is
+//! then marked incomplete. If the histograms' map fills up, there are no percentiles.
 
+mod attachment;
 mod calibration;
 mod descendants;
 mod executable;
 mod gate_points;
-mod placement;
 
 pub use executable::{open, probed_file};
 
@@ -22,6 +39,7 @@ use crate::{
     stacks::Recorder,
 };
 use anyhow::{Context, Result, anyhow};
+use attachment::Attachment;
 use calibration::Calibration;
 use descendants::{Descendants, StartGates};
 use lineheat_model::profile::{
@@ -29,8 +47,7 @@ use lineheat_model::profile::{
     flow::{self, COUNT},
     library,
 };
-use lineheat_records::times::{Misses, Site, Status};
-use placement::Placement;
+use lineheat_records::times::{Misses, ProbeSite, Status};
 use rustc_hash::FxHashSet;
 use std::{
     os::fd::BorrowedFd,
@@ -39,11 +56,12 @@ use std::{
 
 const PROGRAM: &str = "pass_site";
 const UNREADABLE: &str = "cannot read the counts from the kernel";
-/// Of all histograms together.
+/// The maximum number of bars in all histograms together.
 const MAX_BARS: u32 = 1 << 18;
 /// The session compares the overhead with its budget at each poll.
-const BETWEEN_POLLS: Duration = Duration::from_millis(50);
-const BETWEEN_SWEEPS: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+/// The BPF programs that follow the target's threads, each with its tracepoint.
 const TRACEPOINTS: [(&str, &str); 4] = [
     ("note_preemption", "sched_switch"),
     ("note_fork", "task_newtask"),
@@ -51,26 +69,29 @@ const TRACEPOINTS: [(&str, &str); 4] = [
     ("forget_thread", "sched_process_exit"),
 ];
 
+/// The binary and the functions to time.
 pub struct Settings<'a> {
     pub subject: &'a Subject,
     pub binary: &'a Binary,
-    /// One for each function.
+    /// One plan for each function.
     pub plans: &'a [Plan<'a>],
-    /// How many different transitions the kernel has room for.
+    /// The number of different transitions that the kernel has room for.
     pub map_entries: u32,
     /// Whether a command's probes go on every process that maps the file, so that no descendant waits for its own.
     pub shares_probes: bool,
 }
 
+/// The source for `lineheat times`.
 pub struct LineTimer<'a> {
     settings: &'a Settings<'a>,
     /// Present if the target is a command whose new processes can be held until they have probes.
     descendants: Option<Descendants>,
-    placement: Placement<'a>,
+    attachment: Attachment<'a>,
     calibration_probes: Probes,
     object: Object,
     status: Map<u32, Status>,
-    /// In nanoseconds.
+    /// The estimated cost of all hits so far, in nanoseconds. It is the sum of their calibrated
+    /// costs.
     overhead: PerCpuCounter,
     /// Present if the target is a command.
     family: Option<Family>,
@@ -82,17 +103,14 @@ impl<'a> LineTimer<'a> {
     pub fn new(settings: &'a Settings<'a>, target: &Target, pids: &[u32]) -> Result<Self> {
         uprobe::check_rights()?;
         let elf = &settings.subject.elf;
-        let first_spare_site = settings
+        // The calibration's sites come after those of the plans.
+        let first_spare_site: u32 = settings
             .plans
             .iter()
             .map(|plan| plan.probes.len() as u32)
-            .sum::<u32>();
-        let (object, family) = load(
-            first_spare_site + calibration::SITES,
-            settings.map_entries,
-            pids,
-        )
-        .map_err(|error| {
+            .sum();
+        let site_count = first_spare_site + calibration::SITES;
+        let (object, family) = load(site_count, settings.map_entries, pids).map_err(|error| {
             anyhow!(
                 "the kernel refused BPF ({}); `lineheat doctor` says what it lacks",
                 error.root_cause()
@@ -104,24 +122,23 @@ impl<'a> LineTimer<'a> {
         let calibration = Calibration::run(&object, &sites, first_spare_site)?;
         set_live(&status, false)?;
 
-        let mut placement = Placement::new(
-            &object,
-            elf,
-            enter_sites(settings.plans, &calibration, &sites)?,
-        )?;
+        let points = register_sites(settings.plans, &calibration, &sites)?;
+        let mut attachment = Attachment::new(&object, elf, points)?;
         let mut gates = None;
         let mut needs_sharing = settings.shares_probes;
-        if let (Target::Command(command), false) = (target, settings.shares_probes) {
-            let is_alone = executable::keeps_to_itself(command, elf);
-            gates = StartGates::find(command, elf, is_alone);
+        if let Target::Command(command) = target
+            && !settings.shares_probes
+        {
+            let is_childless = executable::starts_no_process(command, elf);
+            gates = StartGates::find(command, elf, is_childless);
             // Without gates, shared probes are the only way to count a child.
-            needs_sharing = gates.is_none() && !is_alone;
+            needs_sharing = gates.is_none() && !is_childless;
         }
         if needs_sharing {
-            placement.share(&object)?;
+            attachment.share(&object)?;
         } else {
             for &pid in pids {
-                placement.attach(&object, pid)?;
+                attachment.attach(&object, pid)?;
             }
         }
         let descendants = gates
@@ -130,7 +147,7 @@ impl<'a> LineTimer<'a> {
         Ok(Self {
             settings,
             descendants,
-            placement,
+            attachment,
             calibration_probes: calibration.probes,
             status,
             overhead: object.counter("OVERHEAD")?,
@@ -141,14 +158,12 @@ impl<'a> LineTimer<'a> {
         })
     }
 
-    /// The reasons why counts may be too low, as far as the probes' placement tells.
-    fn gaps(&self) -> Result<Vec<String>> {
-        let mut reasons = Vec::from_iter(
-            self.settings
-                .plans
-                .iter()
-                .flat_map(|plan| plan.warnings.iter().cloned()),
-        );
+    /// Returns a warning for each piece of code and each kind of process that had no probes.
+    fn reasons_for_low_counts(&self) -> Result<Vec<String>> {
+        let mut reasons = Vec::new();
+        for plan in self.settings.plans {
+            reasons.extend_from_slice(&plan.warnings);
+        }
         let missed = self.missed_processes()?;
         if missed != 0 {
             let noun = if missed == 1 { "process" } else { "processes" };
@@ -157,7 +172,7 @@ impl<'a> LineTimer<'a> {
                  --share-probes counts all, and slows other processes that run the file"
             ));
         }
-        if self.placement.has_lost_process {
+        if self.attachment.has_lost_process {
             let reason = "a process outlived its main thread and lost its probes, so counts may be too low; \
                           use Linux 6.10 or later";
             reasons.push(reason.to_owned());
@@ -165,31 +180,32 @@ impl<'a> LineTimer<'a> {
         Ok(reasons)
     }
 
-    /// How many of a command's descendants may have run the probed file without probes.
+    /// Returns how many of a command's descendants may have run the probed file without probes.
     fn missed_processes(&self) -> Result<u64> {
         let misses: Misses = self.object.map("MISSES")?.get(&0u32)?.context(UNREADABLE)?;
         if self.descendants.is_none() {
-            let has_unprobed_children = self.family.is_some() && !self.placement.is_shared();
+            let has_unprobed_children = self.family.is_some() && !self.attachment.is_shared();
             return Ok(if has_unprobed_children {
                 misses.children
             } else {
                 0
             });
         }
-        // A child of `posix_spawn` runs only the C library before its exec.
-        let misses_spawns = placement::has_multi_links()
+        // A child of `posix_spawn` runs only the C library before its exec. So it matters only if
+        // that library is the probed file.
+        let misses_spawns = attachment::has_multi_links()
             && library::is_c_library(&self.settings.subject.module.path);
-        Ok(misses
-            .processes
-            .saturating_add(if misses_spawns { misses.spawns } else { 0 }))
+        let spawns = if misses_spawns { misses.spawns } else { 0 };
+        Ok(misses.processes.saturating_add(spawns))
     }
 }
 
-/// Tells the kernel what each probe stands for, and returns where the probes go.
-fn enter_sites(
+/// Writes each probe's roles and cost into the kernel's table of sites, and returns the points to
+/// attach to.
+fn register_sites(
     plans: &[Plan],
     calibration: &Calibration,
-    sites: &Map<u32, Site>,
+    sites: &Map<u32, ProbeSite>,
 ) -> Result<Vec<Point>> {
     let mut trapped = FxHashSet::default();
     let mut points = Vec::new();
@@ -197,7 +213,8 @@ fn enter_sites(
     let mut index = 0;
     for (function, plan) in (0..).zip(plans) {
         for probe in &plan.probes {
-            // Functions that share an instruction share its trap.
+            // Two functions that probe the same instruction share one trap, whose cost is counted
+            // once.
             let cost = if trapped.insert(probe.offset) {
                 calibration.cost(probe.handling)
             } else {
@@ -205,7 +222,7 @@ fn enter_sites(
             };
             sites.insert(
                 &index,
-                &Site {
+                &ProbeSite {
                     roles: probe.roles,
                     line: probe.line,
                     cost,
@@ -225,8 +242,9 @@ fn enter_sites(
             index += 1;
         }
     }
-    // Of the probes on one instruction, the kernel runs the newest first. An inlined function must come before its
-    // host there, so that their common time is the inlined function's self time.
+    // If several probes are on one instruction, the kernel runs the newest first. An inlined
+    // function's probe must run before its host's, so that the time which they share becomes the
+    // inlined function's self time.
     points.append(&mut inlined_points);
     Ok(points)
 }
@@ -258,17 +276,17 @@ impl Collector for LineTimer<'_> {
             recorder.add_module(&self.settings.subject.module, self.settings.binary.clone());
         }
         if let Some(descendants) = &mut self.descendants {
-            descendants.serve(&self.object, &mut self.placement);
+            descendants.serve(&self.object, &mut self.attachment);
         }
-        if self.last_sweep.elapsed() >= BETWEEN_SWEEPS {
+        if self.last_sweep.elapsed() >= SWEEP_INTERVAL {
             self.last_sweep = Instant::now();
-            for pid in self.placement.sweep() {
+            for pid in self.attachment.sweep() {
                 if let Some(descendants) = &mut self.descendants {
                     descendants.forget(pid);
                 }
             }
         }
-        Ok(Next::PollWithin(BETWEEN_POLLS))
+        Ok(Next::PollWithin(POLL_INTERVAL))
     }
 
     fn overhead(&mut self) -> Duration {
@@ -285,7 +303,7 @@ impl Collector for LineTimer<'_> {
         let Status { lost, .. } = self.status.get(&0)?.context(UNREADABLE)?;
         set_live(&self.status, false)?;
         log::info!("the probes took about {} µs", self.overhead().as_micros());
-        let mut reasons = self.gaps()?;
+        let mut reasons = self.reasons_for_low_counts()?;
         let mut other_probes = self.calibration_probes;
         if let Some(descendants) = self.descendants {
             let (gates, failures) = descendants.finish();
@@ -293,7 +311,7 @@ impl Collector for LineTimer<'_> {
             reasons.extend(failures);
         }
         // The target pays for its traps until the probes are gone, so their removal starts before the reading.
-        let detaching = self.placement.detach(other_probes);
+        let detaching = self.attachment.detach(other_probes);
 
         let mut transitions = Vec::new();
         self.object
@@ -303,10 +321,10 @@ impl Collector for LineTimer<'_> {
         self.object
             .map("BARS")?
             .for_each(|&bar, &runs| bars.push((bar, runs)))?;
-        // A full map may have turned runs away, which would pass for short ones.
+        // A full map may have refused some runs, which would then be taken for very short ones.
         let bars = (bars.len() < MAX_BARS as usize).then_some(&bars[..]);
         recorder.add_module(&subject.module, (*binary).clone());
-        // The kernel adds up all threads, so one stands for them.
+        // The kernel adds up all threads, so the profile has just one.
         recorder.builder.profile.threads.push(Thread {
             process_id: None,
             pid: self.pid,
@@ -329,8 +347,10 @@ impl Collector for LineTimer<'_> {
             .add(Key::of(Place::Lost, None), COUNT, Count::of(lost));
 
         if lost != 0 {
-            reasons
-                .push(format!("{lost} hits found the kernel's tables full, so counts are too low; give it less to do"));
+            reasons.push(format!(
+                "{lost} hits found the kernel's tables full, so counts are too low; \
+                 give it less to do"
+            ));
         }
         for reason in reasons {
             recorder.builder.run().mark_incomplete(reason);
@@ -347,6 +367,7 @@ impl Collector for LineTimer<'_> {
     }
 }
 
+/// Turns counting on or off, and resets the number of lost hits.
 fn set_live(status: &Map<u32, Status>, is_live: bool) -> Result<()> {
     Ok(status.insert(
         &0,
@@ -357,6 +378,8 @@ fn set_live(status: &Map<u32, Status>, is_live: bool) -> Result<()> {
     )?)
 }
 
+/// Loads the BPF object with room for the given numbers of sites and transitions, and starts to
+/// follow `pids`.
 fn load(sites: u32, transitions: u32, pids: &[u32]) -> Result<(Object, Family)> {
     let sizes = [
         ("SITES", sites),
@@ -366,8 +389,8 @@ fn load(sites: u32, transitions: u32, pids: &[u32]) -> Result<(Object, Family)> 
     ];
     let mut object = Object::load(ObjectName::Times, &sizes)?;
     let family = Family::follow(&mut object, pids)?;
-    TRACEPOINTS
-        .iter()
-        .try_for_each(|(program, tracepoint)| object.attach_to_tracepoint(program, tracepoint))?;
+    for (program, tracepoint) in TRACEPOINTS {
+        object.attach_to_tracepoint(program, tracepoint)?;
+    }
     Ok((object, family))
 }

@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 use std::{fmt, fs, str::FromStr};
 
-/// In the order of every array of levels.
+/// The names of the levels. Every array of levels is in this order.
 pub const LEVEL_NAMES: [&str; 4] = ["L1I", "L1D", "L2", "LL"];
 
-const LARGEST: u64 = 4 << 30;
+const MAX_BYTES: u64 = 4 << 30;
 const UNITS: [(char, u64); 3] = [('G', 1 << 30), ('M', 1 << 20), ('K', 1 << 10)];
-/// For levels that the kernel does not describe.
+/// The shapes that are used for levels which the kernel does not describe.
 const TYPICAL: [Shape; 4] = [
     Shape {
         bytes: 32 << 10,
@@ -28,6 +28,7 @@ const TYPICAL: [Shape; 4] = [
     },
 ];
 
+/// The size and the associativity of one level.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shape {
     pub bytes: u64,
@@ -38,29 +39,31 @@ impl FromStr for Shape {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || {
-            let (size, ways) = text.split_once(',')?;
-            let size = size.trim().to_ascii_uppercase();
-            let size = size
-                .strip_suffix("IB")
-                .or(size.strip_suffix('B'))
-                .unwrap_or(&size);
-            let with_unit = UNITS
-                .into_iter()
-                .find_map(|(letter, unit)| Some((size.strip_suffix(letter)?, unit)));
-            let (number, unit) = with_unit.unwrap_or((size, 1));
-            Some(Self {
-                bytes: number.parse::<u64>().ok()?.checked_mul(unit)?,
-                ways: ways.trim().parse().ok()?,
-            })
-        };
         let is_possible = |shape: &Self| {
-            (1..=LARGEST).contains(&shape.bytes) && (1..=shape.bytes).contains(&shape.ways)
+            (1..=MAX_BYTES).contains(&shape.bytes) && (1..=shape.bytes).contains(&shape.ways)
         };
-        parse()
+        parse_shape(text)
             .filter(is_possible)
             .ok_or("give SIZE,WAYS with a size up to 4G, such as 64K,8")
     }
+}
+
+/// Reads `SIZE,WAYS`. The size may end in a unit such as `K`, `kb` or `KiB`.
+fn parse_shape(text: &str) -> Option<Shape> {
+    let (size, ways) = text.split_once(',')?;
+    let size = size.trim().to_ascii_uppercase();
+    let size = size
+        .strip_suffix("IB")
+        .or(size.strip_suffix('B'))
+        .unwrap_or(&size);
+    let with_unit = UNITS
+        .into_iter()
+        .find_map(|(letter, unit)| Some((size.strip_suffix(letter)?, unit)));
+    let (number, unit) = with_unit.unwrap_or((size, 1));
+    Some(Shape {
+        bytes: number.parse::<u64>().ok()?.checked_mul(unit)?,
+        ways: ways.trim().parse().ok()?,
+    })
 }
 
 impl fmt::Display for Shape {
@@ -77,16 +80,17 @@ impl fmt::Display for Shape {
     }
 }
 
-/// Each level has a whole number of sets.
+/// The shapes of all levels. Each level has a whole number of sets.
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
     pub levels: [Shape; 4],
-    /// A power of two, no larger than a page.
+    /// The size of a line in bytes. It is a power of two, and no larger than a page.
     pub line_size: u64,
 }
 
 impl Geometry {
-    /// Levels that are not given are like this CPU's.
+    /// Takes each level that is not given from this machine, rounded down to a whole number of
+    /// sets. A given level that would need rounding is an error.
     pub fn new(given: [Option<Shape>; 4], line_size: u64) -> Result<Self> {
         let mut levels = of_this_cpu();
         for ((level, given), name) in levels.iter_mut().zip(given).zip(LEVEL_NAMES) {
@@ -106,6 +110,7 @@ impl Geometry {
     }
 }
 
+/// Reads the caches of the first CPU from sysfs.
 fn of_this_cpu() -> [Shape; 4] {
     let describe = |index: usize| {
         let read = |name| {
@@ -120,12 +125,8 @@ fn of_this_cpu() -> [Shape; 4] {
             ("2", _) => 2,
             _ => 3,
         };
-        Some((
-            level,
-            format!("{},{}", read("size")?, read("ways_of_associativity")?)
-                .parse::<Shape>()
-                .ok()?,
-        ))
+        let text = format!("{},{}", read("size")?, read("ways_of_associativity")?);
+        Some((level, text.parse::<Shape>().ok()?))
     };
     let mut levels = TYPICAL;
     for (level, shape) in (0..8).filter_map(describe) {

@@ -1,34 +1,41 @@
-//! The model again, as plainly as it can be put, to hold the quick one to.
+//! A second, deliberately simple implementation of the cache model. A property test checks the fast
+//! one against it.
 
-use super::{Caches, Geometry, Line, Shape};
+use super::{CacheLine, Caches, Geometry, Shape};
 use crate::sources::memtrace::event::Op;
 use proptest::prelude::*;
 
 struct Held {
-    line: Line,
+    line: CacheLine,
     used_at: u64,
     is_dirty: bool,
 }
 
 #[derive(Default)]
 struct Reference {
-    /// Sets and ways.
+    /// The number of sets and of ways in each level.
     shapes: [(u64, u64); 4],
     held: [Vec<Held>; 4],
     clock: u64,
     write_backs: [u64; 4],
-    traffic: Vec<(Op, Line)>,
+    traffic: Vec<(Op, CacheLine)>,
 }
 
 impl Reference {
-    /// Returns whether the line was there, and a dirty line that had to go.
-    fn place(&mut self, level: usize, line: Line, dirties: bool) -> (bool, Option<Line>) {
+    /// Puts a line in a level. Returns whether it was there already, and the dirty line that it
+    /// evicted, if any.
+    fn place(
+        &mut self,
+        level: usize,
+        line: CacheLine,
+        is_write: bool,
+    ) -> (bool, Option<CacheLine>) {
         self.clock += 1;
         let (sets, ways) = self.shapes[level];
         let held = &mut self.held[level];
         if let Some(found) = held.iter_mut().find(|held| held.line == line) {
             found.used_at = self.clock;
-            found.is_dirty = found.is_dirty || dirties;
+            found.is_dirty = found.is_dirty || is_write;
             return (true, None);
         }
         let rivals: Vec<usize> = (0..held.len())
@@ -44,7 +51,7 @@ impl Reference {
         held.push(Held {
             line,
             used_at: self.clock,
-            is_dirty: dirties,
+            is_dirty: is_write,
         });
         (
             false,
@@ -54,7 +61,7 @@ impl Reference {
         )
     }
 
-    fn access(&mut self, op: Op, line: Line) -> usize {
+    fn access(&mut self, op: Op, line: CacheLine) -> usize {
         let route = [if op == Op::Fetch { 0 } else { 1 }, 2, 3];
         let mut victims = Vec::new();
         for (depth, level) in route.into_iter().enumerate() {
@@ -94,9 +101,9 @@ proptest! {
         let mut caches = Caches::new(&Geometry { levels, line_size: 64 });
         let mut reference = Reference { shapes, ..Reference::default() };
         for (op, space, number) in accesses {
-            // Half of them have the same hint as another.
+            // Half of the lines share their hint with another line.
             let number = number / 2 + ((number % 2) << 16);
-            let line = if space == 2 { Line::physical(number) } else { Line::first_of(space).with_number(number) };
+            let line = if space == 2 { CacheLine::physical(number) } else { CacheLine::first_of(space).with_number(number) };
             let misses = caches.access(op, line);
             prop_assert_eq!(misses, reference.access(op, line));
             prop_assert_eq!(caches.write_backs, reference.write_backs);

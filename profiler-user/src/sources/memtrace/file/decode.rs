@@ -1,4 +1,5 @@
-//! From the contents of blocks to events, checked so that sinks can trust them.
+//! Decoding the contents of blocks into events. Every number is checked here, so that sinks can
+//! trust the events.
 
 use super::{
     numbers::{Damage, Unpacker},
@@ -7,7 +8,7 @@ use super::{
 use crate::{
     recording::Binary,
     sources::memtrace::event::{
-        Access, Content, Event, Header, LARGEST_STEP, Op, Region, Runs, Sink, Step, Thread,
+        Access, Content, Event, Header, MAX_STEP_BYTES, Op, Region, Runs, Sink, Step, TracedThread,
         count_accesses, slot, unpack,
     },
 };
@@ -15,7 +16,7 @@ use anyhow::{Result, bail, ensure};
 use lineheat_model::profile::{Id, Module, ModuleId};
 
 const MAX_STEPS: usize = 4096;
-const LARGEST_PAGE: u64 = 1 << 30;
+const MAX_PAGE_BYTES: u64 = 1 << 30;
 
 pub fn header(input: &mut Unpacker) -> Result<Header> {
     let content = if input.flag()? {
@@ -25,7 +26,7 @@ pub fn header(input: &mut Unpacker) -> Result<Header> {
     };
     let page_size = input.optional()?;
     let is_possible =
-        |size: u64| size.is_power_of_two() && (LARGEST_STEP..=LARGEST_PAGE).contains(&size);
+        |size: u64| size.is_power_of_two() && (MAX_STEP_BYTES..=MAX_PAGE_BYTES).contains(&size);
     ensure!(
         page_size.is_none_or(is_possible),
         Damage("its page size is impossible")
@@ -39,12 +40,15 @@ pub fn header(input: &mut Unpacker) -> Result<Header> {
 
 #[derive(Default)]
 pub struct Decoder {
+    /// Whether the trace's end marker has been read.
     pub has_ended: bool,
+    /// The numbers of spaces, modules and regions so far, against which references are checked.
     spaces: usize,
     modules: usize,
     regions: usize,
     /// For each access of each path, its address in the path's last run.
     last_addresses: Vec<Box<[u64]>>,
+    /// Buffers for one `Runs` event, which are reused for the next.
     paths: Vec<usize>,
     words: Vec<u64>,
 }
@@ -99,7 +103,7 @@ impl Decoder {
     fn module(&mut self, input: &mut Unpacker, sink: &mut dyn Sink) -> Result<()> {
         let has_build_id = input.flag()?;
         let module = Module::new(input.text()?, has_build_id, input.bytes()?.into());
-        // It becomes the name of a directory.
+        // The id becomes the name of a directory, so it must not be able to hold a path.
         ensure!(
             hex::decode(&module.id).is_ok_and(|id| !id.is_empty()),
             Damage("a module's id is not in hex")
@@ -116,6 +120,8 @@ impl Decoder {
     }
 
     fn path(&mut self, input: &mut Unpacker, sink: &mut dyn Sink) -> Result<()> {
+        // A new path has the next free number. Live sources start at 1, so one number may be left
+        // out.
         let number = input.below(self.last_addresses.len() + 2)?;
         let mut steps = Vec::new();
         let mut pc = 0;
@@ -124,7 +130,7 @@ impl Decoder {
             steps.push(Step {
                 op,
                 size,
-                pc: input.after(&mut pc)?,
+                pc: input.delta(&mut pc)?,
                 region: input.below(self.regions)? as u32,
             });
         }
@@ -132,8 +138,8 @@ impl Decoder {
         sink.accept(&Event::Path(number, &steps))
     }
 
-    fn thread(&self, input: &mut Unpacker) -> Result<Thread> {
-        Ok(Thread {
+    fn thread(&self, input: &mut Unpacker) -> Result<TracedThread> {
+        Ok(TracedThread {
             space: input.below(self.spaces)?,
             tid: input.id()?,
         })
@@ -151,7 +157,7 @@ impl Decoder {
             let lasts = &mut self.last_addresses[path];
             self.words.push(Runs::head(path, lasts.len()));
             for last in lasts {
-                self.words.push(input.after(last)?);
+                self.words.push(input.delta(last)?);
             }
         }
         sink.accept(&Event::Runs(Runs {
@@ -164,13 +170,21 @@ impl Decoder {
     fn transfers(&mut self, input: &mut Unpacker, sink: &mut dyn Sink) -> Result<()> {
         let thread = self.thread(input)?;
         let mut list = Vec::new();
-        let [mut icount, mut pc, mut vaddr, mut paddr] = [0; 4];
+        // Each field is stored as its difference from the same field of the previous transfer.
+        let mut icount = 0;
+        let mut pc = 0;
+        let mut vaddr = 0;
+        let mut paddr = 0;
         for _ in 0..input.number()? {
             let (op, size) = operation(input)?;
-            let icount = input.after(&mut icount)?;
-            let pc = input.after(&mut pc)?;
-            let vaddr = input.after(&mut vaddr)?;
-            let paddr = input.flag()?.then(|| input.after(&mut paddr)).transpose()?;
+            let icount = input.delta(&mut icount)?;
+            let pc = input.delta(&mut pc)?;
+            let vaddr = input.delta(&mut vaddr)?;
+            let paddr = if input.flag()? {
+                Some(input.delta(&mut paddr)?)
+            } else {
+                None
+            };
             list.push(Access {
                 icount,
                 op,

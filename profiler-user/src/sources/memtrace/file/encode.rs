@@ -1,11 +1,11 @@
-//! From events to the contents of blocks.
+//! Encoding events as the contents of blocks.
 
 use super::{
-    numbers::{self, Packer, difference},
+    numbers::{self, Packer, encode_delta},
     tag,
 };
 use crate::sources::memtrace::event::{
-    Access, Content, Event, Header, Runs, Step, Thread, count_accesses, pack, slot,
+    Access, Content, Event, Header, Runs, Step, TracedThread, count_accesses, pack, slot,
 };
 use lineheat_model::profile::Id;
 
@@ -14,7 +14,8 @@ pub struct Encoder {
     pub block: Packer,
     /// For each access of each path, its address in the path's last run.
     last_addresses: Vec<Box<[u64]>>,
-    /// Paths and addresses compress better apart.
+    /// Buffers for the path numbers and for the addresses of one `Runs` event. The two compress
+    /// better when they are stored apart.
     scratch: [Vec<u8>; 2],
 }
 
@@ -62,14 +63,14 @@ impl Encoder {
         for step in steps {
             self.block.numbers(&[
                 pack(step.op, step.size),
-                difference(&mut pc, step.pc),
+                encode_delta(&mut pc, step.pc),
                 step.region.into(),
             ]);
         }
     }
 
     fn runs(&mut self, runs: Runs) {
-        let room = runs.words.len() * numbers::ROOM;
+        let room = runs.words.len() * numbers::MAX_NUMBER_BYTES;
         let [paths, addresses] = self.scratch.each_mut().map(|scratch| {
             scratch.resize(room.max(scratch.len()), 0);
             &mut scratch[..]
@@ -82,7 +83,7 @@ impl Encoder {
             paths_end += numbers::put(&mut paths[paths_end..], path as u64);
             for (last, &address) in self.last_addresses[path].iter_mut().zip(accessed) {
                 addresses_end +=
-                    numbers::put(&mut addresses[addresses_end..], difference(last, address));
+                    numbers::put(&mut addresses[addresses_end..], encode_delta(last, address));
             }
         }
         self.block.numbers(&[
@@ -96,23 +97,27 @@ impl Encoder {
         self.block.0.extend_from_slice(&addresses[..addresses_end]);
     }
 
-    fn transfers(&mut self, thread: Thread, list: &[Access]) {
+    fn transfers(&mut self, thread: TracedThread, list: &[Access]) {
         self.block.numbers(&[
             tag::TRANSFERS,
             thread.space as u64,
             thread.tid.into(),
             list.len() as u64,
         ]);
-        let [mut icount, mut pc, mut vaddr, mut paddr] = [0; 4];
+        // Each field is stored as its difference from the same field of the previous transfer.
+        let mut icount = 0;
+        let mut pc = 0;
+        let mut vaddr = 0;
+        let mut paddr = 0;
         for access in list {
             self.block.numbers(&[
                 pack(access.op, access.size),
-                difference(&mut icount, access.icount),
-                difference(&mut pc, access.pc),
-                difference(&mut vaddr, access.vaddr),
+                encode_delta(&mut icount, access.icount),
+                encode_delta(&mut pc, access.pc),
+                encode_delta(&mut vaddr, access.vaddr),
             ]);
             self.block
-                .optional(access.paddr.map(|next| difference(&mut paddr, next)));
+                .optional(access.paddr.map(|next| encode_delta(&mut paddr, next)));
         }
     }
 }

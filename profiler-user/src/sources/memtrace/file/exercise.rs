@@ -1,4 +1,4 @@
-//! Giving arbitrary bytes to the reader and to every sink behind it.
+//! Feeding arbitrary bytes to the reader and to every sink, for fuzzing and property tests.
 
 use super::{
     Reader,
@@ -12,7 +12,7 @@ use crate::sources::memtrace::{
 };
 use std::path::Path;
 
-/// Tries `data` as a file, and as unpacked contents, which no checksum shields.
+/// Reads `data` as a file, and also as decompressed contents, where no checksum stops damage early.
 /// Returns whether either was read to its end.
 pub fn exercise(data: &[u8]) -> bool {
     let as_file = Reader::new(data, String::new()).and_then(|reader| {
@@ -65,8 +65,8 @@ mod tests {
         let mut rest = &include_bytes!("../../../../../tests/memtrace/format-1.trace")[16..];
         let mut contents = Vec::new();
         while let Some((length, after)) = rest.split_first_chunk() {
-            let block;
-            (block, rest) = after.split_at(u32::from_le_bytes(*length) as usize);
+            let (block, after) = after.split_at(u32::from_le_bytes(*length) as usize);
+            rest = after;
             contents.extend(zstd::decode_all(block).unwrap());
         }
         contents

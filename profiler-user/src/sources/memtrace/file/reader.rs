@@ -13,29 +13,29 @@ use anyhow::{Context, Result, bail, ensure};
 use std::{fs::File, io::Read, path::Path};
 use zstd::bulk::Decompressor;
 
-/// Packed or not. It is far above what is written.
-const LARGEST_BLOCK: usize = 16 << 20;
+/// The maximum size of a block, compressed or not. It is far above the size that the writer makes.
+const MAX_BLOCK_BYTES: usize = 16 << 20;
+/// The length of the magic text and the version together.
+const SIGNATURE_BYTES: u64 = MAGIC.len() as u64 + 2;
 const TOO_SHORT: &str = "it is cut short before its first block; copy or record it again";
 
 pub struct Reader<R = File> {
     pub header: Header,
     name: String,
     blocks: Blocks<R>,
+    /// The length of the file, unless it is a pipe.
     size: Option<u64>,
 }
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || {
+        let open = || -> Result<Self> {
             let file =
                 File::open(path).map_err(|error| anyhow::anyhow!("{error}; check the path"))?;
-            let size = Some(file.metadata()?)
-                .filter(|metadata| metadata.is_file())
-                .map(|metadata| metadata.len());
-            anyhow::Ok(Self {
-                size,
-                ..Reader::new(file, path.display().to_string())?
-            })
+            let metadata = file.metadata()?;
+            let mut reader = Reader::new(file, path.display().to_string())?;
+            reader.size = metadata.is_file().then_some(metadata.len());
+            Ok(reader)
         };
         open().with_context(|| format!("cannot open {}", path.display()))
     }
@@ -43,39 +43,13 @@ impl Reader {
 
 impl<R: Read> Reader<R> {
     pub fn new(mut input: R, name: String) -> Result<Self> {
-        let mut start = Vec::new();
-        input
-            .by_ref()
-            .take(MAGIC.len() as u64 + 2)
-            .read_to_end(&mut start)?;
-        ensure!(
-            !start.is_empty(),
-            "it is empty; traces are made with `lineheat memtrace --trace FILE`"
-        );
-        ensure!(
-            !start.starts_with(b"lineheat profile"),
-            "it is a profile, not a trace; `lineheat annotate` opens it"
-        );
-        if !start.starts_with(MAGIC) && !MAGIC.starts_with(&start) {
-            bail!(
-                "it is not a lineheat trace; those are made with `lineheat memtrace --trace FILE`"
-            );
-        }
-        let version = start
-            .get(MAGIC.len()..)
-            .and_then(|rest| rest.try_into().ok())
-            .context(TOO_SHORT)?;
-        let version = u16::from_le_bytes(version);
-        ensure!(
-            version <= VERSION,
-            "a newer lineheat wrote it, in format {version}, and this one reads up to {VERSION}; upgrade"
-        );
+        check_signature(&mut input)?;
         let mut blocks = Blocks {
             input,
-            position: start.len() as u64,
+            position: SIGNATURE_BYTES,
             decompressor: Decompressor::new()?,
             packed: Vec::new(),
-            unpacked: Vec::with_capacity(LARGEST_BLOCK),
+            unpacked: Vec::with_capacity(MAX_BLOCK_BYTES),
         };
         let header = decode::header(&mut blocks.next()?.context(TOO_SHORT)?)?;
         Ok(Self {
@@ -86,42 +60,69 @@ impl<R: Read> Reader<R> {
         })
     }
 
-    /// Gives `sink` every event that it wants, and finishes it. A trace that is cut short gets a warning.
+    /// Gives `sink` every event that it wants, and finishes it. A truncated trace is read up to its
+    /// last whole block, with a warning.
     pub fn replay(mut self, sink: &mut dyn Sink) -> Result<()> {
-        let progress =
-            console::progress_bar("{msg} [{wide_bar}] {bytes}/{total_bytes}", &self.name);
+        let replayed = self.decode_blocks(sink);
+        let finished = sink.finish();
+        replayed.and(finished)
+    }
+
+    fn decode_blocks(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        let name = &self.name;
+        let progress = console::progress_bar("{msg} [{wide_bar}] {bytes}/{total_bytes}", name);
         progress.set_length(self.size.unwrap_or(0));
-        let name = self.name;
         let unreadable = |error: anyhow::Error| error.context(format!("cannot read all of {name}"));
         let mut decoder = Decoder::default();
-        let mut replay = || {
-            while !decoder.has_ended && sink.wants_more() {
-                let Some(mut block) = self.blocks.next().map_err(unreadable)? else {
-                    let whole = self.blocks.position;
-                    log::warn!(
-                        "{name} is cut short; it was read up to its last whole block, which ends at byte {whole}"
-                    );
-                    break;
-                };
-                let decoded = decoder.block(&mut block, sink);
-                decoded.map_err(|error| {
-                    if error.is::<Damage>() {
-                        unreadable(error)
-                    } else {
-                        error
-                    }
-                })?;
-                progress.set_position(self.blocks.position);
+        while !decoder.has_ended && sink.wants_more() {
+            let Some(mut block) = self.blocks.next().map_err(unreadable)? else {
+                let end = self.blocks.position;
+                log::warn!(
+                    "{name} is cut short; it was read up to its last whole block, which ends at byte {end}"
+                );
+                break;
+            };
+            match decoder.block(&mut block, sink) {
+                Ok(()) => progress.set_position(self.blocks.position),
+                Err(error) if error.is::<Damage>() => return Err(unreadable(error)),
+                // Any other error is the sink's, and not the file's.
+                Err(error) => return Err(error),
             }
-            Ok(())
-        };
-        replay().and(sink.finish())
+        }
+        Ok(())
     }
+}
+
+/// Reads the start of the file, and checks that it is a trace in a known format.
+fn check_signature(input: &mut impl Read) -> Result<()> {
+    let mut start = Vec::new();
+    input.take(SIGNATURE_BYTES).read_to_end(&mut start)?;
+    ensure!(
+        !start.is_empty(),
+        "it is empty; traces are made with `lineheat memtrace --trace FILE`"
+    );
+    ensure!(
+        !start.starts_with(b"lineheat profile"),
+        "it is a profile, not a trace; `lineheat annotate` opens it"
+    );
+    if !start.starts_with(MAGIC) && !MAGIC.starts_with(&start) {
+        bail!("it is not a lineheat trace; those are made with `lineheat memtrace --trace FILE`");
+    }
+    let version = start
+        .get(MAGIC.len()..)
+        .and_then(|rest| rest.try_into().ok())
+        .context(TOO_SHORT)?;
+    let version = u16::from_le_bytes(version);
+    ensure!(
+        version <= VERSION,
+        "a newer lineheat wrote it, in format {version}, and this one reads up to {VERSION}; upgrade"
+    );
+    Ok(())
 }
 
 struct Blocks<R> {
     input: R,
-    /// Where the last whole block ends.
+    /// The offset at which the last whole block ends.
     position: u64,
     decompressor: Decompressor<'static>,
     packed: Vec<u8>,
@@ -129,7 +130,7 @@ struct Blocks<R> {
 }
 
 impl<R: Read> Blocks<R> {
-    /// `None` if the file ends before the block does.
+    /// Returns the next block's contents, or `None` if the file ends before the block does.
     fn next(&mut self) -> Result<Option<Unpacker<'_>>> {
         let Some(length) = self
             .read(4)?
@@ -139,7 +140,7 @@ impl<R: Read> Blocks<R> {
             return Ok(None);
         };
         ensure!(
-            (1..=LARGEST_BLOCK).contains(&(length as usize)),
+            (1..=MAX_BLOCK_BYTES).contains(&(length as usize)),
             Damage("a block has an impossible length")
         );
         if self.read(length as usize)?.is_none() {
@@ -153,6 +154,7 @@ impl<R: Read> Blocks<R> {
         Ok(Some(Unpacker(&self.unpacked)))
     }
 
+    /// Reads exactly `length` bytes, or returns `None` if the file ends first.
     fn read(&mut self, length: usize) -> Result<Option<&[u8]>> {
         self.packed.clear();
         let read = self

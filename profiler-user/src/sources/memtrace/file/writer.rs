@@ -9,16 +9,17 @@ use std::{
 };
 use zstd::bulk::Compressor;
 
-/// A block is closed by the event that takes it past this.
+/// A block ends with the event that takes it past this size.
 const BLOCK_BYTES: usize = 1 << 20;
-/// When the disk is slower than the trace, the trace waits.
+/// The number of blocks that can wait for compression. If the disk or the reader is slower than the
+/// trace, the traced command waits.
 const BLOCKS_IN_FLIGHT: usize = 4;
-/// Twice as fast as level 1, for files half as large again.
+/// This zstd level is twice as fast as level 1, and makes files one and a half times as large.
 const COMPRESSION_LEVEL: i32 = -7;
 
 pub struct Writer {
     encoder: Encoder,
-    /// Gone once the file is finished, or has failed.
+    /// The compressing thread. It is `None` once the file is finished, or writing has failed.
     worker: Option<Worker>,
 }
 
@@ -28,7 +29,7 @@ struct Worker {
 }
 
 impl Writer {
-    /// Fails now if nothing can be written.
+    /// Writes the header at once, so that an unwritable file is noticed before the command starts.
     pub fn new(mut output: Output, header: &Header) -> Result<Self> {
         let mut compressor = Compressor::new(COMPRESSION_LEVEL)?;
         compressor.include_checksum(true)?;
@@ -42,7 +43,12 @@ impl Writer {
         encoder.header(header);
         write_block(std::mem::take(&mut encoder.block.0))?;
         let (blocks, queue) = mpsc::sync_channel(BLOCKS_IN_FLIGHT);
-        let work = move || queue.into_iter().try_for_each(write_block);
+        let work = move || {
+            for block in queue {
+                write_block(block)?;
+            }
+            Ok(())
+        };
         let thread = thread::Builder::new()
             .name("compress".to_owned())
             .spawn(work)
@@ -79,12 +85,14 @@ impl Sink for Writer {
             &mut self.encoder.block.0,
             Vec::with_capacity(BLOCK_BYTES * 3 / 2),
         );
-        let is_taken = block.is_empty()
-            || self
-                .worker
-                .as_ref()
-                .is_some_and(|worker| worker.blocks.send(block).is_ok());
-        if is_taken { Ok(()) } else { self.join() }
+        if let Some(worker) = &self.worker
+            && !block.is_empty()
+            && worker.blocks.send(block).is_err()
+        {
+            // The thread has stopped, and joining it gives its error.
+            return self.join();
+        }
+        Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -1,5 +1,10 @@
-//! This end of `valgrind/channel.c`. The other end is the target's to tamper
-//! with, so chunks are copied out, and every length is checked.
+//! lineheat's end of the channel in `valgrind/channel.c`.
+//!
+//! Each traced process writes its records into a 4 MiB ring of chunks in shared memory. It sends a
+//! byte on a socket when a chunk is full, and gets a byte back when the chunk is free again.
+//!
+//! The target can overwrite the ring at any time. So chunks are copied out before they are read,
+//! and every length is checked.
 
 use anyhow::{Context, Result};
 use memmap2::{MmapOptions, MmapRaw};
@@ -22,15 +27,17 @@ use std::{
 const CHUNKS: u64 = 16;
 const CHUNK_WORDS: u64 = 1 << 15;
 const WORD_BYTES: u64 = 8;
-/// Where the ring's parts start, in words.
+/// The offsets of the fields of `Ring` in `channel.c`, in words.
 const CURSOR_AND_BASE: u64 = 0;
 const LENGTHS: u64 = 2;
 const FIRST_CHUNK: u64 = 512;
 
-const QUIETLY: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
-/// Every traced process inherits one end of this socket, and sends through it a
-/// socket of its own. So it needs no name, and works across namespaces.
+/// The socket pair through which traced processes announce themselves.
+///
+/// Every traced process inherits the `outside` end, and sends a socket of its own through it. So
+/// the listener needs no name, and works across namespaces.
 pub struct Listener {
     inside: OwnedFd,
     outside: OwnedFd,
@@ -53,7 +60,7 @@ impl Listener {
         self.outside.as_raw_fd()
     }
 
-    /// The next process that is waiting, if any is.
+    /// Returns the channel of the next process that has announced itself, if there is one.
     pub fn accept(&self) -> Option<io::Result<Channel>> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -64,11 +71,14 @@ impl Listener {
             &mut control,
             flags,
         );
-        received.ok().filter(|received| received.bytes != 0)?;
+        if received.ok()?.bytes == 0 {
+            return None;
+        }
         let socket = control.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut sockets) => sockets.next(),
             _ => None,
         });
+        // The kernel drops the passed socket if lineheat has no descriptor left for it.
         Some(socket.ok_or(Errno::MFILE.into()).and_then(Channel::open))
     }
 }
@@ -79,9 +89,10 @@ impl AsFd for Listener {
     }
 }
 
-/// When it is dropped, however that comes about, the process runs on untraced.
+/// The connection to one traced process. If it closes for any reason, even lineheat's death, the
+/// process runs on untraced.
 pub struct Channel {
-    /// As the kernel gives it, in lineheat's PID namespace.
+    /// The process's id in lineheat's PID namespace, as the kernel reports it.
     pub pid: u32,
     socket: OwnedFd,
     ring: MmapRaw,
@@ -89,6 +100,7 @@ pub struct Channel {
 }
 
 impl Channel {
+    /// Makes a ring, and sends it to the process.
     fn open(socket: OwnedFd) -> io::Result<Self> {
         let pid = net::sockopt::socket_peercred(&socket)?.pid.as_raw_pid() as u32;
         let memory = File::from(memfd_create(
@@ -102,8 +114,9 @@ impl Channel {
         let passed = [memory.as_fd()];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&passed));
-        match net::sendmsg(&socket, &[IoSlice::new(&[0])], &mut control, QUIETLY) {
-            // One that was killed while it waited has run nothing.
+        match net::sendmsg(&socket, &[IoSlice::new(&[0])], &mut control, SEND_FLAGS) {
+            // A process that was killed while it waited for its ring has run nothing, so that is no
+            // error.
             Ok(_) | Err(Errno::PIPE) => Ok(Self {
                 pid,
                 socket,
@@ -114,7 +127,7 @@ impl Channel {
         }
     }
 
-    /// How many more chunks are full; `None` once the process has ended or has run another program.
+    /// Returns how many more chunks are full, or `None` once the process has ended or called exec.
     pub fn full_chunks(&self) -> Option<usize> {
         match net::recv(&self.socket, &mut [0; CHUNKS as usize], RecvFlags::DONTWAIT) {
             Err(Errno::AGAIN | Errno::INTR) => Some(0),
@@ -123,27 +136,29 @@ impl Channel {
         }
     }
 
+    /// Copies the next full chunk into `buffer`.
     pub fn take_full<'a>(&mut self, buffer: &'a mut Vec<u64>) -> &'a mut [u64] {
         let mut length = [0];
         self.read(LENGTHS + self.next_chunk, &mut length);
         self.take(length[0].min(CHUNK_WORDS), buffer)
     }
 
-    /// What there is so far of the chunk after the full ones. Its last record may be incomplete.
+    /// Copies the partly filled chunk that follows the full ones. Its last record may be
+    /// incomplete.
     pub fn take_rest<'a>(&mut self, buffer: &'a mut Vec<u64>) -> &'a mut [u64] {
         let mut pointers = [0; 2];
         self.read(CURSOR_AND_BASE, &mut pointers);
-        let length = (pointers[0].wrapping_sub(pointers[1]) / WORD_BYTES)
-            .checked_sub(self.next_chunk * CHUNK_WORDS);
-        self.take(
-            length.filter(|&length| length < CHUNK_WORDS).unwrap_or(0),
-            buffer,
-        )
+        let [cursor, base] = pointers;
+        let words_before_cursor = cursor.wrapping_sub(base) / WORD_BYTES;
+        let length = words_before_cursor
+            .checked_sub(self.next_chunk * CHUNK_WORDS)
+            .filter(|&length| length < CHUNK_WORDS);
+        self.take(length.unwrap_or(0), buffer)
     }
 
-    /// Lets the process go on past the oldest chunk that was taken.
+    /// Tells the process that it may reuse the oldest chunk that was taken.
     pub fn release(&self) {
-        let _ = net::send(&self.socket, &[0], QUIETLY);
+        let _ = net::send(&self.socket, &[0], SEND_FLAGS);
     }
 
     fn take<'a>(&mut self, length: u64, buffer: &'a mut Vec<u64>) -> &'a mut [u64] {

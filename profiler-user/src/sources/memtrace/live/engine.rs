@@ -1,4 +1,9 @@
-//! Valgrind, and lineheat's tool for it, which is compiled on first use.
+//! Finding Valgrind, compiling lineheat's tool for it, and making the command line that runs the
+//! two.
+//!
+//! The tool's source is in `profiler-user/valgrind`, and is embedded in lineheat. It is compiled on
+//! first use, with `$CC` or `cc`, into lineheat's cache directory. It has to be a separate program,
+//! because it links with Valgrind, which is under the GPL.
 
 use crate::{
     elf::{self, ElfFile},
@@ -28,14 +33,20 @@ const SOURCES: [(&str, &str); 5] = [
     ("pages.c", include_str!("../../../../valgrind/pages.c")),
 ];
 
-/// As Valgrind and as ELF files name it.
-const ARCH: (&str, Architecture) = if cfg!(target_arch = "aarch64") {
-    ("arm64", Architecture::Aarch64)
+/// Valgrind's name for this architecture.
+const VALGRIND_ARCH: &str = if cfg!(target_arch = "aarch64") {
+    "arm64"
 } else {
-    ("amd64", Architecture::X86_64)
+    "amd64"
+};
+const ELF_ARCH: Architecture = if cfg!(target_arch = "aarch64") {
+    Architecture::Aarch64
+} else {
+    Architecture::X86_64
 };
 
-/// A tool is a static program without libc, placed clear of the programs that it loads.
+/// A Valgrind tool is a static program without libc, at an address that is clear of the programs it
+/// loads.
 const COMPILER_FLAGS: &str = "-std=gnu11 -O2 -fno-builtin -fno-pie -fno-stack-protector -fno-strict-aliasing \
     -static -no-pie -nodefaultlibs -nostartfiles -u _start -Wl,-Ttext-segment=0x58000000 \
     -Wl,--wrap=vgPlain_di_notify_mmap";
@@ -47,24 +58,26 @@ const VALGRIND_FLAGS: [&str; 9] = [
     "--trace-children=yes",
     "--fair-sched=yes",
     "--max-threads=4096",
-    // Or loads whose result is unused vanish.
+    // Without this, Valgrind removes loads whose result is unused.
     "--px-default=allregs-at-each-insn",
-    // Or instructions after a branch are counted when they do not run.
+    // Without this, instructions after a branch are counted even when they do not run.
     "--vex-guest-chase=no",
-    // Or on arm64 the tool's stores can make a load-linked loop retry for ever.
+    // Without this, the tool's stores can make a load-linked loop on arm64 retry for ever.
     "--sim-hints=fallback-llsc",
 ];
 
 const PACKAGES: &str = "install the packages valgrind and gcc (on Fedora also valgrind-devel and valgrind-tools-devel)";
 
+/// Valgrind and the compiled tool.
 pub struct Engine {
     valgrind: PathBuf,
-    /// Without the platform, which Valgrind appends.
+    /// The tool's path without the platform suffix, which Valgrind appends.
     tool: PathBuf,
 }
 
 impl Engine {
-    /// Call it without privilege, since it runs a compiler and writes to the cache.
+    /// Finds Valgrind, and compiles the tool if the cache does not have it. Call this without
+    /// privilege, since it runs a compiler and writes to the cache.
     pub fn prepare() -> Result<Self> {
         let found = find_program("valgrind".as_ref())
             .ok()
@@ -72,7 +85,7 @@ impl Engine {
         let valgrind = found.with_context(|| {
             format!("memtrace needs Valgrind, which is not in PATH; {PACKAGES}")
         })?;
-        let kit = Kit::beside(&valgrind).with_context(|| {
+        let kit = ToolKit::beside(&valgrind).with_context(|| {
             format!(
                 "{} came without its headers and libraries; {PACKAGES}",
                 valgrind.display()
@@ -83,8 +96,10 @@ impl Engine {
             "there is no cache for the Valgrind tool; set XDG_CACHE_HOME to a directory of yours",
         )?;
         let tool = cache.join(format!("tool-{}", kit.fingerprint()));
-        let executable =
-            PathBuf::from([tool.as_os_str(), ARCH.0.as_ref(), "linux".as_ref()].join("-".as_ref()));
+        let mut executable = tool.clone();
+        executable
+            .as_mut_os_string()
+            .push(format!("-{VALGRIND_ARCH}-linux"));
         if !executable.exists() {
             kit.compile(&executable)?;
         }
@@ -96,10 +111,11 @@ impl Engine {
         })
     }
 
-    /// The command that traces `command`. It must inherit `listener`.
+    /// Returns the command that traces `command`. It must inherit the descriptor `listener`.
     pub fn wrap(&self, command: &Command, listener: RawFd, is_physical: bool) -> Command {
-        // Valgrind looks for tools in its own directory. Naming another in
-        // VALGRIND_LIB would take a copy of its files, so climb out instead.
+        // Valgrind looks for tools only in its own directory. Setting VALGRIND_LIB to another one
+        // would need a copy of Valgrind's files there. So the tool's name is a relative path that
+        // first climbs to the root.
         let mut tool = OsString::from(format!("--tool={}..", "../".repeat(16)));
         tool.push(&self.tool);
         let mut arguments = vec![
@@ -107,12 +123,10 @@ impl Engine {
             tool,
             format!("--listener={listener}").into(),
         ];
-        arguments.extend(
-            VALGRIND_FLAGS
-                .into_iter()
-                .chain(is_physical.then_some("--physical"))
-                .map(OsString::from),
-        );
+        arguments.extend(VALGRIND_FLAGS.map(OsString::from));
+        if is_physical {
+            arguments.push("--physical".into());
+        }
         arguments.push("--".into());
         arguments.extend(command.arguments.iter().cloned());
         Command {
@@ -123,12 +137,12 @@ impl Engine {
     }
 }
 
-/// Refuses what Valgrind would not start.
+/// Fails with a clear message for a program that Valgrind would refuse to start.
 pub fn check_traceable(program: &Path) -> Result<()> {
     let name = program.display();
     let is_native = ElfFile::open(program)
         .ok()
-        .is_none_or(|elf| elf.architecture == ARCH.1);
+        .is_none_or(|elf| elf.architecture == ELF_ARCH);
     ensure!(
         is_native,
         "cannot trace {name}: it is not a 64-bit program for this CPU; build it as one"
@@ -142,41 +156,41 @@ pub fn check_traceable(program: &Path) -> Result<()> {
     Ok(())
 }
 
-/// What an installed Valgrind offers for building tools.
-struct Kit {
+/// The headers and libraries that an installed Valgrind has for building tools.
+struct ToolKit {
     headers: PathBuf,
     libraries: Vec<PathBuf>,
 }
 
-impl Kit {
+impl ToolKit {
     fn beside(valgrind: &Path) -> Option<Self> {
         let prefix = valgrind.parent()?.parent()?;
-        let headers = Some(prefix.join("include/valgrind"))
-            .filter(|path| path.join("pub_tool_tooliface.h").exists())?;
-        let libraries_in = |directory: &str| {
-            let [core, vex, support] = ["coregrind", "vex", "gcc-sup"].map(|name| {
-                prefix.join(format!("{directory}/valgrind/lib{name}-{}-linux.a", ARCH.0))
-            });
-            (core.exists() && vex.exists()).then(|| {
-                [core, vex, support]
-                    .into_iter()
-                    .filter(|path| path.exists())
-            })
-        };
-        let libraries = [
-            &format!("lib/{}-linux-gnu", env::consts::ARCH),
-            "lib64",
-            "lib",
-        ]
-        .into_iter()
-        .find_map(libraries_in);
-        Some(Self {
-            headers,
-            libraries: libraries?.collect(),
-        })
+        let headers = prefix.join("include/valgrind");
+        if !headers.join("pub_tool_tooliface.h").exists() {
+            return None;
+        }
+        let multiarch = format!("lib/{}-linux-gnu", env::consts::ARCH);
+        for directory in [&multiarch, "lib64", "lib"] {
+            let library = |name: &str| {
+                prefix.join(format!(
+                    "{directory}/valgrind/lib{name}-{VALGRIND_ARCH}-linux.a"
+                ))
+            };
+            let mut libraries = vec![library("coregrind"), library("vex")];
+            if !libraries.iter().all(|path| path.exists()) {
+                continue;
+            }
+            // Not every version of Valgrind has this library.
+            let support = library("gcc-sup");
+            if support.exists() {
+                libraries.push(support);
+            }
+            return Some(Self { headers, libraries });
+        }
+        None
     }
 
-    /// Changes with the tool and with Valgrind.
+    /// Returns a hash that changes whenever the tool's source or the installed Valgrind does.
     fn fingerprint(&self) -> String {
         let version = |path: &PathBuf| {
             fs::metadata(path)
@@ -194,13 +208,7 @@ impl Kit {
     }
 
     fn compile(&self, executable: &Path) -> Result<()> {
-        let names = env::var_os("CC")
-            .into_iter()
-            .chain(["cc", "gcc", "clang"].map(OsString::from));
-        let compiler = names
-            .filter_map(|name| std::path::absolute(find_program(&name).ok()?).ok())
-            .next();
-        let compiler = compiler
+        let compiler = find_compiler()
             .with_context(|| format!("memtrace needs a C compiler on its first use; {PACKAGES}"))?;
         let cache = executable.parent().unwrap_or(executable);
         let unwritable = |error| {
@@ -210,48 +218,58 @@ impl Kit {
             )
         };
         let scratch = tempfile::tempdir_in(cache).map_err(unwritable)?;
-        SOURCES
-            .iter()
-            .try_for_each(|(name, text)| fs::write(scratch.path().join(name), text))
-            .map_err(unwritable)?;
+        for (name, text) in SOURCES {
+            fs::write(scratch.path().join(name), text).map_err(unwritable)?;
+        }
 
-        let mut command = process::Command::new(&compiler);
-        command
-            .current_dir(scratch.path())
-            .stdin(Stdio::null())
-            .args(COMPILER_FLAGS.split_whitespace());
-        let platform = ["VGA_@", "VGO_linux", "VGP_@_linux", "VGPV_@_linux_vanilla"];
-        command
-            .args(platform.map(|name| format!("-D{}=1", name.replace('@', ARCH.0))))
-            .arg("-I")
-            .arg(&self.headers);
-        command
-            .args(
-                SOURCES
-                    .iter()
-                    .map(|(name, _)| name)
-                    .filter(|name| name.ends_with(".c")),
-            )
-            .args(["-o", "tool"]);
-        command
-            .arg("-Wl,--start-group")
-            .args(&self.libraries)
-            .args(["-lgcc", "-Wl,--end-group"]);
+        let mut command = self.compile_command(&compiler);
+        command.current_dir(scratch.path()).stdin(Stdio::null());
         log::info!("compiling the Valgrind tool: {command:?}");
         let output = command
             .output()
             .with_context(|| format!("cannot run {}", compiler.display()))?;
-        let complaints = output.stderr.to_str_lossy();
-        complaints.lines().for_each(|line| log::info!("{line}"));
+        let diagnostics = output.stderr.to_str_lossy();
+        for line in diagnostics.lines() {
+            log::info!("{line}");
+        }
         ensure!(
             output.status.success(),
             "{} cannot compile the Valgrind tool ({}); pass -v to see why, or set CC to another compiler",
             compiler.display(),
-            complaints
+            diagnostics
                 .lines()
                 .find(|line| line.contains("error"))
                 .unwrap_or(&output.status.to_string())
         );
         fs::rename(scratch.path().join("tool"), executable).map_err(unwritable)
     }
+
+    /// Returns the command that builds `tool` from the sources in its working directory.
+    fn compile_command(&self, compiler: &Path) -> process::Command {
+        let mut command = process::Command::new(compiler);
+        command.args(COMPILER_FLAGS.split_whitespace());
+        command.args([
+            format!("-DVGA_{VALGRIND_ARCH}=1"),
+            "-DVGO_linux=1".to_owned(),
+            format!("-DVGP_{VALGRIND_ARCH}_linux=1"),
+            format!("-DVGPV_{VALGRIND_ARCH}_linux_vanilla=1"),
+        ]);
+        command.arg("-I").arg(&self.headers);
+        for (name, _) in SOURCES {
+            if name.ends_with(".c") {
+                command.arg(name);
+            }
+        }
+        command.args(["-o", "tool", "-Wl,--start-group"]);
+        command.args(&self.libraries);
+        command.args(["-lgcc", "-Wl,--end-group"]);
+        command
+    }
+}
+
+/// Returns the absolute path of `$CC`, or else of the first usual C compiler in `PATH`.
+fn find_compiler() -> Option<PathBuf> {
+    let usual = ["cc", "gcc", "clang"].map(OsString::from);
+    let mut names = env::var_os("CC").into_iter().chain(usual);
+    names.find_map(|name| std::path::absolute(find_program(&name).ok()?).ok())
 }

@@ -1,4 +1,20 @@
 //! Tracing a command under Valgrind.
+//!
+//! `engine` starts the command with lineheat's tool. Each process then connects through a
+//! `channel`, and writes `records` to it. `process` turns those into events, `pagemap` adds
+//! physical addresses, and `stream` numbers the events and passes them to the sinks.
+//!
+//! Valgrind sets the limits of a trace:
+//!
+//! - It runs one thread of a process at a time, and processes are interleaved in chunks of some
+//!   thousand accesses. So sharing between cores is not realistic.
+//! - It hides AVX-512 and the vDSO, and lays out memory in its own way, so libraries may choose
+//!   other code.
+//! - It does not see the kernel's accesses, such as the copy in `read`.
+//! - It keeps some descriptors of its own, and refuses to change the hard limit on open files.
+//! - It cannot attach to a running process, or start a 32-bit, setuid or setgid program.
+//!
+//! A process that outlives the trace runs on under Valgrind, and so slowly, until its next exec.
 
 mod channel;
 mod engine;
@@ -21,40 +37,42 @@ use anyhow::{Result, anyhow};
 use channel::Channel;
 use indicatif::HumanCount;
 use lineheat_model::profile::{Profile, Run};
-use pagemap::Frames;
-use process::Process;
+use pagemap::PageFrames;
+use process::TracedProcess;
 use std::{
     os::fd::{AsFd, BorrowedFd},
     time::{Duration, Instant},
 };
 use stream::Stream;
 
-/// Files are brought up to date this often, so that a kill loses little.
+/// Output files are flushed this often, so that little is lost if lineheat is killed.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Where a live trace goes: through the caches, and perhaps into a file.
+/// The sinks of a live trace: the simulator, and perhaps a trace file.
 pub type Sinks = Window<Both<Simulator, Writer>>;
 
+/// The outcome of a trace, besides its profile.
 pub struct Traced {
-    /// What ended the trace early. The events before it are sound.
+    /// The error that ended the trace early. The events before it are valid.
     pub failure: Option<anyhow::Error>,
 }
 
+/// The source for `lineheat memtrace`.
 pub struct Tracer {
     listener: Listener,
     is_physical: bool,
     stream: Stream,
-    /// They replace earlier files once the command has started.
+    /// The output files. They replace earlier files only once the command has started.
     drafts: Drafts,
-    traced: Vec<(Channel, Process)>,
+    traced: Vec<(Channel, TracedProcess)>,
     buffer: Vec<u64>,
-    /// Each names a process that was traced in part or not at all.
+    /// A warning for each process that was traced only in part, or not at all.
     untraced: Vec<String>,
-    flushed: Instant,
+    last_flush: Instant,
 }
 
 impl Tracer {
-    /// For a command that [`Engine::wrap`] made for `listener`.
+    /// `listener` is the one that was given to [`Engine::wrap`].
     pub fn new(listener: Listener, is_physical: bool, mut sinks: Sinks, drafts: Drafts) -> Self {
         sinks.close();
         Self {
@@ -65,25 +83,24 @@ impl Tracer {
             traced: Vec::new(),
             buffer: Vec::new(),
             untraced: Vec::new(),
-            flushed: Instant::now(),
+            last_flush: Instant::now(),
         }
     }
 
+    /// Starts to trace the processes that have announced themselves.
     fn accept(&mut self) {
         while let Some(accepted) = self.listener.accept() {
             match accepted {
                 Ok(channel) => {
-                    self.stream.failure = self
-                        .stream
-                        .failure
-                        .take()
-                        .or(self.drafts.put_in_place().err());
+                    if let Err(error) = self.drafts.put_in_place() {
+                        self.stream.failure.get_or_insert(error);
+                    }
                     let mut tracking = Processes::new(ThisMachine::new());
                     tracking.await_exec(channel.pid);
-                    let process = Process::new(
+                    let process = TracedProcess::new(
                         channel.pid,
                         tracking,
-                        self.is_physical.then(|| Frames::of(channel.pid)),
+                        self.is_physical.then(|| PageFrames::of(channel.pid)),
                     );
                     self.traced.push((channel, process));
                 }
@@ -94,10 +111,10 @@ impl Tracer {
         }
     }
 
-    /// Reads what each process has written, and lets go of those that are done.
-    fn read_all(&mut self, recorder: &mut Recorder, is_last_time: bool) {
+    /// Reads the records of every process, and drops the processes that have finished.
+    fn read_all(&mut self, recorder: &mut Recorder, is_final: bool) {
         for (mut channel, mut process) in std::mem::take(&mut self.traced) {
-            match self.read(&mut channel, &mut process, recorder, is_last_time) {
+            match self.read(&mut channel, &mut process, recorder, is_final) {
                 Ok(true) => self.traced.push((channel, process)),
                 Ok(false) => process.end(&mut self.stream),
                 Err(error) => {
@@ -111,13 +128,14 @@ impl Tracer {
         }
     }
 
-    /// Returns whether more may come.
+    /// Reads the records of one process, and returns whether more may come. The final read includes
+    /// the chunk that is not full yet.
     fn read(
         &mut self,
         channel: &mut Channel,
-        process: &mut Process,
+        process: &mut TracedProcess,
         recorder: &mut Recorder,
-        is_last_time: bool,
+        is_final: bool,
     ) -> Result<bool> {
         let full = channel.full_chunks();
         for _ in 0..full.unwrap_or(0) {
@@ -127,14 +145,14 @@ impl Tracer {
                 recorder,
             );
             read.ok_or_else(|| anyhow!("it overwrote its own records; check it for stray writes"))?;
-            if !is_last_time {
+            if !is_final {
                 channel.release();
             }
         }
-        if full.is_some() && !is_last_time {
+        if full.is_some() && !is_final {
             return Ok(true);
         }
-        // It may be in the middle of writing, so its last record may make no sense yet.
+        // The process may be in the middle of writing, so an invalid last record is no error.
         let _ = process.read(
             channel.take_rest(&mut self.buffer),
             &mut self.stream,
@@ -168,9 +186,9 @@ impl Collector for Tracer {
     fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
         self.read_all(recorder, false);
         self.accept();
-        if self.flushed.elapsed() >= FLUSH_INTERVAL {
+        if self.last_flush.elapsed() >= FLUSH_INTERVAL {
             self.stream.flush();
-            self.flushed = Instant::now();
+            self.last_flush = Instant::now();
         }
         Ok(if self.stream.is_wanted() {
             Next::PollWithin(FLUSH_INTERVAL)
@@ -188,23 +206,18 @@ impl Collector for Tracer {
 
     fn finish(mut self, mut recorder: Recorder) -> Result<Collected<Traced>> {
         self.read_all(&mut recorder, true);
-        let Self {
-            stream:
-                Stream {
-                    mut sinks,
-                    failure,
-                    instructions,
-                    ..
-                },
-            untraced,
-            listener,
+        drop(self.listener);
+        let Stream {
+            mut sinks,
+            failure,
+            instructions,
             ..
-        } = self;
-        drop(listener);
+        } = self.stream;
         let mut warnings = Vec::new();
         if instructions == 0 {
-            warnings
-                .push("the trace ended before the command's first instruction; Valgrind may say why above".to_owned());
+            let warning = "the trace ended before the command's first instruction; \
+                           Valgrind may say why above";
+            warnings.push(warning.to_owned());
         }
         let failure = failure.or(sinks.finish().err());
         warnings.extend(sinks.warning());
@@ -215,7 +228,7 @@ impl Collector for Tracer {
             caches: run.caches.take(),
             ..recorder.builder.run().clone()
         };
-        for reason in untraced {
+        for reason in self.untraced {
             run.mark_incomplete(reason);
         }
         run.is_incomplete |= failure.is_some();

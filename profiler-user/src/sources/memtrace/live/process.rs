@@ -1,7 +1,7 @@
 //! Turning the records of one process into events.
 
 use super::{
-    pagemap::Frames,
+    pagemap::PageFrames,
     records::{Note, RunHead},
     stream::Stream,
 };
@@ -9,7 +9,7 @@ use crate::{
     elf::RuntimeAddr,
     process::{Change, Processes, Task},
     sources::memtrace::event::{
-        Event, Runs, Step, Thread, count_accesses, count_instructions, with_addresses,
+        Event, Runs, Step, TracedThread, count_accesses, count_instructions, with_addresses,
     },
     stacks::Recorder,
 };
@@ -20,32 +20,35 @@ use std::ops::Range;
 const RECENT_BITS: u32 = 12;
 
 #[derive(Clone, Copy, Default)]
-struct Path {
+struct KnownPath {
     number: u32,
     instructions: u32,
 }
 
-/// One address space. Methods give `None` for a record that the tool cannot have written.
-pub struct Process {
+/// The state of one traced address space. Its methods return `None` for a record that the tool
+/// cannot have written.
+pub struct TracedProcess {
     task: Task,
-    /// Holds this process alone, for its mappings.
+    /// A process table with only this process, which keeps its mappings.
     tracking: Processes,
-    frames: Option<Frames>,
+    frames: Option<PageFrames>,
     space: Option<usize>,
-    thread: Option<Thread>,
+    thread: Option<TracedThread>,
+    /// The steps of all blocks that the tool has described.
     steps: Vec<Step>,
-    /// Where in `steps` each block starts.
+    /// The index in `steps` at which each block starts.
     blocks: Vec<usize>,
-    paths: FxHashMap<RunHead, Path>,
-    /// Some of `paths`, found with less work.
-    recent: Box<[(RunHead, Path); 1 << RECENT_BITS]>,
-    /// By the path's number.
+    /// The path for each run head. A block has several paths if it can be left at several points.
+    paths: FxHashMap<RunHead, KnownPath>,
+    /// A direct-mapped cache in front of `paths`.
+    recent: Box<[(RunHead, KnownPath); 1 << RECENT_BITS]>,
+    /// The range in `steps` of each path, by the path's number.
     steps_of_paths: FxHashMap<usize, Range<usize>>,
 }
 
-impl Process {
-    /// `tracking` awaits the process.
-    pub fn new(pid: u32, tracking: Processes, frames: Option<Frames>) -> Self {
+impl TracedProcess {
+    /// `tracking` must be waiting for this process's exec.
+    pub fn new(pid: u32, tracking: Processes, frames: Option<PageFrames>) -> Self {
         Self {
             task: Task { pid, tid: pid },
             tracking,
@@ -55,11 +58,12 @@ impl Process {
             steps: Vec::new(),
             blocks: Vec::new(),
             paths: FxHashMap::default(),
-            recent: Box::new([(RunHead::NONE, Path::default()); 1 << RECENT_BITS]),
+            recent: Box::new([(RunHead::NONE, KnownPath::default()); 1 << RECENT_BITS]),
             steps_of_paths: FxHashMap::default(),
         }
     }
 
+    /// Emits the events for the records in `words`.
     pub fn read(
         &mut self,
         mut words: &mut [u64],
@@ -69,8 +73,11 @@ impl Process {
         while let Some(&first) = words.first() {
             let used = match RunHead::parse(first) {
                 Some(_) => self.runs(words, stream)?,
-                None => Note::parse(words)
-                    .and_then(|(note, used)| self.note(note, stream, recorder).map(|()| used))?,
+                None => {
+                    let (note, used) = Note::parse(words)?;
+                    self.note(note, stream, recorder)?;
+                    used
+                }
             };
             words = &mut words[used..];
         }
@@ -91,7 +98,7 @@ impl Process {
                 self.space = Some(stream.add_space(self.task.pid, &name.to_str_lossy()));
             }
             Note::Thread(tid) => {
-                self.thread = Some(Thread {
+                self.thread = Some(TracedThread {
                     space: self.space?,
                     tid,
                 })
@@ -116,8 +123,8 @@ impl Process {
         Some(())
     }
 
-    /// Emits the runs that `words` starts with, once their heads are rewritten in
-    /// place. Returns how many words they take.
+    /// Emits the runs that `words` starts with, and returns how many words they take. Their heads
+    /// are rewritten in place from the tool's format to that of [`Runs`], which saves a copy.
     fn runs(&mut self, words: &mut [u64], stream: &mut Stream) -> Option<usize> {
         let mut end = 0;
         let mut instructions = 0;
@@ -132,7 +139,11 @@ impl Process {
             instructions += u64::from(path.instructions);
             end += 1 + head.addresses();
         }
-        let thread = self.thread.filter(|_| end != 0)?;
+        if end == 0 {
+            // The first run claims more addresses than the chunk holds.
+            return None;
+        }
+        let thread = self.thread?;
         let icount = stream
             .icounts
             .entry((self.task.pid, thread.tid))
@@ -150,7 +161,7 @@ impl Process {
     }
 
     #[cold]
-    fn find_path(&mut self, head: RunHead, stream: &mut Stream) -> Option<Path> {
+    fn find_path(&mut self, head: RunHead, stream: &mut Stream) -> Option<KnownPath> {
         let path = self
             .paths
             .get(&head)
@@ -160,7 +171,7 @@ impl Process {
         Some(path)
     }
 
-    fn add_path(&mut self, head: RunHead, stream: &mut Stream) -> Option<Path> {
+    fn add_path(&mut self, head: RunHead, stream: &mut Stream) -> Option<KnownPath> {
         let block = *self.blocks.get(head.block())?;
         let range = block + head.steps().start..block + head.steps().end;
         let steps = self
@@ -168,7 +179,7 @@ impl Process {
             .get(range.clone())
             .filter(|steps| count_accesses(steps) == head.addresses())?;
         let number = stream.add_path(steps);
-        let path = Path {
+        let path = KnownPath {
             number: number as u32,
             instructions: count_instructions(steps) as u32,
         };
@@ -177,15 +188,15 @@ impl Process {
         Some(path)
     }
 
+    /// Emits a `Page` event for each page that `runs` touch and whose frame has changed.
     fn report_pages(&mut self, runs: Runs, stream: &mut Stream) {
         let Some(frames) = &mut self.frames else {
             return;
         };
         let mut moved = Vec::new();
         for (path, addresses) in runs {
-            for (step, address) in
-                with_addresses(&self.steps[self.steps_of_paths[&path].clone()], addresses)
-            {
+            let steps = &self.steps[self.steps_of_paths[&path].clone()];
+            for (step, address) in with_addresses(steps, addresses) {
                 frames.look_up(address, step.size, &mut moved);
             }
         }

@@ -1,4 +1,4 @@
-//! The records that the tool writes. `valgrind/tool.h` defines them.
+//! Parsing the records that the Valgrind tool writes. `valgrind/tool.h` defines their layout.
 
 use crate::{
     elf::{FileOffset, RuntimeAddr},
@@ -11,19 +11,28 @@ use zerocopy::IntoBytes;
 
 const STEP_BITS: u32 = 12;
 
+// The top byte of each kind of note.
+const NOTE_PROGRAM: u64 = 0x80;
+const NOTE_THREAD: u64 = 0x81;
+const NOTE_CODE: u64 = 0x82;
+const NOTE_BLOCK: u64 = 0x83;
+const NOTE_STEP: u64 = 0x84;
+const NOTE_STALE: u64 = 0x85;
+
 /// The first word of a run.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RunHead(u64);
 
 impl RunHead {
-    /// Equal to none that is parsed.
+    /// A value that differs from every parsed head.
     pub const NONE: Self = Self(u64::MAX);
 
+    /// Returns `None` if the word starts a note.
     pub fn parse(word: u64) -> Option<Self> {
         (word >> 63 == 0).then_some(Self(word))
     }
 
-    /// A hash of so many bits.
+    /// Returns a hash with the given number of bits.
     pub fn digest(self, bits: u32) -> usize {
         (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - bits)) as usize
     }
@@ -32,10 +41,12 @@ impl RunHead {
         (self.0 >> (index * STEP_BITS)) as usize & ((1 << STEP_BITS) - 1)
     }
 
+    /// Returns the number of addresses that follow the head.
     pub fn addresses(self) -> usize {
         self.field(0)
     }
 
+    /// Returns the steps that ran, counted from the start of their block.
     pub fn steps(self) -> Range<usize> {
         self.field(2)..self.field(1)
     }
@@ -45,6 +56,7 @@ impl RunHead {
     }
 }
 
+/// A record that is not a run. See `NoteKind` in `tool.h`.
 pub enum Note<'a> {
     Program(&'a [u8]),
     Thread(u32),
@@ -55,15 +67,16 @@ pub enum Note<'a> {
 }
 
 impl<'a> Note<'a> {
-    /// The note at the start of `words`, and how many words it takes.
+    /// Returns the note at the start of `words`, and the number of words that it takes.
     pub fn parse(words: &'a [u64]) -> Option<(Self, usize)> {
         let (&head, rest) = words.split_first()?;
-        let value = head << 8 >> 24;
+        let kind = head >> 56;
+        let value = (head >> 16) & ((1 << 40) - 1);
         let body = rest.get(..usize::from(head as u16))?;
-        let note = match (head >> 56, body) {
-            (0x80, name) => Self::Program(text(name)),
-            (0x81, []) => Self::Thread(value as u32),
-            (0x82, &[start, end, offset, inode, ref path @ ..]) => Self::Code(MappingRecord {
+        let note = match (kind, body) {
+            (NOTE_PROGRAM, name) => Self::Program(text(name)),
+            (NOTE_THREAD, []) => Self::Thread(value as u32),
+            (NOTE_CODE, &[start, end, offset, inode, ref path @ ..]) => Self::Code(MappingRecord {
                 addresses: RuntimeAddr(start)..RuntimeAddr(end),
                 offset: FileOffset(offset),
                 identity: FileIdentity::Inode {
@@ -72,9 +85,9 @@ impl<'a> Note<'a> {
                 },
                 path: text(path),
             }),
-            (0x83, []) => Self::Block,
-            (0x84, &[pc]) => unpack(value).map(|(op, size)| Self::Step { op, size, pc })?,
-            (0x85, &[start, length]) => Self::Stale { start, length },
+            (NOTE_BLOCK, []) => Self::Block,
+            (NOTE_STEP, &[pc]) => unpack(value).map(|(op, size)| Self::Step { op, size, pc })?,
+            (NOTE_STALE, &[start, length]) => Self::Stale { start, length },
             _ => return None,
         };
         Some((note, 1 + body.len()))

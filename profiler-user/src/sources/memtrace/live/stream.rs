@@ -1,11 +1,12 @@
-//! The one stream of events that all processes add to, and its numbering.
+//! The one stream of events that all traced processes add to. It gives spaces, modules, regions and
+//! paths their numbers.
 
 use crate::{
     elf::RuntimeAddr,
     process::Mapping,
     sources::memtrace::{
         event::{Event, Region, Sink, Step},
-        window::CUT_PATH,
+        window::PARTIAL_PATH,
     },
     stacks::Recorder,
 };
@@ -14,17 +15,20 @@ use rustc_hash::FxHashMap;
 
 pub struct Stream {
     pub sinks: super::Sinks,
-    /// Why the sink can take no more.
+    /// The error after which the sinks get no more events.
     pub failure: Option<anyhow::Error>,
     spaces: usize,
-    /// How many the sinks know.
+    /// The number of modules that the sinks have been told of.
     modules: usize,
     regions: FxHashMap<Region, u32>,
     last_path: usize,
-    /// Those of processes that have ended, so that tables of paths stay small.
+    /// The path numbers of processes that have ended. They are reused, so that the sinks' tables
+    /// stay small.
     pub free_paths: Vec<usize>,
-    /// By pid and tid, since a thread's count goes on across exec.
+    /// The instructions so far of each thread. The key is the pid and the tid, since a thread's
+    /// count goes on across exec.
     pub icounts: FxHashMap<(u32, u32), u64>,
+    /// The instructions so far of all threads.
     pub instructions: u64,
 }
 
@@ -36,7 +40,7 @@ impl Stream {
             spaces: 0,
             modules: 0,
             regions: FxHashMap::default(),
-            last_path: CUT_PATH,
+            last_path: PARTIAL_PATH,
             free_paths: Vec::new(),
             icounts: FxHashMap::default(),
             instructions: 0,
@@ -66,14 +70,18 @@ impl Stream {
     }
 
     pub fn add_path(&mut self, steps: &[Step]) -> usize {
-        let number = self.free_paths.pop().unwrap_or_else(|| {
-            self.last_path += 1;
-            self.last_path
-        });
+        let number = match self.free_paths.pop() {
+            Some(number) => number,
+            None => {
+                self.last_path += 1;
+                self.last_path
+            }
+        };
         self.emit(&Event::Path(number, steps));
         number
     }
 
+    /// Returns the number of the region that holds `pc`, and emits the region if it is new.
     pub fn region_of(&mut self, mapping: &Mapping, pc: u64, recorder: &mut Recorder) -> u32 {
         let offset = mapping.offset_of(RuntimeAddr(pc));
         let address = mapping

@@ -1,4 +1,13 @@
-//! Putting the function's probes on each of the target's processes, and on no other.
+//! Attaching the probes to each of the target's processes, and releasing them when a process ends.
+//!
+//! A probe that is limited to one process costs other processes nothing. A *shared* probe is on
+//! every process that maps the file, and the BPF program ignores the hits outside the target.
+//! Shared probes miss no process, but they slow unrelated ones. They are used with
+//! `--share-probes`, when descendants cannot be held at gates, and beyond [`MAX_SINGLE_LINKS`].
+//!
+//! From Linux 6.10 on, one *multi link* holds all probes of a process. Before that, each probe is a
+//! *single link*, and the kernel removes those one by one. The result is therefore printed first,
+//! while the probes are still being removed.
 
 use super::PROGRAM;
 use crate::{
@@ -18,18 +27,20 @@ use rustix::{
 };
 use std::os::fd::OwnedFd;
 
-/// Before Linux 6.10 each probe of each process has its own link, which takes a tenth of a second to remove. Past this
-/// many, further processes share one set of probes, or lineheat could take hours to exit.
+/// Removing a single link takes a tenth of a second. Beyond this many, further processes share one
+/// set of probes, or lineheat could take hours to exit.
 const MAX_SINGLE_LINKS: usize = 512;
 
-pub struct Placement<'a> {
+/// The probes of all the target's processes.
+pub struct Attachment<'a> {
     file: &'a ElfFile,
     points: Vec<Point>,
     processes: FxHashMap<u32, ProbedProcess>,
-    /// The keys of `processes`, for the programs.
+    /// A copy of the keys of `processes`, which the BPF programs can read.
     own_probes: Map<u32, u8>,
-    /// Probes of processes that have ended.
+    /// The probes of processes that have ended, until they can be removed.
     unused: Probes,
+    /// The removals that are under way in the background.
     detaching: Vec<Detaching>,
     /// The probes that are on every process that maps the file.
     shared: Option<Probes>,
@@ -46,11 +57,9 @@ struct ProbedProcess {
 
 impl ProbedProcess {
     fn has_ended(&self) -> bool {
-        poll(
-            &mut [PollFd::new(&self.pidfd, PollFlags::IN)],
-            Some(&Timespec::default()),
-        )
-        .is_ok_and(|ready| ready != 0)
+        let mut descriptors = [PollFd::new(&self.pidfd, PollFlags::IN)];
+        let no_wait = Timespec::default();
+        poll(&mut descriptors, Some(&no_wait)).is_ok_and(|ready| ready != 0)
     }
 }
 
@@ -59,7 +68,7 @@ pub fn has_multi_links() -> bool {
     uprobe::multi_support() == MultiSupport::Full
 }
 
-impl<'a> Placement<'a> {
+impl<'a> Attachment<'a> {
     pub fn new(object: &Object, file: &'a ElfFile, points: Vec<Point>) -> Result<Self> {
         Ok(Self {
             file,
@@ -97,9 +106,9 @@ impl<'a> Placement<'a> {
         Ok(self.own_probes.insert(&pid, &0)?)
     }
 
-    /// Sees to it that a descendant has probes. Those that it had before an exec stay with it.
-    pub fn cover(&mut self, object: &Object, pid: u32) -> Result<()> {
-        // The id may be that of an earlier process.
+    /// Gives a descendant probes, unless it has some. A process keeps its probes across an exec.
+    pub fn ensure_probes(&mut self, object: &Object, pid: u32) -> Result<()> {
+        // The pid may have been reused since an earlier process got probes.
         if self
             .processes
             .get(&pid)
@@ -117,7 +126,7 @@ impl<'a> Placement<'a> {
         self.attach(object, pid)
     }
 
-    /// Puts probes on every process that maps the file. It is the last resort, since it slows other processes too.
+    /// Puts probes on every process that maps the file.
     pub fn share(&mut self, object: &Object) -> Result<()> {
         log::info!("the probes go on every process that maps the file");
         let points = Vec::from_iter(self.points.iter().map(|&point| Point {
@@ -155,8 +164,8 @@ impl<'a> Placement<'a> {
         for &pid in &ended {
             self.forget(pid);
         }
-        // Removing a link takes the breakpoints out of every process without a main thread. On an older kernel, it
-        // also blocks the placing of probes for a long time.
+        // Removing a link also takes the breakpoints out of every process whose main thread has
+        // exited. Removing single links would block the placing of new probes for a long time.
         let can_remove =
             has_multi_links() && !self.processes.values().any(|process| process.is_leaderless);
         if can_remove && self.unused.links() != 0 {
@@ -177,7 +186,8 @@ impl<'a> Placement<'a> {
     /// Starts to remove all probes, together with `others`.
     pub fn detach(mut self, mut others: Probes) -> Vec<Detaching> {
         others.append(self.unused);
-        // The last links are closed first, and these are the ones that still slow the target.
+        // The links at the end of the list are closed first. So the links that still slow the
+        // target go last in the list.
         others.append(self.shared.unwrap_or_default());
         for process in self.processes.into_values() {
             others.append(process.probes);
