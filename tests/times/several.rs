@@ -153,7 +153,7 @@ fn namesakes_stay_apart() {
     // Each function's summary lists its own line, and not its namesake's.
     assert_eq!(outcome.stderr.matches("  a.c:2  ").count(), 1, "{outcome}");
     let listing = sandbox
-        .sh("lineheat annotate saved --function run@b.c")
+        .sh("lineheat annotate saved -p --function run@b.c")
         .stdout;
     assert!(
         listing.contains("usleep(2000)") && !listing.contains("usleep(3000)"),
@@ -176,7 +176,7 @@ fn parameters_pick_an_overload() {
     )
     .has(3, &[("int", 2), ("text", 1)]);
     let listing = sandbox
-        .sh("lineheat annotate saved -w 0 --function 'show(int)'")
+        .sh("lineheat annotate saved -p -w 0 --function 'show(int)'")
         .stdout;
     assert!(
         listing.contains("// int") && !listing.contains("// text"),

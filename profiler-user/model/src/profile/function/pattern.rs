@@ -11,6 +11,7 @@
 //! | `show(int)` | One overload, as its [label](Function::label) spells it |
 //! | `run@a.c` | The functions of that name in a file whose path ends so |
 //! | `show@shapes.cpp:33` | The function that is declared on that line |
+//! | `run (a.c)`, `run (a.c:3)` | The same as with `@`. Outputs label namesakes in this way |
 
 use super::{
     Function,
@@ -81,14 +82,15 @@ pub enum Fit {
 /// A parsed pattern. Any text is a valid one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pattern {
-    /// The text before the `@`.
+    /// The text before the file.
     name: NamePattern,
     /// The same text, read as a name and its parameters. Both readings are tried, because
     /// parentheses can also be part of a name, as in `operator()`.
     overload: Option<Overload>,
     file: Option<String>,
     line: Option<u32>,
-    /// The whole text, if it has an `@`. That too can be part of a name, as in `memcpy@plt`.
+    /// The whole text, if it seems to have a file. That too can be part of a name, as in
+    /// `memcpy@plt`.
     whole_text: Option<NamePattern>,
 }
 
@@ -101,7 +103,7 @@ struct Overload {
 impl Pattern {
     /// Parses `text`.
     pub fn new(text: &str) -> Self {
-        let (name, mut file) = text.split_once('@').unwrap_or((text, ""));
+        let (name, mut file) = split_declaration(text);
         let mut line = None;
         if let Some((before, number)) = file.rsplit_once(':') {
             line = number.parse().ok();
@@ -118,7 +120,7 @@ impl Pattern {
             overload,
             file: (!file.is_empty()).then(|| path::normalize(file.as_bytes()).to_string()),
             line,
-            whole_text: text.contains('@').then(|| NamePattern::new(text)),
+            whole_text: (name != text).then(|| NamePattern::new(text)),
         }
     }
 
@@ -147,7 +149,6 @@ impl Pattern {
     /// Returns how closely `function` matches, or `None` if it does not.
     pub fn fit(&self, function: &impl Candidate) -> Option<Fit> {
         if let Some(whole_text) = &self.whole_text
-            && function.name().contains('@')
             && whole_text.matches(function)
         {
             return Some(Fit::Whole);
@@ -277,6 +278,17 @@ impl NamePattern {
     }
 }
 
+/// Splits `NAME@DECLARATION` or `NAME (DECLARATION)`. The second part is empty if `text` has neither form.
+fn split_declaration(text: &str) -> (&str, &str) {
+    if let Some(start) = start_of_parameters(text)
+        && let Some(name) = text[..start].strip_suffix(' ')
+        && let Some(declaration) = text[start + 1..].strip_suffix(')')
+    {
+        return (name, declaration);
+    }
+    text.split_once('@').unwrap_or((text, ""))
+}
+
 /// Returns the offset of the parameter list that `text` ends with. Parentheses that more of a path
 /// follows, as in `(anonymous namespace)::f`, are not one.
 fn start_of_parameters(text: &str) -> Option<usize> {
@@ -316,6 +328,7 @@ mod tests {
             ("take", "<app::Pool as app::Source>::take", true),
             ("Pool::take", "<app::Pool as app::Source>::take", true),
             ("__cxx11::list::sort", "std::__cxx11::list<int>::sort", true),
+            ("Script (app.js:1)", "Script (app.js:1)", true),
             ("*@plt", "memcpy@plt", true),
             ("u8::fmt", "<u8 as core::fmt::Debug>::fmt", true),
             ("parse*", "parser::next", false),
@@ -368,6 +381,9 @@ mod tests {
             ("run@/app/src/a.c:3", Some(Fit::Whole)),
             ("run@a.c", Some(Fit::Loose)),
             ("*@src/*:*", Some(Fit::Loose)),
+            ("run (a.c)", Some(Fit::Loose)),
+            ("run (/app/src/a.c:3)", Some(Fit::Whole)),
+            ("run (a.c:4)", None),
             ("run@b.c", None),
             ("run@a.c:4", None),
             ("run@rc/a.c", None),
