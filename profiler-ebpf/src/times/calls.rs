@@ -246,7 +246,7 @@ fn pop(call: &mut Call, hit: &Hit) {
     let key = hit.key(call.depth);
     match OUTER_CALLS.get_ptr(key) {
         Some(outer) => {
-            // SAFETY: the pointer came from the map.
+            // SAFETY: the pointer came from the map, and only this task uses the entry.
             *call = unsafe { *outer };
             let _ = OUTER_CALLS.remove(key);
         }
@@ -260,7 +260,7 @@ fn pop(call: &mut Call, hit: &Hit) {
 #[inline(always)]
 pub fn abandon_all(thread: &mut TimedThread, task: u64) {
     let mut state = (thread, task);
-    // SAFETY: the callback is given the state that it expects.
+    // SAFETY: `state` has the type that the callback casts to, and outlives the loop.
     unsafe {
         bpf_loop(
             MAX_FUNCTIONS as u32,
@@ -304,7 +304,7 @@ extern "C" fn abandon(function: u64, state: *mut c_void) -> u64 {
 #[inline(always)]
 fn pop_ended_calls(call: &mut Call, hit: &Hit) {
     let mut state = (call, hit);
-    // SAFETY: the callback is given the state that it expects.
+    // SAFETY: `state` has the type that the callback casts to, and outlives the loop.
     unsafe {
         bpf_loop(
             MAX_CALLS,

@@ -142,7 +142,8 @@ fn wait_in_queue(condition: impl Condition, stack_pointer: u64) -> bool {
     let Some(queue) = QUEUE.get_ptr_mut(0) else {
         return false;
     };
-    // SAFETY: the pointer came from the map. Threads that pass the test together only make the queue a little longer.
+    // SAFETY: the pointer is to a live map value, which other CPUs change only atomically. If
+    // several threads pass the test at once, the queue just gets a little too long.
     unsafe {
         if (*queue).length >= (*queue).max_length {
             return false;
@@ -158,7 +159,7 @@ fn wait_in_queue(condition: impl Condition, stack_pointer: u64) -> bool {
 #[inline(always)]
 pub fn note_fork(child: u64, flags: u64) {
     if let Some(misses) = MISSES.get_ptr_mut(0) {
-        // SAFETY: the pointer came from the map.
+        // SAFETY: the pointer is to a live map value, which other CPUs change only atomically.
         unsafe { lineheat_ebpf::add(&raw mut (*misses).children, 1) };
     }
     if !maps_file() {
@@ -204,7 +205,7 @@ pub fn note_end_of_program() {
     };
     let _ = UNHELD.remove(current_task());
     if let Some(misses) = MISSES.get_ptr_mut(0) {
-        // SAFETY: the pointer came from the map.
+        // SAFETY: the pointer is to a live map value, which other CPUs change only atomically.
         unsafe { lineheat_ebpf::add(&raw mut (*misses).spawns, is_vfork.into()) };
     }
 }
@@ -231,7 +232,7 @@ fn maps_file() -> bool {
 #[inline(always)]
 fn count_miss(change: i64) {
     if let Some(misses) = MISSES.get_ptr_mut(0) {
-        // SAFETY: the pointer came from the map.
+        // SAFETY: the pointer is to a live map value, which other CPUs change only atomically.
         unsafe { lineheat_ebpf::add(&raw mut (*misses).processes, change as u64) };
     }
 }

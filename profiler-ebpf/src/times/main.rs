@@ -93,7 +93,7 @@ fn now() -> u64 {
 #[inline(always)]
 fn count_loss() {
     if let Some(status) = STATUS.get_ptr_mut(0) {
-        // SAFETY: the pointer came from the map.
+        // SAFETY: the pointer is to a live map value, which other CPUs change only atomically.
         unsafe { lineheat_ebpf::add(&raw mut (*status).lost, 1) };
     }
 }

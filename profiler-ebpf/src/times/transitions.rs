@@ -37,7 +37,7 @@ pub fn tally(transition: Transition, run: u64, runs: i64) {
         BARS.get_ptr_mut(bar)
     });
     if let Some(count) = count {
-        // SAFETY: the pointer came from the map.
+        // SAFETY: the pointer is to a live map value, which other CPUs change only atomically.
         unsafe { add(count.cast(), runs as u64) };
     }
 }
@@ -53,7 +53,7 @@ pub fn count(transition: Transition, whole: Span, nested: Span, run: u64) {
     let Some(totals) = totals else {
         return crate::count_loss();
     };
-    // SAFETY: the pointer came from the map.
+    // SAFETY: the pointer is to a live map value, which other CPUs change only atomically.
     unsafe {
         add(&raw mut (*totals).count, 1);
         add(&raw mut (*totals).elapsed, whole.elapsed);

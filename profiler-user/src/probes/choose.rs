@@ -30,7 +30,8 @@ pub fn choose<'a>(catalog: &'a Catalog, pattern: &Pattern) -> Result<&'a SourceF
     match found[..] {
         [] => Err(no_match(catalog, pattern, ", and --binary names a library")),
         [function] => Ok(function),
-        // Rust's library has a `run` and a `next` of its own, and few mean those.
+        // Libraries have a `run` and a `next` too, but the user almost always means their own
+        // function.
         [own, other, ..] if !is_foreign(own) && is_foreign(other) => {
             log::info!(
                 "{pattern} also matches library code, such as {}{}",

@@ -78,7 +78,8 @@ impl<'u, 'a> EntryFinder<'u, 'a> {
     }
 }
 
-/// A damaged table is read as far as it goes. The damage is reported when the function's lines are read.
+/// Returns the addresses at which prologues end. A damaged table is read as far as it goes, and the
+/// damage is reported later, when the lines are read.
 fn read_prologue_ends(unit: UnitRef) -> BTreeSet<u64> {
     let mut addresses = BTreeSet::new();
     let Some(program) = unit.line_program.clone() else {

@@ -71,8 +71,11 @@ impl Simulator {
         self.flush_counts();
         let mut recording = self.costs.into_recording();
         let run = &mut recording.profile.runs[0];
-        let [reads, writes, misses @ .., instructions]: [u64; 7] =
-            std::array::from_fn(|metric| run.total(metric));
+        // The metrics are in the order of `costs::METRICS`.
+        let reads = run.total(0);
+        let writes = run.total(1);
+        let misses: [u64; 4] = std::array::from_fn(|level| run.total(2 + level));
+        let instructions = run.total(6);
         // The accesses of a level are the misses of the levels above it.
         let accesses = [
             instructions,

@@ -58,8 +58,10 @@ const PROGRAM: &str = "pass_site";
 const UNREADABLE: &str = "cannot read the counts from the kernel";
 /// The maximum number of bars in all histograms together.
 const MAX_BARS: u32 = 1 << 18;
-/// The session compares the overhead with its budget at each poll.
+/// The time between polls. At each poll, the session compares the estimated overhead with its
+/// budget. If the budget is exceeded, the recording ends with exact counts up to that moment.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// The time between checks for processes that have ended.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 /// The BPF programs that follow the target's threads, each with its tracepoint.
 const TRACEPOINTS: [(&str, &str); 4] = [
@@ -84,7 +86,8 @@ pub struct Settings<'a> {
 /// The source for `lineheat times`.
 pub struct LineTimer<'a> {
     settings: &'a Settings<'a>,
-    /// Present if the target is a command whose new processes can be held until they have probes.
+    /// The gates, if the target is a command whose new processes can be held until they have
+    /// probes.
     descendants: Option<Descendants>,
     attachment: Attachment<'a>,
     calibration_probes: Probes,
@@ -93,7 +96,7 @@ pub struct LineTimer<'a> {
     /// The estimated cost of all hits so far, in nanoseconds. It is the sum of their calibrated
     /// costs.
     overhead: PerCpuCounter,
-    /// Present if the target is a command.
+    /// The command and its descendants, if the target is a command.
     family: Option<Family>,
     last_sweep: Instant,
     pid: u32,
