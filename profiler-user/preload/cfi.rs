@@ -162,6 +162,8 @@ struct Row {
     offset: i64,
     fp: Saved,
     pc: Saved,
+    /// Whether the stack pointer has a rule of its own, so that the caller's is not the CFA.
+    has_sp_rule: bool,
 }
 
 impl Row {
@@ -170,21 +172,24 @@ impl Row {
         offset: 0,
         fp: Saved::Same,
         pc: Saved::Same,
+        has_sp_rule: false,
     };
 
     fn set(&mut self, register: u64, saved: Saved) {
         match register {
             FP => self.fp = saved,
             RETURN_ADDRESS => self.pc = saved,
-            // With a rule of its own, the caller's stack pointer is not the CFA. Marking the return
-            // address makes `to_rule` decline, unless a later instruction saves that on the stack.
-            SP => self.pc = Saved::Elsewhere,
+            SP => self.has_sp_rule = true,
             _ => {}
         }
     }
 
     /// Gives a register the rule that it has in the `initial` row.
     fn restore(&mut self, register: u64, initial: &Self) {
+        if register == SP {
+            self.has_sp_rule = initial.has_sp_rule;
+            return;
+        }
         let saved = if register == FP {
             initial.fp
         } else {
@@ -194,6 +199,9 @@ impl Row {
     }
 
     fn to_rule(self) -> Option<Rule> {
+        if self.has_sp_rule {
+            return None;
+        }
         let pc_offset = match self.pc {
             Saved::Undefined => return Some(Rule::OUTERMOST),
             Saved::At(offset) => offset,
