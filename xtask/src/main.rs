@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that is done to lineheat rather than with it.
 
+mod audit;
 #[cfg(feature = "bench")]
 mod bench;
 mod demo;
@@ -24,6 +25,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench [SECTION]...    measure lineheat beside its peers
   build-ebpf [--check]  rebuild the committed BPF objects, or fail if they are stale
   man [--check]         rebuild the manual pages, or fail if they are stale
+  audit                 fail on a disallowed licence, a duplicate crate or a banned crate
   layers                fail if a module imports from a higher layer
   lint                  check the JavaScript, CSS, C, Python, Go and shell sources
   dist                  make a release archive";
@@ -69,6 +71,7 @@ fn run() -> Result<()> {
         }
         ["build-ebpf"] | ["build-ebpf", "--check"] => ebpf::build(arguments.len() > 1),
         ["man"] | ["man", "--check"] => man::build(arguments.len() > 1),
+        ["audit"] => audit::run(),
         ["layers"] => layers::run(),
         ["lint"] => lint::run(),
         ["dist"] => dist::run(),

@@ -2,6 +2,8 @@
 
 pub const SOURCE_BYTES: u64 = 64 << 20;
 pub const DECOMPRESSED_SECTION_BYTES: u64 = 4 << 30;
+/// The MiniDebugInfo of a stripped binary, once decompressed.
+pub const MINI_DEBUGINFO_BYTES: u64 = 256 << 20;
 /// A binary within another file.
 pub const MEMBER_BYTES: usize = 1 << 30;
 pub const INLINE_DEPTH: usize = 1024;

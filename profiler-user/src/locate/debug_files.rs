@@ -234,12 +234,14 @@ impl Finder {
         };
         if let Some(dwarf) = files.dwarf.clone() {
             self.find_supplement(module, &dwarf, &dwarf_path, &roots, &mut files);
-        } else {
-            let mini = files
-                .executable
-                .as_ref()
-                .and_then(|executable| executable.mini_debuginfo());
-            files.symbols_only.extend(mini);
+        } else if let Some(executable) = &files.executable {
+            match executable.mini_debuginfo() {
+                Ok(symbols) => files.symbols_only.extend(symbols),
+                Err(error) => files.warnings.push(format!(
+                    "{}: its MiniDebugInfo cannot be used: {error:#}",
+                    module.name()
+                )),
+            }
         }
         files
     }
