@@ -1,16 +1,23 @@
-//! The other files that an ELF file names.
+//! Reads the references from an ELF file to its debug files and shared libraries.
 
 use super::ElfFile;
 use bstr::{BString, ByteSlice};
 use gimli::{EndianSlice, LittleEndian, Reader};
 use object::{Object, elf};
 
-/// A dwz supplement, which holds DWARF that several files share.
+/// A reference to a dwz supplement, which holds DWARF that several files share.
 pub struct SupplementLink {
     pub path: BString,
     pub id: Vec<u8>,
 }
 
+/// DWARF 5's `.debug_sup` section, which a supplement and the files that use it both carry.
+struct DebugSup {
+    is_supplement: bool,
+    link: SupplementLink,
+}
+
+/// The `DT_SONAME` and `DT_NEEDED` entries of the dynamic section.
 #[derive(Default)]
 pub struct Dependencies {
     pub soname: Option<BString>,
@@ -18,80 +25,77 @@ pub struct Dependencies {
 }
 
 impl ElfFile {
-    /// The name and CRC-32 of the separate debug file.
+    /// Returns the name and CRC-32 of the separate debug file.
     pub fn debuglink(&self) -> Option<(BString, u32)> {
         let (name, crc) = self.object().ok()?.gnu_debuglink().ok()??;
         Some((name.into(), crc))
     }
 
+    /// Returns the supplement that this file's DWARF refers to, in GNU's form or in DWARF 5's.
     pub fn supplement_link(&self) -> Option<SupplementLink> {
-        if let Some((path, id)) = self
-            .section_data(".gnu_debugaltlink")
-            .ok()?
-            .split_once_str(b"\0")
-        {
+        let gnu_link = self.section_data(".gnu_debugaltlink").ok()?;
+        if let Some((path, id)) = gnu_link.split_once_str(b"\0") {
             return Some(SupplementLink {
                 path: path.into(),
                 id: id.to_vec(),
             });
         }
-        self.debug_sup()
-            .and_then(|(is_supplement, link)| (!is_supplement).then_some(link))
+        let section = self.debug_sup()?;
+        (!section.is_supplement).then_some(section.link)
     }
 
+    /// Whether this file is the supplement that a link with this `id` refers to.
     pub fn is_supplement(&self, id: &[u8]) -> bool {
         self.build_id.as_deref() == Some(id)
             || self
                 .debug_sup()
-                .is_some_and(|(is_supplement, link)| is_supplement && link.id == id)
+                .is_some_and(|section| section.is_supplement && section.link.id == id)
     }
 
-    /// DWARF 5's `.debug_sup`, which the supplement and its users both carry.
-    fn debug_sup(&self) -> Option<(bool, SupplementLink)> {
+    fn debug_sup(&self) -> Option<DebugSup> {
         let mut reader = EndianSlice::new(self.section_data(".debug_sup").ok()?, LittleEndian);
         let _version = reader.read_u16().ok()?;
         let is_supplement = reader.read_u8().ok()? != 0;
         let path = reader.read_null_terminated_slice().ok()?.slice().into();
-        let length = reader.read_uleb128().ok()?;
-        let id = reader
-            .slice()
-            .get(..usize::try_from(length).ok()?)?
-            .to_vec();
-        Some((is_supplement, SupplementLink { path, id }))
+        let id_length = usize::try_from(reader.read_uleb128().ok()?).ok()?;
+        let id = reader.slice().get(..id_length)?.to_vec();
+        Some(DebugSup {
+            is_supplement,
+            link: SupplementLink { path, id },
+        })
     }
 
     pub fn dependencies(&self) -> Dependencies {
         let mut dependencies = Dependencies::default();
-        let (Ok(entries), Ok(strings)) =
-            (self.section_data(".dynamic"), self.section_data(".dynstr"))
-        else {
+        let entries = self.section_data(".dynamic").unwrap_or_default();
+        let Ok(strings) = self.section_data(".dynstr") else {
             return dependencies;
         };
-        let word = self
-            .architecture
-            .address_size()
-            .map_or(8, |size| usize::from(size.bytes()));
-        let number = |bytes: &[u8]| {
-            bytes
-                .iter()
-                .rev()
-                .fold(0, |value, &byte| value << 8 | usize::from(byte))
-        };
-        for entry in entries.chunks_exact(2 * word) {
-            let name = || {
-                Some(BString::from(
-                    strings
-                        .get(number(&entry[word..])..)?
-                        .split_once_str(b"\0")?
-                        .0,
-                ))
-            };
-            match number(&entry[..word]) {
-                tag if tag == elf::DT_NEEDED as usize => dependencies.needed.extend(name()),
-                tag if tag == elf::DT_SONAME as usize => dependencies.soname = name(),
-                _ => {}
+        let address_size = self.architecture.address_size();
+        let word_bytes = address_size.map_or(8, |size| usize::from(size.bytes()));
+        for entry in entries.chunks_exact(2 * word_bytes) {
+            let (tag, value) = entry.split_at(word_bytes);
+            let tag = read_little_endian(tag);
+            let name_offset = read_little_endian(value);
+            if tag == elf::DT_NEEDED as usize {
+                dependencies.needed.extend(string_at(strings, name_offset));
+            } else if tag == elf::DT_SONAME as usize {
+                dependencies.soname = string_at(strings, name_offset);
             }
         }
         dependencies
     }
+}
+
+fn read_little_endian(bytes: &[u8]) -> usize {
+    let mut value = 0;
+    for &byte in bytes.iter().rev() {
+        value = value << 8 | usize::from(byte);
+    }
+    value
+}
+
+fn string_at(string_table: &[u8], offset: usize) -> Option<BString> {
+    let (string, _) = string_table.get(offset..)?.split_once_str(b"\0")?;
+    Some(string.into())
 }

@@ -1,4 +1,5 @@
-//! A file that is mapped into memory, while others may rewrite it, delete it or want its file system gone.
+//! Maps a file into memory, and copes with other processes that rewrite the file, delete it or
+//! unmount its file system.
 
 use super::truncation::TruncationGuard;
 use crate::files;
@@ -18,25 +19,29 @@ use std::{
     },
 };
 
+/// The total size of the maps that have been replaced by copies.
 static COPIED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
+/// A read-only map of a whole file.
 pub struct Mapped {
-    /// It comes first, so that it is dropped before the addresses can be used for anything else.
+    /// The guard is declared before the map, so it is dropped before the addresses can be reused.
     _guard: TruncationGuard,
     map: Mmap,
-    /// As it was when the file was opened.
+    /// The file's metadata at the time when it was opened.
     pub metadata: Metadata,
     path: PathBuf,
     backing: Mutex<Backing>,
     is_unused: AtomicBool,
 }
 
+/// The source of the pages of a map.
 #[derive(Clone)]
 enum Backing {
-    /// Without a descriptor where those are scarce.
+    /// The file itself. Its descriptor is not kept if the process is running out of descriptors.
     File(Option<Arc<File>>),
+    /// A copy in anonymous memory.
     Copy,
-    /// A copy that was taken after the file had been rewritten, so its bytes are another program's.
+    /// A copy that was taken after the file had been rewritten, so it holds the wrong bytes.
     CopyOfRewritten,
 }
 
@@ -44,15 +49,17 @@ impl Mapped {
     pub fn new(file: File) -> io::Result<Self> {
         let metadata = file.metadata()?;
         let path = fs::read_link(files::path_of(&file)).unwrap_or_default();
-        // SAFETY: the map is only read, as plain bytes with bounds checks. Linkers and package managers replace a
-        // file rather than rewrite it, and users of a long-held map ask `was_rewritten`.
+        // SAFETY: the map is only read, as plain bytes with bounds checks. Linkers and package
+        // managers replace a file rather than rewrite it, and code that holds a map for long
+        // checks `was_rewritten`.
         let map = unsafe { Mmap::map(&file) }?;
         let guard = TruncationGuard::new(&map);
         // A new descriptor has the lowest free number, so the number tells how many are left.
-        let is_plentiful = getrlimit(Resource::Nofile)
+        let has_spare_descriptors = getrlimit(Resource::Nofile)
             .current
             .is_none_or(|limit| (file.as_raw_fd() as u64) < limit / 2);
-        let backing = Mutex::new(Backing::File(is_plentiful.then(|| Arc::new(file))));
+        let kept_file = has_spare_descriptors.then(|| Arc::new(file));
+        let backing = Mutex::new(Backing::File(kept_file));
         Ok(Self {
             _guard: guard,
             map,
@@ -84,7 +91,7 @@ impl Mapped {
         version(now) == version(&self.metadata)
     }
 
-    /// `None` if it is neither open nor at its path any more.
+    /// Returns `None` if the file is no longer open, and no longer at its path either.
     fn metadata_now(&self) -> Option<Metadata> {
         match self.backing().clone() {
             Backing::File(Some(file)) => file.metadata().ok(),
@@ -94,53 +101,52 @@ impl Mapped {
         }
     }
 
-    /// The file, which is opened again if need be.
+    /// Returns the open file. If it has to be opened again, it must not have changed.
     pub fn file(&self) -> Option<Arc<File>> {
         if let Backing::File(Some(file)) = &*self.backing() {
             return Some(Arc::clone(file));
         }
         let file = files::open_regular(&self.path).ok()?;
-        file.metadata()
-            .is_ok_and(|now| self.is_same_file(&now) && self.is_same_version(&now))
-            .then(|| Arc::new(file))
+        let now = file.metadata().ok()?;
+        let is_unchanged = self.is_same_file(&now) && self.is_same_version(&now);
+        is_unchanged.then(|| Arc::new(file))
     }
 
-    /// Whether the bytes are no longer those that were mapped.
+    /// Whether the map's bytes have changed since the file was opened.
     pub fn was_rewritten(&self) -> bool {
         let backing = self.backing().clone();
         match backing {
             Backing::File(_) => {
-                self.metadata_now()
-                    .is_some_and(|now| !self.is_same_version(&now))
-                    && !self.is_copy()
+                let has_changed = self.metadata_now().is_some_and(|now| !self.is_same_version(&now));
+                // Another thread may have taken an intact copy just before the change.
+                has_changed && !self.is_copy()
             }
             Backing::Copy => false,
             Backing::CopyOfRewritten => true,
         }
     }
 
-    /// Whether a file of the same inode may have other bytes by now.
+    /// Whether the file with this inode number may now differ from the map.
     pub fn is_outdated(&self) -> bool {
-        self.was_rewritten()
-            || (self.is_copy()
-                && !self
-                    .metadata_now()
-                    .is_some_and(|now| self.is_same_version(&now)))
+        let is_file_unchanged = || self.metadata_now().is_some_and(|now| self.is_same_version(&now));
+        self.was_rewritten() || (self.is_copy() && !is_file_unchanged())
     }
 
     pub fn is_deleted(&self) -> bool {
         self.metadata_now().is_none_or(|now| now.nlink() == 0)
     }
 
+    /// Whether an intact copy has replaced the file.
     pub fn is_copy(&self) -> bool {
         matches!(*self.backing(), Backing::Copy)
     }
 
+    /// Whether the map keeps the file's disk space and mount in use.
     pub fn holds_file(&self) -> bool {
         matches!(*self.backing(), Backing::File(_))
     }
 
-    /// Says that no process maps the file any more, and that no more hits will come through this map.
+    /// Records that no profiled process maps the file any more, so no more samples will fall in it.
     pub fn mark_unused(&self) {
         self.is_unused.store(true, Relaxed);
     }
@@ -149,16 +155,17 @@ impl Mapped {
         self.is_unused.load(Relaxed)
     }
 
-    /// The memory that all copies take.
+    /// Returns the memory that all copies take.
     pub fn copied_bytes() -> usize {
         COPIED_BYTES.load(Relaxed)
     }
 
-    /// Lets go of the file. A copy of its present bytes takes its place at the same address, so readers notice nothing.
+    /// Releases the file. A copy of its current bytes replaces the map at the same address, so
+    /// slices of the map stay valid.
     pub fn copy_to_memory(&self) -> io::Result<()> {
         let start = self.map.as_ptr().cast_mut().cast();
         let size = self.map.len();
-        // It is shared memory, whose pages survive `release_pages`.
+        // The copy is shared memory, because `release_pages` would zero private memory.
         // SAFETY: a new map at an address of the kernel's choice touches nothing else.
         let copy = unsafe {
             mm::mmap_anonymous(
@@ -168,18 +175,19 @@ impl Mapped {
                 MapFlags::SHARED,
             )
         }?;
-        // SAFETY: both maps are of this size, and they are apart.
+        // SAFETY: both maps are `size` bytes long, and they do not overlap.
         unsafe { std::ptr::copy_nonoverlapping(self.map.as_ptr(), copy.cast(), size) };
         let is_intact = !self.was_rewritten();
         let mut backing = self.backing();
-        let is_wanted = matches!(*backing, Backing::File(_));
-        // SAFETY: the copy replaces this value's own map with the same bytes, or else nothing refers to it.
-        unsafe {
-            if !is_wanted
-                || mm::mremap_fixed(copy, size, size, MremapFlags::MAYMOVE, start).is_err()
-            {
-                return Ok(mm::munmap(copy, size)?);
-            }
+        // Another thread may have made a copy in the meantime.
+        let needs_copy = matches!(*backing, Backing::File(_));
+        // SAFETY: the copy replaces only this value's own map, and holds the same bytes.
+        let is_replaced = needs_copy
+            && unsafe { mm::mremap_fixed(copy, size, size, MremapFlags::MAYMOVE, start) }.is_ok();
+        if !is_replaced {
+            // SAFETY: the copy was not moved, and nothing refers to it.
+            unsafe { mm::munmap(copy, size) }?;
+            return Ok(());
         }
         COPIED_BYTES.fetch_add(size, Relaxed);
         *backing = if is_intact {
@@ -190,9 +198,10 @@ impl Mapped {
         Ok(())
     }
 
-    /// Takes pages that were read out of this process's resident memory.
+    /// Drops the map's pages from this process's resident set. A later read faults them in again.
     pub fn release_pages(&self) {
-        // SAFETY: the map is never written and has a file or shared memory behind it, so its pages come back the same.
+        // SAFETY: the map is never written and has a file or shared memory behind it, so its
+        // pages come back the same.
         let _ = unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 }

@@ -1,4 +1,4 @@
-//! ELF files: their identity, layout, sections and symbols.
+//! Reads ELF files: their identity, layout, sections and symbols.
 
 mod compression;
 mod links;
@@ -18,11 +18,12 @@ use crate::files;
 use anyhow::{Context, Result, bail};
 use bstr::BString;
 use object::{
-    Architecture, CompressedFileRange, CompressionFormat, Object, ObjectSection, ObjectSegment, elf,
+    Architecture, CompressedFileRange, CompressionFormat, Object, ObjectSection, SectionFlags, elf,
 };
 use segments::Segment;
 use std::{fs::File, ops::Range, path::Path, sync::OnceLock, time::SystemTime};
 
+/// An executable, shared library or debug file, with its headers parsed.
 pub struct ElfFile {
     bytes: Bytes,
     pub architecture: Architecture,
@@ -34,7 +35,7 @@ pub struct ElfFile {
 enum Bytes {
     Mapped(Box<Mapped>),
     Owned(Vec<u8>),
-    /// The contents were given up to save memory. The file was last written at this time.
+    /// The contents were dropped to save memory. Only the file's modification time remains.
     Released(Option<SystemTime>),
 }
 
@@ -42,8 +43,59 @@ pub struct Section {
     pub name: BString,
     pub addresses: Range<u64>,
     is_code: bool,
+    /// The place of the contents in the file, and their compression.
     stored: Result<CompressedFileRange, object::Error>,
+    /// The contents or the error message, once a compressed section has been read.
     decompressed: OnceLock<Result<Vec<u8>, String>>,
+}
+
+impl Section {
+    fn new(section: &object::Section) -> Self {
+        let is_code = matches!(
+            section.flags(),
+            SectionFlags::Elf { sh_flags } if sh_flags & u64::from(elf::SHF_EXECINSTR) != 0
+        );
+        Self {
+            name: section.name_bytes().unwrap_or_default().into(),
+            addresses: section.address()..section.address().saturating_add(section.size()),
+            is_code,
+            stored: section.compressed_file_range(),
+            decompressed: OnceLock::new(),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.stored.is_ok_and(|stored| stored.uncompressed_size == 0)
+    }
+
+    fn is_compressed(&self) -> bool {
+        self.stored.is_ok_and(|stored| stored.format != CompressionFormat::None)
+    }
+
+    /// Whether the section has this name, or GNU's name for its compressed form.
+    fn is_named(&self, name: &str) -> bool {
+        self.name == name
+            || name.strip_prefix(".debug").is_some_and(|suffix| {
+                self.name.strip_prefix(b".zdebug") == Some(suffix.as_bytes())
+            })
+    }
+}
+
+impl Bytes {
+    fn as_slice(&self) -> &[u8] {
+        match self {
+            Self::Mapped(mapped) => mapped.bytes(),
+            Self::Owned(bytes) => bytes,
+            Self::Released(_) => &[],
+        }
+    }
+
+    fn parse(&self) -> Result<object::File<'_>> {
+        if !self.as_slice().starts_with(&elf::ELFMAG) {
+            bail!("not an ELF file");
+        }
+        object::File::parse(self.as_slice()).context("damaged ELF file")
+    }
 }
 
 impl ElfFile {
@@ -60,61 +112,33 @@ impl ElfFile {
     }
 
     fn parse(bytes: Bytes) -> Result<Self> {
-        let mut elf = Self {
-            bytes,
-            architecture: Architecture::Unknown,
-            build_id: None,
-            segments: Segments::default(),
-            sections: Vec::new(),
-        };
-        let object = elf.object()?;
-        let segments = object.segments().map(|segment| Segment {
-            offset: FileOffset(segment.file_range().0),
-            address: ElfAddr(segment.address()),
-            size: segment.file_range().1,
-            executable: matches!(segment.flags(), object::SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0),
-        });
-        let sections = object.sections().map(|section| Section {
-            name: section.name_bytes().unwrap_or_default().into(),
-            addresses: section.address()..section.address().saturating_add(section.size()),
-            is_code: matches!(
-                section.flags(),
-                object::SectionFlags::Elf { sh_flags } if sh_flags & u64::from(elf::SHF_EXECINSTR) != 0
-            ),
-            stored: section.compressed_file_range(),
-            decompressed: OnceLock::new(),
-        });
+        let object = bytes.parse()?;
         let architecture = object.architecture();
-        let build_id = object
-            .build_id()
-            .ok()
-            .flatten()
-            .filter(|id| !id.is_empty())
-            .map(<[u8]>::to_vec);
-        let segments = Segments::new(segments.collect());
-        elf.sections = sections.collect();
-        elf.segments = segments;
-        elf.architecture = architecture;
-        elf.build_id = build_id;
-        Ok(elf)
+        let build_id = match object.build_id() {
+            Ok(Some(id)) if !id.is_empty() => Some(id.to_vec()),
+            _ => None,
+        };
+        let segments = object.segments().map(|segment| Segment::new(&segment)).collect();
+        let sections = object.sections().map(|section| Section::new(&section)).collect();
+        Ok(Self {
+            bytes,
+            architecture,
+            build_id,
+            segments: Segments::new(segments),
+            sections,
+        })
     }
 
+    /// Parses the file again, for access to all that the `object` crate can read.
     pub fn object(&self) -> Result<object::File<'_>> {
-        if !self.bytes().starts_with(&elf::ELFMAG) {
-            bail!("not an ELF file");
-        }
-        object::File::parse(self.bytes()).context("damaged ELF file")
+        self.bytes.parse()
     }
 
     pub fn bytes(&self) -> &[u8] {
-        match &self.bytes {
-            Bytes::Mapped(mapped) => mapped.bytes(),
-            Bytes::Owned(bytes) => bytes,
-            Bytes::Released(_) => &[],
-        }
+        self.bytes.as_slice()
     }
 
-    /// `None` if it never came from a file.
+    /// Returns `None` if the contents came from memory, or have been dropped.
     pub fn mapped(&self) -> Option<&Mapped> {
         match &self.bytes {
             Bytes::Mapped(mapped) => Some(mapped),
@@ -129,7 +153,8 @@ impl ElfFile {
         }
     }
 
-    /// A stand-in that keeps the file's identity and layout, and none of its bytes. It counts as rewritten.
+    /// Returns a placeholder with the file's identity and layout, but none of its bytes.
+    /// The placeholder counts as rewritten, so that nobody relies on its contents.
     pub fn without_contents(&self) -> Self {
         Self {
             bytes: Bytes::Released(self.modified()),
@@ -140,20 +165,21 @@ impl ElfFile {
         }
     }
 
-    /// Whether the file was written to since it was opened, as `cp` does. Its bytes then belong to another program.
+    /// Whether the file was overwritten in place since it was opened, for example by `cp`.
+    /// Its bytes then belong to another program.
     pub fn was_rewritten(&self) -> bool {
         matches!(self.bytes, Bytes::Released(_)) || self.mapped().is_some_and(Mapped::was_rewritten)
     }
 
-    /// Takes pages that were read out of this process's resident memory.
+    /// Drops the file's pages from this process's resident set.
     pub fn release_pages(&self) {
-        self.mapped().inspect(|mapped| mapped.release_pages());
+        if let Some(mapped) = self.mapped() { mapped.release_pages(); }
     }
 
-    /// The bytes that are loaded at `address`, and those after them in the file.
+    /// Returns the file's contents from the byte that is loaded at `address` onwards.
     pub fn bytes_at(&self, address: ElfAddr) -> Option<&[u8]> {
-        self.bytes()
-            .get(usize::try_from(self.segments.offset_of(address)?.0).ok()?..)
+        let offset = self.segments.offset_of(address)?;
+        self.bytes().get(usize::try_from(offset.0).ok()?..)
     }
 
     /// Finds a section that has contents. `.debug_x` also finds `.zdebug_x`.
@@ -162,24 +188,20 @@ impl ElfFile {
     }
 
     fn sections_named(&self, name: &str) -> impl Iterator<Item = &Section> {
-        let suffix = name.strip_prefix(".debug").map(str::as_bytes);
-        self.sections.iter().filter(move |section| {
-            (section.name == name
-                || (suffix.is_some() && section.name.strip_prefix(b".zdebug") == suffix))
-                && !section
-                    .stored
-                    .is_ok_and(|stored| stored.uncompressed_size == 0)
-        })
+        self.sections
+            .iter()
+            .filter(move |section| section.is_named(name) && !section.is_empty())
     }
 
-    /// A section's contents, decompressed; empty if there is no such section.
+    /// Returns a section's decompressed contents, which are empty if there is no such section.
     pub fn section_data(&self, name: &str) -> Result<&[u8]> {
         self.section_data_paced(name, &|| {})
     }
 
-    /// The same, with a call to `pause` before each millisecond or so of work.
+    /// Like [`Self::section_data`], but calls `pause` before each millisecond or so of work.
     pub fn section_data_paced(&self, name: &str, pause: &dyn Fn()) -> Result<&[u8]> {
-        // gcc gives each type unit of a .dwo file a section, ahead of the compilation unit's.
+        // In a .dwo file, gcc gives each type unit a section of the same name. The compilation
+        // unit is in the last one.
         let Some(section) = self.sections_named(name).last() else {
             return Ok(&[]);
         };
@@ -202,8 +224,8 @@ impl ElfFile {
         Ok((stored, stored.data(self.bytes())?.data))
     }
 
-    /// The memory that its decompressed sections take.
-    pub fn unpacked_bytes(&self) -> usize {
+    /// Returns the memory that the sections decompressed so far take.
+    pub fn decompressed_bytes(&self) -> usize {
         self.sections
             .iter()
             .filter_map(|section| section.decompressed.get()?.as_ref().ok())
@@ -212,18 +234,14 @@ impl ElfFile {
     }
 
     pub fn is_compressed(&self) -> bool {
-        self.sections.iter().any(|section| {
-            section
-                .stored
-                .is_ok_and(|stored| stored.format != CompressionFormat::None)
-        })
+        self.sections.iter().any(Section::is_compressed)
     }
 
     pub fn has_line_table(&self) -> bool {
         self.section(".debug_line").is_some() && self.section(".debug_info").is_some()
     }
 
-    /// The addresses of the sections that hold code. Debug files keep these.
+    /// Returns the addresses of the executable sections. A separate debug file has them too.
     pub fn code_ranges(&self) -> Vec<Range<u64>> {
         self.sections
             .iter()
@@ -233,7 +251,7 @@ impl ElfFile {
     }
 }
 
-/// Stands in for a build-id where there is none.
+/// Returns a hash that identifies contents which have no build-id.
 pub fn content_hash(bytes: &[u8]) -> String {
     format!("{:032x}", twox_hash::XxHash3_128::oneshot(bytes))
 }

@@ -1,18 +1,53 @@
-//! A file's loadable segments, which turn file offsets into ELF addresses and back.
+//! Translates between file offsets and ELF addresses, through a file's loadable segments.
 
 use lineheat_model::profile::{ElfAddr, FileOffset};
+use object::{ObjectSegment, SegmentFlags, elf};
 
+/// A `PT_LOAD` entry of the program headers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segment {
     pub offset: FileOffset,
     pub address: ElfAddr,
-    /// In the file. The size in memory can cover other segments' offsets.
+    /// The size in the file. The size in memory could overlap the offsets of other segments.
     pub size: u64,
     pub executable: bool,
 }
 
-/// The loadable segments of the file that was mapped. A separate debug file's
-/// have other offsets.
+impl Segment {
+    pub fn new(segment: &object::Segment) -> Self {
+        let (offset, size) = segment.file_range();
+        let executable = matches!(
+            segment.flags(),
+            SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0
+        );
+        Self {
+            offset: FileOffset(offset),
+            address: ElfAddr(segment.address()),
+            size,
+            executable,
+        }
+    }
+
+    fn address_of(&self, offset: FileOffset) -> Option<ElfAddr> {
+        let distance = self.distance_within(self.offset.0, offset.0)?;
+        self.address.0.checked_add(distance).map(ElfAddr)
+    }
+
+    fn offset_of(&self, address: ElfAddr) -> Option<FileOffset> {
+        let distance = self.distance_within(self.address.0, address.0)?;
+        self.offset.0.checked_add(distance).map(FileOffset)
+    }
+
+    /// Returns how far `position` is past `start`, if a segment of this size reaches that far.
+    fn distance_within(&self, start: u64, position: u64) -> Option<u64> {
+        let distance = position.checked_sub(start)?;
+        (distance < self.size).then_some(distance)
+    }
+}
+
+/// A file's loadable segments, with the executable ones first.
+///
+/// Only the file that was mapped can translate offsets. A separate debug file has other offsets.
 #[derive(Clone, Debug, Default)]
 pub struct Segments(Vec<Segment>);
 
@@ -22,42 +57,28 @@ impl Segments {
         Self(segments)
     }
 
-    /// Whether an offset in the code of one is the same address in the other.
+    /// Whether each offset in the code is the same address in both files.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let [own, others] =
-            [self, other].map(|all| all.0.iter().filter(|segment| segment.executable));
-        own.eq(others)
+        self.executable().eq(other.executable())
     }
 
-    /// Where the first executable segment starts.
+    fn executable(&self) -> impl Iterator<Item = &Segment> {
+        self.0.iter().filter(|segment| segment.executable)
+    }
+
+    /// Returns the start of the first executable segment.
     pub fn text(&self) -> Option<(FileOffset, ElfAddr)> {
-        self.0
-            .first()
-            .filter(|first| first.executable)
-            .map(|text| (text.offset, text.address))
+        let text = self.executable().next()?;
+        Some((text.offset, text.address))
     }
 
     pub fn address_of(&self, offset: FileOffset) -> Option<ElfAddr> {
-        self.0
-            .iter()
-            .find_map(|s| translate(offset.0, s.offset.0, s.size, s.address.0))
-            .map(ElfAddr)
+        self.0.iter().find_map(|segment| segment.address_of(offset))
     }
 
     pub fn offset_of(&self, address: ElfAddr) -> Option<FileOffset> {
-        self.0
-            .iter()
-            .find_map(|s| translate(address.0, s.address.0, s.size, s.offset.0))
-            .map(FileOffset)
+        self.0.iter().find_map(|segment| segment.offset_of(address))
     }
-}
-
-fn translate(value: u64, from: u64, size: u64, to: u64) -> Option<u64> {
-    to.checked_add(
-        value
-            .checked_sub(from)
-            .filter(|&distance| distance < size)?,
-    )
 }
 
 #[cfg(test)]

@@ -1,115 +1,118 @@
-//! Symbols, for code and data that no debuginfo describes.
+//! Reads symbol tables, which name the code and data that no debuginfo describes.
 
 use super::{ElfAddr, ElfFile};
 use object::{
-    elf,
-    read::elf::{FileHeader, SectionHeader, Sym},
+    SymbolIndex, elf,
+    read::elf::{FileHeader, SectionHeader, Sym, SymbolTable},
 };
-use std::ops::Range;
+use std::{cmp::Reverse, ops::Range};
 
 #[derive(Clone)]
 pub struct Symbol<'a> {
     pub addresses: Range<u64>,
     pub name: &'a [u8],
-    /// Assembly often gives no size. Such a symbol reaches to the next.
+    /// False if the table gives no size, as is common in assembly. Such a symbol extends to the
+    /// next one.
     pub is_sized: bool,
     pub is_weak: bool,
-    /// Whether it only picks the function that is to be called by this name.
+    /// Whether the symbol is an IFUNC resolver, which only picks the function to be called.
     pub is_ifunc: bool,
-    /// Among the names of one address, the greatest is shown.
-    preference: (bool, bool, usize),
+    preference: Preference,
 }
 
-impl Symbol<'_> {
-    fn rank(&self) -> impl Ord + use<> {
-        (self.addresses.start, self.is_sized, self.preference)
-    }
+/// Orders the aliases of one address. The greatest is shown, and earlier fields count for more.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Preference {
+    has_type: bool,
+    is_global: bool,
+    leading_underscores: Reverse<usize>,
 }
 
-/// Sorted by address, with the best name for an address last.
+/// Symbols in order of address. The best name for an address is the last of its aliases.
 pub struct Symbols<'a>(Vec<Symbol<'a>>);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum SymbolKind {
     Code,
     Data,
 }
 
+/// The closest symbols that start at or before some address. Each list holds aliases.
+#[derive(Clone, Default)]
+struct NearestSymbols<'a> {
+    without_size: Vec<Symbol<'a>>,
+    with_size: Vec<Symbol<'a>>,
+}
+
 impl<'a> Symbols<'a> {
-    /// Of code.
+    /// Reads all code symbols.
     pub fn of(files: impl IntoIterator<Item = &'a ElfFile>) -> Self {
-        Self::all(files, Kind::Code)
+        Self::read_all(files, SymbolKind::Code)
     }
 
+    /// Reads all data symbols.
     pub fn of_data(files: impl IntoIterator<Item = &'a ElfFile>) -> Self {
-        Self::all(files, Kind::Data)
+        Self::read_all(files, SymbolKind::Data)
     }
 
-    fn all(files: impl IntoIterator<Item = &'a ElfFile>, kind: Kind) -> Self {
-        let mut found = Vec::new();
-        files
-            .into_iter()
-            .for_each(|file| file.each_symbol(kind, &mut |_, _, read| found.extend(read())));
-        Self::new(found)
-    }
-
-    fn new(mut found: Vec<Symbol<'a>>) -> Self {
-        found.sort_by_key(Symbol::rank);
-        // A label within a function is only a place in it.
-        let mut end = 0;
-        found.retain(|symbol| {
-            end = if symbol.is_sized {
-                symbol.addresses.end
-            } else {
-                end
-            };
-            symbol.is_sized || symbol.addresses.start >= end
-        });
-        Self(found)
-    }
-
-    /// Answers only for the sorted `addresses`, and so needs no memory for the
-    /// million other symbols of a large program.
-    pub fn around(files: impl IntoIterator<Item = &'a ElfFile>, addresses: &[u64]) -> Self {
-        // Those without a size, and those with one. Each has all the names of its address.
-        let mut nearest: Vec<[Vec<Symbol>; 2]> = vec![Default::default(); addresses.len()];
+    fn read_all(files: impl IntoIterator<Item = &'a ElfFile>, kind: SymbolKind) -> Self {
+        let mut symbols = Vec::new();
         for file in files {
-            file.each_symbol(Kind::Code, &mut |start, is_sized, read| {
-                if let Some(slots) =
-                    nearest.get_mut(addresses.partition_point(|&address| address < start))
-                    && let slot = &mut slots[usize::from(is_sized)]
-                    && slot
-                        .first()
-                        .is_none_or(|known| known.addresses.start <= start)
-                    && let Some(symbol) = read()
-                {
-                    slot.retain(|known| known.addresses.start == start);
-                    slot.push(symbol);
+            file.visit_symbols(kind, &mut |entry| symbols.extend((entry.read)()));
+        }
+        Self::new(symbols)
+    }
+
+    fn new(mut symbols: Vec<Symbol<'a>>) -> Self {
+        symbols.sort_by_key(|symbol| (symbol.addresses.start, symbol.is_sized, symbol.preference));
+        // A label inside a function does not start another function.
+        let mut function_end = 0;
+        symbols.retain(|symbol| {
+            if symbol.is_sized {
+                function_end = symbol.addresses.end;
+            }
+            symbol.is_sized || symbol.addresses.start >= function_end
+        });
+        Self(symbols)
+    }
+
+    /// Reads only the code symbols that are needed to look up the sorted `addresses`.
+    /// The million other symbols of a large program then take no memory.
+    pub fn around(files: impl IntoIterator<Item = &'a ElfFile>, addresses: &[u64]) -> Self {
+        let mut nearest = vec![NearestSymbols::default(); addresses.len()];
+        for file in files {
+            file.visit_symbols(SymbolKind::Code, &mut |entry| {
+                let next_address = addresses.partition_point(|&address| address < entry.start);
+                if let Some(nearest) = nearest.get_mut(next_address) {
+                    nearest.offer(entry);
                 }
             });
             file.release_pages();
         }
-        Self::new(nearest.into_iter().flatten().flatten().collect())
+        let mut symbols = Vec::new();
+        for nearest in nearest {
+            symbols.extend(nearest.without_size);
+            symbols.extend(nearest.with_size);
+        }
+        Self::new(symbols)
     }
 
+    /// Returns the best symbol that contains `address`.
     pub fn at(&self, address: ElfAddr) -> Option<&Symbol<'a>> {
         self.all_at(address).last()
     }
 
-    /// Every name of what `address` is in, the best one last.
+    /// Returns the symbol that contains `address` and all its aliases, with the best one last.
     pub fn all_at(&self, address: ElfAddr) -> &[Symbol<'a>] {
-        let before = &self.0[..self
-            .0
-            .partition_point(|symbol| symbol.addresses.start <= address.0)];
-        match before
-            .last()
-            .filter(|symbol| symbol.addresses.contains(&address.0))
-        {
-            Some(best) => {
-                &before[before
-                    .partition_point(|symbol| symbol.addresses.start < best.addresses.start)..]
+        let end = self.0.partition_point(|symbol| symbol.addresses.start <= address.0);
+        let candidates = &self.0[..end];
+        match candidates.last() {
+            Some(best) if best.addresses.contains(&address.0) => {
+                let start = best.addresses.start;
+                let first = candidates.partition_point(|symbol| symbol.addresses.start < start);
+                &candidates[first..]
             }
-            None => &[],
+            _ => &[],
         }
     }
 
@@ -118,78 +121,111 @@ impl<'a> Symbols<'a> {
     }
 }
 
-/// Is given a symbol's address, whether it has a size, and a way to read the rest of it.
-type Visitor<'v, 'a> = dyn FnMut(u64, bool, &dyn Fn() -> Option<Symbol<'a>>) + 'v;
+impl<'a> NearestSymbols<'a> {
+    /// Keeps the entry unless a closer symbol is known.
+    fn offer(&mut self, entry: &TableEntry<'_, 'a>) {
+        let aliases = if entry.is_sized { &mut self.with_size } else { &mut self.without_size };
+        if aliases.first().is_some_and(|known| known.addresses.start > entry.start) {
+            return;
+        }
+        if let Some(symbol) = (entry.read)() {
+            aliases.retain(|known| known.addresses.start == entry.start);
+            aliases.push(symbol);
+        }
+    }
+}
+
+/// An entry of a symbol table. Its name is read only on demand, since that touches other pages.
+struct TableEntry<'r, 'a> {
+    start: u64,
+    is_sized: bool,
+    /// Reads the whole symbol, or returns `None` if the entry names no function or variable.
+    read: &'r dyn Fn() -> Option<Symbol<'a>>,
+}
+
+type Visitor<'v, 'a> = dyn FnMut(&TableEntry<'_, 'a>) + 'v;
 
 impl ElfFile {
-    fn each_symbol<'a>(&'a self, kind: Kind, visit: &mut Visitor<'_, 'a>) {
+    fn visit_symbols<'a>(&'a self, kind: SymbolKind, visit: &mut Visitor<'_, 'a>) {
         match self.object() {
-            Ok(object::File::Elf64(file)) => each_symbol(&file, kind, visit),
-            Ok(object::File::Elf32(file)) => each_symbol(&file, kind, visit),
+            Ok(object::File::Elf64(file)) => visit_symbols(&file, kind, visit),
+            Ok(object::File::Elf32(file)) => visit_symbols(&file, kind, visit),
             _ => {}
         }
     }
 }
 
-fn each_symbol<'a, Header: FileHeader>(
+fn visit_symbols<'a, Header: FileHeader>(
     file: &object::read::elf::ElfFile<'a, Header>,
-    kind: Kind,
+    kind: SymbolKind,
     visit: &mut Visitor<'_, 'a>,
 ) {
     let endian = file.endian();
-    let is_wanted = |symbol: &Header::Sym| match symbol.st_type() {
-        elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE => kind == Kind::Code,
-        elf::STT_OBJECT => kind == Kind::Data,
-        _ => false,
-    };
     for table in [file.elf_symbol_table(), file.elf_dynamic_symbol_table()] {
-        for (index, symbol) in table.enumerate().filter(|(_, symbol)| is_wanted(symbol)) {
-            let (start, size): (u64, u64) = (
-                symbol.st_value(endian).into(),
-                symbol.st_size(endian).into(),
-            );
-            visit(start, size != 0, &|| {
-                let section = file
-                    .elf_section_table()
-                    .section(table.symbol_section(endian, symbol, index).ok()??)
-                    .ok()?;
-                let name = table
-                    .symbol_name(endian, symbol)
-                    .ok()
-                    .filter(|name| !name.is_empty())?;
-                let is_label = symbol.st_type() == elf::STT_NOTYPE;
-                let is_code = section.sh_flags(endian).into() & u64::from(elf::SHF_EXECINSTR) != 0;
-                // These mark a kind of contents, a section's bounds or a jump's target, and name no routine.
-                let is_mark = || {
-                    [&b"$"[..], b"__start_", b"__stop_"]
-                        .iter()
-                        .any(|start| name.starts_with(start))
-                        || (symbol.is_local() && name.contains(&b'.'))
-                };
-                if (is_label && (!is_code || is_mark())) || (kind == Kind::Data && size == 0) {
-                    return None;
-                }
-                let section_end = || {
-                    section
-                        .sh_addr(endian)
-                        .into()
-                        .saturating_add(section.sh_size(endian).into())
-                };
-                let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-                Some(Symbol {
-                    addresses: start..if size == 0 {
-                        section_end()
-                    } else {
-                        start.saturating_add(size)
-                    },
-                    name,
-                    is_sized: size != 0,
-                    is_weak: symbol.is_weak(),
-                    is_ifunc: symbol.st_type() == elf::STT_GNU_IFUNC,
-                    preference: (!is_label, !symbol.is_local(), usize::MAX - underscores),
-                })
-                .filter(|symbol| !symbol.addresses.is_empty())
-            });
+        for (index, symbol) in table.enumerate() {
+            let is_sized = symbol.st_size(endian).into() != 0;
+            let is_wanted = match symbol.st_type() {
+                elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE => kind == SymbolKind::Code,
+                elf::STT_OBJECT => kind == SymbolKind::Data && is_sized,
+                _ => false,
+            };
+            if is_wanted {
+                visit(&TableEntry {
+                    start: symbol.st_value(endian).into(),
+                    is_sized,
+                    read: &|| read_symbol(file, table, index),
+                });
+            }
         }
     }
+}
+
+fn read_symbol<'a, Header: FileHeader>(
+    file: &object::read::elf::ElfFile<'a, Header>,
+    table: &SymbolTable<'a, Header>,
+    index: SymbolIndex,
+) -> Option<Symbol<'a>> {
+    let endian = file.endian();
+    let symbol = table.symbol(index).ok()?;
+    let section_index = table.symbol_section(endian, symbol, index).ok()??;
+    let section = file.elf_section_table().section(section_index).ok()?;
+    let name = table.symbol_name(endian, symbol).ok()?;
+
+    let is_label = symbol.st_type() == elf::STT_NOTYPE;
+    let is_in_code = section.sh_flags(endian).into() & u64::from(elf::SHF_EXECINSTR) != 0;
+    if name.is_empty() || (is_label && (!is_in_code || is_marker(name, symbol.is_local()))) {
+        return None;
+    }
+
+    let start: u64 = symbol.st_value(endian).into();
+    let size: u64 = symbol.st_size(endian).into();
+    let end = if size == 0 {
+        let section_start: u64 = section.sh_addr(endian).into();
+        section_start.saturating_add(section.sh_size(endian).into())
+    } else {
+        start.saturating_add(size)
+    };
+    if end <= start {
+        return None;
+    }
+    Some(Symbol {
+        addresses: start..end,
+        name,
+        is_sized: size != 0,
+        is_weak: symbol.is_weak(),
+        is_ifunc: symbol.st_type() == elf::STT_GNU_IFUNC,
+        preference: Preference {
+            has_type: !is_label,
+            is_global: !symbol.is_local(),
+            leading_underscores: Reverse(name.iter().take_while(|&&byte| byte == b'_').count()),
+        },
+    })
+}
+
+/// Whether a label only marks a position, and names no function.
+fn is_marker(name: &[u8], is_local: bool) -> bool {
+    let is_arm_mapping_symbol = name.starts_with(b"$");
+    let is_section_bound = name.starts_with(b"__start_") || name.starts_with(b"__stop_");
+    let is_jump_target = is_local && name.contains(&b'.');
+    is_arm_mapping_symbol || is_section_bound || is_jump_target
 }

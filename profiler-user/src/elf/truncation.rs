@@ -1,8 +1,9 @@
-//! Surviving a mapped file that shrinks.
+//! Keeps lineheat alive when a mapped file shrinks.
 //!
-//! Reading past the new end of such a file raises SIGBUS, and a target may overwrite its own libraries while lineheat
-//! reads them. The handler puts a page of zeroes in place of the lost one, but only within a guarded map. A SIGBUS
-//! anywhere else is a fault of lineheat's, and ends it as usual.
+//! Reading past the new end of such a file raises SIGBUS, and a target may overwrite its own
+//! libraries while lineheat reads them. The handler maps a page of zeroes in place of the lost
+//! page, but only within a guarded map. A SIGBUS anywhere else is a bug in lineheat, and ends the
+//! process as usual.
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 use std::{
@@ -21,7 +22,7 @@ struct Slot {
     end: AtomicUsize,
 }
 
-/// The slots form a list of blocks that only ever grows, so that the handler can walk it without a lock.
+/// A node in the list of slots. The list only grows, so the handler can walk it without a lock.
 struct Block {
     slots: [Slot; SLOTS_IN_BLOCK],
     next: OnceLock<Box<Block>>,
@@ -44,13 +45,14 @@ impl Block {
 
 static FIRST_BLOCK: Block = Block::new();
 
-/// While it lives, a lost page of its map reads as zeroes.
+/// Makes the lost pages of one map read as zeroes, until the guard is dropped.
 pub struct TruncationGuard(&'static Slot);
 
 impl TruncationGuard {
     /// `map` must be a whole read-only mapping of a file, and must outlive the guard.
     pub(super) fn new(map: &memmap2::Mmap) -> Self {
         static HANDLER: Once = Once::new();
+        /// Keeps two threads from claiming the same free slot.
         static CLAIMING: Mutex<()> = Mutex::new(());
         HANDLER.call_once(install_handler);
         let _claiming = CLAIMING.lock().unwrap_or_else(PoisonError::into_inner);
@@ -72,43 +74,54 @@ impl Drop for TruncationGuard {
     }
 }
 
-fn is_guarded(address: usize) -> bool {
-    let blocks = std::iter::successors(Some(&FIRST_BLOCK), |block| {
-        block.next.get().map(|next| &**next)
-    });
-    blocks.flat_map(|block| &block.slots).any(|slot| {
-        let end = slot.end.load(SeqCst);
-        // The second reading rules out a slot that went to another map in between.
-        (slot.start.load(SeqCst)..end).contains(&address) && slot.end.load(SeqCst) == end
-    })
+impl Slot {
+    fn contains(&self, address: usize) -> bool {
+        let end = self.end.load(SeqCst);
+        let start = self.start.load(SeqCst);
+        // Reading `end` again rules out a slot that another map claimed between the two loads.
+        (start..end).contains(&address) && self.end.load(SeqCst) == end
+    }
 }
 
-extern "C" fn handle_sigbus(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-    let page_size = rustix::param::page_size();
-    // SAFETY: the kernel passes a valid `info`, and all calls are async-signal-safe. The page that is replaced lies in
-    // a guarded map, and has lost its contents already.
-    unsafe {
-        let address = (*info).si_addr();
-        if (*info).si_code == libc::BUS_ADRERR && is_guarded(address.addr()) {
-            let page = address.map_addr(|address| address & !(page_size - 1));
-            if mm::mmap_anonymous(
-                page,
-                page_size,
-                ProtFlags::READ,
-                MapFlags::PRIVATE | MapFlags::FIXED,
-            )
-            .is_ok()
-            {
-                return;
-            }
+fn is_guarded(address: usize) -> bool {
+    let mut block = &FIRST_BLOCK;
+    loop {
+        if block.slots.iter().any(|slot| slot.contains(address)) {
+            return true;
         }
+        match block.next.get() {
+            Some(next) => block = next,
+            None => return false,
+        }
+    }
+}
+
+/// Handles SIGBUS. Every function that it calls is async-signal-safe.
+extern "C" fn handle_sigbus(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    // SAFETY: the kernel passes a valid `siginfo_t` to an `SA_SIGINFO` handler.
+    let info = unsafe { &*info };
+    // SAFETY: the field is plain data, and the kernel sets it for `BUS_ADRERR`.
+    let address = unsafe { info.si_addr() };
+    if info.si_code == libc::BUS_ADRERR && is_guarded(address.addr()) {
+        let page_size = rustix::param::page_size();
+        let page = address.map_addr(|address| address & !(page_size - 1));
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED;
+        // SAFETY: the replaced page lies in a guarded map, and has lost its contents already.
+        let zeroes = unsafe { mm::mmap_anonymous(page, page_size, ProtFlags::READ, flags) };
+        if zeroes.is_ok() {
+            return;
+        }
+    }
+    // SAFETY: restoring the default action and raising the signal touch no memory of the process.
+    unsafe {
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }
 }
 
 fn install_handler() {
-    // SAFETY: zeroes are a valid `sigaction`, and the handler has the signature that `SA_SIGINFO` asks for.
+    // SAFETY: zeroes are a valid `sigaction`, and the handler has the signature that
+    // `SA_SIGINFO` asks for.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = handle_sigbus as *const () as libc::sighandler_t;

@@ -43,7 +43,7 @@ fn unpacked_bytes(files: &DebugFiles) -> usize {
         .chain(&files.supplement)
         .chain(&files.symbols_only);
     all.inspect(|file| file.release_pages())
-        .map(|file| file.unpacked_bytes())
+        .map(|file| file.decompressed_bytes())
         .sum()
 }
 
