@@ -117,7 +117,9 @@ impl Mapped {
         let backing = self.backing().clone();
         match backing {
             Backing::File(_) => {
-                let has_changed = self.metadata_now().is_some_and(|now| !self.is_same_version(&now));
+                let has_changed = self
+                    .metadata_now()
+                    .is_some_and(|now| !self.is_same_version(&now));
                 // Another thread may have taken an intact copy just before the change.
                 has_changed && !self.is_copy()
             }
@@ -128,7 +130,10 @@ impl Mapped {
 
     /// Whether the file with this inode number may now differ from the map.
     pub fn is_outdated(&self) -> bool {
-        let is_file_unchanged = || self.metadata_now().is_some_and(|now| self.is_same_version(&now));
+        let is_file_unchanged = || {
+            self.metadata_now()
+                .is_some_and(|now| self.is_same_version(&now))
+        };
         self.was_rewritten() || (self.is_copy() && !is_file_unchanged())
     }
 

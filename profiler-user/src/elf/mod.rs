@@ -9,6 +9,7 @@ mod symbols;
 mod truncation;
 
 pub use lineheat_model::profile::{ElfAddr, FileOffset, RuntimeAddr};
+pub use links::SupplementLink;
 pub use mapped::Mapped;
 pub use member::{Member, member_at};
 pub use segments::Segments;
@@ -65,19 +66,21 @@ impl Section {
     }
 
     fn is_empty(&self) -> bool {
-        self.stored.is_ok_and(|stored| stored.uncompressed_size == 0)
+        self.stored
+            .is_ok_and(|stored| stored.uncompressed_size == 0)
     }
 
     fn is_compressed(&self) -> bool {
-        self.stored.is_ok_and(|stored| stored.format != CompressionFormat::None)
+        self.stored
+            .is_ok_and(|stored| stored.format != CompressionFormat::None)
     }
 
     /// Whether the section has this name, or GNU's name for its compressed form.
     fn is_named(&self, name: &str) -> bool {
         self.name == name
-            || name.strip_prefix(".debug").is_some_and(|suffix| {
-                self.name.strip_prefix(b".zdebug") == Some(suffix.as_bytes())
-            })
+            || name
+                .strip_prefix(".debug")
+                .is_some_and(|suffix| self.name.strip_prefix(b".zdebug") == Some(suffix.as_bytes()))
     }
 }
 
@@ -118,8 +121,14 @@ impl ElfFile {
             Ok(Some(id)) if !id.is_empty() => Some(id.to_vec()),
             _ => None,
         };
-        let segments = object.segments().map(|segment| Segment::new(&segment)).collect();
-        let sections = object.sections().map(|section| Section::new(&section)).collect();
+        let segments = object
+            .segments()
+            .map(|segment| Segment::new(&segment))
+            .collect();
+        let sections = object
+            .sections()
+            .map(|section| Section::new(&section))
+            .collect();
         Ok(Self {
             bytes,
             architecture,
@@ -173,7 +182,9 @@ impl ElfFile {
 
     /// Drops the file's pages from this process's resident set.
     pub fn release_pages(&self) {
-        if let Some(mapped) = self.mapped() { mapped.release_pages(); }
+        if let Some(mapped) = self.mapped() {
+            mapped.release_pages();
+        }
     }
 
     /// Returns the file's contents from the byte that is loaded at `address` onwards.

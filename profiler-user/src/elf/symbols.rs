@@ -104,7 +104,9 @@ impl<'a> Symbols<'a> {
 
     /// Returns the symbol that contains `address` and all its aliases, with the best one last.
     pub fn all_at(&self, address: ElfAddr) -> &[Symbol<'a>] {
-        let end = self.0.partition_point(|symbol| symbol.addresses.start <= address.0);
+        let end = self
+            .0
+            .partition_point(|symbol| symbol.addresses.start <= address.0);
         let candidates = &self.0[..end];
         match candidates.last() {
             Some(best) if best.addresses.contains(&address.0) => {
@@ -124,8 +126,15 @@ impl<'a> Symbols<'a> {
 impl<'a> NearestSymbols<'a> {
     /// Keeps the entry unless a closer symbol is known.
     fn offer(&mut self, entry: &TableEntry<'_, 'a>) {
-        let aliases = if entry.is_sized { &mut self.with_size } else { &mut self.without_size };
-        if aliases.first().is_some_and(|known| known.addresses.start > entry.start) {
+        let aliases = if entry.is_sized {
+            &mut self.with_size
+        } else {
+            &mut self.without_size
+        };
+        if aliases
+            .first()
+            .is_some_and(|known| known.addresses.start > entry.start)
+        {
             return;
         }
         if let Some(symbol) = (entry.read)() {

@@ -1,34 +1,44 @@
-//! Finding debug files and sources: on this machine first, then on servers.
+//! Finds executables, debug files and sources, first on this machine and then on debuginfod servers.
 
 mod debug_files;
-mod patience;
+mod elf_search;
+mod priority;
 pub mod project;
 mod rust_src;
 mod servers;
 mod snapshots;
 mod source_dirs;
+mod source_search;
 mod sources;
 mod trust;
 
-pub use debug_files::{DebugFiles, kept_by_perf};
+pub use debug_files::DebugFiles;
+pub use elf_search::kept_by_perf;
 
 use crate::{recording::Binary, signals::Signals};
 use bstr::BString;
 use lineheat_model::profile::{Module, path};
-use std::{path::PathBuf, str::FromStr};
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
+/// The command-line options that control the search.
 #[derive(Clone, Default)]
 pub struct SearchPaths {
     pub debug_dirs: Vec<PathBuf>,
     pub source_dirs: Vec<PathBuf>,
     pub path_maps: Vec<PathMap>,
-    /// Where the files of the machine that was profiled lie.
+    /// A directory that holds a copy of the profiled machine's files.
     pub sysroot: Option<PathBuf>,
     pub offline: bool,
-    /// Whether to wait for every download, however little its file is worth.
+    /// Whether to wait for every download, even a slow one of low priority.
     pub fetch_all: bool,
 }
 
+/// Finds the files that are needed to symbolize a profile and show its sources.
 pub struct Finder {
     paths: SearchPaths,
     servers: servers::Servers,
@@ -48,53 +58,59 @@ impl Finder {
         self.paths.sysroot.is_some()
     }
 
-    /// Where an absolute path of the profiled machine may be found from here.
+    /// Returns the paths at which lineheat may find a file that the profiled process calls `path`.
+    /// The one under `--sysroot` comes first.
     pub fn views_of(&self, binary: &Binary, path: &[u8]) -> impl Iterator<Item = PathBuf> + use<> {
-        let inside = self
-            .paths
-            .sysroot
-            .as_ref()
-            .zip(path::as_path(path).strip_prefix("/").ok());
-        inside
-            .map(|(root, path)| root.join(path))
-            .into_iter()
-            .chain(binary.views_of(path))
+        let mut paths = Vec::new();
+        if let Some(sysroot) = &self.paths.sysroot
+            && let Ok(relative) = path::as_path(path).strip_prefix("/")
+        {
+            paths.push(sysroot.join(relative));
+        }
+        paths.extend(binary.views_of(path));
+        paths.into_iter()
     }
 
-    /// Tells what each module costs, which decides how long its files are waited for.
-    pub fn weigh(&self, modules: Vec<(&Module, u64)>) {
-        self.servers.set_minor(
-            patience::minor(modules)
-                .map(|module| module.id.clone())
-                .collect(),
-        );
+    /// Records the cost of each module, which decides how long its downloads are waited for.
+    pub fn set_module_costs(&self, costs: Vec<(&Module, u64)>) {
+        let cold_modules = priority::coldest(costs);
+        let ids = cold_modules
+            .iter()
+            .map(|module| module.id.clone())
+            .collect();
+        self.servers.set_cold_modules(ids);
     }
 
-    /// What to tell a user who lacks something that a server might have had.
+    /// Returns how the user can turn on debuginfod, or `None` if it is in use already.
     fn server_advice(&self) -> Option<&'static str> {
-        match (self.paths.offline, self.servers.exist()) {
+        match (self.paths.offline, self.servers.are_configured()) {
             (true, _) => Some("drop --offline"),
             (false, false) => Some("set DEBUGINFOD_URLS"),
             (false, true) => None,
         }
     }
 
-    /// What went wrong with servers and their settings since the last call.
+    /// Returns the problems with servers and their settings that arose since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
         self.servers.take_warnings()
     }
 
-    /// Each server with its time to answer, or its fault.
-    pub fn check_servers(&self) -> Vec<(String, Result<std::time::Duration, String>)> {
+    /// Returns each server's URL, with its response time or its error.
+    pub fn check_servers(&self) -> Vec<(String, Result<Duration, String>)> {
         self.servers.check()
     }
 
-    pub fn cache_dir(&self) -> &std::path::Path {
+    pub fn cache_dir(&self) -> &Path {
         self.servers.cache_dir()
     }
 }
 
-/// `--path-map FROM=TO`.
+/// Locks a mutex, even if a thread panicked while holding it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A rule from `--path-map FROM=TO`, which replaces the start of a source path.
 #[derive(Clone)]
 pub struct PathMap {
     from: BString,
@@ -103,13 +119,12 @@ pub struct PathMap {
 
 impl PathMap {
     fn apply(&self, path: &[u8]) -> Option<BString> {
-        path::strip_prefix(path, &self.from).map(|rest| {
-            if rest.is_empty() {
-                self.to.clone()
-            } else {
-                path::join(&self.to, rest)
-            }
-        })
+        let rest = path::strip_prefix(path, &self.from)?;
+        if rest.is_empty() {
+            Some(self.to.clone())
+        } else {
+            Some(path::join(&self.to, rest))
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Sources of Rust's standard library, which DWARF places under `/rustc/HASH/`.
+//! Finds the sources of Rust's standard library, which DWARF places under `/rustc/COMMIT/`.
 
 use bstr::{BString, ByteSlice};
 use lineheat_model::profile::path::as_path;
@@ -9,131 +9,162 @@ use std::{
     process::{Command, Stdio},
 };
 
+/// The directory of the rust-src component within a toolchain.
 const RUST_SRC: &str = "lib/rustlib/src/rust";
-/// Where DWARF places the crates that the standard library uses, as `NAME-VERSION/`.
+/// DWARF places each dependency of the standard library here, in a directory `NAME-VERSION`.
 const DEPENDENCIES: &[u8] = b"/rust/deps/";
+const COMMIT_LENGTH: usize = 40;
+/// The length of a commit as `rustc --version` abbreviates it.
+const SHORT_COMMIT_LENGTH: usize = 9;
 
-/// Splits a path of the standard library into the compiler's commit and the rest.
-pub fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (commit, rest) = path.strip_prefix(b"/rustc/")?.split_once_str("/")?;
-    (commit.len() == 40).then_some((commit, rest))
+/// The parts of a path of the form `/rustc/COMMIT/RELATIVE`.
+pub struct StandardLibraryPath<'a> {
+    pub commit: &'a [u8],
+    pub relative: &'a [u8],
 }
 
-/// Toolchains by their compiler's commit.
+impl<'a> StandardLibraryPath<'a> {
+    pub fn parse(path: &'a [u8]) -> Option<Self> {
+        let (commit, relative) = path.strip_prefix(b"/rustc/")?.split_once_str("/")?;
+        (commit.len() == COMMIT_LENGTH).then_some(Self { commit, relative })
+    }
+}
+
+/// Remembers the installed toolchain, if any, for each commit of the compiler.
 #[derive(Default)]
 pub struct Toolchains(FxHashMap<BString, Option<PathBuf>>);
 
 impl Toolchains {
+    /// Returns the local path for a source of the standard library or of one of its dependencies.
     pub fn source(&mut self, path: &[u8]) -> Option<PathBuf> {
-        if let Some(in_crate) = path.strip_prefix(DEPENDENCIES) {
-            return dependency(as_path(in_crate));
+        if let Some(relative) = path.strip_prefix(DEPENDENCIES) {
+            return dependency_source(as_path(relative));
         }
-        let (commit, rest) = split(path)?;
-        Some(self.find(commit)?.join(RUST_SRC).join(as_path(rest)))
-    }
-
-    /// How to get the sources for `commit`, unless they are there.
-    pub fn advice(&mut self, commit: &[u8]) -> Option<String> {
-        let Some(toolchain) = self.find(commit) else {
-            let commit = commit[..9].as_bstr();
-            return Some(format!(
-                "install the toolchain of rustc commit {commit} with its rust-src component"
-            ));
-        };
-        let name = toolchain.file_name()?.display();
-        (!toolchain.join(RUST_SRC).is_dir())
-            .then(|| format!("run `rustup component add rust-src --toolchain {name}`"))
-    }
-
-    fn find(&mut self, commit: &[u8]) -> Option<&Path> {
-        let find = || {
-            let mut toolchains = rustup_toolchains();
-            toolchains.sort_by_key(|toolchain| !toolchain.join(RUST_SRC).is_dir());
-            toolchains
-                .into_iter()
-                .find(|toolchain| has_commit(toolchain, commit))
-                .or_else(|| {
-                    let sysroot = PathBuf::from(as_path(
-                        ask_rustc(Path::new("rustc"), "--print=sysroot")?.trim_ascii(),
-                    ));
-                    has_commit(&sysroot, commit).then_some(sysroot)
-                })
-        };
-        self.0.entry(commit.into()).or_insert_with(find).as_deref()
+        let path = StandardLibraryPath::parse(path)?;
+        let toolchain = self
+            .0
+            .entry(path.commit.into())
+            .or_insert_with(|| find_toolchain(path.commit));
+        Some(
+            toolchain
+                .as_ref()?
+                .join(RUST_SRC)
+                .join(as_path(path.relative)),
+        )
     }
 }
 
-/// A published version never changes, so any copy of the crate is the right one.
-fn dependency(in_crate: &Path) -> Option<PathBuf> {
-    let home = env::var_os("CARGO_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cargo")))?;
-    let registries = fs::read_dir(home.join("registry/src"))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let vendored = rustup_toolchains()
-        .into_iter()
-        .map(|toolchain| toolchain.join(RUST_SRC).join("library/vendor"));
-    registries
-        .chain(vendored)
-        .map(|crates| crates.join(in_crate))
-        .find(|path| path.is_file())
+/// Returns how to get a missing source, if it belongs to the standard library or its dependencies.
+pub fn advice(path: &[u8]) -> Option<String> {
+    match StandardLibraryPath::parse(path) {
+        Some(path) => toolchain_advice(path.commit),
+        None => dependency_advice(path),
+    }
 }
 
-/// How to get the crate that a path under `/rust/deps` names.
-pub fn dependency_advice(path: &[u8]) -> Option<String> {
-    let (name, version) = path
-        .strip_prefix(DEPENDENCIES)?
-        .split_once_str("/")?
-        .0
-        .to_str()
-        .ok()?
-        .rsplit_once('-')?;
+/// Returns how to get the rust-src component for `commit`, unless it is installed.
+fn toolchain_advice(commit: &[u8]) -> Option<String> {
+    let Some(toolchain) = find_toolchain(commit) else {
+        let commit = commit[..SHORT_COMMIT_LENGTH].as_bstr();
+        return Some(format!(
+            "install the toolchain of rustc commit {commit} with its rust-src component"
+        ));
+    };
+    if has_rust_src(&toolchain) {
+        return None;
+    }
+    let name = toolchain.file_name()?.display();
+    Some(format!(
+        "run `rustup component add rust-src --toolchain {name}`"
+    ))
+}
+
+/// Returns how to get the crate that a path under [`DEPENDENCIES`] names.
+fn dependency_advice(path: &[u8]) -> Option<String> {
+    let (directory, _) = path.strip_prefix(DEPENDENCIES)?.split_once_str("/")?;
+    let (name, version) = directory.to_str().ok()?.rsplit_once('-')?;
     Some(format!(
         "run `cargo info {}`, which downloads it",
         shell_words::quote(&format!("{name}@{version}"))
     ))
 }
 
+/// Finds the toolchain that was built from `commit`, and prefers one that has rust-src.
+fn find_toolchain(commit: &[u8]) -> Option<PathBuf> {
+    let mut toolchains = rustup_toolchains();
+    toolchains.sort_by_key(|toolchain| !has_rust_src(toolchain));
+    for toolchain in toolchains {
+        if has_commit(&toolchain, commit) {
+            return Some(toolchain);
+        }
+    }
+    // The compiler on the PATH may have been installed without rustup.
+    let output = run_rustc(Path::new("rustc"), "--print=sysroot")?;
+    let sysroot = as_path(output.trim_ascii());
+    has_commit(sysroot, commit).then(|| sysroot.to_owned())
+}
+
+fn has_rust_src(toolchain: &Path) -> bool {
+    toolchain.join(RUST_SRC).is_dir()
+}
+
+/// Finds `NAME-VERSION/FILE` in cargo's registries or among a toolchain's vendored crates.
+/// A published version never changes, so any copy of the crate is the right one.
+fn dependency_source(relative: &Path) -> Option<PathBuf> {
+    let cargo_home = tool_home("CARGO_HOME", ".cargo")?;
+    let mut directories = directory_entries(&cargo_home.join("registry/src"));
+    for toolchain in rustup_toolchains() {
+        directories.push(toolchain.join(RUST_SRC).join("library/vendor"));
+    }
+    directories
+        .iter()
+        .map(|directory| directory.join(relative))
+        .find(|path| path.is_file())
+}
+
 fn rustup_toolchains() -> Vec<PathBuf> {
-    let home = env::var_os("RUSTUP_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".rustup")));
-    let entries =
-        home.and_then(|home| fs::read_dir(std::path::absolute(home).ok()?.join("toolchains")).ok());
-    entries
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .collect()
+    // The paths must be absolute, because `run_rustc` changes the directory.
+    match tool_home("RUSTUP_HOME", ".rustup").map(std::path::absolute) {
+        Some(Ok(home)) => directory_entries(&home.join("toolchains")),
+        _ => Vec::new(),
+    }
+}
+
+/// Returns the directory that `variable` names, or else `default` in the user's home.
+fn tool_home(variable: &str, default: &str) -> Option<PathBuf> {
+    match env::var_os(variable) {
+        Some(directory) => Some(directory.into()),
+        None => Some(env::home_dir()?.join(default)),
+    }
+}
+
+fn directory_entries(directory: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(directory) {
+        Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
+        Err(_) => Vec::new(),
+    }
 }
 
 fn has_commit(toolchain: &Path, commit: &[u8]) -> bool {
     // rustup's manifest is quicker to read than rustc is to start.
     let manifest = fs::read(toolchain.join("lib/rustlib/multirust-channel-manifest.toml"));
-    let facts = manifest
+    let description = manifest
         .ok()
-        .or_else(|| ask_rustc(&toolchain.join("bin/rustc"), "-vV"));
-    // The manifest may give only the short form.
-    facts.is_some_and(|facts| {
-        facts.contains_str(commit) || facts.contains_str([b"(", &commit[..9], b" "].concat())
-    })
+        .or_else(|| run_rustc(&toolchain.join("bin/rustc"), "-vV"));
+    // The manifest may give only a version line, such as `1.95.0 (0123abcde 2026-01-01)`.
+    let abbreviated = [b"(", &commit[..SHORT_COMMIT_LENGTH], b" "].concat();
+    description.is_some_and(|text| text.contains_str(commit) || text.contains_str(abbreviated))
 }
 
-fn ask_rustc(rustc: &Path, question: &str) -> Option<Vec<u8>> {
-    // From `/`, so that no project's toolchain file chooses what runs.
-    let mut command = Command::new(rustc);
-    command
-        .arg(question)
+/// Returns the standard output of `rustc` with one argument, if it succeeds.
+fn run_rustc(rustc: &Path, argument: &str) -> Option<Vec<u8>> {
+    // rustc runs in `/`, so that no project's toolchain file can choose which program runs.
+    let output = Command::new(rustc)
+        .arg(argument)
         .current_dir("/")
         .env("RUSTUP_AUTO_INSTALL", "0")
-        .stdin(Stdio::null());
-    command
+        .stdin(Stdio::null())
         .output()
-        .ok()
-        .filter(|output| output.status.success())
-        .map(|output| output.stdout)
+        .ok()?;
+    output.status.success().then_some(output.stdout)
 }

@@ -1,8 +1,8 @@
-//! The bridge from lineheat's plain threads to the async debuginfod client.
+//! Lets lineheat's ordinary threads download files through the async debuginfod client.
 
 use super::{
-    SearchPaths,
-    patience::{BRIEF, Watch, Worth},
+    SearchPaths, lock,
+    priority::{DownloadMonitor, LOW_PRIORITY_TIMEOUT, Priority},
 };
 use crate::{console, signals::Signals};
 use debuginfod_client::{Artifact, Client, Config, Error, Progress};
@@ -11,32 +11,56 @@ use rustc_hash::FxHashSet;
 use std::{
     cell::RefCell,
     collections::BTreeMap,
+    io,
     path::{Path, PathBuf},
-    sync::{Mutex, OnceLock, PoisonError},
+    sync::{Mutex, OnceLock},
     thread,
     time::{Duration, Instant},
 };
-use tokio::runtime::Runtime;
+use tokio::runtime::{self, Runtime};
 
-const SOURCES_AT_ONCE: usize = 32;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
-const BEFORE_TELLING: Duration = Duration::from_secs(2);
+const MAX_CONCURRENT_SOURCES: usize = 32;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// The user is told of a download from which no data has arrived for this long.
+const IDLE_TIME_BEFORE_NOTE: Duration = Duration::from_secs(2);
 
-/// A source's build-id and path, and whether it is minor.
-pub type WantedSource<'a> = (Vec<u8>, &'a Path, bool);
-
+/// The debuginfod servers and their cache.
 pub struct Servers {
     config: Config,
     client: Client,
-    /// Started by the first request. Threads that block on it take turns to drive it.
-    runtime: OnceLock<std::io::Result<Runtime>>,
+    /// The runtime, which the first request starts. Threads that block on it take turns to drive it.
+    runtime: OnceLock<io::Result<Runtime>>,
     signals: Signals,
     warnings: Mutex<Vec<String>>,
     waits_for_all: bool,
-    /// The ids of the minor modules.
-    minor: Mutex<FxHashSet<String>>,
-    /// When a major file was last seen to be on its way. Until it comes, waiting for others costs nothing.
-    major_awaited: Mutex<Option<Instant>>,
+    /// The ids of the modules that hold little of the cost.
+    cold_modules: Mutex<FxHashSet<String>>,
+    /// The latest time at which some thread was waiting for a download of high priority.
+    last_high_priority_wait: Mutex<Option<Instant>>,
+}
+
+/// A source file to ask the servers for.
+pub struct SourceRequest<'a> {
+    pub build_id: Vec<u8>,
+    pub path: &'a Path,
+    /// Whether the file holds little of the cost.
+    pub is_cold: bool,
+}
+
+/// A description of the downloads that a thread is still waiting for.
+struct Pending {
+    priority: Priority,
+    label: String,
+}
+
+impl SourceRequest<'_> {
+    fn artifact(&self) -> Artifact<'_> {
+        Artifact::Source(self.path)
+    }
+
+    fn label(&self) -> String {
+        format!("source {}", self.path.display())
+    }
 }
 
 impl Servers {
@@ -53,12 +77,13 @@ impl Servers {
             runtime: OnceLock::new(),
             signals,
             waits_for_all: paths.fetch_all,
-            minor: Mutex::default(),
-            major_awaited: Mutex::default(),
+            cold_modules: Mutex::default(),
+            last_high_priority_wait: Mutex::default(),
         }
     }
 
-    pub fn exist(&self) -> bool {
+    /// Whether there is any server to ask.
+    pub fn are_configured(&self) -> bool {
         !self.config.servers().is_empty()
     }
 
@@ -66,35 +91,35 @@ impl Servers {
         self.config.cache_dir()
     }
 
-    pub fn set_minor(&self, modules: FxHashSet<String>) {
-        *self.minor.lock().unwrap_or_else(PoisonError::into_inner) = modules;
+    pub fn set_cold_modules(&self, module_ids: FxHashSet<String>) {
+        *lock(&self.cold_modules) = module_ids;
     }
 
-    /// A debug file or executable for the `module` with that id, from the cache or a server.
+    /// Returns the path of a debug file or an executable, from the cache or a server.
+    /// `label` names the file in messages.
     pub fn binary(
         &self,
-        module: &str,
+        module_id: &str,
         build_id: &[u8],
         artifact: Artifact<'_>,
         label: &str,
     ) -> Option<PathBuf> {
-        if !self.exist() {
+        if !self.are_configured() {
             return self.cached(build_id, artifact, label);
         }
-        let watch = Watch::new(console::progress_bar(
-            "{msg:30!} [{bar:25}] {bytes}/{total_bytes}",
-            label,
-        ));
+        let bar = console::progress_bar("{msg:30!} [{bar:25}] {bytes}/{total_bytes}", label);
+        let monitor = DownloadMonitor::new(bar);
         let has_stalled = self.client.has_stalled(build_id, artifact);
-        let awaited = || {
-            let is_minor = self.minor.lock().is_ok_and(|minor| minor.contains(module));
-            (Worth::of(is_minor, has_stalled), label.to_owned())
+        // A download may start during the recording, before the cost of its module is known.
+        let pending = || Pending {
+            priority: Priority::of(lock(&self.cold_modules).contains(module_id), has_stalled),
+            label: label.to_owned(),
         };
         let fetched = self.block_on(async {
             tokio::select! {
                 biased;
-                path = self.fetch(build_id, artifact, label, &watch) => path,
-                () = self.patience_ends(&watch, awaited) => {
+                path = self.fetch(build_id, artifact, label, &monitor) => path,
+                () = self.until_too_slow(&monitor, pending) => {
                     self.record_stall(build_id, artifact);
                     None
                 }
@@ -105,123 +130,115 @@ impl Servers {
             .or_else(|| self.client.cached(build_id, artifact))
     }
 
-    /// Each from the cache or a server. The hottest come first.
-    pub fn sources(&self, wanted: &[WantedSource]) -> Vec<Option<PathBuf>> {
-        let label = |index: usize| format!("source {}", wanted[index].1.display());
-        let query = |index: usize| (&wanted[index].0[..], Artifact::Source(wanted[index].1));
-        let mut found = Vec::from_iter(
-            (0..wanted.len()).map(|at| self.cached(query(at).0, query(at).1, &label(at))),
-        );
-        let missing: Vec<usize> = (0..found.len())
-            .filter(|&index| found[index].is_none())
+    /// Returns the path of each source, from the cache or a server. Earlier requests go out first.
+    pub fn sources(&self, requests: &[SourceRequest]) -> Vec<Option<PathBuf>> {
+        let mut paths: Vec<Option<PathBuf>> = requests
+            .iter()
+            .map(|request| self.cached(&request.build_id, request.artifact(), &request.label()))
             .collect();
-        if missing.is_empty() || !self.exist() {
-            return found;
+        if self.are_configured() && paths.contains(&None) {
+            self.download_missing_sources(requests, &mut paths);
         }
-        let worth = |at: usize| {
-            (
-                at,
-                Worth::of(
-                    wanted[at].2,
-                    self.client.has_stalled(query(at).0, query(at).1),
-                ),
-            )
+        paths
+    }
+
+    /// Fills in the empty entries of `paths`, which has one entry for each request.
+    fn download_missing_sources(&self, requests: &[SourceRequest], paths: &mut [Option<PathBuf>]) {
+        let mut priorities = BTreeMap::new();
+        for (index, request) in requests.iter().enumerate() {
+            if paths[index].is_none() {
+                let has_stalled = self
+                    .client
+                    .has_stalled(&request.build_id, request.artifact());
+                priorities.insert(index, Priority::of(request.is_cold, has_stalled));
+            }
+        }
+        let missing: Vec<usize> = priorities.keys().copied().collect();
+        let unfinished = RefCell::new(priorities);
+
+        let total = missing.len() as u64;
+        let bar = console::progress_bar("{msg:30!} [{bar:25}] {pos}/{len}", "sources");
+        let monitor = DownloadMonitor::new(bar);
+        monitor.bar.set_length(total);
+
+        let download = async |index: usize| {
+            let request = &requests[index];
+            let label = request.label();
+            let path = self
+                .fetch(&request.build_id, request.artifact(), &label, &())
+                .await;
+            (index, path)
         };
-        let pending = RefCell::new(BTreeMap::from_iter(missing.iter().copied().map(worth)));
-        let awaited = || {
-            let pending = pending.borrow();
-            let first = pending
-                .keys()
-                .next()
-                .map(|&index| label(index))
-                .unwrap_or_default();
-            let others = if pending.len() > 1 {
-                format!(" and {} more", pending.len() - 1)
-            } else {
-                String::new()
-            };
-            (
-                pending.values().copied().max().unwrap_or(Worth::Major),
-                first + &others,
-            )
-        };
-        let watch = Watch::new(console::progress_bar(
-            "{msg:30!} [{bar:25}] {pos}/{len}",
-            "sources",
-        ));
-        let total = missing.len();
-        watch.bar.set_length(total as u64);
-        let fetch = async |index| {
-            (
-                index,
-                self.fetch(query(index).0, query(index).1, &label(index), &())
-                    .await,
-            )
-        };
-        let mut fetches = stream::iter(missing)
-            .map(fetch)
-            .buffer_unordered(SOURCES_AT_ONCE);
-        let fetch_all = async {
-            while let Some((index, path)) = fetches.next().await {
-                found[index] = path;
-                pending.borrow_mut().remove(&index);
-                watch.update((total - pending.borrow().len()) as u64, Some(total as u64));
+        let mut downloads = stream::iter(missing)
+            .map(download)
+            .buffer_unordered(MAX_CONCURRENT_SOURCES);
+        let download_all = async {
+            while let Some((index, path)) = downloads.next().await {
+                paths[index] = path;
+                unfinished.borrow_mut().remove(&index);
+                monitor.update(total - unfinished.borrow().len() as u64, Some(total));
             }
         };
+        let pending = || pending_sources(requests, &unfinished.borrow());
         self.block_on(async {
             tokio::select! {
                 biased;
-                () = fetch_all => {}
-                () = self.patience_ends(&watch, awaited) => {
-                    pending.borrow().keys().for_each(|&index| self.record_stall(query(index).0, query(index).1));
+                () = download_all => {}
+                () = self.until_too_slow(&monitor, pending) => {
+                    for &index in unfinished.borrow().keys() {
+                        let request = &requests[index];
+                        self.record_stall(&request.build_id, request.artifact());
+                    }
                 }
             }
         });
-        found
     }
 
-    /// Completes when what is `awaited`, with its worth and its label, is no longer worth the wait.
-    async fn patience_ends(&self, watch: &Watch, awaited: impl Fn() -> (Worth, String)) {
-        let mut has_told = false;
+    /// Completes, with a warning, once the pending downloads are too slow for their priority.
+    async fn until_too_slow(&self, monitor: &DownloadMonitor, pending: impl Fn() -> Pending) {
+        let mut has_told_user = false;
         loop {
-            tokio::time::sleep(BETWEEN_LOOKS).await;
-            // While the target runs, nobody waits.
+            tokio::time::sleep(POLL_INTERVAL).await;
+            // A download delays nobody while the target is still running.
             if self.signals.is_recording() {
                 continue;
             }
-            let (worth, label) = awaited();
-            let mut major_awaited = self
-                .major_awaited
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner);
-            if worth == Worth::Major || self.waits_for_all {
-                *major_awaited = Some(Instant::now());
-            } else if major_awaited.is_some_and(|seen| seen.elapsed() < 3 * BETWEEN_LOOKS) {
+            let Pending { priority, label } = pending();
+            if priority == Priority::High || self.waits_for_all {
+                *lock(&self.last_high_priority_wait) = Some(Instant::now());
+            } else if self.is_waiting_for_high_priority() {
+                // The user has to wait in any case, so this download costs no extra time.
                 continue;
-            } else if watch.is_hopeless(worth) {
-                let warning = format!(
+            } else if monitor.should_give_up(priority) {
+                lock(&self.warnings).push(format!(
                     "went on without {label}, as debuginfod is slow to send it; --fetch-all waits"
-                );
-                return self
-                    .warnings
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .push(warning);
-            }
-            if watch.silence() >= BEFORE_TELLING && !std::mem::replace(&mut has_told, true) {
-                let way_out = if self.signals.can_abandon() {
-                    "Ctrl-C goes on without it"
-                } else {
-                    "--offline does without"
-                };
-                console::note(&format!(
-                    "waiting for debuginfod to send {label}; {way_out}"
                 ));
+                return;
+            }
+            if !has_told_user && monitor.idle_time() >= IDLE_TIME_BEFORE_NOTE {
+                has_told_user = true;
+                self.note_waiting_for(&label);
             }
         }
     }
 
-    /// The first record stands, so that a file gets its full wait again now and then.
+    fn is_waiting_for_high_priority(&self) -> bool {
+        lock(&self.last_high_priority_wait).is_some_and(|time| time.elapsed() < 3 * POLL_INTERVAL)
+    }
+
+    fn note_waiting_for(&self, label: &str) {
+        let how_to_skip = if self.signals.can_abandon() {
+            "Ctrl-C goes on without it"
+        } else {
+            "--offline does without"
+        };
+        console::note(&format!(
+            "waiting for debuginfod to send {label}; {how_to_skip}"
+        ));
+    }
+
+    /// Records that a download stalled. An existing record is not renewed, so that it expires and
+    /// the file gets its full wait again now and then.
     fn record_stall(&self, build_id: &[u8], artifact: Artifact<'_>) {
         if !self.client.has_stalled(build_id, artifact) {
             self.client.record_stall(build_id, artifact);
@@ -235,98 +252,106 @@ impl Servers {
 
     pub fn take_warnings(&self) -> Vec<String> {
         let mut warnings = self.client.take_warnings();
-        if let Ok(mut own) = self.warnings.lock() {
-            warnings.append(&mut own);
-        }
+        warnings.append(&mut lock(&self.warnings));
         warnings
     }
 
     fn cached(&self, build_id: &[u8], artifact: Artifact<'_>, label: &str) -> Option<PathBuf> {
-        let found = self.client.cached(build_id, artifact);
-        log::info!(
-            "{label}: {} the debuginfod cache",
-            if found.is_some() {
-                "found in"
-            } else {
-                "not in"
-            }
-        );
-        found
+        let path = self.client.cached(build_id, artifact);
+        match path {
+            Some(_) => log::info!("{label}: found in the debuginfod cache"),
+            None => log::info!("{label}: not in the debuginfod cache"),
+        }
+        path
     }
 
     async fn fetch(
         &self,
-        id: &[u8],
+        build_id: &[u8],
         artifact: Artifact<'_>,
         label: &str,
         progress: &dyn Progress,
     ) -> Option<PathBuf> {
-        let asked = Instant::now();
-        let fetched = self.client.fetch(id, artifact, progress).await;
-        if matches!(fetched, Err(Error::ServersFailed { .. })) && asked.elapsed() > BRIEF {
-            self.record_stall(id, artifact);
+        let start = Instant::now();
+        let fetched = self.client.fetch(build_id, artifact, progress).await;
+        let has_failed = matches!(fetched, Err(Error::ServersFailed { .. }));
+        if has_failed && start.elapsed() > LOW_PRIORITY_TIMEOUT {
+            self.record_stall(build_id, artifact);
         }
         match &fetched {
             Ok(path) => log::info!("{label}: debuginfod gave {}", path.display()),
             Err(error @ (Error::NotFound | Error::NoServers)) => log::info!("{label}: {error}"),
-            Err(error) => self.warn(error.to_string(), label),
+            Err(error) => self.warn(&error.to_string(), label),
         }
         fetched.ok()
     }
 
-    /// Warns of each fault once, however many files it hits.
-    fn warn(&self, fault: String, label: &str) {
-        log::info!("{label}: {fault}");
-        if let Ok(mut warnings) = self.warnings.lock()
-            && !warnings.iter().any(|warning| warning.ends_with(&fault))
-        {
-            warnings.push(format!("cannot fetch {label}: {fault}"));
+    /// Warns of each error once, however many files it affects.
+    fn warn(&self, error: &str, label: &str) {
+        log::info!("{label}: {error}");
+        let mut warnings = lock(&self.warnings);
+        if !warnings.iter().any(|warning| warning.ends_with(error)) {
+            warnings.push(format!("cannot fetch {label}: {error}"));
         }
     }
 
     /// Runs `work` to its end, or until the user abandons downloads.
     fn block_on<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let runtime = self.runtime.get_or_init(|| {
-            tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-        });
-        let runtime = runtime
-            .as_ref()
-            .map_err(|error| self.warn(error.to_string(), "from debuginfod"))
-            .ok()?;
-        // The runtime would panic for want of a thread to look up names on.
-        let spare = thread::Builder::new()
-            .spawn(|| {})
-            .map(|thread| thread.join());
-        let _ = spare
-            .map_err(|error| {
-                self.warn(
-                    format!("no thread can be started: {error}"),
-                    "from debuginfod",
-                )
-            })
-            .ok()?;
+        let runtime = match self.runtime() {
+            Ok(runtime) => runtime,
+            Err(error) => {
+                self.warn(&error, "from debuginfod");
+                return None;
+            }
+        };
         let abandoned = async {
             while !self.signals.abandoned() {
-                tokio::time::sleep(BETWEEN_LOOKS).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
-            self.warn("downloads were abandoned".to_owned(), "everything");
+            self.warn("downloads were abandoned", "everything");
         };
-        // The work comes first, so that what is cached is still used.
+        // The work is polled first, so that cached files are still used after a Ctrl-C.
         runtime.block_on(async {
             tokio::select! {
                 biased;
-                done = work => Some(done),
+                result = work => Some(result),
                 () = abandoned => None,
             }
         })
+    }
+
+    /// Returns the runtime, or the reason why it cannot be used now.
+    fn runtime(&self) -> Result<&Runtime, String> {
+        let start = || runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = self.runtime.get_or_init(start);
+        let runtime = runtime.as_ref().map_err(|error| error.to_string())?;
+        // tokio panics if it cannot start a thread for a DNS lookup, so try starting one first.
+        let trial = thread::Builder::new()
+            .spawn(|| {})
+            .map_err(|error| format!("no thread can be started: {error}"))?;
+        let _ = trial.join();
+        Ok(runtime)
+    }
+}
+
+/// Describes the `unfinished` requests, which are given by index and priority.
+fn pending_sources(requests: &[SourceRequest], unfinished: &BTreeMap<usize, Priority>) -> Pending {
+    let mut label = match unfinished.first_key_value() {
+        Some((&first, _)) => requests[first].label(),
+        None => String::new(),
+    };
+    if unfinished.len() > 1 {
+        label += &format!(" and {} more", unfinished.len() - 1);
+    }
+    Pending {
+        priority: unfinished.values().copied().max().unwrap_or(Priority::High),
+        label,
     }
 }
 
 impl Drop for Servers {
     fn drop(&mut self) {
-        // A plain drop would wait for name lookups that may never end.
+        // A plain drop would wait for DNS lookups that may never end.
         if let Some(Ok(runtime)) = self.runtime.take() {
             runtime.shutdown_background();
         }

@@ -1,6 +1,8 @@
-//! Copies of the user's sources, taken when their program is first hit. People go on editing while a long recording
-//! runs, and costs belong beside the text that was compiled.
+//! Keeps copies of the user's sources from the moment when their program is first sampled.
+//!
+//! People go on editing during a long recording, and costs belong beside the text that was compiled.
 
+use super::lock;
 use crate::files;
 use lineheat_model::limits::SOURCE_BYTES;
 use rustc_hash::FxHashMap;
@@ -9,11 +11,10 @@ use std::{
     fs::{self, Metadata},
     io,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
-/// The memory that all snapshots may take. The files that were edited last are taken first, since they are the
-/// likeliest to be edited again.
+/// The memory that all snapshots together may take.
 const MAX_BYTES: u64 = 64 << 20;
 
 /// A source file as it was at one moment.
@@ -35,42 +36,56 @@ impl SourceText {
 }
 
 #[derive(Default)]
-pub struct Snapshots(Mutex<Taken>);
+pub struct Snapshots(Mutex<SnapshotTable>);
 
 #[derive(Default)]
-struct Taken {
-    /// By module id and path, since a command may build a program twice from different texts.
-    texts: FxHashMap<(String, PathBuf), SourceText>,
-    bytes: u64,
+struct SnapshotTable {
+    texts: FxHashMap<SnapshotKey, SourceText>,
+    total_bytes: u64,
+}
+
+/// The module is part of the key, since a command may build a program twice from different texts.
+#[derive(PartialEq, Eq, Hash)]
+struct SnapshotKey {
+    module_id: String,
+    path: PathBuf,
+}
+
+impl SnapshotKey {
+    fn new(module_id: &str, path: &Path) -> Self {
+        Self {
+            module_id: module_id.to_owned(),
+            path: path.to_owned(),
+        }
+    }
 }
 
 impl Snapshots {
-    /// A file that has a snapshot for this module keeps it.
+    /// Reads each of the files that has no snapshot for this module yet, as far as memory allows.
     pub fn take(&self, module_id: &str, paths: Vec<PathBuf>) {
-        let mut files = Vec::from_iter(
-            paths
-                .into_iter()
-                .filter_map(|path| Some((fs::metadata(&path).ok()?, path))),
-        );
-        files.sort_by_key(|(metadata, _)| Reverse(metadata.modified().ok()));
-        for (metadata, path) in files {
-            let key = (module_id.to_owned(), path);
-            let mut taken = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            if taken.bytes + metadata.len() > MAX_BYTES || taken.texts.contains_key(&key) {
+        let mut files = Vec::new();
+        for path in paths {
+            if let Ok(metadata) = fs::metadata(&path) {
+                files.push((path, metadata));
+            }
+        }
+        // The files that were edited last are the likeliest to be edited again, so they go first.
+        files.sort_by_key(|(_, metadata)| Reverse(metadata.modified().ok()));
+        for (path, metadata) in files {
+            let key = SnapshotKey::new(module_id, &path);
+            let mut table = lock(&self.0);
+            if table.total_bytes + metadata.len() > MAX_BYTES || table.texts.contains_key(&key) {
                 continue;
             }
-            if let Ok(text) = SourceText::read(&key.1) {
-                taken.bytes += text.bytes.len() as u64;
-                taken.texts.insert(key, text);
+            if let Ok(text) = SourceText::read(&path) {
+                table.total_bytes += text.bytes.len() as u64;
+                table.texts.insert(key, text);
             }
         }
     }
 
     pub fn get(&self, module_id: &str, path: &Path) -> Option<SourceText> {
-        let taken = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        taken
-            .texts
-            .get(&(module_id.to_owned(), path.to_owned()))
-            .cloned()
+        let key = SnapshotKey::new(module_id, path);
+        lock(&self.0).texts.get(&key).cloned()
     }
 }

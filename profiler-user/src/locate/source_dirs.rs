@@ -1,4 +1,4 @@
-//! `--source-dir`: finding a file by the longest suffix of its path.
+//! Finds a source under `--source-dir` by the longest suffix of its recorded path.
 
 use bstr::BString;
 use lineheat_model::{
@@ -7,16 +7,26 @@ use lineheat_model::{
 };
 use rustc_hash::FxHashMap;
 use std::{cell::OnceCell, path::PathBuf};
+use walkdir::{DirEntry, WalkDir};
+
+/// A file name alone is too weak a match for a file that is not directly under a root.
+const MIN_INDEXED_MATCH: usize = 2;
 
 pub struct SourceDirs<'a> {
     roots: &'a [PathBuf],
-    /// By file name: the index of a root and a path under it.
-    index: OnceCell<FxHashMap<BString, Vec<(usize, BString)>>>,
+    /// The files under the roots, by file name. The roots are walked only when the index is needed.
+    index: OnceCell<FxHashMap<BString, Vec<IndexedFile>>>,
 }
 
-pub struct Match {
+struct IndexedFile {
+    /// An index into `roots`.
+    root: usize,
+    relative_path: BString,
+}
+
+pub struct SuffixMatch {
     pub path: PathBuf,
-    /// Trailing components shared with the path that was sought.
+    /// The number of trailing components that `path` shares with the recorded path.
     pub length: usize,
 }
 
@@ -28,87 +38,87 @@ impl<'a> SourceDirs<'a> {
         }
     }
 
-    pub fn find(&self, sought: &[u8]) -> Option<Match> {
-        let parts: Vec<&[u8]> = path::components(sought)
-            .filter(|part| *part != b"..")
+    pub fn find(&self, recorded: &[u8]) -> Option<SuffixMatch> {
+        let components: Vec<&[u8]> = path::components(recorded)
+            .filter(|component| *component != b"..")
             .collect();
-        let direct = (0..parts.len()).find_map(|skipped| {
-            let suffix = bstr::join("/", &parts[skipped..]);
-            let path = self
-                .roots
-                .iter()
-                .map(|root| root.join(as_path(&suffix)))
-                .find(|path| path.is_file())?;
-            Some(Match {
-                path,
-                length: parts.len() - skipped,
-            })
-        });
-        match direct {
-            Some(whole) if whole.length == parts.len() => Some(whole),
-            // A name alone is too weak a match for a file that lies deeper.
-            _ => self
-                .find_deeper(
-                    sought,
-                    direct
-                        .as_ref()
-                        .map_or(parts.len().min(2), |found| found.length + 1),
-                )
-                .or(direct),
+        match self.find_directly_under_root(&components) {
+            Some(direct) if direct.length == components.len() => Some(direct),
+            Some(direct) => self
+                .find_in_index(recorded, direct.length + 1)
+                .or(Some(direct)),
+            None => self.find_in_index(recorded, components.len().min(MIN_INDEXED_MATCH)),
         }
     }
 
-    /// The one best match of at least `shortest` components, anywhere under the roots.
-    fn find_deeper(&self, sought: &[u8], shortest: usize) -> Option<Match> {
-        let candidates = self
-            .index
-            .get_or_init(|| self.walk())
-            .get(path::file_name(sought))?;
-        let length_of = |(_, candidate): &(usize, BString)| path::shared_suffix(sought, candidate);
-        let length = candidates
+    /// Finds the longest suffix of `components` that names a file relative to some root.
+    fn find_directly_under_root(&self, components: &[&[u8]]) -> Option<SuffixMatch> {
+        for skipped in 0..components.len() {
+            let suffix = bstr::join("/", &components[skipped..]);
+            for root in self.roots {
+                let path = root.join(as_path(&suffix));
+                if path.is_file() {
+                    let length = components.len() - skipped;
+                    return Some(SuffixMatch { path, length });
+                }
+            }
+        }
+        None
+    }
+
+    /// Finds the best match of at least `min_length` components, at any depth under the roots.
+    /// An earlier root wins a tie, but a tie within one root gives `None`.
+    fn find_in_index(&self, recorded: &[u8], min_length: usize) -> Option<SuffixMatch> {
+        let index = self.index.get_or_init(|| self.build_index());
+        let candidates = index.get(path::file_name(recorded))?;
+        let match_length = |file: &IndexedFile| path::shared_suffix(recorded, &file.relative_path);
+        let length = candidates.iter().map(match_length).max()?;
+        if length < min_length {
+            return None;
+        }
+        let mut longest = candidates
             .iter()
-            .map(length_of)
-            .max()
-            .filter(|&length| length >= shortest)?;
-        let mut best = candidates
-            .iter()
-            .filter(|candidate| length_of(candidate) == length);
-        let (root, relative) = best.next()?;
-        let ambiguous = best.any(|(other_root, _)| other_root == root);
-        (!ambiguous).then(|| Match {
-            path: self.roots[*root].join(as_path(relative)),
+            .filter(|file| match_length(file) == length);
+        let best = longest.next()?;
+        if longest.any(|other| other.root == best.root) {
+            return None;
+        }
+        Some(SuffixMatch {
+            path: self.roots[best.root].join(as_path(&best.relative_path)),
             length,
         })
     }
 
-    fn walk(&self) -> FxHashMap<BString, Vec<(usize, BString)>> {
-        let mut index = FxHashMap::<BString, Vec<_>>::default();
-        for (number, root) in self.roots.iter().enumerate() {
-            let entries = walkdir::WalkDir::new(root)
+    fn build_index(&self) -> FxHashMap<BString, Vec<IndexedFile>> {
+        let mut index = FxHashMap::<BString, Vec<IndexedFile>>::default();
+        for (root_index, root) in self.roots.iter().enumerate() {
+            let entries = WalkDir::new(root)
                 .min_depth(1)
                 .same_file_system(true)
-                .into_iter();
-            // Hidden directories hold no sources, and earlier results hold annotated ones.
-            let entries = entries.filter_entry(|entry| {
-                let name = entry.file_name().as_encoded_bytes();
-                !(name.starts_with(b".")
-                    || (name.starts_with(b"profile-") && entry.path().join("source").is_dir()))
-            });
-            for entry in entries
-                .flatten()
-                .take(SOURCE_DIR_ENTRIES)
-                .filter(|entry| !entry.file_type().is_dir())
-            {
-                let relative =
-                    path::from_path(entry.path().strip_prefix(root).unwrap_or(entry.path()));
-                index
-                    .entry(path::file_name(&relative).into())
-                    .or_default()
-                    .push((number, relative));
+                .into_iter()
+                .filter_entry(may_hold_sources);
+            for entry in entries.flatten().take(SOURCE_DIR_ENTRIES) {
+                if entry.file_type().is_dir() {
+                    continue;
+                }
+                let relative_path = entry.path().strip_prefix(root).unwrap_or(entry.path());
+                let file = IndexedFile {
+                    root: root_index,
+                    relative_path: path::from_path(relative_path),
+                };
+                let name = path::file_name(&file.relative_path).into();
+                index.entry(name).or_default().push(file);
             }
         }
         index
     }
+}
+
+/// False for hidden entries, and for lineheat's own output, which holds annotated copies of sources.
+fn may_hold_sources(entry: &DirEntry) -> bool {
+    let name = entry.file_name().as_encoded_bytes();
+    let is_earlier_output = name.starts_with(b"profile-") && entry.path().join("source").is_dir();
+    !name.starts_with(b".") && !is_earlier_output
 }
 
 #[cfg(test)]
@@ -132,7 +142,7 @@ mod tests {
         }
         let roots = [root.path().to_owned()];
         let directories = SourceDirs::new(&roots);
-        for (sought, expected) in [
+        for (recorded, expected) in [
             ("/gone/a/mod.rs", Some("a/mod.rs")),
             ("/gone/b/mod.rs", Some("tree/b/mod.rs")),
             ("/gone/z/mod.rs", Some("mod.rs")),
@@ -140,11 +150,13 @@ mod tests {
             ("/gone/other/only.c", None),
             ("only.c", Some("deep/only.c")),
         ] {
-            let found = directories.find(sought.as_bytes()).map(|found| found.path);
+            let found = directories
+                .find(recorded.as_bytes())
+                .map(|found| found.path);
             assert_eq!(
                 found,
                 expected.map(|file| root.path().join(file)),
-                "{sought}"
+                "{recorded}"
             );
         }
     }

@@ -1,48 +1,35 @@
-//! Finding the text of source files, and telling whether it is the right text.
+//! Finds the text of a profile's source files: lists the candidate paths of each file, tries them in
+//! parallel, and then asks debuginfod for the files that are still missing.
 
 use super::{
-    Finder, patience,
-    rust_src::{self, Toolchains},
-    snapshots::SourceText,
-    source_dirs::{Match, SourceDirs},
+    Finder, priority,
+    rust_src::{self, StandardLibraryPath, Toolchains},
+    servers::SourceRequest,
+    source_dirs::{SourceDirs, SuffixMatch},
+    source_search::{Candidate, Route, SourceSearch},
     trust::TrustedDirectories,
 };
 use crate::recording::{Binary, Recording};
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use lineheat_model::profile::{
-    FileId, Module, Origin, Profile, SourceFile, Table, library,
+    FileId, Module, Profile, SourceFile, Table, library,
     path::{self, as_path},
-    text,
 };
-use md5::{Digest, Md5};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{
-    fs::Metadata,
-    io,
-    path::{Path, PathBuf},
-    time::{Duration, SystemTime},
-};
+use std::{path::Path, time::SystemTime};
 
-/// Bazel spells the directory of the build so.
-const STAND_IN: &[u8] = b"/proc/self/cwd/";
-const OTHER_ROOTS: &str = "/proc/self/fd";
-
-/// How a path came to be tried, which decides what its timestamps mean.
-#[derive(Clone, Copy, PartialEq)]
-enum Route {
-    Recorded,
-    Mapped,
-    /// By a suffix of its path, so it may be another file altogether.
-    Guessed,
-    /// By the compiler's commit.
-    Toolchain,
-    Server,
+/// A search that has not started, with the local paths to try in order.
+struct PlannedSearch {
+    search: SourceSearch,
+    candidates: Vec<Candidate>,
 }
 
 impl Finder {
-    /// Gives text to each of the `wanted` files that lacks it, in that order. Each comes with its cost.
-    /// `project` stands for the working directory. Returns warnings.
+    /// Finds the text of each `wanted` file that has none, and returns warnings.
+    ///
+    /// `wanted` gives each file with its cost, and earlier files are downloaded first. `project`
+    /// replaces the working directory in deciding which directories are trusted.
     pub fn sources(
         &self,
         recording: &mut Recording,
@@ -50,387 +37,286 @@ impl Finder {
         ask_servers: bool,
         project: Option<&Path>,
     ) -> Vec<String> {
-        let Recording { profile, binaries } = recording;
+        let plans = self.plan_searches(recording, wanted);
+        let profile = &mut recording.profile;
         let trusted = profile
             .is_from_elsewhere
             .then(|| TrustedDirectories::new(&self.paths, project));
-        let last_lines = last_lines(profile);
-        let mut guesses = self.guesses(profile);
-        let mut toolchains = Toolchains::default();
-        let plan = |&id: &FileId| {
-            let file = &profile.files[id];
-            let binary = &binaries[file.module];
-            let mut paths = self.named_paths(
-                &file.spelling,
-                &file.path,
-                &profile.modules[file.module],
-                binary,
-            );
-            paths.extend(
-                toolchains
-                    .source(&file.path)
-                    .map(|path| (path, Route::Toolchain)),
-            );
-            paths.extend(
-                guesses
-                    .remove(&id)
-                    .map(|guess| (guess.path, Route::Guessed)),
-            );
-            // A file that is looked for only now may have been edited since the run.
-            let ran = || {
-                SystemTime::UNIX_EPOCH.checked_add(
-                    profile
-                        .runs
-                        .first()?
-                        .start
-                        .filter(|_| file.is_own.is_none())?,
-                )
-            };
-            let built = binary
-                .elf
-                .as_ref()
-                .and_then(|elf| elf.modified())
-                .or_else(ran);
-            let last_line = last_lines[id] as usize;
-            (
-                Search {
-                    id,
-                    file: file.clone(),
-                    last_line,
-                    built,
-                    distrusted: None,
-                    warnings: Vec::new(),
-                },
-                paths,
-            )
-        };
-        let plans: Vec<_> = wanted
-            .iter()
-            .map(|(id, _)| id)
-            .filter(|&&id| profile.files[id].text.is_none())
-            .map(plan)
-            .collect();
-        let search_here = |(mut search, paths): (Search, Vec<(PathBuf, Route)>)| {
-            let module_id = &profile.modules[search.file.module].id;
-            let is_found = paths.iter().any(|(path, route)| {
-                let snapshot = self.snapshots.get(module_id, path);
-                let is_trusted = trusted.as_ref().is_none_or(|trusted| trusted.allow(path));
-                snapshot.is_some_and(|text| search.try_text(path, *route, text))
-                    || search.try_path(path, *route, is_trusted)
-            });
-            (search, is_found)
-        };
         lineheat_analysis::workers::prepare();
-        let mut searches: Vec<(Search, bool)> = plans.into_par_iter().map(search_here).collect();
-
-        // Servers index sources by absolute path only.
-        let unfound = searches.iter_mut().filter(|(search, is_found)| {
-            ask_servers && !is_found && search.file.path.starts_with(b"/")
-        });
-        let minor: FxHashSet<FileId> = patience::minor(wanted.to_vec()).collect();
-        let with_query = unfound.filter_map(|(search, _)| {
-            let file = &profile.files[search.id];
-            let query = (
-                profile.modules[file.module].build_id()?,
-                as_path(&file.spelling),
-                minor.contains(&search.id),
-            );
-            Some((search, query))
-        });
-        let (unfound, queries): (Vec<&mut Search>, Vec<_>) = with_query.unzip();
-        for (search, fetched) in unfound.into_iter().zip(self.servers.sources(&queries)) {
-            fetched.inspect(|path| _ = search.try_path(path, Route::Server, true));
+        let mut searches: Vec<SourceSearch> = plans
+            .into_par_iter()
+            .map(|plan| self.search_locally(profile, plan, trusted.as_ref()))
+            .collect();
+        if ask_servers {
+            self.search_servers(profile, wanted, &mut searches);
         }
-        let distrust = distrust_warning(searches.iter().map(|(search, _)| search));
-        let keep = |(
-            Search {
-                id, file, warnings, ..
-            },
-            _,
-        )| {
-            profile.files[id] = file;
-            warnings
-        };
-        searches
-            .into_iter()
-            .flat_map(keep)
-            .chain(distrust)
-            .collect()
+
+        let trust_warning = trust_warning(&searches);
+        let mut warnings = Vec::new();
+        for search in searches {
+            profile.files[search.id] = search.file;
+            warnings.extend(search.warnings);
+        }
+        warnings.extend(trust_warning);
+        warnings
     }
 
-    /// Keeps the present text of the user's own files among those that the module's debuginfo spells so.
+    fn plan_searches(&self, recording: &Recording, wanted: &[(FileId, u64)]) -> Vec<PlannedSearch> {
+        let profile = &recording.profile;
+        let last_lines = last_lines(profile);
+        let mut suffix_matches = self.suffix_matches(profile);
+        let mut toolchains = Toolchains::default();
+        let mut plans = Vec::new();
+        for &(id, _) in wanted {
+            let file = &profile.files[id];
+            if file.text.is_some() {
+                continue;
+            }
+            let module = &profile.modules[file.module];
+            let binary = &recording.binaries[file.module];
+            let mut candidates = self.direct_candidates(&file.spelling, &file.path, module, binary);
+            if let Some(path) = toolchains.source(&file.path) {
+                candidates.push(Candidate::new(path, Route::Toolchain));
+            }
+            if let Some(found) = suffix_matches.remove(&id) {
+                candidates.push(Candidate::new(found.path, Route::Guessed));
+            }
+            let search = SourceSearch {
+                id,
+                file: file.clone(),
+                last_line: last_lines[id] as usize,
+                build_time: build_time(profile, file, binary),
+                is_complete: false,
+                untrusted_path: None,
+                warnings: Vec::new(),
+            };
+            plans.push(PlannedSearch { search, candidates });
+        }
+        plans
+    }
+
+    /// Tries each candidate until one has the right text. If `trusted` is `None`, all are trusted.
+    fn search_locally(
+        &self,
+        profile: &Profile,
+        plan: PlannedSearch,
+        trusted: Option<&TrustedDirectories>,
+    ) -> SourceSearch {
+        let mut search = plan.search;
+        let module_id = &profile.modules[search.file.module].id;
+        for candidate in &plan.candidates {
+            if let Some(snapshot) = self.snapshots.get(module_id, &candidate.path) {
+                search.try_text(candidate, snapshot);
+            }
+            if !search.is_complete {
+                let is_trusted = trusted.is_none_or(|trusted| trusted.allow(&candidate.path));
+                search.try_file(candidate, is_trusted);
+            }
+            if search.is_complete {
+                break;
+            }
+        }
+        search
+    }
+
+    /// Downloads the files of the searches that are not complete.
+    fn search_servers(
+        &self,
+        profile: &Profile,
+        costs: &[(FileId, u64)],
+        searches: &mut [SourceSearch],
+    ) {
+        let cold_files: FxHashSet<FileId> = priority::coldest(costs.to_vec()).into_iter().collect();
+        let mut incomplete = Vec::new();
+        let mut requests = Vec::new();
+        for search in searches {
+            // Servers index sources by absolute path only.
+            if search.is_complete || !search.file.path.starts_with(b"/") {
+                continue;
+            }
+            let file = &profile.files[search.id];
+            if let Some(build_id) = profile.modules[file.module].build_id() {
+                requests.push(SourceRequest {
+                    build_id,
+                    path: as_path(&file.spelling),
+                    is_cold: cold_files.contains(&search.id),
+                });
+                incomplete.push(search);
+            }
+        }
+        let downloads = self.servers.sources(&requests);
+        for (search, download) in incomplete.into_iter().zip(downloads) {
+            if let Some(path) = download {
+                search.try_file(&Candidate::new(path, Route::Server), true);
+            }
+        }
+    }
+
+    /// Takes a snapshot of the user's own files among `spellings`, which are the source paths in the
+    /// module's debuginfo.
     pub fn snapshot_sources(
         &self,
         module: &Module,
         binary: &Binary,
         spellings: impl IntoIterator<Item = BString>,
     ) {
-        let directories = SourceDirs::new(&self.paths.source_dirs);
-        let mut found = Vec::new();
+        let source_dirs = SourceDirs::new(&self.paths.source_dirs);
+        let mut paths = Vec::new();
         for spelling in spellings {
             let normalized = path::normalize(&spelling);
             if library::is_third_party(&normalized) {
                 continue;
             }
-            let mut named = self
-                .named_paths(&spelling, &normalized, module, binary)
+            let candidates = self.direct_candidates(&spelling, &normalized, module, binary);
+            if let Some(existing) = candidates
                 .into_iter()
-                .map(|(path, _)| path);
-            found.extend(
-                named
-                    .find(|path| path.is_file())
-                    .or_else(|| Some(directories.find(&normalized)?.path)),
-            );
+                .find(|candidate| candidate.path.is_file())
+            {
+                paths.push(existing.path);
+            } else if let Some(found) = source_dirs.find(&normalized) {
+                paths.push(found.path);
+            }
         }
-        self.snapshots.take(&module.id, found);
+        self.snapshots.take(&module.id, paths);
     }
 
-    /// How the user can get a source that is missing.
+    /// Returns advice on how the user can get a source that is missing.
     pub fn source_advice(&self, path: &[u8]) -> String {
-        let for_rust =
-            rust_src::split(path).and_then(|(commit, _)| Toolchains::default().advice(commit));
-        for_rust
-            .or_else(|| rust_src::dependency_advice(path))
-            .unwrap_or_else(
-                || match self.server_advice().filter(|_| path.starts_with(b"/")) {
-                    Some(advice) => format!("pass --source-dir or --path-map, or {advice}"),
-                    None => "pass --source-dir or --path-map".to_owned(),
-                },
-            )
+        if let Some(advice) = rust_src::advice(path) {
+            return advice;
+        }
+        match self.server_advice() {
+            Some(advice) if path.starts_with(b"/") => {
+                format!("pass --source-dir or --path-map, or {advice}")
+            }
+            _ => "pass --source-dir or --path-map".to_owned(),
+        }
     }
 
-    fn named_paths(
+    /// Returns the candidates that follow from a source's path with no search, best first.
+    fn direct_candidates(
         &self,
         spelling: &[u8],
         normalized: &[u8],
         module: &Module,
         binary: &Binary,
-    ) -> Vec<(PathBuf, Route)> {
-        let mapped = self
-            .paths
-            .path_maps
-            .iter()
-            .filter_map(|map| map.apply(normalized));
-        let mut paths: Vec<_> = mapped
-            .map(|path| (as_path(&path).to_owned(), Route::Mapped))
-            .collect();
+    ) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
+        for map in &self.paths.path_maps {
+            if let Some(mapped) = map.apply(normalized) {
+                candidates.push(Candidate::new(as_path(&mapped).to_owned(), Route::Mapped));
+            }
+        }
         if normalized.starts_with(b"/") {
-            paths.extend(
-                self.views_of(binary, spelling)
-                    .chain(self.views_of(binary, normalized))
-                    .map(|path| {
-                        let is_copy = self
-                            .paths
-                            .sysroot
-                            .as_ref()
-                            .is_some_and(|root| path.starts_with(root));
-                        (
-                            path,
-                            if is_copy {
-                                Route::Mapped
-                            } else {
-                                Route::Recorded
-                            },
-                        )
-                    }),
-            );
-        } else if std::env::current_dir()
-            .is_ok_and(|here| here.parent().is_some() && as_path(&module.path).starts_with(here))
-        {
-            // Only a program built around here can have meant this directory.
-            paths.push((as_path(normalized).to_owned(), Route::Guessed));
+            let sysroot = self.paths.sysroot.as_ref();
+            for path in self
+                .views_of(binary, spelling)
+                .chain(self.views_of(binary, normalized))
+            {
+                let is_in_sysroot = sysroot.is_some_and(|sysroot| path.starts_with(sysroot));
+                let route = if is_in_sysroot {
+                    Route::Mapped
+                } else {
+                    Route::Recorded
+                };
+                candidates.push(Candidate::new(path, route));
+            }
+        } else if is_under_working_directory(module) {
+            // A relative path can mean the working directory only for a program that was built here.
+            candidates.push(Candidate::new(
+                as_path(normalized).to_owned(),
+                Route::Guessed,
+            ));
         }
-        paths.dedup();
-        paths
+        candidates.dedup();
+        candidates
     }
 
-    /// Matches under `--source-dir`. Where several of a module's files lead to
-    /// the same one, as many a `mod.rs` would, only the longest match keeps it.
-    fn guesses(&self, profile: &Profile) -> FxHashMap<FileId, Match> {
-        let directories = SourceDirs::new(&self.paths.source_dirs);
-        let find = |file: &SourceFile| match rust_src::split(&file.path) {
-            // `library/core/src/lib.rs` is not the user's `src/lib.rs`.
-            Some((_, rest)) => directories
-                .find(rest)
-                .filter(|found| found.length + 1 >= path::components(rest).count()),
-            None => directories.find(&file.path),
-        };
-        let mut guesses: FxHashMap<FileId, Match> = (profile.files.entries())
-            .filter(|_| !self.paths.source_dirs.is_empty())
-            .filter_map(|(id, file)| Some((id, find(file)?)))
-            .collect();
+    /// Returns the match under `--source-dir` for each file that has one.
+    ///
+    /// Several of a module's files can lead to the same local file, as happens with `mod.rs`.
+    /// Only the longest of those matches is kept.
+    fn suffix_matches(&self, profile: &Profile) -> FxHashMap<FileId, SuffixMatch> {
+        let mut matches = FxHashMap::default();
+        if self.paths.source_dirs.is_empty() {
+            return matches;
+        }
+        let source_dirs = SourceDirs::new(&self.paths.source_dirs);
         let mut longest = FxHashMap::default();
-        for (&id, guess) in &guesses {
-            let length = longest
-                .entry((profile.files[id].module, guess.path.clone()))
-                .or_insert(0);
-            *length = guess.length.max(*length);
+        for (id, file) in profile.files.entries() {
+            if let Some(found) = find_by_suffix(&source_dirs, &file.path) {
+                let length = longest
+                    .entry((file.module, found.path.clone()))
+                    .or_insert(0);
+                *length = found.length.max(*length);
+                matches.insert(id, found);
+            }
         }
-        guesses.retain(|&id, guess| {
-            longest[&(profile.files[id].module, guess.path.clone())] == guess.length
+        matches.retain(|&id, found| {
+            let module = profile.files[id].module;
+            found.length == longest[&(module, found.path.clone())]
         });
-        guesses
+        matches
     }
 }
 
-/// The search for one file.
-struct Search {
-    id: FileId,
-    file: SourceFile,
-    /// The last that the profile names.
-    last_line: usize,
-    /// When its binary was written.
-    built: Option<SystemTime>,
-    /// A file that was found but not used, since the profile is from elsewhere.
-    distrusted: Option<PathBuf>,
-    warnings: Vec<String>,
+fn find_by_suffix(source_dirs: &SourceDirs, path: &[u8]) -> Option<SuffixMatch> {
+    let Some(StandardLibraryPath { relative, .. }) = StandardLibraryPath::parse(path) else {
+        return source_dirs.find(path);
+    };
+    // All but the first component must match, or `library/core/src/lib.rs` would be taken for the
+    // user's `src/lib.rs`.
+    let found = source_dirs.find(relative)?;
+    (found.length + 1 >= path::components(relative).count()).then_some(found)
 }
 
-impl Search {
-    /// Whether `path` has the right text. A file that is not trusted is used only if it has the profile's checksum,
-    /// which proves that the profile's author has the text already.
-    fn try_path(&mut self, path: &Path, route: Route, is_trusted: bool) -> bool {
-        let text = match SourceText::read(path) {
-            Ok(text) => text,
-            Err(error) => {
-                log::info!(
-                    "source {}: not at {}: {error}",
-                    self.file.path,
-                    path.display()
-                );
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::FileTooLarge | io::ErrorKind::PermissionDenied
-                ) {
-                    self.warnings
-                        .push(format!("cannot read source {}: {error}", path.display()));
-                }
-                return false;
-            }
-        };
-        if !is_trusted
-            && !self
-                .file
-                .md5
-                .as_ref()
-                .is_some_and(|md5| has_checksum(&text.bytes, md5))
-        {
-            self.distrusted = Some(path.to_owned());
-            return false;
-        }
-        self.try_text(path, route, text)
-    }
-
-    /// Whether the text that was read at `path` is the right one. Stale text is kept until better comes.
-    fn try_text(
-        &mut self,
-        path: &Path,
-        route: Route,
-        SourceText {
-            bytes: text,
-            metadata,
-        }: SourceText,
-    ) -> bool {
-        let file = &mut self.file;
-        let last_line = self.last_line;
-        let built = self.built;
-        let long_enough = memchr::memchr_iter(b'\n', &text).count() >= last_line
-            || text::lines(&file.path, &text).len() >= last_line;
-        let fresh = match &file.md5 {
-            Some(md5) if has_checksum(&text, md5) => true,
-            Some(_) => false,
-            None => {
-                long_enough && !built.is_some_and(|built| edited_since(built, &metadata, route))
-            }
-        };
-        log::info!(
-            "source {}: found {}{}",
-            file.path,
-            path.display(),
-            if fresh { "" } else { ", but it differs" }
-        );
-        let another_file = route == Route::Guessed && !long_enough;
-        if fresh || (file.text.is_none() && !another_file) {
-            file.text = Some(text.into());
-            let real = (route != Route::Server).then(|| real_path(path));
-            file.found_at = real.as_deref().map(path::from_path);
-            // Folding a `..` that follows a link leads elsewhere, and a stand-in for the directory leads nowhere later.
-            let is_misspelt = |real: &PathBuf| {
-                let folded = as_path(&file.path);
-                file.path.starts_with(STAND_IN) || (folded != path && real_path(folded) != *real)
-            };
-            let is_recorded_here = route == Route::Recorded && !path.starts_with(OTHER_ROOTS);
-            if let Some(real) = real.filter(|real| is_recorded_here && is_misspelt(real)) {
-                file.path = path::from_path(&real);
-            }
-            file.origin = match route {
-                _ if !fresh => Origin::Stale,
-                Route::Server => Origin::Debuginfod,
-                _ => Origin::Local,
-            };
-        }
-        fresh
-    }
+/// Whether the module's file is under the working directory, unless that directory is `/`.
+fn is_under_working_directory(module: &Module) -> bool {
+    std::env::current_dir()
+        .is_ok_and(|here| here.parent().is_some() && as_path(&module.path).starts_with(here))
 }
 
-fn distrust_warning<'a>(searches: impl Iterator<Item = &'a Search>) -> Option<String> {
-    let mut unused = searches
+/// Returns the time after which an edit to `file` cannot be part of the profiled binary.
+fn build_time(profile: &Profile, file: &SourceFile, binary: &Binary) -> Option<SystemTime> {
+    if let Some(modified) = binary.elf.as_ref().and_then(|elf| elf.modified()) {
+        return Some(modified);
+    }
+    // A saved profile has no open binary. A file that was not looked for at the time of the run
+    // may have been edited since, so the start of the run is the next best bound.
+    if file.is_own.is_some() {
+        return None;
+    }
+    SystemTime::UNIX_EPOCH.checked_add(profile.runs.first()?.start?)
+}
+
+/// Returns a warning if any file has no text because its candidates were not trusted.
+fn trust_warning(searches: &[SourceSearch]) -> Option<String> {
+    let mut unused_paths = searches
+        .iter()
         .filter(|search| search.file.text.is_none())
-        .filter_map(|search| search.distrusted.as_ref());
-    let first = unused.next()?.display();
-    let others = match unused.count() {
+        .filter_map(|search| search.untrusted_path.as_ref());
+    let first = unused_paths.next()?.display();
+    let others = match unused_paths.count() {
         0 => String::new(),
         count => format!(" and {count} more"),
     };
     Some(format!(
-        "the profile was not recorded here, so only source code in this project is used, and not {first}{others}; \
-         name a directory that you trust with --source-dir"
+        "the profile was not recorded here, so only source code in this project is used, \
+         and not {first}{others}; name a directory that you trust with --source-dir"
     ))
 }
 
-/// Without links and `..`, unless it leads through another process's root.
-fn real_path(path: &Path) -> PathBuf {
-    let real = (!path.starts_with(OTHER_ROOTS))
-        .then(|| path.canonicalize().ok())
-        .flatten();
-    real.or_else(|| std::path::absolute(path).ok())
-        .unwrap_or_default()
-}
-
-fn has_checksum(text: &[u8], md5: &[u8]) -> bool {
-    let matches = |text: &[u8]| Md5::digest(text)[..] == *md5;
-    // A checkout may have changed the line endings, and nothing else.
-    matches(text) || matches(&text.replace("\r\n", "\n"))
-}
-
-fn edited_since(built: SystemTime, metadata: &Metadata, route: Route) -> bool {
-    /// Copying a tree stamps its files in no fixed order.
-    const COPYING: Duration = Duration::from_secs(2);
-    let Ok(modified) = metadata.modified() else {
-        return false;
-    };
-    // Away from where it was built, a new file is likely a fresh checkout.
-    let edited_in_place = || {
-        metadata
-            .created()
-            .is_ok_and(|created| created <= built || modified > created + COPYING)
-    };
-    match route {
-        Route::Recorded => modified > built,
-        Route::Mapped | Route::Guessed => modified > built && edited_in_place(),
-        Route::Toolchain | Route::Server => false,
-    }
-}
-
+/// Returns the highest line that the profile refers to in each file.
 fn last_lines(profile: &Profile) -> Table<FileId, u32> {
-    let mut last = profile.files.map(|_| 0);
-    for (file, line) in profile
-        .locations
-        .iter()
-        .flat_map(|location| &location.frames)
-        .filter_map(|frame| frame.source_line())
-    {
-        last[file] = line.max(last[file]);
+    let mut last_lines = profile.files.map(|_| 0);
+    for location in profile.locations.iter() {
+        for (file, line) in location
+            .frames
+            .iter()
+            .filter_map(|frame| frame.source_line())
+        {
+            last_lines[file] = line.max(last_lines[file]);
+        }
     }
-    last
+    last_lines
 }

@@ -1,7 +1,7 @@
-//! Which files a profile from elsewhere may make lineheat read.
+//! Decides which files a profile that was recorded elsewhere may make lineheat read.
 //!
-//! Such a profile can name any path as a source, and `view` embeds sources in a page that is made to be sent back. So
-//! the file must be named like source code, and lie where the user keeps source code.
+//! Such a profile can name any path as a source, and `view` embeds sources in a page that is meant
+//! to be shared. So the file must be named like source code, and be where the user keeps source code.
 
 use super::{SearchPaths, project};
 use lineheat_model::profile::{library, path};
@@ -10,38 +10,34 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// In lower case. They are those of the languages whose compilers and runtimes write debuginfo or profiles.
-const SOURCE_EXTENSIONS: &str = "ada adb ads asm c c++ cc cjs clj cob cp cpp cppm cr cs cu cuh cxx d dart def el erl ex \
-    exs f f03 f08 f77 f90 f95 for go groovy h h++ hh hip hpp hs hxx ii inc inl ipp ispc ixx java jl js jsx kt l lisp \
-    ll lua m mjs ml mm mojo nim odin pas php pl pm pp pxd pxi py pyx r rb re rl rs s scala scm sx swift tcc tpp ts tsx \
-    txx v vala y yy zig";
+/// The extensions of languages whose compilers and runtimes write debuginfo or profiles.
+const SOURCE_EXTENSIONS: &str = "ada adb ads asm c c++ cc cjs clj cob cp cpp cppm cr cs cu cuh cxx \
+    d dart def el erl ex exs f f03 f08 f77 f90 f95 for go groovy h h++ hh hip hpp hs hxx ii inc inl \
+    ipp ispc ixx java jl js jsx kt l lisp ll lua m mjs ml mm mojo nim odin pas php pl pm pp pxd pxi \
+    py pyx r rb re rl rs s scala scm sx swift tcc tpp ts tsx txx v vala y yy zig";
 
 /// The directories in which sources may be read for a profile from elsewhere.
 pub struct TrustedDirectories(Vec<PathBuf>);
 
 impl TrustedDirectories {
-    /// They are the project around `start` or the working directory, and all that the search flags name.
+    /// Trusts each directory that a search flag names, and the project around `start`.
+    /// `start` defaults to the working directory.
     pub fn new(search: &SearchPaths, start: Option<&Path>) -> Self {
-        let project = project::project_around(start.unwrap_or(Path::new(".")));
-        let mapped = search
-            .path_maps
+        let mut directories = search.source_dirs.clone();
+        directories.extend(search.sysroot.clone());
+        for map in &search.path_maps {
+            directories.push(path::as_path(&map.to).to_owned());
+        }
+        directories.extend(project::project_around(start.unwrap_or(Path::new("."))));
+        let real_directories = directories
             .iter()
-            .map(|map| path::as_path(&map.to).to_owned());
-        let named = search
-            .source_dirs
-            .iter()
-            .chain(&search.sysroot)
-            .cloned()
-            .chain(mapped);
-        Self(
-            named
-                .chain(project)
-                .filter_map(|directory| directory.canonicalize().ok())
-                .collect(),
-        )
+            .filter_map(|directory| directory.canonicalize().ok())
+            .collect();
+        Self(real_directories)
     }
 
-    /// The file counts by where it really is, so a symbolic link cannot lead out of a trusted directory.
+    /// Whether the file may be read. Its real path decides, so that a symbolic link cannot lead out
+    /// of a trusted directory.
     pub fn allow(&self, file: &Path) -> bool {
         let Ok(real) = file.canonicalize() else {
             return false;

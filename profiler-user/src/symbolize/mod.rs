@@ -211,7 +211,7 @@ impl Symbolizer {
     pub fn resolve(&self, recording: &mut Recording) -> Vec<String> {
         let heat = Heat::of(&recording.profile);
         let of_modules = heat.of_modules(&recording.profile);
-        self.finder.weigh(
+        self.finder.set_module_costs(
             recording
                 .profile
                 .modules

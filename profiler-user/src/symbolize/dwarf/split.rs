@@ -16,7 +16,7 @@ impl<'a> DebugInfo<'a> {
         let Some(id) = unit.dwo_id else {
             return read(self, unit);
         };
-        let in_package = || self.in_package(self.files.package()?, id);
+        let in_package = || self.in_package(self.files.dwp()?, id);
         // Some builds put a package's sections, or one unit's, in the debug file itself.
         let has_own = self.elf.section(".debug_info.dwo").is_some();
         let own = has_own

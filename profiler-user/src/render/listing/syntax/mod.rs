@@ -98,7 +98,10 @@ mod tests {
         let mut source = String::new();
         for character in expected.chars() {
             match character {
-                '«' => drop(source.pop()),
+                // The letter before the mark is no part of the source.
+                '«' => {
+                    source.pop();
+                }
                 '»' => {}
                 _ => source.push(character),
             }
