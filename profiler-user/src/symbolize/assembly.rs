@@ -1,4 +1,4 @@
-//! The instructions behind hit lines.
+//! Disassembles the instructions behind sampled lines.
 
 use super::{Symbolizer, demangle::demangle, dwarf::DwarfFrame, module};
 use crate::{
@@ -7,29 +7,34 @@ use crate::{
     locate::DebugFiles,
     recording::{Binary, Recording},
 };
-use lineheat_model::profile::{FileId, ModuleId, Profile};
-use std::collections::{BTreeMap, BTreeSet};
+use lineheat_model::profile::{FileId, Module, ModuleId};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
 
-/// By file and line, in order of address.
+/// The instructions of each file and line, in order of address.
 pub type Assembly = BTreeMap<(FileId, u32), Vec<Counted>>;
 
+/// An instruction with its cost.
 pub struct Counted {
     pub address: u64,
     pub count: u64,
     pub text: String,
 }
 
-/// A charged address, with how many inlined frames lie between it and its line.
+/// A sampled address, and the source line that its cost is attributed to.
 pub struct Hit {
     pub line: (FileId, u32),
     pub address: u64,
+    /// The number of inlined frames between the address and `line`.
     pub depth: usize,
     pub count: u64,
 }
 
 impl Symbolizer {
-    /// Under each line come the unbroken runs of its instructions that hold a hit.
-    /// `None` if the module's own file cannot be found.
+    /// Returns, for each line, the unbroken runs of its instructions that contain a hit.
+    /// Returns `None` if the module's executable cannot be found.
     pub fn assembly(
         &self,
         recording: &Recording,
@@ -40,124 +45,164 @@ impl Symbolizer {
         let module = &recording.profile.modules[id];
         let binary = &recording.binaries[id];
         let executable = self.finder.executable(module, binary, ask_servers)?;
-        let files = self.debug_files(
-            module,
-            &Binary {
-                elf: Some(executable.clone()),
-                ..binary.clone()
-            },
-        );
-        Some(disassemble(
-            &recording.profile,
-            id,
-            &executable,
-            &files,
-            hits,
-        ))
+        let binary = Binary {
+            elf: Some(executable.clone()),
+            ..binary.clone()
+        };
+        let files = self.debug_files(module, &binary);
+        Some(Disassembly::new(module, &executable, &files, hits).by_line(hits))
     }
 }
 
-fn disassemble(
-    profile: &Profile,
-    id: ModuleId,
-    executable: &ElfFile,
-    files: &DebugFiles,
-    hits: &[Hit],
-) -> Assembly {
-    let all_files = || {
-        [executable]
-            .into_iter()
-            .chain(files.dwarf.as_deref())
-            .chain(&files.symbols_only)
-    };
-    let symbols = Symbols::of(all_files());
-    let variables = Symbols::of_data(all_files());
-    // Only from a function's start can x86 be decoded with certainty.
-    let around = |at: u64| {
-        symbols
-            .at(ElfAddr(at))
-            .map_or((at, at.saturating_add(1)), |symbol| {
-                (symbol.addresses.start, symbol.addresses.end)
-            })
-    };
-    let functions: BTreeSet<(u64, u64)> = hits.iter().map(|hit| around(hit.address)).collect();
-    let mut code: Vec<Listed> = functions
-        .into_iter()
-        .flat_map(|(start, end)| executable.listing(start..end))
-        .collect();
-    code.sort_by_key(|instruction| instruction.addresses.start);
-    code.dedup_by_key(|instruction| instruction.addresses.start);
-    let starts: Vec<u64> = code
-        .iter()
-        .map(|instruction| instruction.addresses.start)
-        .collect();
-    let (frames, _) = module::frames(&profile.modules[id], files, &starts, None, &mut Vec::new());
+/// The decoded functions that contain some hits.
+struct Disassembly<'a> {
+    /// The instructions in order of address.
+    instructions: Vec<Listed>,
+    /// The frames at each instruction, innermost first.
+    frames: Vec<Vec<DwarfFrame>>,
+    functions: Symbols<'a>,
+    variables: Symbols<'a>,
+}
 
-    let mut counts = BTreeMap::<_, BTreeMap<usize, u64>>::new();
-    for hit in hits {
-        let Some(at) = starts
-            .partition_point(|&start| start <= hit.address)
+impl<'a> Disassembly<'a> {
+    fn new(module: &Module, executable: &'a ElfFile, files: &'a DebugFiles, hits: &[Hit]) -> Self {
+        let mut symbol_files = vec![executable];
+        symbol_files.extend(files.dwarf.as_deref());
+        symbol_files.extend(&files.symbols_only);
+        let functions = Symbols::of(symbol_files.clone());
+        let instructions = decode_around_hits(executable, &functions, hits);
+        let addresses: Vec<u64> = instructions
+            .iter()
+            .map(|instruction| instruction.addresses.start)
+            .collect();
+        Self {
+            instructions,
+            frames: module::look_up(module, files, &addresses, None).frames,
+            functions,
+            variables: Symbols::of_data(symbol_files),
+        }
+    }
+
+    fn by_line(&self, hits: &[Hit]) -> Assembly {
+        // Each line has a count for each index into `instructions` that it shows.
+        let mut counts_by_line = BTreeMap::<_, BTreeMap<usize, u64>>::new();
+        for hit in hits {
+            let Some(index) = self.instruction_at(hit.address) else {
+                continue;
+            };
+            let counts = counts_by_line.entry(hit.line).or_default();
+            for neighbour in self.run_around(index, hit.depth) {
+                counts.entry(neighbour).or_insert(0);
+            }
+            *counts.entry(index).or_insert(0) += hit.count;
+        }
+
+        let mut assembly = Assembly::new();
+        for (line, counts) in counts_by_line {
+            let listed = counts
+                .into_iter()
+                .map(|(index, count)| self.counted(index, count));
+            assembly.insert(line, listed.collect());
+        }
+        assembly
+    }
+
+    /// Returns the index of the last instruction that starts at or before `address`.
+    fn instruction_at(&self, address: u64) -> Option<usize> {
+        self.instructions
+            .partition_point(|instruction| instruction.addresses.start <= address)
             .checked_sub(1)
-        else {
-            continue;
-        };
-        let chain = frames[at].get(hit.depth..).unwrap_or_default();
-        let belongs = |index: &usize| is_under(&frames[*index], chain, hit.depth > 0);
-        let touches_next = |index: usize| code[index].addresses.end == starts[index + 1];
-        let before = (0..at)
-            .rev()
-            .take_while(|index| belongs(index) && touches_next(*index));
-        let after =
-            (at + 1..code.len()).take_while(|index| belongs(index) && touches_next(index - 1));
-        let counts = counts.entry(hit.line).or_default();
-        before
-            .chain(after)
-            .for_each(|index| _ = counts.entry(index).or_default());
-        *counts.entry(at).or_default() += hit.count;
     }
-    let text = |Listed {
-                    addresses,
-                    text,
-                    target,
-                    data,
-                }: &Listed| {
-        let function = |at: ElfAddr| {
-            Some((
-                at,
-                symbols
-                    .at(at)
-                    .filter(|symbol| symbol.addresses.start == at.0)?,
-            ))
-        };
-        let named = target
-            .or(*data)
-            .and_then(function)
-            .or_else(|| Some(((*data)?, variables.at((*data)?)?)));
-        let name = named.map(|(at, symbol)| match at.0 - symbol.addresses.start {
-            0 => format!(" <{}>", demangle(symbol.name)),
-            offset => format!(" <{}+{offset:#x}>", demangle(symbol.name)),
-        });
-        format!("{:#x}: {text}{}", addresses.start, name.unwrap_or_default())
-    };
-    let counted = |(index, count): (usize, u64)| Counted {
-        address: starts[index],
-        count,
-        text: text(&code[index]),
-    };
-    counts
-        .into_iter()
-        .map(|(line, counts)| (line, counts.into_iter().map(counted).collect()))
-        .collect()
+
+    /// Returns the adjacent instructions around `index` that belong to the same line, which is
+    /// `depth` inlined frames out from the instruction.
+    fn run_around(&self, index: usize, depth: usize) -> RangeInclusive<usize> {
+        let line_frames = self.frames[index].get(depth..).unwrap_or_default();
+        let is_on_line =
+            |other: usize| has_outer_frames(&self.frames[other], line_frames, depth > 0);
+        let mut first = index;
+        while first > 0 && is_on_line(first - 1) && self.touches_next(first - 1) {
+            first -= 1;
+        }
+        let mut last = index;
+        while last + 1 < self.instructions.len() && is_on_line(last + 1) && self.touches_next(last)
+        {
+            last += 1;
+        }
+        first..=last
+    }
+
+    fn touches_next(&self, index: usize) -> bool {
+        self.instructions[index].addresses.end == self.instructions[index + 1].addresses.start
+    }
+
+    fn counted(&self, index: usize, count: u64) -> Counted {
+        let instruction = &self.instructions[index];
+        let address = instruction.addresses.start;
+        let mut text = format!("{address:#x}: {}", instruction.text);
+        if let Some(name) = self.operand_name(instruction) {
+            text += &format!(" <{name}>");
+        }
+        Counted {
+            address,
+            count,
+            text,
+        }
+    }
+
+    /// Returns the name of the function or variable that an instruction refers to.
+    fn operand_name(&self, instruction: &Listed) -> Option<String> {
+        let operand = instruction.target.or(instruction.data)?;
+        if let Some(function) = self.functions.at(operand)
+            && function.addresses.start == operand.0
+        {
+            return Some(demangle(function.name));
+        }
+        let data = instruction.data?;
+        let variable = self.variables.at(data)?;
+        let name = demangle(variable.name);
+        match data.0 - variable.addresses.start {
+            0 => Some(name),
+            offset => Some(format!("{name}+{offset:#x}")),
+        }
+    }
 }
 
-/// Whether `frames` are `chain`, or if `or_deeper`, inlined into it.
-fn is_under(frames: &[DwarfFrame], chain: &[DwarfFrame], or_deeper: bool) -> bool {
-    let is_same = |(a, b): (&DwarfFrame, &DwarfFrame)| {
-        a.line == b.line
-            && a.file.as_ref().map(|file| &file.spelling)
-                == b.file.as_ref().map(|file| &file.spelling)
+/// Decodes the whole function around each hit, because x86 can be decoded reliably only from the
+/// start of a function. A hit with no symbol gives just its own instruction.
+fn decode_around_hits(executable: &ElfFile, functions: &Symbols, hits: &[Hit]) -> Vec<Listed> {
+    let mut bounds = BTreeSet::new();
+    for hit in hits {
+        let range = match functions.at(ElfAddr(hit.address)) {
+            Some(function) => function.addresses.clone(),
+            None => hit.address..hit.address.saturating_add(1),
+        };
+        bounds.insert((range.start, range.end));
+    }
+    let mut instructions = Vec::new();
+    for (start, end) in bounds {
+        instructions.extend(executable.listing(start..end));
+    }
+    instructions.sort_by_key(|instruction| instruction.addresses.start);
+    instructions.dedup_by_key(|instruction| instruction.addresses.start);
+    instructions
+}
+
+/// Whether `frames` end with the lines of `outer`. They may have further inlined frames before
+/// those only if `allow_deeper` is set.
+fn has_outer_frames(frames: &[DwarfFrame], outer: &[DwarfFrame], allow_deeper: bool) -> bool {
+    let Some(extra) = frames.len().checked_sub(outer.len()) else {
+        return false;
     };
-    let fits = !chain.is_empty()
-        && (frames.len() == chain.len() || (or_deeper && frames.len() > chain.len()));
-    fits && frames.iter().rev().zip(chain.iter().rev()).all(is_same)
+    if outer.is_empty() || (extra > 0 && !allow_deeper) {
+        return false;
+    }
+    let mut pairs = frames[extra..].iter().zip(outer);
+    pairs.all(|(one, other)| is_same_line(one, other))
+}
+
+fn is_same_line(one: &DwarfFrame, other: &DwarfFrame) -> bool {
+    let one_path = one.file.as_ref().map(|file| &file.spelling);
+    let other_path = other.file.as_ref().map(|file| &file.spelling);
+    one.line == other.line && one_path == other_path
 }

@@ -1,163 +1,185 @@
-//! Readable names for Rust, C++ and Fortran symbols.
+//! Turns Rust, C++ and Fortran symbols into readable names.
 
 use cpp_demangle::DemangleOptions;
 use lineheat_model::profile::library::may_be_rust;
 
+/// Compilers add these to the name of a function when they clone it or split part of it off.
+const CLONE_SUFFIXES: [&str; 7] = [
+    ".cold",
+    ".constprop.",
+    ".isra.",
+    ".part.",
+    ".lto_priv.",
+    ".llvm.",
+    ".localalias",
+];
+
+/// Whether the name is mangled in the C++ scheme, or in either of Rust's.
 pub fn is_mangled(name: &[u8]) -> bool {
     name.starts_with(b"_Z") || name.starts_with(b"_R")
 }
 
-/// Demangles without hashes, parameters or the suffixes of compiler-made
-/// copies, so that all parts of a function share one name.
-pub fn demangle(name: &[u8]) -> String {
-    let name = String::from_utf8_lossy(name);
-    if !is_mangled(name.as_bytes()) {
-        let name = without_clone_suffix(&name);
-        return of_fortran_module(name).unwrap_or_else(|| name.to_owned());
-    }
-    let is_rust = may_be_rust(name.as_bytes());
-    let stem = without_clone_suffix(&name);
-    let rust = || addr2line::demangle(stem, gimli::DW_LANG_Rust).filter(|_| is_rust);
-    let cpp = || {
-        let options = DemangleOptions::new().no_params().no_return_type();
-        // The name comes first, and stands even where the parameters cannot be read.
-        cpp_demangle::Symbol::with_tail(stem)
-            .ok()?
-            .0
-            .demangle_with_options(&options)
-            .ok()
+/// Demangles a symbol. The result has no hash, parameters or clone suffix, so that all parts of a
+/// function share one name.
+pub fn demangle(symbol: &[u8]) -> String {
+    let text = String::from_utf8_lossy(symbol);
+    let stem = without_clone_suffix(&text);
+    let demangled = if !is_mangled(symbol) {
+        demangle_fortran(stem)
+    } else if may_be_rust(text.as_bytes()) {
+        demangle_rust(stem).or_else(|| demangle_cpp(stem))
+    } else {
+        demangle_cpp(stem)
     };
-    rust().or_else(cpp).unwrap_or_else(|| stem.to_owned())
+    demangled.unwrap_or_else(|| stem.to_owned())
 }
 
-/// Demangles, and adds what only the debuginfo's name has. Rust's older scheme spells all closures of a function alike,
-/// and all instances of a generic. Neither scheme tells the body of an async function from a closure in it.
-pub fn with_source_name(symbol: &[u8], in_source: Option<&[u8]>) -> String {
-    let name = demangle(symbol);
-    let Some(in_source) = in_source
-        .filter(|_| may_be_rust(symbol))
-        .map(String::from_utf8_lossy)
-    else {
-        return name;
+fn demangle_rust(symbol: &str) -> Option<String> {
+    addr2line::demangle(symbol, gimli::DW_LANG_Rust)
+}
+
+fn demangle_cpp(symbol: &str) -> Option<String> {
+    // `with_tail` still gives the name when the parameters after it cannot be parsed.
+    let (parsed, _tail) = cpp_demangle::Symbol::with_tail(symbol).ok()?;
+    let options = DemangleOptions::new().no_params().no_return_type();
+    parsed.demangle_with_options(&options).ok()
+}
+
+/// Demangles a module procedure: `__grid_MOD_relax` from gfortran, or `_QMgridPrelax` from flang.
+fn demangle_fortran(symbol: &str) -> Option<String> {
+    let (module, procedure) = match symbol.strip_prefix("__") {
+        Some(rest) => rest.split_once("_MOD_")?,
+        None => symbol.strip_prefix("_QM")?.split_once('P')?,
     };
-    let (own, arguments) = in_source.split_at(in_source.find('<').unwrap_or(in_source.len()));
-    match name.rsplit_once("::") {
-        Some((outer, "{{closure}}")) if is_async_body(own) => format!("{outer}{arguments}"),
-        Some((outer, "{closure#0}")) if is_async_body(own) => outer.to_owned(),
-        Some((outer, "{{closure}}")) => format!("{outer}::{in_source}"),
-        Some((_, last)) if last == own && symbol.starts_with(b"_Z") => name + arguments,
-        _ => name,
-    }
-}
-
-/// The mangled name that identifies a C++ function, which is the same for all the compiler's copies of it.
-///
-/// A Rust symbol gives `None`, because its hash differs in each crate that instantiates the same generic function.
-pub fn linkage_name(symbol: &[u8]) -> Option<String> {
-    if !symbol.starts_with(b"_Z") || is_legacy_rust(symbol) {
-        return None;
-    }
-    let mut name = without_clone_suffix(&String::from_utf8_lossy(symbol)).to_owned();
-    // One constructor or destructor in the source is up to five symbols, as `C1`, `C2` or `D0`. All become variant 1.
-    let mut at = 0;
-    while let Some(&[first, second, third]) = name.as_bytes().get(at..at + 3) {
-        let length = name.as_bytes()[at..]
-            .iter()
-            .take_while(|byte| byte.is_ascii_digit())
-            .count();
-        if length != 0 {
-            // A number is the length of an identifier, which may hold anything.
-            at = at
-                .saturating_add(length)
-                .saturating_add(name[at..at + length].parse().unwrap_or(0))
-                .min(name.len());
-        } else if b"CD".contains(&first)
-            && (b'0'..=b'5').contains(&second)
-            && b"EIB".contains(&third)
-        {
-            name.replace_range(at + 1..at + 2, "1");
-            at += 2;
-        } else if b"ST".contains(&first) && second.is_ascii_digit() {
-            // The digits of a back-reference, such as `S1_`, are no length.
-            at += 1 + name.as_bytes()[at + 1..]
-                .iter()
-                .take_while(|byte| byte.is_ascii_digit())
-                .count();
-        } else if first == b'L' && second.is_ascii_lowercase() {
-            // The digits of a literal, such as `Li12E`, are no length either.
-            at += name.as_bytes()[at..]
-                .iter()
-                .take_while(|&&byte| byte != b'E')
-                .count();
-        } else {
-            at += 1;
-        }
-    }
-    Some(name)
-}
-
-fn is_legacy_rust(symbol: &[u8]) -> bool {
-    may_be_rust(symbol)
-        && addr2line::demangle(
-            without_clone_suffix(&String::from_utf8_lossy(symbol)),
-            gimli::DW_LANG_Rust,
-        )
-        .is_some()
-}
-
-/// The parameter list in a C++ linkage name, with the qualifiers after it: `(int, char*) const`.
-pub fn parameters(linkage_name: &str) -> Option<String> {
-    let (symbol, _) = cpp_demangle::Symbol::with_tail(linkage_name).ok()?;
-    let options = DemangleOptions::new().no_return_type();
-    let whole = symbol.demangle_with_options(&options).ok()?;
-    let name = symbol.demangle_with_options(&options.no_params()).ok()?;
-    let shared = whole
-        .bytes()
-        .zip(name.bytes())
-        .take_while(|(one, other)| one == other)
-        .count();
-    let rest = whole.get(shared..)?;
-    Some(rest[rest.find('(')?..].to_owned())
-}
-
-/// By rustc's name for it.
-pub fn is_async_body(in_source: &str) -> bool {
-    in_source.starts_with("{async_fn#")
-}
-
-pub fn is_fortran(symbol: &[u8]) -> bool {
-    std::str::from_utf8(symbol)
-        .ok()
-        .and_then(of_fortran_module)
-        .is_some()
-}
-
-/// As gfortran and flang spell a module's procedure.
-fn of_fortran_module(name: &str) -> Option<String> {
-    let gnu = || name.strip_prefix("__")?.split_once("_MOD_");
-    let flang = || name.strip_prefix("_QM")?.split_once('P');
-    let (module, procedure) = gnu().or_else(flang)?;
+    // Both compilers write Fortran's names in lower case.
     let is_name =
         |name: &str| !name.is_empty() && !name.contains(|letter: char| letter.is_ascii_uppercase());
     (is_name(module) && is_name(procedure)).then(|| format!("{module}::{procedure}"))
 }
 
+/// Whether the symbol names a procedure of a Fortran module.
+pub fn is_fortran(symbol: &[u8]) -> bool {
+    std::str::from_utf8(symbol).is_ok_and(|symbol| demangle_fortran(symbol).is_some())
+}
+
+/// Demangles a symbol, and completes a Rust name with `source_name`, which is its `DW_AT_name`.
+///
+/// Rust's legacy scheme gives one name to all closures of a function, and to all instances of a
+/// generic function. Neither scheme tells the body of an async function from a closure in it.
+pub fn with_source_name(symbol: &[u8], source_name: Option<&[u8]>) -> String {
+    let name = demangle(symbol);
+    let source_name = match source_name {
+        Some(source_name) if may_be_rust(symbol) => String::from_utf8_lossy(source_name),
+        _ => return name,
+    };
+    let Some((parent, last_segment)) = name.rsplit_once("::") else {
+        return name;
+    };
+    let arguments_start = source_name.find('<').unwrap_or(source_name.len());
+    let (bare_name, generic_arguments) = source_name.split_at(arguments_start);
+    let is_legacy = symbol.starts_with(b"_Z");
+    // The legacy scheme writes `{{closure}}`, and the v0 scheme writes `{closure#N}`.
+    match last_segment {
+        "{{closure}}" if is_async_body(bare_name) => format!("{parent}{generic_arguments}"),
+        "{closure#0}" if is_async_body(bare_name) => parent.to_owned(),
+        "{{closure}}" => format!("{parent}::{source_name}"),
+        _ if is_legacy && last_segment == bare_name => name + generic_arguments,
+        _ => name,
+    }
+}
+
+/// Whether `source_name` is the `DW_AT_name` that rustc gives to the body of an async function.
+pub fn is_async_body(source_name: &str) -> bool {
+    source_name.starts_with("{async_fn#")
+}
+
+/// Returns the mangled name that identifies a C++ function. It is the same for all the compiler's
+/// copies of the function.
+///
+/// A Rust symbol gives `None`, because its hash differs in each crate that instantiates the same
+/// generic function.
+pub fn linkage_name(symbol: &[u8]) -> Option<String> {
+    if !symbol.starts_with(b"_Z") {
+        return None;
+    }
+    let text = String::from_utf8_lossy(symbol);
+    let stem = without_clone_suffix(&text);
+    if may_be_rust(symbol) && demangle_rust(stem).is_some() {
+        return None;
+    }
+    Some(unify_constructor_variants(stem))
+}
+
+/// Rewrites each constructor or destructor in a mangled name as variant 1.
+///
+/// One constructor or destructor in the source becomes several symbols, which differ only in a code
+/// such as `C1`, `C2` or `D0`. The scan skips identifiers, since they may contain the same letters.
+fn unify_constructor_variants(symbol: &str) -> String {
+    let bytes = symbol.as_bytes();
+    let mut unified = symbol.to_owned();
+    let mut position = 0;
+    while position < bytes.len() {
+        let rest = &bytes[position..];
+        let length = match rest {
+            [b'0'..=b'9', ..] => identifier_length(rest),
+            // The end of the name, template arguments or an ABI tag follows the code.
+            [b'C' | b'D', b'0'..=b'5', b'E' | b'I' | b'B', ..] => {
+                unified.replace_range(position + 1..position + 2, "1");
+                2
+            }
+            // The digits of a back-reference, such as `S1_`, do not start an identifier.
+            [b'S' | b'T', after @ ..] => 1 + count_digits(after),
+            // Nor do the digits of a literal, such as `Li12E`.
+            [b'L', b'a'..=b'z', ..] => rest.iter().take_while(|&&byte| byte != b'E').count(),
+            _ => 1,
+        };
+        position = position.saturating_add(length);
+    }
+    unified
+}
+
+/// Measures a mangled identifier, which is a decimal length followed by that many bytes.
+fn identifier_length(mangled: &[u8]) -> usize {
+    let digits = count_digits(mangled);
+    let length = String::from_utf8_lossy(&mangled[..digits])
+        .parse()
+        .unwrap_or(0);
+    digits.saturating_add(length)
+}
+
+fn count_digits(text: &[u8]) -> usize {
+    text.iter().take_while(|byte| byte.is_ascii_digit()).count()
+}
+
+/// Returns the parameter list in a C++ linkage name with its qualifiers, as in `(int, char*) const`.
+pub fn parameters(linkage_name: &str) -> Option<String> {
+    let (symbol, _tail) = cpp_demangle::Symbol::with_tail(linkage_name).ok()?;
+    let options = DemangleOptions::new().no_return_type();
+    let signature = symbol.demangle_with_options(&options).ok()?;
+    let name = symbol.demangle_with_options(&options.no_params()).ok()?;
+    // The name may have parentheses of its own, as `operator()` does, so the search starts after it.
+    let name_length = signature
+        .bytes()
+        .zip(name.bytes())
+        .take_while(|(one, other)| one == other)
+        .count();
+    let after_name = signature.get(name_length..)?;
+    let list_start = after_name.find('(')?;
+    Some(after_name[list_start..].to_owned())
+}
+
 fn without_clone_suffix(name: &str) -> &str {
-    const SUFFIXES: [&str; 7] = [
-        ".cold",
-        ".constprop.",
-        ".isra.",
-        ".part.",
-        ".lto_priv.",
-        ".llvm.",
-        ".localalias",
-    ];
-    let starts = SUFFIXES.iter().filter_map(|suffix| {
-        let (stem, rest) = name.split_once(suffix)?;
-        // Go has dots in its names: `main.coldStart`.
-        (!rest.starts_with(|c: char| c.is_alphabetic())).then_some(stem.len())
-    });
-    &name[..starts.min().unwrap_or(name.len())]
+    let mut shortest = name;
+    for suffix in CLONE_SUFFIXES {
+        // A letter after the suffix makes it part of a name, as in Go's `main.coldStart`.
+        if let Some((stem, after)) = name.split_once(suffix)
+            && !after.starts_with(char::is_alphabetic)
+            && stem.len() < shortest.len()
+        {
+            shortest = stem;
+        }
+    }
+    shortest
 }
 
 #[cfg(test)]

@@ -1,38 +1,43 @@
-//! Tells C++ overloads apart for a reader.
+//! Adds parameters to the names of C++ overloads, so that a reader can tell them apart.
 
 use super::demangle::parameters;
 use lineheat_model::profile::{FunctionId, Profile};
 use rustc_hash::FxHashMap;
 
-/// Gives each function its parameters if the profile has another function of the same name with other parameters.
+/// Gives a function its parameters if the profile has a function of the same name with other ones.
 pub fn name_overloads(profile: &mut Profile) {
-    let mut by_name = FxHashMap::<&str, Vec<(FunctionId, &str)>>::default();
-    for (id, function) in profile.functions.entries() {
-        if let Some(linkage_name) = &function.linkage_name {
-            by_name
-                .entry(&function.name)
-                .or_default()
-                .push((id, linkage_name));
-        }
-    }
-    let mut overloads = Vec::new();
-    for namesakes in by_name
-        .into_values()
-        .filter(|namesakes| namesakes.len() > 1)
-    {
-        let spelt = Vec::from_iter(
-            namesakes
-                .into_iter()
-                .map(|(id, linkage_name)| (id, parameters(linkage_name))),
-        );
-        if spelt
+    for namesakes in functions_that_share_a_name(profile) {
+        let parameter_lists: Vec<Option<String>> = namesakes
             .iter()
-            .any(|(_, parameters)| *parameters != spelt[0].1)
+            .map(|&id| {
+                profile.functions[id]
+                    .linkage_name
+                    .as_deref()
+                    .and_then(parameters)
+            })
+            .collect();
+        if parameter_lists
+            .iter()
+            .all(|list| *list == parameter_lists[0])
         {
-            overloads.extend(spelt);
+            continue;
+        }
+        for (id, list) in namesakes.into_iter().zip(parameter_lists) {
+            profile.functions[id].parameters = list;
         }
     }
-    for (id, parameters) in overloads {
-        profile.functions[id].parameters = parameters;
+}
+
+/// Returns each group of two or more C++ functions that have the same name.
+fn functions_that_share_a_name(profile: &Profile) -> Vec<Vec<FunctionId>> {
+    let mut by_name = FxHashMap::<&str, Vec<FunctionId>>::default();
+    for (id, function) in profile.functions.entries() {
+        if function.linkage_name.is_some() {
+            by_name.entry(&function.name).or_default().push(id);
+        }
     }
+    by_name
+        .into_values()
+        .filter(|group| group.len() > 1)
+        .collect()
 }

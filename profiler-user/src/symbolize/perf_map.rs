@@ -1,12 +1,20 @@
-//! `/tmp/perf-PID.map`, in which JIT compilers name the code they make.
+//! Reads `/tmp/perf-PID.map`, in which JIT compilers name the code that they generate.
 
+use super::address_ranges::indices_in;
 use crate::{files, recording::Binary};
 use bstr::ByteSlice;
 use lineheat_model::limits::PERF_MAP_BYTES;
+use std::ops::Range;
 
-/// The name at each of the sorted runtime `addresses`.
+/// One line of a perf map, which reads `START SIZE NAME`.
+struct MapEntry<'a> {
+    addresses: Range<u64>,
+    name: &'a [u8],
+}
+
+/// Returns the name at each of the sorted runtime `addresses`, from the map of process `pid`.
 pub fn names(binary: &Binary, pid: u32, addresses: &[u64]) -> Vec<Option<String>> {
-    // Only the first view: outside its container, the process's id is another's.
+    // Only the process's own root is tried. Outside its container, `pid` means another process.
     let path = binary
         .views_of(format!("/tmp/perf-{pid}.map").as_bytes())
         .next()
@@ -19,25 +27,32 @@ pub fn names(binary: &Binary, pid: u32, addresses: &[u64]) -> Vec<Option<String>
     look_up(&text.unwrap_or_default(), addresses)
 }
 
-/// Lines read `START SIZE NAME`. A later one replaces an earlier.
+/// Returns the name at each of the sorted `addresses`, from the text of a map.
+/// A later line overrides an earlier one, because JIT compilers reuse memory.
 pub fn look_up(text: &[u8], addresses: &[u64]) -> Vec<Option<String>> {
-    let number =
-        |field: &[u8]| u64::from_str_radix(field.to_str().ok()?.trim_start_matches("0x"), 16).ok();
     let mut names = vec![None; addresses.len()];
-    for line in text.lines() {
-        let mut fields = line.splitn_str(3, " ");
-        if let (Some(start), Some(size), Some(name)) = (
-            fields.next().and_then(number),
-            fields.next().and_then(number),
-            fields.next(),
-        ) {
-            names[super::indices_in(addresses, start..start.saturating_add(size))].fill(Some(name));
-        }
+    for entry in text.lines().filter_map(parse_line) {
+        names[indices_in(addresses, entry.addresses)].fill(Some(entry.name));
     }
     names
         .into_iter()
-        .map(|name| Some(name?.trim_ascii().to_str_lossy().into_owned()))
+        .map(|name| Some(name?.to_str_lossy().into_owned()))
         .collect()
+}
+
+fn parse_line(line: &[u8]) -> Option<MapEntry<'_>> {
+    let mut fields = line.splitn_str(3, " ");
+    let start = parse_hexadecimal(fields.next()?)?;
+    let size = parse_hexadecimal(fields.next()?)?;
+    Some(MapEntry {
+        addresses: start..start.saturating_add(size),
+        name: fields.next()?.trim_ascii(),
+    })
+}
+
+fn parse_hexadecimal(field: &[u8]) -> Option<u64> {
+    let digits = field.to_str().ok()?.trim_start_matches("0x");
+    u64::from_str_radix(digits, 16).ok()
 }
 
 #[cfg(test)]

@@ -1,11 +1,13 @@
-//! Line tables and the files they name.
+//! Reads line tables and the files that they name.
 
-use super::{DebugInfo, Sweep, UnitRef};
+use super::{DebugInfo, Reader, UnitRef};
+use crate::symbolize::address_ranges::AddressSweep;
 use bstr::BString;
 use lineheat_model::profile::path;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{ops::Range, sync::Arc};
 
+/// A source line, as one compilation unit refers to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Position {
     /// An index into the unit's file table.
@@ -13,15 +15,36 @@ pub struct Position {
     pub line: u32,
 }
 
+/// A row of a line table.
 pub struct Row {
-    /// Empty when the next row has the same address, and so replaces this one.
+    /// The range is empty when the next row has the same address, and so replaces this one.
     pub addresses: Range<u64>,
     pub position: Position,
     pub column: u64,
     pub is_statement: bool,
 }
 
+impl Row {
+    fn new(row: &gimli::LineRow, end_address: u64) -> Self {
+        let line = row.line().map_or(0, |line| line.get());
+        Self {
+            addresses: row.address()..end_address,
+            position: Position {
+                file: row.file_index(),
+                line: line.try_into().unwrap_or(0),
+            },
+            column: match row.column() {
+                gimli::ColumnType::LeftEdge => 0,
+                gimli::ColumnType::Column(column) => column.get(),
+            },
+            is_statement: row.is_stmt(),
+        }
+    }
+}
+
+/// An entry of a unit's file table.
 pub struct FileName {
+    /// The full path as the compiler wrote it, with any `..` left in place.
     pub spelling: BString,
     pub md5: Option<[u8; 16]>,
 }
@@ -34,25 +57,11 @@ impl DebugInfo<'_> {
         };
         let mut rows = program.rows();
         let mut previous: Option<gimli::LineRow> = None;
-        let mut live = false;
+        let mut is_sequence_live = false;
         while let Some((_, &next)) = rows.next_row()? {
             match previous {
-                None => live = self.is_live(next.address()),
-                Some(row) if live => visit(Row {
-                    addresses: row.address()..next.address(),
-                    position: Position {
-                        file: row.file_index(),
-                        line: row
-                            .line()
-                            .and_then(|line| line.get().try_into().ok())
-                            .unwrap_or(0),
-                    },
-                    column: match row.column() {
-                        gimli::ColumnType::LeftEdge => 0,
-                        gimli::ColumnType::Column(column) => column.get(),
-                    },
-                    is_statement: row.is_stmt(),
-                }),
+                None => is_sequence_live = self.is_live(next.address()),
+                Some(row) if is_sequence_live => visit(Row::new(&row, next.address())),
                 Some(_) => {}
             }
             previous = (!next.end_sequence()).then_some(next);
@@ -60,29 +69,32 @@ impl DebugInfo<'_> {
         Ok(())
     }
 
-    /// The spelling of every file that a line table names. It stops early once `is_wanted` turns false.
+    /// Returns the path of every file that a line table names.
+    /// The walk stops early if `is_wanted` returns false.
     pub fn source_files(&self, is_wanted: impl Fn() -> bool) -> FxHashSet<BString> {
         let mut spellings = FxHashSet::default();
         for &start in self.unit_starts(false).iter().take_while(|_| is_wanted()) {
             let Ok(unit) = self.unit_at(gimli::DebugInfoOffset(start)) else {
                 continue;
             };
-            let count = unit
-                .line_program
-                .as_ref()
-                .map_or(0, |program| program.header().file_names().len() as u64);
-            // Files count from 0 in DWARF 5, and from 1 before it.
-            let names =
-                (0..=count).filter_map(|index| file_name(unit.unit_ref(&self.dwarf), index));
-            spellings.extend(names.map(|name| name.spelling));
+            let Some(program) = &unit.line_program else {
+                continue;
+            };
+            // Files are numbered from 0 in DWARF 5, and from 1 in earlier versions.
+            for index in 0..=program.header().file_names().len() as u64 {
+                if let Some(name) = file_name(unit.unit_ref(&self.dwarf), index) {
+                    spellings.insert(name.spelling);
+                }
+            }
         }
         self.elf.release_pages();
         spellings
     }
 
+    /// Returns the position of the first row that covers each of the sorted `addresses`.
     pub fn rows_at(&self, unit: UnitRef, addresses: &[u64]) -> Vec<Option<Position>> {
         let mut found = vec![None; addresses.len()];
-        let mut sweep = Sweep::new(addresses);
+        let mut sweep = AddressSweep::new(addresses);
         self.tolerate(self.each_row(unit, |row| {
             for slot in &mut found[sweep.indices_in(row.addresses)] {
                 slot.get_or_insert(row.position);
@@ -92,7 +104,7 @@ impl DebugInfo<'_> {
     }
 }
 
-/// A unit's file table, with each path built when first asked for.
+/// A unit's file table, in which each path is built on first use.
 pub struct FileNames<'u, 'a> {
     unit: UnitRef<'u, 'a>,
     known: FxHashMap<u64, Option<Arc<FileName>>>,
@@ -114,29 +126,41 @@ impl<'u, 'a> FileNames<'u, 'a> {
     }
 }
 
+/// Returns the entry with this index in the unit's file table.
 pub fn file_name(unit: UnitRef, index: u64) -> Option<FileName> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
-    let string = |value| unit.attr_string(value).ok().map(|string| string.slice());
-    let directory = |index| header.directory(index).and_then(string);
-    // Directory 0 is the compilation directory itself, not a path under it.
-    let base = directory(0)
-        .filter(|base| !base.is_empty())
-        .or(unit.comp_dir.map(|base| base.slice()));
-    let base = base.unwrap_or_default();
-    let directory = match file.directory_index() {
-        0 => base.into(),
-        index => match directory(index)? {
-            // gcc lists it again, which matters when a prefix map made it relative.
-            again if again == base => base.into(),
-            other => path::join(base, other),
-        },
-    };
+    let directory = directory_path(unit, header, file.directory_index())?;
+    let name = unit.attr_string(file.path_name()).ok()?;
+    // A checksum of zeroes stands for none, in a table where only some files have one.
+    let has_md5 = header.file_has_md5() && *file.md5() != [0; 16];
     Some(FileName {
-        spelling: path::join(&directory, string(file.path_name())?),
-        md5: header
-            .file_has_md5()
-            .then(|| *file.md5())
-            .filter(|md5| *md5 != [0; 16]),
+        spelling: path::join(&directory, name.slice()),
+        md5: has_md5.then(|| *file.md5()),
     })
+}
+
+/// Returns the full path of the entry with this index in the unit's directory table.
+fn directory_path<'a>(
+    unit: UnitRef<'_, 'a>,
+    header: &gimli::LineProgramHeader<Reader<'a>>,
+    index: u64,
+) -> Option<BString> {
+    let entry = |index| Some(unit.attr_string(header.directory(index)?).ok()?.slice());
+    // Directory 0 is the compilation directory itself, and the others are relative to it.
+    let comp_dir = match entry(0) {
+        Some(directory) if !directory.is_empty() => directory,
+        _ => unit
+            .comp_dir
+            .map(|directory| directory.slice())
+            .unwrap_or_default(),
+    };
+    let directory = if index == 0 { comp_dir } else { entry(index)? };
+    // gcc lists the compilation directory a second time. If a prefix map has made that directory
+    // relative, joining it to itself would give a wrong path.
+    if directory == comp_dir {
+        Some(comp_dir.into())
+    } else {
+        Some(path::join(comp_dir, directory))
+    }
 }

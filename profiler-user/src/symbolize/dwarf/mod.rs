@@ -1,7 +1,8 @@
-//! From addresses to lines and inlined frames.
+//! Maps addresses to lines and inlined frames through DWARF.
 //!
-//! All addresses are known beforehand, so each unit that holds one is read
-//! once, as a stream, and nothing is kept of it. Other units are not parsed.
+//! All addresses are known beforehand, so each compilation unit that holds one is read once, as a
+//! stream, and the other units are not parsed. Nothing is kept of a unit unless the caller supplies
+//! [`UnitIndexes`].
 
 mod index;
 pub mod lines;
@@ -10,18 +11,20 @@ pub mod scopes;
 mod split;
 mod units;
 
-pub use index::Indexes;
+pub use index::UnitIndexes;
 pub use lines::FileName;
 pub use names::FunctionName;
 
-use super::{Sweep, indices_in};
+use super::lock;
 use crate::{elf::ElfFile, locate::DebugFiles};
 use anyhow::Result;
 use gimli::{Abbreviations, DebugAbbrevOffset, DebugInfoOffset, SectionId, UnitHeader};
+use lines::{FileNames, Position};
 use rayon::prelude::*;
+use scopes::Scope;
 use std::{
     ops::Range,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 pub type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
@@ -29,7 +32,7 @@ pub type Dwarf<'a> = gimli::Dwarf<Reader<'a>>;
 pub type Unit<'a> = gimli::Unit<Reader<'a>>;
 pub type UnitRef<'u, 'a> = gimli::UnitRef<'u, Reader<'a>>;
 
-/// The sections that lookups read, likely largest first.
+/// The sections that lookups read. The usually large ones come first, to start decompressing first.
 pub const SECTIONS: [SectionId; 10] = [
     SectionId::DebugInfo,
     SectionId::DebugLine,
@@ -43,11 +46,23 @@ pub const SECTIONS: [SectionId; 10] = [
     SectionId::DebugAranges,
 ];
 
+/// A function, real or inlined, and the line that it is executing.
 #[derive(Clone, Default)]
 pub struct DwarfFrame {
     pub function: Option<FunctionName>,
     pub file: Option<Arc<FileName>>,
+    /// The line number, or 0 if it is not known.
     pub line: u32,
+}
+
+impl DwarfFrame {
+    /// Returns a frame that has a function and no source.
+    pub fn named(name: &str) -> Self {
+        Self {
+            function: Some(FunctionName::whole(name)),
+            ..Self::default()
+        }
+    }
 }
 
 /// One module's DWARF.
@@ -55,25 +70,35 @@ pub struct DebugInfo<'a> {
     files: &'a DebugFiles,
     elf: &'a ElfFile,
     pub dwarf: Dwarf<'a>,
+    /// The addresses of the executable sections.
     code: Vec<Range<u64>>,
-    /// Where decoded units are kept, if they are.
-    pub indexes: Option<&'a Indexes>,
-    /// Where units start, in the main file and in the supplement.
-    unit_starts: [OnceLock<Vec<usize>>; 2],
+    /// A place to keep decoded units, for a module that will be looked up again.
+    pub indexes: Option<&'a UnitIndexes>,
+    main_unit_starts: OnceLock<Vec<usize>>,
+    supplement_unit_starts: OnceLock<Vec<usize>>,
     last_abbreviations: Mutex<Option<(DebugAbbrevOffset, Arc<Abbreviations>)>>,
     problems: Mutex<Problems>,
 }
 
-/// What kept lookups from being complete.
+/// The reasons why lookups were incomplete.
 #[derive(Default)]
 pub struct Problems {
+    /// The first error in parsing the DWARF.
     pub damage: Option<String>,
+    /// The name of the first .dwo file that was not found.
     pub missing_dwo: Option<bstr::BString>,
-    pub too_deep: bool,
+    pub is_inlined_too_deeply: bool,
+}
+
+/// The line-table row and the scopes at each of some addresses in one unit.
+struct UnitLookup {
+    positions: Vec<Option<Position>>,
+    /// The scopes around each address, outermost first.
+    scopes: Vec<Vec<Scope>>,
 }
 
 impl<'a> DebugInfo<'a> {
-    /// `elf` is the one of `files` that has the line table.
+    /// Loads the DWARF in `elf`, which is the one of `files` that has the line table.
     pub fn new(files: &'a DebugFiles, elf: &'a ElfFile) -> Result<Self> {
         let mut dwarf = load(elf, |id| Some(id.name()))?;
         if let Some(supplement) = &files.supplement {
@@ -85,36 +110,41 @@ impl<'a> DebugInfo<'a> {
             dwarf,
             code: elf.code_ranges(),
             indexes: None,
-            unit_starts: Default::default(),
+            main_unit_starts: OnceLock::new(),
+            supplement_unit_starts: OnceLock::new(),
             last_abbreviations: Mutex::default(),
             problems: Mutex::default(),
         })
     }
 
-    /// The frames at each of `addresses`, which are sorted and distinct:
-    /// innermost first, and none where the DWARF says nothing.
+    /// Returns the frames at each of `addresses`, which are sorted and distinct.
+    /// The innermost frame comes first, and an address that the DWARF does not cover has none.
     pub fn frames(&self, addresses: &[u64]) -> Vec<Vec<DwarfFrame>> {
-        let mut all = vec![Vec::<DwarfFrame>::new(); addresses.len()];
-        let by_unit = self.units_holding(addresses);
-        let found: Vec<_> = by_unit
+        let units = self.units_holding(addresses);
+        let frames_by_unit: Vec<_> = units
             .par_iter()
-            .map(|(offset, indices)| {
-                let wanted: Vec<u64> = indices.iter().map(|&index| addresses[index]).collect();
-                let frames = self.tolerate(self.frames_in_unit(*offset, &wanted));
+            .map(|unit| {
+                let in_unit: Vec<u64> =
+                    unit.indices.iter().map(|&index| addresses[index]).collect();
+                let frames = self.tolerate(self.frames_in_unit(unit.offset, &in_unit));
                 self.elf.release_pages();
                 frames.unwrap_or_default()
             })
             .collect();
-        // Units overlap where the linker merged identical code: the first with a line wins.
-        for ((_, indices), frames) in by_unit.iter().zip(found) {
-            for (&index, frames) in indices.iter().zip(frames) {
-                if !frames.is_empty() && all[index].first().is_none_or(|known| known.file.is_none())
-                {
-                    all[index] = frames;
+
+        let mut merged = vec![Vec::<DwarfFrame>::new(); addresses.len()];
+        for (unit, unit_frames) in units.iter().zip(frames_by_unit) {
+            for (&index, frames) in unit.indices.iter().zip(unit_frames) {
+                // Units overlap where the linker merged identical code. The first with a line wins.
+                let has_line = merged[index]
+                    .first()
+                    .is_some_and(|frame| frame.file.is_some());
+                if !has_line && !frames.is_empty() {
+                    merged[index] = frames;
                 }
             }
         }
-        all
+        merged
     }
 
     fn frames_in_unit(
@@ -124,35 +154,24 @@ impl<'a> DebugInfo<'a> {
     ) -> gimli::Result<Vec<Vec<DwarfFrame>>> {
         let unit = self.unit_at(offset)?;
         let unit = unit.unit_ref(&self.dwarf);
-        let mut files = lines::FileNames::new(unit);
+        let mut files = FileNames::new(unit);
         self.with_entries(unit, |info, entries| {
-            let (rows, chains) = match self
+            let index = self
                 .indexes
-                .and_then(|indexes| indexes.of(offset, info, unit, entries))
-            {
+                .and_then(|indexes| indexes.get(offset, info, unit, entries));
+            let lookup = match index {
                 Some(index) => index.look_up(info, addresses),
-                None => (
-                    self.rows_at(unit, addresses),
-                    info.scopes_at(entries, addresses),
-                ),
+                None => UnitLookup {
+                    positions: self.rows_at(unit, addresses),
+                    scopes: info.scopes_at(entries, addresses),
+                },
             };
             let mut names = names::Names::new(info, entries);
-            let frames = rows.into_iter().zip(chains).map(|(mut position, chain)| {
-                let mut frames = Vec::with_capacity(chain.len().max(1));
-                if chain.is_empty() && position.is_some() {
-                    frames.push(frame_at(position, &mut files));
-                }
-                for scope in chain.iter().rev() {
-                    let function = names.function(scope.entry, &mut |index| files.get(index));
-                    frames.push(DwarfFrame {
-                        function,
-                        ..frame_at(position, &mut files)
-                    });
-                    position = scope.call;
-                }
-                frames
-            });
-            Ok(frames.collect())
+            let mut frames = Vec::with_capacity(addresses.len());
+            for (position, scopes) in lookup.positions.into_iter().zip(lookup.scopes) {
+                frames.push(build_frames(position, &scopes, &mut names, &mut files));
+            }
+            Ok(frames)
         })
     }
 
@@ -161,41 +180,35 @@ impl<'a> DebugInfo<'a> {
         Unit::new_with_abbreviations(&self.dwarf, header, self.abbreviations(&header)?)
     }
 
-    /// Units that were compiled together, and so lie together, share one table.
+    /// Returns a unit's abbreviation table. The latest table is cached, because units that were
+    /// compiled together are adjacent and share one.
     fn abbreviations(&self, header: &UnitHeader<Reader<'a>>) -> gimli::Result<Arc<Abbreviations>> {
         let offset = header.debug_abbrev_offset();
-        let last = || {
-            self.last_abbreviations
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
-        if let Some((_, table)) = last().as_ref().filter(|(at, _)| *at == offset) {
+        if let Some((last_offset, table)) = &*lock(&self.last_abbreviations)
+            && *last_offset == offset
+        {
             return Ok(Arc::clone(table));
         }
         let table = self.dwarf.abbreviations(header)?;
-        *last() = Some((offset, Arc::clone(&table)));
+        *lock(&self.last_abbreviations) = Some((offset, Arc::clone(&table)));
         Ok(table)
     }
 
-    /// Whether code that starts here survived linking. Linkers leave the DWARF
-    /// of discarded code in place, at address 0 or some other impossible one.
+    /// Whether code that starts at `start` survived linking. Linkers leave the DWARF of discarded
+    /// code in place, at address 0 or at some other impossible address.
     pub fn is_live(&self, start: u64) -> bool {
         start != 0 && (self.code.is_empty() || self.code.iter().any(|code| code.contains(&start)))
     }
 
-    /// Notes the first damage, so that the rest of the file can still be used.
+    /// Turns an error into `None`, so that the rest of the file can still be used.
+    /// The first error is kept for a warning.
     pub fn tolerate<T>(&self, result: gimli::Result<T>) -> Option<T> {
-        result
-            .map_err(|error| {
-                self.note(|problems| _ = problems.damage.get_or_insert(error.to_string()))
-            })
-            .ok()
-    }
-
-    fn note(&self, change: impl FnOnce(&mut Problems)) {
-        if let Ok(mut problems) = self.problems.lock() {
-            change(&mut problems);
+        if let Err(error) = &result {
+            lock(&self.problems)
+                .damage
+                .get_or_insert_with(|| error.to_string());
         }
+        result.ok()
     }
 
     pub fn into_problems(self) -> Problems {
@@ -203,29 +216,65 @@ impl<'a> DebugInfo<'a> {
     }
 }
 
-/// A frame with the file and line of `position`, and no function yet.
-fn frame_at(position: Option<lines::Position>, files: &mut lines::FileNames) -> DwarfFrame {
-    DwarfFrame {
-        function: None,
-        file: position.and_then(|position| files.get(position.file)),
-        line: position.map_or(0, |position| position.line),
+/// Builds the frames of one address, innermost first, from its scopes, which are outermost first.
+///
+/// The innermost frame is at `position`, which comes from the line table. Each outer frame is at
+/// the call site of the function that was inlined into it.
+fn build_frames(
+    mut position: Option<Position>,
+    scopes: &[Scope],
+    names: &mut names::Names,
+    files: &mut FileNames,
+) -> Vec<DwarfFrame> {
+    if scopes.is_empty() && position.is_some() {
+        return vec![frame_at(position, files)];
+    }
+    let mut frames = Vec::with_capacity(scopes.len());
+    for scope in scopes.iter().rev() {
+        let mut frame = frame_at(position, files);
+        frame.function = names.function(scope.entry, &mut |index| files.get(index));
+        frames.push(frame);
+        position = scope.call;
+    }
+    frames
+}
+
+/// Returns a frame with the file and line of `position`, and no function yet.
+fn frame_at(position: Option<Position>, files: &mut FileNames) -> DwarfFrame {
+    match position {
+        Some(position) => DwarfFrame {
+            function: None,
+            file: files.get(position.file),
+            line: position.line,
+        },
+        None => DwarfFrame::default(),
     }
 }
 
-fn load(elf: &ElfFile, name: fn(SectionId) -> Option<&'static str>) -> Result<Dwarf<'_>> {
-    let names: Vec<&str> = SECTIONS.into_iter().filter_map(name).collect();
+/// Loads the [`SECTIONS`] of a file. `name_of` gives their names, which differ in a .dwo file.
+fn load(elf: &ElfFile, name_of: fn(SectionId) -> Option<&'static str>) -> Result<Dwarf<'_>> {
+    let names: Vec<&str> = SECTIONS.into_iter().filter_map(name_of).collect();
     lineheat_analysis::workers::prepare();
-    // Decompresses them side by side; the file keeps the results.
+    // Reading the sections in parallel decompresses them, and the file keeps the results.
     names
         .par_iter()
         .with_max_len(1)
         .try_for_each(|name| elf.section_data(name).map(drop))?;
-    Dwarf::load(|id| section(elf, name(id).filter(|_| SECTIONS.contains(&id))))
+    Dwarf::load(|id| {
+        let name = if SECTIONS.contains(&id) {
+            name_of(id)
+        } else {
+            None
+        };
+        section(elf, name)
+    })
 }
 
+/// Returns a reader of the named section. It is empty if there is no name or no such section.
 fn section<'a>(elf: &'a ElfFile, name: Option<&str>) -> Result<Reader<'a>> {
-    Ok(Reader::new(
-        name.map_or(Ok(&[][..]), |name| elf.section_data(name))?,
-        gimli::LittleEndian,
-    ))
+    let bytes = match name {
+        Some(name) => elf.section_data(name)?,
+        None => &[],
+    };
+    Ok(Reader::new(bytes, gimli::LittleEndian))
 }

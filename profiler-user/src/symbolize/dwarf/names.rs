@@ -1,4 +1,7 @@
-//! Function names, which may lie several references and files away.
+//! Finds the name and declaration of a function.
+//!
+//! The entry for a function's code often has neither. It refers to an abstract origin or to a
+//! specification, which may be in another unit or in the dwz supplement.
 
 use super::{DebugInfo, FileName, Reader, Unit, UnitRef, lines};
 use crate::symbolize::demangle::{is_fortran, is_mangled, linkage_name, with_source_name};
@@ -7,24 +10,25 @@ use lineheat_model::profile::{Function, path};
 use rustc_hash::FxHashMap;
 use std::{rc::Rc, sync::Arc};
 
-/// Real chains have two or three links; a damaged one can loop.
-const LONGEST_CHAIN: usize = 16;
+/// A real chain of references has two or three links, but a damaged one can loop.
+const MAX_CHAIN_LENGTH: usize = 16;
 
+/// The readable name of a function, and the facts that identify the function.
 #[derive(Clone)]
 pub struct FunctionName {
     pub text: Arc<str>,
-    /// Whether it came from a mangled name, and so has its namespaces.
+    /// Whether `text` includes the namespaces, as a demangled name does.
     pub qualified: bool,
-    /// Where it is declared, or 0.
+    /// The line of the declaration, or 0 if it is not known.
     pub line: u32,
-    /// The file that declares it.
+    /// The file of the declaration.
     pub file: Option<Arc<FileName>>,
     /// See [`linkage_name`].
     pub linkage_name: Option<Arc<str>>,
 }
 
 impl FunctionName {
-    /// A name that lacks nothing.
+    /// Returns a name that needs no further qualification, and has no declaration.
     pub fn whole(text: &str) -> Self {
         Self {
             text: text.into(),
@@ -35,7 +39,7 @@ impl FunctionName {
         }
     }
 
-    /// The function as a profile identifies it.
+    /// Returns the function as a profile identifies it.
     pub fn to_function(&self) -> Function {
         Function {
             name: self.text.to_string(),
@@ -50,19 +54,28 @@ impl FunctionName {
     }
 }
 
-/// An entry of the unit being read, or of another that it refers to.
+/// A reference to a debugging information entry (DIE).
 #[derive(Clone)]
 pub struct DieRef<'a> {
+    /// The unit of the entry, or `None` for the home unit, which is the one being read.
     foreign: Option<Rc<ForeignUnit<'a>>>,
     pub offset: UnitOffset,
 }
 
+/// A unit other than the home unit.
 struct ForeignUnit<'a> {
     unit: Unit<'a>,
     in_supplement: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ForeignUnitKey {
+    in_supplement: bool,
+    start: usize,
+}
+
 impl DieRef<'_> {
+    /// Returns a reference to an entry of the home unit.
     pub fn local(offset: UnitOffset) -> Self {
         Self {
             foreign: None,
@@ -74,7 +87,11 @@ impl DieRef<'_> {
         self.foreign.is_none()
     }
 
-    /// Another entry of the same unit.
+    fn is_in_supplement(&self) -> bool {
+        self.foreign.as_ref().is_some_and(|unit| unit.in_supplement)
+    }
+
+    /// Returns a reference to another entry of the same unit.
     pub fn beside(&self, offset: UnitOffset) -> Self {
         Self {
             foreign: self.foreign.clone(),
@@ -83,24 +100,69 @@ impl DieRef<'_> {
     }
 }
 
-/// Looks up an index in the file table of the home unit, or of its skeleton if it is a split unit.
+/// Looks up an index in the home unit's file table. A split unit uses the table of its skeleton.
 pub type FileAt<'f> = &'f mut dyn FnMut(u64) -> Option<Arc<FileName>>;
 
-/// What the debuginfo says where a function is declared.
+/// The attributes of a function, each from the first entry in its chain of references that has it.
 #[derive(Default)]
 struct Declaration<'a> {
-    mangled: Option<&'a [u8]>,
+    mangled_name: Option<&'a [u8]>,
     /// The name as the source spells it, without namespaces.
-    plain: Option<&'a [u8]>,
-    file: Option<Arc<FileName>>,
+    source_name: Option<&'a [u8]>,
+    file: Option<DeclarationFile>,
     line: Option<u32>,
 }
 
-/// Follows references from the entries of one unit.
+enum DeclarationFile {
+    /// An index into the home unit's file table, which the caller has to look up.
+    InHomeUnit(u64),
+    InForeignUnit(Arc<FileName>),
+}
+
+impl<'a> Declaration<'a> {
+    /// Takes from `entry` the attributes that are still missing.
+    fn fill_from(
+        &mut self,
+        unit: UnitRef<'_, 'a>,
+        at: &DieRef<'a>,
+        entry: &DebuggingInformationEntry<Reader<'a>>,
+    ) {
+        let string = |name| Some(unit.attr_string(entry.attr_value(name)?).ok()?.slice());
+        if self.source_name.is_none() {
+            self.source_name = string(gimli::DW_AT_name);
+        }
+        if self.mangled_name.is_none() {
+            // A linkage name that is not mangled is an alias, such as glibc's `__GI_abort`.
+            self.mangled_name = string(gimli::DW_AT_linkage_name)
+                .or_else(|| string(gimli::DW_AT_MIPS_linkage_name))
+                .filter(|name| is_mangled(name) || is_fortran(name));
+        }
+        if self.line.is_none()
+            && let Some(line) = entry.attr_value(gimli::DW_AT_decl_line)
+        {
+            self.line = line.udata_value().and_then(|line| line.try_into().ok());
+        }
+        if self.file.is_none()
+            && let Some(AttributeValue::FileIndex(index)) = entry.attr_value(gimli::DW_AT_decl_file)
+        {
+            if at.is_local() {
+                self.file = Some(DeclarationFile::InHomeUnit(index));
+            } else if let Some(file) = lines::file_name(unit, index) {
+                self.file = Some(DeclarationFile::InForeignUnit(Arc::new(file)));
+            }
+        }
+    }
+
+    fn is_complete(&self) -> bool {
+        self.mangled_name.is_some() && self.line.is_some() && self.file.is_some()
+    }
+}
+
+/// Follows references from the entries of one unit, the home unit, and caches the results.
 pub struct Names<'u, 'a> {
     info: &'u DebugInfo<'a>,
     home: UnitRef<'u, 'a>,
-    foreign: FxHashMap<(bool, usize), Option<Rc<ForeignUnit<'a>>>>,
+    foreign: FxHashMap<ForeignUnitKey, Option<Rc<ForeignUnit<'a>>>>,
     by_entry: FxHashMap<UnitOffset, Option<FunctionName>>,
     demangled: FxHashMap<&'a [u8], FunctionName>,
 }
@@ -116,66 +178,45 @@ impl<'u, 'a> Names<'u, 'a> {
         }
     }
 
-    /// The name and declaration of the function that `entry` describes.
+    /// Returns the name and declaration of the function that `entry` describes.
     pub fn function(&mut self, entry: UnitOffset, file_at: FileAt) -> Option<FunctionName> {
         if let Some(known) = self.by_entry.get(&entry) {
             return known.clone();
         }
-        let declaration = self.declaration(entry, file_at);
-        let name = declaration.mangled.or(declaration.plain).map(|raw| {
-            let readable = self.demangled.entry(raw).or_insert_with(|| FunctionName {
-                qualified: is_mangled(raw),
-                linkage_name: linkage_name(raw).map(Arc::from),
-                ..FunctionName::whole(&with_source_name(raw, declaration.plain))
-            });
-            FunctionName {
-                line: declaration.line.unwrap_or(0),
-                file: declaration.file,
-                ..readable.clone()
-            }
-        });
+        let name = self.read_function(entry, file_at);
         self.by_entry.insert(entry, name.clone());
         name
     }
 
-    /// Collects a function's attributes from its entry, and from the entries that it inherits from.
-    fn declaration(&mut self, entry: UnitOffset, file_at: FileAt) -> Declaration<'a> {
-        let mut found = Declaration::default();
-        let mut local_file = None;
+    fn read_function(&mut self, entry: UnitOffset, file_at: FileAt) -> Option<FunctionName> {
+        let mut declaration = Declaration::default();
         self.find_inherited(DieRef::local(entry), |unit, at, entry| {
-            let string = |name| Some(unit.attr_string(entry.attr_value(name)?).ok()?.slice());
-            found.plain = found.plain.or_else(|| string(gimli::DW_AT_name));
-            found.line = found.line.or_else(|| {
-                entry
-                    .attr_value(gimli::DW_AT_decl_line)?
-                    .udata_value()?
-                    .try_into()
-                    .ok()
-            });
-            // Other linkage names are aliases, such as glibc's `__GI_abort`.
-            found.mangled = found.mangled.or_else(|| {
-                string(gimli::DW_AT_linkage_name)
-                    .or_else(|| string(gimli::DW_AT_MIPS_linkage_name))
-                    .filter(|name| is_mangled(name) || is_fortran(name))
-            });
-            if let Some(AttributeValue::FileIndex(index)) = entry.attr_value(gimli::DW_AT_decl_file)
-                && local_file.is_none()
-                && found.file.is_none()
-            {
-                if at.is_local() {
-                    local_file = Some(index);
-                } else {
-                    found.file = lines::file_name(unit, index).map(Arc::new);
-                }
-            }
-            let has_file = local_file.is_some() || found.file.is_some();
-            (found.mangled.is_some() && found.line.is_some() && has_file).then_some(())
+            declaration.fill_from(unit, at, entry);
+            declaration.is_complete().then_some(())
         });
-        found.file = found.file.or_else(|| file_at(local_file?));
-        found
+        let symbol = declaration.mangled_name.or(declaration.source_name)?;
+        let demangled = self
+            .demangled
+            .entry(symbol)
+            .or_insert_with(|| FunctionName {
+                qualified: is_mangled(symbol),
+                linkage_name: linkage_name(symbol).map(Arc::from),
+                ..FunctionName::whole(&with_source_name(symbol, declaration.source_name))
+            });
+        let file = match declaration.file {
+            Some(DeclarationFile::InHomeUnit(index)) => file_at(index),
+            Some(DeclarationFile::InForeignUnit(file)) => Some(file),
+            None => None,
+        };
+        Some(FunctionName {
+            line: declaration.line.unwrap_or(0),
+            file,
+            ..demangled.clone()
+        })
     }
 
-    /// Asks `look` about an entry, then about those it inherits attributes from.
+    /// Calls `look` on an entry and then on each entry that it inherits attributes from, until `look`
+    /// returns a value.
     pub fn find_inherited<T>(
         &mut self,
         mut at: DieRef<'a>,
@@ -185,21 +226,21 @@ impl<'u, 'a> Names<'u, 'a> {
             &DebuggingInformationEntry<Reader<'a>>,
         ) -> Option<T>,
     ) -> Option<T> {
-        for _ in 0..LONGEST_CHAIN {
+        for _ in 0..MAX_CHAIN_LENGTH {
             let unit = self.unit_of(&at)?;
             let entry = self.info.tolerate(unit.entry(at.offset))?;
             if let Some(found) = look(unit, &at, &entry) {
                 return Some(found);
             }
-            let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
-            at = self.follow(
-                &at,
-                origin.or_else(|| entry.attr_value(gimli::DW_AT_specification))?,
-            )?;
+            let reference = entry
+                .attr_value(gimli::DW_AT_abstract_origin)
+                .or_else(|| entry.attr_value(gimli::DW_AT_specification))?;
+            at = self.follow(&at, reference)?;
         }
         None
     }
 
+    /// Returns the unit that holds an entry.
     pub fn unit_of<'r>(&self, at: &'r DieRef<'a>) -> Option<UnitRef<'r, 'a>>
     where
         'u: 'r,
@@ -213,56 +254,65 @@ impl<'u, 'a> Names<'u, 'a> {
         }
     }
 
-    /// The entry that `reference`, an attribute of `from`, points to.
+    /// Returns the entry that `reference`, an attribute of `from`, points to.
     pub fn follow(
         &mut self,
         from: &DieRef<'a>,
         reference: AttributeValue<Reader<'a>>,
     ) -> Option<DieRef<'a>> {
-        let from_supplement = from
-            .foreign
-            .as_ref()
-            .is_some_and(|foreign| foreign.in_supplement);
-        let (in_supplement, target) = match reference {
-            AttributeValue::UnitRef(offset) => {
-                return Some(DieRef {
-                    foreign: from.foreign.clone(),
-                    offset,
-                });
-            }
-            AttributeValue::DebugInfoRef(target) => (from_supplement, target),
-            AttributeValue::DebugInfoRefSup(target) => (true, target),
-            _ => return None,
-        };
+        match reference {
+            AttributeValue::UnitRef(offset) => Some(from.beside(offset)),
+            AttributeValue::DebugInfoRef(target) => self.entry_at(target, from.is_in_supplement()),
+            AttributeValue::DebugInfoRefSup(target) => self.entry_at(target, true),
+            _ => None,
+        }
+    }
+
+    /// Returns the entry at an offset in the `.debug_info` of the main file or of the supplement.
+    fn entry_at(&mut self, target: DebugInfoOffset, in_supplement: bool) -> Option<DieRef<'a>> {
         if !in_supplement && let Some(offset) = target.to_unit_offset(&self.home.header) {
             return Some(DieRef::local(offset));
         }
         let starts = self.info.unit_starts(in_supplement);
-        let start = *starts[..starts.partition_point(|&start| start <= target.0)].last()?;
-        let dwarf = if in_supplement {
+        let started = starts.partition_point(|&start| start <= target.0);
+        let start = *starts[..started].last()?;
+        let foreign = self.foreign_unit(ForeignUnitKey {
+            in_supplement,
+            start,
+        })?;
+        Some(DieRef {
+            offset: target.to_unit_offset(&foreign.unit.header)?,
+            foreign: Some(foreign),
+        })
+    }
+
+    fn foreign_unit(&mut self, key: ForeignUnitKey) -> Option<Rc<ForeignUnit<'a>>> {
+        if let Some(known) = self.foreign.get(&key) {
+            return known.clone();
+        }
+        let unit = self.parse_foreign_unit(key).map(Rc::new);
+        self.foreign.insert(key, unit.clone());
+        unit
+    }
+
+    fn parse_foreign_unit(&self, key: ForeignUnitKey) -> Option<ForeignUnit<'a>> {
+        let dwarf = if key.in_supplement {
             self.info.dwarf.sup()?
         } else {
             self.home.dwarf
         };
-        let foreign = self
-            .foreign
-            .entry((in_supplement, start))
-            .or_insert_with(|| {
-                let unit = match std::ptr::eq(dwarf, &self.info.dwarf) {
-                    true => self.info.unit_at(DebugInfoOffset(start)),
-                    false => dwarf
-                        .unit_header(DebugInfoOffset(start))
-                        .and_then(|header| dwarf.unit(header)),
-                };
-                Some(Rc::new(ForeignUnit {
-                    unit: self.info.tolerate(unit)?,
-                    in_supplement,
-                }))
-            });
-        let offset = target.to_unit_offset(&foreign.as_ref()?.unit.header)?;
-        Some(DieRef {
-            foreign: foreign.clone(),
-            offset,
+        let offset = DebugInfoOffset(key.start);
+        // `unit_at` reuses abbreviation tables, but it can read only the main file.
+        let unit = if std::ptr::eq(dwarf, &self.info.dwarf) {
+            self.info.unit_at(offset)
+        } else {
+            dwarf
+                .unit_header(offset)
+                .and_then(|header| dwarf.unit(header))
+        };
+        Some(ForeignUnit {
+            unit: self.info.tolerate(unit)?,
+            in_supplement: key.in_supplement,
         })
     }
 }

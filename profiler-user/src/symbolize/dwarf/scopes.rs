@@ -1,128 +1,144 @@
-//! Which functions, real and inlined, surround an address.
+//! Finds the functions, real and inlined, that surround an address.
 
-use super::{DebugInfo, Reader, UnitRef, indices_in, lines::Position};
+use super::{DebugInfo, Reader, UnitRef, lines::Position};
+use crate::symbolize::{address_ranges::indices_in, lock};
 use gimli::{Abbreviation, AttributeValue, EntriesRaw, UnitOffset};
 use lineheat_model::limits::INLINE_DEPTH;
 use std::ops::Range;
 
+/// A function, or one inlined copy of a function.
 #[derive(Clone, Copy)]
 pub struct Scope {
     pub entry: UnitOffset,
-    /// Where an inlined function was called.
+    /// The call site, if the function is inlined.
     pub call: Option<Position>,
-    /// In the tree of entries.
+    /// The depth in the unit's tree of entries.
     depth: isize,
 }
 
-/// A function's entry, as a walk through its unit meets it.
+/// A `DW_TAG_subprogram` or `DW_TAG_inlined_subroutine` entry, as a walk through its unit meets it.
 #[derive(Clone, Copy)]
-pub struct Met {
+pub(super) struct FunctionEntry {
     scope: Scope,
     is_inlined: bool,
-    /// The least depth since the one before. The scopes that are as deep have ended.
+    /// The smallest depth of any entry since the previous function. All earlier scopes at this depth
+    /// or deeper have ended.
     min_depth: isize,
 }
 
-/// Gathers the scopes of some sorted addresses, outermost first.
-pub struct Chains<'c> {
+/// Receives the function entries of a unit, in the order of the file.
+pub(super) trait ScopeVisitor {
+    /// Decides what to do with an entry, before its attributes are read.
+    fn enter(&mut self, function: &FunctionEntry) -> Step;
+    /// Receives an entry for which `enter` returned [`Step::Read`], with the addresses of its code.
+    fn add(&mut self, function: FunctionEntry, ranges: &[Range<u64>]);
+}
+
+pub(super) enum Step {
+    Read,
+    Skip,
+    /// Ends the walk.
+    Stop,
+}
+
+/// Collects the chain of scopes around each of some sorted addresses, outermost first.
+pub(super) struct ScopeChains<'c> {
     addresses: &'c [u64],
-    pub chains: Vec<Vec<Scope>>,
-    /// The open scopes that hold some wanted address.
+    chains: Vec<Vec<Scope>>,
+    /// The scopes that enclose the current entry and contain at least one of the addresses.
     open: Vec<Scope>,
-    /// How many addresses no function has taken.
-    free: usize,
-    pub is_too_deep: bool,
+    /// The number of addresses whose chain is still empty.
+    unassigned: usize,
+    is_truncated: bool,
 }
 
-/// What a walk through a unit gives its functions to.
-pub trait Gatherer {
-    /// Whether one is worth reading. `None` ends the walk.
-    fn wants(&mut self, met: &Met) -> Option<bool>;
-    fn add(&mut self, met: Met, ranges: &[Range<u64>]);
-}
-
-impl<'c> Chains<'c> {
+impl<'c> ScopeChains<'c> {
     pub fn new(addresses: &'c [u64]) -> Self {
         Self {
             addresses,
             chains: vec![Vec::new(); addresses.len()],
             open: Vec::new(),
-            free: addresses.len(),
-            is_too_deep: false,
+            unassigned: addresses.len(),
+            is_truncated: false,
         }
+    }
+
+    /// Returns the chains, and records in `info` whether any was truncated.
+    pub fn finish(self, info: &DebugInfo) -> Vec<Vec<Scope>> {
+        if self.is_truncated {
+            lock(&info.problems).is_inlined_too_deeply = true;
+        }
+        self.chains
+    }
+
+    /// Adds a function to the chain of one of its addresses, and returns true. Returns false if the
+    /// function does not fit that chain, as when the linker has merged it with an earlier function.
+    fn extend_chain(&mut self, index: usize, function: &FunctionEntry) -> bool {
+        let chain = &mut self.chains[index];
+        match chain.last() {
+            None if function.is_inlined => return false,
+            None => self.unassigned -= 1,
+            Some(last) if !self.open.iter().any(|scope| scope.entry == last.entry) => return false,
+            // A nested function is not called by the function around it, so it starts a new chain.
+            Some(_) if !function.is_inlined => chain.clear(),
+            Some(_) if chain.len() == INLINE_DEPTH => {
+                // The real function and the innermost frames matter most, so an outer one is dropped.
+                chain.remove(1);
+                self.is_truncated = true;
+            }
+            Some(_) => {}
+        }
+        chain.push(function.scope);
+        true
     }
 }
 
-impl Gatherer for Chains<'_> {
-    fn wants(&mut self, met: &Met) -> Option<bool> {
+impl ScopeVisitor for ScopeChains<'_> {
+    fn enter(&mut self, function: &FunctionEntry) -> Step {
         while self
             .open
-            .pop_if(|scope| scope.depth >= met.min_depth)
-            .is_some()
-        {}
-        (self.free != 0 || !self.open.is_empty())
-            .then_some(!met.is_inlined || !self.open.is_empty())
+            .last()
+            .is_some_and(|scope| scope.depth >= function.min_depth)
+        {
+            self.open.pop();
+        }
+        if !self.open.is_empty() {
+            Step::Read
+        } else if self.unassigned == 0 {
+            Step::Stop
+        } else if function.is_inlined {
+            // The function that this one is inlined into contains none of the addresses.
+            Step::Skip
+        } else {
+            Step::Read
+        }
     }
 
-    fn add(
-        &mut self,
-        Met {
-            scope, is_inlined, ..
-        }: Met,
-        ranges: &[Range<u64>],
-    ) {
-        let mut holds_any = false;
-        for index in ranges
-            .iter()
-            .flat_map(|range| indices_in(self.addresses, range.clone()))
-        {
-            let chain = &mut self.chains[index];
-            // A function takes an address that is free, or that an open one holds (it
-            // is nested there). An inlined one only extends its caller's chain.
-            let inside_last = chain
-                .last()
-                .is_some_and(|last| self.open.iter().any(|scope| scope.entry == last.entry));
-            if !is_inlined && (chain.is_empty() || inside_last) {
-                self.free -= usize::from(chain.is_empty());
-                chain.clear();
-            } else if !inside_last {
-                continue;
-            } else if chain.len() == INLINE_DEPTH {
-                // The innermost frames own the line, so the outer ones give way.
-                chain.remove(1);
-                self.is_too_deep = true;
+    fn add(&mut self, function: FunctionEntry, ranges: &[Range<u64>]) {
+        let mut contains_any = false;
+        for range in ranges {
+            for index in indices_in(self.addresses, range.clone()) {
+                contains_any |= self.extend_chain(index, &function);
             }
-            chain.push(scope);
-            holds_any = true;
         }
-        self.open.extend(holds_any.then_some(scope));
+        if contains_any {
+            self.open.push(function.scope);
+        }
     }
 }
 
 impl<'a> DebugInfo<'a> {
-    /// For each of the sorted `addresses`, its scopes, outermost first.
+    /// Returns the scopes around each of the sorted `addresses`, outermost first.
     pub fn scopes_at(&self, unit: UnitRef<'_, 'a>, addresses: &[u64]) -> Vec<Vec<Scope>> {
-        let mut chains = Chains::new(addresses);
-        self.tolerate(self.each_scope(unit, &mut chains));
-        self.finish(chains)
+        let mut chains = ScopeChains::new(addresses);
+        self.tolerate(self.visit_scopes(unit, &mut chains));
+        chains.finish(self)
     }
 
-    pub(super) fn finish(
-        &self,
-        Chains {
-            chains,
-            is_too_deep,
-            ..
-        }: Chains,
-    ) -> Vec<Vec<Scope>> {
-        self.note(|problems| problems.too_deep |= is_too_deep);
-        chains
-    }
-
-    pub(super) fn each_scope(
+    pub(super) fn visit_scopes(
         &self,
         unit: UnitRef<'_, 'a>,
-        gatherer: &mut impl Gatherer,
+        visitor: &mut impl ScopeVisitor,
     ) -> gimli::Result<()> {
         let mut entries = unit.entries_raw(None)?;
         let mut ranges = Vec::new();
@@ -135,35 +151,36 @@ impl<'a> DebugInfo<'a> {
             };
             min_depth = min_depth.min(depth);
             let is_inlined = abbreviation.tag() == gimli::DW_TAG_inlined_subroutine;
-            if is_inlined || abbreviation.tag() == gimli::DW_TAG_subprogram {
-                let min_depth = std::mem::replace(&mut min_depth, isize::MAX);
-                let mut met = Met {
-                    scope: Scope {
-                        entry,
-                        call: None,
-                        depth,
-                    },
-                    is_inlined,
-                    min_depth,
-                };
-                let Some(is_wanted) = gatherer.wants(&met) else {
-                    break;
-                };
-                if is_wanted {
-                    met.scope.call =
-                        self.read_scope(unit, &mut entries, abbreviation, &mut ranges)?;
-                    gatherer.add(met, &ranges);
-                    ranges.clear();
-                    continue;
-                }
+            if !is_inlined && abbreviation.tag() != gimli::DW_TAG_subprogram {
+                entries.skip_attributes(abbreviation.attributes())?;
+                continue;
             }
-            entries.skip_attributes(abbreviation.attributes())?;
+            let mut function = FunctionEntry {
+                scope: Scope {
+                    entry,
+                    call: None,
+                    depth,
+                },
+                is_inlined,
+                min_depth,
+            };
+            min_depth = isize::MAX;
+            match visitor.enter(&function) {
+                Step::Read => {
+                    function.scope.call =
+                        self.read_scope(unit, &mut entries, abbreviation, &mut ranges)?;
+                    visitor.add(function, &ranges);
+                    ranges.clear();
+                }
+                Step::Skip => entries.skip_attributes(abbreviation.attributes())?,
+                Step::Stop => break,
+            }
         }
         Ok(())
     }
 
-    /// Reads the attributes of a function's entry: appends the `ranges` of its
-    /// live code, and returns where it was called if it is inlined.
+    /// Reads the attributes of a function's entry. Appends the addresses of its live code to `ranges`,
+    /// and returns its call site if it is inlined.
     pub fn read_scope(
         &self,
         unit: UnitRef<'_, 'a>,
@@ -185,33 +202,43 @@ impl<'a> DebugInfo<'a> {
                     address => high = unit.attr_address(address)?,
                 },
                 gimli::DW_AT_ranges => {
-                    let mut list = self.tolerate(unit.attr_ranges(read()?.value())).flatten();
-                    while let Some(range) =
-                        list.as_mut().and_then(|list| self.tolerate(list.next())?)
-                    {
-                        ranges.push(range.begin..range.end);
-                    }
+                    let list = read()?.value();
+                    self.tolerate(append_ranges(unit, list, ranges));
                 }
                 gimli::DW_AT_call_file => file = read()?.udata_value(),
-                gimli::DW_AT_call_line => {
-                    line = read()?
-                        .udata_value()
-                        .and_then(|line| line.try_into().ok())
-                        .unwrap_or(0)
-                }
+                gimli::DW_AT_call_line => line = read()?.udata_value().unwrap_or(0),
                 _ => entries.skip_attributes(std::slice::from_ref(specification))?,
             }
         }
-        if let Some(low) = low {
-            ranges.extend(
-                high.or(size.and_then(|size| low.checked_add(size)))
-                    .map(|high| low..high),
-            );
+        if let Some(low) = low
+            && let Some(high) = high.or_else(|| low.checked_add(size?))
+        {
+            ranges.push(low..high);
         }
         ranges.retain(|range| !range.is_empty() && self.is_live(range.start));
-        // Before DWARF 5, file 0 means none.
-        Ok(file
-            .filter(|&file| file != 0 || unit.header.version() >= 5)
-            .map(|file| Position { file, line }))
+        let call = match file {
+            None => None,
+            // Before DWARF 5, file 0 stands for no file.
+            Some(0) if unit.header.version() < 5 => None,
+            Some(file) => Some(Position {
+                file,
+                line: line.try_into().unwrap_or(0),
+            }),
+        };
+        Ok(call)
     }
+}
+
+/// Appends the ranges in a `DW_AT_ranges` attribute. The ranges before an error are kept.
+fn append_ranges<'a>(
+    unit: UnitRef<'_, 'a>,
+    attribute: AttributeValue<Reader<'a>>,
+    ranges: &mut Vec<Range<u64>>,
+) -> gimli::Result<()> {
+    if let Some(mut list) = unit.attr_ranges(attribute)? {
+        while let Some(range) = list.next()? {
+            ranges.push(range.begin..range.end);
+        }
+    }
+    Ok(())
 }

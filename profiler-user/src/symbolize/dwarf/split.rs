@@ -1,13 +1,13 @@
-//! Split DWARF: a unit's entries live in a .dwo or .dwp file, while its line
-//! table stays in the binary.
+//! Reads split DWARF. The binary has only a skeleton of each unit, with the line table. The unit's
+//! entries are in a split unit, in a .dwo file or a .dwp package.
 
 use super::{DebugInfo, Dwarf, Reader, Unit, UnitRef, load, section};
-use crate::elf::ElfFile;
+use crate::{elf::ElfFile, symbolize::lock};
 use gimli::{DwarfPackage, DwoId, SectionId};
 
 impl<'a> DebugInfo<'a> {
-    /// Calls `read` with the unit that holds the entries of `unit`. That is
-    /// `unit` itself unless it is split and its other half can be found.
+    /// Calls `read` with the unit that holds the entries of `unit`. That is its split unit if it is a
+    /// skeleton and the split unit can be found, and otherwise `unit` itself.
     pub fn with_entries<T>(
         &self,
         unit: UnitRef<'_, 'a>,
@@ -16,41 +16,35 @@ impl<'a> DebugInfo<'a> {
         let Some(id) = unit.dwo_id else {
             return read(self, unit);
         };
-        let in_package = || self.in_package(self.files.dwp()?, id);
-        // Some builds put a package's sections, or one unit's, in the debug file itself.
-        let has_own = self.elf.section(".debug_info.dwo").is_some();
-        let own = has_own
-            .then(|| {
-                self.in_package(self.elf, id)
-                    .or_else(|| self.in_dwo(self.elf))
-            })
-            .flatten();
-        for dwarf in own
-            .into_iter()
-            .chain(std::iter::once_with(in_package).flatten())
+        if let Some(dwarf) = self.in_main_file(id)
+            && let Some(split) = find_split_unit(&dwarf, &unit)
         {
-            if let Some(half) = other_half(&dwarf, &unit) {
-                return read(self, half.unit_ref(&dwarf));
-            }
+            return read(self, split.unit_ref(&dwarf));
         }
-        let name = unit
-            .dwo_name()
-            .ok()
-            .flatten()
-            .and_then(|name| unit.attr_string(name).ok());
-        let name = name.map(|name| name.slice()).unwrap_or_default();
-        for file in self.files.dwo_candidates(
-            unit.comp_dir.map(|path| path.slice()).unwrap_or_default(),
-            name,
-        ) {
+        if let Some(package) = self.files.dwp()
+            && let Some(dwarf) = self.in_package(package, id)
+            && let Some(split) = find_split_unit(&dwarf, &unit)
+        {
+            return read(self, split.unit_ref(&dwarf));
+        }
+        let name = dwo_name(unit).unwrap_or_default();
+        let comp_dir = unit.comp_dir.map(|path| path.slice()).unwrap_or_default();
+        for file in self.files.dwo_candidates(comp_dir, name) {
             if let Some(dwarf) = self.in_dwo(&file)
-                && let Some(half) = other_half(&dwarf, &unit)
+                && let Some(split) = find_split_unit(&dwarf, &unit)
             {
-                return read(self, half.unit_ref(&dwarf));
+                return read(self, split.unit_ref(&dwarf));
             }
         }
-        self.note(|problems| _ = problems.missing_dwo.get_or_insert(name.into()));
+        lock(&self.problems).missing_dwo.get_or_insert(name.into());
         read(self, unit)
+    }
+
+    /// Some builds put the sections of a package, or of one .dwo file, in the debug file itself.
+    fn in_main_file(&self, id: DwoId) -> Option<Dwarf<'a>> {
+        self.elf.section(".debug_info.dwo")?;
+        self.in_package(self.elf, id)
+            .or_else(|| self.in_dwo(self.elf))
     }
 
     fn in_dwo<'b>(&self, file: &'b ElfFile) -> Option<Dwarf<'b>>
@@ -69,14 +63,21 @@ impl<'a> DebugInfo<'a> {
     }
 }
 
-fn other_half<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>) -> Option<Unit<'a>> {
+fn dwo_name<'a>(skeleton: UnitRef<'_, 'a>) -> Option<&'a [u8]> {
+    let attribute = skeleton.dwo_name().ok()??;
+    Some(skeleton.attr_string(attribute).ok()?.slice())
+}
+
+/// Returns the unit in `dwarf` that belongs to `skeleton`.
+fn find_split_unit<'a>(dwarf: &Dwarf<'a>, skeleton: &Unit<'a>) -> Option<Unit<'a>> {
     let mut headers = dwarf.units();
-    loop {
-        let mut unit = dwarf.unit(headers.next().ok()??).ok()?;
-        // A .dwo from another build has another id.
+    while let Ok(Some(header)) = headers.next() {
+        let mut unit = dwarf.unit(header).ok()?;
+        // A .dwo file from another build has another id.
         if unit.dwo_id == skeleton.dwo_id {
             unit.copy_relocated_attributes(skeleton);
             return Some(unit);
         }
     }
+    None
 }
