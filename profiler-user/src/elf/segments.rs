@@ -92,14 +92,22 @@ mod tests {
         #[test]
         fn offsets_and_addresses_correspond_inside_segments_only(
             base in prop_oneof![Just(0), Just(0x40_0000u64)],
-            layout in prop::collection::vec((1..5000u64, 1..5000u64, 0..1u64 << 21, any::<bool>()), 1..6),
+            layout in prop::collection::vec(
+                (1..5000u64, 1..5000u64, 0..1u64 << 21, any::<bool>()),
+                1..6,
+            ),
             within in 0..5000u64,
         ) {
             let mut offset = 0;
             let mut address = base;
             let mut list = Vec::new();
             for (size, file_gap, memory_gap, executable) in layout {
-                list.push(Segment { offset: FileOffset(offset), address: ElfAddr(address), size, executable });
+                list.push(Segment {
+                    offset: FileOffset(offset),
+                    address: ElfAddr(address),
+                    size,
+                    executable,
+                });
                 offset += size + file_gap;
                 address += size + memory_gap;
             }
@@ -109,7 +117,8 @@ mod tests {
                 let address = ElfAddr(segment.address.0 + within % segment.size);
                 prop_assert_eq!(segments.address_of(offset), Some(address));
                 prop_assert_eq!(segments.offset_of(address), Some(offset));
-                prop_assert_eq!(segments.address_of(FileOffset(segment.offset.0 + segment.size)), None);
+                let end = FileOffset(segment.offset.0 + segment.size);
+                prop_assert_eq!(segments.address_of(end), None);
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Finds executables, debug files and sources, first on this machine and then on debuginfod servers.
+//! Finds executables, debug files and sources, first on this machine and then on debuginfod
+//! servers.
 
 mod debug_files;
 mod elf_search;

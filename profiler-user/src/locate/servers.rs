@@ -28,7 +28,8 @@ const IDLE_TIME_BEFORE_NOTE: Duration = Duration::from_secs(2);
 pub struct Servers {
     config: Config,
     client: Client,
-    /// The runtime, which the first request starts. Threads that block on it take turns to drive it.
+    /// The runtime, which the first request starts. Threads that block on it take turns to drive
+    /// it.
     runtime: OnceLock<io::Result<Runtime>>,
     signals: Signals,
     warnings: Mutex<Vec<String>>,

@@ -1,6 +1,7 @@
 //! Keeps copies of the user's sources from the moment when their program is first sampled.
 //!
-//! People go on editing during a long recording, and costs belong beside the text that was compiled.
+//! People go on editing during a long recording, and costs belong beside the text that was
+//! compiled.
 
 use super::lock;
 use crate::files;

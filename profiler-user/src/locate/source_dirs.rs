@@ -114,7 +114,8 @@ impl<'a> SourceDirs<'a> {
     }
 }
 
-/// False for hidden entries, and for lineheat's own output, which holds annotated copies of sources.
+/// False for hidden entries, and for lineheat's own output, which holds annotated copies of
+/// sources.
 fn may_hold_sources(entry: &DirEntry) -> bool {
     let name = entry.file_name().as_encoded_bytes();
     let is_earlier_output = name.starts_with(b"profile-") && entry.path().join("source").is_dir();

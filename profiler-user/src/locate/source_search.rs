@@ -1,4 +1,5 @@
-//! Tries the candidate paths of one source file, and checks that a text is the one that was compiled.
+//! Tries the candidate paths of one source file, and checks that a text is the one that was
+//! compiled.
 
 use super::snapshots::SourceText;
 use bstr::ByteSlice;
@@ -135,7 +136,8 @@ impl SourceSearch {
         }
     }
 
-    /// Whether the file is where the debuginfo says, but its path in the profile does not lead there.
+    /// Whether the file is where the debuginfo says, but its path in the profile does not lead
+    /// there.
     fn has_misleading_path(&self, candidate: &Candidate, real: &Path) -> bool {
         if candidate.route != Route::Recorded || candidate.path.starts_with(CONTAINER_ROOTS) {
             return false;

@@ -1,5 +1,5 @@
-//! Finds the text of a profile's source files: lists the candidate paths of each file, tries them in
-//! parallel, and then asks debuginfod for the files that are still missing.
+//! Finds the text of a profile's source files: lists the candidate paths of each file, tries them
+//! in parallel, and then asks debuginfod for the files that are still missing.
 
 use super::{
     Finder, priority,
@@ -152,8 +152,8 @@ impl Finder {
         }
     }
 
-    /// Takes a snapshot of the user's own files among `spellings`, which are the source paths in the
-    /// module's debuginfo.
+    /// Takes a snapshot of the user's own files among `spellings`, which are the source paths in
+    /// the module's debuginfo.
     pub fn snapshot_sources(
         &self,
         module: &Module,
@@ -222,7 +222,8 @@ impl Finder {
                 candidates.push(Candidate::new(path, route));
             }
         } else if is_under_working_directory(module) {
-            // A relative path can mean the working directory only for a program that was built here.
+            // A relative path can mean the working directory only for a program that was built
+            // here.
             candidates.push(Candidate::new(
                 as_path(normalized).to_owned(),
                 Route::Guessed,

@@ -1,7 +1,8 @@
 //! Decides which files a profile that was recorded elsewhere may make lineheat read.
 //!
 //! Such a profile can name any path as a source, and `view` embeds sources in a page that is meant
-//! to be shared. So the file must be named like source code, and be where the user keeps source code.
+//! to be shared. So the file must be named like source code, and be where the user keeps source
+//! code.
 
 use super::{SearchPaths, project};
 use lineheat_model::profile::{library, path};
@@ -11,10 +12,10 @@ use std::{
 };
 
 /// The extensions of languages whose compilers and runtimes write debuginfo or profiles.
-const SOURCE_EXTENSIONS: &str = "ada adb ads asm c c++ cc cjs clj cob cp cpp cppm cr cs cu cuh cxx \
-    d dart def el erl ex exs f f03 f08 f77 f90 f95 for go groovy h h++ hh hip hpp hs hxx ii inc inl \
-    ipp ispc ixx java jl js jsx kt l lisp ll lua m mjs ml mm mojo nim odin pas php pl pm pp pxd pxi \
-    py pyx r rb re rl rs s scala scm sx swift tcc tpp ts tsx txx v vala y yy zig";
+const SOURCE_EXTENSIONS: &str = "ada adb ads asm c c++ cc cjs clj cob cp cpp cppm cr cs cu cuh \
+    cxx d dart def el erl ex exs f f03 f08 f77 f90 f95 for go groovy h h++ hh hip hpp hs hxx ii \
+    inc inl ipp ispc ixx java jl js jsx kt l lisp ll lua m mjs ml mm mojo nim odin pas php pl pm \
+    pp pxd pxi py pyx r rb re rl rs s scala scm sx swift tcc tpp ts tsx txx v vala y yy zig";
 
 /// The directories in which sources may be read for a profile from elsewhere.
 pub struct TrustedDirectories(Vec<PathBuf>);

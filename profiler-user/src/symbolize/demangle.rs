@@ -151,13 +151,15 @@ fn count_digits(text: &[u8]) -> usize {
     text.iter().take_while(|byte| byte.is_ascii_digit()).count()
 }
 
-/// Returns the parameter list in a C++ linkage name with its qualifiers, as in `(int, char*) const`.
+/// Returns the parameter list in a C++ linkage name with its qualifiers, as in `(int, char*)
+/// const`.
 pub fn parameters(linkage_name: &str) -> Option<String> {
     let (symbol, _tail) = cpp_demangle::Symbol::with_tail(linkage_name).ok()?;
     let options = DemangleOptions::new().no_return_type();
     let signature = symbol.demangle_with_options(&options).ok()?;
     let name = symbol.demangle_with_options(&options.no_params()).ok()?;
-    // The name may have parentheses of its own, as `operator()` does, so the search starts after it.
+    // The name may have parentheses of its own, as `operator()` does, so the search starts after
+    // it.
     let name_length = signature
         .bytes()
         .zip(name.bytes())

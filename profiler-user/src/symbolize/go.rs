@@ -1,5 +1,5 @@
-//! Reads Go's `pclntab`, the table of functions and lines that Go's runtime needs and that therefore
-//! survives stripping.
+//! Reads Go's `pclntab`, the table of functions and lines that Go's runtime needs and that
+//! therefore survives stripping.
 //!
 //! The format is that of Go 1.18 and later. The table gives inlined code its own line, but the name
 //! of the function that it was inlined into.

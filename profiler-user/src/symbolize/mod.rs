@@ -57,7 +57,8 @@ struct ResolvedAddresses {
     warnings: Vec<String>,
 }
 
-/// A binary that the recording has released to save memory, but whose addresses are not resolved yet.
+/// A binary that the recording has released to save memory, but whose addresses are not resolved
+/// yet.
 struct RetiredBinary {
     binary: Binary,
     /// The addresses that were sampled, in ascending order.

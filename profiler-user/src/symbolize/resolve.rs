@@ -162,7 +162,8 @@ impl Symbolizer {
         let is_first_lookup = earlier.is_none();
         let addresses = distinct_addresses(&locations);
         let mut resolved = self.resolve_addresses(module, &binary, &addresses, earlier);
-        // After an earlier lookup the files may be closed, and this check is not worth opening them.
+        // After an earlier lookup the files may be closed, and this check is not worth opening
+        // them.
         let accuracy_warnings = if is_first_lookup {
             self.identical_code_warnings(module, &binary, &locations, costs)
         } else {

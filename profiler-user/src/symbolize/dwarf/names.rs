@@ -215,8 +215,8 @@ impl<'u, 'a> Names<'u, 'a> {
         })
     }
 
-    /// Calls `look` on an entry and then on each entry that it inherits attributes from, until `look`
-    /// returns a value.
+    /// Calls `look` on an entry and then on each entry that it inherits attributes from, until
+    /// `look` returns a value.
     pub fn find_inherited<T>(
         &mut self,
         mut at: DieRef<'a>,

@@ -21,8 +21,8 @@ pub struct Scope {
 pub(super) struct FunctionEntry {
     scope: Scope,
     is_inlined: bool,
-    /// The smallest depth of any entry since the previous function. All earlier scopes at this depth
-    /// or deeper have ended.
+    /// The smallest depth of any entry since the previous function. All earlier scopes at this
+    /// depth or deeper have ended.
     min_depth: isize,
 }
 
@@ -82,7 +82,8 @@ impl<'c> ScopeChains<'c> {
             // A nested function is not called by the function around it, so it starts a new chain.
             Some(_) if !function.is_inlined => chain.clear(),
             Some(_) if chain.len() == INLINE_DEPTH => {
-                // The real function and the innermost frames matter most, so an outer one is dropped.
+                // The real function and the innermost frames matter most, so an outer one is
+                // dropped.
                 chain.remove(1);
                 self.is_truncated = true;
             }
@@ -179,8 +180,8 @@ impl<'a> DebugInfo<'a> {
         Ok(())
     }
 
-    /// Reads the attributes of a function's entry. Appends the addresses of its live code to `ranges`,
-    /// and returns its call site if it is inlined.
+    /// Reads the attributes of a function's entry. Appends the addresses of its live code to
+    /// `ranges`, and returns its call site if it is inlined.
     pub fn read_scope(
         &self,
         unit: UnitRef<'_, 'a>,

@@ -6,8 +6,8 @@ use crate::{elf::ElfFile, symbolize::lock};
 use gimli::{DwarfPackage, DwoId, SectionId};
 
 impl<'a> DebugInfo<'a> {
-    /// Calls `read` with the unit that holds the entries of `unit`. That is its split unit if it is a
-    /// skeleton and the split unit can be found, and otherwise `unit` itself.
+    /// Calls `read` with the unit that holds the entries of `unit`. That is its split unit if it is
+    /// a skeleton and the split unit can be found, and otherwise `unit` itself.
     pub fn with_entries<T>(
         &self,
         unit: UnitRef<'_, 'a>,

@@ -59,7 +59,8 @@ impl<'a> DebugInfo<'a> {
             let mut has_ranges = false;
             let mut entries = header.entries();
             while let Some(entry) = entries.next().transpose() {
-                // A tombstone gives an error, because its end overflows. Later entries are still good.
+                // A tombstone gives an error, because its end overflows. Later entries are still
+                // good.
                 if let Ok(entry) = entry {
                     has_ranges = true;
                     visit(unit, entry.range().begin..entry.range().end);
@@ -89,8 +90,8 @@ impl<'a> DebugInfo<'a> {
         Ok(())
     }
 
-    /// Whether the unit's root entry has addresses. Most units that `.debug_aranges` leaves out have
-    /// none, and the entry's abbreviation shows that without the cost of parsing the unit.
+    /// Whether the unit's root entry has addresses. Most units that `.debug_aranges` leaves out
+    /// have none, and the entry's abbreviation shows that without the cost of parsing the unit.
     fn may_have_code(&self, header: &UnitHeader<Reader<'a>>) -> gimli::Result<bool> {
         if !matches!(
             header.type_(),

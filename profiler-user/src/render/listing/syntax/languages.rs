@@ -271,7 +271,8 @@ const D: Language = Language {
     keywords: "assert break case cast catch continue default do else finally for foreach goto if \
         import in is mixin module new return scope switch this throw try version while with",
     types: "alias auto bool byte char const double float immutable int long nothrow override \
-        private public pure real ref shared short size_t static string ubyte uint ulong ushort void",
+        private public pure real ref shared short size_t static string ubyte uint ulong \
+        ushort void",
     definers: "class enum interface struct template union",
     ..DEFAULTS
 };

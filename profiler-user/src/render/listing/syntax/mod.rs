@@ -180,12 +180,15 @@ mod tests {
         assert_eq!(highlighter.paint("int x;"), "\x1b[34mint\x1b[0m x;");
     }
 
+    /// A pattern for lines that are dense with delimiters and multi-byte characters.
+    const AWKWARD_LINE: &str = r##"([-'"`\\/*#(){}<>!+. rRe1é€]|#include|fn ){0,20}"##;
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
         fn scanning_loses_no_text(
-            lines in prop::collection::vec(r##"([-'"`\\/*#(){}<>!+. rRe1é€]|#include|fn ){0,20}"##, 1..5),
+            lines in prop::collection::vec(AWKWARD_LINE, 1..5),
         ) {
             for language in languages::ALL {
                 let mut scanner = Scanner::new(language);
