@@ -1,9 +1,10 @@
-//! What the kernel reports of tasks and their mappings, whichever way the report comes.
+//! Changes to threads and their mappings, in one form for perf rings, `perf.data` files and
+//! `/proc`.
 
 use crate::elf::{FileOffset, RuntimeAddr};
 use std::ops::Range;
 
-/// A thread, as lineheat's PID namespace numbers it. Both are 0 for one outside that.
+/// A thread's ids in lineheat's PID namespace. Both are 0 for a thread outside that namespace.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Task {
     pub pid: u32,
@@ -11,13 +12,19 @@ pub struct Task {
 }
 
 pub enum Change<'a> {
-    Fork { child: Task, parent: Task },
+    Fork {
+        child: Task,
+        parent: Task,
+    },
+    /// A process ran a new program, and got this name.
     Exec(Task, &'a [u8]),
+    /// A thread took this name.
     Rename(Task, &'a [u8]),
     Map(Task, MappingRecord<'a>),
     Exit(Task),
 }
 
+/// A range of addresses, and the part of a file that is mapped there.
 #[derive(Clone)]
 pub struct MappingRecord<'a> {
     pub addresses: Range<RuntimeAddr>,
@@ -27,7 +34,7 @@ pub struct MappingRecord<'a> {
 }
 
 impl<'a> MappingRecord<'a> {
-    /// The path of the file or kernel region; `None` for anonymous memory.
+    /// Returns the path of the mapped file or kernel region, or `None` for anonymous memory.
     pub fn file(&self) -> Option<&'a [u8]> {
         const ANONYMOUS: [&str; 7] = [
             "//anon",
@@ -39,11 +46,11 @@ impl<'a> MappingRecord<'a> {
             "[anon",
         ];
         let path = self.path.strip_suffix(b" (deleted)").unwrap_or(self.path);
-        (!path.is_empty()
-            && !ANONYMOUS
+        let is_anonymous = path.is_empty()
+            || ANONYMOUS
                 .iter()
-                .any(|name| path.starts_with(name.as_bytes())))
-        .then_some(path)
+                .any(|prefix| path.starts_with(prefix.as_bytes()));
+        if is_anonymous { None } else { Some(path) }
     }
 }
 

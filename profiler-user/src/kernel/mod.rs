@@ -18,8 +18,8 @@ mod version;
 pub use user::{become_nobody, give_up_privilege, has_path_of_sudo};
 pub use version::{release, version};
 
-/// The signals that mean only what a program makes them mean, and that end a process which does not handle them.
-/// Users send them to a whole job, as in `kill -USR1 %1`, and they are then meant for the target.
+/// Lists the signals that have no fixed meaning, and that end a process which does not handle them.
+/// A user who sends one to a whole job, as in `kill -USR1 %1`, means it for the target.
 pub fn application_signals() -> impl Iterator<Item = std::ffi::c_int> {
     let classic = [
         libc::SIGUSR1,
@@ -28,9 +28,10 @@ pub fn application_signals() -> impl Iterator<Item = std::ffi::c_int> {
         libc::SIGVTALRM,
         libc::SIGPROF,
         libc::SIGIO,
+        libc::SIGPWR,
+        libc::SIGSTKFLT,
     ];
     classic
         .into_iter()
-        .chain([libc::SIGPWR, libc::SIGSTKFLT])
         .chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }

@@ -6,26 +6,29 @@ use rustix::{
     thread::gettid,
 };
 
-/// The niceness that the calling thread had. It is put back when this is dropped.
-pub struct Priority(Option<i32>);
+/// Restores the calling thread's niceness when it is dropped.
+pub struct Priority {
+    previous_niceness: Option<i32>,
+}
 
 impl Priority {
-    /// It does nothing where the right is lacking. Threads that are started meanwhile inherit it.
+    /// Sets the calling thread's niceness, or does nothing if lineheat has no right to. Threads
+    /// that are started meanwhile inherit the niceness.
     pub fn raise(niceness: i32) -> Self {
-        let usual = getpriority_process(Some(gettid())).ok();
-        let _ = Request::SetNiceness {
+        let previous_niceness = getpriority_process(Some(gettid())).ok();
+        let request = Request::SetNiceness {
             tid: gettid().as_raw_pid() as u32,
             niceness,
-        }
-        .call::<()>(&[]);
-        Self(usual)
+        };
+        let _ = request.call::<()>(&[]);
+        Self { previous_niceness }
     }
 }
 
 impl Drop for Priority {
     fn drop(&mut self) {
-        let _ = self
-            .0
-            .map(|usual| setpriority_process(Some(gettid()), usual));
+        if let Some(niceness) = self.previous_niceness {
+            let _ = setpriority_process(Some(gettid()), niceness);
+        }
     }
 }

@@ -1,33 +1,39 @@
-//! What the kernel lets lineheat do, and how to get more.
+//! The rights that lineheat started with, and advice on how to get the missing ones.
 
 use rustix::thread::{CapabilitySet, capabilities};
 use std::{env, fs, sync::LazyLock};
 
-/// The effective capabilities, and whether the user was root. Requests to the helper still have these.
-static AT_START: LazyLock<(CapabilitySet, bool)> = LazyLock::new(|| {
-    (
-        capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective),
-        rustix::process::geteuid().is_root(),
-    )
+struct Rights {
+    capabilities: CapabilitySet,
+    is_root: bool,
+}
+
+/// The rights at the first use, which comes before lineheat gives them up. The helper keeps these
+/// rights.
+static AT_START: LazyLock<Rights> = LazyLock::new(|| Rights {
+    capabilities: capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective),
+    is_root: rustix::process::geteuid().is_root(),
 });
 
+/// Whether lineheat started with all of these capabilities.
 pub fn has(capability: CapabilitySet) -> bool {
-    AT_START.0.contains(capability)
+    AT_START.capabilities.contains(capability)
 }
 
 pub fn started_as_root() -> bool {
-    AT_START.1
+    AT_START.is_root
 }
 
 pub(super) fn has_any_capability() -> bool {
-    !AT_START.0.is_empty()
+    !AT_START.capabilities.is_empty()
 }
 
+/// Whether lineheat's capabilities let it load tracing programs.
 pub fn allow_bpf() -> bool {
     has(CapabilitySet::SYS_ADMIN) || has(CapabilitySet::BPF | CapabilitySet::PERFMON)
 }
 
-/// A number from `/proc/sys/kernel`.
+/// Reads a number from `/proc/sys/kernel`.
 pub fn kernel_setting(name: &str) -> Option<i64> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}"))
         .ok()?
@@ -37,7 +43,7 @@ pub fn kernel_setting(name: &str) -> Option<i64> {
 }
 
 /// Whether a seccomp filter is in place, as in most containers.
-fn is_filtered() -> bool {
+fn has_seccomp_filter() -> bool {
     fs::read_to_string("/proc/self/status")
         .is_ok_and(|status| status.lines().any(|line| line == "Seccomp:\t2"))
 }
@@ -47,13 +53,15 @@ const CONTAINER_REMEDY: &str =
 
 const SYSCTL: &str = "`sudo sysctl kernel.perf_event_paranoid=2`";
 
-/// Debian's kernels have a level of their own, at which `CAP_PERFMON` is not enough.
+/// Whether `perf_event_paranoid` is at level 3, which Debian's kernels add. `CAP_PERFMON` is not
+/// enough at that level.
 fn are_capabilities_overruled() -> bool {
     kernel_setting("perf_event_paranoid") >= Some(3)
 }
 
-/// How to get the rights for BPF and for system-wide events.
+/// Tells the user how to get the rights for BPF and for system-wide events.
 pub fn bpf_remedy() -> String {
+    // A root user who is missing these rights is in a container.
     if started_as_root() {
         let on_host = if are_capabilities_overruled() {
             format!(", and run {SYSCTL} on the host")
@@ -76,27 +84,28 @@ pub fn bpf_remedy() -> String {
     }
 }
 
-/// How to get perf events on one's own processes.
+/// Tells the user how to get perf events on their own processes.
 pub fn perf_remedy() -> String {
     match kernel_setting("perf_event_paranoid") {
         None => "this kernel has no perf events; use one built with CONFIG_PERF_EVENTS".to_owned(),
         Some(3..) if started_as_root() => bpf_remedy(),
         Some(3..) => format!("run {SYSCTL}, or use sudo"),
-        Some(_) if is_filtered() => format!("a seccomp filter is in the way; {CONTAINER_REMEDY}"),
+        Some(_) if has_seccomp_filter() => {
+            format!("a seccomp filter is in the way; {CONTAINER_REMEDY}")
+        }
         Some(_) => bpf_remedy(),
     }
 }
 
-/// Events are many, one for each CPU and perhaps each thread. Call this after
-/// the target is forked, so that it keeps the limit it would have had.
+/// Raises the limit on open files to its maximum, because there is an event for each CPU and
+/// perhaps each thread. Call this after the target is forked, so that the target keeps its own
+/// limit.
 pub fn raise_open_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
+    let limit = Rlimit {
+        current: maximum,
+        maximum,
+    };
+    let _ = setrlimit(Resource::Nofile, limit);
 }

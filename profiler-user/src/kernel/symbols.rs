@@ -7,81 +7,97 @@ use std::{
     io::{BufRead, BufReader},
 };
 
+/// The kernel's functions. Their names share one buffer, because there are over 100,000.
 #[derive(Default)]
 pub struct KernelSymbols {
-    /// In order of address, each with where its name starts.
-    starts: Vec<(u64, u32)>,
-    /// Each ends with a newline.
+    /// The symbols in order of address.
+    symbols: Vec<KernelSymbol>,
+    /// The names, each ended by a newline.
     names: Vec<u8>,
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct KernelSymbol {
+    address: u64,
+    /// The offset of the name in [`KernelSymbols::names`].
+    name_offset: u32,
+}
+
 impl KernelSymbols {
-    /// It is empty where the rights do not allow the addresses to be seen.
+    /// Reads the running kernel's symbols. The result is empty if lineheat has no right to see
+    /// their addresses.
     pub fn read() -> Self {
-        Request::OpenKernelSymbols
-            .open(&[])
-            .map(|file| Self::parse(file.into()))
-            .unwrap_or_default()
+        match Request::OpenKernelSymbols.open(&[]) {
+            Ok(file) => Self::parse(file.into()),
+            Err(_) => Self::default(),
+        }
     }
 
-    /// Of a file in the form of `/proc/kallsyms`.
+    /// Parses a file in the format of `/proc/kallsyms`.
     pub fn parse(file: File) -> Self {
-        let mut symbols = Self::default();
-        for line in BufReader::with_capacity(1 << 16, file)
-            .split(b'\n')
-            .map_while(Result::ok)
-        {
-            let mut fields = line.fields_with(|c| c.is_ascii_whitespace());
-            let address = fields
-                .next()
-                .and_then(|digits| u64::from_str_radix(digits.to_str().ok()?, 16).ok());
-            if let (Some(address @ 1..), Some(b"t" | b"T" | b"w" | b"W"), Some(name)) =
-                (address, fields.next(), fields.next())
-                && !name.starts_with(b"__pfx_")
-            {
-                symbols.starts.push((address, symbols.names.len() as u32));
-                symbols.names.extend([name, b"\n"].concat());
+        let mut symbols = Vec::new();
+        let mut names = Vec::new();
+        let lines = BufReader::with_capacity(1 << 16, file).split(b'\n');
+        for line in lines.map_while(Result::ok) {
+            if let Some((address, name)) = parse_function(&line) {
+                symbols.push(KernelSymbol {
+                    address,
+                    name_offset: names.len() as u32,
+                });
+                names.extend_from_slice(name);
+                names.push(b'\n');
             }
         }
-        symbols.starts.sort_unstable();
-        symbols
+        symbols.sort_unstable();
+        Self { symbols, names }
     }
 
-    fn entry(&self, address: u64) -> Option<(u64, u32)> {
-        self.starts[..self.starts.partition_point(|&(start, _)| start <= address)]
-            .last()
-            .copied()
+    /// Returns the last symbol at or before `address`, since kallsyms gives no sizes.
+    fn containing(&self, address: u64) -> Option<&KernelSymbol> {
+        let end = self
+            .symbols
+            .partition_point(|symbol| symbol.address <= address);
+        self.symbols[..end].last()
     }
 
-    /// The start of the function that holds the address.
+    /// Returns the start of the function that holds `address`.
     pub fn start_of(&self, address: u64) -> Option<u64> {
-        self.entry(address).map(|(start, _)| start)
+        Some(self.containing(address)?.address)
     }
 
     pub fn address_of(&self, name: &[u8]) -> Option<u64> {
-        let is_named = |at: u32| {
-            self.names[at as usize..]
-                .strip_prefix(name)
-                .is_some_and(|rest| rest.starts_with(b"\n"))
-        };
-        self.starts
+        let terminated = [name, b"\n"].concat();
+        let symbol = self
+            .symbols
             .iter()
-            .find(|&&(_, at)| is_named(at))
-            .map(|&(address, _)| address)
+            .find(|symbol| self.names[symbol.name_offset as usize..].starts_with(&terminated))?;
+        Some(symbol.address)
     }
 
+    /// Returns the name of the function that holds `address`.
     pub fn at(&self, address: u64) -> Option<&str> {
-        self.names[self.entry(address)?.1 as usize..]
-            .split_str("\n")
-            .next()?
-            .to_str()
-            .ok()
+        let start = self.containing(address)?.name_offset as usize;
+        let (name, _) = self.names[start..].split_once_str("\n")?;
+        name.to_str().ok()
     }
 }
 
+/// Returns the address and the name on a line of kallsyms, if the line describes a function.
+fn parse_function(line: &[u8]) -> Option<(u64, &[u8])> {
+    let mut fields = line.fields_with(|character| character.is_ascii_whitespace());
+    let address = u64::from_str_radix(fields.next()?.to_str().ok()?, 16).ok()?;
+    let is_code = matches!(fields.next()?, b"t" | b"T" | b"w" | b"W");
+    let name = fields.next()?;
+    // The kernel shows every address as 0 to a reader without the right to see it.
+    let is_hidden = address == 0;
+    let is_padding = name.starts_with(b"__pfx_");
+    (is_code && !is_hidden && !is_padding).then_some((address, name))
+}
+
+/// Returns the name of a system call on this architecture.
 pub fn system_call(number: u32) -> String {
-    syscalls::Sysno::new(number as usize).map_or_else(
-        || format!("system call {number}"),
-        |call| call.name().to_owned(),
-    )
+    match syscalls::Sysno::new(number as usize) {
+        Some(call) => call.name().to_owned(),
+        None => format!("system call {number}"),
+    }
 }

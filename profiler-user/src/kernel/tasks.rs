@@ -10,7 +10,8 @@ pub struct Stat {
     /// The letter that `ps` shows, such as `R` for running.
     pub state: u8,
     pub parent: u32,
-    /// In clock ticks since boot. It tells a process from an earlier one with the same id.
+    /// The start time, in clock ticks since boot. It tells a process from an earlier one with the
+    /// same id.
     pub start_time: u64,
 }
 
@@ -39,6 +40,7 @@ impl Stat {
         matches!(self.state, b'R' | b'D')
     }
 
+    /// Whether the task has exited, and at most waits to be reaped.
     pub fn is_dead(&self) -> bool {
         matches!(self.state, b'Z' | b'X')
     }

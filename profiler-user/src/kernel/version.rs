@@ -1,6 +1,6 @@
-//! Which Linux this is.
+//! The version of the running kernel.
 
-/// As `uname -r` prints it.
+/// Returns the release, as `uname -r` prints it.
 pub fn release() -> String {
     rustix::system::uname()
         .release()
@@ -8,14 +8,13 @@ pub fn release() -> String {
         .into_owned()
 }
 
-/// The major, minor and patch numbers.
+/// Returns the major, minor and patch numbers. A missing number is 0.
 pub fn version() -> [u32; 3] {
     let release = release();
-    let mut numbers = release.split(|character: char| !character.is_ascii_digit());
-    [(); 3].map(|()| {
-        numbers
-            .next()
-            .and_then(|number| number.parse().ok())
-            .unwrap_or(0)
-    })
+    let parts = release.split(|character: char| !character.is_ascii_digit());
+    let mut version = [0; 3];
+    for (number, digits) in version.iter_mut().zip(parts) {
+        *number = digits.parse().unwrap_or(0);
+    }
+    version
 }

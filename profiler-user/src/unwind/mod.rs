@@ -1,8 +1,8 @@
 //! Call stacks from copies of the registers and the stack, without frame pointers.
 //!
-//! Each frame leads to its caller by a *rule*: a row of an unwind table, or else what the function's
-//! own code does on its way out. Where neither tells, the frame pointer is tried. That is a guess, which can
-//! pass over a caller, so such a stack is marked as cut however far it gets.
+//! Each frame leads to its caller by a *rule*: a row of an unwind table, or else what the
+//! function's own code does on its way out. Where neither tells, the frame pointer is tried. That
+//! is a guess, which can pass over a caller, so such a stack is marked as cut however far it gets.
 
 mod cfi;
 mod epilogue;
@@ -150,8 +150,9 @@ impl Unwinder {
         }
     }
 
-    /// Gives `visit` the `frame` and then each caller, with its code and offset, until it breaks or the
-    /// thread's entry is reached. Fails with the reason why the stack stops short of that, or may be wrong.
+    /// Gives `visit` the `frame` and then each caller, with its code and offset, until it breaks or
+    /// the thread's entry is reached. Fails with the reason why the stack stops short of that, or
+    /// may be wrong.
     pub fn walk(
         &mut self,
         mut frame: Frame,
@@ -306,7 +307,8 @@ impl Unwinder {
             || self.call_before(pc, mappings).is_some()
     }
 
-    /// Whether the call that returns to `caller` can have led to `callee`, which is itself a return address.
+    /// Whether the call that returns to `caller` can have led to `callee`, which is itself a return
+    /// address.
     pub fn could_have_called(&mut self, caller: u64, callee: u64, mappings: &Mappings) -> bool {
         let (Some(mapping), Some(call)) = (
             mappings.at(RuntimeAddr(caller)),
@@ -353,8 +355,9 @@ impl Unwinder {
             .ok_or(Fault::Table)
     }
 
-    /// For a frame that needs a frame pointer where none was given, as `/proc` gives none. It takes the lowest
-    /// value that leads to a call of `function`, or to one of an unknown target, and from there to the thread's entry.
+    /// For a frame that needs a frame pointer where none was given, as `/proc` gives none. It takes
+    /// the lowest value that leads to a call of `function`, or to one of an unknown target, and
+    /// from there to the thread's entry.
     fn search_frame(
         &mut self,
         mut frame: Frame,

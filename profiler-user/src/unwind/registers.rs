@@ -1,5 +1,6 @@
-//! A frame's registers, and where each source of them keeps them. Registers go by their DWARF numbers.
-//! Both architectures are always compiled, since a recording of either can be read anywhere.
+//! A frame's registers, and where each source of them keeps them. Registers go by their DWARF
+//! numbers. Both architectures are always compiled, since a recording of either can be read
+//! anywhere.
 
 /// Stands for the program counter, and for a word that is no register, in the lists below.
 const PC: u8 = 32;
@@ -17,7 +18,8 @@ pub struct Architecture {
     pub address_mask: u64,
     /// The code that a signal handler returns to.
     pub sigreturn: &'static [u8],
-    /// Where the interrupted registers lie, from the stack pointer at `sigreturn`, and in what order.
+    /// Where the interrupted registers lie, from the stack pointer at `sigreturn`, and in what
+    /// order.
     pub signal_frame: (u64, &'static [u8]),
     /// The order of `struct pt_regs`.
     pub kernel: &'static [u8],
@@ -176,7 +178,8 @@ impl Registers {
         self.words[usize::from(self.architecture.stack_pointer)]
     }
 
-    /// What the caller has once this frame has returned to `pc`, before any saved register is restored.
+    /// What the caller has once this frame has returned to `pc`, before any saved register is
+    /// restored.
     pub(super) fn returned_to(&self, pc: u64, sp: u64) -> Self {
         let mut caller = Self {
             pc: pc & self.architecture.address_mask,

@@ -1,4 +1,4 @@
-//! The objects that `cargo xtask build-ebpf` built: creating their maps, and reading their logs.
+//! Creating the maps of lineheat's embedded BPF objects, and printing the logs of their programs.
 
 use aya::{EbpfLoader, maps::Map};
 use aya_log::EbpfLogger;
@@ -10,6 +10,7 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
+/// One of the BPF objects that `cargo xtask build-ebpf` builds.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum ObjectName {
     Sampler,
@@ -17,6 +18,7 @@ pub enum ObjectName {
     Heap,
 }
 
+/// Embeds the named object file for the architecture that lineheat is compiled for.
 macro_rules! object {
     ($name:literal) => {{
         #[cfg(target_arch = "x86_64")]
@@ -47,9 +49,11 @@ impl ObjectName {
     }
 }
 
+/// The log readers of the objects that were loaded under `-vv`.
 static LOGS: Mutex<Vec<EbpfLogger<ProgramLog>>> = Mutex::new(Vec::new());
 
-/// Returns each map with its name.
+/// Creates the object's maps, and returns each map with its name. `sizes` overrides the number of
+/// entries of some maps.
 pub fn create_maps(
     object: ObjectName,
     sizes: &[(String, u32)],
@@ -58,7 +62,7 @@ pub fn create_maps(
     // At level 0 the verifier prunes the logging code.
     let level = if logging { Level::Debug as u8 } else { 0 };
     let mut loader = EbpfLoader::new();
-    // Nothing here uses kernel types.
+    // The maps use no kernel types, so aya need not read the kernel's BTF.
     loader
         .btf(None)
         .override_global(aya_log::LEVEL, &level, false);
@@ -70,20 +74,21 @@ pub fn create_maps(
         log::info!("BPF: {error:#}");
         io::Error::other(error.root_cause().to_string())
     })?;
-    let maps = loaded
-        .maps()
-        .filter_map(|(name, map)| Some((name, descriptor(map)?)));
-    let maps = maps
-        .map(|(name, map)| Ok((name.to_owned(), map.try_clone_to_owned()?)))
-        .collect();
-    if logging {
+    let mut maps = Vec::new();
+    for (name, map) in loaded.maps() {
+        if let Some(descriptor) = descriptor(map) {
+            maps.push((name.to_owned(), descriptor.try_clone_to_owned()?));
+        }
+    }
+    if logging && let Ok(logger) = EbpfLogger::init_with_logger(&mut loaded, ProgramLog) {
         LOGS.lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .extend(EbpfLogger::init_with_logger(&mut loaded, ProgramLog));
+            .push(logger);
     }
-    maps
+    Ok(maps)
 }
 
+/// Returns `None` for the kinds of map that lineheat does not use.
 fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
     match map {
         Map::Array(data)
@@ -96,12 +101,13 @@ fn descriptor(map: &Map) -> Option<BorrowedFd<'_>> {
 }
 
 pub fn flush_logs() {
-    LOGS.lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .iter_mut()
-        .for_each(EbpfLogger::flush);
+    let mut loggers = LOGS.lock().unwrap_or_else(PoisonError::into_inner);
+    for logger in loggers.iter_mut() {
+        logger.flush();
+    }
 }
 
+/// Forwards the messages of BPF programs to lineheat's debug log.
 struct ProgramLog;
 
 impl Log for ProgramLog {

@@ -1,4 +1,5 @@
-//! A BPF map whose keys and values are the records shared with the programs.
+//! Typed access to BPF maps, whose keys and values are records that lineheat shares with its
+//! programs.
 
 use super::syscall::bpf;
 use anyhow::{Result, ensure};
@@ -11,21 +12,29 @@ use std::{
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+// These are commands of `bpf(2)`.
 const LOOKUP: u32 = 1;
 const UPDATE: u32 = 2;
 const DELETE: u32 = 3;
 const LOOKUP_BATCH: u32 = 24;
 const DELETE_BATCH: u32 = 27;
-const ANY: u64 = 0;
-const EXISTING: u64 = 2;
-const BATCH: usize = 4096;
 
-/// Never a per-CPU map, so the kernel reads and writes exactly one `K` or `V` an entry.
+/// `BPF_ANY`: an update creates the entry if there is none.
+const ANY: u64 = 0;
+/// `BPF_EXIST`: an update fails if there is no entry.
+const EXISTING: u64 = 2;
+
+/// The number of entries that one system call reads.
+const BATCH_ENTRIES: usize = 4096;
+
+/// A hash map or an array. Per-CPU maps are refused, so the kernel reads and writes exactly one `K`
+/// and one `V` for each entry.
 pub struct Map<K, V> {
     fd: OwnedFd,
     entry: PhantomData<(K, V)>,
 }
 
+/// The part of `union bpf_attr` for the commands on one entry. `key` and `value` are addresses.
 #[repr(C)]
 struct Element {
     map: u64,
@@ -34,9 +43,12 @@ struct Element {
     flags: u64,
 }
 
+/// The part of `union bpf_attr` for the commands on many entries.
 #[repr(C)]
 struct Batch {
+    /// The address of the position to start at, or 0 for the start of the map.
     from: u64,
+    /// The address at which the kernel writes the position that it reached.
     next: u64,
     keys: u64,
     values: u64,
@@ -45,6 +57,8 @@ struct Batch {
 }
 
 impl<K, V> Map<K, V> {
+    /// Fails unless the map has a supported kind and the sizes of `K` and `V`. The system calls
+    /// below rely on this check.
     pub(super) fn of(map: BorrowedFd) -> Result<Self> {
         let info = MapData::from_fd(map.try_clone_to_owned()?)?.info()?;
         ensure!(
@@ -54,9 +68,9 @@ impl<K, V> Map<K, V> {
             ),
             "it is of another kind"
         );
-        let sizes = (info.key_size() as usize, info.value_size() as usize);
         ensure!(
-            sizes == (size_of::<K>(), size_of::<V>()),
+            info.key_size() as usize == size_of::<K>()
+                && info.value_size() as usize == size_of::<V>(),
             "its entries have another size"
         );
         Ok(Self {
@@ -73,7 +87,8 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
         let mut value = V::new_zeroed();
         let mut element = self.element(key, (&raw mut value) as u64, 0);
         // SAFETY: the kernel reads one key and writes one value, whose sizes `of` checked.
-        Ok(was_found(unsafe { bpf(LOOKUP, &mut element) })?.then_some(value))
+        let result = unsafe { bpf(LOOKUP, &mut element) };
+        Ok(was_found(result)?.then_some(value))
     }
 
     /// Returns whether the key was there.
@@ -82,24 +97,19 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
         was_found(unsafe { bpf(DELETE, &mut self.element(key, 0, 0)) })
     }
 
-    /// Fails if a key is not there.
+    /// Removes the keys with one system call. Fails if a key is not in the map.
     pub fn remove_all(&self, keys: &[K]) -> io::Result<()> {
-        let (keys, count, map) = (keys.as_ptr() as u64, keys.len() as u32, self.fd.as_raw_fd());
+        let mut batch = Batch {
+            from: 0,
+            next: 0,
+            keys: keys.as_ptr() as u64,
+            values: 0,
+            count: keys.len() as u32,
+            map: self.fd.as_raw_fd(),
+        };
         // SAFETY: the kernel reads `count` keys, whose size `of` checked.
-        unsafe {
-            bpf(
-                DELETE_BATCH,
-                &mut Batch {
-                    from: 0,
-                    next: 0,
-                    keys,
-                    values: 0,
-                    count,
-                    map,
-                },
-            )
-        }
-        .map(drop)
+        unsafe { bpf(DELETE_BATCH, &mut batch) }?;
+        Ok(())
     }
 
     pub fn insert(&self, key: &K, value: &V) -> io::Result<()> {
@@ -126,10 +136,10 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
         }
     }
 
-    /// Visits every entry, thousands to a system call.
+    /// Calls `visit` with every entry. The entries are read in batches, to save system calls.
     pub fn for_each(&self, mut visit: impl FnMut(&K, &V)) -> io::Result<()> {
-        let mut keys = vec![K::new_zeroed(); BATCH];
-        let mut values = vec![V::new_zeroed(); BATCH];
+        let mut keys = vec![K::new_zeroed(); BATCH_ENTRIES];
+        let mut values = vec![V::new_zeroed(); BATCH_ENTRIES];
         let mut position = 0u64;
         let mut batch = Batch {
             from: 0,
@@ -140,14 +150,13 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
             map: self.fd.as_raw_fd(),
         };
         loop {
-            batch.count = BATCH as u32;
-            // SAFETY: both buffers hold `count` entries that any bytes are valid for, and a
-            // position in a hash map or an array takes four bytes.
+            batch.count = BATCH_ENTRIES as u32;
+            // SAFETY: both buffers have room for `count` entries, and any bytes are a valid `K` or
+            // `V`. The position in a hash map or an array takes four bytes, which fit `position`.
             let is_last = !was_found(unsafe { bpf(LOOKUP_BATCH, &mut batch) })?;
-            keys.iter()
-                .zip(&values)
-                .take(batch.count as usize)
-                .for_each(|(key, value)| visit(key, value));
+            for (key, value) in keys.iter().zip(&values).take(batch.count as usize) {
+                visit(key, value);
+            }
             if is_last {
                 return Ok(());
             }
@@ -159,12 +168,14 @@ impl<K: IntoBytes + FromBytes + Immutable + Copy, V: IntoBytes + FromBytes + Imm
 /// A per-CPU array of one number, which the programs add to.
 pub struct PerCpuCounter {
     fd: OwnedFd,
-    /// The kernel writes one number for each CPU that the machine could have, and leaves the rest at zero.
+    /// The kernel writes one number for each CPU that the machine could have, and leaves the rest
+    /// at zero.
     by_cpu: Vec<u64>,
 }
 
 impl PerCpuCounter {
-    /// The largest `CONFIG_NR_CPUS`. The count in `/sys` cannot size a buffer, since a container can show a lower one.
+    /// The largest `CONFIG_NR_CPUS`. The count in `/sys` cannot size a buffer, since a container
+    /// can show a lower one.
     const MAX_CPUS: usize = 8192;
 
     pub(super) fn of(map: BorrowedFd) -> Result<Self> {
@@ -191,12 +202,14 @@ impl PerCpuCounter {
             value: self.by_cpu.as_mut_ptr() as u64,
             flags: 0,
         };
-        // SAFETY: an array's key is four bytes, and the buffer has room for the value of every possible CPU.
+        // SAFETY: an array's key is four bytes, and the buffer has room for the value of every
+        // possible CPU.
         unsafe { bpf(LOOKUP, &mut element) }?;
         Ok(self.by_cpu.iter().sum())
     }
 }
 
+/// Turns `ENOENT` into false. A batch lookup gives that error when it reaches the end of the map.
 fn was_found(result: io::Result<i32>) -> io::Result<bool> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),

@@ -1,6 +1,7 @@
-//! lineheat's BPF objects, and their programs and maps.
+//! lineheat's BPF objects, with their programs and maps.
 //!
-//! An [`Object`] only holds descriptors. `loader`, `program` and `syscall` make them, with privilege.
+//! An [`Object`] only holds descriptors, which it asks the privileged helper for. The helper's side
+//! is in `loader`, `program` and `syscall`.
 
 mod heartbeat;
 mod loader;
@@ -34,30 +35,38 @@ use std::{
 pub struct Object {
     name: ObjectName,
     maps: Vec<(String, OwnedFd)>,
-    /// By name and attach type, so that each is verified once.
-    programs: Mutex<FxHashMap<(String, u32), Arc<OwnedFd>>>,
+    /// The loaded programs, cached so that the kernel verifies each only once.
+    programs: Mutex<FxHashMap<ProgramKey, Arc<OwnedFd>>>,
     links: Vec<OwnedFd>,
+}
+
+/// A program must be loaded once for each attach type that it is used with.
+#[derive(PartialEq, Eq, Hash)]
+struct ProgramKey {
+    name: String,
+    attach_type: u32,
 }
 
 impl Drop for Object {
     fn drop(&mut self) {
-        // To detach the earlier of a tracepoint's two programs, the kernel waits some 60 ms for a grace period.
+        // The links are closed newest first. Detaching the older of two programs on a tracepoint
+        // makes the kernel wait about 60 ms for an RCU grace period.
         self.links.reverse();
     }
 }
 
 impl Object {
-    /// Creates the object's maps, those in `sizes` with that many entries.
+    /// Creates the object's maps. `sizes` overrides the number of entries of some maps.
     pub fn load(name: ObjectName, sizes: &[(&str, u32)]) -> io::Result<Self> {
         let sizes = sizes
             .iter()
             .map(|&(map, size)| (map.to_owned(), size))
             .collect();
-        let (names, maps) = Request::CreateMaps {
+        let request = Request::CreateMaps {
             object: name,
             sizes,
-        }
-        .call::<Vec<String>>(&[])?;
+        };
+        let (names, maps) = request.call::<Vec<String>>(&[])?;
         Ok(Self {
             name,
             maps: names.into_iter().zip(maps).collect(),
@@ -66,51 +75,51 @@ impl Object {
         })
     }
 
-    /// The named program, bound to this object's maps. `attach_type` is 0 but for `uprobe_multi`.
+    /// Returns the named program, loaded against this object's maps. `attach_type` is 0, except for
+    /// a `uprobe_multi` link.
     pub fn program(&self, name: &str, attach_type: u32) -> io::Result<Arc<OwnedFd>> {
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (name.to_owned(), attach_type);
+        let key = ProgramKey {
+            name: name.to_owned(),
+            attach_type,
+        };
         if let Some(program) = programs.get(&key) {
             return Ok(Arc::clone(program));
         }
-        let program = self.load_program(name, attach_type, 0)?;
-        Ok(Arc::clone(programs.entry(key).or_insert(Arc::new(program))))
+        let program = Arc::new(self.load_program(name, attach_type, 0)?);
+        programs.insert(key, Arc::clone(&program));
+        Ok(program)
     }
 
     fn load_program(&self, name: &str, attach_type: u32, target_type: u32) -> io::Result<OwnedFd> {
-        let (maps, given): (Vec<String>, Vec<BorrowedFd>) = self
-            .maps
-            .iter()
-            .map(|(name, map)| (name.clone(), map.as_fd()))
-            .unzip();
-        Request::LoadProgram {
+        let request = Request::LoadProgram {
             object: self.name,
             program: name.to_owned(),
             attach_type,
             target_type,
-            maps,
-        }
-        .open(&given)
+            maps: self.maps.iter().map(|(name, _)| name.clone()).collect(),
+        };
+        let maps: Vec<BorrowedFd> = self.maps.iter().map(|(_, map)| map.as_fd()).collect();
+        request.open(&maps)
     }
 
-    /// As `attach_to_tracepoint`, for a program that gets typed arguments. `tracepoint` is an id in the kernel's BTF.
+    /// Like [`Self::attach_to_tracepoint`], for a program that gets typed arguments. `tracepoint`
+    /// is an id in the kernel's BTF.
     pub fn attach_to_typed_tracepoint(&mut self, program: &str, tracepoint: u32) -> io::Result<()> {
         const TRACE_RAW_TP: u32 = 23;
         let program = self.load_program(program, TRACE_RAW_TP, tracepoint)?;
-        self.links
-            .push(Request::AttachToTracepoint { name: None }.open(&[program.as_fd()])?);
+        let request = Request::AttachToTracepoint { name: None };
+        self.links.push(request.open(&[program.as_fd()])?);
         Ok(())
     }
 
     /// Runs the program at a raw tracepoint for as long as this object lives.
     pub fn attach_to_tracepoint(&mut self, program: &str, tracepoint: &str) -> io::Result<()> {
         let program = self.program(program, 0)?;
-        self.links.push(
-            Request::AttachToTracepoint {
-                name: Some(tracepoint.to_owned()),
-            }
-            .open(&[program.as_fd()])?,
-        );
+        let request = Request::AttachToTracepoint {
+            name: Some(tracepoint.to_owned()),
+        };
+        self.links.push(request.open(&[program.as_fd()])?);
         Ok(())
     }
 
@@ -121,7 +130,8 @@ impl Object {
         event: BorrowedFd,
         cookie: u64,
     ) -> io::Result<OwnedFd> {
-        Request::AttachToEvent { cookie }.open(&[self.program(program, 0)?.as_fd(), event])
+        let program = self.program(program, 0)?;
+        Request::AttachToEvent { cookie }.open(&[program.as_fd(), event])
     }
 
     pub fn map_descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {

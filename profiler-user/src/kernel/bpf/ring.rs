@@ -1,5 +1,7 @@
-//! Reading a BPF ring buffer. Unlike aya's reader, this one stops at a chosen
-//! position and says whether it got there, which merging with perf's records needs.
+//! Reading a BPF ring buffer.
+//!
+//! Its records are merged by time with perf's records. For that the reader must be able to stop at
+//! a chosen position, and to tell whether it got there. aya's reader can do neither.
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::event::{
@@ -15,20 +17,30 @@ use std::{
 };
 
 const HEADER_BYTES: usize = 8;
+/// This flag in a record's header means that a program is still writing the record.
 const BUSY: u32 = 1 << 31;
+/// This flag in a record's header means that the program gave the record up.
 const DISCARDED: u32 = 1 << 30;
-/// Each writer reads the tail, so moving it for every record would slow them all.
+/// The tail is published after this many bytes. Every writer reads the tail, so moving it for each
+/// record would slow them all.
 const TAIL_STEP: u64 = 64 << 10;
 
 pub struct Ring {
     /// A page that starts with the position of the oldest record.
     tail: MmapRaw,
-    /// A page that starts with the position after the newest, then the data twice over.
+    /// A page that starts with the position after the newest record. The data follows, mapped twice
+    /// in a row so that no record wraps around.
     head_and_data: MmapRaw,
     page: usize,
     size: usize,
-    /// The ring itself is readable from its first byte on; this only when a writer asks.
+    /// An edge-triggered epoll, which is readable only after a writer asks for a wakeup. The ring
+    /// itself would be readable as soon as it held one byte.
     wakeups: OwnedFd,
+}
+
+struct RingRecord<'a> {
+    bytes: &'a [u8],
+    is_discarded: bool,
 }
 
 impl Ring {
@@ -56,7 +68,7 @@ impl Ring {
         })
     }
 
-    /// The position after all events so far. Only later ones make this readable again.
+    /// Returns the position after the newest record, and clears any pending wakeup.
     pub fn head(&self) -> u64 {
         let _ = epoll::wait(
             &self.wakeups,
@@ -66,34 +78,36 @@ impl Ring {
         self.latest()
     }
 
-    /// As `head`, but it leaves a wakeup pending.
+    /// Returns the position after the newest record, and leaves any wakeup pending.
     pub fn latest(&self) -> u64 {
         position_in(&self.head_and_data).load(Ordering::Acquire)
     }
 
-    /// Whether it is past the mark, one part in `fraction`, at which a writer wakes the reader.
-    /// No wakeup comes until it is emptier again.
+    /// Whether at least `1 / fraction` of the ring is full. A writer wakes the reader only as it
+    /// crosses that mark, so no wakeup comes while the ring stays above it.
     pub fn is_past_wakeup(&self, fraction: u64) -> bool {
-        let [head, tail] =
-            [&self.head_and_data, &self.tail].map(|map| position_in(map).load(Ordering::Acquire));
+        let head = self.latest();
+        let tail = position_in(&self.tail).load(Ordering::Acquire);
         head.saturating_sub(tail) >= self.size as u64 / fraction
     }
 
-    /// Hands over each record before `head`, until `handle` leaves one for later by returning false.
-    /// Returns false if it met one that is still being written.
+    /// Passes each record before `head` to `handle`. If `handle` returns false, reading stops, and
+    /// the record stays in the ring.
+    ///
+    /// Returns false if reading stopped at a record that is still being written.
     pub fn read_to(&mut self, head: u64, mut handle: impl FnMut(&[u8]) -> bool) -> bool {
         let tail = position_in(&self.tail);
         let mut position = tail.load(Ordering::Relaxed);
         let mut is_written = true;
         while position < head {
-            let Some((record, is_discarded)) = self.record_at(position) else {
+            let Some(record) = self.record_at(position) else {
                 is_written = false;
                 break;
             };
-            if !is_discarded && !handle(record) {
+            if !record.is_discarded && !handle(record.bytes) {
                 break;
             }
-            position += (HEADER_BYTES + record.len().next_multiple_of(HEADER_BYTES)) as u64;
+            position += (HEADER_BYTES + record.bytes.len().next_multiple_of(HEADER_BYTES)) as u64;
             if position - tail.load(Ordering::Relaxed) >= TAIL_STEP {
                 tail.store(position, Ordering::Release);
             }
@@ -102,23 +116,24 @@ impl Ring {
         is_written
     }
 
-    fn record_at(&self, position: u64) -> Option<(&[u8], bool)> {
-        // SAFETY: a record starts with an aligned word in the first copy of the data and ends in
-        // the second at the latest. Once it is not busy, nothing writes it until the tail has passed.
-        unsafe {
-            let start = self
-                .head_and_data
-                .as_mut_ptr()
-                .add(self.page + position as usize % self.size);
-            let header = AtomicU32::from_ptr(start.cast()).load(Ordering::Acquire);
-            let length = ((header & !(BUSY | DISCARDED)) as usize).min(self.size - HEADER_BYTES);
-            (header & BUSY == 0).then(|| {
-                (
-                    slice::from_raw_parts(start.add(HEADER_BYTES), length),
-                    header & DISCARDED != 0,
-                )
-            })
+    /// Returns `None` if the record is still being written.
+    fn record_at(&self, position: u64) -> Option<RingRecord<'_>> {
+        let offset = self.page + position as usize % self.size;
+        // SAFETY: the offset lies in the first copy of the data.
+        let start = unsafe { self.head_and_data.as_mut_ptr().add(offset) };
+        // SAFETY: a record starts with an aligned word, which the kernel writes atomically.
+        let header = unsafe { AtomicU32::from_ptr(start.cast()) }.load(Ordering::Acquire);
+        if header & BUSY != 0 {
+            return None;
         }
+        let length = ((header & !DISCARDED) as usize).min(self.size - HEADER_BYTES);
+        // SAFETY: the record ends within the second copy of the data. The record is not busy, so
+        // nothing writes to it until the tail has passed it.
+        let bytes = unsafe { slice::from_raw_parts(start.add(HEADER_BYTES), length) };
+        Some(RingRecord {
+            bytes,
+            is_discarded: header & DISCARDED != 0,
+        })
     }
 }
 

@@ -12,15 +12,11 @@ use std::{
 /// `attributes` must have the command's layout, and each address in it must be
 /// valid for what the command does there.
 pub unsafe fn bpf<T>(command: u32, attributes: &mut T) -> io::Result<i32> {
-    // SAFETY: the caller vouches for the contents, and the size is the true one.
-    match unsafe {
-        libc::syscall(
-            libc::SYS_bpf,
-            command,
-            std::ptr::from_mut(attributes),
-            size_of::<T>(),
-        )
-    } {
+    let address = std::ptr::from_mut(attributes);
+    // SAFETY: the caller guarantees that the contents suit the command, and the size is that of
+    // `attributes`.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command, address, size_of::<T>()) };
+    match result {
         -1 => Err(io::Error::last_os_error()),
         result => Ok(result as i32),
     }
@@ -61,7 +57,8 @@ pub unsafe fn link<T>(
         flags: 0,
         details,
     };
-    // SAFETY: the layout is the command's, the caller vouches for the details, and the result is a descriptor.
+    // SAFETY: the layout is the command's, the caller vouches for the details, and the result is a
+    // descriptor.
     unsafe { create(LINK_CREATE, &mut attributes) }
 }
 
@@ -69,15 +66,17 @@ pub unsafe fn link<T>(
 /// as long as the returned link is open.
 pub fn link_to_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
     const PERF_EVENT: u32 = 41;
-    // SAFETY: the cookie is this kind of link's only detail.
+    // SAFETY: the details of a perf event link are one 64-bit cookie, with no addresses.
     unsafe { link(program, event.as_raw_fd(), PERF_EVENT, cookie) }
 }
 
-/// Runs `program` at a raw tracepoint for as long as the returned link is open. A typed program knows its own.
+/// Runs `program` at a raw tracepoint for as long as the returned link is open. A typed program
+/// needs no `name`, because it was loaded for its tracepoint.
 pub fn link_to_tracepoint(program: BorrowedFd, name: Option<&str>) -> io::Result<OwnedFd> {
     const RAW_TRACEPOINT_OPEN: u32 = 17;
     let name = name.map(CString::new).transpose()?;
     let name = name.as_ref().map_or(0, |name| name.as_ptr() as u64);
-    // SAFETY: the command takes the address of a terminated name, or 0, and then a program, and returns a descriptor.
+    // SAFETY: the command takes the address of a terminated name, or 0, and then a program, and
+    // returns a descriptor.
     unsafe { create(RAW_TRACEPOINT_OPEN, &mut [name, program.as_raw_fd() as u64]) }
 }

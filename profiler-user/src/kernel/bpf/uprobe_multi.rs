@@ -7,14 +7,16 @@ use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
+/// The probes to place in one file.
 pub struct MultiLink<'a> {
     pub path: &'a CStr,
-    /// File offsets, each with its cookie.
+    /// Each probe's file offset and cookie.
     pub points: &'a [(u64, u64)],
-    /// 0 for every process.
+    /// The process to probe, or 0 for every process.
     pub pid: u32,
 }
 
+/// The `uprobe_multi` part of the attributes of `BPF_LINK_CREATE`. The 64-bit fields are addresses.
 #[repr(C)]
 struct Details {
     path: u64,
@@ -28,10 +30,10 @@ struct Details {
 }
 
 impl MultiLink<'_> {
-    /// What the program must have been loaded with.
+    /// `BPF_TRACE_UPROBE_MULTI`. The program must have been loaded with this attach type.
     pub const ATTACH_TYPE: u32 = 48;
 
-    /// The probes stay for as long as the returned link is open.
+    /// Places the probes, which stay for as long as the returned link is open.
     pub fn create(&self, program: BorrowedFd) -> io::Result<OwnedFd> {
         let (offsets, cookies): (Vec<u64>, Vec<u64>) = self.points.iter().copied().unzip();
         let details = Details {
@@ -44,11 +46,13 @@ impl MultiLink<'_> {
             pid: self.pid,
             padding: 0,
         };
-        // SAFETY: the layout is this link's, both arrays hold at least `count` words, and the path is terminated.
+        // SAFETY: the layout is this link's, both arrays hold at least `count` words, and the path
+        // is terminated.
         unsafe { link(program, 0, Self::ATTACH_TYPE, details) }
     }
 }
 
+/// How well the running kernel supports `uprobe_multi` links.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum MultiSupport {
     None,
@@ -58,11 +62,13 @@ pub enum MultiSupport {
 }
 
 impl MultiSupport {
-    /// Asks the kernel rather than its version, since distributions backport both the link and its repair.
+    /// Tests the running kernel. Its version would not tell, because distributions backport both
+    /// the link and the fix of its pid filter.
     pub(in crate::kernel) fn detect() -> Self {
+        /// The instructions `r0 = 0` and `exit`.
         const RETURN_ZERO: [[u8; 8]; 2] =
             [[0xb7, 0, 0, 0, 0, 0, 0, 0], [0x95, 0, 0, 0, 0, 0, 0, 0]];
-        let request = Program {
+        let trivial = Program {
             name: "detect",
             kind: aya_obj::generated::bpf_prog_type::BPF_PROG_TYPE_KPROBE,
             instructions: &aya_obj::copy_instructions(RETURN_ZERO.as_flattened())
@@ -73,11 +79,12 @@ impl MultiSupport {
             is_sleepable: false,
             btf: None,
         };
-        let Ok(program) = request.load(&mut []) else {
+        let Ok(program) = trivial.load(&mut []) else {
             return Self::None;
         };
-        // A directory takes no probes, so each attempt fails, and how it fails tells the kernels apart.
-        let refusal = |pid| {
+        // A directory cannot be probed, so each attempt fails. A kernel that knows the link gets as
+        // far as checking the path, and gives `EBADF`.
+        let errno_for = |pid| {
             let link = MultiLink {
                 path: c"/",
                 points: &[(0, 0)],
@@ -87,8 +94,8 @@ impl MultiSupport {
                 .err()
                 .and_then(|error| error.raw_os_error())
         };
-        match (refusal(0), refusal(u32::MAX)) {
-            // The check for a negative pid came with the repair.
+        match (errno_for(0), errno_for(u32::MAX)) {
+            // The check for a negative pid came with the fix of the pid filter.
             (Some(libc::EBADF), Some(libc::EINVAL)) => Self::Full,
             (Some(libc::EBADF), _) => Self::WithoutPidFilter,
             _ => Self::None,

@@ -6,7 +6,8 @@ use bstr::ByteSlice;
 /// The size of most fields of a perf record.
 pub(super) const WORD_BYTES: usize = 8;
 
-/// The unread part of a record. Each method consumes a field, or returns `None` if the record is too short.
+/// The unread part of a record. Each method consumes a field, or returns `None` if the record is
+/// too short.
 #[derive(Clone, Copy)]
 pub struct Fields<'a>(pub &'a [u8]);
 

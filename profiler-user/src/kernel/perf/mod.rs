@@ -201,7 +201,8 @@ fn checked(result: i32) -> io::Result<i32> {
     }
 }
 
-/// Lists the CPUs that are online, including any that lineheat itself may not run on. The numbers may have gaps.
+/// Lists the CPUs that are online, including any that lineheat itself may not run on. The numbers
+/// may have gaps.
 pub fn online_cpus() -> Vec<u32> {
     let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
     parse_cpus(&list).unwrap_or_else(cpus_in_affinity_mask)

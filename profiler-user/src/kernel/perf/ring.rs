@@ -32,7 +32,7 @@ pub struct Ring {
     size: usize,
     /// Holds a record that wraps around the end.
     joined: Vec<u8>,
-    /// Whether it was ever half full, as it must be before a record can fail to fit.
+    /// Whether the ring was ever half full. No record can have failed to fit before that.
     pub was_crowded: bool,
 }
 
@@ -45,12 +45,9 @@ impl Ring {
         let owner = PerfEvent::open(attributes, Some(0), Some(cpu))?;
         let page = rustix::param::page_size();
         let size = size.max(page);
-        let allocate = || Request::AllocateRing { bytes: page + size }.call::<()>(&[owner.as_fd()]);
-        let map = privileged::has_helper()
-            .then(allocate)
-            .transpose()
-            .and_then(|_| map_ring(owner.as_fd(), page + size));
-        // Tells the limit on locked memory apart from a refusal of the event.
+        let map = allocate_and_map(owner.as_fd(), page + size);
+        // `OutOfMemory` lets the caller tell the limit on locked memory from a refusal of the
+        // event.
         let map = map.map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
         Ok(Self {
             map,
@@ -63,30 +60,26 @@ impl Ring {
     }
 
     fn counter(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: both counters are aligned words of the first page, made to be shared with the kernel.
+        // SAFETY: both counters are aligned words of the first page, made to be shared with the
+        // kernel.
         unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
     }
 
     /// The oldest record, with its header.
     fn peek(&mut self) -> Option<&[u8]> {
         let tail = self.counter(TAIL).load(Ordering::Relaxed);
-        let available = (self
-            .counter(HEAD)
-            .load(Ordering::Acquire)
-            .wrapping_sub(tail) as usize)
-            .min(self.size);
+        let head = self.counter(HEAD).load(Ordering::Acquire);
+        let available = (head.wrapping_sub(tail) as usize).min(self.size);
         self.was_crowded |= available >= self.size / 2;
         let start = tail as usize % self.size;
         let before_end = available.min(self.size - start);
-        // SAFETY: both spans lie in the data pages, between the tail and the head,
-        // where the kernel does not write until `pop` moves the tail.
-        let (first, second) = unsafe {
-            let data = self.map.as_ptr().add(self.page);
-            (
-                slice::from_raw_parts(data.add(start), before_end),
-                slice::from_raw_parts(data, available - before_end),
-            )
-        };
+        // SAFETY: the data pages follow the first page of the map.
+        let data = unsafe { self.map.as_ptr().add(self.page) };
+        // SAFETY: the span lies in the data pages, between the tail and the head, where the kernel
+        // does not write until `pop` moves the tail.
+        let first = unsafe { slice::from_raw_parts(data.add(start), before_end) };
+        // SAFETY: this span is the rest of the bytes between the tail and the head.
+        let second = unsafe { slice::from_raw_parts(data, available - before_end) };
         let size = records::size(first)?;
         if size <= first.len() {
             return Some(&first[..size]);
@@ -101,6 +94,14 @@ impl Ring {
     fn pop(&mut self, size: usize) {
         self.counter(TAIL).fetch_add(size as u64, Ordering::Release);
     }
+}
+
+/// Lets the helper allocate the ring first, because the helper may lock more memory than the user.
+fn allocate_and_map(event: BorrowedFd, bytes: usize) -> io::Result<MmapRaw> {
+    if privileged::has_helper() {
+        Request::AllocateRing { bytes }.call::<()>(&[event])?;
+    }
+    map_ring(event, bytes)
 }
 
 fn map_ring(event: BorrowedFd, bytes: usize) -> io::Result<MmapRaw> {
@@ -147,11 +148,9 @@ pub fn drain_in_order<'a>(
             return true;
         }
         let ring = &mut *rings[index];
-        if let Some(size) = ring
-            .peek()
-            .inspect(|record| handle(record))
-            .map(<[u8]>::len)
-        {
+        if let Some(record) = ring.peek() {
+            let size = record.len();
+            handle(record);
             ring.pop(size);
         }
         heads.extend(head_of(ring, index));

@@ -1,8 +1,12 @@
 //! The parser of `PERF_RECORD_SAMPLE`, for both live rings and `perf.data` files.
 //!
-//! A sample does not describe itself. The attributes of its event select which fields are present, and the fields come in the fixed order that `perf_event_open(2)` lists. A [`SampleLayout`] holds those attributes.
+//! A sample does not describe itself. The attributes of its event select which fields are present,
+//! and the fields come in the fixed order that `perf_event_open(2)` lists. A [`SampleLayout`] holds
+//! those attributes.
 //!
-//! Parsing has two steps, because a live ring mixes the samples of several events. All of lineheat's events share one [`SampleHead`], whose event id then selects the layout of the [`SampleData`].
+//! Parsing has two steps, because a live ring mixes the samples of several events. All of
+//! lineheat's events share one [`SampleHead`], whose event id then selects the layout of the
+//! [`SampleData`].
 
 use super::{
     Attributes,
@@ -18,7 +22,8 @@ const BRANCH_COUNTERS: u64 = 1 << 19;
 /// An entry of a branch stack holds the source, the target and flags.
 const BRANCH_ENTRY_WORDS: u64 = 3;
 
-/// The attributes of an event that decide the layout of its records. The fields are named as in `struct perf_event_attr`.
+/// The attributes of an event that decide the layout of its records. The fields are named as in
+/// `struct perf_event_attr`.
 #[derive(Clone, Copy)]
 pub struct SampleLayout {
     pub sample_type: u64,
@@ -43,11 +48,13 @@ pub struct SampleHead {
 pub struct SampleData<'a> {
     /// The number of events that the sample stands for.
     pub period: Option<u64>,
-    /// `PERF_SAMPLE_READ`: pairs of an event's id and its count so far, one for each member of the group.
+    /// `PERF_SAMPLE_READ`: pairs of an event's id and its count so far, one for each member of the
+    /// group.
     pub counts: Vec<(u64, u64)>,
     /// The addresses and context markers of the callchain, to be split with [`words`].
     pub callchain: &'a [u8],
-    /// The registers in `sample_regs_user`, to be split with [`words`]. A kernel thread and a 32-bit thread have `None`.
+    /// The registers in `sample_regs_user`, to be split with [`words`]. A kernel thread and a
+    /// 32-bit thread have `None`.
     pub user_registers: Option<&'a [u8]>,
     pub user_stack: Option<UserStack<'a>>,
 }
@@ -62,7 +69,8 @@ pub struct UserStack<'a> {
 }
 
 impl SampleLayout {
-    /// The layout that [`attributes`](super::attributes) gives every event of lineheat's. An event may add fields of [`SampleData`].
+    /// The layout that [`attributes`](super::attributes) gives every event of lineheat's. An event
+    /// may add fields of [`SampleData`].
     pub const COMMON: Self = Self {
         sample_type: (abi::PERF_SAMPLE_IDENTIFIER
             | abi::PERF_SAMPLE_IP
@@ -106,7 +114,8 @@ impl SampleLayout {
         }
     }
 
-    /// Reads the start of a sample's body, and leaves `fields` at the input of [`Self::parse_data`]. Returns `None` if the sample is too short.
+    /// Reads the start of a sample's body, and leaves `fields` at the input of
+    /// [`Self::parse_data`]. Returns `None` if the sample is too short.
     #[inline]
     pub fn parse_head(&self, fields: &mut Fields) -> Option<SampleHead> {
         let event_id = self.word_or_zero(abi::PERF_SAMPLE_IDENTIFIER, fields)?;
@@ -125,7 +134,8 @@ impl SampleLayout {
         })
     }
 
-    /// Reads the fields that follow the head. Returns `None` if the sample ends before its user stack.
+    /// Reads the fields that follow the head. Returns `None` if the sample ends before its user
+    /// stack.
     pub fn parse_data<'a>(&self, mut fields: Fields<'a>) -> Option<SampleData<'a>> {
         const UNUSED: u32 = abi::PERF_SAMPLE_ADDR
             | abi::PERF_SAMPLE_ID
@@ -252,7 +262,8 @@ impl SampleLayout {
             .task()
     }
 
-    /// Finds `field` by counting back from the end of the record, over the `later_fields` that are present.
+    /// Finds `field` by counting back from the end of the record, over the `later_fields` that are
+    /// present.
     #[inline]
     fn trailer_field<'a>(
         &self,
@@ -275,7 +286,8 @@ const AFTER_TRAILER_ID: u32 =
 const AFTER_TRAILER_TIME: u32 = abi::PERF_SAMPLE_ID | AFTER_TRAILER_ID;
 const AFTER_TRAILER_TASK: u32 = abi::PERF_SAMPLE_TIME | AFTER_TRAILER_TIME;
 
-/// Reads the size of a buffer, the buffer, and how much of it the kernel filled. Returns `None` if the kernel copied no stack, in which case it writes only a size of 0.
+/// Reads the size of a buffer, the buffer, and how much of it the kernel filled. Returns `None` if
+/// the kernel copied no stack, in which case it writes only a size of 0.
 fn parse_user_stack<'a>(fields: &mut Fields<'a>) -> Option<UserStack<'a>> {
     let capacity = usize::try_from(fields.u64()?).ok()?;
     if capacity == 0 {

@@ -6,7 +6,7 @@ use std::io;
 /// The smallest ring that still holds two of the largest records.
 const SMALLEST_RING: usize = 128 << 10;
 
-/// Whose activity events see.
+/// The threads that an event observes.
 #[derive(Clone, PartialEq)]
 pub enum EventScope {
     Everything,
@@ -14,13 +14,15 @@ pub enum EventScope {
     Threads(Vec<u32>),
 }
 
+/// An event that is open on one CPU.
 pub struct Opened {
     pub cpu: u32,
     pub event: PerfEvent,
-    /// Whether a sample names the very instruction, and not where the interrupt came.
+    /// Whether a sample has the address of the instruction that caused the event, with no skid.
     pub is_precise: bool,
 }
 
+/// One ring for each of `cpus`, in the same order, and the events that write to those rings.
 pub struct Stream {
     pub events: Vec<Opened>,
     pub rings: Vec<Ring>,
@@ -28,15 +30,12 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// Makes rings of `size`, or smaller if that much memory cannot be locked.
-    /// `wake_at` turns the size into the fill at which a ring is readable.
+    /// Makes rings of `size` bytes, or smaller ones if that much memory cannot be locked. Given the
+    /// size of a ring, `wake_at` returns the number of bytes at which the ring becomes readable.
     pub fn new(cpus: &[u32], mut size: usize, wake_at: fn(usize) -> usize) -> io::Result<Self> {
         loop {
-            match cpus
-                .iter()
-                .map(|&cpu| Ring::new(cpu, size, wake_at(size)))
-                .collect()
-            {
+            let rings = cpus.iter().map(|&cpu| Ring::new(cpu, size, wake_at(size)));
+            match rings.collect() {
                 Ok(rings) => {
                     return Ok(Self {
                         events: Vec::new(),
@@ -54,12 +53,12 @@ impl Stream {
         }
     }
 
-    /// Opens an event on each CPU that has it, and returns those.
+    /// Opens an event on each CPU that supports it, and returns the new events.
     pub fn add(&mut self, attributes: Attributes, scope: &EventScope) -> io::Result<&[Opened]> {
         self.add_best(|_| vec![attributes], scope)
     }
 
-    /// The same, with the first of each CPU's `variants` that opens.
+    /// Like [`Self::add`], but opens the first of the `variants` that each CPU accepts.
     pub fn add_best(
         &mut self,
         variants: impl Fn(u32) -> Vec<Attributes>,
@@ -73,12 +72,13 @@ impl Stream {
         let mut skipped = None;
         for (&cpu, ring) in self.cpus.iter().zip(&self.rings) {
             let mut variants = variants(cpu);
-            variants
-                .iter_mut()
-                .for_each(|one| one.set_inherit(u64::from(*scope != EventScope::Everything)));
+            for variant in &mut variants {
+                variant.set_inherit(u64::from(*scope != EventScope::Everything));
+            }
             for &thread in &threads {
                 match PerfEvent::open_best(&variants, thread, Some(cpu)) {
                     Ok((event, attributes)) => {
+                        // The other threads need not try the variants that this CPU has refused.
                         variants = vec![attributes];
                         event.write_to(ring)?;
                         self.events.push(Opened {
@@ -87,15 +87,7 @@ impl Stream {
                             is_precise: attributes.precise_ip() != 0,
                         });
                     }
-                    // The thread has ended, the CPU has gone offline, or it is another kind of core.
-                    Err(error)
-                        if matches!(
-                            error.raw_os_error(),
-                            Some(libc::ESRCH | libc::ENODEV | libc::ENOENT)
-                        ) =>
-                    {
-                        skipped = Some(error);
-                    }
+                    Err(error) if is_target_missing(&error) => skipped = Some(error),
                     Err(error) => return Err(error),
                 }
             }
@@ -106,17 +98,15 @@ impl Stream {
         }
     }
 
-    /// The event's records that found no room. Recent kernels also report a few as
-    /// lost while the ring is empty, with nothing to say that they were the target's.
+    /// Returns how many of the event's records were lost because the ring was full.
+    ///
+    /// Recent kernels also count a few records as lost while the ring is empty. Nothing shows that
+    /// those records were the target's, so they are left out.
     pub fn overflow(&self, opened: &Opened) -> io::Result<u64> {
         let lost = opened.event.read()?.lost;
-        if lost == 0
-            || self
-                .cpus
-                .iter()
-                .zip(&self.rings)
-                .any(|(&cpu, ring)| cpu == opened.cpu && ring.was_crowded)
-        {
+        let mut rings = self.cpus.iter().zip(&self.rings);
+        let was_crowded = rings.any(|(&cpu, ring)| cpu == opened.cpu && ring.was_crowded);
+        if lost == 0 || was_crowded {
             return Ok(lost);
         }
         log::info!(
@@ -127,8 +117,18 @@ impl Stream {
     }
 
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
-        self.events
-            .iter()
-            .try_for_each(|opened| opened.event.set_enabled(enabled))
+        for opened in &self.events {
+            opened.event.set_enabled(enabled)?;
+        }
+        Ok(())
     }
+}
+
+/// Whether an event failed to open because the thread has ended, the CPU is offline, or the CPU is
+/// a kind of core without that event.
+fn is_target_missing(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::ESRCH | libc::ENODEV | libc::ENOENT)
+    )
 }

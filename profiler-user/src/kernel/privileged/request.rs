@@ -1,4 +1,5 @@
-//! All that is done with privilege. No request reads a file of the target's, or names a path.
+//! Everything that lineheat does with privilege. No request reads the contents of a target's file,
+//! and no request names a path.
 
 use crate::kernel::{
     bpf::{self, MultiLink, MultiSupport, ObjectName},
@@ -16,7 +17,8 @@ use std::{
     os::fd::{BorrowedFd, OwnedFd},
 };
 
-/// Each says which descriptors it is given, and what comes back.
+/// An operation that needs privilege. Descriptors travel beside the request, so each variant says
+/// which ones it is given and which it opens.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// Opens a perf event, from the bytes of its attributes.
@@ -25,10 +27,9 @@ pub enum Request {
         thread: Option<u32>,
         cpu: Option<u32>,
     },
-    /// Given an event, has the kernel allocate its ring. Mapping it again then locks no more memory.
-    AllocateRing {
-        bytes: usize,
-    },
+    /// Given an event, has the kernel allocate its ring. Mapping it again then locks no more
+    /// memory.
+    AllocateRing { bytes: usize },
     /// Opens the maps of one of lineheat's own BPF objects, and answers with their names.
     CreateMaps {
         object: ObjectName,
@@ -43,32 +44,23 @@ pub enum Request {
         maps: Vec<String>,
     },
     /// Given a program, opens its link to a raw tracepoint.
-    AttachToTracepoint {
-        name: Option<String>,
-    },
+    AttachToTracepoint { name: Option<String> },
     /// Given a program and an event, opens their link.
-    AttachToEvent {
-        cookie: u64,
-    },
-    /// Given a program and a file, opens one link for many uprobes. The points are file offsets with cookies.
+    AttachToEvent { cookie: u64 },
+    /// Given a program and a file, opens one link for many uprobes. The points are file offsets
+    /// with cookies.
     AttachUprobes {
         points: Vec<(u64, u64)>,
         pid: Option<u32>,
     },
     /// Given a file, opens a perf event for one uprobe.
-    OpenUprobeEvent {
-        offset: u64,
-        pid: Option<u32>,
-    },
+    OpenUprobeEvent { offset: u64, pid: Option<u32> },
     /// Answers with a [`MultiSupport`].
     DetectUprobeMulti,
     /// Prints what BPF programs have logged.
     FlushBpfLog,
     /// Opens an entry under `/proc/TID`, for reading.
-    OpenProc {
-        tid: u32,
-        entry: ProcEntry,
-    },
+    OpenProc { tid: u32, entry: ProcEntry },
     /// Opens `/proc/kallsyms`, which has addresses only if whoever opened it may see them.
     OpenKernelSymbols,
     /// Opens the file with a tracepoint's id. With no `system`, any will do.
@@ -77,15 +69,12 @@ pub enum Request {
         name: String,
     },
     /// Answers with the ids of all processes, or of one's threads.
-    ListTasks {
-        of: Option<u32>,
-    },
-    SetNiceness {
-        tid: u32,
-        niceness: i32,
-    },
+    ListTasks { of: Option<u32> },
+    /// Sets the niceness of one of lineheat's threads.
+    SetNiceness { tid: u32, niceness: i32 },
 }
 
+/// An entry under `/proc/TID` that the helper can open.
 #[derive(Serialize, Deserialize)]
 pub enum ProcEntry {
     Name,
@@ -101,7 +90,8 @@ pub enum ProcEntry {
     MappedFile(Range<u64>),
     MountNamespace,
     PidNamespace,
-    /// A directory only serves as the start of a path, which is then opened with the user's own rights.
+    /// A directory only serves as the start of a path, which is then opened with the user's own
+    /// rights.
     RootDirectory,
     WorkingDirectory,
 }
@@ -138,45 +128,59 @@ impl ProcEntry {
     }
 }
 
-/// A process can map a device too.
+/// Refuses anything but a regular file, because a process can map a device too.
 fn open_regular(path: String) -> io::Result<OwnedFd> {
     crate::files::open_regular(path.as_ref()).map(Into::into)
 }
 
+/// Fails with `ENODEV` if there is no such tracepoint.
 fn open_tracepoint_id(system: Option<&str>, name: &str) -> io::Result<fs::File> {
-    let [first, second] = [
-        "/sys/kernel/tracing/events",
-        "/sys/kernel/debug/tracing/events",
-    ]
-    .map(fs::read_dir);
-    // Only names that a directory lists are used, so a request cannot lead outside it.
-    let systems = first.or_else(|error| second.map_err(|_| error))?.flatten();
-    let systems = systems.filter(|entry| system.is_none_or(|system| entry.file_name() == system));
-    let mut events = systems
-        .filter_map(|system| fs::read_dir(system.path()).ok())
-        .flatten()
-        .flatten();
-    fs::File::open(
-        events
-            .find(|event| event.file_name() == name)
-            .ok_or(io::Error::from_raw_os_error(libc::ENODEV))?
-            .path()
-            .join("id"),
-    )
+    let systems = match fs::read_dir("/sys/kernel/tracing/events") {
+        Ok(systems) => systems,
+        Err(error) => fs::read_dir("/sys/kernel/debug/tracing/events").map_err(|_| error)?,
+    };
+    // The names are compared with listings and never joined to a path, so a request cannot lead
+    // outside tracefs.
+    for directory in systems.flatten() {
+        if system.is_some_and(|system| directory.file_name() != system) {
+            continue;
+        }
+        let Ok(events) = fs::read_dir(directory.path()) else {
+            continue;
+        };
+        if let Some(event) = events.flatten().find(|event| event.file_name() == name) {
+            return fs::File::open(event.path().join("id"));
+        }
+    }
+    Err(io::Error::from_raw_os_error(libc::ENODEV))
 }
 
-type Served = io::Result<(Vec<u8>, Vec<OwnedFd>)>;
-
-fn answer(value: impl Serialize, opened: Vec<OwnedFd>) -> Served {
-    Ok((rmp_serde::to_vec(&value).map_err(io::Error::other)?, opened))
+/// The result of a request that succeeded.
+pub(super) struct Reply {
+    /// The answer, as MessagePack.
+    pub value: Vec<u8>,
+    pub opened: Vec<OwnedFd>,
 }
 
-fn opened(descriptor: io::Result<impl Into<OwnedFd>>) -> Served {
-    answer((), vec![descriptor?.into()])
+impl Reply {
+    fn new(value: impl Serialize, opened: Vec<OwnedFd>) -> io::Result<Self> {
+        let value = rmp_serde::to_vec(&value).map_err(io::Error::other)?;
+        Ok(Self { value, opened })
+    }
+
+    fn value(value: impl Serialize) -> io::Result<Self> {
+        Self::new(value, Vec::new())
+    }
+
+    fn descriptor(descriptor: impl Into<OwnedFd>) -> io::Result<Self> {
+        Self::new((), vec![descriptor.into()])
+    }
 }
 
 impl Request {
-    pub(super) fn serve(&self, given: &[BorrowedFd]) -> Served {
+    /// Carries out the request with the rights of the calling process. Fails if it is given the
+    /// wrong number of descriptors.
+    pub(super) fn serve(&self, given: &[BorrowedFd]) -> io::Result<Reply> {
         match (self, given) {
             (
                 Self::OpenEvent {
@@ -185,18 +189,18 @@ impl Request {
                     cpu,
                 },
                 [],
-            ) => opened(PerfEvent::open_here(
-                perf::attributes_from_bytes(attributes)?,
-                *thread,
-                *cpu,
-            )),
+            ) => {
+                let attributes = perf::attributes_from_bytes(attributes)?;
+                Reply::descriptor(PerfEvent::open_here(attributes, *thread, *cpu)?)
+            }
             (Self::AllocateRing { bytes }, &[event]) => {
-                answer(perf::allocate_ring(event, *bytes)?, Vec::new())
+                perf::allocate_ring(event, *bytes)?;
+                Reply::value(())
             }
             (Self::CreateMaps { object, sizes }, []) => {
-                let (names, maps): (Vec<String>, _) =
-                    bpf::create_maps(*object, sizes)?.into_iter().unzip();
-                answer(names, maps)
+                let named_maps = bpf::create_maps(*object, sizes)?;
+                let (names, maps): (Vec<String>, _) = named_maps.into_iter().unzip();
+                Reply::new(names, maps)
             }
             (
                 Self::LoadProgram {
@@ -208,55 +212,46 @@ impl Request {
                 },
                 _,
             ) => {
-                let maps: Vec<_> = maps
-                    .iter()
-                    .map(String::as_str)
-                    .zip(given.iter().copied())
-                    .collect();
-                opened(bpf::load_program(
-                    *object,
-                    program,
-                    (*attach_type, *target_type),
-                    &maps,
-                ))
+                let names = maps.iter().map(String::as_str);
+                let maps: Vec<_> = names.zip(given.iter().copied()).collect();
+                let loaded = bpf::load_program(*object, program, *attach_type, *target_type, &maps);
+                Reply::descriptor(loaded?)
             }
             (Self::AttachToTracepoint { name }, &[program]) => {
-                opened(bpf::link_to_tracepoint(program, name.as_deref()))
+                Reply::descriptor(bpf::link_to_tracepoint(program, name.as_deref())?)
             }
             (Self::AttachToEvent { cookie }, &[program, event]) => {
-                opened(bpf::link_to_event(program, event, *cookie))
+                Reply::descriptor(bpf::link_to_event(program, event, *cookie)?)
             }
             (Self::AttachUprobes { points, pid }, &[program, file]) => {
                 let path = uprobe::c_path_of(file)?;
-                opened(
-                    MultiLink {
-                        path: &path,
-                        points,
-                        pid: pid.unwrap_or(0),
-                    }
-                    .create(program),
-                )
+                let link = MultiLink {
+                    path: &path,
+                    points,
+                    pid: pid.unwrap_or(0),
+                };
+                Reply::descriptor(link.create(program)?)
             }
             (Self::OpenUprobeEvent { offset, pid }, &[file]) => {
-                opened(uprobe::open_event(file, *offset, *pid))
+                Reply::descriptor(uprobe::open_event(file, *offset, *pid)?)
             }
-            (Self::DetectUprobeMulti, []) => answer(MultiSupport::detect(), Vec::new()),
+            (Self::DetectUprobeMulti, []) => Reply::value(MultiSupport::detect()),
             (Self::FlushBpfLog, []) => {
                 bpf::flush_logs();
-                answer((), Vec::new())
+                Reply::value(())
             }
-            (Self::OpenProc { tid, entry }, []) => opened(entry.open(*tid)),
-            (Self::OpenKernelSymbols, []) => opened(fs::File::open("/proc/kallsyms")),
+            (Self::OpenProc { tid, entry }, []) => Reply::descriptor(entry.open(*tid)?),
+            (Self::OpenKernelSymbols, []) => Reply::descriptor(fs::File::open("/proc/kallsyms")?),
             (Self::OpenTracepointId { system, name }, []) => {
-                opened(open_tracepoint_id(system.as_deref(), name))
+                Reply::descriptor(open_tracepoint_id(system.as_deref(), name)?)
             }
-            (Self::ListTasks { of }, []) => {
-                answer(of.map_or_else(tasks::processes, tasks::threads), Vec::new())
+            (Self::ListTasks { of: None }, []) => Reply::value(tasks::processes()),
+            (Self::ListTasks { of: Some(pid) }, []) => Reply::value(tasks::threads(*pid)),
+            (Self::SetNiceness { tid, niceness }, []) => {
+                let thread = Pid::from_raw((*tid as i32).max(0));
+                setpriority_process(thread, *niceness)?;
+                Reply::value(())
             }
-            (Self::SetNiceness { tid, niceness }, []) => answer(
-                setpriority_process(Pid::from_raw((*tid as i32).max(0)), *niceness)?,
-                Vec::new(),
-            ),
             _ => Err(io::ErrorKind::InvalidInput.into()),
         }
     }

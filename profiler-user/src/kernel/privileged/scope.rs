@@ -1,5 +1,6 @@
-//! Which processes the helper will look into. The scope is fixed from the command line before the helper starts, so
-//! a fault in the code that parses untrusted files cannot be used to read an unrelated process.
+//! Which processes the helper will look into. The scope is fixed from the command line before the
+//! helper starts, so a fault in the code that parses untrusted files cannot be used to read an
+//! unrelated process.
 
 use super::Request;
 use crate::kernel::{
@@ -11,7 +12,8 @@ use rustc_hash::FxHashSet;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use std::{fs, os::fd::AsRawFd};
 
-/// The fields that lineheat's samples have. Others could hold the kernel's registers or physical addresses.
+/// The fields that lineheat's samples have. Others could hold the kernel's registers or physical
+/// addresses.
 const SAMPLE_FIELDS: u32 = abi::PERF_SAMPLE_IDENTIFIER
     | abi::PERF_SAMPLE_IP
     | abi::PERF_SAMPLE_TID
@@ -20,25 +22,34 @@ const SAMPLE_FIELDS: u32 = abi::PERF_SAMPLE_IDENTIFIER
     | abi::PERF_SAMPLE_CALLCHAIN
     | abi::PERF_SAMPLE_REGS_USER
     | abi::PERF_SAMPLE_STACK_USER;
-/// A process is looked for among no more ancestors than this.
+/// The maximum number of ancestors that are searched for a process in the scope.
 const MAX_GENERATIONS: usize = 4096;
-/// The remembered members are forgotten at this number, so that a long recording takes no more memory.
+/// The cache of members is cleared at this size, so that memory stays bounded in a long recording.
 const MAX_MEMBERS: usize = 1 << 16;
 
-/// What the command line names as the target.
+/// The processes that the command line names as the target.
 #[derive(Clone)]
 pub enum Scope {
-    /// These processes and their descendants. lineheat itself, and so any command that it starts, is always included.
+    /// These processes and their descendants. lineheat itself, and so any command that it starts,
+    /// is always included.
     Processes(Vec<u32>),
     /// Every process on the machine.
     Everything,
 }
 
-/// A process id with the process's start time, which tells it from a later process that reuses the id.
+/// A process id with the process's start time, which tells it from a later process that reuses the
+/// id.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Identity {
     pid: u32,
     start_time: u64,
+}
+
+impl Identity {
+    fn of(pid: u32) -> Option<Self> {
+        let start_time = Stat::of(pid)?.start_time;
+        Some(Self { pid, start_time })
+    }
 }
 
 /// Decides which requests the helper serves with its privilege.
@@ -53,7 +64,7 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// Call it in lineheat's own process, before the helper is forked.
+    /// This must be called in lineheat's own process, before the helper is forked.
     pub fn new(scope: &Scope) -> Self {
         let lineheat = process_in_proc(std::process::id());
         let named = match scope {
@@ -67,14 +78,7 @@ impl Guard {
         Self {
             allows_everything: matches!(scope, Scope::Everything),
             lineheat,
-            roots: roots
-                .filter_map(|pid| {
-                    Some(Identity {
-                        pid,
-                        start_time: Stat::of(pid)?.start_time,
-                    })
-                })
-                .collect(),
+            roots: roots.filter_map(Identity::of).collect(),
             members: FxHashSet::default(),
         }
     }
@@ -149,46 +153,47 @@ impl Guard {
     }
 }
 
+/// Whether an event records no more than lineheat's own events do.
 fn is_like_lineheats_events(attributes: &Attributes) -> bool {
     let is_bpf_output = attributes.type_ == abi::PERF_TYPE_SOFTWARE
         && attributes.config == u64::from(abi::PERF_COUNT_SW_BPF_OUTPUT);
-    // A tracepoint's raw record can hold any process's data. A BPF program's holds what that program wrote.
-    let allowed_fields = SAMPLE_FIELDS
-        | if is_bpf_output {
-            abi::PERF_SAMPLE_RAW
-        } else {
-            0
-        };
-    // SAFETY: every member of both unions is an integer.
+    let mut allowed_fields = SAMPLE_FIELDS;
+    // A tracepoint's raw record can hold any process's data. A BPF output event's raw record holds
+    // only what lineheat's program wrote.
+    if is_bpf_output {
+        allowed_fields |= abi::PERF_SAMPLE_RAW;
+    }
+    let has_other_fields = attributes.sample_type & !u64::from(allowed_fields) != 0;
+
+    // lineheat needs only the first frame, which is the user code that entered the kernel.
+    let has_callchain = attributes.sample_type & u64::from(abi::PERF_SAMPLE_CALLCHAIN) != 0;
+    let has_deep_callchain = has_callchain && attributes.sample_max_stack != 1;
+
+    // Kprobes, uprobes and breakpoints take their addresses in these two fields.
+    // SAFETY: every member of both unions is an integer, so any member may be read.
     let has_address =
         unsafe { attributes.__bindgen_anon_3.config1 | attributes.__bindgen_anon_4.config2 } != 0;
-    let has_callchain = attributes.sample_type & u64::from(abi::PERF_SAMPLE_CALLCHAIN) != 0;
-    attributes.sample_type & !u64::from(allowed_fields) == 0
-        // lineheat needs only the first frame, which is the user code that entered the kernel.
-        && (!has_callchain || attributes.sample_max_stack == 1)
-        // Kprobes, uprobes and breakpoints take their addresses in these two fields.
-        && !has_address
-        && attributes.sigtrap() == 0
+
+    let sends_signals = attributes.sigtrap() != 0;
+    !(has_other_fields || has_deep_callchain || has_address || sends_signals)
 }
 
-/// The process of a thread, as `/proc` numbers it. In a PID namespace that has no `/proc` of its own, those
-/// numbers differ from the ones that system calls take.
+/// Returns the id of a thread's process, as `/proc` numbers it. In a PID namespace that has no
+/// `/proc` of its own, those numbers differ from the ones that system calls take.
 fn process_in_proc(tid: u32) -> Option<u32> {
-    let field = |text: String, name: &str| {
-        text.lines()
-            .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
-    };
     if tasks::has_own_proc() {
-        return field(
-            fs::read_to_string(format!("/proc/{tid}/status")).ok()?,
-            "Tgid:",
-        );
+        return read_number(&format!("/proc/{tid}/status"), "Tgid:");
     }
-    let process = pidfd_open(Pid::from_raw(tid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
-    field(
-        fs::read_to_string(format!("/proc/self/fdinfo/{}", process.as_raw_fd())).ok()?,
-        "Pid:",
-    )
+    let pid = Pid::from_raw(tid.try_into().ok()?)?;
+    let pidfd = pidfd_open(pid, PidfdFlags::empty()).ok()?;
+    read_number(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()), "Pid:")
+}
+
+/// Reads the number on the line of a file that starts with `label`.
+fn read_number(path: &str, label: &str) -> Option<u32> {
+    let text = fs::read_to_string(path).ok()?;
+    text.lines()
+        .find_map(|line| line.strip_prefix(label)?.trim().parse().ok())
 }
 
 #[cfg(test)]

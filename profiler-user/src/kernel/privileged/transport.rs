@@ -1,4 +1,5 @@
-//! Messages with descriptors, over a Unix socket. Each is its length and then MessagePack.
+//! Sending messages with descriptors over a Unix socket. A message is a 32-bit length, followed by
+//! that many bytes of MessagePack.
 
 use rustix::{
     io::{Errno, retry_on_intr},
@@ -17,8 +18,9 @@ use std::{
     },
 };
 
-/// Enough for the maps of one BPF object.
+/// One message must be able to carry all the maps of a BPF object.
 const MAX_DESCRIPTORS: usize = 32;
+/// This bounds the memory that a message can make the helper allocate.
 const MAX_BYTES: usize = 64 << 20;
 
 pub fn send(
@@ -41,6 +43,7 @@ pub fn send(
             SendFlags::NOSIGNAL,
         )
     })?;
+    // The descriptors went with the first bytes. A long message needs more writes.
     socket.write_all(&bytes[sent..])
 }
 
@@ -69,10 +72,8 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
     if head.flags.contains(ReturnFlags::CTRUNC) {
         return Err(Errno::MFILE.into());
     }
-    Ok((
-        rmp_serde::from_slice(&body).map_err(io::Error::other)?,
-        descriptors,
-    ))
+    let message = rmp_serde::from_slice(&body).map_err(io::Error::other)?;
+    Ok((message, descriptors))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! One perf event for each probe, where the kernel has no `uprobe_multi`.
+//! The fallback for kernels without `uprobe_multi`, which opens one perf event for each probe.
 
 use super::{Point, c_path_of};
 use crate::{
@@ -19,10 +19,12 @@ use std::{
 };
 
 const EVENT_TYPE: &str = "/sys/bus/event_source/devices/uprobe/type";
-/// Each close waits for RCU grace periods. Concurrent closes share those that the kernel does not hold a lock across.
+/// Closing a probe waits for RCU grace periods. Threads that close probes at the same time share
+/// some of those waits.
 const CLOSING_THREADS: usize = 64;
-/// By then the result, which is printed while the probes are removed, is out of the bar's way.
-const BEFORE_A_BAR: Duration = Duration::from_millis(500);
+/// The progress bar appears only after this time, so that it does not mix with the report that is
+/// printed while the probes are removed.
+const PROGRESS_BAR_DELAY: Duration = Duration::from_millis(500);
 
 /// Adds a link to `links` for each point. The link keeps its event open.
 pub fn attach(
@@ -35,18 +37,18 @@ pub fn attach(
 ) -> io::Result<()> {
     let bar = progress_bar("Placing probes", points.len());
     for point in points {
-        let event = Request::OpenUprobeEvent {
+        let request = Request::OpenUprobeEvent {
             offset: point.offset.0,
             pid,
-        }
-        .open(&[file])?;
+        };
+        let event = request.open(&[file])?;
         links.push(object.attach_to_event(program, event.as_fd(), point.cookie)?);
         advance(&bar);
     }
     Ok(())
 }
 
-/// With this process's own rights.
+/// Opens the event of one uprobe, with the rights of the calling process.
 pub fn open_event(file: BorrowedFd, offset: u64, pid: Option<u32>) -> io::Result<PerfEvent> {
     let kind = fs::read_to_string(EVENT_TYPE)?
         .trim()
@@ -57,7 +59,8 @@ pub fn open_event(file: BorrowedFd, offset: u64, pid: Option<u32>) -> io::Result
     attributes.set_disabled(0);
     attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
     attributes.__bindgen_anon_4.probe_offset = offset;
-    // The program runs on every CPU and for all threads, whichever the event names.
+    // An event for every process must name a CPU. Any CPU will do, because the BPF program runs on
+    // all of them.
     let cpu = if pid.is_none() {
         perf::online_cpus().first().copied()
     } else {
@@ -66,9 +69,10 @@ pub fn open_event(file: BorrowedFd, offset: u64, pid: Option<u32>) -> io::Result
     PerfEvent::open_here(attributes, pid, cpu)
 }
 
+/// Closes the links on many threads at once.
 pub fn close_all(links: Vec<OwnedFd>) {
     let bar = progress_bar("Removing probes", links.len());
-    let helpers = links.len().min(CLOSING_THREADS).saturating_sub(1);
+    let extra_threads = links.len().min(CLOSING_THREADS).saturating_sub(1);
     let remaining = Mutex::new(links);
     let next = || remaining.lock().ok()?.pop();
     let close = || {
@@ -78,8 +82,8 @@ pub fn close_all(links: Vec<OwnedFd>) {
         }
     };
     thread::scope(|scope| {
-        for _ in 0..helpers {
-            // What a thread that cannot start would have done is left to the others.
+        for _ in 0..extra_threads {
+            // If a thread cannot start, the other threads close its share.
             let _ = thread::Builder::new().spawn_scoped(scope, close);
         }
         close();
@@ -94,7 +98,7 @@ fn progress_bar(label: &str, length: usize) -> ProgressBar {
 }
 
 fn advance(bar: &ProgressBar) {
-    if bar.is_hidden() && bar.elapsed() > BEFORE_A_BAR {
+    if bar.is_hidden() && bar.elapsed() > PROGRESS_BAR_DELAY {
         bar.set_draw_target(ProgressDrawTarget::stderr());
     }
     bar.inc(1);

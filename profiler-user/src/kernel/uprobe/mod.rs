@@ -26,26 +26,28 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-/// When set, lineheat acts as on a kernel without `uprobe_multi`. It is for tests.
+/// When this variable is set, lineheat acts as on a kernel without `uprobe_multi`. Tests use it.
 const FORCE_FALLBACK: &str = "LINEHEAT_NO_UPROBE_MULTI";
 
 /// The kernel's own `ENOTSUPP`, which libc has no name for.
 const UNSUPPORTED_INSTRUCTION: i32 = 524;
 
+/// A place for a probe.
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
-    /// Of the start of an instruction whose `Handling` is not `Unsafe`.
+    /// The start of an instruction whose `Handling` is not `Unsafe`.
     pub offset: FileOffset,
-    /// What `bpf_get_attach_cookie` gives the program there.
+    /// The value that `bpf_get_attach_cookie` returns when this probe fires.
     pub cookie: u64,
 }
 
+/// The processes in which probes fire.
 #[derive(Clone, Copy)]
 pub enum ProbeScope<'a> {
     /// All threads of these processes, also after an exec, but none of their children.
     Processes(&'a [u32]),
-    /// Every process that maps the file. The kernel has no filter for descendants:
-    /// to cover those, use this and let the program tell whom it runs for.
+    /// Every process that maps the file. The kernel has no filter for descendants, so to cover them
+    /// the probes fire everywhere and the BPF program does the filtering.
     Everything,
 }
 
@@ -58,7 +60,8 @@ pub struct Detaching(Option<JoinHandle<()>>);
 
 /// Fails with the remedy unless lineheat may load probe programs.
 pub fn check_rights() -> Result<()> {
-    // Capabilities may not do on a kernel without `uprobe_multi`.
+    // Before Linux 6.6 there is no `uprobe_multi`, and the fallback may need more than `CAP_BPF`
+    // and `CAP_PERFMON`.
     let remedy = || {
         if rights::started_as_root() || version() >= [6, 6, 0] {
             rights::bpf_remedy()
@@ -74,20 +77,22 @@ pub fn check_rights() -> Result<()> {
     Ok(())
 }
 
-/// The same, and tries the kind of probe for which capabilities may not do.
+/// Like [`check_rights`], but also tests the fallback if this kernel needs it, since the fallback
+/// may need more capabilities.
 pub fn check() -> Result<()> {
     check_rights()?;
     if multi_support() == MultiSupport::Full {
         return Ok(());
     }
-    // The kernel looks at the rights first, and then refuses an offset past the end.
+    // This places no probe: the kernel checks the rights first, and then refuses an offset past the
+    // end of the file.
     let file = files::open_regular("/proc/self/exe".as_ref())?;
     let request = Request::OpenUprobeEvent {
         offset: u64::MAX >> 1,
         pid: None,
     };
     match request.open(&[file.as_fd()]) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(explain(&error)),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(explain(error)),
         _ => Ok(()),
     }
 }
@@ -108,66 +113,69 @@ pub fn attach(
         .mapped()
         .and_then(Mapped::file)
         .context("cannot place probes in code that is not in a file")?;
-    let (pids, in_one_link) = match scope {
-        ProbeScope::Processes(pids) => (
-            pids.iter().copied().map(Some).collect(),
-            multi_support() == MultiSupport::Full,
-        ),
-        ProbeScope::Everything => (vec![None], multi_support() != MultiSupport::None),
+    let pids = match scope {
+        ProbeScope::Processes(pids) => pids.iter().copied().map(Some).collect(),
+        ProbeScope::Everything => vec![None],
     };
-    let loaded = object.program(
-        program,
-        if in_one_link {
-            MultiLink::ATTACH_TYPE
-        } else {
-            0
-        },
-    );
-    let loaded = loaded
+    let in_one_link = match scope {
+        ProbeScope::Processes(_) => multi_support() == MultiSupport::Full,
+        ProbeScope::Everything => multi_support() != MultiSupport::None,
+    };
+    let attach_type = if in_one_link {
+        MultiLink::ATTACH_TYPE
+    } else {
+        0
+    };
+    let loaded = object
+        .program(program, attach_type)
         .map_err(|error| anyhow!("the kernel refused the probe program: {error}; -vv shows why"))?;
     let pairs: Vec<(u64, u64)> = points
         .iter()
         .map(|point| (point.offset.0, point.cookie))
         .collect();
     for pid in pids {
-        let attached = if in_one_link {
+        if in_one_link {
             let request = Request::AttachUprobes {
                 points: pairs.clone(),
                 pid,
             };
-            request
+            let link = request
                 .open(&[loaded.as_fd(), file.as_fd()])
-                .map(|link| probes.0.push(link))
+                .map_err(explain)?;
+            probes.0.push(link);
         } else {
             events::attach(object, program, file.as_fd(), points, pid, &mut probes.0)
-        };
-        attached.map_err(|error| explain(&error))?;
+                .map_err(explain)?;
+        }
     }
     Ok(probes)
 }
 
-/// The kernel takes a file to probe only by its path.
+/// Returns a path that leads to the open `file`, because the kernel takes a file to probe only by
+/// path.
 pub(super) fn c_path_of(file: BorrowedFd) -> io::Result<CString> {
-    Ok(CString::new(
-        files::path_of(&file).into_os_string().into_vec(),
-    )?)
+    let path = files::path_of(&file).into_os_string();
+    Ok(CString::new(path.into_vec())?)
 }
 
+/// Returns the kernel's support for `uprobe_multi`, which is detected at the first call.
 pub fn multi_support() -> MultiSupport {
     static SUPPORT: OnceLock<MultiSupport> = OnceLock::new();
     *SUPPORT.get_or_init(|| {
-        let detected = env::var_os(FORCE_FALLBACK)
-            .is_none()
-            .then(|| Request::DetectUprobeMulti.call(&[]).ok());
-        let support = detected
-            .flatten()
-            .map_or(MultiSupport::None, |(support, _)| support);
+        let support = if env::var_os(FORCE_FALLBACK).is_none()
+            && let Ok((support, _)) = Request::DetectUprobeMulti.call(&[])
+        {
+            support
+        } else {
+            MultiSupport::None
+        };
         log::info!("uprobe_multi support: {support:?}");
         support
     })
 }
 
-fn explain(error: &io::Error) -> anyhow::Error {
+/// Turns a failure to place probes into a message with its remedy.
+fn explain(error: io::Error) -> anyhow::Error {
     let reason = match error.raw_os_error() {
         Some(libc::EPERM | libc::EACCES) if rights::allow_bpf() => {
             "permission denied; this kernel wants CAP_SYS_ADMIN for them, so use sudo or grant that".to_owned()
@@ -185,7 +193,8 @@ fn explain(error: &io::Error) -> anyhow::Error {
 }
 
 impl Probes {
-    /// Probes that are dropped together are removed side by side.
+    /// Takes over `other`. Probes that are dropped together are removed in parallel, which is
+    /// faster.
     pub fn append(&mut self, mut other: Self) {
         self.0.append(&mut other.0);
     }
@@ -194,14 +203,11 @@ impl Probes {
         self.0.len()
     }
 
-    /// Starts to remove the probes. If no thread can be started for that, they are removed before this returns.
+    /// Starts to remove the probes. If no thread can be started for that, they are removed before
+    /// this returns.
     pub fn detach(self) -> Detaching {
-        Detaching(
-            thread::Builder::new()
-                .name("detach".to_owned())
-                .spawn(move || drop(self))
-                .ok(),
-        )
+        let builder = thread::Builder::new().name("detach".to_owned());
+        Detaching(builder.spawn(move || drop(self)).ok())
     }
 }
 

@@ -55,12 +55,14 @@ pub struct Sample<'a> {
     /// If the event samples for a group: each member's id and its count so far.
     pub counts: Vec<(u64, u64)>,
     pub callchain: &'a [u8],
-    /// The input for DWARF unwinding, which only a 64-bit thread has: the user registers, the copy of the stack, and whether that copy reached its size limit.
+    /// The input for DWARF unwinding, which only a 64-bit thread has: the user registers, the copy
+    /// of the stack, and whether that copy reached its size limit.
     pub copy: Option<(&'a [u8], &'a [u8], bool)>,
 }
 
 impl Event {
-    /// Parses a `struct perf_event_attr` and a list of ids. An older perf wrote a shorter structure, whose missing fields count as 0.
+    /// Parses a `struct perf_event_attr` and a list of ids. An older perf wrote a shorter
+    /// structure, whose missing fields count as 0.
     pub fn new(attributes: &[u8], ids: &[u8]) -> Self {
         let word = |index| words(attributes).nth(index).unwrap_or(0);
         let flags = word(attribute::FLAGS);
@@ -113,7 +115,8 @@ impl Event {
         self.layout.has(abi::PERF_SAMPLE_BRANCH_STACK)
     }
 
-    /// Returns a metric that counts samples if they all have one period, and otherwise sums their periods.
+    /// Returns a metric that counts samples if they all have one period, and otherwise sums their
+    /// periods.
     pub fn metric(&self) -> Metric {
         let name = self.name.clone().unwrap_or_else(|| self.default_name());
         match self.fixed_period() {
@@ -165,12 +168,14 @@ impl Event {
         }
     }
 
-    /// Returns the event id in a sample. perf puts the id in the same place for all events of a file, so any event can be asked.
+    /// Returns the event id in a sample. perf puts the id in the same place for all events of a
+    /// file, so any event can be asked.
     pub fn id_of_sample(&self, body: &[u8]) -> Option<u64> {
         self.layout.sample_event_id(body)
     }
 
-    /// Returns the event id in a kernel record that is not a sample. Any event of the file can be asked.
+    /// Returns the event id in a kernel record that is not a sample. Any event of the file can be
+    /// asked.
     pub fn id_of_other(&self, body: &[u8]) -> Option<u64> {
         self.layout.trailer_event_id(body)
     }
@@ -184,7 +189,8 @@ impl Event {
         }
     }
 
-    /// Parses one of this event's samples. Returns `None` if the sample is too short for its fields.
+    /// Parses one of this event's samples. Returns `None` if the sample is too short for its
+    /// fields.
     pub fn sample<'a>(&self, body: &'a [u8]) -> Option<Sample<'a>> {
         let mut fields = Fields(body);
         let head = self.layout.parse_head(&mut fields)?;
