@@ -1,4 +1,5 @@
-//! What an instruction does, on any architecture, as far as probing and unwinding need to know.
+//! A description of an instruction that is the same on every architecture. It holds what probe
+//! placement and unwinding need to know.
 
 use std::ops::Range;
 
@@ -6,13 +7,16 @@ use std::ops::Range;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transfer {
     Next,
-    /// A call, a system call or a repeated instruction: it can take long, or never end.
+    /// A call, a system call or a `rep` instruction. Each can take long or never end. A direct call
+    /// has its target.
     Call(Option<u64>),
+    /// An unconditional jump to this address.
     Jump(u64),
+    /// A conditional jump to this address.
     Branch(u64),
-    /// Through a table of offsets, so within the function.
+    /// A jump through a table of offsets, which stays within the function.
     Switch,
-    /// Through a pointer, so perhaps to another function.
+    /// A jump through a pointer, which may lead to another function.
     Indirect,
     Return,
     Trap,
@@ -31,6 +35,7 @@ impl Transfer {
         matches!(self, Self::Next | Self::Call(_) | Self::Branch(_))
     }
 
+    /// Returns the target of a direct jump or branch. A call has none here.
     pub fn target(self) -> Option<u64> {
         if let Self::Jump(target) | Self::Branch(target) = self {
             Some(target)
@@ -40,14 +45,16 @@ impl Transfer {
     }
 }
 
-/// How the kernel runs an instruction that a probe has replaced. The best comes first.
+/// How the kernel runs an instruction that a uprobe has replaced. The variants are ordered from
+/// best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Handling {
-    /// Within the probe's own trap.
+    /// The kernel emulates the instruction within the probe's own trap.
     Emulated,
-    /// Out of line, with a second trap, at up to ten times the cost.
+    /// The kernel single-steps a copy of the instruction. That takes a second trap, at up to ten
+    /// times the cost.
     Stepped,
-    /// The kernel refuses it, runs it wrongly, or reports it more than once.
+    /// The kernel refuses the instruction, runs it wrongly, or fires the probe more than once.
     Unsafe,
 }
 
@@ -56,29 +63,36 @@ pub struct Instruction {
     pub addresses: Range<u64>,
     pub transfer: Transfer,
     pub handling: Handling,
+    /// Whether the instruction may change the stack pointer.
     pub moves_stack: bool,
-    /// What it adds to the stack pointer, unless only running it would tell.
+    /// The amount that the instruction adds to the stack pointer, or `None` if that is known only
+    /// at run time.
     pub stack_change: Option<i64>,
     pub pops_frame_pointer: bool,
-    /// Whether it may write to memory.
+    /// Whether the instruction may write to memory.
     pub stores: bool,
-    /// Whether it may write to the registers of a call's first three arguments.
+    /// Whether the instruction may write to each of the registers that hold a call's first three
+    /// arguments.
     pub overwrites_argument: [bool; 3],
     pub is_system_call: bool,
-    /// Whether it only puts a constant or a copy in a register, or spills one, as register allocators do.
+    /// Whether the instruction only loads a constant, copies a register or spills one. Register
+    /// allocators add such instructions freely.
     pub is_move: bool,
-    /// Whether it is of the kind that fills the gap before an aligned label.
+    /// Whether compilers use the instruction as padding before an aligned label.
     pub is_filler: bool,
-    /// Whether compilers put it where control never arrives.
+    /// Whether compilers put the instruction where control never arrives, as they do `int3` and
+    /// `hlt`.
     pub is_dead_end: bool,
-    /// Whether it only allows indirect jumps to land here.
+    /// Whether the instruction only marks a valid target of indirect jumps, as `endbr64` and `bti`
+    /// do.
     pub is_landing_mark: bool,
-    /// A constant in it that may be the address of a table or of a label.
+    /// A constant operand that may be the address of a table or a label.
     pub reference: Option<u64>,
 }
 
 impl Instruction {
-    /// Whether it does something that an optimiser must keep on every path: a call, or a store that is no spill.
+    /// Whether the instruction does something that an optimiser must keep on every path: a call, or
+    /// a store that is no spill.
     pub fn has_effect(&self) -> bool {
         self.transfer.is_call() || (self.stores && !self.is_move)
     }

@@ -1,4 +1,5 @@
-//! Machine code. Each architecture has one decoder, and everything else asks an [`Instruction`] what it does.
+//! Decoding machine code. Each architecture has one decoder, and the rest of lineheat works with
+//! the [`Instruction`]s that the decoders return.
 
 mod aarch64;
 mod instruction;
@@ -13,17 +14,17 @@ use crate::elf::{ElfAddr, ElfFile};
 use object::Architecture;
 use std::ops::Range;
 
-/// An instruction as people read it.
+/// A disassembled instruction, for display.
 pub struct Listed {
     pub addresses: Range<u64>,
     pub text: String,
-    /// Where a direct call or jump leads.
+    /// The target of a direct call or jump.
     pub target: Option<ElfAddr>,
-    /// The fixed address that it reads, writes or takes.
+    /// The fixed address that the instruction reads, writes or computes.
     pub data: Option<ElfAddr>,
 }
 
-/// The instructions of `bytes`, which lie at `start`, up to the first that is not valid.
+/// Decodes `bytes`, whose address is `start`, up to the first invalid instruction.
 pub fn decode(
     architecture: Architecture,
     bytes: &[u8],
@@ -34,13 +35,13 @@ pub fn decode(
             Box::new(x86::decode(bytes, start).map_while(|instruction| instruction))
         }
         Architecture::Aarch64 if start.is_multiple_of(4) => {
-            let words = bytes
-                .as_chunks()
-                .0
-                .iter()
-                .zip((start..=u64::MAX).step_by(4));
+            let (chunks, _remainder) = bytes.as_chunks();
+            let words = chunks.iter().copied().map(u32::from_le_bytes);
+            let addresses = (start..=u64::MAX).step_by(4);
             Box::new(
-                words.map(|(&word, address)| aarch64::decode(u32::from_le_bytes(word), address)),
+                words
+                    .zip(addresses)
+                    .map(|(word, address)| aarch64::decode(word, address)),
             )
         }
         _ => Box::new(std::iter::empty()),
@@ -48,6 +49,7 @@ pub fn decode(
 }
 
 impl ElfFile {
+    /// Decodes from `start` on, up to the first invalid instruction.
     pub fn instructions_from(&self, start: u64) -> impl Iterator<Item = Instruction> {
         decode(
             self.architecture,
@@ -56,16 +58,17 @@ impl ElfFile {
         )
     }
 
-    /// The instructions that fill `range` exactly; `None` if it holds anything else.
+    /// Decodes `range`. Returns `None` unless valid instructions fill it exactly.
     pub fn instructions_in(&self, range: &Range<u64>) -> Option<Vec<Instruction>> {
         let found: Vec<_> = self
             .instructions_from(range.start)
-            .take_while(|one| one.addresses.start < range.end)
+            .take_while(|instruction| instruction.addresses.start < range.end)
             .collect();
-        (found.last().map_or(range.start, |last| last.addresses.end) == range.end).then_some(found)
+        let end = found.last().map_or(range.start, |last| last.addresses.end);
+        (end == range.end).then_some(found)
     }
 
-    /// The instructions that start in `addresses`, the first at its start.
+    /// Disassembles the instructions that start in `addresses`, which must begin at an instruction.
     pub fn listing(&self, addresses: Range<u64>) -> Vec<Listed> {
         let bytes = self.bytes_at(ElfAddr(addresses.start)).unwrap_or_default();
         match self.architecture {
@@ -76,14 +79,13 @@ impl ElfFile {
         }
     }
 
-    /// Every place that reads as a direct x86 call, with its target. Some lie inside other instructions.
+    /// Lists the address and the target of every byte sequence that looks like a direct x86 call.
+    /// Some of them lie inside other instructions.
     pub fn apparent_calls(&self) -> impl Iterator<Item = (u64, u64)> {
         self.code_ranges().into_iter().flat_map(|code| {
             let bytes = self.bytes_at(ElfAddr(code.start)).unwrap_or_default();
-            x86::apparent_calls(
-                &bytes[..bytes.len().min((code.end - code.start) as usize)],
-                code.start,
-            )
+            let length = bytes.len().min((code.end - code.start) as usize);
+            x86::apparent_calls(&bytes[..length], code.start)
         })
     }
 }

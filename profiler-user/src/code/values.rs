@@ -1,31 +1,26 @@
-//! Following a value backward through x86-64 code.
+//! Following a value backward through x86-64 code. This lets a probe before a function's return
+//! compute the value that the function will return.
 
 use iced_x86::{
-    Decoder, DecoderOptions, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+    Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register,
 };
 use lineheat_records::heap::Value;
 
-/// What `after` is in terms of the registers before the first instruction of `bytes`, if that is simple.
+/// Expresses `after`, a value after the first instruction of `bytes`, in terms of the registers
+/// before that instruction. Returns `None` if the instruction changes the value in a way that
+/// cannot be followed.
 pub fn before(bytes: &[u8], after: Value) -> Option<Value> {
     let Value::Register(number, offset) = after else {
         return Some(after);
     };
     let instruction = Decoder::new(64, bytes, DecoderOptions::NONE).decode();
-    let number_of = |register: Register| {
-        register
-            .is_gpr()
-            .then(|| register.full_register().number() as u8)
-    };
-    let mut factory = InstructionInfoFactory::new();
-    let mut used = factory.info(&instruction).used_registers().iter();
-    if !used
-        .any(|used| number_of(used.register()) == Some(number) && used.access() != OpAccess::Read)
-    {
+    if !may_write(&instruction, number) {
         return Some(after);
     }
     let to = instruction.op0_register();
     let from = instruction.op1_register();
-    let plus = |more: u64| offset.checked_add(i32::try_from(more as i64).ok()?);
+    let plus = |addend: u64| offset.checked_add(i32::try_from(addend as i64).ok()?);
     match (instruction.mnemonic(), instruction.op1_kind()) {
         (Mnemonic::Xor, OpKind::Register) if to == from && to.size() >= 4 => {
             Some(Value::Constant(offset))
@@ -33,7 +28,8 @@ pub fn before(bytes: &[u8], after: Value) -> Option<Value> {
         (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) => {
             plus(instruction.immediate(1)).map(Value::Constant)
         }
-        // Only an error code is moved in 32 bits, and no more of that is looked at.
+        // A 32-bit move clears the upper half, which is ignored here. Only error codes are moved in
+        // 32 bits, and their upper half is never read.
         (Mnemonic::Mov, OpKind::Register) if to.size() >= 4 => {
             Some(Value::Register(number_of(from)?, offset))
         }
@@ -45,16 +41,34 @@ pub fn before(bytes: &[u8], after: Value) -> Option<Value> {
             if instruction.memory_index() == Register::None
                 && instruction.memory_base().is_gpr64() =>
         {
-            Some(Value::Register(
-                number_of(instruction.memory_base())?,
-                plus(instruction.memory_displacement64())?,
-            ))
+            let base = number_of(instruction.memory_base())?;
+            let offset = plus(instruction.memory_displacement64())?;
+            Some(Value::Register(base, offset))
         }
         _ => None,
     }
 }
 
-/// The condition of the branch that `bytes` start with. Its lowest bit negates it.
+/// Returns the number of the 64-bit general register that `register` is a part of.
+fn number_of(register: Register) -> Option<u8> {
+    register
+        .is_gpr()
+        .then(|| register.full_register().number() as u8)
+}
+
+fn may_write(instruction: &Instruction, register_number: u8) -> bool {
+    let mut factory = InstructionInfoFactory::new();
+    factory
+        .info(instruction)
+        .used_registers()
+        .iter()
+        .any(|used| {
+            number_of(used.register()) == Some(register_number) && used.access() != OpAccess::Read
+        })
+}
+
+/// Returns the condition code of the conditional jump that `bytes` start with. Flipping the lowest
+/// bit of a code negates the condition.
 pub fn condition(bytes: &[u8]) -> Option<u8> {
     match bytes {
         [opcode @ 0x70..=0x7f, ..] | [0x0f, opcode @ 0x80..=0x8f, ..] => Some(opcode & 0xf),

@@ -3,86 +3,105 @@
 use super::{Handling, Instruction, Listed, Transfer};
 use crate::elf::ElfAddr;
 use iced_x86::{
-    Decoder, DecoderOptions, EncodingKind, FlowControl, Formatter, GasFormatter,
+    Decoder, DecoderOptions, EncodingKind, FlowControl, Formatter, GasFormatter, InstructionInfo,
     InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 use std::ops::Range;
 
-/// The instructions of `bytes`, which lie at `start`. One that is not valid is `None`.
+/// Decodes `bytes`, whose address is `start`. An invalid instruction gives `None`.
 pub fn decode(bytes: &[u8], start: u64) -> impl Iterator<Item = Option<Instruction>> {
     let mut factory = InstructionInfoFactory::new();
-    // The register that the instructions just before have added another to.
-    let mut summed = Register::None;
-    let describe = move |instruction: iced_x86::Instruction| {
-        let mnemonic = instruction.mnemonic();
-        let first = instruction.op0_register();
-        let target = instruction.near_branch_target();
-        let is_repeated = instruction.is_string_instruction()
-            && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
-        let transfer = match instruction.flow_control() {
-            _ if instruction.is_invalid() => return None,
-            FlowControl::Call | FlowControl::IndirectCall => {
-                Transfer::Call((target != 0).then_some(target))
-            }
-            FlowControl::UnconditionalBranch => Transfer::Jump(target),
-            FlowControl::ConditionalBranch => Transfer::Branch(target),
-            FlowControl::IndirectBranch if first != Register::None && first == summed => {
-                Transfer::Switch
-            }
-            FlowControl::IndirectBranch => Transfer::Indirect,
-            FlowControl::Return => Transfer::Return,
-            FlowControl::Exception => Transfer::Trap,
-            _ if is_repeated => Transfer::Call(None),
-            _ => Transfer::Next,
-        };
-        if mnemonic == Mnemonic::Add && instruction.op1_kind() == OpKind::Register {
-            summed = first;
-        } else if first.full_register() == summed || transfer != Transfer::Next {
-            summed = Register::None;
+    // Compilers implement a switch as `add %table,%offset; jmp *%offset`. This is the register that
+    // holds the latest such sum.
+    let mut sum_register = Register::None;
+    let decoder = Decoder::with_ip(64, bytes, start, DecoderOptions::NONE);
+    decoder.into_iter().map(move |instruction| {
+        if instruction.is_invalid() {
+            return None;
         }
-        let effects = factory.info(&instruction);
-        let is_write = |access| {
-            !matches!(
-                access,
-                OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
-            )
-        };
-        let writes = |register: Register| {
-            effects
-                .used_registers()
-                .iter()
-                .any(|used| used.register().full_register() == register && is_write(used.access()))
-        };
-        Some(Instruction {
-            addresses: instruction.ip()..instruction.next_ip(),
+        let transfer = transfer(&instruction, sum_register);
+        let destination = instruction.op0_register();
+        if instruction.mnemonic() == Mnemonic::Add && instruction.op1_kind() == OpKind::Register {
+            sum_register = destination;
+        } else if destination.full_register() == sum_register || transfer != Transfer::Next {
+            sum_register = Register::None;
+        }
+        let code = bytes.get(instruction.ip().checked_sub(start)? as usize..)?;
+        Some(describe(
+            &instruction,
+            factory.info(&instruction),
             transfer,
-            handling: handling(
-                &instruction,
-                bytes.get(instruction.ip().checked_sub(start)? as usize..)?,
-            ),
-            moves_stack: instruction.is_stack_instruction() || first == Register::RSP,
-            stack_change: if writes(Register::RSP) {
-                stack_change(&instruction)
-            } else {
-                Some(0)
-            },
-            pops_frame_pointer: mnemonic == Mnemonic::Pop && first == Register::RBP,
-            stores: effects
-                .used_memory()
-                .iter()
-                .any(|used| is_write(used.access())),
-            overwrites_argument: [Register::RDI, Register::RSI, Register::RDX].map(writes),
-            is_system_call: mnemonic == Mnemonic::Syscall,
-            is_move: is_move(&instruction),
-            is_dead_end: matches!(mnemonic, Mnemonic::Int3 | Mnemonic::Hlt),
-            is_filler: matches!(mnemonic, Mnemonic::Nop | Mnemonic::Int3),
-            is_landing_mark: mnemonic == Mnemonic::Endbr64,
-            reference: reference(&instruction),
-        })
+            code,
+        ))
+    })
+}
+
+fn transfer(instruction: &iced_x86::Instruction, sum_register: Register) -> Transfer {
+    // The target is 0 unless the instruction is a direct call or jump.
+    let target = instruction.near_branch_target();
+    let uses_sum = sum_register != Register::None && instruction.op0_register() == sum_register;
+    let is_repeated = instruction.is_string_instruction()
+        && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
+    match instruction.flow_control() {
+        FlowControl::Call | FlowControl::IndirectCall => {
+            Transfer::Call((target != 0).then_some(target))
+        }
+        FlowControl::UnconditionalBranch => Transfer::Jump(target),
+        FlowControl::ConditionalBranch => Transfer::Branch(target),
+        FlowControl::IndirectBranch if uses_sum => Transfer::Switch,
+        FlowControl::IndirectBranch => Transfer::Indirect,
+        FlowControl::Return => Transfer::Return,
+        FlowControl::Exception => Transfer::Trap,
+        _ if is_repeated => Transfer::Call(None),
+        _ => Transfer::Next,
+    }
+}
+
+/// `code` starts with the instruction's bytes.
+fn describe(
+    instruction: &iced_x86::Instruction,
+    effects: &InstructionInfo,
+    transfer: Transfer,
+    code: &[u8],
+) -> Instruction {
+    let mnemonic = instruction.mnemonic();
+    let destination = instruction.op0_register();
+    let writes = |register: Register| {
+        effects
+            .used_registers()
+            .iter()
+            .any(|used| used.register().full_register() == register && is_write(used.access()))
     };
-    Decoder::with_ip(64, bytes, start, DecoderOptions::NONE)
-        .into_iter()
-        .map(describe)
+    Instruction {
+        addresses: instruction.ip()..instruction.next_ip(),
+        transfer,
+        handling: handling(instruction, code),
+        moves_stack: instruction.is_stack_instruction() || destination == Register::RSP,
+        stack_change: if writes(Register::RSP) {
+            stack_change(instruction)
+        } else {
+            Some(0)
+        },
+        pops_frame_pointer: mnemonic == Mnemonic::Pop && destination == Register::RBP,
+        stores: effects
+            .used_memory()
+            .iter()
+            .any(|used| is_write(used.access())),
+        overwrites_argument: [Register::RDI, Register::RSI, Register::RDX].map(writes),
+        is_system_call: mnemonic == Mnemonic::Syscall,
+        is_move: is_move(instruction),
+        is_dead_end: matches!(mnemonic, Mnemonic::Int3 | Mnemonic::Hlt),
+        is_filler: matches!(mnemonic, Mnemonic::Nop | Mnemonic::Int3),
+        is_landing_mark: mnemonic == Mnemonic::Endbr64,
+        reference: reference(instruction),
+    }
+}
+
+fn is_write(access: OpAccess) -> bool {
+    !matches!(
+        access,
+        OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
+    )
 }
 
 fn is_move(instruction: &iced_x86::Instruction) -> bool {
@@ -100,6 +119,7 @@ fn is_move(instruction: &iced_x86::Instruction) -> bool {
     }
 }
 
+/// Returns what an instruction that writes the stack pointer adds to it, if that is a constant.
 fn stack_change(instruction: &iced_x86::Instruction) -> Option<i64> {
     let constant = || {
         instruction
@@ -115,6 +135,7 @@ fn stack_change(instruction: &iced_x86::Instruction) -> Option<i64> {
     }
 }
 
+/// Returns the last operand that may be a fixed address.
 fn reference(instruction: &iced_x86::Instruction) -> Option<u64> {
     let constant = |operand| match instruction.op_kind(operand) {
         OpKind::Memory if matches!(instruction.memory_base(), Register::RIP | Register::None) => {
@@ -126,44 +147,63 @@ fn reference(instruction: &iced_x86::Instruction) -> Option<u64> {
     (0..instruction.op_count()).rev().find_map(constant)
 }
 
-/// It holds on every kernel since 6.1. `bytes` start with the instruction.
-fn handling(instruction: &iced_x86::Instruction, bytes: &[u8]) -> Handling {
+/// Tells how the kernel runs the instruction under a uprobe. The answer holds for every kernel
+/// since 6.1. `code` starts with the instruction's bytes.
+fn handling(instruction: &iced_x86::Instruction, code: &[u8]) -> Handling {
+    /// The segment overrides `es`, `cs`, `ss` and `ds`, and `lock`.
     const REFUSED_PREFIXES: [u8; 5] = [0x26, 0x2e, 0x36, 0x3e, 0xf0];
-    const OTHER_PREFIXES: [u8; 6] = [0x64, 0x65, 0x66, 0x67, 0xf2, 0xf3];
-    let count = bytes
+    const OPERAND_SIZE_PREFIX: u8 = 0x66;
+    /// The overrides `fs` and `gs`, those of the operand and address sizes, `repne` and `rep`.
+    const OTHER_PREFIXES: [u8; 6] = [0x64, 0x65, OPERAND_SIZE_PREFIX, 0x67, 0xf2, 0xf3];
+    let is_prefix = |byte: &&u8| REFUSED_PREFIXES.contains(byte) || OTHER_PREFIXES.contains(byte);
+    let prefix_count = code.iter().take_while(is_prefix).count();
+    let (prefixes, opcode) = code.split_at(prefix_count);
+
+    let has_refused_prefix = prefixes
         .iter()
-        .take_while(|byte| REFUSED_PREFIXES.contains(byte) || OTHER_PREFIXES.contains(byte));
-    let (prefixes, opcode) = bytes.split_at(count.count());
-    let is_unsafe = prefixes.iter().any(|prefix| REFUSED_PREFIXES.contains(prefix))
-        || (instruction.encoding() != EncodingKind::Legacy && !is_harmless_vector_opcode(opcode))
-        // A step ends after one round, and the probe fires again.
-        || (instruction.is_string_instruction() && !prefixes.is_empty())
-        || instruction.is_privileged()
-        || matches!(
-            instruction.flow_control(),
-            FlowControl::Interrupt | FlowControl::Exception | FlowControl::XbeginXabortXend
-        )
-        // These show the trap flag to the program, or delay the trap.
-        || matches!(instruction.mnemonic(), Mnemonic::Pushfq | Mnemonic::Popfq | Mnemonic::Syscall)
-        || instruction.op0_register().is_segment_register();
+        .any(|prefix| REFUSED_PREFIXES.contains(prefix));
+    let is_misread_vector =
+        instruction.encoding() != EncodingKind::Legacy && !is_harmless_vector_opcode(opcode);
+    // A single step of a `rep` instruction ends after one iteration, and the probe then fires
+    // again.
+    let may_repeat = instruction.is_string_instruction() && !prefixes.is_empty();
+    if has_refused_prefix || is_misread_vector || may_repeat || breaks_single_step(instruction) {
+        return Handling::Unsafe;
+    }
     match opcode {
-        _ if is_unsafe => Handling::Unsafe,
+        // The kernel emulates direct jumps, direct calls and `nop`, but refuses their 16-bit forms.
         [0x70..=0x7f | 0x90 | 0xe8 | 0xe9 | 0xeb, ..] | [0x0f, 0x80..=0x8f, ..] => {
-            if prefixes.contains(&0x66) {
+            if prefixes.contains(&OPERAND_SIZE_PREFIX) {
                 Handling::Unsafe
             } else {
                 Handling::Emulated
             }
         }
-        // An exchange with r8, which the kernel takes for a nop.
+        // The kernel mistakes an exchange with r8 for a `nop`.
         [0x40..=0x4f, 0x90, ..] => Handling::Unsafe,
+        // The kernel emulates the push of a register.
         [0x50..=0x57, ..] | [0x41, 0x50..=0x57, ..] if prefixes.is_empty() => Handling::Emulated,
         _ => Handling::Stepped,
     }
 }
 
-/// The kernel reads a vector opcode as the one-byte opcode of that value: it refuses
-/// some, and takes others for jumps. These are the moves and arithmetic of floating point.
+/// Whether the instruction traps by itself, shows the trap flag to the program, or delays the trap
+/// of a single step.
+fn breaks_single_step(instruction: &iced_x86::Instruction) -> bool {
+    instruction.is_privileged()
+        || matches!(
+            instruction.flow_control(),
+            FlowControl::Interrupt | FlowControl::Exception | FlowControl::XbeginXabortXend
+        )
+        || matches!(
+            instruction.mnemonic(),
+            Mnemonic::Pushfq | Mnemonic::Popfq | Mnemonic::Syscall
+        )
+        || instruction.op0_register().is_segment_register()
+}
+
+/// The kernel reads a VEX opcode as the one-byte opcode of the same value, so it refuses some and
+/// takes others for jumps. The floating-point moves and arithmetic are not affected.
 fn is_harmless_vector_opcode(bytes: &[u8]) -> bool {
     match bytes {
         [0xc5, _, opcode, ..] | [0xc4, _, _, opcode, ..] => {
@@ -173,7 +213,8 @@ fn is_harmless_vector_opcode(bytes: &[u8]) -> bool {
     }
 }
 
-/// In AT&T syntax, as perf and objdump show it.
+/// Disassembles the instructions in `addresses`, whose code `bytes` start with. The syntax is
+/// AT&T's, as in perf and objdump.
 pub fn list(bits: u32, bytes: &[u8], addresses: Range<u64>) -> Vec<Listed> {
     let mut formatter = GasFormatter::new();
     let options = formatter.options_mut();
@@ -185,21 +226,12 @@ pub fn list(bits: u32, bytes: &[u8], addresses: Range<u64>) -> Vec<Listed> {
     let describe = |instruction: iced_x86::Instruction| {
         let mut text = String::new();
         formatter.format(&instruction, &mut text);
-        let target = Some(instruction.near_branch_target())
-            .filter(|&target| target != 0)
-            .map(ElfAddr);
-        let is_absolute = instruction.memory_base() == Register::None;
-        let data = Some(instruction.memory_displacement64()).filter(|_| {
-            instruction.is_ip_rel_memory_operand()
-                || (is_absolute
-                    && !instruction.has_segment_prefix()
-                    && instruction.op_kinds().any(|kind| kind == OpKind::Memory))
-        });
+        let target = instruction.near_branch_target();
         Listed {
             addresses: instruction.ip()..instruction.next_ip(),
             text,
-            target,
-            data: data.map(ElfAddr),
+            target: (target != 0).then_some(ElfAddr(target)),
+            data: data_address(&instruction),
         }
     };
     decoded
@@ -208,20 +240,25 @@ pub fn list(bits: u32, bytes: &[u8], addresses: Range<u64>) -> Vec<Listed> {
         .collect()
 }
 
-/// The places in `bytes` that read as a direct call, each with its target. Nothing is decoded
-/// from a known start, so some of them lie inside other instructions.
+/// Returns the address of a memory operand that is relative to `rip`, or absolute.
+fn data_address(instruction: &iced_x86::Instruction) -> Option<ElfAddr> {
+    let is_absolute = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+        && instruction.memory_base() == Register::None
+        && !instruction.has_segment_prefix();
+    let is_fixed = is_absolute || instruction.is_ip_rel_memory_operand();
+    is_fixed.then(|| ElfAddr(instruction.memory_displacement64()))
+}
+
+/// Lists the address and the target of every byte sequence that looks like a direct call. The bytes
+/// are only searched and not decoded, so some results lie inside other instructions.
 pub fn apparent_calls(bytes: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> {
     const CALL: u8 = 0xe8;
     const CALL_BYTES: u64 = 5;
     memchr::memchr_iter(CALL, bytes).filter_map(move |at| {
         let address = start.wrapping_add(at as u64);
         let distance = i32::from_le_bytes(*bytes[at + 1..].first_chunk()?);
-        Some((
-            address,
-            address
-                .wrapping_add(CALL_BYTES)
-                .wrapping_add_signed(distance.into()),
-        ))
+        let next = address.wrapping_add(CALL_BYTES);
+        Some((address, next.wrapping_add_signed(distance.into())))
     })
 }
 
@@ -229,9 +266,9 @@ pub fn apparent_calls(bytes: &[u8], start: u64) -> impl Iterator<Item = (u64, u6
 pub fn slot_of_stub(stub: &[u8], start: u64) -> Option<u64> {
     const JUMP_THROUGH_SLOT: [u8; 2] = [0xff, 0x25];
     let jump = memchr::memmem::find(stub, &JUMP_THROUGH_SLOT)?;
-    decode(&stub[jump..], start.checked_add(jump as u64)?)
-        .next()??
-        .reference
+    let address = start.checked_add(jump as u64)?;
+    let instruction = decode(&stub[jump..], address).next().flatten()?;
+    instruction.reference
 }
 
 #[cfg(test)]

@@ -1,14 +1,15 @@
-//! The size of an x86-64 frame that has no unwind table, as in musl, found by
-//! following the code to its return.
+//! Unwinding x86-64 code that has no unwind table, such as musl's. The function's instructions are
+//! followed to a return, and their changes to the stack pointer give the size of the frame.
 
 use super::{Fault, Registers, StackCopy};
 use crate::code::{Instruction, Transfer};
 use rustc_hash::FxHashSet;
 use std::collections::VecDeque;
 
+/// The search gives up after this many instructions.
 const MAX_INSTRUCTIONS: usize = 4096;
 
-/// Distances from the stack pointer.
+/// Where a frame keeps the values that lead to its caller, as distances from the stack pointer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct FrameLayout {
     return_address: i64,
@@ -16,18 +17,18 @@ pub struct FrameLayout {
 }
 
 impl FrameLayout {
-    /// For the frame that resumes at `start`.
+    /// Finds the layout of a frame that resumes at `start`. Returns `None` if no path to a return
+    /// can be followed.
     pub fn find(start: u64, instruction_at: impl Fn(u64) -> Option<Instruction>) -> Option<Self> {
         let mut paths = VecDeque::from([(start, Self::default())]);
         let mut seen = FxHashSet::default();
-        while let Some((address, layout)) =
-            paths.pop_front().filter(|_| seen.len() < MAX_INSTRUCTIONS)
+        while seen.len() < MAX_INSTRUCTIONS
+            && let Some((address, layout)) = paths.pop_front()
         {
-            let Some(instruction) = seen
-                .insert(address)
-                .then(|| instruction_at(address))
-                .flatten()
-            else {
+            if !seen.insert(address) {
+                continue;
+            }
+            let Some(instruction) = instruction_at(address) else {
                 continue;
             };
             let next = instruction.addresses.end;
@@ -36,13 +37,14 @@ impl FrameLayout {
                 // The call may never return, so paths with fewer calls go first.
                 Transfer::Call(_) => paths.push_back((next, layout)),
                 Transfer::Jump(target) => paths.push_front((target, layout)),
-                Transfer::Branch(target) => [target, next]
-                    .into_iter()
-                    .for_each(|to| paths.push_front((to, layout))),
+                Transfer::Branch(target) => {
+                    paths.push_front((target, layout));
+                    paths.push_front((next, layout));
+                }
                 Transfer::Next if !instruction.is_dead_end => {
-                    layout
-                        .after(&instruction)
-                        .inspect(|&layout| paths.push_front((next, layout)));
+                    if let Some(layout) = layout.after(&instruction) {
+                        paths.push_front((next, layout));
+                    }
                 }
                 _ => {}
             }
@@ -50,29 +52,27 @@ impl FrameLayout {
         None
     }
 
-    /// `None` if the stack pointer moves by an amount that the code does not tell.
-    fn after(self, instruction: &Instruction) -> Option<Self> {
-        // After a jump to another function, the frame pointer has been restored once already.
-        let saved_frame_pointer = self.saved_frame_pointer.or(instruction
-            .pops_frame_pointer
-            .then_some(self.return_address));
-        Some(Self {
-            return_address: self.return_address.checked_add(instruction.stack_change?)?,
-            saved_frame_pointer,
-        })
+    /// Accounts for one more instruction on a path. Until the path returns, `return_address` is how
+    /// far the stack pointer has moved. Returns `None` if it moves by an unknown amount.
+    fn after(mut self, instruction: &Instruction) -> Option<Self> {
+        // Only the first pop counts. A later one belongs to a function that this one tail-calls.
+        if instruction.pops_frame_pointer && self.saved_frame_pointer.is_none() {
+            self.saved_frame_pointer = Some(self.return_address);
+        }
+        self.return_address = self.return_address.checked_add(instruction.stack_change?)?;
+        Some(self)
     }
 
     pub fn caller(self, registers: &Registers, stack: &StackCopy) -> Result<Registers, Fault> {
-        let at = |distance| registers.sp().wrapping_add_signed(distance);
-        let fp = match self.saved_frame_pointer.filter(|&distance| distance >= 0) {
-            Some(distance) => Some(stack.word(at(distance))?),
-            None => registers.get(registers.architecture.frame_pointer),
+        let slot = |distance| registers.sp().wrapping_add_signed(distance);
+        let fp = match self.saved_frame_pointer {
+            Some(distance) if distance >= 0 => Some(stack.word(slot(distance))?),
+            // The function has not saved the frame pointer yet, or never does.
+            _ => registers.get(registers.architecture.frame_pointer),
         };
-        Ok(registers.architecture.pointers(
-            stack.word(at(self.return_address))?,
-            at(self.return_address).wrapping_add(8),
-            fp,
-        ))
+        let pc = stack.word(slot(self.return_address))?;
+        let sp = slot(self.return_address).wrapping_add(8);
+        Ok(registers.architecture.pointers(pc, sp, fp))
     }
 }
 
@@ -88,7 +88,8 @@ mod tests {
 
     #[test]
     fn the_path_that_returns_gives_the_layout() {
-        // je over a call that never returns and the next function's ret; add $24,%rsp; pop %rbp; pop %rbx; ret
+        // je over a call that never returns and the next function's ret; add $24,%rsp; pop %rbp;
+        // pop %rbx; ret
         let code = [
             0x74, 6, 0xe8, 0, 1, 0, 0, 0xc3, 0x48, 0x83, 0xc4, 24, 0x5d, 0x5b, 0xc3,
         ];

@@ -2,7 +2,7 @@
 
 use super::{
     Fault, Registers, StackCopy,
-    registers::{Architecture, NATIVE},
+    registers::{Architecture, NATIVE, REGISTER_COUNT},
 };
 use gimli::{
     CfaRule, Encoding, EndianSlice, EvaluationResult, Format, LittleEndian, RegisterRule,
@@ -10,25 +10,32 @@ use gimli::{
 };
 use lineheat_model::profile::Truncation;
 
+/// This bounds the work on a DWARF expression that loops.
 const MAX_OPERATIONS: u32 = 256;
 
 pub struct Row {
     /// The canonical frame address: the stack pointer before the call.
     cfa: Source,
     return_address: Source,
+    /// The other registers that the row restores, by number.
     saved: Box<[(u8, Source)]>,
 }
 
-/// A row that needs no register but the stack and frame pointers, as nearly all at calls do. It is quick to follow.
+/// The fast form of a row that needs no register but the stack pointer and the frame pointer.
+/// Nearly every row at a call has this form.
 #[derive(Clone, Copy)]
 pub enum Step {
+    /// The frame has no caller.
     Outermost,
-    /// The offsets of the CFA from its register, and from there of the saved frame pointer and return address.
     Plain {
+        /// Whether the CFA is computed from the frame pointer, and not from the stack pointer.
         is_from_fp: bool,
-        cfa: i64,
-        fp: Option<i64>,
-        pc: i64,
+        /// The distance from that register to the CFA.
+        cfa_offset: i64,
+        /// The distance from the CFA to the saved frame pointer, if the frame has saved it.
+        fp_offset: Option<i64>,
+        /// The distance from the CFA to the return address.
+        pc_offset: i64,
     },
 }
 
@@ -36,49 +43,58 @@ pub enum Step {
 type Pointers = (u64, u64);
 
 impl Step {
-    /// The caller's pc and pointers. `None` if it has no caller.
+    /// Returns the caller's program counter and pointers, or `None` if there is no caller.
     pub fn caller(
         self,
-        (sp, own_fp): Pointers,
+        (sp, fp): Pointers,
         stack: &StackCopy,
     ) -> Result<Option<(u64, Pointers)>, Truncation> {
         let Self::Plain {
             is_from_fp,
-            cfa,
-            fp,
-            pc,
+            cfa_offset,
+            fp_offset,
+            pc_offset,
         } = self
         else {
             return Ok(None);
         };
-        let cfa = Some(if is_from_fp { own_fp } else { sp }.wrapping_add_signed(cfa))
-            .filter(|&cfa| cfa > sp)
-            .ok_or(Truncation::Unwind)?;
+        let base = if is_from_fp { fp } else { sp };
+        let cfa = base.wrapping_add_signed(cfa_offset);
+        if cfa <= sp {
+            return Err(Truncation::Unwind);
+        }
         let saved = |offset| {
             stack
                 .word(cfa.wrapping_add_signed(offset))
-                .map_err(|fault| stack.cut_by(&fault))
+                .map_err(|fault| stack.truncation_for(&fault))
         };
-        let pc = saved(pc)? & NATIVE.address_mask;
-        let fp = fp.map_or(Ok(own_fp), saved)?;
-        Ok((pc != 0).then_some((pc, (cfa, fp))))
+        let caller_pc = saved(pc_offset)? & NATIVE.address_mask;
+        let caller_fp = match fp_offset {
+            Some(offset) => saved(offset)?,
+            None => fp,
+        };
+        Ok((caller_pc != 0).then_some((caller_pc, (cfa, caller_fp))))
     }
 }
 
 /// Where a value comes from.
 enum Source {
     Undefined,
+    /// The value of a register, plus an offset.
     Register(u8, i64),
     /// The word at this distance from the CFA.
     Saved(i64),
+    /// The CFA plus an offset.
     Cfa(i64),
+    /// The result of a DWARF expression.
     Expression(Box<[u8]>),
     /// The word at the address that the expression gives.
     SavedAt(Box<[u8]>),
 }
 
 impl Row {
-    /// `section` is the one that the row was read from.
+    /// Converts one of gimli's rows. `section` is the section that the row was read from, which
+    /// holds its expressions.
     pub fn of(
         row: &UnwindTableRow<usize>,
         section: &[u8],
@@ -93,15 +109,16 @@ impl Row {
             }
             CfaRule::Expression(at) => Source::Expression(code(at)?),
         };
-        let link = if architecture.pushes_return_address {
+        // A row that does not mention the return address leaves it in the link register, if there
+        // is one.
+        let mut return_address = if architecture.pushes_return_address {
             Source::Undefined
         } else {
             Source::Register(architecture.return_address, 0)
         };
-        let mut return_address = link;
         let mut saved = Vec::new();
         for (register, rule) in row.registers() {
-            let Some(register) = number(register).filter(|&number| number < 32) else {
+            let Some(register) = number(register).filter(|&number| number < REGISTER_COUNT) else {
                 continue;
             };
             let source = match rule {
@@ -126,6 +143,7 @@ impl Row {
         })
     }
 
+    /// Returns the row's fast form, if it has one.
     pub fn step(&self) -> Option<Step> {
         let saved = |wanted| {
             self.saved
@@ -133,28 +151,28 @@ impl Row {
                 .find(|(register, _)| *register == wanted)
                 .map(|(_, source)| source)
         };
-        let fp = match (saved(NATIVE.frame_pointer), saved(NATIVE.stack_pointer)) {
+        let fp_offset = match (saved(NATIVE.frame_pointer), saved(NATIVE.stack_pointer)) {
             (None, None) => None,
             (Some(&Source::Saved(offset)), None) => Some(offset),
             _ => return None,
         };
         match (&self.cfa, &self.return_address) {
             (_, Source::Undefined) => Some(Step::Outermost),
-            (&Source::Register(base, cfa), &Source::Saved(pc))
+            (&Source::Register(base, cfa_offset), &Source::Saved(pc_offset))
                 if [NATIVE.stack_pointer, NATIVE.frame_pointer].contains(&base) =>
             {
                 Some(Step::Plain {
                     is_from_fp: base == NATIVE.frame_pointer,
-                    cfa,
-                    fp,
-                    pc,
+                    cfa_offset,
+                    fp_offset,
+                    pc_offset,
                 })
             }
             _ => None,
         }
     }
 
-    /// `None` where the table says that there is no caller.
+    /// Returns the caller's registers, or `None` if the table says that there is no caller.
     pub fn caller(
         &self,
         registers: &Registers,
@@ -164,12 +182,13 @@ impl Row {
             return Ok(None);
         }
         let cfa = self.cfa.value(registers, stack, None)?;
-        let mut caller =
-            registers.returned_to(self.return_address.value(registers, stack, Some(cfa))?, cfa);
+        let return_address = self.return_address.value(registers, stack, Some(cfa))?;
+        let mut caller = registers.returned_to(return_address, cfa);
         for (register, source) in &self.saved {
             match source.value(registers, stack, Some(cfa)) {
-                // Tables do not note the pops of an epilogue. What lies below the stack pointer is back in its register.
-                Err(Fault::Unread(address)) if address < registers.sp() => {}
+                // Tables do not record the pops of an epilogue. A value that was saved below the
+                // stack pointer has been popped, so it is in its register again.
+                Err(Fault::NotCopied(address)) if address < registers.sp() => {}
                 value => caller.set(*register, value.ok()),
             }
         }
@@ -178,6 +197,7 @@ impl Row {
 }
 
 impl Source {
+    /// `cfa` is `None` while the CFA itself is computed.
     fn value(
         &self,
         registers: &Registers,
@@ -186,10 +206,10 @@ impl Source {
     ) -> Result<u64, Fault> {
         let from_cfa = |offset| {
             cfa.map(|cfa| cfa.wrapping_add_signed(offset))
-                .ok_or(Fault::Table)
+                .ok_or(Fault::BadRule)
         };
         match *self {
-            Self::Undefined => Err(Fault::Table),
+            Self::Undefined => Err(Fault::BadRule),
             Self::Register(number, offset) => {
                 Ok(register(registers, number)?.wrapping_add_signed(offset))
             }
@@ -202,18 +222,15 @@ impl Source {
 }
 
 fn register(registers: &Registers, number: u8) -> Result<u64, Fault> {
-    match registers.get(number) {
-        // On x86-64 the return address's number stands for the program counter too.
-        _ if registers.architecture.pushes_return_address
-            && number == registers.architecture.return_address =>
-        {
-            Ok(registers.pc)
-        }
-        Some(value) => Ok(value),
-        None => Err(Fault::Register(number)),
+    let architecture = registers.architecture;
+    // On x86-64 the return address's number stands for the program counter too.
+    if architecture.pushes_return_address && number == architecture.return_address {
+        return Ok(registers.pc);
     }
+    registers.get(number).ok_or(Fault::Register(number))
 }
 
+/// Evaluates a DWARF expression, which starts with `cfa` on its stack.
 fn evaluate(
     code: &[u8],
     registers: &Registers,
@@ -227,27 +244,28 @@ fn evaluate(
     };
     let mut evaluation = gimli::Evaluation::new(EndianSlice::new(code, LittleEndian), encoding);
     evaluation.set_max_iterations(MAX_OPERATIONS);
-    cfa.into_iter()
-        .for_each(|cfa| evaluation.set_initial_value(cfa));
+    if let Some(cfa) = cfa {
+        evaluation.set_initial_value(cfa);
+    }
     let mut state = evaluation.evaluate();
     loop {
-        state = match state.map_err(|_| Fault::Table)? {
+        state = match state.map_err(|_| Fault::BadRule)? {
             EvaluationResult::RequiresMemory {
                 address, size: 8, ..
             } => evaluation.resume_with_memory(Value::Generic(stack.word(address)?)),
             EvaluationResult::RequiresRegister {
                 register: wanted, ..
-            } => evaluation.resume_with_register(Value::Generic(register(
-                registers,
-                wanted.0.min(255) as u8,
-            )?)),
+            } => {
+                let number = u8::try_from(wanted.0).unwrap_or(u8::MAX);
+                evaluation.resume_with_register(Value::Generic(register(registers, number)?))
+            }
             EvaluationResult::Complete => {
                 return evaluation
                     .value_result()
                     .and_then(|value| value.to_u64(u64::MAX).ok())
-                    .ok_or(Fault::Table);
+                    .ok_or(Fault::BadRule);
             }
-            _ => return Err(Fault::Table),
+            _ => return Err(Fault::BadRule),
         };
     }
 }

@@ -1,4 +1,5 @@
-//! How to get from an address of one module to its caller, by the best means that the module has.
+//! Choosing the unwind rule for an address of one module, from the best information that the module
+//! has.
 
 use super::{
     cfi::{Cfi, Covered},
@@ -7,17 +8,19 @@ use super::{
     row::Row,
 };
 use crate::{
-    code::Transfer,
+    code::{Instruction, Transfer},
     elf::{ElfAddr, ElfFile},
 };
 use object::{Architecture, Object, ObjectSymbol};
 use std::{cell::OnceCell, ops::Range, sync::Arc};
 
-/// The dynamic loader's entry code has no unwind information, and calls within this distance.
+/// The dynamic loader's entry code has no unwind table. Its calls lie within this distance of the
+/// entry point.
 const ENTRY_BYTES: u64 = 64;
-/// musl starts a program and a thread in these. They have no table, and never return.
-const ENTRIES: [&str; 3] = ["libc_start_main_stage2", "start", "start_c11"];
-/// Go's runtime changes stacks in these, and its tables do not say so.
+/// musl starts a program or a thread in these functions, which have no unwind table and never
+/// return.
+const MUSL_ENTRIES: [&str; 3] = ["libc_start_main_stage2", "start", "start_c11"];
+/// Go's runtime switches stacks in these functions, and its unwind tables do not say so.
 const GO_SWITCHES: [&str; 7] = [
     "systemstack",
     "mcall",
@@ -28,197 +31,252 @@ const GO_SWITCHES: [&str; 7] = [
     "walltime",
 ];
 
+/// How to get from a frame at some address to its caller.
 pub enum Rule {
-    /// With the start of its function.
-    Table(Row, u64),
-    /// It is where a signal handler returns to.
+    /// An unwind table covers the address, which is in the function that starts at `function`.
+    Table { row: Row, function: u64 },
+    /// The address is where a signal handler returns to.
     SignalFrame,
-    /// It is a stub, which leaves the stack as it found it.
+    /// The address is in a PLT stub, which does not touch the stack.
     Stub,
-    /// It has no table, but its code tells.
+    /// No table covers the address, but the function's epilogue shows the layout of the frame.
     Epilogue(FrameLayout),
-    /// Nothing tells, so the frame pointer is all there is to go by.
+    /// Nothing is known about the frame, so only the frame pointer can be tried.
     Guess,
-    /// It is a thread's entry, which has no caller.
+    /// The address is in a thread's entry function, which has no caller.
     Outermost,
-    /// It is where a context made by `makecontext` returns to: a function's start, after no call.
+    /// The address is where a context from `makecontext` returns to. Such a return address is the
+    /// start of a function, and follows no call.
     Trampoline,
-    /// Its caller is on another stack.
-    Switch,
+    /// The caller's frame is on another stack.
+    StackSwitch,
 }
 
+/// The target of a call instruction.
 pub enum Callee {
-    /// A function of the same module.
+    /// The function at this address of the same module.
     At(u64),
-    /// A function of another module, as all are that a program calls through its PLT.
-    Elsewhere,
+    /// A function of another module. A program's calls through its PLT always lead to one.
+    OtherModule,
     Unknown,
 }
 
+/// The unwind information of one module.
 pub struct Tables {
     elf: Arc<ElfFile>,
+    /// The ELF entry point, or 0.
     entry: u64,
-    /// Whether it is a dynamically linked program. The C library can be run too, but defines symbol versions.
+    /// Whether the module is a dynamically linked program, and not a library.
     is_program: bool,
     eh_frame: Option<Cfi>,
-    /// Of the file itself, or else of its debug file. It is read once `.eh_frame` has failed.
+    /// The `.debug_frame` of the module or of its debug file. It is read only once a lookup in
+    /// `.eh_frame` has failed.
     debug_frame: OnceCell<Option<Cfi>>,
-    /// The functions that are known by name, each with whether it changes stacks.
-    named: OnceCell<Vec<(Range<u64>, bool)>>,
+    special_functions: OnceCell<SpecialFunctions>,
+}
+
+/// The addresses of the functions that are recognised by name.
+#[derive(Default)]
+struct SpecialFunctions {
+    thread_entries: Vec<Range<u64>>,
+    stack_switches: Vec<Range<u64>>,
+}
+
+impl SpecialFunctions {
+    fn of(elf: &ElfFile) -> Self {
+        let mut functions = Self::default();
+        let Ok(object) = elf.object() else {
+            return functions;
+        };
+        for symbol in object.symbols() {
+            let Ok(name) = symbol.name() else { continue };
+            let addresses = symbol.address()..symbol.address().saturating_add(symbol.size());
+            if let Some(go_name) = name.strip_prefix("runtime.")
+                && GO_SWITCHES.contains(&go_name.trim_end_matches(".abi0"))
+            {
+                functions.stack_switches.push(addresses);
+            } else if symbol.is_local() && MUSL_ENTRIES.contains(&name) {
+                functions.thread_entries.push(addresses);
+            }
+        }
+        functions
+    }
 }
 
 impl Tables {
-    /// They hold their file, which must not outlast its use.
-    pub fn are_unused(&self) -> bool {
-        self.elf.mapped().is_some_and(|file| file.is_unused())
-    }
-
     pub fn of(elf: &Arc<ElfFile>) -> Self {
-        let entry = elf.object().map_or(0, |object| object.entry());
-        let eh_frame = Cfi::of(elf, ".eh_frame");
+        // The C library has an interpreter too, but unlike a program it defines symbol versions.
         let is_program =
             elf.section(".interp").is_some() && elf.section(".gnu.version_d").is_none();
         Self {
             elf: Arc::clone(elf),
-            entry,
+            entry: elf.object().map_or(0, |object| object.entry()),
             is_program,
-            eh_frame,
+            eh_frame: Cfi::of(elf, ".eh_frame"),
             debug_frame: OnceCell::new(),
-            named: OnceCell::new(),
+            special_functions: OnceCell::new(),
         }
+    }
+
+    /// Whether no process maps the module any more, so that these tables needlessly keep its file
+    /// open.
+    pub fn are_unused(&self) -> bool {
+        self.elf.mapped().is_some_and(|file| file.is_unused())
     }
 
     fn architecture(&self) -> &'static registers::Architecture {
         registers::Architecture::of(self.elf.architecture).unwrap_or(NATIVE)
     }
 
-    /// `resumes_at` is the instruction that runs next; `address` is the one at fault.
+    /// Returns the rule for a frame that is executing the instruction at `address`, and that goes
+    /// on at `resumes_at`. The two differ if the frame is in a call.
     pub fn rule_at(
         &self,
         address: u64,
         resumes_at: u64,
         debug_file: impl Fn() -> Option<Arc<ElfFile>>,
     ) -> Rule {
-        let covered = |address| {
-            let in_debug_frame = || {
-                let load = || {
-                    Cfi::of(&self.elf, ".debug_frame")
-                        .or_else(|| Cfi::of(&*debug_file()?, ".debug_frame"))
-                };
-                self.debug_frame.get_or_init(load).as_ref()?.at(address)
-            };
-            let in_eh_frame = self.eh_frame.as_ref().and_then(|table| table.at(address));
-            in_eh_frame.or_else(|| (!self.elf.was_rewritten()).then(in_debug_frame).flatten())
-        };
-        let is_intact = !self.elf.was_rewritten();
-        if is_intact
-            && self
-                .elf
-                .bytes_at(ElfAddr(resumes_at))
-                .is_some_and(|code| code.starts_with(self.architecture().sigreturn))
-        {
+        // Once the file has been rewritten, only the copy of `.eh_frame` can be trusted.
+        if self.elf.was_rewritten() {
+            return table_rule(self.in_eh_frame(address)).unwrap_or(Rule::Guess);
+        }
+        if self.is_sigreturn(resumes_at) {
             return Rule::SignalFrame;
         }
-        if is_intact && self.elf.section(".gopclntab").is_some() && self.is_named(address, true) {
-            return Rule::Switch;
+        if self.is_go_stack_switch(address) {
+            return Rule::StackSwitch;
         }
-        match covered(address) {
-            _ if is_intact
-                && address != resumes_at
-                && self.call_before(resumes_at).is_none()
-                && covered(resumes_at).is_some_and(|found| found.function.start == resumes_at) =>
-            {
-                Rule::Trampoline
-            }
-            Some(Covered {
-                function,
-                row: Some(row),
-            }) => Rule::Table(row, function.start),
-            _ if !is_intact => Rule::Guess,
-            _ if self.elf.is_plt(ElfAddr(address)) => Rule::Stub,
-            _ if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES => {
-                Rule::Outermost
-            }
-            _ if self.is_named(address, false) => Rule::Outermost,
-            _ if self.elf.architecture != Architecture::X86_64 => Rule::Guess,
-            _ => FrameLayout::find(resumes_at, |at| self.elf.instructions_from(at).next())
-                .map_or(Rule::Guess, Rule::Epilogue),
-        }
-    }
-
-    /// What is called by the call that returns to `address`, if one can.
-    pub fn call_before(&self, address: u64) -> Option<Callee> {
-        // The likeliest come first.
-        let lengths: &[u64] = if self.architecture().pushes_return_address {
-            &[5, 2, 3, 6, 7, 4]
-        } else {
-            &[4]
+        let look_up = |address| {
+            self.in_eh_frame(address)
+                .or_else(|| self.in_debug_frame(address, &debug_file))
         };
-        lengths
-            .iter()
-            .filter(|_| !self.elf.was_rewritten())
-            .find_map(|&length| {
-                let instruction = self
-                    .elf
-                    .instructions_from(address.checked_sub(length)?)
-                    .next()?;
-                match instruction.transfer {
-                    Transfer::Call(target) if instruction.addresses.end == address => {
-                        Some(match target {
-                            Some(target) if !self.elf.is_plt(ElfAddr(target)) => Callee::At(target),
-                            Some(_) if self.is_program => Callee::Elsewhere,
-                            _ => Callee::Unknown,
-                        })
-                    }
-                    _ => None,
-                }
-            })
+        let returns_without_call = address != resumes_at && self.call_before(resumes_at).is_none();
+        if returns_without_call
+            && look_up(resumes_at).is_some_and(|found| found.function.start == resumes_at)
+        {
+            return Rule::Trampoline;
+        }
+        table_rule(look_up(address)).unwrap_or_else(|| self.rule_without_table(address, resumes_at))
     }
 
-    /// Whether the function at `start` may end in a tail call.
-    pub fn may_jump_out(&self, start: u64) -> bool {
-        self.eh_frame
-            .as_ref()
-            .and_then(|table| table.at(start))
-            .is_none_or(|Covered { function, .. }| {
-                let mut body = self
-                    .elf
-                    .instructions_from(start)
-                    .take_while(|one| one.addresses.start < function.end);
-                body.any(|one| {
-                    one.transfer == Transfer::Indirect
-                        || one
-                            .transfer
-                            .target()
-                            .is_some_and(|to| !function.contains(&to))
-                })
-            })
+    fn rule_without_table(&self, address: u64, resumes_at: u64) -> Rule {
+        if self.elf.is_plt(ElfAddr(address)) {
+            return Rule::Stub;
+        }
+        if self.is_thread_entry(address) {
+            return Rule::Outermost;
+        }
+        if self.elf.architecture == Architecture::X86_64
+            && let Some(layout) = FrameLayout::find(resumes_at, |at| self.instruction_at(at))
+        {
+            return Rule::Epilogue(layout);
+        }
+        Rule::Guess
     }
 
-    fn is_named(&self, address: u64, switches: bool) -> bool {
-        let named = self.named.get_or_init(|| {
-            let object = self.elf.object().ok();
-            let known = object
-                .iter()
-                .flat_map(|object| object.symbols())
-                .filter_map(|symbol| {
-                    let name = symbol.name().ok()?;
-                    let in_go = name
-                        .strip_prefix("runtime.")
-                        .map(|name| name.trim_end_matches(".abi0"));
-                    let switches = in_go.is_some_and(|name| GO_SWITCHES.contains(&name));
-                    let is_entry = symbol.is_local() && ENTRIES.contains(&name);
-                    (switches || is_entry).then(|| {
-                        (
-                            symbol.address()..symbol.address().saturating_add(symbol.size()),
-                            switches,
-                        )
-                    })
-                });
-            known.collect()
+    fn in_eh_frame(&self, address: u64) -> Option<Covered> {
+        self.eh_frame.as_ref()?.at(address)
+    }
+
+    fn in_debug_frame(
+        &self,
+        address: u64,
+        debug_file: impl Fn() -> Option<Arc<ElfFile>>,
+    ) -> Option<Covered> {
+        let table = self.debug_frame.get_or_init(|| {
+            Cfi::of(&self.elf, ".debug_frame").or_else(|| Cfi::of(&*debug_file()?, ".debug_frame"))
         });
-        named
-            .iter()
-            .any(|(addresses, kind)| addresses.contains(&address) && *kind == switches)
+        table.as_ref()?.at(address)
     }
+
+    fn instruction_at(&self, address: u64) -> Option<Instruction> {
+        self.elf.instructions_from(address).next()
+    }
+
+    fn is_sigreturn(&self, address: u64) -> bool {
+        let code = self.elf.bytes_at(ElfAddr(address)).unwrap_or_default();
+        code.starts_with(self.architecture().sigreturn)
+    }
+
+    fn is_go_stack_switch(&self, address: u64) -> bool {
+        let is_go = self.elf.section(".gopclntab").is_some();
+        is_go && any_contains(&self.special_functions().stack_switches, address)
+    }
+
+    fn is_thread_entry(&self, address: u64) -> bool {
+        let is_at_entry_point = self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES;
+        is_at_entry_point || any_contains(&self.special_functions().thread_entries, address)
+    }
+
+    fn special_functions(&self) -> &SpecialFunctions {
+        self.special_functions
+            .get_or_init(|| SpecialFunctions::of(&self.elf))
+    }
+
+    /// Returns the target of the call instruction that ends at `address`, or `None` if there is no
+    /// such call.
+    pub fn call_before(&self, address: u64) -> Option<Callee> {
+        /// x86 code cannot be decoded backwards, so each length of a call is tried, the most common
+        /// first.
+        const X86_CALL_LENGTHS: &[u64] = &[5, 2, 3, 6, 7, 4];
+        const AARCH64_CALL_LENGTHS: &[u64] = &[4];
+        if self.elf.was_rewritten() {
+            return None;
+        }
+        let is_x86 = self.architecture().pushes_return_address;
+        let lengths = if is_x86 {
+            X86_CALL_LENGTHS
+        } else {
+            AARCH64_CALL_LENGTHS
+        };
+        for &length in lengths {
+            if let Some(start) = address.checked_sub(length)
+                && let Some(instruction) = self.instruction_at(start)
+                && let Transfer::Call(target) = instruction.transfer
+                && instruction.addresses.end == address
+            {
+                return Some(self.callee(target));
+            }
+        }
+        None
+    }
+
+    /// Classifies the `target` of a call, which is `None` for an indirect call.
+    fn callee(&self, target: Option<u64>) -> Callee {
+        match target {
+            Some(target) if !self.elf.is_plt(ElfAddr(target)) => Callee::At(target),
+            Some(_) if self.is_program => Callee::OtherModule,
+            // A library may call its own functions through its PLT.
+            _ => Callee::Unknown,
+        }
+    }
+
+    /// Whether the function at `start` may end in a tail call. This is assumed if the function's
+    /// extent is unknown.
+    pub fn may_tail_call(&self, start: u64) -> bool {
+        let Some(Covered { function, .. }) = self.in_eh_frame(start) else {
+            return true;
+        };
+        let may_leave = |transfer: Transfer| match transfer.target() {
+            Some(target) => !function.contains(&target),
+            None => transfer == Transfer::Indirect,
+        };
+        self.elf
+            .instructions_from(start)
+            .take_while(|instruction| instruction.addresses.start < function.end)
+            .any(|instruction| may_leave(instruction.transfer))
+    }
+}
+
+/// Returns `None` if no entry was found, or the entry is damaged.
+fn table_rule(found: Option<Covered>) -> Option<Rule> {
+    let Covered { function, row } = found?;
+    Some(Rule::Table {
+        row: row?,
+        function: function.start,
+    })
+}
+
+fn any_contains(ranges: &[Range<u64>], address: u64) -> bool {
+    ranges.iter().any(|range| range.contains(&address))
 }
