@@ -1,5 +1,7 @@
-//! The code behind mappings. Files are opened while they are still there:
-//! they get deleted and replaced, and live in other mount namespaces.
+//! The code behind mappings, and a cache of it.
+//!
+//! A file is opened as soon as it is mapped. Later it may be deleted or replaced, or its mount
+//! namespace may be gone.
 
 use super::{FileIdentity, Host, MappingRecord, Task, procfs};
 use crate::{
@@ -20,7 +22,8 @@ use std::{
     },
 };
 
-/// Names one [`Code`] for as long as lineheat runs, so that caches need not hold on to it.
+/// Identifies one [`Code`] and is never reused, so a cache can use it as a key without keeping the
+/// code alive.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CodeId(u64);
 
@@ -29,12 +32,14 @@ pub struct Code {
     pub id: CodeId,
     pub path: BString,
     identity: FileIdentity,
+    /// The opened file, which is set once opening has succeeded.
     binary: OnceCell<Binary>,
-    /// Whether an earlier file has its build-id and another layout. It then counts as having none.
+    /// Whether an earlier file has the same build-id but a different layout. This file then counts
+    /// as having no build-id.
     pub is_namesake: Cell<bool>,
-    /// Set at the first hit.
+    /// The code's module in the profile, which is set at the first sample in this code.
     pub module: Cell<Option<ModuleId>>,
-    /// The hash of its contents, as an earlier profile had it.
+    /// The hash of the file's contents, kept from an earlier profile of the same recording.
     hash: OnceCell<String>,
 }
 
@@ -67,8 +72,10 @@ impl Code {
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
+        if self.is_namesake.get() {
+            return None;
+        }
         match &self.identity {
-            _ if self.is_namesake.get() => None,
             FileIdentity::BuildId(id) => Some(id),
             FileIdentity::Inode { .. } => self.elf()?.build_id.as_deref(),
         }
@@ -80,36 +87,39 @@ impl Code {
             || (self.build_id().is_some() && self.build_id() == other.build_id())
     }
 
-    /// The file, if its module goes by a hash of its contents.
+    /// Returns the file if it must still be hashed, because a module without a build-id is
+    /// identified by its contents.
     pub fn file_to_hash(&self) -> Option<&Arc<ElfFile>> {
         self.elf().filter(|elf| {
             self.build_id().is_none() && self.hash.get().is_none() && !elf.was_rewritten()
         })
     }
 
-    /// Forgets its module in `profile`, but for the id that took long to work out.
+    /// Detaches the code from its module in `profile`, so that it can be used in the next profile.
+    /// A hash of the contents is kept, because hashing is slow.
     pub fn leave(&self, profile: &Profile) {
-        if let Some(module) = self.module.take().filter(|_| self.file_to_hash().is_some()) {
+        if let Some(module) = self.module.take()
+            && self.file_to_hash().is_some()
+        {
             self.hash.get_or_init(|| profile.modules[module].id.clone());
         }
     }
 
-    /// Where there is a [file to hash](Self::file_to_hash), the module's id is only a stand-in.
+    /// Returns the code's module and its opened file. While there is a [file to
+    /// hash](Self::file_to_hash), the module's id is only a placeholder.
     pub fn describe(&self) -> (Module, Binary) {
-        let by_identity =
-            || elf::content_hash(format!("{:?} {}", self.identity, self.path).as_bytes());
-        let id = self
-            .build_id()
-            .map(hex::encode)
-            .or_else(|| self.hash.get().cloned())
-            .unwrap_or_else(by_identity);
-        (
-            Module::new(id, self.build_id().is_some(), self.path.clone()),
-            self.binary.get().cloned().unwrap_or_default(),
-        )
+        let id = match (self.build_id(), self.hash.get()) {
+            (Some(build_id), _) => hex::encode(build_id),
+            (None, Some(hash)) => hash.clone(),
+            (None, None) => {
+                elf::content_hash(format!("{:?} {}", self.identity, self.path).as_bytes())
+            }
+        };
+        let module = Module::new(id, self.build_id().is_some(), self.path.clone());
+        (module, self.binary.get().cloned().unwrap_or_default())
     }
 
-    /// Whether `file`, which is no ELF file, is the one that was mapped.
+    /// Whether `file`, which is an archive and not an ELF file, is the one that was mapped.
     pub fn is_container(&self, file: &Mapped) -> bool {
         matches!(self.identity, FileIdentity::Inode { number, .. } if is_inode(file, number))
     }
@@ -125,8 +135,11 @@ impl Code {
     }
 }
 
-/// Overlay file systems and btrfs report another device than `stat` does. An overlay may report another inode too, but
-/// then does so for lineheat's own map of the file.
+/// Whether `file` has the inode that the kernel reported for a mapping.
+///
+/// Devices are not compared, because overlayfs and btrfs report a different device for a mapping
+/// than for `stat`. Overlayfs may report a different inode too, but then it reports the same one
+/// for lineheat's own mapping of the file.
 fn is_inode(file: &Mapped, number: u64) -> bool {
     file.metadata.ino() == number
         || procfs::own_inode_at(file.bytes().as_ptr().addr()) == Some(number)
@@ -134,11 +147,13 @@ fn is_inode(file: &Mapped, number: u64) -> bool {
 
 impl Drop for Code {
     fn drop(&mut self) {
-        self.mapped().inspect(|file| file.mark_unused());
+        if let Some(file) = self.mapped() {
+            file.mark_unused();
+        }
     }
 }
 
-/// The code that is mapped or was hit, so that each file is opened once.
+/// A cache of the code that is mapped or has samples, so that each file is opened only once.
 pub struct Library {
     pub host: Box<dyn Host>,
     known: FxHashMap<(BString, FileIdentity), Rc<Code>>,
@@ -152,20 +167,24 @@ impl Library {
         }
     }
 
-    /// Forgets the code that no process maps, unless it `is_needed`, or was hit and costs nothing to keep.
+    /// Forgets the code that no process maps any more. Code stays if it `is_needed`, or if it has
+    /// samples and does no harm by staying.
     pub fn release(&mut self, is_needed: impl Fn(&Code) -> bool) {
-        let mut copies = FxHashSet::default();
-        self.known.retain(|_, code| match code.mapped() {
-            _ if Rc::strong_count(code) > 1 => true,
-            // One copy of a build will do.
-            Some(file) if file.is_copy() => {
-                is_needed(code) && copies.insert(code.build_id().map(<[u8]>::to_vec))
+        let mut copied_builds = FxHashSet::default();
+        self.known.retain(|_, code| {
+            // Each mapping holds a reference.
+            let is_mapped = Rc::strong_count(code) > 1;
+            if is_mapped {
+                return true;
             }
-            _ => {
-                is_needed(code)
-                    || (code.module.get().is_some()
-                        && !code.binary.get().is_some_and(|b| b.pins_mount))
+            // A copy takes memory, so at most one is kept for each build.
+            if code.mapped().is_some_and(Mapped::is_copy) {
+                return is_needed(code)
+                    && copied_builds.insert(code.build_id().map(<[u8]>::to_vec));
             }
+            let has_samples = code.module.get().is_some();
+            let pins_mount = code.binary.get().is_some_and(|binary| binary.pins_mount);
+            is_needed(code) || (has_samples && !pins_mount)
         });
     }
 
@@ -173,7 +192,7 @@ impl Library {
         self.known.values()
     }
 
-    /// The file or kernel region that is mapped; `None` for anonymous memory.
+    /// Returns the file or kernel region that `record` maps, or `None` for anonymous memory.
     pub fn code_of(&mut self, record: &MappingRecord) -> Option<Rc<Code>> {
         let path = record.file()?;
         let new = || Rc::new(Code::unopened(path, record.identity.clone()));
@@ -191,7 +210,8 @@ impl Library {
         Some(Rc::clone(code))
     }
 
-    /// The binary within `container`, such as a zip file, that the record maps a part of, and where in it that is.
+    /// Returns the binary inside `container`, such as a zip file, that `record` maps a part of. The
+    /// offset is that of the mapping within the binary.
     pub fn member_of(
         &mut self,
         container: &Code,
@@ -212,30 +232,36 @@ impl Library {
         Some((Rc::clone(code), FileOffset(record.offset.0 - member.start)))
     }
 
+    /// Makes the code that stands for all the anonymous executable memory of the task's process.
     pub fn jit_of(&mut self, task: Task) -> Rc<Code> {
-        let code = Code::unopened(
-            Module::GENERATED.as_bytes(),
-            FileIdentity::Inode {
-                number: task.pid.into(),
-                generation: 0,
-            },
-        );
+        // The pid takes the place of an inode, so that each process gets a module of its own.
+        let identity = FileIdentity::Inode {
+            number: task.pid.into(),
+            generation: 0,
+        };
+        let code = Code::unopened(Module::GENERATED.as_bytes(), identity);
         code.binary.get_or_init(|| self.host.generated_code(task));
         Rc::new(code)
     }
 
-    /// Opens `code`, which `task` has mapped at `addresses`, unless that is done.
+    /// Opens `code`, which `task` has mapped at `addresses`, unless it is open already.
     pub fn open(&mut self, code: &Code, task: Task, addresses: &Range<RuntimeAddr>) {
         if code.binary.get().is_none()
             && let Some(binary) = self.host.open(code, task, addresses)
         {
             code.binary.get_or_init(|| binary);
-            let mut others = self
-                .all()
-                .filter(|other| other.is_same(code))
-                .filter_map(|other| other.elf().zip(code.elf()));
-            code.is_namesake
-                .set(others.any(|(other, own)| !other.segments.agrees_with(&own.segments)));
+            code.is_namesake.set(self.has_build_id_clash(code));
         }
+    }
+
+    /// Whether a known file has the build-id of `code`, but different segments.
+    fn has_build_id_clash(&self, code: &Code) -> bool {
+        let Some(elf) = code.elf() else {
+            return false;
+        };
+        self.all()
+            .filter(|other| other.is_same(code))
+            .filter_map(|other| other.elf())
+            .any(|other| !other.segments.agrees_with(&elf.segments))
     }
 }

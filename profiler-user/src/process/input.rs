@@ -1,8 +1,9 @@
 //! The same standard input for each run of a command.
 //!
-//! A file is rewound. A pipe or a socket can be read only once, so what comes through it is kept in a spool file, and
-//! each run reads the spool through a pipe of its own. The spool grows only as a run asks for more, so an input that
-//! never ends is no obstacle. An input that no run reads is left whole for the next command of the user's script.
+//! A file is rewound. A pipe or a socket can be read only once, so what comes through it is kept in
+//! a spool file, and each run reads the spool through a pipe of its own. The spool grows only as a
+//! run asks for more, so an input that never ends is no obstacle. An input that no run reads is
+//! left whole for the next command of the user's script.
 
 use crate::status::Failure;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -28,14 +29,16 @@ use std::{
 
 /// The capacity of a pipe.
 const CHUNK_BYTES: usize = 64 << 10;
-/// No event tells that a run has started to read, so its pipe is looked at this often until then.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
+/// No event tells that a run has started to read, so its pipe is polled at this interval until
+/// then.
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 pub enum RepeatedInput {
     /// Each run gets lineheat's own standard input as it is then, as suits a terminal.
     Inherited,
     /// Each run gets a file, rewound to this offset.
     Rewound(u64),
+    /// Each run gets a new pipe, which is fed from a spool file.
     Spooled(Spool),
 }
 
@@ -47,11 +50,15 @@ impl RepeatedInput {
                 .map(Self::Spooled)
                 .context(CANNOT_SPOOL);
         }
-        Ok(seek(io::stdin(), SeekFrom::Current(0)).map_or(Self::Inherited, Self::Rewound))
+        match seek(io::stdin(), SeekFrom::Current(0)) {
+            Ok(offset) => Ok(Self::Rewound(offset)),
+            Err(_) => Ok(Self::Inherited),
+        }
     }
 
-    /// Calls `run` with the descriptor that its command must read, if that is not lineheat's standard input. Also
-    /// returns for how long the command had nothing to read because the input had yet to come.
+    /// Calls `run` with the descriptor that its command must read, if that is not lineheat's
+    /// standard input. Also returns for how long the command had nothing to read because the input
+    /// had yet to come.
     pub fn supply<T>(
         &mut self,
         run: impl FnOnce(Option<Arc<OwnedFd>>) -> Result<T>,
@@ -66,8 +73,10 @@ impl RepeatedInput {
         };
         let (read_end, write_end) = pipe_with(PipeFlags::CLOEXEC)?;
         ioctl_fionbio(&write_end, true)?;
+        // Closing this second pipe tells the feeding thread that the run is over.
         let (end_of_run, closed_after_run) = pipe_with(PipeFlags::CLOEXEC)?;
-        // This copy keeps the pipe open, so that a command which closes its input does not make a write fail.
+        // This copy keeps the pipe open, so that a command which closes its input does not make a
+        // write fail.
         let read_end = Arc::new(read_end);
         thread::scope(|scope| {
             let feeder = thread::Builder::new()
@@ -85,13 +94,18 @@ impl RepeatedInput {
 
 const CANNOT_SPOOL: &str = "cannot keep standard input for the later runs; redirect it from a file";
 
+/// The part of lineheat's standard input that the runs have asked for so far.
 pub struct Spool {
+    /// lineheat's standard input.
     source: File,
     is_socket: bool,
+    /// The spool file, which holds `length` bytes.
     file: File,
     length: u64,
-    /// Whether some run has read from its input. Until then the spool holds only bytes that are still in the source.
+    /// Whether some run has read from its input. Until then the spool holds only bytes that are
+    /// still in the source.
     has_been_read: bool,
+    /// Whether the source has ended.
     is_complete: bool,
 }
 
@@ -108,13 +122,15 @@ impl Spool {
         })
     }
 
-    /// Writes the input to `pipe` until the input or the run ends. Returns how long the pipe was empty for lack of input.
+    /// Writes the input to `pipe` until the input or the run ends. Returns how long the pipe stood
+    /// empty while the source had nothing to give.
     fn feed(&mut self, pipe: OwnedFd, end_of_run: &OwnedFd) -> Result<Duration> {
         let mut chunk = vec![0; CHUNK_BYTES];
         let mut sent = 0;
         let mut waited = Duration::ZERO;
         loop {
             if sent < self.length {
+                // The spool has bytes that this run has not been sent yet.
                 if !wait(&pipe, PollFlags::OUT, None, end_of_run)? {
                     return Ok(waited);
                 }
@@ -126,14 +142,16 @@ impl Spool {
             } else if self.is_complete {
                 return Ok(waited);
             } else if self.length != 0 && !self.has_been_read {
+                // Nothing is taken from the source until a run has read some of the peeked bytes.
                 self.has_been_read = ioctl_fionread(&pipe)? < sent;
                 if self.has_been_read {
                     // The bytes that were only peeked at are now taken out of the source.
                     self.source.read_exact(&mut chunk[..self.length as usize])?;
-                } else if !wait(&pipe, PollFlags::empty(), Some(BETWEEN_LOOKS), end_of_run)? {
+                } else if !wait(&pipe, PollFlags::empty(), Some(POLL_INTERVAL), end_of_run)? {
                     return Ok(waited);
                 }
             } else {
+                // The run has been sent the whole spool, so more must come from the source.
                 let asked = Instant::now();
                 if !wait(&self.source, PollFlags::IN, None, end_of_run)? {
                     return Ok(waited);
@@ -146,7 +164,7 @@ impl Spool {
         }
     }
 
-    /// The source must be readable.
+    /// Appends one chunk of the source to the spool. The source must be readable, or this blocks.
     fn extend(&mut self, chunk: &mut [u8]) -> Result<()> {
         let length = if self.has_been_read {
             self.source.read(chunk)?
@@ -176,7 +194,8 @@ impl Spool {
     }
 }
 
-/// Waits until `file` has one of the `events` or the `timeout` has passed. Returns false if the run has ended.
+/// Waits until `file` has one of the `events` or the `timeout` has passed. Returns false if the run
+/// has ended.
 fn wait(
     file: &impl AsFd,
     events: PollFlags,
@@ -192,8 +211,8 @@ fn wait(
     Ok(polled[0].revents().is_empty())
 }
 
-/// Refuses a command line that reads an inherited pipe by name, as a shell's `<(...)` does. Only the first run would
-/// find anything in it.
+/// Refuses a command line that reads an inherited pipe by name, as a shell's `<(...)` does. Only
+/// the first run would find anything in it.
 pub fn refuse_inherited_pipes(line: &str) -> Result<()> {
     for rest in line.split("/fd/").skip(1) {
         let number = rest

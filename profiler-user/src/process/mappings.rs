@@ -17,78 +17,78 @@ impl Mapping {
     }
 }
 
-/// The kernel reports no unmapping, so a mapping stays until another covers it.
+/// Mappings that do not overlap, by their start addresses. The kernel does not report `munmap`, so
+/// a mapping stays until another replaces it.
 #[derive(Clone, Default)]
 pub struct Mappings(BTreeMap<RuntimeAddr, Mapping>);
 
 impl Mappings {
     pub fn at(&self, address: RuntimeAddr) -> Option<&Mapping> {
-        self.0
-            .range(..=address)
-            .next_back()
-            .map(|(_, mapping)| mapping)
-            .filter(|mapping| address < mapping.addresses.end)
+        let (_, mapping) = self.0.range(..=address).next_back()?;
+        (address < mapping.addresses.end).then_some(mapping)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> + Clone {
         self.0.values()
     }
 
-    /// The parts of `addresses` at which `code` is not mapped.
+    /// Lists the mappings that overlap `addresses`, from the highest down.
+    fn overlapping(&self, addresses: Range<RuntimeAddr>) -> impl Iterator<Item = &Mapping> {
+        self.0
+            .range(..addresses.end)
+            .rev()
+            .map(|(_, mapping)| mapping)
+            .take_while(move |mapping| mapping.addresses.end > addresses.start)
+    }
+
+    /// Returns the parts of `addresses` at which `code` is not mapped, from the highest down.
     pub fn outside(
         &self,
         addresses: Range<RuntimeAddr>,
         code: Option<&Code>,
     ) -> Vec<Range<RuntimeAddr>> {
-        let Range { start, mut end } = addresses;
-        let overlapping = self
-            .0
-            .range(..end)
-            .rev()
-            .map(|(_, old)| old)
-            .take_while(|old| old.addresses.end > start);
         let mut parts = Vec::new();
-        for old in overlapping.filter(|old| code.is_some_and(|code| old.code.is_same(code))) {
-            parts.push(old.addresses.end..end);
-            end = old.addresses.start;
+        let mut remaining = addresses.clone();
+        for mapping in self.overlapping(addresses) {
+            if code.is_some_and(|code| mapping.code.is_same(code)) {
+                parts.push(mapping.addresses.end..remaining.end);
+                remaining.end = mapping.addresses.start;
+            }
         }
+        parts.push(remaining);
+        parts.retain(|part| !part.is_empty());
         parts
-            .into_iter()
-            .chain(std::iter::once(start..end))
-            .filter(|part| !part.is_empty())
-            .collect()
     }
 
-    /// Returns whether some address that held a file's code now holds other code.
+    /// Adds a mapping in place of whatever it overlaps. Returns whether some address that held a
+    /// file's code now holds other code.
     pub fn insert(&mut self, new: Mapping) -> bool {
         let Range { start, end } = new.addresses;
-        let overlapping = self
-            .0
-            .range(..end)
-            .rev()
-            .take_while(|(_, old)| old.addresses.end > start);
-        let overlapping: Vec<Mapping> = overlapping.map(|(_, old)| old.clone()).collect();
+        let overlapping: Vec<Mapping> = self.overlapping(start..end).cloned().collect();
         let mut replaced_code = false;
         for old in overlapping {
             let is_unchanged = old.code.is_same(&new.code) && old.offset_of(start) == new.offset;
-            replaced_code |= !(is_unchanged || old.code.is_jit());
+            replaced_code |= !is_unchanged && !old.code.is_jit();
             self.0.remove(&old.addresses.start);
-            for rest in [old.addresses.start..start, end..old.addresses.end]
-                .into_iter()
-                .filter(|rest| !rest.is_empty())
-            {
-                self.0.insert(
-                    rest.start,
-                    Mapping {
-                        offset: old.offset_of(rest.start),
-                        addresses: rest,
-                        ..old.clone()
-                    },
-                );
-            }
+            self.insert_part(&old, old.addresses.start..start);
+            self.insert_part(&old, end..old.addresses.end);
         }
         self.0.insert(start, new);
         replaced_code
+    }
+
+    /// Puts back the part of a removed mapping that lies at `addresses`, unless that is empty.
+    fn insert_part(&mut self, whole: &Mapping, addresses: Range<RuntimeAddr>) {
+        if addresses.is_empty() {
+            return;
+        }
+        let start = addresses.start;
+        let part = Mapping {
+            addresses,
+            offset: whole.offset_of(start),
+            code: Rc::clone(&whole.code),
+        };
+        self.0.insert(start, part);
     }
 }
 

@@ -1,19 +1,23 @@
-//! What `/proc` says about processes that were running before the recording.
+//! Reading `/proc`, for the threads and mappings that existed before the recording started.
 
 use super::{FileIdentity, MappingRecord};
 use crate::{
     elf::{FileOffset, RuntimeAddr},
-    kernel::privileged::{ProcEntry, Request},
+    kernel::{
+        privileged::{ProcEntry, Request},
+        tasks::Stat,
+    },
 };
 use bstr::ByteSlice;
 use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
 use std::{
     fs::{self, File},
     io::{self, Read},
 };
 
-/// Opens an entry of one of the target's processes with the rights that lineheat started with, or an entry of any
-/// other process with the user's own rights.
+/// Opens an entry of one of the target's processes with the rights that lineheat started with, or
+/// an entry of any other process with the user's own rights.
 pub fn open(tid: u32, entry: ProcEntry) -> io::Result<File> {
     Request::OpenProc { tid, entry }.open(&[]).map(File::from)
 }
@@ -24,6 +28,7 @@ fn read(tid: u32, entry: ProcEntry) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Lists the threads of a process, or all processes.
 fn tasks(of: Option<u32>) -> Vec<u32> {
     Request::ListTasks { of }
         .call(&[])
@@ -35,40 +40,41 @@ pub fn processes() -> Vec<u32> {
     tasks(None)
 }
 
-/// Without a main thread that has exited and waits for the others.
+fn stat(tid: u32) -> Option<Stat> {
+    Stat::parse(&read(tid, ProcEntry::Stat).ok()?)
+}
+
+/// Lists the threads of a process. The main thread is left out if it has exited, though it stays in
+/// `/proc` until the others end.
 pub fn live_threads(pid: u32) -> Vec<u32> {
-    let stat = read(pid, ProcEntry::Stat).unwrap_or_default();
-    let leader_is_dead = stat
-        .rsplit_once_str(") ")
-        .is_none_or(|(_, state)| matches!(state.first(), Some(b'Z' | b'X')));
+    let main_thread_is_dead = stat(pid).is_none_or(|stat| stat.is_dead());
     let mut threads = tasks(Some(pid));
-    threads.retain(|&tid| tid != pid || !leader_is_dead);
+    if main_thread_is_dead {
+        threads.retain(|&tid| tid != pid);
+    }
     threads
 }
 
+/// Whether the thread is on a CPU or in a run queue.
 pub fn is_runnable(tid: u32) -> bool {
-    read(tid, ProcEntry::Stat).is_ok_and(|stat| {
-        stat.rsplit_once_str(") ")
-            .is_some_and(|(_, rest)| rest.starts_with(b"R"))
-    })
+    stat(tid).is_some_and(|stat| stat.state == b'R')
 }
 
-/// The processes that descend from any of `roots`, parents first.
+/// Lists the processes that descend from any of `roots`, parents first.
 pub fn descendants(roots: &[u32]) -> Vec<u32> {
-    let parents: Vec<(u32, Option<u32>)> = processes()
-        .into_iter()
-        .map(|pid| (pid, status_field(pid, "PPid")))
-        .collect();
+    let mut children = FxHashMap::<u32, Vec<u32>>::default();
+    for pid in processes() {
+        // lineheat leaves itself out, because the target may be the shell that started it.
+        if pid != std::process::id()
+            && let Some(parent) = status_field(pid, "PPid")
+        {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
     let mut family: IndexSet<u32> = roots.iter().copied().collect();
     let mut next = 0;
-    while let Some(&parent) = family.get_index(next) {
-        // lineheat may have been started by the target, as from a shell.
-        family.extend(
-            parents
-                .iter()
-                .filter(|&&(pid, of)| of == Some(parent) && pid != std::process::id())
-                .map(|&(pid, _)| pid),
-        );
+    while let Some(parent) = family.get_index(next) {
+        family.extend(children.remove(parent).unwrap_or_default());
         next += 1;
     }
     family
@@ -77,15 +83,14 @@ pub fn descendants(roots: &[u32]) -> Vec<u32> {
         .collect()
 }
 
+/// Returns the thread's name, which is empty if the thread has ended.
 pub fn thread_name(tid: u32) -> String {
-    read(tid, ProcEntry::Name)
-        .unwrap_or_default()
-        .trim_ascii_end()
-        .to_str_lossy()
-        .into_owned()
+    let name = read(tid, ProcEntry::Name).unwrap_or_default();
+    name.trim_ascii_end().to_str_lossy().into_owned()
 }
 
-/// Docker, containerd, CRI-O and Podman all name a control group after the container's id. Tools show its start.
+/// Finds a container's short id in the text of `/proc/PID/cgroup`. Docker, containerd, CRI-O and
+/// Podman all name a control group after the 64 digits of the id, and show the first 12.
 pub fn container_in(control_groups: &[u8]) -> Option<String> {
     let id = control_groups
         .rsplit(|byte| !byte.is_ascii_hexdigit())
@@ -93,81 +98,39 @@ pub fn container_in(control_groups: &[u8]) -> Option<String> {
     Some(id[..12].to_str_lossy().into_owned())
 }
 
-/// The last number on a line of the process's `status`.
+/// Returns the last number on the named line of `/proc/PID/status`.
 pub fn status_field(pid: u32, name: &str) -> Option<u32> {
     let status = read(pid, ProcEntry::Status).ok()?;
     let line = status
         .lines()
         .find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":"))?;
-    line.to_str()
-        .ok()?
-        .split_whitespace()
-        .next_back()?
-        .parse()
-        .ok()
+    let last_word = line.to_str().ok()?.split_whitespace().next_back()?;
+    last_word.parse().ok()
 }
 
-/// By a thread's id, since the process's own list is empty once its main thread exits.
+/// Reads a process's mappings. This takes the id of any live thread, because the main thread's list
+/// is empty once that thread has exited.
 pub fn maps(tid: u32) -> io::Result<Vec<u8>> {
     read(tid, ProcEntry::Maps)
 }
 
-pub fn executable_mappings(maps: &[u8]) -> impl Iterator<Item = MappingRecord<'_>> {
-    let all = Vec::from_iter(mappings(maps));
-    (0..all.len()).filter_map(move |index| {
-        let (record, _) = all.get(index).filter(|(_, is_executable)| *is_executable)?;
-        let around = index
-            .checked_sub(1)
-            .and_then(|before| all.get(before..index + 2));
-        Some(
-            around
-                .and_then(moved_text)
-                .unwrap_or_else(|| record.clone()),
-        )
-    })
+/// One line of `/proc/PID/maps`.
+struct MapsLine<'a> {
+    record: MappingRecord<'a>,
+    is_executable: bool,
 }
 
-/// Anonymous memory that fills a hole among a file's mappings is that file's text, copied onto huge pages.
-fn moved_text<'a>(three: &[(MappingRecord<'a>, bool)]) -> Option<MappingRecord<'a>> {
-    let [(before, is_text_before), (hole, _), (after, is_text_after)] = three else {
-        return None;
-    };
-    let fits =
-        before.addresses.end == hole.addresses.start && hole.addresses.end == after.addresses.start;
-    let [by_before, by_after] = [before, after].map(|file| {
-        hole.addresses
-            .start
-            .offset_in(file.addresses.start, file.offset)
-    });
-    // Another segment may lie at another distance from its offset.
-    let offset = if *is_text_before {
-        Some(by_before)
-    } else {
-        Some(by_after).filter(|_| *is_text_after || by_before == by_after)
-    };
-    let is_in_file = fits
-        && before.file().is_some()
-        && (before.path, &before.identity) == (after.path, &after.identity);
-    Some(MappingRecord {
-        addresses: hole.addresses.clone(),
-        offset: offset?,
-        ..before.clone()
-    })
-    .filter(|_| is_in_file && hole.file().is_none())
-}
-
-/// Each with whether it is executable.
-fn mappings(maps: &[u8]) -> impl Iterator<Item = (MappingRecord<'_>, bool)> {
-    maps.split_str("\n").filter_map(|line| {
+impl<'a> MapsLine<'a> {
+    fn parse(line: &'a [u8]) -> Option<Self> {
+        // The sixth field is the path, which may hold spaces.
         let mut fields = line.splitn_str(6, " ");
-        let mut text = || fields.next()?.to_str().ok();
-        let range = text()?;
-        let permissions = text()?;
-        let offset = text()?;
-        let _device = text()?;
-        let inode = text()?;
+        let mut next_text = || fields.next()?.to_str().ok();
+        let (start, end) = next_text()?.split_once('-')?;
+        let permissions = next_text()?;
+        let offset = next_text()?;
+        let _device = next_text()?;
+        let inode = next_text()?;
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
-        let (start, end) = range.split_once('-')?;
         let record = MappingRecord {
             addresses: RuntimeAddr(hex(start)?)..RuntimeAddr(hex(end)?),
             offset: FileOffset(hex(offset)?),
@@ -177,22 +140,84 @@ fn mappings(maps: &[u8]) -> impl Iterator<Item = (MappingRecord<'_>, bool)> {
             },
             path: fields.next().unwrap_or_default().trim_ascii_start(),
         };
-        Some((record, permissions.contains('x')))
+        Some(Self {
+            record,
+            is_executable: permissions.contains('x'),
+        })
+    }
+}
+
+fn maps_lines(maps: &[u8]) -> impl Iterator<Item = MapsLine<'_>> {
+    maps.split_str("\n").filter_map(MapsLine::parse)
+}
+
+/// Lists the executable mappings in the text of `/proc/PID/maps`.
+pub fn executable_mappings(maps: &[u8]) -> impl Iterator<Item = MappingRecord<'_>> {
+    let lines: Vec<MapsLine> = maps_lines(maps).collect();
+    let mut mappings = Vec::new();
+    for (index, line) in lines.iter().enumerate() {
+        if !line.is_executable {
+            continue;
+        }
+        if index > 0
+            && let Some(after) = lines.get(index + 1)
+            && let Some(text) = moved_text(&lines[index - 1], &line.record, after)
+        {
+            mappings.push(text);
+        } else {
+            mappings.push(line.record.clone());
+        }
+    }
+    mappings.into_iter()
+}
+
+/// Recognises code that a program has copied onto huge pages, which shows as anonymous memory in a
+/// hole between two mappings of one file. Returns the mapping of the file that `hole` has replaced.
+fn moved_text<'a>(
+    before: &MapsLine<'a>,
+    hole: &MappingRecord,
+    after: &MapsLine,
+) -> Option<MappingRecord<'a>> {
+    let fills_hole = before.record.addresses.end == hole.addresses.start
+        && hole.addresses.end == after.record.addresses.start;
+    let is_one_file = before.record.file().is_some()
+        && before.record.path == after.record.path
+        && before.record.identity == after.record.identity;
+    if !fills_hole || !is_one_file || hole.file().is_some() {
+        return None;
+    }
+    // Each segment can have its own distance between addresses and offsets. So the offset comes
+    // from a neighbour that is part of the text, or else both neighbours must agree on it.
+    let offset_by = |neighbour: &MappingRecord| {
+        hole.addresses
+            .start
+            .offset_in(neighbour.addresses.start, neighbour.offset)
+    };
+    let by_before = offset_by(&before.record);
+    let by_after = offset_by(&after.record);
+    let offset = if before.is_executable {
+        by_before
+    } else if after.is_executable || by_before == by_after {
+        by_after
+    } else {
+        return None;
+    };
+    Some(MappingRecord {
+        addresses: hole.addresses.clone(),
+        offset,
+        ..before.record.clone()
     })
 }
 
-/// The inode that the kernel reports for lineheat's own map at `address`.
+/// Returns the inode that the kernel reports for lineheat's own mapping that starts at `address`.
 pub fn own_inode_at(address: usize) -> Option<u64> {
     let maps = fs::read("/proc/self/maps").ok()?;
-    let start = format!("{address:08x}-");
-    maps.lines()
-        .find(|line| line.starts_with(start.as_bytes()))?
-        .split_str(" ")
-        .nth(4)?
-        .to_str()
-        .ok()?
-        .parse()
-        .ok()
+    let start = RuntimeAddr(address as u64);
+    let line = maps_lines(&maps).find(|line| line.record.addresses.start == start)?;
+    match line.record.identity {
+        FileIdentity::Inode { number, .. } => Some(number),
+        FileIdentity::BuildId(_) => None,
+    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The events that report forks, execs, mappings and exits.
+//! perf's side-band events, which report forks, execs, mappings and exits.
 
 use crate::kernel::perf::{self, EventScope, Stream};
 use perf_event_open_sys::bindings as abi;
@@ -8,11 +8,13 @@ const RING_BYTES: usize = 256 << 10;
 
 pub struct Sideband {
     pub stream: Stream,
+    /// The number of records that had been lost at the last check.
     lost: u64,
 }
 
 impl Sideband {
-    /// Its rings are readable at each record, so that files are opened at once.
+    /// Makes rings that are readable at every record, so that a mapped file is opened before it can
+    /// disappear.
     pub fn new(cpus: &[u32]) -> io::Result<Self> {
         Ok(Self {
             stream: Stream::new(cpus, RING_BYTES, |_| 1)?,
@@ -20,7 +22,8 @@ impl Sideband {
         })
     }
 
-    /// Starts reporting. A BPF program can write raw samples to these events too.
+    /// Starts the reports. The events are of the BPF output type, so that a BPF program can put its
+    /// own records in order with them.
     pub fn watch(&mut self, scope: &EventScope) -> io::Result<()> {
         let mut attributes = perf::attributes(
             abi::PERF_TYPE_SOFTWARE,
@@ -41,13 +44,15 @@ impl Sideband {
 
     /// Whether records were lost since the last call.
     pub fn lost_more(&mut self) -> bool {
-        let lost = self
+        let lost: u64 = self
             .stream
             .events
             .iter()
             .filter_map(|opened| opened.event.read().ok())
             .map(|reading| reading.lost)
             .sum();
-        std::mem::replace(&mut self.lost, lost) < lost
+        let has_grown = lost > self.lost;
+        self.lost = lost;
+        has_grown
     }
 }

@@ -1,7 +1,8 @@
 //! The processes that outlive a command, as a daemon does.
 //!
-//! lineheat is a child subreaper while it runs a command, so every orphan of that command becomes lineheat's child.
-//! That is the one way to find them which needs no rights and works under every collector.
+//! lineheat is a child subreaper while it runs a command, so every orphan of that command becomes
+//! lineheat's child. That is the one way to find them which needs no rights and works under every
+//! collector.
 
 use crate::kernel::tasks::{self, Stat};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,11 +12,13 @@ use rustix::{
 };
 use std::{collections::VecDeque, mem::MaybeUninit, time::Duration};
 
-pub const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
-/// Survivors are idle once they have been busy for under `IDLE_PERCENT` of this long. All times are in nanoseconds.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Survivors are idle once they have been busy for under `IDLE_PERCENT` of this long. All times are
+/// in nanoseconds.
 const IDLE_WINDOW: u64 = 500_000_000;
 const IDLE_PERCENT: u64 = 5;
-/// The time between two looks counts as work if at least this percentage was busy. An idle server's timers stay below it.
+/// The time between two polls counts as work if at least this percentage was busy. An idle server's
+/// timers stay below it.
 const WORKING_PERCENT: u64 = 10;
 
 pub struct Survivor {
@@ -24,7 +27,8 @@ pub struct Survivor {
 }
 
 impl Survivor {
-    /// Such as `nginx (pid 12) with 4 more processes`. There must be a survivor.
+    /// Describes the survivors, as in `nginx (pid 12) with 4 more processes`. The list must not be
+    /// empty.
     pub fn list(survivors: &[Self]) -> String {
         let first = format!("{} (pid {})", survivors[0].name, survivors[0].pid);
         match survivors.len() - 1 {
@@ -35,13 +39,15 @@ impl Survivor {
     }
 }
 
+/// Makes lineheat the parent of the command's orphans, and lists them.
 pub struct Subreaper {
-    /// The children that lineheat had before the command: the helper, and any that a shell left to it.
+    /// The children that lineheat had before the command: the helper, and any that a shell left to
+    /// it.
     earlier_children: FxHashSet<u32>,
 }
 
 impl Subreaper {
-    /// Call it before the command is forked.
+    /// This must be called before the command is forked.
     pub fn start() -> Self {
         let _ = set_child_subreaper(Some(getpid()));
         let own_children = children_by_parent()
@@ -52,7 +58,7 @@ impl Subreaper {
         }
     }
 
-    /// The command and its descendants, as far as they are alive. Parents come first.
+    /// Lists the command and its descendants that are alive, parents first.
     pub fn family(&self) -> Vec<Survivor> {
         let mut children = children_by_parent();
         let mut pending = VecDeque::from(children.remove(&std::process::id()).unwrap_or_default());
@@ -72,6 +78,8 @@ impl Subreaper {
     }
 }
 
+/// Lists every process under its parent's id. The result is empty if lineheat has no children,
+/// which saves a scan of `/proc`.
 fn children_by_parent() -> FxHashMap<u32, Vec<(u32, Stat)>> {
     let mut children = FxHashMap::<u32, Vec<_>>::default();
     let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
@@ -89,11 +97,11 @@ fn children_by_parent() -> FxHashMap<u32, Vec<(u32, Stat)>> {
 /// Watches the survivors from the command's end until they have exited or are idle.
 pub struct SurvivorWatch {
     pub survivors: Vec<Survivor>,
-    /// Each survivor's CPU time at the last look.
+    /// Each survivor's CPU time at the last poll.
     cpu_times: FxHashMap<u32, u64>,
-    /// Whether some thread was running, runnable or waiting for a disk at the last look.
+    /// Whether some thread was running, runnable or waiting for a disk at the last poll.
     was_active: bool,
-    pub activity: Activity,
+    pub history: BusyHistory,
 }
 
 impl SurvivorWatch {
@@ -102,29 +110,31 @@ impl SurvivorWatch {
             cpu_times: cpu_times(&survivors),
             was_active: is_any_active(&survivors),
             survivors,
-            activity: Activity::since(now),
+            history: BusyHistory::since(now),
         }
     }
 
-    /// Takes in the survivors that are left. Returns whether the recording should go on.
-    pub fn look(&mut self, survivors: Vec<Survivor>, now: u64) -> bool {
+    /// Accounts for the time since the last poll, given the `survivors` that are left. Returns
+    /// whether the recording should go on.
+    pub fn poll(&mut self, survivors: Vec<Survivor>, now: u64) -> bool {
         let new_cpu_times = cpu_times(&survivors);
         let cpu_used = |(pid, time): (&u32, &u64)| {
             time.saturating_sub(self.cpu_times.get(pid).copied().unwrap_or(0))
         };
         let is_active = is_any_active(&survivors);
-        // CPU time misses waits for a CPU or a disk, and processes that have exited since the last look.
+        // CPU time misses waits for a CPU or a disk, and processes that have exited since the last
+        // poll.
         let was_busy_throughout = self.was_active && (is_active || survivors.is_empty());
         let busy = if was_busy_throughout {
             u64::MAX
         } else {
             new_cpu_times.iter().map(cpu_used).sum()
         };
-        self.activity.add(now, busy);
+        self.history.add(now, busy);
         self.cpu_times = new_cpu_times;
         self.was_active = is_active;
         self.survivors = survivors;
-        !self.survivors.is_empty() && !self.activity.is_idle()
+        !self.survivors.is_empty() && !self.history.is_idle()
     }
 }
 
@@ -142,11 +152,13 @@ fn cpu_times(survivors: &[Survivor]) -> FxHashMap<u32, u64> {
         .collect()
 }
 
-/// The CPU time of all threads of a process. `/proc` has it only in steps of 10 ms.
+/// Returns the CPU time of all threads of a process. This reads a clock, because `/proc` counts
+/// only in steps of 10 ms.
 fn cpu_time(pid: u32) -> Option<u64> {
     let mut clock = 0;
     let mut time = MaybeUninit::<libc::timespec>::uninit();
-    // SAFETY: each call writes one value to the place that it is given, and `time` is read only after it was written.
+    // SAFETY: each call writes one value to the place that it is given, and `time` is read only
+    // after it was written.
     let time = unsafe {
         if libc::clock_getcpuclockid(pid as i32, &mut clock) != 0
             || libc::clock_gettime(clock, time.as_mut_ptr()) != 0
@@ -158,39 +170,39 @@ fn cpu_time(pid: u32) -> Option<u64> {
     Some(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
-/// The time between two looks.
-struct Interval {
+/// The time between two polls.
+struct PollPeriod {
     start: u64,
     busy: u64,
 }
 
 /// How busy the survivors have been lately.
-pub struct Activity {
-    /// The fewest latest intervals that cover `IDLE_WINDOW`.
-    recent: VecDeque<Interval>,
-    pub last_look: u64,
+pub struct BusyHistory {
+    /// The most recent periods, just enough of them to cover `IDLE_WINDOW`.
+    recent: VecDeque<PollPeriod>,
+    pub last_poll: u64,
     /// When the survivors last did real work. The time after it is no part of the run.
     pub end_of_work: u64,
 }
 
-impl Activity {
+impl BusyHistory {
     fn since(command_end: u64) -> Self {
         Self {
             recent: VecDeque::new(),
-            last_look: command_end,
+            last_poll: command_end,
             end_of_work: command_end,
         }
     }
 
-    /// Adds the interval that ends `now`, of which the survivors were `busy` for so long.
+    /// Adds the period that ends `now`, in which the survivors worked for `busy` nanoseconds.
     fn add(&mut self, now: u64, busy: u64) {
-        let length = now - self.last_look;
+        let length = now - self.last_poll;
         let busy = busy.min(length);
-        self.recent.push_back(Interval {
-            start: self.last_look,
+        self.recent.push_back(PollPeriod {
+            start: self.last_poll,
             busy,
         });
-        self.last_look = now;
+        self.last_poll = now;
         while self
             .recent
             .get(1)
@@ -209,26 +221,26 @@ impl Activity {
         let window = self
             .recent
             .front()
-            .map_or(0, |first| self.last_look - first.start);
-        let busy: u64 = self.recent.iter().map(|interval| interval.busy).sum();
+            .map_or(0, |first| self.last_poll - first.start);
+        let busy: u64 = self.recent.iter().map(|period| period.busy).sum();
         window >= IDLE_WINDOW && busy * 100 < window * IDLE_PERCENT
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Activity;
+    use super::BusyHistory;
 
     const MS: u64 = 1_000_000;
 
-    /// Looks every 20 ms, with the busy microseconds that `busy_us` gives for each look. Returns the millisecond at
-    /// which the survivors count as idle, and the one at which their work ended.
+    /// Polls every 20 ms, with the busy microseconds that `busy_us` gives for each poll. Returns
+    /// the millisecond at which the survivors count as idle, and the one at which their work ended.
     fn idle_and_end_of_work(busy_us: impl Fn(u64) -> u64) -> Option<(u64, u64)> {
-        let mut activity = Activity::since(0);
+        let mut history = BusyHistory::since(0);
         for now in (20..10_000).step_by(20) {
-            activity.add(now * MS, busy_us(now) * 1000);
-            if activity.is_idle() {
-                return Some((now, activity.end_of_work / MS));
+            history.add(now * MS, busy_us(now) * 1000);
+            if history.is_idle() {
+                return Some((now, history.end_of_work / MS));
             }
         }
         None

@@ -1,4 +1,5 @@
-//! What is profiled: starting it or attaching to it, and knowing when to stop.
+//! The target of a recording: starting it or attaching to it, and deciding when the recording is
+//! over.
 
 use super::{
     Command, Survivor,
@@ -25,22 +26,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// A signal for a whole process group ends the command a moment after it reaches lineheat.
-const TO_DIE_OF_A_SIGNAL: Duration = Duration::from_millis(50);
+/// How long lineheat waits for the command to die of a signal that ended the recording. A signal
+/// for a whole process group can reach lineheat first.
+const SIGNAL_GRACE_PERIOD: Duration = Duration::from_millis(50);
 /// A command that ends this soon after Ctrl-C needs no explanation.
-const BEFORE_EXPLAINING: Duration = Duration::from_millis(250);
-/// Survivors that work for less time than this after the command's end, in nanoseconds, do not lengthen the run.
+const INTERRUPT_NOTE_DELAY: Duration = Duration::from_millis(250);
+/// Survivors that work for less time than this after the command's end, in nanoseconds, do not
+/// lengthen the run.
 const NEGLIGIBLE_WORK: u64 = 5_000_000;
 /// A recording that goes on for this long after the command's end, in nanoseconds, says why.
-const BEFORE_NAMING_SURVIVORS: u64 = 1_000_000_000;
+const SURVIVOR_NOTE_DELAY: u64 = 1_000_000_000;
 
 #[derive(Clone)]
 pub enum Target {
-    /// With all its descendants.
+    /// A command that lineheat starts, and all its descendants.
     Command(Command),
-    /// With the children they start from now on.
+    /// Running processes, and the children that they start from now on.
     Processes(Vec<u32>),
-    /// The same, with the descendants that they have already.
+    /// Running processes, and all their present and future descendants.
     Trees(Vec<u32>),
     /// Every process on the machine.
     Everything,
@@ -53,6 +56,7 @@ impl Target {
         matches!(self, Self::Everything | Self::Binaries(_))
     }
 
+    /// Describes the target for the heading of a report.
     pub fn title(&self) -> String {
         match self {
             Self::Command(command) if let Some(line) = command.shell_line() => {
@@ -74,7 +78,7 @@ impl Target {
         }
     }
 
-    /// The title without the arguments that could be secrets.
+    /// Returns the title without the arguments that could be secrets.
     pub fn shareable_title(&self) -> String {
         match self {
             Self::Command(command) => title::shareable(
@@ -86,7 +90,8 @@ impl Target {
     }
 }
 
-/// What became of a command's descendants after its end. Times are by [`clock::now`].
+/// The descendants that outlived a command, and how long they worked. Times are from
+/// [`clock::now`].
 pub struct Outlasting {
     pub command_end: u64,
     /// When the last descendant stopped working, unless that was at the command's end.
@@ -95,9 +100,10 @@ pub struct Outlasting {
     pub survivors: Vec<Survivor>,
 }
 
-/// A target from before the recording starts until it ends. Nothing here ever kills it.
+/// A target, from just before the recording starts until it ends. lineheat never kills a target.
 pub struct Running {
-    /// The forked command, or the processes attached to. Empty when system-wide.
+    /// The forked command, or the processes that lineheat attached to. The list is empty in a
+    /// system-wide recording.
     pub pids: Vec<u32>,
     child: Option<Child>,
     subreaper: Option<Subreaper>,
@@ -105,7 +111,7 @@ pub struct Running {
     pub awaits_survivors: bool,
     /// When the command ended, if it has.
     command_end: Option<u64>,
-    /// Present once the command has ended and left descendants.
+    /// This is set once the command has ended.
     watch: Option<SurvivorWatch>,
     has_named_survivors: bool,
     /// A pidfd for each process that has not ended.
@@ -114,10 +120,12 @@ pub struct Running {
     interrupt: Interrupt,
 }
 
-/// A Ctrl-C that was left to the command.
+/// The state of a Ctrl-C that lineheat left to the command to handle.
 enum Interrupt {
     None,
+    /// The Ctrl-C came at this time.
     At(Instant),
+    /// The user has been told that the recording goes on.
     Explained,
 }
 
@@ -125,20 +133,21 @@ impl Running {
     /// Forks a command and holds it before exec, or checks that processes exist.
     pub fn prepare(target: &Target, signals: Signals) -> Result<Self> {
         let subreaper = matches!(target, Target::Command(_)).then(Subreaper::start);
-        let (child, mut pids) = match target {
+        let mut child = None;
+        let mut pids = Vec::new();
+        match target {
             Target::Command(command) => {
-                let child = Child::fork(command)?;
-                let pid = child.pid.as_raw_pid() as u32;
-                (Some(child), vec![pid])
+                let forked = Child::fork(command)?;
+                pids.push(forked.pid.as_raw_pid() as u32);
+                child = Some(forked);
             }
-            Target::Processes(pids) | Target::Trees(pids) => (
-                None,
-                pids.iter()
-                    .map(|&pid| running_process(pid))
-                    .collect::<Result<_>>()?,
-            ),
-            Target::Everything | Target::Binaries(_) => (None, Vec::new()),
-        };
+            Target::Processes(ids) | Target::Trees(ids) => {
+                for &id in ids {
+                    pids.push(running_process(id)?);
+                }
+            }
+            Target::Everything | Target::Binaries(_) => {}
+        }
         ensure!(
             child.is_some() || tasks::has_own_proc(),
             "/proc belongs to another PID namespace; run `mount -t proc proc /proc` in this one"
@@ -146,13 +155,11 @@ impl Running {
         rights::raise_open_file_limit();
         pids.sort_unstable();
         pids.dedup();
-        let watch = |&pid: &u32| {
-            let opened = Pid::from_raw(pid as i32)
-                .ok_or(Errno::SRCH)
-                .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()));
-            opened.with_context(|| format!("cannot attach to pid {pid}"))
-        };
-        let alive = pids.iter().map(watch).collect::<Result<_>>()?;
+        let alive = pids
+            .iter()
+            .copied()
+            .map(open_pidfd)
+            .collect::<Result<_>>()?;
         if let Target::Trees(_) = target {
             pids.extend(procfs::descendants(&pids));
         }
@@ -172,59 +179,80 @@ impl Running {
 
     /// Lets the command run.
     pub fn release(&mut self) -> Result<()> {
-        self.child
-            .iter()
-            .for_each(|child| self.signals.command_starts(child.pid));
-        self.child.as_mut().map_or(Ok(()), Child::release)
+        let Some(child) = &mut self.child else {
+            return Ok(());
+        };
+        self.signals.command_starts(child.pid);
+        child.release()
     }
 
-    /// Sleeps until one of `sources` is readable, for at most `longest`. Returns
-    /// false when the recording is over: by the target's end, or by a signal.
+    /// Sleeps until one of `sources` is readable, for at most `longest`. Returns false once the
+    /// recording is over, because the target has ended or a signal came.
     pub fn wait(&mut self, sources: &[BorrowedFd], longest: Duration) -> Result<bool> {
         let longest = match self.watch {
-            Some(_) => longest.min(survivors::BETWEEN_LOOKS),
+            Some(_) => longest.min(survivors::POLL_INTERVAL),
             None => longest.min(self.explain_interrupt()),
         };
-        let mut polled: Vec<PollFd> = (self
-            .alive
-            .iter()
-            .map(|process| PollFd::new(process, PollFlags::IN)))
-        .chain([PollFd::from_borrowed_fd(
+        let got_signal = self.poll(sources, longest)?;
+        let is_stopped = got_signal && self.signals.ends_recording();
+        if is_stopped {
+            self.wait_for_command_to_die()?;
+        }
+        let has_ended = self.alive.is_empty() && !self.pids.is_empty();
+        if (got_signal || has_ended)
+            && let Some(child) = &mut self.child
+        {
+            child.reap();
+        }
+        if is_stopped {
+            return Ok(false);
+        }
+        Ok(!has_ended || self.has_working_survivors(got_signal))
+    }
+
+    /// Waits for a source, a signal or the exit of a process, and drops the processes that have
+    /// exited from `alive`. Returns whether a signal came, which may be `SIGCHLD`.
+    fn poll(&mut self, sources: &[BorrowedFd], longest: Duration) -> Result<bool> {
+        let mut polled = vec![PollFd::from_borrowed_fd(
             self.signals.received(),
             PollFlags::IN,
-        )])
-        .chain(
+        )];
+        polled.extend(
+            self.alive
+                .iter()
+                .map(|pidfd| PollFd::new(pidfd, PollFlags::IN)),
+        );
+        polled.extend(
             sources
                 .iter()
                 .map(|source| PollFd::new(source, PollFlags::IN)),
-        )
-        .collect();
+        );
         match poll(&mut polled, Some(&longest.try_into()?)) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => bail!("cannot wait for the target: {error}"),
         }
-        let ready: Vec<bool> = polled[..=self.alive.len()]
-            .iter()
-            .map(|fd| !fd.revents().is_empty())
-            .collect();
-        let mut ready = ready.into_iter();
-        self.alive.retain(|_| ready.next() == Some(false));
-        let was_woken = ready.next() == Some(true);
-        let signalled = was_woken && self.signals.ends_recording();
-        if signalled && let (Some(_), [command]) = (&self.child, &self.alive[..]) {
-            let _ = poll(
-                &mut [PollFd::new(command, PollFlags::IN)],
-                Some(&TO_DIE_OF_A_SIGNAL.try_into()?),
-            );
-        }
-        let ended = self.alive.is_empty() && !self.pids.is_empty();
-        if let Some(child) = self.child.as_mut().filter(|_| was_woken || ended) {
-            child.reap();
-        }
-        Ok(!signalled && (!ended || self.has_working_survivors(was_woken)))
+        let is_ready = |polled: &PollFd| !polled.revents().is_empty();
+        let got_signal = is_ready(&polled[0]);
+        let has_exited: Vec<bool> = polled[1..=self.alive.len()].iter().map(is_ready).collect();
+        let mut has_exited = has_exited.into_iter();
+        self.alive.retain(|_| has_exited.next() == Some(false));
+        Ok(got_signal)
     }
 
-    /// Call it once the target has ended. `is_due` forces a new look, as after a child's exit.
+    /// Gives the command a moment to die of the signal that lineheat got, so that its status can be
+    /// reported.
+    fn wait_for_command_to_die(&self) -> Result<()> {
+        if self.child.is_some()
+            && let [command] = &self.alive[..]
+        {
+            let mut polled = [PollFd::new(command, PollFlags::IN)];
+            let _ = poll(&mut polled, Some(&SIGNAL_GRACE_PERIOD.try_into()?));
+        }
+        Ok(())
+    }
+
+    /// Whether the recording must go on for the descendants of a target that has ended. `is_due`
+    /// forces a poll before the usual interval has passed, as after a child's exit.
     fn has_working_survivors(&mut self, is_due: bool) -> bool {
         let Some(subreaper) = &self.subreaper else {
             return false;
@@ -239,11 +267,11 @@ impl Running {
             self.watch = Some(SurvivorWatch::start(survivors, now));
             return goes_on;
         };
-        if !is_due && now - watch.activity.last_look < survivors::BETWEEN_LOOKS.as_nanos() as u64 {
+        if !is_due && now - watch.history.last_poll < survivors::POLL_INTERVAL.as_nanos() as u64 {
             return true;
         }
-        let goes_on = watch.look(subreaper.family(), now);
-        if goes_on && now - command_end >= BEFORE_NAMING_SURVIVORS && !self.has_named_survivors {
+        let goes_on = watch.poll(subreaper.family(), now);
+        if goes_on && now - command_end >= SURVIVOR_NOTE_DELAY && !self.has_named_survivors {
             self.has_named_survivors = true;
             let names = Survivor::list(&watch.survivors);
             console::urgent_note(&format!(
@@ -253,7 +281,8 @@ impl Running {
         goes_on
     }
 
-    /// Says why the recording goes on after Ctrl-C, when that is due. Returns how long it is until then.
+    /// Tells the user why the recording goes on after Ctrl-C, if that note is due. Returns the time
+    /// until the note will be due.
     fn explain_interrupt(&mut self) -> Duration {
         if matches!(self.interrupt, Interrupt::None) && self.signals.is_command_interrupted() {
             self.interrupt = Interrupt::At(Instant::now());
@@ -261,13 +290,14 @@ impl Running {
         let Interrupt::At(moment) = self.interrupt else {
             return Duration::MAX;
         };
-        BEFORE_EXPLAINING.checked_sub(moment.elapsed()).unwrap_or_else(|| {
-            console::urgent_note(
-                "the command goes on after Ctrl-C, and so does the recording; a second Ctrl-C ends it",
-            );
-            self.interrupt = Interrupt::Explained;
-            Duration::MAX
-        })
+        if let Some(remaining) = INTERRUPT_NOTE_DELAY.checked_sub(moment.elapsed()) {
+            return remaining;
+        }
+        console::urgent_note(
+            "the command goes on after Ctrl-C, and so does the recording; a second Ctrl-C ends it",
+        );
+        self.interrupt = Interrupt::Explained;
+        Duration::MAX
     }
 
     /// How the command ended, if it has.
@@ -277,12 +307,12 @@ impl Running {
         child.ending
     }
 
-    /// `None` unless the target is a command that has ended.
+    /// Returns what outlived the command, or `None` unless the target is a command that has ended.
     pub fn outlasting(&mut self) -> Option<Outlasting> {
         let command_end = self.command_end?;
         let watch = self.watch.take()?;
         let end_of_work =
-            Some(watch.activity.end_of_work).filter(|&end| end > command_end + NEGLIGIBLE_WORK);
+            Some(watch.history.end_of_work).filter(|&end| end > command_end + NEGLIGIBLE_WORK);
         Some(Outlasting {
             command_end,
             end_of_work,
@@ -291,7 +321,16 @@ impl Running {
     }
 }
 
-/// The process that `pid`, which may be one of its threads, belongs to.
+/// Opens a descriptor that becomes readable when the process exits.
+fn open_pidfd(pid: u32) -> Result<OwnedFd> {
+    Pid::from_raw(pid as i32)
+        .ok_or(Errno::SRCH)
+        .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()))
+        .with_context(|| format!("cannot attach to pid {pid}"))
+}
+
+/// Returns the id of the running process that `pid` names. The user may give the id of any of its
+/// threads.
 fn running_process(pid: u32) -> Result<u32> {
     let process = procfs::status_field(pid, "Tgid")
         .filter(|&process| !procfs::live_threads(process).is_empty());

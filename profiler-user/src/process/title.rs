@@ -1,25 +1,26 @@
-//! Command lines for outputs that are made to be passed on. Any argument can be a password, so only those that
-//! name files are kept.
+//! Censoring command lines for outputs that are meant to be shared. Any argument can be a password,
+//! so only the arguments that name files are kept.
 
 use super::{Target, find_program};
 use std::path::Path;
 
-/// Stands for one or more words that are left out.
+/// This stands for one or more words that are left out.
 const ELLIPSIS: &str = "…";
 /// The shell's operators after which a program is named.
 const SEPARATORS: [&str; 5] = ["|", "||", "&&", ";", "&"];
 const REDIRECTIONS: [&str; 4] = ["<", ">", ">>", "2>"];
 
-/// The programs and the files in a command `line` that runs in `directory`.
+/// Reduces a command `line` that runs in `directory` to its programs, files and operators.
 pub fn shareable(line: &str, directory: &Path) -> String {
     let words = shell_words::split(line)
         .unwrap_or_else(|_| line.split_whitespace().map(str::to_owned).collect());
     let mut shown: Vec<String> = Vec::new();
     let mut expects_program = true;
     for (index, word) in words.iter().enumerate() {
-        // The first program may be gone by now, or be on another machine.
+        // The first word need not be found, because the program may be gone by now or be on another
+        // machine.
         let is_program = expects_program
-            && ((index == 0 && is_plain(word)) || find_program(word.as_ref()).is_ok());
+            && ((index == 0 && looks_like_path(word)) || find_program(word.as_ref()).is_ok());
         let is_operator =
             SEPARATORS.contains(&word.as_str()) || REDIRECTIONS.contains(&word.as_str());
         if is_operator {
@@ -46,21 +47,18 @@ pub fn names_processes(title: &str) -> bool {
     title == Target::Everything.title() || title.split(", ").all(names_process)
 }
 
-fn is_plain(word: &str) -> bool {
+fn looks_like_path(word: &str) -> bool {
     word.chars()
         .all(|character| character.is_alphanumeric() || "/._+-".contains(character))
 }
 
 /// Whether the word is a path that exists, or a flag such as `--input=PATH`.
 fn names_file(word: &str, directory: &Path) -> bool {
-    let value = word
+    let exists = |path: &str| !path.is_empty() && directory.join(path).exists();
+    let is_flag_with_path = word
         .split_once('=')
-        .filter(|(flag, _)| flag.starts_with('-'))
-        .map(|(_, value)| value);
-    [Some(word), value]
-        .into_iter()
-        .flatten()
-        .any(|path| !path.is_empty() && directory.join(path).exists())
+        .is_some_and(|(flag, value)| flag.starts_with('-') && exists(value));
+    is_flag_with_path || exists(word)
 }
 
 #[cfg(test)]

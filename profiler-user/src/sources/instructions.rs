@@ -1,4 +1,8 @@
-//! Choosing the instructions that take the probes.
+//! Choosing the instruction for a uprobe at a function's entry or after a system call.
+//!
+//! A probe on an instruction that the kernel emulates is much cheaper than one on an instruction
+//! that it single-steps. So an entry probe moves into the prologue, as long as it would see the
+//! same call there.
 
 use crate::{
     code::{Handling, Instruction, Transfer},
@@ -6,16 +10,20 @@ use crate::{
 };
 use std::ops::Range;
 
-const LONGEST_PROLOGUE: usize = 24;
+const MAX_PROLOGUE_INSTRUCTIONS: usize = 24;
 
-/// The cheapest instruction that stands for `start`: it always follows, before
-/// any store and with the first argument intact. With `is_whole_call`, so are
-/// the next two and the stack pointer, by which the call's exit is known.
+/// Returns the cheapest place for a probe on the function at `start`, or `None` if no place is
+/// safe.
+///
+/// Every call reaches that place before any store, and with its first argument intact. With
+/// `is_whole_call`, the next two arguments are intact too, and so is the stack pointer, which
+/// matches the call with its exit.
 pub fn cheapest_entry(elf: &ElfFile, start: ElfAddr, is_whole_call: bool) -> Option<ElfAddr> {
     cheapest_of(elf.instructions_from(start.0), is_whole_call)
 }
 
-/// For a call with more arguments than three.
+/// Returns `start` if its instruction can take a probe. A probe that needs more than three
+/// arguments cannot move, because only three are tracked.
 pub fn very_entry(elf: &ElfFile, start: ElfAddr) -> Option<ElfAddr> {
     cheapest_of(elf.instructions_from(start.0).take(1), true)
 }
@@ -25,32 +33,31 @@ fn cheapest_of(
     is_whole_call: bool,
 ) -> Option<ElfAddr> {
     let mut candidates = Vec::new();
-    for instruction in prologue.take(LONGEST_PROLOGUE) {
+    for instruction in prologue.take(MAX_PROLOGUE_INSTRUCTIONS) {
         candidates.push((instruction.handling, ElfAddr(instruction.addresses.start)));
-        let [first, second, third] = instruction.overwrites_argument;
-        let spoils_call =
-            first || (is_whole_call && (second || third || instruction.stack_change != Some(0)));
-        if spoils_call
-            || instruction.stores
-            || instruction.transfer != Transfer::Next
-            || instruction.is_dead_end
-        {
+        if !can_move_past(&instruction, is_whole_call) {
             break;
         }
     }
-    candidates
-        .into_iter()
-        .min()
-        .filter(|&(handling, _)| handling != Handling::Unsafe)
-        .map(|(_, address)| address)
+    // Among equally cheap candidates, the earliest wins.
+    let (handling, address) = candidates.into_iter().min()?;
+    (handling != Handling::Unsafe).then_some(address)
 }
 
+/// Whether a probe after `instruction` sees the same call as a probe before it.
+fn can_move_past(instruction: &Instruction, is_whole_call: bool) -> bool {
+    let [first, second, third] = instruction.overwrites_argument;
+    let changes_rest_of_call = second || third || instruction.stack_change != Some(0);
+    let changes_call = first || (is_whole_call && changes_rest_of_call);
+    let always_continues = instruction.transfer == Transfer::Next && !instruction.is_dead_end;
+    always_continues && !changes_call && !instruction.stores
+}
+
+/// Returns the address after each system call instruction in `code`.
 pub fn after_system_calls(elf: &ElfFile, code: Range<u64>) -> Vec<ElfAddr> {
-    let instructions = elf
-        .instructions_from(code.start)
-        .take_while(|one| one.addresses.start < code.end);
-    instructions
-        .filter(|one| one.is_system_call)
+    elf.instructions_from(code.start)
+        .take_while(|instruction| instruction.addresses.start < code.end)
+        .filter(|instruction| instruction.is_system_call)
         .map(|call| ElfAddr(call.addresses.end))
         .collect()
 }

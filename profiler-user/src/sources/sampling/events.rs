@@ -1,19 +1,26 @@
-//! The `-e` grammar: SystemTap's spellings of events, and perf's.
+//! Parsing the events of `-e`, in both SystemTap's spelling and perf's.
 
-use super::{catalogue::catalogue, tracepoint};
+use super::{
+    catalogue::{EventCode, catalogue},
+    tracepoint,
+};
 use crate::kernel::clock;
 use lineheat_model::profile::{Accuracy, Metric, Period, Unit};
 use perf_event_open_sys::bindings as abi;
 
-/// Not 1,000, to stay out of step with the kernel's tick and programs' own timers.
+/// The rate is not 1,000 Hz, so that samples stay out of step with the kernel's tick and with
+/// programs' own timers.
 const DEFAULT_HERTZ: u64 = 999;
 const SECOND: u64 = 1_000_000_000;
-/// The kernel would lengthen a shorter period without a word.
+/// The kernel refuses a period whose top bit is set.
+const MAX_PERIOD: u64 = i64::MAX as u64;
+/// The kernel would silently lengthen a shorter period.
 const SHORTEST_TIMER_NS: u64 = 10_000;
 
+/// An event to sample. `kind` and `config` are the `type` and `config` of its perf attributes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
-    /// As typed.
+    /// The name as the user typed it.
     pub name: String,
     pub kind: u32,
     pub config: u64,
@@ -23,7 +30,7 @@ pub struct Event {
     pub program: Option<String>,
 }
 
-/// What perf's `:u`, `:k` and `:p` ask for.
+/// The effect of perf's modifiers `:u`, `:k` and `:p`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Modifiers {
     pub excludes_kernel: bool,
@@ -33,19 +40,19 @@ pub struct Modifiers {
 
 impl Event {
     pub fn metric(&self) -> Metric {
-        let (unit, accuracy) = match self.is_weighted() {
-            true => (
-                "events",
-                Accuracy::Weighted {
+        if self.is_weighted() {
+            Metric {
+                accuracy: Accuracy::Weighted {
                     samples: 0,
                     events: 0,
                 },
-            ),
-            false => ("samples", Accuracy::Sampled(self.period)),
-        };
-        Metric {
-            accuracy,
-            ..Metric::exact(&self.name, Unit::named(unit))
+                ..Metric::exact(&self.name, Unit::named("events"))
+            }
+        } else {
+            Metric {
+                accuracy: Accuracy::Sampled(self.period),
+                ..Metric::exact(&self.name, Unit::named("samples"))
+            }
         }
     }
 
@@ -58,7 +65,7 @@ impl Event {
         self.kind == abi::PERF_TYPE_TRACEPOINT
     }
 
-    /// Whether one of the CPU's counters counts it.
+    /// Whether the event needs one of the CPU's hardware counters.
     pub fn is_hardware(&self) -> bool {
         !matches!(
             self.kind,
@@ -66,7 +73,8 @@ impl Event {
         )
     }
 
-    /// Its period, if it is a timer that fires wherever a thread runs.
+    /// Returns the period in nanoseconds, if the event is a timer that fires in both user and
+    /// kernel code.
     pub fn whole_timer(&self) -> Option<u64> {
         match self.period {
             Period::Nanoseconds(period)
@@ -78,7 +86,8 @@ impl Event {
         }
     }
 
-    /// Whether it happens only in the kernel, and so is charged to the user code that the thread was in.
+    /// Whether the event happens only in the kernel. Such an event is attributed to the user code
+    /// that entered the kernel.
     pub fn is_in_kernel(&self) -> bool {
         let scheduling = [
             abi::PERF_COUNT_SW_CONTEXT_SWITCHES,
@@ -90,8 +99,10 @@ impl Event {
     }
 }
 
-/// As in SystemTap, an event that ends in `?` or `!` is left out unless it `is_available`, and one
-/// that ends in `!` and is available ends the list.
+/// Parses a list of events that are separated by commas.
+///
+/// As in SystemTap, a suffix makes an event optional. `a?,b` uses `a` only if it `is_available`,
+/// and uses `b` in any case. `a!,b` uses `a` if it is available, and `b` otherwise.
 pub fn parse_list(list: &str, is_available: impl Fn(&Event) -> bool) -> Result<Vec<Event>, String> {
     let mut events: Vec<Event> = Vec::new();
     for item in split_list(list).map(str::trim) {
@@ -102,9 +113,10 @@ pub fn parse_list(list: &str, is_available: impl Fn(&Event) -> bool) -> Result<V
                     .to_owned(),
             );
         }
+        let is_optional = name != item;
         let event = match parse(name) {
-            parsed if name == item => parsed?,
-            Ok(event) if is_available(&event) => event,
+            Ok(event) if !is_optional || is_available(&event) => event,
+            Err(error) if !is_optional => return Err(error),
             _ => continue,
         };
         if !events.contains(&event) {
@@ -114,15 +126,15 @@ pub fn parse_list(list: &str, is_available: impl Fn(&Event) -> bool) -> Result<V
             break;
         }
     }
-    match events.is_empty() {
-        true => Err(format!(
+    if events.is_empty() {
+        return Err(format!(
             "this machine has none of {list}; end the list with timer.profile"
-        )),
-        false => Ok(events),
+        ));
     }
+    Ok(events)
 }
 
-/// At the commas that are outside quotes.
+/// Splits at the commas that are outside double quotes.
 fn split_list(list: &str) -> impl Iterator<Item = &str> {
     let mut is_quoted = false;
     list.split(move |character| {
@@ -131,91 +143,30 @@ fn split_list(list: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// How often the user asks for a sample.
 #[derive(Clone, Copy)]
 enum Rate {
     Hertz(u64),
+    /// One sample for this many events. For a clock, an event is a nanosecond.
     Every(u64),
 }
 
 fn parse(name: &str) -> Result<Event, String> {
-    let positive = |text: &str| {
-        let number = number(text).filter(|number| (1..=i64::MAX as u64).contains(number));
-        number.ok_or_else(|| format!("event {name} needs a whole number above 0, not '{text}'"))
+    refuse_function_probe(name)?;
+    let parts = EventParts::split(name)?;
+    let code = match tracepoint::parse(parts.base) {
+        Some(tracepoint) => EventCode {
+            kind: abi::PERF_TYPE_TRACEPOINT,
+            config: tracepoint.id()?,
+        },
+        None => identify(parts.base).ok_or_else(|| {
+            format!(
+                "unknown event {name}; did you mean {}?",
+                nearest(parts.base)
+            )
+        })?,
     };
-    if name.starts_with("process")
-        && let Some((_, point)) = name
-            .split_once(".function(")
-            .or(name.split_once(".statement("))
-    {
-        let function = shell_words::quote(point.split('"').nth(1).unwrap_or("FUNCTION"));
-        return Err(format!(
-            "{name} is a probe, which -e does not take; `lineheat times -f {function}` counts its lines"
-        ));
-    }
-    let mut base = name;
-    let mut rate = None;
-    let mut modifiers = None;
-    let mut program = None;
-    // The parts after the event's own name come in any order.
-    loop {
-        if let Some((rest, found)) = split_modifiers(base).filter(|_| modifiers.is_none()) {
-            base = rest;
-            modifiers = Some(found);
-        } else if let Some((rest, path)) = base
-            .strip_suffix("\")")
-            .and_then(|head| head.rsplit_once(".process(\""))
-        {
-            base = rest;
-            program = Some(path.to_owned());
-        } else if let Some(rest) = base
-            .strip_suffix(".process")
-            .filter(|rest| rest.starts_with("perf."))
-        {
-            base = rest;
-        } else if let Some((rest, "randomize", text)) = split_call(base)
-            && number(text).is_some()
-        {
-            // The kernel's timers cannot be made to wander.
-            base = rest;
-        } else if let Some((rest, function, text)) = split_call(base).filter(|_| rate.is_none()) {
-            let every = |scale: u64| {
-                positive(text)
-                    .map(|count| Rate::Every(count.saturating_mul(scale).min(i64::MAX as u64)))
-            };
-            (base, rate) = match (rest, function) {
-                ("timer.profile.freq" | "timer", "hz") => {
-                    ("timer.profile", Some(Rate::Hertz(positive(text)?)))
-                }
-                ("timer", unit) if let Some(scale) = nanoseconds_in(unit) => {
-                    ("timer.profile", Some(every(scale)?))
-                }
-                (_, "hz") => (rest, Some(Rate::Hertz(positive(text)?))),
-                (_, "sample") => (rest, Some(every(1)?)),
-                _ => break,
-            };
-        } else {
-            break;
-        }
-    }
-    let (kind, config) = match tracepoint::parse(base) {
-        Some(tracepoint) => (abi::PERF_TYPE_TRACEPOINT, tracepoint.id()?),
-        None => identify(base)
-            .ok_or_else(|| format!("unknown event {name}; did you mean {}?", nearest(base)))?,
-    };
-    let is_software = kind == abi::PERF_TYPE_SOFTWARE;
-    let is_clock = is_software && config <= abi::PERF_COUNT_SW_TASK_CLOCK.into();
-    let is_rare = (is_software && !is_clock) || kind == abi::PERF_TYPE_TRACEPOINT;
-    // Faults, switches and tracepoints are rare enough to take every one.
-    let period = match rate.unwrap_or(if is_rare {
-        Rate::Every(1)
-    } else {
-        Rate::Hertz(DEFAULT_HERTZ)
-    }) {
-        Rate::Hertz(hertz) if is_clock => Period::Nanoseconds(SECOND / hertz),
-        Rate::Every(nanoseconds) if is_clock => Period::Nanoseconds(nanoseconds),
-        Rate::Hertz(hertz) => Period::Hertz(hertz),
-        Rate::Every(events) => Period::Events(events),
-    };
+    let period = period_of(code, parts.rate);
     if matches!(period, Period::Nanoseconds(..SHORTEST_TIMER_NS)) {
         return Err(format!(
             "event {name} is too fast; the fastest timer is timer.us({})",
@@ -224,11 +175,11 @@ fn parse(name: &str) -> Result<Event, String> {
     }
     let event = Event {
         name: name.to_owned(),
-        kind,
-        config,
+        kind: code.kind,
+        config: code.config,
         period,
-        modifiers: modifiers.unwrap_or_default(),
-        program,
+        modifiers: parts.modifiers.unwrap_or_default(),
+        program: parts.program.map(str::to_owned),
     };
     if event.is_in_kernel() && event.modifiers.excludes_kernel {
         return Err(format!(
@@ -238,33 +189,195 @@ fn parse(name: &str) -> Result<Event, String> {
     Ok(event)
 }
 
-/// Splits `base:modifiers`.
-fn split_modifiers(text: &str) -> Option<(&str, Modifiers)> {
-    let (base, letters) = text.rsplit_once(':')?;
+/// Points a user who gives one of SystemTap's `process.function` probes to the right command.
+fn refuse_function_probe(name: &str) -> Result<(), String> {
+    let probe = name
+        .split_once(".function(")
+        .or(name.split_once(".statement("));
+    if name.starts_with("process")
+        && let Some((_, argument)) = probe
+    {
+        let function = shell_words::quote(argument.split('"').nth(1).unwrap_or("FUNCTION"));
+        return Err(format!(
+            "{name} is a probe, which -e does not take; `lineheat times -f {function}` counts its lines"
+        ));
+    }
+    Ok(())
+}
+
+/// An event's name, split into its base and its suffixes.
+struct EventParts<'a> {
+    /// The whole name, for messages.
+    name: &'a str,
+    base: &'a str,
+    rate: Option<Rate>,
+    modifiers: Option<Modifiers>,
+    program: Option<&'a str>,
+}
+
+impl<'a> EventParts<'a> {
+    /// Takes suffixes off the end until none is left, because they may come in any order.
+    fn split(name: &'a str) -> Result<Self, String> {
+        let mut parts = Self {
+            name,
+            base: name,
+            rate: None,
+            modifiers: None,
+            program: None,
+        };
+        while parts.take_modifiers()
+            || parts.take_process()
+            || parts.take_randomize()
+            || parts.take_rate()?
+        {}
+        Ok(parts)
+    }
+
+    /// Takes `:u`, `:k`, `:p` or a combination. Like each `take_` method, it returns whether the
+    /// base ended in its suffix.
+    fn take_modifiers(&mut self) -> bool {
+        if self.modifiers.is_none()
+            && let Some((rest, letters)) = self.base.rsplit_once(':')
+            && let Some(modifiers) = parse_modifiers(letters)
+        {
+            self.base = rest;
+            self.modifiers = Some(modifiers);
+            return true;
+        }
+        false
+    }
+
+    /// Takes `.process("PATH")`, or a bare `.process`, which means the target.
+    fn take_process(&mut self) -> bool {
+        if let Some(head) = self.base.strip_suffix("\")")
+            && let Some((rest, path)) = head.rsplit_once(".process(\"")
+        {
+            self.base = rest;
+            self.program = Some(path);
+            return true;
+        }
+        if let Some(rest) = self.base.strip_suffix(".process")
+            && rest.starts_with("perf.")
+        {
+            self.base = rest;
+            return true;
+        }
+        false
+    }
+
+    /// Takes `.randomize(N)` and ignores it, because perf's timers cannot vary their period.
+    fn take_randomize(&mut self) -> bool {
+        if let Some(call) = Call::at_end_of(self.base)
+            && call.function == "randomize"
+            && number(call.argument).is_some()
+        {
+            self.base = call.receiver;
+            return true;
+        }
+        false
+    }
+
+    /// Takes `.hz(N)`, `.sample(N)`, or the unit of a timer, as in `timer.ms(N)`.
+    fn take_rate(&mut self) -> Result<bool, String> {
+        let Some(call) = Call::at_end_of(self.base).filter(|_| self.rate.is_none()) else {
+            return Ok(false);
+        };
+        let rate = match call.function {
+            "hz" => Rate::Hertz(self.positive(call.argument)?),
+            "sample" => Rate::Every(self.positive(call.argument)?),
+            unit if call.receiver == "timer"
+                && let Some(scale) = nanoseconds_in(unit) =>
+            {
+                let count = self.positive(call.argument)?;
+                Rate::Every(count.saturating_mul(scale).min(MAX_PERIOD))
+            }
+            _ => return Ok(false),
+        };
+        self.rate = Some(rate);
+        // SystemTap's timers are `timer.profile` at other rates. It has no `timer.sample(N)`.
+        let is_timer =
+            matches!(call.receiver, "timer" | "timer.profile.freq") && call.function != "sample";
+        self.base = if is_timer {
+            "timer.profile"
+        } else {
+            call.receiver
+        };
+        Ok(true)
+    }
+
+    fn positive(&self, text: &str) -> Result<u64, String> {
+        match number(text) {
+            Some(number @ 1..=MAX_PERIOD) => Ok(number),
+            _ => Err(format!(
+                "event {} needs a whole number above 0, not '{text}'",
+                self.name
+            )),
+        }
+    }
+}
+
+/// Turns the user's `rate`, or else the event's default rate, into a period.
+fn period_of(code: EventCode, rate: Option<Rate>) -> Period {
+    let clocks = [abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK].map(u64::from);
+    let is_software = code.kind == abi::PERF_TYPE_SOFTWARE;
+    let is_clock = is_software && clocks.contains(&code.config);
+    // Faults, switches and tracepoints are rare enough to sample every one.
+    let is_rare = (is_software && !is_clock) || code.kind == abi::PERF_TYPE_TRACEPOINT;
+    let default = if is_rare {
+        Rate::Every(1)
+    } else {
+        Rate::Hertz(DEFAULT_HERTZ)
+    };
+    match rate.unwrap_or(default) {
+        Rate::Hertz(hertz) if is_clock => Period::Nanoseconds(SECOND / hertz),
+        Rate::Every(nanoseconds) if is_clock => Period::Nanoseconds(nanoseconds),
+        Rate::Hertz(hertz) => Period::Hertz(hertz),
+        Rate::Every(events) => Period::Events(events),
+    }
+}
+
+/// Parses the letters after an event's colon. `P` asks for the best precision, which is the default
+/// anyway.
+fn parse_modifiers(letters: &str) -> Option<Modifiers> {
+    let is_known = |letter| "ukpP".contains(letter);
+    let precision = letters.matches('p').count();
+    if letters.is_empty() || !letters.chars().all(is_known) || precision > 3 {
+        return None;
+    }
     let user = letters.contains('u');
     let kernel = letters.contains('k');
-    let precision = letters.matches('p').count();
-    let modifiers = Modifiers {
+    Some(Modifiers {
         excludes_kernel: user && !kernel,
         excludes_user: kernel && !user,
         min_precision: precision as u8,
-    };
-    (!letters.is_empty() && letters.chars().all(|letter| "ukpP".contains(letter)) && precision <= 3)
-        .then_some((base, modifiers))
+    })
 }
 
-/// Splits `base.function(argument)`.
-fn split_call(text: &str) -> Option<(&str, &str, &str)> {
-    let (head, argument) = text.strip_suffix(')')?.rsplit_once('(')?;
-    let (base, function) = head.rsplit_once('.')?;
-    Some((base, function, argument.trim()))
+/// The parts of `receiver.function(argument)`.
+struct Call<'a> {
+    receiver: &'a str,
+    function: &'a str,
+    argument: &'a str,
 }
 
+impl<'a> Call<'a> {
+    fn at_end_of(text: &'a str) -> Option<Self> {
+        let (head, argument) = text.strip_suffix(')')?.rsplit_once('(')?;
+        let (receiver, function) = head.rsplit_once('.')?;
+        Some(Self {
+            receiver,
+            function,
+            argument: argument.trim(),
+        })
+    }
+}
+
+/// Parses a decimal number, or a hexadecimal one that starts with `0x`.
 fn number(text: &str) -> Option<u64> {
-    text.strip_prefix("0x").map_or_else(
-        || text.parse().ok(),
-        |digits| u64::from_str_radix(digits, 16).ok(),
-    )
+    match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
 }
 
 fn nanoseconds_in(unit: &str) -> Option<u64> {
@@ -278,28 +391,41 @@ fn nanoseconds_in(unit: &str) -> Option<u64> {
     }
 }
 
-fn identify(base: &str) -> Option<(u32, u64)> {
+/// Looks up the base of any event but a tracepoint.
+fn identify(base: &str) -> Option<EventCode> {
     if base == "timer.profile" || base == "timer.profile.tick" {
-        return Some((abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK.into()));
+        return Some(EventCode {
+            kind: abi::PERF_TYPE_SOFTWARE,
+            config: abi::PERF_COUNT_SW_CPU_CLOCK.into(),
+        });
     }
-    if let Some((head, "config", config)) = split_call(base)
-        && let Some(("perf", "type", kind)) = split_call(head)
-    {
-        return Some((number(kind)?.try_into().ok()?, number(config)?));
+    if let Some(event) = catalogue().iter().find(|event| event.name == base) {
+        return Some(event.code);
     }
-    let raw = || {
-        Some((
-            abi::PERF_TYPE_RAW,
-            u64::from_str_radix(base.strip_prefix('r')?, 16).ok()?,
-        ))
-    };
-    catalogue()
-        .into_iter()
-        .find(|(name, ..)| name == base)
-        .map(|(_, kind, config)| (kind, config))
-        .or_else(raw)
+    parse_type_and_config(base).or_else(|| parse_raw(base))
 }
 
+/// Parses SystemTap's `perf.type(N).config(M)`.
+fn parse_type_and_config(base: &str) -> Option<EventCode> {
+    let config = Call::at_end_of(base).filter(|call| call.function == "config")?;
+    let kind = Call::at_end_of(config.receiver)
+        .filter(|call| call.receiver == "perf" && call.function == "type")?;
+    Some(EventCode {
+        kind: number(kind.argument)?.try_into().ok()?,
+        config: number(config.argument)?,
+    })
+}
+
+/// Parses perf's raw form, such as `r01c2`.
+fn parse_raw(base: &str) -> Option<EventCode> {
+    let config = u64::from_str_radix(base.strip_prefix('r')?, 16).ok()?;
+    Some(EventCode {
+        kind: abi::PERF_TYPE_RAW,
+        config,
+    })
+}
+
+/// Returns the known name that is most like `unknown`.
 fn nearest(unknown: &str) -> String {
     let forms = [
         "timer.profile",
@@ -311,7 +437,7 @@ fn nearest(unknown: &str) -> String {
     let names = forms
         .map(str::to_owned)
         .into_iter()
-        .chain(catalogue().into_iter().map(|(name, ..)| name));
+        .chain(catalogue().into_iter().map(|event| event.name));
     names
         .min_by_key(|name| {
             strsim::damerau_levenshtein(&name.to_lowercase(), &unknown.to_lowercase())
@@ -442,13 +568,13 @@ mod tests {
 
         #[test]
         fn any_named_event_takes_a_period(
-            (base, kind, config) in prop::sample::select(catalogue()),
+            named in prop::sample::select(catalogue()),
             period in 10_000..1u64 << 40,
             space in " {0,2}",
         ) {
-            let name = format!("{base}.sample({period})");
+            let name = format!("{}.sample({period})", named.name);
             let events = parse_list(&format!("timer.profile{space},{space}{name}"), |_| true).unwrap();
-            prop_assert_eq!((&events[1].name, events[1].kind, events[1].config), (&name, kind, config));
+            prop_assert_eq!((&events[1].name, events[1].kind, events[1].config), (&name, named.code.kind, named.code.config));
             prop_assert!([Period::Events(period), Period::Nanoseconds(period)].contains(&events[1].period));
         }
 

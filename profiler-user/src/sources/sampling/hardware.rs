@@ -1,14 +1,48 @@
-//! What differs among CPUs' counters: kinds of core, precision, and taking turns.
+//! Adapting a hardware event to the CPU: its kind of core, the precision that it supports, and
+//! multiplexing.
 
 use super::Event;
 use crate::kernel::perf::{self, Attributes, Opened};
 use perf_event_open_sys::bindings as abi;
 use std::{fs, io, path::Path};
 
+/// The highest `precise_ip`, which asks for no skid at all.
 const BEST_PRECISION: u8 = 3;
 
-/// The PMUs of a machine that has several kinds of core: each one's type, and its CPUs.
-pub struct Cores(Vec<(u32, Vec<u32>)>);
+/// The PMUs of a hybrid machine, which has several kinds of core. The list is empty on any other
+/// machine.
+pub struct Cores(Vec<CorePmu>);
+
+/// The performance monitoring unit of one kind of core.
+struct CorePmu {
+    /// The event type that selects this PMU.
+    kind: u32,
+    cpus: Vec<u32>,
+}
+
+impl CorePmu {
+    /// Reads a PMU's directory in sysfs. Only the PMU of a core has a `cpus` file there.
+    fn read(directory: &Path) -> Option<Self> {
+        let read = |name| fs::read_to_string(directory.join(name)).ok();
+        Some(Self {
+            kind: read("type")?.trim().parse().ok()?,
+            cpus: perf::parse_cpus(&read("cpus")?)?,
+        })
+    }
+
+    /// Directs an event to this PMU. Returns `None` if the event names a PMU already.
+    fn direct(&self, mut attributes: Attributes) -> Option<Attributes> {
+        let names_pmu = attributes.config >> abi::PERF_PMU_TYPE_SHIFT != 0;
+        match attributes.type_ {
+            abi::PERF_TYPE_RAW => attributes.type_ = self.kind,
+            abi::PERF_TYPE_HARDWARE | abi::PERF_TYPE_HW_CACHE if !names_pmu => {
+                attributes.config |= u64::from(self.kind) << abi::PERF_PMU_TYPE_SHIFT;
+            }
+            _ => return None,
+        }
+        Some(attributes)
+    }
+}
 
 impl Cores {
     pub fn of_this_machine() -> Self {
@@ -16,47 +50,21 @@ impl Cores {
     }
 
     fn read(devices: &Path) -> Self {
-        // Only a core's PMU has a file of this name.
-        let pmu = |entry: fs::DirEntry| {
-            let read = |name| fs::read_to_string(entry.path().join(name)).ok();
-            Some((
-                read("type")?.trim().parse().ok()?,
-                perf::parse_cpus(&read("cpus")?)?,
-            ))
-        };
-        let pmus: Vec<_> = fs::read_dir(devices)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(pmu)
+        let entries = fs::read_dir(devices).into_iter().flatten().flatten();
+        let pmus: Vec<_> = entries
+            .filter_map(|entry| CorePmu::read(&entry.path()))
             .collect();
         Self(if pmus.len() > 1 { pmus } else { Vec::new() })
     }
 
-    /// The ways to ask for `event` on `cpu`, best first. Each PMU refuses some of them.
+    /// Lists the attributes with which to try `event` on `cpu`, best first. Only opening them shows
+    /// which ones the PMU accepts.
     pub fn variants(&self, event: &Event, plain: Attributes, cpu: Option<u32>) -> Vec<Attributes> {
         if !event.is_hardware() {
             return vec![plain];
         }
-        let pmu = self
-            .0
-            .iter()
-            .find(|(_, cpus)| cpu.is_some_and(|cpu| cpus.contains(&cpu)));
-        let for_this_core = pmu.and_then(|&(pmu, _)| match event.kind {
-            abi::PERF_TYPE_RAW => Some(Attributes {
-                type_: pmu,
-                ..plain
-            }),
-            abi::PERF_TYPE_HARDWARE | abi::PERF_TYPE_HW_CACHE
-                if plain.config >> abi::PERF_PMU_TYPE_SHIFT == 0 =>
-            {
-                Some(Attributes {
-                    config: plain.config | u64::from(pmu) << abi::PERF_PMU_TYPE_SHIFT,
-                    ..plain
-                })
-            }
-            _ => None,
-        });
+        let pmu = cpu.and_then(|cpu| self.0.iter().find(|pmu| pmu.cpus.contains(&cpu)));
+        let for_this_core = pmu.and_then(|pmu| pmu.direct(plain));
         let mut variants = Vec::new();
         for mut attributes in for_this_core.into_iter().chain([plain]) {
             for precision in (event.modifiers.min_precision..=BEST_PRECISION).rev() {
@@ -72,7 +80,8 @@ impl Cores {
     }
 }
 
-/// The share of the time in which an event had a counter. With more events than counters, they take turns.
+/// Returns the share of the time in which an event had a counter. It is below 1 if the kernel
+/// multiplexed more events than there are counters.
 pub fn share_counted<'a>(
     opened: impl Iterator<Item = &'a Opened>,
     is_per_thread: bool,
@@ -82,20 +91,17 @@ pub fn share_counted<'a>(
     let mut cpus = Vec::new();
     for Opened { cpu, event, .. } in opened {
         let reading = event.read()?;
-        enabled = enabled + reading.enabled as f64;
-        running = running + reading.running as f64;
+        enabled += reading.enabled as f64;
+        running += reading.running as f64;
         cpus.push(*cpu);
     }
     cpus.dedup();
-    // A thread's event for one CPU stays enabled while the thread runs on another.
-    let possible = enabled
-        / if is_per_thread {
-            cpus.len() as f64
-        } else {
-            1.0
-        };
-    Ok(if possible > 0.0 {
-        running / possible
+    if is_per_thread && !cpus.is_empty() {
+        // A thread has one event for each CPU, and all of them are enabled wherever it runs.
+        enabled /= cpus.len() as f64;
+    }
+    Ok(if enabled > 0.0 {
+        running / enabled
     } else {
         1.0
     })

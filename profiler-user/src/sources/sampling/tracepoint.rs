@@ -1,65 +1,73 @@
-//! Tracepoints, as perf and SystemTap spell them.
+//! Parsing the name of a tracepoint, in perf's spelling or SystemTap's, and looking up its id.
 
 use crate::kernel::privileged::Request;
 use std::{fs::File, io};
 
 #[derive(Debug, PartialEq)]
 pub struct Tracepoint {
+    /// The group in tracefs, such as `sched`. With `None`, every group is searched.
     system: Option<String>,
     name: String,
 }
 
-/// Takes `SYSTEM:NAME`, `kernel.trace("[SYSTEM:]NAME")` and `syscall.NAME[.return]`.
+/// Parses `SYSTEM:NAME`, `kernel.trace("[SYSTEM:]NAME")` or `syscall.NAME[.return]`.
 pub fn parse(text: &str) -> Option<Tracepoint> {
-    let traced = text
-        .strip_prefix("kernel.trace(")
-        .and_then(|rest| rest.strip_suffix(')'));
-    let (system, name) = match (
-        traced.map(|inside| inside.trim_matches('"')),
-        text.strip_prefix("syscall."),
-    ) {
-        (Some(inside), _) => inside
-            .split_once(':')
-            .map_or((None, inside.into()), |(system, name)| {
-                (Some(system), name.into())
-            }),
-        (None, Some(call)) => match call.strip_suffix(".return") {
-            Some(call) => (Some("syscalls"), format!("sys_exit_{call}")),
-            None => (Some("syscalls"), format!("sys_enter_{call}")),
-        },
-        // What follows the colon in `cycles:u` or `cycles:ppp` is no name.
-        (None, None) => text
-            .split_once(':')
-            .filter(|(_, name)| !name.chars().all(|letter| "ukhpP".contains(letter)))
-            .map(|(system, name)| (Some(system), name.into()))?,
-    };
-    Some(Tracepoint {
-        system: system.map(str::to_owned),
-        name,
-    })
+    if let Some(rest) = text.strip_prefix("kernel.trace(")
+        && let Some(argument) = rest.strip_suffix(')')
+    {
+        let argument = argument.trim_matches('"');
+        return Some(match argument.split_once(':') {
+            Some((system, name)) => Tracepoint::new(Some(system), name),
+            None => Tracepoint::new(None, argument),
+        });
+    }
+    if let Some(call) = text.strip_prefix("syscall.") {
+        let name = match call.strip_suffix(".return") {
+            Some(call) => format!("sys_exit_{call}"),
+            None => format!("sys_enter_{call}"),
+        };
+        return Some(Tracepoint::new(Some("syscalls"), &name));
+    }
+    let (system, name) = text.split_once(':')?;
+    // In `cycles:u` and `cycles:ppp`, the colon comes before modifiers.
+    let is_modifiers = name.chars().all(|letter| "ukhpP".contains(letter));
+    (!is_modifiers).then(|| Tracepoint::new(Some(system), name))
 }
 
 impl Tracepoint {
-    /// Fails with the cause and its remedy.
-    pub fn id(self) -> Result<u64, String> {
-        let Self { system, name } = self;
-        let opened = Request::OpenTracepointId {
-            system,
-            name: name.clone(),
+    fn new(system: Option<&str>, name: &str) -> Self {
+        Self {
+            system: system.map(str::to_owned),
+            name: name.to_owned(),
         }
-        .open(&[]);
-        let text = opened.and_then(|file| io::read_to_string(File::from(file)));
-        text.and_then(|text| text.trim().parse().map_err(io::Error::other)).map_err(|error| {
-            match error.raw_os_error() {
-                Some(libc::ENODEV) => format!("there is no tracepoint {name}; `sudo perf list tracepoint` lists them"),
-                Some(libc::ENOENT) => {
-                    format!(
-                        "cannot look up the tracepoint {name}; run `sudo mount -t tracefs none /sys/kernel/tracing`"
-                    )
-                }
-                _ => format!("cannot look up the tracepoint {name}: {error}; use sudo"),
+    }
+
+    /// Returns the id, which is the `config` of the tracepoint's perf event. An error gives its
+    /// cause and its remedy.
+    pub fn id(&self) -> Result<u64, String> {
+        self.read_id().map_err(|error| self.explain(&error))
+    }
+
+    fn read_id(&self) -> io::Result<u64> {
+        let request = Request::OpenTracepointId {
+            system: self.system.clone(),
+            name: self.name.clone(),
+        };
+        let text = io::read_to_string(File::from(request.open(&[])?))?;
+        text.trim().parse().map_err(io::Error::other)
+    }
+
+    fn explain(&self, error: &io::Error) -> String {
+        let name = &self.name;
+        match error.raw_os_error() {
+            Some(libc::ENODEV) => {
+                format!("there is no tracepoint {name}; `sudo perf list tracepoint` lists them")
             }
-        })
+            Some(libc::ENOENT) => format!(
+                "cannot look up the tracepoint {name}; run `sudo mount -t tracefs none /sys/kernel/tracing`"
+            ),
+            _ => format!("cannot look up the tracepoint {name}: {error}; use sudo"),
+        }
     }
 }
 
