@@ -1,4 +1,4 @@
-//! The entry point: the cache first, then the servers.
+//! The client, which looks in the cache first and then asks the servers.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -88,12 +88,12 @@ impl Client {
             entry: &entry,
             progress,
         };
-        let download = race.run(servers).await.inspect_err(|error| {
-            if matches!(error, Error::NotFound) {
-                // An unrecorded miss only costs another request.
-                let _ = entry.record_miss(config.fingerprint());
-            }
-        })?;
+        let outcome = race.run(servers).await;
+        if let Err(Error::NotFound) = outcome {
+            // An unrecorded miss only costs another request.
+            let _ = entry.record_miss(config.fingerprint());
+        }
+        let download = outcome?;
         spawn_blocking(move || entry.publish(download.staged, download.modified))
             .await
             .unwrap_or_else(|error| Err(io::Error::other(error)))
@@ -143,7 +143,8 @@ impl Client {
             .collect()
     }
 
-    /// One line for each server that was dropped for the run since the last call.
+    /// Returns a warning for each server that was dropped since the last call. A dropped server is
+    /// not asked again by this client.
     pub fn take_warnings(&self) -> Vec<String> {
         self.0
             .servers
@@ -152,7 +153,8 @@ impl Client {
             .collect()
     }
 
-    /// Runs before the first download, so that a sweep cannot remove its result.
+    /// Sets the cache up and sweeps it. This runs before the first download, so that the sweep
+    /// cannot remove that download.
     async fn maintain_cache_once(&self) {
         let maintain = || async {
             let root = self.0.config.cache_dir().to_owned();

@@ -12,7 +12,7 @@ pub enum Error {
     /// The file is not cached and there is no server to ask.
     #[error("no debuginfod server is configured; set DEBUGINFOD_URLS")]
     NoServers,
-    /// Every server said that it lacks the file, now or within the miss period.
+    /// Every server said that it does not have the file, now or within the miss period.
     #[error("no debuginfod server has the file; add one that does to DEBUGINFOD_URLS")]
     NotFound,
     /// A server has the file, but it is over the download limit.

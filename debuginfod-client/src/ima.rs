@@ -1,4 +1,5 @@
-//! IMA signatures, which a server passes on from the packages that it indexes.
+//! Checking the signatures of Linux's Integrity Measurement Architecture (IMA). A server passes
+//! them on from the packages that it indexes.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -14,10 +15,29 @@ use webpki::ring::{
 use crate::text::printable;
 
 const EXTENSIONS: [&str; 4] = ["pem", "crt", "cer", "der"];
-/// The type of a signature over a file's hash, and the version of its layout.
+/// The first two bytes of a signature: the type `EVM_IMA_XATTR_DIGSIG`, and version 2 of the
+/// layout.
 const KIND: [u8; 2] = [3, 2];
 
 type Algorithms = &'static [&'static dyn SignatureVerificationAlgorithm];
+
+// A signature names only its hash, so every kind of key is tried with that hash.
+static WITH_SHA256: Algorithms = &[
+    ECDSA_P256_SHA256,
+    ECDSA_P384_SHA256,
+    RSA_PKCS1_2048_8192_SHA256,
+];
+static WITH_SHA384: Algorithms = &[
+    ECDSA_P256_SHA384,
+    ECDSA_P384_SHA384,
+    RSA_PKCS1_2048_8192_SHA384,
+];
+static WITH_SHA512: Algorithms = &[RSA_PKCS1_2048_8192_SHA512];
+
+// These values are from the kernel's `enum hash_algo`.
+const HASH_ALGO_SHA256: u8 = 4;
+const HASH_ALGO_SHA384: u8 = 5;
+const HASH_ALGO_SHA512: u8 = 6;
 
 /// Why a file is refused under `ima:enforcing`.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -49,8 +69,27 @@ pub(crate) struct Keys(Vec<Key>);
 #[derive(Clone)]
 struct Key {
     info: SubjectPublicKeyInfoDer<'static>,
-    /// It holds the key's identifier. Empty for a bare key.
+    /// The certificate, which holds the key's identifier. It is empty for a bare key.
     certificate: Vec<u8>,
+}
+
+impl Key {
+    /// Whether the key's certificate holds the identifier that `signature` names.
+    fn is_named_by(&self, signature: &Signature) -> bool {
+        self.certificate
+            .windows(signature.key_id.len())
+            .any(|bytes| bytes == signature.key_id)
+    }
+
+    fn has_signed(&self, contents: &[u8], signature: &Signature) -> bool {
+        let Ok(key) = webpki::RawPublicKeyEntity::try_from(&self.info) else {
+            return false;
+        };
+        signature.algorithms.iter().any(|&algorithm| {
+            key.verify_signature(algorithm, contents, &signature.bytes)
+                .is_ok()
+        })
+    }
 }
 
 pub(crate) struct Signature {
@@ -60,38 +99,26 @@ pub(crate) struct Signature {
 }
 
 impl Signature {
-    /// From the header's value.
+    /// Parses the value of the `X-DEBUGINFOD-IMASIGNATURE` header, if the reply had one.
     pub(crate) fn parse(header: Option<&str>) -> Result<Self, Refusal> {
         let header = header
             .map(str::trim)
             .filter(|text| !text.is_empty())
             .ok_or(Refusal::Unsigned)?;
         let bytes = hex::decode(header).map_err(|_| Refusal::Malformed)?;
-        // Two bytes of length come after the key's identifier.
-        let Some(&[hash, a, b, c, d, _, _, ref bytes @ ..]) = bytes.strip_prefix(&KIND) else {
-            return Err(Refusal::Malformed);
-        };
-        static SHA256: Algorithms = &[
-            ECDSA_P256_SHA256,
-            ECDSA_P384_SHA256,
-            RSA_PKCS1_2048_8192_SHA256,
-        ];
-        static SHA384: Algorithms = &[
-            ECDSA_P256_SHA384,
-            ECDSA_P384_SHA384,
-            RSA_PKCS1_2048_8192_SHA384,
-        ];
-        static SHA512: Algorithms = &[RSA_PKCS1_2048_8192_SHA512];
-        // The numbers are the kernel's.
+        let rest = bytes.strip_prefix(&KIND).ok_or(Refusal::Malformed)?;
+        let (&hash, rest) = rest.split_first().ok_or(Refusal::Malformed)?;
+        let (&key_id, rest) = rest.split_first_chunk().ok_or(Refusal::Malformed)?;
+        let (_length, bytes) = rest.split_first_chunk::<2>().ok_or(Refusal::Malformed)?;
         let algorithms = match hash {
-            4 => SHA256,
-            5 => SHA384,
-            6 => SHA512,
+            HASH_ALGO_SHA256 => WITH_SHA256,
+            HASH_ALGO_SHA384 => WITH_SHA384,
+            HASH_ALGO_SHA512 => WITH_SHA512,
             _ => return Err(Refusal::WeakHash),
         };
         Ok(Self {
             algorithms,
-            key_id: [a, b, c, d],
+            key_id,
             bytes: bytes.to_vec(),
         })
     }
@@ -134,51 +161,47 @@ impl Keys {
         // SAFETY: the file is a download that has no name yet, so nobody else writes to it.
         let contents =
             unsafe { Mmap::map(file) }.map_err(|error| Refusal::Unreadable(printable(error)))?;
-        let has_signed = |key: &&Key| {
-            webpki::RawPublicKeyEntity::try_from(&key.info).is_ok_and(|key| {
-                signature.algorithms.iter().any(|&way| {
-                    key.verify_signature(way, &contents, &signature.bytes)
-                        .is_ok()
-                })
-            })
-        };
-        // Each try hashes the whole file, so the key that the signature names goes first.
-        let (named, others): (Vec<&Key>, Vec<&Key>) = self.0.iter().partition(|key| {
-            key.certificate
-                .windows(4)
-                .any(|bytes| bytes == signature.key_id)
-        });
-        match named.iter().chain(&others).any(has_signed) {
-            true => Ok(()),
-            false if named.is_empty() => {
-                Err(Refusal::UnknownKey(u32::from_be_bytes(signature.key_id)))
-            }
-            false => Err(Refusal::Altered),
+        // Each try hashes the whole file, so the keys that the signature names go first.
+        let (named, others): (Vec<&Key>, Vec<&Key>) =
+            self.0.iter().partition(|key| key.is_named_by(signature));
+        if named
+            .iter()
+            .chain(&others)
+            .any(|key| key.has_signed(&contents, signature))
+        {
+            Ok(())
+        } else if named.is_empty() {
+            Err(Refusal::UnknownKey(u32::from_be_bytes(signature.key_id)))
+        } else {
+            Err(Refusal::Altered)
         }
     }
 }
 
+/// Reads the certificates and bare public keys in a file. Each PEM block is tried, and so is the
+/// whole file as DER.
 fn keys_in(file: &Path) -> std::io::Result<Vec<Key>> {
     let bytes = fs::read(file)?;
-    let certificates = CertificateDer::pem_slice_iter(&bytes)
-        .flatten()
-        .chain([bytes.clone().into()]);
-    let bare = SubjectPublicKeyInfoDer::pem_slice_iter(&bytes)
-        .flatten()
-        .chain([bytes.clone().into()]);
-    let bare = bare.filter(|info| webpki::RawPublicKeyEntity::try_from(info).is_ok());
-    let bare = bare.map(|info| Key {
-        info,
-        certificate: Vec::new(),
-    });
-    Ok(certificates
-        .filter_map(|certificate| key_of(&certificate))
-        .chain(bare)
-        .collect())
+    let mut keys = Vec::new();
+    let pem_certificates = CertificateDer::pem_slice_iter(&bytes).flatten();
+    for certificate in pem_certificates.chain([bytes.clone().into()]) {
+        keys.extend(key_of(&certificate));
+    }
+    let pem_keys = SubjectPublicKeyInfoDer::pem_slice_iter(&bytes).flatten();
+    for info in pem_keys.chain([bytes.clone().into()]) {
+        if webpki::RawPublicKeyEntity::try_from(&info).is_ok() {
+            keys.push(Key {
+                info,
+                certificate: Vec::new(),
+            });
+        }
+    }
+    Ok(keys)
 }
 
 fn key_of(certificate: &CertificateDer<'_>) -> Option<Key> {
-    // This reads certificates of any version and purpose, but gives the key without its outer SEQUENCE.
+    // This function accepts certificates of any version and purpose. It returns the key without its
+    // outer DER SEQUENCE, so the tag and the length are put back below.
     let contents = webpki::anchor_from_trusted_cert(certificate)
         .ok()?
         .subject_public_key_info;

@@ -18,11 +18,13 @@ impl Progress for () {
     fn update(&self, _received: u64, _total: Option<u64>) {}
 }
 
-/// Passes updates on, and prints one a second and the last to stderr.
+/// Passes updates on to the caller. It also prints one update a second, and the last one, to
+/// stderr.
 pub(crate) struct Logged<'a> {
     inner: &'a dyn Progress,
     query: &'a Query<'a>,
     start: Instant,
+    /// The number of seconds after `start` at which the next line is due.
     next_second: AtomicU64,
 }
 

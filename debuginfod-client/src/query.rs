@@ -1,4 +1,4 @@
-//! What is asked for, and how the protocol spells it.
+//! The file that a caller asks for, and its route in the debuginfod protocol.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -7,9 +7,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::Error;
 
-/// The same limit as elfutils.
+/// elfutils has the same limit.
 const MAX_BUILD_ID_BYTES: usize = 64;
 
+/// The characters that are percent-encoded in the path of a source file.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'.')
@@ -52,10 +53,7 @@ impl<'a> Query<'a> {
     }
 
     pub(crate) fn hex_id(&self) -> String {
-        self.build_id
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
+        hex::encode(self.build_id)
     }
 
     /// The percent-encoded path below a server's prefix, without a leading slash.
@@ -65,7 +63,8 @@ impl<'a> Query<'a> {
             Artifact::Debuginfo => format!("buildid/{id}/debuginfo"),
             Artifact::Executable => format!("buildid/{id}/executable"),
             Artifact::Source(path) => {
-                // Left in, `..` would eat the route when the URL is parsed.
+                // The path is normalised first, because a URL parser would let `..` remove parts of
+                // the route.
                 let path = segments(path.as_os_str().as_bytes()).join(&b'/');
                 format!("buildid/{id}/source/{}", percent_encode(&path, ESCAPED))
             }

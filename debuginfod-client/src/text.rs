@@ -1,9 +1,9 @@
-//! Makes foreign text fit for a one-line message.
+//! Making text from servers and files safe for a one-line message.
 
 use std::fmt::{Arguments, Display};
 use std::io::Write;
 
-/// Keeps a talkative server from filling the terminal.
+/// This limit keeps a server from filling the terminal.
 const MAX_CHARS: usize = 300;
 
 /// Escapes control characters and cuts off excessive length.
@@ -22,7 +22,8 @@ pub(crate) fn printable(text: impl Display) -> String {
     line
 }
 
-/// The innermost cause. The layers above it repeat the URL, credentials included.
+/// Returns the innermost cause of an error. The outer layers repeat the URL, including its
+/// credentials.
 pub(crate) fn root_cause<'a>(
     mut error: &'a (dyn std::error::Error + 'static),
 ) -> &'a (dyn std::error::Error + 'static) {
@@ -32,7 +33,7 @@ pub(crate) fn root_cause<'a>(
     error
 }
 
-/// Unlike `eprintln!`, survives a closed stderr.
+/// Prints a line to stderr. Unlike `eprintln!`, this does not panic if stderr is closed.
 pub(crate) fn log(message: Arguments<'_>) {
     let _ = writeln!(std::io::stderr(), "debuginfod: {message}");
 }

@@ -50,7 +50,8 @@ pub(crate) fn check(file: &File, query: &Query<'_>) -> Result<(), Defect> {
     }
 }
 
-/// Generated code can carry line numbers of an HTML template.
+/// Whether the requested file may really be HTML. Generated code can carry the line numbers of an
+/// HTML template.
 pub(crate) fn may_be_html(artifact: Artifact<'_>) -> bool {
     let is_markup = |path: &Path| {
         let extension = path.extension().unwrap_or_default();
@@ -61,6 +62,7 @@ pub(crate) fn may_be_html(artifact: Artifact<'_>) -> bool {
     matches!(artifact, Artifact::Source(path) if is_markup(path))
 }
 
+/// Recognises an error page or a login page that a server or a proxy sent with status 200.
 fn looks_like_html(start: &[u8]) -> bool {
     const OPENINGS: [&str; 8] = [
         "<!doctype html",
@@ -78,6 +80,8 @@ fn looks_like_html(start: &[u8]) -> bool {
     OPENINGS.iter().any(|tag| text.starts_with(tag)) || (has_preamble && text.contains("<html"))
 }
 
+/// Checks that the file is complete, and that it has the build ID in a note or as the checksum of a
+/// DWARF supplement.
 fn check_elf<Elf: FileHeader<Endian = Endianness>>(
     data: &ReadCache<&File>,
     build_id: &[u8],
@@ -85,23 +89,27 @@ fn check_elf<Elf: FileHeader<Endian = Endianness>>(
     let header = Elf::parse(data)?;
     let endian = header.endian()?;
     let length = data.len().map_err(|()| Defect::Damaged)?;
-    let require_present = |(offset, size): (u64, u64)| {
+    let require_present = |offset: u64, size: u64| {
         let is_present = size == 0 || offset.checked_add(size).is_some_and(|end| end <= length);
-        is_present.then_some(()).ok_or(Defect::Damaged)
+        if is_present {
+            Ok(())
+        } else {
+            Err(Defect::Damaged)
+        }
     };
 
-    let mut matches = false;
+    let mut has_id = false;
     let sections = header.sections(endian, data)?;
-    for section in sections
-        .iter()
-        .filter(|section| section.sh_type(endian) != elf::SHT_NULL)
-    {
-        let Some(range @ (_, size)) = section.file_range(endian) else {
+    for section in sections.iter() {
+        if section.sh_type(endian) == elf::SHT_NULL {
+            continue;
+        }
+        let Some((offset, size)) = section.file_range(endian) else {
             continue;
         };
-        require_present(range)?;
-        if !matches && size <= MAX_IDENTITY_BYTES {
-            matches = has_build_id(section.notes(endian, data), endian, build_id)
+        require_present(offset, size)?;
+        if !has_id && size <= MAX_IDENTITY_BYTES {
+            has_id = has_build_id(section.notes(endian, data), endian, build_id)
                 || (sections.section_name(endian, section) == Ok(b".debug_sup")
                     && supplement_checksum(section.data(endian, data)?) == Some(build_id));
         }
@@ -110,14 +118,18 @@ fn check_elf<Elf: FileHeader<Endian = Endianness>>(
     // contents, so segments count only where there are no sections.
     if sections.is_empty() {
         for segment in header.program_headers(endian, data)? {
-            let range @ (_, size) = segment.file_range(endian);
-            require_present(range)?;
-            if !matches && size <= MAX_IDENTITY_BYTES {
-                matches = has_build_id(segment.notes(endian, data), endian, build_id);
+            let (offset, size) = segment.file_range(endian);
+            require_present(offset, size)?;
+            if !has_id && size <= MAX_IDENTITY_BYTES {
+                has_id = has_build_id(segment.notes(endian, data), endian, build_id);
             }
         }
     }
-    matches.then_some(()).ok_or(Defect::WrongBuildId)
+    if has_id {
+        Ok(())
+    } else {
+        Err(Defect::WrongBuildId)
+    }
 }
 
 fn has_build_id<Elf: FileHeader>(

@@ -21,8 +21,9 @@ use names::Names;
 use owner::AsOwner;
 pub(crate) use staged::Staged;
 
-/// A crash could leave holes in a large file that the checks on a hit do not
-/// see. Small files are many, and syncing each would dominate their cost.
+/// Files of this size or more are synced before they are published. A crash could leave holes in a
+/// large file, which the checks on a cache hit would not see. Small files are many, and syncing
+/// each would dominate their cost.
 const SYNC_FROM_BYTES: u64 = 1 << 20;
 
 /// The place of one artifact in the cache, whether or not it is there.
@@ -41,26 +42,20 @@ impl Entry {
         }
     }
 
-    /// Finds a sound copy and marks it as used. Creates nothing.
+    /// Finds a valid copy and marks it as used. This creates no file.
     pub(crate) fn find(&self, query: &Query<'_>) -> Option<PathBuf> {
         let _owner = AsOwner::of(&self.root);
-        let usable = |path: PathBuf, expect_empty: bool| {
-            let file = open_regular(&path).ok()?;
-            if (file.metadata().ok()?.len() == 0) != expect_empty {
-                return None;
+        // An empty file under a usual name is how elfutils records a miss. It is ignored, because
+        // it does not say which servers were asked, and may stand for a mere failure.
+        for name in self.names.all() {
+            let path = self.dir.join(name);
+            if use_if_valid(&path, query, false).is_some() {
+                return Some(path);
             }
-            verify::check(&file, query).ok()?;
-            // Sweeps go by access time, which many mounts do not keep up.
-            let _ = file.set_times(FileTimes::new().set_accessed(SystemTime::now()));
-            Some(path)
-        };
-        // An empty file under a usual name is a miss noted by elfutils. It does
-        // not say which servers were asked, and may stand for a mere failure.
-        let found = self
-            .names
-            .all()
-            .find_map(|name| usable(self.dir.join(name), false));
-        found.or_else(|| usable(self.dir.join(self.names.empty()), true))
+        }
+        let path = self.dir.join(self.names.empty());
+        use_if_valid(&path, query, true)?;
+        Some(path)
     }
 
     /// Whether the servers with this fingerprint all said 404 within the miss period.
@@ -68,6 +63,8 @@ impl Entry {
         self.has_recent_note(self.names.miss(), fingerprint)
     }
 
+    /// Whether a caller gave up waiting for the servers with this fingerprint within the miss
+    /// period.
     pub(crate) fn is_recent_stall(&self, fingerprint: u64) -> bool {
         self.has_recent_note(self.names.stall(), fingerprint)
     }
@@ -88,6 +85,8 @@ impl Entry {
         self.note(self.names.stall(), fingerprint)
     }
 
+    /// Writes a small file that holds the fingerprint, and whose modification time dates the miss
+    /// or stall.
     fn note(&self, name: String, fingerprint: u64) -> io::Result<()> {
         let mut staged = self.stage()?;
         let _owner = AsOwner::of(&self.root);
@@ -96,7 +95,8 @@ impl Entry {
         staged.publish(&self.dir, &Names::only(name)).map(drop)
     }
 
-    /// Stages in the root, so that a failed download leaves no directory either.
+    /// Creates a file to download into. The file is in the root, so that a failed download leaves
+    /// no directory for its build ID.
     pub(crate) fn stage(&self) -> io::Result<Staged> {
         let _owner = AsOwner::of(&self.root);
         create_private_dir(&self.root)?;
@@ -118,15 +118,30 @@ impl Entry {
             let _ = staged.file.set_modified(modified);
         }
         create_private_dir(&self.dir)?;
-        let path = match length {
-            0 => staged.publish(&self.dir, &Names::only(self.names.empty())),
-            _ => staged.publish(&self.dir, &self.names),
-        }?;
+        let path = if length == 0 {
+            staged.publish(&self.dir, &Names::only(self.names.empty()))?
+        } else {
+            staged.publish(&self.dir, &self.names)?
+        };
         for note in [self.names.miss(), self.names.stall()] {
             let _ = fs::remove_file(self.dir.join(note));
         }
         Ok(path)
     }
+}
+
+/// Checks a cached file and marks it as used. Returns `None` if the file is missing or fails a
+/// check.
+fn use_if_valid(path: &Path, query: &Query<'_>, expect_empty: bool) -> Option<()> {
+    let file = open_regular(path).ok()?;
+    let is_empty = file.metadata().ok()?.len() == 0;
+    if is_empty != expect_empty {
+        return None;
+    }
+    verify::check(&file, query).ok()?;
+    // Sweeps go by access time, which many mounts do not update.
+    let _ = file.set_times(FileTimes::new().set_accessed(SystemTime::now()));
+    Some(())
 }
 
 /// Creates the root and its control files, and sweeps if that is due. May block on the disk.

@@ -11,6 +11,7 @@ pub(super) const TEMPORARY_PREFIX: &str = ".partial-";
 const MISS_PREFIX: &str = "miss-";
 const STALL_PREFIX: &str = "stall-";
 const MAX_NAME_BYTES: usize = 255;
+/// elfutils keeps this many bytes of the end of a path in a hashed name.
 const HASHED_TAIL_BYTES: usize = 117;
 
 /// The names under which some release of elfutils looks for one artifact.
@@ -35,14 +36,13 @@ impl Names {
         }
     }
 
-    /// elfutils names a source as its caller spelled it, so both spellings count.
+    /// elfutils names a source file as its caller spelled the path, so both the raw and the
+    /// normalised spelling get names.
     fn of_source(raw: &[u8]) -> Self {
         let normal = normalise(raw);
         let mut names = Self::only(hashed(&normal));
-        for alias in [Some(hashed(raw).into()), escaped(&normal), escaped(raw)]
-            .into_iter()
-            .flatten()
-        {
+        let aliases = [Some(hashed(raw).into()), escaped(&normal), escaped(raw)];
+        for alias in aliases.into_iter().flatten() {
             if !names.all().any(|name| name == alias) {
                 names.aliases.push(alias);
             }
@@ -54,7 +54,8 @@ impl Names {
         iter::once(self.primary.as_ref()).chain(self.aliases.iter().map(OsString::as_os_str))
     }
 
-    /// Where an empty source goes: under the usual names, elfutils takes it for a miss.
+    /// Returns the name for an empty source file. Under a usual name, elfutils would take an empty
+    /// file for a miss.
     pub(super) fn empty(&self) -> String {
         format!("{}.empty", self.primary)
     }
@@ -69,7 +70,7 @@ impl Names {
 }
 
 /// Whether this client or elfutils made the file, so that a sweep may remove it.
-pub(super) fn is_familiar(name: &OsStr) -> bool {
+pub(super) fn is_cache_file(name: &OsStr) -> bool {
     let name = name.as_bytes();
     let prefixes = [
         "source#",
@@ -86,7 +87,8 @@ pub(super) fn is_familiar(name: &OsStr) -> bool {
             .any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
-/// The scheme of elfutils 0.192 and later.
+/// Names a source file as elfutils 0.192 and later do: with the djb2 hash of its path, and the end
+/// of that path.
 fn hashed(path: &[u8]) -> String {
     // elfutils hashes C chars, whose sign depends on the architecture.
     let hash = path.iter().fold(5381u32, |hash, &byte| {
@@ -103,7 +105,8 @@ fn hashed(path: &[u8]) -> String {
     format!("source-{hash:08x}-{tail}")
 }
 
-/// The scheme up to elfutils 0.191, which has no name for long or relative paths.
+/// Names a source file as elfutils did up to 0.191. That scheme has no name for a long or relative
+/// path.
 fn escaped(path: &[u8]) -> Option<OsString> {
     let mut name = b"source".to_vec();
     for &byte in path {

@@ -9,40 +9,55 @@ use std::path::Path;
 /// Unlike a `chown` afterwards, this also keeps a symlink in the cache from
 /// steering root's writes elsewhere.
 pub(super) struct AsOwner {
-    previous_uid: libc::uid_t,
-    previous_gid: libc::gid_t,
+    previous: FileSystemIds,
     /// The IDs belong to the thread, so the guard must not cross an `await`.
     not_send: PhantomData<*const ()>,
 }
 
 impl AsOwner {
-    /// Takes effect only for root. A cache yet to be made belongs to its nearest ancestor's owner.
+    /// Returns `None` unless this process is root and another user owns the cache. A cache that
+    /// does not exist yet belongs to the owner of its nearest ancestor.
     pub(super) fn of(cache: &Path) -> Option<Self> {
         if !rustix::process::geteuid().is_root() {
             return None;
         }
         let cache = std::path::absolute(cache).ok()?;
         let owner = cache.ancestors().find_map(|dir| dir.metadata().ok())?;
-        (owner.uid() != 0).then(|| {
-            let (previous_uid, previous_gid) = set_file_system_ids(owner.uid(), owner.gid());
-            Self {
-                previous_uid,
-                previous_gid,
-                not_send: PhantomData,
-            }
+        if owner.uid() == 0 {
+            return None;
+        }
+        let ids = FileSystemIds {
+            uid: owner.uid(),
+            gid: owner.gid(),
+        };
+        Some(Self {
+            previous: ids.apply(),
+            not_send: PhantomData,
         })
     }
 }
 
 impl Drop for AsOwner {
     fn drop(&mut self) {
-        set_file_system_ids(self.previous_uid, self.previous_gid);
+        self.previous.apply();
     }
 }
 
-/// Returns the previous IDs.
-fn set_file_system_ids(uid: libc::uid_t, gid: libc::gid_t) -> (libc::uid_t, libc::gid_t) {
-    // SAFETY: both calls take plain integers and change only this thread's credentials.
-    let (uid, gid) = unsafe { (libc::setfsuid(uid), libc::setfsgid(gid)) };
-    (uid.cast_unsigned(), gid.cast_unsigned())
+/// The user and the group with which a thread accesses files.
+struct FileSystemIds {
+    uid: libc::uid_t,
+    gid: libc::gid_t,
+}
+
+impl FileSystemIds {
+    /// Gives these IDs to the calling thread, and returns its previous ones.
+    fn apply(&self) -> Self {
+        // SAFETY: both calls take plain integers and change only this thread's credentials.
+        unsafe {
+            Self {
+                uid: libc::setfsuid(self.uid).cast_unsigned(),
+                gid: libc::setfsgid(self.gid).cast_unsigned(),
+            }
+        }
+    }
 }

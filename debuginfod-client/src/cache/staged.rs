@@ -13,10 +13,10 @@ use super::names::{Names, TEMPORARY_PREFIX};
 
 const OPEN_FILES: &str = "/proc/self/fd";
 
-/// Dropped unpublished, it leaves nothing behind.
+/// A file that is being written. If it is dropped before it is published, it leaves nothing behind.
 pub(crate) struct Staged {
     pub(crate) file: File,
-    /// Only where `O_TMPFILE` is not available.
+    /// The file's temporary name, which it has only if `O_TMPFILE` is not available.
     temporary: Option<TempPath>,
 }
 
@@ -43,7 +43,7 @@ impl Staged {
 
     /// Gives the file its names in `dir`, each atomically. Only the primary one must succeed.
     pub(super) fn publish(self, dir: &Path, names: &Names) -> io::Result<PathBuf> {
-        // Some file systems have no modes; the file is as good without.
+        // A failure is ignored, because some file systems have no modes.
         let _ = self.file.set_permissions(Permissions::from_mode(0o400));
         let primary = dir.join(&names.primary);
         let link_aliases = |from: &Path| {
@@ -68,14 +68,8 @@ impl Staged {
 
 /// Hard-links `from` as `to`, in `dir`. A reader of an existing `to` never finds it absent.
 fn link_over(from: &Path, dir: &Path, to: &Path) -> io::Result<()> {
-    let link = |to: &Path| -> io::Result<()> {
-        Ok(rustix::fs::linkat(
-            CWD,
-            from,
-            CWD,
-            to,
-            AtFlags::SYMLINK_FOLLOW,
-        )?)
+    let link = |to: &Path| {
+        rustix::fs::linkat(CWD, from, CWD, to, AtFlags::SYMLINK_FOLLOW).map_err(io::Error::from)
     };
     match link(to) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {

@@ -1,4 +1,4 @@
-//! Removes what nobody has used for a while. A file that resists is left alone.
+//! Removing the files that nobody has used for a while. A file that cannot be removed is skipped.
 
 use std::fs::{self, DirEntry};
 use std::io;
@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::control::{MAX_UNUSED_AGE, SWEEP_INTERVAL};
-use super::names::{TEMPORARY_PREFIX, is_familiar};
+use super::names::{TEMPORARY_PREFIX, is_cache_file};
 use super::open_regular;
 
 /// A younger temporary or empty directory may be part of a running download.
@@ -18,23 +18,30 @@ pub(super) fn sweep_if_due(root: &Path) -> io::Result<()> {
     if !is_older(stamp.metadata()?.modified(), SWEEP_INTERVAL.read(root)) {
         return Ok(());
     }
-    // Stamped first, so that other processes do not join in.
+    // The time is updated before the sweep, so that other processes do not start one too.
     stamp.set_modified(SystemTime::now())?;
 
     let max_age = MAX_UNUSED_AGE.read(root);
     for entry in fs::read_dir(root)?.flatten() {
-        let name = entry.file_name();
-        if name.as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()) {
+        if is_temporary(&entry) {
             let _ = remove_if_unused(&entry, max_age);
-        } else if name
-            .as_bytes()
-            .iter()
-            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-        {
+        } else if is_named_like_build_id(&entry) {
             let _ = sweep_build_id(&entry, max_age);
         }
     }
     Ok(())
+}
+
+fn is_temporary(entry: &DirEntry) -> bool {
+    entry
+        .file_name()
+        .as_bytes()
+        .starts_with(TEMPORARY_PREFIX.as_bytes())
+}
+
+fn is_named_like_build_id(entry: &DirEntry) -> bool {
+    let is_digit = |byte: &u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    entry.file_name().as_bytes().iter().all(is_digit)
 }
 
 fn sweep_build_id(dir: &DirEntry, max_age: Duration) -> io::Result<()> {
@@ -44,22 +51,19 @@ fn sweep_build_id(dir: &DirEntry, max_age: Duration) -> io::Result<()> {
         return Ok(());
     }
     for entry in fs::read_dir(dir.path())?.flatten() {
-        if is_familiar(&entry.file_name()) {
+        if is_cache_file(&entry.file_name()) {
             let _ = remove_if_unused(&entry, max_age);
         }
     }
     if is_older(metadata.modified(), ABANDONED_AFTER) {
+        // This fails unless the directory is empty.
         fs::remove_dir(dir.path())?;
     }
     Ok(())
 }
 
 fn remove_if_unused(entry: &DirEntry, max_age: Duration) -> io::Result<()> {
-    let is_temporary = entry
-        .file_name()
-        .as_bytes()
-        .starts_with(TEMPORARY_PREFIX.as_bytes());
-    let max_age = if is_temporary {
+    let max_age = if is_temporary(entry) {
         ABANDONED_AFTER
     } else {
         max_age

@@ -8,7 +8,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::text::printable;
 
-/// More than servers accept in a request, and an end to a file that has none.
+/// This is more than servers accept in a request, and it bounds the read of an endless file.
 const MAX_FILE_BYTES: usize = 64 << 10;
 
 pub(crate) fn read(path: &Path, warnings: &mut Vec<String>) -> HeaderMap {
@@ -29,11 +29,8 @@ pub(crate) fn read(path: &Path, warnings: &mut Vec<String>) -> HeaderMap {
 
 pub(crate) fn parse(text: &[u8], warnings: &mut Vec<String>) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    for (line, number) in text
-        .split(|&byte| byte == b'\n')
-        .map(<[u8]>::trim_ascii)
-        .zip(1u64..)
-    {
+    let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    for (line, number) in lines.zip(1u64..) {
         let added = parse_line(line).and_then(|(name, value)| headers.try_append(name, value).ok());
         if added.is_none() && !line.is_empty() {
             // The line may hold a secret, so it is not quoted.

@@ -21,9 +21,10 @@ const DEFAULT_TIMEOUT_SECONDS: u64 = 90;
 const DEFAULT_RETRY_LIMIT: u64 = 2;
 const DEFAULT_MAX_ELF_BYTES: u64 = 8 << 30;
 const DEFAULT_MAX_SOURCE_BYTES: u64 = 64 << 20;
-/// Stands for "no time limit", yet is safe to add to an `Instant`.
+/// This stands for "no time limit". Unlike `Duration::MAX`, it is safe to add to an `Instant`.
 const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
 
+/// A function that looks up an environment variable.
 type Vars<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 
 /// Which servers to ask, within which limits, and where to keep the answers.
@@ -87,9 +88,11 @@ impl Config {
             .map(|file| headers::read(&file, &mut warnings))
             .unwrap_or_default();
         if !headers.is_empty() {
-            warnings.extend(urls.iter().filter(|url| !url.is_private()).map(|url| {
-                format!("DEBUGINFOD_HEADERS_FILE is not sent to {url} over plain http; use https")
-            }));
+            for url in urls.iter().filter(|url| !url.is_private()) {
+                warnings.push(format!(
+                    "DEBUGINFOD_HEADERS_FILE is not sent to {url} over plain http; use https"
+                ));
+            }
         }
 
         let mut number = |name| number(get, name, &mut warnings);
@@ -133,7 +136,7 @@ impl Config {
         &self.warnings
     }
 
-    /// The download limit in decoded bytes, unless it is switched off.
+    /// Returns the download limit in decoded bytes, or `None` if the user has switched it off.
     pub(crate) fn size_limit(&self, artifact: Artifact<'_>) -> Option<u64> {
         let default = match artifact {
             Artifact::Source(_) => DEFAULT_MAX_SOURCE_BYTES,
@@ -142,7 +145,8 @@ impl Config {
         Some(self.max_size.unwrap_or(default)).filter(|&limit| limit > 0)
     }
 
-    /// Identifies who is asked, and with which credentials: a miss holds only for those.
+    /// Returns a hash of the servers and the credentials, because a recorded miss is valid only for
+    /// those.
     ///
     /// Another Rust release may hash differently, which costs one repeated request.
     pub(crate) fn fingerprint(&self) -> u64 {
@@ -212,7 +216,8 @@ fn path(get: Vars<'_>, name: &str) -> Option<PathBuf> {
     non_empty(get, name).map(PathBuf::from)
 }
 
-/// A negative number reads as 0: both switch a limit off.
+/// Reads a whole number from a variable. A negative number counts as 0, since both switch a limit
+/// off.
 fn number(get: Vars<'_>, name: &str, warnings: &mut Vec<String>) -> Option<u64> {
     let value = non_empty(get, name)?;
     let value = value.to_string_lossy();
@@ -233,6 +238,7 @@ fn time_limit(seconds: u64) -> Duration {
     }
 }
 
+/// Chooses the cache directory as elfutils does.
 fn cache_dir(get: Vars<'_>) -> PathBuf {
     if let Some(dir) = path(get, "DEBUGINFOD_CACHE_PATH") {
         return dir;

@@ -12,7 +12,7 @@ use crate::text::printable;
 #[derive(Clone, PartialEq)]
 pub(crate) struct ServerUrl {
     url: Url,
-    /// Whether it comes under `ima:enforcing`.
+    /// Whether `ima:enforcing` applies to the server.
     pub(crate) needs_signatures: bool,
 }
 
@@ -52,7 +52,8 @@ impl fmt::Display for ServerUrl {
     }
 }
 
-/// The lines of the files in `dir` that have this extension, in name order, as login scripts take them.
+/// Reads the lines of the files in `dir` that have this extension, without comments. The files are
+/// read in order of name, as login scripts read them.
 pub(crate) fn read_dir(dir: &Path, extension: &str, warnings: &mut Vec<String>) -> Vec<String> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
@@ -73,6 +74,7 @@ pub(crate) fn read_dir(dir: &Path, extension: &str, warnings: &mut Vec<String>) 
     lines
 }
 
+/// Parses a list of URLs. An `ima:` word sets the signature policy for the URLs after it.
 pub(crate) fn parse(list: &str, warnings: &mut Vec<String>) -> Vec<ServerUrl> {
     let mut servers = Vec::new();
     let mut needs_signatures = false;
@@ -81,7 +83,7 @@ pub(crate) fn parse(list: &str, warnings: &mut Vec<String>) -> Vec<ServerUrl> {
             Some("enforcing") => needs_signatures = true,
             Some("ignore") => needs_signatures = false,
             Some(_) => {
-                // A slip in the spelling must not switch the checks off.
+                // A misspelt mode must not switch the checks off.
                 needs_signatures = true;
                 warnings.push(format!(
                     "taking {} for ima:enforcing; the other mode is ima:ignore",
@@ -140,20 +142,22 @@ fn strip_route(mut url: Url, needs_signatures: bool, warnings: &mut Vec<String>)
     server
 }
 
-/// Works on text, because a URL that does not parse can hold a password too.
+/// Masks the user name, the password and the query. This works on text, because a URL that does not
+/// parse can hold a password too.
 fn hide_credentials(url: &str) -> String {
-    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |index| index + 3));
-    let (mask, rest) = match rest.rsplit_once('@') {
-        Some((_, host)) if scheme != "file://" => ("***@", host),
-        _ => ("", rest),
-    };
-    let query = rest
-        .split_once('?')
-        .map(|(before, _)| format!("{before}?***"));
-    printable(format_args!(
-        "{scheme}{mask}{}",
-        query.as_deref().unwrap_or(rest)
-    ))
+    let scheme_length = url.find("://").map_or(0, |index| index + "://".len());
+    let (scheme, mut rest) = url.split_at(scheme_length);
+    let mut shown = scheme.to_owned();
+    if scheme != "file://"
+        && let Some((_credentials, host_and_path)) = rest.rsplit_once('@')
+    {
+        shown.push_str("***@");
+        rest = host_and_path;
+    }
+    match rest.split_once('?') {
+        Some((before_query, _)) => printable(format!("{shown}{before_query}?***")),
+        None => printable(format!("{shown}{rest}")),
+    }
 }
 
 #[cfg(test)]

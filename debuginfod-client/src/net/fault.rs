@@ -9,7 +9,7 @@ use crate::ima::Refusal;
 use crate::text::{printable, root_cause};
 use crate::verify::Defect;
 
-/// Any text in here is already printable.
+/// The failure of one server. Any text in a fault has been made safe to print.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Fault {
     #[error("does not have the file")]
@@ -19,7 +19,7 @@ pub(crate) enum Fault {
     #[error("answered {0}")]
     Status(StatusCode),
     #[error("cannot connect: {reason}")]
-    Unreachable { reason: String, may_pass: bool },
+    Unreachable { reason: String, is_transient: bool },
     #[error("timed out after {} s of silence (DEBUGINFOD_TIMEOUT)", .0.as_secs())]
     Silent(Duration),
     #[error("timed out after {} s in all (DEBUGINFOD_MAXTIME)", .0.as_secs())]
@@ -27,7 +27,7 @@ pub(crate) enum Fault {
     #[error("the transfer failed: {0}")]
     Interrupted(String),
     #[error("sent {0}")]
-    Rubbish(#[from] Defect),
+    InvalidFile(#[from] Defect),
     #[error("sent a file that ima:enforcing refuses: {0}")]
     Untrusted(#[from] Refusal),
     #[error("redirected {0}")]
@@ -41,7 +41,7 @@ impl Fault {
             Self::Status(status) => {
                 status.is_server_error() || matches!(status.as_u16(), 408 | 429)
             }
-            Self::Unreachable { may_pass, .. } => *may_pass,
+            Self::Unreachable { is_transient, .. } => *is_transient,
             Self::Interrupted(_) => true,
             _ => false,
         }
@@ -63,7 +63,8 @@ impl Fault {
         if reason.contains("UnknownIssuer") {
             reason.push_str(" (name its CA in SSL_CERT_FILE)");
         }
-        // Other failures, such as a reset handshake, can come from a passing overload.
+        // A timeout or a refusal is final. Other failures, such as a reset handshake, can come from
+        // a brief overload.
         let is_final = error.is_timeout()
             || matches!(
                 kind,
@@ -71,7 +72,7 @@ impl Fault {
             );
         Self::Unreachable {
             reason,
-            may_pass: !is_final,
+            is_transient: !is_final,
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Asks all servers at once and keeps the first sound answer.
+//! Asking all servers at once, and keeping the first valid answer.
 //!
-//! The first server to send body bytes takes the turn to download. The others
-//! keep their replies open, and take over if it fails or stalls.
+//! The first server to send body bytes takes the *turn*, a lock that lets it download and report
+//! progress. The others keep their replies open, and one takes over if that server fails or stalls.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -36,7 +36,7 @@ pub(crate) struct Download {
 
 enum Failure {
     Server(Fault),
-    /// No other server can help with this one.
+    /// The cache cannot be written, so no other server can help.
     Disk(io::Error),
 }
 
@@ -46,6 +46,7 @@ impl<T: Into<Fault>> From<T> for Failure {
     }
 }
 
+/// One request for one file, to all servers.
 pub(crate) struct Race<'a> {
     pub(crate) config: &'a Config,
     pub(crate) transport: &'a Transport,
@@ -81,7 +82,7 @@ impl Race<'_> {
                 }
             }
         }
-        Err(verdict(servers, faults))
+        Err(combine_faults(servers, faults))
     }
 
     async fn ask_with_retries(
@@ -116,6 +117,7 @@ impl Race<'_> {
     /// Whether the fault lies with the server as a whole, and not with one file.
     async fn is_down(&self, server: &Server, fault: &Fault) -> bool {
         match *fault {
+            // A server that has delivered before may only be slow to extract this file.
             Fault::Silent(_) if server.has_delivered() => false,
             Fault::Silent(patience) => server
                 .check(self.config, self.transport, patience)
@@ -134,36 +136,47 @@ impl Race<'_> {
         let start = tokio::time::Instant::now();
         let route = self.query.route();
         let size_limit = self.config.size_limit(self.query.artifact);
-        // No reply within MAXTIME is silence too, or each file would wait for it anew.
+        // A wait for the reply that exceeds `DEBUGINFOD_MAXTIME` counts as silence too. Otherwise a
+        // dead server would not be dropped, and each file would wait for it again.
         let patience = idle_timeout.min(max_time);
-        let reply = timeout(
-            patience,
-            self.transport
-                .open(self.config, &server.url, &route, size_limit),
-        )
-        .await
-        .map_err(|_| Fault::Silent(patience))??;
+        let opening = self
+            .transport
+            .open(self.config, &server.url, &route, size_limit);
+        let reply = timeout(patience, opening)
+            .await
+            .map_err(|_| Fault::Silent(patience))??;
         if reply.is_html && !verify::may_be_html(self.query.artifact) {
             return Err(Defect::Html.into());
         }
-        // What can be refused without the file is refused before it is downloaded.
-        let signature = server
-            .url
-            .needs_signatures
-            .then(|| Signature::parse(reply.signature.as_deref()))
-            .transpose()?;
-        if signature.is_some() && self.config.keys.is_empty() {
-            return Err(Refusal::NoKeys.into());
-        }
+        let signature = self.required_signature(server, &reply)?;
         let download = tokio::time::timeout_at(start + max_time, self.receive(reply, turn))
             .await
             .map_err(|_| Fault::OutOfTime(max_time))??;
-        signature
-            .map(|signature| self.config.keys.verify(&download.staged.file, &signature))
-            .transpose()?;
+        if let Some(signature) = signature {
+            self.config.keys.verify(&download.staged.file, &signature)?;
+        }
         Ok(download)
     }
 
+    /// Returns the reply's signature if the server needs one. This fails before the download if the
+    /// file could never be verified.
+    fn required_signature(
+        &self,
+        server: &Server,
+        reply: &Reply,
+    ) -> Result<Option<Signature>, Refusal> {
+        if !server.url.needs_signatures {
+            return Ok(None);
+        }
+        let signature = Signature::parse(reply.signature.as_deref())?;
+        if self.config.keys.is_empty() {
+            return Err(Refusal::NoKeys);
+        }
+        Ok(Some(signature))
+    }
+
+    /// Downloads and checks the body. The download waits for the `turn`, and gives the turn up
+    /// while it is stalled.
     async fn receive(&self, mut reply: Reply, turn: &Mutex<()>) -> Result<Download, Failure> {
         self.check_size(reply.length.unwrap_or(0))?;
         let mut next = self.next_chunk(&mut reply).await?;
@@ -222,8 +235,9 @@ impl Race<'_> {
     }
 }
 
-/// Sums up the faults, each with its server's index. A 404 never masks a failure.
-fn verdict(servers: &[Server], mut faults: Vec<(usize, Fault)>) -> Error {
+/// Turns the fault of every server, each with the server's index, into one error. A 404 never hides
+/// a failure of another server.
+fn combine_faults(servers: &[Server], mut faults: Vec<(usize, Fault)>) -> Error {
     faults.sort_by_key(|&(index, _)| index);
     let mut error = Error::NotFound;
     for (_, fault) in &faults {
@@ -231,11 +245,11 @@ fn verdict(servers: &[Server], mut faults: Vec<(usize, Fault)>) -> Error {
             Fault::NotFound => {}
             Fault::TooLarge(limit) => error = Error::TooLarge { limit },
             _ => {
-                let named = servers.iter().zip(&faults);
-                let faults =
-                    named.map(|(server, (_, fault))| (server.url.to_string(), fault.to_string()));
+                let describe = |(index, fault): &(usize, Fault)| {
+                    (servers[*index].url.to_string(), fault.to_string())
+                };
                 return Error::ServersFailed {
-                    faults: faults.collect(),
+                    faults: faults.iter().map(describe).collect(),
                 };
             }
         }

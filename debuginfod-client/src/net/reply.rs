@@ -62,7 +62,7 @@ impl Reply {
                 Err(error) => Err(Fault::interrupted(&error.without_url())),
             },
             Body::File(file) => {
-                // A long copy must stay open to cancellation.
+                // Yielding lets the caller cancel a long copy.
                 tokio::task::yield_now().await;
                 let mut chunk = Vec::new();
                 match file.take(FILE_CHUNK_BYTES).read_to_end(&mut chunk) {

@@ -11,12 +11,14 @@ use crate::Config;
 use crate::config::urls::ServerUrl;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
-/// A real route with a build ID that no file has: a working server says 404.
+/// This is a real route with a build ID that no file has, so a working server answers 404.
 const CHECK_ROUTE: &str = "buildid/0000000000000000000000000000000000000000/debuginfo";
 
 pub(crate) struct Server {
     pub(crate) url: ServerUrl,
+    /// The fault for which the server is no longer asked.
     dropped_for: SetOnce<Fault>,
+    /// Whether the caller has been warned that the server was dropped.
     is_reported: AtomicBool,
     has_delivered: AtomicBool,
 }
@@ -39,7 +41,8 @@ impl Server {
         self.has_delivered.load(Ordering::Relaxed)
     }
 
-    /// Its response time, or its fault. Waits for `patience`, and three seconds at most.
+    /// Tests the server, and returns its response time or its fault. The wait is limited to
+    /// `patience`, and to three seconds.
     pub(crate) async fn check(
         &self,
         config: &Config,
@@ -48,12 +51,8 @@ impl Server {
     ) -> Result<Duration, String> {
         let start = Instant::now();
         let patience = patience.min(CHECK_TIMEOUT);
-        match tokio::time::timeout(
-            patience,
-            transport.open(config, &self.url, CHECK_ROUTE, None),
-        )
-        .await
-        {
+        let opening = transport.open(config, &self.url, CHECK_ROUTE, None);
+        match tokio::time::timeout(patience, opening).await {
             Ok(Err(Fault::NotFound)) => Ok(start.elapsed()),
             Ok(Err(fault)) => Err(fault.to_string()),
             Ok(Ok(_)) => Err("claims to have any file, so it is not a debuginfod server".into()),
@@ -71,15 +70,15 @@ impl Server {
         self.dropped_for.wait().await.clone()
     }
 
-    /// Tells of a drop once.
+    /// Returns a warning at the first call after the server was dropped.
     pub(crate) fn take_warning(&self) -> Option<String> {
         let fault = self.dropped_for.get()?;
-        let is_news = !self.is_reported.swap(true, Ordering::Relaxed);
-        is_news.then(|| {
-            format!(
-                "not asking debuginfod server {} again in this run: {fault}",
-                self.url
-            )
-        })
+        if self.is_reported.swap(true, Ordering::Relaxed) {
+            return None;
+        }
+        Some(format!(
+            "not asking debuginfod server {} again in this run: {fault}",
+            self.url
+        ))
     }
 }

@@ -14,8 +14,8 @@ use crate::config::urls::ServerUrl;
 use crate::text::{printable, root_cause};
 
 const MAX_REDIRECTS: usize = 6;
-/// A healthy server may think for long, but it connects promptly. This leaves
-/// room for a lookup that falls back to a second name server.
+/// A healthy server may take long to answer, but it connects promptly. This time leaves room for a
+/// DNS lookup that falls back to a second name server.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
@@ -27,6 +27,7 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
+    /// Requests `route` from `server`, follows redirects, and returns once the body can be read.
     pub(crate) async fn open(
         &self,
         config: &Config,
@@ -38,7 +39,7 @@ impl Transport {
         if url.scheme() == "file" {
             return open_file(server, &url);
         }
-        // reqwest would follow redirects too, but pass custom headers to any host.
+        // Redirects are followed here, because reqwest would pass the custom headers to any host.
         for _ in 0..=MAX_REDIRECTS {
             let response = self.get(config, server, &url, size_limit).await?;
             match (response.status().as_u16(), size_limit) {
@@ -93,7 +94,7 @@ impl Transport {
 fn build_client(config: &Config, use_proxy: bool) -> Result<reqwest::Client, Fault> {
     let unusable = |what: &str, error: &(dyn std::error::Error + 'static)| Fault::Unreachable {
         reason: format!("bad {what}: {}", printable(root_cause(error))),
-        may_pass: false,
+        is_transient: false,
     };
     let network = &config.network;
     let tls = tls::client_config(network).map_err(|error| unusable("TLS setup", &error))?;
@@ -138,7 +139,7 @@ fn open_file(server: &ServerUrl, url: &Url) -> Result<Reply, Fault> {
     if !server.prefix().to_file_path().is_ok_and(|dir| dir.is_dir()) {
         return Err(Fault::Unreachable {
             reason: "no such directory".to_owned(),
-            may_pass: false,
+            is_transient: false,
         });
     }
     let path = url.to_file_path().map_err(|()| Fault::NotFound)?;

@@ -1,4 +1,4 @@
-//! Other profilers' files, made into recordings.
+//! Importing the files of other profilers, perf and pprof, as recordings.
 
 mod perf_data;
 mod pprof;
@@ -16,67 +16,74 @@ use std::{
     time::SystemTime,
 };
 
-/// The file that is read, and how to find those that it names.
+/// The file that is imported, and the means to find the binaries that it names.
 #[derive(Clone)]
 pub struct Source {
     pub finder: Arc<Finder>,
     pub name: String,
-    /// When it was last written, unless it is a pipe.
+    /// When the file was last written. A pipe has no such time.
     pub written: Option<SystemTime>,
 }
 
-/// Whether a file that starts so may be perf's or pprof's.
+/// Whether a file with these first bytes may be perf's or pprof's.
 pub fn is_foreign(start: &[u8]) -> bool {
     perf_data::starts(start) || pprof::may_start(start)
 }
 
-/// `start` has the first bytes of `input`. Returns `None` if that is no file of perf's or pprof's.
+/// Imports `input`, whose first bytes are `start`. Returns `None` if the file is neither perf's nor
+/// pprof's.
 pub fn read(start: &[u8], input: impl Read + Seek, source: &Source) -> Result<Option<Recording>> {
     let recording = if perf_data::starts(start) {
         Some(perf_data::read(input, source)?)
     } else {
         pprof::read(start, input, source)?
     };
-    recording
-        .iter()
-        .try_for_each(|recording| recording.profile.validate())
-        .map_err(damaged)?;
+    if let Some(recording) = &recording {
+        recording.profile.validate().map_err(damaged)?;
+    }
     Ok(recording)
 }
 
-/// A binary that a recording names without a build-id.
-enum Unidentified {
+/// The result of looking for a binary by its path alone, because the recording has no build-id for
+/// it.
+enum PathLookup {
     Absent,
-    /// It was made after the recording, so it is another.
+    /// The file was modified after the recording, so it is not the binary that ran.
     Newer,
     Found(Arc<ElfFile>),
 }
 
 impl Source {
-    fn by_path(&self, path: &[u8]) -> Unidentified {
-        // This machine's own file of that name is not the other's.
-        let view = self
-            .finder
-            .views_of(&Binary::default(), path)
-            .next()
-            .filter(|_| path.starts_with(b"/"));
-        match view.and_then(|view| ElfFile::open(&view).ok()) {
-            None => Unidentified::Absent,
-            Some(elf)
-                if !self.finder.has_sysroot()
-                    && self
-                        .written
-                        .is_some_and(|written| elf.modified() > Some(written)) =>
-            {
-                Unidentified::Newer
-            }
-            Some(elf) => Unidentified::Found(Arc::new(elf)),
+    fn look_up_path(&self, path: &[u8]) -> PathLookup {
+        if !path.starts_with(b"/") {
+            return PathLookup::Absent;
         }
+        // Only the first candidate counts. With a sysroot, this machine's own file at that path is
+        // a different binary.
+        let candidate = self.finder.views_of(&Binary::default(), path).next();
+        let Some(elf) = candidate.and_then(|candidate| ElfFile::open(&candidate).ok()) else {
+            return PathLookup::Absent;
+        };
+        let is_newer = self
+            .written
+            .is_some_and(|written| elf.modified() > Some(written));
+        // A file under a sysroot is a copy, whose time says nothing about the original.
+        if is_newer && !self.finder.has_sysroot() {
+            return PathLookup::Newer;
+        }
+        PathLookup::Found(Arc::new(elf))
     }
 }
 
-impl Unidentified {
-    /// For when the file's contents matter, and nothing else vouches for them.
+impl PathLookup {
+    fn elf(&self) -> Option<Arc<ElfFile>> {
+        match self {
+            Self::Found(elf) => Some(Arc::clone(elf)),
+            Self::Absent | Self::Newer => None,
+        }
+    }
+
+    /// Returns the warning to give if the report's lines depend on this binary.
     fn warning(&self, path: &[u8]) -> Option<String> {
         let path = bstr::BStr::new(path);
         match self {
@@ -91,11 +98,13 @@ impl Unidentified {
     }
 }
 
-/// Makes `name` differ from those that are taken.
+/// Returns `name` if it is free, and otherwise the first of `name#2`, `name#3` and so on that is.
 fn distinct(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let numbered = (2..).map(|number| format!("{name}#{number}"));
-    std::iter::once(name.to_owned())
-        .chain(numbered)
-        .find(|name| !is_taken(name))
-        .unwrap_or_default()
+    let mut candidate = name.to_owned();
+    let mut number = 1;
+    while is_taken(&candidate) {
+        number += 1;
+        candidate = format!("{name}#{number}");
+    }
+    candidate
 }

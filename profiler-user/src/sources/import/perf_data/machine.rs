@@ -1,14 +1,15 @@
-//! The machine that perf ran on, as far as its file tells and its files can be found.
+//! The machine that perf ran on: what the file says about it, where its binaries are now, and the
+//! names of its kernel's functions.
 
 use super::file::feature;
 use crate::{
-    elf::{Member, RuntimeAddr},
+    elf::{ElfFile, Member, RuntimeAddr},
     files,
     kernel::{self, perf::records::Fields, symbols::KernelSymbols},
     locate::kept_by_perf,
     process::{Code, CodeId, Host, MappingRecord, Task, live},
     recording::Binary,
-    sources::import::{Source, Unidentified},
+    sources::import::Source,
     stacks::Recorder,
     unwind::Architecture,
 };
@@ -24,29 +25,42 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+/// perf's name for the kernel's own code.
 const KERNEL: &str = "[kernel.kallsyms]";
-/// In a build-id's record, says that its length is given.
+/// `PERF_RECORD_MISC_BUILD_ID_SIZE`: the record gives the length of its build-id.
 const HAS_LENGTH: u16 = 1 << 15;
 const BUILD_ID_BYTES: usize = 20;
 
+/// The facts in a file's features.
 #[derive(Default)]
 pub struct Machine {
+    /// The build-id of each binary, by path.
     pub build_ids: FxHashMap<BString, Vec<u8>>,
+    /// The kernel's release, as `uname -r` prints it.
     release: Option<String>,
-    /// As `uname -m` gives it.
+    /// The architecture, as `uname -m` prints it.
     pub kind: Option<String>,
+    /// perf's command line.
     pub command: Option<String>,
 }
 
-/// It has its length in front.
+/// Reads one of perf's strings: a 32-bit length, and that many bytes of text that is padded with
+/// NULs.
 pub fn string(fields: &mut Fields) -> Option<String> {
     let length = fields.u32()?;
-    Some(
-        Fields(fields.bytes(length as usize)?)
-            .text()
-            .to_str_lossy()
-            .into_owned(),
-    )
+    let padded = Fields(fields.bytes(length as usize)?);
+    Some(padded.text().to_str_lossy().into_owned())
+}
+
+/// Reads perf's arguments. The path of perf itself is replaced with `perf`.
+fn command_line(mut fields: Fields) -> String {
+    let _count = fields.u32();
+    let _program = string(&mut fields);
+    let mut words = vec!["perf".to_owned()];
+    while let Some(word) = string(&mut fields) {
+        words.push(word);
+    }
+    shell_words::join(words)
 }
 
 impl Machine {
@@ -55,47 +69,43 @@ impl Machine {
             feature::BUILD_IDS => while self.add_build_id(&mut fields).is_some() {},
             feature::RELEASE => self.release = string(&mut fields),
             feature::ARCHITECTURE => self.kind = string(&mut fields),
-            feature::COMMAND_LINE => {
-                let words = fields
-                    .u32()
-                    .into_iter()
-                    .flat_map(|_| Vec::from_iter(std::iter::from_fn(|| string(&mut fields))));
-                self.command = Some(shell_words::join(
-                    ["perf".to_owned()].into_iter().chain(words.skip(1)),
-                ));
-            }
+            feature::COMMAND_LINE => self.command = Some(command_line(fields)),
             _ => {}
         }
     }
 
-    /// `fields` start with a whole record.
+    /// Reads one build-id record, including its header, from `fields`. Returns `None` if the record
+    /// is malformed or there is none.
     pub fn add_build_id(&mut self, fields: &mut Fields) -> Option<()> {
-        let _ = fields.u32()?;
-        let sizes = fields.u32()?;
-        let mut body = Fields(fields.bytes(((sizes >> 16) as usize).checked_sub(8)?)?);
-        let id = body.u32().and(body.bytes(BUILD_ID_BYTES + 4))?;
-        let length = if sizes as u16 & HAS_LENGTH != 0 {
-            id[BUILD_ID_BYTES].into()
+        const HEADER_BYTES: usize = 8;
+        let _kind = fields.u32()?;
+        let misc = fields.u16()?;
+        let size = usize::from(fields.u16()?);
+        let mut body = Fields(fields.bytes(size.checked_sub(HEADER_BYTES)?)?);
+        let _pid = body.u32()?;
+        let padded_id = body.bytes(BUILD_ID_BYTES)?;
+        let length_and_padding = body.bytes(4)?;
+        let length = if misc & HAS_LENGTH != 0 {
+            length_and_padding[0].into()
         } else {
             BUILD_ID_BYTES
         };
-        self.build_ids
-            .insert(body.text().into(), id.get(..length)?.to_vec());
+        let build_id = padded_id.get(..length)?;
+        self.build_ids.insert(body.text().into(), build_id.to_vec());
         Some(())
     }
 
-    /// `None` for one whose stacks cannot be unwound.
+    /// Returns `None` for an architecture that lineheat cannot unwind. A file that names none is
+    /// taken to be from a machine like this one.
     pub fn architecture(&self) -> Option<&'static Architecture> {
-        Architecture::of(
-            match self.kind.as_deref().unwrap_or(std::env::consts::ARCH) {
-                "x86_64" => object::Architecture::X86_64,
-                "aarch64" | "arm64" => object::Architecture::Aarch64,
-                _ => object::Architecture::Unknown,
-            },
-        )
+        match self.kind.as_deref().unwrap_or(std::env::consts::ARCH) {
+            "x86_64" => Architecture::of(object::Architecture::X86_64),
+            "aarch64" | "arm64" => Architecture::of(object::Architecture::Aarch64),
+            _ => None,
+        }
     }
 
-    /// Whether it may have run the kernel that runs here.
+    /// Whether the machine seems to have run the same kernel as this one runs now.
     pub fn has_this_kernel(&self) -> bool {
         match self.build_ids.get(KERNEL.as_bytes()) {
             Some(id) => fs::read("/sys/kernel/notes").is_ok_and(|notes| notes.contains_str(id)),
@@ -104,49 +114,52 @@ impl Machine {
     }
 }
 
-/// Its binaries.
+/// Finds the binaries of the recorded machine on this one.
 pub struct Files {
     pub source: Source,
-    /// Whether code is needed at once, to unwind with.
+    /// Whether a missing binary is fetched from debuginfod at once, because unwinding needs it.
     pub asks_servers: bool,
     pub has_this_kernel: bool,
-    /// What to say of a binary, should it be hit.
+    /// A warning for each binary that may not be the one that ran. It is shown only if the binary
+    /// has samples.
     pub doubts: Rc<RefCell<FxHashMap<CodeId, String>>>,
+}
+
+impl Files {
+    fn find_by_build_id(&self, code: &Code) -> Option<Arc<ElfFile>> {
+        let (module, _) = code.describe();
+        // A name such as `[vdso]` is no file that a server could have.
+        let asks_servers = self.asks_servers && code.path.starts_with(b"/");
+        self.source
+            .finder
+            .executable(&module, &Binary::default(), asks_servers)
+    }
+
+    fn find_by_path(&self, code: &Code) -> Option<Arc<ElfFile>> {
+        let lookup = self.source.look_up_path(&code.path);
+        let elf = lookup.elf();
+        let is_same_inode =
+            !self.source.finder.has_sysroot() && elf.as_ref().is_some_and(|elf| code.is_file(elf));
+        if !is_same_inode && let Some(warning) = lookup.warning(&code.path) {
+            self.doubts.borrow_mut().insert(code.id, warning);
+        }
+        elf
+    }
 }
 
 impl Host for Files {
     fn open(&mut self, code: &Code, _: Task, addresses: &Range<RuntimeAddr>) -> Option<Binary> {
-        let own_vdso = || {
-            (self.has_this_kernel && addresses.start.0 > u32::MAX.into())
-                .then(live::own_vdso)?
-                .map(Arc::new)
+        let mut elf = match code.build_id() {
+            Some(_) => self.find_by_build_id(code),
+            None => self.find_by_path(code),
         };
-        let elf = match code.build_id() {
-            Some(_) => self.source.finder.executable(
-                &code.describe().0,
-                &Binary::default(),
-                self.asks_servers && code.path.starts_with(b"/"),
-            ),
-            None => {
-                let found = self.source.by_path(&code.path);
-                let elf = if let Unidentified::Found(elf) = &found {
-                    Some(Arc::clone(elf))
-                } else {
-                    None
-                };
-                let is_same_inode = !self.source.finder.has_sysroot()
-                    && elf.as_ref().is_some_and(|elf| code.is_file(elf));
-                self.doubts.borrow_mut().extend(
-                    found
-                        .warning(&code.path)
-                        .filter(|_| !is_same_inode)
-                        .map(|doubt| (code.id, doubt)),
-                );
-                elf
-            }
-        };
+        // On the same kernel, every 64-bit process has the same vDSO as lineheat.
+        let is_64_bit = addresses.start.0 > u32::MAX.into();
+        if elf.is_none() && code.path == "[vdso]" && self.has_this_kernel && is_64_bit {
+            elf = live::own_vdso().map(Arc::new);
+        }
         Some(Binary {
-            elf: elf.or_else(|| (code.path == "[vdso]").then(own_vdso)?),
+            elf,
             ..Binary::default()
         })
     }
@@ -162,6 +175,7 @@ impl Host for Files {
         }
     }
 
+    /// Names a thread as `perf report` does when no record has named it.
     fn thread_name(&self, tid: u32) -> String {
         if tid == 0 {
             "swapper".to_owned()
@@ -171,53 +185,86 @@ impl Host for Files {
     }
 }
 
-/// Names its kernel's addresses.
+/// Gives names to the addresses in the recorded machine's kernel.
 #[derive(Default)]
 pub struct Kernel {
-    /// Where its own code lay.
+    /// The addresses of the kernel's own code, without its modules.
     text: Range<u64>,
-    /// Reading them takes a tenth of a second. With them comes what to add to an address of the recording.
-    symbols: Option<JoinHandle<Option<(KernelSymbols, u64)>>>,
-    /// By address. They are named at the end.
+    /// The thread that reads the symbols, which takes a tenth of a second.
+    symbols: Option<JoinHandle<Option<RelocatedSymbols>>>,
+    /// The location of each sampled address. The locations get their names at the end.
     locations: FxHashMap<u64, LocationId>,
 }
 
+/// The symbols of the recorded kernel, perhaps from another boot.
+struct RelocatedSymbols {
+    symbols: KernelSymbols,
+    /// The amount to add to a recorded address to get its address in `symbols`.
+    shift: u64,
+}
+
+/// The facts that are needed to find the recorded kernel's symbols.
+struct SymbolSearch {
+    /// The kernel moves at each boot, so perf records the address of one symbol. This is the
+    /// symbol's name.
+    anchor: Vec<u8>,
+    anchor_address: u64,
+    is_running_kernel: bool,
+    build_id: Option<Vec<u8>>,
+}
+
+impl SymbolSearch {
+    /// Tries the running kernel, and then the copy of kallsyms in perf's build-id cache.
+    fn run(&self) -> Option<RelocatedSymbols> {
+        // perf records an address of 0 if it had no right to see the real one.
+        if self.anchor_address == 0 {
+            return None;
+        }
+        if self.is_running_kernel
+            && let Some(symbols) = self.relocate(KernelSymbols::read())
+        {
+            return Some(symbols);
+        }
+        let path = kept_by_perf(self.build_id.as_ref()?, "kallsyms")?;
+        self.relocate(KernelSymbols::parse(files::open_regular(&path).ok()?))
+    }
+
+    fn relocate(&self, symbols: KernelSymbols) -> Option<RelocatedSymbols> {
+        let shift = symbols
+            .address_of(&self.anchor)?
+            .wrapping_sub(self.anchor_address);
+        // Without a build-id, only an unmoved anchor shows that the kernel is the same.
+        let is_same_kernel = shift == 0 || self.build_id.is_some();
+        is_same_kernel.then_some(RelocatedSymbols { symbols, shift })
+    }
+}
+
 impl Kernel {
-    /// The kernel moves at each boot, so its record gives the address of one symbol.
+    /// Takes a mapping of kernel code. The first one of the kernel itself starts the search for
+    /// symbols.
     pub fn map(&mut self, record: &MappingRecord, machine: &Machine) {
-        let Some(anchor) = record
-            .path
-            .strip_prefix(KERNEL.as_bytes())
-            .filter(|_| self.symbols.is_none())
-        else {
+        // The path is like `[kernel.kallsyms]_text`, and the offset holds the address of that
+        // symbol.
+        let Some(anchor) = record.path.strip_prefix(KERNEL.as_bytes()) else {
             return;
         };
-        let anchor = anchor.to_vec();
-        let address = record.offset.0;
-        let is_here = machine.has_this_kernel();
-        let id = machine.build_ids.get(KERNEL.as_bytes()).cloned();
-        let read = move || {
-            let live = std::iter::once_with(|| is_here.then(KernelSymbols::read));
-            let kept = std::iter::once_with(|| {
-                Some(KernelSymbols::parse(
-                    files::open_regular(&kept_by_perf(id.as_ref()?, "kallsyms")?).ok()?,
-                ))
-            });
-            let mut shifted = live.chain(kept).flatten().filter_map(|symbols| {
-                Some((symbols.address_of(&anchor)?.wrapping_sub(address), symbols))
-            });
-            // Without a build-id, only the same place shows that it is the same kernel.
-            shifted
-                .find(|&(shift, _)| address != 0 && (shift == 0 || id.is_some()))
-                .map(|(shift, symbols)| (symbols, shift))
+        if self.symbols.is_some() {
+            return;
+        }
+        let search = SymbolSearch {
+            anchor: anchor.to_vec(),
+            anchor_address: record.offset.0,
+            is_running_kernel: machine.has_this_kernel(),
+            build_id: machine.build_ids.get(KERNEL.as_bytes()).cloned(),
         };
         self.text = record.addresses.start.0..record.addresses.end.0;
         self.symbols = thread::Builder::new()
             .name("kallsyms".to_owned())
-            .spawn(read)
+            .spawn(move || search.run())
             .ok();
     }
 
+    /// Returns the location of a kernel address, which has no name until [`Self::name_locations`].
     pub fn location(&mut self, address: u64, recorder: &mut Recorder) -> LocationId {
         *self.locations.entry(address).or_insert_with(|| {
             let unnamed = recorder.stand_in(Module::KERNEL);
@@ -226,25 +273,27 @@ impl Kernel {
         })
     }
 
+    /// Waits for the symbols, and gives each kernel location its function.
     pub fn name_locations(self, profile: &mut Profile) {
-        let Some((symbols, shift)) = self
-            .symbols
-            .filter(|_| !self.locations.is_empty())
-            .and_then(|thread| thread.join().ok()?)
+        if self.locations.is_empty() {
+            return;
+        }
+        let Some(Ok(Some(RelocatedSymbols { symbols, shift }))) =
+            self.symbols.map(JoinHandle::join)
         else {
             return;
         };
         let mut names = Names::of(profile);
-        // Its modules do not move with it.
-        for (address, location) in self
-            .locations
-            .into_iter()
-            .filter(|(address, _)| shift == 0 || self.text.contains(address))
-        {
-            let function = symbols
-                .at(address.wrapping_add(shift))
-                .map(|name| names.function_named(profile, name));
-            profile.locations[location].frames[0].function = function;
+        for (address, location) in self.locations {
+            // Kernel modules move independently of the kernel, so after a reboot their addresses
+            // cannot be named.
+            if shift != 0 && !self.text.contains(&address) {
+                continue;
+            }
+            if let Some(name) = symbols.at(address.wrapping_add(shift)) {
+                let function = names.function_named(profile, name);
+                profile.locations[location].frames[0].function = Some(function);
+            }
         }
     }
 }
