@@ -1,85 +1,140 @@
-//! Who calls some functions, as a tree.
+//! The tree of the callers of some functions, as `report --callers` shows it.
 
-use super::{Site, View};
-use indexmap::IndexMap;
-use lineheat_model::profile::{Frame, ModuleId, Profile, names_function};
+use super::{
+    AttributedSample, Site, View,
+    call_tree::{CallTree, NodeId},
+};
+use lineheat_model::profile::{Frame, FunctionId, ModuleId, Profile, Table, names_function};
 use std::cmp::Reverse;
 
-/// Further out, callers are left off.
-const DEEPEST: usize = 64;
+/// The maximum length of a path. Callers that are further out are left off.
+const MAX_DEPTH: usize = 64;
 
-#[derive(Default)]
+/// A line that makes a call. At a root of the tree it is a whole function, and the frame has no line.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CallSite {
+    /// The module that holds the code.
+    pub module: ModuleId,
+    /// The function, file and line.
+    pub frame: Frame,
+}
+
+/// A tree whose roots are the functions that were asked for, and in which a node's children are its callers.
 pub struct Callers {
-    /// Of the ranked metric.
+    /// The inclusive amount of the ranked metric in all the roots together.
     pub amount: u64,
-    /// By the line that calls, largest first. At the top, they are the functions that were asked for.
-    pub callers: IndexMap<(ModuleId, Frame), Callers>,
+    tree: CallTree<CallSite>,
+    amounts: Table<NodeId, u64>,
+    /// The roots, largest first.
+    roots: Vec<NodeId>,
+    /// Each node's children, largest first.
+    children: Table<NodeId, Vec<NodeId>>,
 }
 
 impl Callers {
-    /// A stack counts once, for its innermost function that matches. Under a focus, only callers in it are kept.
+    /// Finds the callers of the functions that match `pattern`.
+    ///
+    /// A stack counts once, for its innermost function that matches. Under a focus, only the callers in focus are kept.
     pub fn of(profile: &Profile, view: &View, pattern: &str) -> Self {
         let matches = profile
             .functions
             .map(|function| names_function(pattern, &function.name));
-        let mut top = Self::default();
-        for sample in view
-            .samples
-            .iter()
-            .filter(|sample| sample.amounts[view.ranked] != 0)
-        {
-            let mut sites = View::all_sites(profile, sample);
-            let Some(found) = sites.find(|site| site.frame.function.is_some_and(|id| matches[id]))
-            else {
-                continue;
-            };
-            let mut callers: Vec<Site> = sites.collect();
-            if callers.iter().any(|&site| view.focus.holds_site(site)) {
-                callers.retain(|&site| view.focus.holds_site(site));
-            }
-            let mut path = vec![(
-                found.module,
-                Frame {
-                    function: found.frame.function,
-                    ..Frame::default()
-                },
-            )];
-            for Site { module, frame, .. } in callers {
-                // Recursion would give each depth a branch of its own.
-                match path.iter().position(|(_, seen)| {
-                    seen.function.is_some() && seen.function == frame.function
-                }) {
-                    Some(first) => path.truncate(first + 1),
-                    None if path.len() < DEEPEST => path.push((module, frame)),
-                    None => break,
-                }
-            }
-            let mut node = &mut top;
+        let mut tree = CallTree::default();
+        let mut path_ends = Vec::new();
+        for sample in &view.samples {
             let amount = sample.amounts[view.ranked];
-            node.amount += amount;
-            for step in path {
-                node = node.callers.entry(step).or_default();
-                node.amount += amount;
+            if amount != 0
+                && let Some(path) = path_of_callers(profile, view, sample, &matches)
+                && let Some(end) = tree.insert_path(None, path)
+            {
+                path_ends.push((end, amount));
             }
         }
-        top.sort();
-        top
+        let amounts = tree.inclusive(path_ends);
+
+        let mut roots = Vec::new();
+        let mut children = amounts.map(|_| Vec::new());
+        for node in tree.nodes() {
+            match tree.parent(node) {
+                Some(parent) => children[parent].push(node),
+                None => roots.push(node),
+            }
+        }
+        for siblings in children.iter_mut().chain([&mut roots]) {
+            siblings.sort_by_key(|&node| (Reverse(amounts[node]), tree.frame(node)));
+        }
+        Self {
+            amount: roots.iter().map(|&root| amounts[root]).sum(),
+            tree,
+            amounts,
+            roots,
+            children,
+        }
     }
 
-    fn sort(&mut self) {
-        self.callers
-            .sort_by_key(|&step, caller| (Reverse(caller.amount), step));
-        self.callers.values_mut().for_each(Self::sort);
+    /// Keeps at most `max_callers` callers of each node, and none with an amount below `min_amount`.
+    pub fn prune(&mut self, max_callers: usize, min_amount: u64) {
+        for siblings in self.children.iter_mut().chain([&mut self.roots]) {
+            siblings.truncate(max_callers);
+            siblings.retain(|&node| self.amounts[node] >= min_amount);
+        }
     }
 
-    /// Keeps at most `most` callers of each function, and none below `least`.
-    pub fn prune(&mut self, most: usize, least: u64) {
-        self.callers.truncate(most);
-        self.callers.retain(|_, caller| caller.amount >= least);
-        self.callers
-            .values_mut()
-            .for_each(|caller| caller.prune(most, least));
+    /// The functions that matched, largest first.
+    pub fn roots(&self) -> &[NodeId] {
+        &self.roots
     }
+
+    /// The callers of `node`, largest first.
+    pub fn callers_of(&self, node: NodeId) -> &[NodeId] {
+        &self.children[node]
+    }
+
+    /// The function or the calling line that `node` stands for.
+    pub fn site(&self, node: NodeId) -> CallSite {
+        self.tree.frame(node)
+    }
+
+    /// The amount of the ranked metric that reached the root by way of `node`.
+    pub fn amount_of(&self, node: NodeId) -> u64 {
+        self.amounts[node]
+    }
+}
+
+/// Returns the sample's innermost function that matches, followed by its callers, or `None` if no function matches.
+fn path_of_callers(
+    profile: &Profile,
+    view: &View,
+    sample: &AttributedSample,
+    matches: &Table<FunctionId, bool>,
+) -> Option<Vec<CallSite>> {
+    let mut sites = View::all_sites(profile, sample);
+    let callee = sites.find(|site| site.frame.function.is_some_and(|id| matches[id]))?;
+    let mut callers: Vec<Site> = sites.collect();
+    if callers.iter().any(|&site| view.focus.holds_site(site)) {
+        callers.retain(|&site| view.focus.holds_site(site));
+    }
+
+    let mut path = vec![CallSite {
+        module: callee.module,
+        frame: Frame {
+            function: callee.frame.function,
+            ..Frame::default()
+        },
+    }];
+    for Site { module, frame, .. } in callers {
+        let is_same_function =
+            |seen: &CallSite| frame.function.is_some() && seen.frame.function == frame.function;
+        if let Some(first_visit) = path.iter().position(is_same_function) {
+            // A recursive cycle is folded away, because each depth of it would otherwise be a branch of its own.
+            path.truncate(first_visit + 1);
+        } else if path.len() < MAX_DEPTH {
+            path.push(CallSite { module, frame });
+        } else {
+            break;
+        }
+    }
+    Some(path)
 }
 
 #[cfg(test)]
@@ -88,17 +143,20 @@ mod tests {
     use crate::query::Selection;
     use lineheat_model::profile::example::{Example, ticks};
 
-    fn spell(profile: &Profile, node: &Callers) -> String {
-        let spell = |((_, frame), caller): (&(_, Frame), &Callers)| {
-            format!(
+    /// Spells each node as `FUNCTION:LINE=AMOUNT(CALLERS)`.
+    fn spell(profile: &Profile, tree: &Callers, nodes: &[NodeId]) -> String {
+        let mut words = Vec::new();
+        for &node in nodes {
+            let frame = tree.site(node).frame;
+            words.push(format!(
                 "{}:{}={}({})",
                 profile.function_name(frame.function),
                 frame.line,
-                caller.amount,
-                spell(profile, caller)
-            )
-        };
-        Vec::from_iter(node.callers.iter().map(spell)).join(" ")
+                tree.amount_of(node),
+                spell(profile, tree, tree.callers_of(node))
+            ));
+        }
+        words.join(" ")
     }
 
     #[test]
@@ -114,7 +172,7 @@ mod tests {
             .finish();
         let tree = Callers::of(&profile, &View::of(&profile, &Selection::default()), "cop*");
         assert_eq!(
-            spell(&profile, &tree),
+            spell(&profile, &tree, tree.roots()),
             "copy:0=12(walk:2=7(main:9=7()) main:8=5())"
         );
     }

@@ -1,14 +1,18 @@
-//! Joining profiles: modules by build-id, metrics by name. Runs stay apart.
+//! Merging profiles into one. Modules are matched by build-id and metrics by name, and the runs stay apart.
+//!
+//! Each profile numbers the rows of its tables in its own way. Merging therefore copies one table after another, and
+//! each step returns a table from the added profile's ids to the merged profile's.
 
 use lineheat_model::profile::{
-    Accuracy, Builder, FileId, Frame, Id, Label, LabelValue, LocationId, Metric, Names, Origin,
-    Place, Process, ProcessId, Profile, SourceFile, StackId, Table, Thread,
+    Accuracy, Builder, FileId, Frame, Id, Label, LabelValue, LabelsId, LocationId, Metric, ModuleId, Names,
+    Origin, Place, Process, ProcessId, Profile, SourceFile, StackId, Table, Thread, ThreadId,
 };
 
-/// Takes profiles one at a time, so that only the result stays in memory.
+/// Merges profiles one at a time, so that only the result stays in memory.
 pub struct Merger {
     builder: Builder,
     names: Names,
+    /// The sum of all values so far. Keeping it within an `i64` means that no later sum can overflow.
     grand_total: u128,
 }
 
@@ -24,7 +28,7 @@ impl Default for Merger {
 }
 
 impl Merger {
-    /// Fails with the cause and its remedy.
+    /// Adds a profile's runs. The error is a message with the cause and its fix.
     pub fn add(&mut self, from: Profile) -> Result<(), String> {
         self.grand_total += from.grand_total();
         if self.grand_total > i64::MAX as u128 {
@@ -33,46 +37,17 @@ impl Merger {
         let metrics: Vec<usize> = (0..from.metrics.len())
             .map(|index| self.add_metric(&from, index))
             .collect::<Result<_, _>>()?;
-        if self.builder.profile.runs.is_empty() {
-            self.builder.profile.ranked = from.ranked.map(|metric| metrics[metric]);
-        }
-        let locations = self.add_code(&from);
-        let builder = &mut self.builder;
-        let mut stacks: Vec<StackId> = Vec::with_capacity(from.stacks.len());
-        for node in from.stacks.iter() {
-            stacks.push(builder.stack(
-                node.caller.map(|caller| stacks[caller.index()]),
-                locations[node.location],
-            ));
-        }
-        let label = |label: &Label| match label.value {
-            LabelValue::Stack(stack) => Label {
-                value: LabelValue::Stack(stacks[stack.index()]),
-                ..label.clone()
-            },
-            _ => label.clone(),
-        };
-        let labels = from
-            .labels
-            .map(|labels| builder.labels(labels.iter().map(label).collect()));
+        let locations = self.add_locations(&from);
+        let stacks = self.add_stacks(&from, &locations);
+        let labels = self.add_labels(&from, &stacks);
+        let threads = self.add_threads(&from);
 
-        let into = &mut builder.profile;
+        let into = &mut self.builder.profile;
+        if into.runs.is_empty() {
+            into.ranked = from.ranked.map(|metric| metrics[metric]);
+        }
         into.focus.add(&from.focus);
         into.is_from_elsewhere |= from.is_from_elsewhere;
-        let earlier_processes = into.processes.len();
-        let process = |id: ProcessId| ProcessId::new(earlier_processes + id.index());
-        for added in from.processes.iter() {
-            into.processes.push(Process {
-                parent: added.parent.map(process),
-                ..added.clone()
-            });
-        }
-        let threads = from.threads.map(|thread| {
-            into.threads.push(Thread {
-                process_id: thread.process_id.map(process),
-                ..thread.clone()
-            })
-        });
         if let Some(flow) = &from.flow {
             into.flow.get_or_insert_default().add(flow, &locations);
         }
@@ -80,12 +55,12 @@ impl Merger {
             into.heap.get_or_insert_default().add(heap);
         }
         for mut run in from.runs {
-            run.metrics
-                .iter_mut()
-                .for_each(|metric| *metric = metrics[*metric]);
+            for metric in &mut run.metrics {
+                *metric = metrics[*metric];
+            }
             for key in &mut run.samples.keys {
                 if let Place::Stack(stack) = &mut key.place {
-                    *stack = stacks[stack.index()];
+                    *stack = stacks[*stack];
                 }
                 key.thread = key.thread.map(|id| threads[id]);
                 key.labels = key.labels.map(|id| labels[id]);
@@ -95,20 +70,22 @@ impl Merger {
         Ok(())
     }
 
+    /// The result so far.
     pub fn profile(&self) -> &Profile {
         &self.builder.profile
     }
 
+    /// Returns the merged profile.
     pub fn finish(self) -> Profile {
         self.builder.profile
     }
 
-    /// Returns the metric's index in the result.
+    /// Adds the metric at `index` of `from`, and returns its index in the result.
     fn add_metric(&mut self, from: &Profile, index: usize) -> Result<usize, String> {
         let metric = &from.metrics[index];
         let into = &mut self.builder.profile;
         if let Some(known) = into.metric_named(&metric.name) {
-            into.metrics[known] = joined(&into.metrics[known], metric).ok_or_else(|| {
+            into.metrics[known] = merged_metric(&into.metrics[known], metric).ok_or_else(|| {
                 format!(
                     "{} was measured in different ways; record each run with the same flags",
                     metric.name
@@ -116,129 +93,192 @@ impl Merger {
             })?;
             return Ok(known);
         }
-        // The margin is a sum, so it cannot mix units.
-        let is_alike = |other: &Metric| {
-            (other.is_sampled() && metric.is_sampled()) || other.unit == metric.unit
-        };
-        if from.margin.contains(&index)
-            && into
-                .margin
-                .first()
-                .is_none_or(|&first| is_alike(&into.metrics[first]))
-        {
-            into.margin.push(into.metrics.len());
+        let new_index = into.metrics.len();
+        if from.margin.contains(&index) && fits_in_margin(into, metric) {
+            into.margin.push(new_index);
         }
         into.metrics.push(metric.clone());
-        Ok(into.metrics.len() - 1)
+        Ok(new_index)
     }
 
-    /// Returns what each location is in the result.
-    fn add_code(&mut self, from: &Profile) -> Table<LocationId, LocationId> {
-        let Self { builder, names, .. } = self;
-        let modules = from.modules.map(|module| builder.module(module));
-        let into = &mut builder.profile;
-        let files: Table<FileId, FileId> = from.files.map(|file| {
-            let id = names.file(
-                into,
-                modules[file.module],
-                &file.spelling,
-                file.md5.as_ref().map(|md5| &md5[..]),
-            );
-            let worth = |file: &SourceFile| {
-                (
-                    file.text.is_some(),
-                    file.text.is_some() && file.origin != Origin::Stale,
-                )
-            };
-            let is_own = into.files[id].is_own.max(file.is_own);
-            if worth(file) > worth(&into.files[id]) {
-                into.files[id] = SourceFile {
-                    module: modules[file.module],
+    fn add_files(
+        &mut self,
+        from: &Profile,
+        modules: &Table<ModuleId, ModuleId>,
+    ) -> Table<FileId, FileId> {
+        let into = &mut self.builder.profile;
+        from.files.map(|file| {
+            let module = modules[file.module];
+            let md5 = file.md5.as_ref().map(|md5| &md5[..]);
+            let id = self.names.file(into, module, &file.spelling, md5);
+            let known = &mut into.files[id];
+            let is_own = known.is_own.max(file.is_own);
+            if TextQuality::of(file) > TextQuality::of(known) {
+                *known = SourceFile {
+                    module,
                     ..file.clone()
                 };
             }
-            into.files[id].is_own = is_own;
+            known.is_own = is_own;
             id
-        });
+        })
+    }
+
+    /// Adds the locations, with the modules, files and functions that they refer to.
+    fn add_locations(&mut self, from: &Profile) -> Table<LocationId, LocationId> {
+        let modules = from.modules.map(|module| self.builder.module(module));
+        let files = self.add_files(from, &modules);
+        let Self { builder, names, .. } = self;
         let functions = from
             .functions
-            .map(|function| names.function(into, function.clone()));
-        let frame = |frame: &Frame| Frame {
+            .map(|function| names.function(&mut builder.profile, function.clone()));
+        let renumber = |frame: &Frame| Frame {
             function: frame.function.map(|id| functions[id]),
             file: frame.file.map(|id| files[id]),
             line: frame.line,
         };
         from.locations.map(|location| {
             let module = modules[location.module];
-            let frames = || location.frames.iter().map(frame).collect();
+            let frames = || location.frames.iter().map(renumber).collect();
             let Some(offset) = location.offset else {
                 return builder.location_of_frames(module, frames());
             };
             let id = builder.location(module, offset, location.address);
             let known = &mut builder.profile.locations[id];
             known.address = known.address.or(location.address);
-            // Format 1 took the allocator's wrappers off a heap profile's frames, so the longer list is the true one.
-            let is_better = match known.is_resolved() {
-                true => location.is_resolved() && location.frames.len() > known.frames.len(),
-                false => location.frames != [Frame::default()],
-            };
-            if is_better {
+            // One profile may have had symbols or debuginfo that the earlier ones were missing.
+            if !known.is_resolved() && location.frames != [Frame::default()] {
                 known.frames = frames();
             }
-            known.miss = known
-                .miss
-                .or(location.miss)
-                .filter(|_| !known.is_resolved());
+            known.miss = if known.is_resolved() {
+                None
+            } else {
+                known.miss.or(location.miss)
+            };
             id
+        })
+    }
+
+    fn add_stacks(
+        &mut self,
+        from: &Profile,
+        locations: &Table<LocationId, LocationId>,
+    ) -> Table<StackId, StackId> {
+        let mut stacks = Table::default();
+        for node in from.stacks.iter() {
+            // A caller comes before its callees, so it has been added already.
+            let caller = node.caller.map(|caller| stacks[caller]);
+            stacks.push(self.builder.stack(caller, locations[node.location]));
+        }
+        stacks
+    }
+
+    fn add_labels(
+        &mut self,
+        from: &Profile,
+        stacks: &Table<StackId, StackId>,
+    ) -> Table<LabelsId, LabelsId> {
+        let renumber = |label: &Label| match label.value {
+            LabelValue::Stack(stack) => Label {
+                name: label.name.clone(),
+                value: LabelValue::Stack(stacks[stack]),
+            },
+            _ => label.clone(),
+        };
+        from.labels
+            .map(|labels| self.builder.labels(labels.iter().map(renumber).collect()))
+    }
+
+    /// Appends the threads and their processes. None is matched with an earlier one, since each run has its own.
+    fn add_threads(&mut self, from: &Profile) -> Table<ThreadId, ThreadId> {
+        let into = &mut self.builder.profile;
+        let earlier_processes = into.processes.len();
+        let renumber = |id: ProcessId| ProcessId::new(earlier_processes + id.index());
+        for process in from.processes.iter() {
+            into.processes.push(Process {
+                parent: process.parent.map(renumber),
+                ..process.clone()
+            });
+        }
+        from.threads.map(|thread| {
+            into.threads.push(Thread {
+                process_id: thread.process_id.map(renumber),
+                ..thread.clone()
+            })
         })
     }
 }
 
-/// One metric that stands for both, unless their values mean different things.
-fn joined(known: &Metric, other: &Metric) -> Option<Metric> {
-    use Accuracy::{Estimated, Exact, Weighted};
-    let accuracy = match (known.accuracy, other.accuracy) {
-        (
-            Weighted { samples, events },
-            Weighted {
-                samples: more_samples,
-                events: more_events,
-            },
-        ) => Weighted {
-            samples: samples.saturating_add(more_samples),
-            events: events.saturating_add(more_events),
-        },
-        (
-            Estimated { sample_bytes },
-            Estimated {
-                sample_bytes: others,
-            },
-        ) => Estimated {
-            sample_bytes: sample_bytes.max(others),
-        },
-        (estimated @ Estimated { .. }, Exact) | (Exact, estimated @ Estimated { .. }) => estimated,
-        (known, other) => Some(known).filter(|_| known == other)?,
+/// How good a profile's copy of a source file is, from worst to best. The merged profile keeps the best copy.
+#[derive(PartialEq, PartialOrd)]
+enum TextQuality {
+    Missing,
+    Stale,
+    Current,
+}
+
+impl TextQuality {
+    fn of(file: &SourceFile) -> Self {
+        match file.text {
+            None => Self::Missing,
+            Some(_) if file.origin == Origin::Stale => Self::Stale,
+            Some(_) => Self::Current,
+        }
+    }
+}
+
+/// Whether `metric` can be added to the profile's margin, which is a sum and so cannot mix units.
+fn fits_in_margin(profile: &Profile, metric: &Metric) -> bool {
+    let Some(&first) = profile.margin.first() else {
+        return true;
     };
-    let [known, other] = [known, other].map(|metric| Metric {
+    let first = &profile.metrics[first];
+    (first.is_sampled() && metric.is_sampled()) || first.unit == metric.unit
+}
+
+/// Returns one metric that stands for both, or `None` if their values mean different things.
+fn merged_metric(known: &Metric, added: &Metric) -> Option<Metric> {
+    let accuracy = merged_accuracy(known.accuracy, added.accuracy)?;
+    let with_accuracy = |metric: &Metric| Metric {
         accuracy,
         ..metric.clone()
-    });
-    (known == other).then_some(known)
+    };
+    let merged = with_accuracy(known);
+    (merged == with_accuracy(added)).then_some(merged)
+}
+
+fn merged_accuracy(known: Accuracy, added: Accuracy) -> Option<Accuracy> {
+    use Accuracy::{Estimated, Exact, Weighted};
+    match (known, added) {
+        (Weighted { samples, events }, Weighted { samples: more_samples, events: more_events }) => {
+            Some(Weighted {
+                samples: samples.saturating_add(more_samples),
+                events: events.saturating_add(more_events),
+            })
+        }
+        // A sum is only as accurate as its coarsest part.
+        (Estimated { sample_bytes: one }, Estimated { sample_bytes: other }) => Some(Estimated {
+            sample_bytes: one.max(other),
+        }),
+        (Estimated { .. }, Exact) => Some(known),
+        (Exact, Estimated { .. }) => Some(added),
+        _ => (known == added).then_some(known),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use lineheat_model::profile::{
-        Count, Key, Period, ThreadId,
+        Count, Key, Period,
         example::{Example, bytes, ticks},
     };
 
     fn merge(profiles: impl IntoIterator<Item = Profile>) -> Result<Profile, String> {
         let mut merger = Merger::default();
-        profiles
-            .into_iter()
-            .try_for_each(|profile| merger.add(profile))?;
+        for profile in profiles {
+ merger.add(profile)?;
+}
         let merged = merger.finish();
         assert_eq!(merged.validate(), Ok(()));
         Ok(merged)
@@ -257,26 +297,13 @@ mod tests {
                 .finish(),
         ])
         .unwrap();
-        assert_eq!(
-            (
-                merged.modules.len(),
-                merged.files.len(),
-                merged.stacks.len()
-            ),
-            (1, 2, 3)
-        );
-        assert_eq!(
-            merged
-                .runs
-                .iter()
-                .map(|run| [run.total(0), run.total(1)])
-                .collect::<Vec<_>>(),
-            [[3, 0], [5, 7]]
-        );
-        assert_eq!(
-            (&merged.margin[..], Vec::from_iter(merged.warnings())),
-            (&[0][..], vec!["lost"])
-        );
+        assert_eq!(merged.modules.len(), 1);
+        assert_eq!(merged.files.len(), 2);
+        assert_eq!(merged.stacks.len(), 3);
+        let totals: Vec<_> = merged.runs.iter().map(|run| [run.total(0), run.total(1)]).collect();
+        assert_eq!(totals, [[3, 0], [5, 7]]);
+        assert_eq!(merged.margin, [0]);
+        assert_eq!(Vec::from_iter(merged.warnings()), ["lost"]);
     }
 
     #[test]
@@ -314,17 +341,16 @@ mod tests {
     }
 
     #[test]
-    fn the_whole_list_of_frames_wins_in_either_order() {
-        let whole = Example::of(&[ticks()])
+    fn resolved_frames_win_in_either_order() {
+        let resolved = Example::of(&[ticks()])
             .add("push@/vector:5 main@/a.c:9", &[1])
             .finish();
-        let mut edited = whole.clone();
-        edited
-            .locations
-            .iter_mut()
-            .for_each(|location| _ = location.frames.remove(0));
-        for pair in [[whole.clone(), edited.clone()], [edited, whole.clone()]] {
-            assert_eq!(merge(pair).unwrap().locations, whole.locations);
+        let mut unresolved = resolved.clone();
+        for location in unresolved.locations.iter_mut() {
+            location.frames = vec![Frame::default()];
+        }
+        for pair in [[&resolved, &unresolved], [&unresolved, &resolved]] {
+            assert_eq!(merge(pair.map(Profile::clone)).unwrap().locations, resolved.locations);
         }
     }
 

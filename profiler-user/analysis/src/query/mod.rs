@@ -1,5 +1,6 @@
 //! Questions about a profile. Nothing here reads or writes anything.
 
+pub mod call_tree;
 pub mod callers;
 mod causes;
 pub mod diff;
@@ -8,6 +9,7 @@ pub mod hotspots;
 mod lines;
 mod merge;
 mod names;
+pub mod namesakes;
 pub mod slices;
 mod view;
 

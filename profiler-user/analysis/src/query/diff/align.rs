@@ -1,164 +1,177 @@
-//! Which line of a file's new version is which line of its old one.
+//! Matching the lines of a file's old version with those of its new version.
+//!
+//! A patience diff matches the unchanged lines. Two more passes then match lines that were moved, and lines that were
+//! edited a little, so that such a line keeps its earlier cost for comparison.
 
 use rustc_hash::FxHashMap;
 use similar::{Algorithm, DiffOp, capture_diff_slices};
-use std::ops::Range;
 
-/// Edited lines are compared each with each only in blocks up to this many pairs.
+/// Edited lines are compared each with each, so a block that has more pairs than this is skipped.
 const MAX_PAIRS: usize = 10_000;
+/// The similarity of two lines is judged by at most this many bytes of each.
 const COMPARED_BYTES: usize = 400;
-const MIN_LIKENESS: f64 = 0.5;
+/// The [`similarity`] from which one line counts as an edit of another.
+const MIN_SIMILARITY: f64 = 0.5;
 
-/// A line's index in each version that has it.
-pub type Pair = (Option<usize>, Option<usize>);
+/// A line's index in the old version and in the new one. An index is `None` where a version does not have the line.
+pub type LinePair = (Option<usize>, Option<usize>);
 
-/// Every line of both versions once, in the new version's order. A line stays
-/// itself when it is shifted, indented anew, moved, or edited a little.
-pub fn align(before: &[&[u8]], after: &[&[u8]]) -> Vec<Pair> {
-    let [before, after] = [before, after].map(|lines| {
-        lines
-            .iter()
-            .map(|line| line.trim_ascii())
-            .collect::<Vec<_>>()
-    });
+/// Returns every line of both versions once, in the new version's order. A line is matched even if it was shifted,
+/// reindented, moved, or edited a little.
+pub fn align(before: &[&[u8]], after: &[&[u8]]) -> Vec<LinePair> {
+    let before: Vec<&[u8]> = before.iter().map(|line| line.trim_ascii()).collect();
+    let after: Vec<&[u8]> = after.iter().map(|line| line.trim_ascii()).collect();
     let operations = capture_diff_slices(Algorithm::Patience, &before, &after);
-    let mut links = Links {
-        old_of: vec![None; after.len()],
-        is_taken: vec![false; before.len()],
+    let mut matching = Matching {
+        before: &before,
+        after: &after,
+        old_index_of: vec![None; after.len()],
+        is_old_matched: vec![false; before.len()],
     };
-    for operation in operations
-        .iter()
-        .filter(|operation| matches!(operation, DiffOp::Equal { .. }))
-    {
-        operation
-            .old_range()
-            .zip(operation.new_range())
-            .for_each(|(old, new)| links.join(old, new));
+    for operation in &operations {
+        if let DiffOp::Equal { .. } = operation {
+            for (old, new) in operation.old_range().zip(operation.new_range()) {
+                matching.link(old, new);
+            }
+        }
     }
-    links.join_moved(&before, &after);
-    let pairs_in = |operation: &DiffOp| operation.old_range().len() * operation.new_range().len();
-    for operation in operations
-        .iter()
-        .filter(|one| matches!(one, DiffOp::Replace { .. }) && pairs_in(one) <= MAX_PAIRS)
-    {
-        links.join_edited(operation, &before, &after);
+    matching.link_moved_lines();
+    for operation in &operations {
+        let pair_count = operation.old_range().len() * operation.new_range().len();
+        if matches!(operation, DiffOp::Replace { .. }) && pair_count <= MAX_PAIRS {
+            matching.link_edited_lines(operation);
+        }
     }
+
     let mut pairs = Vec::new();
     for operation in &operations {
-        pairs.extend(
-            operation
-                .old_range()
-                .filter(|&old| !links.is_taken[old])
-                .map(|old| (Some(old), None)),
-        );
-        pairs.extend(
-            operation
-                .new_range()
-                .map(|new| (links.old_of[new], Some(new))),
-        );
+        for old in operation.old_range() {
+            if !matching.is_old_matched[old] {
+                pairs.push((Some(old), None));
+            }
+        }
+        for new in operation.new_range() {
+            pairs.push((matching.old_index_of[new], Some(new)));
+        }
     }
     pairs
 }
 
-struct Links {
-    old_of: Vec<Option<usize>>,
-    is_taken: Vec<bool>,
+/// The lines that have been matched so far.
+struct Matching<'a> {
+    before: &'a [&'a [u8]],
+    after: &'a [&'a [u8]],
+    /// For each new line, the old line that it is matched with.
+    old_index_of: Vec<Option<usize>>,
+    is_old_matched: Vec<bool>,
 }
 
-impl Links {
-    fn join(&mut self, old: usize, new: usize) {
-        (self.old_of[new], self.is_taken[old]) = (Some(old), true);
+/// The indices of the unmatched lines that have one text.
+#[derive(Default)]
+struct Occurrences {
+    old: Vec<usize>,
+    new: Vec<usize>,
+}
+
+/// An old line and a new line that may be one line, edited.
+struct PossibleEdit {
+    old: usize,
+    new: usize,
+    similarity: f64,
+}
+
+impl Matching<'_> {
+    fn link(&mut self, old: usize, new: usize) {
+        self.old_index_of[new] = Some(old);
+        self.is_old_matched[old] = true;
     }
 
-    fn are_free(&self, old: usize, new: usize) -> bool {
-        self.is_taken.get(old) == Some(&false) && self.old_of.get(new) == Some(&None)
+    /// Whether both lines exist and neither is matched yet.
+    fn are_unmatched(&self, old: usize, new: usize) -> bool {
+        self.is_old_matched.get(old) == Some(&false) && self.old_index_of.get(new) == Some(&None)
     }
 
-    /// Text that went from one place and came in one other has moved, and so have its equal neighbours.
-    fn join_moved(&mut self, before: &[&[u8]], after: &[&[u8]]) {
-        let mut places = FxHashMap::<&[u8], [Vec<usize>; 2]>::default();
-        (0..before.len())
-            .filter(|&old| !self.is_taken[old])
-            .for_each(|old| places.entry(before[old]).or_default()[0].push(old));
-        (0..after.len())
-            .filter(|&new| self.old_of[new].is_none())
-            .for_each(|new| places.entry(after[new]).or_default()[1].push(new));
-        for text in after
-            .iter()
-            .filter(|text| text.iter().any(u8::is_ascii_alphanumeric))
-        {
-            let Some([&[old], &[new]]) = places
-                .get(text)
-                .map(|lists| lists.each_ref().map(Vec::as_slice))
-            else {
-                continue;
-            };
-            for (step, first) in [(1, 0), (-1, 1)] {
-                let mut neighbours = (first..).map(|n: isize| {
-                    (
-                        old.wrapping_add_signed(n * step),
-                        new.wrapping_add_signed(n * step),
-                    )
-                });
-                while let Some((old, new)) = neighbours
-                    .next()
-                    .filter(|&(old, new)| self.are_free(old, new) && before[old] == after[new])
-                {
-                    self.join(old, new);
+    /// Matches each text that was removed in exactly one place and added in exactly one other, and the equal lines
+    /// around it.
+    fn link_moved_lines(&mut self) {
+        let mut by_text = FxHashMap::<&[u8], Occurrences>::default();
+        for (old, &text) in self.before.iter().enumerate() {
+            if !self.is_old_matched[old] {
+                by_text.entry(text).or_default().old.push(old);
+            }
+        }
+        for (new, &text) in self.after.iter().enumerate() {
+            if self.old_index_of[new].is_none() {
+                by_text.entry(text).or_default().new.push(new);
+            }
+        }
+        for text in self.after {
+            // A line such as `}` is too common to show that anything moved.
+            let is_distinctive = text.iter().any(u8::is_ascii_alphanumeric);
+            if is_distinctive
+                && let Some(occurrences) = by_text.get(text)
+                && let [old] = occurrences.old[..]
+                && let [new] = occurrences.new[..]
+            {
+                self.link_while_equal((old..).zip(new..));
+                self.link_while_equal((0..old).rev().zip((0..new).rev()));
+            }
+        }
+    }
+
+    /// Matches pairs of an old and a new line, up to the first pair that is matched already or differs.
+    fn link_while_equal(&mut self, pairs: impl Iterator<Item = (usize, usize)>) {
+        for (old, new) in pairs {
+            if !self.are_unmatched(old, new) || self.before[old] != self.after[new] {
+                break;
+            }
+            self.link(old, new);
+        }
+    }
+
+    /// Matches the similar lines of a replaced block, the most similar first.
+    fn link_edited_lines(&mut self, block: &DiffOp) {
+        let new_bigrams: Vec<Vec<u16>> = block.new_range().map(|new| bigrams(self.after[new])).collect();
+        let mut edits = Vec::new();
+        for old in block.old_range() {
+            let old_bigrams = bigrams(self.before[old]);
+            for (new, new_bigrams) in block.new_range().zip(&new_bigrams) {
+                if self.are_unmatched(old, new) {
+                    let similarity = similarity(&old_bigrams, new_bigrams);
+                    edits.push(PossibleEdit { old, new, similarity });
                 }
             }
         }
-    }
-
-    fn join_edited(&mut self, operation: &DiffOp, before: &[&[u8]], after: &[&[u8]]) {
-        let bigrams_in = |lines: &[&[u8]], range: Range<usize>| {
-            Vec::from_iter(range.map(|at| (at, bigrams(lines[at]))))
-        };
-        let olds = bigrams_in(before, operation.old_range());
-        let news = bigrams_in(after, operation.new_range());
-        let mut alike: Vec<_> = (olds
-            .iter()
-            .flat_map(|old| news.iter().map(move |new| (old, new))))
-        .filter(|(old, new)| self.are_free(old.0, new.0))
-        .map(|(old, new)| (likeness(&old.1, &new.1), old.0, new.0))
-        .filter(|&(likeness, ..)| likeness >= MIN_LIKENESS)
-        .collect();
-        alike.sort_by(|a, b| b.0.total_cmp(&a.0));
-        for (_, old, new) in alike {
-            if self.are_free(old, new) {
-                self.join(old, new);
+        edits.retain(|edit| edit.similarity >= MIN_SIMILARITY);
+        edits.sort_by(|one, other| other.similarity.total_cmp(&one.similarity));
+        for PossibleEdit { old, new, .. } in edits {
+            if self.are_unmatched(old, new) {
+                self.link(old, new);
             }
         }
     }
 }
 
-/// The sorted pairs of neighbouring bytes, blanks aside.
+/// Returns the sorted pairs of neighbouring bytes in a line, ignoring white space.
 fn bigrams(line: &[u8]) -> Vec<u16> {
-    let bytes = line
-        .iter()
-        .copied()
-        .filter(|byte| !byte.is_ascii_whitespace())
-        .take(COMPARED_BYTES);
-    let mut pairs: Vec<u16> = bytes
-        .clone()
-        .zip(bytes.skip(1))
-        .map(|pair| u16::from_be_bytes(pair.into()))
-        .collect();
+    let visible = line.iter().copied().filter(|byte| !byte.is_ascii_whitespace());
+    let bytes: Vec<u8> = visible.take(COMPARED_BYTES).collect();
+    let mut pairs: Vec<u16> = bytes.array_windows().map(|&pair| u16::from_be_bytes(pair)).collect();
     pairs.sort_unstable();
     pairs
 }
 
-/// The Dice coefficient of two sorted lists.
-fn likeness(one: &[u16], other: &[u16]) -> f64 {
-    let mut here = 0;
-    let mut there = 0;
+/// The Dice coefficient of two sorted lists: 0 if they share nothing, and 1 if they are equal.
+fn similarity(left: &[u16], right: &[u16]) -> f64 {
+    let mut left_index = 0;
+    let mut right_index = 0;
     let mut shared = 0;
-    while let (Some(a), Some(b)) = (one.get(here), other.get(there)) {
-        shared += usize::from(a == b);
-        here += usize::from(a <= b);
-        there += usize::from(a >= b);
+    while let (Some(left_item), Some(right_item)) = (left.get(left_index), right.get(right_index)) {
+        shared += usize::from(left_item == right_item);
+        left_index += usize::from(left_item <= right_item);
+        right_index += usize::from(left_item >= right_item);
     }
-    (2 * shared) as f64 / (one.len() + other.len()).max(1) as f64
+    (2 * shared) as f64 / (left.len() + right.len()).max(1) as f64
 }
 
 #[cfg(test)]

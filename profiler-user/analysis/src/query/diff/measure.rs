@@ -1,80 +1,79 @@
 //! Putting two profiles on one scale: the mean cost of a run, in a unit that both share, with its variance.
 
-use indexmap::IndexSet;
-use lineheat_model::profile::{Accuracy, Combine, Ending, Metric, Period, Profile, Run};
+use super::DiffInput;
+use crate::query::{AttributedSample, View};
+use lineheat_model::profile::{Accuracy, Combine, Metric, Period, Profile, Run};
 
-/// A sum of values, and of their stored variances.
-#[derive(Clone, Default)]
+/// A sum of values over all runs.
+#[derive(Default)]
 pub struct Sum {
     pub value: u64,
+    /// The sum of the values' stored variances.
     pub variance: f64,
-    /// The parts of `value`, by the index of their run. A run that has none is left out.
-    pub by_run: Vec<(u32, u64)>,
+    /// Each run's part of `value`. A run that added nothing is left out.
+    pub by_run: Vec<RunPart>,
+}
+
+pub struct RunPart {
+    /// The run's index in its profile.
+    pub run: u32,
+    pub value: u64,
 }
 
 impl Sum {
-    /// Runs must come in order.
+    /// Adds a value. All the values of one run must be added before those of the next.
     pub fn add(&mut self, run: u32, value: u64, variance: f64) {
-        self.value = self.value + value;
-        self.variance = self.variance + variance;
+        self.value += value;
+        self.variance += variance;
         match self.by_run.last_mut() {
-            Some((last, part)) if *last == run => *part += value,
-            _ => self.by_run.push((run, value)),
+            Some(last) if last.run == run => last.value += value,
+            _ => self.by_run.push(RunPart { run, value }),
         }
     }
 }
 
-/// One profile's side of the comparison.
+/// The mean of a run, in the unit that both sides share.
+pub struct Mean {
+    pub value: u64,
+    /// The variance that sampling gives the mean.
+    pub variance: f64,
+}
+
+/// The compared metric on one side.
 #[derive(Clone, Copy)]
 pub struct Measure<'a> {
     pub profile: &'a Profile,
+    pub view: &'a View,
+    /// The metric's index in `profile`.
     pub index: usize,
-    /// How many runs its sums are over.
+    /// The number of runs that a sum of the metric is over. It is at least 1.
     pub runs: u64,
 }
 
 impl<'a> Measure<'a> {
-    /// The metric at `index` of `before`, and its counterpart in `after`. Fails with the cause and its remedy.
-    pub fn pair(
-        before: &'a Profile,
-        index: usize,
-        after: &'a Profile,
-    ) -> Result<[Self; 2], String> {
-        let wanted = &before.metrics[index];
-        let named = |other: &Metric| other.name == wanted.name && unit(other) == unit(wanted);
-        // One event may be sampled at two rates, as in `cycles.sample(N)` or `timer.hz(N)`.
-        let is_alike = |other: &Metric| event(other).is_some() && event(other) == event(wanted);
-        let found = after
-            .metrics
-            .iter()
-            .position(named)
-            .or_else(|| after.metrics.iter().position(is_alike));
-        let found = found.ok_or_else(|| match after.metric_named(&wanted.name) {
-            Some(_) => format!(
-                "{} was measured in different ways; record both with this lineheat",
-                wanted.name
-            ),
-            None => format!(
-                "only the first has {}; record both alike, or choose with --metric",
-                wanted.name
-            ),
-        })?;
-        Ok([Self::of(before, index), Self::of(after, found)])
+    /// Returns the metric that the earlier view is ranked by, and its counterpart in the later profile. The error is a
+    /// message with the cause and its fix.
+    pub fn pair([before, after]: [DiffInput<'a>; 2]) -> Result<[Self; 2], String> {
+        let wanted = &before.profile.metrics[before.view.ranked];
+        let name = &wanted.name;
+        match find_counterpart(wanted, &after.profile.metrics) {
+            Some(index) => Ok([Self::of(before, before.view.ranked), Self::of(after, index)]),
+            None if after.profile.metric_named(name).is_some() => Err(format!(
+                "{name} was measured in different ways; record both alike"
+            )),
+            None => Err(format!(
+                "only the first has {name}; record both alike, or choose with --metric"
+            )),
+        }
     }
 
-    fn of(profile: &'a Profile, index: usize) -> Self {
-        let measure = Self {
-            profile,
-            index,
-            runs: 1,
-        };
-        match measure.metric().combine {
-            Combine::Sum => Self {
-                runs: measure.each_run().count().max(1) as u64,
-                ..measure
-            },
-            Combine::Maximum => measure,
+    fn of(DiffInput { profile, view }: DiffInput<'a>, index: usize) -> Self {
+        let mut measure = Self { profile, view, index, runs: 1 };
+        // A maximum is the value of one run, so it is not divided among the runs.
+        if measure.metric().combine == Combine::Sum {
+            measure.runs = measure.each_run().count().max(1) as u64;
         }
+        measure
     }
 
     pub fn metric(self) -> &'a Metric {
@@ -82,23 +81,24 @@ impl<'a> Measure<'a> {
     }
 
     pub fn unit(self) -> &'a str {
-        unit(self.metric())
+        shared_unit(self.metric())
     }
 
-    fn each_run(self) -> impl Iterator<Item = &'a Run> {
+    /// The runs that measured the metric.
+    pub fn each_run(self) -> impl Iterator<Item = &'a Run> {
         self.profile
             .runs
             .iter()
             .filter(move |run| run.column_of(self.index).is_some())
     }
 
+    /// Whether the total includes the cost in the kernel.
     pub fn sees_kernel(self) -> bool {
         // A measured total covers time in the kernel, even where samples do not.
-        self.metric().accuracy == Accuracy::Apportioned
-            || self.each_run().all(|run| run.sees_kernel)
+        self.metric().accuracy == Accuracy::Apportioned || self.each_run().all(|run| run.sees_kernel)
     }
 
-    /// What a value of 1 is in the shared unit.
+    /// The amount of the shared unit that a stored value of 1 stands for.
     pub fn period(self) -> u64 {
         match self.metric().accuracy {
             Accuracy::Sampled(Period::Nanoseconds(period) | Period::Events(period)) => period,
@@ -106,31 +106,39 @@ impl<'a> Measure<'a> {
         }
     }
 
-    /// The mean of a run, and the variance that sampling gives that mean.
-    pub fn mean(
-        self,
-        &Sum {
-            value, variance, ..
-        }: &Sum,
-    ) -> (u64, f64) {
-        // A count of samples is a Poisson variable, whose variance is its mean.
-        let variance = if matches!(self.metric().accuracy, Accuracy::Sampled(_)) {
-            value as f64
-        } else {
-            variance
+    /// The stored variance of a sample's value, or 0 if the metric stores none.
+    pub fn variance_of(self, sample: &AttributedSample) -> f64 {
+        sample.variances.get(self.index).copied().unwrap_or(0.0)
+    }
+
+    pub fn mean(self, sum: &Sum) -> Mean {
+        let variance = match self.metric().accuracy {
+            // A count of samples is a Poisson variable, whose variance is its mean.
+            Accuracy::Sampled(_) => sum.value as f64,
+            _ => sum.variance,
         };
-        let mean = value
-            .saturating_mul(self.period())
-            .saturating_add(self.runs / 2)
-            / self.runs;
-        (
-            mean,
-            variance * (self.period() as f64 / self.runs as f64).powi(2),
-        )
+        let total = sum.value.saturating_mul(self.period());
+        let scale = self.period() as f64 / self.runs as f64;
+        Mean {
+            // Adding half the divisor rounds to the nearest whole number.
+            value: total.saturating_add(self.runs / 2) / self.runs,
+            variance: variance * scale.powi(2),
+        }
     }
 }
 
-fn unit(metric: &Metric) -> &str {
+/// Finds the metric with the same name and unit as `wanted`, or else one that samples the same event at another rate.
+fn find_counterpart(wanted: &Metric, metrics: &[Metric]) -> Option<usize> {
+    let is_same = |other: &Metric| other.name == wanted.name && shared_unit(other) == shared_unit(wanted);
+    if let Some(index) = metrics.iter().position(is_same) {
+        return Some(index);
+    }
+    let event = sampled_event(wanted)?;
+    metrics.iter().position(|other| sampled_event(other) == Some(event))
+}
+
+/// The unit of a metric's values once they are multiplied by the sampling period.
+fn shared_unit(metric: &Metric) -> &str {
     match metric.accuracy {
         Accuracy::Sampled(Period::Nanoseconds(_)) => "nanoseconds",
         Accuracy::Sampled(Period::Events(_)) => "events",
@@ -138,74 +146,16 @@ fn unit(metric: &Metric) -> &str {
     }
 }
 
-/// What a metric samples, whatever its rate. All timers sample the same.
-fn event(metric: &Metric) -> Option<&str> {
+/// The event that a metric samples, without its rate: `cycles` for both `cycles.sample(N)` and `cycles.hz(N)`. All
+/// timers count as one event.
+fn sampled_event(metric: &Metric) -> Option<&str> {
     match metric.accuracy {
         Accuracy::Sampled(Period::Nanoseconds(_)) => Some("timer"),
         Accuracy::Sampled(Period::Events(_)) | Accuracy::Weighted { .. } => {
-            metric.name.split(".sample(").next()?.split(".hz(").next()
+            let name = &metric.name;
+            let rate_start = name.find(".sample(").or_else(|| name.find(".hz("));
+            Some(&name[..rate_start.unwrap_or(name.len())])
         }
         _ => None,
     }
-}
-
-/// Why the two may not have done the same work, if the way their commands ended suggests that.
-pub fn unlike_endings(measures: [Measure; 2]) -> Option<String> {
-    const SIDES: [&str; 2] = ["earlier", "later"];
-    let endings = measures.map(|measure| {
-        measure
-            .each_run()
-            .filter_map(|run| run.ending)
-            .collect::<Vec<_>>()
-    });
-    for (side, endings) in SIDES.into_iter().zip(&endings) {
-        if let Some(signal) = endings.iter().find_map(|&ending| crash(ending)) {
-            return Some(format!("the {side} command was killed by signal {signal}"));
-        }
-    }
-    // A command that was asked to stop has no status of its own.
-    let status = |ending: &Ending| Some(ending.status()).filter(|_| signal_of(*ending).is_none());
-    let statuses =
-        endings.map(|endings| endings.iter().filter_map(status).collect::<IndexSet<u8>>());
-    let [before, after] = statuses
-        .each_ref()
-        .map(|all| Vec::from_iter(all.iter().map(u8::to_string)).join(" or "));
-    (statuses.iter().all(|all| !all.is_empty()) && statuses[0] != statuses[1])
-        .then(|| format!("the earlier command exited with {before} and the later with {after}"))
-}
-
-/// The numbers of SIGHUP, SIGINT and SIGTERM.
-const STOP_REQUESTS: [i32; 3] = [1, 2, 15];
-
-/// Linux numbers these signals alike on x86-64 and aarch64.
-const CRASHES: [(i32, &str); 10] = [
-    (4, "SIGILL"),
-    (5, "SIGTRAP"),
-    (6, "SIGABRT"),
-    (7, "SIGBUS"),
-    (8, "SIGFPE"),
-    (9, "SIGKILL"),
-    (11, "SIGSEGV"),
-    (24, "SIGXCPU"),
-    (25, "SIGXFSZ"),
-    (31, "SIGSYS"),
-];
-
-/// A shell passes on its child's signal as a status.
-fn signal_of(ending: Ending) -> Option<i32> {
-    match ending {
-        Ending::Killed(signal) => Some(signal.into()),
-        Ending::Exited(status @ 129..=159) => Some(i32::from(status) - 128),
-        Ending::Exited(_) => None,
-    }
-}
-
-/// The name of the signal, unless it is a request to stop.
-fn crash(ending: Ending) -> Option<String> {
-    let signal = signal_of(ending).filter(|signal| !STOP_REQUESTS.contains(signal))?;
-    let name = CRASHES
-        .iter()
-        .find(|(number, _)| *number == signal)
-        .map(|(_, name)| format!(" ({name})"));
-    Some(format!("{signal}{}", name.unwrap_or_default()))
 }

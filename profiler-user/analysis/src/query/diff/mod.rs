@@ -1,52 +1,97 @@
-//! How each line's cost changed between two profiles.
+//! How the cost of each line changed between two profiles.
+//!
+//! A comparison has two *sides*, and every array of two in this module holds the earlier side and then the later one.
+//! The steps are:
+//!
+//! 1. `measure` finds the metric on both sides, and puts it on one scale: the mean of a run.
+//! 2. `runqueue` discounts the run-queue time that other programs' load caused.
+//! 3. `side` sums each profile's costs by line.
+//! 4. `paths`, `align` and `functions` match the files, lines and functions of the two builds.
+//! 5. `significance` works out how large a change must be to stand out from the noise.
 
 mod align;
 mod calls;
-mod load;
+mod endings;
+mod files;
+mod functions;
 mod measure;
-mod noise;
+mod paths;
+mod runqueue;
 mod side;
+mod significance;
 #[cfg(test)]
 mod tests;
 
 pub use align::align;
-pub use calls::{Call, calls};
+pub use calls::{CallChange, CallLine, calls};
+pub use files::{FileChange, LineChange};
+pub use functions::FunctionLabel;
 
 use super::{View, percent};
 use bstr::BStr;
-use lineheat_model::profile::{
-    Accuracy, Combine, Period, Profile, SourceFile, Unit, flow, library, path, wall,
-};
-use load::RunqueueNormalisation;
+use functions::MatchedFunctions;
+use lineheat_model::profile::{Accuracy, Combine, Profile, Unit, flow, wall};
 use measure::{Measure, Sum};
-use noise::SignificanceTest;
-use side::{Side, Version};
+use runqueue::RunqueueNormalisation;
+use side::{SideCosts, UnresolvedCosts};
+use significance::SignificanceTest;
 use std::{cmp::Reverse, collections::BTreeMap};
 
-/// Each side is the mean of its runs.
+/// The index of the earlier side in an array of two.
+pub const BEFORE: usize = 0;
+/// The index of the later side in an array of two.
+pub const AFTER: usize = 1;
+const SIDES: [usize; 2] = [BEFORE, AFTER];
+/// The word for each side in messages.
+const SIDE_NAMES: [&str; 2] = ["earlier", "later"];
+
+/// One side of a comparison.
+#[derive(Clone, Copy)]
+pub struct DiffInput<'a> {
+    /// The profile.
+    pub profile: &'a Profile,
+    /// The samples of the profile that are compared.
+    pub view: &'a View,
+}
+
+/// A cost on both sides. Each figure is the mean of that side's runs.
 #[derive(Clone, Copy)]
 pub struct Change {
+    /// The cost in the earlier profile.
     pub before: u64,
+    /// The cost in the later profile.
     pub after: u64,
     /// The largest difference that chance would explain.
     pub noise: f64,
 }
 
 impl Change {
+    /// The absolute difference.
     pub fn size(self) -> u64 {
         self.before.abs_diff(self.after)
     }
 
+    /// Whether either side has any cost.
+    pub fn has_cost(self) -> bool {
+        self.before != 0 || self.after != 0
+    }
+
+    /// Whether the difference is larger than the noise.
     pub fn is_significant(self) -> bool {
         self.size() as f64 > self.noise
     }
 
-    /// Whether it may well have grown by over `percent`. Half the noise covers about nine cases in ten.
+    /// Whether the cost grew by more than `percent`, and by more than the noise.
+    pub fn exceeds(self, percent: f64) -> bool {
+        self.percent() > percent && self.is_significant()
+    }
+
+    /// Whether the cost may well have grown by more than `percent`. Half the noise covers about nine cases in ten.
     pub fn may_exceed(self, percent: f64) -> bool {
         self.after as f64 + self.noise / 2.0 > self.before as f64 * (1.0 + percent / 100.0)
     }
 
-    /// Infinite for a cost that is new.
+    /// The signed difference in percent of the earlier cost. It is infinite for a new cost.
     pub fn percent(self) -> f64 {
         if self.size() == 0 {
             0.0
@@ -56,284 +101,222 @@ impl Change {
     }
 }
 
-/// Each pair is before, then after.
-pub struct LineChange<'a> {
-    pub numbers: [Option<u32>; 2],
-    pub texts: [Option<&'a [u8]>; 2],
+/// The change in the cost of a function that has no source lines.
+pub struct UnresolvedChange<'a> {
+    /// The file name of the function's module.
+    pub module: &'a BStr,
+    /// The function, which is `[unknown]` for code without a symbol.
+    pub function: FunctionLabel,
+    /// The function's self cost.
     pub change: Change,
 }
 
-pub struct FileChange<'a> {
-    pub path: &'a BStr,
-    /// The later version, if its text is known.
-    pub source: Option<&'a SourceFile>,
-    pub earlier_path: Option<&'a BStr>,
-    pub earlier_source: Option<&'a SourceFile>,
-    /// Every line where both versions have text; else only those with cost.
-    pub lines: Vec<LineChange<'a>>,
-    /// Whether lines had to be matched by number, for want of a version's text.
-    pub by_number: bool,
-}
-
+/// The result of a comparison.
 pub struct Diff<'a> {
+    /// The name of the metric that `total` is of.
     pub metric: &'a str,
+    /// The unit of every figure.
     pub unit: &'a str,
-    /// How many runs each side is the mean of.
+    /// The number of runs that each side is the mean of.
     pub runs: [u64; 2],
-    /// What the noise was worked out from. `None` where there is none.
+    /// How the noise was estimated. It is `None` for figures that have no noise.
     pub noise_from: Option<NoiseSource>,
-    /// How much of a run's waiting for a CPU was put down to other load, and left out.
-    pub levelled: [u64; 2],
-    /// Why the two commands may not have done the same work.
-    pub unlike_endings: Option<String>,
-    /// What else the figures should be read with.
+    /// The mean run-queue time of a run that was put down to other load, and is left out of every figure.
+    pub discounted: [u64; 2],
+    /// How the commands ended, if that suggests that they did not do the same work.
+    pub ending_mismatch: Option<String>,
+    /// Other reasons to doubt the figures.
     pub warnings: Vec<String>,
+    /// The change in the whole cost.
     pub total: Change,
-    /// Largest change first.
+    /// The source files, with the file of the largest change first.
     pub files: Vec<FileChange<'a>>,
-    /// Cost without a line, by module name and function. Largest change first.
-    pub unresolved: Vec<((&'a BStr, &'a str), Change)>,
+    /// The costs that have no source line, largest change first.
+    pub unresolved: Vec<UnresolvedChange<'a>>,
 }
 
+/// A line or a function in a ranking of changes.
+#[derive(Clone, Copy)]
+pub enum RankedChange<'a> {
+    /// A source line, with its file.
+    Line(&'a FileChange<'a>, &'a LineChange<'a>),
+    /// A function that has no source lines.
+    Unresolved(&'a UnresolvedChange<'a>),
+}
+
+impl RankedChange<'_> {
+    /// The cost on both sides.
+    pub fn change(self) -> Change {
+        match self {
+            Self::Line(_, line) => line.change,
+            Self::Unresolved(function) => function.change,
+        }
+    }
+}
+
+impl Diff<'_> {
+    /// The lines that have cost on either side, largest change first.
+    pub fn ranked_lines(&self) -> Vec<(&FileChange<'_>, &LineChange<'_>)> {
+        let mut lines = Vec::new();
+        for file in &self.files {
+            for line in file.lines.iter().filter(|line| line.change.has_cost()) {
+                lines.push((file, line));
+            }
+        }
+        lines.sort_by_key(|(_, line)| Reverse(line.change.size()));
+        lines
+    }
+
+    /// The `count` largest changes, of lines and of functions without lines alike.
+    pub fn largest(&self, count: usize) -> Vec<RankedChange<'_>> {
+        let mut changes = Vec::new();
+        for (file, line) in self.ranked_lines().into_iter().take(count) {
+            changes.push(RankedChange::Line(file, line));
+        }
+        changes.extend(self.unresolved.iter().take(count).map(RankedChange::Unresolved));
+        changes.retain(|ranked| ranked.change().size() != 0);
+        changes.sort_by_key(|ranked| Reverse(ranked.change().size()));
+        changes.truncate(count);
+        changes
+    }
+
+    /// Whether the discounted run-queue time is worth a mention, which it is from 1% of the earlier total.
+    pub fn has_notable_discount(&self) -> bool {
+        let larger = self.discounted[BEFORE].max(self.discounted[AFTER]);
+        percent(larger, self.total.before) >= 1.0
+    }
+}
+
+/// How the noise of a comparison was estimated.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NoiseSource {
-    /// With one run a side, nothing is known of how runs differ.
+    /// From sampling error alone. With one run on each side, nothing is known of how runs differ.
     Sampling,
-    /// Too few to be sure of.
+    /// From the variance between runs, of which there are too few for a good estimate.
     FewRuns,
+    /// From the variance between enough runs.
     Runs,
 }
 
-/// What the total is of.
+/// The quantity that [`Diff::total`] compares.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Total {
+    /// The total of the compared metric.
     Metric,
-    /// For commands. The time of their active threads would miss one that only sleeps.
-    ElapsedOverActive,
+    /// The elapsed time if the metric is the time of active threads, which would miss a command that only sleeps.
+    /// For any other metric it is the same as `Metric`.
+    PreferElapsed,
 }
 
-/// Compares the metric that `before` is ranked by. Fails with the cause and its remedy.
-pub fn diff<'a>(
-    before: (&'a Profile, &View),
-    after: (&'a Profile, &View),
-    total: Total,
-) -> Result<Diff<'a>, String> {
-    let measures = Measure::pair(before.0, before.1.ranked, after.0)?;
-    let views = [before.1, after.1];
+/// Compares the metric that the earlier view is ranked by. The error is a message with the cause and its fix.
+pub fn diff(inputs: [DiffInput<'_>; 2], total: Total) -> Result<Diff<'_>, String> {
+    let measures = Measure::pair(inputs)?;
+    let total_test = SignificanceTest::new(measures, significance::FOR_TOTAL);
+    let line_test = SignificanceTest::new(measures, significance::FOR_LINES);
+    let normalisations = RunqueueNormalisation::of(measures);
+    let functions = MatchedFunctions::of(inputs.map(|input| input.profile));
     let with_kernel = measures.iter().all(|measure| measure.sees_kernel());
-    let [for_total, for_lines] = [noise::FOR_TOTAL, noise::FOR_LINES]
-        .map(|strictness| SignificanceTest::new(measures, strictness));
-    let levelling = RunqueueNormalisation::of(measures, views, &for_total);
-    let mut sides =
-        [0, 1].map(|side| Side::of(measures[side], views[side], &levelling[side], with_kernel));
-    let mut metric = measures[1].metric().name.as_str();
-    if total == Total::ElapsedOverActive && metric == wall::ACTIVE {
-        sides
-            .iter_mut()
-            .zip(measures)
-            .for_each(|(side, measure)| side.total_by_elapsed(measure));
+    let mut costs = SIDES.map(|side| {
+        SideCosts::of(measures[side], &normalisations[side], functions.ids(side), with_kernel)
+    });
+
+    let mut metric = measures[AFTER].metric().name.as_str();
+    if total == Total::PreferElapsed && metric == wall::ACTIVE {
+        for side in SIDES {
+            costs[side].use_elapsed_as_total(measures[side]);
+        }
         metric = "elapsed_ns";
     }
-    let levelled = [0, 1].map(|side| sides[side].levelled / measures[side].runs);
-    let [mut old, mut new] = sides;
-
-    let mut files = Vec::new();
-    for (old_path, new_path) in pair_paths(
-        &Vec::from_iter(old.files.keys().copied()),
-        &Vec::from_iter(new.files.keys().copied()),
-    ) {
-        let versions = [
-            old_path.and_then(|path| old.files.remove(path)),
-            new_path.and_then(|path| new.files.remove(path)),
-        ];
-        files.extend(
-            new_path
-                .or(old_path)
-                .map(|path| compare((old_path, path), versions, &for_lines)),
-        );
-    }
-    files
-        .sort_by_cached_key(|file| Reverse(file.lines.iter().map(|line| line.change.size()).max()));
-    let mut places = BTreeMap::<_, [Sum; 2]>::new();
-    for (side, sums) in [old.unresolved, new.unresolved].into_iter().enumerate() {
-        sums.into_iter()
-            .for_each(|(place, sum)| places.entry(place).or_default()[side] = sum);
-    }
-    let mut unresolved = Vec::from_iter(
-        places
-            .into_iter()
-            .map(|(place, sums)| (place, for_lines.change(sums.each_ref()))),
-    );
-    unresolved.sort_by_key(|(_, change)| Reverse(change.size()));
-    let total = for_total.total([&old.total, &new.total]);
+    let discounted = SIDES.map(|side| costs[side].discounted / measures[side].runs);
+    let [before, after] = costs;
+    let total = total_test.total([&before.total, &after.total]);
     Ok(Diff {
         metric,
-        unit: measures[1].unit(),
+        unit: measures[AFTER].unit(),
         runs: measures.map(|measure| measure.runs),
         noise_from: noise_source(measures),
-        levelled,
-        unlike_endings: measure::unlike_endings(measures),
-        warnings: warnings(measures, views, total, with_kernel, levelled),
+        discounted,
+        ending_mismatch: endings::mismatch(measures),
+        warnings: warnings(measures, total, with_kernel, discounted),
         total,
-        files,
-        unresolved,
+        files: files::compare_all([before.files, after.files], &line_test),
+        unresolved: compare_unresolved([before.unresolved, after.unresolved], &functions, &line_test),
     })
 }
 
+fn compare_unresolved<'a>(
+    costs: [UnresolvedCosts<'a>; 2],
+    functions: &MatchedFunctions,
+    test: &SignificanceTest,
+) -> Vec<UnresolvedChange<'a>> {
+    let mut sums_by_function = BTreeMap::<_, [Sum; 2]>::new();
+    for (side, sums) in costs.into_iter().enumerate() {
+        for (key, sum) in sums {
+            sums_by_function.entry(key).or_default()[side] = sum;
+        }
+    }
+    let mut changes = Vec::new();
+    for (key, sums) in sums_by_function {
+        changes.push(UnresolvedChange {
+            module: key.module,
+            function: match key.function {
+                Some(function) => functions.label(function),
+                None => FunctionLabel::plain("[unknown]"),
+            },
+            change: test.change(sums.each_ref()),
+        });
+    }
+    changes.sort_by_key(|function| Reverse(function.change.size()));
+    changes
+}
+
 fn noise_source(measures: [Measure; 2]) -> Option<NoiseSource> {
+    // Even an exactly measured time differs from run to run.
     let varies = |side: &Measure| {
         side.metric().accuracy != Accuracy::Exact || side.metric().unit == Unit::Nanoseconds
     };
-    match noise::freedom(measures) {
+    match significance::degrees_of_freedom(measures) {
         0 => measures.iter().any(varies).then_some(NoiseSource::Sampling),
-        _ if measures[0].metric().combine == Combine::Maximum => None,
-        1..noise::ENOUGH_FREEDOM => Some(NoiseSource::FewRuns),
+        _ if measures[BEFORE].metric().combine == Combine::Maximum => None,
+        1..significance::ENOUGH_DEGREES_OF_FREEDOM => Some(NoiseSource::FewRuns),
         _ => Some(NoiseSource::Runs),
     }
 }
 
 fn warnings(
     measures: [Measure; 2],
-    views: [&View; 2],
     total: Change,
     with_kernel: bool,
-    levelled: [u64; 2],
+    discounted: [u64; 2],
 ) -> Vec<String> {
-    let metric = measures[1].metric();
     let mut warnings = Vec::new();
-    if !with_kernel && views[0].kernel[measures[0].index] + views[1].kernel[measures[1].index] != 0
-    {
-        warnings
-            .push("not every run could see the kernel, so only user code is compared".to_owned());
+    let has_kernel_cost = measures.iter().any(|side| side.view.kernel[side.index] != 0);
+    if !with_kernel && has_kernel_cost {
+        warnings.push("not every run could see the kernel, so only user code is compared".to_owned());
     }
-    for (measure, side) in measures.iter().zip(["earlier", "later"]) {
+    for (measure, side) in measures.iter().zip(SIDE_NAMES) {
         if measure.profile.is_incomplete(measure.index) {
             warnings.push(format!(
                 "the {side} profile is incomplete, so part of the change may be what it missed"
             ));
         }
     }
-    if matches!(metric.accuracy, Accuracy::Sampled(Period::Hertz(_))) {
-        let name = &metric.name;
-        warnings
-            .push(format!("{name} was saved without its samples' weights, so its counts follow time; record it again"));
-    }
-    if metric.name == flow::METRICS[flow::COUNT]
-        && measures
-            .iter()
-            .any(|side| side.profile.has_doubtful_counts())
-    {
+    let compares_counts = measures[AFTER].metric().name == flow::METRICS[flow::COUNT];
+    if compares_counts && measures.iter().any(|side| side.profile.has_doubtful_counts()) {
         warnings.push(flow::UNMARKED_DOUBT.to_owned());
     }
-    let [before, after] =
-        [0, 1].map(|side| load::queued(measures[side], views[side]).saturating_sub(levelled[side]));
-    let is_same_way = (after > before) == (total.after > total.before);
-    if total.is_significant() && is_same_way && percent(before.abs_diff(after), total.size()) > 50.0
-    {
+    if is_mostly_runqueue_time(total, measures, discounted) {
         warnings.push(
-            "most of the change is in waiting for a CPU, which other programs' load can cause"
-                .to_owned(),
+            "most of the change is in waiting for a CPU, which other programs' load can cause".to_owned(),
         );
     }
     warnings
 }
 
-/// Builds may be made in different directories, so paths pair up by their longest common end.
-fn pair_paths<'a>(
-    before: &[&'a BStr],
-    after: &[&'a BStr],
-) -> Vec<(Option<&'a BStr>, Option<&'a BStr>)> {
-    let mut matches = Vec::new();
-    for &old in before {
-        let namesakes = after
-            .iter()
-            .filter(|new| path::file_name(old) == path::file_name(new));
-        matches.extend(namesakes.map(|&new| {
-            (
-                Reverse((old == new, path::shared_suffix(old, new))),
-                old,
-                new,
-            )
-        }));
-    }
-    matches.sort();
-    let mut before = before.to_vec();
-    let mut after = after.to_vec();
-    let mut pairs = Vec::new();
-    for (Reverse((_, shared)), old, new) in matches {
-        // Two libraries' `mod.rs` are not one file.
-        let is_plausible = old == new
-            || shared > 2
-            || !(library::is_third_party(old) || library::is_third_party(new));
-        if is_plausible && before.contains(&old) && after.contains(&new) {
-            before.retain(|&path| path != old);
-            after.retain(|&path| path != new);
-            pairs.push((Some(old), Some(new)));
-        }
-    }
-    pairs.extend(
-        before
-            .into_iter()
-            .map(|old| (Some(old), None))
-            .chain(after.into_iter().map(|new| (None, Some(new)))),
-    );
-    pairs
-}
-
-fn compare<'a>(
-    (earlier_path, path): (Option<&'a BStr>, &'a BStr),
-    versions: [Option<Version<'a>>; 2],
-    judge: &SignificanceTest,
-) -> FileChange<'a> {
-    let change = |sums: [Sum; 2]| judge.change(sums.each_ref());
-    let in_both = versions.iter().all(Option::is_some);
-    let exists = versions.each_ref().map(Option::is_some);
-    let mut versions = versions.map(Option::unwrap_or_default);
-    let texts = versions
-        .each_ref()
-        .map(|version| version.source.map(SourceFile::lines).unwrap_or_default());
-    let has_texts = versions.iter().all(|version| version.source.is_some());
-    let number = |index: Option<usize>| index.map(|index| index as u32 + 1);
-    let aligned = if has_texts {
-        align::align(&texts[0], &texts[1])
-    } else {
-        Vec::new()
-    };
-    let mut line = |numbers: [Option<u32>; 2]| LineChange {
-        numbers,
-        texts: [0, 1].map(|side| texts[side].get(numbers[side]? as usize - 1).copied()),
-        change: change([0, 1].map(|side| {
-            numbers[side]
-                .and_then(|number| versions[side].counts.remove(&number))
-                .unwrap_or_default()
-        })),
-    };
-    let mut lines: Vec<LineChange> = aligned
-        .into_iter()
-        .map(|(old, new)| line([number(old), number(new)]))
-        .collect();
-    let unaligned: std::collections::BTreeSet<u32> = versions
-        .iter()
-        .flat_map(|version| version.counts.keys().copied())
-        .collect();
-    lines.extend(unaligned.into_iter().map(|number| LineChange {
-        numbers: exists.map(|exists| exists.then_some(number)),
-        texts: [0, 1].map(|side| texts[side].get(number as usize - 1).copied()),
-        change: change([0, 1].map(|side| {
-            versions[side]
-                .counts
-                .get(&number)
-                .cloned()
-                .unwrap_or_default()
-        })),
-    }));
-    let [earlier_source, source] = versions.map(|version| version.source);
-    FileChange {
-        path,
-        source,
-        earlier_path,
-        earlier_source,
-        lines,
-        by_number: in_both && !has_texts,
-    }
+/// Whether the run-queue time that was not discounted explains more than half of a significant change in the total.
+fn is_mostly_runqueue_time(total: Change, measures: [Measure; 2], discounted: [u64; 2]) -> bool {
+    let [before, after] =
+        SIDES.map(|side| runqueue::mean_time(measures[side]).saturating_sub(discounted[side]));
+    let is_same_direction = (after > before) == (total.after > total.before);
+    total.is_significant() && is_same_direction && percent(before.abs_diff(after), total.size()) > 50.0
 }

@@ -1,131 +1,146 @@
-//! One profile's costs by file and line, each with its part in every run.
+//! Summing one profile's costs by source line, with each run's part kept for the significance test.
 
 use super::{
-    load::RunqueueNormalisation,
+    functions::MatchedId,
     measure::{Measure, Sum},
+    runqueue::RunqueueNormalisation,
 };
-use crate::query::{Site, View};
+use crate::query::Site;
 use bstr::{BStr, ByteSlice};
-use lineheat_model::profile::{Origin, SourceFile, function::is_stand_in};
-use std::collections::BTreeMap;
+use lineheat_model::profile::{
+    FileId, FunctionId, Origin, Profile, SourceFile, Table, function::is_stand_in,
+};
+use std::{collections::BTreeMap, mem};
 
-/// One version of one file. Modules that share it are summed.
+/// One side's version of a source file. The costs of all the modules that were built from it are summed.
 #[derive(Default)]
-pub struct Version<'a> {
+pub struct FileVersion<'a> {
+    /// The file, if its text is known and is the text that was compiled.
     pub source: Option<&'a SourceFile>,
-    pub counts: BTreeMap<u32, Sum>,
+    /// The self cost of each line that is on a stack, by line number.
+    pub lines: BTreeMap<u32, Sum>,
 }
 
+/// Code that has no source line.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct UnresolvedKey<'a> {
+    /// The module's file name. Its build-id would differ between the sides.
+    pub module: &'a BStr,
+    pub function: Option<MatchedId>,
+}
+
+/// The source files by path.
+pub type FileCosts<'a> = BTreeMap<&'a BStr, FileVersion<'a>>;
+pub type UnresolvedCosts<'a> = BTreeMap<UnresolvedKey<'a>, Sum>;
+
+/// The costs of one side of a comparison.
 #[derive(Default)]
-pub struct Side<'a> {
+pub struct SideCosts<'a> {
     pub total: Sum,
-    /// What was put down to other load, and is in no other sum.
-    pub levelled: u64,
-    pub files: BTreeMap<&'a BStr, Version<'a>>,
-    /// By the names of module and function.
-    pub unresolved: BTreeMap<(&'a BStr, &'a str), Sum>,
+    /// The run-queue time of all runs that was put down to other load. No other sum includes it.
+    pub discounted: u64,
+    pub files: FileCosts<'a>,
+    pub unresolved: UnresolvedCosts<'a>,
 }
 
-impl<'a> Side<'a> {
+impl<'a> SideCosts<'a> {
+    /// Sums the costs. `with_kernel` says whether the total includes the cost in the kernel.
     pub fn of(
         measure: Measure<'a>,
-        view: &View,
-        levelling: &RunqueueNormalisation,
+        normalisation: &RunqueueNormalisation,
+        functions: &Table<FunctionId, MatchedId>,
         with_kernel: bool,
     ) -> Self {
-        let Measure {
-            profile,
-            index: metric,
-            ..
-        } = measure;
-        let mut side = Self::default();
-        let mut parts = Vec::from_iter(
-            view.parts
-                .iter()
-                .filter(|(part, _)| with_kernel || !part.is_kernel),
-        );
-        parts.sort_by_key(|(part, _)| part.run);
-        for (part, amounts) in parts
-            .into_iter()
-            .filter(|(_, amounts)| amounts[metric] != 0)
-        {
-            let counted = levelling.apply(profile, part.run, part.labels, amounts[metric]);
-            side.total.add(part.run, counted, 0.0);
-            side.levelled += amounts[metric].saturating_sub(counted);
-        }
-        side.total.variance = view.other_variances[metric]
-            + if with_kernel {
-                view.kernel_variances[metric]
-            } else {
-                0.0
-            };
-
+        let Measure { profile, view, .. } = measure;
+        let mut costs = Self::default();
+        costs.sum_total(measure, normalisation, with_kernel);
         for sample in &view.samples {
-            let amount = sample.amounts[metric];
             let mut sites = view.sites(profile, sample);
-            if let Some(sum) = sites
-                .next()
-                .and_then(|payer| side.sum_at(measure, payer, amount))
-                .filter(|_| amount != 0)
+            let amount = sample.amounts[measure.index];
+            if amount != 0
+                && let Some(attributed) = sites.next()
             {
-                let variance = sample.variances.get(metric).copied().unwrap_or(0.0);
-                sum.add(
-                    sample.run,
-                    levelling.apply(profile, sample.run, sample.labels, amount),
-                    variance,
-                );
+                let counted = normalisation.apply(profile, sample.run, sample.labels, amount);
+                let sum = costs.sum_at(profile, functions, attributed);
+                sum.add(sample.run, counted, measure.variance_of(sample));
             }
-            // A file that only calls on one side is still the other side's file.
-            sites.for_each(|caller| _ = side.sum_at(measure, caller, 0));
+            // The other frames' files are listed too. A file that only makes calls here may have cost on the other side,
+            // and its text is then needed to match the lines.
+            for site in sites {
+                if let Some((file, line)) = site.frame.source_line() {
+                    costs.sum_at_line(profile, file, line);
+                }
+            }
         }
-        side
+        costs
     }
 
+    fn sum_total(&mut self, measure: Measure, normalisation: &RunqueueNormalisation, with_kernel: bool) {
+        let Measure { profile, view, index: metric, .. } = measure;
+        let mut parts = Vec::from_iter(&view.parts);
+        parts.sort_by_key(|(part, _)| part.run);
+        for (part, amounts) in parts {
+            let amount = amounts[metric];
+            if amount != 0 && (with_kernel || !part.is_kernel) {
+                let counted = normalisation.apply(profile, part.run, part.labels, amount);
+                self.total.add(part.run, counted, 0.0);
+                self.discounted += amount.saturating_sub(counted);
+            }
+        }
+        self.total.variance = view.other_variances[metric];
+        if with_kernel {
+            self.total.variance += view.kernel_variances[metric];
+        }
+    }
+
+    /// Returns the sum for the frame's line, or for its function if it has no line.
     fn sum_at(
         &mut self,
-        Measure { profile, .. }: Measure<'a>,
+        profile: &'a Profile,
+        functions: &Table<FunctionId, MatchedId>,
         site: Site,
-        amount: u64,
-    ) -> Option<&mut Sum> {
-        let Some((file, line)) = site.frame.source_line() else {
-            let module = &profile.modules[site.module];
-            // A stripped function goes by its address, which any edit moves.
-            let function = site
-                .frame
-                .function
-                .filter(|&id| amount != 0 && !is_stand_in(module, &profile.functions[id].name));
-            let place = (module.name(), profile.function_name(function));
-            return (amount != 0).then(|| self.unresolved.entry(place).or_default());
+    ) -> &mut Sum {
+        if let Some((file, line)) = site.frame.source_line() {
+            return self.sum_at_line(profile, file, line);
+        }
+        let key = UnresolvedKey {
+            module: profile.modules[site.module].name(),
+            function: named_function(profile, site).map(|id| functions[id]),
         };
-        let file = &profile.files[file];
-        let version = self.files.entry(file.path.as_bstr()).or_default();
-        version.source = version
-            .source
-            .or(Some(file).filter(|file| file.text.is_some() && file.origin != Origin::Stale));
-        Some(version.counts.entry(line).or_default())
+        self.unresolved.entry(key).or_default()
     }
 
-    /// Makes the total that of the runs' elapsed times, with as much taken off as was levelled.
-    pub fn total_by_elapsed(
-        &mut self,
-        Measure {
-            profile,
-            index: metric,
-            ..
-        }: Measure,
-    ) {
-        let counted = std::mem::take(&mut self.total).by_run;
-        for (index, run) in (0..).zip(&profile.runs) {
+    fn sum_at_line(&mut self, profile: &'a Profile, file: FileId, line: u32) -> &mut Sum {
+        let file = &profile.files[file];
+        let version = self.files.entry(file.path.as_bstr()).or_default();
+        if version.source.is_none() && file.text.is_some() && file.origin != Origin::Stale {
+            version.source = Some(file);
+        }
+        version.lines.entry(line).or_default()
+    }
+
+    /// Replaces the total with the runs' elapsed times, less the delay that other load caused.
+    pub fn use_elapsed_as_total(&mut self, measure: Measure) {
+        let counted_by_run = mem::take(&mut self.total).by_run;
+        for (index, run) in (0..).zip(&measure.profile.runs) {
             let elapsed = run.elapsed.unwrap_or_default().as_nanos() as u64;
-            let all = run.total(metric);
-            let levelled = counted
-                .iter()
-                .find(|(of, _)| *of == index)
-                .map_or(0, |(_, kept)| all.saturating_sub(*kept));
-            // Threads wait side by side.
-            let delay = levelled as f64 * (elapsed as f64 / all.max(1) as f64).min(1.0);
-            self.total
-                .add(index, elapsed.saturating_sub(delay as u64), 0.0);
+            let thread_time = run.total(measure.index);
+            let discounted = match counted_by_run.iter().find(|part| part.run == index) {
+                Some(counted) => thread_time.saturating_sub(counted.value),
+                None => 0,
+            };
+            // Threads wait at the same time, so their summed waits delay the run by only a fraction of that sum.
+            let fraction = (elapsed as f64 / thread_time.max(1) as f64).min(1.0);
+            let delay = (discounted as f64 * fraction) as u64;
+            self.total.add(index, elapsed.saturating_sub(delay), 0.0);
         }
     }
+}
+
+/// Returns the frame's function, unless it is stripped. A stripped function is named after its address, which any edit
+/// can move, so it cannot be matched between builds.
+pub fn named_function(profile: &Profile, site: Site) -> Option<FunctionId> {
+    let module = &profile.modules[site.module];
+    let function = site.frame.function?;
+    (!is_stand_in(module, &profile.functions[function].name)).then_some(function)
 }

@@ -1,21 +1,27 @@
+//! Tests of whole comparisons, on small profiles whose results can be worked out by hand.
+
 use super::*;
 use crate::query::{Merger, Selection};
 use lineheat_model::profile::{
-    Count, Ending, Id, Key, Label, LabelValue, Metric, ThreadId,
+    Count, Ending, Id, Key, Label, LabelValue, Metric, Period, ThreadId,
     example::{Example, MILLISECOND, bytes, peak, ticks},
 };
 use std::time::Duration;
 
+/// Merges the runs of each side, compares them, and returns what `read` takes from the result.
 fn compared<T>(before: &[Profile], after: &[Profile], read: impl FnOnce(Diff) -> T) -> T {
     let [before, after] = [before, after].map(|runs| {
         let mut merger = Merger::default();
-        runs.iter().for_each(|run| merger.add(run.clone()).unwrap());
+        for run in runs { merger.add(run.clone()).unwrap(); }
         merger.finish()
     });
-    let views = [&before, &after].map(|profile| View::of(profile, &Selection::default()));
-    read(diff((&before, &views[0]), (&after, &views[1]), Total::Metric).unwrap())
+    let profiles = [&before, &after];
+    let views = profiles.map(|profile| View::of(profile, &Selection::default()));
+    let inputs = SIDES.map(|side| DiffInput { profile: profiles[side], view: &views[side] });
+    read(diff(inputs, Total::Metric).unwrap())
 }
 
+/// Returns the total before, the total after, and its noise.
 fn total(before: &[Profile], after: &[Profile]) -> (u64, u64, f64) {
     compared(before, after, |diff| {
         (diff.total.before, diff.total.after, diff.total.noise)
@@ -96,23 +102,23 @@ fn an_event_is_compared_whichever_way_it_was_sampled() {
 
 #[test]
 fn the_kernel_counts_only_if_both_saw_it() {
-    let seeing = [Example::of(&[ticks()])
+    let with_kernel = [Example::of(&[ticks()])
         .add("f@/a.c:1", &[100])
         .add("kernel", &[179])
         .finish()];
-    let blind = [Example::of(&[ticks()])
+    let user_only = [Example::of(&[ticks()])
         .with(|run| run.sees_kernel = false)
         .add("f@/a.c:1", &[100])
         .finish()];
     assert_eq!(
-        compared(&blind, &seeing, |diff| (
+        compared(&user_only, &with_kernel, |diff| (
             diff.total.percent(),
             diff.warnings.len()
         )),
         (0.0, 1)
     );
     assert_eq!(
-        compared(&[run(ticks(), 100)], &seeing, |diff| (
+        compared(&[run(ticks(), 100)], &with_kernel, |diff| (
             diff.total.percent(),
             diff.warnings.len()
         )),
@@ -146,14 +152,14 @@ fn commands_that_ended_differently_are_pointed_out() {
                 .finish()]
         });
         assert_eq!(
-            compared(&before, &after, |diff| diff.unlike_endings).as_deref(),
+            compared(&before, &after, |diff| diff.ending_mismatch).as_deref(),
             fault
         );
     }
 }
 
-/// Runs that start `first` seconds after some moment, and `apart`. Each has its milliseconds of running and of waiting
-/// for a CPU.
+/// Makes runs that start `apart` seconds from each other, beginning at second `first`. Each of `runs` gives the
+/// milliseconds of running time and of run-queue time.
 fn timed(first: u64, apart: u64, runs: &[[u64; 2]]) -> Vec<Profile> {
     let critical = Metric {
         accuracy: Accuracy::Apportioned,
@@ -241,12 +247,12 @@ fn load_that_comes_and_goes_is_left_out() {
     let read = |diff: Diff| {
         (
             diff.total.percent().round(),
-            diff.levelled.map(|time| time / MILLISECOND),
+            diff.discounted.map(|time| time / MILLISECOND),
             verdicts(diff),
         )
     };
-    let (percent, levelled, verdicts) = compared(&before, &after, read);
-    assert_eq!((percent, levelled, verdicts), (50.0, [82, 94], [true; 2]));
+    let (percent, discounted, verdicts) = compared(&before, &after, read);
+    assert_eq!((percent, discounted, verdicts), (50.0, [82, 94], [true; 2]));
 }
 
 #[test]
@@ -283,5 +289,27 @@ fn the_source_of_the_noise_is_told() {
             source(bytes(), 1)
         ),
         (expected, None)
+    );
+}
+
+#[test]
+fn call_paths_are_compared_by_inclusive_cost() {
+    let profiles = [100, 900].map(|in_parse| {
+        Example::of(&[bytes()])
+            .add("parse@/a.c:2 < main@/a.c:8", &[in_parse])
+            .add("main@/a.c:9", &[300])
+            .finish()
+    });
+    let views = profiles.each_ref().map(|profile| View::of(profile, &Selection::default()));
+    let inputs = SIDES.map(|side| DiffInput { profile: &profiles[side], view: &views[side] });
+    let calls = calls(inputs, &diff(inputs, Total::Metric).unwrap()).unwrap();
+    let describe = |call: &CallChange| {
+        let Change { before, after, .. } = call.change;
+        let line = call.line.as_ref().unwrap().number;
+        format!("{}:{line} under {:?}, {before} to {after}", call.label.full, call.caller)
+    };
+    assert_eq!(
+        Vec::from_iter(calls.iter().map(describe)),
+        ["main:8 under None, 400 to 1200", "parse:2 under Some(0), 100 to 900"]
     );
 }
