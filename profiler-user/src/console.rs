@@ -1,5 +1,4 @@
-//! Standard output and error: text that is safe for a terminal, messages, and
-//! progress bars.
+//! Writing to standard output and standard error: text that is safe for a terminal, messages, and progress bars.
 
 use bstr::ByteSlice;
 use indexmap::IndexSet;
@@ -13,7 +12,7 @@ use std::{
     fmt::Write as _,
     io::{self, BufWriter, IsTerminal, Write},
     os::fd::AsFd,
-    sync::{LazyLock, Mutex, PoisonError},
+    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
 /// Spells out control characters, direction overrides and bytes that are not
@@ -38,7 +37,8 @@ pub fn printable(text: impl AsRef<[u8]>) -> String {
     shown
 }
 
-/// Waits for room even where the target, which shares the open file, has made it non-blocking.
+/// A writer that waits for room even if its file is non-blocking. The target shares lineheat's standard streams, and may
+/// have set that flag on them.
 pub struct Blocking<F>(pub F);
 
 impl<F: AsFd> Write for Blocking<F> {
@@ -67,7 +67,7 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Re
     }
 }
 
-/// Hidden while a target runs, since the terminal is then the target's.
+/// All progress bars. They are hidden while a target runs, since the terminal is then the target's.
 static BARS: LazyLock<MultiProgress> =
     LazyLock::new(|| MultiProgress::with_draw_target(ProgressDrawTarget::hidden()));
 
@@ -81,7 +81,7 @@ pub fn hide_progress() {
     BARS.set_draw_target(ProgressDrawTarget::hidden());
 }
 
-/// A bar that clears itself when dropped. `template` is indicatif's.
+/// Adds a progress bar, which clears itself when it is dropped. `template` is in indicatif's syntax.
 pub fn progress_bar(template: &str, label: &str) -> ProgressBar {
     let style =
         ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
@@ -92,45 +92,54 @@ pub fn progress_bar(template: &str, label: &str) -> ProgressBar {
     )
 }
 
-/// The messages that are kept back, each with its kind, while any are.
-static HELD: Mutex<Option<IndexSet<(&str, String)>>> = Mutex::new(None);
+/// Distinct messages in the order in which they came, each with its kind.
+type Messages = IndexSet<(&'static str, String)>;
 
-/// Keeps messages back until they are taken. Those that are left are written when it is dropped.
+/// The messages that are being held back. It is `None` while messages are written at once.
+static HELD: Mutex<Option<Messages>> = Mutex::new(None);
+
+fn held_messages() -> MutexGuard<'static, Option<Messages>> {
+    HELD.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A guard that holds notes and warnings back, so that they can be shown under the result. When it is dropped, it writes
+/// the messages that nobody took.
 pub struct Held(());
 
 impl Held {
-    /// Under `-v` nothing is kept back.
+    /// Starts holding messages back, except under `-v`.
     pub fn start() -> Self {
-        *HELD.lock().unwrap_or_else(PoisonError::into_inner) =
-            (!log::log_enabled!(Level::Info)).then(IndexSet::new);
+        let is_verbose = log::log_enabled!(Level::Info);
+        *held_messages() = if is_verbose {
+            None
+        } else {
+            Some(Messages::new())
+        };
         Self(())
     }
 
-    /// Each once. Later messages are written at once.
+    /// Returns each held message once, with its kind. Later messages are written at once.
     pub fn take(&self) -> Vec<(&'static str, String)> {
-        let held = HELD.lock().unwrap_or_else(PoisonError::into_inner).take();
-        held.into_iter().flatten().collect()
+        Vec::from_iter(held_messages().take().unwrap_or_default())
     }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.take()
-            .iter()
-            .for_each(|(kind, text)| message(kind, text));
+        for (kind, text) in self.take() {
+            message(kind, &text);
+        }
     }
 }
 
 pub const NOTE: &str = "note: ";
 pub const WARNING: &str = "warning: ";
 
-/// Writes one line to standard error. One of no kind is never kept back.
+/// Writes one line to standard error. `kind` is [`NOTE`], [`WARNING`] or empty, and a message with an empty kind is never
+/// held back.
 pub fn message(kind: &'static str, text: &str) {
-    if let Some(held) = HELD
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .as_mut()
-        .filter(|_| !kind.is_empty())
+    if !kind.is_empty()
+        && let Some(held) = held_messages().as_mut()
     {
         held.insert((kind, text.to_owned()));
         return;
@@ -138,7 +147,7 @@ pub fn message(kind: &'static str, text: &str) {
     write_error(&format!("lineheat: {kind}{}\n", printable(text)));
 }
 
-/// `text` must be safe for a terminal already.
+/// Writes to standard error, above any progress bars. `text` must be safe for a terminal already.
 pub fn write_error(text: &str) {
     let _ = BARS.suspend(|| Blocking(io::stderr().lock()).write_all(text.as_bytes()));
 }
@@ -147,11 +156,12 @@ pub fn note(text: &str) {
     message(NOTE, text);
 }
 
-/// It is not kept back.
+/// Writes a note at once, even while messages are [held](Held).
 pub fn urgent_note(text: &str) {
     message("", &format!("{NOTE}{text}"));
 }
 
+/// Writes lineheat's own log records as messages, and drops those of its dependencies.
 struct Logger;
 
 impl log::Log for Logger {
@@ -161,20 +171,19 @@ impl log::Log for Logger {
 
     fn log(&self, record: &log::Record) {
         if self.enabled(record.metadata()) {
-            message(
-                if record.level() <= Level::Warn {
-                    WARNING
-                } else {
-                    ""
-                },
-                &record.args().to_string(),
-            );
+            let kind = if record.level() <= Level::Warn {
+                WARNING
+            } else {
+                ""
+            };
+            message(kind, &record.args().to_string());
         }
     }
 
     fn flush(&self) {}
 }
 
+/// `verbosity` is the number of times that `-v` was given.
 pub fn start_logging(verbosity: u8) {
     let _ = log::set_logger(&Logger);
     log::set_max_level(match verbosity {

@@ -11,9 +11,12 @@ use crate::{
     sources::{import, sampling::events},
     symbolize,
 };
-use lineheat_analysis::query::{self, Focus, Merger, Selection, View};
+use lineheat_analysis::query::{
+    Focus, Merger, Selection, View,
+    diff::{self, DiffInput, Total},
+};
 use lineheat_model::{
-    profile::{path, text},
+    profile::{Profile, path, text},
     store,
 };
 use std::{
@@ -24,11 +27,12 @@ use std::{
 
 pub use crate::sources::memtrace::fuzz as trace;
 
+/// Parses a list of events, as `-e` takes it.
 pub fn events(data: &[u8]) {
     let _ = events::parse_list(&String::from_utf8_lossy(data), |_| true);
 }
 
-/// What the kernel and profiled processes say.
+/// Parses the input as a perf record, as `/proc/PID/maps`, and as a JIT compiler's perf map.
 pub fn kernel(data: &[u8]) {
     perf::records::time(data);
     if let Some(perf::records::Record::Sample(mut sample)) = perf::records::parse(data) {
@@ -41,7 +45,7 @@ pub fn kernel(data: &[u8]) {
     symbolize::perf_map::look_up(data, &[1, 0x10, u64::MAX]);
 }
 
-/// Source text, paths and symbols.
+/// Treats the input as source text, as a path, and as a symbol.
 pub fn text(data: &[u8]) {
     assert_eq!(text::lines(b"a.c", data).concat(), data);
     assert!(!listing::shown(data).contains(char::is_control));
@@ -53,6 +57,7 @@ pub fn text(data: &[u8]) {
     lineheat_model::profile::function::brief(&String::from_utf8_lossy(data));
 }
 
+/// Reads the input as an ELF file, with its symbols and DWARF.
 pub fn elf(data: &[u8]) {
     let Ok(elf) = ElfFile::from_bytes(data.to_vec()) else {
         return;
@@ -70,19 +75,17 @@ pub fn elf(data: &[u8]) {
         .collect();
     addresses.sort_unstable();
     addresses.dedup();
-    addresses.first().inspect(|&&first| {
-        drop((
-            elf.plt_target(ElfAddr(first)),
-            elf.listing(first..first.saturating_add(64)),
-        ))
-    });
+    if let Some(&first) = addresses.first() {
+        let _ = elf.plt_target(ElfAddr(first));
+        let _ = elf.listing(first..first.saturating_add(64));
+    }
     Symbols::of([&elf]);
     if let Ok(info) = symbolize::dwarf::DebugInfo::new(&DebugFiles::default(), &elf) {
         info.frames(&addresses);
     }
 }
 
-/// A file of perf's or of pprof's.
+/// Imports the input as a perf.data or pprof file.
 pub fn import(data: &[u8]) {
     static FINDER: LazyLock<Arc<Finder>> = LazyLock::new(|| {
         Arc::new(Finder::new(
@@ -101,75 +104,85 @@ pub fn import(data: &[u8]) {
     let _ = import::read(data, io::Cursor::new(data), &source);
 }
 
-/// A saved profile, whole or just its unpacked body, and all that is made of one.
+const SCREEN: render::paint::Screen = render::paint::Screen {
+    is_terminal: true,
+    has_color: false,
+    width: Some(60),
+    height: None,
+};
+
+/// Reads the input as a saved profile, or as the unpacked body of one, and makes every output of it.
 pub fn profile(data: &[u8]) {
-    let decoded = || (1..=2).find_map(|version| store::decode(version, data).ok());
-    let Some(profile) = store::read(data).ok().or_else(decoded) else {
+    let decode_body = || (1..=2).find_map(|version| store::decode(version, data).ok());
+    let Some(profile) = store::read(data).ok().or_else(decode_body) else {
         return;
     };
     let mut view = View::of(&profile, &Selection::default());
-    let out = &mut io::sink();
     view.focus = Focus::on_own_code(&profile);
-    let report = Report::new(&profile, &view);
-    let screen = render::paint::Screen {
-        is_terminal: true,
-        has_color: false,
-        width: Some(60),
-        height: None,
-    };
-    for write in [export::callgrind::write, export::folded::write] {
-        write(out, &profile, &view).unwrap();
-    }
+    write_exports(&profile, &view).unwrap();
+    write_reports(&profile, &view).unwrap();
+    compare_with_own_merge(&profile, &view).unwrap();
+}
+
+fn write_exports(profile: &Profile, view: &View) -> io::Result<()> {
+    let out = &mut io::sink();
+    export::callgrind::write(out, profile, view)?;
+    export::folded::write(out, profile, view)?;
     export::pprof::write(
         out,
-        &profile,
-        &view,
-        export::pprof::Reader::Person(&|_| None),
+        profile,
+        view,
+        export::pprof::Audience::Person(&|_| None),
     )
-    .unwrap();
-    render::page::Page::new(&profile, &Selection::default())
-        .write(out, &Default::default())
-        .unwrap();
-    render::json::write(out, &report)
-        .and(render::summary::write(out, screen, &report))
-        .unwrap();
-    for listing in listing::Listing::all(
-        &report,
-        &listing::Options {
-            context: Some(1),
-            totals: true,
-            ..Default::default()
-        },
-    ) {
-        listing
-            .write_plain(out)
-            .and(listing::Terminal::new(&listing, screen).write(out))
-            .unwrap();
+}
+
+fn write_reports(profile: &Profile, view: &View) -> io::Result<()> {
+    let out = &mut io::sink();
+    let report = Report::new(profile, view);
+    render::page::Page::new(profile, &Selection::default()).write(out, &Default::default())?;
+    render::json::write(out, &report)?;
+    render::summary::write(out, SCREEN, &report)?;
+    let options = listing::Options {
+        context: Some(1),
+        totals: true,
+        ..Default::default()
+    };
+    for listing in listing::Listing::all(&report, &options) {
+        listing.write_plain(out)?;
+        listing::Terminal::new(&listing, SCREEN).write(out)?;
     }
+    Ok(())
+}
+
+/// Merges the profile with itself, and compares the profile with a part of the result. Either step may refuse it.
+fn compare_with_own_merge(profile: &Profile, view: &View) -> io::Result<()> {
     let mut merger = Merger::default();
-    if merger
-        .add(profile.clone())
-        .and_then(|()| merger.add(profile.clone()))
-        .is_err()
-    {
-        return;
+    for _ in 0..2 {
+        if merger.add(profile.clone()).is_err() {
+            return Ok(());
+        }
     }
     let merged = merger.finish();
-    let late = Selection {
+    let late_part = Selection {
         from: Some(Duration::from_millis(20)),
         ..Selection::default()
     };
-    if let Ok(diff) = analysis::diff::diff(
-        (&profile, &view),
-        (&merged, &View::of(&merged, &late)),
-        analysis::diff::Total::Metric,
-    ) {
-        render::diff::Text {
-            diff: &diff,
-            screen,
-            context: 2,
-        }
-        .write(out, render::Format::Text)
-        .unwrap();
-    }
+    let merged_view = View::of(&merged, &late_part);
+    let inputs = [
+        DiffInput { profile, view },
+        DiffInput {
+            profile: &merged,
+            view: &merged_view,
+        },
+    ];
+    let Ok(diff) = diff::diff(inputs, Total::Metric) else {
+        return Ok(());
+    };
+    let _ = diff::calls(inputs, &diff);
+    let text = render::diff::Text {
+        diff: &diff,
+        screen: SCREEN,
+        context: 2,
+    };
+    text.write(&mut io::sink(), render::Format::Text)
 }

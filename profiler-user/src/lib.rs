@@ -26,18 +26,20 @@ mod status;
 mod symbolize;
 mod unwind;
 
-/// Runs the command line. Call it first thing, before any thread is started.
+/// Runs the command line. It must be called before any thread is started.
 pub fn main() -> std::process::ExitCode {
-    commands::run()
-        .unwrap_or_else(|error| {
+    let status = match commands::run() {
+        Ok(status) => status,
+        Err(error) => {
             console::message("", &format!("{error:#}"));
-            error
-                .downcast_ref::<status::Failure>()
-                .map_or(status::FAILURE, |failure| failure.status)
-        })
-        .into()
+            let failure = error.downcast_ref::<status::Failure>();
+            failure.map_or(status::FAILURE, |failure| failure.status)
+        }
+    };
+    status.into()
 }
 
+/// The configuration of property tests, which has a fixed seed so that every run tries the same cases.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};

@@ -1,5 +1,7 @@
-//! The messages of pprof's format, and what lineheat says in its comments. Ids count from 1, and a text is an
-//! index into `strings`.
+//! The messages of pprof's `profile.proto`, which the export writes and the import reads, and lineheat's comments in them.
+//!
+//! Only the fields that lineheat uses are listed. Ids count from 1. A field that holds text is an index into
+//! [`Profile::strings`].
 
 use prost::Message;
 
@@ -41,7 +43,7 @@ pub struct ValueType {
 
 #[derive(Message)]
 pub struct Sample {
-    /// Innermost first.
+    /// The ids of the stack's locations, innermost first.
     #[prost(uint64, repeated, tag = "1")]
     pub locations: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]
@@ -92,7 +94,7 @@ pub struct Location {
     pub mapping: u64,
     #[prost(uint64, tag = "3")]
     pub address: u64,
-    /// Innermost first.
+    /// One line for each inlined frame, innermost first.
     #[prost(message, repeated, tag = "4")]
     pub lines: Vec<Line>,
 }
@@ -111,6 +113,9 @@ pub struct Function {
     pub id: u64,
     #[prost(uint64, tag = "2")]
     pub name: u64,
+    /// The linkage name, such as a mangled C++ name.
+    #[prost(uint64, tag = "3")]
+    pub system_name: u64,
     #[prost(uint64, tag = "4")]
     pub file_name: u64,
     #[prost(uint64, tag = "5")]
@@ -120,15 +125,16 @@ pub struct Function {
 /// The sample type of CPU time, in nanoseconds.
 pub const CPU: &str = "cpu";
 
-/// What the format has no field for.
+/// A fact that the format has no field for. The export writes it as a comment, and the import reads it back.
 #[derive(Debug, PartialEq)]
 pub enum Comment {
-    /// What a metric had in the kernel, unknown and lost.
+    /// A metric, and its amounts that have no stack: in the kernel, unknown, and lost.
     Unplaced(String, [u64; 3]),
-    /// With the period, and whether that is in nanoseconds.
+    /// A metric, its sampling period, and whether that period is in nanoseconds and not in events.
     Sampled(String, u64, bool),
-    /// From one sample in so many bytes.
+    /// A heap metric, and the number of allocated bytes for each sample.
     ByBytes(String, u64),
+    /// A metric whose values are estimated from samples of varying weight.
     Estimated(String),
     Warning(String),
     /// Part of the target is missing from every total.
@@ -138,6 +144,7 @@ pub enum Comment {
 const INCOMPLETE: &str = "incomplete: part of the target is missing from every total";
 
 impl Comment {
+    /// Returns `None` for a comment that lineheat did not write.
     pub fn parse(text: &str) -> Option<Self> {
         if let Some(warning) = text.strip_prefix("warning: ") {
             return Some(Self::Warning(warning.to_owned()));
@@ -156,6 +163,7 @@ impl Comment {
             [period] if period != 0 => Self::Sampled(name, period, rest.ends_with("nanoseconds")),
             _ => Self::Estimated(name),
         };
+        // The variant was only guessed from the numbers. Writing it again checks the words.
         (comment.to_string() == text).then_some(comment)
     }
 }
@@ -170,11 +178,8 @@ impl std::fmt::Display for Comment {
                 )
             }
             Self::Sampled(name, period, is_time) => {
-                write!(
-                    out,
-                    "{name} is sampled every {period} {}",
-                    if *is_time { "nanoseconds" } else { "events" }
-                )
+                let unit = if *is_time { "nanoseconds" } else { "events" };
+                write!(out, "{name} is sampled every {period} {unit}")
             }
             Self::ByBytes(name, bytes) => {
                 write!(out, "{name} is estimated from one sample in {bytes} bytes")

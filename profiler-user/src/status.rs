@@ -1,11 +1,17 @@
-//! Exit statuses other than the plain failure's.
+//! lineheat's exit statuses, and the error type that chooses one.
 
 use std::fmt;
 
+/// The status of any error that does not choose another.
 pub const FAILURE: u8 = 1;
+/// The flags were wrong.
 pub const USAGE: u8 = 2;
-/// `diff --fail-above` tripped.
+/// The total grew by more than `--fail-above` allows.
 pub const REGRESSION: u8 = 3;
+/// The command exists but cannot be run. A shell uses the same status.
+const NOT_EXECUTABLE: u8 = 126;
+/// The command does not exist. A shell uses the same status.
+const NOT_FOUND: u8 = 127;
 
 /// An error, or the context of one, that decides the exit status.
 #[derive(Debug)]
@@ -28,14 +34,14 @@ impl Failure {
 
     pub fn not_executable(message: String) -> Self {
         Self {
-            status: 126,
+            status: NOT_EXECUTABLE,
             message,
         }
     }
 
     pub fn not_found(message: String) -> Self {
         Self {
-            status: 127,
+            status: NOT_FOUND,
             message,
         }
     }

@@ -1,6 +1,19 @@
-//! The programs within lineheat that do more than record once or read once.
+//! What each command does once its flags are parsed.
+//!
+//! A module here takes plain values from `commands`, drives the `session` pipeline, and returns the exit status.
 
 pub mod cargo;
+pub mod compare;
+pub mod diff;
+pub mod doctor;
+pub mod export;
+pub mod heap;
 pub mod lsp;
+pub mod memtrace;
+pub mod merge;
+pub mod probes;
+pub mod record;
+pub mod sample;
 pub mod serve;
+pub mod times;
 pub mod top;

@@ -1,4 +1,6 @@
-//! What cargo runs for `cargo lineheat`. It hands over to the `lineheat` beside it, which may have capabilities.
+//! The program that cargo runs for `cargo lineheat`.
+//!
+//! It only execs the `lineheat` in the same directory, so that file capabilities need to be set on one file alone.
 
 use std::{env, os::unix::process::CommandExt, process};
 
@@ -6,7 +8,7 @@ fn main() -> process::ExitCode {
     let lineheat =
         env::current_exe().map_or("lineheat".into(), |path| path.with_file_name("lineheat"));
     let mut arguments = env::args_os().skip(1).peekable();
-    // Cargo repeats the subcommand's name.
+    // Cargo passes the subcommand's name as the first argument.
     arguments.next_if(|first| first == "lineheat");
     let error = process::Command::new(&lineheat)
         .arg("cargo")

@@ -1,25 +1,18 @@
-//! `lineheat cachesim`.
+//! The flags of `lineheat cachesim`, most of which `memtrace` shares.
 
 use super::options::OutputOptions;
 use crate::{
-    console,
-    files::{self, marks},
-    render::caches,
-    session::{
-        Context,
-        answer::{Answer, Outputs},
-        overwriting::{self, Input},
-    },
+    apps::memtrace::{self, InstructionRange, Simulation},
+    session::Context,
     sources::memtrace::{
-        Content, Csv, Drafts, Header, METRICS, Simulator, Sink, Window,
+        METRICS,
         cache::{Geometry, Shape},
-        file::{Reader, Writer},
     },
     status::Failure,
 };
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{Arg, Args};
-use std::path::{Path, PathBuf};
+use std::{num::ParseIntError, path::PathBuf};
 
 #[derive(Args)]
 pub struct Cachesim {
@@ -32,51 +25,12 @@ pub struct Cachesim {
 
 impl Cachesim {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let (geometry, outputs) = self.options.check(&[("the trace", &self.trace)], None)?;
-        let reader = Reader::open(&self.trace)?;
-        ensure!(
-            reader.header.content == Content::Accesses,
-            "{} holds only misses, which `lineheat dump` prints; replay a file that --trace wrote",
-            self.trace.display()
-        );
-        let mut answer = Answer::prepare(context, &outputs)?;
-        answer.is_reread = true;
-        let mut drafts = Drafts::default();
-        let mut window = self.options.window(self.options.simulator(
-            &reader.header,
-            geometry,
-            &mut drafts,
-        )?);
-        console::show_progress();
-        reader.replay(&mut window)?;
-        drafts.put_in_place()?;
-        let warning = window.warning().inspect(|warning| log::warn!("{warning}"));
-        let mut recording = window.sink.into_recording();
-        recording.profile.runs[0].warnings.extend(warning);
-        recording.profile.is_from_elsewhere =
-            !files::open_regular(&self.trace).is_ok_and(|trace| marks::was_recorded_here(&trace));
-        // As in the live run, a binary's age tells whether its sources have changed since.
-        for (module, binary) in recording
-            .profile
-            .modules
-            .iter()
-            .zip(recording.binaries.iter_mut())
-        {
-            binary.elf = answer.symbolizer.finder.executable(module, binary, false);
-        }
-        let printed = match &recording.profile.runs[0].caches {
-            Some(totals) => console::print(|out| caches::write(out, context.screen, totals)),
-            None => Ok(()),
-        };
-        answer
-            .give_with_status_lines(recording)
-            .and(printed)
-            .map(|()| 0)
+        memtrace::replay(context, &self.trace, self.options.simulation()?)
     }
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Caches", mut_arg("skip", also_a_count))]
+#[command(next_help_heading = "Caches", mut_arg("skip", accept_counts))]
 pub struct SimulationOptions {
     /// The first-level instruction cache, such as 32K,8 [default: this CPU's]
     #[arg(long, value_name = "SIZE,WAYS")]
@@ -94,7 +48,7 @@ pub struct SimulationOptions {
     #[arg(long, value_name = "SIZE,WAYS")]
     ll: Option<Shape>,
 
-    /// The size of a line, at every level
+    /// The size of a cache line, at every level
     #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = parse_line_size)]
     line_size: u64,
 
@@ -112,86 +66,49 @@ pub struct SimulationOptions {
     output: OutputOptions,
 }
 
-/// Here `--skip` takes a number too. No function's name starts with a digit.
-fn also_a_count(skip: Arg) -> Arg {
-    let parse = |text: &str| match text.starts_with(|first: char| first.is_ascii_digit()) {
-        true => text.parse::<u64>().map(|_| text.to_owned()),
-        false => Ok(text.to_owned()),
-    };
-    let help = "Leave out the first N instructions, or charge what matching functions cost to their callers";
+/// Lets `--skip` take a number of instructions as well as a pattern of functions.
+fn accept_counts(skip: Arg) -> Arg {
     skip.value_name("N|PATTERN")
-        .value_parser(parse)
-        .help(help)
+        .value_parser(parse_count_or_pattern)
+        .help("Leave out the first N instructions, or attribute the cost of matching functions to their callers")
         .help_heading("Window")
 }
 
+/// No function's name starts with a digit, so a value that does must be a number.
+fn parse_count_or_pattern(text: &str) -> Result<String, ParseIntError> {
+    if text.starts_with(|first: char| first.is_ascii_digit()) {
+        text.parse::<u64>()?;
+    }
+    Ok(text.to_owned())
+}
+
 fn parse_line_size(text: &str) -> Result<u64, &'static str> {
-    let size = text
-        .parse()
-        .ok()
-        .filter(|size: &u64| size.is_power_of_two() && (8..=4096).contains(size));
-    size.ok_or("give a power of two from 8 to 4096, such as 64")
+    match text.parse::<u64>() {
+        Ok(size @ 8..=4096) if size.is_power_of_two() => Ok(size),
+        _ => Err("give a power of two from 8 to 4096, such as 64"),
+    }
 }
 
 impl SimulationOptions {
-    /// Refuses flags that cannot work, and returns the caches and the outputs that they ask for.
-    pub fn check(&self, inputs: &[Input], trace: Option<&Path>) -> Result<(Geometry, Outputs)> {
+    pub fn simulation(&self) -> Result<Simulation<'_>> {
         let mut outputs = self.output.outputs_of_exact(&METRICS)?;
-        outputs
-            .reading
-            .rules
-            .skip
-            .retain(|pattern| pattern.parse::<u64>().is_err());
-        let [json, save] = outputs.files();
-        overwriting::refuse(
-            inputs,
-            &[
-                ("--trace", trace),
-                ("--misses", self.misses.as_deref()),
-                json,
-                save,
-            ],
-        )?;
-        let geometry = Geometry::new([self.l1i, self.l1d, self.l2, self.ll], self.line_size);
-        Ok((
-            geometry.map_err(|error| Failure::usage(error.to_string()))?,
-            outputs,
-        ))
-    }
-
-    pub fn window<S: Sink>(&self, sink: S) -> Window<S> {
-        let count = self
-            .output
-            .skip()
+        // Of the values of `--skip`, the last number is the count of instructions, and only the patterns stay rules.
+        let skip_values = &mut outputs.reading.rules.skip;
+        let skip = skip_values
             .iter()
             .rev()
-            .find_map(|count| count.parse().ok());
-        Window::new(sink, count.unwrap_or(0), self.limit)
-    }
-
-    pub fn simulator(
-        &self,
-        header: &Header,
-        geometry: Geometry,
-        drafts: &mut Drafts,
-    ) -> Result<Simulator> {
-        let create = |path: &Path| -> Result<Box<dyn Sink + Send>> {
-            let output = drafts.create(path)?;
-            let header = Header {
-                content: Content::Misses,
-                ..header.clone()
-            };
-            Ok(
-                match path.extension().is_some_and(|extension| extension == "csv") {
-                    true => Box::new(Csv::new(output, &header, false)),
-                    false => Box::new(Writer::new(output, &header)?),
-                },
-            )
-        };
-        Ok(Simulator::new(
-            header,
+            .find_map(|value| value.parse().ok());
+        skip_values.retain(|value| value.parse::<u64>().is_err());
+        let geometry = Geometry::new([self.l1i, self.l1d, self.l2, self.ll], self.line_size)
+            .map_err(|error| Failure::usage(error.to_string()))?;
+        Ok(Simulation {
             geometry,
-            self.misses.as_deref().map(create).transpose()?,
-        ))
+            range: InstructionRange {
+                skip,
+                limit: self.limit,
+            },
+            misses: self.misses.as_deref(),
+            outputs,
+        })
     }
 }

@@ -1,22 +1,14 @@
-//! `cargo lineheat`, which is `lineheat cargo`.
+//! The flags of `cargo lineheat`, which is `lineheat cargo`, and of the hidden command that cargo uses as its runner.
 
 use super::{
     options::{OutputOptions, TimingOptions},
-    record::{self, RecordOptions},
+    record::RecordOptions,
     sample::SamplingOptions,
 };
-use crate::{
-    apps::cargo,
-    console::{self, Held},
-    process::{Target, title},
-    session::{Context, answer::Answer, history, live::Schedule, overwriting},
-};
-use anyhow::{Context as _, Result};
+use crate::{apps::cargo, console::Held, session::Context};
+use anyhow::Result;
 use clap::Args;
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use std::{ffi::OsString, path::PathBuf};
 
 #[derive(Args)]
 #[command(override_usage = "cargo lineheat [OPTIONS] (run | test | bench) [CARGO'S ARGUMENTS]")]
@@ -41,55 +33,28 @@ pub struct Cargo {
 impl Cargo {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let held = Held::start();
-        let call = cargo::Call::new(&self.words)?;
-        let mut outputs = record::outputs(&self.output)?;
-        let workspace = call.workspace()?;
-        if outputs.keeps_history {
-            let latest =
-                history::prepare_for_cargo(&workspace.workspace_root, &workspace.target_directory);
-            outputs.save = Some(latest.with_context(|| {
-                format!(
-                    "cannot write in {}; save elsewhere with --save FILE",
-                    workspace.target_directory.display()
-                )
-            })?);
-        }
-        outputs.reading.project = Some(workspace.workspace_root);
-        let settings = self
-            .sampling
-            .with_wall_time()
-            .settings(context, &outputs.reading, true)?;
-        overwriting::refuse(&[], &outputs.files())?;
-        let answer = Answer::prepare(context, &outputs)?;
-        let built = call.build()?;
-        if !built.is_optimised {
-            console::note(
-                "this is a debug build, whose time goes elsewhere than an optimised one's; add --release",
-            );
-        }
-        // It is not `cargo run` that was profiled.
-        let line = shell_words::join(self.words.iter().map(|word| word.to_string_lossy()));
-        let schedule = Schedule {
-            title: format!("cargo lineheat {line}"),
-            shareable_title: format!("cargo lineheat {}", title::shareable(&line, Path::new("."))),
-            ..self.timing.schedule(Target::Command(built.command.clone()))
-        };
-        overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
-        self.options
-            .record(context, answer, (&settings, &outputs), schedule, &held)
+        let invocation = cargo::Invocation::new(&self.words)?;
+        let request = self
+            .options
+            .request(context, &self.sampling, &self.output)?;
+        let schedule_of = |target| self.timing.schedule(target);
+        cargo::run(context, &invocation, request, schedule_of, &held)
     }
 }
 
 #[derive(Args)]
 pub struct Runner {
+    /// The file to append the command to
     notes: PathBuf,
 
+    /// The command that cargo would run
     #[arg(last = true)]
     words: Vec<OsString>,
 }
 
 impl Runner {
     pub fn run(&self) -> Result<u8> {
-        cargo::note_launch(&self.notes, &self.words).map(|()| 0)
+        cargo::note_launch(&self.notes, &self.words)?;
+        Ok(0)
     }
 }

@@ -1,33 +1,16 @@
-//! `lineheat compare`.
+//! The flags of `lineheat compare`.
 
-use super::{
-    diff::{DiffOptions, trips},
-    options::TimingOptions,
-    sample::SamplingOptions,
-};
+use super::{diff::DiffOptions, options::TimingOptions, sample::SamplingOptions};
 use crate::{
-    console::{self, Held},
+    apps::compare,
     process::{Command, Target},
     session::{
-        Context, OutputFile,
+        Context,
         live::{Mode, Schedule},
-        overwriting,
-        resolve::{Reading, Wanted, charge},
-        series::{self, Runner, Series},
     },
 };
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use clap::{Args, ValueHint};
-use lineheat_analysis::query::{
-    View,
-    diff::{Total, diff},
-};
-use std::sync::Arc;
-
-const USUAL_RUNS: u32 = 5;
-/// When it is left to `compare`.
-const MAX_RUNS: u32 = 20;
-const SIDES: [&str; 2] = ["first", "second"];
 
 #[derive(Args)]
 pub struct Compare {
@@ -51,83 +34,20 @@ impl Compare {
     pub fn run(&self, context: &Context) -> Result<u8> {
         let mut reading = self.options.reading.reading()?;
         reading.default_to_own();
-        let settings = SamplingOptions::of_wall_time().settings(context, &reading, false)?;
-        let schedules = [schedule(&self.before)?, schedule(&self.after)?];
-        let inputs = Vec::from_iter(
-            schedules
-                .iter()
-                .flat_map(|schedule| overwriting::inputs_of(&schedule.target)),
-        );
-        overwriting::refuse(&inputs, &[("--json", self.options.json.as_deref())])?;
-        let json = self
-            .options
-            .json
-            .as_deref()
-            .map(OutputFile::create)
-            .transpose()?;
-        let total = if reading.metric.is_some() {
-            Total::Metric
-        } else {
-            Total::ElapsedOverActive
+        let request = compare::Request {
+            settings: SamplingOptions::of_wall_time().settings(context, &reading, false)?,
+            schedules: [schedule(&self.before)?, schedule(&self.after)?],
+            runs: self.repeat,
+            reading,
+            options: self.options.options(),
         };
-
-        let symbolizer = context.symbolizer(reading.search.clone());
-        let held = Held::start();
-        let mut sides = <[Series; 2]>::default();
-        let mut runner = Runner::new(context, Arc::clone(&symbolizer), &settings, &reading);
-        let mut run = 0;
-        let mut runs = self.repeat.unwrap_or(USUAL_RUNS);
-        while run < runs {
-            run += 1;
-            for ((series, schedule), side) in sides.iter_mut().zip(&schedules).zip(SIDES) {
-                let recording = runner.run_again(schedule)?;
-                ensure!(
-                    !context.signals.was_signalled(),
-                    "stopped in run {run} of {runs}, so nothing was compared"
-                );
-                if let Some((ending, _)) = series::failure(&recording) {
-                    held.take();
-                    bail!(
-                        "the {side} command {ending} in run {run} of {runs}; mend it, or end it with `|| true`"
-                    );
-                }
-                series.add(recording)?;
-            }
-            if run == runs
-                && runs < MAX_RUNS
-                && self.repeat.is_none()
-                && self.is_undecided(&sides, &reading, total)
-            {
-                runs += USUAL_RUNS;
-            }
-        }
-        let sides = sides.map(|series| {
-            let mut recording = series.finish();
-            let view = charge(&mut recording, &symbolizer, &reading, Wanted::Attributed);
-            (recording.profile, view)
-        });
-        sides[1].0.runs[0]
-            .missing_capabilities
-            .as_deref()
-            .inspect(|note| console::note(note));
-        drop(held);
-        self.options.answer(context, &sides, total, json)
-    }
-
-    fn is_undecided(&self, sides: &[Series; 2], reading: &Reading, total: Total) -> bool {
-        self.options.fail_above.is_some_and(|limit| {
-            let [before, after] = sides
-                .each_ref()
-                .map(|side| (side.profile(), View::of(side.profile(), &reading.selection)));
-            let diff = diff((before.0, &before.1), (after.0, &after.1), total);
-            diff.is_ok_and(|diff| !trips(diff.total, limit) && diff.total.may_exceed(limit))
-        })
+        compare::run(context, &request)
     }
 }
 
-/// Standard output is the diff's.
 fn schedule(line: &str) -> Result<Schedule> {
     let command = Command {
+        // Standard output is kept for the diff.
         discards_output: true,
         ..Command::parse(line)?
     };

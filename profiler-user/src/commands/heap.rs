@@ -1,21 +1,17 @@
-//! `lineheat heap`.
+//! The flags of `lineheat heap`.
 
 use super::options::{BudgetOptions, OutputOptions, TargetOptions, saving_by_default};
 use crate::{
+    apps::heap,
     process::Target,
-    session::{
-        Context,
-        answer::Answer,
-        live::{self, Mode},
-        overwriting,
-    },
-    sources::heap::{self, Choice, HeapProbes, METRICS, Settings},
+    session::{Context, live::Mode},
+    sources::heap::{Choice, METRICS, Settings},
 };
 use anyhow::Result;
 use clap::{Args, value_parser};
-use lineheat_model::numbers::grouped;
 
-/// In percent of one CPU. Every allocation must be seen for the figures to be right, so it is more than `times` allows.
+/// The default of `--max-overhead` with `-x`, in percent of one CPU. It is higher than for `times`, because the figures
+/// are only right if every allocation is seen.
 const MAX_OVERHEAD_WHEN_ATTACHED: f64 = 50.0;
 
 #[derive(Args)]
@@ -27,7 +23,7 @@ pub struct Heap {
     #[command(flatten)]
     budget: BudgetOptions,
 
-    /// How the calls are seen
+    /// How calls of the allocator are intercepted
     #[arg(long, value_enum, default_value_t = Choice::Auto, help_heading = "Recording")]
     collector: Choice,
 
@@ -35,7 +31,7 @@ pub struct Heap {
     #[arg(short = 'g', long, help_heading = "Recording")]
     stacks: bool,
 
-    /// The most to read of the stack for each allocation [default: all; with uprobes 8, or 16 with -g]
+    /// The maximum to read of the stack for each allocation [default: all; with uprobes 8, or 16 with -g]
     #[arg(long, value_name = "KIB", value_parser = value_parser!(u32).range(1..=64), help_heading = "Recording")]
     stack_size: Option<u32>,
 
@@ -63,31 +59,13 @@ impl Heap {
         let starts_midway =
             !matches!(schedule.target, Target::Command(_)) || !schedule.delay.is_zero();
         let settings = Settings {
+            // `--skip` moves cost to callers, so it needs them even without `-g`.
             whole_stacks: self.stacks || !outputs.reading.rules.skip.is_empty(),
             shows_callers: self.stacks,
             stack_bytes: self.stack_size.map(|size| size << 10),
             sample_bytes: self.sample_bytes.unwrap_or(0),
             starts_midway,
         };
-        if let Some(bytes) = self.sample_bytes {
-            let remark = format!(
-                ", estimated from one sample in {} bytes",
-                grouped(bytes.into())
-            );
-            schedule.title += &remark;
-            schedule.shareable_title += &remark;
-        }
-        overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
-        let answer = Answer::prepare(context, &outputs)?;
-        let recorded = match heap::choose(self.collector, &settings, &mut schedule.target)? {
-            Some(preloaded) => live::record(context, &answer.symbolizer, &schedule, |_, pids| {
-                Ok(preloaded.watching(pids))
-            })?,
-            None => live::record(context, &answer.symbolizer, &schedule, |target, pids| {
-                HeapProbes::new(&settings, target, pids)
-            })?,
-        };
-        answer.give_with_screen(recorded.recording)?;
-        Ok(recorded.status)
+        heap::run(context, schedule, self.collector, &settings, &outputs)
     }
 }

@@ -3,6 +3,7 @@
 use clap::Command;
 use std::fmt::Write;
 
+/// Each question, with the commands that answer it.
 const QUESTIONS: [(&str, &[&str]); 8] = [
     ("Why is it slow?", &["record", "cargo"]),
     ("Where exactly?", &["annotate", "report", "view", "lsp"]),
@@ -23,6 +24,7 @@ const QUESTIONS: [(&str, &[&str]); 8] = [
     ("Is this machine ready?", &["doctor", "completions"]),
 ];
 
+/// Replaces clap's flat list of commands with the list under [`QUESTIONS`].
 pub fn grouped(definition: Command) -> Command {
     let styles = definition.get_styles();
     let header = styles.get_header();
@@ -40,7 +42,7 @@ pub fn grouped(definition: Command) -> Command {
         }
     }
     template += "\nWith no command, it writes annotated sources as stap-profile-annotate does. It then takes these flags.\n\n";
-    // This keeps clap from listing the commands a second time.
+    // Hiding the commands keeps clap from listing the commands a second time.
     definition
         .help_template(template + "{all-args}")
         .mut_subcommands(|command| command.hide(true))

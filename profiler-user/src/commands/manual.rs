@@ -1,4 +1,4 @@
-//! Manual pages and shell completions, from the definitions of the flags.
+//! The commands that generate shell completions and manual pages from the definitions of the flags.
 
 use super::Cli;
 use crate::console;
@@ -15,7 +15,7 @@ pub struct Completions {
 
 impl Completions {
     pub fn run(&self) -> Result<u8> {
-        // The generator panics if it cannot write.
+        // The generator panics if it cannot write, so it writes to memory first.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "lineheat", &mut script);
         console::print(|out| out.write_all(&script))?;
@@ -32,11 +32,10 @@ impl Manual {
     pub fn run(&self) -> Result<u8> {
         let mut root = Cli::command().disable_help_subcommand(true);
         root.build();
-        for command in root
+        let visible = root
             .get_subcommands()
-            .filter(|command| !command.is_hide_set())
-            .chain([&root])
-        {
+            .filter(|command| !command.is_hide_set());
+        for command in visible.chain([&root]) {
             let page =
                 Man::new(command.clone()).source(concat!("lineheat ", env!("CARGO_PKG_VERSION")));
             let mut text = Vec::new();

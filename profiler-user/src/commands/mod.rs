@@ -1,11 +1,12 @@
-//! The command line. Each command has a file, with its flags and what it does.
+//! The command line. Each command has a file that defines its flags, checks them, and hands plain values to `apps`.
+//!
+//! clap turns the doc comments on flags and commands into `--help` and the manual pages.
 
 mod annotate;
 mod cachesim;
 mod cargo;
 mod compare;
 mod diff;
-mod doctor;
 mod dump;
 mod export;
 mod heap;
@@ -25,7 +26,7 @@ mod top;
 mod view;
 
 use crate::{
-    console,
+    apps, console,
     kernel::{give_up_privilege, privileged::Scope},
     render::paint::Screen,
     session::Context,
@@ -34,7 +35,8 @@ use crate::{
 };
 use anyhow::{Result, bail};
 use clap::{
-    ArgAction, ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource,
+    ArgAction, ArgMatches, ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand,
+    parser::ValueSource,
 };
 
 const USAGE: &str = "lineheat record -- PROG [ARG]...
@@ -107,7 +109,7 @@ enum Command {
     Probes(probes::Probes),
     /// Count and time each line of a function, with its control flow
     Times(times::Times),
-    /// Put heap allocations, leaks and the peak on the lines that asked
+    /// Put heap allocations, leaks and the peak on their allocation sites
     Heap(heap::Heap),
     /// Trace every memory access, and put cache misses on lines
     Memtrace(memtrace::Memtrace),
@@ -115,7 +117,7 @@ enum Command {
     Cachesim(cachesim::Cachesim),
     /// Print a stored memory trace as CSV
     Dump(dump::Dump),
-    /// Report what this machine allows, and the command that mends each lack
+    /// Report what this machine allows, and how to fix what is missing
     Doctor,
     /// Print the completion script for a shell
     Completions(manual::Completions),
@@ -123,11 +125,11 @@ enum Command {
     #[command(hide = true)]
     Manual(manual::Manual),
     /// Note what cargo would run
-    #[command(hide = true, name = crate::apps::cargo::RUNNER)]
+    #[command(hide = true, name = apps::cargo::RUNNER)]
     CargoRunner(cargo::Runner),
-    /// Speak to the network for `serve`
-    #[command(hide = true, name = crate::apps::serve::NETWORK_SIDE)]
-    NetworkSide,
+    /// Handle the network connections of `serve`
+    #[command(hide = true, name = apps::serve::NETWORK_COMMAND)]
+    NetworkProcess,
 }
 
 impl Command {
@@ -158,7 +160,7 @@ impl Command {
             Self::Lsp(command) => command.run(context),
             Self::Top(command) => command.run(context),
             Self::Serve(command) => command.run(context),
-            Self::NetworkSide => crate::network::run(),
+            Self::NetworkProcess => crate::network::run(),
             Self::Export(command) => command.run(context),
             Self::Diff(command) => command.run(context),
             Self::Merge(command) => command.run(context),
@@ -167,15 +169,15 @@ impl Command {
             Self::Heap(command) => command.run(context),
             Self::Memtrace(command) => command.run(context),
             Self::Cachesim(command) => command.run(context),
-            Self::Dump(command) => command.run(context),
-            Self::Doctor => doctor::run(context),
+            Self::Dump(command) => command.run(),
+            Self::Doctor => apps::doctor::run(context),
             Self::Completions(command) => command.run(),
             Self::Manual(command) => command.run(),
         }
     }
 }
 
-/// Returns the exit status.
+/// Parses the command line, runs the command, and returns the exit status.
 pub fn run() -> Result<u8> {
     let cli = parse()?;
     console::start_logging(cli.verbose);
@@ -183,10 +185,13 @@ pub fn run() -> Result<u8> {
         Some(command) => command.scope(),
         None => Some(cli.sample.scope()),
     };
-    // SAFETY: `main` comes here first, and no thread has been started.
+    // SAFETY: the process must have only one thread. `main` calls this function first, and nothing above starts one.
     let _helper = unsafe { give_up_privilege(cli.as_root, scope.as_ref()) }?;
     let mut screen = Screen::of(std::io::stdout(), cli.color);
-    screen.height.take_if(|_| cli.no_pager);
+    if cli.no_pager {
+        // Only output that is taller than the screen is paged.
+        screen.height = None;
+    }
     let error_screen = Screen::of(std::io::stderr(), cli.color);
     let context = Context {
         screen,
@@ -199,53 +204,58 @@ pub fn run() -> Result<u8> {
     }
 }
 
-/// stap-profile-annotate takes any start of a long flag that fits no other of its own.
-fn with_abbreviations(definition: clap::Command) -> clap::Command {
-    const FLAGS: [&str; 8] = [
-        "pid",
-        "cmd",
-        "events",
-        "timeout",
-        "print",
-        "context-width",
-        "stap",
-        "verbose",
-    ];
-    definition.mut_args(|flag| {
-        match FLAGS
-            .into_iter()
-            .find(|&name| flag.get_long() == Some(name))
-        {
-            Some(name) => {
-                let starts = (1..name.len()).map(|length| &name[..length]);
-                flag.aliases(starts.filter(|start| {
-                    FLAGS
-                        .iter()
-                        .filter(|other| other.starts_with(start))
-                        .count()
-                        == 1
-                }))
-            }
-            None => flag,
+/// The long flags of stap-profile-annotate, which accepts any prefix that fits only one of them.
+const STAP_FLAGS: [&str; 8] = [
+    "pid",
+    "cmd",
+    "events",
+    "timeout",
+    "print",
+    "context-width",
+    "stap",
+    "verbose",
+];
+
+/// Gives a flag of stap-profile-annotate each of its unambiguous prefixes as an alias.
+fn with_abbreviations(mut flag: clap::Arg) -> clap::Arg {
+    let Some(name) = STAP_FLAGS
+        .into_iter()
+        .find(|&name| flag.get_long() == Some(name))
+    else {
+        return flag;
+    };
+    for length in 1..name.len() {
+        let prefix = &name[..length];
+        let flags_with_prefix = STAP_FLAGS.iter().filter(|other| other.starts_with(prefix));
+        if flags_with_prefix.count() == 1 {
+            flag = flag.alias(prefix);
         }
-    })
+    }
+    flag
 }
 
 fn parse() -> Result<Cli> {
-    let mut definition = help::grouped(with_abbreviations(Cli::command()));
+    let mut definition = help::grouped(Cli::command().mut_args(with_abbreviations));
     let matches = definition.get_matches_mut();
-    let is_given = |flag: &&clap::Arg| {
-        matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
-    };
-    let mut own_flags = definition.get_arguments().filter(|flag| {
-        !flag.is_global_set() && !matches!(flag.get_id().as_str(), "help" | "version")
-    });
     if let Some(command) = matches.subcommand_name()
-        && let Some(flag) = own_flags.find(is_given)
+        && let Some(flag) = misplaced_flag(&definition, &matches)
     {
         bail!(Failure::usage(format!(
             "{flag} comes before the command; put `{command}` first"
         )));
     }
     Ok(Cli::from_arg_matches(&matches)?)
+}
+
+/// Finds a given flag that belongs to lineheat with no command name. Before a command, clap would accept such a flag and
+/// nothing would use it.
+fn misplaced_flag<'a>(
+    definition: &'a clap::Command,
+    matches: &ArgMatches,
+) -> Option<&'a clap::Arg> {
+    definition.get_arguments().find(|flag| {
+        let id = flag.get_id().as_str();
+        let is_for_every_command = flag.is_global_set() || id == "help" || id == "version";
+        !is_for_every_command && matches.value_source(id) == Some(ValueSource::CommandLine)
+    })
 }

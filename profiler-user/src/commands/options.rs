@@ -1,6 +1,7 @@
 //! Groups of flags that several commands share.
 
 use crate::{
+    files,
     kernel::privileged::Scope,
     locate::{PathMap, SearchPaths},
     process::{Command, Target, in_path},
@@ -17,7 +18,7 @@ use bstr::BString;
 use clap::{ArgGroup, Args, ValueHint, builder::Resettable};
 use lineheat_analysis::query::Selection;
 use lineheat_model::profile::{FocusRules, path};
-use std::{env, ffi::OsString, path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
@@ -51,11 +52,11 @@ pub struct TargetOptions {
 #[command(next_help_heading = "Target")]
 pub struct TimingOptions {
     /// Stop after this long, unless it is 0; the target is never killed
-    #[arg(short = 'T', long, value_name = "SECONDS", value_parser = parse_moment)]
+    #[arg(short = 'T', long, value_name = "SECONDS", value_parser = parse_seconds_or_zero)]
     timeout: Option<Duration>,
 
     /// Start counting after this long; -T runs from then
-    #[arg(long, value_name = "SECONDS", value_parser = parse_moment)]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds_or_zero)]
     delay: Option<Duration>,
 }
 
@@ -79,42 +80,46 @@ impl TargetOptions {
         Scope::Processes(self.pid.clone())
     }
 
+    /// Whether a flag names a command or a process.
     pub fn is_given(&self) -> bool {
         self.cmd.is_some() || !self.program.is_empty() || self.pid.iter().any(|&pid| pid != 0)
     }
 
-    /// `None` if no flag names one.
+    /// The command or the processes that the flags name, if they name any.
     pub fn named(&self) -> Result<Option<Target>> {
-        // stap-profile-annotate spells no process 0.
+        // stap-profile-annotate takes `-x 0` to mean no process.
         let pids: Vec<u32> = self.pid.iter().copied().filter(|&pid| pid != 0).collect();
         if !pids.is_empty() && (self.cmd.is_some() || !self.program.is_empty()) {
             bail!(Failure::usage(
                 "-x cannot be used with a command; give one or the other"
             ));
         }
-        Ok(match &self.cmd {
-            Some(line) => Some(Target::Command(Command::parse(line)?)),
-            None if !self.program.is_empty() => {
-                Some(Target::Command(Command::find(self.program.clone())?))
-            }
-            None if pids.is_empty() => None,
-            None if self.tree => Some(Target::Trees(pids)),
-            None => Some(Target::Processes(pids)),
-        })
+        let target = if let Some(line) = &self.cmd {
+            Target::Command(Command::parse(line)?)
+        } else if !self.program.is_empty() {
+            Target::Command(Command::find(self.program.clone())?)
+        } else if pids.is_empty() {
+            return Ok(None);
+        } else if self.tree {
+            Target::Trees(pids)
+        } else {
+            Target::Processes(pids)
+        };
+        Ok(Some(target))
     }
 
     pub fn schedule(&self, target: Target) -> Schedule {
         self.timing.schedule(target)
     }
 
-    /// For commands that cannot work system-wide.
+    /// The schedule for a command that cannot work system-wide, and so fails without a target.
     pub fn required(&self) -> Result<Schedule> {
         let missing = || Failure::usage("nothing to profile; give -c CMD, -- PROG or -x PID");
         Ok(self.schedule(self.named()?.ok_or_else(missing)?))
     }
 }
 
-/// The saved profile that a reader opens.
+// The saved profile that a command reads.
 #[derive(Args)]
 pub struct ProfileArgument {
     /// A saved profile, or a file of perf or pprof [default: the latest recording]
@@ -127,7 +132,7 @@ impl ProfileArgument {
     }
 }
 
-/// For the outputs that are made to be passed on.
+// The flags of the outputs that are made to be passed on.
 #[derive(Args)]
 pub struct SharingOptions {
     /// Show whole command lines, and not only the programs and the arguments that name files
@@ -135,7 +140,7 @@ pub struct SharingOptions {
     pub with_arguments: bool,
 }
 
-/// For the commands that place probes.
+// The flags of the commands that place probes.
 #[derive(Args)]
 pub struct BudgetOptions {
     /// Remove the probes once they take more than this share of one CPU from the target
@@ -147,12 +152,15 @@ pub struct BudgetOptions {
 }
 
 impl BudgetOptions {
-    /// `when_attached` is the default for a process that runs already, which may be serving users.
+    /// The limit in percent, if there is one. `when_attached` is the default for a process that is running already, since
+    /// that may be serving users.
     pub fn max_overhead(&self, target: &Target, when_attached: f64) -> Option<f64> {
-        let default = (!matches!(target, Target::Command(_))).then_some(when_attached);
-        self.max_overhead
-            .or(default)
-            .filter(|&percent| percent != 0.0)
+        let percent = match self.max_overhead {
+            Some(percent) => percent,
+            None if matches!(target, Target::Command(_)) => return None,
+            None => when_attached,
+        };
+        (percent != 0.0).then_some(percent)
     }
 }
 
@@ -170,7 +178,7 @@ pub fn saving_by_default(flag: clap::Arg) -> clap::Arg {
     }
 }
 
-/// For the commands that watch what already runs.
+// The flags of the commands that watch processes which are running already.
 #[derive(Args)]
 #[command(next_help_heading = "Target", group = ArgGroup::new("watched").required(true))]
 pub struct WatchOptions {
@@ -208,20 +216,19 @@ impl WatchOptions {
     }
 
     pub fn target(&self) -> Target {
-        match self {
-            Self { all: true, .. } => Target::Everything,
-            Self { pid, .. } if pid.is_empty() => {
-                Target::Binaries(self.binaries.iter().map(|binary| in_path(binary)).collect())
-            }
-            Self {
-                pid, tree: true, ..
-            } => Target::Trees(pid.clone()),
-            Self { pid, .. } => Target::Processes(pid.clone()),
+        if self.all {
+            Target::Everything
+        } else if self.pid.is_empty() {
+            Target::Binaries(self.binaries.iter().map(|binary| in_path(binary)).collect())
+        } else if self.tree {
+            Target::Trees(self.pid.clone())
+        } else {
+            Target::Processes(self.pid.clone())
         }
     }
 }
 
-fn parse_moment(text: &str) -> Result<Duration, &'static str> {
+fn parse_seconds_or_zero(text: &str) -> Result<Duration, &'static str> {
     text.parse()
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
@@ -236,7 +243,7 @@ pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    parse_moment(text)
+    parse_seconds_or_zero(text)
         .ok()
         .filter(|duration| !duration.is_zero())
         .ok_or("give a number of seconds above 0, such as 2.5")
@@ -257,7 +264,7 @@ pub struct SearchOptions {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     debug_dir: Vec<PathBuf>,
 
-    /// Where the files of the machine that a profile is from lie
+    /// A copy of the root directory of the machine that the profile was recorded on
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     sysroot: Option<PathBuf>,
 
@@ -271,6 +278,7 @@ pub struct SearchOptions {
 }
 
 impl SearchOptions {
+    /// Returns the search paths, and warns of each that is not a directory.
     pub fn paths(&self) -> SearchPaths {
         for (flag, directories) in [
             ("--source-dir", &self.source_dir[..]),
@@ -299,7 +307,7 @@ impl SearchOptions {
 #[command(next_help_heading = "Selection")]
 pub struct SelectionOptions {
     /// Count only from this long after the start of the recording
-    #[arg(long, value_name = "SECONDS", value_parser = parse_moment)]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds_or_zero)]
     from: Option<Duration>,
 
     /// Count only until this long after the start of the recording
@@ -334,7 +342,7 @@ impl SelectionOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 pub struct ReadingOptions {
-    /// Charge each hit to the innermost frame whose file is under DIR (repeatable)
+    /// Attribute each hit to the innermost frame whose file is under DIR (repeatable)
     ///
     /// Frames are inlined functions, and with -g callers too. A hit with no such frame stays where it fell.
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
@@ -344,11 +352,11 @@ pub struct ReadingOptions {
     #[arg(long)]
     own: bool,
 
-    /// Charge each cost where it fell, whatever focus and skips the profile remembers
+    /// Leave each cost where it fell, whatever --focus, --own and --skip the profile was saved with
     #[arg(long, conflicts_with_all = ["focus", "own"])]
     no_focus: bool,
 
-    /// Charge what these functions cost to their callers; * and ? are wildcards (repeatable)
+    /// Attribute the cost of these functions to their callers; * and ? are wildcards (repeatable)
     #[arg(long, value_name = "PATTERN")]
     skip: Vec<String>,
 
@@ -383,21 +391,13 @@ impl ReadingOptions {
 
     /// Each `--focus` directory in every way that a compiler may have spelt it.
     fn focus_directories(&self) -> Vec<BString> {
-        let spellings = self.focus.iter().flat_map(|directory| {
-            let by_shell = env::var_os("PWD").map(|here| PathBuf::from(here).join(directory));
-            let by_shell =
-                by_shell.filter(|path| path.canonicalize().ok() == directory.canonicalize().ok());
-            [
-                Some(directory.clone()),
-                std::path::absolute(directory).ok(),
-                directory.canonicalize().ok(),
-                by_shell,
-            ]
-        });
-        // `.` folds to nothing, which every library's relative path would be under.
+        let spellings = self
+            .focus
+            .iter()
+            .flat_map(|directory| files::spellings(directory));
         spellings
-            .flatten()
             .map(|path| path::normalize(&path::from_path(&path)))
+            // `.` normalizes to nothing, and every library's relative path would be under that.
             .filter(|path| !path.is_empty())
             .collect()
     }
@@ -431,7 +431,7 @@ pub struct OutputOptions {
     #[arg(long, requires = "save")]
     no_sources: bool,
 
-    /// Put each line's total in the margin: its own cost, and that of all it inlines or calls
+    /// Put each line's inclusive cost in the margin: its self cost, and that of all it inlines or calls
     #[arg(long)]
     total: bool,
 
@@ -444,17 +444,13 @@ pub struct OutputOptions {
 }
 
 impl OutputOptions {
-    pub fn skip(&self) -> &[String] {
-        &self.reading.skip
-    }
-
     pub fn outputs(&self) -> Result<Outputs> {
         Ok(Outputs {
             print: self.print,
             has_directories: !self.print,
             filter: Default::default(),
             keeps_history: false,
-            // stap-profile-annotate spells whole files -1.
+            // stap-profile-annotate takes `-w -1` to mean whole files.
             context: self.context_width.and_then(|width| width.try_into().ok()),
             directory: self.output.clone(),
             json: self.json.clone(),
@@ -470,7 +466,8 @@ impl OutputOptions {
         self.context_width.is_some()
     }
 
-    /// For a command that counts `metrics` exactly, and keeps no times. It refuses what that cannot give.
+    /// The outputs of a command that counts `metrics` exactly and keeps no timeline. Other metrics, `--from` and `--to` are
+    /// refused.
     pub fn outputs_of_exact(&self, metrics: &[&str]) -> Result<Outputs> {
         let outputs = self.outputs()?;
         outputs.reading.metric_among(metrics)?;

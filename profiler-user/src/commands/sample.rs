@@ -1,20 +1,15 @@
-//! The command with no name: sample a target, and annotate its sources.
+//! The flags of lineheat with no command name, and the sampling flags that other commands share.
 
 use super::options::{OutputOptions, TargetOptions};
 use crate::{
+    apps::sample,
     console,
     kernel::privileged::Scope,
     locate::{Finder, SearchPaths},
     process::{Target, in_path},
-    render::{advice, status},
-    session::{
-        Context,
-        answer::Answer,
-        live::{self, Schedule},
-        overwriting,
-        resolve::Reading,
-    },
-    sources::sampling::{self, Event, Sampler, Settings, events},
+    render::status,
+    session::{Context, live::Schedule, resolve::Reading},
+    sources::sampling::{self, Event, Settings, events},
     status::Failure,
 };
 use anyhow::{Result, bail};
@@ -22,8 +17,8 @@ use clap::{ArgGroup, Args};
 use lineheat_model::profile::wall;
 use std::{path::PathBuf, sync::Arc};
 
-const MAP_ENTRIES: u32 = 1 << 16;
-const TIMER: &str = "timer.profile";
+const DEFAULT_MAP_ENTRIES: u32 = 1 << 16;
+const DEFAULT_TIMER: &str = "timer.profile";
 
 #[derive(Args)]
 pub struct Sample {
@@ -50,21 +45,21 @@ pub struct Sample {
 #[derive(Args, Clone)]
 #[command(group = ArgGroup::new("callers").multiple(true))]
 pub struct SamplingOptions {
-    /// Account for all of each thread's time: in user code, in the kernel, blocked, and waiting for a CPU
+    /// Account for all of each thread's time: in user code, in the kernel, blocked off-CPU, and in the run queue
     ///
-    /// It implies -g. For a command, the margin shows the time that its end depended on.
+    /// It implies -g. For a command, the margin shows the critical path: the time that its end depended on.
     #[arg(long, group = "callers", help_heading = "Sampling")]
     wall: bool,
 
     /// What to sample on, separated by commas; see EVENTS in the manual page
-    #[arg(short, long, value_name = "LIST", default_value = TIMER, help_heading = "Sampling")]
+    #[arg(short, long, value_name = "LIST", default_value = DEFAULT_TIMER, help_heading = "Sampling")]
     events: Vec<String>,
 
     /// Record call stacks, with or without frame pointers
     #[arg(short = 'g', long, group = "callers", help_heading = "Sampling")]
     stacks: bool,
 
-    /// The most to copy of a stack [default: all of it with BPF; without, 16 and at most 63]
+    /// The maximum to copy of a stack [default: all of it with BPF; without, 16 and at most 63]
     #[arg(
         long,
         value_name = "KIB",
@@ -74,29 +69,29 @@ pub struct SamplingOptions {
     #[arg(value_parser = clap::value_parser!(u32).range(1..=2048))]
     stack_size: Option<u32>,
 
-    /// Accepted for stap-profile-annotate's sake; it has no effect
+    /// Accepted for compatibility with stap-profile-annotate; it has no effect
     #[arg(short, long, value_name = "PATH", help_heading = "Sampling")]
     stap: Option<PathBuf>,
 
     /// How many counts the kernel keeps before it passes samples on one by one
-    #[arg(long, hide = true, default_value_t = MAP_ENTRIES, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, hide = true, default_value_t = DEFAULT_MAP_ENTRIES, value_parser = clap::value_parser!(u32).range(1..))]
     map_entries: u32,
 }
 
 impl SamplingOptions {
+    /// The options of `--wall` alone.
     pub fn of_wall_time() -> Self {
-        let events = vec![TIMER.to_owned()];
         Self {
             wall: true,
-            events,
+            events: vec![DEFAULT_TIMER.to_owned()],
             stacks: true,
             stack_size: None,
             stap: None,
-            map_entries: MAP_ENTRIES,
+            map_entries: DEFAULT_MAP_ENTRIES,
         }
     }
 
-    /// For sampling with no end.
+    /// The settings for `top` and `serve`, which sample without end and divide the samples into slices.
     pub fn continuous(
         context: &Context,
         reading: &Reading,
@@ -116,6 +111,7 @@ impl SamplingOptions {
         })
     }
 
+    /// The same options with `--wall`.
     pub fn with_wall_time(&self) -> Self {
         Self {
             wall: true,
@@ -123,32 +119,25 @@ impl SamplingOptions {
         }
     }
 
+    /// Checks the flags, and turns them into the sampler's settings. `is_saved` says whether the profile will be saved, in
+    /// which case it needs a timeline for later selections.
     pub fn settings(
         &self,
         context: &Context,
         reading: &Reading,
         is_saved: bool,
     ) -> Result<Settings> {
-        let parse = |list: &str| {
-            events::parse_list(list, |event| sampling::check(event).is_ok()).map_err(Failure::usage)
-        };
-        let mut events = parse(&self.events.join(","))?;
-        if self.wall && !events.iter().any(|event| event.whole_timer().is_some()) {
-            events.extend(parse(TIMER)?);
+        let events = self.parse_events()?;
+        let mut metrics: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
+        if self.wall {
+            metrics.extend(wall::METRICS);
+            metrics.extend([wall::CRITICAL, wall::ACTIVE]);
         }
-        let of_wall = wall::METRICS
-            .into_iter()
-            .chain([wall::CRITICAL, wall::ACTIVE])
-            .filter(|_| self.wall);
-        reading.metric_among(&Vec::from_iter(
-            events
-                .iter()
-                .map(|event| event.name.as_str())
-                .chain(of_wall),
-        ))?;
+        reading.metric_among(&metrics)?;
         if self.stap.is_some() {
             console::note("--stap has no effect: lineheat does not use SystemTap");
         }
+        // The sampler looks for unwind tables while it records, and must never wait for a download.
         let offline = SearchPaths {
             offline: true,
             ..reading.search.clone()
@@ -164,10 +153,22 @@ impl SamplingOptions {
             finder: Arc::new(Finder::new(offline, context.signals.clone())),
         })
     }
+
+    fn parse_events(&self) -> Result<Vec<Event>> {
+        let parse = |list: &str| {
+            events::parse_list(list, |event| sampling::check(event).is_ok()).map_err(Failure::usage)
+        };
+        let mut events = parse(&self.events.join(","))?;
+        // Wall time needs timer samples, to divide the time on a CPU among lines.
+        if self.wall && !events.iter().any(|event| event.whole_timer().is_some()) {
+            events.extend(parse(DEFAULT_TIMER)?);
+        }
+        Ok(events)
+    }
 }
 
 impl Sample {
-    /// Without a command or a process, sampling is system-wide or refused.
+    /// The processes that may be profiled. Without a command or a process, sampling is system-wide.
     pub fn scope(&self) -> Scope {
         if self.target.is_given() {
             self.target.scope()
@@ -182,40 +183,41 @@ impl Sample {
             .sampling
             .settings(context, &outputs.reading, outputs.save.is_some())?;
         let schedule = self.schedule(&settings.events)?;
-        overwriting::refuse(&overwriting::inputs_of(&schedule.target), &outputs.files())?;
-        let answer = Answer::prepare(context, &outputs)?;
-        let sampler = |target: &_, pids: &_| Sampler::new(&settings, target, pids);
-        let recorded = live::record(context, &answer.symbolizer, &schedule, sampler)?;
-        let unseen = advice::unseen_time(&recorded.recording.profile)
-            .filter(|_| !schedule.target.is_system_wide());
-        answer.give_with_status_lines(recorded.recording)?;
-        unseen.inspect(|note| console::note(note));
-        Ok(recorded.status)
+        sample::run(context, &schedule, &settings, &outputs)
     }
 
     pub fn schedule(&self, events: &[Event]) -> Result<Schedule> {
-        let programs: Vec<PathBuf> = events
+        Ok(self.target.schedule(self.choose_target(events)?))
+    }
+
+    /// A command or a process wins over binaries, which `-d` or an event's `.process("BINARY")` can name.
+    fn choose_target(&self, events: &[Event]) -> Result<Target> {
+        let named_by_events: Vec<PathBuf> = events
             .iter()
             .filter_map(|event| event.program.as_ref().map(PathBuf::from))
             .collect();
-        let binaries: Vec<PathBuf> = self
-            .binaries
-            .iter()
-            .chain(&programs)
-            .map(|binary| in_path(binary))
-            .collect();
-        Ok(self.target.schedule(match self.target.named()? {
-            Some(target) => {
-                if !programs.is_empty() {
-                    console::note(".process() narrows nothing beside a target; all of its processes are sampled");
-                }
-                target
+        if let Some(target) = self.target.named()? {
+            if !named_by_events.is_empty() {
+                console::note(
+                    ".process() narrows nothing beside a target; all of its processes are sampled",
+                );
             }
-            None if !self.all && !binaries.is_empty() => Target::Binaries(binaries),
-            None if self.all || status::has_name_of_stap() => Target::Everything,
-            None => {
-                bail!(Failure::usage("nothing to profile; give -c CMD, -- PROG, -x PID or -d BINARY, or see --help"))
-            }
-        }))
+            return Ok(target);
+        }
+        if self.all {
+            return Ok(Target::Everything);
+        }
+        let binaries = self.binaries.iter().chain(&named_by_events);
+        let binaries: Vec<PathBuf> = binaries.map(|binary| in_path(binary)).collect();
+        if !binaries.is_empty() {
+            return Ok(Target::Binaries(binaries));
+        }
+        // stap-profile-annotate samples the whole machine by default.
+        if status::is_invoked_as_stap() {
+            return Ok(Target::Everything);
+        }
+        bail!(Failure::usage(
+            "nothing to profile; give -c CMD, -- PROG, -x PID or -d BINARY, or see --help"
+        ))
     }
 }

@@ -1,27 +1,22 @@
-//! `lineheat serve`.
+//! The flags of `lineheat serve`.
 
 use super::{
     options::{SearchOptions, WatchOptions, parse_seconds},
     sample::SamplingOptions,
 };
 use crate::{
-    apps::serve::{self, Archive, Plan},
-    network::Setup,
+    apps::serve::{self, Request},
     session::{Context, resolve::Reading},
     status::Failure,
 };
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
 use std::{
-    fs::File,
-    io::Read,
     net::{SocketAddr, ToSocketAddrs},
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::Duration,
 };
 use url::Url;
-
-const TOKEN_FILE_BYTES: u64 = 4096;
 
 #[derive(Args)]
 pub struct Serve {
@@ -43,7 +38,7 @@ pub struct Serve {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     keep: Option<PathBuf>,
 
-    /// The most that the kept profiles may take together, such as 500M or 2G
+    /// The maximum size of the kept profiles together, such as 500M or 2G
     #[arg(long, value_name = "SIZE", default_value = "1G", requires = "keep", value_parser = parse_size)]
     keep_size: u64,
 
@@ -63,20 +58,22 @@ pub struct Serve {
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    // As in Go, a bare port is on every interface.
-    let whole = if text.starts_with(':') {
+    // As in Go, a bare port means every interface.
+    let host_and_port = if text.starts_with(':') {
         format!("0.0.0.0{text}")
     } else {
         text.to_owned()
     };
-    whole
+    let first_address = host_and_port
         .to_socket_addrs()
         .ok()
-        .and_then(|mut addresses| addresses.next())
-        .ok_or("give a host and a port, such as 127.0.0.1:4099")
+        .and_then(|mut addresses| addresses.next());
+    first_address.ok_or("give a host and a port, such as 127.0.0.1:4099")
 }
 
+/// Parses a number of bytes with an optional unit. `K`, `KB` and `KiB` all mean 1,024, in either case.
 fn parse_size(text: &str) -> Result<u64, &'static str> {
+    const ADVICE: &str = "give a size, such as 500M or 2G";
     let text = text.to_ascii_uppercase();
     let digits = text.trim_end_matches(|letter: char| !letter.is_ascii_digit());
     let unit = text[digits.len()..]
@@ -85,15 +82,13 @@ fn parse_size(text: &str) -> Result<u64, &'static str> {
         .trim_end_matches('I');
     let power = ["", "K", "M", "G", "T"]
         .iter()
-        .position(|known| *known == unit);
-    let bytes = digits
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64);
-    bytes
-        .filter(|&bytes| bytes != 0)
-        .ok_or("give a size, such as 500M or 2G")
+        .position(|known| *known == unit)
+        .ok_or(ADVICE)?;
+    let number: f64 = digits.parse().map_err(|_| ADVICE)?;
+    match (number * 1024f64.powi(power as i32)) as u64 {
+        0 => Err(ADVICE),
+        bytes => Ok(bytes),
+    }
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {
@@ -103,18 +98,8 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give from 1 to 3600 seconds")
 }
 
-fn read_token(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    File::open(path)?
-        .take(TOKEN_FILE_BYTES + 1)
-        .read_to_string(&mut text)?;
-    let token = text.trim_start_matches('\u{feff}').trim();
-    let is_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-    ensure!(
-        is_word && text.len() as u64 <= TOKEN_FILE_BYTES,
-        "it must hold one word of ASCII, of at most {TOKEN_FILE_BYTES} bytes"
-    );
-    Ok(token.to_owned())
+fn is_http_url(text: &str) -> bool {
+    Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
 }
 
 impl Serve {
@@ -125,68 +110,48 @@ impl Serve {
                 self.listen
             )));
         }
-        let token = |path: &PathBuf| {
-            read_token(path)
-                .with_context(|| format!("cannot use {} as --token-file", path.display()))
-        };
-        // The text may hold a password, so it is not repeated.
-        if self.push.as_ref().is_some_and(|url| {
-            !Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
-        }) {
+        if self.push.as_deref().is_some_and(|url| !is_http_url(url)) {
+            // The text may hold a password, so the message does not repeat it.
             bail!(Failure::usage(
                 "--push needs a URL, such as http://localhost:4040"
             ));
         }
-        let host = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
-        let setup = Setup {
-            address: self.listen,
-            token: self.token_file.as_ref().map(token).transpose()?,
-            owner: rustix::process::geteuid().as_raw(),
-            push: self.push.clone(),
-            host,
-        };
         let reading = Reading {
             search: self.search.paths(),
             ..Reading::default()
         };
-        let settings = SamplingOptions::continuous(context, &reading, &self.events, true)?;
-        let archive = self
-            .keep
-            .as_deref()
-            .map(|directory| Archive::open(directory, self.keep_size))
-            .transpose()?;
-        let plan = Plan {
+        let request = Request {
             target: self.watched.target(),
-            setup,
-            archive,
-            interval: self.interval,
+            settings: SamplingOptions::continuous(context, &reading, &self.events, true)?,
             search: reading.search,
+            address: self.listen,
+            token_file: self.token_file.as_deref(),
+            push_url: self.push.as_deref(),
+            keep_directory: self.keep.as_deref(),
+            keep_bytes: self.keep_size,
+            interval: self.interval,
         };
-        serve::run(context, plan, &settings).map(|()| 0)
+        serve::run(context, &request)?;
+        Ok(0)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::parse_size;
+
     #[test]
     fn sizes_are_read_as_people_write_them() {
-        let sizes = ["500M", "2 GiB", "1.5kb", "77", "0", "G", "3 apples", "-1M"]
-            .map(|text| super::parse_size(text).ok());
-        assert_eq!(
-            sizes,
-            [
-                Some(500 << 20),
-                Some(2 << 30),
-                Some(1536),
-                Some(77),
-                None,
-                None,
-                None,
-                None
-            ]
-        );
+        for (text, bytes) in [
+            ("500M", 500 << 20),
+            ("2 GiB", 2 << 30),
+            ("1.5kb", 1536),
+            ("77", 77),
+        ] {
+            assert_eq!(parse_size(text), Ok(bytes));
+        }
+        for text in ["0", "G", "3 apples", "-1M"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
     }
 }

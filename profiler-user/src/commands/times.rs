@@ -1,18 +1,10 @@
-//! `lineheat times`.
+//! The flags of `lineheat times`.
 
 use super::options::{BudgetOptions, OutputOptions, TargetOptions, saving_by_default};
 use crate::{
-    console,
-    kernel::uprobe,
-    probes::{Catalog, Detail, Pattern, Placement, Plan, Subject, choose},
-    render::{self, Report},
-    session::{
-        Context, OutputFile,
-        answer::Answer,
-        live::{self, Mode, Recorded},
-        overwriting,
-    },
-    sources::times::{self, LineTimer, Settings},
+    apps::times,
+    probes::{Pattern, Placement},
+    session::{Context, live::Mode},
     status::Failure,
 };
 use anyhow::{Result, bail};
@@ -21,7 +13,7 @@ use lineheat_model::profile::flow;
 use lineheat_records::times::MAX_FUNCTIONS;
 use std::path::PathBuf;
 
-/// In percent of one CPU.
+/// The default of `--max-overhead` with `-x`, in percent of one CPU.
 const MAX_OVERHEAD_WHEN_ATTACHED: f64 = 10.0;
 
 #[derive(Args)]
@@ -93,82 +85,20 @@ impl Times {
         schedule.max_overhead = self
             .budget
             .max_overhead(&schedule.target, MAX_OVERHEAD_WHEN_ATTACHED);
-        let mut inputs = overwriting::inputs_of(&schedule.target);
-        inputs.extend(self.binary.as_deref().map(|path| ("the binary", path)));
-        let [json, save] = outputs.files();
-        overwriting::refuse(&inputs, &[json, save, ("--dot", self.dot.as_deref())])?;
-        let answer = Answer::prepare(context, &outputs)?;
-        let dot = self.dot.as_deref().map(OutputFile::create).transpose()?;
-        uprobe::check_rights()?;
-        let (module, binary) = times::probed_file(&schedule.target, self.binary.as_deref())?;
-        console::show_progress();
-        let subject = Subject::find(&answer.symbolizer, &module, &binary)?;
-
-        let Recorded {
-            mut recording,
-            status,
-            teardown,
-            ..
-        } = subject.with_catalog(Detail::Names, |catalog| {
-            let plans = self.plans(catalog)?;
-            let settings = Settings {
-                subject: &subject,
-                binary: &binary,
-                plans: &plans,
-                map_entries: self.map_entries,
-                shares_probes: self.share_probes,
-            };
-            live::record(context, &answer.symbolizer, &schedule, |target, pids| {
-                LineTimer::new(&settings, target, pids)
-            })
-        })?;
-
-        let view = answer.resolve(&mut recording)?;
-        let report = Report::new(&recording.profile, &view);
-        let draw = |file: OutputFile| {
-            file.sparing(report.profile)?
-                .write(|out| render::flow::dot(out, &report))
+        let request = times::Request {
+            schedule,
+            functions: &self.function,
+            binary: self.binary.as_deref(),
+            placement: if self.every_line {
+                Placement::EveryLine
+            } else {
+                Placement::Cheapest
+            },
+            shares_probes: self.share_probes,
+            map_entries: self.map_entries,
+            dot: self.dot.as_deref(),
+            outputs,
         };
-        let drawn = dot.map_or(Ok(()), draw);
-        let written = answer.write_with_screen(&report, None);
-        let idle = |calls: &&flow::Calls| {
-            calls.runs.count == 0
-                && !report
-                    .profile
-                    .functions
-                    .iter()
-                    .any(|ran| ran.name == calls.function)
-        };
-        for calls in report
-            .profile
-            .flow
-            .iter()
-            .flat_map(|flow| &flow.functions)
-            .filter(idle)
-        {
-            console::note(&format!(
-                "{} never ran; check that the target uses {}",
-                calls.function, subject.module.path
-            ));
-        }
-        // The probes are still being removed. At exit that would take as long, and show no progress.
-        let _ = teardown.map(|thread| thread.join());
-        drawn.and(written).map(|()| status)
-    }
-
-    fn plans<'a>(&self, catalog: &'a Catalog) -> Result<Vec<Plan<'a>>> {
-        let placement = if self.every_line {
-            Placement::EveryLine
-        } else {
-            Placement::Cheapest
-        };
-        let mut plans = Vec::<Plan>::new();
-        for pattern in &self.function {
-            let function = choose(catalog, pattern)?;
-            if !plans.iter().any(|plan| plan.function.includes(function)) {
-                plans.push(Plan::new(catalog, function, placement)?);
-            }
-        }
-        Ok(plans)
+        times::run(context, &request)
     }
 }

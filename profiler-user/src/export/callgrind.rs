@@ -1,7 +1,9 @@
-//! Callgrind's format. An inlined function counts as called, and since calls
-//! are not counted, each is given as one.
+//! Callgrind's format, for KCachegrind and `callgrind_annotate`.
+//!
+//! The format lists each line's self cost, and the inclusive cost of each call that the line makes. An inlined function
+//! counts as called. A profile has no call counts, so each call is given a count of one.
 
-use super::{comments, name_of, path_of};
+use super::{FrameNames, comments, path_of};
 use crate::console::printable;
 use indexmap::{IndexMap, IndexSet};
 use lineheat_analysis::query::{Amounts, Site, View};
@@ -12,126 +14,157 @@ use std::{
     path::Path,
 };
 
-type Place = (ModuleId, Frame);
+/// The format's keys for an object, a file and a function.
+const CALLER_KEYS: [&str; 3] = ["ob", "fl", "fn"];
+const CALLEE_KEYS: [&str; 3] = ["cob", "cfl", "cfn"];
+
+/// A line, and the function that it calls. Without a callee, the record is of the line's self cost.
+#[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct RecordKey {
+    line: (ModuleId, Frame),
+    /// The frame's line is 0, so that all the callee's lines share one record.
+    callee: Option<(ModuleId, Frame)>,
+}
+
+struct Record {
+    site: Site,
+    callee: Option<Site>,
+    amounts: Amounts,
+    /// The index of the sample that was added last, so that a recursive stack counts once.
+    last_sample: Option<usize>,
+}
 
 pub fn write(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<()> {
-    // By place, and by what it calls unless the cost is its own. Recursion counts once.
-    let mut costs = IndexMap::<(Place, Option<Place>), (Site, Option<Site>, Amounts, usize)>::new();
-    let place = |site: Site| (site.module, site.frame);
-    let function = |site: Site| {
-        (
-            site.module,
-            Frame {
-                line: 0,
-                ..site.frame
-            },
-        )
-    };
-    for (index, sample) in view.samples.iter().enumerate() {
-        let mut callee = None;
-        for site in view.sites(profile, sample) {
-            let new = || (site, callee, Amounts::zero(profile), usize::MAX);
-            let (.., values, last_sample) = costs
-                .entry((place(site), callee.map(function)))
-                .or_insert_with(new);
-            if std::mem::replace(last_sample, index) != index {
-                *values += &sample.amounts;
-            }
-            callee = Some(site);
-        }
-    }
-    costs.sort_unstable_keys();
-
+    let records = records(profile, view);
     write_header(out, profile, view)?;
-    let called = costs
-        .values()
-        .filter_map(|(_, callee, ..)| Some(path_of(profile, callee.as_ref()?.frame.file?)));
-    let mut guarded = FxHashSet::from_iter(called);
-    guarded.retain(|path| path.starts_with('/') && Path::new(path).exists());
-    let mut names = Names {
-        known: Default::default(),
-        guarded,
+    let mut names = NameWriter {
+        profile,
+        frame_names: FrameNames::of(profile),
+        written: Default::default(),
+        prefixed_paths: local_callee_paths(profile, &records),
     };
-    for (site, callee, values, _) in costs.values() {
-        names.write(out, profile, ["ob", "fl", "fn"], *site)?;
-        if let Some(callee) = callee {
-            names.write(out, profile, ["cob", "cfl", "cfn"], *callee)?;
+    for record in &records {
+        names.write(out, CALLER_KEYS, record.site)?;
+        if let Some(callee) = record.callee {
+            names.write(out, CALLEE_KEYS, callee)?;
             writeln!(out, "calls=1 {}", callee.frame.line)?;
         }
-        writeln!(out, "{} {}\n", site.frame.line, spaced(values))?;
+        writeln!(
+            out,
+            "{} {}\n",
+            record.site.frame.line,
+            spaced(&record.amounts)
+        )?;
     }
     Ok(())
 }
 
-fn spaced(amounts: &Amounts) -> String {
-    amounts
-        .values
+fn records(profile: &Profile, view: &View) -> Vec<Record> {
+    let mut records = IndexMap::new();
+    for (index, sample) in view.samples.iter().enumerate() {
+        let mut callee: Option<Site> = None;
+        for site in view.sites(profile, sample) {
+            let key = RecordKey {
+                line: (site.module, site.frame),
+                callee: callee.map(|callee| {
+                    (
+                        callee.module,
+                        Frame {
+                            line: 0,
+                            ..callee.frame
+                        },
+                    )
+                }),
+            };
+            let record = records.entry(key).or_insert_with(|| Record {
+                site,
+                callee,
+                amounts: Amounts::zero(profile),
+                last_sample: None,
+            });
+            if record.last_sample != Some(index) {
+                record.last_sample = Some(index);
+                record.amounts += &sample.amounts;
+            }
+            callee = Some(site);
+        }
+    }
+    records.sort_unstable_keys();
+    records.into_values().collect()
+}
+
+/// The absolute paths of the callees' files that exist on this machine.
+fn local_callee_paths(profile: &Profile, records: &[Record]) -> FxHashSet<String> {
+    let files = records
         .iter()
-        .map(|value| value.to_string())
-        .collect::<Vec<_>>()
-        .join(" ")
+        .filter_map(|record| record.callee?.frame.file);
+    let mut paths: FxHashSet<String> = files.map(|file| path_of(profile, file)).collect();
+    paths.retain(|path| path.starts_with('/') && Path::new(path).exists());
+    paths
+}
+
+/// The value of each metric, separated by spaces.
+fn spaced(amounts: &Amounts) -> String {
+    Vec::from_iter(amounts.values.iter().map(u64::to_string)).join(" ")
 }
 
 fn write_header(out: &mut dyn Write, profile: &Profile, view: &View) -> io::Result<()> {
-    writeln!(
-        out,
-        "# callgrind format\nversion: 1\ncreator: lineheat\ncmd: {}",
-        printable(profile.title())
-    )?;
-    comments(profile, view)
-        .iter()
-        .try_for_each(|comment| writeln!(out, "# {comment}"))?;
-    let mut events = IndexSet::new();
-    for metric in &profile.metrics {
-        let mut event = metric
-            .name
-            .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        while event.is_empty() || !events.insert(event.clone()) {
-            event.push('_');
-        }
+    writeln!(out, "# callgrind format\nversion: 1\ncreator: lineheat")?;
+    writeln!(out, "cmd: {}", printable(profile.title()))?;
+    for comment in comments(profile, view) {
+        writeln!(out, "# {comment}")?;
     }
     writeln!(
         out,
         "positions: line\nevents: {}",
-        Vec::from_iter(events).join(" ")
+        event_names(profile).join(" ")
     )?;
     writeln!(out, "summary: {}\n", spaced(&view.located))
 }
 
-/// Objects, files and functions. Each name is spelt once, and goes by number after.
-struct Names {
-    known: [IndexSet<String>; 3],
-    /// callgrind_annotate takes its working directory off a function's file, but not off a callee's, and then lists the
-    /// function under both. These paths get a `/.` in front, so that it finds nothing to take off.
-    guarded: FxHashSet<String>,
+/// A distinct name for each metric, with only the characters that the format allows.
+fn event_names(profile: &Profile) -> Vec<String> {
+    let mut events = IndexSet::new();
+    for metric in &profile.metrics {
+        let mut event = metric
+            .name
+            .replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+        while event.is_empty() || events.contains(&event) {
+            event.push('_');
+        }
+        events.insert(event);
+    }
+    Vec::from_iter(events)
 }
 
-impl Names {
-    fn write(
-        &mut self,
-        out: &mut dyn Write,
-        profile: &Profile,
-        keys: [&str; 3],
-        site: Site,
-    ) -> io::Result<()> {
-        let file = site
-            .frame
-            .file
-            .map_or("???".to_owned(), |file| path_of(profile, file));
-        let file = if self.guarded.contains(&file) {
-            format!("/.{file}")
-        } else {
-            file
+/// Writes the names of objects, files and functions. Each name is spelt out once, and later goes by its number.
+struct NameWriter<'a> {
+    profile: &'a Profile,
+    frame_names: FrameNames<'a>,
+    /// The objects, the files and the functions that have been spelt out.
+    written: [IndexSet<String>; 3],
+    /// The paths that are written with `/.` in front. `callgrind_annotate` strips its working directory from a function's
+    /// file but not from a callee's, and then lists the function twice. The prefix leaves it nothing to strip.
+    prefixed_paths: FxHashSet<String>,
+}
+
+impl NameWriter<'_> {
+    fn write(&mut self, out: &mut dyn Write, keys: [&str; 3], site: Site) -> io::Result<()> {
+        let mut file = match site.frame.file {
+            Some(file) => path_of(self.profile, file),
+            None => "???".to_owned(),
         };
-        let names = [
-            printable(&profile.modules[site.module].path),
-            file,
-            name_of(profile, site),
-        ];
-        for ((key, name), known) in keys.into_iter().zip(names).zip(&mut self.known) {
-            match known.insert_full(name) {
-                (index, true) => writeln!(out, "{key}=({}) {}", index + 1, known[index])?,
-                (index, false) => writeln!(out, "{key}=({})", index + 1)?,
+        if self.prefixed_paths.contains(&file) {
+            file.insert_str(0, "/.");
+        }
+        let object = printable(&self.profile.modules[site.module].path);
+        let names = [object, file, self.frame_names.name(site)];
+        for ((key, name), written) in keys.into_iter().zip(names).zip(&mut self.written) {
+            let (index, is_new) = written.insert_full(name);
+            if is_new {
+                writeln!(out, "{key}=({}) {}", index + 1, written[index])?;
+            } else {
+                writeln!(out, "{key}=({})", index + 1)?;
             }
         }
         Ok(())

@@ -29,6 +29,7 @@ impl Mark {
 
     /// Whether `file` has this mark, with exactly this value.
     pub fn is_on(self, file: &File, value: &[u8]) -> bool {
+        // The extra byte makes room for a longer value, which then compares unequal.
         let mut found = vec![0; value.len() + 1];
         fgetxattr(file, self.attribute(), &mut found[..])
             .is_ok_and(|length| found[..length] == *value)

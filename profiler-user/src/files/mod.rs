@@ -1,4 +1,4 @@
-//! Reading files that an untrusted input named, and replacing files whole.
+//! File system helpers: safely reading files that an untrusted input named, choosing names, and replacing files whole.
 
 pub mod marks;
 mod replacement;
@@ -17,50 +17,84 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The first place that `suits` for lineheat's own code. That is run from it, so nobody else may be able to write there.
-pub fn cache_directory(suits: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+/// Returns lineheat's cache directory, which is the first candidate that is `suitable`, and creates it if need be.
+///
+/// lineheat runs code from this directory, so a candidate that anybody else can write to is skipped.
+pub fn cache_directory(suitable: impl Fn(&Path) -> bool) -> Option<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
-    let named = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute());
-    let usual = named
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
-        .map(|cache| cache.join("lineheat"));
+    let mut candidates = Vec::new();
+    if let Some(cache) = user_cache_home() {
+        candidates.push(cache.join("lineheat"));
+    }
     // Service accounts have no home to write to.
-    let temporary = env::temp_dir().join(format!("lineheat-{user}"));
-    let is_private = |path: &PathBuf| {
+    candidates.push(env::temp_dir().join(format!("lineheat-{user}")));
+    for candidate in candidates {
         let _ = fs::DirBuilder::new()
             .recursive(true)
             .mode(0o755)
-            .create(path);
-        fs::symlink_metadata(path)
-            .is_ok_and(|found| found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0)
-    };
-    usual
-        .into_iter()
-        .chain([temporary])
-        .filter(is_private)
-        .flat_map(|path| path.canonicalize())
-        .find(|path| suits(path))
+            .create(&candidate);
+        if is_writable_only_by(user, &candidate)
+            && let Ok(path) = candidate.canonicalize()
+            && suitable(&path)
+        {
+            return Some(path);
+        }
+    }
+    None
+}
+
+fn user_cache_home() -> Option<PathBuf> {
+    match env::var_os("XDG_CACHE_HOME").map(PathBuf::from) {
+        Some(path) if path.is_absolute() => Some(path),
+        _ => Some(env::home_dir()?.join(".cache")),
+    }
+}
+
+/// Whether `directory` is a real directory that `user` owns, and that neither its group nor others may write to.
+fn is_writable_only_by(user: u32, directory: &Path) -> bool {
+    fs::symlink_metadata(directory)
+        .is_ok_and(|found| found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0)
+}
+
+/// Returns the ways in which another program may have spelt `path`: as given, absolute, with symbolic links resolved, and
+/// from the shell's `$PWD`, which keeps the links that the user came through.
+pub fn spellings(path: &Path) -> Vec<PathBuf> {
+    let canonical = path.canonicalize().ok();
+    let mut spellings = vec![path.to_owned()];
+    spellings.extend(std::path::absolute(path).ok());
+    spellings.extend(canonical.clone());
+    if let Some(shell_directory) = env::var_os("PWD") {
+        let from_shell = Path::new(&shell_directory).join(path);
+        // `$PWD` is out of date if a parent process changed directory without setting it.
+        if from_shell.canonicalize().ok() == canonical {
+            spellings.push(from_shell);
+        }
+    }
+    spellings
 }
 
 /// Opens a regular file. Anything else is refused unopened, since opening a
 /// FIFO blocks and opening a device can act on it.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    let regular = |metadata: fs::Metadata| match metadata.is_file() {
-        true => Ok(()),
-        false => Err(io::Error::other("not a regular file")),
-    };
-    regular(fs::metadata(path)?)?;
+    check_regular(&fs::metadata(path)?)?;
     let file = File::options()
         .read(true)
         .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
         .open(path)?;
-    regular(file.metadata()?)?;
+    // The path may have been replaced between the first check and the opening.
+    check_regular(&file.metadata()?)?;
     Ok(file)
 }
 
-/// Reads as many bytes as the file claims to have, so none from `/proc`.
+fn check_regular(metadata: &fs::Metadata) -> io::Result<()> {
+    if metadata.is_file() {
+        Ok(())
+    } else {
+        Err(io::Error::other("not a regular file"))
+    }
+}
+
+/// Reads a file of at most `limit` bytes. Only as many bytes are read as its size says, so a file in `/proc` gives none.
 pub fn read_limited(file: &File, limit: u64) -> io::Result<Vec<u8>> {
     let size = file.metadata()?.len();
     if size > limit {
@@ -76,7 +110,7 @@ pub fn read_limited(file: &File, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A path that names an open file, whatever has become of its own.
+/// A path that leads to an open file, even if the file has been renamed or deleted.
 pub fn path_of(file: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
@@ -113,6 +147,7 @@ pub fn available_name(path: &Path, may_replace: impl Fn(&Path) -> bool) -> PathB
         .unwrap_or_else(|| path.to_owned())
 }
 
+/// The directory that holds `path`, which is `.` for a bare file name.
 pub fn directory_of(path: &Path) -> &Path {
     path.parent()
         .filter(|parent| !parent.as_os_str().is_empty())

@@ -15,7 +15,7 @@ use std::{
     },
     path::{Path, PathBuf},
 };
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 /// Outputs hold source text and command lines, so only their owner may read them.
 pub const PRIVATE_FILE: u32 = 0o600;
@@ -31,6 +31,7 @@ pub struct Replacement {
     draft: Draft,
 }
 
+/// The file that is written before it is put in place.
 enum Draft {
     /// The file has no name until it is complete, so a crash leaves nothing behind.
     Unnamed(File),
@@ -41,7 +42,7 @@ enum Draft {
 }
 
 impl Replacement {
-    /// For a path that the user named. As with a shell's `>`, a symbolic link is followed, a pipe or a device is
+    /// Starts replacing a path that the user named. As with a shell's `>`, a symbolic link is followed, a pipe or a device is
     /// written in place, and an existing file keeps its mode and owner.
     pub fn of_named_path(path: &Path) -> io::Result<Self> {
         if let Some(stream) = open_stream(path)? {
@@ -56,7 +57,7 @@ impl Replacement {
         Ok(replacement)
     }
 
-    /// For a path that lineheat chose. Whatever is at the path is replaced and never opened, since a cloned
+    /// Starts replacing a path that lineheat chose. Whatever is at the path is replaced and never opened, since a cloned
     /// repository can hold a symbolic link of that name.
     pub fn of_default_path(path: &Path) -> io::Result<Self> {
         let directory = directory_of(path);
@@ -105,7 +106,7 @@ impl Replacement {
         self.file().write_all(&[0; MIN_FREE_BYTES])
     }
 
-    /// A reader that has left, as `head` does, is no error.
+    /// Writes the contents. If the file is a pipe whose reader has left, as `head` does, that is no error.
     pub fn fill(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         let mut writer = BufWriter::new(Blocking(self.file()));
         match write(&mut writer).and_then(|()| writer.flush()) {
@@ -114,6 +115,7 @@ impl Replacement {
         }
     }
 
+    /// Puts the file in place.
     pub fn commit(self) -> io::Result<()> {
         self.commit_after(|| Ok(()))
     }
@@ -124,26 +126,31 @@ impl Replacement {
         let named = match self.draft {
             Draft::Stream(_) => return Ok(()),
             Draft::Named(file) => file.into_temp_path(),
-            Draft::Unnamed(file) => {
-                let link = |name: &Path| {
-                    Ok(linkat(
-                        CWD,
-                        path_of(&file),
-                        CWD,
-                        name,
-                        AtFlags::SYMLINK_FOLLOW,
-                    )?)
-                };
-                let linked = tempfile::Builder::new()
-                    .prefix(DRAFT_PREFIX)
-                    .make_in(directory_of(&self.path), link);
-                linked
-                    .map_err(|error| io::Error::from(error.kind()))?
-                    .into_temp_path()
-            }
+            Draft::Unnamed(file) => link_under_temporary_name(&file, directory_of(&self.path))?,
         };
         make_way()?;
         named.persist(&self.path).map_err(|failure| failure.error)
+    }
+}
+
+/// Gives an unnamed file a name in `directory`. A link cannot replace an existing file, so a rename has to follow.
+fn link_under_temporary_name(file: &File, directory: &Path) -> io::Result<TempPath> {
+    let link = |name: &Path| {
+        Ok(linkat(
+            CWD,
+            path_of(file),
+            CWD,
+            name,
+            AtFlags::SYMLINK_FOLLOW,
+        )?)
+    };
+    match tempfile::Builder::new()
+        .prefix(DRAFT_PREFIX)
+        .make_in(directory, link)
+    {
+        Ok(linked) => Ok(linked.into_temp_path()),
+        // The error's own text would name the draft, which means nothing to the user.
+        Err(error) => Err(error.kind().into()),
     }
 }
 
@@ -155,7 +162,7 @@ fn is_protected_by_sticky_bit(path: &Path, file: &Metadata) -> bool {
     is_shared && file.uid() != user
 }
 
-/// Gives `new` the mode and owner of what is at `old`, which it will replace.
+/// Gives `new` the mode and owner of the file at `old_path`, which it will replace.
 pub fn inherit_access(new: &File, old_path: &Path) -> io::Result<()> {
     let Ok(old) = fs::symlink_metadata(old_path) else {
         return Ok(());
@@ -168,12 +175,13 @@ pub fn inherit_access(new: &File, old_path: &Path) -> io::Result<()> {
     // Only root may give a file away, and some file systems have neither owners nor modes.
     let _ = fchown(new, Some(old.uid()), None);
     let has_same_group = fchown(new, None, Some(old.gid())).is_ok();
+    // The old group's permissions must not pass to a different group.
     let inherited_bits = if has_same_group { 0o2777 } else { 0o707 };
     let _ = new.set_permissions(fs::Permissions::from_mode(old.mode() & inherited_bits));
     Ok(())
 }
 
-/// Opens what must be written in place: `-`, a pipe or a device.
+/// Opens `path` if it must be written in place, as `-`, a pipe or a device must. Returns `None` for any other path.
 fn open_stream(path: &Path) -> io::Result<Option<File>> {
     // Standard output is a stream even when it is redirected to a file, since others write to that file too.
     if path == Path::new("-") || path == Path::new("/dev/stdout") {

@@ -1,21 +1,24 @@
-//! The process that speaks to the network for `serve`. It has no privilege, and sees only finished profiles.
+//! The network process of `serve`, which answers scrapes and pushes profiles.
 //!
-//! Its standard input is a socket. [`Order`]s come through that, and it ends after the last. It sends one [`Report`],
-//! and then three bytes for each scrape: a free slot, and the seconds, low byte first.
+//! It is a process of its own so that the code which reads from the network has no privileges, and sees only finished
+//! profiles. Its standard input is a socket to the sampler, and it ends once the sampler closes that.
 
+mod access;
+mod messages;
 mod peers;
 mod push;
 mod scrapes;
 
-use crate::kernel;
-use anyhow::{Context, Result, bail};
-use bstr::BString;
+pub use messages::{MAX_SCRAPES, Order, PushedProfile, ScrapeRequest, Setup, StartReply};
+
+use crate::{kernel, status};
+use access::Access;
+use anyhow::{Context, Result, anyhow, bail};
 use push::Pusher;
 use scrapes::Scrapes;
-use serde::{Deserialize, Serialize};
 use std::{
-    io::{self, BufReader, Write},
-    net::{SocketAddr, TcpListener},
+    io::{self, BufReader},
+    net::TcpListener,
     os::{fd::AsFd, unix::net::UnixStream},
     sync::Arc,
     thread,
@@ -23,136 +26,135 @@ use std::{
 };
 use tokio::sync::watch;
 
-pub const MAX_SCRAPES: usize = 8;
-pub const MAX_SECONDS: u16 = 300;
-/// For the last answers and pushes.
-const TO_FLUSH: Duration = Duration::from_secs(5);
-const REPORT_BYTES: u64 = 4096;
+/// How long the last answers and pushes may take once the sampler has ended.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Serialize, Deserialize)]
-pub struct Setup {
-    pub address: SocketAddr,
-    pub token: Option<String>,
-    /// The user who started `serve`. Without a token, only that user and root are answered.
-    pub owner: u32,
-    pub push: Option<String>,
-    pub host: String,
-}
+/// Tells the tasks that the sampler has ended.
+#[derive(Clone)]
+struct Shutdown(watch::Receiver<bool>);
 
-#[derive(Serialize, Deserialize)]
-pub enum Order {
-    Start(Setup),
-    /// For the scrape in this slot.
-    Answer(usize, BString),
-    Push(Pushed),
-}
+impl Shutdown {
+    fn has_begun(&self) -> bool {
+        *self.0.borrow()
+    }
 
-/// Times are in seconds since the Unix epoch.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Pushed {
-    pub from: u64,
-    pub until: u64,
-    pub body: BString,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Report {
-    Listening(SocketAddr),
-    Failed(String),
-}
-
-fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    socket.write_all(&rmp_serde::to_vec(message).map_err(io::Error::other)?)
-}
-
-impl Order {
-    pub fn send(&self, socket: &UnixStream) -> io::Result<()> {
-        send(socket, self)
+    async fn wait(&mut self) {
+        // An error means that the thread which reads orders is gone, and that is an end too.
+        let _ = self.0.wait_for(|&has_begun| has_begun).await;
     }
 }
 
-impl Report {
-    pub fn receive(socket: &UnixStream) -> Result<Self> {
-        Ok(rmp_serde::from_read(io::Read::take(socket, REPORT_BYTES))?)
-    }
-}
-
-/// No other thread may have been started, since privilege is given up by thread.
+/// Runs the process, and returns its exit status. No other thread may have been started, since privileges are given up
+/// for each thread separately.
 pub fn run() -> Result<u8> {
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP]
-        .into_iter()
-        .chain(kernel::application_signals())
-    {
-        // SAFETY: the disposition runs no code. A service manager signals every process, and this one must flush first.
-        unsafe { libc::signal(signal, libc::SIG_IGN) };
-    }
+    ignore_signals();
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut orders = BufReader::new(socket.try_clone()?);
-    let Ok(Order::Start(setup)) = rmp_serde::from_read(&mut orders) else {
+    let Some(Order::Start(setup)) = Order::receive(&mut orders) else {
         bail!("only `lineheat serve` can use this command");
     };
     let (listener, pusher) = match prepare(&setup) {
         Ok(prepared) => prepared,
-        Err(error) => return Ok(send(&socket, &Report::Failed(format!("{error:#}"))).map(|()| 1)?),
+        Err(error) => {
+            StartReply::Failed(format!("{error:#}")).send(&socket)?;
+            return Ok(status::FAILURE);
+        }
     };
-    send(&socket, &Report::Listening(listener.local_addr()?))?;
-    let scrapes = Arc::new(Scrapes::new(socket, setup.token, setup.owner));
-    let (has_ended, mut ending) = watch::channel(false);
-    let answered = Arc::clone(&scrapes);
-    let pushed = pusher.clone();
-    thread::Builder::new()
-        .name("orders".to_owned())
-        .spawn(move || {
-            while let Ok(order) = rmp_serde::from_read(&mut orders) {
-                match (order, &pushed) {
-                    (Order::Answer(slot, body), _) => answered.answer(slot, body.into()),
-                    (Order::Push(profile), Some(pusher)) => pusher.add(profile),
-                    _ => {}
-                }
-            }
-            has_ended.send_replace(true);
-        })?;
+    StartReply::Listening(listener.local_addr()?).send(&socket)?;
+
+    let access = match setup.token {
+        Some(token) => Access::Token(token),
+        None => Access::LocalUser(setup.owner),
+    };
+    let scrapes = Arc::new(Scrapes::new(socket, access));
+    let shutdown = spawn_order_reader(orders, Arc::clone(&scrapes), pusher.clone())?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    runtime.block_on(async {
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        let ended = ending.clone();
-        let pushing = async {
-            if let Some(pusher) = &pusher {
-                pusher.run(ended.clone()).await
-            }
-        };
-        tokio::select! {
-            _ = async { tokio::join!(scrapes.serve(listener, ended.clone()), pushing) } => {}
-            () = async { _ = ending.wait_for(|&has_ended| has_ended).await; tokio::time::sleep(TO_FLUSH).await } => {}
-        }
-        anyhow::Ok(())
-    })?;
+    runtime.block_on(serve(listener, &scrapes, pusher.as_deref(), shutdown))?;
     runtime.shutdown_background();
-    pusher.iter().for_each(|pusher| pusher.report_losses());
+    if let Some(pusher) = pusher {
+        pusher.report_losses();
+    }
     Ok(0)
 }
 
-fn prepare(
-    Setup {
-        address,
-        push,
-        host,
-        ..
-    }: &Setup,
-) -> Result<(TcpListener, Option<Arc<Pusher>>)> {
+/// A service manager signals every process of the service at once, and this one must outlive the sampler to send its
+/// last profiles.
+fn ignore_signals() {
+    let stop_signals = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+    for signal in stop_signals
+        .into_iter()
+        .chain(kernel::application_signals())
+    {
+        // SAFETY: `SIG_IGN` installs no handler, so no code runs in signal context.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
+/// Binds the port, which may need root, and then gives up root before anything else is set up.
+fn prepare(setup: &Setup) -> Result<(TcpListener, Option<Arc<Pusher>>)> {
+    let address = setup.address;
     let listener = TcpListener::bind(address).map_err(|error| {
-        anyhow::anyhow!("cannot listen on {address}: {error}; choose another with --listen")
+        anyhow!("cannot listen on {address}: {error}; choose another with --listen")
     })?;
     listener.set_nonblocking(true)?;
     kernel::become_nobody().context(
         "cannot give up root for the network's sake; run it as another user, with capabilities",
     )?;
-    Ok((
-        listener,
-        push.as_deref()
-            .map(|url| Pusher::new(url, host).map(Arc::new))
-            .transpose()?,
-    ))
+    let pusher = match &setup.push_url {
+        Some(url) => Some(Arc::new(Pusher::new(url, &setup.host)?)),
+        None => None,
+    };
+    Ok((listener, pusher))
+}
+
+/// Starts the thread that passes on the sampler's profiles. The shutdown begins after the last of them.
+fn spawn_order_reader(
+    mut orders: BufReader<UnixStream>,
+    scrapes: Arc<Scrapes>,
+    pusher: Option<Arc<Pusher>>,
+) -> io::Result<Shutdown> {
+    let (sender, receiver) = watch::channel(false);
+    thread::Builder::new()
+        .name("orders".to_owned())
+        .spawn(move || {
+            while let Some(order) = Order::receive(&mut orders) {
+                match (order, &pusher) {
+                    (Order::Answer { slot, body }, _) => scrapes.answer(slot, body.into()),
+                    (Order::Push(profile), Some(pusher)) => pusher.add(profile),
+                    _ => {}
+                }
+            }
+            sender.send_replace(true);
+        })?;
+    Ok(Shutdown(receiver))
+}
+
+/// Answers scrapes and pushes profiles until the shutdown, and for at most [`FLUSH_TIMEOUT`] after it.
+async fn serve(
+    listener: TcpListener,
+    scrapes: &Arc<Scrapes>,
+    pusher: Option<&Pusher>,
+    shutdown: Shutdown,
+) -> io::Result<()> {
+    let answering = scrapes.serve(
+        tokio::net::TcpListener::from_std(listener)?,
+        shutdown.clone(),
+    );
+    let pushing = async {
+        if let Some(pusher) = pusher {
+            pusher.run(shutdown.clone()).await;
+        }
+    };
+    let both_finished = async { tokio::join!(answering, pushing) };
+    let timed_out = async {
+        shutdown.clone().wait().await;
+        tokio::time::sleep(FLUSH_TIMEOUT).await;
+    };
+    tokio::select! {
+        _ = both_finished => {}
+        () = timed_out => {}
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Which local user is at the other end of a loopback connection. TCP carries no credentials, but the kernel lists the
+//! Finding the local user at the other end of a loopback connection. TCP carries no credentials, but the kernel lists the
 //! owner of every socket in `/proc/net`.
 
 use std::{
@@ -22,28 +22,35 @@ fn owner_in_row(row: &str, client: SocketAddr, server: SocketAddr) -> Option<u32
         return None;
     };
     // A socket that its process has closed has no inode, and the kernel then lists root as its owner.
-    let is_wanted = inode != "0" && is_address(local, client)? && is_address(remote, server)?;
-    is_wanted.then(|| uid.parse().ok())?
+    if inode == "0"
+        || parse_address(local)? != canonical(client)
+        || parse_address(remote)? != canonical(server)
+    {
+        return None;
+    }
+    uid.parse().ok()
+}
+
+/// Turns an IPv4 address that is mapped into IPv6 back into IPv4, so that both spellings compare equal.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
 /// The kernel prints an address as 32-bit words in the machine's byte order, and then the port, all in hexadecimal.
-fn is_address(field: &str, wanted: SocketAddr) -> Option<bool> {
-    let (words, port) = field.split_once(':')?;
-    let printed = hex::decode(words).ok()?;
-    let words = printed
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&word| u32::from_be_bytes(word));
-    let bytes: Vec<u8> = words.flat_map(u32::to_ne_bytes).collect();
+fn parse_address(field: &str) -> Option<SocketAddr> {
+    let (address, port) = field.split_once(':')?;
+    let printed = hex::decode(address).ok()?;
+    let (words, _) = printed.as_chunks();
+    let mut bytes = Vec::new();
+    for &word in words {
+        bytes.extend(u32::from_be_bytes(word).to_ne_bytes());
+    }
     let address = match <[u8; 4]>::try_from(&bytes[..]) {
-        Ok(four) => IpAddr::from(four),
+        Ok(ipv4) => IpAddr::from(ipv4),
         Err(_) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
     };
-    Some(
-        address.to_canonical() == wanted.ip().to_canonical()
-            && u16::from_str_radix(port, 16) == Ok(wanted.port()),
-    )
+    let port = u16::from_str_radix(port, 16).ok()?;
+    Some(canonical(SocketAddr::new(address, port)))
 }
 
 #[cfg(test)]

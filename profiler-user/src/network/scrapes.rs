@@ -1,244 +1,212 @@
-//! The endpoint that pprof's tools, Parca and Pyroscope scrape.
+//! The HTTP endpoint that pprof's tools, Parca and Pyroscope scrape. It works like Go's `net/http/pprof`.
 
-use super::{MAX_SCRAPES, MAX_SECONDS, peers};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use bstr::ByteSlice;
+use super::{MAX_SCRAPES, ScrapeRequest, Shutdown, access::Access, messages::MAX_SECONDS};
 use http_body_util::Full;
 use hyper::{
     Method, Request, Response, StatusCode,
     body::{Bytes, Incoming},
     header::{self, HeaderValue},
-    http::uri::Authority,
     server::conn::http1,
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
 use std::{
     convert::Infallible,
-    io::Write,
-    net::IpAddr,
     os::unix::net::UnixStream,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
-use subtle::ConstantTimeEq;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{Semaphore, oneshot, watch},
+    sync::{Semaphore, oneshot},
     time::{sleep, timeout},
 };
 
 const PATH: &str = "/debug/pprof/profile";
-/// As in Go.
-const USUAL_SECONDS: u16 = 30;
+/// The length of a scrape that does not give one. It is the same as in Go.
+const DEFAULT_SECONDS: u16 = 30;
 const MAX_CONNECTIONS: u32 = 64;
-const REQUEST_BYTES: usize = 8 << 10;
-const TO_ASK: Duration = Duration::from_secs(5);
-/// Beyond the longest scrape, for debuginfo to come and the answer to be read.
-const TO_ANSWER: Duration = Duration::from_secs(120);
+const MAX_REQUEST_BYTES: usize = 8 << 10;
+/// How long a client may take to send its request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a connection may last: the longest scrape, and two minutes to download debuginfo and send the answer.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(MAX_SECONDS as u64 + 120);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-type Refusal = (StatusCode, String);
+/// An HTTP error, with the text that explains it.
+pub struct Refusal {
+    status: StatusCode,
+    text: String,
+}
 
+impl Refusal {
+    pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
+        Self {
+            status,
+            text: text.into(),
+        }
+    }
+
+    fn stopping() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "lineheat is stopping")
+    }
+}
+
+/// For each scrape under way, the channel to the connection that waits for its profile.
+type Slots = [Option<oneshot::Sender<Vec<u8>>>; MAX_SCRAPES];
+
+/// The HTTP server.
 pub struct Scrapes {
     sampler: UnixStream,
-    token: Option<String>,
-    /// The user who started `serve`.
-    owner: u32,
+    access: Access,
     /// A slot stays taken until its profile comes, even if the client has left.
-    slots: Mutex<[Option<oneshot::Sender<Vec<u8>>>; MAX_SCRAPES]>,
+    slots: Mutex<Slots>,
 }
 
 impl Scrapes {
-    pub fn new(sampler: UnixStream, token: Option<String>, owner: u32) -> Self {
+    pub fn new(sampler: UnixStream, access: Access) -> Self {
         Self {
             sampler,
-            token,
-            owner,
+            access,
             slots: Mutex::default(),
         }
     }
 
+    fn slots(&self) -> MutexGuard<'_, Slots> {
+        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Hands a finished profile to the client that waits in `slot`, and frees the slot.
     pub fn answer(&self, slot: usize, body: Vec<u8>) {
-        if let Some(client) = self
-            .slots
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get_mut(slot)
-            .and_then(Option::take)
-        {
+        if let Some(client) = self.slots().get_mut(slot).and_then(Option::take) {
+            // The client may have left.
             let _ = client.send(body);
         }
     }
 
-    /// Until the sampler has ended, and every connection after it.
-    pub async fn serve(self: &Arc<Self>, listener: TcpListener, mut ending: watch::Receiver<bool>) {
-        let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
-        let accept = async {
-            while let Ok(place) = Arc::clone(&connections).acquire_owned().await {
-                let Ok((stream, _)) = listener.accept().await else {
-                    // Descriptors may have run out.
-                    sleep(TO_ASK).await;
-                    continue;
-                };
-                let this = Arc::clone(self);
-                tokio::spawn(async move {
-                    this.converse(stream).await;
-                    drop(place);
-                });
-            }
-        };
+    /// Accepts connections until the shutdown, and then waits for the open ones to end.
+    pub async fn serve(self: &Arc<Self>, listener: TcpListener, mut shutdown: Shutdown) {
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
         tokio::select! {
-            () = accept => {}
-            _ = ending.wait_for(|&has_ended| has_ended) => {}
+            () = self.accept(&listener, &permits) => {}
+            () = shutdown.wait() => {}
         }
-        *self.slots.lock().unwrap_or_else(PoisonError::into_inner) = Default::default();
+        // No more profiles will come. Dropping the channels makes each waiting connection answer with a refusal.
+        *self.slots() = Slots::default();
         drop(listener);
-        let _ = connections.acquire_many(MAX_CONNECTIONS).await;
+        let _ = permits.acquire_many(MAX_CONNECTIONS).await;
     }
 
-    async fn converse(&self, stream: TcpStream) {
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new())
-            .header_read_timeout(TO_ASK)
-            .max_buf_size(REQUEST_BYTES)
-            .keep_alive(false);
-        let addresses = stream
-            .peer_addr()
-            .ok()
-            .zip(stream.local_addr().ok())
-            .filter(|_| self.token.is_none());
-        let user = addresses.and_then(|(client, server)| peers::owner(client, server));
-        let service = service_fn(|request| self.respond(request, user));
-        let connection = http.serve_connection(TokioIo::new(stream), service);
-        let _ = timeout(
-            Duration::from_secs(MAX_SECONDS.into()) + TO_ANSWER,
-            connection,
-        )
-        .await;
+    /// Starts a task for each connection, which holds one of the `permits` until it ends.
+    async fn accept(self: &Arc<Self>, listener: &TcpListener, permits: &Arc<Semaphore>) {
+        while let Ok(permit) = Arc::clone(permits).acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                // File descriptors may have run out, in which case an immediate retry would spin.
+                sleep(ACCEPT_RETRY_DELAY).await;
+                continue;
+            };
+            let server = Arc::clone(self);
+            tokio::spawn(async move {
+                server.handle_connection(stream).await;
+                drop(permit);
+            });
+        }
     }
 
-    /// `user` is the local user who asks, if that is known.
+    async fn handle_connection(&self, stream: TcpStream) {
+        let client_user = self.access.client_user(&stream);
+        let service = service_fn(|request| self.respond(request, client_user));
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIMEOUT)
+            .max_buf_size(MAX_REQUEST_BYTES)
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), service);
+        let _ = timeout(CONNECTION_TIMEOUT, connection).await;
+    }
+
     async fn respond(
         &self,
         request: Request<Incoming>,
-        user: Option<u32>,
+        client_user: Option<u32>,
     ) -> Result<Response<Full<Bytes>>, Infallible> {
-        let (status, kind, body) = match self.profile(&request, user).await {
-            Ok(body) => (StatusCode::OK, "application/octet-stream", body),
-            Err((status, text)) => (
+        Ok(match self.scrape(&request, client_user).await {
+            Ok(profile) => response(StatusCode::OK, "application/octet-stream", profile),
+            Err(Refusal { status, text }) => response(
                 status,
                 "text/plain; charset=utf-8",
                 format!("{text}\n").into_bytes(),
             ),
-        };
-        let mut response = Response::new(Full::from(body));
-        *response.status_mut() = status;
-        let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
-        // With it, pprof shows the text of a refusal.
-        headers.insert("x-go-pprof", HeaderValue::from_static("1"));
-        if status == StatusCode::UNAUTHORIZED {
-            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
-        Ok(response)
+        })
     }
 
-    async fn profile(
+    /// Checks the request, and waits for its profile.
+    async fn scrape(
         &self,
         request: &Request<Incoming>,
-        user: Option<u32>,
+        client_user: Option<u32>,
     ) -> Result<Vec<u8>, Refusal> {
-        self.admit(request, user)?;
+        self.access.check(request.headers(), client_user)?;
         if request.uri().path() != PATH {
-            return Err((StatusCode::NOT_FOUND, format!("there is only {PATH}")));
-        } else if request.method() != Method::GET {
-            return Err((StatusCode::METHOD_NOT_ALLOWED, "use GET".to_owned()));
+            return Err(Refusal::new(
+                StatusCode::NOT_FOUND,
+                format!("there is only {PATH}"),
+            ));
         }
-        let mut query =
-            url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-        let seconds = query
-            .find(|(name, _)| name == "seconds")
-            .map_or(Some(USUAL_SECONDS), |(_, value)| value.parse().ok());
-        let seconds = seconds.filter(|seconds| (1..=MAX_SECONDS).contains(seconds));
-        let seconds = seconds.ok_or_else(|| {
-            (
-                StatusCode::BAD_REQUEST,
-                format!("seconds must be a whole number from 1 to {MAX_SECONDS}"),
-            )
-        })?;
-        self.ask(seconds)?.await.map_err(|_| stopping())
+        if request.method() != Method::GET {
+            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "use GET"));
+        }
+        let seconds = requested_seconds(request.uri().query().unwrap_or_default())?;
+        let profile = self.ask_sampler(seconds)?;
+        profile.await.map_err(|_| Refusal::stopping())
     }
 
-    fn admit(&self, request: &Request<Incoming>, user: Option<u32>) -> Result<(), Refusal> {
-        let field = |name| {
-            request
-                .headers()
-                .get(name)
-                .and_then(|value| value.to_str().ok())
-        };
-        let Some(token) = &self.token else {
-            if user != Some(self.owner) && user != Some(0) {
-                let text = "only the user who started lineheat, and root, may ask; for others, start it with --token-file";
-                return Err((StatusCode::UNAUTHORIZED, text.to_owned()));
-            }
-            // A web page can make a browser ask for any name that it has pointed at this address.
-            let host = field(header::HOST).and_then(|host| host.parse::<Authority>().ok());
-            let is_local = |name: &str| {
-                name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-            };
-            return match host.is_none_or(|host| is_local(host.host())) {
-                true => Ok(()),
-                false => Err((
-                    StatusCode::FORBIDDEN,
-                    "ask by address or as localhost, or start it with --token-file".to_owned(),
-                )),
-            };
-        };
-        let given = field(header::AUTHORIZATION)
-            .and_then(|text| text.split_once(' '))
-            .and_then(|(scheme, text)| match &*scheme.to_ascii_lowercase() {
-                "bearer" => Some(text.trim().as_bytes().to_vec()),
-                "basic" => Some(
-                    BASE64_STANDARD
-                        .decode(text.trim())
-                        .ok()?
-                        .split_once_str(":")?
-                        .1
-                        .to_vec(),
-                ),
-                _ => None,
-            });
-        match given.is_some_and(|given| given.ct_eq(token.as_bytes()).into()) {
-            true => Ok(()),
-            false => Err((
-                StatusCode::UNAUTHORIZED,
-                "give the token, as a bearer token or as the password".to_owned(),
-            )),
-        }
-    }
-
-    fn ask(&self, seconds: u16) -> Result<oneshot::Receiver<Vec<u8>>, Refusal> {
-        let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
-        let busy = || {
-            (
+    /// Takes a free slot, and returns the channel on which the profile will come.
+    fn ask_sampler(&self, seconds: u16) -> Result<oneshot::Receiver<Vec<u8>>, Refusal> {
+        let mut slots = self.slots();
+        let Some(slot) = slots.iter().position(Option::is_none) else {
+            return Err(Refusal::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 format!("{MAX_SCRAPES} scrapes are under way; ask again later"),
-            )
+            ));
         };
-        let slot = slots.iter().position(Option::is_none).ok_or_else(busy)?;
-        let [low, high] = seconds.to_le_bytes();
-        (&self.sampler)
-            .write_all(&[slot as u8, low, high])
-            .map_err(|_| stopping())?;
-        let (client, profile) = oneshot::channel();
-        slots[slot] = Some(client);
-        Ok(profile)
+        let request = ScrapeRequest { slot, seconds };
+        request
+            .send(&self.sampler)
+            .map_err(|_| Refusal::stopping())?;
+        let (sender, receiver) = oneshot::channel();
+        slots[slot] = Some(sender);
+        Ok(receiver)
     }
 }
 
-fn stopping() -> Refusal {
-    (
-        StatusCode::SERVICE_UNAVAILABLE,
-        "lineheat is stopping".to_owned(),
-    )
+fn requested_seconds(query: &str) -> Result<u16, Refusal> {
+    let mut parameters = url::form_urlencoded::parse(query.as_bytes());
+    let Some((_, value)) = parameters.find(|(name, _)| name == "seconds") else {
+        return Ok(DEFAULT_SECONDS);
+    };
+    match value.parse() {
+        Ok(seconds @ 1..=MAX_SECONDS) => Ok(seconds),
+        _ => Err(Refusal::new(
+            StatusCode::BAD_REQUEST,
+            format!("seconds must be a whole number from 1 to {MAX_SECONDS}"),
+        )),
+    }
+}
+
+fn response(
+    status: StatusCode,
+    content_type: &'static str,
+    body: Vec<u8>,
+) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    // pprof shows the text of a refusal only if this header is present.
+    headers.insert("x-go-pprof", HeaderValue::from_static("1"));
+    if status == StatusCode::UNAUTHORIZED {
+        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
 }

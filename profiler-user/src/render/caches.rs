@@ -10,8 +10,9 @@ use lineheat_model::{numbers::grouped, profile::CacheTotals};
 use std::io::{self, Write};
 
 pub fn write(out: &mut dyn Write, screen: Screen, totals: &CacheTotals) -> io::Result<()> {
-    let [instructions, reads, writes] =
-        [totals.instructions, totals.reads, totals.writes].map(grouped);
+    let instructions = grouped(totals.instructions);
+    let reads = grouped(totals.reads);
+    let writes = grouped(totals.writes);
     writeln!(
         out,
         "Traced {instructions} instructions, {reads} reads and {writes} writes."
@@ -27,16 +28,15 @@ pub fn write(out: &mut dyn Write, screen: Screen, totals: &CacheTotals) -> io::R
             grouped(untranslated)
         )?;
     }
-    let titles = [
-        "size,ways",
-        "accesses",
-        "misses",
-        "miss rate",
-        "write-backs",
-    ]
-    .map(Cell::number);
-    let titles = [Cell::text("cache")].into_iter().chain(titles);
-    let mut rows = vec![titles.map(|title| title.styled(paint::DIM)).collect()];
+    let headings = [
+        Cell::text("cache"),
+        Cell::number("size,ways"),
+        Cell::number("accesses"),
+        Cell::number("misses"),
+        Cell::number("miss rate"),
+        Cell::number("write-backs"),
+    ];
+    let mut rows = vec![headings.map(|cell| cell.styled(paint::DIM)).into()];
     for level in &totals.levels {
         rows.push(vec![
             Cell::text(printable(&level.name)),

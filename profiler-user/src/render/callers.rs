@@ -1,4 +1,4 @@
-//! `report --callers`.
+//! The output of `report --callers`: some functions, each with the tree of its callers.
 
 use super::{
     Format, Report, json,
@@ -6,17 +6,22 @@ use super::{
     paths,
     table::{self, Cell},
 };
-use lineheat_analysis::query::{callers::Callers, percent};
-use lineheat_model::profile::{Frame, ModuleId};
+use crate::console::printable;
+use lineheat_analysis::query::{
+    call_tree::NodeId,
+    callers::{CallSite, Callers},
+    namesakes, percent,
+};
+use lineheat_model::profile::{Function, Profile};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
-/// One function or calling line.
-struct Branch {
-    /// What is drawn before it.
-    twigs: String,
-    module: ModuleId,
-    frame: Frame,
+/// One row of the drawn tree.
+struct Row {
+    /// The lines of the tree that are drawn before the label. They are empty for a root.
+    prefix: String,
+    label: String,
+    site: CallSite,
     amount: u64,
 }
 
@@ -27,94 +32,150 @@ pub fn write(
     report: &Report,
     tree: &Callers,
 ) -> io::Result<()> {
-    let metric = report.view.ranked;
-    let mut branches = Vec::new();
-    for (&(module, frame), function) in &tree.callers {
-        branches.push(Branch {
-            twigs: String::new(),
-            module,
-            frame,
-            amount: function.amount,
-        });
-        flatten(function, "", true, &mut branches);
-    }
-    let share = |branch: &Branch| percent(branch.amount, report.whole(metric));
-    let row = |branch: &Branch| {
-        vec![
-            Cell::heat(share(branch)),
-            Cell::number(report.amount(metric, branch.amount)),
-            Cell::text(format!("{}{}", branch.twigs, report.function(branch.frame))),
-            Cell::place(report.place(branch.module, branch.frame)),
-        ]
-    };
-    let name = crate::console::printable(&report.profile.metrics[metric].name);
-    let heading = [
-        Cell::number("total"),
-        Cell::number(name),
-        Cell::text("function, and its callers"),
-        Cell::text("at"),
-    ];
-    let rows = [heading.map(|cell| cell.styled(paint::DIM)).into()]
-        .into_iter()
-        .chain(branches.iter().map(row));
+    let rows = rows(report.profile, tree);
     match format {
-        Format::Text => table::write(out, screen, &Vec::from_iter(rows)),
-        Format::Markdown => table::write_markdown(out, &Vec::from_iter(rows)),
-        Format::Quickfix => {
-            let entries = branches
-                .iter()
-                .filter(|branch| !branch.twigs.is_empty())
-                .map(|branch| {
-                    let amount = report.amount(metric, branch.amount);
-                    let function = report.function(branch.frame);
-                    let place = branch
-                        .frame
-                        .source_line()
-                        .map(|(file, line)| (&report.profile.files[file], line));
-                    (
-                        place,
-                        format!("{:.1}% ({amount}) by way of {function}", share(branch)),
-                    )
-                });
-            paths::write_quickfix(out, entries)
-        }
+        Format::Text => table::write(out, screen, &cells(report, &rows)),
+        Format::Markdown => table::write_markdown(out, &cells(report, &rows)),
+        Format::Quickfix => write_quickfix(out, report, &rows),
         Format::Json => {
             let mut document = json::heading(report);
-            document["functions"] = nested(report, tree);
+            document["functions"] = to_json(report.profile, tree, tree.roots());
             writeln!(out, "{document}")
         }
     }
 }
 
-/// A caller that accounts for all of the row above stands straight under it, so that a long chain stays narrow.
-fn flatten(node: &Callers, indent: &str, must_branch: bool, branches: &mut Vec<Branch>) {
-    for (index, (&(module, frame), caller)) in node.callers.iter().enumerate() {
-        let (twig, trunk) = match index + 1 == node.callers.len() {
-            true if caller.amount == node.amount && !must_branch => ("", ""),
-            true => ("└ ", "  "),
-            false => ("├ ", "│ "),
-        };
-        branches.push(Branch {
-            twigs: format!("{indent}{twig}"),
-            module,
-            frame,
-            amount: caller.amount,
-        });
-        flatten(caller, &format!("{indent}{trunk}"), false, branches);
+fn function_at(profile: &Profile, site: CallSite) -> Option<&Function> {
+    site.frame.function.map(|id| &profile.functions[id])
+}
+
+fn brief_label(profile: &Profile, site: CallSite) -> String {
+    match function_at(profile, site) {
+        Some(function) => printable(function.brief_label()),
+        None => profile.function_name(None).to_owned(),
     }
 }
 
-fn nested(report: &Report, node: &Callers) -> Value {
-    let profile = report.profile;
-    let object = |(&(module, frame), caller): (&(ModuleId, Frame), &Callers)| {
-        json!({
-            "module": profile.modules[module].path.to_string(),
-            "function": profile.function_name(frame.function),
-            "file": frame.file.map(|file| profile.files[file].path.to_string()),
-            "line": frame.source_line().map(|(_, line)| line),
-            "value": caller.amount,
-            "callers": nested(report, caller),
-        })
-    };
-    node.callers.iter().map(object).collect()
+fn rows(profile: &Profile, tree: &Callers) -> Vec<Row> {
+    // A root has no line that would tell it from a namesake, so its label has to. Every root has a function.
+    let root_functions: Vec<&Function> = tree
+        .roots()
+        .iter()
+        .filter_map(|&root| function_at(profile, tree.site(root)))
+        .collect();
+    let mut rows = Vec::new();
+    for (&root, suffix) in tree
+        .roots()
+        .iter()
+        .zip(namesakes::suffixes(&root_functions))
+    {
+        rows.push(Row {
+            prefix: String::new(),
+            label: brief_label(profile, tree.site(root)) + &printable(suffix),
+            site: tree.site(root),
+            amount: tree.amount_of(root),
+        });
+        add_callers(&mut rows, profile, tree, root, "");
+    }
+    rows
+}
+
+/// Adds a row for each caller of `callee`, followed by the rows of that caller's own callers.
+fn add_callers(
+    rows: &mut Vec<Row>,
+    profile: &Profile,
+    tree: &Callers,
+    callee: NodeId,
+    indent: &str,
+) {
+    // The callers of a root always branch, so that only the roots stand at the left edge.
+    let is_under_root = indent.is_empty();
+    let callers = tree.callers_of(callee);
+    for (index, &caller) in callers.iter().enumerate() {
+        let is_last = index + 1 == callers.len();
+        let has_whole_amount = tree.amount_of(caller) == tree.amount_of(callee);
+        let (branch, continuation) = if !is_last {
+            ("├ ", "│ ")
+        } else if has_whole_amount && !is_under_root {
+            // An only caller stands straight under its callee, so that a long chain stays narrow.
+            ("", "")
+        } else {
+            ("└ ", "  ")
+        };
+        rows.push(Row {
+            prefix: format!("{indent}{branch}"),
+            label: brief_label(profile, tree.site(caller)),
+            site: tree.site(caller),
+            amount: tree.amount_of(caller),
+        });
+        add_callers(
+            rows,
+            profile,
+            tree,
+            caller,
+            &format!("{indent}{continuation}"),
+        );
+    }
+}
+
+fn share(report: &Report, row: &Row) -> f64 {
+    percent(row.amount, report.whole(report.view.ranked))
+}
+
+fn cells(report: &Report, rows: &[Row]) -> Vec<Vec<Cell>> {
+    let metric = report.view.ranked;
+    let heading = [
+        Cell::number("total"),
+        Cell::number(printable(&report.profile.metrics[metric].name)),
+        Cell::text("function, and its callers"),
+        Cell::text("at"),
+    ];
+    let mut cells = vec![heading.map(|cell| cell.styled(paint::DIM)).into()];
+    for row in rows {
+        cells.push(vec![
+            Cell::heat(share(report, row)),
+            Cell::number(report.amount(metric, row.amount)),
+            Cell::text(format!("{}{}", row.prefix, row.label)),
+            Cell::place(report.place(row.site.module, row.site.frame)),
+        ]);
+    }
+    cells
+}
+
+fn write_quickfix(out: &mut dyn Write, report: &Report, rows: &[Row]) -> io::Result<()> {
+    let callers = rows.iter().filter(|row| !row.prefix.is_empty());
+    let entries = callers.map(|row| {
+        let source_line = row.site.frame.source_line();
+        let place = source_line.map(|(file, line)| (&report.profile.files[file], line));
+        let amount = report.amount(report.view.ranked, row.amount);
+        let text = format!(
+            "{:.1}% ({amount}) by way of {}",
+            share(report, row),
+            row.label
+        );
+        (place, text)
+    });
+    paths::write_quickfix(out, entries)
+}
+
+fn to_json(profile: &Profile, tree: &Callers, nodes: &[NodeId]) -> Value {
+    let mut objects = Vec::new();
+    for &node in nodes {
+        let site = tree.site(node);
+        let function = function_at(profile, site);
+        let declaration = function.and_then(|function| {
+            let file = function.file.as_ref()?;
+            Some(json!({"file": file.to_string(), "line": function.start_line}))
+        });
+        objects.push(json!({
+            "module": profile.modules[site.module].path.to_string(),
+            "function": function.map_or(profile.function_name(None).to_owned(), Function::label),
+            "declaration": declaration,
+            "file": site.frame.file.map(|file| profile.files[file].path.to_string()),
+            "line": site.frame.source_line().map(|(_, line)| line),
+            "value": tree.amount_of(node),
+            "callers": to_json(profile, tree, tree.callers_of(node)),
+        }));
+    }
+    Value::Array(objects)
 }

@@ -1,4 +1,4 @@
-//! Colour, and what an output stream can show.
+//! Colours, and fitting text to the capabilities of an output stream.
 
 use anstyle::{Ansi256Color, AnsiColor, Style};
 use clap::ColorChoice;
@@ -10,11 +10,13 @@ use std::{
     os::fd::AsFd,
 };
 
-/// In columns, without its colours.
+/// Measures text in terminal columns, not counting its colour codes.
 pub use terminal_text::measure_text_width as width;
 
-const HANG: &str = "  ";
-const NARROWEST_PROSE: usize = 8;
+/// The indent of each wrapped row after the first.
+const HANGING_INDENT: &str = "  ";
+/// However narrow the screen, a wrapped row has room for this many columns of text.
+const MIN_PROSE_WIDTH: usize = 8;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -23,67 +25,76 @@ pub const RED: Style = AnsiColor::Red.on_default();
 pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const CYAN: Style = AnsiColor::Cyan.on_default();
 
+/// The capabilities of an output stream.
 #[derive(Clone, Copy)]
 pub struct Screen {
     /// Whether a person reads the output, rather than a program.
     pub is_terminal: bool,
     pub has_color: bool,
-    /// In columns, where there is a limit.
+    /// The number of columns, if the stream has a limit.
     pub width: Option<usize>,
-    /// In rows, where longer output goes to a pager.
+    /// The number of rows, if longer output should go to a pager.
     pub height: Option<usize>,
 }
 
 impl Screen {
+    /// A stream with no colour and no limits, such as a file.
+    pub const PLAIN: Self = Self {
+        is_terminal: false,
+        has_color: false,
+        width: None,
+        height: None,
+    };
+
     pub fn of(stream: impl IsTerminal + AsFd, choice: ColorChoice) -> Self {
-        let unwanted = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-            || env::var_os("TERM").is_some_and(|name| name == "dumb");
-        let has_color = choice == ColorChoice::Always
-            || (choice == ColorChoice::Auto && stream.is_terminal() && !unwanted);
+        let has_color = match choice {
+            ColorChoice::Always => true,
+            ColorChoice::Never => false,
+            ColorChoice::Auto => stream.is_terminal() && !environment_forbids_color(),
+        };
         let size = rustix::termios::tcgetwinsize(&stream).ok();
-        let known = |length: Option<u16>| length.map(usize::from).filter(|&length| length > 0);
-        let width = known(size.map(|size| size.ws_col));
-        let height = known(size.map(|size| size.ws_row));
+        // A terminal whose size was never set reports 0.
+        let unless_zero = |length: u16| (length != 0).then_some(usize::from(length));
         Self {
             is_terminal: stream.is_terminal() || has_color,
             has_color,
-            width,
-            height,
+            width: size.and_then(|size| unless_zero(size.ws_col)),
+            height: size.and_then(|size| unless_zero(size.ws_row)),
         }
     }
 
     /// Breaks prose into rows that fit. All but the first are indented.
     pub fn wrap(self, text: &str) -> Vec<String> {
-        let options = textwrap::Options::new(
-            self.width
-                .unwrap_or(usize::MAX)
-                .max(HANG.len() + NARROWEST_PROSE),
-        )
-        .word_splitter(textwrap::WordSplitter::NoHyphenation)
-        .subsequent_indent(HANG);
+        let width = self
+            .width
+            .unwrap_or(usize::MAX)
+            .max(HANGING_INDENT.len() + MIN_PROSE_WIDTH);
+        let options = textwrap::Options::new(width)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation)
+            .subsequent_indent(HANGING_INDENT);
         textwrap::wrap(text, options)
             .into_iter()
             .map(Cow::into_owned)
             .collect()
     }
 
+    /// Writes `text`, [wrapped](Self::wrap) to the screen.
     pub fn prose(self, out: &mut dyn Write, text: &str) -> io::Result<()> {
-        self.wrap(text)
-            .iter()
-            .try_for_each(|row| writeln!(out, "{row}"))
+        for row in self.wrap(text) {
+            writeln!(out, "{row}")?;
+        }
+        Ok(())
     }
 
-    /// Cuts off what does not fit of a row, and keeps its colours whole.
+    /// [Clips](clip) a row to the screen.
     pub fn clip(self, row: &str) -> Cow<'_, str> {
-        match self
-            .width
-            .filter(|&room| row.len() > room && width(row) > room)
-        {
-            Some(room) => terminal_text::truncate_str(row, room, "…"),
+        match self.width {
+            Some(max_width) => clip(row, max_width),
             None => row.into(),
         }
     }
 
+    /// Returns `text` in `style`, or unchanged if the screen has no colour.
     pub fn paint(self, style: Style, text: impl Display) -> String {
         if self.has_color {
             format!("{style}{text}{style:#}")
@@ -93,17 +104,31 @@ impl Screen {
     }
 }
 
-/// From pale yellow to red, for a share in percent. It reads on light and dark alike.
+fn environment_forbids_color() -> bool {
+    env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || env::var_os("TERM").is_some_and(|name| name == "dumb")
+}
+
+/// Replaces the end of `text` with an ellipsis if it is wider than `max_width`. Colour codes stay intact.
+pub fn clip(text: &str, max_width: usize) -> Cow<'_, str> {
+    // Text is never wider than its length in bytes, which is much cheaper to check.
+    if text.len() > max_width && width(text) > max_width {
+        terminal_text::truncate_str(text, max_width, "…")
+    } else {
+        text.into()
+    }
+}
+
+/// The style of a share in percent, from pale yellow to red. It sets both colours, so it suits light and dark terminals.
 pub fn heat(percent: f64) -> Style {
-    const SCALE: [(f64, u8, u8); 5] = [
-        (20.0, 160, 231),
-        (10.0, 202, 16),
-        (5.0, 208, 16),
-        (2.0, 214, 16),
-        (0.5, 222, 16),
-    ];
-    match SCALE.into_iter().find(|&(least, ..)| percent >= least) {
-        Some((_, background, text)) => Ansi256Color(text).on(Ansi256Color(background)),
-        None => PLAIN,
+    const WHITE: Ansi256Color = Ansi256Color(231);
+    const BLACK: Ansi256Color = Ansi256Color(16);
+    match percent {
+        20.0.. => WHITE.on(Ansi256Color(160)),
+        10.0.. => BLACK.on(Ansi256Color(202)),
+        5.0.. => BLACK.on(Ansi256Color(208)),
+        2.0.. => BLACK.on(Ansi256Color(214)),
+        0.5.. => BLACK.on(Ansi256Color(222)),
+        _ => PLAIN,
     }
 }

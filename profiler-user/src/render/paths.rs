@@ -1,4 +1,4 @@
-//! Paths that open from the working directory.
+//! Spelling the paths of source files so that they open from the working directory.
 
 use crate::console::{self, printable};
 use lineheat_analysis::query::short_paths;
@@ -6,56 +6,58 @@ use lineheat_model::profile::{FileId, Profile, SourceFile, Table, path};
 use std::{
     env,
     io::{self, Write},
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::LazyLock,
 };
 
-/// A library's longer path would crowd out all else in a row.
-const LONGEST: usize = 48;
+/// A library's path that is longer than this is not shown whole, since it would crowd out all else in a row.
+const MAX_LIBRARY_PATH_LENGTH: usize = 48;
 
-/// `None` if the file is not on this machine.
+/// Returns the shortest path that opens the file, or `None` if the file is not on this machine.
 pub fn openable(file: &SourceFile) -> Option<String> {
-    static HERE: LazyLock<PathBuf> = LazyLock::new(|| env::current_dir().unwrap_or_default());
-    // A container's file was read through a descriptor, which only this process has.
-    let found = file
-        .found_at
-        .as_ref()
-        .filter(|at| !at.starts_with(b"/proc/"));
-    let found = found
-        .map(|at| path::as_path(at))
-        .filter(|at| at.is_file())?;
-    let ways = [Some(found.to_owned()), found.canonicalize().ok()]
-        .into_iter()
-        .flatten();
-    let shortest = ways
-        .map(|way| from(&HERE, &way))
-        .min_by_key(|way| way.as_os_str().len())?;
+    static WORKING_DIRECTORY: LazyLock<PathBuf> =
+        LazyLock::new(|| env::current_dir().unwrap_or_default());
+    let found_at = file.found_at.as_ref()?;
+    let found = path::as_path(found_at);
+    // A container's file was read through a descriptor in `/proc`, which only this process has.
+    if found_at.starts_with(b"/proc/") || !found.is_file() {
+        return None;
+    }
+    let mut shortest = relative_if_shorter(&WORKING_DIRECTORY, found);
+    if let Ok(canonical) = found.canonicalize() {
+        let resolved = relative_if_shorter(&WORKING_DIRECTORY, &canonical);
+        if resolved.as_os_str().len() < shortest.as_os_str().len() {
+            shortest = resolved;
+        }
+    }
     Some(printable(path::from_path(&shortest)))
 }
 
-/// Relative, where that is shorter and does not climb to the root.
-fn from(directory: &Path, file: &Path) -> PathBuf {
-    let ways = directory
+/// Returns `file` relative to `directory`, if that is shorter and does not climb to the root. Otherwise it is unchanged.
+fn relative_if_shorter(directory: &Path, file: &Path) -> PathBuf {
+    let mut relative = PathBuf::new();
+    for ancestor in directory
         .ancestors()
-        .enumerate()
-        .filter(|(_, above)| above.parent().is_some());
-    let mut ways = ways.filter_map(|(steps, above)| {
-        Some(
-            PathBuf::from_iter(vec![Component::ParentDir; steps])
-                .join(file.strip_prefix(above).ok()?),
-        )
-    });
-    ways.next()
-        .filter(|way| way.as_os_str().len() < file.as_os_str().len())
-        .unwrap_or(file.to_owned())
+        .filter(|ancestor| ancestor.parent().is_some())
+    {
+        if let Ok(below) = file.strip_prefix(ancestor) {
+            relative.push(below);
+            if relative.as_os_str().len() < file.as_os_str().len() {
+                return relative;
+            }
+            break;
+        }
+        relative.push("..");
+    }
+    file.to_owned()
 }
 
-/// The same, unless it is too long for a row.
+/// Returns the [openable] path, unless the file is a library's and the path is too long for a row of a table.
 pub fn for_row(file: &SourceFile) -> Option<String> {
-    openable(file).filter(|path| file.is_own == Some(true) || path.len() <= LONGEST)
+    openable(file).filter(|path| file.is_own == Some(true) || path.len() <= MAX_LIBRARY_PATH_LENGTH)
 }
 
-/// What each file is called in a row.
+/// Returns each file's name in a row: the path from [`for_row`], or else the shortest end of its path that is unique.
 pub fn shown(profile: &Profile) -> Table<FileId, String> {
     let short_paths = short_paths(profile);
     profile
@@ -65,16 +67,19 @@ pub fn shown(profile: &Profile) -> Table<FileId, String> {
         .collect()
 }
 
-/// A row of `PATH:LINE: TEXT` for each entry that has a line on this machine. A note counts the others.
+/// Writes `PATH:LINE: TEXT` for each entry whose source file is on this machine, and a note that counts the others.
 pub fn write_quickfix<'a>(
     out: &mut dyn Write,
     entries: impl Iterator<Item = (Option<(&'a SourceFile, u32)>, String)>,
 ) -> io::Result<()> {
     let mut left_out = 0;
     for (place, text) in entries {
-        match place.and_then(|(file, line)| Some((openable(file)?, line))) {
-            Some((path, line)) => writeln!(out, "{path}:{line}: {text}")?,
-            None => left_out += 1,
+        if let Some((file, line)) = place
+            && let Some(path) = openable(file)
+        {
+            writeln!(out, "{path}:{line}: {text}")?;
+        } else {
+            left_out += 1;
         }
     }
     if left_out != 0 {
@@ -95,7 +100,7 @@ mod tests {
             ("/usr/a.h", "/usr/a.h"),
         ] {
             assert_eq!(
-                super::from("/me/app/build".as_ref(), file.as_ref()).to_str(),
+                super::relative_if_shorter("/me/app/build".as_ref(), file.as_ref()).to_str(),
                 Some(expected)
             );
         }

@@ -11,7 +11,7 @@ use crate::{console::printable, sources::memtrace};
 use lineheat_model::profile::{self, Attribution};
 use std::io::{self, Write};
 
-/// Which screen suits the metric that a profile is ranked by.
+/// The kinds of screen. The metric that a profile is ranked by decides which one is shown.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     /// The few lines that most of the samples went to, as `record` shows them.
@@ -41,7 +41,7 @@ pub struct Options<'a> {
     pub circumstances: Circumstances<'a>,
     /// Whether the annotated sources are on the terminal already, so that `times` need not list them again.
     pub has_listing: bool,
-    /// Lines shown around each timed line; `None` for the whole function.
+    /// The number of lines to show around each timed line, or `None` for the whole function.
     pub context: Option<u32>,
 }
 
@@ -52,38 +52,54 @@ pub fn write(
     report: &Report,
     options: Options,
 ) -> io::Result<Vec<String>> {
-    let kind = Kind::of(report);
-    if kind == Kind::Hotspots {
-        let Digest { answer, notes } = digest(screen, report, options.circumstances);
-        for row in answer {
-            writeln!(out, "{row}")?;
+    match Kind::of(report) {
+        Kind::Hotspots => {
+            let Digest { answer, notes } = digest(screen, report, options.circumstances);
+            for row in answer {
+                writeln!(out, "{row}")?;
+            }
+            return Ok(notes);
         }
-        return Ok(notes);
+        Kind::LineTimes => write_line_times(out, screen, report, &options)?,
+        Kind::Tables => write_tables(out, screen, report, &options)?,
     }
+    Ok(Vec::new())
+}
+
+fn write_title(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
     let title = printable(report.profile.title()).replace('\t', " ");
-    screen.prose(out, &screen.paint(paint::BOLD, title))?;
-    if kind == Kind::LineTimes {
-        if !options.has_listing {
-            flow::listing(out, screen, report, options.context)?;
-        }
-        flow::closing(out, screen, report)?;
-        return Ok(Vec::new());
+    screen.prose(out, &screen.paint(paint::BOLD, title))
+}
+
+fn write_line_times(
+    out: &mut dyn Write,
+    screen: Screen,
+    report: &Report,
+    options: &Options,
+) -> io::Result<()> {
+    write_title(out, screen, report)?;
+    if !options.has_listing {
+        flow::listing(out, screen, report, options.context)?;
     }
-    for totals in report
-        .profile
-        .runs
-        .iter()
-        .filter_map(|run| run.caches.as_ref())
-    {
-        caches::write(out, screen, totals)?;
+    flow::closing(out, screen, report)
+}
+
+fn write_tables(
+    out: &mut dyn Write,
+    screen: Screen,
+    report: &Report,
+    options: &Options,
+) -> io::Result<()> {
+    write_title(out, screen, report)?;
+    for run in &report.profile.runs {
+        if let Some(totals) = &run.caches {
+            caches::write(out, screen, totals)?;
+        }
     }
     summary::write(out, screen, report)?;
     if let Some(path) = options.circumstances.saved_as {
-        writeln!(
-            out,
-            "\n{} lineheat annotate{path} -p -w 3",
-            screen.paint(paint::DIM, "More:")
-        )?;
+        let label = screen.paint(paint::DIM, "More:");
+        writeln!(out, "\n{label} lineheat annotate{path} -p -w 3")?;
     }
-    Ok(Vec::new())
+    Ok(())
 }

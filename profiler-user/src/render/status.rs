@@ -1,71 +1,65 @@
-//! The status lines. Scripts read them, so their wording is fixed.
+//! The status lines that lineheat shares with stap-profile-annotate. Scripts read them, so their wording is fixed.
 
 use super::Report;
 use crate::console::printable;
-use lineheat_analysis::query::{Selection, View};
+use lineheat_analysis::query::{
+    Selection, View,
+    hit_counts::{self, HitSpread},
+};
 use lineheat_model::profile::Profile;
-use rustc_hash::FxHashSet;
 use std::io::{self, Write};
 
-pub fn has_name_of_stap() -> bool {
+/// Whether lineheat was started under the name `stap-profile-annotate`, as through a symbolic link.
+pub fn is_invoked_as_stap() -> bool {
     let name = std::env::args_os().next().unwrap_or_default();
     std::path::Path::new(&name)
         .file_name()
         .is_some_and(|name| name == "stap-profile-annotate")
 }
 
-/// Under its predecessor's name, lineheat uses its predecessor's words.
+/// The name of the sampler in status lines. Under stap-profile-annotate's name, lineheat uses that tool's words.
 pub fn collector() -> &'static str {
-    if has_name_of_stap() {
+    if is_invoked_as_stap() {
         "stap data collector"
     } else {
         "data collector"
     }
 }
 
+/// Writes how many samples were taken. Nothing is written for a profile of exact counts.
 pub fn counted(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
-    if !profile
+    let is_sampled = profile
         .margin
         .iter()
-        .all(|&metric| profile.metrics[metric].is_sampled())
-    {
+        .all(|&metric| profile.metrics[metric].is_sampled());
+    if !is_sampled {
         return Ok(());
     }
     let view = View::of(profile, &Selection::default());
     writeln!(out, "Counted {} known userspace hits.", view.located.margin)?;
-    let ignored = [
+    for (count, kind) in [
         (view.kernel.margin, "kernel"),
         (view.unknown.margin, "unknown userspace"),
-    ];
-    ignored
-        .iter()
-        .filter(|(count, _)| *count != 0)
-        .try_for_each(|(count, kind)| writeln!(out, "Ignored {count} {kind} hits."))
+    ] {
+        if count != 0 {
+            writeln!(out, "Ignored {count} {kind} hits.")?;
+        }
+    }
+    Ok(())
 }
 
+/// Writes how many addresses and binaries the hits are in.
 pub fn consumed(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let Report { profile, view, .. } = *report;
-    let hit = view
-        .samples
-        .iter()
-        .filter(|sample| sample.amounts.margin != 0);
-    let records: FxHashSet<_> = hit
-        .map(|sample| profile.stacks[sample.frames.stack].location)
-        .collect();
-    let modules: FxHashSet<_> = records
-        .iter()
-        .map(|&location| profile.locations[location].module)
-        .collect();
-    let records = records.len();
-    let modules = modules.len();
+    let HitSpread { locations, modules } = HitSpread::of(report.profile, report.view);
+    let hits = report.view.located.margin;
+    let noun = report.noun();
     writeln!(
         out,
-        "Consumed {records} profile records of {} {} across {modules} buildids.",
-        view.located.margin,
-        report.noun()
+        "Consumed {locations} profile records of {hits} {noun} across {modules} buildids."
     )
 }
 
+/// Writes the line for one annotated source file, in which `lines` lines have `hits` in all.
 pub fn file(
     out: &mut dyn Write,
     report: &Report,
@@ -82,21 +76,16 @@ pub fn file(
     )
 }
 
+/// Writes a line for each binary that has hits without source text.
 pub fn unknown_sources(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let unknown = report
-        .lines
-        .modules
-        .iter()
-        .map(|(module, coverage)| (coverage.all - coverage.with_text, *module));
-    let mut unknown: Vec<_> = unknown.filter(|(hits, _)| *hits != 0).collect();
-    unknown.sort_by_key(|&(hits, _)| std::cmp::Reverse(hits));
-    unknown.into_iter().try_for_each(|(hits, module)| {
+    let noun = report.noun();
+    for (module, hits) in hit_counts::without_source(&report.lines) {
         let percent = report.percent(hits);
-        let noun = report.noun();
         let id = &report.profile.modules[module].id;
         writeln!(
             out,
             "{hits:08} ({percent:.2}%) {noun} in buildid {id} with unknown source"
-        )
-    })
+        )?;
+    }
+    Ok(())
 }

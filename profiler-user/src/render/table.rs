@@ -1,4 +1,4 @@
-//! Text in aligned columns.
+//! Tables, as aligned columns that fit the screen or as Markdown.
 
 use super::{
     markdown,
@@ -7,23 +7,28 @@ use super::{
 use anstyle::Style;
 use std::io::{self, Write};
 
-/// No column is cut shorter than this to fit the screen.
-const NARROWEST: usize = 16;
+/// No column is narrowed below this to fit the screen.
+const MIN_NARROWED_WIDTH: usize = 16;
+/// The space before each column.
+const GAP: &str = "  ";
 
-/// Its text must be safe for a terminal already.
+/// One cell of a table. Its text must be safe for a terminal already.
 pub struct Cell {
     text: String,
     style: Style,
     kind: Kind,
 }
 
+/// How a cell is aligned, and how it is shortened if its column is too narrow.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
+    /// A number is aligned to the right.
     Number,
+    /// A name loses its middle.
     Text,
-    /// Its start tells the most.
+    /// Prose loses its end, since its start tells the most.
     Prose,
-    /// It is of no use once it is cut.
+    /// A path no longer opens once it is shortened, so its column is narrowed last.
     Place,
 }
 
@@ -63,6 +68,7 @@ impl Cell {
         Self::number(format!("{percent:.1}%"))
     }
 
+    /// A percentage on a background that shows how high it is.
     pub fn heat(percent: f64) -> Self {
         Self::number(format!("{percent:5.1}%")).styled(paint::heat(percent))
     }
@@ -72,98 +78,114 @@ impl Cell {
     }
 }
 
-/// Columns of text give way, widest first, until the rows fit the screen. Places are the last to.
-pub fn write(out: &mut dyn Write, screen: Screen, rows: &[Vec<Cell>]) -> io::Result<()> {
-    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let cells = |column: usize| rows.iter().filter_map(move |row| row.get(column));
-    let measure = |column| {
-        let width = cells(column)
-            .map(|cell| paint::width(&cell.text))
-            .max()
-            .unwrap_or(0);
-        (cells(column).all(|cell| cell.kind != Kind::Place), width)
+/// The layout of a column. The greatest in this order is the next to be narrowed.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Column {
+    has_no_places: bool,
+    width: usize,
+}
+
+fn column_count(rows: &[Vec<Cell>]) -> usize {
+    rows.iter().map(Vec::len).max().unwrap_or(0)
+}
+
+/// Gives each column the width of its widest cell, and then narrows the widest columns until the rows fit the screen.
+fn lay_out(screen: Screen, rows: &[Vec<Cell>]) -> Vec<Column> {
+    let mut columns = Vec::new();
+    for index in 0..column_count(rows) {
+        let cells = || rows.iter().filter_map(|row| row.get(index));
+        columns.push(Column {
+            has_no_places: cells().all(|cell| cell.kind != Kind::Place),
+            width: cells()
+                .map(|cell| paint::width(&cell.text))
+                .max()
+                .unwrap_or(0),
+        });
+    }
+    let Some(screen_width) = screen.width else {
+        return columns;
     };
-    let mut widths: Vec<(bool, usize)> = (0..columns).map(measure).collect();
-    while screen
-        .width
-        .is_some_and(|room| widths.iter().map(|(_, width)| width + 2).sum::<usize>() > room)
-    {
-        match widths
+    let full_width: usize = columns.iter().map(|column| GAP.len() + column.width).sum();
+    for _ in screen_width..full_width {
+        let narrowable = columns
             .iter_mut()
-            .filter(|(_, width)| *width > NARROWEST)
-            .max()
-        {
-            Some((_, widest)) => *widest -= 1,
+            .filter(|column| column.width > MIN_NARROWED_WIDTH);
+        match narrowable.max() {
+            Some(column) => column.width -= 1,
             None => break,
         }
     }
+    columns
+}
+
+/// Writes the rows in aligned columns.
+pub fn write(out: &mut dyn Write, screen: Screen, rows: &[Vec<Cell>]) -> io::Result<()> {
+    let columns = lay_out(screen, rows);
     for row in rows {
         let mut line = String::new();
-        for (cell, &(_, width)) in row.iter().zip(&widths) {
+        for (cell, column) in row.iter().zip(&columns) {
             let text = match cell.kind {
-                Kind::Prose => Screen {
-                    width: Some(width),
-                    ..screen
-                }
-                .clip(&cell.text)
-                .into_owned(),
-                _ => cut(&cell.text, width),
+                Kind::Prose => paint::clip(&cell.text, column.width).into_owned(),
+                _ => cut(&cell.text, column.width),
             };
-            let padding = " ".repeat(width.saturating_sub(paint::width(&text)));
+            let padding = " ".repeat(column.width.saturating_sub(paint::width(&text)));
             let text = screen.paint(cell.style, &text);
-            line.extend(if cell.kind == Kind::Number {
-                ["  ", &padding, &text]
+            if cell.kind == Kind::Number {
+                line.extend([GAP, &padding, &text]);
             } else {
-                ["  ", &text, &padding]
-            });
+                line.extend([GAP, &text, &padding]);
+            }
         }
         writeln!(out, "{}", screen.clip(line.trim_end()))?;
     }
     Ok(())
 }
 
-/// Takes out the middle, since both ends of a name or path tell the most.
+/// Shortens `text` to `width` columns by taking out its middle, since the two ends of a name or a path tell the most.
 pub fn cut(text: &str, width: usize) -> String {
     if paint::width(text) <= width {
         return text.to_owned();
     }
-    let starts = text.char_indices().rev().map(|(at, _)| at).take(width / 3);
-    let tail = starts
-        .map(|at| &text[at..])
-        .take_while(|tail| paint::width(tail) <= width / 3)
-        .last()
-        .unwrap_or("");
-    format!(
-        "{}{tail}",
-        terminal_text::truncate_str(text, width - paint::width(tail), "…")
-    )
+    let max_tail_width = width / 3;
+    let mut tail = "";
+    for (start, _) in text.char_indices().rev().take(max_tail_width) {
+        if paint::width(&text[start..]) > max_tail_width {
+            break;
+        }
+        tail = &text[start..];
+    }
+    let head = terminal_text::truncate_str(text, width - paint::width(tail), "…");
+    format!("{head}{tail}")
 }
 
-/// The first row holds the headings.
+/// Writes the rows as a Markdown table. The first row holds the headings.
 pub fn write_markdown(out: &mut dyn Write, rows: &[Vec<Cell>]) -> io::Result<()> {
-    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let mut write = |cell: &dyn Fn(usize) -> String| {
-        writeln!(
-            out,
-            "| {} |",
-            Vec::from_iter((0..columns).map(cell)).join(" | ")
-        )
+    let Some((headings, body)) = rows.split_first() else {
+        return Ok(());
     };
-    for (index, row) in rows.iter().enumerate() {
-        write(&|column| match row.get(column) {
-            Some(cell) if index == 0 || cell.kind == Kind::Number => {
-                markdown::prose(cell.text.trim())
-            }
-            Some(cell) => markdown::code(&cell.text).replace('|', "\\|"),
-            None => String::new(),
-        })?;
-        if index == 0 {
-            let is_number = |column: usize| {
-                row.get(column)
-                    .is_some_and(|cell| cell.kind == Kind::Number)
-            };
-            write(&|column| if is_number(column) { "--:" } else { "---" }.to_owned())?;
+    let columns = column_count(rows);
+    let mut write_row = |mut texts: Vec<String>, filler: &str| {
+        texts.resize(columns, filler.to_owned());
+        writeln!(out, "| {} |", texts.join(" | "))
+    };
+    let as_prose = |cell: &Cell| markdown::prose(cell.text.trim());
+    let alignment = |cell: &Cell| {
+        if cell.kind == Kind::Number {
+            "--:"
+        } else {
+            "---"
         }
+        .to_owned()
+    };
+    write_row(headings.iter().map(as_prose).collect(), "")?;
+    write_row(headings.iter().map(alignment).collect(), "---")?;
+    for row in body {
+        let texts = row.iter().map(|cell| match cell.kind {
+            Kind::Number => as_prose(cell),
+            // A bar ends a cell even inside a code span.
+            _ => markdown::code(&cell.text).replace('|', "\\|"),
+        });
+        write_row(texts.collect(), "")?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Context,
-    history::{self, LATEST},
+    history::LATEST,
     resolve::{Reading, Wanted, charge, resolve, symbolize},
 };
 use crate::{
@@ -22,7 +22,6 @@ use lineheat_model::{
 };
 use std::{
     borrow::Cow,
-    cell::LazyCell,
     fs::File,
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
@@ -30,88 +29,12 @@ use std::{
 };
 
 /// Fails if `record` has not left its file here.
-fn check_recorded(path: &Path) -> Result<()> {
+pub fn check_recorded(path: &Path) -> Result<()> {
     ensure!(
         path != LATEST || path.exists(),
         "there is no {LATEST} here; run `lineheat record -- PROG` first, or name a profile"
     );
     Ok(())
-}
-
-/// The last two recordings in the history that measured the same thing, the earlier one first.
-pub fn last_comparable(metric: Option<&str>) -> Result<[PathBuf; 2]> {
-    let latest = history::latest();
-    check_recorded(&latest)?;
-    let paths = history::recordings(&latest);
-    let subjects = Vec::from_iter(
-        paths
-            .iter()
-            .map(|path| LazyCell::new(move || subject(path, metric))),
-    );
-    // A latest recording that cannot be opened must not be passed over in silence.
-    if let Some(Err(error)) = subjects.first().map(|subject| &**subject) {
-        bail!("cannot open {}: {error:#}", latest.display());
-    }
-    for after in 0..paths.len() {
-        let is_comparable = |before: &usize| match (&*subjects[*before], &*subjects[after]) {
-            (Ok(Some(earlier)), Ok(Some(later))) => earlier.is_comparable_to(later),
-            _ => false,
-        };
-        if let Some(before) = (after + 1..paths.len()).find(is_comparable) {
-            if before > 1 {
-                console::note(&format!(
-                    "comparing {} with {}, the last two recordings that measured the same thing",
-                    paths[before].display(),
-                    paths[after].display()
-                ));
-            }
-            return Ok([paths[before].clone(), paths[after].clone()]);
-        }
-    }
-    bail!(
-        "no earlier recording here can be compared with {LATEST}; record a second time, or name two profiles"
-    )
-}
-
-/// What a recording measured.
-struct Subject {
-    /// The metric that `diff` would compare it by.
-    metric: String,
-    all_metrics: Vec<String>,
-    timed_functions: Vec<String>,
-}
-
-impl Subject {
-    fn is_comparable_to(&self, later: &Self) -> bool {
-        let shares_function = later
-            .timed_functions
-            .iter()
-            .any(|function| self.timed_functions.contains(function));
-        self.all_metrics.contains(&later.metric)
-            && (shares_function || later.timed_functions.is_empty())
-    }
-}
-
-/// Returns `None` if the recording lacks the metric that was asked for.
-fn subject(path: &Path, metric: Option<&str>) -> Result<Option<Subject>> {
-    let profile = store::read(files::open_regular(path)?)?;
-    let metric = metric.map_or(profile.margin.first().copied(), |name| {
-        profile.metric_named(name)
-    });
-    Ok(metric.map(|metric| Subject {
-        metric: profile.metrics[metric].name.clone(),
-        all_metrics: profile
-            .metrics
-            .iter()
-            .map(|metric| metric.name.clone())
-            .collect(),
-        timed_functions: profile
-            .flow
-            .iter()
-            .flat_map(|flow| &flow.functions)
-            .map(|calls| calls.function.clone())
-            .collect(),
-    }))
 }
 
 /// The title of a run that was saved or imported without a shareable one is cut down by what exists here and now.
@@ -127,8 +50,16 @@ fn shareable_title(run: &Run) -> String {
 
 /// Loads a profile, and repeats what its recording warned of.
 pub fn load(context: &Context, path: &Path, reading: &Reading) -> Result<Recording> {
+    check_recorded(path)?;
+    let recording = read(context, path, &reading.search)
+        .with_context(|| format!("cannot open {}", path.display()))?;
+    accept(recording, path, reading)
+}
+
+/// The part of [`load`] that follows decoding, for a recording that was read from `path` already.
+pub fn accept(mut recording: Recording, path: &Path, reading: &Reading) -> Result<Recording> {
     let selection = &reading.selection;
-    let mut recording = load_selectable(context, path, selection, &reading.search)?;
+    check_selectable(&recording, path, selection)?;
     if reading.hides_arguments {
         for run in &mut recording.profile.runs {
             run.title = shareable_title(run);
@@ -155,13 +86,17 @@ fn load_selectable(
     check_recorded(path)?;
     let recording =
         read(context, path, search).with_context(|| format!("cannot open {}", path.display()))?;
+    check_selectable(&recording, path, selection)?;
+    Ok(recording)
+}
+
+fn check_selectable(recording: &Recording, path: &Path, selection: &Selection) -> Result<()> {
     let checked = recording
         .profile
         .runs
         .iter()
         .try_for_each(|run| selection.check(run));
-    checked.map_err(|fault| anyhow!("cannot select from {}: {fault}", path.display()))?;
-    Ok(recording)
+    checked.map_err(|fault| anyhow!("cannot select from {}: {fault}", path.display()))
 }
 
 /// Whether it is another profiler's file, which has more than lineheat keeps of it.
@@ -235,10 +170,20 @@ pub fn open_pair(
     wanted: Wanted,
 ) -> Result<[(Profile, View); 2]> {
     paths.into_iter().rev().try_for_each(check_recorded)?;
-    let mut recordings = [
+    let recordings = [
         load(context, paths[0], reading)?,
         load(context, paths[1], reading)?,
     ];
+    resolve_pair(context, recordings, reading, wanted)
+}
+
+/// The part of [`open_pair`] that follows loading.
+pub fn resolve_pair(
+    context: &Context,
+    mut recordings: [Recording; 2],
+    reading: &Reading,
+    wanted: Wanted,
+) -> Result<[(Profile, View); 2]> {
     let mut rules = FocusRules::default();
     for recording in &mut recordings {
         reading.apply(&mut recording.profile)?;

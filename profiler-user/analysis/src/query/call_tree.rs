@@ -169,7 +169,11 @@ mod tests {
     fn in_preorder_a_subtree_is_contiguous() {
         let (tree, ends) = tree_of(&["ab", "x", "ac", "abd"]);
         let preorder = tree.preorder();
-        let frames: String = preorder.nodes.iter().map(|&node| tree.frame(node)).collect();
+        let frames: String = preorder
+            .nodes
+            .iter()
+            .map(|&node| tree.frame(node))
+            .collect();
         assert_eq!(frames, "abdcx");
         assert_eq!(preorder.positions[ends[2]], 3);
         assert_eq!(preorder.subtree_sizes[ends[0]], 2);

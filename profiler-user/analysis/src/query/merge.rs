@@ -4,8 +4,9 @@
 //! each step returns a table from the added profile's ids to the merged profile's.
 
 use lineheat_model::profile::{
-    Accuracy, Builder, FileId, Frame, Id, Label, LabelValue, LabelsId, LocationId, Metric, ModuleId, Names,
-    Origin, Place, Process, ProcessId, Profile, SourceFile, StackId, Table, Thread, ThreadId,
+    Accuracy, Builder, FileId, Frame, Id, Label, LabelValue, LabelsId, LocationId, Metric,
+    ModuleId, Names, Origin, Place, Process, ProcessId, Profile, SourceFile, StackId, Table,
+    Thread, ThreadId,
 };
 
 /// Merges profiles one at a time, so that only the result stays in memory.
@@ -250,14 +251,23 @@ fn merged_metric(known: &Metric, added: &Metric) -> Option<Metric> {
 fn merged_accuracy(known: Accuracy, added: Accuracy) -> Option<Accuracy> {
     use Accuracy::{Estimated, Exact, Weighted};
     match (known, added) {
-        (Weighted { samples, events }, Weighted { samples: more_samples, events: more_events }) => {
-            Some(Weighted {
-                samples: samples.saturating_add(more_samples),
-                events: events.saturating_add(more_events),
-            })
-        }
+        (
+            Weighted { samples, events },
+            Weighted {
+                samples: more_samples,
+                events: more_events,
+            },
+        ) => Some(Weighted {
+            samples: samples.saturating_add(more_samples),
+            events: events.saturating_add(more_events),
+        }),
         // A sum is only as accurate as its coarsest part.
-        (Estimated { sample_bytes: one }, Estimated { sample_bytes: other }) => Some(Estimated {
+        (
+            Estimated { sample_bytes: one },
+            Estimated {
+                sample_bytes: other,
+            },
+        ) => Some(Estimated {
             sample_bytes: one.max(other),
         }),
         (Estimated { .. }, Exact) => Some(known),
@@ -277,8 +287,8 @@ mod tests {
     fn merge(profiles: impl IntoIterator<Item = Profile>) -> Result<Profile, String> {
         let mut merger = Merger::default();
         for profile in profiles {
- merger.add(profile)?;
-}
+            merger.add(profile)?;
+        }
         let merged = merger.finish();
         assert_eq!(merged.validate(), Ok(()));
         Ok(merged)
@@ -300,7 +310,11 @@ mod tests {
         assert_eq!(merged.modules.len(), 1);
         assert_eq!(merged.files.len(), 2);
         assert_eq!(merged.stacks.len(), 3);
-        let totals: Vec<_> = merged.runs.iter().map(|run| [run.total(0), run.total(1)]).collect();
+        let totals: Vec<_> = merged
+            .runs
+            .iter()
+            .map(|run| [run.total(0), run.total(1)])
+            .collect();
         assert_eq!(totals, [[3, 0], [5, 7]]);
         assert_eq!(merged.margin, [0]);
         assert_eq!(Vec::from_iter(merged.warnings()), ["lost"]);
@@ -350,7 +364,10 @@ mod tests {
             location.frames = vec![Frame::default()];
         }
         for pair in [[&resolved, &unresolved], [&unresolved, &resolved]] {
-            assert_eq!(merge(pair.map(Profile::clone)).unwrap().locations, resolved.locations);
+            assert_eq!(
+                merge(pair.map(Profile::clone)).unwrap().locations,
+                resolved.locations
+            );
         }
     }
 

@@ -5,11 +5,13 @@ pub mod callers;
 mod causes;
 pub mod diff;
 pub mod heap;
+pub mod hit_counts;
 pub mod hotspots;
 mod lines;
 mod merge;
 mod names;
 pub mod namesakes;
+pub mod resolution;
 pub mod slices;
 mod view;
 

@@ -28,14 +28,19 @@ pub fn suffixes(functions: &[&Function]) -> Vec<String> {
                 line: function.start_line,
             };
             let label = (&function.name, &function.parameters);
-            by_label.entry(label).or_default().push((index, declaration));
+            by_label
+                .entry(label)
+                .or_default()
+                .push((index, declaration));
         }
     }
 
     let mut suffixes = vec![String::new(); functions.len()];
     for namesakes in by_label.values().filter(|namesakes| namesakes.len() > 1) {
-        let declarations: FxHashSet<Declaration> =
-            namesakes.iter().map(|&(_, declaration)| declaration).collect();
+        let declarations: FxHashSet<Declaration> = namesakes
+            .iter()
+            .map(|&(_, declaration)| declaration)
+            .collect();
         if declarations.len() == 1 {
             continue;
         }
@@ -102,8 +107,17 @@ mod tests {
     #[test]
     fn a_suffix_says_no_more_than_is_needed() {
         assert_eq!(suffixes_of([("/x/a.c", 1), ("/x/a.c", 1)]), ["", ""]);
-        assert_eq!(suffixes_of([("/x/a.c", 1), ("/x/b.c", 1)]), [" (a.c)", " (b.c)"]);
-        assert_eq!(suffixes_of([("/x/a.c", 1), ("/x/a.c", 7)]), [" (a.c:1)", " (a.c:7)"]);
-        assert_eq!(suffixes_of([("/x/a.c", 1), ("/y/a.c", 1)]), [" (/x/a.c:1)", " (/y/a.c:1)"]);
+        assert_eq!(
+            suffixes_of([("/x/a.c", 1), ("/x/b.c", 1)]),
+            [" (a.c)", " (b.c)"]
+        );
+        assert_eq!(
+            suffixes_of([("/x/a.c", 1), ("/x/a.c", 7)]),
+            [" (a.c:1)", " (a.c:7)"]
+        );
+        assert_eq!(
+            suffixes_of([("/x/a.c", 1), ("/y/a.c", 1)]),
+            [" (/x/a.c:1)", " (/y/a.c:1)"]
+        );
     }
 }

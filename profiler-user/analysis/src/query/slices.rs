@@ -132,7 +132,15 @@ fn add_samples(
         };
         // A cell's amount is added in several parts, and the first of them takes the whole variance.
         let variance = variances.get_mut(cell).map_or(0.0, mem::take);
-        builder.add(key, run.metrics[cell % columns], Count { amount, variance, time });
+        builder.add(
+            key,
+            run.metrics[cell % columns],
+            Count {
+                amount,
+                variance,
+                time,
+            },
+        );
     };
 
     let mut untimed = run.samples.values.clone();

@@ -1,4 +1,7 @@
-//! Format 1, which is only read. It left the meaning of its numbers to the reader, so that is worked out here.
+//! Format 1, which is only read.
+//!
+//! The format stored numbers and left their meaning to the reader. This module works that meaning out from the metrics'
+//! names, the collector and the title, so that no other code needs to know that a profile is old.
 
 use super::records::{Flow, Frame, HeapHistory, Period, SourceFile, Truncation, id};
 use crate::profile::{
@@ -8,12 +11,15 @@ use bstr::BString;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-/// In the order in which `heap` recorded them.
+const ALLOCATIONS: &str = "allocations";
+const ALLOCATED_BYTES: &str = "allocated_bytes";
+const PEAK_BYTES: &str = "peak_bytes";
+/// The metrics that `heap` recorded.
 const HEAP_METRICS: [&str; 5] = [
-    "allocations",
-    "allocated_bytes",
+    ALLOCATIONS,
+    ALLOCATED_BYTES,
     "leaked_bytes",
-    "peak_bytes",
+    PEAK_BYTES,
     "temporary",
 ];
 
@@ -79,12 +85,13 @@ struct Thread {
 struct Sample {
     stack: u32,
     thread: u32,
-    cut: Option<Truncation>,
+    #[serde(rename = "cut")]
+    truncation: Option<Truncation>,
     values: Vec<u64>,
 }
 
 impl Profile {
-    /// The file is taken for one run, since it does not say how many were merged into it.
+    /// Converts the file to a profile with one run, since the file does not say how many runs were merged into it.
     pub fn into_model(self) -> Result<model::Profile, &'static str> {
         let sample_bytes = sample_bytes(&self.title);
         let metrics: Vec<_> = self
@@ -102,7 +109,7 @@ impl Profile {
                 || self.metrics.iter().any(|metric| metric.kernel != 0),
             has_callers: self.has_callers,
             sums_threads: self.flow.is_some(),
-            warnings: self.losses(&samples),
+            warnings: self.warnings(&samples),
             title: self.title,
             collector: self.collector,
             samples,
@@ -111,11 +118,8 @@ impl Profile {
         let margin = (0..metrics.len())
             .filter(|&metric| self.metrics[metric].in_margin)
             .collect();
-        let module = |Module {
-                          id,
-                          has_build_id,
-                          path,
-                      }| model::Module::new(id, has_build_id, path);
+        let module =
+            |module: Module| model::Module::new(module.id, module.has_build_id, module.path);
         let node = |node: StackNode| model::StackNode {
             location: id(node.location),
             caller: node.caller.map(id),
@@ -134,7 +138,7 @@ impl Profile {
                 .map(Location::into_model)
                 .collect(),
             stacks: self.stacks.into_iter().map(node).collect(),
-            threads: threads(&self.threads).collect(),
+            threads: threads(&self.threads),
             flow: self.flow.map(Into::into),
             heap: self.heap.map(Into::into),
             ..model::Profile::of_run(run, metrics, margin)
@@ -143,106 +147,110 @@ impl Profile {
 
     fn samples(&self) -> Result<model::Samples, &'static str> {
         let mut samples = model::Samples::default();
-        for Sample {
-            stack,
-            thread,
-            cut,
-            values,
-        } in &self.samples
-        {
-            if values.len() != self.metrics.len() {
+        for sample in &self.samples {
+            if sample.values.len() != self.metrics.len() {
                 return Err("a sample is incomplete");
             }
             samples.keys.push(Key {
-                truncation: cut.map(Into::into),
-                ..Key::at(id(*stack), id(*thread))
+                truncation: sample.truncation.map(Into::into),
+                ..Key::at(id(sample.stack), id(sample.thread))
             });
-            samples.values.extend(values);
+            samples.values.extend(&sample.values);
         }
-        for (index, place) in [Place::Kernel, Place::Unknown, Place::Lost]
-            .into_iter()
-            .enumerate()
-        {
+        // The format kept the amounts that have no stack in the metrics. The model has a row for each kind.
+        let mut add_row = |place: Place, amount_of: fn(&Metric) -> u64| {
             samples.keys.push(Key::of(place, None));
-            samples.values.extend(
-                self.metrics
-                    .iter()
-                    .map(|metric| [metric.kernel, metric.unknown, metric.lost][index]),
-            );
-        }
+            samples.values.extend(self.metrics.iter().map(amount_of));
+        };
+        add_row(Place::Kernel, |metric| metric.kernel);
+        add_row(Place::Unknown, |metric| metric.unknown);
+        add_row(Place::Lost, |metric| metric.lost);
         Ok(samples)
     }
 
-    /// The only warnings that can be told from the file.
-    fn losses(&self, samples: &model::Samples) -> Vec<String> {
-        let loss = |(
-            column,
-            Metric {
-                name, period, lost, ..
-            },
-        ): (usize, &Metric)| {
-            let all = samples.iter().fold(0u64, |sum, sample| {
-                sum.saturating_add(sample.values[column])
-            });
-            match period {
-                _ if *lost == 0 => None,
-                Some(_) => Some(model::lost_samples(name, *lost, all)),
-                None => (name == HEAP_METRICS[0]).then(|| model::lost_allocations(*lost, all)),
+    /// The format stored no warnings. These are the ones that its contents imply.
+    fn warnings(&self, samples: &model::Samples) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (column, metric) in self.metrics.iter().enumerate() {
+            let name = &metric.name;
+            if metric.lost != 0 {
+                // The file has not been validated yet, so its sums may overflow.
+                let values = samples.iter().map(|sample| sample.values[column]);
+                let total = values.fold(0, u64::saturating_add);
+                if metric.period.is_some() {
+                    warnings.push(model::lost_samples(name, metric.lost, total));
+                } else if name == ALLOCATIONS {
+                    warnings.push(model::lost_allocations(metric.lost, total));
+                }
             }
-        };
-        self.metrics.iter().enumerate().filter_map(loss).collect()
+            // At a fixed rate the kernel varies the period, and the format did not store each sample's period.
+            if matches!(metric.period, Some(Period::Hertz(_))) {
+                warnings.push(format!(
+                    "{name} was saved without its samples' weights, so its counts follow time; record it again"
+                ));
+            }
+        }
+        warnings
     }
 }
 
-/// `heap --sample-bytes` said so in the title alone.
+/// Reads the value of `heap --sample-bytes` from the title, which is the only place that has it.
 fn sample_bytes(title: &str) -> Option<u64> {
     let (_, rest) = title.rsplit_once(", estimated from one sample in ")?;
-    rest.split_once(" bytes")?.0.replace(',', "").parse().ok()
+    let (number, _) = rest.split_once(" bytes")?;
+    number.replace(',', "").parse().ok()
 }
 
-/// Upper bounds: they take each block for smaller than `sample_bytes`, and so for sampled.
+/// Estimates the variance of each value of a sampled heap profile.
+///
+/// The estimates are upper bounds. They assume that every block was smaller than `sample_bytes`, and so was sampled.
 fn variances(samples: &model::Samples, metrics: &[model::Metric], sample_bytes: u64) -> Vec<f64> {
     let column_of = |name| metrics.iter().position(|metric| metric.name == name);
-    let [allocations, bytes] = [HEAP_METRICS[0], HEAP_METRICS[1]].map(column_of);
+    let allocations_column = column_of(ALLOCATIONS);
+    let bytes_column = column_of(ALLOCATED_BYTES);
     let mut variances = Vec::new();
     for sample in samples.iter() {
-        let [allocations, bytes] =
-            [allocations, bytes].map(|at| at.map_or(1, |at| sample.values[at].max(1)) as f64);
-        variances.extend(metrics.iter().zip(sample.values).map(|(metric, &value)| {
-            let each = if metric.unit == Unit::Bytes {
+        let value_at =
+            |column: Option<usize>| column.map_or(1, |column| sample.values[column].max(1)) as f64;
+        let allocations_per_byte = value_at(allocations_column) / value_at(bytes_column);
+        for (metric, &value) in metrics.iter().zip(sample.values) {
+            let units_per_byte = if metric.unit == Unit::Bytes {
                 1.0
             } else {
-                allocations / bytes
+                allocations_per_byte
             };
-            value as f64 * each * sample_bytes as f64
-        }));
+            variances.push(value as f64 * units_per_byte * sample_bytes as f64);
+        }
     }
     variances
 }
 
-fn threads(threads: &[Thread]) -> impl Iterator<Item = model::Thread> {
-    // A process's main thread comes first among its rows, and again after each exec.
-    let is_main = |thread: &&Thread| thread.pid == thread.tid;
-    let mut names: FxHashMap<u32, &str> = threads
-        .iter()
-        .rev()
-        .filter(is_main)
-        .map(|thread| (thread.pid, thread.name.as_str()))
-        .collect();
-    threads
-        .iter()
-        .map(move |thread @ &Thread { pid, tid, ref name }| {
-            if is_main(&thread) {
-                names.insert(pid, name);
-            }
-            model::Thread {
-                pid,
-                tid,
-                name: name.clone(),
-                process: names.get(&pid).copied().unwrap_or(name).to_owned(),
-                process_id: None,
-            }
-        })
+/// Gives each thread the name of its process, which is the name that its main thread had at the time.
+fn threads(threads: &[Thread]) -> model::Table<model::ThreadId, model::Thread> {
+    let is_main = |thread: &Thread| thread.pid == thread.tid;
+    // A main thread has a new row after each exec. Threads that are listed before its first row get that first name.
+    let mut process_names = FxHashMap::<u32, &str>::default();
+    for thread in threads.iter().filter(|thread| is_main(thread)) {
+        process_names.entry(thread.pid).or_insert(&thread.name);
+    }
+    let mut table = model::Table::default();
+    for thread in threads {
+        if is_main(thread) {
+            process_names.insert(thread.pid, &thread.name);
+        }
+        let process = process_names
+            .get(&thread.pid)
+            .copied()
+            .unwrap_or(&thread.name);
+        table.push(model::Thread {
+            pid: thread.pid,
+            tid: thread.tid,
+            name: thread.name.clone(),
+            process: process.to_owned(),
+            process_id: None,
+        });
+    }
+    table
 }
 
 impl Metric {
@@ -252,14 +260,12 @@ impl Metric {
             metric.accuracy = Accuracy::Sampled(period.into());
         } else if HEAP_METRICS.contains(&self.name.as_str()) {
             metric.attribution = Attribution::AllocationSite;
-            metric.combine = if self.name == "peak_bytes" {
-                Combine::Maximum
-            } else {
-                Combine::Sum
-            };
-            metric.accuracy = sample_bytes.map_or(Accuracy::Exact, |sample_bytes| {
-                Accuracy::Estimated { sample_bytes }
-            });
+            if self.name == PEAK_BYTES {
+                metric.combine = Combine::Maximum;
+            }
+            if let Some(sample_bytes) = sample_bytes {
+                metric.accuracy = Accuracy::Estimated { sample_bytes };
+            }
         }
         metric
     }
@@ -274,5 +280,44 @@ impl Location {
             frames: self.frames.iter().map(Into::into).collect(),
             miss: None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn samples_by_rate_come_with_a_warning() {
+        let metric = |name: &str, period| Metric {
+            name: name.to_owned(),
+            unit: "samples".to_owned(),
+            in_margin: true,
+            period: Some(period),
+            kernel: 0,
+            unknown: 0,
+            lost: 0,
+        };
+        let file = Profile {
+            collector: "perf".to_owned(),
+            title: "./app".to_owned(),
+            has_callers: false,
+            metrics: vec![
+                metric("faults", Period::Events(10)),
+                metric("cycles", Period::Hertz(999)),
+            ],
+            modules: Vec::new(),
+            functions: Vec::new(),
+            files: Vec::new(),
+            locations: Vec::new(),
+            stacks: Vec::new(),
+            threads: Vec::new(),
+            samples: Vec::new(),
+            flow: None,
+            heap: None,
+        };
+        let warnings = &file.into_model().unwrap().runs[0].warnings;
+        assert_eq!(warnings.len(), 1);
+        assert!(warnings[0].starts_with("cycles was saved without its samples' weights"));
     }
 }

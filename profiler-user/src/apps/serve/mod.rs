@@ -1,210 +1,174 @@
-//! `serve`: one thread samples and cuts slices, and another resolves them and fills the windows that are open.
-//! A process of its own speaks to the network.
+//! `lineheat serve`: sampling without end, and serving, pushing or keeping the profiles.
+//!
+//! A *window* is the span of time that one profile covers, and windows can overlap. The samples are divided into
+//! *slices* wherever a window opens or closes, so that each window is made of whole slices. Three parts work together:
+//!
+//! - The main thread samples, and decides when each slice ends (`scheduler`).
+//! - A second thread symbolizes the slices, and joins them into a profile for each window (`windows`).
+//! - A separate process without privileges handles the network (`crate::network`).
 
 mod archive;
+mod scheduler;
 mod windows;
 
-pub use archive::Archive;
-
-use crate::session::{Context, slicer::Slicer};
 use crate::{
     console,
     locate::{Finder, SearchPaths},
-    network::{MAX_SCRAPES, MAX_SECONDS, Order, Report, Setup},
+    network::{Order, Setup, StartReply},
     process::Target,
+    session::{Context, slicer::Slicer},
     sources::sampling::Settings,
     symbolize::Symbolizer,
 };
-use anyhow::{Context as _, Result, bail};
-use rustix::net::{RecvFlags, recv};
+use anyhow::{Context as _, Result, bail, ensure};
+use archive::Archive;
+use scheduler::{NewWindow, Scheduler};
 use std::{
+    fs::File,
+    io::Read,
+    net::SocketAddr,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::OwnedFd,
         unix::{net::UnixStream, process::CommandExt},
     },
-    process::{Command, Stdio},
-    sync::{
-        atomic::{AtomicUsize, Ordering::Relaxed},
-        mpsc::{self, Sender},
-    },
+    path::Path,
+    process::{Child, Command, Stdio},
+    sync::{atomic::AtomicUsize, mpsc},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
-use windows::{Purpose, Step, Windows};
+use windows::{Purpose, WindowFiller};
 
-/// The hidden command that runs the network's side.
-pub const NETWORK_SIDE: &str = "serve-network";
-const PUSHED: Duration = Duration::from_secs(10);
-const KEPT: Duration = Duration::from_secs(60);
-/// Files that were hit are held until the slice ends.
-const LONGEST_SLICE: Duration = Duration::from_secs(10);
-/// Beyond this many slices that wait to be resolved, samples count as lost.
-const MAX_WAITING: usize = 2 * MAX_SCRAPES + 4;
+/// The name of the hidden command that runs the network process.
+pub const NETWORK_COMMAND: &str = "serve-network";
+const DEFAULT_PUSH_INTERVAL: Duration = Duration::from_secs(10);
+const DEFAULT_KEEP_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_TOKEN_FILE_BYTES: u64 = 4096;
 const NETWORK_GONE: &str = "the process that speaks to the network has ended";
 
-pub struct Plan {
+pub struct Request<'a> {
     pub target: Target,
-    pub setup: Setup,
-    pub archive: Option<Archive>,
-    /// In place of the usual lengths of pushed and kept profiles.
-    pub interval: Option<Duration>,
+    pub settings: Settings,
     pub search: SearchPaths,
+    /// Where to listen for scrapes.
+    pub address: SocketAddr,
+    pub token_file: Option<&'a Path>,
+    pub push_url: Option<&'a str>,
+    pub keep_directory: Option<&'a Path>,
+    /// The maximum size of the kept profiles together.
+    pub keep_bytes: u64,
+    /// The length of pushed and kept profiles, in place of the defaults.
+    pub interval: Option<Duration>,
 }
 
-pub fn run(
-    context: &Context,
-    Plan {
-        target,
-        setup,
-        archive,
-        interval,
-        search,
-    }: Plan,
-    settings: &Settings,
-) -> Result<()> {
-    let (socket, theirs) = UnixStream::pair()?;
-    let mut command = Command::new("/proc/self/exe");
-    // In a group of its own, it hears no Ctrl-C, and ends only once it has been sent all.
-    command
-        .arg0("lineheat")
-        .args([NETWORK_SIDE, "--as-root"])
-        .stdin(OwnedFd::from(theirs))
-        .stdout(Stdio::null())
-        .process_group(0);
-    let mut network = { command }
-        .spawn()
-        .context("cannot start a process for the network")?;
-    let regular = [
-        (Purpose::Push, PUSHED, setup.push.is_some()),
-        (Purpose::Keep, KEPT, archive.is_some()),
-    ];
-    let regular = regular
-        .into_iter()
-        .filter(|&(.., is_wanted)| is_wanted)
-        .map(|(purpose, usual, _)| (purpose, interval.unwrap_or(usual)));
-    let windows = Windows {
-        symbolizer: Symbolizer::for_series(Finder::new(search, context.signals.clone())),
+/// Serves until the target ends or a signal comes.
+pub fn run(context: &Context, request: &Request) -> Result<()> {
+    let setup = request.network_setup()?;
+    let archive = match request.keep_directory {
+        Some(directory) => Some(Archive::open(directory, request.keep_bytes)?),
+        None => None,
+    };
+    let (socket, network_end) = UnixStream::pair()?;
+    let mut network_process = spawn_network_process(network_end)?;
+    let finder = Finder::new(request.search.clone(), context.signals.clone());
+    let filler = WindowFiller {
+        symbolizer: Symbolizer::for_series(finder),
         host: setup.host.clone(),
         archive,
         network: &socket,
     };
-    let waiting = AtomicUsize::new(0);
-    let (sender, steps) = mpsc::channel();
-    let served = thread::scope(|scope| {
-        Order::Start(setup).send(&socket).context(NETWORK_GONE)?;
-        let address = match Report::receive(&socket).context(NETWORK_GONE)? {
-            Report::Listening(address) => address,
-            Report::Failed(fault) => bail!(fault),
-        };
+    let backlog = AtomicUsize::new(0);
+    let (sender, receiver) = mpsc::channel();
+    let result = thread::scope(|scope| {
+        let address = start_listening(&socket, setup)?;
         thread::Builder::new()
             .name("resolve".to_owned())
-            .spawn_scoped(scope, || windows.fill(steps, &waiting))?;
-        let mut cutter = Cutter {
-            slicer: Slicer::start(context, &target, settings)?,
-            sender,
-            waiting: &waiting,
-            open: Vec::new(),
-        };
+            .spawn_scoped(scope, || filler.run(receiver, &backlog))?;
+        let slicer = Slicer::start(context, &request.target, &request.settings)?;
+        let mut scheduler = Scheduler::new(slicer, sender, &backlog);
         console::print(|out| writeln!(out, "Listening on http://{address}"))?;
-        let followed = cutter.follow(&socket, regular.collect());
+        let sampling_result = scheduler.run(&socket, request.periodic_windows());
         context.signals.recording_ended();
-        followed.and(cutter.cut(Vec::new(), |_| true))
+        // The open windows are delivered even after a failure.
+        let closing_result = scheduler.close_all();
+        sampling_result.and(closing_result)
     });
+    // Closing the socket tells the network process to send what it has left, and to end.
     drop(socket);
-    let _ = network.wait();
-    served
+    let _ = network_process.wait();
+    result
 }
 
-/// A stretch of time whose slices make one profile.
-struct Window {
-    purpose: Purpose,
-    length: Duration,
-    end: Instant,
-}
-
-struct Cutter<'a> {
-    slicer: Slicer<'a>,
-    sender: Sender<Step>,
-    waiting: &'a AtomicUsize,
-    open: Vec<Window>,
-}
-
-impl Cutter<'_> {
-    /// Until the target ends or a signal comes. `new` has the windows to start with, each with its length.
-    fn follow(&mut self, network: &UnixStream, mut new: Vec<(Purpose, Duration)>) -> Result<()> {
-        let mut last_cut = Instant::now();
-        loop {
-            let now = Instant::now();
-            let due = self
-                .open
-                .iter()
-                .map(|window| window.end)
-                .fold(last_cut + LONGEST_SLICE, Instant::min);
-            if now >= due || !new.is_empty() {
-                let ended = self.open.iter().filter(|window| {
-                    window.end <= now && !matches!(window.purpose, Purpose::Scrape(_))
-                });
-                let again = ended.map(|window| Window {
-                    end: (window.end + window.length).max(now + window.length / 2),
-                    ..*window
-                });
-                let opened = again
-                    .chain(new.drain(..).map(|(purpose, length)| Window {
-                        purpose,
-                        length,
-                        end: now + length,
-                    }))
-                    .collect();
-                self.cut(opened, |window| window.end <= now)?;
-                last_cut = now;
-            } else if !self.slicer.step(due - now, network.as_fd())? {
-                return Ok(());
-            } else if let Some((slot, seconds)) = scrape_from(network)? {
-                let is_free = self
-                    .open
-                    .iter()
-                    .all(|window| window.purpose != Purpose::Scrape(slot));
-                new.extend(is_free.then(|| {
-                    (
-                        Purpose::Scrape(slot),
-                        Duration::from_secs(seconds.clamp(1, MAX_SECONDS).into()),
-                    )
-                }));
-            }
-        }
-    }
-
-    fn cut(&mut self, opened: Vec<Window>, has_ended: impl Fn(&Window) -> bool) -> Result<()> {
-        let closed = self
-            .open
-            .extract_if(.., |window| has_ended(window))
-            .map(|window| window.purpose)
-            .collect();
-        let mut slice = self.slicer.cut()?;
-        if self.waiting.fetch_add(1, Relaxed) >= MAX_WAITING {
-            slice = windows::as_lost(&slice);
-        }
-        let step = Step {
-            slice,
-            closed,
-            opened: opened.iter().map(|window| window.purpose).collect(),
+impl Request<'_> {
+    fn network_setup(&self) -> Result<Setup> {
+        let read = |path: &Path| {
+            read_token(path)
+                .with_context(|| format!("cannot use {} as --token-file", path.display()))
         };
-        self.open.extend(opened);
-        self.sender
-            .send(step)
-            .ok()
-            .context("the thread that resolves samples has ended")
+        Ok(Setup {
+            address: self.address,
+            token: self.token_file.map(read).transpose()?,
+            owner: rustix::process::geteuid().as_raw(),
+            push_url: self.push_url.map(str::to_owned),
+            host: rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned(),
+        })
+    }
+
+    /// The windows that open at the start, and again each time that they close.
+    fn periodic_windows(&self) -> Vec<NewWindow> {
+        let mut windows = Vec::new();
+        if self.push_url.is_some() {
+            windows.push(NewWindow {
+                purpose: Purpose::Push,
+                length: self.interval.unwrap_or(DEFAULT_PUSH_INTERVAL),
+            });
+        }
+        if self.keep_directory.is_some() {
+            windows.push(NewWindow {
+                purpose: Purpose::Keep,
+                length: self.interval.unwrap_or(DEFAULT_KEEP_INTERVAL),
+            });
+        }
+        windows
     }
 }
 
-/// The network's side is not trusted, so all that it can say is the number of a free slot and a length.
-fn scrape_from(network: &UnixStream) -> Result<Option<(usize, u16)>> {
-    let mut message = [0; 3];
-    match (recv(network, &mut message, RecvFlags::DONTWAIT), message) {
-        (Ok((3, _)), [slot, low, high]) if usize::from(slot) < MAX_SCRAPES => {
-            Ok(Some((slot.into(), u16::from_le_bytes([low, high]))))
-        }
-        (Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR), _) => Ok(None),
-        _ => bail!(NETWORK_GONE),
+fn read_token(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    File::open(path)?
+        .take(MAX_TOKEN_FILE_BYTES + 1)
+        .read_to_string(&mut text)?;
+    // Some editors start a file with a byte order mark.
+    let token = text.trim_start_matches('\u{feff}').trim();
+    let is_one_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(
+        is_one_word && text.len() as u64 <= MAX_TOKEN_FILE_BYTES,
+        "it must hold one word of ASCII, of at most {MAX_TOKEN_FILE_BYTES} bytes"
+    );
+    Ok(token.to_owned())
+}
+
+/// Starts another lineheat, with `socket` as its standard input.
+fn spawn_network_process(socket: UnixStream) -> Result<Child> {
+    Command::new("/proc/self/exe")
+        .arg0("lineheat")
+        .args([NETWORK_COMMAND, "--as-root"])
+        .stdin(OwnedFd::from(socket))
+        .stdout(Stdio::null())
+        // In a process group of its own it gets no Ctrl-C, and so lives to send the last profiles.
+        .process_group(0)
+        .spawn()
+        .context("cannot start a process for the network")
+}
+
+/// Sends the network process its setup, and returns the address that it listens on.
+fn start_listening(socket: &UnixStream, setup: Setup) -> Result<SocketAddr> {
+    Order::Start(setup).send(socket).context(NETWORK_GONE)?;
+    match StartReply::receive(socket).context(NETWORK_GONE)? {
+        StartReply::Listening(address) => Ok(address),
+        StartReply::Failed(fault) => bail!(fault),
     }
 }

@@ -1,9 +1,9 @@
-//! Resolving slices, and making a profile of each window that closes.
+//! The second thread of `serve`, which symbolizes slices and delivers a profile for each window that closes.
 
-use super::Archive;
+use super::archive::Archive;
 use crate::{
     export::pprof,
-    network::{Order, Pushed},
+    network::{Order, PushedProfile},
     recording::Recording,
     symbolize::Symbolizer,
 };
@@ -12,6 +12,7 @@ use indexmap::IndexSet;
 use lineheat_analysis::query::{Selection, View, slices};
 use lineheat_model::profile::{Builder, Count, Key, Place, Profile, Run};
 use std::{
+    io,
     os::unix::net::UnixStream,
     sync::{
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -21,128 +22,171 @@ use std::{
 
 /// A warning is not repeated until this many others have come.
 const REMEMBERED_WARNINGS: usize = 256;
-/// A window's slices are joined once they are this many.
+/// A window's slices are joined into one whenever they are this many, so that a long window takes little memory.
 const MAX_SLICES: usize = 8;
 
+/// Where a window's profile goes. No two open windows have the same purpose.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// With its slot.
-    Scrape(usize),
+    /// The profile answers the HTTP request that waits in this slot of the network process.
+    Scrape {
+        slot: usize,
+    },
     Push,
     Keep,
 }
 
-/// A slice, and the windows that end and that start with its end.
+/// A finished slice, with the windows that close and that open at its end.
 pub struct Step {
     pub slice: Recording,
     pub closed: Vec<Purpose>,
     pub opened: Vec<Purpose>,
 }
 
-pub struct Windows<'a> {
+/// An open window, with its slices so far.
+struct Window {
+    purpose: Purpose,
+    slices: Vec<Profile>,
+}
+
+impl Window {
+    fn add(&mut self, slice: Profile) {
+        self.slices.push(slice);
+        if self.slices.len() >= MAX_SLICES {
+            let joined = slices::join(self.slices.drain(..));
+            self.slices.extend(joined);
+        }
+    }
+}
+
+pub struct WindowFiller<'a> {
     pub symbolizer: Symbolizer,
+    /// This machine's name, for the labels of the profiles.
     pub host: String,
     pub archive: Option<Archive>,
     pub network: &'a UnixStream,
 }
 
-/// The same totals, in next to no memory.
-pub fn as_lost(Recording { profile, .. }: &Recording) -> Recording {
-    let run = &profile.runs[0];
-    let warnings = vec![
-        "samples were lost while debuginfo was awaited; pass --offline, or choose a lower rate with -e".to_owned(),
-    ];
-    let empty = Run {
+/// Returns a slice with the same totals in which every sample counts as lost. It takes next to no memory.
+pub fn as_lost(slice: &Profile) -> Recording {
+    let run = &slice.runs[0];
+    let warning = "samples were lost while debuginfo was awaited; pass --offline, or choose a lower rate with -e";
+    let empty_run = Run {
         samples: Default::default(),
         timeline: Some(Default::default()),
-        warnings,
+        warnings: vec![warning.to_owned()],
         ..run.clone()
     };
     let mut builder = Builder::new(Profile::of_run(
-        empty,
-        profile.metrics.clone(),
-        profile.margin.clone(),
+        empty_run,
+        slice.metrics.clone(),
+        slice.margin.clone(),
     ));
-    (0..profile.metrics.len()).for_each(|metric| {
+    for metric in 0..slice.metrics.len() {
         builder.add(
             Key::of(Place::Lost, None),
             metric,
             Count::of(run.total(metric)),
-        )
-    });
+        );
+    }
     Recording::without_files(builder.finish())
 }
 
-impl Windows<'_> {
-    pub fn fill(mut self, steps: Receiver<Step>, waiting: &AtomicUsize) {
-        let mut open = Vec::<(Purpose, Vec<Profile>)>::new();
-        let mut said = IndexSet::new();
-        for Step {
-            mut slice,
-            closed,
-            opened,
-        } in steps
-        {
-            let mut warnings = slice.profile.runs[0].warnings.clone();
-            if !open.is_empty() {
-                warnings.extend(self.symbolizer.resolve(&mut slice));
-                warnings.extend(self.symbolizer.finder.take_warnings());
-            }
-            for (_, slices) in &mut open {
-                slices.push(slice.profile.clone());
-                if slices.len() >= MAX_SLICES {
-                    *slices = Vec::from_iter(slices::join(slices.drain(..)));
+impl WindowFiller<'_> {
+    /// Handles each step until the sampling thread ends, and takes it off the count in `backlog`.
+    pub fn run(mut self, steps: Receiver<Step>, backlog: &AtomicUsize) {
+        let mut open = Vec::new();
+        let mut recent_warnings = IndexSet::new();
+        for step in steps {
+            for warning in self.handle(step, &mut open) {
+                if recent_warnings.insert(warning.clone()) {
+                    log::warn!("{warning}");
                 }
             }
-            drop(slice);
-            for (purpose, slices) in open.extract_if(.., |(purpose, _)| closed.contains(purpose)) {
-                let delivered =
-                    slices::join(slices).map_or(Ok(()), |profile| self.deliver(purpose, &profile));
-                warnings.extend(delivered.err().map(|error| format!("{error:#}")));
-            }
-            open.extend(opened.into_iter().map(|purpose| (purpose, Vec::new())));
-            warnings
-                .into_iter()
-                .filter(|warning| said.insert(warning.clone()))
-                .for_each(|warning| log::warn!("{warning}"));
-            said.drain(..said.len().saturating_sub(REMEMBERED_WARNINGS));
-            #[cfg(target_env = "gnu")]
-            // SAFETY: it has no preconditions. Without it, the most that a slice ever took would stay resident.
-            unsafe {
-                libc::malloc_trim(0)
-            };
-            waiting.fetch_sub(1, Relaxed);
+            let excess = recent_warnings.len().saturating_sub(REMEMBERED_WARNINGS);
+            recent_warnings.drain(..excess);
+            release_free_memory();
+            backlog.fetch_sub(1, Relaxed);
         }
     }
 
-    fn deliver(&mut self, purpose: Purpose, profile: &Profile) -> Result<()> {
-        let as_pprof = || {
-            let mut bytes = Vec::new();
-            let view = View::of(profile, &Selection::default());
-            pprof::write(
-                &mut bytes,
-                profile,
-                &view,
-                pprof::Reader::Server(&self.host),
-            )
-            .map(|()| bytes)
-        };
-        let from = profile.runs[0].start.unwrap_or_default();
-        let length = profile.runs[0].elapsed.unwrap_or_default();
-        let order = match purpose {
-            Purpose::Keep => {
-                return self
-                    .archive
-                    .iter_mut()
-                    .try_for_each(|archive| archive.add(profile));
+    /// Adds the step's slice to the open windows, delivers the windows that close, and returns the warnings.
+    fn handle(&mut self, step: Step, open: &mut Vec<Window>) -> Vec<String> {
+        let Step {
+            mut slice,
+            closed,
+            opened,
+        } = step;
+        let mut warnings = slice.profile.runs[0].warnings.clone();
+        if !open.is_empty() {
+            warnings.extend(self.symbolizer.resolve(&mut slice));
+            warnings.extend(self.symbolizer.finder.take_warnings());
+        }
+        for window in open.iter_mut() {
+            window.add(slice.profile.clone());
+        }
+        // The slice holds files open, and a delivery can take a while.
+        drop(slice);
+
+        for window in open.extract_if(.., |window| closed.contains(&window.purpose)) {
+            if let Some(profile) = slices::join(window.slices)
+                && let Err(error) = self.deliver(window.purpose, &profile)
+            {
+                warnings.push(format!("{error:#}"));
             }
-            Purpose::Scrape(slot) => Order::Answer(slot, as_pprof()?.into()),
-            Purpose::Push => Order::Push(Pushed {
-                from: from.as_secs(),
-                until: (from + length).as_secs(),
-                body: as_pprof()?.into(),
-            }),
-        };
-        Ok(order.send(self.network)?)
+        }
+        for purpose in opened {
+            open.push(Window {
+                purpose,
+                slices: Vec::new(),
+            });
+        }
+        warnings
+    }
+
+    fn deliver(&mut self, purpose: Purpose, profile: &Profile) -> Result<()> {
+        match purpose {
+            Purpose::Keep => {
+                if let Some(archive) = &mut self.archive {
+                    archive.add(profile)?;
+                }
+            }
+            Purpose::Scrape { slot } => {
+                let body = self.to_pprof(profile)?.into();
+                Order::Answer { slot, body }.send(self.network)?;
+            }
+            Purpose::Push => {
+                let start = profile.runs[0].start.unwrap_or_default();
+                let length = profile.runs[0].elapsed.unwrap_or_default();
+                let pushed = PushedProfile {
+                    from: start.as_secs(),
+                    until: (start + length).as_secs(),
+                    body: self.to_pprof(profile)?.into(),
+                };
+                Order::Push(pushed).send(self.network)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn to_pprof(&self, profile: &Profile) -> io::Result<Vec<u8>> {
+        let view = View::of(profile, &Selection::default());
+        let mut bytes = Vec::new();
+        pprof::write(
+            &mut bytes,
+            profile,
+            &view,
+            pprof::Audience::Server { host: &self.host },
+        )?;
+        Ok(bytes)
+    }
+}
+
+/// Returns freed memory to the kernel. Without this, glibc keeps resident the most that any slice ever took.
+fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` has no preconditions, and only touches memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

@@ -1,6 +1,6 @@
 //! Keeping what the user added to, or edited in, a `profile-BUILDID` directory that a new run replaces.
 
-use super::{UNKNOWN_SOURCE, create_parents};
+use super::{UNKNOWN_SOURCE, staging::create_parents};
 use crate::{
     elf::content_hash,
     files::{self, marks::Mark},
@@ -41,6 +41,7 @@ pub fn carry_over(old: &Path, new: &Path) -> io::Result<()> {
     Mark::Annotation.set(&File::open(new)?, HAS_MARKED_FILES);
     match fs::symlink_metadata(old) {
         Err(_) => return Ok(()),
+        // A file or a link that has the directory's name is the user's, and is moved to a numbered name.
         Ok(found) if !found.is_dir() => {
             return fs::rename(old, files::available_name(old, |_| false));
         }
@@ -52,7 +53,8 @@ pub fn carry_over(old: &Path, new: &Path) -> io::Result<()> {
         let relative = entry.path().strip_prefix(old).map_err(io::Error::other)?;
         let kind = entry.file_type();
         if kind.is_dir()
-            || (kind.is_file() && is_lineheats(entry.path(), relative, has_marks).unwrap_or(false))
+            || (kind.is_file()
+                && was_written_by_lineheat(entry.path(), relative, has_marks).unwrap_or(false))
         {
             continue;
         }
@@ -83,8 +85,10 @@ fn unused_path(directory: &Path, relative: &Path) -> PathBuf {
     })
 }
 
+/// Whether the file is an unchanged output of lineheat.
+///
 /// Without marks, as on a file system that has no extended attributes, a file is known by its place and its margin.
-fn is_lineheats(path: &Path, relative: &Path, has_marks: bool) -> io::Result<bool> {
+fn was_written_by_lineheat(path: &Path, relative: &Path, has_marks: bool) -> io::Result<bool> {
     let file = files::open_regular(path)?;
     if has_marks {
         return Ok(Mark::Annotation.is_on(&file, fingerprint(&file, relative)?.as_bytes()));
@@ -101,6 +105,7 @@ fn is_lineheats(path: &Path, relative: &Path, has_marks: bool) -> io::Result<boo
     Ok(true)
 }
 
+/// Whether the line starts as the lines of an annotated source do: with a count, a blank margin, or a heading.
 fn has_margin(line: &[u8]) -> bool {
     let starts_with_count = line
         .get(..7)

@@ -1,30 +1,37 @@
-//! The page of two profiles. It shows what `diff` finds, and works out nothing itself.
+//! The data of the web page that compares two profiles. `viewer/data.d.ts` describes it for the page's scripts.
+//!
+//! The page shows the results of `diff`, and computes none of its own.
 
 use super::sources::Sources;
 use crate::{
     console::printable,
-    render::{diff::Text, paint::Screen},
+    render::{
+        diff::{caveats, verdict},
+        paint::Screen,
+    },
 };
-use bstr::ByteSlice;
 use lineheat_analysis::query::{
-    View,
-    diff::{self, Call, Diff, FileChange, Total},
+    Focus, View,
+    diff::{self, BEFORE, CallChange, Diff, DiffInput, FileChange, LineChange, Total},
 };
-use lineheat_model::profile::{Profile, function::brief, path};
-use rustc_hash::FxHashMap;
+use lineheat_model::profile::{Profile, path};
 use serde::Serialize;
 use std::io::{self, Write};
+
+/// A line's number before and after. The number is 0 on a side that does not have the line.
+type LineNumbers = [u32; 2];
 
 #[derive(Serialize)]
 pub struct Comparison {
     titles: [String; 2],
     opens_on_everything: bool,
     has_callers: bool,
-    /// With everything shown, and then under the focus if there is one.
+    /// The comparison of all code, and then that of the user's own code if both sides have any.
     scopes: Vec<Scope>,
     texts: Sources,
 }
 
+/// The comparison under one focus.
 #[derive(Serialize)]
 struct Scope {
     heading: String,
@@ -32,10 +39,10 @@ struct Scope {
     verdict: String,
     warnings: Vec<String>,
     notes: Vec<String>,
-    files: Vec<File>,
-    /// By module and function.
+    files: Vec<ChangedFile>,
+    /// The module, the name and the change of each function that has no lines.
     unresolved: Vec<(String, String, Change)>,
-    calls: Vec<Frame>,
+    calls: Vec<Call>,
 }
 
 #[derive(Serialize)]
@@ -45,26 +52,32 @@ struct Change {
     is_significant: bool,
 }
 
-/// Each pair is before, then after. A line's number is 0 on a side that lacks it.
 #[derive(Serialize)]
-struct File {
+struct ChangedFile {
     path: String,
     short: String,
+    /// The indices in [`Comparison::texts`] of the earlier and the later text.
     texts: [Option<usize>; 2],
     is_by_number: bool,
-    /// Where both texts are known: runs of rows, each with the first one's numbers and its length.
-    alignment: Vec<([u32; 2], u32)>,
-    changes: Vec<([u32; 2], Change)>,
+    /// The rows of the listing, if both texts are known.
+    alignment: Vec<RowRange>,
+    /// The lines that have cost.
+    changes: Vec<(LineNumbers, Change)>,
 }
 
+/// Rows whose line numbers count up together: the numbers of the first row, and the number of rows.
 #[derive(Serialize)]
-struct Frame {
+struct RowRange(LineNumbers, u32);
+
+/// A frame of the differential flame graph.
+#[derive(Serialize)]
+struct Call {
     caller: Option<usize>,
     name: String,
     brief: String,
     change: Change,
-    /// A file, and the line's numbers as far as they are known.
-    line: Option<(usize, [u32; 2])>,
+    /// An index into [`Scope::files`], and the line's number on one side.
+    line: Option<(usize, LineNumbers)>,
 }
 
 impl From<diff::Change> for Change {
@@ -77,8 +90,25 @@ impl From<diff::Change> for Change {
     }
 }
 
+impl From<CallChange> for Call {
+    fn from(call: CallChange) -> Self {
+        let line = call.line.map(|line| {
+            let mut numbers = [0; 2];
+            numbers[line.side] = line.number;
+            (line.file, numbers)
+        });
+        Self {
+            caller: call.caller,
+            name: printable(call.label.full),
+            brief: printable(call.label.brief),
+            change: call.change.into(),
+            line,
+        }
+    }
+}
+
 impl Comparison {
-    /// Fails with the cause and its remedy.
+    /// Compares the earlier of `sides` with the later. The error is a message with the cause and its fix.
     pub fn of(mut sides: [(Profile, View); 2], opens_on_everything: bool) -> Result<Self, String> {
         let mut page = Self {
             titles: sides
@@ -89,13 +119,13 @@ impl Comparison {
             scopes: Vec::new(),
             texts: Sources::default(),
         };
-        sides
-            .iter_mut()
-            .for_each(|(_, view)| view.focus = Default::default());
+        for (_, view) in &mut sides {
+            view.focus = Focus::default();
+        }
         page.add_scope(&sides)?;
-        sides
-            .iter_mut()
-            .for_each(|(profile, view)| view.focus = super::own_files(profile));
+        for (profile, view) in &mut sides {
+            view.focus = super::own_files(profile);
+        }
         if sides.iter().all(|(_, view)| !view.focus.is_empty()) {
             page.add_scope(&sides)?;
         }
@@ -103,86 +133,50 @@ impl Comparison {
     }
 
     fn add_scope(&mut self, sides: &[(Profile, View); 2]) -> Result<(), String> {
-        let [before, after] = sides.each_ref().map(|(profile, view)| (profile, view));
-        let diff = diff::diff(before, after, Total::Metric)?;
-        let screen = Screen {
-            is_terminal: false,
-            has_color: false,
-            width: None,
-            height: None,
-        };
-        let text = Text {
-            diff: &diff,
-            screen,
-            context: 0,
-        };
-        let endings = diff
-            .unlike_endings
-            .iter()
-            .map(|fault| format!("{fault}, so the two may not have done the same work"));
-        let saved = ["before", "after"]
-            .into_iter()
-            .zip(sides)
-            .flat_map(|(side, (profile, _))| {
-                profile
-                    .warnings()
-                    .into_iter()
-                    .map(move |warning| format!("{side}: {warning}"))
-            });
-        let unresolved = diff.unresolved.iter().map(|&((module, function), change)| {
-            (printable(module), printable(brief(function)), change.into())
+        let inputs = sides
+            .each_ref()
+            .map(|(profile, view)| DiffInput { profile, view });
+        let diff = diff::diff(inputs, Total::Metric)?;
+        let calls = diff::calls(inputs, &diff)?;
+        let unresolved = diff.unresolved.iter().map(|entry| {
+            (
+                printable(entry.module),
+                printable(&entry.function.brief),
+                entry.change.into(),
+            )
         });
+        let before = inputs[BEFORE];
         let scope = Scope {
-            heading: super::metrics::heading(before.0, before.1.ranked, diff.unit),
+            heading: super::metrics::heading(before.profile, before.view.ranked, diff.unit),
             unit: diff.unit.to_owned(),
-            verdict: text.verdict(screen),
-            warnings: endings
-                .chain(diff.warnings.iter().cloned())
-                .chain(saved)
-                .map(printable)
-                .collect(),
-            notes: text.caveats(),
-            files: diff.files.iter().map(|file| self.file(file)).collect(),
+            verdict: verdict(&diff, Screen::PLAIN),
+            warnings: warnings(&diff, inputs),
+            notes: caveats(&diff),
+            files: diff.files.iter().map(|file| self.add_file(file)).collect(),
             unresolved: unresolved.collect(),
-            calls: frames(&diff, [before.0, after.0], diff::calls(before, after)?),
+            calls: calls.into_iter().map(Call::from).collect(),
         };
         self.scopes.push(scope);
         Ok(())
     }
 
-    fn file(&mut self, file: &FileChange) -> File {
-        let sources = [file.earlier_source, file.source];
-        let texts = sources.map(|source| self.texts.add(source?));
-        let rows = file
-            .lines
-            .iter()
-            .map(|line| (line.numbers.map(|number| number.unwrap_or(0)), line.change));
-        let mut alignment = Vec::<([u32; 2], u32)>::new();
-        for (numbers, _) in rows.clone().filter(|_| texts.iter().all(Option::is_some)) {
-            match alignment.last_mut() {
-                Some((first, length))
-                    if first.map(|first| {
-                        if first == 0 {
-                            0
-                        } else {
-                            first.saturating_add(*length)
-                        }
-                    }) == numbers =>
-                {
-                    *length += 1
-                }
-                _ => alignment.push((numbers, 1)),
-            }
-        }
-        let changes = rows.filter(|(_, change)| change.before != 0 || change.after != 0);
-        File {
+    /// Adds the file's texts to the page, and returns its changes.
+    fn add_file(&mut self, file: &FileChange) -> ChangedFile {
+        let texts = [file.earlier_source, file.source].map(|source| self.texts.add(source?));
+        let has_both_texts = texts.iter().all(Option::is_some);
+        let with_cost = file.lines.iter().filter(|line| line.change.has_cost());
+        ChangedFile {
             path: printable(file.path),
             short: printable(path::file_name(file.path)),
             texts,
             is_by_number: file.by_number,
-            alignment,
-            changes: changes
-                .map(|(numbers, change)| (numbers, change.into()))
+            alignment: if has_both_texts {
+                row_ranges(&file.lines)
+            } else {
+                Vec::new()
+            },
+            changes: with_cost
+                .map(|line| (line_numbers(line), line.change.into()))
                 .collect(),
         }
     }
@@ -192,42 +186,50 @@ impl Comparison {
     }
 }
 
-fn frames(diff: &Diff, profiles: [&Profile; 2], calls: Vec<Call>) -> Vec<Frame> {
-    let files = [0, 1].map(|side| {
-        let paths = diff.files.iter().map(|file| {
-            if side == 0 {
-                file.earlier_path
-            } else {
-                Some(file.path)
-            }
-        });
-        FxHashMap::from_iter(
-            paths
-                .zip(0..)
-                .filter_map(|(path, index)| Some((path?, index))),
-        )
-    });
-    let frame = |Call {
-                     caller,
-                     name,
-                     change,
-                     lines,
-                 }| {
-        let line_on = |side: usize| {
-            let (file, number) = lines[side]?;
-            let index = *files[side].get(profiles[side].files[file].path.as_bstr())?;
-            Some((index, [0, 1].map(|of| if of == side { number } else { 0 })))
-        };
-        // What shrank is best seen where it was.
-        let heavier = usize::from(change.after >= change.before);
-        let line = line_on(heavier).or_else(|| line_on(1 - heavier));
-        Frame {
-            caller,
-            brief: printable(brief(&name.to_str_lossy())),
-            name: printable(name),
-            change: change.into(),
-            line,
+/// The warnings of the comparison, followed by those of the two recordings.
+fn warnings(diff: &Diff, inputs: [DiffInput; 2]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Some(mismatch) = &diff.ending_mismatch {
+        warnings.push(format!(
+            "{mismatch}, so the two may not have done the same work"
+        ));
+    }
+    warnings.extend_from_slice(&diff.warnings);
+    for (side, input) in ["before", "after"].into_iter().zip(inputs) {
+        for warning in input.profile.warnings() {
+            warnings.push(format!("{side}: {warning}"));
         }
-    };
-    calls.into_iter().map(frame).collect()
+    }
+    warnings.into_iter().map(printable).collect()
+}
+
+fn line_numbers(line: &LineChange) -> LineNumbers {
+    line.numbers.map(|number| number.unwrap_or(0))
+}
+
+/// Compresses the lines' numbers into ranges, since most lines simply follow the one before.
+fn row_ranges(lines: &[LineChange]) -> Vec<RowRange> {
+    let mut ranges = Vec::<RowRange>::new();
+    for line in lines {
+        let numbers = line_numbers(line);
+        match ranges.last_mut() {
+            Some(range) if range.next_row() == numbers => range.1 += 1,
+            _ => ranges.push(RowRange(numbers, 1)),
+        }
+    }
+    ranges
+}
+
+impl RowRange {
+    /// The numbers that a row needs in order to extend this range.
+    fn next_row(&self) -> LineNumbers {
+        let Self(first, length) = *self;
+        first.map(|number| {
+            if number == 0 {
+                0
+            } else {
+                number.saturating_add(length)
+            }
+        })
+    }
 }

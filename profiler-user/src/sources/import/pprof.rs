@@ -6,7 +6,7 @@ use crate::{
     pprof::{self, CPU, Comment},
     recording::{Binary, Recording},
     stacks::Recorder,
-    symbolize::demangle::demangle,
+    symbolize::demangle::{demangle, linkage_name, parameters},
 };
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
@@ -522,7 +522,14 @@ impl<'a> Importer<'a> {
         let Some(function) = function else {
             return Frame::default();
         };
-        let name = demangle(string(message, function.name));
+        let mut name = demangle(string(message, function.name));
+        let linkage_name = linkage_name(string(message, function.system_name));
+        // An export names an overload with its parameters, which are no part of a function's name.
+        if let Some(parameters) = linkage_name.as_deref().and_then(parameters)
+            && let Some(without_parameters) = name.strip_suffix(&parameters)
+        {
+            name = without_parameters.to_owned();
+        }
         let path = string(message, function.file_name);
         // An export names a function that is not known after its module.
         let is_named = !name.is_empty() && name != format!("[{}]", profile.modules[module].name());
@@ -533,6 +540,7 @@ impl<'a> Importer<'a> {
             self.names.function(
                 profile,
                 Function {
+                    linkage_name,
                     file,
                     start_line,
                     ..Function::named(&name)

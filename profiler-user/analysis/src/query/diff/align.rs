@@ -131,14 +131,21 @@ impl Matching<'_> {
 
     /// Matches the similar lines of a replaced block, the most similar first.
     fn link_edited_lines(&mut self, block: &DiffOp) {
-        let new_bigrams: Vec<Vec<u16>> = block.new_range().map(|new| bigrams(self.after[new])).collect();
+        let new_bigrams: Vec<Vec<u16>> = block
+            .new_range()
+            .map(|new| bigrams(self.after[new]))
+            .collect();
         let mut edits = Vec::new();
         for old in block.old_range() {
             let old_bigrams = bigrams(self.before[old]);
             for (new, new_bigrams) in block.new_range().zip(&new_bigrams) {
                 if self.are_unmatched(old, new) {
                     let similarity = similarity(&old_bigrams, new_bigrams);
-                    edits.push(PossibleEdit { old, new, similarity });
+                    edits.push(PossibleEdit {
+                        old,
+                        new,
+                        similarity,
+                    });
                 }
             }
         }
@@ -154,9 +161,15 @@ impl Matching<'_> {
 
 /// Returns the sorted pairs of neighbouring bytes in a line, ignoring white space.
 fn bigrams(line: &[u8]) -> Vec<u16> {
-    let visible = line.iter().copied().filter(|byte| !byte.is_ascii_whitespace());
+    let visible = line
+        .iter()
+        .copied()
+        .filter(|byte| !byte.is_ascii_whitespace());
     let bytes: Vec<u8> = visible.take(COMPARED_BYTES).collect();
-    let mut pairs: Vec<u16> = bytes.array_windows().map(|&pair| u16::from_be_bytes(pair)).collect();
+    let mut pairs: Vec<u16> = bytes
+        .array_windows()
+        .map(|&pair| u16::from_be_bytes(pair))
+        .collect();
     pairs.sort_unstable();
     pairs
 }

@@ -79,7 +79,14 @@ pub fn calls(inputs: [DiffInput; 2], diff: &Diff) -> Result<Vec<CallChange>, Str
     let normalisations = RunqueueNormalisation::of(measures);
     for side in SIDES {
         for leaf in &leaves[side] {
-            add_costs(&mut shown, &tree, leaf, side, measures[side], &normalisations[side]);
+            add_costs(
+                &mut shown,
+                &tree,
+                leaf,
+                side,
+                measures[side],
+                &normalisations[side],
+            );
         }
     }
 
@@ -92,7 +99,9 @@ pub fn calls(inputs: [DiffInput; 2], diff: &Diff) -> Result<Vec<CallChange>, Str
             continue;
         };
         let change = test.change(costs.sums.each_ref());
-        let hottest_lines = costs.by_line.map(|lines| lines.ranked().first().map(|&(line, _)| line));
+        let hottest_lines = costs
+            .by_line
+            .map(|lines| lines.ranked().first().map(|&(line, _)| line));
         let line_on = |side: usize| {
             let (file, number) = hottest_lines[side]?;
             let path = inputs[side].profile.files[file].path.as_bstr();
@@ -158,7 +167,9 @@ fn nodes_to_show(
 ) -> ShownNodes {
     let mut shown: ShownNodes = tree.nodes().map(|_| None).collect();
     for (measure, leaves) in measures.into_iter().zip(leaves) {
-        let self_amounts = leaves.iter().map(|leaf| (leaf.node, leaf.sample.amounts[measure.index]));
+        let self_amounts = leaves
+            .iter()
+            .map(|leaf| (leaf.node, leaf.sample.amounts[measure.index]));
         let whole = measure.view.located[measure.index];
         for (node, &inclusive) in tree.inclusive(self_amounts).entries() {
             if percent(inclusive, whole) >= MIN_PERCENT {

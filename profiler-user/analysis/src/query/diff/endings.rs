@@ -23,10 +23,14 @@ const CRASHES: [(i32, &str); 10] = [
 
 /// Describes a crash on either side, or else a difference in the exit statuses. Returns `None` if there is neither.
 pub fn mismatch(measures: [Measure; 2]) -> Option<String> {
-    let endings = measures.map(|measure| Vec::from_iter(measure.each_run().filter_map(|run| run.ending)));
+    let endings =
+        measures.map(|measure| Vec::from_iter(measure.each_run().filter_map(|run| run.ending)));
     for (side, endings) in SIDE_NAMES.into_iter().zip(&endings) {
         if let Some(signal) = endings.iter().find_map(|&ending| crash_signal(ending)) {
-            return Some(format!("the {side} command was killed by signal {}", describe_signal(signal)));
+            return Some(format!(
+                "the {side} command was killed by signal {}",
+                describe_signal(signal)
+            ));
         }
     }
     let [before, after] = endings.map(|endings| exit_statuses(&endings));

@@ -54,8 +54,13 @@ impl FileChange<'_> {
 }
 
 /// Compares all files, and returns the file with the largest change first.
-pub fn compare_all<'a>(mut costs: [FileCosts<'a>; 2], test: &SignificanceTest) -> Vec<FileChange<'a>> {
-    let [before, after] = costs.each_ref().map(|files| Vec::from_iter(files.keys().copied()));
+pub fn compare_all<'a>(
+    mut costs: [FileCosts<'a>; 2],
+    test: &SignificanceTest,
+) -> Vec<FileChange<'a>> {
+    let [before, after] = costs
+        .each_ref()
+        .map(|files| Vec::from_iter(files.keys().copied()));
     let mut files = Vec::new();
     for paths in paths::pair(&before, &after) {
         let versions = SIDES.map(|side| {
@@ -64,7 +69,8 @@ pub fn compare_all<'a>(mut costs: [FileCosts<'a>; 2], test: &SignificanceTest) -
         });
         files.push(compare(paths, versions, test));
     }
-    files.sort_by_cached_key(|file| Reverse(file.lines.iter().map(|line| line.change.size()).max()));
+    files
+        .sort_by_cached_key(|file| Reverse(file.lines.iter().map(|line| line.change.size()).max()));
     files
 }
 

@@ -82,9 +82,17 @@ impl<'a> MatchedFunctions<'a> {
             for (id, function) in profiles[side].functions.entries() {
                 let key = StableKey {
                     linkage_name: function.linkage_name.as_deref(),
-                    file: function.file.as_ref().map(|file| file_numbers[side][file.as_bstr()]),
+                    file: function
+                        .file
+                        .as_ref()
+                        .map(|file| file_numbers[side][file.as_bstr()]),
                 };
-                let candidate = Candidate { side, id, function, key };
+                let candidate = Candidate {
+                    side,
+                    id,
+                    function,
+                    key,
+                };
                 by_name.entry(&function.name).or_default().push(candidate);
             }
         }
@@ -198,12 +206,19 @@ fn nearest_start_line(candidates: &[Candidate], line: u32) -> usize {
 /// Numbers the files that declare each side's functions, so that matching files have the same number.
 fn number_declaring_files(profiles: [&Profile; 2]) -> [FxHashMap<&BStr, usize>; 2] {
     let files = profiles.map(|profile| {
-        let declaring = profile.functions.iter().filter_map(|function| function.file.as_ref());
-        let distinct: IndexSet<&BStr, FxBuildHasher> = declaring.map(|file| file.as_bstr()).collect();
+        let declaring = profile
+            .functions
+            .iter()
+            .filter_map(|function| function.file.as_ref());
+        let distinct: IndexSet<&BStr, FxBuildHasher> =
+            declaring.map(|file| file.as_bstr()).collect();
         Vec::from_iter(distinct)
     });
     let mut numbers: [FxHashMap<&BStr, usize>; 2] = Default::default();
-    for (number, pair) in paths::pair(&files[BEFORE], &files[AFTER]).into_iter().enumerate() {
+    for (number, pair) in paths::pair(&files[BEFORE], &files[AFTER])
+        .into_iter()
+        .enumerate()
+    {
         for side in SIDES {
             if let Some(path) = pair[side] {
                 numbers[side].insert(path, number);
@@ -232,14 +247,23 @@ mod tests {
             ..Profile::default()
         });
         let matched = MatchedFunctions::of(profiles.each_ref());
-        SIDES.map(|side| matched.ids(side).iter().map(|&id| matched.label(id).full).collect())
+        SIDES.map(|side| {
+            matched
+                .ids(side)
+                .iter()
+                .map(|&id| matched.label(id).full)
+                .collect()
+        })
     }
 
     #[test]
     fn static_functions_match_by_file_though_lines_and_directories_moved() {
         let before = [run_in("/old/a.c", 2), run_in("/old/b.c", 30)];
         let after = [run_in("/new/b.c", 2), run_in("/new/a.c", 30)];
-        assert_eq!(labels(&before, &after), [["run (a.c)", "run (b.c)"], ["run (b.c)", "run (a.c)"]]);
+        assert_eq!(
+            labels(&before, &after),
+            [["run (a.c)", "run (b.c)"], ["run (b.c)", "run (a.c)"]]
+        );
     }
 
     #[test]
@@ -249,7 +273,10 @@ mod tests {
             parameters: parameters.map(str::to_owned),
             ..run_in("/a.cpp", start_line)
         };
-        let before = [overload("_Z3runi", Some("(int)"), 1), overload("_Z3rund", Some("(double)"), 5)];
+        let before = [
+            overload("_Z3runi", Some("(int)"), 1),
+            overload("_Z3rund", Some("(double)"), 5),
+        ];
         let [_, after] = labels(&before, &[overload("_Z3rund", None, 1)]);
         assert_eq!(after, ["run(double)"]);
     }
@@ -265,7 +292,10 @@ mod tests {
 
     #[test]
     fn a_function_without_debuginfo_matches_all_its_namesakes() {
-        let [_, after] = labels(&[Function::named("run")], &[run_in("/a.c", 1), run_in("/b.c", 1)]);
+        let [_, after] = labels(
+            &[Function::named("run")],
+            &[run_in("/a.c", 1), run_in("/b.c", 1)],
+        );
         assert_eq!(after, ["run", "run"]);
     }
 }

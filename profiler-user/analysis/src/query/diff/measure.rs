@@ -68,7 +68,12 @@ impl<'a> Measure<'a> {
     }
 
     fn of(DiffInput { profile, view }: DiffInput<'a>, index: usize) -> Self {
-        let mut measure = Self { profile, view, index, runs: 1 };
+        let mut measure = Self {
+            profile,
+            view,
+            index,
+            runs: 1,
+        };
         // A maximum is the value of one run, so it is not divided among the runs.
         if measure.metric().combine == Combine::Sum {
             measure.runs = measure.each_run().count().max(1) as u64;
@@ -95,7 +100,8 @@ impl<'a> Measure<'a> {
     /// Whether the total includes the cost in the kernel.
     pub fn sees_kernel(self) -> bool {
         // A measured total covers time in the kernel, even where samples do not.
-        self.metric().accuracy == Accuracy::Apportioned || self.each_run().all(|run| run.sees_kernel)
+        self.metric().accuracy == Accuracy::Apportioned
+            || self.each_run().all(|run| run.sees_kernel)
     }
 
     /// The amount of the shared unit that a stored value of 1 stands for.
@@ -129,12 +135,15 @@ impl<'a> Measure<'a> {
 
 /// Finds the metric with the same name and unit as `wanted`, or else one that samples the same event at another rate.
 fn find_counterpart(wanted: &Metric, metrics: &[Metric]) -> Option<usize> {
-    let is_same = |other: &Metric| other.name == wanted.name && shared_unit(other) == shared_unit(wanted);
+    let is_same =
+        |other: &Metric| other.name == wanted.name && shared_unit(other) == shared_unit(wanted);
     if let Some(index) = metrics.iter().position(is_same) {
         return Some(index);
     }
     let event = sampled_event(wanted)?;
-    metrics.iter().position(|other| sampled_event(other) == Some(event))
+    metrics
+        .iter()
+        .position(|other| sampled_event(other) == Some(event))
 }
 
 /// The unit of a metric's values once they are multiplied by the sampling period.

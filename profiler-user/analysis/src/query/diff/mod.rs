@@ -173,7 +173,12 @@ impl Diff<'_> {
         for (file, line) in self.ranked_lines().into_iter().take(count) {
             changes.push(RankedChange::Line(file, line));
         }
-        changes.extend(self.unresolved.iter().take(count).map(RankedChange::Unresolved));
+        changes.extend(
+            self.unresolved
+                .iter()
+                .take(count)
+                .map(RankedChange::Unresolved),
+        );
         changes.retain(|ranked| ranked.change().size() != 0);
         changes.sort_by_key(|ranked| Reverse(ranked.change().size()));
         changes.truncate(count);
@@ -217,7 +222,12 @@ pub fn diff(inputs: [DiffInput<'_>; 2], total: Total) -> Result<Diff<'_>, String
     let functions = MatchedFunctions::of(inputs.map(|input| input.profile));
     let with_kernel = measures.iter().all(|measure| measure.sees_kernel());
     let mut costs = SIDES.map(|side| {
-        SideCosts::of(measures[side], &normalisations[side], functions.ids(side), with_kernel)
+        SideCosts::of(
+            measures[side],
+            &normalisations[side],
+            functions.ids(side),
+            with_kernel,
+        )
     });
 
     let mut metric = measures[AFTER].metric().name.as_str();
@@ -240,7 +250,11 @@ pub fn diff(inputs: [DiffInput<'_>; 2], total: Total) -> Result<Diff<'_>, String
         warnings: warnings(measures, total, with_kernel, discounted),
         total,
         files: files::compare_all([before.files, after.files], &line_test),
-        unresolved: compare_unresolved([before.unresolved, after.unresolved], &functions, &line_test),
+        unresolved: compare_unresolved(
+            [before.unresolved, after.unresolved],
+            &functions,
+            &line_test,
+        ),
     })
 }
 
@@ -290,9 +304,12 @@ fn warnings(
     discounted: [u64; 2],
 ) -> Vec<String> {
     let mut warnings = Vec::new();
-    let has_kernel_cost = measures.iter().any(|side| side.view.kernel[side.index] != 0);
+    let has_kernel_cost = measures
+        .iter()
+        .any(|side| side.view.kernel[side.index] != 0);
     if !with_kernel && has_kernel_cost {
-        warnings.push("not every run could see the kernel, so only user code is compared".to_owned());
+        warnings
+            .push("not every run could see the kernel, so only user code is compared".to_owned());
     }
     for (measure, side) in measures.iter().zip(SIDE_NAMES) {
         if measure.profile.is_incomplete(measure.index) {
@@ -302,12 +319,17 @@ fn warnings(
         }
     }
     let compares_counts = measures[AFTER].metric().name == flow::METRICS[flow::COUNT];
-    if compares_counts && measures.iter().any(|side| side.profile.has_doubtful_counts()) {
+    if compares_counts
+        && measures
+            .iter()
+            .any(|side| side.profile.has_doubtful_counts())
+    {
         warnings.push(flow::UNMARKED_DOUBT.to_owned());
     }
     if is_mostly_runqueue_time(total, measures, discounted) {
         warnings.push(
-            "most of the change is in waiting for a CPU, which other programs' load can cause".to_owned(),
+            "most of the change is in waiting for a CPU, which other programs' load can cause"
+                .to_owned(),
         );
     }
     warnings
@@ -318,5 +340,7 @@ fn is_mostly_runqueue_time(total: Change, measures: [Measure; 2], discounted: [u
     let [before, after] =
         SIDES.map(|side| runqueue::mean_time(measures[side]).saturating_sub(discounted[side]));
     let is_same_direction = (after > before) == (total.after > total.before);
-    total.is_significant() && is_same_direction && percent(before.abs_diff(after), total.size()) > 50.0
+    total.is_significant()
+        && is_same_direction
+        && percent(before.abs_diff(after), total.size()) > 50.0
 }

@@ -48,7 +48,10 @@ pub fn pair<'a>(before: &[&'a BStr], after: &[&'a BStr]) -> Vec<[Option<&'a BStr
 fn candidates<'a>(before: &[&'a BStr], after: &[&'a BStr]) -> Vec<Candidate<'a>> {
     let mut after_by_name = FxHashMap::<&[u8], Vec<&BStr>>::default();
     for &new in after {
-        after_by_name.entry(path::file_name(new)).or_default().push(new);
+        after_by_name
+            .entry(path::file_name(new))
+            .or_default()
+            .push(new);
     }
     let mut candidates = Vec::new();
     for &old in before {

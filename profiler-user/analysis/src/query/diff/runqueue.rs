@@ -84,7 +84,11 @@ impl RunqueueNormalisation {
     pub fn of(measures: [Measure; 2]) -> [Self; 2] {
         let times = measures.map(times_by_run);
         let own_ratio = if differ_by_chance(measures, &times) {
-            times.iter().flatten().filter_map(|run| run.ratio()).reduce(f64::min)
+            times
+                .iter()
+                .flatten()
+                .filter_map(|run| run.ratio())
+                .reduce(f64::min)
         } else {
             None
         };

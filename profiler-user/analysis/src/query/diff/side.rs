@@ -75,8 +75,18 @@ impl<'a> SideCosts<'a> {
         costs
     }
 
-    fn sum_total(&mut self, measure: Measure, normalisation: &RunqueueNormalisation, with_kernel: bool) {
-        let Measure { profile, view, index: metric, .. } = measure;
+    fn sum_total(
+        &mut self,
+        measure: Measure,
+        normalisation: &RunqueueNormalisation,
+        with_kernel: bool,
+    ) {
+        let Measure {
+            profile,
+            view,
+            index: metric,
+            ..
+        } = measure;
         let mut parts = Vec::from_iter(&view.parts);
         parts.sort_by_key(|(part, _)| part.run);
         for (part, amounts) in parts {

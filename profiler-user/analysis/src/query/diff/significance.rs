@@ -138,10 +138,15 @@ impl<'a> SignificanceTest<'a> {
         let runs = self.measures.map(|side| side.runs as f64);
         let squares = SIDES.map(|side| {
             let period = self.measures[side].period() as f64;
-            let values: Vec<f64> = sums[side].by_run.iter().map(|part| part.value as f64 * period).collect();
+            let values: Vec<f64> = sums[side]
+                .by_run
+                .iter()
+                .map(|part| part.value as f64 * period)
+                .collect();
             squared_deviations(&values, runs[side])
         });
-        let variance = (squares[BEFORE] + squares[AFTER]) / degrees_of_freedom(self.measures) as f64;
+        let variance =
+            (squares[BEFORE] + squares[AFTER]) / degrees_of_freedom(self.measures) as f64;
         (variance / runs[BEFORE] + variance / runs[AFTER]).sqrt()
     }
 

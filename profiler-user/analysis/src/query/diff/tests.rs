@@ -12,12 +12,17 @@ use std::time::Duration;
 fn compared<T>(before: &[Profile], after: &[Profile], read: impl FnOnce(Diff) -> T) -> T {
     let [before, after] = [before, after].map(|runs| {
         let mut merger = Merger::default();
-        for run in runs { merger.add(run.clone()).unwrap(); }
+        for run in runs {
+            merger.add(run.clone()).unwrap();
+        }
         merger.finish()
     });
     let profiles = [&before, &after];
     let views = profiles.map(|profile| View::of(profile, &Selection::default()));
-    let inputs = SIDES.map(|side| DiffInput { profile: profiles[side], view: &views[side] });
+    let inputs = SIDES.map(|side| DiffInput {
+        profile: profiles[side],
+        view: &views[side],
+    });
     read(diff(inputs, Total::Metric).unwrap())
 }
 
@@ -300,16 +305,27 @@ fn call_paths_are_compared_by_inclusive_cost() {
             .add("main@/a.c:9", &[300])
             .finish()
     });
-    let views = profiles.each_ref().map(|profile| View::of(profile, &Selection::default()));
-    let inputs = SIDES.map(|side| DiffInput { profile: &profiles[side], view: &views[side] });
+    let views = profiles
+        .each_ref()
+        .map(|profile| View::of(profile, &Selection::default()));
+    let inputs = SIDES.map(|side| DiffInput {
+        profile: &profiles[side],
+        view: &views[side],
+    });
     let calls = calls(inputs, &diff(inputs, Total::Metric).unwrap()).unwrap();
     let describe = |call: &CallChange| {
         let Change { before, after, .. } = call.change;
         let line = call.line.as_ref().unwrap().number;
-        format!("{}:{line} under {:?}, {before} to {after}", call.label.full, call.caller)
+        format!(
+            "{}:{line} under {:?}, {before} to {after}",
+            call.label.full, call.caller
+        )
     };
     assert_eq!(
         Vec::from_iter(calls.iter().map(describe)),
-        ["main:8 under None, 400 to 1200", "parse:2 under Some(0), 100 to 900"]
+        [
+            "main:8 under None, 400 to 1200",
+            "parse:2 under Some(0), 100 to 900"
+        ]
     );
 }
