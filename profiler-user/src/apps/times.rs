@@ -63,7 +63,7 @@ pub fn run(context: &Context, request: &Request) -> Result<u8> {
     let report = Report::new(&recorded.recording.profile, &view);
     let graph_result = dot.map_or(Ok(()), |file| write_graph(file, &report));
     let answer_result = answer.write_with_screen(&report, None);
-    note_functions_that_never_ran(report.profile, subject.module);
+    note_functions_that_never_ran(report.profile, &subject.module);
     // The probes are still being removed. Leaving that to the exit would take as long, and show no progress.
     if let Some(teardown) = recorded.teardown {
         let _ = teardown.join();

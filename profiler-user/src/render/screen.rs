@@ -97,7 +97,7 @@ fn write_tables(
         }
     }
     summary::write(out, screen, report)?;
-    if let Some(path) = options.circumstances.saved_as {
+    if let Some(path) = &options.circumstances.saved_as {
         let label = screen.paint(paint::DIM, "More:");
         writeln!(out, "\n{label} lineheat annotate{path} -p -w 3")?;
     }

@@ -1,52 +1,73 @@
-// The differential flame graph.
+// The differential flame graph, whose frames are coloured by how their inclusive cost changed.
 
 import { address } from "../parts/address.js";
 import { invert, latest, sum } from "../parts/sums.js";
 import { amount } from "../parts/words.js";
 import { growth, signed } from "./changes.js";
 
-/** The root comes after the calls. */
-const treeOf = latest((/** @type {Scope} */ { calls }) => {
-  const under = invert(Int32Array.from(calls, ({ caller }) => caller ?? calls.length), calls.length + 1);
-  const [before, after] = /** @type {const} */ (["before", "after"]).map((side) => sum(Array.from(under(calls.length), (call) => calls[call].change[side])));
-  const root = { caller: null, name: "all", brief: "all", change: { before, after, is_significant: false }, line: null };
-  return { under, frames: [...calls, root] };
+/** Returns the frames of a scope, which are its calls followed by a root, and a function that lists a frame's children. */
+const differentialTree = latest((/** @type {Scope} */ { calls }) => {
+  const root = calls.length;
+  const parents = Int32Array.from(calls, ({ caller }) => caller ?? root);
+  const childrenOf = invert(parents, root + 1);
+  const outermost = Array.from(childrenOf(root), (call) => calls[call].change);
+  const change = {
+    before: sum(outermost.map(({ before }) => before)),
+    after: sum(outermost.map(({ after }) => after)),
+    is_significant: false,
+  };
+  const rootFrame = { caller: null, name: "all", brief: "all", change, line: null };
+  return { childrenOf, root, frames: [...calls, rootFrame] };
 });
 
 /**
- * A frame is paler if it changed by less than a third.
+ * Returns the CSS classes of a frame. A frame is paler if its cost changed by less than a third.
+ * @param {Change} change
+ */
+function classesOfChange(change) {
+  if (!change.is_significant) return "bare";
+  const direction = growth(change) > 0 ? "grown" : "shrunk";
+  const isSlight = Math.abs(growth(change)) < Math.max(change.before, change.after) / 3;
+  return isSlight ? `slightly ${direction}` : direction;
+}
+
+/**
  * @param {import("./changes.js").Changes} changes
- * @param {(text: string) => boolean} isFound
+ * @param {(text: string) => boolean} matchesSearch
  * @returns {import("../parts/flame.js").Graph<number>}
  */
-export function differentialGraph(changes, isFound) {
-  const [{ under, frames }, { unit }, widths] = [treeOf(changes.scope), changes.scope, address.get("widths")];
+export function differentialGraph(changes, matchesSearch) {
+  const { childrenOf, root, frames } = differentialTree(changes.scope);
+  const unit = changes.scope.unit;
+  const widthSide = address.get("widths");
   const width = (/** @type {number} */ call) => {
     const { before, after } = frames[call].change;
-    return widths === "before" ? before : widths === "after" ? after : before + after;
+    if (widthSide === "before") return before;
+    if (widthSide === "after") return after;
+    return before + after;
   };
   return {
     label: "Differential flame graph",
-    root: frames.length - 1,
-    children: (call) => [...under(call)].sort((one, other) => width(other) - width(one)),
+    root,
+    children: (call) => [...childrenOf(call)].sort((one, other) => width(other) - width(one)),
     key: (call) => call,
     width,
     name: (call) => frames[call].brief,
     hint(call) {
       const { name, change } = frames[call];
-      const doubt = change.is_significant || call === frames.length - 1 ? "" : ", within the noise";
-      const difference = signed({ ...change, is_significant: !doubt }, unit) || "no change";
-      return `${difference}${doubt} · ${amount(change.before, unit)} → ${amount(change.after, unit)} · ${name}`;
+      // The root has had no significance test, so nothing is said of its noise.
+      const isNoise = !change.is_significant && call !== root;
+      const difference = signed({ ...change, is_significant: !isNoise }, unit) || "no change";
+      const caveat = isNoise ? ", within the noise" : "";
+      return `${difference}${caveat} · ${amount(change.before, unit)} → ${amount(change.after, unit)} · ${name}`;
     },
     place(call) {
       const { line } = frames[call];
-      return line ? changes.entries({ file: line[0], numbers: line[1], cost: -1 }) : {};
+      if (!line) return {};
+      const [file, numbers] = line;
+      return changes.addressEntries({ file, numbers, unresolved: -1 });
     },
-    found: (call) => Number(isFound(frames[call].name) || isFound(frames[call].brief)),
-    look(call) {
-      const { change } = frames[call];
-      const isSlight = Math.abs(growth(change)) < Math.max(change.before, change.after) / 3;
-      return !change.is_significant ? "bare" : `${isSlight ? "slightly " : ""}${growth(change) > 0 ? "grown" : "shrunk"}`;
-    },
+    found: (call) => Number(matchesSearch(frames[call].name) || matchesSearch(frames[call].brief)),
+    look: (call) => classesOfChange(frames[call].change),
   };
 }

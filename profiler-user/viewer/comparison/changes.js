@@ -1,4 +1,4 @@
-// What changed between two profiles: the lines, their source and the calls.
+// The changes between two profiles, as rows of a table and as a source listing.
 
 import { address } from "../parts/address.js";
 import { byId } from "../parts/dom.js";
@@ -11,59 +11,99 @@ import { amount } from "../parts/words.js";
 /** @type {Comparison} */
 export const comparison = JSON.parse(byId("data").textContent ?? "");
 
-/** A line of a file, or else an index among the functions without lines. @typedef {{ file: number, numbers: LineNumbers, cost: number }} Spot */
-/** @typedef {Spot & { change: Change }} Changed */
+/**
+ * A source line, or a function that has no lines. Of `file` and `unresolved`, the one that does not apply is -1.
+ * @typedef {object} ChangeSite
+ * @property {number} file An index into the scope's files.
+ * @property {LineNumbers} numbers
+ * @property {number} unresolved An index into the scope's functions without lines.
+ */
+/** @typedef {ChangeSite & { change: Change }} ChangeRow */
+/** @typedef {import("../parts/table.js").Column<ChangeRow>} ChangeColumn */
+/** @typedef {import("../parts/listing.js").Listed & { numbers: LineNumbers }} ComparedLine */
 
 /** @param {Change} change */
 export const growth = ({ before, after }) => after - before;
 
-const linesOfText = memo((/** @type {number | null} */ text) => comparison.texts[text ?? -1]?.split("\n") ?? []);
+/** Returns the lines of one of the page's texts, or none for a text that is missing. */
+const linesOfText = memo((/** @type {number | null} */ text) => (text === null ? [] : comparison.texts[text].split("\n")));
 
 /**
- * A change within the noise is marked as uncertain.
+ * Formats a difference with its sign, and with a ~ if it is within the noise. The text is empty if nothing changed.
  * @param {Change} change
  * @param {string} unit
  */
 export function signed(change, unit) {
-  const size = amount(Math.abs(growth(change)), unit, true);
-  return growth(change) ? `${change.is_significant ? "" : "~ "}${growth(change) > 0 ? "+" : "−"}${size}` : "";
+  const difference = growth(change);
+  if (difference === 0) return "";
+  const noiseMark = change.is_significant ? "" : "~ ";
+  const sign = difference > 0 ? "+" : "−";
+  return noiseMark + sign + amount(Math.abs(difference), unit, true);
 }
 
-/** One way to charge the cost. */
+/**
+ * @param {Scope} scope
+ * @returns {ChangeRow[]}
+ */
+function changeRows(scope) {
+  /** @type {ChangeRow[]} */
+  const rows = [];
+  for (const [file, { changes }] of scope.files.entries()) {
+    for (const [numbers, change] of changes) rows.push({ file, numbers, unresolved: -1, change });
+  }
+  for (const [unresolved, [, , change]] of scope.unresolved.entries()) {
+    rows.push({ file: -1, numbers: [0, 0], unresolved, change });
+  }
+  return rows;
+}
+
+/**
+ * @param {Scope} scope
+ * @param {number} largest The size of the scope's largest change.
+ * @returns {ChangeColumn}
+ */
+function differenceColumn(scope, largest) {
+  return {
+    key: "change",
+    title: "Change",
+    hint: `${scope.heading}. A ~ marks a change that is within the noise`,
+    width: 104,
+    value({ change }) {
+      // A significant change sorts above all others, unless it is under 1% of the largest.
+      const size = Math.abs(growth(change));
+      return change.is_significant && size > largest / 100 ? size + largest : size;
+    },
+    text: ({ change }) => signed(change, scope.unit),
+    heat: ({ change }) => (change.is_significant ? growth(change) / largest : 0),
+  };
+}
+
+/**
+ * @param {Scope} scope
+ * @param {"before" | "after"} side
+ * @param {string} title
+ * @returns {ChangeColumn}
+ */
+function sideColumn(scope, side, title) {
+  return {
+    key: side,
+    title,
+    width: 84,
+    value: ({ change }) => change[side],
+    text: ({ change }) => (change[side] ? amount(change[side], scope.unit, true) : ""),
+  };
+}
+
+/** The table of changes of one scope, which is either all code or the user's own. */
 export class Changes {
   /** @param {Scope} scope */
   constructor(scope) {
     this.scope = scope;
-    /** @type {Changed[]} */
-    this.rows = [
-      ...scope.files.flatMap(({ changes }, file) => changes.map(([numbers, change]) => ({ file, numbers, change, cost: -1 }))),
-      ...scope.unresolved.map(([, , change], cost) => ({ file: -1, numbers: /** @type {LineNumbers} */ ([0, 0]), change, cost })),
-    ];
-    const most = greatest(this.rows.map(({ change }) => Math.abs(growth(change))));
-    /** @type {(key: "before" | "after", title: string) => import("../parts/table.js").Column<Changed>} */
-    const side = (key, title) => ({
-      key,
-      title,
-      width: 84,
-      value: ({ change }) => change[key],
-      text: ({ change }) => (change[key] ? amount(change[key], scope.unit, true) : ""),
-    });
-    /** @type {import("../parts/table.js").Column<Changed>[]} */
-    this.figures = [
-      {
-        key: "change",
-        title: "Change",
-        hint: `${scope.heading}. A ~ marks a change that is within the noise`,
-        width: 104,
-        // What is beyond the noise comes first, unless it is a trifle.
-        value: ({ change }) => Math.abs(growth(change)) + (change.is_significant && Math.abs(growth(change)) > most / 100 ? most : 0),
-        text: ({ change }) => signed(change, scope.unit),
-        heat: ({ change }) => (change.is_significant ? growth(change) / most : 0),
-      },
-      side("before", "Before"),
-      side("after", "After"),
-    ];
-    /** @type {import("../parts/table.js").Column<Changed>[]} */
+    this.rows = changeRows(scope);
+    const largest = greatest(this.rows.map(({ change }) => Math.abs(growth(change))));
+    /** The columns of numbers, which the listing shows in its margin too. */
+    this.figures = [differenceColumn(scope, largest), sideColumn(scope, "before", "Before"), sideColumn(scope, "after", "After")];
+    /** @type {ChangeColumn[]} */
     this.columns = [
       ...this.figures,
       { key: "line", title: "Line", look: "place", text: (row) => this.name(row), tip: ({ file }) => scope.files[file]?.path ?? "" },
@@ -71,62 +111,130 @@ export class Changes {
     ];
   }
 
-  /** @param {Spot} spot */
-  name({ file, numbers: [before, after], cost }) {
-    if (file < 0) return this.scope.unresolved[cost][0];
-    return `${this.scope.files[file].short}:${after || before}${!after ? " (removed)" : !before ? " (new)" : ""}`;
+  /**
+   * Returns `FILE:LINE`, or the module of a function that has no lines.
+   * @param {ChangeSite} site
+   */
+  name({ file, numbers: [before, after], unresolved }) {
+    if (file < 0) {
+      const [module] = this.scope.unresolved[unresolved];
+      return module;
+    }
+    const fileName = this.scope.files[file].short;
+    if (!after) return `${fileName}:${before} (removed)`;
+    if (!before) return `${fileName}:${after} (new)`;
+    return `${fileName}:${after}`;
   }
 
-  /** @param {Spot} spot */
-  code({ file, numbers, cost }) {
-    if (file < 0) return this.scope.unresolved[cost][1];
+  /**
+   * Returns the text of a line, or the name of a function that has no lines.
+   * @param {ChangeSite} site
+   */
+  code({ file, numbers, unresolved }) {
+    if (file < 0) {
+      const [, name] = this.scope.unresolved[unresolved];
+      return name;
+    }
     const [before, after] = this.scope.files[file].texts.map((text, side) => linesOfText(text)[numbers[side] - 1]);
     return (after ?? before ?? "").trim();
   }
 
-  /** @param {Spot} spot */
-  entries({ file, numbers: [before, after], cost }) {
-    if (file < 0) return { ...NO_LINE, cost: String(cost) };
-    return { ...NO_LINE, ...fileEntries(this.scope.files, file), ...(after ? { line: String(after) } : { was: String(before) }) };
+  /**
+   * Returns the entries of the page's address that select `site`.
+   * @param {ChangeSite} site
+   */
+  addressEntries({ file, numbers: [before, after], unresolved }) {
+    if (file < 0) return { ...NO_LINE, cost: String(unresolved) };
+    const line = after ? { line: String(after) } : { was: String(before) };
+    return { ...NO_LINE, ...fileEntries(this.scope.files, file), ...line };
   }
 
-  /** @returns {Spot | undefined} */
-  spotInAddress() {
-    const [file, cost = -1] = [fileInAddress(this.scope.files), address.number("cost")];
-    if (file >= 0) return { file, numbers: [address.number("was") ?? 0, address.number("line") ?? 0], cost: -1 };
-    return cost in this.scope.unresolved ? { file, numbers: [0, 0], cost } : undefined;
+  /**
+   * Returns the site that the page's address selects, if it selects one.
+   * @returns {ChangeSite | undefined}
+   */
+  siteInAddress() {
+    const file = fileInAddress(this.scope.files);
+    if (file >= 0) return { file, numbers: [address.number("was") ?? 0, address.number("line") ?? 0], unresolved: -1 };
+    const unresolved = address.number("cost") ?? -1;
+    return unresolved in this.scope.unresolved ? { file, numbers: [0, 0], unresolved } : undefined;
   }
 }
 
 /**
- * Whether `numbers` are those of the line that `wanted` names by one side.
+ * Whether `numbers` are those of the line `wanted`. An address names a line by its later number alone, if it has one.
  * @param {LineNumbers} numbers
  * @param {LineNumbers} wanted
  */
-export const isLine = (numbers, wanted) => (wanted[1] ? numbers[1] === wanted[1] : numbers[0] === wanted[0]);
+export const isSameLine = ([before, after], [wantedBefore, wantedAfter]) => (wantedAfter ? after === wantedAfter : before === wantedBefore);
 
 /**
- * Both versions of a file as one listing, or the one that is known.
+ * Returns both versions of a file as one listing, or else the one version whose text is known.
  * @param {ChangedFile} file
- * @returns {(import("../parts/listing.js").Listed & { numbers: LineNumbers })[]}
+ * @returns {ComparedLine[]}
  */
-export function aligned({ texts, alignment, changes }) {
-  const tokens = texts.map((text) => (text === null ? [] : tokenize(comparison.texts[text])));
-  /** @type {(numbers: LineNumbers) => import("../parts/syntax.js").Tokens} */
-  const tokensAt = ([before, after]) => tokens[1][after - 1] ?? tokens[0][before - 1] ?? [];
-  if (!alignment.length) {
-    const known = new Map(changes.map(([numbers]) => [(numbers[1] || numbers[0]) - 1, numbers]));
-    return linesToShow(Math.max(tokens[0].length, tokens[1].length), [...known.keys()]).map((index) => {
-      const numbers = known.get(index) ?? (texts[1] === null ? [index + 1, 0] : [0, index + 1]);
-      return { numbers, tokens: tokens[1][index] ?? tokens[0][index] ?? [] };
-    });
+export function comparedLines(file) {
+  return file.alignment.length ? linesOfBothVersions(file) : linesOfOneVersion(file);
+}
+
+/** @param {number | null} text */
+function tokenizeVersion(text) {
+  return text === null ? [] : tokenize(comparison.texts[text]);
+}
+
+/**
+ * @param {ChangedFile} file
+ * @returns {ComparedLine[]}
+ */
+function linesOfOneVersion({ texts, changes }) {
+  const [earlierTokens, laterTokens] = texts.map(tokenizeVersion);
+  const hasLaterText = texts[1] !== null;
+  /** @type {Map<number, LineNumbers>} */
+  const linesWithCost = new Map();
+  for (const [numbers] of changes) {
+    const [before, after] = numbers;
+    linesWithCost.set((after || before) - 1, numbers);
   }
-  const rows = alignment.flatMap(([first, length]) =>
-    Array.from({ length }, (_, row) => /** @type {LineNumbers} */ (first.map((number) => number && number + row))),
-  );
-  const [costly, [earlier, later]] = [new Set(changes.map(([numbers]) => String(numbers))), texts.map(linesOfText)];
-  const look = (/** @type {LineNumbers} */ [before, after]) =>
-    !before ? "added" : !after ? "removed" : earlier[before - 1]?.trim() === later[after - 1]?.trim() ? "" : "edited";
-  const indices = linesToShow(rows.length, [...rows.keys()].filter((index) => costly.has(String(rows[index]))));
-  return indices.map((index) => ({ numbers: rows[index], tokens: tokensAt(rows[index]), look: look(rows[index]) }));
+  const lineCount = Math.max(earlierTokens.length, laterTokens.length);
+  return linesToShow(lineCount, [...linesWithCost.keys()]).map((index) => ({
+    numbers: linesWithCost.get(index) ?? (hasLaterText ? [0, index + 1] : [index + 1, 0]),
+    tokens: laterTokens[index] ?? earlierTokens[index] ?? [],
+  }));
+}
+
+/**
+ * Expands the ranges of a file's alignment into the numbers of each row.
+ * @param {ChangedFile["alignment"]} alignment
+ */
+function expandAlignment(alignment) {
+  /** @type {LineNumbers[]} */
+  const rows = [];
+  for (const [[before, after], length] of alignment) {
+    for (let offset = 0; offset < length; offset++) {
+      rows.push([before ? before + offset : 0, after ? after + offset : 0]);
+    }
+  }
+  return rows;
+}
+
+/**
+ * @param {ChangedFile} file
+ * @returns {ComparedLine[]}
+ */
+function linesOfBothVersions({ texts, alignment, changes }) {
+  const [earlierTokens, laterTokens] = texts.map(tokenizeVersion);
+  const [earlierLines, laterLines] = texts.map(linesOfText);
+  const classOfEdit = (/** @type {LineNumbers} */ [before, after]) => {
+    if (!before) return "added";
+    if (!after) return "removed";
+    return earlierLines[before - 1]?.trim() === laterLines[after - 1]?.trim() ? "" : "edited";
+  };
+  const rows = expandAlignment(alignment);
+  const linesWithCost = new Set(changes.map(([numbers]) => String(numbers)));
+  const rowsWithCost = [...rows.keys()].filter((index) => linesWithCost.has(String(rows[index])));
+  return linesToShow(rows.length, rowsWithCost).map((index) => {
+    const numbers = rows[index];
+    const [before, after] = numbers;
+    return { numbers, tokens: laterTokens[after - 1] ?? earlierTokens[before - 1] ?? [], look: classOfEdit(numbers) };
+  });
 }

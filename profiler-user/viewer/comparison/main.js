@@ -1,4 +1,4 @@
-// The page of two profiles.
+// The entry point of the page that compares two profiles. It draws the page from the state in its address.
 
 import { address } from "../parts/address.js";
 import { byId, clamp, element, field, say } from "../parts/dom.js";
@@ -9,60 +9,104 @@ import { latest } from "../parts/sums.js";
 import { Table, sorted } from "../parts/table.js";
 import { amount } from "../parts/words.js";
 import { differentialGraph } from "./calls.js";
-import { Changes, aligned, comparison, isLine } from "./changes.js";
+import { Changes, comparedLines, comparison, isSameLine } from "./changes.js";
 
-/** @typedef {import("./changes.js").Spot} Spot */
+/** @typedef {import("./changes.js").ChangeSite} SelectedSite */
 
-const [table, flame, listing] = [new Table(), new Flame(), new Listing()];
+const table = new Table();
+const flame = new Flame();
+const listing = new Listing();
 const SCOPES = comparison.scopes.map((scope) => new Changes(scope));
 
-/** @type {{ changes: Changes, rows: Spot[], chosen: number } | undefined} */
+/**
+ * The table as it was last drawn, for the keys that move through it. `chosen` is -1 if the selected site has no row.
+ * @type {{ changes: Changes, rows: SelectedSite[], chosen: number } | undefined}
+ */
 let shown;
 
-/** Returns the numbers of the lines that are listed. */
-const list = latest((/** @type {Changes} */ changes, /** @type {number} */ index) => {
-  const file = changes.scope.files[index];
+/** @param {ChangedFile} file */
+function missingSourceMessage(file) {
+  if (file.texts.every((text) => text === null)) return "The source was not found; name its directory with --source-dir.";
+  if (file.is_by_number) return "One side is missing this source, so its lines are matched by their numbers.";
+  return "";
+}
+
+/** Fills the listing with a file, unless it shows that file already. Returns the line numbers of the listing's rows. */
+const fillListing = latest((/** @type {Changes} */ changes, /** @type {number} */ fileIndex) => {
+  const file = changes.scope.files[fileIndex];
   if (!file) return [];
-  const listed = aligned(file);
-  const lack = file.texts.every((text) => text === null) ? "The source was not found; name its directory with --source-dir." : "";
-  const fault = lack || (file.is_by_number ? "One side lacks this source, so its lines are matched by their numbers." : "");
-  const choose = (/** @type {number} */ at, gesture = "") => address.change(changes.entries({ file: index, numbers: listed[at].numbers, cost: -1 }), gesture);
-  listing.fill({ ...file, fault }, listed, choose);
-  return listed.map(({ numbers }) => numbers);
+  const lines = comparedLines(file);
+  const choose = (/** @type {number} */ row, gesture = "") => {
+    const site = { file: fileIndex, numbers: lines[row].numbers, unresolved: -1 };
+    address.change(changes.addressEntries(site), gesture);
+  };
+  listing.fill({ ...file, fault: missingSourceMessage(file) }, lines, choose);
+  return lines.map(({ numbers }) => numbers);
 });
 
 /**
  * @param {Changes} changes
- * @param {Spot | undefined} spot
+ * @param {SelectedSite | undefined} site
  */
-function drawSource(changes, spot) {
-  const listed = list(changes, spot?.file ?? -1);
-  if (!spot) return listing.showNone("", "There is no line to show.");
-  if (spot.file < 0) return listing.showNone(changes.code(spot), `${changes.name(spot)} gives no line for this code; it needs debuginfo.`);
-  const places = new Map(listed.map((numbers, at) => [String(numbers), at]));
-  const rows = changes.rows.filter(({ file, numbers }) => file === spot.file && places.has(String(numbers)));
-  listing.mark(changes.figures, new Map(rows.map((row) => [places.get(String(row.numbers)) ?? 0, row])));
-  listing.choose(listed.findIndex((numbers) => isLine(numbers, spot.numbers)));
+function drawSource(changes, site) {
+  const listed = fillListing(changes, site?.file ?? -1);
+  if (!site) {
+    listing.showNone("", "There is no line to show.");
+    return;
+  }
+  if (site.file < 0) {
+    listing.showNone(changes.code(site), `${changes.name(site)} gives no line for this code; it needs debuginfo.`);
+    return;
+  }
+  const positions = new Map(listed.map((numbers, position) => [String(numbers), position]));
+  const margins = new Map();
+  for (const row of changes.rows) {
+    const position = row.file === site.file ? positions.get(String(row.numbers)) : undefined;
+    if (position !== undefined) margins.set(position, row);
+  }
+  listing.mark(changes.figures, margins);
+  listing.choose(listed.findIndex((numbers) => isSameLine(numbers, site.numbers)));
+}
+
+/**
+ * Draws the controls and the notes that depend on the tab.
+ * @param {boolean} isFlame
+ * @param {number | undefined} matchCount The number of rows that match the search, if there is a search.
+ */
+function drawTabControls(isFlame, matchCount) {
+  const widthSide = address.get("widths");
+  field("widths").hidden = !isFlame;
+  field("widths").value = widthSide === "before" || widthSide === "after" ? widthSide : "";
+  const isMissingCallers = isFlame && !comparison.has_callers;
+  say("caveat", isMissingCallers ? "A profile was recorded without callers, so only inlining is known. Record both with -g to see them." : "");
+  if (isFlame) {
+    showView(true, "Red grew, blue shrank, and grey is within the noise");
+  } else if (matchCount !== undefined) {
+    showView(false, `Lines that match: ${amount(matchCount)}`);
+  } else {
+    showView(false, "A ~ marks a change that is within the noise");
+  }
 }
 
 function draw() {
-  const changes = SCOPES[Number(drawScope(SCOPES.length > 1, comparison.opens_on_everything))];
-  const [query, { columns, scope }] = [address.get("search").trim().toLowerCase(), changes];
-  const isFound = (/** @type {string} */ text) => Boolean(query) && text.toLowerCase().includes(query);
-  const rows = sorted(changes.rows.filter((row) => !query || columns.some(({ width, text }) => !width && isFound(text(row)))), columns);
-  const spot = changes.spotInAddress() ?? rows[0];
-  const chosen = rows.findIndex((row) => row.file === spot.file && row.cost === spot.cost && isLine(row.numbers, spot.numbers));
+  const showsOwnCode = drawScope(SCOPES.length > 1, comparison.opens_on_everything);
+  const changes = SCOPES[showsOwnCode ? 1 : 0];
+  const { columns, scope } = changes;
+  const query = address.get("search").trim().toLowerCase();
+  const matchesSearch = (/** @type {string} */ text) => query !== "" && text.toLowerCase().includes(query);
+  const textColumns = columns.filter((column) => !changes.figures.includes(column));
+  const matching = query ? changes.rows.filter((row) => textColumns.some((column) => matchesSearch(column.text(row)))) : [...changes.rows];
+  const rows = sorted(matching, columns);
+  const site = changes.siteInAddress() ?? rows[0];
+  const chosen = rows.findIndex((row) => row.file === site.file && row.unresolved === site.unresolved && isSameLine(row.numbers, site.numbers));
   shown = { changes, rows, chosen };
 
   byId("summary").replaceChildren(element("strong", "", `${scope.heading}: `), scope.verdict);
   drawRemarks(scope);
   const isFlame = drawTabs("tabs", "tab", ["Lines", "Flame graph"], { zoom: "", sort: "" }) === "flame-graph";
-  Object.assign(field("widths"), { hidden: !isFlame, value: ["before", "after"].find((side) => side === address.get("widths")) ?? "" });
-  say("caveat", isFlame && !comparison.has_callers ? "A profile was recorded without callers, so only inlining is known. Record both with -g to see them." : "");
-  const key = isFlame ? "Red grew, blue shrank, and grey is within the noise" : "A ~ marks a change that is within the noise";
-  showView(isFlame, query && !isFlame ? `Lines that match: ${amount(rows.length)}` : key);
+  drawTabControls(isFlame, query ? rows.length : undefined);
   if (isFlame) {
-    flame.show(differentialGraph(changes, isFound));
+    flame.show(differentialGraph(changes, matchesSearch));
   } else {
     table.show({
       label: "Changes",
@@ -71,20 +115,22 @@ function draw() {
       chosen,
       empty: query ? "Nothing matches. Esc clears the search." : "Neither profile has cost on a line.",
       look: ({ change }) => (change.is_significant ? "" : "quiet"),
-      choose: (row, gesture) => address.change(changes.entries(row), gesture),
+      choose: (row, gesture) => address.change(changes.addressEntries(row), gesture),
     });
   }
-  drawSource(changes, spot);
+  drawSource(changes, site);
 }
 
 /**
+ * Moves the selection by some rows. It goes to the first row if `by` is 0, or if no row is selected.
  * @param {number} by
  * @param {string} [gesture]
  */
 function step(by, gesture) {
   if (!shown?.rows.length) return;
   const { changes, rows, chosen } = shown;
-  address.change(changes.entries(rows[by && chosen >= 0 ? clamp(chosen + by, 0, rows.length - 1) : 0]), gesture);
+  const next = by !== 0 && chosen >= 0 ? clamp(chosen + by, 0, rows.length - 1) : 0;
+  address.change(changes.addressEntries(rows[next]), gesture);
 }
 
 field("widths").onchange = () => address.change({ widths: field("widths").value });
