@@ -3,6 +3,7 @@
 mod diff;
 mod export;
 mod format;
+mod namesakes;
 mod released;
 mod report;
 mod selection;
