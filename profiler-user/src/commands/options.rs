@@ -264,7 +264,7 @@ pub struct SearchOptions {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     debug_dir: Vec<PathBuf>,
 
-    /// A copy of the root directory of the machine that the profile was recorded on
+    /// The root directory of the machine that the profile is from
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     sysroot: Option<PathBuf>,
 
@@ -352,7 +352,7 @@ pub struct ReadingOptions {
     #[arg(long)]
     own: bool,
 
-    /// Leave each cost where it fell, whatever --focus, --own and --skip the profile was saved with
+    /// Leave each cost where it fell, whatever focus and skips the profile was saved with
     #[arg(long, conflicts_with_all = ["focus", "own"])]
     no_focus: bool,
 

@@ -5,7 +5,7 @@ use super::{
     table::{self, Cell},
 };
 use crate::console::printable;
-use lineheat_analysis::query::percent;
+use lineheat_analysis::query::cache_rates::{Translation, miss_rate};
 use lineheat_model::{numbers::grouped, profile::CacheTotals};
 use std::io::{self, Write};
 
@@ -17,15 +17,13 @@ pub fn write(out: &mut dyn Write, screen: Screen, totals: &CacheTotals) -> io::R
         out,
         "Traced {instructions} instructions, {reads} reads and {writes} writes."
     )?;
-    if let Some(untranslated) = totals.untranslated {
-        let accesses = totals.reads.saturating_add(totals.writes);
-        let translated = accesses.saturating_sub(untranslated);
-        let share = percent(translated, accesses);
+    if let Some(translation) = Translation::of(totals) {
         writeln!(
             out,
-            "Translated {} accesses ({share:.3}%); {} have no physical address.",
-            grouped(translated),
-            grouped(untranslated)
+            "Translated {} accesses ({:.3}%); {} have no physical address.",
+            grouped(translation.translated),
+            translation.percent,
+            grouped(translation.untranslated)
         )?;
     }
     let headings = [
@@ -43,7 +41,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, totals: &CacheTotals) -> io::R
             Cell::number(printable(&level.shape)),
             Cell::number(grouped(level.accesses)),
             Cell::number(grouped(level.misses)),
-            Cell::number(format!("{:.2}%", percent(level.misses, level.accesses))),
+            Cell::number(format!("{:.2}%", miss_rate(level))),
             Cell::number(grouped(level.write_backs)),
         ]);
     }

@@ -1,5 +1,6 @@
 //! Questions about a profile. Nothing here reads or writes anything.
 
+pub mod cache_rates;
 pub mod call_tree;
 pub mod callers;
 mod causes;

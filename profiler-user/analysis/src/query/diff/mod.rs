@@ -280,7 +280,14 @@ fn compare_unresolved<'a>(
             change: test.change(sums.each_ref()),
         });
     }
-    changes.sort_by_key(|function| Reverse(function.change.size()));
+    // Equal changes go by name, so that their order does not depend on the order of a profile's tables.
+    changes.sort_by_cached_key(|entry| {
+        (
+            Reverse(entry.change.size()),
+            entry.module,
+            entry.function.full.clone(),
+        )
+    });
     changes
 }
 
