@@ -5,45 +5,43 @@ use super::{
     table::{self, Cell},
 };
 use crate::console::printable;
-use lineheat_analysis::query::percent;
+use lineheat_analysis::query::cache_rates::{Translation, miss_rate};
 use lineheat_model::{numbers::grouped, profile::CacheTotals};
 use std::io::{self, Write};
 
 pub fn write(out: &mut dyn Write, screen: Screen, totals: &CacheTotals) -> io::Result<()> {
-    let [instructions, reads, writes] =
-        [totals.instructions, totals.reads, totals.writes].map(grouped);
+    let instructions = grouped(totals.instructions);
+    let reads = grouped(totals.reads);
+    let writes = grouped(totals.writes);
     writeln!(
         out,
         "Traced {instructions} instructions, {reads} reads and {writes} writes."
     )?;
-    if let Some(untranslated) = totals.untranslated {
-        let accesses = totals.reads.saturating_add(totals.writes);
-        let translated = accesses.saturating_sub(untranslated);
-        let share = percent(translated, accesses);
+    if let Some(translation) = Translation::of(totals) {
         writeln!(
             out,
-            "Translated {} accesses ({share:.3}%); {} have no physical address.",
-            grouped(translated),
-            grouped(untranslated)
+            "Translated {} accesses ({:.3}%); {} have no physical address.",
+            grouped(translation.translated),
+            translation.percent,
+            grouped(translation.untranslated)
         )?;
     }
-    let titles = [
-        "size,ways",
-        "accesses",
-        "misses",
-        "miss rate",
-        "write-backs",
-    ]
-    .map(Cell::number);
-    let titles = [Cell::text("cache")].into_iter().chain(titles);
-    let mut rows = vec![titles.map(|title| title.styled(paint::DIM)).collect()];
+    let headings = [
+        Cell::text("cache"),
+        Cell::number("size,ways"),
+        Cell::number("accesses"),
+        Cell::number("misses"),
+        Cell::number("miss rate"),
+        Cell::number("write-backs"),
+    ];
+    let mut rows = vec![headings.map(|cell| cell.styled(paint::DIM)).into()];
     for level in &totals.levels {
         rows.push(vec![
             Cell::text(printable(&level.name)),
             Cell::number(printable(&level.shape)),
             Cell::number(grouped(level.accesses)),
             Cell::number(grouped(level.misses)),
-            Cell::number(format!("{:.2}%", percent(level.misses, level.accesses))),
+            Cell::number(format!("{:.2}%", miss_rate(level))),
             Cell::number(grouped(level.write_backs)),
         ]);
     }

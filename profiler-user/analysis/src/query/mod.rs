@@ -1,13 +1,18 @@
 //! Questions about a profile. Nothing here reads or writes anything.
 
+pub mod cache_rates;
+pub mod call_tree;
 pub mod callers;
 mod causes;
 pub mod diff;
 pub mod heap;
+pub mod hit_counts;
 pub mod hotspots;
 mod lines;
 mod merge;
 mod names;
+pub mod namesakes;
+pub mod resolution;
 pub mod slices;
 mod view;
 

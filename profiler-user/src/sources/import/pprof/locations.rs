@@ -11,7 +11,7 @@ use crate::{
     recording::Binary,
     sources::import::Source,
     stacks::Recorder,
-    symbolize::demangle::demangle,
+    symbolize::demangle::{demangle, linkage_name, parameters},
 };
 use lineheat_model::profile::{
     Frame, Function, LocationId, Module, ModuleId, ModuleKind, Names, path, wall,
@@ -164,7 +164,14 @@ impl LocationImporter<'_> {
             return Frame::default();
         };
         let profile = &mut self.recorder.builder.profile;
-        let name = demangle(self.file.bytes(function.name));
+        let mut name = demangle(self.file.bytes(function.name));
+        let linkage_name = linkage_name(self.file.bytes(function.system_name));
+        // An export names an overload with its parameters, which are no part of a function's name.
+        if let Some(parameters) = linkage_name.as_deref().and_then(parameters)
+            && let Some(without_parameters) = name.strip_suffix(&parameters)
+        {
+            name = without_parameters.to_owned();
+        }
         let path = self.file.bytes(function.file_name);
         let mut frame = Frame {
             function: None,
@@ -179,6 +186,7 @@ impl LocationImporter<'_> {
             // that the file is the one with the declaration.
             let file = (start_line != 0).then(|| path::normalize(path));
             let declared = Function {
+                linkage_name,
                 file,
                 start_line,
                 ..Function::named(&name)
