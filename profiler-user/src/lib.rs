@@ -13,6 +13,7 @@ pub mod fuzzing;
 mod kernel;
 mod locate;
 mod network;
+mod ownership;
 mod pprof;
 mod probes;
 mod process;

@@ -2,7 +2,6 @@
 
 mod debug_files;
 mod patience;
-pub mod project;
 mod rust_src;
 mod servers;
 mod snapshots;

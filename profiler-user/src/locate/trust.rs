@@ -3,7 +3,8 @@
 //! Such a profile can name any path as a source, and `view` embeds sources in a page that is made to be sent back. So
 //! the file must be named like source code, and lie where the user keeps source code.
 
-use super::{SearchPaths, project};
+use super::SearchPaths;
+use crate::ownership;
 use lineheat_model::profile::{library, path};
 use std::{
     os::unix::fs::MetadataExt,
@@ -22,7 +23,7 @@ pub struct TrustedDirectories(Vec<PathBuf>);
 impl TrustedDirectories {
     /// They are the project around `start` or the working directory, and all that the search flags name.
     pub fn new(search: &SearchPaths, start: Option<&Path>) -> Self {
-        let project = project::project_around(start.unwrap_or(Path::new(".")));
+        let project = ownership::project_around(start.unwrap_or(Path::new(".")));
         let mapped = search
             .path_maps
             .iter()

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::symbolize::demangle::demangle;
 use anyhow::{Result, anyhow, bail};
-use lineheat_model::profile::library;
+use lineheat_analysis::query::own_code;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -123,7 +123,7 @@ fn is_foreign(function: &Function) -> bool {
     function
         .source
         .as_ref()
-        .is_none_or(|source| library::is_third_party(source.path.as_bytes()))
+        .is_none_or(|source| !own_code::may_be_own_path(source.path.as_bytes()))
 }
 
 /// One for each function in the source, the user's own first.

@@ -8,7 +8,6 @@ pub mod instructions;
 pub mod live;
 mod output_file;
 pub mod overwriting;
-mod own_code;
 pub mod pager;
 mod prepare;
 pub mod resolve;

@@ -4,10 +4,10 @@
 //! hold a lock of the address space, and so stall the collector until samples are lost.
 
 use crate::{
-    locate::project,
     recording::Binary,
     symbolize::{Symbolizer, dwarf},
 };
+use lineheat_analysis::query::own_code;
 use lineheat_model::profile::Module;
 use rustix::{
     process::{getpriority_process, setpriority_process},
@@ -127,7 +127,7 @@ impl Shared {
             match job {
                 Job::Prepare(module, binary) => {
                     self.decompress(&module, &binary);
-                    if project::may_have_own_sources(&module) {
+                    if own_code::may_have_own_sources(&module) {
                         let is_recording = || {
                             self.is_recording
                                 .lock()

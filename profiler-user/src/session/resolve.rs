@@ -1,9 +1,9 @@
 //! From a recording to a profile with lines and sources, and the view of it that was asked for.
 
-use super::own_code;
 use crate::{
     console,
-    locate::{SearchPaths, project},
+    locate::SearchPaths,
+    ownership,
     recording::Recording,
     render::{Report, advice},
     status::Failure,
@@ -11,7 +11,7 @@ use crate::{
 };
 use anyhow::{Result, bail};
 use indexmap::IndexSet;
-use lineheat_analysis::query::{Cost, Focus, Selection, View, costs_by};
+use lineheat_analysis::query::{Cost, Focus, Selection, View, costs_by, own_code};
 use lineheat_model::profile::{FileId, FocusRules, Profile, names_function};
 use std::path::PathBuf;
 
@@ -126,7 +126,7 @@ pub fn charge(
     let is_own_first = matches!(wanted, Wanted::Own | Wanted::Attributed)
         && profile.focus.own
         && profile.focus.directories.is_empty();
-    let may_be_own = |file: FileId| project::may_be_own(profile, &profile.files[file]);
+    let may_be_own = |file: FileId| own_code::may_be_own_file(profile, &profile.files[file]);
     let files = match wanted {
         _ if is_own_first => profile
             .files
@@ -159,7 +159,7 @@ pub fn charge(
             .finder
             .sources(recording, &files, ask_servers, project),
     );
-    let doubts = own_code::mark(&mut recording.profile, &view, project);
+    let doubts = ownership::mark(&mut recording.profile, &view, project);
     view.focus = Focus::of(&recording.profile, &recording.profile.focus);
     if is_own_first {
         let with_others = wanted == Wanted::Attributed || view.focus.is_empty();

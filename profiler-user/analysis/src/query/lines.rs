@@ -1,21 +1,28 @@
-//! Costs by line, by file and by module.
+//! The costs of each binary's own lines and files.
+//!
+//! `annotate` writes a directory for each binary, with the margin's sum beside each line, and `--json` lists each
+//! binary's addresses. So these costs keep binaries apart, where the rows of a [`Table`](super::Table) add them up.
 
 use super::{Amounts, Cost, View, costs_by};
 use lineheat_model::profile::{ElfAddr, FileId, Frame, LocationId, Miss, ModuleId, Profile};
 use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BTreeMap};
 
-/// The cost of one function on one line. Where the frame has no line or no
-/// file, it is the cost that could not be put on a line.
+/// The cost of one function on one line of one binary. If the frame has no line or no file, the row holds the
+/// function's cost that could not be put on a line.
 pub struct Row {
+    /// The binary.
     pub module: ModuleId,
+    /// The function and the line.
     pub frame: Frame,
+    /// The cost in every metric.
     pub cost: Cost,
-    /// The locations that were charged, each with its margin.
+    /// The locations that the self cost is attributed to, each with its margin.
     pub charged: BTreeMap<LocationId, u64>,
 }
 
 impl Row {
+    /// Returns the addresses that the self cost is attributed to, in order.
     pub fn addresses(&self, profile: &Profile) -> Vec<ElfAddr> {
         let mut addresses: Vec<ElfAddr> = self
             .charged
@@ -26,7 +33,7 @@ impl Row {
         addresses
     }
 
-    /// Why the row has no file, where more is known than that.
+    /// Returns why the row has no file, if there is more to say than that debuginfo is missing.
     pub fn miss(&self, profile: &Profile) -> Option<Miss> {
         let misses = self
             .charged
@@ -43,71 +50,92 @@ impl Row {
     }
 }
 
+/// The costs of the lines of one binary's source file.
 pub struct FileCosts {
+    /// The file.
     pub file: FileId,
-    /// The margin's sum of what was charged to these lines.
+    /// The sum of the margins of the lines' self costs.
     pub own: u64,
+    /// The cost of each line, by its number.
     pub lines: BTreeMap<u32, Cost>,
 }
 
-/// How much of what was charged to a module got how far.
+/// How much of a module's self cost could be resolved. Each amount includes the next.
 #[derive(Clone, Copy, Default)]
 pub struct Coverage {
+    /// All of the module's self cost.
     pub all: u64,
+    /// The part whose source file is known.
     pub with_debuginfo: u64,
+    /// The part whose line is known.
     pub with_line: u64,
+    /// The part whose source text was found.
     pub with_text: u64,
 }
 
-/// Each list comes hottest first.
+/// The costs of a view, by binary. Each list comes in the order of its margins, highest first.
 pub struct Lines {
+    /// The cost of each function on each line.
     pub rows: Vec<Row>,
+    /// The costs of each file.
     pub files: Vec<FileCosts>,
-    /// By the margin.
+    /// The coverage of each module, counted in the margin's sum.
     pub modules: Vec<(ModuleId, Coverage)>,
 }
 
 impl Lines {
+    /// Sums the view's samples under the view's focus.
     pub fn of(profile: &Profile, view: &View) -> Self {
-        let mut charged = FxHashMap::<_, BTreeMap<_, u64>>::default();
-        for sample in &view.samples {
-            if let Some(site) = view.sites(profile, sample).next() {
-                let locations = charged.entry((site.module, site.frame)).or_default();
-                *locations.entry(site.location).or_default() += sample.amounts.margin;
-            }
-        }
-        let row = |((module, frame), cost)| Row {
-            module,
-            frame,
-            cost,
-            charged: charged.remove(&(module, frame)).unwrap_or_default(),
-        };
         crate::workers::prepare();
-        let by_row = || {
-            costs_by(profile, view, &view.focus, |_, site| {
-                Some((site.module, site.frame))
-            })
-        };
-        let (rows, files) = rayon::join(by_row, || by_file(profile, view));
-        let rows: Vec<Row> = rows.into_iter().map(row).collect();
+        let (rows, files) = rayon::join(|| by_frame(profile, view), || by_file(profile, view));
+        let modules = by_module(profile, &rows, |amounts| amounts.margin);
         Self {
-            files,
-            modules: by_module(profile, &rows, |amounts| amounts.margin),
             rows,
+            files,
+            modules,
         }
     }
 
-    /// As `modules`, by one metric.
+    /// Returns the coverage of each module in one metric, highest first.
     pub fn modules_by(&self, profile: &Profile, metric: usize) -> Vec<(ModuleId, Coverage)> {
         by_module(profile, &self.rows, |amounts| amounts[metric])
     }
 }
 
+fn by_frame(profile: &Profile, view: &View) -> Vec<Row> {
+    let mut locations_by_frame = FxHashMap::<_, BTreeMap<LocationId, u64>>::default();
+    for sample in &view.samples {
+        if let Some(site) = view.sites(profile, sample).next() {
+            let locations = locations_by_frame
+                .entry((site.module, site.frame))
+                .or_default();
+            *locations.entry(site.location).or_default() += sample.amounts.margin;
+        }
+    }
+    let costs = costs_by(profile, view, &view.focus, |_, site| {
+        Some((site.module, site.frame))
+    });
+    let mut rows = Vec::with_capacity(costs.len());
+    for ((module, frame), cost) in costs {
+        let charged = locations_by_frame
+            .remove(&(module, frame))
+            .unwrap_or_default();
+        rows.push(Row {
+            module,
+            frame,
+            cost,
+            charged,
+        });
+    }
+    rows
+}
+
 fn by_file(profile: &Profile, view: &View) -> Vec<FileCosts> {
-    let mut files = BTreeMap::new();
-    for ((file, line), cost) in costs_by(profile, view, &view.focus, |_, site| {
+    let costs_by_line = costs_by(profile, view, &view.focus, |_, site| {
         site.frame.source_line()
-    }) {
+    });
+    let mut files = BTreeMap::new();
+    for ((file, line), cost) in costs_by_line {
         let costs = files.entry(file).or_insert_with(|| FileCosts {
             file,
             own: 0,
@@ -129,12 +157,17 @@ fn by_module(
     let mut modules = BTreeMap::<ModuleId, Coverage>::new();
     for row in rows.iter().filter(|row| row.cost.has_own()) {
         let coverage = modules.entry(row.module).or_default();
-        let own = amount(&row.cost.own);
-        let if_it = |holds: bool| if holds { own } else { 0 };
-        coverage.all += own;
-        coverage.with_debuginfo += if_it(row.frame.file.is_some());
-        coverage.with_line += if_it(row.frame.source_line().is_some());
-        coverage.with_text += if_it(row.has_text(profile));
+        let self_cost = amount(&row.cost.own);
+        coverage.all += self_cost;
+        if row.frame.file.is_some() {
+            coverage.with_debuginfo += self_cost;
+        }
+        if row.frame.source_line().is_some() {
+            coverage.with_line += self_cost;
+        }
+        if row.has_text(profile) {
+            coverage.with_text += self_cost;
+        }
     }
     let mut modules: Vec<_> = modules.into_iter().collect();
     modules.sort_by_key(|(_, coverage)| Reverse(coverage.all));

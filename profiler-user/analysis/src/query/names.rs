@@ -4,8 +4,10 @@ use bstr::BString;
 use lineheat_model::profile::{FileId, Profile, SourceFile, Table, path};
 use rustc_hash::FxHashMap;
 
-/// The shortest end of each path that tells it from the others, and from the
-/// `mod.rs` and `src/lib.rs` of every other crate.
+/// A path is not shortened so far that it starts with one of these, which every Rust crate has.
+const COMMON_COMPONENTS: [&[u8]; 4] = [b"mod.rs", b"lib.rs", b"main.rs", b"src"];
+
+/// Returns the shortest end of each path that tells it from the profile's other paths.
 pub fn short_paths(profile: &Profile) -> Table<FileId, BString> {
     let mut by_name = FxHashMap::<&[u8], Vec<&SourceFile>>::default();
     for file in profile.files.iter() {
@@ -15,38 +17,38 @@ pub fn short_paths(profile: &Profile) -> Table<FileId, BString> {
             .push(file);
     }
     profile.files.map(|file| {
-        // rustc gives its library's files two paths when rust-src is installed.
-        let is_another =
-            |other: &&&SourceFile| file.found_at.is_none() || other.found_at != file.found_at;
-        let namesakes = by_name[path::file_name(&file.path)]
-            .iter()
-            .filter(is_another);
-        shorten(
-            &file.path,
-            &namesakes.map(|other| &other.path[..]).collect::<Vec<_>>(),
-        )
+        let mut namesakes: Vec<&[u8]> = Vec::new();
+        for other in &by_name[path::file_name(&file.path)] {
+            // rustc gives each file of its library two paths when rust-src is installed.
+            let is_same_file = file.found_at.is_some() && other.found_at == file.found_at;
+            if !is_same_file && other.path != file.path {
+                namesakes.push(&other.path);
+            }
+        }
+        shorten(&file.path, &namesakes)
     })
 }
 
+/// `namesakes` are the other paths that have the same file name.
 fn shorten(whole: &[u8], namesakes: &[&[u8]]) -> BString {
-    const SAYS_LITTLE: [&[u8]; 4] = [b"mod.rs", b"lib.rs", b"main.rs", b"src"];
-    let parts: Vec<&[u8]> = path::components(whole).collect();
-    let others = namesakes.iter().filter(|&&other| other != whole);
-    let mut length = others
+    let components: Vec<&[u8]> = path::components(whole).collect();
+    let longest_shared = namesakes
+        .iter()
         .map(|other| path::shared_suffix(whole, other))
-        .max()
-        .unwrap_or(0)
-        + 1;
+        .max();
+    let mut kept = longest_shared.unwrap_or(0) + 1;
     if whole.ends_with(b".rs") {
-        length = length.max(2);
+        kept = kept.max(2);
     }
-    while length < parts.len() && SAYS_LITTLE.contains(&parts[parts.len() - length]) {
-        length += 1;
+    while kept < components.len()
+        && COMMON_COMPONENTS.contains(&components[components.len() - kept])
+    {
+        kept += 1;
     }
-    if length >= parts.len() {
+    if kept >= components.len() {
         whole.into()
     } else {
-        bstr::join("/", &parts[parts.len() - length..]).into()
+        bstr::join("/", &components[components.len() - kept..]).into()
     }
 }
 

@@ -1,15 +1,19 @@
-//! Exact control flow through the functions that were timed.
+//! The counts, times and control flow that `times` measures in the lines of chosen functions.
 
-use super::{FileId, FunctionId, LocationId, Metric, Place, Profile, Sample, Table, Unit};
+use super::{FileId, FunctionId, LocationId, Metric, Place, Profile, Role, Table, Unit};
 use std::collections::BTreeMap;
 
-/// The names of the metrics, at the indices [`COUNT`] and [`TIME`] when they are recorded.
+/// The names of the metrics, at the indices [`COUNT`] and [`TIME`].
 ///
-/// The time is self time: it includes what a line calls, but not the lines of timed functions. So it adds up.
+/// The time is self time: it includes the untimed functions that a line calls, but not the lines of timed functions.
+/// So the times of all lines add up.
 pub const METRICS: [&str; 2] = ["count", "time_ns"];
+/// The index of the metric that counts the runs of a line.
 pub const COUNT: usize = 0;
+/// The index of the metric that sums the self time of a line.
 pub const TIME: usize = 1;
 
+/// Returns the metrics of a recording by `times`.
 pub fn metrics() -> Vec<Metric> {
     vec![
         Metric::exact(METRICS[COUNT], Unit::named("runs")),
@@ -17,216 +21,328 @@ pub fn metrics() -> Vec<Metric> {
     ]
 }
 
-/// What a `~` before a count means.
+/// The legend for a `~` before a count.
 pub const DOUBT: &str = "A count marked ~ is of optimised code, and the source's may differ; build with -g and no optimisation for that.";
 
-/// For an output that cannot mark them.
+/// The warning for an output that has no room for the `~`.
 pub const UNMARKED_DOUBT: &str =
     "some counts are of optimised code, and the source's may differ; `lineheat report` marks them";
 
-/// A location stands for the line of its first frame.
+/// All that `times` measured besides the two metrics. Each location stands for the line of its innermost frame.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Flow {
-    /// Of all functions.
+    /// The number of calls of all timed functions.
     pub calls: u64,
+    /// The calls of each timed function.
     pub functions: Vec<Calls>,
+    /// How often each line followed each other line.
     pub edges: Vec<Edge>,
-    /// Where the code that was counted may not have run as often as the source's line.
+    /// The locations whose optimised code may not have run as often as their source line.
     pub doubtful: Vec<LocationId>,
     /// The longest single run of each location, in nanoseconds.
     pub longest: Vec<(LocationId, u64)>,
     /// The probe cost that was taken off the self time around each location. A time no greater than this is noise.
     pub resolution: Vec<(LocationId, u64)>,
-    /// What each location's inclusive time has beyond its self time.
+    /// The difference between each location's inclusive time and its self time.
     pub nested: Vec<Nested>,
-    /// Runs whose end was not seen, as when an exception left the function. They have no time.
+    /// The number of runs whose end was not seen, as when an exception left the function. Such runs have no time.
     pub untimed: Vec<(LocationId, u64)>,
-    /// A histogram: so many nanoseconds were taken by so many runs.
+    /// A histogram for each location. An entry holds a duration in nanoseconds, and then the number of runs.
     pub durations: Vec<(LocationId, u64, u64)>,
 }
 
-/// The time that a line spent in timed functions, which their own lines have as self time. It is in nanoseconds.
+/// The time that a line spent in timed functions, whose own lines have it as self time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Nested {
+    /// The calling line.
     pub location: LocationId,
+    /// The time in nanoseconds.
     pub time: u64,
     /// The probe cost that was taken off `time`.
     pub resolution: u64,
 }
 
-/// The whole calls of one function.
+/// The whole calls of one timed function.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Calls {
+    /// The function's name.
     pub function: String,
-    /// Whether it is a coroutine's body, which is resumed and not called.
+    /// Whether the function is a coroutine's body, which is resumed and not called.
     pub is_resumed: bool,
+    /// The number and the durations of the calls.
     pub runs: LineFlow,
 }
 
+/// A step of control flow from one line to the next.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Edge {
+    /// The line that ran first.
     pub from: LocationId,
+    /// The line that ran next.
     pub to: LocationId,
+    /// How often the step was taken.
     pub count: u64,
 }
 
+/// Adds without overflow, since a damaged file may hold any number.
+fn accumulate(sum: &mut u64, amount: u64) {
+    *sum = sum.saturating_add(amount);
+}
+
 impl Flow {
-    /// Whether `profile` has every location named here.
+    /// Whether `profile` has every location that the flow names.
     pub fn fits(&self, profile: &Profile) -> bool {
-        let ends = self.edges.iter().flat_map(|edge| [edge.from, edge.to]);
-        let listed = self
+        let holds = |location| profile.locations.holds(location);
+        let mut amounts = self
             .longest
             .iter()
             .chain(&self.resolution)
             .chain(&self.untimed);
-        let ends = ends
-            .chain(self.durations.iter().map(|&(location, ..)| location))
-            .chain(self.doubtful.iter().copied());
-        let ends = ends.chain(self.nested.iter().map(|nested| nested.location));
-        ends.chain(listed.map(|&(location, _)| location))
-            .all(|id| profile.locations.holds(id))
+        amounts.all(|&(location, _)| holds(location))
+            && self
+                .edges
+                .iter()
+                .all(|edge| holds(edge.from) && holds(edge.to))
+            && self.durations.iter().all(|&(location, ..)| holds(location))
+            && self.doubtful.iter().all(|&location| holds(location))
+            && self.nested.iter().all(|nested| holds(nested.location))
     }
 
-    /// Adds another profile's flow. `locations` says what its ids are here.
+    /// Adds another profile's flow. `locations` maps that profile's ids to those of this one.
     pub fn add(&mut self, other: &Self, locations: &Table<LocationId, LocationId>) {
-        self.calls = self.calls.saturating_add(other.calls);
+        accumulate(&mut self.calls, other.calls);
         for calls in &other.functions {
-            match self
+            let known = self
                 .functions
                 .iter_mut()
-                .find(|known| known.function == calls.function)
-            {
+                .find(|known| known.function == calls.function);
+            match known {
                 Some(known) => known.runs.add(&calls.runs),
                 None => self.functions.push(calls.clone()),
             }
         }
-        self.doubtful
-            .extend(other.doubtful.iter().map(|&location| locations[location]));
-        self.edges.extend(other.edges.iter().map(|edge| Edge {
-            from: locations[edge.from],
-            to: locations[edge.to],
-            ..*edge
-        }));
-        let moved = |&(location, amount): &(LocationId, u64)| (locations[location], amount);
-        self.longest.extend(other.longest.iter().map(moved));
-        self.resolution.extend(other.resolution.iter().map(moved));
-        self.nested.extend(other.nested.iter().map(|nested| Nested {
-            location: locations[nested.location],
-            ..*nested
-        }));
-        self.untimed.extend(other.untimed.iter().map(moved));
-        self.durations.extend(
-            other
-                .durations
-                .iter()
-                .map(|&(location, length, runs)| (locations[location], length, runs)),
-        );
+        for &location in &other.doubtful {
+            self.doubtful.push(locations[location]);
+        }
+        for edge in &other.edges {
+            self.edges.push(Edge {
+                from: locations[edge.from],
+                to: locations[edge.to],
+                count: edge.count,
+            });
+        }
+        for nested in &other.nested {
+            self.nested.push(Nested {
+                location: locations[nested.location],
+                ..*nested
+            });
+        }
+        for &(location, duration, runs) in &other.durations {
+            self.durations.push((locations[location], duration, runs));
+        }
+        let remap = |&(location, amount): &(LocationId, u64)| (locations[location], amount);
+        self.longest.extend(other.longest.iter().map(remap));
+        self.resolution.extend(other.resolution.iter().map(remap));
+        self.untimed.extend(other.untimed.iter().map(remap));
     }
 }
 
+/// A file, and the number of a line in it.
 pub type SourceLine = (FileId, u32);
 
-/// All that a flow says of one line, or of a function's calls. Times are in nanoseconds.
+/// The measurements of one line, or of the calls of one function. Times are in nanoseconds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LineFlow {
-    /// That of a line.
+    /// The function that the line is in.
     pub function: Option<FunctionId>,
+    /// The number of runs.
     pub count: u64,
+    /// Whether optimisation may have made `count` differ from the source's count.
     pub is_doubtful: bool,
-    /// Inclusive time, with the timed functions that were called.
+    /// The inclusive time of all runs.
     pub time: u64,
     /// Whether some of `time` is the self time of other lines.
     pub has_nested_time: bool,
+    /// The number of runs whose end was not seen.
     pub untimed: u64,
+    /// How often each other line ran next.
     pub successors: BTreeMap<SourceLine, u64>,
-    /// A `time` no greater than this is noise.
+    /// The probe cost that was taken off `time`. A `time` no greater than this is noise.
     pub bound: u64,
-    /// Of one piece of a run.
+    /// The longest time between two probes of the line. One run can consist of several such pieces.
     pub longest_piece: u64,
-    /// Runs by their length.
+    /// A histogram that maps a duration to the number of runs.
     pub durations: BTreeMap<u64, u64>,
 }
 
 impl LineFlow {
     fn add(&mut self, other: &Self) {
-        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
-        add(&mut self.count, other.count);
-        add(&mut self.time, other.time);
-        add(&mut self.untimed, other.untimed);
-        add(&mut self.bound, other.bound);
-        other
-            .durations
-            .iter()
-            .for_each(|(&length, &runs)| add(self.durations.entry(length).or_default(), runs));
+        accumulate(&mut self.count, other.count);
+        accumulate(&mut self.time, other.time);
+        accumulate(&mut self.untimed, other.untimed);
+        accumulate(&mut self.bound, other.bound);
+        for (&duration, &runs) in &other.durations {
+            accumulate(self.durations.entry(duration).or_default(), runs);
+        }
         self.longest_piece = self.longest_piece.max(other.longest_piece);
         self.is_doubtful |= other.is_doubtful;
     }
 
-    /// Over the runs that were timed, if any was.
-    fn per_run(&self, total: u64) -> Option<u64> {
-        total
-            .checked_div(self.count.saturating_sub(self.untimed))
-            .or((total != 0).then_some(total))
+    /// Returns the number of runs that were seen to end.
+    pub fn timed_runs(&self) -> u64 {
+        self.count.saturating_sub(self.untimed)
     }
 
+    /// Divides `total` among the timed runs. Returns `None` if there is neither a run nor any time.
+    fn per_run(&self, total: u64) -> Option<u64> {
+        match self.timed_runs() {
+            0 if total == 0 => None,
+            0 => Some(total),
+            runs => Some(total / runs),
+        }
+    }
+
+    /// Returns the mean time of a run.
     pub fn average(&self) -> Option<u64> {
         self.per_run(self.time)
     }
 
-    /// A run in several pieces can be longer than the longest piece that was seen.
+    /// Returns the time of the longest run. It is at least the mean, which can exceed the longest piece.
     pub fn longest(&self) -> u64 {
         self.longest_piece.max(self.average().unwrap_or(0))
     }
 
-    /// The time that `percent` of the runs did not exceed. `None` unless every timed run is in the histogram.
+    /// Returns the time that `percent` of the runs did not exceed, if every timed run is in the histogram.
     pub fn percentile(&self, percent: u64) -> Option<u64> {
-        let timed = u128::from(self.count.saturating_sub(self.untimed));
+        let timed = u128::from(self.timed_runs());
+        let in_histogram: u128 = self.durations.values().map(|&runs| u128::from(runs)).sum();
+        if in_histogram != timed {
+            return None;
+        }
         let rank = (timed * u128::from(percent)).div_ceil(100);
         let mut seen = 0;
-        let (&length, _) = self.durations.iter().find(|&(_, &runs)| {
+        for (&duration, &runs) in &self.durations {
             seen += u128::from(runs);
-            seen >= rank
-        })?;
-        // The middle of the last bucket may lie beyond all that is in it.
-        (self
-            .durations
-            .values()
-            .map(|&runs| u128::from(runs))
-            .sum::<u128>()
-            == timed)
-            .then(|| length.min(self.longest()))
+            if seen >= rank {
+                // A duration is the middle of a bucket, which may lie beyond every run in the last bucket.
+                return Some(duration.min(self.longest()));
+            }
+        }
+        None
     }
 
-    /// Whether the histogram lacks some of the time, as when a run is several calls. It then tells only the longest
-    /// piece of each run, so its figures are lower bounds.
+    /// Whether the histogram is missing some of the time, as when a run consists of several calls. The histogram then
+    /// has only the longest piece of each run, so its figures are lower bounds.
     pub fn is_in_pieces(&self) -> bool {
-        let told: u128 = self
+        let in_histogram: u128 = self
             .durations
             .iter()
-            .map(|(&length, &runs)| u128::from(length) * u128::from(runs))
+            .map(|(&duration, &runs)| u128::from(duration) * u128::from(runs))
             .sum();
-        // A bucket's middle may be a sixteenth off.
-        !self.durations.is_empty()
-            && told < u128::from((self.time - self.time / 16).saturating_sub(self.bound))
+        // The middle of a bucket may be a sixteenth away from a run's real duration.
+        let minimum = (self.time - self.time / 16).saturating_sub(self.bound);
+        !self.durations.is_empty() && in_histogram < u128::from(minimum)
     }
 
-    /// The least average that could be told from the probes' own cost.
+    /// Returns the smallest mean that could be told from the probes' own cost.
     pub fn resolution(&self) -> u64 {
         self.per_run(self.bound).unwrap_or(0)
     }
 
+    /// Whether the time is too short to tell from the probes' own cost.
     pub fn is_below_resolution(&self) -> bool {
         self.time <= self.bound
     }
 }
 
+/// The lines of a profile's flow, while they are being summed.
+struct FlowByLine<'a> {
+    profile: &'a Profile,
+    lines: BTreeMap<SourceLine, LineFlow>,
+}
+
+impl FlowByLine<'_> {
+    fn line_of(&self, location: LocationId) -> Option<SourceLine> {
+        self.profile.locations[location]
+            .frames
+            .first()?
+            .source_line()
+    }
+
+    fn update(&mut self, location: LocationId, change: impl FnOnce(&mut LineFlow)) {
+        if let Some(line) = self.line_of(location) {
+            change(self.lines.entry(line).or_default());
+        }
+    }
+
+    fn add_counts_and_times(&mut self) {
+        let profile = self.profile;
+        for run in &profile.runs {
+            let column_of = |role| run.column_of(profile.metric_with_role(role)?);
+            let count_column = column_of(Role::LineCount);
+            let time_column = column_of(Role::LineTime);
+            for sample in run.samples.iter() {
+                let count = count_column.map_or(0, |column| sample.values[column]);
+                let time = time_column.map_or(0, |column| sample.values[column]);
+                if let Place::Stack(stack) = sample.key.place
+                    && count != 0
+                {
+                    let location = profile.stacks[stack].location;
+                    self.update(location, |line| {
+                        line.function = profile.locations[location].frames[0].function;
+                        line.count += count;
+                        line.time += time;
+                    });
+                }
+            }
+        }
+    }
+
+    fn add_flow(&mut self, flow: &Flow) {
+        for &location in &flow.doubtful {
+            self.update(location, |line| line.is_doubtful = true);
+        }
+        for &(location, time) in &flow.longest {
+            self.update(location, |line| {
+                line.longest_piece = line.longest_piece.max(time)
+            });
+        }
+        for &(location, time) in &flow.resolution {
+            self.update(location, |line| accumulate(&mut line.bound, time));
+        }
+        for nested in &flow.nested {
+            self.update(nested.location, |line| {
+                accumulate(&mut line.time, nested.time);
+                accumulate(&mut line.bound, nested.resolution);
+                line.has_nested_time |= nested.time != 0;
+            });
+        }
+        for &(location, runs) in &flow.untimed {
+            self.update(location, |line| accumulate(&mut line.untimed, runs));
+        }
+        for &(location, duration, runs) in &flow.durations {
+            self.update(location, |line| {
+                accumulate(line.durations.entry(duration).or_default(), runs)
+            });
+        }
+        for edge in &flow.edges {
+            if let Some(next) = self.line_of(edge.to) {
+                self.update(edge.from, |line| {
+                    accumulate(line.successors.entry(next).or_default(), edge.count)
+                });
+            }
+        }
+    }
+}
+
 impl Profile {
-    /// A ranking by the runs of lines becomes one by their time.
+    /// Ranks by the time of lines, if the profile was ranked by their counts.
     pub fn rank_lines_by_time(&mut self) {
         if self.flow.is_some()
-            && self.ranked.or(self.margin.first().copied()) == self.metric_named(METRICS[COUNT])
+            && self.metric_with_role(Role::LineCount) == Some(self.ranked_metric())
+            && let Some(time) = self.metric_with_role(Role::LineTime)
         {
-            self.ranked = self.metric_named(METRICS[TIME]).or(self.ranked);
+            self.ranked = Some(time);
         }
     }
 
@@ -237,73 +353,16 @@ impl Profile {
             .is_some_and(|flow| !flow.doubtful.is_empty())
     }
 
-    /// Empty if the profile has no flow.
+    /// Returns the measurements of each timed line. There are none if the profile has no flow.
     pub fn flow_by_line(&self) -> BTreeMap<SourceLine, LineFlow> {
-        let mut lines = BTreeMap::<SourceLine, LineFlow>::new();
-        let Some(flow) = &self.flow else {
-            return lines;
+        let mut sums = FlowByLine {
+            profile: self,
+            lines: BTreeMap::new(),
         };
-        let line_of = |location: LocationId| self.locations[location].frames.first()?.source_line();
-        let mut update = |location, change: &dyn Fn(&mut LineFlow)| {
-            line_of(location)
-                .into_iter()
-                .for_each(|line| change(lines.entry(line).or_default()));
-        };
-        let metrics = METRICS.map(|name| self.metric_named(name));
-        for run in &self.runs {
-            let columns = metrics.map(|metric| run.column_of(metric?));
-            for Sample { key, values, .. } in run.samples.iter() {
-                let [count, time] = columns.map(|column| column.map_or(0, |column| values[column]));
-                if let (Place::Stack(stack), 1..) = (key.place, count) {
-                    let location = self.stacks[stack].location;
-                    update(location, &|line| {
-                        line.function = self.locations[location].frames[0].function;
-                        (line.count, line.time) = (line.count + count, line.time + time)
-                    });
-                }
-            }
+        if let Some(flow) = &self.flow {
+            sums.add_counts_and_times();
+            sums.add_flow(flow);
         }
-        for &location in &flow.doubtful {
-            update(location, &|line| line.is_doubtful = true);
-        }
-        for &(location, time) in &flow.longest {
-            update(location, &|line| {
-                line.longest_piece = line.longest_piece.max(time)
-            });
-        }
-        for &(location, time) in &flow.resolution {
-            update(location, &|line| {
-                line.bound = line.bound.saturating_add(time)
-            });
-        }
-        for nested in &flow.nested {
-            update(nested.location, &|line| {
-                line.time = line.time.saturating_add(nested.time);
-                line.has_nested_time |= nested.time != 0;
-                line.bound = line.bound.saturating_add(nested.resolution);
-            });
-        }
-        for &(location, runs) in &flow.untimed {
-            update(location, &|line| {
-                line.untimed = line.untimed.saturating_add(runs)
-            });
-        }
-        for &(location, length, runs) in &flow.durations {
-            update(location, &|line| {
-                let known = line.durations.entry(length).or_default();
-                *known = known.saturating_add(runs);
-            });
-        }
-        for (edge, to) in flow
-            .edges
-            .iter()
-            .filter_map(|edge| Some((edge, line_of(edge.to)?)))
-        {
-            update(edge.from, &|line| {
-                let count = line.successors.entry(to).or_default();
-                *count = count.saturating_add(edge.count);
-            });
-        }
-        lines
+        sums.lines
     }
 }

@@ -1,39 +1,46 @@
-//! How a profile's costs were charged when it was saved. Its readers charge them alike, unless they are told otherwise.
+//! The rules by which a profile's costs were attributed when it was saved. Readers use the same rules by default.
 
 use bstr::BString;
 
+/// The values of `--own`, `--focus` and `--skip`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FocusRules {
     /// Whether the user's own files are in focus.
     pub own: bool,
-    /// Normalized. The files under them are in focus.
+    /// The normalized paths of the directories whose files are in focus.
     pub directories: Vec<BString>,
     /// Patterns for the functions whose cost goes to their callers.
     pub skip: Vec<String>,
 }
 
 impl FocusRules {
+    /// Whether the rules ask for any file to be in focus.
     pub fn has_files(&self) -> bool {
         self.own || !self.directories.is_empty()
     }
 
-    /// These rules on top of `earlier` ones. A choice of files replaces the earlier, and skipped functions add up.
+    /// Applies these rules on top of `earlier` ones. A choice of files replaces the earlier choice, and skipped
+    /// functions add up.
     pub fn over(&self, earlier: &Self) -> Self {
-        let mut rules = if self.has_files() { self } else { earlier }.clone();
-        [earlier, self]
-            .into_iter()
-            .for_each(|either| extend(&mut rules.skip, &either.skip));
+        let mut rules = if self.has_files() {
+            self.clone()
+        } else {
+            earlier.clone()
+        };
+        add_missing(&mut rules.skip, &earlier.skip);
+        add_missing(&mut rules.skip, &self.skip);
         rules
     }
 
+    /// Adds all that `other` puts in focus or skips.
     pub fn add(&mut self, other: &Self) {
         self.own |= other.own;
-        extend(&mut self.directories, &other.directories);
-        extend(&mut self.skip, &other.skip);
+        add_missing(&mut self.directories, &other.directories);
+        add_missing(&mut self.skip, &other.skip);
     }
 }
 
-fn extend<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
+fn add_missing<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
     for item in more {
         if !list.contains(item) {
             list.push(item.clone());

@@ -1,7 +1,10 @@
-//! Telling library code from the user's own, by path, by name and by symbol.
+//! Recognising library code by its path, its name or its symbol.
 //!
-//! *Third-party* code belongs to the system, a toolchain or a package manager. A *wrapper* is the part of that
-//! which allocates on its caller's behalf: the standard libraries, and the allocators themselves.
+//! *Third-party* code belongs to the system, a toolchain or a package manager. A *wrapper* is third-party code that
+//! allocates on its caller's behalf: the standard libraries, and the allocators themselves.
+//!
+//! These functions know only well-known names. The decision about which files are the user's own builds on them, and
+//! is made in `lineheat_analysis::query::own_code`.
 
 use super::{Module, path};
 use bstr::{ByteSlice, Finder};
@@ -56,17 +59,17 @@ const TOOLCHAIN_PARTS: [&str; 20] = [
     "/miniforge3/",
     "/micromamba/",
 ];
-/// Without a target before them or a version after.
+/// The file names of build tools, without a target prefix or a version suffix.
 const TOOLS: [&str; 15] = [
     "cargo", "rustc", "rustup", "rustdoc", "go", "cc", "c++", "gcc", "g++", "clang", "clang++",
     "as", "ld", "lld", "mold",
 ];
 
-/// The crates of Rust's standard library. C++'s namespace is among them.
+/// The crates of Rust's standard library. `std` also covers the namespace of C++'s.
 const STANDARD_CRATES: [&str; 4] = ["std", "alloc", "core", "hashbrown"];
 const STANDARD_PREFIXES: [&str; 4] = ["__gnu_cxx::", "_start", "__libc_", "_IO_"];
 
-/// These wrap the allocator wherever their source is.
+/// Functions with these prefixes or names wrap the allocator, wherever their source is.
 const WRAPPER_PREFIXES: [&str; 5] = ["operator new", "__rust_", "__rdl_", "__rg_", "__rustc"];
 const WRAPPERS: [&str; 8] = [
     "malloc",
@@ -79,35 +82,32 @@ const WRAPPERS: [&str; 8] = [
     "__strndup",
 ];
 
-/// How the names of these files start.
+// Each of the next three lists holds prefixes of the file names of shared libraries.
 const C_LIBRARY: [&str; 5] = ["libc.", "libc-", "ld-", "ld.so", "libpthread"];
 const OTHER_RUNTIMES: [&str; 4] = ["libstdc++", "libc++", "libgcc_s", "libstd-"];
 const ALLOCATORS: [&str; 4] = ["libjemalloc", "libmimalloc", "libtcmalloc", "libtbbmalloc"];
 
-fn is_among(path: &[u8], names: &[&str]) -> bool {
-    names.iter().any(|name| {
-        path.rsplit_str("/")
-            .next()
-            .unwrap_or_default()
-            .starts_with_str(name)
-    })
+fn file_name_starts_with_any(path: &[u8], prefixes: &[&str]) -> bool {
+    let name = path.rsplit_str("/").next().unwrap_or_default();
+    prefixes.iter().any(|prefix| name.starts_with_str(prefix))
 }
 
-/// With its loader.
+/// Whether a module's path is that of the C library or of its loader.
 pub fn is_c_library(path: &[u8]) -> bool {
-    is_among(path, &C_LIBRARY)
+    file_name_starts_with_any(path, &C_LIBRARY)
 }
 
+/// Whether a module's path is that of a replacement for `malloc`, such as jemalloc.
 pub fn is_allocator(path: &[u8]) -> bool {
-    is_among(path, &ALLOCATORS)
+    file_name_starts_with_any(path, &ALLOCATORS)
 }
 
-/// For the path of a source file or of a module.
+/// Whether a source file or a module belongs to the system, a toolchain or a package manager.
 pub fn is_third_party(path: &[u8]) -> bool {
-    is_standard_source(path)
-        || (SYSTEM_ROOTS.iter().any(|root| path.starts_with_str(root))
-            && !path.starts_with(b"/usr/src/"))
-        || is_in_package(path)
+    // Container images often build the application in /usr/src.
+    let is_in_system = SYSTEM_ROOTS.iter().any(|root| path.starts_with_str(root))
+        && !path.starts_with(b"/usr/src/");
+    is_standard_source(path) || is_in_system || is_in_package(path)
 }
 
 /// Whether some directory in the path belongs to a standard library, a toolchain or a package manager.
@@ -125,53 +125,54 @@ pub fn is_in_package(path: &[u8]) -> bool {
 
 /// Whether a module came ready-made with a toolchain or a wheel, so that its user cannot give it debuginfo.
 pub fn is_toolchain(path: &[u8]) -> bool {
-    let name = path::file_name(path)
+    TOOLCHAIN_PARTS.iter().any(|part| path.contains_str(part))
+        || (path.contains_str("/bin/") && is_build_tool(path::file_name(path)))
+}
+
+/// Whether a file name such as `x86_64-linux-gnu-gcc-12` or `ld.bfd` is that of one of the [`TOOLS`].
+fn is_build_tool(file_name: &[u8]) -> bool {
+    let name = file_name
         .rsplit_str("-linux-gnu-")
         .next()
         .unwrap_or_default();
-    let tool = name
-        .split(|byte| b"-.".contains(byte))
-        .next()
-        .unwrap_or_default();
-    let is_versioned = name[tool.len()..]
-        .iter()
-        .all(|byte| !byte.is_ascii_alphabetic())
-        || name.starts_with(b"ld.");
-    TOOLCHAIN_PARTS.iter().any(|part| path.contains_str(part))
-        || (path.contains_str("/bin/")
-            && is_versioned
-            && TOOLS.iter().any(|known| known.as_bytes() == tool))
+    let (tool, suffix) = name.split_at(name.find_byteset("-.").unwrap_or(name.len()));
+    let suffix_is_version = !suffix.iter().any(u8::is_ascii_alphabetic);
+    let is_linker_variant = name.starts_with(b"ld.");
+    (suffix_is_version || is_linker_variant) && TOOLS.iter().any(|known| known.as_bytes() == tool)
 }
 
 fn is_standard_source(path: &[u8]) -> bool {
     STANDARD_ROOTS.iter().any(|root| path.starts_with_str(root))
         || STANDARD_PARTS.iter().any(|part| path.contains_str(part))
-        // glibc's inline functions, as under _FORTIFY_SOURCE.
+        // glibc keeps its inline functions here, such as those of _FORTIFY_SOURCE.
         || (path.starts_with(b"/usr/include/") && path.contains_str("/bits/"))
 }
 
 fn is_standard_name(name: &str) -> bool {
     let name = name.trim_start_matches('<');
-    // In `<T as Trait>::method`, a generic or primitive type leaves it to the trait.
-    let owner = name
-        .split_once(" as ")
-        .filter(|(of, _)| !of.contains("::"))
-        .map_or(name, |(_, by)| by);
-    owner
+    // In `<T as Trait>::method`, a generic or primitive type has no crate, so the trait's crate decides.
+    let owner = match name.split_once(" as ") {
+        Some((type_name, trait_name)) if !type_name.contains("::") => trait_name,
+        _ => name,
+    };
+    let is_in_standard_crate = owner
         .split_once("::")
-        .is_some_and(|(root, _)| STANDARD_CRATES.contains(&root))
+        .is_some_and(|(root, _)| STANDARD_CRATES.contains(&root));
+    is_in_standard_crate
         || STANDARD_PREFIXES
             .iter()
             .any(|prefix| owner.starts_with(prefix))
 }
 
-/// Whether all the module's code is wrappers.
+/// Whether the module is a language's runtime or an allocator, so that all its functions are wrappers.
 pub fn is_runtime(module: &Module) -> bool {
     is_c_library(&module.path)
         || is_allocator(&module.path)
-        || is_among(&module.path, &OTHER_RUNTIMES)
+        || file_name_starts_with_any(&module.path, &OTHER_RUNTIMES)
 }
 
+/// Whether a function allocates on its caller's behalf.
+///
 /// `function` is a demangled name, and `source` the path of its file where debuginfo gives one.
 pub fn is_wrapper(module: &Module, function: &str, source: Option<&[u8]>) -> bool {
     source.map_or_else(|| is_standard_name(function), is_standard_source)
@@ -184,28 +185,29 @@ pub fn is_wrapper(module: &Module, function: &str, source: Option<&[u8]>) -> boo
         || function.contains("::__rust_")
 }
 
-/// The functions that most likely hand on what they allocate.
+/// Patterns for the names of a program's own allocation helpers, which most likely allocate for their callers.
 pub const ALLOCATING: [&str; 2] = ["*alloc*", "*Alloc*"];
 
-/// Rust's older scheme of mangling is valid C++ too, and differs by ending in a hash.
+/// Whether a mangled symbol may be Rust's. Rust's legacy mangling is valid C++ too, but ends in a hash.
 pub fn may_be_rust(symbol: &[u8]) -> bool {
     symbol.starts_with(b"_R") || (symbol.starts_with(b"_ZN") && symbol.contains_str("17h"))
 }
 
-/// [`is_wrapper`] or [`ALLOCATING`], as far as a mangled symbol tells. It errs toward yes.
+/// Whether a mangled symbol may be a [wrapper](is_wrapper) or match [`ALLOCATING`]. In doubt, the answer is yes.
 pub fn may_be_wrapper(symbol: &[u8]) -> bool {
-    match symbol.strip_prefix(b"_Z") {
-        _ if symbol.contains_str("lloc") => true,
-        _ if may_be_rust(symbol) => STANDARD_CRATES.iter().any(|name| symbol.contains_str(name)),
-        // After the marks of nesting come `S` for `std`, and `n` for `operator new`.
-        Some(rest) => {
-            let name = rest.trim_start_with(|mark| "ZNKVRO".contains(mark));
-            name.starts_with(b"S")
-                || name.starts_with(b"n")
-                || name.trim_start_with(char::is_numeric).starts_with(b"__")
-        }
-        None => symbol.starts_with(b"_") || symbol.contains_str("dup"),
+    if symbol.contains_str("lloc") {
+        return true;
     }
+    if may_be_rust(symbol) {
+        return STANDARD_CRATES.iter().any(|name| symbol.contains_str(name));
+    }
+    let Some(mangled) = symbol.strip_prefix(b"_Z") else {
+        return symbol.starts_with(b"_") || symbol.contains_str("dup");
+    };
+    // These letters mark nesting and qualifiers. After them, `S` stands for `std` and `n` for `operator new`.
+    let name = mangled.trim_start_with(|mark| "ZNKVRO".contains(mark));
+    let is_reserved_name = name.trim_start_with(char::is_numeric).starts_with(b"__");
+    name.starts_with(b"S") || name.starts_with(b"n") || is_reserved_name
 }
 
 #[cfg(test)]

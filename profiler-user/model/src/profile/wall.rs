@@ -1,29 +1,48 @@
-//! The metrics and labels of wall time, by their names.
+//! How a profile stores wall time: the names of its metrics, and the labels of its samples.
 
 use super::{LabelValue, LabelsId, Profile, StackId};
 
-/// A thread is in one of four states at any moment. In the order of [`METRICS`].
+pub use self::{StateLabels as Activity, ThreadState as State};
+
+/// The state of a thread at one moment. The variants are in the order of [`METRICS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum State {
+pub enum ThreadState {
+    /// On a CPU, in user code.
     User,
+    /// On a CPU, in the kernel.
     Kernel,
+    /// Off-CPU, and waiting for something other than a CPU.
     Blocked,
+    /// Off-CPU, and ready to run.
     Runqueue,
 }
 
-impl State {
+impl ThreadState {
+    /// Every state, in the order of [`METRICS`].
     pub const ALL: [Self; 4] = [Self::User, Self::Kernel, Self::Blocked, Self::Runqueue];
 
+    /// Returns the value of the [`STATE`] label.
     pub fn name(self) -> &'static str {
         METRICS[self as usize].trim_end_matches("_ns")
     }
 
+    /// Returns the words that follow a share of time in this state.
+    pub const fn words(self) -> &'static str {
+        match self {
+            Self::User => "in user code",
+            Self::Kernel => "in the kernel",
+            Self::Blocked => "blocked off-CPU",
+            Self::Runqueue => "waiting for a CPU",
+        }
+    }
+
+    /// Whether the thread is on a CPU.
     pub fn is_running(self) -> bool {
         matches!(self, Self::User | Self::Kernel)
     }
 }
 
-/// One for each state, and then their sum.
+/// The name of the metric of each [`ThreadState`], and then the name of their sum.
 pub const METRICS: [&str; 5] = [
     "user_ns",
     "kernel_ns",
@@ -31,57 +50,60 @@ pub const METRICS: [&str; 5] = [
     "runqueue_ns",
     "wall_ns",
 ];
+/// The index of the sum in [`METRICS`].
 pub const WALL: usize = 4;
-/// The wall time on which a command's end depended.
+/// The name of the wall time on which a command's end depended.
 pub const CRITICAL: &str = "critical_ns";
-/// The wall time of the threads that did not merely idle. It stands in where there is no critical path.
+/// The name of the wall time of the threads that were not idle. A profile has it if it has no critical path.
 pub const ACTIVE: &str = "active_ns";
 
-/// A text: the name of the [`State`].
+/// The label whose text is the [name](ThreadState::name) of the thread's state.
 pub const STATE: &str = "state";
-/// A text: why the thread was in the kernel, or blocked.
+/// The label whose text says why the thread was in the kernel or blocked. It is usually a system call's name.
 pub const REASON: &str = "reason";
-/// A text: `disk`, where the kernel says that a wait was for one.
+/// The label whose text is `disk` if the kernel reported that the thread waited for a disk.
 pub const DEVICE: &str = "device";
-/// A stack: where another thread ended the wait.
+/// The label that holds the stack at which another thread ended the wait.
 pub const WAKER: &str = "waker";
 
-/// What a thread was doing, by a sample's labels.
+/// The labels of one sample of wall time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Activity<'a> {
-    pub state: State,
+pub struct StateLabels<'a> {
+    /// The value of [`STATE`].
+    pub state: ThreadState,
+    /// The value of [`REASON`].
     pub reason: Option<&'a str>,
+    /// Whether the sample has a [`DEVICE`] label.
     pub is_for_disk: bool,
+    /// The value of [`WAKER`].
     pub waker: Option<StackId>,
 }
 
-impl<'a> Activity<'a> {
-    /// `None` for a sample that is not of wall time.
+impl<'a> StateLabels<'a> {
+    /// Reads a sample's labels. Returns `None` for a sample that is not of wall time.
     pub fn of(profile: &'a Profile, labels: Option<LabelsId>) -> Option<Self> {
-        let labels = &profile.labels[labels?];
-        let value = |name: &str| {
-            labels
-                .iter()
-                .find(|label| label.name == name)
-                .map(|label| &label.value)
-        };
-        let text = |name| {
-            if let Some(LabelValue::Text(text)) = value(name) {
-                Some(text.as_str())
-            } else {
-                None
+        let mut state = None;
+        let mut reason = None;
+        let mut is_for_disk = false;
+        let mut waker = None;
+        for label in &profile.labels[labels?] {
+            match (label.name.as_str(), &label.value) {
+                (STATE, LabelValue::Text(name)) => {
+                    state = ThreadState::ALL
+                        .into_iter()
+                        .find(|state| state.name() == name);
+                }
+                (REASON, LabelValue::Text(text)) => reason = Some(text.as_str()),
+                (DEVICE, LabelValue::Text(_)) => is_for_disk = true,
+                (WAKER, LabelValue::Stack(stack)) => waker = Some(*stack),
+                _ => {}
             }
-        };
-        let state = text(STATE)?;
+        }
         Some(Self {
-            state: State::ALL.into_iter().find(|known| known.name() == state)?,
-            reason: text(REASON),
-            is_for_disk: text(DEVICE).is_some(),
-            waker: if let Some(&LabelValue::Stack(stack)) = value(WAKER) {
-                Some(stack)
-            } else {
-                None
-            },
+            state: state?,
+            reason,
+            is_for_disk,
+            waker,
         })
     }
 }

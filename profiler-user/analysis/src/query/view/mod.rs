@@ -1,89 +1,153 @@
-//! A profile as it is read: the selected samples of all runs, each charged to a frame.
+//! A profile as it is read: the selected samples of all runs, each attributed to a frame.
 //!
-//! The *margin* is the one number that stands beside a source line. It is the sum of some metrics, with
-//! weighted ones scaled to hits. Every ranking goes by one metric alone, since a sum may mix ticks and faults.
+//! The *margin* is the one number that stands beside a line in the files that `annotate` writes. It is the sum of some
+//! metrics, with weighted ones scaled to hits. Rankings and shares go by one metric alone, the *ranked* one, since a
+//! sum may mix timer ticks with page faults.
 
 mod attribution;
+mod builder;
+mod selected_run;
 mod selection;
 #[cfg(test)]
 mod tests;
 
-pub use attribution::{Attributor, Focus, Suffix};
+pub use attribution::{AttributedFrame, Attributor, Focus, Site, Suffix};
 pub use selection::Selection;
 
-use super::Site;
+use builder::{Peaks, ViewBuilder};
 use lineheat_model::profile::{
-    Accuracy, Attribution, Combine, LabelsId, LiveChange, Metric, ModuleKind, Place, Profile, Run,
-    Sample, Shares, StackId, ThreadId, Truncation,
+    Accuracy, LabelsId, Module, Place, Profile, StackId, ThreadId, Truncation,
 };
 use rustc_hash::FxHashMap;
-use std::{borrow::Cow, cell::LazyCell, ops};
+use std::ops;
 
+/// The selected samples of a profile, with their totals.
 pub struct View {
-    /// The metrics that the margin sums.
+    /// The indices of the metrics that the margin sums.
     pub margin: Vec<usize>,
-    /// The metric that rankings go by.
+    /// The index of the metric that rankings go by.
     pub ranked: usize,
+    /// The files whose lines take over the cost of the other code that they call.
     pub focus: Focus,
+    /// The samples that have a stack.
     pub samples: Vec<AttributedSample>,
     /// The sum of `samples`.
     pub located: Amounts,
+    /// The cost in the kernel that has no stack.
     pub kernel: Amounts,
+    /// The cost in user code that no known mapping holds.
     pub unknown: Amounts,
+    /// The cost of the samples that were lost.
     pub lost: Amounts,
-    /// The sum of all four, divided in another way.
+    /// All of the cost, with a stack or without, divided by run and by labels.
     pub parts: FxHashMap<Part, Amounts>,
-    /// The variances of `kernel`, and of all else, by metric.
+    /// The variance of `kernel` in each metric.
     pub kernel_variances: Vec<f64>,
+    /// The variance of all other cost in each metric.
     pub other_variances: Vec<f64>,
-    /// Whether some cost stays in a skipped function, since no caller was recorded.
+    /// Whether some cost stays in a skipped function, because no caller was recorded.
     pub lacks_callers: bool,
-    /// For one run of a heap: in order of time, changes in the live bytes of one of `samples`.
-    pub live: Vec<(u64, usize, i64)>,
-    /// The time that is selected of that run.
+    /// The changes in a heap's live bytes, in order of time. The list is empty unless exactly one run has any.
+    pub live: Vec<LiveBytesChange>,
+    /// The selected time of the run that `live` is of, in nanoseconds.
     pub span: ops::Range<u64>,
 }
 
+/// The key of [`View::parts`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Part {
-    /// Its index.
+    /// The index of the run.
     pub run: u32,
+    /// The labels of the samples.
     pub labels: Option<LabelsId>,
-    /// Whether it is counted in [`View::kernel`].
+    /// Whether the cost is counted in [`View::kernel`].
     pub is_kernel: bool,
 }
 
-/// Who pays under one rule.
-struct Payers<'a> {
-    skipping: Option<&'a Attributor>,
-    plain: Option<&'a Attributor>,
+/// A change in the live bytes of one sample of a heap.
+#[derive(Clone, Copy)]
+pub struct LiveBytesChange {
+    /// Nanoseconds since the start of the run.
+    pub time: u64,
+    /// An index into [`View::samples`].
+    pub sample: usize,
+    /// The bytes that were allocated, less those that were freed.
+    pub bytes: i64,
 }
 
-/// A sample with a stack, charged by its metrics' rule.
+/// The reasons for which cost is in no user code that is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Unplaced {
+    /// The cost arose in the kernel, and no user line that entered the kernel takes it.
+    Kernel,
+    /// The cost arose at an unknown stack.
+    Unknown,
+    /// The samples were lost.
+    Lost,
+}
+
+impl Unplaced {
+    /// Every reason, in the order in which outputs list them.
+    pub const ALL: [Self; 3] = [Self::Kernel, Self::Unknown, Self::Lost];
+
+    /// Returns the words that follow an amount.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Kernel => "in the kernel",
+            Self::Unknown => "at no known stack",
+            Self::Lost => "lost",
+        }
+    }
+
+    /// Returns the place at which a profile holds such cost.
+    pub fn place(self) -> Place {
+        match self {
+            Self::Kernel => Place::Kernel,
+            Self::Unknown => Place::Unknown,
+            Self::Lost => Place::Lost,
+        }
+    }
+}
+
+/// A sample that has a stack, attributed by the rule of its metrics and by `--skip`. The focus applies later.
 pub struct AttributedSample {
+    /// The frames from the attributed one outward.
     pub frames: Suffix,
-    /// Its whole stack, if that starts with kernel frames. Those have no lines, so they never pay.
+    /// The whole stack, if it starts with kernel frames that pass their cost to the line that entered the kernel.
     pub in_kernel: Option<StackId>,
-    /// The index of its run.
+    /// The index of the sample's run.
     pub run: u32,
-    /// Its index among the selected samples of that run.
+    /// The sample's index among the selected samples of that run.
     pub row: u32,
+    /// The sample's thread.
     pub thread: ThreadId,
+    /// Why the stack is truncated, if it is.
     pub truncation: Option<Truncation>,
+    /// The sample's labels, such as its thread state.
     pub labels: Option<LabelsId>,
+    /// The sample's cost.
     pub amounts: Amounts,
-    /// By metric, or empty if its run has none.
+    /// The variance of each metric's value. It is empty if the run has no variances.
     pub variances: Box<[f64]>,
 }
 
-/// A value for each metric, and what the margin shows of them.
+impl AttributedSample {
+    fn frames_with_kernel(&self) -> Suffix {
+        self.in_kernel.map_or(self.frames, Suffix::whole)
+    }
+}
+
+/// A value for each metric, and the margin's sum of them. Indexing by a metric gives its value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Amounts {
+    /// The value of each metric.
     pub values: Box<[u64]>,
+    /// The number that the margin shows.
     pub margin: u64,
 }
 
 impl Amounts {
+    /// Returns a zero for each of the profile's metrics.
     pub fn zero(profile: &Profile) -> Self {
         Self {
             values: vec![0; profile.metrics.len()].into(),
@@ -91,6 +155,7 @@ impl Amounts {
         }
     }
 
+    /// Whether every metric is zero.
     pub fn is_zero(&self) -> bool {
         self.values.iter().all(|&value| value == 0)
     }
@@ -106,320 +171,114 @@ impl ops::Index<usize> for Amounts {
 
 impl ops::AddAssign<&Self> for Amounts {
     fn add_assign(&mut self, other: &Self) {
-        self.values
-            .iter_mut()
-            .zip(&other.values)
-            .for_each(|(sum, value)| *sum += value);
+        for (sum, value) in self.values.iter_mut().zip(&other.values) {
+            *sum += value;
+        }
         self.margin += other.margin;
     }
 }
 
 impl View {
-    /// It has no focus yet, since that may depend on where sources are found.
+    /// Selects and attributes the samples. The view has no focus yet, since that can depend on where sources are found.
     pub fn of(profile: &Profile, selection: &Selection) -> Self {
         Self::skipping(profile, selection, &[])
     }
 
-    /// What the functions that match `skip` cost is charged to their callers.
+    /// Like [`of`](Self::of), but the cost of the functions that match `skip` goes to their callers.
     pub fn skipping(profile: &Profile, selection: &Selection, skip: &[String]) -> Self {
-        Self::combining(profile, selection, skip, |metric| metric.combine)
+        ViewBuilder::build(profile, selection, skip, Peaks::OfHighestRun)
     }
 
-    /// It keeps the peak of every run, for a reader that selects further and then finds the highest.
+    /// Keeps the heap peak of every run, for a reader that selects further and then finds the highest itself.
     pub fn with_every_peak(profile: &Profile, selection: &Selection) -> Self {
-        Self::combining(profile, selection, &profile.focus.skip, |_| Combine::Sum)
+        ViewBuilder::build(profile, selection, &profile.focus.skip, Peaks::OfEveryRun)
     }
 
-    fn combining(
-        profile: &Profile,
-        selection: &Selection,
-        skip: &[String],
-        combine: fn(&Metric) -> Combine,
-    ) -> Self {
-        let [located, kernel, unknown, lost] = [(); 4].map(|()| Amounts::zero(profile));
-        let mut view = Self {
-            margin: profile.margin.clone(),
-            ranked: profile
-                .ranked
-                .or(profile.margin.first().copied())
-                .unwrap_or(0),
-            focus: Focus::default(),
-            samples: Vec::new(),
-            located,
-            kernel,
-            unknown,
-            lost,
-            parts: FxHashMap::default(),
-            kernel_variances: vec![0.0; profile.metrics.len()],
-            other_variances: vec![0.0; profile.metrics.len()],
-            lacks_callers: false,
-            live: Vec::new(),
-            span: 0..0,
-        };
-        let runs: Vec<Cow<Run>> = profile
-            .runs
+    /// Returns the samples that have some of a metric.
+    pub fn samples_with(&self, metric: usize) -> impl Iterator<Item = &AttributedSample> {
+        self.samples
             .iter()
-            .map(|run| selection.apply(profile, run))
-            .collect();
-        // For a maximum, the one run that counts. Of equal runs it is the first.
-        let highest = |(metric, facts): (usize, &Metric)| {
-            let candidates = (0..runs.len())
-                .rev()
-                .filter(|_| combine(facts) == Combine::Maximum);
-            candidates.max_by_key(|&run| runs[run].total(metric))
-        };
-        let highest: Vec<Option<usize>> = profile.metrics.iter().enumerate().map(highest).collect();
-        const RULES: [Attribution; 2] = [Attribution::Leaf, Attribution::AllocationSite];
-        let requesters =
-            LazyCell::new(|| Attributor::of(profile, Attribution::AllocationSite, &skip[..0]));
-        let skipping =
-            RULES.map(|rule| (!skip.is_empty()).then(|| Attributor::of(profile, rule, skip)));
-        let is_live = |run: &&Cow<Run>| {
-            run.timeline
-                .as_ref()
-                .is_some_and(|timeline| !timeline.live.is_empty())
-        };
-        let has_one_history = runs.iter().filter(is_live).count() == 1;
-        for (index, run) in runs.iter().enumerate() {
-            let columns = RULES.map(|rule| {
-                let counts = |metric: usize| {
-                    profile.metrics[metric].attribution == rule
-                        && highest[metric].is_none_or(|run| run == index)
-                };
-                (
-                    rule,
-                    Vec::from_iter(
-                        run.metrics
-                            .iter()
-                            .copied()
-                            .enumerate()
-                            .filter(|&(_, metric)| counts(metric)),
-                    ),
-                )
-            });
-            let mut charged = Vec::new();
-            for (row, sample) in (0..).zip(run.samples.iter()) {
-                let before = view.samples.len();
-                // A sample whose metrics have different rules is charged in two parts.
-                for ((rule, columns), skipping) in columns.iter().zip(&skipping) {
-                    if columns
-                        .iter()
-                        .any(|&(column, _)| sample.values[column] != 0)
-                    {
-                        let plain = (*rule == Attribution::AllocationSite).then(|| &*requesters);
-                        view.add(
-                            profile,
-                            (index as u32, row),
-                            sample,
-                            columns,
-                            Payers {
-                                skipping: skipping.as_ref(),
-                                plain,
-                            },
-                        );
-                    }
-                }
-                charged.extend(has_one_history.then(|| (before..view.samples.len()).last()));
-            }
-            if let Some(timeline) = run
-                .timeline
-                .as_ref()
-                .filter(|_| has_one_history && is_live(&run))
-            {
-                let place = |change: &LiveChange| {
-                    Some((
-                        timeline.time_of(change.step),
-                        charged[change.sample as usize]?,
-                        change.bytes,
-                    ))
-                };
-                view.live = timeline.live.iter().filter_map(place).collect();
-                view.span = selection.span(run);
-            }
-        }
-        view.fill_margin(profile);
-        view.samples
-            .iter()
-            .for_each(|sample| view.located += &sample.amounts);
-        view
+            .filter(move |sample| sample.amounts[metric] != 0)
     }
 
-    /// Takes these `columns` of the sample, each with its metric.
-    fn add(
-        &mut self,
-        profile: &Profile,
-        (run, row): (u32, u32),
-        sample: Sample,
-        columns: &[(usize, usize)],
-        payers: Payers,
-    ) {
-        let Sample {
-            key,
-            values,
-            variances: row_variances,
-        } = sample;
-        let mut amounts = Amounts::zero(profile);
-        let mut variances = vec![
-            0.0;
-            if row_variances.is_empty() {
-                0
-            } else {
-                profile.metrics.len()
-            }
-        ];
-        let sums = if key.place == Place::Kernel {
-            &mut self.kernel_variances
-        } else {
-            &mut self.other_variances
-        };
-        for &(column, metric) in columns {
-            amounts.values[metric] = values[column];
-            if let Some(&variance) = row_variances.get(column) {
-                variances[metric] = variance;
-                sums[metric] += variance;
-            }
-        }
-        let part = Part {
-            run,
-            labels: key.labels,
-            is_kernel: key.place == Place::Kernel,
-        };
-        *self
-            .parts
-            .entry(part)
-            .or_insert_with(|| Amounts::zero(profile)) += &amounts;
-        match (key.place, key.thread) {
-            (Place::Stack(whole), Some(thread)) => {
-                let is_users = |&node: &StackId| {
-                    profile.modules[profile.locations[profile.stacks[node].location].module].kind
-                        != ModuleKind::Kernel
-                };
-                let stack = profile.nodes(whole).find(is_users).unwrap_or(whole);
-                let in_kernel = (stack != whole).then_some(whole);
-
-                let skipped = payers
-                    .skipping
-                    .map(|requesters| requesters.find(profile, stack));
-                let has_callers = profile.runs[run as usize].has_callers;
-                self.lacks_callers |= matches!(skipped, Some(None)) && !has_callers;
-                let requester = skipped
-                    .flatten()
-                    .or_else(|| payers.plain?.find(profile, stack));
-                let has_callers = has_callers || payers.plain.is_none();
-                let frames = Suffix {
-                    has_callers,
-                    ..requester.unwrap_or(Suffix::whole(stack))
-                };
-                // Where callers were not wanted, a stack is whole once it reaches the frame that pays.
-                let truncation = key
-                    .truncation
-                    .filter(|_| has_callers || requester.is_none());
-                let labels = key.labels;
-                let variances = variances.into();
-                self.samples.push(AttributedSample {
-                    frames,
-                    in_kernel,
-                    run,
-                    row,
-                    thread,
-                    truncation,
-                    labels,
-                    amounts,
-                    variances,
-                });
-            }
-            (Place::Kernel, _) => self.kernel += &amounts,
-            (Place::Lost, _) => self.lost += &amounts,
-            _ => self.unknown += &amounts,
-        }
-    }
-
-    fn fill_margin(&mut self, profile: &Profile) {
-        for &metric in &self.margin {
-            let mut samples: Vec<&mut AttributedSample> = self.samples.iter_mut().collect();
-            let (hits, events) = match profile.metrics[metric].accuracy {
-                Accuracy::Weighted {
-                    samples: hits,
-                    events,
-                } if hits < events => (hits, events),
-                _ => (1, 1),
-            };
-            // In this order, each line is off by less than one hit.
-            if hits != events {
-                samples.sort_by_cached_key(|sample| {
-                    sample
-                        .frames
-                        .sites(profile)
-                        .next()
-                        .map(|site| (site.frame.source_line(), site.location))
-                });
-            }
-            let mut shares = Shares::new(events, hits);
-            for AttributedSample { amounts, .. } in samples {
-                amounts.margin += shares.next(amounts[metric]);
-            }
-            for amounts in [&mut self.kernel, &mut self.unknown, &mut self.lost] {
-                amounts.margin += Shares::new(events, hits).next(amounts[metric]);
-            }
-        }
-    }
-
-    /// Everything counted under a metric, at a location or not.
+    /// Returns all that was counted in a metric, with a stack or without.
     pub fn total(&self, metric: usize) -> u64 {
         self.located[metric] + self.kernel[metric] + self.unknown[metric] + self.lost[metric]
     }
 
-    /// The part of `located` that is in no user code, but in the module that stands for `place`.
-    pub fn standing_for(&self, profile: &Profile, place: Place) -> Amounts {
-        let mut sum = Amounts::zero(profile);
-        if profile
-            .modules
-            .iter()
-            .any(|module| module.stands_for() == Some(place))
-        {
-            let is_there = |site: Site| profile.modules[site.module].stands_for() == Some(place);
-            let samples = self
-                .samples
-                .iter()
-                .filter(|sample| self.sites(profile, sample).next().is_some_and(is_there));
-            samples.for_each(|sample| sum += &sample.amounts);
-        }
-        sum
-    }
-
-    /// What a metric's shares are of. Wall time is all of the time, so what has no stack counts too.
+    /// Returns the amount that a metric's shares are of, in every output.
     pub fn whole(&self, profile: &Profile, metric: usize) -> u64 {
-        if profile.metrics[metric].accuracy == Accuracy::Apportioned {
+        if self.shares_include_unplaced(profile, metric) {
             self.total(metric)
         } else {
             self.located[metric]
         }
     }
 
-    /// All of the sample's frames, whatever the focus, with the kernel's first.
+    /// Whether shares are also of the cost that has no stack. That holds for wall time, which must add up to the time
+    /// that passed. Samples follow stap-profile-annotate, whose shares are of the hits in user code.
+    pub fn shares_include_unplaced(&self, profile: &Profile, metric: usize) -> bool {
+        profile.metrics[metric].accuracy == Accuracy::Apportioned
+    }
+
+    /// Returns the amount that the shares of margins are of.
+    pub fn whole_margin(&self, profile: &Profile) -> u64 {
+        let without_stack = |&metric: &usize| self.whole(profile, metric) - self.located[metric];
+        self.located.margin + self.margin.iter().map(without_stack).sum::<u64>()
+    }
+
+    /// Returns the cost that has no stack for one reason.
+    pub fn without_stack(&self, kind: Unplaced) -> &Amounts {
+        match kind {
+            Unplaced::Kernel => &self.kernel,
+            Unplaced::Unknown => &self.unknown,
+            Unplaced::Lost => &self.lost,
+        }
+    }
+
+    /// Returns all cost that is in no known user code for one reason. That is the cost without a stack, and the cost
+    /// that is attributed to a module such as `[kernel]`, which stands for the reason.
+    pub fn unplaced(&self, profile: &Profile, kind: Unplaced) -> Amounts {
+        let mut sum = self.without_stack(kind).clone();
+        let stands_for_reason = |module: &Module| module.stands_for() == Some(kind.place());
+        if profile.modules.iter().any(stands_for_reason) {
+            for sample in &self.samples {
+                let attributed = self.sites(profile, sample).next();
+                if attributed.is_some_and(|site| stands_for_reason(&profile.modules[site.module])) {
+                    sum += &sample.amounts;
+                }
+            }
+        }
+        sum
+    }
+
+    /// Returns how much of a metric is in stacks that are truncated for one reason.
+    pub fn truncated(&self, truncation: Truncation, metric: usize) -> u64 {
+        let truncated = self
+            .samples
+            .iter()
+            .filter(|sample| sample.truncation == Some(truncation));
+        truncated.map(|sample| sample.amounts[metric]).sum()
+    }
+
+    /// Returns all of a sample's frames, whatever the focus. The kernel's frames come first.
     pub fn all_sites<'a>(
         profile: &'a Profile,
         sample: &AttributedSample,
     ) -> impl Iterator<Item = Site> + use<'a> {
-        sample
-            .in_kernel
-            .map_or(sample.frames, Suffix::whole)
-            .sites(profile)
+        sample.frames_with_kernel().sites(profile)
     }
 
-    /// As `sites`, with the kernel's frames first unless the focus has moved the cost.
+    /// Like [`sites`](Self::sites), but starts with the kernel's frames unless the focus has moved the cost.
     pub fn sites_with_kernel<'a>(
         &self,
         profile: &'a Profile,
         sample: &AttributedSample,
     ) -> impl Iterator<Item = Site> + use<'a> {
-        self.focus.sites(
-            profile,
-            sample.in_kernel.map_or(sample.frames, Suffix::whole),
-        )
+        self.focus.sites(profile, sample.frames_with_kernel())
     }
 
-    /// The sample's frames from the one that pays outward. There is always one.
+    /// Returns a sample's frames from the attributed one outward. There is always at least one.
     pub fn sites<'a>(
         &self,
         profile: &'a Profile,

@@ -1,53 +1,100 @@
-//! `--from`, `--to`, `--thread` and `--process`: which samples count.
+//! The choice of samples that `--from`, `--to`, `--thread` and `--process` make, and the messages about it.
 
 use indexmap::IndexSet;
-use lineheat_model::profile::{
-    Combine, FIRST_STEP, LiveChange, Profile, Run, Samples, Thread, TimeRow, Timeline,
-};
-use std::{borrow::Cow, ops::Range, time::Duration};
+use lineheat_model::profile::{FIRST_STEP, Profile, Run, Thread};
+use std::{ops::Range, time::Duration};
 
-/// The kernel keeps no more of a thread's name.
-const NAME_BYTES: usize = 15;
-const NAMES_SHOWN: usize = 8;
+/// The kernel keeps this many bytes of a thread's name.
+const MAX_NAME_BYTES: usize = 15;
+const MAX_NAMES_SUGGESTED: usize = 8;
 
-/// By default, everything.
+/// A choice of times and threads. By default, everything is selected.
 #[derive(Clone, Default)]
 pub struct Selection {
-    /// Since each run's start.
+    /// The start of the selected time, counted from the start of each run.
     pub from: Option<Duration>,
+    /// The end of the selected time.
     pub to: Option<Duration>,
-    /// Names or ids.
+    /// The names or ids of the selected threads. If there are none, all threads are selected.
     pub threads: Vec<String>,
+    /// The names or ids of the selected processes. If there are none, all processes are selected.
     pub processes: Vec<String>,
 }
 
-/// A thread's or its process's id and name.
-type Identity = fn(&Thread) -> (u32, &str);
+/// The two kinds of task that can be selected.
+#[derive(Clone, Copy)]
+enum TaskKind {
+    Thread,
+    Process,
+}
 
-fn is_named(wanted: &str, (id, name): (u32, &str)) -> bool {
-    let kept = String::from_utf8_lossy(&wanted.as_bytes()[..wanted.len().min(NAME_BYTES)]);
-    wanted == name || kept == name || wanted.parse() == Ok(id)
+impl TaskKind {
+    const ALL: [Self; 2] = [Self::Thread, Self::Process];
+
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Thread => "thread",
+            Self::Process => "process",
+        }
+    }
+
+    fn name_of(self, thread: &Thread) -> &str {
+        match self {
+            Self::Thread => &thread.name,
+            Self::Process => &thread.process,
+        }
+    }
+
+    /// Whether `wanted` is the name or the id of the thread, or of its process.
+    fn matches(self, wanted: &str, thread: &Thread) -> bool {
+        let id = match self {
+            Self::Thread => thread.tid,
+            Self::Process => thread.pid,
+        };
+        let name = self.name_of(thread);
+        let as_kernel_keeps_it =
+            String::from_utf8_lossy(&wanted.as_bytes()[..wanted.len().min(MAX_NAME_BYTES)]);
+        wanted == name || as_kernel_keeps_it == name || wanted.parse() == Ok(id)
+    }
+
+    fn suggestion(self, profile: &Profile) -> String {
+        let names: IndexSet<&str> = profile
+            .threads
+            .iter()
+            .map(|thread| self.name_of(thread))
+            .collect();
+        if names.is_empty() {
+            return "none was seen".to_owned();
+        }
+        let more = if names.len() > MAX_NAMES_SUGGESTED {
+            " and others"
+        } else {
+            ""
+        };
+        let shown: Vec<&str> = names.into_iter().take(MAX_NAMES_SUGGESTED).collect();
+        format!("choose from {}{more}", shown.join(", "))
+    }
 }
 
 impl Selection {
+    /// Whether only a part of the time is selected.
     pub fn has_times(&self) -> bool {
-        self.from.or(self.to).is_some()
+        self.from.is_some() || self.to.is_some()
     }
 
+    /// Whether only some threads or processes are selected.
     pub fn has_tasks(&self) -> bool {
-        !(self.threads.is_empty() && self.processes.is_empty())
+        !self.threads.is_empty() || !self.processes.is_empty()
     }
 
-    fn tasks(&self) -> [(&str, &[String], Identity); 2] {
-        [
-            ("thread", &self.threads, |thread| (thread.tid, &thread.name)),
-            ("process", &self.processes, |thread| {
-                (thread.pid, &thread.process)
-            }),
-        ]
+    fn wanted(&self, kind: TaskKind) -> &[String] {
+        match kind {
+            TaskKind::Thread => &self.threads,
+            TaskKind::Process => &self.processes,
+        }
     }
 
-    /// Fails, with the cause and its remedy, if the run did not keep what the selection goes by.
+    /// Fails with a message if the run did not keep the times or the threads that the selection needs.
     pub fn check(&self, run: &Run) -> Result<(), &'static str> {
         if self.has_times() && run.timeline.is_none() {
             return Err(
@@ -60,30 +107,29 @@ impl Selection {
         Ok(())
     }
 
-    /// What it asks for that the profile does not have, with the remedy.
+    /// Returns a message if the selection asks for a thread, a process or a time that is missing from the profile.
     pub fn lack(&self, profile: &Profile) -> Option<String> {
-        for (kind, wanted, identity) in self.tasks() {
-            let known = || profile.threads.iter().map(identity);
-            if let Some(wanted) = wanted
-                .iter()
-                .find(|wanted| !known().any(|known| is_named(wanted, known)))
-            {
-                let names: IndexSet<&str> = known().map(|(_, name)| name).collect();
-                let more = if names.len() > NAMES_SHOWN {
-                    " and others"
-                } else {
-                    ""
-                };
-                let names = Vec::from_iter(names.into_iter().take(NAMES_SHOWN)).join(", ");
-                let choice = if names.is_empty() {
-                    "none was seen".to_owned()
-                } else {
-                    format!("choose from {names}{more}")
-                };
-                return Some(format!("there is no {kind} {wanted}; {choice}"));
+        for kind in TaskKind::ALL {
+            for wanted in self.wanted(kind) {
+                if !profile
+                    .threads
+                    .iter()
+                    .any(|thread| kind.matches(wanted, thread))
+                {
+                    return Some(format!(
+                        "there is no {} {wanted}; {}",
+                        kind.noun(),
+                        kind.suggestion(profile)
+                    ));
+                }
             }
         }
-        if self.has_tasks() && !profile.threads.iter().any(|thread| self.holds(thread)) {
+        if self.has_tasks()
+            && !profile
+                .threads
+                .iter()
+                .any(|thread| self.holds_thread(thread))
+        {
             return Some("no such --thread is in such a --process; drop one of the two".to_owned());
         }
         let from = self.from?;
@@ -96,13 +142,10 @@ impl Selection {
         })
     }
 
-    /// Says how precise the window is, where that is less than usual.
+    /// Returns a message if the selected time gives less precise figures than usual.
     pub fn note(&self, profile: &Profile) -> Option<String> {
-        let step = profile
-            .runs
-            .iter()
-            .filter_map(|run| Some(run.timeline.as_ref()?.step))
-            .max()?;
+        let timelines = profile.runs.iter().filter_map(|run| run.timeline.as_ref());
+        let step = timelines.map(|timeline| timeline.step).max()?;
         let milliseconds = Duration::from_nanos(step).as_millis();
         if profile
             .runs
@@ -120,145 +163,30 @@ impl Selection {
         })
     }
 
-    fn holds(&self, thread: &Thread) -> bool {
-        self.tasks().into_iter().all(|(_, wanted, identity)| {
-            wanted.is_empty()
-                || wanted
-                    .iter()
-                    .any(|wanted| is_named(wanted, identity(thread)))
+    pub(super) fn holds_thread(&self, thread: &Thread) -> bool {
+        TaskKind::ALL.into_iter().all(|kind| {
+            let wanted = self.wanted(kind);
+            wanted.is_empty() || wanted.iter().any(|wanted| kind.matches(wanted, thread))
         })
     }
 
-    fn holds_time(&self, time: u64) -> bool {
-        let time = Duration::from_nanos(time);
-        self.from.is_none_or(|from| from <= time) && self.to.is_none_or(|to| time < to)
+    pub(super) fn starts_after(&self, nanoseconds: u64) -> bool {
+        self.from
+            .is_some_and(|from| Duration::from_nanos(nanoseconds) < from)
     }
 
-    /// In nanoseconds.
+    pub(super) fn holds_time(&self, nanoseconds: u64) -> bool {
+        !self.starts_after(nanoseconds)
+            && self
+                .to
+                .is_none_or(|to| Duration::from_nanos(nanoseconds) < to)
+    }
+
+    /// Returns the selected time of a run, in nanoseconds.
     pub fn span(&self, run: &Run) -> Range<u64> {
-        let end = run.elapsed.unwrap_or_default();
-        let [from, to] = [self.from.unwrap_or_default(), self.to.unwrap_or(end)]
-            .map(|time| time.min(end).as_nanos() as u64);
-        from..to
-    }
-
-    /// The column of a heap's peak, if that lies outside the selected time.
-    fn missed_peak(&self, profile: &Profile, run: &Run) -> Option<usize> {
-        let timeline = run.timeline.as_ref()?;
-        let column = run
-            .metrics
-            .iter()
-            .position(|&metric| profile.metrics[metric].combine == Combine::Maximum)?;
-        let peak = timeline
-            .rows
-            .iter()
-            .find(|row| row.cell as usize % run.metrics.len() == column)?;
-        (!self.holds_time(timeline.time_of(peak.step))).then_some(column)
-    }
-
-    /// Each sample's live bytes at that border between selected steps where their sum is highest.
-    fn live_at_highest(&self, run: &Run) -> Vec<i64> {
-        let mut live = vec![0; run.samples.keys.len()];
-        let Some(timeline) = &run.timeline else {
-            return live;
-        };
-        let is_before = |time| {
-            self.from
-                .is_some_and(|from| Duration::from_nanos(time) < from)
-        };
-        let mut sum = 0;
-        let mut count = 0;
-        let mut highest = (0, 0);
-        for changes in timeline.live.chunk_by(|one, other| one.step == other.step) {
-            sum = sum + changes.iter().map(|change| change.bytes).sum::<i64>();
-            count = count + changes.len();
-            let time = timeline.time_of(changes[0].step);
-            if is_before(time) || (self.holds_time(time) && sum > highest.0) {
-                highest = (sum, count);
-            }
-        }
-        timeline.live[..highest.1]
-            .iter()
-            .for_each(|change| live[change.sample as usize] += change.bytes);
-        live
-    }
-
-    /// The selected part of one of the profile's runs. What has no known thread or time is outside any choice of them.
-    pub fn apply<'a>(&self, profile: &Profile, run: &'a Run) -> Cow<'a, Run> {
-        if !self.has_times() && !self.has_tasks() {
-            return Cow::Borrowed(run);
-        }
-        let Timeline {
-            step,
-            mut rows,
-            live,
-        } = run.timeline.clone().unwrap_or_default();
-        rows.retain(|row| {
-            run.timeline
-                .as_ref()
-                .is_some_and(|timeline| self.holds_time(timeline.time_of(row.step)))
-        });
-        let mut values = run.samples.values.clone();
-        if self.has_times() {
-            values.fill(0);
-            rows.iter()
-                .for_each(|row| values[row.cell as usize] += row.amount);
-            if let Some(column) = self.missed_peak(profile, run) {
-                let cells = values.iter_mut().skip(column).step_by(run.metrics.len());
-                cells
-                    .zip(self.live_at_highest(run))
-                    .for_each(|(value, live)| *value = live.max(0) as u64);
-            }
-        }
-
-        let mut kept = Samples::default();
-        let mut new_cells = vec![None; values.len()];
-        for (row, sample) in run.samples.iter().enumerate() {
-            let cells = row * sample.values.len()..(row + 1) * sample.values.len();
-            let is_chosen = !self.has_tasks()
-                || sample
-                    .key
-                    .thread
-                    .is_some_and(|id| self.holds(&profile.threads[id]));
-            if !is_chosen || values[cells.clone()].iter().all(|&value| value == 0) {
-                continue;
-            }
-            kept.keys.push(sample.key);
-            for cell in cells {
-                new_cells[cell] = Some(kept.values.len() as u32);
-                kept.values.push(values[cell]);
-                let share = values[cell] as f64 / run.samples.values[cell].max(1) as f64;
-                kept.variances.extend(
-                    run.samples
-                        .variances
-                        .get(cell)
-                        .map(|variance| variance * share),
-                );
-            }
-        }
-        let rows = rows.into_iter().filter_map(|row| {
-            Some(TimeRow {
-                cell: new_cells[row.cell as usize]?,
-                ..row
-            })
-        });
-        let columns = run.metrics.len() as u32;
-        let moved = |change: LiveChange| {
-            Some(LiveChange {
-                sample: (*new_cells.get((change.sample * columns) as usize)?)? / columns,
-                ..change
-            })
-        };
-        let live = live.into_iter().filter_map(moved).collect();
-        let timeline = run.timeline.is_some().then(|| Timeline {
-            step,
-            rows: rows.collect(),
-            live,
-        });
-        Cow::Owned(Run {
-            samples: kept,
-            timeline,
-            ..run.clone()
-        })
+        let elapsed = run.elapsed.unwrap_or_default();
+        let from = self.from.unwrap_or_default().min(elapsed);
+        let to = self.to.unwrap_or(elapsed).min(elapsed);
+        from.as_nanos() as u64..to.as_nanos() as u64
     }
 }

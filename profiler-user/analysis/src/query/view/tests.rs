@@ -1,7 +1,9 @@
+//! Exact tests of attribution and selection, on small made-up profiles.
+
 use super::*;
 use crate::query::{Merger, costs_by};
 use lineheat_model::profile::{
-    FocusRules, Metric,
+    Accuracy, FocusRules, Metric,
     example::{Example, bytes, peak, ticks},
 };
 use std::time::Duration;
@@ -13,26 +15,30 @@ fn whole(profile: &Profile) -> View {
     View::of(profile, &Selection::default())
 }
 
-/// Each function that pays, with its own cost.
-fn payers(profile: &Profile, view: &View, amount: impl Fn(&Amounts) -> u64) -> Vec<(String, u64)> {
+/// Returns the name and the self cost of each function that has one.
+fn self_costs(
+    profile: &Profile,
+    view: &View,
+    amount: impl Fn(&Amounts) -> u64,
+) -> Vec<(String, u64)> {
     let costs = costs_by(profile, view, &view.focus, |_, site| {
         Some(profile.function_name(site.frame.function))
     });
-    let mut payers: Vec<_> = costs
+    let mut self_costs: Vec<_> = costs
         .into_iter()
         .map(|(name, cost)| (name.to_owned(), amount(&cost.own)))
         .collect();
-    payers.retain(|(_, amount)| *amount != 0);
-    payers.sort();
-    payers
+    self_costs.retain(|(_, amount)| *amount != 0);
+    self_costs.sort();
+    self_costs
 }
 
 #[track_caller]
-fn assert_paid(profile: &Profile, view: &View, metric: &str, expected: &[(&str, u64)]) {
+fn assert_attributed(profile: &Profile, view: &View, metric: &str, expected: &[(&str, u64)]) {
     let metric = profile.metric_named(metric).unwrap();
-    let payers = payers(profile, view, |amounts| amounts[metric]);
+    let self_costs = self_costs(profile, view, |amounts| amounts[metric]);
     assert_eq!(
-        payers
+        self_costs
             .iter()
             .map(|(name, amount)| (&**name, *amount))
             .collect::<Vec<_>>(),
@@ -42,19 +48,19 @@ fn assert_paid(profile: &Profile, view: &View, metric: &str, expected: &[(&str, 
 
 fn merged(profiles: impl IntoIterator<Item = Profile>) -> Profile {
     let mut merger = Merger::default();
-    profiles
-        .into_iter()
-        .for_each(|profile| merger.add(profile).unwrap());
+    for profile in profiles {
+        merger.add(profile).unwrap();
+    }
     merger.finish()
 }
 
 #[test]
-fn each_metric_is_charged_by_its_own_rule_in_either_order() {
+fn each_metric_is_attributed_by_its_own_rule_in_either_order() {
     let cpu = Example::of(&[ticks()]).add(THROUGH_VECTOR, &[5]).finish();
     let heap = Example::of(&[bytes()]).add(THROUGH_VECTOR, &[64]).finish();
     for profile in [merged([cpu.clone(), heap.clone()]), merged([heap, cpu])] {
-        assert_paid(&profile, &whole(&profile), "ticks", &[("allocate", 5)]);
-        assert_paid(&profile, &whole(&profile), "bytes", &[("fill", 64)]);
+        assert_attributed(&profile, &whole(&profile), "ticks", &[("allocate", 5)]);
+        assert_attributed(&profile, &whole(&profile), "bytes", &[("fill", 64)]);
     }
 }
 
@@ -62,7 +68,7 @@ fn each_metric_is_charged_by_its_own_rule_in_either_order() {
 fn what_the_runtime_allocates_for_itself_stays_where_it_fell() {
     let stack = "grow@/rustc/1/alloc.rs:1 < start@/rustc/1/rt.rs:2";
     let profile = Example::of(&[bytes()]).add(stack, &[8]).finish();
-    assert_paid(&profile, &whole(&profile), "bytes", &[("grow", 8)]);
+    assert_attributed(&profile, &whole(&profile), "bytes", &[("grow", 8)]);
 }
 
 #[test]
@@ -81,13 +87,13 @@ fn focus_climbs_from_the_rules_frame_and_leaves_other_stacks_alone() {
             ..whole(&profile)
         }
     };
-    assert_paid(
+    assert_attributed(
         &profile,
         &focused("/home/src"),
         "bytes",
         &[("init", 1), ("main", 64)],
     );
-    assert_paid(
+    assert_attributed(
         &profile,
         &focused("/usr/include"),
         "bytes",
@@ -97,7 +103,7 @@ fn focus_climbs_from_the_rules_frame_and_leaves_other_stacks_alone() {
 }
 
 #[test]
-fn callers_that_were_kept_only_for_charging_are_not_shown() {
+fn callers_that_were_kept_only_for_attribution_are_not_shown() {
     let profile = Example::of(&[bytes()])
         .with(|run| run.has_callers = false)
         .add(THROUGH_VECTOR, &[64])
@@ -121,13 +127,13 @@ fn the_highest_run_stands_for_a_maximum() {
         run("b@/a.c:2", 30),
         run("c@/a.c:3", 30),
     ]);
-    assert_paid(
+    assert_attributed(
         &profile,
         &whole(&profile),
         "bytes",
         &[("a", 10), ("b", 30), ("c", 30)],
     );
-    assert_paid(&profile, &whole(&profile), "peak", &[("b", 30)]);
+    assert_attributed(&profile, &whole(&profile), "peak", &[("b", 30)]);
 }
 
 #[test]
@@ -151,7 +157,7 @@ fn weights_become_hits_that_add_up() {
     let profile = example.finish();
     let view = whole(&profile);
     assert_eq!(
-        payers(&profile, &view, |amounts| amounts.margin),
+        self_costs(&profile, &view, |amounts| amounts.margin),
         [("cold".into(), 2), ("hot".into(), 78)]
     );
     assert_eq!(
@@ -177,11 +183,10 @@ fn phases() -> Profile {
 }
 
 fn tasks(threads: &[&str], processes: &[&str]) -> Selection {
-    let [threads, processes] =
-        [threads, processes].map(|names| names.iter().map(|&name| name.to_owned()).collect());
+    let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
     Selection {
-        threads,
-        processes,
+        threads: owned(threads),
+        processes: owned(processes),
         ..Selection::default()
     }
 }
@@ -199,8 +204,8 @@ fn windows_of_time_divide_every_count() {
     let profile = phases();
     let views =
         [seconds(0, 1), seconds(1, 3), seconds(3, 9)].map(|window| View::of(&profile, &window));
-    assert_paid(&profile, &views[0], "ticks", &[("load", 3)]);
-    assert_paid(&profile, &views[1], "ticks", &[("load", 4), ("work", 10)]);
+    assert_attributed(&profile, &views[0], "ticks", &[("load", 3)]);
+    assert_attributed(&profile, &views[1], "ticks", &[("load", 4), ("work", 10)]);
     assert_eq!(
         views.map(|view| (view.total(0), view.kernel[0])),
         [(3, 0), (16, 2), (20, 0)]

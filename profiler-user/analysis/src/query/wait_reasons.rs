@@ -1,0 +1,181 @@
+//! Why a thread spent its time: the thread states and wait reasons that all outputs show, with their words.
+//!
+//! A sample is labelled with its thread's state and system call. The system call alone can mislead, since `futex`
+//! serves locks, joins and condition variables alike. So the library functions on the stack decide among those.
+
+use super::Suffix;
+use lineheat_model::profile::{
+    FunctionId, Profile,
+    function::brief,
+    wall::{StateLabels, ThreadState},
+};
+use rustc_hash::FxHashMap;
+
+/// A function takes a lock if its name in lower case contains one of these.
+const LOCK_NAME_PARTS: [&str; 4] = ["mutex", "rwlock", "lll_lock", "futex_lock"];
+
+/// Why a thread was off-CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WaitReason<'a> {
+    /// The thread was ready, and waited for a CPU.
+    Runqueue,
+    /// The thread slept on a timer.
+    Sleep,
+    /// The thread waited for a lock.
+    Lock,
+    /// The thread waited for another thread or process to end.
+    Join,
+    /// The thread waited for a disk, in the named system call if that is known.
+    Disk(Option<&'a str>),
+    /// The thread was blocked for another reason, in the named system call if that is known.
+    Other(Option<&'a str>),
+}
+
+/// A [`ThreadState`] with its reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DetailedState<'a> {
+    /// The thread ran user code.
+    User,
+    /// The thread ran in the kernel, for the named system call if that is known.
+    Kernel(Option<&'a str>),
+    /// The thread was off-CPU.
+    OffCpu(WaitReason<'a>),
+    /// The state was not recorded.
+    Unknown,
+}
+
+impl DetailedState<'_> {
+    /// Drops the system call of kernel time and of disk waits, so that a summary has one entry for each.
+    pub fn coarse(self) -> Self {
+        match self {
+            Self::Kernel(_) => Self::Kernel(None),
+            Self::OffCpu(WaitReason::Disk(_)) => Self::OffCpu(WaitReason::Disk(None)),
+            _ => self,
+        }
+    }
+
+    /// Whether the thread was on a CPU.
+    pub fn is_running(self) -> bool {
+        matches!(self, Self::User | Self::Kernel(_))
+    }
+
+    /// Whether the state is worth naming beside a line. Running user code is the normal case, and goes without saying.
+    pub fn is_notable(self) -> bool {
+        self != Self::User
+    }
+
+    /// Returns the words that follow a share of time, such as `waiting for a lock`. They can hold any text that the
+    /// profile does.
+    pub fn words(self) -> String {
+        match self {
+            Self::User => ThreadState::User.words().to_owned(),
+            Self::Kernel(call) => with_call(ThreadState::Kernel.words(), "for", call),
+            Self::OffCpu(reason) => reason.words(),
+            Self::Unknown => "unknown".to_owned(),
+        }
+    }
+}
+
+impl WaitReason<'_> {
+    fn words(self) -> String {
+        match self {
+            Self::Runqueue => ThreadState::Runqueue.words().to_owned(),
+            Self::Sleep => "asleep".to_owned(),
+            Self::Lock => "waiting for a lock".to_owned(),
+            Self::Join => "waiting for a thread or process to end".to_owned(),
+            Self::Disk(call) => with_call("waiting for the disk", "in", call),
+            Self::Other(Some("stopped")) => "stopped".to_owned(),
+            Self::Other(None) => ThreadState::Blocked.words().to_owned(),
+            Self::Other(call) => with_call("blocked", "in", call),
+        }
+    }
+}
+
+fn with_call(state: &str, preposition: &str, call: Option<&str>) -> String {
+    match call {
+        Some("page fault") => format!("{state} {preposition} page faults"),
+        Some(call) => format!("{state} {preposition} {call}"),
+        None => state.to_owned(),
+    }
+}
+
+/// Gives each sample of wall time its [`DetailedState`].
+pub(super) struct StateClassifier<'a> {
+    profile: &'a Profile,
+    /// The functions that explain a wait in `futex` beneath them.
+    futex_users: FxHashMap<FunctionId, WaitReason<'static>>,
+}
+
+impl<'a> StateClassifier<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        let mut futex_users = FxHashMap::default();
+        let has_labels = profile.labels.iter().next().is_some();
+        if has_labels {
+            for (id, function) in profile.functions.entries() {
+                // Template arguments can name a mutex too, so the brief name decides. It is slow to make, and the
+                // full name rules out most functions first.
+                if reason_by_name(&function.name).is_some()
+                    && let Some(reason) = reason_by_name(&brief(&function.name))
+                {
+                    futex_users.insert(id, reason);
+                }
+            }
+        }
+        Self {
+            profile,
+            futex_users,
+        }
+    }
+
+    /// `frames` is the sample's stack, if it has one.
+    pub fn classify(&self, labels: StateLabels<'a>, frames: Option<Suffix>) -> DetailedState<'a> {
+        match labels.state {
+            ThreadState::User => DetailedState::User,
+            ThreadState::Kernel => DetailedState::Kernel(labels.reason),
+            ThreadState::Runqueue => DetailedState::OffCpu(WaitReason::Runqueue),
+            ThreadState::Blocked => DetailedState::OffCpu(self.why_blocked(labels, frames)),
+        }
+    }
+
+    fn why_blocked(&self, labels: StateLabels<'a>, frames: Option<Suffix>) -> WaitReason<'a> {
+        if labels.is_for_disk {
+            return WaitReason::Disk(labels.reason);
+        }
+        let known = match labels.reason {
+            Some("nanosleep" | "clock_nanosleep") => Some(WaitReason::Sleep),
+            Some("flock") => Some(WaitReason::Lock),
+            Some("wait4" | "waitid") => Some(WaitReason::Join),
+            Some("futex") => frames.and_then(|frames| self.why_in_futex(frames)),
+            _ => None,
+        };
+        known.unwrap_or(WaitReason::Other(labels.reason))
+    }
+
+    /// Looks only at the library frames beneath the user's code, since the user's `test_mutex` need not take a lock.
+    /// The focus plays no part, so a wait has the same reason however it is attributed.
+    fn why_in_futex(&self, frames: Suffix) -> Option<WaitReason<'a>> {
+        for site in frames.sites(self.profile) {
+            let file = site.frame.file.map(|file| &self.profile.files[file]);
+            if file.is_some_and(|file| file.is_own == Some(true)) {
+                return None;
+            }
+            if let Some(function) = site.frame.function
+                && let Some(&reason) = self.futex_users.get(&function)
+            {
+                return Some(reason);
+            }
+        }
+        None
+    }
+}
+
+fn reason_by_name(name: &str) -> Option<WaitReason<'static>> {
+    let name = name.to_ascii_lowercase();
+    if LOCK_NAME_PARTS.iter().any(|part| name.contains(part)) {
+        Some(WaitReason::Lock)
+    } else if name.ends_with("::join") || (name.contains("pthread_") && name.contains("join")) {
+        Some(WaitReason::Join)
+    } else {
+        None
+    }
+}
