@@ -133,18 +133,16 @@ pub fn profile(data: &[u8]) {
     render::json::write(out, &report)
         .and(render::summary::write(out, screen, &report))
         .unwrap();
-    for listing in listing::Listing::all(
-        &report,
-        &listing::Options {
-            context: Some(1),
-            totals: true,
-            ..Default::default()
-        },
-    ) {
-        listing
-            .write_plain(out)
-            .and(listing::Terminal::new(&listing, screen).write(out))
-            .unwrap();
+    let options = listing::Options {
+        context: Some(1),
+        totals: true,
+        ..Default::default()
+    };
+    listing::TerminalListing::new(&report, &options, screen)
+        .write(out)
+        .unwrap();
+    for listing in listing::Listing::all(&report, &options) {
+        listing.write_plain(out).unwrap();
     }
     let mut merger = Merger::default();
     if merger

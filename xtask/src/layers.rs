@@ -1,14 +1,17 @@
-//! Checks that the modules of `profiler-user` import only from the layers below their own.
+//! Checks that the modules of the `lineheat` crate import only from the layers below their own.
+//!
+//! The compiler keeps the model and the analysis beneath everything, since they are crates of their own. This check
+//! covers the modules that share one crate. It reads their text, and does not parse it.
 
 use anyhow::{Context, Result, ensure};
 use std::{fs, path::Path};
 
 const SOURCES: &str = "profiler-user/src";
 
-/// Lowest first. Modules of one layer do not know each other.
+/// The layers, lowest first. The modules of one layer may not import each other.
 const LAYERS: &[&[&str]] = &[
     &["status", "console", "seeded"],
-    &["files", "pprof"],
+    &["files", "ownership", "pprof"],
     &["elf"],
     &["code", "kernel", "recording"],
     &["signals", "network"],
@@ -32,11 +35,9 @@ pub fn run() -> Result<()> {
     for file in files.lines() {
         let text =
             fs::read_to_string(Path::new(SOURCES).join(file)).with_context(|| file.to_owned())?;
-        faults.extend(
-            back_imports(file, &text)?
-                .into_iter()
-                .map(|module| format!("{file} imports {module}")),
-        );
+        for module in upward_imports(file, &text)? {
+            faults.push(format!("{file} imports {module}"));
+        }
     }
     ensure!(
         faults.is_empty(),
@@ -51,63 +52,81 @@ fn layer_of(module: &str) -> Result<usize> {
     layer.with_context(|| format!("the module {module} has no layer; add it to {}", file!()))
 }
 
-/// `file` is relative to the sources.
-fn back_imports<'a>(file: &str, text: &'a str) -> Result<Vec<&'a str>> {
-    let path: Vec<&str> = file
+/// Returns the top-level modules that a file imports from its own layer or a higher one. `file` is relative to
+/// [`SOURCES`].
+fn upward_imports<'a>(file: &str, text: &'a str) -> Result<Vec<&'a str>> {
+    let module_path: Vec<&str> = file
         .trim_end_matches(".rs")
         .split('/')
         .filter(|&part| part != "mod")
         .collect();
-    // A nested module, such as one of tests, has one more step up to the root.
-    let own = path[0];
-    let to_root = "super::".repeat(path.len());
-    let top_level = text.split("\nmod tests {").next().unwrap_or(text);
-    let mut faults = Vec::new();
-    for module in named_after(text, "crate::").chain(named_after(top_level, &to_root)) {
-        if module != own && layer_of(module)? >= layer_of(own)? {
-            faults.push(module);
+    let own_module = module_path[0];
+    let mut imported = first_segments_after("crate::", text);
+    // Inside `mod tests`, the same number of `super::`s stops one module short of the root.
+    let before_tests = text.split("\nmod tests {").next().unwrap_or(text);
+    imported.extend(first_segments_after(
+        &"super::".repeat(module_path.len()),
+        before_tests,
+    ));
+
+    let mut upward = Vec::new();
+    for module in imported {
+        if module != own_module && layer_of(module)? >= layer_of(own_module)? {
+            upward.push(module);
         }
     }
-    Ok(faults)
+    Ok(upward)
 }
 
-/// The first segment of each path that follows `prefix`, outside comments.
-fn named_after<'a>(text: &'a str, prefix: &str) -> impl Iterator<Item = &'a str> {
-    let is_code = |&(at, _): &(usize, &str)| {
-        !text[..at]
-            .rsplit('\n')
-            .next()
-            .is_some_and(|line| line.contains("//"))
-    };
-    let trees = text
-        .match_indices(prefix)
-        .filter(is_code)
-        .map(|(at, prefix)| &text[at + prefix.len()..]);
-    trees.flat_map(|tree| {
-        let mut starts = vec![usize::from(tree.starts_with('{'))];
-        let mut depth = 0;
-        for (at, mark) in tree
-            .match_indices(['{', '}', ','])
-            .take_while(|_| tree.starts_with('{'))
-        {
-            depth += i32::from(mark == "{") - i32::from(mark == "}");
-            match (depth, mark) {
-                (0, _) => break,
-                (1, ",") => starts.push(at + 1),
-                _ => {}
-            }
+/// Returns the first segment of each path that follows `prefix` outside a comment.
+fn first_segments_after<'a>(prefix: &str, text: &'a str) -> Vec<&'a str> {
+    let mut segments = Vec::new();
+    for (position, _) in text.match_indices(prefix) {
+        let start_of_line = text[..position].rsplit('\n').next().unwrap_or_default();
+        if start_of_line.contains("//") {
+            continue;
         }
-        let word = move |start: usize| {
-            tree[start..]
-                .trim_start()
-                .split(|c: char| !c.is_alphanumeric() && c != '_')
-                .next()
-        };
-        starts
-            .into_iter()
-            .filter_map(word)
-            .filter(|word| !word.is_empty())
-    })
+        let rest = &text[position + prefix.len()..];
+        match rest.strip_prefix('{') {
+            Some(group) => {
+                segments.extend(items_of_group(group).into_iter().map(leading_identifier))
+            }
+            None => segments.push(leading_identifier(rest)),
+        }
+    }
+    // A trailing comma leaves an empty item.
+    segments.retain(|segment| !segment.is_empty());
+    segments
+}
+
+/// Splits a `use` group at its outermost commas. `group` starts after the opening brace, and may go on past the end.
+fn items_of_group(group: &str) -> Vec<&str> {
+    let mut items = Vec::new();
+    let mut item_start = 0;
+    let mut depth = 0;
+    for (position, character) in group.char_indices() {
+        match character {
+            '{' => depth += 1,
+            '}' if depth > 0 => depth -= 1,
+            ',' | '}' if depth == 0 => {
+                items.push(&group[item_start..position]);
+                if character == '}' {
+                    break;
+                }
+                item_start = position + 1;
+            }
+            _ => {}
+        }
+    }
+    items
+}
+
+fn leading_identifier(text: &str) -> &str {
+    let is_separator = |character: char| !character.is_alphanumeric() && character != '_';
+    text.trim_start()
+        .split(is_separator)
+        .next()
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -117,7 +136,7 @@ mod tests {
         let text = "// See crate::commands.\nuse crate::{\n    elf::{render, x},\n    session::y,\n    unwind,\n};\n\
                     use super::{arch, z};\nuse super::super::symbolize;\nfn f() { crate::sources::g(a, render) }";
         assert_eq!(
-            super::back_imports("unwind/tables.rs", text).unwrap(),
+            super::upward_imports("unwind/tables.rs", text).unwrap(),
             ["session", "sources", "symbolize"]
         );
     }

@@ -1,16 +1,11 @@
-//! `lineheat annotate`.
+//! The flags of `lineheat annotate`.
 
 use super::options::{OutputOptions, ProfileArgument, parse_percent};
-use crate::{
-    render::{
-        Report,
-        listing::{Filter, Remarks},
-    },
-    session::{Context, answer::Answer, instructions, overwriting, saved},
-};
+use crate::{apps::annotate, render::listing::Filter, session::Context};
 use anyhow::Result;
 use clap::Args;
 
+/// With a filter and without `-w`, this many lines are shown around each line that passes.
 const FILTERED_CONTEXT: u32 = 3;
 
 #[derive(Args)]
@@ -36,7 +31,6 @@ pub struct Annotate {
 
 impl Annotate {
     pub fn run(&self, context: &Context) -> Result<u8> {
-        let profile = self.profile.path();
         let mut outputs = self.output.outputs()?;
         outputs.filter = Filter {
             threshold: self.threshold.unwrap_or(0.0),
@@ -45,25 +39,7 @@ impl Annotate {
         if !outputs.filter.is_empty() && !self.output.has_context() {
             outputs.context = Some(FILTERED_CONTEXT);
         }
-        let [json, save] = outputs.files();
-        overwriting::refuse(&[], &[json, save])?;
-        // A profile that is saved over itself only gains, unless its sources are left out or it is another tool's.
-        let loses = outputs.no_sources || saved::is_foreign(&profile);
-        overwriting::refuse(
-            &[("the profile", &profile)],
-            &[json, (save.0, save.1.filter(|_| loses))],
-        )?;
-        let mut recording = saved::load(context, &profile, &outputs.reading)?;
-        let mut answer = Answer::prepare(context, &outputs)?;
-        answer.is_paged = true;
-        answer.is_reread = true;
-        let view = answer.resolve(&mut recording)?;
-        let report = Report::new(&recording.profile, &view);
-        let remarks = match self.asm {
-            true => instructions::remarks(&answer.symbolizer, &recording, &report.lines),
-            false => Remarks::default(),
-        };
-        answer.write_with_status_lines(&report, remarks)?;
+        annotate::run(context, &self.profile.path(), &outputs, self.asm)?;
         Ok(0)
     }
 }

@@ -1,4 +1,4 @@
-//! `lineheat lsp`.
+//! The flags of `lineheat lsp`.
 
 use super::options::ReadingOptions;
 use crate::{apps::lsp, session::Context};

@@ -1,4 +1,4 @@
-//! `lineheat top`.
+//! The flags of `lineheat top`.
 
 use super::{
     options::{ReadingOptions, WatchOptions},
@@ -56,7 +56,7 @@ impl Top {
             &settings,
             &reading,
             self.window.into(),
-        )
-        .map(|()| 0)
+        )?;
+        Ok(0)
     }
 }

@@ -1,275 +1,306 @@
-//! What is missing from a result, and how to get it.
+//! Notes and warnings about what is missing from a result, each with its fix.
 
 use super::{Report, amount};
 use crate::{
     console::{self, NOTE, WARNING},
     locate::Finder,
 };
-use bstr::ByteSlice;
+use bstr::{BStr, ByteSlice};
 use indexmap::IndexMap;
-use lineheat_analysis::query::{Coverage, View, percent};
+use lineheat_analysis::query::{View, percent};
 use lineheat_model::{
     numbers::grouped,
     profile::{
-        Accuracy, Frame, Miss, ModuleId, ModuleKind, Origin, Period, Place, Profile, Run,
-        SourceFile, Truncation, function, library, path, wall,
+        Accuracy, Frame, Miss, ModuleId, ModuleKind, Origin, Period, Profile, Role, Run,
+        SourceFile, Truncation, function, library, path,
     },
 };
 
-/// Lacks below this share, in percent, are mentioned only under `-v`.
-const WORTH_MENTIONING: f64 = 1.0;
-const MAX_OF_A_KIND: usize = 5;
+/// Missing debuginfo or source is mentioned from this share on, in percent. Under `-v` it always is.
+const MIN_MISSING_SHARE: f64 = 1.0;
+const MAX_MESSAGES_OF_A_KIND: usize = 5;
 
-/// What a saved profile was recorded with, and what every reader of it must be told.
+/// Returns the warnings of a saved profile's recording, which every reader repeats.
 pub fn saved_warnings(profile: &Profile) -> Vec<String> {
     let all = profile.warnings();
     let mut warnings: Vec<String> = all
         .iter()
-        .take(MAX_OF_A_KIND)
+        .take(MAX_MESSAGES_OF_A_KIND)
         .map(|&warning| warning.to_owned())
         .collect();
-    if all.len() > MAX_OF_A_KIND {
+    let left_out = all.len() - warnings.len();
+    if left_out != 0 {
         warnings.push(format!(
-            "its runs have {} more warnings; `annotate --json` lists them",
-            all.len() - MAX_OF_A_KIND
+            "its runs have {left_out} more warnings; `annotate --json` lists them"
         ));
     }
     warnings
 }
 
-/// Says which figures are estimates, if any is.
+/// Says which figures are estimated from sampled allocations, if any is.
 pub fn estimates(profile: &Profile) -> Option<String> {
-    let estimated = profile
-        .metrics
-        .iter()
-        .filter_map(|metric| match metric.accuracy {
-            Accuracy::Estimated { sample_bytes } => Some((metric.name.as_str(), sample_bytes)),
-            _ => None,
-        });
-    let (names, bytes): (Vec<&str>, Vec<u64>) = estimated.unzip();
+    let mut names = Vec::new();
+    let mut max_sample_bytes = None;
+    for metric in &profile.metrics {
+        if let Accuracy::Estimated { sample_bytes } = metric.accuracy {
+            names.push(metric.name.as_str());
+            max_sample_bytes = max_sample_bytes.max(Some(sample_bytes));
+        }
+    }
+    let sample_bytes = grouped(max_sample_bytes?);
     let which = if names.len() == profile.metrics.len() {
         String::new()
     } else {
         format!(" of {}", names.join(", "))
     };
     Some(format!(
-        "every figure{which} is estimated from one sample in {} bytes",
-        grouped(bytes.into_iter().max()?)
+        "every figure{which} is estimated from one sample in {sample_bytes} bytes"
     ))
 }
 
-/// Says so if more than a fifth of a plain run's time is on no line, since it was in the kernel or spent waiting.
+/// Suggests `--wall` if much of a plain run's time is on no line, because it was spent in the kernel or off-CPU.
 pub fn unseen_time(profile: &Profile) -> Option<String> {
-    /// A shorter run has too few samples to tell.
-    const FEWEST_PERIODS: u64 = 50;
-    let (metric, period) = profile
-        .metrics
-        .iter()
-        .enumerate()
-        .find_map(|(index, metric)| match metric.accuracy {
-            Accuracy::Sampled(Period::Nanoseconds(period)) => Some((index, period)),
-            _ => None,
-        })?;
-    let run = profile
-        .runs
-        .first()
-        .filter(|_| profile.metric_named(wall::METRICS[wall::WALL]).is_none())?;
-    let in_kernel = run
+    /// A run that is shorter than this many sampling periods has too few samples to tell.
+    const MIN_PERIODS: u64 = 50;
+    /// With this share of the time in user code, in percent, the lines say enough.
+    const ENOUGH_USER_SHARE: f64 = 80.0;
+
+    if profile.metric_with_role(Role::WallTime).is_some() {
+        return None;
+    }
+    let timer = profile.metric_with_role(Role::TimerSamples)?;
+    let Accuracy::Sampled(Period::Nanoseconds(period)) = profile.metrics[timer].accuracy else {
+        return None;
+    };
+    let run = profile.runs.first()?;
+    let column = run.column_of(timer)?;
+    let elapsed_periods = run.elapsed?.as_nanos() as u64 / period;
+    if elapsed_periods < MIN_PERIODS {
+        return None;
+    }
+    let on_cpu = run.total(timer);
+    let kernel_samples = run
         .samples
         .iter()
-        .filter(|sample| sample.key.place == Place::Kernel)
-        .map(|sample| sample.values[metric]);
-    let ran = run.total(metric);
-    let kernel = in_kernel.sum::<u64>();
-    let elapsed = Some(run.elapsed?.as_nanos() as u64 / period)
-        .filter(|&periods| periods >= FEWEST_PERIODS)?;
-    // Threads that run side by side hide each other's waits, so this is the least that was spent waiting.
-    let [user, kernel, waiting] = [ran - kernel, kernel, elapsed.saturating_sub(ran)]
-        .map(|part| percent(part, elapsed.max(ran)));
-    let rest = match run.sees_kernel {
-        true => format!("{kernel:.0}% in the kernel and {waiting:.0}% spent waiting"),
-        false => format!(
-            "and {:.0}% in the kernel or spent waiting",
-            kernel + waiting
-        ),
+        .filter(|sample| profile.is_in_kernel(sample.key.place));
+    let in_kernel: u64 = kernel_samples.map(|sample| sample.values[column]).sum();
+    let whole = elapsed_periods.max(on_cpu);
+    let user = percent(on_cpu - in_kernel, whole);
+    let kernel = percent(in_kernel, whole);
+    // Threads that run side by side hide each other's waits, so this is a lower bound.
+    let off_cpu = percent(whole - on_cpu, whole);
+    if user >= ENOUGH_USER_SHARE {
+        return None;
+    }
+    let rest = if run.sees_kernel {
+        format!("{kernel:.0}% in the kernel and {off_cpu:.0}% off-CPU")
+    } else {
+        format!("and {:.0}% in the kernel or off-CPU", kernel + off_cpu)
     };
-    (user < 80.0).then(|| {
-        format!("{user:.0}% of the time was in user code, {rest}; --wall puts all of it on lines")
-    })
+    Some(format!(
+        "{user:.0}% of the time was in user code, {rest}; --wall puts all of it on lines"
+    ))
 }
 
-/// Whether more than its time says that a stale file was edited. Without a checksum, that is a line which has code but
-/// holds none, or which lacks the name of the file's function that is inlined there.
+/// Whether there is evidence besides its mtime that a stale file was edited.
+///
+/// A wrong checksum is proof. Without a checksum, the evidence is a line that the debuginfo gives code but that is
+/// blank or a comment, or a line that does not name the file's function that is inlined there.
 pub fn was_edited(profile: &Profile, file: &SourceFile) -> bool {
+    if file.md5.is_some() {
+        return true;
+    }
     let lines = file.lines();
-    let text_at = |frame: &Frame| {
-        let (_, line) = frame
-            .source_line()
-            .filter(|&(id, _)| std::ptr::eq(&profile.files[id], file))?;
+    // Returns `None` for a frame of another file.
+    let text_at = |frame: &Frame| -> Option<&[u8]> {
+        let (id, line) = frame.source_line()?;
+        if !std::ptr::eq(&profile.files[id], file) {
+            return None;
+        }
         Some(
             lines
                 .get(line as usize - 1)
                 .map_or(&[][..], |text| text.trim_ascii()),
         )
     };
-    let lacks_code = |frame: &Frame| {
+    let is_on_line_without_code = |frame: &Frame| {
         text_at(frame).is_some_and(|text| text.is_empty() || text.starts_with(b"//"))
     };
-    let lacks_call = |[callee, caller]: &[Frame; 2]| {
-        let name = function::brief(profile.function_name(callee.function));
-        let name = name.rsplit("::").next().filter(|name| {
-            name.chars()
-                .all(|part| part.is_alphanumeric() || part == '_')
-        });
-        text_at(caller)
-            .zip(name)
-            .is_some_and(|(text, name)| !text.contains_str(name))
+    let is_call_missing = |[callee, caller]: &[Frame; 2]| match (text_at(callee), text_at(caller)) {
+        (Some(_), Some(calling_text)) => {
+            identifier_of(profile, callee).is_some_and(|name| !calling_text.contains_str(name))
+        }
+        _ => false,
     };
-    let is_off = |frames: &[Frame]| {
-        frames.iter().any(lacks_code)
-            || frames
-                .array_windows()
-                .filter(|[callee, _]| text_at(callee).is_some())
-                .any(lacks_call)
-    };
-    file.md5.is_some()
-        || profile
-            .locations
-            .iter()
-            .any(|location| is_off(&location.frames))
+    profile.locations.iter().any(|location| {
+        location.frames.iter().any(is_on_line_without_code)
+            || location.frames.array_windows().any(is_call_missing)
+    })
 }
 
-/// With the kind of message that it is.
-pub fn stale_source(profile: &Profile, file: &SourceFile) -> (&'static str, String) {
-    let path = file.found_at.as_ref().unwrap_or(&file.path);
-    match was_edited(profile, file) {
-        true => (
-            WARNING,
+/// Returns the identifier by which source code calls a frame's function. Operators and closures have none.
+fn identifier_of(profile: &Profile, frame: &Frame) -> Option<String> {
+    let path = function::brief(profile.function_name(frame.function));
+    let name = path.rsplit("::").next()?;
+    let is_identifier = name
+        .chars()
+        .all(|character| character.is_alphanumeric() || character == '_');
+    is_identifier.then(|| name.to_owned())
+}
+
+/// The message about a source file that is newer than its binary, or that fails its checksum.
+pub struct StaleSource {
+    /// Whether the file is [known to have been edited](was_edited).
+    pub is_certain: bool,
+    pub message: String,
+}
+
+impl StaleSource {
+    /// Returns `None` for a file that is not stale.
+    pub fn of(profile: &Profile, file: &SourceFile) -> Option<Self> {
+        if file.origin != Origin::Stale {
+            return None;
+        }
+        let path = file.found_at.as_ref().unwrap_or(&file.path);
+        let is_certain = was_edited(profile, file);
+        let message = if is_certain {
             format!(
                 "{path} is stale: it changed after the build, so counts may be beside the wrong lines; rebuild"
-            ),
-        ),
-        false => (
-            NOTE,
-            format!("{path} may be stale: it is newer than the build; if you edited it, rebuild"),
-        ),
+            )
+        } else {
+            format!("{path} may be stale: it is newer than the build; if you edited it, rebuild")
+        };
+        Some(Self {
+            is_certain,
+            message,
+        })
+    }
+
+    /// Returns the prefix that the console gives the message.
+    pub fn kind(&self) -> &'static str {
+        if self.is_certain { WARNING } else { NOTE }
     }
 }
 
-/// Tells of the sources whose lines may be wrong.
+/// Prints a message for each stale source that has some cost.
 pub fn say_stale_sources(report: &Report) {
-    let files = report
-        .lines
-        .files
-        .iter()
-        .filter(|costs| costs.own != 0)
-        .map(|costs| &report.profile.files[costs.file]);
-    let stale = IndexMap::<_, _>::from_iter(
-        files
-            .filter(|file| file.origin == Origin::Stale)
-            .map(|file| (&file.path, file)),
-    );
-    for (kind, message) in stale
-        .values()
-        .take(MAX_OF_A_KIND)
-        .map(|file| stale_source(report.profile, file))
-    {
-        if kind == WARNING {
-            log::warn!("{message}")
-        } else {
-            console::note(&message)
+    let mut stale_files = IndexMap::new();
+    for costs in &report.lines.files {
+        let file = &report.profile.files[costs.file];
+        if costs.own != 0 && file.origin == Origin::Stale {
+            stale_files.insert(&file.path, file);
         }
     }
-    if stale.len() > MAX_OF_A_KIND {
-        log::warn!(
-            "{} more sources are stale; --json lists them",
-            stale.len() - MAX_OF_A_KIND
-        );
+    for file in stale_files.values().take(MAX_MESSAGES_OF_A_KIND) {
+        match StaleSource::of(report.profile, file) {
+            Some(stale) if stale.is_certain => log::warn!("{}", stale.message),
+            Some(stale) => console::note(&stale.message),
+            None => {}
+        }
+    }
+    let left_out = stale_files.len().saturating_sub(MAX_MESSAGES_OF_A_KIND);
+    if left_out != 0 {
+        log::warn!("{left_out} more sources are stale; --json lists them");
     }
 }
 
+/// Returns the notes that follow annotated sources or a summary.
 pub fn notes(report: &Report, finder: &Finder) -> Vec<String> {
     let profile = report.profile;
-    let noun = report.noun();
-    let matters = |hits| {
-        hits != 0
-            && (report.percent(hits) >= WORTH_MENTIONING || log::log_enabled!(log::Level::Info))
-    };
-    let mut notes = Vec::from_iter(
-        cut_stacks(profile, report.view)
-            .into_iter()
-            .chain(super::heap::unseen(report)),
-    );
+    let mut notes = Vec::new();
+    notes.extend(truncated_stacks(profile, report.view));
+    notes.extend(super::heap::unseen_allocations(profile));
     notes.extend(through_cargo(profile));
     if report.view.samples.is_empty() && profile.metrics.iter().all(|metric| metric.is_sampled()) {
-        notes
-            .push("no sample fell in user code; run the target for longer, or choose a higher rate with -e".to_owned());
+        notes.push("no sample fell in user code; run the target for longer, or choose a higher rate with -e".to_owned());
     }
-    for &(
-        id,
-        Coverage {
-            all,
-            with_debuginfo,
-            ..
-        },
-    ) in &report.lines.modules
-    {
-        let hits = all - with_debuginfo;
-        // With debuginfo for most of it, the rest is stubs and assembly.
-        if matters(hits) && hits > with_debuginfo {
-            notes.extend(lacking_debuginfo(
-                profile,
-                finder,
-                id,
-                &format!("{:.1}% of {noun}", report.percent(hits)),
-            ));
+    notes.extend(missing_debuginfo_notes(report, finder));
+    notes.extend(missing_source_notes(report, finder));
+    notes
+}
+
+fn is_worth_mentioning(report: &Report, hits: u64) -> bool {
+    hits != 0 && (report.percent(hits) >= MIN_MISSING_SHARE || log::log_enabled!(log::Level::Info))
+}
+
+fn missing_debuginfo_notes(report: &Report, finder: &Finder) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (module, coverage) in &report.lines.modules {
+        let hits = coverage.all - coverage.with_debuginfo;
+        // If most of a module has debuginfo, the rest is stubs and assembly, which have no fix.
+        if is_worth_mentioning(report, hits) && hits > coverage.with_debuginfo {
+            let share = format!("{:.1}% of {}", report.percent(hits), report.noun());
+            notes.extend(missing_debuginfo(report.profile, finder, *module, &share));
         }
     }
-    // By module, and by whether it is Rust's standard library, which has a remedy of its own.
-    let mut missing = IndexMap::<_, (u64, usize, &[u8])>::new();
-    for costs in report.lines.files.iter().filter(|costs| costs.own != 0) {
+    notes
+}
+
+/// The source files of one module that were not found, and that have one fix.
+struct MissingSources<'a> {
+    hottest: &'a SourceFile,
+    hits: u64,
+    file_count: usize,
+}
+
+fn missing_source_notes(report: &Report, finder: &Finder) -> Vec<String> {
+    let profile = report.profile;
+    let mut groups = IndexMap::new();
+    for costs in &report.lines.files {
         let file = &profile.files[costs.file];
-        if file.text.is_none() {
-            let (hits, files, _) = missing
-                .entry((file.module, file.path.starts_with(b"/rustc/")))
-                .or_insert((0, 0, &file.path));
-            *hits = *hits + costs.own;
-            *files = *files + 1;
+        if costs.own != 0 && file.text.is_none() {
+            // Rust's standard library has a fix of its own, although it is linked into the user's binary.
+            let is_rust_library = file.path.starts_with(b"/rustc/");
+            let group = groups
+                .entry((file.module, is_rust_library))
+                .or_insert(MissingSources {
+                    hottest: file,
+                    hits: 0,
+                    file_count: 0,
+                });
+            group.hits += costs.own;
+            group.file_count += 1;
         }
     }
-    for ((module, _), (hits, files, hottest)) in
-        missing.into_iter().filter(|(_, (hits, ..))| matters(*hits))
+    let mut notes = Vec::new();
+    for group in groups
+        .values()
+        .filter(|group| is_worth_mentioning(report, group.hits))
     {
-        let others = if files > 1 {
-            format!(" and {} more", files - 1)
-        } else {
-            String::new()
+        let others = match group.file_count - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more"),
         };
         notes.push(format!(
-            "{} has no source for {:.1}% of {noun}, in {}{others}; {}",
-            profile.modules[module].name(),
-            report.percent(hits),
-            bstr::BStr::new(hottest),
-            finder.source_advice(hottest)
+            "{} has no source for {:.1}% of {}, in {}{others}; {}",
+            profile.modules[group.hottest.module].name(),
+            report.percent(group.hits),
+            report.noun(),
+            BStr::new(&group.hottest.path),
+            finder.source_advice(&group.hottest.path)
         ));
     }
     notes
 }
 
-/// `None` where its user can do nothing about it. `share` is as in "5% of hits".
-pub fn lacking_debuginfo(
+/// Says why a module has no lines, and how to get them. `share` is a phrase such as "5% of hits".
+///
+/// Returns `None` if the user can do nothing about it.
+pub fn missing_debuginfo(
     profile: &Profile,
     finder: &Finder,
     id: ModuleId,
     share: &str,
 ) -> Option<String> {
-    let module = Some(&profile.modules[id]).filter(|module| module.kind == ModuleKind::File)?;
+    let module = &profile.modules[id];
+    if module.kind != ModuleKind::File || library::is_toolchain(&module.path) {
+        return None;
+    }
     let locations = profile
         .locations
         .iter()
         .filter(|location| location.module == id);
-    let (lack, remedy) = match locations.filter_map(|location| location.miss).max() {
-        _ if library::is_toolchain(&module.path) => return None,
+    let (problem, fix) = match locations.filter_map(|location| location.miss).max() {
         Some(Miss::UnreadableBinary) => (
             "could not be opened, and has no lines",
             "pass the directory of a copy with --debug-dir, or its root with --sysroot".to_owned(),
@@ -278,12 +309,12 @@ pub fn lacking_debuginfo(
             "has no usable debuginfo",
             "rebuild it, or fetch it again".to_owned(),
         ),
-        _ => ("has no debuginfo", finder.debuginfo_advice(module)),
+        Some(Miss::NoDebuginfo) | None => ("has no debuginfo", finder.debuginfo_advice(module)),
     };
-    Some(format!("{} {lack} for {share}; {remedy}", module.path))
+    Some(format!("{} {problem} for {share}; {fix}", module.path))
 }
 
-/// Says so if cargo was profiled along with what it ran.
+/// Suggests `cargo lineheat` if cargo was profiled along with the program that it ran.
 pub fn through_cargo(profile: &Profile) -> Option<String> {
     let title = profile.title();
     let mut words = title
@@ -291,52 +322,45 @@ pub fn through_cargo(profile: &Profile) -> Option<String> {
         .filter(|word| !word.starts_with(['+', '-']));
     let program = words.next()?;
     let verb = words.next()?;
-    (path::file_name(program.as_bytes()) == b"cargo" && matches!(verb, "run" | "test" | "bench")).then(|| {
-        format!("cargo and its compiler were profiled too; `cargo lineheat {verb}` profiles only what cargo runs")
-    })
+    if path::file_name(program.as_bytes()) != b"cargo" || !matches!(verb, "run" | "test" | "bench")
+    {
+        return None;
+    }
+    Some(format!(
+        "cargo and its compiler were profiled too; `cargo lineheat {verb}` profiles only what cargo runs"
+    ))
 }
 
-pub fn cut_stacks(profile: &Profile, view: &View) -> Option<String> {
-    let count = |truncation| -> u64 {
-        view.samples
-            .iter()
-            .filter(|sample| sample.truncation == Some(truncation))
-            .map(|sample| sample.amounts[view.ranked])
-            .sum()
-    };
-    let too_deep = match profile
+/// Says how much of the ranked metric is in truncated stacks, and why they are truncated.
+pub fn truncated_stacks(profile: &Profile, view: &View) -> Option<String> {
+    let is_from_perf = profile
         .runs
         .iter()
-        .all(|run| run.collector == Run::BY_PERF_RECORD)
-    {
-        true => {
-            "are deeper than what was copied of them (perf copies more with --call-graph dwarf,65528)"
-        }
-        false => "are deeper than what was copied of them (raise --stack-size)",
+        .all(|run| run.collector == Run::BY_PERF_RECORD);
+    let too_deep = if is_from_perf {
+        "are deeper than what was copied of them (perf copies more with --call-graph dwarf,65528)"
+    } else {
+        "are deeper than what was copied of them (raise --stack-size)"
     };
-    let reasons = [
-        (count(Truncation::CopySize), too_deep),
+    let mut clauses = Vec::new();
+    for (truncation, reason) in [
+        (Truncation::CopySize, too_deep),
         (
-            count(Truncation::Unwind),
+            Truncation::Unwind,
             "pass through code without unwind tables",
         ),
         (
-            count(Truncation::Unreadable),
+            Truncation::Unreadable,
             "have a page that could not be copied",
         ),
-        (count(Truncation::Switch), "go on in another stack"),
-    ];
-    let describe = |(count, reason): &(u64, &str)| {
-        let share = percent(*count, view.whole(profile, view.ranked));
-        format!(
-            "{} ({share:.1}%) {reason}",
-            amount(*count, profile.metrics[view.ranked].unit.name())
-        )
-    };
-    let reasons: Vec<String> = reasons
-        .iter()
-        .filter(|(count, _)| *count != 0)
-        .map(describe)
-        .collect();
-    (!reasons.is_empty()).then(|| format!("some stacks are cut: {}", reasons.join(", and ")))
+        (Truncation::Switch, "go on in another stack"),
+    ] {
+        let value = view.truncated(truncation, view.ranked);
+        if value != 0 {
+            let share = percent(value, view.whole(profile, view.ranked));
+            let value = amount(value, profile.metrics[view.ranked].unit.name());
+            clauses.push(format!("{value} ({share:.1}%) {reason}"));
+        }
+    }
+    (!clauses.is_empty()).then(|| format!("some stacks are truncated: {}", clauses.join(", and ")))
 }

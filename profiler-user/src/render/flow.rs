@@ -1,16 +1,16 @@
-//! The timed functions' lines with their times and successors, as text and as a graph.
+//! The output of `times`: each timed line with its durations and its successors, as text and as a graph.
 
 use super::{
     Report, amount,
-    listing::{Listing, Options, Terminal, windows},
+    listing::{Options, TerminalListing, windows},
     paint::Screen,
 };
 use crate::console::printable;
-use lineheat_analysis::query::percent;
+use lineheat_analysis::query::{line_times, percent};
 use lineheat_model::{
     numbers::grouped,
     profile::{
-        Frame, Id, Profile,
+        Id, Profile,
         flow::{Calls, DOUBT, LineFlow, SourceLine},
     },
 };
@@ -18,165 +18,229 @@ use std::{
     cmp::Reverse,
     collections::BTreeMap,
     io::{self, Write},
+    ops::RangeInclusive,
 };
 
-const SUCCESSORS_IN_A_ROW: usize = 5;
-/// Lines that ran and are further apart than this are likely in different functions or macros.
-const LONGEST_GAP: u32 = 40;
-const TOP_LINES: usize = 5;
-const LONGEST_LABEL: usize = 60;
+const SUCCESSORS_PER_ROW: usize = 5;
+/// Lines that ran and are further apart than this are most likely in different functions or macros.
+const MAX_GAP_LINES: u32 = 40;
+const MAX_TOP_LINES: usize = 5;
+const MAX_LABEL_CHARACTERS: usize = 60;
+/// The figure for a line that was counted but not timed.
+const NO_TIME: &str = "-";
 
-type Spelling = fn(&LineFlow) -> String;
+type Flows = BTreeMap<SourceLine, LineFlow>;
 
-/// An empty spelling means that the profile does not know.
-pub const TIME_COLUMNS: [(&str, Spelling); 4] = [
-    ("average", average),
-    ("median", |flow| {
-        flow.percentile(50)
-            .map(|time| of_one_run(flow, time))
-            .unwrap_or_default()
-    }),
-    ("p99", |flow| {
-        flow.percentile(99)
-            .map(|time| of_one_run(flow, time))
-            .unwrap_or_default()
-    }),
-    ("maximum", maximum),
-];
+/// A statistic of the time that one run of a line takes.
+#[derive(Clone, Copy)]
+pub enum Statistic {
+    Average,
+    Median,
+    P99,
+    Maximum,
+}
+
+impl Statistic {
+    pub const ALL: [Self; 4] = [Self::Average, Self::Median, Self::P99, Self::Maximum];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Average => "average",
+            Self::Median => "median",
+            Self::P99 => "p99",
+            Self::Maximum => "maximum",
+        }
+    }
+
+    /// Returns `None` if the profile does not have the statistic.
+    pub fn spell(self, flow: &LineFlow) -> Option<String> {
+        Some(match self {
+            Self::Average => average(flow),
+            Self::Median => time_of_one_run(flow, flow.percentile(50)?),
+            Self::P99 => time_of_one_run(flow, flow.percentile(99)?),
+            Self::Maximum if flow.longest() > flow.resolution() => {
+                time_of_one_run(flow, flow.longest())
+            }
+            Self::Maximum => average(flow),
+        })
+    }
+}
 
 fn time(nanoseconds: u64) -> String {
     amount(nanoseconds, "nanoseconds")
 }
 
+fn was_timed(flow: &LineFlow) -> bool {
+    flow.average()
+        .is_some_and(|average| average != 0 || flow.resolution() != 0)
+}
+
 fn average(flow: &LineFlow) -> String {
-    match (flow.average(), flow.resolution()) {
-        (None, _) | (Some(0), 0) => "-".to_owned(),
-        (_, resolution) if flow.is_below_resolution() => format!("<{}", time(resolution)),
-        (Some(average), _) => time(average),
-    }
-}
-
-fn maximum(flow: &LineFlow) -> String {
-    if flow.longest() > flow.resolution() {
-        of_one_run(flow, flow.longest())
+    if !was_timed(flow) {
+        NO_TIME.to_owned()
+    } else if flow.is_below_resolution() {
+        format!("<{}", time(flow.resolution()))
     } else {
-        average(flow)
+        time(flow.average().unwrap_or(0))
     }
 }
 
-fn of_one_run(flow: &LineFlow, nanoseconds: u64) -> String {
-    match flow.resolution() {
-        _ if average(flow) == "-" => average(flow),
-        _ if flow.is_in_pieces() => format!("≥{}", time(nanoseconds)),
-        resolution if nanoseconds < resolution => format!("<{}", time(resolution)),
-        _ => time(nanoseconds),
+fn time_of_one_run(flow: &LineFlow, nanoseconds: u64) -> String {
+    if !was_timed(flow) {
+        NO_TIME.to_owned()
+    } else if flow.is_in_pieces() {
+        format!("≥{}", time(nanoseconds))
+    } else if nanoseconds < flow.resolution() {
+        format!("<{}", time(flow.resolution()))
+    } else {
+        time(nanoseconds)
     }
 }
 
-/// Rows that say which lines came next, if more than one did. The commonest are first.
+/// Spells a number of runs. A tilde marks a count that is in doubt.
+pub fn count(flow: &LineFlow) -> String {
+    let mark = if flow.is_doubtful { "~" } else { "" };
+    format!("{mark}{}", grouped(flow.count))
+}
+
+/// Returns rows that list the lines that ran after a line, the commonest first. A line with one successor gets none.
 pub fn successors(report: &Report, (file, _): SourceLine, flow: &LineFlow) -> Vec<String> {
-    let mut successors: Vec<_> = flow
-        .successors
-        .iter()
-        .filter(|_| flow.successors.len() > 1)
-        .collect();
+    if flow.successors.len() < 2 {
+        return Vec::new();
+    }
+    let mut successors: Vec<_> = flow.successors.iter().collect();
     successors.sort_by_key(|&(_, count)| Reverse(count));
-    let spell = |&(&(other, line), &count): &(&SourceLine, &u64)| match other == file {
-        true => format!("→ {line} ({})", grouped(count)),
-        false => format!("→ {}:{line} ({})", report.path(other), grouped(count)),
-    };
-    successors
-        .chunks(SUCCESSORS_IN_A_ROW)
-        .map(|row| row.iter().map(spell).collect::<Vec<_>>().join("  "))
+    let mut arrows = Vec::new();
+    for (&(next_file, next_line), &count) in successors {
+        if next_file == file {
+            arrows.push(format!("→ {next_line} ({})", grouped(count)));
+        } else {
+            arrows.push(format!(
+                "→ {}:{next_line} ({})",
+                report.path(next_file),
+                grouped(count)
+            ));
+        }
+    }
+    arrows
+        .chunks(SUCCESSORS_PER_ROW)
+        .map(|row| row.join("  "))
         .collect()
 }
 
-/// The source from the first line that ran to the last, or with `context` around each.
+/// Writes the source from the first line that ran to the last, or only `context` lines around each line that ran.
 pub fn listing(
     out: &mut dyn Write,
     screen: Screen,
     report: &Report,
     context: Option<u32>,
 ) -> io::Result<()> {
-    let options = Options {
-        context,
-        ..Options::default()
-    };
-    for listing in Listing::with_or_without_text(report, &options) {
-        let length = listing.file.lines().len() as u32;
-        let mut runs = windows(listing.counts.keys().copied(), context.or(Some(0)), length);
-        runs.dedup_by(|next, run| {
-            let joins = context.is_none()
-                && *next.end() <= length
-                && next.start() - run.end() <= LONGEST_GAP;
-            if joins {
-                *run = *run.start()..=*next.end();
-            }
-            joins
-        });
-        Terminal::new(&listing, screen).write_runs(out, runs)?;
+    let options = Options::default();
+    let listing = TerminalListing::new(report, &options, screen);
+    for file in listing.files() {
+        let length = report.profile.files[file.id].lines().len() as u32;
+        let mut ranges = windows(file.wanted_lines(), Some(context.unwrap_or(0)), length);
+        if context.is_none() {
+            ranges = join_near_ranges(ranges, length);
+        }
+        listing.write_ranges(out, file, ranges)?;
     }
     Ok(())
 }
 
-/// A number of runs. A tilde marks one that is in doubt.
-pub fn count(flow: &LineFlow) -> String {
-    format!(
-        "{}{}",
-        if flow.is_doubtful { "~" } else { "" },
-        grouped(flow.count)
-    )
-}
-
-/// How often a function was called, and on a second line how long a call took.
-fn calls(
-    Calls {
-        function,
-        is_resumed,
-        runs,
-    }: &Calls,
-) -> String {
-    let verb = if *is_resumed { "resumed" } else { "called" };
-    let noun = if runs.count == 1 { "time" } else { "times" };
-    let mut text = format!("{} was {verb} {} {noun}.", printable(function), count(runs));
-    let figures = TIME_COLUMNS
-        .map(|(name, spell)| (name, spell(runs)))
-        .into_iter()
-        .filter(|(_, figure)| !figure.is_empty());
-    let figures =
-        Vec::from_iter(figures.map(|(name, figure)| format!("{name} {figure}"))).join(", ");
-    match (runs.count.saturating_sub(runs.untimed), runs.untimed) {
-        _ if average(runs) == "-" => {}
-        (1, 0) => text += &format!("\nThat took {}.", average(runs)),
-        (_, 0) => text += &format!("\nEach call: {figures}."),
-        (timed, _) => text += &format!("\nOf the {} seen to end: {figures}.", grouped(timed)),
+/// Joins the ranges that have only a small gap between them, within a file of `length` lines.
+fn join_near_ranges(ranges: Vec<RangeInclusive<u32>>, length: u32) -> Vec<RangeInclusive<u32>> {
+    let mut joined: Vec<RangeInclusive<u32>> = Vec::new();
+    for range in ranges {
+        match joined.last_mut() {
+            Some(last) if *range.end() <= length && range.start() - last.end() <= MAX_GAP_LINES => {
+                *last = *last.start()..=*range.end();
+            }
+            _ => joined.push(range),
+        }
     }
-    text
+    joined
 }
 
-/// What a saved profile's figures are to be read with.
-pub fn remarks(profile: &Profile) -> impl Iterator<Item = String> {
-    let functions = || profile.flow.iter().flat_map(|flow| &flow.functions);
-    let has_doubt =
-        profile.has_doubtful_counts() || functions().any(|calls| calls.runs.is_doubtful);
-    functions()
-        .map(|timed| calls(timed).replace('\n', " "))
-        .chain(has_doubt.then(|| DOUBT.to_owned()))
-}
-
-/// For each function, the lines that took its time and its calls. Then what the marks in the margin mean.
-pub fn closing(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
-    let flows = report.profile.flow_by_line();
-    let functions = report
-        .profile
-        .flow
-        .as_ref()
-        .map_or(&[][..], |flow| &flow.functions);
-    let all = || {
-        flows
-            .values()
-            .chain(functions.iter().map(|calls| &calls.runs))
+/// Returns a sentence on how often a function was called, and one on how long the calls took if they were timed.
+fn call_sentences(calls: &Calls) -> Vec<String> {
+    let runs = &calls.runs;
+    let verb = if calls.is_resumed {
+        "resumed"
+    } else {
+        "called"
     };
+    let noun = if runs.count == 1 { "time" } else { "times" };
+    let mut sentences = vec![format!(
+        "{} was {verb} {} {noun}.",
+        printable(&calls.function),
+        count(runs)
+    )];
+    if !was_timed(runs) {
+        return sentences;
+    }
+    let figures: Vec<String> = Statistic::ALL
+        .into_iter()
+        .filter_map(|statistic| Some(format!("{} {}", statistic.name(), statistic.spell(runs)?)))
+        .collect();
+    let figures = figures.join(", ");
+    sentences.push(if runs.untimed != 0 {
+        format!(
+            "Of the {} seen to end: {figures}.",
+            grouped(runs.timed_runs())
+        )
+    } else if runs.count == 1 {
+        format!("That took {}.", average(runs))
+    } else {
+        format!("Each call: {figures}.")
+    });
+    sentences
+}
+
+fn timed_functions(profile: &Profile) -> &[Calls] {
+    profile.flow.as_ref().map_or(&[], |flow| &flow.functions)
+}
+
+/// Returns the sentences that a reader of a saved profile prints above its rows.
+pub fn remarks(profile: &Profile) -> Vec<String> {
+    let functions = timed_functions(profile);
+    let mut remarks: Vec<String> = functions
+        .iter()
+        .map(|calls| call_sentences(calls).join(" "))
+        .collect();
+    if profile.has_doubtful_counts() || functions.iter().any(|calls| calls.runs.is_doubtful) {
+        remarks.push(DOUBT.to_owned());
+    }
+    remarks
+}
+
+/// Writes each function's slowest lines and its calls, and then the meaning of the marks in the margin.
+pub fn closing(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
+    let flows = report.engine.flow_by_line();
+    let functions = timed_functions(report.profile);
+    for calls in functions {
+        let heading = if functions.len() == 1 {
+            "Most of the time went to".to_owned()
+        } else {
+            format!("Most of the time in {} went to", printable(&calls.function))
+        };
+        write_slowest_lines(out, report, &flows, &calls.function, &heading)?;
+        writeln!(out)?;
+        for sentence in call_sentences(calls) {
+            screen.prose(out, &sentence)?;
+        }
+    }
+    for legend in legends(report, &flows) {
+        screen.prose(out, &legend)?;
+    }
+    Ok(())
+}
+
+fn legends(report: &Report, flows: &Flows) -> Vec<String> {
+    let of_functions = timed_functions(report.profile)
+        .iter()
+        .map(|calls| &calls.runs);
+    let all: Vec<&LineFlow> = flows.values().chain(of_functions).collect();
     let mut legends = Vec::new();
     if !flows.is_empty() {
         legends.push(
@@ -184,165 +248,104 @@ pub fn closing(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Resu
                 .to_owned(),
         );
     }
-    if all().any(LineFlow::is_in_pieces) {
+    if all.iter().any(|flow| flow.is_in_pieces()) {
         legends.push(
             "A time marked ≥ is of the longest piece of a line that runs in several.".to_owned(),
         );
     }
-    legends.extend(all().any(|flow| flow.is_doubtful).then(|| DOUBT.to_owned()));
+    if all.iter().any(|flow| flow.is_doubtful) {
+        legends.push(DOUBT.to_owned());
+    }
     for (&line, flow) in flows.iter().filter(|(_, flow)| flow.untimed != 0) {
-        let untimed = grouped(flow.untimed);
-        let count = count(flow);
         let place = place(report, line);
+        let untimed = grouped(flow.untimed);
         legends.push(format!(
-            "{place}: {untimed} of {count} runs were not seen to end, and have no time."
+            "{place}: {untimed} of {} runs were not seen to end, and have no time.",
+            count(flow)
         ));
     }
-    for timed in functions {
-        let heading = match functions {
-            [_] => "Most of the time went to".to_owned(),
-            _ => format!("Most of the time in {} went to", printable(&timed.function)),
-        };
-        top_lines(out, report, &flows, (&timed.function, &heading))?;
-        writeln!(out)?;
-        calls(timed)
-            .lines()
-            .try_for_each(|sentence| screen.prose(out, sentence))?;
-    }
     legends
-        .iter()
-        .try_for_each(|legend| screen.prose(out, legend))
 }
 
-/// Each line's share of its function's time, in percent. There is none if all times are too short to tell.
-pub fn time_shares(flows: &BTreeMap<SourceLine, LineFlow>) -> Option<BTreeMap<SourceLine, f64>> {
-    let mut wholes = BTreeMap::<_, u64>::new();
-    for flow in flows.values() {
-        let whole = wholes.entry(flow.function).or_default();
-        *whole = whole.saturating_add(flow.time);
-    }
-    let shares = flows
-        .iter()
-        .map(|(&line, flow)| (line, percent(flow.time, wholes[&flow.function])));
-    // The probes' cost is known to about a tenth, and as much time could hide in it.
-    let hidden: u128 = flows.values().map(|flow| u128::from(flow.bound / 10)).sum();
-    let told: u128 = flows
-        .values()
-        .filter(|flow| !flow.is_below_resolution())
-        .map(|flow| u128::from(flow.time))
-        .sum();
-    (told > hidden).then(|| shares.collect())
-}
-
-fn top_lines(
+fn write_slowest_lines(
     out: &mut dyn Write,
     report: &Report,
-    flows: &BTreeMap<SourceLine, LineFlow>,
-    (function, heading): (&str, &str),
+    flows: &Flows,
+    function: &str,
+    heading: &str,
 ) -> io::Result<()> {
-    let is_told = |flow: &LineFlow| {
-        report.profile.function_name(flow.function) == function && !flow.is_below_resolution()
-    };
-    let shares = time_shares(flows).unwrap_or_default();
-    let mut top = Vec::from_iter(
-        shares
-            .into_iter()
-            .filter(|(line, share)| *share >= 1.0 && is_told(&flows[line])),
-    );
-    top.sort_by(|(_, one), (_, other)| other.total_cmp(one));
-    top.truncate(TOP_LINES);
-    let width = top
+    let mut slowest = line_times::slowest_lines(report.profile, flows, function);
+    slowest.truncate(MAX_TOP_LINES);
+    let Some(width) = slowest
         .iter()
         .map(|&(line, _)| place(report, line).chars().count())
         .max()
-        .unwrap_or(0);
-    top.first()
-        .map_or(Ok(()), |_| writeln!(out, "\n{heading}"))?;
-    for (line, share) in top {
-        let text: String = report
-            .text(frame(line))
-            .unwrap_or_default()
-            .chars()
-            .take(LONGEST_LABEL)
-            .collect();
+    else {
+        return Ok(());
+    };
+    writeln!(out, "\n{heading}")?;
+    for (line, share) in slowest {
+        let time = time(flows[&line].time);
         writeln!(
             out,
-            "{share:5.1}% {:>9}  {:width$}  {text}",
-            time(flows[&line].time),
-            place(report, line)
+            "{share:5.1}% {time:>9}  {:width$}  {}",
+            place(report, line),
+            label(report, line)
         )?;
     }
     Ok(())
 }
 
-fn frame((file, line): SourceLine) -> Frame {
-    Frame {
-        function: None,
-        file: Some(file),
-        line,
-    }
+fn place(report: &Report, (file, line): SourceLine) -> String {
+    format!("{}:{line}", report.path(file))
 }
 
-fn place(report: &Report, line: SourceLine) -> String {
-    report.place(report.profile.files[line.0].module, frame(line))
+/// Returns the start of a line's text.
+fn label(report: &Report, line: SourceLine) -> String {
+    let text = report.text_at(line).unwrap_or_default();
+    text.chars().take(MAX_LABEL_CHARACTERS).collect()
 }
 
-/// For Graphviz: a node for each line that ran, and an edge to each of its successors.
+/// Writes a graph for Graphviz, with a node for each line that ran and an edge to each of its successors.
 pub fn dot(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let flows = report.profile.flow_by_line();
-    let functions = report
-        .profile
-        .flow
-        .iter()
-        .flat_map(|flow| &flow.functions)
-        .map(|calls| &*calls.function);
-    let most = flows
-        .values()
-        .flat_map(|flow| flow.successors.values())
-        .max()
-        .map_or(1.0, |&most| most as f64);
+    let flows = report.engine.flow_by_line();
     let node = |(file, line): SourceLine| format!("f{}_{line}", file.index());
+    let functions: Vec<&str> = timed_functions(report.profile)
+        .iter()
+        .map(|calls| calls.function.as_str())
+        .collect();
     writeln!(
         out,
         "digraph \"{}\" {{",
-        escaped(&printable(Vec::from_iter(functions).join(", ")))
+        escaped(&printable(functions.join(", ")))
     )?;
     if report.profile.has_doubtful_counts() {
         writeln!(out, "  label=\"{DOUBT}\";")?;
     }
     writeln!(out, "  node [shape=box, fontname=monospace];")?;
     for (&line, flow) in &flows {
-        let text: String = report
-            .text(frame(line))
-            .unwrap_or_default()
-            .chars()
-            .take(LONGEST_LABEL)
-            .collect();
         let heading = format!(
             "{}: {} runs, average {}",
             place(report, line),
             count(flow),
             average(flow)
         );
-        writeln!(
-            out,
-            "  {} [label=\"{}\\l{}\\l\"];",
-            node(line),
-            escaped(&heading),
-            escaped(&text)
-        )?;
+        let heading = escaped(&heading);
+        let text = escaped(&label(report, line));
+        writeln!(out, "  {} [label=\"{heading}\\l{text}\\l\"];", node(line))?;
     }
+    let edge_counts = flows.values().flat_map(|flow| flow.successors.values());
+    let max_count = edge_counts.copied().max().unwrap_or(0);
     for (&from, flow) in &flows {
         for (&to, &count) in &flow.successors {
-            let width = 1.0 + 3.0 * count as f64 / most;
-            let doubt = if flow.is_doubtful || flows.get(&to).is_some_and(|next| next.is_doubtful) {
-                "~"
-            } else {
-                ""
-            };
+            // The commonest edge is four times as wide as the rarest.
+            let width = 1.0 + 3.0 * percent(count, max_count) / 100.0;
+            let is_doubtful =
+                flow.is_doubtful || flows.get(&to).is_some_and(|next| next.is_doubtful);
+            let mark = if is_doubtful { "~" } else { "" };
             writeln!(
                 out,
-                "  {} -> {} [label=\"{doubt}{count}\", penwidth={width:.1}];",
+                "  {} -> {} [label=\"{mark}{count}\", penwidth={width:.1}];",
                 node(from),
                 node(to)
             )?;
@@ -351,7 +354,7 @@ pub fn dot(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     writeln!(out, "}}")
 }
 
-/// For a quoted string, in which Graphviz reads HTML entities too.
+/// Escapes text for a quoted string, in which Graphviz also reads HTML entities.
 fn escaped(text: &str) -> String {
     text.replace('\\', "\\\\")
         .replace('"', "\\\"")

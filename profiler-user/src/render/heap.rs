@@ -1,19 +1,18 @@
-//! What a heap's summary says beyond its top lines.
+//! The sections that a heap's summary has after its hottest lines: the callers, and the lines that keep growing.
 
 use super::{Report, paint, table::Cell};
 use crate::console::printable;
-use lineheat_analysis::query::{Site, Tally, heap, percent};
+use lineheat_analysis::query::{Site, heap};
 use lineheat_model::{
     numbers::grouped,
-    profile::{Accuracy, Attribution, Frame, Metric, ModuleId, Profile, heap as names, library},
+    profile::{Accuracy, Attribution, Metric, Profile, Role, library},
 };
-use std::hash::Hash;
 
-const ROWS: usize = 5;
-/// In percent. With less in its wrappers, the top lines say enough.
-const WORTH_SKIPPING: f64 = 20.0;
+const MAX_ROWS: usize = 5;
+/// The summary looks past the program's own allocation helpers if they hide this share, in percent.
+const MIN_HIDDEN_SHARE: f64 = 20.0;
 /// A shorter time shows no trend.
-const SHORTEST_SPAN_NS: u64 = 1_000_000_000;
+const MIN_GROWTH_SPAN_NS: u64 = 1_000_000_000;
 
 pub struct Section {
     pub title: String,
@@ -21,140 +20,115 @@ pub struct Section {
     pub remark: Option<String>,
 }
 
-/// Whether the heap was seen for only a part of its life, so that what is left need not be a leak.
-pub fn is_partial(profile: &Profile) -> bool {
-    profile.runs.iter().any(|run| {
-        let ended_early = run.has_survivors || (run.elapsed.is_some() && run.ending.is_none());
-        run.older_frees.is_some() || ended_early
-    })
+/// Whether a metric counts leaks, but was recorded for only a part of the heap's life. Its blocks are then only known
+/// to be still live.
+pub fn counts_still_live(profile: &Profile, metric: &Metric) -> bool {
+    metric.role() == Role::LeakedBytes && profile.has_partial_heap()
 }
 
+/// Returns the title of a metric's table.
 pub fn title(profile: &Profile, metric: &Metric) -> String {
-    match metric.name == names::LEAKED && is_partial(profile) {
-        true => format!("still live ({})", names::LEAKED),
-        false => printable(&metric.name),
+    let name = printable(&metric.name);
+    if counts_still_live(profile, metric) {
+        format!("still live ({name})")
+    } else {
+        name
     }
 }
 
-pub fn sections(report: &Report) -> impl Iterator<Item = Section> {
-    let is_heap =
-        report.profile.metrics[report.view.ranked].attribution == Attribution::AllocationSite;
-    is_heap
-        .then(|| [callers(report), growth(report)])
-        .into_iter()
-        .flatten()
-        .flatten()
+/// There are no sections unless the ranked metric is of a heap.
+pub fn sections(report: &Report) -> Vec<Section> {
+    let mut sections = Vec::new();
+    if report.ranked_metric().attribution == Attribution::AllocationSite {
+        sections.extend(callers_past_allocators(report).or_else(|| direct_callers(report)));
+        sections.extend(growth(report));
+    }
+    sections
 }
 
-/// The cells that name a line.
-fn describe(report: &Report, module: ModuleId, frame: Frame) -> [Cell; 2] {
-    let function = || Cell::text(format!("in {}", report.function(frame))).styled(paint::DIM);
-    [
-        Cell::place(report.place(module, frame)),
-        report.text(frame).map_or_else(function, Cell::prose),
+fn amount_cells(report: &Report, amount: u64) -> Vec<Cell> {
+    vec![
+        Cell::heat(report.share(amount)),
+        Cell::number(report.amount(report.view.ranked, amount)).styled(paint::DIM),
     ]
 }
 
-fn largest<K: Hash + Eq>(
-    amounts: impl Iterator<Item = (K, u64)>,
-) -> impl Iterator<Item = (K, u64)> {
-    Tally::from_iter(amounts).ranked().into_iter().take(ROWS)
+fn line_cells(report: &Report, site: Site) -> [Cell; 2] {
+    [
+        Cell::place(report.place(site.module, site.frame)),
+        super::summary::text_or_function(report, site.frame),
+    ]
 }
 
-fn callers(report: &Report) -> Option<Section> {
-    let Report { profile, view, .. } = *report;
-    let handed = heap::handed(profile, view);
-    let name = printable(&profile.metrics[view.ranked].name);
-    let share = |amount| percent(amount, report.whole(view.ranked));
-    let start = |amount| {
-        [
-            Cell::heat(share(amount)),
-            Cell::number(report.amount(view.ranked, amount)).styled(paint::DIM),
-        ]
-    };
-    let key = |site: Site| (site.module, site.frame);
-    if share(
-        handed
-            .iter()
-            .filter(|one| one.requester.is_some())
-            .map(|one| one.amount)
-            .sum(),
-    ) >= WORTH_SKIPPING
-    {
-        let lines = largest(
-            handed
-                .iter()
-                .map(|one| (key(one.requester.unwrap_or(one.payer)), one.amount)),
-        );
-        let row = |((module, frame), amount)| {
-            start(amount)
-                .into_iter()
-                .chain(describe(report, module, frame))
-                .collect()
-        };
-        let flags = library::ALLOCATING
-            .map(|pattern| format!("--skip '{pattern}'"))
-            .join(" ");
-        return Some(Section {
-            title: format!("Callers by {name}, past the functions named as allocators"),
-            rows: lines.map(row).collect(),
-            remark: Some(format!("{flags} charges these everywhere")),
-        });
+fn callers_past_allocators(report: &Report) -> Option<Section> {
+    let ranking = heap::past_allocators(&report.engine);
+    if report.share(ranking.moved) < MIN_HIDDEN_SHARE {
+        return None;
     }
-    let pairs = handed
-        .iter()
-        .filter(|_| profile.has_callers())
-        .filter_map(|one| Some(((one.payer.line(), key(one.caller?)), one.amount)));
-    let row = |(((module, frame), (caller_module, caller)), amount)| {
-        let callee = Cell::text(format!("{} from", report.place(module, frame)));
-        start(amount)
-            .into_iter()
-            .chain([callee])
-            .chain(describe(report, caller_module, caller))
-            .collect()
-    };
-    let rows = Vec::from_iter(largest(pairs).map(row));
-    (!rows.is_empty()).then(|| Section {
-        title: format!("Callers by {name}"),
+    let mut rows = Vec::new();
+    for line in ranking.lines.iter().take(MAX_ROWS) {
+        let mut row = amount_cells(report, line.amount);
+        row.extend(line_cells(report, line.site));
+        rows.push(row);
+    }
+    let metric = report.metric_name(report.view.ranked);
+    let flags = library::ALLOCATING
+        .map(|pattern| format!("--skip '{pattern}'"))
+        .join(" ");
+    Some(Section {
+        title: format!("Callers by {metric}, past the functions named as allocators"),
+        rows,
+        remark: Some(format!("{flags} attributes to these lines in every output")),
+    })
+}
+
+fn direct_callers(report: &Report) -> Option<Section> {
+    if !report.profile.has_callers() {
+        return None;
+    }
+    let mut rows = Vec::new();
+    for call in heap::allocation_calls(&report.engine).iter().take(MAX_ROWS) {
+        let mut row = amount_cells(report, call.amount);
+        row.push(Cell::text(format!(
+            "{} from",
+            report.place_of(call.allocation_site)
+        )));
+        row.extend(line_cells(report, call.caller));
+        rows.push(row);
+    }
+    let title = format!("Callers by {}", report.metric_name(report.view.ranked));
+    (!rows.is_empty()).then_some(Section {
+        title,
         rows,
         remark: None,
     })
 }
 
+/// A heap that was seen whole has its leaks instead of this section.
 fn growth(report: &Report) -> Option<Section> {
     let Report { profile, view, .. } = *report;
-    let leaked = profile
-        .metric_named(names::LEAKED)
-        .filter(|_| is_partial(profile))?;
-    let older: u64 = profile
-        .runs
+    let still_live = profile
+        .metrics
         .iter()
-        .filter_map(|run| run.older_frees)
-        .fold(0, u64::saturating_add);
-    // With a sample, most blocks are unknown anyway.
-    let remark = (older != 0 && profile.metrics[leaked].accuracy == Accuracy::Exact).then(|| {
-        format!(
-            "{} frees were of blocks from before the recording, so what is still live may only replace them",
-            grouped(older)
-        )
-    });
+        .position(|metric| counts_still_live(profile, metric))?;
+    let remark = older_frees_remark(profile, still_live);
     let span = view.span.end.saturating_sub(view.span.start);
-    if span < SHORTEST_SPAN_NS {
-        return remark.map(|remark| Section {
-            title: "Too short to show growth".to_owned(),
+    if span < MIN_GROWTH_SPAN_NS {
+        let title = "Too short to show growth".to_owned();
+        return remark.is_some().then_some(Section {
+            title,
             rows: Vec::new(),
-            remark: Some(remark),
+            remark,
         });
     }
-    let row = |((module, frame), gain): ((ModuleId, Frame), u64)| {
-        let rate = report.amount(leaked, (gain as f64 * 2e9 / span as f64) as u64);
-        [Cell::number(format!("+{rate}/s"))]
-            .into_iter()
-            .chain(describe(report, module, frame))
-            .collect()
-    };
-    let growing = heap::growing(profile, view, |site| (site.module, site.frame));
-    let rows = Vec::from_iter(growing.into_iter().take(ROWS).map(row));
+    let half_span_seconds = span as f64 / 2e9;
+    let mut rows = Vec::new();
+    for line in heap::growing_lines(&report.engine).iter().take(MAX_ROWS) {
+        let rate = report.amount(still_live, (line.amount as f64 / half_span_seconds) as u64);
+        let mut row = vec![Cell::number(format!("+{rate}/s"))];
+        row.extend(line_cells(report, line.site));
+        rows.push(row);
+    }
     let title = if rows.is_empty() {
         "No line keeps growing"
     } else {
@@ -167,29 +141,41 @@ fn growth(report: &Report) -> Option<Section> {
     })
 }
 
-/// Says so if the heap is most likely elsewhere.
-pub fn unseen(report: &Report) -> Option<String> {
-    const FEWEST_BYTES: u64 = 1 << 20;
-    let total = |name| {
-        report.profile.metric_named(name).map(|metric| {
-            report
-                .profile
-                .runs
-                .iter()
-                .map(|run| run.total(metric))
-                .sum::<u64>()
-        })
+fn older_frees_remark(profile: &Profile, still_live: usize) -> Option<String> {
+    let older_frees = profile
+        .runs
+        .iter()
+        .filter_map(|run| run.older_frees)
+        .fold(0, u64::saturating_add);
+    // When allocations are sampled, most frees are of unknown blocks anyway.
+    if older_frees == 0 || profile.metrics[still_live].accuracy != Accuracy::Exact {
+        return None;
+    }
+    Some(format!(
+        "{} frees were of blocks from before the recording, so what is still live may only replace them",
+        grouped(older_frees)
+    ))
+}
+
+/// Returns a note if the target most likely allocates in a way that lineheat does not see.
+pub fn unseen_allocations(profile: &Profile) -> Option<String> {
+    /// Every program maps a little memory.
+    const USUAL_MAPPED_BYTES: u64 = 1 << 20;
+
+    let total = |role| -> Option<u64> {
+        let metric = profile.metric_with_role(role)?;
+        Some(profile.runs.iter().map(|run| run.total(metric)).sum())
     };
-    let allocated = total(names::ALLOCATED)?;
-    let mapped = total(names::MAPPED)?;
-    let caveat = "if it has an allocator of its own, the blocks of that are not counted";
-    match allocated {
-        _ if mapped > allocated.max(FEWEST_BYTES) => Some(format!(
+    let allocated = total(Role::AllocatedBytes)?;
+    let mapped = total(Role::MappedBytes)?;
+    if mapped > allocated.max(USUAL_MAPPED_BYTES) {
+        let caveat = "if it has an allocator of its own, the blocks of that are not counted";
+        Some(format!(
             "the target mapped more memory than it allocated; {caveat}"
-        )),
-        0 if report.profile.warnings().is_empty() => {
-            Some("the target made no call to an allocator that lineheat knows".to_owned())
-        }
-        _ => None,
+        ))
+    } else if allocated == 0 && profile.warnings().is_empty() {
+        Some("the target made no call to an allocator that lineheat knows".to_owned())
+    } else {
+        None
     }
 }

@@ -1,199 +1,182 @@
-//! What an editor shows beside a line, and over it.
+//! The text that an editor shows: a short label at the end of each costly line, and a longer hover.
 
-use super::{Report, advice, flow, markdown, resolution::Resolutions};
-use crate::console::{WARNING, printable};
-use lineheat_analysis::query::{Cost, FileCosts, Site, Tally, View, percent};
+use super::{Report, advice::StaleSource, flow, markdown, resolution::Resolutions};
+use crate::console::printable;
+use indexmap::IndexMap;
+use lineheat_analysis::query::{
+    GroupBy, Order, Query, RankedRow, Subject, Table,
+    neighbours::{self, Neighbours},
+};
 use lineheat_model::profile::{
-    Frame, ModuleId, Origin, SourceFile,
+    Frame, ModuleId, SourceFile,
     flow::{LineFlow, SourceLine},
 };
-use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
-/// In percent. A line with less, even with all that it calls, gets no hint.
-const WORTH_A_HINT: f64 = 0.1;
+/// A line with a smaller inclusive share, in percent, gets no hint.
+const MIN_SHARE: f64 = 0.1;
 const MAX_NEIGHBOURS: usize = 5;
 
 pub struct Hint {
     pub label: String,
-    /// In Markdown.
+    /// The hover, in Markdown.
     pub hover: String,
 }
 
 pub struct FileHints {
-    /// With the text that the lines' numbers are of.
+    /// The file, with the text that the numbers of the lines refer to.
     pub file: SourceFile,
     pub lines: BTreeMap<u32, Hint>,
 }
 
-/// The lines that call a line's function, and the functions that the line calls.
-#[derive(Default)]
-struct Neighbours {
-    callers: Tally<(ModuleId, Frame)>,
-    callees: Tally<(ModuleId, Frame)>,
+/// Returns the hints of each file that has any. The file with the costliest line comes first.
+pub fn of(report: &Report) -> Vec<FileHints> {
+    let query = Query::new(report.view, GroupBy::Line).ordered(Order::BySelf);
+    let writer = HintWriter {
+        report,
+        table: report.engine.run(query),
+        resolutions: Resolutions::by(report, |sample, site| {
+            report.engine.subject(query, sample, site)
+        }),
+        flows: report.engine.flow_by_line(),
+    };
+    let mut rows_by_file = IndexMap::<_, Vec<_>>::new();
+    for row in writer
+        .table
+        .rows
+        .iter()
+        .filter(|row| writer.is_worth_a_hint(row))
+    {
+        if let Some(line @ (file, _)) = row.source_line() {
+            rows_by_file.entry(file).or_default().push((line, row));
+        }
+    }
+    let all_lines = rows_by_file.values().flatten().map(|&(line, _)| line);
+    let mut neighbours = neighbours::of_lines(&report.engine, all_lines);
+
+    let mut files = Vec::new();
+    for (file, rows) in rows_by_file {
+        let file = &report.profile.files[file];
+        let stale = StaleSource::of(report.profile, file);
+        let mut lines = BTreeMap::new();
+        for (line @ (_, number), row) in rows {
+            let neighbours = neighbours.remove(&line).unwrap_or_default();
+            let label = writer.label(row, line, stale.as_ref());
+            let hover = writer.hover(row, neighbours, stale.as_ref());
+            lines.insert(number, Hint { label, hover });
+        }
+        files.push(FileHints {
+            file: file.clone(),
+            lines,
+        });
+    }
+    files
 }
 
-struct Hinter<'a> {
+struct HintWriter<'a> {
     report: &'a Report<'a>,
-    resolutions: Resolutions<Option<SourceLine>>,
+    table: Table<'a>,
+    resolutions: Resolutions<Subject<'a>>,
     flows: BTreeMap<SourceLine, LineFlow>,
 }
 
-pub fn of(report: &Report) -> Vec<FileHints> {
-    let &Report { profile, view, .. } = report;
-    let metric = report.view.ranked;
-    let hinter = Hinter {
-        report,
-        resolutions: Resolutions::by(report, |_, site| site.frame.source_line()),
-        flows: profile.flow_by_line(),
-    };
-    let matters =
-        |cost: &Cost| hinter.share(cost.total[metric]) >= WORTH_A_HINT || !hinter.flows.is_empty();
-    let lines = report.lines.files.iter().flat_map(|costs| {
-        costs
-            .lines
-            .iter()
-            .filter(|(_, cost)| matters(cost))
-            .map(|(&line, _)| (costs.file, line))
-    });
-    let mut neighbours = FxHashMap::from_iter(lines.map(|line| (line, Neighbours::default())));
-    let mut seen = FxHashSet::default();
-    for sample in view
-        .samples
-        .iter()
-        .filter(|sample| sample.amounts[metric] != 0)
-    {
-        let sites = Vec::from_iter(View::all_sites(profile, sample));
-        let amount = sample.amounts[metric];
-        seen.clear();
-        for (depth, site) in sites.iter().enumerate() {
-            if let Some(found) = site
-                .frame
-                .source_line()
-                .filter(|&line| seen.insert(line))
-                .and_then(|line| neighbours.get_mut(&line))
-            {
-                let function = |callee: &Site| {
-                    (
-                        callee.module,
-                        Frame {
-                            function: callee.frame.function,
-                            ..Frame::default()
-                        },
-                    )
-                };
-                sites[..depth]
-                    .last()
-                    .inspect(|callee| found.callees.add(function(callee), amount));
-                sites
-                    .get(depth + 1)
-                    .inspect(|caller| found.callers.add((caller.module, caller.frame), amount));
-            }
-        }
-    }
-    let of_file = |costs: &FileCosts| {
-        let file = &profile.files[costs.file];
-        let doubt = (file.origin == Origin::Stale).then(|| advice::stale_source(profile, file));
-        let hint = |(&line, cost)| {
-            Some((
-                line,
-                hinter.hint(
-                    (costs.file, line),
-                    cost,
-                    neighbours.remove(&(costs.file, line))?,
-                    doubt.as_ref(),
-                ),
-            ))
-        };
-        FileHints {
-            file: file.clone(),
-            lines: costs.lines.iter().filter_map(hint).collect(),
-        }
-    };
-    report
-        .lines
-        .files
-        .iter()
-        .map(of_file)
-        .filter(|hints| !hints.lines.is_empty())
-        .collect()
-}
-
-impl Hinter<'_> {
-    fn share(&self, amount: u64) -> f64 {
-        percent(amount, self.report.whole(self.report.view.ranked))
+impl<'a> HintWriter<'a> {
+    /// Every line of a timed function gets a hint, since its count is exact however small it is.
+    fn is_worth_a_hint(&self, row: &RankedRow) -> bool {
+        self.table.inclusive_share(row) >= MIN_SHARE || !self.flows.is_empty()
     }
 
-    /// `doubt` says why the line's text may not be the one that ran.
-    fn hint(
+    fn self_amount(&self, row: &RankedRow<'a>, metric: usize) -> String {
+        self.resolutions
+            .amount(self.report, &row.subject, metric, row.cost.own[metric])
+    }
+
+    fn label(&self, row: &RankedRow<'a>, line: SourceLine, stale: Option<&StaleSource>) -> String {
+        let metric = self.table.metric;
+        let self_share = format!("{:.1}%", self.table.self_share(row));
+        let inclusive_share = format!("{:.1}%", self.table.inclusive_share(row));
+        let mut parts = Vec::new();
+        if row.cost.own[metric] != 0 {
+            parts.push(format!("{self_share} {}", self.self_amount(row, metric)));
+        }
+        if inclusive_share != self_share {
+            parts.push(format!("{inclusive_share} inclusive"));
+        }
+        parts.extend(self.report.reason(&row.breakdown));
+        if let Some(flow) = self.flows.get(&line) {
+            parts.push(format!("{} runs", flow::count(flow)));
+        }
+        if let Some(stale) = stale {
+            parts.push(
+                if stale.is_certain {
+                    "stale"
+                } else {
+                    "may be stale"
+                }
+                .to_owned(),
+            );
+        }
+        parts.join(", ")
+    }
+
+    fn hover(
         &self,
-        line: SourceLine,
-        cost: &Cost,
-        Neighbours { callers, callees }: Neighbours,
-        doubt: Option<&(&str, String)>,
-    ) -> Hint {
+        row: &RankedRow<'a>,
+        neighbours: Neighbours,
+        stale: Option<&StaleSource>,
+    ) -> String {
         let report = self.report;
-        let metric = self.report.view.ranked;
-        let amount = |metric| {
-            self.resolutions
-                .amount(report, &Some(line), metric, cost.own[metric])
-        };
-        let [own, total] =
-            [&cost.own, &cost.total].map(|amounts| format!("{:.1}%", self.share(amounts[metric])));
-        let causes = report
-            .causes
-            .get(&Some(line))
-            .map(|causes| report.explain(causes));
-        let mut parts =
-            Vec::from_iter((cost.own[metric] != 0).then(|| format!("{own} {}", amount(metric))));
-        parts.extend((total != own).then(|| format!("{total} with calls")));
-        parts.extend(causes.clone().filter(|causes| causes != "user"));
-        parts.extend(
-            self.flows
-                .get(&line)
-                .map(|flow| format!("{} runs", flow::count(flow))),
-        );
-        parts.extend(doubt.map(|(kind, _)| {
-            if *kind == WARNING {
-                "stale"
-            } else {
-                "may be stale"
-            }
-            .to_owned()
-        }));
-
-        let name = |metric: usize| markdown::code(&printable(&report.profile.metrics[metric].name));
-        let mut hover = vec![format!(
-            "**{own}** of {} is on this line, and **{total}** with all that it calls.\n",
-            name(metric)
+        let name = |metric: usize| markdown::code(&report.metric_name(metric));
+        let mut lines = vec![format!(
+            "**{:.1}%** of {} is on this line, and **{:.1}%** inclusive of all that it calls.\n",
+            self.table.self_share(row),
+            name(self.table.metric),
+            self.table.inclusive_share(row)
         )];
-        let metrics = report
-            .shown_metrics()
-            .into_iter()
-            .filter(|&metric| cost.own[metric] != 0);
-        hover.extend(
-            metrics
-                .map(|metric| format!("- {}: {}", name(metric), markdown::prose(&amount(metric)))),
-        );
-        hover.extend(causes.map(|causes| format!("- Spent in: {}", markdown::prose(&causes))));
-        for (title, neighbours) in [
-            ("Called from", callers.ranked()),
-            ("Calls", callees.ranked()),
-        ] {
-            hover.extend((!neighbours.is_empty()).then(|| format!("\n**{title}**\n")));
-            for ((module, frame), amount) in neighbours.into_iter().take(MAX_NEIGHBOURS) {
-                let [function, place] = [report.function(frame), report.place(module, frame)]
-                    .map(|text| markdown::code(&text));
-                hover.push(format!(
-                    "- {:.1}% {function} in {place}",
-                    self.share(amount)
+        for metric in report.shown_metrics() {
+            if row.cost.own[metric] != 0 {
+                lines.push(format!(
+                    "- {}: {}",
+                    name(metric),
+                    markdown::prose(&self.self_amount(row, metric))
                 ));
             }
         }
-        hover.extend(doubt.map(|(_, text)| format!("\n{}", markdown::prose(&printable(text)))));
-        Hint {
-            label: parts.join(", "),
-            hover: hover.join("\n"),
+        if let Some(reason) = report.reason_or_user_code(&row.breakdown) {
+            lines.push(format!("- Spent: {}", markdown::prose(&reason)));
         }
+        let callees = neighbours
+            .callees
+            .ranked()
+            .into_iter()
+            .map(|(callee, amount)| {
+                let frame = Frame {
+                    function: callee.function,
+                    ..Frame::default()
+                };
+                ((callee.module, frame), amount)
+            });
+        lines.extend(self.neighbour_section("Called from", &neighbours.callers.ranked()));
+        lines.extend(self.neighbour_section("Calls", &callees.collect::<Vec<_>>()));
+        if let Some(stale) = stale {
+            lines.push(format!("\n{}", markdown::prose(&printable(&stale.message))));
+        }
+        lines.join("\n")
+    }
+
+    fn neighbour_section(&self, title: &str, frames: &[((ModuleId, Frame), u64)]) -> Vec<String> {
+        if frames.is_empty() {
+            return Vec::new();
+        }
+        let mut lines = vec![format!("\n**{title}**\n")];
+        for &((module, frame), amount) in frames.iter().take(MAX_NEIGHBOURS) {
+            let function = markdown::code(&self.report.function(frame));
+            let place = markdown::code(&self.report.place(module, frame));
+            lines.push(format!(
+                "- {:.1}% {function} in {place}",
+                self.table.share_of(amount)
+            ));
+        }
+        lines
     }
 }

@@ -1,13 +1,15 @@
-//! `--json`. Fields may be added, but never renamed or removed.
+//! The document that `--json` writes. Fields may be added, but never renamed or removed.
 
-use super::Report;
+use super::{Report, full_label};
 use bstr::ByteSlice;
-use lineheat_analysis::query::{Causes, Row, causes_by};
-use lineheat_model::profile::{
-    Accuracy, Ending, Miss, Origin, Place, Profile, Truncation,
-    flow::{self, LineFlow, SourceLine},
-    wall,
+use lineheat_analysis::query::{
+    Breakdown, DetailedState, GroupBy, Query, Row, Subject, Unplaced, WaitReason,
 };
+use lineheat_model::profile::{
+    Accuracy, Ending, Flow, Miss, Origin, Profile, Role, Run, Truncation,
+    flow::{LineFlow, SourceLine},
+};
+use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 use std::{
     borrow::Cow,
@@ -19,24 +21,24 @@ use std::{
 #[derive(Serialize)]
 struct Document<'a> {
     schema: u32,
-    /// That of the first run.
+    /// The collector of the first run.
     collector: &'a str,
     /// The sum over the runs, if each has one.
     elapsed_ns: Option<u128>,
     /// Whether part of the target is missing from some run.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     incomplete: bool,
-    runs: Vec<Run<'a>>,
+    runs: Vec<RunFacts<'a>>,
     metrics: Vec<MetricTotals<'a>>,
     lines: Vec<Line<'a>>,
-    /// What `no_debuginfo` and `no_line` are made of.
+    /// The rows that make up `no_debuginfo` and `no_line`.
     unresolved: Vec<Line<'a>>,
     #[serde(flatten)]
     flow: Option<ControlFlow<'a>>,
 }
 
 #[derive(Serialize)]
-struct Run<'a> {
+struct RunFacts<'a> {
     title: &'a str,
     collector: &'a str,
     elapsed_ns: Option<u128>,
@@ -68,7 +70,7 @@ struct Edge<'a> {
     from: u32,
     to: u32,
     count: u64,
-    /// Only where the function has lines in several files.
+    /// The files of the two lines, if the timed functions have lines in several files.
     #[serde(skip_serializing_if = "Option::is_none")]
     files: Option<[Cow<'a, str>; 2]>,
 }
@@ -120,7 +122,8 @@ struct MetricTotals<'a> {
     incomplete: bool,
     unattributed: Unattributed,
     #[serde(skip_serializing_if = "Option::is_none")]
-    cut_stacks: Option<CutStacks>,
+    #[serde(rename = "cut_stacks")]
+    truncated_stacks: Option<TruncatedStacks>,
 }
 
 #[derive(Serialize)]
@@ -133,7 +136,7 @@ struct Unattributed {
 }
 
 #[derive(Serialize)]
-struct CutStacks {
+struct TruncatedStacks {
     copy_size: u64,
     unwind: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -148,7 +151,7 @@ struct Line<'a> {
     module: Cow<'a, str>,
     file: Option<Cow<'a, str>>,
     line: Option<u32>,
-    function: &'a str,
+    function: String,
     source: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
@@ -164,7 +167,10 @@ struct Line<'a> {
 
 #[derive(Serialize)]
 pub(super) struct Waits<'a> {
+    /// The time in each system call or fault, under the name that was recorded.
     reasons: BTreeMap<&'a str, u64>,
+    /// The time in each thread state, under the words that the other outputs use for it.
+    states: BTreeMap<String, u64>,
     disk_ns: u64,
     woken_by: Vec<Waker<'a>>,
 }
@@ -177,224 +183,241 @@ struct Waker<'a> {
 }
 
 impl<'a> Waits<'a> {
-    pub fn of(profile: &'a Profile, causes: &Causes<'a>) -> Self {
-        let woken_by = causes.wakers.iter().map(|&((_, frame), ns)| Waker {
-            file: frame
+    pub fn of(profile: &'a Profile, breakdown: &Breakdown<'a>) -> Self {
+        let woken_by = breakdown.wakers.iter().map(|&(waker, ns)| Waker {
+            file: waker
+                .frame
                 .file
                 .map(|file| profile.files[file].path.to_str_lossy()),
-            line: frame.source_line().map(|(_, line)| line),
+            line: waker.frame.source_line().map(|(_, line)| line),
             ns,
         });
         Self {
-            reasons: causes.reasons.iter().copied().collect(),
-            disk_ns: causes.disk,
+            reasons: breakdown.system_calls.iter().copied().collect(),
+            states: breakdown
+                .states
+                .iter()
+                .map(|&(state, ns)| (state.words(), ns))
+                .collect(),
+            disk_ns: breakdown
+                .time_in(|state| matches!(state, DetailedState::OffCpu(WaitReason::Disk(_)))),
             woken_by: woken_by.collect(),
         }
     }
 }
 
-pub(super) struct ByMetric<'a>(pub &'a Profile, pub &'a [u64]);
+/// A value for each of a profile's metrics, which is written as an object keyed by their names.
+pub(super) struct ByMetric<'a> {
+    pub profile: &'a Profile,
+    pub values: &'a [u64],
+}
 
 impl Serialize for ByMetric<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.metrics.iter().map(|metric| &metric.name).zip(self.1))
+        let names = self.profile.metrics.iter().map(|metric| &metric.name);
+        serializer.collect_map(names.zip(self.values))
     }
 }
 
+type Flows = BTreeMap<SourceLine, LineFlow>;
+
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let profile = report.profile;
-    let has_callers = report.profile.has_callers();
-    let rows = report
-        .lines
-        .rows
-        .iter()
-        .filter(|row| (row.cost.has_own() || has_callers) && reason_of(profile, row).is_none());
     let flows = profile.flow_by_line();
-    let flow = profile.flow.as_ref().map(|flow| {
-        let functions = flow
-            .functions
-            .iter()
-            .map(|flow::Calls { function, runs, .. }| Calls {
-                function,
-                calls: runs.count,
-                time_ns: runs.time,
-                timing: runs.into(),
-            });
-        ControlFlow {
-            calls: flow.calls,
-            functions: functions.collect(),
-            edges: edges(profile, &flows),
-        }
-    });
-    let view = report.view;
-    let wall = profile.metric_named(wall::METRICS[wall::WALL]);
-    let causes = wall.map(|wall| {
-        causes_by(profile, (view, &view.focus), wall, |_, site| {
-            (site.module, site.frame)
-        })
-    });
-    let waits = |row: &Row| {
-        Some(Waits::of(
-            profile,
-            causes
-                .as_ref()?
-                .get(&(row.module, row.frame))
-                .unwrap_or(&Causes::default()),
-        ))
-    };
-    let (lines, unresolved) = rows
-        .map(|row| Line {
-            waits: waits(row),
-            ..line(profile, row, has_callers, &flows)
-        })
+    let (lines, unresolved) = lines(report, &flows)
+        .into_iter()
         .partition(|line| line.line.is_some());
-    let metrics = (0..profile.metrics.len())
-        .map(|index| totals(report, index))
-        .collect();
-    let runs = profile.runs.iter().map(|run| Run {
+    let runs: Vec<RunFacts> = profile.runs.iter().map(run_facts).collect();
+    let document = Document {
+        schema: 1,
+        collector: runs[0].collector,
+        elapsed_ns: runs.iter().map(|run| run.elapsed_ns).sum(),
+        incomplete: runs.iter().any(|run| run.incomplete),
+        runs,
+        metrics: all_metric_totals(report),
+        lines,
+        unresolved,
+        flow: profile
+            .flow
+            .as_ref()
+            .map(|flow| control_flow(profile, flow, &flows)),
+    };
+    serde_json::to_writer(&mut *out, &document)?;
+    writeln!(out)
+}
+
+/// Returns the fields that every document of `report --format json` has.
+pub(super) fn heading(report: &Report) -> serde_json::Value {
+    serde_json::json!({
+        "schema": 1,
+        "title": report.profile.title(),
+        "metric": report.ranked_metric().name,
+        "metrics": all_metric_totals(report),
+        "warnings": Vec::from_iter(report.profile.warnings()),
+    })
+}
+
+fn run_facts(run: &Run) -> RunFacts<'_> {
+    RunFacts {
         title: &run.title,
         collector: &run.collector,
         elapsed_ns: run.elapsed.map(|elapsed| elapsed.as_nanos()),
         status: run.ending.map(Ending::status),
         incomplete: run.is_incomplete,
         warnings: &run.warnings,
-    });
-    let runs: Vec<Run> = runs.collect();
-    let collector = runs[0].collector;
-    let elapsed_ns = runs.iter().map(|run| run.elapsed_ns).sum();
-    let incomplete = runs.iter().any(|run| run.incomplete);
-    let document = Document {
-        schema: 1,
-        collector,
-        elapsed_ns,
-        incomplete,
-        runs,
-        metrics,
-        lines,
-        unresolved,
-        flow,
-    };
-    serde_json::to_writer(&mut *out, &document)?;
-    writeln!(out)
+    }
 }
 
-/// What `report`'s documents start with.
-pub(super) fn heading(report: &Report) -> serde_json::Value {
+/// Leaves out the rows of modules such as `[kernel]`, whose cost the document has under `unattributed`.
+fn rows_in_user_code<'a>(report: &'a Report) -> impl Iterator<Item = &'a Row> {
+    let modules = &report.profile.modules;
+    report
+        .lines
+        .rows
+        .iter()
+        .filter(|row| modules[row.module].stands_for().is_none())
+}
+
+fn all_metric_totals<'a>(report: &'a Report) -> Vec<MetricTotals<'a>> {
+    (0..report.profile.metrics.len())
+        .map(|index| metric_totals(report, index))
+        .collect()
+}
+
+fn metric_totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
     let Report { profile, view, .. } = *report;
-    serde_json::json!({
-        "schema": 1,
-        "title": profile.title(),
-        "metric": profile.metrics[view.ranked].name,
-        "metrics": Vec::from_iter((0..profile.metrics.len()).map(|index| totals(report, index))),
-        "warnings": Vec::from_iter(profile.warnings()),
-    })
-}
-
-fn reason_of(profile: &Profile, row: &Row) -> Option<Place> {
-    profile.modules[row.module].stands_for()
-}
-
-fn totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
-    let profile = report.profile;
-    let view = report.view;
-    let metric = &report.profile.metrics[index];
-    let without_line = |has_file: bool| {
-        let rows = report
-            .lines
-            .rows
-            .iter()
-            .filter(|row| reason_of(profile, row).is_none());
-        let rows = rows.filter(|row| {
-            row.frame.source_line().is_none() && row.frame.file.is_some() == has_file
-        });
-        rows.map(|row| row.cost.own[index]).sum()
+    let metric = &profile.metrics[index];
+    let mut unattributed = Unattributed {
+        kernel: view.unplaced(profile, Unplaced::Kernel)[index],
+        unknown: view.unplaced(profile, Unplaced::Unknown)[index],
+        no_debuginfo: 0,
+        no_line: 0,
+        lost: view.unplaced(profile, Unplaced::Lost)[index],
     };
-    let cut = |cut| -> u64 {
-        view.samples
-            .iter()
-            .filter(|sample| sample.truncation == Some(cut))
-            .map(|sample| sample.amounts[index])
-            .sum()
-    };
+    for row in rows_in_user_code(report) {
+        if row.frame.file.is_none() {
+            unattributed.no_debuginfo += row.cost.own[index];
+        } else if row.frame.source_line().is_none() {
+            unattributed.no_line += row.cost.own[index];
+        }
+    }
     MetricTotals {
         name: &metric.name,
         unit: metric.unit.name(),
         total: view.total(index),
-        samples: if let Accuracy::Weighted { samples, .. } = metric.accuracy {
-            Some(samples)
-        } else {
-            None
+        samples: match metric.accuracy {
+            Accuracy::Weighted { samples, .. } => Some(samples),
+            _ => None,
         },
         estimated: metric.accuracy.has_variances(),
         incomplete: profile.is_incomplete(index),
-        unattributed: Unattributed {
-            kernel: view.kernel[index] + view.standing_for(profile, Place::Kernel)[index],
-            unknown: view.unknown[index] + view.standing_for(profile, Place::Unknown)[index],
-            no_debuginfo: without_line(false),
-            no_line: without_line(true),
-            lost: view.lost[index],
-        },
-        cut_stacks: profile.has_callers().then(|| CutStacks {
-            copy_size: cut(Truncation::CopySize),
-            unwind: cut(Truncation::Unwind),
-            unreadable: NonZeroU64::new(cut(Truncation::Unreadable)),
-            switch: NonZeroU64::new(cut(Truncation::Switch)),
+        unattributed,
+        truncated_stacks: profile.has_callers().then(|| TruncatedStacks {
+            copy_size: view.truncated(Truncation::CopySize, index),
+            unwind: view.truncated(Truncation::Unwind, index),
+            unreadable: NonZeroU64::new(view.truncated(Truncation::Unreadable, index)),
+            switch: NonZeroU64::new(view.truncated(Truncation::Switch, index)),
         }),
     }
 }
 
-fn edges<'a>(profile: &'a Profile, flows: &BTreeMap<SourceLine, LineFlow>) -> Vec<Edge<'a>> {
-    let is_one_file =
-        flows.keys().next().map(|line| line.0) == flows.keys().next_back().map(|line| line.0);
-    let edge = |from: &SourceLine, to: &SourceLine, count| Edge {
-        from: from.1,
-        to: to.1,
-        count,
-        files: (!is_one_file)
-            .then(|| [from.0, to.0].map(|file| profile.files[file].path.to_str_lossy())),
-    };
-    flows
-        .iter()
-        .flat_map(|(from, flow)| {
-            flow.successors
-                .iter()
-                .map(move |(to, &count)| edge(from, to, count))
-        })
-        .collect()
+fn control_flow<'a>(profile: &'a Profile, flow: &'a Flow, flows: &Flows) -> ControlFlow<'a> {
+    let functions = flow.functions.iter().map(|calls| Calls {
+        function: &calls.function,
+        calls: calls.runs.count,
+        time_ns: calls.runs.time,
+        timing: Timing::from(&calls.runs),
+    });
+    ControlFlow {
+        calls: flow.calls,
+        functions: functions.collect(),
+        edges: edges(profile, flows),
+    }
 }
 
-fn line<'a>(
-    profile: &'a Profile,
-    row: &'a Row,
-    has_callers: bool,
-    flows: &BTreeMap<SourceLine, LineFlow>,
-) -> Line<'a> {
-    let module = &profile.modules[row.module];
-    let file = row.frame.file.map(|file| &profile.files[file]);
-    Line {
-        build_id: &module.id,
-        module: module.path.to_str_lossy(),
-        file: file.map(|file| file.path.to_str_lossy()),
-        line: row.frame.source_line().map(|(_, line)| line),
-        function: profile.function_name(row.frame.function),
-        source: file.map_or(Origin::Missing, |file| file.origin).name(),
-        reason: row.miss(profile).map(|miss| match miss {
-            Miss::NoDebuginfo => "no_debuginfo",
-            Miss::DamagedDebuginfo => "damaged_debuginfo",
-            Miss::UnreadableBinary => "unreadable_binary",
-        }),
-        addresses: row
-            .addresses(profile)
-            .iter()
-            .map(|address| format!("{:#x}", address.0))
+fn edges<'a>(profile: &'a Profile, flows: &Flows) -> Vec<Edge<'a>> {
+    let mut files = flows.keys().map(|&(file, _)| file);
+    let first_file = files.next();
+    let has_several_files = files.any(|file| Some(file) != first_file);
+    let path = |file| profile.files[file].path.to_str_lossy();
+    let mut edges = Vec::new();
+    for (&(from_file, from), flow) in flows {
+        for (&(to_file, to), &count) in &flow.successors {
+            let files = has_several_files.then(|| [path(from_file), path(to_file)]);
+            edges.push(Edge {
+                from,
+                to,
+                count,
+                files,
+            });
+        }
+    }
+    edges
+}
+
+/// Returns the division of each row's wall time, if the profile has wall time.
+fn wall_time_breakdowns<'a>(report: &Report<'a>) -> Option<FxHashMap<Subject<'a>, Breakdown<'a>>> {
+    let metric = report.profile.metric_with_role(Role::WallTime)?;
+    let table = report.engine.run(Query {
+        metric,
+        ..Query::new(report.view, GroupBy::Frame)
+    });
+    Some(
+        table
+            .rows
+            .into_iter()
+            .map(|row| (row.subject, row.breakdown))
             .collect(),
-        values: ByMetric(profile, &row.cost.own.values),
-        totals: has_callers.then_some(ByMetric(profile, &row.cost.total.values)),
-        timing: row
-            .frame
-            .source_line()
-            .and_then(|line| flows.get(&line))
-            .map(Into::into),
-        waits: None,
+    )
+}
+
+fn lines<'a>(report: &'a Report, flows: &Flows) -> Vec<Line<'a>> {
+    let profile = report.profile;
+    let has_callers = profile.has_callers();
+    let mut breakdowns = wall_time_breakdowns(report);
+    let mut lines = Vec::new();
+    for row in rows_in_user_code(report).filter(|row| row.cost.has_own() || has_callers) {
+        let module = &profile.modules[row.module];
+        let file = row.frame.file.map(|file| &profile.files[file]);
+        let source_line = row.frame.source_line();
+        let waits = breakdowns.as_mut().map(|breakdowns| {
+            let breakdown = breakdowns.remove(&Subject::Frame(row.module, row.frame));
+            Waits::of(profile, &breakdown.unwrap_or_default())
+        });
+        lines.push(Line {
+            build_id: &module.id,
+            module: module.path.to_str_lossy(),
+            file: file.map(|file| file.path.to_str_lossy()),
+            line: source_line.map(|(_, line)| line),
+            function: full_label(profile, row.frame.function),
+            source: file.map_or(Origin::Missing, |file| file.origin).name(),
+            reason: row.miss(profile).map(miss_name),
+            addresses: row
+                .addresses(profile)
+                .iter()
+                .map(|address| format!("{:#x}", address.0))
+                .collect(),
+            values: ByMetric {
+                profile,
+                values: &row.cost.own.values,
+            },
+            totals: has_callers.then_some(ByMetric {
+                profile,
+                values: &row.cost.total.values,
+            }),
+            timing: source_line
+                .and_then(|line| flows.get(&line))
+                .map(Timing::from),
+            waits,
+        });
+    }
+    lines
+}
+
+fn miss_name(miss: Miss) -> &'static str {
+    match miss {
+        Miss::NoDebuginfo => "no_debuginfo",
+        Miss::DamagedDebuginfo => "damaged_debuginfo",
+        Miss::UnreadableBinary => "unreadable_binary",
     }
 }

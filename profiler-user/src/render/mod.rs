@@ -1,4 +1,6 @@
-//! Turning a profile and its analysis into text, files and JSON.
+//! Laying out the answers of [`lineheat_analysis::query`] as text, files, JSON and pages.
+//!
+//! Rows, shares and wait reasons come from the query crate. The code here chooses columns, colours and sentences.
 
 pub mod advice;
 pub mod caches;
@@ -6,6 +8,7 @@ pub mod callers;
 pub mod diff;
 pub mod digest;
 pub mod directory;
+mod explanation;
 pub mod flow;
 mod heap;
 pub mod hints;
@@ -25,15 +28,16 @@ pub mod top;
 mod wall;
 
 use crate::console::printable;
-use lineheat_analysis::query::{Causes, Lines, View, causes_by, percent};
+use lineheat_analysis::query::{LineKey, Lines, QueryEngine, View, percent};
 use lineheat_model::{
     numbers::grouped,
-    profile::{FileId, Frame, ModuleId, Origin, Profile, Table, function::brief},
+    profile::{
+        FileId, Frame, FunctionId, Metric, ModuleId, Origin, Profile, Table, flow::SourceLine,
+    },
 };
-use rustc_hash::FxHashMap;
 use std::sync::OnceLock;
 
-/// Of a ranking or a diff.
+/// The format of a ranking or a diff.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     /// For people
@@ -46,13 +50,14 @@ pub enum Format {
     Quickfix,
 }
 
-/// A profile with what most renderers need of it.
+/// A view of a profile, with the names and spellings that all outputs share. Every text that it returns is safe for
+/// a terminal.
 pub struct Report<'a> {
     pub profile: &'a Profile,
     pub view: &'a View,
+    pub engine: QueryEngine<'a>,
+    /// The costs of each binary's lines, for the outputs that keep binaries apart.
     pub lines: Lines,
-    /// What each line's time went to, under the ranked metric.
-    pub causes: FxHashMap<Option<(FileId, u32)>, Causes<'a>>,
     paths: OnceLock<Table<FileId, String>>,
     /// Whether each file is known to have been edited since the build.
     was_edited: Table<FileId, OnceLock<bool>>,
@@ -60,69 +65,74 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile, view: &'a View) -> Self {
-        let causes = causes_by(profile, (view, &view.focus), view.ranked, |_, site| {
-            site.frame.source_line()
-        });
-        let was_edited = profile.files.map(|_| OnceLock::new());
         Self {
             profile,
             view,
-            causes,
+            engine: QueryEngine::new(profile, view),
             lines: Lines::of(profile, view),
             paths: OnceLock::new(),
-            was_edited,
+            was_edited: profile.files.map(|_| OnceLock::new()),
         }
     }
 
-    /// The share that a margin is of all.
+    /// Returns a margin as a percentage of all margins.
     pub fn percent(&self, margin: u64) -> f64 {
-        let unplaced = |&metric: &usize| self.whole(metric) - self.view.located[metric];
-        percent(
-            margin,
-            self.view.located.margin + self.view.margin.iter().map(unplaced).sum::<u64>(),
-        )
+        percent(margin, self.view.whole_margin(self.profile))
     }
 
-    /// What a metric's shares are of.
+    /// Returns the amount that a metric's shares are of.
     pub fn whole(&self, metric: usize) -> u64 {
         self.view.whole(self.profile, metric)
     }
 
-    /// What the margin counts, as in "12 hits".
-    pub fn noun(&self) -> String {
-        let shown = || {
-            self.view
-                .margin
-                .iter()
-                .map(|&metric| &self.profile.metrics[metric])
-        };
-        if shown().all(|metric| metric.is_sampled()) {
-            return "hits".to_owned();
-        }
-        printable(
-            shown()
-                .map(|metric| metric.name.as_str())
-                .collect::<Vec<_>>()
-                .join(" and "),
-        )
+    /// Returns an amount of the ranked metric as a percentage.
+    pub fn share(&self, amount: u64) -> f64 {
+        percent(amount, self.whole(self.view.ranked))
     }
 
-    /// A value of a metric. A tilde marks an estimate.
+    pub fn ranked_metric(&self) -> &'a Metric {
+        &self.profile.metrics[self.view.ranked]
+    }
+
+    pub fn metric_name(&self, metric: usize) -> String {
+        printable(&self.profile.metrics[metric].name)
+    }
+
+    /// Whether the ranked metric is wall time or a part of it.
+    pub fn is_by_wall_time(&self) -> bool {
+        self.ranked_metric().role().is_wall_time()
+    }
+
+    /// Returns the noun for what the margin counts, as in "12 hits".
+    pub fn noun(&self) -> String {
+        let margin = &self.view.margin;
+        if margin
+            .iter()
+            .all(|&metric| self.profile.metrics[metric].is_sampled())
+        {
+            return "hits".to_owned();
+        }
+        let names: Vec<String> = margin
+            .iter()
+            .map(|&metric| self.metric_name(metric))
+            .collect();
+        names.join(" and ")
+    }
+
+    /// Spells a value of a metric. A tilde marks an estimate.
     pub fn amount(&self, metric: usize, value: u64) -> String {
         let metric = &self.profile.metrics[metric];
         let is_estimate = value != 0 && metric.accuracy.has_variances();
-        format!(
-            "{}{}",
-            if is_estimate { "~" } else { "" },
-            amount(value, metric.unit.name())
-        )
+        let mark = if is_estimate { "~" } else { "" };
+        format!("{mark}{}", amount(value, metric.unit.name()))
     }
 
+    /// Returns the path by which rows name a file.
     pub fn path(&self, file: FileId) -> &str {
         &self.paths.get_or_init(|| paths::shown(self.profile))[file]
     }
 
-    /// `file:line`, or as much of that as is known.
+    /// Returns `file:line`, or as much of that as is known.
     pub fn place(&self, module: ModuleId, frame: Frame) -> String {
         match (frame.file, frame.line) {
             (None, _) => printable(self.profile.modules[module].name()),
@@ -131,21 +141,35 @@ impl<'a> Report<'a> {
         }
     }
 
-    /// Its brief name.
-    pub fn function(&self, frame: Frame) -> String {
-        printable(brief(self.profile.function_name(frame.function)))
+    /// Returns the [place](Self::place) of a line.
+    pub fn place_of(&self, line: LineKey) -> String {
+        self.place(line.module, line.frame)
     }
 
-    /// For the column beside `place`, which says all that is known of a module that stands for a reason.
-    pub fn function_beside(&self, module: ModuleId, frame: Frame) -> String {
-        match (frame.function, self.profile.modules[module].stands_for()) {
-            (None, Some(_)) => String::new(),
-            _ => self.function(frame),
+    /// Returns the brief label of a frame's function.
+    pub fn function(&self, frame: Frame) -> String {
+        self.brief_label(frame.function)
+    }
+
+    pub fn brief_label(&self, function: Option<FunctionId>) -> String {
+        match function {
+            Some(function) => printable(self.profile.functions[function].brief_label()),
+            None => self.profile.function_name(None).to_owned(),
         }
     }
 
-    /// The lines of a file that may be quoted beside a cost. A file that was edited since the build has none, since
-    /// the text at a line's number may be other code by now.
+    /// Like [`function`](Self::function), for a column beside the place. It is empty for unnamed code in a module such
+    /// as `[kernel]`, of which the place already says all that is known.
+    pub fn function_beside(&self, module: ModuleId, frame: Frame) -> String {
+        if frame.function.is_none() && self.profile.modules[module].stands_for().is_some() {
+            String::new()
+        } else {
+            self.function(frame)
+        }
+    }
+
+    /// Returns the lines of a file that may be quoted beside a cost. A file that was edited since the build has none,
+    /// since the text at a line's number may be other code by now.
     pub fn quotable_lines(&self, id: FileId) -> Vec<&'a [u8]> {
         let file = &self.profile.files[id];
         let was_edited = file.origin == Origin::Stale
@@ -153,41 +177,43 @@ impl<'a> Report<'a> {
         if was_edited { Vec::new() } else { file.lines() }
     }
 
-    /// The text of a frame's line, on its own and safe for a terminal.
+    /// Returns the source text of a frame's line, without its indentation.
     pub fn text(&self, frame: Frame) -> Option<String> {
-        let (file, line) = frame.source_line()?;
+        self.text_at(frame.source_line()?)
+    }
+
+    pub fn text_at(&self, (file, line): SourceLine) -> Option<String> {
         let text = *self.quotable_lines(file).get(line as usize - 1)?;
-        Some(
-            printable(
-                text.strip_prefix(BYTE_ORDER_MARK)
-                    .unwrap_or(text)
-                    .trim_ascii(),
-            )
-            .replace('\t', " "),
-        )
+        Some(printable(without_byte_order_mark(text).trim_ascii()).replace('\t', " "))
     }
 }
 
-pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// Returns a function's full name, with the parameters of an overload. The text is not made safe for a terminal.
+fn full_label(profile: &Profile, function: Option<FunctionId>) -> String {
+    match function {
+        Some(function) => profile.functions[function].label(),
+        None => profile.function_name(None).to_owned(),
+    }
+}
 
-/// A value in the way its metric's unit is usually read.
+pub fn without_byte_order_mark(line: &[u8]) -> &[u8] {
+    line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line)
+}
+
+/// Spells a value in the way that its unit is usually read.
 pub fn amount(value: u64, unit: &str) -> String {
-    let (step, names): (f64, &[&str]) = match unit {
+    let (step, symbols): (f64, &[&str]) = match unit {
         "bytes" => (1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
         "nanoseconds" => (1000.0, &["ns", "µs", "ms", "s"]),
         _ => return grouped(value),
     };
-    match (1..names.len())
-        .rev()
-        .find(|&power| value as f64 >= step.powi(power as i32))
-    {
-        Some(power) => format!(
-            "{:.1} {}",
-            value as f64 / step.powi(power as i32),
-            names[power]
-        ),
-        None => format!("{value} {}", names[0]),
+    for power in (1..symbols.len()).rev() {
+        let scaled = value as f64 / step.powi(power as i32);
+        if scaled >= 1.0 {
+            return format!("{scaled:.1} {}", symbols[power]);
+        }
     }
+    format!("{value} {}", symbols[0])
 }
 
 #[cfg(test)]

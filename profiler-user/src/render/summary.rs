@@ -1,4 +1,4 @@
-//! The closing summary: the hottest lines, the user's own, and each binary's share.
+//! The closing summary: the hottest lines, the user's own lines, and each binary's share.
 
 use super::{
     Report, heap,
@@ -8,231 +8,226 @@ use super::{
     wall,
 };
 use crate::console::printable;
-use lineheat_analysis::query::{Cost, Focus, causes_by, costs_by, percent};
-use lineheat_model::profile::{Frame, ModuleId};
+use lineheat_analysis::query::{Focus, GroupBy, Query, RankedRow, Subject, Table, percent};
+use lineheat_model::profile::Frame;
 use std::io::{self, Write};
 
-const LINES: usize = 10;
-const LINES_FOR_EACH_METRIC: usize = 5;
-const MODULES: usize = 8;
-
-type Ranking = Vec<((ModuleId, Frame), Cost)>;
+const MAX_LINES: usize = 10;
+/// With more than two metrics, each gets a shorter table.
+const MAX_LINES_OF_MANY_METRICS: usize = 5;
+const MAX_MODULES: usize = 8;
+/// The user's lines get a table if they gain this share, in percent, from the library code that they call.
+const MIN_LIBRARY_SHARE: f64 = 1.0;
 
 pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
-    let Report { profile, view, .. } = *report;
+    let query = Query::new(report.view, GroupBy::Line);
     let summary = Summary {
         screen,
         report,
-        resolutions: Resolutions::by(report, |_, site| site.line()),
+        query,
+        resolutions: Resolutions::by(report, |sample, site| {
+            report.engine.subject(query, sample, site)
+        }),
     };
-    let hottest = costs_by(profile, view, &view.focus, |_, site| Some(site.line()));
     let overview = wall::overview(report);
     if !overview.is_empty() {
         writeln!(out)?;
-        overview
-            .iter()
-            .try_for_each(|line| screen.prose(out, line))?;
     }
-    if profile.metrics.len() == 1 || report.is_by_wall_time() {
-        let by = summary
-            .ranked_name()
-            .map(|name| format!(" by {name}"))
-            .unwrap_or_default();
-        summary.lines(
-            out,
-            &format!("Hottest lines{by}{}", profile.incomplete_mark()),
-            (&hottest, &view.focus),
-            view.ranked,
-            LINES,
-        )?;
+    for line in overview {
+        screen.prose(out, &line)?;
+    }
+    let hottest = report.engine.run(query);
+    if report.profile.metrics.len() == 1 || report.is_by_wall_time() {
+        let title = format!(
+            "Hottest lines{}{}",
+            summary.by_ranked_metric(),
+            report.profile.incomplete_mark()
+        );
+        summary.write_lines(out, &title, &hottest, MAX_LINES)?;
     } else {
-        for (index, metric) in profile.metrics.iter().enumerate() {
-            let mark = if profile.is_incomplete(index) {
-                profile.incomplete_mark()
-            } else {
-                ""
-            };
-            let title = format!(
-                "{}: {}{mark}",
-                heap::title(profile, metric),
-                report.amount(index, view.total(index))
-            );
-            let count = if profile.metrics.len() > 2 {
-                LINES_FOR_EACH_METRIC
-            } else {
-                LINES
-            };
-            summary.lines(out, &title, (&hottest, &view.focus), index, count)?;
+        summary.write_each_metric(out)?;
+    }
+    if report.view.focus.is_empty() {
+        summary.write_own_lines(out, &hottest)?;
+    }
+    for section in heap::sections(report) {
+        summary.write_table(out, &section.title, &section.rows)?;
+        if let Some(remark) = section.remark {
+            writeln!(out, "  {}", screen.paint(paint::DIM, remark))?;
         }
     }
+    summary.write_modules(out)
+}
 
-    let own_code = Focus::on_own_code(profile);
-    let is_own = |frame: Frame| {
-        frame
-            .source_line()
-            .is_some_and(|(file, _)| own_code.holds(file))
-    };
-    let yours = costs_by(profile, view, &own_code, |_, site| {
-        is_own(site.frame).then(|| site.line())
-    });
-    let metric = view.ranked;
-    let own_in = |ranking: &Ranking| -> u64 {
-        ranking
-            .iter()
-            .filter(|((_, frame), _)| is_own(*frame))
-            .map(|(_, cost)| cost.own[metric])
-            .sum()
-    };
-    // It is worth a table only if it says something new.
-    if view.focus.is_empty()
-        && percent(
-            own_in(&yours).saturating_sub(own_in(&hottest)),
-            report.whole(metric),
-        ) >= 1.0
-    {
-        let by = summary
-            .ranked_name()
-            .map(|name| format!(" by {name}"))
-            .unwrap_or_default();
-        let verb = if profile.has_callers() {
-            "call"
-        } else {
-            "inline"
-        };
-        let title = format!("Your lines{by}, with the library code they {verb}");
-        summary.lines(out, &title, (&yours, &own_code), metric, LINES)?;
+/// Returns a cell with the source text of a frame's line, or with its function if the text is not known.
+pub(super) fn text_or_function(report: &Report, frame: Frame) -> Cell {
+    match report.text(frame) {
+        Some(text) => Cell::prose(text),
+        None => Cell::text(format!("in {}", report.function(frame))).styled(paint::DIM),
     }
-    for heap::Section {
-        title,
-        rows,
-        remark,
-    } in heap::sections(report)
-    {
-        summary.table(out, &title, &rows)?;
-        remark
-            .iter()
-            .try_for_each(|remark| writeln!(out, "  {}", screen.paint(paint::DIM, remark)))?;
-    }
-    summary.modules(out)
 }
 
 struct Summary<'a> {
     screen: Screen,
     report: &'a Report<'a>,
-    resolutions: Resolutions<(ModuleId, Frame)>,
+    /// The query for the hottest lines, of which the other tables are variations.
+    query: Query<'a>,
+    resolutions: Resolutions<Subject<'a>>,
 }
 
-impl Summary<'_> {
-    /// The metric that is ranked by, where there is a choice.
-    fn ranked_name(&self) -> Option<String> {
-        let Report { profile, view, .. } = *self.report;
-        (profile.metrics.len() > 1).then(|| printable(&profile.metrics[view.ranked].name))
+impl<'a> Summary<'a> {
+    fn has_several_metrics(&self) -> bool {
+        self.report.profile.metrics.len() > 1
     }
 
-    fn table(&self, out: &mut dyn Write, title: &str, rows: &[Vec<Cell>]) -> io::Result<()> {
+    /// Returns words for a title that name the ranked metric, if there are others.
+    fn by_ranked_metric(&self) -> String {
+        if self.has_several_metrics() {
+            format!(" by {}", self.report.metric_name(self.query.metric))
+        } else {
+            String::new()
+        }
+    }
+
+    fn write_each_metric(&self, out: &mut dyn Write) -> io::Result<()> {
+        let report = self.report;
+        let profile = report.profile;
+        let max_lines = if profile.metrics.len() > 2 {
+            MAX_LINES_OF_MANY_METRICS
+        } else {
+            MAX_LINES
+        };
+        for (index, metric) in profile.metrics.iter().enumerate() {
+            let total = report.amount(index, report.view.total(index));
+            let mark = if profile.is_incomplete(index) {
+                profile.incomplete_mark()
+            } else {
+                ""
+            };
+            let title = format!("{}: {total}{mark}", heap::title(profile, metric));
+            let table = report.engine.run(Query {
+                metric: index,
+                ..self.query
+            });
+            self.write_lines(out, &title, &table, max_lines)?;
+        }
+        Ok(())
+    }
+
+    /// Writes the ranking that `--own` would give, if it differs enough from the `hottest` lines.
+    fn write_own_lines(&self, out: &mut dyn Write, hottest: &Table) -> io::Result<()> {
+        let profile = self.report.profile;
+        let own_code = Focus::on_own_code(profile);
+        let is_own = |row: &RankedRow| {
+            row.source_line()
+                .is_some_and(|(file, _)| own_code.holds(file))
+        };
+        let cost_on_own_lines = |table: &Table| -> u64 {
+            let own_rows = table.ranked().iter().filter(|row| is_own(row));
+            own_rows.map(|row| row.cost.own[table.metric]).sum()
+        };
+        let mut own_lines = self.report.engine.run(Query {
+            focus: &own_code,
+            ..self.query
+        });
+        own_lines.rows.retain(is_own);
+        let from_libraries =
+            cost_on_own_lines(&own_lines).saturating_sub(cost_on_own_lines(hottest));
+        if own_lines.share_of(from_libraries) < MIN_LIBRARY_SHARE {
+            return Ok(());
+        }
+        let verb = if profile.has_callers() {
+            "call"
+        } else {
+            "inline"
+        };
+        let title = format!(
+            "Your lines{}, with the library code they {verb}",
+            self.by_ranked_metric()
+        );
+        self.write_lines(out, &title, &own_lines, MAX_LINES)
+    }
+
+    fn write_table(&self, out: &mut dyn Write, title: &str, rows: &[Vec<Cell>]) -> io::Result<()> {
         writeln!(out, "\n{}", self.screen.paint(paint::BOLD, title))?;
         table::write(out, self.screen, rows)
     }
 
-    fn lines(
+    fn write_lines(
         &self,
         out: &mut dyn Write,
         title: &str,
-        (ranking, focus): (&Ranking, &Focus),
-        metric: usize,
-        count: usize,
+        table: &Table<'a>,
+        max_lines: usize,
     ) -> io::Result<()> {
-        let report = self.report;
-        let profile = self.report.profile;
-        let whole = report.whole(metric);
-        let causes = causes_by(profile, (report.view, focus), metric, |_, site| site.line());
-        let mut ranking: Vec<_> = ranking
-            .iter()
-            .filter(|(_, cost)| cost.own[metric] != 0)
-            .collect();
-        ranking.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.own[metric]));
-        let row = |&&((module, frame), ref cost): &&((ModuleId, Frame), Cost)| {
-            let function = || {
-                let named = report.lines.rows.iter().find(|row| {
-                    Frame {
-                        function: None,
-                        ..row.frame
-                    } == frame
-                        && frame.line != 0
-                });
-                Cell::text(format!(
-                    "in {}",
-                    report.function(named.map_or(frame, |row| row.frame))
-                ))
-                .styled(paint::DIM)
-            };
-            let mut row = vec![
-                Cell::heat(percent(cost.own[metric], whole)),
-                Cell::number(self.resolutions.amount(
-                    report,
-                    &(module, frame),
-                    metric,
-                    cost.own[metric],
-                ))
-                .styled(paint::DIM),
-                Cell::place(report.place(module, frame)),
-            ];
-            row.extend(
-                causes
-                    .get(&(module, frame))
-                    .map(|causes| Cell::prose(report.explain(causes))),
-            );
-            row.push(report.text(frame).map_or_else(function, Cell::prose));
-            row
-        };
-        let rows: Vec<_> = ranking.iter().take(count).map(row).collect();
-        if !rows.is_empty() || profile.metrics.len() > 1 {
-            self.table(out, title, &rows)?;
+        let rows = table.top(max_lines);
+        // Among several metrics, the title alone tells that one of them counted nothing.
+        if !rows.is_empty() || self.has_several_metrics() {
+            let cells: Vec<_> = rows.iter().map(|row| self.line_cells(table, row)).collect();
+            self.write_table(out, title, &cells)?;
         }
-        let is_bound = |(line, cost): &&(_, Cost)| {
+        let metric = table.metric;
+        if rows.iter().any(|row| {
             self.resolutions
-                .bound(line, metric, cost.own[metric])
+                .bound(&row.subject, metric, row.cost.own[metric])
                 .is_some()
-        };
-        if ranking.iter().take(count).any(is_bound) {
-            writeln!(out, "  {}", resolution::LEGEND)
-        } else {
-            Ok(())
+        }) {
+            writeln!(out, "  {}", resolution::LEGEND)?;
         }
+        Ok(())
     }
 
-    fn modules(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn line_cells(&self, table: &Table, row: &RankedRow<'a>) -> Vec<Cell> {
         let report = self.report;
-        let metric = self.report.view.ranked;
-        let modules = report.lines.modules_by(report.profile, metric);
-        let heading =
+        let amount = self.resolutions.amount(
+            report,
+            &row.subject,
+            table.metric,
+            row.cost.own[table.metric],
+        );
+        let mut cells = vec![
+            Cell::heat(table.share(row)),
+            Cell::number(amount).styled(paint::DIM),
+        ];
+        if let Some((module, frame)) = row.frame {
+            cells.push(Cell::place(report.place(module, frame)));
+            if !row.breakdown.states.is_empty() {
+                cells.push(Cell::prose(
+                    report
+                        .reason_or_user_code(&row.breakdown)
+                        .unwrap_or_default(),
+                ));
+            }
+            cells.push(text_or_function(report, frame));
+        }
+        cells
+    }
+
+    fn write_modules(&self, out: &mut dyn Write) -> io::Result<()> {
+        let report = self.report;
+        let metric = self.query.metric;
+        let mut modules = report.lines.modules_by(report.profile, metric);
+        modules.retain(|(_, coverage)| coverage.all != 0);
+        if modules.is_empty() {
+            return Ok(());
+        }
+        let headings =
             ["all", "with line", "with source"].map(|name| Cell::number(name).styled(paint::DIM));
-        let mut rows = vec![Vec::from(heading)];
-        for (module, coverage) in modules
-            .iter()
-            .filter(|(_, coverage)| coverage.all != 0)
-            .take(MODULES)
-        {
-            let shares = [coverage.all, coverage.with_line, coverage.with_text]
-                .map(|part| Cell::percent(percent(part, report.whole(metric))));
-            rows.push(
-                shares
-                    .into_iter()
-                    .chain([Cell::text(printable(&report.profile.modules[*module].path))])
-                    .collect(),
-            );
+        let mut rows = vec![Vec::from(headings)];
+        let share = |amount| Cell::percent(percent(amount, report.whole(metric)));
+        for &(module, coverage) in modules.iter().take(MAX_MODULES) {
+            rows.push(vec![
+                share(coverage.all),
+                share(coverage.with_line),
+                share(coverage.with_text),
+                Cell::text(printable(&report.profile.modules[module].path)),
+            ]);
         }
-        if rows.len() == 1 {
-            Ok(())
+        let noun = if self.has_several_metrics() {
+            report.metric_name(metric)
         } else {
-            self.table(
-                out,
-                &format!(
-                    "Binaries, by share of all {}",
-                    self.ranked_name().unwrap_or_else(|| report.noun())
-                ),
-                &rows,
-            )
-        }
+            report.noun()
+        };
+        self.write_table(out, &format!("Binaries, by share of all {noun}"), &rows)
     }
 }

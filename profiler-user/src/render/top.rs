@@ -1,154 +1,150 @@
-//! The screens of `top`.
+//! The two screens of `top`: the ranking of lines, and the source around one line.
 
 use super::{
     Report, amount,
-    listing::{Listing, Options, Terminal},
+    listing::{Options, TerminalListing},
     paint::{self, Screen},
     table::{self, Cell},
 };
 use crate::console::printable;
-use lineheat_analysis::query::{Row, percent};
+use lineheat_analysis::query::{RankedRow, Table};
 use lineheat_model::profile::flow::SourceLine;
-use std::{cmp::Reverse, io};
+use std::io;
 
-/// Above the rows, and below them.
+/// The title, a blank row, the column headings and the keys take this many rows.
 const FRAME_ROWS: usize = 4;
-const KEYS: &str = "↑↓ choose   enter source   m metric   p pause   s save   q quit";
+const RANKING_KEYS: &str = "↑↓ choose   enter source   m metric   p pause   s save   q quit";
 const SOURCE_KEYS: &str = "↑↓ scroll   enter back   m metric   p pause   s save   q quit";
 
-/// The rows that have the ranked metric, highest first.
-pub fn ranked<'a>(report: &'a Report) -> Vec<&'a Row> {
-    let cost = |row: &Row| row.cost.own[report.view.ranked];
-    let mut rows = Vec::from_iter(report.lines.rows.iter().filter(|row| cost(row) != 0));
-    rows.sort_by_key(|row| Reverse(cost(row)));
-    rows
-}
-
-pub struct Page<'a> {
+/// All that one frame of `top` is drawn from.
+pub struct TopScreen<'a> {
     pub report: &'a Report<'a>,
+    /// The ranking of lines.
+    pub lines: &'a Table<'a>,
     pub screen: Screen,
     pub height: usize,
     pub is_paused: bool,
-    /// It stands in for the keys.
+    /// A message that is shown in place of the keys.
     pub message: Option<&'a str>,
 }
 
-impl Page<'_> {
-    /// How many rows have room.
-    fn room(&self) -> usize {
+impl TopScreen<'_> {
+    /// Returns the number of rows that fit inside the frame.
+    fn body_rows(&self) -> usize {
         self.height.saturating_sub(FRAME_ROWS).max(1)
     }
 
-    /// Without the frame, so that it can stay on the terminal.
+    /// Returns the ranking without the frame, as it stays on the terminal after `top` has ended.
     pub fn table(&self, chosen: Option<usize>) -> io::Result<Vec<u8>> {
-        let report = self.report;
-        let metric = self.report.view.ranked;
-        let name = printable(&report.profile.metrics[metric].name);
-        let heading = [
+        let headings = [
             Cell::text(""),
             Cell::number("share"),
-            Cell::number(name),
+            Cell::number(self.report.metric_name(self.lines.metric)),
             Cell::text("line"),
             Cell::text("function"),
             Cell::text("source"),
         ];
-        let row = |(index, row): (usize, &Row)| {
-            let cost = row.cost.own[metric];
-            vec![
-                Cell::text(if Some(index) == chosen { ">" } else { " " }).styled(paint::BOLD),
-                Cell::heat(percent(cost, report.whole(metric))),
-                Cell::number(report.amount(metric, cost)),
-                Cell::place(report.place(row.module, row.frame)),
-                Cell::text(report.function_beside(row.module, row.frame)),
-                Cell::prose(report.text(row.frame).unwrap_or_default()),
-            ]
-        };
-        let first = chosen.map_or(0, |chosen| (chosen + 1).saturating_sub(self.room()));
-        let rows = ranked(report)
-            .into_iter()
+        let mut rows = vec![Vec::from(headings.map(|cell| cell.styled(paint::DIM)))];
+        // The list scrolls only as far as it must to show the chosen row.
+        let first = chosen.map_or(0, |chosen| (chosen + 1).saturating_sub(self.body_rows()));
+        for (index, row) in self
+            .lines
+            .ranked()
+            .iter()
             .enumerate()
             .skip(first)
-            .take(self.room())
-            .map(row);
+            .take(self.body_rows())
+        {
+            rows.push(self.cells(row, chosen == Some(index)));
+        }
         let mut text = Vec::new();
-        let heading = heading.map(|cell| cell.styled(paint::DIM)).into();
-        table::write(
-            &mut text,
-            self.screen,
-            &Vec::from_iter([heading].into_iter().chain(rows)),
-        )
-        .map(|()| text)
+        table::write(&mut text, self.screen, &rows)?;
+        Ok(text)
+    }
+
+    fn cells(&self, row: &RankedRow, is_chosen: bool) -> Vec<Cell> {
+        let report = self.report;
+        let metric = self.lines.metric;
+        let mut cells = vec![
+            Cell::text(if is_chosen { ">" } else { " " }).styled(paint::BOLD),
+            Cell::heat(self.lines.share(row)),
+            Cell::number(report.amount(metric, row.cost.own[metric])),
+        ];
+        if let Some((module, frame)) = row.frame {
+            cells.push(Cell::place(report.place(module, frame)));
+            cells.push(Cell::text(report.function_beside(module, frame)));
+            cells.push(Cell::prose(report.text(frame).unwrap_or_default()));
+        }
+        cells
     }
 
     pub fn ranking(&self, chosen: usize) -> io::Result<Vec<String>> {
-        Ok(self.framed(&self.table(Some(chosen))?, KEYS))
+        Ok(self.framed(&self.table(Some(chosen))?, RANKING_KEYS))
     }
 
-    /// A file around a line of it, unless it has left the profile.
-    pub fn source(&self, line: Option<SourceLine>) -> io::Result<Vec<String>> {
+    /// Returns the screen that has `middle` in its middle. `middle` is `None` if its file has left the profile.
+    pub fn source(&self, middle: Option<SourceLine>) -> io::Result<Vec<String>> {
         let options = Options::default();
-        let mut text = Vec::new();
-        let listing_of = |file| {
-            Listing::all(self.report, &options)
-                .find(|listing| std::ptr::eq(listing.file, &self.report.profile.files[file]))
+        // Without a width, the file's heading stays on one row.
+        let unbounded = Screen {
+            width: None,
+            ..self.screen
         };
-        match line.and_then(|(file, middle)| Some((listing_of(file)?, middle))) {
-            Some((listing, middle)) => {
-                let room = self.room().saturating_sub(1).max(1) as u32;
-                let length = listing.file.lines().len() as u32;
-                let first = middle
-                    .saturating_sub(room / 2)
-                    .min(length.saturating_sub(room) + 1)
-                    .max(1);
-                // Its heading then stays on one row.
-                Terminal::new(
-                    &listing,
-                    Screen {
-                        width: None,
-                        ..self.screen
-                    },
-                )
-                .write_runs(&mut text, vec![first..=length.min(first + room - 1)])?;
-            }
-            None => text.extend(b"This file has no cost now."),
+        let listing = TerminalListing::new(self.report, &options, unbounded);
+        let mut text = Vec::new();
+        if let Some((file_id, middle)) = middle
+            && let Some(file) = listing.files_with_text().find(|file| file.id == file_id)
+        {
+            // The file's heading takes one row.
+            let rows = self.body_rows().saturating_sub(1).max(1) as u32;
+            let length = self.report.profile.files[file_id].lines().len() as u32;
+            let first = middle
+                .saturating_sub(rows / 2)
+                .clamp(1, length.saturating_sub(rows) + 1);
+            let last = length.min(first + rows - 1);
+            listing.write_ranges(&mut text, file, vec![first..=last])?;
+        } else {
+            text.extend(b"This file has no cost now.");
         }
         Ok(self.framed(text.strip_prefix(b"\n").unwrap_or(&text), SOURCE_KEYS))
     }
 
-    fn framed(&self, text: &[u8], keys: &str) -> Vec<String> {
-        let &Report { profile, view, .. } = self.report;
-        let screen = self.screen;
-        let seconds = profile.runs[0].elapsed.unwrap_or_default().as_secs_f64();
-        let metric = &profile.metrics[view.ranked];
-        let lost = Some(view.lost[view.ranked])
-            .filter(|&lost| lost != 0)
-            .map(|lost| format!(", {} lost", amount(lost, metric.unit.name())));
-        let facts = format!(
-            "{} {} in {seconds:.0} s{}",
-            self.report.amount(view.ranked, view.total(view.ranked)),
-            printable(&metric.name),
-            lost.unwrap_or_default()
-        );
-        let state = if self.is_paused {
-            screen.paint(paint::RED, "paused  ")
-        } else {
-            String::new()
-        };
-        let mut rows = vec![
-            format!(
-                "{state}{}  {facts}",
-                screen.paint(paint::BOLD, printable(profile.title()))
-            ),
-            String::new(),
-        ];
-        rows.extend(String::from_utf8_lossy(text).lines().map(str::to_owned));
+    fn title_row(&self) -> String {
+        let report = self.report;
+        let metric = self.lines.metric;
+        let mut row = String::new();
+        if self.is_paused {
+            row += &self.screen.paint(paint::RED, "paused  ");
+        }
+        row += &self
+            .screen
+            .paint(paint::BOLD, printable(report.profile.title()));
+        let total = report.amount(metric, report.view.total(metric));
+        let seconds = report.profile.runs[0]
+            .elapsed
+            .unwrap_or_default()
+            .as_secs_f64();
+        row += &format!("  {total} {} in {seconds:.0} s", report.metric_name(metric));
+        let lost = report.view.lost[metric];
+        if lost != 0 {
+            row += &format!(
+                ", {} lost",
+                amount(lost, report.ranked_metric().unit.name())
+            );
+        }
+        row
+    }
+
+    fn framed(&self, body: &[u8], keys: &str) -> Vec<String> {
+        let mut rows = vec![self.title_row(), String::new()];
+        rows.extend(String::from_utf8_lossy(body).lines().map(str::to_owned));
         rows.resize(self.height.saturating_sub(1), String::new());
-        rows.push(
-            self.message
-                .map_or_else(|| screen.paint(paint::DIM, keys), printable),
-        );
+        rows.push(match self.message {
+            Some(message) => printable(message),
+            None => self.screen.paint(paint::DIM, keys),
+        });
         rows.iter()
-            .map(|row| screen.clip(row).into_owned())
+            .map(|row| self.screen.clip(row).into_owned())
             .collect()
     }
 }

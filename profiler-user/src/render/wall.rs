@@ -1,141 +1,89 @@
-//! Wall time in words: where all of it went, and what a row's went to.
+//! Sentences about a whole run's time: how long it took, and how the time divides among the thread states.
 
 use super::{Report, amount};
-use crate::console::printable;
-use lineheat_analysis::query::{Causes, hotspots::Doing, percent};
+use indexmap::IndexSet;
+use lineheat_analysis::query::Unplaced;
 use lineheat_model::profile::{
-    Ending, Run,
-    wall::{self, Activity, State},
+    Ending, Role, Run,
+    wall::{StateLabels, ThreadState},
 };
-use rustc_hash::FxHashMap;
 
-/// Causes below this share of a row, in percent, are left out.
-const WORTH_NAMING: f64 = 10.0;
-const MAX_CAUSES: usize = 3;
-const STATES: [(State, &str); 4] = [
-    (State::User, "in user code"),
-    (State::Kernel, "in the kernel"),
-    (State::Blocked, "blocked"),
-    (State::Runqueue, "waiting for a CPU"),
-];
+/// A state with a smaller share, in percent, would be rounded to zero and is left out.
+pub const MIN_STATE_SHARE: f64 = 0.5;
+/// Time without a stack is mentioned from this share on, in percent.
+const MIN_UNPLACED_SHARE: f64 = 1.0;
 
 impl Report<'_> {
-    /// Whether the ranking is by wall time of some kind.
-    pub fn is_by_wall_time(&self) -> bool {
-        let name = self.profile.metrics[self.view.ranked].name.as_str();
-        wall::METRICS.contains(&name) || [wall::CRITICAL, wall::ACTIVE].contains(&name)
-    }
-
-    /// The metrics that a table has a column for. The causes of wall time say more than its parts would.
+    /// Returns the metrics that a table has columns for. The time in each thread state gets none, since a row's reason
+    /// says more.
     pub fn shown_metrics(&self) -> Vec<usize> {
         if !self.is_by_wall_time() {
             return (0..self.profile.metrics.len()).collect();
         }
-        let others = self
-            .view
-            .margin
-            .iter()
-            .copied()
-            .chain(self.profile.metric_named(wall::METRICS[wall::WALL]));
-        indexmap::IndexSet::<usize>::from_iter([self.view.ranked].into_iter().chain(others))
-            .into_iter()
-            .collect()
-    }
-
-    /// Such as `futex 80%, user 15%; woken by pool.c:31`.
-    pub fn explain(&self, causes: &Causes) -> String {
-        let whole: u64 = causes.all.iter().map(|(_, amount)| amount).sum();
-        let matters = |amount: u64| percent(amount, whole) >= WORTH_NAMING;
-        let named: Vec<_> = causes
-            .all
-            .iter()
-            .filter(|&&(_, amount)| matters(amount))
-            .take(MAX_CAUSES)
-            .collect();
-        let share = |amount| {
-            if percent(amount, whole) >= 100.0 - WORTH_NAMING {
-                String::new()
-            } else {
-                format!(" {:.0}%", percent(amount, whole))
-            }
-        };
-        let mut text = Vec::from_iter(
-            named
-                .iter()
-                .map(|&&(cause, amount)| format!("{}{}", printable(cause), share(amount))),
-        )
-        .join(", ");
-        if matters(causes.disk) {
-            text += &format!("; disk{}", share(causes.disk));
-        }
-        if let Some(&((module, frame), _)) = causes
-            .wakers
-            .first()
-            .filter(|&&(_, amount)| matters(amount))
-        {
-            text += &format!("; woken by {}", self.place(module, frame));
-        }
-        text
+        let mut metrics = IndexSet::from([self.view.ranked]);
+        metrics.extend(&self.view.margin);
+        metrics.extend(self.profile.metric_with_role(Role::WallTime));
+        metrics.into_iter().collect()
     }
 }
 
-/// The elapsed time. With wall time, also how the ranked metric divides among the states, and what it means.
+/// Returns the elapsed time as a line. For wall time, further lines say how the ranked metric divides.
 pub fn overview(report: &Report) -> Vec<String> {
-    let Report { profile, view, .. } = *report;
-    let elapsed: Option<u128> = profile
-        .runs
-        .iter()
-        .map(|run| Some(run.elapsed?.as_nanos()))
-        .sum();
-    let mut lines = Vec::from_iter(
-        elapsed.map(|elapsed| format!("Elapsed: {}", amount(elapsed as u64, "nanoseconds"))),
-    );
-    if !report.is_by_wall_time() {
-        return lines;
+    let mut lines = Vec::new();
+    let runs = report.profile.runs.iter();
+    let elapsed: Option<u128> = runs.map(|run| Some(run.elapsed?.as_nanos())).sum();
+    if let Some(elapsed) = elapsed {
+        lines.push(format!(
+            "Elapsed: {}",
+            amount(elapsed as u64, "nanoseconds")
+        ));
     }
-    let name = profile.metrics[view.ranked].name.as_str();
-    let mut by_state = FxHashMap::<_, u64>::default();
-    for (part, amounts) in &view.parts {
-        *by_state
-            .entry(Activity::of(profile, part.labels).map(|activity| activity.state))
-            .or_default() += amounts[view.ranked];
+    if report.is_by_wall_time() {
+        lines.push(states_line(report));
+        lines.extend(unplaced_line(report));
     }
-    let share = |(state, words): (State, &str)| {
-        let share = percent(*by_state.get(&Some(state))?, view.total(view.ranked));
-        (share >= 0.5).then(|| format!("{share:.0}% {words}"))
-    };
-    let meaning = match name {
-        wall::CRITICAL => "What the end depended on",
-        wall::ACTIVE => "The time of all threads but those that were blocked for 99% of it",
-        _ => "The time of all threads",
-    };
-    lines.push(format!(
-        "{meaning} ({name}): {}",
-        Vec::from_iter(STATES.into_iter().filter_map(share)).join(", ")
-    ));
-    let unplaced = [
-        (&view.kernel, "in the kernel"),
-        (&view.unknown, "at no known stack"),
-        (&view.lost, "lost"),
-    ];
-    let unplaced = unplaced.map(|(amounts, words)| {
-        (
-            percent(amounts[view.ranked], view.total(view.ranked)),
-            words,
-        )
-    });
-    let parts = unplaced
-        .iter()
-        .filter(|(share, _)| *share >= 1.0)
-        .map(|(share, words)| format!("{share:.0}% {words}"));
-    lines.extend(
-        Some(Vec::from_iter(parts).join(", "))
-            .filter(|parts| !parts.is_empty())
-            .map(|parts| format!("On no line: {parts}")),
-    );
     lines
 }
 
+fn states_line(report: &Report) -> String {
+    let Report { profile, view, .. } = *report;
+    let mut by_state = [0; ThreadState::ALL.len()];
+    for (part, amounts) in &view.parts {
+        if let Some(labels) = StateLabels::of(profile, part.labels) {
+            by_state[labels.state as usize] += amounts[view.ranked];
+        }
+    }
+    let mut parts = Vec::new();
+    for state in ThreadState::ALL {
+        let share = report.share(by_state[state as usize]);
+        if share >= MIN_STATE_SHARE {
+            parts.push(format!("{share:.0}% {}", state.words()));
+        }
+    }
+    let meaning = match report.ranked_metric().role() {
+        Role::CriticalPath => "What the end depended on",
+        Role::ActiveTime => "The time of all threads but those that were blocked for 99% of it",
+        _ => "The time of all threads",
+    };
+    format!(
+        "{meaning} ({}): {}",
+        report.metric_name(view.ranked),
+        parts.join(", ")
+    )
+}
+
+fn unplaced_line(report: &Report) -> Option<String> {
+    let mut parts = Vec::new();
+    for kind in Unplaced::ALL {
+        let share = report.share(report.view.without_stack(kind)[report.view.ranked]);
+        if share >= MIN_UNPLACED_SHARE {
+            parts.push(format!("{share:.0}% {}", kind.words()));
+        }
+    }
+    (!parts.is_empty()).then(|| format!("On no line: {}", parts.join(", ")))
+}
+
+/// Spells a time. Between one and ten seconds it gets a second decimal, so that two runs can be told apart.
 pub fn time(nanoseconds: u64) -> String {
     match nanoseconds {
         1_000_000_000..10_000_000_000 => format!("{:.2} s", nanoseconds as f64 / 1e9),
@@ -143,55 +91,31 @@ pub fn time(nanoseconds: u64) -> String {
     }
 }
 
-/// Such as `took 1.20 s`. There must be a run.
+/// Returns a run's elapsed time in nanoseconds, or 0 if it is not known.
+pub fn elapsed(run: &Run) -> u64 {
+    run.elapsed.unwrap_or_default().as_nanos() as u64
+}
+
+/// Returns a phrase such as `took 1.20 s`. There must be at least one run.
 pub fn duration(runs: &[&Run]) -> String {
-    let elapsed = Vec::from_iter(
-        runs.iter()
-            .map(|run| run.elapsed.unwrap_or_default().as_nanos() as u64),
-    );
-    let mean = elapsed.iter().map(|&time| u128::from(time)).sum::<u128>() / runs.len() as u128;
-    let mut text = match runs.last().and_then(|run| run.ending) {
+    let times = || runs.iter().map(|run| elapsed(run));
+    let mean = times().map(u128::from).sum::<u128>() / runs.len() as u128;
+    let verb = match runs.last().and_then(|run| run.ending) {
         Some(Ending::Exited(0)) => "took".to_owned(),
         Some(Ending::Exited(status)) => format!("failed with status {status} after"),
         Some(Ending::Killed(signal)) => format!("was killed by signal {signal} after"),
         None => "was recorded for".to_owned(),
-    } + &format!(" {}", time(mean as u64));
-    if let (count @ 2.., Some(&least), Some(&most)) =
-        (runs.len(), elapsed.iter().min(), elapsed.iter().max())
-    {
-        text += &format!(" (mean of {count} runs, {} to {})", time(least), time(most));
-    }
-    if let [
-        Run {
-            command_elapsed: Some(own),
-            ..
-        },
-    ] = runs
-    {
+    };
+    let mut text = format!("{verb} {}", time(mean as u64));
+    if runs.len() > 1 {
+        let shortest = time(times().min().unwrap_or(0));
+        let longest = time(times().max().unwrap_or(0));
+        text += &format!(" (mean of {} runs, {shortest} to {longest})", runs.len());
+    } else if let Some(command_elapsed) = runs[0].command_elapsed {
         text += &format!(
             " with its descendants (it ended after {})",
-            time(own.as_nanos() as u64)
+            time(command_elapsed.as_nanos() as u64)
         );
     }
     text
-}
-
-pub fn name(doing: Doing) -> String {
-    let within = |words: &str, joint: &str, reason: Option<&str>| match reason {
-        Some("page fault") => format!("{words} {joint} page faults"),
-        Some(reason) => format!("{words} {joint} {}", printable(reason)),
-        None => words.to_owned(),
-    };
-    match doing {
-        Doing::User => "in user code".to_owned(),
-        Doing::Kernel(reason) => within("in the kernel", "for", reason),
-        Doing::Runqueue => "waiting for a CPU".to_owned(),
-        Doing::Unknown => "unknown".to_owned(),
-        Doing::Sleep => "asleep".to_owned(),
-        Doing::Lock => "waiting for a lock".to_owned(),
-        Doing::Join => "waiting for a thread or process to end".to_owned(),
-        Doing::Disk(reason) => within("waiting for the disk", "in", reason),
-        Doing::Blocked(Some("stopped")) => "stopped".to_owned(),
-        Doing::Blocked(reason) => within("blocked", "in", reason),
-    }
 }

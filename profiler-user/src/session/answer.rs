@@ -16,7 +16,7 @@ use crate::{
         Report,
         digest::Circumstances,
         json,
-        listing::{self, Listing, Terminal},
+        listing::{self, FunctionNames, Listing, TerminalListing},
         paint,
         screen::{self, Kind},
         status, summary,
@@ -26,7 +26,7 @@ use crate::{
 use anyhow::{Result, anyhow};
 use lineheat_analysis::query::View;
 use lineheat_model::{
-    profile::{Profile, function::brief, path},
+    profile::{Profile, path},
     store,
 };
 use std::{
@@ -178,7 +178,7 @@ impl<'a> Answer<'a> {
             }
             status::unknown_sources(out, report)?;
             if options.print {
-                self.print(out, report, &listings)?;
+                self.print(out, report, &listing, &listings)?;
             }
             let screen = self.context.screen;
             if options.summary || screen.is_terminal {
@@ -240,7 +240,7 @@ impl<'a> Answer<'a> {
             .transpose();
         let json = self.write_json(report);
         let printed = if options.print {
-            console::print(|out| self.print(out, report, &listings))
+            console::print(|out| self.print(out, report, &listing, &listings))
         } else {
             Ok(())
         };
@@ -325,13 +325,19 @@ impl<'a> Answer<'a> {
         }
     }
 
-    fn print(&self, out: &mut dyn Write, report: &Report, listings: &[Listing]) -> io::Result<()> {
+    fn print(
+        &self,
+        out: &mut dyn Write,
+        report: &Report,
+        options: &listing::Options,
+        listings: &[Listing],
+    ) -> io::Result<()> {
         let screen = self.context.screen;
         let filter = &self.options.filter;
-        for listing in listings {
-            if screen.is_terminal {
-                Terminal::new(listing, screen).write(out)?;
-            } else {
+        if screen.is_terminal {
+            TerminalListing::new(report, options, screen).write(out)?;
+        } else {
+            for listing in listings {
                 writeln!(out, "==> {} <==", printable(&listing.file.path))?;
                 if !listing.write_plain(out)? {
                     writeln!(out)?;
@@ -345,10 +351,10 @@ impl<'a> Answer<'a> {
             );
             if screen.is_terminal {
                 writeln!(out, "\n{}", screen.paint(paint::BOLD, title))?;
-                listing::without_source(out, (report, filter), module, brief)?;
+                listing::without_source(out, report, filter, module, FunctionNames::Brief)?;
             } else {
                 writeln!(out, "==> {title} <==")?;
-                listing::without_source(out, (report, filter), module, str::to_owned)?;
+                listing::without_source(out, report, filter, module, FunctionNames::Full)?;
             }
         }
         Ok(())

@@ -67,7 +67,13 @@ pub fn write(options: &Outputs, report: &Report, listings: &[Listing]) -> Result
                 directory::UNKNOWN_SOURCE.as_bytes(),
             );
             staging.write(&place, |out| {
-                listing::without_source(out, (report, &options.filter), module, str::to_owned)
+                listing::without_source(
+                    out,
+                    report,
+                    &options.filter,
+                    module,
+                    listing::FunctionNames::Full,
+                )
             })?;
         }
         staging.commit()

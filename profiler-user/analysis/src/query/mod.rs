@@ -15,6 +15,7 @@ pub mod diff;
 mod engine;
 pub mod heap;
 pub mod hotspots;
+pub mod line_times;
 mod lines;
 mod merge;
 mod names;

@@ -258,15 +258,18 @@ impl LineFlow {
 /// The lines of a profile's flow, while they are being summed.
 struct FlowByLine<'a> {
     profile: &'a Profile,
+    /// Gives the file under which a file's lines are summed.
+    summed_under: &'a dyn Fn(FileId) -> FileId,
     lines: BTreeMap<SourceLine, LineFlow>,
 }
 
 impl FlowByLine<'_> {
     fn line_of(&self, location: LocationId) -> Option<SourceLine> {
-        self.profile.locations[location]
+        let (file, line) = self.profile.locations[location]
             .frames
             .first()?
-            .source_line()
+            .source_line()?;
+        Some(((self.summed_under)(file), line))
     }
 
     fn update(&mut self, location: LocationId, change: impl FnOnce(&mut LineFlow)) {
@@ -355,8 +358,17 @@ impl Profile {
 
     /// Returns the measurements of each timed line. There are none if the profile has no flow.
     pub fn flow_by_line(&self) -> BTreeMap<SourceLine, LineFlow> {
+        self.flow_by_line_under(&|file| file)
+    }
+
+    /// Like [`flow_by_line`](Self::flow_by_line), but sums each file's lines under the file that `summed_under` gives.
+    pub fn flow_by_line_under(
+        &self,
+        summed_under: &dyn Fn(FileId) -> FileId,
+    ) -> BTreeMap<SourceLine, LineFlow> {
         let mut sums = FlowByLine {
             profile: self,
+            summed_under,
             lines: BTreeMap::new(),
         };
         if let Some(flow) = &self.flow {

@@ -1,85 +1,65 @@
-//! The keys of `top`, and what is on its screen.
+//! The thread of `top` that owns the terminal. It draws each new profile, and reads the keys.
 
+use super::{Update, state::TopState};
 use crate::{
-    render::{
-        Report,
-        paint::Screen,
-        top::{Page, ranked},
-    },
-    session::{OutputFile, history, resolve::Reading},
+    render::{Report, paint::Screen, top::TopScreen},
+    session::resolve::Reading,
 };
 use anyhow::Result;
-use bstr::BString;
 use crossterm::{
     cursor,
-    event::{self, Event, KeyCode, KeyModifiers},
+    event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
     execute, queue,
     style::Print,
     terminal::{self, Clear, ClearType},
 };
-use lineheat_analysis::query::{Focus, View};
-use lineheat_model::profile::{Profile, path};
+use lineheat_analysis::query::{Focus, GroupBy, Query, View};
+use lineheat_model::profile::Profile;
 use std::{
-    collections::VecDeque,
-    fs::Metadata,
     io::{self, Write},
-    path::Path,
     sync::mpsc::Receiver,
     time::Duration,
 };
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+/// The thread waits this long for a key before it looks for a new profile.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The terminal is as it was once this is dropped.
-struct WholeScreen;
+/// Puts the terminal in raw mode on its alternate screen, and restores it when dropped.
+struct FullScreen;
 
-impl WholeScreen {
-    fn take() -> io::Result<Self> {
-        let taken = terminal::enable_raw_mode().map(|()| Self)?;
+impl FullScreen {
+    fn enter() -> io::Result<Self> {
+        terminal::enable_raw_mode()?;
+        // From here on, an error drops the guard and so leaves raw mode again.
+        let guard = Self;
         execute!(
             io::stdout(),
             terminal::EnterAlternateScreen,
             cursor::Hide,
             cursor::MoveTo(0, 0),
             Print("Sampling…")
-        )
-        .map(|()| taken)
+        )?;
+        Ok(guard)
     }
 }
 
-impl Drop for WholeScreen {
+impl Drop for FullScreen {
     fn drop(&mut self) {
         let _ = execute!(io::stdout(), cursor::Show, terminal::LeaveAlternateScreen);
         let _ = terminal::disable_raw_mode();
     }
 }
 
-#[derive(Default)]
-struct State {
-    metric: usize,
-    chosen: usize,
-    /// The file that is open, and the line in its middle. Ids would not last from one profile to the next.
-    source: Option<(BString, u32)>,
-    is_paused: bool,
-    message: Option<String>,
-    /// The last two files that this session saved, oldest first.
-    saved: VecDeque<Metadata>,
-}
-
-/// Shows each profile that comes, until `None` does or the user quits. Returns the last table.
-pub fn show(
-    screen: Screen,
-    updates: &Receiver<Option<Profile>>,
-    reading: &Reading,
-) -> Result<Vec<u8>> {
-    let _whole = WholeScreen::take()?;
-    let mut state = State::default();
-    let mut shown = None::<Profile>;
+/// Shows each profile that comes, until the last has come or the user quits. Returns the last table that was shown.
+pub fn show(screen: Screen, updates: &Receiver<Update>, reading: &Reading) -> Result<Vec<u8>> {
+    let _full_screen = FullScreen::enter()?;
+    let mut state = TopState::default();
+    let mut shown: Option<Box<Profile>> = None;
     let mut last_table = Vec::new();
     loop {
-        let mut is_stale = false;
+        let mut has_new_profile = false;
         for update in updates.try_iter() {
-            let Some(profile) = update else {
+            let Update::Profile(profile) = update else {
                 return Ok(last_table);
             };
             if shown.is_none() {
@@ -89,65 +69,85 @@ pub fn show(
                     .and_then(|name| profile.metric_named(name))
                     .unwrap_or(0);
             }
-            if !state.is_paused || shown.is_none() {
+            if shown.is_none() || !state.is_paused {
                 shown = Some(profile);
-                is_stale = true;
+                has_new_profile = true;
             }
         }
-        let event = if is_stale || !event::poll(BETWEEN_LOOKS)? {
-            None
-        } else {
+        let has_event = !has_new_profile && event::poll(POLL_INTERVAL)?;
+        let event = if has_event {
             Some(event::read()?)
+        } else {
+            None
         };
         let key = event.as_ref().and_then(Event::as_key_press_event);
-        if key.is_some_and(|key| {
-            key.code == KeyCode::Char('q')
-                || (key.code, key.modifiers) == (KeyCode::Char('c'), KeyModifiers::CONTROL)
-        }) {
+        if key.is_some_and(is_quit) {
             return Ok(last_table);
         }
-        let Some(profile) = shown.as_mut().filter(|_| is_stale || event.is_some()) else {
-            continue;
-        };
-        let key = key.map(|key| key.code);
-        state.metric = (state.metric
-            + usize::from(matches!(key, Some(KeyCode::Char('m') | KeyCode::Tab))))
-            % profile.metrics.len();
-        profile.margin = vec![state.metric];
-        let mut view = View::skipping(profile, &reading.selection, &profile.focus.skip);
-        view.focus = Focus::of(profile, &profile.focus);
-        let report = Report::new(profile, &view);
-        let (width, height) = terminal::size()?;
-        key.inspect(|&key| state.press(key, &report, height as isize));
-        let screen = Screen {
-            width: Some(width.into()),
-            ..screen
-        };
-        let page = Page {
-            report: &report,
-            screen,
-            height: height.into(),
-            is_paused: state.is_paused,
-            message: state.message.as_deref(),
-        };
-        state.chosen = state.chosen.min(ranked(&report).len().saturating_sub(1));
-        let open = state.source.as_ref().map(|(path, line)| {
-            report
-                .lines
-                .files
-                .iter()
-                .map(|costs| costs.file)
-                .find(|&file| profile.files[file].path == *path)
-                .map(|file| (file, *line))
-        });
-        draw(&match open {
-            Some(line) => page.source(line)?,
-            None => page.ranking(state.chosen)?,
-        })?;
-        last_table = page.table(None)?;
+        // An event that is no key, such as a resize, needs a new frame too.
+        if let Some(profile) = &mut shown
+            && (has_new_profile || has_event)
+        {
+            last_table = update_screen(
+                screen,
+                &mut state,
+                profile,
+                reading,
+                key.map(|key| key.code),
+            )?;
+        }
     }
 }
 
+fn is_quit(key: KeyEvent) -> bool {
+    key.code == KeyCode::Char('q')
+        || (key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL)
+}
+
+/// Applies the key if there is one, and draws a frame. Returns the ranking as it is to stay on the terminal.
+fn update_screen(
+    screen: Screen,
+    state: &mut TopState,
+    profile: &mut Profile,
+    reading: &Reading,
+    key: Option<KeyCode>,
+) -> Result<Vec<u8>> {
+    if let Some(key) = key {
+        state.press_before_ranking(key, profile);
+    }
+    // The choice goes into the profile, so that a saved profile opens with the ranking that was on the screen.
+    profile.margin = vec![state.metric];
+    profile.ranked = None;
+    let mut view = View::skipping(profile, &reading.selection, &profile.focus.skip);
+    view.focus = Focus::of(profile, &profile.focus);
+    let report = Report::new(profile, &view);
+    let lines = report.engine.run(Query::new(&view, GroupBy::Line));
+
+    let (width, height) = terminal::size()?;
+    if let Some(key) = key {
+        state.press(key, profile, &lines, height);
+    }
+    state.chosen_row = state.chosen_row.min(lines.ranked().len().saturating_sub(1));
+    let top = TopScreen {
+        report: &report,
+        lines: &lines,
+        screen: Screen {
+            width: Some(width.into()),
+            ..screen
+        },
+        height: height.into(),
+        is_paused: state.is_paused,
+        message: state.message.as_deref(),
+    };
+    let rows = match &state.open_source {
+        Some(source) => top.source(source.find_in(profile, &lines))?,
+        None => top.ranking(state.chosen_row)?,
+    };
+    draw(&rows)?;
+    Ok(top.table(None)?)
+}
+
+/// Writes a whole frame at once, so that the screen does not flicker.
 fn draw(rows: &[String]) -> io::Result<()> {
     let mut frame = Vec::new();
     for (number, row) in (0..).zip(rows) {
@@ -159,78 +159,6 @@ fn draw(rows: &[String]) -> io::Result<()> {
         )?;
     }
     let mut out = io::stdout().lock();
-    out.write_all(&frame).and_then(|()| out.flush())
-}
-
-impl State {
-    fn press(&mut self, key: KeyCode, report: &Report, height: isize) {
-        self.message = None;
-        let step = match key {
-            KeyCode::Up | KeyCode::Char('k') => -1,
-            KeyCode::Down | KeyCode::Char('j') => 1,
-            KeyCode::PageUp => -height / 2,
-            KeyCode::PageDown => height / 2,
-            _ => 0,
-        };
-        match (key, &mut self.source) {
-            (KeyCode::Char('p' | ' '), _) => self.is_paused ^= true,
-            (KeyCode::Char('s'), _) => {
-                let saved = self
-                    .save(report.profile)
-                    .map(|()| format!("Saved as {}.", history::LATEST));
-                self.message = Some(saved.unwrap_or_else(|error| format!("{error:#}")));
-            }
-            (KeyCode::Enter | KeyCode::Esc | KeyCode::Left, Some(_)) => self.source = None,
-            (KeyCode::Enter | KeyCode::Right, None) => self.open(report),
-            (_, Some((path, line))) => {
-                let length = report
-                    .profile
-                    .files
-                    .iter()
-                    .filter(|file| file.path == *path)
-                    .map(|file| file.lines().len())
-                    .max();
-                *line = line
-                    .saturating_add_signed(step as i32)
-                    .min(length.unwrap_or(0) as u32)
-                    .max(1);
-            }
-            (_, None) => self.chosen = self.chosen.saturating_add_signed(step),
-        }
-    }
-
-    /// One session takes at most two places in the history, so a key that is held down pushes out nothing more.
-    fn save(&mut self, profile: &Profile) -> Result<()> {
-        let path = Path::new(history::LATEST);
-        let expendable = if self.saved.len() == 2 {
-            self.saved.pop_front()
-        } else {
-            None
-        };
-        OutputFile::in_history(path, expendable)?.save(profile)?;
-        self.saved.extend(path.metadata());
-        Ok(())
-    }
-
-    fn open(&mut self, report: &Report) {
-        let Some(row) = ranked(report).get(self.chosen).copied() else {
-            return;
-        };
-        match row
-            .frame
-            .source_line()
-            .map(|(file, line)| (&report.profile.files[file], line))
-        {
-            Some((file, line)) if file.text.is_some() => {
-                self.source = Some((file.path.clone(), line))
-            }
-            Some((file, _)) => {
-                let name = bstr::BStr::new(path::file_name(&file.path));
-                self.message = Some(format!(
-                    "{name} was not found; --source-dir says where it is."
-                ));
-            }
-            None => self.message = Some("This code has no line.".to_owned()),
-        }
-    }
+    out.write_all(&frame)?;
+    out.flush()
 }

@@ -1,192 +1,240 @@
-//! The notes under the screen: only those that bear on its answer.
+//! The notes under `record`'s screen. Only the notes that bear on its entries are shown.
 
 use super::Circumstances;
 use crate::{
     console::{NOTE, WARNING, printable},
-    locate::{
-        Finder,
-        project::{self, may_be_own},
+    locate::Finder,
+    render::{
+        Report,
+        advice::{self, StaleSource},
+        paint::Screen,
     },
-    render::{Report, advice, paint::Screen},
 };
 use indexmap::IndexSet;
 use lineheat_analysis::query::{
-    Focus, Site, costs_by,
-    hotspots::{Doing, Hotspot, Spot},
-    percent,
+    Cost, Focus, RankedRow, Subject, WaitReason, costs_by, own_code, percent,
 };
-use lineheat_model::profile::{Origin, SourceFile, wall};
+use lineheat_model::profile::{ModuleId, Role, SourceFile, wall::ThreadState};
 
-/// In percent of the ranked metric.
-const MATTERS: f64 = 10.0;
-/// In percent of an entry.
-const MOSTLY: f64 = 60.0;
-/// With fewer samples, a share can be off by over ten points.
-const FEW_SAMPLES: f64 = 100.0;
+/// A problem gets a note if it concerns this share of the ranked metric, in percent.
+const SIGNIFICANT_SHARE: f64 = 10.0;
+/// An entry mostly waited for a CPU if that took more than this share of it, in percent.
+const MOSTLY_QUEUED_SHARE: f64 = 60.0;
+/// With fewer samples, a share can be off by more than ten points.
+const MIN_SAMPLES: f64 = 100.0;
 
-type Note = (&'static str, String);
+#[derive(PartialEq, Eq, Hash)]
+pub struct Note {
+    /// The prefix that tells a warning from a note.
+    kind: &'static str,
+    text: String,
+}
 
-/// Warnings come first.
-pub fn of(report: &Report, entries: &[Hotspot], circumstances: Circumstances) -> Vec<Note> {
+/// Returns the messages of the run and the notes about the entries, each once. Warnings come first.
+pub fn of(report: &Report, entries: &[RankedRow], circumstances: Circumstances) -> Vec<Note> {
+    let mut notes = IndexSet::new();
+    for (kind, text) in circumstances.messages {
+        notes.insert(Note { kind, text });
+    }
+    for entry in entries {
+        if let Some(file) = file_of(report, entry)
+            && let Some(stale) = StaleSource::of(report.profile, file)
+        {
+            notes.insert(Note {
+                kind: stale.kind(),
+                text: stale.message,
+            });
+        }
+    }
+    for text in advice_on_entries(report, entries, circumstances.finder) {
+        notes.insert(Note { kind: NOTE, text });
+    }
+    notes.sort_by_key(|note| note.kind != WARNING);
+    notes.into_iter().collect()
+}
+
+fn advice_on_entries(report: &Report, entries: &[RankedRow], finder: &Finder) -> Vec<String> {
     let Report { profile, view, .. } = *report;
-    let Circumstances {
-        finder,
-        mut messages,
-        ..
-    } = circumstances;
-    let matters = |amount: u64| percent(amount, view.total(view.ranked)) >= MATTERS;
-    let files = entries.iter().filter_map(|entry| {
-        Some((
-            &profile.files[entry.frame?.1.source_line()?.0],
-            entry.amount,
-        ))
-    });
-    let stale = files
-        .clone()
-        .filter(|(file, _)| file.origin == Origin::Stale);
-    messages.extend(stale.map(|(file, _)| advice::stale_source(profile, file)));
+    let mut notes = Vec::new();
+    notes.extend(advice::through_cargo(profile));
+    notes.extend(missing_capabilities(report));
+    notes.extend(
+        missing_debuginfo(report, finder).or_else(|| missing_source(report, entries, finder)),
+    );
+    // The notes above each explain why no own code was found, so this one is the last resort.
+    if profile.focus.own && view.focus.is_empty() && notes.is_empty() && !entries.is_empty() {
+        notes.push("none of this code was taken for yours; --focus DIR chooses some".to_owned());
+    }
+    let hides_own_code = |entry: &RankedRow| {
+        matches!(
+            entry.subject,
+            Subject::OutsideFocus {
+                is_truncated: true,
+                ..
+            }
+        ) && is_significant(report, entry.cost.own[view.ranked])
+    };
+    if entries.iter().any(hides_own_code) {
+        notes.extend(advice::truncated_stacks(profile, view));
+    }
+    notes.extend(entries.first().and_then(waited_for_cpu));
+    notes.extend(few_samples(report));
+    notes
+}
 
-    let mut notes = Vec::from_iter(advice::through_cargo(profile));
+/// Returns an amount as a percentage of all of the ranked metric, with a stack or without.
+fn share_of_total(report: &Report, amount: u64) -> f64 {
+    percent(amount, report.view.total(report.view.ranked))
+}
+
+fn is_significant(report: &Report, amount: u64) -> bool {
+    share_of_total(report, amount) >= SIGNIFICANT_SHARE
+}
+
+fn file_of<'a>(report: &Report<'a>, entry: &RankedRow) -> Option<&'a SourceFile> {
+    let (file, _) = entry.source_line()?;
+    Some(&report.profile.files[file])
+}
+
+/// Missing capabilities matter if there are threads, whose wakeups were not seen, or if much time has no stack.
+fn missing_capabilities(report: &Report) -> Option<String> {
+    let Report { profile, view, .. } = *report;
     let has_threads = profile
         .threads
         .iter()
         .any(|thread| thread.tid != thread.pid);
-    let is_blind = has_threads || matters(view.kernel[view.ranked] + view.unknown[view.ranked]);
-    let missing_capabilities = profile
+    let without_stack = view.kernel[view.ranked] + view.unknown[view.ranked];
+    if !has_threads && !is_significant(report, without_stack) {
+        return None;
+    }
+    profile
         .runs
         .iter()
-        .find_map(|run| run.missing_capabilities.clone());
-    notes.extend(missing_capabilities.filter(|_| is_blind));
-    let own = files.clone().filter(|(file, _)| file.is_own == Some(true));
-    let missing_source = |(file, _): (&SourceFile, _)| {
-        let advice = file
-            .text
-            .is_none()
-            .then(|| finder.source_advice(&file.path))?;
-        Some(format!("the source {} was not found; {advice}", file.path))
-    };
-    let hottest = files
-        .clone()
-        .next()
-        .filter(|&(_, amount)| view.focus.is_empty() && matters(amount));
-    notes.extend(
-        lacking_debuginfo(report, finder).or_else(|| own.chain(hottest).find_map(missing_source)),
-    );
-    if profile.focus.own && view.focus.is_empty() && notes.is_empty() && !entries.is_empty() {
-        notes.push("none of this code was taken for yours; --focus DIR chooses some".to_owned());
-    }
-    if entries
-        .iter()
-        .any(|entry| matches!(entry.spot, Spot::Truncated(_)) && matters(entry.amount))
-    {
-        notes.extend(advice::cut_stacks(profile, view));
-    }
-    notes.extend(crowded(entries).into_iter().chain(few_samples(report)));
-    messages.extend(notes.into_iter().map(|note| (NOTE, note)));
-    messages.sort_by_key(|(kind, _)| *kind != WARNING);
-    IndexSet::<Note>::from_iter(messages).into_iter().collect()
+        .find_map(|run| run.missing_capabilities.clone())
 }
 
-/// For the user's own binary if much of the cost passes through it. For another only if the cost stays there.
-fn lacking_debuginfo(report: &Report, finder: &Finder) -> Option<String> {
-    let Report { profile, view, .. } = *report;
-    let is_users = profile.modules.map(project::is_users);
-    let mut with_lines = profile.modules.map(|_| false);
-    // A Rust program has the standard library's lines, even if it has none of its own.
-    for file in profile
-        .files
+/// Names an own file of the entries whose source was not found. Without a focus, the first entry's file counts too.
+fn missing_source(report: &Report, entries: &[RankedRow], finder: &Finder) -> Option<String> {
+    let mut files: Vec<&SourceFile> = entries
         .iter()
-        .filter(|file| !is_users[file.module] || may_be_own(profile, file))
+        .filter_map(|entry| file_of(report, entry))
+        .collect();
+    files.retain(|file| file.is_own == Some(true));
+    if report.view.focus.is_empty()
+        && let Some(first) = entries.iter().find(|entry| entry.source_line().is_some())
+        && is_significant(report, first.cost.own[report.view.ranked])
     {
-        with_lines[file.module] = true;
+        files.extend(file_of(report, first));
     }
-    let is_bare = |site: Site| !with_lines[site.module] && site.frame.file.is_none();
-    let bare = |focus: &Focus| {
-        costs_by(profile, view, focus, |_, site| {
-            is_bare(site).then_some(site.module)
-        })
+    let file = files.into_iter().find(|file| file.text.is_none())?;
+    Some(format!(
+        "the source {} was not found; {}",
+        file.path,
+        finder.source_advice(&file.path)
+    ))
+}
+
+/// Names a binary whose missing debuginfo hides much of the cost.
+///
+/// The user's binary is judged by its inclusive cost, since its lines would take over the cost of the libraries that
+/// they call. Any other binary is judged by the cost that stays in it.
+fn missing_debuginfo(report: &Report, finder: &Finder) -> Option<String> {
+    let Report { profile, view, .. } = *report;
+    let mut candidates = Vec::new();
+    for (module, cost) in costs_without_lines(report, &Focus::default()) {
+        if own_code::may_be_own_binary(&profile.modules[module]) {
+            candidates.push((module, cost.total[view.ranked]));
+        }
+    }
+    for (module, cost) in costs_without_lines(report, &view.focus) {
+        candidates.push((module, cost.own[view.ranked]));
+    }
+    candidates.retain(|&(_, amount)| is_significant(report, amount));
+    let noun = if report.is_by_wall_time() {
+        "time"
+    } else {
+        "cost"
     };
-    let passing = bare(&Focus::default())
-        .into_iter()
-        .filter(|&(id, _)| is_users[id])
-        .map(|(id, cost)| (id, cost.total));
-    let staying = bare(&view.focus)
-        .into_iter()
-        .map(|(id, cost)| (id, cost.own));
-    passing.chain(staying).find_map(|(id, amounts)| {
-        let share = Some(percent(amounts[view.ranked], view.total(view.ranked)))
-            .filter(|&share| share >= MATTERS)?;
-        advice::lacking_debuginfo(
-            profile,
-            finder,
-            id,
-            &format!(
-                "{share:.0}% of the {}",
-                if report.is_by_wall_time() {
-                    "time"
-                } else {
-                    "cost"
-                }
-            ),
-        )
+    candidates.into_iter().find_map(|(module, amount)| {
+        let share = format!("{:.0}% of the {noun}", share_of_total(report, amount));
+        advice::missing_debuginfo(profile, finder, module, &share)
+    })
+}
+
+/// Returns the cost of each module that has no lines.
+fn costs_without_lines(report: &Report, focus: &Focus) -> Vec<(ModuleId, Cost)> {
+    let Report { profile, view, .. } = *report;
+    let mut has_lines = profile.modules.map(|_| false);
+    for file in profile.files.iter() {
+        // A Rust program without debuginfo still has the standard library's lines, which do not count.
+        let is_in_own_binary = own_code::may_be_own_binary(&profile.modules[file.module]);
+        has_lines[file.module] |= !is_in_own_binary || own_code::may_be_own_file(profile, file);
+    }
+    costs_by(profile, view, focus, |_, site| {
+        (!has_lines[site.module] && site.frame.file.is_none()).then_some(site.module)
     })
 }
 
 /// The scheduler takes a CPU away at a system call more readily than elsewhere, so a cheap line can come out on top.
-fn crowded(entries: &[Hotspot]) -> Option<String> {
-    let first = entries.first()?;
-    let &(_, queued) = first
-        .doings
-        .iter()
-        .find(|(doing, _)| *doing == Doing::Runqueue)?;
-    (percent(queued, first.amount) > MOSTLY).then(|| {
-        "the first entry mostly waited for a CPU, which need not be its own fault; --metric user_ns ranks by work"
-            .to_owned()
-    })
+fn waited_for_cpu(first_entry: &RankedRow) -> Option<String> {
+    let queued = first_entry.breakdown.time_waiting(WaitReason::Runqueue);
+    if percent(queued, first_entry.breakdown.amount) <= MOSTLY_QUEUED_SHARE {
+        return None;
+    }
+    let note = "the first entry mostly waited for a CPU, which need not be its own fault; --metric user_ns ranks by work";
+    Some(note.to_owned())
 }
 
 fn few_samples(report: &Report) -> Option<String> {
-    let Report { profile, view, .. } = *report;
-    let of_wall = |index: usize| {
-        profile
-            .metric_named(wall::METRICS[index])
-            .map_or(0, |metric| view.total(metric))
-    };
-    // A wait for a CPU is measured, but chance picks the line that it falls on.
-    let queued = percent(of_wall(wall::State::Runqueue as usize), of_wall(wall::WALL)) / 100.0;
-    let total = view.total(view.ranked) as f64
-        * if report.is_by_wall_time() {
-            1.0 - queued
-        } else {
-            1.0
-        };
-    let samples = match profile.metrics[view.ranked].accuracy.has_variances() {
-        true => {
-            total * total / (view.other_variances[view.ranked] + view.kernel_variances[view.ranked])
-        }
-        false => total,
-    };
-    let is_short = profile.runs.iter().all(|run| run.ending.is_some());
-    let remedy = if is_short {
+    if effective_samples(report) >= MIN_SAMPLES {
+        return None;
+    }
+    let ran_to_its_end = report.profile.runs.iter().all(|run| run.ending.is_some());
+    let fix = if ran_to_its_end {
         "give it more work, or add up runs with --repeat"
     } else {
         "record for longer"
     };
-    (samples < FEW_SAMPLES || total == 0.0)
-        .then(|| format!("there are few samples, so the shares are rough; {remedy}"))
+    Some(format!(
+        "there are few samples, so the shares are rough; {fix}"
+    ))
 }
 
-/// As many as fit in `room` rows.
-pub fn rows(screen: Screen, notes: Vec<Note>, room: usize) -> Vec<String> {
+/// Returns the number of equal samples that would make the ranked metric as precise as it is.
+fn effective_samples(report: &Report) -> f64 {
+    let Report { profile, view, .. } = *report;
+    let mut total = view.total(view.ranked) as f64;
+    if report.is_by_wall_time() {
+        // A wait for a CPU is measured exactly, but chance picks the line that it falls on. So it adds no precision.
+        let total_of = |role| {
+            profile
+                .metric_with_role(role)
+                .map_or(0, |metric| view.total(metric))
+        };
+        let queued_share = percent(
+            total_of(Role::StateTime(ThreadState::Runqueue)),
+            total_of(Role::WallTime),
+        );
+        total *= 1.0 - queued_share / 100.0;
+    }
+    if total == 0.0 || !report.ranked_metric().accuracy.has_variances() {
+        return total;
+    }
+    total * total / (view.other_variances[view.ranked] + view.kernel_variances[view.ranked])
+}
+
+/// Wraps as many notes as fit in `max_rows` rows. A last row counts the others.
+pub fn rows(screen: Screen, notes: Vec<Note>, max_rows: usize) -> Vec<String> {
     let mut rows = Vec::new();
-    for (index, (kind, text)) in notes.iter().enumerate() {
-        let next = screen.wrap(&format!("lineheat: {kind}{}", printable(text)));
-        let left = notes.len() - index;
-        if index != 0 && rows.len() + next.len() + usize::from(left > 1) > room {
-            rows.push(format!("lineheat: and {left} more; -v shows all"));
+    for (index, note) in notes.iter().enumerate() {
+        let wrapped = screen.wrap(&format!("lineheat: {}{}", note.kind, printable(&note.text)));
+        let remaining = notes.len() - index;
+        let rows_for_count = usize::from(remaining > 1);
+        if index != 0 && rows.len() + wrapped.len() + rows_for_count > max_rows {
+            rows.push(format!("lineheat: and {remaining} more; -v shows all"));
             break;
         }
-        rows.extend(next.into_iter().take(room - 1));
+        rows.extend(wrapped.into_iter().take(max_rows - 1));
     }
     rows
 }

@@ -1,182 +1,177 @@
-//! The screen's sentences.
+//! The sentences of `record`'s screen.
 
 use crate::{
     console::printable,
     render::{
         Report,
-        wall::{duration, name, time},
+        explanation::state_phrases,
+        wall::{MIN_STATE_SHARE, duration, elapsed, time},
     },
 };
-use lineheat_analysis::query::{
-    hotspots::{Doing, Hotspot, Hotspots, Spot},
-    percent,
-};
-use lineheat_model::profile::wall::{self, State};
+use lineheat_analysis::query::{NamingRule, RankedRow, Unplaced, percent};
+use lineheat_model::profile::{Role, wall::ThreadState};
 use rustc_hash::FxHashSet;
 
-/// In percent of an entry. A part that leaves less than half of this is taken for all of it.
-const WORTH_NAMING: f64 = 10.0;
-const MAX_PARTS: usize = 3;
-const MAX_KINDS_OF_WAIT: usize = 4;
+/// The CPU time is mentioned if it exceeds this share of the elapsed time, in percent.
+const PARALLEL_CPU_SHARE: f64 = 110.0;
+const MAX_WAIT_REASONS: usize = 4;
 
-/// Of each run, in nanoseconds.
-pub fn elapsed(report: &Report) -> Vec<u64> {
-    report
-        .profile
-        .runs
-        .iter()
-        .map(|run| run.elapsed.unwrap_or_default().as_nanos() as u64)
-        .collect()
-}
-
-/// What follows the title.
-pub fn took(report: &Report) -> String {
+/// Returns the words that follow the title, such as `took 1.20 s`. They are empty if the duration is not known.
+pub fn duration_of_runs(report: &Report) -> String {
     let Report { profile, view, .. } = *report;
     if profile.runs.iter().any(|run| run.elapsed.is_none()) {
         return String::new();
     }
-    let sum = elapsed(report).iter().sum::<u64>();
-    let runs = profile.runs.len() as u64;
     let mut text = duration(&Vec::from_iter(&profile.runs));
-    let running = [State::User, State::Kernel]
-        .map(|state| profile.metric_named(wall::METRICS[state as usize]));
-    let cpu: u64 = running
-        .into_iter()
-        .flatten()
-        .map(|metric| view.total(metric))
-        .sum();
-    if percent(cpu, sum) > 100.0 + WORTH_NAMING {
-        text += &format!(", and used {} of CPU time", time(cpu / runs));
+    let mut cpu_time = 0;
+    for state in [ThreadState::User, ThreadState::Kernel] {
+        if let Some(metric) = profile.metric_with_role(Role::StateTime(state)) {
+            cpu_time += view.total(metric);
+        }
+    }
+    if percent(cpu_time, profile.runs.iter().map(elapsed).sum()) > PARALLEL_CPU_SHARE {
+        text += &format!(
+            ", and used {} of CPU time",
+            time(cpu_time / profile.runs.len() as u64)
+        );
     }
     text
 }
 
-/// Such as `62% in user code, 8% in the kernel, 30% blocked in read`.
-pub fn split(report: &Report, hotspots: &Hotspots) -> String {
+/// Returns the text under the title, such as `62% in user code, 8% in the kernel, 30% blocked in read`.
+pub fn division_of_time(report: &Report) -> String {
     let Report { profile, view, .. } = *report;
     let metric = profile
-        .metric_named(wall::CRITICAL)
-        .or(profile.metric_named(wall::ACTIVE));
-    let Some(metric) = metric.filter(|&metric| view.total(metric) != 0) else {
-        return String::new();
+        .metric_with_role(Role::CriticalPath)
+        .or(profile.metric_with_role(Role::ActiveTime));
+    let mut sentences = Vec::new();
+    if let Some(metric) = metric
+        && view.total(metric) != 0
+    {
+        sentences.push(states_sentence(report, metric));
+        if view.ranked != metric {
+            sentences.push(format!(
+                "The lines are ranked by {}",
+                report.metric_name(view.ranked)
+            ));
+        }
+    }
+    sentences.extend(unplaced_sentence(report));
+    sentences.join(". ")
+}
+
+fn states_sentence(report: &Report, metric: usize) -> String {
+    let Report { profile, view, .. } = *report;
+    let states = report.engine.time_by_state(metric);
+    let (running, waits): (Vec<_>, Vec<_>) = states
+        .into_iter()
+        .partition(|(state, _)| state.is_running());
+    let (main_waits, other_waits) = waits.split_at(waits.len().min(MAX_WAIT_REASONS));
+    let mut parts = Vec::new();
+    let mut add_part = |words: &str, amount: u64| {
+        let share = percent(amount, view.total(metric));
+        if share >= MIN_STATE_SHARE {
+            parts.push(format!("{share:.0}% {words}"));
+        }
     };
-    let (running, mut waits): (Vec<_>, Vec<_>) = hotspots
-        .split(metric)
-        .into_iter()
-        .partition(|(doing, _)| matches!(doing, Doing::User | Doing::Kernel(_)));
-    let others: u64 = waits
-        .drain(MAX_KINDS_OF_WAIT.min(waits.len())..)
-        .map(|(_, amount)| amount)
-        .sum();
-    let parts = running
-        .into_iter()
-        .chain(waits)
-        .map(|(doing, amount)| (name(doing), amount));
-    let parts = parts
-        .chain([("in other waits".to_owned(), others)])
-        .filter_map(|(name, amount)| {
-            let share = percent(amount, view.total(metric));
-            (share >= 0.5).then(|| format!("{share:.0}% {name}"))
-        });
-    let mut text = Vec::from_iter(parts).join(", ");
-    let threads = FxHashSet::from_iter(
-        view.samples
-            .iter()
-            .map(|sample| (sample.run, profile.threads[sample.thread].tid)),
+    for &(state, amount) in running.iter().chain(main_waits) {
+        add_part(&printable(state.words()), amount);
+    }
+    add_part(
+        "off-CPU for other reasons",
+        other_waits.iter().map(|(_, amount)| amount).sum(),
     );
-    if profile.metrics[metric].name == wall::ACTIVE && threads.len() > profile.runs.len() {
-        text = format!(
-            "Of its active threads' {}: {text}",
-            time(view.total(metric) / profile.runs.len() as u64)
-        );
-    }
-    if view.ranked != metric {
-        text += &format!(
-            ". The lines are ranked by {}",
-            printable(&profile.metrics[view.ranked].name)
-        );
-    }
-    text
-}
-
-/// The large ones of `parts`, each after its share of `whole`.
-fn listed(parts: impl Iterator<Item = (String, u64)>, whole: u64, least: f64) -> Vec<String> {
-    let parts = parts.filter_map(|(text, amount)| match percent(amount, whole) {
-        share if share > 100.0 - WORTH_NAMING / 2.0 => Some(text),
-        share => (share >= least).then(|| format!("{share:.0}% {text}")),
-    });
-    parts.take(MAX_PARTS).collect()
-}
-
-fn callees(entry: &Hotspot) -> Vec<String> {
-    let named = entry
-        .callees
-        .iter()
-        .filter_map(|(name, amount)| Some((format!("in {}", printable(name.as_ref()?)), *amount)));
-    // What is under no line is spread over many functions.
-    listed(
-        named,
-        entry.amount,
-        if matches!(entry.spot, Spot::Line(..)) {
-            WORTH_NAMING
-        } else {
-            WORTH_NAMING / 2.0
-        },
-    )
-}
-
-fn waker(report: &Report, entry: &Hotspot) -> Option<String> {
-    let &((module, frame), _) = entry
-        .wakers
-        .first()
-        .filter(|(_, amount)| percent(*amount, entry.amount) >= WORTH_NAMING)?;
-    let mut waits = entry
-        .doings
-        .iter()
-        .filter(|(doing, _)| !matches!(doing, Doing::User | Doing::Kernel(_) | Doing::Runqueue));
-    let verb = if matches!(waits.next(), Some((Doing::Lock, _))) {
-        "held until"
+    let parts = parts.join(", ");
+    if profile.metrics[metric].role() == Role::ActiveTime && has_several_threads_in_a_run(report) {
+        let mean = time(view.total(metric) / profile.runs.len() as u64);
+        format!("Of its active threads' {mean}: {parts}")
     } else {
-        "woken by"
-    };
-    let text = report
-        .text(frame)
-        .map(|text| format!(": {text}"))
-        .unwrap_or_default();
-    Some(format!("{verb} {}{text}", report.place(module, frame)))
+        parts
+    }
 }
 
-/// What an entry called, and what kind of time that was, as phrases.
-pub fn spent(report: &Report, entry: &Hotspot) -> Vec<String> {
-    let doings = entry
-        .doings
+fn has_several_threads_in_a_run(report: &Report) -> bool {
+    let Report { profile, view, .. } = *report;
+    let threads: FxHashSet<_> = view
+        .samples
         .iter()
-        .filter(|(doing, _)| *doing != Doing::User)
-        .map(|&(doing, amount)| (name(doing), amount));
-    joined([
-        callees(entry),
-        listed(doings, entry.amount, WORTH_NAMING),
-        Vec::from_iter(waker(report, entry)),
+        .map(|sample| (sample.run, profile.threads[sample.thread].tid))
+        .collect();
+    threads.len() > profile.runs.len()
+}
+
+/// Names the cost that has no stack, if the shares of the entries leave it out.
+fn unplaced_sentence(report: &Report) -> Option<String> {
+    let Report { profile, view, .. } = *report;
+    if view.shares_include_unplaced(profile, view.ranked) {
+        return None;
+    }
+    let mut parts = Vec::new();
+    for kind in Unplaced::ALL {
+        let amount = view.without_stack(kind)[view.ranked];
+        if amount != 0 {
+            parts.push(format!(
+                "{} {}",
+                report.amount(view.ranked, amount),
+                kind.words()
+            ));
+        }
+    }
+    let located = report.amount(view.ranked, view.located[view.ranked]);
+    let unit = printable(report.ranked_metric().unit.name());
+    (!parts.is_empty()).then(|| {
+        format!(
+            "Shares are of {located} {unit}. Besides, on no line: {}",
+            parts.join(", ")
+        )
+    })
+}
+
+fn callee_phrases(report: &Report, entry: &RankedRow) -> Vec<String> {
+    let mut rule = NamingRule::DEFAULT;
+    // The cost of an entry that is not one line is spread over many functions, so smaller callees are named too.
+    if entry.source_line().is_none() {
+        rule.min_share /= 2.0;
+    }
+    report.callee_phrases(&entry.breakdown, rule)
+}
+
+/// Returns a phrase that names the waker and quotes its line, if the entry has a waker.
+fn waker_phrases(report: &Report, entry: &RankedRow) -> Vec<String> {
+    let Some(waker) = entry.breakdown.main_waker() else {
+        return Vec::new();
+    };
+    let mut phrase = report.waker_phrase(waker);
+    if let Some(text) = report.text(waker.line.frame) {
+        phrase += &format!(": {text}");
+    }
+    vec![phrase]
+}
+
+/// Returns phrases for an entry's callees, its thread states and its waker.
+pub fn explain_entry(report: &Report, entry: &RankedRow) -> Vec<String> {
+    punctuated([
+        callee_phrases(report, entry),
+        state_phrases(&entry.breakdown),
+        waker_phrases(report, entry),
     ])
 }
 
-/// The same for a wait for a lock.
-pub fn holder(report: &Report, lock: &Hotspot) -> Vec<String> {
-    joined([callees(lock), Vec::from_iter(waker(report, lock))])
+/// Returns phrases for a lock wait's callees, and for the line that released the lock.
+pub fn explain_lock_wait(report: &Report, wait: &RankedRow) -> Vec<String> {
+    punctuated([callee_phrases(report, wait), waker_phrases(report, wait)])
 }
 
-/// The phrases of all lists, each with the mark that follows it.
-fn joined(lists: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+/// Joins lists of phrases into one. A comma ends a phrase within a list, and a semicolon ends a list.
+fn punctuated(lists: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
     let mut phrases: Vec<String> = Vec::new();
-    for (index, phrase) in lists
-        .into_iter()
-        .flat_map(|list| list.into_iter().enumerate())
-    {
-        phrases
-            .last_mut()
-            .into_iter()
-            .for_each(|last| last.push(if index == 0 { ';' } else { ',' }));
-        phrases.push(phrase);
+    for list in lists {
+        for (index, phrase) in list.into_iter().enumerate() {
+            if let Some(previous) = phrases.last_mut() {
+                previous.push(if index == 0 { ';' } else { ',' });
+            }
+            phrases.push(phrase);
+        }
     }
     phrases
 }

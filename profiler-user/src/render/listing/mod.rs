@@ -1,45 +1,60 @@
-//! A source file with counts in its margin.
+//! Source files with their costs in the margin.
+//!
+//! There are two forms. A [`Listing`] is stap-profile-annotate's: one binary's counts before the source's own bytes.
+//! A [`TerminalListing`] is for people, and has the shares and reasons that every other output has.
 
 mod plain;
 mod syntax;
 mod terminal;
 
-pub use plain::without_source;
-pub use terminal::{Terminal, shown};
+pub use plain::{FunctionNames, Listing, without_source};
+pub use terminal::TerminalListing;
 
-use super::Report;
-use lineheat_analysis::query::{Cost, FileCosts, Row};
-use lineheat_model::profile::{FileId, SourceFile, names_function};
-use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use super::{Report, without_byte_order_mark};
+use crate::console::printable;
+use lineheat_analysis::query::{Cost, Row};
+use lineheat_model::profile::{flow::SourceLine, names_function};
+use rustc_hash::FxHashMap;
+use std::ops::RangeInclusive;
 
-/// Something shown under a line, such as one of its instructions.
+const TAB_WIDTH: usize = 8;
+
+/// A row under a source line, such as one of the line's instructions.
 pub struct Remark {
     pub count: u64,
-    /// Safe for a terminal.
+    /// The text, which must be safe for a terminal.
     pub text: String,
 }
 
-/// By file and line.
-pub type Remarks = FxHashMap<(FileId, u32), Vec<Remark>>;
+pub type Remarks = FxHashMap<SourceLine, Vec<Remark>>;
 
 #[derive(Default)]
 pub struct Options {
-    /// Lines shown around each hit line; `None` for whole files.
+    /// The number of lines shown around each hit line, or `None` for whole files.
     pub context: Option<u32>,
-    /// Whether the margin includes what a line called.
+    /// Whether the margin shows inclusive costs.
     pub totals: bool,
     pub remarks: Remarks,
     pub filter: Filter,
 }
 
-/// Which hit lines are shown. By default, all.
+impl Options {
+    /// Returns the count in the margin of a line with this cost.
+    fn margin(&self, cost: &Cost) -> u64 {
+        if self.totals {
+            cost.total.margin
+        } else {
+            cost.own.margin
+        }
+    }
+}
+
+/// Chooses the hit lines that are shown. By default, all are.
 #[derive(Clone, Default)]
 pub struct Filter {
-    /// In percent.
+    /// The minimum share of a line, in percent.
     pub threshold: f64,
-    /// Patterns, one of which a line's function must match, if there are any.
+    /// If there are any patterns, a line's function must match one of them.
     pub functions: Vec<String>,
 }
 
@@ -48,7 +63,7 @@ impl Filter {
         self.threshold == 0.0 && self.functions.is_empty()
     }
 
-    fn names(&self, report: &Report, row: &Row) -> bool {
+    fn matches_function(&self, report: &Report, row: &Row) -> bool {
         let name = report.profile.function_name(row.frame.function);
         self.functions.is_empty()
             || self
@@ -57,128 +72,70 @@ impl Filter {
                 .any(|pattern| names_function(pattern, name))
     }
 
-    /// For a row that no listing shows.
-    pub fn keeps(&self, report: &Report, row: &Row) -> bool {
-        row.cost.own.margin != 0
-            && report.percent(row.cost.own.margin) >= self.threshold
-            && self.names(report, row)
-    }
-}
-
-pub struct Listing<'a> {
-    report: &'a Report<'a>,
-    options: &'a Options,
-    costs: &'a FileCosts,
-    pub file: &'a SourceFile,
-    text: Vec<&'a [u8]>,
-    /// The margin of each line that has one.
-    pub counts: BTreeMap<u32, u64>,
-    /// Those of them that the filter keeps. The others are shown only as their context.
-    wanted: Vec<u32>,
-}
-
-impl<'a> Listing<'a> {
-    /// The files that have both text and counts, hottest first.
-    pub fn all(report: &'a Report, options: &'a Options) -> impl Iterator<Item = Self> {
-        Self::with_or_without_text(report, options).filter(|listing| listing.file.text.is_some())
-    }
-
-    pub fn with_or_without_text(
-        report: &'a Report,
-        options: &'a Options,
-    ) -> impl Iterator<Item = Self> {
-        lineheat_analysis::workers::prepare();
-        let filter = &options.filter;
-        let named = report
+    /// Returns the lines of the functions that match, or `None` if the filter names no function.
+    fn lines_of_functions(&self, report: &Report) -> Option<Vec<SourceLine>> {
+        if self.functions.is_empty() {
+            return None;
+        }
+        let rows = report
             .lines
             .rows
             .iter()
-            .filter(|row| !filter.functions.is_empty() && filter.names(report, row));
-        let named = FxHashSet::from_iter(named.filter_map(|row| row.frame.source_line()));
-        let listings = report.lines.files.par_iter().filter_map(move |costs| {
-            let count = |cost: &Cost| {
-                if options.totals {
-                    cost.total.margin
-                } else {
-                    cost.own.margin
-                }
-            };
-            let counts = costs
-                .lines
-                .iter()
-                .map(|(&line, cost)| (line, count(cost)))
-                .filter(|(_, count)| *count != 0);
-            let (counts, file): (BTreeMap<_, _>, _) =
-                (counts.collect(), &report.profile.files[costs.file]);
-            let is_named =
-                |line| filter.functions.is_empty() || named.contains(&(costs.file, line));
-            let is_wanted =
-                |line: &u32| is_named(*line) && report.percent(counts[line]) >= filter.threshold;
-            let wanted = Vec::from_iter(counts.keys().copied().filter(is_wanted));
-            (!wanted.is_empty()).then(|| Self {
-                report,
-                options,
-                costs,
-                file,
-                text: file.lines(),
-                counts,
-                wanted,
-            })
-        });
-        listings.collect::<Vec<_>>().into_iter()
+            .filter(|row| self.matches_function(report, row));
+        Some(rows.filter_map(|row| row.frame.source_line()).collect())
     }
 
-    /// What was charged to the file.
-    pub fn hits(&self) -> u64 {
-        self.costs.own
-    }
-
-    /// The runs of lines to show.
-    fn runs(&self) -> Vec<RangeInclusive<u32>> {
-        windows(
-            self.wanted.iter().copied(),
-            self.options.context,
-            self.text.len() as u32,
-        )
-    }
-
-    fn remarks(&self, line: u32) -> &[Remark] {
-        self.options
-            .remarks
-            .get(&(self.costs.file, line))
-            .map_or(&[], Vec::as_slice)
-    }
-
-    /// A stale file can have hits beyond its end.
-    fn text_of(&self, line: u32) -> Option<&'a [u8]> {
-        self.text.get(line as usize - 1).copied()
+    /// Whether a row that has no source text passes the filter.
+    pub fn keeps(&self, report: &Report, row: &Row) -> bool {
+        let margin = row.cost.own.margin;
+        margin != 0
+            && report.percent(margin) >= self.threshold
+            && self.matches_function(report, row)
     }
 }
 
-/// The runs of lines to show, counted from 1, around the sorted `hit` lines of
-/// a file of `length` lines. Hit lines beyond its end get no context.
+/// Returns the ranges of lines to show around the sorted `hit_lines` of a file of `length` lines. Lines count from 1.
+///
+/// Without a `context`, the whole file is shown. A stale file can have hit lines beyond its end, which get no context.
 pub fn windows(
-    hit: impl Iterator<Item = u32>,
+    hit_lines: impl Iterator<Item = u32>,
     context: Option<u32>,
     length: u32,
 ) -> Vec<RangeInclusive<u32>> {
     let context = context.unwrap_or(u32::MAX);
-    let mut runs: Vec<RangeInclusive<u32>> =
-        Vec::from_iter((context == u32::MAX && length > 0).then_some(1..=length));
-    for line in hit {
-        let (first, last) = match line > length {
-            true => (line, line),
-            false => (
-                line.saturating_sub(context).max(1),
-                line.saturating_add(context).min(length),
-            ),
+    let mut ranges: Vec<RangeInclusive<u32>> = Vec::new();
+    if context == u32::MAX && length > 0 {
+        ranges.push(1..=length);
+    }
+    for line in hit_lines {
+        let window = if line > length {
+            line..=line
+        } else {
+            line.saturating_sub(context).max(1)..=line.saturating_add(context).min(length)
         };
-        match runs.last_mut() {
-            Some(run) if first - 1 <= *run.end() => *run = *run.start()..=last.max(*run.end()),
-            _ => runs.push(first..=last),
+        match ranges.last_mut() {
+            Some(last) if window.start() - 1 <= *last.end() => {
+                *last = *last.start()..=*window.end().max(last.end())
+            }
+            _ => ranges.push(window),
         }
     }
-    runs
+    ranges
+}
+
+/// Returns a source line as a terminal or a page shows it. Tabs become spaces, since a margin would move their stops.
+pub fn shown(line: &[u8]) -> String {
+    let line = printable(without_byte_order_mark(line).trim_ascii_end());
+    let mut text = String::new();
+    let mut columns_since_tab = 0;
+    for (index, part) in line.split('\t').enumerate() {
+        if index > 0 {
+            text += &" ".repeat(TAB_WIDTH - columns_since_tab % TAB_WIDTH);
+        }
+        text += part;
+        columns_since_tab = part.chars().count();
+    }
+    text
 }
 
 #[cfg(test)]
@@ -194,11 +151,15 @@ mod tests {
             context in prop::option::of(0..6u32),
             length in 0..50u32,
         ) {
-            let runs = super::windows(hit.iter().copied(), context, length);
-            let is_near = |line: u32| context.is_none_or(|n| hit.iter().any(|&h| h <= length && h.abs_diff(line) <= n));
-            let expected: Vec<u32> = (1..60).filter(|&line| hit.contains(&line) || (line <= length && is_near(line))).collect();
-            prop_assert_eq!(runs.iter().cloned().flatten().collect::<Vec<_>>(), expected);
-            prop_assert!(runs.windows(2).all(|pair| pair[0].end() + 1 < *pair[1].start()));
+            let ranges = super::windows(hit.iter().copied(), context, length);
+            let is_near_a_hit = |line: u32| match context {
+                Some(context) => hit.iter().any(|&hit| hit <= length && hit.abs_diff(line) <= context),
+                None => true,
+            };
+            let is_expected = |line: &u32| hit.contains(line) || (*line <= length && is_near_a_hit(*line));
+            let expected: Vec<u32> = (1..60).filter(is_expected).collect();
+            prop_assert_eq!(ranges.iter().cloned().flatten().collect::<Vec<_>>(), expected);
+            prop_assert!(ranges.windows(2).all(|pair| pair[0].end() + 1 < *pair[1].start()));
         }
     }
 }

@@ -1,319 +1,482 @@
-//! The annotated text as a person sees it: line numbers, shares and colour.
+//! Annotated sources as a person sees them, with line numbers, shares, reasons and colour.
 
-use super::{Listing, syntax::Highlighter};
+use super::{Options, Remark, shown, syntax::Highlighter, windows};
 use crate::{
     console::printable,
     render::{
-        BYTE_ORDER_MARK, advice, flow,
+        Report,
+        advice::StaleSource,
+        flow::{self, Statistic},
         paint::{self, Screen},
         paths,
     },
 };
-use lineheat_analysis::query::Cost;
+use indexmap::IndexSet;
+use lineheat_analysis::query::{GroupBy, Order, Query, RankedRow, Table, line_times};
 use lineheat_model::{
     numbers::grouped,
     profile::{
-        Origin,
-        flow::{COUNT, LineFlow, METRICS, SourceLine, TIME},
+        FileId, Role,
+        flow::{LineFlow, SourceLine},
     },
 };
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
+    cmp::Reverse,
     collections::BTreeMap,
     io::{self, Write},
     ops::RangeInclusive,
-    rc::Rc,
 };
 
-const TAB_WIDTH: usize = 8;
-/// A comment that began this many lines before a run is still seen as one.
-const LINES_OF_LEAD: u32 = 40;
+/// The highlighter reads this many lines before a range, so that it knows if the range starts in a comment.
+const HIGHLIGHTER_LEAD_LINES: u32 = 40;
+/// The width of a share such as `100.0% `.
+const SHARE_WIDTH: usize = 7;
 
-/// Of a line, by its number and its cost.
-type Value<'a> = Box<dyn Fn(u32, &Cost) -> Option<String> + 'a>;
-
-/// A column of the margin, after the shares.
-struct Column<'a> {
-    heading: String,
-    value: Value<'a>,
-    width: usize,
-}
-
-pub struct Terminal<'a> {
-    listing: &'a Listing<'a>,
+/// The annotated sources of a whole profile. A source that is in several binaries is listed once, with their sum.
+pub struct TerminalListing<'a> {
+    report: &'a Report<'a>,
+    options: &'a Options,
     screen: Screen,
-    columns: Vec<Column<'a>>,
-    flows: Rc<BTreeMap<SourceLine, LineFlow>>,
-    /// They stand in for the shares of runs, which tell little.
+    table: Table<'a>,
+    /// The files that have a line to show, hottest first.
+    files: Vec<ListedFile>,
+    flows: BTreeMap<SourceLine, LineFlow>,
+    /// If the margin counts runs, each line shows its share of the time, since a share of the runs says little.
     time_shares: Option<BTreeMap<SourceLine, f64>>,
+    remarks: FxHashMap<SourceLine, Vec<&'a Remark>>,
 }
 
-impl<'a> Terminal<'a> {
-    pub fn new(listing: &'a Listing<'a>, screen: Screen) -> Self {
-        let report = listing.report;
-        let profile = listing.report.profile;
-        let mut columns = Vec::<(String, Value)>::new();
-        let flows = Rc::new(profile.flow_by_line());
-        for (index, metric) in report
-            .shown_metrics()
-            .into_iter()
-            .map(|index| (index, &profile.metrics[index]))
-        {
-            let counts = (metric.name == METRICS[COUNT]).then(|| Rc::clone(&flows));
-            let value = move |line, cost: &Cost| {
-                let flow = counts
-                    .as_ref()
-                    .and_then(|flows| flows.get(&(listing.costs.file, line)));
-                (cost.own[index] != 0).then(|| {
-                    flow.map_or_else(|| report.amount(index, cost.own[index]), flow::count)
-                })
-            };
-            columns.push((
-                if profile.metrics.len() == 1 && !metric.accuracy.has_variances() {
-                    report.noun()
-                } else {
-                    printable(&metric.name)
-                },
-                Box::new(value),
-            ));
-        }
-        if profile.has_callers() && !listing.options.totals {
-            let value = |_, cost: &Cost| Some(format!("{:.1}%", report.percent(cost.total.margin)));
-            columns.push(("total".to_owned(), Box::new(value)));
-        }
-        if !flows.is_empty() {
-            // A sum of times says little without their resolution, which these two show.
-            columns.retain(|(heading, _)| heading != METRICS[TIME]);
-            for (heading, spell) in flow::TIME_COLUMNS {
-                if flows.values().all(|flow| spell(flow).is_empty()) {
-                    continue;
-                }
-                let flows = Rc::clone(&flows);
-                let value = move |line, _: &Cost| flows.get(&(listing.costs.file, line)).map(spell);
-                columns.push((heading.to_owned(), Box::new(value)));
-            }
-        }
-        let column = |(heading, value): (String, Value<'a>)| {
-            let texts = listing
-                .costs
-                .lines
-                .iter()
-                .filter_map(|(&line, cost)| value(line, cost))
-                .chain([heading.clone()]);
-            Column {
-                width: texts.map(|text| text.chars().count()).max().unwrap_or(0),
-                heading,
-                value,
-            }
+pub struct ListedFile {
+    /// The canonical copy of the file.
+    pub id: FileId,
+    /// The self cost of the file's lines, in the ranked metric.
+    self_cost: u64,
+    /// For each line that has a cost, the index of its row in the table.
+    rows: BTreeMap<u32, usize>,
+    /// The lines that pass the filter, in order. The other lines are shown only as their context.
+    wanted: Vec<u32>,
+}
+
+impl ListedFile {
+    pub fn wanted_lines(&self) -> impl Iterator<Item = u32> {
+        self.wanted.iter().copied()
+    }
+}
+
+/// A column of the margin, after the share.
+#[derive(Clone, Copy)]
+enum Column {
+    /// The self cost in the metric with this index.
+    SelfCost(usize),
+    InclusiveShare,
+    Time(Statistic),
+}
+
+/// The widths of the parts before a file's text.
+struct Gutter {
+    columns: Vec<(Column, usize)>,
+    number_width: usize,
+}
+
+impl<'a> TerminalListing<'a> {
+    pub fn new(report: &'a Report<'a>, options: &'a Options, screen: Screen) -> Self {
+        let Report { profile, view, .. } = *report;
+        let order = if options.totals {
+            Order::ByInclusive
+        } else {
+            Order::BySelf
         };
-        let is_of_runs = report
-            .view
+        let table = report
+            .engine
+            .run(Query::new(view, GroupBy::Line).ordered(order));
+        let flows = report.engine.flow_by_line();
+        let counts_runs = view
             .margin
             .iter()
-            .all(|&metric| profile.metrics[metric].name == METRICS[COUNT]);
-        let time_shares = flow::time_shares(&flows).filter(|_| is_of_runs);
+            .all(|&metric| profile.metrics[metric].role() == Role::LineCount);
         Self {
-            listing,
+            report,
+            options,
             screen,
-            columns: columns.into_iter().map(column).collect(),
+            files: listed_files(report, options, &table),
+            table,
+            time_shares: if counts_runs {
+                line_times::shares(&flows)
+            } else {
+                None
+            },
             flows,
-            time_shares,
+            remarks: remarks_by_canonical_line(report, options),
         }
     }
 
-    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        self.write_runs(out, self.listing.runs())
+    pub fn files(&self) -> &[ListedFile] {
+        &self.files
     }
 
-    /// Shows only these runs of lines, which are sorted.
-    pub fn write_runs(
+    pub fn files_with_text(&self) -> impl Iterator<Item = &ListedFile> {
+        self.files
+            .iter()
+            .filter(|file| self.report.profile.files[file.id].text.is_some())
+    }
+
+    /// Writes each file that has text, with the context that the options ask for.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        for file in self.files_with_text() {
+            let length = self.report.profile.files[file.id].lines().len() as u32;
+            self.write_ranges(
+                out,
+                file,
+                windows(file.wanted_lines(), self.options.context, length),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Writes a file's heading and some ranges of its lines, which must be sorted.
+    pub fn write_ranges(
         &self,
         out: &mut dyn Write,
-        runs: Vec<RangeInclusive<u32>>,
+        file: &ListedFile,
+        ranges: Vec<RangeInclusive<u32>>,
     ) -> io::Result<()> {
-        let Self {
-            listing, screen, ..
-        } = *self;
-        let digits = runs.last().map_or(0, |run| run.end().to_string().len());
-        self.write_heading(out)?;
-        let mut highlighter = screen
-            .has_color
-            .then(|| Highlighter::for_file(&listing.file.path))
-            .flatten();
+        let source = &self.report.profile.files[file.id];
+        let lines = source.lines();
+        let text_of = |line: u32| lines.get(line as usize - 1).map(|text| shown(text));
+        let missing_text = if source.text.is_some() {
+            "(beyond the end of this file)"
+        } else {
+            "(no source)"
+        };
+        let gutter = Gutter {
+            columns: self
+                .columns()
+                .into_iter()
+                .map(|column| (column, self.width_of(column, file)))
+                .collect(),
+            number_width: ranges
+                .last()
+                .map_or(0, |range| range.end().to_string().len()),
+        };
+        self.write_file_heading(out, file)?;
+        self.write_column_headings(out, &gutter)?;
+
+        let mut highlighter = if self.screen.has_color {
+            Highlighter::for_file(&source.path)
+        } else {
+            None
+        };
         let mut last_shown = 0;
-        for run in runs {
+        for range in ranges {
             if last_shown != 0 {
-                writeln!(
-                    out,
-                    "{}",
-                    screen.paint(
-                        paint::DIM,
-                        format!("{} {:digits$} ┊", self.margin(None), "")
-                    )
-                )?;
+                let gap = format!(
+                    "{} {:width$} ┊",
+                    blank_margin(&gutter),
+                    "",
+                    width = gutter.number_width
+                );
+                writeln!(out, "{}", self.screen.paint(paint::DIM, gap))?;
             }
             if let Some(highlighter) = &mut highlighter {
-                let lead = run
+                let lead_start = range
                     .start()
-                    .saturating_sub(LINES_OF_LEAD)
+                    .saturating_sub(HIGHLIGHTER_LEAD_LINES)
                     .max(last_shown + 1);
-                if lead > last_shown + 1 {
+                if lead_start > last_shown + 1 {
                     highlighter.restart();
                 }
-                (lead..*run.start())
-                    .filter_map(|line| listing.text_of(line))
-                    .for_each(|text| drop(highlighter.paint(&shown(text))));
+                for text in (lead_start..*range.start()).filter_map(text_of) {
+                    highlighter.paint(&text);
+                }
             }
-            last_shown = *run.end();
-            for line in run {
-                let lack = if listing.file.text.is_some() {
-                    "(beyond the end of this file)"
-                } else {
-                    "(no source)"
-                };
-                let text = listing.text_of(line).map_or(lack.to_owned(), shown);
-                let text = highlighter
-                    .as_mut()
-                    .map_or_else(|| text.clone(), |highlighter| highlighter.paint(&text));
-                let number = screen.paint(paint::DIM, format!("{line:digits$} │"));
-                writeln!(out, "{} {number} {text}", self.margin(Some(line)))?;
-                let here = (listing.costs.file, line);
-                for text in self
-                    .flows
-                    .get(&here)
-                    .into_iter()
-                    .flat_map(|flow| flow::successors(listing.report, here, flow))
-                {
-                    let bar = screen.paint(paint::DIM, format!("{:digits$} │", ""));
-                    writeln!(
-                        out,
-                        "{} {bar}     {}",
-                        self.margin(None),
-                        screen.paint(paint::CYAN, text)
-                    )?;
+            last_shown = *range.end();
+            for line in range {
+                let mut text = text_of(line).unwrap_or_else(|| missing_text.to_owned());
+                if let Some(highlighter) = &mut highlighter {
+                    text = highlighter.paint(&text);
                 }
-                if let Some(text) = listing
-                    .report
-                    .causes
-                    .get(&Some(here))
-                    .map(|causes| listing.report.explain(causes))
-                    .filter(|text| text != "user")
-                {
-                    let bar = screen.paint(paint::DIM, format!("{:digits$} │", ""));
-                    writeln!(
-                        out,
-                        "{} {bar}     {}",
-                        self.margin(None),
-                        screen.paint(paint::CYAN, format!("↳ {text}"))
-                    )?;
-                }
-                for remark in listing.remarks(line) {
-                    let count = if remark.count == 0 {
-                        String::new()
-                    } else {
-                        grouped(remark.count)
-                    };
-                    let count = screen.paint(
-                        paint::heat(listing.report.percent(remark.count)),
-                        format!("{count:>7}"),
-                    );
-                    let [bar, text] = [&format!("{:digits$} │", ""), &remark.text]
-                        .map(|text| screen.paint(paint::DIM, text));
-                    writeln!(out, "{} {bar} {count} {text}", self.margin(None))?;
-                }
+                let number = self.screen.paint(
+                    paint::DIM,
+                    format!("{line:width$} │", width = gutter.number_width),
+                );
+                writeln!(out, "{} {number} {text}", self.margin(&gutter, file, line))?;
+                self.write_rows_under(out, &gutter, file, line)?;
             }
         }
         Ok(())
     }
 
-    fn write_heading(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Self {
-            listing, screen, ..
-        } = *self;
-        let report = listing.report;
-        let file = listing.file;
-        let module = printable(report.profile.modules[file.module].name());
-        let facts = format!(
-            "{:.1}% of {}, in {module}",
-            report.percent(listing.hits()),
-            report.noun()
-        );
-        let stale = match file.origin {
-            Origin::Stale if advice::was_edited(report.profile, file) => {
-                screen.paint(paint::RED, "  changed since the build")
-            }
-            Origin::Stale => "  newer than the build".to_owned(),
-            _ => String::new(),
+    fn row(&self, file: &ListedFile, line: u32) -> Option<&RankedRow<'a>> {
+        file.rows.get(&line).map(|&index| &self.table.rows[index])
+    }
+
+    /// Writes a line's successors, its reason and its instructions.
+    fn write_rows_under(
+        &self,
+        out: &mut dyn Write,
+        gutter: &Gutter,
+        file: &ListedFile,
+        line: u32,
+    ) -> io::Result<()> {
+        let screen = self.screen;
+        let here = (file.id, line);
+        let prefix = || {
+            let bar = screen.paint(
+                paint::DIM,
+                format!("{:width$} │", "", width = gutter.number_width),
+            );
+            format!("{} {bar}", blank_margin(gutter))
         };
+        let mut notes = Vec::new();
+        if let Some(flow) = self.flows.get(&here) {
+            notes.extend(flow::successors(self.report, here, flow));
+        }
+        if let Some(reason) = self
+            .row(file, line)
+            .and_then(|row| self.report.reason(&row.breakdown))
+        {
+            notes.push(format!("↳ {reason}"));
+        }
+        for note in notes {
+            writeln!(out, "{}     {}", prefix(), screen.paint(paint::CYAN, note))?;
+        }
+        for remark in self.remarks.get(&here).into_iter().flatten() {
+            let count = if remark.count == 0 {
+                String::new()
+            } else {
+                grouped(remark.count)
+            };
+            let count = screen.paint(
+                paint::heat(self.report.percent(remark.count)),
+                format!("{count:>7}"),
+            );
+            writeln!(
+                out,
+                "{} {count} {}",
+                prefix(),
+                screen.paint(paint::DIM, &remark.text)
+            )?;
+        }
+        Ok(())
+    }
+
+    fn write_file_heading(&self, out: &mut dyn Write, file: &ListedFile) -> io::Result<()> {
+        let report = self.report;
+        let screen = self.screen;
+        let source = &report.profile.files[file.id];
+        let margin_is_ranked = report.view.margin == [self.table.metric];
+        let noun = if margin_is_ranked {
+            report.noun()
+        } else {
+            report.metric_name(self.table.metric)
+        };
+        let share = self.table.share_of(file.self_cost);
+        let mut facts = screen.paint(
+            paint::DIM,
+            format!("{share:.1}% of {noun}, in {}", self.module_names(file)),
+        );
+        match StaleSource::of(report.profile, source) {
+            Some(stale) if stale.is_certain => {
+                facts += &screen.paint(paint::RED, "  changed since the build")
+            }
+            Some(_) => facts += "  newer than the build",
+            None => {}
+        }
         let path = screen.paint(
             paint::BOLD,
-            paths::openable(file).unwrap_or_else(|| printable(&file.path)),
+            paths::openable(source).unwrap_or_else(|| printable(&source.path)),
         );
-        let facts = screen.paint(paint::DIM, facts) + &stale;
         let fits = screen
             .width
-            .is_none_or(|room| paint::width(&path) + 2 + paint::width(&facts) <= room);
-        writeln!(out, "\n{path}{}{facts}", if fits { "  " } else { "\n" })?;
+            .is_none_or(|width| paint::width(&path) + 2 + paint::width(&facts) <= width);
+        let separator = if fits { "  " } else { "\n" };
+        writeln!(out, "\n{path}{separator}{facts}")
+    }
+
+    /// Lists the binaries that have some cost in the file, costliest first.
+    fn module_names(&self, file: &ListedFile) -> String {
+        let report = self.report;
+        let mut names = IndexSet::new();
+        for costs in &report.lines.files {
+            if report.engine.sources.canonical(costs.file) == file.id {
+                let module = report.profile.files[costs.file].module;
+                names.insert(printable(report.profile.modules[module].name()));
+            }
+        }
+        Vec::from_iter(names).join(", ")
+    }
+
+    fn write_column_headings(&self, out: &mut dyn Write, gutter: &Gutter) -> io::Result<()> {
         let share = if self.time_shares.is_some() {
             "time"
-        } else if listing.options.totals {
-            "total"
+        } else if self.options.totals {
+            "incl."
         } else {
             "self"
         };
-        let headings: String = self
-            .columns
-            .iter()
-            .map(|Column { heading, width, .. }| format!(" {heading:>width$}"))
-            .collect();
-        writeln!(
-            out,
-            "{}",
-            screen.paint(paint::DIM, format!("{share:>6} {headings}"))
-        )
+        let mut headings = format!("{share:>6} ");
+        for &(column, width) in &gutter.columns {
+            headings += &format!(" {:>width$}", self.heading(column));
+        }
+        writeln!(out, "{}", self.screen.paint(paint::DIM, headings))
     }
 
-    fn margin(&self, line: Option<u32>) -> String {
-        let share = line.and_then(|line| match &self.time_shares {
-            Some(shares) => shares.get(&(self.listing.costs.file, line)).copied(),
-            None => self
-                .listing
-                .counts
-                .get(&line)
-                .map(|&count| self.listing.report.percent(count)),
-        });
-        let mut margin = share.map_or(" ".repeat(7), |share| {
-            self.screen
-                .paint(paint::heat(share), format!("{share:5.1}% "))
-        });
-        let cost = line.and_then(|line| self.listing.costs.lines.get_key_value(&line));
-        for Column { value, width, .. } in &self.columns {
+    fn columns(&self) -> Vec<Column> {
+        let profile = self.report.profile;
+        let mut columns = Vec::new();
+        for metric in self.report.shown_metrics() {
+            // A sum of line times would hide the probes' resolution, which the statistics below show.
+            let has_statistics =
+                profile.metrics[metric].role() == Role::LineTime && !self.flows.is_empty();
+            if !has_statistics {
+                columns.push(Column::SelfCost(metric));
+            }
+        }
+        if profile.has_callers() && !self.options.totals {
+            columns.push(Column::InclusiveShare);
+        }
+        for statistic in Statistic::ALL {
+            if self
+                .flows
+                .values()
+                .any(|flow| statistic.spell(flow).is_some())
+            {
+                columns.push(Column::Time(statistic));
+            }
+        }
+        columns
+    }
+
+    fn heading(&self, column: Column) -> String {
+        let metrics = &self.report.profile.metrics;
+        match column {
+            Column::SelfCost(metric)
+                if metrics.len() == 1 && !metrics[metric].accuracy.has_variances() =>
+            {
+                self.report.noun()
+            }
+            Column::SelfCost(metric) => self.report.metric_name(metric),
+            Column::InclusiveShare => "inclusive".to_owned(),
+            Column::Time(statistic) => statistic.name().to_owned(),
+        }
+    }
+
+    fn cell(&self, column: Column, file: &ListedFile, line: u32) -> Option<String> {
+        let row = self.row(file, line)?;
+        let flow = self.flows.get(&(file.id, line));
+        match column {
+            Column::SelfCost(metric) if row.cost.own[metric] == 0 => None,
+            Column::SelfCost(metric) => match flow {
+                // The flow knows whether the count is in doubt.
+                Some(flow) if self.report.profile.metrics[metric].role() == Role::LineCount => {
+                    Some(flow::count(flow))
+                }
+                _ => Some(self.report.amount(metric, row.cost.own[metric])),
+            },
+            Column::InclusiveShare => Some(format!("{:.1}%", self.table.inclusive_share(row))),
+            Column::Time(statistic) => statistic.spell(flow?),
+        }
+    }
+
+    fn width_of(&self, column: Column, file: &ListedFile) -> usize {
+        let cells = file
+            .rows
+            .keys()
+            .filter_map(|&line| self.cell(column, file, line));
+        let texts = cells.chain([self.heading(column)]);
+        texts.map(|text| text.chars().count()).max().unwrap_or(0)
+    }
+
+    fn share(&self, file: &ListedFile, line: u32) -> Option<f64> {
+        if let Some(time_shares) = &self.time_shares {
+            return time_shares.get(&(file.id, line)).copied();
+        }
+        let row = self.row(file, line)?;
+        (self.table.value(row, self.table.metric) != 0).then(|| self.table.share(row))
+    }
+
+    fn margin(&self, gutter: &Gutter, file: &ListedFile, line: u32) -> String {
+        let mut margin = match self.share(file, line) {
+            Some(share) => self
+                .screen
+                .paint(paint::heat(share), format!("{share:5.1}% ")),
+            None => " ".repeat(SHARE_WIDTH),
+        };
+        for &(column, width) in &gutter.columns {
             margin += &format!(
                 " {:>width$}",
-                cost.and_then(|(&line, cost)| value(line, cost))
-                    .unwrap_or_default()
+                self.cell(column, file, line).unwrap_or_default()
             );
         }
         margin
     }
 }
 
-/// Tabs become spaces, since the margin would move their stops.
-pub fn shown(line: &[u8]) -> String {
-    let mut text = String::new();
-    let mut since_stop = 0;
-    for (index, part) in printable(
-        line.strip_prefix(BYTE_ORDER_MARK)
-            .unwrap_or(line)
-            .trim_ascii_end(),
-    )
-    .split('\t')
-    .enumerate()
-    {
-        if index > 0 {
-            text += &" ".repeat(TAB_WIDTH - since_stop % TAB_WIDTH);
+fn blank_margin(gutter: &Gutter) -> String {
+    let columns_width: usize = gutter.columns.iter().map(|(_, width)| width + 1).sum();
+    " ".repeat(SHARE_WIDTH + columns_width)
+}
+
+fn listed_files(report: &Report, options: &Options, table: &Table) -> Vec<ListedFile> {
+    let sources = &report.engine.sources;
+    let lines_of_functions: Option<FxHashSet<SourceLine>> =
+        options.filter.lines_of_functions(report).map(|lines| {
+            lines
+                .into_iter()
+                .map(|line| sources.canonical_line(line))
+                .collect()
+        });
+    let mut files = FxHashMap::default();
+    for (index, row) in table.rows.iter().enumerate() {
+        let Some((id, line)) = row.source_line() else {
+            continue;
+        };
+        let file = files.entry(id).or_insert_with(|| ListedFile {
+            id,
+            self_cost: 0,
+            rows: BTreeMap::new(),
+            wanted: Vec::new(),
+        });
+        file.self_cost += row.cost.own[table.metric];
+        file.rows.insert(line, index);
+        let is_hit = options.margin(&row.cost) != 0 || table.value(row, table.metric) != 0;
+        let is_in_function = lines_of_functions
+            .as_ref()
+            .is_none_or(|lines| lines.contains(&(id, line)));
+        if is_hit && is_in_function && table.share(row) >= options.filter.threshold {
+            file.wanted.push(line);
         }
-        text += part;
-        since_stop = part.chars().count();
     }
-    text
+    let mut files: Vec<ListedFile> = files
+        .into_values()
+        .filter(|file| !file.wanted.is_empty())
+        .collect();
+    for file in &mut files {
+        file.wanted.sort_unstable();
+    }
+    files.sort_by_key(|file| {
+        (
+            Reverse(file.self_cost),
+            &report.profile.files[file.id].path,
+            file.id,
+        )
+    });
+    files
+}
+
+/// A line that is in several binaries gets the instructions of each, one binary after another.
+fn remarks_by_canonical_line<'a>(
+    report: &Report,
+    options: &'a Options,
+) -> FxHashMap<SourceLine, Vec<&'a Remark>> {
+    let in_order: BTreeMap<_, _> = options.remarks.iter().collect();
+    let mut by_line = FxHashMap::<_, Vec<_>>::default();
+    for (&line, remarks) in in_order {
+        by_line
+            .entry(report.engine.sources.canonical_line(line))
+            .or_default()
+            .extend(remarks);
+    }
+    by_line
 }

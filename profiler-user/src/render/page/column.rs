@@ -1,12 +1,13 @@
-//! A long list of whole numbers as text, which is a third the size of JSON's and quicker to read.
+//! A long list of whole numbers, packed into text. The text is a third the size of a JSON array, and quicker to parse.
+//! `viewer/profile/data.js` unpacks it.
 
 use serde::Serialize;
 
-/// Each character holds five bits, lowest first, and a sixth that says whether more follow.
+/// Each character holds five bits of a number, lowest first, and a sixth bit that says whether more follow.
 #[derive(Default, Serialize)]
 pub struct Column(String);
 
-/// The 64 characters from here on have no `<` among them.
+/// The character for 0. None of the 64 characters from here on is `<`, which the page would have to escape.
 const FIRST: u8 = b'?';
 
 impl Column {
@@ -18,7 +19,7 @@ impl Column {
         self.0.push((FIRST + number as u8).into());
     }
 
-    /// Each index is stored plus one, and none as 0.
+    /// Stores each index plus one, and `None` as 0.
     pub fn of_indices(indices: impl Iterator<Item = Option<usize>>) -> Self {
         indices
             .map(|index| index.map_or(0, |index| index as u64 + 1))
@@ -29,7 +30,9 @@ impl Column {
 impl FromIterator<u64> for Column {
     fn from_iter<I: IntoIterator<Item = u64>>(numbers: I) -> Self {
         let mut column = Self::default();
-        numbers.into_iter().for_each(|number| column.push(number));
+        for number in numbers {
+            column.push(number);
+        }
         column
     }
 }

@@ -1,50 +1,61 @@
-//! The page of one profile.
+//! The data of one profile's page. `Data` in `viewer/data.d.ts` mirrors it.
 
 use super::{
-    metrics::{self, Metric},
-    samples::{self, LIMITS, Limits, Samples},
+    hot_lines::{self, InstructionNumbers},
+    metrics::{self, MetricData},
+    samples::{LIMITS, Limits, Samples},
     sources::Sources,
     tree::STAND_INS,
 };
 use crate::{
     console::printable,
     locate::Finder,
-    render::advice,
+    render::{
+        advice::{self, StaleSource},
+        flow,
+    },
     symbolize::assembly::{Assembly, Hit},
 };
-use indexmap::IndexMap;
-use lineheat_analysis::query::{AttributedSample, Focus, Selection, Site, View, short_paths};
+use lineheat_analysis::query::{
+    Focus, NamingRule, QueryEngine, Selection, Unplaced, View, short_paths,
+};
 use lineheat_model::{
     numbers::grouped,
     profile::{
-        FileId, Id, ModuleId, ModuleKind, Origin, Profile, Table,
+        FileId, Id, ModuleId, Profile, SourceFile, Table,
         flow::{LineFlow, SourceLine},
+        wall::ThreadState,
     },
 };
-use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use std::{
     collections::BTreeMap,
     io::{self, Write},
+    time::Duration,
 };
-
-/// With the focus and without it, so many lines get their instructions if they have this share in percent.
-const HOT_LINES: (usize, f64) = (100, 0.1);
 
 pub struct Page<'a> {
     profile: &'a Profile,
     selection: &'a Selection,
+    /// The view's focus is the page's scope of the user's code.
     view: View,
     limits: Limits,
 }
 
-/// What is known beside the profile.
+/// The facts that a page can have besides the profile.
 #[derive(Default)]
 pub struct Extras<'a> {
+    /// The finder gives the fixes for missing sources and debuginfo.
     pub finder: Option<&'a Finder>,
-    /// For the page's [hits](Page::hits).
+    /// The instructions around the page's [hits](Page::hits).
     pub assembly: Assembly,
-    pub opens_on_everything: bool,
+}
+
+/// The index of a file, and the number of a line in it.
+type LineData = (usize, u32);
+
+fn line_data((file, line): SourceLine) -> LineData {
+    (file.index(), line)
 }
 
 #[derive(Serialize)]
@@ -52,27 +63,56 @@ struct Data<'a> {
     title: String,
     warnings: Vec<String>,
     notes: Vec<String>,
+    /// Whether the page opens on all code, and not on the user's. It opens as every other reader shows the profile.
     opens_on_everything: bool,
-    metrics: Vec<Metric<'a>>,
+    metrics: Vec<MetricData<'a>>,
     ranked: usize,
-    threads: Vec<Thread>,
-    modules: Vec<Module>,
+    vocabulary: Vocabulary,
+    threads: Vec<ThreadData>,
+    modules: Vec<ModuleData>,
     functions: Vec<String>,
     brief_names: Vec<String>,
-    files: Vec<File>,
+    files: Vec<FileData>,
     texts: Sources,
     #[serde(flatten)]
     samples: Samples,
-    /// The time that was selected, in nanoseconds.
+    /// The start and the end of the selected time, in nanoseconds.
     span: (u64, Option<u64>),
-    /// For each hot line: its file, its number and its instructions. Samples count these from the first line's on.
-    assembly: Vec<(usize, u32, Vec<String>)>,
+    assembly: Vec<LineAssembly>,
     timings: Vec<Timing>,
-    heap: Option<Heap<'a>>,
+    heap: Option<HeapData<'a>>,
+}
+
+/// The words and thresholds that the page shares with the other outputs.
+#[derive(Serialize)]
+struct Vocabulary {
+    thread_states: [&'static str; ThreadState::ALL.len()],
+    unplaced: [&'static str; Unplaced::ALL.len()],
+    // The fields of the `NamingRule`.
+    min_share: f64,
+    whole_share: f64,
+    max_parts: usize,
+}
+
+impl Vocabulary {
+    fn new() -> Self {
+        let NamingRule {
+            min_share,
+            whole_share,
+            max_parts,
+        } = NamingRule::DEFAULT;
+        Self {
+            thread_states: ThreadState::ALL.map(ThreadState::words),
+            unplaced: Unplaced::ALL.map(Unplaced::words),
+            min_share,
+            whole_share,
+            max_parts,
+        }
+    }
 }
 
 #[derive(Serialize)]
-struct Thread {
+struct ThreadData {
     name: String,
     process: String,
     pid: u32,
@@ -80,55 +120,92 @@ struct Thread {
 }
 
 #[derive(Serialize)]
-struct Module {
+struct ModuleData {
     name: String,
     is_kernel: bool,
-    /// What to do about code that has no lines.
+    passes_cost_to_caller: bool,
+    /// How to get lines for the module's code that has none.
     advice: Option<String>,
 }
 
 #[derive(Serialize)]
-struct File {
+struct FileData {
     path: String,
     short: String,
     is_own: bool,
+    /// The index of the copy that stands for this source in all binaries.
+    canonical: usize,
+    /// An index into the page's texts.
     text: Option<usize>,
-    /// Why its text is missing or in doubt, with the remedy.
+    /// Why the file's text is missing or in doubt, with the fix.
     fault: Option<String>,
 }
 
-/// In nanoseconds.
+/// The instructions of one line in one binary.
+#[derive(Serialize)]
+struct LineAssembly {
+    line: LineData,
+    instructions: Vec<String>,
+}
+
+/// The measurements of one line by `times`, in nanoseconds.
 #[derive(Serialize)]
 struct Timing {
-    line: (usize, u32),
+    line: LineData,
     average: Option<u64>,
     median: Option<u64>,
     p99: Option<u64>,
     longest: u64,
-    /// Whether those three are lower bounds.
+    /// Whether `median`, `p99` and `longest` are lower bounds.
     is_in_pieces: bool,
-    /// Whether its count is.
+    /// Whether the line's count is in doubt.
     is_doubtful: bool,
-    /// The least time that can be told, for one run and for all.
+    /// The shortest time of one run that can be told from the probes' cost.
     resolution: u64,
+    /// The shortest time of all runs together that can be told from the probes' cost.
     bound: u64,
     untimed: u64,
-    next: Vec<((usize, u32), u64)>,
+    /// The lines that ran next, each with its count.
+    next: Vec<(LineData, u64)>,
 }
 
-/// Both are of all threads and all the time.
+impl Timing {
+    fn of(line: SourceLine, flow: &LineFlow) -> Self {
+        Self {
+            line: line_data(line),
+            average: flow.average(),
+            median: flow.percentile(50),
+            p99: flow.percentile(99),
+            longest: flow.longest(),
+            is_in_pieces: flow.is_in_pieces(),
+            is_doubtful: flow.is_doubtful,
+            resolution: flow.resolution(),
+            bound: flow.bound,
+            untimed: flow.untimed,
+            next: flow
+                .successors
+                .iter()
+                .map(|(&next, &count)| (line_data(next), count))
+                .collect(),
+        }
+    }
+}
+
+/// A heap's history, which is always of all threads and all the time.
 #[derive(Serialize)]
-struct Heap<'a> {
+struct HeapData<'a> {
     live_bytes: &'a [(u64, u64)],
     sizes: &'a [u64],
-    /// Whether the page has only some of the threads, and of the time.
-    lacks: (bool, bool),
+    /// Whether the page's samples are of only some threads.
+    has_some_threads: bool,
+    /// Whether the page's samples are of only a part of the time.
+    has_part_of_time: bool,
 }
 
 impl<'a> Page<'a> {
     pub fn new(profile: &'a Profile, selection: &'a Selection) -> Self {
         let view = View {
-            focus: super::own_files(profile),
+            focus: Focus::by_rules_or_on_own_code(profile),
             ..View::with_every_peak(profile, selection)
         };
         Self {
@@ -139,273 +216,189 @@ impl<'a> Page<'a> {
         }
     }
 
-    /// The frames that pay for a sample: with everything shown, and under the focus.
-    fn payers(&self, sample: &AttributedSample) -> [Option<Site>; 2] {
-        [&Focus::default(), &self.view.focus]
-            .map(|focus| focus.sites(self.profile, sample.frames).next())
-    }
-
-    fn hit(&self, sample: &AttributedSample, site: Site) -> Option<Hit> {
-        // A line's time is measured as a whole, and belongs to none of its instructions.
-        let address = self.profile.locations[site.location]
-            .address
-            .filter(|_| !self.profile.runs[sample.run as usize].sums_threads)?;
-        Some(Hit {
-            line: site.frame.source_line()?,
-            address: address.0,
-            depth: site.depth,
-            count: 0,
-        })
-    }
-
-    /// The charged addresses of the hot lines.
+    /// Returns the instructions that the samples of the hot lines are on.
     pub fn hits(&self) -> BTreeMap<ModuleId, Vec<Hit>> {
-        let mut lines = [(); 2].map(|()| IndexMap::<SourceLine, (f64, FxHashMap<_, Hit>)>::new());
-        for sample in &self.view.samples {
-            for (lines, site) in lines.iter_mut().zip(self.payers(sample)) {
-                if let Some(hit) = site.and_then(|site| self.hit(sample, site)) {
-                    let (weight, hits) = lines.entry(hit.line).or_default();
-                    *weight += samples::weight(&self.view, sample);
-                    hits.insert((hit.address, hit.depth), hit);
-                }
-            }
-        }
-        let mut by_module = BTreeMap::<_, Vec<_>>::new();
-        for mut lines in lines {
-            lines.sort_by(|_, (one, _), _, (other, _)| other.total_cmp(one));
-            for ((file, _), (_, hits)) in lines
-                .into_iter()
-                .take(HOT_LINES.0)
-                .filter(|(_, (weight, _))| *weight >= HOT_LINES.1)
-            {
-                by_module
-                    .entry(self.profile.files[file].module)
-                    .or_default()
-                    .extend(hits.into_values());
-            }
-        }
-        by_module
+        hot_lines::hits(self.profile, &self.view)
     }
 
     pub fn write(&self, out: &mut dyn Write, extras: &Extras) -> io::Result<()> {
         super::write(out, super::PROFILE, &self.data(extras))
     }
 
-    fn samples(&self, assembly: &Assembly) -> Samples {
-        let mut next = 0;
-        let firsts = FxHashMap::from_iter(assembly.iter().map(|(line, listed)| {
-            next += listed.len();
-            (line, (next - listed.len(), listed))
-        }));
-        let hot = FxHashSet::from_iter(
-            self.hits()
-                .into_values()
-                .flatten()
-                .map(|hit| (hit.line, hit.address)),
-        );
-        let instruction = |sample: &AttributedSample, site: Option<Site>| {
-            let Hit { line, address, .. } = self
-                .hit(sample, site?)
-                .filter(|hit| hot.contains(&(hit.line, hit.address)))?;
-            let (first, listed) = firsts.get(&line)?;
-            Some(
-                first
-                    + listed
-                        .partition_point(|counted| counted.address <= address)
-                        .checked_sub(1)?,
-            )
-        };
-        let of_sample =
-            |sample: &AttributedSample| self.payers(sample).map(|site| instruction(sample, site));
-        Samples::of(
-            (self.profile, self.selection, &self.view),
-            self.limits,
-            of_sample,
-        )
-    }
-
     fn data(&self, extras: &Extras) -> Data<'a> {
         let Self {
-            profile,
-            selection,
-            ref view,
-            ..
+            profile, selection, ..
         } = *self;
-        let samples = self.samples(&extras.assembly);
+        let engine = QueryEngine::new(profile, &self.view);
+        let instructions = InstructionNumbers::new(profile, &self.view, &extras.assembly);
+        let samples = Samples::of(&engine, selection, self.limits, &instructions);
         let mut texts = Sources::default();
-        let nanoseconds = |time: std::time::Duration| time.as_nanos() as u64;
-        let threads = profile.threads.iter().map(|thread| Thread {
-            name: printable(&thread.name),
-            process: printable(&thread.process),
-            pid: thread.pid,
-            tid: thread.tid,
-        });
-        let modules = profile.modules.entries().map(|(id, module)| Module {
-            name: printable(module.name()),
-            is_kernel: module.kind == ModuleKind::Kernel,
-            advice: extras
-                .finder
-                .and_then(|finder| advice::lacking_debuginfo(profile, finder, id, "this code"))
-                .map(printable),
-        });
-        let assembly = extras.assembly.iter().map(|(&(file, line), listed)| {
-            (
-                file.index(),
-                line,
-                listed
-                    .iter()
-                    .map(|counted| printable(&counted.text))
-                    .collect(),
-            )
-        });
+        let nanoseconds = |time: Duration| time.as_nanos() as u64;
+        let labels = profile
+            .functions
+            .iter()
+            .map(|function| printable(function.label()));
         Data {
             title: printable(profile.title()),
             warnings: profile.warnings().into_iter().map(printable).collect(),
-            notes: self
-                .notes(&samples)
-                .into_iter()
-                .chain(crate::render::flow::remarks(profile))
-                .map(printable)
-                .collect(),
-            opens_on_everything: extras.opens_on_everything,
+            notes: self.notes(&samples).into_iter().map(printable).collect(),
+            opens_on_everything: Focus::of(profile, &profile.focus).is_empty(),
             metrics: metrics::of(profile),
-            ranked: view.ranked,
-            threads: threads.collect(),
-            modules: modules.collect(),
-            functions: profile
-                .functions
-                .iter()
-                .map(|function| printable(function.label()))
-                .chain(STAND_INS.map(str::to_owned))
-                .collect(),
+            ranked: self.view.ranked,
+            vocabulary: Vocabulary::new(),
+            threads: threads(profile),
+            modules: modules(profile, extras.finder),
+            functions: labels.chain(STAND_INS.map(str::to_owned)).collect(),
             brief_names: profile
                 .functions
                 .iter()
                 .map(|function| printable(function.brief_label()))
                 .collect(),
-            files: self.files(&mut texts, extras.finder),
+            files: self.files(&engine, &mut texts, extras.finder),
             texts,
             samples,
             span: (
                 selection.from.map_or(0, nanoseconds),
                 selection.to.map(nanoseconds),
             ),
-            assembly: assembly.collect(),
-            timings: profile.flow_by_line().iter().map(timing).collect(),
-            heap: profile.heap.as_ref().map(|heap| Heap {
+            assembly: assembly(&engine, &extras.assembly),
+            timings: engine
+                .flow_by_line()
+                .iter()
+                .map(|(&line, flow)| Timing::of(line, flow))
+                .collect(),
+            heap: profile.heap.as_ref().map(|heap| HeapData {
                 live_bytes: &heap.live_bytes,
                 sizes: &heap.sizes,
-                lacks: (selection.has_tasks(), selection.has_times()),
+                has_some_threads: selection.has_tasks(),
+                has_part_of_time: selection.has_times(),
             }),
         }
     }
 
     fn notes(&self, samples: &Samples) -> Vec<String> {
         let Self {
-            profile,
-            selection,
-            ref view,
-            limits,
+            profile, selection, ..
         } = *self;
-        let tasks = selection.has_tasks().then(|| {
-            let names = Vec::from_iter(
-                selection
-                    .threads
-                    .iter()
-                    .chain(&selection.processes)
-                    .map(String::as_str),
-            );
-            format!("this page holds only the threads of {}", names.join(", "))
-        });
-        let times = selection
-            .has_times()
-            .then(|| "this page holds only the time that --from and --to chose".to_owned());
-        let left_out = samples.left_out.map(|share| {
-            format!(
+        let mut notes = Vec::new();
+        if let Some(share) = samples.share_without_callers {
+            notes.push(format!(
                 "a page holds {} frames, so the smallest stacks ({share:.1}% of the cost) have their lines but no callers; \
                  --thread, --from and --to choose a part that fits",
-                grouped(limits.nodes as u64)
-            )
-        });
-        let advice = [
-            advice::estimates(profile),
-            advice::unseen_time(profile),
-            advice::cut_stacks(profile, view),
-        ];
-        [left_out, tasks, times]
-            .into_iter()
-            .chain(advice)
-            .flatten()
-            .collect()
+                grouped(self.limits.nodes as u64)
+            ));
+        }
+        if selection.has_tasks() {
+            let names = [&selection.threads[..], &selection.processes[..]].concat();
+            notes.push(format!(
+                "this page holds only the threads of {}",
+                names.join(", ")
+            ));
+        }
+        if selection.has_times() {
+            notes.push("this page holds only the time that --from and --to chose".to_owned());
+        }
+        notes.extend(advice::estimates(profile));
+        notes.extend(advice::unseen_time(profile));
+        notes.extend(advice::truncated_stacks(profile, &self.view));
+        notes.extend(flow::remarks(profile));
+        notes
     }
 
-    fn files(&self, texts: &mut Sources, finder: Option<&Finder>) -> Vec<File> {
-        let Self {
-            profile, ref view, ..
-        } = *self;
+    fn files(
+        &self,
+        engine: &QueryEngine,
+        texts: &mut Sources,
+        finder: Option<&Finder>,
+    ) -> Vec<FileData> {
+        let profile = self.profile;
         let short_paths = short_paths(profile);
-        let mut weights = profile.files.map(|_| 0.0f64);
-        for sample in &view.samples {
-            let files = self
-                .payers(sample)
-                .into_iter()
-                .filter_map(|site| site?.frame.file);
-            files.for_each(|file| weights[file] += samples::weight(view, sample));
-        }
-        let mut costliest = Vec::from_iter(profile.files.entries());
-        costliest.sort_by(|&(one, _), &(other, _)| weights[other].total_cmp(&weights[one]));
-        let mut held: Table<FileId, Option<usize>> = profile.files.map(|_| None);
-        costliest
-            .into_iter()
-            .for_each(|(id, file)| held[id] = texts.add(file));
-
-        let files = profile.files.entries().map(|(id, file)| {
-            let fault = match (&file.text, held[id]) {
-                (None, _) => {
-                    let remedy =
-                        finder.map(|finder| format!("; {}", finder.source_advice(&file.path)));
-                    Some(format!(
-                        "the source was not found{}",
-                        remedy.unwrap_or_default()
-                    ))
-                }
-                (_, None) => Some(
-                    "the page had no room for this source; `lineheat annotate` shows it".to_owned(),
-                ),
-                _ => (file.origin == Origin::Stale).then(|| advice::stale_source(profile, file).1),
-            };
-            let path = printable(&file.path);
-            let short = printable(&short_paths[id]);
-            File {
-                path,
-                short,
-                is_own: view.focus.holds(id),
-                text: held[id],
-                fault: fault.map(printable),
-            }
+        let text_indices = self.add_texts(texts);
+        let files = profile.files.entries().map(|(id, file)| FileData {
+            path: printable(&file.path),
+            short: printable(&short_paths[id]),
+            is_own: self.view.focus.holds(id),
+            canonical: engine.sources.canonical(id).index(),
+            text: text_indices[id],
+            fault: self.fault_of(file, text_indices[id], finder).map(printable),
         });
         files.collect()
     }
+
+    /// Adds the files' texts, costliest first, for as long as they fit. Returns the index of each.
+    fn add_texts(&self, texts: &mut Sources) -> Table<FileId, Option<usize>> {
+        let profile = self.profile;
+        let mut weights = profile.files.map(|_| 0.0f64);
+        for sample in &self.view.samples {
+            for site in hot_lines::attributed_sites(profile, &self.view, sample)
+                .into_iter()
+                .flatten()
+            {
+                if let Some(file) = site.frame.file {
+                    weights[file] += hot_lines::weight(&self.view, sample);
+                }
+            }
+        }
+        let mut costliest_first: Vec<_> = profile.files.entries().collect();
+        costliest_first.sort_by(|&(one, _), &(other, _)| weights[other].total_cmp(&weights[one]));
+        let mut indices = profile.files.map(|_| None);
+        for (id, file) in costliest_first {
+            indices[id] = texts.add(file);
+        }
+        indices
+    }
+
+    fn fault_of(
+        &self,
+        file: &SourceFile,
+        text_index: Option<usize>,
+        finder: Option<&Finder>,
+    ) -> Option<String> {
+        if file.text.is_none() {
+            let mut fault = "the source was not found".to_owned();
+            if let Some(finder) = finder {
+                fault += &format!("; {}", finder.source_advice(&file.path));
+            }
+            Some(fault)
+        } else if text_index.is_none() {
+            Some("the page had no room for this source; `lineheat annotate` shows it".to_owned())
+        } else {
+            StaleSource::of(self.profile, file).map(|stale| stale.message)
+        }
+    }
 }
 
-fn timing((&(file, line), flow): (&SourceLine, &LineFlow)) -> Timing {
-    Timing {
-        line: (file.index(), line),
-        average: flow.average(),
-        median: flow.percentile(50),
-        p99: flow.percentile(99),
-        longest: flow.longest(),
-        is_in_pieces: flow.is_in_pieces(),
-        is_doubtful: flow.is_doubtful,
-        resolution: flow.resolution(),
-        bound: flow.bound,
-        untimed: flow.untimed,
-        next: flow
-            .successors
+fn threads(profile: &Profile) -> Vec<ThreadData> {
+    let threads = profile.threads.iter().map(|thread| ThreadData {
+        name: printable(&thread.name),
+        process: printable(&thread.process),
+        pid: thread.pid,
+        tid: thread.tid,
+    });
+    threads.collect()
+}
+
+fn modules(profile: &Profile, finder: Option<&Finder>) -> Vec<ModuleData> {
+    let modules = profile.modules.entries().map(|(id, module)| ModuleData {
+        name: printable(module.name()),
+        is_kernel: module.is_kernel(),
+        passes_cost_to_caller: module.passes_cost_to_caller(),
+        advice: finder
+            .and_then(|finder| advice::missing_debuginfo(profile, finder, id, "this code"))
+            .map(printable),
+    });
+    modules.collect()
+}
+
+fn assembly(engine: &QueryEngine, assembly: &Assembly) -> Vec<LineAssembly> {
+    let lines = assembly.iter().map(|(&line, instructions)| LineAssembly {
+        line: line_data(engine.sources.canonical_line(line)),
+        instructions: instructions
             .iter()
-            .map(|(&(file, line), &count)| ((file.index(), line), count))
+            .map(|instruction| printable(&instruction.text))
             .collect(),
-    }
+    });
+    lines.collect()
 }
 
 #[cfg(test)]
@@ -415,15 +408,9 @@ mod tests {
 
     #[test]
     fn past_its_size_a_page_keeps_the_costliest_callers_and_every_line_and_says_so() {
-        let costs = [
-            ("slow@/a.c:1 < first@/a.c:2 < main@/a.c:3", 90),
-            ("quick@/a.c:4 < second@/a.c:5 < main@/a.c:6", 10),
-        ];
-        let profile = costs
-            .iter()
-            .fold(Example::of(&[ticks()]), |example, (stack, cost)| {
-                example.add(stack, &[*cost])
-            })
+        let profile = Example::of(&[ticks()])
+            .add("slow@/a.c:1 < first@/a.c:2 < main@/a.c:3", &[90])
+            .add("quick@/a.c:4 < second@/a.c:5 < main@/a.c:6", &[10])
             .finish();
         let page_of = |nodes| {
             let selection = Selection::default();

@@ -1,177 +1,135 @@
-//! What the page knows of each metric, and its words for it.
+//! The facts and the words that the page has about each metric.
 
 use crate::{
     console::printable,
-    render::{heap::is_partial, wall::duration},
+    render::{heap::counts_still_live, wall::duration},
 };
 use lineheat_model::profile::{
-    self as model, Accuracy, Attribution, Combine, Period, Profile, flow, heap,
+    Accuracy, Attribution, Combine, Metric, MetricWords, Profile, Role, Run, wall::ThreadState,
 };
 use serde::Serialize;
 
-/// A name, its heading, what follows its amount, and whether it stands beside others unasked. The most telling of a
-/// kind come first.
-const WORDS: [(&str, &str, &str, bool); 22] = [
-    (
-        "critical_ns",
-        "Critical path",
-        "on the critical path",
-        false,
-    ),
-    (
-        "active_ns",
-        "Active",
-        "in the threads that were active",
-        false,
-    ),
-    ("wall_ns", "Wall time", "in all threads together", false),
-    ("user_ns", "User", "in user code", true),
-    ("blocked_ns", "Blocked", "blocked", true),
-    ("kernel_ns", "Kernel", "in the kernel", true),
-    ("runqueue_ns", "Run queue", "waiting for a CPU", false),
-    ("allocations", "Allocations", "allocations", true),
-    ("allocated_bytes", "Allocated", "allocated", true),
-    ("peak_bytes", "At peak", "live at the peak", true),
-    ("leaked_bytes", "Leaked", "leaked", true),
-    ("temporary", "Temporary", "temporary allocations", false),
-    ("mapped_bytes", "Mapped", "mapped", false),
-    ("time_ns", "Time", "in the function's lines", true),
-    ("count", "Runs", "runs of lines", true),
-    (
-        "l1d_misses",
-        "L1d misses",
-        "misses in the first-level data cache",
-        true,
-    ),
-    (
-        "ll_misses",
-        "LL misses",
-        "misses in the last-level cache",
-        true,
-    ),
-    ("reads", "Reads", "reads", true),
-    ("writes", "Writes", "writes", true),
-    (
-        "l2_misses",
-        "L2 misses",
-        "misses in the second-level cache",
-        false,
-    ),
-    (
-        "l1i_misses",
-        "L1i misses",
-        "misses in the instruction cache",
-        false,
-    ),
-    ("instructions", "Instructions", "instructions", false),
-];
-
 #[derive(Serialize)]
-pub struct Metric<'a> {
+pub struct MetricData<'a> {
     name: &'a str,
+    /// The metric's role, if the script treats that role specially.
+    role: Option<&'static str>,
     unit: &'a str,
     heading: String,
     phrase: String,
-    /// Its place among the metrics that stand beside others unasked.
     precedence: Option<usize>,
-    /// The first run that measured it.
+    /// The index of the first run that measured the metric. The metrics of one kind of recording share it.
     family: Option<usize>,
-    /// What follows the title, if its runs know how long they took.
+    /// The words that follow the title, if the metric's runs know how long they took.
     took: Option<String>,
     is_estimate: bool,
-    /// Whether shares are also of what has no stack.
+    /// Whether samples have thread states, and shares are also of the time that has no stack.
     is_wall_time: bool,
     is_peak: bool,
     is_heap: bool,
-    /// Whether it is one of `times`.
+    /// Whether `times` recorded the metric.
     is_flow: bool,
     has_callers: bool,
-    /// Whether `-g` would record them.
+    /// Whether `-g` would record callers.
     can_have_callers: bool,
     has_threads: bool,
     has_times: bool,
 }
 
-fn words(profile: &Profile, metric: &model::Metric) -> (String, String, Option<usize>) {
-    let is_timer = |metric: &&model::Metric| {
-        matches!(metric.accuracy, Accuracy::Sampled(Period::Nanoseconds(_)))
-    };
-    let name = printable(&metric.name);
-    let unit = printable(metric.unit.name());
-    let is_all = profile
-        .modules
+pub fn of(profile: &Profile) -> Vec<MetricData<'_>> {
+    (0..profile.metrics.len())
+        .map(|index| describe(profile, index))
+        .collect()
+}
+
+fn describe(profile: &Profile, index: usize) -> MetricData<'_> {
+    let metric = &profile.metrics[index];
+    let measures_metric = |run: &Run| run.column_of(index).is_some();
+    let runs: Vec<&Run> = profile
+        .runs
         .iter()
-        .any(|module| module.stands_for().is_some());
-    let place = if is_all { "" } else { " in user code" };
-    match WORDS.iter().position(|(known, ..)| *known == metric.name) {
-        _ if is_timer(&metric) && profile.metrics.iter().filter(is_timer).count() == 1 => {
-            // Beside wall time they would only repeat its user time.
-            let has_wall_time = profile
-                .metrics
-                .iter()
-                .any(|metric| metric.accuracy == Accuracy::Apportioned);
-            (
-                "Samples".to_owned(),
-                format!("samples{place}"),
-                (!has_wall_time).then_some(0),
-            )
-        }
-        _ if metric.is_sampled() => (name.clone(), format!("{unit} of {name}{place}"), Some(0)),
-        Some(index) if metric.name == heap::LEAKED && is_partial(profile) => (
-            "Still live".to_owned(),
-            "still live at the end".to_owned(),
-            Some(index),
-        ),
-        Some(index) => (
-            WORDS[index].1.to_owned(),
-            WORDS[index].2.to_owned(),
-            WORDS[index].3.then_some(index),
-        ),
-        None => (name.clone(), format!("of {name}"), Some(WORDS.len())),
+        .filter(|run| measures_metric(run))
+        .collect();
+    let knows_duration = !runs.is_empty() && runs.iter().all(|run| run.elapsed.is_some());
+    let words = words(profile, metric);
+    let is_wall_time = metric.accuracy == Accuracy::Apportioned;
+    let is_heap = metric.attribution == Attribution::AllocationSite;
+    MetricData {
+        name: &metric.name,
+        role: role_name(metric.role()),
+        unit: metric.unit.name(),
+        heading: printable(words.heading),
+        phrase: printable(words.phrase),
+        precedence: words.precedence,
+        family: profile.runs.iter().position(measures_metric),
+        took: knows_duration.then(|| duration(&runs)),
+        is_estimate: metric.accuracy.has_variances(),
+        is_wall_time,
+        is_peak: metric.combine == Combine::Maximum,
+        is_heap,
+        is_flow: profile.flow.is_some()
+            && matches!(metric.role(), Role::LineCount | Role::LineTime),
+        has_callers: runs.iter().all(|run| run.has_callers),
+        can_have_callers: metric.is_sampled() || is_wall_time || is_heap,
+        has_threads: runs.iter().all(|run| !run.sums_threads),
+        has_times: runs.iter().all(|run| run.timeline.is_some()),
     }
 }
 
-pub fn of(profile: &Profile) -> Vec<Metric<'_>> {
-    let metrics = profile.metrics.iter().enumerate().map(|(index, metric)| {
-        let runs = Vec::from_iter(
-            profile
-                .runs
-                .iter()
-                .filter(|run| run.column_of(index).is_some()),
-        );
-        let (heading, phrase, precedence) = words(profile, metric);
-        let is_wall_time = metric.accuracy == Accuracy::Apportioned;
-        let is_heap = metric.attribution == Attribution::AllocationSite;
-        Metric {
-            name: &metric.name,
-            unit: metric.unit.name(),
-            heading,
-            phrase,
-            precedence,
-            family: profile
-                .runs
-                .iter()
-                .position(|run| run.column_of(index).is_some()),
-            took: (!runs.is_empty() && runs.iter().all(|run| run.elapsed.is_some()))
-                .then(|| duration(&runs)),
-            is_estimate: metric.accuracy.has_variances(),
-            is_wall_time,
-            is_peak: metric.combine == Combine::Maximum,
-            is_heap,
-            is_flow: profile.flow.is_some() && flow::METRICS.contains(&metric.name.as_str()),
-            has_callers: runs.iter().all(|run| run.has_callers),
-            can_have_callers: metric.is_sampled() || is_wall_time || is_heap,
-            has_threads: runs.iter().all(|run| !run.sums_threads),
-            has_times: runs.iter().all(|run| run.timeline.is_some()),
-        }
-    });
-    metrics.collect()
+/// These are the values of `Role` in `viewer/data.d.ts`.
+fn role_name(role: Role) -> Option<&'static str> {
+    match role {
+        Role::CriticalPath => Some("critical path"),
+        Role::WallTime => Some("wall time"),
+        Role::StateTime(ThreadState::User) => Some("user time"),
+        Role::StateTime(ThreadState::Kernel) => Some("kernel time"),
+        Role::StateTime(ThreadState::Blocked) => Some("blocked time"),
+        Role::Allocations => Some("allocations"),
+        Role::LineTime => Some("line time"),
+        Role::LineCount => Some("line count"),
+        _ => None,
+    }
 }
 
-/// For a comparison in `unit`, which may have turned samples into time.
+/// Adapts a metric's own words to the rest of the profile.
+fn words(profile: &Profile, metric: &Metric) -> MetricWords {
+    let mut words = metric.words();
+    let is_timer = |metric: &Metric| metric.role() == Role::TimerSamples;
+    if is_timer(metric)
+        && profile
+            .metrics
+            .iter()
+            .filter(|other| is_timer(other))
+            .count()
+            == 1
+    {
+        words.heading = "Samples".to_owned();
+        words.phrase = "samples".to_owned();
+        // Beside wall time, the samples would only repeat its user time.
+        if profile.metric_with_role(Role::WallTime).is_some() {
+            words.precedence = None;
+        }
+    }
+    let kernel_has_rows = profile
+        .modules
+        .iter()
+        .any(|module| module.stands_for().is_some());
+    if metric.is_sampled() && !kernel_has_rows {
+        words.phrase += " in user code";
+    }
+    if counts_still_live(profile, metric) {
+        words.heading = "Still live".to_owned();
+        words.phrase = "still live at the end".to_owned();
+    }
+    words
+}
+
+/// Returns a metric's heading in a comparison whose amounts are in `unit`. A comparison may turn samples into time.
 pub fn heading(profile: &Profile, metric: usize, unit: &str) -> String {
-    match &profile.metrics[metric] {
-        metric if metric.is_sampled() && unit == "nanoseconds" => "CPU time".to_owned(),
-        metric => words(profile, metric).0,
+    let metric = &profile.metrics[metric];
+    if metric.is_sampled() && unit == "nanoseconds" {
+        "CPU time".to_owned()
+    } else {
+        printable(words(profile, metric).heading)
     }
 }

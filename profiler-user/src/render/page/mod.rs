@@ -1,11 +1,12 @@
 //! The viewer: one HTML file with its styles, its script and its data inside.
 //!
-//! `viewer/data.d.ts` has the shape of the data. The page charges nothing itself: it gets each sample's node in a
-//! call tree, and only selects and sums.
+//! `viewer/data.d.ts` describes the data. The page decides nothing about what a line is, why a thread waited or what a
+//! metric means: the data says all that, and the script only selects and sums.
 
 mod column;
 mod comparison;
 mod data;
+mod hot_lines;
 mod metrics;
 mod samples;
 mod sources;
@@ -31,7 +32,7 @@ macro_rules! viewer_files {
 
 const HTML: &str = include_str!("../../../viewer/index.html");
 const STYLES: &[&str] = viewer_files!("styles/frame.css", "styles/panes.css");
-/// In each list, a module comes after those that it imports.
+// The lists of scripts below are joined in order, so each module must come after the modules that it imports.
 const PARTS: &[&str] = viewer_files!(
     "parts/dom.js",
     "parts/words.js",
@@ -71,50 +72,53 @@ const COMPARISON: &[&str] = viewer_files!(
     "comparison/main.js"
 );
 
-/// The files that the page's switch calls the user's: those in focus, or else those of the user's project.
+/// Returns the files that the page's switch calls the user's.
 pub fn own_files(profile: &Profile) -> Focus {
-    Some(Focus::of(profile, &profile.focus))
-        .filter(|focus| !focus.is_empty())
-        .unwrap_or(Focus::on_own_code(profile))
+    Focus::by_rules_or_on_own_code(profile)
 }
 
 /// Whether the file at `path` is a page that some release of lineheat wrote.
 pub fn is_page(path: &Path) -> bool {
+    let Ok(file) = files::open_regular(path) else {
+        return false;
+    };
     let mut start = Vec::new();
-    let _ = files::open_regular(path)
-        .and_then(|file| file.take(HTML.len() as u64).read_to_end(&mut start));
-    start.starts_with(b"<!doctype html>\n")
+    file.take(HTML.len() as u64).read_to_end(&mut start).is_ok()
+        && start.starts_with(b"<!doctype html>\n")
         && start.contains_str("\n<title>lineheat</title>\n<style>\n")
 }
 
+/// Writes `index.html`, with its three placeholders filled in.
 fn write(out: &mut dyn Write, modules: &[&str], data: &impl Serialize) -> io::Result<()> {
     for line in HTML.lines() {
         match line.trim() {
             "<!-- style -->" => writeln!(out, "<style>\n{}</style>", STYLES.concat())?,
-            "<!-- data -->" => {
-                // Without a `<`, no text can end the element or open a comment in it.
-                let json = serde_json::to_vec(data)?.replace("<", r"\u003c");
-                out.write_all(
-                    &[
-                        br#"<script id="data" type="application/json">"#,
-                        &json[..],
-                        b"</script>\n",
-                    ]
-                    .concat(),
-                )?;
-            }
-            "<!-- script -->" => {
-                // Joined into one module, they share a scope and need no imports.
-                let lines = PARTS
-                    .iter()
-                    .chain(modules)
-                    .flat_map(|module| module.lines());
-                let script =
-                    Vec::from_iter(lines.filter(|line| !line.starts_with("import "))).join("\n");
-                writeln!(out, "<script type=\"module\">\n{script}\n</script>")?;
-            }
+            "<!-- data -->" => write_data(out, data)?,
+            "<!-- script -->" => write_script(out, modules)?,
             _ => writeln!(out, "{line}")?,
         }
     }
     Ok(())
+}
+
+fn write_data(out: &mut dyn Write, data: &impl Serialize) -> io::Result<()> {
+    // Without a `<`, no text of the profile can end the element or open a comment in it.
+    let json = serde_json::to_vec(data)?.replace("<", r"\u003c");
+    out.write_all(br#"<script id="data" type="application/json">"#)?;
+    out.write_all(&json)?;
+    writeln!(out, "</script>")
+}
+
+/// Joins the modules into one. They then share a scope, so their imports are dropped. An import must be on one line.
+fn write_script(out: &mut dyn Write, modules: &[&str]) -> io::Result<()> {
+    let lines = PARTS
+        .iter()
+        .chain(modules)
+        .flat_map(|module| module.lines());
+    let script: Vec<&str> = lines.filter(|line| !line.starts_with("import ")).collect();
+    writeln!(
+        out,
+        "<script type=\"module\">\n{}\n</script>",
+        script.join("\n")
+    )
 }

@@ -1,31 +1,33 @@
 //! The page's samples, with their values.
+//!
+//! A sample of the page is a node of the call tree with a thread, a run, a thread state and an instruction. The
+//! profile's samples that agree in all of those are summed into one.
 
 use super::{
     column::Column,
-    timeline::{self, Timeline},
+    hot_lines::{ByScope, InstructionNumbers, weight},
+    timeline::{Timeline, TimelineBuilder},
     tree::{self, Node, Tree},
 };
-use crate::render::wall;
+use crate::console::printable;
 use indexmap::IndexSet;
 use lineheat_analysis::query::{
-    AttributedSample, Selection, Suffix, View,
-    hotspots::{Doing, Hotspots},
-    percent,
+    AttributedSample, DetailedState, QueryEngine, Selection, Suffix, Unplaced, percent,
 };
 use lineheat_model::profile::{
-    Attribution, Id, Key, Place, Profile, Run,
-    wall::{Activity, State},
+    Attribution, Id, LabelsId, Run, StackId,
+    wall::{StateLabels, ThreadState},
 };
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 use std::borrow::Cow;
 
-/// What a browser answers quickly for.
+/// The sizes up to which a browser still answers quickly.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// Of the call tree. Further stacks keep their lines, and lose their callers.
+    /// The maximum number of nodes in the call tree. Further stacks keep their lines, and lose their callers.
     pub nodes: usize,
-    /// Of the timelines. Beyond them, the steps get longer.
+    /// The maximum number of rows in the timelines. Beyond it, the steps get longer.
     pub rows: usize,
 }
 
@@ -34,259 +36,282 @@ pub const LIMITS: Limits = Limits {
     rows: 2_000_000,
 };
 
-#[derive(Clone, Copy, Hash, PartialEq, Eq)]
-struct Entry {
-    /// A node, or the index of the reason for having none: kernel, unknown or lost.
-    place: Result<Node, u8>,
-    thread: Option<usize>,
-    run: u32,
-    activity: Option<usize>,
-    /// With everything shown, and under the focus.
-    instructions: [Option<usize>; 2],
-}
-
 #[derive(Serialize)]
 pub struct Samples {
     #[serde(flatten)]
     tree: tree::Columns,
-    samples: Entries,
-    activities: Vec<Doings>,
-    /// By metric.
+    samples: SampleColumns,
+    states: Vec<StateData>,
+    /// For each metric, the value of each sample.
     values: Vec<Column>,
     timeline: Timeline,
-    /// The share of the ranked metric whose callers were left out, in percent.
+    /// The share of the ranked metric whose callers were left out, in percent. It is `None` if all callers fit.
     #[serde(skip)]
-    pub left_out: Option<f64>,
+    pub share_without_callers: Option<f64>,
 }
 
 #[derive(Serialize)]
-struct Entries {
-    /// The three reasons for having no node come before the nodes.
+struct SampleColumns {
+    /// Each sample's [`SamplePlace::code`].
     place: Column,
     thread: Column,
     run: Column,
-    activity: Column,
-    instructions: [Column; 2],
+    /// Indices into the page's states.
+    state: Column,
+    instructions: ByScope<Column>,
 }
 
 #[derive(Serialize)]
-struct Doings {
-    state: usize,
-    doing: String,
-    coarse: String,
+struct StateData {
+    thread_state: usize,
+    words: String,
+    is_notable: bool,
+    /// The node at which another thread ended the wait.
     waker: Option<usize>,
 }
 
-struct Table<'a> {
-    profile: &'a Profile,
-    view: &'a View,
-    hotspots: Hotspots<'a>,
-    tree: Tree<'a>,
-    limits: Limits,
-    entries: IndexSet<Entry, FxBuildHasher>,
-    activities: IndexSet<(State, Doing<'a>, Option<Node>), FxBuildHasher>,
+#[derive(Clone, Copy, Hash, PartialEq, Eq)]
+enum SamplePlace {
+    Node(Node),
+    Unplaced(Unplaced),
 }
 
-/// A sample's greatest share of any metric.
-pub fn weight(view: &View, sample: &AttributedSample) -> f64 {
-    (0..sample.amounts.values.len())
-        .map(|metric| percent(sample.amounts[metric], view.located[metric]))
-        .fold(0.0, f64::max)
+impl SamplePlace {
+    /// Numbers the reasons for having no node first, and then the nodes by their `positions` in the page's tree.
+    fn code(self, positions: &[usize]) -> u64 {
+        match self {
+            Self::Unplaced(kind) => kind as u64,
+            Self::Node(node) => (Unplaced::ALL.len() + positions[node as usize]) as u64,
+        }
+    }
+}
+
+/// The identity of one of the page's samples.
+#[derive(Clone, Copy, Hash, PartialEq, Eq)]
+struct SampleKey {
+    place: SamplePlace,
+    thread: Option<usize>,
+    run: u32,
+    state: Option<usize>,
+    instructions: ByScope<Option<usize>>,
+}
+
+#[derive(Clone, Copy, Hash, PartialEq, Eq)]
+struct StateKey<'a> {
+    thread_state: ThreadState,
+    detailed: DetailedState<'a>,
+    waker: Option<Node>,
+}
+
+/// The page's samples that one row of a run went to, indexed by [`Attribution`]. A row goes to two samples if its
+/// metrics have different rules.
+type RowTargets = [Option<u32>; 2];
+
+struct SamplesBuilder<'a> {
+    engine: &'a QueryEngine<'a>,
+    /// The selected part of each run.
+    runs: Vec<Cow<'a, Run>>,
+    limits: Limits,
+    tree: Tree<'a>,
+    samples: IndexSet<SampleKey, FxBuildHasher>,
+    states: IndexSet<StateKey<'a>, FxBuildHasher>,
+    /// For each run, the targets of each of its rows.
+    targets: Vec<Vec<RowTargets>>,
+    /// The ranked metric's sum over the samples whose callers were left out, if any were.
+    amount_without_callers: Option<u64>,
 }
 
 impl Samples {
-    /// `view` has every peak. `instructions` finds those of a sample.
+    /// The engine's view must be of `selection`, and must have the peak of every run.
     pub fn of(
-        (profile, selection, view): (&Profile, &Selection, &View),
+        engine: &QueryEngine,
+        selection: &Selection,
         limits: Limits,
-        instructions: impl Fn(&AttributedSample) -> [Option<usize>; 2],
+        instructions: &InstructionNumbers,
     ) -> Self {
-        let runs = Vec::from_iter(profile.runs.iter().map(|run| selection.apply(profile, run)));
-        let hotspots = Hotspots::new(profile, view);
-        let tree = Tree::new(profile);
-        let entries = IndexSet::default();
-        let activities = IndexSet::default();
-        let mut table = Table {
-            profile,
-            view,
-            hotspots,
-            tree,
+        let QueryEngine { profile, view, .. } = *engine;
+        let runs: Vec<_> = profile
+            .runs
+            .iter()
+            .map(|run| selection.apply(profile, run))
+            .collect();
+        let mut builder = SamplesBuilder {
+            engine,
+            targets: runs
+                .iter()
+                .map(|run| vec![[None; 2]; run.samples.keys.len()])
+                .collect(),
+            runs,
             limits,
-            entries,
-            activities,
+            tree: Tree::new(profile),
+            samples: IndexSet::default(),
+            states: IndexSet::default(),
+            amount_without_callers: None,
         };
-        // By run, row and rule of charging.
-        let mut places = Vec::from_iter(
-            runs.iter()
-                .map(|run| vec![[None; 2]; run.samples.keys.len()]),
-        );
-        let mut left_out = None;
+        // If the tree fills up, the cheapest stacks are the ones that lose their callers.
+        let mut costliest_first: Vec<_> = view
+            .samples
+            .iter()
+            .map(|sample| (weight(view, sample), sample))
+            .collect();
+        costliest_first.sort_by(|(one, _), (other, _)| other.total_cmp(one));
+        for (_, sample) in costliest_first {
+            builder.add_sample(sample, instructions.of(sample));
+        }
+        for run in 0..builder.runs.len() {
+            builder.add_rows_without_stacks(run);
+        }
+        builder.finish()
+    }
+}
 
-        let mut costliest = Vec::from_iter(
-            view.samples
-                .iter()
-                .map(|sample| (weight(view, sample), sample)),
-        );
-        costliest.sort_by(|(one, _), (other, _)| other.total_cmp(one));
-        for (_, sample) in costliest {
-            let node = match table.tree.size() < limits.nodes {
-                true => table.tree.sample(sample),
-                false => {
-                    *left_out.get_or_insert(0) += sample.amounts[view.ranked];
-                    table
-                        .tree
-                        .payers_alone(&view.focus, sample.frames.sites(profile))
-                }
+impl<'a> SamplesBuilder<'a> {
+    fn tree_has_room(&self) -> bool {
+        self.tree.size() < self.limits.nodes
+    }
+
+    fn add_sample(&mut self, sample: &AttributedSample, instructions: ByScope<Option<usize>>) {
+        let QueryEngine { profile, view, .. } = *self.engine;
+        let node = if self.tree_has_room() {
+            self.tree.sample(sample)
+        } else {
+            *self.amount_without_callers.get_or_insert(0) += sample.amounts[view.ranked];
+            self.tree
+                .payers_alone(&view.focus, sample.frames.sites(profile))
+        };
+        let key = SampleKey {
+            place: node.map_or(SamplePlace::Unplaced(Unplaced::Unknown), SamplePlace::Node),
+            thread: Some(sample.thread.index()),
+            run: sample.run,
+            state: self.add_state(sample.labels, self.engine.state_of(sample)),
+            instructions,
+        };
+        let (index, _) = self.samples.insert_full(key);
+        let targets = &mut self.targets[sample.run as usize][sample.row as usize];
+        for (metric, &value) in profile.metrics.iter().zip(&sample.amounts.values) {
+            if value != 0 {
+                targets[metric.attribution as usize] = Some(index as u32);
+            }
+        }
+    }
+
+    /// Gives a sample to each of the run's rows that has none yet.
+    fn add_rows_without_stacks(&mut self, run: usize) {
+        for row in 0..self.targets[run].len() {
+            if self.targets[run][row] != [None; 2] {
+                continue;
+            }
+            let row_key = self.runs[run].samples.keys[row];
+            let kind = Unplaced::ALL
+                .into_iter()
+                .find(|kind| kind.place() == row_key.place);
+            let key = SampleKey {
+                place: SamplePlace::Unplaced(kind.unwrap_or(Unplaced::Unknown)),
+                thread: row_key.thread.map(Id::index),
+                run: run as u32,
+                state: self.add_state(
+                    row_key.labels,
+                    self.engine.state_without_stack(row_key.labels),
+                ),
+                instructions: [None; 2],
             };
-            let key = runs[sample.run as usize].samples.keys[sample.row as usize];
-            let entry = table.entry(
-                sample.run,
-                key,
-                node.ok_or(1),
-                Some(sample),
-                instructions(sample),
-            );
-            for (metric, _) in profile
-                .metrics
-                .iter()
-                .zip(&sample.amounts.values)
-                .filter(|(_, value)| **value != 0)
-            {
-                places[sample.run as usize][sample.row as usize][metric.attribution as usize] =
-                    Some(entry);
-            }
+            let (index, _) = self.samples.insert_full(key);
+            self.targets[run][row] = [Some(index as u32); 2];
         }
-        for ((index, run), places) in (0..).zip(&runs).zip(&mut places) {
-            for (&key, place) in run
-                .samples
-                .keys
-                .iter()
-                .zip(places)
-                .filter(|(_, place)| **place == [None; 2])
-            {
-                let reason = [Place::Kernel, Place::Unknown, Place::Lost]
-                    .iter()
-                    .position(|&none| none == key.place);
-                *place = [Some(table.entry(
-                    index,
-                    key,
-                    Err(reason.unwrap_or(1) as u8),
-                    None,
-                    [None; 2],
-                )); 2];
-            }
+    }
+
+    /// Returns the index of the state, or `None` for a sample that is not of wall time.
+    fn add_state(
+        &mut self,
+        labels: Option<LabelsId>,
+        detailed: Option<DetailedState<'a>>,
+    ) -> Option<usize> {
+        let labels = StateLabels::of(self.engine.profile, labels)?;
+        let key = StateKey {
+            thread_state: labels.state,
+            detailed: detailed?,
+            waker: labels.waker.and_then(|stack| self.add_waker(stack)),
+        };
+        let (index, _) = self.states.insert_full(key);
+        Some(index)
+    }
+
+    fn add_waker(&mut self, stack: StackId) -> Option<Node> {
+        if self.tree_has_room() {
+            self.tree.stack(stack, None)
+        } else {
+            let sites = Suffix::whole(stack).sites(self.engine.profile);
+            self.tree.payers_alone(&self.engine.view.focus, sites)
         }
-        let left_out = left_out.map(|amount| percent(amount, view.whole(profile, view.ranked)));
-        Self {
-            left_out,
-            ..table.finish(&runs, &places)
+    }
+
+    fn finish(self) -> Samples {
+        let QueryEngine { profile, view, .. } = *self.engine;
+        let (tree, node_positions) = self.tree.finish();
+        // The page has its samples in the order of their nodes, so that its sums stay in the processor's cache.
+        let mut order: Vec<usize> = (0..self.samples.len()).collect();
+        order.sort_by_key(|&index| self.samples[index].place.code(&node_positions));
+        let mut sample_positions = vec![0; order.len()];
+        for (position, &index) in order.iter().enumerate() {
+            sample_positions[index] = position as u32;
+        }
+
+        let mut values = vec![vec![0; order.len()]; profile.metrics.len()];
+        let mut timeline = TimelineBuilder::new(&self.runs, profile.metrics.len());
+        for (run, targets) in self.runs.iter().zip(&self.targets) {
+            let sample_of_row = |row: usize, rule: Attribution| {
+                let index = targets[row][rule as usize]?;
+                Some(sample_positions[index as usize])
+            };
+            let metric_and_sample_of_cell = |cell: usize| {
+                let metric = run.metrics[cell % run.metrics.len()];
+                let sample = sample_of_row(
+                    cell / run.metrics.len(),
+                    profile.metrics[metric].attribution,
+                )?;
+                Some((metric, sample))
+            };
+            for (cell, &value) in run.samples.values.iter().enumerate() {
+                if let Some((metric, sample)) = metric_and_sample_of_cell(cell) {
+                    values[metric][sample as usize] += value;
+                }
+            }
+            timeline.add_values(run, metric_and_sample_of_cell);
+            timeline.add_live_bytes(run, |row| sample_of_row(row, Attribution::AllocationSite));
+        }
+
+        let ordered: Vec<&SampleKey> = order.iter().map(|&index| &self.samples[index]).collect();
+        let states = self.states.iter().map(|state| StateData {
+            thread_state: state.thread_state as usize,
+            words: printable(state.detailed.words()),
+            is_notable: state.detailed.is_notable(),
+            waker: state.waker.map(|node| node_positions[node as usize]),
+        });
+        let whole = view.whole(profile, view.ranked);
+        Samples {
+            tree,
+            samples: sample_columns(&ordered, &node_positions),
+            states: states.collect(),
+            values: values.into_iter().map(Column::from_iter).collect(),
+            timeline: timeline.finish(self.limits.rows),
+            share_without_callers: self
+                .amount_without_callers
+                .map(|amount| percent(amount, whole)),
         }
     }
 }
 
-impl<'a> Table<'a> {
-    fn entry(
-        &mut self,
-        run: u32,
-        key: Key,
-        place: Result<Node, u8>,
-        sample: Option<&AttributedSample>,
-        instructions: [Option<usize>; 2],
-    ) -> u32 {
-        let profile = self.profile;
-        let activity = Activity::of(profile, key.labels).map(|activity| {
-            let waker =
-                activity
-                    .waker
-                    .and_then(|stack| match self.tree.size() < self.limits.nodes {
-                        true => self.tree.stack(stack, None),
-                        false => self
-                            .tree
-                            .payers_alone(&self.view.focus, Suffix::whole(stack).sites(profile)),
-                    });
-            self.activities
-                .insert_full((activity.state, self.hotspots.doing(activity, sample), waker))
-                .0
-        });
-        self.entries
-            .insert_full(Entry {
-                place,
-                thread: key.thread.map(Id::index),
-                run,
-                activity,
-                instructions,
-            })
-            .0 as u32
-    }
-
-    fn finish(self, runs: &[Cow<Run>], places: &[Vec<[Option<u32>; 2]>]) -> Samples {
-        let Self {
-            profile,
-            entries,
-            tree,
-            activities,
-            limits,
-            ..
-        } = self;
-        let (tree, nodes) = tree.finish();
-        let place = |entry: &Entry| {
-            entry
-                .place
-                .map_or_else(u64::from, |node| nodes[node as usize] as u64 + 3)
-        };
-        // In the order of their nodes, the page's sums stay in the processor's cache.
-        let mut order = Vec::from_iter(0..entries.len());
-        order.sort_by_key(|&entry| place(&entries[entry]));
-        let mut ranks = vec![0; order.len()];
-        (0..)
-            .zip(&order)
-            .for_each(|(rank, &entry)| ranks[entry] = rank);
-
-        let mut values = vec![vec![0; entries.len()]; profile.metrics.len()];
-        let mut timeline = timeline::Builder::new(runs, profile.metrics.len());
-        for (run, places) in runs.iter().zip(places) {
-            let entry =
-                |row: usize, rule: Attribution| Some(ranks[places[row][rule as usize]? as usize]);
-            let of_cell = |cell: usize| {
-                let metric = run.metrics[cell % run.metrics.len()];
-                Some((
-                    metric,
-                    entry(
-                        cell / run.metrics.len(),
-                        profile.metrics[metric].attribution,
-                    )?,
-                ))
-            };
-            for (cell, &value) in run.samples.values.iter().enumerate() {
-                of_cell(cell)
-                    .into_iter()
-                    .for_each(|(metric, entry)| values[metric][entry as usize] += value);
-            }
-            timeline.add(run, of_cell, |row| entry(row, Attribution::AllocationSite));
-        }
-
-        let ordered = || order.iter().map(|&entry| &entries[entry]);
-        let samples = Entries {
-            place: ordered().map(place).collect(),
-            thread: Column::of_indices(ordered().map(|entry| entry.thread)),
-            run: ordered().map(|entry| entry.run.into()).collect(),
-            activity: Column::of_indices(ordered().map(|entry| entry.activity)),
-            instructions: [0, 1]
-                .map(|scope| Column::of_indices(ordered().map(|entry| entry.instructions[scope]))),
-        };
-        let activities = activities.into_iter().map(|(state, doing, waker)| Doings {
-            state: state as usize,
-            doing: wall::name(doing),
-            coarse: wall::name(doing.coarse()),
-            waker: waker.map(|node| nodes[node as usize]),
-        });
-        Samples {
-            tree,
-            samples,
-            activities: activities.collect(),
-            values: values.into_iter().map(Column::from_iter).collect(),
-            timeline: timeline.finish(limits.rows),
-            left_out: None,
-        }
+fn sample_columns(samples: &[&SampleKey], node_positions: &[usize]) -> SampleColumns {
+    let instructions =
+        |scope: usize| Column::of_indices(samples.iter().map(|sample| sample.instructions[scope]));
+    SampleColumns {
+        place: samples
+            .iter()
+            .map(|sample| sample.place.code(node_positions))
+            .collect(),
+        thread: Column::of_indices(samples.iter().map(|sample| sample.thread)),
+        run: samples.iter().map(|sample| u64::from(sample.run)).collect(),
+        state: Column::of_indices(samples.iter().map(|sample| sample.state)),
+        instructions: [instructions(0), instructions(1)],
     }
 }

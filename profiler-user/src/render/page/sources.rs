@@ -5,9 +5,10 @@ use indexmap::IndexSet;
 use lineheat_model::profile::SourceFile;
 use serde::Serialize;
 
+/// A page holds at most this much source text.
 pub const MAX_BYTES: usize = 48 << 20;
 
-/// Each text is held once.
+/// The distinct texts of a page's source files.
 #[derive(Default, Serialize)]
 #[serde(transparent)]
 pub struct Sources {
@@ -25,13 +26,20 @@ fn as_list<S: serde::Serializer>(
 }
 
 impl Sources {
-    /// The index of its text. `None` if it has none, or there is no room for it, so the costliest should come first.
+    /// Returns the index of the file's text, or `None` if the file has no text or the page has no room for it. So the
+    /// costliest files should be added first.
     pub fn add(&mut self, file: &SourceFile) -> Option<usize> {
         file.text.as_ref()?;
-        let text = Vec::from_iter(file.lines().into_iter().map(shown)).join("\n");
-        self.texts.get_index_of(&text).or_else(|| {
-            self.bytes = Some(self.bytes + text.len()).filter(|&bytes| bytes <= MAX_BYTES)?;
-            Some(self.texts.insert_full(text).0)
-        })
+        let lines: Vec<String> = file.lines().into_iter().map(shown).collect();
+        let text = lines.join("\n");
+        if let Some(index) = self.texts.get_index_of(&text) {
+            return Some(index);
+        }
+        if self.bytes + text.len() > MAX_BYTES {
+            return None;
+        }
+        self.bytes += text.len();
+        let (index, _) = self.texts.insert_full(text);
+        Some(index)
     }
 }

@@ -1,35 +1,38 @@
-//! When the page's values were counted, in steps that all runs share. Each run's time counts from its own start.
+//! When the page's values were counted, in steps of time that all runs share. Each run counts from its own start.
 
 use super::column::Column;
+use crate::render::wall::elapsed;
 use lineheat_model::profile::{FIRST_STEP, Run};
 use serde::Serialize;
 use std::borrow::Cow;
 
 const MAX_STEPS: u64 = 1 << 16;
-/// However many the rows, a timeline is not made coarser than this.
-const FEWEST_STEPS: u64 = 256;
+/// A timeline keeps at least this many steps, even if it then has too many rows.
+const MIN_STEPS: u64 = 256;
 
 #[derive(Serialize)]
 pub struct Timeline {
-    /// In nanoseconds.
+    /// The length of a step, in nanoseconds.
     step: u64,
+    /// The number of steps.
     steps: u64,
-    /// By metric.
-    rows: Vec<Rows>,
-    /// Changes in live bytes. A rise by n is 2n, and a fall 2n + 1.
-    live: Rows,
+    /// The rows of each metric.
+    rows: Vec<PackedRows>,
+    /// The changes in live bytes. A rise by n is stored as 2n, and a fall as 2n + 1.
+    live: PackedRows,
 }
 
-/// In order of step and sample.
+/// Rows in the order of their steps, and within a step in the order of their samples.
 #[derive(Default, Serialize)]
-struct Rows {
-    /// How many there are in each step, up to the last that has any.
+struct PackedRows {
+    /// The number of rows in each step, up to the last step that has any.
     counts: Column,
-    /// Each is counted from the last one in its step.
+    /// Each row's sample, as its distance from the sample of the previous row of the same step.
     samples: Column,
     amounts: Column,
 }
 
+/// The amount that one of the page's samples has in one step.
 #[derive(Clone, Copy)]
 struct Row {
     step: u32,
@@ -37,128 +40,145 @@ struct Row {
     amount: i64,
 }
 
-pub struct Builder {
+pub struct TimelineBuilder {
     step: u64,
+    /// The latest time of any run, in nanoseconds.
     end: u64,
-    /// For each metric, and last for live bytes.
+    /// The rows of each metric.
     rows: Vec<Vec<Row>>,
+    live: Vec<Row>,
 }
 
-impl Builder {
-    pub fn new(runs: &[Cow<Run>], metrics: usize) -> Self {
-        let timelines = runs.iter().filter_map(|run| run.timeline.as_ref());
-        let times = timelines.clone().flat_map(|timeline| {
-            let steps = timeline
-                .rows
-                .iter()
-                .map(|row| row.step)
-                .chain(timeline.live.iter().map(|change| change.step));
-            steps.max().map(|step| timeline.time_of(step))
-        });
-        let end = times
-            .chain(
-                runs.iter()
-                    .filter_map(|run| Some(run.elapsed?.as_nanos() as u64)),
-            )
-            .max()
-            .unwrap_or(0);
-        let mut step = timelines
-            .map(|timeline| timeline.step)
-            .fold(FIRST_STEP, u64::max);
+impl TimelineBuilder {
+    pub fn new(runs: &[Cow<Run>], metric_count: usize) -> Self {
+        let mut step = FIRST_STEP;
+        let mut end = 0;
+        for run in runs {
+            end = end.max(elapsed(run));
+            if let Some(timeline) = &run.timeline {
+                step = step.max(timeline.step);
+                let value_steps = timeline.rows.iter().map(|row| row.step);
+                let live_steps = timeline.live.iter().map(|change| change.step);
+                if let Some(last_step) = value_steps.chain(live_steps).max() {
+                    end = end.max(timeline.time_of(last_step));
+                }
+            }
+        }
         while end / step >= MAX_STEPS {
             step *= 2;
         }
         Self {
             step,
             end,
-            rows: vec![Vec::new(); metrics + 1],
+            rows: vec![Vec::new(); metric_count],
+            live: Vec::new(),
         }
     }
 
-    /// `of_cell` gives the metric and the page's sample for one of the run's values, and `of_row` the sample that holds
-    /// a row's memory.
-    pub fn add(
-        &mut self,
-        run: &Run,
-        of_cell: impl Fn(usize) -> Option<(usize, u32)>,
-        of_row: impl Fn(usize) -> Option<u32>,
-    ) {
+    /// `target` gives the metric and the page's sample that one of the run's cells belongs to.
+    pub fn add_values(&mut self, run: &Run, target: impl Fn(usize) -> Option<(usize, u32)>) {
         let Some(timeline) = &run.timeline else {
             return;
         };
-        let common = self.step;
-        let live = self.rows.len() - 1;
-        let row = |step, sample, amount| Row {
-            step: (timeline.time_of(step) / common) as u32,
-            sample,
-            amount,
-        };
-        for timed in &timeline.rows {
-            if let Some((metric, sample)) = of_cell(timed.cell as usize) {
-                self.rows[metric].push(row(timed.step, sample, timed.amount as i64));
+        for row in &timeline.rows {
+            if let Some((metric, sample)) = target(row.cell as usize) {
+                let step = (timeline.time_of(row.step) / self.step) as u32;
+                self.rows[metric].push(Row {
+                    step,
+                    sample,
+                    amount: row.amount as i64,
+                });
             }
-        }
-        for change in &timeline.live {
-            self.rows[live].extend(
-                of_row(change.sample as usize).map(|sample| row(change.step, sample, change.bytes)),
-            );
         }
     }
 
-    pub fn finish(self, max_rows: usize) -> Timeline {
-        let Self {
-            mut step,
-            end,
-            mut rows,
-        } = self;
-        rows.iter_mut().for_each(tidy);
-        while rows.iter().map(Vec::len).sum::<usize>() > max_rows && end / step >= 2 * FEWEST_STEPS
-        {
-            step *= 2;
-            rows.iter_mut().flatten().for_each(|row| row.step /= 2);
-            rows.iter_mut().for_each(tidy);
+    /// `target` gives the page's sample that holds the memory of one of the run's rows.
+    pub fn add_live_bytes(&mut self, run: &Run, target: impl Fn(usize) -> Option<u32>) {
+        let Some(timeline) = &run.timeline else {
+            return;
+        };
+        for change in &timeline.live {
+            if let Some(sample) = target(change.sample as usize) {
+                let step = (timeline.time_of(change.step) / self.step) as u32;
+                self.live.push(Row {
+                    step,
+                    sample,
+                    amount: change.bytes,
+                });
+            }
         }
-        let live = columns(&rows.pop().unwrap_or_default(), |bytes| {
-            (bytes.unsigned_abs() << 1) | u64::from(bytes < 0)
-        });
+    }
+
+    fn all_rows(&mut self) -> impl Iterator<Item = &mut Vec<Row>> {
+        self.rows.iter_mut().chain([&mut self.live])
+    }
+
+    fn row_count(&self) -> usize {
+        self.rows.iter().map(Vec::len).sum::<usize>() + self.live.len()
+    }
+
+    fn double_step(&mut self) {
+        self.step *= 2;
+        for rows in self.all_rows() {
+            for row in rows.iter_mut() {
+                row.step /= 2;
+            }
+            sort_and_merge(rows);
+        }
+    }
+
+    /// Lengthens the steps until there are at most `max_rows` rows, and packs the rows.
+    pub fn finish(mut self, max_rows: usize) -> Timeline {
+        for rows in self.all_rows() {
+            sort_and_merge(rows);
+        }
+        while self.row_count() > max_rows && self.end / self.step >= 2 * MIN_STEPS {
+            self.double_step();
+        }
         Timeline {
-            step,
-            steps: end / step + 1,
-            rows: rows
+            step: self.step,
+            steps: self.end / self.step + 1,
+            rows: self
+                .rows
                 .iter()
-                .map(|rows| columns(rows, i64::unsigned_abs))
+                .map(|rows| pack(rows, i64::unsigned_abs))
                 .collect(),
-            live,
+            live: pack(&self.live, |bytes| {
+                (bytes.unsigned_abs() << 1) | u64::from(bytes < 0)
+            }),
         }
     }
 }
 
-fn tidy(rows: &mut Vec<Row>) {
-    // After a halving they are sorted runs, which this sort only merges.
+/// Sorts the rows, and sums those that have the same step and sample.
+fn sort_and_merge(rows: &mut Vec<Row>) {
+    // After the step is doubled, the rows are in sorted runs, which a stable sort only has to merge.
     rows.sort_by_key(|row| u64::from(row.step) << 32 | u64::from(row.sample));
     rows.dedup_by(|later, earlier| {
-        let is_same = (later.step, later.sample) == (earlier.step, earlier.sample);
-        earlier.amount = earlier
-            .amount
-            .saturating_add(if is_same { later.amount } else { 0 });
-        is_same
+        let is_duplicate = later.step == earlier.step && later.sample == earlier.sample;
+        if is_duplicate {
+            earlier.amount = earlier.amount.saturating_add(later.amount);
+        }
+        is_duplicate
     });
 }
 
-fn columns(rows: &[Row], spell: fn(i64) -> u64) -> Rows {
-    let mut columns = Rows::default();
-    let mut next = 0;
-    for of_step in rows.chunk_by(|one, other| one.step == other.step) {
-        (std::mem::replace(&mut next, of_step[0].step + 1)..of_step[0].step)
-            .for_each(|_| columns.counts.push(0));
-        columns.counts.push(of_step.len() as u64);
-        let mut last = 0;
-        for row in of_step {
-            columns
-                .samples
-                .push((row.sample - std::mem::replace(&mut last, row.sample)).into());
-            columns.amounts.push(spell(row.amount));
+fn pack(rows: &[Row], encode_amount: fn(i64) -> u64) -> PackedRows {
+    let mut packed = PackedRows::default();
+    let mut next_step = 0;
+    for rows_of_step in rows.chunk_by(|one, other| one.step == other.step) {
+        let step = rows_of_step[0].step;
+        for _empty_step in next_step..step {
+            packed.counts.push(0);
+        }
+        next_step = step + 1;
+        packed.counts.push(rows_of_step.len() as u64);
+        let mut previous_sample = 0;
+        for row in rows_of_step {
+            packed.samples.push(u64::from(row.sample - previous_sample));
+            packed.amounts.push(encode_amount(row.amount));
+            previous_sample = row.sample;
         }
     }
-    columns
+    packed
 }

@@ -1,4 +1,6 @@
-//! `report`'s table.
+//! `report`'s table, in each of its formats.
+
+mod json;
 
 use super::{
     Format, Report, flow, markdown,
@@ -9,369 +11,377 @@ use super::{
     wall,
 };
 use crate::console::printable;
-use lineheat_analysis::query::{
-    Amounts, AttributedSample, Causes, Cost, Site, causes_by, costs_by, percent,
-};
-use lineheat_model::profile::{Accuracy, FileId, Frame, FunctionId, ModuleId, Place, ThreadId};
-use rustc_hash::FxHashMap;
-use std::{
-    cmp::Reverse,
-    io::{self, Write},
-};
+use lineheat_analysis::query::{GroupBy, Order, Query, RankedRow, Subject, Table, Tally, Unplaced};
+use lineheat_model::profile::{FunctionId, SourceFile, path};
+use rustc_hash::FxHashSet;
+use std::io::{self, Write};
 
-mod json;
-
-/// In columns.
-const WIDE: usize = 160;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum By {
-    Line,
-    Function,
-    File,
-    Module,
-    Thread,
-}
+/// A narrower screen has no room for the source beside all of wall time's columns.
+const WIDE_COLUMNS: usize = 160;
 
 pub struct Options {
-    pub by: By,
-    pub top: usize,
-    pub by_total: bool,
-}
-
-#[derive(Clone, Copy, Hash, PartialEq, Eq, PartialOrd, Ord)]
-enum Subject {
-    Line(ModuleId, Frame),
-    Function(ModuleId, Option<FunctionId>),
-    File(ModuleId, Option<FileId>),
-    Module(ModuleId),
-    Thread(ThreadId),
-}
-
-impl By {
-    fn subject(self, sample: &AttributedSample, Site { module, frame, .. }: Site) -> Subject {
-        match self {
-            Self::Line => Subject::Line(module, frame),
-            Self::Function => Subject::Function(module, frame.function),
-            Self::File => Subject::File(module, frame.file),
-            Self::Module => Subject::Module(module),
-            Self::Thread => Subject::Thread(sample.thread),
-        }
-    }
-
-    fn headings(self) -> &'static [&'static str] {
-        match self {
-            Self::Line => &["line", "function", "source"],
-            Self::Function => &["function", "module"],
-            Self::File => &["file", "module"],
-            Self::Module => &["module", "build-id"],
-            Self::Thread => &["thread", "pid", "tid"],
-        }
-    }
-}
-
-fn describe(report: &Report, subject: &Subject) -> Vec<String> {
-    let profile = report.profile;
-    let name = |module: ModuleId| printable(profile.modules[module].name());
-    match *subject {
-        Subject::Line(module, frame) => {
-            vec![
-                report.place(module, frame),
-                report.function_beside(module, frame),
-                report.text(frame).unwrap_or_default(),
-            ]
-        }
-        Subject::Function(module, function) => {
-            vec![
-                report.function(Frame {
-                    function,
-                    ..Frame::default()
-                }),
-                name(module),
-            ]
-        }
-        Subject::File(module, None) => vec!["(no debuginfo)".to_owned(), name(module)],
-        Subject::File(module, Some(file)) => {
-            let file = &profile.files[file];
-            let moved =
-                paths::openable(file).filter(|_| file.found_at.as_ref() != Some(&file.path));
-            vec![moved.unwrap_or_else(|| printable(&file.path)), name(module)]
-        }
-        Subject::Module(module) => vec![
-            printable(&profile.modules[module].path),
-            profile.modules[module].id.clone(),
-        ],
-        Subject::Thread(id) => {
-            let thread = &profile.threads[id];
-            vec![
-                printable(&thread.name),
-                thread.pid.to_string(),
-                thread.tid.to_string(),
-            ]
-        }
-    }
+    pub group_by: GroupBy,
+    pub max_rows: usize,
+    /// Whether the rows are ranked by their inclusive costs, and show those.
+    pub is_inclusive: bool,
 }
 
 pub struct Ranking<'a> {
     report: &'a Report<'a>,
     options: &'a Options,
-    /// The top ones.
-    rows: Vec<(Subject, Cost)>,
-    resolutions: Resolutions<Subject>,
-    /// Empty where they would not be of the figure that is shown.
-    causes: FxHashMap<Subject, Causes<'a>>,
-}
-
-impl Options {
-    fn shown<'a>(&self, cost: &'a Cost) -> &'a Amounts {
-        if self.by_total {
-            &cost.total
-        } else {
-            &cost.own
-        }
-    }
+    table: Table<'a>,
+    resolutions: Resolutions<Subject<'a>>,
+    /// The brief labels that several functions of the table have.
+    shared_labels: FxHashSet<String>,
 }
 
 impl<'a> Ranking<'a> {
     pub fn new(report: &'a Report<'a>, options: &'a Options) -> Self {
-        let Report { profile, view, .. } = *report;
-        let subject = |sample: &AttributedSample, site| options.by.subject(sample, site);
-        let mut rows = costs_by(profile, view, &view.focus, |sample, site| {
-            Some(subject(sample, site))
-        });
-        rows.retain(|(_, cost)| options.shown(cost)[view.ranked] != 0);
-        rows.sort_by_key(|(_, cost)| Reverse(options.shown(cost)[view.ranked]));
-        rows.truncate(options.top);
-        let causes = (!options.by_total)
-            .then(|| causes_by(profile, (view, &view.focus), view.ranked, subject));
+        let order = if options.is_inclusive {
+            Order::ByInclusive
+        } else {
+            Order::BySelf
+        };
+        let query = Query::new(report.view, options.group_by).ordered(order);
+        let table = report.engine.run(query);
         Self {
             report,
             options,
-            rows,
-            resolutions: Resolutions::by(report, subject),
-            causes: causes.unwrap_or_default(),
+            resolutions: Resolutions::by(report, |sample, site| {
+                report.engine.subject(query, sample, site)
+            }),
+            shared_labels: shared_labels(report, table.top(options.max_rows)),
+            table,
         }
     }
 
+    fn rows(&self) -> &[RankedRow<'a>] {
+        self.table.top(self.options.max_rows)
+    }
+
     pub fn write(&self, out: &mut dyn Write, screen: Screen, format: Format) -> io::Result<()> {
-        // Wall time's many metrics would leave no room for the source.
-        let is_terse = self.report.is_by_wall_time()
-            && (format == Format::Markdown || screen.width.is_some_and(|width| width < WIDE));
-        let (title, facts) = self.heading(is_terse);
-        let legend = self.has_bounds().then_some(resolution::LEGEND);
         match format {
-            Format::Text => {
-                writeln!(out, "{}{}", screen.paint(paint::BOLD, title), self.runs())?;
-                facts.iter().try_for_each(|fact| screen.prose(out, fact))?;
-                writeln!(out)?;
-                table::write(out, screen, &self.cells(is_terse))?;
-                legend.map_or(Ok(()), |legend| {
-                    writeln!(out).and(screen.prose(out, legend))
-                })
-            }
-            Format::Markdown => {
-                writeln!(out, "{}{}\n", markdown::code(&title), self.runs())?;
-                let warnings = self
-                    .report
-                    .profile
-                    .warnings()
-                    .into_iter()
-                    .map(|text| format!("Warning: {}", printable(text)));
-                let facts = facts
-                    .into_iter()
-                    .chain(legend.map(str::to_owned))
-                    .chain(warnings);
-                facts
-                    .into_iter()
-                    .try_for_each(|fact| writeln!(out, "- {}", markdown::prose(&fact)))?;
-                writeln!(out)?;
-                table::write_markdown(out, &self.cells(is_terse))
-            }
+            Format::Text => self.write_text(out, screen),
+            Format::Markdown => self.write_markdown(out),
             Format::Quickfix => self.write_quickfix(out),
             Format::Json => json::write(out, self),
         }
     }
 
-    fn share(&self, amounts: &Amounts) -> f64 {
-        percent(
-            amounts[self.report.view.ranked],
-            self.report.whole(self.report.view.ranked),
-        )
-    }
-
-    fn amount(&self, (subject, cost): &(Subject, Cost), metric: usize) -> String {
-        self.resolutions.amount(
-            self.report,
-            subject,
-            metric,
-            self.options.shown(cost)[metric],
-        )
-    }
-
-    fn is_bound(&self, (subject, cost): &(Subject, Cost)) -> bool {
-        let mut metrics = self.report.shown_metrics().into_iter();
-        metrics.any(|metric| {
-            self.resolutions
-                .bound(subject, metric, self.options.shown(cost)[metric])
-                .is_some()
-        })
-    }
-
-    fn has_bounds(&self) -> bool {
-        self.rows.iter().any(|row| self.is_bound(row))
-    }
-
-    fn cells(&self, is_terse: bool) -> Vec<Vec<Cell>> {
-        let Self {
-            report, options, ..
-        } = *self;
-        let shows_total =
-            options.by != By::Thread && (report.profile.has_callers() || options.by_total);
-        let metrics = if is_terse {
-            vec![report.view.ranked]
-        } else {
-            report.shown_metrics()
-        };
-        let has_causes = report.is_by_wall_time() && !options.by_total;
-        let shares = ["self"]
-            .into_iter()
-            .chain(shows_total.then_some("total"))
-            .map(Cell::number);
-        let names = metrics
-            .iter()
-            .map(|&metric| Cell::number(printable(&report.profile.metrics[metric].name)));
-        let mut headings = options.by.headings().to_vec();
-        if has_causes {
-            headings.insert(1, "in");
+    fn write_text(&self, out: &mut dyn Write, screen: Screen) -> io::Result<()> {
+        let is_narrow = screen.width.is_some_and(|width| width < WIDE_COLUMNS);
+        let is_terse = is_narrow && self.report.is_by_wall_time();
+        let title = screen.paint(paint::BOLD, printable(self.report.profile.title()));
+        writeln!(out, "{title}{}", self.run_count())?;
+        for fact in self.facts(is_terse) {
+            screen.prose(out, &fact)?;
         }
-        let heading = shares
-            .chain(names)
-            .chain(headings.into_iter().map(Cell::text));
-        let row = |row @ (subject, cost): &(Subject, Cost)| {
-            let mut cells = vec![Cell::heat(self.share(&cost.own))];
-            let mut texts = describe(report, subject).into_iter();
-            cells.extend(shows_total.then(|| Cell::percent(self.share(&cost.total))));
-            cells.extend(
-                metrics
-                    .iter()
-                    .map(|&metric| Cell::number(self.amount(row, metric))),
-            );
-            cells.extend(texts.next().map(Cell::place));
-            let causes = has_causes.then(|| {
-                self.causes
-                    .get(subject)
-                    .map(|causes| report.explain(causes))
-            });
-            cells.extend(causes.map(Option::unwrap_or_default).map(Cell::prose));
-            cells.extend(
-                texts
-                    .zip([Cell::text, Cell::prose])
-                    .map(|(text, cell)| cell(text)),
-            );
-            cells
-        };
-        [heading.map(|cell| cell.styled(paint::DIM)).collect()]
-            .into_iter()
-            .chain(self.rows.iter().map(row))
-            .collect()
+        writeln!(out)?;
+        table::write(out, screen, &self.cells(is_terse))?;
+        if self.needs_legend() {
+            writeln!(out)?;
+            screen.prose(out, resolution::LEGEND)?;
+        }
+        Ok(())
     }
 
-    /// What is not a line stands at its hottest line.
+    fn write_markdown(&self, out: &mut dyn Write) -> io::Result<()> {
+        let profile = self.report.profile;
+        let is_terse = self.report.is_by_wall_time();
+        writeln!(
+            out,
+            "{}{}\n",
+            markdown::code(&printable(profile.title())),
+            self.run_count()
+        )?;
+        let mut facts = self.facts(is_terse);
+        if self.needs_legend() {
+            facts.push(resolution::LEGEND.to_owned());
+        }
+        for warning in profile.warnings() {
+            facts.push(format!("Warning: {}", printable(warning)));
+        }
+        for fact in facts {
+            writeln!(out, "- {}", markdown::prose(&fact))?;
+        }
+        writeln!(out)?;
+        table::write_markdown(out, &self.cells(is_terse))
+    }
+
+    /// A row that is not about a line, such as a function's, is placed at its hottest line.
     fn write_quickfix(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Self {
-            report, options, ..
-        } = self;
-        let &Report { profile, view, .. } = self.report;
-        let key = |sample: &AttributedSample, site: Site| {
-            Some((options.by.subject(sample, site), site.frame.source_line()?))
-        };
-        let mut lines = costs_by(profile, view, &view.focus, key);
-        lines.sort_by_key(|(_, cost)| options.shown(cost)[view.ranked]);
-        let hottest = FxHashMap::from_iter(
-            lines
-                .into_iter()
-                .map(|(line_of_subject, _)| line_of_subject),
-        );
-        let entries = self.rows.iter().map(|row @ (subject, cost)| {
-            let about = describe(report, subject).swap_remove(usize::from(options.by == By::Line));
-            let causes = self
-                .causes
-                .get(subject)
-                .map(|causes| format!(": {}", report.explain(causes)));
-            let share = self.share(options.shown(cost));
-            let amount = self.amount(row, view.ranked);
-            let place = hottest
-                .get(subject)
-                .map(|&(file, line)| (&profile.files[file], line));
-            (
-                place,
-                format!(
-                    "{share:.1}% ({amount}) in {about}{}",
-                    causes.unwrap_or_default()
-                ),
-            )
+        let report = self.report;
+        let entries = self.rows().iter().map(|row| {
+            let mut description = self.describe(row);
+            // The entry starts with the line already, so the text names the line's function.
+            let about =
+                description.swap_remove(usize::from(self.options.group_by == GroupBy::Line));
+            let amount = self.amount(row, self.table.metric);
+            let mut text = format!("{:.1}% ({amount}) in {about}", self.table.share(row));
+            if !self.options.is_inclusive
+                && let Some(reason) = report.reason_or_user_code(&row.breakdown)
+            {
+                text += &format!(": {reason}");
+            }
+            let place = row
+                .hottest_line
+                .map(|(file, line)| (&report.profile.files[file], line));
+            (place, text)
         });
         paths::write_quickfix(out, entries)
     }
 
-    fn runs(&self) -> String {
-        let runs = self.report.profile.runs.len();
-        if runs > 1 {
-            format!(" ({runs} runs)")
+    fn amount(&self, row: &RankedRow<'a>, metric: usize) -> String {
+        self.resolutions.amount(
+            self.report,
+            &row.subject,
+            metric,
+            self.table.value(row, metric),
+        )
+    }
+
+    /// Whether a time of the row is too short to tell from the probes' own cost.
+    fn is_below_resolution(&self, row: &RankedRow<'a>) -> bool {
+        let mut metrics = self.report.shown_metrics().into_iter();
+        metrics.any(|metric| {
+            self.resolutions
+                .bound(&row.subject, metric, self.table.value(row, metric))
+                .is_some()
+        })
+    }
+
+    fn needs_legend(&self) -> bool {
+        self.rows().iter().any(|row| self.is_below_resolution(row))
+    }
+
+    fn has_inclusive_column(&self) -> bool {
+        self.options.group_by != GroupBy::Thread
+            && (self.report.profile.has_callers() || self.options.is_inclusive)
+    }
+
+    /// A reason explains a row's self cost, so it would mislead beside an inclusive one.
+    fn has_reason_column(&self) -> bool {
+        self.report.is_by_wall_time() && !self.options.is_inclusive
+    }
+
+    /// Returns the headings, and then the cells of each row. A terse table has an amount only for the ranked metric.
+    fn cells(&self, is_terse: bool) -> Vec<Vec<Cell>> {
+        let metrics = if is_terse {
+            vec![self.table.metric]
         } else {
-            String::new()
+            self.report.shown_metrics()
+        };
+        let mut rows = vec![self.heading_cells(&metrics)];
+        rows.extend(self.rows().iter().map(|row| self.row_cells(row, &metrics)));
+        rows
+    }
+
+    fn heading_cells(&self, metrics: &[usize]) -> Vec<Cell> {
+        let mut cells = vec![Cell::number("self")];
+        if self.has_inclusive_column() {
+            cells.push(Cell::number("inclusive"));
+        }
+        cells.extend(
+            metrics
+                .iter()
+                .map(|&metric| Cell::number(self.report.metric_name(metric))),
+        );
+        let mut headings = description_headings(self.options.group_by).to_vec();
+        if self.has_reason_column() {
+            headings.insert(1, "reason");
+        }
+        cells.extend(headings.into_iter().map(Cell::text));
+        cells
+            .into_iter()
+            .map(|cell| cell.styled(paint::DIM))
+            .collect()
+    }
+
+    fn row_cells(&self, row: &RankedRow<'a>, metrics: &[usize]) -> Vec<Cell> {
+        let mut cells = vec![Cell::heat(self.table.self_share(row))];
+        if self.has_inclusive_column() {
+            cells.push(Cell::percent(self.table.inclusive_share(row)));
+        }
+        cells.extend(
+            metrics
+                .iter()
+                .map(|&metric| Cell::number(self.amount(row, metric))),
+        );
+        let mut description = self.describe(row).into_iter();
+        cells.extend(description.next().map(Cell::place));
+        if self.has_reason_column() {
+            cells.push(Cell::prose(
+                self.report
+                    .reason_or_user_code(&row.breakdown)
+                    .unwrap_or_default(),
+            ));
+        }
+        cells.extend(description.next().map(Cell::text));
+        cells.extend(description.next().map(Cell::prose));
+        cells
+    }
+
+    /// Returns a text for each of the [`description_headings`].
+    fn describe(&self, row: &RankedRow) -> Vec<String> {
+        let report = self.report;
+        let profile = report.profile;
+        let Some((module_id, frame)) = row.frame else {
+            return vec![String::new(); description_headings(self.options.group_by).len()];
+        };
+        let module = &profile.modules[module_id];
+        match row.subject {
+            Subject::Function(_, function) => {
+                vec![self.distinct_label(function), printable(module.name())]
+            }
+            Subject::File(file) => vec![file_label(&profile.files[file]), printable(module.name())],
+            Subject::NoFile(_) => vec!["(no debuginfo)".to_owned(), printable(module.name())],
+            Subject::Module(_) => vec![printable(&module.path), module.id.clone()],
+            Subject::Thread(id) => {
+                let thread = &profile.threads[id];
+                vec![
+                    printable(&thread.name),
+                    thread.pid.to_string(),
+                    thread.tid.to_string(),
+                ]
+            }
+            _ => vec![
+                report.place(module_id, frame),
+                report.function_beside(module_id, frame),
+                report.text(frame).unwrap_or_default(),
+            ],
         }
     }
 
-    /// The title, and what the rows are to be read with.
-    fn heading(&self, is_terse: bool) -> (String, Vec<String>) {
+    /// Returns a function's brief label. Its declaration follows if another function of the table has that label.
+    fn distinct_label(&self, id: Option<FunctionId>) -> String {
+        let label = self.report.brief_label(id);
+        if self.shared_labels.contains(&label)
+            && let Some(id) = id
+            && let Some(file) = &self.report.profile.functions[id].file
+        {
+            let line = self.report.profile.functions[id].start_line;
+            return format!("{label} ({}:{line})", printable(path::file_name(file)));
+        }
+        label
+    }
+
+    fn run_count(&self) -> String {
+        match self.report.profile.runs.len() {
+            1 => String::new(),
+            count => format!(" ({count} runs)"),
+        }
+    }
+
+    /// Returns the sentences between the title and the table.
+    fn facts(&self, is_terse: bool) -> Vec<String> {
         let report = self.report;
-        let &Report { profile, view, .. } = self.report;
-        let mut lines = Vec::new();
-        let ranked_too =
-            [Place::Kernel, Place::Unknown].map(|place| view.standing_for(profile, place));
-        for (metric, facts) in profile.metrics.iter().enumerate().filter(|_| !is_terse) {
-            let (located, kernel) = match facts.accuracy {
-                Accuracy::Apportioned => ("at a stack", "in the kernel at none"),
-                _ => ("in user code", "in the kernel"),
-            };
-            let [in_kernel, unknown] = ranked_too.each_ref().map(|amounts| amounts[metric]);
-            let others = [
-                (view.kernel[metric] + in_kernel, kernel),
-                (view.unknown[metric] + unknown, "unknown"),
-                (view.lost[metric], "lost"),
-            ];
-            let first = (view.located[metric] - in_kernel - unknown, located);
-            let parts = [first]
-                .into_iter()
-                .chain(others.into_iter().filter(|&(amount, _)| amount != 0));
-            let parts = Vec::from_iter(
-                parts.map(|(amount, place)| format!("{} {place}", report.amount(metric, amount))),
-            );
-            lines.push(format!("{}: {}", printable(&facts.name), parts.join(", ")));
+        let mut facts = Vec::new();
+        if !is_terse {
+            facts.extend(metric_totals(report));
         }
         if report.is_by_wall_time() {
-            lines.extend(wall::overview(report));
+            facts.extend(wall::overview(report));
         }
-        lines.extend(flow::remarks(profile));
-        if !view.focus.is_empty() {
-            lines.push(
-                "Lines in focus pay for what they call; --no-focus charges it where it fell."
-                    .to_owned(),
-            );
+        facts.extend(flow::remarks(report.profile));
+        if !report.view.focus.is_empty() {
+            facts.push("Lines in focus include the library code that they call; --no-focus shows that code.".to_owned());
         }
-        let name = printable(&profile.metrics[view.ranked].name);
-        let choice = if profile.metrics.len() > 1 {
+        let name = report.metric_name(self.table.metric);
+        let has_other_metrics = report.profile.metrics.len() > 1;
+        let choice = if has_other_metrics {
             "; --metric chooses another"
         } else {
             ""
         };
-        lines.extend(match self.options.by_total {
-            true => Some(format!(
-                "Ranked by {name}, with all that each row inlines or calls{choice}."
-            )),
-            false => (!choice.is_empty()).then(|| format!("Ranked by {name}{choice}.")),
-        });
-        (printable(profile.title()), lines)
+        if self.options.is_inclusive {
+            facts.push(format!(
+                "Ranked by {name}, inclusive of all that each row inlines or calls{choice}."
+            ));
+        } else if has_other_metrics {
+            facts.push(format!("Ranked by {name}{choice}."));
+        }
+        facts
     }
+}
+
+fn description_headings(group_by: GroupBy) -> &'static [&'static str] {
+    match group_by {
+        GroupBy::Line | GroupBy::Frame | GroupBy::Hotspot => &["line", "function", "source"],
+        GroupBy::Function => &["function", "module"],
+        GroupBy::File => &["file", "module"],
+        GroupBy::Module => &["module", "build-id"],
+        GroupBy::Thread => &["thread", "pid", "tid"],
+    }
+}
+
+/// Returns the labels that belong to several declarations, as two `static run()`s do. The instances of a template
+/// share one declaration, which would not tell them apart.
+fn shared_labels(report: &Report, rows: &[RankedRow]) -> FxHashSet<String> {
+    let mut declarations = FxHashSet::default();
+    for row in rows {
+        if let Subject::Function(_, Some(id)) = row.subject {
+            let function = &report.profile.functions[id];
+            declarations.insert((
+                report.brief_label(Some(id)),
+                &function.file,
+                function.start_line,
+            ));
+        }
+    }
+    let counts: Tally<String> = declarations
+        .into_iter()
+        .map(|(label, ..)| (label, 1))
+        .collect();
+    let shared = counts.ranked().into_iter().filter(|&(_, count)| count > 1);
+    shared.map(|(label, _)| label).collect()
+}
+
+/// Returns the path that the debuginfo gives, or the path that opens the file if it was found elsewhere.
+fn file_label(file: &SourceFile) -> String {
+    let was_moved = file.found_at.as_ref() != Some(&file.path);
+    match paths::openable(file) {
+        Some(path) if was_moved => path,
+        _ => printable(&file.path),
+    }
+}
+
+/// Returns a sentence for each metric that says how much of it is in user code, and where the rest is.
+fn metric_totals(report: &Report) -> Vec<String> {
+    let Report { profile, view, .. } = *report;
+    let unplaced = Unplaced::ALL.map(|kind| (kind, view.unplaced(profile, kind)));
+    let mut sentences = Vec::new();
+    for metric in 0..profile.metrics.len() {
+        // Wall time has stacks in the kernel too, so the division is between a stack and none.
+        let has_kernel_stacks = view.shares_include_unplaced(profile, metric);
+        let placed = view.total(metric)
+            - unplaced
+                .iter()
+                .map(|(_, amounts)| amounts[metric])
+                .sum::<u64>();
+        let placed_words = if has_kernel_stacks {
+            "at a stack"
+        } else {
+            "in user code"
+        };
+        let mut parts = vec![format!("{} {placed_words}", report.amount(metric, placed))];
+        for (kind, amounts) in &unplaced {
+            let words = match kind {
+                Unplaced::Kernel if has_kernel_stacks => "in the kernel at none",
+                Unplaced::Unknown => "unknown",
+                _ => kind.words(),
+            };
+            if amounts[metric] != 0 {
+                parts.push(format!(
+                    "{} {words}",
+                    report.amount(metric, amounts[metric])
+                ));
+            }
+        }
+        sentences.push(format!(
+            "{}: {}",
+            report.metric_name(metric),
+            parts.join(", ")
+        ));
+    }
+    sentences
 }

@@ -8,7 +8,11 @@ use super::{
     Site, SourceFiles, Subject, Suffix, Table, Tally, Unplaced, View, breakdown::BreakdownSums,
     costs::CostSum, wait_reasons::StateClassifier,
 };
-use lineheat_model::profile::{Frame, LabelsId, ModuleId, Profile, wall::StateLabels};
+use lineheat_model::profile::{
+    Frame, LabelsId, ModuleId, Profile,
+    flow::{LineFlow, SourceLine},
+    wall::StateLabels,
+};
 use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -223,6 +227,12 @@ impl<'a> QueryEngine<'a> {
             };
         }
         Subject::Line(self.sources.line_of(site))
+    }
+
+    /// Returns the measurements of `times` for each line, under the line's canonical file.
+    pub fn flow_by_line(&self) -> BTreeMap<SourceLine, LineFlow> {
+        self.profile
+            .flow_by_line_under(&|file| self.sources.canonical(file))
     }
 
     /// Returns the state of a sample's thread, or `None` if the sample is not of wall time.
