@@ -1,5 +1,6 @@
 //! End-to-end tests of the built binary. `cargo xtask test` gets what they need and runs them.
 
+mod agreement;
 mod answer;
 mod foreign;
 mod harmless;

@@ -4,7 +4,14 @@ import { ask, figure, isShare, withPage } from "./page.mjs";
 
 const lineOf = (rows, marker) => rows.find(({ source }) => source.includes(marker));
 
-async function opensOnTheAnswer(viewer, page) {
+async function opensOnAllCodeAsReportDoes(viewer, page) {
+  await viewer.open({ code: "" });
+  assert.equal(await page.getAttribute("#scope [value=all]", "aria-pressed"), "true");
+  const [{ share }] = await viewer.rows();
+  assert.ok(isShare(share, ask("report", "saved").rows[0].percent), share);
+}
+
+async function ownCodeOpensOnTheAnswer(viewer, page) {
   await viewer.open();
   await viewer.isOn("// sorts </script><img src=x onerror=alert(1)><!-- &amp;");
   assert.equal(await page.locator("img, b").count(), 0);
@@ -21,7 +28,7 @@ async function opensOnTheAnswer(viewer, page) {
   await viewer.isOn("// sorts");
   await page.click("#scope [value=all]");
   assert.doesNotMatch(await viewer.text("#file"), /stages/);
-  await page.getByRole("button", { name: "With callees" }).click();
+  await page.getByRole("button", { name: "Inclusive" }).click();
   assert.ok(await page.locator("#row-0 [data-column=total].cost").count());
 }
 
@@ -71,7 +78,10 @@ async function theAddressIsTheView(viewer, page) {
 async function whatIsShownIsFound(viewer, page) {
   await viewer.open();
   const rows = await viewer.rows();
-  const search = async (text) => (await page.fill("#search", text), { rows: await viewer.rows(), share: await viewer.text("#note") });
+  const search = async (text) => {
+    await page.fill("#search", text);
+    return { rows: await viewer.rows(), share: await viewer.text("#note") };
+  };
   for (const marker of ["// sorts", "// loads"]) {
     const { line, total } = lineOf(rows, marker);
     const found = await search(line);
@@ -157,14 +167,16 @@ async function theSelectionIsVisible(viewer, page) {
 async function aLineHasItsInstructions(viewer) {
   await viewer.open();
   await viewer.tab("Instructions");
-  const [listed, [{ share }]] = [await viewer.facts("Instructions").allTextContents(), await viewer.rows()];
+  const listed = await viewer.facts("Instructions").allTextContents();
+  const [{ share }] = await viewer.rows();
   const shares = (await viewer.texts("#facts .cost")).map(figure);
   assert.ok(listed.some((text) => /\b(cmp|call|bl)/.test(text)), String(listed));
   assert.ok(Math.abs(shares.reduce((sum, part) => sum + part, 0) - figure(share)) <= 0.1 * shares.length, `${shares} against ${share}`);
 }
 
 await withPage("saved.html", async (viewer, page) => {
-  for (const part of [opensOnTheAnswer, whatIsShownIsFound, keysDoEverything, theSelectionIsVisible, aLineHasItsInstructions, theAddressIsTheView]) {
+  viewer.defaults = { code: "own" };
+  for (const part of [opensOnAllCodeAsReportDoes, ownCodeOpensOnTheAnswer, whatIsShownIsFound, keysDoEverything, theSelectionIsVisible, aLineHasItsInstructions, theAddressIsTheView]) {
     await part(viewer, page);
   }
 });

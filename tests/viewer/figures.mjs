@@ -1,34 +1,32 @@
 // Compares every view of a page with `report`, under the same filters. Usage: figures.mjs PROFILE [PART...]
-// `report` selects nothing from a merge that has line times, so then it is asked about the PART with the metric.
+// `report` cannot filter a merge that has line times, so under a filter it is asked about the PART that has the metric.
 import assert from "node:assert/strict";
 import { ask, figure, isAmount, isShare, withPage } from "./page.mjs";
 
+/** This many of the first rows are compared. */
 const ROWS = 12;
 const [profile, ...parts] = process.argv.slice(2);
 const partWith = new Map(parts.flatMap((part) => ask("report", part).metrics.map(({ name }) => [name, part])));
 
-/** `report` has a row for each function that a line is in, such as a template's instances. The page has one. */
+/** Returns `report`'s rows. The page calls a function without a name by its module, so such a row gets no name. */
 function reportOf(by, metric, flags) {
   const isFiltered = flags.some((flag) => /--(from|thread)/.test(flag));
-  const report = ask("report", (isFiltered && partWith.get(metric)) || profile, `--by=${by}`, "--top=0", ...flags);
-  const rows = new Map();
-  for (const row of report.rows) {
-    const key = row.line ? String([row.module, row.file, row.line]) : row;
-    const { percent = 0, values = {} } = rows.get(key) ?? {};
-    const sums = Object.entries(row.values).map(([name, value]) => [name, value + (values[name] ?? 0)]);
-    const totals = rows.has(key) ? undefined : row.totals;
-    rows.set(key, { ...row, function: row.function === "[unknown]" ? "" : row.function, percent: percent + row.percent, values: Object.fromEntries(sums), totals });
+  const file = (isFiltered && partWith.get(metric)) || profile;
+  const { rows } = ask("report", file, `--by=${by}`, "--top=0", ...flags);
+  for (const row of rows) {
+    if (row.function === "[unknown]") row.function = "";
   }
-  return { metric, rows: [...rows.values()].sort((one, other) => other.percent - one.percent) };
+  return { metric, rows };
 }
 
+/** For each kind of row, whether a row of the page is about the same thing as a row of `report`. */
 const isRowOf = {
   line: (row, { file, line, function: name }) => (line ? row.tips.line === file && row.line.endsWith(`:${line}`) : !name || row.tips.function === name),
   function: (row, { function: name }) => !name || row.tips.function === name,
   file: (row, { file }) => !file || row.tips.file === file,
 };
 
-/** Both ways: no costly row is missing, and none is made up. */
+/** Checks that the page has each of the report's costly rows, and that the report has each of the page's. */
 function assertRows(rows, report, by, context) {
   const { metric } = report;
   const whole = (100 * report.rows[0]?.values[metric]) / report.rows[0]?.percent;
@@ -36,11 +34,11 @@ function assertRows(rows, report, by, context) {
     isRowOf[by](row, wanted) &&
     isShare(row.share, wanted.percent) &&
     Object.entries(wanted.values).every(([name, value]) => !(name in row) || isAmount(row[name], value) || (name !== metric && !value)) &&
-    (!("total" in row) || !wanted.totals || isShare(row.total, (100 * wanted.totals[metric]) / whole));
+    (!("total" in row) || isShare(row.total, (100 * wanted.totals[metric]) / whole));
   const costly = report.rows.filter(({ values }) => values[metric]);
   // Among equal rows, either may come first.
-  const least = costly[ROWS]?.values[metric] ?? 0;
-  for (const wanted of costly.filter(({ values }) => values[metric] > least)) {
+  const tieValue = costly[ROWS]?.values[metric] ?? 0;
+  for (const wanted of costly.filter(({ values }) => values[metric] > tieValue)) {
     assert.ok(rows.some((row) => agree(row, wanted)), `${context}: ${JSON.stringify(wanted)} is not in ${JSON.stringify(rows.slice(0, ROWS))}`);
   }
   for (const row of rows.slice(0, ROWS).filter((row) => row.share)) {
@@ -51,10 +49,12 @@ function assertRows(rows, report, by, context) {
 async function assertCalls(viewer, report, context) {
   const costly = report.rows.filter(({ percent }) => percent > 2);
   const placed = report.rows.reduce((sum, { percent }) => sum + percent, 0);
-  const assertEach = (has) => costly.forEach((row) => assert.ok(has(row), `${context}: ${JSON.stringify(row)}`));
+  const assertEach = (isOnPage) => {
+    for (const row of costly) assert.ok(isOnPage(row), `${context}: ${JSON.stringify(row)}`);
+  };
   await viewer.tab("Bottom up");
-  const payers = (await viewer.rows()).filter(({ level }) => level === 1);
-  assertEach((wanted) => payers.some((row) => isRowOf.function(row, wanted) && isShare(row.share, wanted.percent)));
+  const innermostFunctions = (await viewer.rows()).filter(({ level }) => level === 1);
+  assertEach((wanted) => innermostFunctions.some((row) => isRowOf.function(row, wanted) && isShare(row.share, wanted.percent)));
 
   await viewer.tab("Top down");
   const roots = (await viewer.rows()).filter(({ level }) => level === 1);
@@ -69,25 +69,29 @@ async function assertCalls(viewer, report, context) {
 
   await viewer.tab("Flame graph");
   const all = await viewer.frames();
-  for (const { function: name, totals, values, percent } of costly.slice(0, 1).filter((row) => row.function && row.totals)) {
+  for (const { function: name, totals, values, percent } of costly.slice(0, 1).filter((row) => row.function)) {
     const own = all.filter(({ hint }) => hint.includes(` · ${name} · `));
     const outermost = own.filter((frame) => !own.some((above) => above.top < frame.top && above.left - 0.1 <= frame.left && frame.right <= above.right + 0.1));
-    const [shown, total] = [outermost.reduce((sum, { hint }) => sum + figure(hint), 0), (percent * totals[report.metric]) / values[report.metric]];
+    const shown = outermost.reduce((sum, { hint }) => sum + figure(hint), 0);
+    const total = (percent * totals[report.metric]) / values[report.metric];
     // Frames that are too narrow for a name are missing from the sum.
     assert.ok(shown < total + 0.1 * outermost.length && shown > 0.5 * total, `${context}: ${name} has ${shown} of ${total}`);
   }
 }
 
 async function assertAgrees(viewer, page, isThorough) {
-  const [metric, isOwn] = [await page.inputValue("#metric"), (await page.getAttribute("#scope [value=own]", "aria-pressed")) === "true"];
+  const metric = await page.inputValue("#metric");
+  const isOwn = (await page.getAttribute("#scope [value=own]", "aria-pressed")) === "true";
   const flags = [`--metric=${metric}`, isOwn ? "--own" : "--no-focus", ...(await viewer.flags())];
-  const [context, report] = [flags.join(" "), (by) => reportOf(by, metric, flags)];
+  const context = flags.join(" ");
+  const report = (by) => reportOf(by, metric, flags);
   const lines = report("line");
   assertRows(await viewer.rows(), lines, "line", context);
 
   const [first] = lines.rows.filter(({ percent }) => percent);
   assert.ok(isAmount(await viewer.text("#summary strong"), first ? (100 * first.values[metric]) / first.percent : 0), `${context}: ${await viewer.text("#summary")}`);
-  const [[chosen], [inMargin]] = [await viewer.cells(".row[aria-selected=true]"), await viewer.cells("#source .chosen")];
+  const [chosen] = await viewer.cells(".row[aria-selected=true]");
+  const [inMargin] = await viewer.cells("#source .chosen");
   if (inMargin) for (const column of ["share", metric, "total"]) assert.equal(inMargin[column], chosen[column], context);
   if (!isThorough || !first) return;
 

@@ -6,7 +6,8 @@ import { ask, isShare } from "./page.mjs";
 
 const browser = await puppeteer.launch({ browser: "firefox", executablePath: process.env.FIREFOX ?? "/usr/bin/firefox-esr", timeout: 120000 });
 try {
-  const [page, faults] = [await browser.newPage(), []];
+  const page = await browser.newPage();
+  const faults = [];
   page.on("pageerror", (error) => faults.push(error));
   await page.setViewport({ width: 1600, height: 900 });
   await page.goto(pathToFileURL("saved.html").href);

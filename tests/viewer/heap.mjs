@@ -22,7 +22,8 @@ await withPage("saved.html", async (viewer, page) => {
   await viewer.press("Escape");
 
   await viewer.tab("Sizes");
-  const [sizes, { metrics }] = [await viewer.rows(), ask("report", "saved")];
+  const sizes = await viewer.rows();
+  const { metrics } = ask("report", "saved");
   assert.equal(sizes[0].size, "over 2 B, up to 4 B");
   await viewer.go({ tab: "sizes", "pane-size": 600 });
   const blocks = (await viewer.rows()).reduce((sum, row) => sum + figure(row.blocks), 0);

@@ -22,7 +22,7 @@ function faintTexts() {
   });
 }
 
-/** Runs in the page. Returns what is cut, but should not be. */
+/** Runs in the page. Returns the texts that are cut off although they should be whole. */
 function cutTexts() {
   const whole = [...document.querySelectorAll("body, #summary, #remarks, .caveat, .bar, .rows .figure")].filter(({ scrollWidth, clientWidth }) => scrollWidth > clientWidth + 1);
   // A name has room for 19 characters.

@@ -4,26 +4,39 @@ import { execFileSync } from "node:child_process";
 import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
 
-/** What a user sees of the page, and does to it. */
+/** Reads the page as a user sees it, and acts on it as a user does. */
 class Viewer {
+  /** The entries that `open` puts in the address unless it is given others. */
+  defaults = {};
+  visits = 0;
+
   constructor(page, url) {
-    Object.assign(this, { page, url });
+    this.page = page;
+    this.url = url;
   }
 
-  /** Loads it afresh. */
+  /** Loads the page afresh, with these entries in its address. */
   async open(entries = {}) {
     await this.page.goto("about:blank");
-    await this.page.goto(`${this.url}#${new URLSearchParams(entries)}`);
+    await this.page.goto(`${this.url}#${new URLSearchParams({ ...this.defaults, ...entries })}`);
     await this.settle();
   }
 
-  /** As by a link within the page. */
+  /** Changes the address as a link within the page would. */
   async go(entries) {
-    const hash = `#${new URLSearchParams({ ...entries, visit: (this.visits = (this.visits ?? 0) + 1) })}`;
-    await this.page.evaluate((hash) => new Promise((done) => (addEventListener("hashchange", () => done(), { once: true }), (location.hash = hash))), hash);
+    // The count makes each address new, so that the browser always reports a change.
+    this.visits++;
+    const hash = `#${new URLSearchParams({ ...entries, visit: this.visits })}`;
+    const followLink = (hash) =>
+      new Promise((done) => {
+        addEventListener("hashchange", () => done(), { once: true });
+        location.hash = hash;
+      });
+    await this.page.evaluate(followLink, hash);
     await this.settle();
   }
 
+  /** Waits until the page has been drawn. */
   settle() {
     return this.page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
   }
@@ -36,7 +49,7 @@ class Viewer {
     return this.page.locator(selector).allTextContents();
   }
 
-  /** The cells of what the selector finds, by their columns. The tips are under `tips`. */
+  /** Returns the cells of each row that the selector finds, by their columns. The cells' tooltips are under `tips`. */
   cells(selector) {
     return this.page.$$eval(selector, (rows) =>
       rows.map((row) => {
@@ -51,7 +64,7 @@ class Viewer {
     return this.cells(".rows .row");
   }
 
-  /** Those that are wide enough for a name. */
+  /** Returns the flame graph's boxes that are wide enough for a name. */
   frames() {
     return this.page.$$eval(".frame", (frames) =>
       frames.map((frame) => {
@@ -82,9 +95,10 @@ class Viewer {
     assert.ok((await this.text("#source .chosen")).includes(text), `${await this.text("#source .chosen")} lacks ${text}`);
   }
 
-  /** Across the timeline, between two fractions of its width. */
+  /** Drags across the timeline, between two fractions of its width. */
   async drag(from, to) {
-    const [{ x, y, width }, { mouse }] = [await this.page.locator("#plot").boundingBox(), this.page];
+    const { x, y, width } = await this.page.locator("#plot").boundingBox();
+    const { mouse } = this.page;
     await mouse.move(x + from * width, y + 4);
     await mouse.down();
     await mouse.move(x + to * width, y + 4, { steps: 2 });
@@ -95,7 +109,8 @@ class Viewer {
   async flags() {
     const [from, to] = await Promise.all(["#from", "#to"].map((id) => this.page.inputValue(id)));
     const threads = (await this.texts("#names [aria-pressed=true]")).map((name) => `--thread=${name.split(" ").at(-1)}`);
-    return (await this.page.isVisible("#timeline")) ? [...(from ? [`--from=${from}`, `--to=${to}`] : []), ...threads] : [];
+    if (!(await this.page.isVisible("#timeline"))) return [];
+    return from ? [`--from=${from}`, `--to=${to}`, ...threads] : threads;
   }
 }
 
@@ -108,28 +123,33 @@ export async function withPage(file, use, options = {}) {
     page.setDefaultTimeout(60000);
     page.on("console", (message) => faults.push(message.text()));
     page.on("pageerror", (error) => faults.push(error.stack));
-    page.on("request", (request) => request.url().startsWith(url) || faults.push(`request for ${request.url()}`));
-    page.on("dialog", (dialog) => faults.push(`dialog: ${dialog.message()}`) && dialog.dismiss());
+    page.on("request", (request) => {
+      if (!request.url().startsWith(url)) faults.push(`request for ${request.url()}`);
+    });
+    page.on("dialog", (dialog) => {
+      faults.push(`dialog: ${dialog.message()}`);
+      return dialog.dismiss();
+    });
     await use(new Viewer(page, url), page).finally(() => assert.deepEqual(faults, []));
   } finally {
     await browser.close();
   }
 }
 
-/** What a command of lineheat prints as JSON. */
+/** Runs a command of lineheat, and returns its JSON. */
 export function ask(...words) {
   return JSON.parse(execFileSync("lineheat", [...words, "--format=json"], { stdio: ["ignore", "pipe", "pipe"], maxBuffer: 1 << 28 }));
 }
 
 const UNITS = { ns: 1, µs: 1e3, ms: 1e6, s: 1e9, KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, k: 1e3, M: 1e6, G: 1e9 };
 
-/** The first figure in a text, in its base unit. */
+/** Returns the first figure in a text, in its base unit. */
 export function figure(text) {
   const [, sign, digits = "0", unit] = /(−?)(\d[\d,.]*) ?(\S*)/.exec(text) ?? [];
   return (sign ? -1 : 1) * Number(digits.replaceAll(",", "")) * (UNITS[unit] ?? 1);
 }
 
-/** Whether it reads as that share, in percent. */
+/** Whether a text shows a share, which is in percent. */
 export const isShare = (text, share) => (text.startsWith("<") ? share < 0.05 : Math.abs(figure(text) - share) < 0.0501);
-/** Whether it reads as that amount, to its three digits. */
+/** Whether a text shows an amount, to three digits. */
 export const isAmount = (text, amount) => (text.startsWith("<") ? amount <= 1.005 * figure(text) : Math.abs(figure(text) - amount) <= 0.005 * Math.abs(amount));

@@ -1,8 +1,9 @@
-// The whole view lives in the address. Controls change that, and the page follows it.
+// The state of the page, which is kept in the address after its `#`. A control only changes the address, and the page
+// is then drawn from the address. So a link, a reload and Back all restore the view.
 
 import { element } from "./dom.js";
 
-/** Browsers refuse a page that writes its history much more often. */
+/** A gesture writes the history at most this often, since browsers refuse a page that writes it much more often. */
 const PAUSE_MILLISECONDS = 100;
 
 /** An empty value removes its key. @typedef {Record<string, string>} Entries */
@@ -14,20 +15,22 @@ function spell(entries) {
 
 class Address {
   entries = new URLSearchParams(location.hash.slice(1));
+  /** The gesture that made the last change, if any did. */
   gesture = "";
-  /** The timer of a write that is due. */
-  due = 0;
-  follow = () => {};
+  /** The timer of a write of the history that is still to be made, or 0. */
+  pendingWrite = 0;
+  redraw = () => {};
 
-  /** @param {() => void} follow */
-  start(follow) {
-    this.follow = follow;
+  /** @param {() => void} redraw draws the page, now and after each change */
+  start(redraw) {
+    this.redraw = redraw;
     addEventListener("popstate", () => {
-      clearTimeout(this.due);
-      [this.entries, this.gesture, this.due] = [new URLSearchParams(location.hash.slice(1)), "", 0];
-      follow();
+      this.cancelPendingWrite();
+      this.entries = new URLSearchParams(location.hash.slice(1));
+      this.gesture = "";
+      redraw();
     });
-    follow();
+    redraw();
   }
 
   /** @param {string} key */
@@ -36,11 +39,12 @@ class Address {
   }
 
   /**
-   * `undefined` if the key is missing, or holds anything else.
+   * Returns `undefined` if the key is missing or is not a finite number.
    * @param {string} key
    */
   number(key) {
-    return [parseFloat(this.get(key))].find(Number.isFinite);
+    const number = parseFloat(this.get(key));
+    return Number.isFinite(number) ? number : undefined;
   }
 
   /** @param {string} key */
@@ -49,16 +53,21 @@ class Address {
   }
 
   /**
-   * The key's list with `item` added, or else taken out.
+   * Returns the key's list without `item` if it has the item, and else with it.
    * @param {string} key
    * @param {string} item
    */
   toggled(key, item) {
     const items = new Set(this.list(key));
-    return [...(items.delete(item) ? items : items.add(item))].join();
+    if (items.has(item)) items.delete(item);
+    else items.add(item);
+    return [...items].join();
   }
 
-  /** @param {Entries} change */
+  /**
+   * Returns the entries as they would be after a change.
+   * @param {Entries} change
+   */
   changed(change) {
     const all = Object.entries({ ...Object.fromEntries(this.entries), ...change });
     return new URLSearchParams(all.filter(([, value]) => value));
@@ -66,28 +75,34 @@ class Address {
 
   /**
    * @param {Entries} change
-   * @param {string} gesture such as typing: its changes in a row are one step for Back
+   * @param {string} gesture names an action such as typing, whose changes in a row are one step for Back
    */
   change(change, gesture = "") {
     const entries = this.changed(change);
     if (spell(entries) === spell(this.entries)) return;
     if (gesture && gesture === this.gesture) {
-      this.due ||= setTimeout(() => this.flush(), PAUSE_MILLISECONDS);
+      this.pendingWrite ||= setTimeout(() => this.flush(), PAUSE_MILLISECONDS);
     } else {
       this.flush();
       history.pushState(null, "", spell(entries));
     }
-    [this.entries, this.gesture] = [entries, gesture];
-    this.follow();
+    this.entries = entries;
+    this.gesture = gesture;
+    this.redraw();
   }
 
   flush() {
-    if (this.due) history.replaceState(null, "", spell(this.entries));
-    clearTimeout(this.due);
-    this.due = 0;
+    if (this.pendingWrite) history.replaceState(null, "", spell(this.entries));
+    this.cancelPendingWrite();
+  }
+
+  cancelPendingWrite() {
+    clearTimeout(this.pendingWrite);
+    this.pendingWrite = 0;
   }
 
   /**
+   * Returns a link that makes a change. With a modifier key, the browser opens it as it would any link.
    * @param {Entries} change
    * @param {(Node | string)[]} children
    */

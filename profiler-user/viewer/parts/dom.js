@@ -1,4 +1,4 @@
-// Making elements. Strings only ever become text nodes.
+// Helpers for making and updating elements. A string only ever becomes a text node, so a profile's text stays text.
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -14,7 +14,7 @@ export function element(tag, className = "", ...children) {
 }
 
 /**
- * @param {string} tag of SVG
+ * @param {string} tag the name of an SVG element
  * @param {Record<string, string | number>} attributes
  * @param {(Node | string)[]} children
  */
@@ -30,22 +30,33 @@ export function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
 }
 
-/** @param {string} id of an input or a menu */
+/** @param {string} id the id of an input or a menu */
 export function field(id) {
   return /** @type {HTMLInputElement} */ (byId(id));
 }
 
 /**
- * An element with nothing to say is hidden.
+ * Sets an element's text, and hides the element if the text is empty.
  * @param {string} id
  * @param {string} text
  */
 export function say(id, text) {
-  Object.assign(byId(id), { textContent: text, hidden: !text });
+  byId(id).textContent = text;
+  byId(id).hidden = !text;
 }
 
 /**
- * The focus stays with the control that takes the place of the one that had it.
+ * Sets an element's text, and repeats it in a tooltip in case the element is too narrow.
+ * @param {string} id
+ * @param {string} text
+ */
+export function setTextAndTip(id, text) {
+  byId(id).textContent = text;
+  byId(id).title = text;
+}
+
+/**
+ * Replaces an element's children. If one of its controls had the focus, the control in the same position gets it.
  * @param {Element} host
  * @param {Node[]} children
  */
@@ -57,7 +68,7 @@ export function refill(host, children) {
 }
 
 /**
- * Does what `actions` has for a key that was pressed alone.
+ * Runs the action for a key, unless the key was pressed with Ctrl, Meta or Alt.
  * @param {KeyboardEvent} event
  * @param {Record<string, () => unknown>} actions
  */
@@ -69,35 +80,39 @@ export function dispatch(event, actions) {
 }
 
 /**
- * Fills `host` with buttons that are one stop for Tab. The arrow keys move among them.
+ * Fills `host` with buttons that have a roving tabindex: together they are one stop for Tab.
+ * The arrow keys move among them.
  * @param {HTMLElement} host
  * @param {HTMLElement[]} buttons
- * @param {number} stop the index of the one that Tab reaches
+ * @param {number} stop the index of the button that Tab reaches, or -1 for the first
  */
 export function rove(host, buttons, stop) {
-  buttons.forEach((button, index) => {
-    const [back, forth] = [() => buttons[index - 1]?.focus(), () => buttons[index + 1]?.focus()];
+  for (const [index, button] of buttons.entries()) {
+    const previous = () => buttons[index - 1]?.focus();
+    const next = () => buttons[index + 1]?.focus();
     button.tabIndex = index === Math.max(stop, 0) ? 0 : -1;
-    button.onkeydown = (event) => dispatch(event, { ArrowLeft: back, ArrowUp: back, ArrowRight: forth, ArrowDown: forth });
-  });
+    button.onkeydown = (event) => dispatch(event, { ArrowLeft: previous, ArrowUp: previous, ArrowRight: next, ArrowDown: next });
+  }
   refill(host, buttons);
 }
 
 /**
  * Scrolls no further than it takes to show a row with one more on each side.
  * @param {HTMLElement} scroller
- * @param {number} top of the row, under any sticky heading
- * @param {number} height of a row, and of that heading
+ * @param {number} top the top of the row, counted from under any sticky heading
+ * @param {number} height the height of a row, and of that heading
  */
 export function reveal(scroller, top, height) {
-  scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, top + 3 * height - scroller.clientHeight), top - height);
+  const minScroll = top + 3 * height - scroller.clientHeight;
+  const maxScroll = top - height;
+  scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, minScroll), maxScroll);
 }
 
 /**
  * @param {number} value
- * @param {number} least
- * @param {number} most
+ * @param {number} minimum
+ * @param {number} maximum
  */
-export function clamp(value, least, most) {
-  return Math.max(least, Math.min(value, most));
+export function clamp(value, minimum, maximum) {
+  return Math.max(minimum, Math.min(value, maximum));
 }

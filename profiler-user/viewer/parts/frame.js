@@ -1,22 +1,23 @@
-// What both kinds of page have around their panes: the switch, the search box, the theme, tabs, splitters and keys.
+// The controls that both kinds of page have around their panes: the scope's switch, the search box, the theme, tabs,
+// splitters and keys.
 
 import { address } from "./address.js";
-import { byId, clamp, dispatch, element, field, rove } from "./dom.js";
+import { byId, clamp, dispatch, element, field, rove, setTextAndTip } from "./dom.js";
 import { sentence } from "./words.js";
 
 const THEME_KEY = "lineheat-theme";
-const SMALLEST_PANE = 60;
+const MIN_PANE_PIXELS = 60;
 const NUDGE_PIXELS = 24;
 
 /**
  * @typedef {object} Page
  * @property {string} title
  * @property {() => void} draw
- * @property {(by: number, gesture?: string) => void} step moves through the ranked lines; by 0, to the first
+ * @property {(distance: number, gesture?: string) => void} step moves through the ranked lines; 0 goes to the first
  */
 
 /** @param {(storage: Storage) => string | null | void} use */
-function stored(use) {
+function withStorage(use) {
   try {
     return use(localStorage);
   } catch {
@@ -27,94 +28,137 @@ function stored(use) {
 
 function switchTheme() {
   const shown = document.documentElement.dataset.theme;
-  const theme = (shown ? shown === "dark" : matchMedia("(prefers-color-scheme: dark)").matches) ? "light" : "dark";
-  stored((storage) => storage.setItem(THEME_KEY, theme));
+  const isDark = shown ? shown === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const theme = isDark ? "light" : "dark";
+  withStorage((storage) => storage.setItem(THEME_KEY, theme));
   address.change({ theme });
 }
 
-/** @param {HTMLElement} splitter */
+/** @param {HTMLElement} splitter its `data-of` is the id of the pane that it resizes */
 function wireSplitter(splitter) {
-  const [name, isUpright] = [splitter.dataset.of ?? "", splitter.getAttribute("aria-orientation") === "vertical"];
-  const size = () => (isUpright ? byId(name).offsetWidth : byId(name).offsetHeight);
+  const pane = splitter.dataset.of ?? "";
+  const isVertical = splitter.getAttribute("aria-orientation") === "vertical";
+  const size = () => (isVertical ? byId(pane).offsetWidth : byId(pane).offsetHeight);
   const resize = (/** @type {number} */ pixels) => {
-    const most = (isUpright ? innerWidth : innerHeight) - 3 * SMALLEST_PANE;
-    address.change({ [`${name}-size`]: String(Math.round(clamp(pixels, SMALLEST_PANE, most))) }, "resize");
+    const maximum = (isVertical ? innerWidth : innerHeight) - 3 * MIN_PANE_PIXELS;
+    address.change({ [`${pane}-size`]: String(Math.round(clamp(pixels, MIN_PANE_PIXELS, maximum))) }, "resize");
   };
-  const [grow, shrink] = [NUDGE_PIXELS, -NUDGE_PIXELS].map((by) => () => resize(size() + by));
+  const grow = () => resize(size() + NUDGE_PIXELS);
+  const shrink = () => resize(size() - NUDGE_PIXELS);
+  const announceSize = () => splitter.setAttribute("aria-valuenow", String(size()));
   splitter.onkeydown = (event) => dispatch(event, { ArrowDown: grow, ArrowLeft: grow, ArrowUp: shrink, ArrowRight: shrink });
-  splitter.onfocus = splitter.onkeyup = () => splitter.setAttribute("aria-valuenow", String(size()));
+  splitter.onfocus = announceSize;
+  splitter.onkeyup = announceSize;
   splitter.onpointerdown = (down) => {
-    const start = size();
+    const startSize = size();
     splitter.setPointerCapture(down.pointerId);
-    splitter.onpointermove = (move) => resize(start + (isUpright ? down.x - move.x : move.y - down.y));
+    splitter.onpointermove = (move) => resize(startSize + (isVertical ? down.x - move.x : move.y - down.y));
   };
-  splitter.onlostpointercapture = () => (splitter.onpointermove = null);
+  splitter.onlostpointercapture = () => {
+    splitter.onpointermove = null;
+  };
 }
 
-/** Undoes one thing at a time. */
-function escape() {
-  const keys = [["search"], ["zoom"], ["from", "to"], ["window"], ["thread", "process"]];
-  const set = keys.find((group) => group.some((key) => address.get(key))) ?? [];
-  address.change(Object.fromEntries(set.map((key) => [key, ""])));
+/** Each press of Esc clears the first of these groups of keys that the address has. */
+const ESCAPE_ORDER = [["search"], ["zoom"], ["from", "to"], ["window"], ["thread", "process"]];
+
+function clearOneChoice() {
+  const keys = ESCAPE_ORDER.find((group) => group.some((key) => address.get(key))) ?? [];
+  address.change(Object.fromEntries(keys.map((key) => [key, ""])));
+}
+
+/** @param {Page} page */
+function wireSearchBox({ step }) {
+  const search = field("search");
+  const focusPane = () => byId(byId("table").hidden ? "flame" : "table").focus();
+  search.oninput = () => address.change({ search: search.value }, "search");
+  search.onkeydown = (event) =>
+    dispatch(event, {
+      ArrowDown: focusPane,
+      Enter() {
+        step(0);
+        focusPane();
+      },
+      Escape() {
+        address.change({ search: "" });
+        focusPane();
+      },
+    });
 }
 
 /** @param {Page} page */
 function wireKeys({ step }) {
-  const search = field("search");
-  const toView = () => byId(byId("table").hidden ? "flame" : "table").focus();
-  search.oninput = () => address.change({ search: search.value }, "search");
-  search.onkeydown = (event) =>
-    dispatch(event, { Enter: () => (step(0), toView()), ArrowDown: toView, Escape: () => (address.change({ search: "" }), toView()) });
+  const startSearch = () => {
+    field("search").focus();
+    field("search").select();
+  };
   addEventListener("keydown", (event) => {
-    if (event.target instanceof Element && event.target.matches("input:not([type=checkbox])")) return;
-    dispatch(event, { n: () => step(1, "step"), p: () => step(-1, "step"), "/": () => (search.focus(), search.select()), Escape: escape });
+    const isTyping = event.target instanceof Element && event.target.matches("input:not([type=checkbox])");
+    if (!isTyping) dispatch(event, { n: () => step(1, "step"), p: () => step(-1, "step"), "/": startSearch, Escape: clearOneChoice });
   });
   byId("next").onclick = () => step(1);
   byId("previous").onclick = () => step(-1);
 }
 
-/** @param {Page} page */
+/**
+ * Gives the theme, the panes' sizes and the search box the values that the address has.
+ * @param {HTMLElement[]} splitters
+ */
+function drawControls(splitters) {
+  const { dataset, style } = document.documentElement;
+  const theme = address.get("theme") || withStorage((storage) => storage.getItem(THEME_KEY));
+  dataset.theme = theme === "light" || theme === "dark" ? theme : "";
+  for (const splitter of splitters) {
+    const key = `${splitter.dataset.of}-size`;
+    const pixels = address.number(key);
+    style.setProperty(`--${key}`, pixels ? `${pixels}px` : "");
+  }
+  // Setting the same text again would move the caret.
+  if (field("search").value !== address.get("search")) field("search").value = address.get("search");
+}
+
+/**
+ * Wires the controls, and draws the page now and after each change of the address.
+ * @param {Page} page
+ */
 export function start(page) {
   const splitters = /** @type {HTMLElement[]} */ ([...document.querySelectorAll(".splitter")]);
-  const { dataset, style } = document.documentElement;
   document.title = `${page.title} · lineheat`;
-  byId("title").textContent = byId("title").title = page.title;
+  setTextAndTip("title", page.title);
   byId("theme").onclick = switchTheme;
   byId("reset").onclick = () => address.change({ zoom: "" });
-  splitters.forEach(wireSplitter);
+  for (const splitter of splitters) wireSplitter(splitter);
+  wireSearchBox(page);
   wireKeys(page);
   address.start(() => {
-    const theme = address.get("theme") || stored((storage) => storage.getItem(THEME_KEY));
-    dataset.theme = theme === "light" || theme === "dark" ? theme : "";
-    for (const key of splitters.map((splitter) => `${splitter.dataset.of}-size`)) {
-      style.setProperty(`--${key}`, address.number(key) ? `${address.number(key)}px` : "");
-    }
-    if (field("search").value !== address.get("search")) field("search").value = address.get("search");
+    drawControls(splitters);
     page.draw();
     for (const splitter of splitters) splitter.hidden = byId(splitter.dataset.of ?? "").hidden;
   });
 }
 
 /**
- * Draws the switch, and returns whether it is on the user's code.
+ * Draws the switch between the scopes, and returns whether it is on the user's code.
  * @param {boolean} hasOwn
  * @param {boolean} opensOnEverything
  */
 export function drawScope(hasOwn, opensOnEverything) {
-  const isOwn = hasOwn && (address.get("code") || (opensOnEverything ? "all" : "own")) === "own";
+  const scope = address.get("code") || (opensOnEverything ? "all" : "own");
+  const isOwn = hasOwn && scope === "own";
   byId("scope").hidden = !hasOwn;
   for (const button of byId("scope").querySelectorAll("button")) {
-    button.setAttribute("aria-pressed", String((button.value === "own") === isOwn));
-    // The other ranking opens on its own first line.
+    button.setAttribute("aria-pressed", String(button.value === (isOwn ? "own" : "all")));
+    // The other scope's ranking opens on its own first line.
     button.onclick = () => address.change({ ...NO_LINE, code: button.value, toggled: "" });
   }
   return isOwn;
 }
 
+/** The change of the address that chooses no line. */
 export const NO_LINE = { file: "", copy: "", line: "", was: "", cost: "", row: "" };
 
 /**
- * Two modules can each have a file of one name, which `copy` tells apart.
+ * Returns the entries of the address that name a file. `copy` tells apart the files that have one short name.
  * @param {{ short: string }[]} files
  * @param {number} index
  */
@@ -124,19 +168,20 @@ export function fileEntries(files, index) {
 }
 
 /**
- * Its index, or -1.
+ * Returns the index of the file that the address names, or -1.
  * @param {{ short: string }[]} files
  */
 export function fileInAddress(files) {
-  return [...files.keys()].filter((index) => files[index].short === address.get("file"))[address.number("copy") ?? 0] ?? -1;
+  const copies = [...files.keys()].filter((index) => files[index].short === address.get("file"));
+  return copies[address.number("copy") ?? 0] ?? -1;
 }
 
 /**
- * Returns the name of the chosen tab.
+ * Draws a row of tabs, and returns the name of the chosen one, such as `flame-graph`.
  * @param {string} id
- * @param {string} key in the address
+ * @param {string} key the key of the address that holds the chosen tab's name
  * @param {string[]} titles
- * @param {import("./address.js").Entries} dropped what means something else in another tab
+ * @param {import("./address.js").Entries} dropped clears the entries that mean something else in another tab
  */
 export function drawTabs(id, key, titles, dropped = {}) {
   const names = titles.map((title) => title.toLowerCase().replaceAll(" ", "-"));
@@ -145,7 +190,8 @@ export function drawTabs(id, key, titles, dropped = {}) {
     const tab = element("button", "", title);
     tab.setAttribute("role", "tab");
     tab.setAttribute("aria-selected", String(index === chosen));
-    tab.onclick = () => index === chosen || address.change({ ...dropped, [key]: index ? names[index] : "" });
+    // The first tab is the default, so the address does not name it.
+    if (index !== chosen) tab.onclick = () => address.change({ ...dropped, [key]: index ? names[index] : "" });
     return tab;
   });
   rove(byId(id), tabs, chosen);
@@ -158,9 +204,10 @@ export function drawTabs(id, key, titles, dropped = {}) {
  * @param {string} note
  */
 export function showView(isFlame, note) {
-  [byId("table").hidden, byId("flame").hidden] = [isFlame, !isFlame];
+  byId("table").hidden = isFlame;
+  byId("flame").hidden = !isFlame;
   byId("reset").hidden = !isFlame || !address.get("zoom");
-  byId("note").textContent = byId("note").title = note;
+  setTextAndTip("note", note);
 }
 
 /** @param {{ warnings: string[], notes: string[] }} remarks */

@@ -1,7 +1,7 @@
-// Adding things up, and not doing it twice.
+// Sums, counting sorts, and caches for their results.
 
 /**
- * Keeps the result for each list of arguments, which must differ as text.
+ * Caches a function's result for each list of arguments. The arguments are told apart by their text.
  * @template {unknown[]} Arguments
  * @template Result
  * @param {(...values: Arguments) => Result} compute
@@ -17,22 +17,25 @@ export function memo(compute) {
 }
 
 /**
- * Keeps only the last result, for as long as the arguments stay the same.
+ * Caches only a function's last result, for as long as its arguments stay identical.
  * @template {unknown[]} Arguments
  * @template Result
  * @param {(...values: Arguments) => Result} compute
  * @returns {(...values: Arguments) => Result}
  */
 export function latest(compute) {
-  /** @type {[Arguments, Result] | undefined} */
+  /** @type {{ values: Arguments, result: Result } | undefined} */
   let last;
   return (...values) => {
-    if (!last || last[0].some((value, index) => value !== values[index])) last = [values, compute(...values)];
-    return last[1];
+    if (!last || last.values.some((value, index) => value !== values[index])) {
+      last = { values, result: compute(...values) };
+    }
+    return last.result;
   };
 }
 
 /**
+ * Values summed by key. A key that only ever gets 0 is left out.
  * @template Key
  * @extends {Map<Key, number>}
  */
@@ -45,7 +48,7 @@ export class Tally extends Map {
     if (value) this.set(key, (this.get(key) ?? 0) + value);
   }
 
-  /** The greatest first. */
+  /** Returns the keys with their sums, greatest first. */
   ranked() {
     return [...this].sort(([, one], [, other]) => other - one);
   }
@@ -53,48 +56,54 @@ export class Tally extends Map {
 
 /** @param {ArrayLike<number>} values */
 export function sum(values) {
-  let all = 0;
-  for (let index = 0; index < values.length; index++) all += values[index];
-  return all;
+  let total = 0;
+  for (let index = 0; index < values.length; index++) total += values[index];
+  return total;
 }
 
 /**
- * It is at least 0.
+ * Returns the maximum of the values, or 0 if none is positive.
  * @param {ArrayLike<number>} values
  */
 export function greatest(values) {
-  let most = 0;
-  for (let index = 0; index < values.length; index++) most = Math.max(most, values[index]);
-  return most;
+  let maximum = 0;
+  for (let index = 0; index < values.length; index++) maximum = Math.max(maximum, values[index]);
+  return maximum;
 }
 
 /**
- * Sorts indices by their keys, and leaves out those with a negative one. A key's are from its start to the next key's.
+ * Sorts the indices of `keys` by their keys with a counting sort, and leaves out those whose key is negative. The
+ * indices with key `k` are in `indices` from `starts[k]` up to `starts[k + 1]`.
  * @param {Int32Array} keys
- * @param {number} count of different keys
+ * @param {number} count the number of different keys
  */
 export function sortByKey(keys, count) {
   const starts = new Int32Array(count + 1);
-  for (let index = 0; index < keys.length; index++) if (keys[index] >= 0) starts[keys[index]]++;
+  for (let index = 0; index < keys.length; index++) {
+    if (keys[index] >= 0) starts[keys[index]]++;
+  }
+  // Each entry now becomes the end of its key's indices. Filling them in from the back moves it to their start.
   for (let key = 0; key < count; key++) starts[key + 1] += starts[key];
   const indices = new Int32Array(starts[count]);
-  for (let index = keys.length - 1; index >= 0; index--) if (keys[index] >= 0) indices[--starts[keys[index]]] = index;
+  for (let index = keys.length - 1; index >= 0; index--) {
+    if (keys[index] >= 0) indices[--starts[keys[index]]] = index;
+  }
   return { starts, indices };
 }
 
 /**
- * Returns what gives the indices that have a key, in order.
+ * Returns a function that gives the indices at which `keys` has some key, in order.
  * @param {Int32Array} keys
- * @param {number} count of different keys
+ * @param {number} count the number of different keys
  */
 export function invert(keys, count) {
   const { starts, indices } = sortByKey(keys, count);
   return (/** @type {number} */ key) => (key < 0 ? new Int32Array() : indices.subarray(starts[key], starts[key + 1]));
 }
 
-/** A tally for keys below a limit. It is far quicker to add to, and is made to be used again. */
+/** A tally for whole keys below a limit. Adding to it is far quicker than to a `Tally`, and its memory is reused. */
 export class DenseTally {
-  /** @type {number[]} */
+  /** The keys whose sums are not 0. @type {number[]} */
   keys = [];
 
   /** @param {number} limit */
@@ -103,7 +112,7 @@ export class DenseTally {
   }
 
   /**
-   * @param {number} key which does not count if it is negative
+   * @param {number} key a negative key is ignored
    * @param {number} value
    */
   add(key, value) {
@@ -113,7 +122,7 @@ export class DenseTally {
   }
 
   /**
-   * Leaves it empty.
+   * Returns the sums, and starts again from none.
    * @returns {Tally<number>}
    */
   take() {

@@ -25,28 +25,37 @@ const TOKEN = new RegExp(
 /** @typedef {[text: string, kind: string][]} Tokens */
 
 /**
- * Splits each line into pieces that add up to it.
+ * Splits a text into lines, and each line into pieces that together make up its whole text.
  * @param {string} text
  * @returns {Tokens[]}
  */
 export function tokenize(text) {
   /** @type {Tokens[]} */
   const lines = [[]];
-  const add = (/** @type {string} */ piece, /** @type {string} */ kind) =>
-    piece.split("\n").forEach((part, index) => {
+  const add = (/** @type {string} */ piece, /** @type {string} */ kind) => {
+    for (const [index, part] of piece.split("\n").entries()) {
       if (index > 0) lines.push([]);
       if (part) lines[lines.length - 1].push([part, kind]);
-    });
-  let done = 0;
+    }
+  };
+  let position = 0;
   for (const match of text.matchAll(TOKEN)) {
-    const groups = match.groups ?? {};
-    const kind = KEYWORDS.has(groups.word) ? "keyword" : ["comment", "string", "literal", "keyword", "call"].find((name) => groups[name]);
+    const kind = kindOf(match.groups ?? {});
     if (kind) {
-      add(text.slice(done, match.index), "");
+      add(text.slice(position, match.index), "");
       add(match[0], kind);
-      done = match.index + match[0].length;
+      position = match.index + match[0].length;
     }
   }
-  add(text.slice(done), "");
+  add(text.slice(position), "");
   return lines;
+}
+
+/**
+ * Returns the class of a token, or `undefined` for a word that gets no colour.
+ * @param {Record<string, string>} groups the groups of `TOKEN` that matched
+ */
+function kindOf(groups) {
+  if (KEYWORDS.has(groups.word)) return "keyword";
+  return ["comment", "string", "literal", "keyword", "call"].find((name) => groups[name]);
 }

@@ -4,22 +4,23 @@ import { address } from "./address.js";
 import { byId, clamp, dispatch, element, refill, reveal } from "./dom.js";
 
 const ROW_PIXELS = 22;
+/** This many rows are drawn beyond each end of those in sight. */
 const SPARE_ROWS = 4;
 const INDENT_PIXELS = 12;
 const COLLATOR = new Intl.Collator("en", { numeric: true });
 
 /**
- * A column with a width holds figures. The others share what is left.
+ * A column with a width holds figures. The other columns share the remaining width.
  * @template Row
  * @typedef {object} Column
  * @property {string} key
  * @property {string} title
  * @property {(row: Row) => string} text
- * @property {string} [hint] what the title means
+ * @property {string} [hint] explains the title
  * @property {number} [width] in pixels
- * @property {string} [look] classes: a narrow table drops what is `spare`, and a narrow margin what is `aside`
- * @property {(row: Row) => number} [value] to sort by, in place of the text
- * @property {boolean} [rises] whether its values start with the least, as names do
+ * @property {string} [look] CSS classes; a narrow table drops a `spare` column, and a narrow margin drops an `aside` one
+ * @property {(row: Row) => number} [value] sorts the rows in place of the text
+ * @property {boolean} [rises] whether the column sorts its smallest value first, as a column of names does
  * @property {(row: Row) => number} [heat] from 0 to 1, or below 0 for a gain
  * @property {(row: Row) => string} [tip]
  */
@@ -28,7 +29,7 @@ const COLLATOR = new Intl.Collator("en", { numeric: true });
  * @template Row
  * @typedef {object} Nesting
  * @property {(row: Row) => number} depth
- * @property {(row: Row) => boolean | undefined} isOpen `undefined` if it has nothing to open
+ * @property {(row: Row) => boolean | undefined} isOpen gives `undefined` for a row without children
  * @property {(row: Row) => void} toggle
  */
 
@@ -38,15 +39,16 @@ const COLLATOR = new Intl.Collator("en", { numeric: true });
  * @property {string} label
  * @property {Column<Row>[]} columns
  * @property {Row[]} rows
- * @property {string} empty what stands there without rows
- * @property {number} [chosen] an index
+ * @property {string} empty the message for a table without rows
+ * @property {number} [chosen] the index of the highlighted row
  * @property {(row: Row, gesture?: string) => void} [choose]
  * @property {(row: Row) => string} [look]
- * @property {Nesting<Row>} [nesting] of the first column that holds no figures
+ * @property {Nesting<Row>} [nesting] makes a tree of the first column that holds no figures
  */
 
 /**
- * The column that the address sorts by, or else the first. Figures fall and names rise, unless a `-` comes first.
+ * Returns the column that the address sorts by, or else the first. Figures fall and names rise, unless the address has
+ * a `-` before the column's key.
  * @template Row
  * @param {Column<Row>[]} columns
  */
@@ -54,25 +56,34 @@ function sorting(columns) {
   const wanted = address.get("sort");
   const column = columns.find(({ key }) => wanted === key || wanted === `-${key}`) ?? columns[0];
   const isReversed = wanted === `-${column.key}`;
-  return { column, isReversed, isRising: (column.rises ?? !column.value) !== isReversed };
+  const risesByDefault = column.rises ?? !column.value;
+  return { column, isReversed, isRising: risesByDefault !== isReversed };
 }
 
 /**
- * Equal rows keep their order.
+ * Returns the rows in the order that the address asks for. Equal rows keep their order.
  * @template Row
  * @param {Row[]} rows
  * @param {Column<Row>[]} columns
  */
 export function sorted(rows, columns) {
   const { column, isRising } = sorting(columns);
-  const [values, texts] = column.value ? [rows.map(column.value), []] : [[], rows.map(column.text)];
+  // Each row's key is worked out once, and not in every comparison.
   /** @type {(one: number, other: number) => number} */
-  const compare = column.value ? (one, other) => values[one] - values[other] : (one, other) => COLLATOR.compare(texts[one], texts[other]);
-  return [...rows.keys()].sort(isRising ? compare : (one, other) => compare(other, one)).map((index) => rows[index]);
+  let compare;
+  if (column.value) {
+    const values = rows.map(column.value);
+    compare = (one, other) => values[one] - values[other];
+  } else {
+    const texts = rows.map(column.text);
+    compare = (one, other) => COLLATOR.compare(texts[one], texts[other]);
+  }
+  const order = [...rows.keys()].sort(isRising ? compare : (one, other) => compare(other, one));
+  return order.map((index) => rows[index]);
 }
 
 /**
- * A cell of a table, or of the margin of a source.
+ * Makes a cell of a table, or of the margin of a source.
  * @template Row
  * @param {Column<Row>} column
  * @param {Node | string} content
@@ -90,6 +101,7 @@ export class Table {
   body = element("div", "rows");
   /** @type {Content<any>} */
   content = { label: "", columns: [], rows: [], empty: "" };
+  /** The sorting and the search that the rows were last shown with. */
   order = "";
 
   constructor() {
@@ -107,16 +119,20 @@ export class Table {
   show(content) {
     const order = `${address.get("sort")} ${address.get("search")}`;
     const isReordered = content.label === this.content.label && order !== this.order;
-    [this.content, this.order] = [content, order];
+    this.content = content;
+    this.order = order;
     this.host.setAttribute("role", content.nesting ? "treegrid" : "grid");
     this.host.setAttribute("aria-label", content.label);
     this.host.setAttribute("aria-rowcount", String(content.rows.length + 1));
     this.body.style.height = content.rows.length ? `${content.rows.length * ROW_PIXELS}px` : "";
     this.drawHeadings();
-    // Who sorts or searches wants to see what now comes first.
-    if (isReordered) this.host.scrollTop = 0;
-    if (isReordered) this.drawRows();
-    else this.drawChosen();
+    if (isReordered) {
+      // After sorting or searching, the user wants to see the rows that now come first.
+      this.host.scrollTop = 0;
+      this.drawRows();
+    } else {
+      this.drawChosen();
+    }
   }
 
   drawChosen() {
@@ -153,7 +169,7 @@ export class Table {
   /**
    * @param {unknown} row
    * @param {number} index
-   * @param {number} outermost the depth that is not indented
+   * @param {number} outermost the depth that gets no indentation
    */
   row(row, index, outermost) {
     const { columns, chosen, choose, look, nesting } = this.content;
@@ -162,24 +178,33 @@ export class Table {
       made.setAttribute("role", "gridcell");
       made.title = column.tip?.(row) ?? (column.width ? "" : column.text(row));
       const heat = column.heat?.(row);
-      if (heat) made.style.setProperty("--fill", `${100 * Math.abs(heat)}%`);
-      if (heat) made.classList.add(heat > 0 ? "cost" : "gain");
+      if (heat) {
+        made.style.setProperty("--fill", `${100 * Math.abs(heat)}%`);
+        made.classList.add(heat > 0 ? "cost" : "gain");
+      }
       return made;
     });
     const made = element("div", `row ${look?.(row) ?? ""}`, ...cells);
-    Object.assign(made, { id: `row-${index}`, onclick: () => choose?.(row) }).style.top = `${index * ROW_PIXELS}px`;
+    made.id = `row-${index}`;
+    made.onclick = () => choose?.(row);
+    made.style.top = `${index * ROW_PIXELS}px`;
     made.setAttribute("role", "row");
     made.setAttribute("aria-rowindex", String(index + 2));
     made.setAttribute("aria-selected", String(index === chosen));
     if (nesting) {
-      const [isOpen, depth] = [nesting.isOpen(row), nesting.depth(row)];
-      const twisty = element("span", "twisty");
-      twisty.style.marginLeft = `${(depth - outermost) * INDENT_PIXELS}px`;
-      cells[columns.findIndex((column) => !column.width)].prepend(twisty);
+      const isOpen = nesting.isOpen(row);
+      const depth = nesting.depth(row);
+      const expander = element("span", "twisty");
+      expander.style.marginLeft = `${(depth - outermost) * INDENT_PIXELS}px`;
+      cells[columns.findIndex((column) => !column.width)].prepend(expander);
       made.setAttribute("aria-level", String(depth + 1));
-      if (isOpen === undefined) return made;
-      made.setAttribute("aria-expanded", String(isOpen));
-      twisty.onclick = (event) => (event.stopPropagation(), nesting.toggle(row));
+      if (isOpen !== undefined) {
+        made.setAttribute("aria-expanded", String(isOpen));
+        expander.onclick = (event) => {
+          event.stopPropagation();
+          nesting.toggle(row);
+        };
+      }
     }
     return made;
   }
@@ -188,15 +213,30 @@ export class Table {
   onKey(event) {
     const { rows, chosen = -1, choose, nesting } = this.content;
     if (event.target !== this.host || !choose || !rows.length) return;
-    const go = (/** @type {number} */ index) => () => choose(rows[clamp(index, 0, rows.length - 1)], "step");
-    const page = Math.floor(this.host.clientHeight / ROW_PIXELS) - 2;
-    const moves = { ArrowUp: go(chosen - 1), ArrowDown: go(chosen + 1), PageUp: go(chosen - page), PageDown: go(chosen + page) };
-    const keys = { ...moves, Home: go(0), End: go(rows.length), Enter: go(chosen) };
-    if (!nesting || chosen < 0) return dispatch(event, keys);
-    const [row, toggle] = [rows[chosen], () => nesting.toggle(rows[chosen])];
-    const parent = rows.findLastIndex((other, index) => index < chosen && nesting.depth(other) < nesting.depth(row));
-    const isOpen = nesting.isOpen(row);
-    const [ArrowRight, ArrowLeft] = [isOpen === false ? toggle : go(chosen + 1), isOpen ? toggle : go(parent < 0 ? chosen : parent)];
-    dispatch(event, { ...keys, ArrowRight, ArrowLeft, Enter: isOpen === undefined ? go(chosen) : toggle });
+    const goTo = (/** @type {number} */ index) => choose(rows[clamp(index, 0, rows.length - 1)], "step");
+    const pageRows = Math.floor(this.host.clientHeight / ROW_PIXELS) - 2;
+    /** @type {Record<string, () => void>} */
+    const actions = {
+      ArrowUp: () => goTo(chosen - 1),
+      ArrowDown: () => goTo(chosen + 1),
+      PageUp: () => goTo(chosen - pageRows),
+      PageDown: () => goTo(chosen + pageRows),
+      Home: () => goTo(0),
+      End: () => goTo(rows.length - 1),
+      Enter: () => goTo(chosen),
+    };
+    if (nesting && chosen >= 0) {
+      const row = rows[chosen];
+      const isOpen = nesting.isOpen(row);
+      const toggle = () => nesting.toggle(row);
+      const goToParent = () => {
+        const parent = rows.findLastIndex((other, index) => index < chosen && nesting.depth(other) < nesting.depth(row));
+        goTo(parent < 0 ? chosen : parent);
+      };
+      actions.ArrowRight = isOpen === false ? toggle : actions.ArrowDown;
+      actions.ArrowLeft = isOpen ? toggle : goToParent;
+      if (isOpen !== undefined) actions.Enter = toggle;
+    }
+    dispatch(event, actions);
   }
 }

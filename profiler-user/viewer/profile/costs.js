@@ -1,101 +1,126 @@
-// Values of samples, summed over the call tree.
+// Self costs and inclusive costs: the values of samples, summed over the call tree.
+//
+// With the samples sorted by their nodes in preorder, the samples of any subtree lie side by side. So one running sum
+// gives the cost of every subtree, which keeps a drag on the timeline quick.
 
 import { memo, sortByKey } from "../parts/sums.js";
-import { NODES, payers } from "./code.js";
+import { NODES, attributedNodes } from "./code.js";
 import { SAMPLES, scratch } from "./samples.js";
 
 /** @typedef {import("./code.js").Grouping} Grouping */
 
-/** The samples in the order of the nodes that pay for them, or without a scope, of those where they arose. */
-const inOrder = memo((/** @type {boolean | undefined} */ isOwn) => {
-  const payer = isOwn === undefined ? undefined : payers(isOwn);
-  return sortByKey(payer ? SAMPLES.node.map((node) => (node < 0 ? -1 : payer[node])) : SAMPLES.node, NODES.count);
+/** A span is three numbers in a row: a group, the position of its first sample, and the position after its last. */
+const SPAN_LENGTH = 3;
+
+/** Sorts the samples by the nodes that they are attributed to in a scope, or without a scope by their own nodes. */
+const sortedSamples = memo((/** @type {boolean | undefined} */ isOwn) => {
+  if (isOwn === undefined) return sortByKey(SAMPLES.node, NODES.count);
+  const attributed = attributedNodes(isOwn);
+  const nodes = SAMPLES.node.map((node) => (node < 0 ? -1 : attributed[node]));
+  return sortByKey(nodes, NODES.count);
 });
 
-/** For each node that is under no other of its group: the group, and where the samples of its subtree start and end. */
-const spansOf = memo((/** @type {boolean | undefined} */ isOwn, /** @type {Grouping} */ { of, count }) => {
-  const [{ end, frame }, { starts }] = [NODES, inOrder(isOwn)];
-  const [spans, lastSpan] = [new Int32Array(3 * NODES.count), new Int32Array(count).fill(-1)];
+/** Returns the spans of sorted samples that lie under each group. No two spans of a group overlap, so recursion counts once. */
+const spansOf = memo((/** @type {boolean | undefined} */ isOwn, /** @type {Grouping} */ grouping) => {
+  const { end, frame } = NODES;
+  const { starts } = sortedSamples(isOwn);
+  const spans = new Int32Array(SPAN_LENGTH * NODES.count);
+  const lastSpanOfGroup = new Int32Array(grouping.count).fill(-1);
   let length = 0;
   for (let node = 0; node < end.length; node++) {
-    const group = of[frame[node]];
-    const until = lastSpan[group] < 0 ? -1 : spans[lastSpan[group] + 2];
-    if (starts[end[node]] <= Math.max(until, starts[node])) continue;
-    // One that starts where the group's last one ends only makes that longer.
-    if (starts[node] > until) {
-      lastSpan[group] = length;
+    const group = grouping.of[frame[node]];
+    const first = starts[node];
+    const last = starts[end[node]];
+    const coveredUntil = lastSpanOfGroup[group] < 0 ? -1 : spans[lastSpanOfGroup[group] + 2];
+    if (last === first || last <= coveredUntil) continue;
+    // A subtree that starts where the group's last span ends only makes that span longer.
+    if (first > coveredUntil) {
+      lastSpanOfGroup[group] = length;
       spans[length] = group;
-      spans[length + 1] = starts[node];
-      length += 3;
+      spans[length + 1] = first;
+      length += SPAN_LENGTH;
     }
-    spans[lastSpan[group] + 2] = starts[end[node]];
+    spans[lastSpanOfGroup[group] + 2] = last;
   }
   return spans.subarray(0, length);
 });
 
-/** A subtree's samples lie together, so one running sum gives the cost of any. */
+/** The cost of each node and of each subtree. */
 export class Costs {
   /**
-   * @param {string} use it ends the life of the last one for this use and scope
-   * @param {Float64Array} values by sample
-   * @param {boolean} [isOwn] the scope whose payers take the cost, if it is not to stay where it arose
+   * @param {string} purpose the last `Costs` with this purpose and scope gives up its memory, and must not be used again
+   * @param {Float64Array} values the value of each sample
+   * @param {boolean} [isOwn] the scope that attributes the costs; without one, each stays on its sample's node
    */
-  constructor(use, values, isOwn) {
-    const { starts, indices } = inOrder(isOwn);
+  constructor(purpose, values, isOwn) {
+    const { starts, indices } = sortedSamples(isOwn);
     this.isOwn = isOwn;
     this.starts = starts;
-    this.before = runningSum(scratch(`${use} ${isOwn}`), values, indices);
+    /** For each position among the sorted samples, the sum of the values before it. */
+    this.before = scratch(`${purpose} ${isOwn}`);
+    fillRunningSum(this.before, values, indices);
     this.all = this.before[indices.length];
   }
 
-  /** @param {number} node */
+  /**
+   * Returns a node's self cost.
+   * @param {number} node
+   */
   at(node) {
     return this.before[this.starts[node + 1]] - this.before[this.starts[node]];
   }
 
-  /** @param {number} node */
+  /**
+   * Returns a node's inclusive cost.
+   * @param {number} node
+   */
   under(node) {
     return this.before[this.starts[NODES.end[node]]] - this.before[this.starts[node]];
   }
 
-  /** Each group's cost with all that it calls. A recursion counts once. */
-  totals = memo((/** @type {Grouping} */ grouping) => sumSpans(this.before, spansOf(this.isOwn, grouping), grouping.count));
+  /** Returns each group's inclusive cost. */
+  inclusive = memo((/** @type {Grouping} */ grouping) => sumSpans(this.before, spansOf(this.isOwn, grouping), grouping.count));
 }
 
 /**
- * @param {Float64Array} before which starts with 0
+ * @param {Float64Array} before its first number must be 0
  * @param {Float64Array} values
- * @param {Int32Array} indices
+ * @param {Int32Array} order the indices of the values, in the order in which they are summed
  */
-function runningSum(before, values, indices) {
-  for (let index = 0; index < indices.length; index++) before[index + 1] = before[index] + values[indices[index]];
-  return before;
+function fillRunningSum(before, values, order) {
+  for (let index = 0; index < order.length; index++) before[index + 1] = before[index] + values[order[index]];
 }
 
 /**
  * @param {Float64Array} before
  * @param {Int32Array} spans
- * @param {number} count of groups
+ * @param {number} groupCount
  */
-function sumSpans(before, spans, count) {
-  const totals = new Float64Array(count);
-  for (let span = 0; span < spans.length; span += 3) totals[spans[span]] += before[spans[span + 2]] - before[spans[span + 1]];
-  return totals;
-}
-
-/**
- * What each group pays itself.
- * @param {Float64Array} values by sample
- * @param {boolean} isOwn
- * @param {Grouping} grouping
- */
-export function selfCosts(values, isOwn, { of, count }) {
-  const [sums, frames] = [new Float64Array(count), payingFrames(isOwn)];
-  for (let sample = 0; sample < values.length; sample++) if (values[sample] && frames[sample] >= 0) sums[of[frames[sample]]] += values[sample];
+function sumSpans(before, spans, groupCount) {
+  const sums = new Float64Array(groupCount);
+  for (let span = 0; span < spans.length; span += SPAN_LENGTH) {
+    sums[spans[span]] += before[spans[span + 2]] - before[spans[span + 1]];
+  }
   return sums;
 }
 
-const payingFrames = memo((/** @type {boolean} */ isOwn) => {
-  const payer = payers(isOwn);
-  return SAMPLES.node.map((node) => (node < 0 ? -1 : NODES.frame[payer[node]]));
+/** Returns, for each sample, the frame that it is attributed to in a scope, or -1. */
+const attributedFrames = memo((/** @type {boolean} */ isOwn) => {
+  const attributed = attributedNodes(isOwn);
+  return SAMPLES.node.map((node) => (node < 0 ? -1 : NODES.frame[attributed[node]]));
 });
+
+/**
+ * Returns each group's self cost.
+ * @param {Float64Array} values the value of each sample
+ * @param {boolean} isOwn
+ * @param {Grouping} grouping
+ */
+export function sumSelfCosts(values, isOwn, { of, count }) {
+  const sums = new Float64Array(count);
+  const frames = attributedFrames(isOwn);
+  for (let sample = 0; sample < values.length; sample++) {
+    if (values[sample] && frames[sample] >= 0) sums[of[frames[sample]]] += values[sample];
+  }
+  return sums;
+}

@@ -1,4 +1,4 @@
-// Beside the source: where the chosen line's cost came from and went to, and its instructions.
+// The pane beside the source: the chosen line's thread states, wakers, callers, callees and instructions.
 
 import { address } from "../parts/address.js";
 import { byId, element, refill } from "../parts/dom.js";
@@ -6,77 +6,119 @@ import { drawTabs } from "../parts/frame.js";
 import { DenseTally, Tally, greatest, latest, memo } from "../parts/sums.js";
 import { amount, percent } from "../parts/words.js";
 import { lineEntries, linkTo } from "./choice.js";
-import { FRAMES, FUNCTIONS, LINES, NODES, briefName, codeAt, fullName, hasLine, isKernel, isOwnFrame, isStandIn, lineName, lineOfNode, payers, placeName } from "./code.js";
-import { data, metricNamed, unpackIndices } from "./data.js";
+import { FRAMES, FUNCTIONS, LINES, NODES, attributedNodes, briefName, codeAt, fullName, groupOfLine, hasLine, isOwnFrame, isStandIn, lineName, lineOfNode, passesCostToCaller, placeName } from "./code.js";
+import { data, metricWithRole, unpackIndices } from "./data.js";
 import { DURATIONS, TIMINGS, duration } from "./figures.js";
-import { SAMPLES, paidBy, payingLines } from "./samples.js";
-import { doings } from "./spending.js";
+import { SAMPLES, attributedLines, samplesOfLine } from "./samples.js";
+import { statesOfLine } from "./spending.js";
 
-const MOST_ENTRIES = 50;
+const MAX_FACTS = 50;
+/** A thread state is listed from this fraction of its line on. */
+const MIN_STATE_FRACTION = 0.01;
 
 /** @typedef {import("./view.js").View} View */
-/** A figure, and what it is of. @typedef {[figure: string, subject: Node | string]} Fact */
+/** One entry of a list: a figure, and the thing that it is of. @typedef {{ figure: string, subject: Node | string }} Fact */
 
 /**
+ * Returns a heading and a list, or nothing if there are no facts.
  * @param {string} title
  * @param {Fact[]} facts
- * @param {number} count of them before any was left out
+ * @param {number} count the number of facts before any was left out
  */
 function section(title, facts, count = facts.length) {
   if (!facts.length) return [];
-  const rows = facts.map(([figure, subject]) => element("li", "", element("span", "figure", figure), subject));
-  if (count > facts.length) rows.push(element("li", "quiet", `and ${amount(count - facts.length)} more`));
-  return [element("h3", "", title), Object.assign(element("ul", "", ...rows), { ariaLabel: title })];
+  const list = element("ul", "", ...facts.map(({ figure, subject }) => element("li", "", element("span", "figure", figure), subject)));
+  if (count > facts.length) list.append(element("li", "quiet", `and ${amount(count - facts.length)} more`));
+  list.ariaLabel = title;
+  return [element("h3", "", title), list];
 }
 
 /**
- * A function with its place, unless its name already says that.
+ * Returns a function's name, and then its place unless the name already has it.
  * @param {number} frame
  */
-function named(frame) {
-  return [`${briefName(frame)} `, element("span", "quiet", briefName(frame).includes(placeName(frame)) ? "" : placeName(frame))];
+function functionLabel(frame) {
+  const name = briefName(frame);
+  const place = name.includes(placeName(frame)) ? "" : placeName(frame);
+  return [`${name} `, element("span", "quiet", place)];
 }
 
 /**
+ * Returns a section of links to lines.
  * @param {View} view
  * @param {string} title
- * @param {Tally<number>} lines
- * @param {(value: number) => string} figure
+ * @param {Tally<number>} lines groups among `LINES`, with their values
+ * @param {(value: number) => string} spell
  */
-function lineSection(view, title, lines, figure) {
-  const facts = lines.ranked().slice(0, MOST_ENTRIES).map(([line, value]) => {
+function lineSection(view, title, lines, spell) {
+  const facts = [];
+  for (const [line, value] of lines.ranked().slice(0, MAX_FACTS)) {
     const frame = LINES.first[line];
     const name = briefName(view.hottestFrame(LINES, line));
-    const label = hasLine(frame) ? [`${placeName(frame)} `, element("span", "quiet", name)] : named(frame);
-    const link = Object.assign(linkTo(view, line, ...label), { title: codeAt(frame) });
-    return /** @type {Fact} */ ([figure(value), isStandIn(frame) ? name : link]);
-  });
+    const label = hasLine(frame) ? [`${placeName(frame)} `, element("span", "quiet", name)] : functionLabel(frame);
+    const link = linkTo(view, line, ...label);
+    link.title = codeAt(frame);
+    facts.push({ figure: spell(value), subject: isStandIn(frame) ? name : link });
+  }
   return section(title, facts, lines.size);
 }
 
-/** The nodes of a line that are under no other of them, and their children. */
+/** Returns the nodes of a line that are not under another node of that line, and the children of those nodes. */
 const nodesAround = latest((/** @type {number} */ line) => {
-  const [{ end, frame, count }, { of }] = [NODES, LINES];
-  const [outermost, children] = [/** @type {number[]} */ ([]), /** @type {number[]} */ ([])];
-  for (let node = 0; node < count; node++) {
-    if (of[frame[node]] !== line) continue;
+  const { end, count } = NODES;
+  const outermost = [];
+  const children = [];
+  let node = 0;
+  while (node < count) {
+    if (lineOfNode(node) !== line) {
+      node++;
+      continue;
+    }
     outermost.push(node);
     for (let child = node + 1; child < end[node]; child = end[child]) children.push(child);
-    node = end[node] - 1;
+    node = end[node];
   }
   return { outermost, children };
 });
 
-const byFrame = new DenseTally(FRAMES.line.length);
+const nodeCostsByKey = new DenseTally(FRAMES.line.length);
 
 /**
+ * Sums the inclusive costs of some nodes by a key.
  * @param {number[]} nodes
  * @param {import("./costs.js").Costs} costs
- * @param {(node: number) => number} key a frame or a group
+ * @param {(node: number) => number} keyOf gives a frame or a group, or -1 to leave the node out
  */
-function tallyNodes(nodes, costs, key) {
-  for (let index = 0; index < nodes.length; index++) byFrame.add(key(nodes[index]), costs.under(nodes[index]));
-  return byFrame.take();
+function tallyNodes(nodes, costs, keyOf) {
+  for (let index = 0; index < nodes.length; index++) nodeCostsByKey.add(keyOf(nodes[index]), costs.under(nodes[index]));
+  return nodeCostsByKey.take();
+}
+
+/**
+ * Returns a section of called functions, each with a link to its costliest line.
+ * @param {View} view
+ * @param {string} title
+ * @param {Tally<number>} frames the called frames, with their values
+ */
+function calleeSection(view, title, frames) {
+  /** @type {Tally<number>} */
+  const functions = new Tally();
+  /** @type {Map<number, number>} */
+  const costliestFrame = new Map();
+  for (const [frame, value] of frames.ranked()) {
+    const group = FUNCTIONS.of[frame];
+    functions.add(group, value);
+    if (!costliestFrame.has(group)) costliestFrame.set(group, frame);
+  }
+  const facts = [];
+  for (const [group, value] of functions.ranked().slice(0, MAX_FACTS)) {
+    const frame = costliestFrame.get(group) ?? 0;
+    const label = functionLabel(frame);
+    const subject = passesCostToCaller(frame) ? element("span", "", ...label) : linkTo(view, LINES.of[frame], ...label);
+    subject.title = fullName(frame);
+    facts.push({ figure: view.share(value), subject });
+  }
+  return section(title, facts, functions.size);
 }
 
 /**
@@ -84,53 +126,54 @@ function tallyNodes(nodes, costs, key) {
  * @param {number} line
  */
 function callSections(view, line) {
-  // A library's line has what is left to it after the user's lines have paid.
-  const isLeft = view.isOwn && !isOwnFrame(LINES.first[line]);
-  const [costs, payer] = [isLeft ? view.charges() : view.selection.costs(view.metric), payers(view.isOwn)];
-  const [{ outermost, children }, functions] = [nodesAround(line), /** @type {Tally<number>} */ (new Tally())];
-  const callers = tallyNodes(outermost, costs, (node) => (NODES.parent[node] < 0 ? -1 : lineOfNode(payer[NODES.parent[node]])));
-  const called = tallyNodes(children, costs, (node) => NODES.frame[node]);
-  /** @type {Map<number, number>} */
-  const hottest = new Map();
-  for (const [frame, value] of called.ranked().reverse()) {
-    functions.add(FUNCTIONS.of[frame], value);
-    hottest.set(FUNCTIONS.of[frame], frame);
-  }
-  const calls = functions.ranked().slice(0, MOST_ENTRIES).map(([group, value]) => {
-    const frame = hottest.get(group) ?? 0;
-    const subject = isKernel(frame) ? element("span", "", ...named(frame)) : linkTo(view, LINES.of[frame], ...named(frame));
-    return /** @type {Fact} */ ([view.share(value), Object.assign(subject, { title: fullName(frame) })]);
-  });
-  const [from, to] = view.facts.has_callers ? ["Called from", "Calls"] : ["Inlined into", "Inlined here"];
-  return [...section(to, calls, functions.size), ...lineSection(view, from, callers, (value) => view.share(value))];
+  // In the scope of the user's code, a library's line has only the cost that no line of the user's takes.
+  const isLibraryLine = view.isOwn && !isOwnFrame(LINES.first[line]);
+  const costs = isLibraryLine ? view.attributedCosts() : view.selection.costs(view.metric);
+  const attributed = attributedNodes(view.isOwn);
+  const { outermost, children } = nodesAround(line);
+  const callers = tallyNodes(outermost, costs, (node) => (NODES.parent[node] < 0 ? -1 : lineOfNode(attributed[NODES.parent[node]])));
+  const callees = tallyNodes(children, costs, (node) => NODES.frame[node]);
+  const { has_callers } = view.facts;
+  return [
+    ...calleeSection(view, has_callers ? "Calls" : "Inlined here", callees),
+    ...lineSection(view, has_callers ? "Called from" : "Inlined into", callers, (value) => view.share(value)),
+  ];
 }
 
 /**
  * @param {View} view
  * @param {number} line
  */
-function spentSection(view, line) {
-  const all = doings(view, line, "doing");
-  const telling = all.filter(([, value]) => value >= view.selves(LINES)[line] / 100);
-  return section("Spent", telling.map(([doing, value]) => [view.share(value), doing]), all.length);
+function stateSection(view, line) {
+  const states = statesOfLine(view, line);
+  const minimum = MIN_STATE_FRACTION * view.selfCosts(LINES)[line];
+  const facts = states.filter(([, value]) => value >= minimum).map(([words, value]) => ({ figure: view.share(value), subject: words }));
+  return section("Spent", facts, states.length);
 }
 
-const wokenSamples = memo(() => [...SAMPLES.node.keys()].filter((sample) => (data.activities[SAMPLES.activity[sample]]?.waker ?? -1) >= 0));
+const wakerOf = (/** @type {number} */ sample) => data.states[SAMPLES.state[sample]]?.waker ?? -1;
+const wokenSamples = memo(() => [...SAMPLES.node.keys()].filter((sample) => wakerOf(sample) >= 0));
 
 /**
- * The critical path leaves a wait for its waker, so these go by the time that was blocked.
+ * The critical path leaves a wait for its waker, so these sections go by the blocked time whatever the ranked metric.
  * @param {View} view
  * @param {number} line
  */
 function wakeSections(view, line) {
-  const metric = metricNamed("blocked_ns");
+  const metric = metricWithRole("blocked time");
   if (metric < 0 || !view.facts.is_wall_time) return [];
-  const [values, payer, paying] = [view.selection.values(metric), payers(view.isOwn), payingLines(view.isOwn)];
-  const [wakers, woken] = [0, 1].map(() => /** @type {Tally<number>} */ (new Tally()));
+  const values = view.selection.values(metric);
+  const attributed = attributedNodes(view.isOwn);
+  const lineOfSample = attributedLines(view.isOwn);
+  /** @type {Tally<number>} */
+  const wakers = new Tally();
+  /** @type {Tally<number>} */
+  const woken = new Tally();
   for (const sample of wokenSamples()) {
-    const waker = lineOfNode(payer[data.activities[SAMPLES.activity[sample]].waker ?? 0]);
-    if (paying[sample] === line) wakers.add(waker, values[sample]);
-    if (waker === line && paying[sample] >= 0) woken.add(paying[sample], values[sample]);
+    const wakingLine = lineOfNode(attributed[wakerOf(sample)]);
+    const waitingLine = lineOfSample[sample];
+    if (waitingLine === line) wakers.add(wakingLine, values[sample]);
+    if (wakingLine === line && waitingLine >= 0) woken.add(waitingLine, values[sample]);
   }
   const time = (/** @type {number} */ value) => view.amount(value, metric);
   return [...lineSection(view, "Its waits were ended by", wakers, time), ...lineSection(view, "It ended the waits of", woken, time)];
@@ -139,37 +182,72 @@ function wakeSections(view, line) {
 /** @param {Timing | undefined} timing */
 function timingSections(timing) {
   if (!timing) return [];
-  /** @type {Fact[]} */
-  const times = DURATIONS.map(([key, , words]) => [duration(timing, key), words]);
-  if (timing.untimed) times.push([amount(timing.untimed), "runs were counted, but not timed"]);
-  const all = timing.next.reduce((sum, [, count]) => sum + count, 0);
-  const next = timing.next.toSorted((one, other) => other[1] - one[1]).map(([line, count]) => {
+  const times = DURATIONS.map(({ key, words }) => ({ figure: duration(timing, key), subject: words })).filter(({ figure }) => figure);
+  if (timing.untimed) times.push({ figure: amount(timing.untimed), subject: "runs were counted, but not timed" });
+
+  const allSteps = timing.next.reduce((sum, [, count]) => sum + count, 0);
+  const successors = [];
+  for (const [line, count] of timing.next.toSorted(([, one], [, other]) => other - one)) {
     const link = address.link(lineEntries(line), `${lineName(line)} `, element("span", "quiet", `${amount(count)} ×`));
-    return /** @type {Fact} */ ([percent(count, all), link]);
-  });
-  const pieces = timing.is_in_pieces ? [element("p", "empty", "A run of this line has several pieces. ≥ marks what is of the longest alone.")] : [];
-  return [...section("One run", times.filter(([time]) => time)), ...section("Next line", next), ...pieces];
+    successors.push({ figure: percent(count, allSteps), subject: link });
+  }
+  const sections = [...section("One run", times), ...section("Next line", successors)];
+  if (timing.is_in_pieces) sections.push(element("p", "empty", "A run of this line has several pieces. ≥ marks what is of the longest alone."));
+  return sections;
 }
 
-const instructionsOf = memo((/** @type {boolean} */ isOwn) => unpackIndices(data.samples.instructions[Number(isOwn)], 1));
+/** Returns the number of the instruction that each sample is attributed to in a scope, or -1. */
+const instructionOfSample = memo((/** @type {boolean} */ isOwn) => unpackIndices(data.samples.instructions[Number(isOwn)], 1));
+
+/**
+ * Returns the text of each of a line's instructions, by the instruction's number. Each binary's follow the last one's.
+ * @param {number} line a group among `LINES`
+ */
+function instructionsOfLine(line) {
+  /** @type {Map<number, string>} */
+  const texts = new Map();
+  let firstNumber = 0;
+  for (const entry of data.assembly) {
+    if (groupOfLine(entry.line) === line) {
+      for (const [index, text] of entry.instructions.entries()) texts.set(firstNumber + index, text);
+    }
+    firstNumber += entry.instructions.length;
+  }
+  return texts;
+}
 
 /**
  * @param {View} view
  * @param {number} line
- * @param {number} index in the page's assembly
+ * @param {Map<number, string>} instructions
  */
-function instructionList(view, line, index) {
-  const [[, , instructions], at] = [data.assembly[index], instructionsOf(view.isOwn)];
-  const first = data.assembly.slice(0, index).reduce((count, [, , earlier]) => count + earlier.length, 0);
-  const costs = instructions.map(() => 0);
-  for (const sample of paidBy(view.isOwn)(line)) if (at[sample] >= 0) costs[at[sample] - first] += view.values[sample];
-  const most = greatest(costs);
-  const rows = instructions.map((text, index) => {
-    const figure = element("span", costs[index] ? "figure cost" : "figure", costs[index] ? view.share(costs[index]) : "");
-    figure.style.setProperty("--strength", `${6 + (49 * costs[index]) / most}%`);
-    return element("li", "", figure, element("code", "", text));
-  });
-  return [Object.assign(element("ul", "instructions", ...rows), { ariaLabel: "Instructions" })];
+function instructionList(view, line, instructions) {
+  const numbers = instructionOfSample(view.isOwn);
+  /** @type {Tally<number>} */
+  const costs = new Tally();
+  for (const sample of samplesOfLine(line, view.isOwn)) {
+    if (numbers[sample] >= 0) costs.add(numbers[sample], view.values[sample]);
+  }
+  const maximum = greatest([...costs.values()]);
+  const list = element("ul", "instructions");
+  list.ariaLabel = "Instructions";
+  for (const [number, text] of instructions) {
+    const cost = costs.get(number);
+    const figure = element("span", cost ? "figure cost" : "figure", cost ? view.share(cost) : "");
+    if (cost) figure.style.setProperty("--strength", `${6 + (49 * cost) / maximum}%`);
+    list.append(element("li", "", figure, element("code", "", text)));
+  }
+  return list;
+}
+
+/**
+ * @param {View} view
+ * @param {number} line a group among `LINES`, or -1
+ */
+function sectionsOf(view, line) {
+  if (line < 0) return [];
+  if (view.facts.is_flow) return timingSections(TIMINGS.get(line));
+  return [...stateSection(view, line), ...wakeSections(view, line), ...callSections(view, line)];
 }
 
 /**
@@ -178,13 +256,16 @@ function instructionList(view, line, index) {
  */
 export function drawDetail(view, choice) {
   const line = choice?.group ?? -1;
-  const hasInstructions = line >= 0 && hasLine(LINES.first[line]) && !view.facts.is_flow;
-  const listed = hasInstructions ? data.assembly.findIndex(([file, number]) => String([file, number]) === String(choice?.line)) : -1;
+  // `times` measures a line as a whole, so its instructions have no costs.
+  const instructions = line < 0 || view.facts.is_flow ? new Map() : instructionsOfLine(line);
   byId("detail").hidden = false;
-  const tab = drawTabs("detail-tabs", "detail", listed < 0 ? ["This line"] : ["This line", "Instructions"]);
-  if (tab === "instructions") return refill(byId("facts"), instructionList(view, line, listed));
-  const sections = line < 0 ? [] : view.facts.is_flow ? timingSections(TIMINGS.get(line)) : [...spentSection(view, line), ...wakeSections(view, line), ...callSections(view, line)];
-  const hasCost = line >= 0 && view.selves(LINES)[line];
-  const lack = hasCost ? "No caller of this line is known." : `“${view.facts.heading}” has nothing on this line.`;
-  refill(byId("facts"), sections.length ? sections : [element("p", "empty", lack)]);
+  const tab = drawTabs("detail-tabs", "detail", instructions.size ? ["This line", "Instructions"] : ["This line"]);
+  if (tab === "instructions") {
+    refill(byId("facts"), [instructionList(view, line, instructions)]);
+    return;
+  }
+  const sections = sectionsOf(view, line);
+  const hasCost = line >= 0 && view.selfCosts(LINES)[line];
+  const emptyMessage = hasCost ? "No caller of this line is known." : `“${view.facts.heading}” has nothing on this line.`;
+  refill(byId("facts"), sections.length ? sections : [element("p", "empty", emptyMessage)]);
 }

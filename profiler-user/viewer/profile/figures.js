@@ -6,45 +6,53 @@ import { amount } from "../parts/words.js";
 import { LINES, groupOfLine } from "./code.js";
 import { data } from "./data.js";
 
-const [SHARE_PIXELS, AMOUNT_PIXELS, HEADING_LETTER_PIXELS] = [64, 78, 7];
-const COMPANIONS = 3;
+const SHARE_PIXELS = 64;
+const AMOUNT_PIXELS = 78;
+const HEADING_LETTER_PIXELS = 7;
+const HEADING_PADDING_PIXELS = 12;
+const MAX_HEADING_LETTERS = 18;
+/** By default, this many metrics are shown beside the ranked one. A merge of different recordings gets one more. */
+const MAX_COMPANIONS = 3;
 
 /** @typedef {import("./view.js").View} View */
-/** A row is a group. @typedef {import("../parts/table.js").Column<number>} Figure */
+/** @typedef {import("./code.js").Grouping} Grouping */
+/** A column whose rows are groups. @typedef {import("../parts/table.js").Column<number>} Figure */
 
-/** By group among `LINES`. */
+/** The measurements of `times`, by the group of their line among `LINES`. */
 export const TIMINGS = new Map(data.timings.map((timing) => [groupOfLine(timing.line), timing]));
 
-/** @type {[key: "average" | "median" | "p99" | "longest", title: string, words: string][]} */
+/** @type {{ key: "average" | "median" | "p99" | "longest", title: string, words: string }[]} */
 export const DURATIONS = [
-  ["average", "Average", "on average"],
-  ["median", "Median", "is the median"],
-  ["p99", "99th pct.", "is the 99th percentile"],
-  ["longest", "Longest", "at the longest"],
+  { key: "average", title: "Average", words: "on average" },
+  { key: "median", title: "Median", words: "is the median" },
+  { key: "p99", title: "99th pct.", words: "is the 99th percentile" },
+  { key: "longest", title: "Longest", words: "at the longest" },
 ];
 
 /**
- * A time that the probes cannot tell from none is shown as their limit.
+ * Spells a time. One that the probes cannot tell from their own cost is shown as that limit.
  * @param {number} time
- * @param {number} least
+ * @param {number} resolution
  */
-function measured(time, least) {
-  return time < least ? `<${amount(least, "nanoseconds")}` : amount(time, "nanoseconds");
+function measuredTime(time, resolution) {
+  return time < resolution ? `<${amount(resolution, "nanoseconds")}` : amount(time, "nanoseconds");
 }
 
 /**
+ * Spells one statistic of a line's runs. The text is empty if the line was not timed.
  * @param {Timing | undefined} timing
- * @param {typeof DURATIONS[number][0]} key
+ * @param {typeof DURATIONS[number]["key"]} key
  */
 export function duration(timing, key) {
-  const time = timing?.[key] ?? null;
-  if (!timing || time === null || !timing.average && !timing.resolution) return "";
-  if (!timing.is_in_pieces || key === "average") return measured(time, timing.resolution);
-  return `≥${amount(time, "nanoseconds")}`;
+  if (!timing || (!timing.average && !timing.resolution)) return "";
+  const time = timing[key];
+  if (time === null) return "";
+  const isLowerBound = timing.is_in_pieces && key !== "average";
+  return isLowerBound ? `≥${amount(time, "nanoseconds")}` : measuredTime(time, timing.resolution);
 }
 
 /**
- * The metrics that could stand beside the ranked one.
+ * Returns the metrics that could be shown beside the ranked one.
  * @param {View} view
  */
 export function possibleCompanions(view) {
@@ -52,65 +60,103 @@ export function possibleCompanions(view) {
 }
 
 /**
- * Unless the address names them, each kind of recording gives its most telling ones in turn.
+ * Returns the metrics that are shown beside the ranked one.
  * @param {View} view
  */
 export function companions(view) {
-  const [possible, named] = [possibleCompanions(view), address.list("columns")];
+  const possible = possibleCompanions(view);
+  const named = address.list("columns");
   if (named.length) return possible.filter((metric) => named.includes(data.metrics[metric].name));
+
   const precedence = (/** @type {number} */ metric) => data.metrics[metric].precedence ?? Infinity;
-  const telling = possible.filter((metric) => precedence(metric) < Infinity).sort((one, other) => precedence(one) - precedence(other));
-  const turn = (/** @type {number} */ metric) =>
-    telling.filter((other) => data.metrics[other].family === data.metrics[metric].family).indexOf(metric);
+  const candidates = possible.filter((metric) => precedence(metric) < Infinity);
+  candidates.sort((one, other) => precedence(one) - precedence(other));
+  // Each kind of recording gets its first metric shown before any gets its second.
+  const rankInFamily = (/** @type {number} */ metric) =>
+    candidates.filter((other) => data.metrics[other].family === data.metrics[metric].family).indexOf(metric);
   const isMerged = data.metrics.some(({ family }) => family !== view.facts.family);
+  const maxCount = isMerged ? MAX_COMPANIONS + 1 : MAX_COMPANIONS;
   /** @type {number[]} */
   const shown = [];
-  for (const metric of telling.toSorted((one, other) => turn(one) - turn(other))) {
-    if (shown.length < COMPANIONS + Number(isMerged) && view.selection.whole(metric)) shown.push(metric);
+  for (const metric of candidates.toSorted((one, other) => rankInFamily(one) - rankInFamily(other))) {
+    if (shown.length < maxCount && view.selection.whole(metric)) shown.push(metric);
   }
-  return telling.filter((metric) => shown.includes(metric));
+  return candidates.filter((metric) => shown.includes(metric));
 }
 
 /**
- * Those that hold a line whose count is in doubt.
- * @param {import("./code.js").Grouping} grouping
+ * Returns the groups that hold a line whose count is in doubt.
+ * @param {Grouping} grouping
  */
 function doubtfulGroups(grouping) {
-  return [...TIMINGS].filter(([, timing]) => timing.is_doubtful).map(([line]) => grouping.of[LINES.first[line]]);
+  const groups = new Set();
+  for (const [line, timing] of TIMINGS) {
+    if (timing.is_doubtful) groups.add(grouping.of[LINES.first[line]]);
+  }
+  return groups;
 }
 
 /** @param {string} title */
-const widthFor = (title) => Math.max(AMOUNT_PIXELS, HEADING_LETTER_PIXELS * Math.min(title.length, 18) + 12);
+function widthFor(title) {
+  const letters = Math.min(title.length, MAX_HEADING_LETTERS);
+  return Math.max(AMOUNT_PIXELS, HEADING_LETTER_PIXELS * letters + HEADING_PADDING_PIXELS);
+}
 
 /**
+ * Returns the column of the self costs in one metric.
  * @param {View} view
- * @param {import("./code.js").Grouping} grouping
+ * @param {Grouping} grouping
  * @param {number} metric
  * @returns {Figure}
  */
 function amountColumn(view, grouping, metric) {
-  const [{ name, heading, phrase, unit, is_flow }, selves] = [data.metrics[metric], view.selves(grouping, metric)];
-  const [most, hasBounds] = [greatest(selves), is_flow && unit === "nanoseconds" && grouping === LINES];
-  const doubtful = new Set(is_flow && unit !== "nanoseconds" ? doubtfulGroups(grouping) : []);
-  const spell = (/** @type {number} */ group, isBrief = false) => `${doubtful.has(group) ? "~" : ""}${view.amount(selves[group], metric, isBrief)}`;
+  const { name, role, heading, phrase } = data.metrics[metric];
+  const selfCosts = view.selfCosts(grouping, metric);
+  const maximum = greatest(selfCosts);
+  const hasResolution = role === "line time" && grouping === LINES;
+  const doubtful = role === "line count" ? doubtfulGroups(grouping) : new Set();
+  const spell = (/** @type {number} */ group, isCramped = false) => (doubtful.has(group) ? "~" : "") + view.amount(selfCosts[group], metric, isCramped);
   return {
     key: name,
     title: heading,
     hint: `${name}: ${phrase}`,
     width: widthFor(heading),
-    value: (group) => selves[group],
+    value: (group) => selfCosts[group],
     text(group) {
-      const timing = hasBounds ? TIMINGS.get(group) : undefined;
-      return timing?.bound ? measured(selves[group], timing.bound) : selves[group] ? spell(group, true) : "";
+      const bound = hasResolution && TIMINGS.get(group)?.bound;
+      if (bound) return measuredTime(selfCosts[group], bound);
+      return selfCosts[group] ? spell(group, true) : "";
     },
     tip: (group) => `${spell(group)} ${phrase}`,
-    heat: metric === view.metric ? undefined : (group) => selves[group] / most || 0,
+    // The ranked metric has its heat in the column of shares.
+    heat: metric === view.metric ? undefined : (group) => selfCosts[group] / maximum || 0,
   };
 }
 
-/** @returns {Figure[]} */
+/**
+ * Returns a column that shows costs as shares.
+ * @param {View} view
+ * @param {Float64Array} costs the cost of each group
+ * @param {{ key: string, title: string, hint: string, width: number, hasHeat: boolean }} facts
+ * @returns {Figure}
+ */
+function shareColumn(view, costs, { hasHeat, ...facts }) {
+  const maximum = hasHeat ? greatest(costs) : 0;
+  return {
+    ...facts,
+    value: (group) => costs[group],
+    text: (group) => (costs[group] ? view.share(costs[group]) : ""),
+    tip: (group) => view.amount(costs[group]),
+    heat: hasHeat ? (group) => costs[group] / maximum || 0 : undefined,
+  };
+}
+
+/**
+ * Returns the columns of a timed line's statistics. The longest run is shown only beside the source.
+ * @returns {Figure[]}
+ */
 function durationColumns() {
-  return DURATIONS.slice(0, -1).map(([key, title]) => ({
+  return DURATIONS.filter(({ key }) => key !== "longest").map(({ key, title }) => ({
     key,
     title,
     hint: "Of the time that one run of the line takes",
@@ -123,32 +169,29 @@ function durationColumns() {
 
 /**
  * @param {View} view
- * @param {import("./code.js").Grouping} grouping
+ * @param {Grouping} grouping
  * @returns {Figure[]}
  */
 export function figureColumns(view, grouping) {
-  const [{ is_flow, has_callers }, selves] = [view.facts, view.selves(grouping)];
-  /** @type {(key: string, title: string, hint: string, values: Float64Array) => Figure} */
-  const shareColumn = (key, title, hint, values) => ({
-    key,
-    title,
-    hint,
-    width: key === "share" ? SHARE_PIXELS : widthFor(title),
-    value: (group) => values[group],
-    text: (group) => (values[group] ? view.share(values[group]) : ""),
-    tip: (group) => view.amount(values[group]),
-  });
-  const share = shareColumn("share", "Share", view.isOwn ? "With the library code that it calls" : "Without what it calls", selves);
-  const others = companions(view).map((metric, index) => ({ ...amountColumn(view, grouping, metric), look: index > 1 ? "aside spare" : "" }));
-  const columns = [share, amountColumn(view, grouping, view.metric)];
+  const { is_flow, has_callers } = view.facts;
+  const otherMetrics = companions(view);
+  // The heat is in the column of shares that ranks the rows.
+  const isByInclusive = !is_flow && address.get("sort").endsWith("total");
+  const selfHint = view.isOwn ? "The self cost, with the library code that it calls" : "The self cost, without what it calls";
+  const columns = [
+    shareColumn(view, view.selfCosts(grouping), { key: "share", title: "Share", hint: selfHint, width: SHARE_PIXELS, hasHeat: !isByInclusive }),
+    amountColumn(view, grouping, view.metric),
+  ];
   if (!is_flow) {
-    const [title, hint] = has_callers ? ["With callees", "With all that it calls"] : ["With inlined", "With the code that was inlined here"];
-    columns.push(shareColumn("total", title, hint, view.charges().totals(grouping)));
+    const title = has_callers ? "Inclusive" : "With inlined";
+    const hint = has_callers ? "The self cost, and the cost of all that it calls" : "With the code that was inlined here";
+    const inclusive = shareColumn(view, view.inclusiveCosts(grouping), { key: "total", title, hint, width: widthFor(title), hasHeat: isByInclusive });
+    if (otherMetrics.length > 1 && !isByInclusive) inclusive.look = "aside";
+    columns.push(inclusive);
   }
-  // The heat goes with the ranking.
-  const [ranking, values] = address.get("sort").endsWith("total") && !is_flow ? [columns[2], view.charges().totals(grouping)] : [share, selves];
-  const most = greatest(values);
-  ranking.heat = (group) => values[group] / most || 0;
-  if (others.length > 1 && ranking === share && !is_flow) columns[2].look = "aside";
-  return [...columns, ...others, ...(is_flow && grouping === LINES ? durationColumns() : [])];
+  for (const [index, metric] of otherMetrics.entries()) {
+    columns.push({ ...amountColumn(view, grouping, metric), look: index > 1 ? "aside spare" : "" });
+  }
+  if (is_flow && grouping === LINES) columns.push(...durationColumns());
+  return columns;
 }

@@ -1,4 +1,4 @@
-// The summary of what is selected, and the menus that select.
+// The page's header: the totals of the selection, and the menus for the metric, the columns and the threads.
 
 import { address } from "../parts/address.js";
 import { byId, element, field, refill, say } from "../parts/dom.js";
@@ -7,86 +7,162 @@ import { Tally, latest, sum } from "../parts/sums.js";
 import { amount, percent } from "../parts/words.js";
 import { data } from "./data.js";
 import { companions, possibleCompanions } from "./figures.js";
-import { REASONS, SAMPLES, STATES, TRACKS, byTrack, trackName } from "./samples.js";
+import { SAMPLES, THREAD_STATES, TRACKS, UNPLACED, byTrack, trackName } from "./samples.js";
 import { timeOfStep } from "./view.js";
 
-const MOST_IN_MENU = 500;
+const MAX_MENU_ENTRIES = 500;
+/** The summary names a thread state from this fraction of the time on. */
+const MIN_SUMMARY_STATE_FRACTION = 0.005;
+/** Less time without a stack than this fraction would be rounded to 0.0%. */
+const MIN_UNPLACED_FRACTION = 0.0005;
 
 /** @typedef {import("./view.js").View} View */
 
-/** @param {View} view */
-function splitByState(view) {
-  const [byActivity, { values }] = [new Float64Array(data.activities.length + 1), view];
-  for (let sample = 0; sample < values.length; sample++) byActivity[SAMPLES.activity[sample] + 1] += values[sample];
-  const states = /** @type {Tally<number>} */ (new Tally());
-  data.activities.forEach(({ state }, activity) => states.add(state, byActivity[activity + 1]));
-  return states.ranked().filter(([, value]) => value >= view.whole / 200).map(([state, value]) => `${view.share(value)} ${STATES[state]}`);
+/**
+ * Returns a text such as `62.0% in user code, 38.0% in the kernel`.
+ * @param {View} view
+ */
+function divisionByThreadState(view) {
+  const { values } = view;
+  // The first sum takes the samples that have no state.
+  const sums = new Float64Array(data.states.length + 1);
+  for (let sample = 0; sample < values.length; sample++) sums[SAMPLES.state[sample] + 1] += values[sample];
+  /** @type {Tally<number>} */
+  const threadStates = new Tally();
+  for (const [index, { thread_state }] of data.states.entries()) threadStates.add(thread_state, sums[index + 1]);
+  const named = threadStates.ranked().filter(([, value]) => value >= MIN_SUMMARY_STATE_FRACTION * view.whole);
+  return named.map(([state, value]) => `${view.share(value)} ${THREAD_STATES[state]}`).join(", ");
+}
+
+/**
+ * Names the selected time and threads. The text is empty if everything is selected.
+ * @param {import("./selection.js").Selection} selection
+ */
+function describeSelection({ steps, tracks }) {
+  const parts = [];
+  if (steps) parts.push(`From ${timeOfStep(steps[0])} s to ${timeOfStep(steps[1])} s`);
+  if (tracks.length === 1) parts.push(trackName(tracks[0]));
+  if (tracks.length > 1) parts.push(`${amount(tracks.length)} threads`);
+  return parts.join(", ");
+}
+
+/**
+ * Names the cost that has no stack. Wall time has it as a part of the whole, and other metrics have it besides.
+ * @param {View} view
+ */
+function describeUnplaced(view) {
+  const { is_wall_time } = view.facts;
+  const parts = [];
+  for (const [index, value] of view.selection.unplaced(view.metric).entries()) {
+    if (!value || (is_wall_time && value < MIN_UNPLACED_FRACTION * view.whole)) continue;
+    parts.push(`${is_wall_time ? view.share(value) : view.amount(value)} ${UNPLACED[index]}`);
+  }
+  if (!parts.length) return "";
+  return ` · ${is_wall_time ? "On no line" : "Besides, on no line"}: ${parts.join(", ")}`;
 }
 
 /** @param {View} view */
 function drawSummary(view) {
-  const { selection, facts, metric } = view;
-  const [tracks, unplaced] = [selection.tracks.length, selection.unplaced(metric)];
-  const times = selection.steps ? `From ${timeOfStep(selection.steps[0])} s to ${timeOfStep(selection.steps[1])} s` : "";
-  const where = [times, tracks > 1 ? `${amount(tracks)} threads` : tracks ? trackName(selection.tracks[0]) : ""].filter(Boolean).join(", ");
-  /** @type {(metric: number) => (Node | string)[]} */
-  const total = (of) => [element("strong", "", view.amount(selection.whole(of), of)), ` ${data.metrics[of].phrase}`];
-  const relatives = companions(view).filter((other) => data.metrics[other].family === facts.family && data.metrics[other].phrase);
-  const split = facts.is_wall_time ? splitByState(view).join(", ") : "";
-  const others = facts.is_wall_time ? [split && `: ${split}`] : relatives.flatMap((other) => [" · ", ...total(other)]);
-  const reasons = REASONS.flatMap((reason, index) => {
-    if (facts.is_wall_time) return unplaced[index] >= view.whole / 2000 && unplaced[index] ? [`${view.share(unplaced[index])} ${reason}`] : [];
-    return unplaced[index] ? [`${view.amount(unplaced[index])} ${reason}`] : [];
-  });
-  const rest = element("span", "quiet", reasons.length ? ` · ${facts.is_wall_time ? "On no line" : "Besides, on no line"}: ${reasons.join(", ")}` : "");
-  byId("summary").replaceChildren(...(where ? [element("mark", "", where), " "] : []), ...total(metric), ...others, rest);
+  const { selection, facts } = view;
+  const totalOf = (/** @type {number} */ metric) => [element("strong", "", view.amount(selection.whole(metric), metric)), ` ${data.metrics[metric].phrase}`];
+  const parts = [];
+  const selected = describeSelection(selection);
+  if (selected) parts.push(element("mark", "", selected), " ");
+  parts.push(...totalOf(view.metric));
+  if (facts.is_wall_time) {
+    const division = divisionByThreadState(view);
+    if (division) parts.push(`: ${division}`);
+  } else {
+    for (const metric of companions(view)) {
+      if (data.metrics[metric].family === facts.family) parts.push(" · ", ...totalOf(metric));
+    }
+  }
+  parts.push(element("span", "quiet", describeUnplaced(view)));
+  byId("summary").replaceChildren(...parts);
   say("took", facts.took ?? "");
 }
 
-/** The threads that have the metric, the costliest first. Their processes come before them. */
+/**
+ * Returns a group of a menu, or nothing if it would offer no choice.
+ * @param {string} label
+ * @param {HTMLOptionElement[]} options
+ */
+function optionGroup(label, options) {
+  return options.length > 1 ? [Object.assign(element("optgroup", "", ...options), { label })] : [];
+}
+
+/** Returns the menu's groups for the processes and the threads that have a metric, each with the costliest first. */
 const threadOptions = latest((/** @type {number} */ metric) => {
-  const [sums, processes] = [byTrack(metric), /** @type {Tally<number>} */ (new Tally())];
-  const tracks = [...TRACKS.keys()].filter((track) => sums[track]).sort((one, other) => sums[other] - sums[one]);
-  const names = new Map(tracks.map((track) => [TRACKS[track].pid, TRACKS[track].process]));
-  for (const track of tracks) processes.add(TRACKS[track].pid, sums[track]);
-  const all = sum(sums);
-  /** @type {(label: string, options: HTMLOptionElement[]) => HTMLElement[]} */
-  const group = (label, options) => (options.length > 1 ? [Object.assign(element("optgroup", "", ...options), { label })] : []);
-  const ofProcesses = processes.ranked().slice(0, MOST_IN_MENU).map(([pid, value]) => new Option(`${names.get(pid)} ${pid} (${percent(value, all)})`, `process=${pid}`));
-  const ofThreads = tracks.slice(0, MOST_IN_MENU).map((track) => new Option(`${trackName(track)} (${percent(sums[track], all)})`, `thread=${track}`));
-  return [...group("Processes", ofProcesses), ...group("Threads", ofThreads)];
+  const totals = byTrack(metric);
+  const whole = sum(totals);
+  const tracks = [...TRACKS.keys()].filter((track) => totals[track]).sort((one, other) => totals[other] - totals[one]);
+  /** @type {Tally<number>} */
+  const processes = new Tally();
+  const processNames = new Map();
+  for (const track of tracks) {
+    processes.add(TRACKS[track].pid, totals[track]);
+    processNames.set(TRACKS[track].pid, TRACKS[track].process);
+  }
+  const processOptions = processes
+    .ranked()
+    .slice(0, MAX_MENU_ENTRIES)
+    .map(([pid, value]) => new Option(`${processNames.get(pid)} ${pid} (${percent(value, whole)})`, `process=${pid}`));
+  const trackOptions = tracks
+    .slice(0, MAX_MENU_ENTRIES)
+    .map((track) => new Option(`${trackName(track)} (${percent(totals[track], whole)})`, `thread=${track}`));
+  return [...optionGroup("Processes", processOptions), ...optionGroup("Threads", trackOptions)];
 });
 
-/** @param {View} view */
+/**
+ * The value of each option is its entry of the address, such as `thread=3`.
+ * @param {View} view
+ */
 function drawThreadMenu({ metric, selection: { tracks } }) {
-  const [menu, groups] = [field("thread"), threadOptions(metric)];
+  const menu = field("thread");
+  const groups = threadOptions(metric);
   menu.replaceChildren(new Option("All threads", ""), ...groups);
-  menu.value = !tracks.length ? "" : address.get("process") ? `process=${address.get("process")}` : `thread=${tracks}`;
-  if (tracks.length && !menu.value) menu.append(new Option(tracks.length > 1 ? `${tracks.length} threads` : trackName(tracks[0]), `thread=${tracks}`, false, true));
+  menu.value = "";
+  if (tracks.length) {
+    menu.value = address.get("process") ? `process=${address.get("process")}` : `thread=${tracks}`;
+    // The value stays empty if no option has it, as when several threads were chosen in the timeline.
+    if (!menu.value) {
+      const label = tracks.length > 1 ? `${tracks.length} threads` : trackName(tracks[0]);
+      menu.append(new Option(label, `thread=${tracks}`, false, true));
+    }
+  }
   menu.hidden = !groups.length && !tracks.length;
   menu.onchange = () => address.change({ thread: "", process: "", ...Object.fromEntries(new URLSearchParams(menu.value)) });
 }
 
 /** @param {View} view */
-function drawMetricMenus(view) {
-  const [menu, shown, possible] = [field("metric"), companions(view), possibleCompanions(view)];
+function drawMetricMenu(view) {
+  const menu = field("metric");
   if (!menu.firstChild) menu.append(...data.metrics.map(({ heading, name }) => new Option(heading, name)));
-  Object.assign(menu, { value: view.facts.name, hidden: data.metrics.length < 2 });
-  // Another ranking opens on its own first line.
+  menu.value = view.facts.name;
+  menu.hidden = data.metrics.length < 2;
+  // The ranking by another metric opens on its own first line.
   menu.onchange = () => address.change({ ...NO_LINE, metric: menu.value, sort: "", toggled: "" });
-  const boxes = possible.map((metric) => {
+}
+
+/** @param {View} view */
+function drawColumnMenu(view) {
+  const shown = companions(view);
+  const possible = possibleCompanions(view);
+  const labels = possible.map((metric) => {
     const box = Object.assign(element("input"), { type: "checkbox", checked: shown.includes(metric) });
-    const toggled = possible.filter((other) => shown.includes(other) !== (other === metric));
-    box.onchange = () => address.change({ columns: toggled.map((other) => data.metrics[other].name).join() || "none" });
+    const afterClick = possible.filter((other) => (other === metric ? !shown.includes(other) : shown.includes(other)));
+    // An empty entry would bring back the default columns.
+    box.onchange = () => address.change({ columns: afterClick.map((other) => data.metrics[other].name).join() || "none" });
     return element("label", "", box, data.metrics[metric].heading);
   });
   byId("columns").hidden = !possible.length;
-  refill(/** @type {Element} */ (byId("columns").lastElementChild), boxes);
+  refill(/** @type {Element} */ (byId("columns").lastElementChild), labels);
 }
 
 /** @param {View} view */
 export function drawHeader(view) {
   drawSummary(view);
-  drawMetricMenus(view);
+  drawMetricMenu(view);
+  drawColumnMenu(view);
   drawThreadMenu(view);
 }

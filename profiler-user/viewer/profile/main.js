@@ -1,4 +1,4 @@
-// The page of one profile.
+// The page of one profile. Each change of the address makes a new `View`, and draws every pane from it.
 
 import { address } from "../parts/address.js";
 import { clamp, say } from "../parts/dom.js";
@@ -19,18 +19,37 @@ import { drawTimeline } from "./timeline.js";
 import { callTree, flameGraph } from "./trees.js";
 import { View } from "./view.js";
 
-const [table, flame] = [new Table(), new Flame()];
+const table = new Table();
+const flame = new Flame();
 const HAS_OWN_CODE = data.files.some(({ is_own }) => is_own);
-const CALL_TABS = ["Flame graph", "Inverted", "Top down", "Bottom up"];
 
-/** @type {{ lines: Ranking, choice?: import("./choice.js").Choice } | undefined} */
+/** The ranking of lines and the choice that were drawn last. @type {{ lines: Ranking, choice?: import("./choice.js").Choice } | undefined} */
 let shown;
 
 /** @param {Metric} metric */
-function caveat({ heading, has_callers, can_have_callers, is_flow }) {
+function missingCallersCaveat({ heading, has_callers, can_have_callers, is_flow }) {
   if (has_callers || is_flow) return "";
-  const remedy = can_have_callers ? " Record with -g to see them." : "";
-  return `“${heading}” was recorded without callers, so only inlining is known.${remedy}`;
+  const fix = can_have_callers ? " Record with -g to see them." : "";
+  return `“${heading}” was recorded without callers, so only inlining is known.${fix}`;
+}
+
+/** @param {Metric} metric */
+function tabTitles({ is_flow, is_heap }) {
+  const titles = ["Lines", "Functions", "Files"];
+  if (!is_flow) titles.push("Flame graph", "Inverted", "Top down", "Bottom up");
+  if (is_heap && data.heap) titles.push("Sizes");
+  return titles;
+}
+
+/**
+ * Says how much of the cost matches the search, if there is one.
+ * @param {View} view
+ */
+function searchNote(view) {
+  if (!view.search) return "";
+  const { inclusive, self } = view.search.among(view.values);
+  const withoutCallees = self < inclusive ? `, or ${view.share(self)} without callees` : "";
+  return `${view.share(inclusive)} matches${withoutCallees}`;
 }
 
 /**
@@ -39,21 +58,20 @@ function caveat({ heading, has_callers, can_have_callers, is_flow }) {
  */
 function drawPane(lines, choice) {
   const { view } = lines;
-  const titles = ["Lines", "Functions", "Files", ...(view.facts.is_flow ? [] : CALL_TABS), ...(view.facts.is_heap && data.heap ? ["Sizes"] : [])];
-  const tab = drawTabs("tabs", "tab", titles, { zoom: "", toggled: "", row: "", sort: "" });
+  const tab = drawTabs("tabs", "tab", tabTitles(view.facts), { zoom: "", toggled: "", row: "", sort: "" });
   const isFlame = tab === "flame-graph" || tab === "inverted";
-  const found = view.search?.among(view.values);
-  const itself = found && found.itself < found.all ? `, or ${view.share(found.itself)} without callees` : "";
-  showView(isFlame, found ? `${view.share(found.all)} matches${itself}` : "");
-  say("caveat", tab === "sizes" ? "" : caveat(view.facts));
+  showView(isFlame, searchNote(view));
+  say("caveat", tab === "sizes" ? "" : missingCallersCaveat(view.facts));
   if (isFlame) flame.show(flameGraph(view, choice, tab === "inverted"));
   else if (tab === "top-down" || tab === "bottom-up") table.show(callTree(view, choice, tab === "bottom-up"));
   else if (tab === "sizes") table.show(sizeTable(view));
-  else table.show((tab === "lines" ? lines : new Ranking(view, tab === "files" ? FILES : FUNCTIONS)).content(choice));
+  else if (tab === "lines") table.show(lines.content(choice));
+  else table.show(new Ranking(view, tab === "files" ? FILES : FUNCTIONS).content(choice));
 }
 
 function draw() {
-  const view = new View(drawScope(HAS_OWN_CODE, data.opens_on_everything));
+  const isOwn = drawScope(HAS_OWN_CODE, data.opens_on_everything);
+  const view = new View(isOwn);
   const lines = new Ranking(view, LINES);
   const choice = choiceInAddress() ?? lines.opening();
   shown = { lines, choice };
@@ -65,21 +83,25 @@ function draw() {
 }
 
 /**
- * @param {number} by
+ * Chooses the line that is `distance` rows further down the ranking. A distance of 0 chooses the first line.
+ * @param {number} distance
  * @param {string} [gesture]
  */
-function step(by, gesture) {
-  const { rows = [] } = shown?.lines ?? {};
-  const at = by ? rows.indexOf(shown?.choice?.group ?? -1) : -1;
-  if (rows.length) address.change(groupEntries(rows[at < 0 ? 0 : clamp(at + by, 0, rows.length - 1)]), gesture);
+function step(distance, gesture) {
+  if (!shown?.lines.rows.length) return;
+  const { rows } = shown.lines;
+  const current = rows.indexOf(shown.choice?.group ?? -1);
+  const next = distance === 0 || current < 0 ? 0 : clamp(current + distance, 0, rows.length - 1);
+  address.change(groupEntries(rows[next]), gesture);
 }
 
-/** What can wait until the page is on the screen. */
-function afterOpening() {
-  const view = shown?.lines.view;
-  for (const metric of view ? [view.metric, ...companions(view)] : []) setTimeout(prepareRanges, 0, metric);
+/** Prepares for the first drag once the page is on the screen. Each metric gets a task, so that input can come between. */
+function prepareForDragging() {
+  if (!shown) return;
+  const { view } = shown.lines;
+  for (const metric of [view.metric, ...companions(view)]) setTimeout(prepareRanges, 0, metric);
 }
 
 drawRemarks(data);
 start({ title: data.title, draw, step });
-requestAnimationFrame(() => setTimeout(afterOpening));
+requestAnimationFrame(() => setTimeout(prepareForDragging));

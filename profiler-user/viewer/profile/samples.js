@@ -1,48 +1,65 @@
 // The samples: their threads, their values, and when those were counted.
 
 import { invert, memo } from "../parts/sums.js";
-import { LINES, lineOfNode, payers } from "./code.js";
-import { data, metricNamed, unpack, unpackIndices } from "./data.js";
+import { LINES, attributedNodes, lineOfNode } from "./code.js";
+import { data, metricWithRole, unpack, unpackIndices } from "./data.js";
 
-/** Why a sample has no node. Its node is the index here, less their number. */
-export const REASONS = ["in the kernel", "at no known stack", "lost"];
-/** In the order of an activity's `state`. */
-export const STATES = ["in user code", "in the kernel", "blocked", "waiting for a CPU"];
-export const BLOCKED = 2;
+/** The reasons that a sample can have for having no stack. Such a sample's node is its index here, less their number. */
+export const UNPLACED = data.vocabulary.unplaced;
+/** The words for each `thread_state`. */
+export const THREAD_STATES = data.vocabulary.thread_states;
 
-/** A thread stays one track when it changes its name. @type {{ names: string[], process: string, pid: number, tid: number }[]} */
-export const TRACKS = [];
-const TRACK_OF_THREAD = (() => {
-  const trackOf = memo((/** @type {number} */ pid, /** @type {number} */ tid) => TRACKS.push({ names: [], process: "", pid, tid }) - 1);
-  return data.threads.map(({ name, process, pid, tid }) => {
-    const track = TRACKS[trackOf(pid, tid)];
-    Object.assign(track, { process, names: [...new Set([...track.names, name])] });
-    return trackOf(pid, tid);
-  });
-})();
+/** A thread under all the names that it has had. @typedef {{ names: string[], process: string, pid: number, tid: number }} Track */
+
+function joinRenamedThreads() {
+  /** @type {Track[]} */
+  const tracks = [];
+  /** @type {Map<string, number>} */
+  const trackOfIds = new Map();
+  const trackOfThread = [];
+  for (const { name, process, pid, tid } of data.threads) {
+    const ids = `${pid} ${tid}`;
+    const index = trackOfIds.get(ids) ?? tracks.length;
+    trackOfIds.set(ids, index);
+    tracks[index] ??= { names: [], process, pid, tid };
+    tracks[index].process = process;
+    if (!tracks[index].names.includes(name)) tracks[index].names.push(name);
+    trackOfThread.push(index);
+  }
+  return { tracks, trackOfThread };
+}
+
+const JOINED_THREADS = joinRenamedThreads();
+export const TRACKS = JOINED_THREADS.tracks;
 
 /** @param {number} track */
 export const trackName = (track) => `${TRACKS[track].names.join(", ")} ${TRACKS[track].tid}`;
 
-/** In the order of their nodes. What a sample lacks is negative. */
+/** The facts of each sample, in the order of their nodes. A missing node, track or state is negative. */
 export const SAMPLES = {
-  node: unpackIndices(data.samples.place, REASONS.length),
-  track: unpackIndices(data.samples.thread, 1).map((thread) => TRACK_OF_THREAD[thread] ?? -1),
+  node: unpackIndices(data.samples.place, UNPLACED.length),
+  track: unpackIndices(data.samples.thread, 1).map((thread) => JOINED_THREADS.trackOfThread[thread] ?? -1),
   run: unpackIndices(data.samples.run),
-  activity: unpackIndices(data.samples.activity, 1),
+  /** An index into `data.states`. */
+  state: unpackIndices(data.samples.state, 1),
 };
 
-/** By sample, over all the time. */
+/** Returns each sample's value in a metric, over all the time. */
 export const valuesOf = memo((/** @type {number} */ metric) => unpack(data.values[metric]));
 
-/** The rows of step `s` are those from `starts[s]` to `starts[s + 1]`. @typedef {ReturnType<typeof unpackRows>} Rows */
+/**
+ * The amounts that samples have in steps of time. The rows of step `s` are those from `starts[s]` to `starts[s + 1]`.
+ * @typedef {ReturnType<typeof unpackRows>} Rows
+ */
 
 /** @param {PackedRows} packed */
 function unpackRows(packed) {
-  const [counts, samples] = [unpack(packed.counts), unpackIndices(packed.samples)];
+  const counts = unpack(packed.counts);
+  const samples = unpackIndices(packed.samples);
   const starts = new Int32Array(data.timeline.steps + 1);
   for (let step = 0; step < data.timeline.steps; step++) {
     starts[step + 1] = starts[step] + (counts[step] ?? 0);
+    // Within a step, each sample is stored as its distance from the previous one.
     for (let row = starts[step] + 1; row < starts[step + 1]; row++) samples[row] += samples[row - 1];
   }
   return { starts, samples, amounts: unpack(packed.amounts) };
@@ -50,74 +67,100 @@ function unpackRows(packed) {
 
 export const rowsOf = memo((/** @type {number} */ metric) => unpackRows(data.timeline.rows[metric]));
 
+/** Returns the changes in live bytes. A rise by n is stored as 2n, and a fall as 2n + 1. */
+export const liveRows = memo(() => {
+  const rows = unpackRows(data.timeline.live);
+  const amounts = rows.amounts.map((stored) => (stored % 2 ? (1 - stored) / 2 : stored / 2));
+  return { ...rows, amounts };
+});
+
 /**
- * @param {Float64Array} values by sample
+ * Adds the rows from `first` up to `end` to their samples' values, or subtracts them if `sign` is -1.
+ * @param {Float64Array} values
  * @param {Rows} rows
- * @param {number} first row
+ * @param {number} first
  * @param {number} end
  * @param {number} sign
  */
 function addRows(values, { samples, amounts }, first, end, sign = 1) {
   for (let row = first; row < end; row++) values[samples[row]] += sign * amounts[row];
-  return values;
 }
 
-/** By sample, all that has a time. */
-export const timedValues = memo((/** @type {number} */ metric) =>
-  addRows(new Float64Array(SAMPLES.node.length), rowsOf(metric), 0, rowsOf(metric).samples.length),
-);
+/** Returns the part of each sample's value whose time is known. */
+export const timedValues = memo((/** @type {number} */ metric) => {
+  const rows = rowsOf(metric);
+  const values = new Float64Array(SAMPLES.node.length);
+  addRows(values, rows, 0, rows.samples.length);
+  return values;
+});
 
 /**
- * @param {Float64Array} values by sample, which are overwritten
+ * Overwrites `values` with each sample's value in the steps from `firstStep` up to `endStep`.
+ * @param {Float64Array} values
  * @param {number} metric
  * @param {number} firstStep
  * @param {number} endStep
  */
-export function valuesWithin(values, metric, firstStep, endStep) {
+export function fillWithValuesWithin(values, metric, firstStep, endStep) {
   const rows = rowsOf(metric);
-  const [first, end, all] = [rows.starts[firstStep], rows.starts[endStep], rows.samples.length];
-  if (end - first <= all / 2) return addRows(values.fill(0), rows, first, end);
-  // It is quicker to take away what lies outside.
-  values.set(timedValues(metric));
-  return addRows(addRows(values, rows, 0, first, -1), rows, end, all, -1);
+  const first = rows.starts[firstStep];
+  const end = rows.starts[endStep];
+  const rowCount = rows.samples.length;
+  if (end - first <= rowCount / 2) {
+    values.fill(0);
+    addRows(values, rows, first, end);
+  } else {
+    // For most of the time, it is quicker to subtract the rows outside.
+    values.set(timedValues(metric));
+    addRows(values, rows, 0, first, -1);
+    addRows(values, rows, end, rowCount, -1);
+  }
 }
 
-/** Filling one makes the system hand over its pages. @type {(use: string) => ArrayBuffer} */
+/** `fill(0)` faults the pages in now, so that the first drag does not. @type {(purpose: string) => ArrayBuffer} */
 const buffers = memo(() => new Float64Array(SAMPLES.node.length + 1).fill(0).buffer);
 
 /**
- * Room for a number for each sample, and one more. Fresh memory is slow, so it is that of the last call for this use.
- * @param {string} use
+ * Returns room for a number for each sample, and one more. Fresh memory is slow, so each call with the same purpose
+ * returns the same memory.
+ * @param {string} purpose
  */
-export const scratch = (use) => new Float64Array(buffers(use));
+export const scratch = (purpose) => new Float64Array(buffers(purpose));
 
-/** Changes in live bytes. */
-export const liveRows = memo(() => {
-  const rows = unpackRows(data.timeline.live);
-  return { ...rows, amounts: rows.amounts.map((spelled) => (spelled % 2 ? (1 - spelled) / 2 : spelled / 2)) };
-});
-
-/** The metric that tells what the threads did while this one was measured. */
-export function laneMetric(/** @type {number} */ metric) {
+/**
+ * Returns the metric that the threads' lanes show while `metric` is ranked.
+ * @param {number} metric
+ */
+export function laneMetric(metric) {
   const { is_wall_time, is_heap } = data.metrics[metric];
-  const whole = metricNamed(is_wall_time ? "wall_ns" : is_heap ? "allocations" : "");
-  return whole < 0 ? metric : whole;
+  if (!is_wall_time && !is_heap) return metric;
+  const overall = metricWithRole(is_wall_time ? "wall time" : "allocations");
+  return overall < 0 ? metric : overall;
 }
 
-/** How much of a metric each track has. */
+/** Returns each track's total in a metric. */
 export const byTrack = memo((/** @type {number} */ metric) => {
-  const [sums, values, { track }] = [new Float64Array(TRACKS.length), valuesOf(metric), SAMPLES];
-  for (let sample = 0; data.metrics[metric].has_threads && sample < values.length; sample++) {
+  const sums = new Float64Array(TRACKS.length);
+  if (!data.metrics[metric].has_threads) return sums;
+  const values = valuesOf(metric);
+  const { track } = SAMPLES;
+  for (let sample = 0; sample < values.length; sample++) {
     if (track[sample] >= 0) sums[track[sample]] += values[sample];
   }
   return sums;
 });
 
-/** By sample, the group among `LINES` that pays for it, or -1. */
-export const payingLines = memo((/** @type {boolean} */ isOwn) => {
-  const payer = payers(isOwn);
-  return SAMPLES.node.map((node) => (node < 0 ? -1 : lineOfNode(payer[node])));
+/** Returns, for each sample, the group among `LINES` that it is attributed to in a scope, or -1. */
+export const attributedLines = memo((/** @type {boolean} */ isOwn) => {
+  const attributed = attributedNodes(isOwn);
+  return SAMPLES.node.map((node) => (node < 0 ? -1 : lineOfNode(attributed[node])));
 });
 
-/** Gives the samples that a line pays for. */
-export const paidBy = memo((/** @type {boolean} */ isOwn) => invert(payingLines(isOwn), LINES.count));
+const samplesByLine = memo((/** @type {boolean} */ isOwn) => invert(attributedLines(isOwn), LINES.count));
+
+/**
+ * Returns the samples that are attributed to a line in a scope.
+ * @param {number} line a group among `LINES`
+ * @param {boolean} isOwn
+ */
+export const samplesOfLine = (line, isOwn) => samplesByLine(isOwn)(line);

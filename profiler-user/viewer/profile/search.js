@@ -1,71 +1,104 @@
-// Finding whatever the page shows.
+// The search box, which finds functions, modules, files, lines, source text, wait reasons and threads.
 
 import { latest, sum } from "../parts/sums.js";
-import { FRAMES, NODES, codeAt, fullName, innermost, payers } from "./code.js";
+import { FRAMES, NODES, attributedNodes, codeAt, frameMask, fullName, innermost } from "./code.js";
 import { Costs } from "./costs.js";
 import { data } from "./data.js";
 import { SAMPLES, TRACKS, trackName } from "./samples.js";
 
-/** @param {string} query */
-function matches(query) {
-  const has = (/** @type {string} */ text) => text.toLowerCase().includes(query);
-  const [, path, line] = /^(.*):(\d+)$/.exec(query) ?? [];
-  const functions = data.functions.map((name, index) => has(name) || has(data.brief_names[index] ?? ""));
-  const [modules, files] = [data.modules.map(({ name }) => has(name)), data.files.map(({ short }) => has(short))];
-  const endings = data.files.map((file) => line && [file.short, file.path].some((name) => name.toLowerCase().endsWith(path)));
-  const isNamed = (/** @type {number} */ frame) =>
-    (FRAMES.name[frame] < 0 ? has(fullName(frame)) : functions[FRAMES.name[frame]]) ||
-    modules[FRAMES.module[frame]] ||
-    files[FRAMES.file[frame]] ||
-    (endings[FRAMES.file[frame]] && FRAMES.line[frame] === Number(line));
-  const mask = (/** @type {(frame: number) => unknown} */ passes) => Uint8Array.from(FRAMES.line, (_, frame) => (passes(frame) ? 1 : 0));
-  const frames = mask(isNamed);
-  if (frames.includes(1)) return { frames, activities: [], tracks: [] };
-  // These would drown a name: a function's is also on each line that calls it, and a program's is its thread's.
-  const paths = data.files.map((file) => has(file.path));
+/** Whether each frame, state and track matches. @typedef {{ frames: Uint8Array, states: boolean[], tracks: boolean[] }} Matches */
+
+/**
+ * Returns a test for the frames on the line that a query such as `a.c:12` names.
+ * @param {string} query
+ * @returns {(frame: number) => boolean}
+ */
+function lineTest(query) {
+  const parts = /^(.*):(\d+)$/.exec(query);
+  if (!parts) return () => false;
+  const [, ending, line] = parts;
+  const isNamed = data.files.map(({ short, path }) => [short, path].some((name) => name.toLowerCase().endsWith(ending)));
+  return (frame) => isNamed[FRAMES.file[frame]] && FRAMES.line[frame] === Number(line);
+}
+
+/**
+ * @param {string} query in lower case
+ * @returns {Matches}
+ */
+function findMatches(query) {
+  const matches = (/** @type {string} */ text) => text.toLowerCase().includes(query);
+  const functions = data.functions.map((name, index) => matches(name) || matches(data.brief_names[index] ?? ""));
+  const modules = data.modules.map(({ name }) => matches(name));
+  const files = data.files.map(({ short }) => matches(short));
+  const isOnLine = lineTest(query);
+  const byName = frameMask((frame) => {
+    const functionMatches = FRAMES.name[frame] < 0 ? matches(fullName(frame)) : functions[FRAMES.name[frame]];
+    return functionMatches || modules[FRAMES.module[frame]] || files[FRAMES.file[frame]] || isOnLine(frame);
+  });
+  if (byName.includes(1)) return { frames: byName, states: [], tracks: [] };
+
+  // These are searched only if no name matches. A function's name is also in the text of each line that calls it, and
+  // a program's name is also its thread's, so they would drown the match that was meant.
+  const paths = data.files.map(({ path }) => matches(path));
   return {
-    frames: mask((frame) => paths[FRAMES.file[frame]] || has(codeAt(frame))),
-    activities: data.activities.map(({ doing, coarse }) => has(doing) || has(coarse)),
-    tracks: TRACKS.map((_, track) => has(trackName(track))),
+    frames: frameMask((frame) => paths[FRAMES.file[frame]] || matches(codeAt(frame))),
+    states: data.states.map(({ words }) => matches(words)),
+    tracks: TRACKS.map((_, track) => matches(trackName(track))),
   };
 }
 
 export class Search {
   /** @param {string} query in lower case */
   constructor(query) {
-    const { frames, activities, tracks } = matches(query);
-    /** Whether each one matches. */
+    const { frames, states, tracks } = findMatches(query);
+    /** Whether each frame matches. */
     this.frames = frames;
-    const deepest = innermost((frame) => frames[frame]);
-    /** By sample: its innermost node that matches, or -1. A match by what its thread did counts as one of its own node. */
-    this.nodes = SAMPLES.node.map((node, sample) =>
-      node < 0 ? -1 : activities[SAMPLES.activity[sample]] || tracks[SAMPLES.track[sample]] ? node : deepest[node],
-    );
+    const innermostMatch = innermost(frames);
+    /** Each sample's innermost node that matches, or -1. If its state or its thread matches, so does its own node. */
+    this.nodes = SAMPLES.node.map((node, sample) => {
+      if (node < 0) return -1;
+      return states[SAMPLES.state[sample]] || tracks[SAMPLES.track[sample]] ? node : innermostMatch[node];
+    });
   }
 
-  /** The values of the samples that match, their sum, and the part of that which arose in matching code. */
-  among = latest((/** @type {Float64Array} */ all) => {
-    const values = all.map((value, sample) => (this.nodes[sample] < 0 ? 0 : value));
-    const payer = payers(false);
-    const itself = values.reduce((sum, value, sample) => (value && this.nodes[sample] >= payer[SAMPLES.node[sample]] ? sum + value : sum), 0);
-    return { values, all: sum(values), itself };
+  /**
+   * Whether a sample has a match at or beneath the node that it is attributed to. Both nodes are on the sample's stack,
+   * where the deeper one comes later in preorder.
+   * @param {number} sample
+   * @param {Int32Array} attributed the attributed node of each node
+   */
+  matchesSelfCost(sample, attributed) {
+    return this.nodes[sample] >= 0 && this.nodes[sample] >= attributed[SAMPLES.node[sample]];
+  }
+
+  /** Returns the values of the samples that match, with the inclusive cost and the self cost of the matching code. */
+  among = latest((/** @type {Float64Array} */ allValues) => {
+    const values = allValues.map((value, sample) => (this.nodes[sample] < 0 ? 0 : value));
+    const attributed = attributedNodes(false);
+    let self = 0;
+    for (let sample = 0; sample < values.length; sample++) {
+      if (values[sample] && this.matchesSelfCost(sample, attributed)) self += values[sample];
+    }
+    return { values, inclusive: sum(values), self };
   });
 
-  costs = latest((/** @type {Float64Array} */ all, /** @type {boolean | undefined} */ isOwn) => new Costs("found", this.among(all).values, isOwn));
+  /** Returns the costs of the samples that match. */
+  costs = latest((/** @type {Float64Array} */ allValues, /** @type {boolean | undefined} */ isOwn) => new Costs("found", this.among(allValues).values, isOwn));
 
   /**
-   * By group: whether it matches, or pays for something that does.
+   * Returns, for each group, whether it matches or takes the cost of code that does.
    * @param {Float64Array} values
    * @param {boolean} isOwn
    * @param {import("./code.js").Grouping} grouping
    */
   groups(values, isOwn, { of, count }) {
-    const [found, payer] = [new Uint8Array(count), payers(isOwn)];
-    this.frames.forEach((isMatch, frame) => (found[of[frame]] |= isMatch));
+    const found = new Uint8Array(count);
+    for (let frame = 0; frame < this.frames.length; frame++) found[of[frame]] |= this.frames[frame];
+    const attributed = attributedNodes(isOwn);
     for (let sample = 0; sample < values.length; sample++) {
-      if (!values[sample] || this.nodes[sample] < 0) continue;
-      const paying = payer[SAMPLES.node[sample]];
-      if (this.nodes[sample] >= paying) found[of[NODES.frame[paying]]] = 1;
+      if (values[sample] && this.matchesSelfCost(sample, attributed)) {
+        found[of[NODES.frame[attributed[SAMPLES.node[sample]]]]] = 1;
+      }
     }
     return found;
   }

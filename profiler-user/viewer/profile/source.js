@@ -6,34 +6,41 @@ import { invert, latest } from "../parts/sums.js";
 import { tokenize } from "../parts/syntax.js";
 import { sentence } from "../parts/words.js";
 import { lineEntries } from "./choice.js";
-import { FRAMES, LINES, briefName, fullName, groupOfLine, hasLine, isKernel, moduleName } from "./code.js";
+import { FRAMES, LINES, briefName, fullName, groupOfLine, hasLine, isKernel, isStandIn, moduleName, passesCostToCaller } from "./code.js";
 import { data } from "./data.js";
 
-const listing = new Listing();
-const linesOfFile = invert(Int32Array.from(LINES.first, (frame) => (hasLine(frame) ? FRAMES.file[frame] : -1)), data.files.length);
+const NEXT_LINES_PIXELS = 84;
 
-/** Returns where each line is in the listing, by its number. */
-const list = latest((/** @type {number} */ file) => {
+const listing = new Listing();
+const fileOfLine = Int32Array.from(LINES.first, (frame) => (hasLine(frame) ? FRAMES.file[frame] : -1));
+/** Gives a file's groups among `LINES`. */
+const linesOfFile = invert(fileOfLine, data.files.length);
+const numberOfLine = (/** @type {number} */ line) => FRAMES.line[LINES.first[line]];
+
+/** Fills the listing with a file, unless it has that file already. Returns each line's position there, by its number. */
+const listFile = latest((/** @type {number} */ file) => {
   if (file < 0) return new Map();
   const { short, path, text, fault } = data.files[file];
   const tokens = text === null ? [] : tokenize(data.texts[text]);
-  const indices = linesToShow(tokens.length, Array.from(linesOfFile(file), (line) => FRAMES.line[LINES.first[line]] - 1));
-  const listed = indices.map((index) => ({
-    numbers: [index + 1],
-    // Without its text, a line at least has its function.
-    tokens: tokens[index] ?? [[`in ${briefName(LINES.first[groupOfLine([file, index + 1])])}`, "comment"]],
+  const indicesWithCost = Array.from(linesOfFile(file), (line) => numberOfLine(line) - 1);
+  const numbers = linesToShow(tokens.length, indicesWithCost).map((index) => index + 1);
+  const listed = numbers.map((number) => ({
+    numbers: [number],
+    // A line without text at least shows its function.
+    tokens: tokens[number - 1] ?? [[`in ${briefName(LINES.first[groupOfLine([file, number])])}`, "comment"]],
   }));
-  const choose = (/** @type {number} */ at, gesture = "") => address.change(lineEntries([file, indices[at] + 1]), gesture);
+  const choose = (/** @type {number} */ position, gesture = "") => address.change(lineEntries([file, numbers[position]]), gesture);
   listing.fill({ short, path, fault: fault ? sentence(fault) : "" }, listed, choose);
-  return new Map(indices.map((index, at) => [index + 1, at]));
+  return new Map(numbers.map((number, position) => [number, position]));
 });
 
-/** @param {number} frame which has no line */
+/** @param {number} frame a frame that has no line */
 function whyNoLine(frame) {
-  const advice = data.modules[FRAMES.module[frame]]?.advice;
-  if (isKernel(frame)) return "The kernel's functions have no lines. Their cost is on the line that entered the kernel.";
-  if (!moduleName(frame)) return "This stands for callers that are not known.";
+  if (isStandIn(frame)) return "This stands for callers that are not known.";
+  if (passesCostToCaller(frame)) return "The kernel's functions have no lines. Their cost is on the line that entered the kernel.";
+  if (isKernel(frame)) return "The kernel's functions have no lines.";
   if (FRAMES.file[frame] >= 0) return "The compiler gave these instructions no line, as it does where several lines share them.";
+  const { advice } = data.modules[FRAMES.module[frame]];
   return advice ? sentence(advice) : `${moduleName(frame)} gives no line for this code.`;
 }
 
@@ -43,11 +50,22 @@ function whyNoLine(frame) {
  */
 export function drawSource({ view, figures, columns }, choice) {
   const [file, number] = choice?.line ?? [-1, 0];
-  const places = list(file);
-  if (!choice) return listing.showNone("", view.lack());
-  if (!choice.line) return listing.showNone(fullName(LINES.first[choice.group]), whyNoLine(LINES.first[choice.group]));
-  const costly = [...linesOfFile(file)].filter((line) => figures.some(({ value }) => value?.(line)));
-  const next = columns.filter(({ key }) => key === "next").map((column) => ({ ...column, width: 84, look: "aside" }));
-  listing.mark([...figures, ...next], new Map(costly.map((line) => [places.get(FRAMES.line[LINES.first[line]]), line])));
-  listing.choose(places.get(number) ?? -1);
+  // This is called even without a file, so that the last file is listed anew when it is chosen again.
+  const positions = listFile(file);
+  if (!choice) {
+    listing.showNone("", view.emptyMessage());
+    return;
+  }
+  if (!choice.line) {
+    const frame = LINES.first[choice.group];
+    listing.showNone(fullName(frame), whyNoLine(frame));
+    return;
+  }
+  const linesWithCost = [...linesOfFile(file)].filter((line) => figures.some(({ value }) => value?.(line)));
+  const lineAtPosition = new Map(linesWithCost.map((line) => [positions.get(numberOfLine(line)), line]));
+  const margin = [...figures];
+  const nextLinesColumn = columns.find(({ key }) => key === "next");
+  if (nextLinesColumn) margin.push({ ...nextLinesColumn, width: NEXT_LINES_PIXELS, look: "aside" });
+  listing.mark(margin, lineAtPosition);
+  listing.choose(positions.get(number) ?? -1);
 }

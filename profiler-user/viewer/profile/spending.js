@@ -1,57 +1,85 @@
-// What a line's cost went to.
+// How a line's self cost divides among its callees and among thread states.
+//
+// The words for the states, and the rule for which parts are named, come from lineheat with the data. So a line has the
+// same reason here as in `report` and on `record`'s screen.
 
 import { DenseTally, Tally, memo } from "../parts/sums.js";
-import { FUNCTIONS, NODES, briefName, callees, isKernel } from "./code.js";
+import { FUNCTIONS, LINES, NODES, briefName, calleeNodes, passesCostToCaller } from "./code.js";
 import { data } from "./data.js";
-import { SAMPLES, paidBy } from "./samples.js";
+import { SAMPLES, samplesOfLine } from "./samples.js";
 
-/** A part is named from the first share of its line on, and stands for all of it from the second. */
-const [WORTH_NAMING, NEARLY_ALL] = [0.25, 0.9];
+/** @typedef {import("./view.js").View} View */
+/** The words for a part of a line's cost, and its amount. @typedef {[words: string, amount: number]} Part */
 
-const byKey = new DenseTally(Math.max(FUNCTIONS.count, data.activities.length));
+const partsByKey = new DenseTally(Math.max(FUNCTIONS.count, data.states.length));
 
-/** By sample, the function that its payer called, or -1. The kernel's entry code tells nothing. */
+/** Returns, for each sample, the function that its attributed line called, or -1. The kernel's entry code says nothing. */
 const calledFunctions = memo((/** @type {boolean} */ isOwn) => {
-  const [callee, isTelling] = [callees(isOwn), FUNCTIONS.first.map((frame) => !isKernel(frame))];
+  const callees = calleeNodes(isOwn);
+  const isInKernel = FUNCTIONS.first.map(passesCostToCaller);
   return SAMPLES.node.map((node) => {
-    const called = node < 0 || callee[node] < 0 ? -1 : FUNCTIONS.of[NODES.frame[callee[node]]];
-    return called >= 0 && isTelling[called] ? called : -1;
+    if (node < 0 || callees[node] < 0) return -1;
+    const called = FUNCTIONS.of[NODES.frame[callees[node]]];
+    return isInKernel[called] ? -1 : called;
   });
 });
 
 /**
- * A line's own cost, divided by something that each sample has or lacks.
- * @param {import("./view.js").View} view
+ * Divides a line's self cost by a key that each sample has, largest part first. Keys with the same words add up.
+ * @param {View} view
  * @param {number} line a group among `LINES`
- * @param {Int32Array} keys by sample
- * @param {(key: number) => string} name
+ * @param {Int32Array} keys the key of each sample, which is negative for a sample that has none
+ * @param {(key: number) => string} wordsOf gives the empty text for a key that is to be left out
+ * @returns {Part[]}
  */
-function divide({ isOwn, values }, line, keys, name) {
-  const [samples, parts] = [paidBy(isOwn)(line), /** @type {Tally<string>} */ (new Tally())];
-  for (let index = 0; index < samples.length; index++) byKey.add(keys[samples[index]], values[samples[index]]);
-  byKey.take().forEach((value, key) => parts.add(name(key), value));
+function divide({ isOwn, values }, line, keys, wordsOf) {
+  const samples = samplesOfLine(line, isOwn);
+  for (let index = 0; index < samples.length; index++) partsByKey.add(keys[samples[index]], values[samples[index]]);
+  /** @type {Tally<string>} */
+  const parts = new Tally();
+  for (const [key, value] of partsByKey.take()) {
+    const words = wordsOf(key);
+    if (words) parts.add(words, value);
+  }
   return parts.ranked();
 }
 
 /**
- * What the threads did on a line.
- * @param {import("./view.js").View} view
- * @param {number} line
- * @param {"doing" | "coarse"} grain
+ * Divides a line's self cost among all the states that its threads were in.
+ * @param {View} view
+ * @param {number} line a group among `LINES`
  */
-export function doings(view, line, grain) {
-  return divide(view, line, SAMPLES.activity, (activity) => data.activities[activity][grain]);
+export function statesOfLine(view, line) {
+  return divide(view, line, SAMPLES.state, (state) => data.states[state].words);
 }
 
 /**
- * Such as `in usleep, asleep`.
- * @param {import("./view.js").View} view
- * @param {number} line
- * @param {number} cost its own
+ * Lists the parts that are worth naming, such as `70% asleep, 25% blocked in read`.
+ * @param {Part[]} parts
+ * @param {number} selfCost
  */
-export function spent(view, line, cost) {
-  const called = divide(view, line, calledFunctions(view.isOwn), (group) => `in ${briefName(FUNCTIONS.first[group])}`);
-  const doing = doings(view, line, "coarse").filter(([name]) => name !== "in user code");
-  const parts = [doing[0], called[0]].filter((part) => part && part[1] >= WORTH_NAMING * cost);
-  return parts.map(([name, part]) => (part >= NEARLY_ALL * cost ? name : `${Math.round((100 * part) / cost)}% ${name}`)).join(", ");
+function nameMainParts(parts, selfCost) {
+  const { min_share, whole_share, max_parts } = data.vocabulary;
+  const phrases = [];
+  for (const [words, value] of parts.slice(0, max_parts)) {
+    const share = (100 * value) / selfCost;
+    if (share > whole_share) phrases.push(words);
+    else if (share >= min_share) phrases.push(`${Math.round(share)}% ${words}`);
+  }
+  return phrases.join(", ");
+}
+
+/**
+ * Returns a line's main callees and then its main thread states, such as `in usleep; asleep`.
+ * @param {View} view
+ * @param {number} line a group among `LINES`
+ */
+export function explainLine(view, line) {
+  const selfCost = view.selfCosts(LINES)[line];
+  // A function and its PLT stub add up.
+  const calleeWords = (/** @type {number} */ group) => `in ${briefName(FUNCTIONS.first[group]).replace(/@plt$/, "")}`;
+  const stateWords = (/** @type {number} */ state) => (data.states[state].is_notable ? data.states[state].words : "");
+  const callees = nameMainParts(divide(view, line, calledFunctions(view.isOwn), calleeWords), selfCost);
+  const states = nameMainParts(divide(view, line, SAMPLES.state, stateWords), selfCost);
+  return [callees, states].filter(Boolean).join("; ");
 }

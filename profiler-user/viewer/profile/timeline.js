@@ -7,77 +7,102 @@ import { amount } from "../parts/words.js";
 import { data, unpack } from "./data.js";
 import { PEAK_METRIC, drawLiveBytes } from "./heap.js";
 import { STATE_COLOURS, drawnLanes, laneOrder, lanePixels } from "./lanes.js";
-import { STATES, TRACKS, byTrack, laneMetric, trackName } from "./samples.js";
+import { THREAD_STATES, TRACKS, byTrack, laneMetric, trackName } from "./samples.js";
 import { stepsWithin, timeOfStep } from "./view.js";
 
-const MOST_TICKS = 10;
+const MAX_TICKS = 10;
 /** A shorter drag is a click. */
-const DRAG_PIXELS = 4;
+const MIN_DRAG_PIXELS = 4;
 
 /** @typedef {import("./view.js").View} View */
 /** @typedef {import("./selection.js").Steps} Steps */
 
-/** How many steps the runs of a metric took. */
-const lengthOf = memo((/** @type {number} */ metric) => {
-  const { steps, rows, live } = data.timeline;
-  const family = data.metrics.map((other) => other.family === data.metrics[metric].family);
-  const own = [...rows.filter((_, other) => family[other]), ...(data.metrics[metric].is_heap ? [live] : [])];
-  const counted = family.includes(false) ? greatest(own.map(({ counts }) => unpack(counts).length)) : steps;
-  if (data.metrics[metric].has_times) return counted;
-  return Math.ceil((data.heap?.live_bytes.at(-1)?.[0] ?? 0) / data.timeline.step);
+/** Returns the number of steps that the runs of a metric took. */
+const stepCountOf = memo((/** @type {number} */ metric) => {
+  const { step, steps, rows, live } = data.timeline;
+  const { family, has_times, is_heap } = data.metrics[metric];
+  // An older heap profile has times only in its outline.
+  if (!has_times) return Math.ceil((data.heap?.live_bytes.at(-1)?.[0] ?? 0) / step);
+  if (data.metrics.every((other) => other.family === family)) return steps;
+  // In a merge, the runs of another kind of recording may have taken longer.
+  const ownRows = rows.filter((_, other) => data.metrics[other].family === family);
+  if (is_heap) ownRows.push(live);
+  return greatest(ownRows.map(({ counts }) => unpack(counts).length));
 });
 
 /**
+ * Returns the range that the pane shows: the enlarged window if the address has one, and else all that the page holds.
  * @param {View} view
  * @returns {Steps}
  */
 function stepsOnShow({ metric, facts }) {
-  if (!facts.has_times) return [0, lengthOf(metric)];
-  const [zoomed, saved] = [address.list("window").map(Number), data.span.map((time) => (time ?? Infinity) / 1e9)];
-  const spans = [zoomed, saved].map(([from, to]) => stepsWithin(from, to)).map(([first, last]) => [first, Math.min(last, lengthOf(metric))]);
-  const [first, last] = spans.slice(zoomed.length === 2 ? 0 : 1).find(([first, last]) => first < last) ?? [0, 0];
-  return [first, last];
+  const stepCount = stepCountOf(metric);
+  if (!facts.has_times) return [0, stepCount];
+  const enlarged = address.list("window").map(Number);
+  const held = data.span.map((nanoseconds) => (nanoseconds ?? Infinity) / 1e9);
+  for (const [from, to] of enlarged.length === 2 ? [enlarged, held] : [held]) {
+    const [first, end] = stepsWithin(from, to);
+    const last = Math.min(end, stepCount);
+    if (first < last) return [first, last];
+  }
+  return [0, 0];
 }
 
+/** Labels the axis between two times, which are in seconds. */
 const drawAxis = latest((/** @type {number} */ from, /** @type {number} */ to) => {
-  const power = 10 ** Math.floor(Math.log10((to - from) / MOST_TICKS));
-  const gap = power * ([1, 2, 5].find((factor) => (to - from) / (factor * power) <= MOST_TICKS) ?? 10);
-  const ticks = [];
-  for (let tick = Math.ceil(from / gap); tick * gap < to - (to - from) / 20; tick++) {
+  const length = to - from;
+  // Ticks are 1, 2, 5 or 10 times a power of ten apart.
+  const power = 10 ** Math.floor(Math.log10(length / MAX_TICKS));
+  const gap = power * ([1, 2, 5].find((factor) => length / (factor * power) <= MAX_TICKS) ?? 10);
+  // A label near the end would stick out of the pane.
+  const lastTime = to - length / 20;
+  const labels = [];
+  for (let tick = Math.ceil(from / gap); tick * gap < lastTime; tick++) {
     const label = element("span", "", `${Number((tick * gap).toFixed(6))} s`);
-    label.style.left = `${(100 * (tick * gap - from)) / (to - from)}%`;
-    ticks.push(label);
+    label.style.left = `${(100 * (tick * gap - from)) / length}%`;
+    labels.push(label);
   }
-  byId("axis").replaceChildren(...ticks);
+  byId("axis").replaceChildren(...labels);
 });
 
 /**
+ * Marks the selected range on the plot, and writes its ends into the two fields.
  * @param {Steps | undefined} range
  * @param {Steps} shown
  */
-function drawRange(range, [first, last]) {
-  const [left, right] = (range ?? [first, last]).map((step) => (100 * (clamp(step, first, last) - first)) / (last - first));
-  Object.assign(byId("range"), { hidden: !range }).style.cssText = `left:${left}%;width:${right - left}%`;
-  ["from", "to"].forEach((id, side) => {
-    Object.assign(field(id), { placeholder: timeOfStep([first, last][side]), value: range ? timeOfStep(range[side]) : "" });
-  });
+function drawRange(range, shown) {
+  const [first, last] = shown;
+  const [left, right] = (range ?? shown).map((step) => (100 * (clamp(step, first, last) - first)) / (last - first));
+  byId("range").hidden = !range;
+  byId("range").style.cssText = `left:${left}%;width:${right - left}%`;
+  for (const [side, id] of ["from", "to"].entries()) {
+    field(id).placeholder = String(timeOfStep(shown[side]));
+    field(id).value = range ? String(timeOfStep(range[side])) : "";
+  }
 }
 
 /**
- * With Ctrl or Shift it joins the chosen ones, or leaves them.
+ * Selects a track alone. With Ctrl or Shift, the track joins the selected ones or leaves them.
  * @param {View} view
  * @param {number} track
  * @param {MouseEvent} event
  */
 function chooseTrack({ selection, metric }, track, event) {
-  const chosen = new Set(event.ctrlKey || event.metaKey || event.shiftKey || selection.tracks.length === 1 && selection.tracks[0] === track ? selection.tracks : []);
-  if (!chosen.delete(track)) chosen.add(track);
-  // A thread that is off the critical path still spent its time somewhere.
-  const isEmpty = chosen.size && ![...chosen].some((other) => byTrack(metric)[other]);
-  address.change({ thread: [...chosen].join(), process: "", ...(isEmpty ? { metric: data.metrics[laneMetric(metric)].name } : {}) });
+  const isOnlyChoice = selection.tracks.length === 1 && selection.tracks[0] === track;
+  const keepsOthers = event.ctrlKey || event.metaKey || event.shiftKey;
+  const chosen = new Set(keepsOthers || isOnlyChoice ? selection.tracks : []);
+  if (chosen.has(track)) chosen.delete(track);
+  else chosen.add(track);
+  /** @type {import("../parts/address.js").Entries} */
+  const entries = { thread: [...chosen].join(), process: "" };
+  // A thread that is off the critical path still spent its time somewhere, so the ranking switches to that time.
+  const selectsNothing = chosen.size > 0 && [...chosen].every((other) => !byTrack(metric)[other]);
+  if (selectsNothing) entries.metric = data.metrics[laneMetric(metric)].name;
+  address.change(entries);
 }
 
 /**
+ * A drag on the plot selects a range. A click clears the range, or else chooses the thread of the lane.
  * @param {View} view
  * @param {Steps} shown
  * @param {number[]} tracks
@@ -86,7 +111,11 @@ function wirePlot(view, [first, last], tracks) {
   const plot = byId("plot");
   const stepAt = (/** @type {number} */ x) => {
     const { left, width } = plot.getBoundingClientRect();
-    return first + clamp((x - left) / width, 0, 1) * (last - first);
+    return Math.round(first + clamp((x - left) / width, 0, 1) * (last - first));
+  };
+  const trackAt = (/** @type {number} */ y) => {
+    const { top } = byId("lanes").getBoundingClientRect();
+    return tracks[Math.floor((y - top) / lanePixels(laneMetric(view.metric)))];
   };
   plot.onpointerdown = (down) => {
     if (down.button || !view.facts.has_times) return;
@@ -94,19 +123,23 @@ function wirePlot(view, [first, last], tracks) {
     let range;
     plot.setPointerCapture(down.pointerId);
     plot.onpointermove = (move) => {
-      if (!range && Math.abs(move.x - down.x) < DRAG_PIXELS) return;
-      const start = Math.min(Math.round(stepAt(Math.min(down.x, move.x))), last - 1);
-      range = [start, Math.max(start + 1, Math.round(stepAt(Math.max(down.x, move.x))))];
+      if (!range && Math.abs(move.x - down.x) < MIN_DRAG_PIXELS) return;
+      const start = Math.min(stepAt(Math.min(down.x, move.x)), last - 1);
+      const end = Math.max(stepAt(Math.max(down.x, move.x)), start + 1);
+      range = [start, end];
       drawRange(range, [first, last]);
     };
     plot.onpointerup = (up) => {
-      const track = tracks[Math.floor((up.y - byId("lanes").getBoundingClientRect().top) / lanePixels(laneMetric(view.metric)))];
+      const track = trackAt(up.y);
       if (range) address.change({ from: String(timeOfStep(range[0])), to: String(timeOfStep(range[1])) });
       else if (view.selection.steps) address.change({ from: "", to: "" });
       else if (track !== undefined) chooseTrack(view, track, up);
     };
   };
-  plot.onlostpointercapture = () => (plot.onpointermove = plot.onpointerup = null);
+  plot.onlostpointercapture = () => {
+    plot.onpointermove = null;
+    plot.onpointerup = null;
+  };
   for (const id of ["from", "to"]) field(id).onchange = () => address.change({ [id]: field(id).value });
 }
 
@@ -116,57 +149,94 @@ function wirePlot(view, [first, last], tracks) {
  */
 function drawNames(view, tracks) {
   const { isChosen } = view.selection;
-  const names = tracks.map((track, lane) => {
-    const isFirst = lane > 0 && TRACKS[tracks[lane - 1]].pid !== TRACKS[track].pid;
-    const name = element("button", isFirst ? "process" : "", trackName(track));
-    name.title = `${trackName(track)} of ${TRACKS[track].process} ${TRACKS[track].pid}. With Shift or Ctrl, choose several`;
-    name.setAttribute("aria-pressed", String(Boolean(isChosen[track])));
-    name.onclick = (event) => chooseTrack(view, track, event);
-    return name;
+  const buttons = tracks.map((track, lane) => {
+    const { process, pid } = TRACKS[track];
+    const startsProcess = lane > 0 && TRACKS[tracks[lane - 1]].pid !== pid;
+    const button = element("button", startsProcess ? "process" : "", trackName(track));
+    button.title = `${trackName(track)} of ${process} ${pid}. With Shift or Ctrl, choose several`;
+    button.setAttribute("aria-pressed", String(Boolean(isChosen[track])));
+    button.onclick = (event) => chooseTrack(view, track, event);
+    return button;
   });
-  rove(byId("names"), names, tracks.findIndex((track) => isChosen[track]));
+  const firstChosen = tracks.findIndex((track) => isChosen[track]);
+  rove(byId("names"), buttons, firstChosen);
 }
 
 /**
+ * Returns the entry of the key that gives a thread state's colour its meaning.
+ * @param {string} meaning
+ * @param {number} state
+ */
+function colourKey(meaning, state) {
+  const [red, green, blue, opacity] = STATE_COLOURS[state];
+  const swatch = element("i");
+  swatch.style.background = `rgb(${red} ${green} ${blue} / ${opacity / 255})`;
+  return element("span", "", swatch, meaning);
+}
+
+/**
+ * Draws the lanes, and returns the entries of their key.
  * @param {View} view
  * @param {Steps} shown
- * @returns {(Node | string)[]} what the colours mean
  */
 function drawLanes(view, shown) {
+  const { facts, selection } = view;
   const metric = laneMetric(view.metric);
-  const { tracks, leftOut } = view.facts.has_times ? laneOrder(metric) : { tracks: [], leftOut: 0 };
+  const { tracks, leftOut } = facts.has_times ? laneOrder(metric) : { tracks: [], leftOut: 0 };
   byId("tracks").style.setProperty("--lane", `${lanePixels(metric)}px`);
   drawNames(view, tracks);
   wirePlot(view, shown, tracks);
-  if (!tracks.length) return byId("lanes").replaceChildren(), [];
+  if (!tracks.length) {
+    byId("lanes").replaceChildren();
+    return [];
+  }
   const { drawn, canvases, hasPath } = drawnLanes(metric, ...shown);
   if (!drawn.isConnected) byId("lanes").replaceChildren(drawn);
-  canvases.forEach((canvas, lane) => canvas.classList.toggle("dim", view.selection.tracks.length > 0 && !view.selection.isChosen[tracks[lane]]));
-  const meanings = view.facts.is_wall_time ? STATES : [data.metrics[metric].phrase];
-  const key = meanings.map((meaning, state) => {
-    const [swatch, [red, green, blue, opacity]] = [element("i"), STATE_COLOURS[state]];
-    swatch.style.background = `rgb(${red} ${green} ${blue} / ${opacity / 255})`;
-    return element("span", "", swatch, meaning);
-  });
+  for (const [lane, canvas] of canvases.entries()) {
+    canvas.classList.toggle("dim", selection.tracks.length > 0 && !selection.isChosen[tracks[lane]]);
+  }
+  const meanings = facts.is_wall_time ? THREAD_STATES : [data.metrics[metric].phrase];
+  /** @type {(Node | string)[]} */
+  const key = meanings.map(colourKey);
   if (hasPath) key.push(element("span", "", element("i", "critical"), "critical path"));
-  return leftOut ? [...key, `${amount(leftOut)} lesser threads have no lane`] : key;
+  if (leftOut) key.push(`${amount(leftOut)} lesser threads have no lane`);
+  return key;
+}
+
+/**
+ * The button enlarges the selected range to fill the pane, or else goes back to all the time.
+ * @param {Steps | undefined} range
+ * @param {Steps} shown
+ */
+function drawWindowButton(range, shown) {
+  const enlarged = range && String(range) !== String(shown) ? range.map(timeOfStep).join() : "";
+  if (enlarged) say("window", "Enlarge the range");
+  else say("window", address.get("window") ? "Show all the time" : "");
+  byId("window").onclick = () => address.change({ window: enlarged });
 }
 
 /** @param {View} view */
 export function drawTimeline(view) {
   const { facts, selection } = view;
-  const shown = facts.has_times || facts.is_heap ? stepsOnShow(view) : undefined;
-  byId("timeline").hidden = !shown || shown[0] >= shown[1];
-  if (!shown || byId("timeline").hidden) return;
+  /** @type {Steps} */
+  const shown = facts.has_times || facts.is_heap ? stepsOnShow(view) : [0, 0];
+  const isEmpty = shown[0] >= shown[1];
+  byId("timeline").hidden = isEmpty;
+  if (isEmpty) return;
+
   const hasChart = facts.is_heap && PEAK_METRIC >= 0;
-  byId("live").hidden = byId("bands").hidden = !hasChart;
+  byId("live").hidden = !hasChart;
+  byId("bands").hidden = !hasChart;
   byId("timeline").classList.toggle("fixed", !facts.has_times);
   say("timeline-title", hasChart ? "Live bytes" : "Threads");
-  const peak = hasChart ? [element("span", "", facts.has_times ? element("i", "peak") : "", drawLiveBytes(view, shown))] : [];
-  byId("key").replaceChildren(...peak, ...drawLanes(view, shown));
+  const key = [];
+  if (hasChart) {
+    const peakWords = drawLiveBytes(view, shown);
+    key.push(element("span", "", facts.has_times ? element("i", "peak") : "", peakWords));
+  }
+  key.push(...drawLanes(view, shown));
+  byId("key").replaceChildren(...key);
   drawAxis(timeOfStep(shown[0]), timeOfStep(shown[1]));
   drawRange(selection.steps, shown);
-  const range = selection.steps && String(selection.steps) !== String(shown) ? selection.steps.map(timeOfStep).join() : "";
-  say("window", range ? "Enlarge the range" : address.get("window") ? "Show all the time" : "");
-  byId("window").onclick = () => address.change({ window: range });
+  drawWindowButton(selection.steps, shown);
 }

@@ -1,4 +1,5 @@
-// What the address asks for, as far as the profile has it. Every pane draws from this, so they agree.
+// The metric, the scope, the selection and the search that the address asks for. Every pane draws from one `View`, so
+// the panes agree.
 
 import { address } from "../parts/address.js";
 import { clamp } from "../parts/dom.js";
@@ -14,69 +15,103 @@ import { Selection } from "./selection.js";
 /** @typedef {import("./selection.js").Steps} Steps */
 
 /**
- * The steps whose middle lies in that time.
- * @param {number} from in seconds
- * @param {number} to
+ * Returns the first step whose middle is not before a time.
+ * @param {number} seconds
+ */
+function stepAfter(seconds) {
+  const { step, steps } = data.timeline;
+  const nanoseconds = Math.round(seconds * 1e9);
+  return clamp(Math.ceil(nanoseconds / step - 0.5), 0, steps);
+}
+
+/**
+ * Returns the steps whose middles lie between two times, which are in seconds.
  * @returns {Steps}
  */
 export function stepsWithin(from = 0, to = Infinity) {
-  const { step, steps } = data.timeline;
-  const [first, last] = [from, to].map((seconds) => clamp(Math.ceil(Math.round(seconds * 1e9) / step - 0.5), 0, steps));
-  return [first, Math.max(first, last)];
+  const first = stepAfter(from);
+  return [first, Math.max(first, stepAfter(to))];
 }
 
-/** In seconds. */
+/** Returns the start of a step, in seconds. */
 export const timeOfStep = (/** @type {number} */ step) => (step * data.timeline.step) / 1e9;
 
 /**
- * Threads of other runs than the metric's would leave nothing, so they are no choice.
+ * Returns the range of time that the address names, if it names one and the metric has times.
+ * @param {number} metric
+ */
+function chosenSteps(metric) {
+  const from = address.number("from");
+  const to = address.number("to");
+  const hasRange = from !== undefined || to !== undefined;
+  return hasRange && data.metrics[metric].has_times ? stepsWithin(from, to) : undefined;
+}
+
+/**
+ * Returns the tracks that the address names. Those of other runs than the metric's would select nothing, and are ignored.
  * @param {number} metric
  */
 function chosenTracks(metric) {
-  const [threads, processes] = ["thread", "process"].map((key) => new Set(address.list(key).map(Number)));
+  const threads = new Set(address.list("thread").map(Number));
+  const processes = new Set(address.list("process").map(Number));
   if (!threads.size && !processes.size) return [];
-  const [own, ofLanes] = [byTrack(metric), byTrack(laneMetric(metric))];
-  return [...TRACKS.keys()].filter((track) => (own[track] || ofLanes[track]) && (threads.has(track) || processes.has(TRACKS[track].pid)));
+  const hasCost = (/** @type {number} */ track) => byTrack(metric)[track] || byTrack(laneMetric(metric))[track];
+  const isNamed = (/** @type {number} */ track) => threads.has(track) || processes.has(TRACKS[track].pid);
+  return [...TRACKS.keys()].filter((track) => isNamed(track) && hasCost(track));
 }
 
-const selectionOf = latest((/** @type {string} */ key) => new Selection(.../** @type {[Steps, number[]]} */ (JSON.parse(key))));
+/** `latest` compares its arguments by identity, so the steps and the tracks are passed as JSON. */
+const selectionOf = latest((/** @type {string} */ json) => {
+  const { steps, tracks } = JSON.parse(json);
+  return new Selection(steps, tracks);
+});
 const searchFor = latest((/** @type {string} */ query) => (query ? new Search(query) : undefined));
 
 export class View {
-  /** @param {boolean} isOwn whether the user's lines pay for the library code that they call */
+  /** @param {boolean} isOwn whether the user's lines take the cost of the library code that they call */
   constructor(isOwn) {
-    const [named, from, to] = [metricNamed(address.get("metric")), address.number("from"), address.number("to")];
+    const named = metricNamed(address.get("metric"));
     this.isOwn = isOwn;
+    /** The index of the ranked metric. */
     this.metric = named < 0 ? data.ranked : named;
+    /** The facts of the ranked metric. */
     this.facts = data.metrics[this.metric];
-    const steps = this.facts.has_times && (from ?? to) !== undefined ? stepsWithin(from, to) : undefined;
-    this.selection = selectionOf(JSON.stringify([steps, chosenTracks(this.metric)]));
+    this.selection = selectionOf(JSON.stringify({ steps: chosenSteps(this.metric), tracks: chosenTracks(this.metric) }));
     this.search = searchFor(address.get("search").trim().toLowerCase());
     this.values = this.selection.values(this.metric);
     this.whole = this.selection.whole(this.metric);
   }
 
   /**
-   * What each group pays itself.
+   * Returns each group's self cost.
    * @param {Grouping} grouping
    */
-  selves(grouping, metric = this.metric) {
-    return this.selection.selves(metric, this.isOwn, grouping);
-  }
-
-  charges() {
-    return this.selection.charges(this.metric, this.isOwn);
+  selfCosts(grouping, metric = this.metric) {
+    return this.selection.selfCosts(metric, this.isOwn, grouping);
   }
 
   /**
-   * The frame that stands for a group: the one that pays the most, or else leads to the most.
+   * Returns each group's inclusive cost.
+   * @param {Grouping} grouping
+   */
+  inclusiveCosts(grouping) {
+    return this.attributedCosts().inclusive(grouping);
+  }
+
+  attributedCosts() {
+    return this.selection.attributedCosts(this.metric, this.isOwn);
+  }
+
+  /**
+   * Returns the frame that stands for a group: the one with the highest self cost, or else the highest inclusive cost.
    * @param {Grouping} grouping
    * @param {number} group
    */
   hottestFrame(grouping, group) {
-    const [frames, selves] = [grouping.frames(group), this.selves(EACH_FRAME)];
+    const frames = grouping.frames(group);
     if (frames.length === 1) return frames[0];
-    const costs = frames.some((frame) => selves[frame]) ? selves : this.charges().totals(EACH_FRAME);
+    const selfCosts = this.selfCosts(EACH_FRAME);
+    const costs = frames.some((frame) => selfCosts[frame]) ? selfCosts : this.inclusiveCosts(EACH_FRAME);
     return frames.reduce((best, frame) => (costs[frame] > costs[best] ? frame : best));
   }
 
@@ -86,16 +121,17 @@ export class View {
   }
 
   /**
-   * An estimate is marked as one.
+   * Spells a value of a metric. A tilde marks an estimate.
    * @param {number} value
    */
   amount(value, metric = this.metric, isCramped = false) {
     const { is_estimate, unit } = data.metrics[metric];
-    return `${is_estimate && value ? "~" : ""}${amount(value, unit, isCramped)}`;
+    const mark = is_estimate && value ? "~" : "";
+    return mark + amount(value, unit, isCramped);
   }
 
-  /** What a pane says when it has no rows. */
-  lack() {
+  /** Returns the text of a pane that has no rows. */
+  emptyMessage() {
     if (this.search && this.whole) return "Nothing with a cost matches. Esc clears the search.";
     const where = this.selection.isPartial ? "in this part of the run. Esc shows more" : "on any line";
     return `“${this.facts.heading}” has nothing ${where}.`;

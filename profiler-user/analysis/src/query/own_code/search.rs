@@ -172,7 +172,7 @@ impl<'a> Search<'a> {
             .find(|root| path::strip_prefix(path, root).is_some())
         {
             None => false,
-            Some(root) if root.is_empty() => !self.is_in_main_go_module(path),
+            Some([]) => !self.is_in_main_go_module(path),
             Some(_) => true,
         }
     }
