@@ -154,9 +154,8 @@ fn write_reports(profile: &Profile, view: &View) -> io::Result<()> {
     };
     for listing in listing::Listing::all(&report, &options) {
         listing.write_plain(out)?;
-        listing::Terminal::new(&listing, SCREEN).write(out)?;
     }
-    Ok(())
+    listing::TerminalListing::new(&report, &options, SCREEN).write(out)
 }
 
 /// Merges the profile with itself, and compares the profile with a part of the result. Either step may refuse it.

@@ -2,6 +2,7 @@
 //!
 //! A module here takes plain values from `commands`, drives the `session` pipeline, and returns the exit status.
 
+pub mod annotate;
 pub mod cargo;
 pub mod compare;
 pub mod diff;
@@ -14,6 +15,8 @@ pub mod merge;
 pub mod probes;
 pub mod record;
 pub mod sample;
+pub mod report;
 pub mod serve;
 pub mod times;
 pub mod top;
+pub mod view;

@@ -4,7 +4,6 @@
 mod debug_files;
 mod elf_search;
 mod priority;
-pub mod project;
 mod rust_src;
 mod servers;
 mod snapshots;

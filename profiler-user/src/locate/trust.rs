@@ -4,7 +4,8 @@
 //! to be shared. So the file must be named like source code, and be where the user keeps source
 //! code.
 
-use super::{SearchPaths, project};
+use super::SearchPaths;
+use crate::ownership;
 use lineheat_model::profile::{library, path};
 use std::{
     os::unix::fs::MetadataExt,
@@ -29,7 +30,7 @@ impl TrustedDirectories {
         for map in &search.path_maps {
             directories.push(path::as_path(&map.to).to_owned());
         }
-        directories.extend(project::project_around(start.unwrap_or(Path::new("."))));
+        directories.extend(ownership::project_around(start.unwrap_or(Path::new("."))));
         let real_directories = directories
             .iter()
             .filter_map(|directory| directory.canonicalize().ok())
