@@ -1,5 +1,8 @@
-//! End-to-end tests of the built binary. `cargo xtask test` gets what they need and runs them.
+//! End-to-end tests of the built binary. `cargo xtask test` installs what they need and runs them.
+//!
+//! `support` says how a test stays independent of the load on the machine.
 
+mod accuracy;
 mod answer;
 mod foreign;
 mod harmless;

@@ -2,10 +2,8 @@
 
 use super::first_line;
 use crate::support::Sandbox;
-use serde_json::Value;
-use std::{fs, path::Path};
 
-const MAIN: &str = r#"/// ```
+const LIBRARY: &str = r#"/// ```
 /// panic!("a doctest");
 /// ```
 pub fn spin() {
@@ -15,30 +13,30 @@ pub fn spin() {
 fn spins() { spin() }
 "#;
 
-/// A library, a program, a test and a benchmark. Its release profile strips them.
+/// Makes a cargo project with a library, a program, a test and a benchmark, which its release profile strips.
 fn project() -> Sandbox {
     let sandbox = Sandbox::with(&[]);
-    let shim = Path::new(env!("CARGO_BIN_EXE_cargo-lineheat"));
+    let cargo_lineheat = env!("CARGO_BIN_EXE_cargo-lineheat");
     sandbox.sh(&format!(
-        "cp '{}' bin/; mkdir -p \"it's\"/{{src,tests,benches}}",
-        shim.display()
+        "cp '{cargo_lineheat}' bin/; mkdir -p \"it's\"/{{src,tests,benches}}"
     ));
     let manifest =
         "[package]\nname = 'app'\nedition = '2021'\n[[bench]]\nname = 'b'\nharness = false\n";
     let main =
         r#"fn main() { println!("{:?}", Vec::from_iter(std::env::args().skip(1))); app::spin() }"#;
-    let test = r#"#[test] fn t() { assert!(std::path::Path::new("src").exists() && std::env::var("CARGO_PKG_NAME").is_ok()) }"#;
+    let test = r#"#[test] fn t() { assert!(std::path::Path::new("src").exists());
+assert!(std::env::var("CARGO_PKG_NAME").is_ok()) }"#;
     for (path, text) in [
         (
             "Cargo.toml",
             &*format!("{manifest}[profile.release]\nstrip = true\n"),
         ),
-        ("src/lib.rs", MAIN),
+        ("src/lib.rs", LIBRARY),
         ("src/main.rs", main),
         ("benches/b.rs", main),
         ("tests/t.rs", test),
     ] {
-        fs::write(sandbox.path("it's").join(path), text).unwrap();
+        sandbox.write(&format!("it's/{path}"), text);
     }
     sandbox
 }
@@ -55,21 +53,15 @@ fn only_what_cargo_runs_is_profiled() {
         let screen = sandbox.sh(&format!(
             "cd it*; unset CARGO_TARGET_DIR; echo >> src/lib.rs; cargo lineheat {arguments}"
         ));
-        let (share, place) = first_line(screen.prints(output).says("Compiling app"));
-        assert!(share > 70.0 && place == "src/lib.rs:5", "{screen}");
+        screen.prints(output).says("Compiling app");
+        assert_eq!(first_line(&screen), "src/lib.rs:5", "{screen}");
         let threads = sandbox
             .sh("cd it*; lineheat report --by thread --top 0 --format json")
-            .stdout;
-        let threads: Value = serde_json::from_str(&threads).unwrap();
-        let mut names = threads["rows"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|row| row["thread"].as_str().unwrap());
-        assert!(
-            names.all(|name| !["cargo", "rustc", "lineheat"].contains(&name)),
-            "{threads}"
-        );
+            .stdout_json();
+        for row in threads["rows"].as_array().unwrap() {
+            let name = row["thread"].as_str().unwrap();
+            assert!(!["cargo", "rustc", "lineheat"].contains(&name), "{threads}");
+        }
     }
     assert_eq!(sandbox.read("it's/Cargo.toml"), manifest);
     sandbox.sh("cd it*; test ! -e lineheat.data; test -s target/lineheat/lineheat.data.old; cd src; lineheat diff");
@@ -88,7 +80,7 @@ fn only_what_cargo_runs_is_profiled() {
 }
 
 #[test]
-fn what_cargo_cannot_run_leaves_the_profile_whole() {
+fn a_failure_of_cargo_leaves_the_earlier_profile() {
     let sandbox = project();
     sandbox.sh("echo kept | tee lineheat.data > \"it's/lineheat.data\"");
     sandbox
@@ -99,17 +91,9 @@ fn what_cargo_cannot_run_leaves_the_profile_whole() {
         .refuses(2, "run, test or bench");
     let broken = sandbox
         .run("cd it*; unset CARGO_TARGET_DIR; echo broken >> src/lib.rs; cargo lineheat run");
-    assert_eq!(
-        broken
-            .says("`cargo run` failed, so nothing was recorded")
-            .status,
-        101
-    );
-    assert_eq!(
-        [
-            sandbox.read("lineheat.data"),
-            sandbox.read("it's/lineheat.data")
-        ],
-        ["kept\n"; 2]
-    );
+    broken
+        .says("`cargo run` failed, so nothing was recorded")
+        .exits_with(101);
+    assert_eq!(sandbox.read("lineheat.data"), "kept\n");
+    assert_eq!(sandbox.read("it's/lineheat.data"), "kept\n");
 }

@@ -1,36 +1,44 @@
-//! `compare`, and counting instructions.
+//! Regression gates: `compare`, and `diff` of repeated runs or of instruction counts.
 
 use crate::{
     sampling::plain,
-    support::{AHEAD, AS_USER, Sandbox},
+    support::{AS_USER, Sandbox},
 };
-use serde_json::Value;
+use serde_json::json;
 
 #[test]
-fn the_commands_take_turns_and_an_added_sleep_trips() {
-    let sandbox = plain();
+fn the_commands_take_turns() {
+    let sandbox = Sandbox::with(&[]);
     for user in ["", AS_USER] {
-        let commands = "'./p 40; echo a | tee -a turns' './p 40; sleep 0.4; echo b | tee -a turns'";
-        let outcome = sandbox.run(&format!(
-            "rm -f turns; {AHEAD} {user} lineheat compare --format json --fail-above 10 {commands}"
-        ));
-        assert_eq!(outcome.says("grew by").status, 3, "{outcome}");
-        let json: Value = serde_json::from_str(&outcome.stdout).unwrap();
-        let runs = json["runs"]["after"].as_u64().unwrap() as usize;
-        assert!(runs >= 5 && json["noise_from"] == "runs", "{json}");
-        assert_eq!(sandbox.read("turns"), "a\nb\n".repeat(runs));
+        let commands = "'echo a | tee -a turns' 'echo b | tee -a turns'";
+        let json = sandbox
+            .sh(&format!(
+                "rm -f turns; {user} lineheat compare --format json {commands}"
+            ))
+            .stdout_json();
+        assert_eq!(json["runs"], json!({"before": 5, "after": 5}), "{json}");
+        assert_eq!(json["noise_from"], "runs", "{json}");
+        assert_eq!(sandbox.read("turns"), "a\nb\n".repeat(5));
     }
     assert!(!sandbox.path("lineheat.data").exists());
 }
 
 #[test]
+fn an_added_sleep_is_a_regression() {
+    Sandbox::with_recorded(&["steady-runs", "added-sleep"])
+        .run("lineheat diff steady-runs added-sleep --fail-above 10")
+        .prints("87.4 ms to 492.3 ms")
+        .prints("beyond the noise of ±13.1 ms")
+        .says("grew by 463.1%")
+        .exits_with(3);
+}
+
+#[test]
 fn one_slow_run_is_no_regression() {
-    let second = "test -e once || { touch once; sleep 1; }; ./p 40";
-    let outcome = plain().sh(&format!(
-        "{AHEAD} lineheat compare --repeat 5 --fail-above 10 './p 40' '{second}'"
-    ));
-    outcome
-        .prints("within the noise")
+    Sandbox::with_recorded(&["steady-runs", "one-slow-run"])
+        .sh("lineheat diff steady-runs one-slow-run --fail-above 10")
+        .prints("70.1 ms to 274.5 ms")
+        .prints("within the noise of ±764.1 ms")
         .says("the runs differ too much to rule out a rise of 10%");
 }
 
@@ -50,11 +58,8 @@ fn instructions_make_a_gate_with_no_noise() {
             "lineheat diff a {after} --metric instructions --fail-above 0 --format json"
         ))
     };
-    let total =
-        |after| serde_json::from_str::<Value>(&diff(after).stdout).unwrap()["total"].clone();
-    assert_eq!((diff("b").status, diff("c").status), (0, 3));
-    assert_eq!(
-        (&total("b")["before"], &total("c")["noise"]),
-        (&total("b")["after"], &0.into())
-    );
+    let unchanged = diff("b").succeeded().stdout_json();
+    assert_eq!(unchanged["total"]["before"], unchanged["total"]["after"]);
+    let slower = diff("c").exits_with(3).stdout_json();
+    assert_eq!(slower["total"]["noise"], 0);
 }

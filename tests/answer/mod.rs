@@ -1,35 +1,31 @@
-//! The everyday commands: `record`, `cargo lineheat`, `compare`, and reading what they saved.
+//! The main commands: `record`, `cargo lineheat`, `compare`, and reading what they saved.
 
 mod cargo;
 mod gate;
-mod own;
+mod ownership;
 mod reading;
 mod screen;
 
 use crate::support::{Outcome, Sandbox};
 
-/// The first of the screen's entries that is a line: its share, and its `FILE:LINE`.
+/// Returns the `FILE:LINE` of the screen's first entry that has a line.
 #[track_caller]
-fn first_line(screen: &Outcome) -> (f64, &str) {
-    let entry = |row| {
-        let (share, rest) = str::trim_start(row)
-            .split_once("% ")
-            .filter(|(share, _)| share.contains('.'))?;
-        Some((
-            share.parse().ok()?,
-            rest.split_whitespace()
-                .nth(2)
-                .filter(|place| place.contains(':'))?,
-        ))
-    };
-    screen
-        .stderr
-        .lines()
-        .find_map(entry)
-        .unwrap_or_else(|| panic!("no line in {screen}"))
+fn first_line(screen: &Outcome) -> &str {
+    match screen.stderr.lines().find_map(place_of_entry) {
+        Some(place) => place,
+        None => panic!("no line in {screen}"),
+    }
 }
 
-/// The line of `file` that is marked `// slow`.
+/// Returns the place in a row such as `87.5%  ~1.2 s  a.c:10 in step`.
+fn place_of_entry(row: &str) -> Option<&str> {
+    let (share, rest) = row.trim_start().split_once("% ")?;
+    let is_entry = share.contains('.') && share.parse::<f64>().is_ok();
+    let place = rest.split_whitespace().nth(2)?;
+    (is_entry && place.contains(':')).then_some(place)
+}
+
+/// Returns the `FILE:LINE` of the line that is marked `// slow`.
 fn slow_line(sandbox: &Sandbox, file: &str) -> String {
     format!("{file}:{}", sandbox.line_of(file, "// slow"))
 }
@@ -38,19 +34,25 @@ fn copies() -> Sandbox {
     Sandbox::built("copies.cpp", "g++ -g -O1 copies.cpp -o p")
 }
 
-/// Runs a command on a terminal of this size. Standard error is there too.
-fn on_terminal(sandbox: &Sandbox, (columns, rows): (usize, usize), command: &str) -> Outcome {
-    let script =
-        shell_words::quote(&format!("stty cols {columns} rows {rows}; {command}")).into_owned();
+#[derive(Clone, Copy)]
+struct Size {
+    columns: usize,
+    rows: usize,
+}
+
+/// Runs a command on a terminal. All that the terminal shows is in the outcome's standard output.
+fn on_terminal(sandbox: &Sandbox, size: Size, command: &str) -> Outcome {
+    let script = format!("stty cols {} rows {}; {command}", size.columns, size.rows);
+    let quoted = shell_words::quote(&script);
     sandbox.sh(&format!(
-        "NO_COLOR=1 script -qec {script} /dev/null | tr -d '\\r'"
+        "NO_COLOR=1 script -qec {quoted} /dev/null | tr -d '\\r'"
     ))
 }
 
 #[track_caller]
-fn assert_fits(text: &str, (columns, rows): (usize, usize)) {
-    assert!(
-        text.lines().count() <= rows && text.lines().all(|row| row.chars().count() <= columns),
-        "{text}"
-    );
+fn assert_fits(text: &str, size: Size) {
+    assert!(text.lines().count() <= size.rows, "{text}");
+    for row in text.lines() {
+        assert!(row.chars().count() <= size.columns, "{row:?} in {text}");
+    }
 }

@@ -1,12 +1,12 @@
 //! Reading a saved profile in the terminal, and in other formats.
 
-use super::{assert_fits, copies, on_terminal};
-use crate::{saved::callers, support::Sandbox};
-use serde_json::Value;
+use super::{Size, assert_fits, copies, on_terminal};
+use crate::support::{Sandbox, number};
 
+/// Makes a sandbox whose default profile is a recording of `callers split`.
 fn recorded() -> Sandbox {
-    let sandbox = callers();
-    sandbox.sh("lineheat record --metric user_ns -- ./callers split");
+    let sandbox = Sandbox::with(&[]);
+    sandbox.copy_in("recorded/callers.lineheat", "lineheat.data");
     sandbox
 }
 
@@ -15,25 +15,21 @@ fn callers_form_a_tree_that_adds_up() {
     let sandbox = recorded();
     sandbox
         .sh("lineheat report --callers leaf")
-        .prints("├ ")
-        .prints("└ ")
-        .prints(" main ");
-    let json: Value = serde_json::from_str(
-        &sandbox
-            .sh("lineheat report --callers 'lea?' --format json")
-            .stdout,
-    )
-    .unwrap();
+        .prints("372  ├ split ")
+        .prints("372  │ main ")
+        .prints("128  └ split ");
+    let json = sandbox
+        .sh("lineheat report --callers 'lea?' --format json")
+        .stdout_json();
     let leaf = &json["functions"][0];
-    let callers = leaf["callers"]
-        .as_array()
-        .unwrap()
+    assert_eq!(leaf["function"], "leaf");
+    assert_eq!(leaf["value"], 500);
+    let callers = leaf["callers"].as_array().unwrap();
+    let values: Vec<u64> = callers
         .iter()
-        .map(|caller| caller["value"].as_u64().unwrap());
-    assert_eq!(
-        (&leaf["function"], leaf["value"].as_u64()),
-        (&"leaf".into(), Some(callers.sum()))
-    );
+        .map(|caller| number(&caller["value"]))
+        .collect();
+    assert_eq!(values, [372, 128]);
     sandbox
         .run("lineheat report --callers eaf")
         .refuses(1, "no function matches eaf; try leaf");
@@ -42,32 +38,29 @@ fn callers_form_a_tree_that_adds_up() {
 #[test]
 fn annotate_shows_only_what_passes_its_filters() {
     let sandbox = recorded();
-    let rows = |flags: &str| {
-        let text = sandbox.sh(&format!("lineheat annotate -p {flags}")).stdout;
-        (
-            text.contains("leaf line"),
-            text.lines()
-                .skip_while(|row| !row.starts_with("==>"))
-                .count(),
-        )
-    };
-    assert_eq!(
-        [
-            rows("--threshold 50 -w 0"),
-            rows("--threshold 50% --function 'l*'")
-        ],
-        [(true, 2), (true, 9)]
-    );
-    assert!(!rows("--total --function main -w 0").0);
-    sandbox
-        .sh("lineheat annotate -p --function nothing")
-        .says("no line with source passes");
+    let annotate = |flags: &str| sandbox.sh(&format!("lineheat annotate -p {flags}"));
+    for (flags, expected_rows) in [
+        ("--threshold 50 -w 0", 2),
+        ("--threshold 50% --function 'l*'", 9),
+    ] {
+        let outcome = annotate(flags);
+        outcome.prints("0000500     while (rounds--)");
+        let listing = outcome
+            .stdout
+            .lines()
+            .skip_while(|row| !row.starts_with("==>"));
+        assert_eq!(listing.count(), expected_rows, "{outcome}");
+    }
+    annotate("--total --function main -w 0")
+        .prints("split();")
+        .never_prints("leaf line");
+    annotate("--function nothing").says("no line with source passes");
 }
 
 #[test]
 fn no_row_is_wider_than_the_terminal() {
     let sandbox = copies();
-    sandbox.sh("lineheat record -- ./p; lineheat record -c './p; ./p'");
+    sandbox.sh("lineheat record -- true; lineheat record -- ./p");
     for reader in [
         "report",
         "report --by module",
@@ -78,10 +71,16 @@ fn no_row_is_wider_than_the_terminal() {
         for (focus, columns) in [("", 100), ("--no-focus", 60)] {
             let shown = on_terminal(
                 &sandbox,
-                (columns, 20),
+                Size { columns, rows: 20 },
                 &format!("lineheat {reader} {focus} --no-pager 2> log"),
             );
-            assert_fits(&shown.prints("%").stdout, (columns, usize::MAX));
+            assert_fits(
+                &shown.prints("%").stdout,
+                Size {
+                    columns,
+                    rows: usize::MAX,
+                },
+            );
         }
     }
 }
@@ -92,13 +91,14 @@ fn only_long_output_on_a_terminal_goes_to_the_pager() {
     let is_paged = |rows, pager: &str, command: &str| {
         let shown = on_terminal(
             &sandbox,
-            (100, rows),
+            Size { columns: 100, rows },
             &format!("PAGER={pager} lineheat {command}"),
         );
         shown.prints("callers.c").stdout.contains("paged:")
     };
     let pager = "'sed s/^/paged:/'";
-    assert!(is_paged(10, pager, "annotate -p") && is_paged(5, pager, "report"));
+    assert!(is_paged(10, pager, "annotate -p"));
+    assert!(is_paged(5, pager, "report"));
     for (rows, pager, command) in [
         (900, pager, "annotate -p"),
         (10, pager, "annotate -p --no-pager"),
@@ -120,13 +120,16 @@ fn formats_keep_a_users_text_as_text() {
         "report ../lineheat.data",
         "diff ../lineheat.data.old ../lineheat.data",
     ] {
-        let output =
-            |format: &str| sandbox.sh(&format!("cd sub; lineheat {reader} --format {format}"));
+        let output = |format: &str| {
+            sandbox.sh(&format!(
+                "cd sub; lineheat {reader} --metric user_ns --format {format}"
+            ))
+        };
         output("markdown")
             .prints("| --: |")
             .prints(r"< 99000000 \|\| 0; i++); } // `<b>` @me `` |");
         assert!(output("quickfix").stdout.starts_with("../a b.c:1: "));
-        let json: Value = serde_json::from_str(&output("json").stdout).unwrap();
+        let json = output("json").stdout_json();
         let first = if reader.starts_with("diff") {
             &json["lines"][0]
         } else {

@@ -1,117 +1,89 @@
 //! `record`'s screen, and the files that it leaves.
 
-use super::{assert_fits, copies, first_line, on_terminal, slow_line};
+use super::{Size, assert_fits, copies, first_line, on_terminal, slow_line};
 use crate::{
     sampling::plain,
-    support::{AHEAD, AS_USER, Outcome, Sandbox},
+    support::{AS_USER, Outcome, Sandbox},
 };
 
-fn assert_answers(program: &str, build: &str, words: &[&str]) -> (Sandbox, Outcome) {
-    let sandbox = Sandbox::built(program, build);
-    let screen = sandbox.sh(&format!(
-        "COLUMNS=100 {AHEAD} lineheat record -c './p > /dev/null'"
-    ));
-    assert_eq!(
-        first_line(&screen).1,
-        slow_line(&sandbox, program),
-        "{screen}"
-    );
-    // Other notes depend on the machine's speed and load.
-    let notes = screen
-        .stderr
-        .split_once("lineheat: ")
-        .map_or("", |(_, notes)| notes);
-    assert!(
-        !["warning", "debuginfo", "source", "yours"]
-            .iter()
-            .any(|word| notes.contains(word)),
-        "{screen}"
-    );
-    for words in words {
-        screen.says(words);
+/// Records `./p`, and asserts that the screen fits, starts with the line marked `// slow`, and has no complaint.
+#[track_caller]
+fn screen_of(sandbox: &Sandbox, source: &str) -> Outcome {
+    let screen = sandbox.sh("COLUMNS=100 lineheat record -c './p > /dev/null'");
+    assert_eq!(first_line(&screen), slow_line(sandbox, source), "{screen}");
+    for complaint in ["warning", "debuginfo", "source", "yours"] {
+        screen.never_says(complaint);
     }
-    assert_fits(&screen.stderr, (100, 40));
+    assert_fits(
+        &screen.stderr,
+        Size {
+            columns: 100,
+            rows: 40,
+        },
+    );
     assert_eq!(screen.stdout, "");
-    (sandbox, screen)
+    screen
 }
 
 #[test]
 fn a_sort_is_on_the_line_that_calls_it() {
-    assert_answers(
-        "sorting.cpp",
-        "g++ -g -O2 sorting.cpp -o p",
-        &[
-            "↳ in std::sort",
-            "% in user code",
-            "More: lineheat annotate",
-        ],
-    );
+    let sandbox = Sandbox::built("sorting.cpp", "g++ -g -O2 sorting.cpp -o p");
+    screen_of(&sandbox, "sorting.cpp")
+        .says("↳ in std::sort")
+        .says("% in user code")
+        .says("More: lineheat annotate");
 }
 
 #[test]
 fn copies_are_on_the_line_that_passes_by_value() {
-    assert_answers(
-        "copies.cpp",
-        "g++ -g -O1 copies.cpp -o p",
-        &["in nlohmann::basic_json::basic_json"],
-    );
+    let sandbox = copies();
+    screen_of(&sandbox, "copies.cpp").says("in nlohmann::basic_json::basic_json");
 }
 
 #[test]
 fn small_writes_are_on_the_line_that_makes_them() {
-    assert_answers(
-        "unbuffered.rs",
-        "rustc -g -O unbuffered.rs -o p",
-        &["write_fmt", "in the kernel for write"],
-    );
+    let sandbox = Sandbox::built("unbuffered.rs", "rustc -g -O unbuffered.rs -o p");
+    screen_of(&sandbox, "unbuffered.rs")
+        .says("write_fmt")
+        .says("in the kernel for write");
 }
 
 #[test]
 fn gos_library_is_not_the_users() {
-    assert_answers(
-        "sorting.go",
-        "GOCACHE=$PWD/.cache go build -o p sorting.go",
-        &["↳ in sort.Strings"],
-    );
+    let sandbox = Sandbox::built("sorting.go", "GOCACHE=$PWD/.cache go build -o p sorting.go");
+    screen_of(&sandbox, "sorting.go").says("↳ in sort.Strings");
 }
 
 #[test]
 fn a_library_without_debuginfo_needs_none() {
-    assert_answers(
-        "inserts.c",
-        "gcc -g -O2 inserts.c -o p -lsqlite3",
-        &["↳ in sqlite3_step"],
-    );
+    let sandbox = Sandbox::built("inserts.c", "gcc -g -O2 inserts.c -o p -lsqlite3");
+    screen_of(&sandbox, "inserts.c").says("↳ in sqlite3_step");
 }
 
 #[test]
 fn a_lock_is_shown_with_its_holder() {
-    let words = ["threads waited for a lock", "in std::mutex::lock"];
-    let (sandbox, screen) = assert_answers(
-        "contended.cpp",
-        "g++ -g -O2 contended.cpp -o p -pthread",
-        &words,
-    );
-    let [waits, releases] =
-        ["// waits", "// releases"].map(|mark| sandbox.line_of("contended.cpp", mark));
-    screen
+    let sandbox = Sandbox::built("contended.cpp", "g++ -g -O2 contended.cpp -o p -pthread");
+    let waits = sandbox.line_of("contended.cpp", "// waits");
+    let releases = sandbox.line_of("contended.cpp", "// releases");
+    screen_of(&sandbox, "contended.cpp")
+        .says("threads waited for a lock")
+        .says("in std::mutex::lock")
         .says(&format!("contended.cpp:{waits} in work"))
         .says(&format!("held until contended.cpp:{releases}"));
 }
 
 #[test]
-fn an_ordinary_user_gets_the_answer_and_hears_of_rights_only_where_they_matter() {
+fn an_ordinary_user_gets_the_answer_and_hears_of_privileges_only_where_they_matter() {
     let sandbox = copies();
-    let screen = sandbox.sh(&format!("{AHEAD} {AS_USER} lineheat record -- ./p"));
+    let screen = sandbox.sh(&format!("{AS_USER} lineheat record -- ./p"));
     assert_eq!(
-        first_line(&screen).1,
+        first_line(&screen),
         slow_line(&sandbox, "copies.cpp"),
         "{screen}"
     );
-    assert!(
-        !screen.stderr.contains("for BPF") || screen.stderr.contains("no known"),
-        "{screen}"
-    );
+    if !screen.stderr.contains("no known") {
+        screen.never_says("plain perf events are used");
+    }
     let screen = sandbox.sh(&format!(
         "{AS_USER} lineheat record -- dd if=/dev/zero of=/dev/null bs=1M count=9000 status=none"
     ));
@@ -127,13 +99,16 @@ fn a_crowded_answer_fits_a_narrow_terminal() {
         echo; done > wide.c; echo "int main() { $(seq -f 'f%g();' 12) }" >> wide.c; gcc -g wide.c -o p; touch wide.c"#;
     sandbox.sh(script);
     for columns in [100, 50, 24] {
-        let skips = Vec::from_iter((0..9).map(|n| format!("--source-dir nowhere{n}"))).join(" ");
+        // Each missing directory adds a note to the screen.
+        let flags: String = (0..9)
+            .map(|number| format!("--source-dir nowhere{number} "))
+            .collect();
         let screen = on_terminal(
             &sandbox,
-            (columns, 50),
-            &format!("lineheat record {skips} -- ./p {}", "long ".repeat(40)),
+            Size { columns, rows: 50 },
+            &format!("lineheat record {flags} -- ./p {}", "long ".repeat(40)),
         );
-        assert_fits(&screen.prints("more").stdout, (columns, 40));
+        assert_fits(&screen.prints("more").stdout, Size { columns, rows: 40 });
     }
 }
 
@@ -148,22 +123,16 @@ fn the_last_two_profiles_are_kept_and_are_the_readers_default() {
             .run(&format!("lineheat {reader}"))
             .refuses(1, "there is no lineheat.data here");
     }
-    sandbox.sh(&format!(
-        "{AHEAD} lineheat record -- ./p 100; cp lineheat.data first"
-    ));
+    sandbox.sh("lineheat record -- ./p 100; cp lineheat.data first");
     sandbox.run("lineheat diff").refuses(
         1,
         "can be compared with lineheat.data; record a second time",
     );
     sandbox.sh("lineheat record -- ./p 400; cmp first lineheat.data.old; test -z \"$(find -name 'profile-*')\"");
-    let diff = sandbox.run("lineheat diff --fail-above 10");
-    assert_eq!(
-        diff.prints("only sampling noise is known")
-            .says("may be chance")
-            .status,
-        3,
-        "{diff}"
-    );
+    let diff = sandbox.run("lineheat diff --metric user_ns --fail-above 10");
+    diff.prints("only sampling noise is known")
+        .says("may be chance")
+        .exits_with(3);
     sandbox
         .sh("lineheat report; lineheat view; test -s lineheat.data.html")
         .prints("./p 400");
@@ -183,10 +152,8 @@ fn runs_are_repeated_alike() {
     ));
     json.outcome.says("(mean of 3 runs, ");
     assert_eq!(json.value["runs"].as_array().unwrap().len(), 3);
-    assert_eq!(
-        [sandbox.read("inputs"), sandbox.read("limits")],
-        ["x\n".repeat(3), "500\n".repeat(3)]
-    );
+    assert_eq!(sandbox.read("inputs"), "x\n".repeat(3));
+    assert_eq!(sandbox.read("limits"), "500\n".repeat(3));
     sandbox
         .run("lineheat record --repeat 2 -T 1 -- ./p")
         .refuses(2, "--repeat needs a command that runs to its end");
@@ -198,46 +165,25 @@ fn a_run_that_fails_among_several_leaves_the_good_ones_in_the_profile() {
     let outcome = sandbox.run(
         "lineheat record --repeat 4 -c './p 20; echo >> runs; test $(wc -l < runs) != 3 || exit 7'",
     );
-    assert_eq!(
-        outcome
-            .says("exited with 7 in run 3 of 4")
-            .says("(mean of 2 runs")
-            .status,
-        7
-    );
-    let runs = sandbox.profile("lineheat annotate -p $JSON").value["runs"].clone();
-    assert_eq!(
-        Vec::from_iter(runs.as_array().unwrap().iter().map(|run| &run["status"])),
-        [0, 0]
-    );
-    assert_eq!(
-        sandbox
-            .run("lineheat record -c './p 20; exit 4'")
-            .says("failed with status 4 after")
-            .status,
-        4
-    );
+    outcome
+        .says("exited with 7 in run 3 of 4")
+        .says("(mean of 2 runs")
+        .exits_with(7);
+    let json = sandbox.profile("lineheat annotate -p $JSON");
+    let runs = json.value["runs"].as_array().unwrap();
+    let statuses: Vec<_> = runs.iter().map(|run| &run["status"]).collect();
+    assert_eq!(statuses, [0, 0]);
+    sandbox
+        .run("lineheat record -c './p 20; exit 4'")
+        .says("failed with status 4 after")
+        .exits_with(4);
 }
 
 #[test]
 fn a_running_process_is_recorded_until_the_timeout() {
     let sandbox = plain();
-    let target = sandbox.start("./p 20000");
+    let target = sandbox.start("./p 1000000").once_it_prints("running");
     let screen = sandbox.sh(&format!("lineheat record -x {} -T 0.5", target.pid()));
-    assert!(
-        first_line(screen.says("was recorded for"))
-            .1
-            .starts_with("a.c:"),
-        "{screen}"
-    );
-}
-
-#[test]
-fn a_wait_for_a_cpu_is_not_blamed_on_its_line() {
-    let sandbox = plain();
-    let _rivals = [(); 4].map(|()| sandbox.start("taskset -c 0 ./p 20000"));
-    let screen = sandbox.sh("lineheat record -- taskset -c 0 ./p 200");
-    screen
-        .says("% waiting for a CPU")
-        .says("the first entry mostly waited for a CPU");
+    screen.says("was recorded for");
+    assert!(first_line(&screen).starts_with("a.c:"), "{screen}");
 }

@@ -3,45 +3,36 @@
 mod perf;
 mod pprof;
 
-use crate::support::Sandbox;
+use crate::support::{Random, Sandbox, corruption_rounds};
 use serde_json::Value;
 
-const PPROF: &str = "HOME=$PWD go tool pprof";
+/// A parser's most fragile input is in this many bytes at the start of a file.
+const HEADER_BYTES: usize = 600;
 
+/// Returns every row of `lineheat report ARGUMENTS`, as JSON.
 fn report(sandbox: &Sandbox, arguments: &str) -> Value {
-    serde_json::from_str(
-        &sandbox
-            .sh(&format!(
-                "lineheat report --top 0 --format json {arguments}"
-            ))
-            .stdout,
-    )
-    .unwrap()
+    sandbox
+        .sh(&format!(
+            "lineheat report --top 0 --format json {arguments}"
+        ))
+        .stdout_json()
 }
 
-/// Changes a few bytes of `file`, again and again. Each result must be read or refused.
+/// Changes a few bytes in each of many copies of `file`. Each copy must be read or refused, without a crash.
 fn assert_survives_damage(sandbox: &Sandbox, file: &str) {
-    let whole = std::fs::read(sandbox.path(file)).unwrap();
-    let mut seed = 7u64;
-    let mut random = |below: usize| {
-        seed = seed
-            .wrapping_mul(6364136223846793005)
-            .wrapping_add(1442695040888963407);
-        (seed >> 33) as usize % below
-    };
-    for round in
-        0..std::env::var("LINEHEAT_TEST_CORRUPTIONS").map_or(30, |rounds| rounds.parse().unwrap())
-    {
-        let mut bytes = whole.clone();
+    let original = std::fs::read(sandbox.path(file)).unwrap();
+    let mut random = Random::new();
+    for round in 0..corruption_rounds(30) {
+        let range = if round % 3 == 0 {
+            original.len().min(HEADER_BYTES)
+        } else {
+            original.len()
+        };
+        let mut bytes = original.clone();
         for _ in 0..1 + round % 8 {
-            let within = if round % 3 == 0 {
-                whole.len().min(600)
-            } else {
-                whole.len()
-            };
-            bytes[random(within)] = [0, 0xff, 0x80, random(256) as u8][random(4)];
+            bytes[random.below(range)] = random.hostile_byte();
         }
-        std::fs::write(sandbox.path("damaged"), bytes).unwrap();
+        sandbox.write("damaged", bytes);
         let outcome = sandbox.run("lineheat report damaged --by module");
         assert!(outcome.status <= 1, "round {round}: {outcome}");
     }

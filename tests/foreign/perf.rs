@@ -1,10 +1,19 @@
-//! `perf.data`.
+//! Reading `perf.data`, against what `perf report` makes of the same file.
 
 use super::{assert_survives_damage, report};
-use crate::support::{Json, Sandbox, assert_share, tests_path};
+use crate::support::{Json, Sandbox, tests_path};
 use serde_json::Value;
+use std::fs;
 
-/// `$PERF` is the perf under test.
+/// Both tools round their percentages.
+const TOLERANCE: f64 = 0.1;
+/// Only kernel functions above this percentage are compared, since lesser ones may be in modules or in BPF programs.
+const HOT_IN_KERNEL: f64 = 10.0;
+/// The offsets in a file's header of the position and of the length of its records.
+const DATA_OFFSET_FIELD: usize = 40;
+const DATA_LENGTH_FIELD: usize = 48;
+
+/// Builds `callers.c` as `p` with the compiler's `flags`, and runs `script`, in which `$PERF` is perf.
 fn recorded(flags: &str, script: &str) -> Sandbox {
     let sandbox = Sandbox::built(
         "callers.c",
@@ -14,82 +23,142 @@ fn recorded(flags: &str, script: &str) -> Sandbox {
     sandbox
 }
 
+/// Defines `$PERF` for a script, and sends its standard output to `perf.log`.
+///
+/// With CAP_SYS_ADMIN, perf 6.1 lists every BPF program on the machine in its file, even with `--no-bpf-event`.
+/// The file's layout would then depend on the tests that run beside this one, so perf goes without that capability.
 fn with_perf(script: &str) -> String {
-    // Into a pipe, perf would write its recording by default.
-    format!("export HOME=$PWD PERF=${{LINEHEAT_TEST_PERF:-perf}}; exec > perf.log; {script}")
+    let perf = "setpriv --bounding-set=-sys_admin ${LINEHEAT_TEST_PERF:-perf}";
+    // When its standard output is a pipe, perf writes the recording there by default.
+    format!("export HOME=$PWD PERF=\"{perf}\"; exec > perf.log; {script}")
 }
 
-fn row<'a>(report: &'a Value, function: &str) -> &'a Value {
-    let mut rows = report["rows"].as_array().unwrap().iter();
-    rows.find(|row| row["function"] == function)
-        .unwrap_or_else(|| panic!("no {function} in {report}"))
-}
-
+#[track_caller]
 fn share(report: &Value, function: &str) -> f64 {
-    row(report, function)["percent"].as_f64().unwrap()
+    let rows = report["rows"].as_array().unwrap();
+    match rows.iter().find(|row| row["function"] == function) {
+        Some(row) => row["percent"].as_f64().unwrap(),
+        None => panic!("no {function} in {report}"),
+    }
+}
+
+/// A row of `perf report --sort dso,symbol`.
+#[derive(Debug)]
+struct PerfRow {
+    event: String,
+    percent: f64,
+    module: String,
+    function: String,
+}
+
+fn perf_report(sandbox: &Sandbox) -> Vec<PerfRow> {
+    sandbox.sh(&with_perf("$PERF report -i perf.data --stdio --no-children --no-group --no-inline -g none --sort dso,symbol"));
+    let mut rows = Vec::new();
+    let mut event = "";
+    let text = sandbox.read("perf.log");
+    for line in text.lines() {
+        if line.starts_with("# Samples:") {
+            event = line.split('\'').nth(1).unwrap();
+        }
+        let words: Vec<&str> = line.split_whitespace().collect();
+        if let [percent, module, _, function, ..] = words[..]
+            && let Ok(percent) = percent.trim_end_matches('%').parse()
+        {
+            rows.push(PerfRow {
+                event: event.to_owned(),
+                percent,
+                module: module.to_owned(),
+                function: function.to_owned(),
+            });
+        }
+    }
+    rows
+}
+
+/// Returns every name that the kernel has for the address of `function`. The two tools may choose different ones.
+fn kernel_aliases(function: &str) -> Vec<String> {
+    let symbols = fs::read_to_string("/proc/kallsyms").unwrap();
+    let name_in = |line: &str| line.split_whitespace().nth(2).unwrap().to_owned();
+    let Some(found) = symbols.lines().find(|line| name_in(line) == function) else {
+        panic!("the kernel has no {function}");
+    };
+    let (address, _) = found.split_once(' ').unwrap();
+    symbols
+        .lines()
+        .filter(|line| line.starts_with(address))
+        .map(name_in)
+        .collect()
+}
+
+/// Asserts that lineheat's report `ours` has the function of perf's row, under one of `names`, with the same share.
+#[track_caller]
+fn assert_same_share(theirs: &PerfRow, ours: &Value, module: &str, names: &[String]) {
+    let is_the_function = |row: &&Value| {
+        row["module"].as_str().unwrap().ends_with(module)
+            && names.iter().any(|name| row["function"] == *name)
+    };
+    let Some(row) = ours["rows"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(is_the_function)
+    else {
+        panic!("{theirs:?} is missing from {ours}");
+    };
+    let difference = row["percent"].as_f64().unwrap() - theirs.percent;
+    assert!(
+        difference.abs() <= TOLERANCE,
+        "{theirs:?} differs from {row}"
+    );
+}
+
+/// The numbers of functions that were compared with perf's.
+struct Compared {
+    in_program: usize,
+    in_kernel: usize,
 }
 
 /// Asserts for each event that the functions of `program`, and the kernel's hottest, have the shares that perf gives them.
 #[track_caller]
-fn recorded_and_agreeing(flags: &str, script: &str, program: &str) -> Sandbox {
-    let by_perf = with_perf(
-        "$PERF report -i perf.data --stdio --no-children --no-group --no-inline -g none --sort dso,symbol",
-    );
-    // perf 6.1 crashes on a few of its own files, which leaves nothing to compare with.
-    let mut tries = std::iter::repeat_with(|| recorded(flags, script)).take(4);
-    let sandbox = tries
-        .find(|sandbox| sandbox.run(&by_perf).status == 0)
-        .expect("perf cannot read its own file");
-    let by_perf = sandbox.read("perf.log");
-    let mut compared = 0;
-    for table in by_perf
-        .replace("of events '", "of event '")
-        .split("of event '")
-        .skip(1)
-    {
+fn compare_with_perf(sandbox: &Sandbox, program: &str) -> Compared {
+    let mut compared = Compared {
+        in_program: 0,
+        in_kernel: 0,
+    };
+    for rows in perf_report(sandbox).chunk_by(|one, next| one.event == next.event) {
         let ours = report(
-            &sandbox,
-            &format!(
-                "perf.data --by function --metric '{}'",
-                table.split('\'').next().unwrap()
-            ),
+            sandbox,
+            &format!("perf.data --by function --metric '{}'", rows[0].event),
         );
-        for words in table
-            .lines()
-            .map(|line| Vec::from_iter(line.split_whitespace()))
-        {
-            let [theirs, module, _, function, ..] = words[..] else {
-                continue;
-            };
-            let Ok(theirs) = theirs.trim_end_matches('%').parse::<f64>() else {
-                continue;
-            };
-            let share_in = |end: &str| {
-                let is_there = |row: &&Value| row["module"].as_str().unwrap().ends_with(end);
-                let row = ours["rows"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .filter(is_there)
-                    .find(|row| row["function"] == function);
-                row.map(|row| row["percent"].as_f64().unwrap())
-            };
-            // A kernel's function can have several names, and a stub none.
-            let share = match module {
-                "[kernel.kallsyms]" if theirs > 10.0 => share_in("[kernel]"),
-                _ if module == program && !function.contains(['@', '0']) => {
-                    Some(share_in(&format!("/{program}")).unwrap_or(0.0))
-                }
-                _ => None,
-            };
-            assert!(
-                share.is_none_or(|share| (share - theirs).abs() <= 0.1),
-                "{function}: {by_perf}\n{ours}"
-            );
-            compared += usize::from(share.is_some());
+        for theirs in rows {
+            // The tools spell PLT stubs and bare addresses differently.
+            let has_symbol = !theirs.function.contains('@') && !theirs.function.starts_with('0');
+            if theirs.module == "[kernel.kallsyms]" && theirs.percent > HOT_IN_KERNEL {
+                assert_same_share(theirs, &ours, "[kernel]", &kernel_aliases(&theirs.function));
+                compared.in_kernel += 1;
+            } else if theirs.module == program && has_symbol && theirs.percent > TOLERANCE {
+                assert_same_share(
+                    theirs,
+                    &ours,
+                    &format!("/{program}"),
+                    std::slice::from_ref(&theirs.function),
+                );
+                compared.in_program += 1;
+            }
         }
     }
-    assert_ne!(compared, 0, "{by_perf}");
+    compared
+}
+
+#[track_caller]
+fn recorded_and_agreeing(flags: &str, script: &str, program: &str) -> Sandbox {
+    let sandbox = recorded(flags, script);
+    assert_ne!(
+        compare_with_perf(&sandbox, program).in_program,
+        0,
+        "{}",
+        sandbox.read("perf.log")
+    );
     sandbox
 }
 
@@ -108,15 +177,11 @@ fn plain_compressed_and_piped_recordings_agree_with_perf() {
         let sandbox = recorded_and_agreeing("-O1", script, "p");
         let json = annotated(&sandbox, "perf.data");
         let on_line = json.share_on("callers.c", sandbox.line_of("callers.c", "leaf line"));
-        assert!(
-            on_line > 0.9 * json.share_in("file", "callers.c") && on_line > 1.0,
-            "{json}"
-        );
-        assert!(
-            !json.outcome.stderr.contains("not understood")
-                && !json.outcome.stderr.contains("build-id"),
-            "{json}"
-        );
+        assert!(on_line > 0.9 * json.share_in("file", "callers.c"), "{json}");
+        assert!(on_line > 1.0, "{json}");
+        json.outcome
+            .never_says("not understood")
+            .never_says("build-id");
     }
 }
 
@@ -126,9 +191,9 @@ fn a_system_wide_recording_agrees_with_perf() {
     let script = "mv p wide; unshare -pf --mount-proc $PERF record --no-bpf-event -a ./wide split";
     let sandbox = recorded_and_agreeing("-O1", script, "wide");
     let json = annotated(&sandbox, "perf.data --process wide");
-    assert_share(
-        &json,
-        json.share_on("callers.c", sandbox.line_of("callers.c", "leaf line")),
+    json.has_share_on(
+        "callers.c",
+        sandbox.line_of("callers.c", "leaf line"),
         70..=100,
     );
 }
@@ -144,21 +209,22 @@ fn stacks_by_frame_pointers_or_dwarf_have_their_callers() {
             recorded_and_agreeing(flags, &format!("$PERF record -F 999 {how} ./p split"), "p");
         let lines = report(&sandbox, "perf.data --total");
         let line = sandbox.line_of("callers.c", "three quarters");
-        let call = lines["rows"]
-            .as_array()
-            .unwrap()
+        let rows = lines["rows"].as_array().unwrap();
+        let call = rows
             .iter()
-            .find(|row| row["line"] == line && row["function"] == "split");
+            .find(|row| row["line"] == line && row["function"] == "split")
+            .unwrap();
         assert!(
-            (55.0..90.0).contains(&call.unwrap()["percent"].as_f64().unwrap()),
+            (55.0..90.0).contains(&call["percent"].as_f64().unwrap()),
             "{lines}"
         );
-        assert!(share(&report(&sandbox, "perf.data --by function --total"), "main") > 90.0);
+        let functions = report(&sandbox, "perf.data --by function --total");
+        assert!(share(&functions, "main") > 90.0, "{functions}");
     }
 }
 
 #[test]
-fn several_events_keep_their_periods_and_the_kernel_its_functions() {
+fn several_events_keep_their_periods() {
     for events in [
         "-e cpu-clock,page-faults -g",
         "-e '{cpu-clock,page-faults}:S' --no-inherit",
@@ -172,18 +238,24 @@ fn several_events_keep_their_periods_and_the_kernel_its_functions() {
         let json = annotated(&sandbox, "perf.data");
         assert_eq!(json.value["metrics"].as_array().unwrap().len(), 2, "{json}");
     }
-    let sandbox = recorded(
-        "-O1",
+}
+
+#[test]
+fn kernel_functions_agree_with_perf() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.sh(&with_perf(
         "$PERF record -g dd if=/dev/zero of=/dev/null bs=1M count=4000",
+    ));
+    assert_ne!(
+        compare_with_perf(&sandbox, "dd").in_kernel,
+        0,
+        "{}",
+        sandbox.read("perf.log")
     );
     let json = annotated(&sandbox, "perf.data");
     assert!(json.unattributed("kernel") > json.total() / 2, "{json}");
-    assert!(
-        share(
-            &report(&sandbox, "perf.data --by function --total"),
-            "vfs_read"
-        ) > 50.0
-    );
+    let functions = report(&sandbox, "perf.data --by function --total");
+    assert!(share(&functions, "vfs_read") > 50.0, "{functions}");
     let in_kernel = json.unattributed("kernel");
     let heading = sandbox.sh("lineheat report perf.data | tr -d ,");
     heading.prints(&format!("in user code {in_kernel} in the kernel"));
@@ -197,9 +269,9 @@ fn a_rebuilt_program_is_found_in_the_cache_or_else_has_no_lines() {
     );
     sandbox.sh("gcc -g -O0 callers.c -o p -pthread");
     let json = annotated(&sandbox, "perf.data");
-    assert_share(
-        &json,
-        json.share_on("callers.c", sandbox.line_of("callers.c", "leaf line")),
+    json.has_share_on(
+        "callers.c",
+        sandbox.line_of("callers.c", "leaf line"),
         80..=100,
     );
     sandbox.sh("rm -r .debug");
@@ -214,7 +286,7 @@ fn a_rebuilt_program_is_found_in_the_cache_or_else_has_no_lines() {
 }
 
 #[test]
-fn every_reader_takes_it() {
+fn every_reader_takes_perf_data() {
     let sandbox = recorded(
         "-O0",
         "$PERF record -g ./p split; $PERF record -g -o other ./p recursion; cp perf.data copy",
@@ -226,7 +298,7 @@ fn every_reader_takes_it() {
         .sh("lineheat export perf.data --format folded -o -")
         .prints("main;split;leaf ");
     sandbox
-        .sh("lineheat report perf.data --to 0.2 --thread p --callers leaf")
+        .sh("lineheat report perf.data --to 60 --thread p --callers leaf")
         .prints("split");
     sandbox.sh(&with_perf(
         "$PERF record -o - ./p split | lineheat report - | grep 'leaf line'",
@@ -248,18 +320,17 @@ fn another_architecture_is_unwound_and_found_under_its_sysroot() {
             &sandbox,
             &format!("board/perf.data --sysroot board --by function {flag}"),
         );
-        for words in rows
-            .lines()
-            .map(|line| Vec::from_iter(line.split_whitespace()))
-        {
+        for row in rows.lines() {
+            let words: Vec<&str> = row.split_whitespace().collect();
             let theirs: f64 = words[column].trim_end_matches('%').parse().unwrap();
             assert!(
-                theirs == 0.0 || (share(&ours, words[3]) - theirs).abs() <= 0.1,
+                theirs == 0.0 || (share(&ours, words[3]) - theirs).abs() <= TOLERANCE,
                 "{rows}{ours}"
             );
         }
     }
-    assert!(rows.contains("often") && rows.contains("seldom"));
+    assert!(rows.contains("often"));
+    assert!(rows.contains("seldom"));
     sandbox
         .sh("lineheat annotate board/perf.data --sysroot board -p --asm")
         .prints("leaf line")
@@ -269,43 +340,83 @@ fn another_architecture_is_unwound_and_found_under_its_sysroot() {
         .says("/opt/app could not be opened");
 }
 
+fn header_field(file: &[u8], offset: usize) -> usize {
+    u64::from_le_bytes(file[offset..offset + 8].try_into().unwrap()) as usize
+}
+
+/// Returns a position two thirds through a file's records. The position is odd, so it is inside a record.
+fn inside_the_records(file: &[u8]) -> usize {
+    let start = header_field(file, DATA_OFFSET_FIELD);
+    let length = header_field(file, DATA_LENGTH_FIELD);
+    (start + length * 2 / 3) | 1
+}
+
 #[test]
-fn a_cut_file_gives_what_it_has_and_a_damaged_one_is_refused() {
-    // Other tests' BPF programs would take most of each file, and another CPU's mappings could come after the cut.
+fn a_truncated_file_gives_the_samples_that_it_has() {
+    // perf writes the records of one CPU after another's, so on two CPUs the mappings could be in the part that is lost.
     let sandbox = recorded(
         "-O1",
-        r#"record="taskset -c 0 $PERF record --no-bpf-event"
-        $record ./p split; $record -o - ./p split > piped; $record -F 99 --call-graph dwarf,256 -o small ./p split"#,
+        "taskset -c 0 $PERF record ./p split; taskset -c 0 $PERF record -o - ./p split > piped",
     );
-    // After its samples, a file has the BTF of every BPF program on the machine. Its header gives the samples' length.
-    for (file, length) in [
-        ("perf.data", "od -An -tu8 -j48 -N8 perf.data"),
-        ("piped", "stat -c %s piped"),
+    let file = fs::read(sandbox.path("perf.data")).unwrap();
+    let piped = fs::read(sandbox.path("piped")).unwrap();
+    // perf fills in the length last, so a recording that was killed has none.
+    let mut killed = file.clone();
+    killed[DATA_LENGTH_FIELD..DATA_LENGTH_FIELD + 8].fill(0);
+
+    for (original, truncated) in [
+        ("perf.data", &file[..inside_the_records(&file)]),
+        ("perf.data", &killed[..inside_the_records(&file)]),
+        ("piped", &piped[..(piped.len() * 2 / 3) | 1]),
     ] {
-        sandbox.sh(&format!(
-            "head -c $(( $({length}) * 2 / 3 + 4 | 1 )) {file} > cut; head -c 60 {file} > stub"
-        ));
-        let whole = annotated(&sandbox, file);
-        let part = annotated(&sandbox, "cut");
+        let whole = annotated(&sandbox, original);
+        sandbox.write("part", truncated);
+        let part = annotated(&sandbox, "part");
         assert!(
-            (whole.total() / 4..whole.total()).contains(&part.total())
-                && part.share_in("file", "callers.c") > 80.0,
+            (whole.total() / 4..whole.total()).contains(&part.total()),
             "{part}"
         );
+        part.has_share_on(
+            "callers.c",
+            sandbox.line_of("callers.c", "leaf line"),
+            80..=100,
+        );
         part.outcome.says("the file is cut short");
+
+        sandbox.write("stub", &truncated[..60]);
         sandbox.run("lineheat report stub").refuses(1, "cut short");
     }
-    // A recording that was killed has no length.
-    sandbox.sh("head -c 40001 perf.data > killed; dd if=/dev/zero of=killed bs=1 seek=48 count=8 conv=notrunc; lineheat report killed").prints("leaf line").says("cut short");
-    sandbox.sh("dd if=/dev/zero of=perf.data bs=1000 seek=20 count=1 conv=notrunc; mkdir threads");
+}
+
+#[test]
+fn a_damaged_file_is_refused() {
+    let sandbox = Sandbox::with(&[]);
+    let mut file = fs::read(tests_path("foreign/board/perf.data")).unwrap();
+    let first_record = header_field(&file, DATA_OFFSET_FIELD);
+    file[first_record..first_record + 8].fill(0);
+    sandbox.write("perf.data", file);
     sandbox
         .run("lineheat report perf.data")
         .refuses(1, "it is damaged");
     sandbox
-        .run("lineheat report threads")
+        .run("mkdir threads; lineheat report threads")
         .refuses(1, "it is a directory");
+}
+
+#[test]
+fn a_record_of_an_unknown_type_is_skipped_and_reported() {
+    let sandbox = recorded("-O1", "$PERF record -o - true > piped");
+    let mut piped = fs::read(sandbox.path("piped")).unwrap();
+    // A record's header is its type in four bytes, flags in two, and its size in two.
+    piped.extend([63, 0, 0, 0, 0, 0, 8, 0]);
+    sandbox.write("piped", piped);
     sandbox
-        .sh(r"printf '\100\0\0\0\0\0\10\0' | tr '\100' '\077' >> piped; lineheat report piped")
+        .sh("lineheat report piped")
         .says("not understood: records of type 63 (1)");
-    assert_survives_damage(&sandbox, "small");
+}
+
+#[test]
+fn random_damage_causes_no_crash() {
+    let sandbox = recorded("-O1", "$PERF record -F 99 --call-graph dwarf,256 ./p split");
+    assert_survives_damage(&sandbox, "perf.data");
 }

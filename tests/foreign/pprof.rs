@@ -1,11 +1,50 @@
-//! pprof's files.
+//! Reading pprof's files, against what `go tool pprof` makes of them.
 
-use super::{PPROF, assert_survives_damage, report};
+use super::{assert_survives_damage, report};
 use crate::{
     saved::callers,
-    support::{Json, Sandbox, assert_share},
+    support::{Json, PPROF, Sandbox, is_in_file, number},
 };
+use serde_json::Value;
 use std::collections::BTreeMap;
+
+#[derive(Debug, PartialEq)]
+struct Samples {
+    on_the_line: u64,
+    inclusive: u64,
+}
+
+/// Parses `pprof -list`, whose rows start with `SELF INCLUSIVE LINE:` and have a dot for zero.
+fn samples_by_line(listing: &str) -> BTreeMap<u64, Samples> {
+    let mut lines = BTreeMap::new();
+    for row in listing.lines().filter(|row| row.starts_with(' ')) {
+        let figures = row.split(':').next().unwrap().split_whitespace();
+        let figures: Vec<u64> = figures.map(|word| word.parse().unwrap_or(0)).collect();
+        if let [on_the_line, inclusive, line] = figures[..]
+            && inclusive != 0
+            && line != 0
+        {
+            lines.insert(
+                line,
+                Samples {
+                    on_the_line,
+                    inclusive,
+                },
+            );
+        }
+    }
+    lines
+}
+
+/// Returns some fields of each item, as sorted text.
+fn fields_of<'a>(items: impl IntoIterator<Item = &'a Value>, fields: &[&str]) -> Vec<Vec<String>> {
+    let mut rows: Vec<Vec<String>> = Vec::new();
+    for item in items {
+        rows.push(fields.iter().map(|field| item[field].to_string()).collect());
+    }
+    rows.sort();
+    rows
+}
 
 #[test]
 fn a_go_programs_profile_has_the_lines_that_pprof_lists() {
@@ -18,27 +57,17 @@ fn a_go_programs_profile_has_the_lines_that_pprof_lists() {
             "./p; {PPROF} -sample_index=samples -list '^main\\.' cpu.pprof"
         ))
         .stdout;
-    let row = |text: &str| {
-        let mut words = text
-            .split(':')
-            .next()?
-            .split_whitespace()
-            .map(|word| word.parse().unwrap_or(0));
-        let [own, total, line]: [u64; 3] = [words.next()?, words.next()?, words.next()?];
-        (total != 0 && line != 0 && text.starts_with(' ')).then_some((line, [own, total]))
-    };
-    let theirs = BTreeMap::from_iter(listing.lines().filter_map(row));
+    let theirs = samples_by_line(&listing);
     let json = sandbox.profile("lineheat annotate cpu.pprof $JSON -p");
-    let own = json
-        .rows()
-        .filter(|row| row["file"].to_string().contains("profiled.go"));
-    let ours = own.map(|row| {
-        (
-            row["line"].as_u64().unwrap(),
-            ["values", "totals"].map(|kind| row[kind]["samples"].as_u64().unwrap()),
-        )
-    });
-    assert_eq!(BTreeMap::from_iter(ours), theirs, "{listing}");
+    let mut ours = BTreeMap::new();
+    for row in json.rows().filter(|row| is_in_file(row, "profiled.go")) {
+        let samples = Samples {
+            on_the_line: number(&row["values"]["samples"]),
+            inclusive: number(&row["totals"]["samples"]),
+        };
+        ours.insert(number(&row["line"]), samples);
+    }
+    assert_eq!(ours, theirs, "{listing}");
     assert!(
         theirs.contains_key(&sandbox.line_of("profiled.go", "hot line")),
         "{listing}"
@@ -68,9 +97,9 @@ fn addresses_alone_are_given_their_lines() {
         "LD_PRELOAD=libprofiler.so.0 CPUPROFILE=legacy CPUPROFILE_FREQUENCY=250 ./callers split; {PPROF} -symbolize=none -proto -output bare legacy"
     ));
     let json = sandbox.profile("lineheat annotate bare $JSON --metric samples");
-    assert_share(
-        &json,
-        json.share_on("callers.c", sandbox.line_of("callers.c", "leaf line")),
+    json.has_share_on(
+        "callers.c",
+        sandbox.line_of("callers.c", "leaf line"),
         80..=100,
     );
     sandbox
@@ -84,20 +113,16 @@ fn addresses_alone_are_given_their_lines() {
 #[test]
 fn an_export_comes_back_with_every_count() {
     let sandbox = callers();
-    let counts = |json: Json| {
-        let row = |row: &serde_json::Value| {
-            ["module", "file", "line", "function", "values", "totals"]
-                .map(|field| row[field].to_string())
-        };
-        let mut rows = Vec::from_iter(json.rows().map(row));
-        rows.sort();
-        let metrics = json.value["metrics"].as_array().unwrap().iter();
-        (
-            rows,
-            Vec::from_iter(metrics.map(|metric| {
-                ["name", "total", "unattributed", "estimated"]
-                    .map(|field| metric[field].to_string())
-            })),
+    let rows = |json: &Json| {
+        fields_of(
+            json.rows(),
+            &["module", "file", "line", "function", "values", "totals"],
+        )
+    };
+    let metrics = |json: &Json| {
+        fields_of(
+            json.value["metrics"].as_array().unwrap(),
+            &["name", "total", "unattributed", "estimated"],
         )
     };
     for how in ["-g -e timer.profile,page-faults", "--wall", "heap -g"] {
@@ -106,12 +131,13 @@ fn an_export_comes_back_with_every_count() {
         ));
         let after = sandbox
             .profile("lineheat export saved --format pprof -o out; lineheat annotate out $JSON");
-        assert_eq!(counts(before), counts(after), "{how}");
+        assert_eq!(rows(&before), rows(&after), "{how}");
+        assert_eq!(metrics(&before), metrics(&after), "{how}");
     }
 }
 
 #[test]
-fn a_bomb_is_refused() {
+fn a_decompression_bomb_is_refused() {
     let sandbox = Sandbox::with(&[]);
     sandbox.sh(
         "head -c 30M /dev/zero | gzip -1 > one; cat one one one one one one one one one > bomb",

@@ -2,10 +2,10 @@
 
 use crate::{
     sampling::{assert_baseline, plain},
-    support::{Sandbox, assert_share},
+    support::Sandbox,
 };
 
-/// Holds `load`, which calls into each library that it is given, and the libraries `1.so` to `COUNT.so`.
+/// Makes a sandbox with `load`, which calls into each library that it is given, and the libraries `1.so` to `COUNT.so`.
 fn libraries(count: u32) -> Sandbox {
     let sandbox = Sandbox::with(&[]);
     sandbox.sh(&format!(
@@ -19,43 +19,35 @@ fn libraries(count: u32) -> Sandbox {
 }
 
 #[test]
-fn what_was_deleted_takes_no_space_and_keeps_nothing_mounted() {
+fn deleted_programs_take_no_space_and_keep_nothing_mounted() {
     let sandbox = Sandbox::built(
         "a.c",
         "gcc -g -O2 -static a.c -o p; cp p large; truncate -s 40M large; mkdir small",
     );
-    // A large file is let go only some seconds after its last use.
+    // A large file is released only some seconds after its last use.
     for (size, program, rounds) in [("8m", "p", 40), ("50m", "large", 1)] {
         let script = format!(
             "mount -t tmpfs -o size={size} tmpfs small
              for i in $(seq {rounds}); do cp {program} small/$i; small/$i $((10 + 200 / {rounds})); [ $i = 1 ] || rm small/$i; done
              for try in $(seq 100); do umount small && exit; sleep 0.2; done; exit 1"
         );
-        std::fs::write(sandbox.path("runner.sh"), script).unwrap();
+        sandbox.write("runner.sh", script);
         let json = sandbox.profile("unshare -m lineheat $JSON -- bash -e runner.sh");
-        assert_share(
-            &json,
-            json.share_on("a.c", sandbox.line_of("a.c", "hot line")),
-            40..=100,
-        );
+        json.has_share_on("a.c", sandbox.line_of("a.c", "hot line"), 40..=100);
     }
 }
 
 #[test]
-fn copies_of_deleted_programs_are_given_up_and_their_lines_kept() {
+fn copies_of_deleted_programs_are_released_and_their_lines_kept() {
     let sandbox = plain();
     sandbox.sh(
         "for i in $(seq 12); do gcc -g -O2 a.c -Wl,--build-id=0x$(printf %040d $i) -o $i; truncate -s 30M $i; done",
     );
     let maps = "grep -c /dev/zero /proc/$PPID/maps";
-    std::fs::write(
-        sandbox.path("runner.sh"),
-        format!(
+    sandbox.write("runner.sh", format!(
             "for i in $(seq 12); do cp $i t; ./t 60; rm t; done
              for try in $(seq 300); do [ $({maps}) -le 5 ] && ! grep /t.*deleted /proc/$PPID/maps && exit; sleep 0.2; done; exit 1"
-        ),
-    )
-    .unwrap();
+        ));
     let json = sandbox.profile("lineheat $JSON -g -- bash runner.sh");
     let hot = json.rows().filter(|row| {
         row["line"] == sandbox.line_of("a.c", "hot line") && row["function"] == "step"
@@ -66,7 +58,7 @@ fn copies_of_deleted_programs_are_given_up_and_their_lines_kept() {
 #[test]
 fn more_libraries_than_descriptors() {
     let json = libraries(100).profile("ulimit -n 70; lineheat $JSON -- ./load ./*.so");
-    assert_share(&json, json.share_on("spin.c", 1), 80..=100);
+    json.has_share_on("spin.c", 1, 80..=100);
 }
 
 #[test]
@@ -74,7 +66,7 @@ fn a_library_that_is_rewritten_in_place_keeps_its_lines() {
     let script =
         "for i in $(seq 60); do cat $i.so > live.so; ./load ./live.so ./live.so; : > live.so; done";
     let json = libraries(60).profile(&format!("lineheat $JSON -g -c '{script}'"));
-    assert_share(&json, json.share_on("spin.c", 1), 40..=100);
+    json.has_share_on("spin.c", 1, 40..=100);
 }
 
 #[test]

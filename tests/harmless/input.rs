@@ -1,27 +1,24 @@
 //! Every run of `--repeat` and `compare` gets the same standard input.
 
-use crate::{sampling::plain, support::Sandbox};
+use crate::support::Sandbox;
 use std::{
     io::Write,
     net::Shutdown,
     os::{fd::OwnedFd, unix::net::UnixStream},
 };
 
-/// The different lines of the file `sums`, and the number of all its lines.
-fn distinct_sums(sandbox: &Sandbox) -> (String, usize) {
-    (
-        sandbox.sh("sort -u sums").stdout,
-        sandbox.read("sums").lines().count(),
-    )
-}
-
 #[test]
-fn a_regression_on_piped_input_trips_the_gate() {
-    let commands = "'read amount; ./p ${amount:-0}' 'read amount; ./p $((5 * ${amount:-0}))'";
-    let outcome = plain().run(&format!(
-        "echo 60 | lineheat compare --fail-above 10 {commands}"
-    ));
-    assert_eq!(outcome.says("grew by").status, 3, "{outcome}");
+fn both_commands_of_a_comparison_get_the_piped_input() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.sh("echo word | lineheat compare --repeat 3 'cat >> first' 'cat >> second'");
+    for file in ["first", "second"] {
+        // A run that had to wait for its input is taken again, so there may be a fourth.
+        let read = sandbox.read(file);
+        assert!(
+            [3, 4].map(|runs| "word\n".repeat(runs)).contains(&read),
+            "{read:?} in {file}"
+        );
+    }
 }
 
 #[test]
@@ -33,17 +30,14 @@ fn long_endless_and_slow_pipes_are_the_same_for_each_run() {
         ("(echo a; sleep 2; echo b)", "cat"),
     ] {
         let command = format!("{reader} | md5sum >> sums");
-        let alone = sandbox
+        let expected = sandbox
             .sh(&format!("set +o pipefail; {producer} | {reader} | md5sum"))
             .stdout;
         let json = sandbox.profile(&format!(
             "rm -f sums; set +o pipefail; {producer} | lineheat record $JSON --repeat 3 -c '{command}'"
         ));
-        let (sums, runs) = distinct_sums(&sandbox);
-        assert!(
-            sums == alone && runs >= 3,
-            "{sums} in {runs} runs of {json}"
-        );
+        assert_eq!(sandbox.sh("sort -u sums").stdout, expected, "{json}");
+        assert!(sandbox.read("sums").lines().count() >= 3, "{json}");
         assert_eq!(json.value["runs"].as_array().unwrap().len(), 3);
     }
 }

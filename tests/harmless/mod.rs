@@ -1,6 +1,5 @@
-//! The target runs as it would alone, and nothing of the user's is lost.
+//! The target runs as it would without lineheat, and nothing of the user's is lost.
 
-mod alone;
 mod files;
 mod input;
 mod outputs;
@@ -9,10 +8,11 @@ mod recordings;
 mod streams;
 mod survivors;
 mod terminal;
+mod undisturbed;
 
 use crate::support::Sandbox;
 
-/// Holds `awkward`, which has an allocator of its own to put probes on.
+/// Makes a sandbox with `awkward`, linked statically so that probes on its allocator touch no other process.
 fn awkward() -> Sandbox {
     Sandbox::built(
         "awkward.c",

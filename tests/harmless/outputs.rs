@@ -30,7 +30,7 @@ fn an_output_that_names_an_input_or_another_output_is_refused() {
             .refuses(2, &format!("would overwrite {what};"));
     }
     sandbox.sh("sha1sum -c sums");
-    // These lose nothing.
+    // These commands lose nothing, so they are allowed.
     sandbox.sh("lineheat merge s s -o s; lineheat annotate s --save s; lineheat --save s --json /dev/null -- echo s");
 }
 
@@ -67,7 +67,7 @@ fn a_trace_that_never_starts_leaves_the_earlier_one() {
 }
 
 #[test]
-fn what_was_private_stays_so() {
+fn a_replaced_output_keeps_its_mode_and_owner() {
     let sandbox = plain();
     let record = "lineheat memtrace --limit 400000 --save s --json j --trace t -o out -- ./p 1";
     sandbox.sh(&format!(

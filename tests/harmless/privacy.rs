@@ -1,4 +1,4 @@
-//! What lineheat writes shows nothing to other users, and nothing unasked to those it is sent to.
+//! Other users cannot read lineheat's files, and files for sharing leave out arguments and unrelated sources.
 
 use crate::{
     sampling::plain,
@@ -29,10 +29,7 @@ fn outputs_for_sharing_have_only_the_program_and_its_files() {
         "export --format firefox -o -",
     ] {
         let shared = sandbox.sh(&format!("lineheat {command}"));
-        assert!(
-            !shared.prints("./p … a.c …").stdout.contains("hunter2"),
-            "{command}"
-        );
+        shared.prints("./p … a.c …").never_prints("hunter2");
         sandbox
             .sh(&format!("lineheat {command} --with-arguments"))
             .prints("--password=hunter2");
@@ -52,8 +49,9 @@ fn a_released_profile_is_shared_without_its_arguments_too() {
             ))
             .stdout
     };
-    let title = |text: String| text.lines().next().unwrap().to_owned();
-    assert!(title(report("")).contains(" …`") && !title(report("--with-arguments")).contains('…'));
+    let title = |flags| report(flags).lines().next().unwrap().to_owned();
+    assert!(title("").contains(" …`"));
+    assert!(!title("--with-arguments").contains('…'));
 }
 
 #[test]

@@ -5,10 +5,10 @@ use crate::{
     support::{AS_USER, Outcome, Sandbox},
 };
 
-/// Reports the recording that a failed run says it saved elsewhere.
+/// Asserts that a failed run saved its recording at the other path that it names.
 #[track_caller]
 fn assert_rescued(sandbox: &Sandbox, failed: &Outcome) {
-    assert_eq!(failed.status, 1, "{failed}");
+    failed.exits_with(1);
     let (_, path) = failed
         .stderr
         .rsplit_once("the recording is saved as ")
@@ -19,7 +19,7 @@ fn assert_rescued(sandbox: &Sandbox, failed: &Outcome) {
 }
 
 #[test]
-fn a_run_that_never_got_going_pushes_out_no_recording() {
+fn a_command_that_fails_at_its_start_replaces_no_recording() {
     let sandbox = plain();
     sandbox.sh("lineheat record -- ./p 20; lineheat record -- ./p 30; lineheat record --save named -- ./p 20");
     sandbox.sh("md5sum lineheat.data* named > sums");
@@ -44,7 +44,7 @@ fn a_run_that_never_got_going_pushes_out_no_recording() {
         );
         sandbox.sh(&format!("md5sum -c sums; lineheat report {name}"));
     }
-    // This one fails early too, but in the user's own code.
+    // This command fails early too, but in the user's own code.
     sandbox.run("lineheat record -c './p 60; exit 3'");
     sandbox.sh("lineheat report").prints("exit 3");
 }
@@ -155,16 +155,14 @@ fn a_source_that_is_edited_during_the_run_keeps_the_text_that_was_built() {
     for command in ["record", "times -f hot --binary p"] {
         let sandbox = plain();
         let line = sandbox.line_of("a.c", "calling line");
-        let script = "./p 1500; sed -i \"1i // one\\n// two\" a.c";
+        let script = "./p 1000; sed -i \"1i // one\\n// two\" a.c";
         let json = sandbox.profile(&format!("lineheat {command} $JSON -c '{script}'"));
         let mut rows = json
             .rows()
             .filter(|row| row["file"].to_string().contains("/a.c"))
             .peekable();
-        assert!(
-            rows.peek().is_some() && rows.all(|row| row["source"] == "local"),
-            "{json}"
-        );
+        assert!(rows.peek().is_some(), "{json}");
+        assert!(rows.all(|row| row["source"] == "local"), "{json}");
         let listing = sandbox.sh("lineheat annotate -p").stdout;
         let mut source = listing.lines().skip_while(|row| !row.ends_with("/a.c <=="));
         assert!(

@@ -35,15 +35,11 @@ fn only_the_target_writes_to_standard_output_and_only_the_profile_is_left() {
 #[test]
 fn annotated_sources_go_to_standard_output_and_the_screen_does_not() {
     let outcome = plain().sh("lineheat record -p -- ./p 100");
-    assert!(
-        !outcome
-            .says("./p 100 took")
-            .prints("==> ")
-            .prints("hot line")
-            .stdout
-            .contains("took"),
-        "{outcome}"
-    );
+    outcome
+        .says("./p 100 took")
+        .prints("==> ")
+        .prints("hot line")
+        .never_prints("took");
 }
 
 #[test]
@@ -59,6 +55,6 @@ fn every_released_profile_has_a_screen() {
     ] {
         let saved = tests_path(&format!("saved/{name}.lineheat"));
         let screen = sandbox.sh(&format!("lineheat report --summary '{}'", saved.display()));
-        assert!(!screen.prints(words).stdout.contains(" 0 ns\n"), "{screen}");
+        screen.prints(words).never_prints(" 0 ns\n");
     }
 }

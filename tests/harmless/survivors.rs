@@ -8,9 +8,7 @@ fn daemon() -> Sandbox {
 
 fn on_line(sandbox: &Sandbox, json: &Json, metric: &str, marker: &str) -> u64 {
     let line = sandbox.line_of("daemon.c", marker);
-    json.sum(metric, |row| {
-        row["line"] == line && row["file"].to_string().contains("daemon.c")
-    })
+    json.sum_on(metric, "daemon.c", line)
 }
 
 #[test]
@@ -57,11 +55,9 @@ fn an_idle_daemon_is_named_and_its_idle_time_is_no_part_of_the_run() {
             } else {
                 "critical_ns"
             };
-            assert!(
-                on_line(&sandbox, &json, ranked, "// idles") * 2
-                    < on_line(&sandbox, &json, ranked, "// works"),
-                "{json}"
-            );
+            let idle = on_line(&sandbox, &json, ranked, "// idles");
+            let working = on_line(&sandbox, &json, ranked, "// works");
+            assert!(idle * 2 < working, "{json}");
         }
         sandbox.sh("touch stop");
         wait_until("the daemon stops", || sandbox.path("stopped").exists());

@@ -24,24 +24,16 @@ struct Terminal {
 
 impl Terminal {
     fn start(sandbox: &Sandbox, command: &str) -> Self {
-        let master =
-            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-        pty::unlockpt(&master)
-            .and_then(|()| fcntl_setfl(&master, OFlags::NONBLOCK))
-            .unwrap();
-        let slave = pty::ioctl_tiocgptpeer(
-            &master,
-            OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
-        );
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = pty::openpt(flags).unwrap();
+        pty::unlockpt(&master).unwrap();
+        fcntl_setfl(&master, OFlags::NONBLOCK).unwrap();
+        let slave = pty::ioctl_tiocgptpeer(&master, flags).unwrap();
         let script = format!("exec setsid --ctty env --default-signal {command} >&0 2>&0");
         Self {
             master: master.into(),
             shown: Vec::new(),
-            child: sandbox
-                .command(&script)
-                .stdin(slave.unwrap())
-                .spawn()
-                .unwrap(),
+            child: sandbox.command(&script).stdin(slave).spawn().unwrap(),
         }
     }
 
@@ -114,17 +106,11 @@ fn a_hangup_keeps_the_recording() {
     let sandbox = plain();
     let target = sandbox.start("./p 1000000").once_it_prints("running");
     let attached = format!("lineheat --save saved -x {}", target.pid());
-    for command in [&attached, "lineheat memtrace --save saved -- ./p 1000000"] {
+    let traced = "lineheat memtrace --save saved -- ./p 1000000";
+    for (command, first_word) in [(&*attached, "Starting"), (traced, "running")] {
         let mut terminal = Terminal::start(&sandbox, command);
-        terminal.answers(
-            "",
-            if command == attached {
-                "Starting"
-            } else {
-                "running"
-            },
-        );
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        terminal.answers("", first_word);
+        target.wait_for_cpu_time(200);
         let Terminal {
             master, mut child, ..
         } = terminal;

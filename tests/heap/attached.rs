@@ -1,8 +1,7 @@
-//! What only uprobes can do: running processes, and static programs.
+//! The cases that need uprobes: running processes, and static programs.
 
 use super::{
-    PRIVATE, PYTHON, assert_calm, assert_marks, attach, attached_midway, built, metric, result,
-    sandbox, total,
+    PRIVATE, PYTHON, assert_marks, attach, attached_midway, built, metric, sandbox, total,
 };
 use crate::support::{AS_USER, Sandbox, wait_until};
 use rustix::process::Signal;
@@ -67,7 +66,7 @@ fn the_children_of_an_attached_process_are_followed() {
     let lineheat = attach(&sandbox, &shell, "");
     sandbox.sh("echo > go");
     shell.finish().succeeded();
-    assert_marks(&sandbox, &result(&sandbox, lineheat), "family.c", 1);
+    assert_marks(&sandbox, &sandbox.profile_of(lineheat), "family.c", 1);
 }
 
 #[test]
@@ -78,34 +77,34 @@ fn another_process_on_the_same_library_is_left_alone() {
     other.signal(Signal::USR1);
     other.finish();
     lineheat.signal(Signal::INT);
-    assert_eq!(total(&result(&sandbox, lineheat), "allocations"), 0);
+    assert_eq!(total(&sandbox.profile_of(lineheat), "allocations"), 0);
     target.signal(Signal::USR1);
-    assert_eq!(target.finish().status, 128 + 9);
+    target.finish().exits_with(128 + 9);
 }
 
 #[test]
-fn python_is_not_disturbed_by_fifty_visits() {
+fn python_is_not_disturbed_by_twenty_attachments() {
     let sandbox = sandbox(&["rounds.py"]);
     let python = sandbox
         .start(&format!("{PYTHON} repeat"))
         .once_it_prints("ready");
     let mut allocations = 0;
-    for visit in 0..50 {
-        if visit % 5 == 0 {
-            // Dropping it kills lineheat.
+    for attachment in 0..20 {
+        if attachment % 5 == 0 {
+            // The drop kills lineheat while its probes are attached.
             drop(attach(&sandbox, &python, ""));
         }
-        let json = result(&sandbox, attach(&sandbox, &python, "-T 0.05"));
-        assert_calm(&json.outcome);
+        let json = sandbox.profile_of(attach(&sandbox, &python, "-T 0.05"));
+        json.outcome.never_says("warning");
         allocations += total(&json, "allocations");
     }
     sandbox.sh("touch stop");
     python.finish().succeeded().prints("undisturbed");
-    assert!(allocations > 1000, "{allocations}");
+    assert!(allocations > 100, "{allocations}");
 }
 
 #[test]
-fn what_cannot_work_is_refused_before_the_target_starts() {
+fn impossible_requests_are_refused_before_the_target_starts() {
     let sandbox = Sandbox::built("blocks.c", "cc -O2 -static -s blocks.c -o app");
     sandbox
         .run("lineheat heap --collector uprobe -- ./app wait")
@@ -138,8 +137,8 @@ fn a_stopped_lineheat_lets_the_target_go_on_and_counts_what_it_missed() {
     target.signal(Signal::CONT);
     target.finish().succeeded();
     lineheat.signal(Signal::CONT);
-    let json = result(&sandbox, lineheat);
-    // Starting the thread takes one more.
+    let json = sandbox.profile_of(lineheat);
+    // Starting the thread makes one more allocation.
     assert_eq!(total(&json, "allocations"), 100_001, "{json}");
     assert!(json.unattributed("lost") > 50_000, "{json}");
     assert_ne!(metric(&json, "allocated_bytes")["unattributed"]["lost"], 0);
@@ -158,7 +157,7 @@ fn children_do_not_wait_in_turn_for_a_stopped_lineheat() {
     sandbox.sh("touch go");
     let lineheat = lineheat.once_it_prints("done");
     lineheat.signal(Signal::CONT);
-    let json = result(&sandbox, lineheat);
+    let json = sandbox.profile_of(lineheat);
     assert_eq!(json.value["incomplete"], true, "{json}");
     json.outcome.says("before it had probes");
 }

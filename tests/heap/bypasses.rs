@@ -135,11 +135,8 @@ fn every_output_of_an_incomplete_run_says_so() {
     sandbox
         .sh("lineheat diff")
         .says("the later profile is incomplete");
-    assert_eq!(
-        sandbox
-            .run("lineheat diff --fail-above 10")
-            .says("cannot judge the change")
-            .status,
-        1
-    );
+    sandbox
+        .run("lineheat diff --fail-above 10")
+        .says("cannot judge the change")
+        .exits_with(1);
 }

@@ -1,6 +1,6 @@
 //! Preloading into targets that restrict themselves: by seccomp, by losing access to files, or by locking memory.
 
-use super::{assert_complete, assert_incomplete, on_line, on_marked};
+use super::{assert_complete, assert_incomplete, on_marked};
 use crate::support::{AS_USER, Json, Outcome, Sandbox};
 
 const FILE: &str = "confined.c";
@@ -15,7 +15,7 @@ fn confined() -> Sandbox {
     sandbox
 }
 
-/// The program's `allocate` ran to its end so many times, and its direct calls and the plugin's are on their lines.
+/// Asserts that the program's `allocate` ran to its end `runs` times, and that its direct calls and the plugin's are on their lines.
 #[track_caller]
 fn assert_counted(sandbox: &Sandbox, json: &Json, runs: u64) {
     json.outcome.prints("finished");
@@ -25,15 +25,12 @@ fn assert_counted(sandbox: &Sandbox, json: &Json, runs: u64) {
         "{json}"
     );
     assert_eq!(
-        on_line(json, "leaked_bytes", "plugin.c", 1),
+        json.sum_on("leaked_bytes", "plugin.c", 1),
         33 * runs,
         "{json}"
     );
-    assert_eq!(
-        (json.unattributed("lost"), json.unattributed("unknown")),
-        (0, 0),
-        "{json}"
-    );
+    assert_eq!(json.unattributed("lost"), 0, "{json}");
+    assert_eq!(json.unattributed("unknown"), 0, "{json}");
     assert_complete(json);
 }
 
@@ -152,9 +149,7 @@ fn mlockall_locks_what_it_would_alone() {
     let too_large = sandbox.run(&format!(
         "rm -f lineheat.data*; {limited} lineheat heap -- ./app 3 9"
     ));
-    assert_eq!(
-        too_large.says("mlockall: Cannot allocate memory").status,
-        3,
-        "{too_large}"
-    );
+    too_large
+        .says("mlockall: Cannot allocate memory")
+        .exits_with(3);
 }

@@ -7,35 +7,39 @@ mod confined;
 mod preloading;
 mod summary;
 
-/// The tests that hold for both collectors, which they call as `HEAP`.
-macro_rules! each {
-    ($($collector:ident: $command:expr),*) => {$(
-        #[allow(clippy::duplicate_mod, reason = "each copy has another collector")]
-        #[path = "each"]
-        mod $collector {
-            const HEAP: &str = $command;
-            mod exactness;
-            mod load;
-            mod perils;
-            mod processes;
-            mod saved;
-        }
-    )*};
+// The tests in `each/` are compiled twice, once for each collector. They run it as `HEAP`.
+#[path = "each"]
+mod preload {
+    const HEAP: &str =
+        "setpriv --reuid=65534 --regid=65534 --clear-groups lineheat heap --collector preload";
+
+    mod exactness;
+    mod hazards;
+    mod load;
+    mod processes;
+    mod saved;
 }
 
-each!(
-    preload: "setpriv --reuid=65534 --regid=65534 --clear-groups lineheat heap --collector preload",
-    uprobe: "lineheat heap --collector uprobe"
-);
+#[allow(clippy::duplicate_mod, reason = "this copy has another collector")]
+#[path = "each"]
+mod uprobe {
+    const HEAP: &str = "lineheat heap --collector uprobe";
 
-use crate::support::{Json, Outcome, Running, Sandbox};
+    mod exactness;
+    mod hazards;
+    mod load;
+    mod processes;
+    mod saved;
+}
+
+use crate::support::{Json, Running, Sandbox};
 use rustix::process::Signal;
 use serde_json::Value;
 
 /// Linker flags for the copies that [`sandbox`] makes.
 const PRIVATE: &str = "-Wl,-rpath,$PWD/lib -Wl,--dynamic-linker,$PWD/lib/ld.so";
 const PYTHON: &str = "lib/ld.so --library-path lib /usr/bin/python3 rounds.py";
-/// What a line's mark gives, in order.
+/// The metrics of the four numbers in a mark such as `// = 1 70 0 1` in a program's source.
 const MARKED: [&str; 4] = [
     "allocations",
     "allocated_bytes",
@@ -43,13 +47,14 @@ const MARKED: [&str; 4] = [
     "temporary",
 ];
 
+/// Makes a sandbox with the programs, and with copies of the loader and the C library in `lib/`.
 fn sandbox(programs: &[&str]) -> Sandbox {
     let sandbox = Sandbox::with(programs);
     sandbox.sh("mkdir lib; cp -L $(cc -print-file-name=libc.so.6) lib; cp -L $(ldd /bin/sh | grep -o '/[^ ]*/ld-[^ ]*') lib/ld.so");
     sandbox
 }
 
-/// Holds `app`, built from a C `program`.
+/// Makes a sandbox with `app`, built from a C `program`.
 fn built(program: &str) -> Sandbox {
     let sandbox = sandbox(&[program]);
     sandbox.sh(&format!("cc -g -O2 -pthread {program} -o app {PRIVATE}"));
@@ -64,7 +69,7 @@ fn perils() -> Sandbox {
     sandbox
 }
 
-/// Flags that link a copy of the library ahead of the C library.
+/// Copies `library` into `lib/`, and returns flags that link the copy ahead of the C library.
 fn linking(sandbox: &Sandbox, library: &str) -> String {
     sandbox.sh(&format!("cp -L $(cc -print-file-name={library}) lib"));
     format!("-Wl,--no-as-needed lib/{library} {PRIVATE}")
@@ -79,31 +84,17 @@ fn attach(sandbox: &Sandbox, target: &Running, flags: &str) -> Running {
         .once_it_prints("lineheat: recording ")
 }
 
-fn result(sandbox: &Sandbox, lineheat: Running) -> Json {
-    let outcome = lineheat.finish().succeeded();
-    Json::parse(&sandbox.read("out.json"), outcome)
-}
-
 /// Attaches to `app` once it waits, and lets it run until it kills itself.
 fn attached_midway(sandbox: &Sandbox) -> Json {
     let target = sandbox.start("./app wait").once_it_prints("ready");
     let lineheat = attach(sandbox, &target, "");
     target.signal(Signal::USR1);
-    assert_eq!(target.finish().status, 128 + 9);
-    result(sandbox, lineheat)
-}
-
-fn on_line(json: &Json, metric: &str, file: &str, line: u64) -> u64 {
-    json.sum(metric, |row| {
-        row["line"] == line
-            && row["file"]
-                .as_str()
-                .is_some_and(|path| path.ends_with(file))
-    })
+    target.finish().exits_with(128 + 9);
+    sandbox.profile_of(lineheat)
 }
 
 fn on_marked(sandbox: &Sandbox, json: &Json, metric: &str, file: &str, marker: &str) -> u64 {
-    on_line(json, metric, file, sandbox.line_of(file, marker))
+    json.sum_on(metric, file, sandbox.line_of(file, marker))
 }
 
 fn metric<'a>(json: &'a Json, name: &str) -> &'a Value {
@@ -119,42 +110,44 @@ fn total(json: &Json, name: &str) -> u64 {
     metric(json, name)["total"].as_u64().unwrap()
 }
 
-/// Each line of `file` has what its mark says, times `runs`, and nothing if it has none.
+/// Returns the numbers in the mark on a line of source. A line without a mark allocates nothing.
+fn marked_values(source_line: &str, is_attached: bool) -> Vec<u64> {
+    let mut mark = source_line.split_once("// = ");
+    if mark.is_none() && is_attached {
+        mark = source_line.split_once("// when attached: ");
+    }
+    let Some((_, numbers)) = mark else {
+        return vec![0; MARKED.len()];
+    };
+    let numbers = numbers.split(' ').take(MARKED.len());
+    numbers.map(|number| number.parse().unwrap()).collect()
+}
+
+/// Asserts that each line of `file` has the values in its mark, times `runs`.
 #[track_caller]
 fn assert_marks(sandbox: &Sandbox, json: &Json, file: &str, runs: u64) {
     let is_attached = json.outcome.to_string().contains(" -x ");
-    for (line, text) in (1..)
-        .zip(sandbox.read(file).lines())
-        .filter(|(_, text)| !text.contains("// unchecked"))
-    {
-        let mark = text.split_once("// = ").or(text
-            .split_once("// when attached: ")
-            .filter(|_| is_attached));
-        let numbers = mark
-            .map_or("0 0 0 0", |(_, mark)| mark)
-            .split(' ')
-            .take(MARKED.len());
-        let expected: Vec<u64> = numbers
-            .map(|number| number.parse::<u64>().unwrap() * runs)
-            .collect();
-        assert_eq!(
-            MARKED.map(|metric| on_line(json, metric, file, line)),
-            *expected,
-            "{file}:{line}: {text}\n{json}"
-        );
+    for (line, text) in (1..).zip(sandbox.read(file).lines()) {
+        if text.contains("// unchecked") {
+            continue;
+        }
+        for (metric, marked) in MARKED.into_iter().zip(marked_values(text, is_attached)) {
+            assert_eq!(
+                json.sum_on(metric, file, line),
+                marked * runs,
+                "{metric} on {file}:{line}: {text}\n{json}"
+            );
+        }
     }
-    assert_eq!(
-        (json.unattributed("lost"), json.unattributed("unknown")),
-        (0, 0),
-        "{json}"
-    );
+    assert_eq!(json.unattributed("lost"), 0, "{json}");
+    assert_eq!(json.unattributed("unknown"), 0, "{json}");
     assert_complete(json);
 }
 
 #[track_caller]
 fn assert_complete(json: &Json) {
     assert_ne!(json.value["incomplete"], true, "{json}");
-    assert_calm(&json.outcome);
+    json.outcome.never_says("warning");
 }
 
 #[track_caller]
@@ -167,9 +160,4 @@ fn assert_incomplete(json: &Json, reason: &str) {
             .any(|line| line.contains("warning") && line.contains(reason)),
         "{json}"
     );
-}
-
-#[track_caller]
-fn assert_calm(outcome: &Outcome) {
-    assert!(!outcome.stderr.contains("warning"), "{outcome}");
 }

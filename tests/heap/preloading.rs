@@ -1,10 +1,7 @@
-//! What is particular to the preloaded library: getting into programs, and saying where it cannot.
+//! How the preloaded library gets into programs, and what lineheat says where the library cannot.
 
-use super::{
-    PRIVATE, assert_calm, assert_incomplete, assert_marks, built, linking, on_marked, sandbox,
-    total,
-};
-use crate::support::{AS_USER, Json, Sandbox, wait_until};
+use super::{PRIVATE, assert_incomplete, assert_marks, built, linking, on_marked, sandbox, total};
+use crate::support::{AS_USER, Sandbox, wait_until};
 use rustix::process::Signal;
 
 #[test]
@@ -36,7 +33,7 @@ fn every_way_to_start_a_program_is_followed_and_leaves_no_trace() {
             16,
             "{json}"
         );
-        assert_calm(&json.outcome);
+        json.outcome.never_says("warning");
     }
 }
 
@@ -66,7 +63,7 @@ fn an_allocators_own_functions_are_seen_and_none_is_made_up() {
              return !mallocx(30, 0); // = 1 30 30 0
          }\nEND
          cc -g own.c -o without");
-    assert_eq!(sandbox.run("lineheat heap -- ./without").status, 9);
+    sandbox.run("lineheat heap -- ./without").exits_with(9);
     for binding in ["lazy", "now"] {
         sandbox.sh(&format!(
             "cc -g own.c -o app -Wl,-z,{binding} {}",
@@ -81,7 +78,7 @@ fn an_allocators_own_functions_are_seen_and_none_is_made_up() {
     }
 }
 
-/// Programs that the library cannot see into, each with the reason.
+/// Builds programs whose allocations the library cannot see. Returns each one's name with the reason that lineheat gives.
 fn unseen() -> (Sandbox, [(&'static str, &'static str); 4]) {
     let sandbox = sandbox(&["blocks.c", "global.rs"]);
     sandbox.sh(&format!(
@@ -103,7 +100,7 @@ fn unseen() -> (Sandbox, [(&'static str, &'static str); 4]) {
 }
 
 #[test]
-fn what_cannot_be_seen_gets_uprobes_or_a_reason() {
+fn a_program_that_cannot_be_preloaded_gets_uprobes_or_a_reason() {
     let (sandbox, programs) = unseen();
     for (program, reason) in programs {
         let reason = format!("{program} {reason}");
@@ -131,19 +128,14 @@ fn what_cannot_be_seen_gets_uprobes_or_a_reason() {
         let as_user = sandbox.run(&format!(
             "rm -rf profile-*; {AS_USER} lineheat heap -p -- ./{program}"
         ));
-        assert_eq!(
-            as_user.says(&reason).status,
-            i32::from(program != "rust"),
-            "{as_user}"
-        );
+        as_user
+            .says(&reason)
+            .exits_with(i32::from(program != "rust"));
         let as_child = sandbox.profile(&format!(
             "ASAN_OPTIONS=detect_leaks=0 lineheat heap $JSON -c 'true; ./{program}'"
         ));
         assert_incomplete(&as_child, &reason);
-        assert!(
-            !as_child.outcome.stderr.contains("raw system call"),
-            "{as_child}"
-        );
+        as_child.outcome.never_says("raw system call");
     }
 }
 
@@ -169,7 +161,7 @@ fn link_time_optimization_is_no_allocator_of_ones_own() {
         "{json}"
     );
     assert_eq!(json.value["collector"], "preload");
-    assert_calm(&json.outcome);
+    json.outcome.never_says("warning");
 }
 
 #[test]
@@ -180,15 +172,11 @@ fn other_users_and_other_programs_are_left_alone() {
         .run(&format!("{AS_USER} lineheat heap -- ./setuid"))
         .refuses(1, "./setuid gains privileges");
     let outcome = sandbox.sh(&format!("lineheat heap -p -- {AS_USER} ./app"));
-    assert!(
-        !outcome
-            .says("./app runs as another user")
-            .stderr
-            .contains("ld.so"),
-        "{outcome}"
-    );
+    outcome
+        .says("./app runs as another user")
+        .never_says("ld.so");
     let listing = sandbox.sh("lineheat heap -o out -c 'ldd ./app > listed'");
-    assert!(!listing.stderr.contains("raw system call"), "{listing}");
+    listing.never_says("raw system call");
     assert!(!sandbox.read("listed").contains("heap-"));
     sandbox
         .run("lineheat heap --collector preload -x $$")
@@ -224,8 +212,7 @@ fn the_command_outlives_a_lineheat_that_stops_or_dies() {
         wait_until("the command ends", || sandbox.path("done").exists());
         if signal == Signal::STOP {
             lineheat.signal(Signal::CONT);
-            let outcome = lineheat.finish().succeeded();
-            let json = Json::parse(&sandbox.read("out.json"), outcome);
+            let json = sandbox.profile_of(lineheat);
             assert!(
                 (4_000_000..4_000_500).contains(&total(&json, "allocations")),
                 "{json}"

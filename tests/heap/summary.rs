@@ -1,9 +1,9 @@
-//! What the summary says beyond the top lines.
+//! The summary's tables of live memory, of growth and of callers.
 
-use super::{attach, on_marked, perils, result};
+use super::{attach, on_marked, perils};
 use crate::support::Sandbox;
 
-/// The rows under the title that starts so.
+/// Returns the rows of the table whose title starts with `title`.
 fn table<'a>(text: &'a str, title: &str) -> &'a str {
     let (_, rest) = text
         .split_once(&format!("\n{title}"))
@@ -15,7 +15,7 @@ fn table<'a>(text: &'a str, title: &str) -> &'a str {
 fn after_an_attach_a_cache_is_still_live_and_only_a_leak_grows() {
     let sandbox = perils();
     let target = sandbox.start("./app growing").once_it_prints("ready");
-    let json = result(&sandbox, attach(&sandbox, &target, "-T 3 --save saved"));
+    let json = sandbox.profile_of(attach(&sandbox, &target, "-T 3 --save saved"));
     sandbox.sh("touch stop");
     target.finish().succeeded();
     let reopened = sandbox.sh("lineheat annotate saved --summary");
@@ -25,10 +25,8 @@ fn after_an_attach_a_cache_is_still_live_and_only_a_leak_grows() {
             "{text}"
         );
         let growing = table(text, "Lines that keep growing");
-        assert!(
-            growing.contains("// kept") && !growing.contains("// cached"),
-            "{text}"
-        );
+        assert!(growing.contains("// kept"), "{text}");
+        assert!(!growing.contains("// cached"), "{text}");
         assert!(
             growing.contains("50 frees were of blocks from before the recording"),
             "{text}"
@@ -57,38 +55,32 @@ fn wrappers_are_seen_through_by_the_skip_that_is_offered() {
     let run = sandbox.sh("lineheat heap --save saved -- ./app");
     let callers = table(&run.stderr, "Callers by allocated_bytes");
     assert!(callers.contains("900 B  w.c:4"), "{run}");
-    let offer = callers
-        .lines()
-        .last()
-        .unwrap()
-        .split(" charges")
-        .next()
-        .unwrap();
-    let charged = |command: &str| {
-        let json = sandbox.profile(command);
+    // The table's last row starts with the flag that it suggests.
+    let last_row = callers.lines().last().unwrap().trim_start();
+    let words: Vec<&str> = last_row.split(' ').take(2).collect();
+    let offer = words.join(" ");
+    assert!(offer.starts_with("--skip "), "{run}");
+
+    for (command, expected) in [
+        ("lineheat annotate saved $JSON".to_owned(), [900, 0, 0]),
         (
-            ["// wraps", "// asks", "// calls"]
-                .map(|marker| on_marked(&sandbox, &json, "allocated_bytes", "w.c", marker)),
-            json,
-        )
-    };
-    assert_eq!(charged("lineheat annotate saved $JSON").0, [900, 0, 0]);
-    assert_eq!(
-        charged(&format!("lineheat annotate saved {offer} $JSON")).0,
-        [0, 900, 0]
-    );
-    assert_eq!(
-        charged(&format!("lineheat heap {offer} --skip make $JSON -- ./app")).0,
-        [0, 0, 900]
-    );
-    charged(&format!(
-        "lineheat annotate saved {offer} --skip make $JSON"
-    ))
-    .1
-    .outcome
-    .says("record with -g");
-    charged("lineheat annotate saved --skip mkae $JSON")
-        .1
-        .outcome
+            format!("lineheat annotate saved {offer} $JSON"),
+            [0, 900, 0],
+        ),
+        (
+            format!("lineheat heap {offer} --skip make $JSON -- ./app"),
+            [0, 0, 900],
+        ),
+    ] {
+        let json = sandbox.profile(&command);
+        let bytes = ["// wraps", "// asks", "// calls"]
+            .map(|marker| on_marked(&sandbox, &json, "allocated_bytes", "w.c", marker));
+        assert_eq!(bytes, expected, "{json}");
+    }
+    sandbox
+        .sh(&format!("lineheat annotate saved {offer} --skip make"))
+        .says("record with -g");
+    sandbox
+        .sh("lineheat annotate saved --skip mkae")
         .says("--skip mkae matches no function");
 }

@@ -2,9 +2,8 @@
 
 use crate::{sampling::plain, support::Sandbox};
 use serde_json::{Value, json};
-use std::fs;
 
-/// It prints what Neovim draws beside the hot line, at each stage.
+/// A script that prints what Neovim draws beside the hot line, at each stage.
 const SESSION: &str = r#"
 vim.lsp.config('lineheat', { cmd = { 'lineheat', 'lsp' }, root_markers = { 'lineheat.data' } })
 vim.lsp.enable('lineheat')
@@ -49,7 +48,7 @@ fn neovim_shows_the_hint_on_its_line_after_an_edit_and_a_new_recording() {
         "missing prerequisite: Neovim 0.11 or later; run `cargo xtask test`"
     );
     let line = sandbox.line_of("a.c", "hot line");
-    fs::write(sandbox.path("session.lua"), SESSION).unwrap();
+    sandbox.write("session.lua", SESSION);
     let shown = sandbox.sh(&format!(
         "lineheat record -- ./p 300 > log; HOME=$PWD '{nvim}' --clean --headless '+luafile session.lua' +cquit"
     ));
@@ -63,50 +62,62 @@ fn neovim_shows_the_hint_on_its_line_after_an_edit_and_a_new_recording() {
         .prints("`hot` in `a.c:");
 }
 
-/// The answers to `requests`, with `text` open as `path`.
-fn ask(
-    sandbox: &Sandbox,
-    profile: &str,
-    (path, text): (&str, &str),
-    requests: &[(&str, Value)],
-) -> (Vec<Value>, String) {
-    let uri = format!("file://{}", sandbox.path(path).display()).replace(' ', "%20");
+struct Document<'a> {
+    path: &'a str,
+    text: &'a str,
+}
+
+struct Exchange {
+    /// One answer for each request, in order.
+    answers: Vec<Value>,
+    /// Everything that the server wrote.
+    transcript: String,
+}
+
+/// Runs `lineheat lsp PROFILE`, opens the document, and sends each request about that document.
+fn ask(sandbox: &Sandbox, profile: &str, document: Document, requests: &[Value]) -> Exchange {
+    let uri = format!("file://{}", sandbox.path(document.path).display()).replace(' ', "%20");
     let mut messages = vec![
-        json!({"id": 0, "method": "initialize", "params": {"capabilities": {}}}),
+        json!({"id": "start", "method": "initialize", "params": {"capabilities": {}}}),
         json!({"method": "initialized", "params": {}}),
-        json!({"method": "textDocument/didOpen", "params": {"textDocument": {"uri": uri, "text": text}}}),
+        json!({"method": "textDocument/didOpen", "params": {"textDocument": {"uri": uri, "text": document.text}}}),
     ];
-    for (id, (method, params)) in (1..).zip(requests) {
-        messages.push(json!({"id": id, "method": method, "params": params}));
-        messages.last_mut().unwrap()["params"]["textDocument"] = json!({"uri": uri});
+    for (id, request) in requests.iter().enumerate() {
+        let mut request = request.clone();
+        request["id"] = json!(id);
+        request["params"]["textDocument"] = json!({"uri": uri});
+        messages.push(request);
     }
-    messages.extend([
-        json!({"id": 99, "method": "shutdown"}),
-        json!({"method": "exit"}),
-    ]);
-    let framed = messages.iter().map(|message| {
-        format!(
-            "Content-Length: {}\r\n\r\n{message}",
-            message.to_string().len()
-        )
-    });
-    fs::write(sandbox.path("input"), String::from_iter(framed)).unwrap();
-    let output = sandbox
+    messages.push(json!({"id": "end", "method": "shutdown"}));
+    messages.push(json!({"method": "exit"}));
+
+    let mut input = String::new();
+    for message in messages {
+        let body = message.to_string();
+        input += &format!("Content-Length: {}\r\n\r\n{body}", body.len());
+    }
+    sandbox.write("input", input);
+    let transcript = sandbox
         .sh(&format!("lineheat lsp {profile} < input"))
         .stdout;
-    let answers = output
-        .split("Content-Length")
-        .filter_map(|frame| serde_json::from_str::<Value>(frame.split_once("\r\n\r\n")?.1).ok());
-    (
-        answers
-            .filter(|answer| {
-                answer["id"]
-                    .as_u64()
-                    .is_some_and(|id| (1..99).contains(&id))
-            })
-            .collect(),
-        output,
-    )
+
+    let mut answers = Vec::new();
+    for frame in transcript.split("Content-Length").skip(1) {
+        let (_, body) = frame.split_once("\r\n\r\n").unwrap();
+        let message: Value = serde_json::from_str(body).unwrap();
+        if message["id"].is_u64() {
+            answers.push(message);
+        }
+    }
+    Exchange {
+        answers,
+        transcript,
+    }
+}
+
+fn request_for_all_hints() -> Value {
+    let range = json!({"start": {"line": 0}, "end": {"line": 999}});
+    json!({"method": "textDocument/inlayHint", "params": {"range": range}})
 }
 
 #[test]
@@ -115,61 +126,67 @@ fn a_file_is_known_however_it_is_saved_and_wherever_it_has_moved() {
     sandbox.sh("lineheat -g --save saved -- ./p 300; mkdir 'new home'; mv a.c 'new home'");
     let text = sandbox.read("new home/a.c");
     let line = sandbox.line_of("new home/a.c", "hot line") - 1;
-    let whole = (
-        "textDocument/inlayHint",
-        json!({"range": {"start": {"line": 0}, "end": {"line": 999}}}),
-    );
-    let windows = format!(
-        "\u{feff}{}",
-        text.replace('\n', "\r\n")
-            .replace("hot line", "hot line 🔥")
-    );
+    let with_crlf = text.replace('\n', "\r\n");
+    let as_on_windows = format!("\u{feff}{}", with_crlf.replace("hot line", "hot line 🔥"));
     let requests = [
-        whole.clone(),
-        (
-            "textDocument/hover",
-            json!({"position": {"line": line + 10}}),
-        ),
-        ("textDocument/rename", json!({})),
+        request_for_all_hints(),
+        json!({"method": "textDocument/hover", "params": {"position": {"line": line + 10}}}),
+        json!({"method": "textDocument/rename", "params": {}}),
     ];
-    let (answers, output) = ask(&sandbox, "saved", ("new home/a.c", &windows), &requests);
-    let hint = answers[0]["result"]
-        .as_array()
-        .unwrap()
+    let document = Document {
+        path: "new home/a.c",
+        text: &as_on_windows,
+    };
+    let Exchange {
+        answers,
+        transcript,
+    } = ask(&sandbox, "saved", document, &requests);
+    let hints = answers[0]["result"].as_array().unwrap();
+    let hint = hints
         .iter()
         .find(|hint| hint["position"]["line"] == line)
-        .expect(&output);
+        .expect(&transcript);
+    // The added space and emoji are three UTF-16 units.
+    let length = text.lines().nth(line as usize).unwrap().len();
+    assert_eq!(hint["position"]["character"], length + 3);
+    let hover = answers[1]["result"]["contents"]["value"].as_str().unwrap();
+    assert!(hover.contains("**Calls**"), "{transcript}");
+    let method_not_found = -32601;
     assert_eq!(
-        hint["position"]["character"],
-        text.lines().nth(line as usize).unwrap().len() + 3
+        answers[2]["error"]["code"], method_not_found,
+        "{transcript}"
     );
-    assert!(
-        answers[1]["result"]["contents"]["value"]
-            .to_string()
-            .contains("**Calls**")
-            && answers[2]["error"]["code"] == -32601,
-        "{output}"
-    );
+}
 
-    let other = ("other/a.c", "int main(void)\n{\n}\n");
-    assert_eq!(
-        ask(&sandbox, "saved", other, std::slice::from_ref(&whole)).0[0]["result"],
-        json!([])
-    );
-    for (profile, is_told) in [("absent", false), ("p", true)] {
-        let (answers, output) = ask(
-            &sandbox,
-            profile,
-            ("new home/a.c", &text),
-            std::slice::from_ref(&whole),
-        );
+#[test]
+fn another_file_of_the_same_name_gets_no_hints() {
+    let sandbox = Sandbox::with_recorded(&["spin-600"]);
+    let document = Document {
+        path: "other/a.c",
+        text: "int main(void)\n{\n}\n",
+    };
+    let exchange = ask(&sandbox, "spin-600", document, &[request_for_all_hints()]);
+    assert_eq!(exchange.answers[0]["result"], json!([]));
+}
+
+#[test]
+fn a_bad_profile_is_reported_and_a_missing_one_is_not() {
+    let sandbox = Sandbox::with(&["a.c"]);
+    let text = sandbox.read("a.c");
+    for (profile, is_reported) in [("absent", false), ("a.c", true)] {
+        let document = Document {
+            path: "a.c",
+            text: &text,
+        };
+        let Exchange {
+            answers,
+            transcript,
+        } = ask(&sandbox, profile, document, &[request_for_all_hints()]);
+        assert_eq!(answers[0]["result"], json!([]), "{transcript}");
         assert_eq!(
-            (
-                &answers[0]["result"],
-                output.contains("not a lineheat profile")
-            ),
-            (&json!([]), is_told),
-            "{output}"
+            transcript.contains("not a lineheat profile"),
+            is_reported,
+            "{transcript}"
         );
     }
 }

@@ -1,4 +1,4 @@
-//! Where people work: in an editor, in a terminal that stays open, and on servers.
+//! The commands that keep running: `lsp`, `top` and `serve`.
 
 mod editor;
 mod serve;
@@ -6,7 +6,7 @@ mod top;
 
 use crate::support::Sandbox;
 
-/// `a.c:LINE`, where `a.c` spends its time.
+/// Returns the `a.c:LINE` where `a.c` spends its time.
 fn hot_place(sandbox: &Sandbox) -> String {
     format!("a.c:{}", sandbox.line_of("a.c", "hot line"))
 }

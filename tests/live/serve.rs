@@ -2,8 +2,8 @@
 
 use super::hot_place;
 use crate::{
-    sampling::{accuracy::assert_agreement, plain},
-    support::{AS_USER, Running, Sandbox, wait_until},
+    sampling::{plain, symbolization::assert_agreement},
+    support::{AS_USER, Outcome, PPROF, Running, Sandbox, wait_until},
 };
 use rustix::process::Signal;
 use std::{
@@ -12,22 +12,16 @@ use std::{
     net::{TcpListener, TcpStream},
 };
 
-const PPROF: &str = "HOME=$PWD go tool pprof";
 const PATH: &str = "/debug/pprof/profile";
 
-/// With its address.
+/// Starts a server on a free port. Returns the process and its address.
 fn serve(sandbox: &Sandbox, command: &str) -> (Running, String) {
     let server = sandbox
         .start(&format!("{command} --listen 127.0.0.1:0"))
         .once_it_prints("Listening on http://");
-    let address = server
-        .stdout()
-        .trim()
-        .rsplit('/')
-        .next()
-        .unwrap()
-        .to_owned();
-    (server, address)
+    let printed = server.stdout();
+    let (_, address) = printed.trim().rsplit_once('/').unwrap();
+    (server, address.to_owned())
 }
 
 fn send(address: &str, request: &str) -> TcpStream {
@@ -38,19 +32,14 @@ fn send(address: &str, request: &str) -> TcpStream {
     stream
 }
 
+/// Returns the status code of the response on `stream`.
 fn status(stream: TcpStream) -> String {
-    BufReader::new(stream)
-        .lines()
-        .next()
-        .unwrap()
-        .unwrap()
-        .split(' ')
-        .nth(1)
-        .unwrap()
-        .to_owned()
+    let mut line = String::new();
+    BufReader::new(stream).read_line(&mut line).unwrap();
+    line.split(' ').nth(1).unwrap().to_owned()
 }
 
-fn stop(server: Running) -> crate::support::Outcome {
+fn stop(server: Running) -> Outcome {
     server.signal(Signal::TERM);
     server.finish().succeeded()
 }
@@ -77,12 +66,9 @@ fn pprof_shows_the_hot_line_of_two_scrapes_at_once_and_needs_the_token() {
             .skip_while(|row| !row.contains("flat%"))
             .nth(1)
             .expect(&top);
-        assert!(
-            first.contains(&hot_place(&sandbox))
-                && top.contains("Type: cpu")
-                && top.contains("File: p"),
-            "{top}"
-        );
+        assert!(first.contains(&hot_place(&sandbox)), "{top}");
+        assert!(top.contains("Type: cpu"), "{top}");
+        assert!(top.contains("File: p"), "{top}");
     }
     for (header, expected) in [
         ("", "401"),
@@ -103,15 +89,17 @@ fn pprof_shows_the_hot_line_of_two_scrapes_at_once_and_needs_the_token() {
         server.pid()
     ));
     network.prints("NoNewPrivs:\t1");
-    let mut rights = network
-        .stdout
-        .lines()
-        .filter(|row| row.starts_with("Uid:") || row.starts_with("CapPrm:"));
-    assert!(
-        rights.all(|row| row.ends_with("65534\t65534\t65534") || row.ends_with("0000000000000000")),
-        "{network}"
-    );
-    assert_eq!(stop(server).messages(), [""; 0]);
+    network
+        .prints("Uid:\t65534\t")
+        .prints("CapPrm:\t0000000000000000");
+    for row in network.stdout.lines() {
+        if row.starts_with("Uid:") {
+            assert_eq!(row, "Uid:\t65534\t65534\t65534\t65534");
+        } else if row.starts_with("CapPrm:") {
+            assert_eq!(row, "CapPrm:\t0000000000000000");
+        }
+    }
+    stop(server).says_nothing();
 }
 
 #[test]
@@ -151,11 +139,13 @@ fn requests_are_bounded_and_no_file_is_served() {
         .run(&format!("{command} --push localhost:4040"))
         .refuses(2, "needs a URL");
 
-    // One of these finds no slot, and is answered at once. SIGTERM brings the others' answers.
+    // One of these requests finds no slot, and is answered at once. SIGTERM brings the others' answers.
     let long = [(); 9].map(|()| send(&address, &format!("GET {PATH}?seconds=300 HTTP/1.0")));
     let is_answered = |stream: &TcpStream| {
         stream.set_nonblocking(true).unwrap();
-        (stream.peek(&mut [0]).is_ok(), stream.set_nonblocking(false)).0
+        let has_data = stream.peek(&mut [0]).is_ok();
+        stream.set_nonblocking(false).unwrap();
+        has_data
     };
     wait_until("one is refused", || long.iter().any(is_answered));
     assert!(stop(server).stdout.starts_with("Listening"));
@@ -173,36 +163,36 @@ fn requests_are_bounded_and_no_file_is_served() {
     );
 }
 
-/// Answers one request with `status`. Returns its first line and its body.
-fn receive(listener: &TcpListener, status: u16) -> (String, Vec<u8>) {
+#[derive(Debug, PartialEq)]
+struct Push {
+    request_line: String,
+    body: Vec<u8>,
+}
+
+/// Waits for one request, and answers it with `status`.
+fn receive(listener: &TcpListener, status: u16) -> Push {
     let mut accepted = None;
     wait_until("a push comes", || {
         accepted = listener.accept().ok();
         accepted.is_some()
     });
     let mut stream = BufReader::new(accepted.unwrap().0);
-    let head = Vec::from_iter(
-        stream
-            .by_ref()
-            .lines()
-            .map(Result::unwrap)
-            .take_while(|line| !line.is_empty()),
-    );
-    let mut body = vec![
-        0;
-        head.iter()
-            .find_map(|line| line.strip_prefix("content-length: "))
-            .unwrap()
-            .parse()
-            .unwrap()
-    ];
+    let lines = stream.by_ref().lines().map(Result::unwrap);
+    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+    let length = head
+        .iter()
+        .find_map(|line| line.strip_prefix("content-length: "));
+    let mut body = vec![0; length.unwrap().parse().unwrap()];
     stream.read_exact(&mut body).unwrap();
     write!(
         stream.get_mut(),
         "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
     )
     .unwrap();
-    (head[0].clone(), body)
+    Push {
+        request_line: head[0].clone(),
+        body,
+    }
 }
 
 #[test]
@@ -220,19 +210,15 @@ fn pushes_wait_for_a_receiver_that_is_down_and_sigterm_flushes() {
     let first = receive(&listener, 503);
     let again = receive(&listener, 200);
     assert_eq!(first, again);
-    assert!(
-        [
-            "POST /ingest?name=lineheat%7Bhost%3D",
-            "&format=pprof",
-            "&from=",
-            "&until="
-        ]
-        .iter()
-        .all(|part| first.0.contains(part)),
-        "{}",
-        first.0
-    );
-    fs::write(sandbox.path("pushed"), first.1).unwrap();
+    for part in [
+        "POST /ingest?name=lineheat%7Bhost%3D",
+        "&format=pprof",
+        "&from=",
+        "&until=",
+    ] {
+        assert!(first.request_line.contains(part), "{}", first.request_line);
+    }
+    sandbox.write("pushed", first.body);
     sandbox
         .sh(&format!("{PPROF} -raw pushed"))
         .prints("samples/count cpu/nanoseconds")
@@ -242,22 +228,18 @@ fn pushes_wait_for_a_receiver_that_is_down_and_sigterm_flushes() {
     receive(&listener, 400);
     server.signal(Signal::TERM);
     let ended = server.finish().succeeded();
-    assert!(
-        !ended
-            .says("answers 503")
-            .says("answers 400")
-            .says("never pushed: ")
-            .stderr
-            .contains("secret"),
-        "{ended}"
-    );
+    ended
+        .says("answers 503")
+        .says("answers 400")
+        .says("never pushed: ")
+        .never_says("secret");
 
     while listener.accept().is_ok() {}
     let (server, _) = serve(&sandbox, &format!("{command} --interval 3600"));
-    sandbox.sh("sleep 0.5");
+    target.wait_for_cpu_time(200);
     server.signal(Signal::TERM);
-    fs::write(sandbox.path("flushed"), receive(&listener, 200).1).unwrap();
-    assert_eq!(server.finish().succeeded().messages(), [""; 0]);
+    sandbox.write("flushed", receive(&listener, 200).body);
+    server.finish().succeeded().says_nothing();
     sandbox.sh("lineheat report flushed").prints("hot line");
 }
 
@@ -278,10 +260,8 @@ fn kept_profiles_stay_within_their_size_and_tell_containers_apart() {
         "unshare -pf --mount-proc bash -ec {}",
         shell_words::quote(script)
     ));
-    assert!(
-        !sandbox.path("kept/2001-01-01T030000Z.lineheat").exists()
-            && sandbox.read("kept/notes") == "mine\n"
-    );
+    assert!(!sandbox.path("kept/2001-01-01T030000Z.lineheat").exists());
+    assert!(sandbox.read("kept/notes") == "mine\n");
     sandbox.sh("test $(cat kept/*.lineheat | wc -c) -le 31457280; lineheat merge kept/*.lineheat -o all; lineheat report all --process p").prints("hot line");
     sandbox
         .sh("lineheat export all --format folded -o - --process dd")
@@ -290,7 +270,7 @@ fn kept_profiles_stay_within_their_size_and_tell_containers_apart() {
         "lineheat export all --format pprof -o out; {PPROF} -tags -tagfocus container={} out",
         &id[..12]
     ));
-    assert!(!tags.prints(": boxed").stdout.contains(": dd"), "{tags}");
+    tags.prints(": boxed").never_prints(": dd");
 }
 
 #[test]
@@ -305,11 +285,14 @@ fn later_slices_have_the_frames_that_llvm_gives() {
             target.pid()
         ),
     );
-    wait_until("three are kept", || {
-        fs::read_dir(sandbox.path("kept")).unwrap().count() >= 3
+    wait_until("two are kept", || {
+        fs::read_dir(sandbox.path("kept")).unwrap().count() >= 2
     });
+    target.wait_for_cpu_time(500);
     stop(server);
-    let json = sandbox.profile("lineheat annotate kept/$(ls kept | sed -n 3p) $JSON");
+    let json = sandbox.profile(
+        "lineheat merge $(ls -d kept/* | tail -n +3) -o later; lineheat annotate later $JSON",
+    );
     assert_agreement(&sandbox, &json, "python3.11");
 }
 

@@ -57,10 +57,8 @@ fn keys_choose_the_metric_open_the_source_pause_and_save() {
     let terminal = Terminal::run(&sandbox, &format!("lineheat top -x {}", target.pid()));
     let screen = terminal.shows("in 2 s").press("p").shows("paused").screen();
     let first = screen.lines().find(|row| row.contains('>')).expect(&screen);
-    assert!(
-        first.contains(&hot_place(&sandbox)) && first.contains("state = (state"),
-        "{screen}"
-    );
+    assert!(first.contains(&hot_place(&sandbox)), "{screen}");
+    assert!(first.contains("state = (state"), "{screen}");
     terminal
         .press("Enter")
         .shows("void step(unsigned long i)")
@@ -94,7 +92,7 @@ fn keys_choose_the_metric_open_the_source_pause_and_save() {
 }
 
 #[test]
-fn it_ends_with_its_target_and_needs_no_root() {
+fn top_ends_with_its_target_and_needs_no_root() {
     let sandbox = plain();
     let target = sandbox
         .start(&format!("{AS_USER} ./p 1000000"))

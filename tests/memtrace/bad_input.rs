@@ -1,4 +1,4 @@
-//! What is refused, in one line, before a target starts.
+//! Mistakes that are refused in one line, before a target starts.
 
 use super::MEMTRACE;
 use crate::support::{AS_USER, Sandbox, USER};
@@ -35,13 +35,10 @@ fn bad_flags_and_targets() {
         ("--l2 1M", "give SIZE,WAYS"),
         ("--line-size 48", "give a power of two"),
     ] {
-        assert_eq!(
-            sandbox
-                .run(&format!("{MEMTRACE} {flag} -- true"))
-                .says(text)
-                .status,
-            2
-        );
+        sandbox
+            .run(&format!("{MEMTRACE} {flag} -- true"))
+            .says(text)
+            .exits_with(2);
     }
 }
 
@@ -88,7 +85,7 @@ fn missing_packages_are_named_and_the_compiler_is_needed_once() {
 }
 
 #[test]
-fn a_cache_that_others_can_write_to_is_passed_over() {
+fn a_cache_that_others_can_write_to_is_not_used() {
     let sandbox = Sandbox::with(&[]);
     sandbox.sh(&format!(
         "install -d -m 777 tools/lineheat; TMPDIR=$PWD {AS_USER} {MEMTRACE} -- true"

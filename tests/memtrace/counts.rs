@@ -12,7 +12,8 @@ fn a_matrix_misses_once_a_line_by_rows_and_always_by_columns() {
         on_line(
             &sandbox,
             &json,
-            ("matrix.c", marker),
+            "matrix.c",
+            marker,
             ["reads", "writes", "l1d_misses"],
         )
     };
@@ -32,7 +33,7 @@ fn clang_builds_the_tool_and_its_programs_get_lines() {
     let json = sandbox.profile(&format!("CC=clang-19 {MEMTRACE} -v $JSON -- ./p library"));
     json.outcome.says("clang-19");
     assert_eq!(
-        on_line(&sandbox, &json, ("accesses.c", "// work"), ["writes"]),
+        on_line(&sandbox, &json, "accesses.c", "// work", ["writes"]),
         [3000],
         "{json}"
     );
@@ -62,11 +63,9 @@ fn threads_forks_new_programs_and_loaded_libraries_are_told_apart() {
     let mut writes = HashMap::<_, u64>::new();
     let mut icounts = HashMap::new();
     for row in &rows {
-        assert!(
-            icounts.insert(row.thread, row.icount).unwrap_or(1) <= row.icount
-                && row.paddr.is_none(),
-            "{row:?}"
-        );
+        let previous = icounts.insert(row.thread, row.icount).unwrap_or(1);
+        assert!(previous <= row.icount, "{row:?}");
+        assert_eq!(row.paddr, None);
         *writes
             .entry((row.process.unwrap(), row.thread, row.pc))
             .or_default() += u64::from(row.is_write);
@@ -81,7 +80,8 @@ fn threads_forks_new_programs_and_loaded_libraries_are_told_apart() {
         .lines()
         .filter(|line| line.starts_with("worked"))
         .collect();
-    assert_eq!((reported.len(), icounts.len()), (6, 5), "{json}");
+    assert_eq!(reported.len(), 6, "{json}");
+    assert_eq!(icounts.len(), 5, "{json}");
     for line in reported {
         assert!(
             found.iter().any(|found| found == line),
@@ -94,7 +94,7 @@ fn threads_forks_new_programs_and_loaded_libraries_are_told_apart() {
 fn atomic_unused_faulting_and_masked_accesses_count_as_they_happen() {
     let sandbox = accesses();
     let json = sandbox.profile(&format!("{MEMTRACE} $JSON -- ./p oddities"));
-    let counts = |marker| on_line(&sandbox, &json, ("accesses.c", marker), ["reads", "writes"]);
+    let counts = |marker| on_line(&sandbox, &json, "accesses.c", marker, ["reads", "writes"]);
     assert_eq!(counts("// atomic"), [100, 100], "{json}");
     assert_eq!(counts("// unused"), [100, 0], "{json}");
     assert_eq!(

@@ -1,4 +1,4 @@
-//! Stored traces: replaying, printing, cutting and damaging them.
+//! Stored traces: replaying, printing, truncating and damaging them.
 
 use super::{MEMTRACE, Row, SMALL_CACHES, accesses, dump, total};
 use crate::support::{Sandbox, tests_path};
@@ -52,14 +52,16 @@ fn misses_are_the_fills_and_write_backs_of_the_last_level() {
         .find(|line| line.starts_with("  LL "))
         .unwrap()
         .replace(',', "");
+    assert!(!write_backs.is_empty(), "{json}");
     assert!(
-        !write_backs.is_empty() && last_level.ends_with(&format!(" {}", write_backs.len())),
+        last_level.ends_with(&format!(" {}", write_backs.len())),
         "{json}"
     );
-    assert!(
-        rows.is_sorted_by_key(|row| row.icount)
-            && rows.iter().all(|row| (row.size, row.vaddr % 64) == (64, 0))
-    );
+    assert!(rows.is_sorted_by_key(|row| row.icount));
+    for row in &rows {
+        assert!(row.size == 64, "{row:?}");
+        assert!(row.vaddr % 64 == 0, "{row:?}");
+    }
     let filled: HashSet<_> = fills
         .iter()
         .map(|row| (row.vaddr, row.paddr.unwrap()))
@@ -91,10 +93,13 @@ fn a_window_holds_exactly_its_instructions() {
     let both = sandbox.sh(&format!("lineheat cachesim whole {window} --skip nothing"));
     both.prints("Traced 30,002 instructions")
         .says("--skip nothing matches no function");
-    assert_eq!(sandbox.run("lineheat cachesim whole --skip 1e6").status, 2);
+    sandbox
+        .run("lineheat cachesim whole --skip 1e6")
+        .exits_with(2);
     let mut expected = dump(&sandbox, "whole");
     expected.retain(|row| (20_002..=50_003).contains(&row.icount));
-    assert!(expected.len() > 1000 && dump(&sandbox, &format!("whole {window}")) == expected);
+    assert!(expected.len() > 1000);
+    assert!(dump(&sandbox, &format!("whole {window}")) == expected);
     let moments = |rows: &[Row]| {
         rows.iter()
             .map(|row| (row.icount, row.pc))
@@ -126,13 +131,13 @@ fn a_trace_of_format_1_still_opens() {
 }
 
 #[test]
-fn a_cut_trace_opens_up_to_its_last_whole_block_and_a_damaged_one_says_so() {
+fn a_truncated_trace_opens_up_to_its_last_whole_block_and_a_damaged_one_says_so() {
     let sandbox = Sandbox::built("matrix.c", "gcc -g -O1 matrix.c -o p");
     sandbox.sh(&format!(
-        "{MEMTRACE} --limit 8000000 --trace whole -- ./p; head -c -1 whole > cut"
+        "{MEMTRACE} --limit 8000000 --trace whole -- ./p; head -c -1 whole > part"
     ));
-    let json = sandbox.profile("lineheat cachesim cut $JSON");
-    json.outcome.says("cut is cut short");
+    let json = sandbox.profile("lineheat cachesim part $JSON");
+    json.outcome.says("part is cut short");
     assert!(
         (100_000..1_200_000).contains(&total(&json, "reads")),
         "{json}"
@@ -140,7 +145,7 @@ fn a_cut_trace_opens_up_to_its_last_whole_block_and_a_damaged_one_says_so() {
 
     let mut bytes = fs::read(sandbox.path("whole")).unwrap();
     bytes[1000] ^= 1;
-    fs::write(sandbox.path("damaged"), bytes).unwrap();
+    sandbox.write("damaged", bytes);
     sandbox
         .run("lineheat cachesim damaged")
         .refuses(1, "it is damaged");

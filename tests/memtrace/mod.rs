@@ -8,38 +8,34 @@ mod stopping;
 
 use crate::support::{Json, Sandbox};
 
-/// Keeps the compiled tool in the sandbox.
+/// The command, set to keep its compiled tool in the sandbox.
 const MEMTRACE: &str = "env XDG_CACHE_HOME=$PWD/tools lineheat memtrace";
-/// Small enough for a short program to overflow every level.
+/// Caches that are small enough for a short program to overflow every level.
 const SMALL_CACHES: &str = "--l1i 1K,2 --l1d 1K,2 --l2 3K,4 --ll 8K,4";
 
-/// Holds `accesses.c`, built as `p` and as `library.so`.
+/// Makes a sandbox with `accesses.c`, built as `p` and as `library.so`.
 fn accesses() -> Sandbox {
     let build = "gcc -g -O1 -w accesses.c -o p -pthread -ldl; gcc -g -O1 -w -shared -fPIC accesses.c -o library.so";
     Sandbox::built("accesses.c", build)
 }
 
-/// Of the line of `file` that holds `marker`.
+/// Returns the values of `metrics` on the line of `file` that contains `marker`.
 fn on_line<const N: usize>(
     sandbox: &Sandbox,
     json: &Json,
-    (file, marker): (&str, &str),
+    file: &str,
+    marker: &str,
     metrics: [&str; N],
 ) -> [u64; N] {
     let line = sandbox.line_of(file, marker);
-    let is_line = |row: &serde_json::Value| {
-        row["line"] == line
-            && row["file"]
-                .as_str()
-                .is_some_and(|path| path.ends_with(file))
-    };
-    metrics.map(|metric| json.sum(metric, is_line))
+    metrics.map(|metric| json.sum_on(metric, file, line))
 }
 
 fn total(json: &Json, metric: &str) -> u64 {
     json.sum(metric, |_| true)
 }
 
+/// One access in the output of `lineheat dump`.
 #[derive(Clone, Debug, PartialEq)]
 struct Row {
     thread: u64,
@@ -52,7 +48,7 @@ struct Row {
     process: Option<u64>,
 }
 
-/// What `lineheat dump` prints, given `arguments`.
+/// Returns the rows that `lineheat dump ARGUMENTS` prints.
 fn dump(sandbox: &Sandbox, arguments: &str) -> Vec<Row> {
     let text = sandbox.sh(&format!("lineheat dump {arguments}")).stdout;
     assert!(

@@ -1,4 +1,4 @@
-//! `--physical`.
+//! Physical addresses, with `--physical`.
 
 use super::{MEMTRACE, dump};
 use crate::support::{AS_USER, Sandbox, USER};
@@ -19,7 +19,8 @@ fn frames_are_those_that_the_program_sees_as_its_pages_move() {
     let mut marked: Vec<_> = marked.lines().collect();
     expected.sort_unstable();
     marked.sort_unstable();
-    assert_eq!((marked.len(), marked), (16, expected));
+    assert_eq!(marked.len(), 16);
+    assert_eq!(marked, expected);
     assert_translated(&sandbox);
 }
 
@@ -43,7 +44,7 @@ fn under_sudo_only_pagemap_is_opened_as_root() {
 }
 
 #[test]
-fn without_the_right_nothing_starts() {
+fn without_the_capability_nothing_starts() {
     let sandbox = Sandbox::with(&[]);
     let command = format!("{MEMTRACE} --physical --trace trace -- touch started");
     sandbox
@@ -52,7 +53,8 @@ fn without_the_right_nothing_starts() {
     sandbox
         .run(&format!("setpriv --bounding-set=-sys_admin {command}"))
         .refuses(1, "--cap-add=SYS_ADMIN");
-    assert!(!sandbox.path("started").exists() && !sandbox.path("trace").exists());
+    assert!(!sandbox.path("started").exists());
+    assert!(!sandbox.path("trace").exists());
 }
 
 fn assert_translated(sandbox: &Sandbox) {

@@ -7,7 +7,7 @@ use std::fs;
 
 /// Tells `./p until-told` to end, and waits until it has done all its work.
 fn assert_runs_on(sandbox: &Sandbox) {
-    fs::write(sandbox.path("stop"), "").unwrap();
+    sandbox.write("stop", "");
     wait_until("the target finishes", || sandbox.path("finished").exists());
     sandbox.sh("rm stop finished");
 }
@@ -25,12 +25,9 @@ fn the_target_runs_on_after_a_timeout_a_limit_or_a_signal() {
         }
         running.finish().succeeded().says("\nTraced");
         assert_runs_on(&sandbox);
-        assert!(
-            !sandbox
-                .sh("lineheat cachesim trace")
-                .stderr
-                .contains("cut short")
-        );
+        sandbox
+            .sh("lineheat cachesim trace")
+            .never_says("cut short");
     }
 }
 
@@ -87,10 +84,10 @@ fn a_killed_target_loses_no_access_and_gives_its_status() {
         .parse()
         .unwrap();
     kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
-    assert_eq!(running.finish().status, 137);
+    running.finish().exits_with(137);
     let json = sandbox.profile("lineheat cachesim trace $JSON");
     assert_eq!(
-        on_line(&sandbox, &json, ("accesses.c", "// work"), ["writes"]),
+        on_line(&sandbox, &json, "accesses.c", "// work", ["writes"]),
         [1000],
         "{json}"
     );
@@ -106,7 +103,7 @@ fn a_slow_reader_drops_nothing() {
     ));
     let json = sandbox.profile("lineheat cachesim trace $JSON");
     assert_eq!(
-        on_line(&sandbox, &json, ("accesses.c", "// work"), ["writes"]),
+        on_line(&sandbox, &json, "accesses.c", "// work", ["writes"]),
         [2_000_000],
         "{json}"
     );

@@ -14,8 +14,10 @@ struct Bump(AtomicUsize);
 
 unsafe impl GlobalAlloc for Bump {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let start =
-            (&raw mut MEMORY).cast::<u8>().add(self.0.fetch_add(layout.size() + layout.align(), Ordering::Relaxed));
+        let start = (&raw mut MEMORY).cast::<u8>().add(
+            self.0
+                .fetch_add(layout.size() + layout.align(), Ordering::Relaxed),
+        );
         start.add(start.align_offset(layout.align()))
     }
 

@@ -24,6 +24,8 @@ impl Cpu {
         self.position += usize::from(holds);
     }
 
+    // The test takes the count of an arm from the line with its opcode, so each arm stays on one line.
+    #[rustfmt::skip]
     #[inline(never)]
     fn run(&mut self, program: &[u8]) {
         while let Some(&opcode) = program.get(self.position) {
@@ -157,10 +159,24 @@ impl Cpu {
 }
 
 fn main() {
-    let length = std::env::args().nth(1).map_or(30_000, |length| length.parse().unwrap());
-    let states = std::iter::successors(Some(1u64), |state| Some(state.wrapping_mul(6364136223846793005) ^ 0x9e37));
-    let program: Vec<u8> = states.map(|state| ((state >> 33) % OPCODES as u64) as u8).take(length).collect();
-    let mut cpu = Cpu { a: 1, b: 2, position: 0, stack: Vec::new(), memory: [0; 256], tally: [0; 256] };
+    let length = std::env::args()
+        .nth(1)
+        .map_or(30_000, |length| length.parse().unwrap());
+    let states = std::iter::successors(Some(1u64), |state| {
+        Some(state.wrapping_mul(6364136223846793005) ^ 0x9e37)
+    });
+    let program: Vec<u8> = states
+        .map(|state| ((state >> 33) % OPCODES as u64) as u8)
+        .take(length)
+        .collect();
+    let mut cpu = Cpu {
+        a: 1,
+        b: 2,
+        position: 0,
+        stack: Vec::new(),
+        memory: [0; 256],
+        tally: [0; 256],
+    };
     cpu.run(&program);
     for (opcode, count) in cpu.tally[..OPCODES].iter().enumerate() {
         println!("{opcode} {count}");

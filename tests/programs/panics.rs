@@ -16,7 +16,10 @@ fn main() {
     panic::set_hook(Box::new(|_| {}));
     let numbers: Vec<u64> = (0..200_000).collect();
     let attempts = (0..50u8).flat_map(|n| {
-        [panic::catch_unwind(|| risky(n, &numbers)), panic::catch_unwind(|| risky(u32::from(n) + 50, &numbers))]
+        [
+            panic::catch_unwind(|| risky(n, &numbers)),
+            panic::catch_unwind(|| risky(u32::from(n) + 50, &numbers)),
+        ]
     });
     println!("caught {}", attempts.filter(Result::is_err).count());
 }

@@ -1,4 +1,4 @@
-/* Programs whose cost moves in time. Usage: phases (time | faults | naps | switches | crash) */
+/* Programs whose cost moves in time. Usage: phases (time | faults | naps | switches) */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
@@ -85,8 +85,8 @@ static void switches(void)
 
 int main(int argc, char **argv)
 {
-    if (argc < 2 || !strcmp(argv[1], "crash"))
-        *(volatile int *)sink = 0;
+    if (argc < 2)
+        return 2;
     else if (!strcmp(argv[1], "time"))
         in_time();
     else if (!strcmp(argv[1], "faults"))

@@ -4,7 +4,6 @@ package main
 import (
 	"os"
 	"runtime/pprof"
-	"time"
 )
 
 var state uint64
@@ -16,7 +15,7 @@ func step(i uint64) {
 func main() {
 	file, _ := os.Create("cpu.pprof")
 	pprof.StartCPUProfile(file)
-	for start := time.Now(); time.Since(start) < time.Second; {
+	for round := 0; round < 600; round++ {
 		for i := uint64(0); i < 100000; i++ {
 			step(i) // calling line
 		}

@@ -68,7 +68,7 @@ int main(int argc, char **argv)
         spin(1);
         return 0;
     } else if (!strcmp(trick, "long")) {
-        spin(2000);
+        spin(1000);
     } else if (!strcmp(trick, "libraries")) {
         run_library("./one.so", 300);
         run_library("./two.so", 600);

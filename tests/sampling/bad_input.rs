@@ -62,11 +62,9 @@ fn bad_values_are_usage_errors() {
         "-x 1",
         "--color blue",
     ] {
-        assert_eq!(
-            sandbox.run(&format!("lineheat {flags} -- true")).status,
-            2,
-            "{flags}"
-        );
+        sandbox
+            .run(&format!("lineheat {flags} -- true"))
+            .exits_with(2);
     }
 }
 
@@ -74,5 +72,5 @@ fn bad_values_are_usage_errors() {
 fn a_missing_interpreter_is_named() {
     let outcome =
         Sandbox::with(&[]).run("echo '#!/no/such' > script; chmod +x script; lineheat -- ./script");
-    assert_eq!(outcome.says("its interpreter is missing").status, 127);
+    outcome.says("its interpreter is missing").exits_with(127);
 }

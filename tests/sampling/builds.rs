@@ -1,9 +1,9 @@
 //! The same program, through every compiler, linker and kind of debuginfo.
 
 use super::{assert_baseline, plain};
-use crate::support::{Sandbox, assert_share};
+use crate::support::Sandbox;
 
-/// Each recipe leaves `p`, which must give the baseline with nothing to warn of.
+/// Defines a test for each recipe. A recipe builds `p`, whose profile must pass `assert_baseline` without a warning.
 macro_rules! baselines {
     ($($name:ident: $recipe:expr,)*) => {$(
         #[test]
@@ -11,7 +11,7 @@ macro_rules! baselines {
             let sandbox = Sandbox::built("a.c", &format!("CC='gcc -g -O2'; {}", $recipe));
             let json = sandbox.profile("cd bin; lineheat $JSON -- ../p");
             assert_baseline(&sandbox, &json);
-            assert!(!json.outcome.stderr.contains("warning"), "{json}");
+            json.outcome.never_says("warning");
         }
     )*};
 }
@@ -62,7 +62,7 @@ baselines! {
 }
 
 #[test]
-fn build_ids_are_neither_padded_nor_cut() {
+fn build_ids_are_neither_padded_nor_truncated() {
     let sandbox = Sandbox::with(&["a.c"]);
     for id in [
         "0011223344556600".to_owned(),
@@ -87,16 +87,16 @@ fn programs_without_a_build_id_stay_apart_and_are_not_asked_about() {
     );
     let json = sandbox.profile("cp a c; strip c; lineheat $JSON -v -c './a; ./b; ./c'");
     let line = sandbox.line_of("a.c", "hot line");
-    assert_share(&json, json.share_on("a.c", line), 20..=45);
-    assert_share(&json, json.share_on("b.c", line + 1), 20..=45);
-    assert!(
-        !json
-            .outcome
-            .stderr
-            .lines()
-            .any(|line| line.contains("of c:") && line.contains("debuginfod")),
-        "{json}"
-    );
+    json.has_share_on("a.c", line, 20..=45);
+    json.has_share_on("b.c", line + 1, 20..=45);
+    // The log has a line about the search for the stripped program's debuginfo.
+    json.outcome.says("of c:");
+    for line in json.outcome.stderr.lines() {
+        assert!(
+            !(line.contains("of c:") && line.contains("debuginfod")),
+            "{json}"
+        );
+    }
 }
 
 #[test]
@@ -106,12 +106,8 @@ fn without_its_split_debuginfo_only_inlining_is_lost() {
         "gcc -g -O2 -gsplit-dwarf -c a.c; gcc a.o -o p; rm a.dwo",
     );
     let json = sandbox.profile("lineheat $JSON -- ./p");
-    assert_share(
-        &json,
-        json.share_on("a.c", sandbox.line_of("a.c", "hot line")),
-        65..=100,
-    );
-    assert_share(&json, json.share_in("function", "hot"), 90..=100);
+    json.has_share_on("a.c", sandbox.line_of("a.c", "hot line"), 65..=100);
+    json.has_share_in("function", "hot", 90..=100);
     json.outcome.says("a.dwo is missing");
 }
 
@@ -122,17 +118,13 @@ fn without_its_dwz_supplement_no_name_is_invented() {
         "gcc -g -O2 a.c -o p; cp p q; dwz -m c.debug -M c.debug p q; rm c.debug",
     );
     let json = sandbox.profile("lineheat $JSON -- ./p");
-    assert_share(
-        &json,
-        json.share_on("a.c", sandbox.line_of("a.c", "hot line")),
-        65..=100,
-    );
+    json.has_share_on("a.c", sandbox.line_of("a.c", "hot line"), 65..=100);
     let is_true = |row: &serde_json::Value| {
         ["step", "hot", "[unknown]"]
             .iter()
             .any(|name| row["function"] == *name)
     };
-    assert_share(&json, json.share(is_true), 90..=100);
+    json.has_share(is_true, 90..=100);
     json.outcome.says("supplement c.debug is missing");
 }
 
@@ -145,7 +137,7 @@ fn another_builds_debug_file_is_refused() {
             &format!("gcc -g -O2 -Wl,--build-id={build_id} a.c -o p; {SEPARATE}; {other}"),
         );
         let json = sandbox.profile("lineheat $JSON -- ./p");
-        assert_share(&json, json.share_in("file", "a.c"), 0..=0);
+        json.has_share_in("file", "a.c", 0..=0);
         json.outcome.says("belongs to another build");
     }
 }
@@ -168,9 +160,8 @@ fn mini_debuginfo_gives_names_and_no_lines() {
     let sandbox = plain();
     sandbox.sh("objcopy --only-keep-debug p m; objcopy -S -K hot -K main m; xz m; objcopy -S --add-section .gnu_debugdata=m.xz p");
     let json = sandbox.profile("lineheat $JSON -v -- ./p");
-    assert_share(
-        &json,
-        json.share(|row| row["function"] == "hot" && row["line"].is_null()),
+    json.has_share(
+        |row| row["function"] == "hot" && row["line"].is_null(),
         90..=100,
     );
     json.outcome
@@ -181,7 +172,7 @@ fn mini_debuginfo_gives_names_and_no_lines() {
 fn a_binary_without_debuginfo_keeps_its_hits_and_costs_others_nothing() {
     let sandbox = plain();
     let json = sandbox.profile("gcc -O2 a.c -o bare; lineheat $JSON -c './p; ./bare'");
-    assert_share(&json, json.share_in("file", "a.c"), 35..=65);
+    json.has_share_in("file", "a.c", 35..=65);
     json.outcome
         .prints("with unknown source")
         .says("bare has no debuginfo")

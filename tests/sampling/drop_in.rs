@@ -3,7 +3,7 @@
 use super::{assert_baseline, plain};
 
 #[test]
-fn its_spellings_are_accepted() {
+fn the_old_spellings_are_accepted() {
     let sandbox = plain();
     for arguments in [
         "-T 0 -x 0 -c ./p",
@@ -25,7 +25,7 @@ fn its_spellings_are_accepted() {
 }
 
 #[test]
-fn under_its_name_no_target_is_the_whole_system() {
+fn under_the_old_name_no_target_is_the_whole_system() {
     let sandbox = plain();
     sandbox.sh("ln -s lineheat bin/stap-profile-annotate");
     let inside = |command: &str| {

@@ -1,7 +1,7 @@
 //! Kills, full disks and damaged binaries.
 
 use super::{assert_baseline, plain};
-use crate::support::{Sandbox, assert_share};
+use crate::support::{Random, Sandbox, corruption_rounds};
 use rustix::process::Signal;
 use std::{fs, thread, time::Duration};
 
@@ -83,7 +83,7 @@ fn an_oversized_section_is_refused_and_the_run_goes_on() {
     let mut bytes = fs::read(sandbox.path("bomb")).unwrap();
     let size_field = section_offset(&bytes, ".debug_info") + 8;
     bytes[size_field..][..8].copy_from_slice(&(1u64 << 40).to_le_bytes());
-    fs::write(sandbox.path("bomb"), bytes).unwrap();
+    sandbox.write("bomb", bytes);
     let json = sandbox.profile("lineheat $JSON -c './p 600; ./bomb 50'");
     assert_baseline(&sandbox, &json);
     json.outcome.says("over the limit of 4096 MiB");
@@ -91,13 +91,9 @@ fn an_oversized_section_is_refused_and_the_run_goes_on() {
 
 fn section_offset(elf: &[u8], name: &str) -> usize {
     use object::{Object, ObjectSection};
-    object::File::parse(elf)
-        .unwrap()
-        .section_by_name(name)
-        .unwrap()
-        .file_range()
-        .unwrap()
-        .0 as usize
+    let file = object::File::parse(elf).unwrap();
+    let (offset, _) = file.section_by_name(name).unwrap().file_range().unwrap();
+    offset as usize
 }
 
 #[test]
@@ -110,15 +106,13 @@ fn inlining_beyond_the_limit_keeps_the_line() {
     let line = sandbox.line_of("a.c", "hot line");
     let is_hot = |row: &serde_json::Value| row["line"] == line && row["function"] == "step";
     assert!(json.sum("timer.hz(9999)", is_hot) > 0, "{json}");
-    assert_share(&json, json.share(|row| !row["line"].is_null()), 90..=100);
+    json.has_share(|row| !row["line"].is_null(), 90..=100);
     json.outcome.says("inlined more than 1024 deep");
 }
 
-/// `LINEHEAT_TEST_CORRUPTIONS` sets how many copies are tried.
 #[test]
 fn corrupted_binaries_and_debug_files_cause_no_panic_and_no_hang() {
-    let copies =
-        std::env::var("LINEHEAT_TEST_CORRUPTIONS").map_or(150, |count| count.parse().unwrap());
+    let copies = corruption_rounds(150);
     let sandbox = Sandbox::built(
         "sum.cpp",
         "g++ -g -O2 sum.cpp -o whole; objcopy --only-keep-debug whole whole.debug",
@@ -126,32 +120,20 @@ fn corrupted_binaries_and_debug_files_cause_no_panic_and_no_hang() {
     sandbox.sh("objcopy --compress-debug-sections whole.debug packed.debug; strip whole -o sum; lineheat -g --save saved -- ./sum");
     let originals = ["whole", "whole.debug", "whole.debug", "packed.debug"]
         .map(|name| fs::read(sandbox.path(name)).unwrap());
-    let mut state = 7u64;
-    let mut random = |below: usize| {
-        state = state
-            .wrapping_mul(6364136223846793005)
-            .wrapping_add(1442695040888963407);
-        (state >> 33) as usize % below
-    };
+    let mut random = Random::new();
     let mut annotated = 0;
     for copy in 0..copies {
         let mut bytes = originals[copy % 4].clone();
-        for _ in 0..1 << random(9) {
-            let at = random(bytes.len() - 8);
-            let length = 1 + random(8);
-            bytes[at..at + length].fill([0, 0xff, 0x80, random(256) as u8][random(4)]);
+        for _ in 0..1 << random.below(9) {
+            let start = random.below(bytes.len() - 8);
+            let length = 1 + random.below(8);
+            bytes[start..start + length].fill(random.hostile_byte());
         }
-        bytes.truncate(if copy % 19 == 0 {
-            random(bytes.len())
-        } else {
-            bytes.len()
-        });
+        if copy % 19 == 0 {
+            bytes.truncate(random.below(bytes.len()));
+        }
         sandbox.sh("rm -f sum sum.debug; strip whole -o sum");
-        fs::write(
-            sandbox.path(if copy % 4 == 0 { "sum" } else { "sum.debug" }),
-            bytes,
-        )
-        .unwrap();
+        sandbox.write(if copy % 4 == 0 { "sum" } else { "sum.debug" }, bytes);
         let outcome = sandbox.sh("ulimit -d 2000000; timeout 60 lineheat annotate saved -p --asm");
         annotated += usize::from(outcome.stdout.contains("stl_numeric.h"));
     }

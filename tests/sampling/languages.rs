@@ -1,6 +1,6 @@
 //! Rust, C++ and Go, whose cost lies in inlined library code.
 
-use crate::support::{Sandbox, assert_share};
+use crate::support::Sandbox;
 
 fn rust(flags: &str) -> Sandbox {
     Sandbox::built(
@@ -20,10 +20,9 @@ fn rust_is_demangled_and_focus_finds_the_calling_line() {
     ] {
         let sandbox = rust(flags);
         let json = sandbox.profile("lineheat $JSON -- ./tally");
-        assert_share(&json, json.share_in("file", "tally.rs"), 0..=40);
-        assert_share(
-            &json,
-            json.share(|row| row["function"].as_str().unwrap().contains("::")),
+        json.has_share_in("file", "tally.rs", 0..=40);
+        json.has_share(
+            |row| row["function"].as_str().unwrap().contains("::"),
             90..=100,
         );
         assert!(
@@ -37,10 +36,8 @@ fn rust_is_demangled_and_focus_finds_the_calling_line() {
         let line = sandbox.line_of("tally.rs", "calling line");
         let share =
             focused.share(|row| row["line"] == line && row["function"] == "tally::count_keys");
-        assert!(
-            share > 10.0 && share > 2.0 * json.share_on("tally.rs", line),
-            "{focused}"
-        );
+        assert!(share > 10.0, "{focused}");
+        assert!(share > 2.0 * json.share_on("tally.rs", line), "{focused}");
     }
 }
 
@@ -51,9 +48,8 @@ fn line_zero_is_counted_as_no_line() {
         "sed -i 's/^    state = /#line 0\\n&/' a.c; clang-19 -w -g -O2 a.c -o p",
     );
     let json = sandbox.profile("lineheat $JSON -- ./p");
-    assert_share(
-        &json,
-        json.share(|row| row["line"].is_null() && row["function"] == "step"),
+    json.has_share(
+        |row| row["line"].is_null() && row["function"] == "step",
         65..=100,
     );
     assert!(json.unattributed("no_line") > json.total() / 2, "{json}");
@@ -76,7 +72,7 @@ fn rusts_own_library_is_found_in_the_matching_toolchain() {
         row["file"].to_string().contains("/rustc/") && row["source"] == "local"
     };
     let json = profile();
-    assert_share(&json, json.share(in_library), 0..=0);
+    json.has_share(in_library, 0..=0);
     json.outcome
         .says("rustup component add rust-src --toolchain mine");
 
@@ -84,7 +80,7 @@ fn rusts_own_library_is_found_in_the_matching_toolchain() {
         "ln -s '{library}/..' rustup/toolchains/mine/lib/rustlib/src/rust"
     ));
     let json = profile();
-    assert_share(&json, json.share(in_library), 30..=100);
+    json.has_share(in_library, 30..=100);
 }
 
 #[test]
@@ -93,9 +89,8 @@ fn cpp_is_demangled_and_the_summary_ranks_the_users_lines() {
         let sandbox = Sandbox::built("sum.cpp", &format!("{compiler} -g -O2 sum.cpp -o sum"));
         let line = sandbox.line_of("sum.cpp", "calling line");
         let json = sandbox.profile("lineheat $JSON --summary -- ./sum");
-        assert_share(
-            &json,
-            json.share(|row| row["function"].as_str().unwrap().contains("::")),
+        json.has_share(
+            |row| row["function"].as_str().unwrap().contains("::"),
             50..=100,
         );
         let yours = json
@@ -110,9 +105,8 @@ fn cpp_is_demangled_and_the_summary_ranks_the_users_lines() {
         );
 
         let json = sandbox.profile("lineheat $JSON --focus . -- ./sum");
-        assert_share(
-            &json,
-            json.share(|row| row["line"] == line && row["function"] == "geometry::dot<double>"),
+        json.has_share(
+            |row| row["line"] == line && row["function"] == "geometry::dot<double>",
             85..=100,
         );
     }
@@ -126,9 +120,8 @@ fn go() {
     );
     let json = sandbox.profile("lineheat $JSON -- ./spin");
     let line = sandbox.line_of("spin.go", "hot line");
-    assert_share(
-        &json,
-        json.share(|row| row["line"] == line && row["function"] == "main.step"),
+    json.has_share(
+        |row| row["line"] == line && row["function"] == "main.step",
         60..=100,
     );
 }

@@ -1,14 +1,10 @@
 //! Code is found wherever it is mapped from.
 
-use crate::support::{Json, Sandbox, assert_share};
+use crate::support::{HIGH_RATE, Json, Sandbox};
 
 #[track_caller]
 fn assert_found(sandbox: &Sandbox, json: &Json) {
-    assert_share(
-        json,
-        json.share_on("moves.c", sandbox.line_of("moves.c", "hot line")),
-        80..=100,
-    );
+    json.has_share_on("moves.c", sandbox.line_of("moves.c", "hot line"), 80..=100);
 }
 
 #[test]
@@ -23,7 +19,10 @@ fn text_that_was_moved_onto_anonymous_pages_keeps_its_lines() {
         .once_it_prints("moved");
     assert_found(
         &sandbox,
-        &sandbox.profile(&format!("lineheat $JSON -x {} -T 0.5", target.pid())),
+        &sandbox.profile(&format!(
+            "lineheat $JSON {HIGH_RATE} -x {} -T 0.5",
+            target.pid()
+        )),
     );
 }
 
@@ -41,11 +40,7 @@ fn a_library_is_read_from_within_a_zip() {
     let json = sandbox
         .profile("at=$(nm spin.so | awk '/ spin$/ {print $1}'); rm spin.so; lineheat $JSON -- ./p member app.zip $at");
     assert_found(&sandbox, &json);
-    assert_share(
-        &json,
-        json.share_in("module", "app.zip!/lib/spin.so"),
-        80..=100,
-    );
+    json.has_share_in("module", "app.zip!/lib/spin.so", 80..=100);
 }
 
 #[test]
@@ -57,10 +52,6 @@ fn files_with_one_build_id_and_two_layouts_are_kept_apart() {
     sandbox.sh("cp a.c b.c; gcc -g -O2 -no-pie b.c -o other -Wl,--build-id=0x0123456789abcdef");
     let json = sandbox.profile("lineheat $JSON -c './one; ./other'");
     for file in ["a.c", "b.c"] {
-        assert_share(
-            &json,
-            json.share_on(file, sandbox.line_of(file, "hot line")),
-            20..=80,
-        );
+        json.has_share_on(file, sandbox.line_of(file, "hot line"), 20..=80);
     }
 }

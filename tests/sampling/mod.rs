@@ -1,6 +1,5 @@
 //! The main job: sampling a program and annotating its sources.
 
-pub mod accuracy;
 mod bad_input;
 mod builds;
 mod drop_in;
@@ -9,17 +8,17 @@ mod languages;
 mod mapped;
 mod names;
 mod output;
+mod privileges;
 mod processes;
-mod rights;
 mod servers;
 mod sources;
 mod stalls;
+pub mod symbolization;
 mod targets;
-mod weights;
 
-use crate::support::{Json, Sandbox, assert_share};
+use crate::support::{Json, Sandbox};
 
-/// Holds `a.c` and `p`, its plain build.
+/// Makes a sandbox with `a.c` and `p`, its plain build.
 pub fn plain() -> Sandbox {
     Sandbox::built("a.c", "gcc -g -O2 a.c -o p")
 }
@@ -34,12 +33,12 @@ pub fn tricks() -> Sandbox {
     sandbox
 }
 
-/// Most hits are on the hot line of `a.c`, in the function inlined there, and its source was found.
+/// Asserts that most samples are on the hot line of `a.c`, in the function inlined there, and that its source was found.
 #[track_caller]
 pub fn assert_baseline(sandbox: &Sandbox, json: &Json) {
     let line = sandbox.line_of("a.c", "hot line");
     let is_right = |row: &serde_json::Value| {
         row["line"] == line && row["function"] == "step" && row["source"] == "local"
     };
-    assert_share(json, json.share(is_right), 65..=100);
+    json.has_share(is_right, 65..=100);
 }

@@ -1,4 +1,4 @@
-//! Functions go by their own names, and a doubt about one is told.
+//! Functions get their own names, and a doubtful name gets a warning.
 
 use crate::support::{Json, Sandbox, assert_share};
 use std::collections::BTreeSet;
@@ -29,9 +29,8 @@ END
         gcc -O2 p.c -o p"#);
     let json = sandbox.profile("lineheat $JSON -- ./p");
     for name in ["bare", "typed", "p+0x"] {
-        assert_share(
-            &json,
-            json.share(|row| row["function"].as_str().unwrap().starts_with(name)),
+        json.has_share(
+            |row| row["function"].as_str().unwrap().starts_with(name),
             10..=70,
         );
     }
@@ -44,7 +43,7 @@ END
 }
 
 #[test]
-fn folded_functions_are_told_of_by_every_reader() {
+fn folded_functions_are_reported_by_every_reader() {
     let sandbox = Sandbox::with(&[]);
     sandbox.sh("for name in never hot; do
              echo \"extern volatile long sink; void $name(long n) { while (n--) sink = sink * 31 + n; }\" > $name.c
@@ -65,7 +64,7 @@ fn folded_functions_are_told_of_by_every_reader() {
             "{outcome}"
         );
     }
-    assert!(!sandbox.sh("lineheat -- ./apart").stderr.contains("warning"));
+    sandbox.sh("lineheat -- ./apart").never_says("warning");
 }
 
 #[test]
@@ -118,7 +117,7 @@ fn a_fortran_procedure_has_its_module() {
          gfortran -g p.f90 -o p; gfortran p.f90 -o bare");
     for program in ["p", "bare"] {
         let json = sandbox.profile(&format!("lineheat $JSON -- ./{program}"));
-        assert_share(&json, json.share_in("function", "grid::relax"), 80..=100);
+        json.has_share_in("function", "grid::relax", 80..=100);
     }
 }
 
@@ -146,7 +145,7 @@ fn stripped_go_has_the_lines_of_the_build_with_debuginfo() {
                 .sum(),
             80..=100,
         );
-        assert_share(&json, json.share_in("function", "main.hot"), 80..=100);
+        json.has_share_in("function", "main.hot", 80..=100);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The formats that scripts and people read.
 
 use super::plain;
-use crate::support::{Sandbox, assert_share};
+use crate::support::Sandbox;
 
 #[test]
 fn status_lines_agree_with_the_files_and_the_json() {
@@ -22,7 +22,7 @@ fn status_lines_agree_with_the_files_and_the_json() {
         .filter_map(|line| line[..7].parse().ok())
         .collect();
     assert_eq!(counts.iter().sum::<u64>(), in_file);
-    (json.outcome)
+    json.outcome
         .prints(&format!(
             "Starting data collector.\nCounted {known} known userspace hits.\n"
         ))
@@ -40,7 +40,7 @@ fn status_lines_agree_with_the_files_and_the_json() {
 }
 
 #[test]
-fn it_answers_to_its_predecessors_name() {
+fn it_runs_under_the_name_stap_profile_annotate() {
     let outcome = plain()
         .sh("ln -s bin/lineheat stap-profile-annotate; ./stap-profile-annotate -s /usr/bin/stap -w -1 -d p -c ./p");
     outcome
@@ -51,37 +51,21 @@ fn it_answers_to_its_predecessors_name() {
 
 #[test]
 fn context_widths() {
-    let sandbox = Sandbox::built(
-        "shares.c",
-        "gcc -g -O2 shares.c -o shares; lineheat --save saved -o first -- ./shares 300",
-    );
+    let sandbox = Sandbox::with_recorded(&["callers"]);
     let listing = |width: u32| {
         let printed = sandbox
-            .sh(&format!("lineheat annotate saved -p -w {width}"))
+            .sh(&format!("lineheat annotate callers -p -w {width}"))
             .stdout;
-        let listing = printed
-            .split("shares.c <==\n")
-            .nth(1)
-            .unwrap()
-            .split("==> ")
-            .next()
-            .unwrap();
-        listing.lines().map(str::to_owned).collect::<Vec<_>>()
+        let (_, from_title) = printed.split_once("callers.c <==\n").unwrap();
+        from_title.split("==> ").next().unwrap().to_owned()
     };
-    assert!(
-        listing(0)
-            .iter()
-            .all(|line| line[..7].parse::<u64>().is_ok() && &line[7..8] == " ")
+    let hot_row = "0000500     while (rounds--) state = state * 31 + 1; /* leaf line */\n";
+    assert_eq!(listing(0), hot_row);
+    assert_eq!(
+        listing(1),
+        format!("//Hits: 500. Context from lines 13 to 15\n        {{\n{hot_row}        }}\n")
     );
-    let lines = listing(1);
-    let first = sandbox.line_of("shares.c", "sixty") - 1;
-    assert!(
-        lines[0].starts_with("//Hits: ")
-            && lines[0].contains(&format!(". Context from lines {first} to ")),
-        "{lines:?}"
-    );
-    assert_eq!(lines[1], "        {");
-    assert_eq!(sandbox.sh("ls").stdout.matches("profile-").count(), 0);
+    sandbox.sh("ls").never_prints("profile-");
 }
 
 #[test]
@@ -91,15 +75,8 @@ fn a_new_run_replaces_the_earlier_result_whole() {
         "lineheat -o out -- ./p; mkdir out/mine; test -f out/*/source/$PWD/a.c; rm a.c
                 lineheat -o out -- ./p; test -z \"$(find out -name a.c)\"; test -d out/mine",
     );
-    assert_eq!(
-        sandbox
-            .sh("ls -A out")
-            .stdout
-            .lines()
-            .filter(|name| name.starts_with('.'))
-            .count(),
-        0
-    );
+    let hidden = sandbox.sh("find out -maxdepth 1 -name '.*'");
+    assert_eq!(hidden.stdout, "");
 }
 
 #[test]
@@ -115,10 +92,8 @@ fn a_terminal_gets_colour_and_no_control_sequence_of_the_source() {
         .prints(r"\x1b]0;owned\x07")
         .prints("\x1b[48;5;160m")
         .prints("\x1b[34m");
-    assert!(
-        !shown.stdout.contains("\x1b]") && !shown.stdout.contains("p\x1b[31"),
-        "{shown}"
-    );
+    shown.never_prints("\x1b]");
+    shown.never_prints("p\x1b[31");
 
     let plain = sandbox.sh("NO_COLOR=1 script -qec 'lineheat -p -w 2 -- ./p' /dev/null");
     plain.prints(&format!("{} │ ", sandbox.line_of("a.c", "hot line")));
@@ -129,11 +104,12 @@ fn a_terminal_gets_colour_and_no_control_sequence_of_the_source() {
 fn a_reader_that_leaves_is_no_error() {
     let sandbox = plain();
     let json = sandbox.profile("lineheat $JSON -p -- ./p | head -1");
-    assert_eq!(
-        (&*json.outcome.stdout, json.outcome.messages()),
-        ("Starting data collector.\n", vec!["running"])
-    );
-    assert_share(&json, json.share_in("file", "a.c"), 90..=100);
+    assert_eq!(json.outcome.stdout, "Starting data collector.\n");
+    json.outcome
+        .never_says("pipe")
+        .never_says("cannot")
+        .never_says("warning");
+    json.has_share_in("file", "a.c", 90..=100);
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! Processes that move, hide, or generate their code.
 
 use super::{assert_baseline, plain, tricks};
-use crate::support::{AS_USER, Json, Sandbox, assert_share, wait_until};
+use crate::support::{AS_USER, HIGH_RATE, Json, wait_until};
 use std::fs;
 
-/// `other` is a program whose hot line has another number.
+/// Builds `other`, a program whose hot line has another number.
 const OTHER: &str = "(echo; echo; cat a.c) > other.c; gcc -g -O2 other.c -o other";
 
 #[test]
@@ -15,11 +15,11 @@ fn a_deleted_or_replaced_binary() {
             .start(&format!("{user} ./p 1000000"))
             .once_it_prints("running");
         let json = sandbox.profile(&format!(
-            "{OTHER}; {change}; {user} lineheat $JSON -T 1 -x {}",
+            "{OTHER}; {change}; {user} lineheat $JSON {HIGH_RATE} -T 0.5 -x {}",
             target.pid()
         ));
         assert_baseline(&sandbox, &json);
-        assert_share(&json, json.share_in("module", "/p"), 90..=100);
+        json.has_share_in("module", "/p", 90..=100);
     }
 }
 
@@ -29,7 +29,7 @@ fn a_binary_overwritten_in_place_gives_no_wrong_line() {
     let json = sandbox.profile(&format!(
         "{OTHER}; cp p kept; lineheat $JSON -c './p; cp other p; ./p'"
     ));
-    assert_share(&json, json.share_in("file", "other.c"), 35..=65);
+    json.has_share_in("file", "other.c", 35..=65);
     assert!(
         json.share_in("file", "a.c") == 0.0
             || json.share_on("a.c", sandbox.line_of("a.c", "hot line")) > 25.0,
@@ -47,13 +47,13 @@ fn pid_namespaces() {
         format!("lineheat $JSON -- {within} ./p"),
         format!("{within} lineheat $JSON -- ./p"),
         format!("{within} lineheat $JSON -- {within} ./p"),
-        format!("{within} sh -c \"./p 1000000 & lineheat $JSON -T 1 -x \\$!\""),
-        format!("{within} sh -c \"./p 1000000 & lineheat $JSON -T 1 -d p other\""),
+        format!("{within} sh -c \"./p 1000000 & lineheat $JSON {HIGH_RATE} -T 0.5 -x \\$!\""),
+        format!("{within} sh -c \"./p 1000000 & lineheat $JSON {HIGH_RATE} -T 0.5 -d p other\""),
         "unshare -pf lineheat $JSON -- ./p".to_owned(),
     ] {
         let json = sandbox.profile(&script);
         assert_baseline(&sandbox, &json);
-        assert_share(&json, json.share_in("module", "other"), 0..=0);
+        json.has_share_in("module", "other", 0..=0);
     }
 }
 
@@ -91,7 +91,9 @@ fn sampling_outlasts_the_main_thread() {
             .once_it_prints("running");
         let pid = target.pid();
         let early = sandbox
-            .start(&format!("{user} lineheat --json early.json -x {pid}"))
+            .start(&format!(
+                "{user} lineheat {HIGH_RATE} --json early.json -x {pid}"
+            ))
             .once_it_prints("Starting");
         sandbox.sh("touch go");
         wait_until("main exits", || {
@@ -99,7 +101,9 @@ fn sampling_outlasts_the_main_thread() {
                 .unwrap()
                 .contains(") Z")
         });
-        let late = sandbox.profile(&format!("{user} lineheat $JSON -T 1 -x {pid}"));
+        let late = sandbox.profile(&format!(
+            "{user} lineheat $JSON {HIGH_RATE} -T 0.5 -x {pid}"
+        ));
         assert_baseline(&sandbox, &late);
         drop(target);
         let outcome = early.finish().succeeded();
@@ -121,8 +125,8 @@ fn a_second_library_at_the_first_ones_address() {
         .filter(|line| line.starts_with("0x"))
         .collect();
     assert_eq!(addresses[0], addresses[1]);
-    assert_share(&json, json.share_in("file", "one.c"), 25..=42);
-    assert_share(&json, json.share_in("file", "two.c"), 56..=75);
+    json.has_share_in("file", "one.c", 25..=42);
+    json.has_share_in("file", "two.c", 56..=75);
 }
 
 #[test]
@@ -130,34 +134,33 @@ fn generated_code_has_a_label_of_its_own() {
     let sandbox = tricks();
     for memory in ["anonymous", "memfd"] {
         let json = sandbox.profile(&format!("lineheat $JSON -- ./tricks {memory}"));
-        assert_share(&json, json.share_in("function", "[jit]"), 35..=65);
-        assert_share(&json, json.share_in("file", "a.c"), 35..=65);
-        assert_eq!(json.outcome.messages(), ["running"]);
+        json.has_share_in("function", "[jit]", 35..=65);
+        json.has_share_in("file", "a.c", 35..=65);
+        json.outcome
+            .never_says("warning")
+            .never_says("memfd")
+            .never_says("[jit]");
     }
 }
 
 #[test]
 fn generated_code_is_named_from_the_perf_map() {
     let json = tricks().profile("lineheat $JSON --summary -- ./tricks anonymous $'JS:\\e[2Jloop'");
-    fs::remove_file(
-        json.outcome
-            .stdout
-            .lines()
-            .find(|line| line.starts_with("/tmp/perf-"))
-            .unwrap(),
-    )
-    .unwrap();
-    assert_share(&json, json.share_in("function", "JS:\x1b[2Jloop"), 35..=65);
+    // The program prints the path of its map, which is outside the sandbox.
+    let mut printed = json.outcome.stdout.lines();
+    let map = printed.find(|line| line.starts_with("/tmp/perf-")).unwrap();
+    fs::remove_file(map).unwrap();
+    json.has_share_in("function", "JS:\x1b[2Jloop", 35..=65);
     json.outcome.prints("JS:\\x1b[2Jloop");
 }
 
 #[test]
 fn a_page_mapped_a_second_time() {
-    let sandbox: Sandbox = tricks();
+    let sandbox = tricks();
     let json = sandbox.profile("lineheat $JSON -- ./tricks second-mapping");
-    assert_share(
-        &json,
-        json.share_on("tricks.c", sandbox.line_of("tricks.c", "/* countdown")),
+    json.has_share_on(
+        "tricks.c",
+        sandbox.line_of("tricks.c", "/* countdown"),
         35..=65,
     );
 }
@@ -166,7 +169,7 @@ fn a_page_mapped_a_second_time() {
 fn the_vdso_and_the_plt_are_named() {
     let sandbox = tricks();
     let json = sandbox.profile("lineheat $JSON -- ./tricks vdso");
-    assert_share(&json, json.share_in("module", "[vdso]"), 15..=100);
+    json.has_share_in("module", "[vdso]", 15..=100);
     assert_eq!(
         json.sum("timer.profile", |row| row["module"] == "[vdso]"
             && row["function"] == "[unknown]"),

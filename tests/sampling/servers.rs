@@ -1,11 +1,11 @@
 //! Debuginfo and sources from elfutils' debuginfod, and the cache shared with it.
 
 use super::plain;
-use crate::support::{Debuginfod, Json, Sandbox, assert_share};
+use crate::support::{Debuginfod, Json, Sandbox};
 use rustix::process::Signal;
 use std::net::TcpListener;
 
-/// Leaves a stripped `p`, whose debuginfo and source are only in an archive.
+/// Builds a stripped `p`, and starts a server that has the only copy of its debuginfo and its source.
 pub fn served(after_build: &str) -> (Sandbox, Debuginfod) {
     let sandbox = Sandbox::built(
         "a.c",
@@ -24,7 +24,7 @@ fn assert_from_server(sandbox: &Sandbox, json: &Json) {
     let is_right = |row: &serde_json::Value| {
         row["line"] == line && row["function"] == "step" && row["source"] == "debuginfod"
     };
-    assert_share(json, json.share(is_right), 65..=100);
+    json.has_share(is_right, 65..=100);
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn from_the_server_and_then_from_the_cache() {
 }
 
 #[test]
-fn what_debuginfod_find_fetched_is_used() {
+fn files_that_debuginfod_find_fetched_are_used() {
     let (sandbox, server) = served("");
     sandbox.sh(&format!(
         "export DEBUGINFOD_URLS={}; debuginfod-find debuginfo ./p; debuginfod-find source ./p $PWD/src/a.c",
@@ -105,9 +105,8 @@ fn a_signal_abandons_a_silent_server() {
         ))
         .once_it_prints("Stopped");
     lineheat.signal(Signal::INT);
-    let outcome = lineheat.finish().succeeded();
-    let json = Json::parse(&sandbox.read("out.json"), outcome);
-    assert_share(&json, json.share_in("file", "a.c"), 35..=65);
+    let json = sandbox.profile_of(lineheat);
+    json.has_share_in("file", "a.c", 35..=65);
     json.outcome.says("downloads were abandoned");
 }
 

@@ -1,7 +1,7 @@
 //! Sources that have moved, changed, or are not what they claim.
 
 use super::{assert_baseline, plain};
-use crate::support::{Sandbox, assert_share};
+use crate::support::Sandbox;
 use bstr::ByteSlice;
 use std::fs;
 
@@ -13,9 +13,8 @@ fn moved_sources_are_listed_and_can_be_found() {
         );
         let sandbox = Sandbox::built("a.c", &build);
         let json = sandbox.profile("lineheat $JSON -- ./p");
-        assert_share(
-            &json,
-            json.share(|row| row["file"] == sought && row["source"] == "missing"),
+        json.has_share(
+            |row| row["file"] == sought && row["source"] == "missing",
             90..=100,
         );
         json.outcome
@@ -40,13 +39,15 @@ fn moved_sources_are_listed_and_can_be_found() {
 #[test]
 fn debians_libc_is_annotated_from_its_source_package() {
     let sandbox = Sandbox::with(&[]);
+    // If the archive is missing, the command `glibc-source` is not found, which names the prerequisite.
     sandbox.sh(
         "tar xf /usr/src/glibc/glibc-*.tar.xz --wildcards 'glibc-*/stdlib/rand*.c' || glibc-source",
     );
-    let json = sandbox.profile("lineheat $JSON -w 1 --source-dir glibc-* -c 'stress -t 1 --cpu 1'");
-    assert_share(
-        &json,
-        json.share(|row| row["file"] == "stdlib/random.c" && row["source"] == "local"),
+    let json = sandbox.profile(
+        "lineheat $JSON -e 'timer.hz(4999)' -w 1 --source-dir glibc-* -c 'stress -t 1 --cpu 1'",
+    );
+    json.has_share(
+        |row| row["file"] == "stdlib/random.c" && row["source"] == "local",
         10..=100,
     );
     sandbox.sh("grep -E '^[0-9]{7} .*lock' profile-*/source/stdlib/random.c");
@@ -98,26 +99,22 @@ fn an_edited_source_is_stale() {
             &format!("{compiler} -g -O2 a.c -o p; sleep 0.05; sed -i '1i /* new */' a.c"),
         );
         let json = sandbox.profile("lineheat $JSON -- ./p");
-        assert_share(&json, json.share_in("source", "stale"), 90..=100);
+        json.has_share_in("source", "stale", 90..=100);
         json.outcome.says("a.c is stale");
     }
 }
 
 #[test]
-fn a_source_that_was_only_touched_is_doubted_in_a_note() {
+fn a_source_that_was_only_touched_gets_a_note_and_no_warning() {
     let outcome =
         Sandbox::built("a.c", "gcc -g -O2 a.c -o p; touch -d tomorrow a.c").sh("lineheat -- ./p");
-    assert!(
-        !outcome
-            .says("a.c may be stale: it is newer than the build")
-            .stderr
-            .contains("warning"),
-        "{outcome}"
-    );
+    outcome
+        .says("a.c may be stale: it is newer than the build")
+        .never_says("warning");
 }
 
 #[test]
-fn a_source_goes_by_the_file_that_it_is() {
+fn a_source_behind_a_link_has_its_real_path() {
     for (build, directory) in [
         (
             "ln -s real/build link; cd link; gcc -g -O2 ../app/a.c -o p",
@@ -143,10 +140,8 @@ fn a_source_goes_by_the_file_that_it_is() {
         let file = json.rows().find(|row| row["line"] == line).unwrap()["file"]
             .as_str()
             .unwrap();
-        assert!(
-            std::fs::exists(file).unwrap() && !json.outcome.stderr.contains("warning"),
-            "{json}"
-        );
+        assert!(std::fs::exists(file).unwrap(), "{json}");
+        json.outcome.never_says("warning");
     }
 }
 
@@ -179,12 +174,12 @@ fn hostile_paths_read_and_write_nothing_they_should_not() {
         );
         let sandbox = Sandbox::built("a.c", &build);
         let json = sandbox.profile("lineheat $JSON -o out/deep --source-dir . -- ./p");
-        assert_share(
-            &json,
-            json.share_in("source", if has_text { "local" } else { "missing" }),
+        json.has_share_in(
+            "source",
+            if has_text { "local" } else { "missing" },
             90..=100,
         );
-        assert_share(&json, json.share_in("file", path), 90..=100);
+        json.has_share_in("file", path, 90..=100);
         let written = sandbox.sh("find out -type f").stdout;
         assert!(
             written

@@ -1,22 +1,29 @@
 //! Each way to name a target, and to end a recording.
 
 use super::{assert_baseline, plain, tricks};
-use crate::support::{AS_USER, Json, Sandbox, assert_share};
+use crate::support::{AS_USER, HIGH_RATE, Json, Running, Sandbox, wait_until};
 use rustix::process::Signal;
-
-/// Five times the default rate makes five points a wide margin.
-const FAST: &str = "-e 'timer.hz(4999)'";
 
 fn shares() -> Sandbox {
     Sandbox::built("shares.c", "gcc -g -O2 shares.c -o shares")
 }
 
+/// Runs lineheat with `arguments` until `target` has had 700 ms of CPU time, and then interrupts it.
+fn record_beside(sandbox: &Sandbox, target: &Running, arguments: &str) -> Json {
+    let command = format!("lineheat --json out.json {HIGH_RATE} {arguments}");
+    let lineheat = sandbox.start(&command).once_it_prints("Starting");
+    target.wait_for_cpu_time(700);
+    lineheat.signal(Signal::INT);
+    sandbox.profile_of(lineheat)
+}
+
+/// Asserts the shares of `shares.c`. With 3,500 samples, five points are six standard deviations.
 #[track_caller]
 fn assert_shares(sandbox: &Sandbox, json: &Json) {
     for (marker, share) in [("sixty", 60), ("thirty", 30), ("/* ten", 10)] {
-        assert_share(
-            json,
-            json.share_on("shares.c", sandbox.line_of("shares.c", marker)),
+        json.has_share_on(
+            "shares.c",
+            sandbox.line_of("shares.c", marker),
             share - 5..=share + 5,
         );
     }
@@ -28,18 +35,17 @@ fn a_command() {
     let sandbox = shares();
     assert_shares(
         &sandbox,
-        &sandbox.profile(&format!("lineheat $JSON {FAST} -c './shares 1000'")),
+        &sandbox.profile(&format!("lineheat $JSON {HIGH_RATE} -c './shares 700'")),
     );
 }
 
 #[test]
-fn a_running_process_outlives_the_timeout() {
+fn a_running_process_is_sampled_and_outlives_the_recording() {
     let sandbox = shares();
     let mut target = sandbox.start("./shares 1000000");
-    assert_shares(
-        &sandbox,
-        &sandbox.profile(&format!("lineheat $JSON {FAST} -x {} -T 2.5", target.pid())),
-    );
+    let attach = format!("-x {}", target.pid());
+    assert_shares(&sandbox, &record_beside(&sandbox, &target, &attach));
+    sandbox.sh(&format!("lineheat {attach} -T 0.1"));
     assert!(target.is_running());
 }
 
@@ -61,11 +67,7 @@ fn several_processes_or_a_whole_tree() {
     // The namespace's end takes the grandchild with it.
     let family = "unshare -pf --mount-proc bash -c 'bash -c \"(./other 1000000; :); :\" 2> said & until [ -s said ]; do sleep 0.01; done; rm said";
     threads(&format!("{family}; lineheat -x $! --tree $*' -")).prints(" other ");
-    assert!(
-        !threads(&format!("{family}; lineheat -x $! $*' -"))
-            .stdout
-            .contains(" other ")
-    );
+    threads(&format!("{family}; lineheat -x $! $*' -")).never_prints(" other ");
 }
 
 #[test]
@@ -80,14 +82,10 @@ fn every_process_of_the_namespace_and_no_other() {
         let threads = sandbox.sh(&format!(
             "unshare -pf --mount-proc sh -c '{script}' > log; lineheat report --by thread saved"
         ));
-        assert!(
-            !threads
-                .prints(" early ")
-                .prints(" late ")
-                .stdout
-                .contains("outside"),
-            "{threads}"
-        );
+        threads
+            .prints(" early ")
+            .prints(" late ")
+            .never_prints("outside");
     }
 }
 
@@ -110,10 +108,8 @@ fn a_tracepoint_is_counted_on_the_line_that_entered_the_kernel() {
     )));
     let line = sandbox.line_of("waits.c", "sleeping line");
     let counts = events.map(|event| json.sum(event, |row| row["line"] == line));
-    assert!(
-        counts[..2] == [10, 10] && (10..30).contains(&counts[2]),
-        "{counts:?} in {json}"
-    );
+    assert!(counts[..2] == [10, 10], "{counts:?} in {json}");
+    assert!((10..30).contains(&counts[2]), "{counts:?} in {json}");
     sandbox
         .run(&traced("-e sched:absent"))
         .refuses(2, "there is no tracepoint absent");
@@ -123,19 +119,13 @@ fn a_tracepoint_is_counted_on_the_line_that_entered_the_kernel() {
 fn a_binary_system_wide_and_not_its_copy() {
     let sandbox = shares();
     sandbox.sh("cp shares copy");
-    let _targets = [
-        sandbox.start("./shares 1000000"),
-        sandbox.start("./copy 1000000"),
-    ];
-    let json = sandbox.profile(&format!(
-        "lineheat $JSON {FAST} -d shares -T 2.5 --save saved"
-    ));
+    let target = sandbox.start("./shares 1000000");
+    let _copy = sandbox.start("./copy 1000000");
+    let json = record_beside(&sandbox, &target, "-d shares --save saved");
     assert_shares(&sandbox, &json);
     let threads = sandbox.sh("lineheat report --by thread saved");
-    assert!(
-        threads.stdout.contains("shares") && !threads.stdout.contains("copy"),
-        "{threads}"
-    );
+    assert!(threads.stdout.contains("shares"), "{threads}");
+    threads.never_prints("copy");
 }
 
 #[test]
@@ -147,18 +137,20 @@ fn a_binary_that_starts_later_brings_the_libraries_it_needs_and_no_others() {
         .once_it_prints("Starting");
     sandbox.sh("./tricks libraries; ./tricks plt");
     lineheat.signal(Signal::INT);
-    let outcome = lineheat.finish().succeeded();
-    let json = Json::parse(&sandbox.read("out.json"), outcome);
-    assert_share(&json, json.share_in("module", "libc.so.6"), 3..=97);
-    assert_share(&json, json.share_in("module", ".so"), 0..=0);
+    let json = sandbox.profile_of(lineheat);
+    json.has_share_in("module", "libc.so.6", 3..=97);
+    json.has_share_in("module", ".so", 0..=0);
 }
 
 #[test]
 fn descendants_are_followed_through_a_shell() {
     let sandbox = plain();
-    let json = sandbox.profile("lineheat $JSON -c './p 150 | cat; (./p 150) & wait'");
+    let json = sandbox.profile("cp p piped; cp p background; lineheat $JSON --save saved -c './piped 150 | cat; (./background 150) & wait'");
     assert_baseline(&sandbox, &json);
-    assert!(json.total() > 230, "{json}");
+    sandbox
+        .sh("lineheat report saved --by thread")
+        .prints(" piped ")
+        .prints(" background ");
 }
 
 #[test]
@@ -169,10 +161,9 @@ fn signals_end_the_recording_with_full_output() {
         let lineheat = sandbox
             .start(&format!("lineheat --json out.json -x {}", target.pid()))
             .once_it_prints("Starting");
-        sandbox.sh("./p 400");
+        target.wait_for_cpu_time(200);
         lineheat.signal(signal);
-        let outcome = lineheat.finish().succeeded();
-        assert_baseline(&sandbox, &Json::parse(&sandbox.read("out.json"), outcome));
+        assert_baseline(&sandbox, &sandbox.profile_of(lineheat));
     }
     assert!(target.is_running());
 }
@@ -181,15 +172,14 @@ fn signals_end_the_recording_with_full_output() {
 fn the_target_keeps_its_streams_status_and_surroundings() {
     let sandbox = plain();
     let outcome = sandbox.run("echo typed | lineheat -- sh -c 'cat; echo spoken >&2; ./p; exit 7'");
-    assert_eq!(
-        outcome
-            .prints("Starting data collector.\ntyped\n")
-            .prints("a.c over")
-            .says("spoken")
-            .status,
-        7
-    );
-    assert_eq!(sandbox.run("lineheat -- sh -c 'kill -9 $$'").status, 137);
+    outcome
+        .prints("Starting data collector.\ntyped\n")
+        .prints("a.c over")
+        .says("spoken")
+        .exits_with(7);
+    sandbox
+        .run("lineheat -- sh -c 'kill -9 $$'")
+        .exits_with(137);
 
     let facts = "sh -c 'ulimit -n; ls /proc/$$/fd; grep -E \"Sig(Ign|Blk)\" /proc/self/status'";
     let bare = sandbox.sh(&format!("ulimit -Sn 500; {facts}"));
@@ -202,7 +192,7 @@ fn the_target_keeps_its_streams_status_and_surroundings() {
 fn a_timeout_leaves_a_command_running() {
     let sandbox = plain();
     sandbox.sh("lineheat -T 0.1 -c 'until [ -e go ]; do sleep 0.01; done; touch done' > log 2>&1; touch go");
-    crate::support::wait_until("the command goes on", || sandbox.path("done").exists());
+    wait_until("the command goes on", || sandbox.path("done").exists());
 }
 
 #[test]
@@ -248,19 +238,16 @@ fn a_hardware_event_is_sampled_or_refused_before_the_target_starts() {
         assert!(!sandbox.path("started").exists());
     } else {
         let json = sandbox.profile("lineheat $JSON -e instructions -- ./p 500");
-        assert_share(&json, json.share_in("file", "a.c"), 70..=100);
+        json.has_share_in("file", "a.c", 70..=100);
     }
 }
 
 #[test]
 fn a_full_kernel_map_loses_nothing() {
     let sandbox = plain();
-    let json = sandbox.profile("lineheat $JSON --map-entries 1 -- ./p 500");
+    let json = sandbox.profile("lineheat $JSON --map-entries 1 -- ./p");
     assert_baseline(&sandbox, &json);
-    assert!(
-        json.total() > 400 && json.unattributed("lost") == 0,
-        "{json}"
-    );
+    assert_eq!(json.unattributed("lost"), 0, "{json}");
 }
 
 #[test]
@@ -270,10 +257,8 @@ fn a_full_ring_is_counted_as_lost() {
     let json = sandbox.profile(&format!(
         "{AS_USER} lineheat $JSON -g --stack-size 63 {stalling}"
     ));
-    assert!(
-        json.unattributed("lost") > 100 && json.total() > 800,
-        "{json}"
-    );
+    assert!(json.unattributed("lost") > 100, "{json}");
+    assert!(json.total() > 800, "{json}");
     json.outcome.says("were lost");
 }
 

@@ -1,89 +1,80 @@
 //! Other tools read the exports, and show the same counts.
 
-use super::callers;
-use crate::support::{Json, Sandbox};
+use crate::support::{PPROF, Sandbox, number};
+use serde_json::Value;
 
-/// Leaves `exported`. Returns the leaf line's own count and its first caller's total.
-fn exported(format: &str) -> (Sandbox, Json, u64, u64) {
-    let sandbox = callers();
-    let json = sandbox.profile(&format!(
-        "lineheat $JSON -g --save saved -- ./callers split; lineheat export saved --format {format} -o exported"
+/// The recorded profile has this many samples on the line of `leaf`.
+const IN_LEAF: u64 = 500;
+/// Of the samples in `leaf`, this many are under its first call in `split`.
+const UNDER_FIRST_CALL: u64 = 372;
+
+/// Exports the recorded profile of `callers split` as `exported`, beside its source.
+fn exported(format: &str) -> Sandbox {
+    let sandbox = Sandbox::with_recorded(&["callers"]);
+    sandbox.copy_in("programs/callers.c", "callers.c");
+    sandbox.sh(&format!(
+        "lineheat export callers --format {format} -o exported"
     ));
-    let count = |marker, field: &str| {
-        let line = sandbox.line_of("callers.c", marker);
-        let row = json
-            .rows()
-            .find(|row| row["line"] == line && row["file"].to_string().contains("callers.c"));
-        row.unwrap()[field]["timer.profile"].as_u64().unwrap()
-    };
-    let own = count("leaf line", "values");
-    let total = count("three quarters", "totals");
-    (sandbox, json, own, total)
+    sandbox
 }
 
-/// The numbers on the line of `text` that is `below` lines under the marked one.
-fn numbers(text: &str, marker: &str, below: usize) -> Vec<u64> {
-    let line = text
-        .lines()
-        .skip_while(|line| !line.contains(marker))
-        .nth(below)
-        .unwrap_or_else(|| panic!("no {marker} in {text}"));
+/// Returns the first number on the line of `text` that is `below` lines under the marked one.
+fn first_number(text: &str, marker: &str, below: usize) -> u64 {
+    let mut from_marker = text.lines().skip_while(|line| !line.contains(marker));
+    let Some(line) = from_marker.nth(below) else {
+        panic!("no {marker} in {text}");
+    };
     line.split_whitespace()
-        .filter_map(|word| word.replace(',', "").parse().ok())
-        .collect()
+        .find_map(|word| word.replace(',', "").parse().ok())
+        .unwrap()
 }
 
 #[test]
-fn pprof() {
-    let (sandbox, json, own, total) = exported("pprof");
-    let pprof = "HOME=$PWD go tool pprof";
+fn pprof_lists_the_same_counts() {
+    let sandbox = exported("pprof");
     let listing = sandbox
-        .sh(&format!("{pprof} -list '^(leaf|split)$' exported"))
+        .sh(&format!(
+            "{PPROF} -trim_path /tmp/recorded -source_path $PWD -list '^(leaf|split)$' exported"
+        ))
         .stdout;
+    assert_eq!(first_number(&listing, "leaf line", 0), IN_LEAF);
     assert_eq!(
-        (
-            numbers(&listing, "leaf line", 0)[0],
-            numbers(&listing, "three quarters", 0)[0]
-        ),
-        (own, total),
-        "{listing}"
+        first_number(&listing, "three quarters", 0),
+        UNDER_FIRST_CALL
     );
+    let json = sandbox.profile("lineheat annotate callers $JSON");
     sandbox
-        .sh(&format!("{pprof} -raw exported"))
+        .sh(&format!("{PPROF} -raw exported"))
         .prints(json.value["lines"][0]["build_id"].as_str().unwrap())
         .prints("Period: 1001001");
 }
 
 #[test]
 fn pprof_has_inline_frames() {
-    let traces = "lineheat --save saved -- ./p; lineheat export saved --format pprof -o out; HOME=$PWD go tool pprof -traces out";
-    crate::sampling::plain()
-        .sh(traces)
+    Sandbox::with_recorded(&["spin-600"])
+        .sh(&format!(
+            "lineheat export spin-600 --format pprof -o out; {PPROF} -traces out"
+        ))
         .prints("step (inline)\n");
 }
 
 #[test]
-fn callgrind() {
-    let (sandbox, _, own, total) = exported("callgrind");
-    let listing = sandbox
-        .sh("callgrind_annotate --auto=yes --threshold=100 exported")
-        .stdout;
+fn callgrind_annotate_lists_the_same_counts() {
+    let sandbox = exported("callgrind");
+    let listing = sandbox.sh("sed -i \"s|/tmp/recorded|$PWD|\" exported; callgrind_annotate --auto=yes --threshold=100 exported").stdout;
+    assert_eq!(first_number(&listing, "leaf line", 0), IN_LEAF);
     assert_eq!(
-        (
-            numbers(&listing, "leaf line", 0)[0],
-            numbers(&listing, "three quarters", 1)[0]
-        ),
-        (own, total),
-        "{listing}"
+        first_number(&listing, "three quarters", 1),
+        UNDER_FIRST_CALL
     );
 }
 
 #[test]
-fn folded() {
-    let (sandbox, json, ..) = exported("folded");
+fn folded_stacks_have_the_same_counts() {
+    let start = "_start;__libc_start_main_impl;__libc_start_call_main;main";
     assert_eq!(
-        numbers(&sandbox.read("exported"), ";main;split;leaf ", 0),
-        [json.sum("timer.profile", |row| row["function"] == "leaf")]
+        exported("folded").read("exported"),
+        format!("{start};clock;__clock_gettime;clock_gettime 1\n{start};split;leaf {IN_LEAF}\n")
     );
 }
 
@@ -96,7 +87,7 @@ fn pprof_knows_the_program_its_time_and_its_instructions() {
         );
         sandbox.sh("lineheat -g --save saved -- ./callers memcpy; lineheat export saved --format pprof -o copying
             lineheat --save saved -- ./callers split; lineheat export saved --format pprof -o exported");
-        let pprof = |arguments: &str| sandbox.sh(&format!("HOME=$PWD go tool pprof {arguments}"));
+        let pprof = |arguments: &str| sandbox.sh(&format!("{PPROF} {arguments}"));
         pprof("-sample_index=cpu -top copying")
             .prints("File: callers")
             .prints("Type: cpu")
@@ -116,7 +107,9 @@ fn pprof_knows_the_program_its_time_and_its_instructions() {
 
 #[test]
 fn callgrind_annotate_lists_each_function_once() {
-    let (sandbox, ..) = exported("callgrind");
+    // callgrind_annotate shortens the paths under its working directory, so the profile must be made here.
+    let sandbox = super::callers();
+    sandbox.sh("lineheat -g --save saved -- ./callers split; lineheat export saved --format callgrind -o exported");
     for directory in [".", "/tmp", "/"] {
         let script = format!(
             "here=$PWD; cd {directory}; callgrind_annotate --inclusive=yes --auto=no --threshold=100 $here/exported"
@@ -131,47 +124,33 @@ fn callgrind_annotate_lists_each_function_once() {
     }
 }
 
+/// Returns a cell of one of the tables of a thread in a Firefox profile.
+fn cell(thread: &Value, table: &str, column: &str, row: usize) -> usize {
+    number(&thread[table][column][row]) as usize
+}
+
+fn function_of_stack(thread: &Value, stack: usize) -> &Value {
+    let frame = cell(thread, "stackTable", "frame", stack);
+    let function = cell(thread, "frameTable", "func", frame);
+    &thread["stringArray"][cell(thread, "funcTable", "name", function)]
+}
+
 #[test]
 fn firefox_gets_each_sample_with_its_stack_and_time() {
-    let (sandbox, json, ..) = exported("firefox");
-    let profile: serde_json::Value = serde_json::from_str(&sandbox.read("exported")).unwrap();
+    let profile = exported("firefox").read_json("exported");
     let thread = &profile["threads"][0];
-    let at = |table: &str, column: &str, row: u64| thread[table][column][row as usize].as_u64();
-    let name = |stack| {
-        &thread["stringArray"][at(
-            "funcTable",
-            "name",
-            at(
-                "frameTable",
-                "func",
-                at("stackTable", "frame", stack).unwrap(),
-            )
-            .unwrap(),
-        )
-        .unwrap() as usize]
-    };
-    let rows = 0..thread["samples"]["length"].as_u64().unwrap();
-    let stacks = rows.map(|row| {
-        (
-            at("samples", "stack", row).unwrap(),
-            at("samples", "weight", row).unwrap(),
-        )
-    });
-    let in_leaf = stacks.filter(|&(stack, _)| {
-        name(stack) == "leaf" && name(at("stackTable", "prefix", stack).unwrap()) == "split"
-    });
-    assert_eq!(
-        in_leaf.map(|(_, weight)| weight).sum::<u64>(),
-        json.sum("timer.profile", |row| row["function"] == "leaf")
-    );
-    let milliseconds: f64 = thread["samples"]["timeDeltas"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|delta| delta.as_f64().unwrap())
-        .sum();
-    assert!(
-        milliseconds > 400.0 && thread["name"] == "callers",
-        "{profile}"
-    );
+    assert_eq!(thread["name"], "callers");
+    let mut in_leaf = 0;
+    let mut milliseconds = 0.0;
+    for sample in 0..number(&thread["samples"]["length"]) as usize {
+        milliseconds += thread["samples"]["timeDeltas"][sample].as_f64().unwrap();
+        let stack = cell(thread, "samples", "stack", sample);
+        if function_of_stack(thread, stack) == "leaf" {
+            let caller = cell(thread, "stackTable", "prefix", stack);
+            assert_eq!(function_of_stack(thread, caller), "split");
+            in_leaf += cell(thread, "samples", "weight", sample) as u64;
+        }
+    }
+    assert_eq!(in_leaf, IN_LEAF);
+    assert_eq!(milliseconds.round(), 0.0);
 }

@@ -3,7 +3,7 @@
 use super::callers;
 use crate::{
     sampling::{assert_baseline, plain},
-    support::{AS_USER, assert_share, wait_until},
+    support::{AS_USER, Sandbox},
 };
 use rustix::process::Signal;
 
@@ -19,11 +19,11 @@ fn a_profile_opens_without_its_binary_and_source() {
 }
 
 #[test]
-fn what_was_unresolved_is_resolved_later() {
+fn unresolved_addresses_are_resolved_later() {
     let sandbox = plain();
     let json =
         sandbox.profile("mkdir d; objcopy --only-keep-debug p d/p.debug; strip p; lineheat $JSON --save saved -- ./p");
-    assert_share(&json, json.share_in("file", "a.c"), 0..=0);
+    json.has_share_in("file", "a.c", 0..=0);
     assert_baseline(
         &sandbox,
         &sandbox.profile("rm p; lineheat annotate saved $JSON --debug-dir d"),
@@ -31,14 +31,11 @@ fn what_was_unresolved_is_resolved_later() {
 }
 
 #[test]
-fn without_sources_the_same_text_is_known_again() {
+fn a_profile_without_sources_recognises_them_and_their_edits() {
     let sandbox = plain();
     sandbox.sh("lineheat --save saved --no-sources -- ./p; mv a.c away");
     let without = sandbox.sh("lineheat annotate saved -p; mv away a.c");
-    assert!(
-        !without.prints("a.c:10 step").stdout.contains("hot line"),
-        "{without}"
-    );
+    without.prints("a.c:10 step").never_prints("hot line");
     assert_baseline(&sandbox, &sandbox.profile("lineheat annotate saved $JSON"));
     sandbox
         .sh("sed -i '1i /* new */' a.c; lineheat annotate saved")
@@ -46,13 +43,14 @@ fn without_sources_the_same_text_is_known_again() {
 }
 
 #[test]
-fn other_files_are_told_apart() {
-    let sandbox = plain();
-    sandbox.sh("lineheat --save saved --json json -- ./p; head -c 100 saved > cut; head -c 10 saved > stub; : > empty; gzip -k saved
+fn a_file_that_is_no_whole_profile_is_refused_with_the_reason() {
+    let sandbox = Sandbox::with(&["a.c"]);
+    sandbox.copy_in("recorded/spin-600.lineheat", "saved");
+    sandbox.sh("lineheat annotate saved --json json; head -c 100 saved > truncated; head -c 10 saved > stub; : > empty; gzip -k saved
                 cp saved newer; printf '\\143' | dd of=newer bs=1 seek=16 conv=notrunc
                 cp saved damaged; printf xxxx | dd of=damaged bs=1 seek=200 conv=notrunc");
     for (file, message) in [
-        ("cut", "cut short"),
+        ("truncated", "cut short"),
         ("stub", "cut short"),
         ("empty", "is empty"),
         ("newer", "a newer lineheat saved it, in format 99"),
@@ -82,16 +80,15 @@ fn merging_joins_by_build_id_and_keeps_every_count() {
         merged.value["metrics"][1]["total"],
         whole.value["metrics"][1]["total"]
     );
-    assert_share(&merged, merged.share_in("file", "a.c"), 85..=100);
+    merged.has_share_in("file", "a.c", 85..=100);
 }
 
 #[test]
 fn instructions_have_their_own_counts_which_add_up_to_their_line() {
     let sandbox = plain();
+    sandbox.sh("lineheat --save saved -- ./p");
     for focus in ["", "--focus ."] {
-        let listing = sandbox.sh(&format!(
-            "lineheat --save saved -- ./p > log; lineheat annotate saved -p -w0 --asm {focus}"
-        ));
+        let listing = sandbox.sh(&format!("lineheat annotate saved -p -w0 --asm {focus}"));
         let mut lines = listing
             .stdout
             .lines()
@@ -116,7 +113,7 @@ fn instructions_have_their_own_counts_which_add_up_to_their_line() {
 }
 
 #[test]
-fn what_a_run_warned_of_is_told_to_every_reader() {
+fn every_reader_repeats_a_runs_warnings() {
     let sandbox = plain();
     let target = sandbox
         .start(&format!("{AS_USER} ./p 1000000"))
@@ -127,38 +124,21 @@ fn what_a_run_warned_of_is_told_to_every_reader() {
         .once_it_prints("Starting");
     // The rings fill while lineheat is stopped.
     lineheat.signal(Signal::STOP);
-    let ticks = || {
-        sandbox
-            .sh(&format!("cut -d' ' -f14 /proc/{}/stat", target.pid()))
-            .stdout
-            .trim()
-            .parse::<u64>()
-            .unwrap()
-    };
-    let before = ticks();
-    wait_until("the target has run for a second", || ticks() > before + 100);
-    [Signal::CONT, Signal::INT]
-        .into_iter()
-        .for_each(|signal| lineheat.signal(signal));
+    target.wait_for_cpu_time(1000);
+    lineheat.signal(Signal::CONT);
+    lineheat.signal(Signal::INT);
     let warning = "were lost; choose a lower rate";
     lineheat.finish().succeeded().says(warning);
 
-    for reader in [
-        "annotate",
-        "report",
-        "view",
-        "export --format folded -o -",
-        "diff saved",
-        "merge saved -o two",
+    for command in [
+        "annotate saved",
+        "report saved",
+        "view saved",
+        "export --format folded -o - saved",
+        "diff saved saved",
+        "merge saved saved -o two 2> log; lineheat report two",
     ] {
-        let then = if reader.starts_with("merge") {
-            "; lineheat report two"
-        } else {
-            ""
-        };
-        sandbox
-            .sh(&format!("lineheat {reader} saved{then}"))
-            .says(warning);
+        sandbox.sh(&format!("lineheat {command}")).says(warning);
     }
     assert!(sandbox.read("saved.html").contains(warning));
     sandbox
@@ -174,7 +154,7 @@ fn what_a_run_warned_of_is_told_to_every_reader() {
 }
 
 #[test]
-fn a_run_has_its_facts() {
+fn a_run_keeps_its_title_status_and_duration() {
     let json = plain()
         .profile("lineheat --save saved -c './p; exit 7' || true; lineheat annotate saved $JSON");
     let run = &json.value["runs"][0];
@@ -188,7 +168,7 @@ fn a_run_has_its_facts() {
 
 #[test]
 fn a_small_file_that_unpacks_to_gigabytes_is_refused_as_damaged() {
-    let sandbox = plain();
+    let sandbox = Sandbox::with(&[]);
     let frame = zstd::encode_all(&vec![0; 1 << 24][..], 1).unwrap();
     for version in [1u32, 2] {
         let bomb = [
@@ -197,7 +177,7 @@ fn a_small_file_that_unpacks_to_gigabytes_is_refused_as_damaged() {
             &frame.repeat(128),
         ]
         .concat();
-        std::fs::write(sandbox.path("bomb"), bomb).unwrap();
+        sandbox.write("bomb", bomb);
         sandbox
             .run("ulimit -d 1000000; lineheat report bomb")
             .refuses(1, "it is damaged");

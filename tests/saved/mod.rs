@@ -3,6 +3,7 @@
 mod diff;
 mod export;
 mod format;
+mod identity;
 mod released;
 mod report;
 mod selection;
@@ -11,6 +12,26 @@ mod viewer;
 
 use crate::support::Sandbox;
 
+/// One row of a folded export.
+struct FoldedStack {
+    /// The functions, outermost first, joined by semicolons.
+    frames: String,
+    count: u64,
+}
+
+fn folded_stacks(text: &str) -> Vec<FoldedStack> {
+    let mut stacks = Vec::new();
+    for row in text.lines() {
+        let (frames, count) = row.rsplit_once(' ').unwrap();
+        stacks.push(FoldedStack {
+            frames: frames.to_owned(),
+            count: count.parse().unwrap(),
+        });
+    }
+    stacks
+}
+
+/// Makes a sandbox with `callers`, built without frame pointers.
 pub fn callers() -> Sandbox {
     Sandbox::built(
         "callers.c",

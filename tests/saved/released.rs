@@ -6,12 +6,12 @@ use crate::support::{Sandbox, tests_path};
 use serde_json::Value;
 use std::fs;
 
-/// Writes what `NAME.txt` holds.
+/// The script whose output is in `NAME.txt`.
 const OUTPUTS: &str = "lineheat annotate saved -p -w1
     for format in folded callgrind; do lineheat export saved --format $format --with-arguments -o -; done";
 
-/// Without the machine's debuginfo, which could name more than the file does.
-fn alone(script: &str) -> String {
+/// Wraps a script so that the machine's debuginfo is hidden, since it could name more than the file does.
+fn without_system_debuginfo(script: &str) -> String {
     format!("export JSON; unshare --mount sh -ec 'mount -t tmpfs none /usr/lib/debug; {script}'")
 }
 
@@ -37,17 +37,17 @@ fn each_gives_the_json_margins_and_exports_that_it_gave() {
             serde_json::from_slice(&fs::read(saved.with_extension("json")).unwrap()).unwrap();
         assert_holds(
             &sandbox
-                .profile(&alone("lineheat annotate saved $JSON"))
+                .profile(&without_system_debuginfo("lineheat annotate saved $JSON"))
                 .value,
             &expected,
         );
         assert_eq!(
-            sandbox.sh(&alone(OUTPUTS)).stdout,
+            sandbox.sh(&without_system_debuginfo(OUTPUTS)).stdout,
             fs::read_to_string(saved.with_extension("txt")).unwrap(),
             "{name}"
         );
 
-        let again = sandbox.profile(&alone(
+        let again = sandbox.profile(&without_system_debuginfo(
             "lineheat annotate saved --save again; lineheat annotate again $JSON",
         ));
         assert_holds(&again.value, &expected);
@@ -89,15 +89,18 @@ fn format_2_keeps_its_cache_totals_and_its_title_for_sharing() {
         .prints("`./nested …`");
 }
 
-/// Later versions may add fields.
+/// Asserts that `actual` equals `expected`, but for fields that later versions have added.
 fn assert_holds(actual: &Value, expected: &Value) {
-    use Value::{Array, Object};
     match (actual, expected) {
-        (Object(_), Object(fields)) => fields
-            .iter()
-            .for_each(|(name, field)| assert_holds(&actual[name], field)),
-        (Array(all), Array(items)) if all.len() == items.len() => {
-            all.iter().zip(items).for_each(|(a, b)| assert_holds(a, b))
+        (Value::Object(_), Value::Object(fields)) => {
+            for (name, field) in fields {
+                assert_holds(&actual[name], field);
+            }
+        }
+        (Value::Array(found), Value::Array(items)) if found.len() == items.len() => {
+            for (found, item) in found.iter().zip(items) {
+                assert_holds(found, item);
+            }
         }
         _ => assert_eq!(actual, expected),
     }

@@ -1,142 +1,93 @@
 //! `report`, and the summary.
 
-use super::callers;
-use crate::{
-    sampling::phases,
-    support::{Outcome, Sandbox},
-};
+use crate::support::{Outcome, Sandbox, is_in_file};
 
-/// The words of the table's first row.
-fn first_row(report: &Outcome) -> Vec<&str> {
-    report
-        .stdout
-        .split("\n\n")
-        .nth(1)
-        .unwrap()
-        .lines()
-        .nth(1)
-        .unwrap()
-        .split_whitespace()
-        .collect()
+/// Returns the rows under the header of a report's table, each split into words.
+fn table(report: &Outcome) -> Vec<Vec<&str>> {
+    let table = report.stdout.split("\n\n").nth(1).unwrap();
+    let rows = table.lines().skip(1);
+    rows.map(|row| row.split_whitespace().collect()).collect()
 }
 
 #[test]
 fn reports_rank_each_kind_of_thing() {
-    let sandbox = callers();
-    sandbox.sh("lineheat -g --save saved -- ./callers split");
-    let line = format!("callers.c:{}", sandbox.line_of("callers.c", "leaf line"));
-    for (by, first) in [
-        ("line", &*line),
-        ("function", " leaf "),
-        ("file", "/callers.c"),
-        ("module", "/callers "),
-        ("thread", "callers"),
+    let sandbox = Sandbox::with_recorded(&["callers"]);
+    for (kind, expected) in [
+        ("line", "99.8% 99.8% 500 callers.c:14 leaf "),
+        ("function", "99.8% 99.8% 500 leaf callers"),
+        ("file", "99.8% 100.0% 500 /tmp/recorded/callers.c "),
+        ("module", "99.8% 100.0% 500 /tmp/recorded/callers "),
+        ("thread", "100.0% 501 callers "),
     ] {
-        let report = sandbox.sh(&format!("lineheat report saved --by {by} --top 1"));
-        let rows: Vec<&str> = report
-            .stdout
-            .split("\n\n")
-            .nth(1)
-            .unwrap()
-            .lines()
-            .collect();
-        assert!(rows.len() == 2 && rows[1].contains(first), "{report}");
+        let report = sandbox.sh(&format!("lineheat report callers --by {kind} --top 1"));
+        let rows = table(&report);
+        assert_eq!(rows.len(), 1, "{report}");
+        assert!(rows[0].join(" ").starts_with(expected), "{report}");
     }
 }
 
+/// The faults far outnumber the timer's samples, and fall on another line.
 #[test]
-fn ticks_and_faults_are_not_added_up() {
-    let sandbox = phases();
-    // The faults far outnumber the ticks, and fall on another line.
-    let events = "timer.profile,page-faults.sample(10)";
-    let live = sandbox.sh(&format!(
-        "lineheat -e '{events}' --summary --save saved -c './phases faults; ./phases time'"
-    ));
-    live.prints("Binaries, by share of all timer.profile");
-    for (flags, metric, column) in [
-        ("", "timer.profile", 1),
+fn timer_samples_and_faults_are_not_added_up() {
+    let sandbox = Sandbox::with_recorded(&["two-events"]);
+    sandbox
+        .sh("lineheat annotate two-events --summary")
+        .prints("Binaries, by share of all timer.profile");
+    for (flags, metric, column, total) in [
+        ("", "timer.profile", 1, 930),
         (
             "--metric 'page-faults.sample(10)'",
             "page-faults.sample(10)",
             2,
+            26_141,
         ),
     ] {
-        let report = sandbox.sh(&format!("lineheat report saved --top 0 {flags}"));
-        let rows = report
-            .prints(&format!("Ranked by {metric};"))
-            .stdout
-            .split("\n\n")
-            .nth(1)
-            .unwrap()
-            .lines()
-            .skip(1);
-        let value = |row: &str| {
-            row.split_whitespace()
-                .nth(column)
-                .unwrap()
-                .replace(',', "")
-                .parse::<u64>()
-                .unwrap()
-        };
-        let values: Vec<u64> = rows.map(value).collect();
-        assert!(
-            values.len() > 2 && values.is_sorted_by(|a, b| a >= b && *b != 0),
-            "{report}"
-        );
-        let folded = sandbox
-            .sh(&format!(
-                "lineheat export saved --format folded -o - {flags}"
-            ))
-            .stdout;
-        let counts = folded
-            .lines()
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
-        assert_eq!(counts.sum::<u64>(), values.iter().sum::<u64>());
+        let report = sandbox.sh(&format!("lineheat report two-events --top 0 {flags}"));
+        report.prints(&format!("Ranked by {metric};"));
+        let mut values: Vec<u64> = Vec::new();
+        for row in table(&report) {
+            values.push(row[column].replace(',', "").parse().unwrap());
+        }
+        assert!(values.iter().rev().is_sorted(), "{report}");
+        assert!(!values.contains(&0), "{report}");
+        assert_eq!(values.iter().sum::<u64>(), total, "{report}");
+
+        let folded = sandbox.sh(&format!(
+            "lineheat export two-events --format folded -o - {flags}"
+        ));
+        let exported: u64 = super::folded_stacks(&folded.stdout)
+            .iter()
+            .map(|stack| stack.count)
+            .sum();
+        assert_eq!(exported, total, "{folded}");
     }
 }
 
 #[test]
-fn a_ranking_by_total_shows_totals() {
-    let sandbox = callers();
-    let json = sandbox.profile("lineheat $JSON -g --save saved -- ./callers split");
-    let report = sandbox.sh("lineheat report saved --by module --total");
-    let total: u64 = first_row(&report)[2].replace(',', "").parse().unwrap();
+fn a_ranking_by_total_shows_inclusive_values() {
+    let sandbox = Sandbox::with_recorded(&["callers"]);
+    let modules = sandbox.sh("lineheat report callers --by module --total");
+    assert_eq!(table(&modules)[0][..3], ["99.8%", "100.0%", "501"]);
+    let functions = sandbox.sh("lineheat report callers --by function --total");
     assert!(
-        total * 10 > json.sum("timer.profile", |_| true) * 9,
-        "{report}"
-    );
-    let report = sandbox.sh("lineheat report saved --by function --total | grep '%.* split '");
-    let words: Vec<&str> = report.stdout.split_whitespace().collect();
-    assert!(
-        words[2].replace(',', "").parse::<u64>().unwrap() * 10 > total * 9,
-        "{report}"
+        table(&functions).contains(&vec!["0.0%", "99.8%", "500", "split", "callers"]),
+        "{functions}"
     );
 }
 
 #[test]
-fn a_time_that_is_too_short_to_tell_keeps_its_mark() {
-    let sandbox = Sandbox::built("branches.c", "gcc -g branches.c -o p -pthread");
-    let json = sandbox.profile("lineheat times -f classify $JSON --save saved -- ./p 300");
-    let report = sandbox.sh("lineheat report saved --top 0");
-    assert!(
-        json.rows().any(|row| row["below_resolution"] == true),
-        "{json}"
-    );
-    for row in json
-        .rows()
-        .filter(|row| row["file"].to_string().contains("branches.c"))
-    {
-        let shown = report
-            .stdout
-            .lines()
-            .find(|line| line.contains(&format!(" branches.c:{} ", row["line"])))
-            .unwrap();
-        let time = shown.split_whitespace().nth(2).unwrap();
-        assert_eq!(
-            row["below_resolution"],
-            time.starts_with(['<', '-']),
-            "{shown} in {report}"
-        );
-    }
+fn a_time_below_the_resolution_keeps_its_mark() {
+    let sandbox = Sandbox::with_recorded(&["short-times"]);
+    let json = sandbox.profile("lineheat annotate short-times $JSON");
+    let report = sandbox.sh("lineheat report short-times --top 0");
     report.prints("A time marked < is too short to tell");
+    let shown = table(&report);
+    assert_eq!(shown.len(), 9, "{report}");
+    assert_eq!(shown[0][1..5], ["3,000", "<5.0", "ms", "branches.c:14"]);
+    for row in shown {
+        assert!(row[2].starts_with('<'), "{report}");
+    }
+    let is_marked =
+        |row: &&serde_json::Value| is_in_file(row, "branches.c") && row["below_resolution"] == true;
+    assert_eq!(json.rows().filter(is_marked).count(), 9, "{json}");
 }

@@ -1,28 +1,21 @@
-//! `-g`.
+//! Call stacks with `-g`: unwinding, and the marks on truncated stacks.
 
-use super::callers;
-use crate::support::{AS_USER, Json, Sandbox, assert_share, tests_path};
+use super::{callers, folded_stacks};
+use crate::support::{AS_USER, Json, Sandbox, assert_share, is_on_line, number, tests_path};
 
-/// The percentage of hits in user code that have the marked line on their stack.
-fn total_on(sandbox: &Sandbox, json: &Json, marker: &str) -> f64 {
+/// Returns the percentage of samples in user code that have the marked line on their stack.
+fn inclusive_share(sandbox: &Sandbox, json: &Json, marker: &str) -> f64 {
     let line = sandbox.line_of("callers.c", marker);
-    let metric = json.value["metrics"][0]["name"].as_str().unwrap();
-    let rows = json
-        .rows()
-        .filter(|row| row["line"] == line && row["file"].to_string().contains("callers.c"));
-    100.0
-        * rows
-            .map(|row| row["totals"][metric].as_f64().unwrap())
-            .sum::<f64>()
-        / json.sum(metric, |_| true) as f64
+    let metric = json.first_metric();
+    let rows = json.rows().filter(|row| is_on_line(row, "callers.c", line));
+    let inclusive: u64 = rows.map(|row| number(&row["totals"][metric])).sum();
+    100.0 * inclusive as f64 / json.sum(metric, |_| true) as f64
 }
 
-fn cut(json: &Json, reason: &str) -> f64 {
-    100.0
-        * json.value["metrics"][0]["cut_stacks"][reason]
-            .as_f64()
-            .unwrap_or(0.0)
-        / json.total() as f64
+/// Returns the percentage of samples whose stack is truncated for `reason`.
+fn truncated_share(json: &Json, reason: &str) -> f64 {
+    let truncated = number(&json.value["metrics"][0]["cut_stacks"][reason]);
+    100.0 * truncated as f64 / json.total() as f64
 }
 
 #[test]
@@ -32,9 +25,17 @@ fn a_leaf_is_split_between_its_callers_with_or_without_root() {
         let json = sandbox.profile(&format!(
             "{user} lineheat $JSON -g --stack-size 4 -e 'timer.hz(3999)' -- ./callers split"
         ));
-        assert_share(&json, total_on(&sandbox, &json, "three quarters"), 70..=80);
-        assert_share(&json, total_on(&sandbox, &json, "one quarter"), 20..=30);
-        assert_share(&json, json.share_in("function", "leaf"), 95..=100);
+        assert_share(
+            &json,
+            inclusive_share(&sandbox, &json, "three quarters"),
+            70..=80,
+        );
+        assert_share(
+            &json,
+            inclusive_share(&sandbox, &json, "one quarter"),
+            20..=30,
+        );
+        json.has_share_in("function", "leaf", 95..=100);
     }
 }
 
@@ -51,8 +52,12 @@ fn stacks_pass_through_recursion_signals_and_threads() {
             ("thread", "in a thread"),
         ] {
             let json = sandbox.profile(&format!("lineheat $JSON -g -- ./{program} {way}"));
-            assert_share(&json, total_on(&sandbox, &json, marker), 90..=100);
-            assert_share(&json, cut(&json, "copy_size") + cut(&json, "unwind"), 0..=1);
+            assert_share(&json, inclusive_share(&sandbox, &json, marker), 90..=100);
+            assert_share(
+                &json,
+                truncated_share(&json, "copy_size") + truncated_share(&json, "unwind"),
+                0..=1,
+            );
         }
     }
 }
@@ -61,21 +66,21 @@ fn stacks_pass_through_recursion_signals_and_threads() {
 fn a_stack_deeper_than_its_copy_is_marked() {
     let sandbox = callers();
     let json = sandbox.profile("lineheat $JSON -g --stack-size 16 -- ./callers deep");
-    assert_share(&json, cut(&json, "copy_size"), 85..=100);
+    assert_share(&json, truncated_share(&json, "copy_size"), 85..=100);
     json.outcome.says("raise --stack-size");
     let json = sandbox.profile("lineheat $JSON -g --stack-size 63 -- ./callers deep");
-    assert_share(&json, cut(&json, "copy_size"), 0..=0);
+    assert_share(&json, truncated_share(&json, "copy_size"), 0..=0);
 }
 
 #[test]
 fn focus_climbs_out_of_memcpy() {
     let sandbox = callers();
     let json = sandbox.profile("lineheat $JSON -g --save saved -- ./callers memcpy");
-    assert_share(&json, json.share_in("module", "libc.so.6"), 80..=100);
+    json.has_share_in("module", "libc.so.6", 80..=100);
     let json = sandbox.profile("lineheat annotate saved $JSON --focus .");
-    assert_share(
-        &json,
-        json.share_on("callers.c", sandbox.line_of("callers.c", "copying line")),
+    json.has_share_on(
+        "callers.c",
+        sandbox.line_of("callers.c", "copying line"),
         80..=100,
     );
     sandbox
@@ -105,23 +110,21 @@ fn stacks_of_rust_go_and_python_reach_their_entry() {
     }
 }
 
-/// The percentage of the stacks in `saved` that are wanted, as folded.
+/// Returns the percentage of the samples in `saved` whose folded stack is wanted.
 fn share_of_stacks(sandbox: &Sandbox, is_wanted: impl Fn(&str) -> bool) -> f64 {
-    let folded = sandbox
-        .sh("lineheat export saved --format folded -o -")
-        .stdout;
-    let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
-    let sum = |all: bool| {
-        stacks
-            .clone()
-            .filter(|(stack, _)| all || is_wanted(stack))
-            .map(|(_, count)| count.parse::<f64>().unwrap())
-            .sum::<f64>()
-    };
-    100.0 * sum(false) / sum(true)
+    let folded = sandbox.sh("lineheat export saved --format folded -o -");
+    let mut all = 0;
+    let mut wanted = 0;
+    for stack in folded_stacks(&folded.stdout) {
+        all += stack.count;
+        if is_wanted(&stack.frames) {
+            wanted += stack.count;
+        }
+    }
+    100.0 * wanted as f64 / all as f64
 }
 
-/// Nearly all of the command's stacks start and end so.
+/// Asserts that nearly all of the command's folded stacks start with `start` and end with `end`.
 #[track_caller]
 fn assert_stacks(sandbox: &Sandbox, command: &str, start: &str, end: &str) -> Json {
     let json = sandbox.profile(&format!(
@@ -166,13 +169,13 @@ fn hard_stacks_are_whole_with_or_without_root() {
 }
 
 #[test]
-fn rare_samples_are_finished_before_the_process_ends() {
+fn stacks_of_rare_samples_are_completed_before_the_process_ends() {
     let command = format!("{AS_USER} lineheat -e 'timer.hz(53)' -- ./stacks deep");
     assert_stacks(&hard_stacks(""), &command, "_start;", ";deep;deep;leaf");
 }
 
 #[test]
-fn any_table_serves_wherever_it_is() {
+fn unwind_tables_are_found_in_debug_frame_and_in_debug_files() {
     let sandbox = hard_stacks("-fno-asynchronous-unwind-tables -fno-omit-frame-pointer");
     sandbox
         .sh("objcopy --only-keep-debug stacks s.debug; objcopy --strip-all --add-gnu-debuglink=s.debug stacks stripped
@@ -192,7 +195,7 @@ fn any_table_serves_wherever_it_is() {
 }
 
 #[test]
-fn a_guess_is_marked_and_a_cut_has_its_reason() {
+fn a_guessed_frame_is_marked_and_a_truncation_has_its_reason() {
     let sandbox = hard_stacks("-g0 -fno-asynchronous-unwind-tables -fno-omit-frame-pointer");
     // No reading of the code gives the size of a frame with an array of variable length.
     let json = assert_stacks(
@@ -201,7 +204,7 @@ fn a_guess_is_marked_and_a_cut_has_its_reason() {
         "[cut];",
         ";main;realigned;leaf",
     );
-    assert_share(&json, cut(&json, "unwind"), 80..=100);
+    assert_share(&json, truncated_share(&json, "unwind"), 80..=100);
 
     let json = assert_stacks(
         &hard_stacks(""),
@@ -209,7 +212,7 @@ fn a_guess_is_marked_and_a_cut_has_its_reason() {
         "[cut];",
         ";on_signal;leaf",
     );
-    assert_share(&json, cut(&json, "switch"), 80..=100);
+    assert_share(&json, truncated_share(&json, "switch"), 80..=100);
     json.outcome.says("go on in another stack");
 }
 
@@ -236,28 +239,25 @@ fn a_frame_that_has_returned_gets_no_callers_from_the_live_thread() {
 fn a_sample_whose_stack_finds_no_room_keeps_its_line() {
     let stalling = "-c 'kill -STOP $PPID; ./stacks deep; kill -CONT $PPID'";
     let json = hard_stacks("").profile(&format!("lineheat $JSON -g {stalling}"));
-    assert_share(&json, json.share_in("function", "leaf"), 90..=100);
-    assert!(
-        json.unattributed("lost") == 0 && cut(&json, "copy_size") > 10.0,
-        "{json}"
-    );
+    json.has_share_in("function", "leaf", 90..=100);
+    assert!(json.unattributed("lost") == 0, "{json}");
+    assert!(truncated_share(&json, "copy_size") > 10.0, "{json}");
 }
 
 #[test]
-fn large_files_without_a_build_id_go_by_their_contents() {
+fn large_files_without_a_build_id_are_identified_by_their_contents() {
     let sandbox = hard_stacks("-Wl,--build-id=none");
     let json = sandbox
         .profile("truncate -s 9M stacks; cp stacks copy; lineheat $JSON -c './stacks; ./copy'");
     let again = sandbox.profile("mv copy moved; lineheat $JSON -- ./moved");
-    let ids = |json: &Json| {
-        Vec::from_iter(
-            json.rows()
-                .filter(|row| row["function"] == "leaf")
-                .map(|row| row["build_id"].clone()),
-        )
+    let ids_of_leaf = |json: &Json| -> Vec<String> {
+        let rows = json.rows().filter(|row| row["function"] == "leaf");
+        let mut ids: Vec<String> = rows
+            .map(|row| row["build_id"].as_str().unwrap().to_owned())
+            .collect();
+        ids.dedup();
+        ids
     };
-    assert!(
-        !ids(&json).is_empty() && ids(&json).iter().all(|id| *id == ids(&again)[0]),
-        "{json}"
-    );
+    assert_eq!(ids_of_leaf(&json).len(), 1, "{json}");
+    assert_eq!(ids_of_leaf(&json), ids_of_leaf(&again), "{json}");
 }

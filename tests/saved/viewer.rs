@@ -4,13 +4,14 @@ use crate::support::{Sandbox, tests_path};
 
 const BUILD: &str = "g++ -g -O2 stages.cpp -o stages -pthread";
 
-/// `record` saves a profile of `stages.cpp` as `saved`, and this makes its page.
+/// Builds `stages`, runs the script `record`, which must save a profile as `saved`, and makes `saved.html`.
 fn page_of(record: &str) -> Sandbox {
     let sandbox = Sandbox::built("stages.cpp", BUILD);
     sandbox.sh(&format!("{record}; lineheat view saved"));
     sandbox
 }
 
+/// Runs scripts of `tests/viewer`, each with its arguments.
 fn browse(sandbox: &Sandbox, scripts: &[&str]) {
     let has_driver = tests_path("../node_modules/puppeteer-core").exists();
     assert!(
@@ -124,10 +125,8 @@ fn a_missing_source_has_its_remedy() {
     let page = sandbox.read("saved.html");
     let (_, rest) = page.split_once(r#""short":"stages.cpp""#).unwrap();
     let (file, _) = rest.split_once('}').unwrap();
-    assert!(
-        file.contains("the source was not found") && file.contains("--source-dir"),
-        "{file}"
-    );
+    assert!(file.contains("the source was not found"), "{file}");
+    assert!(file.contains("--source-dir"), "{file}");
 }
 
 #[test]

@@ -10,34 +10,40 @@ use std::{
 };
 use tempfile::NamedTempFile;
 
+/// A wait that lasts this long is taken for a hang.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `holds` returns true.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(
-            start.elapsed() < Duration::from_secs(120),
-            "waited in vain until {what}"
-        );
+        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
         thread::sleep(Duration::from_millis(10));
     }
 }
 
+/// A child process whose output goes to files. Dropping it kills the process.
 pub struct Running {
     description: String,
     child: Child,
-    streams: [NamedTempFile; 2],
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
 }
 
 impl Running {
     pub fn start(description: &str, mut command: Command) -> Self {
-        let streams = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        let [stdout, stderr] = streams
-            .each_ref()
-            .map(|file| File::options().append(true).open(file).unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
+        let appending = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
+        command
+            .stdout(appending(&stdout))
+            .stderr(appending(&stderr));
         Self {
             description: description.to_owned(),
-            child: command.stdout(stdout).stderr(stderr).spawn().unwrap(),
-            streams,
+            child: command.spawn().unwrap(),
+            stdout,
+            stderr,
         }
     }
 
@@ -59,8 +65,7 @@ impl Running {
         let mut printed = false;
         wait_until(text, || {
             let has_ended = !self.is_running();
-            printed = self
-                .streams
+            printed = [&self.stdout, &self.stderr]
                 .iter()
                 .any(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).contains(text));
             printed || has_ended
@@ -69,19 +74,37 @@ impl Running {
         self
     }
 
-    pub fn stdout(&self) -> String {
-        fs::read_to_string(&self.streams[0]).unwrap()
+    /// Waits until the process has used `milliseconds` more of CPU time, however long that takes.
+    #[track_caller]
+    pub fn wait_for_cpu_time(&self, milliseconds: u64) {
+        let goal = self.cpu_milliseconds() + milliseconds;
+        wait_until("the process has had its CPU time", || {
+            self.cpu_milliseconds() >= goal
+        });
     }
 
+    fn cpu_milliseconds(&self) -> u64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        // The name can hold spaces. The 12th and 13th fields after it are utime and stime.
+        let (_, after_name) = stat.rsplit_once(") ").unwrap();
+        let times = after_name.split(' ').skip(11).take(2);
+        let ticks: u64 = times.map(|field| field.parse::<u64>().unwrap()).sum();
+        ticks * 1000 / rustix::param::clock_ticks_per_second()
+    }
+
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(&self.stdout).unwrap()
+    }
+
+    /// Waits for the process to end.
     pub fn finish(mut self) -> Outcome {
         wait_until("the process ends", || !self.is_running());
-        let [stdout, stderr] = self.streams.each_ref().map(|file| fs::read(file).unwrap());
         Outcome::of(
             &self.description,
             Output {
                 status: self.child.wait().unwrap(),
-                stdout,
-                stderr,
+                stdout: fs::read(&self.stdout).unwrap(),
+                stderr: fs::read(&self.stderr).unwrap(),
             },
         )
     }

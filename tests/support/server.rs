@@ -3,15 +3,16 @@
 use super::{Running, Sandbox, wait_until};
 use std::net::TcpListener;
 
+/// A server on loopback, which is killed when this is dropped.
 pub struct Debuginfod {
     pub url: String,
     _process: Running,
 }
 
 impl Debuginfod {
-    /// Serves the `.tar` archives in `served/`, once it can answer `query`, as
-    /// `debuginfod-find` takes it.
+    /// Serves the `.tar` archives in `served/`. Returns once `debuginfod-find QUERY` succeeds.
     pub fn start(sandbox: &Sandbox, query: &str) -> Self {
+        // This fails by name if the server is not installed.
         sandbox.sh("debuginfod --help");
         let address = TcpListener::bind("127.0.0.1:0")
             .unwrap()

@@ -1,4 +1,4 @@
-//! What is refused, before any target starts.
+//! Mistakes that are refused before any target starts.
 
 use super::{Timed, calls};
 use crate::support::{AS_USER, Sandbox};
@@ -30,7 +30,7 @@ fn a_name_that_fits_no_function_or_several_comes_with_better_ones() {
 }
 
 #[test]
-fn each_lack_comes_with_its_remedy() {
+fn each_mistake_comes_with_its_remedy() {
     let sandbox = calls("gcc");
     sandbox.sh("strip p -o stripped");
     for (command, status, text) in [
@@ -92,14 +92,12 @@ fn damaged_debuginfo_is_survived() {
     for round in 0..60 {
         let mut damaged = original.clone();
         let (_, debuginfo) = damaged.split_at_mut(original.len() * 6 / 10);
-        debuginfo
-            .iter_mut()
-            .skip(round * 7)
-            .step_by(401 + round)
-            .for_each(|byte| *byte ^= 1 << (round % 8));
-        std::fs::write(sandbox.path("damaged"), damaged).unwrap();
+        for byte in debuginfo.iter_mut().skip(round * 7).step_by(401 + round) {
+            *byte ^= 1 << (round % 8);
+        }
+        sandbox.write("damaged", damaged);
         let outcome = sandbox.run("lineheat probes damaged --lines");
-        // Either it lists probes, or it says why it cannot.
+        // Either lineheat lists probes, or it says why it cannot.
         assert!(
             outcome.status == 0 || (outcome.status == 1 && outcome.stderr.contains("damaged")),
             "{outcome}"
@@ -108,7 +106,11 @@ fn damaged_debuginfo_is_survived() {
         noticed += usize::from(outcome.stdout != whole);
     }
     assert!(
-        listed >= 5 && noticed >= 5,
+        listed >= 5,
+        "{listed} copies were read, and the damage showed in {noticed}"
+    );
+    assert!(
+        noticed >= 5,
         "{listed} copies were read, and the damage showed in {noticed}"
     );
 }

@@ -40,7 +40,7 @@ fn two_threads_give_exact_counts_and_edges() {
             ("result", "exit", 6000),
         ];
         let edges = edges.map(|(from, to, count)| ((timed.line(from), timed.line(to)), count));
-        assert_eq!(timed.edges(), edges.into(), "{}", timed.json);
+        assert_eq!(timed.edges(), edges.into(), "{timed}");
         timed.json.outcome.prints(&sandbox.sh("./p 3000").stdout);
     }
 }
@@ -52,8 +52,7 @@ fn counts_match_gcov_without_optimisation() {
     let timed = Timed::run(&sandbox, "branches.c", EVERY_FUNCTION);
     assert!(
         !timed.json.value.to_string().contains("count_in_doubt"),
-        "{}",
-        timed.json
+        "{timed}"
     );
     let mut ours = timed.counts();
     // gcov gives a function's closing brace no count.
@@ -84,7 +83,8 @@ fn each_arm_of_an_optimised_interpreter_has_its_own_tally() {
         .keys()
         .map(|&opcode| (opcode, count_of(&format!(" {opcode} =>"))))
         .collect();
-    assert_eq!((arms.len(), &arms), (120, &tally));
+    assert_eq!(arms.len(), 120);
+    assert_eq!(&arms, &tally);
     assert_eq!(count_of("match opcode"), tally.values().sum::<u64>());
 
     // Every tenth arm has a copy of this inlined.
@@ -140,6 +140,6 @@ fn hits_that_find_no_room_are_reported() {
         "branches.c",
         "--map-entries 2 -f tangle -- ./p 50",
     );
-    assert!(timed.json.unattributed("lost") > 0, "{}", timed.json);
+    assert!(timed.json.unattributed("lost") > 0, "{timed}");
     timed.json.outcome.says("counts are too low");
 }

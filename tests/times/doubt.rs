@@ -4,9 +4,9 @@ use super::{EVERY_FUNCTION, Timed, branches, built, by_gcov, calls, number};
 use crate::support::Sandbox;
 
 #[test]
-fn what_is_shown_as_exact_is_gcovs_count() {
+fn a_count_that_is_shown_as_exact_equals_gcovs() {
     let by_gcov = by_gcov(&Sandbox::with(&["branches.c"]));
-    for (compiler, least) in [
+    for (compiler, minimum) in [
         ("gcc -O1", 2),
         ("gcc -O2", 2),
         ("gcc -O3", 2),
@@ -19,16 +19,17 @@ fn what_is_shown_as_exact_is_gcovs_count() {
             "branches.c",
             "-f classify -f tangle -f work -f main -- ./p 700",
         );
-        let exact = timed
-            .json
-            .rows()
-            .filter(|row| row["count_in_doubt"].is_null());
-        let pairs = exact.filter_map(|row| Some((row, *by_gcov.get(&number(&row["line"]))?)));
-        let checked = pairs
-            .map(|(row, count)| assert_eq!(row["values"]["count"], count, "{compiler}: {row}"))
-            .count();
+        let mut checked = 0;
+        for row in timed.json.rows() {
+            if row["count_in_doubt"].is_null()
+                && let Some(&count) = by_gcov.get(&number(&row["line"]))
+            {
+                assert_eq!(row["values"]["count"], count, "{compiler}: {row}");
+                checked += 1;
+            }
+        }
         assert!(
-            checked >= least,
+            checked >= minimum,
             "{compiler}: {checked} exact in {}",
             timed.json
         );
@@ -38,7 +39,7 @@ fn what_is_shown_as_exact_is_gcovs_count() {
 /// Checks that a line of `lost_marks.c` has the source's count, or else is marked. `sound` is another line of
 /// the function, whose count must stay exact.
 #[track_caller]
-fn is_right_or_marked(function: &str, marker: &str, count: u64, sound: Option<(&str, u64)>) {
+fn assert_right_or_marked(function: &str, marker: &str, count: u64, sound: Option<(&str, u64)>) {
     let sandbox = Sandbox::built("lost_marks.c", "gcc -g -O2 lost_marks.c -o p");
     let timed = Timed::run(&sandbox, "lost_marks.c", &format!("-f {function} -- ./p"));
     let row = timed.row(marker);
@@ -49,22 +50,19 @@ fn is_right_or_marked(function: &str, marker: &str, count: u64, sound: Option<(&
     );
     if let Some((marker, count)) = sound {
         let row = timed.row(marker);
-        assert!(
-            row["count_in_doubt"].is_null() && row["values"]["count"] == count,
-            "{row} in {}",
-            timed.json
-        );
+        assert!(row["count_in_doubt"].is_null(), "{row} in {}", timed.json);
+        assert!(row["values"]["count"] == count, "{row} in {}", timed.json);
     }
 }
 
 #[test]
 fn a_test_that_an_earlier_test_decides_is_not_exact() {
-    is_right_or_marked("known_test", "known to fail", 30, Some(("first test", 30)));
+    assert_right_or_marked("known_test", "known to fail", 30, Some(("first test", 30)));
 }
 
 #[test]
 fn a_test_that_inlined_code_decides_is_not_exact() {
-    is_right_or_marked(
+    assert_right_or_marked(
         "test_after_inlined_code",
         "after inlined code",
         30,
@@ -74,7 +72,7 @@ fn a_test_that_inlined_code_decides_is_not_exact() {
 
 #[test]
 fn a_test_that_an_assignment_decides_is_not_exact() {
-    is_right_or_marked(
+    assert_right_or_marked(
         "knows_the_argument",
         "call of the test",
         30,
@@ -84,17 +82,17 @@ fn a_test_that_an_assignment_decides_is_not_exact() {
 
 #[test]
 fn a_test_that_a_caller_decides_is_not_exact() {
-    is_right_or_marked("release", "opening test", 30, None);
+    assert_right_or_marked("release", "opening test", 30, None);
 }
 
 #[test]
 fn a_line_that_shares_its_code_with_a_caller_is_not_exact() {
-    is_right_or_marked("load", "merged into the copy", 10, Some(("loads", 10)));
+    assert_right_or_marked("load", "merged into the copy", 10, Some(("loads", 10)));
 }
 
 #[test]
 fn a_line_that_one_copy_has_no_mark_for_is_not_exact() {
-    is_right_or_marked("choose", "merged with the caller", 20, None);
+    assert_right_or_marked("choose", "merged with the caller", 20, None);
 }
 
 #[test]
@@ -123,7 +121,7 @@ fn optimised_code_that_follows_its_source_is_exact() {
         timed.row("one nap"),
         &timed.json.value["functions"][0],
     ] {
-        assert!(row["count_in_doubt"].is_null(), "{}", timed.json);
+        assert!(row["count_in_doubt"].is_null(), "{timed}");
     }
 }
 
@@ -179,8 +177,7 @@ fn unoptimised_code_is_known_whatever_built_it() {
         assert_eq!(
             timed.row("body")["count_in_doubt"] == true,
             is_doubtful,
-            "{}",
-            timed.json
+            "{timed}"
         );
     }
     for compiler in ["clang-19", "gcc -gno-record-gcc-switches"] {
@@ -205,8 +202,7 @@ fn doubt_is_shown_in_every_output() {
         .says("A count marked ~ is of optimised code");
     assert_eq!(
         timed.json.value["functions"][0]["count_in_doubt"], true,
-        "{}",
-        timed.json
+        "{timed}"
     );
     sandbox
         .sh("lineheat merge saved saved -o both; dot -Tsvg flow.dot")

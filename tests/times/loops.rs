@@ -52,8 +52,7 @@ fn an_inlined_loop_just_after_a_call_has_no_probe() {
     assert_eq!(
         timed.edges()[&(timed.line("locks"), timed.line("loops"))],
         10,
-        "{}",
-        timed.json
+        "{timed}"
     );
 }
 
@@ -80,8 +79,7 @@ fn an_inlined_loop_that_an_exception_ends_is_counted() {
         // Five of the ten runs sleep for 20 ms before they throw.
         assert!(
             timed.average("throws every other time") >= 9 * MILLISECOND,
-            "{}",
-            timed.json
+            "{timed}"
         );
 
         let timed = time_with_few_hits(&sandbox, "loops.cpp", "left_by_an_exception");
@@ -89,8 +87,7 @@ fn an_inlined_loop_that_an_exception_ends_is_counted() {
         assert_eq!(
             number(&timed.row("leaves every other time")["untimed"]),
             5,
-            "{}",
-            timed.json
+            "{timed}"
         );
     }
 }

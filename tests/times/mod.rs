@@ -5,45 +5,53 @@ mod calls;
 mod counts;
 mod doubt;
 mod loops;
-mod meant;
 mod output;
 mod probes;
 mod several;
 mod targets;
+mod transformed;
 
-use crate::support::{Json, Sandbox};
+use crate::support::{Json, Sandbox, number};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-const MILLISECOND: u64 = 1_000_000;
-/// Of `branches.c`.
+pub const MILLISECOND: u64 = 1_000_000;
+/// The arguments that time every function of `branches.c`.
 const EVERY_FUNCTION: &str = "-f classify -f twice -f tangle -f work -f main -- ./p 700";
 
 /// A program that can fork gets probes in its C library, so it is linked with [`PRIVATE`] to this copy.
 const COPY_LIBC: &str = "mkdir lib; cp -L $(cc -print-file-name=libc.so.6) lib";
 const PRIVATE: &str = "-Wl,-rpath,$PWD/lib";
 
-/// A result, whose lines are named by the comments on them.
-struct Timed<'a> {
+/// The result of `lineheat times`, whose lines a test names by the comments on them.
+pub struct Timed<'a> {
     sandbox: &'a Sandbox,
     source: &'a str,
-    json: Json,
+    pub json: Json,
 }
 
 impl<'a> Timed<'a> {
-    fn run(sandbox: &'a Sandbox, source: &'a str, arguments: &str) -> Self {
+    pub fn of(sandbox: &'a Sandbox, source: &'a str, json: Json) -> Self {
         Self {
             sandbox,
             source,
-            json: sandbox.profile(&format!("lineheat times $JSON {arguments}")),
+            json,
         }
+    }
+
+    pub fn run(sandbox: &'a Sandbox, source: &'a str, arguments: &str) -> Self {
+        Self::of(
+            sandbox,
+            source,
+            sandbox.profile(&format!("lineheat times $JSON {arguments}")),
+        )
     }
 
     fn line(&self, marker: &str) -> u64 {
         self.sandbox.line_of(self.source, &format!("// {marker}"))
     }
 
-    fn row(&self, marker: &str) -> &Value {
+    pub fn row(&self, marker: &str) -> &Value {
         let line = self.line(marker);
         self.json
             .rows()
@@ -51,6 +59,7 @@ impl<'a> Timed<'a> {
             .unwrap_or_else(|| panic!("no {marker} in {}", self.json))
     }
 
+    /// Returns each line's count, by line number.
     fn counts(&self) -> BTreeMap<u64, u64> {
         self.json
             .rows()
@@ -58,24 +67,23 @@ impl<'a> Timed<'a> {
             .collect()
     }
 
+    /// Returns how often control passed from one line to another, by the two line numbers.
     fn edges(&self) -> BTreeMap<(u64, u64), u64> {
-        let edges = self.json.value["edges"].as_array().unwrap().iter();
-        edges
-            .map(|edge| {
-                (
-                    (number(&edge["from"]), number(&edge["to"])),
-                    number(&edge["count"]),
-                )
-            })
-            .collect()
+        let mut counts = BTreeMap::new();
+        for edge in self.json.value["edges"].as_array().unwrap() {
+            let lines = (number(&edge["from"]), number(&edge["to"]));
+            counts.insert(lines, number(&edge["count"]));
+        }
+        counts
     }
 
-    /// In nanoseconds.
-    fn average(&self, marker: &str) -> u64 {
+    /// Returns the average time of a run of the marked line, in nanoseconds.
+    pub fn average(&self, marker: &str) -> u64 {
         let values = &self.row(marker)["values"];
         number(&values["time_ns"]) / number(&values["count"])
     }
 
+    /// Asserts the number of calls, and the count of each marked line.
     #[track_caller]
     fn has(&self, calls: u64, expected: &[(&str, u64)]) -> &Self {
         assert_eq!(self.json.value["calls"], calls, "{}", self.json);
@@ -92,17 +100,21 @@ impl<'a> Timed<'a> {
     }
 }
 
-fn number(value: &Value) -> u64 {
-    value.as_u64().unwrap()
+impl fmt::Display for Timed<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.json.fmt(formatter)
+    }
 }
 
-fn built(file: &str, source: &str, build: &str) -> Sandbox {
+/// Makes a sandbox with `source` in `file`, and runs the script `build` in it.
+pub fn built(file: &str, source: &str, build: &str) -> Sandbox {
     let sandbox = Sandbox::with(&[]);
-    sandbox.sh(&format!("cat > {file} <<'END'\n{source}\nEND\n{build}"));
+    sandbox.write(file, format!("{source}\n"));
+    sandbox.sh(build);
     sandbox
 }
 
-/// Of `branches.c`, as `./p 700` runs it.
+/// Returns gcov's count of each line of `branches.c`, for a run with the argument 700.
 fn by_gcov(sandbox: &Sandbox) -> BTreeMap<u64, u64> {
     let report =
         sandbox.sh("gcc --coverage -fprofile-update=atomic -pthread branches.c -o q; ./q 700; gcov -t q-*.gcda");
@@ -128,7 +140,7 @@ fn branches(compiler: &str) -> Sandbox {
     )
 }
 
-fn calls(compiler: &str) -> Sandbox {
+pub fn calls(compiler: &str) -> Sandbox {
     Sandbox::built(
         "calls.c",
         &format!("{COPY_LIBC}; {compiler} -g calls.c -o p {PRIVATE}"),

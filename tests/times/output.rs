@@ -18,7 +18,7 @@ fn the_listing_has_counts_times_and_successors() {
         .says("maximum")
         .says(&successors)
         .says("classify was called 60 times.");
-    assert!(!outcome.stderr.contains("tangle"), "{outcome}");
+    outcome.never_says("tangle");
     sandbox
         .sh("cat profile-*/source/$PWD/branches.c")
         .prints("0000240         score += i; // body\n");
@@ -37,7 +37,8 @@ fn the_graph_is_read_by_graphviz_whatever_the_source_holds() {
     let listing = sandbox
         .sh("lineheat times -f classify --dot flow.dot -- ./p 30")
         .stderr;
-    assert!(!listing.contains('\x1b') && !sandbox.read("flow.dot").contains('\x1b'));
+    assert!(!listing.contains('\x1b'));
+    assert!(!sandbox.read("flow.dot").contains('\x1b'));
     let drawn = sandbox.sh("dot -Tsvg flow.dot");
     drawn
         .prints(r"// &quot;\&quot; &amp;lt; \x1b[2J")

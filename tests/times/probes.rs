@@ -3,7 +3,7 @@
 use super::calls;
 use crate::support::{AS_USER, Sandbox};
 
-/// The points without what each starts with.
+/// Returns the probe points that `lineheat probes` lists, without their `process("…").` prefix.
 fn points(sandbox: &Sandbox, arguments: &str) -> Vec<String> {
     let process = format!(
         "process(\"{}\").",

@@ -50,15 +50,11 @@ fn each_function_has_its_own_calls_with_their_median_and_p99() {
             [200, 2, 200],
             "{json}"
         );
-        let [median, p99] = ["median_ns", "p99_ns"].map(|field| number(&step[field]));
-        assert!(
-            (MILLISECOND * 9 / 10..20 * MILLISECOND).contains(&median) && p99 > 70 * MILLISECOND,
-            "{json}"
-        );
-        assert!(
-            number(&walk["median_ns"]) > 230 * MILLISECOND && step["untimed"] == 0,
-            "{json}"
-        );
+        // A busy machine can only lengthen a sleep. `accuracy::durations` has the upper bounds.
+        assert!(number(&step["median_ns"]) >= MILLISECOND * 9 / 10, "{json}");
+        assert!(number(&step["p99_ns"]) > 70 * MILLISECOND, "{json}");
+        assert!(number(&walk["median_ns"]) > 230 * MILLISECOND, "{json}");
+        assert!(step["untimed"] == 0, "{json}");
         sandbox
             .sh("lineheat report saved")
             .prints("walk was called 2 times");
@@ -109,21 +105,11 @@ fn the_time_of_nested_functions_is_counted_once() {
 
         let self_time = |marker| number(&saved.row(marker)["values"]["time_ns"]);
         let inclusive = |marker| number(&saved.row(marker)["inclusive_time_ns"]);
-        assert!(
-            self_time("bottom") >= 35 * MILLISECOND && self_time("dozes") >= 15 * MILLISECOND,
-            "{}",
-            saved.json
-        );
-        assert!(
-            inclusive("calls") >= 35 * MILLISECOND && inclusive("inlines") >= 15 * MILLISECOND,
-            "{}",
-            saved.json
-        );
-        assert!(
-            inclusive("recursive") >= 4 * self_time("bottom"),
-            "{}",
-            saved.json
-        );
+        assert!(self_time("bottom") >= 35 * MILLISECOND, "{saved}");
+        assert!(self_time("dozes") >= 15 * MILLISECOND, "{saved}");
+        assert!(inclusive("calls") >= 35 * MILLISECOND, "{saved}");
+        assert!(inclusive("inlines") >= 15 * MILLISECOND, "{saved}");
+        assert!(inclusive("recursive") >= 4 * self_time("bottom"), "{saved}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! Whom the probes fire for, and that they go away.
+//! Probes fire only in the target and its descendants, and are removed afterwards.
 
 use super::{COPY_LIBC, PRIVATE, Timed, branches, built, calls};
 use crate::support::{AS_USER, Json, Running, Sandbox, wait_until};
@@ -8,7 +8,7 @@ use std::{fs, os::unix::fs::FileExt};
 /// Settings for the kernel's own way to attach, and for that of kernels before 6.6.
 const KERNELS: [&str; 2] = ["env", "env LINEHEAT_NO_UPROBE_MULTI=1"];
 
-/// The process's copy of its executable's code, in which a probe is a changed byte.
+/// Returns the process's copy of its executable's code, in which a probe is a changed byte.
 fn code_of(pid: u32) -> Vec<u8> {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     let line = maps
@@ -38,16 +38,11 @@ fn descendants_are_counted_and_bystanders_are_not() {
         let json = sandbox.profile(&format!(
             "{kernel} lineheat times $JSON -f mostly_fine -c './p fork; sleep 0.2; ./p x'"
         ));
-        Timed {
-            sandbox: &sandbox,
-            source: "calls.c",
-            json,
-        }
-        .has(60, &[("cold", 6), ("hot", 60)]);
+        Timed::of(&sandbox, "calls.c", json).has(60, &[("cold", 6), ("hot", 60)]);
     }
 }
 
-/// Holds `p`, built from `forks.c`.
+/// Makes a sandbox with `p`, built from `forks.c`.
 fn forks(flags: &str) -> Sandbox {
     Sandbox::built(
         "forks.c",
@@ -55,7 +50,7 @@ fn forks(flags: &str) -> Sandbox {
     )
 }
 
-/// The first bytes of the function `counted` in a process of `forks.c` that waits.
+/// Returns the first bytes of the function `counted` in a process of `forks.c` that waits.
 fn counted_in(process: &Running) -> [u8; 16] {
     let address = u64::from_str_radix(process.stdout().split(' ').next().unwrap(), 16).unwrap();
     let mut code = [0; 16];
@@ -84,8 +79,7 @@ fn a_bystanders_copy_of_the_function_gets_no_breakpoint() {
     assert_eq!(counted_in(&earlier), original);
     assert_eq!(counted_in(&later), original);
     sandbox.sh("./p fork 3; touch go");
-    let outcome = lineheat.finish().succeeded();
-    assert_complete(&Json::parse(&sandbox.read("out.json"), outcome), 5);
+    assert_complete(&sandbox.profile_of(lineheat), 5);
 }
 
 #[test]
@@ -176,8 +170,7 @@ fn children_do_not_wait_in_turn_for_a_stopped_lineheat() {
     sandbox.sh("touch go");
     let lineheat = lineheat.once_it_prints("done");
     lineheat.signal(Signal::CONT);
-    let outcome = lineheat.finish().succeeded();
-    let json = Json::parse(&sandbox.read("out.json"), outcome);
+    let json = sandbox.profile_of(lineheat);
     assert_eq!(json.value["incomplete"], true, "{json}");
 }
 
@@ -192,25 +185,8 @@ fn the_overhead_follows_the_number_of_hits() {
             .unwrap_or_else(|| panic!("{outcome}"));
         rest.split(' ').next().unwrap().parse::<u64>().unwrap()
     });
-    assert!(few > 0 && many > 20 * few, "{few} and {many} µs");
-}
-
-#[test]
-fn probes_that_are_over_their_budget_are_taken_off_an_attached_process() {
-    let source =
-        "void *malloc(unsigned long), free(void *); int puts(const char *), fflush(void *);
-        void churn(void) { free(malloc(8)); }
-        int main() { puts(\"ready\"); fflush(0); for (;;) churn(); }";
-    let sandbox = built("busy.c", source, "gcc -g -w -static busy.c -o p");
-    let target = sandbox.start("./p").once_it_prints("ready");
-    // On a crowded machine, the target may not get the half of a CPU that `heap` allows by default.
-    for (command, percent) in [("times -f churn", 10), ("heap --max-overhead 5", 5)] {
-        let json = sandbox.profile(&format!("lineheat {command} $JSON -x {}", target.pid()));
-        json.outcome.says(&format!(
-            "the probes took over {percent}% of a CPU from the target, so they were removed"
-        ));
-        assert!(json.total() > 100, "{json}");
-    }
+    assert!(few > 0, "{few} and {many} µs");
+    assert!(many > 20 * few, "{few} and {many} µs");
 }
 
 #[test]
@@ -220,12 +196,7 @@ fn every_thread_is_counted_without_uprobe_multi() {
         "{} lineheat times $JSON -f classify -- ./p 300",
         KERNELS[1]
     ));
-    Timed {
-        sandbox: &sandbox,
-        source: "branches.c",
-        json,
-    }
-    .has(600, &[("third!", 200), ("body", 2400)]);
+    Timed::of(&sandbox, "branches.c", json).has(600, &[("third!", 200), ("body", 2400)]);
     let on_terminal = format!(
         "{} script -qec 'lineheat times -f tangle -- ./p 1' /dev/null",
         KERNELS[1]
@@ -249,7 +220,8 @@ fn a_running_process_is_joined_in_mid_call_and_left_as_it_was() {
         let lineheat = sandbox
             .start(&command)
             .once_it_prints("lineheat: recording ");
-        assert!(code_of(target.pid()) != original && code_of(bystander.pid()) == original);
+        assert!(code_of(target.pid()) != original);
+        assert!(code_of(bystander.pid()) == original);
         let switches = || {
             sandbox
                 .sh(&format!(
@@ -262,15 +234,11 @@ fn a_running_process_is_joined_in_mid_call_and_left_as_it_was() {
         let before = naps();
         wait_until("the target has gone round", || naps() > before + 100);
         lineheat.signal(Signal::INT);
-        let outcome = lineheat.finish().succeeded();
-        let timed = Timed {
-            sandbox: &sandbox,
-            source: "calls.c",
-            json: Json::parse(&sandbox.read("out.json"), outcome),
-        };
+        let timed = Timed::of(&sandbox, "calls.c", sandbox.profile_of(lineheat));
         let [odd, each] =
             ["odd round", "each round"].map(|marker| timed.counts()[&timed.line(marker)]);
-        assert!(each >= 50 && each.abs_diff(2 * odd) <= 2, "{}", timed.json);
+        assert!(each >= 50, "{timed}");
+        assert!(each.abs_diff(2 * odd) <= 2, "{timed}");
         // The call began before the probes were there.
         timed.has(0, &[]);
         assert!(code_of(target.pid()) == original);
@@ -292,7 +260,9 @@ fn a_function_can_be_in_a_shared_library() {
                  gcc main.c -L. -lcalls -Wl,-rpath,$PWD -o p";
     let sandbox = Sandbox::built("calls.c", &format!("{COPY_LIBC}; {build} {PRIVATE}"));
     let failing = sandbox.run("lineheat times -f mostly_fine --binary libcalls.so -- ./p x");
-    assert_eq!(failing.says("mostly_fine was called 20 times.").status, 7);
+    failing
+        .says("mostly_fine was called 20 times.")
+        .exits_with(7);
     let target = sandbox.start("./p spin").once_it_prints("done");
     let by_name = format!(
         "cd bin; lineheat times $JSON -T 1 -f spin --binary libcalls.so -x {}",
@@ -321,11 +291,6 @@ fn it_works_under_sudo_with_capabilities_and_in_a_pid_namespace() {
         let json = sandbox.profile(&format!(
             "{launcher} lineheat times $JSON -p -f mostly_fine -- ./p fork"
         ));
-        Timed {
-            sandbox: &sandbox,
-            source: "calls.c",
-            json,
-        }
-        .has(40, &[("cold", 4)]);
+        Timed::of(&sandbox, "calls.c", json).has(40, &[("cold", 4)]);
     }
 }

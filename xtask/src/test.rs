@@ -1,4 +1,4 @@
-//! Gets what the tests need, and runs them as root.
+//! Installs what the full test suite needs, and runs it as root.
 
 use crate::{
     command, ebpf, packages,
@@ -8,6 +8,8 @@ use anyhow::Result;
 use std::{
     env,
     path::{Path, PathBuf},
+    process::Command,
+    thread,
 };
 
 const PACKAGES: &[&str] = &[
@@ -53,19 +55,46 @@ const PACKAGES: &[&str] = &[
     "xz-utils",
 ];
 
+/// Every test target, with `end-to-end`, which a plain `cargo test` leaves out. xtask itself is an example.
+const TARGETS: &[&str] = &["--lib", "--bins", "--examples", "--test", "*"];
+
+/// The end-to-end tests often sleep or wait for the kernel, so one thread for each CPU would leave the CPUs idle.
+const THREADS_PER_CPU: usize = 2;
+
+/// Runs the tests. `arguments` go to `cargo test`, and those after `--` go on to the test harness.
 pub fn run(arguments: &[&str]) -> Result<()> {
     packages::install(PACKAGES)?;
     install_browser()?;
+
+    let mut tests = cargo_test()?;
+    tests.args(TARGETS).args(arguments);
+    if !arguments.contains(&"--") {
+        tests.arg("--");
+    }
+    // The tests that need root or other programs are marked `#[ignore]`, for the sake of a plain `cargo test`.
+    shell::run(tests.arg("--include-ignored"))?;
+
+    // Cargo cannot run doctests together with other targets, nor build them without running them.
+    if arguments.contains(&"--no-run") {
+        return Ok(());
+    }
+    shell::run(command!("cargo", "test", "--locked", "--workspace", "--doc").args(arguments))
+}
+
+/// Returns a `cargo test` command that runs its tests as root, and tells them where their prerequisites are.
+fn cargo_test() -> Result<Command> {
     let sysroot = read(command!("rustc", "--print", "sysroot"))?;
-    let mut cargo = std::process::Command::new("cargo");
-    cargo
-        .args(["test", "--locked", "--workspace"])
-        .args(arguments);
+    let mut cargo = Command::new("cargo");
+    cargo.args(["test", "--locked", "--workspace"]);
     cargo.env(
         "LINEHEAT_TEST_RUST_SRC",
         ebpf::rust_src(Path::new(&sysroot))?,
     );
     cargo.env("LINEHEAT_TEST_NEOVIM", neovim()?);
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        let threads = THREADS_PER_CPU * thread::available_parallelism()?.get();
+        cargo.env("RUST_TEST_THREADS", threads.to_string());
+    }
     if !shell::is_root() {
         eprintln!("The tests load BPF programs, so they run under sudo.");
         let host = read(command!("rustc", "--print", "host-tuple"))?
@@ -78,10 +107,10 @@ pub fn run(arguments: &[&str]) -> Result<()> {
             env::var_os("PATH").unwrap_or_default(),
         );
     }
-    shell::run(&mut cargo)
+    Ok(cargo)
 }
 
-/// Debian 12's is too old for inlay hints, so conda-forge's is fetched where micromamba is at hand.
+/// Returns the Neovim to test with. Debian 12's is too old for inlay hints, so conda-forge's is fetched if micromamba is installed.
 fn neovim() -> Result<PathBuf> {
     let home = shell::tools_dir().join("neovim");
     let nvim = home.join("bin/nvim");
@@ -100,14 +129,15 @@ fn neovim() -> Result<PathBuf> {
     Ok(if nvim.exists() { nvim } else { "nvim".into() })
 }
 
-/// Chromium and Firefox, and the npm packages that drive them and check the viewer.
+/// Installs Chromium and Firefox, and the npm packages that drive them and check the viewer.
 pub fn install_browser() -> Result<()> {
     // Node.js often comes from elsewhere, and Debian's would then conflict with it.
     let has_npm = command!("npm", "--version").output().is_ok();
-    let wanted = ["chromium", "firefox-esr", "fonts-dejavu-core"]
-        .into_iter()
-        .chain((!has_npm).then_some("npm"));
-    packages::install(&Vec::from_iter(wanted))?;
+    let mut wanted = vec!["chromium", "firefox-esr", "fonts-dejavu-core"];
+    if !has_npm {
+        wanted.push("npm");
+    }
+    packages::install(&wanted)?;
     if !Path::new("node_modules/puppeteer-core").exists() {
         shell::run(command!("npm", "ci", "--no-audit", "--no-fund"))?;
     }

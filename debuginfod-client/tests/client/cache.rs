@@ -35,6 +35,7 @@ async fn nothing_is_created_unless_a_server_is_asked() {
 }
 
 #[tokio::test]
+#[ignore = "needs gcc; run `cargo xtask test`"]
 async fn unsound_entries_are_ignored_and_replaced() {
     let server = Scripted::always(ok(program()));
     for unsound in [&b""[..], b"<html>", &program()[..4096], &compile("ffff")] {
@@ -52,20 +53,29 @@ async fn unsound_entries_are_ignored_and_replaced() {
 
 #[tokio::test]
 async fn a_miss_holds_for_the_same_servers_and_for_a_while() {
-    let lacking = Scripted::always(status(404));
+    let without_file = Scripted::always(status(404));
     let sandbox = Sandbox::new();
     let ask = async |urls: &[&str]| fetch(&sandbox.client(urls), source("/a.c")).await;
     for _ in 0..2 {
-        assert!(matches!(ask(&[&lacking.url]).await, Err(Error::NotFound)));
+        assert!(matches!(
+            ask(&[&without_file.url]).await,
+            Err(Error::NotFound)
+        ));
     }
-    assert_eq!(lacking.requests().len(), 1);
+    assert_eq!(without_file.requests().len(), 1);
 
     backdate(&sandbox.cache().join(HEX_ID).join(&sandbox.entries()[0]));
-    assert!(matches!(ask(&[&lacking.url]).await, Err(Error::NotFound)));
-    assert_eq!(lacking.requests().len(), 2);
+    assert!(matches!(
+        ask(&[&without_file.url]).await,
+        Err(Error::NotFound)
+    ));
+    assert_eq!(without_file.requests().len(), 2);
 
-    let having = Scripted::always(ok(b"int a;"));
-    assert_eq!(ask(&[&lacking.url, &having.url]).await.unwrap(), b"int a;");
+    let with_file = Scripted::always(ok(b"int a;"));
+    assert_eq!(
+        ask(&[&without_file.url, &with_file.url]).await.unwrap(),
+        b"int a;"
+    );
 }
 
 #[tokio::test]
@@ -158,8 +168,9 @@ impl Progress for Started {
 }
 
 #[tokio::test]
+#[ignore = "needs gcc; run `cargo xtask test`"]
 async fn a_dropped_fetch_leaves_nothing() {
-    let server = Scripted::stalling(cut_short(program()));
+    let server = Scripted::stalling(truncated(program()));
     let sandbox = Sandbox::new();
     let client = sandbox.client(&[&server.url]);
     let started = Started(Notify::new());
@@ -201,7 +212,7 @@ async fn processes_share_a_cache_and_a_killed_one_leaves_nothing() {
             .unwrap();
         return assert_eq!(content, SOURCE.as_bytes());
     }
-    let stalling = Scripted::stalling(cut_short(SOURCE.as_bytes()));
+    let stalling = Scripted::stalling(truncated(SOURCE.as_bytes()));
     let sandbox = Sandbox::new();
     let mut victim = spawn_fetcher(NAME, &sandbox, &stalling.url);
     while !fs::read_to_string(sandbox.dir().join("log"))

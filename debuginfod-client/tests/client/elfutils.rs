@@ -28,6 +28,7 @@ impl Progress for LastUpdate {
 }
 
 #[tokio::test]
+#[ignore = "needs gcc and debuginfod; run `cargo xtask test`"]
 async fn the_real_server_delivers_refuses_and_misses() {
     let server = Debuginfod::start();
     let sandbox = Sandbox::new();
@@ -66,6 +67,7 @@ async fn the_real_server_delivers_refuses_and_misses() {
 }
 
 #[tokio::test]
+#[ignore = "needs gcc, debuginfod and debuginfod-find; run `cargo xtask test`"]
 async fn the_cache_is_shared_both_ways() {
     let server = Debuginfod::start();
     let (dead, _socket) = dead_server();
@@ -119,6 +121,7 @@ async fn sources_are_written_and_read_under_both_naming_schemes() {
 }
 
 #[test]
+#[ignore = "needs gcc and dwz; run `cargo xtask test`"]
 fn dwz_supplements_pass_under_their_own_identity() {
     use object::{Object, ObjectSection};
 

@@ -1,11 +1,13 @@
 //! Servers that lie, die, stall or say no.
 
 use std::io::Write;
+use std::pin::pin;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use debuginfod_client::{Artifact, Error};
 use flate2::{Compression, write::GzEncoder};
+use futures_util::future::maybe_done;
 use tokio::time::{sleep, timeout};
 
 use crate::support::scripted::*;
@@ -25,11 +27,12 @@ fn gzipped(body: &[u8]) -> Vec<u8> {
 }
 
 #[tokio::test]
+#[ignore = "needs gcc; run `cargo xtask test`"]
 async fn bad_replies_leave_neither_a_file_nor_a_miss() {
     let elf = Artifact::Debuginfo;
     let text = source("/a.c");
     for (artifact, reply, complaint) in [
-        (elf, cut_short(program()), "transfer failed"),
+        (elf, truncated(program()), "transfer failed"),
         (elf, ok(&program()[..program().len() - 1]), "truncated"),
         (elf, ok(&compile("ffff")), "build ID"),
         (elf, ok(PAGE), "web page"),
@@ -82,11 +85,12 @@ async fn the_size_limit_counts_decoded_bytes() {
 }
 
 #[tokio::test]
+#[ignore = "needs gcc; run `cargo xtask test`"]
 async fn others_get_their_turn_when_the_winner_fails() {
     for winner in [
-        Scripted::always(cut_short(program())),
+        Scripted::always(truncated(program())),
         Scripted::always(ok(PAGE)),
-        Scripted::stalling(cut_short(program())),
+        Scripted::stalling(truncated(program())),
     ] {
         let slow = Scripted::after(200, ok(program()));
         let sandbox = Sandbox::new();
@@ -101,7 +105,7 @@ async fn others_get_their_turn_when_the_winner_fails() {
 async fn a_retry_starts_from_an_empty_file() {
     let server = Scripted::new(|earlier, stream| match earlier {
         0 => stream.write_all(&status(503)),
-        1 => stream.write_all(&cut_short(b"int a;")),
+        1 => stream.write_all(&truncated(b"int a;")),
         _ => stream.write_all(&ok(b"int a;")),
     });
     let sandbox = Sandbox::new();
@@ -114,22 +118,24 @@ async fn a_retry_starts_from_an_empty_file() {
 }
 
 #[tokio::test]
-async fn a_dead_server_costs_little_and_is_not_masked_by_a_404() {
+async fn a_dead_server_is_not_retried_and_is_not_masked_by_a_404() {
     let (dead, _socket) = dead_server();
     let sandbox = Sandbox::new();
-    let lacking = Scripted::always(status(404));
-    let having = Scripted::always(ok(b"int a;"));
-    // Were the refusal retried, these retries would take minutes.
-    let client = |live| sandbox.client_with(&[&dead, live], &[("DEBUGINFOD_RETRY_LIMIT", "1000")]);
-    let start = Instant::now();
+    let without_file = Scripted::always(status(404));
+    let with_file = Scripted::always(ok(b"int a;"));
+    // If a refused connection were retried, this many retries would outlast the timeout.
+    let client =
+        |live| sandbox.client_with(&[&dead, live], &[("DEBUGINFOD_RETRY_LIMIT", "1000000")]);
 
-    let unlucky = client(&lacking.url);
-    let error = fetch(&unlucky, source("/a.c")).await.unwrap_err();
+    let unlucky = client(&without_file.url);
+    let fetched = timeout(Duration::from_secs(60), fetch(&unlucky, source("/a.c"))).await;
+    let error = fetched.expect("is not retried").unwrap_err();
     assert!(matches!(&error, Error::ServersFailed { faults } if faults[0].1.contains("refused")));
     assert_eq!(unlucky.take_warnings().len(), 1);
     assert_eq!(sandbox.entries(), [""; 0]);
-    fetch(&client(&having.url), source("/a.c")).await.unwrap();
-    assert!(start.elapsed() < Duration::from_secs(5));
+    fetch(&client(&with_file.url), source("/a.c"))
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -137,18 +143,16 @@ async fn a_silent_server_is_dropped_with_its_requests_in_flight() {
     let silent = Scripted::stalling(Vec::new());
     let sandbox = Sandbox::new();
     let client = sandbox.client_with(&[&silent.url], &[("DEBUGINFOD_TIMEOUT", "2")]);
-    let mut late = Box::pin(fetch(&client, source("/late.c")));
+    let mut late = pin!(maybe_done(fetch(&client, source("/late.c"))));
     let (first, _) = tokio::join!(fetch(&client, source("/first.c")), async {
         sleep(Duration::from_secs(1)).await;
         timeout(Duration::from_millis(200), &mut late).await.ok()
     });
     assert!(first.unwrap_err().to_string().contains("silence"));
-    assert!(
-        timeout(Duration::ZERO, late)
-            .await
-            .expect("ends without waiting")
-            .is_err()
-    );
+    timeout(Duration::ZERO, &mut late)
+        .await
+        .expect("ends without waiting");
+    assert!(late.take_output().unwrap().is_err());
     assert!(fetch(&client, source("/later.c")).await.is_err());
     assert!(!silent.requests().concat().contains("later.c"));
     assert_eq!(client.take_warnings().len(), 1);
@@ -159,20 +163,21 @@ async fn a_silent_server_is_dropped_with_its_requests_in_flight() {
 async fn a_slow_download_outlives_timeout_but_not_maxtime() {
     let server = Scripted::new(|_, stream| {
         stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n")?;
-        (0..30).try_for_each(|_| {
+        for _ in 0..30 {
             thread::sleep(Duration::from_millis(50));
-            stream.write_all(b"x")
-        })
+            stream.write_all(b"x")?;
+        }
+        Ok(())
     });
     let sandbox = Sandbox::new();
     let patient = sandbox.client_with(&[&server.url], &[ONE_SECOND_TIMEOUT]);
     let hurried = sandbox.client_with(&[&server.url], &[("DEBUGINFOD_MAXTIME", "1")]);
-    let (whole, cut) = tokio::join!(
+    let (whole, stopped) = tokio::join!(
         fetch(&patient, source("/a.c")),
         fetch(&hurried, source("/b.c"))
     );
     assert_eq!(whole.unwrap().len(), 30);
-    assert!(cut.unwrap_err().to_string().contains("MAXTIME"));
+    assert!(stopped.unwrap_err().to_string().contains("MAXTIME"));
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! The public API against the real `debuginfod`, and against scripted faults.
 //!
-//! Needs gcc, dwz, tar, openssl, evmctl, debuginfod and debuginfod-find.
+//! The tests that need other programs are marked `#[ignore]`, and `cargo xtask test` runs them.
 
 mod cache;
 mod elfutils;

@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
@@ -54,6 +53,7 @@ fn start_https_echo(sandbox: &Sandbox) -> std::net::SocketAddr {
 }
 
 #[tokio::test]
+#[ignore = "needs openssl; run `cargo xtask test`"]
 async fn https_trusts_the_named_ca_only_and_tunnels_through_a_proxy() {
     let sandbox = Sandbox::new();
     let address = start_https_echo(&sandbox);
@@ -143,6 +143,7 @@ async fn credentials_follow_redirects_within_the_origin_only() {
 }
 
 #[tokio::test]
+#[ignore = "needs gcc; run `cargo xtask test`"]
 async fn a_directory_serves_as_a_server() {
     let sandbox = Sandbox::new();
     sandbox.write(&format!("my mirror/buildid/{HEX_ID}/debuginfo"), program());
@@ -184,12 +185,12 @@ async fn last_modified_becomes_the_modification_time() {
 
 #[tokio::test]
 async fn fetches_overlap() {
-    static OPEN: AtomicUsize = AtomicUsize::new(0);
-    static MAX_OPEN: AtomicUsize = AtomicUsize::new(0);
-    let server = Scripted::new(|_, stream| {
-        MAX_OPEN.fetch_max(OPEN.fetch_add(1, SeqCst) + 1, SeqCst);
-        thread::sleep(Duration::from_millis(50));
-        OPEN.fetch_sub(1, SeqCst);
+    // The server answers its first eight requests only once all of them have come.
+    static FIRST_EIGHT: Barrier = Barrier::new(8);
+    let server = Scripted::new(|earlier, stream| {
+        if earlier < 8 {
+            FIRST_EIGHT.wait();
+        }
         stream.write_all(&ok(SOURCE.as_bytes()))
     });
     let sandbox = Sandbox::new();
@@ -202,7 +203,7 @@ async fn fetches_overlap() {
     for content in fetches.buffer_unordered(32).collect::<Vec<_>>().await {
         assert_eq!(content.unwrap().unwrap(), SOURCE.as_bytes());
     }
-    assert!(MAX_OPEN.load(SeqCst) >= 8, "{MAX_OPEN:?}");
+    assert_eq!(server.requests().len(), 200);
 }
 
 #[tokio::test]

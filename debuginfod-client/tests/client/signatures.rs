@@ -21,7 +21,7 @@ fn make_key(sandbox: &Sandbox, name: &str, kind: &str) {
     );
 }
 
-/// The header's value.
+/// Signs `content`, and returns the signature as the HTTP header has it.
 fn sign(sandbox: &Sandbox, key: &str, hash: &str, content: &[u8]) -> String {
     sandbox.write("signed", content);
     let flags = format!("--sigfile -n --key {key}.key --keyid-from-cert {key}/cert.pem -a {hash}");
@@ -46,6 +46,7 @@ fn enforcing(sandbox: &Sandbox, server: &Scripted, directory: &str) -> debuginfo
 }
 
 #[tokio::test]
+#[ignore = "needs gcc, openssl and evmctl; run `cargo xtask test`"]
 async fn a_correctly_signed_file_is_accepted() {
     for (kind, hash, conversion) in [
         (P256, "sha256", "x509 -outform der -out trusted/key.der"),
@@ -85,7 +86,8 @@ async fn a_correctly_signed_file_is_accepted() {
 }
 
 #[tokio::test]
-async fn any_other_is_refused_and_never_cached() {
+#[ignore = "needs gcc, openssl and evmctl; run `cargo xtask test`"]
+async fn a_file_without_a_trusted_signature_is_refused_and_never_cached() {
     let sandbox = Sandbox::new();
     make_key(&sandbox, "vendor", P256);
     make_key(&sandbox, "stranger", P256);
@@ -128,6 +130,7 @@ async fn any_other_is_refused_and_never_cached() {
 }
 
 #[tokio::test]
+#[ignore = "needs gcc; run `cargo xtask test`"]
 async fn the_policy_ends_at_ima_ignore() {
     let unsigned = Scripted::always(ok(program()));
     let sandbox = Sandbox::new();

@@ -1,6 +1,9 @@
 //! Fork and exec, coming and going, and targets that cannot be profiled.
 
-use super::{super::{PRIVATE, PYTHON, assert_marks, built, linking, on_line, sandbox, total}, HEAP};
+use super::{
+    super::{PRIVATE, PYTHON, assert_marks, built, linking, sandbox, total},
+    HEAP,
+};
 
 #[test]
 fn children_and_new_programs_are_followed() {
@@ -19,7 +22,12 @@ fn a_child_of_vfork_is_counted() {
         "printf '#include <stdlib.h>\n#include <unistd.h>\nint main(void) {{ for (int i = 0; i < 5; i++) if (!vfork())\n_exit(!malloc(8)); }}' > v.c
          cc -g -fno-builtin v.c -o app {PRIVATE}"
     ));
-    assert_eq!(on_line(&sandbox.profile(&format!("{HEAP} $JSON -- ./app")), "allocations", "v.c", 4), 5);
+    assert_eq!(
+        sandbox
+            .profile(&format!("{HEAP} $JSON -- ./app"))
+            .sum_on("allocations", "v.c", 4),
+        5
+    );
 }
 
 #[test]
@@ -29,26 +37,45 @@ fn a_delay_leaves_out_what_came_before() {
         "printf '#include <stdlib.h>\n#include <unistd.h>\nint main(void) {{ malloc(1); sleep(4); return !malloc(20); }}' > d.c
          cc -g -w -fno-builtin d.c -o app {PRIVATE}"
     ));
-    assert_eq!(total(&sandbox.profile(&format!("{HEAP} --delay 2 $JSON -- ./app")), "allocated_bytes"), 20);
+    assert_eq!(
+        total(
+            &sandbox.profile(&format!("{HEAP} --delay 2 $JSON -- ./app")),
+            "allocated_bytes"
+        ),
+        20
+    );
 }
 
 #[test]
 fn processes_that_have_ended_are_no_part_of_the_peak() {
     let sandbox = built("family.c");
-    assert_eq!(total(&sandbox.profile(&format!("{HEAP} $JSON -- ./app")), "peak_bytes"), 1000 + 20_000 + 3);
+    assert_eq!(
+        total(
+            &sandbox.profile(&format!("{HEAP} $JSON -- ./app")),
+            "peak_bytes"
+        ),
+        1000 + 20_000 + 3
+    );
 }
 
 #[test]
 fn a_command_that_is_killed_leaves_a_whole_result() {
     let sandbox = built("blocks.c");
     // The signal waits, blocked, until the program asks for it.
-    let outcome = sandbox.run(
-        &format!("{HEAP} --json out.json -- ./app wait > log & until grep -q ready log; do sleep 0.05; done
-         kill -USR1 $(cat /proc/$!/task/*/children); wait $!"),
-    );
-    assert_eq!(outcome.status, 128 + 9, "{outcome}");
+    let outcome = sandbox.run(&format!(
+        "{HEAP} --json out.json -- ./app wait > log & until grep -q ready log; do sleep 0.05; done
+         kill -USR1 $(cat /proc/$!/task/*/children); wait $!"
+    ));
+    outcome.exits_with(128 + 9);
     let json = crate::support::Json::parse(&sandbox.read("out.json"), outcome);
-    assert_eq!(on_line(&json, "leaked_bytes", "blocks.c", sandbox.line_of("blocks.c", "calloc(5, 8)")), 16_000);
+    assert_eq!(
+        json.sum_on(
+            "leaked_bytes",
+            "blocks.c",
+            sandbox.line_of("blocks.c", "calloc(5, 8)")
+        ),
+        16_000
+    );
 }
 
 #[test]
@@ -60,20 +87,35 @@ fn totals_agree_with_heaptrack() {
         "{environment} heaptrack -o trace {PYTHON} > /dev/null; heaptrack_print -p0 -a0 -T0 -H sizes trace.*"
     ));
     let figure = |label: &str| -> f64 {
-        let text =
-            report.stdout.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_else(|| panic!("{report}"));
+        let text = report
+            .stdout
+            .lines()
+            .find_map(|line| line.strip_prefix(label))
+            .unwrap_or_else(|| panic!("{report}"));
         let word = text.split_whitespace().next().unwrap();
-        word.strip_suffix('M').map_or_else(|| word.parse().unwrap(), |millions| millions.parse::<f64>().unwrap() * 1e6)
+        word.strip_suffix('M').map_or_else(
+            || word.parse().unwrap(),
+            |millions| millions.parse::<f64>().unwrap() * 1e6,
+        )
     };
-    let product = |line: &str| line.split_whitespace().map(|number| number.parse::<f64>().unwrap()).product::<f64>();
+    let product = |line: &str| {
+        line.split_whitespace()
+            .map(|number| number.parse::<f64>().unwrap())
+            .product::<f64>()
+    };
     for (metric, theirs) in [
         ("allocations", figure("calls to allocation functions:")),
-        ("allocated_bytes", sandbox.read("sizes").lines().map(product).sum()),
+        (
+            "allocated_bytes",
+            sandbox.read("sizes").lines().map(product).sum(),
+        ),
         ("peak_bytes", figure("peak heap memory consumption:")),
     ] {
         let ours = total(&json, metric) as f64;
         println!("{metric}: {ours} beside {theirs}");
-        assert!((ours / theirs - 1.0).abs() < 0.01, "{metric}: {ours} beside {theirs}");
+        assert!(
+            (ours / theirs - 1.0).abs() < 0.01,
+            "{metric}: {ours} beside {theirs}"
+        );
     }
 }
-

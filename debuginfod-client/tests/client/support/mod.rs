@@ -38,7 +38,7 @@ pub fn output(command: &mut Command) -> String {
     let program = command.get_program().to_owned();
     let output = command
         .output()
-        .unwrap_or_else(|error| panic!("install {program:?}: {error}"));
+        .unwrap_or_else(|error| panic!("missing prerequisite: {program:?}: {error}"));
     assert!(
         output.status.success(),
         "{command:?}: {}",
@@ -98,8 +98,8 @@ impl Sandbox {
             "DEBUGINFOD_CACHE_PATH" => Some(self.cache().into()),
             _ => vars
                 .iter()
-                .find(|var| var.0 == name)
-                .map(|var| var.1.into()),
+                .find(|(variable, _)| *variable == name)
+                .map(|(_, value)| value.into()),
         }))
     }
 

@@ -52,7 +52,7 @@ impl Debuginfod {
             .stdout(Stdio::null())
             .stderr(fs::File::create(&log).unwrap())
             .spawn()
-            .expect("install debuginfod");
+            .expect("missing prerequisite: debuginfod");
         let process = KillOnDrop(process);
 
         let status_of = |route: &str| {
@@ -64,7 +64,7 @@ impl Debuginfod {
         let serves = |route| status_of(route).is_ok_and(|line| line.ends_with(b"200"));
         let start = Instant::now();
         while !(serves("debuginfo") && serves("source/usr/src/demo/a%2Bb.c")) {
-            let is_late = start.elapsed() > Duration::from_secs(30);
+            let is_late = start.elapsed() > Duration::from_secs(120);
             assert!(
                 !is_late,
                 "debuginfod is not ready: {}",

@@ -94,7 +94,7 @@ pub fn status(code: u16) -> Vec<u8> {
 }
 
 /// Announces all of `body` and omits its last byte.
-pub fn cut_short(body: &[u8]) -> Vec<u8> {
+pub fn truncated(body: &[u8]) -> Vec<u8> {
     let mut response = ok(body);
     response.pop();
     response

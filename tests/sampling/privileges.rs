@@ -1,7 +1,7 @@
 //! Ordinary users, capabilities and sudo.
 
 use super::{assert_baseline, plain, servers::served};
-use crate::support::{AS_USER, USER, assert_share, wait_until};
+use crate::support::{AS_USER, USER, wait_until};
 use rustix::process::Signal;
 
 const SUDO: &str = "env SUDO_UID=65534 SUDO_GID=65534";
@@ -9,28 +9,25 @@ const SUDO: &str = "env SUDO_UID=65534 SUDO_GID=65534";
 #[test]
 fn ones_own_programs_need_no_root() {
     let sandbox = plain();
-    let json = sandbox.profile(&format!("{AS_USER} lineheat $JSON -c './p; ./p'"));
+    let json = sandbox.profile(&format!(
+        "cp p second; {AS_USER} lineheat $JSON --save saved -c './p; ./second'"
+    ));
     assert_baseline(&sandbox, &json);
-    assert!(
-        json.value["collector"] == "perf" && json.total() > 300,
-        "{json}"
-    );
-    let messages = json
+    assert_eq!(json.value["collector"], "perf");
+    sandbox
+        .sh("lineheat report saved --by thread")
+        .prints(" p ")
+        .prints(" second ");
+    let advice = json
         .outcome
-        .says("setcap cap_bpf,cap_perfmon+ep")
-        .messages();
-    assert_eq!(
-        messages
-            .iter()
-            .filter(|line| line.starts_with("lineheat: "))
-            .count(),
-        1,
-        "{json}"
-    );
+        .never_says("warning")
+        .stderr
+        .matches("setcap cap_bpf,cap_perfmon+ep");
+    assert_eq!(advice.count(), 1, "{json}");
 }
 
 #[test]
-fn what_an_ordinary_user_may_not_do_comes_with_its_remedy() {
+fn a_missing_privilege_comes_with_its_remedy() {
     let sandbox = plain();
     let target = sandbox.start("./p 1000000").once_it_prints("running");
     sandbox
@@ -73,7 +70,7 @@ fn under_sudo_nothing_is_left_to_root() {
     let json = sandbox.profile(&format!(
         "{settings} {SUDO} lineheat $JSON -o home/out --save home/saved -c 'id -u; ./p'"
     ));
-    assert_share(&json, json.share_in("source", "debuginfod"), 90..=100);
+    json.has_share_in("source", "debuginfod", 90..=100);
     assert_eq!(json.value["collector"], "bpf");
     json.outcome.prints(&format!("\n{USER}\n"));
     sandbox.sh("test -d home/.cache/debuginfod_client");
@@ -85,7 +82,7 @@ fn under_sudo_debuginfo_cannot_name_roots_files() {
     let sandbox = plain();
     sandbox.sh("chmod 600 a.c");
     let json = sandbox.profile(&format!("{SUDO} lineheat $JSON -- ./p"));
-    assert_share(&json, json.share_in("source", "missing"), 90..=100);
+    json.has_share_in("source", "missing", 90..=100);
     let json = sandbox.profile(&format!("{SUDO} lineheat $JSON --as-root -c 'id -u; ./p'"));
     assert_baseline(&sandbox, &json);
     json.outcome.prints("\n0\n");
@@ -162,8 +159,6 @@ fn under_sudo_root_reads_nothing_of_the_target() {
         .iter()
         .find(|trace| trace.contains(r#"PR_SET_NAME, "lineheat-helper""#))
         .unwrap();
-    assert!(
-        !before_giving_up.contains(&program) && !helper.contains(&program),
-        "{helper}"
-    );
+    assert!(!before_giving_up.contains(&program), "{helper}");
+    assert!(!helper.contains(&program), "{helper}");
 }

@@ -1,12 +1,9 @@
-//! Whose code is whose, what a profile remembers of that, and the advice on debuginfo.
+//! Telling the user's code from libraries, saving those rules with a profile, and advice on debuginfo.
 
 use super::{copies, first_line, slow_line};
-use crate::{
-    sampling::plain,
-    support::{AHEAD, Sandbox, assert_share},
-};
+use crate::{sampling::plain, support::Sandbox};
 
-/// A project whose `main` calls a busy function in `library`.
+/// Makes a project whose `main` calls a busy function in `library`.
 fn project(library: &str) -> Sandbox {
     let sandbox = Sandbox::with(&[]);
     sandbox.sh(&format!(
@@ -21,32 +18,32 @@ fn project(library: &str) -> Sandbox {
 fn vendored_code_is_not_own_and_paths_open_from_here() {
     let screen = project("third_party/z/z.c").sh("cd app/build; lineheat record -- ./p");
     assert_eq!(
-        first_line(screen.says("↳ in spin")).1,
+        first_line(screen.says("↳ in spin")),
         "../src/main.c:3",
         "{screen}"
     );
-    assert!(!screen.stderr.contains("taken for"), "{screen}");
+    screen.never_says("taken for");
 }
 
 #[test]
-fn a_guess_is_told_and_can_be_overruled() {
+fn a_guess_about_ownership_is_reported_and_can_be_overruled() {
     let sandbox = project("src/sqlite3.c");
     sandbox
         .sh("cd app; lineheat record -- build/p")
         .says("sqlite3.c was taken for a library's");
     assert_eq!(
-        first_line(&sandbox.sh("cd app; lineheat record --focus . -- build/p")).1,
+        first_line(&sandbox.sh("cd app; lineheat record --focus . -- build/p")),
         "src/sqlite3.c:1"
     );
     let screen = sandbox.sh("cd data; COLUMNS=200 lineheat record -- ../app/build/p");
     assert_eq!(
-        first_line(screen.says("/app was taken for yours")).1,
+        first_line(screen.says("/app was taken for yours")),
         "../app/src/main.c:3"
     );
 }
 
 #[test]
-fn a_profile_remembers_how_it_was_charged() {
+fn a_profile_remembers_its_attribution_rules() {
     let sandbox = project("vendor/z.c");
     let top = |flags: &str| {
         sandbox
@@ -65,10 +62,10 @@ fn a_profile_remembers_how_it_was_charged() {
             "{flags}"
         );
     }
-    // Only one side has rules, and both are charged by them.
+    // Only one of the profiles has rules, and `diff` applies them to both.
     let diff =
         sandbox.sh("lineheat -g --save other -- app/build/p > log; lineheat diff other lineheat.data --format json");
-    assert!(!diff.prints("main.c").stdout.contains("z.c"), "{diff}");
+    diff.prints("main.c").never_prints("z.c");
 }
 
 #[test]
@@ -89,7 +86,7 @@ fn advice_on_debuginfo_fits_the_language() {
     }
     let wheel = sandbox
         .sh("mkdir site-packages; gcc -O2 a.c -o site-packages/p; lineheat -p -- site-packages/p");
-    assert!(!wheel.stderr.contains("site-packages"), "{wheel}");
+    wheel.never_says("site-packages");
 }
 
 #[test]
@@ -104,29 +101,22 @@ fn stripped_functions_are_told_apart() {
         .filter_map(|row| row["function"].as_str())
         .filter(|name| name.starts_with("p+0x"));
     assert!(names.count() >= 2, "{json}");
-    assert_share(
-        &json,
-        json.share(|row| row["function"] == "[unknown]"),
-        0..=5,
-    );
+    json.has_share(|row| row["function"] == "[unknown]", 0..=5);
 }
 
 #[test]
 fn names_are_brief_for_people_and_full_for_programs() {
     let sandbox = copies();
-    let screen = sandbox.sh(&format!("{AHEAD} lineheat record -- ./p"));
-    assert_eq!(first_line(&screen).1, slow_line(&sandbox, "copies.cpp"));
+    let screen = sandbox.sh("lineheat record -- ./p");
+    assert_eq!(first_line(&screen), slow_line(&sandbox, "copies.cpp"));
     let report = |flags: &str| {
         sandbox.sh(&format!(
             "lineheat report --no-focus --by function --total --top 0 {flags}"
         ))
     };
-    assert!(
-        !report("")
-            .prints(" nlohmann::basic_json::~basic_json ")
-            .stdout
-            .contains("json_abi")
-    );
+    report("")
+        .prints(" nlohmann::basic_json::~basic_json ")
+        .never_prints("json_abi");
     report("--format json").prints("nlohmann::json_abi_v3");
     for pattern in [
         "nlohmann::basic_json::~basic_json",
@@ -140,7 +130,7 @@ fn names_are_brief_for_people_and_full_for_programs() {
 }
 
 #[test]
-fn few_samples_are_owned_up_to() {
+fn a_short_run_says_that_it_has_few_samples() {
     plain()
         .sh("lineheat record -- ./p 20")
         .says("there are few samples");
