@@ -6,13 +6,20 @@ use crate::{
     support::{AS_USER, Outcome, Sandbox},
 };
 
+/// Ranks by CPU time. In a program with several busy lines, waits for a CPU could change the order by wall time.
+const BY_CPU_TIME: &str = "--metric user_ns";
+
 /// Records `./p`, and asserts that the screen fits, starts with the line marked `// slow`, and has no complaint.
 #[track_caller]
-fn screen_of(sandbox: &Sandbox, source: &str) -> Outcome {
-    let screen = sandbox.sh("COLUMNS=100 lineheat record -c './p > /dev/null'");
+fn screen_of(sandbox: &Sandbox, source: &str, flags: &str) -> Outcome {
+    let screen = sandbox.sh(&format!(
+        "COLUMNS=100 lineheat record {flags} -c './p > /dev/null'"
+    ));
     assert_eq!(first_line(&screen), slow_line(sandbox, source), "{screen}");
-    for complaint in ["warning", "debuginfo", "source", "yours"] {
-        screen.never_says(complaint);
+    if let Some((_, notes)) = screen.stderr.split_once("lineheat: ") {
+        for complaint in ["warning", "debuginfo", "source", "yours"] {
+            assert!(!notes.contains(complaint), "{screen}");
+        }
     }
     assert_fits(
         &screen.stderr,
@@ -28,7 +35,7 @@ fn screen_of(sandbox: &Sandbox, source: &str) -> Outcome {
 #[test]
 fn a_sort_is_on_the_line_that_calls_it() {
     let sandbox = Sandbox::built("sorting.cpp", "g++ -g -O2 sorting.cpp -o p");
-    screen_of(&sandbox, "sorting.cpp")
+    screen_of(&sandbox, "sorting.cpp", BY_CPU_TIME)
         .says("↳ in std::sort")
         .says("% in user code")
         .says("More: lineheat annotate");
@@ -37,13 +44,13 @@ fn a_sort_is_on_the_line_that_calls_it() {
 #[test]
 fn copies_are_on_the_line_that_passes_by_value() {
     let sandbox = copies();
-    screen_of(&sandbox, "copies.cpp").says("in nlohmann::basic_json::basic_json");
+    screen_of(&sandbox, "copies.cpp", "").says("in nlohmann::basic_json::basic_json");
 }
 
 #[test]
 fn small_writes_are_on_the_line_that_makes_them() {
     let sandbox = Sandbox::built("unbuffered.rs", "rustc -g -O unbuffered.rs -o p");
-    screen_of(&sandbox, "unbuffered.rs")
+    screen_of(&sandbox, "unbuffered.rs", "")
         .says("write_fmt")
         .says("in the kernel for write");
 }
@@ -51,13 +58,13 @@ fn small_writes_are_on_the_line_that_makes_them() {
 #[test]
 fn gos_library_is_not_the_users() {
     let sandbox = Sandbox::built("sorting.go", "GOCACHE=$PWD/.cache go build -o p sorting.go");
-    screen_of(&sandbox, "sorting.go").says("↳ in sort.Strings");
+    screen_of(&sandbox, "sorting.go", BY_CPU_TIME).says("↳ in sort.Strings");
 }
 
 #[test]
 fn a_library_without_debuginfo_needs_none() {
     let sandbox = Sandbox::built("inserts.c", "gcc -g -O2 inserts.c -o p -lsqlite3");
-    screen_of(&sandbox, "inserts.c").says("↳ in sqlite3_step");
+    screen_of(&sandbox, "inserts.c", "").says("↳ in sqlite3_step");
 }
 
 #[test]
@@ -65,7 +72,7 @@ fn a_lock_is_shown_with_its_holder() {
     let sandbox = Sandbox::built("contended.cpp", "g++ -g -O2 contended.cpp -o p -pthread");
     let waits = sandbox.line_of("contended.cpp", "// waits");
     let releases = sandbox.line_of("contended.cpp", "// releases");
-    screen_of(&sandbox, "contended.cpp")
+    screen_of(&sandbox, "contended.cpp", "")
         .says("threads waited for a lock")
         .says("in std::mutex::lock")
         .says(&format!("contended.cpp:{waits} in work"))

@@ -29,7 +29,7 @@ fn deleted_programs_take_no_space_and_keep_nothing_mounted() {
         let script = format!(
             "mount -t tmpfs -o size={size} tmpfs small
              for i in $(seq {rounds}); do cp {program} small/$i; small/$i $((10 + 200 / {rounds})); [ $i = 1 ] || rm small/$i; done
-             for try in $(seq 100); do umount small && exit; sleep 0.2; done; exit 1"
+             for poll in $(seq 100); do umount small && exit; sleep 0.2; done; exit 1"
         );
         sandbox.write("runner.sh", script);
         let json = sandbox.profile("unshare -m lineheat $JSON -- bash -e runner.sh");
@@ -46,7 +46,7 @@ fn copies_of_deleted_programs_are_released_and_their_lines_kept() {
     let maps = "grep -c /dev/zero /proc/$PPID/maps";
     sandbox.write("runner.sh", format!(
             "for i in $(seq 12); do cp $i t; ./t 60; rm t; done
-             for try in $(seq 300); do [ $({maps}) -le 5 ] && ! grep /t.*deleted /proc/$PPID/maps && exit; sleep 0.2; done; exit 1"
+             for poll in $(seq 300); do [ $({maps}) -le 5 ] && ! grep /t.*deleted /proc/$PPID/maps && exit; sleep 0.2; done; exit 1"
         ));
     let json = sandbox.profile("lineheat $JSON -g -- bash runner.sh");
     let hot = json.rows().filter(|row| {

@@ -155,7 +155,7 @@ fn a_source_that_is_edited_during_the_run_keeps_the_text_that_was_built() {
     for command in ["record", "times -f hot --binary p"] {
         let sandbox = plain();
         let line = sandbox.line_of("a.c", "calling line");
-        let script = "./p 1000; sed -i \"1i // one\\n// two\" a.c";
+        let script = "./p 1500; sed -i \"1i // one\\n// two\" a.c";
         let json = sandbox.profile(&format!("lineheat {command} $JSON -c '{script}'"));
         let mut rows = json
             .rows()

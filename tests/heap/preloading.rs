@@ -78,8 +78,16 @@ fn an_allocators_own_functions_are_seen_and_none_is_made_up() {
     }
 }
 
-/// Builds programs whose allocations the library cannot see. Returns each one's name with the reason that lineheat gives.
-fn unseen() -> (Sandbox, [(&'static str, &'static str); 4]) {
+/// Programs whose allocations the library cannot see, each with the reason that lineheat gives.
+const UNSEEN: [(&str, &str); 4] = [
+    ("static", "is linked statically"),
+    ("sanitized", "runs with a sanitizer"),
+    ("own", "has an allocator of its own"),
+    ("rust", "has a #[global_allocator]"),
+];
+
+/// Builds the programs of [`UNSEEN`].
+fn unseen() -> Sandbox {
     let sandbox = sandbox(&["blocks.c", "global.rs"]);
     sandbox.sh(&format!(
         "cc -g -O2 -w -static blocks.c -o static
@@ -90,19 +98,13 @@ fn unseen() -> (Sandbox, [(&'static str, &'static str); 4]) {
          cc -g small.c own.c -o own {PRIVATE}
          rustc --edition 2021 -g --cfg own global.rs -o rust \"-Clink-args={PRIVATE}\""
     ));
-    let reasons = [
-        ("static", "is linked statically"),
-        ("sanitized", "runs with a sanitizer"),
-        ("own", "has an allocator of its own"),
-        ("rust", "has a #[global_allocator]"),
-    ];
-    (sandbox, reasons)
+    sandbox
 }
 
 #[test]
 fn a_program_that_cannot_be_preloaded_gets_uprobes_or_a_reason() {
-    let (sandbox, programs) = unseen();
-    for (program, reason) in programs {
+    let sandbox = unseen();
+    for (program, reason) in UNSEEN {
         let reason = format!("{program} {reason}");
         let json = sandbox.profile(&format!(
             "ASAN_OPTIONS=detect_leaks=0 lineheat heap $JSON -- ./{program}"

@@ -14,14 +14,17 @@ use std::{
 
 const PATH: &str = "/debug/pprof/profile";
 
-/// Starts a server on a free port. Returns the process and its address.
-fn serve(sandbox: &Sandbox, command: &str) -> (Running, String) {
-    let server = sandbox
+/// Starts a server on a free port.
+fn serve(sandbox: &Sandbox, command: &str) -> Running {
+    sandbox
         .start(&format!("{command} --listen 127.0.0.1:0"))
-        .once_it_prints("Listening on http://");
+        .once_it_prints("Listening on http://")
+}
+
+/// Returns the address that a server says it listens on.
+fn address_of(server: &Running) -> String {
     let printed = server.stdout();
-    let (_, address) = printed.trim().rsplit_once('/').unwrap();
-    (server, address.to_owned())
+    printed.trim().rsplit('/').next().unwrap().to_owned()
 }
 
 fn send(address: &str, request: &str) -> TcpStream {
@@ -49,10 +52,11 @@ fn pprof_shows_the_hot_line_of_two_scrapes_at_once_and_needs_the_token() {
     let sandbox = plain();
     let target = sandbox.start("./p 1000000").once_it_prints("running");
     sandbox.sh(r"printf '\xef\xbb\xbfsesame\r\n' > token");
-    let (server, address) = serve(
+    let server = serve(
         &sandbox,
         &format!("lineheat serve -x {} --token-file token", target.pid()),
     );
+    let address = address_of(&server);
     let scrape = |seconds| {
         format!(
             "{PPROF} -top -lines -seconds {seconds} http://any:sesame@{address}{PATH} > top{seconds}"
@@ -109,7 +113,8 @@ fn requests_are_bounded_and_no_file_is_served() {
         .start(&format!("{AS_USER} ./p 1000000"))
         .once_it_prints("running");
     let command = format!("{AS_USER} lineheat serve -x {}", target.pid());
-    let (server, address) = serve(&sandbox, &command);
+    let server = serve(&sandbox, &command);
+    let address = address_of(&server);
     for (request, expected) in [
         (format!("GET {PATH}?seconds=301 HTTP/1.0"), "400"),
         (format!("GET {PATH}?seconds=x HTTP/1.0"), "400"),
@@ -173,10 +178,10 @@ struct Push {
 fn receive(listener: &TcpListener, status: u16) -> Push {
     let mut accepted = None;
     wait_until("a push comes", || {
-        accepted = listener.accept().ok();
+        accepted = listener.incoming().next().unwrap().ok();
         accepted.is_some()
     });
-    let mut stream = BufReader::new(accepted.unwrap().0);
+    let mut stream = BufReader::new(accepted.unwrap());
     let lines = stream.by_ref().lines().map(Result::unwrap);
     let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     let length = head
@@ -206,7 +211,7 @@ fn pushes_wait_for_a_receiver_that_is_down_and_sigterm_flushes() {
         target.pid(),
         listener.local_addr().unwrap()
     );
-    let (server, _) = serve(&sandbox, &format!("{command} --interval 1"));
+    let server = serve(&sandbox, &format!("{command} --interval 1"));
     let first = receive(&listener, 503);
     let again = receive(&listener, 200);
     assert_eq!(first, again);
@@ -235,7 +240,7 @@ fn pushes_wait_for_a_receiver_that_is_down_and_sigterm_flushes() {
         .never_says("secret");
 
     while listener.accept().is_ok() {}
-    let (server, _) = serve(&sandbox, &format!("{command} --interval 3600"));
+    let server = serve(&sandbox, &format!("{command} --interval 3600"));
     target.wait_for_cpu_time(200);
     server.signal(Signal::TERM);
     sandbox.write("flushed", receive(&listener, 200).body);
@@ -278,7 +283,7 @@ fn later_slices_have_the_frames_that_llvm_gives() {
     let sandbox = Sandbox::with(&[]);
     let target = sandbox
         .start("/usr/bin/python3.11 -c 'import json\nwhile 1: json.loads(json.dumps([str(n) for n in range(999)]))'");
-    let (server, _) = serve(
+    let server = serve(
         &sandbox,
         &format!(
             "lineheat serve -x {} -e 'timer.hz(1999)' --keep kept --interval 1",
@@ -307,10 +312,11 @@ fn only_the_user_who_started_it_and_root_are_answered() {
         ("", ["200", "401", "401"]),
         (AS_USER, ["200", "200", "401"]),
     ] {
-        let (server, address) = serve(
+        let server = serve(
             &sandbox,
             &format!("{starter} lineheat serve -x {}", target.pid()),
         );
+        let address = address_of(&server);
         let socket = format!("/dev/tcp/{}", address.replace(':', "/"));
         let ask = format!(
             r#"exec 3<> {socket}; printf "GET {PATH}?seconds=1 HTTP/1.0\r\n\r\n" >&3; head -c 12 <&3"#
@@ -332,7 +338,7 @@ fn under_capabilities_the_samplers_descriptors_are_closed_to_its_own_user() {
         .start(&format!("{AS_USER} ./p 1000000"))
         .once_it_prints("running");
     let capabilities = "--inh-caps=+bpf,+perfmon --ambient-caps=+bpf,+perfmon";
-    let (server, _) = serve(
+    let server = serve(
         &sandbox,
         &format!(
             "{AS_USER} {capabilities} lineheat serve -x {}",

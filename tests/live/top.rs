@@ -6,7 +6,10 @@ use crate::{
     support::{AS_USER, Sandbox, wait_until},
 };
 
-struct Terminal<'a>(&'a Sandbox);
+/// A tmux session, which ends when this is dropped.
+struct Terminal<'a> {
+    sandbox: &'a Sandbox,
+}
 
 impl<'a> Terminal<'a> {
     /// The shell that runs `command` goes on to say how that ended, and whether the terminal is as it was.
@@ -18,16 +21,16 @@ impl<'a> Terminal<'a> {
             "LANG=C.UTF-8 tmux -f /dev/null -S socket new-session -d -x 110 -y 20 bash -c {}",
             shell_words::quote(&script)
         ));
-        Self(sandbox)
+        Self { sandbox }
     }
 
     fn press(&self, keys: &str) -> &Self {
-        self.0.sh(&format!("tmux -S socket send-keys {keys}"));
+        self.sandbox.sh(&format!("tmux -S socket send-keys {keys}"));
         self
     }
 
     fn screen(&self) -> String {
-        self.0.sh("tmux -S socket capture-pane -p").stdout
+        self.sandbox.sh("tmux -S socket capture-pane -p").stdout
     }
 
     #[track_caller]
@@ -46,7 +49,7 @@ impl<'a> Terminal<'a> {
 
 impl Drop for Terminal<'_> {
     fn drop(&mut self) {
-        self.0.run("tmux -S socket kill-server");
+        self.sandbox.run("tmux -S socket kill-server");
     }
 }
 

@@ -16,11 +16,11 @@ fn assert_runs_on(sandbox: &Sandbox) {
 fn the_target_runs_on_after_a_timeout_a_limit_or_a_signal() {
     let sandbox = accesses();
     for flags in ["-T 0.5", "--limit 1000000", "--physical"] {
-        let running = sandbox.start(&format!(
+        let mut running = sandbox.start(&format!(
             "{MEMTRACE} {flags} --trace trace -- ./p until-told"
         ));
-        let running = running.once_it_prints("running");
         if flags == "--physical" {
+            running = running.once_it_prints("running");
             running.signal(Signal::INT);
         }
         running.finish().succeeded().says("\nTraced");

@@ -1,6 +1,6 @@
 //! Functions get their own names, and a doubtful name gets a warning.
 
-use crate::support::{Json, Sandbox, assert_share};
+use crate::support::{Json, Sandbox, is_in_file, is_on_line};
 use std::collections::BTreeSet;
 
 fn names(json: &Json) -> BTreeSet<&str> {
@@ -53,12 +53,10 @@ fn folded_functions_are_reported_by_every_reader() {
          build -Wl,--icf=all -o folded; build -o apart");
     for script in ["lineheat --save saved -- ./folded", "lineheat report saved"] {
         let outcome = sandbox.sh(script);
-        let warnings = Vec::from_iter(
-            outcome
-                .stderr
-                .lines()
-                .filter(|line| line.contains("share their code")),
-        );
+        let messages = outcome.stderr.lines();
+        let warnings: Vec<&str> = messages
+            .filter(|line| line.contains("share their code"))
+            .collect();
         assert!(
             matches!(warnings[..], [one] if one.contains("hot") && one.contains("never")),
             "{outcome}"
@@ -129,20 +127,12 @@ fn stripped_go_has_the_lines_of_the_build_with_debuginfo() {
          go build -ldflags='-s -w' -o bare spin.go; go build -ldflags='-s -w' -buildmode=pie -o moving spin.go",
     );
     let whole = sandbox.profile("lineheat $JSON -- ./whole");
-    let lines = BTreeSet::from_iter(
-        whole
-            .rows()
-            .filter(|row| row["file"].to_string().contains("spin.go"))
-            .filter_map(|row| row["line"].as_u64()),
-    );
+    let in_source = whole.rows().filter(|row| is_in_file(row, "spin.go"));
+    let lines: BTreeSet<u64> = in_source.filter_map(|row| row["line"].as_u64()).collect();
     for program in ["bare", "moving"] {
         let json = sandbox.profile(&format!("lineheat $JSON -- ./{program}"));
-        assert_share(
-            &json,
-            lines
-                .iter()
-                .map(|&line| json.share_on("spin.go", line))
-                .sum(),
+        json.has_share(
+            |row| lines.iter().any(|&line| is_on_line(row, "spin.go", line)),
             80..=100,
         );
         json.has_share_in("function", "main.hot", 80..=100);

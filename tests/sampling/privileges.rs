@@ -1,6 +1,9 @@
 //! Ordinary users, capabilities and sudo.
 
-use super::{assert_baseline, plain, servers::served};
+use super::{
+    assert_baseline, plain,
+    servers::{archived, serve_archive},
+};
 use crate::support::{AS_USER, USER, wait_until};
 use rustix::process::Signal;
 
@@ -61,7 +64,8 @@ fn two_capabilities_are_enough_for_bpf_and_the_target_gets_neither() {
 
 #[test]
 fn under_sudo_nothing_is_left_to_root() {
-    let (sandbox, server) = served("");
+    let sandbox = archived("");
+    let server = serve_archive(&sandbox);
     let settings = format!(
         "env -u DEBUGINFOD_CACHE_PATH -u XDG_CACHE_HOME HOME=$PWD/home DEBUGINFOD_URLS={}",
         server.url

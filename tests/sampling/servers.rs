@@ -5,17 +5,20 @@ use crate::support::{Debuginfod, Json, Sandbox};
 use rustix::process::Signal;
 use std::net::TcpListener;
 
-/// Builds a stripped `p`, and starts a server that has the only copy of its debuginfo and its source.
-pub fn served(after_build: &str) -> (Sandbox, Debuginfod) {
-    let sandbox = Sandbox::built(
+/// Builds a stripped `p`, whose debuginfo and source are only in an archive in `served/`.
+pub fn archived(after_build: &str) -> Sandbox {
+    Sandbox::built(
         "a.c",
         &format!(
             "mkdir -p served tree$PWD/src; mkdir src; cp a.c src; (cd src; gcc -g -O2 a.c -o ../p); {after_build}
              objcopy --only-keep-debug p tree/p.debug; strip p; mv src/a.c tree$PWD/src; tar cf served/p.tar -C tree .; rm -r tree"
         ),
-    );
-    let server = Debuginfod::start(&sandbox, "source ./p $PWD/src/a.c");
-    (sandbox, server)
+    )
+}
+
+/// Starts a server for the archive that [`archived`] made.
+pub fn serve_archive(sandbox: &Sandbox) -> Debuginfod {
+    Debuginfod::start(sandbox, "source ./p $PWD/src/a.c")
 }
 
 #[track_caller]
@@ -29,7 +32,8 @@ fn assert_from_server(sandbox: &Sandbox, json: &Json) {
 
 #[test]
 fn from_the_server_and_then_from_the_cache() {
-    let (sandbox, server) = served("");
+    let sandbox = archived("");
+    let server = serve_archive(&sandbox);
     let url = server.url.clone();
     let offline = sandbox.profile(&format!(
         "DEBUGINFOD_URLS={url} lineheat $JSON --offline -- ./p"
@@ -53,7 +57,8 @@ fn from_the_server_and_then_from_the_cache() {
 
 #[test]
 fn files_that_debuginfod_find_fetched_are_used() {
-    let (sandbox, server) = served("");
+    let sandbox = archived("");
+    let server = serve_archive(&sandbox);
     sandbox.sh(&format!(
         "export DEBUGINFOD_URLS={}; debuginfod-find debuginfo ./p; debuginfod-find source ./p $PWD/src/a.c",
         server.url
@@ -63,7 +68,8 @@ fn files_that_debuginfod_find_fetched_are_used() {
 
 #[test]
 fn a_dwz_supplement_from_the_server_beside_a_dead_one() {
-    let (sandbox, server) = served("cp p q; dwz -m tree/c.debug -M /nowhere/c.debug p q;");
+    let sandbox = archived("cp p q; dwz -m tree/c.debug -M /nowhere/c.debug p q;");
+    let server = serve_archive(&sandbox);
     let dead = TcpListener::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()
@@ -79,7 +85,8 @@ fn a_dwz_supplement_from_the_server_beside_a_dead_one() {
 
 #[test]
 fn the_servers_copy_is_preferred_to_an_edited_source() {
-    let (sandbox, server) = served("");
+    let sandbox = archived("");
+    let server = serve_archive(&sandbox);
     let edit = "sleep 0.05; (echo; cat a.c) > src/a.c";
     assert_from_server(
         &sandbox,
@@ -112,7 +119,8 @@ fn a_signal_abandons_a_silent_server() {
 
 #[test]
 fn the_doctor_tells_live_servers_from_dead() {
-    let (sandbox, server) = served("");
+    let sandbox = archived("");
+    let server = serve_archive(&sandbox);
     let dead = TcpListener::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()

@@ -1,6 +1,6 @@
 //! A server that is slow to send some files.
 
-use super::servers::served;
+use super::servers::{archived, serve_archive};
 use crate::support::{Debuginfod, Json, Sandbox};
 use std::{
     io::{self, Read, Write},
@@ -40,8 +40,8 @@ fn delaying(server: &Debuginfod, text: &str, delay: Duration) -> String {
 }
 
 /// Builds the served `p`, and beside it `own`, which has its debuginfo, and `other`, which has none anywhere.
-fn programs_and_server() -> (Sandbox, Debuginfod) {
-    served(
+fn programs() -> Sandbox {
+    archived(
         "cp a.c own.c; gcc -g -O2 own.c -o own; gcc -O2 a.c -s -Wl,--build-id=0x5741ed00 -o other;",
     )
 }
@@ -54,7 +54,8 @@ fn profile(sandbox: &Sandbox, url: &str, arguments: &str) -> Json {
 
 #[test]
 fn a_minor_file_is_given_up_and_the_server_kept() {
-    let (sandbox, server) = programs_and_server();
+    let sandbox = programs();
+    let server = serve_archive(&sandbox);
     let url = delaying(&server, "5741ed00", Duration::MAX);
     let json = profile(&sandbox, &url, "-c './other 20; ./p 400'");
     json.has_share_in("source", "debuginfod", 75..=100);
@@ -64,7 +65,8 @@ fn a_minor_file_is_given_up_and_the_server_kept() {
 
 #[test]
 fn a_minor_source_is_given_up_unless_all_are_wanted() {
-    let (sandbox, server) = programs_and_server();
+    let sandbox = programs();
+    let server = serve_archive(&sandbox);
     let url = delaying(&server, "/source/", Duration::from_secs(6));
     let json = profile(&sandbox, &url, "--save saved -c './p 30; ./own 400'");
     json.outcome
@@ -77,7 +79,8 @@ fn a_minor_source_is_given_up_unless_all_are_wanted() {
 
 #[test]
 fn a_major_file_is_awaited_with_a_message() {
-    let (sandbox, server) = programs_and_server();
+    let sandbox = programs();
+    let server = serve_archive(&sandbox);
     let json = profile(
         &sandbox,
         &delaying(&server, "/debuginfo", Duration::from_secs(6)),
@@ -90,7 +93,8 @@ fn a_major_file_is_awaited_with_a_message() {
 
 #[test]
 fn a_stall_is_remembered() {
-    let (sandbox, server) = programs_and_server();
+    let sandbox = programs();
+    let server = serve_archive(&sandbox);
     let url = delaying(&server, "5741ed00", Duration::MAX);
     let impatient =
         format!("DEBUGINFOD_TIMEOUT=3 DEBUGINFOD_URLS={url} lineheat $JSON -c './other; ./p'");

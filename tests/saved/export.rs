@@ -152,5 +152,5 @@ fn firefox_gets_each_sample_with_its_stack_and_time() {
         }
     }
     assert_eq!(in_leaf, IN_LEAF);
-    assert_eq!(milliseconds.round(), 0.0);
+    assert_eq!(milliseconds.round(), 1575.0, "the time of the last sample");
 }

@@ -70,7 +70,7 @@ async fn the_real_server_delivers_refuses_and_misses() {
 #[ignore = "needs gcc, debuginfod and debuginfod-find; run `cargo xtask test`"]
 async fn the_cache_is_shared_both_ways() {
     let server = Debuginfod::start();
-    let (dead, _socket) = dead_server();
+    let dead = dead_server();
     let cases = [
         (Artifact::Debuginfo, &["debuginfo", HEX_ID][..], program()),
         (Artifact::Executable, &["executable", HEX_ID], program()),
@@ -83,7 +83,7 @@ async fn the_cache_is_shared_both_ways() {
     for (artifact, arguments, content) in cases {
         let ours = Sandbox::new();
         fetch(&ours.client(&[&server.url]), artifact).await.unwrap();
-        assert_eq!(debuginfod_find(&ours, &dead, arguments), content);
+        assert_eq!(debuginfod_find(&ours, &dead.url, arguments), content);
 
         let theirs = Sandbox::new();
         debuginfod_find(&theirs, &server.url, arguments);

@@ -119,13 +119,13 @@ async fn a_retry_starts_from_an_empty_file() {
 
 #[tokio::test]
 async fn a_dead_server_is_not_retried_and_is_not_masked_by_a_404() {
-    let (dead, _socket) = dead_server();
+    let dead = dead_server();
     let sandbox = Sandbox::new();
     let without_file = Scripted::always(status(404));
     let with_file = Scripted::always(ok(b"int a;"));
     // If a refused connection were retried, this many retries would outlast the timeout.
     let client =
-        |live| sandbox.client_with(&[&dead, live], &[("DEBUGINFOD_RETRY_LIMIT", "1000000")]);
+        |live| sandbox.client_with(&[&dead.url, live], &[("DEBUGINFOD_RETRY_LIMIT", "1000000")]);
 
     let unlucky = client(&without_file.url);
     let fetched = timeout(Duration::from_secs(60), fetch(&unlucky, source("/a.c"))).await;
@@ -182,14 +182,14 @@ async fn a_slow_download_outlives_timeout_but_not_maxtime() {
 
 #[tokio::test]
 async fn the_health_check_tells_servers_apart() {
-    let (dead, _socket) = dead_server();
+    let dead = dead_server();
     let sandbox = Sandbox::new();
     let servers = [
         Scripted::always(status(404)),
         Scripted::always(ok(PAGE)),
         Scripted::stalling(Vec::new()),
     ];
-    let client = sandbox.client(&[&servers[0].url, &servers[1].url, &servers[2].url, &dead]);
+    let client = sandbox.client(&[&servers[0].url, &servers[1].url, &servers[2].url, &dead.url]);
     let health: Vec<_> = client
         .check_servers()
         .await

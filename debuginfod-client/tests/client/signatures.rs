@@ -136,7 +136,7 @@ async fn the_policy_ends_at_ima_ignore() {
     let sandbox = Sandbox::new();
     let client = sandbox.client(&[
         "ima:enforcing",
-        &dead_server().0,
+        &dead_server().url,
         "ima:ignore",
         &unsigned.url,
     ]);

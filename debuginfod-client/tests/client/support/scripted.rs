@@ -100,9 +100,18 @@ pub fn truncated(body: &[u8]) -> Vec<u8> {
     response
 }
 
-/// A URL that refuses connections. The socket keeps others from taking its port.
-pub fn dead_server() -> (String, TcpSocket) {
+/// A URL that refuses connections.
+pub struct DeadServer {
+    pub url: String,
+    /// The bound socket keeps other tests from taking the port.
+    _socket: TcpSocket,
+}
+
+pub fn dead_server() -> DeadServer {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    (format!("http://{}", socket.local_addr().unwrap()), socket)
+    DeadServer {
+        url: format!("http://{}", socket.local_addr().unwrap()),
+        _socket: socket,
+    }
 }
