@@ -1,6 +1,6 @@
-//! Functions go by their own names, and a doubt about one is told.
+//! Functions get their own names, and a doubtful name gets a warning.
 
-use crate::support::{Json, Sandbox, assert_share};
+use crate::support::{Json, Sandbox, is_in_file, is_on_line};
 use std::collections::BTreeSet;
 
 fn names(json: &Json) -> BTreeSet<&str> {
@@ -29,9 +29,8 @@ END
         gcc -O2 p.c -o p"#);
     let json = sandbox.profile("lineheat $JSON -- ./p");
     for name in ["bare", "typed", "p+0x"] {
-        assert_share(
-            &json,
-            json.share(|row| row["function"].as_str().unwrap().starts_with(name)),
+        json.has_share(
+            |row| row["function"].as_str().unwrap().starts_with(name),
             10..=70,
         );
     }
@@ -44,7 +43,7 @@ END
 }
 
 #[test]
-fn folded_functions_are_told_of_by_every_reader() {
+fn folded_functions_are_reported_by_every_reader() {
     let sandbox = Sandbox::with(&[]);
     sandbox.sh("for name in never hot; do
              echo \"extern volatile long sink; void $name(long n) { while (n--) sink = sink * 31 + n; }\" > $name.c
@@ -54,18 +53,16 @@ fn folded_functions_are_told_of_by_every_reader() {
          build -Wl,--icf=all -o folded; build -o apart");
     for script in ["lineheat --save saved -- ./folded", "lineheat report saved"] {
         let outcome = sandbox.sh(script);
-        let warnings = Vec::from_iter(
-            outcome
-                .stderr
-                .lines()
-                .filter(|line| line.contains("share their code")),
-        );
+        let messages = outcome.stderr.lines();
+        let warnings: Vec<&str> = messages
+            .filter(|line| line.contains("share their code"))
+            .collect();
         assert!(
             matches!(warnings[..], [one] if one.contains("hot") && one.contains("never")),
             "{outcome}"
         );
     }
-    assert!(!sandbox.sh("lineheat -- ./apart").stderr.contains("warning"));
+    sandbox.sh("lineheat -- ./apart").never_says("warning");
 }
 
 #[test]
@@ -118,7 +115,7 @@ fn a_fortran_procedure_has_its_module() {
          gfortran -g p.f90 -o p; gfortran p.f90 -o bare");
     for program in ["p", "bare"] {
         let json = sandbox.profile(&format!("lineheat $JSON -- ./{program}"));
-        assert_share(&json, json.share_in("function", "grid::relax"), 80..=100);
+        json.has_share_in("function", "grid::relax", 80..=100);
     }
 }
 
@@ -130,23 +127,15 @@ fn stripped_go_has_the_lines_of_the_build_with_debuginfo() {
          go build -ldflags='-s -w' -o bare spin.go; go build -ldflags='-s -w' -buildmode=pie -o moving spin.go",
     );
     let whole = sandbox.profile("lineheat $JSON -- ./whole");
-    let lines = BTreeSet::from_iter(
-        whole
-            .rows()
-            .filter(|row| row["file"].to_string().contains("spin.go"))
-            .filter_map(|row| row["line"].as_u64()),
-    );
+    let in_source = whole.rows().filter(|row| is_in_file(row, "spin.go"));
+    let lines: BTreeSet<u64> = in_source.filter_map(|row| row["line"].as_u64()).collect();
     for program in ["bare", "moving"] {
         let json = sandbox.profile(&format!("lineheat $JSON -- ./{program}"));
-        assert_share(
-            &json,
-            lines
-                .iter()
-                .map(|&line| json.share_on("spin.go", line))
-                .sum(),
+        json.has_share(
+            |row| lines.iter().any(|&line| is_on_line(row, "spin.go", line)),
             80..=100,
         );
-        assert_share(&json, json.share_in("function", "main.hot"), 80..=100);
+        json.has_share_in("function", "main.hot", 80..=100);
     }
 }
 

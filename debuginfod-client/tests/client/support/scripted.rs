@@ -94,15 +94,24 @@ pub fn status(code: u16) -> Vec<u8> {
 }
 
 /// Announces all of `body` and omits its last byte.
-pub fn cut_short(body: &[u8]) -> Vec<u8> {
+pub fn truncated(body: &[u8]) -> Vec<u8> {
     let mut response = ok(body);
     response.pop();
     response
 }
 
-/// A URL that refuses connections. The socket keeps others from taking its port.
-pub fn dead_server() -> (String, TcpSocket) {
+/// A URL that refuses connections.
+pub struct DeadServer {
+    pub url: String,
+    /// The bound socket keeps other tests from taking the port.
+    _socket: TcpSocket,
+}
+
+pub fn dead_server() -> DeadServer {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    (format!("http://{}", socket.local_addr().unwrap()), socket)
+    DeadServer {
+        url: format!("http://{}", socket.local_addr().unwrap()),
+        _socket: socket,
+    }
 }
