@@ -2,8 +2,8 @@
 //!
 //! `support` says how a test stays independent of the load on the machine.
 
-mod agreement;
 mod accuracy;
+mod agreement;
 mod answer;
 mod foreign;
 mod harmless;

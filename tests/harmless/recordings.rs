@@ -38,7 +38,7 @@ fn a_command_that_fails_at_its_start_replaces_no_recording() {
         let outcome = sandbox.run(&format!("COLUMNS=200 lineheat {arguments}"));
         assert_ne!(
             outcome
-                .says(&format!("never got going, so it is saved as {name}"))
+                .says(&format!("failed to start, so it is saved as {name}"))
                 .status,
             0
         );

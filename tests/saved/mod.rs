@@ -3,8 +3,8 @@
 mod diff;
 mod export;
 mod format;
-mod namesakes;
 mod identity;
+mod namesakes;
 mod released;
 mod report;
 mod selection;

@@ -3,6 +3,8 @@
 //! - [`derive`](mod@derive) turns the events of a recording into the values of a profile.
 //! - [`query`] answers questions about a profile: which lines cost the most, why, and what changed.
 
+#![warn(missing_docs)]
+
 pub mod derive;
 pub mod query;
 pub mod workers;

@@ -6,6 +6,8 @@
 //!
 //! This crate opens no file and knows no kernel interface.
 
+#![warn(missing_docs)]
+
 pub mod event;
 pub mod limits;
 pub mod numbers;

@@ -1,12 +1,18 @@
-//! The end of every command that annotates: resolving a recording, and writing
-//! all that the output flags ask for.
+//! The last step of every command that records or annotates: writing its [`Outputs`].
+//!
+//! There are two styles. Plain sampling and `annotate` write stap-profile-annotate's *status lines*
+//! to standard output. `record`, `heap`, `times` and `memtrace` leave standard output to the target,
+//! and end with a *screen* on standard error.
+//!
+//! In both styles, an output that fails does not keep the others from being written.
+
+pub use super::outputs::Outputs;
 
 use super::{
     Context, directories, history,
     output_file::OutputFile,
-    overwriting::Named,
     pager,
-    resolve::{Reading, Wanted, advise, charge, resolve},
+    resolve::{Wanted, advise, charge, resolve},
     saving,
 };
 use crate::{
@@ -35,51 +41,9 @@ use std::{
     sync::Arc,
 };
 
-/// What is to be written.
-pub struct Outputs {
-    /// Whether annotated sources go to standard output.
-    pub print: bool,
-    /// Whether they go to `profile-BUILDID` directories.
-    pub has_directories: bool,
-    /// Lines shown around each hit line; `None` for whole files.
-    pub context: Option<u32>,
-    pub filter: listing::Filter,
-    pub directory: Option<PathBuf>,
-    pub json: Option<PathBuf>,
-    pub save: Option<PathBuf>,
-    /// Whether `save` is the default file, whose earlier contents stay in its [`history`].
-    pub keeps_history: bool,
-    /// Whether the saved profile goes without source text.
-    pub no_sources: bool,
-    /// Whether the margin includes what a line inlines or calls.
-    pub total: bool,
-    pub summary: bool,
-    pub reading: Reading,
-}
-
-impl Outputs {
-    /// With the defaults of the commands that end with a screen: the profile is saved, and directories need `-o`.
-    pub fn saved_by_default(mut self) -> Self {
-        self.has_directories &= self.directory.is_some();
-        self.keeps_history = self.save.is_none();
-        self.save.get_or_insert(history::LATEST.into());
-        self
-    }
-
-    pub fn files(&self) -> [Named<'_>; 2] {
-        // The default file replaces nothing, so it may even be the command's own argument.
-        [
-            ("--json", self.json.as_deref()),
-            (
-                "--save",
-                self.save.as_deref().filter(|_| !self.keeps_history),
-            ),
-        ]
-    }
-}
-
+/// The outputs of one command, which have been checked to be writable.
 pub struct Answer<'a> {
-    options: &'a Outputs,
+    outputs: &'a Outputs,
     context: &'a Context,
     pub symbolizer: Arc<Symbolizer>,
     json: Option<OutputFile>,
@@ -91,56 +55,61 @@ pub struct Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
-    /// Fails now, before a target starts, if the output cannot be written.
-    pub fn prepare(context: &'a Context, options: &'a Outputs) -> Result<Self> {
-        if options.has_directories {
-            directories::check_writable(options)?;
+    /// Fails now, before a target starts, if an output cannot be written.
+    pub fn prepare(context: &'a Context, outputs: &'a Outputs) -> Result<Self> {
+        if outputs.has_directories {
+            directories::check_writable(outputs)?;
         }
-        let save = |path| match options.keeps_history {
-            true => OutputFile::in_history(path, None)
-                .map_err(|error| anyhow!("{error}, with --save FILE")),
-            false => OutputFile::create(path),
+        let json = outputs
+            .json
+            .as_deref()
+            .map(OutputFile::create)
+            .transpose()?;
+        let save = match &outputs.save {
+            Some(path) if outputs.keeps_history => Some(
+                OutputFile::in_history(path, None)
+                    .map_err(|error| anyhow!("{error}, with --save FILE"))?,
+            ),
+            Some(path) => Some(OutputFile::create(path)?),
+            None => None,
         };
         Ok(Self {
-            options,
+            outputs,
             context,
-            json: options
-                .json
-                .as_deref()
-                .map(OutputFile::create)
-                .transpose()?,
-            save: options.save.as_deref().map(save).transpose()?,
-            symbolizer: context.symbolizer(options.reading.search.clone()),
+            json,
+            save,
+            symbolizer: context.symbolizer(outputs.reading.search.clone()),
             is_reread: false,
             is_paged: false,
         })
     }
 
-    /// The default file stays on this machine, where its readers can find the libraries' sources when they need them.
-    /// `least` is what the command needs when no flag asks for more.
-    fn wanted(&self, profile: &Profile, least: Wanted) -> Wanted {
-        let options = self.options;
-        if self.save.is_some() && !options.keeps_history {
+    /// Returns the sources that the outputs need. The command needs `minimum` if no flag asks for more.
+    fn wanted(&self, profile: &Profile, minimum: Wanted) -> Wanted {
+        let outputs = self.outputs;
+        // The default file stays on this machine, where a reader can find the libraries' sources later.
+        if self.save.is_some() && !outputs.keeps_history {
             Wanted::All
-        } else if options.total || (self.json.is_some() && profile.has_callers()) {
+        } else if outputs.total || (self.json.is_some() && profile.has_callers()) {
             Wanted::Callers
-        } else if options.print || options.has_directories || options.summary {
+        } else if outputs.print || outputs.has_directories || outputs.summary {
             Wanted::Attributed
         } else {
-            least
+            minimum
         }
     }
 
+    /// Gives the recording its lines and the sources that the outputs need.
     pub fn resolve(&self, recording: &mut Recording) -> Result<View> {
         resolve(
             recording,
             &self.symbolizer,
-            &self.options.reading,
+            &self.outputs.reading,
             self.wanted(&recording.profile, Wanted::Attributed),
         )
     }
 
-    /// Resolves and writes with status lines, for a command that adds nothing in between.
+    /// Resolves the recording, and writes every output with status lines.
     pub fn give_with_status_lines(self, mut recording: Recording) -> Result<()> {
         let view = self.resolve(&mut recording)?;
         self.write_with_status_lines(
@@ -149,131 +118,134 @@ impl<'a> Answer<'a> {
         )
     }
 
-    /// Writes every output, with stap-profile-annotate's status lines on standard output. An output that fails does
-    /// not keep the others from being written.
+    /// Writes every output, with stap-profile-annotate's status lines on standard output.
     pub fn write_with_status_lines(
         mut self,
         report: &Report,
         remarks: listing::Remarks,
     ) -> Result<()> {
-        let options = self.options;
+        let outputs = self.outputs;
         let saved = self
             .save
             .take()
-            .map(|file| save(file, options, report.profile));
-        let listing = self.listing_options(remarks);
-        let listings: Vec<Listing> = Listing::all(report, &listing).collect();
-        let names = match options.has_directories {
-            true => directories::write(options, report, &listings),
-            false => Ok(listings
-                .iter()
-                .map(|listing| listing.file.path.clone())
-                .collect()),
+            .map(|file| save(file, outputs, report.profile));
+        let options = self.listing_options(remarks);
+        let listings: Vec<Listing> = Listing::all(report, &options).collect();
+        // The status lines name each file by where it was written, or else by its source's path.
+        let paths = if outputs.has_directories {
+            directories::write(outputs, report, &listings)
+        } else {
+            let sources = listings.iter().map(|listing| listing.file.path.clone());
+            Ok(sources.collect())
         };
-        let json = self.write_json(report);
+        let json_result = self.write_json(report);
+
         let write = |out: &mut dyn Write| {
             status::consumed(out, report)?;
-            for (listing, name) in listings.iter().zip(names.iter().flatten()) {
-                status::file(out, report, name, listing.hits(), listing.counts.len())?;
+            for (listing, path) in listings.iter().zip(paths.iter().flatten()) {
+                status::file(out, report, path, listing.hits(), listing.counts.len())?;
             }
             status::unknown_sources(out, report)?;
-            if options.print {
-                self.print(out, report, &listing, &listings)?;
+            if outputs.print {
+                self.print(out, report, &options, &listings)?;
             }
             let screen = self.context.screen;
-            if options.summary || screen.is_terminal {
-                summary::write(out, screen, report)
-            } else {
-                Ok(())
+            if outputs.summary || screen.is_terminal {
+                summary::write(out, screen, report)?;
             }
+            Ok(())
         };
-        let printed = if self.is_paged && options.print {
+        let print_result = if self.is_paged && outputs.print {
             pager::print(self.context, write)
         } else {
             console::print(write)
         };
-        if listings.is_empty() && !options.filter.is_empty() {
+
+        if listings.is_empty() && !outputs.filter.is_empty() {
             console::note(
                 "no line with source passes --function and --threshold; `lineheat report` shows what there is",
             );
         }
         advise(report, &self.symbolizer);
-        self.conclude(report.profile, saved, names.and(json).and(printed))
+        let others = paths.and(json_result).and(print_result);
+        self.conclude(report.profile, saved, others)
     }
 
-    /// For `record`, whose recording has its lines already, and whose screen shows only the user's own sources.
+    /// Writes every output of `record`, whose recording has been symbolized already.
     pub fn give_hotspots(self, mut recording: Recording, held: &Held) -> Result<()> {
         let wanted = self.wanted(&recording.profile, Wanted::Own);
         let view = charge(
             &mut recording,
             &self.symbolizer,
-            &self.options.reading,
+            &self.outputs.reading,
             wanted,
         );
         self.write_with_screen(&Report::new(&recording.profile, &view), Some(held))
     }
 
-    /// Resolves and writes with a screen, for a command that adds nothing in between.
+    /// Resolves the recording, and writes every output with a screen.
     pub fn give_with_screen(self, mut recording: Recording) -> Result<()> {
         let view = self.resolve(&mut recording)?;
         self.write_with_screen(&Report::new(&recording.profile, &view), None)
     }
 
-    /// Writes every output, and ends with the screen on standard error. Standard output belongs to the target, and gets
-    /// only what `-p` asks for. The `held` messages go under the screen.
+    /// Writes every output, and ends with the screen on standard error. Standard output gets only
+    /// what `-p` asks for. The `held` messages go under the screen.
     pub fn write_with_screen(mut self, report: &Report, held: Option<&Held>) -> Result<()> {
-        let options = self.options;
+        let outputs = self.outputs;
         let saved = self.save.take().map(|file| {
-            save(
-                saving::divert_false_start(file, report)?,
-                options,
-                report.profile,
-            )
+            let file = saving::divert_false_start(file, report)?;
+            save(file, outputs, report.profile)
         });
-        let listing = self.listing_options(Default::default());
-        let listings =
-            (options.print || options.has_directories).then(|| Listing::all(report, &listing));
-        let listings = Vec::from_iter(listings.into_iter().flatten());
-        let names = options
-            .has_directories
-            .then(|| directories::write(options, report, &listings))
-            .transpose();
-        let json = self.write_json(report);
-        let printed = if options.print {
-            console::print(|out| self.print(out, report, &listing, &listings))
+        let options = self.listing_options(listing::Remarks::default());
+        let mut listings = Vec::new();
+        if outputs.print || outputs.has_directories {
+            listings.extend(Listing::all(report, &options));
+        }
+        let directories_result = if outputs.has_directories {
+            directories::write(outputs, report, &listings).map(drop)
         } else {
             Ok(())
         };
-        let saved_at = saved.iter().flatten().find(|path| path.is_file());
+        let json_result = self.write_json(report);
+        let print_result = if outputs.print {
+            console::print(|out| self.print(out, report, &options, &listings))
+        } else {
+            Ok(())
+        };
+
         let circumstances = Circumstances {
             finder: &self.symbolizer.finder,
             messages: held.map(Held::take).unwrap_or_default(),
-            saved_as: saved_at.map(|path| as_argument(path)),
+            saved_as: match &saved {
+                Some(Ok(path)) if path.is_file() => Some(as_argument(path)),
+                _ => None,
+            },
         };
-        let shown = self.show_screen(report, circumstances);
-        self.conclude(
-            report.profile,
-            saved,
-            names.and(json).and(printed).and(shown),
-        )
+        let screen_result = self.show_screen(report, circumstances);
+        let others = directories_result
+            .and(json_result)
+            .and(print_result)
+            .and(screen_result);
+        self.conclude(report.profile, saved, others)
     }
 
     fn show_screen(&self, report: &Report, circumstances: Circumstances) -> Result<()> {
         let kind = Kind::of(report);
         let error_screen = self.context.error_screen;
-        let has_listing = self.options.print && self.context.screen.is_terminal;
+        let has_listing = self.outputs.print && self.context.screen.is_terminal;
         let mut text = Vec::new();
         if has_listing {
             writeln!(text)?;
         }
-        if self.options.summary && kind != Kind::Tables {
+        if self.outputs.summary && kind != Kind::Tables {
             summary::write(&mut text, error_screen, report)?;
             writeln!(text)?;
         }
         let options = screen::Options {
             circumstances,
             has_listing,
-            context: self.options.context,
+            context: self.outputs.context,
         };
         for note in screen::write(&mut text, error_screen, report, options)? {
             writeln!(text, "{note}")?;
@@ -286,28 +258,26 @@ impl<'a> Answer<'a> {
     }
 
     fn write_json(&mut self, report: &Report) -> Result<()> {
-        self.json.take().map_or(Ok(()), |file| {
-            file.sparing(report.profile)?
-                .write(|out| json::write(out, report))
-        })
+        let Some(file) = self.json.take() else {
+            return Ok(());
+        };
+        file.sparing(report.profile)?
+            .write(|out| json::write(out, report))
     }
 
-    /// Returns the first error of the outputs. If that would cost a new recording, the recording is saved elsewhere.
+    /// Returns the first error of the outputs. If a new recording would be lost by that error, it
+    /// is saved elsewhere.
     fn conclude(
         &self,
         profile: &Profile,
         saved: Option<Result<PathBuf>>,
         others: Result<()>,
     ) -> Result<()> {
-        let is_safe = self.is_reread || matches!(saved, Some(Ok(_)));
-        let written = saved.transpose().and(others);
-        written.map_err(|error| {
-            if is_safe {
-                error
-            } else {
-                saving::rescue(profile, error)
-            }
-        })
+        let is_on_disk = self.is_reread || matches!(saved, Some(Ok(_)));
+        match saved.transpose().and(others) {
+            Err(error) if !is_on_disk => Err(saving::rescue(profile, error)),
+            result => result,
+        }
     }
 
     fn listing_options(&self, remarks: listing::Remarks) -> listing::Options {
@@ -316,7 +286,7 @@ impl<'a> Answer<'a> {
             total,
             ref filter,
             ..
-        } = *self.options;
+        } = *self.outputs;
         listing::Options {
             context,
             totals: total,
@@ -325,6 +295,7 @@ impl<'a> Answer<'a> {
         }
     }
 
+    /// Prints the annotated sources for `-p`, and then the hits that have no source text.
     fn print(
         &self,
         out: &mut dyn Write,
@@ -333,7 +304,7 @@ impl<'a> Answer<'a> {
         listings: &[Listing],
     ) -> io::Result<()> {
         let screen = self.context.screen;
-        let filter = &self.options.filter;
+        let filter = &self.outputs.filter;
         if screen.is_terminal {
             TerminalListing::new(report, options, screen).write(out)?;
         } else {
@@ -361,19 +332,20 @@ impl<'a> Answer<'a> {
     }
 }
 
-/// Returns where the profile went.
-fn save(file: OutputFile, options: &Outputs, profile: &Profile) -> Result<PathBuf> {
+/// Saves the profile, and returns the path that it was saved under.
+fn save(file: OutputFile, outputs: &Outputs, profile: &Profile) -> Result<PathBuf> {
     let file = file.sparing(profile)?;
     let path = file.path().to_owned();
-    match options.no_sources {
-        true => file.save(&store::without_sources(profile))?,
-        false => file.save(profile)?,
+    if outputs.no_sources {
+        file.save(&store::without_sources(profile))?;
+    } else {
+        file.save(profile)?;
     }
     Ok(path)
 }
 
-/// How a reader's command line names a saved profile: with nothing if it finds the file by itself, and otherwise with
-/// a space and the path.
+/// Returns the text that names a saved profile in a suggested command: a space and the quoted path.
+/// The text is empty if commands find the file by default.
 pub fn as_argument(saved_at: &Path) -> String {
     if saved_at == history::latest() {
         return String::new();

@@ -4,41 +4,38 @@ use super::{answer::Outputs, output_file::unwritable};
 use crate::render::{
     Report,
     directory::{self, Places, Staging},
-    listing::{self, Listing},
+    listing::{self, FunctionNames, Listing},
 };
 use anyhow::{Result, anyhow};
 use bstr::BString;
 use lineheat_model::profile::{ModuleId, path};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
-use std::path::Path;
+use std::{io, path::Path};
 
-/// The modules that have costs on lines whose text is not known.
-pub fn lacking_source(report: &Report, filter: &listing::Filter) -> impl Iterator<Item = ModuleId> {
-    let rows = report
-        .lines
-        .rows
-        .iter()
-        .filter(|row| !row.has_text(report.profile) && filter.keeps(report, row));
-    let lacking = FxHashSet::from_iter(rows.map(|row| row.module));
-    report
-        .lines
-        .modules
-        .iter()
-        .map(|(module, _)| *module)
-        .filter(move |module| lacking.contains(module))
+/// Lists the modules that have hits without source text, costliest first.
+pub fn lacking_source(report: &Report, filter: &listing::Filter) -> Vec<ModuleId> {
+    let mut lacking = FxHashSet::default();
+    for row in &report.lines.rows {
+        if !row.has_text(report.profile) && filter.keeps(report, row) {
+            lacking.insert(row.module);
+        }
+    }
+    let modules = report.lines.modules.iter().map(|&(module, _)| module);
+    modules.filter(|module| lacking.contains(module)).collect()
 }
 
-fn output_directory(options: &Outputs) -> &Path {
-    options.directory.as_deref().unwrap_or(Path::new("."))
+fn output_directory(outputs: &Outputs) -> &Path {
+    outputs.directory.as_deref().unwrap_or(Path::new("."))
 }
 
-pub fn check_writable(options: &Outputs) -> Result<()> {
-    stage(options).map(drop)
+/// Fails now if the directories could not be written later.
+pub fn check_writable(outputs: &Outputs) -> Result<()> {
+    stage(outputs).map(drop)
 }
 
-fn stage(options: &Outputs) -> Result<Staging> {
-    let directory = output_directory(options);
+fn stage(outputs: &Outputs) -> Result<Staging> {
+    let directory = output_directory(outputs);
     Staging::new(directory).map_err(|error| {
         anyhow!(
             "cannot write in {}: {error}; pass another directory with -o",
@@ -47,41 +44,50 @@ fn stage(options: &Outputs) -> Result<Staging> {
     })
 }
 
-/// Returns where each listing went.
-pub fn write(options: &Outputs, report: &Report, listings: &[Listing]) -> Result<Vec<BString>> {
+/// Writes all the directories, and returns the path of each listing's file.
+pub fn write(outputs: &Outputs, report: &Report, listings: &[Listing]) -> Result<Vec<BString>> {
     let modules = &report.profile.modules;
     let mut taken = Places::default();
-    let places: Vec<BString> = listings
+    let relative_paths: Vec<BString> = listings
         .iter()
         .map(|listing| taken.place(&modules[listing.file.module], &listing.file.path))
         .collect();
-    let staging = stage(options)?;
-    let write = || {
-        let write = |(listing, place): (&Listing, &BString)| {
-            staging.write(place, |out| listing.write_plain(out).map(drop))
-        };
-        listings.par_iter().zip(&places).try_for_each(write)?;
-        for module in lacking_source(report, &options.filter) {
-            let place = path::join(
-                &directory::name_of(&modules[module]),
-                directory::UNKNOWN_SOURCE.as_bytes(),
-            );
-            staging.write(&place, |out| {
-                listing::without_source(
-                    out,
-                    report,
-                    &options.filter,
-                    module,
-                    listing::FunctionNames::Full,
-                )
-            })?;
-        }
-        staging.commit()
-    };
-    write().map_err(|error| unwritable(output_directory(options), error))?;
-    let output = options.directory.clone().unwrap_or_default();
-    Ok(places
+    let staging = stage(outputs)?;
+    write_listings(&staging, listings, &relative_paths)
+        .and_then(|()| write_unknown_sources(&staging, report, &outputs.filter))
+        .and_then(|()| staging.commit())
+        .map_err(|error| unwritable(output_directory(outputs), error))?;
+
+    let output = outputs.directory.clone().unwrap_or_default();
+    Ok(relative_paths
         .iter()
-        .map(|place| path::from_path(&output.join(path::as_path(place))))
+        .map(|relative| path::from_path(&output.join(path::as_path(relative))))
         .collect())
+}
+
+fn write_listings(staging: &Staging, listings: &[Listing], paths: &[BString]) -> io::Result<()> {
+    listings
+        .par_iter()
+        .zip(paths)
+        .try_for_each(|(listing, path)| {
+            staging.write(path, |out| listing.write_plain(out).map(drop))
+        })
+}
+
+/// Writes a list of the hits without source text into the directory of each module that has some.
+fn write_unknown_sources(
+    staging: &Staging,
+    report: &Report,
+    filter: &listing::Filter,
+) -> io::Result<()> {
+    for module in lacking_source(report, filter) {
+        let path = path::join(
+            &directory::name_of(&report.profile.modules[module]),
+            directory::UNKNOWN_SOURCE.as_bytes(),
+        );
+        staging.write(&path, |out| {
+            listing::without_source(out, report, filter, module, FunctionNames::Full)
+        })?;
+    }
+    Ok(())
 }

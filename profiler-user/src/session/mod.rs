@@ -7,10 +7,12 @@ pub mod history;
 pub mod instructions;
 pub mod live;
 mod output_file;
+mod outputs;
 pub mod overwriting;
 pub mod pager;
 mod polling;
 mod prepare;
+mod reading;
 pub mod resolve;
 pub mod saved;
 mod saving;
@@ -27,12 +29,12 @@ use crate::{
 };
 use std::sync::Arc;
 
-/// What every command is given. It runs without privilege.
+/// The state of the process that every command needs.
 #[derive(Clone)]
 pub struct Context {
-    /// What standard output can show.
+    /// The capabilities of standard output.
     pub screen: Screen,
-    /// What standard error can show. The answer goes there when standard output belongs to a target.
+    /// The capabilities of standard error, which gets the result when standard output is a target's.
     pub error_screen: Screen,
     pub signals: Signals,
 }

@@ -1,7 +1,8 @@
-//! Getting debuginfo ready while the target still runs, on CPUs that it leaves idle.
+//! Fetching and decompressing debuginfo while the target still runs, so that the answer comes sooner.
 //!
-//! This does not use the scheduler's idle class: a thread starved there can
-//! hold a lock of the address space, and so stall the collector until samples are lost.
+//! The work waits for a CPU that the target leaves idle. It does not use the scheduler's idle class
+//! for that, because a thread that is starved there can hold a lock of the address space. That would
+//! stall the collector until samples are lost.
 
 use crate::{
     recording::Binary,
@@ -22,31 +23,35 @@ use std::{
     time::Duration,
 };
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
+/// How often a waiting thread checks whether a CPU has become idle.
+const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Threads that wait on downloads use no CPU, so this is not the CPU count.
+/// This is not the number of CPUs, since a thread that waits for a download uses none.
 const MAX_THREADS: usize = 8;
 
-/// When it is dropped, work that is under way goes on at full speed.
+/// A queue of background work. Once it is dropped, the work that has begun goes on at full speed.
 pub struct Preparer(Arc<Shared>);
 
 struct Shared {
     symbolizer: Arc<Symbolizer>,
     queue: Mutex<Queue>,
     is_recording: Mutex<bool>,
+    /// Wakes the waiting threads when the recording ends.
     ended: Condvar,
-    /// One module at a time is worked on, though several download at once.
+    /// Only the thread that holds this lock decompresses, though several may download at once.
     turn: Mutex<()>,
     cpus: usize,
-    /// Whether it takes one short step after each look, even if no CPU is idle. That is about 2% of one CPU.
+    /// Whether the work takes one short step after each poll, even if no CPU is idle. That uses about
+    /// 2% of one CPU.
     creeps: bool,
-    /// As it was before a collector may have raised its own thread's priority.
+    /// The niceness for the threads. They must not inherit the raised priority of a collector.
     niceness: i32,
 }
 
 #[derive(Default)]
 struct Queue {
     jobs: VecDeque<Job>,
+    /// The number of threads that are taking jobs.
     threads: usize,
 }
 
@@ -87,7 +92,8 @@ impl Preparer {
     fn add(&self, job: Job) {
         let shared = Arc::clone(&self.0);
         let mut queue = self.0.queue();
-        // Memory grows until a file is retired, so that must not wait for the threads that are there.
+        // A retired file holds memory until its job is done, so that job goes first, and gets a thread
+        // of its own if all the others are busy.
         let is_urgent = matches!(job, Job::ResolveRetired(_));
         if is_urgent {
             queue.jobs.push_front(job)
@@ -105,11 +111,9 @@ impl Preparer {
 
 impl Drop for Preparer {
     fn drop(&mut self) {
-        // Whatever was not begun is done when the recording is resolved.
+        // The jobs that have not begun are done anyway when the recording is resolved.
         self.0.queue().jobs.clear();
-        if let Ok(mut is_recording) = self.0.is_recording.lock() {
-            *is_recording = false;
-        }
+        *self.0.is_recording() = false;
         self.0.ended.notify_all();
     }
 }
@@ -119,26 +123,31 @@ impl Shared {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn is_recording(&self) -> MutexGuard<'_, bool> {
+        self.is_recording
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes a job. If there is none, the calling thread is counted as ended, under the same lock.
+    fn next_job(&self) -> Option<Job> {
+        let mut queue = self.queue();
+        let job = queue.jobs.pop_front();
+        if job.is_none() {
+            queue.threads -= 1;
+        }
+        job
+    }
+
     fn work(&self) {
         let _ = setpriority_process(Some(gettid()), self.niceness);
-        let next = || {
-            let mut queue = self.queue();
-            let job = queue.jobs.pop_front();
-            queue.threads -= usize::from(job.is_none());
-            job
-        };
-        while let Some(job) = next() {
+        while let Some(job) = self.next_job() {
             match job {
                 Job::Prepare(module, binary) => {
                     self.decompress(&module, &binary);
                     if own_code::may_have_own_sources(&module) {
-                        let is_recording = || {
-                            self.is_recording
-                                .lock()
-                                .is_ok_and(|is_recording| *is_recording)
-                        };
                         self.symbolizer
-                            .snapshot_sources(&module, &binary, is_recording);
+                            .snapshot_sources(&module, &binary, || *self.is_recording());
                     }
                 }
                 Job::ResolveRetired(module) => self.symbolizer.resolve_retired(&module),
@@ -148,45 +157,38 @@ impl Shared {
 
     fn decompress(&self, module: &Module, binary: &Binary) {
         let files = self.symbolizer.debug_files(module, binary);
-        let compressed = files
-            .dwarf
-            .as_deref()
-            .into_iter()
-            .chain(&files.supplement)
-            .filter(|file| file.is_compressed());
-        for file in compressed {
+        let dwarf_files = files.dwarf.as_deref().into_iter().chain(&files.supplement);
+        for file in dwarf_files.filter(|file| file.is_compressed()) {
             let _turn = self.turn.lock();
-            for section in dwarf::SECTIONS
-                .into_iter()
-                .filter(|_| !file.was_rewritten())
-            {
+            for section in dwarf::SECTIONS {
+                if file.was_rewritten() {
+                    break;
+                }
+                // The file keeps the decompressed section. An error is reported when the section is used.
                 let _ = file.section_data_paced(section.name(), &|| self.wait_for_idle_cpu());
                 file.release_pages();
             }
         }
     }
 
+    /// Returns once a CPU is idle or the recording has ended. With `creeps`, it waits at most once.
     fn wait_for_idle_cpu(&self) {
-        let mut guard = self.is_recording.lock().ok();
-        while let Some(is_recording) =
-            guard.filter(|is_recording| **is_recording && runnable_threads() > Some(self.cpus))
-        {
-            guard = self
+        let mut is_recording = self.is_recording();
+        while *is_recording && runnable_threads() > Some(self.cpus) {
+            (is_recording, _) = self
                 .ended
-                .wait_timeout(is_recording, BETWEEN_LOOKS)
-                .ok()
-                .map(|(guard, _)| guard)
-                .filter(|_| !self.creeps);
+                .wait_timeout(is_recording, IDLE_POLL_INTERVAL)
+                .unwrap_or_else(PoisonError::into_inner);
+            if self.creeps {
+                return;
+            }
         }
     }
 }
 
-/// On the whole machine, this one among them.
+/// Returns the number of runnable threads on the whole machine, including the calling one.
 fn runnable_threads() -> Option<usize> {
-    fs::read_to_string("/proc/loadavg")
-        .ok()?
-        .split([' ', '/'])
-        .nth(3)?
-        .parse()
-        .ok()
+    // The fourth field is `RUNNABLE/ALL`.
+    let load = fs::read_to_string("/proc/loadavg").ok()?;
+    load.split([' ', '/']).nth(3)?.parse().ok()
 }

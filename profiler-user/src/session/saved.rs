@@ -1,4 +1,4 @@
-//! Opening and joining saved profiles, and other profilers' files.
+//! Opening and merging saved profiles, and the files of other profilers.
 
 use super::{
     Context,
@@ -28,7 +28,7 @@ use std::{
     sync::Arc,
 };
 
-/// Fails if `record` has not left its file here.
+/// Fails with advice if `path` is the default file and nothing has been recorded yet.
 pub fn check_recorded(path: &Path) -> Result<()> {
     ensure!(
         path != LATEST || path.exists(),
@@ -37,7 +37,8 @@ pub fn check_recorded(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The title of a run that was saved or imported without a shareable one is cut down by what exists here and now.
+/// Returns a run's title without the arguments that could be secrets. An old or imported run has no
+/// such title saved, so the files that exist now decide which of its arguments are kept.
 fn shareable_title(run: &Run) -> String {
     match &run.shareable_title {
         Some(title) => title.clone(),
@@ -48,12 +49,9 @@ fn shareable_title(run: &Run) -> String {
     }
 }
 
-/// Loads a profile, and repeats what its recording warned of.
+/// Reads a profile, and repeats the warnings of its recording.
 pub fn load(context: &Context, path: &Path, reading: &Reading) -> Result<Recording> {
-    check_recorded(path)?;
-    let recording = read(context, path, &reading.search)
-        .with_context(|| format!("cannot open {}", path.display()))?;
-    accept(recording, path, reading)
+    accept(read(context, path, &reading.search)?, path, reading)
 }
 
 /// The part of [`load`] that follows decoding, for a recording that was read from `path` already.
@@ -64,42 +62,34 @@ pub fn accept(mut recording: Recording, path: &Path, reading: &Reading) -> Resul
         for run in &mut recording.profile.runs {
             run.title = shareable_title(run);
         }
+        for process in recording.profile.processes.iter_mut() {
+            process.arguments.clear();
+        }
     }
     let profile = &recording.profile;
     if let Some(lack) = selection.lack(profile) {
         bail!("cannot select from {}: {lack}", path.display());
     }
-    advice::saved_warnings(profile)
-        .iter()
-        .for_each(|warning| log::warn!("{}: {warning}", path.display()));
-    advice::estimates(profile)
-        .inspect(|note| console::note(&format!("{}: {note}", path.display())));
+    for warning in advice::saved_warnings(profile) {
+        log::warn!("{}: {warning}", path.display());
+    }
+    if let Some(note) = advice::estimates(profile) {
+        console::note(&format!("{}: {note}", path.display()));
+    }
     Ok(recording)
 }
 
-fn load_selectable(
-    context: &Context,
-    path: &Path,
-    selection: &Selection,
-    search: &SearchPaths,
-) -> Result<Recording> {
-    check_recorded(path)?;
-    let recording =
-        read(context, path, search).with_context(|| format!("cannot open {}", path.display()))?;
-    check_selectable(&recording, path, selection)?;
-    Ok(recording)
-}
-
+/// Fails if a run did not keep the times or the threads that `selection` goes by.
 fn check_selectable(recording: &Recording, path: &Path, selection: &Selection) -> Result<()> {
-    let checked = recording
-        .profile
-        .runs
-        .iter()
-        .try_for_each(|run| selection.check(run));
-    checked.map_err(|fault| anyhow!("cannot select from {}: {fault}", path.display()))
+    for run in &recording.profile.runs {
+        if let Err(fault) = selection.check(run) {
+            bail!("cannot select from {}: {fault}", path.display());
+        }
+    }
+    Ok(())
 }
 
-/// Whether it is another profiler's file, which has more than lineheat keeps of it.
+/// Whether the file is another profiler's. Such a file has more in it than lineheat keeps.
 pub fn is_foreign(path: &Path) -> bool {
     files::open_regular(path).is_ok_and(|file| {
         BufReader::new(file)
@@ -109,47 +99,47 @@ pub fn is_foreign(path: &Path) -> bool {
 }
 
 fn read(context: &Context, path: &Path, search: &SearchPaths) -> Result<Recording> {
-    let file = File::open(if path == "-" {
-        Path::new("/dev/stdin")
+    check_recorded(path)?;
+    read_any_format(context, path, search)
+        .with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// Recognises the format by the file's contents. The path `-` stands for standard input.
+fn read_any_format(context: &Context, path: &Path, search: &SearchPaths) -> Result<Recording> {
+    let file = if path == "-" {
+        File::open("/dev/stdin")?
     } else {
-        path
-    })?;
+        File::open(path)?
+    };
+    let metadata = file.metadata()?;
     ensure!(
-        !file.metadata()?.is_dir(),
+        !metadata.is_dir(),
         "it is a directory; name a file, and record with perf without --threads"
     );
     let is_from_elsewhere = !marks::was_recorded_here(&file);
-    let mut recording = read_any_format(context, path, file, search)?;
+    let mut input = BufReader::new(file);
+    let start = input.fill_buf()?.to_vec();
+
+    let mut recording = if import::is_foreign(&start) {
+        let source = import::Source {
+            finder: Arc::new(Finder::new(search.clone(), context.signals.clone())),
+            name: path.display().to_string(),
+            written: metadata.modified().ok().filter(|_| metadata.is_file()),
+        };
+        match import::read(&start, input, &source)? {
+            Some(recording) => recording,
+            // The file only looked like a pprof file. The store has the right words to refuse it.
+            None => Recording::without_files(store::read(&start[..])?),
+        }
+    } else {
+        Recording::without_files(store::read(input)?)
+    };
     recording.profile.is_from_elsewhere = is_from_elsewhere;
     Ok(recording)
 }
 
-/// A file is known by its contents.
-fn read_any_format(
-    context: &Context,
-    path: &Path,
-    file: File,
-    search: &SearchPaths,
-) -> Result<Recording> {
-    let metadata = file.metadata()?;
-    let mut input = BufReader::new(file);
-    let start = input.fill_buf()?.to_vec();
-    if !import::is_foreign(&start) {
-        return store::read(input).map(Recording::without_files);
-    }
-    let finder = Arc::new(Finder::new(search.clone(), context.signals.clone()));
-    let written = metadata.modified().ok().filter(|_| metadata.is_file());
-    let source = import::Source {
-        finder,
-        name: path.display().to_string(),
-        written,
-    };
-    // What turns out to be no profile is refused by its start.
-    import::read(&start, input, &source)?
-        .map_or_else(|| store::read(&start[..]).map(Recording::without_files), Ok)
-}
-
-/// Also resolves what could not be when the profile was recorded.
+/// Loads and resolves a profile. Debuginfo that was missing during the recording is used if it is
+/// there now.
 pub fn open(
     context: &Context,
     path: &Path,
@@ -162,14 +152,15 @@ pub fn open(
     Ok((recording.profile, view))
 }
 
-/// Opens two profiles, and charges both by all the rules that either has.
+/// Opens two profiles, and attributes both by all the rules that either has.
 pub fn open_pair(
     context: &Context,
     paths: [&Path; 2],
     reading: &Reading,
     wanted: Wanted,
 ) -> Result<[(Profile, View); 2]> {
-    paths.into_iter().rev().try_for_each(check_recorded)?;
+    // The later profile is often the default one, and its absence needs no wait for the earlier.
+    check_recorded(paths[1])?;
     let recordings = [
         load(context, paths[0], reading)?,
         load(context, paths[1], reading)?,
@@ -198,7 +189,7 @@ pub fn resolve_pair(
     }))
 }
 
-/// Joins the selected parts of the profiles, holding one of them in memory at a time.
+/// Merges the selected parts of the profiles. Only one input is in memory at a time.
 pub fn merge(
     context: &Context,
     paths: &[PathBuf],
@@ -207,7 +198,8 @@ pub fn merge(
 ) -> Result<Profile> {
     let mut merger = Merger::default();
     for path in paths {
-        let mut recording = load_selectable(context, path, selection, search)?;
+        let mut recording = read(context, path, search)?;
+        check_selectable(&recording, path, selection)?;
         // An imported file has no sources yet, and they or its binaries may be gone when the result is read.
         if is_foreign(path) || recording.binaries.iter().any(|binary| binary.elf.is_some()) {
             let reading = Reading {
@@ -232,7 +224,8 @@ pub fn merge(
             .map_err(|fault| anyhow!("cannot merge {}: {fault}", path.display()))?;
     }
     let merged = merger.finish();
-    selection
-        .lack(&merged)
-        .map_or(Ok(merged), |lack| Err(anyhow!("cannot merge: {lack}")))
+    if let Some(lack) = selection.lack(&merged) {
+        bail!("cannot merge: {lack}");
+    }
+    Ok(merged)
 }

@@ -56,7 +56,7 @@ pub fn divert_false_start(file: OutputFile, report: &Report) -> Result<OutputFil
         files::is_saved_profile,
     );
     console::note(&format!(
-        "this run never got going, so it is saved as {}, and {} is unchanged",
+        "this run failed to start, so it is saved as {}, and {} is unchanged",
         beside.display(),
         file.path().display()
     ));

@@ -5,7 +5,7 @@ use lineheat_model::{
     profile::{
         Accuracy, Builder, Count, Key, Label, LabelValue, LabelsId, Metric, Place, Profile,
         StackId, ThreadId, Unit,
-        wall::{self, State},
+        wall::{self, ThreadState},
     },
 };
 use rustc_hash::FxHashMap;
@@ -33,7 +33,7 @@ pub fn wall_metrics(has_critical_path: bool) -> Vec<Metric> {
 /// Where the [`wall_metrics`] are among the columns of a run.
 #[derive(Clone, Copy)]
 pub struct WallColumns {
-    /// The column of each state, in the order of [`State::ALL`].
+    /// The column of each state, in the order of [`ThreadState::ALL`].
     by_state: [usize; 4],
     /// The column of the sum of all states.
     pub wall: usize,
@@ -46,7 +46,7 @@ impl WallColumns {
     pub fn of(profile: &Profile) -> Option<Self> {
         let column = |index: usize| profile.metric_named(wall::METRICS[index]);
         let mut by_state = [0; 4];
-        for state in State::ALL {
+        for state in ThreadState::ALL {
             by_state[state as usize] = column(state as usize)?;
         }
         Some(Self {
@@ -56,7 +56,7 @@ impl WallColumns {
         })
     }
 
-    pub fn of_state(self, state: State) -> usize {
+    pub fn of_state(self, state: ThreadState) -> usize {
         self.by_state[state as usize]
     }
 }
@@ -64,7 +64,7 @@ impl WallColumns {
 /// What a thread was doing during an interval, and why. It becomes the labels of a sample.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Circumstances {
-    pub state: State,
+    pub state: ThreadState,
     reason: Option<LabelsId>,
     pub is_for_disk: bool,
     waker: Option<StackId>,
@@ -72,7 +72,7 @@ pub struct Circumstances {
 
 impl Circumstances {
     /// Returns circumstances of which only the state is known.
-    pub fn of(state: State) -> Self {
+    pub fn of(state: ThreadState) -> Self {
         Self {
             state,
             reason: None,
@@ -120,9 +120,9 @@ impl Interval {
             stack.place = Place::Kernel;
         }
         let state = if tick.in_kernel {
-            State::Kernel
+            ThreadState::Kernel
         } else {
-            State::User
+            ThreadState::User
         };
         Self {
             thread: event.thread,
@@ -148,7 +148,7 @@ impl Interval {
                 ..wait.stack
             },
             circumstances: Circumstances {
-                state: State::Blocked,
+                state: ThreadState::Blocked,
                 reason: wait.reason,
                 is_for_disk: wait.is_for_disk,
                 waker: wait.waker.and_then(|waker| waker.stack),
@@ -160,7 +160,7 @@ impl Interval {
         let on_run_queue = Self {
             thread: event.thread,
             stack: wait.stack,
-            circumstances: Circumstances::of(State::Runqueue),
+            circumstances: Circumstances::of(ThreadState::Runqueue),
             nanoseconds: lengths.runqueue,
             is_sampled: is_sampled(lengths.runqueue),
             end: event.time,

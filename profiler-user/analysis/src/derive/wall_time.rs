@@ -10,7 +10,7 @@ use super::{
 };
 use lineheat_model::{
     event::{Event, EventKind},
-    profile::{Builder, Count, Key, Place, Run, Shares, ThreadId, TimeRow, wall::State},
+    profile::{Builder, Count, Key, Place, Run, Shares, ThreadId, TimeRow, wall::ThreadState},
 };
 use rustc_hash::FxHashMap;
 use std::{collections::VecDeque, time::Duration};
@@ -102,7 +102,7 @@ impl Sink for WallTime {
             &EventKind::LostRunningTime(nanoseconds) => {
                 self.lost_nanoseconds += nanoseconds;
                 let key = Key::of(Place::Lost, None);
-                self.enter(key, State::User, Count::of(nanoseconds), builder);
+                self.enter(key, ThreadState::User, Count::of(nanoseconds), builder);
             }
             _ => {}
         }
@@ -111,7 +111,7 @@ impl Sink for WallTime {
     fn finish(mut self: Box<Self>, builder: &mut Builder) {
         let elapsed = builder.run().elapsed_ns();
         for &(key, count) in &self.recent_blocked {
-            self.enter(key, State::Blocked, clip(count, elapsed), builder);
+            self.enter(key, ThreadState::Blocked, clip(count, elapsed), builder);
         }
         self.scale_ticks(builder.run());
         self.add_unplaced_running_time(builder);
@@ -173,14 +173,14 @@ impl WallTime {
         } else {
             account.off_cpu += nanoseconds;
         }
-        if state == State::Runqueue || interval.circumstances.is_for_disk {
+        if state == ThreadState::Runqueue || interval.circumstances.is_for_disk {
             account.waited_for_hardware += nanoseconds;
         }
         let key = interval.key(&mut self.labels, builder);
         if key.place == Place::Lost {
             self.lost_nanoseconds += nanoseconds;
         }
-        if state == State::Blocked {
+        if state == ThreadState::Blocked {
             self.enter_blocked_later(key, interval.count(), builder);
         } else {
             self.enter(key, state, interval.count(), builder);
@@ -193,12 +193,12 @@ impl WallTime {
         let certain_until = count.time.map(|now| now.saturating_sub(MAX_HINDSIGHT));
         let is_certain = |(_, oldest): &mut (Key, Count)| oldest.time < certain_until;
         while let Some((key, count)) = self.recent_blocked.pop_front_if(is_certain) {
-            self.enter(key, State::Blocked, count, builder);
+            self.enter(key, ThreadState::Blocked, count, builder);
         }
     }
 
     /// Adds time to the metric of its state, and to the sum of all states.
-    fn enter(&self, key: Key, state: State, count: Count, builder: &mut Builder) {
+    fn enter(&self, key: Key, state: ThreadState, count: Count, builder: &mut Builder) {
         builder.add_span(key, self.columns.of_state(state), count);
         builder.add_span(key, self.columns.wall, count);
     }
@@ -217,7 +217,7 @@ impl WallTime {
                 continue;
             };
             let first_cell = row * sample.values.len();
-            for state in [State::User, State::Kernel] {
+            for state in [ThreadState::User, ThreadState::Kernel] {
                 let column = self.columns.of_state(state);
                 if sample.values[column] != 0 {
                     // The state is part of the key, so this row has no time in any other state.
@@ -235,9 +235,9 @@ impl WallTime {
     fn add_unplaced_running_time(&mut self, builder: &mut Builder) {
         let ticks_see_kernel = builder.run().sees_kernel;
         let (place, state) = if ticks_see_kernel {
-            (Place::Unknown, State::User)
+            (Place::Unknown, ThreadState::User)
         } else {
-            (Place::Kernel, State::Kernel)
+            (Place::Kernel, ThreadState::Kernel)
         };
         let labels = self.labels.id_of(Circumstances::of(state), builder);
         for account in &self.accounts {

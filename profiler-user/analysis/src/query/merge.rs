@@ -3,11 +3,15 @@
 //! Each profile numbers the rows of its tables in its own way. Merging therefore copies one table after another, and
 //! each step returns a table from the added profile's ids to the merged profile's.
 
+use lineheat_model::event::MAX_EVENTS;
 use lineheat_model::profile::{
     Accuracy, Builder, FileId, Frame, Id, Label, LabelValue, LabelsId, LocationId, Metric,
     ModuleId, Names, Origin, Place, Process, ProcessId, Profile, SourceFile, StackId, Table,
     Thread, ThreadId,
 };
+
+/// A merged profile keeps the event logs of its first runs, for as long as they have this many events in all.
+const MAX_MERGED_EVENTS: usize = 4 * MAX_EVENTS;
 
 /// Merges profiles one at a time, so that only the result stays in memory.
 pub struct Merger {
@@ -15,6 +19,8 @@ pub struct Merger {
     names: Names,
     /// The sum of all values so far. Keeping it within an `i64` means that no later sum can overflow.
     grand_total: u128,
+    /// The number of events in the logs of the runs so far, whether or not those logs were kept.
+    event_count: usize,
 }
 
 impl Default for Merger {
@@ -24,6 +30,7 @@ impl Default for Merger {
             names: Names::of(&profile),
             builder: Builder::new(profile),
             grand_total: 0,
+            event_count: 0,
         }
     }
 }
@@ -65,6 +72,13 @@ impl Merger {
                 }
                 key.thread = key.thread.map(|id| threads[id]);
                 key.labels = key.labels.map(|id| labels[id]);
+            }
+            self.event_count += run.event_log.as_ref().map_or(0, |log| log.events.len());
+            if self.event_count > MAX_MERGED_EVENTS {
+                run.event_log = None;
+            }
+            for event in run.event_log.iter_mut().flat_map(|log| &mut log.events) {
+                event.map_ids(|id| threads[id], |id| stacks[id], |id| labels[id]);
             }
             into.runs.push(run);
         }

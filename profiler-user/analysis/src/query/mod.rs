@@ -8,9 +8,9 @@
 //! Every output takes its rows, shares and wait reasons from a [`Table`], so all outputs agree. The exception is
 //! [`Lines`], which keeps each binary's costs apart for the files that `annotate` writes.
 
+mod breakdown;
 pub mod cache_rates;
 pub mod call_tree;
-mod breakdown;
 pub mod callers;
 mod costs;
 pub mod diff;
@@ -23,9 +23,9 @@ mod lines;
 mod merge;
 mod names;
 pub mod namesakes;
-pub mod resolution;
 pub mod neighbours;
 pub mod own_code;
+pub mod resolution;
 pub mod slices;
 mod source_files;
 mod table;

@@ -31,6 +31,7 @@ pub fn join(slices: impl IntoIterator<Item = Profile>) -> Option<Profile> {
         samples: Default::default(),
         timeline: Some(Timeline::default()),
         elapsed: Some(elapsed),
+        event_log: None,
         warnings: warnings.into_iter().cloned().collect(),
         is_incomplete: runs.iter().any(|run| run.is_incomplete),
         ..runs.first()?.clone()

@@ -1,9 +1,12 @@
-//! The one model: runs, each with values of metrics at stacks of (module, file offset).
+//! A profile: one or more runs, each with the values of some metrics at call stacks.
 //!
-//! Every collector yields a [`Profile`], and everything else reads one. A profile says what its numbers
-//! mean, so no reader needs to know what made it. It holds what was measured and nothing of how that is
-//! shown: frames belong to their address, and charging a cost to another frame is the job of a view.
-//! The saved formats have types of their own, in `store`.
+//! Every source yields a [`Profile`], and every output reads one. The rows of its tables refer to
+//! each other by ids: a sample has a stack, a stack is a chain of locations, and a location is an
+//! address in a module, with a frame for each function that is inlined there.
+//!
+//! A profile holds what was measured, and nothing of how it is shown. Moving a cost to another frame
+//! is the job of a view, in the analysis crate. The saved formats have types of their own, in
+//! [`store`](crate::store).
 
 mod address;
 mod builder;
@@ -52,33 +55,46 @@ pub use wildcard::wildcard;
 
 use indexmap::IndexSet;
 
+/// The measurements of some runs, with the code and the threads that they are of.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
-    /// One, unless profiles were merged.
+    /// The runs. There is one, unless profiles were merged or a command was repeated.
     pub runs: Vec<Run>,
+    /// The metrics of all runs.
     pub metrics: Vec<Metric>,
-    /// The metrics whose sum the margin shows when the reader names none.
+    /// The indices of the metrics whose sum stands beside each line of an annotated source.
     pub margin: Vec<usize>,
-    /// The metric that rankings then go by, if that is not the first of the margin.
+    /// The index of the metric that rankings go by, if that is not the first one of `margin`.
     pub ranked: Option<usize>,
-    /// Whether it was read from a file that may be someone else's, so that its source paths cannot be trusted.
-    /// No format stores this.
+    /// Whether the profile was read from a file that may be someone else's, so that its source paths
+    /// cannot be trusted. No format stores this.
     pub is_from_elsewhere: bool,
+    /// The rules by which readers attribute costs, unless they are given others.
     pub focus: FocusRules,
+    /// The binaries, and the other regions of code.
     pub modules: Table<ModuleId, Module>,
+    /// The functions.
     pub functions: Table<FunctionId, Function>,
+    /// The source files. A file is listed once for each module that was built from it.
     pub files: Table<FileId, SourceFile>,
+    /// The addresses that are on some stack.
     pub locations: Table<LocationId, Location>,
+    /// The call stacks, as a tree. The id of a stack is that of its innermost node.
     pub stacks: Table<StackId, StackNode>,
+    /// The threads. A thread is listed once for each name that it had.
     pub threads: Table<ThreadId, Thread>,
+    /// The processes. A process is listed again after each exec.
     pub processes: Table<ProcessId, Process>,
+    /// The distinct sets of labels that samples have.
     pub labels: Table<LabelsId, Vec<Label>>,
+    /// The counts and the control flow that `times` measured.
     pub flow: Option<Flow>,
+    /// The size over time of the heap that `heap` measured.
     pub heap: Option<HeapHistory>,
 }
 
 impl Profile {
-    /// With nothing counted yet. The run measures all of `metrics`.
+    /// Returns a profile with one run, which measures all of `metrics` and has counted nothing yet.
     pub fn of_run(run: Run, metrics: Vec<Metric>, margin: Vec<usize>) -> Self {
         let runs = vec![Run {
             metrics: (0..metrics.len()).collect(),
@@ -92,17 +108,19 @@ impl Profile {
         }
     }
 
-    /// What was profiled, for display. Every output shows the title, so it also says if totals are incomplete.
+    /// Describes what was profiled. Every output shows the title, so it also says if totals are incomplete.
     pub fn title(&self) -> String {
         self.title_without_mark() + self.incomplete_mark()
     }
 
+    /// Returns the [title](Self::title) without the [mark](Self::incomplete_mark).
     pub fn title_without_mark(&self) -> String {
         let titles: IndexSet<&str> = self.runs.iter().map(|run| run.title.as_str()).collect();
         Vec::from_iter(titles).join(" + ")
     }
 
-    /// What follows a title or a total if part of the target is missing from some run, and otherwise nothing.
+    /// Returns the text that follows a title or a total. It is empty unless part of the target is
+    /// missing from some run.
     pub fn incomplete_mark(&self) -> &'static str {
         if self.runs.iter().any(|run| run.is_incomplete) {
             " (incomplete)"
@@ -118,11 +136,12 @@ impl Profile {
             .any(|run| run.is_incomplete && run.metrics.contains(&metric))
     }
 
+    /// Whether any run recorded call stacks.
     pub fn has_callers(&self) -> bool {
         self.runs.iter().any(|run| run.has_callers)
     }
 
-    /// Those of all runs, each once.
+    /// Returns the distinct warnings of all runs.
     pub fn warnings(&self) -> IndexSet<&str> {
         self.runs
             .iter()
@@ -131,21 +150,22 @@ impl Profile {
             .collect()
     }
 
+    /// Returns the index of the metric with this name.
     pub fn metric_named(&self, name: &str) -> Option<usize> {
         self.metrics.iter().position(|metric| metric.name == name)
     }
 
-    /// The locations of a stack, leaf first.
+    /// Lists the locations of a stack, innermost first.
     pub fn walk(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
         self.nodes(stack).map(|id| self.stacks[id].location)
     }
 
-    /// A stack, its caller's, and so on.
+    /// Lists a stack's own node, then its caller's, and so on up to the root.
     pub fn nodes(&self, stack: StackId) -> impl Iterator<Item = StackId> {
         std::iter::successors(Some(stack), |&id| self.stacks[id].caller)
     }
 
-    /// The name of a frame's function, without parameters.
+    /// Returns the name of a frame's function, without parameters.
     pub fn function_name(&self, function: Option<FunctionId>) -> &str {
         function.map_or("[unknown]", |id| &self.functions[id].name)
     }

@@ -2,8 +2,6 @@
 
 use super::{LabelValue, LabelsId, Profile, StackId};
 
-pub use self::{StateLabels as Activity, ThreadState as State};
-
 /// The state of a thread at one moment. The variants are in the order of [`METRICS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ThreadState {

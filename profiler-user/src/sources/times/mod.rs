@@ -264,7 +264,7 @@ impl Source for LineTimer<'_> {
     /// A line's count follows only from all transitions together, so nothing is final before the end.
     fn poll(&mut self, recorder: &mut Recorder) -> Result<Next> {
         // The session reads a module's sources once the module is known, so that a later edit does not matter.
-        if recorder.builder.profile.modules.len() == 0 {
+        if recorder.builder.profile.modules.is_empty() {
             recorder.add_module(&self.settings.subject.module, self.settings.binary.clone());
         }
         if let Some(descendants) = &mut self.descendants {

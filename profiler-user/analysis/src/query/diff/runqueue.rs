@@ -10,7 +10,7 @@ use super::{
 };
 use lineheat_model::profile::{
     LabelsId, Profile,
-    wall::{Activity, State},
+    wall::{StateLabels, ThreadState},
 };
 
 /// The significance test takes whole numbers, so it is given ratios in millionths.
@@ -41,13 +41,13 @@ impl RunTimes {
 fn times_by_run(measure: Measure) -> Vec<RunTimes> {
     let mut runs = vec![RunTimes::default(); measure.profile.runs.len()];
     for (part, amounts) in &measure.view.parts {
-        let Some(activity) = Activity::of(measure.profile, part.labels) else {
+        let Some(labels) = StateLabels::of(measure.profile, part.labels) else {
             continue;
         };
         let times = &mut runs[part.run as usize];
-        if activity.state == State::Runqueue {
+        if labels.state == ThreadState::Runqueue {
             times.runqueue += amounts[measure.index];
-        } else if activity.state.is_running() {
+        } else if labels.state.is_running() {
             times.running += amounts[measure.index];
         }
     }
@@ -105,7 +105,8 @@ impl RunqueueNormalisation {
     pub fn apply(&self, profile: &Profile, run: u32, labels: Option<LabelsId>, amount: u64) -> u64 {
         let factor = self.factors[run as usize];
         let is_runqueue_time = || {
-            Activity::of(profile, labels).is_some_and(|activity| activity.state == State::Runqueue)
+            StateLabels::of(profile, labels)
+                .is_some_and(|labels| labels.state == ThreadState::Runqueue)
         };
         if factor < 1.0 && is_runqueue_time() {
             (amount as f64 * factor) as u64

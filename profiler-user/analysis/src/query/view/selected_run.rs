@@ -41,6 +41,8 @@ impl Selection {
         Cow::Owned(Run {
             samples,
             timeline,
+            // A part of a log would not give the selected values again.
+            event_log: None,
             ..run.clone()
         })
     }

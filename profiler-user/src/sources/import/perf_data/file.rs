@@ -5,7 +5,7 @@
 //! the machine. The output of `perf record -o -` is a pipe format, which has all of those as
 //! records. The kernel's `tools/perf/Documentation/perf.data-file-format.txt` describes both.
 
-use super::{TRUNCATED_BEFORE_SAMPLES, MAGICS, events::Event};
+use super::{MAGICS, TRUNCATED_BEFORE_SAMPLES, events::Event};
 use crate::{kernel::perf::records::Fields, sources::import::damaged};
 use anyhow::{Context, Result, bail, ensure};
 use lineheat_model::limits::IMPORTED_METRICS;
@@ -121,7 +121,9 @@ pub fn open<R: Read + Seek>(mut input: R) -> Result<(Header, Records<R>)> {
             "it is from a big-endian machine, or from perf before 3.3; `perf script` there reads it"
         );
     };
-    let header_size = Fields(after_magic).u64().context(TRUNCATED_BEFORE_SAMPLES)?;
+    let header_size = Fields(after_magic)
+        .u64()
+        .context(TRUNCATED_BEFORE_SAMPLES)?;
     let layout = match header_size {
         PIPE_HEADER_BYTES => Layout::default(),
         FILE_HEADER_BYTES.. => read_file_header(&mut input)?,
@@ -198,7 +200,10 @@ fn read_events(
     for entry in table.chunks(entry_size) {
         let (attributes, pointer) = entry.split_at(entry_size - SECTION_POINTER_BYTES);
         let ids = Section::parse(&mut Fields(pointer)).context(TRUNCATED_BEFORE_SAMPLES)?;
-        events.push(Event::new(attributes, &ids.read(input).context(TRUNCATED_BEFORE_SAMPLES)?));
+        events.push(Event::new(
+            attributes,
+            &ids.read(input).context(TRUNCATED_BEFORE_SAMPLES)?,
+        ));
     }
     Ok(events)
 }
