@@ -1,4 +1,4 @@
-//! `cargo xtask`: everything that is done to lineheat rather than with it.
+//! `cargo xtask`: the tasks that build, test, measure and package lineheat.
 
 mod audit;
 #[cfg(feature = "bench")]
@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 const USAGE: &str = "usage: cargo xtask TASK
 
-  demo                  build lineheat, profile a small program and print its annotated source
+  demo                  build lineheat, and show record's screen for a small program
   test [ARGUMENTS]      install what the tests need, and run them; ARGUMENTS go to `cargo test`
   test-kernel [ARCH]    run lineheat on Debian's Linux 6.1 in qemu; ARCH is x86_64 or aarch64
   bench [SECTION]...    measure lineheat beside its peers
@@ -31,16 +31,21 @@ const USAGE: &str = "usage: cargo xtask TASK
   dist                  make a release archive";
 
 fn main() -> ExitCode {
-    run()
-        .inspect_err(|error| eprintln!("xtask: {error:#}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
 fn run() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     std::env::set_current_dir(shell::root())?;
-    // Build scripts watch these, and would run again after every plain `cargo build`.
+    // Cargo set these variables for xtask itself. Build scripts watch them, so passing them on would
+    // make every build differ from a plain `cargo build`.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"]
             .iter()

@@ -194,7 +194,8 @@ impl<'a> Invocation<'a> {
         for setting in self.config_overrides(notes)? {
             cargo.arg("--config").arg(setting);
         }
-        // By default `cargo test` includes doctests, which cannot be profiled.
+        // By default `cargo test` includes doctests. Those cannot be profiled, because rustdoc deletes
+        // each one as soon as its runner returns.
         if self.subcommand == "test" && !TARGET_FLAGS.iter().any(|flag| self.has_flag(flag)) {
             cargo.arg("--tests");
         }
