@@ -16,7 +16,7 @@ await withPage("saved.html", async (viewer, page) => {
     }
     return { threads: threads.length - 1, titles: await viewer.texts("#facts h3"), caveat: await viewer.text("#caveat") };
   };
-  await viewer.open({ "pane-size": 400 });
+  await viewer.open({ "pane-size": 400, code: "own" });
   const samples = await choose("timer.profile", "// counts");
   assert.match(samples.caveat, /only inlining is known. Record with -g/);
   assert.deepEqual([samples.threads, samples.titles], [3, ["Inlined here"]]);
