@@ -42,8 +42,23 @@ impl Function {
 
     /// The [brief] name, with the parameters of an overload.
     pub fn brief_label(&self) -> String {
-        brief(&self.name) + self.parameters.as_deref().unwrap_or_default()
+        brief(&self.name) + &brief_parameters(self.parameters.as_deref().unwrap_or_default())
     }
+}
+
+/// Drops the template arguments and the namespaces of the types in a parameter list. One `std::map` of strings would
+/// otherwise fill several rows.
+fn brief_parameters(parameters: &str) -> String {
+    let parameters = without_arguments(parameters).replace("(anonymous namespace)::", "");
+    let is_in_identifier = |character: char| character.is_alphanumeric() || character == '_';
+    let mut brief = String::new();
+    for piece in parameters.split_inclusive("::") {
+        match piece.strip_suffix("::") {
+            Some(qualified) => brief += qualified.trim_end_matches(is_in_identifier),
+            None => brief += piece,
+        }
+    }
+    brief
 }
 
 /// A longer brief name loses its outer namespaces.
@@ -318,6 +333,20 @@ mod tests {
                 "{name}"
             );
         }
+    }
+
+    #[test]
+    fn a_brief_label_has_brief_parameters() {
+        let function = Function {
+            parameters: Some(
+                "(std::__cxx11::list<std::pair<int, int> > const&, app::Mode) const".into(),
+            ),
+            ..Function::named("app::Pool<int>::fill")
+        };
+        assert_eq!(
+            function.brief_label(),
+            "app::Pool::fill(list const&, Mode) const"
+        );
     }
 
     #[test]
