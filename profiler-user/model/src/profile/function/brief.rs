@@ -84,6 +84,21 @@ pub fn plain_path(name: &str) -> String {
         + operator
 }
 
+/// Drops the template arguments and the namespaces of the types in a parameter list. One `std::map`
+/// of strings would otherwise fill several rows.
+pub(super) fn brief_parameters(parameters: &str) -> String {
+    let parameters = without_arguments(parameters).replace("(anonymous namespace)::", "");
+    let is_in_identifier = |character: char| character.is_alphanumeric() || character == '_';
+    let mut brief = String::new();
+    for piece in parameters.split_inclusive("::") {
+        match piece.strip_suffix("::") {
+            Some(qualified) => brief += qualified.trim_end_matches(is_in_identifier),
+            None => brief += piece,
+        }
+    }
+    brief
+}
+
 /// Returns `name` without its angle brackets and their contents.
 pub(super) fn without_arguments(name: &str) -> String {
     let mut depth = 0usize;
@@ -331,5 +346,13 @@ mod tests {
         fn any_name_has_a_brief_one(name in r"(<|>|\(|\)|\[|\]|:|::|é|/|operator| as |impl | |a){1,12}") {
             prop_assert!(brief(&name).len() <= name.len() + 1);
         }
+    }
+
+    #[test]
+    fn parameters_lose_their_namespaces_and_template_arguments() {
+        assert_eq!(
+            super::brief_parameters("(std::list<std::pair<int, int> > const&, app::Mode) const"),
+            "(list const&, Mode) const"
+        );
     }
 }

@@ -44,7 +44,8 @@ impl Function {
 
     /// The [brief] name, with the parameters of an overload.
     pub fn brief_label(&self) -> String {
-        brief(&self.name) + self.parameters.as_deref().unwrap_or_default()
+        let parameters = self.parameters.as_deref().unwrap_or_default();
+        brief(&self.name) + &brief::brief_parameters(parameters)
     }
 
     /// Whether this is the timed function that [`Calls::function`] names. That text is the whole

@@ -15,7 +15,7 @@
 
 use super::{
     Function,
-    brief::{brief_path, plain_path, without_arguments},
+    brief::{brief_parameters, brief_path, plain_path, without_arguments},
 };
 use crate::profile::{path, wildcard};
 use bstr::ByteSlice;
@@ -172,7 +172,11 @@ impl Pattern {
     fn matches_overload(&self, function: &impl Candidate) -> bool {
         self.overload.as_ref().is_some_and(|overload| {
             overload.name.matches(function)
-                && function.parameters().as_deref() == Some(overload.parameters.as_str())
+                && function.parameters().is_some_and(|parameters| {
+                    // A user may copy the parameters from a table, which shows them in brief.
+                    parameters == overload.parameters
+                        || brief_parameters(&parameters) == overload.parameters
+                })
         })
     }
 
@@ -351,6 +355,7 @@ mod tests {
             "(char**)",
             "(char*) const",
             "(void (*)(int))",
+            "(std::__cxx11::list<std::pair<int, int> > const&, app::Mode)",
         ];
         for name in ["geo::Grid<int>::show", "Less::operator()"] {
             let overloads = lists.map(|parameters| Function {
