@@ -31,7 +31,10 @@ fn under_the_old_name_no_target_is_the_whole_system() {
     let inside = |command: &str| {
         format!("unshare -pf --mount-proc bash -c \"./p 1000000 & {command} -T 1 $JSON\"")
     };
-    assert_baseline(&sandbox, &sandbox.profile(&inside("stap-profile-annotate")));
+    // The whole system includes lineheat, whose share depends on how much of a CPU the program gets.
+    let json = sandbox.profile(&inside("stap-profile-annotate"));
+    let hot_line = sandbox.line_of("a.c", "hot line");
+    assert_ne!(json.sum_on("timer.profile", "a.c", hot_line), 0, "{json}");
     assert_baseline(
         &sandbox,
         &sandbox.profile(&inside(
