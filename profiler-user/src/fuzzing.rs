@@ -149,7 +149,7 @@ fn write_reports(profile: &Profile, view: &View) -> io::Result<()> {
     render::summary::write(out, SCREEN, &report)?;
     let options = listing::Options {
         context: Some(1),
-        totals: true,
+        is_inclusive: true,
         ..Default::default()
     };
     for listing in listing::Listing::all(&report, &options) {

@@ -34,7 +34,7 @@ pub struct Root {
 impl Binary {
     /// Returns the paths at which lineheat may find a file that the profiled process calls `path`:
     /// first under the process's root, and then under lineheat's own.
-    pub fn views_of(&self, path: &[u8]) -> impl Iterator<Item = PathBuf> + use<> {
+    pub fn local_paths_of(&self, path: &[u8]) -> impl Iterator<Item = PathBuf> + use<> {
         let path = path::as_path(path);
         let mut paths = Vec::new();
         if let Some(root) = &self.root

@@ -57,7 +57,7 @@ fn neovim_shows_the_hint_on_its_line_after_an_edit_and_a_new_recording() {
         .prints(&format!("edited {}:", line + 3))
         .prints(&format!("recorded {}:", line + 3));
     shown
-        .prints("Spent in: user")
+        .prints("Spent: ")
         .prints("**Called from**")
         .prints("`hot` in `a.c:");
 }

@@ -22,7 +22,7 @@ fn the_margin_the_report_and_the_exports_agree() {
     sandbox
         .sh("lineheat report saved --focus .")
         .prints("Ranked by critical_ns")
-        .prints("clock_nanosleep");
+        .prints("asleep");
 
     let export =
         |format: &str| format!("lineheat export saved --no-focus --format {format} -o out");

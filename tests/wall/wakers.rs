@@ -8,6 +8,8 @@ struct Handover {
     mode: &'static str,
     waiting_line: &'static str,
     waking_line: &'static str,
+    /// The words that `report` puts before the waking line.
+    introduction: &'static str,
     /// The line on which the waker spends the time.
     slow_line: &'static str,
     milliseconds: f64,
@@ -19,6 +21,7 @@ fn the_holder_of_a_lock_gets_the_time() {
         mode: "mutex",
         waiting_line: "/* locking line",
         waking_line: "unlocking line",
+        introduction: "held until",
         slow_line: "holding line",
         milliseconds: 600.0,
     });
@@ -30,6 +33,7 @@ fn the_writer_of_a_pipe_gets_the_time() {
         mode: "pipe",
         waiting_line: "receiving line",
         waking_line: "writing line",
+        introduction: "woken by",
         slow_line: "child's line",
         milliseconds: 500.0,
     });
@@ -58,7 +62,7 @@ fn assert_waker_gets_the_time(handover: Handover) {
     assert_near(&json, woken_after, expected, 25.0);
     sandbox
         .sh("lineheat report saved --focus . --metric wall_ns")
-        .prints(&format!("woken by waits.c:{line}"));
+        .prints(&format!("{} waits.c:{line}", handover.introduction));
 }
 
 #[test]

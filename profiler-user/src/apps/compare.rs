@@ -9,7 +9,7 @@ use crate::{
         Context,
         live::Schedule,
         overwriting,
-        resolve::{Reading, Wanted, charge},
+        resolve::{Reading, WantedSources, attribute},
         series::{self, Runner, Series},
     },
     sources::sampling::Settings,
@@ -50,7 +50,12 @@ pub fn run(context: &Context, request: &Request) -> Result<u8> {
         .run_in_turns(context, &mut runner, &held)?
         .map(|series| {
             let mut recording = series.finish();
-            let view = charge(&mut recording, &symbolizer, reading, Wanted::Attributed);
+            let view = attribute(
+                &mut recording,
+                &symbolizer,
+                reading,
+                WantedSources::Attributed,
+            );
             (recording.profile, view)
         });
     let (later_profile, _) = &sides[AFTER];

@@ -7,7 +7,7 @@ use crate::{
     recording::Binary,
     session::{
         Context, OutputFile, overwriting,
-        resolve::{Reading, Wanted},
+        resolve::{Reading, WantedSources},
         saved,
     },
 };
@@ -37,27 +37,29 @@ pub fn run(
 ) -> Result<u8> {
     overwriting::refuse(&[("the profile", input)], &[("-o", Some(output))])?;
     let output = OutputFile::create(output)?;
-    let (profile, view) = saved::open(context, input, reading, Wanted::Paths)?;
+    let (profile, view) = saved::open(context, input, reading, WantedSources::Paths)?;
     if profile.has_doubtful_counts() {
         console::note(flow::UNMARKED_DOUBT);
     }
-    output.sparing(&profile)?.write(|out| match format {
-        Format::Pprof => {
-            let finder = Finder::new(reading.search.clone(), context.signals.clone());
-            let find_text_segment = |module: &Module| {
-                let elf = finder.executable(module, &Binary::default(), false)?;
-                elf.segments.text()
-            };
-            pprof::write(
-                out,
-                &profile,
-                &view,
-                pprof::Audience::Person(&find_text_segment),
-            )
-        }
-        Format::Callgrind => callgrind::write(out, &profile, &view),
-        Format::Folded => folded::write(out, &profile, &view),
-        Format::Firefox => firefox::write(out, &profile, &view, &reading.selection),
-    })?;
+    output
+        .avoiding_files_of(&profile)?
+        .write(|out| match format {
+            Format::Pprof => {
+                let finder = Finder::new(reading.search.clone(), context.signals.clone());
+                let find_text_segment = |module: &Module| {
+                    let elf = finder.executable(module, &Binary::default(), false)?;
+                    elf.segments.text()
+                };
+                pprof::write(
+                    out,
+                    &profile,
+                    &view,
+                    pprof::Audience::Person(&find_text_segment),
+                )
+            }
+            Format::Callgrind => callgrind::write(out, &profile, &view),
+            Format::Folded => folded::write(out, &profile, &view),
+            Format::Firefox => firefox::write(out, &profile, &view, &reading.selection),
+        })?;
     Ok(0)
 }

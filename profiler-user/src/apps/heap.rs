@@ -37,6 +37,6 @@ pub fn run(
             HeapProbes::new(settings, target, pids)
         })?,
     };
-    answer.give_with_screen(recorded.recording)?;
+    answer.resolve_and_write_with_screen(recorded.recording)?;
     Ok(recorded.status)
 }

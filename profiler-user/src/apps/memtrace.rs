@@ -102,7 +102,7 @@ pub fn trace(
     })?;
 
     // A trace that stopped early is still shown as far as it got.
-    let answer_result = answer.give_with_screen(recorded.recording);
+    let answer_result = answer.resolve_and_write_with_screen(recorded.recording);
     if let Some(error) = recorded.extra.failure {
         return Err(error.context("the trace was stopped early"));
     }
@@ -150,7 +150,7 @@ pub fn replay(context: &Context, trace: &Path, simulation: Simulation) -> Result
         Some(totals) => console::print(|out| caches::write(out, context.screen, totals)),
         None => Ok(()),
     };
-    answer.give_with_status_lines(recording)?;
+    answer.resolve_and_write_with_status_lines(recording)?;
     totals_result?;
     Ok(0)
 }

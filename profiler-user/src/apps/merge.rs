@@ -27,6 +27,6 @@ pub fn run(
     overwriting::refuse(&protected, &[("-o", Some(output))])?;
     let output = OutputFile::create(output)?;
     let merged = saved::merge(context, profiles, selection, search)?;
-    output.sparing(&merged)?.save(&merged)?;
+    output.avoiding_files_of(&merged)?.save(&merged)?;
     Ok(0)
 }

@@ -3,7 +3,7 @@
 use crate::{
     console::{self, printable},
     locate::SearchPaths,
-    probes::{Detail, Query, Subject, points},
+    probes::{Detail, ProbedBinary, Query, points},
     process::in_path,
     session::Context,
     sources::times,
@@ -15,7 +15,7 @@ pub fn run(context: &Context, path: &Path, query: &Query, search: SearchPaths) -
     let (module, binary) = times::open(&in_path(path), "name an executable or a shared library")?;
     console::show_progress();
     let symbolizer = context.symbolizer(search);
-    let subject = Subject::find(&symbolizer, &module, &binary)?;
+    let subject = ProbedBinary::find(&symbolizer, &module, &binary)?;
     let points = subject.with_catalog(Detail::Arguments, |catalog| points::list(catalog, query))?;
     let process = printable(&module.path);
     console::print(|out| {

@@ -71,7 +71,7 @@ pub(super) fn run_prepared(
     } else {
         repeat(context, &mut runner, &schedule, request.runs)?
     };
-    answer.give_hotspots(outcome.recording, held)?;
+    answer.write_for_record(outcome.recording, held)?;
     Ok(outcome.status)
 }
 

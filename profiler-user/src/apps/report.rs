@@ -10,7 +10,7 @@ use crate::{
     },
     session::{
         Context, answer, pager,
-        resolve::{self, Reading, Wanted},
+        resolve::{self, Reading, WantedSources},
         saved,
     },
 };
@@ -30,9 +30,9 @@ impl Reporter<'_> {
     pub fn print_ranking(&self, options: &ranking::Options, format: Format) -> Result<()> {
         let context = self.context;
         let wanted = match options.group_by {
-            GroupBy::Line if options.is_inclusive => Wanted::Callers,
-            GroupBy::Line => Wanted::Attributed,
-            _ => Wanted::Paths,
+            GroupBy::Line if options.is_inclusive => WantedSources::Callers,
+            GroupBy::Line => WantedSources::Attributed,
+            _ => WantedSources::Paths,
         };
         let (profile, view) = saved::open(context, self.path, self.reading, wanted)?;
         let report = Report::new(&profile, &view);
@@ -47,7 +47,8 @@ impl Reporter<'_> {
     /// Prints the tree of the callers of the functions that match `pattern`.
     pub fn print_callers(&self, pattern: &str, max_callers: usize, format: Format) -> Result<()> {
         let context = self.context;
-        let (profile, view) = saved::open(context, self.path, self.reading, Wanted::Attributed)?;
+        let (profile, view) =
+            saved::open(context, self.path, self.reading, WantedSources::Attributed)?;
         check_some_function_matches(&profile, pattern)?;
         let mut tree = Callers::of(&profile, &view, pattern);
         let one_percent = tree.amount / 100;
@@ -72,10 +73,10 @@ impl Reporter<'_> {
         let held = Held::start();
         let mut recording = saved::load(context, path, reading)?;
         let symbolizer = context.symbolizer(reading.search.clone());
-        let view = resolve::resolve(&mut recording, &symbolizer, reading, Wanted::Own)?;
+        let view = resolve::resolve(&mut recording, &symbolizer, reading, WantedSources::Own)?;
         let report = Report::new(&recording.profile, &view);
         // The screen of hotspots ends with the messages and its own choice of notes. The other screens do not.
-        let screen_has_notes = screen::Kind::of(&report) == screen::Kind::Hotspots;
+        let screen_has_notes = screen::ScreenKind::of(&report) == screen::ScreenKind::Hotspots;
         let circumstances = Circumstances {
             finder: &symbolizer.finder,
             messages: if screen_has_notes {

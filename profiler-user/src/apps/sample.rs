@@ -25,7 +25,7 @@ pub fn run(
         Sampler::new(settings, target, pids)
     })?;
     let unseen_time = advice::unseen_time(&recorded.recording.profile);
-    answer.give_with_status_lines(recorded.recording)?;
+    answer.resolve_and_write_with_status_lines(recorded.recording)?;
     if let Some(note) = unseen_time
         && !schedule.target.is_system_wide()
     {

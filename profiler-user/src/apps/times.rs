@@ -3,7 +3,7 @@
 use crate::{
     console,
     kernel::uprobe,
-    probes::{Catalog, Detail, Pattern, Placement, Plan, Subject, choose},
+    probes::{Catalog, Detail, Pattern, Placement, Plan, ProbedBinary, choose},
     render::{self, Report},
     session::{
         Context, OutputFile,
@@ -42,7 +42,7 @@ pub fn run(context: &Context, request: &Request) -> Result<u8> {
     uprobe::check_rights()?;
     let (module, binary) = times::probed_file(&schedule.target, request.binary)?;
     console::show_progress();
-    let subject = Subject::find(&answer.symbolizer, &module, &binary)?;
+    let subject = ProbedBinary::find(&answer.symbolizer, &module, &binary)?;
 
     let mut recorded = subject.with_catalog(Detail::Names, |catalog| {
         let plans = plans(catalog, request)?;
@@ -95,7 +95,7 @@ fn plans<'a>(catalog: &'a Catalog, request: &Request) -> Result<Vec<Plan<'a>>> {
 }
 
 fn write_graph(file: OutputFile, report: &Report) -> Result<()> {
-    file.sparing(report.profile)?
+    file.avoiding_files_of(report.profile)?
         .write(|out| render::flow::dot(out, report))
 }
 

@@ -5,7 +5,7 @@ use crate::{
     render::page::{self, Comparison, Extras, Page},
     session::{
         Context, OutputFile, overwriting,
-        resolve::{Reading, Wanted, resolve},
+        resolve::{Reading, WantedSources, resolve},
         saved,
     },
 };
@@ -61,7 +61,7 @@ impl PageRequest<'_> {
         } = *self;
         let mut recording = saved::load(context, self.profile, reading)?;
         let symbolizer = context.symbolizer(reading.search.clone());
-        resolve(&mut recording, &symbolizer, reading, Wanted::Callers)?;
+        resolve(&mut recording, &symbolizer, reading, WantedSources::Callers)?;
         if reading.metric.is_none() {
             recording.profile.rank_lines_by_time();
         }
@@ -77,7 +77,7 @@ impl PageRequest<'_> {
         }
         let output = self
             .output_file(&self.profile.with_added_extension("html"))?
-            .sparing(&recording.profile)?;
+            .avoiding_files_of(&recording.profile)?;
         let path = output.path().to_owned();
         output.write(|out| page.write(out, &extras))?;
         Ok(path)
@@ -89,11 +89,11 @@ impl PageRequest<'_> {
             self.context,
             [self.profile, after],
             self.reading,
-            Wanted::Callers,
+            WantedSources::Callers,
         )?;
         let mut output = self.output_file(&after.with_added_extension("diff.html"))?;
         for (profile, _) in &sides {
-            output = output.sparing(profile)?;
+            output = output.avoiding_files_of(profile)?;
         }
         let page = Comparison::of(sides, self.reading.is_unfocused)
             .map_err(|fault| anyhow!("cannot compare: {fault}"))?;

@@ -6,7 +6,7 @@ use crate::{
     session::Context,
     sources::memtrace::{
         METRICS,
-        cache::{Geometry, Shape},
+        cache::{CacheShape, Geometry},
     },
     status::Failure,
 };
@@ -34,19 +34,19 @@ impl Cachesim {
 pub struct SimulationOptions {
     /// The first-level instruction cache, such as 32K,8 [default: this CPU's]
     #[arg(long, value_name = "SIZE,WAYS")]
-    l1i: Option<Shape>,
+    l1i: Option<CacheShape>,
 
     /// The first-level data cache [default: this CPU's]
     #[arg(long, value_name = "SIZE,WAYS")]
-    l1d: Option<Shape>,
+    l1d: Option<CacheShape>,
 
     /// The second-level cache [default: this CPU's]
     #[arg(long, value_name = "SIZE,WAYS")]
-    l2: Option<Shape>,
+    l2: Option<CacheShape>,
 
     /// The last-level cache [default: this CPU's]
     #[arg(long, value_name = "SIZE,WAYS")]
-    ll: Option<Shape>,
+    ll: Option<CacheShape>,
 
     /// The size of a cache line, at every level
     #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = parse_line_size)]

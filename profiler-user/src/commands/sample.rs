@@ -162,7 +162,11 @@ impl SamplingOptions {
         };
         let mut events = parse(&self.events.join(","))?;
         // Wall time needs timer samples, to divide the time on a CPU among lines.
-        if self.wall && !events.iter().any(|event| event.whole_timer().is_some()) {
+        if self.wall
+            && !events
+                .iter()
+                .any(|event| event.unfiltered_timer_period().is_some())
+        {
             events.extend(parse(DEFAULT_TIMER)?);
         }
         Ok(events)

@@ -23,7 +23,7 @@ use std::{
 static COPIED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// A read-only map of a whole file.
-pub struct Mapped {
+pub struct MappedFile {
     /// The guard is declared before the map, so it is dropped before the addresses can be reused.
     _guard: TruncationGuard,
     map: Mmap,
@@ -45,7 +45,7 @@ enum Backing {
     CopyOfRewritten,
 }
 
-impl Mapped {
+impl MappedFile {
     pub fn new(file: File) -> io::Result<Self> {
         let metadata = file.metadata()?;
         let path = fs::read_link(files::path_of(&file)).unwrap_or_default();
@@ -211,7 +211,7 @@ impl Mapped {
     }
 }
 
-impl Drop for Mapped {
+impl Drop for MappedFile {
     fn drop(&mut self) {
         if !self.holds_file() {
             COPIED_BYTES.fetch_sub(self.map.len(), Relaxed);
@@ -223,10 +223,10 @@ impl Drop for Mapped {
 mod tests {
     use super::*;
 
-    fn mapped(bytes: &[u8]) -> (tempfile::NamedTempFile, Mapped) {
+    fn mapped(bytes: &[u8]) -> (tempfile::NamedTempFile, MappedFile) {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, bytes).unwrap();
-        let mapped = Mapped::new(File::open(&file).unwrap()).unwrap();
+        let mapped = MappedFile::new(File::open(&file).unwrap()).unwrap();
         (file, mapped)
     }
 

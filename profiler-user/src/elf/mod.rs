@@ -10,7 +10,7 @@ mod truncation;
 
 pub use lineheat_model::profile::{ElfAddr, FileOffset, RuntimeAddr};
 pub use links::SupplementLink;
-pub use mapped::Mapped;
+pub use mapped::MappedFile;
 pub use member::{Member, member_at};
 pub use segments::Segments;
 pub use symbols::{Symbol, Symbols};
@@ -34,7 +34,7 @@ pub struct ElfFile {
 }
 
 enum Bytes {
-    Mapped(Box<Mapped>),
+    Mapped(Box<MappedFile>),
     Owned(Vec<u8>),
     /// The contents were dropped to save memory. Only the file's modification time remains.
     Released(Option<SystemTime>),
@@ -107,7 +107,7 @@ impl ElfFile {
     }
 
     pub fn from_file(file: File) -> Result<Self> {
-        Self::parse(Bytes::Mapped(Box::new(Mapped::new(file)?)))
+        Self::parse(Bytes::Mapped(Box::new(MappedFile::new(file)?)))
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
@@ -148,7 +148,7 @@ impl ElfFile {
     }
 
     /// Returns `None` if the contents came from memory, or have been dropped.
-    pub fn mapped(&self) -> Option<&Mapped> {
+    pub fn mapped(&self) -> Option<&MappedFile> {
         match &self.bytes {
             Bytes::Mapped(mapped) => Some(mapped),
             Bytes::Owned(_) | Bytes::Released(_) => None,
@@ -177,7 +177,8 @@ impl ElfFile {
     /// Whether the file was overwritten in place since it was opened, for example by `cp`.
     /// Its bytes then belong to another program.
     pub fn was_rewritten(&self) -> bool {
-        matches!(self.bytes, Bytes::Released(_)) || self.mapped().is_some_and(Mapped::was_rewritten)
+        matches!(self.bytes, Bytes::Released(_))
+            || self.mapped().is_some_and(MappedFile::was_rewritten)
     }
 
     /// Drops the file's pages from this process's resident set.

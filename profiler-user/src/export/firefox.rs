@@ -8,7 +8,7 @@ use fxprof_processed_profile::{
     WeightType,
 };
 use lineheat_analysis::query::{AttributedSample, Selection, Site, View};
-use lineheat_model::profile::{Accuracy, Module, Period, Profile, Shares, ThreadId, Unit};
+use lineheat_model::profile::{Accuracy, Period, Profile, Shares, ThreadId, Unit};
 use rustc_hash::FxHashMap;
 use std::{
     io::{self, Write},
@@ -208,7 +208,7 @@ impl<'a> Converter<'a> {
 
     fn category(&self, site: Site) -> CategoryHandle {
         let is_own = |file| self.from.files[file].is_own == Some(true);
-        if self.from.modules[site.module].path == Module::KERNEL {
+        if self.from.modules[site.module].is_kernel() {
             self.categories.kernel
         } else if site.frame.file.is_some_and(is_own) {
             self.categories.own_code

@@ -90,7 +90,7 @@ impl Replacement {
     }
 
     /// Fails if a later write to the same path is bound to fail. The draft is used up by the trial.
-    pub fn rehearse(self) -> io::Result<()> {
+    pub fn check_writable(self) -> io::Result<()> {
         if let Ok(old) = fs::symlink_metadata(&self.path) {
             if old.is_dir() {
                 return Err(io::ErrorKind::IsADirectory.into());

@@ -2,7 +2,7 @@
 
 use super::{
     Finder,
-    elf_search::{ElfSearch, build_id_path, kept_by_perf},
+    elf_search::{ElfSearch, build_id_path, perf_cache_path},
 };
 use crate::{
     elf::{self, ElfFile, SupplementLink},
@@ -127,7 +127,7 @@ impl Finder {
     }
 
     fn executable_paths(&self, module: &Module, binary: &Binary) -> Vec<PathBuf> {
-        let mut paths: Vec<PathBuf> = self.views_of(binary, &module.path).collect();
+        let mut paths: Vec<PathBuf> = self.local_paths_of(binary, &module.path).collect();
         paths.retain(|path| path.is_absolute());
         paths.extend(self.copies_in_debug_dirs(module));
         if let Some(build_id) = module.build_id() {
@@ -136,7 +136,7 @@ impl Finder {
             } else {
                 "elf"
             };
-            paths.extend(kept_by_perf(&build_id, name));
+            paths.extend(perf_cache_path(&build_id, name));
         }
         paths
     }
@@ -178,7 +178,7 @@ impl Finder {
         if let Some(directory) = as_path(&module.path).parent()
             && directory.is_absolute()
         {
-            directories.extend(self.views_of(binary, &path::from_path(directory)));
+            directories.extend(self.local_paths_of(binary, &path::from_path(directory)));
         }
         directories.extend_from_slice(&self.paths.debug_dirs);
         let mut files = DebugFiles {
@@ -190,7 +190,7 @@ impl Finder {
 
         // A root is a directory that is laid out like /usr/lib/debug.
         let mut roots = self.paths.debug_dirs.clone();
-        roots.extend(self.views_of(binary, SYSTEM_DEBUG_DIR));
+        roots.extend(self.local_paths_of(binary, SYSTEM_DEBUG_DIR));
 
         let dwarf_path = match &files.executable {
             Some(executable) if executable.has_line_table() => {
@@ -264,7 +264,7 @@ impl Finder {
                     .iter()
                     .map(|root| build_id_path(root, &build_id, ".debug")),
             );
-            paths.extend(kept_by_perf(&build_id, "debug"));
+            paths.extend(perf_cache_path(&build_id, "debug"));
         }
         for directory in directories {
             paths.push(directory.join(name));

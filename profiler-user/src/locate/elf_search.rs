@@ -78,7 +78,7 @@ pub fn build_id_path(directory: &Path, build_id: &[u8], extension: &str) -> Path
 
 /// Returns the path of a file in perf's build-id cache, if it exists.
 /// `name` is one of perf's names for the files of a build, such as `elf` or `debug`.
-pub fn kept_by_perf(build_id: &[u8], name: &str) -> Option<PathBuf> {
+pub fn perf_cache_path(build_id: &[u8], name: &str) -> Option<PathBuf> {
     let cache = match env::var_os("PERF_BUILDID_DIR") {
         Some(directory) => PathBuf::from(directory),
         None => env::home_dir()?.join(".debug"),

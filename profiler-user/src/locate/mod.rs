@@ -13,7 +13,7 @@ mod sources;
 mod trust;
 
 pub use debug_files::DebugFiles;
-pub use elf_search::kept_by_perf;
+pub use elf_search::perf_cache_path;
 
 use crate::{recording::Binary, signals::Signals};
 use bstr::BString;
@@ -60,14 +60,18 @@ impl Finder {
 
     /// Returns the paths at which lineheat may find a file that the profiled process calls `path`.
     /// The one under `--sysroot` comes first.
-    pub fn views_of(&self, binary: &Binary, path: &[u8]) -> impl Iterator<Item = PathBuf> + use<> {
+    pub fn local_paths_of(
+        &self,
+        binary: &Binary,
+        path: &[u8],
+    ) -> impl Iterator<Item = PathBuf> + use<> {
         let mut paths = Vec::new();
         if let Some(sysroot) = &self.paths.sysroot
             && let Ok(relative) = path::as_path(path).strip_prefix("/")
         {
             paths.push(sysroot.join(relative));
         }
-        paths.extend(binary.views_of(path));
+        paths.extend(binary.local_paths_of(path));
         paths.into_iter()
     }
 

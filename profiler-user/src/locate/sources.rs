@@ -210,8 +210,8 @@ impl Finder {
         if normalized.starts_with(b"/") {
             let sysroot = self.paths.sysroot.as_ref();
             for path in self
-                .views_of(binary, spelling)
-                .chain(self.views_of(binary, normalized))
+                .local_paths_of(binary, spelling)
+                .chain(self.local_paths_of(binary, normalized))
             {
                 let is_in_sysroot = sysroot.is_some_and(|sysroot| path.starts_with(sysroot));
                 let route = if is_in_sysroot {

@@ -1,6 +1,6 @@
 //! Every function that has code in a binary, with its inlined copies.
 
-use super::{Subject, arguments, entry::EntryFinder};
+use super::{ProbedBinary, arguments, entry::EntryFinder};
 use crate::{
     elf::{ElfAddr, Symbols},
     symbolize::{
@@ -256,13 +256,13 @@ impl Unit {
 
 /// All functions of a binary.
 pub struct Catalog<'a> {
-    pub subject: &'a Subject,
+    pub subject: &'a ProbedBinary,
     pub info: &'a DebugInfo<'a>,
     pub units: Vec<Unit>,
 }
 
 impl<'a> Catalog<'a> {
-    pub fn read(subject: &'a Subject, info: &'a DebugInfo<'a>, detail: Detail) -> Self {
+    pub fn read(subject: &'a ProbedBinary, info: &'a DebugInfo<'a>, detail: Detail) -> Self {
         let symbols = subject.symbols();
         lineheat_analysis::workers::prepare();
         let units = info

@@ -76,14 +76,14 @@ use lineheat_model::profile::Module;
 use std::sync::Arc;
 
 /// A binary with its debuginfo.
-pub struct Subject {
+pub struct ProbedBinary {
     pub module: Module,
     pub elf: Arc<ElfFile>,
     files: Arc<DebugFiles>,
     dwarf: Arc<ElfFile>,
 }
 
-impl Subject {
+impl ProbedBinary {
     /// Looks for debuginfo as sampling does.
     pub fn find(symbolizer: &Symbolizer, module: &Module, binary: &Binary) -> Result<Self> {
         let path = &module.path;

@@ -5,7 +5,7 @@
 
 use super::{FileIdentity, Host, MappingRecord, Task, procfs};
 use crate::{
-    elf::{self, ElfFile, FileOffset, Mapped, RuntimeAddr},
+    elf::{self, ElfFile, FileOffset, MappedFile, RuntimeAddr},
     recording::Binary,
 };
 use bstr::BString;
@@ -36,7 +36,7 @@ pub struct Code {
     binary: OnceCell<Binary>,
     /// Whether an earlier file has the same build-id but a different layout. This file then counts
     /// as having no build-id.
-    pub is_namesake: Cell<bool>,
+    pub has_ambiguous_build_id: Cell<bool>,
     /// The code's module in the profile, which is set at the first sample in this code.
     pub module: Cell<Option<ModuleId>>,
     /// The hash of the file's contents, kept from an earlier profile of the same recording.
@@ -51,7 +51,7 @@ impl Code {
             path: path.into(),
             identity,
             binary: OnceCell::new(),
-            is_namesake: Cell::new(false),
+            has_ambiguous_build_id: Cell::new(false),
             module: Cell::new(None),
             hash: OnceCell::new(),
         }
@@ -61,7 +61,7 @@ impl Code {
         self.binary.get()?.elf.as_ref()
     }
 
-    fn mapped(&self) -> Option<&Mapped> {
+    fn mapped(&self) -> Option<&MappedFile> {
         self.elf()?.mapped()
     }
 
@@ -72,7 +72,7 @@ impl Code {
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
-        if self.is_namesake.get() {
+        if self.has_ambiguous_build_id.get() {
             return None;
         }
         match &self.identity {
@@ -97,7 +97,7 @@ impl Code {
 
     /// Detaches the code from its module in `profile`, so that it can be used in the next profile.
     /// A hash of the contents is kept, because hashing is slow.
-    pub fn leave(&self, profile: &Profile) {
+    pub fn detach_from(&self, profile: &Profile) {
         if let Some(module) = self.module.take()
             && self.file_to_hash().is_some()
         {
@@ -120,7 +120,7 @@ impl Code {
     }
 
     /// Whether `file`, which is an archive and not an ELF file, is the one that was mapped.
-    pub fn is_container(&self, file: &Mapped) -> bool {
+    pub fn is_container(&self, file: &MappedFile) -> bool {
         matches!(self.identity, FileIdentity::Inode { number, .. } if is_inode(file, number))
     }
 
@@ -140,7 +140,7 @@ impl Code {
 /// Devices are not compared, because overlayfs and btrfs report a different device for a mapping
 /// than for `stat`. Overlayfs may report a different inode too, but then it reports the same one
 /// for lineheat's own mapping of the file.
-fn is_inode(file: &Mapped, number: u64) -> bool {
+fn is_inode(file: &MappedFile, number: u64) -> bool {
     file.metadata.ino() == number
         || procfs::own_inode_at(file.bytes().as_ptr().addr()) == Some(number)
 }
@@ -154,12 +154,12 @@ impl Drop for Code {
 }
 
 /// A cache of the code that is mapped or has samples, so that each file is opened only once.
-pub struct Library {
+pub struct CodeCache {
     pub host: Box<dyn Host>,
     known: FxHashMap<(BString, FileIdentity), Rc<Code>>,
 }
 
-impl Library {
+impl CodeCache {
     pub fn new(host: Box<dyn Host>) -> Self {
         Self {
             host,
@@ -169,7 +169,7 @@ impl Library {
 
     /// Forgets the code that no process maps any more. Code stays if it `is_needed`, or if it has
     /// samples and does no harm by staying.
-    pub fn release(&mut self, is_needed: impl Fn(&Code) -> bool) {
+    pub fn evict_unmapped(&mut self, is_needed: impl Fn(&Code) -> bool) {
         let mut copied_builds = FxHashSet::default();
         self.known.retain(|_, code| {
             // Each mapping holds a reference.
@@ -178,7 +178,7 @@ impl Library {
                 return true;
             }
             // A copy takes memory, so at most one is kept for each build.
-            if code.mapped().is_some_and(Mapped::is_copy) {
+            if code.mapped().is_some_and(MappedFile::is_copy) {
                 return is_needed(code)
                     && copied_builds.insert(code.build_id().map(<[u8]>::to_vec));
             }
@@ -201,8 +201,8 @@ impl Library {
             .entry((path.into(), record.identity.clone()))
             .or_insert_with(new);
         let is_stale = match code.identity {
-            FileIdentity::Inode { .. } => Mapped::is_outdated,
-            FileIdentity::BuildId(_) => Mapped::was_rewritten,
+            FileIdentity::Inode { .. } => MappedFile::is_outdated,
+            FileIdentity::BuildId(_) => MappedFile::was_rewritten,
         };
         if code.mapped().is_some_and(is_stale) {
             *code = new();
@@ -250,7 +250,8 @@ impl Library {
             && let Some(binary) = self.host.open(code, task, addresses)
         {
             code.binary.get_or_init(|| binary);
-            code.is_namesake.set(self.has_build_id_clash(code));
+            code.has_ambiguous_build_id
+                .set(self.has_build_id_clash(code));
         }
     }
 

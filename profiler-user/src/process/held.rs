@@ -5,7 +5,7 @@
 //! file that may be in the way is therefore replaced with a copy in memory.
 
 use crate::{
-    elf::{ElfFile, Mapped},
+    elf::{ElfFile, MappedFile},
     recording::Binary,
 };
 use rustix::fs::{AtFlags, CWD, Statx, StatxFlags, statx};
@@ -63,7 +63,7 @@ pub(super) fn pins_mount(elf: &ElfFile, is_in_container: bool) -> bool {
             .filter_map(|path| statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok())
             .collect()
     });
-    let Some(file) = elf.mapped().and_then(Mapped::file) else {
+    let Some(file) = elf.mapped().and_then(MappedFile::file) else {
         return false;
     };
     let Ok(own) = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID) else {
@@ -192,7 +192,7 @@ impl HeldFile {
         };
         let size = file.bytes().len();
         let is_cheap = size <= MAX_EARLY_COPY_BYTES
-            && Mapped::copied_bytes() + size <= EARLY_COPY_BUDGET_BYTES;
+            && MappedFile::copied_bytes() + size <= EARLY_COPY_BUDGET_BYTES;
         let is_due =
             self.is_in_the_way(file) || (copies_early && is_cheap && !file.was_rewritten());
         if is_due
@@ -204,7 +204,7 @@ impl HeldFile {
         !file.holds_file()
     }
 
-    fn is_in_the_way(&self, file: &Mapped) -> bool {
+    fn is_in_the_way(&self, file: &MappedFile) -> bool {
         // A process that runs the file holds it too, so lineheat is to blame only once the file is
         // unused.
         let was_deleted_before_opening = file.metadata.nlink() == 0;

@@ -4,7 +4,7 @@ use super::{
     Code, Host, MappingRecord, Processes, Target, Task, held, procfs, selection::Selection,
 };
 use crate::{
-    elf::{self, ElfFile, Mapped, Member, RuntimeAddr},
+    elf::{self, ElfFile, MappedFile, Member, RuntimeAddr},
     files,
     kernel::{privileged::ProcEntry, tasks},
     recording::{Binary, Root},
@@ -97,7 +97,7 @@ impl Host for ThisMachine {
         // The kernel's own links still work if the file was deleted or replaced, or if the user may
         // not read it.
         let by_link = |link| parse(procfs::open(task.tid, link));
-        let path_in_own_root = binary.views_of(&code.path).next()?;
+        let path_in_own_root = binary.local_paths_of(&code.path).next()?;
         let elf = by_path(&path_in_own_root)
             .or_else(|| by_link(ProcEntry::Executable))
             .or_else(|| by_link(ProcEntry::MappedFile(addresses.start.0..addresses.end.0)))
@@ -124,11 +124,11 @@ impl Host for ThisMachine {
         };
         let link = ProcEntry::MappedFile(record.addresses.start.0..record.addresses.end.0);
         let by_path = binary
-            .views_of(&container.path)
+            .local_paths_of(&container.path)
             .map(|path| files::open_regular(&path));
         let mut candidates = by_path.chain(std::iter::once_with(|| procfs::open(task.tid, link)));
         let file = candidates.find_map(|file| {
-            Mapped::new(file.ok()?)
+            MappedFile::new(file.ok()?)
                 .ok()
                 .filter(|file| container.is_container(file))
         })?;

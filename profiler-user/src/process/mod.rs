@@ -25,7 +25,7 @@ pub use mappings::{Mapping, Mappings};
 pub use processes::Processes;
 pub use sideband::Sideband;
 pub use survivors::Survivor;
-pub use target::{Outlasting, Running, Target};
+pub use target::{Running, SurvivorSummary, Target};
 
 use crate::{
     elf::{Member, RuntimeAddr},

@@ -9,7 +9,7 @@ mod mapping;
 mod tests;
 
 use super::{
-    Change, Code, Host, MappingRecord, Mappings, Task, code::Library, selection::Selection,
+    Change, Code, Host, MappingRecord, Mappings, Task, code::CodeCache, selection::Selection,
 };
 use bstr::ByteSlice;
 use lineheat_model::profile::{ProcessId, ThreadId};
@@ -71,7 +71,7 @@ pub struct Processes {
     /// The processes by id. Under `-d` it also holds those that are not followed, since they may yet be.
     processes: FxHashMap<u32, LiveProcess>,
     threads: FxHashMap<u32, LiveThread>,
-    library: Library,
+    code_cache: CodeCache,
     selection: Option<Selection>,
     follows_all: bool,
     keeps_history: bool,
@@ -90,7 +90,7 @@ impl Processes {
         Self {
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
-            library: Library::new(host),
+            code_cache: CodeCache::new(host),
             selection: None,
             follows_all: false,
             keeps_history: false,
@@ -142,7 +142,7 @@ impl Processes {
         for &tid in threads {
             let known = self.threads.get(&tid);
             if known.is_none_or(|thread| thread.pid != pid) {
-                self.add_thread(Task { pid, tid }, self.library.host.thread_name(tid));
+                self.add_thread(Task { pid, tid }, self.code_cache.host.thread_name(tid));
             }
         }
         let task = Task {
@@ -260,7 +260,7 @@ impl Processes {
                 self.processes.remove(&pid);
             }
         }
-        self.library.release(is_needed);
+        self.code_cache.evict_unmapped(is_needed);
     }
 
     fn forget_thread(&mut self, tid: u32) {
@@ -321,14 +321,14 @@ impl Processes {
     }
 
     pub fn all_code(&self) -> impl Iterator<Item = &Rc<Code>> {
-        self.library.all()
+        self.code_cache.all()
     }
 
     /// Returns the short id of the container that a followed process is in.
     pub fn container(&self, task: Task) -> Option<&str> {
         self.followed(task)?
             .container
-            .get_or_init(|| self.library.host.container(task.pid))
+            .get_or_init(|| self.code_cache.host.container(task.pid))
             .as_deref()
     }
 }

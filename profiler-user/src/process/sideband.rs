@@ -43,7 +43,7 @@ impl Sideband {
     }
 
     /// Whether records were lost since the last call.
-    pub fn lost_more(&mut self) -> bool {
+    pub fn has_new_losses(&mut self) -> bool {
         let lost: u64 = self
             .stream
             .events

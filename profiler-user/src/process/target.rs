@@ -92,7 +92,7 @@ impl Target {
 
 /// The descendants that outlived a command, and how long they worked. Times are from
 /// [`clock::now`].
-pub struct Outlasting {
+pub struct SurvivorSummary {
     pub command_end: u64,
     /// When the last descendant stopped working, unless that was at the command's end.
     pub end_of_work: Option<u64>,
@@ -308,12 +308,12 @@ impl Running {
     }
 
     /// Returns what outlived the command, or `None` unless the target is a command that has ended.
-    pub fn outlasting(&mut self) -> Option<Outlasting> {
+    pub fn survivor_summary(&mut self) -> Option<SurvivorSummary> {
         let command_end = self.command_end?;
         let watch = self.watch.take()?;
         let end_of_work =
             Some(watch.history.end_of_work).filter(|&end| end > command_end + NEGLIGIBLE_WORK);
-        Some(Outlasting {
+        Some(SurvivorSummary {
             command_end,
             end_of_work,
             survivors: watch.survivors,

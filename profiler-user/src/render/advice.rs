@@ -187,7 +187,7 @@ pub fn say_stale_sources(report: &Report) {
     let mut stale_files = IndexMap::new();
     for costs in &report.lines.files {
         let file = &report.profile.files[costs.file];
-        if costs.own != 0 && file.origin == Origin::Stale {
+        if costs.self_cost != 0 && file.origin == Origin::Stale {
             stale_files.insert(&file.path, file);
         }
     }
@@ -248,7 +248,7 @@ fn missing_source_notes(report: &Report, finder: &Finder) -> Vec<String> {
     let mut groups = IndexMap::new();
     for costs in &report.lines.files {
         let file = &profile.files[costs.file];
-        if costs.own != 0 && file.text.is_none() {
+        if costs.self_cost != 0 && file.text.is_none() {
             // Rust's standard library has a fix of its own, although it is linked into the user's binary.
             let is_rust_library = file.path.starts_with(b"/rustc/");
             let group = groups
@@ -258,7 +258,7 @@ fn missing_source_notes(report: &Report, finder: &Finder) -> Vec<String> {
                     hits: 0,
                     file_count: 0,
                 });
-            group.hits += costs.own;
+            group.hits += costs.self_cost;
             group.file_count += 1;
         }
     }

@@ -227,11 +227,11 @@ pub fn closing(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Resu
         write_slowest_lines(out, report, &flows, &calls.function, &heading)?;
         writeln!(out)?;
         for sentence in call_sentences(calls) {
-            screen.prose(out, &sentence)?;
+            screen.write_wrapped(out, &sentence)?;
         }
     }
     for legend in legends(report, &flows) {
-        screen.prose(out, &legend)?;
+        screen.write_wrapped(out, &legend)?;
     }
     Ok(())
 }

@@ -87,8 +87,12 @@ impl<'a> HintWriter<'a> {
     }
 
     fn self_amount(&self, row: &RankedRow<'a>, metric: usize) -> String {
-        self.resolutions
-            .amount(self.report, &row.subject, metric, row.cost.own[metric])
+        self.resolutions.amount(
+            self.report,
+            &row.subject,
+            metric,
+            row.cost.self_cost[metric],
+        )
     }
 
     fn label(&self, row: &RankedRow<'a>, line: SourceLine, stale: Option<&StaleSource>) -> String {
@@ -96,7 +100,7 @@ impl<'a> HintWriter<'a> {
         let self_share = format!("{:.1}%", self.table.self_share(row));
         let inclusive_share = format!("{:.1}%", self.table.inclusive_share(row));
         let mut parts = Vec::new();
-        if row.cost.own[metric] != 0 {
+        if row.cost.self_cost[metric] != 0 {
             parts.push(format!("{self_share} {}", self.self_amount(row, metric)));
         }
         if inclusive_share != self_share {
@@ -134,7 +138,7 @@ impl<'a> HintWriter<'a> {
             self.table.inclusive_share(row)
         )];
         for metric in report.shown_metrics() {
-            if row.cost.own[metric] != 0 {
+            if row.cost.self_cost[metric] != 0 {
                 lines.push(format!(
                     "- {}: {}",
                     name(metric),

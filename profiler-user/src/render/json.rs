@@ -296,9 +296,9 @@ fn metric_totals<'a>(report: &'a Report, index: usize) -> MetricTotals<'a> {
     };
     for row in rows_in_user_code(report) {
         if row.frame.file.is_none() {
-            unattributed.no_debuginfo += row.cost.own[index];
+            unattributed.no_debuginfo += row.cost.self_cost[index];
         } else if row.frame.source_line().is_none() {
-            unattributed.no_line += row.cost.own[index];
+            unattributed.no_line += row.cost.self_cost[index];
         }
     }
     MetricTotals {
@@ -376,7 +376,7 @@ fn lines<'a>(report: &'a Report, flows: &Flows) -> Vec<Line<'a>> {
     let has_callers = profile.has_callers();
     let mut breakdowns = wall_time_breakdowns(report);
     let mut lines = Vec::new();
-    for row in rows_in_user_code(report).filter(|row| row.cost.has_own() || has_callers) {
+    for row in rows_in_user_code(report).filter(|row| row.cost.has_self_cost() || has_callers) {
         let module = &profile.modules[row.module];
         let file = row.frame.file.map(|file| &profile.files[file]);
         let source_line = row.frame.source_line();
@@ -399,11 +399,11 @@ fn lines<'a>(report: &'a Report, flows: &Flows) -> Vec<Line<'a>> {
                 .collect(),
             values: ByMetric {
                 profile,
-                values: &row.cost.own.values,
+                values: &row.cost.self_cost.values,
             },
             totals: has_callers.then_some(ByMetric {
                 profile,
-                values: &row.cost.total.values,
+                values: &row.cost.inclusive.values,
             }),
             timing: source_line
                 .and_then(|line| flows.get(&line))

@@ -79,7 +79,7 @@ impl Screen {
     }
 
     /// Writes `text`, [wrapped](Self::wrap) to the screen.
-    pub fn prose(self, out: &mut dyn Write, text: &str) -> io::Result<()> {
+    pub fn write_wrapped(self, out: &mut dyn Write, text: &str) -> io::Result<()> {
         for row in self.wrap(text) {
             writeln!(out, "{row}")?;
         }

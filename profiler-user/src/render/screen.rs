@@ -7,13 +7,13 @@ use super::{
     paint::{self, Screen},
     summary,
 };
-use crate::{console::printable, sources::memtrace};
-use lineheat_model::profile::{self, Attribution};
+use crate::console::printable;
+use lineheat_model::profile::{Attribution, Role};
 use std::io::{self, Write};
 
 /// The kinds of screen. The metric that a profile is ranked by decides which one is shown.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum ScreenKind {
     /// The few lines that most of the samples went to, as `record` shows them.
     Hotspots,
     /// A table of the hottest lines for each metric, as `heap` and `memtrace` show them.
@@ -22,13 +22,14 @@ pub enum Kind {
     LineTimes,
 }
 
-impl Kind {
+impl ScreenKind {
     pub fn of(report: &Report) -> Self {
-        let metric = &report.profile.metrics[report.view.ranked];
-        if report.profile.flow.is_some() && profile::flow::METRICS.contains(&metric.name.as_str()) {
+        let metric = report.ranked_metric();
+        let is_of_lines = matches!(metric.role(), Role::LineCount | Role::LineTime);
+        if report.profile.flow.is_some() && is_of_lines {
             Self::LineTimes
         } else if metric.attribution == Attribution::AllocationSite
-            || memtrace::METRICS.contains(&metric.name.as_str())
+            || metric.role() == Role::CacheSimulation
         {
             Self::Tables
         } else {
@@ -52,23 +53,23 @@ pub fn write(
     report: &Report,
     options: Options,
 ) -> io::Result<Vec<String>> {
-    match Kind::of(report) {
-        Kind::Hotspots => {
+    match ScreenKind::of(report) {
+        ScreenKind::Hotspots => {
             let Digest { answer, notes } = digest(screen, report, options.circumstances);
             for row in answer {
                 writeln!(out, "{row}")?;
             }
             return Ok(notes);
         }
-        Kind::LineTimes => write_line_times(out, screen, report, &options)?,
-        Kind::Tables => write_tables(out, screen, report, &options)?,
+        ScreenKind::LineTimes => write_line_times(out, screen, report, &options)?,
+        ScreenKind::Tables => write_tables(out, screen, report, &options)?,
     }
     Ok(Vec::new())
 }
 
 fn write_title(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
     let title = printable(report.profile.title()).replace('\t', " ");
-    screen.prose(out, &screen.paint(paint::BOLD, title))
+    screen.write_wrapped(out, &screen.paint(paint::BOLD, title))
 }
 
 fn write_line_times(

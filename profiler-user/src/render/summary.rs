@@ -34,7 +34,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result
         writeln!(out)?;
     }
     for line in overview {
-        screen.prose(out, &line)?;
+        screen.write_wrapped(out, &line)?;
     }
     let hottest = report.engine.run(query);
     if report.profile.metrics.len() == 1 || report.is_by_wall_time() {
@@ -124,7 +124,7 @@ impl<'a> Summary<'a> {
         };
         let cost_on_own_lines = |table: &Table| -> u64 {
             let own_rows = table.ranked().iter().filter(|row| is_own(row));
-            own_rows.map(|row| row.cost.own[table.metric]).sum()
+            own_rows.map(|row| row.cost.self_cost[table.metric]).sum()
         };
         let mut own_lines = self.report.engine.run(Query {
             focus: &own_code,
@@ -169,7 +169,7 @@ impl<'a> Summary<'a> {
         let metric = table.metric;
         if rows.iter().any(|row| {
             self.resolutions
-                .bound(&row.subject, metric, row.cost.own[metric])
+                .bound(&row.subject, metric, row.cost.self_cost[metric])
                 .is_some()
         }) {
             writeln!(out, "  {}", resolution::LEGEND)?;
@@ -183,7 +183,7 @@ impl<'a> Summary<'a> {
             report,
             &row.subject,
             table.metric,
-            row.cost.own[table.metric],
+            row.cost.self_cost[table.metric],
         );
         let mut cells = vec![
             Cell::heat(table.share(row)),

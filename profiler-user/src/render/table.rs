@@ -126,7 +126,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, rows: &[Vec<Cell>]) -> io::Res
         for (cell, column) in row.iter().zip(&columns) {
             let text = match cell.kind {
                 Kind::Prose => paint::clip(&cell.text, column.width).into_owned(),
-                _ => cut(&cell.text, column.width),
+                _ => elide_middle(&cell.text, column.width),
             };
             let padding = " ".repeat(column.width.saturating_sub(paint::width(&text)));
             let text = screen.paint(cell.style, &text);
@@ -142,7 +142,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, rows: &[Vec<Cell>]) -> io::Res
 }
 
 /// Shortens `text` to `width` columns by taking out its middle, since the two ends of a name or a path tell the most.
-pub fn cut(text: &str, width: usize) -> String {
+pub fn elide_middle(text: &str, width: usize) -> String {
     if paint::width(text) <= width {
         return text.to_owned();
     }

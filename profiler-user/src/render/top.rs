@@ -68,7 +68,7 @@ impl TopScreen<'_> {
         let mut cells = vec![
             Cell::text(if is_chosen { ">" } else { " " }).styled(paint::BOLD),
             Cell::heat(self.lines.share(row)),
-            Cell::number(report.amount(metric, row.cost.own[metric])),
+            Cell::number(report.amount(metric, row.cost.self_cost[metric])),
         ];
         if let Some((module, frame)) = row.frame {
             cells.push(Cell::place(report.place(module, frame)));

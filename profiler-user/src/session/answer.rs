@@ -12,7 +12,7 @@ use super::{
     Context, directories, history,
     output_file::OutputFile,
     pager,
-    resolve::{Wanted, advise, charge, resolve},
+    resolve::{WantedSources, advise, attribute, resolve},
     saving,
 };
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
         json,
         listing::{self, FunctionNames, Listing, TerminalListing},
         paint,
-        screen::{self, Kind},
+        screen::{self, ScreenKind},
         status, summary,
     },
     symbolize::Symbolizer,
@@ -85,15 +85,15 @@ impl<'a> Answer<'a> {
     }
 
     /// Returns the sources that the outputs need. The command needs `minimum` if no flag asks for more.
-    fn wanted(&self, profile: &Profile, minimum: Wanted) -> Wanted {
+    fn wanted(&self, profile: &Profile, minimum: WantedSources) -> WantedSources {
         let outputs = self.outputs;
         // The default file stays on this machine, where a reader can find the libraries' sources later.
         if self.save.is_some() && !outputs.keeps_history {
-            Wanted::All
+            WantedSources::All
         } else if outputs.total || (self.json.is_some() && profile.has_callers()) {
-            Wanted::Callers
+            WantedSources::Callers
         } else if outputs.print || outputs.has_directories || outputs.summary {
-            Wanted::Attributed
+            WantedSources::Attributed
         } else {
             minimum
         }
@@ -105,12 +105,12 @@ impl<'a> Answer<'a> {
             recording,
             &self.symbolizer,
             &self.outputs.reading,
-            self.wanted(&recording.profile, Wanted::Attributed),
+            self.wanted(&recording.profile, WantedSources::Attributed),
         )
     }
 
     /// Resolves the recording, and writes every output with status lines.
-    pub fn give_with_status_lines(self, mut recording: Recording) -> Result<()> {
+    pub fn resolve_and_write_with_status_lines(self, mut recording: Recording) -> Result<()> {
         let view = self.resolve(&mut recording)?;
         self.write_with_status_lines(
             &Report::new(&recording.profile, &view),
@@ -172,9 +172,9 @@ impl<'a> Answer<'a> {
     }
 
     /// Writes every output of `record`, whose recording has been symbolized already.
-    pub fn give_hotspots(self, mut recording: Recording, held: &Held) -> Result<()> {
-        let wanted = self.wanted(&recording.profile, Wanted::Own);
-        let view = charge(
+    pub fn write_for_record(self, mut recording: Recording, held: &Held) -> Result<()> {
+        let wanted = self.wanted(&recording.profile, WantedSources::Own);
+        let view = attribute(
             &mut recording,
             &self.symbolizer,
             &self.outputs.reading,
@@ -184,7 +184,7 @@ impl<'a> Answer<'a> {
     }
 
     /// Resolves the recording, and writes every output with a screen.
-    pub fn give_with_screen(self, mut recording: Recording) -> Result<()> {
+    pub fn resolve_and_write_with_screen(self, mut recording: Recording) -> Result<()> {
         let view = self.resolve(&mut recording)?;
         self.write_with_screen(&Report::new(&recording.profile, &view), None)
     }
@@ -231,14 +231,14 @@ impl<'a> Answer<'a> {
     }
 
     fn show_screen(&self, report: &Report, circumstances: Circumstances) -> Result<()> {
-        let kind = Kind::of(report);
+        let kind = ScreenKind::of(report);
         let error_screen = self.context.error_screen;
         let has_listing = self.outputs.print && self.context.screen.is_terminal;
         let mut text = Vec::new();
         if has_listing {
             writeln!(text)?;
         }
-        if self.outputs.summary && kind != Kind::Tables {
+        if self.outputs.summary && kind != ScreenKind::Tables {
             summary::write(&mut text, error_screen, report)?;
             writeln!(text)?;
         }
@@ -251,7 +251,7 @@ impl<'a> Answer<'a> {
             writeln!(text, "{note}")?;
         }
         console::write_error(&String::from_utf8_lossy(&text));
-        if kind != Kind::Hotspots {
+        if kind != ScreenKind::Hotspots {
             advise(report, &self.symbolizer);
         }
         Ok(())
@@ -261,7 +261,7 @@ impl<'a> Answer<'a> {
         let Some(file) = self.json.take() else {
             return Ok(());
         };
-        file.sparing(report.profile)?
+        file.avoiding_files_of(report.profile)?
             .write(|out| json::write(out, report))
     }
 
@@ -289,7 +289,7 @@ impl<'a> Answer<'a> {
         } = *self.outputs;
         listing::Options {
             context,
-            totals: total,
+            is_inclusive: total,
             remarks,
             filter: filter.clone(),
         }
@@ -315,7 +315,7 @@ impl<'a> Answer<'a> {
                 }
             }
         }
-        for module in directories::lacking_source(report, filter) {
+        for module in directories::modules_without_source(report, filter) {
             let title = format!(
                 "{}, without source",
                 printable(&report.profile.modules[module].path)
@@ -334,7 +334,7 @@ impl<'a> Answer<'a> {
 
 /// Saves the profile, and returns the path that it was saved under.
 fn save(file: OutputFile, outputs: &Outputs, profile: &Profile) -> Result<PathBuf> {
-    let file = file.sparing(profile)?;
+    let file = file.avoiding_files_of(profile)?;
     let path = file.path().to_owned();
     if outputs.no_sources {
         file.save(&store::without_sources(profile))?;

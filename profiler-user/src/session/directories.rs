@@ -3,7 +3,7 @@
 use super::{answer::Outputs, output_file::unwritable};
 use crate::render::{
     Report,
-    directory::{self, Places, Staging},
+    directory::{self, OutputPaths, Staging},
     listing::{self, FunctionNames, Listing},
 };
 use anyhow::{Result, anyhow};
@@ -14,15 +14,17 @@ use rustc_hash::FxHashSet;
 use std::{io, path::Path};
 
 /// Lists the modules that have hits without source text, costliest first.
-pub fn lacking_source(report: &Report, filter: &listing::Filter) -> Vec<ModuleId> {
-    let mut lacking = FxHashSet::default();
+pub fn modules_without_source(report: &Report, filter: &listing::Filter) -> Vec<ModuleId> {
+    let mut modules_with_hits = FxHashSet::default();
     for row in &report.lines.rows {
         if !row.has_text(report.profile) && filter.keeps(report, row) {
-            lacking.insert(row.module);
+            modules_with_hits.insert(row.module);
         }
     }
     let modules = report.lines.modules.iter().map(|&(module, _)| module);
-    modules.filter(|module| lacking.contains(module)).collect()
+    modules
+        .filter(|module| modules_with_hits.contains(module))
+        .collect()
 }
 
 fn output_directory(outputs: &Outputs) -> &Path {
@@ -47,10 +49,10 @@ fn stage(outputs: &Outputs) -> Result<Staging> {
 /// Writes all the directories, and returns the path of each listing's file.
 pub fn write(outputs: &Outputs, report: &Report, listings: &[Listing]) -> Result<Vec<BString>> {
     let modules = &report.profile.modules;
-    let mut taken = Places::default();
+    let mut taken = OutputPaths::default();
     let relative_paths: Vec<BString> = listings
         .iter()
-        .map(|listing| taken.place(&modules[listing.file.module], &listing.file.path))
+        .map(|listing| taken.assign(&modules[listing.file.module], &listing.file.path))
         .collect();
     let staging = stage(outputs)?;
     write_listings(&staging, listings, &relative_paths)
@@ -80,7 +82,7 @@ fn write_unknown_sources(
     report: &Report,
     filter: &listing::Filter,
 ) -> io::Result<()> {
-    for module in lacking_source(report, filter) {
+    for module in modules_without_source(report, filter) {
         let path = path::join(
             &directory::name_of(&report.profile.modules[module]),
             directory::UNKNOWN_SOURCE.as_bytes(),

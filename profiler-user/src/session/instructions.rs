@@ -6,7 +6,7 @@ use crate::{
     render::listing::{Remark, Remarks},
     symbolize::{
         Symbolizer,
-        assembly::{Counted, Hit},
+        assembly::{CountedInstruction, Hit},
     },
 };
 use lineheat_analysis::query::{Lines, Row};
@@ -30,7 +30,7 @@ pub fn remarks(symbolizer: &Symbolizer, recording: &Recording, lines: &Lines) ->
             continue;
         };
         for (line, instructions) in assembly {
-            let remark = |Counted { count, text, .. }| Remark {
+            let remark = |CountedInstruction { count, text, .. }| Remark {
                 count,
                 text: printable(text),
             };
@@ -44,17 +44,19 @@ pub fn remarks(symbolizer: &Symbolizer, recording: &Recording, lines: &Lines) ->
 }
 
 fn hits_of<'a>(profile: &'a Profile, row: &'a Row) -> impl Iterator<Item = Hit> + 'a {
-    row.charged.iter().filter_map(move |(&id, &count)| {
-        let location = &profile.locations[id];
-        let depth = location
-            .frames
-            .iter()
-            .position(|&frame| frame == row.frame)?;
-        Some(Hit {
-            line: row.frame.source_line()?,
-            address: location.address?.0,
-            depth,
-            count,
+    row.margins_by_location
+        .iter()
+        .filter_map(move |(&id, &count)| {
+            let location = &profile.locations[id];
+            let depth = location
+                .frames
+                .iter()
+                .position(|&frame| frame == row.frame)?;
+            Some(Hit {
+                line: row.frame.source_line()?,
+                address: location.address?.0,
+                depth,
+                count,
+            })
         })
-    })
 }

@@ -4,7 +4,7 @@ use super::{Context, polling::PollLoop, prepare::Preparer};
 use crate::{
     console,
     kernel::clock,
-    process::{FileHolder, Outlasting, Running, Survivor, Target},
+    process::{FileHolder, Running, Survivor, SurvivorSummary, Target},
     recording::Recording,
     render::{advice, status},
     sources::{Collector, Source, command_lines::CommandLines},
@@ -94,14 +94,14 @@ pub fn record<C: Collector>(
     let stopped = clock::now();
 
     let ending = running.ending();
-    let outlasting = running.outlasting();
+    let survivor_summary = running.survivor_summary();
     let run = recorder.builder.run();
     run.title.clone_from(&schedule.title);
     run.shareable_title = Some(schedule.shareable_title.clone());
     run.missing_capabilities = missing_capabilities;
     run.ending = ending;
     let start = started.unwrap_or(stopped);
-    set_times(run, start, stopped, outlasting.as_ref());
+    set_times(run, start, stopped, survivor_summary.as_ref());
     let collected = collector.finish(recorder)?;
     context.signals.recording_ended();
     let kernel_objects = collected.teardown;
@@ -126,7 +126,7 @@ pub fn record<C: Collector>(
                 .to_owned(),
         );
     }
-    let survivors = outlasting.map(|outlasting| outlasting.survivors);
+    let survivors = survivor_summary.map(|survivor_summary| survivor_summary.survivors);
     announce_end(
         &recording.profile,
         &survivors.unwrap_or_default(),
@@ -188,18 +188,23 @@ fn coarsening_note(log: &EventLog) -> Option<String> {
 
 /// Sets the run's start and its length. The time that lineheat waited to see whether the command's
 /// descendants are idle is no part of the run.
-fn set_times(run: &mut Run, started: u64, stopped: u64, outlasting: Option<&Outlasting>) {
+fn set_times(
+    run: &mut Run,
+    started: u64,
+    stopped: u64,
+    survivor_summary: Option<&SurvivorSummary>,
+) {
     let since_start = |moment: u64| Duration::from_nanos(moment.saturating_sub(started));
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().ok();
     run.start = since_epoch.map(|now| now.saturating_sub(since_start(stopped)));
-    let Some(outlasting) = outlasting else {
+    let Some(survivor_summary) = survivor_summary else {
         run.elapsed = Some(since_start(stopped));
         return;
     };
-    let command_elapsed = since_start(outlasting.command_end);
-    run.has_survivors = !outlasting.survivors.is_empty();
+    let command_elapsed = since_start(survivor_summary.command_end);
+    run.has_survivors = !survivor_summary.survivors.is_empty();
     run.elapsed = Some(command_elapsed);
-    if let Some(end_of_work) = outlasting.end_of_work {
+    if let Some(end_of_work) = survivor_summary.end_of_work {
         run.elapsed = Some(since_start(end_of_work));
         run.command_elapsed = Some(command_elapsed);
     }

@@ -36,7 +36,9 @@ impl OutputFile {
                 kind: Kind::Stream(draft),
             });
         }
-        draft.rehearse().map_err(|error| unwritable(path, error))?;
+        draft
+            .check_writable()
+            .map_err(|error| unwritable(path, error))?;
         Ok(Self {
             path: path.to_owned(),
             kind: Kind::Named,
@@ -46,7 +48,7 @@ impl OutputFile {
     /// Checks a path that lineheat chose. A symbolic link at such a path is not followed.
     pub fn at_default_path(path: &Path) -> Result<Self> {
         Replacement::of_default_path(path)
-            .and_then(Replacement::rehearse)
+            .and_then(Replacement::check_writable)
             .map_err(|error| unwritable(path, error))?;
         Ok(Self {
             path: path.to_owned(),
@@ -67,7 +69,7 @@ impl OutputFile {
 
     /// Changes to another name if this one is that of a source or a binary in `profile`. Refusing
     /// would lose the recording, which is finished by now.
-    pub fn sparing(self, profile: &Profile) -> Result<Self> {
+    pub fn avoiding_files_of(self, profile: &Profile) -> Result<Self> {
         if !overwriting::is_part_of(&self.path, profile) || matches!(self.kind, Kind::Latest { .. })
         {
             return Ok(self);

@@ -1,6 +1,6 @@
 //! Turning a recording of addresses into a view of source lines.
 //!
-//! [`symbolize`] gives each address its function, file and line. [`charge`] then attributes the
+//! [`symbolize`] gives each address its function, file and line. [`attribute`] then attributes the
 //! selected samples to lines, and reads the source files that the output needs.
 
 pub use super::reading::Reading;
@@ -18,7 +18,7 @@ use lineheat_model::profile::{FileId, Profile, names_function};
 
 /// The source files that an output needs. Each may cost a download, so no output asks for more.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Wanted {
+pub enum WantedSources {
     /// The output needs only the paths of the files that are on this machine.
     Paths,
     /// The output needs the text of the user's own files. If those are not in focus, this is the
@@ -35,16 +35,16 @@ pub enum Wanted {
 /// A source file to look for, with its cost. The search waits longer for a costlier file.
 type WantedFile = (FileId, u64);
 
-/// Applies `reading` to the recording, and runs [`symbolize`] and [`charge`].
+/// Applies `reading` to the recording, and runs [`symbolize`] and [`attribute`].
 pub fn resolve(
     recording: &mut Recording,
     symbolizer: &Symbolizer,
     reading: &Reading,
-    wanted: Wanted,
+    wanted: WantedSources,
 ) -> Result<View> {
     reading.apply(&mut recording.profile)?;
     symbolize(recording, symbolizer);
-    Ok(charge(recording, symbolizer, reading, wanted))
+    Ok(attribute(recording, symbolizer, reading, wanted))
 }
 
 /// Looks up the addresses that have no line yet, and prints any warnings.
@@ -56,11 +56,11 @@ pub fn symbolize(recording: &mut Recording, symbolizer: &Symbolizer) {
 }
 
 /// Attributes the selected samples by the profile's rules, and reads the `wanted` sources into it.
-pub fn charge(
+pub fn attribute(
     recording: &mut Recording,
     symbolizer: &Symbolizer,
     reading: &Reading,
-    wanted: Wanted,
+    wanted: WantedSources,
 ) -> View {
     symbolizer.release();
     name_overloads(&mut recording.profile);
@@ -69,14 +69,14 @@ pub fn charge(
     let mut view = View::skipping(profile, selection, &profile.focus.skip);
     let mut warnings = IndexSet::new();
     warnings.extend(skip_warning(profile, &view, &reading.rules.skip));
-    warnings.extend(selection.lack(profile));
+    warnings.extend(selection.missing(profile));
     if let Some(note) = selection.note(profile) {
         console::note(&note);
     }
 
     // A focus on the user's code decides which files have self cost, and that focus depends on
     // where files are found. So a first pass looks only at local files that may be the user's.
-    let needs_two_passes = matches!(wanted, Wanted::Own | Wanted::Attributed)
+    let needs_two_passes = matches!(wanted, WantedSources::Own | WantedSources::Attributed)
         && profile.focus.own
         && profile.focus.directories.is_empty();
     let files = if needs_two_passes {
@@ -86,15 +86,15 @@ pub fn charge(
     };
     let finder = &symbolizer.finder;
     let project = reading.project.as_deref();
-    let asks_servers = wanted != Wanted::Paths && !needs_two_passes;
+    let asks_servers = wanted != WantedSources::Paths && !needs_two_passes;
     warnings.extend(finder.sources(recording, &files, asks_servers, project));
 
     let guesses = ownership::mark(&mut recording.profile, &view, project);
     view.focus = Focus::of(&recording.profile, &recording.profile.focus);
     if needs_two_passes {
-        let wants_libraries = wanted == Wanted::Attributed || view.focus.is_empty();
+        let wants_libraries = wanted == WantedSources::Attributed || view.focus.is_empty();
         let files = files_by_cost(&recording.profile, &view, |file, cost| {
-            view.focus.holds(file) || (wants_libraries && cost.has_own())
+            view.focus.holds(file) || (wants_libraries && cost.has_self_cost())
         });
         warnings.extend(finder.sources(recording, &files, true, project));
     }
@@ -123,19 +123,19 @@ fn wanted_files(
     profile: &Profile,
     view: &View,
     selection: &Selection,
-    wanted: Wanted,
+    wanted: WantedSources,
 ) -> Vec<WantedFile> {
     let view_is_partial =
         selection.has_times() || selection.has_tasks() || !profile.focus.skip.is_empty();
     match wanted {
-        Wanted::All if view_is_partial => {
+        WantedSources::All if view_is_partial => {
             let whole = View::of(profile, &Selection::default());
             files_by_cost(profile, &whole, |_, _| true)
         }
         // The summary shows the user's own lines, even if all their cost is in inlined code.
-        Wanted::Own | Wanted::Attributed if !profile.focus.has_files() => {
+        WantedSources::Own | WantedSources::Attributed if !profile.focus.has_files() => {
             files_by_cost(profile, view, |file, cost| {
-                cost.has_own() || own_code::may_be_own_file(profile, &profile.files[file])
+                cost.has_self_cost() || own_code::may_be_own_file(profile, &profile.files[file])
             })
         }
         // Any file could turn out to be in focus, because of the directory in which it is found.
@@ -155,7 +155,7 @@ fn files_by_cost(
     files
         .into_iter()
         .filter(|(file, cost)| is_wanted(*file, cost))
-        .map(|(file, cost)| (file, cost.own.margin))
+        .map(|(file, cost)| (file, cost.self_cost.margin))
         .collect()
 }
 
@@ -174,7 +174,7 @@ fn skip_warning(profile: &Profile, view: &View, patterns: &[String]) -> Option<S
             "--skip {first} matches no function; `report --by function` gives their names"
         ));
     }
-    view.lacks_callers
+    view.has_missing_callers
         .then(|| "some of what --skip matches has no known caller; record with -g".to_owned())
 }
 

@@ -3,7 +3,7 @@
 use super::{
     Context,
     history::LATEST,
-    resolve::{Reading, Wanted, charge, resolve, symbolize},
+    resolve::{Reading, WantedSources, attribute, resolve, symbolize},
 };
 use crate::{
     console,
@@ -67,8 +67,8 @@ pub fn accept(mut recording: Recording, path: &Path, reading: &Reading) -> Resul
         }
     }
     let profile = &recording.profile;
-    if let Some(lack) = selection.lack(profile) {
-        bail!("cannot select from {}: {lack}", path.display());
+    if let Some(missing) = selection.missing(profile) {
+        bail!("cannot select from {}: {missing}", path.display());
     }
     for warning in advice::saved_warnings(profile) {
         log::warn!("{}: {warning}", path.display());
@@ -144,7 +144,7 @@ pub fn open(
     context: &Context,
     path: &Path,
     reading: &Reading,
-    wanted: Wanted,
+    wanted: WantedSources,
 ) -> Result<(Profile, View)> {
     let mut recording = load(context, path, reading)?;
     let symbolizer = context.symbolizer(reading.search.clone());
@@ -157,7 +157,7 @@ pub fn open_pair(
     context: &Context,
     paths: [&Path; 2],
     reading: &Reading,
-    wanted: Wanted,
+    wanted: WantedSources,
 ) -> Result<[(Profile, View); 2]> {
     // The later profile is often the default one, and its absence needs no wait for the earlier.
     check_recorded(paths[1])?;
@@ -173,7 +173,7 @@ pub fn resolve_pair(
     context: &Context,
     mut recordings: [Recording; 2],
     reading: &Reading,
-    wanted: Wanted,
+    wanted: WantedSources,
 ) -> Result<[(Profile, View); 2]> {
     let mut rules = FocusRules::default();
     for recording in &mut recordings {
@@ -184,7 +184,7 @@ pub fn resolve_pair(
         let symbolizer = context.symbolizer(reading.search.clone());
         recording.profile.focus = rules.clone();
         symbolize(&mut recording, &symbolizer);
-        let view = charge(&mut recording, &symbolizer, reading, wanted);
+        let view = attribute(&mut recording, &symbolizer, reading, wanted);
         (recording.profile, view)
     }))
 }
@@ -210,7 +210,7 @@ pub fn merge(
                 &mut recording,
                 &context.symbolizer(search.clone()),
                 &reading,
-                Wanted::All,
+                WantedSources::All,
             )?;
         }
         let mut profile = recording.profile;
@@ -224,8 +224,8 @@ pub fn merge(
             .map_err(|fault| anyhow!("cannot merge {}: {fault}", path.display()))?;
     }
     let merged = merger.finish();
-    if let Some(lack) = selection.lack(&merged) {
-        bail!("cannot merge: {lack}");
+    if let Some(missing) = selection.missing(&merged) {
+        bail!("cannot merge: {missing}");
     }
     Ok(merged)
 }

@@ -42,7 +42,7 @@ fn is_false_start(report: &Report) -> bool {
         .iter()
         .all(|&metric| profile.metrics[metric].unit == Unit::Nanoseconds);
     let did_own_work =
-        margin_is_time && own_files.map(|costs| costs.own).sum::<u64>() >= MIN_OWN_CODE_NS;
+        margin_is_time && own_files.map(|costs| costs.self_cost).sum::<u64>() >= MIN_OWN_CODE_NS;
     elapsed.is_zero() || (has_failed_early && !did_own_work)
 }
 

@@ -60,7 +60,7 @@ impl<'a> Slicer<'a> {
     }
 
     /// Returns what was counted since the last slice.
-    pub fn cut(&mut self) -> Result<Recording> {
+    pub fn take_slice(&mut self) -> Result<Recording> {
         let mut slice = self.sampler.take_slice(&mut self.recorder)?;
         let run = &mut slice.profile.runs[0];
         run.title.clone_from(&self.title);

@@ -24,7 +24,7 @@ pub fn cheapest_entry(elf: &ElfFile, start: ElfAddr, is_whole_call: bool) -> Opt
 
 /// Returns `start` if its instruction can take a probe. A probe that needs more than three
 /// arguments cannot move, because only three are tracked.
-pub fn very_entry(elf: &ElfFile, start: ElfAddr) -> Option<ElfAddr> {
+pub fn first_instruction(elf: &ElfFile, start: ElfAddr) -> Option<ElfAddr> {
     cheapest_of(elf.instructions_from(start.0).take(1), true)
 }
 

@@ -124,7 +124,7 @@ impl StackCompleter {
                 let location = recorder.location(code, offset);
                 let expected = copied.locations.get(live.locations.len());
                 live.locations.push(location);
-                let return_address = frame.has_called.then_some(frame.registers.pc);
+                let return_address = frame.pc_is_return_address.then_some(frame.registers.pc);
                 live.return_addresses.push(return_address);
                 if expected.is_none_or(|&expected| expected == location) {
                     ControlFlow::Continue(())

@@ -1,7 +1,7 @@
 //! The profile that is being recorded, together with the open files behind its modules.
 
 use crate::{
-    elf::{self, FileOffset, Mapped},
+    elf::{self, FileOffset, MappedFile},
     process::Code,
     recording::{Binary, Recording},
 };
@@ -169,10 +169,10 @@ impl Recorder {
 
     /// Releases the in-memory copies of files that no process uses, if copies take much memory.
     pub fn retire_unused_copies(&mut self) -> Vec<RetiredModule> {
-        if Mapped::copied_bytes() <= MAX_KEPT_COPY_BYTES {
+        if MappedFile::copied_bytes() <= MAX_KEPT_COPY_BYTES {
             return Vec::new();
         }
-        let is_unused_copy = |file: &Mapped| file.is_unused() && file.is_copy();
+        let is_unused_copy = |file: &MappedFile| file.is_unused() && file.is_copy();
         let mut addresses_by_module: FxHashMap<ModuleId, Vec<u64>> = FxHashMap::default();
         for (id, binary) in self.binaries.entries() {
             let mut files = binary.elf.iter().flat_map(|elf| elf.mapped());

@@ -14,10 +14,10 @@ use std::{
 };
 
 /// The instructions of each file and line, in order of address.
-pub type Assembly = BTreeMap<(FileId, u32), Vec<Counted>>;
+pub type Assembly = BTreeMap<(FileId, u32), Vec<CountedInstruction>>;
 
 /// An instruction with its cost.
-pub struct Counted {
+pub struct CountedInstruction {
     pub address: u64,
     pub count: u64,
     pub text: String,
@@ -136,14 +136,14 @@ impl<'a> Disassembly<'a> {
         self.instructions[index].addresses.end == self.instructions[index + 1].addresses.start
     }
 
-    fn counted(&self, index: usize, count: u64) -> Counted {
+    fn counted(&self, index: usize, count: u64) -> CountedInstruction {
         let instruction = &self.instructions[index];
         let address = instruction.addresses.start;
         let mut text = format!("{address:#x}: {}", instruction.text);
         if let Some(name) = self.operand_name(instruction) {
             text += &format!(" <{name}>");
         }
-        Counted {
+        CountedInstruction {
             address,
             count,
             text,

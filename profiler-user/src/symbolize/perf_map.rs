@@ -16,7 +16,7 @@ struct MapEntry<'a> {
 pub fn names(binary: &Binary, pid: u32, addresses: &[u64]) -> Vec<Option<String>> {
     // Only the process's own root is tried. Outside its container, `pid` means another process.
     let path = binary
-        .views_of(format!("/tmp/perf-{pid}.map").as_bytes())
+        .local_paths_of(format!("/tmp/perf-{pid}.map").as_bytes())
         .next()
         .unwrap_or_default();
     let text =

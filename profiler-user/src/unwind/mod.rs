@@ -13,7 +13,7 @@ mod tables;
 
 pub use cfi::Cfi;
 pub use registers::{Architecture, Registers};
-pub use row::Step;
+pub use row::FastRule;
 pub use stack::{CopyEnd, StackCopy};
 
 use crate::{
@@ -63,7 +63,7 @@ struct RuleKey {
     offset: FileOffset,
     /// A frame that is in a call resumes after `offset`, and may need another rule than one that
     /// was interrupted there.
-    has_called: bool,
+    pc_is_return_address: bool,
 }
 
 /// One function activation on a stack.
@@ -71,7 +71,7 @@ struct RuleKey {
 pub struct Frame {
     pub registers: Registers,
     /// Whether `pc` is a return address, and so lies just after the call.
-    pub has_called: bool,
+    pub pc_is_return_address: bool,
     /// Whether this frame, or any frame that it called, was found by guessing.
     is_guessed: bool,
 }
@@ -81,7 +81,7 @@ impl Frame {
     pub fn innermost(registers: Registers) -> Self {
         Self {
             registers,
-            has_called: false,
+            pc_is_return_address: false,
             is_guessed: false,
         }
     }
@@ -90,14 +90,18 @@ impl Frame {
     pub fn caller(registers: Registers) -> Self {
         Self {
             registers,
-            has_called: true,
+            pc_is_return_address: true,
             is_guessed: false,
         }
     }
 
     /// Returns an address inside the instruction that the frame is executing.
     fn address(&self) -> RuntimeAddr {
-        RuntimeAddr(self.registers.pc.wrapping_sub(self.has_called.into()))
+        RuntimeAddr(
+            self.registers
+                .pc
+                .wrapping_sub(self.pc_is_return_address.into()),
+        )
     }
 
     /// Returns the result of a walk that ends with this frame as the thread's entry.
@@ -132,7 +136,7 @@ impl Unwinder {
         for _ in 0..MAX_FRAMES {
             let mapping = mappings.at(frame.address()).ok_or(Truncation::Unwind)?;
             let offset = mapping.offset_of(frame.address());
-            let rule = self.rule(&mapping.code, offset, frame.has_called);
+            let rule = self.rule(&mapping.code, offset, frame.pc_is_return_address);
             if let Some(shown) = shown_offset(rule, &frame, offset)
                 && visit(&frame, &mapping.code, shown).is_break()
             {
@@ -148,7 +152,7 @@ impl Unwinder {
                     let handler_sp = registers.sp();
                     frame.registers = interrupted_registers(registers, stack)
                         .map_err(|fault| stack.truncation_for(&fault))?;
-                    frame.has_called = false;
+                    frame.pc_is_return_address = false;
                     if frame.registers.sp().wrapping_sub(handler_sp) <= SIGNAL_FRAME_BYTES {
                         continue;
                     }
@@ -185,7 +189,7 @@ impl Unwinder {
 
             let caller = match caller {
                 Ok(caller) => caller,
-                Err(_) if frame.has_called && stack.is_near_top(registers.sp()) => {
+                Err(_) if frame.pc_is_return_address && stack.is_near_top(registers.sp()) => {
                     return frame.end_of_walk();
                 }
                 Err(_) if is_guess => return Err(Truncation::Unwind),
@@ -201,7 +205,7 @@ impl Unwinder {
             }
             // A function that has made a call has a frame, so its caller's stack pointer must be
             // higher.
-            if frame.has_called && caller.sp() <= registers.sp() {
+            if frame.pc_is_return_address && caller.sp() <= registers.sp() {
                 return Err(Truncation::Unwind);
             }
             frame = Frame {
@@ -221,19 +225,19 @@ impl Unwinder {
 
     /// Returns the fast form of the rule for a call at `offset`, if the rule is simple enough to
     /// have one.
-    pub fn step(&mut self, code: &Code, offset: FileOffset) -> Option<Step> {
+    pub fn fast_rule(&mut self, code: &Code, offset: FileOffset) -> Option<FastRule> {
         match self.rule(code, offset, true) {
-            Rule::Table { row, .. } => row.step(),
-            Rule::Outermost => Some(Step::Outermost),
+            Rule::Table { row, .. } => row.fast_rule(),
+            Rule::Outermost => Some(FastRule::Outermost),
             _ => None,
         }
     }
 
-    fn rule(&mut self, code: &Code, offset: FileOffset, has_called: bool) -> &Rule {
+    fn rule(&mut self, code: &Code, offset: FileOffset, pc_is_return_address: bool) -> &Rule {
         let key = RuleKey {
             code: code.id,
             offset,
-            has_called,
+            pc_is_return_address,
         };
         self.rules.entry(key).or_insert_with(|| {
             let Some(tables) = tables_of(&mut self.tables, code) else {
@@ -243,7 +247,7 @@ impl Unwinder {
             else {
                 return Rule::Guess;
             };
-            let resumes_at = address.wrapping_add(has_called.into());
+            let resumes_at = address.wrapping_add(pc_is_return_address.into());
             tables.rule_at(address, resumes_at, || (self.debug_file_of)(code))
         })
     }
@@ -348,7 +352,9 @@ impl Unwinder {
             .unwrap_or(u64::MAX);
         for candidate in (lowest..stack.limit()).step_by(STACK_ALIGNMENT as usize) {
             frame.registers.set(frame_pointer, Some(candidate));
-            let Rule::Table { row, .. } = self.rule(&mapping.code, offset, frame.has_called) else {
+            let Rule::Table { row, .. } =
+                self.rule(&mapping.code, offset, frame.pc_is_return_address)
+            else {
                 break;
             };
             if let Ok(Some(caller)) = row.caller(&frame.registers, stack)
@@ -394,7 +400,7 @@ fn shown_offset(rule: &Rule, frame: &Frame, offset: FileOffset) -> Option<FileOf
     match rule {
         // The code that returns from a signal handler has not run yet, and did not call the
         // handler.
-        Rule::SignalFrame if frame.has_called => None,
+        Rule::SignalFrame if frame.pc_is_return_address => None,
         // The return address is the trampoline's first byte, so `offset` is in the function before
         // it.
         Rule::Trampoline => Some(FileOffset(offset.0.wrapping_add(1))),

@@ -24,7 +24,7 @@ pub struct Row {
 /// The fast form of a row that needs no register but the stack pointer and the frame pointer.
 /// Nearly every row at a call has this form.
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum FastRule {
     /// The frame has no caller.
     Outermost,
     Plain {
@@ -42,7 +42,7 @@ pub enum Step {
 /// A frame's stack pointer and frame pointer.
 type Pointers = (u64, u64);
 
-impl Step {
+impl FastRule {
     /// Returns the caller's program counter and pointers, or `None` if there is no caller.
     pub fn caller(
         self,
@@ -144,7 +144,7 @@ impl Row {
     }
 
     /// Returns the row's fast form, if it has one.
-    pub fn step(&self) -> Option<Step> {
+    pub fn fast_rule(&self) -> Option<FastRule> {
         let saved = |wanted| {
             self.saved
                 .iter()
@@ -157,11 +157,11 @@ impl Row {
             _ => return None,
         };
         match (&self.cfa, &self.return_address) {
-            (_, Source::Undefined) => Some(Step::Outermost),
+            (_, Source::Undefined) => Some(FastRule::Outermost),
             (&Source::Register(base, cfa_offset), &Source::Saved(pc_offset))
                 if [NATIVE.stack_pointer, NATIVE.frame_pointer].contains(&base) =>
             {
-                Some(Step::Plain {
+                Some(FastRule::Plain {
                     is_from_fp: base == NATIVE.frame_pointer,
                     cfa_offset,
                     fp_offset,

@@ -9,15 +9,15 @@ use std::hash::Hash;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cost {
     /// The self cost: the samples that are attributed to the group.
-    pub own: Amounts,
+    pub self_cost: Amounts,
     /// The inclusive cost, which adds all that the group calls or inlines. Recursion counts once.
-    pub total: Amounts,
+    pub inclusive: Amounts,
 }
 
 impl Cost {
     /// Whether any metric has a self cost.
-    pub fn has_own(&self) -> bool {
-        !self.own.is_zero()
+    pub fn has_self_cost(&self) -> bool {
+        !self.self_cost.is_zero()
     }
 }
 
@@ -31,8 +31,8 @@ pub(super) struct CostSum {
 impl CostSum {
     pub fn zero(profile: &Profile) -> Self {
         let cost = Cost {
-            own: Amounts::zero(profile),
-            total: Amounts::zero(profile),
+            self_cost: Amounts::zero(profile),
+            inclusive: Amounts::zero(profile),
         };
         Self {
             cost,
@@ -45,7 +45,7 @@ impl CostSum {
         let is_new = self.last_sample != Some(index);
         if is_new {
             self.last_sample = Some(index);
-            self.cost.total += amounts;
+            self.cost.inclusive += amounts;
         }
         is_new
     }
@@ -69,13 +69,13 @@ pub fn costs_by<K: Hash + Ord>(
             };
             let sum = sums.entry(key).or_insert_with(|| CostSum::zero(profile));
             if distance == 0 {
-                sum.cost.own += &sample.amounts;
+                sum.cost.self_cost += &sample.amounts;
             }
             sum.add_inclusive(index, &sample.amounts);
         }
     }
     let mut costs: Vec<(K, Cost)> = sums.into_iter().map(|(key, sum)| (key, sum.cost)).collect();
-    let margins = |cost: &Cost| (cost.own.margin, cost.total.margin);
+    let margins = |cost: &Cost| (cost.self_cost.margin, cost.inclusive.margin);
     costs.sort_unstable_by(|(key, cost), (other_key, other_cost)| {
         margins(other_cost)
             .cmp(&margins(cost))

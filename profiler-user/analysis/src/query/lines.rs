@@ -18,14 +18,14 @@ pub struct Row {
     /// The cost in every metric.
     pub cost: Cost,
     /// The locations that the self cost is attributed to, each with its margin.
-    pub charged: BTreeMap<LocationId, u64>,
+    pub margins_by_location: BTreeMap<LocationId, u64>,
 }
 
 impl Row {
     /// Returns the addresses that the self cost is attributed to, in order.
     pub fn addresses(&self, profile: &Profile) -> Vec<ElfAddr> {
         let mut addresses: Vec<ElfAddr> = self
-            .charged
+            .margins_by_location
             .keys()
             .filter_map(|&id| profile.locations[id].address)
             .collect();
@@ -36,7 +36,7 @@ impl Row {
     /// Returns why the row has no file, if there is more to say than that debuginfo is missing.
     pub fn miss(&self, profile: &Profile) -> Option<Miss> {
         let misses = self
-            .charged
+            .margins_by_location
             .keys()
             .filter_map(|&id| profile.locations[id].miss);
         misses.max().filter(|&miss| miss != Miss::NoDebuginfo)
@@ -55,7 +55,7 @@ pub struct FileCosts {
     /// The file.
     pub file: FileId,
     /// The sum of the margins of the lines' self costs.
-    pub own: u64,
+    pub self_cost: u64,
     /// The cost of each line, by its number.
     pub lines: BTreeMap<u32, Cost>,
 }
@@ -117,14 +117,14 @@ fn by_frame(profile: &Profile, view: &View) -> Vec<Row> {
     });
     let mut rows = Vec::with_capacity(costs.len());
     for ((module, frame), cost) in costs {
-        let charged = locations_by_frame
+        let margins_by_location = locations_by_frame
             .remove(&(module, frame))
             .unwrap_or_default();
         rows.push(Row {
             module,
             frame,
             cost,
-            charged,
+            margins_by_location,
         });
     }
     rows
@@ -138,14 +138,14 @@ fn by_file(profile: &Profile, view: &View) -> Vec<FileCosts> {
     for ((file, line), cost) in costs_by_line {
         let costs = files.entry(file).or_insert_with(|| FileCosts {
             file,
-            own: 0,
+            self_cost: 0,
             lines: BTreeMap::new(),
         });
-        costs.own += cost.own.margin;
+        costs.self_cost += cost.self_cost.margin;
         costs.lines.insert(line, cost);
     }
     let mut files: Vec<FileCosts> = files.into_values().collect();
-    files.sort_by_key(|costs| (Reverse(costs.own), &profile.files[costs.file].path));
+    files.sort_by_key(|costs| (Reverse(costs.self_cost), &profile.files[costs.file].path));
     files
 }
 
@@ -155,9 +155,9 @@ fn by_module(
     amount: impl Fn(&Amounts) -> u64,
 ) -> Vec<(ModuleId, Coverage)> {
     let mut modules = BTreeMap::<ModuleId, Coverage>::new();
-    for row in rows.iter().filter(|row| row.cost.has_own()) {
+    for row in rows.iter().filter(|row| row.cost.has_self_cost()) {
         let coverage = modules.entry(row.module).or_default();
-        let self_cost = amount(&row.cost.own);
+        let self_cost = amount(&row.cost.self_cost);
         coverage.all += self_cost;
         if row.frame.file.is_some() {
             coverage.with_debuginfo += self_cost;

@@ -4,7 +4,7 @@
 //! shortest time that can be told from the error. A row's resolution is the sum of those of its locations.
 
 use super::{AttributedSample, Site, View};
-use lineheat_model::profile::{LocationId, Profile, flow};
+use lineheat_model::profile::{LocationId, Profile, Role};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::hash::Hash;
 
@@ -46,8 +46,8 @@ impl<K: Hash + Eq> RowResolutions<K> {
         let Some(flow) = &profile.flow else {
             return rows;
         };
-        rows.time_metric = profile.metric_named(flow::METRICS[flow::TIME]);
-        rows.count_metric = profile.metric_named(flow::METRICS[flow::COUNT]);
+        rows.time_metric = profile.metric_with_role(Role::LineTime);
+        rows.count_metric = profile.metric_with_role(Role::LineCount);
 
         let mut by_location = FxHashMap::<LocationId, u64>::default();
         for &(location, resolution) in &flow.resolution {

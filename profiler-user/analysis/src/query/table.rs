@@ -161,20 +161,20 @@ impl<'a> Table<'a> {
 
     /// Returns a row's self cost as a percentage.
     pub fn self_share(&self, row: &RankedRow) -> f64 {
-        self.share_of(row.cost.own[self.metric])
+        self.share_of(row.cost.self_cost[self.metric])
     }
 
     /// Returns a row's inclusive cost as a percentage.
     pub fn inclusive_share(&self, row: &RankedRow) -> f64 {
-        self.share_of(row.cost.total[self.metric])
+        self.share_of(row.cost.inclusive[self.metric])
     }
 }
 
 impl Order {
     pub(super) fn value(self, cost: &Cost, metric: usize) -> u64 {
         match self {
-            Self::SelfOnly | Self::BySelf => cost.own[metric],
-            Self::ByInclusive => cost.total[metric],
+            Self::SelfOnly | Self::BySelf => cost.self_cost[metric],
+            Self::ByInclusive => cost.inclusive[metric],
         }
     }
 }

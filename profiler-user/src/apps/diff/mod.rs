@@ -12,7 +12,7 @@ use crate::{
         Context, OutputFile,
         overwriting::{self, Input},
         pager,
-        resolve::{Reading, Wanted},
+        resolve::{Reading, WantedSources},
         saved,
     },
     status,
@@ -49,7 +49,7 @@ pub fn run(
     let sides;
     if let Some(paths) = paths {
         output = prepare(paths)?;
-        sides = saved::open_pair(context, paths, reading, Wanted::Attributed)?;
+        sides = saved::open_pair(context, paths, reading, WantedSources::Attributed)?;
     } else {
         let [before, after] = history::last_comparable(reading.metric.as_deref())?;
         output = prepare([&before.path, &after.path])?;
@@ -57,7 +57,7 @@ pub fn run(
             saved::accept(before.recording, &before.path, reading)?,
             saved::accept(after.recording, &after.path, reading)?,
         ];
-        sides = saved::resolve_pair(context, recordings, reading, Wanted::Attributed)?;
+        sides = saved::resolve_pair(context, recordings, reading, WantedSources::Attributed)?;
     }
     output.write(context, &sides, Total::Metric)
 }
@@ -96,7 +96,7 @@ impl<'a> Output<'a> {
         }
 
         if let Some(file) = json {
-            file.sparing(inputs[AFTER].profile)?
+            file.avoiding_files_of(inputs[AFTER].profile)?
                 .write(|out| write_json(out, &diff))?;
         }
         let text = Text {

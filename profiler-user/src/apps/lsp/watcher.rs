@@ -7,7 +7,7 @@ use crate::{
     },
     session::{
         Context, history,
-        resolve::{Reading, Wanted},
+        resolve::{Reading, WantedSources},
         saved,
     },
 };
@@ -93,8 +93,12 @@ impl Watcher {
         let Some(version) = version else {
             return Ok(Vec::new());
         };
-        let (profile, view) =
-            saved::open(&self.context, &version.path, &self.reading, Wanted::Callers)?;
+        let (profile, view) = saved::open(
+            &self.context,
+            &version.path,
+            &self.reading,
+            WantedSources::Callers,
+        )?;
         Ok(hints::of(&Report::new(&profile, &view)))
     }
 }

@@ -123,7 +123,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn end_slice(&mut self, closed: &[OpenWindow], opened: Vec<OpenWindow>) -> Result<()> {
-        let mut slice = self.slicer.cut()?;
+        let mut slice = self.slicer.take_slice()?;
         if self.backlog.fetch_add(1, Relaxed) >= MAX_BACKLOG {
             slice = windows::as_lost(&slice.profile);
         }

@@ -13,7 +13,7 @@ use crate::{
     recording::Recording,
     session::{
         Context,
-        resolve::{Reading, Wanted, charge},
+        resolve::{Reading, WantedSources, attribute},
         slicer::Slicer,
     },
     sources::sampling::Settings,
@@ -116,7 +116,7 @@ fn sample(
             continue;
         }
         slice_end = Instant::now() + SLICE;
-        let mut slice = slicer.cut()?;
+        let mut slice = slicer.take_slice()?;
         if dropped_last_slice {
             slice.profile.runs[0]
                 .mark_incomplete("some seconds were dropped while debuginfo was read".to_owned());
@@ -141,11 +141,11 @@ impl Resolver {
                 log::warn!("{warning}");
             }
             slice.profile.focus = self.reading.rules.clone();
-            charge(
+            attribute(
                 &mut slice,
                 &self.symbolizer,
                 &self.reading,
-                Wanted::Attributed,
+                WantedSources::Attributed,
             );
             recent.push_back(slice.profile);
             if recent.len() > self.window {

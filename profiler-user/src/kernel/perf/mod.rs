@@ -10,7 +10,7 @@ pub use fields::words;
 pub(super) use ring::allocate_ring;
 pub use ring::{Ring, drain_in_order};
 pub use sample::{SampleLayout, UserStack};
-pub use stream::{EventScope, Opened, Stream};
+pub use stream::{EventScope, OpenEvent, Stream};
 
 use crate::kernel::privileged::Request;
 use perf_event_open_sys::{bindings as abi, ioctls};

@@ -33,7 +33,7 @@ pub struct Ring {
     /// Holds a record that wraps around the end.
     joined: Vec<u8>,
     /// Whether the ring was ever half full. No record can have failed to fit before that.
-    pub was_crowded: bool,
+    pub was_half_full: bool,
 }
 
 impl Ring {
@@ -55,7 +55,7 @@ impl Ring {
             page,
             size,
             joined: Vec::new(),
-            was_crowded: false,
+            was_half_full: false,
         })
     }
 
@@ -70,7 +70,7 @@ impl Ring {
         let tail = self.counter(TAIL).load(Ordering::Relaxed);
         let head = self.counter(HEAD).load(Ordering::Acquire);
         let available = (head.wrapping_sub(tail) as usize).min(self.size);
-        self.was_crowded |= available >= self.size / 2;
+        self.was_half_full |= available >= self.size / 2;
         let start = tail as usize % self.size;
         let before_end = available.min(self.size - start);
         // SAFETY: the data pages follow the first page of the map.

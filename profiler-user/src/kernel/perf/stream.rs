@@ -15,7 +15,7 @@ pub enum EventScope {
 }
 
 /// An event that is open on one CPU.
-pub struct Opened {
+pub struct OpenEvent {
     pub cpu: u32,
     pub event: PerfEvent,
     /// Whether a sample has the address of the instruction that caused the event, with no skid.
@@ -24,7 +24,7 @@ pub struct Opened {
 
 /// One ring for each of `cpus`, in the same order, and the events that write to those rings.
 pub struct Stream {
-    pub events: Vec<Opened>,
+    pub events: Vec<OpenEvent>,
     pub rings: Vec<Ring>,
     pub cpus: Vec<u32>,
 }
@@ -54,7 +54,7 @@ impl Stream {
     }
 
     /// Opens an event on each CPU that supports it, and returns the new events.
-    pub fn add(&mut self, attributes: Attributes, scope: &EventScope) -> io::Result<&[Opened]> {
+    pub fn add(&mut self, attributes: Attributes, scope: &EventScope) -> io::Result<&[OpenEvent]> {
         self.add_best(|_| vec![attributes], scope)
     }
 
@@ -63,7 +63,7 @@ impl Stream {
         &mut self,
         variants: impl Fn(u32) -> Vec<Attributes>,
         scope: &EventScope,
-    ) -> io::Result<&[Opened]> {
+    ) -> io::Result<&[OpenEvent]> {
         let threads: Vec<Option<u32>> = match scope {
             EventScope::Everything => vec![None],
             EventScope::Threads(threads) => threads.iter().copied().map(Some).collect(),
@@ -81,7 +81,7 @@ impl Stream {
                         // The other threads need not try the variants that this CPU has refused.
                         variants = vec![attributes];
                         event.write_to(ring)?;
-                        self.events.push(Opened {
+                        self.events.push(OpenEvent {
                             cpu,
                             event,
                             is_precise: attributes.precise_ip() != 0,
@@ -102,11 +102,11 @@ impl Stream {
     ///
     /// Recent kernels also count a few records as lost while the ring is empty. Nothing shows that
     /// those records were the target's, so they are left out.
-    pub fn overflow(&self, opened: &Opened) -> io::Result<u64> {
+    pub fn lost_records(&self, opened: &OpenEvent) -> io::Result<u64> {
         let lost = opened.event.read()?.lost;
         let mut rings = self.cpus.iter().zip(&self.rings);
-        let was_crowded = rings.any(|(&cpu, ring)| cpu == opened.cpu && ring.was_crowded);
-        if lost == 0 || was_crowded {
+        let was_half_full = rings.any(|(&cpu, ring)| cpu == opened.cpu && ring.was_half_full);
+        if lost == 0 || was_half_full {
             return Ok(lost);
         }
         log::info!(

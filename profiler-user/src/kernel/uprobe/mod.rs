@@ -10,7 +10,7 @@ use super::{
     rights, version,
 };
 use crate::{
-    elf::{ElfFile, FileOffset, Mapped},
+    elf::{ElfFile, FileOffset, MappedFile},
     files,
 };
 use anyhow::{Context, Result, anyhow, ensure};
@@ -111,7 +111,7 @@ pub fn attach(
     }
     let file = elf
         .mapped()
-        .and_then(Mapped::file)
+        .and_then(MappedFile::file)
         .context("cannot place probes in code that is not in a file")?;
     let pids = match scope {
         ProbeScope::Processes(pids) => pids.iter().copied().map(Some).collect(),

@@ -104,7 +104,7 @@ impl Processes {
     fn thread_name(&self, tid: u32) -> String {
         match self.threads.get(&tid) {
             Some(thread) => thread.name.clone(),
-            None => self.library.host.thread_name(tid),
+            None => self.code_cache.host.thread_name(tid),
         }
     }
 
@@ -124,12 +124,12 @@ impl Processes {
             process.row = None;
             let mapped_code = process.mappings.iter().map(|mapping| &mapping.code);
             for code in mapped_code.chain(&process.jit) {
-                code.leave(profile);
+                code.detach_from(profile);
                 mapped.insert(code.id);
             }
         }
-        for code in self.library.all() {
-            code.leave(profile);
+        for code in self.code_cache.all() {
+            code.detach_from(profile);
         }
         mapped
     }

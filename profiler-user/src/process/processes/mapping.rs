@@ -3,7 +3,7 @@
 use super::{LiveProcess, Processes};
 use crate::{
     elf::FileOffset,
-    process::{Code, Mapping, MappingRecord, Task, code::Library},
+    process::{Code, Mapping, MappingRecord, Task, code::CodeCache},
 };
 use std::rc::Rc;
 
@@ -18,18 +18,18 @@ impl Processes {
         // A process that is not followed yet will be if this is one of the files that `-d` selects.
         let selection = self.selection.as_ref();
         let selection = selection.filter(|selection| selection.may_name(&record));
-        let file = self.library.code_of(&record);
+        let file = self.code_cache.code_of(&record);
         if let Some(code) = &file
             && (process.followed || selection.is_some())
         {
-            self.library.open(code, task, &record.addresses);
+            self.code_cache.open(code, task, &record.addresses);
         }
         let file = file.filter(|code| !is_jit_backing_file(code));
         let is_selected = selection
             .zip(file.as_ref())
             .is_some_and(|(selection, code)| selection.names(code));
 
-        let has_replaced_code = process.insert_mapping(file, task, &record, &mut self.library);
+        let has_replaced_code = process.insert_mapping(file, task, &record, &mut self.code_cache);
         let becomes_followed = is_selected && !process.followed;
         if becomes_followed || (has_replaced_code && !process.remapped) {
             self.changed.extend(&process.threads);
@@ -38,7 +38,8 @@ impl Processes {
         if becomes_followed {
             process.followed = true;
             for mapping in process.mappings.iter() {
-                self.library.open(&mapping.code, task, &mapping.addresses);
+                self.code_cache
+                    .open(&mapping.code, task, &mapping.addresses);
             }
         }
         if let Some(selection) = self.selection.as_mut().filter(|_| process.followed) {
@@ -66,7 +67,7 @@ impl LiveProcess {
         file: Option<Rc<Code>>,
         task: Task,
         record: &MappingRecord,
-        library: &mut Library,
+        code_cache: &mut CodeCache,
     ) -> bool {
         let is_first_mapping = self.mappings.iter().next().is_none();
         if is_first_mapping {
@@ -79,17 +80,17 @@ impl LiveProcess {
         let (code, first_offset) = match file {
             // The file may be an archive with a binary inside it.
             Some(code) if self.followed && !is_binary(&code) => {
-                let member = library.member_of(&code, task, record);
+                let member = code_cache.member_of(&code, task, record);
                 member.unwrap_or((code, record.offset))
             }
             Some(code) => (code, record.offset),
             None => {
-                let jit = self.jit.get_or_insert_with(|| library.jit_of(task));
+                let jit = self.jit.get_or_insert_with(|| code_cache.jit_of(task));
                 (Rc::clone(jit), FileOffset(record.addresses.start.0))
             }
         };
         // Two different files with one build-id would be counted as one.
-        let mut is_ambiguous = code.is_namesake.get();
+        let mut is_ambiguous = code.has_ambiguous_build_id.get();
         for addresses in pieces {
             let offset = addresses
                 .start

@@ -43,9 +43,9 @@ impl Text<'_> {
     fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { diff, screen, .. } = *self;
         let metric = screen.paint(paint::BOLD, printable(diff.metric));
-        screen.prose(out, &format!("{metric} {}", verdict(diff, screen)))?;
+        screen.write_wrapped(out, &format!("{metric} {}", verdict(diff, screen)))?;
         for caveat in caveats(diff) {
-            screen.prose(out, &caveat)?;
+            screen.write_wrapped(out, &caveat)?;
         }
         let largest = diff.largest(LARGEST_COUNT);
         if !largest.is_empty() {

@@ -94,7 +94,7 @@ impl Layout<'_> {
         let title_width = beside_duration.max(self.width() / 3).max(2);
         let title = self
             .screen
-            .paint(paint::BOLD, table::cut(&title, title_width));
+            .paint(paint::BOLD, table::elide_middle(&title, title_width));
         self.rows
             .extend(self.screen.wrap(&format!("{title} {duration}")));
         if !division.is_empty() {
@@ -118,7 +118,7 @@ impl Layout<'_> {
         let painted_share = self
             .screen
             .paint(paint::heat(share), format!("{share:5.1}%"));
-        let amount = self.mean_amount(self.table.metric, entry.cost.own[self.table.metric]);
+        let amount = self.mean_amount(self.table.metric, entry.cost.self_cost[self.table.metric]);
         self.rows.push(format!(
             "{painted_share} {amount:>10}  {}",
             self.describe(entry)
@@ -174,7 +174,9 @@ impl Layout<'_> {
             };
         }
         let room = self.width().saturating_sub(INDENT).max(2);
-        let place = self.screen.paint(paint::CYAN, table::cut(&place, room));
+        let place = self
+            .screen
+            .paint(paint::CYAN, table::elide_middle(&place, room));
         let has_room_for_function = paint::width(&place) + " in …".len() < room;
         if frame.function.is_some() && has_room_for_function {
             format!("{place} in {}", report.function(frame))
@@ -243,7 +245,7 @@ impl Layout<'_> {
 
     fn add_rest(&mut self, rest: &[RankedRow]) {
         let metric = self.table.metric;
-        let sum = rest.iter().map(|row| row.cost.own[metric]).sum();
+        let sum = rest.iter().map(|row| row.cost.self_cost[metric]).sum();
         let share = self.table.share_of(sum);
         if share < MIN_REST_SHARE {
             return;

@@ -72,7 +72,7 @@ fn advice_on_entries(report: &Report, entries: &[RankedRow], finder: &Finder) ->
                 is_truncated: true,
                 ..
             }
-        ) && is_significant(report, entry.cost.own[view.ranked])
+        ) && is_significant(report, entry.cost.self_cost[view.ranked])
     };
     if entries.iter().any(hides_own_code) {
         notes.extend(advice::truncated_stacks(profile, view));
@@ -122,7 +122,7 @@ fn missing_source(report: &Report, entries: &[RankedRow], finder: &Finder) -> Op
     files.retain(|file| file.is_own == Some(true));
     if report.view.focus.is_empty()
         && let Some(first) = entries.iter().find(|entry| entry.source_line().is_some())
-        && is_significant(report, first.cost.own[report.view.ranked])
+        && is_significant(report, first.cost.self_cost[report.view.ranked])
     {
         files.extend(file_of(report, first));
     }
@@ -143,11 +143,11 @@ fn missing_debuginfo(report: &Report, finder: &Finder) -> Option<String> {
     let mut candidates = Vec::new();
     for (module, cost) in costs_without_lines(report, &Focus::default()) {
         if own_code::may_be_own_binary(&profile.modules[module]) {
-            candidates.push((module, cost.total[view.ranked]));
+            candidates.push((module, cost.inclusive[view.ranked]));
         }
     }
     for (module, cost) in costs_without_lines(report, &view.focus) {
-        candidates.push((module, cost.own[view.ranked]));
+        candidates.push((module, cost.self_cost[view.ranked]));
     }
     candidates.retain(|&(_, amount)| is_significant(report, amount));
     let noun = if report.is_by_wall_time() {

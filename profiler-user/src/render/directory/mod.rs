@@ -71,14 +71,14 @@ fn first_free(wanted: BString, is_taken: impl Fn(&BString) -> bool) -> BString {
 
 /// The paths that have been given to sources so far, relative to the output directory.
 #[derive(Default)]
-pub struct Places {
+pub struct OutputPaths {
     files: FxHashSet<BString>,
     directories: FxHashSet<BString>,
 }
 
-impl Places {
+impl OutputPaths {
     /// Returns a path for a module's source file, which clashes with no path that was given before.
-    pub fn place(&mut self, module: &Module, source: &[u8]) -> BString {
+    pub fn assign(&mut self, module: &Module, source: &[u8]) -> BString {
         let mut components = safe_components(source);
         let file_name = components.pop().unwrap_or_default();
         let mut directory = path::join(&name_of(module), b"source");
@@ -107,8 +107,8 @@ mod tests {
         #[test]
         fn any_paths_get_distinct_places_inside(sources in prop::collection::vec(proptest::string::bytes_regex(r"(?-u)(/|\.|\.\.|a|dotdot|\xe9|\x00| |x{130}){0,14}").unwrap(), 1..8)) {
             let module = Module::new("ab".to_owned(), true, "/app".into());
-            let mut taken = Places::default();
-            let places: Vec<BString> = sources.iter().map(|source| taken.place(&module, source)).collect();
+            let mut taken = OutputPaths::default();
+            let places: Vec<BString> = sources.iter().map(|source| taken.assign(&module, source)).collect();
             for (index, place) in places.iter().enumerate() {
                 prop_assert!(place.starts_with(b"profile-ab/source/") && !place.contains(&0));
                 prop_assert!(path::components(place).all(|part| part != b".." && part.len() < 256));

@@ -39,7 +39,7 @@ impl Staging {
         })
     }
 
-    /// Appends to the file at `relative`, which [`super::Places`] or [`super::name_of`] made.
+    /// Appends to the file at `relative`, which [`super::OutputPaths`] or [`super::name_of`] made.
     pub fn write(
         &self,
         relative: &[u8],

@@ -33,7 +33,7 @@ pub struct Options {
     /// The number of lines shown around each hit line, or `None` for whole files.
     pub context: Option<u32>,
     /// Whether the margin shows inclusive costs.
-    pub totals: bool,
+    pub is_inclusive: bool,
     pub remarks: Remarks,
     pub filter: Filter,
 }
@@ -41,10 +41,10 @@ pub struct Options {
 impl Options {
     /// Returns the count in the margin of a line with this cost.
     fn margin(&self, cost: &Cost) -> u64 {
-        if self.totals {
-            cost.total.margin
+        if self.is_inclusive {
+            cost.inclusive.margin
         } else {
-            cost.own.margin
+            cost.self_cost.margin
         }
     }
 }
@@ -91,7 +91,7 @@ impl Filter {
 
     /// Whether a row that has no source text passes the filter.
     pub fn keeps(&self, report: &Report, row: &Row) -> bool {
-        let margin = row.cost.own.margin;
+        let margin = row.cost.self_cost.margin;
         margin != 0
             && report.percent(margin) >= self.threshold
             && self.matches_function(report, row)

@@ -79,7 +79,7 @@ impl<'a> Listing<'a> {
 
     /// Returns the sum of the self costs of the file's lines.
     pub fn hits(&self) -> u64 {
-        self.costs.own
+        self.costs.self_cost
     }
 
     /// Writes the listing, so that taking away the margin gives back the source's own bytes. Returns whether the last
@@ -219,7 +219,7 @@ pub fn without_source(
             FunctionNames::Full => printable(profile.function_name(row.frame.function)),
             FunctionNames::Brief => report.function(row.frame),
         };
-        writeln!(out, "{:07} {place} {function}", row.cost.own.margin)?;
+        writeln!(out, "{:07} {place} {function}", row.cost.self_cost.margin)?;
     }
     Ok(())
 }

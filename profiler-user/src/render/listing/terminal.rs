@@ -82,7 +82,7 @@ struct Gutter {
 impl<'a> TerminalListing<'a> {
     pub fn new(report: &'a Report<'a>, options: &'a Options, screen: Screen) -> Self {
         let Report { profile, view, .. } = *report;
-        let order = if options.totals {
+        let order = if options.is_inclusive {
             Order::ByInclusive
         } else {
             Order::BySelf
@@ -310,7 +310,7 @@ impl<'a> TerminalListing<'a> {
     fn write_column_headings(&self, out: &mut dyn Write, gutter: &Gutter) -> io::Result<()> {
         let share = if self.time_shares.is_some() {
             "time"
-        } else if self.options.totals {
+        } else if self.options.is_inclusive {
             "incl."
         } else {
             "self"
@@ -333,7 +333,7 @@ impl<'a> TerminalListing<'a> {
                 columns.push(Column::SelfCost(metric));
             }
         }
-        if profile.has_callers() && !self.options.totals {
+        if profile.has_callers() && !self.options.is_inclusive {
             columns.push(Column::InclusiveShare);
         }
         for statistic in Statistic::ALL {
@@ -366,13 +366,13 @@ impl<'a> TerminalListing<'a> {
         let row = self.row(file, line)?;
         let flow = self.flows.get(&(file.id, line));
         match column {
-            Column::SelfCost(metric) if row.cost.own[metric] == 0 => None,
+            Column::SelfCost(metric) if row.cost.self_cost[metric] == 0 => None,
             Column::SelfCost(metric) => match flow {
                 // The flow knows whether the count is in doubt.
                 Some(flow) if self.report.profile.metrics[metric].role() == Role::LineCount => {
                     Some(flow::count(flow))
                 }
-                _ => Some(self.report.amount(metric, row.cost.own[metric])),
+                _ => Some(self.report.amount(metric, row.cost.self_cost[metric])),
             },
             Column::InclusiveShare => Some(format!("{:.1}%", self.table.inclusive_share(row))),
             Column::Time(statistic) => statistic.spell(flow?),
@@ -438,7 +438,7 @@ fn listed_files(report: &Report, options: &Options, table: &Table) -> Vec<Listed
             rows: BTreeMap::new(),
             wanted: Vec::new(),
         });
-        file.self_cost += row.cost.own[table.metric];
+        file.self_cost += row.cost.self_cost[table.metric];
         file.rows.insert(line, index);
         let is_hit = options.margin(&row.cost) != 0 || table.value(row, table.metric) != 0;
         let is_in_function = lines_of_functions

@@ -124,7 +124,7 @@ impl Comparison {
         }
         page.add_scope(&sides)?;
         for (profile, view) in &mut sides {
-            view.focus = super::own_files(profile);
+            view.focus = Focus::by_rules_or_on_own_code(profile);
         }
         if sides.iter().all(|(_, view)| !view.focus.is_empty()) {
             page.add_scope(&sides)?;

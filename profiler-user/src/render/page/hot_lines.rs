@@ -2,7 +2,7 @@
 //!
 //! The page's switch has two *scopes*: all code, and the user's code. A sample can be on a different line in each.
 
-use crate::symbolize::assembly::{Assembly, Counted, Hit};
+use crate::symbolize::assembly::{Assembly, CountedInstruction, Hit};
 use indexmap::IndexMap;
 use lineheat_analysis::query::{AttributedSample, Focus, Site, View, percent};
 use lineheat_model::profile::{ModuleId, Profile, flow::SourceLine};
@@ -95,7 +95,7 @@ pub struct InstructionNumbers<'a> {
     profile: &'a Profile,
     view: &'a View,
     /// The number of each line's first instruction, with all the line's instructions.
-    lines: FxHashMap<SourceLine, (usize, &'a [Counted])>,
+    lines: FxHashMap<SourceLine, (usize, &'a [CountedInstruction])>,
     /// The line and the address of each of the [`hits`].
     hot: FxHashSet<(SourceLine, u64)>,
 }

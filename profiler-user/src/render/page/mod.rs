@@ -18,8 +18,6 @@ pub use data::{Extras, Page};
 
 use crate::files;
 use bstr::ByteSlice;
-use lineheat_analysis::query::Focus;
-use lineheat_model::profile::Profile;
 use serde::Serialize;
 use std::{
     io::{self, Read, Write},
@@ -71,11 +69,6 @@ const COMPARISON: &[&str] = viewer_files!(
     "comparison/calls.js",
     "comparison/main.js"
 );
-
-/// Returns the files that the page's switch calls the user's.
-pub fn own_files(profile: &Profile) -> Focus {
-    Focus::by_rules_or_on_own_code(profile)
-}
 
 /// Whether the file at `path` is a page that some release of lineheat wrote.
 pub fn is_page(path: &Path) -> bool {

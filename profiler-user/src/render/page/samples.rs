@@ -177,7 +177,7 @@ impl<'a> SamplesBuilder<'a> {
         } else {
             *self.amount_without_callers.get_or_insert(0) += sample.amounts[view.ranked];
             self.tree
-                .payers_alone(&view.focus, sample.frames.sites(profile))
+                .attributed_frames_only(&view.focus, sample.frames.sites(profile))
         };
         let key = SampleKey {
             place: node.map_or(SamplePlace::Unplaced(Unplaced::Unknown), SamplePlace::Node),
@@ -241,7 +241,8 @@ impl<'a> SamplesBuilder<'a> {
             self.tree.stack(stack, None)
         } else {
             let sites = Suffix::whole(stack).sites(self.engine.profile);
-            self.tree.payers_alone(&self.engine.view.focus, sites)
+            self.tree
+                .attributed_frames_only(&self.engine.view.focus, sites)
         }
     }
 

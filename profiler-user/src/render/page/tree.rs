@@ -6,7 +6,7 @@ use lineheat_analysis::query::{
     AttributedSample, Focus, Site,
     call_tree::{CallTree, NodeId},
 };
-use lineheat_model::profile::{Frame, Id, ModuleId, ModuleKind, Profile, StackId, Truncation};
+use lineheat_model::profile::{Frame, Id, ModuleId, Profile, StackId, Truncation};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 
@@ -119,14 +119,14 @@ impl<'a> Tree<'a> {
 
     /// Adds only the frames that the stack of `sites` is attributed to, with and without the focus. This keeps each
     /// line's cost right when the page has no room for more callers.
-    pub fn payers_alone(
+    pub fn attributed_frames_only(
         &mut self,
         focus: &Focus,
         sites: impl Iterator<Item = Site>,
     ) -> Option<Node> {
         let profile = self.profile;
         let mut user_sites =
-            sites.skip_while(|site| profile.modules[site.module].kind == ModuleKind::Kernel);
+            sites.skip_while(|site| profile.modules[site.module].passes_cost_to_caller());
         let mut kept = Vec::new();
         if let Some(innermost) = user_sites.next() {
             kept.push(innermost);
@@ -185,7 +185,7 @@ impl<'a> Tree<'a> {
         let profile = self.profile;
         let is_user_code = |&stack: &StackId| {
             let module = profile.locations[profile.stacks[stack].location].module;
-            profile.modules[module].kind != ModuleKind::Kernel
+            !profile.modules[module].passes_cost_to_caller()
         };
         let whole = sample.in_kernel?;
         let kernel_entry = profile.nodes(whole).find(is_user_code)?;

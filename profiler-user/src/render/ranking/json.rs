@@ -26,11 +26,11 @@ fn row_object<'a>(ranking: &Ranking<'a>, row: &RankedRow<'a>) -> Value {
     object["percent"] = ranking.table.share(row).into();
     object["values"] = json!(ByMetric {
         profile,
-        values: &row.cost.own.values
+        values: &row.cost.self_cost.values
     });
     object["totals"] = json!(ByMetric {
         profile,
-        values: &row.cost.total.values
+        values: &row.cost.inclusive.values
     });
     if profile.flow.is_some() {
         object["below_resolution"] = ranking.is_below_resolution(row).into();

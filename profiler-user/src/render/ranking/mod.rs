@@ -74,13 +74,13 @@ impl<'a> Ranking<'a> {
         let title = screen.paint(paint::BOLD, printable(self.report.profile.title()));
         writeln!(out, "{title}{}", self.run_count())?;
         for fact in self.facts(is_terse) {
-            screen.prose(out, &fact)?;
+            screen.write_wrapped(out, &fact)?;
         }
         writeln!(out)?;
         table::write(out, screen, &self.cells(is_terse))?;
         if self.needs_legend() {
             writeln!(out)?;
-            screen.prose(out, resolution::LEGEND)?;
+            screen.write_wrapped(out, resolution::LEGEND)?;
         }
         Ok(())
     }

@@ -60,7 +60,7 @@ impl Source {
         }
         // Only the first candidate counts. With a sysroot, this machine's own file at that path is
         // a different binary.
-        let candidate = self.finder.views_of(&Binary::default(), path).next();
+        let candidate = self.finder.local_paths_of(&Binary::default(), path).next();
         let Some(elf) = candidate.and_then(|candidate| ElfFile::open(&candidate).ok()) else {
             return PathLookup::Absent;
         };

@@ -3,7 +3,7 @@
 
 use super::{
     Content, Event, Header, Simulator, Sink, Window,
-    cache::{CacheLine, Caches, Geometry, Shape},
+    cache::{CacheLine, CacheShape, Caches, Geometry},
     event::{
         Op, Region, Runs, Step, TracedThread, count_accesses, count_instructions, with_addresses,
     },
@@ -15,16 +15,16 @@ use proptest::{collection::vec, prelude::*};
 const LINE_SIZE: u64 = 16;
 const GEOMETRY: Geometry = Geometry {
     levels: [
-        Shape {
+        CacheShape {
             bytes: 128,
             ways: 4,
         },
-        Shape { bytes: 64, ways: 2 },
-        Shape {
+        CacheShape { bytes: 64, ways: 2 },
+        CacheShape {
             bytes: 192,
             ways: 2,
         },
-        Shape {
+        CacheShape {
             bytes: 256,
             ways: 4,
         },

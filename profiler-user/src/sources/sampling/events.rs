@@ -75,7 +75,7 @@ impl Event {
 
     /// Returns the period in nanoseconds, if the event is a timer that fires in both user and
     /// kernel code.
-    pub fn whole_timer(&self) -> Option<u64> {
+    pub fn unfiltered_timer_period(&self) -> Option<u64> {
         match self.period {
             Period::Nanoseconds(period)
                 if !self.modifiers.excludes_kernel && !self.modifiers.excludes_user =>

@@ -2,7 +2,7 @@
 //! multiplexing.
 
 use super::Event;
-use crate::kernel::perf::{self, Attributes, Opened};
+use crate::kernel::perf::{self, Attributes, OpenEvent};
 use perf_event_open_sys::bindings as abi;
 use std::{fs, io, path::Path};
 
@@ -83,13 +83,13 @@ impl Cores {
 /// Returns the share of the time in which an event had a counter. It is below 1 if the kernel
 /// multiplexed more events than there are counters.
 pub fn share_counted<'a>(
-    opened: impl Iterator<Item = &'a Opened>,
+    opened: impl Iterator<Item = &'a OpenEvent>,
     is_per_thread: bool,
 ) -> io::Result<f64> {
     let mut enabled = 0.0;
     let mut running = 0.0;
     let mut cpus = Vec::new();
-    for Opened { cpu, event, .. } in opened {
+    for OpenEvent { cpu, event, .. } in opened {
         let reading = event.read()?;
         enabled += reading.enabled as f64;
         running += reading.running as f64;

@@ -82,9 +82,11 @@ impl Settings {
     fn tick_period(&self, metric: usize) -> Option<u64> {
         let is_first_timer = || {
             let earlier = &self.events[..metric];
-            earlier.iter().all(|event| event.whole_timer().is_none())
+            earlier
+                .iter()
+                .all(|event| event.unfiltered_timer_period().is_none())
         };
-        let period = self.events.get(metric)?.whole_timer()?;
+        let period = self.events.get(metric)?.unfiltered_timer_period()?;
         (self.wall && is_first_timer()).then_some(period)
     }
 }
@@ -216,7 +218,7 @@ impl<'a> Sampler<'a> {
     /// counts from the kernel, and forgetting the threads that have exited.
     fn do_upkeep(&mut self, now: u64, recorder: &mut Recorder) -> Result<()> {
         let processes = &mut self.reader.processes;
-        if self.perf_events.sideband.lost_more() {
+        if self.perf_events.sideband.has_new_losses() {
             self.has_lost_changes = true;
             live::catch_up(processes);
         }
@@ -237,7 +239,7 @@ impl<'a> Sampler<'a> {
         for (metric, reported) in self.reported_losses.iter_mut().enumerate() {
             let mut lost = 0;
             for opened in self.perf_events.opened_for(metric) {
-                lost += self.perf_events.samples.overflow(opened)?;
+                lost += self.perf_events.samples.lost_records(opened)?;
             }
             if lost > *reported {
                 gaps::add_lost_samples(metric, lost - *reported, recorder);
@@ -351,7 +353,7 @@ impl Collector for Sampler<'_> {
         if let Some(bpf) = &self.reader.bpf {
             bpf.drain_all_counts(&self.reader.processes, &mut recorder)?;
         }
-        self.has_lost_changes |= self.perf_events.sideband.lost_more();
+        self.has_lost_changes |= self.perf_events.sideband.has_new_losses();
         self.report_losses(&mut recorder)?;
 
         let perf_events = self.perf_events;

@@ -7,7 +7,7 @@
 use super::{Event, Settings, hardware::Cores};
 use crate::{
     kernel::{
-        perf::{self, Attributes, EventScope, Opened, PerfEvent, SampleLayout, Stream},
+        perf::{self, Attributes, EventScope, OpenEvent, PerfEvent, SampleLayout, Stream},
         privileged, rights,
     },
     process::{Sideband, Target, procfs},
@@ -170,7 +170,7 @@ impl PerfEvents {
     }
 
     /// Returns the events that sample one metric.
-    pub fn opened_for(&self, metric: usize) -> impl Iterator<Item = &Opened> {
+    pub fn opened_for(&self, metric: usize) -> impl Iterator<Item = &OpenEvent> {
         self.samples
             .events
             .iter()

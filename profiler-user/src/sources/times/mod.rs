@@ -30,7 +30,7 @@ use crate::{
         bpf::{Map, Object, ObjectName, PerCpuCounter},
         uprobe::{self, Point, Probes},
     },
-    probes::{Plan, Subject, lines},
+    probes::{Plan, ProbedBinary, lines},
     process::Target,
     recording::Binary,
 };
@@ -73,7 +73,7 @@ const TRACEPOINTS: [(&str, &str); 4] = [
 
 /// The binary and the functions to time.
 pub struct Settings<'a> {
-    pub subject: &'a Subject,
+    pub subject: &'a ProbedBinary,
     pub binary: &'a Binary,
     /// One plan for each function.
     pub plans: &'a [Plan<'a>],

@@ -30,7 +30,7 @@ pub use functions::FunctionLabel;
 use super::{View, percent};
 use bstr::BStr;
 use functions::MatchedFunctions;
-use lineheat_model::profile::{Accuracy, Combine, Profile, Unit, flow, wall};
+use lineheat_model::profile::{Accuracy, Combine, Profile, Role, Unit, flow};
 use measure::{Measure, Sum};
 use runqueue::RunqueueNormalisation;
 use side::{SideCosts, UnresolvedCosts};
@@ -231,7 +231,7 @@ pub fn diff(inputs: [DiffInput<'_>; 2], total: Total) -> Result<Diff<'_>, String
     });
 
     let mut metric = measures[AFTER].metric().name.as_str();
-    if total == Total::PreferElapsed && metric == wall::ACTIVE {
+    if total == Total::PreferElapsed && measures[AFTER].metric().role() == Role::ActiveTime {
         for side in SIDES {
             costs[side].use_elapsed_as_total(measures[side]);
         }
@@ -325,7 +325,7 @@ fn warnings(
             ));
         }
     }
-    let compares_counts = measures[AFTER].metric().name == flow::METRICS[flow::COUNT];
+    let compares_counts = measures[AFTER].metric().role() == Role::LineCount;
     if compares_counts
         && measures
             .iter()

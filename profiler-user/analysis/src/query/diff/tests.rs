@@ -5,6 +5,7 @@ use crate::query::{Merger, Selection};
 use lineheat_model::profile::{
     Count, Ending, Id, Key, Label, LabelValue, Metric, Period, ThreadId,
     example::{Example, MILLISECOND, bytes, peak, ticks},
+    wall,
 };
 use std::time::Duration;
 

@@ -104,7 +104,11 @@ impl<'a> QueryEngine<'a> {
             .collect();
         rows.sort_by_cached_key(|row| {
             let value = query.order.value(&row.cost, query.metric);
-            (Reverse(value), Reverse(row.cost.own.margin), row.subject)
+            (
+                Reverse(value),
+                Reverse(row.cost.self_cost.margin),
+                row.subject,
+            )
         });
         Table {
             metric: query.metric,
@@ -130,7 +134,7 @@ impl<'a> QueryEngine<'a> {
         let row = sums
             .entry(subject)
             .or_insert_with(|| RowSums::new(profile, Some(attributed.site)));
-        row.cost.cost.own += &sample.amounts;
+        row.cost.cost.self_cost += &sample.amounts;
         if amount != 0 {
             self.add_to_breakdown(&mut row.breakdown, query, sample, attributed);
             if let Subject::OutsideFocus { .. } = subject {
@@ -190,7 +194,7 @@ impl<'a> QueryEngine<'a> {
             let amounts = self.view.without_stack(kind);
             if !amounts.is_zero() {
                 let mut row = RowSums::new(self.profile, None);
-                row.cost.cost.own += amounts;
+                row.cost.cost.self_cost += amounts;
                 sums.insert(Subject::Unplaced(kind), row);
             }
         }

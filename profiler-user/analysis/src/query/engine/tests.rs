@@ -115,7 +115,7 @@ fn a_line_is_one_row_for_all_its_functions_and_names_the_costliest() {
     let view = unfocused(&profile);
     let table = QueryEngine::new(&profile, &view).run(Query::new(&view, GroupBy::Line));
     let first = &table.ranked()[0];
-    assert_eq!((line_number(first), first.cost.own[0]), (1, 5));
+    assert_eq!((line_number(first), first.cost.self_cost[0]), (1, 5));
     assert_eq!(
         profile.function_name(first.frame.unwrap().1.function),
         "of_long"

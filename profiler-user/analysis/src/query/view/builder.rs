@@ -219,7 +219,7 @@ impl<'a> ViewBuilder<'a> {
             if let Some(frames) = attributor.find(self.profile, stack) {
                 return Some(frames);
             }
-            self.view.lacks_callers |= !run_has_callers;
+            self.view.has_missing_callers |= !run_has_callers;
         }
         rule.without_skips.as_ref()?.find(self.profile, stack)
     }
@@ -285,7 +285,7 @@ fn empty_view(profile: &Profile) -> View {
         parts: FxHashMap::default(),
         kernel_variances: vec![0.0; profile.metrics.len()],
         other_variances: vec![0.0; profile.metrics.len()],
-        lacks_callers: false,
+        has_missing_callers: false,
         live: Vec::new(),
         span: 0..0,
     }

@@ -46,7 +46,7 @@ pub struct View {
     /// The variance of all other cost in each metric.
     pub other_variances: Vec<f64>,
     /// Whether some cost stays in a skipped function, because no caller was recorded.
-    pub lacks_callers: bool,
+    pub has_missing_callers: bool,
     /// The changes in a heap's live bytes, in order of time. The list is empty unless exactly one run has any.
     pub live: Vec<LiveBytesChange>,
     /// The selected time of the run that `live` is of, in nanoseconds.

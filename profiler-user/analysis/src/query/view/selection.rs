@@ -108,7 +108,7 @@ impl Selection {
     }
 
     /// Returns a message if the selection asks for a thread, a process or a time that is missing from the profile.
-    pub fn lack(&self, profile: &Profile) -> Option<String> {
+    pub fn missing(&self, profile: &Profile) -> Option<String> {
         for kind in TaskKind::ALL {
             for wanted in self.wanted(kind) {
                 if !profile

@@ -26,7 +26,7 @@ fn self_costs(
     });
     let mut self_costs: Vec<_> = costs
         .into_iter()
-        .map(|(name, cost)| (name.to_owned(), amount(&cost.own)))
+        .map(|(name, cost)| (name.to_owned(), amount(&cost.self_cost)))
         .collect();
     self_costs.retain(|(_, amount)| *amount != 0);
     self_costs.sort();
@@ -230,7 +230,7 @@ fn threads_and_processes_go_by_name_or_id() {
     ] {
         assert_eq!(
             (
-                selection.lack(&profile),
+                selection.missing(&profile),
                 View::of(&profile, &selection).total(0)
             ),
             (None, total)
@@ -267,6 +267,6 @@ fn a_selection_of_nothing_says_what_there_is() {
             "the run ended after 10.00 s; give an earlier --from",
         ),
     ] {
-        assert_eq!(selection.lack(&phases()).as_deref(), Some(message));
+        assert_eq!(selection.missing(&phases()).as_deref(), Some(message));
     }
 }

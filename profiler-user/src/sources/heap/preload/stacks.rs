@@ -264,7 +264,12 @@ impl<'a> StackResolver<'a> {
         // The unwinder may report another offset than that of the frame's pc, and `shift` carries
         // the difference over.
         let visit = |frame: &Frame, _: &Code, offset: FileOffset| {
-            let at = RuntimeAddr(frame.registers.pc.wrapping_sub(frame.has_called.into()));
+            let at = RuntimeAddr(
+                frame
+                    .registers
+                    .pc
+                    .wrapping_sub(frame.pc_is_return_address.into()),
+            );
             let shift = mappings
                 .at(at)
                 .map_or(0, |mapping| offset.0.wrapping_sub(mapping.offset_of(at).0));

@@ -110,7 +110,7 @@ fn entry_address(elf: &ElfFile, function: &EntryPoint) -> Option<ElfAddr> {
     let start = ElfAddr(function.code.start);
     match function.role {
         // These two roles need their fourth argument, so no instruction may run before the probe.
-        MMAP | RUST_REALLOC => instructions::very_entry(elf, start),
+        MMAP | RUST_REALLOC => instructions::first_instruction(elf, start),
         role => instructions::cheapest_entry(elf, start, role != role::FREE),
     }
 }

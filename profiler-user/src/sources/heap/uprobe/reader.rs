@@ -70,7 +70,7 @@ impl<'a> EventReader<'a> {
         let settled = self.changes.back().map(|record| records::time(record));
         let head = ring.head();
         self.read_changes();
-        if self.sideband.lost_more() {
+        if self.sideband.has_new_losses() {
             self.has_lost_changes = true;
             self.apply_changes(u64::MAX, recorder);
             live::catch_up(&mut self.processes);

@@ -11,7 +11,7 @@ use crate::{
     elf::RuntimeAddr,
     process::{Code, Mappings, Processes, Task},
     stacks::Recorder,
-    unwind::{CopyEnd, Frame, Registers, StackCopy, Step, Unwinder},
+    unwind::{CopyEnd, FastRule, Frame, Registers, StackCopy, Unwinder},
 };
 use lineheat_model::profile::{Key, LocationId, StackId, Truncation};
 use lineheat_records::heap::{CallSite, Event};
@@ -22,7 +22,7 @@ use std::{ops::ControlFlow, rc::Rc};
 #[derive(Clone, Copy)]
 struct CachedFrame {
     location: LocationId,
-    step: Step,
+    step: FastRule,
     /// Whether unwinding can stop at this frame.
     is_last: bool,
 }
@@ -160,7 +160,7 @@ impl<'a> StackResolver<'a> {
                 let (code, offset) = mappings
                     .at(address)
                     .map(|mapping| (&mapping.code, mapping.offset_of(address)))?;
-                let step = unwinder.step(code, offset)?;
+                let step = unwinder.fast_rule(code, offset)?;
                 let location = recorder.location(code, offset);
                 let is_last = !settings.whole_stacks
                     && wrappers.can_stop_at(code, location, &recorder.builder.profile);

@@ -176,7 +176,7 @@ impl Event {
 
     /// Returns the event id in a kernel record that is not a sample. Any event of the file can be
     /// asked.
-    pub fn id_of_other(&self, body: &[u8]) -> Option<u64> {
+    pub fn id_of_trailer(&self, body: &[u8]) -> Option<u64> {
         self.layout.trailer_event_id(body)
     }
 

@@ -68,7 +68,7 @@ pub struct Records<R> {
     has_length: bool,
     /// Whether the file is truncated: something that the header promises is missing, or a record is
     /// incomplete.
-    pub is_cut: bool,
+    pub is_truncated: bool,
     decompressor: Decompressor,
 }
 
@@ -133,7 +133,7 @@ pub fn open<R: Read + Seek>(mut input: R) -> Result<(Header, Records<R>)> {
     let records = Records {
         input: BufReader::with_capacity(1 << 18, input).take(limit),
         has_length: layout.records_length.is_some(),
-        is_cut: layout.is_truncated,
+        is_truncated: layout.is_truncated,
         decompressor: Decompressor::new()?,
     };
     Ok((layout.header, records))
@@ -267,7 +267,7 @@ impl<R: Read> Records<R> {
                 RawRecord::Complete(record) => record,
                 RawRecord::Partial(bytes) => {
                     let ends_early = self.has_length && self.input.limit() != 0;
-                    self.is_cut |= ends_early || !bytes.is_empty();
+                    self.is_truncated |= ends_early || !bytes.is_empty();
                     return Ok(None);
                 }
             };

@@ -6,7 +6,7 @@ use crate::{
     elf::{ElfFile, Member, RuntimeAddr},
     files,
     kernel::{self, perf::records::Fields, symbols::KernelSymbols},
-    locate::kept_by_perf,
+    locate::perf_cache_path,
     process::{Code, CodeId, Host, MappingRecord, Task, live},
     recording::Binary,
     sources::import::Source,
@@ -115,17 +115,17 @@ impl Machine {
 }
 
 /// Finds the binaries of the recorded machine on this one.
-pub struct Files {
+pub struct RecordedBinaries {
     pub source: Source,
     /// Whether a missing binary is fetched from debuginfod at once, because unwinding needs it.
     pub asks_servers: bool,
     pub has_this_kernel: bool,
     /// A warning for each binary that may not be the one that ran. It is shown only if the binary
     /// has samples.
-    pub doubts: Rc<RefCell<FxHashMap<CodeId, String>>>,
+    pub warnings: Rc<RefCell<FxHashMap<CodeId, String>>>,
 }
 
-impl Files {
+impl RecordedBinaries {
     fn find_by_build_id(&self, code: &Code) -> Option<Arc<ElfFile>> {
         let (module, _) = code.describe();
         // A name such as `[vdso]` is no file that a server could have.
@@ -141,13 +141,13 @@ impl Files {
         let is_same_inode =
             !self.source.finder.has_sysroot() && elf.as_ref().is_some_and(|elf| code.is_file(elf));
         if !is_same_inode && let Some(warning) = lookup.warning(&code.path) {
-            self.doubts.borrow_mut().insert(code.id, warning);
+            self.warnings.borrow_mut().insert(code.id, warning);
         }
         elf
     }
 }
 
-impl Host for Files {
+impl Host for RecordedBinaries {
     fn open(&mut self, code: &Code, _: Task, addresses: &Range<RuntimeAddr>) -> Option<Binary> {
         let mut elf = match code.build_id() {
             Some(_) => self.find_by_build_id(code),
@@ -225,7 +225,7 @@ impl SymbolSearch {
         {
             return Some(symbols);
         }
-        let path = kept_by_perf(self.build_id.as_ref()?, "kallsyms")?;
+        let path = perf_cache_path(self.build_id.as_ref()?, "kallsyms")?;
         self.relocate(KernelSymbols::parse(files::open_regular(&path).ok()?))
     }
 

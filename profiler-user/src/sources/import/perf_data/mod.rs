@@ -63,7 +63,7 @@ pub fn read(input: impl Read + Seek, source: &Source) -> Result<Recording> {
     }
     let Preamble { events, machine } = preamble;
     ensure!(
-        !events.is_empty() || !records.is_cut,
+        !events.is_empty() || !records.is_truncated,
         TRUNCATED_BEFORE_SAMPLES
     );
     let mut replay = Replay::new(events, machine, source)?;
@@ -80,7 +80,7 @@ pub fn read(input: impl Read + Seek, source: &Source) -> Result<Recording> {
         }
     }
     queue.release_until(u64::MAX, &mut replay);
-    replay.finish(records.is_cut)
+    replay.finish(records.is_truncated)
 }
 
 /// Everything that must be known before the first sample can be read.

@@ -4,7 +4,7 @@ use super::{
     TRUNCATED_BEFORE_SAMPLES,
     events::{Event, Sample},
     file::{kind, kind_of},
-    machine::{Files, Kernel, Machine},
+    machine::{Kernel, Machine, RecordedBinaries},
     stacks::SampledThread,
 };
 use crate::{
@@ -50,7 +50,7 @@ pub struct Replay {
     unwinder: Unwinder,
     recorder: Recorder,
     /// A warning for each file that was found by its path alone, and may not be the one that ran.
-    doubts: Rc<RefCell<FxHashMap<CodeId, String>>>,
+    warnings: Rc<RefCell<FxHashMap<CodeId, String>>>,
     /// The time of the latest sample. The run starts at the first sample.
     latest_sample: Option<u64>,
     last_tidied: u64,
@@ -107,12 +107,12 @@ impl Replay {
         let losses_by_metric = vec![Losses::default(); metrics.len()];
         let margin = (0..metrics.len()).collect();
         let profile = Profile::of_run(run, metrics, margin);
-        let doubts = Rc::default();
-        let files = Files {
+        let warnings = Rc::default();
+        let files = RecordedBinaries {
             source: source.clone(),
             asks_servers: sampled().any(Event::copies_stacks),
             has_this_kernel: machine.has_this_kernel(),
-            doubts: Rc::clone(&doubts),
+            warnings: Rc::clone(&warnings),
         };
         let mut processes = Processes::new(Box::new(files));
         processes.follow_all();
@@ -126,7 +126,7 @@ impl Replay {
             processes,
             unwinder: stacks::unwinder(&source.finder),
             recorder: Recorder::new(profile),
-            doubts,
+            warnings,
             latest_sample: None,
             last_tidied: 0,
             last_counts: FxHashMap::default(),
@@ -143,7 +143,7 @@ impl Replay {
         let id = if kind_of(record) == abi::PERF_RECORD_SAMPLE {
             first.id_of_sample(body)
         } else {
-            first.id_of_other(body)
+            first.id_of_trailer(body)
         };
         match id {
             Some(id @ 1..) if self.events.len() > 1 => self.event_by_id.get(&id).copied(),
@@ -384,14 +384,14 @@ impl Replay {
     }
 
     fn doubts_about_sampled_files(&self) -> Vec<String> {
-        let mut doubts = Vec::new();
+        let mut warnings = Vec::new();
         for code in self.processes.all_code() {
             if code.module.get().is_some() {
-                doubts.extend(self.doubts.borrow_mut().remove(&code.id));
+                warnings.extend(self.warnings.borrow_mut().remove(&code.id));
             }
         }
-        doubts.sort();
-        doubts
+        warnings.sort();
+        warnings
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     symbolize::demangle::{demangle, linkage_name, parameters},
 };
 use lineheat_model::profile::{
-    Frame, Function, LocationId, Module, ModuleId, ModuleKind, Names, path, wall,
+    Frame, Function, LocationId, Module, ModuleId, ModuleKind, Names, Role, path,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
@@ -146,7 +146,7 @@ impl LocationImporter<'_> {
         // In a wall-time profile, time in the kernel's frames is attributed to the line that
         // entered the kernel.
         let profile = &self.recorder.builder.profile;
-        let is_wall_time = profile.metric_named(wall::METRICS[wall::WALL]).is_some();
+        let is_wall_time = profile.metric_with_role(Role::WallTime).is_some();
         if is_wall_time && module.path == Module::KERNEL {
             module.kind = ModuleKind::Kernel;
         }

@@ -9,20 +9,20 @@ pub const LEVEL_NAMES: [&str; 4] = ["L1I", "L1D", "L2", "LL"];
 const MAX_BYTES: u64 = 4 << 30;
 const UNITS: [(char, u64); 3] = [('G', 1 << 30), ('M', 1 << 20), ('K', 1 << 10)];
 /// The shapes that are used for levels which the kernel does not describe.
-const TYPICAL: [Shape; 4] = [
-    Shape {
+const TYPICAL: [CacheShape; 4] = [
+    CacheShape {
         bytes: 32 << 10,
         ways: 8,
     },
-    Shape {
+    CacheShape {
         bytes: 32 << 10,
         ways: 8,
     },
-    Shape {
+    CacheShape {
         bytes: 1 << 20,
         ways: 16,
     },
-    Shape {
+    CacheShape {
         bytes: 32 << 20,
         ways: 16,
     },
@@ -30,12 +30,12 @@ const TYPICAL: [Shape; 4] = [
 
 /// The size and the associativity of one level.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Shape {
+pub struct CacheShape {
     pub bytes: u64,
     pub ways: u64,
 }
 
-impl FromStr for Shape {
+impl FromStr for CacheShape {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -49,7 +49,7 @@ impl FromStr for Shape {
 }
 
 /// Reads `SIZE,WAYS`. The size may end in a unit such as `K`, `kb` or `KiB`.
-fn parse_shape(text: &str) -> Option<Shape> {
+fn parse_shape(text: &str) -> Option<CacheShape> {
     let (size, ways) = text.split_once(',')?;
     let size = size.trim().to_ascii_uppercase();
     let size = size
@@ -60,13 +60,13 @@ fn parse_shape(text: &str) -> Option<Shape> {
         .into_iter()
         .find_map(|(letter, unit)| Some((size.strip_suffix(letter)?, unit)));
     let (number, unit) = with_unit.unwrap_or((size, 1));
-    Some(Shape {
+    Some(CacheShape {
         bytes: number.parse::<u64>().ok()?.checked_mul(unit)?,
         ways: ways.trim().parse().ok()?,
     })
 }
 
-impl fmt::Display for Shape {
+impl fmt::Display for CacheShape {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match UNITS
             .into_iter()
@@ -83,7 +83,7 @@ impl fmt::Display for Shape {
 /// The shapes of all levels. Each level has a whole number of sets.
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
-    pub levels: [Shape; 4],
+    pub levels: [CacheShape; 4],
     /// The size of a line in bytes. It is a power of two, and no larger than a page.
     pub line_size: u64,
 }
@@ -91,12 +91,12 @@ pub struct Geometry {
 impl Geometry {
     /// Takes each level that is not given from this machine, rounded down to a whole number of
     /// sets. A given level that would need rounding is an error.
-    pub fn new(given: [Option<Shape>; 4], line_size: u64) -> Result<Self> {
+    pub fn new(given: [Option<CacheShape>; 4], line_size: u64) -> Result<Self> {
         let mut levels = of_this_cpu();
         for ((level, given), name) in levels.iter_mut().zip(given).zip(LEVEL_NAMES) {
             let shape = given.unwrap_or(*level);
             let set_bytes = shape.ways * line_size;
-            *level = Shape {
+            *level = CacheShape {
                 bytes: (shape.bytes / set_bytes).max(1) * set_bytes,
                 ..shape
             };
@@ -111,7 +111,7 @@ impl Geometry {
 }
 
 /// Reads the caches of the first CPU from sysfs.
-fn of_this_cpu() -> [Shape; 4] {
+fn of_this_cpu() -> [CacheShape; 4] {
     let describe = |index: usize| {
         let read = |name| {
             fs::read_to_string(format!(
@@ -126,7 +126,7 @@ fn of_this_cpu() -> [Shape; 4] {
             _ => 3,
         };
         let text = format!("{},{}", read("size")?, read("ways_of_associativity")?);
-        Some((level, text.parse::<Shape>().ok()?))
+        Some((level, text.parse::<CacheShape>().ok()?))
     };
     let mut levels = TYPICAL;
     for (level, shape) in (0..8).filter_map(describe) {
@@ -137,7 +137,7 @@ fn of_this_cpu() -> [Shape; 4] {
 
 #[cfg(test)]
 mod tests {
-    use super::Shape;
+    use super::CacheShape;
 
     #[test]
     fn shapes_are_read_with_any_unit_and_written_with_the_largest() {
@@ -147,7 +147,7 @@ mod tests {
             ("1GiB,1", "1G,1"),
             ("192,3", "192,3"),
         ] {
-            assert_eq!(text.parse::<Shape>().unwrap().to_string(), written);
+            assert_eq!(text.parse::<CacheShape>().unwrap().to_string(), written);
         }
         for text in [
             "64K",
@@ -159,7 +159,7 @@ mod tests {
             "99999999999999999G,1",
             "64,65",
         ] {
-            assert!(text.parse::<Shape>().is_err(), "{text}");
+            assert!(text.parse::<CacheShape>().is_err(), "{text}");
         }
     }
 }

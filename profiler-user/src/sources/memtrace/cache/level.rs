@@ -1,6 +1,6 @@
 //! One level of cache: set-associative, with LRU replacement.
 
-use super::{CacheLine, Shape};
+use super::{CacheLine, CacheShape};
 
 const HINTS: usize = 1 << u16::BITS;
 /// The lowest bit of a slot's time says whether its line is dirty. The clock therefore counts in
@@ -26,7 +26,7 @@ pub enum Lookup {
 }
 
 impl Level {
-    pub fn new(shape: Shape, line_size: u64) -> Self {
+    pub fn new(shape: CacheShape, line_size: u64) -> Self {
         let lines = shape.bytes / line_size;
         let ways = shape.ways as usize;
         let slots = vec![[0; 2]; lines as usize];

@@ -18,7 +18,7 @@ mod level;
 #[cfg(test)]
 mod reference;
 
-pub use geometry::{Geometry, LEVEL_NAMES, Shape};
+pub use geometry::{CacheShape, Geometry, LEVEL_NAMES};
 
 use super::event::Op;
 use level::{Level, Lookup};

@@ -1,7 +1,7 @@
 //! A second, deliberately simple implementation of the cache model. A property test checks the fast
 //! one against it.
 
-use super::{CacheLine, Caches, Geometry, Shape};
+use super::{CacheLine, CacheShape, Caches, Geometry};
 use crate::sources::memtrace::event::Op;
 use proptest::prelude::*;
 
@@ -97,7 +97,7 @@ proptest! {
         shapes in prop::array::uniform4((1..7u64, 1..5u64)),
         accesses in prop::collection::vec((prop::sample::select(&[Op::Fetch, Op::Read, Op::Write]), 0..3usize, 0..16u64), 0..400),
     ) {
-        let levels = shapes.map(|(sets, ways)| Shape { bytes: sets * ways * 64, ways });
+        let levels = shapes.map(|(sets, ways)| CacheShape { bytes: sets * ways * 64, ways });
         let mut caches = Caches::new(&Geometry { levels, line_size: 64 });
         let mut reference = Reference { shapes, ..Reference::default() };
         for (op, space, number) in accesses {

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::sources::memtrace::{
     Csv, Drafts, Header, Simulator, Window,
-    cache::{Geometry, Shape},
+    cache::{CacheShape, Geometry},
     event::Both,
 };
 use std::path::Path;
@@ -40,7 +40,7 @@ fn sinks(header: &Header) -> Window<Both<Simulator, Csv>> {
         )
     };
     let geometry = Geometry {
-        levels: [Shape {
+        levels: [CacheShape {
             bytes: 384,
             ways: 2,
         }; 4],

@@ -59,13 +59,13 @@ impl SidebandWatch {
                 names.extend(ended.filter(Startup::has_run).map(|startup| startup.name));
             }
         });
-        let was_crowded = self
+        let was_half_full = self
             .sideband
             .stream
             .rings
             .iter()
-            .any(|ring| ring.was_crowded);
-        if was_crowded && self.sideband.lost_more() {
+            .any(|ring| ring.was_half_full);
+        if was_half_full && self.sideband.has_new_losses() {
             return None;
         }
         Some(names)
