@@ -3,7 +3,7 @@
 use super::{
     PRIVATE, PYTHON, assert_marks, attach, attached_midway, built, metric, sandbox, total,
 };
-use crate::support::{AS_USER, Sandbox, wait_until};
+use crate::support::{AS_USER, Sandbox, single_uprobes, wait_until};
 use rustix::process::Signal;
 
 #[test]
@@ -27,6 +27,7 @@ fn static_programs_get_uprobes() {
 
 #[test]
 fn with_one_perf_event_for_each_probe() {
+    let _turn = single_uprobes();
     let sandbox = built("blocks.c");
     let json = sandbox
         .profile("LINEHEAT_NO_UPROBE_MULTI=1 lineheat heap --collector uprobe $JSON -- ./app");
@@ -35,6 +36,7 @@ fn with_one_perf_event_for_each_probe() {
 
 #[test]
 fn children_and_new_programs_are_probed_before_they_allocate() {
+    let _turn = single_uprobes();
     let sandbox = sandbox(&["family.c", "blocks.c"]);
     sandbox.sh(&format!(
         "cp -L $(cc -print-file-name=libjemalloc.so.2) lib

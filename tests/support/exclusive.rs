@@ -4,7 +4,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+    sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
 static MACHINE: RwLock<()> = RwLock::new(());
@@ -38,6 +38,19 @@ impl Drop for Alone {
     fn drop(&mut self) {
         IS_ALONE.set(false);
     }
+}
+
+/// Keeps the tests that set `LINEHEAT_NO_UPROBE_MULTI` from overlapping, until the guard is dropped.
+///
+/// The kernel adds and removes such probes one at a time for the whole machine, and a removal is slow. While one
+/// test removes its probes, another's target would give up waiting for probes and run without them.
+pub fn single_uprobes() -> MutexGuard<'static, ()> {
+    static SINGLE_UPROBES: Mutex<()> = Mutex::new(());
+    // Taking the two locks in one order rules out a deadlock.
+    share_machine();
+    SINGLE_UPROBES
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Waits until no other test is alone, and keeps any from being so until this test ends.

@@ -15,7 +15,7 @@ mod sandbox;
 mod server;
 
 pub use corruption::{Random, corruption_rounds};
-pub use exclusive::alone;
+pub use exclusive::{alone, single_uprobes};
 pub use json::{Json, assert_share, is_in_file, is_on_line, number};
 pub use outcome::Outcome;
 pub use process::{Running, wait_until};

@@ -1,7 +1,7 @@
 //! Probes fire only in the target and its descendants, and are removed afterwards.
 
 use super::{COPY_LIBC, PRIVATE, Timed, branches, built, calls};
-use crate::support::{AS_USER, Json, Running, Sandbox, wait_until};
+use crate::support::{AS_USER, Json, Running, Sandbox, single_uprobes, wait_until};
 use rustix::process::Signal;
 use std::{fs, os::unix::fs::FileExt};
 
@@ -30,6 +30,7 @@ fn code_of(pid: u32) -> Vec<u8> {
 
 #[test]
 fn descendants_are_counted_and_bystanders_are_not() {
+    let _turn = single_uprobes();
     let sandbox = calls("gcc -O2");
     let _bystander = sandbox
         .start("bash -c 'while ./p x; do sleep 0.01; done'")
@@ -84,6 +85,7 @@ fn a_bystanders_copy_of_the_function_gets_no_breakpoint() {
 
 #[test]
 fn a_child_is_counted_once_however_it_was_started() {
+    let _turn = single_uprobes();
     for flags in ["", "-static"] {
         let sandbox = forks(flags);
         for kernel in KERNELS {
@@ -191,6 +193,7 @@ fn the_overhead_follows_the_number_of_hits() {
 
 #[test]
 fn every_thread_is_counted_without_uprobe_multi() {
+    let _turn = single_uprobes();
     let sandbox = branches("gcc");
     let json = sandbox.profile(&format!(
         "{} lineheat times $JSON -f classify -- ./p 300",
@@ -206,6 +209,7 @@ fn every_thread_is_counted_without_uprobe_multi() {
 
 #[test]
 fn a_running_process_is_joined_in_mid_call_and_left_as_it_was() {
+    let _turn = single_uprobes();
     let sandbox = calls("gcc -O0");
     let [mut target, bystander] =
         [(); 2].map(|()| sandbox.start("./p spin").once_it_prints("done"));

@@ -74,8 +74,12 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     // The tests that need root or other programs are marked `#[ignore]`, for the sake of a plain `cargo test`.
     shell::run(tests.arg("--include-ignored"))?;
 
-    // Cargo cannot run doctests together with other targets, nor build them without running them.
-    if arguments.contains(&"--no-run") {
+    // Cargo cannot run doctests together with other targets, and refuses `--doc` beside options such as `--no-run`.
+    let has_cargo_option = arguments
+        .iter()
+        .take_while(|&&argument| argument != "--")
+        .any(|argument| argument.starts_with('-'));
+    if has_cargo_option {
         return Ok(());
     }
     shell::run(command!("cargo", "test", "--locked", "--workspace", "--doc").args(arguments))

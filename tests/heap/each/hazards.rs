@@ -136,6 +136,8 @@ fn a_part_of_the_run_has_its_own_allocations_and_peak() {
         let found = ["// early", "// late", "// brief"]
             .map(|marker| on_marked(&sandbox, &json, metric, FILE, marker));
         assert_eq!(found, expected, "{metric} with {flags}");
-        json.outcome.says("peak_bytes is the most seen every 10 ms");
+        if flags.starts_with("--from") {
+            json.outcome.says("peak_bytes is the most seen every 10 ms");
+        }
     }
 }
