@@ -5,6 +5,7 @@ use crate::{
     sampling::plain,
     support::{AS_USER, Sandbox, wait_until},
 };
+use std::fs;
 
 /// A tmux session, which ends when this is dropped.
 struct Terminal<'a> {
@@ -113,4 +114,22 @@ fn top_ends_with_its_target_and_needs_no_root() {
         .shows("status 0")
         .shows("restored")
         .shows(&hot_place(&sandbox));
+}
+
+#[test]
+fn top_ends_when_its_terminal_is_closed() {
+    let sandbox = plain();
+    let target = sandbox.start("./p 1000000").once_it_prints("running");
+    let command = format!(
+        "sh -c 'echo $$ > pid; exec lineheat top -x {}'",
+        target.pid()
+    );
+    let terminal = Terminal::run(&sandbox, &command);
+    terminal.shows(&hot_place(&sandbox));
+    let pid = fs::read_to_string(sandbox.path("pid")).unwrap();
+    let executable = format!("/proc/{}/exe", pid.trim());
+    assert!(fs::read_link(&executable).is_ok());
+    drop(terminal);
+    // The link is gone even if the process is a zombie that nobody reaps.
+    wait_until("the end of top", || fs::read_link(&executable).is_err());
 }

@@ -25,6 +25,7 @@ fn each_gives_the_json_margins_and_exports_that_it_gave() {
         "format-2",
         "format-2-calls",
         "format-2-durations",
+        "format-2-events",
         "format-2-nested-caches",
         "format-2-record",
         "format-2-times",

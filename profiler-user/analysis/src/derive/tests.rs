@@ -14,7 +14,7 @@ use lineheat_model::{
     store,
 };
 use rustc_hash::FxHashMap;
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, iter, time::Duration};
 
 /// The command's main thread. Threads 1 to 9 are the command's, and each higher id is a process.
 const MAIN: u32 = 1;
@@ -326,6 +326,36 @@ fn a_saved_log_gives_the_same_values_again() {
     let replayed = replay(&saved, &saved.runs[0]).unwrap();
     assert_eq!(replayed.runs[0].samples, profile.runs[0].samples);
     assert_eq!(replayed.runs[0].timeline, profile.runs[0].timeline);
+}
+
+/// In the recorded program, one thread sleeps for 600 ms while it holds a lock that the other thread wants.
+#[test]
+fn a_recorded_log_puts_the_critical_path_on_the_holder_of_the_lock() {
+    let file = include_bytes!("../../../../tests/saved/format-2-events.lineheat");
+    let saved = store::read(&file[..]).unwrap();
+    let replayed = replay(&saved, &saved.runs[0]).unwrap();
+    let mut critical_in_holder = 0;
+    let column = replayed.metric_named(wall::CRITICAL).unwrap();
+    for sample in replayed.runs[0].samples.iter() {
+        if has_function(&replayed, sample.key, "hold") {
+            critical_in_holder += sample.values[column];
+        }
+    }
+    assert_eq!(critical_in_holder, 601_979_814);
+    for metric in &saved.metrics {
+        let sums = |profile| sums_by(profile, &metric.name, |key| format!("{key:?}"));
+        assert_eq!(sums(&replayed), sums(&saved), "{}", metric.name);
+    }
+}
+
+/// Returns whether any frame of a key's stack is in `function`.
+fn has_function(profile: &Profile, key: Key, function: &str) -> bool {
+    let Place::Stack(innermost) = key.place else {
+        return false;
+    };
+    iter::successors(Some(innermost), |&stack| profile.stacks[stack].caller)
+        .flat_map(|stack| &profile.locations[profile.stacks[stack].location].frames)
+        .any(|frame| profile.function_name(frame.function) == function)
 }
 
 #[test]

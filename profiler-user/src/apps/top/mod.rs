@@ -1,7 +1,7 @@
 //! `top`: a live ranking of the last seconds.
 //!
 //! Three threads form a pipeline. The main thread samples, and cuts off a slice each second. The resolver gives each
-//! slice its lines and joins the recent ones into a profile. The terminal's thread draws that profile and reads keys.
+//! slice its lines and joins the recent ones into a profile. The terminal's thread draws that profile and acts on keys.
 
 mod state;
 mod terminal;
@@ -20,11 +20,12 @@ use crate::{
     symbolize::Symbolizer,
 };
 use anyhow::{Result, anyhow};
+use crossterm::event::Event;
 use lineheat_analysis::query::{Selection, slices};
 use lineheat_model::profile::Profile;
 use std::{
     collections::VecDeque,
-    io::Read,
+    io::{self, Read},
     os::{fd::AsFd, unix::net::UnixStream},
     sync::mpsc::{self, Receiver, Sender, SyncSender},
     thread,
@@ -39,6 +40,8 @@ const SLICE: Duration = Duration::from_secs(1);
 enum Update {
     /// The profile of the last seconds.
     Profile(Box<Profile>),
+    /// A key or a resize, or the failure to read one.
+    Input(io::Result<Event>),
     /// There will be no more profiles.
     End,
 }
@@ -79,11 +82,12 @@ pub fn run(
     let mut slicer = Slicer::start(context, target, settings)?;
     let screen = context.screen;
     let reading = reading.clone();
+    let input_sender = update_sender.clone();
     let terminal = thread::Builder::new()
         .name("terminal".to_owned())
         .spawn(move || {
             let _closed_on_return = terminal_end;
-            terminal::show(screen, &updates, &reading)
+            terminal::show(screen, input_sender, &updates, &reading)
         })?;
 
     let sampling = sample(&mut slicer, &slice_sender, &quit_signal);

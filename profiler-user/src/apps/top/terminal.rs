@@ -1,4 +1,4 @@
-//! The thread of `top` that owns the terminal. It draws each new profile, and reads the keys.
+//! The thread of `top` that owns the terminal. It draws each new profile, and acts on the keys.
 
 use super::{Update, state::TopState};
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
 use anyhow::Result;
 use crossterm::{
     cursor,
-    event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
+    event::{self, KeyCode, KeyEvent, KeyModifiers},
     execute, queue,
     style::Print,
     terminal::{self, Clear, ClearType},
@@ -17,12 +17,9 @@ use lineheat_analysis::query::{Focus, GroupBy, Query, View};
 use lineheat_model::profile::Profile;
 use std::{
     io::{self, Write},
-    sync::mpsc::Receiver,
-    time::Duration,
+    sync::mpsc::{Receiver, Sender},
+    thread,
 };
-
-/// The thread waits this long for a key before it looks for a new profile.
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Puts the terminal in raw mode on its alternate screen, and restores it when dropped.
 struct FullScreen;
@@ -51,50 +48,57 @@ impl Drop for FullScreen {
 }
 
 /// Shows each profile that comes, until the last has come or the user quits. Returns the last table that was shown.
-pub fn show(screen: Screen, updates: &Receiver<Update>, reading: &Reading) -> Result<Vec<u8>> {
+///
+/// `update_sender` is the other end of `updates`, through which the keys arrive too.
+pub fn show(
+    screen: Screen,
+    update_sender: Sender<Update>,
+    updates: &Receiver<Update>,
+    reading: &Reading,
+) -> Result<Vec<u8>> {
     let _full_screen = FullScreen::enter()?;
+    // This thread is never joined, since crossterm's read does not return once the terminal has been closed.
+    thread::Builder::new()
+        .name("keys".to_owned())
+        .spawn(move || send_input(&update_sender))?;
+
     let mut state = TopState::default();
     let mut shown: Option<Box<Profile>> = None;
     let mut last_table = Vec::new();
-    loop {
-        let mut has_new_profile = false;
-        for update in updates.try_iter() {
-            let Update::Profile(profile) = update else {
-                return Ok(last_table);
-            };
-            if shown.is_none() {
-                state.metric = reading
-                    .metric
-                    .as_deref()
+    for update in updates {
+        let mut key = None;
+        match update {
+            Update::End => break,
+            Update::Input(event) => key = event?.as_key_press_event(),
+            Update::Profile(profile) if shown.is_none() => {
+                let metric = reading.metric.as_deref();
+                state.metric = metric
                     .and_then(|name| profile.metric_named(name))
                     .unwrap_or(0);
-            }
-            if shown.is_none() || !state.is_paused {
                 shown = Some(profile);
-                has_new_profile = true;
             }
+            Update::Profile(_) if state.is_paused => {}
+            Update::Profile(profile) => shown = Some(profile),
         }
-        let has_event = !has_new_profile && event::poll(POLL_INTERVAL)?;
-        let event = if has_event {
-            Some(event::read()?)
-        } else {
-            None
-        };
-        let key = event.as_ref().and_then(Event::as_key_press_event);
         if key.is_some_and(is_quit) {
-            return Ok(last_table);
+            break;
         }
-        // An event that is no key, such as a resize, needs a new frame too.
-        if let Some(profile) = &mut shown
-            && (has_new_profile || has_event)
-        {
-            last_table = update_screen(
-                screen,
-                &mut state,
-                profile,
-                reading,
-                key.map(|key| key.code),
-            )?;
+        // Input that is no key, such as a resize, needs a new frame too.
+        if let Some(profile) = &mut shown {
+            let code = key.map(|key| key.code);
+            last_table = update_screen(screen, &mut state, profile, reading, code)?;
+        }
+    }
+    Ok(last_table)
+}
+
+/// Sends the terminal's keys and resizes until reading fails or nobody listens.
+fn send_input(updates: &Sender<Update>) {
+    loop {
+        let event = event::read();
+        let has_failed = event.is_err();
+        if updates.send(Update::Input(event)).is_err() || has_failed {
+            return;
         }
     }
 }
