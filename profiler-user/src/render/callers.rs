@@ -125,7 +125,7 @@ fn share(report: &Report, row: &Row) -> f64 {
 fn cells(report: &Report, rows: &[Row]) -> Vec<Vec<Cell>> {
     let metric = report.view.ranked;
     let heading = [
-        Cell::number("total"),
+        Cell::number("inclusive"),
         Cell::number(printable(&report.profile.metrics[metric].name)),
         Cell::text("function, and its callers"),
         Cell::text("at"),

@@ -1,4 +1,11 @@
-//! The pipeline that commands share: record or open a profile, resolve it, and write the answer.
+//! The pipeline that commands share: record or open a profile, give its addresses source lines, and write the outputs.
+//!
+//! | Step | Modules |
+//! |---|---|
+//! | Recording | `live` runs one recording, `series` repeats it, and `slicer` never ends it. They use `polling`, `prepare` and `budget` |
+//! | Opening | `saved` |
+//! | From addresses to lines | `resolve`, as the options in `reading` say, and `instructions` |
+//! | Writing | `answer` writes what `outputs` lists, through `saving`, `history`, `directories`, `output_file` and `pager`. `overwriting` guards the inputs |
 
 pub mod answer;
 mod budget;
@@ -29,12 +36,12 @@ use crate::{
 };
 use std::sync::Arc;
 
-/// The state of the process that every command needs.
+/// lineheat's own terminal and signals, which every command needs.
 #[derive(Clone)]
 pub struct Context {
-    /// The capabilities of standard output.
+    /// The width and colours of standard output.
     pub screen: Screen,
-    /// The capabilities of standard error, which gets the result when standard output is a target's.
+    /// The same for standard error. A recording's result goes there, to leave standard output to the target.
     pub error_screen: Screen,
     pub signals: Signals,
 }

@@ -119,7 +119,8 @@ fn a_library_at_an_unloaded_ones_address_has_its_own_lines_and_frames() {
     );
     sandbox
         .sh("lineheat export saved --metric allocations --format folded -o -")
-        .prints(";main;reloaded;get 6\n");
+        .prints(";main;reloaded;get (even.c) 3\n")
+        .prints(";main;reloaded;get (odd.c) 3\n");
 }
 
 #[test]

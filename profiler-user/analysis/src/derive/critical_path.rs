@@ -1,7 +1,8 @@
 //! The critical path: the ticks and waits on which the command's end depended.
 //!
-//! Every linked event joins the [tree of paths](super::path_tree). At the end, this sink chooses the
-//! node at which the work finished, and enters the path that leads back from there.
+//! Every event that has a [`PathLink`] is added to the [tree of paths](super::path_tree). At the end,
+//! this sink chooses the node at which the work finished, and adds the time of the path that leads
+//! back from there to the profile.
 
 use super::{
     Sink,
@@ -14,8 +15,8 @@ use lineheat_model::{
 };
 use rustc_hash::FxHashSet;
 
-/// The kernel takes at most this many nanoseconds to tear a process down. A descendant whose exit is
-/// further than this from the end of the run did not do the last work.
+/// The kernel usually tears a process down within this many nanoseconds. So if other descendants are
+/// still alive, an exit that is further than this from the end of the run is not taken for the last work.
 const MAX_TEARDOWN: u64 = 100_000_000;
 
 #[derive(Clone, Copy)]
@@ -38,7 +39,7 @@ pub struct CriticalPath {
     labels: LabelCache,
     /// The exit that ended the command's own process.
     command_exit: Option<TimedExit>,
-    /// The latest exit in any process. It ends the path if descendants work on after the command.
+    /// The exit that ended the last process. It ends the path if descendants work on after the command.
     latest_exit: Option<TimedExit>,
     /// The survivor that ran longest. It ends the path if no exit does.
     busiest_survivor: Option<Survivor>,
@@ -83,7 +84,8 @@ impl Sink for CriticalPath {
         let run = builder.run();
         let elapsed = run.elapsed_ns();
         let final_exit = self.final_exit(run);
-        if final_exit.is_none() && run.command_elapsed.is_none() && elapsed != 0 {
+        // A path that ends in a daemon needs no warning, since the session has a note about daemons.
+        if final_exit.is_none() && !did_descendants_work_on(run) && elapsed != 0 {
             run.warnings.push(
                 "the command had not ended, so critical_ns is the path of its busiest thread"
                     .to_owned(),
@@ -148,8 +150,8 @@ impl CriticalPath {
     /// Returns the exit at which the work finished, or `None` if a thread that is still alive did
     /// the last of it.
     fn final_exit(&self, run: &Run) -> Option<TimedExit> {
-        let did_descendants_work_on = run.command_elapsed.is_some();
-        if !did_descendants_work_on {
+        if !did_descendants_work_on(run) {
+            // Without an exit status, only some of the command's threads have exited.
             return self.command_exit.filter(|_| run.ending.is_some());
         }
         let is_near_end = |exit: &TimedExit| exit.time.abs_diff(run.elapsed_ns()) < MAX_TEARDOWN;
@@ -158,11 +160,17 @@ impl CriticalPath {
     }
 }
 
-/// Keeps the later exit, unless the earlier one ended the same process. The threads that it took
-/// with it exit later, but the process's end did not depend on their paths.
+/// A run has a separate length for its command only if the recording went on for the descendants.
+fn did_descendants_work_on(run: &Run) -> bool {
+    run.command_elapsed.is_some()
+}
+
+/// Keeps the later exit, unless the known one was an `exit_group` in the same process. That call
+/// kills the other threads, so the process's end did not depend on their paths.
 fn replace_exit(known: &mut Option<TimedExit>, later: TimedExit) {
-    let was_taken_along = known.is_some_and(|exit| exit.pid == later.pid && exit.exit.ends_process);
-    if !was_taken_along {
+    let has_process_ended =
+        known.is_some_and(|exit| exit.pid == later.pid && exit.exit.ends_process);
+    if !has_process_ended {
         *known = Some(later);
     }
 }

@@ -10,8 +10,9 @@ use lineheat_model::{
 };
 use rustc_hash::FxHashMap;
 
-/// A source that samples short waits reports their sum once it reaches about a millisecond. So an
-/// amount above this many nanoseconds is one wait, whose length was measured.
+/// The largest sum of short waits that a source reports as one, in nanoseconds. The sum is sent once it
+/// passes a threshold of up to 1.5 ms, and its last wait adds under 1 ms. A single wait below this length
+/// looks the same, so it is given an estimate's uncertainty although it was measured.
 const MAX_SAMPLED_WAIT: u64 = 2_500_000;
 
 /// Returns the metrics of wall time. The last one is what rankings go by: the critical path if the
@@ -23,6 +24,7 @@ pub fn wall_metrics(has_critical_path: bool) -> Vec<Metric> {
         wall::ACTIVE
     };
     let names = wall::METRICS.into_iter().chain([ranked]);
+    // The scheduler measures the totals, but samples divide them among the stacks.
     let metric = |name| Metric {
         accuracy: Accuracy::Apportioned,
         ..Metric::exact(name, Unit::Nanoseconds)
@@ -61,7 +63,7 @@ impl WallColumns {
     }
 }
 
-/// What a thread was doing during an interval, and why. It becomes the labels of a sample.
+/// What a thread was doing during an interval, and why. It becomes the labels of the interval's [`Key`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Circumstances {
     pub state: ThreadState,
@@ -168,7 +170,7 @@ impl Interval {
         [blocked, on_run_queue]
     }
 
-    /// Returns what the interval is summed by.
+    /// Returns the stack, thread and labels under which the profile sums this interval.
     pub fn key(&self, labels: &mut LabelCache, builder: &mut Builder) -> Key {
         Key {
             place: self.stack.place,
@@ -178,8 +180,9 @@ impl Interval {
         }
     }
 
-    /// Returns what the interval adds to its sum.
+    /// Returns the interval's length, with its variance and its end.
     pub fn count(&self) -> Count {
+        // The number of samples is about Poisson, so each adds the square of its weight to the variance.
         let variance = if self.is_sampled {
             (self.nanoseconds as f64).powi(2)
         } else {
@@ -206,7 +209,7 @@ impl LabelCache {
     }
 }
 
-/// Returns the part of an interval that lies before `end`.
+/// Shortens an interval's count to the part that lies before `end`. Its variance stays as it is.
 ///
 /// An interval can reach past the end of the run, because lineheat watches a command's descendants
 /// for a moment longer to see whether they are idle.

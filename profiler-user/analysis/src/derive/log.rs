@@ -1,7 +1,8 @@
 //! Keeps the events of a run in an [`EventLog`] of bounded size.
 //!
-//! A log that fills up is coarsened until it is half empty, so a run of any length takes the same
-//! memory, and coarsening takes a constant time for each event.
+//! A log that fills up is coarsened until it is half empty: its samples lose their stacks, and alike
+//! events that are close in time become one. So a run of any length takes the same memory, and the
+//! amortized cost of an event is constant. A log that cannot be coarsened enough is truncated.
 
 use super::Sink;
 use lineheat_model::{
@@ -38,7 +39,7 @@ impl Sink for LogWriter {
 
 impl LogWriter {
     /// Doubles the time step until the log is half empty. If even one step for the whole run is not
-    /// enough, there are too many threads, and the log ends here.
+    /// enough, the run has too many distinct threads and waiting stacks, and the log ends here.
     fn make_room(&mut self) {
         let log = &mut self.log;
         let latest_time = log.events.iter().map(|event| event.time).max();
@@ -59,7 +60,8 @@ impl LogWriter {
     }
 }
 
-/// Sums the events that are alike and fall in one step, and sorts the result by time.
+/// Strips each event of its details, sums the events that are then alike and fall in one step, and
+/// sorts the result by time.
 fn coarsen(events: &mut Vec<Event>, step: u64) {
     // The map is keyed by a hash, because a copy of each event would double the log's memory. Two
     // different events with one hash are merely left apart.
@@ -80,12 +82,12 @@ fn coarsen(events: &mut Vec<Event>, step: u64) {
         }
     }
     events.truncate(kept);
-    // A thread's end has the same time as its last wait, and must stay after that wait.
+    // A thread's end can have the same time as its last wait, and must stay after that wait.
     let is_end = |event: &Event| matches!(event.kind, EventKind::Ended { .. });
     events.sort_unstable_by_key(|event| (event.time, is_end(event)));
 }
 
-/// Removes what a coarsened log does not keep: the stacks of samples, and the nodes of paths.
+/// Removes what a coarsened log does not keep: the stacks of samples, and all that describes paths.
 fn without_details(mut event: Event) -> Event {
     match &mut event.kind {
         EventKind::Sample(sample) | EventKind::Counts(sample) => {

@@ -1,6 +1,6 @@
 //! Turns [events](lineheat_model::event) into the values of a profile.
 //!
-//! Each answer is a [`Sink`], which sees every event once and in order:
+//! The work is divided among [`Sink`]s, each of which sees every event once and in order:
 //!
 //! | Sink | What it adds to the run |
 //! |---|---|
@@ -30,12 +30,12 @@ use lineheat_model::{
 };
 use rustc_hash::FxHashSet;
 
-/// Derives one answer from the events of a run.
+/// Receives the events of a run, and adds something that follows from them to the profile.
 trait Sink {
     /// Takes in the next event.
     fn accept(&mut self, event: &Event, builder: &mut Builder);
 
-    /// Adds whatever had to wait for the end. The run has its elapsed time and its ending by now.
+    /// Adds whatever had to wait for the end. The run has its elapsed time and its exit status by now.
     fn finish(self: Box<Self>, _builder: &mut Builder) {}
 
     /// Returns whether the sink holds so many nodes of the wakeup graph that it wants pruning.
@@ -55,8 +55,8 @@ pub struct Sinks {
 }
 
 impl Sinks {
-    /// Returns the sinks that fill an empty profile. The profile's metrics say which are needed,
-    /// and its run has an empty event log if the events are to be kept.
+    /// Returns the sinks that fill an empty profile. The profile's metrics say which are needed.
+    /// To have the events kept, the caller sets the run's `event_log` to an empty log first.
     pub fn for_profile(profile: &Profile) -> Self {
         let mut sinks: Vec<Box<dyn Sink>> = vec![Box::new(hits::Hits)];
         let wall_columns = intervals::WallColumns::of(profile);
@@ -95,8 +95,9 @@ impl Sinks {
         }
     }
 
-    /// Completes the run, which must have its elapsed time and its ending by now. The kernel's
-    /// frames must have their names.
+    /// Completes the run, which must have its elapsed time and its exit status by now.
+    ///
+    /// The source must have named the kernel's frames, since those names refine the wait reasons.
     pub fn finish(self, builder: &mut Builder) {
         for sink in self.sinks {
             sink.finish(builder);
@@ -109,12 +110,13 @@ impl Sinks {
 
 /// Derives one run of a saved profile again from its event log, as a profile of that run alone.
 ///
-/// Returns `None` if the run has no log, or one that is not exact.
+/// Returns `None` if the run has no log, or if its log was coarsened or truncated.
 pub fn replay(profile: &Profile, run: &Run) -> Option<Profile> {
     let log = run.event_log.as_ref().filter(|log| log.is_exact())?;
     let mut metrics = Vec::new();
     for &index in &run.metrics {
         let mut metric = profile.metrics[index].clone();
+        // The `hits` sink counts these two totals up again.
         if let Accuracy::Weighted { samples, events } = &mut metric.accuracy {
             *samples = 0;
             *events = 0;

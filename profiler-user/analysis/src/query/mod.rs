@@ -5,8 +5,9 @@
 //! 1. A [`View`] selects samples and attributes each to a frame.
 //! 2. A [`QueryEngine`] runs a [`Query`] on the view, and returns a [`Table`] of ranked rows.
 //!
-//! Every output takes its rows, shares and wait reasons from a [`Table`], so all outputs agree. The exception is
-//! [`Lines`], which keeps each binary's costs apart for the files that `annotate` writes.
+//! Every output takes its rows, shares and wait reasons from a [`Table`], so a line has the same figure in all of them.
+//! [`Lines`] groups the same samples more finely, by binary too, for the files and the JSON that `annotate` writes. The
+//! public modules answer questions that need more than a table, such as [`callers`] and [`diff`], from the same view.
 
 mod breakdown;
 pub mod cache_rates;

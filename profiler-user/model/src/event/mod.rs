@@ -1,17 +1,18 @@
 //! The events that a source emits while it watches a target, and the log that keeps them.
 //!
-//! An event says what one thread did at one moment: it was sampled, it waited, it started or it
-//! ended. Events hold no sums. The `derive` module of `lineheat-analysis` turns them into the
-//! values of a profile, so the same arithmetic serves a live recording, a `perf.data` file and a
-//! saved log. The ids in an event refer to the tables of the profile that is being built.
+//! An event says what one thread did: it was sampled, it waited, it started or it ended. Where one
+//! event for each occurrence would cost too much, a source may sum alike ones into a single event.
+//! The `derive` module of `lineheat-analysis` turns events into the values of a profile, so the same
+//! arithmetic serves a live recording, a `perf.data` file and a saved log. The ids in an event refer
+//! to the tables of the profile that is being built.
 //!
 //! # The wakeup graph
 //!
-//! A thread that comes back from a wait depends on two earlier events, and both edges are kept:
+//! A thread that comes back from a wait depends on two earlier events. Both can be found in the log:
 //!
-//! - Its own previous event is the last one before it with the same [`Actor`].
-//! - The cause of the wakeup is the [`Wait::waker`], and [`PathLink::previous`] names the latest
-//!   event that the waker had behind it.
+//! - The thread's own previous event is the last earlier one with the same [`Actor`].
+//! - The waking thread is the [`Wait::waker`]. Its last event before the wakeup is the wait's
+//!   [`PathLink::previous`].
 //!
 //! A thread's *path* is the chain that follows the cause wherever there is one, and the thread's
 //! own events otherwise. The critical path is the path of the command's exit.
@@ -23,11 +24,11 @@ pub use log::{EventLog, MAX_EVENTS};
 use crate::profile::{LabelsId, Place, StackId, ThreadId, Truncation};
 use std::num::NonZeroU64;
 
-/// The reason of a thread that is in the kernel because it touched a page that was not mapped.
+/// The reason for being in the kernel, when the thread touched a page that was not mapped.
 pub const PAGE_FAULT: &str = "page fault";
-/// The reason of a thread whose CPU is serving an interrupt.
+/// The reason for being in the kernel, when the thread's CPU is serving an interrupt.
 pub const INTERRUPT: &str = "interrupt";
-/// The reason of a sample in the kernel outside any system call. The names of the kernel's frames,
+/// The reason for being in the kernel outside any system call. The names of the kernel's frames,
 /// where they are known, later tell which of the two it was.
 pub const FAULT_OR_INTERRUPT: &str = "page fault or interrupt";
 
@@ -38,7 +39,8 @@ pub struct Event {
     pub time: u64,
     /// The thread that acted.
     pub actor: Actor,
-    /// The actor's row in the profile. A command has no row before its exec.
+    /// The actor's entry in the profile's table of threads. The process that lineheat launches has
+    /// no entry until it has executed the user's command.
     pub thread: Option<ThreadId>,
     /// What happened.
     pub kind: EventKind,
@@ -87,7 +89,8 @@ pub enum EventKind {
     },
     /// The thread has begun to exit.
     Exiting(Exit),
-    /// The thread is gone, or the recording is over. Every thread that has wall time ends so.
+    /// The thread is gone, or it is alive at the end of the recording. When wall time is measured,
+    /// this is the last event of every thread.
     Ended {
         /// All the nanoseconds that the thread spent on a CPU, as the scheduler measured them.
         on_cpu: u64,
@@ -96,12 +99,13 @@ pub enum EventKind {
     },
     /// Samples were taken, but found no room in a ring buffer.
     LostSamples {
-        /// The column of the metric among the run's samples.
+        /// The index of the metric in `Run::metrics`.
         column: u32,
         /// How many samples were lost.
         count: u64,
     },
-    /// Threads ran for this many nanoseconds while the kernel had no room to follow them.
+    /// Threads ran for this many nanoseconds while the BPF table of threads was too full to
+    /// hold them.
     LostRunningTime(u64),
 }
 
@@ -130,8 +134,8 @@ impl CallStack {
 /// One sample, or several that are alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Sample {
-    /// The column of the sampled metric among the run's samples. It is `None` for a sample in code
-    /// that the user did not ask about, which still counts as running time.
+    /// The index of the sampled metric in `Run::metrics`. It is `None` for a sample in a module
+    /// that the user left out, which still counts as running time.
     pub column: Option<u32>,
     /// Where the thread was.
     pub stack: CallStack,
@@ -187,10 +191,11 @@ pub struct Wait {
     pub waker: Option<Waker>,
     /// The thread's own off-CPU time.
     pub own: OffCpuTime,
-    /// The off-CPU time that this event adds to the thread's path. Blocked time that a waker ended
-    /// is left out, because the waker's events cover that time.
+    /// The part of `own` that lies on the thread's path. If the wait has a waker, the path runs
+    /// through the waker's events until the wakeup, so the blocked time is not on it.
     pub on_path: OffCpuTime,
-    /// Whether the source samples short waits, so that a short amount here is a sum of several.
+    /// Whether the source sums waits of under a millisecond and reports them at the stack of one.
+    /// If so, a short length in `own` or `on_path` may be such a sum.
     pub may_be_sampled: bool,
     /// The wait's place in the wakeup graph, if the source follows wakeups.
     pub link: Option<PathLink>,

@@ -47,7 +47,8 @@ impl Drop for FullScreen {
     }
 }
 
-/// Shows each profile that comes, until the last has come or the user quits. Returns the last table that was shown.
+/// Shows each profile that comes, until the last has come or the user quits. Returns the last ranking, which the
+/// caller prints once the terminal is restored.
 ///
 /// `update_sender` is the other end of `updates`, through which the keys arrive too.
 pub fn show(
@@ -57,7 +58,7 @@ pub fn show(
     reading: &Reading,
 ) -> Result<Vec<u8>> {
     let _full_screen = FullScreen::enter()?;
-    // This thread is never joined, since crossterm's read does not return once the terminal has been closed.
+    // The thread that reads the keys is never joined, since crossterm's read does not return once the terminal has been closed.
     thread::Builder::new()
         .name("keys".to_owned())
         .spawn(move || send_input(&update_sender))?;
@@ -108,7 +109,7 @@ fn is_quit(key: KeyEvent) -> bool {
         || (key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL)
 }
 
-/// Applies the key if there is one, and draws a frame. Returns the ranking as it is to stay on the terminal.
+/// Applies the key if there is one, and draws a frame. Returns the ranking alone, without the frame.
 fn update_screen(
     screen: Screen,
     state: &mut TopState,
@@ -116,10 +117,12 @@ fn update_screen(
     reading: &Reading,
     key: Option<KeyCode>,
 ) -> Result<Vec<u8>> {
+    // The key for the metric decides how to rank, and all other keys act on the finished ranking.
     if let Some(key) = key {
         state.press_before_ranking(key, profile);
     }
-    // The choice goes into the profile, so that a saved profile opens with the ranking that was on the screen.
+    // The chosen metric is stored in the profile, so that a copy that the user saves opens with the same ranking.
+    // With `ranked` unset, rankings go by the metric in the margin.
     profile.margin = vec![state.metric];
     profile.ranked = None;
     let mut view = View::skipping(profile, &reading.selection, &profile.focus.skip);

@@ -359,14 +359,14 @@ fn metric_totals(report: &Report) -> Vec<String> {
                 .map(|(_, amounts)| amounts[metric])
                 .sum::<u64>();
         let placed_words = if has_kernel_stacks {
-            "at a stack"
+            "with a stack"
         } else {
             "in user code"
         };
         let mut parts = vec![format!("{} {placed_words}", report.amount(metric, placed))];
         for (kind, amounts) in &unplaced {
             let words = match kind {
-                Unplaced::Kernel if has_kernel_stacks => "in the kernel at none",
+                Unplaced::Kernel if has_kernel_stacks => "in the kernel with no stack",
                 Unplaced::Unknown => "unknown",
                 _ => kind.words(),
             };

@@ -4,9 +4,9 @@
 //! the working directory, and of the project around each program's `main`. Libraries that were copied into a project
 //! do not count.
 //!
-//! [`OwnCode::find`] applies the rule once for a profile, and the result is saved in each file's `is_own`. Everything
-//! else reads that mark, usually through a [`Focus`]. Code that runs before there is a profile with lines asks the
-//! `may_…` functions here, which go by paths alone.
+//! [`OwnCode::find`] applies the rule once for a profile, and its caller stores the result in each file's `is_own`.
+//! Everything else reads that mark, usually through a [`Focus`]. While a recording is still going on, there are no
+//! marks yet. Code that runs then asks the `may_…` functions here, which do not look at the disk.
 
 mod projects;
 mod search;
@@ -38,9 +38,10 @@ pub trait FileSystem {
 pub struct OwnCode {
     /// Whether each file is the user's.
     pub files: Table<FileId, bool>,
-    /// The projects that were taken for the user's. The list is empty if the working directory's is the only one.
+    /// All the projects that count as the user's, for a note. The list is empty if the only one is the project around
+    /// the working directory, which needs no note.
     pub guessed_projects: Vec<PathBuf>,
-    /// The files that were taken for a library's only because of their names, or for lying in a nested repository.
+    /// The files that count as library code only because of their names, or because they lie in a nested repository.
     pub guessed_libraries: Vec<FileId>,
 }
 
@@ -58,11 +59,12 @@ impl OwnCode {
         let focus = Focus::of(profile, &profile.focus);
         let mut costs = Tally::default();
         for sample in &view.samples {
-            let beneath_focus = sample
+            // The frames come innermost first, so these are the ones that the user's code called.
+            let callees = sample
                 .frames
                 .sites(profile)
                 .take_while(|&site| !focus.holds_site(site));
-            let mut files = beneath_focus.filter_map(|site| site.frame.file);
+            let mut files = callees.filter_map(|site| site.frame.file);
             if let Some(file) = files.find(|file| self.guessed_libraries.contains(file)) {
                 costs.add(file, sample.amounts[view.ranked]);
             }
@@ -74,12 +76,12 @@ impl OwnCode {
     }
 }
 
-/// Whether nothing in a source path speaks against its being the user's.
+/// Whether a source could be the user's, judging by its path.
 pub fn may_be_own_path(source: &[u8]) -> bool {
     !is_made_up(source) && !library::is_third_party(source)
 }
 
-/// Whether nothing in the paths of a file and of its module speaks against the file's being the user's.
+/// Whether a source could be the user's, judging by its path and by the module that it was built into.
 pub fn may_be_own_file(profile: &Profile, file: &SourceFile) -> bool {
     // A distribution's libraries have relative source paths, so only the module's path gives them away.
     may_be_own_binary(&profile.modules[file.module]) && may_be_own_path(&file.path)
@@ -92,7 +94,7 @@ pub fn may_be_own_binary(module: &Module) -> bool {
         && !library::is_runtime(module)
 }
 
-/// Whether the user may have built a module, and perhaps installed it with `make install`.
+/// Like [`may_be_own_binary`], but also true of a module that `make install` put under `/usr/local`.
 pub fn may_have_own_sources(module: &Module) -> bool {
     may_be_own_binary(module) || module.path.starts_with(b"/usr/local/")
 }
