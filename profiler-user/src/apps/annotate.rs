@@ -25,7 +25,7 @@ pub fn run(
     let view = answer.resolve(&mut recording)?;
     let report = Report::new(&recording.profile, &view);
     let remarks = if shows_instructions {
-        instructions::remarks(&answer.symbolizer, &recording, &report.lines)
+        instructions::remarks(&answer.symbolizer, &recording, report.lines())
     } else {
         Remarks::default()
     };

@@ -185,7 +185,7 @@ impl StaleSource {
 /// Prints a message for each stale source that has some cost.
 pub fn say_stale_sources(report: &Report) {
     let mut stale_files = IndexMap::new();
-    for costs in &report.lines.files {
+    for costs in &report.lines().files {
         let file = &report.profile.files[costs.file];
         if costs.self_cost != 0 && file.origin == Origin::Stale {
             stale_files.insert(&file.path, file);
@@ -225,7 +225,7 @@ fn is_worth_mentioning(report: &Report, hits: u64) -> bool {
 
 fn missing_debuginfo_notes(report: &Report, finder: &Finder) -> Vec<String> {
     let mut notes = Vec::new();
-    for (module, coverage) in &report.lines.modules {
+    for (module, coverage) in &report.lines().modules {
         let hits = coverage.all - coverage.with_debuginfo;
         // If most of a module has debuginfo, the rest is stubs and assembly, which have no fix.
         if is_worth_mentioning(report, hits) && hits > coverage.with_debuginfo {
@@ -246,7 +246,7 @@ struct MissingSources<'a> {
 fn missing_source_notes(report: &Report, finder: &Finder) -> Vec<String> {
     let profile = report.profile;
     let mut groups = IndexMap::new();
-    for costs in &report.lines.files {
+    for costs in &report.lines().files {
         let file = &profile.files[costs.file];
         if costs.self_cost != 0 && file.text.is_none() {
             // Rust's standard library has a fix of its own, although it is linked into the user's binary.

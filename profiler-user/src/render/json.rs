@@ -272,7 +272,7 @@ fn run_facts(run: &Run) -> RunFacts<'_> {
 fn rows_in_user_code<'a>(report: &'a Report) -> impl Iterator<Item = &'a Row> {
     let modules = &report.profile.modules;
     report
-        .lines
+        .lines()
         .rows
         .iter()
         .filter(|row| modules[row.module].stands_for().is_none())

@@ -56,8 +56,7 @@ pub struct Report<'a> {
     pub profile: &'a Profile,
     pub view: &'a View,
     pub engine: QueryEngine<'a>,
-    /// The costs of each binary's lines, for the outputs that keep binaries apart.
-    pub lines: Lines,
+    lines: OnceLock<Lines>,
     paths: OnceLock<Table<FileId, String>>,
     /// Whether each file is known to have been edited since the build.
     was_edited: Table<FileId, OnceLock<bool>>,
@@ -69,10 +68,17 @@ impl<'a> Report<'a> {
             profile,
             view,
             engine: QueryEngine::new(profile, view),
-            lines: Lines::of(profile, view),
+            lines: OnceLock::new(),
             paths: OnceLock::new(),
             was_edited: profile.files.map(|_| OnceLock::new()),
         }
+    }
+
+    /// Returns the costs of each binary's lines, for the outputs that keep binaries apart. They are summed at the
+    /// first call, since that walks every stack and `record`'s screen does not need them.
+    pub fn lines(&self) -> &Lines {
+        self.lines
+            .get_or_init(|| Lines::of(self.profile, self.view))
     }
 
     /// Returns a margin as a percentage of all margins.

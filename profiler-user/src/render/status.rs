@@ -79,7 +79,7 @@ pub fn file(
 /// Writes a line for each binary that has hits without source text.
 pub fn unknown_sources(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let noun = report.noun();
-    for (module, hits) in hit_counts::without_source(&report.lines) {
+    for (module, hits) in hit_counts::without_source(report.lines()) {
         let percent = report.percent(hits);
         let id = &report.profile.modules[module].id;
         writeln!(

@@ -206,7 +206,7 @@ impl<'a> Summary<'a> {
     fn write_modules(&self, out: &mut dyn Write) -> io::Result<()> {
         let report = self.report;
         let metric = self.query.metric;
-        let mut modules = report.lines.modules_by(report.profile, metric);
+        let mut modules = report.lines().modules_by(report.profile, metric);
         modules.retain(|(_, coverage)| coverage.all != 0);
         if modules.is_empty() {
             return Ok(());

@@ -16,12 +16,12 @@ use std::{io, path::Path};
 /// Lists the modules that have hits without source text, costliest first.
 pub fn modules_without_source(report: &Report, filter: &listing::Filter) -> Vec<ModuleId> {
     let mut modules_with_hits = FxHashSet::default();
-    for row in &report.lines.rows {
+    for row in &report.lines().rows {
         if !row.has_text(report.profile) && filter.keeps(report, row) {
             modules_with_hits.insert(row.module);
         }
     }
-    let modules = report.lines.modules.iter().map(|&(module, _)| module);
+    let modules = report.lines().modules.iter().map(|&(module, _)| module);
     modules
         .filter(|module| modules_with_hits.contains(module))
         .collect()

@@ -32,8 +32,14 @@ fn is_false_start(report: &Report) -> bool {
         FALSE_START
     };
     let has_failed_early = elapsed < limit && run.ending.is_some_and(|ending| ending.status() != 0);
+    elapsed.is_zero() || (has_failed_early && !did_own_work(report))
+}
+
+/// Returns whether a noticeable time was spent on the user's own lines.
+fn did_own_work(report: &Report) -> bool {
+    let profile = report.profile;
     let own_files = report
-        .lines
+        .lines()
         .files
         .iter()
         .filter(|costs| profile.files[costs.file].is_own == Some(true));
@@ -41,9 +47,7 @@ fn is_false_start(report: &Report) -> bool {
         .margin
         .iter()
         .all(|&metric| profile.metrics[metric].unit == Unit::Nanoseconds);
-    let did_own_work =
-        margin_is_time && own_files.map(|costs| costs.self_cost).sum::<u64>() >= MIN_OWN_CODE_NS;
-    elapsed.is_zero() || (has_failed_early && !did_own_work)
+    margin_is_time && own_files.map(|costs| costs.self_cost).sum::<u64>() >= MIN_OWN_CODE_NS
 }
 
 /// Gives a false start a file of its own, if it would take the place of a recording.

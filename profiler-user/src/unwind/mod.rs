@@ -223,6 +223,13 @@ impl Unwinder {
         self.has_tail_call.retain(|(code, _), _| is_kept(code));
     }
 
+    /// Drops the tables of the files that no process maps any more. Tables keep their file, or its
+    /// copy, in memory, so call this after each `Processes::tidy`.
+    pub fn release_unused_files(&mut self) {
+        self.tables
+            .retain(|_, tables| !tables.as_ref().is_some_and(Tables::are_unused));
+    }
+
     /// Returns the fast form of the rule for a call at `offset`, if the rule is simple enough to
     /// have one.
     pub fn fast_rule(&mut self, code: &Code, offset: FileOffset) -> Option<FastRule> {
@@ -413,11 +420,6 @@ fn tables_of<'a>(
     known: &'a mut FxHashMap<CodeId, Option<Tables>>,
     code: &Code,
 ) -> Option<&'a Tables> {
-    if !known.contains_key(&code.id) {
-        // Tables keep their file open, so those of files that nothing maps any more are dropped as
-        // new ones come.
-        known.retain(|_, tables| !tables.as_ref().is_some_and(Tables::are_unused));
-    }
     let read = || {
         code.elf()
             .filter(|elf| !elf.was_rewritten())

@@ -12,9 +12,9 @@ use crate::{
 };
 use indexmap::IndexSet;
 use lineheat_analysis::query::{
-    Cost, Focus, RankedRow, Subject, WaitReason, costs_by, own_code, percent,
+    Focus, RankedRow, Site, Subject, Tally, WaitReason, costs_by, own_code, percent,
 };
-use lineheat_model::profile::{ModuleId, Role, SourceFile, wall::ThreadState};
+use lineheat_model::profile::{ModuleId, Profile, Role, SourceFile, Table, wall::ThreadState};
 
 /// A problem gets a note if it concerns this share of the ranked metric, in percent.
 const SIGNIFICANT_SHARE: f64 = 10.0;
@@ -140,15 +140,32 @@ fn missing_source(report: &Report, entries: &[RankedRow], finder: &Finder) -> Op
 /// they call. Any other binary is judged by the cost that stays in it.
 fn missing_debuginfo(report: &Report, finder: &Finder) -> Option<String> {
     let Report { profile, view, .. } = *report;
+    let has_lines = modules_with_lines(profile);
+    let module_without_lines =
+        |site: Site| (!has_lines[site.module] && site.frame.file.is_none()).then_some(site.module);
+    let is_own = |module: ModuleId| own_code::may_be_own_binary(&profile.modules[module]);
     let mut candidates = Vec::new();
-    for (module, cost) in costs_without_lines(report, &Focus::default()) {
-        if own_code::may_be_own_binary(&profile.modules[module]) {
+    // Inclusive costs take a walk of every stack, which most profiles can do without.
+    if has_lines
+        .entries()
+        .any(|(module, &has)| !has && is_own(module))
+    {
+        let own_module = |_: &_, site| module_without_lines(site).filter(|&module| is_own(module));
+        for (module, cost) in costs_by(profile, view, &Focus::default(), own_module) {
             candidates.push((module, cost.inclusive[view.ranked]));
         }
     }
-    for (module, cost) in costs_without_lines(report, &view.focus) {
-        candidates.push((module, cost.self_cost[view.ranked]));
+    let mut self_costs = Tally::default();
+    for sample in &view.samples {
+        if let Some(module) = view
+            .sites(profile, sample)
+            .next()
+            .and_then(module_without_lines)
+        {
+            self_costs.add(module, sample.amounts[view.ranked]);
+        }
     }
+    candidates.extend(self_costs.ranked());
     candidates.retain(|&(_, amount)| is_significant(report, amount));
     let noun = if report.is_by_wall_time() {
         "time"
@@ -161,18 +178,15 @@ fn missing_debuginfo(report: &Report, finder: &Finder) -> Option<String> {
     })
 }
 
-/// Returns the cost of each module that has no lines.
-fn costs_without_lines(report: &Report, focus: &Focus) -> Vec<(ModuleId, Cost)> {
-    let Report { profile, view, .. } = *report;
+/// Returns whether each module has any source lines.
+fn modules_with_lines(profile: &Profile) -> Table<ModuleId, bool> {
     let mut has_lines = profile.modules.map(|_| false);
     for file in profile.files.iter() {
         // A Rust program without debuginfo still has the standard library's lines, which do not count.
         let is_in_own_binary = own_code::may_be_own_binary(&profile.modules[file.module]);
         has_lines[file.module] |= !is_in_own_binary || own_code::may_be_own_file(profile, file);
     }
-    costs_by(profile, view, focus, |_, site| {
-        (!has_lines[site.module] && site.frame.file.is_none()).then_some(site.module)
-    })
+    has_lines
 }
 
 /// The scheduler takes a CPU away at a system call more readily than elsewhere, so a cheap line can come out on top.

@@ -82,7 +82,7 @@ impl Filter {
             return None;
         }
         let rows = report
-            .lines
+            .lines()
             .rows
             .iter()
             .filter(|row| self.matches_function(report, row));

@@ -37,7 +37,7 @@ impl<'a> Listing<'a> {
             .map(FxHashSet::from_iter);
         // Splitting the texts into lines takes most of the time, so the files are made in parallel.
         lineheat_analysis::workers::prepare();
-        let files = report.lines.files.par_iter();
+        let files = report.lines().files.par_iter();
         let listings: Vec<Self> = files
             .filter_map(|costs| Self::of(report, options, costs, lines_of_functions.as_ref()))
             .collect();
@@ -202,7 +202,7 @@ pub fn without_source(
     names: FunctionNames,
 ) -> io::Result<()> {
     let profile = report.profile;
-    for row in &report.lines.rows {
+    for row in &report.lines().rows {
         if row.module != module || row.has_text(profile) || !filter.keeps(report, row) {
             continue;
         }

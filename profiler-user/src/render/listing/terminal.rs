@@ -298,7 +298,7 @@ impl<'a> TerminalListing<'a> {
     fn module_names(&self, file: &ListedFile) -> String {
         let report = self.report;
         let mut names = IndexSet::new();
-        for costs in &report.lines.files {
+        for costs in &report.lines().files {
             if report.engine.sources.canonical(costs.file) == file.id {
                 let module = report.profile.files[costs.file].module;
                 names.insert(printable(report.profile.modules[module].name()));

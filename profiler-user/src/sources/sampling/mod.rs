@@ -229,6 +229,7 @@ impl<'a> Sampler<'a> {
         processes.tidy(now, |code| {
             bpf::padded_build_id(code).is_some_and(|id| awaiting_counts.contains(&id))
         });
+        self.reader.unwinder.release_unused_files();
         self.upkeep_interval = (self.upkeep_interval * 3 / 2).min(MAX_UPKEEP_INTERVAL);
         self.last_upkeep = Instant::now();
         Ok(())

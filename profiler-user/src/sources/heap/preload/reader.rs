@@ -218,6 +218,7 @@ impl<'a> RecordReader<'a> {
         }
         self.processes.changed.clear();
         self.processes.tidy(clock::now(), |_| false);
+        self.sites.unwinder.release_unused_files();
         is_busy
     }
 

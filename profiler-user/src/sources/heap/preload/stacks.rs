@@ -199,7 +199,7 @@ pub struct StackResolver<'a> {
     settings: &'a Settings,
     /// The path of the preloaded library.
     library: BString,
-    unwinder: Unwinder,
+    pub unwinder: Unwinder,
     wrappers: WrapperFilter,
 }
 

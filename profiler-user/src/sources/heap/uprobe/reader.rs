@@ -92,6 +92,7 @@ impl<'a> EventReader<'a> {
         self.processes.changed.clear();
         self.cover_changed();
         self.processes.tidy(clock::now(), |_| false);
+        self.sites.unwinder.release_unused_files();
         !is_whole
     }
 

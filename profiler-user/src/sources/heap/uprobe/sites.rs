@@ -30,7 +30,7 @@ struct CachedFrame {
 pub struct StackResolver<'a> {
     kernel: Rc<HeapPrograms>,
     settings: &'a Settings,
-    unwinder: Unwinder,
+    pub unwinder: Unwinder,
     wrappers: WrapperFilter,
     /// The frames of the current stack, innermost first.
     frames: Vec<LocationId>,

@@ -294,6 +294,7 @@ impl Replay {
         if sample.time.saturating_sub(self.last_tidied) > TIDYING_INTERVAL_NS {
             self.last_tidied = sample.time;
             self.processes.tidy(sample.time, |_| false);
+            self.unwinder.release_unused_files();
         }
     }
 
