@@ -3,6 +3,7 @@
 //! Its records are merged by time with perf's records. For that the reader must be able to stop at
 //! a chosen position, and to tell whether it got there. aya's reader can do neither.
 
+use lineheat_records::stacks;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::event::{
     Timespec,
@@ -24,15 +25,19 @@ const DISCARDED: u32 = 1 << 30;
 /// The tail is published after this many bytes. Every writer reads the tail, so moving it for each
 /// record would slow them all.
 const TAIL_STEP: u64 = 64 << 10;
+/// The largest record that any of lineheat's programs writes is a copy of a stack. The rest of this
+/// limit is room for the record's headers, and keeps the limit a whole number of pages.
+const MAX_RECORD_BYTES: usize = stacks::MAX_BYTES as usize + (64 << 10);
 
 pub struct Ring {
     /// A page that starts with the position of the oldest record.
     tail: MmapRaw,
-    /// A page that starts with the position after the newest record. The data follows, mapped twice
-    /// in a row so that no record wraps around.
+    /// A page that starts with the position after the newest record. The data follows, and then its
+    /// first `overlap` bytes once more, so that no record wraps around.
     head_and_data: MmapRaw,
     page: usize,
     size: usize,
+    overlap: usize,
     /// An edge-triggered epoll, which is readable only after a writer asks for a wakeup. The ring
     /// itself would be readable as soon as it held one byte.
     wakeups: OwnedFd,
@@ -55,15 +60,17 @@ impl Ring {
             EventFlags::IN | EventFlags::ET,
         )?;
         let tail = MmapOptions::new().len(page).map_raw(map.as_raw_fd())?;
+        let overlap = size.min(MAX_RECORD_BYTES);
         let head_and_data = MmapOptions::new()
             .offset(page as u64)
-            .len(page + 2 * size)
+            .len(page + size + overlap)
             .map_raw_read_only(map.as_raw_fd())?;
         Ok(Self {
             tail,
             head_and_data,
             page,
             size,
+            overlap,
             wakeups,
         })
     }
@@ -119,15 +126,15 @@ impl Ring {
     /// Returns `None` if the record is still being written.
     fn record_at(&self, position: u64) -> Option<RingRecord<'_>> {
         let offset = self.page + position as usize % self.size;
-        // SAFETY: the offset lies in the first copy of the data.
+        // SAFETY: the offset lies within the data.
         let start = unsafe { self.head_and_data.as_mut_ptr().add(offset) };
         // SAFETY: a record starts with an aligned word, which the kernel writes atomically.
         let header = unsafe { AtomicU32::from_ptr(start.cast()) }.load(Ordering::Acquire);
         if header & BUSY != 0 {
             return None;
         }
-        let length = ((header & !DISCARDED) as usize).min(self.size - HEADER_BYTES);
-        // SAFETY: the record ends within the second copy of the data. The record is not busy, so
+        let length = ((header & !DISCARDED) as usize).min(self.overlap - HEADER_BYTES);
+        // SAFETY: the record is no longer than the overlap, so it ends within the map. The record is not busy, so
         // nothing writes to it until the tail has passed it.
         let bytes = unsafe { slice::from_raw_parts(start.add(HEADER_BYTES), length) };
         Some(RingRecord {
