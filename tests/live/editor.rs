@@ -101,6 +101,8 @@ fn ask(sandbox: &Sandbox, profile: &str, document: Document, requests: &[Value])
         .sh(&format!("lineheat lsp {profile} < input"))
         .stdout;
 
+    // The answer to `shutdown` is the last thing that the server writes before it exits.
+    assert!(transcript.contains(r#""id":"end""#), "{transcript}");
     let mut answers = Vec::new();
     for frame in transcript.split("Content-Length").skip(1) {
         let (_, body) = frame.split_once("\r\n\r\n").unwrap();

@@ -32,7 +32,7 @@ const MESSAGE_TYPE_WARNING: u8 = 2;
 
 /// Serves the editor on the standard streams. Without a `profile`, the latest recording is shown.
 pub fn run(context: &Context, profile: Option<&Path>, reading: &Reading) -> Result<u8> {
-    let (connection, _io_threads) = Connection::stdio();
+    let (connection, io_threads) = Connection::stdio();
     let capabilities = json!({
         "textDocumentSync": {"openClose": true, "change": SYNC_WHOLE_TEXT},
         "inlayHintProvider": true,
@@ -69,7 +69,10 @@ pub fn run(context: &Context, profile: Option<&Path>, reading: &Reading) -> Resu
         last_request_id: 0,
         owes_second_refresh: false,
     };
-    server.serve()
+    let status = server.serve()?;
+    // A thread of the connection writes the answers, and exiting now could cut the last one short.
+    io_threads.join().context("cannot talk to the editor")?;
+    Ok(status)
 }
 
 struct Server {
