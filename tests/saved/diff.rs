@@ -82,7 +82,13 @@ fn seeing_the_kernel_is_no_regression() {
 #[test]
 fn a_recording_saves_whether_it_saw_the_kernel() {
     let sandbox = Sandbox::with(&[]);
+    // The note appears only if one side has samples in the kernel, which is where this command works.
+    let command = "dd if=/dev/zero of=/dev/null bs=1M count=10000";
     sandbox
-        .sh(&format!("{AS_USER} lineheat -p --save unseen -- true; lineheat -p --save seen -- true; lineheat diff unseen seen"))
+        .sh(&format!(
+            "{AS_USER} lineheat -p --save unseen -- {command}
+             lineheat -p --save seen -- {command}
+             lineheat diff unseen seen"
+        ))
         .says("only user code is compared");
 }
