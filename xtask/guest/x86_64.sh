@@ -4,14 +4,15 @@ bpf='"collector":"bpf"' perf='"collector":"perf"'
 
 check 'a command' sixty "$bpf" $profile -- shares 1000
 check 'call stacks' sixty '"function":"main"' $profile -g -- shares 1000
-check "the BPF program's log" sixty 'bpf: image' $profile -vv -- shares 500
+# The BPF program logs only once lineheat has told it about the process, which takes a while under emulation.
+check "the BPF program's log" sixty 'bpf: image' $profile -vv -- shares 3000
 check 'under sudo' sixty "$bpf" env SUDO_UID=1000 SUDO_GID=1000 $profile --save saved -- shares 1000
 check 'a part of a saved run' sixty "$bpf" lineheat annotate saved -p -w 0 --from 0.01 --json out.json
 check 'a wait and its waker' 'holding line' '"woken_by":\[{"file":"[^"]*/waits.c"' \
     $profile --wall --focus /src -- waits mutex
 check 'kernel time' 'sleeping line' '"reasons":{"read"' $profile --wall --focus /src -- waits crowd
 
-shares 100000 &
+shares 1000000 &
 target=$!
 check 'a running process' sixty "$bpf" $profile -T 2 -x $target
 check 'a binary, system-wide' sixty "$bpf" $profile -T 2 -d /bin/shares
@@ -25,7 +26,7 @@ mount -t tmpfs tmpfs upper
 mkdir upper/files upper/work
 mount -t overlay -o lowerdir=lower,upperdir=upper/files,workdir=upper/work overlay merged
 chmod 775 merged/shares
-merged/shares 100000 &
+merged/shares 1000000 &
 target=$!
 check 'a file that an overlay copied up' sixty '"unknown":0' $profile -T 2 -x $target
 kill $target
@@ -37,7 +38,7 @@ check 'a CPU after an offline one' sixty "$bpf" taskset -c 0 $profile -- taskset
 as_user() { su user -c "$*"; }
 paranoia() { sysctl -qw "kernel.perf_event_paranoid=$1"; }
 sysctl='sysctl kernel.perf_event_paranoid=2'
-su user -c 'exec shares 100000' &
+su user -c 'exec shares 1000000' &
 target=$!
 
 says 'nothing at level 3' "$sysctl" as_user $profile -- shares 100
