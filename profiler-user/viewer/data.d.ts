@@ -17,6 +17,8 @@ interface Data {
   modules: { name: string; is_kernel: boolean; passes_cost_to_caller: boolean; advice: string | null }[];
   functions: string[];
   brief_names: string[];
+  /** The indices of the functions that the compiler wrote into the user's files. */
+  compiler_made: number[];
   files: SourceFile[];
   texts: string[];
   /** A frame without a module stands for missing callers. */

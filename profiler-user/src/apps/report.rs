@@ -1,9 +1,9 @@
-//! `report`: printing a saved profile's ranking, its callers, or the screen that its recording ended with.
+//! `report`: printing a saved profile's ranking, its call trees, or the screen that its recording ended with.
 
 use crate::{
     console::{self, Held},
     render::{
-        Format, Report, advice, callers,
+        self, Format, Report, advice,
         digest::Circumstances,
         ranking::{self, Ranking},
         screen,
@@ -14,8 +14,8 @@ use crate::{
         saved,
     },
 };
-use anyhow::{Result, bail};
-use lineheat_analysis::query::{GroupBy, callers::Callers};
+use anyhow::{Result, bail, ensure};
+use lineheat_analysis::query::{GroupBy, callers, top_down};
 use lineheat_model::profile::{Profile, function::brief, names_function};
 use std::path::Path;
 
@@ -35,6 +35,10 @@ impl Reporter<'_> {
             _ => WantedSources::Paths,
         };
         let (profile, view) = saved::open(context, self.path, self.reading, wanted)?;
+        ensure!(
+            options.group_by != GroupBy::Process || !profile.processes.is_empty(),
+            "this profile does not list its processes; use --by thread, or record it again with `lineheat record`"
+        );
         let report = Report::new(&profile, &view);
         let ranking = Ranking::new(&report, options);
         pager::print_as(context, format, |out| {
@@ -50,12 +54,35 @@ impl Reporter<'_> {
         let (profile, view) =
             saved::open(context, self.path, self.reading, WantedSources::Attributed)?;
         check_some_function_matches(&profile, pattern)?;
-        let mut tree = Callers::of(&profile, &view, pattern);
-        let one_percent = tree.amount / 100;
+        let mut tree = callers::tree(&profile, &view, pattern);
+        let one_percent = tree.total() / 100;
         tree.prune(max_callers, one_percent);
         let report = Report::new(&profile, &view);
         pager::print_as(context, format, |out| {
-            callers::write(out, context.screen, format, &report, &tree)
+            render::callers::write(out, context.screen, format, &report, &tree)
+        })?;
+        if !profile.has_callers() {
+            console::note("only inlined callers are known; record with -g");
+        }
+        print_caveats(&report);
+        Ok(())
+    }
+
+    /// Prints the call tree from the top down.
+    pub fn print_tree(&self, max_callees: usize, format: Format) -> Result<()> {
+        let context = self.context;
+        let (profile, view) = saved::open(context, self.path, self.reading, WantedSources::Own)?;
+        let mut tree = top_down::tree(&profile, &view);
+        // With no limit on the callees, the user has asked for all of the tree.
+        let min_amount = if max_callees == usize::MAX {
+            0
+        } else {
+            tree.total() / 100
+        };
+        tree.prune(max_callees, min_amount);
+        let report = Report::new(&profile, &view);
+        pager::print_as(context, format, |out| {
+            render::top_down::write(out, context.screen, format, &report, &tree)
         })?;
         if !profile.has_callers() {
             console::note("only inlined callers are known; record with -g");

@@ -17,6 +17,7 @@ enum By {
     File,
     Module,
     Thread,
+    Process,
 }
 
 impl From<By> for GroupBy {
@@ -27,6 +28,7 @@ impl From<By> for GroupBy {
             By::File => Self::File,
             By::Module => Self::Module,
             By::Thread => Self::Thread,
+            By::Process => Self::Process,
         }
     }
 }
@@ -37,6 +39,8 @@ pub struct Report {
     profile: ProfileArgument,
 
     /// What to rank
+    ///
+    /// The costliest processes are listed in the order in which they started, with their command lines.
     #[arg(long, value_enum, default_value = "line")]
     by: By,
 
@@ -54,8 +58,14 @@ pub struct Report {
     #[arg(long, value_name = "PATTERN", conflicts_with_all = ["by", "total"])]
     callers: Option<String>,
 
+    /// Show the call tree from the top down, with the line of each call
+    ///
+    /// It has the calls with 1% of the cost or more, and at most --top for each function. With --top 0 it has all.
+    #[arg(long, conflicts_with_all = ["by", "total", "callers"])]
+    tree: bool,
+
     /// Print the screen that the recording ended with
-    #[arg(long, conflicts_with_all = ["by", "top", "total", "callers", "format"])]
+    #[arg(long, conflicts_with_all = ["by", "top", "total", "callers", "tree", "format"])]
     summary: bool,
 
     /// The format to write
@@ -83,6 +93,8 @@ impl Report {
         let max_rows = if self.top == 0 { usize::MAX } else { self.top };
         if self.summary {
             reporter.print_screen()?;
+        } else if self.tree {
+            reporter.print_tree(max_rows, self.format)?;
         } else if let Some(pattern) = &self.callers {
             reporter.print_callers(pattern, max_rows, self.format)?;
         } else {

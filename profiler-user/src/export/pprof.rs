@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use lineheat_analysis::query::{AttributedSample, View};
 use lineheat_model::profile::{
     Accuracy, ElfAddr, FileOffset, Frame, Id, LabelValue, LocationId, Metric, Module, ModuleId,
-    ModuleKind, Period, Profile,
+    ModuleKind, Period, Profile, wall,
 };
 use prost::Message;
 use std::{
@@ -268,6 +268,10 @@ impl Encoder<'_> {
             }
         }
         for label in sample.labels.iter().flat_map(|&id| &from.labels[id]) {
+            // A waiter's stack matters only as the callers of a sample's own, and is already part of that.
+            if label.name == wall::WAITER {
+                continue;
+            }
             labels.push(match label.value {
                 LabelValue::Text(ref text) => self.text_label(&label.name, text.clone()),
                 LabelValue::Number(number) => pprof::Label {

@@ -1,8 +1,10 @@
 //! Whether a function was optimised, and by which compiler. This decides which counts can be exact.
 
-use crate::symbolize::dwarf::UnitRef;
-use bstr::ByteSlice;
-use gimli::{AttributeValue, UnitOffset};
+use crate::symbolize::dwarf::{
+    UnitRef,
+    optimisation::{self, Storage},
+};
+use gimli::UnitOffset;
 
 /// How far a function's machine code has moved away from its source.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,14 +21,10 @@ pub enum Optimisation {
 
 impl Optimisation {
     pub fn of(unit: UnitRef, function: UnitOffset) -> gimli::Result<Self> {
-        let root = unit.entry(unit.header.root_offset())?;
-        let producer = match root.attr_value(gimli::DW_AT_producer) {
-            Some(name) => unit.attr_string(name)?.slice(),
-            None => &[],
-        };
+        let producer = optimisation::producer(unit)?;
         Ok(if is_unoptimised(unit, function, producer)? {
             Self::None
-        } else if is_gcc(producer) {
+        } else if producer.starts_with(b"GNU ") {
             Self::Marked
         } else {
             Self::Unmarked
@@ -34,16 +32,9 @@ impl Optimisation {
     }
 }
 
-fn is_gcc(producer: &[u8]) -> bool {
-    producer.starts_with(b"GNU ")
-}
-
 /// Weighs the evidence from the strongest to the weakest. `producer` names the compiler, and may list its flags.
 fn is_unoptimised(unit: UnitRef, function: UnitOffset, producer: &[u8]) -> gimli::Result<bool> {
-    let level = producer
-        .rsplit_str(" ")
-        .find_map(|word| word.strip_prefix(b"-O"));
-    if level.is_some_and(|level| level != b"0") {
+    if optimisation::asks_for_optimisation(producer) {
         return Ok(false);
     }
     // An attribute or a pragma can optimise one function of an unoptimised unit.
@@ -51,7 +42,7 @@ fn is_unoptimised(unit: UnitRef, function: UnitOffset, producer: &[u8]) -> gimli
         return Ok(in_memory);
     }
     // gcc has listed its flags, and none of them asks for optimisation.
-    if is_gcc(producer) && producer.contains_str(" -g") {
+    if optimisation::lists_gcc_flags(producer) {
         return Ok(true);
     }
     Ok(keeps_variables_in_memory(unit, unit.header.root_offset())? == Some(true))
@@ -65,25 +56,10 @@ fn keeps_variables_in_memory(unit: UnitRef, under: UnitOffset) -> gimli::Result<
     let mut elsewhere = 0u64;
     entries.next_entry()?;
     while let Some(entry) = entries.next_dfs()?.filter(|entry| entry.depth() > 0) {
-        if ![gimli::DW_TAG_variable, gimli::DW_TAG_formal_parameter].contains(&entry.tag()) {
-            continue;
-        }
-        let first_operation = match entry.attr_value(gimli::DW_AT_location) {
-            Some(AttributeValue::Exprloc(expression)) => {
-                expression.0.slice().first().copied().map(gimli::DwOp)
-            }
-            Some(_) => None,
-            None => continue,
-        };
-        match first_operation {
-            Some(gimli::DW_OP_fbreg) => in_frame += 1,
-            // A frame that is realigned has a base register of its own.
-            Some(operation) if (gimli::DW_OP_breg0..=gimli::DW_OP_breg31).contains(&operation) => {
-                in_frame += 1
-            }
-            // Static variables are in memory either way.
-            Some(gimli::DW_OP_addr | gimli::DW_OP_addrx | gimli::DW_OP_GNU_addr_index) => {}
-            _ => elsewhere += 1,
+        match Storage::of(entry) {
+            Some(Storage::Frame) => in_frame += 1,
+            Some(Storage::Elsewhere) => elsewhere += 1,
+            Some(Storage::Static) | None => {}
         }
     }
     Ok((in_frame + elsewhere != 0).then_some(in_frame > 2 * elsewhere))

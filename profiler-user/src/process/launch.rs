@@ -4,12 +4,14 @@ mod command;
 
 pub use command::{Command, find_program, in_path};
 
+use super::usage::{FinalCounters, IoCounters};
 use crate::{kernel::inheritance, status::Failure};
 use anyhow::{Context, Result};
 use lineheat_model::profile::Ending;
 use rustix::{
     pipe::{PipeFlags, pipe_with},
-    process::{Pid, WaitOptions, WaitStatus, wait},
+    process::{Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, wait, waitid, waitpid},
+    thread::sched_getaffinity,
 };
 use std::{
     convert::Infallible,
@@ -30,6 +32,7 @@ pub struct Child {
     pub pid: Pid,
     /// How the command ended, once it has been reaped.
     pub ending: Option<Ending>,
+    pub final_counters: FinalCounters,
     program: PathBuf,
     /// The pipe on which the child waits. A byte lets it exec, and closing the pipe makes it exit.
     gate: Option<File>,
@@ -60,6 +63,7 @@ impl Child {
         Ok(Self {
             pid,
             ending: None,
+            final_counters: FinalCounters::default(),
             program: command.program.clone(),
             gate: Some(gate_writer.into()),
             exec_error: error_reader.into(),
@@ -90,10 +94,30 @@ impl Child {
 
     /// Reaps every child of lineheat's that has exited, including the command's orphans.
     pub fn reap(&mut self) {
+        if self.ending.is_none() && self.has_exited() {
+            self.reap_with_counters();
+        }
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             if pid == self.pid && self.ending.is_none() {
                 self.ending = ending_of(status);
             }
+        }
+    }
+
+    fn has_exited(&self) -> bool {
+        let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        matches!(waitid(WaitId::Pid(self.pid), without_reaping), Ok(Some(_)))
+    }
+
+    /// Only root may read the I/O counters of a process that has exited. But reaping adds them to the parent's own,
+    /// so their growth during that one call is the command's.
+    fn reap_with_counters(&mut self) {
+        self.final_counters.affinity = sched_getaffinity(Some(self.pid)).ok();
+        let before = IoCounters::of("self");
+        if let Ok(Some((_, status))) = waitpid(Some(self.pid), WaitOptions::NOHANG) {
+            self.ending = ending_of(status);
+            let after = IoCounters::of("self");
+            self.final_counters.io = after.zip(before).map(|(after, before)| after.since(before));
         }
     }
 }

@@ -16,6 +16,7 @@ mod sideband;
 mod survivors;
 mod target;
 pub mod title;
+mod usage;
 
 pub use crate::kernel::changes::{Change, FileIdentity, MappingRecord, Task};
 pub use code::{Code, CodeId};
@@ -26,6 +27,7 @@ pub use processes::Processes;
 pub use sideband::Sideband;
 pub use survivors::Survivor;
 pub use target::{Running, SurvivorSummary, Target};
+pub use usage::UsageMeter;
 
 use crate::{
     elf::{Member, RuntimeAddr},

@@ -7,6 +7,7 @@ use super::{
     procfs,
     survivors::{self, Subreaper, SurvivorWatch},
     title,
+    usage::FinalCounters,
 };
 use crate::{
     console,
@@ -305,6 +306,12 @@ impl Running {
         let child = self.child.as_mut()?;
         child.reap();
         child.ending
+    }
+
+    /// Returns the command's counters, if it has ended.
+    pub fn final_counters(&self) -> Option<FinalCounters> {
+        let child = self.child.as_ref()?;
+        child.ending.map(|_| child.final_counters)
     }
 
     /// Returns what outlived the command, or `None` unless the target is a command that has ended.

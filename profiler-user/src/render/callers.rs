@@ -1,7 +1,7 @@
 //! The output of `report --callers`: some functions, each with the tree of its callers.
 
 use super::{
-    Format, Report, json,
+    Format, Report, branches, json,
     paint::{self, Screen},
     paths,
     table::{self, Cell},
@@ -61,7 +61,7 @@ fn rows(profile: &Profile, tree: &Callers) -> Vec<Row> {
     let root_functions: Vec<&Function> = tree
         .roots()
         .iter()
-        .filter_map(|&root| function_at(profile, tree.site(root)))
+        .filter_map(|&root| function_at(profile, tree.frame(root)))
         .collect();
     let mut rows = Vec::new();
     for (&root, suffix) in tree
@@ -71,51 +71,20 @@ fn rows(profile: &Profile, tree: &Callers) -> Vec<Row> {
     {
         rows.push(Row {
             prefix: String::new(),
-            label: brief_label(profile, tree.site(root)) + &printable(suffix),
-            site: tree.site(root),
-            amount: tree.amount_of(root),
+            label: brief_label(profile, tree.frame(root)) + &printable(suffix),
+            site: tree.frame(root),
+            amount: tree.inclusive(root),
         });
-        add_callers(&mut rows, profile, tree, root, "");
+        for (prefix, caller) in branches::under(tree, root) {
+            rows.push(Row {
+                prefix,
+                label: brief_label(profile, tree.frame(caller)),
+                site: tree.frame(caller),
+                amount: tree.inclusive(caller),
+            });
+        }
     }
     rows
-}
-
-/// Adds a row for each caller of `callee`, followed by the rows of that caller's own callers.
-fn add_callers(
-    rows: &mut Vec<Row>,
-    profile: &Profile,
-    tree: &Callers,
-    callee: NodeId,
-    indent: &str,
-) {
-    // The callers of a root always branch, so that only the roots stand at the left edge.
-    let is_under_root = indent.is_empty();
-    let callers = tree.callers_of(callee);
-    for (index, &caller) in callers.iter().enumerate() {
-        let is_last = index + 1 == callers.len();
-        let has_whole_amount = tree.amount_of(caller) == tree.amount_of(callee);
-        let (branch, continuation) = if !is_last {
-            ("├ ", "│ ")
-        } else if has_whole_amount && !is_under_root {
-            // An only caller stands straight under its callee, so that a long chain stays narrow.
-            ("", "")
-        } else {
-            ("└ ", "  ")
-        };
-        rows.push(Row {
-            prefix: format!("{indent}{branch}"),
-            label: brief_label(profile, tree.site(caller)),
-            site: tree.site(caller),
-            amount: tree.amount_of(caller),
-        });
-        add_callers(
-            rows,
-            profile,
-            tree,
-            caller,
-            &format!("{indent}{continuation}"),
-        );
-    }
 }
 
 fn share(report: &Report, row: &Row) -> f64 {
@@ -161,7 +130,7 @@ fn write_quickfix(out: &mut dyn Write, report: &Report, rows: &[Row]) -> io::Res
 fn to_json(profile: &Profile, tree: &Callers, nodes: &[NodeId]) -> Value {
     let mut objects = Vec::new();
     for &node in nodes {
-        let site = tree.site(node);
+        let site = tree.frame(node);
         let function = function_at(profile, site);
         let declaration = function.and_then(|function| {
             let file = function.file.as_ref()?;
@@ -173,8 +142,8 @@ fn to_json(profile: &Profile, tree: &Callers, nodes: &[NodeId]) -> Value {
             "declaration": declaration,
             "file": site.frame.file.map(|file| profile.files[file].path.to_string()),
             "line": site.frame.source_line().map(|(_, line)| line),
-            "value": tree.amount_of(node),
-            "callers": to_json(profile, tree, tree.callers_of(node)),
+            "value": tree.inclusive(node),
+            "callers": to_json(profile, tree, tree.children(node)),
         }));
     }
     Value::Array(objects)

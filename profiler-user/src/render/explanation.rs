@@ -9,7 +9,8 @@ use lineheat_analysis::query::{
     Breakdown, Callee, DetailedState, NamedPart, NamingRule, Tally, Waker,
 };
 
-fn phrase(words: String, share: Option<u32>) -> String {
+/// Puts a share before `words`, unless the words stand for the whole.
+pub fn phrase(words: String, share: Option<u32>) -> String {
     match share {
         Some(share) => format!("{share}% {words}"),
         None => words,

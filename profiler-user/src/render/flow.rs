@@ -6,7 +6,7 @@ use super::{
     paint::Screen,
 };
 use crate::console::printable;
-use lineheat_analysis::query::{line_times, percent};
+use lineheat_analysis::query::percent;
 use lineheat_model::{
     numbers::grouped,
     profile::{
@@ -16,7 +16,6 @@ use lineheat_model::{
 };
 use std::{
     cmp::Reverse,
-    collections::BTreeMap,
     io::{self, Write},
     ops::RangeInclusive,
 };
@@ -24,12 +23,9 @@ use std::{
 const SUCCESSORS_PER_ROW: usize = 5;
 /// Lines that ran and are further apart than this are most likely in different functions or macros.
 const MAX_GAP_LINES: u32 = 40;
-const MAX_TOP_LINES: usize = 5;
 const MAX_LABEL_CHARACTERS: usize = 60;
 /// The figure for a line that was counted but not timed.
 const NO_TIME: &str = "-";
-
-type Flows = BTreeMap<SourceLine, LineFlow>;
 
 /// A statistic of the time that one run of a line takes.
 #[derive(Clone, Copy)]
@@ -128,22 +124,45 @@ pub fn successors(report: &Report, (file, _): SourceLine, flow: &LineFlow) -> Ve
         .collect()
 }
 
-/// Writes the source from the first line that ran to the last, or only `context` lines around each line that ran.
+/// How much of the timed functions' source a listing has.
+#[derive(Clone, Copy)]
+pub enum Extent<'a> {
+    /// Everything from the first line that ran to the last.
+    Whole,
+    /// This many lines around each line that ran.
+    AroundLinesThatRan(u32),
+    /// The given lines, and this many around each.
+    Around(&'a [SourceLine], u32),
+}
+
+/// Writes the source with the measurements of each line in the margin.
 pub fn listing(
     out: &mut dyn Write,
     screen: Screen,
     report: &Report,
-    context: Option<u32>,
+    extent: Extent,
 ) -> io::Result<()> {
     let options = Options::default();
     let listing = TerminalListing::new(report, &options, screen);
     for file in listing.files() {
         let length = report.profile.files[file.id].lines().len() as u32;
-        let mut ranges = windows(file.wanted_lines(), Some(context.unwrap_or(0)), length);
-        if context.is_none() {
-            ranges = join_near_ranges(ranges, length);
+        let ranges = match extent {
+            Extent::Whole => {
+                join_near_ranges(windows(file.wanted_lines(), Some(0), length), length)
+            }
+            Extent::AroundLinesThatRan(context) => {
+                windows(file.wanted_lines(), Some(context), length)
+            }
+            Extent::Around(lines, context) => {
+                let chosen = file
+                    .wanted_lines()
+                    .filter(|&line| lines.contains(&(file.id, line)));
+                windows(chosen, Some(context), length)
+            }
+        };
+        if !ranges.is_empty() {
+            listing.write_ranges(out, file, ranges)?;
         }
-        listing.write_ranges(out, file, ranges)?;
     }
     Ok(())
 }
@@ -163,7 +182,7 @@ fn join_near_ranges(ranges: Vec<RangeInclusive<u32>>, length: u32) -> Vec<RangeI
 }
 
 /// Returns a sentence on how often a function was called, and one on how long the calls took if they were timed.
-fn call_sentences(calls: &Calls) -> Vec<String> {
+pub fn call_sentences(calls: &Calls) -> Vec<String> {
     let runs = &calls.runs;
     let verb = if calls.is_resumed {
         "resumed"
@@ -197,7 +216,7 @@ fn call_sentences(calls: &Calls) -> Vec<String> {
     sentences
 }
 
-fn timed_functions(profile: &Profile) -> &[Calls] {
+pub fn timed_functions(profile: &Profile) -> &[Calls] {
     profile.flow.as_ref().map_or(&[], |flow| &flow.functions)
 }
 
@@ -214,29 +233,9 @@ pub fn remarks(profile: &Profile) -> Vec<String> {
     remarks
 }
 
-/// Writes each function's slowest lines and its calls, and then the meaning of the marks in the margin.
-pub fn closing(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
+/// Returns the meaning of the marks in the margin, and the caveats of the figures.
+pub fn legends(report: &Report) -> Vec<String> {
     let flows = report.engine.flow_by_line();
-    let functions = timed_functions(report.profile);
-    for calls in functions {
-        let heading = if functions.len() == 1 {
-            "Most of the time went to".to_owned()
-        } else {
-            format!("Most of the time in {} went to", printable(&calls.function))
-        };
-        write_slowest_lines(out, report, &flows, &calls.function, &heading)?;
-        writeln!(out)?;
-        for sentence in call_sentences(calls) {
-            screen.write_wrapped(out, &sentence)?;
-        }
-    }
-    for legend in legends(report, &flows) {
-        screen.write_wrapped(out, &legend)?;
-    }
-    Ok(())
-}
-
-fn legends(report: &Report, flows: &Flows) -> Vec<String> {
     let of_functions = timed_functions(report.profile)
         .iter()
         .map(|calls| &calls.runs);
@@ -267,36 +266,8 @@ fn legends(report: &Report, flows: &Flows) -> Vec<String> {
     legends
 }
 
-fn write_slowest_lines(
-    out: &mut dyn Write,
-    report: &Report,
-    flows: &Flows,
-    function: &str,
-    heading: &str,
-) -> io::Result<()> {
-    let mut slowest = line_times::slowest_lines(report.profile, flows, function);
-    slowest.truncate(MAX_TOP_LINES);
-    let Some(width) = slowest
-        .iter()
-        .map(|&(line, _)| place(report, line).chars().count())
-        .max()
-    else {
-        return Ok(());
-    };
-    writeln!(out, "\n{heading}")?;
-    for (line, share) in slowest {
-        let time = time(flows[&line].time);
-        writeln!(
-            out,
-            "{share:5.1}% {time:>9}  {:width$}  {}",
-            place(report, line),
-            label(report, line)
-        )?;
-    }
-    Ok(())
-}
-
-fn place(report: &Report, (file, line): SourceLine) -> String {
+/// Returns `FILE:LINE`.
+pub fn place(report: &Report, (file, line): SourceLine) -> String {
     format!("{}:{line}", report.path(file))
 }
 

@@ -1,7 +1,6 @@
 //! The sections that a heap's summary has after its hottest lines: the callers, and the lines that keep growing.
 
 use super::{Report, paint, table::Cell};
-use crate::console::printable;
 use lineheat_analysis::query::{Site, heap};
 use lineheat_model::{
     numbers::grouped,
@@ -26,24 +25,46 @@ pub fn counts_still_live(profile: &Profile, metric: &Metric) -> bool {
     metric.role() == Role::LeakedBytes && profile.has_partial_heap()
 }
 
-/// Returns the title of a metric's table.
-pub fn title(profile: &Profile, metric: &Metric) -> String {
-    let name = printable(&metric.name);
-    if counts_still_live(profile, metric) {
-        format!("still live ({name})")
-    } else {
-        name
+/// Returns a metric's name with its total, such as `leaked_bytes: 1.0 MiB`.
+pub fn total(report: &Report, metric: usize) -> String {
+    let profile = report.profile;
+    let mut name = report.metric_name(metric);
+    if counts_still_live(profile, &profile.metrics[metric]) {
+        name = format!("still live ({name})");
     }
+    let mark = if profile.is_incomplete(metric) {
+        profile.incomplete_mark()
+    } else {
+        ""
+    };
+    format!(
+        "{name}: {}{mark}",
+        report.amount(metric, report.view.total(metric))
+    )
 }
 
-/// There are no sections unless the ranked metric is of a heap.
+/// Returns the sections of the full summary. There are none unless the ranked metric is of a heap.
 pub fn sections(report: &Report) -> Vec<Section> {
     let mut sections = Vec::new();
-    if report.ranked_metric().attribution == Attribution::AllocationSite {
+    if is_heap(report) {
         sections.extend(callers_past_allocators(report).or_else(|| direct_callers(report)));
         sections.extend(growth(report));
     }
     sections
+}
+
+/// Returns the sections of the screen, on which the hot call path stands for the direct callers.
+pub fn sections_on_screen(report: &Report) -> Vec<Section> {
+    let mut sections = Vec::new();
+    if is_heap(report) {
+        sections.extend(callers_past_allocators(report));
+        sections.extend(growth(report));
+    }
+    sections
+}
+
+fn is_heap(report: &Report) -> bool {
+    report.ranked_metric().attribution == Attribution::AllocationSite
 }
 
 fn amount_cells(report: &Report, amount: u64) -> Vec<Cell> {

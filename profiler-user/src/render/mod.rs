@@ -3,6 +3,7 @@
 //! Rows, shares and wait reasons come from the query crate. The code here chooses columns, colours and sentences.
 
 pub mod advice;
+mod branches;
 pub mod caches;
 pub mod callers;
 pub mod diff;
@@ -25,6 +26,7 @@ pub mod status;
 pub mod summary;
 pub mod table;
 pub mod top;
+pub mod top_down;
 mod wall;
 
 use crate::console::printable;
@@ -35,7 +37,10 @@ use lineheat_model::{
         FileId, Frame, FunctionId, Metric, ModuleId, Origin, Profile, Table, flow::SourceLine,
     },
 };
-use std::sync::OnceLock;
+use std::{
+    io::{self, Write},
+    sync::OnceLock,
+};
 
 /// The format of a ranking or a diff.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -107,6 +112,14 @@ impl<'a> Report<'a> {
     /// Whether the ranked metric is wall time or a part of it.
     pub fn is_by_wall_time(&self) -> bool {
         self.ranked_metric().role().is_wall_time()
+    }
+
+    /// Whether any of the profile's files is the user's own.
+    pub fn has_own_code(&self) -> bool {
+        self.profile
+            .files
+            .iter()
+            .any(|file| file.is_own == Some(true))
     }
 
     /// Returns the noun for what the margin counts, as in "12 hits".
@@ -192,6 +205,17 @@ impl<'a> Report<'a> {
         let text = *self.quotable_lines(file).get(line as usize - 1)?;
         Some(printable(without_byte_order_mark(text).trim_ascii()).replace('\t', " "))
     }
+}
+
+/// Returns the rows of a text that `write` produces.
+fn rows_of(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Vec<String> {
+    let mut text = Vec::new();
+    // Writing to memory cannot fail.
+    let _ = write(&mut text);
+    String::from_utf8_lossy(&text)
+        .lines()
+        .map(str::to_owned)
+        .collect()
 }
 
 /// Returns a function's full name, with the parameters of an overload. The text is not made safe for a terminal.

@@ -1,13 +1,10 @@
 //! The screen that a recording command ends with, and that `report --summary` prints again.
 
 use super::{
-    Report, caches,
-    digest::{Circumstances, Digest, digest},
-    flow,
-    paint::{self, Screen},
-    summary,
+    Report,
+    digest::{Circumstances, Digest, digest, line_times},
+    paint::Screen,
 };
-use crate::console::printable;
 use lineheat_model::profile::{Attribution, Role};
 use std::io::{self, Write};
 
@@ -16,9 +13,9 @@ use std::io::{self, Write};
 pub enum ScreenKind {
     /// The few lines that most of the samples went to, as `record` shows them.
     Hotspots,
-    /// A table of the hottest lines for each metric, as `heap` and `memtrace` show them.
-    Tables,
-    /// The source of the timed functions, as `times` shows it.
+    /// The same for a count, followed by the hottest lines of the other counts, as `heap` and `memtrace` show them.
+    Counts,
+    /// The slowest lines and the source of the timed functions, as `times` shows it.
     LineTimes,
 }
 
@@ -31,7 +28,7 @@ impl ScreenKind {
         } else if metric.attribution == Attribution::AllocationSite
             || metric.role() == Role::CacheSimulation
         {
-            Self::Tables
+            Self::Counts
         } else {
             Self::Hotspots
         }
@@ -53,54 +50,15 @@ pub fn write(
     report: &Report,
     options: Options,
 ) -> io::Result<Vec<String>> {
-    match ScreenKind::of(report) {
-        ScreenKind::Hotspots => {
-            let Digest { answer, notes } = digest(screen, report, options.circumstances);
-            for row in answer {
-                writeln!(out, "{row}")?;
-            }
-            return Ok(notes);
-        }
-        ScreenKind::LineTimes => write_line_times(out, screen, report, &options)?,
-        ScreenKind::Tables => write_tables(out, screen, report, &options)?,
+    let Digest { answer, notes } = match ScreenKind::of(report) {
+        ScreenKind::Hotspots | ScreenKind::Counts => digest(screen, report, options.circumstances),
+        ScreenKind::LineTimes => Digest {
+            answer: line_times::rows(screen, report, &options),
+            notes: Vec::new(),
+        },
+    };
+    for row in answer {
+        writeln!(out, "{row}")?;
     }
-    Ok(Vec::new())
-}
-
-fn write_title(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
-    let title = printable(report.profile.title()).replace('\t', " ");
-    screen.write_wrapped(out, &screen.paint(paint::BOLD, title))
-}
-
-fn write_line_times(
-    out: &mut dyn Write,
-    screen: Screen,
-    report: &Report,
-    options: &Options,
-) -> io::Result<()> {
-    write_title(out, screen, report)?;
-    if !options.has_listing {
-        flow::listing(out, screen, report, options.context)?;
-    }
-    flow::closing(out, screen, report)
-}
-
-fn write_tables(
-    out: &mut dyn Write,
-    screen: Screen,
-    report: &Report,
-    options: &Options,
-) -> io::Result<()> {
-    write_title(out, screen, report)?;
-    for run in &report.profile.runs {
-        if let Some(totals) = &run.caches {
-            caches::write(out, screen, totals)?;
-        }
-    }
-    summary::write(out, screen, report)?;
-    if let Some(path) = &options.circumstances.saved_as {
-        let label = screen.paint(paint::DIM, "More:");
-        writeln!(out, "\n{label} lineheat annotate{path} -p -w 3")?;
-    }
-    Ok(())
+    Ok(notes)
 }

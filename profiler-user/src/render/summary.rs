@@ -4,6 +4,7 @@ use super::{
     Report, heap,
     paint::{self, Screen},
     resolution::{self, Resolutions},
+    rows_of,
     table::{self, Cell},
     wall,
 };
@@ -21,14 +22,7 @@ const MIN_LIBRARY_SHARE: f64 = 1.0;
 
 pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result<()> {
     let query = Query::new(report.view, GroupBy::Line);
-    let summary = Summary {
-        screen,
-        report,
-        query,
-        resolutions: Resolutions::by(report, |sample, site| {
-            report.engine.subject(query, sample, site)
-        }),
-    };
+    let summary = Summary::new(screen, report, query);
     let overview = wall::overview(report);
     if !overview.is_empty() {
         writeln!(out)?;
@@ -51,12 +45,41 @@ pub fn write(out: &mut dyn Write, screen: Screen, report: &Report) -> io::Result
         summary.write_own_lines(out, &hottest)?;
     }
     for section in heap::sections(report) {
-        summary.write_table(out, &section.title, &section.rows)?;
-        if let Some(remark) = section.remark {
-            writeln!(out, "  {}", screen.paint(paint::DIM, remark))?;
-        }
+        summary.write_section(out, &section, usize::MAX)?;
     }
     summary.write_modules(out)
+}
+
+/// Whether a metric that the screen's entries are not ranked by gets a short table under them.
+pub(super) fn has_table_on_screen(report: &Report, metric: usize) -> bool {
+    let is_shown_by_default = report.profile.metrics[metric].words().precedence.is_some();
+    metric != report.view.ranked && is_shown_by_default && report.view.located[metric] != 0
+}
+
+/// Returns the rows that follow the entries on the screen of a heap or a cache simulation. Each table has at most
+/// `max_lines` lines, attributed under `focus`.
+pub(super) fn other_metrics(
+    screen: Screen,
+    report: &Report,
+    focus: &Focus,
+    max_lines: usize,
+) -> Vec<String> {
+    let query = Query {
+        focus,
+        ..Query::new(report.view, GroupBy::Line)
+    };
+    let summary = Summary::new(screen, report, query);
+    rows_of(|out| {
+        for section in heap::sections_on_screen(report) {
+            summary.write_section(out, &section, max_lines + 2)?;
+        }
+        for metric in
+            (0..report.profile.metrics.len()).filter(|&metric| has_table_on_screen(report, metric))
+        {
+            summary.write_metric(out, metric, max_lines)?;
+        }
+        Ok(())
+    })
 }
 
 /// Returns a cell with the source text of a frame's line, or with its function if the text is not known.
@@ -76,6 +99,34 @@ struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
+    fn new(screen: Screen, report: &'a Report<'a>, query: Query<'a>) -> Self {
+        Self {
+            screen,
+            report,
+            query,
+            resolutions: Resolutions::by(report, |sample, site| {
+                report.engine.subject(query, sample, site)
+            }),
+        }
+    }
+
+    fn write_section(
+        &self,
+        out: &mut dyn Write,
+        section: &heap::Section,
+        max_rows: usize,
+    ) -> io::Result<()> {
+        self.write_table(
+            out,
+            &section.title,
+            &section.rows[..max_rows.min(section.rows.len())],
+        )?;
+        if let Some(remark) = &section.remark {
+            writeln!(out, "  {}", self.screen.paint(paint::DIM, remark))?;
+        }
+        Ok(())
+    }
+
     fn has_several_metrics(&self) -> bool {
         self.report.profile.metrics.len() > 1
     }
@@ -90,28 +141,24 @@ impl<'a> Summary<'a> {
     }
 
     fn write_each_metric(&self, out: &mut dyn Write) -> io::Result<()> {
-        let report = self.report;
-        let profile = report.profile;
+        let profile = self.report.profile;
         let max_lines = if profile.metrics.len() > 2 {
             MAX_LINES_OF_MANY_METRICS
         } else {
             MAX_LINES
         };
-        for (index, metric) in profile.metrics.iter().enumerate() {
-            let total = report.amount(index, report.view.total(index));
-            let mark = if profile.is_incomplete(index) {
-                profile.incomplete_mark()
-            } else {
-                ""
-            };
-            let title = format!("{}: {total}{mark}", heap::title(profile, metric));
-            let table = report.engine.run(Query {
-                metric: index,
-                ..self.query
-            });
-            self.write_lines(out, &title, &table, max_lines)?;
+        for metric in 0..profile.metrics.len() {
+            self.write_metric(out, metric, max_lines)?;
         }
         Ok(())
+    }
+
+    fn write_metric(&self, out: &mut dyn Write, metric: usize, max_lines: usize) -> io::Result<()> {
+        let table = self.report.engine.run(Query {
+            metric,
+            ..self.query
+        });
+        self.write_lines(out, &heap::total(self.report, metric), &table, max_lines)
     }
 
     /// Writes the ranking that `--own` would give, if it differs enough from the `hottest` lines.

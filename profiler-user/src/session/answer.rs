@@ -238,7 +238,7 @@ impl<'a> Answer<'a> {
         if has_listing {
             writeln!(text)?;
         }
-        if self.outputs.summary && kind != ScreenKind::Tables {
+        if self.outputs.summary {
             summary::write(&mut text, error_screen, report)?;
             writeln!(text)?;
         }

@@ -4,7 +4,7 @@ use super::{Context, polling::PollLoop, prepare::Preparer};
 use crate::{
     console,
     kernel::clock,
-    process::{FileHolder, Running, Survivor, SurvivorSummary, Target},
+    process::{FileHolder, Running, Survivor, SurvivorSummary, Target, UsageMeter},
     recording::Recording,
     render::{advice, status},
     sources::{Collector, Source, command_lines::CommandLines},
@@ -90,6 +90,7 @@ pub fn record<C: Collector>(
     let sources: Vec<&mut dyn Source> = vec![&mut collector, &mut command_lines];
     let poll_loop = PollLoop::new(sources, &mut recorder, &preparer, file_holder, schedule)?;
     announce_start(schedule);
+    let usage_meter = UsageMeter::start(&running.pids);
     let started = poll_loop.run(&mut running)?;
     let stopped = clock::now();
 
@@ -102,6 +103,10 @@ pub fn record<C: Collector>(
     run.ending = ending;
     let start = started.unwrap_or(stopped);
     set_times(run, start, stopped, survivor_summary.as_ref());
+    // The counters cannot leave out a delay, and miss the work of descendants that outlive the command.
+    if schedule.delay.is_zero() && run.command_elapsed.is_none() {
+        run.usage = usage_meter.finish(running.final_counters());
+    }
     let collected = collector.finish(recorder)?;
     context.signals.recording_ended();
     let kernel_objects = collected.teardown;

@@ -25,6 +25,7 @@ pub mod saved;
 mod saving;
 pub mod series;
 pub mod slicer;
+mod unsampled_sources;
 
 pub use output_file::OutputFile;
 

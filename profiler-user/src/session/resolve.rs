@@ -13,7 +13,7 @@ use crate::{
 };
 use anyhow::Result;
 use indexmap::IndexSet;
-use lineheat_analysis::query::{Cost, Focus, Selection, View, costs_by, own_code};
+use lineheat_analysis::query::{Cost, Focus, Selection, View, costs_by, on_behalf, own_code};
 use lineheat_model::profile::{FileId, Profile, names_function};
 
 /// The source files that an output needs. Each may cost a download, so no output asks for more.
@@ -90,7 +90,12 @@ pub fn attribute(
     warnings.extend(finder.sources(recording, &files, asks_servers, project));
 
     let guesses = ownership::mark(&mut recording.profile, &view, project);
-    view.focus = Focus::of(&recording.profile, &recording.profile.focus);
+    let profile = &mut recording.profile;
+    let focus = Focus::of(profile, &profile.focus);
+    if on_behalf::join_stacks(profile, &focus) {
+        view = View::skipping(profile, selection, &profile.focus.skip);
+    }
+    view.focus = focus;
     if needs_two_passes {
         let wants_libraries = wanted == WantedSources::Attributed || view.focus.is_empty();
         let files = files_by_cost(&recording.profile, &view, |file, cost| {

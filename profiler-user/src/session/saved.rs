@@ -4,6 +4,7 @@ use super::{
     Context,
     history::LATEST,
     resolve::{Reading, WantedSources, attribute, resolve, symbolize},
+    unsampled_sources,
 };
 use crate::{
     console,
@@ -180,13 +181,15 @@ pub fn resolve_pair(
         reading.apply(&mut recording.profile)?;
         rules.add(&recording.profile.focus);
     }
-    Ok(recordings.map(|mut recording| {
+    let mut sides = recordings.map(|mut recording| {
         let symbolizer = context.symbolizer(reading.search.clone());
         recording.profile.focus = rules.clone();
         symbolize(&mut recording, &symbolizer);
         let view = attribute(&mut recording, &symbolizer, reading, wanted);
         (recording.profile, view)
-    }))
+    });
+    unsampled_sources::add_to_later(&mut sides);
+    Ok(sides)
 }
 
 /// Merges the selected parts of the profiles. Only one input is in memory at a time.

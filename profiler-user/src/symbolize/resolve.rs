@@ -337,7 +337,9 @@ pub fn intern(
     }
     if let Some(file) = &frame.file {
         let md5 = file.md5.as_ref().map(|md5| md5.as_slice());
-        interned.file = Some(names.file(profile, module, &file.spelling, md5));
+        let id = names.file(profile, module, &file.spelling, md5);
+        profile.files[id].is_unoptimised |= frame.is_unoptimised;
+        interned.file = Some(id);
     }
     interned
 }

@@ -33,8 +33,9 @@ export const NODES = unpackNodes();
 
 /** @param {number} frame */
 export const hasLine = (frame) => FRAMES.file[frame] >= 0 && FRAMES.line[frame] > 0;
+const COMPILER_MADE = new Set(data.compiler_made);
 /** @param {number} frame */
-export const isOwnFrame = (frame) => hasLine(frame) && data.files[FRAMES.file[frame]].is_own;
+export const isOwnFrame = (frame) => hasLine(frame) && data.files[FRAMES.file[frame]].is_own && !COMPILER_MADE.has(FRAMES.name[frame]);
 /**
  * Whether a frame stands for the missing callers of a truncated stack.
  * @param {number} frame

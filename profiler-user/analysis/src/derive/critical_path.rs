@@ -8,12 +8,13 @@ use super::{
     Sink,
     intervals::{Interval, LabelCache},
     path_tree::{PathTree, Segment},
+    waiters::Wakeup,
 };
 use lineheat_model::{
-    event::{Event, EventKind, Exit, NodeId, PathLink},
-    profile::{Builder, Count, Key, Place, Run},
+    event::{Event, EventKind, Exit, NodeId, PathLink, Wait},
+    profile::{Builder, Count, Key, Place, Run, StackId, ThreadId},
 };
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The kernel usually tears a process down within this many nanoseconds. So if other descendants are
 /// still alive, an exit that is further than this from the end of the run is not taken for the last work.
@@ -37,6 +38,8 @@ pub struct CriticalPath {
     column: usize,
     tree: PathTree,
     labels: LabelCache,
+    /// The results of [`Wakeup::of`], which is too slow to call for every wait.
+    wakeups: FxHashMap<(ThreadId, StackId), Option<Wakeup>>,
     /// The exit that ended the command's own process.
     command_exit: Option<TimedExit>,
     /// The exit that ended the last process. It ends the path if descendants work on after the command.
@@ -51,12 +54,13 @@ impl Sink for CriticalPath {
             EventKind::Sample(sample) => {
                 if let Some(tick) = &sample.tick {
                     let interval = Interval::of_tick(event, sample, tick);
-                    self.extend(tick.link, &[interval], builder);
+                    self.extend(tick.link, None, &[interval], builder);
                 }
             }
             EventKind::Wait(wait) => {
                 let intervals = Interval::of_wait(event, wait, wait.on_path);
-                self.extend(wait.link, &intervals, builder);
+                let wakeup = self.wakeup_of(event, wait, builder);
+                self.extend(wait.link, wakeup, &intervals, builder);
             }
             &EventKind::Exiting(exit) => {
                 let exit = TimedExit {
@@ -97,7 +101,8 @@ impl Sink for CriticalPath {
         };
         let length = final_exit.map_or(elapsed, |exit| exit.time.min(elapsed));
         for segment in self.tree.path(path_end, length) {
-            builder.add_span(segment.key, self.column, segment.count);
+            let key = segment.waiters.label(segment.key, builder);
+            builder.add_span(key, self.column, segment.count);
         }
         // Between the exit and the end of the run, the kernel tears the process down.
         let teardown = Count {
@@ -126,25 +131,48 @@ impl CriticalPath {
             column,
             tree: PathTree::default(),
             labels: LabelCache::default(),
+            wakeups: FxHashMap::default(),
             command_exit: None,
             latest_exit: None,
             busiest_survivor: None,
         }
     }
 
-    fn extend(&mut self, link: Option<PathLink>, intervals: &[Interval], builder: &mut Builder) {
+    /// Returns the wakeup that ended a wait, if the path follows it to another thread.
+    fn wakeup_of(&mut self, event: &Event, wait: &Wait, builder: &Builder) -> Option<Wakeup> {
+        wait.waker?;
+        let thread = event.thread?;
+        let stack = wait.stack.place.stack()?;
+        let known = self.wakeups.entry((thread, stack));
+        *known.or_insert_with(|| Wakeup::of(&builder.profile, thread, stack))
+    }
+
+    fn extend(
+        &mut self,
+        link: Option<PathLink>,
+        wakeup: Option<Wakeup>,
+        intervals: &[Interval],
+        builder: &mut Builder,
+    ) {
         let Some(link) = link else {
             return;
         };
-        let segments = intervals
+        let mut segments = intervals
             .iter()
             .filter(|interval| interval.nanoseconds != 0)
-            .map(|interval| Segment {
-                key: interval.key(&mut self.labels, builder),
-                count: interval.count(),
-                is_tick: interval.circumstances.state.is_running(),
+            .map(|interval| {
+                let key = interval.key(&mut self.labels, builder);
+                Segment::new(
+                    key,
+                    interval.count(),
+                    interval.circumstances.state.is_running(),
+                )
             });
-        self.tree.add(link, segments);
+        let first = match segments.next() {
+            Some(segment) => Some(Segment { wakeup, ..segment }),
+            None => wakeup.map(Segment::of_wakeup),
+        };
+        self.tree.add(link, first.into_iter().chain(segments));
     }
 
     /// Returns the exit at which the work finished, or `None` if a thread that is still alive did

@@ -20,6 +20,7 @@ mod log;
 mod path_tree;
 #[cfg(test)]
 mod tests;
+mod waiters;
 mod wall_time;
 
 pub use intervals::wall_metrics;

@@ -5,7 +5,10 @@
 //! soon lead nowhere, because a thread's path is replaced by its waker's at the next wakeup.
 //! [`PathTree::compact`] drops those branches.
 
-use super::intervals::clip;
+use super::{
+    intervals::clip,
+    waiters::{OpenWaits, Waiters, Wakeup},
+};
 use lineheat_model::{
     event::{NodeId, PathLink},
     profile::{Count, FIRST_STEP, Key, Place, Shares},
@@ -27,6 +30,41 @@ pub struct Segment {
     pub count: Count,
     /// Whether this is running time, whose length is estimated from the timer's period.
     pub is_tick: bool,
+    /// The wakeup that this segment follows, if the path comes to it from another thread.
+    pub wakeup: Option<Wakeup>,
+    /// The threads that waited for this segment, as far as a walk back along the path has found them.
+    pub waiters: Waiters,
+}
+
+impl Segment {
+    /// Returns a segment that follows no wakeup.
+    pub fn new(key: Key, count: Count, is_tick: bool) -> Self {
+        Self {
+            key,
+            count,
+            is_tick,
+            wakeup: None,
+            waiters: Waiters::default(),
+        }
+    }
+
+    /// Returns a segment of no length, which only says that the path comes to a thread by a wakeup.
+    pub fn of_wakeup(wakeup: Wakeup) -> Self {
+        let key = Key::of(Place::Unknown, Some(wakeup.thread));
+        Self {
+            wakeup: Some(wakeup),
+            ..Self::new(key, Count::default(), false)
+        }
+    }
+
+    /// Takes one step of a walk backwards. The segment gets its waiters, and its wakeup moves into `open_waits`.
+    fn step_back(&mut self, open_waits: &mut OpenWaits) {
+        open_waits.reach(self.key.thread);
+        self.waiters = open_waits.around(self.waiters);
+        if let Some(wakeup) = self.wakeup.take() {
+            open_waits.pass(wakeup);
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -42,6 +80,7 @@ struct MergeKey {
     chain: usize,
     key: Key,
     is_tick: bool,
+    waiters: Waiters,
     step: u64,
 }
 
@@ -102,30 +141,40 @@ impl PathTree {
             .retain(|id, &mut index| index >= first_recent || needed.contains(id));
         let references = self.count_references();
 
-        let old_nodes = std::mem::take(&mut self.nodes);
-        let mut chain_of_old_node = vec![0; old_nodes.len()];
-        // For each chain, this holds the new index of its last node so far.
+        let mut old_nodes = std::mem::take(&mut self.nodes);
+        let (chain_of_old_node, chain_count) = number_chains(&old_nodes, &references);
+        // Summing loses the order of a chain's segments, so their waiters must be found first.
+        let mut open_waits = vec![OpenWaits::default(); chain_count];
+        for (node, chain) in old_nodes.iter_mut().zip(&chain_of_old_node).rev() {
+            if let &Some(chain) = chain {
+                node.segment.step_back(&mut open_waits[chain]);
+            }
+        }
+
+        // For each chain so far, this holds the new index of its last node.
         let mut chain_ends: Vec<Option<u32>> = Vec::new();
         let mut merged: FxHashMap<MergeKey, u32> = FxHashMap::default();
-        for (index, node) in old_nodes.iter().enumerate() {
-            if references[index] == 0 {
+        for (node, &chain) in old_nodes.iter().zip(&chain_of_old_node) {
+            let Some(chain) = chain else {
                 continue;
-            }
-            let previous = node.previous.map(|previous| previous as usize);
-            let chain = match previous {
-                Some(previous) if references[previous] == 1 => chain_of_old_node[previous],
-                _ => {
-                    let start = previous.and_then(|old| chain_ends[chain_of_old_node[old]]);
-                    chain_ends.push(start);
-                    chain_ends.len() - 1
-                }
             };
-            chain_of_old_node[index] = chain;
+            if chain == chain_ends.len() {
+                let previous_chain = node
+                    .previous
+                    .and_then(|old| chain_of_old_node[old as usize]);
+                let mut end = previous_chain.and_then(|previous| chain_ends[previous]);
+                // The waits that began before the chain go on into the chains before it.
+                for wakeup in open_waits[chain].wakeups() {
+                    end = Some(self.push(end, Segment::of_wakeup(wakeup)));
+                }
+                chain_ends.push(end);
+            }
             let segment = node.segment;
             let merge_key = MergeKey {
                 chain,
                 key: segment.key,
                 is_tick: segment.is_tick,
+                waiters: segment.waiters,
                 step: segment.count.time.unwrap_or(0) / self.step,
             };
             if let Some(&known) = merged.get(&merge_key) {
@@ -140,7 +189,8 @@ impl PathTree {
             }
         }
         for index in self.index_of.values_mut() {
-            *index = chain_ends[chain_of_old_node[*index as usize]].unwrap_or(0);
+            let chain = chain_of_old_node[*index as usize];
+            *index = chain.and_then(|chain| chain_ends[chain]).unwrap_or(0);
         }
         if self.nodes.len() > MAX_NODES_AFTER_COMPACTION {
             self.step = self.step.saturating_mul(4);
@@ -170,8 +220,10 @@ impl PathTree {
     pub fn path(&self, end: Option<NodeId>, length: u64) -> Vec<Segment> {
         let mut path = Vec::new();
         let mut next = end.and_then(|end| self.index_of.get(&end).copied());
+        let mut open_waits = OpenWaits::default();
         while let Some(index) = next {
-            let node = self.nodes[index as usize];
+            let mut node = self.nodes[index as usize];
+            node.segment.step_back(&mut open_waits);
             let count = clip(node.segment.count, length);
             if count.amount != 0 {
                 path.push(Segment {
@@ -203,17 +255,34 @@ impl PathTree {
             count.amount = scaled;
         }
         if ticked == 0 {
-            path.push(Segment {
-                key: Key::of(Place::Unknown, None),
-                count: Count {
-                    time: Some(length),
-                    ..Count::of(running)
-                },
-                is_tick: true,
-            });
+            let count = Count {
+                time: Some(length),
+                ..Count::of(running)
+            };
+            path.push(Segment::new(Key::of(Place::Unknown, None), count, true));
         }
         path
     }
+}
+
+/// Returns the chain of each node that has `references`, and the number of chains. The chains are numbered in the
+/// order in which they start.
+fn number_chains(nodes: &[Node], references: &[u32]) -> (Vec<Option<usize>>, usize) {
+    let mut chains = vec![None; nodes.len()];
+    let mut chain_count = 0;
+    for (index, node) in nodes.iter().enumerate() {
+        if references[index] == 0 {
+            continue;
+        }
+        chains[index] = match node.previous.map(|previous| previous as usize) {
+            Some(previous) if references[previous] == 1 => chains[previous],
+            _ => {
+                chain_count += 1;
+                Some(chain_count - 1)
+            }
+        };
+    }
+    (chains, chain_count)
 }
 
 /// Returns a segment for all the time before `first`, whose predecessor was lost. Without it, that
@@ -221,14 +290,11 @@ impl PathTree {
 fn lost_before(first: &Segment) -> Segment {
     let end = first.count.time.unwrap_or(0);
     let start = end.saturating_sub(first.count.amount);
-    Segment {
-        key: Key::of(Place::Lost, None),
-        count: Count {
-            time: Some(start),
-            ..Count::of(start)
-        },
-        is_tick: false,
-    }
+    let count = Count {
+        time: Some(start),
+        ..Count::of(start)
+    };
+    Segment::new(Key::of(Place::Lost, None), count, false)
 }
 
 #[cfg(test)]
@@ -249,14 +315,12 @@ mod tests {
     }
 
     fn wait(stack: usize, amount: u64, end: u64) -> [Segment; 1] {
-        [Segment {
-            key: Key::at(StackId::new(stack), ThreadId::new(0)),
-            count: Count {
-                time: Some(end),
-                ..Count::of(amount)
-            },
-            is_tick: false,
-        }]
+        let key = Key::at(StackId::new(stack), ThreadId::new(0));
+        let count = Count {
+            time: Some(end),
+            ..Count::of(amount)
+        };
+        [Segment::new(key, count, false)]
     }
 
     fn tick(stack: usize, amount: u64, end: u64) -> [Segment; 1] {

@@ -15,7 +15,7 @@ use lineheat_model::{
 use rustc_hash::FxHashMap;
 use std::{collections::VecDeque, time::Duration};
 
-/// A thread is idle if it wanted a CPU or a disk for less than one part in this many of its life.
+/// A thread is idle if it ran or waited for a disk for less than one part in this many of its life.
 const IDLE_FRACTION: u64 = 100;
 /// When a command leaves idle descendants behind, the run turns out to have ended up to this many
 /// nanoseconds earlier.
@@ -28,10 +28,10 @@ struct Account {
     row: Option<ThreadId>,
     /// The nanoseconds that the thread's ticks stand for.
     ticked: u64,
-    /// All of the thread's off-CPU time.
-    off_cpu: u64,
-    /// The part of the off-CPU time in which the thread waited for a CPU or a disk.
-    waited_for_hardware: u64,
+    /// All of the time in which the thread was blocked.
+    blocked: u64,
+    /// The part of the blocked time in which the thread waited for a disk.
+    waited_for_disk: u64,
     /// This is `None` if the event that ends the thread was lost.
     end: Option<ThreadEnd>,
 }
@@ -57,9 +57,11 @@ impl Account {
         }
     }
 
+    /// Time on the run queue counts on neither side. On a busy machine even a thread that wakes only briefly has much
+    /// of it, and would pass for a working one.
     fn is_idle(&self) -> bool {
-        let active = self.on_cpu() + self.waited_for_hardware;
-        active * IDLE_FRACTION < self.on_cpu() + self.off_cpu
+        let active = self.on_cpu() + self.waited_for_disk;
+        active * IDLE_FRACTION < self.on_cpu() + self.blocked
     }
 }
 
@@ -170,11 +172,11 @@ impl WallTime {
         let account = self.account(event);
         if state.is_running() {
             account.ticked += nanoseconds;
-        } else {
-            account.off_cpu += nanoseconds;
+        } else if state == ThreadState::Blocked {
+            account.blocked += nanoseconds;
         }
-        if state == ThreadState::Runqueue || interval.circumstances.is_for_disk {
-            account.waited_for_hardware += nanoseconds;
+        if interval.circumstances.is_for_disk {
+            account.waited_for_disk += nanoseconds;
         }
         let key = interval.key(&mut self.labels, builder);
         if key.place == Place::Lost {

@@ -2,6 +2,7 @@
 
 use super::{DetailedState, LineKey, Tally, WaitReason, percent};
 use lineheat_model::profile::{FunctionId, ModuleId};
+use std::hash::Hash;
 
 /// A function that a line called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,7 +14,7 @@ pub struct Callee {
 }
 
 /// The division of a row's self cost in the query's metric. Each list comes largest first.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Breakdown<'a> {
     /// The self cost that the lists divide.
     pub amount: u64,
@@ -37,6 +38,15 @@ pub struct Waker {
 }
 
 impl<'a> Breakdown<'a> {
+    /// Adds another breakdown's amounts to this one's.
+    pub fn add(&mut self, other: &Self) {
+        self.amount += other.amount;
+        add_ranked(&mut self.callees, &other.callees);
+        add_ranked(&mut self.states, &other.states);
+        add_ranked(&mut self.system_calls, &other.system_calls);
+        add_ranked(&mut self.wakers, &other.wakers);
+    }
+
     /// Returns the time in the states that pass `is_wanted`.
     pub fn time_in(&self, is_wanted: impl Fn(DetailedState) -> bool) -> u64 {
         let wanted = self.states.iter().filter(|&&(state, _)| is_wanted(state));
@@ -73,6 +83,12 @@ impl<'a> Breakdown<'a> {
             line,
             released_lock: main_wait == Some(WaitReason::Lock),
         })
+    }
+}
+
+fn add_ranked<K: Copy + Eq + Hash>(amounts: &mut Vec<(K, u64)>, more: &[(K, u64)]) {
+    if !more.is_empty() {
+        *amounts = Tally::from_iter(amounts.iter().chain(more).copied()).ranked();
     }
 }
 

@@ -7,7 +7,7 @@
 use indexmap::IndexSet;
 use lineheat_model::profile::{Id, Table};
 use rustc_hash::FxBuildHasher;
-use std::{hash::Hash, num::NonZeroU32};
+use std::{cmp::Reverse, hash::Hash, num::NonZeroU32};
 
 /// A node of a [`CallTree`]. A parent always has a lower id than its children.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -129,6 +129,88 @@ impl<F: Copy + Hash + Eq> CallTree<F> {
             positions,
             subtree_sizes,
         }
+    }
+}
+
+/// A call tree with the inclusive amount of each node, and with siblings in order of those amounts.
+pub struct RankedTree<F> {
+    tree: CallTree<F>,
+    inclusive: Table<NodeId, u64>,
+    self_amounts: Table<NodeId, u64>,
+    roots: Vec<NodeId>,
+    children: Table<NodeId, Vec<NodeId>>,
+}
+
+impl<F: Copy + Hash + Ord> RankedTree<F> {
+    /// Builds the tree of some paths, each of which comes with its amount.
+    pub fn of(paths: impl IntoIterator<Item = (Vec<F>, u64)>) -> Self {
+        let mut tree = CallTree::default();
+        let mut path_ends = Vec::new();
+        for (path, amount) in paths {
+            path_ends.extend(tree.insert_path(None, path).map(|end| (end, amount)));
+        }
+        let inclusive = tree.inclusive(path_ends.iter().copied());
+        let mut self_amounts = inclusive.map(|_| 0);
+        for (node, amount) in path_ends {
+            self_amounts[node] += amount;
+        }
+
+        let mut roots = Vec::new();
+        let mut children = inclusive.map(|_| Vec::new());
+        for node in tree.nodes() {
+            match tree.parent(node) {
+                Some(parent) => children[parent].push(node),
+                None => roots.push(node),
+            }
+        }
+        for siblings in children.iter_mut().chain([&mut roots]) {
+            siblings.sort_by_key(|&node| (Reverse(inclusive[node]), tree.frame(node)));
+        }
+        Self {
+            tree,
+            inclusive,
+            self_amounts,
+            roots,
+            children,
+        }
+    }
+
+    /// Keeps at most `max_children` children of each node, and none with an inclusive amount below `min_amount`.
+    pub fn prune(&mut self, max_children: usize, min_amount: u64) {
+        for siblings in self.children.iter_mut().chain([&mut self.roots]) {
+            siblings.truncate(max_children);
+            siblings.retain(|&node| self.inclusive[node] >= min_amount);
+        }
+    }
+
+    /// The roots, largest first.
+    pub fn roots(&self) -> &[NodeId] {
+        &self.roots
+    }
+
+    /// The children of `node`, largest first.
+    pub fn children(&self, node: NodeId) -> &[NodeId] {
+        &self.children[node]
+    }
+
+    /// The frame that `node` stands for.
+    pub fn frame(&self, node: NodeId) -> F {
+        self.tree.frame(node)
+    }
+
+    /// The amount of the paths that pass through `node` or end there.
+    pub fn inclusive(&self, node: NodeId) -> u64 {
+        self.inclusive[node]
+    }
+
+    /// The amount of the paths that end at `node`.
+    pub fn self_amount(&self, node: NodeId) -> u64 {
+        self.self_amounts[node]
+    }
+
+    /// The amount of all the roots together.
+    pub fn total(&self) -> u64 {
+        self.roots.iter().map(|&root| self.inclusive[root]).sum()
     }
 }
 

@@ -1,11 +1,7 @@
 //! The tree of the callers of some functions, as `report --callers` shows it.
 
-use super::{
-    AttributedSample, Site, View,
-    call_tree::{CallTree, NodeId},
-};
+use super::{AttributedSample, Site, View, call_tree::RankedTree};
 use lineheat_model::profile::{Frame, FunctionId, ModuleId, Profile, Table, names_function};
-use std::cmp::Reverse;
 
 /// The maximum length of a path. Callers that are further out are left off.
 const MAX_DEPTH: usize = 64;
@@ -20,85 +16,19 @@ pub struct CallSite {
 }
 
 /// A tree whose roots are the functions that were asked for, and in which a node's children are its callers.
-pub struct Callers {
-    /// The inclusive amount of the ranked metric in all the roots together.
-    pub amount: u64,
-    tree: CallTree<CallSite>,
-    amounts: Table<NodeId, u64>,
-    /// The roots, largest first.
-    roots: Vec<NodeId>,
-    /// Each node's children, largest first.
-    children: Table<NodeId, Vec<NodeId>>,
-}
+pub type Callers = RankedTree<CallSite>;
 
-impl Callers {
-    /// Finds the callers of the functions that match `pattern`.
-    ///
-    /// A stack counts once, for its innermost function that matches. Under a focus, only the callers in focus are kept.
-    pub fn of(profile: &Profile, view: &View, pattern: &str) -> Self {
-        let matches = profile
-            .functions
-            .map(|function| names_function(pattern, function));
-        let mut tree = CallTree::default();
-        let mut path_ends = Vec::new();
-        for sample in &view.samples {
-            let amount = sample.amounts[view.ranked];
-            if amount != 0
-                && let Some(path) = path_of_callers(profile, view, sample, &matches)
-                && let Some(end) = tree.insert_path(None, path)
-            {
-                path_ends.push((end, amount));
-            }
-        }
-        let amounts = tree.inclusive(path_ends);
-
-        let mut roots = Vec::new();
-        let mut children = amounts.map(|_| Vec::new());
-        for node in tree.nodes() {
-            match tree.parent(node) {
-                Some(parent) => children[parent].push(node),
-                None => roots.push(node),
-            }
-        }
-        for siblings in children.iter_mut().chain([&mut roots]) {
-            siblings.sort_by_key(|&node| (Reverse(amounts[node]), tree.frame(node)));
-        }
-        Self {
-            amount: roots.iter().map(|&root| amounts[root]).sum(),
-            tree,
-            amounts,
-            roots,
-            children,
-        }
-    }
-
-    /// Keeps at most `max_callers` callers of each node, and none with an amount below `min_amount`.
-    pub fn prune(&mut self, max_callers: usize, min_amount: u64) {
-        for siblings in self.children.iter_mut().chain([&mut self.roots]) {
-            siblings.truncate(max_callers);
-            siblings.retain(|&node| self.amounts[node] >= min_amount);
-        }
-    }
-
-    /// The functions that matched, largest first.
-    pub fn roots(&self) -> &[NodeId] {
-        &self.roots
-    }
-
-    /// The callers of `node`, largest first.
-    pub fn callers_of(&self, node: NodeId) -> &[NodeId] {
-        &self.children[node]
-    }
-
-    /// The function or the calling line that `node` stands for.
-    pub fn site(&self, node: NodeId) -> CallSite {
-        self.tree.frame(node)
-    }
-
-    /// The amount of the ranked metric that reached the root by way of `node`.
-    pub fn amount_of(&self, node: NodeId) -> u64 {
-        self.amounts[node]
-    }
+/// Finds the callers of the functions that match `pattern`, with their amounts of the ranked metric.
+///
+/// A stack counts once, for its innermost function that matches. Under a focus, only the callers in focus are kept.
+pub fn tree(profile: &Profile, view: &View, pattern: &str) -> Callers {
+    let matches = profile
+        .functions
+        .map(|function| names_function(pattern, function));
+    RankedTree::of(view.samples_with(view.ranked).filter_map(|sample| {
+        let path = path_of_callers(profile, view, sample, &matches)?;
+        Some((path, sample.amounts[view.ranked]))
+    }))
 }
 
 /// Returns the sample's innermost function that matches, followed by its callers, or `None` if no function matches.
@@ -140,20 +70,20 @@ fn path_of_callers(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::query::Selection;
+    use crate::query::{Selection, call_tree::NodeId};
     use lineheat_model::profile::example::{Example, ticks};
 
     /// Spells each node as `FUNCTION:LINE=AMOUNT(CALLERS)`.
     fn spell(profile: &Profile, tree: &Callers, nodes: &[NodeId]) -> String {
         let mut words = Vec::new();
         for &node in nodes {
-            let frame = tree.site(node).frame;
+            let frame = tree.frame(node).frame;
             words.push(format!(
                 "{}:{}={}({})",
                 profile.function_name(frame.function),
                 frame.line,
-                tree.amount_of(node),
-                spell(profile, tree, tree.callers_of(node))
+                tree.inclusive(node),
+                spell(profile, tree, tree.children(node))
             ));
         }
         words.join(" ")
@@ -170,7 +100,7 @@ mod tests {
             .add("copy@/a:1 < main@/a:8", &[5])
             .add("main@/a:8", &[6])
             .finish();
-        let tree = Callers::of(&profile, &View::of(&profile, &Selection::default()), "cop*");
+        let tree = tree(&profile, &View::of(&profile, &Selection::default()), "cop*");
         assert_eq!(
             spell(&profile, &tree, tree.roots()),
             "copy:0=12(walk:2=7(main:9=7()) main:8=5())"

@@ -128,6 +128,7 @@ impl Merger {
             let id = self.names.file(into, module, &file.spelling, md5);
             let known = &mut into.files[id];
             let is_own = known.is_own.max(file.is_own);
+            let is_unoptimised = known.is_unoptimised || file.is_unoptimised;
             if TextQuality::of(file) > TextQuality::of(known) {
                 *known = SourceFile {
                     module,
@@ -135,6 +136,7 @@ impl Merger {
                 };
             }
             known.is_own = is_own;
+            known.is_unoptimised = is_unoptimised;
             id
         })
     }

@@ -16,21 +16,28 @@ pub mod callers;
 mod costs;
 pub mod diff;
 mod engine;
+pub mod evidence;
 pub mod heap;
 pub mod hit_counts;
+pub mod hot_path;
 pub mod hotspots;
 pub mod line_times;
 mod lines;
+pub mod load;
 mod merge;
 mod names;
 pub mod namesakes;
 pub mod neighbours;
+pub mod on_behalf;
+pub mod outline;
 pub mod own_code;
 pub mod resolution;
 pub mod slices;
 mod source_files;
+pub mod steps;
 mod table;
 mod tally;
+pub mod top_down;
 mod view;
 mod wait_reasons;
 
@@ -45,6 +52,6 @@ pub use table::{GroupBy, Order, Query, RankedRow, Subject, Table};
 pub use tally::Tally;
 pub use view::{
     Amounts, AttributedFrame, AttributedSample, Attributor, Focus, LiveBytesChange, Part,
-    Selection, Site, Suffix, Unplaced, View,
+    Selection, Site, StacklessSample, Suffix, Unplaced, View,
 };
 pub use wait_reasons::{DetailedState, WaitReason};

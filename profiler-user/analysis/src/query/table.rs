@@ -1,7 +1,11 @@
 //! A query, and the table that answers it.
 
-use super::{Breakdown, Cost, Focus, LineKey, Unplaced, View, percent};
-use lineheat_model::profile::{FileId, Frame, FunctionId, ModuleId, ThreadId, flow::SourceLine};
+use super::{Breakdown, Cost, Focus, LineKey, Unplaced, View, costs::CostSum, percent};
+use lineheat_model::profile::{
+    FileId, Frame, FunctionId, ModuleId, ProcessId, Profile, ThreadId, flow::SourceLine,
+};
+use rustc_hash::FxHashSet;
+use std::cmp::Reverse;
 
 /// A request for ranked rows.
 #[derive(Clone, Copy)]
@@ -48,8 +52,9 @@ pub enum GroupBy {
     Module,
     /// A thread.
     Thread,
-    /// A line, as for [`Line`](Self::Line), except that code outside the focus is grouped coarsely. Wall time that
-    /// has no stack gets rows too.
+    /// A process, from one fork or exec to the next. Its wall time that has no stack counts too.
+    Process,
+    /// A line, as for [`Line`](Self::Line), except that code outside the focus is grouped coarsely.
     Hotspot,
 }
 
@@ -81,6 +86,8 @@ pub enum Subject<'a> {
     Module(ModuleId),
     /// A thread.
     Thread(ThreadId),
+    /// A process.
+    Process(ProcessId),
     /// The stacks that have no frame in focus.
     OutsideFocus {
         /// The name of the processes that the stacks are of.
@@ -93,6 +100,7 @@ pub enum Subject<'a> {
 }
 
 /// One row of a [`Table`].
+#[derive(Clone)]
 pub struct RankedRow<'a> {
     /// The thing that the row is about.
     pub subject: Subject<'a>,
@@ -107,7 +115,24 @@ pub struct RankedRow<'a> {
     pub breakdown: Breakdown<'a>,
 }
 
-impl RankedRow<'_> {
+impl<'a> RankedRow<'a> {
+    /// Returns a row with no cost.
+    pub fn empty(profile: &Profile, subject: Subject<'a>) -> Self {
+        Self {
+            subject,
+            frame: None,
+            hottest_line: None,
+            cost: CostSum::zero(profile).cost,
+            breakdown: Breakdown::default(),
+        }
+    }
+
+    /// Adds another row's self cost to this one's. The subject stays as it is.
+    pub fn absorb(&mut self, other: &Self) {
+        self.cost.self_cost += &other.cost.self_cost;
+        self.breakdown.add(&other.breakdown);
+    }
+
     /// Returns the line that the row is about, if it is about one. The file is the canonical copy.
     pub fn source_line(&self) -> Option<SourceLine> {
         match self.subject {
@@ -142,6 +167,18 @@ impl<'a> Table<'a> {
     pub fn top(&self, count: usize) -> &[RankedRow<'a>] {
         let ranked = self.ranked();
         &ranked[..count.min(ranked.len())]
+    }
+
+    /// Keeps the `count` costliest rows, in the order that they have. It is for a table that is not sorted by cost.
+    pub fn costliest_in_order(mut self, count: usize) -> Self {
+        let mut by_cost: Vec<usize> = (0..self.rows.len()).collect();
+        by_cost.sort_by_key(|&index| Reverse(self.value(&self.rows[index], self.metric)));
+        let kept: FxHashSet<usize> = by_cost.into_iter().take(count).collect();
+        let rows = self.rows.into_iter().enumerate();
+        self.rows = rows
+            .filter_map(|(index, row)| kept.contains(&index).then_some(row))
+            .collect();
+        self
     }
 
     /// Returns a row's inclusive cost in `metric` if the table is ranked by inclusive cost, and else its self cost.

@@ -59,6 +59,11 @@ impl DetailedState<'_> {
         matches!(self, Self::User | Self::Kernel(_))
     }
 
+    /// Whether the thread was ready, and waited for a CPU.
+    pub fn is_runqueue(self) -> bool {
+        self == Self::OffCpu(WaitReason::Runqueue)
+    }
+
     /// Whether the state is worth naming beside a line. Running user code is the normal case, and goes without saying.
     pub fn is_notable(self) -> bool {
         self != Self::User

@@ -293,6 +293,7 @@ impl Names {
                     found_at: None,
                     text: None,
                     is_own: None,
+                    is_unoptimised: false,
                 })
             });
         let known = &mut profile.files[id].md5;

@@ -97,6 +97,8 @@ pub struct SourceFile {
     pub text: Option<BString>,
     /// Whether the file is the user's own code. It is `None` until that has been looked into.
     pub is_own: Option<bool>,
+    /// Whether the debuginfo shows that code of this file was compiled without optimisation.
+    pub is_unoptimised: bool,
 }
 
 impl SourceFile {

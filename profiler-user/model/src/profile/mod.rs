@@ -29,6 +29,7 @@ mod shares;
 mod table;
 pub mod text;
 mod timeline;
+mod usage;
 mod validate;
 pub mod wall;
 mod wildcard;
@@ -51,6 +52,7 @@ pub use table::{
     FileId, FunctionId, Id, LabelsId, LocationId, ModuleId, ProcessId, StackId, Table, ThreadId,
 };
 pub use timeline::{FIRST_STEP, LiveChange, TimeRow, Timeline};
+pub use usage::{Transfers, Usage};
 pub use wildcard::wildcard;
 
 use indexmap::IndexSet;
@@ -163,6 +165,27 @@ impl Profile {
     /// Lists a stack's own node, then its caller's, and so on up to the root.
     pub fn nodes(&self, stack: StackId) -> impl Iterator<Item = StackId> {
         std::iter::successors(Some(stack), |&id| self.stacks[id].caller)
+    }
+
+    /// Returns a frame's function, unless it is unknown or stripped. A stripped function is named after its address.
+    pub fn named_function(&self, module: ModuleId, frame: Frame) -> Option<FunctionId> {
+        let is_named = |&id: &FunctionId| {
+            !function::is_stand_in(&self.modules[module], &self.functions[id].name)
+        };
+        frame.function.filter(is_named)
+    }
+
+    /// Returns the line at which a frame's function starts in the frame's file, or 0 if that is not known.
+    pub fn start_line(&self, frame: Frame) -> u32 {
+        let (Some(function), Some(file)) = (frame.function, frame.file) else {
+            return 0;
+        };
+        let function = &self.functions[function];
+        if function.file.as_ref() == Some(&self.files[file].path) {
+            function.start_line
+        } else {
+            0
+        }
     }
 
     /// Returns the name of a frame's function, without parameters.

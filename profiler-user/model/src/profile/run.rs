@@ -1,6 +1,6 @@
 //! One recording of a target.
 
-use super::{CacheTotals, Samples, Shares, Timeline};
+use super::{CacheTotals, Samples, Shares, Timeline, Usage};
 use crate::event::EventLog;
 use rustc_hash::FxHashMap;
 use std::time::Duration;
@@ -30,6 +30,8 @@ pub struct Run {
     pub is_incomplete: bool,
     /// What the source could not see because the user's rights did not allow it, with the remedy.
     pub missing_capabilities: Option<String>,
+    /// What the kernel's own counters say about the run.
+    pub usage: Usage,
     /// The totals of a cache simulation.
     pub caches: Option<CacheTotals>,
     /// Whether the target's time in the kernel was counted.

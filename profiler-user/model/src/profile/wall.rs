@@ -63,6 +63,9 @@ pub const REASON: &str = "reason";
 pub const DEVICE: &str = "device";
 /// The label that holds the stack at which another thread ended the wait.
 pub const WAKER: &str = "waker";
+/// The label that holds the stack at which another thread waited for this part of the critical path. A sample has
+/// several if that thread was waited for in its turn, with the outermost waiter first.
+pub const WAITER: &str = "waiter";
 
 /// The labels of one sample of wall time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -60,6 +60,8 @@ pub struct SourceFile<'a> {
     text: Option<Cow<'a, BStr>>,
     #[serde(default)]
     is_own: Option<bool>,
+    #[serde(default)]
+    is_unoptimised: bool,
 }
 
 impl<'a> From<&'a model::SourceFile> for SourceFile<'a> {
@@ -73,6 +75,7 @@ impl<'a> From<&'a model::SourceFile> for SourceFile<'a> {
             found_at: file.found_at.clone(),
             text: file.text.as_ref().map(Cow::from),
             is_own: file.is_own,
+            is_unoptimised: file.is_unoptimised,
         }
     }
 }
@@ -88,6 +91,7 @@ impl From<SourceFile<'_>> for model::SourceFile {
             found_at: file.found_at,
             text: file.text.map(Cow::into_owned),
             is_own: file.is_own,
+            is_unoptimised: file.is_unoptimised,
         }
     }
 }

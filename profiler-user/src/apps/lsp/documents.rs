@@ -138,7 +138,7 @@ fn match_lines(profiled: &[&[u8]], current: &[&str]) -> Vec<LineMatch> {
         .map(|line| trimmed(line.as_bytes()))
         .collect();
     let mut matches = Vec::new();
-    for pair in align(&profiled, &current) {
+    for pair in align(&profiled, &current).pairs {
         if let (Some(old), Some(new)) = pair {
             matches.push(LineMatch {
                 profiled: old,

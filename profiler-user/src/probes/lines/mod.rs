@@ -301,6 +301,7 @@ impl Filler<'_> {
             function: Some(function.clone()),
             file: Some(Arc::clone(&line.file)),
             line: line.number,
+            ..DwarfFrame::default()
         };
         let frame = symbolize::intern(&frame, module, &mut self.names, &mut self.builder.profile);
         let location = *self.locations.entry(frame).or_insert_with(|| {

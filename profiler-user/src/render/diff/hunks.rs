@@ -1,6 +1,6 @@
 //! The source of the changed lines, laid out as a unified diff with the costs in the margin.
 
-use super::{Text, amounts, difference};
+use super::{Text, amounts, difference, edits};
 use crate::{
     console::printable,
     render::{
@@ -9,8 +9,11 @@ use crate::{
     },
 };
 use anstyle::Style;
-use lineheat_analysis::query::diff::{AFTER, BEFORE, FileChange, LineChange};
-use std::io::{self, Write};
+use lineheat_analysis::query::diff::{AFTER, BEFORE, LineChange};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
 
 /// One row of a hunk. An empty text leaves its column blank.
 #[derive(Default)]
@@ -52,15 +55,27 @@ impl RowKind {
 }
 
 impl Text<'_> {
-    /// Writes the hunks around a file's significant changes, and around its edited lines whose cost changed at all.
-    pub(super) fn write_file(&self, out: &mut dyn Write, file: &FileChange) -> io::Result<()> {
+    /// Writes the hunks of the file with this index. They are around its significant changes, the edits in the table,
+    /// and its other edited lines whose cost changed at all.
+    pub(super) fn write_file(&self, out: &mut dyn Write, index: usize) -> io::Result<()> {
+        let file = &self.diff.files[index];
         let is_aligned = file.is_aligned();
         let is_edit = |line: &LineChange| is_aligned && line.is_edited();
-        let mut notable_rows = Vec::new();
+        let mut notable_rows = BTreeSet::new();
         for (row, line) in (1..).zip(&file.lines) {
             if line.change.is_significant() || (is_edit(line) && line.change.size() != 0) {
-                notable_rows.push(row);
+                notable_rows.insert(row);
             }
+        }
+        for edit in edits::shown_edits(self.diff)
+            .iter()
+            .filter(|edit| edit.file == index)
+        {
+            notable_rows.extend(
+                edits::shown_lines(edit)
+                    .iter()
+                    .map(|edited| edited.line as u32 + 1),
+            );
         }
         // Without both texts, the neighbours in `file.lines` are not neighbours in the source.
         let context = if is_aligned { self.context } else { 0 };

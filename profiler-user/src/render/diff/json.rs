@@ -1,7 +1,7 @@
 //! A comparison as JSON, for scripts.
 
 use bstr::ByteSlice;
-use lineheat_analysis::query::diff::{AFTER, BEFORE, Change, Diff, NoiseSource};
+use lineheat_analysis::query::diff::{AFTER, BEFORE, Change, Diff, Edit, NoiseSource};
 use serde_json::{Value, json};
 use std::io::{self, Write};
 
@@ -25,6 +25,7 @@ pub fn write_json(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
         "metric": diff.metric,
         "unit": diff.unit,
         "total": with_change(json!({}), diff.total),
+        "edits": Vec::from_iter(diff.edits.iter().map(|edit| edit_object(diff, edit))),
         "lines": lines,
         "unresolved": unresolved,
     });
@@ -46,6 +47,22 @@ pub fn write_json(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
         document["warnings"] = json!(warnings);
     }
     writeln!(out, "{document}")
+}
+
+fn edit_object(diff: &Diff, edit: &Edit) -> Value {
+    let file = &diff.files[edit.file];
+    let mut lines = Vec::new();
+    for edited in &edit.lines {
+        let numbers = file.lines[edited.line].numbers;
+        let place = json!({"line_before": numbers[BEFORE], "line_after": numbers[AFTER]});
+        lines.push(with_change(place, edited.change));
+    }
+    let function = edit.function.as_ref();
+    json!({
+        "file": file.path.to_str_lossy(),
+        "function": function.map(|function| with_change(json!({"name": function.name}), function.change)),
+        "lines": lines,
+    })
 }
 
 fn with_change(mut object: Value, change: Change) -> Value {

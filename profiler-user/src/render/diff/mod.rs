@@ -1,5 +1,6 @@
-//! The output of `diff` and `compare`: the change in the total, the largest changes, and their source.
+//! The output of `diff` and `compare`: the change in the total, the edits, the largest changes, and their source.
 
+mod edits;
 mod hunks;
 mod json;
 
@@ -15,7 +16,10 @@ use super::{
 };
 use crate::console::printable;
 use anstyle::Style;
-use lineheat_analysis::query::diff::{AFTER, BEFORE, Change, Diff, NoiseSource, RankedChange};
+use indexmap::IndexSet;
+use lineheat_analysis::query::diff::{
+    AFTER, BEFORE, Change, Diff, FileChange, LineChange, NoiseSource, RankedChange,
+};
 use lineheat_model::profile::path;
 use std::io::{self, Write};
 
@@ -47,13 +51,22 @@ impl Text<'_> {
         for caveat in caveats(diff) {
             screen.write_wrapped(out, &caveat)?;
         }
+        if !diff.edits.is_empty() {
+            let title = screen.paint(paint::BOLD, "Edited lines");
+            writeln!(out, "\n{title}, by inclusive cost")?;
+            table::write(out, screen, &edits::cells(diff))?;
+            if let Some(omission) = edits::omission(diff) {
+                writeln!(out, "  {}", screen.paint(paint::DIM, omission))?;
+            }
+        }
         let largest = diff.largest(LARGEST_COUNT);
         if !largest.is_empty() {
             let title = screen.paint(paint::BOLD, "Largest changes");
             writeln!(out, "\n{title} (~ is within the noise)")?;
             table::write(out, screen, &cells(&largest, diff.unit))?;
         }
-        for file in &diff.files {
+        let edited_files = edits::shown_edits(diff).iter().map(|edit| edit.file);
+        for file in IndexSet::<usize>::from_iter(edited_files.chain(0..diff.files.len())) {
             self.write_file(out, file)?;
         }
         Ok(())
@@ -71,6 +84,14 @@ fn write_markdown(out: &mut dyn Write, diff: &Diff) -> io::Result<()> {
         writeln!(out, "- Warning: {}.", markdown::prose(&printable(warning)))?;
     }
     writeln!(out, "- {}\n", markdown::prose("~ is within the noise."))?;
+    if !diff.edits.is_empty() {
+        writeln!(out, "Edited lines, by inclusive cost:\n")?;
+        table::write_markdown(out, &edits::cells(diff))?;
+        if let Some(omission) = edits::omission(diff) {
+            writeln!(out, "\n{omission}")?;
+        }
+        writeln!(out, "\nLargest changes:\n")?;
+    }
     table::write_markdown(out, &cells(&diff.largest(LARGEST_COUNT), diff.unit))
 }
 
@@ -142,7 +163,7 @@ pub fn caveats(diff: &Diff) -> Vec<String> {
     if diff.has_notable_discount() {
         let [before, after] = diff.discounted.map(|time| amount(time, diff.unit));
         caveats.push(format!(
-            "Waits for a CPU that came and went are left out: {before} before and {after} after."
+            "Waits for a CPU that other programs caused are left out: {before} before and {after} after."
         ));
     }
     caveats
@@ -165,10 +186,15 @@ fn difference(change: Change, unit: &str) -> (String, Style) {
     (format!("{sign}{size}"), colour.bold())
 }
 
+fn heading_cells() -> Vec<Cell> {
+    ["change", "before", "after"]
+        .map(|name| Cell::number(name).styled(paint::DIM))
+        .into()
+}
+
 /// The table of the largest changes, with its heading.
 fn cells(largest: &[RankedChange], unit: &str) -> Vec<Vec<Cell>> {
-    let heading = ["change", "before", "after"].map(|name| Cell::number(name).styled(paint::DIM));
-    let mut rows = vec![heading.into()];
+    let mut rows = vec![heading_cells()];
     for &ranked in largest {
         let [before, after] = amounts(ranked.change(), unit);
         let (difference, style) = difference(ranked.change(), unit);
@@ -186,16 +212,18 @@ fn cells(largest: &[RankedChange], unit: &str) -> Vec<Vec<Cell>> {
 /// `FILE:LINE`, or the module of a function that has no lines.
 fn place(ranked: RankedChange) -> String {
     match ranked {
-        RankedChange::Line(file, line) => {
-            let path = file
-                .source
-                .and_then(paths::for_row)
-                .unwrap_or_else(|| printable(path::file_name(file.path)));
-            let number = line.numbers[AFTER].or(line.numbers[BEFORE]).unwrap_or(0);
-            format!("{path}:{number}")
-        }
+        RankedChange::Line(file, line) => line_place(file, line),
         RankedChange::Unresolved(entry) => printable(entry.module),
     }
+}
+
+fn line_place(file: &FileChange, line: &LineChange) -> String {
+    let path = file
+        .source
+        .and_then(paths::for_row)
+        .unwrap_or_else(|| printable(path::file_name(file.path)));
+    let number = line.numbers[AFTER].or(line.numbers[BEFORE]).unwrap_or(0);
+    format!("{path}:{number}")
 }
 
 /// The text of the line, or the name of a function that has no lines.

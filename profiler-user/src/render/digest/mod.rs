@@ -1,17 +1,35 @@
-//! `record`'s one screen: how long the run took, how its time divides, and the lines that the time went to.
+//! The one screen that a recording ends with: what ran, the places that its cost went to, and the calls that lead there.
+//!
+//! The screen has a fixed number of rows, and its parts share them. The entries give up detail, step by step, until the
+//! hot call path has the room that it needs.
 
-mod layout;
+mod entries;
+mod heading;
+pub mod line_times;
+mod next_step;
 mod notes;
+mod path;
 mod words;
 
-use super::{Report, paint::Screen};
+use super::{
+    Report,
+    paint::{self, Screen},
+    screen::ScreenKind,
+    summary,
+};
 use crate::locate::Finder;
-use layout::{Content, MAX_ENTRIES};
-use lineheat_analysis::query::{RankedRow, Subject, hotspots};
-use lineheat_model::profile::{Frame, ModuleId};
+use entries::{Detail, EntryLayout};
+use lineheat_analysis::query::{
+    Focus, RankedRow,
+    hotspots::{self, Hotspots},
+    load::DiscountedView,
+};
+use path::PathLayout;
 
 const MAX_ROWS: usize = 40;
 const MAX_ROWS_OF_NOTES: usize = 8;
+/// The screens of `heap`, `times` and `memtrace` leave this many rows for the notes that are printed after them.
+const ROWS_FOR_LATER_NOTES: usize = 2;
 /// The width of the screen in a file or a pipe, unless `COLUMNS` is set.
 const DEFAULT_WIDTH: usize = 100;
 
@@ -31,84 +49,147 @@ pub struct Digest {
     pub notes: Vec<String>,
 }
 
-pub fn digest(screen: Screen, report: &Report, circumstances: Circumstances) -> Digest {
-    let width = screen
-        .width
-        .or_else(width_from_environment)
-        .unwrap_or(DEFAULT_WIDTH);
-    let screen = Screen {
-        width: Some(width),
-        ..screen
-    };
-    let table = hotspots::table(&report.engine);
-    let entries = hotspots::significant(&table, MAX_ENTRIES);
-    let content = Content {
-        table: &table,
-        division: words::division_of_time(report),
-        lock_waits: hotspots::hidden_lock_waits(&report.engine, entries),
-        next_command: circumstances
-            .saved_as
-            .as_deref()
-            .and_then(|path| next_command(report, entries, path)),
-    };
-    let notes = notes::rows(
-        screen,
-        notes::of(report, entries, circumstances),
-        MAX_ROWS_OF_NOTES,
-    );
+/// The parts of the screen, before it is known how much of each fits.
+struct Parts<'a> {
+    screen: Screen,
+    report: &'a Report<'a>,
+    /// The focus under which the entries are ranked.
+    focus: &'a Focus,
+    heading: Vec<String>,
+    hotspots: &'a Hotspots<'a>,
+    lock_waits: Vec<RankedRow<'a>>,
+    path: PathLayout<'a>,
+    footer: Vec<String>,
+}
 
-    let room = MAX_ROWS - notes.len();
-    let mut entry_count = entries.len();
-    let mut answer = layout::rows(screen, report, &content, entry_count);
-    while answer.len() > room && entry_count > 1 {
-        entry_count -= 1;
-        answer = layout::rows(screen, report, &content, entry_count);
+pub fn digest(screen: Screen, report: &Report, circumstances: Circumstances) -> Digest {
+    let screen = with_known_width(screen);
+    match DiscountedView::of(report.profile, report.view) {
+        Some(DiscountedView { view, discounted }) => lay_out(
+            screen,
+            &Report::new(report.profile, &view),
+            discounted,
+            circumstances,
+        ),
+        None => lay_out(screen, report, 0, circumstances),
     }
-    answer.truncate(room);
-    let clipped = |rows: Vec<String>| {
-        rows.iter()
-            .map(|row| screen.clip(row).into_owned())
-            .collect()
+}
+
+/// `discounted` is the waiting for a CPU that other programs caused, which the report's view no longer has.
+fn lay_out(
+    screen: Screen,
+    report: &Report,
+    discounted: u64,
+    circumstances: Circumstances,
+) -> Digest {
+    let has_own_notes = ScreenKind::of(report) == ScreenKind::Hotspots;
+    let own_code;
+    let mut focus = &report.view.focus;
+    let mut path_focus = focus;
+    if focus.is_empty() {
+        own_code = Focus::on_own_code(report.profile);
+        path_focus = &own_code;
+        // `heap` and `memtrace` have no focus by default, but their answer too must be code that the user can change.
+        if !has_own_notes {
+            focus = &own_code;
+        }
+    }
+    let hotspots = Hotspots::of(&report.engine, focus);
+    let entries = hotspots.significant(Detail::LEVELS[0].entry_count(&hotspots));
+    let path = PathLayout::new(screen, report, path_focus, &hotspots);
+    let next_command = circumstances
+        .saved_as
+        .as_deref()
+        .and_then(|saved_as| next_step::command(report, &hotspots, &path, saved_as));
+    let mut notes = Vec::new();
+    let mut room = MAX_ROWS - ROWS_FOR_LATER_NOTES;
+    if has_own_notes {
+        notes = notes::rows(
+            screen,
+            notes::of(report, entries, circumstances),
+            MAX_ROWS_OF_NOTES,
+        );
+        room = MAX_ROWS - notes.len();
+    }
+    let parts = Parts {
+        screen,
+        report,
+        focus,
+        heading: heading::rows(screen, report, discounted),
+        hotspots: &hotspots,
+        lock_waits: hotspots::hidden_lock_waits(&report.engine, entries),
+        path,
+        footer: footer(screen, next_command),
     };
     Digest {
-        answer: clipped(answer),
-        notes: clipped(notes),
+        answer: clipped(screen, &parts.fit(room)),
+        notes: clipped(screen, &notes),
+    }
+}
+
+impl Parts<'_> {
+    /// Returns the most detailed layout that has at most `room` rows.
+    fn fit(&self, room: usize) -> Vec<String> {
+        let fixed_rows = self.heading.len() + self.footer.len();
+        let mut before_path = Vec::new();
+        let mut after_path = Vec::new();
+        let mut room_for_path = 0;
+        for detail in Detail::LEVELS {
+            let layout = || EntryLayout::new(self.screen, self.report, self.hotspots, detail);
+            before_path = layout().entries();
+            after_path = layout().lock_waits(&self.lock_waits);
+            if ScreenKind::of(self.report) == ScreenKind::Counts {
+                after_path.extend(summary::other_metrics(
+                    self.screen,
+                    self.report,
+                    self.focus,
+                    detail.table_rows,
+                ));
+            }
+            let used = fixed_rows + before_path.len() + after_path.len();
+            room_for_path = room.saturating_sub(used);
+            if used <= room
+                && room_for_path >= self.path.wanted_rows().min(detail.max_rows_for_path)
+            {
+                break;
+            }
+        }
+        let mut rows = [
+            self.heading.clone(),
+            before_path,
+            self.path.rows(room_for_path),
+            after_path,
+        ]
+        .concat();
+        rows.truncate(room.saturating_sub(self.footer.len()));
+        rows.extend_from_slice(&self.footer);
+        rows
+    }
+}
+
+/// Returns the rows that suggest the next command.
+fn footer(screen: Screen, command: Option<String>) -> Vec<String> {
+    let label = screen.paint(paint::DIM, "More:");
+    command.map_or_else(Vec::new, |command| {
+        vec![String::new(), format!("{label} {command}")]
+    })
+}
+
+fn clipped(screen: Screen, rows: &[String]) -> Vec<String> {
+    rows.iter()
+        .map(|row| screen.clip(row).into_owned())
+        .collect()
+}
+
+fn with_known_width(screen: Screen) -> Screen {
+    let width = screen.width.or_else(width_from_environment);
+    Screen {
+        width: Some(width.unwrap_or(DEFAULT_WIDTH)),
+        ..screen
     }
 }
 
 fn width_from_environment() -> Option<usize> {
     let columns: usize = std::env::var("COLUMNS").ok()?.parse().ok()?;
     (columns > 0).then_some(columns)
-}
-
-/// Returns the code that an entry is about. An entry for a whole process, or for time without a stack, has none.
-fn code_of(entry: &RankedRow) -> Option<(ModuleId, Frame)> {
-    match entry.subject {
-        Subject::Line(_) => entry.frame,
-        Subject::Function(module, function) => Some((
-            module,
-            Frame {
-                function,
-                ..Frame::default()
-            },
-        )),
-        _ => None,
-    }
-}
-
-/// Suggests the command that shows more. `path` is as in [`Circumstances::saved_as`].
-fn next_command(report: &Report, entries: &[RankedRow], path: &str) -> Option<String> {
-    let has_source = |entry: &RankedRow| {
-        entry
-            .source_line()
-            .and_then(|line| report.text_at(line))
-            .is_some()
-    };
-    if entries.is_empty() {
-        None
-    } else if entries.iter().any(has_source) {
-        Some(format!("lineheat annotate{path} -p -w 3"))
-    } else {
-        Some(format!("lineheat report{path} --by function --total"))
-    }
 }

@@ -12,7 +12,9 @@ use crate::{
 };
 use indexmap::IndexSet;
 use lineheat_analysis::query::{
-    Focus, RankedRow, Site, Subject, Tally, WaitReason, costs_by, own_code, percent,
+    Focus, RankedRow, Site, Subject, Tally, WaitReason, costs_by,
+    hotspots::{Entry, Members},
+    own_code, percent,
 };
 use lineheat_model::profile::{ModuleId, Profile, Role, SourceFile, Table, wall::ThreadState};
 
@@ -31,12 +33,16 @@ pub struct Note {
 }
 
 /// Returns the messages of the run and the notes about the entries, each once. Warnings come first.
-pub fn of(report: &Report, entries: &[RankedRow], circumstances: Circumstances) -> Vec<Note> {
+pub fn of(report: &Report, entries: &[Entry], circumstances: Circumstances) -> Vec<Note> {
+    let is_led_by_step = entries
+        .first()
+        .is_some_and(|entry| matches!(entry.members, Members::Steps(_)));
+    let entries: Vec<&RankedRow> = entries.iter().map(|entry| &entry.row).collect();
     let mut notes = IndexSet::new();
     for (kind, text) in circumstances.messages {
         notes.insert(Note { kind, text });
     }
-    for entry in entries {
+    for entry in &entries {
         if let Some(file) = file_of(report, entry)
             && let Some(stale) = StaleSource::of(report.profile, file)
         {
@@ -46,40 +52,64 @@ pub fn of(report: &Report, entries: &[RankedRow], circumstances: Circumstances) 
             });
         }
     }
-    for text in advice_on_entries(report, entries, circumstances.finder) {
+    let mut advice = Vec::new();
+    advice.extend(advice::through_cargo(report.profile));
+    advice.extend(missing_capabilities(report));
+    // The steps of a build or a script are a whole answer without any source lines.
+    if !is_led_by_step {
+        let has_no_other_advice = advice.is_empty();
+        advice.extend(missing_lines(
+            report,
+            &entries,
+            circumstances.finder,
+            has_no_other_advice,
+        ));
+    }
+    advice.extend(truncated_stacks(report, &entries));
+    advice.extend(entries.first().and_then(|entry| waited_for_cpu(entry)));
+    advice.extend(few_samples(report));
+    for text in advice {
         notes.insert(Note { kind: NOTE, text });
     }
     notes.sort_by_key(|note| note.kind != WARNING);
     notes.into_iter().collect()
 }
 
-fn advice_on_entries(report: &Report, entries: &[RankedRow], finder: &Finder) -> Vec<String> {
-    let Report { profile, view, .. } = *report;
-    let mut notes = Vec::new();
-    notes.extend(advice::through_cargo(profile));
-    notes.extend(missing_capabilities(report));
-    notes.extend(
-        missing_debuginfo(report, finder).or_else(|| missing_source(report, entries, finder)),
-    );
-    // The notes above each explain why no own code was found, so this one is the last resort.
-    if profile.focus.own && view.focus.is_empty() && notes.is_empty() && !entries.is_empty() {
-        notes.push("none of this code was taken for yours; --focus DIR chooses some".to_owned());
-    }
-    let hides_own_code = |entry: &RankedRow| {
-        matches!(
+/// Says why the entries have no lines or no source, if they have none.
+fn missing_lines(
+    report: &Report,
+    entries: &[&RankedRow],
+    finder: &Finder,
+    has_no_other_advice: bool,
+) -> Option<String> {
+    let found_no_own_code =
+        report.profile.focus.own && report.view.focus.is_empty() && !entries.is_empty();
+    missing_debuginfo(report, finder)
+        .or_else(|| missing_source(report, entries, finder))
+        .or_else(|| {
+            // Any other advice explains why no own code was found, so this note is the last resort.
+            let note = "none of this code was taken for yours; --focus DIR chooses some";
+            (found_no_own_code && has_no_other_advice).then(|| note.to_owned())
+        })
+}
+
+/// Truncated stacks matter if they may hide the user's code in a large entry.
+fn truncated_stacks(report: &Report, entries: &[&RankedRow]) -> Option<String> {
+    let hides_own_code = |entry: &&RankedRow| {
+        let is_truncated = matches!(
             entry.subject,
             Subject::OutsideFocus {
                 is_truncated: true,
                 ..
             }
-        ) && is_significant(report, entry.cost.self_cost[view.ranked])
+        );
+        is_truncated && is_significant(report, entry.breakdown.amount)
     };
     if entries.iter().any(hides_own_code) {
-        notes.extend(advice::truncated_stacks(profile, view));
+        advice::truncated_stacks(report.profile, report.view)
+    } else {
+        None
     }
-    notes.extend(entries.first().and_then(waited_for_cpu));
-    notes.extend(few_samples(report));
-    notes
 }
 
 /// Returns an amount as a percentage of all of the ranked metric, with a stack or without.
@@ -114,7 +144,7 @@ fn missing_capabilities(report: &Report) -> Option<String> {
 }
 
 /// Names an own file of the entries whose source was not found. Without a focus, the first entry's file counts too.
-fn missing_source(report: &Report, entries: &[RankedRow], finder: &Finder) -> Option<String> {
+fn missing_source(report: &Report, entries: &[&RankedRow], finder: &Finder) -> Option<String> {
     let mut files: Vec<&SourceFile> = entries
         .iter()
         .filter_map(|entry| file_of(report, entry))

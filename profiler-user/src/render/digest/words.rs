@@ -1,131 +1,23 @@
-//! The sentences of `record`'s screen.
+//! The phrases that explain an entry of the screen, after its arrow.
 
 use crate::{
     console::printable,
     render::{
         Report,
-        explanation::state_phrases,
-        wall::{MIN_STATE_SHARE, duration, elapsed, time},
+        explanation::{phrase, state_phrases},
     },
 };
-use lineheat_analysis::query::{NamingRule, RankedRow, Unplaced, percent};
-use lineheat_model::profile::{Role, wall::ThreadState};
-use rustc_hash::FxHashSet;
+use lineheat_analysis::query::{
+    NamedPart, NamingRule, RankedRow, Subject, Tally,
+    hotspots::{self, Entry, Helper, Hotspots, LineGroup, Members},
+    steps,
+};
+use lineheat_model::numbers::grouped;
 
-/// The CPU time is mentioned if it exceeds this share of the elapsed time, in percent.
-const PARALLEL_CPU_SHARE: f64 = 110.0;
-const MAX_WAIT_REASONS: usize = 4;
-
-/// Returns the words that follow the title, such as `took 1.20 s`. They are empty if the duration is not known.
-pub fn duration_of_runs(report: &Report) -> String {
-    let Report { profile, view, .. } = *report;
-    if profile.runs.iter().any(|run| run.elapsed.is_none()) {
-        return String::new();
-    }
-    let mut text = duration(&Vec::from_iter(&profile.runs));
-    let mut cpu_time = 0;
-    for state in [ThreadState::User, ThreadState::Kernel] {
-        if let Some(metric) = profile.metric_with_role(Role::StateTime(state)) {
-            cpu_time += view.total(metric);
-        }
-    }
-    if percent(cpu_time, profile.runs.iter().map(elapsed).sum()) > PARALLEL_CPU_SHARE {
-        text += &format!(
-            ", and used {} of CPU time",
-            time(cpu_time / profile.runs.len() as u64)
-        );
-    }
-    text
-}
-
-/// Returns the text under the title, such as `62% in user code, 8% in the kernel, 30% blocked in read`.
-pub fn division_of_time(report: &Report) -> String {
-    let Report { profile, view, .. } = *report;
-    let metric = profile
-        .metric_with_role(Role::CriticalPath)
-        .or(profile.metric_with_role(Role::ActiveTime));
-    let mut sentences = Vec::new();
-    if let Some(metric) = metric
-        && view.total(metric) != 0
-    {
-        sentences.push(states_sentence(report, metric));
-        if view.ranked != metric {
-            sentences.push(format!(
-                "The lines are ranked by {}",
-                report.metric_name(view.ranked)
-            ));
-        }
-    }
-    sentences.extend(unplaced_sentence(report));
-    sentences.join(". ")
-}
-
-fn states_sentence(report: &Report, metric: usize) -> String {
-    let Report { profile, view, .. } = *report;
-    let states = report.engine.time_by_state(metric);
-    let (running, waits): (Vec<_>, Vec<_>) = states
-        .into_iter()
-        .partition(|(state, _)| state.is_running());
-    let (main_waits, other_waits) = waits.split_at(waits.len().min(MAX_WAIT_REASONS));
-    let mut parts = Vec::new();
-    let mut add_part = |words: &str, amount: u64| {
-        let share = percent(amount, view.total(metric));
-        if share >= MIN_STATE_SHARE {
-            parts.push(format!("{share:.0}% {words}"));
-        }
-    };
-    for &(state, amount) in running.iter().chain(main_waits) {
-        add_part(&printable(state.words()), amount);
-    }
-    add_part(
-        "off-CPU for other reasons",
-        other_waits.iter().map(|(_, amount)| amount).sum(),
-    );
-    let parts = parts.join(", ");
-    if profile.metrics[metric].role() == Role::ActiveTime && has_several_threads_in_a_run(report) {
-        let mean = time(view.total(metric) / profile.runs.len() as u64);
-        format!("Of its active threads' {mean}: {parts}")
-    } else {
-        parts
-    }
-}
-
-fn has_several_threads_in_a_run(report: &Report) -> bool {
-    let Report { profile, view, .. } = *report;
-    let threads: FxHashSet<_> = view
-        .samples
-        .iter()
-        .map(|sample| (sample.run, profile.threads[sample.thread].tid))
-        .collect();
-    threads.len() > profile.runs.len()
-}
-
-/// Names the cost that has no stack, if the shares of the entries leave it out.
-fn unplaced_sentence(report: &Report) -> Option<String> {
-    let Report { profile, view, .. } = *report;
-    if view.shares_include_unplaced(profile, view.ranked) {
-        return None;
-    }
-    let mut parts = Vec::new();
-    for kind in Unplaced::ALL {
-        let amount = view.without_stack(kind)[view.ranked];
-        if amount != 0 {
-            parts.push(format!(
-                "{} {}",
-                report.amount(view.ranked, amount),
-                kind.words()
-            ));
-        }
-    }
-    let located = report.amount(view.ranked, view.located[view.ranked]);
-    let unit = printable(report.ranked_metric().unit.name());
-    (!parts.is_empty()).then(|| {
-        format!(
-            "Shares are of {located} {unit}. Besides, on no line: {}",
-            parts.join(", ")
-        )
-    })
-}
+/// The remaining entries are summed up by at most this many files or modules.
+const MAX_PARTS_OF_REST: usize = 5;
+/// Such a file or module needs this share of the whole, in percent.
+const MIN_PART_OF_REST: f64 = 2.0;
 
 fn callee_phrases(report: &Report, entry: &RankedRow) -> Vec<String> {
     let mut rule = NamingRule::DEFAULT;
@@ -148,13 +40,75 @@ fn waker_phrases(report: &Report, entry: &RankedRow) -> Vec<String> {
     vec![phrase]
 }
 
-/// Returns phrases for an entry's callees, its thread states and its waker.
-pub fn explain_entry(report: &Report, entry: &RankedRow) -> Vec<String> {
+/// Returns phrases such as `in the child process gzip log`, for the work that was done on behalf of an entry's line.
+fn helper_phrases(report: &Report, entry: &Entry) -> Vec<String> {
+    let words = |helper| match helper {
+        Helper::Thread => "in another thread".to_owned(),
+        Helper::Step(step) => {
+            format!(
+                "in the child process {}",
+                printable(steps::label(&report.profile.processes[step]))
+            )
+        }
+    };
+    let by_words = Tally::from_iter(
+        entry
+            .helpers
+            .iter()
+            .map(|&(helper, amount)| (words(helper), amount)),
+    );
+    let named = NamingRule::DEFAULT.select(by_words.ranked(), entry.amount());
+    named
+        .into_iter()
+        .map(|NamedPart { part, share }| phrase(part, share))
+        .collect()
+}
+
+/// Returns words such as `4 lines of one loop`.
+pub fn extent_of(group: &LineGroup) -> String {
+    let count = grouped(group.lines.len() as u64);
+    match group.loop_start {
+        Some(_) => format!("{count} lines of one loop"),
+        None => format!("{count} lines"),
+    }
+}
+
+/// Returns phrases for an entry's callees, its helpers, its thread states and its waker. `first` comes before them.
+pub fn explain_entry(report: &Report, entry: &Entry, first: Option<String>) -> Vec<String> {
+    let row = &entry.row;
+    // The line that woke another program is none of the user's.
+    let is_step = matches!(entry.members, Members::Steps(_));
     punctuated([
-        callee_phrases(report, entry),
-        state_phrases(&entry.breakdown),
-        waker_phrases(report, entry),
+        Vec::from_iter(first),
+        callee_phrases(report, row),
+        helper_phrases(report, entry),
+        state_phrases(&row.breakdown),
+        if is_step {
+            Vec::new()
+        } else {
+            waker_phrases(report, row)
+        },
     ])
+}
+
+/// Returns phrases such as `12% in table.c`, which divide the `rest` of the entries among files or modules.
+pub fn explain_rest(report: &Report, hotspots: &Hotspots, rest: &[Entry]) -> Vec<String> {
+    let mut phrases = Vec::new();
+    for (subject, amount) in hotspots::by_file_or_module(rest)
+        .into_iter()
+        .take(MAX_PARTS_OF_REST)
+    {
+        let share = hotspots.share_of(amount);
+        let name = match subject {
+            Subject::File(file) => report.path(file).to_owned(),
+            Subject::Module(module) => printable(report.profile.modules[module].name()),
+            _ => continue,
+        };
+        if share >= MIN_PART_OF_REST {
+            phrases.push(format!("{share:.0}% in {name}"));
+        }
+    }
+    punctuated([phrases])
 }
 
 /// Returns phrases for a lock wait's callees, and for the line that released the lock.

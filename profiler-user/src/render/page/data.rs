@@ -72,6 +72,8 @@ struct Data<'a> {
     modules: Vec<ModuleData>,
     functions: Vec<String>,
     brief_names: Vec<String>,
+    /// The functions that the compiler wrote into the user's files, which do not count as the user's code.
+    compiler_made: Vec<usize>,
     files: Vec<FileData>,
     texts: Sources,
     #[serde(flatten)]
@@ -253,6 +255,12 @@ impl<'a> Page<'a> {
                 .functions
                 .iter()
                 .map(|function| printable(function.brief_label()))
+                .collect(),
+            compiler_made: profile
+                .functions
+                .entries()
+                .filter(|&(id, _)| self.view.focus.is_compiler_made(id))
+                .map(|(id, _)| id.index())
                 .collect(),
             files: self.files(&engine, &mut texts, extras.finder),
             texts,

@@ -56,6 +56,16 @@ fn identify(profile: &Profile, row: &RankedRow) -> Value {
         let thread = &profile.threads[id];
         return json!({"thread": thread.name, "pid": thread.pid, "tid": thread.tid});
     }
+    if let Subject::Process(id) = row.subject {
+        let process = &profile.processes[id];
+        return json!({
+            "process": process.name,
+            "pid": process.pid,
+            "arguments": Vec::from_iter(process.arguments.iter().map(ToString::to_string)),
+            "start_ns": process.start,
+            "end_ns": process.end,
+        });
+    }
     let Some((module, frame)) = row.frame else {
         return json!({});
     };

@@ -11,8 +11,10 @@ use super::{
     wall,
 };
 use crate::console::printable;
-use lineheat_analysis::query::{GroupBy, Order, Query, RankedRow, Subject, Table, Tally, Unplaced};
-use lineheat_model::profile::{FunctionId, SourceFile, path};
+use lineheat_analysis::query::{
+    GroupBy, Order, Query, RankedRow, Subject, Table, Tally, Unplaced, steps,
+};
+use lineheat_model::profile::{FunctionId, Process, SourceFile, path};
 use rustc_hash::FxHashSet;
 use std::io::{self, Write};
 
@@ -43,7 +45,13 @@ impl<'a> Ranking<'a> {
             Order::BySelf
         };
         let query = Query::new(report.view, options.group_by).ordered(order);
-        let table = report.engine.run(query);
+        let table = match options.group_by {
+            GroupBy::Process => report
+                .engine
+                .processes(query)
+                .costliest_in_order(options.max_rows),
+            _ => report.engine.run(query),
+        };
         Self {
             report,
             options,
@@ -56,7 +64,10 @@ impl<'a> Ranking<'a> {
     }
 
     fn rows(&self) -> &[RankedRow<'a>] {
-        self.table.top(self.options.max_rows)
+        match self.options.group_by {
+            GroupBy::Process => &self.table.rows,
+            _ => self.table.top(self.options.max_rows),
+        }
     }
 
     pub fn write(&self, out: &mut dyn Write, screen: Screen, format: Format) -> io::Result<()> {
@@ -155,7 +166,7 @@ impl<'a> Ranking<'a> {
     }
 
     fn has_inclusive_column(&self) -> bool {
-        self.options.group_by != GroupBy::Thread
+        !matches!(self.options.group_by, GroupBy::Thread | GroupBy::Process)
             && (self.report.profile.has_callers() || self.options.is_inclusive)
     }
 
@@ -225,6 +236,9 @@ impl<'a> Ranking<'a> {
     fn describe(&self, row: &RankedRow) -> Vec<String> {
         let report = self.report;
         let profile = report.profile;
+        if let Subject::Process(id) = row.subject {
+            return describe_process(&profile.processes[id]);
+        }
         let Some((module_id, frame)) = row.frame else {
             return vec![String::new(); description_headings(self.options.group_by).len()];
         };
@@ -311,7 +325,27 @@ fn description_headings(group_by: GroupBy) -> &'static [&'static str] {
         GroupBy::File => &["file", "module"],
         GroupBy::Module => &["module", "build-id"],
         GroupBy::Thread => &["thread", "pid", "tid"],
+        GroupBy::Process => &["process", "pid, start and length", "command line"],
     }
+}
+
+fn describe_process(process: &Process) -> Vec<String> {
+    let mut facts = process.pid.to_string();
+    if let Some(start) = process.start {
+        facts += &format!(", at {}", wall::time(start));
+        if let Some(end) = process.end {
+            facts += &format!(" for {}", wall::time(end.saturating_sub(start)));
+        }
+    }
+    let arguments = process
+        .arguments
+        .iter()
+        .map(|argument| printable(argument).replace('\t', " "));
+    vec![
+        printable(steps::label(process)).replace('\t', " "),
+        facts,
+        shell_words::join(arguments),
+    ]
 }
 
 /// Returns the labels that belong to several declarations, as two `static run()`s do. The instances of a template

@@ -7,6 +7,7 @@
 mod index;
 pub mod lines;
 pub mod names;
+pub mod optimisation;
 pub mod scopes;
 mod split;
 mod units;
@@ -19,6 +20,7 @@ use super::lock;
 use crate::{elf::ElfFile, locate::DebugFiles};
 use anyhow::Result;
 use gimli::{Abbreviations, DebugAbbrevOffset, DebugInfoOffset, SectionId, UnitHeader};
+use indexmap::IndexSet;
 use lines::{FileNames, Position};
 use rayon::prelude::*;
 use scopes::Scope;
@@ -53,6 +55,8 @@ pub struct DwarfFrame {
     pub file: Option<Arc<FileName>>,
     /// The line number, or 0 if it is not known.
     pub line: u32,
+    /// Whether this is a real frame, and its function is known to have been compiled without optimisation.
+    pub is_unoptimised: bool,
 }
 
 impl DwarfFrame {
@@ -166,10 +170,18 @@ impl<'a> DebugInfo<'a> {
                     scopes: info.scopes_at(entries, addresses),
                 },
             };
+            let real_functions = lookup.scopes.iter().filter_map(|scopes| scopes.first());
+            let real_functions = IndexSet::<_>::from_iter(real_functions.map(|scope| scope.entry));
+            let is_unoptimised =
+                optimisation::are_unoptimised(entries, real_functions.into_iter()) == Ok(true);
             let mut names = names::Names::new(info, entries);
             let mut frames = Vec::with_capacity(addresses.len());
             for (position, scopes) in lookup.positions.into_iter().zip(lookup.scopes) {
-                frames.push(build_frames(position, &scopes, &mut names, &mut files));
+                let mut at_address = build_frames(position, &scopes, &mut names, &mut files);
+                if let Some(real_frame) = at_address.last_mut() {
+                    real_frame.is_unoptimised = is_unoptimised;
+                }
+                frames.push(at_address);
             }
             Ok(frames)
         })
@@ -246,6 +258,7 @@ fn frame_at(position: Option<Position>, files: &mut FileNames) -> DwarfFrame {
             function: None,
             file: files.get(position.file),
             line: position.line,
+            is_unoptimised: false,
         },
         None => DwarfFrame::default(),
     }

@@ -16,9 +16,16 @@ const MIN_SIMILARITY: f64 = 0.5;
 /// A line's index in the old version and in the new one. An index is `None` where a version does not have the line.
 pub type LinePair = (Option<usize>, Option<usize>);
 
-/// Returns every line of both versions once, in the new version's order. A line is matched even if it was shifted,
-/// reindented, moved, or edited a little.
-pub fn align(before: &[&[u8]], after: &[&[u8]]) -> Vec<LinePair> {
+/// The matched lines of two versions of a file.
+pub struct Alignment {
+    /// Every line of both versions once, in the new version's order.
+    pub pairs: Vec<LinePair>,
+    /// For each new line, whether it was moved from elsewhere in the old version.
+    pub is_moved: Vec<bool>,
+}
+
+/// Matches the lines of two versions. A line is matched even if it was shifted, reindented, moved, or edited a little.
+pub fn align(before: &[&[u8]], after: &[&[u8]]) -> Alignment {
     let before: Vec<&[u8]> = before.iter().map(|line| line.trim_ascii()).collect();
     let after: Vec<&[u8]> = after.iter().map(|line| line.trim_ascii()).collect();
     let operations = capture_diff_slices(Algorithm::Patience, &before, &after);
@@ -35,7 +42,13 @@ pub fn align(before: &[&[u8]], after: &[&[u8]]) -> Vec<LinePair> {
             }
         }
     }
+    let in_place = matching.old_index_of.clone();
     matching.link_moved_lines();
+    let is_moved = in_place
+        .iter()
+        .zip(&matching.old_index_of)
+        .map(|(earlier, now)| earlier != now)
+        .collect();
     for operation in &operations {
         let pair_count = operation.old_range().len() * operation.new_range().len();
         if matches!(operation, DiffOp::Replace { .. }) && pair_count <= MAX_PAIRS {
@@ -54,7 +67,7 @@ pub fn align(before: &[&[u8]], after: &[&[u8]]) -> Vec<LinePair> {
             pairs.push((matching.old_index_of[new], Some(new)));
         }
     }
-    pairs
+    Alignment { pairs, is_moved }
 }
 
 /// The lines that have been matched so far.
@@ -200,7 +213,7 @@ mod tests {
     fn lines_are_followed_through_shifts_moves_and_edits() {
         let before = lines("int f() {|spin(100);|}|int g() {|a++;|b++;|c++;|}|gone");
         let after = lines("// new|int g() {|  a++;|b++;|c++;|}|int f() {|spin(100);|}|other");
-        let pairs = align(&before, &after);
+        let pairs = align(&before, &after).pairs;
         for pair in [
             (Some(1), Some(7)),
             (Some(4), Some(2)),
@@ -212,6 +225,7 @@ mod tests {
         }
         assert!(
             align(&lines("{|spin(1000);|}"), &lines("{|// more|spin(5000);|}"))
+                .pairs
                 .contains(&(Some(1), Some(2)))
         );
     }
@@ -223,7 +237,7 @@ mod tests {
         fn every_line_comes_once(before in "([a-d]{0,3}\\|){0,12}", after in "([a-d]{0,3}\\|){0,12}") {
             let before = lines(&before);
             let after = lines(&after);
-            let pairs = align(&before, &after);
+            let pairs = align(&before, &after).pairs;
             let mut old: Vec<usize> = pairs.iter().filter_map(|pair| pair.0).collect();
             old.sort_unstable();
             prop_assert!(old.into_iter().eq(0..before.len()));

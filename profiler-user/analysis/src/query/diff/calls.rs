@@ -2,10 +2,10 @@
 
 use super::{
     AFTER, BEFORE, Change, Diff, DiffInput, SIDES,
+    files::indices_by_path,
     functions::{FunctionLabel, MatchedFunctions, MatchedId},
     measure::{Measure, Sum},
     runqueue::RunqueueNormalisation,
-    side::named_function,
     significance::{self, SignificanceTest},
 };
 use crate::query::{
@@ -91,7 +91,7 @@ pub fn calls(inputs: [DiffInput; 2], diff: &Diff) -> Result<Vec<CallChange>, Str
     }
 
     let test = SignificanceTest::new(measures, significance::FOR_LINES);
-    let file_indices = file_indices(diff);
+    let file_indices = indices_by_path(&diff.files);
     let mut call_indices = FxHashMap::default();
     let mut calls = Vec::new();
     for node in tree.nodes() {
@@ -144,7 +144,7 @@ fn add_stacks<'a>(
             continue;
         }
         for site in sample.frames.sites(profile) {
-            frames.push(match named_function(profile, site) {
+            frames.push(match profile.named_function(site.module, site.frame) {
                 Some(function) => MatchedFrame::Function(functions[function]),
                 None => MatchedFrame::Module(profile.modules[site.module].name()),
             });
@@ -209,16 +209,4 @@ fn add_costs(
             costs.by_line[side].add(line, amount);
         }
     }
-}
-
-/// Returns, for each side, the index in [`Diff::files`] of each path.
-fn file_indices<'a>(diff: &Diff<'a>) -> [FxHashMap<&'a BStr, usize>; 2] {
-    let mut indices: [FxHashMap<&BStr, usize>; 2] = Default::default();
-    for (index, file) in diff.files.iter().enumerate() {
-        if let Some(path) = file.earlier_path {
-            indices[BEFORE].insert(path, index);
-        }
-        indices[AFTER].insert(file.path, index);
-    }
-    indices
 }

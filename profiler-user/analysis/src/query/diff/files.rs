@@ -9,6 +9,7 @@ use super::{
 };
 use bstr::BStr;
 use lineheat_model::profile::SourceFile;
+use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BTreeSet};
 
 /// One line in both versions of its file.
@@ -17,6 +18,8 @@ pub struct LineChange<'a> {
     pub numbers: [Option<u32>; 2],
     /// The line's text on each side where that is known.
     pub texts: [Option<&'a [u8]>; 2],
+    /// Whether the line is in another place among its neighbours.
+    pub is_moved: bool,
     /// The line's self cost.
     pub change: Change,
 }
@@ -51,6 +54,18 @@ impl FileChange<'_> {
         let has_text = |side: usize| self.lines.iter().any(|line| line.texts[side].is_some());
         !self.by_number && has_text(BEFORE) && has_text(AFTER)
     }
+}
+
+/// Returns, for each side, the index in `files` of each path.
+pub fn indices_by_path<'a>(files: &[FileChange<'a>]) -> [FxHashMap<&'a BStr, usize>; 2] {
+    let mut indices: [FxHashMap<&BStr, usize>; 2] = Default::default();
+    for (index, file) in files.iter().enumerate() {
+        if let Some(path) = file.earlier_path {
+            indices[BEFORE].insert(path, index);
+        }
+        indices[AFTER].insert(file.path, index);
+    }
+    indices
 }
 
 /// Compares all files, and returns the file with the largest change first.
@@ -91,6 +106,7 @@ fn compare<'a>(
         LineChange {
             numbers,
             texts: SIDES.map(|side| texts[side].get(numbers[side]? as usize - 1).copied()),
+            is_moved: false,
             change: test.change(sums.each_ref()),
         }
     };
@@ -98,9 +114,13 @@ fn compare<'a>(
     let mut lines = Vec::new();
     let has_both_texts = sources.iter().all(Option::is_some);
     if has_both_texts {
-        for (old, new) in align(&texts[BEFORE], &texts[AFTER]) {
+        let alignment = align(&texts[BEFORE], &texts[AFTER]);
+        for (old, new) in alignment.pairs {
             let numbers = [old, new].map(|index| index.map(|index| index as u32 + 1));
-            lines.push(take_line(&mut versions, numbers));
+            lines.push(LineChange {
+                is_moved: new.is_some_and(|new| alignment.is_moved[new]),
+                ..take_line(&mut versions, numbers)
+            });
         }
     }
     // A cost remains if a text is missing, or if its line is past the end of the text. These are matched by number.

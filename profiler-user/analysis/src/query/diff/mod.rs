@@ -8,9 +8,11 @@
 //! 3. `side` sums each profile's costs by line.
 //! 4. `paths`, `align` and `functions` match the files, lines and functions of the two builds.
 //! 5. `significance` works out how large a change must be to stand out from the noise.
+//! 6. `edits` finds the edited lines, and sums their inclusive costs.
 
 mod align;
 mod calls;
+mod edits;
 mod endings;
 mod files;
 mod functions;
@@ -22,8 +24,9 @@ mod significance;
 #[cfg(test)]
 mod tests;
 
-pub use align::align;
+pub use align::{Alignment, align};
 pub use calls::{CallChange, CallLine, calls};
+pub use edits::{Edit, EditedFunction, EditedLine};
 pub use files::{FileChange, LineChange};
 pub use functions::FunctionLabel;
 
@@ -81,6 +84,15 @@ impl Change {
         self.size() as f64 > self.noise
     }
 
+    /// The absolute difference, or 0 if that is within the noise.
+    pub fn significant_size(self) -> u64 {
+        if self.is_significant() {
+            self.size()
+        } else {
+            0
+        }
+    }
+
     /// Whether the cost grew by more than `percent`, and by more than the noise.
     pub fn exceeds(self, percent: f64) -> bool {
         self.percent() > percent && self.is_significant()
@@ -129,6 +141,8 @@ pub struct Diff<'a> {
     pub warnings: Vec<String>,
     /// The change in the whole cost.
     pub total: Change,
+    /// The edits of the source files, with the one that changed the most cost first.
+    pub edits: Vec<Edit>,
     /// The source files, with the file of the largest change first.
     pub files: Vec<FileChange<'a>>,
     /// The costs that have no source line, largest change first.
@@ -240,6 +254,7 @@ pub fn diff(inputs: [DiffInput<'_>; 2], total: Total) -> Result<Diff<'_>, String
     let discounted = SIDES.map(|side| costs[side].discounted / measures[side].runs);
     let [before, after] = costs;
     let total = total_test.total([&before.total, &after.total]);
+    let files = files::compare_all([before.files, after.files], &line_test);
     Ok(Diff {
         metric,
         unit: measures[AFTER].unit(),
@@ -249,7 +264,8 @@ pub fn diff(inputs: [DiffInput<'_>; 2], total: Total) -> Result<Diff<'_>, String
         ending_mismatch: endings::mismatch(measures),
         warnings: warnings(measures, total, with_kernel, discounted),
         total,
-        files: files::compare_all([before.files, after.files], &line_test),
+        edits: edits::find(&files, measures, &normalisations, &line_test),
+        files,
         unresolved: compare_unresolved(
             [before.unresolved, after.unresolved],
             &functions,

@@ -1,13 +1,18 @@
 //! Run-queue normalisation, which takes other programs' load out of a comparison of wall time.
 //!
-//! Other load makes a run wait for a CPU, by an amount that differs from run to run. A program with more threads than
-//! CPUs waits too, but by the same ratio to its running time in every run. The lowest ratio of any run is therefore
-//! taken to be the program's own, and each run's run-queue time is scaled down to that ratio.
+//! Other load makes a run wait for a CPU, by an amount that differs from run to run. It is taken out in two steps:
+//!
+//! 1. Each run loses the waiting that the kernel's counters [put down to other programs](crate::query::load).
+//! 2. A program with more threads than CPUs waits too, but by the same ratio to its running time in every run. So if
+//!    there are several runs, the lowest ratio of any is taken to be the program's own, and the others are scaled down
+//!    to it.
 
 use super::{
+    SIDES,
     measure::{Measure, Sum},
     significance::{self, SignificanceTest},
 };
+use crate::query::load;
 use lineheat_model::profile::{
     LabelsId, Profile,
     wall::{StateLabels, ThreadState},
@@ -82,7 +87,22 @@ fn differ_by_chance(measures: [Measure; 2], times: &[Vec<RunTimes>; 2]) -> bool 
 impl RunqueueNormalisation {
     /// Works out the scaling of both sides.
     pub fn of(measures: [Measure; 2]) -> [Self; 2] {
-        let times = measures.map(times_by_run);
+        let own_fractions = measures.map(|Measure { profile, .. }| {
+            Vec::from_iter(
+                profile
+                    .runs
+                    .iter()
+                    .map(|run| 1.0 - load::fraction_from_others(profile, run)),
+            )
+        });
+        let mut times = measures.map(times_by_run);
+        for (run, fraction) in times
+            .iter_mut()
+            .flatten()
+            .zip(own_fractions.iter().flatten())
+        {
+            run.runqueue = (run.runqueue as f64 * fraction) as u64;
+        }
         let own_ratio = if differ_by_chance(measures, &times) {
             times
                 .iter()
@@ -96,8 +116,13 @@ impl RunqueueNormalisation {
             (Some(own_ratio), Some(ratio)) if ratio > 0.0 => own_ratio / ratio,
             _ => 1.0,
         };
-        times.map(|runs| Self {
-            factors: runs.into_iter().map(factor).collect(),
+        SIDES.map(|side| {
+            let runs = times[side].iter().zip(&own_fractions[side]);
+            Self {
+                factors: runs
+                    .map(|(&run, own_fraction)| own_fraction * factor(run))
+                    .collect(),
+            }
         })
     }
 

@@ -7,9 +7,7 @@ use super::{
 };
 use crate::query::Site;
 use bstr::{BStr, ByteSlice};
-use lineheat_model::profile::{
-    FileId, FunctionId, Origin, Profile, SourceFile, Table, function::is_stand_in,
-};
+use lineheat_model::profile::{FileId, FunctionId, Origin, Profile, SourceFile, Table};
 use std::{collections::BTreeMap, mem};
 
 /// One side's version of a source file. The costs of all the modules that were built from it are summed.
@@ -72,6 +70,14 @@ impl<'a> SideCosts<'a> {
                 }
             }
         }
+        // An edit can make all of a file too fast to be sampled, and the edit must still be found.
+        for (file, _) in profile
+            .files
+            .entries()
+            .filter(|(_, file)| file.is_own == Some(true))
+        {
+            costs.version_of(profile, file);
+        }
         costs
     }
 
@@ -115,18 +121,28 @@ impl<'a> SideCosts<'a> {
         }
         let key = UnresolvedKey {
             module: profile.modules[site.module].name(),
-            function: named_function(profile, site).map(|id| functions[id]),
+            // Any edit can move the address that a stripped function is named after.
+            function: profile
+                .named_function(site.module, site.frame)
+                .map(|id| functions[id]),
         };
         self.unresolved.entry(key).or_default()
     }
 
     fn sum_at_line(&mut self, profile: &'a Profile, file: FileId, line: u32) -> &mut Sum {
+        self.version_of(profile, file)
+            .lines
+            .entry(line)
+            .or_default()
+    }
+
+    fn version_of(&mut self, profile: &'a Profile, file: FileId) -> &mut FileVersion<'a> {
         let file = &profile.files[file];
         let version = self.files.entry(file.path.as_bstr()).or_default();
         if version.source.is_none() && file.text.is_some() && file.origin != Origin::Stale {
             version.source = Some(file);
         }
-        version.lines.entry(line).or_default()
+        version
     }
 
     /// Replaces the total with the runs' elapsed times, less the delay that other load caused.
@@ -145,12 +161,4 @@ impl<'a> SideCosts<'a> {
             self.total.add(index, elapsed.saturating_sub(delay), 0.0);
         }
     }
-}
-
-/// Returns the frame's function, unless it is stripped. A stripped function is named after its address, which any edit
-/// can move, so it cannot be matched between builds.
-pub fn named_function(profile: &Profile, site: Site) -> Option<FunctionId> {
-    let module = &profile.modules[site.module];
-    let function = site.frame.function?;
-    (!is_stand_in(module, &profile.functions[function].name)).then_some(function)
 }

@@ -5,11 +5,11 @@ mod tests;
 
 use super::{
     AttributedFrame, AttributedSample, Callee, DetailedState, GroupBy, Order, Query, RankedRow,
-    Site, SourceFiles, Subject, Suffix, Table, Tally, Unplaced, View, breakdown::BreakdownSums,
-    costs::CostSum, wait_reasons::StateClassifier,
+    Site, SourceFiles, StacklessSample, Subject, Suffix, Table, Tally, View,
+    breakdown::BreakdownSums, costs::CostSum, steps::Steps, wait_reasons::StateClassifier,
 };
 use lineheat_model::profile::{
-    Frame, LabelsId, ModuleId, Profile,
+    Frame, LabelsId, ModuleId, ProcessId, Profile, Table as ById,
     flow::{LineFlow, SourceLine},
     wall::StateLabels,
 };
@@ -91,13 +91,6 @@ impl<'a> QueryEngine<'a> {
                 self.add_sample(&mut sums, query, index);
             }
         }
-        if query.group_by == GroupBy::Hotspot
-            && self
-                .view
-                .shares_include_unplaced(self.profile, query.metric)
-        {
-            self.add_unplaced(&mut sums);
-        }
         let mut rows: Vec<RankedRow> = sums
             .into_iter()
             .map(|(subject, sums)| sums.finish(subject))
@@ -137,8 +130,13 @@ impl<'a> QueryEngine<'a> {
         row.cost.cost.self_cost += &sample.amounts;
         if amount != 0 {
             self.add_to_breakdown(&mut row.breakdown, query, sample, attributed);
-            if let Subject::OutsideFocus { .. } = subject {
-                // Such a row names no code, so the function that had the cost is shown as its callee.
+            let names_no_code = match subject {
+                Subject::OutsideFocus { .. } => true,
+                Subject::Module(_) => query.group_by == GroupBy::Hotspot,
+                _ => false,
+            };
+            if names_no_code {
+                // Such a row names no function, so the function that had the cost is shown as its callee.
                 row.breakdown
                     .callees
                     .add(callee_at(attributed.site), amount);
@@ -189,15 +187,58 @@ impl<'a> QueryEngine<'a> {
         }
     }
 
-    fn add_unplaced(&self, sums: &mut FxHashMap<Subject<'a>, RowSums<'a>>) {
-        for kind in Unplaced::ALL {
-            let amounts = self.view.without_stack(kind);
-            if !amounts.is_zero() {
-                let mut row = RowSums::new(self.profile, None);
-                row.cost.cost.self_cost += amounts;
-                sums.insert(Subject::Unplaced(kind), row);
+    /// Returns the samples of a metric that have no stack but count in its shares, each as a row of its own.
+    pub fn stackless_rows(
+        &self,
+        metric: usize,
+    ) -> impl Iterator<Item = (&'a StacklessSample, RankedRow<'a>)> {
+        let are_in_shares = self.view.shares_include_unplaced(self.profile, metric);
+        let samples = self.view.stackless.iter();
+        samples.filter(move |_| are_in_shares).map(move |sample| {
+            let amount = sample.amounts[metric];
+            let mut row = RankedRow::empty(self.profile, Subject::Unplaced(sample.kind));
+            row.cost.self_cost += &sample.amounts;
+            row.breakdown.amount = amount;
+            row.breakdown.states.extend(
+                self.state_without_stack(sample.labels)
+                    .map(|state| (state, amount)),
+            );
+            (sample, row)
+        })
+    }
+
+    /// Returns a row for every process in the order in which they started, with the wall time that has no stack too.
+    pub fn processes(&self, query: Query) -> Table<'a> {
+        let profile = self.profile;
+        let mut table = self.run(query);
+        let mut rows: ById<ProcessId, RankedRow> = profile
+            .processes
+            .entries()
+            .map(|(id, _)| RankedRow::empty(profile, Subject::Process(id)))
+            .collect();
+        for row in table.rows {
+            if let Subject::Process(id) = row.subject {
+                rows[id] = row;
             }
         }
+        for (sample, row) in self.stackless_rows(query.metric) {
+            if let Some(id) = sample
+                .thread
+                .and_then(|thread| profile.threads[thread].process_id)
+            {
+                rows[id].absorb(&row);
+                rows[id].cost.inclusive += &row.cost.self_cost;
+            }
+        }
+        // A fork that only leads to an exec has no command line of its own.
+        let steps = Steps::of(profile);
+        let is_listed = |row: &RankedRow| match row.subject {
+            Subject::Process(id) => steps.of_process(id) == id || row.breakdown.amount != 0,
+            _ => false,
+        };
+        // The profile lists its processes in the order in which they were seen, run after run.
+        table.rows = rows.iter().filter(|row| is_listed(row)).cloned().collect();
+        table
     }
 
     /// Returns the subject of the row that one frame of a sample belongs to.
@@ -212,6 +253,10 @@ impl<'a> QueryEngine<'a> {
             },
             GroupBy::Module => Subject::Module(site.module),
             GroupBy::Thread => Subject::Thread(sample.thread),
+            GroupBy::Process => match self.profile.threads[sample.thread].process_id {
+                Some(process) => Subject::Process(process),
+                None => Subject::Thread(sample.thread),
+            },
             GroupBy::Hotspot => self.hotspot_subject(query, sample, site),
         }
     }
@@ -219,10 +264,8 @@ impl<'a> QueryEngine<'a> {
     fn hotspot_subject(&self, query: Query, sample: &AttributedSample, site: Site) -> Subject<'a> {
         let profile = self.profile;
         if query.focus.is_empty() && profile.focus.own {
-            // None of the program is the user's, and single lines of other people's code say too little. The row is
-            // the function that was compiled, with all that is inlined in it.
-            let outermost = profile.locations[site.location].frames.last();
-            return Subject::Function(site.module, outermost.and_then(|frame| frame.function));
+            // None of the program is the user's, and single lines of other people's code say too little.
+            return self.nearest_named_function(sample, site);
         }
         if !query.focus.is_empty() && !query.focus.holds_site(site) {
             return Subject::OutsideFocus {
@@ -231,6 +274,22 @@ impl<'a> QueryEngine<'a> {
             };
         }
         Subject::Line(self.sources.line_of(site))
+    }
+
+    /// Returns the function that was compiled at `site`, with all that is inlined in it. The address of a stripped
+    /// function says nothing, so the nearest caller in its module that has a name stands for it, or else the module.
+    fn nearest_named_function(&self, sample: &AttributedSample, site: Site) -> Subject<'a> {
+        let profile = self.profile;
+        let locations = profile
+            .walk(sample.frames.stack)
+            .map(|id| &profile.locations[id]);
+        let named = locations
+            .take_while(|location| location.module == site.module)
+            .find_map(|location| profile.named_function(location.module, *location.frames.last()?));
+        match named {
+            Some(function) => Subject::Function(site.module, Some(function)),
+            None => Subject::Module(site.module),
+        }
     }
 
     /// Returns the measurements of `times` for each line, under the line's canonical file.

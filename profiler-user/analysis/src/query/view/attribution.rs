@@ -2,6 +2,7 @@
 //!
 //! No frame is ever changed. Each step only says how many of a stack's innermost frames to pass over.
 
+use super::compiler_made;
 use lineheat_model::profile::{
     Attribution, FileId, FocusRules, Frame, FunctionId, Location, LocationId, ModuleId, Profile,
     SourceFile, StackId, Table, library, names_function, path,
@@ -133,8 +134,15 @@ fn is_wrapper(profile: &Profile, module: ModuleId, frame: &Frame) -> bool {
 }
 
 /// The files whose lines take over the cost of the other code that they call. By default there are none.
-#[derive(Default)]
-pub struct Focus(Option<Table<FileId, bool>>);
+#[derive(Clone, Default)]
+pub struct Focus(Option<FocusedCode>);
+
+#[derive(Clone)]
+struct FocusedCode {
+    files: Table<FileId, bool>,
+    /// The functions that the compiler wrote into those files. They count as other code.
+    compiler_made: Table<FunctionId, bool>,
+}
 
 /// The frame that a sample is attributed to under a [`Focus`].
 #[derive(Clone, Copy)]
@@ -185,7 +193,10 @@ impl Focus {
     fn on(profile: &Profile, is_in_focus: impl Fn(&SourceFile) -> bool) -> Self {
         let files = profile.files.map(is_in_focus);
         let has_any = files.iter().any(|&is_in_focus| is_in_focus);
-        Self(has_any.then_some(files))
+        Self(has_any.then(|| FocusedCode {
+            compiler_made: compiler_made::find(profile, &files),
+            files,
+        }))
     }
 
     /// Whether no file is in focus, so that no cost moves.
@@ -195,14 +206,28 @@ impl Focus {
 
     /// Whether a file is in focus.
     pub fn holds(&self, file: FileId) -> bool {
-        self.0.as_ref().is_some_and(|files| files[file])
+        self.0.as_ref().is_some_and(|code| code.files[file])
     }
 
-    /// Whether a frame has a line, in a file that is in focus.
+    /// Whether a function is in a file in focus, but was written by the compiler.
+    pub fn is_compiler_made(&self, function: FunctionId) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|code| code.compiler_made[function])
+    }
+
+    /// Whether a frame is on a line that was written in a file in focus.
     pub fn holds_site(&self, site: Site) -> bool {
-        site.frame
+        let frame = site.frame;
+        frame
             .source_line()
             .is_some_and(|(file, _)| self.holds(file))
+            && !frame.function.is_some_and(|id| self.is_compiler_made(id))
+    }
+
+    /// Whether any of `frames` is in focus.
+    pub fn holds_any(&self, profile: &Profile, frames: Suffix) -> bool {
+        !self.is_empty() && frames.sites(profile).any(|site| self.holds_site(site))
     }
 
     /// Returns the frame that takes a cost at `frames`. Every stack of a valid profile has one.

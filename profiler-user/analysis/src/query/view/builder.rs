@@ -1,7 +1,8 @@
 //! Building a [`View`] from the runs of a profile.
 
 use super::{
-    Amounts, AttributedSample, Attributor, Focus, LiveBytesChange, Part, Selection, Suffix, View,
+    Amounts, AttributedSample, Attributor, Focus, LiveBytesChange, Part, Selection,
+    StacklessSample, Suffix, Unplaced, View,
 };
 use lineheat_model::profile::{
     Accuracy, Attribution, Combine, Place, Profile, Run, Sample, Shares, StackId,
@@ -182,9 +183,21 @@ impl<'a> ViewBuilder<'a> {
                     variances,
                 });
             }
-            (Place::Kernel, _) => self.view.kernel += &amounts,
-            (Place::Lost, _) => self.view.lost += &amounts,
-            _ => self.view.unknown += &amounts,
+            (place, thread) => {
+                let kind = match place {
+                    Place::Kernel => Unplaced::Kernel,
+                    Place::Lost => Unplaced::Lost,
+                    _ => Unplaced::Unknown,
+                };
+                *self.view.without_stack_mut(kind) += &amounts;
+                self.view.stackless.push(StacklessSample {
+                    kind,
+                    run: position.run,
+                    thread,
+                    labels: key.labels,
+                    amounts,
+                });
+            }
         }
     }
 
@@ -279,6 +292,7 @@ fn empty_view(profile: &Profile) -> View {
         focus: Focus::default(),
         samples: Vec::new(),
         located: Amounts::zero(profile),
+        stackless: Vec::new(),
         kernel: Amounts::zero(profile),
         unknown: Amounts::zero(profile),
         lost: Amounts::zero(profile),

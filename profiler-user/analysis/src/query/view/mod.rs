@@ -6,6 +6,7 @@
 
 mod attribution;
 mod builder;
+mod compiler_made;
 mod selected_run;
 mod selection;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use rustc_hash::FxHashMap;
 use std::ops;
 
 /// The selected samples of a profile, with their totals.
+#[derive(Clone)]
 pub struct View {
     /// The indices of the metrics that the margin sums.
     pub margin: Vec<usize>,
@@ -33,6 +35,8 @@ pub struct View {
     pub samples: Vec<AttributedSample>,
     /// The sum of `samples`.
     pub located: Amounts,
+    /// The samples that have no stack. The next three fields are their sums.
+    pub stackless: Vec<StacklessSample>,
     /// The cost in the kernel that has no stack.
     pub kernel: Amounts,
     /// The cost in user code that no known mapping holds.
@@ -110,6 +114,7 @@ impl Unplaced {
 }
 
 /// A sample that has a stack, attributed by the rule of its metrics and by `--skip`. The focus applies later.
+#[derive(Clone)]
 pub struct AttributedSample {
     /// The frames from the attributed one outward.
     pub frames: Suffix,
@@ -129,6 +134,21 @@ pub struct AttributedSample {
     pub amounts: Amounts,
     /// The variance of each metric's value. It is empty if the run has no variances.
     pub variances: Box<[f64]>,
+}
+
+/// A sample that has no stack.
+#[derive(Clone)]
+pub struct StacklessSample {
+    /// The reason for having no stack.
+    pub kind: Unplaced,
+    /// The index of the sample's run.
+    pub run: u32,
+    /// The sample's thread, if it is known.
+    pub thread: Option<ThreadId>,
+    /// The sample's labels, such as its thread state.
+    pub labels: Option<LabelsId>,
+    /// The sample's cost.
+    pub amounts: Amounts,
 }
 
 impl AttributedSample {
@@ -194,6 +214,46 @@ impl View {
         ViewBuilder::build(profile, selection, &profile.focus.skip, Peaks::OfEveryRun)
     }
 
+    /// Returns a copy with less of one metric. `reduction` is given a sample's run, labels and amount, and returns how
+    /// much of the amount to take away.
+    pub(super) fn reduced(
+        &self,
+        metric: usize,
+        reduction: impl Fn(u32, Option<LabelsId>, u64) -> u64,
+    ) -> Self {
+        let mut view = self.clone();
+        let mut reduce = |part: Part, amounts: &mut Amounts, sum: &mut Amounts| {
+            let taken = reduction(part.run, part.labels, amounts[metric]);
+            amounts.values[metric] -= taken;
+            sum.values[metric] -= taken;
+            if let Some(in_part) = view.parts.get_mut(&part) {
+                in_part.values[metric] -= taken;
+            }
+        };
+        for sample in &mut view.samples {
+            let part = Part {
+                run: sample.run,
+                labels: sample.labels,
+                is_kernel: false,
+            };
+            reduce(part, &mut sample.amounts, &mut view.located);
+        }
+        for sample in &mut view.stackless {
+            let part = Part {
+                run: sample.run,
+                labels: sample.labels,
+                is_kernel: sample.kind == Unplaced::Kernel,
+            };
+            let sum = match sample.kind {
+                Unplaced::Kernel => &mut view.kernel,
+                Unplaced::Unknown => &mut view.unknown,
+                Unplaced::Lost => &mut view.lost,
+            };
+            reduce(part, &mut sample.amounts, sum);
+        }
+        view
+    }
+
     /// Returns the samples that have some of a metric.
     pub fn samples_with(&self, metric: usize) -> impl Iterator<Item = &AttributedSample> {
         self.samples
@@ -233,6 +293,14 @@ impl View {
             Unplaced::Kernel => &self.kernel,
             Unplaced::Unknown => &self.unknown,
             Unplaced::Lost => &self.lost,
+        }
+    }
+
+    pub(super) fn without_stack_mut(&mut self, kind: Unplaced) -> &mut Amounts {
+        match kind {
+            Unplaced::Kernel => &mut self.kernel,
+            Unplaced::Unknown => &mut self.unknown,
+            Unplaced::Lost => &mut self.lost,
         }
     }
 

@@ -5,6 +5,7 @@ mod events;
 mod functions;
 mod processes;
 mod run;
+mod usage;
 
 use super::records::{Flow, Frame, HeapHistory, Period, SourceFile, id, index, stored_enum};
 use crate::profile::{self as model, ElfAddr, FileOffset, Unit};

@@ -1,6 +1,6 @@
 //! One run as it is stored. Its samples and its timeline are stored by column.
 
-use super::{caches::CacheTotals, events::EventLog};
+use super::{caches::CacheTotals, events::EventLog, usage::Usage};
 use crate::{
     profile::{self as model, Key, TimeRow},
     store::records::{Truncation, id, index, stored_enum},
@@ -30,6 +30,8 @@ pub struct Run {
     is_incomplete: bool,
     #[serde(default)]
     missing_capabilities: Option<String>,
+    #[serde(default)]
+    usage: Usage,
     #[serde(default)]
     caches: Option<CacheTotals>,
     warnings: Vec<String>,
@@ -112,6 +114,7 @@ impl From<&model::Run> for Run {
             has_survivors: run.has_survivors,
             is_incomplete: run.is_incomplete,
             missing_capabilities: run.missing_capabilities.clone(),
+            usage: run.usage.into(),
             caches: run.caches.clone().map(Into::into),
             warnings: run.warnings.clone(),
             metrics: run.metrics.clone(),
@@ -139,6 +142,7 @@ impl Run {
             has_survivors: self.has_survivors,
             is_incomplete: self.is_incomplete,
             missing_capabilities: self.missing_capabilities,
+            usage: self.usage.into(),
             caches: self.caches.map(Into::into),
             warnings: self.warnings,
             metrics: self.metrics,

@@ -1,0 +1,23 @@
+//! What the kernel's own counters say about a run, and about the machine during it.
+
+/// The counters of one run. A figure is `None` if it could not be read, and in files from before it was recorded.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// The number of CPUs that the target was allowed to use.
+    pub cpus: Option<u32>,
+    /// The nanoseconds for which those CPUs were busy, with the target or with anything else.
+    pub busy_time: Option<u64>,
+    /// The target's calls of `read` and its relatives, such as `pread` and `readv`.
+    pub reads: Option<Transfers>,
+    /// The target's calls of `write` and its relatives.
+    pub writes: Option<Transfers>,
+}
+
+/// Some system calls that read or write.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Transfers {
+    /// The number of calls.
+    pub calls: u64,
+    /// The bytes that all the calls moved together.
+    pub bytes: u64,
+}
