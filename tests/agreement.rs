@@ -54,26 +54,33 @@ fn line_and_share(row: &str) -> Option<(u64, String)> {
     Some((place.parse().ok()?, share.to_owned()))
 }
 
-/// Reads `record`'s screen, which must be wide enough for each explanation to be on one row.
+/// Reads the entries of `record`'s screen, which must be wide enough for each explanation to be on one row.
+///
+/// An entry that stands for several lines is left out. Its quoted lines have shares of their own.
 fn read_screen(screen: &str) -> Readings {
     let mut readings = Readings::new();
     let mut current_line = None;
-    let entries = screen
-        .lines()
-        .take_while(|row| !row.starts_with("Meanwhile"));
-    for row in entries.filter(|row| !row.contains('│')) {
-        if let Some(explanation) = row.trim_start().strip_prefix("↳ ") {
+    let is_title = |row: &str| {
+        ["Meanwhile", "Hot call path", "Steps"]
+            .iter()
+            .any(|title| row.starts_with(title))
+    };
+    for row in screen.lines().take_while(|row| !is_title(row)) {
+        if let Some((margin, _)) = row.split_once('│') {
+            if margin.contains('%')
+                && let Some(line) = current_line.take()
+            {
+                readings.remove(&line);
+            }
+        } else if let Some(explanation) = row.trim_start().strip_prefix("↳ ") {
             if let Some(reading) = current_line.and_then(|line| readings.get_mut(&line)) {
                 reading.reason = reason_in(explanation);
             }
-        } else if let Some((line, share)) = line_and_share(row) {
-            readings.insert(
-                line,
-                Reading {
-                    share,
-                    reason: String::new(),
-                },
-            );
+        } else if let Some((line, share)) = line_and_share(row).filter(|_| !row.contains(" lines"))
+        {
+            let explanation = row.split_once("↳ ").map(|(_, explanation)| explanation);
+            let reason = reason_in(explanation.unwrap_or_default());
+            readings.insert(line, Reading { share, reason });
             current_line = Some(line);
         } else {
             current_line = None;
@@ -253,11 +260,14 @@ fn assert_all_agree_with(sandbox: &Sandbox, mut expected: Readings) -> Readings 
     expected
 }
 
+/// The metric is all wall time, since the screen takes other programs' load out of the critical path.
 #[test]
 fn outputs_agree_on_a_recording_with_waits_and_library_calls() {
     let sandbox = Sandbox::built(SOURCE, BUILD);
     let screen = sandbox
-        .sh(&format!("COLUMNS=500 lineheat record {RUN_BOTH}"))
+        .sh(&format!(
+            "COLUMNS=500 lineheat record --metric wall_ns {RUN_BOTH}"
+        ))
         .stderr;
     let readings = assert_all_agree_with(&sandbox, read_screen(&screen));
     let sleeps = sandbox.line_of(SOURCE, "// sleeps");

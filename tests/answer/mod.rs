@@ -1,10 +1,14 @@
 //! The main commands: `record`, `cargo lineheat`, `compare`, and reading what they saved.
 
+mod call_path;
 mod cargo;
+mod edits;
+mod evidence;
 mod gate;
 mod ownership;
 mod reading;
 mod screen;
+mod steps;
 
 use crate::support::{Outcome, Sandbox};
 
@@ -23,6 +27,31 @@ fn place_of_entry(row: &str) -> Option<&str> {
     let is_entry = share.contains('.') && share.parse::<f64>().is_ok();
     let place = rest.split_whitespace().nth(2)?;
     (is_entry && place.contains(':')).then_some(place)
+}
+
+/// Returns the first row of `text` that has all of `parts`.
+#[track_caller]
+fn row_with<'a>(text: &'a str, parts: &[&str]) -> &'a str {
+    match text
+        .lines()
+        .find(|row| parts.iter().all(|part| row.contains(part)))
+    {
+        Some(row) => row,
+        None => panic!("no row has {parts:?} in {text}"),
+    }
+}
+
+/// Returns the screen's first entry, whatever it is about.
+#[track_caller]
+fn first_entry(screen: &Outcome) -> &str {
+    row_with(&screen.stderr, &["%  ", "s  "])
+}
+
+/// Returns the share that a row starts with.
+#[track_caller]
+fn share_of(row: &str) -> f64 {
+    let (share, _) = row.trim_start().split_once('%').expect(row);
+    share.parse().expect(row)
 }
 
 /// Returns the `FILE:LINE` of the line that is marked `// slow`.

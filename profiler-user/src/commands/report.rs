@@ -40,12 +40,17 @@ pub struct Report {
 
     /// What to rank
     ///
-    /// The costliest processes are listed in the order in which they started, with their command lines.
+    /// Processes are listed in the order in which they started, with their command lines. --top keeps only the costliest.
     #[arg(long, value_enum, default_value = "line")]
     by: By,
 
     /// How many rows to show; 0 for all
-    #[arg(long, value_name = "N", default_value_t = 20)]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 20,
+        default_value_if("by", "process", "0")
+    )]
     top: usize,
 
     /// Rank by inclusive cost and show it: a row's self cost, and all that it inlines or calls

@@ -114,14 +114,6 @@ impl<'a> Report<'a> {
         self.ranked_metric().role().is_wall_time()
     }
 
-    /// Whether any of the profile's files is the user's own.
-    pub fn has_own_code(&self) -> bool {
-        self.profile
-            .files
-            .iter()
-            .any(|file| file.is_own == Some(true))
-    }
-
     /// Returns the noun for what the margin counts, as in "12 hits".
     pub fn noun(&self) -> String {
         let margin = &self.view.margin;

@@ -1,6 +1,7 @@
 //! Exact tests of the derivations, on event logs that are small enough to work out by hand.
 
 use super::*;
+use crate::query::{Focus, on_behalf};
 use lineheat_model::{
     event::{
         Actor, CallStack, EventKind, EventLog, Exit, FAULT_OR_INTERRUPT, MAX_EVENTS, OffCpuTime,
@@ -628,4 +629,89 @@ fn a_log_of_too_many_threads_stops_at_its_limit() {
     let log = profile.runs[0].event_log.as_ref().unwrap();
     assert_eq!(log.events.len(), MAX_EVENTS);
     assert_eq!(log.truncated_at, Some(65 * MILLISECOND));
+}
+
+/// Joins the waiters' stacks to those of `/lib`, and returns the critical time of each stack.
+fn critical_stacks(mut profile: Profile) -> BTreeMap<String, u64> {
+    for file in profile.files.iter_mut() {
+        file.is_own = Some(file.path == "/a.c");
+    }
+    let focus = Focus::on_own_code(&profile);
+    on_behalf::join_stacks(&mut profile, &focus);
+    assert_eq!(profile.validate(), Ok(()));
+    sums_by(&profile, wall::CRITICAL, |key| {
+        let nodes = key
+            .place
+            .stack()
+            .into_iter()
+            .flat_map(|stack| profile.nodes(stack));
+        Vec::from_iter(nodes.map(|node| name_of(&profile, Key::of(Place::Stack(node), None))))
+            .join(" < ")
+    })
+}
+
+#[test]
+fn a_librarys_thread_works_for_the_innermost_line_that_waited_for_it() {
+    let mut script = Script::command(30);
+    let library = script.example.stack("sort@/lib/s.c:1");
+    script.start(2, MAIN, 0);
+    script.run(2, "prepare", 0, 10);
+    script.start(3, 2, 10);
+    for time in 11..=30 {
+        script.tick(3, library, time, None);
+    }
+    script.wait_for(2, "parallel_sort", 10, 30, 3);
+    script.wait_for(MAIN, "join", 0, 30, 2);
+    script.exit(MAIN, 30, 0);
+    assert_eq!(
+        critical_stacks(script.finish()),
+        in_milliseconds(&[("prepare", 10), ("sort < parallel_sort", 20)])
+    );
+}
+
+/// The run is long enough for the tree of paths to be compacted several times.
+#[test]
+fn a_pools_work_is_divided_among_its_callers_however_long_the_run() {
+    const ROUNDS: u64 = 12_000;
+    let mut script = Script::command(4 * ROUNDS);
+    let library = script.example.stack("pool@/lib/s.c:1");
+    for round in 0..ROUNDS {
+        let mut time = 4 * round;
+        for (caller, ticks) in [("short_job", 1), ("long_job", 3)] {
+            script.inherit_path(2, MAIN);
+            for _ in 0..ticks {
+                time += 1;
+                script.tick(2, library, time, None);
+                if script.sinks.want_pruning() {
+                    script
+                        .sinks
+                        .prune(&script.path_ends.values().copied().collect());
+                }
+            }
+            script.wait_for(MAIN, caller, time - ticks, time, 2);
+        }
+    }
+    script.exit(MAIN, 4 * ROUNDS, 0);
+    assert_eq!(
+        critical_stacks(script.finish()),
+        in_milliseconds(&[
+            ("pool < short_job", ROUNDS),
+            ("pool < long_job", 3 * ROUNDS)
+        ])
+    );
+}
+
+#[test]
+fn waiting_for_a_cpu_does_not_make_an_idle_thread_active() {
+    let mut script = Script::attached(100);
+    script.run(MAIN, "work", 0, 100);
+    let starved = OffCpuTime {
+        blocked: 80 * MILLISECOND,
+        runqueue: 20 * MILLISECOND,
+    };
+    let wait = script.wait("idle", starved);
+    script.emit_wait(2, 100, wait);
+    script.survive(MAIN, 100, 100);
+    script.survive(2, 100, 0);
+    assert_time(&script.finish(), wall::ACTIVE, &[("work", 100)]);
 }

@@ -8,7 +8,7 @@ use lineheat_model::profile::{
     LabelsId, Profile, Role, Run,
     wall::{StateLabels, ThreadState},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Other programs are not blamed if they used less CPU time than this percentage of the elapsed time. The kernel counts
 /// busy time in coarse ticks, and lineheat itself uses some.
@@ -21,12 +21,15 @@ const SIGNIFICANT_SHARE: f64 = 10.0;
 struct Demand {
     running: f64,
     queued: f64,
+    /// The number of threads that did either.
+    threads: u32,
 }
 
 impl Demand {
     /// Returns the mean number of threads that wanted a CPU during an interval of `length` nanoseconds.
     fn runnable_threads(self, length: f64) -> f64 {
-        (self.running + self.queued) / length
+        // Samples fall unevenly into short intervals, which must not make one thread count as more.
+        ((self.running + self.queued) / length).min(f64::from(self.threads))
     }
 
     /// Returns the waiting that the same threads would have done with `cpus` CPUs to themselves.
@@ -61,13 +64,21 @@ fn estimate_fraction(profile: &Profile, run: &Run) -> Option<f64> {
     // A program can have a serial phase and a crowded one, so each step of the timeline is judged by itself.
     let timeline = run.timeline.as_ref()?;
     let mut demand_by_step = FxHashMap::<u32, Demand>::default();
+    let mut threads_by_step = FxHashSet::default();
     for row in &timeline.rows {
         let column = row.cell as usize % run.metrics.len();
-        if column == queued_column {
-            demand_by_step.entry(row.step).or_default().queued += row.amount as f64;
-        } else if running_columns.contains(&column) {
-            demand_by_step.entry(row.step).or_default().running += row.amount as f64;
+        if column != queued_column && !running_columns.contains(&column) {
+            continue;
         }
+        let demand = demand_by_step.entry(row.step).or_default();
+        if column == queued_column {
+            demand.queued += row.amount as f64;
+        } else {
+            demand.running += row.amount as f64;
+        }
+        let thread = run.samples.keys[row.cell as usize / run.metrics.len()].thread;
+        let tid = thread.map(|thread| profile.threads[thread].tid);
+        demand.threads += u32::from(threads_by_step.insert((row.step, tid)));
     }
     let step = timeline.step as f64;
     let mut queued = 0.0;
@@ -140,8 +151,8 @@ mod tests {
     };
     use std::time::Duration;
 
-    /// Returns a run of one second on two CPUs. The arguments are milliseconds, spread evenly over the run.
-    fn run(running: u64, queued: u64, used_by_others: u64) -> Profile {
+    /// Returns a run of one second on two CPUs. The times are milliseconds, spread evenly over the run and its threads.
+    fn run(threads: u32, running: u64, queued: u64, used_by_others: u64) -> Profile {
         let mut example = Example::of(&wall_metrics(false)).with(|run| {
             run.elapsed = Some(Duration::from_secs(1));
             run.usage = Usage {
@@ -150,6 +161,9 @@ mod tests {
                 ..Usage::default()
             };
         });
+        for tid in 2..=threads {
+            example = example.thread((1, "app"), (tid, "worker"));
+        }
         let active = wall::METRICS.len();
         example.builder.profile.ranked = Some(active);
         let work = Place::Stack(example.stack("work@/a.c:1"));
@@ -157,18 +171,21 @@ mod tests {
             (ThreadState::User, work, running),
             (ThreadState::Runqueue, Place::Unknown, queued),
         ] {
-            let key = Key {
-                labels: Some(
-                    example
-                        .builder
-                        .labels(vec![Label::text(wall::STATE, state.name())]),
-                ),
-                ..Key::of(place, Some(ThreadId::new(0)))
-            };
-            for step in 0..100 {
+            let labels = Some(
+                example
+                    .builder
+                    .labels(vec![Label::text(wall::STATE, state.name())]),
+            );
+            for (step, thread) in
+                (0..100).flat_map(|step| (0..threads).map(move |thread| (step, thread)))
+            {
+                let key = Key {
+                    labels,
+                    ..Key::of(place, Some(ThreadId::new(thread as usize)))
+                };
                 let count = Count {
                     time: Some(step * 10 * MILLISECOND),
-                    ..Count::of(amount * MILLISECOND / 100)
+                    ..Count::of(amount * MILLISECOND / 100 / u64::from(threads))
                 };
                 example.builder.add(key, state as usize, count);
                 example.builder.add(key, active, count);
@@ -183,25 +200,25 @@ mod tests {
 
     #[test]
     fn one_thread_never_waits_for_itself() {
-        assert_eq!(percent_from_others(&run(250, 750, 1750)), 100.0);
+        assert_eq!(percent_from_others(&run(1, 250, 750, 1750)), 100.0);
     }
 
     #[test]
     fn threads_beyond_the_cpus_wait_for_each_other() {
-        assert_eq!(percent_from_others(&run(2000, 2000, 0)), 0.0);
+        assert_eq!(percent_from_others(&run(4, 2000, 2000, 0)), 0.0);
         // Alone, four threads on two CPUs would wait for as long as they run.
-        assert_eq!(percent_from_others(&run(1000, 3000, 1000)), 67.0);
+        assert_eq!(percent_from_others(&run(4, 1000, 3000, 1000)), 67.0);
     }
 
     #[test]
     fn nobody_is_blamed_on_an_idle_machine() {
         // A CPU quota makes a single thread wait like this.
-        assert_eq!(percent_from_others(&run(250, 750, 20)), 0.0);
+        assert_eq!(percent_from_others(&run(1, 250, 750, 20)), 0.0);
     }
 
     #[test]
     fn a_discounted_view_still_adds_up() {
-        let profile = run(250, 750, 1750);
+        let profile = run(1, 250, 750, 1750);
         let view = View::of(&profile, &Selection::default());
         let DiscountedView { view, discounted } = DiscountedView::of(&profile, &view).unwrap();
         let in_parts: u64 = view

@@ -17,6 +17,8 @@ mod costs;
 pub mod diff;
 mod engine;
 pub mod evidence;
+#[cfg(test)]
+mod examples;
 pub mod heap;
 pub mod hit_counts;
 pub mod hot_path;

@@ -63,6 +63,23 @@ impl Steps {
     }
 }
 
+/// Returns, for each process, the one under which it is listed. A fork that leads to an exec has no command line of
+/// its own, and is listed as the program that it started.
+pub fn listed_as(profile: &Profile) -> Table<ProcessId, ProcessId> {
+    let steps = Steps::of(profile);
+    let mut listed: Table<ProcessId, ProcessId> =
+        profile.processes.entries().map(|(id, _)| id).collect();
+    for (id, process) in profile.processes.entries() {
+        if let Some(parent) = process.parent
+            && profile.processes[parent].pid == process.pid
+            && steps.of_process(parent) != parent
+        {
+            listed[parent] = id;
+        }
+    }
+    listed
+}
+
 /// Returns the file name of the program that a process ran.
 pub fn program(process: &Process) -> &BStr {
     match process.arguments.first() {

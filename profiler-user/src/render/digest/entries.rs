@@ -43,24 +43,32 @@ pub struct Detail {
     max_entries: usize,
     /// The number of source lines that the first large entries show before and after their own.
     context: &'static [u32],
-    /// Whether small entries have their source line. Without it, such an entry takes a single row.
-    quotes_small_entries: bool,
+    /// The entries that have their source line and their explanation. The others take a single row.
+    quoted: Quoted,
     /// The number of lines in the table of each metric that the entries are not ranked by.
     pub table_rows: usize,
     /// A hot call path that wants more rows than this is shortened, and less detail is not tried for its sake.
     pub max_rows_for_path: usize,
 }
 
+#[derive(Clone, Copy)]
+enum Quoted {
+    All,
+    /// This many of the first entries, as far as they are large.
+    Large(usize),
+}
+
 impl Detail {
     /// The levels of detail, from the most to the least.
     #[rustfmt::skip]
-    pub const LEVELS: [Self; 6] = [
-        Self { max_entries: 7, context: &[2, 1, 1], quotes_small_entries: true, table_rows: 3, max_rows_for_path: 40 },
-        Self { max_entries: 7, context: &[1, 1], quotes_small_entries: true, table_rows: 2, max_rows_for_path: 40 },
-        Self { max_entries: 7, context: &[1], quotes_small_entries: false, table_rows: 2, max_rows_for_path: 20 },
-        Self { max_entries: 5, context: &[], quotes_small_entries: false, table_rows: 1, max_rows_for_path: 12 },
-        Self { max_entries: 3, context: &[], quotes_small_entries: false, table_rows: 1, max_rows_for_path: 0 },
-        Self { max_entries: 1, context: &[], quotes_small_entries: false, table_rows: 1, max_rows_for_path: 0 },
+    pub const LEVELS: [Self; 7] = [
+        Self { max_entries: 7, context: &[2, 1, 1], quoted: Quoted::All, table_rows: 3, max_rows_for_path: 40 },
+        Self { max_entries: 7, context: &[1, 1], quoted: Quoted::All, table_rows: 2, max_rows_for_path: 40 },
+        Self { max_entries: 7, context: &[1], quoted: Quoted::Large(7), table_rows: 2, max_rows_for_path: 40 },
+        Self { max_entries: 7, context: &[], quoted: Quoted::Large(2), table_rows: 2, max_rows_for_path: 20 },
+        Self { max_entries: 5, context: &[], quoted: Quoted::Large(1), table_rows: 1, max_rows_for_path: 12 },
+        Self { max_entries: 3, context: &[], quoted: Quoted::Large(1), table_rows: 1, max_rows_for_path: 0 },
+        Self { max_entries: 1, context: &[], quoted: Quoted::Large(1), table_rows: 1, max_rows_for_path: 0 },
     ];
 
     /// Returns the maximum number of entries.
@@ -134,7 +142,11 @@ impl<'a> EntryLayout<'a> {
                 self.rows.push(String::new());
             }
             self.needs_blank_row = is_spacious;
-            if is_large || self.detail.quotes_small_entries {
+            let is_quoted = match self.detail.quoted {
+                Quoted::All => true,
+                Quoted::Large(count) => is_large && index < count,
+            };
+            if is_quoted {
                 let context = self.detail.context.get(index).copied().filter(|_| is_large);
                 self.add_entry(entry, is_large, context.unwrap_or(0));
             } else {

@@ -63,7 +63,14 @@ pub fn title(screen: Screen, report: &Report, duration: &str) -> Vec<String> {
 /// Returns the heading of a heap or a cache simulation. It ends with the total that the entries divide.
 fn rows_of_counts(screen: Screen, report: &Report) -> Vec<String> {
     let profile = report.profile;
-    let mut rows = title(screen, report, "");
+    // The time of a cache simulation says nothing about the program.
+    let is_simulated = profile.runs.iter().any(|run| run.caches.is_some());
+    let duration = if is_simulated {
+        String::new()
+    } else {
+        duration_of_runs(report, false)
+    };
+    let mut rows = title(screen, report, &duration);
     for totals in profile.runs.iter().filter_map(|run| run.caches.as_ref()) {
         rows.extend(rows_of(|out| caches::write(out, screen, totals)));
     }

@@ -7,7 +7,9 @@ use lineheat_analysis::query::hotspots::{Hotspots, Members};
 /// Annotated sources show the lines with this share or more, in percent, unless the first entry has less.
 const THRESHOLD: f64 = 10.0;
 /// With more functions than this above the threshold, their sources would run to several screens.
-const MAX_ANNOTATED_FUNCTIONS: usize = 6;
+const MAX_ANNOTATED_FUNCTIONS: usize = 12;
+/// With more processes than this, only the costliest are worth listing.
+const MAX_LISTED_PROCESSES: usize = 100;
 /// A profile is flat if no line has this share, in percent.
 const MIN_LINE_SHARE: f64 = 5.0;
 
@@ -20,14 +22,18 @@ pub fn command(
 ) -> Option<String> {
     let first = hotspots.entries.first()?;
     if let Members::Steps(_) = first.members {
-        return Some(format!("lineheat report{saved_as} --by process"));
+        let is_long = report.profile.processes.len() > MAX_LISTED_PROCESSES;
+        let limit = if is_long { " --top 30" } else { "" };
+        return Some(format!("lineheat report{saved_as} --by process{limit}"));
     }
     let has_callers = report.profile.has_callers();
     // The screen of a heap or a cache simulation has a focus that the saved profile does not have.
-    let own = if ScreenKind::of(report) == ScreenKind::Counts
-        && report.view.focus.is_empty()
-        && report.has_own_code()
-    {
+    let moves_cost = hotspots
+        .entries
+        .iter()
+        .any(|entry| !entry.row.breakdown.callees.is_empty());
+    let is_count = ScreenKind::of(report) == ScreenKind::Counts;
+    let own = if is_count && report.view.focus.is_empty() && moves_cost {
         " --own"
     } else {
         ""

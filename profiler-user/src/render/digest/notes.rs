@@ -16,7 +16,7 @@ use lineheat_analysis::query::{
     hotspots::{Entry, Members},
     own_code, percent,
 };
-use lineheat_model::profile::{ModuleId, Profile, Role, SourceFile, Table, wall::ThreadState};
+use lineheat_model::profile::{ModuleId, Profile, SourceFile, Table};
 
 /// A problem gets a note if it concerns this share of the ranked metric, in percent.
 const SIGNIFICANT_SHARE: f64 = 10.0;
@@ -171,8 +171,16 @@ fn missing_source(report: &Report, entries: &[&RankedRow], finder: &Finder) -> O
 fn missing_debuginfo(report: &Report, finder: &Finder) -> Option<String> {
     let Report { profile, view, .. } = *report;
     let has_lines = modules_with_lines(profile);
-    let module_without_lines =
-        |site: Site| (!has_lines[site.module] && site.frame.file.is_none()).then_some(site.module);
+    let is_rust_test = profile
+        .functions
+        .iter()
+        .any(|function| function.name.starts_with("test::test_main"));
+    let module_without_lines = |site: Site| {
+        let is_in_harness =
+            is_rust_test && is_of_rust_test_harness(profile.function_name(site.frame.function));
+        (!has_lines[site.module] && site.frame.file.is_none() && !is_in_harness)
+            .then_some(site.module)
+    };
     let is_own = |module: ModuleId| own_code::may_be_own_binary(&profile.modules[module]);
     let mut candidates = Vec::new();
     // Inclusive costs take a walk of every stack, which most profiles can do without.
@@ -206,6 +214,11 @@ fn missing_debuginfo(report: &Report, finder: &Finder) -> Option<String> {
         let share = format!("{:.0}% of the {noun}", share_of_total(report, amount));
         advice::missing_debuginfo(profile, finder, module, &share)
     })
+}
+
+/// The harness of Rust's tests has no lines, whatever debuginfo the user's own code was built with.
+fn is_of_rust_test_harness(function: &str) -> bool {
+    function.trim_start_matches('<').starts_with("test::") || matches!(function, "main" | "_start")
 }
 
 /// Returns whether each module has any source lines.
@@ -246,20 +259,13 @@ fn few_samples(report: &Report) -> Option<String> {
 
 /// Returns the number of equal samples that would make the ranked metric as precise as it is.
 fn effective_samples(report: &Report) -> f64 {
-    let Report { profile, view, .. } = *report;
+    let view = report.view;
     let mut total = view.total(view.ranked) as f64;
     if report.is_by_wall_time() {
         // A wait for a CPU is measured exactly, but chance picks the line that it falls on. So it adds no precision.
-        let total_of = |role| {
-            profile
-                .metric_with_role(role)
-                .map_or(0, |metric| view.total(metric))
-        };
-        let queued_share = percent(
-            total_of(Role::StateTime(ThreadState::Runqueue)),
-            total_of(Role::WallTime),
-        );
-        total *= 1.0 - queued_share / 100.0;
+        let states = report.engine.time_by_state(view.ranked);
+        let queued = states.iter().find(|(state, _)| state.is_runqueue());
+        total -= queued.map_or(0, |&(_, amount)| amount) as f64;
     }
     if total == 0.0 || !report.ranked_metric().accuracy.has_variances() {
         return total;

@@ -140,7 +140,7 @@ impl<'a> PathLayout<'a> {
             .map(|row| paint::width(&label(row)))
             .max()
             .unwrap_or(0);
-        let label_width = longest_label.min(self.width() * 2 / 5);
+        let label_width = longest_label.min(self.width() / 2);
         let noun = if self.report.is_by_wall_time() {
             "time"
         } else {

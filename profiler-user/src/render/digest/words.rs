@@ -8,7 +8,7 @@ use crate::{
     },
 };
 use lineheat_analysis::query::{
-    NamedPart, NamingRule, RankedRow, Subject, Tally,
+    NamedPart, NamingRule, RankedRow, Subject, Tally, Unplaced,
     hotspots::{self, Entry, Helper, Hotspots, LineGroup, Members},
     steps,
 };
@@ -76,13 +76,18 @@ pub fn extent_of(group: &LineGroup) -> String {
 /// Returns phrases for an entry's callees, its helpers, its thread states and its waker. `first` comes before them.
 pub fn explain_entry(report: &Report, entry: &Entry, first: Option<String>) -> Vec<String> {
     let row = &entry.row;
+    let states = match row.subject {
+        // The entry's name says already that it is in the kernel.
+        Subject::Unplaced(Unplaced::Kernel) => Vec::new(),
+        _ => state_phrases(&row.breakdown),
+    };
     // The line that woke another program is none of the user's.
     let is_step = matches!(entry.members, Members::Steps(_));
     punctuated([
         Vec::from_iter(first),
         callee_phrases(report, row),
         helper_phrases(report, entry),
-        state_phrases(&row.breakdown),
+        states,
         if is_step {
             Vec::new()
         } else {
@@ -107,6 +112,10 @@ pub fn explain_rest(report: &Report, hotspots: &Hotspots, rest: &[Entry]) -> Vec
         if share >= MIN_PART_OF_REST {
             phrases.push(format!("{share:.0}% in {name}"));
         }
+    }
+    // Other shares after an arrow are of their entry, so these say that they are not.
+    if let Some(first) = phrases.first_mut() {
+        *first = format!("of the whole, {first}");
     }
     punctuated([phrases])
 }

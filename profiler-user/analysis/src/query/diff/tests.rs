@@ -1,7 +1,7 @@
 //! Tests of whole comparisons, on small profiles whose results can be worked out by hand.
 
 use super::*;
-use crate::query::{Merger, Selection};
+use crate::query::{Merger, Selection, examples::with_source};
 use lineheat_model::profile::{
     Count, Ending, Id, Key, Label, LabelValue, Metric, Period, ThreadId,
     example::{Example, MILLISECOND, bytes, peak, ticks},
@@ -327,6 +327,85 @@ fn call_paths_are_compared_by_inclusive_cost() {
         [
             "main:8 under None, 400 to 1200",
             "parse:2 under Some(0), 100 to 900"
+        ]
+    );
+}
+
+/// Compares two versions of `/app/a.c`, each with its stacks and their bytes. Spells each edit as its function with
+/// its costs, followed by the later numbers and the costs of its lines.
+fn edits(versions: [(&str, &[(&str, u64)]); 2]) -> Vec<String> {
+    let [before, after] = versions.map(|(source, stacks)| {
+        let mut example = Example::of(&[bytes()]);
+        for &(stack, amount) in stacks {
+            example = example.add(&stack.replace('@', "@/app/a.c:"), &[amount]);
+        }
+        [with_source(example.finish(), source)]
+    });
+    let costs = |change: Change| format!("{} to {}", change.before, change.after);
+    compared(&before, &after, |diff| {
+        let spell = |edit: &Edit| {
+            let function = edit.function.as_ref();
+            let mut text = function.map_or("none".to_owned(), |function| {
+                format!("{} {}", function.name, costs(function.change))
+            });
+            for line in &edit.lines {
+                let number = diff.files[edit.file].lines[line.line].numbers[AFTER];
+                text += &format!(", {number:?} {}", costs(line.change));
+            }
+            text
+        };
+        diff.edits.iter().map(spell).collect()
+    })
+}
+
+const LOADS_EACH_TIME: &str = "main() {\n  first();\n  while (next()) {\n    step();\n    load();\n  }\n}\nload() {\n  work;\n}\n";
+
+#[test]
+fn a_new_guard_is_given_the_cost_of_its_function() {
+    let guarded = LOADS_EACH_TIME.replace(
+        "    load();",
+        "    // Once is enough.\n    if (seen) continue;\n    load();",
+    );
+    assert_eq!(
+        edits([
+            (LOADS_EACH_TIME, &[("load@9 < main@5", 90)]),
+            (&guarded, &[("load@11 < main@7", 9)])
+        ]),
+        ["main 90 to 9, Some(6) 0 to 0"]
+    );
+}
+
+#[test]
+fn a_line_that_was_moved_out_of_a_loop_is_an_edit() {
+    let hoisted = LOADS_EACH_TIME
+        .replace("    load();\n", "")
+        .replace("  while", "  load();\n  while");
+    assert_eq!(
+        edits([
+            (LOADS_EACH_TIME, &[("load@9 < main@5", 90)]),
+            (&hoisted, &[("load@9 < main@3", 1)])
+        ]),
+        ["main 90 to 1, Some(3) 90 to 1"]
+    );
+}
+
+#[test]
+fn the_edit_that_changed_the_cost_comes_first() {
+    let edited = format!(
+        "#define SIZE 9\n{}",
+        LOADS_EACH_TIME
+            .replace("first()", "first(1)")
+            .replace("work", "less work")
+    );
+    assert_eq!(
+        edits([
+            (LOADS_EACH_TIME, &[("load@9 < main@5", 90)]),
+            (&edited, &[("load@10 < main@6", 30)])
+        ]),
+        [
+            "load 90 to 30, Some(10) 90 to 30",
+            "main 90 to 30, Some(3) 0 to 0",
+            "none, Some(1) 0 to 0"
         ]
     );
 }

@@ -6,7 +6,7 @@ mod tests;
 use super::{
     AttributedFrame, AttributedSample, Callee, DetailedState, GroupBy, Order, Query, RankedRow,
     Site, SourceFiles, StacklessSample, Subject, Suffix, Table, Tally, View,
-    breakdown::BreakdownSums, costs::CostSum, steps::Steps, wait_reasons::StateClassifier,
+    breakdown::BreakdownSums, costs::CostSum, steps, wait_reasons::StateClassifier,
 };
 use lineheat_model::profile::{
     Frame, LabelsId, ModuleId, ProcessId, Profile, Table as ById,
@@ -216,28 +216,23 @@ impl<'a> QueryEngine<'a> {
             .entries()
             .map(|(id, _)| RankedRow::empty(profile, Subject::Process(id)))
             .collect();
-        for row in table.rows {
+        let listed_as = steps::listed_as(profile);
+        let stackless = self
+            .stackless_rows(query.metric)
+            .filter_map(|(sample, mut row)| {
+                row.subject = Subject::Process(profile.threads[sample.thread?].process_id?);
+                Some(row)
+            });
+        for row in table.rows.into_iter().chain(stackless) {
             if let Subject::Process(id) = row.subject {
-                rows[id] = row;
+                let sum = &mut rows[listed_as[id]];
+                sum.absorb(&row);
+                sum.cost.inclusive += &row.cost.self_cost;
             }
         }
-        for (sample, row) in self.stackless_rows(query.metric) {
-            if let Some(id) = sample
-                .thread
-                .and_then(|thread| profile.threads[thread].process_id)
-            {
-                rows[id].absorb(&row);
-                rows[id].cost.inclusive += &row.cost.self_cost;
-            }
-        }
-        // A fork that only leads to an exec has no command line of its own.
-        let steps = Steps::of(profile);
-        let is_listed = |row: &RankedRow| match row.subject {
-            Subject::Process(id) => steps.of_process(id) == id || row.breakdown.amount != 0,
-            _ => false,
-        };
         // The profile lists its processes in the order in which they were seen, run after run.
-        table.rows = rows.iter().filter(|row| is_listed(row)).cloned().collect();
+        let listed = rows.entries().filter(|&(id, _)| listed_as[id] == id);
+        table.rows = listed.map(|(_, row)| row.clone()).collect();
         table
     }
 

@@ -1,72 +1,14 @@
 //! Exact tests of queries, on small made-up profiles.
 
 use crate::query::{
-    Callee, DetailedState, Focus, GroupBy, Merger, NamedPart, Order, Query, QueryEngine, RankedRow,
-    Selection, Subject, Unplaced, View, WaitReason, hotspots,
+    DetailedState, GroupBy, Merger, NamedPart, Order, Query, QueryEngine, WaitReason,
+    examples::{add_wait, focused, line_number, unfocused, wall_time, with_own_code},
 };
 use lineheat_model::profile::{
-    Accuracy, Count, Key, Label, LabelValue, Metric, Profile, Unit,
+    Profile,
     example::{Example, ticks},
     wall,
 };
-
-fn wall_time(name: &str) -> Metric {
-    Metric {
-        accuracy: Accuracy::Apportioned,
-        ..Metric::exact(name, Unit::Nanoseconds)
-    }
-}
-
-/// Takes the files under `/app` for the user's own.
-fn with_own_code(mut profile: Profile) -> Profile {
-    for file in profile.files.iter_mut() {
-        file.is_own = Some(file.path.starts_with(b"/app/"));
-    }
-    profile
-}
-
-fn unfocused(profile: &Profile) -> View {
-    View::of(profile, &Selection::default())
-}
-
-fn focused(profile: &Profile) -> View {
-    View {
-        focus: Focus::on_own_code(profile),
-        ..unfocused(profile)
-    }
-}
-
-/// Adds time that was blocked in a system call.
-fn add_wait(example: &mut Example, stack: &str, call: &str, amount: u64) {
-    let stack = example.stack(stack);
-    let label = |name: &str, text: &str| Label {
-        name: name.to_owned(),
-        value: LabelValue::Text(text.to_owned()),
-    };
-    let profile = &mut example.builder.profile;
-    let labels = profile.labels.push(vec![
-        label(wall::STATE, "blocked"),
-        label(wall::REASON, call),
-    ]);
-    let (thread, _) = profile.threads.entries().next().unwrap();
-    let key = Key {
-        labels: Some(labels),
-        ..Key::at(stack, thread)
-    };
-    example.builder.add(
-        key,
-        0,
-        Count {
-            amount,
-            variance: 0.0,
-            time: Some(0),
-        },
-    );
-}
-
-fn line_number(row: &RankedRow) -> u32 {
-    row.source_line().unwrap().1
-}
 
 /// Returns a profile of `/app/a.c` as built into the binary with this id.
 fn build(id: &str, text: &str, samples: u64) -> Profile {
@@ -140,55 +82,6 @@ fn recursion_counts_once_in_the_inclusive_cost() {
 }
 
 #[test]
-fn every_moment_of_wall_time_is_in_one_hotspot() {
-    let example = Example::of(&[wall_time(wall::CRITICAL)])
-        .add("swap@/lib/s.h:1 < sort@/lib/s.h:9 < main@/app/a.c:5", &[50])
-        .add("sort@/lib/s.h:8 main@/app/a.c:5", &[10])
-        .add("main@/app/a.c:5", &[7])
-        .add("collect@/lib/gc.c:1 < start@/lib/t.c:2", &[20])
-        .add("kernel", &[13]);
-    let profile = with_own_code(example.finish());
-    let view = focused(&profile);
-    let table = hotspots::table(&QueryEngine::new(&profile, &view));
-    let [line, outside, kernel] = table.ranked() else {
-        panic!("there are {} rows", table.ranked().len());
-    };
-    let name = |&(callee, amount): &(Callee, u64)| (profile.function_name(callee.function), amount);
-    let callees = |row: &RankedRow| row.breakdown.callees.iter().map(name).collect::<Vec<_>>();
-    assert_eq!(
-        [line, outside, kernel].map(|row| table.share(row)),
-        [67.0, 20.0, 13.0]
-    );
-    assert_eq!((line_number(line), callees(line)), (5, vec![("sort", 60)]));
-    assert_eq!(
-        outside.subject,
-        Subject::OutsideFocus {
-            process: "app",
-            is_truncated: false
-        }
-    );
-    assert_eq!(callees(outside), [("collect", 20)]);
-    assert_eq!(kernel.subject, Subject::Unplaced(Unplaced::Kernel));
-}
-
-#[test]
-fn a_hotspot_has_the_share_of_its_line_when_samples_fell_in_the_kernel() {
-    let profile = Example::of(&[ticks()])
-        .add("main@/app/a.c:5", &[3])
-        .add("kernel", &[1])
-        .finish();
-    let view = unfocused(&profile);
-    let engine = QueryEngine::new(&profile, &view);
-    for table in [
-        hotspots::table(&engine),
-        engine.run(Query::new(&view, GroupBy::Line)),
-    ] {
-        let shares: Vec<f64> = table.ranked().iter().map(|row| table.share(row)).collect();
-        assert_eq!(shares, [100.0]);
-    }
-}
-
-#[test]
 fn a_wait_has_the_same_reason_under_any_focus() {
     let mut example = Example::of(&[wall_time(wall::CRITICAL)]);
     add_wait(
@@ -235,20 +128,4 @@ fn small_reasons_are_left_out_and_others_have_their_shares() {
             named(WaitReason::Other(Some("read")), 25)
         ]
     );
-}
-
-#[test]
-fn without_a_critical_path_a_line_that_only_joins_is_no_hotspot() {
-    let mut example = Example::of(&[wall_time(wall::ACTIVE)]).add("main@/app/a.c:2", &[25]);
-    add_wait(&mut example, "main@/app/a.c:1", "wait4", 50);
-    add_wait(&mut example, "main@/app/a.c:2", "wait4", 25);
-    let profile = example.finish();
-    let view = unfocused(&profile);
-    let table = hotspots::table(&QueryEngine::new(&profile, &view));
-    let shares: Vec<_> = table
-        .ranked()
-        .iter()
-        .map(|row| (line_number(row), table.share(row)))
-        .collect();
-    assert_eq!(shares, [(2, 50.0)]);
 }

@@ -110,16 +110,18 @@ impl CallGraph {
         }
     }
 
+    /// Returns the nodes that call `node`, each with its part of the inclusive cost. The largest comes first.
+    pub fn calling_functions(&self, node: usize) -> Vec<(usize, u64)> {
+        let callers = self.nodes[node].callers.iter();
+        Tally::from_iter(callers.map(|&(caller, amount)| (caller.node, amount))).ranked()
+    }
+
     /// Returns the node's costliest calling function, that one's costliest calling function, and so on.
     pub fn main_callers(&self, start: usize) -> Vec<usize> {
         let mut ancestors = Vec::new();
         let mut node = start;
         while ancestors.len() < MAX_ANCESTORS {
-            let by_function = self.nodes[node]
-                .callers
-                .iter()
-                .map(|&(caller, amount)| (caller.node, amount));
-            let mut callers = Tally::from_iter(by_function).ranked().into_iter();
+            let mut callers = self.calling_functions(node).into_iter();
             let Some((caller, _)) =
                 callers.find(|(caller, _)| *caller != start && !ancestors.contains(caller))
             else {
@@ -153,7 +155,12 @@ impl<'a> GraphBuilder<'_, 'a> {
                 site.depth + 1 < self.engine.profile.locations[site.location].frames.len();
             !is_inlined
         } else {
-            self.focus.holds_site(site)
+            // Code that the compiler gave no line is still part of its function.
+            site.frame.file.is_some_and(|file| self.focus.holds(file))
+                && !site
+                    .frame
+                    .function
+                    .is_some_and(|id| self.focus.is_compiler_made(id))
         }
     }
 
@@ -162,6 +169,12 @@ impl<'a> GraphBuilder<'_, 'a> {
         let mut caller: Option<Caller> = None;
         for (depth, site) in sites.iter().rev().enumerate() {
             let node = self.node_of(*site, depth);
+            // The stripped functions beneath a named one of their module count as part of it.
+            if matches!(self.sums[node].node.code, Code::Module(_))
+                && caller.is_some_and(|caller| caller.module == site.module)
+            {
+                continue;
+            }
             let sums = &mut self.sums[node];
             if sums.last_sample != Some(sample) {
                 sums.last_sample = Some(sample);
@@ -178,7 +191,7 @@ impl<'a> GraphBuilder<'_, 'a> {
                 }
             }
             sums.occurrences += 1;
-            if sums.occurrences == 2 && matches!(sums.node.code, Code::Function(_)) {
+            if sums.occurrences == 2 {
                 sums.node.recursive += amount;
             }
             caller = Some(Caller {

@@ -14,10 +14,12 @@ use lineheat_model::profile::{Frame, FunctionId, ModuleId, Profile};
 use std::cmp::Reverse;
 
 /// A function with less than this percentage of the cost is never on the path.
-const MIN_SHARE: f64 = 3.0;
+const MIN_SHARE: f64 = 5.0;
 const MAX_FUNCTIONS: usize = 100;
-/// A function is listed under a caller only if that has this percentage of the function's own inclusive cost.
-const MIN_PARENT_SHARE: f64 = 80.0;
+/// A function is listed under its costliest caller if this percentage of its inclusive cost comes from there.
+const MAIN_CALLER_SHARE: f64 = 75.0;
+/// Otherwise it is listed under the nearest ancestor that has at least this percentage of its inclusive cost.
+const MIN_ANCESTOR_SHARE: f64 = 97.0;
 /// A call site is named if this percentage of its callee's inclusive cost comes through it.
 const MIN_CALL_SHARE: f64 = 15.0;
 const MAX_CALL_SITES: usize = 2;
@@ -46,6 +48,8 @@ pub struct HotFunction {
     ancestors: Vec<usize>,
     /// The costliest caller itself, if it is on the path.
     direct_caller: Option<usize>,
+    /// Whether nearly all of the inclusive cost comes from that caller.
+    has_main_caller: bool,
 }
 
 /// A line that calls a [`HotFunction`].
@@ -126,7 +130,11 @@ impl HotPath {
                 call_sites: call_sites
                     .map(|&(caller, amount)| hot_call(profile, caller, node.code, amount))
                     .collect(),
-                is_recursive: 2 * node.recursive > node.inclusive,
+                has_main_caller: graph.calling_functions(index).first().is_some_and(
+                    |&(_, amount)| percent(amount, node.inclusive) >= MAIN_CALLER_SHARE,
+                ),
+                is_recursive: matches!(node.code, Code::Function(_))
+                    && 2 * node.recursive > node.inclusive,
                 direct_caller: ancestors.first().copied().and_then(position_of),
                 ancestors: ancestors.into_iter().filter_map(position_of).collect(),
             });
@@ -143,10 +151,14 @@ impl HotPath {
         };
         for (index, function) in self.functions.iter().enumerate().take(count) {
             let may_be_parent = |&ancestor: &usize| {
+                let is_main_caller =
+                    function.has_main_caller && function.direct_caller == Some(ancestor);
+                let is_large_enough =
+                    percent(self.functions[ancestor].inclusive, function.inclusive)
+                        >= MIN_ANCESTOR_SHARE;
                 // In mutual recursion, each of two functions can be the other's costliest caller.
                 let mut lineage = std::iter::successors(Some(ancestor), |&node| parents[node]);
-                percent(self.functions[ancestor].inclusive, function.inclusive) >= MIN_PARENT_SHARE
-                    && !lineage.any(|node| node == index)
+                (is_main_caller || is_large_enough) && !lineage.any(|node| node == index)
             };
             let parent = function
                 .ancestors

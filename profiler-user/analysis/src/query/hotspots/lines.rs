@@ -47,7 +47,8 @@ pub fn group<'a>(engine: &QueryEngine<'a>, rows: Vec<RankedRow<'a>>, whole: u64)
     let mut entries = Vec::new();
     let mut by_function = IndexMap::<SourceFunction, Vec<RankedRow>>::new();
     for row in rows {
-        let stands_alone = is_large(row.breakdown.amount) && (is_heap || has_own_cause(&row));
+        let stands_alone =
+            is_large(row.breakdown.amount) && (is_heap || has_own_cause(profile, &row));
         match SourceFunction::of(profile, &row) {
             Some(function) if !stands_alone => by_function.entry(function).or_default().push(row),
             _ => entries.push(Entry::new(row, Members::One)),
@@ -78,9 +79,14 @@ pub fn group<'a>(engine: &QueryEngine<'a>, rows: Vec<RankedRow<'a>>, whole: u64)
 }
 
 /// Whether most of a row's cost is in the code that it calls, in the kernel, or off-CPU.
-fn has_own_cause(row: &RankedRow) -> bool {
+fn has_own_cause(profile: &Profile, row: &RankedRow) -> bool {
     let breakdown = &row.breakdown;
-    let in_callees: u64 = breakdown.callees.iter().map(|(_, amount)| amount).sum();
+    // Stepping an iterator is part of its loop.
+    let callees = breakdown
+        .callees
+        .iter()
+        .filter(|(callee, _)| !profile.function_name(callee.function).ends_with("::next"));
+    let in_callees: u64 = callees.map(|(_, amount)| amount).sum();
     let outside_user_code = breakdown.time_in(|state| state.is_notable() && !state.is_runqueue());
     2 * in_callees.max(outside_user_code) > breakdown.amount
 }

@@ -230,7 +230,8 @@ fn is_variable(word: &[u8], after: &[u8]) -> bool {
 
 /// Whether a line starts a loop whose body is on the following lines.
 fn opens_loop(code: &[u8]) -> bool {
-    let is_complete = code.ends_with(b"}") || code.ends_with(b");");
+    let is_balanced = code.find_iter("(").count() == code.find_iter(")").count();
+    let is_complete = is_balanced && (code.ends_with(b"}") || code.ends_with(b";"));
     !is_complete && loop_header_in(code).is_some()
 }
 

@@ -34,7 +34,7 @@ fn loops_of_c_in_every_style_of_braces() {
         "f (void)\n{\n  while (x)\n    {\n      if (y)\n\tmany();\n    }\n  if (y)\n    once();\n}",
     );
     check(
-        "void f() {\n  for (a = 0;\n       a < 9; a++)\n    many();\n  once();\n  do {\n    many();\n  } while (many());\n}",
+        "void f() {\n  for (a = begin();\n       a < 9; a++)\n    many();\n  once();\n  do {\n    many();\n  } while (many());\n}",
     );
     check(
         "void f() {\n  list_for_each(item, list) {\n    many();\n  }\n  if (loop) {\n    once();\n  }\n}",
