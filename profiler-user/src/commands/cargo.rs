@@ -8,12 +8,14 @@ use super::{
 use crate::{apps::cargo, console::Held, session::Context};
 use anyhow::Result;
 use clap::Args;
-use std::{ffi::OsString, path::PathBuf};
+use std::ffi::OsString;
 
 #[derive(Args)]
-#[command(override_usage = "cargo lineheat [OPTIONS] (run | test | bench) [CARGO'S ARGUMENTS]")]
+#[command(
+    override_usage = "cargo lineheat [OPTIONS] (run | test | bench | nextest run) [CARGO'S ARGUMENTS]"
+)]
 pub struct Cargo {
-    /// run, test or bench, and then all that cargo takes for it
+    /// run, test, bench or nextest run, and then all that cargo takes for it
     #[arg(trailing_var_arg = true, value_name = "CARGO'S ARGUMENTS")]
     words: Vec<OsString>,
 
@@ -44,8 +46,8 @@ impl Cargo {
 
 #[derive(Args)]
 pub struct Runner {
-    /// The file to append the command to
-    notes: PathBuf,
+    /// The number of the user's own runner
+    runner: usize,
 
     /// The command that cargo would run
     #[arg(last = true)]
@@ -54,7 +56,7 @@ pub struct Runner {
 
 impl Runner {
     pub fn run(&self) -> Result<u8> {
-        cargo::note_launch(&self.notes, &self.words)?;
+        cargo::act_as_runner(self.runner, &self.words)?;
         Ok(0)
     }
 }

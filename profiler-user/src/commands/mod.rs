@@ -83,7 +83,7 @@ struct Cli {
 enum Command {
     /// Run or attach to a program, and show on one screen where its time went
     Record(record::Record),
-    /// The same for what cargo runs, as `cargo lineheat run|test|bench`
+    /// The same for what cargo runs, as `cargo lineheat run|test|bench|nextest`
     Cargo(cargo::Cargo),
     /// Annotate sources from a saved profile
     Annotate(annotate::Annotate),

@@ -1,253 +1,282 @@
-//! Running cargo with the user's arguments, and with the settings that profiling needs.
+//! The user's command line for cargo, split into the subcommand, cargo's flags and the rest.
 
-use super::launches::{self, RUNNER};
-use crate::{
-    process::Command,
-    status::{self, Failure},
-};
-use anyhow::{Context, Result, bail, ensure};
+use crate::status::Failure;
+use anyhow::{Result, bail, ensure};
 use bstr::ByteSlice;
-use serde::Deserialize;
 use std::{
-    env,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-    process,
 };
-use tempfile::TempDir;
 
-/// The subcommands of cargo that run programs.
-const SUBCOMMANDS: [&str; 3] = ["run", "test", "bench"];
-const BUILT_IN_PROFILES: [&str; 4] = ["dev", "release", "test", "bench"];
-/// The prefixes of the flags that choose what `cargo test` builds.
-const TARGET_FLAGS: [&str; 6] = [
-    "--lib",
-    "--bin",
-    "--test",
-    "--example",
+/// The flags of cargo that take a value, with nextest's own names for some of them.
+const FLAGS_WITH_VALUES: &[&str] = &[
     "--bench",
-    "--all-targets",
+    "--bin",
+    "--build-jobs",
+    "--cargo-message-format",
+    "--cargo-metadata",
+    "--cargo-profile",
+    "--color",
+    "--config",
+    "--example",
+    "--exclude",
+    "--features",
+    "--jobs",
+    "--lockfile-path",
+    "--manifest-path",
+    "--message-format",
+    "--package",
+    "--profile",
+    "--target",
+    "--target-dir",
+    "--test",
+    "-Z",
 ];
 
-/// The user's command line for cargo.
+/// The subcommands of cargo that run programs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Subcommand {
+    Run,
+    Test,
+    Bench,
+    Nextest,
+}
+
+impl Subcommand {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Run => "run",
+            Self::Test => "test",
+            Self::Bench => "bench",
+            Self::Nextest => "nextest run",
+        }
+    }
+
+    /// The long name of a short flag. A flag that only nextest reads is returned as it is.
+    fn long_flag(self, letter: u8) -> String {
+        match letter {
+            b'F' => "--features".to_owned(),
+            b'm' => "--manifest-path".to_owned(),
+            b'p' => "--package".to_owned(),
+            b'r' => "--release".to_owned(),
+            b'j' if self != Self::Nextest => "--jobs".to_owned(),
+            _ => format!("-{}", char::from(letter)),
+        }
+    }
+}
+
+/// One flag with its value, or one word that is no flag.
+#[derive(Debug, PartialEq)]
+pub struct Argument {
+    /// The flag, by its long name if it is one of cargo's. It is empty for a word that is no flag.
+    pub flag: String,
+    pub value: Option<OsString>,
+}
+
+impl Argument {
+    /// Spells the argument as one word.
+    pub fn word(&self) -> OsString {
+        let mut word = OsString::from(&self.flag);
+        if let Some(value) = &self.value {
+            if self.flag.starts_with("--") {
+                word.push("=");
+            }
+            word.push(value);
+        }
+        word
+    }
+}
+
 pub struct Invocation<'a> {
-    subcommand: &'a OsStr,
-    /// All that follows the subcommand.
-    arguments: &'a [OsString],
-}
-
-/// The fields of `cargo metadata` that say where a workspace is.
-#[derive(Deserialize)]
-pub struct Workspace {
-    pub workspace_root: PathBuf,
-    pub target_directory: PathBuf,
-}
-
-/// The result of a build.
-pub struct Built {
-    /// The command that runs all that cargo would have run.
-    pub command: Command,
-    pub is_optimised: bool,
-    /// The directory may hold the command's script, so it must outlive the run.
-    _scratch: TempDir,
-}
-
-fn cargo() -> process::Command {
-    process::Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-}
-
-fn output_of(cargo: &mut process::Command) -> Result<process::Output> {
-    cargo.output().context(Failure::not_found(
-        "cannot run cargo; install it, or put it in PATH".to_owned(),
-    ))
+    pub subcommand: Subcommand,
+    /// The whole command line, as the user wrote it.
+    words: &'a [OsString],
+    /// The arguments that cargo or nextest reads.
+    pub arguments: Vec<Argument>,
+    /// The words that go to the program, with the `--` before them if there is one.
+    pub rest: &'a [OsString],
 }
 
 impl<'a> Invocation<'a> {
     pub fn new(words: &'a [OsString]) -> Result<Self> {
-        let invocation = match words {
-            [subcommand, arguments @ ..] if SUBCOMMANDS.iter().any(|known| subcommand == known) => {
-                Self {
-                    subcommand,
-                    arguments,
-                }
-            }
+        let word = |index: usize| words.get(index).and_then(|word| word.to_str());
+        let subcommand = match word(0) {
+            Some("run" | "r") => Subcommand::Run,
+            Some("test" | "t") => Subcommand::Test,
+            Some("bench") => Subcommand::Bench,
+            Some("nextest") if matches!(word(1), Some("run" | "r")) => Subcommand::Nextest,
             _ => bail!(Failure::usage(
-                "say what cargo is to do, after lineheat's own flags: run, test or bench"
+                "say what cargo is to do, after lineheat's own flags: run, test, bench or nextest run"
             )),
         };
+        let mut invocation = Self {
+            subcommand,
+            words,
+            arguments: Vec::new(),
+            rest: &words[subcommand.name().split(' ').count()..],
+        };
+        invocation.take_arguments();
         ensure!(
             !invocation.has_flag("--doc"),
             Failure::usage("doctests are deleted as they run, and cannot be profiled; drop --doc")
         );
+        ensure!(
+            !invocation.has_flag("--no-run"),
+            Failure::usage("--no-run leaves nothing to record; drop it")
+        );
         Ok(invocation)
+    }
+
+    /// Moves words from `rest` to `arguments`, up to the first one that is for the program.
+    fn take_arguments(&mut self) {
+        while let Some((word, following)) = self.rest.split_first() {
+            let word = word.as_bytes();
+            let is_flag = word.starts_with(b"-") && word != b"-";
+            // `cargo run` needs no `--` if the program's first argument is no flag.
+            if word == b"--" || (!is_flag && self.subcommand == Subcommand::Run) {
+                return;
+            }
+            self.rest = following;
+            if word.starts_with(b"--") {
+                self.take_long_flag(word);
+            } else if is_flag {
+                self.take_short_flags(&word[1..]);
+            } else {
+                self.push(String::new(), Some(word));
+            }
+        }
+    }
+
+    fn take_long_flag(&mut self, word: &'a [u8]) {
+        if let Some((flag, value)) = word.split_once_str("=") {
+            self.push(flag.to_str_lossy().into_owned(), Some(value));
+            return;
+        }
+        let flag = word.to_str_lossy().into_owned();
+        let value = self.take_value_for(&flag);
+        self.push(flag, value);
+    }
+
+    /// Takes a group of short flags, such as `qr` or `rpNAME`.
+    fn take_short_flags(&mut self, mut letters: &'a [u8]) {
+        while let Some((&letter, following)) = letters.split_first() {
+            let flag = self.subcommand.long_flag(letter);
+            if following.is_empty() {
+                let value = self.take_value_for(&flag);
+                self.push(flag, value);
+            } else if matches!(letter, b'q' | b'r' | b'v') {
+                self.push(flag, None);
+            } else {
+                self.push(flag, following.strip_prefix(b"=").or(Some(following)));
+                return;
+            }
+            letters = following;
+        }
+    }
+
+    /// Takes the next word, if it is the value of `flag`.
+    fn take_value_for(&mut self, flag: &str) -> Option<&'a [u8]> {
+        let (next, following) = self.rest.split_first()?;
+        let is_flag = match next.as_bytes() {
+            // The number of jobs may be negative.
+            [b'-', second, ..] => !second.is_ascii_digit(),
+            _ => false,
+        };
+        if is_flag || !FLAGS_WITH_VALUES.contains(&flag) {
+            return None;
+        }
+        self.rest = following;
+        Some(next.as_bytes())
+    }
+
+    fn push(&mut self, flag: String, value: Option<&[u8]>) {
+        let value = value.map(|value| OsStr::from_bytes(value).to_owned());
+        self.arguments.push(Argument { flag, value });
     }
 
     /// The subcommand and its arguments, quoted for a shell.
     pub fn command_line(&self) -> String {
-        let arguments = self.arguments.iter().map(OsString::as_os_str);
-        let words = std::iter::once(self.subcommand).chain(arguments);
-        shell_words::join(words.map(OsStr::to_string_lossy))
+        shell_words::join(self.words.iter().map(|word| word.to_string_lossy()))
     }
 
-    /// The arguments that are for cargo itself. Those after `--` are for the program.
-    fn cargo_arguments(&self) -> &'a [OsString] {
-        let end = self.arguments.iter().position(|word| word == "--");
-        &self.arguments[..end.unwrap_or(self.arguments.len())]
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.arguments.iter().any(|argument| argument.flag == flag)
     }
 
-    /// Whether one of cargo's arguments starts with `prefix`.
-    fn has_flag(&self, prefix: &str) -> bool {
-        self.cargo_arguments()
+    pub fn values_of(&self, flag: &str) -> Vec<&OsStr> {
+        self.arguments
             .iter()
-            .any(|word| word.as_bytes().starts_with_str(prefix))
+            .filter(|argument| argument.flag == flag)
+            .filter_map(|argument| argument.value.as_deref())
+            .collect()
     }
 
-    /// Each value that cargo is given for `flag`, as `--flag VALUE` or as `--flag=VALUE`.
-    fn values_of(&self, flag: &str) -> Vec<&'a OsStr> {
-        let joined_prefix = format!("{flag}=");
-        let mut values = Vec::new();
-        let mut words = self.cargo_arguments().iter();
-        while let Some(word) = words.next() {
-            if word == flag {
-                values.extend(words.next().map(OsString::as_os_str));
-            } else if let Some(value) = word.as_bytes().strip_prefix(joined_prefix.as_bytes()) {
-                values.push(OsStr::from_bytes(value));
-            }
-        }
-        values
+    /// Spells the arguments whose flag `is_wanted`, in their order.
+    pub fn words_where(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<OsString> {
+        self.arguments
+            .iter()
+            .filter(|argument| is_wanted(&argument.flag))
+            .map(Argument::word)
+            .collect()
     }
 
-    /// Asks cargo where the workspace and its target directory are.
-    pub fn workspace(&self) -> Result<Workspace> {
-        let mut metadata = cargo();
-        metadata.args([
-            "metadata",
-            "--no-deps",
-            "--format-version=1",
-            "--color=never",
-            "--quiet",
-        ]);
-        for flag in ["--manifest-path", "--config"] {
-            for value in self.values_of(flag) {
-                metadata.arg(flag).arg(value);
-            }
-        }
-        let output = output_of(&mut metadata)?;
-        if !output.status.success() {
-            let first_line = output
-                .stderr
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .to_str_lossy();
-            bail!(
-                "this is no cargo project: {}; go to one, or use `lineheat record`",
-                first_line.trim_start_matches("error: ")
-            );
-        }
-        let mut workspace: Workspace =
-            serde_json::from_slice(&output.stdout).context("cannot read `cargo metadata`")?;
-        // `cargo metadata` does not take this flag.
-        if let Some(directory) = self.values_of("--target-dir").pop() {
-            workspace.target_directory = directory.into();
-        }
-        Ok(workspace)
-    }
-
-    /// The values for `--config` that keep debuginfo, and that make lineheat a runner which writes to `notes`.
-    fn config_overrides(&self, notes: &Path) -> Result<Vec<String>> {
-        // JSON's strings and arrays are valid TOML too.
-        let quoted = |name: &OsStr| serde_json::Value::from(name.to_string_lossy());
-        let runner =
-            serde_json::to_string(&(env::current_exe()?, RUNNER, "--as-root", notes, "--"))?;
-
-        // A runner that the user set for one target would win over a runner for all, so the likely targets are named too.
-        let version = output_of(cargo().arg("-vV"))?.stdout;
-        let hosts = version
-            .lines()
-            .filter_map(|line| line.strip_prefix(b"host: "));
-        let mut targets: Vec<&OsStr> = hosts.map(OsStr::from_bytes).collect();
-        targets.extend(self.values_of("--target"));
-        targets.push(OsStr::new("cfg(all())"));
-
-        let mut overrides = Vec::new();
-        for target in targets {
-            overrides.push(format!("target.{}.runner={runner}", quoted(target)));
-        }
-        for profile in BUILT_IN_PROFILES
-            .map(OsStr::new)
-            .into_iter()
-            .chain(self.values_of("--profile"))
-        {
-            let profile = quoted(profile);
-            overrides.push(format!("profile.{profile}.debug=true"));
-            overrides.push(format!("profile.{profile}.strip=false"));
-        }
-        Ok(overrides)
-    }
-
-    /// Runs cargo, which builds the programs and hands each to the runner.
-    fn run_cargo(&self, notes: &Path) -> Result<()> {
-        let mut cargo = cargo();
-        cargo.arg(self.subcommand);
-        for setting in self.config_overrides(notes)? {
-            cargo.arg("--config").arg(setting);
-        }
-        // By default `cargo test` includes doctests. Those cannot be profiled, because rustdoc deletes
-        // each one as soon as its runner returns.
-        if self.subcommand == "test" && !TARGET_FLAGS.iter().any(|flag| self.has_flag(flag)) {
-            cargo.arg("--tests");
-        }
-        let exit = cargo
-            .args(self.arguments)
-            .status()
-            .context("cannot run cargo")?;
-        if !exit.success() {
-            bail!(Failure::with_status(
-                exit.code().map_or(status::FAILURE, |code| code as u8),
-                format!(
-                    "`cargo {}` failed, so nothing was recorded",
-                    self.subcommand.display()
-                )
-            ));
-        }
-        Ok(())
-    }
-
-    /// Builds the programs, and returns the command that runs them.
-    pub fn build(&self) -> Result<Built> {
-        let scratch = tempfile::Builder::new()
-            .prefix("lineheat-")
-            .tempdir()
-            .context("cannot make a temporary directory")?;
-        // The notes will hold the environment, and a temporary file is readable by its owner alone.
-        let notes = tempfile::NamedTempFile::new_in(&scratch)?;
-        self.run_cargo(notes.path())?;
-        let mut commands = launches::read(notes.path())?;
-        ensure!(
-            !commands.is_empty(),
-            "`cargo {}` ran no program, so nothing was recorded; check its arguments",
-            self.subcommand.display()
-        );
-        let is_optimised = self.subcommand == "bench"
-            || self.has_flag("--profile")
-            || !commands.iter().all(is_in_debug_directory);
-        let command = if commands.len() == 1 {
-            commands.remove(0)
-        } else {
-            launches::in_sequence(&commands, self.has_flag("--no-fail-fast"), scratch.path())?
+    /// The name of the cargo profile that the programs are built with.
+    pub fn profile(&self) -> String {
+        let flag = match self.subcommand {
+            // nextest's `--profile` chooses among its own settings.
+            Subcommand::Nextest => "--cargo-profile",
+            _ => "--profile",
         };
-        Ok(Built {
-            command,
-            is_optimised,
-            _scratch: scratch,
-        })
+        if let Some(name) = self.values_of(flag).pop() {
+            return name.to_string_lossy().into_owned();
+        }
+        let name = match self.subcommand {
+            _ if self.has_flag("--release") => "release",
+            Subcommand::Run => "dev",
+            Subcommand::Test | Subcommand::Nextest => "test",
+            Subcommand::Bench => "bench",
+        };
+        name.to_owned()
     }
 }
 
-/// Whether the program's path is like `target/debug/app` or `target/debug/deps/app-HASH`.
-fn is_in_debug_directory(command: &Command) -> bool {
-    let mut two_directories_above = command.program.iter().rev().skip(1).take(2);
-    two_directories_above.any(|name| name == "debug")
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<OsString> {
+        line.split(' ').map(OsString::from).collect()
+    }
+
+    #[test]
+    fn arguments_end_where_cargo_ends_them() {
+        for (line, arguments, rest) in [
+            ("run --bin a in --target x", "--bin=a", "in --target x"),
+            ("r -qrp a -- -r", "-q --release --package=a", "-- -r"),
+            ("run -j -1 -F=a -Z b -", "--jobs=-1 --features=a -Zb", "-"),
+            ("test a --test -r -- b", "a --test --release", "-- b"),
+            ("bench --config a=b=c -- x", "--config=a=b=c", "-- x"),
+            ("nextest r -j2 -E all() -- a", "-j2 -E all()", "-- a"),
+        ] {
+            let line = words(line);
+            let invocation = Invocation::new(&line).unwrap();
+            assert_eq!(invocation.words_where(|_| true), words(arguments));
+            assert_eq!(invocation.rest, words(rest));
+        }
+    }
+
+    #[test]
+    fn the_profile_follows_the_subcommand_and_its_flags() {
+        for (line, profile) in [
+            ("run", "dev"),
+            ("run input --release", "dev"),
+            ("test -r", "release"),
+            ("bench", "bench"),
+            ("bench --profile=fast", "fast"),
+            ("nextest run --profile ci", "test"),
+            ("nextest run --cargo-profile fast", "fast"),
+        ] {
+            assert_eq!(Invocation::new(&words(line)).unwrap().profile(), profile);
+        }
+    }
 }
