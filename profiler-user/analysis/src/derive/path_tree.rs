@@ -78,6 +78,7 @@ struct Node {
 #[derive(PartialEq, Eq, Hash)]
 struct MergeKey {
     chain: usize,
+    section: u32,
     key: Key,
     is_tick: bool,
     waiters: Waiters,
@@ -143,19 +144,20 @@ impl PathTree {
 
         let mut old_nodes = std::mem::take(&mut self.nodes);
         let (chain_of_old_node, chain_count) = number_chains(&old_nodes, &references);
-        // Summing loses the order of a chain's segments, so their waiters must be found first.
+        // Summing loses the order of a chain's segments, so all that depends on the order is worked out first.
         let mut open_waits = vec![OpenWaits::default(); chain_count];
         for (node, chain) in old_nodes.iter_mut().zip(&chain_of_old_node).rev() {
             if let &Some(chain) = chain {
                 node.segment.step_back(&mut open_waits[chain]);
             }
         }
+        let sections = number_sections(&old_nodes, &chain_of_old_node, chain_count);
 
         // For each chain so far, this holds the new index of its last node.
         let mut chain_ends: Vec<Option<u32>> = Vec::new();
         let mut merged: FxHashMap<MergeKey, u32> = FxHashMap::default();
-        for (node, &chain) in old_nodes.iter().zip(&chain_of_old_node) {
-            let Some(chain) = chain else {
+        for (index, node) in old_nodes.iter().enumerate() {
+            let Some(chain) = chain_of_old_node[index] else {
                 continue;
             };
             if chain == chain_ends.len() {
@@ -172,6 +174,7 @@ impl PathTree {
             let segment = node.segment;
             let merge_key = MergeKey {
                 chain,
+                section: sections[index],
                 key: segment.key,
                 is_tick: segment.is_tick,
                 waiters: segment.waiters,
@@ -283,6 +286,27 @@ fn number_chains(nodes: &[Node], references: &[u32]) -> (Vec<Option<usize>>, usi
         };
     }
     (chains, chain_count)
+}
+
+/// Divides each chain at the last segment of each of its threads, and returns each node's section.
+///
+/// A wait that ends after the chain reaches back to its thread's last segment, and no further. So that segment is a
+/// section by itself, and no segment may be summed with one on its other side.
+fn number_sections(nodes: &[Node], chains: &[Option<usize>], chain_count: usize) -> Vec<u32> {
+    let mut sections = vec![0; nodes.len()];
+    let mut current_sections = vec![0; chain_count];
+    let mut seen_threads = FxHashSet::default();
+    for (index, node) in nodes.iter().enumerate().rev() {
+        let Some(chain) = chains[index] else {
+            continue;
+        };
+        sections[index] = current_sections[chain];
+        if seen_threads.insert((chain, node.segment.key.thread)) {
+            sections[index] += 1;
+            current_sections[chain] += 2;
+        }
+    }
+    sections
 }
 
 /// Returns a segment for all the time before `first`, whose predecessor was lost. Without it, that

@@ -344,7 +344,19 @@ fn a_recorded_log_puts_the_critical_path_on_the_holder_of_the_lock() {
     }
     assert_eq!(critical_in_holder, 601_979_814);
     for metric in &saved.metrics {
-        let sums = |profile| sums_by(profile, &metric.name, |key| format!("{key:?}"));
+        // The file was saved without the labels of waiters, which a replay adds.
+        let sums = |profile| {
+            sums_by(profile, &metric.name, |key| {
+                let state = wall::StateLabels::of(profile, key.labels);
+                format!(
+                    "{:?} {state:?}",
+                    Key {
+                        labels: None,
+                        ..key
+                    }
+                )
+            })
+        };
         assert_eq!(sums(&replayed), sums(&saved), "{}", metric.name);
     }
 }
