@@ -3,6 +3,7 @@
 
 mod debug_files;
 mod elf_search;
+mod moved;
 mod priority;
 mod rust_src;
 mod servers;
@@ -18,6 +19,7 @@ pub use elf_search::perf_cache_path;
 use crate::{recording::Binary, signals::Signals};
 use bstr::BString;
 use lineheat_model::profile::{Module, path};
+use rustc_hash::FxHashMap;
 use std::{
     path::{Path, PathBuf},
     str::FromStr,
@@ -43,6 +45,9 @@ pub struct Finder {
     paths: SearchPaths,
     servers: servers::Servers,
     snapshots: snapshots::Snapshots,
+    project_indexes: moved::ProjectIndexes,
+    /// The reason why each source that exists could not be read, by its recorded path.
+    read_errors: Mutex<FxHashMap<BString, String>>,
 }
 
 impl Finder {
@@ -51,6 +56,8 @@ impl Finder {
             servers: servers::Servers::new(&paths, signals),
             paths,
             snapshots: Default::default(),
+            project_indexes: Default::default(),
+            read_errors: Default::default(),
         }
     }
 

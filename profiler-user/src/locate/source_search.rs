@@ -17,7 +17,7 @@ use std::{
 };
 
 /// Bazel records the directory of the build under this name.
-const BAZEL_BUILD_DIRECTORY: &[u8] = b"/proc/self/cwd/";
+pub const BAZEL_BUILD_DIRECTORY: &[u8] = b"/proc/self/cwd/";
 /// lineheat reaches the root directory of a container through a descriptor in this directory.
 const CONTAINER_ROOTS: &str = "/proc/self/fd";
 /// A file that was modified this soon after its creation was probably copied, and not edited.
@@ -64,6 +64,8 @@ pub struct SourceSearch {
     pub is_complete: bool,
     /// A file that exists but was not used, because the profile was recorded elsewhere.
     pub untrusted_path: Option<PathBuf>,
+    /// The reason why a file that exists could not be read.
+    pub read_error: Option<String>,
     pub warnings: Vec<String>,
 }
 
@@ -77,7 +79,7 @@ impl SourceSearch {
             Ok(text) => text,
             Err(error) => return self.report_unreadable(&candidate.path, &error),
         };
-        if is_trusted || self.matches_checksum(&text.bytes) == Some(true) {
+        if is_trusted || matches_checksum(&self.file, &text.bytes) == Some(true) {
             self.try_text(candidate, text);
         } else {
             self.untrusted_path = Some(candidate.path.clone());
@@ -93,13 +95,14 @@ impl SourceSearch {
         ) {
             self.warnings
                 .push(format!("cannot read source {path}: {error}"));
+            self.read_error = Some(error.to_string());
         }
     }
 
     /// Completes the search if `text` is the right one. The first stale text is kept as a fallback.
     pub fn try_text(&mut self, candidate: &Candidate, text: SourceText) {
         let is_long_enough = self.has_last_line(&text.bytes);
-        let is_current = match self.matches_checksum(&text.bytes) {
+        let is_current = match matches_checksum(&self.file, &text.bytes) {
             Some(matches) => matches,
             None => is_long_enough && !self.was_edited_since_build(&text.metadata, candidate.route),
         };
@@ -156,14 +159,6 @@ impl SourceSearch {
             || text::lines(&self.file.path, text).len() >= self.last_line
     }
 
-    /// Returns `None` if the debuginfo has no checksum for the file.
-    fn matches_checksum(&self, text: &[u8]) -> Option<bool> {
-        let md5: &[u8] = self.file.md5.as_ref()?;
-        let matches = |text: &[u8]| Md5::digest(text)[..] == *md5;
-        // A checkout may have changed the line endings, and nothing else.
-        Some(matches(text) || matches(&text.replace("\r\n", "\n")))
-    }
-
     fn was_edited_since_build(&self, metadata: &Metadata, route: Route) -> bool {
         let Some(build_time) = self.build_time else {
             return false;
@@ -184,6 +179,14 @@ impl SourceSearch {
             Route::Toolchain | Route::Server => false,
         }
     }
+}
+
+/// Returns `None` if the debuginfo has no checksum for the file.
+pub fn matches_checksum(file: &SourceFile, text: &[u8]) -> Option<bool> {
+    let md5: &[u8] = file.md5.as_ref()?;
+    let matches = |text: &[u8]| Md5::digest(text)[..] == *md5;
+    // A checkout may have changed the line endings, and nothing else.
+    Some(matches(text) || matches(&text.replace("\r\n", "\n")))
 }
 
 /// Resolves symbolic links and `..`, unless the path leads through the root of a container.

@@ -2,22 +2,26 @@
 //! in parallel, and then asks debuginfod for the files that are still missing.
 
 use super::{
-    Finder, priority,
+    Finder, lock,
+    moved::{self, MovedSource, MovedSources, Places},
+    priority,
     rust_src::{self, StandardLibraryPath, Toolchains},
     servers::SourceRequest,
     source_dirs::{SourceDirs, SuffixMatch},
-    source_search::{Candidate, Route, SourceSearch},
+    source_search::{BAZEL_BUILD_DIRECTORY, Candidate, Route, SourceSearch},
     trust::TrustedDirectories,
 };
 use crate::recording::{Binary, Recording};
-use bstr::BString;
+use bstr::{BStr, BString};
+use indexmap::{IndexMap, IndexSet};
+use lineheat_analysis::query::own_code;
 use lineheat_model::profile::{
-    FileId, Module, Profile, SourceFile, Table, library,
+    FileId, Module, Profile, SourceFile, Table,
     path::{self, as_path},
 };
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{path::Path, time::SystemTime};
+use std::{cell::LazyCell, env, path::Path, time::SystemTime};
 
 /// A search that has not started, with the local paths to try in order.
 struct PlannedSearch {
@@ -29,7 +33,8 @@ impl Finder {
     /// Finds the text of each `wanted` file that has none, and returns warnings.
     ///
     /// `wanted` gives each file with its cost, and earlier files are downloaded first. `project`
-    /// replaces the working directory in deciding which directories are trusted.
+    /// replaces the working directory in deciding which directories are trusted. The user's moved
+    /// sources are found whether they are wanted or not, since their places tell whose they are.
     pub fn sources(
         &self,
         recording: &mut Recording,
@@ -37,11 +42,13 @@ impl Finder {
         ask_servers: bool,
         project: Option<&Path>,
     ) -> Vec<String> {
-        let plans = self.plan_searches(recording, wanted);
-        let profile = &mut recording.profile;
-        let trusted = profile
+        let trusted = recording
+            .profile
             .is_from_elsewhere
             .then(|| TrustedDirectories::new(&self.paths, project));
+        let moved = self.moved_sources(recording, project, trusted.as_ref());
+        let plans = self.plan_searches(recording, wanted, &moved);
+        let profile = &mut recording.profile;
         lineheat_analysis::workers::prepare();
         let mut searches: Vec<SourceSearch> = plans
             .into_par_iter()
@@ -54,6 +61,9 @@ impl Finder {
         let trust_warning = trust_warning(&searches);
         let mut warnings = Vec::new();
         for search in searches {
+            if let Some(error) = search.read_error {
+                lock(&self.read_errors).insert(search.file.path.clone(), error);
+            }
             profile.files[search.id] = search.file;
             warnings.extend(search.warnings);
         }
@@ -61,33 +71,86 @@ impl Finder {
         warnings
     }
 
-    fn plan_searches(&self, recording: &Recording, wanted: &[(FileId, u64)]) -> Vec<PlannedSearch> {
+    /// Looks in the user's projects for the sources that are not at their recorded paths.
+    fn moved_sources(
+        &self,
+        recording: &Recording,
+        project: Option<&Path>,
+        trusted: Option<&TrustedDirectories>,
+    ) -> IndexMap<FileId, MovedSource> {
+        let profile = &recording.profile;
+        let working_directory = env::current_dir().unwrap_or_default();
+        let mut missing = Vec::new();
+        for (id, file) in profile.files.entries() {
+            let module = &profile.modules[file.module];
+            if file.text.is_some() || !moved::may_have_moved(module, &file.path, &working_directory)
+            {
+                continue;
+            }
+            let binary = &recording.binaries[file.module];
+            let candidates = self.direct_candidates(&file.spelling, &file.path, binary);
+            if !candidates.iter().any(|candidate| candidate.path.is_file()) {
+                missing.push(id);
+            }
+        }
+        let search = MovedSources {
+            profile,
+            snapshots: &self.snapshots,
+            indexes: &self.project_indexes,
+            working_directory: &working_directory,
+            project: project.unwrap_or(&working_directory),
+            trusted,
+        };
+        search.find(&missing)
+    }
+
+    fn plan_searches(
+        &self,
+        recording: &Recording,
+        wanted: &[(FileId, u64)],
+        moved: &IndexMap<FileId, MovedSource>,
+    ) -> Vec<PlannedSearch> {
         let profile = &recording.profile;
         let last_lines = last_lines(profile);
         let mut suffix_matches = self.suffix_matches(profile);
         let mut toolchains = Toolchains::default();
         let mut plans = Vec::new();
-        for &(id, _) in wanted {
-            let file = &profile.files[id];
-            if file.text.is_some() {
+        let mut ids: IndexSet<FileId> = wanted.iter().map(|&(id, _)| id).collect();
+        ids.extend(moved.keys());
+        for id in ids {
+            if profile.files[id].text.is_some() {
                 continue;
             }
-            let module = &profile.modules[file.module];
+            let mut file = profile.files[id].clone();
             let binary = &recording.binaries[file.module];
-            let mut candidates = self.direct_candidates(&file.spelling, &file.path, module, binary);
+            let mut candidates = self.direct_candidates(&file.spelling, &file.path, binary);
+            let first_guess = candidates.len();
             if let Some(path) = toolchains.source(&file.path) {
                 candidates.push(Candidate::new(path, Route::Toolchain));
             }
             if let Some(found) = suffix_matches.remove(&id) {
                 candidates.push(Candidate::new(found.path, Route::Guessed));
             }
+            if let Some(moved) = moved.get(&id) {
+                // A directory that the user named outranks a search, but not the recorded path.
+                let position = if moved.is_in_working_directory {
+                    first_guess
+                } else {
+                    candidates.len()
+                };
+                candidates.insert(position, candidate_of_moved(&file, moved));
+                if let Some(corrected) = &moved.corrected_path {
+                    file.path = corrected.clone();
+                }
+            }
             let search = SourceSearch {
                 id,
-                file: file.clone(),
                 last_line: last_lines[id] as usize,
-                build_time: build_time(profile, file, binary),
+                build_time: build_time(profile, &file, binary),
+                file,
                 is_complete: false,
                 untrusted_path: None,
+                read_error: None,
                 warnings: Vec::new(),
             };
             plans.push(PlannedSearch { search, candidates });
@@ -161,27 +224,54 @@ impl Finder {
         spellings: impl IntoIterator<Item = BString>,
     ) {
         let source_dirs = SourceDirs::new(&self.paths.source_dirs);
+        let working_directory = env::current_dir().unwrap_or_default();
+        let places = LazyCell::new(|| {
+            let beside_binary = as_path(&module.path).with_file_name("");
+            Places::around(&[beside_binary, working_directory.clone()])
+        });
         let mut paths = Vec::new();
         for spelling in spellings {
             let normalized = path::normalize(&spelling);
-            if library::is_third_party(&normalized) {
+            if !own_code::may_be_remapped_own_path(&normalized) {
                 continue;
             }
-            let candidates = self.direct_candidates(&spelling, &normalized, module, binary);
+            let candidates = self.direct_candidates(&spelling, &normalized, binary);
             if let Some(existing) = candidates
                 .into_iter()
                 .find(|candidate| candidate.path.is_file())
             {
-                paths.push(existing.path);
-            } else if let Some(found) = source_dirs.find(&normalized) {
-                paths.push(found.path);
+                if own_code::may_be_own_path(&normalized) {
+                    paths.push(existing.path);
+                }
+                continue;
             }
+            // Which of these is the source is decided later, when the profile has functions to judge by.
+            paths.extend(source_dirs.find(&normalized).map(|found| found.path));
+            paths.extend(moved::path_in_working_directory(
+                module,
+                &normalized,
+                &working_directory,
+            ));
+            paths.extend(places.in_go_modules(&normalized));
+            paths.extend(places.probe(&normalized));
         }
         self.snapshots.take(&module.id, paths);
     }
 
-    /// Returns advice on how the user can get a source that is missing.
+    /// Returns why a source has no text, as the end of a sentence that starts with the source.
+    pub fn source_fault(&self, path: &[u8]) -> String {
+        let read_error = lock(&self.read_errors).get(BStr::new(path)).cloned();
+        match read_error {
+            Some(error) => format!("cannot be read: {error}"),
+            None => format!("was not found; {}", self.source_advice(path)),
+        }
+    }
+
+    /// Returns advice on how the user can get a source that is missing, or the reason why it cannot be read.
     pub fn source_advice(&self, path: &[u8]) -> String {
+        if let Some(error) = lock(&self.read_errors).get(BStr::new(path)) {
+            return format!("it cannot be read: {error}");
+        }
         if let Some(advice) = rust_src::advice(path) {
             return advice;
         }
@@ -198,7 +288,6 @@ impl Finder {
         &self,
         spelling: &[u8],
         normalized: &[u8],
-        module: &Module,
         binary: &Binary,
     ) -> Vec<Candidate> {
         let mut candidates = Vec::new();
@@ -207,7 +296,8 @@ impl Finder {
                 candidates.push(Candidate::new(as_path(&mapped).to_owned(), Route::Mapped));
             }
         }
-        if normalized.starts_with(b"/") {
+        // Bazel's directory stands for that of the build, so a path in it is a relative one.
+        if normalized.starts_with(b"/") && !normalized.starts_with(BAZEL_BUILD_DIRECTORY) {
             let sysroot = self.paths.sysroot.as_ref();
             for path in self
                 .local_paths_of(binary, spelling)
@@ -221,13 +311,6 @@ impl Finder {
                 };
                 candidates.push(Candidate::new(path, route));
             }
-        } else if is_under_working_directory(module) {
-            // A relative path can mean the working directory only for a program that was built
-            // here.
-            candidates.push(Candidate::new(
-                as_path(normalized).to_owned(),
-                Route::Guessed,
-            ));
         }
         candidates.dedup();
         candidates
@@ -271,10 +354,13 @@ fn find_by_suffix(source_dirs: &SourceDirs, path: &[u8]) -> Option<SuffixMatch> 
     (found.length + 1 >= path::components(relative).count()).then_some(found)
 }
 
-/// Whether the module's file is under the working directory, unless that directory is `/`.
-fn is_under_working_directory(module: &Module) -> bool {
-    std::env::current_dir()
-        .is_ok_and(|here| here.parent().is_some() && as_path(&module.path).starts_with(here))
+fn candidate_of_moved(file: &SourceFile, moved: &MovedSource) -> Candidate {
+    let route = if file.path.starts_with(BAZEL_BUILD_DIRECTORY) {
+        Route::Recorded
+    } else {
+        Route::Guessed
+    };
+    Candidate::new(moved.path.clone(), route)
 }
 
 /// Returns the time after which an edit to `file` cannot be part of the profiled binary.

@@ -10,11 +10,12 @@ use lineheat_analysis::query::{
 };
 use lineheat_model::profile::{Profile, path};
 use std::{
-    env,
+    env, fs,
     path::{Path, PathBuf},
 };
 
 const MAX_PROJECTS_NAMED: usize = 3;
+const MAX_MANIFEST_BYTES: u64 = 4 << 20;
 
 struct LocalFileSystem;
 
@@ -30,11 +31,31 @@ impl FileSystem for LocalFileSystem {
     fn home(&self) -> Option<PathBuf> {
         self.real_path(&env::home_dir()?)
     }
+
+    fn read_manifest(&self, path: &Path) -> Option<String> {
+        let text = read_manifest(path)?;
+        Some(String::from_utf8_lossy(&text).into_owned())
+    }
 }
 
 /// Returns the repository or workspace around a directory of this machine.
 pub fn project_around(directory: &Path) -> Option<PathBuf> {
     own_code::project_around(&LocalFileSystem, directory)
+}
+
+/// Like [`project_around`], but gives `None` for a mere directory, which may hold anything.
+pub fn marked_project_around(directory: &Path) -> Option<PathBuf> {
+    own_code::marked_project_around(&LocalFileSystem, directory)
+}
+
+/// Reads a file that describes a project, such as `go.mod`. One that is missing or huge gives `None`.
+pub fn read_manifest(path: &Path) -> Option<Vec<u8>> {
+    // Opening a FIFO would block.
+    let metadata = fs::metadata(path).ok()?;
+    if !metadata.is_file() || metadata.len() > MAX_MANIFEST_BYTES {
+        return None;
+    }
+    fs::read(path).ok()
 }
 
 /// Sets `is_own` in each file that has no mark yet, and returns notes about the guesses that were made.

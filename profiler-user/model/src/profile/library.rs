@@ -26,9 +26,14 @@ const SYSTEM_ROOTS: [&str; 7] = [
     "/include/",
     "/nix/store/",
 ];
-const PACKAGE_PARTS: [&str; 8] = [
+const PACKAGE_PARTS: [&str; 12] = [
     "/.cargo/registry/",
     "/.cargo/git/",
+    // `CARGO_HOME` can be any directory, and a prefix map can hide it.
+    "/cargo/registry/",
+    "/git/checkouts/",
+    "index.crates.io-",
+    "github.com-1ecc6299db9ec823/",
     "/pkg/mod/",
     "/.conan/",
     "/.conan2/",
@@ -107,7 +112,12 @@ pub fn is_third_party(path: &[u8]) -> bool {
     // Container images often build the application in /usr/src.
     let is_in_system = SYSTEM_ROOTS.iter().any(|root| path.starts_with_str(root))
         && !path.starts_with(b"/usr/src/");
-    is_standard_source(path) || is_in_system || is_in_package(path)
+    is_in_system || is_packaged_source(path)
+}
+
+/// Whether a source file belongs to a standard library, a toolchain or a package manager.
+pub fn is_packaged_source(path: &[u8]) -> bool {
+    is_standard_source(path) || is_in_package(path) || path.starts_with(b"/nix/store/")
 }
 
 /// Whether some directory in the path belongs to a standard library, a toolchain or a package manager.

@@ -355,11 +355,10 @@ impl<'a> Page<'a> {
         finder: Option<&Finder>,
     ) -> Option<String> {
         if file.text.is_none() {
-            let mut fault = "the source was not found".to_owned();
-            if let Some(finder) = finder {
-                fault += &format!("; {}", finder.source_advice(&file.path));
-            }
-            Some(fault)
+            Some(match finder {
+                Some(finder) => format!("the source {}", finder.source_fault(&file.path)),
+                None => "the source was not found".to_owned(),
+            })
         } else if text_index.is_none() {
             Some("the page had no room for this source; `lineheat annotate` shows it".to_owned())
         } else {

@@ -1,65 +1,113 @@
-//! Finding the project around a directory, and the libraries that were copied into it.
+//! Finding the project around a directory, and what it is called.
 
 use super::FileSystem;
-use lineheat_model::profile::{library, path, wildcard};
-use rustc_hash::FxHashMap;
+use lineheat_model::profile::{library, path};
 use std::path::{Path, PathBuf};
 
-const REPOSITORY_MARKS: [&str; 4] = [".git", ".hg", ".jj", ".svn"];
-const WORKSPACE_MARKS: [&str; 6] = [
+pub const REPOSITORY_MARKS: [&str; 4] = [".git", ".hg", ".jj", ".svn"];
+const WORKSPACE_MARKS: [&str; 11] = [
     "Cargo.toml",
     "go.work",
     "go.mod",
     "CMakeLists.txt",
     "meson.build",
     "MODULE.bazel",
+    "WORKSPACE.bazel",
+    "configure.ac",
+    "configure.in",
+    "build.zig",
+    "debian/changelog",
 ];
-/// The names of directories that hold copied libraries, in lower case and without dashes and underscores.
-const VENDOR_DIRECTORIES: [&str; 12] = [
-    "vendor",
-    "vendored",
-    "thirdparty",
-    "3rdparty",
-    "external",
-    "externals",
-    "extern",
-    "deps",
-    "subprojects",
-    "vcpkginstalled",
-    "sysroot",
-    "nlohmann",
-];
-/// Libraries that come as a file or two, to be dropped among a project's own. `*` is a wildcard.
-const DROP_IN_LIBRARIES: [&str; 18] = [
-    "sqlite3.c",
-    "json.hpp",
-    "simdjson.*",
-    "yyjson.*",
-    "cJSON.c",
-    "toml.hpp",
-    "pugixml.cpp",
-    "tinyxml2.cpp",
-    "stb_*.h",
-    "lodepng.c*",
-    "miniz.c",
-    "xxhash.?",
-    "httplib.h",
-    "mongoose.c",
-    "uthash.h",
-    "khash.h",
-    "doctest.h",
-    "catch.hpp",
+const MAKEFILES: [&str; 3] = ["Makefile", "makefile", "GNUmakefile"];
+/// Everyone leaves files in these directories, so a stray manifest there makes no project.
+const TEMPORARY_DIRECTORIES: [&str; 2] = ["/tmp", "/var/tmp"];
+
+/// A file that a build system leaves at the top of its build tree.
+struct BuildTreeMark {
+    output: &'static str,
+    /// A directory that has this file too was built in place, and so holds the user's sources.
+    input: &'static str,
+}
+
+const BUILD_TREE_MARKS: [BuildTreeMark; 3] = [
+    BuildTreeMark {
+        output: "CMakeCache.txt",
+        input: "CMakeLists.txt",
+    },
+    BuildTreeMark {
+        output: "meson-private",
+        input: "meson.build",
+    },
+    BuildTreeMark {
+        output: "config.status",
+        input: "configure",
+    },
 ];
 
-/// Returns the project around a directory: the nearest repository, or else the outermost workspace, or else the
-/// directory itself. The root and the system's directories are no projects.
+/// A file that states a project's name, and the text in lower case that comes before the name.
+struct NameDeclaration {
+    file: &'static str,
+    introduction: &'static str,
+}
+
+const NAME_DECLARATIONS: [NameDeclaration; 5] = [
+    NameDeclaration {
+        file: "CMakeLists.txt",
+        introduction: "project",
+    },
+    NameDeclaration {
+        file: "meson.build",
+        introduction: "project",
+    },
+    NameDeclaration {
+        file: "configure.ac",
+        introduction: "ac_init",
+    },
+    NameDeclaration {
+        file: "debian/control",
+        introduction: "source:",
+    },
+    NameDeclaration {
+        file: "README.md",
+        introduction: "# ",
+    },
+];
+
+/// Returns the [marked project](marked_project_around) around a directory, or else the directory itself. The root and
+/// the system's directories are no projects.
 pub fn project_around(disk: &dyn FileSystem, directory: &Path) -> Option<PathBuf> {
+    project_beneath(disk, directory, Path::new("/"))
+}
+
+/// Returns the nearest repository around a directory, or else the outermost workspace, or else the top of a tree of
+/// makefiles. Unlike a mere directory, such a project is known to hold source code.
+pub fn marked_project_around(disk: &dyn FileSystem, directory: &Path) -> Option<PathBuf> {
+    marked_project_beneath(disk, &disk.real_path(directory)?, Path::new("/"))
+}
+
+/// Like [`project_around`], but the project must lie strictly beneath `limit`.
+pub fn project_beneath(disk: &dyn FileSystem, directory: &Path, limit: &Path) -> Option<PathBuf> {
     let directory = disk.real_path(directory)?;
+    if let Some(root) = marked_project_beneath(disk, &directory, limit) {
+        return Some(root);
+    }
+    let with_final_slash = path::from_path(&directory.join(""));
+    let is_shared = directory == limit || library::is_third_party(&with_final_slash);
+    (!is_shared).then_some(directory)
+}
+
+fn marked_project_beneath(
+    disk: &dyn FileSystem,
+    directory: &Path,
+    limit: &Path,
+) -> Option<PathBuf> {
     let home = disk.home();
     // A home directory under version control is no project, so the search stops beneath it.
     let ancestors: Vec<&Path> = directory
         .ancestors()
-        .take_while(|&ancestor| ancestor.parent().is_some() && Some(ancestor) != home.as_deref())
+        .take_while(|&ancestor| {
+            ancestor != limit && Some(ancestor) != home.as_deref() && !is_temporary(ancestor)
+        })
         .collect();
     let repository = ancestors
         .iter()
@@ -69,94 +117,91 @@ pub fn project_around(disk: &dyn FileSystem, directory: &Path) -> Option<PathBuf
             .iter()
             .rfind(|ancestor| has_any(disk, ancestor, &WORKSPACE_MARKS))
     };
-    if let Some(root) = repository.or_else(workspace) {
-        return Some(root.to_path_buf());
-    }
-    let with_final_slash = path::from_path(&directory.join(""));
-    let is_shared = directory.parent().is_none() || library::is_third_party(&with_final_slash);
-    (!is_shared).then_some(directory)
-}
-
-fn has_any(disk: &dyn FileSystem, directory: &Path, names: &[&str]) -> bool {
-    names.iter().any(|name| disk.exists(&directory.join(name)))
-}
-
-/// Whose a file in a project is.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Owner {
-    User,
-    Library,
-    /// The file is taken for a library's only because of its name, or because it lies in a nested repository.
-    LikelyLibrary,
-}
-
-/// Decides whose the files in a project are. It asks the file system about each directory only once.
-pub struct Owners<'a> {
-    disk: &'a dyn FileSystem,
-    directories: FxHashMap<PathBuf, Owner>,
-}
-
-impl<'a> Owners<'a> {
-    pub fn new(disk: &'a dyn FileSystem) -> Self {
-        Self {
-            disk,
-            directories: FxHashMap::default(),
-        }
-    }
-
-    /// `relative` is the file's path within the project at `root`.
-    pub fn of_file(&mut self, root: &Path, relative: &Path) -> Owner {
-        if library::is_in_package(&path::from_path(&Path::new("/").join(relative))) {
-            return Owner::Library;
-        }
-        let mut directory = root.to_owned();
-        for name in relative.parent().into_iter().flatten() {
-            directory.push(name);
-            let owner = *self
-                .directories
-                .entry(directory.clone())
-                .or_insert_with(|| owner_of_directory(self.disk, &directory));
-            if owner != Owner::User {
-                return owner;
-            }
-        }
-        let name = relative.file_name().unwrap_or_default().to_string_lossy();
-        let is_drop_in = DROP_IN_LIBRARIES
+    let build_tree = || {
+        ancestors
             .iter()
-            .any(|pattern| wildcard(pattern, &name));
-        if is_drop_in && !self.is_repository_of(root, &name) {
-            Owner::LikelyLibrary
-        } else {
-            Owner::User
-        }
-    }
-
-    /// Whether `root` is the drop-in library's own repository, as `xxHash` is for `xxhash.h`.
-    fn is_repository_of(&self, root: &Path, file_name: &str) -> bool {
-        let library = file_name
-            .split(|character: char| !character.is_alphabetic())
-            .next()
-            .unwrap_or_default();
-        let root_name = root.file_name().unwrap_or_default().to_string_lossy();
-        let without_version = root_name.split('-').next().unwrap_or_default();
-        without_version.eq_ignore_ascii_case(library) && has_any(self.disk, root, &REPOSITORY_MARKS)
-    }
+            .find(|ancestor| is_build_tree(disk, ancestor))
+    };
+    let gopath_project = || {
+        ancestors
+            .iter()
+            .find(|ancestor| is_gopath_project(ancestor))
+    };
+    let top_makefile = || {
+        let has_makefile = |ancestor: &&&Path| has_any(disk, ancestor, &MAKEFILES);
+        let from_nearest = ancestors
+            .iter()
+            .skip_while(|ancestor| !has_makefile(ancestor));
+        from_nearest.take_while(has_makefile).last()
+    };
+    let root = repository
+        .or_else(workspace)
+        .or_else(build_tree)
+        .or_else(gopath_project)
+        .or_else(top_makefile)?;
+    Some(root.to_path_buf())
 }
 
-fn owner_of_directory(disk: &dyn FileSystem, directory: &Path) -> Owner {
-    let name = directory.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.to_lowercase().replace(['-', '_'], "");
-    // A relative path is of another machine's build, and says nothing about the working directory.
-    let holds_any = |names: &[&str]| directory.is_absolute() && has_any(disk, directory, names);
-    // Cargo and other tools put CACHEDIR.TAG in the directories that they build in.
-    if name.starts_with('.')
-        || VENDOR_DIRECTORIES.contains(&name.as_str())
-        || holds_any(&["CACHEDIR.TAG"])
-    {
-        Owner::Library
-    } else if holds_any(&REPOSITORY_MARKS) {
-        Owner::LikelyLibrary
-    } else {
-        Owner::User
+fn is_temporary(directory: &Path) -> bool {
+    TEMPORARY_DIRECTORIES
+        .iter()
+        .any(|temporary| directory == Path::new(temporary))
+}
+
+/// Whether the path ends like `src/github.com/owner/name`, which is where a GOPATH keeps a project.
+fn is_gopath_project(directory: &Path) -> bool {
+    let mut upwards = directory.iter().rev().skip(2);
+    let has_host = upwards
+        .next()
+        .is_some_and(|host| host.as_encoded_bytes().contains(&b'.'));
+    has_host && upwards.next().is_some_and(|name| name == "src")
+}
+
+/// Whether CMake, Meson or Autoconf builds in a directory that is apart from the sources.
+pub fn is_build_tree(disk: &dyn FileSystem, directory: &Path) -> bool {
+    BUILD_TREE_MARKS.iter().any(|mark| {
+        disk.exists(&directory.join(mark.output)) && !disk.exists(&directory.join(mark.input))
+    })
+}
+
+/// Whether a directory is the root of a repository or of a workspace.
+pub fn is_marked(disk: &dyn FileSystem, directory: &Path) -> bool {
+    has_any(disk, directory, &REPOSITORY_MARKS) || has_any(disk, directory, &WORKSPACE_MARKS)
+}
+
+/// Whether a directory holds any of `names`. A relative path is of another machine's build, and says nothing about
+/// the working directory.
+pub fn has_any(disk: &dyn FileSystem, directory: &Path, names: &[&str]) -> bool {
+    directory.is_absolute() && names.iter().any(|name| disk.exists(&directory.join(name)))
+}
+
+/// Returns the [stem](name_stem) of each name that the project at `root` goes by.
+pub fn project_names(disk: &dyn FileSystem, root: &Path) -> Vec<String> {
+    let directory_name = root.file_name().unwrap_or_default().to_string_lossy();
+    let mut names = vec![name_stem(&directory_name)];
+    if !root.is_absolute() {
+        return names;
     }
+    for declaration in &NAME_DECLARATIONS {
+        let Some(text) = disk.read_manifest(&root.join(declaration.file)) else {
+            continue;
+        };
+        let text = text.to_lowercase();
+        if let Some((_, rest)) =
+            format!("\n{text}").split_once(&format!("\n{}", declaration.introduction))
+        {
+            names.push(name_stem(rest));
+        }
+    }
+    names
+}
+
+/// Returns the first run of letters in lower case, without a leading `lib`. So `libcJSON-1.7` and `cJSON.c` agree.
+pub fn name_stem(name: &str) -> String {
+    let word = name
+        .split(|character: char| !character.is_alphabetic())
+        .find(|word| !word.is_empty())
+        .unwrap_or_default()
+        .to_lowercase();
+    word.strip_prefix("lib").unwrap_or(&word).to_owned()
 }

@@ -1,17 +1,23 @@
 //! Choosing the user's projects for one profile, and sorting its files into them.
 
 use super::{
-    FileSystem, OwnCode, is_made_up, may_be_own_binary, may_be_own_file,
-    projects::{Owner, Owners, project_around},
+    FileSystem, GoLibraries, OwnCode, is_made_up, may_be_own_binary, may_be_own_file,
+    owners::{Owner, Owners},
+    projects::{has_any, project_around, project_beneath},
 };
 use bstr::ByteSlice;
 use indexmap::IndexSet;
 use lineheat_model::profile::{
-    FileId, Profile, SourceFile, Table,
+    FileId, ModuleId, Profile, Table, library,
     path::{self, as_path},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::{Path, PathBuf};
+
+/// The directories in which projects commonly keep a `main`.
+const PROGRAM_DIRECTORIES: [&str; 9] = [
+    "src", "cmd", "apps", "tools", "examples", "benches", "bench", "tests", "test",
+];
 
 /// The owner of each file. It is `None` for a file that is in none of the user's projects.
 type FileOwners = Table<FileId, Option<Owner>>;
@@ -22,10 +28,7 @@ pub struct Search<'a> {
     owners: Owners<'a>,
     /// The absolute path of each file that has one, with no symbolic link in its directory.
     real_paths: Table<FileId, Option<PathBuf>>,
-    /// The directories in which Go's standard library is installed. A build with `-trimpath` gives the empty path.
-    go_roots: FxHashSet<&'a [u8]>,
-    /// The files that have the `main` of a program that may be the user's.
-    main_files: Vec<FileId>,
+    go_libraries: GoLibraries<'a>,
 }
 
 impl<'a> Search<'a> {
@@ -35,33 +38,27 @@ impl<'a> Search<'a> {
             disk,
             owners: Owners::new(disk),
             real_paths: real_paths(profile, disk),
-            go_roots: profile.files.iter().filter_map(go_root_of).collect(),
-            main_files: main_files(profile),
+            go_libraries: GoLibraries::of(profile),
         }
     }
 
     pub fn run(mut self, working_directory: &Path) -> OwnCode {
         let current_project = project_around(self.disk, working_directory);
-        let main_files: Vec<FileId> = self
-            .main_files
-            .iter()
-            .copied()
-            .filter(|&file| !self.is_go_library(file))
-            .collect();
+        let candidates = self.candidates();
+        let main_files = self.main_files(&candidates);
         let mut projects = self.projects_on_this_machine(current_project.clone(), &main_files);
         let mut owners = self.owners_in(&projects);
-        if !owners.iter().any(|&owner| owner == Some(Owner::User)) {
-            // The sources are in neither project, or are not on this machine, so their paths alone must decide.
-            let candidates = self.candidates();
-            let known_files = if main_files.is_empty() {
-                &candidates
-            } else {
-                &main_files
-            };
-            projects = self.projects_or_directories_of(known_files);
-            owners = self.owners_in(&projects);
-            self.add_owners_of_relative_paths(&mut owners, &candidates);
+        // If the sources are in neither project, or are not on this machine, their paths alone must decide.
+        if !has_own_file(&owners) && !main_files.is_empty() {
+            projects = self.projects_by_path(&main_files, &candidates, working_directory);
+            owners = self.owners_by_path(&projects, &candidates);
         }
+        if !has_own_file(&owners) {
+            let files = self.without_harnesses(&candidates);
+            projects = self.projects_by_path(&files, &candidates, working_directory);
+            owners = self.owners_by_path(&projects, &files);
+        }
+        self.add_path_dependencies(&mut owners, &candidates);
 
         let files = owners.map(|&owner| owner == Some(Owner::User));
         projects.retain(|project| self.holds_any_of(project, &files));
@@ -79,6 +76,42 @@ impl<'a> Search<'a> {
             guessed_projects: projects.into_iter().collect(),
             guessed_libraries: guessed_libraries.map(|(file, _)| file).collect(),
         }
+    }
+
+    /// Returns the files whose paths allow them to be the user's.
+    fn candidates(&self) -> Vec<FileId> {
+        let files = self.profile.files.entries();
+        files
+            .filter(|&(id, file)| may_be_own_file(self.profile, file) && !self.is_go_library(id))
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    /// Returns the files that have the `main` of a program, unless a harness supplied it.
+    fn main_files(&self, candidates: &[FileId]) -> Vec<FileId> {
+        let module_of = |file: FileId| self.profile.files[file].module;
+        let has_candidates: FxHashSet<ModuleId> =
+            candidates.iter().copied().map(module_of).collect();
+        let mut files = files_with_main(self.profile);
+        files.retain(|&id| {
+            let file = &self.profile.files[id];
+            // `cargo install` builds a program where its sources were downloaded to. If the program has code from
+            // anywhere else, that is the user's, and the downloaded `main` is a harness's.
+            let is_from_cargo_install = may_be_own_binary(&self.profile.modules[file.module])
+                && file.path.contains_str("/.cargo/")
+                && !has_candidates.contains(&file.module);
+            candidates.contains(&id) || is_from_cargo_install
+        });
+        self.without_harnesses(&files)
+    }
+
+    fn without_harnesses(&self, files: &[FileId]) -> Vec<FileId> {
+        let is_harness = |&id: &FileId| {
+            let recorded = as_path(&self.profile.files[id].path);
+            let path = self.real_paths[id].as_deref().unwrap_or(recorded);
+            self.owners.is_harness(path)
+        };
+        files.iter().copied().filter(|id| !is_harness(id)).collect()
     }
 
     /// Returns the working directory's project, and the project of each `main` that exists outside it.
@@ -100,35 +133,154 @@ impl<'a> Search<'a> {
         projects
     }
 
-    /// Returns the files whose paths allow them to be the user's.
-    fn candidates(&self) -> Vec<FileId> {
-        let files = self.profile.files.entries();
-        files
-            .filter(|&(id, file)| may_be_own_file(self.profile, file) && !self.is_go_library(id))
-            .map(|(id, _)| id)
-            .collect()
+    /// Returns the project of each of `files`, whether or not the file is on this machine.
+    fn projects_by_path(
+        &mut self,
+        files: &[FileId],
+        candidates: &[FileId],
+        working_directory: &Path,
+    ) -> IndexSet<PathBuf> {
+        let mut directories = IndexSet::new();
+        for &file in files {
+            let path = self.real_paths[file].as_deref();
+            directories.extend(path.and_then(Path::parent).map(Path::to_owned));
+        }
+        let mut projects = IndexSet::new();
+        for directory in directories {
+            match project_around(self.disk, &directory) {
+                Some(project) => {
+                    projects.extend(self.inner_project(project, &directory, working_directory));
+                }
+                None if self.disk.exists(&directory) => {
+                    projects.insert(directory);
+                }
+                None => {
+                    projects.insert(self.root_of_absent_tree(&directory, candidates));
+                }
+            }
+        }
+        projects
     }
 
-    /// Returns the project around each file, or the file's directory if that is not on this machine.
-    fn projects_or_directories_of(&self, files: &[FileId]) -> IndexSet<PathBuf> {
-        let directories = files
-            .iter()
-            .filter_map(|&file| self.real_paths[file].as_ref()?.parent());
-        directories
-            .map(|directory| {
-                project_around(self.disk, directory).unwrap_or_else(|| directory.to_owned())
-            })
-            .collect()
+    /// Returns `project`, or the project that holds `directory` within one of the former's directories of libraries.
+    ///
+    /// A source tree may have been unpacked anywhere, even in the `target` or `third_party` of a repository that has no
+    /// code in the profile.
+    fn inner_project(
+        &mut self,
+        project: PathBuf,
+        directory: &Path,
+        working_directory: &Path,
+    ) -> Option<PathBuf> {
+        let Some(limit) = self.owners.library_directory_around(&project, directory) else {
+            return Some(project);
+        };
+        let inner = project_beneath(self.disk, directory, limit)?;
+        let around_user = self
+            .disk
+            .real_path(working_directory)
+            .filter(|here| here.starts_with(limit))
+            .and_then(|here| project_beneath(self.disk, &here, limit))
+            .filter(|around_user| inner.starts_with(around_user));
+        Some(around_user.unwrap_or(inner))
     }
 
-    /// Takes each relative path for a path within the user's project.
-    fn add_owners_of_relative_paths(&mut self, owners: &mut FileOwners, candidates: &[FileId]) {
+    /// Guesses the root of a project that is not on this machine, from one of its directories.
+    fn root_of_absent_tree(&self, directory: &Path, candidates: &[FileId]) -> PathBuf {
+        let program_directory = directory.ancestors().find(|ancestor| {
+            let name = ancestor.file_name().unwrap_or_default();
+            PROGRAM_DIRECTORIES.iter().any(|known| name == *known)
+        });
+        // `/src` and `/home/me/src` hold whole projects, and `/app/src` is a part of one.
+        let conventional_root = program_directory
+            .and_then(Path::parent)
+            .filter(|root| root.parent().is_some() && !is_home_like(root) && *root != "/usr");
+        let mut root = conventional_root.unwrap_or(directory);
+        for &file in candidates {
+            if let Some(path) = &self.real_paths[file]
+                && let Some(shared) = root.ancestors().find(|ancestor| path.starts_with(ancestor))
+                && may_be_one_project(shared)
+            {
+                root = shared;
+            }
+        }
+        root.to_owned()
+    }
+
+    /// Like [`Self::owners_in`], but also takes each relative path for a path within the user's project.
+    fn owners_by_path(
+        &mut self,
+        projects: &IndexSet<PathBuf>,
+        candidates: &[FileId],
+    ) -> FileOwners {
+        let mut owners = self.owners_in(projects);
         for &file in candidates {
             if self.real_paths[file].is_none() {
                 let relative = as_path(&self.profile.files[file].path);
                 owners[file] = Some(self.owners.of_file(Path::new(""), relative));
             }
         }
+        owners
+    }
+
+    /// Gives the user the Rust crates and Go modules that were built from local directories into the user's binaries.
+    ///
+    /// No manifest has to be read for that. Cargo and Go keep all that they fetch in places that are known, so a package
+    /// in any other place is a path dependency, a `replace`ment or a member of a workspace.
+    fn add_path_dependencies(&mut self, owners: &mut FileOwners, candidates: &[FileId]) {
+        let mut own_file_of = FxHashMap::<ModuleId, PathBuf>::default();
+        for (id, file) in self.profile.files.entries() {
+            if owners[id] == Some(Owner::User)
+                && let Some(path) = &self.real_paths[id]
+            {
+                own_file_of
+                    .entry(file.module)
+                    .or_insert_with(|| path.clone());
+            }
+        }
+        for &id in candidates {
+            if !matches!(owners[id], Some(Owner::User | Owner::Library))
+                && let Some(own_file) = own_file_of.get(&self.profile.files[id].module)
+                && let Some(path) = self.real_paths[id].clone()
+                && self.is_in_path_dependency(&path, own_file)
+            {
+                owners[id] = Some(Owner::User);
+            }
+        }
+    }
+
+    /// `own_file` is any file of the user's in the same binary.
+    fn is_in_path_dependency(&mut self, file: &Path, own_file: &Path) -> bool {
+        let manifest = match file.extension().and_then(|extension| extension.to_str()) {
+            Some("rs") => "Cargo.toml",
+            Some("go" | "s") => "go.mod",
+            _ => return false,
+        };
+        let mut directories = file.ancestors().skip(1);
+        let Some(package) =
+            directories.find(|directory| has_any(self.disk, directory, &[manifest]))
+        else {
+            return false;
+        };
+        // `cargo vendor` leaves the first of these files, and the second is in Go's standard library.
+        let is_fetched = has_any(
+            self.disk,
+            package,
+            &[".cargo-checksum.json", "runtime/proc.go"],
+        );
+        if is_fetched || library::is_third_party(&path::from_path(file)) {
+            return false;
+        }
+        let shared = own_file
+            .ancestors()
+            .find(|ancestor| file.starts_with(ancestor));
+        shared
+            .zip(file.parent())
+            .is_some_and(|(shared, directory)| {
+                self.owners
+                    .library_directory_around(shared, directory)
+                    .is_none()
+            })
     }
 
     fn holds_any_of(&self, project: &Path, files: &Table<FileId, bool>) -> bool {
@@ -164,27 +316,31 @@ impl<'a> Search<'a> {
     }
 
     /// Whether a file belongs to Go's standard library, or to a module that Go fetched.
-    fn is_go_library(&self, file: FileId) -> bool {
-        let path = &self.profile.files[file].path;
-        match self
-            .go_roots
-            .iter()
-            .find(|root| path::strip_prefix(path, root).is_some())
-        {
-            None => false,
-            Some([]) => !self.is_in_main_go_module(path),
-            Some(_) => true,
-        }
+    fn is_go_library(&self, id: FileId) -> bool {
+        let file = &self.profile.files[id];
+        // A trimmed path says less than the place in which the file was found.
+        let is_found = self.go_libraries.is_trimmed(file) && file.found_at.is_some();
+        !is_found && self.go_libraries.holds(file)
     }
+}
 
-    /// Under `-trimpath`, each path starts with the path of its Go module. A fetched module's also has its version.
-    fn is_in_main_go_module(&self, path: &[u8]) -> bool {
-        let first_component = path::components(path).next();
-        let starts_alike = |&main: &FileId| {
-            path::components(&self.profile.files[main].path).next() == first_component
-        };
-        !path.contains_str("@v") && self.main_files.iter().any(starts_alike)
-    }
+fn has_own_file(owners: &FileOwners) -> bool {
+    owners.iter().any(|&owner| owner == Some(Owner::User))
+}
+
+/// Whether a directory of another machine looks like a user's home.
+fn is_home_like(directory: &Path) -> bool {
+    directory == "/root" || directory.parent().is_some_and(|parent| parent == "/home")
+}
+
+/// Whether a directory of another machine is specific enough to be one project. `/build` and `/home/me/src` are not.
+fn may_be_one_project(directory: &Path) -> bool {
+    let Some(parent) = directory.parent() else {
+        return false;
+    };
+    let holds_projects =
+        is_home_like(directory) || is_home_like(parent) && directory.ends_with("src");
+    parent.parent().is_some() && !holds_projects && directory != "/usr/src"
 }
 
 fn real_paths(profile: &Profile, disk: &dyn FileSystem) -> Table<FileId, Option<PathBuf>> {
@@ -203,16 +359,7 @@ fn real_paths(profile: &Profile, disk: &dyn FileSystem) -> Table<FileId, Option<
     })
 }
 
-/// Returns where Go is installed, if `file` is one of the runtime's files that every Go stack passes through.
-fn go_root_of(file: &SourceFile) -> Option<&[u8]> {
-    let (root, name) = match file.path.rsplit_once_str("/src/runtime/") {
-        Some(root_and_name) => root_and_name,
-        None => (&b""[..], file.path.strip_prefix(b"runtime/")?),
-    };
-    (name == b"proc.go" || name.starts_with(b"asm_")).then_some(root)
-}
-
-fn main_files(profile: &Profile) -> Vec<FileId> {
+fn files_with_main(profile: &Profile) -> Vec<FileId> {
     let is_main = profile
         .functions
         .map(|function| is_main_function(&function.name));
@@ -226,13 +373,6 @@ fn main_files(profile: &Profile) -> Vec<FileId> {
             files.extend(frame.file);
         }
     }
-    files.retain(|&id: &FileId| {
-        let file = &profile.files[id];
-        // `cargo install` builds a program in the directory that its sources were downloaded to.
-        let is_from_cargo_install =
-            may_be_own_binary(&profile.modules[file.module]) && file.path.contains_str("/.cargo/");
-        may_be_own_file(profile, file) || is_from_cargo_install
-    });
     files.into_iter().collect()
 }
 

@@ -1,5 +1,7 @@
 //! Turns Rust, C++ and Fortran symbols into readable names.
 
+mod outline;
+
 use cpp_demangle::DemangleOptions;
 use lineheat_model::profile::library::may_be_rust;
 
@@ -39,10 +41,17 @@ fn demangle_rust(symbol: &str) -> Option<String> {
 }
 
 fn demangle_cpp(symbol: &str) -> Option<String> {
+    name_with_arguments(symbol).or_else(|| outline::qualified_name(symbol))
+}
+
+/// Returns a C++ name with its template arguments, if `cpp_demangle` can parse it.
+fn name_with_arguments(symbol: &str) -> Option<String> {
     // `with_tail` still gives the name when the parameters after it cannot be parsed.
     let (parsed, _tail) = cpp_demangle::Symbol::with_tail(symbol).ok()?;
     let options = DemangleOptions::new().no_params().no_return_type();
-    parsed.demangle_with_options(&options).ok()
+    let name = parsed.demangle_with_options(&options).ok()?;
+    // A friend with a requires-clause is mangled as a member, and printed with this keyword.
+    Some(name.replace("::friend ", "::"))
 }
 
 /// Demangles a module procedure: `__grid_MOD_relax` from gfortran, or `_QMgridPrelax` from flang.
@@ -62,16 +71,32 @@ pub fn is_fortran(symbol: &[u8]) -> bool {
     std::str::from_utf8(symbol).is_ok_and(|symbol| demangle_fortran(symbol).is_some())
 }
 
-/// Demangles a symbol, and completes a Rust name with `source_name`, which is its `DW_AT_name`.
-///
-/// Rust's legacy scheme gives one name to all closures of a function, and to all instances of a
-/// generic function. Neither scheme tells the body of an async function from a closure in it.
+/// Demangles a symbol, and completes the name with `source_name`, which is its `DW_AT_name`.
 pub fn with_source_name(symbol: &[u8], source_name: Option<&[u8]>) -> String {
     let name = demangle(symbol);
-    let source_name = match source_name {
-        Some(source_name) if may_be_rust(symbol) => String::from_utf8_lossy(source_name),
-        _ => return name,
+    let Some(source_name) = source_name.map(String::from_utf8_lossy) else {
+        return name;
     };
+    if may_be_rust(symbol) {
+        complete_rust_name(name, symbol, &source_name)
+    } else {
+        complete_cpp_name(name, &source_name)
+    }
+}
+
+/// Adds the template arguments that an [`outline`] of a symbol leaves out.
+fn complete_cpp_name(name: String, source_name: &str) -> String {
+    match source_name.split_once('<') {
+        Some((bare_name, arguments)) if name.rsplit("::").next() == Some(bare_name) => {
+            format!("{name}<{arguments}")
+        }
+        _ => name,
+    }
+}
+
+/// Rust's legacy scheme gives one name to all closures of a function, and to all instances of a
+/// generic function. Neither scheme tells the body of an async function from a closure in it.
+fn complete_rust_name(name: String, symbol: &[u8], source_name: &str) -> String {
     let Some((parent, last_segment)) = name.rsplit_once("::") else {
         return name;
     };
@@ -186,7 +211,8 @@ fn without_clone_suffix(name: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use super::{linkage_name, parameters};
+    use super::{demangle, linkage_name, parameters, with_source_name};
+    use proptest::prelude::*;
 
     #[test]
     fn all_copies_of_a_function_have_one_linkage_name() {
@@ -215,6 +241,89 @@ mod tests {
     }
 
     #[test]
+    fn constrained_templates_have_plain_names() {
+        for (symbol, name) in [
+            ("_Z5firstITkSt8integraliEvT_.cold", "first"),
+            ("_Z6secondIiQsr3stdE8integralIT_EEvS0_", "second<int>"),
+            (
+                "_ZN12_GLOBAL__N_16hiddenITkSt8integraliEEvT_",
+                "(anonymous namespace)::hidden",
+            ),
+            (
+                "_ZN3geo4GridIiE3sumEvQsr3stdE8integralIT_E",
+                "geo::Grid<int>::sum",
+            ),
+            (
+                "_ZN3geo4GridIiEF5helloES1_Qsr3stdE8integralIT_E",
+                "geo::Grid<int>::hello",
+            ),
+            ("_ZN3geo4GridIiEC2ITkSt8integraliEET_", "geo::Grid::Grid"),
+            (
+                "_ZN3geo4GridIiEpLITkNS_5ShapeENS_2SqEEERS1_RKT_",
+                "geo::Grid::operator+=",
+            ),
+            (
+                "_ZNK3geo4GridIiEcvT_ITkSt14floating_pointdEEv",
+                "geo::Grid::operator T",
+            ),
+            (
+                "_ZN3geo5totalITpTkNS_5ShapeEJNS_2SqES1_EEEdDpT_",
+                "geo::total",
+            ),
+            ("_ZN3geo5valueITnDkSt8integralLi3EEEiv", "geo::value"),
+            (
+                "_ZN3geo5twiceIiQrQT__XplfL0p_Li1EXmlfL0p_Li2ENRSt7same_asIS1_EQgtstS1_Li1EEEES1_S1_",
+                "geo::twice",
+            ),
+            ("_ZZ5firstITkSt8integraliEvT_EN1L2goEv", "first::L::go"),
+            (
+                "_ZZN3geo4GridIiE4fillITkSt8integraliQgtstTL0__Li1EEEvT_ENKUliE0_clEi",
+                "geo::Grid::fill::{lambda#2}::operator()",
+            ),
+            ("_Z5firstITkSt8integral", "_Z5firstITkSt8integral"),
+        ] {
+            assert_eq!(demangle(symbol.as_bytes()), name);
+        }
+    }
+
+    #[test]
+    fn debuginfo_gives_a_constrained_template_its_arguments() {
+        for (symbol, source_name, name) in [
+            (
+                "_ZN3geo3anyITkSt8integraliEEvT_",
+                "any<int>",
+                "geo::any<int>",
+            ),
+            ("_ZN3geo3anyIiEEvT_", "any<int>", "geo::any<int>"),
+            ("_ZN3geo2SqltEi", "operator<", "geo::Sq::operator<"),
+        ] {
+            assert_eq!(
+                with_source_name(symbol.as_bytes(), Some(source_name.as_bytes())),
+                name
+            );
+        }
+    }
+
+    #[test]
+    fn a_deeply_nested_symbol_is_refused() {
+        for nesting in ["Z", "1aI", "1aIJ", "1aITt", "1aIXnt", "NUl"] {
+            let symbol = format!("_Z1fITk{}", nesting.repeat(100_000));
+            assert_eq!(super::outline::qualified_name(&symbol), None);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn an_outline_has_only_identifiers_of_its_symbol(
+            rest in "(Tk|T_|S_|N|Z|I|E|Q|L|X|D|Ul|_|sr|rq|i|1a|9|é){0,24}"
+        ) {
+            if let Some(name) = super::outline::qualified_name(&format!("_Z1fI{rest}")) {
+                prop_assert_eq!(name, "f");
+            }
+        }
+    }
+
+    #[test]
     fn names_are_readable() {
         for (symbol, name) in [
             ("_ZN3app3hot17h0123456789abcdefE.llvm.42", "app::hot"),
@@ -231,7 +340,7 @@ mod tests {
             ("_QMgridPrelax", "grid::relax"),
             ("__cxa_MOD_Kept", "__cxa_MOD_Kept"),
         ] {
-            assert_eq!(super::demangle(symbol.as_bytes()), name);
+            assert_eq!(demangle(symbol.as_bytes()), name);
         }
     }
 }
