@@ -7,9 +7,9 @@ use std::fs;
 
 #[test]
 fn moved_sources_are_listed_and_can_be_found() {
-    for (prefix, sought) in [("/gone", "/gone/src/a.c"), (".", "src/a.c")] {
+    for (prefix, sought) in [("/gone", "/gone/src/b.c"), (".", "src/b.c")] {
         let build = format!(
-            "mkdir -p root/src root/build; cp a.c root/src; cd root/build; gcc -g -O2 -fdebug-prefix-map=${{PWD%/*}}={prefix} ../src/a.c -o ../../p"
+            "mkdir -p root/src root/build; cp a.c root/src/b.c; cd root/build; gcc -g -O2 -fdebug-prefix-map=${{PWD%/*}}={prefix} ../src/b.c -o ../../p"
         );
         let sandbox = Sandbox::built("a.c", &build);
         let json = sandbox.profile("lineheat $JSON -- ./p");

@@ -175,7 +175,7 @@ impl SourceSearch {
             // changed since is probably a fresh checkout.
             Route::Mapped | Route::Guessed => metadata
                 .created()
-                .is_ok_and(|created| created <= build_time || modified > created + MAX_COPY_TIME),
+                .is_ok_and(|created| created < build_time || modified > created + MAX_COPY_TIME),
             Route::Toolchain | Route::Server => false,
         }
     }

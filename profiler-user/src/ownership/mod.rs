@@ -48,6 +48,11 @@ pub fn marked_project_around(directory: &Path) -> Option<PathBuf> {
     own_code::marked_project_around(&LocalFileSystem, directory)
 }
 
+/// Returns the directories above `directory` that may be the root of a project with no marks, nearest first.
+pub fn possible_roots_above(directory: &Path) -> Vec<&Path> {
+    own_code::possible_roots_above(&LocalFileSystem, directory)
+}
+
 /// Reads a file that describes a project, such as `go.mod`. One that is missing or huge gives `None`.
 pub fn read_manifest(path: &Path) -> Option<Vec<u8>> {
     // Opening a FIFO would block.

@@ -31,7 +31,7 @@ const PACKAGE_PARTS: [&str; 12] = [
     "/.cargo/git/",
     // `CARGO_HOME` can be any directory, and a prefix map can hide it.
     "/cargo/registry/",
-    "/git/checkouts/",
+    "/cargo/git/",
     "index.crates.io-",
     "github.com-1ecc6299db9ec823/",
     "/pkg/mod/",

@@ -7,7 +7,7 @@ use crate::locate::source_search::matches_checksum;
 use bstr::ByteSlice;
 use lineheat_model::profile::{FileId, FunctionId, Profile, SourceFile, function::brief, text};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::fmt;
+use std::{cell::LazyCell, fmt};
 
 /// A checksum counts for as much as this many functions on their lines.
 const CHECKSUM_WEIGHT: usize = 100;
@@ -49,14 +49,24 @@ struct ExpectedFunction {
     body_line: u32,
 }
 
-/// Where a text has the name of a function.
-#[derive(PartialEq)]
-enum Presence {
-    AtDeclaration,
-    Elsewhere,
-    Absent,
-    /// A macro stands at the declaration, and may have made the name.
-    BehindMacro,
+/// Counts the expected functions by where a text has their names.
+#[derive(Default)]
+struct Tally {
+    in_place: usize,
+    /// The functions in place, without `main`.
+    weight: usize,
+    /// A macro stands at the declaration of these, and may have made their names.
+    behind_macro: usize,
+    moved: usize,
+    absent: usize,
+}
+
+impl Tally {
+    /// Compilers make up some names and lines, so a majority is enough.
+    fn agrees(&self) -> bool {
+        let misplaced = self.moved + self.absent;
+        self.in_place > misplaced || (self.behind_macro > 0 && misplaced == 0)
+    }
 }
 
 /// Collects the expectations for each of `files`.
@@ -128,25 +138,26 @@ impl Expectations {
             };
         }
         let lines = text::lines(&file.path, text);
-        let mut in_place = 0;
-        let mut weight = 0;
-        let mut moved = 0;
-        let mut absent = 0;
+        let all_words = LazyCell::new(|| words(text).collect::<FxHashSet<_>>());
+        let mut tally = Tally::default();
         for function in &self.functions {
-            let is_main = function.identifier == "main";
-            match function.presence(&lines, is_go(&file.path)) {
-                Presence::AtDeclaration => {
-                    in_place += 1;
-                    weight += usize::from(!is_main);
-                }
-                Presence::Elsewhere => moved += 1,
-                Presence::Absent => absent += 1,
-                Presence::BehindMacro => {}
+            let declaration = function.declaration(&lines, is_go(&file.path));
+            if declaration.is_some_and(|line| function.is_named_in(line)) {
+                tally.in_place += 1;
+                tally.weight += usize::from(function.identifier != "main");
+            } else if declaration.is_some_and(|line| function.may_be_made_by_macro(line)) {
+                tally.behind_macro += 1;
+            } else if all_words.contains(function.identifier.as_bytes()) {
+                tally.moved += 1;
+            } else {
+                tally.absent += 1;
             }
         }
-        if in_place > moved + absent && checksum.is_none() && self.has_code_on_each_line(&lines) {
-            Verdict::Confirmed { weight }
-        } else if absent > 0 && in_place + moved == 0 {
+        if tally.agrees() && checksum.is_none() && self.has_code_on_each_line(&lines) {
+            Verdict::Confirmed {
+                weight: tally.weight,
+            }
+        } else if tally.absent > 0 && tally.in_place + tally.moved == 0 {
             Verdict::Namesake
         } else {
             Verdict::Unknown
@@ -161,29 +172,21 @@ impl Expectations {
 }
 
 impl ExpectedFunction {
-    fn presence(&self, lines: &[&[u8]], is_go: bool) -> Presence {
-        let has_name = |line: &&[u8]| words(line).any(|word| self.is_spelt(word));
+    /// Returns the line that should declare the function. Without a start line, it is found from the body.
+    fn declaration<'a>(&self, lines: &[&'a [u8]], is_go: bool) -> Option<&'a [u8]> {
         let mut above_body = lines.iter().take(self.body_line as usize).copied();
-        let declaration = match self.start_line {
+        match self.start_line {
             0 if is_go => above_body.rfind(|line| line.starts_with(b"func ")),
-            0 => above_body.find(has_name),
+            0 => above_body.rfind(|line| self.is_named_in(line)),
             number => line_at(lines, number),
-        };
-        if declaration.as_ref().is_some_and(has_name) {
-            Presence::AtDeclaration
-        } else if declaration.is_some_and(|line| self.may_be_made_by_macro(line)) {
-            Presence::BehindMacro
-        } else if lines.iter().any(has_name) {
-            Presence::Elsewhere
-        } else {
-            Presence::Absent
         }
     }
 
     /// Fortran ignores case, and its compilers add an underscore.
-    fn is_spelt(&self, word: &[u8]) -> bool {
+    fn is_named_in(&self, line: &[u8]) -> bool {
         let name = self.identifier.as_bytes();
-        word.eq_ignore_ascii_case(name.strip_suffix(b"_").unwrap_or(name)) || word == name
+        let in_fortran = name.strip_suffix(b"_").unwrap_or(name);
+        words(line).any(|word| word == name || word.eq_ignore_ascii_case(in_fortran))
     }
 
     /// Whether the line calls a macro, as in `TEST(` and `make!(`, or declares a name to which a

@@ -74,7 +74,15 @@ impl Places {
                 self.roots.insert(ancestor.to_owned());
             }
         }
-        self.projects.extend(marked);
+        match marked {
+            Some(project) => {
+                self.projects.insert(project);
+            }
+            None => {
+                let above = ownership::possible_roots_above(&start);
+                self.roots.extend(above.into_iter().map(Path::to_owned));
+            }
+        }
     }
 
     /// Adds the module in `root`, and the local ones that its `go.mod` or `go.work` refers to.

@@ -139,6 +139,15 @@ fn an_installed_binary_has_its_sources_in_the_users_project() {
 }
 
 #[test]
+fn a_project_without_marks_is_found_from_its_build_directory() {
+    let tree = Tree::new("app/out/bin/p", "area@/ci/lib/geo.c:2").with("app/lib/geo.c", AREA);
+    assert_eq!(
+        tree.found_from("app/out/bin"),
+        ["/ci/lib/geo.c -> app/lib/geo.c"]
+    );
+}
+
+#[test]
 fn the_checkout_that_holds_the_binary_comes_first() {
     let tree = app("/ci/src/main.c", "/ci/lib/geo.c")
         .with("other/src/main.c", MAIN)
@@ -183,6 +192,16 @@ fn a_namesake_is_not_taken() {
 fn a_main_on_the_same_line_does_not_make_another_project_the_right_one() {
     let tree = Tree::new("app/p", "area@/ci/lib/geo.c:2 < main@/ci/src/main.c:1");
     assert_eq!(tree.with("app/src/main.c", MAIN).found_from("app"), NOTHING);
+}
+
+#[test]
+fn a_macro_may_stand_for_a_function() {
+    let found_in = |text| {
+        let tree = Tree::new("app/p", "TestBody@/ci/a_test.cc:2");
+        tree.with("app/a_test.cc", text).found_from("app").len()
+    };
+    assert_eq!(found_in("\nTEST(Grid, Fill) {}\n"), 1);
+    assert_eq!(found_in("TEST(Grid, Fill) {\n  fill();\n}\n"), 0);
 }
 
 #[test]

@@ -128,9 +128,9 @@ fn missing_source(report: &Report, entries: &[RankedRow], finder: &Finder) -> Op
     }
     let file = files.into_iter().find(|file| file.text.is_none())?;
     Some(format!(
-        "the source {} was not found; {}",
+        "the source {} {}",
         file.path,
-        finder.source_advice(&file.path)
+        finder.source_fault(&file.path)
     ))
 }
 

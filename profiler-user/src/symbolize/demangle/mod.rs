@@ -313,6 +313,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn an_outline_has_only_identifiers_of_its_symbol(
             rest in "(Tk|T_|S_|N|Z|I|E|Q|L|X|D|Ul|_|sr|rq|i|1a|9|é){0,24}"

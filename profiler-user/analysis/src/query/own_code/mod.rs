@@ -8,6 +8,7 @@
 //! Everything else reads that mark, usually through a [`Focus`]. While a recording is still going on, there are no
 //! marks yet. Code that runs then asks the `may_…` functions here, which do not look at the disk.
 
+mod absent;
 mod go;
 mod owners;
 mod projects;
@@ -16,7 +17,7 @@ mod search;
 mod tests;
 
 pub use go::GoLibraries;
-pub use projects::{marked_project_around, project_around};
+pub use projects::{marked_project_around, possible_roots_above, project_around};
 
 use super::{Focus, Tally, View, percent};
 use lineheat_model::profile::{

@@ -21,6 +21,8 @@ const WORKSPACE_MARKS: [&str; 11] = [
 const MAKEFILES: [&str; 3] = ["Makefile", "makefile", "GNUmakefile"];
 /// Everyone leaves files in these directories, so a stray manifest there makes no project.
 const TEMPORARY_DIRECTORIES: [&str; 2] = ["/tmp", "/var/tmp"];
+/// In a project with no marks, `main` and the binary are taken to lie no deeper than this, as in `build/bin`.
+const MAX_UNMARKED_DEPTH: usize = 2;
 
 /// A file that a build system leaves at the top of its build tree.
 struct BuildTreeMark {
@@ -83,6 +85,21 @@ pub fn project_around(disk: &dyn FileSystem, directory: &Path) -> Option<PathBuf
 /// makefiles. Unlike a mere directory, such a project is known to hold source code.
 pub fn marked_project_around(disk: &dyn FileSystem, directory: &Path) -> Option<PathBuf> {
     marked_project_beneath(disk, &disk.real_path(directory)?, Path::new("/"))
+}
+
+/// Returns the directories above `directory` that may be the root of a project with no marks, nearest first.
+pub fn possible_roots_above<'a>(disk: &dyn FileSystem, directory: &'a Path) -> Vec<&'a Path> {
+    let home = disk.home();
+    let is_shared = |ancestor: &Path| {
+        ancestor.parent().is_none()
+            || home.as_ref().is_some_and(|home| home.starts_with(ancestor))
+            || is_temporary(ancestor)
+            || library::is_third_party(&path::from_path(&ancestor.join("")))
+    };
+    let ancestors = directory.ancestors().skip(1).take(MAX_UNMARKED_DEPTH);
+    ancestors
+        .take_while(|ancestor| !is_shared(ancestor))
+        .collect()
 }
 
 /// Like [`project_around`], but the project must lie strictly beneath `limit`.

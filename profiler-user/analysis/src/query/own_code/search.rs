@@ -1,9 +1,13 @@
 //! Choosing the user's projects for one profile, and sorting its files into them.
 
 use super::{
-    FileSystem, GoLibraries, OwnCode, is_made_up, may_be_own_binary, may_be_own_file,
+    FileSystem, GoLibraries, OwnCode,
+    absent::root_of_absent_tree,
+    is_made_up, may_be_own_binary, may_be_own_file,
     owners::{Owner, Owners},
-    projects::{has_any, project_around, project_beneath},
+    projects::{
+        has_any, marked_project_around, possible_roots_above, project_around, project_beneath,
+    },
 };
 use bstr::ByteSlice;
 use indexmap::IndexSet;
@@ -13,11 +17,6 @@ use lineheat_model::profile::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::path::{Path, PathBuf};
-
-/// The directories in which projects commonly keep a `main`.
-const PROGRAM_DIRECTORIES: [&str; 9] = [
-    "src", "cmd", "apps", "tools", "examples", "benches", "bench", "tests", "test",
-];
 
 /// The owner of each file. It is `None` for a file that is in none of the user's projects.
 type FileOwners = Table<FileId, Option<Owner>>;
@@ -47,16 +46,23 @@ impl<'a> Search<'a> {
         let candidates = self.candidates();
         let main_files = self.main_files(&candidates);
         let mut projects = self.projects_on_this_machine(current_project.clone(), &main_files);
+        for &file in &main_files {
+            projects.extend(self.unmarked_tree(file, &projects, &candidates));
+        }
         let mut owners = self.owners_in(&projects);
         // If the sources are in neither project, or are not on this machine, their paths alone must decide.
-        if !has_own_file(&owners) && !main_files.is_empty() {
-            projects = self.projects_by_path(&main_files, &candidates, working_directory);
-            owners = self.owners_by_path(&projects, &candidates);
+        if !has_own_file(&owners) {
+            let all_files = self.without_harnesses(&candidates);
+            for known_files in [&main_files, &all_files] {
+                if !known_files.is_empty() && !has_own_file(&owners) {
+                    projects = self.projects_by_path(known_files, &all_files);
+                    owners = self.owners_by_path(&projects, &all_files);
+                }
+            }
         }
         if !has_own_file(&owners) {
-            let files = self.without_harnesses(&candidates);
-            projects = self.projects_by_path(&files, &candidates, working_directory);
-            owners = self.owners_by_path(&projects, &files);
+            projects = self.inner_projects(&main_files, working_directory);
+            owners = self.owners_in(&projects);
         }
         self.add_path_dependencies(&mut owners, &candidates);
 
@@ -133,48 +139,78 @@ impl<'a> Search<'a> {
         projects
     }
 
-    /// Returns the project of each of `files`, whether or not the file is on this machine.
-    fn projects_by_path(
-        &mut self,
-        files: &[FileId],
+    /// Returns the directory that holds both a `main` and its binary, if no mark shows where their project starts and
+    /// the binary has sources there that are in none of `projects`.
+    fn unmarked_tree(
+        &self,
+        main_file: FileId,
+        projects: &IndexSet<PathBuf>,
         candidates: &[FileId],
-        working_directory: &Path,
-    ) -> IndexSet<PathBuf> {
-        let mut directories = IndexSet::new();
-        for &file in files {
-            let path = self.real_paths[file].as_deref();
-            directories.extend(path.and_then(Path::parent).map(Path::to_owned));
+    ) -> Option<PathBuf> {
+        let directory = self.real_paths[main_file].as_ref()?.parent()?;
+        if !self.disk.exists(directory) || marked_project_around(self.disk, directory).is_some() {
+            return None;
         }
+        let module = self.profile.files[main_file].module;
+        let binary_directory = as_path(&self.profile.modules[module].path).parent()?;
+        let above_binary = possible_roots_above(self.disk, binary_directory);
+        let root = possible_roots_above(self.disk, directory)
+            .into_iter()
+            .find(|root| *root == binary_directory || above_binary.contains(root))?;
+        let is_left_out = |path: &PathBuf| {
+            path.starts_with(root) && !projects.iter().any(|project| path.starts_with(project))
+        };
+        // A binary beside its `main`, or beneath it, says nothing about the directories above.
+        let adds_sources = !binary_directory.starts_with(directory)
+            && candidates
+                .iter()
+                .any(|&file| self.real_paths[file].as_ref().is_some_and(is_left_out));
+        adds_sources.then(|| root.to_owned())
+    }
+
+    /// Returns the project of each of `files`, whether or not the file is on this machine.
+    fn projects_by_path(&self, files: &[FileId], candidates: &[FileId]) -> IndexSet<PathBuf> {
+        let all_directories = self.directories_of(candidates);
         let mut projects = IndexSet::new();
-        for directory in directories {
-            match project_around(self.disk, &directory) {
-                Some(project) => {
-                    projects.extend(self.inner_project(project, &directory, working_directory));
-                }
-                None if self.disk.exists(&directory) => {
-                    projects.insert(directory);
-                }
-                None => {
-                    projects.insert(self.root_of_absent_tree(&directory, candidates));
-                }
+        for directory in self.directories_of(files) {
+            if self.disk.exists(&directory) {
+                projects.insert(project_around(self.disk, &directory).unwrap_or(directory));
+            } else if !directory
+                .ancestors()
+                .any(|ancestor| projects.contains(ancestor))
+            {
+                projects.insert(root_of_absent_tree(&directory, &all_directories));
             }
         }
         projects
     }
 
-    /// Returns `project`, or the project that holds `directory` within one of the former's directories of libraries.
+    fn directories_of(&self, files: &[FileId]) -> IndexSet<PathBuf> {
+        let paths = files
+            .iter()
+            .filter_map(|&file| self.real_paths[file].as_deref());
+        paths.filter_map(Path::parent).map(Path::to_owned).collect()
+    }
+
+    /// Returns the projects that hold `main_files` within another project's libraries or generated code.
     ///
     /// A source tree may have been unpacked anywhere, even in the `target` or `third_party` of a repository that has no
     /// code in the profile.
-    fn inner_project(
+    fn inner_projects(
         &mut self,
-        project: PathBuf,
-        directory: &Path,
+        main_files: &[FileId],
         working_directory: &Path,
-    ) -> Option<PathBuf> {
-        let Some(limit) = self.owners.library_directory_around(&project, directory) else {
-            return Some(project);
-        };
+    ) -> IndexSet<PathBuf> {
+        let mut projects = IndexSet::new();
+        for directory in self.directories_of(main_files) {
+            projects.extend(self.inner_project(&directory, working_directory));
+        }
+        projects
+    }
+
+    fn inner_project(&mut self, directory: &Path, working_directory: &Path) -> Option<PathBuf> {
+        let outer = project_around(self.disk, directory)?;
+        let limit = self.owners.library_directory_around(&outer, directory)?;
         let inner = project_beneath(self.disk, directory, limit)?;
         let around_user = self
             .disk
@@ -183,28 +219,6 @@ impl<'a> Search<'a> {
             .and_then(|here| project_beneath(self.disk, &here, limit))
             .filter(|around_user| inner.starts_with(around_user));
         Some(around_user.unwrap_or(inner))
-    }
-
-    /// Guesses the root of a project that is not on this machine, from one of its directories.
-    fn root_of_absent_tree(&self, directory: &Path, candidates: &[FileId]) -> PathBuf {
-        let program_directory = directory.ancestors().find(|ancestor| {
-            let name = ancestor.file_name().unwrap_or_default();
-            PROGRAM_DIRECTORIES.iter().any(|known| name == *known)
-        });
-        // `/src` and `/home/me/src` hold whole projects, and `/app/src` is a part of one.
-        let conventional_root = program_directory
-            .and_then(Path::parent)
-            .filter(|root| root.parent().is_some() && !is_home_like(root) && *root != "/usr");
-        let mut root = conventional_root.unwrap_or(directory);
-        for &file in candidates {
-            if let Some(path) = &self.real_paths[file]
-                && let Some(shared) = root.ancestors().find(|ancestor| path.starts_with(ancestor))
-                && may_be_one_project(shared)
-            {
-                root = shared;
-            }
-        }
-        root.to_owned()
     }
 
     /// Like [`Self::owners_in`], but also takes each relative path for a path within the user's project.
@@ -326,21 +340,6 @@ impl<'a> Search<'a> {
 
 fn has_own_file(owners: &FileOwners) -> bool {
     owners.iter().any(|&owner| owner == Some(Owner::User))
-}
-
-/// Whether a directory of another machine looks like a user's home.
-fn is_home_like(directory: &Path) -> bool {
-    directory == "/root" || directory.parent().is_some_and(|parent| parent == "/home")
-}
-
-/// Whether a directory of another machine is specific enough to be one project. `/build` and `/home/me/src` are not.
-fn may_be_one_project(directory: &Path) -> bool {
-    let Some(parent) = directory.parent() else {
-        return false;
-    };
-    let holds_projects =
-        is_home_like(directory) || is_home_like(parent) && directory.ends_with("src");
-    parent.parent().is_some() && !holds_projects && directory != "/usr/src"
 }
 
 fn real_paths(profile: &Profile, disk: &dyn FileSystem) -> Table<FileId, Option<PathBuf>> {

@@ -234,6 +234,22 @@ fn a_build_tree_outside_the_project_is_not_own_when_the_user_is_in_it() {
 }
 
 #[test]
+fn generated_code_is_not_own_when_no_main_is_known_and_the_user_is_elsewhere() {
+    let files = [
+        "/me/app/.git",
+        "/me/app/target/CACHEDIR.TAG",
+        "/me/app/target/out/a.rs",
+        "/me/data/x",
+    ];
+    let found = find(
+        &files,
+        "/me/data",
+        "f@/me/app/target/out/a.rs:1 < test@/me/app/a.rs:1",
+    );
+    assert_eq!(found.own_files, ["/me/app/a.rs"]);
+}
+
+#[test]
 fn an_in_source_build_is_own() {
     let files = [
         "/me/app/.git",
@@ -384,6 +400,29 @@ fn without_its_sources_a_project_is_told_by_its_paths() {
             found.own_files.len() == 2,
             other.starts_with(root),
             "{other}"
+        );
+    }
+}
+
+#[test]
+fn without_marks_a_project_is_the_directory_that_holds_its_main_and_its_binary() {
+    let stack = "f@/me/shop/lib/b.c:1 < main@/me/shop/cli/a.c:1";
+    let mut profile = Example::of(&[ticks()]).add(stack, &[1]).finish();
+    let disk = Files(&["/me/shop/cli/a.c", "/me/shop/lib/b.c", "/me/data/x"]);
+    for (binary, own_files) in [
+        ("/me/shop/p", 2),
+        ("/me/shop/out/bin/p", 2),
+        ("/me/shop/cli/p", 1),
+        ("/me/bin/p", 1),
+    ] {
+        for module in profile.modules.iter_mut() {
+            module.path = binary.into();
+        }
+        let found = OwnCode::find(&profile, Path::new("/me/data"), &disk);
+        assert_eq!(
+            found.files.iter().filter(|&&is_own| is_own).count(),
+            own_files,
+            "{binary}"
         );
     }
 }

@@ -1,5 +1,8 @@
 //! Telling the user's code from libraries, saving those rules with a profile, and advice on debuginfo.
 
+mod dependencies;
+mod moved;
+
 use super::{copies, first_line, slow_line};
 use crate::{sampling::plain, support::Sandbox};
 
@@ -126,6 +129,28 @@ fn names_are_brief_for_people_and_full_for_programs() {
         sandbox
             .sh(&format!("lineheat report --callers '{pattern}'"))
             .prints(&slow_line(&sandbox, "copies.cpp"));
+    }
+}
+
+#[test]
+fn a_constrained_template_has_its_name_with_and_without_debuginfo() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write(
+        "a.cpp",
+        "#include <concepts>
+        namespace geo { template <std::integral T> requires requires(T t) { t + 1; }
+        void spin(T n) { [n] { for (volatile T i = 0; i < n; i = i + 1); }(); } }
+        int main() { geo::spin(100000000); }",
+    );
+    for (flags, name) in [("-g", "\"geo::spin<int>\""), ("", "\"geo::spin\"")] {
+        sandbox
+            .sh(&format!(
+                "clang++-19 -std=c++20 {flags} a.cpp -o p; lineheat record -- ./p
+                lineheat report --by function --total --format json"
+            ))
+            .prints(name)
+            .prints("geo::spin::{lambda#1}::operator()")
+            .never_says("_Z");
     }
 }
 
