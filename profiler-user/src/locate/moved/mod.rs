@@ -23,7 +23,7 @@ use evidence::{Expectations, Verdict};
 use indexmap::IndexMap;
 use lineheat_analysis::query::own_code::{self, GoLibraries};
 use lineheat_model::profile::{
-    FileId, Module, ModuleId, Profile, SourceFile,
+    FileId, Module, ModuleId, Profile, SourceFile, library,
     path::{self, as_path},
 };
 use rustc_hash::FxHashMap;
@@ -104,9 +104,16 @@ pub fn may_have_moved(module: &Module, recorded: &[u8], working_directory: &Path
 fn is_searched_for(module: &Module, recorded: &[u8]) -> bool {
     // The C library's start-up code is linked into every program, and some systems give it debuginfo.
     let is_from_glibc = path::components(recorded).any(|name| matches!(name, b"sysdeps" | b"csu"));
-    own_code::may_have_own_sources(module)
+    (own_code::may_have_own_sources(module) || is_installed_program(module))
         && own_code::may_be_remapped_own_path(recorded)
         && !is_from_glibc
+}
+
+/// A container image or a package may put the user's own program among the system's.
+fn is_installed_program(module: &Module) -> bool {
+    let directory = as_path(&module.path).parent();
+    directory.is_some_and(|directory| directory.ends_with("bin") || directory.ends_with("sbin"))
+        && !library::is_toolchain(&module.path)
 }
 
 /// Returns where a relative path leads from the working directory, if it can be meant that way.
@@ -139,10 +146,11 @@ impl ModuleSearch<'_> {
         let mut sources: Vec<MissingSource> =
             files.iter().filter_map(|&id| self.probe(id)).collect();
         let mut chosen = choice::choose(&sources);
-        if sources
+        let is_incomplete = sources
             .iter()
-            .any(|source| !chosen.contains_key(&source.id))
-        {
+            .any(|source| !chosen.contains_key(&source.id));
+        // Most of the system's programs are not the user's, so they are worth a walk only after a first success.
+        if is_incomplete && (own_code::may_have_own_sources(self.module) || !chosen.is_empty()) {
             for source in &mut sources {
                 self.add_matches_from_walk(source);
             }

@@ -131,11 +131,17 @@ fn a_build_directory_before_a_relative_path_is_dropped() {
 
 #[test]
 fn an_installed_binary_has_its_sources_in_the_users_project() {
-    let tree = Tree::new("opt/p", "area@/ci/lib/geo.c:2")
+    let mut tree = Tree::new("opt/p", "area@/ci/lib/geo.c:2")
         .with("app/lib/geo.c", AREA)
         .with("data/input", "");
     assert_eq!(tree.found_from("app"), ["/ci/lib/geo.c -> app/lib/geo.c"]);
     assert_eq!(tree.found_from("data"), NOTHING);
+    for (binary, expected) in [("/usr/bin/p", 1), ("/usr/lib/libz.so", 0)] {
+        for module in tree.profile.modules.iter_mut() {
+            module.path = binary.into();
+        }
+        assert_eq!(tree.found_from("app").len(), expected, "{binary}");
+    }
 }
 
 #[test]
