@@ -179,10 +179,10 @@ impl ModuleSearch<'_> {
         &self.all.profile.files[id]
     }
 
-    /// Returns `None` for a file that is known to be a library's.
+    /// Returns `None` for a file that is known to be a library's, or to have been deleted.
     fn probe(&self, id: FileId) -> Option<MissingSource> {
         let file = self.file(id);
-        if !is_searched_for(self.module, &file.path) {
+        if !is_searched_for(self.module, &file.path) || self.places.have_directory_of(&file.path) {
             return None;
         }
         let mut paths = Vec::new();

@@ -34,6 +34,8 @@ pub struct Places {
     roots: IndexSet<PathBuf>,
     /// The repositories and workspaces around the starting directories.
     projects: IndexSet<PathBuf>,
+    /// The projects around the starting directories, with or without marks.
+    tops: IndexSet<PathBuf>,
     go_modules: Vec<GoModule>,
 }
 
@@ -74,6 +76,7 @@ impl Places {
                 self.roots.insert(ancestor.to_owned());
             }
         }
+        self.tops.insert(top);
         match marked {
             Some(project) => {
                 self.projects.insert(project);
@@ -102,6 +105,15 @@ impl Places {
                 });
             }
         }
+    }
+
+    /// Whether the directory of `recorded` is still in one of the projects. Then nothing has moved:
+    /// the source was deleted, and any file of its name is another.
+    pub fn have_directory_of(&self, recorded: &[u8]) -> bool {
+        let Some(directory) = as_path(recorded).parent() else {
+            return false;
+        };
+        self.tops.iter().any(|top| directory.starts_with(top)) && directory.is_dir()
     }
 
     /// Returns the file that a path from Go's `-trimpath` names in each local module that it fits.

@@ -195,6 +195,16 @@ fn a_namesake_is_not_taken() {
 }
 
 #[test]
+fn a_copy_does_not_stand_for_a_deleted_source() {
+    let mut tree = Tree::new("app/p", "area@geo.c:2").with("app/geo.c", AREA);
+    for file in tree.profile.files.iter_mut() {
+        file.path = path::from_path(&tree.top.join("app/lib/geo.c"));
+    }
+    assert_eq!(tree.found_from("app").len(), 1);
+    assert_eq!(tree.with("app/lib/other.c", "").found_from("app"), NOTHING);
+}
+
+#[test]
 fn a_main_on_the_same_line_does_not_make_another_project_the_right_one() {
     let tree = Tree::new("app/p", "area@/ci/lib/geo.c:2 < main@/ci/src/main.c:1");
     assert_eq!(tree.with("app/src/main.c", MAIN).found_from("app"), NOTHING);
