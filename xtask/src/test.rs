@@ -7,6 +7,7 @@ use crate::{
 use anyhow::Result;
 use std::{
     env,
+    ffi::OsString,
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -95,6 +96,8 @@ fn cargo_test() -> Result<Command> {
         ebpf::rust_src(Path::new(&sysroot))?,
     );
     cargo.env("LINEHEAT_TEST_NEOVIM", neovim()?);
+    // The path has a variable of its own, because sudo replaces PATH.
+    cargo.env("LINEHEAT_TEST_PATH", search_path()?);
     if env::var_os("RUST_TEST_THREADS").is_none() {
         let threads = THREADS_PER_CPU * thread::available_parallelism()?.get();
         cargo.env("RUST_TEST_THREADS", threads.to_string());
@@ -105,20 +108,28 @@ fn cargo_test() -> Result<Command> {
             .to_uppercase()
             .replace('-', "_");
         cargo.env(format!("CARGO_TARGET_{host}_RUNNER"), "sudo --preserve-env");
-        // sudo replaces PATH, and the tests run rustc.
-        cargo.env(
-            "LINEHEAT_TEST_PATH",
-            env::var_os("PATH").unwrap_or_default(),
-        );
     }
     Ok(cargo)
 }
 
-/// Returns the Neovim to test with. Debian 12's is too old for inlay hints, so conda-forge's is fetched if micromamba is installed.
+/// Returns the Neovim to test with. Debian 12's is too old for inlay hints.
 fn neovim() -> Result<PathBuf> {
-    let home = shell::tools_dir().join("neovim");
-    let nvim = home.join("bin/nvim");
-    if !nvim.exists() && command!("micromamba", "--version").output().is_ok() {
+    let nvim = from_conda_forge("neovim", "nvim>=0.11")?.join("nvim");
+    Ok(if nvim.exists() { nvim } else { "nvim".into() })
+}
+
+/// Returns the `PATH` for the tests. It ends with a directory that has nextest, which Debian 12 does not package.
+fn search_path() -> Result<OsString> {
+    let mut directories = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    directories.push(from_conda_forge("nextest", "cargo-nextest")?);
+    Ok(env::join_paths(directories)?)
+}
+
+/// Fetches `package` into the tool directory `name`, if micromamba is installed. Returns where its programs would be.
+fn from_conda_forge(name: &str, package: &str) -> Result<PathBuf> {
+    let home = shell::tools_dir().join(name);
+    let programs = home.join("bin");
+    if !programs.exists() && command!("micromamba", "--version").output().is_ok() {
         shell::run(command!(
             "micromamba",
             "create",
@@ -127,10 +138,10 @@ fn neovim() -> Result<PathBuf> {
             "--channel=conda-forge",
             "--prefix",
             &home,
-            "nvim>=0.11"
+            package
         ))?;
     }
-    Ok(if nvim.exists() { nvim } else { "nvim".into() })
+    Ok(programs)
 }
 
 /// Installs Chromium and Firefox, and the npm packages that drive them and check the viewer.
