@@ -30,10 +30,11 @@ pub fn run() -> Result<()> {
         command!("mypy", "--strict", "--cache-dir=/dev/null"),
         &["xtask/*.py"],
     )?;
-    // Each Go file is a program of its own, so `go vet` must see them one at a time.
+    // Each Go file is a program of its own, so `go vet` must see them one at a time. The drivers
+    // in xtask/fixes import the projects that they drive, so they are vetted when those are built.
     check_files(
         command!("sh", "-ec", "for file; do go vet \"$file\"; done", "sh"),
-        &["*.go"],
+        &["*.go", ":!xtask/fixes"],
     )?;
     // The tests' C and C++ programs are left out, since they leak and misbehave on purpose.
     check_files(

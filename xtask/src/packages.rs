@@ -6,7 +6,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -72,6 +72,44 @@ pub fn unpack(
         return Ok(files);
     }
     shell::fresh_dir(home.clone())?;
+    update_index(&home, "deb", suite, architecture)?;
+    let name = choose_package(&mut apt_within(&home, architecture, "apt-cache"))?;
+    run(apt_within(&home, architecture, "apt-get").args(["download", &name]))?;
+    run(command!(
+        "sh",
+        "-c",
+        "dpkg-deb --extract ./*.deb unpacking && mv unpacking files"
+    )
+    .current_dir(&home))?;
+    Ok(files)
+}
+
+/// Returns the path of upstream's tarball from a source package of a Debian `suite`. The tarball is
+/// cached in the tools directory. Its `file_name` has the form `PACKAGE_VERSION.orig.tar.gz`.
+#[cfg(feature = "bench")]
+pub fn upstream_tarball(suite: &str, file_name: &str) -> Result<PathBuf> {
+    let home = shell::tools_dir().join(format!("sources-{suite}"));
+    let tarball = home.join(file_name);
+    if tarball.exists() {
+        return Ok(tarball);
+    }
+    let architecture = read(command!("dpkg", "--print-architecture"))?;
+    update_index(&home, "deb-src", suite, &architecture)?;
+    // Downloading aside keeps a partial file from being taken for a cached one.
+    let downloads = shell::fresh_dir(home.join("downloads"))?;
+    let package = file_name.split('_').next().unwrap_or_default();
+    run(apt_within(&home, &architecture, "apt-get")
+        .args(["source", "--only-source", "--download-only", "--tar-only"])
+        .arg(package)
+        .current_dir(&downloads)
+        .stdout(io::stderr()))?;
+    fs::rename(downloads.join(file_name), &tarball)
+        .with_context(|| format!("{suite}'s {package} does not have {file_name}"))?;
+    Ok(tarball)
+}
+
+/// Downloads the index of a Debian `suite` into `home`. The `kind` of index is `deb` or `deb-src`.
+fn update_index(home: &Path, kind: &str, suite: &str, architecture: &str) -> Result<()> {
     fs::create_dir_all(home.join("lists/partial"))?;
     let mirrors = read(command!(
         "apt-get",
@@ -87,18 +125,11 @@ pub fn unpack(
     let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
     fs::write(
         home.join("sources.list"),
-        format!("deb [signed-by={keyring}] {mirror} {suite} main\n"),
+        format!("{kind} [signed-by={keyring}] {mirror} {suite} main\n"),
     )?;
-    run(apt_within(&home, architecture, "apt-get").arg("update"))?;
-    let name = choose_package(&mut apt_within(&home, architecture, "apt-cache"))?;
-    run(apt_within(&home, architecture, "apt-get").args(["download", &name]))?;
-    run(command!(
-        "sh",
-        "-c",
-        "dpkg-deb --extract ./*.deb unpacking && mv unpacking files"
-    )
-    .current_dir(&home))?;
-    Ok(files)
+    run(apt_within(home, architecture, "apt-get")
+        .arg("update")
+        .stdout(io::stderr()))
 }
 
 /// Returns a command for an apt tool that knows only the sources and lists under `home`.

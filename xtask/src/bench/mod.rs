@@ -3,6 +3,7 @@
 
 mod answer;
 mod fetch;
+mod fixes;
 mod heap;
 mod hints;
 mod import;
@@ -18,7 +19,7 @@ mod wall;
 mod workloads;
 
 use crate::{packages, shell};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use measure::Measurement;
 use rounds::Rounds;
 use std::{env, ffi::OsStr, fs, path::PathBuf, process::Command};
@@ -48,11 +49,13 @@ const SECTIONS: &[Section] = &[
     ("heap", heap::preload::run),
     ("attach", heap::uprobes::run),
     ("memtrace", memtrace::run),
+    // This section prints a table of its own, so it comes after all the rows of the shared one.
+    ("fixes", fixes::run),
 ];
 
 /// The settings and helpers that all sections share.
 pub struct Bench {
-    /// The path of the release binary.
+    /// The path of the binary to measure.
     pub lineheat: PathBuf,
     /// The scratch directory, in which every command runs.
     pub directory: PathBuf,
@@ -170,17 +173,28 @@ pub fn run(wanted: &[&str]) -> Result<()> {
         "python3.11-dbg",
     ])?;
     let bench = Bench {
-        lineheat: shell::release_binary()?,
+        lineheat: wanted_binary()?,
         directory: shell::fresh_dir(shell::target_dir().join("bench"))?,
         rounds: wanted_rounds(),
     };
-    println!("{}", rounds::TABLE_HEADER);
+    if wanted != ["fixes"] {
+        println!("{}", rounds::TABLE_HEADER);
+    }
     for (name, run_section) in SECTIONS {
         if wanted.is_empty() || wanted.contains(name) {
             run_section(&bench)?;
         }
     }
     Ok(())
+}
+
+/// Returns the binary that `BENCH_LINEHEAT` names, or else builds the release binary.
+fn wanted_binary() -> Result<PathBuf> {
+    let Some(path) = env::var_os("BENCH_LINEHEAT") else {
+        return shell::release_binary();
+    };
+    fs::canonicalize(&path)
+        .with_context(|| format!("cannot find {}, which BENCH_LINEHEAT names", path.display()))
 }
 
 fn wanted_rounds() -> usize {

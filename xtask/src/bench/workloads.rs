@@ -139,23 +139,22 @@ fn linked_dwarf_bytes(object: &Path) -> Result<u64> {
     Ok(sizes.sum())
 }
 
+/// Downloads a crate, and returns its directory in cargo's registry. Cargo runs in
+/// `working_directory`, which must be outside the workspace.
+pub fn crate_source(name: &str, version: &str, working_directory: &Path) -> Result<PathBuf> {
+    // Outside a workspace, `cargo info` downloads and unpacks the crate.
+    let release = format!("{name}@{version}");
+    read(command!("cargo", "info", "--quiet", &release).current_dir(working_directory))?;
+    fs::read_dir(shell::cargo_home().join("registry/src"))?
+        .flatten()
+        .map(|registry| registry.path().join(format!("{name}-{version}")))
+        .find(|source| source.exists())
+        .with_context(|| format!("cargo did not unpack {release}"))
+}
+
 /// Builds ripgrep with debuginfo, as `rg` in `home`.
 fn build_ripgrep(home: &Path, rustc_flags: &[String]) -> Result<()> {
-    // Outside the workspace, `cargo info` downloads and unpacks the crate.
-    read(
-        command!(
-            "cargo",
-            "info",
-            "--quiet",
-            format!("ripgrep@{RIPGREP_VERSION}")
-        )
-        .current_dir(home),
-    )?;
-    let source = fs::read_dir(shell::cargo_home().join("registry/src"))?
-        .flatten()
-        .map(|registry| registry.path().join(format!("ripgrep-{RIPGREP_VERSION}")))
-        .find(|source| source.exists())
-        .context("cargo did not unpack ripgrep")?;
+    let source = crate_source("ripgrep", RIPGREP_VERSION, home)?;
     let target = shell::tools_dir().join("rg-target");
     run(
         command!("cargo", "rustc", "--quiet", "--release", "--locked")

@@ -1,0 +1,3 @@
+"""Prints an array of consecutive numbers."""
+
+print(list(range(15_000)))
