@@ -18,7 +18,7 @@ use std::{
     path::Path,
     process::{Command, Stdio},
 };
-use task::{Group, Task};
+use task::{Group, Language, Task};
 
 const TABLE_HEADER: &str = "\
 | Project | Language | Fix | Changed function | Group | Row of the screen | Position in perf |
@@ -84,7 +84,7 @@ fn run_task(bench: &Bench, task: &Task, results: &Path, with_perf: bool) -> Resu
     let screen = record(bench, &project, &results)?;
     let row = rows::on_screen(&screen, &definition.functions);
     let position = if with_perf {
-        let report = perf_report(bench, &project, &results)?;
+        let report = perf_report(bench, &project, definition.language, &results)?;
         number_or(rows::in_perf(&report, &definition.functions), "not listed")
     } else {
         "skipped".to_owned()
@@ -118,11 +118,20 @@ fn record(bench: &Bench, project: &Project, results: &Path) -> Result<String> {
 }
 
 /// Records with perf, and returns its list of symbols by inclusive time, which stays in `results`.
-fn perf_report(bench: &Bench, project: &Project, results: &Path) -> Result<String> {
+fn perf_report(
+    bench: &Bench,
+    project: &Project,
+    language: Language,
+    results: &Path,
+) -> Result<String> {
+    let call_graph = match language {
+        // perf's DWARF unwinder finds no callers in Go, which always keeps frame pointers.
+        Language::Go => "--call-graph=fp",
+        Language::C | Language::Cpp | Language::Rust => "--call-graph=dwarf",
+    };
     let data = results.join("perf.data");
     let output_flag = format!("--output={}", data.display());
-    let mut recorder =
-        bench.perf_record(&["--call-graph=dwarf", "--no-buildid-cache", &output_flag])?;
+    let mut recorder = bench.perf_record(&[call_graph, "--no-buildid-cache", &output_flag])?;
     run_profiler(&mut recorder, project, &results.join("perf-record.txt"))?;
     let report = shell::read(
         bench

@@ -48,8 +48,8 @@ pub struct Definition {
     pub command: Vec<String>,
 }
 
-/// Upstream's tarball in a Debian source package. Debian's patches are not applied, because some
-/// of them hold the fix.
+/// Upstream's tarball in a Debian source package. Debian's patches are not applied, because they
+/// might hold the fix.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DebianSource {
