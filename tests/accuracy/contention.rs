@@ -17,8 +17,8 @@ fn a_wait_for_a_cpu_is_not_blamed_on_its_line() {
     let _rivals: [Running; 4] = std::array::from_fn(|_| start_rival());
     sandbox
         .sh("lineheat record -- taskset -c 0 ./p 200")
-        .says("% waiting for a CPU")
-        .says("the first entry mostly waited for a CPU");
+        .says("Other programs made it wait for a CPU")
+        .never_says("% waiting for a CPU");
 }
 
 #[test]

@@ -65,10 +65,10 @@ fn a_rare_long_run_is_in_the_99th_percentile_and_not_in_the_median() {
     let uneven = timed.average("uneven") as f64;
     let twice = timed.average("twice") as f64;
     let expected = 100.0 * uneven / (uneven + twice);
-    let (listing, ranking) = screen.split_once("Most of the time went to\n").unwrap();
-    for table in [listing, ranking] {
+    let (ranking, listing) = screen.split_once(" maximum\n").unwrap();
+    for (table, marker) in [(ranking, "p.c:3 "), (listing, "// uneven")] {
         assert!(
-            (percentage_of(table, "// uneven") - expected).abs() < 2.0,
+            (percentage_of(table, marker) - expected).abs() < 2.0,
             "{screen}"
         );
     }

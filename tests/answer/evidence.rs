@@ -1,6 +1,6 @@
 //! The facts in the screen's heading: small writes, missing optimisation, cores in use, and other programs' load.
 
-use super::{first_entry, row_with};
+use super::{first_entry, row_with, share_of};
 use crate::support::{AS_USER, Sandbox, alone};
 
 const SPIN: &str = "volatile long sink;\nint main(void) {\n    long step = 3;\n    for (long i = 0; i < 150000000; i++) sink += i * step;\n}\n";
@@ -70,9 +70,14 @@ fn a_serial_program_is_told_how_many_cores_it_had() {
     assert!(cores > 1, "missing prerequisite: two CPUs");
     let sandbox = Sandbox::with(&[]);
     sandbox.write("spin.c", SPIN);
-    sandbox
-        .sh("gcc -g -O1 spin.c -o p; lineheat record --metric user_ns -- ./p")
-        .says(&format!(" of {cores} cores"));
+    let screen = sandbox.sh("gcc -g -O1 spin.c -o p; lineheat record --metric user_ns -- ./p");
+    // A program that got less than half of a core was not limited by their number.
+    let share_running = share_of(row_with(&screen.stderr, &["% in user code"]));
+    if share_running > 55.0 {
+        screen.says(&format!(" of {cores} cores"));
+    } else if share_running < 40.0 {
+        screen.never_says("cores");
+    }
     sandbox
         .sh(&format!(
             "lineheat record --metric user_ns -- {ON_ONE_CPU} ./p"

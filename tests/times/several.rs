@@ -137,7 +137,11 @@ fn namesakes_stay_apart() {
         .says("run@a.c:2 was called 1 time.")
         .says("run@b.c:2 was called 2 times.");
     // Each function's summary lists its own line, and not its namesake's.
-    assert_eq!(outcome.stderr.matches("  a.c:2  ").count(), 1, "{outcome}");
+    assert_eq!(
+        outcome.stderr.matches("  a.c:2 in ").count(),
+        1,
+        "{outcome}"
+    );
     let listing = sandbox
         .sh("lineheat annotate saved -p --function run@b.c")
         .stdout;

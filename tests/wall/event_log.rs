@@ -3,10 +3,13 @@
 use super::waits;
 use crate::support::{AS_USER, Sandbox};
 use bstr::BString;
-use lineheat_analysis::derive;
+use lineheat_analysis::{
+    derive,
+    query::{Focus, on_behalf},
+};
 use lineheat_model::{
     event::EventKind,
-    profile::{Key, Profile},
+    profile::{Key, LocationId, Place, Profile},
     store,
 };
 use std::{collections::HashMap, fs::File};
@@ -15,13 +18,20 @@ fn open(sandbox: &Sandbox, name: &str) -> Profile {
     store::read(File::open(sandbox.path(name)).unwrap()).unwrap()
 }
 
-/// Returns the values of the first run that are not zero, by key and column.
-fn cells(profile: &Profile) -> HashMap<(Key, usize), u64> {
+/// Returns the values of the first run that are not zero, by key and column. A key's stack is spelled out, because
+/// stacks that were joined at different times have different ids.
+fn cells(profile: &Profile) -> HashMap<(Key, Vec<LocationId>, usize), u64> {
     let mut cells = HashMap::new();
     for sample in profile.runs[0].samples.iter() {
+        let mut key = sample.key;
+        let mut locations = Vec::new();
+        if let Place::Stack(stack) = key.place {
+            locations.extend(profile.walk(stack));
+            key.place = Place::Unknown;
+        }
         for (column, &value) in sample.values.iter().enumerate() {
             if value != 0 {
-                *cells.entry((sample.key, column)).or_default() += value;
+                *cells.entry((key, locations.clone(), column)).or_default() += value;
             }
         }
     }
@@ -36,7 +46,8 @@ fn the_saved_events_give_the_saved_values_again() {
             "{user} lineheat record --save {name} -- sh -c './waits crowd 2; ./waits faults'"
         ));
         let saved = open(&sandbox, name);
-        let replayed = derive::replay(&saved, &saved.runs[0]).unwrap();
+        let mut replayed = derive::replay(&saved, &saved.runs[0]).unwrap();
+        on_behalf::join_stacks(&mut replayed, &Focus::on_own_code(&saved));
         assert!(cells(&saved).len() > 20);
         assert_eq!(cells(&replayed), cells(&saved), "{name}");
     }

@@ -120,7 +120,8 @@ fn neovim() -> Result<PathBuf> {
 
 /// Returns the `PATH` for the tests. It ends with a directory that has nextest, which Debian 12 does not package.
 fn search_path() -> Result<OsString> {
-    let mut directories = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    let mut directories =
+        Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
     directories.push(from_conda_forge("nextest", "cargo-nextest")?);
     Ok(env::join_paths(directories)?)
 }

@@ -149,6 +149,6 @@ fn the_peak_is_on_the_lines_that_were_live_then() {
     assert_eq!(total(&json, "peak_bytes"), (1 << 20) + 40_000);
     json.outcome
         .says("\npeak_bytes: 1.0 MiB\n")
-        .says("\ntemporary: 1,005\n")
+        .says("\ntemporary: 1,005;")
         .says("block = malloc(24);");
 }
