@@ -18,7 +18,7 @@ fn a_wait_for_a_cpu_is_not_blamed_on_its_line() {
     sandbox
         .sh("lineheat record -- taskset -c 0 ./p 200")
         .says("Other programs made it wait for a CPU")
-        .never_says("% waiting for a CPU");
+        .never_says("the first entry mostly waited for a CPU");
 }
 
 #[test]

@@ -55,3 +55,19 @@ fn an_edit_is_found_in_a_file_that_it_made_too_fast_to_be_sampled() {
     );
     row_with(&output, &["-", "all of check"]);
 }
+
+#[test]
+fn an_edit_in_go_has_its_function_although_the_debuginfo_does_not_say_where_that_starts() {
+    let sandbox = Sandbox::with(&[]);
+    sandbox.write(
+        "p.go",
+        "package main\n\nvar sink int\n\nfunc count() {\n\trounds := 900000000\n\tfor i := 0; i < rounds; i++ {\n\t\tsink += i\n\t}\n}\n\nfunc main() {\n\tcount()\n}\n",
+    );
+    let record = "GOCACHE=$PWD/.cache go build -o p p.go; lineheat record --metric user_ns -- ./p";
+    let output = sandbox
+        .sh(&format!(
+            "{record}; sed -i s/900000000/90000000/ p.go; {record}; lineheat diff"
+        ))
+        .stdout;
+    row_with(&output, &["-", "all of main.count"]);
+}

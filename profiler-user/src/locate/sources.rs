@@ -42,12 +42,44 @@ impl Finder {
         ask_servers: bool,
         project: Option<&Path>,
     ) -> Vec<String> {
-        let trusted = recording
-            .profile
-            .is_from_elsewhere
-            .then(|| TrustedDirectories::new(&self.paths, project));
+        let trusted = self.trusted_directories(&recording.profile, project);
         let moved = self.moved_sources(recording, project, trusted.as_ref());
         let plans = self.plan_searches(recording, wanted, &moved);
+        self.search(recording, plans, wanted, ask_servers, trusted)
+    }
+
+    /// Like [`sources`](Self::sources), for a second pass over a profile. It asks the servers, and does not look for
+    /// moved sources again.
+    pub fn further_sources(
+        &self,
+        recording: &mut Recording,
+        wanted: &[(FileId, u64)],
+        project: Option<&Path>,
+    ) -> Vec<String> {
+        let trusted = self.trusted_directories(&recording.profile, project);
+        let plans = self.plan_searches(recording, wanted, &IndexMap::new());
+        self.search(recording, plans, wanted, true, trusted)
+    }
+
+    /// Returns the limits on what may be read, if the profile was recorded elsewhere.
+    fn trusted_directories(
+        &self,
+        profile: &Profile,
+        project: Option<&Path>,
+    ) -> Option<TrustedDirectories> {
+        profile
+            .is_from_elsewhere
+            .then(|| TrustedDirectories::new(&self.paths, project))
+    }
+
+    fn search(
+        &self,
+        recording: &mut Recording,
+        plans: Vec<PlannedSearch>,
+        wanted: &[(FileId, u64)],
+        ask_servers: bool,
+        trusted: Option<TrustedDirectories>,
+    ) -> Vec<String> {
         let profile = &mut recording.profile;
         lineheat_analysis::workers::prepare();
         let mut searches: Vec<SourceSearch> = plans

@@ -12,8 +12,10 @@ use crate::{
     symbolize::{Symbolizer, name_overloads},
 };
 use anyhow::Result;
-use indexmap::IndexSet;
-use lineheat_analysis::query::{Cost, Focus, Selection, View, costs_by, on_behalf, own_code};
+use indexmap::{IndexMap, IndexSet};
+use lineheat_analysis::query::{
+    Cost, Focus, Selection, Tally, View, costs_by, on_behalf, own_code,
+};
 use lineheat_model::profile::{FileId, Profile, names_function};
 
 /// The source files that an output needs. Each may cost a download, so no output asks for more.
@@ -98,10 +100,8 @@ pub fn attribute(
     view.focus = focus;
     if needs_two_passes {
         let wants_libraries = wanted == WantedSources::Attributed || view.focus.is_empty();
-        let files = files_by_cost(&recording.profile, &view, |file, cost| {
-            view.focus.holds(file) || (wants_libraries && cost.has_self_cost())
-        });
-        warnings.extend(finder.sources(recording, &files, true, project));
+        let files = attributed_files(&recording.profile, &view, wants_libraries);
+        warnings.extend(finder.further_sources(recording, &files, project));
     }
 
     warnings.extend(finder.take_warnings());
@@ -121,6 +121,26 @@ fn possibly_own_files(profile: &Profile) -> Vec<WantedFile> {
         .filter(|(_, file)| own_code::may_be_own_file(profile, file))
         .map(|(id, _)| (id, 0))
         .collect()
+}
+
+/// Lists the files in focus, and the other files with self cost if `wants_libraries`. The costliest comes first.
+fn attributed_files(profile: &Profile, view: &View, wants_libraries: bool) -> Vec<WantedFile> {
+    let mut costs = Tally::default();
+    for sample in &view.samples {
+        let attributed = view.sites(profile, sample).next();
+        if let Some((file, _)) = attributed.and_then(|site| site.frame.source_line())
+            && (wants_libraries || view.focus.holds(file))
+        {
+            costs.add(file, sample.amounts.margin);
+        }
+    }
+    let mut files: IndexMap<FileId, u64> = costs.ranked().into_iter().collect();
+    for (file, _) in profile.files.entries() {
+        if view.focus.holds(file) {
+            files.entry(file).or_default();
+        }
+    }
+    files.into_iter().collect()
 }
 
 /// Lists the files that the output needs. `view` has no focus yet.

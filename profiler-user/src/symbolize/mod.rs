@@ -10,14 +10,15 @@ pub mod demangle;
 pub mod dwarf;
 mod go;
 mod identical_code;
+mod interner;
 mod module;
 mod overloads;
 pub mod perf_map;
 mod resolve;
 
+pub use interner::Interner;
 pub use module::describe;
 pub use overloads::name_overloads;
-pub use resolve::intern;
 
 use crate::{
     locate::{DebugFiles, Finder},

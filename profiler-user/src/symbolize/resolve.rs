@@ -2,7 +2,7 @@
 //! profile.
 
 use super::{
-    ResolvedAddresses, Symbolizer,
+    Interner, ResolvedAddresses, Symbolizer,
     dwarf::DwarfFrame,
     identical_code::{self, AddressCost},
     lock, perf_map,
@@ -12,8 +12,7 @@ use crate::{
     recording::{Binary, Recording},
 };
 use lineheat_model::profile::{
-    Frame, Location, LocationId, Miss, Module, ModuleId, ModuleKind, Names, Place, Profile, Table,
-    function,
+    Location, LocationId, Miss, Module, ModuleId, ModuleKind, Place, Profile, Table, function,
 };
 use std::{cmp::Reverse, sync::Mutex, thread};
 
@@ -64,11 +63,11 @@ impl Symbolizer {
         results.sort_by_key(|result| result.module);
 
         let profile = &mut recording.profile;
-        let mut names = Names::of(profile);
+        let mut interner = Interner::of(profile);
         let mut warnings = Vec::new();
         for result in results {
             for location in result.locations {
-                store_location(profile, &mut names, location, result.miss);
+                store_location(profile, &mut interner, location, result.miss);
             }
             warnings.extend(result.warnings);
             warnings.extend(save_new_warnings(profile, result.accuracy_warnings));
@@ -276,13 +275,18 @@ fn distinct_addresses(locations: &[LocationResult]) -> Vec<u64> {
 }
 
 /// Writes a result into the profile. `miss` is the module's reason for having no source file.
-fn store_location(profile: &mut Profile, names: &mut Names, result: LocationResult, miss: Miss) {
+fn store_location(
+    profile: &mut Profile,
+    interner: &mut Interner,
+    result: LocationResult,
+    miss: Miss,
+) {
     let module = profile.locations[result.id].module;
     if !result.frames.is_empty() && !would_lose_name(profile, &result) {
         profile.locations[result.id].frames = result
             .frames
             .iter()
-            .map(|frame| intern(frame, module, names, profile))
+            .map(|frame| interner.frame(frame, module, profile))
             .collect();
     }
     let is_file = profile.modules[module].kind == ModuleKind::File;
@@ -318,30 +322,6 @@ fn save_new_warnings(profile: &mut Profile, mut warnings: Vec<String>) -> Vec<St
     warnings.retain(|warning| !run.warnings.contains(warning));
     run.warnings.extend_from_slice(&warnings);
     warnings
-}
-
-/// Converts a frame to the profile's form, and adds its function and file to the profile's tables.
-pub fn intern(
-    frame: &DwarfFrame,
-    module: ModuleId,
-    names: &mut Names,
-    profile: &mut Profile,
-) -> Frame {
-    let mut interned = Frame {
-        function: None,
-        file: None,
-        line: frame.line,
-    };
-    if let Some(name) = &frame.function {
-        interned.function = Some(names.function(profile, name.to_function()));
-    }
-    if let Some(file) = &frame.file {
-        let md5 = file.md5.as_ref().map(|md5| md5.as_slice());
-        let id = names.file(profile, module, &file.spelling, md5);
-        profile.files[id].is_unoptimised |= frame.is_unoptimised;
-        interned.file = Some(id);
-    }
-    interned
 }
 
 impl SelfCosts {

@@ -34,7 +34,7 @@ use crate::{
 };
 use counts::{Count, Counts};
 use lineheat_model::profile::{
-    Builder, Flow, Frame, Id, Key, LocationId, ModuleId, Names, ThreadId,
+    Builder, Flow, Frame, Id, Key, LocationId, ModuleId, ThreadId,
     flow::{COUNT, Calls, Edge, LineFlow, Nested, TIME},
 };
 use lineheat_records::times::{Bar, Totals, Transition, WHOLE_CALL, middle_of};
@@ -70,7 +70,7 @@ pub fn fill(builder: &mut Builder, plans: &[Plan], elf: &ElfFile, measured: &Mea
         histogram.push((middle_of(bucket), runs));
     }
     let mut filler = Filler {
-        names: Names::of(&builder.profile),
+        interner: symbolize::Interner::of(&builder.profile),
         builder,
         flow: Flow::default(),
         locations: FxHashMap::default(),
@@ -174,7 +174,7 @@ struct FunctionTotals<'a> {
 /// Writes lines into the profile. Each line of the source gets one location, which all its copies share.
 struct Filler<'a> {
     builder: &'a mut Builder,
-    names: Names,
+    interner: symbolize::Interner,
     flow: Flow,
     locations: FxHashMap<Frame, LocationId>,
     elf: &'a ElfFile,
@@ -303,7 +303,9 @@ impl Filler<'_> {
             line: line.number,
             ..DwarfFrame::default()
         };
-        let frame = symbolize::intern(&frame, module, &mut self.names, &mut self.builder.profile);
+        let frame = self
+            .interner
+            .frame(&frame, module, &mut self.builder.profile);
         let location = *self.locations.entry(frame).or_insert_with(|| {
             let at_address = self.builder.location(module, offset, Some(address));
             // If one timed function inlines another, a line of each can start at the same address.

@@ -12,9 +12,9 @@ use super::{
     significance::SignificanceTest,
 };
 use crate::query::outline::Outline;
-use bstr::ByteSlice;
+use bstr::{BStr, ByteSlice};
 use indexmap::IndexMap;
-use lineheat_model::profile::{Profile, function::brief};
+use lineheat_model::profile::{FunctionId, Profile, Table, function::brief};
 use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, ops::RangeInclusive};
 
@@ -194,10 +194,11 @@ fn candidates_in(file: &FileChange, profiles: [&Profile; 2]) -> Vec<Candidate> {
                     line.numbers[side].is_none() && positions[side] == *extent.lines.end();
                 extent.lines.contains(&positions[side]) && !is_after_end
             };
+            // A closure in Go has the extent of the function around it, and a longer name.
             let innermost = extents[side]
                 .iter()
                 .filter(is_around)
-                .max_by_key(|extent| extent.lines.start())?;
+                .max_by_key(|extent| (extent.lines.start(), Reverse(extent.name.len())))?;
             Some(innermost.name.clone())
         };
         candidates.push(Candidate {
@@ -214,18 +215,56 @@ fn function_extents(file: &FileChange, side: usize, profile: &Profile) -> Vec<Ex
         return Vec::new();
     };
     let outline = Outline::of(source);
-    let in_file = profile
-        .functions
-        .iter()
-        .filter(|function| function.file.as_ref() == Some(&source.path));
-    in_file
-        .filter_map(|function| {
-            Some(Extent {
+    let mut extents = Vec::new();
+    for (id, place) in function_places(profile).entries() {
+        let Some(place) = place.filter(|place| place.path == source.path) else {
+            continue;
+        };
+        let function = &profile.functions[id];
+        let start = match function.start_line {
+            0 => outline.outermost_header(place.line),
+            start_line => Some(start_line),
+        };
+        if let Some(start) = start
+            && let Some(end) = outline.function_end(start)
+        {
+            extents.push(Extent {
                 name: brief(&function.name),
-                lines: function.start_line..=outline.function_end(function.start_line)?,
-            })
-        })
-        .collect()
+                lines: start..=end,
+            });
+        }
+    }
+    extents
+}
+
+/// A line of a function's source.
+#[derive(Clone, Copy)]
+struct FunctionPlace<'a> {
+    path: &'a BStr,
+    line: u32,
+}
+
+/// Returns where each function is declared. Go's debuginfo may not say, and a line of the function's code stands in.
+fn function_places(profile: &Profile) -> Table<FunctionId, Option<FunctionPlace<'_>>> {
+    let mut places = Table::default();
+    for function in profile.functions.iter() {
+        let path = function.file.as_ref().filter(|_| function.start_line != 0);
+        places.push(path.map(|path| FunctionPlace {
+            path: path.as_bstr(),
+            line: function.start_line,
+        }));
+    }
+    for frame in profile
+        .locations
+        .iter()
+        .flat_map(|location| &location.frames)
+    {
+        if let (Some(function), Some((file, line))) = (frame.function, frame.source_line()) {
+            let path = profile.files[file].path.as_bstr();
+            places[function].get_or_insert(FunctionPlace { path, line });
+        }
+    }
+    places
 }
 
 /// Adds one side's inclusive cost to each of the `sums`.
@@ -241,11 +280,15 @@ fn add_costs(
     let file_of = profile
         .files
         .map(|file| file_indices.get(file.path.as_bstr()).copied());
-    let sum_of_function = profile.functions.map(|function| {
-        let file = *file_indices.get(function.file.as_ref()?.as_bstr())?;
-        let name = brief(&function.name);
-        sums.get_index_of(&Target::Function { file, name })
-    });
+    let places = function_places(profile);
+    let sum_of_function: Table<FunctionId, Option<usize>> = places
+        .entries()
+        .map(|(id, place)| {
+            let file = *file_indices.get(place.as_ref()?.path)?;
+            let name = brief(&profile.functions[id].name);
+            sums.get_index_of(&Target::Function { file, name })
+        })
+        .collect();
     let mut sum_of_line = FxHashMap::default();
     for (index, target) in sums.keys().enumerate() {
         if let &Target::Line { file, line } = target

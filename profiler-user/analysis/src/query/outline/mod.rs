@@ -129,6 +129,12 @@ impl<'a> Outline<'a> {
             })
     }
 
+    /// Returns the line that opens the outermost block around a line, or the line itself if it is in no block.
+    pub fn outermost_header(&self, number: u32) -> Option<u32> {
+        let line = self.code_line(number)?;
+        Some(self.enclosing_lines(line, 0).last().unwrap_or(line).number)
+    }
+
     /// Returns the last line of the function that starts at line `start`.
     pub fn function_end(&self, start: u32) -> Option<u32> {
         let header = self.code_line(start)?;
@@ -206,7 +212,7 @@ fn loop_header_in(code: &[u8]) -> Option<LoopHeader<'_>> {
             .trim_ascii_end()
             .last()
             .is_none_or(|last| b"{};:=)".contains(last))
-            && before.find_iter("\"").count() % 2 == 0;
+            && before.find_iter("\"").count().is_multiple_of(2);
         let lower_case = word.to_ascii_lowercase();
         let is_macro = (lower_case.contains_str("foreach") || lower_case.contains_str("for_each"))
             && after.trim_ascii_start().starts_with(b"(");
