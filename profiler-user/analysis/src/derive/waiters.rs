@@ -3,6 +3,8 @@
 //! Where a line waits for a library's thread or for a child process, the path leaves the waiting thread. Read
 //! backwards, the path passes a wakeup of that thread, goes through the threads that did the work, and returns to the
 //! thread where it handed the work out. Every segment in between was done on the waiter's behalf.
+//!
+//! Waits nest. If A waits for B, which waits for C, then C's segments have the waiters A and B, and A is the *outermost*.
 
 use crate::query::own_code::may_be_own_binary;
 use lineheat_model::profile::{
@@ -103,7 +105,8 @@ impl Wakeup {
 pub struct OpenWaits(Vec<Wakeup>);
 
 impl OpenWaits {
-    /// Steps back onto a segment of `thread`. That thread was not waiting then, nor were the threads that it waited for.
+    /// Steps back onto a segment of `thread`. If that thread has an open wait, the walk is now before the wait's start.
+    /// So this closes that wait, and the waits that are nested in it.
     pub fn reach(&mut self, thread: Option<ThreadId>) {
         if let Some(position) = self.0.iter().position(|wait| Some(wait.thread) == thread) {
             self.0.truncate(position);

@@ -103,7 +103,8 @@ pub struct DiscountedView {
 }
 
 impl DiscountedView {
-    /// Returns `None` if other load is too small a part of the ranked metric to change the answer.
+    /// Returns `None` if other load is too small a part of the ranked metric to change the answer, or if that metric is
+    /// neither critical nor active time.
     pub fn of(profile: &Profile, view: &View) -> Option<Self> {
         let metric = view.ranked;
         if !matches!(

@@ -18,7 +18,8 @@ const MIN_SHARE: f64 = 5.0;
 const MAX_FUNCTIONS: usize = 100;
 /// A function is listed under its costliest caller if this percentage of its inclusive cost comes from there.
 const MAIN_CALLER_SHARE: f64 = 75.0;
-/// Otherwise it is listed under the nearest ancestor that has at least this percentage of its inclusive cost.
+/// Otherwise it is listed under the nearest function, in its chain of costliest callers, whose own inclusive cost is at
+/// least this percentage of the function's.
 const MIN_ANCESTOR_SHARE: f64 = 97.0;
 /// A call site is named if this percentage of its callee's inclusive cost comes through it.
 const MIN_CALL_SHARE: f64 = 15.0;
@@ -48,7 +49,7 @@ pub struct HotFunction {
     ancestors: Vec<usize>,
     /// The costliest caller itself, if it is on the path.
     direct_caller: Option<usize>,
-    /// Whether nearly all of the inclusive cost comes from that caller.
+    /// Whether [`MAIN_CALLER_SHARE`] of the inclusive cost comes from that caller.
     has_main_caller: bool,
 }
 
