@@ -20,7 +20,8 @@ pub mod kind {
     pub const KERNEL_STACK: u32 = 1;
     /// The user stack for the task's next wait follows.
     pub const WAITER: u32 = 2;
-    /// The thread with this record's `pid` and `tid` is waking `task`. The waker's stack follows.
+    /// The thread with this record's `pid` and `tid` is waking `task`. The waker's stack follows,
+    /// unless a kernel thread relayed the wakeup.
     pub const WAKER: u32 = 3;
     /// The task is back on a CPU. [`crate::waits::BLOCKED`] and its neighbours index the amounts.
     pub const WAIT: u32 = 4;
@@ -47,11 +48,13 @@ pub mod flag {
     pub const STOPPED: u32 = 1 << 4;
     /// Another of the target's threads ended the wait.
     pub const HAS_WAKER: u32 = 1 << 5;
+    /// The thread's cgroup was frozen.
+    pub const FROZEN: u32 = 1 << 6;
 }
 
 record! {
     /// What user space tells the programs that copy stacks and follow waits.
-    Settings, 32 {
+    Settings, 40 {
         /// The byte offset of `mm` in `struct task_struct`.
         mm: u32,
         /// The byte offset of the saved thread pointer in `struct task_struct`.
@@ -60,6 +63,8 @@ record! {
         in_iowait: u32,
         /// The byte offset of `start_stack` in `struct mm_struct`.
         start_stack: u32,
+        /// The offset of `frozen` in `struct task_struct`, in bits. It is 0 in a kernel without cgroups.
+        frozen: u64,
         /// The limit for the copy of a stack, which is at most [`MAX_BYTES`].
         max_bytes: u64,
         /// When waits began to be counted, or 0 while they are not.

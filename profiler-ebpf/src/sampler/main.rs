@@ -13,6 +13,7 @@
 
 #[path = "../../common/family.rs"]
 mod family;
+mod relays;
 mod ring;
 mod stack;
 mod waits;

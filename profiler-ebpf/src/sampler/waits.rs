@@ -7,7 +7,7 @@
 //!    is only added to a sum, so most context switches cost one copy and no work in user space.
 
 use crate::{
-    family, ring,
+    family, relays, ring,
     stack::{self, Extent, SETTINGS},
 };
 use aya_ebpf::{
@@ -29,8 +29,10 @@ use lineheat_records::{
 };
 
 // These are bits of the kernel's task state.
+const TASK_UNINTERRUPTIBLE: u64 = 0x2;
 const TASK_STOPPED_OR_TRACED: u64 = 0xc;
 const TASK_DEAD: u64 = 0x80;
+const TASK_FROZEN: u64 = 0x8000;
 /// No thread's kernel stack is larger than this, and no interrupt stack lies this close to one.
 const KERNEL_STACK_BYTES: u64 = 16 << 10;
 const NET_RX_SOFTIRQ: u64 = 3;
@@ -235,11 +237,7 @@ fn leave_cpu(
     thread.system_call = stack::system_call();
     thread.flags = 0;
     if task_state != 0 {
-        let bit = u64::from(settings.in_iowait);
-        let is_for_disk = stack::kernel_word(event.task + bit / 8) >> (bit % 8) & 1 != 0;
-        let is_stopped = task_state & TASK_STOPPED_OR_TRACED != 0;
-        thread.flags =
-            if is_for_disk { flag::DISK } else { 0 } | if is_stopped { flag::STOPPED } else { 0 };
+        thread.flags = wait_flags(event.task, task_state, settings);
     }
 
     let extent = Extent::of_current(settings);
@@ -262,6 +260,24 @@ fn leave_cpu(
             copy::NOWHERE
         };
     }
+}
+
+/// Returns the flags that say why a task blocks.
+#[inline(always)]
+fn wait_flags(task: u64, task_state: u64, settings: &Settings) -> u32 {
+    let has_bit = |bit: u64| stack::kernel_word(task + bit / 8) >> (bit % 8) & 1 != 0;
+    if task_state & TASK_STOPPED_OR_TRACED != 0 {
+        return flag::STOPPED;
+    }
+    // io_uring counts any wait for a completion as I/O wait, but only a wait for a disk cannot be interrupted.
+    if task_state & TASK_UNINTERRUPTIBLE != 0 && has_bit(settings.in_iowait.into()) {
+        return flag::DISK;
+    }
+    // The first version of cgroups has a task state for this, and the second has a bit.
+    if task_state & TASK_FROZEN != 0 || (settings.frozen != 0 && has_bit(settings.frozen)) {
+        return flag::FROZEN;
+    }
+    0
 }
 
 /// Sends the record of a thread that has left its CPU for the last time, and frees its entries.
@@ -414,17 +430,48 @@ fn wake(context: RawTracePointContext) -> u32 {
     if let Some(waker) = waker {
         thread.waker_node = waker.node;
         thread.waker_unsent = [waker.unsent[PATH_BLOCKED], waker.unsent[PATH_RUNQUEUE]];
-        let blocked = event.time.saturating_sub(thread.since);
-        // The waker's stack is needed only if the wait is going to be sent.
-        if thread.state == state::BLOCKED
-            && (blocked >= LONG_WAIT || thread.unsent[BLOCKED] + blocked >= thread.threshold)
-        {
+        if will_send_wait(thread, event.time) {
             event.pid = waker.pid;
             event.tid = waker.tid;
             stack::send(&event, settings);
         }
+    } else if thread.flags & flag::DISK == 0
+        && !is_in_interrupt(&context)
+        && let Some(origin) = relays::origin_of_current_work()
+        && origin.tid != thread.tid
+    {
+        thread.waker_node = origin.node;
+        thread.waker_unsent = origin.unsent;
+        if will_send_wait(thread, event.time) {
+            event.pid = origin.pid;
+            event.tid = origin.tid;
+            ring::send(&event);
+        }
     }
     0
+}
+
+/// Returns whether a wait that ends `now` is going to be sent. Only then is its waker needed.
+#[inline(always)]
+fn will_send_wait(thread: &ThreadRecord, now: u64) -> bool {
+    let blocked = now.saturating_sub(thread.since);
+    thread.state == state::BLOCKED
+        && (blocked >= LONG_WAIT || thread.unsent[BLOCKED] + blocked >= thread.threshold)
+}
+
+/// Returns whether the program runs on an interrupt's stack, and not on the current thread's.
+#[inline(always)]
+fn is_in_interrupt(context: &RawTracePointContext) -> bool {
+    // The user registers lie at the top of the thread's kernel stack, and the context on the present one.
+    let depth = black_box(stack::user_registers().wrapping_sub(context.as_ptr() as u64));
+    depth >= KERNEL_STACK_BYTES
+}
+
+/// Returns the current thread's record if it is the target's, and is itself in a system call that sends data.
+#[inline(always)]
+pub fn current_sender(context: &RawTracePointContext) -> Option<&'static mut ThreadRecord> {
+    let thread = thread_of(family::current_task())?;
+    (SENDING_CALLS.contains(&stack::system_call()) && !is_in_interrupt(context)).then_some(thread)
 }
 
 /// Returns whether the current thread itself caused the wakeup.
@@ -435,9 +482,7 @@ fn wake(context: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn is_real_waker(context: &RawTracePointContext, waker: &ThreadRecord) -> bool {
     let system_call = stack::system_call();
-    // The user registers lie at the top of the thread's kernel stack, and the context on the present one.
-    let depth = black_box(stack::user_registers().wrapping_sub(context.as_ptr() as u64));
-    if depth < KERNEL_STACK_BYTES {
+    if !is_in_interrupt(context) {
         return system_call != NO_SYSTEM_CALL || waker.is_exiting != 0;
     }
     // A packet that is sent over loopback is received at once, in a soft interrupt of the sender.

@@ -2,11 +2,16 @@
 //!
 //! - [`derive`](mod@derive) turns the events of a recording into the values of a profile.
 //! - [`query`] answers questions about a profile: which lines cost the most, why, and what changed.
+//!
+//! Both use `history`, which reads from a run's event log what each thread did and whom it waited for.
 
 #![warn(missing_docs)]
 
 pub mod derive;
+mod history;
 pub mod query;
+#[cfg(test)]
+mod script;
 pub mod workers;
 
 /// A fixed seed makes property tests check the same cases in every run.

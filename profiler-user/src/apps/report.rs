@@ -1,10 +1,11 @@
-//! `report`: printing a saved profile's ranking, its call trees, or the screen that its recording ended with.
+//! `report`: printing a saved profile's ranking, its call trees, a predicted gain, or the screen that its recording ended with.
 
 use crate::{
     console::{self, Held},
     render::{
         self, Format, Report, advice,
         digest::Circumstances,
+        gains::{self, WhatIf},
         ranking::{self, Ranking},
         screen,
     },
@@ -13,9 +14,14 @@ use crate::{
         resolve::{self, Reading, WantedSources},
         saved,
     },
+    status::Failure,
 };
-use anyhow::{Result, bail, ensure};
-use lineheat_analysis::query::{GroupBy, callers, top_down};
+use anyhow::{Error, Result, anyhow, bail, ensure};
+use lineheat_analysis::query::{
+    GroupBy, callers,
+    gains::what_if::{self, Cut, Refusal},
+    top_down,
+};
 use lineheat_model::profile::{Profile, function::brief, names_function};
 use std::path::Path;
 
@@ -91,6 +97,33 @@ impl Reporter<'_> {
         Ok(())
     }
 
+    /// Prints how much sooner the command would end after the `cuts`.
+    pub fn print_what_if(&self, cuts: &[Cut], max_rows: usize, format: Format) -> Result<()> {
+        let context = self.context;
+        let selection = &self.reading.selection;
+        ensure!(
+            !selection.has_times() && !selection.has_tasks(),
+            Failure::usage(
+                "--what-if predicts the end of a whole run; drop --from, --to, --thread and --process"
+            )
+        );
+        let (profile, view) = saved::open(context, self.path, self.reading, WantedSources::Own)?;
+        let report = Report::new(&profile, &view);
+        let answer = what_if::answer(&report.engine, cuts)
+            .map_err(|refusal| explain_refusal(&report, refusal))?;
+        let output = WhatIf {
+            report: &report,
+            cuts,
+            answer: &answer,
+            max_rows,
+        };
+        pager::print_as(context, format, |out| {
+            output.write(out, context.screen, format)
+        })?;
+        print_caveats(&report);
+        Ok(())
+    }
+
     pub fn print_screen(&self) -> Result<()> {
         let Self {
             context,
@@ -137,6 +170,52 @@ fn print_caveats(report: &Report) {
     advice::say_stale_sources(report);
     if let Some(note) = advice::truncated_stacks(report.profile, report.view) {
         console::note(&note);
+    }
+}
+
+fn explain_refusal(report: &Report, refusal: Refusal) -> Error {
+    match refusal {
+        Refusal::Profile(obstacle) => anyhow!(
+            "cannot predict a gain, because {}; record a command to its end with `lineheat record`",
+            gains::spell_obstacle(obstacle)
+        ),
+        Refusal::NoFunction(pattern) => match check_some_function_matches(report.profile, &pattern)
+        {
+            Ok(()) => anyhow!(
+                "{pattern} has no time in this profile; `report --by function --total` lists the functions that have"
+            ),
+            Err(error) => error,
+        },
+        Refusal::NoFile(name) => anyhow!(
+            "no source file of this profile ends with {name}; `report --by file --total` lists them"
+        ),
+        Refusal::AmbiguousFile(name, files) => {
+            let paths = Vec::from_iter(
+                files
+                    .iter()
+                    .map(|&file| report.profile.files[file].path.to_string()),
+            );
+            anyhow!(
+                "{name} names several files; give more of the path: {}",
+                paths.join(", ")
+            )
+        }
+        Refusal::NoTime(code, lines) if lines.is_empty() => anyhow!(
+            "{code} has no time in this profile; `report --metric wall_ns` lists the lines that have"
+        ),
+        Refusal::NoTime(code, lines) => {
+            let numbers = Vec::from_iter(lines.iter().map(u32::to_string));
+            anyhow!(
+                "{code} has no time in this profile; the nearest lines that have some are {}",
+                numbers.join(", ")
+            )
+        }
+        Refusal::OnlyCalls(code, function) => {
+            let name = report.brief_label(function);
+            anyhow!(
+                "all the time of {code} is in your own functions, which a line does not include; try --what-if '{name}'"
+            )
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 mod aarch64;
 mod instruction;
 mod plt;
+mod spinning;
 pub mod values;
 mod x86;
 

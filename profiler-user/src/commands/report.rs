@@ -8,7 +8,7 @@ use crate::{
 };
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use lineheat_analysis::query::GroupBy;
+use lineheat_analysis::query::{GroupBy, gains::what_if::Cut};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum By {
@@ -69,6 +69,13 @@ pub struct Report {
     #[arg(long, conflicts_with_all = ["by", "total", "callers"])]
     tree: bool,
 
+    /// Predict how much sooner the command would end if this code took PERCENT less time [default: 100]
+    ///
+    /// CODE is FILE:LINE, which includes the library code that the line calls, or a function's name, which includes all
+    /// that the function calls. Give the flag several times for several changes together.
+    #[arg(long, value_name = "CODE[=PERCENT]", conflicts_with_all = ["by", "total", "callers", "tree", "summary"])]
+    what_if: Vec<Cut>,
+
     /// Print the screen that the recording ended with
     #[arg(long, conflicts_with_all = ["by", "top", "total", "callers", "tree", "format"])]
     summary: bool,
@@ -98,6 +105,8 @@ impl Report {
         let max_rows = if self.top == 0 { usize::MAX } else { self.top };
         if self.summary {
             reporter.print_screen()?;
+        } else if !self.what_if.is_empty() {
+            reporter.print_what_if(&self.what_if, max_rows, self.format)?;
         } else if self.tree {
             reporter.print_tree(max_rows, self.format)?;
         } else if let Some(pattern) = &self.callers {

@@ -4,6 +4,7 @@ mod command;
 
 pub use command::{Command, find_program, in_path};
 
+use super::quota::Quotas;
 use super::usage::{FinalCounters, IoCounters};
 use crate::{kernel::inheritance, status::Failure};
 use anyhow::{Context, Result};
@@ -113,6 +114,7 @@ impl Child {
     /// so their growth during that one call is the command's.
     fn reap_with_counters(&mut self) {
         self.final_counters.affinity = sched_getaffinity(Some(self.pid)).ok();
+        self.final_counters.quotas = Quotas::of(self.pid.as_raw_pid() as u32);
         let before = IoCounters::of("self");
         if let Ok(Some((_, status))) = waitpid(Some(self.pid), WaitOptions::NOHANG) {
             self.ending = ending_of(status);

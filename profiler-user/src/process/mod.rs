@@ -11,6 +11,7 @@ pub mod live;
 mod mappings;
 mod processes;
 pub mod procfs;
+mod quota;
 mod selection;
 mod sideband;
 mod survivors;

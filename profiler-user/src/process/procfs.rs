@@ -10,6 +10,7 @@ use crate::{
 };
 use bstr::ByteSlice;
 use indexmap::IndexSet;
+use lineheat_model::event::{FROZEN, PAGE_FAULT, STOPPED};
 use rustc_hash::FxHashMap;
 use std::{
     fs::{self, File},
@@ -58,6 +59,19 @@ pub fn live_threads(pid: u32) -> Vec<u32> {
 /// Whether the thread is on a CPU or in a run queue.
 pub fn is_runnable(tid: u32) -> bool {
     stat(tid).is_some_and(|stat| stat.state == b'R')
+}
+
+/// Returns why a thread that is in no system call is blocked.
+pub fn why_blocked(tid: u32) -> &'static str {
+    if stat(tid).is_some_and(|stat| matches!(stat.state, b'T' | b't')) {
+        return STOPPED;
+    }
+    // A frozen thread has an ordinary state, so only the kernel function that it sleeps in gives it away.
+    let function = std::fs::read_to_string(format!("/proc/{tid}/wchan")).unwrap_or_default();
+    let is_frozen = ["refrigerator", "freezer", "get_signal"]
+        .iter()
+        .any(|part| function.contains(part));
+    if is_frozen { FROZEN } else { PAGE_FAULT }
 }
 
 /// Lists the processes that descend from any of `roots`, parents first.

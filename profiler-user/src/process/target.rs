@@ -311,7 +311,7 @@ impl Running {
     /// Returns the command's counters, if it has ended.
     pub fn final_counters(&self) -> Option<FinalCounters> {
         let child = self.child.as_ref()?;
-        child.ending.map(|_| child.final_counters)
+        child.ending.map(|_| child.final_counters.clone())
     }
 
     /// Returns what outlived the command, or `None` unless the target is a command that has ended.

@@ -2,6 +2,7 @@
 //!
 //! The counters are read once at each end of the run, so they cost the target nothing.
 
+use super::quota::Quotas;
 use lineheat_model::profile::{Transfers, Usage};
 use rustix::{
     process::Pid,
@@ -52,12 +53,13 @@ impl IoCounters {
 }
 
 /// What is known of a command from the moment when it was reaped.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct FinalCounters {
     /// The CPUs that the command was allowed to use. It may have chosen them itself, as `taskset` does.
     pub affinity: Option<CpuSet>,
     /// The reads and writes of the command, and of the descendants that were waited for.
     pub io: Option<IoCounters>,
+    pub quotas: Quotas,
 }
 
 /// The counters at the start of a run.
@@ -66,6 +68,7 @@ pub struct UsageMeter {
     pid: Option<u32>,
     io: Option<IoCounters>,
     busy_ticks: BTreeMap<usize, u64>,
+    quotas: Quotas,
 }
 
 impl UsageMeter {
@@ -78,6 +81,7 @@ impl UsageMeter {
             pid,
             io: pid.and_then(|pid| IoCounters::of(&pid.to_string())),
             busy_ticks: busy_ticks(),
+            quotas: pid.map(Quotas::of).unwrap_or_default(),
         }
     }
 
@@ -94,6 +98,7 @@ impl UsageMeter {
             busy_time: self.busy_time(&affinity),
             reads: counters.io.map(|io| io.reads),
             writes: counters.io.map(|io| io.writes),
+            throttling: counters.quotas.since(&self.quotas),
         }
     }
 
@@ -105,6 +110,7 @@ impl UsageMeter {
         FinalCounters {
             affinity: sched_getaffinity(Pid::from_raw(pid as i32)).ok(),
             io: io_now.zip(self.io).map(|(now, start)| now.since(start)),
+            quotas: Quotas::of(pid),
         }
     }
 

@@ -11,6 +11,7 @@ pub mod digest;
 pub mod directory;
 mod explanation;
 pub mod flow;
+pub mod gains;
 mod heap;
 pub mod hints;
 pub mod json;

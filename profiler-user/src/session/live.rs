@@ -187,7 +187,7 @@ fn coarsening_note(log: &EventLog) -> Option<String> {
         None => format!("was coarsened to steps of {step:?}"),
     };
     Some(format!(
-        "the saved event log passed {limit} events and {loss}; no figure is affected"
+        "the event log passed {limit} events and {loss}; totals stay exact, but gains cannot be predicted"
     ))
 }
 

@@ -3,6 +3,8 @@
 //! Every event that has a [`PathLink`] is added to the [tree of paths](super::path_tree). At the end,
 //! this sink chooses the node at which the work finished, and adds the time of the path that leads
 //! back from there to the profile.
+//!
+//! Those links follow only wakeups. Where threads polled or spun instead, the path is taken from the event log.
 
 use super::{
     Sink,
@@ -10,22 +12,20 @@ use super::{
     path_tree::{PathTree, Segment},
     waiters::Wakeup,
 };
+use crate::history::{
+    History,
+    exits::{Exits, TimedExit, did_descendants_work_on},
+    path::{self, Piece},
+};
 use lineheat_model::{
-    event::{Event, EventKind, Exit, NodeId, PathLink, Wait},
-    profile::{Builder, Count, Key, Place, Run, StackId, ThreadId},
+    event::{Event, EventKind, NodeId, PathLink, Wait},
+    profile::{Builder, Count, Key, Place, Profile, StackId, ThreadId},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// The kernel usually tears a process down within this many nanoseconds. So if other descendants are
-/// still alive, an exit that is further than this from the end of the run is not taken for the last work.
-const MAX_TEARDOWN: u64 = 100_000_000;
-
-#[derive(Clone, Copy)]
-struct TimedExit {
-    time: u64,
-    pid: u32,
-    exit: Exit,
-}
+/// The scheduler's path is exact wherever threads wake each other. So it is replaced only if it has taken at least one part
+/// in this many of the run for work, when that was polling or spinning.
+const MIN_INFERRED_FRACTION: u64 = 50;
 
 /// A thread that was still alive when the recording ended.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,10 +40,7 @@ pub struct CriticalPath {
     labels: LabelCache,
     /// The results of [`Wakeup::of`], which is too slow to call for every wait.
     wakeups: FxHashMap<(ThreadId, StackId), Option<Wakeup>>,
-    /// The exit that ended the command's own process.
-    command_exit: Option<TimedExit>,
-    /// The exit that ended the last process. It ends the path if descendants work on after the command.
-    latest_exit: Option<TimedExit>,
+    exits: Exits,
     /// The survivor that ran longest. It ends the path if no exit does.
     busiest_survivor: Option<Survivor>,
 }
@@ -63,15 +60,11 @@ impl Sink for CriticalPath {
                 self.extend(wait.link, wakeup, &intervals, builder);
             }
             &EventKind::Exiting(exit) => {
-                let exit = TimedExit {
+                self.exits.add(TimedExit {
                     time: event.time,
-                    pid: event.actor.pid,
+                    actor: event.actor,
                     exit,
-                };
-                if exit.exit.is_command {
-                    replace_exit(&mut self.command_exit, exit);
-                }
-                replace_exit(&mut self.latest_exit, exit);
+                });
             }
             &EventKind::Ended {
                 on_cpu,
@@ -84,10 +77,10 @@ impl Sink for CriticalPath {
         }
     }
 
-    fn finish(self: Box<Self>, builder: &mut Builder) {
+    fn finish(mut self: Box<Self>, builder: &mut Builder) {
         let run = builder.run();
         let elapsed = run.elapsed_ns();
-        let final_exit = self.final_exit(run);
+        let final_exit = self.exits.final_exit(run);
         // A path that ends in a daemon needs no warning, since the session has a note about daemons.
         if final_exit.is_none() && !did_descendants_work_on(run) && elapsed != 0 {
             run.warnings.push(
@@ -95,10 +88,13 @@ impl Sink for CriticalPath {
                     .to_owned(),
             );
         }
-        let path_end = match final_exit {
+        let mut path_end = match final_exit {
             Some(exit) => exit.exit.path_end,
             None => self.busiest_survivor.map(|survivor| survivor.path_end),
         };
+        if let Some(end) = self.follow_hidden_waits(builder) {
+            path_end = Some(end);
+        }
         let length = final_exit.map_or(elapsed, |exit| exit.time.min(elapsed));
         for segment in self.tree.path(path_end, length) {
             let key = segment.waiters.label(segment.key, builder);
@@ -118,7 +114,7 @@ impl Sink for CriticalPath {
 
     fn prune(&mut self, live: &FxHashSet<NodeId>) {
         let mut needed = live.clone();
-        for exit in self.command_exit.iter().chain(&self.latest_exit) {
+        for exit in self.exits.candidates() {
             needed.extend(exit.exit.path_end);
         }
         self.tree.compact(&needed);
@@ -132,8 +128,7 @@ impl CriticalPath {
             tree: PathTree::default(),
             labels: LabelCache::default(),
             wakeups: FxHashMap::default(),
-            command_exit: None,
-            latest_exit: None,
+            exits: Exits::default(),
             busiest_survivor: None,
         }
     }
@@ -175,30 +170,50 @@ impl CriticalPath {
         self.tree.add(link, first.into_iter().chain(segments));
     }
 
-    /// Returns the exit at which the work finished, or `None` if a thread that is still alive did
-    /// the last of it.
-    fn final_exit(&self, run: &Run) -> Option<TimedExit> {
-        if !did_descendants_work_on(run) {
-            // Without an exit status, only some of the command's threads have exited.
-            return self.command_exit.filter(|_| run.ending.is_some());
+    /// Replaces the tree with the path that sees through polling and spinning, and returns that path's end. Returns
+    /// `None` if the run had too little of either, or if its log cannot tell.
+    fn follow_hidden_waits(&mut self, builder: &mut Builder) -> Option<NodeId> {
+        let parts = hidden_wait_path(&builder.profile)?;
+        self.tree = PathTree::default();
+        let mut previous = None;
+        for (number, part) in (1..).zip(parts) {
+            let link = NodeId::new(number).map(|node| PathLink { node, previous });
+            match part {
+                PathPart::Time(interval) => self.extend(link, None, &[interval], builder),
+                PathPart::Wakeup(wakeup) => self.extend(link, Some(wakeup), &[], builder),
+            }
+            previous = NodeId::new(number);
         }
-        let is_near_end = |exit: &TimedExit| exit.time.abs_diff(run.elapsed_ns()) < MAX_TEARDOWN;
-        self.latest_exit
-            .filter(|exit| !run.has_survivors || is_near_end(exit))
+        previous
     }
 }
 
-/// A run has a separate length for its command only if the recording went on for the descendants.
-fn did_descendants_work_on(run: &Run) -> bool {
-    run.command_elapsed.is_some()
+enum PathPart {
+    Time(Interval),
+    Wakeup(Wakeup),
 }
 
-/// Keeps the later exit, unless the known one was an `exit_group` in the same process. That call
-/// kills the other threads, so the process's end did not depend on their paths.
-fn replace_exit(known: &mut Option<TimedExit>, later: TimedExit) {
-    let has_process_ended =
-        known.is_some_and(|exit| exit.pid == later.pid && exit.exit.ends_process);
-    if !has_process_ended {
-        *known = Some(later);
+/// Returns the parts of the path in order of time, if it differs enough from the scheduler's.
+fn hidden_wait_path(profile: &Profile) -> Option<Vec<PathPart>> {
+    let run = &profile.runs[0];
+    if !run.event_log.as_ref()?.has_several_threads() {
+        return None;
     }
+    let history = History::of(profile, run)?;
+    let path = path::walk(&history);
+    if path.inferred * MIN_INFERRED_FRACTION < run.elapsed_ns() {
+        return None;
+    }
+    let to_part = |piece: &Piece| match *piece {
+        Piece::Time { thread, span } => Some(PathPart::Time(Interval::of_span(
+            &span,
+            history.threads[thread].row,
+            history.events,
+        ))),
+        Piece::Arrival { event } => {
+            let event = &history.events[event];
+            Wakeup::of(profile, event.thread?, event.stack()?.place.stack()?).map(PathPart::Wakeup)
+        }
+    };
+    Some(path.pieces.iter().rev().filter_map(to_part).collect())
 }

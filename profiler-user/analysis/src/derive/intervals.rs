@@ -1,7 +1,8 @@
 //! Ticks and waits as intervals of one thread's time, which wall time and the critical path both sum.
 
+use crate::history::{Span, State};
 use lineheat_model::{
-    event::{CallStack, Event, OffCpuTime, Sample, Tick, Wait},
+    event::{CallStack, Event, EventKind, MAX_SAMPLED_WAIT, OffCpuTime, Sample, Tick, Wait},
     profile::{
         Accuracy, Builder, Count, Key, Label, LabelValue, LabelsId, Metric, Place, Profile,
         StackId, ThreadId, Unit,
@@ -9,11 +10,6 @@ use lineheat_model::{
     },
 };
 use rustc_hash::FxHashMap;
-
-/// The largest sum of short waits that a source reports as one, in nanoseconds. The sum is sent once it
-/// passes a threshold of up to 1.5 ms, and its last wait adds under 1 ms. A single wait below this length
-/// looks the same, so it is given an estimate's uncertainty although it was measured.
-const MAX_SAMPLED_WAIT: u64 = 2_500_000;
 
 /// Returns the metrics of wall time. The last one is what rankings go by: the critical path if the
 /// source can follow one, and otherwise the time of the threads that were not idle.
@@ -168,6 +164,31 @@ impl Interval {
             end: event.time,
         };
         [blocked, on_run_queue]
+    }
+
+    /// Returns the interval of a span of a thread's history. `thread` is that thread's row.
+    pub fn of_span(span: &Span, thread: Option<ThreadId>, events: &[Event]) -> Self {
+        let event = span.event.map(|index| &events[index]);
+        let of_event = event.and_then(|event| match &event.kind {
+            EventKind::Sample(sample) => Some(Self::of_tick(event, sample, sample.tick.as_ref()?)),
+            EventKind::Wait(wait) => {
+                Some(Self::of_wait(event, wait, wait.own)[usize::from(span.state == State::Queued)])
+            }
+            _ => None,
+        });
+        let unknown = Self {
+            thread,
+            stack: CallStack::UNKNOWN,
+            circumstances: Circumstances::of(ThreadState::User),
+            nanoseconds: 0,
+            is_sampled: false,
+            end: 0,
+        };
+        Self {
+            nanoseconds: span.length(),
+            end: span.end,
+            ..of_event.unwrap_or(unknown)
+        }
     }
 
     /// Returns the stack, thread and labels under which the profile sums this interval.

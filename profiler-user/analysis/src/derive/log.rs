@@ -1,8 +1,11 @@
 //! Keeps the events of a run in an [`EventLog`] of bounded size.
 //!
-//! A log that fills up is coarsened until it is half empty: its samples lose their stacks, and alike
-//! events that are close in time become one. So a run of any length takes the same memory, and the
-//! amortized cost of an event is constant. A log that cannot be coarsened enough is truncated.
+//! A log that fills up is reduced until it is half empty. So a run of any length takes the same memory, and the
+//! amortized cost of an event is constant. There are three stages:
+//!
+//! 1. The log is *thinned*: a thread's consecutive ticks become one. The threads can still be followed through it.
+//! 2. If waits fill it, it is *coarsened*: its samples lose their stacks, and alike events that are close in time become one.
+//! 3. If that is not enough, it is truncated.
 
 use super::Sink;
 use lineheat_model::{
@@ -11,6 +14,11 @@ use lineheat_model::{
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
+
+/// Thinning sums ticks to at least this many nanoseconds.
+const FIRST_THINNED_TICK: u64 = 2_000_000;
+/// Longer ticks than this would say too little about the order of a thread's work.
+const MAX_THINNED_TICK: u64 = 2_048_000_000;
 
 #[derive(Default)]
 pub struct LogWriter {
@@ -28,9 +36,10 @@ impl Sink for LogWriter {
     }
 
     fn finish(mut self: Box<Self>, builder: &mut Builder) {
-        match self.log.step {
-            Some(step) => coarsen(&mut self.log.events, step),
-            None => renumber_nodes(&mut self.log.events),
+        match (self.log.step, self.log.thinned_to) {
+            (Some(step), _) => coarsen(&mut self.log.events, step),
+            (None, Some(length)) => thin(&mut self.log.events, length),
+            (None, None) => renumber_nodes(&mut self.log.events),
         }
         self.log.events.shrink_to_fit();
         builder.run().event_log = Some(self.log);
@@ -38,9 +47,39 @@ impl Sink for LogWriter {
 }
 
 impl LogWriter {
+    fn make_room(&mut self) {
+        if self.log.step.is_some() || !self.thin_to_half() {
+            self.log.thinned_to = None;
+            self.coarsen_to_half();
+        }
+    }
+
+    /// Doubles the length of a tick until the log is half empty. Returns false if that no longer helps.
+    fn thin_to_half(&mut self) -> bool {
+        let log = &mut self.log;
+        let mut length = log.thinned_to.unwrap_or(FIRST_THINNED_TICK);
+        while length <= MAX_THINNED_TICK {
+            log.thinned_to = Some(length);
+            thin(&mut log.events, length);
+            if log.events.len() <= MAX_EVENTS / 2 {
+                return true;
+            }
+            // A wait parts a thread's ticks, so a log with many waits cannot be thinned enough.
+            let waits = log
+                .events
+                .iter()
+                .filter(|event| matches!(event.kind, EventKind::Wait(_)));
+            if waits.count() > MAX_EVENTS / 2 {
+                break;
+            }
+            length *= 2;
+        }
+        false
+    }
+
     /// Doubles the time step until the log is half empty. If even one step for the whole run is not
     /// enough, the run has too many distinct threads and waiting stacks, and the log ends here.
-    fn make_room(&mut self) {
+    fn coarsen_to_half(&mut self) {
         let log = &mut self.log;
         let latest_time = log.events.iter().map(|event| event.time).max();
         let latest_time = latest_time.unwrap_or(0);
@@ -57,6 +96,37 @@ impl LogWriter {
             }
             step = step.saturating_mul(2);
         }
+    }
+}
+
+/// Sums each thread's consecutive ticks until they stand for about `length` nanoseconds. The sum has the time and the stack
+/// of its last tick, so the result is as if the timer had been slower.
+fn thin(events: &mut Vec<Event>, length: u64) {
+    let mut is_kept = vec![true; events.len()];
+    // For each thread, this has the index of its latest event, if that is a tick that is too short.
+    let mut short_ticks: FxHashMap<u32, usize> = FxHashMap::default();
+    for index in 0..events.len() {
+        let mut event = without_links(events[index]);
+        let earlier = short_ticks.remove(&event.actor.tid);
+        if tick_length(&event).is_some()
+            && let Some(earlier) = earlier
+        {
+            is_kept[earlier] = !try_add(&mut event, &events[earlier]);
+        }
+        // A timer's period need not divide the length, so a tick that is nearly long enough is left as it is.
+        if tick_length(&event).is_some_and(|nanoseconds| nanoseconds < length / 8 * 7) {
+            short_ticks.insert(event.actor.tid, index);
+        }
+        events[index] = event;
+    }
+    let mut is_kept = is_kept.into_iter();
+    events.retain(|_| is_kept.next() == Some(true));
+}
+
+fn tick_length(event: &Event) -> Option<u64> {
+    match event.kind {
+        EventKind::Sample(sample) => Some(sample.tick?.nanoseconds),
+        _ => None,
     }
 }
 
@@ -89,9 +159,15 @@ fn coarsen(events: &mut Vec<Event>, step: u64) {
 
 /// Removes what a coarsened log does not keep: the stacks of samples, and all that describes paths.
 fn without_details(mut event: Event) -> Event {
+    if let EventKind::Sample(sample) | EventKind::Counts(sample) = &mut event.kind {
+        sample.stack = CallStack::UNKNOWN;
+    }
+    without_links(event)
+}
+
+fn without_links(mut event: Event) -> Event {
     match &mut event.kind {
         EventKind::Sample(sample) | EventKind::Counts(sample) => {
-            sample.stack = CallStack::UNKNOWN;
             if let Some(tick) = &mut sample.tick {
                 tick.link = None;
             }

@@ -26,7 +26,7 @@ mod wall_time;
 pub use intervals::wall_metrics;
 
 use lineheat_model::{
-    event::{Event, NodeId},
+    event::{Event, EventLog, NodeId},
     profile::{Accuracy, Builder, Profile, Run, Samples, Timeline, wall},
 };
 use rustc_hash::FxHashSet;
@@ -64,11 +64,12 @@ impl Sinks {
         if let Some(columns) = wall_columns {
             sinks.push(Box::new(wall_time::WallTime::new(columns)));
         }
-        if let Some(column) = profile.metric_named(wall::CRITICAL) {
-            sinks.push(Box::new(critical_path::CriticalPath::new(column)));
-        }
         if profile.runs[0].event_log.is_some() {
             sinks.push(Box::new(log::LogWriter::default()));
+        }
+        // This sink reads the finished log, so it comes after the log's writer.
+        if let Some(column) = profile.metric_named(wall::CRITICAL) {
+            sinks.push(Box::new(critical_path::CriticalPath::new(column)));
         }
         Self {
             sinks,
@@ -111,7 +112,7 @@ impl Sinks {
 
 /// Derives one run of a saved profile again from its event log, as a profile of that run alone.
 ///
-/// Returns `None` if the run has no log, or if its log was coarsened or truncated.
+/// Returns `None` if the run has no log, or if its log was thinned, coarsened or truncated.
 pub fn replay(profile: &Profile, run: &Run) -> Option<Profile> {
     let log = run.event_log.as_ref().filter(|log| log.is_exact())?;
     let mut metrics = Vec::new();
@@ -128,7 +129,7 @@ pub fn replay(profile: &Profile, run: &Run) -> Option<Profile> {
         metrics: (0..metrics.len()).collect(),
         samples: Samples::default(),
         timeline: run.timeline.as_ref().map(|_| Timeline::default()),
-        event_log: None,
+        event_log: Some(EventLog::default()),
         warnings: Vec::new(),
         ..run.clone()
     };

@@ -76,7 +76,7 @@ impl<'a> Breakdown<'a> {
         }
         // No line ends a wait for a CPU.
         let main_wait = self.states.iter().find_map(|&(state, _)| match state {
-            DetailedState::OffCpu(reason) if reason != WaitReason::Runqueue => Some(reason),
+            DetailedState::OffCpu(reason) if !state.is_runqueue() => Some(reason),
             _ => None,
         });
         Some(Waker {

@@ -46,17 +46,7 @@ impl Evidence {
         let QueryEngine { profile, view, .. } = *engine;
         let is_by_wall_time = profile.metrics[view.ranked].role().is_wall_time();
         // The kernel's counters are of whole runs, and would not fit a selected part.
-        let is_whole = profile
-            .metric_with_role(Role::WallTime)
-            .is_some_and(|metric| {
-                view.total(metric)
-                    == profile
-                        .runs
-                        .iter()
-                        .map(|run| run.total(metric))
-                        .sum::<u64>()
-            });
-        (is_by_wall_time && is_whole).then(|| Self {
+        (is_by_wall_time && engine.has_whole_runs()).then(|| Self {
             small_reads: small_transfers(engine, |run| run.usage.reads, &READ_CALLS),
             small_writes: small_transfers(engine, |run| run.usage.writes, &WRITE_CALLS),
             unoptimised_share: unoptimised_share(engine),

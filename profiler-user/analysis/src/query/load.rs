@@ -5,7 +5,7 @@
 
 use super::{View, percent};
 use lineheat_model::profile::{
-    LabelsId, Profile, Role, Run,
+    LabelsId, Profile, Role, Run, Throttling,
     wall::{StateLabels, ThreadState},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -39,12 +39,36 @@ impl Demand {
     }
 }
 
+/// Returns the CPU quota that caused most of a profile's waiting for a CPU, if one did.
+pub fn binding_quota(profile: &Profile) -> Option<Throttling> {
+    let is_throttled = |run: &Run| is_mostly_throttled(profile, run);
+    profile
+        .runs
+        .first()?
+        .usage
+        .throttling
+        .filter(|_| profile.runs.iter().all(is_throttled))
+}
+
+/// Throttled time is summed over CPUs and run-queue time over threads, so the first can be the smaller even where it is
+/// the whole cause. It is therefore also compared with the elapsed time.
+fn is_mostly_throttled(profile: &Profile, run: &Run) -> bool {
+    let metric = profile.metric_with_role(Role::StateTime(ThreadState::Runqueue));
+    let queued = metric.map_or(0, |metric| run.total(metric));
+    run.usage
+        .throttling
+        .is_some_and(|throttling| throttling.time >= queued.min(run.elapsed_ns()) / 2)
+}
+
 /// Returns the fraction of a run's run-queue time that other programs caused. It is 0 where that cannot be told.
 pub fn fraction_from_others(profile: &Profile, run: &Run) -> f64 {
     estimate_fraction(profile, run).unwrap_or(0.0)
 }
 
 fn estimate_fraction(profile: &Profile, run: &Run) -> Option<f64> {
+    if is_mostly_throttled(profile, run) {
+        return None;
+    }
     let cpus = f64::from(run.usage.cpus?.max(1));
     let column_of = |state| run.column_of(profile.metric_with_role(Role::StateTime(state))?);
     let running_columns = [

@@ -19,6 +19,7 @@ mod engine;
 pub mod evidence;
 #[cfg(test)]
 mod examples;
+pub mod gains;
 pub mod heap;
 pub mod hit_counts;
 pub mod hot_path;

@@ -75,7 +75,12 @@ fn find_extensions(profile: &Profile, focus: &Focus) -> Vec<Extension> {
 
 /// Whether a sample's callers are those of another thread, which waited for it.
 pub fn is_joined(profile: &Profile, sample: &AttributedSample) -> bool {
-    waiters(profile, sample.labels).any(|waiter| {
+    joined_waiter(profile, sample).is_some()
+}
+
+/// Returns the stack of the thread that waited for a sample, if it was joined to the sample's own.
+pub fn joined_waiter(profile: &Profile, sample: &AttributedSample) -> Option<StackId> {
+    waiters(profile, sample.labels).find(|&waiter| {
         let mut callers = profile.nodes(sample.frames.stack).skip(1);
         callers.any(|node| node == waiter)
     })

@@ -3,7 +3,8 @@
 //! A sample is labelled with its thread's state and system call. The system call alone can mislead, since `futex`
 //! serves locks, joins and condition variables alike. So the library functions on the stack decide among those.
 
-use super::Suffix;
+use super::{Suffix, load};
+use lineheat_model::event::{FROZEN, SPINNING, STOPPED};
 use lineheat_model::profile::{
     FunctionId, Profile,
     function::brief,
@@ -19,6 +20,8 @@ const LOCK_NAME_PARTS: [&str; 4] = ["mutex", "rwlock", "lll_lock", "futex_lock"]
 pub enum WaitReason<'a> {
     /// The thread was ready, and waited for a CPU.
     Runqueue,
+    /// The thread was ready, but its cgroup had used up its CPU quota.
+    Quota,
     /// The thread slept on a timer.
     Sleep,
     /// The thread waited for a lock.
@@ -36,6 +39,8 @@ pub enum WaitReason<'a> {
 pub enum DetailedState<'a> {
     /// The thread ran user code.
     User,
+    /// The thread ran a spin loop in user code.
+    Spinning,
     /// The thread ran in the kernel, for the named system call if that is known.
     Kernel(Option<&'a str>),
     /// The thread was off-CPU.
@@ -56,12 +61,12 @@ impl DetailedState<'_> {
 
     /// Whether the thread was on a CPU.
     pub fn is_running(self) -> bool {
-        matches!(self, Self::User | Self::Kernel(_))
+        matches!(self, Self::User | Self::Spinning | Self::Kernel(_))
     }
 
     /// Whether the thread was ready, and waited for a CPU.
     pub fn is_runqueue(self) -> bool {
-        self == Self::OffCpu(WaitReason::Runqueue)
+        matches!(self, Self::OffCpu(WaitReason::Runqueue | WaitReason::Quota))
     }
 
     /// Whether the state is worth naming beside a line. Running user code is the normal case, and goes without saying.
@@ -74,6 +79,7 @@ impl DetailedState<'_> {
     pub fn words(self) -> String {
         match self {
             Self::User => ThreadState::User.words().to_owned(),
+            Self::Spinning => SPINNING.to_owned(),
             Self::Kernel(call) => with_call(ThreadState::Kernel.words(), "for", call),
             Self::OffCpu(reason) => reason.words(),
             Self::Unknown => "unknown".to_owned(),
@@ -85,11 +91,12 @@ impl WaitReason<'_> {
     fn words(self) -> String {
         match self {
             Self::Runqueue => ThreadState::Runqueue.words().to_owned(),
+            Self::Quota => "throttled by a CPU quota".to_owned(),
             Self::Sleep => "asleep".to_owned(),
             Self::Lock => "waiting for a lock".to_owned(),
             Self::Join => "waiting for a thread or process to end".to_owned(),
             Self::Disk(call) => with_call("waiting for the disk", "in", call),
-            Self::Other(Some("stopped")) => "stopped".to_owned(),
+            Self::Other(Some(state @ (STOPPED | FROZEN))) => state.to_owned(),
             Self::Other(None) => ThreadState::Blocked.words().to_owned(),
             Self::Other(call) => with_call("blocked", "in", call),
         }
@@ -109,6 +116,8 @@ pub(super) struct StateClassifier<'a> {
     profile: &'a Profile,
     /// The functions that explain a wait in `futex` beneath them.
     futex_users: FxHashMap<FunctionId, WaitReason<'static>>,
+    /// Whether a CPU quota caused most of the waiting for a CPU.
+    is_throttled: bool,
 }
 
 impl<'a> StateClassifier<'a> {
@@ -129,31 +138,35 @@ impl<'a> StateClassifier<'a> {
         Self {
             profile,
             futex_users,
+            is_throttled: load::binding_quota(profile).is_some(),
         }
     }
 
     /// `frames` is the sample's stack, if it has one.
     pub fn classify(&self, labels: StateLabels<'a>, frames: Option<Suffix>) -> DetailedState<'a> {
         match labels.state {
+            ThreadState::User if labels.reason == Some(SPINNING) => DetailedState::Spinning,
             ThreadState::User => DetailedState::User,
             ThreadState::Kernel => DetailedState::Kernel(labels.reason),
+            ThreadState::Runqueue if self.is_throttled => DetailedState::OffCpu(WaitReason::Quota),
             ThreadState::Runqueue => DetailedState::OffCpu(WaitReason::Runqueue),
-            ThreadState::Blocked => DetailedState::OffCpu(self.why_blocked(labels, frames)),
+            ThreadState::Blocked if labels.is_for_disk => {
+                DetailedState::OffCpu(WaitReason::Disk(labels.reason))
+            }
+            ThreadState::Blocked => DetailedState::OffCpu(self.why_blocked(labels.reason, frames)),
         }
     }
 
-    fn why_blocked(&self, labels: StateLabels<'a>, frames: Option<Suffix>) -> WaitReason<'a> {
-        if labels.is_for_disk {
-            return WaitReason::Disk(labels.reason);
-        }
-        let known = match labels.reason {
+    /// Returns why a thread was blocked in a system call, other than for a disk.
+    pub fn why_blocked(&self, call: Option<&'a str>, frames: Option<Suffix>) -> WaitReason<'a> {
+        let known = match call {
             Some("nanosleep" | "clock_nanosleep") => Some(WaitReason::Sleep),
             Some("flock") => Some(WaitReason::Lock),
             Some("wait4" | "waitid") => Some(WaitReason::Join),
             Some("futex") => frames.and_then(|frames| self.why_in_futex(frames)),
             _ => None,
         };
-        known.unwrap_or(WaitReason::Other(labels.reason))
+        known.unwrap_or(WaitReason::Other(call))
     }
 
     /// Looks only at the library frames beneath the user's code, since the user's `test_mutex` need not take a lock.

@@ -11,7 +11,12 @@ pub const MAX_EVENTS: usize = 1 << 16;
 pub struct EventLog {
     /// The events.
     pub events: Vec<Event>,
-    /// The time resolution in nanoseconds, if the log outgrew [`MAX_EVENTS`] and was coarsened.
+    /// The running time that a tick stands for, if the log outgrew [`MAX_EVENTS`] and was thinned.
+    ///
+    /// In a thinned log, a thread's consecutive ticks are summed at the stack of the last one, and no
+    /// event has a [`PathLink`](super::PathLink). All other events are kept as they were.
+    pub thinned_to: Option<u64>,
+    /// The time resolution in nanoseconds, if thinning was not enough and the log was coarsened.
     ///
     /// In a coarsened log, the events of one thread that are alike and fall in one step are summed
     /// into one. Samples have no stacks, since the run's timeline has those, and no event has a
@@ -22,8 +27,20 @@ pub struct EventLog {
 }
 
 impl EventLog {
+    /// Returns whether the target started any thread or process.
+    pub fn has_several_threads(&self) -> bool {
+        self.events
+            .iter()
+            .any(|event| matches!(event.kind, EventKind::Started { .. }))
+    }
+
     /// Returns whether the log has every event just as the source emitted it.
     pub fn is_exact(&self) -> bool {
+        self.thinned_to.is_none() && self.has_every_wait()
+    }
+
+    /// Returns whether the log has each wait by itself, so that the threads can be followed through it.
+    pub fn has_every_wait(&self) -> bool {
         self.step.is_none() && self.truncated_at.is_none()
     }
 }

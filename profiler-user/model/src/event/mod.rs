@@ -24,6 +24,11 @@ pub use log::{EventLog, MAX_EVENTS};
 use crate::profile::{LabelsId, Place, StackId, ThreadId, Truncation};
 use std::num::NonZeroU64;
 
+/// The largest sum of short waits that a source reports as one, in nanoseconds. The sum is sent once it
+/// passes a threshold of up to 1.5 ms, and its last wait adds under 1 ms. A single wait below this length
+/// looks the same, so it is treated as an estimate although it was measured.
+pub const MAX_SAMPLED_WAIT: u64 = 2_500_000;
+
 /// The reason for being in the kernel, when the thread touched a page that was not mapped.
 pub const PAGE_FAULT: &str = "page fault";
 /// The reason for being in the kernel, when the thread's CPU is serving an interrupt.
@@ -31,6 +36,12 @@ pub const INTERRUPT: &str = "interrupt";
 /// The reason for being in the kernel outside any system call. The names of the kernel's frames,
 /// where they are known, later tell which of the two it was.
 pub const FAULT_OR_INTERRUPT: &str = "page fault or interrupt";
+/// The reason for being blocked, when a signal or a debugger stopped the thread.
+pub const STOPPED: &str = "stopped";
+/// The reason for being blocked, when the thread's cgroup was frozen.
+pub const FROZEN: &str = "frozen";
+/// The reason for a tick in user code, when the thread was in a spin loop.
+pub const SPINNING: &str = "spinning";
 
 /// Something that one thread did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +58,15 @@ pub struct Event {
 }
 
 impl Event {
+    /// Returns where the thread was, if this is a sample or a wait.
+    pub fn stack(&self) -> Option<CallStack> {
+        match self.kind {
+            EventKind::Sample(sample) | EventKind::Counts(sample) => Some(sample.stack),
+            EventKind::Wait(wait) => Some(wait.stack),
+            _ => None,
+        }
+    }
+
     /// Returns an event that belongs to no thread and no moment.
     pub fn of_whole_run(kind: EventKind) -> Self {
         Self {
@@ -170,7 +190,7 @@ pub struct Tick {
     pub nanoseconds: u64,
     /// Whether the thread was running in the kernel, and not in user code.
     pub in_kernel: bool,
-    /// The labels that say why the thread was in the kernel.
+    /// The labels that say why the thread was in the kernel, or that it was [spinning](SPINNING).
     pub reason: Option<LabelsId>,
     /// The tick's place in the wakeup graph, if the source follows wakeups.
     pub link: Option<PathLink>,

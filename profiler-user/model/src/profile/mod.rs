@@ -52,7 +52,7 @@ pub use table::{
     FileId, FunctionId, Id, LabelsId, LocationId, ModuleId, ProcessId, StackId, Table, ThreadId,
 };
 pub use timeline::{FIRST_STEP, LiveChange, TimeRow, Timeline};
-pub use usage::{Transfers, Usage};
+pub use usage::{Throttling, Transfers, Usage};
 pub use wildcard::wildcard;
 
 use indexmap::IndexSet;

@@ -11,6 +11,24 @@ pub struct Usage {
     pub reads: Option<Transfers>,
     /// The target's calls of `write` and its relatives.
     pub writes: Option<Transfers>,
+    /// How a CPU quota held the target back, if one did.
+    pub throttling: Option<Throttling>,
+}
+
+/// The effect of a cgroup's CPU quota on one run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Throttling {
+    /// The quota, in thousandths of a CPU.
+    pub millicores: u32,
+    /// The nanoseconds for which the cgroup was throttled, summed over its CPUs.
+    pub time: u64,
+}
+
+impl Throttling {
+    /// Returns the quota as a number of CPUs.
+    pub fn cores(self) -> f64 {
+        f64::from(self.millicores.max(1)) / 1000.0
+    }
 }
 
 /// Some system calls that read or write.

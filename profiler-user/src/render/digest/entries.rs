@@ -135,7 +135,7 @@ impl<'a> EntryLayout<'a> {
             self.rows.push(String::new());
         }
         for (index, entry) in entries.iter().enumerate() {
-            let is_large = hotspots.share_of(entry.amount()) >= LARGE_SHARE;
+            let is_large = hotspots.importance(entry) >= LARGE_SHARE;
             let is_spacious =
                 is_large && entry.row.source_line().is_some() && !self.detail.context.is_empty();
             if index != 0 && (self.needs_blank_row || is_spacious) {
@@ -151,6 +151,13 @@ impl<'a> EntryLayout<'a> {
                 self.add_entry(entry, is_large, context.unwrap_or(0));
             } else {
                 self.add_entry_on_one_row(entry);
+            }
+            for sentence in entry
+                .forecast
+                .iter()
+                .flat_map(|forecast| words::explain_forecast(self.report, forecast))
+            {
+                self.add_phrases('⇒', &sentence);
             }
         }
         self.add_rest(&hotspots.entries[entries.len()..]);
@@ -406,12 +413,16 @@ impl<'a> EntryLayout<'a> {
         numbers
     }
 
-    /// Adds phrases after an arrow. A row breaks only between phrases.
     fn add_remark(&mut self, phrases: &[String]) {
+        self.add_phrases('↳', phrases);
+    }
+
+    /// Adds phrases after an arrow. A row breaks only between phrases.
+    fn add_phrases(&mut self, arrow: char, phrases: &[String]) {
         let Some((first, others)) = phrases.split_first() else {
             return;
         };
-        let mut row = format!("{:INDENT$}↳ {first}", "");
+        let mut row = format!("{:INDENT$}{arrow} {first}", "");
         for phrase in others {
             if paint::width(&row) + paint::width(phrase) < self.width() {
                 row += &format!(" {phrase}");

@@ -14,7 +14,7 @@ use crate::{
 use lineheat_analysis::query::{
     Unplaced,
     evidence::{self, CpuUse, Evidence},
-    percent,
+    load, percent,
 };
 use lineheat_model::{
     numbers::grouped,
@@ -38,8 +38,9 @@ pub fn rows(screen: Screen, report: &Report, discounted: u64) -> Vec<String> {
     let cpu_use = evidence
         .as_ref()
         .and_then(|evidence| evidence.cpu_use.as_ref())
-        .filter(|_| discounted == 0);
+        .filter(|_| discounted == 0 && load::binding_quota(report.profile).is_none());
     sentences.push(division_of_time(report, cpu_use));
+    sentences.extend(quota_sentence(report));
     sentences.extend(evidence.iter().flat_map(evidence_sentences));
     for sentence in sentences.iter().filter(|sentence| !sentence.is_empty()) {
         rows.extend(screen.wrap(sentence));
@@ -102,6 +103,17 @@ fn other_load_sentence(report: &Report, discounted: u64) -> Option<String> {
     Some(format!(
         "Other programs made {who} {mean}, which the figures below leave out"
     ))
+}
+
+fn quota_sentence(report: &Report) -> Option<String> {
+    let quota = load::binding_quota(report.profile)?;
+    let elapsed = report.profile.runs[0].elapsed_ns();
+    (percent(quota.time, elapsed) >= MIN_STATE_SHARE).then(|| {
+        format!(
+            "Its cgroup has a CPU quota of {} cores, and used it up",
+            quota.cores()
+        )
+    })
 }
 
 fn evidence_sentences(evidence: &Evidence) -> Vec<String> {

@@ -21,6 +21,7 @@ use crate::locate::Finder;
 use entries::{Detail, EntryLayout};
 use lineheat_analysis::query::{
     Focus, RankedRow,
+    gains::ranking::rank_by_gain,
     hotspots::{self, Hotspots},
     load::DiscountedView,
 };
@@ -94,7 +95,8 @@ fn lay_out(
             focus = &own_code;
         }
     }
-    let hotspots = Hotspots::of(&report.engine, focus);
+    let mut hotspots = Hotspots::of(&report.engine, focus);
+    let obstacle = rank_by_gain(&report.engine, focus, &mut hotspots, discounted != 0);
     let entries = hotspots.significant(Detail::LEVELS[0].entry_count(&hotspots));
     let path = PathLayout::new(screen, report, path_focus, &hotspots);
     let next_command = circumstances
@@ -106,16 +108,20 @@ fn lay_out(
     if has_own_notes {
         notes = notes::rows(
             screen,
-            notes::of(report, entries, circumstances),
+            notes::of(report, entries, obstacle, circumstances),
             MAX_ROWS_OF_NOTES,
         );
         room = MAX_ROWS - notes.len();
+    }
+    let mut heading = heading::rows(screen, report, discounted);
+    if entries.iter().any(|entry| entry.forecast.is_some()) {
+        heading.extend(screen.wrap("The shares are of the critical path, and the order is by the gain that is predicted after ⇒"));
     }
     let parts = Parts {
         screen,
         report,
         focus,
-        heading: heading::rows(screen, report, discounted),
+        heading,
         hotspots: &hotspots,
         lock_waits: hotspots::hidden_lock_waits(&report.engine, entries),
         path,

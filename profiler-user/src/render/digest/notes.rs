@@ -7,12 +7,14 @@ use crate::{
     render::{
         Report,
         advice::{self, StaleSource},
+        gains,
         paint::Screen,
     },
 };
 use indexmap::IndexSet;
 use lineheat_analysis::query::{
     Focus, RankedRow, Site, Subject, Tally, WaitReason, costs_by,
+    gains::{Obstacle, ranking::Verdict},
     hotspots::{Entry, Members},
     own_code, percent,
 };
@@ -33,10 +35,21 @@ pub struct Note {
 }
 
 /// Returns the messages of the run and the notes about the entries, each once. Warnings come first.
-pub fn of(report: &Report, entries: &[Entry], circumstances: Circumstances) -> Vec<Note> {
+///
+/// `obstacle` is why no gains were predicted, if they should have been.
+pub fn of(
+    report: &Report,
+    entries: &[Entry],
+    obstacle: Option<Obstacle>,
+    circumstances: Circumstances,
+) -> Vec<Note> {
     let is_led_by_step = entries
         .first()
         .is_some_and(|entry| matches!(entry.members, Members::Steps(_)));
+    let names_cpu_taker = entries
+        .iter()
+        .flat_map(|entry| &entry.forecast)
+        .any(|forecast| matches!(forecast.verdict, Verdict::TakesCpu));
     let entries: Vec<&RankedRow> = entries.iter().map(|entry| &entry.row).collect();
     let mut notes = IndexSet::new();
     for (kind, text) in circumstances.messages {
@@ -66,7 +79,18 @@ pub fn of(report: &Report, entries: &[Entry], circumstances: Circumstances) -> V
         ));
     }
     advice.extend(truncated_stacks(report, &entries));
-    advice.extend(entries.first().and_then(|entry| waited_for_cpu(entry)));
+    advice.extend(
+        entries
+            .first()
+            .filter(|_| !names_cpu_taker)
+            .and_then(|entry| waited_for_cpu(entry)),
+    );
+    advice.extend(obstacle.map(|obstacle| {
+        format!(
+            "a line's gain can differ from its share, and cannot be predicted here: {}",
+            gains::spell_obstacle(obstacle)
+        )
+    }));
     advice.extend(few_samples(report));
     for text in advice {
         notes.insert(Note { kind: NOTE, text });

@@ -5,10 +5,12 @@ use crate::{
     render::{
         Report,
         explanation::{phrase, state_phrases},
+        gains,
     },
 };
 use lineheat_analysis::query::{
     NamedPart, NamingRule, RankedRow, Subject, Tally, Unplaced,
+    gains::ranking::{Forecast, Verdict},
     hotspots::{self, Entry, Helper, Hotspots, LineGroup, Members},
     steps,
 };
@@ -94,6 +96,45 @@ pub fn explain_entry(report: &Report, entry: &Entry, first: Option<String>) -> V
             waker_phrases(report, row)
         },
     ])
+}
+
+/// Returns the phrases for what removing an entry would gain, in one list for each sentence.
+pub fn explain_forecast(report: &Report, forecast: &Forecast) -> Vec<Vec<String>> {
+    let gain = gains::spell(forecast.gain);
+    let sentence = |parts: [Option<String>; 2]| punctuated(parts.map(Vec::from_iter));
+    let removal = Some(format!("removing it would gain {gain}"));
+    match &forecast.verdict {
+        Verdict::Limited { next, together } => {
+            let next = next
+                .as_ref()
+                .map(|next| format!("then {} limits the run", gains::name_of(report, next)));
+            let mut sentences = vec![sentence([
+                Some(format!("removing it would gain only {gain}")),
+                next,
+            ])];
+            if let Some((partners, gain)) = together {
+                let names = Vec::from_iter(
+                    partners
+                        .iter()
+                        .map(|partner| gains::name_of(report, partner)),
+                );
+                sentences.push(vec![
+                    format!("together with {},", names.join(" and ")),
+                    format!("it would gain {}", gains::spell(*gain)),
+                ]);
+            }
+            sentences
+        }
+        Verdict::TakesCpu => vec![sentence([
+            removal,
+            Some("it keeps a CPU from other work".to_owned()),
+        ])],
+        Verdict::HoldsUpWork => vec![sentence([
+            removal,
+            Some("it keeps its thread from other work".to_owned()),
+        ])],
+        Verdict::Doubtful => vec![sentence([removal, None])],
+    }
 }
 
 /// Returns phrases such as `12% in table.c`, which divide the `rest` of the entries among files or modules.

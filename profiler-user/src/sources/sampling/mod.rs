@@ -315,12 +315,21 @@ impl Collector for Sampler<'_> {
         } else {
             "perf"
         };
+        // The critical path needs the log to see through polling and spinning.
+        let has_critical_path = self
+            .reader
+            .emitter
+            .waits
+            .as_ref()
+            .is_some_and(Waits::has_critical_path);
+        let keeps_events =
+            (settings.is_saved && settings.wall) || (has_critical_path && !settings.is_continuous);
         let run = Run {
             collector: collector.to_owned(),
             sees_kernel: self.perf_events.sees_kernel,
             has_callers: settings.stacks,
             timeline: (settings.keeps_time || settings.is_continuous).then(Timeline::default),
-            event_log: (settings.is_saved && settings.wall).then(EventLog::default),
+            event_log: keeps_events.then(EventLog::default),
             ..Run::default()
         };
         let mut metrics: Vec<_> = settings.events.iter().map(Event::metric).collect();

@@ -44,6 +44,7 @@ impl StackRing {
             mm: btf.bit_offset("task_struct.mm")? / 8,
             thread_pointer: btf.bit_offset(thread_pointer)? / 8,
             in_iowait: btf.bit_offset("task_struct.in_iowait")?,
+            frozen: btf.bit_offset("task_struct.frozen").map_or(0, u64::from),
             start_stack: btf.bit_offset("mm_struct.start_stack")? / 8,
             max_bytes: max_stack_bytes.into(),
             waits_since: 0,

@@ -11,6 +11,7 @@ mod kernel_frames;
 mod reasons;
 mod scheduler;
 mod snapshot;
+mod spin_loops;
 mod switches;
 
 pub use scheduler::Scheduler;

@@ -8,6 +8,7 @@ use super::{
     kernel_frames::KernelFrames,
     reasons::{Reason, ReasonLabels},
     snapshot::{Snapshot, Snapshots, blocked_wait},
+    spin_loops::SpinLoops,
 };
 use crate::{
     elf::RuntimeAddr,
@@ -22,8 +23,8 @@ use crate::{
 use anyhow::{Context, Result};
 use lineheat_model::{
     event::{
-        CallStack, Event, EventKind, Exit, FAULT_OR_INTERRUPT, NodeId, OffCpuTime, PAGE_FAULT,
-        PathLink, Sample, Tick, Wait, Waker,
+        CallStack, Event, EventKind, Exit, FAULT_OR_INTERRUPT, FROZEN, NodeId, OffCpuTime,
+        PAGE_FAULT, PathLink, SPINNING, STOPPED, Sample, Tick, Wait, Waker,
     },
     profile::{Place, StackId},
 };
@@ -38,12 +39,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 /// Each BPF program with the raw tracepoint that it runs at.
-const TRACEPOINTS: [(&str, &str); 5] = [
+const TRACEPOINTS: [(&str, &str); 7] = [
     ("wake", "sched_waking"),
     ("note_birth", "task_newtask"),
     ("note_exit", "sched_process_exit"),
     ("enter_softirq", "softirq_entry"),
     ("leave_softirq", "softirq_exit"),
+    ("queue_work", "workqueue_queue_work"),
+    ("start_work", "workqueue_execute_start"),
 ];
 
 pub struct Scheduler {
@@ -67,6 +70,7 @@ pub struct Scheduler {
     snapshots: Snapshots,
     reasons: ReasonLabels,
     kernel_frames: KernelFrames,
+    spin_loops: SpinLoops,
 }
 
 /// The records that have arrived ahead of a thread's next tick or wait.
@@ -99,6 +103,7 @@ impl Scheduler {
             snapshots: Snapshots::default(),
             reasons: ReasonLabels::default(),
             kernel_frames,
+            spin_loops: SpinLoops::default(),
         })
     }
 
@@ -120,12 +125,20 @@ impl Scheduler {
             sample.stack.place = Place::Stack(stack);
         }
         let in_kernel = record.flags & flag::IN_KERNEL != 0;
-        let reason = Reason::system_call_or(record.system_call, FAULT_OR_INTERRUPT);
+        let reason = if in_kernel {
+            Some(Reason::system_call_or(
+                record.system_call,
+                FAULT_OR_INTERRUPT,
+            ))
+        } else {
+            let is_spinning = self.spin_loops.hold(sample.stack, context.recorder);
+            is_spinning.then_some(Reason::Other(SPINNING))
+        };
         let builder = &mut context.recorder.builder;
         sample.tick = Some(Tick {
             nanoseconds: period,
             in_kernel,
-            reason: in_kernel.then(|| self.reasons.id_of(reason, builder)),
+            reason: reason.map(|reason| self.reasons.id_of(reason, builder)),
             link: link_of(record),
         });
         self.emit_on_path(record, EventKind::Sample(sample), context);
@@ -197,7 +210,9 @@ impl Scheduler {
         let parts = std::mem::take(self.pending(record));
         let stack = parts.stack.unwrap_or(CallStack::UNKNOWN);
         let reason = if record.flags & flag::STOPPED != 0 {
-            Reason::Other("stopped")
+            Reason::Other(STOPPED)
+        } else if record.flags & flag::FROZEN != 0 {
+            Reason::Other(FROZEN)
         } else {
             Reason::system_call_or(record.system_call, PAGE_FAULT)
         };

@@ -1,6 +1,7 @@
 //! The stack of a thread that is blocked now, read through `/proc` without waking the thread.
 
 use super::reasons::{Reason, ReasonLabels};
+use crate::process::procfs;
 use crate::{
     elf::RuntimeAddr,
     process::Task,
@@ -11,7 +12,7 @@ use crate::{
     unwind::StackCopy,
 };
 use lineheat_model::{
-    event::{CallStack, OffCpuTime, PAGE_FAULT, Wait},
+    event::{CallStack, OffCpuTime, Wait},
     profile::LabelsId,
 };
 use std::io;
@@ -83,9 +84,10 @@ impl Snapshots {
         let Some(stack) = context.unwind(task, RuntimeAddr(registers.pc), callers) else {
             return Ok(None);
         };
-        let reason = blocked
-            .system_call
-            .map_or(Reason::Other(PAGE_FAULT), Reason::SystemCall);
+        let reason = blocked.system_call.map_or_else(
+            || Reason::Other(procfs::why_blocked(task.tid)),
+            Reason::SystemCall,
+        );
         let reason = self.reasons.id_of(reason, &mut context.recorder.builder);
         Ok(Some(Snapshot { stack, reason }))
     }

@@ -4,12 +4,12 @@
 mod tests;
 
 use super::{
-    AttributedFrame, AttributedSample, Callee, DetailedState, GroupBy, Order, Query, RankedRow,
-    Site, SourceFiles, StacklessSample, Subject, Suffix, Table, Tally, View,
+    AttributedFrame, AttributedSample, Callee, DetailedState, Focus, GroupBy, Order, Query,
+    RankedRow, Site, SourceFiles, StacklessSample, Subject, Suffix, Table, Tally, View, WaitReason,
     breakdown::BreakdownSums, costs::CostSum, steps, wait_reasons::StateClassifier,
 };
 use lineheat_model::profile::{
-    Frame, LabelsId, ModuleId, ProcessId, Profile, Table as ById,
+    Frame, LabelsId, ModuleId, ProcessId, Profile, Role, Table as ById, ThreadId,
     flow::{LineFlow, SourceLine},
     wall::StateLabels,
 };
@@ -252,20 +252,34 @@ impl<'a> QueryEngine<'a> {
                 Some(process) => Subject::Process(process),
                 None => Subject::Thread(sample.thread),
             },
-            GroupBy::Hotspot => self.hotspot_subject(query, sample, site),
+            GroupBy::Hotspot => self.hotspot_subject(
+                query.focus,
+                sample.frames,
+                sample.thread,
+                sample.truncation.is_some(),
+                site,
+            ),
         }
     }
 
-    fn hotspot_subject(&self, query: Query, sample: &AttributedSample, site: Site) -> Subject<'a> {
+    /// Returns the subject under [`GroupBy::Hotspot`] of one `site` among a thread's `frames`.
+    pub(super) fn hotspot_subject(
+        &self,
+        focus: &Focus,
+        frames: Suffix,
+        thread: ThreadId,
+        is_truncated: bool,
+        site: Site,
+    ) -> Subject<'a> {
         let profile = self.profile;
-        if query.focus.is_empty() && profile.focus.own {
+        if focus.is_empty() && profile.focus.own {
             // None of the program is the user's, and single lines of other people's code say too little.
-            return self.nearest_named_function(sample, site);
+            return self.nearest_named_function(frames, site);
         }
-        if !query.focus.is_empty() && !query.focus.holds_site(site) {
+        if !focus.is_empty() && !focus.holds_site(site) {
             return Subject::OutsideFocus {
-                process: &profile.threads[sample.thread].process,
-                is_truncated: sample.truncation.is_some(),
+                process: &profile.threads[thread].process,
+                is_truncated,
             };
         }
         Subject::Line(self.sources.line_of(site))
@@ -273,11 +287,9 @@ impl<'a> QueryEngine<'a> {
 
     /// Returns the function that was compiled at `site`, with all that is inlined in it. The address of a stripped
     /// function says nothing, so the nearest caller in its module that has a name stands for it, or else the module.
-    fn nearest_named_function(&self, sample: &AttributedSample, site: Site) -> Subject<'a> {
+    fn nearest_named_function(&self, frames: Suffix, site: Site) -> Subject<'a> {
         let profile = self.profile;
-        let locations = profile
-            .walk(sample.frames.stack)
-            .map(|id| &profile.locations[id]);
+        let locations = profile.walk(frames.stack).map(|id| &profile.locations[id]);
         let named = locations
             .take_while(|location| location.module == site.module)
             .find_map(|location| profile.named_function(location.module, *location.frames.last()?));
@@ -297,6 +309,27 @@ impl<'a> QueryEngine<'a> {
     pub fn state_of(&self, sample: &AttributedSample) -> Option<DetailedState<'a>> {
         let labels = StateLabels::of(self.profile, sample.labels)?;
         Some(self.states.classify(labels, Some(sample.frames)))
+    }
+
+    /// Returns why a thread was blocked in a system call, other than for a disk.
+    pub(super) fn why_blocked(&self, call: Option<&'a str>, frames: Suffix) -> WaitReason<'a> {
+        self.states.why_blocked(call, Some(frames))
+    }
+
+    /// Whether the view has all the wall time of the profile, and not a selected part of it.
+    pub fn has_whole_runs(&self) -> bool {
+        let profile = self.profile;
+        let is_whole = |metric| {
+            self.view.total(metric)
+                == profile
+                    .runs
+                    .iter()
+                    .map(|run| run.total(metric))
+                    .sum::<u64>()
+        };
+        profile
+            .metric_with_role(Role::WallTime)
+            .is_some_and(is_whole)
     }
 
     /// Returns the state that `labels` give to time that has no stack.

@@ -117,6 +117,7 @@ fn split_by_loop<'a>(
 fn join(rows: Vec<RankedRow<'_>>, loop_start: Option<u32>) -> Option<Entry<'_>> {
     let line_of = |row: &RankedRow| Some((row.source_line()?.1, row.breakdown.amount));
     let lines: Vec<(u32, u64)> = rows.iter().filter_map(line_of).collect();
+    let subjects = rows.iter().map(|row| row.subject).collect();
     let mut rows = rows.into_iter();
     let mut joined = rows.next()?;
     for row in rows {
@@ -127,5 +128,8 @@ fn join(rows: Vec<RankedRow<'_>>, loop_start: Option<u32>) -> Option<Entry<'_>> 
     } else {
         Members::One
     };
-    Some(Entry::new(joined, members))
+    Some(Entry {
+        subjects,
+        ..Entry::new(joined, members)
+    })
 }

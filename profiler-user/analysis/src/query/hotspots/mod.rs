@@ -14,11 +14,11 @@ pub use locks::hidden_lock_waits;
 pub use processes::{Helper, StepGroup};
 
 use super::{
-    DetailedState, Focus, GroupBy, Query, QueryEngine, RankedRow, Subject, Tally, Unplaced,
-    WaitReason, percent,
+    DetailedState, Focus, GroupBy, Query, QueryEngine, RankedRow, Subject, Suffix, Tally, Unplaced,
+    WaitReason, evidence, gains::ranking::Forecast, percent, steps,
 };
 use indexmap::IndexMap;
-use lineheat_model::profile::Role;
+use lineheat_model::profile::{Profile, Role, ThreadId};
 use processes::Processes;
 use std::cmp::Reverse;
 
@@ -35,6 +35,10 @@ pub struct Entry<'a> {
     pub members: Members,
     /// The other threads and processes that did some of the entry's work, largest part first.
     pub helpers: Vec<(Helper, u64)>,
+    /// The subjects of the rows that the entry stands for.
+    pub subjects: Vec<Subject<'a>>,
+    /// What removing the entry would gain, if its share does not tell.
+    pub forecast: Option<Forecast<'a>>,
 }
 
 /// The rows that an [`Entry`] stands for.
@@ -49,10 +53,40 @@ pub enum Members {
 
 impl<'a> Entry<'a> {
     fn new(row: RankedRow<'a>, members: Members) -> Self {
+        let subjects = match &members {
+            Members::Steps(group) => group
+                .steps
+                .iter()
+                .map(|&step| Subject::Process(step))
+                .collect(),
+            _ => vec![row.subject],
+        };
         Self {
             row,
             members,
             helpers: Vec::new(),
+            subjects,
+            forecast: None,
+        }
+    }
+
+    /// Returns an entry for code that has none of the ranked metric. `row` names the first of the `subjects`.
+    pub(super) fn off_the_path(
+        profile: &Profile,
+        row: RankedRow<'a>,
+        subjects: Vec<Subject<'a>>,
+    ) -> Self {
+        let members = match row.subject {
+            Subject::Process(step) => Members::Steps(StepGroup {
+                label: steps::label(&profile.processes[step]),
+                steps: vec![step],
+                costliest: None,
+            }),
+            _ => Members::One,
+        };
+        Self {
+            subjects,
+            ..Self::new(row, members)
         }
     }
 
@@ -64,7 +98,8 @@ impl<'a> Entry<'a> {
 
 /// All the cost of a view, divided among entries.
 pub struct Hotspots<'a> {
-    /// The entries, largest first.
+    /// The entries, largest first. Without wakers those that work come before those that wait, and a
+    /// [prediction](super::gains::ranking) can order them by their gains.
     pub entries: Vec<Entry<'a>>,
     /// The steps of a script whose entries are lines, largest first. The list is empty unless several are large.
     pub steps: Vec<Entry<'a>>,
@@ -106,6 +141,13 @@ impl<'a> Hotspots<'a> {
             });
         }
         entries.sort_by_key(|entry| Reverse(entry.amount()));
+        if profile.metrics[view.ranked].role() == Role::ActiveTime && has_unexplained_waits(engine)
+        {
+            let large = entries.partition_point(|entry| {
+                percent(entry.amount(), table.whole) >= 2.0 * SIGNIFICANT_SHARE
+            });
+            entries[..large].sort_by_key(|entry| 2 * working_time(entry) < entry.amount());
+        }
         processes.add_helpers(&mut entries);
         Self {
             steps: processes.steps_beside_lines(),
@@ -119,6 +161,15 @@ impl<'a> Hotspots<'a> {
         percent(amount, self.whole)
     }
 
+    /// Returns an entry's share in percent, or its gain if that is larger.
+    pub fn importance(&self, entry: &Entry) -> f64 {
+        let gain = entry
+            .forecast
+            .as_ref()
+            .map_or(0.0, |forecast| 100.0 * forecast.gain.estimate);
+        self.share_of(entry.amount()).max(gain)
+    }
+
     /// Returns the first entries that are worth showing, and at most `max_entries`.
     pub fn significant(&self, max_entries: usize) -> &[Entry<'a>] {
         let entries = &self.entries[..max_entries.min(self.entries.len())];
@@ -126,9 +177,76 @@ impl<'a> Hotspots<'a> {
             return entries;
         };
         // In a flat profile even the first entry is small, so a tenth of its share is enough.
-        let min_share = SIGNIFICANT_SHARE.min(self.share_of(first.amount()) / 10.0);
-        &entries[..entries.partition_point(|entry| self.share_of(entry.amount()) >= min_share)]
+        let min_share = SIGNIFICANT_SHARE.min(self.importance(first) / 10.0);
+        let last = entries
+            .iter()
+            .rposition(|entry| self.importance(entry) >= min_share);
+        &entries[..last.map_or(0, |index| index + 1)]
     }
+}
+
+/// Tells which entry's subject a stack's cost goes to.
+pub(super) struct Subjects<'e, 'a> {
+    engine: &'e QueryEngine<'a>,
+    focus: &'e Focus,
+    processes: Processes<'e, 'a>,
+}
+
+impl<'e, 'a> Subjects<'e, 'a> {
+    pub fn new(engine: &'e QueryEngine<'a>, focus: &'e Focus) -> Self {
+        Self {
+            engine,
+            focus,
+            processes: Processes::of(engine, focus),
+        }
+    }
+
+    pub fn of(&self, frames: Option<Suffix>, thread: ThreadId, is_truncated: bool) -> Subject<'a> {
+        let attributed =
+            frames.and_then(|frames| self.focus.attribute(self.engine.profile, frames));
+        let is_in_focus =
+            attributed.is_some_and(|attributed| self.focus.holds_site(attributed.site));
+        if !is_in_focus && let Some(step) = self.processes.shown_step(thread) {
+            return Subject::Process(step);
+        }
+        match frames.zip(attributed) {
+            Some((frames, attributed)) => self.engine.hotspot_subject(
+                self.focus,
+                frames,
+                thread,
+                is_truncated,
+                attributed.site,
+            ),
+            None => Subject::Unplaced(Unplaced::Unknown),
+        }
+    }
+}
+
+/// Whether several threads were recorded without their wakers, and kept a CPU busy for most of the run. A blocked thread
+/// was then most likely waiting for one that worked.
+fn has_unexplained_waits(engine: &QueryEngine) -> bool {
+    let profile = engine.profile;
+    let first_tid = profile.threads.iter().next().map(|thread| thread.tid);
+    let elapsed: u64 = profile
+        .runs
+        .iter()
+        .map(|run| run.elapsed_ns())
+        .fold(0, u64::saturating_add);
+    profile
+        .runs
+        .iter()
+        .all(|run| run.missing_capabilities.is_some())
+        && profile
+            .threads
+            .iter()
+            .any(|thread| Some(thread.tid) != first_tid)
+        && evidence::cpu_time(engine) >= elapsed / 2
+}
+
+/// Returns the part of an entry that was not spent blocked, unless for a disk.
+fn working_time(entry: &Entry) -> u64 {
+    let is_blocked = |state: DetailedState| matches!(state, DetailedState::OffCpu(reason) if !state.is_runqueue() && !matches!(reason, WaitReason::Disk(_)));
+    entry.amount() - entry.row.breakdown.time_in(is_blocked)
 }
 
 /// Returns a row for each reason that time has no stack. Waiting for a CPU is left out, since it is no place to look

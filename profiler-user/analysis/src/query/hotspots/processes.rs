@@ -100,8 +100,13 @@ impl<'e, 'a> Processes<'e, 'a> {
 
     /// Whether a thread's cost goes to the entry of its step, as far as no line of the user's takes it.
     pub fn is_shown_as_step(&self, thread: Option<ThreadId>) -> bool {
-        let step = thread.and_then(|thread| self.steps.of_thread(self.engine.profile, thread));
-        self.shows_steps && step.is_some_and(|step| !self.own_steps.contains(&step))
+        thread.is_some_and(|thread| self.shown_step(thread).is_some())
+    }
+
+    /// Returns a thread's step, if that [is shown](Self::is_shown_as_step).
+    pub fn shown_step(&self, thread: ThreadId) -> Option<ProcessId> {
+        let step = self.steps.of_thread(self.engine.profile, thread);
+        step.filter(|step| self.shows_steps && !self.own_steps.contains(step))
     }
 
     /// Returns the entries of the steps that have none of the user's code.

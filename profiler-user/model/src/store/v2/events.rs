@@ -42,6 +42,7 @@ macro_rules! table_by_column {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct EventLog {
+    thinned_to_ns: Option<u64>,
     step_ns: Option<u64>,
     truncated_at_ns: Option<u64>,
     events: EventTable,
@@ -128,6 +129,7 @@ table_by_column!(LossTable of LossRow {
 impl From<&model::EventLog> for EventLog {
     fn from(log: &model::EventLog) -> Self {
         let mut stored = Self {
+            thinned_to_ns: log.thinned_to,
             step_ns: log.step,
             truncated_at_ns: log.truncated_at,
             ..Self::default()
@@ -230,6 +232,7 @@ impl EventLog {
         }
         Some(model::EventLog {
             events,
+            thinned_to: self.thinned_to_ns,
             step: self.step_ns,
             truncated_at: self.truncated_at_ns,
         })

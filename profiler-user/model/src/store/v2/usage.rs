@@ -9,6 +9,13 @@ pub struct Usage {
     busy_ns: Option<u64>,
     reads: Option<Transfers>,
     writes: Option<Transfers>,
+    throttling: Option<Throttling>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Throttling {
+    millicores: u32,
+    throttled_ns: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +32,10 @@ impl From<model::Usage> for Usage {
             busy_ns: usage.busy_time,
             reads: usage.reads.map(convert),
             writes: usage.writes.map(convert),
+            throttling: usage.throttling.map(|throttling| Throttling {
+                millicores: throttling.millicores,
+                throttled_ns: throttling.time,
+            }),
         }
     }
 }
@@ -37,6 +48,10 @@ impl From<Usage> for model::Usage {
             busy_time: usage.busy_ns,
             reads: usage.reads.map(convert),
             writes: usage.writes.map(convert),
+            throttling: usage.throttling.map(|throttling| model::Throttling {
+                millicores: throttling.millicores,
+                time: throttling.throttled_ns,
+            }),
         }
     }
 }

@@ -1,0 +1,590 @@
+//! Cutting the threads' lives into steps, under one set of assumptions.
+//!
+//! Threads depend on each other through *counters*. One thread posts to a counter when it passes some point of its
+//! recorded life, and another awaits the counter where it once waited. What lies between two such points is a [`Step`].
+
+use super::{
+    assumptions::{Assumptions, Backpressure},
+    durations::{self, Delay},
+    joins,
+    model::Model,
+    pools::{self, SharedPhase},
+};
+use crate::history::{Dependency, Life, Moment, Poll, Span, State, reason_of};
+use rustc_hash::FxHashMap;
+
+/// A wait for a lock that takes one part in this many of the run is kept as a dependency under any assumptions.
+const LONG_LOCK_WAIT_FRACTION: f64 = 20.0;
+/// A thread that holds a lock gets a new step after this many windows, so that its phases are not averaged together.
+const WINDOWS_PER_LOCK_STEP: u64 = 8;
+
+/// A part of one thread's recorded life, and what the thread does at its end.
+pub struct Step {
+    pub thread: usize,
+    pub from: Position,
+    pub to: Position,
+    pub then: Action,
+}
+
+/// A moment in a thread's life, as a place among its spans.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Position {
+    pub span: usize,
+    /// How much of that span has passed, from 0 to 1.
+    pub fraction: f64,
+}
+
+impl Position {
+    pub fn of(life: &Life, time: u64) -> Self {
+        let span = life.index_before(time);
+        let fraction = life.spans.get(span).map_or(0.0, |span| {
+            time.saturating_sub(span.start) as f64 / span.length() as f64
+        });
+        Self { span, fraction }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    /// The thread goes on to the next step.
+    Continue,
+    Post {
+        counter: usize,
+    },
+    /// The thread goes on once the counter has been posted to `count` times.
+    Await {
+        counter: usize,
+        count: usize,
+        manner: Manner,
+    },
+    /// The thread ends here if the counter has been posted to.
+    StopAfter {
+        counter: usize,
+    },
+    /// The job goes on once a worker of the pool is free.
+    TakeWorker {
+        pool: usize,
+    },
+    ReturnWorker {
+        pool: usize,
+    },
+    /// The chain of steps ends.
+    Stop,
+    /// The run ends.
+    Finish,
+}
+
+/// How a thread waits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manner {
+    Blocked,
+    Spinning,
+    /// The thread looks only at the checks of the poll that has this index in its life.
+    Polling(usize),
+}
+
+pub struct Plan {
+    pub assumptions: Assumptions,
+    /// Chains of steps, one after another. Each ends with [`Action::Stop`], and all of them begin at time 0.
+    pub steps: Vec<Step>,
+    pub counters: usize,
+    pub delays: Vec<Delay>,
+    pub shared_phases: Vec<SharedPhase>,
+}
+
+/// A place at which a step ends.
+#[derive(Clone, Copy)]
+struct Point {
+    time: u64,
+    action: Action,
+    /// If the thread waited here, this is when it went on. The time in between is not replayed.
+    resumed: Option<u64>,
+    /// Whether the rest is a job that any worker of the thread's pool can take.
+    starts_job: bool,
+}
+
+/// A thread's need for a moment of another thread, before it has a counter.
+struct Need {
+    point: Point,
+    cause: Moment,
+    manner: Manner,
+    /// The kind of thread that can stand in for the cause.
+    stand_ins: Option<StandIns>,
+}
+
+/// Threads whose wakeups are all alike to the thread that waits for them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum StandIns {
+    Workers(usize),
+    ChildProcesses,
+}
+
+struct Planner<'m, 'a> {
+    model: &'m Model<'a>,
+    assumptions: Assumptions,
+    points: Vec<Vec<Point>>,
+    needs: Vec<Vec<Need>>,
+    /// Whether some thread waited for each thread's end.
+    is_awaited: Vec<bool>,
+    steps: Vec<Step>,
+    counters: usize,
+}
+
+impl Point {
+    fn new(time: u64, action: Action) -> Self {
+        Self {
+            time,
+            action,
+            resumed: None,
+            starts_job: false,
+        }
+    }
+
+    fn wait(start: u64, resumed: u64) -> Self {
+        Self {
+            resumed: Some(resumed.max(start)),
+            ..Self::new(start, Action::Continue)
+        }
+    }
+
+    /// Orders the points of one moment. A thread posts before it awaits, or two threads could await each other.
+    fn order(&self) -> (u64, bool, bool) {
+        (
+            self.time,
+            !matches!(self.action, Action::Post { .. }),
+            self.resumed.is_some(),
+        )
+    }
+}
+
+impl Plan {
+    pub fn of(model: &Model, assumptions: Assumptions) -> Self {
+        let history = &model.history;
+        let thread_count = history.threads.len();
+        let mut planner = Planner {
+            model,
+            assumptions,
+            points: vec![Vec::new(); thread_count],
+            needs: Vec::from_iter((0..thread_count).map(|_| Vec::new())),
+            is_awaited: vec![false; thread_count],
+            steps: Vec::new(),
+            counters: 0,
+        };
+        let mut delays = Vec::new();
+        for thread in 0..thread_count {
+            let delayed = planner.add_waits(thread);
+            delays.extend(durations::group_delays(
+                model,
+                assumptions,
+                thread,
+                &delayed,
+            ));
+        }
+        for delay in &delays {
+            if let Some(cause) = delay
+                .pace_setter
+                .filter(|cause| planner.stand_ins(delay.thread, cause.thread).is_none())
+            {
+                planner.need(
+                    Moment {
+                        thread: delay.thread,
+                        ..cause
+                    },
+                    cause,
+                    None,
+                );
+            }
+        }
+        for join in joins::infer(model, assumptions, &planner.is_awaited) {
+            planner.need(
+                join.at,
+                join.cause,
+                planner.stand_ins(join.at.thread, join.cause.thread),
+            );
+        }
+        let Moment { thread, time } = history.final_exit;
+        planner.points[thread].push(Point::new(time, Action::Finish));
+        let births =
+            Vec::from_iter((0..thread_count).map(|thread| planner.add_birth_and_death(thread)));
+        for thread in 0..thread_count {
+            planner.give_counters(thread);
+        }
+        for (thread, birth) in births.into_iter().enumerate() {
+            planner.add_steps(thread, birth);
+        }
+        Self {
+            assumptions,
+            steps: planner.steps,
+            counters: planner.counters,
+            delays,
+            shared_phases: pools::shared_phases(model, assumptions.max_imbalance),
+        }
+    }
+}
+
+impl Planner<'_, '_> {
+    fn new_counter(&mut self) -> usize {
+        self.counters += 1;
+        self.counters - 1
+    }
+
+    /// Returns a new counter that is posted to at `moment`.
+    fn post_at(&mut self, moment: Moment) -> usize {
+        let counter = self.new_counter();
+        self.points[moment.thread].push(Point::new(moment.time, Action::Post { counter }));
+        counter
+    }
+
+    /// Keeps a thread from passing `at` before `cause`, although it did not wait there.
+    fn need(&mut self, at: Moment, cause: Moment, stand_ins: Option<StandIns>) {
+        let point = Point::new(at.time, Action::Continue);
+        self.needs[at.thread].push(Need {
+            point,
+            cause,
+            manner: Manner::Blocked,
+            stand_ins,
+        });
+    }
+
+    /// A thread that collects results or starts the next child cares how many others have finished, and not which.
+    fn stand_ins(&self, waiter: usize, cause: usize) -> Option<StandIns> {
+        let Model { history, pools, .. } = self.model;
+        if !self.assumptions.reassigns_jobs || pools.of_thread(waiter).is_some() {
+            return None;
+        }
+        let is_other_process = history.threads[cause].pid != history.threads[waiter].pid;
+        if is_other_process {
+            return history
+                .lineage(cause)
+                .any(|ancestor| ancestor == waiter)
+                .then_some(StandIns::ChildProcesses);
+        }
+        pools.of_thread(cause).map(StandIns::Workers)
+    }
+
+    /// Adds the points of a thread's waits and sleeps. Returns the spans of the waits that stay in their steps, as delays.
+    fn add_waits(&mut self, thread: usize) -> Vec<usize> {
+        let model = self.model;
+        let life = &model.history.threads[thread];
+        let min_certainty = self.assumptions.min_poll_certainty;
+        let mut polls = life
+            .polls
+            .iter()
+            .enumerate()
+            .filter(|(_, poll)| poll.certainty >= min_certainty)
+            .peekable();
+        let mut delayed = Vec::new();
+        let mut busy_since = life.start;
+        let mut index = 0;
+        while let Some(span) = life.spans.get(index) {
+            if let Some((number, poll)) = polls.next_if(|(_, poll)| poll.spans.start == index) {
+                self.add_poll(thread, number, poll);
+                index = poll.spans.end;
+                busy_since = poll.end;
+                continue;
+            }
+            match span.state {
+                State::Sleeping => self.points[thread]
+                    .extend([span.start, span.end].map(|time| Point::new(time, Action::Continue))),
+                State::Waiting(dependency) if dependency.is_brief => delayed.push(index),
+                State::Waiting(dependency) if model.facts[thread][index].is_lock_wait => {
+                    if self.assumptions.keeps_lock_order
+                        || span.length() as f64 * LONG_LOCK_WAIT_FRACTION >= model.elapsed
+                    {
+                        self.push_wait(thread, Point::wait(span.start, span.end), dependency, None);
+                    } else {
+                        delayed.push(index);
+                    }
+                }
+                State::Waiting(dependency) => {
+                    self.add_wait(thread, span, dependency, busy_since);
+                    busy_since = span.end;
+                }
+                State::Working | State::Queued => {}
+            }
+            index += 1;
+        }
+        delayed
+    }
+
+    fn push_wait(
+        &mut self,
+        thread: usize,
+        point: Point,
+        dependency: Dependency,
+        stand_ins: Option<StandIns>,
+    ) {
+        let manner = if dependency.is_spinning {
+            Manner::Spinning
+        } else {
+            Manner::Blocked
+        };
+        self.needs[thread].push(Need {
+            point,
+            cause: dependency.cause,
+            manner,
+            stand_ins,
+        });
+    }
+
+    /// Adds a long wait for another thread. The waiter had been busy since `busy_since`.
+    fn add_wait(&mut self, thread: usize, span: &Span, dependency: Dependency, busy_since: u64) {
+        let model = self.model;
+        let cause = dependency.cause;
+        let starts_job =
+            self.assumptions.reassigns_jobs && model.pools.is_wait_for_job(model, thread, span);
+        let stand_ins = self
+            .stand_ins(thread, cause.thread)
+            .filter(|_| !dependency.is_spinning);
+        let point = Point {
+            starts_job,
+            ..Point::wait(span.start, cause.time.min(span.end))
+        };
+        self.push_wait(thread, point, dependency, stand_ins);
+        if joins::is_at_exit(model, cause) {
+            self.is_awaited[cause.thread] |= !model.history.threads[thread].was_cut_short();
+            return;
+        }
+        let call = model
+            .history
+            .wait_of(span)
+            .and_then(|wait| reason_of(model.profile, wait.reason));
+        let has_no_buffer = dependency.is_spinning || call == Some("futex");
+        if starts_job || stand_ins.is_some() || !has_no_buffer || cause.time <= span.start {
+            return;
+        }
+        // The waker must await before it posts, so it does so one nanosecond earlier.
+        let before_wakeup = cause.time - 1;
+        let time = match self.assumptions.backpressure {
+            Backpressure::None => return,
+            Backpressure::AtWakeup => before_wakeup,
+            Backpressure::AfterOverlap => joins::end_of_overlap(
+                model,
+                cause.thread,
+                &(busy_since..span.start),
+                before_wakeup,
+            ),
+        };
+        self.need(
+            Moment { time, ..cause },
+            Moment {
+                thread,
+                time: span.start,
+            },
+            None,
+        );
+    }
+
+    /// Adds a poll as one wait. Its work between the sleeps becomes a chain of its own, which stops at the poll's cause.
+    fn add_poll(&mut self, thread: usize, number: usize, poll: &Poll) {
+        let model = self.model;
+        let life = &model.history.threads[thread];
+        self.is_awaited[poll.cause.thread] |=
+            joins::is_at_exit(model, poll.cause) && !life.was_cut_short();
+        self.needs[thread].push(Need {
+            point: Point::wait(poll.start, poll.end),
+            cause: poll.cause,
+            manner: if poll.checks.is_empty() {
+                Manner::Blocked
+            } else {
+                Manner::Polling(number)
+            },
+            stand_ins: None,
+        });
+        let worked = life.time_in(&(poll.start..poll.end), |state| state == State::Working);
+        if worked * 100 < poll.end - poll.start {
+            return;
+        }
+        let begun = self.post_at(Moment {
+            thread,
+            time: poll.start,
+        });
+        let stop = Action::StopAfter {
+            counter: self.post_at(poll.cause),
+        };
+        self.push_step(thread, poll.start, poll.start, await_one(begun));
+        let mut time = poll.start;
+        for span in life.spans[poll.spans.clone()]
+            .iter()
+            .filter(|span| span.state == State::Sleeping)
+        {
+            self.push_step(thread, time, span.start, Action::Continue);
+            self.push_step(thread, span.start, span.end, stop);
+            time = span.end;
+        }
+        self.push_step(thread, time, time, Action::Stop);
+    }
+
+    /// Returns the counter of the thread's creation. Also adds the points at which it looks whether it has been killed,
+    /// and those that keep the steps of a lock's holder short.
+    fn add_birth_and_death(&mut self, thread: usize) -> Option<usize> {
+        let history = &self.model.history;
+        let life = &history.threads[thread];
+        let killer = life
+            .killed_by
+            .filter(|&killer| killer != history.final_exit);
+        let regular = match (killer, self.model.lock_of_thread[thread]) {
+            (Some(killer), _) => Some((
+                history.window,
+                Action::StopAfter {
+                    counter: self.post_at(killer),
+                },
+            )),
+            (None, Some(_)) => Some((history.window * WINDOWS_PER_LOCK_STEP, Action::Continue)),
+            (None, None) => None,
+        };
+        if let Some((interval, action)) = regular {
+            let mut last = life.start;
+            for span in life
+                .spans
+                .iter()
+                .filter(|span| span.state == State::Working)
+            {
+                if span.end - last >= interval {
+                    self.points[thread].push(Point::new(span.end, action));
+                    last = span.end;
+                }
+            }
+        }
+        Some(self.post_at(Moment {
+            thread: life.creator?,
+            time: life.start,
+        }))
+    }
+
+    /// Turns a thread's needs into points. Needs that have the same stand-ins share a counter.
+    fn give_counters(&mut self, thread: usize) {
+        let mut needs = std::mem::take(&mut self.needs[thread]);
+        needs.sort_by_key(|need| need.point.order());
+        let mut shared = FxHashMap::default();
+        for need in needs {
+            let own = (self.new_counter(), 0);
+            let mut alone = own;
+            let (counter, count) = match need.stand_ins {
+                Some(stand_ins) => shared.entry(stand_ins).or_insert(own),
+                None => &mut alone,
+            };
+            *count += 1;
+            self.points[need.cause.thread].push(Point::new(
+                need.cause.time,
+                Action::Post { counter: *counter },
+            ));
+            let action = Action::Await {
+                counter: *counter,
+                count: *count,
+                manner: need.manner,
+            };
+            self.points[thread].push(Point {
+                action,
+                ..need.point
+            });
+        }
+    }
+
+    /// Adds the chain of steps of a thread, or one chain for each of its jobs.
+    fn add_steps(&mut self, thread: usize, birth: Option<usize>) {
+        let life = &self.model.history.threads[thread];
+        let points = in_order(std::mem::take(&mut self.points[thread]));
+        let pool = self
+            .model
+            .pools
+            .of_thread(thread)
+            .filter(|_| self.assumptions.reassigns_jobs);
+        let job_count = points.iter().filter(|point| point.starts_job).count();
+        let finished_jobs = self.new_counter();
+        let mut jobs_so_far = 0;
+        let mut time = life.start;
+        let opening = [
+            birth.map(await_one),
+            pool.map(|pool| Action::TakeWorker { pool }),
+        ];
+        self.push_actions(thread, time, opening.into_iter().flatten());
+        for point in points {
+            let until = point.time.clamp(time, life.end.max(time));
+            let resumed = point.resumed.map_or(until, |resumed| resumed.max(until));
+            if let Some(pool) = pool.filter(|_| point.starts_job) {
+                jobs_so_far += 1;
+                self.push_step(thread, time, until, Action::ReturnWorker { pool });
+                self.push_actions(
+                    thread,
+                    until,
+                    [
+                        Action::Post {
+                            counter: finished_jobs,
+                        },
+                        Action::Stop,
+                        point.action,
+                    ],
+                );
+                // The last job ends with the thread's exit, which tells others that all its work is done.
+                let after_others = Action::Await {
+                    counter: finished_jobs,
+                    count: job_count,
+                    manner: Manner::Blocked,
+                };
+                self.push_actions(
+                    thread,
+                    until,
+                    (jobs_so_far == job_count).then_some(after_others),
+                );
+                self.push_actions(thread, until, [Action::TakeWorker { pool }]);
+            } else {
+                self.push_step(thread, time, until, point.action);
+            }
+            time = resumed;
+        }
+        let end = life.end.max(time);
+        self.push_step(
+            thread,
+            time,
+            end,
+            pool.map_or(Action::Continue, |pool| Action::ReturnWorker { pool }),
+        );
+        self.push_actions(thread, end, [Action::Stop]);
+    }
+
+    fn push_actions(
+        &mut self,
+        thread: usize,
+        time: u64,
+        actions: impl IntoIterator<Item = Action>,
+    ) {
+        for action in actions {
+            self.push_step(thread, time, time, action);
+        }
+    }
+
+    fn push_step(&mut self, thread: usize, from: u64, to: u64, then: Action) {
+        let life = &self.model.history.threads[thread];
+        self.steps.push(Step {
+            thread,
+            from: Position::of(life, from),
+            to: Position::of(life, to),
+            then,
+        });
+    }
+}
+
+fn await_one(counter: usize) -> Action {
+    Action::Await {
+        counter,
+        count: 1,
+        manner: Manner::Blocked,
+    }
+}
+
+/// Sorts a thread's points. A post that falls inside a wait moves to that wait's start, since times are not exact and the
+/// wait may depend on that very post.
+fn in_order(mut points: Vec<Point>) -> Vec<Point> {
+    points.sort_by_key(Point::order);
+    let mut wait = 0..0;
+    for point in &mut points {
+        if let Some(resumed) = point.resumed {
+            wait = point.time..resumed;
+        } else if matches!(point.action, Action::Post { .. }) && wait.contains(&point.time) {
+            point.time = wait.start;
+        }
+    }
+    points.sort_by_key(Point::order);
+    points
+}

@@ -1,0 +1,313 @@
+//! Ordering the screen's entries by what removing each would gain.
+//!
+//! In most programs an entry's gain is about its share of the critical path, and then nothing is added to the screen.
+
+use super::{Gain, Limit, Obstacle, Options, Predictor, model::Model};
+use crate::{
+    history::{Certainty, State},
+    query::{
+        Focus, QueryEngine, RankedRow, Subject, evidence,
+        hotspots::{Entry, Hotspots},
+    },
+};
+use indexmap::IndexMap;
+use lineheat_model::profile::{FunctionId, Role, Run};
+use rustc_hash::FxHashMap;
+
+/// The screen has to come quickly, so only this many runs of a series are replayed.
+const MAX_RUNS: usize = 3;
+/// Gains are predicted for this many of the first entries, and for as many places that are not among those.
+const MAX_ENTRIES: usize = 6;
+const MAX_OTHER_PLACES: usize = 3;
+/// An entry with a smaller share, and a place with less time, is not worth a replay. Both are fractions of the run.
+const MIN_SHARE: f64 = 0.05;
+const MIN_TIME: f64 = 0.10;
+/// A gain differs from its share if they are apart by this fraction of the run, and by [`MIN_RELATIVE_DIFFERENCE`] of the larger.
+const MIN_DIFFERENCE: f64 = 0.07;
+const MIN_RELATIVE_DIFFERENCE: f64 = 0.25;
+/// A gain is shown anyway if the assumptions move it by this fraction of the run.
+const MIN_DOUBT: f64 = 0.25;
+/// Lines pay off only together if they then gain this much more of the run than the sum of their own gains.
+const MIN_SYNERGY: f64 = 0.10;
+const MAX_PARTNERS: usize = 2;
+
+/// What removing an entry would do, where its share does not tell.
+pub struct Forecast<'a> {
+    /// The gain from removing all of the entry's time.
+    pub gain: Gain,
+    /// How the gain relates to the share.
+    pub verdict: Verdict<'a>,
+}
+
+/// Why an entry has a [`Forecast`].
+pub enum Verdict<'a> {
+    /// The gain is well below the share.
+    Limited {
+        /// The code that would limit the run next.
+        next: Option<Limit<'a>>,
+        /// The code that would have to go too for a much larger gain, and that gain.
+        together: Option<(Vec<Limit<'a>>, Gain)>,
+    },
+    /// The gain is well above the share, because the code keeps a CPU from work on the critical path.
+    TakesCpu,
+    /// The gain is well above the share, because the code holds up work in some other way, as by occupying a worker.
+    HoldsUpWork,
+    /// The estimate is about the share, but the recording leaves much open.
+    Doubtful,
+}
+
+/// The time that all threads spent in some code.
+#[derive(Clone, Copy, Default)]
+struct Time {
+    own: f64,
+    /// The part in which the code ran while the target had no CPU to spare.
+    on_scarce_cpu: f64,
+}
+
+/// Predicts the gains of the large entries and of large work off the critical path, and sorts the entries by them.
+///
+/// Returns why that was not possible, if threads ran side by side so that it matters.
+pub fn rank_by_gain<'a>(
+    engine: &QueryEngine<'a>,
+    focus: &Focus,
+    hotspots: &mut Hotspots<'a>,
+    leaves_out_load: bool,
+) -> Option<Obstacle> {
+    let QueryEngine { profile, view, .. } = *engine;
+    let has_several_threads = |run: &Run| {
+        run.event_log
+            .as_ref()
+            .is_some_and(|log| log.has_several_threads())
+    };
+    if profile.metrics[view.ranked].role() != Role::CriticalPath
+        || !profile.runs.iter().any(has_several_threads)
+        || !engine.has_whole_runs()
+    {
+        return None;
+    }
+    let predictor = match Predictor::new(
+        engine,
+        focus,
+        Options {
+            max_runs: MAX_RUNS,
+            leaves_out_load,
+        },
+    ) {
+        Ok(predictor) => predictor,
+        Err(Obstacle::NoEnd | Obstacle::NoEventLog) => return None,
+        Err(obstacle) => return has_parallel_work(engine).then_some(obstacle),
+    };
+    let model = &predictor.replays[0].model;
+    let times = times_by_subject(model);
+    let whole = hotspots.whole.max(1) as f64;
+    let share_of = |entry: &Entry| entry.amount() as f64 / whole;
+    let is_code = |entry: &Entry| !matches!(entry.row.subject, Subject::Unplaced(_));
+    let large = hotspots
+        .entries
+        .iter()
+        .take(MAX_ENTRIES)
+        .take_while(|entry| share_of(entry) >= MIN_SHARE)
+        .count();
+
+    let mut rest = hotspots.entries.split_off(large);
+    let mut ranked = std::mem::take(&mut hotspots.entries);
+    for entry in ranked.iter_mut().filter(|entry| is_code(entry)) {
+        entry.forecast = forecast(&predictor, &times, &entry.subjects, share_of(entry));
+    }
+    let small_count = rest.len();
+    rest.extend(entries_off_the_path(
+        engine,
+        model,
+        &times,
+        ranked.iter().chain(&rest),
+    ));
+    let mut by_time = Vec::from_iter(
+        (0..rest.len())
+            .filter(|&index| is_code(&rest[index]))
+            .map(|index| (time_of(&times, &rest[index].subjects).own, index)),
+    );
+    by_time.retain(|&(time, _)| time >= MIN_TIME * model.elapsed);
+    by_time.sort_by(|one, other| other.0.total_cmp(&one.0));
+    for &(_, index) in by_time.iter().take(MAX_OTHER_PLACES) {
+        let entry = &mut rest[index];
+        let gains_more = |forecast: &Forecast| {
+            matches!(forecast.verdict, Verdict::TakesCpu | Verdict::HoldsUpWork)
+        };
+        entry.forecast =
+            forecast(&predictor, &times, &entry.subjects, share_of(entry)).filter(gains_more);
+    }
+    let mut small = Vec::new();
+    for (index, entry) in rest.into_iter().enumerate() {
+        if entry.forecast.is_some() {
+            ranked.push(entry);
+        } else if index < small_count {
+            small.push(entry);
+        }
+    }
+    let rank = |entry: &Entry| match &entry.forecast {
+        Some(forecast) if !matches!(forecast.verdict, Verdict::Doubtful) => forecast.gain.estimate,
+        _ => share_of(entry),
+    };
+    ranked.sort_by(|one, other| rank(other).total_cmp(&rank(one)));
+    ranked.extend(small);
+    hotspots.entries = ranked;
+    None
+}
+
+/// Whether the threads' running time is well above that on the critical path.
+fn has_parallel_work(engine: &QueryEngine) -> bool {
+    let states = engine.time_by_state(engine.view.ranked);
+    let running_on_path: u64 = states
+        .iter()
+        .filter(|(state, _)| state.is_running())
+        .map(|(_, amount)| amount)
+        .sum();
+    let off_path = evidence::cpu_time(engine).saturating_sub(running_on_path);
+    off_path as f64 >= 2.0 * MIN_TIME * engine.view.total(engine.view.ranked) as f64
+}
+
+/// Sums the work and the sleeps of all threads. The sleeps of a poll are left out, since they follow from other work.
+fn times_by_subject<'a>(model: &Model<'a>) -> IndexMap<Subject<'a>, Time> {
+    let mut by_activity = vec![Time::default(); model.activities.len()];
+    for (thread, life) in model.history.threads.iter().enumerate() {
+        let mut is_in_poll = vec![false; life.spans.len()];
+        for poll in life
+            .polls
+            .iter()
+            .filter(|poll| poll.certainty >= Certainty::Likely)
+        {
+            is_in_poll[poll.spans.clone()].fill(true);
+        }
+        for ((span, facts), is_in_poll) in model.spans(thread).zip(is_in_poll) {
+            let time = &mut by_activity[facts.activity];
+            let length = span.length() as f64;
+            if span.state == State::Working {
+                time.own += length;
+                time.on_scarce_cpu += length * facts.saturation;
+            } else if span.state == State::Sleeping && !is_in_poll && !life.was_cut_short() {
+                time.own += length;
+            }
+        }
+    }
+    let mut times = IndexMap::<Subject, Time>::new();
+    for (activity, time) in model.activities.iter().zip(by_activity) {
+        let sum = times.entry(activity.subject).or_default();
+        sum.own += time.own;
+        sum.on_scarce_cpu += time.on_scarce_cpu;
+    }
+    times
+}
+
+fn time_of<'a>(times: &IndexMap<Subject<'a>, Time>, subjects: &[Subject<'a>]) -> Time {
+    let parts = || subjects.iter().filter_map(|subject| times.get(subject));
+    Time {
+        own: parts().map(|time| time.own).sum(),
+        on_scarce_cpu: parts().map(|time| time.on_scarce_cpu).sum(),
+    }
+}
+
+/// Returns entries with no cost for the code that is in none of the `known` entries. The lines of one function are one entry.
+fn entries_off_the_path<'e, 'a: 'e>(
+    engine: &QueryEngine<'a>,
+    model: &Model<'a>,
+    times: &IndexMap<Subject<'a>, Time>,
+    known: impl Iterator<Item = &'e Entry<'a>>,
+) -> Vec<Entry<'a>> {
+    #[derive(PartialEq, Eq, Hash)]
+    enum Group<'a> {
+        Function(Option<FunctionId>),
+        Alone(Subject<'a>),
+    }
+    let mut unknown =
+        FxHashMap::from_iter(times.iter().map(|(&subject, time)| (subject, time.own)));
+    for subject in known.flat_map(|entry| &entry.subjects) {
+        unknown.remove(subject);
+    }
+    let mut subjects = Vec::from_iter(
+        times
+            .keys()
+            .copied()
+            .filter(|subject| unknown.get(subject).is_some_and(|&time| time > 0.0)),
+    );
+    subjects.sort_by(|one, other| unknown[other].total_cmp(&unknown[one]));
+    let sites = model.site_of_subjects();
+    let mut groups = IndexMap::<Group, Vec<Subject>>::new();
+    for subject in subjects {
+        let group = match (subject, sites.get(&subject)) {
+            (Subject::Line(_), Some(site)) => Group::Function(site.frame.function),
+            _ => Group::Alone(subject),
+        };
+        groups.entry(group).or_default().push(subject);
+    }
+    let large = groups
+        .into_values()
+        .filter(|subjects| time_of(times, subjects).own >= MIN_TIME * model.elapsed);
+    let to_entry = |subjects: Vec<Subject<'a>>| {
+        let mut row = RankedRow::empty(engine.profile, subjects[0]);
+        row.frame = sites
+            .get(&subjects[0])
+            .map(|site| (site.module, site.frame));
+        Entry::off_the_path(engine.profile, row, subjects)
+    };
+    large.map(to_entry).collect()
+}
+
+/// Returns `None` if the gain from removing `subjects` is about their `share`.
+fn forecast<'a>(
+    predictor: &Predictor<'a>,
+    times: &IndexMap<Subject<'a>, Time>,
+    subjects: &[Subject<'a>],
+    share: f64,
+) -> Option<Forecast<'a>> {
+    let prediction = predictor.predict_removal(subjects);
+    let gain = prediction.gain;
+    let differs = (gain.estimate - share).abs()
+        >= MIN_DIFFERENCE.max(MIN_RELATIVE_DIFFERENCE * share.max(gain.estimate));
+    let verdict = if differs && gain.estimate < share {
+        let next = prediction.limits.first().copied().filter(is_worth_naming);
+        Verdict::Limited {
+            next,
+            together: next.and_then(|next| find_partners(predictor, subjects, gain, next)),
+        }
+    } else if differs {
+        let time = time_of(times, subjects);
+        if 2.0 * time.on_scarce_cpu > time.own {
+            Verdict::TakesCpu
+        } else {
+            Verdict::HoldsUpWork
+        }
+    } else if gain.doubt >= MIN_DOUBT {
+        Verdict::Doubtful
+    } else {
+        return None;
+    };
+    Some(Forecast { gain, verdict })
+}
+
+fn is_worth_naming(limit: &Limit) -> bool {
+    limit.fraction >= MIN_SHARE && !matches!(limit.subject, Subject::Unplaced(_))
+}
+
+/// Removes one limit after another, until together they gain much more than they do one by one.
+fn find_partners<'a>(
+    predictor: &Predictor<'a>,
+    subjects: &[Subject<'a>],
+    alone: Gain,
+    first: Limit<'a>,
+) -> Option<(Vec<Limit<'a>>, Gain)> {
+    let mut removed = subjects.to_vec();
+    let mut partners = Vec::new();
+    let mut sum_of_gains = alone.estimate;
+    let mut next = first;
+    while partners.len() < MAX_PARTNERS {
+        sum_of_gains += predictor.predict_removal(&[next.subject]).gain.estimate;
+        removed.push(next.subject);
+        partners.push(next);
+        let together = predictor.predict_removal(&removed);
+        if together.gain.estimate >= sum_of_gains + MIN_SYNERGY {
+            return Some((partners, together.gain));
+        }
+        next = together.limits.first().copied().filter(is_worth_naming)?;
+    }
+    None
+}
