@@ -4,12 +4,15 @@
 mod answer;
 mod fetch;
 mod fixes;
+mod gains;
+mod group;
 mod heap;
 mod hints;
 mod import;
 mod measure;
 mod memtrace;
 mod overhead;
+mod recipe;
 mod rounds;
 mod serve;
 mod store;
@@ -25,6 +28,9 @@ use rounds::Rounds;
 use std::{env, ffi::OsStr, fs, path::PathBuf, process::Command};
 
 const DEFAULT_ROUNDS: usize = 5;
+
+/// The file that `record` saves in its working directory.
+const RECORDING: &str = "lineheat.data";
 
 /// A section's name on the command line, and the function that measures it and prints its rows.
 type Section = (&'static str, fn(&Bench) -> Result<()>);
@@ -49,9 +55,10 @@ const SECTIONS: &[Section] = &[
     ("heap", heap::preload::run),
     ("attach", heap::uprobes::run),
     ("memtrace", memtrace::run),
-    // This section prints a table of its own, so it comes after all the rows of the shared one.
-    ("fixes", fixes::run),
 ];
+
+/// These sections print tables of their own, so they come after all the rows of the shared one.
+const SECTIONS_WITH_TABLES: &[Section] = &[("fixes", fixes::run), ("gains", gains::run)];
 
 /// The settings and helpers that all sections share.
 pub struct Bench {
@@ -154,7 +161,8 @@ impl Bench {
 
 /// Runs the sections that are named in `wanted`, or all of them if it is empty.
 pub fn run(wanted: &[&str]) -> Result<()> {
-    let names: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).collect();
+    let sections = [SECTIONS, SECTIONS_WITH_TABLES].concat();
+    let names: Vec<&str> = sections.iter().map(|(name, _)| *name).collect();
     ensure!(
         wanted.iter().all(|name| names.contains(name)),
         "the sections are: {}",
@@ -175,13 +183,14 @@ pub fn run(wanted: &[&str]) -> Result<()> {
     let bench = Bench {
         lineheat: wanted_binary()?,
         directory: shell::fresh_dir(shell::target_dir().join("bench"))?,
-        rounds: wanted_rounds(),
+        rounds: wanted_rounds(DEFAULT_ROUNDS),
     };
-    if wanted != ["fixes"] {
+    let is_wanted = |name| wanted.is_empty() || wanted.contains(&name);
+    if SECTIONS.iter().any(|(name, _)| is_wanted(*name)) {
         println!("{}", rounds::TABLE_HEADER);
     }
-    for (name, run_section) in SECTIONS {
-        if wanted.is_empty() || wanted.contains(name) {
+    for (name, run_section) in sections {
+        if is_wanted(name) {
             run_section(&bench)?;
         }
     }
@@ -197,7 +206,7 @@ fn wanted_binary() -> Result<PathBuf> {
         .with_context(|| format!("cannot find {}, which BENCH_LINEHEAT names", path.display()))
 }
 
-fn wanted_rounds() -> usize {
+fn wanted_rounds(default: usize) -> usize {
     let setting = env::var("BENCH_ROUNDS").unwrap_or_default();
-    setting.parse().unwrap_or(DEFAULT_ROUNDS).max(1)
+    setting.parse().unwrap_or(default).max(1)
 }

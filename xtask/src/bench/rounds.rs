@@ -76,15 +76,15 @@ impl<T> Figure<'_, T> {
     }
 }
 
-struct Spread {
-    minimum: f64,
-    median: f64,
-    maximum: f64,
+pub struct Spread {
+    pub minimum: f64,
+    pub median: f64,
+    pub maximum: f64,
 }
 
 impl Spread {
     /// `values` must not be empty.
-    fn of(values: &[f64]) -> Self {
+    pub fn of(values: &[f64]) -> Self {
         let mut sorted = values.to_vec();
         sorted.sort_by(f64::total_cmp);
         Self {

@@ -8,7 +8,10 @@ mod project;
 mod rows;
 mod task;
 
-use super::Bench;
+use super::{
+    Bench, RECORDING,
+    group::{self, Group, Member},
+};
 use crate::{packages, shell};
 use anyhow::{Context, Result, ensure};
 use project::Project;
@@ -18,14 +21,11 @@ use std::{
     path::Path,
     process::{Command, Stdio},
 };
-use task::{Group, Language, Task};
+use task::{Language, Task};
 
 const TABLE_HEADER: &str = "\
 | Project | Language | Fix | Changed function | Group | Row of the screen | Position in perf |
 |---|---|---|---|---|---|---|";
-
-/// The file that `record` saves in its working directory.
-const RECORDING: &str = "lineheat.data";
 
 /// How many tasks ran, and for how many of them the screen named a changed function.
 #[derive(Default)]
@@ -50,8 +50,8 @@ impl Score {
 
 /// Runs the tasks that `BENCH_FIXES` chooses, and prints a row for each and then the totals.
 pub fn run(bench: &Bench) -> Result<()> {
-    let choice = env::var("BENCH_FIXES").unwrap_or_default();
-    let tasks = task::choose(task::read_all()?, &choice)?;
+    let choice = env::var(Task::VARIABLE).unwrap_or_default();
+    let tasks = group::choose(task::read_all()?, &choice)?;
     let with_perf = env::var_os("BENCH_SKIP_PERF").is_none_or(|value| value.is_empty());
     packages::install(&project::packages_for(&tasks))?;
     let results = shell::fresh_dir(bench.directory.join("fixes"))?;

@@ -3,8 +3,14 @@
 //! A task is `NAME.toml`, a generator `NAME.py` that prints its input, and for a library a driver
 //! such as `NAME.rs`. The directory that holds these files decides the task's [`Group`].
 
-use crate::shell;
-use anyhow::{Context, Result, ensure};
+use crate::{
+    bench::{
+        group::{Group, Member},
+        recipe::DebianSource,
+    },
+    shell,
+};
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use std::{
     fs,
@@ -16,13 +22,6 @@ pub struct Task {
     pub name: String,
     pub group: Group,
     pub definition: Definition,
-}
-
-/// Whether a task may be looked at while the screen is being changed.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Group {
-    Tuning,
-    HeldOut,
 }
 
 /// The contents of a task's TOML file.
@@ -46,15 +45,6 @@ pub struct Definition {
     pub build: String,
     /// The program and its arguments. The input is in the file `input`, and on standard input.
     pub command: Vec<String>,
-}
-
-/// Upstream's tarball in a Debian source package. Debian's patches are not applied, because they
-/// might hold the fix.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct DebianSource {
-    pub suite: String,
-    pub tarball: String,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -86,18 +76,6 @@ impl Language {
     }
 }
 
-impl Group {
-    const ALL: [Self; 2] = [Self::Tuning, Self::HeldOut];
-
-    /// Returns the name of the group, which is also that of its directory.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Tuning => "tuning",
-            Self::HeldOut => "held-out",
-        }
-    }
-}
-
 impl Task {
     fn read(path: &Path, group: Group) -> Result<Self> {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -123,14 +101,22 @@ impl Task {
         let file_name = format!("{}.{extension}", self.name);
         directory().join(self.group.name()).join(file_name)
     }
+}
 
-    fn is_chosen_by(&self, word: &str) -> bool {
-        word == self.name || word == self.group.name()
+impl Member for Task {
+    const VARIABLE: &str = "BENCH_FIXES";
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn group(&self) -> Group {
+        self.group
     }
 }
 
-/// Returns the directory of `build.sh` and of the groups.
-pub fn directory() -> PathBuf {
+/// Returns the directory that has a subdirectory for each group.
+fn directory() -> PathBuf {
     shell::root().join("xtask/fixes")
 }
 
@@ -152,26 +138,10 @@ pub fn read_all() -> Result<Vec<Task>> {
     Ok(tasks)
 }
 
-/// Keeps the groups and tasks that `choice` lists with commas, or all tasks if it lists none.
-pub fn choose(mut tasks: Vec<Task>, choice: &str) -> Result<Vec<Task>> {
-    let words: Vec<&str> = choice.split_terminator(',').map(str::trim).collect();
-    let names: Vec<&str> = tasks.iter().map(|task| task.name.as_str()).collect();
-    for word in &words {
-        ensure!(
-            tasks.iter().any(|task| task.is_chosen_by(word)),
-            "BENCH_FIXES has {word:?}, but it takes tuning, held-out or any of: {}",
-            names.join(", ")
-        );
-    }
-    if !words.is_empty() {
-        tasks.retain(|task| words.iter().any(|word| task.is_chosen_by(word)));
-    }
-    Ok(tasks)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bench::group::choose;
 
     fn chosen(choice: &str) -> Vec<Task> {
         choose(read_all().unwrap(), choice).unwrap()
