@@ -179,7 +179,11 @@ impl Interval {
         let unknown = Self {
             thread,
             stack: CallStack::UNKNOWN,
-            circumstances: Circumstances::of(ThreadState::User),
+            circumstances: Circumstances::of(if span.state == State::Queued {
+                ThreadState::Runqueue
+            } else {
+                ThreadState::User
+            }),
             nanoseconds: 0,
             is_sampled: false,
             end: 0,

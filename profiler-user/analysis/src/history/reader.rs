@@ -34,10 +34,13 @@ struct Draft {
     pending: Vec<Piece>,
     /// The time of the thread's latest event.
     latest: u64,
+    /// The nanoseconds for which a thread can run without a tick.
+    tick: u64,
 }
 
 struct Reader<'a> {
     profile: &'a Profile,
+    longest_tick: u64,
     window: u64,
     drafts: Vec<Draft>,
     thread_of_tid: FxHashMap<u32, usize>,
@@ -54,6 +57,7 @@ pub fn read<'a>(profile: &Profile, run: &Run, events: &'a [Event]) -> Option<His
     let longest_tick = events.iter().filter_map(tick_length).max().unwrap_or(0);
     let mut reader = Reader {
         profile,
+        longest_tick,
         // The last bound keeps the number of windows small, however long the run was.
         window: MIN_WINDOW
             .max(TICKS_PER_WINDOW * longest_tick)
@@ -136,6 +140,7 @@ impl Reader<'_> {
             life,
             pending: Vec::new(),
             latest: start,
+            tick: self.longest_tick,
         });
         self.thread_of_tid.insert(actor.tid, self.drafts.len() - 1);
         self.drafts.len() - 1
@@ -248,6 +253,13 @@ impl Draft {
         };
         let ticked = sum(true);
         let waited = sum(false);
+        let is_first = self.life.spans.is_empty() && self.life.creator.is_some();
+        if is_first {
+            // A new thread has no stack yet, so its first wait for a CPU is reported only later, as part of a sum.
+            let unexplained = room.saturating_sub(waited + ticked + self.tick);
+            self.push_until(self.life.end + unexplained, State::Queued, None);
+        }
+        let room = end.saturating_sub(self.life.end);
         let running = room.saturating_sub(waited);
         if ticked == 0 {
             self.push_until(self.life.end + running, State::Working, None);

@@ -110,9 +110,10 @@ impl<'a> PathLayout<'a> {
             .count()
     }
 
-    /// A single function is no path, and an entry names it already.
+    /// Functions that do not call each other are no path, and entries name them already.
     fn is_worth_showing(&self) -> bool {
-        self.names.len() > 1 && self.share(0) >= MIN_ROOT_SHARE
+        let tree = self.path.tree(self.names.len());
+        tree.roots.len() < self.names.len() && self.share(0) >= MIN_ROOT_SHARE
     }
 
     /// Returns the number of rows in which the path shows all that is important.

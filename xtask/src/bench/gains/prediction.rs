@@ -24,7 +24,8 @@ pub struct Prediction {
 #[derive(Deserialize)]
 struct WhatIf {
     elapsed_ns: f64,
-    gain_ns: f64,
+    /// This is missing if the report has only bounds.
+    gain_ns: Option<f64>,
     low_ns: f64,
     high_ns: f64,
 }
@@ -55,7 +56,11 @@ pub fn predict(bench: &Bench, results: &Path, line: &Line, cut: u8) -> Result<Pr
     ensure!(what_if.elapsed_ns > 0.0, "the report has no elapsed time");
     let percent = |nanoseconds: f64| 100.0 * nanoseconds / what_if.elapsed_ns;
     Ok(Prediction {
-        gain: percent(what_if.gain_ns),
+        gain: percent(
+            what_if
+                .gain_ns
+                .unwrap_or(what_if.low_ns.midpoint(what_if.high_ns)),
+        ),
         low: percent(what_if.low_ns),
         high: percent(what_if.high_ns),
         critical: percent(ranking.critical_ns(line)),

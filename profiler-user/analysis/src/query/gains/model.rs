@@ -200,9 +200,7 @@ impl CpuUse {
             .unwrap_or(0);
         let busy_cpus = busy_cpus(history, (end / window) as usize + 1);
         // Threads can be allowed more CPUs than the main thread is, and older profiles do not have the number.
-        let most_busy = (busy_cpus.iter().copied().fold(0.0, f64::max) - 0.5)
-            .ceil()
-            .max(1.0);
+        let most_busy = (usual_peak(&busy_cpus) - 0.5).ceil().max(1.0);
         let quota = run
             .usage
             .throttling
@@ -235,6 +233,14 @@ impl CpuUse {
         (self.saturation_before[past_last] - self.saturation_before[first])
             / (past_last - first) as f64
     }
+}
+
+/// Returns the value that a tenth of the windows exceed. The very highest can come from spans that are a little misplaced.
+fn usual_peak(busy_cpus: &[f64]) -> f64 {
+    let mut values = busy_cpus.to_vec();
+    *values
+        .select_nth_unstable_by(busy_cpus.len() * 9 / 10, f64::total_cmp)
+        .1
 }
 
 /// Returns the mean number of CPUs that the target used in each of `count` windows.
