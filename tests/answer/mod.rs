@@ -4,6 +4,7 @@ mod call_path;
 mod cargo;
 mod edits;
 mod evidence;
+mod gains;
 mod gate;
 mod ownership;
 mod reading;

@@ -10,12 +10,13 @@ as_user=(setpriv --reuid=65534 --regid=65534 --clear-groups)
 mkdir -m 777 $work
 trap 'rm -rf $work' EXIT
 cd $work
-cp "$here"/../programs/{a.c,branches.c,callers.c,phases.c,versions.c} .
+cp "$here"/../programs/{a.c,branches.c,callers.c,gains.c,phases.c,versions.c} .
 cp "$(command -v lineheat)" lineheat
 PATH=$work:$PATH
 gcc -g -O2 a.c -o p
 gcc -g branches.c -o branches -pthread
 gcc -g -O2 -fomit-frame-pointer callers.c -o callers -pthread
+gcc -w -g -O1 -fopenmp -pthread gains.c -o gains -lutil
 gcc -g -O1 phases.c -o phases -pthread
 gcc -g -O2 versions.c -o old
 mkdir new
@@ -27,6 +28,8 @@ record() {
     local save=(--save "$1.lineheat")
     case $1 in
     callers) lineheat "${save[@]}" -g -- ./callers split ;;
+    gains-hogs) lineheat record "${save[@]}" -- taskset -c 0 ./gains hogs ;;
+    gains-*) lineheat record "${save[@]}" -- ./gains "${1#gains-}" ;;
     phases) lineheat "${save[@]}" -- ./phases time ;;
     two-events) lineheat "${save[@]}" -e 'timer.profile,page-faults.sample(10)' -c './phases faults; ./phases time' ;;
     short-times) lineheat times "${save[@]}" -f classify -- ./branches 300 ;;

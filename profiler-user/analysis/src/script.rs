@@ -3,8 +3,8 @@
 use crate::derive::{Sinks, wall_metrics};
 use lineheat_model::{
     event::{
-        Actor, CallStack, Event, EventKind, EventLog, Exit, NodeId, OffCpuTime, PathLink, Sample,
-        Tick, Wait, Waker,
+        Actor, CallStack, Event, EventKind, EventLog, Exit, NodeId, OffCpuTime, PathLink, SPINNING,
+        Sample, Tick, Wait, Waker,
     },
     profile::{
         Ending, Label, Place, Profile, Run, StackId, Thread, ThreadId,
@@ -13,10 +13,12 @@ use lineheat_model::{
     },
 };
 use rustc_hash::FxHashMap;
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 /// The command's main thread. Threads 1 to 9 are the command's, and each higher id is a process.
 pub const MAIN: u32 = 1;
+/// This id is the exception, and stands for a second thread of process 10.
+pub const SECOND_THREAD_OF_10: u32 = 1_000_010;
 
 /// Plays the part of a source. All times are in milliseconds, and a stack is a function's name or is spelled as for [`Example::stack`].
 pub struct Script {
@@ -29,7 +31,11 @@ pub struct Script {
 }
 
 pub fn actor(tid: u32) -> Actor {
-    let pid = if tid < 10 { MAIN } else { tid };
+    let pid = match tid {
+        ..10 => MAIN,
+        SECOND_THREAD_OF_10 => 10,
+        _ => tid,
+    };
     Actor { pid, tid }
 }
 
@@ -114,14 +120,15 @@ impl Script {
         self.emit(tid, time, EventKind::Started { creator });
     }
 
-    /// Emits one tick, of a millisecond. It is in the kernel if it has a reason.
+    /// Emits one tick, of a millisecond. It is in the kernel if it has a reason other than spinning.
     pub fn tick(&mut self, tid: u32, stack: StackId, time: u64, reason: Option<&str>) {
         let builder = &mut self.example.builder;
+        let in_kernel = reason.is_some_and(|reason| reason != SPINNING);
         let reason = reason.map(|text| builder.labels(vec![Label::text(wall::REASON, text)]));
         let sample = Sample {
             tick: Some(Tick {
                 nanoseconds: MILLISECOND,
-                in_kernel: reason.is_some(),
+                in_kernel,
                 reason,
                 link: self.link(tid),
             }),
@@ -167,6 +174,56 @@ impl Script {
             stack: Some(self.stack("wake")),
         });
         self.inherit_path(tid, waker);
+        self.emit_wait(tid, end, wait);
+    }
+
+    /// Emits a wait in a system call. It ends by a timeout, unless it has a `waker`.
+    pub fn block(
+        &mut self,
+        tid: u32,
+        function: &str,
+        call: &str,
+        interval: Range<u64>,
+        waker: Option<u32>,
+    ) {
+        let mut wait = self.wait(
+            function,
+            OffCpuTime::blocked((interval.end - interval.start) * MILLISECOND),
+        );
+        wait.reason = Some(
+            self.example
+                .builder
+                .labels(vec![Label::text(wall::REASON, call)]),
+        );
+        if let Some(waker) = waker {
+            wait.on_path = OffCpuTime::default();
+            wait.waker = Some(Waker {
+                actor: actor(waker),
+                stack: None,
+            });
+            self.inherit_path(tid, waker);
+        }
+        self.emit_wait(tid, interval.end, wait);
+    }
+
+    /// Emits one sleep after another, each of `period`.
+    pub fn naps(&mut self, tid: u32, function: &str, interval: Range<u64>, period: u64) {
+        for start in interval.step_by(period as usize) {
+            self.block(tid, function, "nanosleep", start..start + period, None);
+        }
+    }
+
+    /// Emits a tick in a spin loop at the end of each millisecond from `start` to `end`.
+    pub fn spin(&mut self, tid: u32, function: &str, start: u64, end: u64) {
+        let stack = self.stack(function);
+        for time in start + 1..=end {
+            self.tick(tid, stack, time, Some(SPINNING));
+        }
+    }
+
+    /// Emits a wait for a CPU.
+    pub fn queue(&mut self, tid: u32, function: &str, start: u64, end: u64) {
+        let wait = self.wait(function, OffCpuTime::runqueue((end - start) * MILLISECOND));
         self.emit_wait(tid, end, wait);
     }
 

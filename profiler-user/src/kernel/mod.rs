@@ -5,6 +5,7 @@ pub mod btf;
 pub mod changes;
 pub mod clock;
 pub mod inheritance;
+pub mod load;
 pub mod perf;
 pub mod priority;
 pub mod privileged;

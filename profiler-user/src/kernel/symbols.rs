@@ -27,18 +27,31 @@ impl KernelSymbols {
     /// Reads the running kernel's symbols. The result is empty if lineheat has no right to see
     /// their addresses.
     pub fn read() -> Self {
+        Self::read_paced(&|| {})
+    }
+
+    /// Like [`read`](Self::read), but calls `pause` after about each millisecond of work.
+    pub fn read_paced(pause: &dyn Fn()) -> Self {
         match Request::OpenKernelSymbols.open(&[]) {
-            Ok(file) => Self::parse(file.into()),
+            Ok(file) => Self::parse_paced(file.into(), pause),
             Err(_) => Self::default(),
         }
     }
 
     /// Parses a file in the format of `/proc/kallsyms`.
     pub fn parse(file: File) -> Self {
+        Self::parse_paced(file, &|| {})
+    }
+
+    fn parse_paced(file: File, pause: &dyn Fn()) -> Self {
+        const LINES_BETWEEN_PAUSES: usize = 1024;
         let mut symbols = Vec::new();
         let mut names = Vec::new();
         let lines = BufReader::with_capacity(1 << 16, file).split(b'\n');
-        for line in lines.map_while(Result::ok) {
+        for (index, line) in lines.map_while(Result::ok).enumerate() {
+            if index % LINES_BETWEEN_PAUSES == 0 {
+                pause();
+            }
             if let Some((address, name)) = parse_function(&line) {
                 symbols.push(KernelSymbol {
                     address,

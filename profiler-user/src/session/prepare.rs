@@ -5,6 +5,7 @@
 //! stall the collector until samples are lost.
 
 use crate::{
+    kernel,
     recording::Binary,
     stacks::RetiredModule,
     symbolize::{Symbolizer, dwarf},
@@ -17,7 +18,6 @@ use rustix::{
 };
 use std::{
     collections::VecDeque,
-    fs,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
     time::Duration,
@@ -174,7 +174,7 @@ impl Shared {
     /// Returns once a CPU is idle or the recording has ended. With `creeps`, it waits at most once.
     fn wait_for_idle_cpu(&self) {
         let mut is_recording = self.is_recording();
-        while *is_recording && runnable_threads() > Some(self.cpus) {
+        while *is_recording && kernel::load::runnable_threads() > Some(self.cpus) {
             (is_recording, _) = self
                 .ended
                 .wait_timeout(is_recording, IDLE_POLL_INTERVAL)
@@ -184,11 +184,4 @@ impl Shared {
             }
         }
     }
-}
-
-/// Returns the number of runnable threads on the whole machine, including the calling one.
-fn runnable_threads() -> Option<usize> {
-    // The fourth field is `RUNNABLE/ALL`.
-    let load = fs::read_to_string("/proc/loadavg").ok()?;
-    load.split([' ', '/']).nth(3)?.parse().ok()
 }

@@ -4,6 +4,7 @@
 //! final exit through the [`History`], where such a thread has a cause like any other that waits.
 
 use super::{Certainty, History, Life, Moment, Span, State};
+use rustc_hash::FxHashSet;
 
 /// A walk that has changed threads this often with no time passing is in a circle, and takes the span that it is on.
 const MAX_JUMPS_AT_ONE_TIME: usize = 64;
@@ -25,6 +26,8 @@ pub struct Path {
     pub pieces: Vec<Piece>,
     /// The nanoseconds of waiting that the walk saw through, and the scheduler's path did not.
     pub inferred: u64,
+    /// The threads whose brief spins have been added to `inferred`.
+    spinners: FxHashSet<usize>,
 }
 
 pub fn walk(history: &History) -> Path {
@@ -89,11 +92,11 @@ fn step_back(history: &History, at: Moment, may_jump: bool, path: &mut Path) -> 
         let own_time = |thread: usize| history.threads[thread].time_in(&window, State::is_own_time);
         // Of two threads that wait for each other briefly, the busier one sets the pace.
         if own_time(other.thread) > own_time(at.thread) {
-            path.inferred += if dependency.is_inferred {
-                life.time_in(&window, |state| state.dependency().is_some())
-            } else {
-                0
-            };
+            if dependency.is_inferred && path.spinners.insert(at.thread) {
+                path.inferred += life.time_in(&(0..at.time), |state| {
+                    state.dependency().is_some_and(|wait| wait.is_inferred)
+                });
+            }
             path.pieces
                 .extend(span.event.map(|event| Piece::Arrival { event }));
             return other;

@@ -270,11 +270,22 @@ impl Finder<'_> {
             let other = &self.history.threads[pause.moment.thread];
             pause.moment.thread != thread
                 && other.start < last.start
-                && pause
-                    .span
-                    .is_none_or(|index| self.is_new_rest(other, index, sleeps))
+                && match pause.span {
+                    Some(index) => self.is_new_rest(other, index, sleeps),
+                    None => !self.exit_follows_loop(pause.moment.thread, thread, last),
+                }
                 && !self.sleeps_alike(other, pause.moment.time, sleeps)
         })
+    }
+
+    /// Whether the exit of `other` came from the end of the loop of `thread`, and so was not its cause.
+    fn exit_follows_loop(&self, other: usize, thread: usize, last_sleep: &Span) -> bool {
+        let life = &self.history.threads[other];
+        let since_then = &life.spans[life.indices_during(&(last_sleep.start..life.end))];
+        let mut waits = since_then
+            .iter()
+            .filter_map(|span| span.state.long_dependency());
+        other == self.history.final_exit.thread || waits.any(|wait| wait.cause.thread == thread)
     }
 
     /// Whether the last check was the first to find `other` at the place where it began to rest in span `index`.

@@ -7,12 +7,22 @@ use crate::{
     stacks::Recorder,
 };
 use lineheat_model::profile::{Frame, Module, ModuleId, ModuleKind, Names, Profile, StackId};
-use std::thread::{self, JoinHandle};
+use std::{
+    sync::mpsc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+/// While no CPU is idle, the reader of the kernel's symbols pauses this long after each millisecond of work. It would
+/// otherwise halve the speed of one of the target's threads.
+const PAUSE_IF_BUSY: Duration = Duration::from_millis(15);
 
 pub struct KernelFrames {
     /// The thread that reads the kernel's symbols. That takes a tenth of a second, so it happens
     /// while the target runs.
     symbol_reader: Option<JoinHandle<KernelSymbols>>,
+    /// The reader makes no more pauses once this is dropped.
+    recording: mpsc::Sender<()>,
     /// This is empty until that thread has finished.
     symbols: KernelSymbols,
     /// The kernel's module in the profile, once a stack has needed it.
@@ -21,10 +31,18 @@ pub struct KernelFrames {
 
 impl KernelFrames {
     pub fn new() -> Self {
+        let (recording, ended) = mpsc::channel();
+        let cpus = thread::available_parallelism().map_or(1, usize::from);
+        let pause = move || {
+            if kernel::load::runnable_threads() > Some(cpus) {
+                let _ = ended.recv_timeout(PAUSE_IF_BUSY);
+            }
+        };
         Self {
+            recording,
             symbol_reader: thread::Builder::new()
                 .name("kallsyms".to_owned())
-                .spawn(KernelSymbols::read)
+                .spawn(move || KernelSymbols::read_paced(&pause))
                 .ok(),
             symbols: KernelSymbols::default(),
             module: None,
@@ -58,6 +76,7 @@ impl KernelFrames {
     /// Names the frames as far as the user's rights allow. It also erases their addresses, which
     /// would tell a reader of the profile where the kernel lies in memory.
     pub fn name_frames(self, profile: &mut Profile) {
+        drop(self.recording);
         let Some(module) = self.module else {
             return;
         };

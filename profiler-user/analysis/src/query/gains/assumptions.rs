@@ -25,6 +25,13 @@ pub struct Assumptions {
     pub reassigns_jobs: bool,
     /// Workers whose last jobs ended within this fraction of their length are taken to have shared one supply of work.
     pub max_imbalance: f64,
+    /// Whether two workers could have shared their work although they have no code in common.
+    pub splits_any_work: bool,
+    /// Whether a thread that waited for a CPU while the target left one free would do so again, as if it were pinned. If
+    /// not, that waiting is put down to other programs, and is left out.
+    pub keeps_queueing: bool,
+    /// Whether code that reads like a critical section is one, although no thread waited for it.
+    pub trusts_uncontended_locks: bool,
     /// Whether a thread's end is needed as late as the recording allows, and not at all if the thread only slept.
     pub joins_late: bool,
     /// Whether locks are granted in the recorded order, and a thread that gets faster waits all the longer for them.
@@ -37,6 +44,9 @@ impl Assumptions {
         backpressure: Backpressure::AtWakeup,
         reassigns_jobs: true,
         max_imbalance: 0.10,
+        splits_any_work: false,
+        keeps_queueing: false,
+        trusts_uncontended_locks: true,
         joins_late: false,
         keeps_lock_order: false,
     };
@@ -47,6 +57,9 @@ impl Assumptions {
         backpressure: Backpressure::AfterOverlap,
         reassigns_jobs: false,
         max_imbalance: 0.02,
+        splits_any_work: false,
+        keeps_queueing: true,
+        trusts_uncontended_locks: true,
         joins_late: false,
         keeps_lock_order: true,
     };
@@ -56,7 +69,10 @@ impl Assumptions {
         min_poll_certainty: Certainty::Possible,
         backpressure: Backpressure::None,
         reassigns_jobs: true,
-        max_imbalance: 0.30,
+        max_imbalance: 0.50,
+        splits_any_work: true,
+        keeps_queueing: false,
+        trusts_uncontended_locks: false,
         joins_late: true,
         keeps_lock_order: false,
     };

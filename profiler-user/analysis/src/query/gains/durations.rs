@@ -8,12 +8,13 @@ use super::{
     assumptions::Assumptions,
     model::Model,
     plan::{Plan, Position, Step},
-    pools::SharedPhase,
+    pools::{Share, SharedPhase},
 };
 use crate::{
     history::{Life, Moment, State},
     query::Tally,
 };
+use lineheat_model::event::MAX_SAMPLED_WAIT;
 use std::ops::{Range, Sub};
 
 /// A delay depends on at most this many threads directly, and on as many that each of those waited for.
@@ -265,11 +266,7 @@ impl<'c> Durations<'c> {
 
 /// Returns the durations of a thread's spans, as far as they do not depend on other threads.
 fn scale(model: &Model, thread: usize, change: Change) -> Vec<f64> {
-    let life = &model.history.threads[thread];
-    // A thread that worked without a pause until it was killed would only do more rounds if it were faster.
-    let rests = |state: State| state == State::Sleeping || state.dependency().is_some();
-    let is_endless = life.was_cut_short()
-        && life.time_in(&(life.start..life.end), rests) < (life.end - life.start) / 50;
+    let is_endless = model.is_endless[thread];
     let durations = model.spans(thread).map(|(span, facts)| {
         let factor = change.factors[facts.activity];
         let factor = if is_endless && factor != 0.0 {
@@ -280,14 +277,19 @@ fn scale(model: &Model, thread: usize, change: Change) -> Vec<f64> {
         let length = span.length() as f64;
         match span.state {
             State::Working | State::Sleeping => length * factor,
-            State::Queued if change.leaves_out_load => 0.0,
             State::Queued => {
-                // Less work is preempted less, but a wakeup takes as long as before.
-                let was_preempted = model
+                let follows_wakeup = model
                     .history
                     .wait_of(span)
-                    .is_some_and(|wait| wait.own.blocked == 0);
-                length * (1.0 - facts.saturation) * if was_preempted { factor } else { 1.0 }
+                    .is_some_and(|wait| wait.own.blocked != 0);
+                let not_own_fault = length * (1.0 - facts.saturation);
+                // A wakeup takes some time even on an idle machine. Less work is preempted less.
+                match (change.leaves_out_load, follows_wakeup) {
+                    (true, true) if span.length() <= MAX_SAMPLED_WAIT => not_own_fault,
+                    (true, _) => 0.0,
+                    (false, true) => not_own_fault,
+                    (false, false) => not_own_fault * factor,
+                }
             }
             State::Waiting(_) => length,
         }
@@ -295,59 +297,73 @@ fn scale(model: &Model, thread: usize, change: Change) -> Vec<f64> {
     durations.collect()
 }
 
-/// Moves work among a phase's workers, so that all save the same time, as far as their work can be moved.
+/// Moves work from a phase's slowest workers to those that now have time, as far as it can be moved. No worker is given more
+/// than it had in the recording, so nothing moves in an unchanged run.
 fn share_savings(model: &Model, phase: &SharedPhase, by_span: &mut [Vec<f64>]) {
-    struct Load {
-        recorded: f64,
-        fixed: f64,
-        movable: f64,
-    }
-    let loads = Vec::from_iter(phase.shares.iter().map(|share| {
-        let spans = &model.history.threads[share.thread].spans;
-        let durations = &by_span[share.thread];
-        let own = share
-            .spans
-            .clone()
-            .filter(|&index| spans[index].state.is_own_time());
-        let movable: f64 = share.movable.iter().map(|&index| durations[index]).sum();
-        Load {
-            recorded: own.clone().map(|index| spans[index].length() as f64).sum(),
-            fixed: own.map(|index| durations[index]).sum::<f64>() - movable,
-            movable,
-        }
-    }));
-    let movable_after = |load: &Load, saving: f64| {
-        if load.movable > 0.0 {
-            (load.recorded - saving - load.fixed).max(0.0)
-        } else {
-            0.0
-        }
-    };
+    let loads = Vec::from_iter(
+        phase
+            .shares
+            .iter()
+            .map(|share| Load::of(model, share, &by_span[share.thread])),
+    );
     let all_movable: f64 = loads.iter().map(|load| load.movable).sum();
-    let mut savings = 0.0..loads.iter().map(|load| load.recorded).fold(0.0, f64::max);
+    let mut levels = 0.0..loads.iter().map(|load| load.recorded).fold(0.0, f64::max);
     for _ in 0..BISECTION_ROUNDS {
-        let middle = savings.start.midpoint(savings.end);
+        let middle = levels.start.midpoint(levels.end);
         if loads
             .iter()
-            .map(|load| movable_after(load, middle))
+            .map(|load| load.room_below(middle))
             .sum::<f64>()
-            > all_movable
+            < all_movable
         {
-            savings.start = middle;
+            levels.start = middle;
         } else {
-            savings.end = middle;
+            levels.end = middle;
         }
     }
-    for (share, load) in phase
-        .shares
-        .iter()
-        .zip(&loads)
-        .filter(|(_, load)| load.movable > 0.0)
-    {
-        let factor = movable_after(load, savings.start) / load.movable;
-        for &index in &share.movable {
-            by_span[share.thread][index] *= factor;
+    for (share, load) in phase.shares.iter().zip(&loads) {
+        let spans = &model.history.threads[share.thread].spans;
+        let durations = &mut by_span[share.thread];
+        let work = load.room_below(levels.end);
+        if load.movable > 0.0 {
+            for &index in &share.movable {
+                durations[index] *= work / load.movable;
+            }
+        } else {
+            for &index in &share.own {
+                durations[index] += work * spans[index].length() as f64 / load.recorded;
+            }
         }
+    }
+}
+
+/// One worker's time in a shared phase, in nanoseconds.
+struct Load {
+    recorded: f64,
+    /// The time after the change that cannot be moved to another worker.
+    fixed: f64,
+    movable: f64,
+}
+
+impl Load {
+    fn of(model: &Model, share: &Share, durations: &[f64]) -> Self {
+        let spans = &model.history.threads[share.thread].spans;
+        let sum =
+            |indices: &[usize]| -> f64 { indices.iter().map(|&index| durations[index]).sum() };
+        Self {
+            recorded: share
+                .own
+                .iter()
+                .map(|&index| spans[index].length() as f64)
+                .sum(),
+            fixed: sum(&share.own) - sum(&share.movable),
+            movable: sum(&share.movable),
+        }
+    }
+
+    /// Returns the movable work that the worker can do if it is to be done after `level` nanoseconds.
+    fn room_below(&self, level: f64) -> f64 {
+        (level.min(self.recorded) - self.fixed).max(0.0)
     }
 }
 

@@ -3,6 +3,8 @@
 //! Only one thread at a time can be inside a lock, so making the code around it faster soon stops paying. The log has no
 //! event for taking a free lock. But a wait shows the line that takes the lock, and its waker shows the line that
 //! releases it. The lines between the two are the critical section, on every pass and in every thread.
+//!
+//! A lock that no thread waited for shows only in the source. It counts if several threads were inside it, one at a time.
 
 use super::{activities::Attribution, model::Model};
 use crate::{
@@ -10,8 +12,10 @@ use crate::{
     query::{Focus, Suffix, Tally, WaitReason, outline::Outline},
 };
 use bstr::ByteSlice;
+use indexmap::IndexSet;
 use lineheat_model::profile::{Frame, Profile, StackId, function::brief};
 use rustc_hash::FxHashMap;
+use std::ops::RangeInclusive;
 
 pub const MAX_LOCKS: usize = 4;
 /// This many of the costliest places at which threads waited are looked into.
@@ -23,12 +27,21 @@ const MAX_UTILISATION: f64 = 1.1;
 /// A lock is saturated if it was held, and waited for, for these fractions of the time.
 const SATURATED_UTILISATION: f64 = 0.6;
 const SATURATED_WAITING: f64 = 0.3;
-/// A line that has one of these in lower case releases a spin lock.
-const RELEASING_WORDS: [&str; 3] = ["unlock", "release", "clear"];
+/// A line that has one of these in lower case releases a lock.
+const RELEASING_WORDS: [&str; 4] = ["unlock", "release", "flag_clear", "drop("];
+/// A line that has one of the first words takes a lock for itself alone, unless it also has one of the second.
+const ACQUIRING_WORDS: [&str; 4] = ["lock(", "lock_guard", "unique_lock", "scoped_lock"];
+const NOT_ACQUIRING_WORDS: [&str; 6] = ["unlock", "rdlock", "block(", "clock(", "stdout", "stdin"];
+/// The line that takes an uncontended lock is looked for this many lines back.
+const MAX_SECTION_LINES: u32 = 100;
+/// The threads inside an uncontended section can seem to overlap for one part in this many, since ticks are coarse.
+const MAX_OVERLAP_FRACTION: u64 = 10;
 
 pub struct Lock {
     /// The fraction of the time for which the lock can be held. Handing it over takes the rest.
     pub capacity: f64,
+    /// Whether any thread waited for the lock.
+    pub was_contended: bool,
 }
 
 /// The lines of one function that lie between two lines.
@@ -65,9 +78,66 @@ pub fn find(model: &mut Model, attribution: &Attribution) {
             sections.push(section);
         }
     }
-    for section in sections.into_iter().take(MAX_LOCKS) {
-        add_lock(model, section);
+    let contended = sections.len();
+    for section in sections_in_source(model, attribution.focus) {
+        if !sections
+            .iter()
+            .any(|known| known.acquire == section.acquire)
+        {
+            sections.push(section);
+        }
     }
+    for (index, section) in sections.into_iter().enumerate().take(MAX_LOCKS) {
+        add_lock(model, section, index < contended);
+    }
+}
+
+/// Returns the sections that the source shows around the costliest code.
+fn sections_in_source(model: &Model, focus: &Focus) -> Vec<Section> {
+    let profile = model.profile;
+    let mut times = Tally::default();
+    for (span, facts) in model
+        .all_spans()
+        .filter(|(span, _)| span.state.is_own_time())
+    {
+        times.add(facts.activity, span.length());
+    }
+    let costliest = times
+        .ranked()
+        .into_iter()
+        .take(2 * MAX_SITES)
+        .filter_map(|(activity, _)| model.activities[activity].frames);
+    let frames = IndexSet::<Frame>::from_iter(
+        costliest.flat_map(|frames| own_frames(profile, focus, frames)),
+    );
+    let mut outlines = FxHashMap::default();
+    let section_around = |frame: Frame| {
+        let outline = outlines
+            .entry(frame.file?)
+            .or_insert_with_key(|&file| Outline::of(&profile.files[file]));
+        let earlier = (profile
+            .start_line(frame)
+            .max(frame.line.saturating_sub(MAX_SECTION_LINES))..frame.line)
+            .rev();
+        let mut mentions =
+            earlier.filter_map(|line| Some((line, outline.code(line)?.to_ascii_lowercase())));
+        let (line, code) = mentions
+            .find(|(_, code)| ACQUIRING_WORDS.iter().any(|word| code.contains_str(word)))?;
+        if NOT_ACQUIRING_WORDS
+            .iter()
+            .any(|word| code.contains_str(word))
+        {
+            return None;
+        }
+        // A guard releases its lock at the end of its block.
+        let block_end = outline.block_end(line)?;
+        let release_line = releasing_line_in(outline, line + 1..=block_end).unwrap_or(block_end);
+        (frame.line < release_line).then_some(Section {
+            acquire: Frame { line, ..frame },
+            release_line,
+        })
+    };
+    frames.into_iter().filter_map(section_around).collect()
 }
 
 fn mark_waits(model: &mut Model, attribution: &Attribution) {
@@ -148,14 +218,18 @@ fn is_later_in_function(frame: Frame, earlier: Frame) -> bool {
 fn releasing_line_after(profile: &Profile, acquire: Frame) -> Option<u32> {
     let outline = Outline::of(&profile.files[acquire.file?]);
     let function_end = outline.function_end(profile.start_line(acquire))?;
-    (acquire.line.checked_add(1)?..=function_end).find(|&line| {
+    releasing_line_in(&outline, acquire.line.checked_add(1)?..=function_end)
+}
+
+fn releasing_line_in(outline: &Outline, mut lines: RangeInclusive<u32>) -> Option<u32> {
+    lines.find(|&line| {
         let code = outline.code(line).unwrap_or_default().to_ascii_lowercase();
         RELEASING_WORDS.iter().any(|word| code.contains_str(word))
     })
 }
 
 /// Adds the lock of a section, unless the recording shows that several threads were inside at once.
-fn add_lock(model: &mut Model, section: Section) {
+fn add_lock(model: &mut Model, section: Section, was_contended: bool) {
     let profile = model.profile;
     let has_frame = |is_wanted: &dyn Fn(Frame) -> bool| -> Vec<bool> {
         let in_frames = |frames: Suffix| frames.sites(profile).any(|site| is_wanted(site.frame));
@@ -171,29 +245,38 @@ fn add_lock(model: &mut Model, section: Section) {
     let is_acquiring = has_frame(&|frame| frame == section.acquire);
     let holds = |span: &Span, activity: usize| span.state.is_own_time() && is_inside[activity];
 
-    let mut first_start = u64::MAX;
+    let mut inside = Vec::from_iter(
+        model
+            .all_spans()
+            .filter(|(span, facts)| holds(span, facts.activity))
+            .map(|(span, _)| *span),
+    );
+    inside.sort_by_key(|span| span.start);
+    let held: u64 = inside.iter().map(Span::length).sum();
     let mut last_end = 0;
-    let mut held = 0;
-    let mut waited = 0;
-    for (span, facts) in model.all_spans() {
-        if holds(span, facts.activity) {
-            first_start = first_start.min(span.start);
-            last_end = last_end.max(span.end);
-            held += span.length();
-        } else if facts.is_lock_wait && is_acquiring[facts.activity] {
-            waited += span.length();
-        }
+    let mut overlap = 0;
+    for span in &inside {
+        overlap += span.overlap(&(0..last_end));
+        last_end = last_end.max(span.end);
     }
-    let in_use = last_end.saturating_sub(first_start).max(1) as f64;
+    let Some(first) = inside.first() else {
+        return;
+    };
+    let in_use = (last_end - first.start) as f64;
     let utilisation = held as f64 / in_use;
-    if held == 0 || utilisation > MAX_UTILISATION {
+    if utilisation > MAX_UTILISATION || (!was_contended && overlap * MAX_OVERLAP_FRACTION > held) {
         return;
     }
+    let waits = model
+        .all_spans()
+        .filter(|(_, facts)| facts.is_lock_wait && is_acquiring[facts.activity]);
+    let waited: u64 = waits.map(|(span, _)| span.length()).sum();
     let is_saturated =
         utilisation >= SATURATED_UTILISATION && waited as f64 / in_use >= SATURATED_WAITING;
     let lock = model.locks.len();
     model.locks.push(Lock {
         capacity: if is_saturated { utilisation } else { 1.0 },
+        was_contended,
     });
     // The sections come in the order of their waiting, and a thread keeps the first one that it was in.
     for (thread, life) in model.history.threads.iter().enumerate() {

@@ -114,7 +114,6 @@ struct Replay<'a> {
     variants: Vec<Variant>,
     /// By how much the first variant misses the recorded time, as a fraction of it.
     mismatch: f64,
-    leaves_out_load: bool,
 }
 
 /// A run under one set of assumptions.
@@ -122,6 +121,7 @@ struct Variant {
     plan: Plan,
     /// The nanoseconds that the replay takes if nothing is changed.
     baseline: f64,
+    leaves_out_load: bool,
 }
 
 impl<'a> Predictor<'a> {
@@ -231,6 +231,7 @@ impl<'a> Replay<'a> {
         let mut variants = Vec::from_iter(plans.into_iter().filter_map(|plan| {
             Some(Variant {
                 baseline: baseline(&plan, false)?,
+                leaves_out_load: false,
                 plan,
             })
         }));
@@ -245,8 +246,10 @@ impl<'a> Replay<'a> {
         };
         variants.swap(0, fitting);
         let mismatch = (variants[0].baseline / recorded - 1.0).abs();
-        if options.leaves_out_load {
-            for variant in &mut variants {
+        for variant in &mut variants {
+            variant.leaves_out_load =
+                options.leaves_out_load || !variant.plan.assumptions.keeps_queueing;
+            if variant.leaves_out_load {
                 variant.baseline = baseline(&variant.plan, true).unwrap_or(variant.baseline);
             }
         }
@@ -254,20 +257,19 @@ impl<'a> Replay<'a> {
             model,
             variants,
             mismatch,
-            leaves_out_load: options.leaves_out_load,
         })
     }
 
     /// `factors` has one factor for each of the model's activities.
     fn predict(&self, factors: &[f64]) -> Prediction<'a> {
         let model = &self.model;
-        let change = Change {
-            factors,
-            leaves_out_load: self.leaves_out_load,
-        };
         let mut gains = Vec::new();
         let mut limits = Vec::new();
         for variant in &self.variants {
+            let change = Change {
+                factors,
+                leaves_out_load: variant.leaves_out_load,
+            };
             let durations = Durations::of(model, &variant.plan, change);
             let Some(outcome) = simulation::run(model, &variant.plan, &durations) else {
                 // A replay that cannot end says nothing, so the range becomes as wide as can be.

@@ -6,7 +6,7 @@ use super::{
     pools::Pools,
 };
 use crate::{
-    history::{Certainty, History, Span, State},
+    history::{Certainty, History, Life, Span, State},
     query::{Site, Subject},
 };
 use lineheat_model::{
@@ -43,6 +43,9 @@ pub struct Model<'a> {
     pub locks: Vec<Lock>,
     /// For each thread, the lock that it held most.
     pub lock_of_thread: Vec<Option<usize>>,
+    /// Whether each thread worked without a pause until it was killed, with no other thread waiting for it. Such a thread
+    /// would only do more rounds if it were faster.
+    pub is_endless: Vec<bool>,
     /// The recorded time of the run, in nanoseconds.
     pub elapsed: f64,
 }
@@ -70,6 +73,7 @@ impl<'a> Model<'a> {
             pools: Pools::default(),
             locks: Vec::new(),
             lock_of_thread: vec![None; history.threads.len()],
+            is_endless: endless_threads(&history),
             elapsed: run.elapsed_ns() as f64,
             history,
         };
@@ -167,8 +171,8 @@ impl<'a> Model<'a> {
         2.0 * f64::sqrt(variance) / f64::max(changed, 1.0)
     }
 
-    /// Returns half of the longest sleep with which a thread polled, as a fraction of the run. A gain can be off by that
-    /// much, since the thread notices its cause only when it wakes.
+    /// Returns a quarter of the longest sleep with which a thread polled, as a fraction of the run. The replay lets the
+    /// thread notice its cause only when it wakes, so a small error can grow to a whole sleep.
     pub fn poll_rounding(&self) -> f64 {
         let polls = self.history.threads.iter().flat_map(|life| &life.polls);
         let last_sleeps = polls
@@ -177,8 +181,36 @@ impl<'a> Model<'a> {
                 [.., before, last] => Some(last - before),
                 _ => None,
             });
-        last_sleeps.max().unwrap_or(0) as f64 / 2.0 / self.elapsed.max(1.0)
+        last_sleeps.max().unwrap_or(0) as f64 / 4.0 / self.elapsed.max(1.0)
     }
+}
+
+fn endless_threads(history: &History) -> Vec<bool> {
+    let rests = |state: State| state == State::Sleeping || state.dependency().is_some();
+    let never_rests =
+        |life: &Life| life.time_in(&(life.start..life.end), rests) < (life.end - life.start) / 50;
+    let mut is_endless = Vec::from_iter(
+        history
+            .threads
+            .iter()
+            .map(|life| life.was_cut_short() && never_rests(life)),
+    );
+    for life in &history.threads {
+        let polled = life
+            .polls
+            .iter()
+            .filter(|poll| poll.certainty >= Certainty::Likely)
+            .map(|poll| poll.cause);
+        for cause in life
+            .spans
+            .iter()
+            .filter_map(|span| Some(span.state.dependency()?.cause))
+            .chain(polled)
+        {
+            is_endless[cause.thread] = false;
+        }
+    }
+    is_endless
 }
 
 /// How busy the target kept its CPUs over time.

@@ -148,12 +148,14 @@ impl Point {
     }
 
     /// Orders the points of one moment. A thread posts before it awaits, or two threads could await each other.
-    fn order(&self) -> (u64, bool, bool) {
-        (
-            self.time,
-            !matches!(self.action, Action::Post { .. }),
-            self.resumed.is_some(),
-        )
+    fn order(&self) -> (u64, u8) {
+        let rank = match self.action {
+            Action::Post { .. } => 0,
+            Action::Finish => 2,
+            _ if self.resumed.is_some() => 3,
+            _ => 1,
+        };
+        (self.time, rank)
     }
 }
 
@@ -217,7 +219,7 @@ impl Plan {
             steps: planner.steps,
             counters: planner.counters,
             delays,
-            shared_phases: pools::shared_phases(model, assumptions.max_imbalance),
+            shared_phases: pools::shared_phases(model, assumptions),
         }
     }
 }
@@ -430,6 +432,9 @@ impl Planner<'_, '_> {
                     counter: self.post_at(killer),
                 },
             )),
+            (None, Some(lock)) if !self.model.locks[lock].was_contended => {
+                Some((history.window, Action::Continue))
+            }
             (None, Some(_)) => Some((history.window * WINDOWS_PER_LOCK_STEP, Action::Continue)),
             (None, None) => None,
         };

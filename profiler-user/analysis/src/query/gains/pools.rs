@@ -6,9 +6,9 @@
 //! - Workers that fetch their jobs without ever blocking show no job boundaries. But they run out of work together, and
 //!   that marks a [`SharedPhase`]. Time that one of them saves there would be spent on the others' work.
 
-use super::model::Model;
+use super::{activities::Activity, assumptions::Assumptions, model::Model};
 use crate::{
-    history::{Life, Span},
+    history::{Life, Span, State},
     query::{Focus, Subject, Suffix, Tally},
 };
 use indexmap::IndexMap;
@@ -18,6 +18,8 @@ use std::ops::Range;
 
 /// A thread's function is judged from about this many of its spans.
 const SPANS_SAMPLED: usize = 16;
+/// Code tells what kind of thread ran it if it took one part in this many of the thread's life.
+const MIN_ROLE_FRACTION: u64 = 50;
 /// A shorter stretch of work, in nanoseconds, has too few ticks to show how it was shared.
 const MIN_SHARED_PHASE: u64 = 20_000_000;
 
@@ -49,7 +51,8 @@ pub struct SharedPhase {
 /// One worker's part of a [`SharedPhase`].
 pub struct Share {
     pub thread: usize,
-    pub spans: Range<usize>,
+    /// The indices of the spans in which the worker worked or slept.
+    pub own: Vec<usize>,
     /// Those of the spans whose code another worker ran too. Any other work is taken to be one job that cannot be split.
     pub movable: Vec<usize>,
 }
@@ -63,7 +66,12 @@ impl Pools {
                 by_entry.entry((life.pid, entry)).or_default().push(thread);
             }
         }
-        let members = Vec::from_iter(by_entry.into_values().filter(|members| members.len() > 1));
+        let members = Vec::from_iter(
+            by_entry
+                .into_values()
+                .flat_map(|threads| by_role(model, threads))
+                .filter(|members| members.len() > 1),
+        );
         let mut pools = Self {
             of_thread: vec![None; threads.len()],
             ..Self::default()
@@ -109,6 +117,59 @@ impl Pools {
         is_from_outside
             && place
                 .is_some_and(|(pool, wait)| self.idle_places.contains(&(pool, wait.stack.place)))
+    }
+}
+
+/// Divides threads that start in the same function. That can be a mere trampoline, so if some of them run the same code, the
+/// others are no part of their pool.
+fn by_role(model: &Model, threads: Vec<usize>) -> Vec<Vec<usize>> {
+    let mut groups = IndexMap::<usize, Vec<usize>>::new();
+    let mut group_of_activity = FxHashMap::default();
+    for &thread in &threads {
+        let life = &model.history.threads[thread];
+        let mut times = Tally::default();
+        for (span, facts) in model
+            .spans(thread)
+            .filter(|(_, facts)| model.activities[facts.activity].frames.is_some())
+        {
+            if span.state != State::Queued {
+                times.add(
+                    role_of(model, &model.activities[facts.activity], span),
+                    span.length(),
+                );
+            }
+        }
+        let mut main = times.ranked();
+        main.retain(|&(_, time)| time * MIN_ROLE_FRACTION >= life.end - life.start);
+        let group = main
+            .iter()
+            .find_map(|(role, _)| group_of_activity.get(role).copied())
+            .unwrap_or(thread);
+        for (role, _) in main {
+            group_of_activity.entry(role).or_insert(group);
+        }
+        groups.entry(group).or_default().push(thread);
+    }
+    // Two workers can have had one kind of job each.
+    if groups.len() == threads.len() {
+        vec![threads]
+    } else {
+        groups.into_values().collect()
+    }
+}
+
+/// Code that shows what a thread is for. Different threads wait in the same helper, so a wait goes by its whole stack.
+#[derive(PartialEq, Eq, Hash)]
+enum Role<'a> {
+    Works(Subject<'a>),
+    Waits(Option<Place>),
+}
+
+fn role_of<'a>(model: &Model, activity: &Activity<'a>, span: &Span) -> Role<'a> {
+    if span.state.is_own_time() {
+        Role::Works(activity.subject)
+    } else {
+        Role::Waits(model.history.wait_of(span).map(|wait| wait.stack.place))
     }
 }
 
@@ -177,8 +238,8 @@ struct Stretch {
     end: u64,
 }
 
-/// Finds the phases whose workers ended within `max_imbalance` of the shortest stretch among them.
-pub fn shared_phases(model: &Model, max_imbalance: f64) -> Vec<SharedPhase> {
+/// Finds the phases whose workers ended as close together as the assumptions ask for.
+pub fn shared_phases(model: &Model, assumptions: Assumptions) -> Vec<SharedPhase> {
     let mut phases = Vec::new();
     for workers in &model.pools.members {
         let mut stretches = Vec::from_iter(
@@ -191,11 +252,11 @@ pub fn shared_phases(model: &Model, max_imbalance: f64) -> Vec<SharedPhase> {
         while let Some(first) = rest.first() {
             let ends_with_first = |other: &&Stretch| {
                 let overlap = first.end.saturating_sub(first.start.max(other.start));
-                (other.end - first.end) as f64 <= max_imbalance * overlap as f64
+                (other.end - first.end) as f64 <= assumptions.max_imbalance * overlap as f64
             };
             let (together, later) = rest.split_at(rest.iter().take_while(ends_with_first).count());
             if together.len() > 1 {
-                phases.push(phase_of(model, together));
+                phases.push(phase_of(model, assumptions, together));
             }
             rest = later;
         }
@@ -234,7 +295,7 @@ fn stretches_of(model: &Model, thread: usize) -> Vec<Stretch> {
     stretches
 }
 
-fn phase_of(model: &Model, stretches: &[Stretch]) -> SharedPhase {
+fn phase_of(model: &Model, assumptions: Assumptions, stretches: &[Stretch]) -> SharedPhase {
     let own_spans = |stretch: &Stretch| {
         let spans = &model.history.threads[stretch.thread].spans;
         Vec::from_iter(
@@ -257,11 +318,14 @@ fn phase_of(model: &Model, stretches: &[Stretch]) -> SharedPhase {
         }
     }
     let share_of = |stretch: &Stretch| {
-        let mut movable = own_spans(stretch);
-        movable.retain(|&index| common.contains(&model.subject_of(stretch.thread, index)));
+        let own = own_spans(stretch);
+        let mut movable = own.clone();
+        if !(common.is_empty() && assumptions.splits_any_work) {
+            movable.retain(|&index| common.contains(&model.subject_of(stretch.thread, index)));
+        }
         Share {
             thread: stretch.thread,
-            spans: stretch.spans.clone(),
+            own,
             movable,
         }
     };

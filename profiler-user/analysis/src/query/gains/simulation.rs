@@ -133,7 +133,13 @@ impl Simulation<'_> {
 
     fn lane_of(&self, step: usize, demand: Demand) -> usize {
         match self.model.lock_of_thread[self.plan.steps[step].thread] {
-            Some(lock) if demand.lock >= 1.0 => RUNNING + 1 + lock,
+            Some(lock)
+                if demand.lock >= 1.0
+                    && (self.model.locks[lock].was_contended
+                        || self.plan.assumptions.trusts_uncontended_locks) =>
+            {
+                RUNNING + 1 + lock
+            }
             _ if demand.cpu >= 1.0 => RUNNING,
             _ => SLEEPING,
         }

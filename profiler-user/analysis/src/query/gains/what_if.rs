@@ -59,13 +59,23 @@ impl FromStr for Cut {
         // `FUNCTION@FILE:LINE` is a pattern that picks one of several functions with the same name.
         let line = name
             .rsplit_once(':')
-            .filter(|(file, _)| !path::file_name(file.as_bytes()).contains(&b'@'));
+            .filter(|(file, _)| !names_function_in_file(file));
         let code = match line.and_then(|(file, line)| Some((file, line.parse().ok()?))) {
             Some((file, line)) => Code::Line(file.to_owned(), line),
             None => Code::Function(name.to_owned()),
         };
         Ok(Self { code, percent })
     }
+}
+
+/// Whether text such as `run@src/a.c` starts with a function's name. A directory of a Go module has `@v1` or the like.
+fn names_function_in_file(text: &str) -> bool {
+    let is_version = |rest: &str| {
+        rest.strip_prefix('v')
+            .is_some_and(|rest| rest.starts_with(|digit: char| digit.is_ascii_digit()))
+    };
+    text.split_once('@')
+        .is_some_and(|(name, rest)| !name.contains('/') && !is_version(rest))
 }
 
 fn parse_percent(text: &str) -> Result<f64, String> {

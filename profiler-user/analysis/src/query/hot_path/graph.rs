@@ -190,8 +190,13 @@ impl<'a> GraphBuilder<'_, 'a> {
                     sums.caller_frames.entry(key).or_insert(caller);
                 }
             }
-            sums.occurrences += 1;
-            if sums.occurrences == 2 {
+            // gcc can split a function, and puts the call of the second part on the line of its declaration.
+            let is_second_part = caller.is_some_and(|caller| {
+                caller.node == node
+                    && caller.frame.line == self.engine.profile.start_line(caller.frame)
+            });
+            sums.occurrences += u32::from(!is_second_part);
+            if sums.occurrences == 2 && !is_second_part {
                 sums.node.recursive += amount;
             }
             caller = Some(Caller {

@@ -135,6 +135,18 @@ impl<'a> Outline<'a> {
         Some(self.enclosing_lines(line, 0).last().unwrap_or(line).number)
     }
 
+    /// Returns the line that closes the block around a line.
+    pub fn block_end(&self, number: u32) -> Option<u32> {
+        let indent = self.code_line(number)?.indent;
+        let later = (number + 1..=self.lines.len() as u32).take(MAX_LINES_SEARCHED);
+        Some(
+            later
+                .filter_map(|number| self.code_line(number))
+                .find(|line| line.indent < indent)?
+                .number,
+        )
+    }
+
     /// Returns the last line of the function that starts at line `start`.
     pub fn function_end(&self, start: u32) -> Option<u32> {
         let header = self.code_line(start)?;
