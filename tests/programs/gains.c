@@ -52,7 +52,7 @@ static void *take_jobs(void *unused)
 {
     for (int job = next_job++; job <= 30; job = next_job++) {
         if (job == 0)
-            usleep(500000); // long job
+            usleep(470000); // long job
         else
             usleep(20000); // short jobs
     }

@@ -115,7 +115,9 @@ fn lay_out(
     }
     let mut heading = heading::rows(screen, report, discounted);
     if entries.iter().any(|entry| entry.forecast.is_some()) {
-        heading.extend(screen.wrap("The shares are of the critical path, and the order is by the gain that is predicted after ⇒"));
+        heading.extend(
+            screen.wrap("Ranked by predicted gain, after ⇒. The shares are of the critical path"),
+        );
     }
     let parts = Parts {
         screen,

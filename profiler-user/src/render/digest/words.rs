@@ -133,7 +133,7 @@ pub fn explain_forecast(report: &Report, forecast: &Forecast) -> Vec<Vec<String>
             removal,
             Some("it keeps its thread from other work".to_owned()),
         ])],
-        Verdict::Doubtful => vec![sentence([removal, None])],
+        Verdict::Doubtful | Verdict::AsShare => vec![sentence([removal, None])],
     }
 }
 

@@ -5,7 +5,6 @@
 //! [`Delay`], which shrinks by the time that the other threads save in the meantime.
 
 use super::{
-    assumptions::Assumptions,
     model::Model,
     plan::{Plan, Position, Step},
     pools::{Share, SharedPhase},
@@ -45,12 +44,7 @@ pub struct Delay {
 }
 
 /// Groups some of a thread's waiting spans into delays.
-pub fn group_delays(
-    model: &Model,
-    assumptions: Assumptions,
-    thread: usize,
-    delayed: &[usize],
-) -> Vec<Delay> {
+pub fn group_delays(model: &Model, thread: usize, delayed: &[usize]) -> Vec<Delay> {
     let history = &model.history;
     let spans = &history.threads[thread].spans;
     let is_brief = |index: usize| spans[index].state.long_dependency().is_none();
@@ -83,7 +77,7 @@ pub fn group_delays(
                 .map(|&index| (spans[index].state, spans[index].length())),
         );
         let mut partners = direct.clone();
-        for &partner in direct.iter().filter(|_| !assumptions.keeps_lock_order) {
+        for &partner in &direct {
             let life = &history.threads[partner];
             let waits = life.spans[life.indices_during(&interval)]
                 .iter()
@@ -298,7 +292,7 @@ fn scale(model: &Model, thread: usize, change: Change) -> Vec<f64> {
 }
 
 /// Moves work from a phase's slowest workers to those that now have time, as far as it can be moved. No worker is given more
-/// than it had in the recording, so nothing moves in an unchanged run.
+/// than it had time for in the recording.
 fn share_savings(model: &Model, phase: &SharedPhase, by_span: &mut [Vec<f64>]) {
     let loads = Vec::from_iter(
         phase
@@ -307,7 +301,7 @@ fn share_savings(model: &Model, phase: &SharedPhase, by_span: &mut [Vec<f64>]) {
             .map(|share| Load::of(model, share, &by_span[share.thread])),
     );
     let all_movable: f64 = loads.iter().map(|load| load.movable).sum();
-    let mut levels = 0.0..loads.iter().map(|load| load.recorded).fold(0.0, f64::max);
+    let mut levels = 0.0..loads.iter().map(|load| load.available).fold(0.0, f64::max);
     for _ in 0..BISECTION_ROUNDS {
         let middle = levels.start.midpoint(levels.end);
         if loads
@@ -340,6 +334,7 @@ fn share_savings(model: &Model, phase: &SharedPhase, by_span: &mut [Vec<f64>]) {
 /// One worker's time in a shared phase, in nanoseconds.
 struct Load {
     recorded: f64,
+    available: f64,
     /// The time after the change that cannot be moved to another worker.
     fixed: f64,
     movable: f64,
@@ -356,6 +351,7 @@ impl Load {
                 .iter()
                 .map(|&index| spans[index].length() as f64)
                 .sum(),
+            available: share.available as f64,
             fixed: sum(&share.own) - sum(&share.movable),
             movable: sum(&share.movable),
         }
@@ -363,7 +359,7 @@ impl Load {
 
     /// Returns the movable work that the worker can do if it is to be done after `level` nanoseconds.
     fn room_below(&self, level: f64) -> f64 {
-        (level.min(self.recorded) - self.fixed).max(0.0)
+        (level.min(self.available) - self.fixed).max(0.0)
     }
 }
 

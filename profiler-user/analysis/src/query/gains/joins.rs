@@ -37,8 +37,7 @@ pub fn infer(model: &Model, assumptions: Assumptions, is_awaited: &[bool]) -> Ve
     }
     let mut joins = Vec::new();
     for (thread, life) in history.threads.iter().enumerate() {
-        let is_optional = assumptions.joins_late && only_ticks(life);
-        if thread == history.final_exit.thread || is_awaited[thread] || is_optional {
+        if thread == history.final_exit.thread || is_awaited[thread] {
             continue;
         }
         let Some(work) =
@@ -47,6 +46,9 @@ pub fn infer(model: &Model, assumptions: Assumptions, is_awaited: &[bool]) -> Ve
             continue;
         };
         let joiner = joiner_of(model, thread, work.end);
+        if assumptions.joins_late && only_ticks(life) && !is_joining(model, joiner, work.end) {
+            continue;
+        }
         let later_births =
             &births[joiner][births[joiner].partition_point(|&birth| birth <= work.end)..];
         let latest = latest_join(model, joiner, work.end, later_births.first().copied());
@@ -67,6 +69,20 @@ pub fn infer(model: &Model, assumptions: Assumptions, is_awaited: &[bool]) -> Ve
         });
     }
     joins
+}
+
+fn is_join(model: &Model, span: &Span) -> bool {
+    span.state
+        .long_dependency()
+        .is_some_and(|dependency| is_at_exit(model, dependency.cause))
+}
+
+/// Whether a thread was waiting for the end of another at `time`.
+fn is_joining(model: &Model, thread: usize, time: u64) -> bool {
+    let life = &model.history.threads[thread];
+    life.spans
+        .get(life.index_before(time))
+        .is_some_and(|span| is_join(model, span))
 }
 
 /// Whether a thread did little but sleep several times, as a heartbeat does.
@@ -144,11 +160,7 @@ fn latest_join(model: &Model, joiner: usize, time: u64, next_birth: Option<u64>)
     let mut later = life.spans[life.indices_during(&(time..limit))]
         .iter()
         .take(MAX_SPANS_SEARCHED);
-    let other_join = later.find(|span| {
-        span.state
-            .long_dependency()
-            .is_some_and(|dependency| is_at_exit(model, dependency.cause))
-    });
+    let other_join = later.find(|span| is_join(model, span));
     other_join.map_or(limit, |span| span.end.min(limit))
 }
 

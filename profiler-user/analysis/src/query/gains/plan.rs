@@ -10,8 +10,10 @@ use super::{
     model::Model,
     pools::{self, SharedPhase},
 };
-use crate::history::{Dependency, Life, Moment, Poll, Span, State, reason_of};
+use crate::history::{Dependency, Life, Moment, Poll, State, reason_of};
+use lineheat_model::event::MAX_SAMPLED_WAIT;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 /// A wait for a lock that takes one part in this many of the run is kept as a dependency under any assumptions.
 const LONG_LOCK_WAIT_FRACTION: f64 = 20.0;
@@ -122,6 +124,8 @@ enum StandIns {
 struct Planner<'m, 'a> {
     model: &'m Model<'a>,
     assumptions: Assumptions,
+    /// For each thread, the indices of its spans that lie in shared phases, in order.
+    shared_spans: Vec<Vec<Range<usize>>>,
     points: Vec<Vec<Point>>,
     needs: Vec<Vec<Need>>,
     /// Whether some thread waited for each thread's end.
@@ -163,7 +167,15 @@ impl Plan {
     pub fn of(model: &Model, assumptions: Assumptions) -> Self {
         let history = &model.history;
         let thread_count = history.threads.len();
+        let shared_phases = pools::shared_phases(model, assumptions);
+        let mut shared_spans = vec![Vec::new(); thread_count];
+        for share in shared_phases.iter().flat_map(|phase| &phase.shares) {
+            if let [first, .., last] = share.own[..] {
+                shared_spans[share.thread].push(first..last);
+            }
+        }
         let mut planner = Planner {
+            shared_spans,
             model,
             assumptions,
             points: vec![Vec::new(); thread_count],
@@ -175,12 +187,7 @@ impl Plan {
         let mut delays = Vec::new();
         for thread in 0..thread_count {
             let delayed = planner.add_waits(thread);
-            delays.extend(durations::group_delays(
-                model,
-                assumptions,
-                thread,
-                &delayed,
-            ));
+            delays.extend(durations::group_delays(model, thread, &delayed));
         }
         for delay in &delays {
             if let Some(cause) = delay
@@ -219,7 +226,7 @@ impl Plan {
             steps: planner.steps,
             counters: planner.counters,
             delays,
-            shared_phases: pools::shared_phases(model, assumptions),
+            shared_phases,
         }
     }
 }
@@ -299,7 +306,7 @@ impl Planner<'_, '_> {
                     }
                 }
                 State::Waiting(dependency) => {
-                    self.add_wait(thread, span, dependency, busy_since);
+                    self.add_wait(thread, index, dependency, busy_since);
                     busy_since = span.end;
                 }
                 State::Working | State::Queued => {}
@@ -329,12 +336,19 @@ impl Planner<'_, '_> {
         });
     }
 
-    /// Adds a long wait for another thread. The waiter had been busy since `busy_since`.
-    fn add_wait(&mut self, thread: usize, span: &Span, dependency: Dependency, busy_since: u64) {
+    /// Adds the long wait for another thread that is in span `index`. The waiter had been busy since `busy_since`.
+    fn add_wait(&mut self, thread: usize, index: usize, dependency: Dependency, busy_since: u64) {
         let model = self.model;
+        let span = &model.history.threads[thread].spans[index];
         let cause = dependency.cause;
-        let starts_job =
+        let is_for_job =
             self.assumptions.reassigns_jobs && model.pools.is_wait_for_job(model, thread, span);
+        // The work of a shared phase is spread evenly already.
+        let shared = &self.shared_spans[thread];
+        let is_shared = shared
+            .get(shared.partition_point(|spans| spans.end <= index))
+            .is_some_and(|spans| spans.contains(&index));
+        let starts_job = is_for_job && !is_shared;
         let stand_ins = self
             .stand_ins(thread, cause.thread)
             .filter(|_| !dependency.is_spinning);
@@ -352,7 +366,7 @@ impl Planner<'_, '_> {
             .wait_of(span)
             .and_then(|wait| reason_of(model.profile, wait.reason));
         let has_no_buffer = dependency.is_spinning || call == Some("futex");
-        if starts_job || stand_ins.is_some() || !has_no_buffer || cause.time <= span.start {
+        if is_for_job || stand_ins.is_some() || !has_no_buffer || cause.time <= span.start {
             return;
         }
         // The waker must await before it posts, so it does so one nanosecond earlier.
@@ -578,8 +592,9 @@ fn await_one(counter: usize) -> Action {
     }
 }
 
-/// Sorts a thread's points. A post that falls inside a wait moves to that wait's start, since times are not exact and the
-/// wait may depend on that very post.
+/// Sorts a thread's points. Times are not exact, so a post can seem to fall inside a wait. A wakeup is dated up to
+/// [`MAX_SAMPLED_WAIT`] too early, so a post that is this close to the wait's end moves there. Any other moves to the wait's
+/// start, since the wait may depend on that very post.
 fn in_order(mut points: Vec<Point>) -> Vec<Point> {
     points.sort_by_key(Point::order);
     let mut wait = 0..0;
@@ -587,7 +602,9 @@ fn in_order(mut points: Vec<Point>) -> Vec<Point> {
         if let Some(resumed) = point.resumed {
             wait = point.time..resumed;
         } else if matches!(point.action, Action::Post { .. }) && wait.contains(&point.time) {
-            point.time = wait.start;
+            let is_near_end =
+                wait.end - point.time <= MAX_SAMPLED_WAIT.min(point.time - wait.start);
+            point.time = if is_near_end { wait.end } else { wait.start };
         }
     }
     points.sort_by_key(Point::order);

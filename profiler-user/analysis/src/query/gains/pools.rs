@@ -6,7 +6,11 @@
 //! - Workers that fetch their jobs without ever blocking show no job boundaries. But they run out of work together, and
 //!   that marks a [`SharedPhase`]. Time that one of them saves there would be spent on the others' work.
 
-use super::{activities::Activity, assumptions::Assumptions, model::Model};
+use super::{
+    activities::Activity,
+    assumptions::Assumptions,
+    model::{Facts, Model},
+};
 use crate::{
     history::{Life, Span, State},
     query::{Focus, Subject, Suffix, Tally},
@@ -51,6 +55,8 @@ pub struct SharedPhase {
 /// One worker's part of a [`SharedPhase`].
 pub struct Share {
     pub thread: usize,
+    /// The nanoseconds in which the worker worked, or was ready to.
+    pub available: u64,
     /// The indices of the spans in which the worker worked or slept.
     pub own: Vec<usize>,
     /// Those of the spans whose code another worker ran too. Any other work is taken to be one job that cannot be split.
@@ -174,11 +180,12 @@ fn role_of<'a>(model: &Model, activity: &Activity<'a>, span: &Span) -> Role<'a> 
 }
 
 fn entry_of(model: &Model, focus: &Focus, thread: usize) -> Option<Entry> {
-    let facts = &model.facts[thread];
+    let with_frames =
+        |(span, facts): (_, &Facts)| Some((span, model.activities[facts.activity].frames?));
+    let spans: Vec<(&Span, Suffix)> = model.spans(thread).filter_map(with_frames).collect();
     let mut entries = Tally::default();
-    for (span, facts) in model.spans(thread).step_by(facts.len() / SPANS_SAMPLED + 1) {
-        let frames = model.activities[facts.activity].frames;
-        if let Some(entry) = frames.and_then(|frames| entry_in(model.profile, focus, frames)) {
+    for &(span, frames) in spans.iter().step_by(spans.len() / SPANS_SAMPLED + 1) {
+        if let Some(entry) = entry_in(model.profile, focus, frames) {
             // A worker of a library's pool has the user's code on its stack only while it works, so waits only break ties.
             entries.add(
                 entry,
@@ -245,7 +252,7 @@ pub fn shared_phases(model: &Model, assumptions: Assumptions) -> Vec<SharedPhase
         let mut stretches = Vec::from_iter(
             workers
                 .iter()
-                .flat_map(|&thread| stretches_of(model, thread)),
+                .flat_map(|&thread| stretches_of(model, assumptions, thread)),
         );
         stretches.sort_by_key(|stretch| stretch.end);
         let mut rest = &stretches[..];
@@ -264,13 +271,26 @@ pub fn shared_phases(model: &Model, assumptions: Assumptions) -> Vec<SharedPhase
     phases
 }
 
-fn stretches_of(model: &Model, thread: usize) -> Vec<Stretch> {
+/// Whether a span is so short a wait for a job that the worker only just ran dry, and would have taken more work.
+fn is_gap_between_jobs(
+    model: &Model,
+    assumptions: Assumptions,
+    thread: usize,
+    span: &Span,
+) -> bool {
+    assumptions.reassigns_jobs
+        && span.length() < model.history.window
+        && model.pools.is_wait_for_job(model, thread, span)
+}
+
+fn stretches_of(model: &Model, assumptions: Assumptions, thread: usize) -> Vec<Stretch> {
     let life = &model.history.threads[thread];
     let mut stretches = Vec::new();
     let mut first = 0;
     let is_idle = |index: usize| {
         life.spans[index].state.long_dependency().is_some()
             && !model.facts[thread][index].is_lock_wait
+            && !is_gap_between_jobs(model, assumptions, thread, &life.spans[index])
     };
     // A worker that was killed in the middle of its work had not run out of it.
     let end_of_life = (!life.was_cut_short()).then_some(life.spans.len());
@@ -323,7 +343,14 @@ fn phase_of(model: &Model, assumptions: Assumptions, stretches: &[Stretch]) -> S
         if !(common.is_empty() && assumptions.splits_any_work) {
             movable.retain(|&index| common.contains(&model.subject_of(stretch.thread, index)));
         }
+        let spans = &model.history.threads[stretch.thread].spans[stretch.spans.clone()];
+        let is_available = |span: &&Span| {
+            span.state.is_own_time()
+                || span.state == State::Queued
+                || is_gap_between_jobs(model, assumptions, stretch.thread, span)
+        };
         Share {
+            available: spans.iter().filter(is_available).map(Span::length).sum(),
             thread: stretch.thread,
             own,
             movable,

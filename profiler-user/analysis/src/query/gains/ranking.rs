@@ -7,7 +7,7 @@ use crate::{
     history::{Certainty, State},
     query::{
         Focus, QueryEngine, RankedRow, Subject, evidence,
-        hotspots::{Entry, Hotspots},
+        hotspots::{Entry, Hotspots, Members},
     },
 };
 use indexmap::IndexMap;
@@ -31,7 +31,7 @@ const MIN_DOUBT: f64 = 0.25;
 const MIN_SYNERGY: f64 = 0.10;
 const MAX_PARTNERS: usize = 2;
 
-/// What removing an entry would do, where its share does not tell.
+/// What removing an entry would do.
 pub struct Forecast<'a> {
     /// The gain from removing all of the entry's time.
     pub gain: Gain,
@@ -39,7 +39,7 @@ pub struct Forecast<'a> {
     pub verdict: Verdict<'a>,
 }
 
-/// Why an entry has a [`Forecast`].
+/// How a predicted gain relates to the entry's share of the critical path.
 pub enum Verdict<'a> {
     /// The gain is well below the share.
     Limited {
@@ -54,6 +54,8 @@ pub enum Verdict<'a> {
     HoldsUpWork,
     /// The estimate is about the share, but the recording leaves much open.
     Doubtful,
+    /// The gain is about the share. Such an entry has a forecast only if another entry has a more telling one.
+    AsShare,
 }
 
 /// The time that all threads spent in some code.
@@ -97,61 +99,125 @@ pub fn rank_by_gain<'a>(
         Err(Obstacle::NoEnd | Obstacle::NoEventLog) => return None,
         Err(obstacle) => return has_parallel_work(engine).then_some(obstacle),
     };
-    let model = &predictor.replays[0].model;
-    let times = times_by_subject(model);
-    let whole = hotspots.whole.max(1) as f64;
-    let share_of = |entry: &Entry| entry.amount() as f64 / whole;
-    let is_code = |entry: &Entry| !matches!(entry.row.subject, Subject::Unplaced(_));
-    let large = hotspots
-        .entries
-        .iter()
-        .take(MAX_ENTRIES)
-        .take_while(|entry| share_of(entry) >= MIN_SHARE)
-        .count();
+    let ranker = Ranker {
+        times: times_by_subject(&predictor.replays[0].model),
+        predictor,
+        whole: hotspots.whole.max(1) as f64,
+    };
+    ranker.rank(engine, &mut hotspots.entries);
+    None
+}
 
-    let mut rest = hotspots.entries.split_off(large);
-    let mut ranked = std::mem::take(&mut hotspots.entries);
-    for entry in ranked.iter_mut().filter(|entry| is_code(entry)) {
-        entry.forecast = forecast(&predictor, &times, &entry.subjects, share_of(entry));
+struct Ranker<'a> {
+    predictor: Predictor<'a>,
+    times: IndexMap<Subject<'a>, Time>,
+    /// The amount that the entries' shares are of.
+    whole: f64,
+}
+
+fn is_code(entry: &Entry) -> bool {
+    !matches!(entry.row.subject, Subject::Unplaced(_))
+}
+
+impl<'a> Ranker<'a> {
+    fn share_of(&self, entry: &Entry) -> f64 {
+        entry.amount() as f64 / self.whole
     }
-    let small_count = rest.len();
-    rest.extend(entries_off_the_path(
-        engine,
-        model,
-        &times,
-        ranked.iter().chain(&rest),
-    ));
-    let mut by_time = Vec::from_iter(
-        (0..rest.len())
-            .filter(|&index| is_code(&rest[index]))
-            .map(|index| (time_of(&times, &rest[index].subjects).own, index)),
-    );
-    by_time.retain(|&(time, _)| time >= MIN_TIME * model.elapsed);
-    by_time.sort_by(|one, other| other.0.total_cmp(&one.0));
-    for &(_, index) in by_time.iter().take(MAX_OTHER_PLACES) {
-        let entry = &mut rest[index];
-        let gains_more = |forecast: &Forecast| {
-            matches!(forecast.verdict, Verdict::TakesCpu | Verdict::HoldsUpWork)
+
+    /// `entries` come largest first.
+    fn rank(&self, engine: &QueryEngine<'a>, entries: &mut Vec<Entry<'a>>) {
+        let first_entries = entries.iter().take(MAX_ENTRIES);
+        let large_count = first_entries
+            .take_while(|entry| self.share_of(entry) >= MIN_SHARE)
+            .count();
+        let known_count = entries.len();
+        let model = &self.predictor.replays[0].model;
+        entries.extend(entries_off_the_path(
+            engine,
+            model,
+            &self.times,
+            entries.iter(),
+        ));
+        let (large, others) = entries.split_at_mut(large_count);
+        for entry in large.iter_mut().filter(|entry| is_code(entry)) {
+            let subjects = subjects_on_path(entry, &self.times);
+            entry.forecast = Some(forecast(
+                &self.predictor,
+                &self.times,
+                &subjects,
+                self.share_of(entry),
+            ));
+        }
+        self.forecast_hidden_gains(others);
+
+        let is_telling = |forecast: &Forecast| !matches!(forecast.verdict, Verdict::AsShare);
+        if !entries
+            .iter()
+            .flat_map(|entry| &entry.forecast)
+            .any(is_telling)
+        {
+            entries.truncate(known_count);
+            for entry in entries {
+                entry.forecast = None;
+            }
+            return;
+        }
+        let mut off_the_path = entries.split_off(known_count);
+        off_the_path.retain(|entry| entry.forecast.is_some());
+        entries.extend(off_the_path);
+        // The small entries stay last, in their order.
+        let rank = |entry: &Entry| match &entry.forecast {
+            Some(forecast) => forecast.gain.estimate,
+            None if !is_code(entry) && self.share_of(entry) >= MIN_SHARE => self.share_of(entry),
+            None => -1.0,
         };
-        entry.forecast =
-            forecast(&predictor, &times, &entry.subjects, share_of(entry)).filter(gains_more);
+        entries.sort_by(|one, other| rank(other).total_cmp(&rank(one)));
     }
-    let mut small = Vec::new();
-    for (index, entry) in rest.into_iter().enumerate() {
-        if entry.forecast.is_some() {
-            ranked.push(entry);
-        } else if index < small_count {
-            small.push(entry);
+
+    /// Gives a forecast to those of the small entries that take much time off the path, and would gain by going.
+    fn forecast_hidden_gains(&self, entries: &mut [Entry<'a>]) {
+        let elapsed = self.predictor.replays[0].model.elapsed;
+        let with_time = entries
+            .iter_mut()
+            .map(|entry| (time_of(&self.times, &entry.subjects).own, entry));
+        let mut busiest = Vec::from_iter(
+            with_time.filter(|(time, entry)| *time >= MIN_TIME * elapsed && is_code(entry)),
+        );
+        busiest.sort_by(|one, other| other.0.total_cmp(&one.0));
+        for (_, entry) in busiest.into_iter().take(MAX_OTHER_PLACES) {
+            let forecast = forecast(
+                &self.predictor,
+                &self.times,
+                &entry.subjects,
+                self.share_of(entry),
+            );
+            if matches!(forecast.verdict, Verdict::TakesCpu | Verdict::HoldsUpWork) {
+                entry.forecast = Some(forecast);
+            }
         }
     }
-    let rank = |entry: &Entry| match &entry.forecast {
-        Some(forecast) if !matches!(forecast.verdict, Verdict::Doubtful) => forecast.gain.estimate,
-        _ => share_of(entry),
+}
+
+/// Returns an entry's subjects, without the lines that run mainly off the critical path. The other branch of a parallel
+/// loop is such a line, and a stray tick must not make it part of the entry's gain.
+fn subjects_on_path<'a>(
+    entry: &Entry<'a>,
+    times: &IndexMap<Subject<'a>, Time>,
+) -> Vec<Subject<'a>> {
+    let Members::Lines(group) = &entry.members else {
+        return entry.subjects.clone();
     };
-    ranked.sort_by(|one, other| rank(other).total_cmp(&rank(one)));
-    ranked.extend(small);
-    hotspots.entries = ranked;
-    None
+    let all_time = time_of(times, &entry.subjects).own.max(1.0);
+    let lines = entry.subjects.iter().zip(&group.lines);
+    let is_on_path = |(subject, (_, amount)): &(&Subject<'a>, &(u32, u64))| {
+        let part_of_time = time_of(times, &[**subject]).own / all_time;
+        let part_of_path = *amount as f64 / entry.amount() as f64;
+        part_of_time < MIN_TIME || part_of_time < 4.0 * part_of_path
+    };
+    lines
+        .filter(is_on_path)
+        .map(|(&subject, _)| subject)
+        .collect()
 }
 
 /// Whether the threads' running time is well above that on the critical path.
@@ -252,13 +318,13 @@ fn entries_off_the_path<'e, 'a: 'e>(
     large.map(to_entry).collect()
 }
 
-/// Returns `None` if the gain from removing `subjects` is about their `share`.
+/// Predicts the gain from removing `subjects`, and compares it with their `share` of the critical path.
 fn forecast<'a>(
     predictor: &Predictor<'a>,
     times: &IndexMap<Subject<'a>, Time>,
     subjects: &[Subject<'a>],
     share: f64,
-) -> Option<Forecast<'a>> {
+) -> Forecast<'a> {
     let prediction = predictor.predict_removal(subjects);
     let gain = prediction.gain;
     let differs = (gain.estimate - share).abs()
@@ -279,9 +345,9 @@ fn forecast<'a>(
     } else if gain.doubt >= MIN_DOUBT {
         Verdict::Doubtful
     } else {
-        return None;
+        Verdict::AsShare
     };
-    Some(Forecast { gain, verdict })
+    Forecast { gain, verdict }
 }
 
 fn is_worth_naming(limit: &Limit) -> bool {

@@ -37,7 +37,7 @@ pub struct Entry<'a> {
     pub helpers: Vec<(Helper, u64)>,
     /// The subjects of the rows that the entry stands for.
     pub subjects: Vec<Subject<'a>>,
-    /// What removing the entry would gain, if its share does not tell.
+    /// What removing the entry would gain. Entries have this only if their shares would mislead.
     pub forecast: Option<Forecast<'a>>,
 }
 
