@@ -31,7 +31,7 @@ const TIMED_CALLS: [&str; 12] = [
 ];
 /// From this many sleeps on, a cause in the last one is not put down to chance.
 const MIN_CERTAIN_SLEEPS: usize = 5;
-/// Times that are this many nanoseconds apart can be in either order, since brief sleeps are reported late.
+/// Times that are this many nanoseconds apart can be in either order, since brief waits are reported late, as sums.
 const SLACK: u64 = 2_000_000;
 /// This many of a loop's last sleeps are compared with what its cause did.
 const COMPARED_SLEEPS: usize = 8;
@@ -219,13 +219,17 @@ impl Finder<'_> {
         if let Some(dependency) = spans[last].state.dependency() {
             return Some(poll(dependency.cause, Certainty::Certain, Vec::new()));
         }
-        let compared = Vec::from_iter(
-            sleeps
-                .iter()
-                .rev()
-                .take(COMPARED_SLEEPS)
-                .map(|&index| spans[index]),
-        );
+        // A thread looks only once it has a CPU again.
+        let until_check = |&index: &usize| {
+            let queued = spans
+                .get(index + 1)
+                .filter(|next| next.state == State::Queued);
+            Span {
+                end: queued.unwrap_or(&spans[index]).end,
+                ..spans[index]
+            }
+        };
+        let compared = Vec::from_iter(sleeps.iter().rev().take(COMPARED_SLEEPS).map(until_check));
         let checks = Vec::from_iter(sleeps.iter().map(|&index| spans[index].end - start));
         if let Some(pause) = self.find_cause(thread, &compared) {
             let certainty = match sleeps.len() {
@@ -253,18 +257,12 @@ impl Finder<'_> {
     /// Returns the pause that a loop's last sleep found. `sleeps` are the loop's last ones, latest first.
     fn find_cause(&self, thread: usize, sleeps: &[Span]) -> Option<Pause> {
         let last = sleeps.first()?;
-        // Only a sum of brief sleeps can have ended before the loop did.
-        let slack = if last.length() <= MAX_SAMPLED_WAIT {
-            SLACK
-        } else {
-            0
-        };
         let from = self
             .pauses
             .partition_point(|pause| pause.moment.time + SLACK < last.start);
         let until = self
             .pauses
-            .partition_point(|pause| pause.moment.time <= last.end + slack);
+            .partition_point(|pause| pause.moment.time <= last.end + SLACK);
         let latest_first = self.pauses[from..until].iter().rev().take(MAX_PAUSES_TRIED);
         latest_first.copied().find(|&pause| {
             let other = &self.history.threads[pause.moment.thread];
@@ -275,6 +273,7 @@ impl Finder<'_> {
                     None => !self.exit_follows_loop(pause.moment.thread, thread, last),
                 }
                 && !self.sleeps_alike(other, pause.moment.time, sleeps)
+                && !self.was_just_woken_by_alike(other, pause.moment.time, sleeps)
         })
     }
 
@@ -291,10 +290,16 @@ impl Finder<'_> {
     /// Whether the last check was the first to find `other` at the place where it began to rest in span `index`.
     fn is_new_rest(&self, other: &Life, index: usize, sleeps: &[Span]) -> bool {
         let place = self.place_of(&other.spans[index]);
-        let is_there = |sleep: &Span| {
-            let span = other.spans.get(other.index_before(sleep.end));
+        let rest_start = other.spans[index].start;
+        let is_there_at = |time: u64| {
+            let span = other.spans.get(other.index_before(time));
             span.is_some_and(|span| is_at_rest(span) && self.place_of(span) == place)
         };
+        // A check that is about as late as the start of the rest may have come before it.
+        let mut earlier_checks = sleeps[1..]
+            .iter()
+            .map(|sleep| sleep.end)
+            .filter(|&time| time.abs_diff(rest_start) > SLACK);
         let previous_rest = other.spans[..index]
             .iter()
             .rev()
@@ -302,7 +307,9 @@ impl Finder<'_> {
             .find(|span| is_at_rest(span));
         let continues_loop =
             previous_rest.is_some_and(|span| self.place_of(span) == place && self.is_timeout(span));
-        !continues_loop && is_there(&sleeps[0]) && !sleeps[1..].iter().any(is_there)
+        !continues_loop
+            && is_there_at(sleeps[0].end.max(rest_start + 1))
+            && !earlier_checks.any(is_there_at)
     }
 
     /// Whether `other` slept at the same place or in the same rhythm until `time`. Two such threads do like work side by
@@ -322,6 +329,24 @@ impl Finder<'_> {
             in_rhythm += usize::from(is_as_long && last.length() > MAX_SAMPLED_WAIT);
         }
         in_rhythm >= 3
+    }
+
+    /// Whether `other` paused at `time` only after a thread that [sleeps alike](Self::sleeps_alike) had woken it. A thread
+    /// that joins such workers one after another does so.
+    fn was_just_woken_by_alike(&self, other: &Life, time: u64, sleeps: &[Span]) -> bool {
+        let recent =
+            &other.spans[other.indices_during(&(sleeps[0].start.saturating_sub(SLACK)..time))];
+        let mut wakeups = recent
+            .iter()
+            .filter(|span| span.end <= time)
+            .filter_map(|span| span.state.dependency());
+        wakeups.any(|wakeup| {
+            self.sleeps_alike(
+                &self.history.threads[wakeup.cause.thread],
+                wakeup.cause.time,
+                sleeps,
+            )
+        })
     }
 
     fn waits_for(&self, pause: Pause, thread: usize) -> bool {

@@ -123,6 +123,7 @@ fn log_with_every_kind(stack: StackId, labels: Option<LabelsId>) -> EventLog {
         kind,
     };
     EventLog {
+        thinned_to: Some(3),
         events: (1..).zip(kinds).map(event).collect(),
         step: Some(20),
         truncated_at: Some(9),

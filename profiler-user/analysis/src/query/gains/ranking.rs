@@ -174,7 +174,7 @@ impl<'a> Ranker<'a> {
         entries.sort_by(|one, other| rank(other).total_cmp(&rank(one)));
     }
 
-    /// Gives a forecast to those of the small entries that take much time off the path, and would gain by going.
+    /// Gives a forecast to those of the small entries that take much time off the path, and would or might gain much by going.
     fn forecast_hidden_gains(&self, entries: &mut [Entry<'a>]) {
         let elapsed = self.predictor.replays[0].model.elapsed;
         let with_time = entries
@@ -191,7 +191,8 @@ impl<'a> Ranker<'a> {
                 &entry.subjects,
                 self.share_of(entry),
             );
-            if matches!(forecast.verdict, Verdict::TakesCpu | Verdict::HoldsUpWork) {
+            let gains_more = matches!(forecast.verdict, Verdict::TakesCpu | Verdict::HoldsUpWork);
+            if gains_more || forecast.gain.doubt >= 2.0 * MIN_DOUBT {
                 entry.forecast = Some(forecast);
             }
         }

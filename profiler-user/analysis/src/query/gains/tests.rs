@@ -162,6 +162,16 @@ fn a_poll_hands_the_path_to_its_cause_and_wakes_only_at_its_checks() {
 }
 
 #[test]
+fn a_poll_sees_what_happened_while_it_waited_for_a_cpu() {
+    let mut script = command(410, 1, &[2]);
+    script.run(2, FIRST, 0, 406);
+    script.exit(2, 406, 406);
+    script.naps(MAIN, NAP, 0..400, 10);
+    script.queue(MAIN, NAP, 400, 410);
+    assert!(critical(&finish(script), 10) >= 400);
+}
+
+#[test]
 fn a_progress_thread_stops_at_the_tick_after_the_work() {
     let mut script = command(800, 2, &[2]);
     script.run(MAIN, FIRST, 0, 730);
@@ -191,6 +201,19 @@ fn a_fixed_number_of_sleeps_is_no_poll() {
         assert_gain(&profile, &["first"], 0);
         assert_gain(&profile, &["watch"], 400 - other_end);
     }
+}
+
+#[test]
+fn workers_that_sleep_alike_and_are_joined_in_turn_do_not_poll_for_each_other() {
+    let mut script = command(400, 2, &[2, 3]);
+    script.run(2, LONG_JOB, 0, 295);
+    script.naps(2, SHORT_JOB, 295..395, 10);
+    script.exit(2, 395, 295);
+    script.block(MAIN, JOIN, "futex", 0..395, Some(2));
+    script.naps(3, SHORT_JOB, 0..400, 10);
+    script.exit(3, 400, 0);
+    script.block(MAIN, SERIAL, "futex", 395..400, Some(3));
+    assert_eq!(critical(&finish(script), 41), 400);
 }
 
 #[test]
