@@ -201,7 +201,7 @@ fn hidden_wait_path(profile: &Profile) -> Option<Vec<PathPart>> {
     }
     let history = History::of(profile, run)?;
     let path = path::walk(&history);
-    if path.inferred * MIN_INFERRED_FRACTION < run.elapsed_ns() {
+    if path.inferred < run.elapsed_ns() / MIN_INFERRED_FRACTION {
         return None;
     }
     let to_part = |piece: &Piece| match *piece {

@@ -8,6 +8,10 @@
 //! | `spins` | The thread that a spinning thread was waiting for |
 //! | `polls` | The loops of sleeps that went on until another thread had finished something |
 //!
+//! A *tick* is a sample of running time. A *brief* wait is one of at most
+//! [`MAX_SAMPLED_WAIT`](lineheat_model::event::MAX_SAMPLED_WAIT), which the kernel may have summed from many. Every span has a
+//! length, the spans of a thread are in order, and their times and indices are valid, whatever the log held.
+//!
 //! The critical path and the predicted gains both start from here. No function names are needed, so a history can be
 //! read before the profile is symbolized.
 
@@ -37,7 +41,7 @@ pub struct History<'a> {
     pub threads: Vec<Life>,
     /// The exit at which the run's work was finished.
     pub final_exit: Moment,
-    /// The nanoseconds over which samples and brief waits have to be summed to be trusted. Within that time, only the
+    /// The nanoseconds, usually 16 million, over which ticks and brief waits have to be summed to be trusted. Within that time, only the
     /// proportions of a thread's spans are known, and not their order.
     pub window: u64,
 }

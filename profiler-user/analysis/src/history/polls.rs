@@ -4,7 +4,7 @@
 //! parent that asks again and again whether its child has exited. The number of sleeps is then no cost of the loop's
 //! own, since it follows from how long the other thread took.
 //!
-//! A loop of a fixed number of sleeps looks the same. The evidence is that another thread exited, or came to rest, just
+//! A loop of a fixed number of sleeps looks the same. The evidence is that another thread exited, or blocked at a new place, just
 //! during the last sleep. The more sleeps there were, the less likely that is to be chance.
 
 use super::{History, Life, Moment, Span, State, reason_of, spins};
@@ -41,7 +41,7 @@ const MAX_PAUSES_TRIED: usize = 32;
 /// How strong the evidence for a poll is.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Certainty {
-    /// Another thread was busy, but nothing shows that it finished anything.
+    /// Another thread was merely busy, or it stopped during the second of only two sleeps.
     Possible,
     /// There is a cause, but too few sleeps to rule out chance.
     Likely,
@@ -56,7 +56,7 @@ pub struct Poll {
     pub end: u64,
     /// The point in another thread's life that the loop was waiting for.
     pub cause: Moment,
-    /// The nanoseconds from the start at which the thread woke to look. The list is empty if the cause woke the thread.
+    /// The nanoseconds from the start to the end of each sleep. The list is empty if the cause woke the thread.
     pub checks: Vec<u64>,
     pub certainty: Certainty,
 }
@@ -92,7 +92,7 @@ pub fn find(profile: &Profile, history: &mut History) {
     }
 }
 
-fn is_at_rest(span: &Span) -> bool {
+fn is_blocked(span: &Span) -> bool {
     span.state == State::Sleeping || span.state.long_dependency().is_some()
 }
 
@@ -103,7 +103,7 @@ fn pauses_of(history: &History) -> Vec<Pause> {
             .spans
             .iter()
             .enumerate()
-            .filter(|(_, span)| is_at_rest(span))
+            .filter(|(_, span)| is_blocked(span))
         {
             pauses.push(Pause {
                 moment: Moment {
@@ -183,7 +183,7 @@ impl Finder<'_> {
         let spans = &self.history.threads[thread].spans;
         let mut worked = 0;
         for (index, span) in spans.iter().enumerate().skip(sleep + 1) {
-            if is_at_rest(span) && self.place_of(span) == self.place_of(&spans[sleep]) {
+            if is_blocked(span) && self.place_of(span) == self.place_of(&spans[sleep]) {
                 let signals = &self.signals[thread];
                 let next_signal =
                     signals.get(signals.partition_point(|&time| time < spans[sleep].end));
@@ -269,7 +269,7 @@ impl Finder<'_> {
             pause.moment.thread != thread
                 && other.start < last.start
                 && match pause.span {
-                    Some(index) => self.is_new_rest(other, index, sleeps),
+                    Some(index) => self.blocks_at_new_place(other, index, sleeps),
                     None => !self.exit_follows_loop(pause.moment.thread, thread, last),
                 }
                 && !self.sleeps_alike(other, pause.moment.time, sleeps)
@@ -287,28 +287,28 @@ impl Finder<'_> {
         other == self.history.final_exit.thread || waits.any(|wait| wait.cause.thread == thread)
     }
 
-    /// Whether the last check was the first to find `other` at the place where it began to rest in span `index`.
-    fn is_new_rest(&self, other: &Life, index: usize, sleeps: &[Span]) -> bool {
+    /// Whether the last check was the first to find `other` at the place where it blocked in span `index`.
+    fn blocks_at_new_place(&self, other: &Life, index: usize, sleeps: &[Span]) -> bool {
         let place = self.place_of(&other.spans[index]);
-        let rest_start = other.spans[index].start;
+        let block_start = other.spans[index].start;
         let is_there_at = |time: u64| {
             let span = other.spans.get(other.index_before(time));
-            span.is_some_and(|span| is_at_rest(span) && self.place_of(span) == place)
+            span.is_some_and(|span| is_blocked(span) && self.place_of(span) == place)
         };
-        // A check that is about as late as the start of the rest may have come before it.
+        // A check that is about as late as the start of that span may have come before it.
         let mut earlier_checks = sleeps[1..]
             .iter()
             .map(|sleep| sleep.end)
-            .filter(|&time| time.abs_diff(rest_start) > SLACK);
-        let previous_rest = other.spans[..index]
+            .filter(|&time| time.abs_diff(block_start) > SLACK);
+        let previous_block = other.spans[..index]
             .iter()
             .rev()
             .take(COMPARED_SLEEPS)
-            .find(|span| is_at_rest(span));
-        let continues_loop =
-            previous_rest.is_some_and(|span| self.place_of(span) == place && self.is_timeout(span));
+            .find(|span| is_blocked(span));
+        let continues_loop = previous_block
+            .is_some_and(|span| self.place_of(span) == place && self.is_timeout(span));
         !continues_loop
-            && is_there_at(sleeps[0].end.max(rest_start + 1))
+            && is_there_at(sleeps[0].end.max(block_start + 1))
             && !earlier_checks.any(is_there_at)
     }
 

@@ -17,8 +17,9 @@ use rustc_hash::FxHashMap;
 const MIN_WINDOW: u64 = 16_000_000;
 /// A window has room for at least this many ticks.
 const TICKS_PER_WINDOW: u64 = 8;
-/// No run lasts this long. The times in a damaged file are cut to it, so that their sums cannot overflow.
-const MAX_TIME: u64 = 1 << 46;
+/// A longer run, of about five hours, has no history. All times are cut to this, so that not even the sums of a damaged
+/// file can overflow.
+const MAX_TIME: u64 = 1 << 44;
 
 /// A span whose length is known roughly, and whose place is not yet.
 struct Piece {
@@ -73,7 +74,10 @@ pub fn read<'a>(profile: &Profile, run: &Run, events: &'a [Event]) -> Option<His
             reader.add(index, event, event.time.min(end_of_run));
         }
     }
-    let exit = reader.exits.final_exit(run)?;
+    let exit = reader
+        .exits
+        .final_exit(run)
+        .filter(|_| end_of_run < MAX_TIME)?;
     let is_that_exit =
         |draft: &Draft| draft.life.pid == exit.actor.pid && draft.life.exit == Some(exit.time);
     let final_exit = Moment {

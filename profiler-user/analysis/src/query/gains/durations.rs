@@ -276,13 +276,13 @@ fn scale(model: &Model, thread: usize, change: Change) -> Vec<f64> {
                     .history
                     .wait_of(span)
                     .is_some_and(|wait| wait.own.blocked != 0);
-                let not_own_fault = length * (1.0 - facts.saturation);
+                let while_cpu_was_free = length * (1.0 - facts.saturation);
                 // A wakeup takes some time even on an idle machine. Less work is preempted less.
                 match (change.leaves_out_load, follows_wakeup) {
-                    (true, true) if span.length() <= MAX_SAMPLED_WAIT => not_own_fault,
+                    (true, true) if span.length() <= MAX_SAMPLED_WAIT => while_cpu_was_free,
                     (true, _) => 0.0,
-                    (false, true) => not_own_fault,
-                    (false, false) => not_own_fault * factor,
+                    (false, true) => while_cpu_was_free,
+                    (false, false) => while_cpu_was_free * factor,
                 }
             }
             State::Waiting(_) => length,
@@ -363,7 +363,9 @@ impl Load {
     }
 }
 
-/// Shortens each delay by what its partners saved during it.
+/// Shortens each delay by what its partners saved during it. For a lock whose critical section is known, only their savings
+/// inside it count. If the section is not known and the lock's order is kept, the delay grows by the thread's own saving,
+/// since a faster thread only reaches the lock sooner.
 fn shrink_delays(model: &Model, plan: &Plan, by_span: &mut [Vec<f64>]) {
     if plan.delays.is_empty() {
         return;

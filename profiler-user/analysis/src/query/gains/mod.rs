@@ -10,6 +10,8 @@
 //! | `durations` | Works out how long each step takes after the change |
 //! | `simulation` | Runs the steps |
 //!
+//! An *activity* is the code that a span of time is attributed to, and is the unit that a change makes faster.
+//!
 //! A recording leaves some things open, such as whether two threads could have shared their work. So each change is
 //! replayed under three sets of [`Assumptions`], and the range of the prediction covers them all.
 
@@ -60,7 +62,7 @@ pub struct Gain {
 /// Code that would be on the critical path after a change.
 #[derive(Clone, Copy)]
 pub struct Limit<'a> {
-    /// The line, function or step.
+    /// The line, the function, or the step of a build.
     pub subject: Subject<'a>,
     /// A frame that names the subject's function.
     pub site: Option<Site>,
@@ -85,10 +87,12 @@ pub enum Obstacle {
     NoEnd,
     /// The run was recorded without BPF, and so has no wakers.
     NoWakers,
-    /// The log was coarsened or truncated, or the kernel lost events.
+    /// The log was coarsened or truncated, the kernel lost events, or the final exit is not among them.
     MissingEvents,
     /// The program schedules its own tasks, so its threads do not show what waited for what.
     Goroutines,
+    /// The recorded waits form circles, so that no replay of the unchanged run ends.
+    Deadlock,
     /// The replay of the unchanged run took this many times as long as the run did.
     Mismatch(f64),
 }
@@ -146,7 +150,10 @@ impl<'a> Predictor<'a> {
             let replay = check_replayable(profile, run).and_then(|()| {
                 let attribution =
                     attribution.get_or_insert_with(|| Attribution::new(engine, focus));
-                Replay::new(Model::of(attribution, run).ok_or(Obstacle::NoEnd)?, options)
+                Replay::new(
+                    Model::of(attribution, run).ok_or(Obstacle::MissingEvents)?,
+                    options,
+                )
             });
             match replay {
                 Ok(replay) => replays.push(replay),
@@ -240,7 +247,7 @@ impl<'a> Replay<'a> {
             (variant.baseline - recorded).abs() <= MISMATCH_ALLOWANCE.max(MAX_MISMATCH * recorded)
         };
         let Some(fitting) = variants.iter().position(fits) else {
-            return Err(variants.first().map_or(Obstacle::MissingEvents, |variant| {
+            return Err(variants.first().map_or(Obstacle::Deadlock, |variant| {
                 Obstacle::Mismatch(variant.baseline / recorded)
             }));
         };
@@ -264,6 +271,7 @@ impl<'a> Replay<'a> {
     fn predict(&self, factors: &[f64]) -> Prediction<'a> {
         let model = &self.model;
         let mut gains = Vec::new();
+        let mut has_failure = false;
         let mut limits = Vec::new();
         for variant in &self.variants {
             let change = Change {
@@ -272,8 +280,7 @@ impl<'a> Replay<'a> {
             };
             let durations = Durations::of(model, &variant.plan, change);
             let Some(outcome) = simulation::run(model, &variant.plan, &durations) else {
-                // A replay that cannot end says nothing, so the range becomes as wide as can be.
-                gains.extend([0.0, 1.0]);
+                has_failure = true;
                 continue;
             };
             let baseline = variant.baseline.max(1.0);
@@ -285,7 +292,11 @@ impl<'a> Replay<'a> {
             }
             gains.push((1.0 - outcome.length / baseline).max(0.0));
         }
-        let estimate = gains[0];
+        let estimate = gains.first().copied().unwrap_or(0.0);
+        // A replay that cannot end says nothing, so the range becomes as wide as can be.
+        if has_failure {
+            gains.extend([0.0, 1.0]);
+        }
         let lowest = gains.iter().copied().fold(estimate, f64::min);
         let highest = gains.iter().copied().fold(estimate, f64::max);
         let margin = FIXED_MARGIN

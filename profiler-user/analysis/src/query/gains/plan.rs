@@ -124,7 +124,7 @@ enum StandIns {
 struct Planner<'m, 'a> {
     model: &'m Model<'a>,
     assumptions: Assumptions,
-    /// For each thread, the indices of its spans that lie in shared phases, in order.
+    /// For each thread, the indices between its first and its last work in each [`SharedPhase`], in order.
     shared_spans: Vec<Vec<Range<usize>>>,
     points: Vec<Vec<Point>>,
     needs: Vec<Vec<Need>>,
@@ -361,6 +361,8 @@ impl Planner<'_, '_> {
             self.is_awaited[cause.thread] |= !model.history.threads[thread].was_cut_short();
             return;
         }
+        // The waker found this thread waiting. If no buffer lies between them, a faster waker would have had to wait for
+        // it in turn. That reverse dependency is the backpressure.
         let call = model
             .history
             .wait_of(span)
@@ -369,7 +371,7 @@ impl Planner<'_, '_> {
         if is_for_job || stand_ins.is_some() || !has_no_buffer || cause.time <= span.start {
             return;
         }
-        // The waker must await before it posts, so it does so one nanosecond earlier.
+        // The reverse dependency must come before the wakeup, so it is one nanosecond earlier.
         let before_wakeup = cause.time - 1;
         let time = match self.assumptions.backpressure {
             Backpressure::None => return,
