@@ -15,6 +15,7 @@ use lineheat_analysis::query::{
     Focus, Merger, Selection, View,
     diff::{self, DiffInput, Total},
 };
+use lineheat_analysis::query::{gains::ranking::rank_by_gain, hotspots::Hotspots};
 use lineheat_model::{
     profile::{Profile, path, text},
     store,
@@ -147,6 +148,8 @@ fn write_reports(profile: &Profile, view: &View) -> io::Result<()> {
     render::page::Page::new(profile, &Selection::default()).write(out, &Default::default())?;
     render::json::write(out, &report)?;
     render::summary::write(out, SCREEN, &report)?;
+    let mut hotspots = Hotspots::of(&report.engine, &view.focus);
+    rank_by_gain(&report.engine, &view.focus, &mut hotspots, false);
     let options = listing::Options {
         context: Some(1),
         is_inclusive: true,

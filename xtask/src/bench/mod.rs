@@ -55,6 +55,7 @@ const SECTIONS: &[Section] = &[
     ("heap", heap::preload::run),
     ("attach", heap::uprobes::run),
     ("memtrace", memtrace::run),
+    ("replay", gains::delay::run),
 ];
 
 /// These sections print tables of their own, so they come after all the rows of the shared one.

@@ -5,6 +5,7 @@
 //! `docs/performance.md` describes the cases.
 
 mod case;
+pub mod delay;
 mod prediction;
 mod score;
 mod store;

@@ -12,7 +12,7 @@ use std::ops::Range;
 /// A wakeup that comes at most this many nanoseconds before a thread's exit is part of that exit.
 const EXIT_SLACK: u64 = 2_000_000;
 /// A search for the end of an overlap looks at this many spans in each direction.
-const MAX_SPANS_SEARCHED: usize = 4096;
+const MAX_SPANS_SEARCHED: usize = 1024;
 
 /// A point that a thread cannot pass before another has reached its own.
 pub struct Join {

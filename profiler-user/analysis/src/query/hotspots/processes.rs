@@ -131,7 +131,7 @@ impl<'e, 'a> Processes<'e, 'a> {
                 rows.push(row);
             }
         }
-        self.group(rows, table.whole)
+        self.group(rows, table.whole, |step| !self.own_steps.contains(&step))
     }
 
     /// Returns the large steps of a script that runs the user's programs several times, or among others.
@@ -147,7 +147,7 @@ impl<'e, 'a> Processes<'e, 'a> {
         let table = self
             .engine
             .processes(Query::new(self.engine.view, GroupBy::Process));
-        let mut entries = self.group(table.rows, table.whole);
+        let mut entries = self.group(table.rows, table.whole, |_| true);
         entries.retain(|entry| percent(entry.amount(), table.whole) >= LARGE_SHARE);
         entries.sort_by_key(|entry| Reverse(entry.amount()));
         if entries.len() > 1 {
@@ -157,21 +157,32 @@ impl<'e, 'a> Processes<'e, 'a> {
         }
     }
 
-    /// Sums the rows of processes by their steps' short command lines, and the small sums by their programs.
-    fn group(&self, rows: Vec<RankedRow<'a>>, whole: u64) -> Vec<Entry<'a>> {
+    /// Sums the rows of processes by their steps' short command lines, and the small sums by their programs. An entry has all
+    /// the steps that pass `is_listed`, even those with no cost, so that it tells how often a program ran.
+    fn group(
+        &self,
+        rows: Vec<RankedRow<'a>>,
+        whole: u64,
+        is_listed: impl Fn(ProcessId) -> bool,
+    ) -> Vec<Entry<'a>> {
         let profile = self.engine.profile;
         let mut by_label = IndexMap::<BString, StepSum>::new();
-        for row in rows.iter().filter(|row| row.breakdown.amount != 0) {
-            if let Subject::Process(process) = row.subject {
-                let step = self.steps.of_process(process);
-                let label = steps::label(&profile.processes[step]);
+        let mut index_of_step = FxHashMap::default();
+        for (step, process) in profile.processes.entries() {
+            if self.steps.of_process(step) == step && is_listed(step) {
+                let label = steps::label(process);
                 let empty =
                     || StepSum::new(RankedRow::empty(profile, Subject::Process(step)), &label);
-                let sum = by_label.entry(label.clone()).or_insert_with(empty);
-                sum.row.absorb(row);
-                if !sum.group.steps.contains(&step) {
-                    sum.group.steps.push(step);
-                }
+                let entry = by_label.entry(label.clone());
+                index_of_step.insert(step, entry.index());
+                entry.or_insert_with(empty).group.steps.push(step);
+            }
+        }
+        for row in &rows {
+            if let Subject::Process(process) = row.subject
+                && let Some(&index) = index_of_step.get(&self.steps.of_process(process))
+            {
+                by_label[index].row.absorb(row);
             }
         }
         by_label.sort_by_key(|_, sum| Reverse(sum.row.breakdown.amount));
@@ -180,7 +191,9 @@ impl<'e, 'a> Processes<'e, 'a> {
         let mut small_by_program = IndexMap::<BString, StepSum>::new();
         for sum in by_label.into_values() {
             let program = steps::program(&profile.processes[sum.group.steps[0]]);
-            if percent(sum.row.breakdown.amount, whole) >= LARGE_SHARE {
+            // A step that ended before its arguments were read has only its program's name, and goes with that program's rest.
+            if percent(sum.row.breakdown.amount, whole) >= LARGE_SHARE && sum.group.label != program
+            {
                 sums.push(sum);
             } else if let Some(known) = small_by_program.get_mut(program) {
                 known.absorb(sum, program.to_owned());
@@ -188,7 +201,11 @@ impl<'e, 'a> Processes<'e, 'a> {
                 small_by_program.insert(program.to_owned(), sum);
             }
         }
-        sums.extend(small_by_program.into_values());
+        sums.extend(
+            small_by_program
+                .into_values()
+                .filter(|sum| sum.row.breakdown.amount != 0),
+        );
         sums.into_iter()
             .map(|sum| Entry::new(sum.row, Members::Steps(sum.group)))
             .collect()
