@@ -115,8 +115,10 @@ struct Ranker<'a> {
     whole: f64,
 }
 
-fn is_code(entry: &Entry) -> bool {
-    !matches!(entry.row.subject, Subject::Unplaced(_))
+/// Whether an entry is one thing that could be removed. The small steps of a program, summed up, are not.
+fn is_removable(entry: &Entry) -> bool {
+    let is_remainder = matches!(&entry.members, Members::Steps(group) if group.costliest.is_some());
+    !is_remainder && !matches!(entry.row.subject, Subject::Unplaced(_))
 }
 
 impl<'a> Ranker<'a> {
@@ -139,7 +141,7 @@ impl<'a> Ranker<'a> {
             entries.iter(),
         ));
         let (large, others) = entries.split_at_mut(large_count);
-        for entry in large.iter_mut().filter(|entry| is_code(entry)) {
+        for entry in large.iter_mut().filter(|entry| is_removable(entry)) {
             let subjects = subjects_on_path(entry, &self.times);
             entry.forecast = Some(forecast(
                 &self.predictor,
@@ -168,7 +170,9 @@ impl<'a> Ranker<'a> {
         // The small entries stay last, in their order.
         let rank = |entry: &Entry| match &entry.forecast {
             Some(forecast) => forecast.gain.estimate,
-            None if !is_code(entry) && self.share_of(entry) >= MIN_SHARE => self.share_of(entry),
+            None if !is_removable(entry) && self.share_of(entry) >= MIN_SHARE => {
+                self.share_of(entry)
+            }
             None => -1.0,
         };
         entries.sort_by(|one, other| rank(other).total_cmp(&rank(one)));
@@ -181,7 +185,7 @@ impl<'a> Ranker<'a> {
             .iter_mut()
             .map(|entry| (time_of(&self.times, &entry.subjects).own, entry));
         let mut busiest = Vec::from_iter(
-            with_time.filter(|(time, entry)| *time >= MIN_TIME * elapsed && is_code(entry)),
+            with_time.filter(|(time, entry)| *time >= MIN_TIME * elapsed && is_removable(entry)),
         );
         busiest.sort_by(|one, other| other.0.total_cmp(&one.0));
         for (_, entry) in busiest.into_iter().take(MAX_OTHER_PLACES) {
