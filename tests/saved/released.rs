@@ -10,9 +10,11 @@ use std::fs;
 const OUTPUTS: &str = "lineheat annotate saved -p -w1
     for format in folded callgrind; do lineheat export saved --format $format --with-arguments -o -; done";
 
-/// Wraps a script so that the machine's debuginfo is hidden, since it could name more than the file does.
+/// Wraps a script so that the machine's debuginfo is hidden, since it could name more than the file does. So is the
+/// directory in which profiles are recorded for the tests, since a source that is still there changes its exported path.
 fn without_system_debuginfo(script: &str) -> String {
-    format!("export JSON; unshare --mount sh -ec 'mount -t tmpfs none /usr/lib/debug; {script}'")
+    let hide = "for dir in /usr/lib/debug /tmp/recorded; do [ ! -d $dir ] || mount -t tmpfs none $dir; done";
+    format!("export JSON; unshare --mount sh -ec '{hide}; {script}'")
 }
 
 #[test]

@@ -3,20 +3,20 @@
 //! Threads depend on each other through *counters*. One thread posts to a counter when it passes some point of its
 //! recorded life, and another awaits the counter where it once waited. What lies between two such points is a [`Step`].
 
+mod chains;
+mod waits;
+
 use super::{
-    assumptions::{Assumptions, Backpressure},
+    assumptions::Assumptions,
     durations::{self, Delay},
     joins,
     model::Model,
     pools::{self, SharedPhase},
 };
-use crate::history::{Dependency, Life, Moment, Poll, State, reason_of};
-use lineheat_model::event::MAX_SAMPLED_WAIT;
+use crate::history::{Life, Moment, State};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// A wait for a lock that takes one part in this many of the run is kept as a dependency under any assumptions.
-const LONG_LOCK_WAIT_FRACTION: f64 = 20.0;
 /// A thread that holds a lock gets a new step after this many windows, so that its phases are not averaged together.
 const WINDOWS_PER_LOCK_STEP: u64 = 8;
 
@@ -271,168 +271,6 @@ impl Planner<'_, '_> {
         pools.of_thread(cause).map(StandIns::Workers)
     }
 
-    /// Adds the points of a thread's waits and sleeps. Returns the spans of the waits that stay in their steps, as delays.
-    fn add_waits(&mut self, thread: usize) -> Vec<usize> {
-        let model = self.model;
-        let life = &model.history.threads[thread];
-        let min_certainty = self.assumptions.min_poll_certainty;
-        let mut polls = life
-            .polls
-            .iter()
-            .enumerate()
-            .filter(|(_, poll)| poll.certainty >= min_certainty)
-            .peekable();
-        let mut delayed = Vec::new();
-        let mut busy_since = life.start;
-        let mut index = 0;
-        while let Some(span) = life.spans.get(index) {
-            if let Some((number, poll)) = polls.next_if(|(_, poll)| poll.spans.start == index) {
-                self.add_poll(thread, number, poll);
-                index = poll.spans.end;
-                busy_since = poll.end;
-                continue;
-            }
-            match span.state {
-                State::Sleeping => self.points[thread]
-                    .extend([span.start, span.end].map(|time| Point::new(time, Action::Continue))),
-                State::Waiting(dependency) if dependency.is_brief => delayed.push(index),
-                State::Waiting(dependency) if model.facts[thread][index].is_lock_wait => {
-                    if self.assumptions.keeps_lock_order
-                        || span.length() as f64 * LONG_LOCK_WAIT_FRACTION >= model.elapsed
-                    {
-                        self.push_wait(thread, Point::wait(span.start, span.end), dependency, None);
-                    } else {
-                        delayed.push(index);
-                    }
-                }
-                State::Waiting(dependency) => {
-                    self.add_wait(thread, index, dependency, busy_since);
-                    busy_since = span.end;
-                }
-                State::Working | State::Queued => {}
-            }
-            index += 1;
-        }
-        delayed
-    }
-
-    fn push_wait(
-        &mut self,
-        thread: usize,
-        point: Point,
-        dependency: Dependency,
-        stand_ins: Option<StandIns>,
-    ) {
-        let manner = if dependency.is_spinning {
-            Manner::Spinning
-        } else {
-            Manner::Blocked
-        };
-        self.needs[thread].push(Need {
-            point,
-            cause: dependency.cause,
-            manner,
-            stand_ins,
-        });
-    }
-
-    /// Adds the long wait for another thread that is in span `index`. The waiter had been busy since `busy_since`.
-    fn add_wait(&mut self, thread: usize, index: usize, dependency: Dependency, busy_since: u64) {
-        let model = self.model;
-        let span = &model.history.threads[thread].spans[index];
-        let cause = dependency.cause;
-        let is_for_job =
-            self.assumptions.reassigns_jobs && model.pools.is_wait_for_job(model, thread, span);
-        // The work of a shared phase is spread evenly already.
-        let shared = &self.shared_spans[thread];
-        let is_shared = shared
-            .get(shared.partition_point(|spans| spans.end <= index))
-            .is_some_and(|spans| spans.contains(&index));
-        let starts_job = is_for_job && !is_shared;
-        let stand_ins = self
-            .stand_ins(thread, cause.thread)
-            .filter(|_| !dependency.is_spinning);
-        let point = Point {
-            starts_job,
-            ..Point::wait(span.start, cause.time.min(span.end))
-        };
-        self.push_wait(thread, point, dependency, stand_ins);
-        if joins::is_at_exit(model, cause) {
-            self.is_awaited[cause.thread] |= !model.history.threads[thread].was_cut_short();
-            return;
-        }
-        // The waker found this thread waiting. If no buffer lies between them, a faster waker would have had to wait for
-        // it in turn. That reverse dependency is the backpressure.
-        let call = model
-            .history
-            .wait_of(span)
-            .and_then(|wait| reason_of(model.profile, wait.reason));
-        let has_no_buffer = dependency.is_spinning || call == Some("futex");
-        if is_for_job || stand_ins.is_some() || !has_no_buffer || cause.time <= span.start {
-            return;
-        }
-        // The reverse dependency must come before the wakeup, so it is one nanosecond earlier.
-        let before_wakeup = cause.time - 1;
-        let time = match self.assumptions.backpressure {
-            Backpressure::None => return,
-            Backpressure::AtWakeup => before_wakeup,
-            Backpressure::AfterOverlap => joins::end_of_overlap(
-                model,
-                cause.thread,
-                &(busy_since..span.start),
-                before_wakeup,
-            ),
-        };
-        self.need(
-            Moment { time, ..cause },
-            Moment {
-                thread,
-                time: span.start,
-            },
-            None,
-        );
-    }
-
-    /// Adds a poll as one wait. Its work between the sleeps becomes a chain of its own, which stops at the poll's cause.
-    fn add_poll(&mut self, thread: usize, number: usize, poll: &Poll) {
-        let model = self.model;
-        let life = &model.history.threads[thread];
-        self.is_awaited[poll.cause.thread] |=
-            joins::is_at_exit(model, poll.cause) && !life.was_cut_short();
-        self.needs[thread].push(Need {
-            point: Point::wait(poll.start, poll.end),
-            cause: poll.cause,
-            manner: if poll.checks.is_empty() {
-                Manner::Blocked
-            } else {
-                Manner::Polling(number)
-            },
-            stand_ins: None,
-        });
-        let worked = life.time_in(&(poll.start..poll.end), |state| state == State::Working);
-        if worked * 100 < poll.end - poll.start {
-            return;
-        }
-        let begun = self.post_at(Moment {
-            thread,
-            time: poll.start,
-        });
-        let stop = Action::StopAfter {
-            counter: self.post_at(poll.cause),
-        };
-        self.push_step(thread, poll.start, poll.start, await_one(begun));
-        let mut time = poll.start;
-        for span in life.spans[poll.spans.clone()]
-            .iter()
-            .filter(|span| span.state == State::Sleeping)
-        {
-            self.push_step(thread, time, span.start, Action::Continue);
-            self.push_step(thread, span.start, span.end, stop);
-            time = span.end;
-        }
-        self.push_step(thread, time, time, Action::Stop);
-    }
-
     /// Returns the counter of the thread's creation. Also adds the points at which it looks whether it has been killed,
     /// and those that keep the steps of a lock's holder short.
     fn add_birth_and_death(&mut self, thread: usize) -> Option<usize> {
@@ -501,114 +339,4 @@ impl Planner<'_, '_> {
             });
         }
     }
-
-    /// Adds the chain of steps of a thread, or one chain for each of its jobs.
-    fn add_steps(&mut self, thread: usize, birth: Option<usize>) {
-        let life = &self.model.history.threads[thread];
-        let points = in_order(std::mem::take(&mut self.points[thread]));
-        let pool = self
-            .model
-            .pools
-            .of_thread(thread)
-            .filter(|_| self.assumptions.reassigns_jobs);
-        let job_count = points.iter().filter(|point| point.starts_job).count();
-        let finished_jobs = self.new_counter();
-        let mut jobs_so_far = 0;
-        let mut time = life.start;
-        let opening = [
-            birth.map(await_one),
-            pool.map(|pool| Action::TakeWorker { pool }),
-        ];
-        self.push_actions(thread, time, opening.into_iter().flatten());
-        for point in points {
-            let until = point.time.clamp(time, life.end.max(time));
-            let resumed = point.resumed.map_or(until, |resumed| resumed.max(until));
-            if let Some(pool) = pool.filter(|_| point.starts_job) {
-                jobs_so_far += 1;
-                self.push_step(thread, time, until, Action::ReturnWorker { pool });
-                self.push_actions(
-                    thread,
-                    until,
-                    [
-                        Action::Post {
-                            counter: finished_jobs,
-                        },
-                        Action::Stop,
-                        point.action,
-                    ],
-                );
-                // The last job ends with the thread's exit, which tells others that all its work is done.
-                let after_others = Action::Await {
-                    counter: finished_jobs,
-                    count: job_count,
-                    manner: Manner::Blocked,
-                };
-                self.push_actions(
-                    thread,
-                    until,
-                    (jobs_so_far == job_count).then_some(after_others),
-                );
-                self.push_actions(thread, until, [Action::TakeWorker { pool }]);
-            } else {
-                self.push_step(thread, time, until, point.action);
-            }
-            time = resumed;
-        }
-        let end = life.end.max(time);
-        self.push_step(
-            thread,
-            time,
-            end,
-            pool.map_or(Action::Continue, |pool| Action::ReturnWorker { pool }),
-        );
-        self.push_actions(thread, end, [Action::Stop]);
-    }
-
-    fn push_actions(
-        &mut self,
-        thread: usize,
-        time: u64,
-        actions: impl IntoIterator<Item = Action>,
-    ) {
-        for action in actions {
-            self.push_step(thread, time, time, action);
-        }
-    }
-
-    fn push_step(&mut self, thread: usize, from: u64, to: u64, then: Action) {
-        let life = &self.model.history.threads[thread];
-        self.steps.push(Step {
-            thread,
-            from: Position::of(life, from),
-            to: Position::of(life, to),
-            then,
-        });
-    }
-}
-
-fn await_one(counter: usize) -> Action {
-    Action::Await {
-        counter,
-        count: 1,
-        manner: Manner::Blocked,
-    }
-}
-
-/// Sorts a thread's points. Times are not exact, so a post can seem to fall inside a wait. A wakeup is dated up to
-/// [`MAX_SAMPLED_WAIT`] too early, so a post that is this close to the wait's end moves there. Any other moves to the wait's
-/// start, since the wait may depend on that very post.
-fn in_order(mut points: Vec<Point>) -> Vec<Point> {
-    points.sort_by_key(Point::order);
-    let mut wait = 0..0;
-    for point in &mut points {
-        if let Some(resumed) = point.resumed {
-            wait = point.time..resumed;
-        } else if matches!(point.action, Action::Post { .. }) && wait.contains(&point.time) {
-            let is_near_end =
-                wait.end - point.time <= MAX_SAMPLED_WAIT.min(point.time - wait.start);
-            point.time = if is_near_end { wait.end } else { wait.start };
-        }
-    }
-    points.sort_by_key(Point::order);
-    points
 }
