@@ -26,7 +26,10 @@ impl Quotas {
         let mut quotas = BTreeMap::new();
         for row in membership.lines() {
             let mut fields = row.splitn(3, ':').skip(1);
-            let (Some(controllers), Some(cgroup)) = (fields.next(), fields.next()) else {
+            let Some(controllers) = fields.next() else {
+                continue;
+            };
+            let Some(cgroup) = fields.next() else {
                 continue;
             };
             // The second version of cgroups has one hierarchy, which names no controllers.

@@ -4,7 +4,7 @@
 //! this sink chooses the node at which the work finished, and adds the time of the path that leads
 //! back from there to the profile.
 //!
-//! Those links follow only wakeups. Where threads polled or spun instead, the path is taken from the event log.
+//! A [`PathLink`] records only a wakeup. Where threads polled or spun instead, the path is taken from the event log.
 
 use super::{
     Sink,

@@ -108,26 +108,22 @@ fn thin(events: &mut Vec<Event>, length: u64) {
     for index in 0..events.len() {
         let mut event = without_links(events[index]);
         let earlier = short_ticks.remove(&event.actor.tid);
-        if tick_length(&event).is_some()
+        if event.tick_length().is_some()
             && let Some(earlier) = earlier
         {
             is_kept[earlier] = !try_add(&mut event, &events[earlier]);
         }
         // A timer's period need not divide the length, so a tick that is nearly long enough is left as it is.
-        if tick_length(&event).is_some_and(|nanoseconds| nanoseconds < length / 8 * 7) {
+        if event
+            .tick_length()
+            .is_some_and(|nanoseconds| nanoseconds < length / 8 * 7)
+        {
             short_ticks.insert(event.actor.tid, index);
         }
         events[index] = event;
     }
     let mut is_kept = is_kept.into_iter();
     events.retain(|_| is_kept.next() == Some(true));
-}
-
-fn tick_length(event: &Event) -> Option<u64> {
-    match event.kind {
-        EventKind::Sample(sample) => Some(sample.tick?.nanoseconds),
-        _ => None,
-    }
 }
 
 /// Strips each event of its details, sums the events that are then alike and fall in one step, and

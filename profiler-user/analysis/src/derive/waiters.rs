@@ -44,7 +44,10 @@ impl Waiters {
     /// and for that process's ancestors, and not for a sibling such as the next stage of a pipeline.
     pub fn label(self, key: Key, builder: &mut Builder) -> Key {
         let profile = &builder.profile;
-        let (Some(thread), Some(known_labels)) = (key.thread, key.labels) else {
+        let Some(thread) = key.thread else {
+            return key;
+        };
+        let Some(known_labels) = key.labels else {
             return key;
         };
         let process = profile.threads[thread].process_id;
@@ -106,7 +109,7 @@ pub struct OpenWaits(Vec<Wakeup>);
 
 impl OpenWaits {
     /// Steps back onto a segment of `thread`. If that thread has an open wait, the walk is now before the wait's start.
-    /// So this closes that wait, and the waits that are nested in it.
+    /// This function therefore closes that wait, and the waits that are nested in it.
     pub fn reach(&mut self, thread: Option<ThreadId>) {
         if let Some(position) = self.0.iter().position(|wait| Some(wait.thread) == thread) {
             self.0.truncate(position);

@@ -1,4 +1,4 @@
-//! What each thread of a run did at each moment, and which other thread it waited for.
+//! This module works out what each thread of a run did at each moment, and which other thread it waited for.
 //!
 //! The event log has samples and waits. This module lays them out as [`Span`]s that cover each thread's life with no
 //! gap. It also finds the waits that the scheduler does not see, because no thread ends them with a wakeup:
@@ -54,7 +54,7 @@ pub struct Moment {
     pub time: u64,
 }
 
-/// One thread, from its creation to its end.
+/// A life is the history of one thread, from its creation to its end.
 #[derive(Default)]
 pub struct Life {
     pub pid: u32,

@@ -51,11 +51,8 @@ struct Reader<'a> {
 }
 
 pub fn read<'a>(profile: &Profile, run: &Run, events: &'a [Event]) -> Option<History<'a>> {
-    let tick_length = |event: &Event| match event.kind {
-        EventKind::Sample(sample) => Some(sample.tick?.nanoseconds.min(MAX_TIME)),
-        _ => None,
-    };
-    let longest_tick = events.iter().filter_map(tick_length).max().unwrap_or(0);
+    let tick_lengths = events.iter().filter_map(Event::tick_length);
+    let longest_tick = tick_lengths.max().unwrap_or(0).min(MAX_TIME);
     let mut reader = Reader {
         profile,
         longest_tick,

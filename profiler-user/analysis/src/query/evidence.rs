@@ -118,12 +118,7 @@ fn unoptimised_share(engine: &QueryEngine) -> Option<f64> {
 
 fn cpu_use(engine: &QueryEngine) -> Option<CpuUse> {
     let available = common_cpu_count(engine.profile)?;
-    let elapsed = engine
-        .profile
-        .runs
-        .iter()
-        .map(Run::elapsed_ns)
-        .fold(0, u64::saturating_add);
+    let elapsed = engine.profile.total_elapsed_ns();
     let busy = percent(cpu_time(engine), elapsed) / 100.0;
     // Threads can be allowed more CPUs than their process's main thread is.
     let is_plausible = busy.round() <= f64::from(available);

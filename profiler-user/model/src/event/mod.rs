@@ -67,6 +67,14 @@ impl Event {
         }
     }
 
+    /// Returns the nanoseconds of CPU time that the event stands for, if it is a sample of the clock.
+    pub fn tick_length(&self) -> Option<u64> {
+        match self.kind {
+            EventKind::Sample(sample) => Some(sample.tick?.nanoseconds),
+            _ => None,
+        }
+    }
+
     /// Returns an event that belongs to no thread and no moment.
     pub fn of_whole_run(kind: EventKind) -> Self {
         Self {

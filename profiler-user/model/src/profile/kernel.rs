@@ -37,4 +37,10 @@ impl Profile {
         let location = self.stacks[stack].location;
         &self.modules[self.locations[location].module]
     }
+
+    /// Returns the stack from the line that entered the kernel outward. A stack of only kernel frames stays whole.
+    pub fn without_kernel_frames(&self, stack: StackId) -> StackId {
+        let keeps_cost = |&node: &StackId| !self.innermost_module(node).passes_cost_to_caller();
+        self.nodes(stack).find(keeps_cost).unwrap_or(stack)
+    }
 }

@@ -175,9 +175,20 @@ impl Profile {
         frame.function.filter(is_named)
     }
 
+    /// Returns the length of all runs together, in nanoseconds.
+    pub fn total_elapsed_ns(&self) -> u64 {
+        self.runs
+            .iter()
+            .map(Run::elapsed_ns)
+            .fold(0, u64::saturating_add)
+    }
+
     /// Returns the line at which a frame's function starts in the frame's file, or 0 if that is not known.
     pub fn start_line(&self, frame: Frame) -> u32 {
-        let (Some(function), Some(file)) = (frame.function, frame.file) else {
+        let Some(function) = frame.function else {
+            return 0;
+        };
+        let Some(file) = frame.file else {
             return 0;
         };
         let function = &self.functions[function];

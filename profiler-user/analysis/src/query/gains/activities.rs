@@ -14,7 +14,7 @@ use std::ops::Range;
 /// This many of the latest waits before a span are tried as the one that the span worked for.
 const MAX_WAITS_TRIED: usize = 16;
 
-/// One stack in one process.
+/// An activity is one call stack in one process.
 pub struct Activity<'a> {
     /// The frames, without the kernel's and without those that `--skip` passes over.
     pub frames: Option<Suffix>,
@@ -54,9 +54,7 @@ impl<'e, 'a> Attribution<'e, 'a> {
 
     fn frames_of(&self, stack: StackId) -> Suffix {
         let profile = self.engine.profile;
-        let in_user_code =
-            |&node: &StackId| !profile.innermost_module(node).passes_cost_to_caller();
-        let stack = profile.nodes(stack).find(in_user_code).unwrap_or(stack);
+        let stack = profile.without_kernel_frames(stack);
         let skipped = self
             .skipper
             .as_ref()

@@ -2,8 +2,8 @@
 
 use crate::history::Certainty;
 
-/// What a waker is taken to need from the thread that it wakes. The recording shows only that the other thread was
-/// ready in time.
+/// This choice says how long a thread must wait for the thread that it wakes, as threads do at a barrier. The
+/// replay has to assume an answer, because the recording shows only that the woken thread was ready in time.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Backpressure {
     /// The waker needs nothing, as with a queue that has no limit.
@@ -15,7 +15,7 @@ pub enum Backpressure {
     AfterOverlap,
 }
 
-/// One set of choices.
+/// A replay makes these assumptions where the recording allows more than one reading.
 #[derive(Clone, Copy)]
 pub struct Assumptions {
     /// A loop of sleeps with less evidence than this keeps its number of sleeps.

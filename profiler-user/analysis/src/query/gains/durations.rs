@@ -121,7 +121,7 @@ fn partners_in(spans: impl Iterator<Item = (State, u64)>) -> Vec<usize> {
         .collect()
 }
 
-/// What some part of a thread's life needs, in nanoseconds.
+/// A demand is the time that some part of a thread's life needs, in nanoseconds.
 #[derive(Clone, Copy, Default)]
 pub struct Demand {
     pub duration: f64,
@@ -331,7 +331,7 @@ fn share_savings(model: &Model, phase: &SharedPhase, by_span: &mut [Vec<f64>]) {
     }
 }
 
-/// One worker's time in a shared phase, in nanoseconds.
+/// A load is one worker's time in a shared phase, in nanoseconds.
 struct Load {
     recorded: f64,
     available: f64,

@@ -145,10 +145,10 @@ fn mark_waits(model: &mut Model, attribution: &Attribution) {
     let mut known = FxHashMap::default();
     for (life, facts) in model.history.threads.iter().zip(&mut model.facts) {
         for (span, facts) in life.spans.iter().zip(facts) {
-            let (Some(dependency), Some(frames)) = (
-                span.state.dependency(),
-                model.activities[facts.activity].frames,
-            ) else {
+            let Some(dependency) = span.state.dependency() else {
+                continue;
+            };
+            let Some(frames) = model.activities[facts.activity].frames else {
                 continue;
             };
             let call = model

@@ -111,7 +111,7 @@ struct Options {
     pub leaves_out_load: bool,
 }
 
-/// One run, ready to be replayed.
+/// A replay holds the model of one run and the variants in which that run can be simulated.
 struct Replay<'a> {
     model: Model<'a>,
     /// The variants whose unchanged replay ends at all. The first one gives the estimate.

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 /// A CPU quota counts as the number of CPUs if it throttled the run for one part in this many.
 const MIN_THROTTLED_FRACTION: u64 = 50;
 
-/// What is known about a span besides its state.
+/// These facts are what the model knows about a span besides its state.
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
     /// An index into [`Model::activities`].
@@ -41,7 +41,7 @@ pub struct Model<'a> {
     pub cpus: f64,
     pub pools: Pools,
     pub locks: Vec<Lock>,
-    /// For each thread, the lock that it held most.
+    /// Each thread is modelled with at most one of `locks`: the first one whose critical section it was in.
     pub lock_of_thread: Vec<Option<usize>>,
     /// Whether each thread worked without a pause until it was killed, with no other thread waiting for it. Such a thread
     /// would only do more rounds if it were faster.

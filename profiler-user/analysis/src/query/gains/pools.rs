@@ -52,7 +52,7 @@ pub struct SharedPhase {
     pub shares: Vec<Share>,
 }
 
-/// One worker's part of a [`SharedPhase`].
+/// A share is one worker's part of a [`SharedPhase`].
 pub struct Share {
     pub thread: usize,
     /// The nanoseconds in which the worker worked, or was ready to.

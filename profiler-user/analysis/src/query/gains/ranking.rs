@@ -12,12 +12,13 @@ use crate::{
 };
 use indexmap::IndexMap;
 use lineheat_model::profile::{FunctionId, Role, Run};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 /// The screen has to come quickly, so only this many runs of a series are replayed.
 const MAX_RUNS: usize = 3;
-/// Gains are predicted for this many of the first entries, and for as many places that are not among those.
+/// Gains are predicted for this many of the first entries.
 const MAX_ENTRIES: usize = 6;
+/// Gains are also predicted for this many places that are not among those entries.
 const MAX_OTHER_PLACES: usize = 3;
 /// An entry with a smaller share, and a place with less time, is not worth a replay. Both are fractions of the run.
 const MIN_SHARE: f64 = 0.05;
@@ -289,18 +290,10 @@ fn entries_off_the_path<'e, 'a: 'e>(
         Function(Option<FunctionId>),
         Alone(Subject<'a>),
     }
-    let mut unknown =
-        FxHashMap::from_iter(times.iter().map(|(&subject, time)| (subject, time.own)));
-    for subject in known.flat_map(|entry| &entry.subjects) {
-        unknown.remove(subject);
-    }
-    let mut subjects = Vec::from_iter(
-        times
-            .keys()
-            .copied()
-            .filter(|subject| unknown.get(subject).is_some_and(|&time| time > 0.0)),
-    );
-    subjects.sort_by(|one, other| unknown[other].total_cmp(&unknown[one]));
+    let known_subjects = FxHashSet::from_iter(known.flat_map(|entry| &entry.subjects));
+    let mut subjects = Vec::from_iter(times.keys().copied());
+    subjects.retain(|subject| times[subject].own > 0.0 && !known_subjects.contains(subject));
+    subjects.sort_by(|one, other| times[other].own.total_cmp(&times[one].own));
     let sites = model.site_of_subjects();
     let mut groups = IndexMap::<Group, Vec<Subject>>::new();
     for subject in subjects {

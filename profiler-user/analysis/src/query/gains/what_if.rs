@@ -2,9 +2,7 @@
 
 use super::{FIXED_MARGIN, Gain, Limit, Obstacle, Options, Predictor, RELATIVE_MARGIN};
 use crate::query::{AttributedSample, Focus, QueryEngine, Site, Suffix, Tally};
-use lineheat_model::profile::{
-    FileId, FunctionId, Profile, Role, Run, Table, names_function, path,
-};
+use lineheat_model::profile::{FileId, FunctionId, Profile, Role, Table, names_function, path};
 use rustc_hash::FxHashSet;
 use std::{fmt, str::FromStr};
 
@@ -183,11 +181,7 @@ pub fn answer<'a>(engine: &QueryEngine<'a>, cuts: &[Cut]) -> Result<Answer<'a>, 
         });
         matching.map(|matcher| matcher.factor).fold(1.0, f64::min)
     };
-    let all_elapsed = profile
-        .runs
-        .iter()
-        .map(Run::elapsed_ns)
-        .fold(0, u64::saturating_add);
+    let all_elapsed = profile.total_elapsed_ns();
     let elapsed = all_elapsed / profile.runs.len() as u64;
     let obstacle = match predictor {
         Ok(predictor) => {
@@ -295,7 +289,10 @@ fn files_named(profile: &Profile, name: &str) -> Table<FileId, bool> {
 
 fn why_nothing_matches(engine: &QueryEngine, code: &Code, matched: &Matched) -> Refusal {
     let QueryEngine { profile, view, .. } = *engine;
-    let (Code::Line(name, wanted), Matched::Line(files, _)) = (code, matched) else {
+    let Code::Line(name, wanted) = code else {
+        return Refusal::NoFunction(code.to_string());
+    };
+    let Matched::Line(files, _) = matched else {
         return Refusal::NoFunction(code.to_string());
     };
     if !files.iter().any(|&is_named| is_named) {

@@ -27,11 +27,7 @@ pub fn hidden_lock_waits<'a>(engine: &QueryEngine<'a>, shown: &[Entry<'a>]) -> V
         sample.amounts[blocked] != 0
             && engine.state_of(sample) == Some(DetailedState::OffCpu(WaitReason::Lock))
     });
-    let elapsed = profile
-        .runs
-        .iter()
-        .map(|run| run.elapsed.unwrap_or_default().as_nanos() as u64)
-        .sum();
+    let elapsed = profile.total_elapsed_ns();
     let is_already_shown = |lock: &RankedRow<'a>| {
         shown.iter().any(|Entry { row, .. }| {
             row.subject == lock.subject

@@ -227,11 +227,7 @@ impl<'e, 'a> Subjects<'e, 'a> {
 fn has_unexplained_waits(engine: &QueryEngine) -> bool {
     let profile = engine.profile;
     let first_tid = profile.threads.iter().next().map(|thread| thread.tid);
-    let elapsed: u64 = profile
-        .runs
-        .iter()
-        .map(|run| run.elapsed_ns())
-        .fold(0, u64::saturating_add);
+    let elapsed = profile.total_elapsed_ns();
     profile
         .runs
         .iter()

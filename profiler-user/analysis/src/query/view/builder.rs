@@ -161,7 +161,7 @@ impl<'a> ViewBuilder<'a> {
 
         match (key.place, key.thread) {
             (Place::Stack(whole_stack), Some(thread)) => {
-                let user_stack = self.without_kernel_frames(whole_stack);
+                let user_stack = self.profile.without_kernel_frames(whole_stack);
                 let run_has_callers = profile.runs[position.run as usize].has_callers;
                 let attributed = self.attribute(user_stack, rule, run_has_callers);
                 // A heap without `-g` keeps callers only to find the allocation site, so they are not shown. Its stack
@@ -217,13 +217,6 @@ impl<'a> ViewBuilder<'a> {
             sums[column.metric] += sample.variances[column.index];
         }
         variances.into()
-    }
-
-    /// Returns the stack from the line that entered the kernel outward. A stack of only kernel frames stays whole.
-    fn without_kernel_frames(&self, stack: StackId) -> StackId {
-        let keeps_cost =
-            |&node: &StackId| !self.profile.innermost_module(node).passes_cost_to_caller();
-        self.profile.nodes(stack).find(keeps_cost).unwrap_or(stack)
     }
 
     /// Returns `None` if the cost stays on the innermost frame because the rule names no other.

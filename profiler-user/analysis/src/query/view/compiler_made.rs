@@ -18,7 +18,10 @@ pub fn find(profile: &Profile, wanted: &Table<FileId, bool>) -> Table<FunctionId
         .iter()
         .flat_map(|location| &location.frames)
     {
-        let (Some(id), Some((file, line))) = (frame.function, frame.source_line()) else {
+        let Some(id) = frame.function else {
+            continue;
+        };
+        let Some((file, line)) = frame.source_line() else {
             continue;
         };
         if !wanted[file] || std::mem::replace(&mut is_judged[id], true) {
