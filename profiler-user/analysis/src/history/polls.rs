@@ -269,7 +269,7 @@ impl Finder<'_> {
             pause.moment.thread != thread
                 && other.start < last.start
                 && match pause.span {
-                    Some(index) => self.blocks_at_new_place(other, index, sleeps),
+                    Some(index) => self.blocks_at_new_place(other, index, thread, sleeps),
                     None => !self.exit_follows_loop(pause.moment.thread, thread, last),
                 }
                 && !self.sleeps_alike(other, pause.moment.time, sleeps)
@@ -287,8 +287,14 @@ impl Finder<'_> {
         other == self.history.final_exit.thread || waits.any(|wait| wait.cause.thread == thread)
     }
 
-    /// Whether the last check was the first to find `other` at the place where it blocked in span `index`.
-    fn blocks_at_new_place(&self, other: &Life, index: usize, sleeps: &[Span]) -> bool {
+    /// Whether the last check of `thread` was the first to find `other` at the place where it blocked in span `index`.
+    fn blocks_at_new_place(
+        &self,
+        other: &Life,
+        index: usize,
+        thread: usize,
+        sleeps: &[Span],
+    ) -> bool {
         let place = self.place_of(&other.spans[index]);
         let block_start = other.spans[index].start;
         let is_there_at = |time: u64| {
@@ -307,8 +313,15 @@ impl Finder<'_> {
             .find(|span| is_blocked(span));
         let continues_loop = previous_block
             .is_some_and(|span| self.place_of(span) == place && self.is_timeout(span));
+        // A wait that the polling thread ended did last until the check, even if its end is timed a little earlier.
+        let block = &other.spans[index];
+        let is_ended_by_check = block.end + SLACK >= sleeps[0].end
+            && block
+                .state
+                .dependency()
+                .is_some_and(|wait| wait.cause.thread == thread);
         !continues_loop
-            && is_there_at(sleeps[0].end.max(block_start + 1))
+            && (is_ended_by_check || is_there_at(sleeps[0].end.max(block_start + 1)))
             && !earlier_checks.any(is_there_at)
     }
 

@@ -184,6 +184,17 @@ fn a_progress_thread_stops_at_the_tick_after_the_work() {
 }
 
 #[test]
+fn a_progress_thread_polls_even_if_its_join_is_timed_before_its_last_check() {
+    let mut script = command(800, 2, &[2]);
+    script.run(MAIN, FIRST, 0, 730);
+    script.naps(2, NAP, 0..800, 100);
+    script.exit(2, 800, 0);
+    script.block(MAIN, JOIN, "futex", 730..799, Some(2));
+    // The main thread runs for 730 ms before the join and for 1 ms after it.
+    assert_eq!(critical(&finish(script), 10), 731);
+}
+
+#[test]
 fn a_fixed_number_of_sleeps_is_no_poll() {
     // In the first case the other thread ends long before, and in the second it sleeps in the same rhythm.
     for (other_end, sleeps_too) in [(200, false), (395, true)] {
