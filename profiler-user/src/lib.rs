@@ -19,6 +19,8 @@ mod probes;
 mod process;
 mod recording;
 mod render;
+#[allow(dead_code, unused_imports)]
+mod runtimes;
 mod session;
 mod signals;
 mod sources;

@@ -18,6 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["process", "locate"],
     &["unwind"],
     &["symbolize"],
+    &["runtimes"],
     &["probes", "stacks"],
     &["sources", "export"],
     &["render"],

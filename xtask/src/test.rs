@@ -96,6 +96,7 @@ fn cargo_test() -> Result<Command> {
         ebpf::rust_src(Path::new(&sysroot))?,
     );
     cargo.env("LINEHEAT_TEST_NEOVIM", neovim()?);
+    cargo.env("LINEHEAT_TEST_CURRENT_GO", current_go()?);
     // The path has a variable of its own, because sudo replaces PATH.
     cargo.env("LINEHEAT_TEST_PATH", search_path()?);
     if env::var_os("RUST_TEST_THREADS").is_none() {
@@ -116,6 +117,12 @@ fn cargo_test() -> Result<Command> {
 fn neovim() -> Result<PathBuf> {
     let nvim = from_conda_forge("neovim", "nvim>=0.11")?.join("nvim");
     Ok(if nvim.exists() { nvim } else { "nvim".into() })
+}
+
+/// Returns a recent Go toolchain. Go's runtime has changed much since Debian 12's version, so tests use both.
+pub fn current_go() -> Result<PathBuf> {
+    let go = from_conda_forge("go", "go-nocgo>=1.26")?.join("go");
+    Ok(if go.exists() { go } else { "go".into() })
 }
 
 /// Returns the `PATH` for the tests. It ends with a directory that has nextest, which Debian 12 does not package.

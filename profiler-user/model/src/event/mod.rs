@@ -18,8 +18,10 @@
 //! own events otherwise. The critical path is the path of the command's exit.
 
 mod log;
+mod task;
 
 pub use log::{EventLog, MAX_EVENTS};
+pub use task::TaskWait;
 
 use crate::profile::{LabelsId, Place, StackId, ThreadId, Truncation};
 use std::num::NonZeroU64;

@@ -1,0 +1,9 @@
+//! Goroutines.
+
+use super::Recognition;
+use crate::elf::ElfFile;
+use std::sync::Arc;
+
+pub fn recognise(_program: &Arc<ElfFile>) -> Recognition {
+    Recognition::Absent
+}
