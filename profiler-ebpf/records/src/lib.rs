@@ -23,5 +23,6 @@ pub mod gates;
 pub mod heap;
 pub mod sampler;
 pub mod stacks;
+pub mod tasks;
 pub mod times;
 pub mod waits;

@@ -32,6 +32,8 @@ pub mod kind {
     pub const EXITING: u32 = 6;
     /// The task is gone. Its [`ThreadRecord`](crate::waits::ThreadRecord) follows.
     pub const ENDED: u32 = 7;
+    /// The thread has hit a [probe in its runtime](crate::tasks).
+    pub const TASK: u32 = 8;
 }
 
 /// The bits of [`RingEvent::flags`].

@@ -4,6 +4,7 @@
 //! - `sample_stack` takes its place where callers are wanted, and sends each sample with a copy of its
 //!   whole stack.
 //! - The programs in `waits` add the off-CPU time between the samples.
+//! - The program in `tasks` reports which goroutine or async task each thread runs.
 //!
 //! A sample that cannot be handled here is never dropped. The program lets perf write it to the perf
 //! ring, and user space resolves it from the process's mappings.
@@ -16,6 +17,7 @@ mod family;
 mod relays;
 mod ring;
 mod stack;
+mod tasks;
 mod waits;
 
 use aya_ebpf::{

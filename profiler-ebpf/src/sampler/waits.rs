@@ -84,7 +84,7 @@ fn this_cpu() -> Option<&'static mut Cpu> {
 
 /// Returns the settings while waits are being counted, and otherwise `None`.
 #[inline(always)]
-fn counting() -> Option<&'static Settings> {
+pub fn counting() -> Option<&'static Settings> {
     SETTINGS.get(0).filter(|settings| settings.waits_since != 0)
 }
 

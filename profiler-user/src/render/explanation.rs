@@ -6,7 +6,7 @@
 use super::Report;
 use crate::console::printable;
 use lineheat_analysis::query::{
-    Breakdown, Callee, DetailedState, NamedPart, NamingRule, Tally, Waker,
+    Breakdown, Callee, DetailedState, NamedPart, NamingRule, Tally, Waker, WakerRole,
 };
 
 /// Puts a share before `words`, unless the words stand for the whole.
@@ -52,10 +52,10 @@ impl Report<'_> {
 
     /// Returns a phrase such as `woken by pool.c:31`.
     pub(super) fn waker_phrase(&self, waker: Waker) -> String {
-        let verb = if waker.released_lock {
-            "held until"
-        } else {
-            "woken by"
+        let verb = match waker.role {
+            WakerRole::ReleasedLock => "held until",
+            WakerRole::BlockedExecutor => "held up by",
+            WakerRole::Woke => "woken by",
         };
         format!("{verb} {}", self.place_of(waker.line))
     }

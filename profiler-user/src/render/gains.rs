@@ -43,9 +43,7 @@ pub fn spell_obstacle(obstacle: Obstacle) -> String {
         Obstacle::NoEnd => "the recording does not end with a command's exit".to_owned(),
         Obstacle::NoWakers => "without BPF it is not known which thread woke which".to_owned(),
         Obstacle::MissingEvents => "the event log does not have all the waits and exits".to_owned(),
-        Obstacle::Goroutines => {
-            "a Go program's threads do not show which goroutine waited for which".to_owned()
-        }
+        Obstacle::UnknownTasks => "it is not known which goroutine or task woke which".to_owned(),
         Obstacle::Deadlock => "the recorded waits form circles".to_owned(),
         Obstacle::Mismatch(ratio) => format!(
             "a replay of the unchanged run takes {:.0}% of its recorded time",

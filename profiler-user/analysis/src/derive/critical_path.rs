@@ -4,6 +4,8 @@
 //! this sink chooses the node at which the work finished, and adds the time of the path that leads
 //! back from there to the profile.
 //!
+//! Where a task on the path waited for a worker, that time goes to [what kept the workers busy](workers).
+//!
 //! A [`PathLink`] records only a wakeup. Where threads polled or spun instead, the path is taken from the event log.
 
 use super::{
@@ -11,6 +13,7 @@ use super::{
     intervals::{Interval, LabelCache},
     path_tree::{PathTree, Segment},
     waiters::Wakeup,
+    workers,
 };
 use crate::history::{
     History,
@@ -96,7 +99,8 @@ impl Sink for CriticalPath {
             path_end = Some(end);
         }
         let length = final_exit.map_or(elapsed, |exit| exit.time.min(elapsed));
-        for segment in self.tree.path(path_end, length) {
+        let path = self.tree.path(path_end, length);
+        for segment in workers::replace_waits_for_workers(path, &builder.profile) {
             let key = segment.waiters.label(segment.key, builder);
             builder.add_span(key, self.column, segment.count);
         }

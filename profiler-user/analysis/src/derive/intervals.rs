@@ -155,10 +155,19 @@ impl Interval {
             is_sampled: is_sampled(lengths.blocked),
             end: event.time.saturating_sub(lengths.runqueue),
         };
+        let was_blocked = wait.own.blocked != 0 || wait.on_path.blocked != 0;
+        let mut while_queued = Circumstances::of(ThreadState::Runqueue);
+        if !was_blocked {
+            while_queued.reason = wait.reason;
+            while_queued.waker = blocked
+                .circumstances
+                .waker
+                .filter(|_| wait.reason.is_some());
+        }
         let on_run_queue = Self {
             thread: event.thread,
             stack: wait.stack,
-            circumstances: Circumstances::of(ThreadState::Runqueue),
+            circumstances: while_queued,
             nanoseconds: lengths.runqueue,
             is_sampled: is_sampled(lengths.runqueue),
             end: event.time,

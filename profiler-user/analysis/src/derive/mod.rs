@@ -12,6 +12,7 @@
 //! The sinks sum as the events arrive, and do not read the log. So totals stay exact on a run that
 //! is far too long for its events to be kept.
 
+mod active_time;
 mod critical_path;
 pub mod hits;
 mod intervals;
@@ -22,6 +23,7 @@ mod path_tree;
 mod tests;
 mod waiters;
 mod wall_time;
+mod workers;
 
 pub use intervals::wall_metrics;
 

@@ -3,16 +3,19 @@
 //! Waits arrive with their lengths. Running time arrives in two forms: the scheduler measures each
 //! thread's total exactly, and ticks tell where the thread was. So at the end, each thread's ticks
 //! are scaled to add up to its measured total.
+//!
+//! All the tasks that run one function share a row of the profile, and so an account.
 
 use super::{
     Sink,
+    active_time::Activity,
     intervals::{Circumstances, Interval, LabelCache, WallColumns, clip},
 };
 use lineheat_model::{
-    event::{Event, EventKind},
-    profile::{Builder, Count, Key, Place, Run, Shares, ThreadId, TimeRow, wall::ThreadState},
+    event::{Actor, Event, EventKind},
+    profile::{Builder, Count, Key, Place, Profile, Run, Shares, ThreadId, wall::ThreadState},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::VecDeque, time::Duration};
 
 /// A thread is idle if it ran or waited for a disk for less than one part in this many of its life.
@@ -24,6 +27,7 @@ const MAX_HINDSIGHT: u64 = 1_000_000_000;
 /// The totals of one thread, from its start to its end.
 #[derive(Default)]
 struct Account {
+    pid: u32,
     /// The thread's latest row in the profile. A thread gets a new row whenever it is renamed.
     row: Option<ThreadId>,
     /// The nanoseconds that the thread's ticks stand for.
@@ -57,6 +61,15 @@ impl Account {
         }
     }
 
+    fn add_running_time(&mut self, other: &Self) {
+        self.ticked += other.ticked;
+        if let Some(other) = other.end {
+            let end = self.end.get_or_insert(ThreadEnd { time: 0, on_cpu: 0 });
+            end.time = end.time.max(other.time);
+            end.on_cpu += other.on_cpu;
+        }
+    }
+
     /// Time on the run queue counts on neither side. On a busy machine even a thread that wakes only briefly has much
     /// of it, and would pass for a working one.
     fn is_idle(&self) -> bool {
@@ -68,10 +81,12 @@ impl Account {
 pub struct WallTime {
     columns: WallColumns,
     accounts: Vec<Account>,
-    /// The index in `accounts` of each thread that has not ended.
+    /// The index in `accounts` of each thread that has not ended, and of each group of tasks.
     account_of_tid: FxHashMap<u32, usize>,
     /// The index in `accounts` of each row of the profile's thread table.
     account_of_row: FxHashMap<ThreadId, usize>,
+    pids_with_tasks: FxHashSet<u32>,
+    activity: Activity,
     labels: LabelCache,
     lost_nanoseconds: u64,
     /// Blocked time from the last [`MAX_HINDSIGHT`], which may yet turn out to lie after the run.
@@ -95,11 +110,14 @@ impl Sink for WallTime {
                 }
             }
             &EventKind::Ended { on_cpu, .. } => {
-                self.account(event).end = Some(ThreadEnd {
+                self.account(event, &builder.profile).end = Some(ThreadEnd {
                     time: event.time,
                     on_cpu,
                 });
                 self.account_of_tid.remove(&event.actor.tid);
+            }
+            EventKind::Exiting(_) if event.actor.is_task() => {
+                self.activity.groups_with_exits.extend(event.thread);
             }
             &EventKind::LostRunningTime(nanoseconds) => {
                 self.lost_nanoseconds += nanoseconds;
@@ -115,10 +133,13 @@ impl Sink for WallTime {
         for &(key, count) in &self.recent_blocked {
             self.enter(key, ThreadState::Blocked, clip(count, elapsed), builder);
         }
+        self.activity.idle_rows = self.idle_rows();
+        self.pool_running_time(&builder.profile);
         self.scale_ticks(builder.run());
         self.add_unplaced_running_time(builder);
         if let Some(column) = self.columns.active {
-            self.add_active_time(column, builder.run());
+            self.activity
+                .copy_active_time(self.columns.wall, column, builder);
         }
         if self.lost_nanoseconds != 0 {
             let lost = Duration::from_nanos(self.lost_nanoseconds);
@@ -137,22 +158,30 @@ impl WallTime {
             accounts: Vec::new(),
             account_of_tid: FxHashMap::default(),
             account_of_row: FxHashMap::default(),
+            pids_with_tasks: FxHashSet::default(),
+            activity: Activity::default(),
             labels: LabelCache::default(),
             lost_nanoseconds: 0,
             recent_blocked: VecDeque::new(),
         }
     }
 
-    /// Returns the account of the event's thread, and opens one at the thread's first event.
-    fn account(&mut self, event: &Event) -> &mut Account {
+    /// Returns the account of the event's thread or group of tasks, and opens one at its first event.
+    fn account(&mut self, event: &Event, profile: &Profile) -> &mut Account {
+        let Actor { pid, mut tid } = event.actor;
+        let row = event.thread.map(|row| &profile.threads[row]);
+        if let Some(row) = row.filter(|row| event.actor.is_task() || row.is_task_group()) {
+            self.pids_with_tasks.insert(pid);
+            tid = row.tid;
+        }
         let open_account = || {
-            self.accounts.push(Account::default());
+            self.accounts.push(Account {
+                pid,
+                ..Account::default()
+            });
             self.accounts.len() - 1
         };
-        let index = *self
-            .account_of_tid
-            .entry(event.actor.tid)
-            .or_insert_with(open_account);
+        let index = *self.account_of_tid.entry(tid).or_insert_with(open_account);
         let account = &mut self.accounts[index];
         if let Some(row) = event.thread
             && account.row != Some(row)
@@ -169,7 +198,7 @@ impl WallTime {
             return;
         }
         let state = interval.circumstances.state;
-        let account = self.account(event);
+        let account = self.account(event, &builder.profile);
         if state.is_running() {
             account.ticked += nanoseconds;
         } else if state == ThreadState::Blocked {
@@ -183,6 +212,10 @@ impl WallTime {
             self.lost_nanoseconds += nanoseconds;
         }
         if state == ThreadState::Blocked {
+            if self.columns.active.is_some() {
+                let first_wait_end = &mut self.activity.first_wait_end;
+                first_wait_end.entry(key).or_insert(event.time);
+            }
             self.enter_blocked_later(key, interval.count(), builder);
         } else {
             self.enter(key, state, interval.count(), builder);
@@ -255,41 +288,36 @@ impl WallTime {
         }
     }
 
-    /// Copies the wall time of the threads that were not idle into `column`, with its timeline.
-    /// If every thread was idle, none is left out.
-    fn add_active_time(&self, column: usize, run: &mut Run) {
-        let are_all_idle = self.accounts.iter().all(Account::is_idle);
-        let is_active_thread = |thread: ThreadId| {
-            let account = self.account_of_row.get(&thread);
-            are_all_idle || account.is_some_and(|&index| !self.accounts[index].is_idle())
-        };
-        let samples = &mut run.samples;
-        let column_count = samples.columns();
-        let is_active_row: Vec<bool> = samples
-            .keys
-            .iter()
-            .map(|key| key.thread.is_none_or(is_active_thread))
-            .collect();
-        for row in (0..is_active_row.len()).filter(|&row| is_active_row[row]) {
-            let from = row * column_count + self.columns.wall;
-            let to = row * column_count + column;
-            samples.values[to] = samples.values[from];
-            samples.variances[to] = samples.variances[from];
-        }
-        let Some(timeline) = &mut run.timeline else {
-            return;
-        };
-        let mut copies = Vec::new();
-        for time_row in &timeline.rows {
-            let row = time_row.cell as usize / column_count;
-            let is_wall_time = time_row.cell as usize % column_count == self.columns.wall;
-            if is_wall_time && is_active_row[row] {
-                copies.push(TimeRow {
-                    cell: (row * column_count + column) as u32,
-                    ..*time_row
-                });
+    /// Returns the rows of the threads and the groups of tasks that hardly ran.
+    fn idle_rows(&self) -> FxHashSet<ThreadId> {
+        let mut rows = FxHashSet::default();
+        for (&row, &account) in &self.account_of_row {
+            if self.accounts[account].is_idle() {
+                rows.insert(row);
             }
         }
-        timeline.rows.extend(copies);
+        rows
+    }
+
+    /// Gives each process that has tasks one account for all its running time. The scheduler measures that time by thread,
+    /// but the ticks are those of tasks, which move between threads.
+    fn pool_running_time(&mut self, profile: &Profile) {
+        let mut pool_of_pid = FxHashMap::default();
+        for index in 0..self.accounts.len() {
+            let pid = self.accounts[index].pid;
+            if !self.pids_with_tasks.contains(&pid) {
+                continue;
+            }
+            let pool = *pool_of_pid.entry(pid).or_insert(index);
+            if pool != index {
+                let account = std::mem::take(&mut self.accounts[index]);
+                self.accounts[pool].add_running_time(&account);
+            }
+        }
+        for (&row, account) in &mut self.account_of_row {
+            if let Some(&pool) = pool_of_pid.get(&profile.threads[row].pid) {
+                *account = pool;
+            }
+        }
     }
 }

@@ -27,6 +27,9 @@ pub struct Exits {
 
 impl Exits {
     pub fn add(&mut self, exit: TimedExit) {
+        if exit.actor.is_task() && !exit.exit.ends_process {
+            return;
+        }
         if exit.exit.is_command {
             replace_exit(&mut self.of_command, exit);
         }

@@ -9,13 +9,15 @@
 
 use super::{History, Life, Moment, Span, State, reason_of, spins};
 use lineheat_model::{
-    event::MAX_SAMPLED_WAIT,
+    event::{MAX_SAMPLED_WAIT, TaskWait},
     profile::{Place, Profile},
 };
 use std::ops::Range;
 
-/// The system calls that can end because their timeout has passed.
-const TIMED_CALLS: [&str; 12] = [
+/// The system calls and the waits of tasks that can end because their timeout has passed.
+const TIMED_CALLS: [&str; 14] = [
+    TaskWait::Sleep.name(),
+    TaskWait::Select.name(),
     "nanosleep",
     "clock_nanosleep",
     "futex",

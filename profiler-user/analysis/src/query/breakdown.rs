@@ -33,8 +33,19 @@ pub struct Breakdown<'a> {
 pub struct Waker {
     /// The line, attributed under the same focus as the row.
     pub line: LineKey,
-    /// Whether the row mostly waited for a lock, which the line then released.
-    pub released_lock: bool,
+    /// What the line had to do with the row's main wait.
+    pub role: WakerRole,
+}
+
+/// How one line ended the wait of another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WakerRole {
+    /// The line released the lock that the other waited for.
+    ReleasedLock,
+    /// The line held a worker for long, while the other's task was ready.
+    BlockedExecutor,
+    /// The line woke the other in any other way.
+    Woke,
 }
 
 impl<'a> Breakdown<'a> {
@@ -79,10 +90,17 @@ impl<'a> Breakdown<'a> {
             DetailedState::OffCpu(reason) if !state.is_runqueue() => Some(reason),
             _ => None,
         });
-        Some(Waker {
-            line,
-            released_lock: main_wait == Some(WaitReason::Lock),
-        })
+        let role = match main_wait {
+            Some(WaitReason::Lock) => WakerRole::ReleasedLock,
+            // No line ends a sleep, so the waker of a line that sleeps is what kept its task waiting afterwards.
+            Some(WaitReason::Worker | WaitReason::Sleep)
+                if self.time_waiting(WaitReason::Worker) >= amount =>
+            {
+                WakerRole::BlockedExecutor
+            }
+            _ => WakerRole::Woke,
+        };
+        Some(Waker { line, role })
     }
 }
 

@@ -5,7 +5,7 @@
 
 use super::{View, percent};
 use lineheat_model::profile::{
-    LabelsId, Profile, Role, Run, Throttling,
+    LabelsId, Profile, Role, Run, Thread, Throttling,
     wall::{StateLabels, ThreadState},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -94,15 +94,23 @@ fn estimate_fraction(profile: &Profile, run: &Run) -> Option<f64> {
         if column != queued_column && !running_columns.contains(&column) {
             continue;
         }
+        let key = run.samples.keys[row.cell as usize / run.metrics.len()];
+        if StateLabels::of(profile, key.labels).is_some_and(|labels| labels.is_waiting_for_worker())
+        {
+            continue;
+        }
         let demand = demand_by_step.entry(row.step).or_default();
         if column == queued_column {
             demand.queued += row.amount as f64;
         } else {
             demand.running += row.amount as f64;
         }
-        let thread = run.samples.keys[row.cell as usize / run.metrics.len()].thread;
-        let tid = thread.map(|thread| profile.threads[thread].tid);
-        demand.threads += u32::from(threads_by_step.insert((row.step, tid)));
+        let thread = key.thread.map(|thread| &profile.threads[thread]);
+        if threads_by_step.insert((row.step, thread.map(|thread| thread.tid))) {
+            // The tasks of one group can be on every CPU at once.
+            let is_group = thread.is_some_and(Thread::is_task_group);
+            demand.threads += if is_group { cpus as u32 } else { 1 };
+        }
     }
     let step = timeline.step as f64;
     let mut queued = 0.0;
@@ -143,8 +151,8 @@ impl DiscountedView {
             .map(|run| fraction_from_others(profile, run))
             .collect();
         let discount = |run: u32, labels: Option<LabelsId>, amount: u64| {
-            let is_queued = StateLabels::of(profile, labels)
-                .is_some_and(|labels| labels.state == ThreadState::Runqueue);
+            let is_queued =
+                StateLabels::of(profile, labels).is_some_and(|labels| labels.is_waiting_for_cpu());
             if is_queued {
                 (amount as f64 * fractions[run as usize]) as u64
             } else {

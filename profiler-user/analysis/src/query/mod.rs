@@ -44,7 +44,7 @@ pub mod top_down;
 mod view;
 mod wait_reasons;
 
-pub use breakdown::{Breakdown, Callee, NamedPart, NamingRule, Waker};
+pub use breakdown::{Breakdown, Callee, NamedPart, NamingRule, Waker, WakerRole};
 pub use costs::{Cost, costs_by, percent};
 pub use engine::QueryEngine;
 pub use lines::{Coverage, FileCosts, Lines, Row};

@@ -4,7 +4,7 @@
 //! serves locks, joins and condition variables alike. So the library functions on the stack decide among those.
 
 use super::{Suffix, load};
-use lineheat_model::event::{FROZEN, SPINNING, STOPPED};
+use lineheat_model::event::{FROZEN, SPINNING, STOPPED, TaskWait};
 use lineheat_model::profile::{
     FunctionId, Profile,
     function::brief,
@@ -22,6 +22,10 @@ pub enum WaitReason<'a> {
     Runqueue,
     /// The thread was ready, but its cgroup had used up its CPU quota.
     Quota,
+    /// The task was ready, and waited for one of its runtime's workers.
+    Worker,
+    /// The task was suspended, or its worker was idle. A task's sleep and its wait for a lock count as a thread's do.
+    Task(TaskWait),
     /// The thread slept on a timer.
     Sleep,
     /// The thread waited for a lock.
@@ -92,8 +96,16 @@ impl WaitReason<'_> {
         match self {
             Self::Runqueue => ThreadState::Runqueue.words().to_owned(),
             Self::Quota => "throttled by a CPU quota".to_owned(),
-            Self::Sleep => "asleep".to_owned(),
-            Self::Lock => "waiting for a lock".to_owned(),
+            Self::Worker => "waiting for a worker".to_owned(),
+            Self::Sleep | Self::Task(TaskWait::Sleep) => "asleep".to_owned(),
+            Self::Lock | Self::Task(TaskWait::Lock) => "waiting for a lock".to_owned(),
+            Self::Task(TaskWait::Channel) => "waiting for a channel".to_owned(),
+            Self::Task(TaskWait::Network) => "waiting for the network".to_owned(),
+            Self::Task(TaskWait::Join) => "waiting for a task to end".to_owned(),
+            Self::Task(TaskWait::Select) => "waiting in a select".to_owned(),
+            Self::Task(TaskWait::Collector) => "waiting for the garbage collector".to_owned(),
+            Self::Task(TaskWait::Other) => "suspended".to_owned(),
+            Self::Task(TaskWait::Idle) => "idle".to_owned(),
             Self::Join => "waiting for a thread or process to end".to_owned(),
             Self::Disk(call) => with_call("waiting for the disk", "in", call),
             Self::Other(Some(state @ (STOPPED | FROZEN))) => state.to_owned(),
@@ -148,6 +160,9 @@ impl<'a> StateClassifier<'a> {
             ThreadState::User if labels.reason == Some(SPINNING) => DetailedState::Spinning,
             ThreadState::User => DetailedState::User,
             ThreadState::Kernel => DetailedState::Kernel(labels.reason),
+            ThreadState::Runqueue if labels.is_waiting_for_worker() => {
+                DetailedState::OffCpu(WaitReason::Worker)
+            }
             ThreadState::Runqueue if self.is_throttled => DetailedState::OffCpu(WaitReason::Quota),
             ThreadState::Runqueue => DetailedState::OffCpu(WaitReason::Runqueue),
             ThreadState::Blocked if labels.is_for_disk => {
@@ -164,7 +179,12 @@ impl<'a> StateClassifier<'a> {
             Some("flock") => Some(WaitReason::Lock),
             Some("wait4" | "waitid") => Some(WaitReason::Join),
             Some("futex") => frames.and_then(|frames| self.why_in_futex(frames)),
-            _ => None,
+            Some(name) => TaskWait::named(name).map(|wait| match wait {
+                TaskWait::Sleep => WaitReason::Sleep,
+                TaskWait::Lock => WaitReason::Lock,
+                _ => WaitReason::Task(wait),
+            }),
+            None => None,
         };
         known.unwrap_or(WaitReason::Other(call))
     }

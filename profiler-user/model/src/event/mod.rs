@@ -6,6 +6,9 @@
 //! arithmetic serves a live recording, a `perf.data` file and a saved log. The ids in an event refer
 //! to the tables of the profile that is being built.
 //!
+//! A *task* is a goroutine or an async task. It is an [`Actor`] of its own, and all that is said of
+//! threads here holds for tasks too.
+//!
 //! # The wakeup graph
 //!
 //! A thread that comes back from a wait depends on two earlier events. Both can be found in the log:
@@ -21,7 +24,7 @@ mod log;
 mod task;
 
 pub use log::{EventLog, MAX_EVENTS};
-pub use task::TaskWait;
+pub use task::{READY, TaskCoverage, TaskWait, is_task_id, task_id};
 
 use crate::profile::{LabelsId, Place, StackId, ThreadId, Truncation};
 use std::num::NonZeroU64;
@@ -94,7 +97,7 @@ impl Event {
 pub struct Actor {
     /// The id of the thread's process.
     pub pid: u32,
-    /// The id of the thread.
+    /// The id of the thread, or a value that stands for [a task](Self::task) or [a scheduler](Self::as_scheduler).
     pub tid: u32,
 }
 
@@ -213,7 +216,8 @@ pub struct Wait {
     pub stack: CallStack,
     /// The same stack with the kernel's frames on top, which tell where the thread was blocked.
     pub kernel_stack: Option<StackId>,
-    /// The labels that say why the thread was blocked.
+    /// The labels that say why the thread was blocked. In a wait with no blocked time, they and the
+    /// waker are about the time on the run queue.
     pub reason: Option<LabelsId>,
     /// Whether the kernel counted the blocked time as a wait for disk I/O.
     pub is_for_disk: bool,

@@ -1,5 +1,67 @@
 //! What events say about tasks, which are goroutines and the futures that an async runtime polls.
 
+use super::Actor;
+
+/// The reason of a wait in which a task was ready, and waited for a worker. Such a wait has only run-queue time. Its
+/// waker, if it has one, is the task that blocked the executor meanwhile.
+pub const READY: &str = "task ready";
+
+/// The kernel's thread ids have at most 22 bits, so the high bits of [`Actor::tid`] are free to mark other actors.
+const TASK_BIT: u32 = 1 << 31;
+const SCHEDULER_BIT: u32 = 1 << 30;
+
+impl Actor {
+    /// Returns the task with this number. lineheat numbers the tasks of a run itself.
+    pub fn task(pid: u32, number: u32) -> Self {
+        Self {
+            pid,
+            tid: task_id(number),
+        }
+    }
+
+    /// Returns the actor for what this worker thread does between tasks.
+    pub fn as_scheduler(self) -> Self {
+        Self {
+            tid: self.tid | SCHEDULER_BIT,
+            ..self
+        }
+    }
+
+    /// Whether this is a task, and not a thread.
+    pub fn is_task(self) -> bool {
+        is_task_id(self.tid)
+    }
+
+    /// Whether this is a worker thread between tasks.
+    pub fn is_scheduler(self) -> bool {
+        !self.is_task() && self.tid & SCHEDULER_BIT != 0
+    }
+}
+
+/// Returns the value that stands in place of a thread id for the task, or the group of tasks, with this number.
+pub fn task_id(number: u32) -> u32 {
+    TASK_BIT | number
+}
+
+/// Whether a value in place of a thread id comes from [`task_id`].
+pub fn is_task_id(tid: u32) -> bool {
+    tid & TASK_BIT != 0
+}
+
+/// How well a run knows its target's tasks. The variants are ordered from best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TaskCoverage {
+    /// No runtime was found, or none was looked for.
+    #[default]
+    NoTasks,
+    /// Probes reported every switch and every wakeup.
+    Probed,
+    /// For some of the run the tasks were only polled, so some wakers are not known.
+    Polled,
+    /// A runtime was not understood, so only its threads are known.
+    Missing,
+}
+
 /// Why a task was off its thread, or why its worker was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TaskWait {

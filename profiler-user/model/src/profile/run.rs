@@ -1,7 +1,7 @@
 //! One recording of a target.
 
 use super::{CacheTotals, Samples, Shares, Timeline, Usage};
-use crate::event::EventLog;
+use crate::event::{EventLog, TaskCoverage};
 use rustc_hash::FxHashMap;
 use std::time::Duration;
 
@@ -30,6 +30,10 @@ pub struct Run {
     pub is_incomplete: bool,
     /// What the source could not see because the user's rights did not allow it, with the remedy.
     pub missing_capabilities: Option<String>,
+    /// How well the target's goroutines and async tasks are known.
+    pub task_coverage: TaskCoverage,
+    /// What is missing about those tasks, each with its cause and its remedy.
+    pub task_notes: Vec<String>,
     /// What the kernel's own counters say about the run.
     pub usage: Usage,
     /// The totals of a cache simulation.

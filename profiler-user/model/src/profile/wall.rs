@@ -1,6 +1,7 @@
 //! How a profile stores wall time: the names of its metrics, and the labels of its samples.
 
 use super::{LabelValue, LabelsId, Profile, StackId};
+use crate::event::{READY, TaskWait};
 
 /// The state of a thread at one moment. The variants are in the order of [`METRICS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +62,8 @@ pub const STATE: &str = "state";
 pub const REASON: &str = "reason";
 /// The label whose text is `disk` if the kernel reported that the thread waited for a disk.
 pub const DEVICE: &str = "device";
+/// The label whose text is `held` if a task kept one of its runtime's workers from other tasks.
+pub const WORKER: &str = "worker";
 /// The label that holds the stack at which another thread ended the wait.
 pub const WAKER: &str = "waker";
 /// The label that holds the stack at which another thread waited for this part of the critical path. A sample has
@@ -76,6 +79,8 @@ pub struct StateLabels<'a> {
     pub reason: Option<&'a str>,
     /// Whether the sample has a [`DEVICE`] label.
     pub is_for_disk: bool,
+    /// Whether the sample has a [`WORKER`] label.
+    pub holds_worker: bool,
     /// The value of [`WAKER`].
     pub waker: Option<StackId>,
 }
@@ -86,6 +91,7 @@ impl<'a> StateLabels<'a> {
         let mut state = None;
         let mut reason = None;
         let mut is_for_disk = false;
+        let mut holds_worker = false;
         let mut waker = None;
         for label in &profile.labels[labels?] {
             match (label.name.as_str(), &label.value) {
@@ -96,6 +102,7 @@ impl<'a> StateLabels<'a> {
                 }
                 (REASON, LabelValue::Text(text)) => reason = Some(text.as_str()),
                 (DEVICE, LabelValue::Text(_)) => is_for_disk = true,
+                (WORKER, LabelValue::Text(_)) => holds_worker = true,
                 (WAKER, LabelValue::Stack(stack)) => waker = Some(*stack),
                 _ => {}
             }
@@ -104,7 +111,23 @@ impl<'a> StateLabels<'a> {
             state: state?,
             reason,
             is_for_disk,
+            holds_worker,
             waker,
         })
+    }
+
+    /// Returns why a task was suspended, if the sample is of that or of an idle worker.
+    pub fn task_wait(&self) -> Option<TaskWait> {
+        TaskWait::named(self.reason?)
+    }
+
+    /// Whether a task was ready, and waited for one of its runtime's workers.
+    pub fn is_waiting_for_worker(&self) -> bool {
+        self.reason == Some(READY)
+    }
+
+    /// Whether a thread was ready, and waited for the kernel to give it a CPU.
+    pub fn is_waiting_for_cpu(&self) -> bool {
+        self.state == ThreadState::Runqueue && !self.is_waiting_for_worker()
     }
 }

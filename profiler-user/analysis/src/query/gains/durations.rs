@@ -8,6 +8,7 @@ use super::{
     model::Model,
     plan::{Plan, Position, Step},
     pools::{Share, SharedPhase},
+    workers::{self, WorkerLoad},
 };
 use crate::{
     history::{Life, Moment, State},
@@ -189,8 +190,10 @@ pub struct Durations<'c> {
 
 impl<'c> Durations<'c> {
     pub fn of(model: &Model, plan: &Plan, change: Change<'c>) -> Self {
+        let worker_load = WorkerLoad::new(&model.holdings, change.factors);
+        let threads = 0..model.facts.len();
         let mut by_span =
-            Vec::from_iter((0..model.facts.len()).map(|thread| scale(model, thread, change)));
+            Vec::from_iter(threads.map(|thread| scale(model, thread, change, &worker_load)));
         for phase in &plan.shared_phases {
             share_savings(model, phase, &mut by_span);
         }
@@ -259,7 +262,7 @@ impl<'c> Durations<'c> {
 }
 
 /// Returns the durations of a thread's spans, as far as they do not depend on other threads.
-fn scale(model: &Model, thread: usize, change: Change) -> Vec<f64> {
+fn scale(model: &Model, thread: usize, change: Change, worker_load: &WorkerLoad) -> Vec<f64> {
     let is_endless = model.is_endless[thread];
     let durations = model.spans(thread).map(|(span, facts)| {
         let factor = change.factors[facts.activity];
@@ -271,6 +274,9 @@ fn scale(model: &Model, thread: usize, change: Change) -> Vec<f64> {
         let length = span.length() as f64;
         match span.state {
             State::Working | State::Sleeping => length * factor,
+            State::Queued if workers::is_wait_for_worker(model, span) => {
+                worker_load.wait_after_change(model.history.threads[thread].pid, span)
+            }
             State::Queued => {
                 let follows_wakeup = model
                     .history

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `model` | Reads the run's history, and notes each span's code (`activities`), `pools` and `locks` |
 //! | `plan` | Cuts the threads' lives into steps at the points where they depend on each other. `joins` adds the dependencies that never blocked |
-//! | `durations` | Works out how long each step takes after the change |
+//! | `durations` | Works out how long each step takes after the change. `workers` does so for a task's wait for a worker |
 //! | `simulation` | Runs the steps |
 //!
 //! An *activity* is the code that a span of time is attributed to, and is the unit that a change makes faster.
@@ -28,12 +28,16 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 pub mod what_if;
+mod workers;
 
 use super::{Focus, QueryEngine, Site, Subject, Tally};
 use activities::{Activity, Attribution};
 use assumptions::Assumptions;
 use durations::{Change, Durations};
-use lineheat_model::profile::{Profile, Role, Run};
+use lineheat_model::{
+    event::TaskCoverage,
+    profile::{Profile, Role, Run},
+};
 use model::Model;
 use plan::Plan;
 use rustc_hash::FxHashSet;
@@ -89,8 +93,8 @@ pub enum Obstacle {
     NoWakers,
     /// The log was coarsened or truncated, the kernel lost events, or the final exit is not among them.
     MissingEvents,
-    /// The program schedules its own tasks, so its threads do not show what waited for what.
-    Goroutines,
+    /// The program schedules its own tasks, and their wakeups were not all recorded.
+    UnknownTasks,
     /// The recorded waits form circles, so that no replay of the unchanged run ends.
     Deadlock,
     /// The replay of the unchanged run took this many times as long as the run did.
@@ -150,10 +154,11 @@ impl<'a> Predictor<'a> {
             let replay = check_replayable(profile, run).and_then(|()| {
                 let attribution =
                     attribution.get_or_insert_with(|| Attribution::new(engine, focus));
-                Replay::new(
-                    Model::of(attribution, run).ok_or(Obstacle::MissingEvents)?,
-                    options,
-                )
+                let model = Model::of(attribution, run).ok_or(Obstacle::MissingEvents)?;
+                if run.task_coverage == TaskCoverage::NoTasks && model.is_mostly_go() {
+                    return Err(Obstacle::UnknownTasks);
+                }
+                Replay::new(model, options)
             });
             match replay {
                 Ok(replay) => replays.push(replay),
@@ -210,6 +215,8 @@ fn check_replayable(profile: &Profile, run: &Run) -> Result<(), Obstacle> {
         Err(Obstacle::NoEnd)
     } else if !has_path {
         Err(Obstacle::NoWakers)
+    } else if run.task_coverage > TaskCoverage::Probed {
+        Err(Obstacle::UnknownTasks)
     } else if !has_every_wait || run.is_incomplete {
         Err(Obstacle::MissingEvents)
     } else {
@@ -219,9 +226,6 @@ fn check_replayable(profile: &Profile, run: &Run) -> Result<(), Obstacle> {
 
 impl<'a> Replay<'a> {
     fn new(model: Model<'a>, options: Options) -> Result<Self, Obstacle> {
-        if model.is_mostly_go() {
-            return Err(Obstacle::Goroutines);
-        }
         let factors = vec![1.0; model.activities.len()];
         let baseline = |plan: &Plan, leaves_out_load| {
             let durations = Durations::of(

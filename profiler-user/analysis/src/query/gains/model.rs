@@ -4,6 +4,7 @@ use super::{
     activities::{Activity, Attribution, Numbering},
     locks::{self, Lock},
     pools::Pools,
+    workers::{self, Holding},
 };
 use crate::{
     history::{Certainty, History, Life, Span, State},
@@ -46,6 +47,8 @@ pub struct Model<'a> {
     /// Whether each thread worked without a pause until it was killed, with no other thread waiting for it. Such a thread
     /// would only do more rounds if it were faster.
     pub is_endless: Vec<bool>,
+    /// The spans in which tasks held workers.
+    pub holdings: Vec<Holding>,
     /// The recorded time of the run, in nanoseconds.
     pub elapsed: f64,
 }
@@ -74,9 +77,11 @@ impl<'a> Model<'a> {
             locks: Vec::new(),
             lock_of_thread: vec![None; history.threads.len()],
             is_endless: endless_threads(&history),
+            holdings: Vec::new(),
             elapsed: run.elapsed_ns() as f64,
             history,
         };
+        model.holdings = workers::holdings(&model);
         locks::find(&mut model, attribution);
         model.pools = Pools::of(&model, attribution.focus);
         Some(model)

@@ -2,6 +2,7 @@
 
 use super::{caches::CacheTotals, events::EventLog, usage::Usage};
 use crate::{
+    event,
     profile::{self as model, Key, TimeRow},
     store::records::{Truncation, id, index, stored_enum},
 };
@@ -30,6 +31,10 @@ pub struct Run {
     is_incomplete: bool,
     #[serde(default)]
     missing_capabilities: Option<String>,
+    #[serde(default)]
+    tasks: Option<TaskCoverage>,
+    #[serde(default)]
+    task_notes: Vec<String>,
     #[serde(default)]
     usage: Usage,
     #[serde(default)]
@@ -114,6 +119,8 @@ impl From<&model::Run> for Run {
             has_survivors: run.has_survivors,
             is_incomplete: run.is_incomplete,
             missing_capabilities: run.missing_capabilities.clone(),
+            tasks: TaskCoverage::of(run.task_coverage),
+            task_notes: run.task_notes.clone(),
             usage: run.usage.into(),
             caches: run.caches.clone().map(Into::into),
             warnings: run.warnings.clone(),
@@ -142,6 +149,8 @@ impl Run {
             has_survivors: self.has_survivors,
             is_incomplete: self.is_incomplete,
             missing_capabilities: self.missing_capabilities,
+            task_coverage: self.tasks.map(Into::into).unwrap_or_default(),
+            task_notes: self.task_notes,
             usage: self.usage.into(),
             caches: self.caches.map(Into::into),
             warnings: self.warnings,
@@ -252,5 +261,34 @@ impl Timeline {
             rows: (0..step.len()).map(row).collect(),
             live,
         })
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum TaskCoverage {
+    Probed,
+    Polled,
+    Missing,
+}
+
+impl TaskCoverage {
+    fn of(coverage: event::TaskCoverage) -> Option<Self> {
+        match coverage {
+            event::TaskCoverage::NoTasks => None,
+            event::TaskCoverage::Probed => Some(Self::Probed),
+            event::TaskCoverage::Polled => Some(Self::Polled),
+            event::TaskCoverage::Missing => Some(Self::Missing),
+        }
+    }
+}
+
+impl From<TaskCoverage> for event::TaskCoverage {
+    fn from(coverage: TaskCoverage) -> Self {
+        match coverage {
+            TaskCoverage::Probed => Self::Probed,
+            TaskCoverage::Polled => Self::Polled,
+            TaskCoverage::Missing => Self::Missing,
+        }
     }
 }

@@ -5,6 +5,7 @@ use crate::{
     history::{Dependency, Moment, Poll, State, reason_of},
     query::gains::{assumptions::Backpressure, joins},
 };
+use lineheat_model::event::TaskWait;
 
 /// A wait for a lock that takes one part in this many of the run is kept as a dependency under any assumptions.
 const LONG_LOCK_WAIT_FRACTION: f64 = 20.0;
@@ -106,7 +107,9 @@ impl Planner<'_, '_> {
             .history
             .wait_of(span)
             .and_then(|wait| reason_of(model.profile, wait.reason));
-        let has_no_buffer = dependency.is_spinning || call == Some("futex");
+        let has_no_buffer = dependency.is_spinning
+            || call == Some("futex")
+            || call == Some(TaskWait::Channel.name());
         if is_for_job || stand_ins.is_some() || !has_no_buffer || cause.time <= span.start {
             return;
         }

@@ -1,0 +1,141 @@
+//! The program of the probes in Go's and tokio's schedulers. It only reports each hit, in order with the samples and waits
+//! of the same thread. `records/src/tasks.rs` describes the records.
+
+use crate::{ring, stack, waits};
+use aya_ebpf::{
+    EbpfContext,
+    bindings::BPF_ANY,
+    helpers::generated::{bpf_get_attach_cookie, bpf_probe_read_user},
+    macros::{map, uprobe},
+    maps::{Array, LruHashMap},
+    programs::ProbeContext,
+};
+use lineheat_ebpf::{AARCH64, program_counter, register};
+use lineheat_records::{
+    stacks::{RingEvent, kind},
+    tasks::{ADDRESS, Cookie, ENTRY, ID, STACK_POINTER, signal},
+    waits::{LONG_WAIT, PATH_BLOCKED, PATH_RUNQUEUE},
+};
+
+// These are indices among the words of `struct pt_regs`.
+const STACK_POINTER_WORD: usize = if AARCH64 { 31 } else { 19 };
+/// C and Rust pass their first argument in x0 or rdi.
+const FIRST_ARGUMENT: usize = if AARCH64 { 0 } else { 14 };
+/// Go passes its first three arguments in x0 to x2, or in rax, rbx and rcx.
+const GO_ARGUMENTS: [usize; 3] = if AARCH64 { [0, 1, 2] } else { [10, 5, 11] };
+
+// These are the statuses of a goroutine. They have had these values since Go 1.0.
+const RUNNABLE: u32 = 1;
+const RUNNING: u32 = 2;
+const IN_SYSTEM_CALL: u32 = 3;
+const WAITING: u32 = 4;
+const DEAD: u32 = 6;
+
+/// When each task was last resumed, by its address. User space sets the real size. Two processes can share an address,
+/// which at worst costs a waker its stack.
+#[map]
+static RESUMED_AT: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);
+
+/// The number of hits that found the ring full.
+#[map]
+static LOST_SIGNALS: Array<u64> = Array::with_max_entries(1, 0);
+
+#[uprobe]
+fn signal_task(context: ProbeContext) -> u32 {
+    let _ = report(&context);
+    0
+}
+
+#[inline(always)]
+fn report(context: &ProbeContext) -> Option<()> {
+    let settings = waits::counting()?;
+    let mut event = ring::event(kind::TASK);
+    let thread = waits::current(settings, event.time)?;
+    // SAFETY: the context is this program's own.
+    let cookie = Cookie(unsafe { bpf_get_attach_cookie(context.as_ptr()) });
+    let signal = decode(context, cookie, &mut event)?;
+    event.metric = signal | cookie.flags();
+    event.pid = thread.pid;
+    event.tid = thread.tid;
+    event.previous = thread.node;
+    let address = event.amounts[ADDRESS];
+    if signal == signal::RESUME {
+        event.node = waits::new_node(event.time);
+        let _ = RESUMED_AT.insert(address, event.time, BPF_ANY.into());
+    }
+    let is_wakeup = signal == signal::WAKE || signal == signal::WAKE_ROOT;
+    let is_sent = if is_wakeup && may_have_waited_long(address, event.time) {
+        stack::send(&event, settings)
+    } else {
+        ring::send(&event)
+    };
+    if !is_sent {
+        // SAFETY: the pointer came from the map.
+        unsafe { lineheat_ebpf::add(LOST_SIGNALS.get_ptr_mut(0)?, 1) };
+    } else if signal == signal::RESUME {
+        // The thread's path is now the task's, on which the worker's earlier waits do not lie.
+        thread.node = event.node;
+        thread.unsent[PATH_BLOCKED] = 0;
+        thread.unsent[PATH_RUNQUEUE] = 0;
+    }
+    Some(())
+}
+
+/// Fills in the event's amounts, and returns its signal. Returns `None` for a change of status that is no signal.
+#[inline(always)]
+fn decode(context: &ProbeContext, cookie: Cookie, event: &mut RingEvent) -> Option<u32> {
+    let here = program_counter(context);
+    let mut signal = cookie.signal();
+    let mut task = register(context, FIRST_ARGUMENT);
+    if signal == signal::SPAWN {
+        let counter = here.wrapping_add_signed(cookie.distance_to_counter().into());
+        event.amounts[ID] = user_word(counter).wrapping_sub(1);
+        return Some(signal);
+    }
+    if signal == signal::CHANGE_STATUS {
+        task = register(context, GO_ARGUMENTS[0]);
+        let old = register(context, GO_ARGUMENTS[1]) as u32;
+        let new = register(context, GO_ARGUMENTS[2]) as u32;
+        signal = signal_of_change(old, new)?;
+    }
+    event.amounts[ADDRESS] = task;
+    event.amounts[STACK_POINTER] = register(context, STACK_POINTER_WORD);
+    event.amounts[ENTRY] = here;
+    if cookie.id_offset() != 0 {
+        event.amounts[ID] = user_word(task + u64::from(cookie.id_offset()));
+    }
+    if cookie.entry_offset() != 0 {
+        event.amounts[ENTRY] = user_word(task + u64::from(cookie.entry_offset()));
+    }
+    Some(signal)
+}
+
+#[inline(always)]
+fn signal_of_change(old: u32, new: u32) -> Option<u32> {
+    match (old, new) {
+        (_, RUNNING) => Some(signal::RESUME),
+        (RUNNING, WAITING) => Some(signal::PARK),
+        (RUNNING | IN_SYSTEM_CALL, RUNNABLE) => Some(signal::YIELD),
+        (RUNNING, DEAD) => Some(signal::END),
+        (WAITING, RUNNABLE) => Some(signal::WAKE),
+        (DEAD, RUNNABLE) => Some(signal::CREATE),
+        _ => None,
+    }
+}
+
+/// Copying the waker's stack costs more than the rest of a hit, and says little about a short wait.
+#[inline(always)]
+fn may_have_waited_long(task: u64, now: u64) -> bool {
+    // SAFETY: the pointer came from the map.
+    let resumed_at = RESUMED_AT.get_ptr(task).map(|time| unsafe { *time });
+    resumed_at.is_none_or(|time| now.wrapping_sub(time) >= LONG_WAIT / 2)
+}
+
+/// Reads a word of the process's memory, or returns 0 if that fails.
+#[inline(always)]
+fn user_word(address: u64) -> u64 {
+    let mut word = 0u64;
+    // SAFETY: the helper writes no more than the size it is given.
+    unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, address as _) };
+    word
+}

@@ -1,0 +1,274 @@
+//! The state of one process that has a runtime: its tasks, and the threads that run them.
+
+use super::{
+    Description, GroupKind, Scheduling, TaskKey,
+    blockers::{Blockers, Poll},
+    output::Emitter,
+    polling::SharedPath,
+    task::{Cause, Resumption, StandIns, Surroundings, Task},
+};
+use lineheat_model::event::{Actor, NodeId};
+use rustc_hash::FxHashMap;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+};
+
+/// A thread remembers this many of the tasks that it ran last. A wait that it ended is reported only when the woken
+/// thread runs, and by then this thread may have gone on to other tasks.
+const MAX_PAST_RUNS: usize = 64;
+
+pub struct Executor {
+    pub pid: u32,
+    pub scheduling: Scheduling,
+    pub is_probed: bool,
+    /// Whether the process has ended, or the recording has.
+    pub is_closed: bool,
+    pub tasks: FxHashMap<TaskKey, Task>,
+    pub threads: FxHashMap<u32, Thread>,
+    /// The tasks that are being created and have not run yet, by their ids.
+    pub births: BTreeMap<u64, Birth>,
+    /// The addresses of the tasks that have stopped and have not been observed since, oldest first.
+    pub unobserved: VecDeque<u64>,
+    /// The addresses of the stopped tasks whose observations showed no place.
+    pub to_retry: Vec<u64>,
+    pub blockers: Blockers,
+    pub stand_ins: StandIns,
+    /// The process's one path while it is polled.
+    pub shared_path: SharedPath,
+    pub followed_since: u64,
+    /// When all tasks were last listed, or else `followed_since`.
+    pub last_listing: u64,
+    /// The call that ended the process.
+    pub final_exit: Option<Origin>,
+}
+
+/// A moment in the life of a task or a thread.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub time: u64,
+    pub actor: Actor,
+    /// The last node on the actor's path.
+    pub node: Option<NodeId>,
+}
+
+/// The creation of a task.
+#[derive(Clone, Copy)]
+pub struct Birth {
+    pub creator: Origin,
+    /// Whether the runtime created the task, as it does for a timer's function.
+    pub is_internal: bool,
+}
+
+#[derive(Default)]
+pub struct Thread {
+    /// Whether the thread has been seen to run a task.
+    pub is_worker: bool,
+    /// Whether a probe has reported that the thread ran a task.
+    pub has_resumed_task: bool,
+    /// The task that the thread is running. It is known only while the process is probed.
+    pub current: Option<TaskKey>,
+    pub poll: Poll,
+    /// The thread's earlier polls, oldest first.
+    pub past_runs: VecDeque<(Range<u64>, Actor)>,
+    /// The end of the last event that the thread had as an actor of its own.
+    pub own_until: u64,
+    /// The node of that event.
+    pub own_node: Option<NodeId>,
+    /// Whether the kernel does not know `own_node`, so that the thread's next event must be linked to it here.
+    pub is_ahead_of_kernel: bool,
+    /// What ended the thread's latest wait in the runtime's poller, and when the thread went on.
+    pub poller_wakeup: Option<(Cause, u64)>,
+}
+
+impl Thread {
+    /// Returns when the thread last finished running a task.
+    pub fn last_poll_end(&self) -> u64 {
+        self.past_runs.back().map_or(0, |(run, _)| run.end)
+    }
+}
+
+impl Executor {
+    pub fn new(pid: u32, scheduling: Scheduling, time: u64) -> Self {
+        Self {
+            pid,
+            scheduling,
+            is_probed: false,
+            is_closed: false,
+            tasks: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            births: BTreeMap::new(),
+            unobserved: VecDeque::new(),
+            to_retry: Vec::new(),
+            blockers: Blockers::default(),
+            stand_ins: StandIns::default(),
+            shared_path: SharedPath::starting_at(time),
+            followed_since: time,
+            last_listing: time,
+            final_exit: None,
+        }
+    }
+
+    pub fn thread(&mut self, tid: u32) -> &mut Thread {
+        self.threads.entry(tid).or_default()
+    }
+
+    pub fn actor_of_thread(&self, tid: u32) -> Actor {
+        Actor { pid: self.pid, tid }
+    }
+
+    /// Returns the described task if it is known. A known task at the same address that is another one has ended.
+    pub fn find(&mut self, described: &Description, emitter: &mut Emitter) -> Option<&mut Task> {
+        let known = self.tasks.get(&described.key)?;
+        let id = described.identity.id;
+        if id != 0 && known.identity.id != 0 && known.identity.id != id {
+            let stopped = known.pause.map_or(known.last_observed, |pause| pause.since);
+            self.end_task(described.key, stopped, emitter);
+        }
+        let task = self.tasks.get_mut(&described.key)?;
+        describe(task, described);
+        Some(task)
+    }
+
+    /// Adds a task that is running, and emits its start.
+    pub fn add_task(&mut self, key: TaskKey, birth: Birth, emitter: &mut Emitter) -> &mut Task {
+        let mut task = Task::new(emitter.new_actor(self.pid));
+        task.node = birth.creator.node;
+        task.is_internal = birth.is_internal;
+        task.last_observed = birth.creator.time;
+        task.emit_start(birth.creator.actor, birth.creator.time, emitter);
+        self.tasks.entry(key).insert_entry(task).into_mut()
+    }
+
+    pub fn end_task(&mut self, key: TaskKey, time: u64, emitter: &mut Emitter) {
+        if let Some(task) = self.tasks.remove(&key) {
+            task.emit_exit(time, emitter);
+        }
+    }
+
+    /// Ends a task's pause while the process is probed. `node` names the task's last event, if the kernel has chosen that.
+    pub fn resume(&mut self, key: TaskKey, time: u64, node: Option<NodeId>, emitter: &mut Emitter) {
+        let Some(task) = self.tasks.get_mut(&key) else {
+            return;
+        };
+        let mut path_from = 0;
+        if task.node.is_none() {
+            // The task is known from polling, when its process had one path.
+            task.node = self.shared_path.end;
+            path_from = self.shared_path.covered;
+        }
+        let resumption = Resumption {
+            time,
+            node,
+            path_from,
+        };
+        let surroundings = Surroundings {
+            blockers: &self.blockers,
+            stand_ins: &mut self.stand_ins,
+        };
+        task.resume(resumption, surroundings, emitter);
+        if !task.is_internal {
+            self.shared_path.latest = task.node;
+        }
+    }
+
+    /// Notes that a thread has finished running `actor`.
+    pub fn end_poll(&mut self, tid: u32, actor: Actor, time: u64) {
+        let thread = self.threads.entry(tid).or_default();
+        if self.scheduling.is_cooperative {
+            self.blockers.add(&thread.poll, actor, time);
+        }
+        if thread.past_runs.len() == MAX_PAST_RUNS {
+            thread.past_runs.pop_front();
+        }
+        thread.past_runs.push_back((thread.poll.start..time, actor));
+        thread.poll.restart(time);
+    }
+
+    /// Returns the task that a thread was running at `time`, or else the thread itself. Returns `None` if the thread was a
+    /// worker between tasks.
+    pub fn actor_on(&self, thread: Actor, time: u64) -> Option<Actor> {
+        if let Some(exit) = self.final_exit.filter(|exit| exit.time <= time) {
+            return Some(exit.actor);
+        }
+        let Some(state) = self
+            .threads
+            .get(&thread.tid)
+            .filter(|state| state.is_worker)
+        else {
+            return Some(thread);
+        };
+        if time < state.poll.start {
+            let mut past_runs = state.past_runs.iter().rev();
+            let run = past_runs.find(|(run, _)| run.contains(&time));
+            return run.map(|&(_, actor)| actor);
+        }
+        let task = self
+            .tasks
+            .get(&state.current.unwrap_or(TaskKey::Root(thread.tid)))?;
+        task.pause.is_none().then_some(task.actor)
+    }
+
+    /// Returns the node at which a path that comes into this process at `time` goes on, if the kernel cannot know it.
+    pub fn path_end(&self, time: u64) -> Option<NodeId> {
+        match self.final_exit.filter(|exit| exit.time <= time) {
+            Some(exit) => exit.node,
+            None => self.shared_path.end.filter(|_| !self.is_probed),
+        }
+    }
+
+    /// Emits the waits that are still going on at `time`, and forgets the tasks.
+    pub fn close(&mut self, time: u64, emitter: &mut Emitter) {
+        if std::mem::replace(&mut self.is_closed, true) {
+            return;
+        }
+        let mut keys = Vec::from_iter(self.tasks.keys().copied());
+        keys.sort_unstable_by_key(|key| self.tasks[key].actor.tid);
+        for key in keys {
+            let task = &self.tasks[&key];
+            // Without an id, a task that has ended looks like one that waits.
+            let may_have_ended = task.identity.id == 0 && matches!(key, TaskKey::Spawned(_));
+            if task.pause.is_none() || task.group.is_none() || may_have_ended {
+                continue;
+            }
+            if self.is_probed {
+                self.resume(key, time, None, emitter);
+            } else {
+                self.end_polled_wait(key, time, false, emitter);
+            }
+        }
+        self.tasks = FxHashMap::default();
+        self.births.clear();
+        self.unobserved = VecDeque::new();
+        for thread in self.threads.values_mut() {
+            thread.current = None;
+        }
+    }
+
+    pub fn live_nodes(&self) -> Vec<NodeId> {
+        let mut nodes = Vec::from_iter(self.shared_path.end);
+        nodes.extend(self.shared_path.latest);
+        nodes.extend(self.final_exit.and_then(|exit| exit.node));
+        for task in self.tasks.values() {
+            nodes.extend(task.node);
+            nodes.extend(task.pause.and_then(|pause| pause.wakeup?.cause?.node));
+        }
+        for thread in self.threads.values() {
+            nodes.extend(thread.own_node);
+            nodes.extend(thread.poller_wakeup.and_then(|(cause, _)| cause.node));
+        }
+        nodes.extend(self.births.values().filter_map(|birth| birth.creator.node));
+        nodes
+    }
+}
+
+/// Gives a task what a probe or an observation knows about it.
+pub fn describe(task: &mut Task, described: &Description) {
+    task.identity = described.identity;
+    task.group = Some(described.group);
+    match described.group.kind {
+        GroupKind::Internal => task.is_internal = true,
+        GroupKind::Main => task.is_internal = false,
+        GroupKind::Ordinary => {}
+    }
+}

@@ -1,0 +1,324 @@
+//! Gives each event of a thread to whoever the thread was working for: a task, its own code, or the runtime's scheduler.
+
+use super::{
+    Group, GroupKind, Role, TaskKey,
+    executor::{Executor, Origin},
+    output::Emitter,
+    task::Cause,
+};
+use lineheat_model::event::{Event, EventKind, Exit, OffCpuTime, PathLink, TaskWait, Wait};
+
+/// Whoever a thread was working for.
+#[derive(Clone, Copy, PartialEq)]
+enum Agent {
+    /// The thread ran a task of this group.
+    Task(Group),
+    /// The thread ran its own code, or its root future.
+    Thread,
+    /// The thread is a worker, and was between tasks.
+    Scheduler,
+}
+
+impl Executor {
+    pub fn accept(&mut self, mut event: Event, role: Role, emitter: &mut Emitter) {
+        let tid = event.actor.tid;
+        if matches!(role, Role::Task(_)) {
+            self.thread(tid).is_worker = true;
+        }
+        match event.kind {
+            EventKind::Sample(_) => self.accept_activity(event, role, emitter),
+            EventKind::Wait(mut wait) => {
+                self.name_waking_task(&event, &mut wait);
+                event.kind = EventKind::Wait(wait);
+                if role == Role::Idle && wait.own.blocked != 0 {
+                    self.accept_parking(event, wait, emitter);
+                } else {
+                    self.accept_activity(event, role, emitter);
+                }
+            }
+            EventKind::Exiting(exit) => self.accept_exit(event, exit, emitter),
+            EventKind::Ended { .. } => {
+                if self
+                    .threads
+                    .get(&tid)
+                    .is_some_and(|thread| thread.is_worker)
+                {
+                    event.actor = event.actor.as_scheduler();
+                }
+                emitter.emit(&event);
+            }
+            EventKind::Started { .. } => {
+                self.threads.remove(&tid);
+                emitter.emit(&event);
+            }
+            _ => emitter.emit(&event),
+        }
+    }
+
+    /// Replaces a worker that ended a wait in its own process with the task that it was running. A worker between tasks
+    /// only passes on a timer or an event, so such a wait has no waker.
+    fn name_waking_task(&mut self, event: &Event, wait: &mut Wait) {
+        let Some(waker) = wait
+            .waker
+            .as_mut()
+            .filter(|waker| waker.actor.pid == self.pid)
+        else {
+            return;
+        };
+        let woken = event.time.saturating_sub(wait.own.runqueue);
+        if let Some(actor) = self.actor_on(waker.actor, woken) {
+            waker.actor = actor;
+            return;
+        }
+        let thread = self.thread(event.actor.tid);
+        if !thread.is_worker {
+            wait.waker = None;
+            wait.on_path.blocked = wait.own.blocked;
+            if let Some(link) = &mut wait.link {
+                link.previous = thread.own_node.or(link.previous);
+            }
+        }
+    }
+
+    /// Takes in a wait in which the runtime had parked the thread.
+    fn accept_parking(&mut self, mut event: Event, mut wait: Wait, emitter: &mut Emitter) {
+        let tid = event.actor.tid;
+        let start = event
+            .time
+            .saturating_sub(wait.own.runqueue + wait.own.blocked);
+        let is_in_poller = emitter
+            .name_of(wait.reason)
+            .is_some_and(|call| call.starts_with("epoll"));
+        let previous = wait.link.and_then(|link| link.previous);
+        let cause = wait.waker.filter(|_| is_in_poller).map(|waker| Cause {
+            waker,
+            node: previous,
+            is_through_poller: true,
+        });
+        self.thread(tid).poller_wakeup = cause.map(|cause| (cause, event.time));
+
+        let mut reason = TaskWait::Idle;
+        if self.thread(tid).is_worker {
+            // Not every way in which a task can leave its thread has a probe.
+            let parked = Origin {
+                time: start,
+                actor: event.actor,
+                node: previous,
+            };
+            self.stop_task_of(parked, false);
+            if self.is_probed {
+                self.park_around_root(tid, start, event.time, emitter);
+            }
+        } else if self.park_as_root(&event, &wait, emitter) {
+            return;
+        } else if self.scheduling.has_roots
+            && (tid == self.pid || self.tasks.contains_key(&TaskKey::Root(tid)))
+        {
+            reason = TaskWait::Other;
+        }
+        wait.reason = Some(emitter.reason(reason.name()));
+        event.kind = EventKind::Wait(wait);
+        let agent = if self.thread(tid).is_worker {
+            event.actor = event.actor.as_scheduler();
+            Agent::Scheduler
+        } else {
+            Agent::Thread
+        };
+        self.emit_on_path(event, tid, agent, reason != TaskWait::Idle, emitter);
+    }
+
+    /// Takes in a tick, or a wait that is the doing of the code on the thread.
+    fn accept_activity(&mut self, mut event: Event, role: Role, emitter: &mut Emitter) {
+        let tid = event.actor.tid;
+        let agent = self.hand_to_agent(&mut event, role, emitter);
+        let is_root_of_worker = agent == Agent::Thread && self.thread(tid).is_worker;
+        if matches!(agent, Agent::Task(_)) || is_root_of_worker {
+            self.mark_worker_as_held(&mut event, tid, emitter);
+        }
+        self.emit_on_path(event, tid, agent, role != Role::Idle, emitter);
+    }
+
+    /// Gives a thread's event the actor and the row of whoever the thread was working for.
+    fn hand_to_agent(&mut self, event: &mut Event, role: Role, emitter: &mut Emitter) -> Agent {
+        let tid = event.actor.tid;
+        let current = self.thread(tid).current;
+        if let Some(task) = current.and_then(|key| self.tasks.get(&key))
+            && let Some(group) = task.group
+        {
+            event.actor = task.actor;
+            event.thread = Some(group.row);
+            return Agent::Task(group);
+        }
+        let agent = match role {
+            Role::Task(group) => Agent::Task(group),
+            _ if !self.thread(tid).is_worker => return Agent::Thread,
+            Role::Other if self.is_root_running(tid, emitter) => return Agent::Thread,
+            Role::Other | Role::Idle => Agent::Scheduler,
+        };
+        if let Agent::Task(group) = agent {
+            event.thread = Some(group.row);
+        }
+        // Until the probes tell which task runs, the thread stands for that task.
+        if agent == Agent::Scheduler || self.thread(tid).has_resumed_task {
+            event.actor = event.actor.as_scheduler();
+        }
+        agent
+    }
+
+    /// Whether a worker that is neither idle nor in a task is running its root.
+    fn is_root_running(&mut self, tid: u32, emitter: &mut Emitter) -> bool {
+        if self.is_probed {
+            self.resume_woken_root(tid, emitter);
+        }
+        let root = self.tasks.get(&TaskKey::Root(tid));
+        root.is_some_and(|root| root.pause.is_none() || !self.is_probed)
+    }
+
+    fn mark_worker_as_held(&mut self, event: &mut Event, tid: u32, emitter: &mut Emitter) {
+        let stack = event.stack().and_then(|stack| stack.place.stack());
+        let length = match &mut event.kind {
+            EventKind::Sample(sample) => {
+                let Some(tick) = &mut sample.tick else {
+                    return;
+                };
+                tick.reason = Some(emitter.holding_worker(tick.reason));
+                tick.nanoseconds
+            }
+            EventKind::Wait(wait) if self.scheduling.is_cooperative || wait.own.blocked == 0 => {
+                wait.reason = Some(emitter.holding_worker(wait.reason));
+                wait.own.blocked
+            }
+            _ => return,
+        };
+        if let Some(stack) = stack.filter(|_| self.is_probed && self.scheduling.is_cooperative) {
+            self.thread(tid).poll.add(stack, length);
+        }
+        // A polled root looks suspended even while it runs, so its wait is shortened by what it is seen to do.
+        if !self.is_probed
+            && event.actor.tid == tid
+            && let Some(root) = self.tasks.get_mut(&TaskKey::Root(tid))
+            && root.row() == event.thread
+        {
+            root.ran_in_pause += length;
+        }
+    }
+
+    /// Links a tick or a wait of the thread `tid` into its path, and emits it. `is_work` is false for an idle thread.
+    fn emit_on_path(
+        &mut self,
+        mut event: Event,
+        tid: u32,
+        agent: Agent,
+        is_work: bool,
+        emitter: &mut Emitter,
+    ) {
+        if !self.is_probed && self.final_exit.is_none() {
+            let kind = match agent {
+                Agent::Task(group) => group.kind,
+                Agent::Thread if tid == self.pid => GroupKind::Main,
+                Agent::Thread | Agent::Scheduler => GroupKind::Ordinary,
+            };
+            self.link_into_shared_path(&mut event, kind, is_work);
+        }
+        let has_waker = matches!(event.kind, EventKind::Wait(wait) if wait.waker.is_some());
+        let time = event.time;
+        let is_probed = self.is_probed;
+        if let Some(link) = link_of(&mut event) {
+            if is_probed && agent != Agent::Scheduler && is_work {
+                // If the probes are removed, the shared path goes on from the latest work.
+                self.shared_path.latest = Some(link.node);
+            }
+            if agent == Agent::Thread {
+                let thread = self.thread(tid);
+                if std::mem::take(&mut thread.is_ahead_of_kernel) && !has_waker {
+                    link.previous = thread.own_node;
+                }
+                thread.own_node = Some(link.node);
+                thread.own_until = time;
+            }
+        }
+        emitter.emit(&event);
+    }
+
+    fn link_into_shared_path(&mut self, event: &mut Event, kind: GroupKind, is_work: bool) {
+        let time = event.time;
+        let path = &mut self.shared_path;
+        if path.end.is_none() {
+            // The process's path starts where that of the thread with its first event had got to.
+            path.end = link_of(event).and_then(|link| link.previous);
+        }
+        let may_join = is_work && path.is_open_to(kind);
+        let is_on_path = match &mut event.kind {
+            EventKind::Sample(sample) => {
+                let length = sample.tick.map_or(0, |tick| tick.nanoseconds);
+                let has_room = time.saturating_sub(path.covered) >= length / 2;
+                if may_join && has_room {
+                    path.covered += length;
+                }
+                may_join && has_room
+            }
+            EventKind::Wait(wait) => {
+                let is_for_other_process =
+                    wait.waker.is_some_and(|waker| waker.actor.pid != self.pid);
+                if may_join && is_for_other_process {
+                    // The kernel's link leads into that process, whose path covers all the time so far.
+                    path.end = wait.link.map(|link| link.node);
+                    path.covered = path.covered.max(time);
+                    return;
+                }
+                wait.on_path = OffCpuTime::default();
+                if may_join {
+                    wait.on_path.blocked = path.claim(wait.own.blocked, time);
+                    wait.on_path.runqueue = path.claim(wait.own.runqueue, time);
+                }
+                may_join
+            }
+            _ => false,
+        };
+        if let Some(link) = link_of(event) {
+            *link = path.link(link.node, is_on_path);
+        }
+    }
+
+    fn accept_exit(&mut self, mut event: Event, mut exit: Exit, emitter: &mut Emitter) {
+        let tid = event.actor.tid;
+        if !exit.ends_process || self.final_exit.is_some() {
+            if self.thread(tid).has_resumed_task && !self.tasks.contains_key(&TaskKey::Root(tid)) {
+                event.actor = event.actor.as_scheduler();
+            }
+            if !self.is_probed && self.final_exit.is_none() {
+                exit.path_end = self.shared_path.end.or(exit.path_end);
+            }
+            event.kind = EventKind::Exiting(exit);
+            return emitter.emit(&event);
+        }
+        if self.is_probed && self.thread(tid).current.is_none() {
+            self.resume_woken_root(tid, emitter);
+            self.resume_root(tid, event.time, emitter);
+        }
+        self.hand_to_agent(&mut event, Role::Other, emitter);
+        let thread = self.thread(tid);
+        if thread.is_ahead_of_kernel {
+            exit.path_end = thread.own_node;
+        }
+        self.close(event.time, emitter);
+        if !self.is_probed {
+            exit.path_end = self.shared_path.end.or(exit.path_end);
+        }
+        self.final_exit = Some(Origin {
+            time: event.time,
+            actor: event.actor,
+            node: exit.path_end,
+        });
+        event.kind = EventKind::Exiting(exit);
+        emitter.emit(&event);
+    }
+}
+
+fn link_of(event: &mut Event) -> Option<&mut PathLink> {
+    match &mut event.kind {
+        EventKind::Sample(sample) => sample.tick.as_mut()?.link.as_mut(),
+        EventKind::Wait(wait) => wait.link.as_mut(),
+        _ => None,
+    }
+}
