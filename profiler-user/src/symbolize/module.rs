@@ -6,11 +6,11 @@
 use super::{
     demangle::{demangle, is_mangled, linkage_name},
     dwarf::{DebugInfo, DwarfFrame, FunctionName, Problems, UnitIndexes},
-    go::GoTable,
+    go,
 };
 use crate::{
     code::PltTarget,
-    elf::{ElfAddr, ElfFile, Symbol, Symbols},
+    elf::{ElfAddr, ElfFile, Symbol, Symbols, go::GoTable},
     locate::DebugFiles,
     unwind::Cfi,
 };
@@ -62,7 +62,7 @@ pub fn look_up(
             }
         }
     } else if let Some(table) = files.executable.as_deref().and_then(GoTable::of) {
-        lookup.frames = table.frames(addresses);
+        lookup.frames = go::frames(&table, addresses);
         lookup.warnings.push(format!(
             "{} has no debuginfo: lines are right, but inlined calls are not known; \
              make it with `go build`, without -ldflags=-s or -w",

@@ -1,5 +1,7 @@
 //! Goroutines.
 
+pub mod types;
+
 use super::Recognition;
 use crate::elf::ElfFile;
 use std::sync::Arc;
