@@ -10,6 +10,7 @@ mod x86;
 
 pub use instruction::{Handling, Instruction, Transfer};
 pub use plt::PltTarget;
+pub use x86::apparent_calls as apparent_x86_calls;
 
 use crate::elf::{ElfAddr, ElfFile};
 use object::Architecture;

@@ -63,11 +63,13 @@ pub fn look_up(
         }
     } else if let Some(table) = files.executable.as_deref().and_then(GoTable::of) {
         lookup.frames = go::frames(&table, addresses);
-        lookup.warnings.push(format!(
-            "{} has no debuginfo: lines are right, but inlined calls are not known; \
+        if !table.has_inlined_calls() {
+            lookup.warnings.push(format!(
+                "{} has no debuginfo: lines are right, but inlined calls are not known; \
              make it with `go build`, without -ldflags=-s or -w",
-            module.name()
-        ));
+                module.name()
+            ));
+        }
     }
 
     let namer = FunctionNamer {

@@ -5,7 +5,7 @@ mod function;
 mod module_data;
 mod pointers;
 
-pub use function::GoFunction;
+pub use function::{GoFrame, GoFunction};
 pub use pointers::Pointers;
 
 use super::{ElfAddr, ElfFile};
@@ -55,9 +55,19 @@ impl Format {
     }
 }
 
+/// The results of searching a file for its table. Unlike a [`GoTable`], they do not borrow the file.
+#[derive(Clone, Copy)]
+pub struct TablePlace {
+    offset: usize,
+    text_start: u64,
+    module: Option<ModuleData>,
+}
+
 #[derive(Clone, Copy)]
 pub struct GoTable<'a> {
-    text_start: u64,
+    elf: &'a ElfFile,
+    pub place: TablePlace,
+    format: Format,
     /// The unit in which the PC tables measure code.
     instruction_size: u64,
     names: &'a [u8],
@@ -69,16 +79,15 @@ pub struct GoTable<'a> {
     /// The function index, followed by the end of the last function, and then by the records.
     functions: &'a [u8],
     function_count: usize,
-    module: Option<ModuleData>,
 }
 
 impl<'a> GoTable<'a> {
     /// Returns `None` if the file has no table in a known format. This searches the file's data, so
-    /// callers keep the result.
+    /// callers keep the result or its [`TablePlace`].
     pub fn of(elf: &'a ElfFile) -> Option<Self> {
         for name in SECTIONS {
             if let Some(section) = elf.section(name) {
-                return Self::parse(elf, section.addresses.start, elf.section_data(name).ok()?);
+                return Self::at_address(elf, section.addresses.start);
             }
         }
         Self::find_merged(elf)
@@ -93,37 +102,26 @@ impl<'a> GoTable<'a> {
         // Every magic number has these three high bytes, and two bytes of padding follow.
         memmem::find_iter(bytes, b"\xff\xff\xff\0\0").find_map(|found| {
             let offset = found.checked_sub(1)?;
-            let table = Self::parse(elf, start.checked_add(offset as u64)?, &bytes[offset..])?;
-            table.module.is_some().then_some(table)
+            let table = Self::at_address(elf, start.checked_add(offset as u64)?)?;
+            table.place.module.is_some().then_some(table)
         })
     }
 
-    fn parse(elf: &'a ElfFile, address: u64, bytes: &'a [u8]) -> Option<Self> {
+    fn at_address(elf: &'a ElfFile, address: u64) -> Option<Self> {
+        let offset = usize::try_from(elf.segments.offset_of(ElfAddr(address))?.0).ok()?;
+        let bytes = elf.bytes().get(offset..)?;
         let format = Format::of(bytes)?;
-        let function_count = usize::try_from(header_field(bytes, header::FUNCTION_COUNT)?).ok()?;
-        if function_count >= bytes.len() {
-            return None;
-        }
-        let subtable = |field| {
-            let offset = usize::try_from(header_field(bytes, field)?).ok()?;
-            bytes.get(offset..)
-        };
         let names_address = address.checked_add(header_field(bytes, header::NAMES)?)?;
-        let mut table = Self {
+        let place = TablePlace {
+            offset,
             text_start: header_field(bytes, header::TEXT_START)?,
-            instruction_size: bytes[header::INSTRUCTION_SIZE].into(),
-            names: subtable(header::NAMES)?,
-            unit_files: subtable(header::UNIT_FILES)?,
-            paths: subtable(header::PATHS)?,
-            pc_tables: subtable(header::PC_TABLES)?,
-            functions: subtable(header::FUNCTIONS)?,
-            function_count,
             module: ModuleData::find(elf, format, address, names_address),
         };
+        let mut table = Self::at(elf, place)?;
         let text_size = table.text_size()?;
         // The header has no start if the dynamic loader fills it in, and has none since Go 1.26.
-        if table.text_start == 0 {
-            table.text_start = match table.module {
+        if place.text_start == 0 {
+            table.place.text_start = match place.module {
                 Some(module) => module.text,
                 None => infer_text_start(elf, text_size)?,
             };
@@ -131,9 +129,39 @@ impl<'a> GoTable<'a> {
         Some(table)
     }
 
+    /// Opens the table at a known place, which takes only a few instructions.
+    pub fn at(elf: &'a ElfFile, place: TablePlace) -> Option<Self> {
+        let bytes = elf.bytes().get(place.offset..)?;
+        let function_count = usize::try_from(header_field(bytes, header::FUNCTION_COUNT)?).ok()?;
+        if function_count >= bytes.len() / INDEX_ENTRY_BYTES {
+            return None;
+        }
+        let subtable = |field| {
+            let offset = usize::try_from(header_field(bytes, field)?).ok()?;
+            bytes.get(offset..)
+        };
+        Some(Self {
+            elf,
+            place,
+            format: Format::of(bytes)?,
+            instruction_size: bytes[header::INSTRUCTION_SIZE].into(),
+            names: subtable(header::NAMES)?,
+            unit_files: subtable(header::UNIT_FILES)?,
+            paths: subtable(header::PATHS)?,
+            pc_tables: subtable(header::PC_TABLES)?,
+            functions: subtable(header::FUNCTIONS)?,
+            function_count,
+        })
+    }
+
+    /// Whether [`GoFunction::frames_at`] includes inlined calls.
+    pub fn has_inlined_calls(&self) -> bool {
+        self.place.module.is_some()
+    }
+
     /// Returns the addresses of the descriptions of types that reflection uses.
     pub fn types(&self) -> Option<Range<u64>> {
-        let module = self.module?;
+        let module = self.place.module?;
         Some(module.types..module.types_end)
     }
 
@@ -150,7 +178,7 @@ impl<'a> GoTable<'a> {
     }
 
     pub fn function_at(&self, address: ElfAddr) -> Option<GoFunction<'a>> {
-        let text_offset = address.0.checked_sub(self.text_start)?;
+        let text_offset = address.0.checked_sub(self.place.text_start)?;
         let (entries, _) = self.functions.as_chunks::<INDEX_ENTRY_BYTES>();
         let entries = entries.get(..self.function_count)?;
         let started = entries.partition_point(|entry| {
@@ -167,8 +195,12 @@ impl<'a> GoTable<'a> {
     }
 
     fn function(&self, index: usize) -> Option<GoFunction<'a>> {
-        let start = self.text_start.checked_add(self.function_start(index)?)?;
+        let start = self
+            .place
+            .text_start
+            .checked_add(self.function_start(index)?)?;
         let end = self
+            .place
             .text_start
             .checked_add(self.function_start(index + 1)?)?;
         let record_offset = u32_at(self.functions, INDEX_ENTRY_BYTES * index + 4)?;

@@ -15,6 +15,7 @@ mod word {
     pub const COVERAGE_WORDS: u64 = 2;
     pub const TYPES: u64 = 35;
     pub const TYPES_END: u64 = 36;
+    pub const FUNCTION_DATA: u64 = 38;
 }
 
 /// The addresses that the record holds.
@@ -23,6 +24,8 @@ pub struct ModuleData {
     pub text: u64,
     pub types: u64,
     pub types_end: u64,
+    /// The base of the offsets by which functions refer to their further data.
+    pub function_data: u64,
 }
 
 impl ModuleData {
@@ -42,6 +45,7 @@ impl ModuleData {
             text: word_of(record, word::TEXT)?,
             types: word_of(record, word::TYPES + shift)?,
             types_end: word_of(record, word::TYPES_END + shift)?,
+            function_data: word_of(record, word::FUNCTION_DATA + shift)?,
         })
     }
 }
