@@ -20,6 +20,7 @@ macro_rules! record {
 pub mod allocators;
 pub mod family;
 pub mod gates;
+pub mod go_threads;
 pub mod heap;
 pub mod sampler;
 pub mod stacks;

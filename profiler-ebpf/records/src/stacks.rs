@@ -1,5 +1,7 @@
 //! The records in the sampler's ring buffer, which carries whole stacks and the scheduler's events.
 
+use crate::go_threads::GoThread;
+
 /// The reader is woken each time that one more part in this many of the ring has been filled.
 pub const WAKEUP_FRACTION: u64 = 16;
 /// The maximum size of the copy of a stack.
@@ -50,6 +52,8 @@ pub mod flag {
     pub const HAS_WAKER: u32 = 1 << 5;
     /// The thread's cgroup was frozen.
     pub const FROZEN: u32 = 1 << 6;
+    /// The thread belongs to Go's runtime, so [`StackHeader::go`](super::StackHeader::go) is filled in.
+    pub const GO_THREAD: u32 = 1 << 15;
 }
 
 record! {
@@ -95,9 +99,10 @@ record! {
 
 record! {
     /// A thread's user registers, and the number of `bytes` of its stack that follow, from the stack
-    /// pointer up.
-    StackHeader, 296 {
+    /// pointer up. For a thread of Go's, those bytes end with the copies of its other stacks.
+    StackHeader, 408 {
         registers: [u64; REGISTER_WORDS],
         bytes: u64,
+        go: GoThread,
     }
 }

@@ -87,7 +87,7 @@ record! {
 
 record! {
     /// Holds the stack of a thread's present wait, which is sent only if the wait is.
-    Slot, 37248 {
+    Slot, 37360 {
         event: RingEvent,
         stack: StackHeader,
         /// The stack's bytes. Copying page by page needs one page to spare.

@@ -13,6 +13,7 @@
 
 #[path = "../../common/family.rs"]
 mod family;
+mod go_threads;
 mod relays;
 mod ring;
 mod stack;

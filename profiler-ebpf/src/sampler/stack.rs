@@ -2,7 +2,7 @@
 //!
 //! perf's own copy has a fixed size, and stops at the first page that was never touched.
 
-use crate::{family, ring};
+use crate::{family, go_threads::GoStacks, ring};
 use aya_ebpf::{
     helpers::generated::{
         bpf_get_current_task_btf, bpf_loop, bpf_probe_read_kernel, bpf_probe_read_user,
@@ -14,6 +14,7 @@ use aya_ebpf::{
 use core::{ffi::c_void, hint::black_box};
 use lineheat_ebpf::AARCH64;
 use lineheat_records::{
+    go_threads::StackPart,
     stacks::{MAX_BYTES, RingEvent, Settings, StackHeader, flag},
     waits::SLOT_BYTES,
 };
@@ -40,6 +41,15 @@ pub fn kernel_word(address: u64) -> u64 {
     word
 }
 
+/// Reads a word of the current process's memory, or returns 0 if that fails.
+#[inline(always)]
+pub fn user_word(address: u64) -> u64 {
+    let mut word = 0u64;
+    // SAFETY: the helper writes no more than the size it is given.
+    unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, address as _) };
+    word
+}
+
 /// The address of the registers that the thread had in user code. They lie at the top of its kernel stack.
 #[inline(always)]
 pub fn user_registers() -> u64 {
@@ -48,7 +58,7 @@ pub fn user_registers() -> u64 {
 }
 
 #[inline(always)]
-fn user_register(word: u64) -> u64 {
+pub fn user_register(word: u64) -> u64 {
     // SAFETY: the verifier checks the load against the kernel's type, and makes it safe.
     unsafe { ((user_registers() + 8 * word) as *const u64).read_volatile() }
 }
@@ -67,103 +77,135 @@ pub fn has_memory(settings: &Settings) -> bool {
     kernel_word(family::current_task() + u64::from(settings.mm)) != 0
 }
 
-/// The part of a user stack that is to be copied.
-#[derive(Clone, Copy)]
+/// The parts of a thread's stacks that are to be copied. Only a thread of Go's has more than one.
 pub struct Extent {
-    start: u64,
+    /// The part from the stack pointer up.
+    first: StackPart,
+    go: GoStacks,
+    /// The size of all parts together.
     pub bytes: u64,
-    /// Whether the stack's top lies beyond this part, or is not known.
-    is_partial: bool,
 }
 
-impl Extent {
-    /// Finds the top of the current thread's stack.
+/// What the kernel knows of a thread that helps to find the top of its stack.
+pub struct Landmarks {
+    /// The address of the process's `mm_struct`.
+    pub mm: u64,
+    /// The main thread's first stack pointer.
+    start_stack: u64,
+    pub thread_pointer: u64,
+}
+
+impl Landmarks {
+    /// Returns the part from `start` to the top of the stack that the thread was created with.
     ///
     /// The main thread's stack ends at its first stack pointer. C libraries put any other thread's
     /// control block, at which its thread pointer points, just above its stack.
     #[inline(always)]
+    pub fn part_from(&self, start: u64) -> StackPart {
+        let main_top = self.start_stack.wrapping_add(8);
+        if main_top.wrapping_sub(start) <= MAX_BYTES.into() {
+            return StackPart::between(start, main_top);
+        }
+        let bytes = self.thread_pointer.wrapping_sub(start);
+        if bytes <= GUESSED_BYTES
+            || (bytes <= MAX_BYTES.into() && is_control_block(self.thread_pointer))
+        {
+            return StackPart::between(start, self.thread_pointer);
+        }
+        StackPart::partial(start, GUESSED_BYTES as u32)
+    }
+}
+
+impl Extent {
+    /// Finds the top of the current thread's stack, and any other stacks that hold its callers.
+    #[inline(always)]
     pub fn of_current(settings: &Settings) -> Self {
-        let task = family::current_task();
-        let start = user_register(STACK_POINTER);
-        let mm = kernel_word(task + u64::from(settings.mm));
-        if mm == 0 {
-            return Self {
-                start,
-                bytes: 0,
-                is_partial: true,
-            };
-        }
-        let mut bytes = kernel_word(mm + u64::from(settings.start_stack))
-            .wrapping_add(8)
-            .wrapping_sub(start);
-        if bytes > MAX_BYTES.into() {
-            let thread_pointer = kernel_word(task + u64::from(settings.thread_pointer));
-            bytes = thread_pointer.wrapping_sub(start);
-            if bytes > MAX_BYTES.into()
-                || (bytes > GUESSED_BYTES && !is_control_block(thread_pointer))
-            {
-                return Self {
-                    start,
-                    bytes: GUESSED_BYTES.min(settings.max_bytes),
-                    is_partial: true,
-                };
-            }
-        }
-        Self {
-            start,
-            bytes,
-            is_partial: false,
-        }
-        .at_most(settings.max_bytes)
+        let mut extent = Self {
+            first: StackPart::partial(user_register(STACK_POINTER), 0),
+            go: GoStacks::NONE,
+            bytes: 0,
+        };
+        extent.find_parts(settings);
+        extent.limit_to(settings.max_bytes as u32);
+        extent
     }
 
-    #[inline(always)]
-    pub fn at_most(self, bytes: u64) -> Self {
-        Self {
-            bytes: self.bytes.min(bytes),
-            is_partial: self.is_partial || self.bytes > bytes,
-            ..self
+    // This function and `copy` have frames of their own, because the programs that call them have
+    // little of BPF's stack to spare.
+    #[inline(never)]
+    fn find_parts(&mut self, settings: &Settings) {
+        let task = family::current_task();
+        let mm = kernel_word(task + u64::from(settings.mm));
+        if mm == 0 {
+            return;
         }
+        let landmarks = Landmarks {
+            mm,
+            start_stack: kernel_word(mm + u64::from(settings.start_stack)),
+            thread_pointer: kernel_word(task + u64::from(settings.thread_pointer)),
+        };
+        let stack_pointer = self.first.start;
+        self.first = match self.go.find(stack_pointer, &landmarks) {
+            Some(part) => part,
+            None => landmarks.part_from(stack_pointer),
+        };
+    }
+
+    /// Shortens the parts to so many bytes in all. The inner frames are kept.
+    #[inline(always)]
+    pub fn limit_to(&mut self, bytes: u32) {
+        let mut room = bytes;
+        for part in [
+            &mut self.first,
+            &mut self.go.system_part,
+            &mut self.go.goroutine_part,
+        ] {
+            part.limit_to(room);
+            room -= part.bytes;
+        }
+        self.bytes = (bytes - room).into();
     }
 
     /// Fills `stack` and the `ROOM` bytes after it, and returns the event's flags.
     ///
     /// # Safety
     /// `stack` must be valid for writing, with `ROOM` bytes and a page after it.
-    #[inline(always)]
-    pub unsafe fn copy<const ROOM: usize>(self, stack: *mut StackHeader) -> u32 {
+    #[inline(never)]
+    pub unsafe fn copy<const ROOM: usize>(&self, stack: *mut StackHeader) -> u32 {
         // The size is hidden from the optimizer, so that the verifier sees the bounds check on the very
         // value that is passed to the helper.
-        let bytes = black_box(self.bytes);
+        let bytes = black_box(u64::from(self.first.bytes));
         let bytes = if bytes > ROOM as u64 {
             ROOM as u64
         } else {
             bytes
         };
-        let mut flags = if self.is_partial { flag::PARTIAL } else { 0 };
-        // SAFETY: the caller vouches for the room, and the callback has the helper's signature.
+        let mut flags = if self.first.is_partial != 0 {
+            flag::PARTIAL
+        } else {
+            0
+        };
+        // SAFETY: the caller vouches for the room.
         unsafe {
             bpf_probe_read_kernel(
                 (&raw mut (*stack).registers).cast(),
                 8 * WORDS,
                 user_registers() as _,
             );
-            (*stack).bytes = bytes;
-            let mut copy = PageCopy {
-                to: stack.add(1).cast(),
-                start: self.start,
-                bytes,
-            };
-            if bpf_probe_read_user(copy.to.cast(), bytes as u32, self.start as _) != 0 {
+            (*stack).bytes = self.bytes;
+            let room = stack.add(1).cast::<u8>();
+            if bpf_probe_read_user(room.cast(), bytes as u32, self.first.start as _) != 0 {
                 // One unreadable page fails the whole copy, so the stack is copied again page by page.
-                let pages = (self.start % PAGE + bytes).div_ceil(PAGE);
-                bpf_loop(
-                    pages as u32,
-                    copy_page::<ROOM> as *mut c_void,
-                    (&raw mut copy).cast(),
-                    0,
-                );
+                copy_pages::<ROOM>(&self.first, room, 0);
                 flags |= flag::HOLES;
+            }
+            if self.go.describe(&mut (*stack).go) {
+                // These parts always go page by page. The verifier cannot tell that an offset and a
+                // size fit together, unless the size is at most the spare page.
+                let after_system_part = bytes + u64::from(self.go.system_part.bytes);
+                copy_pages::<ROOM>(&self.go.system_part, room, bytes);
+                copy_pages::<ROOM>(&self.go.goroutine_part, room, after_system_part);
+                flags |= flag::GO_THREAD;
             }
         }
         flags
@@ -174,20 +216,34 @@ impl Extent {
 /// block starts with its own address. Go points it at something else, which is not above its stacks.
 #[inline(always)]
 fn is_control_block(thread_pointer: u64) -> bool {
-    if AARCH64 {
-        return true;
-    }
-    let mut word = 0u64;
-    // SAFETY: the helper writes no more than the size it is given.
-    let status = unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, thread_pointer as _) };
-    status == 0 && word == thread_pointer
+    AARCH64 || user_word(thread_pointer) == thread_pointer
 }
 
 /// The argument of [`copy_page`].
 struct PageCopy {
-    to: *mut u8,
+    room: *mut u8,
+    /// Where in the room the first byte goes.
+    offset: u64,
     start: u64,
     bytes: u64,
+}
+
+/// Copies `part` to `offset` in the room, one page at a time.
+///
+/// # Safety
+/// `room` must be valid for writing `ROOM` bytes and a page.
+#[inline(always)]
+unsafe fn copy_pages<const ROOM: usize>(part: &StackPart, room: *mut u8, offset: u64) {
+    let mut copy = PageCopy {
+        room,
+        offset,
+        start: part.start,
+        bytes: part.bytes.into(),
+    };
+    let pages = (part.start % PAGE + copy.bytes).div_ceil(PAGE);
+    let callback = copy_page::<ROOM> as *mut c_void;
+    // SAFETY: the callback has the helper's signature, and the caller vouches for the room.
+    unsafe { bpf_loop(pages as u32, callback, (&raw mut copy).cast(), 0) };
 }
 
 /// Copies one page of a stack, or writes zeros if the page cannot be read. As a callback of `bpf_loop`,
@@ -196,13 +252,13 @@ extern "C" fn copy_page<const ROOM: usize>(index: u64, copy: &PageCopy) -> u64 {
     let page = (copy.start & !(PAGE - 1)) + (index & 0xffff) * PAGE;
     let from = page.max(copy.start);
     let until = (page + PAGE).min(copy.start + copy.bytes);
-    let offset = black_box(from - copy.start);
+    let offset = black_box(copy.offset + (from - copy.start));
     let count = black_box(until.wrapping_sub(from));
     if offset > ROOM as u64 || count > PAGE {
         return 1;
     }
     // SAFETY: there is a page to spare after the room.
-    unsafe { bpf_probe_read_user(copy.to.add(offset as usize).cast(), count as u32, from as _) };
+    unsafe { bpf_probe_read_user(copy.room.add(offset as usize).cast(), count as u32, from as _) };
     0
 }
 

@@ -240,15 +240,12 @@ fn leave_cpu(
         thread.flags = wait_flags(event.task, task_state, settings);
     }
 
-    let extent = Extent::of_current(settings);
+    let mut extent = Extent::of_current(settings);
     let goes_to_slot = extent.bytes <= SLOT_BYTES as u64 || now < thread.next_whole_stack_at;
     if let Some(slot) = slot_of(thread, event.task).filter(|_| goes_to_slot) {
+        extent.limit_to(SLOT_BYTES as u32);
         // SAFETY: the slot is this thread's own, and has the room.
-        let flags = unsafe {
-            extent
-                .at_most(SLOT_BYTES as u64)
-                .copy::<SLOT_BYTES>(&raw mut (*slot).stack)
-        };
+        let flags = unsafe { extent.copy::<SLOT_BYTES>(&raw mut (*slot).stack) };
         // SAFETY: the slot is this thread's own.
         unsafe { (*slot).event.flags = flags };
         thread.copy = copy::IN_SLOT;

@@ -81,6 +81,7 @@ impl ThreadMemory {
                 bytes: &buffer[..length],
                 end,
                 has_holes: false,
+                go: None,
             };
             if unwind(&copy) != Some(Truncation::CopySize) {
                 break;
@@ -91,6 +92,7 @@ impl ThreadMemory {
             bytes: &buffer[..length],
             end,
             has_holes: false,
+            go: None,
         })
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! Each frame leads to its caller by a *rule*: a row of an unwind table, or else what the
 //! function's own epilogue does. If there is neither, the frame pointer is tried. That is a guess,
-//! which can skip a caller, so such a stack is marked as truncated however far it gets.
+//! which can skip a caller, so such a stack is marked as truncated however far it gets. Go code has
+//! rules of its own, which also lead from one of a thread's stacks to the next.
 
 mod cfi;
 mod epilogue;
+mod go;
 mod registers;
 mod row;
 mod stack;
@@ -14,12 +16,13 @@ mod tables;
 pub use cfi::Cfi;
 pub use registers::{Architecture, Registers};
 pub use row::FastRule;
-pub use stack::{CopyEnd, StackCopy};
+pub use stack::{CopyEnd, GoCopies, StackCopy};
 
 use crate::{
     elf::{ElfAddr, ElfFile, FileOffset, RuntimeAddr},
     process::{Code, CodeId, Mapping, Mappings},
 };
+use go::{GoWalk, Role, Step};
 use lineheat_model::profile::Truncation;
 use registers::NATIVE;
 use rustc_hash::FxHashMap;
@@ -104,6 +107,14 @@ impl Frame {
         )
     }
 
+    /// Returns `caller`, marked as guessed if this frame is.
+    fn followed_by(&self, caller: Self) -> Self {
+        Self {
+            is_guessed: self.is_guessed,
+            ..caller
+        }
+    }
+
     /// Returns the result of a walk that ends with this frame as the thread's entry.
     fn end_of_walk(&self) -> Result<(), Truncation> {
         if self.is_guessed {
@@ -129,11 +140,19 @@ impl Unwinder {
     pub fn walk(
         &mut self,
         mut frame: Frame,
-        stack: &StackCopy,
+        copies: &StackCopy,
         mappings: &Mappings,
         mut visit: impl FnMut(&Frame, &Code, FileOffset) -> ControlFlow<()>,
     ) -> Result<(), Truncation> {
+        let mut go_walk = GoWalk::new(copies);
+        let mut part = *copies;
         for _ in 0..MAX_FRAMES {
+            if !part.holds(frame.registers.sp())
+                && let Some(other) = copies.part_holding(frame.registers.sp())
+            {
+                part = other;
+            }
+            let stack = &part;
             let mapping = mappings.at(frame.address()).ok_or(Truncation::Unwind)?;
             let offset = mapping.offset_of(frame.address());
             let rule = self.rule(&mapping.code, offset, frame.pc_is_return_address);
@@ -147,13 +166,24 @@ impl Unwinder {
             let mut is_guess = false;
             let caller = match *rule {
                 Rule::Outermost | Rule::Trampoline => return frame.end_of_walk(),
-                Rule::StackSwitch => return Err(Truncation::Switch),
+                Rule::NoReturnAddress => return Err(Truncation::Unwind),
+                Rule::Go(rule) => {
+                    frame = match go_walk.step(rule, &frame, stack) {
+                        Ok(Step::Caller(caller)) => frame.followed_by(caller),
+                        Ok(Step::End) => return frame.end_of_walk(),
+                        Ok(Step::Switch) => return Err(Truncation::Switch),
+                        Err(fault) => return Err(stack.truncation_for(&fault)),
+                    };
+                    continue;
+                }
                 Rule::SignalFrame => {
                     let handler_sp = registers.sp();
                     frame.registers = interrupted_registers(registers, stack)
                         .map_err(|fault| stack.truncation_for(&fault))?;
                     frame.pc_is_return_address = false;
-                    if frame.registers.sp().wrapping_sub(handler_sp) <= SIGNAL_FRAME_BYTES {
+                    let sp = frame.registers.sp();
+                    let is_copied = copies.go.is_some() && copies.part_holding(sp).is_some();
+                    if is_copied || sp.wrapping_sub(handler_sp) <= SIGNAL_FRAME_BYTES {
                         continue;
                     }
                     // The handler runs on an alternate stack. The interrupted stack was not copied,
@@ -182,6 +212,11 @@ impl Unwinder {
                     caller => caller,
                 },
                 Rule::Guess => {
+                    // The vDSO has no unwind table on aarch64.
+                    if let Some(caller) = go_walk.caller_of_vdso(&frame) {
+                        frame = frame.followed_by(caller);
+                        continue;
+                    }
                     is_guess = true;
                     self.follow_frame_pointer(registers, stack, mappings)
                 }
@@ -411,6 +446,8 @@ fn shown_offset(rule: &Rule, frame: &Frame, offset: FileOffset) -> Option<FileOf
         // The return address is the trampoline's first byte, so `offset` is in the function before
         // it.
         Rule::Trampoline => Some(FileOffset(offset.0.wrapping_add(1))),
+        Rule::NoReturnAddress => None,
+        Rule::Go(rule) if rule.role == Role::Placeholder => None,
         _ => Some(offset),
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Fault;
 use lineheat_model::profile::Truncation;
+use lineheat_records::go_threads::GoThread;
 
 /// The smallest page size, and so the smallest hole in a copy.
 const PAGE_BYTES: u64 = 4096;
@@ -16,6 +17,16 @@ pub struct StackCopy<'a> {
     pub end: CopyEnd,
     /// Whether pages that could not be read were filled with zeros.
     pub has_holes: bool,
+    /// The thread's other stacks, if it is one of Go's and BPF made the copy.
+    pub go: Option<GoCopies<'a>>,
+}
+
+/// The state of a thread of Go's, and the copies of the two parts that the state names.
+#[derive(Clone, Copy)]
+pub struct GoCopies<'a> {
+    pub thread: GoThread,
+    pub system_bytes: &'a [u8],
+    pub goroutine_bytes: &'a [u8],
 }
 
 /// Why a copy ends where it does.
@@ -29,7 +40,46 @@ pub enum CopyEnd {
     Unreadable,
 }
 
+impl CopyEnd {
+    /// Returns why a copy that BPF made ends.
+    pub fn of_part(is_partial: bool) -> Self {
+        if is_partial {
+            Self::Limit
+        } else {
+            Self::StackTop
+        }
+    }
+}
+
 impl StackCopy<'_> {
+    /// Returns the copy of the stack that `address` is in: this one, or another of a Go thread's.
+    pub(super) fn part_holding(&self, address: u64) -> Option<Self> {
+        if self.holds(address) {
+            return Some(*self);
+        }
+        let go = self.go?;
+        let parts = [
+            (go.thread.system_part, go.system_bytes),
+            (go.thread.goroutine_part, go.goroutine_bytes),
+        ];
+        parts
+            .into_iter()
+            .map(|(part, bytes)| Self {
+                start: part.start,
+                bytes,
+                end: CopyEnd::of_part(part.is_partial != 0),
+                // These parts are copied page by page, without a note of which pages failed.
+                has_holes: true,
+                go: self.go,
+            })
+            .find(|copy| copy.holds(address))
+    }
+
+    /// Whether `address` is in the copy, or is the start of a copy for which there was no room.
+    pub(super) fn holds(&self, address: u64) -> bool {
+        address == self.start || (self.start..self.limit()).contains(&address)
+    }
+
     /// Reads the word that the thread had at `address`.
     pub(super) fn word(&self, address: u64) -> Result<u64, Fault> {
         if let Some(offset) = address.checked_sub(self.start)

@@ -4,6 +4,7 @@
 use super::{
     cfi::{Cfi, Covered},
     epilogue::FrameLayout,
+    go::{GoCode, GoRule, Role},
     registers::{self, NATIVE},
     row::Row,
 };
@@ -20,16 +21,6 @@ const ENTRY_BYTES: u64 = 64;
 /// musl starts a program or a thread in these functions, which have no unwind table and never
 /// return.
 const MUSL_ENTRIES: [&str; 3] = ["libc_start_main_stage2", "start", "start_c11"];
-/// Go's runtime switches stacks in these functions, and its unwind tables do not say so.
-const GO_SWITCHES: [&str; 7] = [
-    "systemstack",
-    "mcall",
-    "morestack",
-    "asmcgocall",
-    "cgocallback",
-    "nanotime1",
-    "walltime",
-];
 
 /// How to get from a frame at some address to its caller.
 pub enum Rule {
@@ -48,8 +39,10 @@ pub enum Rule {
     /// The address is where a context from `makecontext` returns to. Such a return address is the
     /// start of a function, and follows no call.
     Trampoline,
-    /// The caller's frame is on another stack.
-    StackSwitch,
+    /// The address is in Go code.
+    Go(GoRule),
+    /// The address is in Go code and follows no call, so it is no return address.
+    NoReturnAddress,
 }
 
 /// The target of a call instruction.
@@ -72,35 +65,21 @@ pub struct Tables {
     /// The `.debug_frame` of the module or of its debug file. It is read only once a lookup in
     /// `.eh_frame` has failed.
     debug_frame: OnceCell<Option<Cfi>>,
-    special_functions: OnceCell<SpecialFunctions>,
+    go_code: Option<GoCode>,
+    musl_entries: OnceCell<Vec<Range<u64>>>,
 }
 
-/// The addresses of the functions that are recognised by name.
-#[derive(Default)]
-struct SpecialFunctions {
-    thread_entries: Vec<Range<u64>>,
-    stack_switches: Vec<Range<u64>>,
-}
-
-impl SpecialFunctions {
-    fn of(elf: &ElfFile) -> Self {
-        let mut functions = Self::default();
-        let Ok(object) = elf.object() else {
-            return functions;
-        };
-        for symbol in object.symbols() {
-            let Ok(name) = symbol.name() else { continue };
-            let addresses = symbol.address()..symbol.address().saturating_add(symbol.size());
-            if let Some(go_name) = name.strip_prefix("runtime.")
-                && GO_SWITCHES.contains(&go_name.trim_end_matches(".abi0"))
-            {
-                functions.stack_switches.push(addresses);
-            } else if symbol.is_local() && MUSL_ENTRIES.contains(&name) {
-                functions.thread_entries.push(addresses);
-            }
-        }
-        functions
-    }
+/// Returns the addresses of the functions in [`MUSL_ENTRIES`].
+fn find_musl_entries(elf: &ElfFile) -> Vec<Range<u64>> {
+    let Ok(object) = elf.object() else {
+        return Vec::new();
+    };
+    object
+        .symbols()
+        .filter(|symbol| symbol.is_local())
+        .filter(|symbol| symbol.name().is_ok_and(|name| MUSL_ENTRIES.contains(&name)))
+        .map(|symbol| symbol.address()..symbol.address().saturating_add(symbol.size()))
+        .collect()
 }
 
 impl Tables {
@@ -114,7 +93,8 @@ impl Tables {
             is_program,
             eh_frame: Cfi::of(elf, ".eh_frame"),
             debug_frame: OnceCell::new(),
-            special_functions: OnceCell::new(),
+            go_code: GoCode::of(elf),
+            musl_entries: OnceCell::new(),
         }
     }
 
@@ -143,8 +123,8 @@ impl Tables {
         if self.is_sigreturn(resumes_at) {
             return Rule::SignalFrame;
         }
-        if self.is_go_stack_switch(address) {
-            return Rule::StackSwitch;
+        if let Some(rule) = self.go_rule(address, resumes_at) {
+            return rule;
         }
         let look_up = |address| {
             self.in_eh_frame(address)
@@ -198,19 +178,26 @@ impl Tables {
         code.starts_with(self.architecture().sigreturn)
     }
 
-    fn is_go_stack_switch(&self, address: u64) -> bool {
-        let is_go = self.elf.section(".gopclntab").is_some();
-        is_go && any_contains(&self.special_functions().stack_switches, address)
+    fn go_rule(&self, address: u64, resumes_at: u64) -> Option<Rule> {
+        let rule = self.go_code.as_ref()?.rule_at(address)?;
+        // A goroutine starts with a return address in `goexit`, which made no call.
+        let must_follow_call = address != resumes_at && rule.role != Role::Entry;
+        Some(if rule.role == Role::SignalReturn {
+            Rule::SignalFrame
+        } else if must_follow_call && self.call_before(resumes_at).is_none() {
+            Rule::NoReturnAddress
+        } else {
+            Rule::Go(rule)
+        })
     }
 
     fn is_thread_entry(&self, address: u64) -> bool {
         let is_at_entry_point = self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES;
-        is_at_entry_point || any_contains(&self.special_functions().thread_entries, address)
-    }
-
-    fn special_functions(&self) -> &SpecialFunctions {
-        self.special_functions
-            .get_or_init(|| SpecialFunctions::of(&self.elf))
+        let musl_entries = || {
+            self.musl_entries
+                .get_or_init(|| find_musl_entries(&self.elf))
+        };
+        is_at_entry_point || musl_entries().iter().any(|entry| entry.contains(&address))
     }
 
     /// Returns the target of the call instruction that ends at `address`, or `None` if there is no
@@ -275,8 +262,4 @@ fn table_rule(found: Option<Covered>) -> Option<Rule> {
         row: row?,
         function: function.start,
     })
-}
-
-fn any_contains(ranges: &[Range<u64>], address: u64) -> bool {
-    ranges.iter().any(|range| range.contains(&address))
 }

@@ -1,5 +1,6 @@
 //! Goroutines.
 
+pub mod threads;
 pub mod types;
 
 use super::Recognition;

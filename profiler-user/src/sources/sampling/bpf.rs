@@ -11,6 +11,7 @@
 
 use super::{
     Settings,
+    go_programs::GoPrograms,
     perf_events::PerfEvents,
     stack_ring::{self, StackRing},
 };
@@ -58,6 +59,8 @@ pub struct BpfSampler {
     object: Object,
     /// This is present if the program copies stacks itself.
     pub stack_ring: Option<StackRing>,
+    /// This is present together with `stack_ring`.
+    pub go_programs: Option<GoPrograms>,
     /// This is present if waits are wanted, until the sampler takes it.
     pub scheduler: Option<Scheduler>,
     /// Why stacks and waits are left to perf although they are wanted, such as a kernel without BTF.
@@ -112,6 +115,7 @@ impl BpfSampler {
             counts: object.map("COUNTS")?,
             object,
             stack_ring: None,
+            go_programs: None,
             scheduler: None,
             stacks_error: None,
             epoch: 0,
@@ -137,10 +141,12 @@ impl BpfSampler {
         self.object.program(STACK_PROGRAM, 0)?;
         let max_stack_bytes = settings.stack_bytes.unwrap_or(MAX_BYTES);
         let ring = StackRing::new(&self.object, btf, ring_bytes, max_stack_bytes)?;
+        let go_programs = GoPrograms::new(&self.object, btf)?;
         if settings.wall {
             self.scheduler = Some(Scheduler::attach(&mut self.object, btf, command_pid)?);
         }
         self.stack_ring = Some(ring);
+        self.go_programs = Some(go_programs);
         Ok(())
     }
 

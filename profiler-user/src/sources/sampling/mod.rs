@@ -9,6 +9,7 @@ mod bpf;
 mod catalogue;
 pub mod events;
 mod gaps;
+mod go_programs;
 mod hardware;
 mod perf_events;
 mod reader;
@@ -20,6 +21,7 @@ pub use events::Event;
 pub use perf_events::check;
 
 use crate::{
+    elf::ElfFile,
     kernel::{clock, perf::drain_in_order, priority::Priority, rights},
     locate::Finder,
     process::{Target, live},
@@ -133,7 +135,7 @@ impl<'a> Sampler<'a> {
         if settings.is_saved && !target.is_system_wide() {
             processes.keep_history();
         }
-        let reader = Reader {
+        let mut reader = Reader {
             metric_by_id: std::mem::take(&mut perf_events.metric_by_id),
             processes,
             bpf,
@@ -146,7 +148,16 @@ impl<'a> Sampler<'a> {
                 is_counting: false,
             },
             throttle_count: 0,
+            has_new_mappings: true,
         };
+        reader.register_go_programs();
+        // The command's program is registered before it runs, so that its first stacks are whole too.
+        if let Target::Command(command) = target
+            && let Some(programs) = reader.go_programs()
+            && let Ok(program) = ElfFile::open(&command.program)
+        {
+            programs.register(&program);
+        }
         Ok(Self {
             perf_events,
             reader,
@@ -195,6 +206,7 @@ impl<'a> Sampler<'a> {
         let are_perf_rings_behind = drain_in_order(rings, |record| {
             self.reader.read_perf_record(record, recorder)
         });
+        self.reader.register_go_programs();
         self.reader.read_stack_ring(now, recorder);
         are_perf_rings_behind || self.stack_ring().is_some_and(StackRing::is_behind)
     }
@@ -221,6 +233,7 @@ impl<'a> Sampler<'a> {
         if self.perf_events.sideband.has_new_losses() {
             self.has_lost_changes = true;
             live::catch_up(processes);
+            self.reader.has_new_mappings = true;
         }
         let mut awaiting_counts = Default::default();
         if let Some(bpf) = &mut self.reader.bpf {
@@ -229,6 +242,11 @@ impl<'a> Sampler<'a> {
         processes.tidy(now, |code| {
             bpf::padded_build_id(code).is_some_and(|id| awaiting_counts.contains(&id))
         });
+        if let Some(bpf) = &mut self.reader.bpf
+            && let Some(programs) = &mut bpf.go_programs
+        {
+            programs.tidy(processes);
+        }
         self.reader.unwinder.release_unused_files();
         self.upkeep_interval = (self.upkeep_interval * 3 / 2).min(MAX_UPKEEP_INTERVAL);
         self.last_upkeep = Instant::now();

@@ -6,6 +6,7 @@
 use super::{
     Settings,
     bpf::BpfSampler,
+    go_programs::GoPrograms,
     stack_ring::{self, task_of},
 };
 use crate::{
@@ -35,6 +36,8 @@ pub struct Reader<'a> {
     pub emitter: Emitter<'a>,
     /// How often the kernel throttled sampling while one of the target's threads was running.
     pub throttle_count: u64,
+    /// Whether a file may have been mapped that has not been checked for being a Go program.
+    pub has_new_mappings: bool,
 }
 
 /// Emits the events for samples and for the scheduler's records.
@@ -86,6 +89,7 @@ impl Reader<'_> {
                 {
                     bpf.forget(task);
                 }
+                self.has_new_mappings |= matches!(change, Change::Map(..));
                 self.emitter.read_change(change, time, context);
             }
             Some(Record::Switch(switch)) => {
@@ -101,6 +105,19 @@ impl Reader<'_> {
                 }
             }
             Some(Record::Other) | None => {}
+        }
+    }
+
+    pub fn go_programs(&mut self) -> Option<&mut GoPrograms> {
+        self.bpf.as_mut()?.go_programs.as_mut()
+    }
+
+    /// Tells the BPF sampler of the Go programs that have been mapped since the last call.
+    pub fn register_go_programs(&mut self) {
+        if std::mem::take(&mut self.has_new_mappings)
+            && let Some(programs) = self.bpf.as_mut().and_then(|bpf| bpf.go_programs.as_mut())
+        {
+            programs.register_mapped(&self.processes);
         }
     }
 
@@ -198,6 +215,7 @@ impl Emitter<'_> {
                     bytes: stack.bytes,
                     end: CopyEnd::of_fixed_size_copy(stack.is_full),
                     has_holes: false,
+                    go: None,
                 };
                 let is_at_users_limit = stack.is_full && self.settings.stack_bytes.is_some();
                 if is_at_users_limit {

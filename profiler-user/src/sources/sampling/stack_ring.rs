@@ -6,10 +6,13 @@ use crate::{
         btf::Btf,
     },
     process::Task,
-    unwind::{CopyEnd, Registers, StackCopy},
+    unwind::{CopyEnd, GoCopies, Registers, StackCopy},
 };
 use anyhow::{Context, Result};
-use lineheat_records::stacks::{RingEvent, Settings, StackHeader, WAKEUP_FRACTION, flag};
+use lineheat_records::{
+    go_threads::StackPart,
+    stacks::{RingEvent, Settings, StackHeader, WAKEUP_FRACTION, flag},
+};
 use std::os::fd::{AsFd, BorrowedFd};
 use zerocopy::FromBytes;
 
@@ -120,18 +123,31 @@ pub fn task_of(record: &RingEvent) -> Task {
 pub fn stack_of<'a>(record: &RingEvent, payload: &'a [u8]) -> Option<(Registers, StackCopy<'a>)> {
     let (header, bytes) = StackHeader::read_from_prefix(payload).ok()?;
     let registers = Registers::from_kernel(&header.registers);
-    let bytes = bytes.get(..header.bytes as usize)?;
-    let end = if record.flags & flag::PARTIAL != 0 {
-        CopyEnd::Limit
-    } else {
-        CopyEnd::StackTop
-    };
+    let mut bytes = bytes.get(..header.bytes as usize)?;
+    let mut go = None;
+    if record.flags & flag::GO_THREAD != 0 {
+        let thread = header.go;
+        let goroutine_bytes = split_off_part(&mut bytes, &thread.goroutine_part)?;
+        let system_bytes = split_off_part(&mut bytes, &thread.system_part)?;
+        go = Some(GoCopies {
+            thread,
+            system_bytes,
+            goroutine_bytes,
+        });
+    }
     let copy = StackCopy {
         start: registers.sp(),
         bytes,
-        end,
+        end: CopyEnd::of_part(record.flags & flag::PARTIAL != 0),
         has_holes: record.flags & flag::HOLES != 0,
+        go,
     };
     // The copy is empty for a thread that is late in its exit, and has no memory left.
     (!bytes.is_empty()).then_some((registers, copy))
+}
+
+/// Takes the copy of `part` off the end of `bytes`.
+fn split_off_part<'a>(bytes: &mut &'a [u8], part: &StackPart) -> Option<&'a [u8]> {
+    let start = bytes.len().checked_sub(part.bytes as usize)?;
+    bytes.split_off(start..)
 }

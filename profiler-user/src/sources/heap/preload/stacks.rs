@@ -258,6 +258,7 @@ impl<'a> StackResolver<'a> {
             bytes: words.as_bytes(),
             end,
             has_holes: false,
+            go: None,
         };
         let mut addresses = Vec::new();
         // The tree holds return addresses, so each frame is stored as one byte past its location.

@@ -80,6 +80,7 @@ impl<'a> StackResolver<'a> {
             bytes,
             end,
             has_holes: false,
+            go: None,
         };
         let mappings = &processes.followed(task)?.mappings;
         let walked = self.walk_cached(event, &copy, mappings, recorder);

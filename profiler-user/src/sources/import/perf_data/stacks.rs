@@ -44,6 +44,7 @@ impl SampledThread<'_> {
             bytes,
             end: CopyEnd::of_fixed_size_copy(is_full),
             has_holes: false,
+            go: None,
         };
         let address = RuntimeAddr(self.user_address().unwrap_or(registers.pc));
         let stack = context.unwind(self.task, address, Callers::Copied(&registers, copy));
