@@ -51,6 +51,10 @@ pub struct SamplingOptions {
     #[arg(long, group = "callers", help_heading = "Sampling")]
     wall: bool,
 
+    /// Show threads and their native frames, and not goroutines or async tasks
+    #[arg(long, help_heading = "Sampling")]
+    no_runtimes: bool,
+
     /// What to sample on, separated by commas; see EVENTS in the manual page
     #[arg(short, long, value_name = "LIST", default_value = DEFAULT_TIMER, help_heading = "Sampling")]
     events: Vec<String>,
@@ -83,6 +87,7 @@ impl SamplingOptions {
     pub fn of_wall_time() -> Self {
         Self {
             wall: true,
+            no_runtimes: false,
             events: vec![DEFAULT_TIMER.to_owned()],
             stacks: true,
             stack_size: None,
@@ -148,6 +153,7 @@ impl SamplingOptions {
             stacks: self.stacks || self.wall,
             stack_bytes: self.stack_size.map(|size| size << 10),
             wall: self.wall,
+            follows_tasks: !self.no_runtimes,
             map_entries: self.map_entries,
             keeps_time: is_saved || reading.selection.has_times(),
             is_saved,

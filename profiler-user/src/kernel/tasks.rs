@@ -71,6 +71,20 @@ pub fn has_own_proc() -> bool {
         .is_ok_and(|pid| pid.as_os_str() == std::process::id().to_string().as_str())
 }
 
+/// Returns the address that a thread has registered with `set_robust_list`, or 0 if it has registered none.
+pub fn robust_list(tid: u32) -> std::io::Result<u64> {
+    let mut head = 0u64;
+    let mut size = 0usize;
+    // SAFETY: the kernel writes one word to each of the two pointers, which are to live variables.
+    let status =
+        unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &raw mut head, &raw mut size) };
+    if status == 0 {
+        Ok(head)
+    } else {
+        Err(std::io::Error::last_os_error())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::Stat;

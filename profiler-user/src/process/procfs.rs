@@ -41,6 +41,13 @@ pub fn processes() -> Vec<u32> {
     tasks(None)
 }
 
+/// Returns the head of a thread's list of robust mutexes. The C library keeps that in the thread's control block, so it
+/// tells where the thread's thread-local storage is without stopping the thread.
+pub fn robust_list(tid: u32) -> Option<u64> {
+    let (head, _) = Request::FindRobustList { tid }.call(&[]).ok()?;
+    (head != 0).then_some(head)
+}
+
 fn stat(tid: u32) -> Option<Stat> {
     Stat::parse(&read(tid, ProcEntry::Stat).ok()?)
 }

@@ -8,7 +8,6 @@
 //! | Writing | `answer` writes what `outputs` lists, through `saving`, `history`, `directories`, `output_file` and `pager`. `overwriting` guards the inputs |
 
 pub mod answer;
-mod budget;
 mod directories;
 pub mod history;
 pub mod instructions;

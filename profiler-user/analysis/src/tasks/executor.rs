@@ -29,7 +29,7 @@ pub struct Executor {
     /// The tasks that are being created and have not run yet, by their ids.
     pub births: BTreeMap<u64, Birth>,
     /// The addresses of the tasks that have stopped and have not been observed since, oldest first.
-    pub unobserved: VecDeque<u64>,
+    pub unobserved: Vec<u64>,
     /// The addresses of the stopped tasks whose observations showed no place.
     pub to_retry: Vec<u64>,
     pub blockers: Blockers,
@@ -98,7 +98,7 @@ impl Executor {
             tasks: FxHashMap::default(),
             threads: FxHashMap::default(),
             births: BTreeMap::new(),
-            unobserved: VecDeque::new(),
+            unobserved: Vec::new(),
             to_retry: Vec::new(),
             blockers: Blockers::default(),
             stand_ins: StandIns::default(),
@@ -239,7 +239,7 @@ impl Executor {
         }
         self.tasks = FxHashMap::default();
         self.births.clear();
-        self.unobserved = VecDeque::new();
+        self.unobserved = Vec::new();
         for thread in self.threads.values_mut() {
             thread.current = None;
         }

@@ -24,7 +24,7 @@ impl Executor {
                 self.end_task(key, signal.time, emitter);
                 let birth = self.birth_by(signal, emitter);
                 self.add_task(key, birth, emitter).pause = Some(Pause::ready(signal.time));
-                self.unobserved.push_back(address);
+                self.unobserved.push(address);
             }
             SignalKind::Spawn(id) => {
                 let birth = self.birth_by(signal, emitter);
@@ -217,14 +217,15 @@ impl Executor {
                 Pause::waiting(at.time)
             });
             if let TaskKey::Spawned(address) = key {
-                self.unobserved.push_back(address);
+                self.unobserved.push(address);
             }
         }
         self.end_poll(tid, actor, at.time);
     }
 
+    /// The latest task comes first, because a task that has stayed stopped for a while is likely to stay longer.
     pub fn next_unobserved(&mut self) -> Option<(u64, Identity)> {
-        while let Some(address) = self.unobserved.pop_front() {
+        while let Some(address) = self.unobserved.pop() {
             if let Some(task) = self.tasks.get(&TaskKey::Spawned(address))
                 && let Some(pause) = task.pause
                 && task.place_during(&(pause.since..u64::MAX)).is_none()
@@ -262,7 +263,7 @@ impl Executor {
     pub fn retry(&mut self) {
         self.to_retry.sort_unstable();
         self.to_retry.dedup();
-        self.unobserved.extend(self.to_retry.drain(..));
+        self.unobserved.append(&mut self.to_retry);
     }
 }
 

@@ -161,7 +161,7 @@ impl<'a> GoFunction<'a> {
             .bytes_at(ElfAddr(base.checked_add(offset.into())?))
     }
 
-    fn path_at(&self, address: ElfAddr) -> Option<&'a [u8]> {
+    pub fn path_at(&self, address: ElfAddr) -> Option<&'a [u8]> {
         let file = self.value_at(record::FILE_TABLE, address)?;
         let index = u32_at(self.record, record::FIRST_FILE)? as usize + file as usize;
         string_at(self.table.paths, u32_at(self.table.unit_files, 4 * index)?)

@@ -68,6 +68,7 @@ pub fn of(
     let mut advice = Vec::new();
     advice.extend(advice::through_cargo(report.profile));
     advice.extend(missing_capabilities(report));
+    advice.extend(task_notes(report.profile));
     // The steps of a build or a script are a whole answer without any source lines.
     if !is_led_by_step {
         let has_no_other_advice = advice.is_empty();
@@ -148,6 +149,15 @@ fn is_significant(report: &Report, amount: u64) -> bool {
 fn file_of<'a>(report: &Report<'a>, entry: &RankedRow) -> Option<&'a SourceFile> {
     let (file, _) = entry.source_line()?;
     Some(&report.profile.files[file])
+}
+
+/// Returns what is missing about the tasks of the first run that has any such gap. Later runs would only repeat it.
+fn task_notes(profile: &Profile) -> Vec<String> {
+    let mut notes = profile.runs.iter().map(|run| &run.task_notes);
+    notes
+        .find(|notes| !notes.is_empty())
+        .cloned()
+        .unwrap_or_default()
 }
 
 /// Missing capabilities matter if there are threads, whose wakeups were not seen, or if much time has no stack.

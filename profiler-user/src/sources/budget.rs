@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-/// The share is averaged over about this long. A short burst of calls is allowed, and a long quiet time cannot be
-/// saved up for a long slowdown.
-const WINDOW: Duration = Duration::from_secs(2);
-
 /// A token bucket that fills at the allowed rate, and that the probes' overhead empties.
 pub struct Budget {
     /// The allowed share of one CPU, where 1 is all of it.
     share: f64,
+    /// The overhead that can be saved up for a burst.
+    max_seconds: f64,
     seconds_left: f64,
     /// This and `overhead` are the totals at the last check.
     elapsed: Duration,
@@ -17,11 +15,15 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(percent: f64) -> Self {
+    /// The share is averaged over about `window`. So a short burst is allowed, and a long quiet time cannot be saved up
+    /// for a long slowdown.
+    pub fn new(percent: f64, window: Duration) -> Self {
         let share = percent / 100.0;
+        let max_seconds = share * window.as_secs_f64();
         Self {
             share,
-            seconds_left: share * WINDOW.as_secs_f64(),
+            max_seconds,
+            seconds_left: max_seconds,
             elapsed: Duration::ZERO,
             overhead: Duration::ZERO,
         }
@@ -32,8 +34,7 @@ impl Budget {
     pub fn charge_and_check(&mut self, elapsed: Duration, overhead: Duration) -> bool {
         let earned = self.share * elapsed.saturating_sub(self.elapsed).as_secs_f64();
         let spent = overhead.saturating_sub(self.overhead).as_secs_f64();
-        self.seconds_left =
-            (self.seconds_left + earned - spent).min(self.share * WINDOW.as_secs_f64());
+        self.seconds_left = (self.seconds_left + earned - spent).min(self.max_seconds);
         self.elapsed = elapsed;
         self.overhead = overhead;
         self.seconds_left < 0.0
@@ -46,7 +47,7 @@ mod tests {
 
     /// Polls every 50 ms for a minute, with a budget of 10%. Returns the millisecond at which that is exceeded.
     fn exceeded_at(overhead_ms: impl Fn(u64) -> u64) -> Option<u64> {
-        let mut budget = Budget::new(10.0);
+        let mut budget = Budget::new(10.0, Duration::from_secs(2));
         (50..60_000).step_by(50).find(|&now| {
             budget.charge_and_check(
                 Duration::from_millis(now),
