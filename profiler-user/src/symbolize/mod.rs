@@ -8,7 +8,7 @@ pub mod assembly;
 mod cache;
 pub mod demangle;
 pub mod dwarf;
-mod go;
+pub mod go;
 mod identical_code;
 mod interner;
 mod module;

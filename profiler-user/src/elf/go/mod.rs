@@ -165,6 +165,12 @@ impl<'a> GoTable<'a> {
         Some(module.types..module.types_end)
     }
 
+    /// Returns the addresses of the variables that start as zero and hold pointers.
+    pub fn bss(&self) -> Option<Range<u64>> {
+        let module = self.place.module?;
+        Some(module.bss..module.bss_end)
+    }
+
     /// Returns the functions in the order of their addresses.
     pub fn functions(&self) -> impl Iterator<Item = GoFunction<'a>> {
         (0..self.function_count).filter_map(|index| self.function(index))

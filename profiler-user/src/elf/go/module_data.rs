@@ -11,6 +11,8 @@ const SECTIONS: [&str; 2] = [".go.module", ".noptrdata"];
 mod word {
     pub const NAMES: u64 = 1;
     pub const TEXT: u64 = 22;
+    pub const BSS: u64 = 28;
+    pub const BSS_END: u64 = 29;
     /// Go 1.20 put the bounds of the coverage counters before the words that follow.
     pub const COVERAGE_WORDS: u64 = 2;
     pub const TYPES: u64 = 35;
@@ -22,6 +24,8 @@ mod word {
 #[derive(Clone, Copy)]
 pub struct ModuleData {
     pub text: u64,
+ pub bss: u64,
+ pub bss_end: u64,
     pub types: u64,
     pub types_end: u64,
     /// The base of the offsets by which functions refer to their further data.
@@ -43,6 +47,8 @@ impl ModuleData {
         };
         Some(Self {
             text: word_of(record, word::TEXT)?,
+bss: word_of(record, word::BSS)?,
+bss_end: word_of(record, word::BSS_END)?,
             types: word_of(record, word::TYPES + shift)?,
             types_end: word_of(record, word::TYPES_END + shift)?,
             function_data: word_of(record, word::FUNCTION_DATA + shift)?,

@@ -3,7 +3,7 @@
 use super::code_of;
 use crate::{
     code,
-    elf::{ElfAddr, ElfFile, go::GoFunction},
+    elf::{ElfAddr, ElfFile, go::{GoFunction, GoTable}},
     runtimes::Memory,
 };
 use object::Architecture;
@@ -18,8 +18,8 @@ const MAX_GOROUTINES: u64 = 1 << 22;
 ///
 /// The slice is the only variable with pointers whose first and third words that code uses. The
 /// variables without pointers are in another section.
-pub fn find(program: &ElfFile, allgadd: &GoFunction) -> Option<ElfAddr> {
-    let variables = &program.section(".bss")?.addresses;
+pub fn find(program: &ElfFile, table: &GoTable, allgadd: &GoFunction) -> Option<ElfAddr> {
+    let variables = table.bss()?;
     let bytes = code_of(program, allgadd);
     let start = allgadd.addresses.start;
     let mut used: Vec<u64> = match program.architecture {

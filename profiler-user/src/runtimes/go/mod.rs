@@ -74,7 +74,8 @@ impl GoRuntime {
             .context("it has no description of the type runtime.g")?;
         let layout = Layout::new(&types)?;
         let functions: Vec<_> = table.functions().filter(is_in_runtime).collect();
-        let all_goroutines = all_goroutines::find(program, named(&functions, "runtime.allgadd")?)
+        let allgadd = named(&functions, "runtime.allgadd")?;
+        let all_goroutines = all_goroutines::find(program, &table, allgadd)
             .context("Go's list of goroutines cannot be found in it")?;
         Ok(Self {
             program: Arc::clone(program),
