@@ -86,7 +86,7 @@ func wait() {
 	go chooser()
 	go listener()
 	go reader(input)
-	go diver(2000)
+	go diver(5000)
 	go faulter()
 	for number := 0; number < crowdSize; number++ {
 		go member(number)

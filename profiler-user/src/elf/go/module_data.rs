@@ -24,8 +24,8 @@ mod word {
 #[derive(Clone, Copy)]
 pub struct ModuleData {
     pub text: u64,
- pub bss: u64,
- pub bss_end: u64,
+    pub bss: u64,
+    pub bss_end: u64,
     pub types: u64,
     pub types_end: u64,
     /// The base of the offsets by which functions refer to their further data.
@@ -47,8 +47,8 @@ impl ModuleData {
         };
         Some(Self {
             text: word_of(record, word::TEXT)?,
-bss: word_of(record, word::BSS)?,
-bss_end: word_of(record, word::BSS_END)?,
+            bss: word_of(record, word::BSS)?,
+            bss_end: word_of(record, word::BSS_END)?,
             types: word_of(record, word::TYPES + shift)?,
             types_end: word_of(record, word::TYPES_END + shift)?,
             function_data: word_of(record, word::FUNCTION_DATA + shift)?,

@@ -3,7 +3,10 @@
 use super::code_of;
 use crate::{
     code,
-    elf::{ElfAddr, ElfFile, go::{GoFunction, GoTable}},
+    elf::{
+        ElfAddr, ElfFile,
+        go::{GoFunction, GoTable},
+    },
     runtimes::Memory,
 };
 use object::Architecture;

@@ -148,20 +148,17 @@ impl Runtime for GoRuntime {
 
     fn role_of(&self, stack: &[ElfAddr]) -> ThreadRole {
         match self.table() {
-            Some(table) => self.roles.of(&table, self.program.architecture, stack),
+            Some(table) => self.roles.of(&table, stack),
             None => ThreadRole::Other,
         }
     }
 
     fn entry_name(&self, entry: ElfAddr) -> String {
-        let Some(function) = self.table().and_then(|table| table.function_at(entry)) else {
-            return format!("{:#x}", entry.0);
-        };
-        let name = match function.name {
-            MAIN_FUNCTION => b"main.main",
-            // The goroutine of a thread that C code started has no first function of its own.
-            EXIT_FUNCTION => CALLBACK_FUNCTION,
-            name => function.wrapped().map_or(name, |wrapped| wrapped.name),
+        let name = match self.table().and_then(|table| table.function_at(entry)) {
+            Some(function) if function.name == MAIN_FUNCTION => b"main.main",
+            Some(function) => function.wrapped().unwrap_or(function).name,
+            // The goroutine of a thread that C code started has a null pointer as its entry.
+            None => CALLBACK_FUNCTION,
         };
         String::from_utf8_lossy(name).into_owned()
     }

@@ -8,7 +8,6 @@ use crate::{
     },
     runtimes::ThreadRole,
 };
-use object::Architecture;
 use std::ops::Range;
 
 /// A thread in one of these functions is idle, even if its stack leads to a goroutine. The frame
@@ -57,11 +56,11 @@ impl Roles {
         }
     }
 
-    pub fn of(&self, table: &GoTable, architecture: Architecture, stack: &[ElfAddr]) -> ThreadRole {
+    pub fn of(&self, table: &GoTable, stack: &[ElfAddr]) -> ThreadRole {
         if self.idling.is_on(stack) {
             return ThreadRole::Idle;
         }
-        match goroutine_role(table, architecture, stack) {
+        match goroutine_role(table, stack) {
             Some(role) => role,
             None if self.switching.is_on(stack) => ThreadRole::Idle,
             None => ThreadRole::Other,
@@ -70,29 +69,20 @@ impl Roles {
 }
 
 /// Returns `None` unless the stack leads to the start of a goroutine.
-fn goroutine_role(
-    table: &GoTable,
-    architecture: Architecture,
-    stack: &[ElfAddr],
-) -> Option<ThreadRole> {
+fn goroutine_role(table: &GoTable, stack: &[ElfAddr]) -> Option<ThreadRole> {
     let mut functions = stack
         .iter()
         .rev()
         .filter_map(|&address| table.function_at(address));
-    let exit = functions.next().filter(|root| root.name == EXIT_FUNCTION)?;
+    if functions.next()?.name != EXIT_FUNCTION {
+        return None;
+    }
     let first = functions.next()?;
     Some(match first.name {
         MAIN_FUNCTION => ThreadRole::MainTask,
         ENDING_FUNCTION => ThreadRole::Idle,
-        // The goroutine of a thread that C code started has goexit's second instruction as its entry.
-        CALLBACK_FUNCTION => {
-            let nop_bytes = if architecture == Architecture::Aarch64 {
-                4
-            } else {
-                1
-            };
-            ThreadRole::Task(ElfAddr(exit.addresses.start.wrapping_add(nop_bytes)))
-        }
+        // The goroutine of a thread that C code started has no entry.
+        CALLBACK_FUNCTION => ThreadRole::Other,
         _ => ThreadRole::Task(ElfAddr(first.addresses.start)),
     })
 }

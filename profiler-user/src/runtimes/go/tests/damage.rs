@@ -24,11 +24,19 @@ const SECTIONS: [&str; 6] = [
 
 /// Returns words that are likely to overflow a sum, or to be valid counts and offsets.
 fn hostile_word() -> impl Strategy<Value = u64> {
-    prop_oneof![0..4096u64, u64::MAX - 4096..=u64::MAX, any::<u32>().prop_map(u64::from), any::<u64>()]
+    prop_oneof![
+        0..4096u64,
+        u64::MAX - 4096..=u64::MAX,
+        any::<u32>().prop_map(u64::from),
+        any::<u64>()
+    ]
 }
 
 fn runner(cases: u32) -> TestRunner {
-    TestRunner::new(Config { cases, ..crate::seeded() })
+    TestRunner::new(Config {
+        cases,
+        ..crate::seeded()
+    })
 }
 
 fn offsets_of_sections(elf: &ElfFile) -> Vec<Range<usize>> {
@@ -101,7 +109,10 @@ fn a_runtime_that_is_not_understood_has_a_cause_and_a_remedy() {
             let Recognition::NotUnderstood(text) = recognise(&without_name(&program, name)) else {
                 panic!("{name} is not missed");
             };
-            assert!(text.contains(cause) && text.contains("build it with"), "{text}");
+            assert!(
+                text.contains(cause) && text.contains("build it with"),
+                "{text}"
+            );
         }
     }
 }
@@ -146,8 +157,16 @@ fn senseless_memory_causes_no_panic() {
         let real = target.image();
         let unreadable = Cell::new(0);
         let outcome = runner(200).run(&(1..100usize, hostile_word()), |(period, word)| {
-            let memory = Garbled { real: real.memory, period, word, words_read: Cell::new(0) };
-            let image = Image { memory: &memory, ..real };
+            let memory = Garbled {
+                real: real.memory,
+                period,
+                word,
+                words_read: Cell::new(0),
+            };
+            let image = Image {
+                memory: &memory,
+                ..real
+            };
             target.runtime.list_tasks(&image, &[]);
             for _ in 0..period {
                 if let Inspection::Unreadable = target.runtime.inspect(&image, &sleeper) {

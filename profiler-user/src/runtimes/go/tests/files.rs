@@ -30,7 +30,9 @@ fn for_each_pair(check: impl Fn(&Program, &Program)) {
 fn a_stripped_program_tells_what_symbols_and_dwarf_do() {
     for_each_pair(|whole, stripped| {
         let runtime = GoRuntime::read(&stripped.elf).unwrap();
-        assert_eq!(runtime.all_goroutines.0, symbol(whole, "runtime.allgs"));
+        // Go records the linker's flags in the program's data, so the variables of the two builds differ.
+        let all_goroutines = GoRuntime::read(&whole.elf).unwrap().all_goroutines;
+        assert_eq!(all_goroutines.0, symbol(whole, "runtime.allgs"));
         check_probes(whole, &runtime);
         check_offsets(whole, stripped);
         check_frames(whole, stripped);
@@ -56,8 +58,19 @@ fn check_probes(whole: &Program, runtime: &GoRuntime) {
     assert_eq!(counts.len(), 11, "{counts:?}");
     assert_eq!(counts["runtime.execute"], 1);
     assert_eq!(counts["runtime.park_m"], 2);
-    assert_eq!(counts["runtime.findRunnable"], 6);
-    for frequent in ["runtime.reentersyscall", "runtime.exitsyscall", "runtime.newstack"] {
+    for (caller, &count) in &counts {
+        let function = symbols.at(ElfAddr(symbol(whole, caller))).unwrap();
+        let instructions = whole.elf.instructions_in(&function.addresses).unwrap();
+        let calls = instructions
+            .iter()
+            .filter(|instruction| instruction.transfer == call);
+        assert_eq!(count, calls.count(), "{caller}");
+    }
+    for frequent in [
+        "runtime.reentersyscall",
+        "runtime.exitsyscall",
+        "runtime.newstack",
+    ] {
         assert!(!counts.contains_key(frequent));
     }
 }
@@ -116,22 +129,32 @@ fn check_frames(whole: &Program, stripped: &Program) {
         addresses.extend(calls.map(|call| call.addresses.start));
     }
     let files = DebugFiles::default();
-    let expected = DebugInfo::new(&files, &whole.elf).unwrap().frames(&addresses);
+    let expected = DebugInfo::new(&files, &whole.elf)
+        .unwrap()
+        .frames(&addresses);
     let found = crate::symbolize::go::frames(&table, &addresses);
-    let mut bad = 0;
-    for (expected, found) in expected.iter().zip(&found) {
-        if describe(found) != describe(expected) { bad += 1; if bad % 20 == 1 && bad < 300 { println!("{:?}\n{:?}\n", describe(found), describe(expected)); } }
+    assert_eq!(found.len(), expected.len());
+    for (found, expected) in found.iter().zip(&expected) {
+        assert_eq!(describe(found), describe(expected));
     }
-    println!("BAD {bad} of {}", found.len());
     let inlined = found.iter().filter(|frames| frames.len() > 2).count();
     assert!(inlined > 100, "{inlined}");
 }
 
 fn describe(frames: &[DwarfFrame]) -> Vec<String> {
     let describe_one = |frame: &DwarfFrame| {
-        let name = &frame.function.as_ref().unwrap().text;
+        // The table of Go 1.19 has only dots between a name's square brackets.
+        let name = frame
+            .function
+            .as_ref()
+            .unwrap()
+            .text
+            .split('[')
+            .next()
+            .unwrap();
         let path = frame.file.as_ref().map_or(&[][..], |file| &file.spelling);
-        format!("{name} {}:{}", String::from_utf8_lossy(path), frame.line)
+        let path = String::from_utf8_lossy(path);
+        format!("{name} {}:{}", path.trim_start_matches("./"), frame.line)
     };
     frames.iter().map(describe_one).collect()
 }
@@ -147,14 +170,29 @@ fn a_stack_tells_what_its_thread_does() {
         let role = |names: &str| runtime.role_of(&Vec::from_iter(names.split(' ').map(start)));
         let spinner = ThreadRole::Task(start("main.spinner"));
         for (stack, expected) in [
-            ("main.main runtime.main runtime.goexit", ThreadRole::MainTask),
+            (
+                "main.main runtime.main runtime.goexit",
+                ThreadRole::MainTask,
+            ),
             ("main.spin main.spinner runtime.goexit", spinner),
-            ("runtime.newstack runtime.morestack main.spinner runtime.goexit", spinner),
-            ("runtime.park_m runtime.mcall runtime.gopark main.spinner runtime.goexit", spinner),
+            (
+                "runtime.newstack runtime.morestack main.spinner runtime.goexit",
+                spinner,
+            ),
+            (
+                "runtime.park_m runtime.mcall runtime.gopark main.spinner runtime.goexit",
+                spinner,
+            ),
             ("runtime.park_m runtime.mcall", ThreadRole::Idle),
-            ("runtime.schedule runtime.park_m runtime.mcall main.spinner runtime.goexit", ThreadRole::Idle),
+            (
+                "runtime.schedule runtime.park_m runtime.mcall main.spinner runtime.goexit",
+                ThreadRole::Idle,
+            ),
             ("runtime.usleep runtime.sysmon", ThreadRole::Idle),
-            ("os/signal.signal_recv os/signal.loop runtime.goexit", ThreadRole::Idle),
+            (
+                "os/signal.signal_recv os/signal.loop runtime.goexit",
+                ThreadRole::Idle,
+            ),
             ("runtime.gcDrain runtime.systemstack", ThreadRole::Other),
             ("main.spin main.spinner", ThreadRole::Other),
         ] {

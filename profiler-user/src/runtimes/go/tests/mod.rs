@@ -42,15 +42,25 @@ impl Build {
     ]);
 
     const fn of_go(flags: &'static [&'static str]) -> Self {
-        Self { flags, has_c: false, architecture: "" }
+        Self {
+            flags,
+            has_c: false,
+            architecture: "",
+        }
     }
 
     const fn with_c(flags: &'static [&'static str]) -> Self {
-        Self { has_c: true, ..Self::of_go(flags) }
+        Self {
+            has_c: true,
+            ..Self::of_go(flags)
+        }
     }
 
     fn for_architecture(self, architecture: &'static str) -> Self {
-        Self { architecture, ..self }
+        Self {
+            architecture,
+            ..self
+        }
     }
 }
 
@@ -65,7 +75,10 @@ impl Toolchain {
     fn both() -> [Self; 2] {
         let current = env::var_os("LINEHEAT_TEST_CURRENT_GO")
             .expect("LINEHEAT_TEST_CURRENT_GO is not set; run `cargo xtask test`");
-        ["go".into(), current].map(|go| Self { go, scratch: TempDir::new().unwrap() })
+        ["go".into(), current].map(|go| Self {
+            go,
+            scratch: TempDir::new().unwrap(),
+        })
     }
 
     fn build(&self, build: Build) -> Program {
