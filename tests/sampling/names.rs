@@ -135,7 +135,7 @@ fn stripped_go_has_the_lines_of_the_build_with_debuginfo() {
             |row| lines.iter().any(|&line| is_on_line(row, "spin.go", line)),
             80..=100,
         );
-        json.has_share_in("function", "main.hot", 80..=100);
+        json.has_share_in("function", "main.step", 80..=100);
     }
 }
 

@@ -77,16 +77,20 @@ fn advice_on_debuginfo_fits_the_language() {
     for (build, advice) in [
         ("gcc -O2 a.c -o p", "build it with -g"),
         ("rustc -O unbuffered.rs -o p", "`cargo lineheat`"),
-        (
-            "GOCACHE=$PWD/.cache go build -ldflags=-w -o p sorting.go",
-            "without -ldflags",
-        ),
     ] {
         sandbox
             .sh(&format!("{build}; COLUMNS=300 lineheat record -- ./p"))
             .says("has no debuginfo")
             .says(advice);
     }
+    // Go's own table has all that a profile needs, but `times` needs DWARF.
+    sandbox
+        .sh("GOCACHE=$PWD/.cache go build -ldflags=-w -o p sorting.go; lineheat record -- ./p")
+        .never_says("debuginfo");
+    sandbox
+        .run("COLUMNS=300 lineheat times -f main.main -- ./p")
+        .says("has no debuginfo")
+        .says("without -ldflags");
     let wheel = sandbox
         .sh("mkdir site-packages; gcc -O2 a.c -o site-packages/p; lineheat -p -- site-packages/p");
     wheel.never_says("site-packages");
