@@ -76,7 +76,8 @@ impl GoRuntime {
             .context("it has no description of the type runtime.g")?;
         let layout = Layout::new(&types)?;
         let functions: Vec<_> = table.functions().filter(is_in_runtime).collect();
-        let all_goroutines = all_goroutines::find(program, named(&functions, "runtime.allgadd")?)
+        let allgadd = named(&functions, "runtime.allgadd")?;
+        let all_goroutines = all_goroutines::find(program, &table, allgadd)
             .context("Go's list of goroutines cannot be found in it")?;
         Ok(Self {
             program: Arc::clone(program),
@@ -149,20 +150,17 @@ impl Runtime for GoRuntime {
 
     fn role_of(&self, stack: &[ElfAddr]) -> ThreadRole {
         match self.table() {
-            Some(table) => self.roles.of(&table, self.program.architecture, stack),
+            Some(table) => self.roles.of(&table, stack),
             None => ThreadRole::Other,
         }
     }
 
     fn entry_name(&self, entry: ElfAddr) -> String {
-        let Some(function) = self.table().and_then(|table| table.function_at(entry)) else {
-            return format!("{:#x}", entry.0);
-        };
-        let name = match function.name {
-            MAIN_FUNCTION => b"main.main",
-            // The goroutine of a thread that C code started has no first function of its own.
-            EXIT_FUNCTION => CALLBACK_FUNCTION,
-            name => function.wrapped().map_or(name, |wrapped| wrapped.name),
+        let name = match self.table().and_then(|table| table.function_at(entry)) {
+            Some(function) if function.name == MAIN_FUNCTION => b"main.main",
+            Some(function) => function.wrapped().unwrap_or(function).name,
+            // The goroutine of a thread that C code started has a null pointer as its entry.
+            None => CALLBACK_FUNCTION,
         };
         String::from_utf8_lossy(name).into_owned()
     }
