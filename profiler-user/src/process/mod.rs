@@ -20,6 +20,8 @@ pub mod title;
 mod usage;
 
 pub use crate::kernel::changes::{Change, FileIdentity, MappingRecord, Task};
+#[cfg(test)]
+pub use code::CodeCache;
 pub use code::{Code, CodeId};
 pub use held::FileHolder;
 pub use launch::{Command, find_program, in_path};

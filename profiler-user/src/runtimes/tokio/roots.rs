@@ -1,0 +1,227 @@
+//! Finds the future that a thread gave to `block_on`. That future is no task: it lives in a frame of
+//! the thread's stack, or in a box if it is large.
+
+use super::{
+    builder::ShapeBuilder,
+    catalog::{Catalog, Die, Scope},
+    functions::{Function, Functions, Purpose},
+    locations::{Locator, Unwrapped, pinned_variables},
+    shape::{ShapeId, Shapes},
+    types::TypeKey,
+    walk::{Progress, walk},
+};
+use crate::{
+    elf::ElfAddr,
+    runtimes::{Image, NativeFrame, TaskHandle},
+};
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{cmp::Reverse, collections::BTreeSet, ops::Range};
+
+/// No more of a frame than this is searched for a future.
+const MAX_SCANNED_BYTES: u64 = 256 << 10;
+/// A future that can be suspended holds pointers, and is aligned for them.
+const ALIGNMENT: usize = 8;
+/// The current-thread runtime wraps the root in a closure of this module while it waits for its core.
+const WRAPPER_MODULE: &str = "PollFn<tokio::runtime::scheduler::current_thread::";
+
+/// One type of future that is given to `block_on`.
+pub struct Root {
+    /// The address of some code of `block_on` for this type.
+    pub entry: ElfAddr,
+    pub type_name: String,
+    /// The shape is `None` if the debuginfo has no types.
+    pub shape: Option<ShapeId>,
+    is_boxed: bool,
+    locators: Vec<Locator>,
+}
+
+/// Some code of one of the functions that are called `block_on`.
+struct Site {
+    addresses: Range<u64>,
+    /// An index into [`Roots::all`].
+    root: usize,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Identity {
+    Type(TypeKey),
+    Name(String),
+}
+
+#[derive(Default)]
+pub struct Roots {
+    pub all: Vec<Root>,
+    /// An inlined function comes before the one that it is inlined into.
+    sites: Vec<Site>,
+}
+
+impl Roots {
+    pub fn new(functions: &Functions, shapes: &mut ShapeBuilder) -> Self {
+        let catalog = functions.catalog;
+        let mut copies: Vec<_> = functions.with(Purpose::BlockOn).collect();
+        copies.sort_by_key(|copy| Reverse(copy.scope.map(|scope| scope.die.offset)));
+        let mut roots = Self::default();
+        let mut numbers = FxHashMap::default();
+        for copy in &copies {
+            let type_name = functions.generic_arguments(copy.scope);
+            let Some(type_name) = type_name.filter(|name| !name.contains(WRAPPER_MODULE)) else {
+                continue;
+            };
+            let future = copy.scope.and_then(|scope| future_of(catalog, scope));
+            let identity = match future {
+                Some(future) => Identity::Type(future.key),
+                None => Identity::Name(super::names::future_name(type_name)),
+            };
+            let root = *numbers.entry(identity).or_insert(roots.all.len());
+            if root == roots.all.len() {
+                roots.all.push(Root {
+                    entry: roots.unused_address(copy),
+                    type_name: type_name.to_owned(),
+                    shape: future.map(|future| shapes.shape_of(future.inner)),
+                    is_boxed: false,
+                    locators: Vec::new(),
+                });
+            }
+            roots.all[root].is_boxed |= type_name.contains("Pin<alloc::boxed::Box<")
+                && future.is_some_and(|future| future.pointers > 0);
+            for addresses in copy.ranges.iter().cloned() {
+                roots.sites.push(Site { addresses, root });
+            }
+        }
+        for function in functions_with_roots(functions, &copies) {
+            for variable in pinned_variables(catalog, function).unwrap_or_default() {
+                if let Some(&root) = numbers.get(&Identity::Type(variable.future)) {
+                    roots.all[root].locators.push(variable.locator);
+                }
+            }
+        }
+        roots
+    }
+
+    /// Returns an address in `copy` that is no other root's entry. Inlined copies can start together.
+    fn unused_address(&self, copy: &Function) -> ElfAddr {
+        let mut addresses = copy.ranges.iter().cloned().flatten().map(ElfAddr);
+        let unused = addresses.find(|&address| self.all.iter().all(|root| root.entry != address));
+        unused.unwrap_or(ElfAddr(copy.start()))
+    }
+
+    pub fn find(
+        &self,
+        shapes: &Shapes,
+        image: &Image,
+        stack: &[NativeFrame],
+    ) -> Option<TaskHandle> {
+        let number = stack.iter().find_map(|frame| self.at(frame).next())?;
+        let root = &self.all[number];
+        let is_block_on = |frame: &&NativeFrame| self.at(frame).any(|other| other == number);
+        let frames: Vec<_> = stack.iter().filter(is_block_on).collect();
+        let address = match root.shape {
+            Some(shape) => root
+                .locate(shapes, shape, image, stack)
+                .or_else(|| root.scan(shapes, shape, image, &frames))?,
+            None => frames.last()?.frame_end,
+        };
+        Some(TaskHandle {
+            address,
+            id: 0,
+            entry: root.entry,
+        })
+    }
+
+    /// Returns the roots whose `block_on` a frame is in, innermost first.
+    fn at(&self, frame: &NativeFrame) -> impl Iterator<Item = usize> {
+        let sites = self.sites.iter();
+        let around = sites.filter(|site| site.addresses.contains(&frame.address.0));
+        around.map(|site| site.root)
+    }
+}
+
+impl Root {
+    /// Finds the future through a variable that points to it.
+    fn locate(
+        &self,
+        shapes: &Shapes,
+        shape: ShapeId,
+        image: &Image,
+        stack: &[NativeFrame],
+    ) -> Option<u64> {
+        let mut unstarted = None;
+        for frame in stack {
+            let locators = self.locators.iter();
+            for address in locators.filter_map(|locator| locator.evaluate(image.memory, frame)) {
+                // A function may have code for both kinds of runtime, each with a slot of its own.
+                match walk(shapes, image, shape, address) {
+                    Some(Progress::Pending(_)) => return Some(address),
+                    Some(Progress::Unstarted(_)) => unstarted = unstarted.or(Some(address)),
+                    _ => {}
+                }
+            }
+        }
+        unstarted
+    }
+
+    /// Finds the only place in `frames` that holds a suspended future, or points to one.
+    fn scan(
+        &self,
+        shapes: &Shapes,
+        shape: ShapeId,
+        image: &Image,
+        frames: &[&NativeFrame],
+    ) -> Option<u64> {
+        let mut candidates = BTreeSet::new();
+        for frame in frames {
+            let start = frame.registers.sp();
+            let end = frame.frame_end.min(start.saturating_add(MAX_SCANNED_BYTES));
+            let slots = (start..end).step_by(ALIGNMENT);
+            if self.is_boxed {
+                candidates.extend(slots.filter_map(|slot| image.memory.word(slot)));
+                candidates.extend((0..=u8::MAX).filter_map(|number| frame.registers.get(number)));
+            } else {
+                candidates.extend(slots);
+            }
+        }
+        // Any byte can look like a coroutine's state, but hardly a chain that ends in a known leaf.
+        let mut suspended = candidates.into_iter().filter(|&address| {
+            let progress = walk(shapes, image, shape, address);
+            matches!(progress, Some(Progress::Pending(wait)) if wait.has_leaf)
+        });
+        let first = suspended.next()?;
+        suspended.next().is_none().then_some(first)
+    }
+}
+
+/// Returns the type that a copy of `block_on` polls.
+fn future_of<'a>(catalog: &Catalog<'_, 'a>, scope: &Scope<'a>) -> Option<Unwrapped> {
+    let declaration = catalog.declaration(scope).die;
+    let mut future = None;
+    catalog.visit_inside(declaration, |entry, depth| {
+        if depth == 1 && entry.tag() == gimli::DW_TAG_template_type_parameter {
+            future = catalog.reference(declaration.unit, entry, gimli::DW_AT_type);
+        }
+        future.is_none()
+    });
+    Unwrapped::new(catalog, future?)
+}
+
+/// Returns the real functions that may have a pointer to a root: those that hold a `block_on`, and
+/// those that are generic over one of its closures.
+fn functions_with_roots(functions: &Functions, copies: &[&Function]) -> FxHashSet<Die> {
+    let catalog = functions.catalog;
+    let generic = catalog.scopes().filter(|scope| {
+        scope.start.is_some()
+            && catalog
+                .name_of(scope)
+                .text()
+                .contains("::block_on::{closure")
+    });
+    let mut found: FxHashSet<Die> = generic.map(|scope| scope.die).collect();
+    for copy in copies {
+        if let Some(function) = functions.around(copy.start())
+            && let Some(scope) = functions.scope_at(function.start)
+        {
+            found.insert(scope.die);
+        }
+    }
+    found
+}
