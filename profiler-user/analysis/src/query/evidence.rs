@@ -1,8 +1,11 @@
 //! Facts about a whole run that point to a fix. Each is given only where the recording proves it, and where it can
 //! explain a good part of the time.
 
-use super::{DetailedState, QueryEngine, percent};
-use lineheat_model::profile::{Profile, Role, Run, Transfers, wall::ThreadState};
+use super::{DetailedState, LineKey, QueryEngine, Suffix, Tally, percent};
+use lineheat_model::profile::{
+    Profile, Role, Run, Transfers,
+    wall::{StateLabels, ThreadState},
+};
 
 /// Reads and writes are small if they move fewer bytes than this on average.
 const SMALL_TRANSFER_BYTES: u64 = 512;
@@ -19,6 +22,8 @@ const WRITE_CALLS: [&str; 5] = ["write", "pwrite64", "writev", "pwritev", "pwrit
 const MIN_UNOPTIMISED_SHARE: f64 = 25.0;
 /// A target that kept less than this many CPUs busy is not limited by their number.
 const MIN_BUSY_CPUS: f64 = 0.5;
+/// A line that blocks an executor matters if other tasks waited for this percentage of the elapsed time.
+const MIN_BLOCKING_SHARE: f64 = 10.0;
 
 /// The facts of one profile. Counts are the means of its runs.
 pub struct Evidence {
@@ -30,6 +35,16 @@ pub struct Evidence {
     pub unoptimised_share: Option<f64>,
     /// How many of its CPUs the target used, if it could have used several.
     pub cpu_use: Option<CpuUse>,
+    /// The line that blocked an executor longest, if that mattered.
+    pub blocker: Option<Blocker>,
+}
+
+/// A line that kept a worker for long while other tasks were ready.
+pub struct Blocker {
+    /// The line, attributed under the view's focus.
+    pub line: LineKey,
+    /// The nanoseconds for which those tasks waited, in all.
+    pub delay: u64,
 }
 
 /// How much of the machine a target used.
@@ -51,6 +66,7 @@ impl Evidence {
             small_writes: small_transfers(engine, |run| run.usage.writes, &WRITE_CALLS),
             unoptimised_share: unoptimised_share(engine),
             cpu_use: cpu_use(engine),
+            blocker: blocker(engine),
         })
     }
 }
@@ -61,6 +77,35 @@ pub fn cpu_time(engine: &QueryEngine) -> u64 {
     let metrics =
         states.filter_map(|state| engine.profile.metric_with_role(Role::StateTime(state)));
     metrics.map(|metric| engine.view.total(metric)).sum()
+}
+
+fn blocker(engine: &QueryEngine) -> Option<Blocker> {
+    let QueryEngine { profile, view, .. } = *engine;
+    let queued = profile.metric_with_role(Role::StateTime(ThreadState::Runqueue))?;
+    let mut delays = Tally::default();
+    let with_stack = view
+        .samples
+        .iter()
+        .map(|sample| (sample.labels, &sample.amounts));
+    let without_stack = view
+        .stackless
+        .iter()
+        .map(|sample| (sample.labels, &sample.amounts));
+    for (labels, amounts) in with_stack.chain(without_stack) {
+        if amounts[queued] != 0
+            && let Some(labels) = StateLabels::of(profile, labels)
+            && let Some(stack) = labels.waker.filter(|_| labels.is_waiting_for_worker())
+            && let Some(frame) = view.focus.attribute(profile, Suffix::whole(stack))
+        {
+            delays.add(engine.sources.line_of(frame.site), amounts[queued]);
+        }
+    }
+    let &(line, delay) = delays.ranked().first()?;
+    let blocker = Blocker {
+        line,
+        delay: delay / profile.runs.len() as u64,
+    };
+    (percent(delay, profile.total_elapsed_ns()) >= MIN_BLOCKING_SHARE).then_some(blocker)
 }
 
 fn small_transfers(

@@ -9,10 +9,7 @@ use super::{
 };
 use lineheat_model::event::{Actor, NodeId};
 use rustc_hash::FxHashMap;
-use std::{
-    collections::{BTreeMap, VecDeque},
-    ops::Range,
-};
+use std::collections::{BTreeMap, VecDeque};
 
 /// A thread remembers this many of the tasks that it ran last. A wait that it ended is reported only when the woken
 /// thread runs, and by then this thread may have gone on to other tasks.
@@ -66,25 +63,37 @@ pub struct Thread {
     pub is_worker: bool,
     /// Whether a probe has reported that the thread ran a task.
     pub has_resumed_task: bool,
+    /// Whether the thread was looking or waiting for work at its latest tick or wait.
+    pub was_last_idle: bool,
     /// The task that the thread is running. It is known only while the process is probed.
     pub current: Option<TaskKey>,
     pub poll: Poll,
     /// The thread's earlier polls, oldest first.
-    pub past_runs: VecDeque<(Range<u64>, Actor)>,
+    pub past_runs: VecDeque<PastRun>,
     /// The end of the last event that the thread had as an actor of its own.
     pub own_until: u64,
     /// The node of that event.
     pub own_node: Option<NodeId>,
-    /// Whether the kernel does not know `own_node`, so that the thread's next event must be linked to it here.
-    pub is_ahead_of_kernel: bool,
     /// What ended the thread's latest wait in the runtime's poller, and when the thread went on.
     pub poller_wakeup: Option<(Cause, u64)>,
 }
 
+/// A poll that has ended.
+pub struct PastRun {
+    start: u64,
+    /// The task, as of the poll's end.
+    end: Origin,
+    is_internal: bool,
+}
+
 impl Thread {
+    pub fn is_monitor(&self) -> bool {
+        self.was_last_idle && !self.has_resumed_task
+    }
+
     /// Returns when the thread last finished running a task.
     pub fn last_poll_end(&self) -> u64 {
-        self.past_runs.back().map_or(0, |(run, _)| run.end)
+        self.past_runs.back().map_or(0, |run| run.end.time)
     }
 }
 
@@ -172,49 +181,57 @@ impl Executor {
         }
     }
 
-    /// Notes that a thread has finished running `actor`.
-    pub fn end_poll(&mut self, tid: u32, actor: Actor, time: u64) {
+    /// Notes that a thread has finished running a task.
+    pub fn end_poll(&mut self, tid: u32, key: TaskKey, time: u64) {
+        let Some(task) = self.tasks.get(&key) else {
+            return;
+        };
         let thread = self.threads.entry(tid).or_default();
         if self.scheduling.is_cooperative {
-            self.blockers.add(&thread.poll, actor, time);
+            self.blockers.add(&thread.poll, task.actor, time);
         }
         if thread.past_runs.len() == MAX_PAST_RUNS {
             thread.past_runs.pop_front();
         }
-        thread.past_runs.push_back((thread.poll.start..time, actor));
+        thread.past_runs.push_back(PastRun {
+            start: thread.poll.start,
+            end: task.origin_at(time),
+            is_internal: task.is_internal,
+        });
         thread.poll.restart(time);
     }
 
-    /// Returns the task that a thread was running at `time`, or else the thread itself. Returns `None` if the thread was a
-    /// worker between tasks.
-    pub fn actor_on(&self, thread: Actor, time: u64) -> Option<Actor> {
+    /// Returns who was acting on a thread at the moment `on_thread`: a task, or else the thread itself. Returns `None` if
+    /// that was the runtime, between tasks or in one of its own.
+    pub fn origin_behind(&self, on_thread: Origin) -> Option<Origin> {
+        let Origin { time, actor, .. } = on_thread;
         if let Some(exit) = self.final_exit.filter(|exit| exit.time <= time) {
-            return Some(exit.actor);
+            return Some(exit);
         }
-        let Some(state) = self
+        if !self.is_probed {
+            let node = self.shared_path.end.or(on_thread.node);
+            return Some(Origin { node, ..on_thread });
+        }
+        let root = TaskKey::Root(actor.tid);
+        // A task that was already running when the probes were placed counts as its thread.
+        let Some(thread) = self
             .threads
-            .get(&thread.tid)
-            .filter(|state| state.is_worker)
+            .get(&actor.tid)
+            .filter(|thread| thread.has_resumed_task)
         else {
-            return Some(thread);
+            return Some(
+                self.tasks
+                    .get(&root)
+                    .map_or(on_thread, |root| root.origin_at(time)),
+            );
         };
-        if time < state.poll.start {
-            let mut past_runs = state.past_runs.iter().rev();
-            let run = past_runs.find(|(run, _)| run.contains(&time));
-            return run.map(|&(_, actor)| actor);
+        if time < thread.poll.start {
+            let mut past_runs = thread.past_runs.iter().rev();
+            let run = past_runs.find(|run| (run.start..run.end.time).contains(&time))?;
+            return (!run.is_internal).then_some(Origin { time, ..run.end });
         }
-        let task = self
-            .tasks
-            .get(&state.current.unwrap_or(TaskKey::Root(thread.tid)))?;
-        task.pause.is_none().then_some(task.actor)
-    }
-
-    /// Returns the node at which a path that comes into this process at `time` goes on, if the kernel cannot know it.
-    pub fn path_end(&self, time: u64) -> Option<NodeId> {
-        match self.final_exit.filter(|exit| exit.time <= time) {
-            Some(exit) => exit.node,
-            None => self.shared_path.end.filter(|_| !self.is_probed),
-        }
+        let task = self.tasks.get(&thread.current.unwrap_or(root))?;
+        (task.pause.is_none() && !task.is_internal).then(|| task.origin_at(time))
     }
 
     /// Emits the waits that are still going on at `time`, and forgets the tasks.

@@ -35,9 +35,9 @@ mod threads;
 
 pub use output::Output;
 
-use executor::Executor;
+use executor::{Executor, Origin};
 use lineheat_model::{
-    event::{Actor, CallStack, Event, EventKind, NodeId, PathLink, TaskWait},
+    event::{Actor, CallStack, Event, EventKind, NodeId, TaskWait},
     profile::{StackId, ThreadId},
 };
 use output::{Emitter, Serials};
@@ -229,25 +229,28 @@ impl Tasks {
         }
     }
 
-    /// Replaces a worker that created or woke a thread of another process with the task that it was running.
+    /// Replaces a worker that created a thread, or that woke a thread of another process, with the task that it was running.
     fn name_task_behind(&self, event: &mut Event) {
-        let pid = event.actor.pid;
         match &mut event.kind {
             EventKind::Started { creator } => {
-                if let Some(executor) = self.executors.get(&creator.pid) {
-                    *creator = executor.actor_on(*creator, event.time).unwrap_or(*creator);
+                let on_thread = Origin {
+                    time: event.time,
+                    actor: *creator,
+                    node: None,
+                };
+                if let Some(executor) = self.executors.get(&creator.pid)
+                    && let Some(origin) = executor.origin_behind(on_thread)
+                {
+                    *creator = origin.actor;
                 }
             }
             EventKind::Wait(wait) => {
-                if let Some(waker) = &mut wait.waker
-                    && waker.actor.pid != pid
-                    && let Some(executor) = self.executors.get(&waker.actor.pid)
+                if let Some(on_thread) = threads::waking_moment(event.time, wait)
+                    && on_thread.actor.pid != event.actor.pid
+                    && let Some(executor) = self.executors.get(&on_thread.actor.pid)
+                    && let Some(origin) = executor.origin_behind(on_thread)
                 {
-                    let woken = event.time.saturating_sub(wait.own.runqueue);
-                    waker.actor = executor.actor_on(waker.actor, woken).unwrap_or(waker.actor);
-                    if let Some(PathLink { previous, .. }) = &mut wait.link {
-                        *previous = executor.path_end(woken).or(*previous);
-                    }
+                    threads::set_waker(wait, origin);
                 }
             }
             _ => {}

@@ -94,7 +94,6 @@ impl Executor {
         }
         for thread in self.threads.values_mut() {
             thread.current = None;
-            thread.is_ahead_of_kernel = false;
         }
         self.unobserved.clear();
         self.births.clear();

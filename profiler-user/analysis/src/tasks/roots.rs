@@ -35,16 +35,13 @@ impl Executor {
 
     /// Starts a pause of the thread's root, if that is running.
     pub fn suspend_root(&mut self, tid: u32, time: u64) {
-        let thread = self.thread(tid);
-        let since = time.max(thread.own_until);
-        let node = thread.own_node;
-        if let Some(root) = self.tasks.get_mut(&TaskKey::Root(tid))
+        let since = time.max(self.thread(tid).own_until);
+        let key = TaskKey::Root(tid);
+        if let Some(root) = self.tasks.get_mut(&key)
             && root.pause.is_none()
         {
-            root.node = node;
             root.pause = Some(Pause::waiting(since));
-            let actor = root.actor;
-            self.end_poll(tid, actor, since);
+            self.end_poll(tid, key, since);
         }
     }
 
@@ -106,12 +103,9 @@ impl Executor {
             return;
         }
         self.resume(key, time, None, emitter);
-        let node = self.tasks[&key].node;
         let thread = self.thread(tid);
-        thread.own_node = node;
         thread.own_until = time;
         if thread.current.is_none() {
-            thread.is_ahead_of_kernel = true;
             thread.poll.restart(time);
         }
     }
@@ -134,7 +128,6 @@ impl Executor {
         let key = TaskKey::Root(tid);
         let woken = event.time.saturating_sub(wait.own.runqueue);
         let since = woken.saturating_sub(wait.own.blocked);
-        let own_node = self.thread(tid).own_node;
         let Some(root) = self.tasks.get_mut(&key) else {
             return false;
         };
@@ -152,7 +145,6 @@ impl Executor {
             node: previous,
             is_through_poller: self.threads[&tid].poller_wakeup.is_some(),
         });
-        root.node = own_node.or(previous);
         root.pause = Some(Pause {
             since,
             wakeup: Some(Wakeup { time: woken, cause }),
@@ -172,10 +164,7 @@ impl Executor {
         queued.on_path.runqueue = wait.on_path.runqueue;
         queued.may_be_sampled = wait.may_be_sampled;
         root.emit_wait(queued, event.time, wait.link.map(|link| link.node), emitter);
-        let node = root.node;
-        let thread = self.thread(tid);
-        thread.own_node = node;
-        thread.own_until = event.time;
+        self.thread(tid).own_until = event.time;
         true
     }
 }

@@ -34,7 +34,7 @@ impl Executor {
                 self.births.insert(id, birth);
             }
             SignalKind::Resume { task, node } => {
-                self.stop_task_of(origin_in_thread(signal), false);
+                self.stop_task_of(signal.thread.tid, signal.time, false);
                 self.suspend_root(signal.thread.tid, signal.time);
                 self.find_or_add_resumed(&task, signal, emitter);
                 self.resume(task.key, signal.time, node, emitter);
@@ -46,11 +46,11 @@ impl Executor {
                 {
                     self.adopt_running(&task, signal, emitter);
                 }
-                self.stop_task_of(origin_in_thread(signal), is_ready);
+                self.stop_task_of(signal.thread.tid, signal.time, is_ready);
             }
             SignalKind::End => {
                 let current = self.thread(signal.thread.tid).current;
-                self.stop_task_of(origin_in_thread(signal), false);
+                self.stop_task_of(signal.thread.tid, signal.time, false);
                 if let Some(key) = current {
                     self.end_task(key, signal.time, emitter);
                 }
@@ -72,36 +72,12 @@ impl Executor {
         }
     }
 
-    /// Returns the task or thread that hit a probe, or `None` if a worker did so between tasks.
+    /// Returns the task or thread that hit a probe, or `None` if the runtime did so itself.
     fn origin_of(&mut self, signal: &Signal, emitter: &mut Emitter) -> Option<Origin> {
-        let tid = signal.thread.tid;
-        if self.thread(tid).current.is_none() {
-            self.resume_woken_root(tid, emitter);
+        if self.thread(signal.thread.tid).current.is_none() {
+            self.resume_woken_root(signal.thread.tid, emitter);
         }
-        let thread = self.thread(tid);
-        let node = if thread.is_ahead_of_kernel {
-            thread.own_node
-        } else {
-            signal.previous
-        };
-        // A task that was already running when the probes were placed counts as its thread.
-        let actor = if thread.has_resumed_task {
-            self.actor_on(signal.thread, signal.time)?
-        } else {
-            signal.thread
-        };
-        Some(Origin {
-            time: signal.time,
-            actor,
-            node,
-        })
-    }
-
-    fn is_current_internal(&mut self, tid: u32) -> bool {
-        let current = self.thread(tid).current;
-        current
-            .and_then(|key| self.tasks.get(&key))
-            .is_some_and(|task| task.is_internal)
+        self.origin_behind(origin_in_thread(signal))
     }
 
     fn birth_by(&mut self, signal: &Signal, emitter: &mut Emitter) -> Birth {
@@ -123,15 +99,14 @@ impl Executor {
         if role != Role::Idle
             && let Some(origin) = self.origin_of(signal, emitter)
         {
-            let cause = Cause {
+            return Some(Cause {
                 waker: Waker {
                     actor: origin.actor,
                     stack,
                 },
                 node: origin.node,
                 is_through_poller: false,
-            };
-            return (!self.is_current_internal(tid)).then_some(cause);
+            });
         }
         let (cause, time) = self.thread(tid).poller_wakeup?;
         (signal.time.saturating_sub(time) <= MAX_POLLER_DELAY).then_some(cause)
@@ -174,7 +149,9 @@ impl Executor {
 
     /// Takes over a task that was already on its thread when the probes were placed.
     fn adopt_running(&mut self, task: &Description, signal: &Signal, emitter: &mut Emitter) {
-        if self.find(task, emitter).is_none() {
+        if let Some(known) = self.find(task, emitter) {
+            known.node = signal.previous;
+        } else {
             let birth = Birth {
                 creator: origin_in_thread(signal),
                 is_internal: false,
@@ -189,14 +166,12 @@ impl Executor {
         thread.is_worker = true;
         thread.has_resumed_task = true;
         thread.current = Some(key);
-        thread.is_ahead_of_kernel = false;
         thread.poller_wakeup = None;
         thread.poll.restart(signal.time);
     }
 
-    /// Starts a pause of the task that a thread is running. `at` is a moment of that thread.
-    pub fn stop_task_of(&mut self, at: Origin, is_ready: bool) {
-        let tid = at.actor.tid;
+    /// Starts a pause of the task that a thread is running.
+    pub fn stop_task_of(&mut self, tid: u32, time: u64, is_ready: bool) {
         let Some(key) = self.thread(tid).current.take() else {
             return;
         };
@@ -208,19 +183,17 @@ impl Executor {
         let Some(task) = self.tasks.get_mut(&key) else {
             return;
         };
-        let actor = task.actor;
         if !runs_elsewhere {
-            task.node = at.node;
             task.pause = Some(if std::mem::take(&mut task.is_woken_early) || is_ready {
-                Pause::ready(at.time)
+                Pause::ready(time)
             } else {
-                Pause::waiting(at.time)
+                Pause::waiting(time)
             });
             if let TaskKey::Spawned(address) = key {
                 self.unobserved.push(address);
             }
         }
-        self.end_poll(tid, actor, at.time);
+        self.end_poll(tid, key, time);
     }
 
     /// The latest task comes first, because a task that has stayed stopped for a while is likely to stay longer.

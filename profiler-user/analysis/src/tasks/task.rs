@@ -1,6 +1,6 @@
 //! The state of one task, and the events that each of its waits becomes.
 
-use super::{Group, Identity, Suspension, blockers::Blockers, output::Emitter};
+use super::{Group, Identity, Suspension, blockers::Blockers, executor::Origin, output::Emitter};
 use lineheat_model::{
     event::{
         Actor, CallStack, Event, EventKind, Exit, MAX_SAMPLED_WAIT, NodeId, OffCpuTime, PathLink,
@@ -23,7 +23,7 @@ pub struct Task {
     pub group: Option<Group>,
     /// Whether the task acts for the runtime, so that the waits which it ends have no waker.
     pub is_internal: bool,
-    /// The last node on the task's path. While the task runs, the kernel has a later one.
+    /// The last node on the task's path.
     pub node: Option<NodeId>,
     /// This is `None` while the task runs.
     pub pause: Option<Pause>,
@@ -145,6 +145,14 @@ impl Task {
 
     pub fn row(&self) -> Option<ThreadId> {
         self.group.map(|group| group.row)
+    }
+
+    pub fn origin_at(&self, time: u64) -> Origin {
+        Origin {
+            time,
+            actor: self.actor,
+            node: self.node,
+        }
     }
 
     pub fn add_sighting(&mut self, sighting: Sighting) {

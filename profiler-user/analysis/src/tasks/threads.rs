@@ -6,7 +6,9 @@ use super::{
     output::Emitter,
     task::Cause,
 };
-use lineheat_model::event::{Event, EventKind, Exit, OffCpuTime, PathLink, TaskWait, Wait};
+use lineheat_model::event::{
+    Event, EventKind, Exit, MAX_SAMPLED_WAIT, OffCpuTime, PathLink, TaskWait, Wait,
+};
 
 /// Whoever a thread was working for.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,10 +27,13 @@ impl Executor {
         if matches!(role, Role::Task(_)) {
             self.thread(tid).is_worker = true;
         }
+        if event.stack().is_some() {
+            self.thread(tid).was_last_idle = role == Role::Idle;
+        }
         match event.kind {
             EventKind::Sample(_) => self.accept_activity(event, role, emitter),
             EventKind::Wait(mut wait) => {
-                self.name_waking_task(&event, &mut wait);
+                self.name_waking_task(&event, &mut wait, role);
                 event.kind = EventKind::Wait(wait);
                 if role == Role::Idle && wait.own.blocked != 0 {
                     self.accept_parking(event, wait, emitter);
@@ -55,27 +60,30 @@ impl Executor {
         }
     }
 
-    /// Replaces a worker that ended a wait in its own process with the task that it was running. A worker between tasks
-    /// only passes on a timer or an event, so such a wait has no waker.
-    fn name_waking_task(&mut self, event: &Event, wait: &mut Wait) {
-        let Some(waker) = wait
-            .waker
-            .as_mut()
-            .filter(|waker| waker.actor.pid == self.pid)
-        else {
+    /// Replaces a worker that ended a wait in its own process with the task that it was running. The wait gets no waker if
+    /// the runtime itself ended it, or if it was a task's brief wait for one of the runtime's own locks.
+    fn name_waking_task(&mut self, event: &Event, wait: &mut Wait, role: Role) {
+        let Some(on_thread) = waking_moment(event.time, wait) else {
             return;
         };
-        let woken = event.time.saturating_sub(wait.own.runqueue);
-        if let Some(actor) = self.actor_on(waker.actor, woken) {
-            waker.actor = actor;
+        if on_thread.actor.pid != self.pid {
             return;
         }
         let thread = self.thread(event.actor.tid);
-        if !thread.is_worker {
-            wait.waker = None;
-            wait.on_path.blocked = wait.own.blocked;
-            if let Some(link) = &mut wait.link {
-                link.previous = thread.own_node.or(link.previous);
+        let own_node = thread.own_node;
+        let is_brief_in_task =
+            thread.current.is_some() && role != Role::Idle && wait.own.blocked <= MAX_SAMPLED_WAIT;
+        // A monitor such as Go's sysmon never runs a task. A pool's thread for blocking work does not either, but it works.
+        let is_runtime_thread =
+            !self.scheduling.has_roots && self.thread(on_thread.actor.tid).is_monitor();
+        match self.origin_behind(on_thread) {
+            Some(origin) if !is_brief_in_task && !is_runtime_thread => set_waker(wait, origin),
+            _ => {
+                wait.waker = None;
+                wait.on_path.blocked = wait.own.blocked;
+                if let Some(link) = &mut wait.link {
+                    link.previous = own_node.or(link.previous);
+                }
             }
         }
     }
@@ -100,12 +108,7 @@ impl Executor {
         let mut reason = TaskWait::Idle;
         if self.thread(tid).is_worker {
             // Not every way in which a task can leave its thread has a probe.
-            let parked = Origin {
-                time: start,
-                actor: event.actor,
-                node: previous,
-            };
-            self.stop_task_of(parked, false);
+            self.stop_task_of(tid, start, false);
             if self.is_probed {
                 self.park_around_root(tid, start, event.time, emitter);
             }
@@ -222,22 +225,34 @@ impl Executor {
         }
         let has_waker = matches!(event.kind, EventKind::Wait(wait) if wait.waker.is_some());
         let time = event.time;
-        let is_probed = self.is_probed;
         if let Some(link) = link_of(&mut event) {
-            if is_probed && agent != Agent::Scheduler && is_work {
+            if self.is_probed && agent != Agent::Scheduler {
+                self.link_to_task(link, tid, agent, has_waker);
+            }
+            if self.is_probed && agent != Agent::Scheduler && is_work {
                 // If the probes are removed, the shared path goes on from the latest work.
                 self.shared_path.latest = Some(link.node);
             }
             if agent == Agent::Thread {
                 let thread = self.thread(tid);
-                if std::mem::take(&mut thread.is_ahead_of_kernel) && !has_waker {
-                    link.previous = thread.own_node;
-                }
                 thread.own_node = Some(link.node);
                 thread.own_until = time;
             }
         }
         emitter.emit(&event);
+    }
+
+    /// Appends an event to the path of the task or the root that a thread runs. The kernel's own link would leave that path
+    /// at every brief wait for one of the runtime's locks.
+    fn link_to_task(&mut self, link: &mut PathLink, tid: u32, agent: Agent, has_waker: bool) {
+        let root = (agent == Agent::Thread).then_some(TaskKey::Root(tid));
+        if let Some(key) = self.thread(tid).current.or(root)
+            && let Some(task) = self.tasks.get_mut(&key)
+            && let Some(previous) = task.node.replace(link.node)
+            && !has_waker
+        {
+            link.previous = Some(previous);
+        }
     }
 
     fn link_into_shared_path(&mut self, event: &mut Event, kind: GroupKind, is_work: bool) {
@@ -297,10 +312,12 @@ impl Executor {
             self.resume_root(tid, event.time, emitter);
         }
         self.hand_to_agent(&mut event, Role::Other, emitter);
-        let thread = self.thread(tid);
-        if thread.is_ahead_of_kernel {
-            exit.path_end = thread.own_node;
-        }
+        let key = self.thread(tid).current.unwrap_or(TaskKey::Root(tid));
+        exit.path_end = self
+            .tasks
+            .get(&key)
+            .and_then(|task| task.node)
+            .or(exit.path_end);
         self.close(event.time, emitter);
         if !self.is_probed {
             exit.path_end = self.shared_path.end.or(exit.path_end);
@@ -312,6 +329,25 @@ impl Executor {
         });
         event.kind = EventKind::Exiting(exit);
         emitter.emit(&event);
+    }
+}
+
+/// Returns the moment in the life of the waking thread at which a wait was ended. The wait's event came at `end`.
+pub fn waking_moment(end: u64, wait: &Wait) -> Option<Origin> {
+    Some(Origin {
+        time: end.saturating_sub(wait.own.runqueue),
+        actor: wait.waker?.actor,
+        node: wait.link.and_then(|link| link.previous),
+    })
+}
+
+/// Replaces the waker of a wait, and makes the wait's path go back through it.
+pub fn set_waker(wait: &mut Wait, origin: Origin) {
+    if let Some(waker) = &mut wait.waker {
+        waker.actor = origin.actor;
+    }
+    if let Some(link) = &mut wait.link {
+        link.previous = origin.node.or(link.previous);
     }
 }
 

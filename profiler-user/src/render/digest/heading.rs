@@ -41,7 +41,11 @@ pub fn rows(screen: Screen, report: &Report, discounted: u64) -> Vec<String> {
         .filter(|_| discounted == 0 && load::binding_quota(report.profile).is_none());
     sentences.push(division_of_time(report, cpu_use));
     sentences.extend(quota_sentence(report));
-    sentences.extend(evidence.iter().flat_map(evidence_sentences));
+    sentences.extend(
+        evidence
+            .iter()
+            .flat_map(|evidence| evidence_sentences(report, evidence)),
+    );
     for sentence in sentences.iter().filter(|sentence| !sentence.is_empty()) {
         rows.extend(screen.wrap(sentence));
     }
@@ -116,7 +120,7 @@ fn quota_sentence(report: &Report) -> Option<String> {
     })
 }
 
-fn evidence_sentences(evidence: &Evidence) -> Vec<String> {
+fn evidence_sentences(report: &Report, evidence: &Evidence) -> Vec<String> {
     let describe = |transfers: Transfers, noun: &str| {
         let mean = (transfers.bytes as f64 / transfers.calls as f64).round() as u64;
         let size = if mean == 1 {
@@ -140,6 +144,13 @@ fn evidence_sentences(evidence: &Evidence) -> Vec<String> {
     if let Some(share) = evidence.unoptimised_share {
         sentences.push(format!(
             "It spent {share:.0}% of the time in code that was built without optimisation"
+        ));
+    }
+    if let Some(blocker) = &evidence.blocker {
+        sentences.push(format!(
+            "{} blocked the executor, and kept other tasks waiting for a total of {}",
+            report.place_of(blocker.line),
+            time(blocker.delay)
         ));
     }
     sentences
