@@ -1,7 +1,6 @@
 //! Reads ELF files: their identity, layout, sections and symbols.
 
 mod compression;
-#[allow(dead_code)]
 pub mod go;
 mod links;
 mod mapped;

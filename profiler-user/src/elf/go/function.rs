@@ -4,7 +4,7 @@ use super::{Format, GoTable, string_at, u32_at};
 use crate::elf::ElfAddr;
 use gimli::{EndianSlice, LittleEndian, leb128};
 use lineheat_model::limits::INLINE_DEPTH;
-use std::ops::Range;
+use std::{iter, ops::Range};
 
 /// The offsets of the 32-bit fields in a function's record.
 mod record {
@@ -64,6 +64,20 @@ pub struct GoFrame<'a> {
     pub line: Option<u32>,
 }
 
+/// A function, real or inlined, and an instruction that has its position in the source.
+struct Scope<'a> {
+    name: &'a [u8],
+    position: ElfAddr,
+}
+
+/// Consecutive instructions that have one value in a PC table.
+#[derive(Clone, Copy)]
+struct Run {
+    value: i64,
+    /// The offset in the function at which the next run starts.
+    end: u64,
+}
+
 struct InlinedCall<'a> {
     callee: &'a [u8],
     /// An instruction that has the position of the call.
@@ -95,16 +109,30 @@ impl<'a> GoFunction<'a> {
     }
 
     /// Returns the frames at `address`, innermost first. The last one is this function's.
-    pub fn frames_at(&self, mut address: ElfAddr) -> Vec<GoFrame<'a>> {
-        let mut frames = Vec::new();
-        while frames.len() + 1 < INLINE_DEPTH
-            && let Some(call) = self.inlined_call_at(address)
-        {
-            frames.push(self.frame(call.callee, address));
-            address = call.site;
-        }
-        frames.push(self.frame(self.name, address));
-        frames
+    pub fn frames_at(&self, address: ElfAddr) -> Vec<GoFrame<'a>> {
+        let frame = |scope: Scope<'a>| GoFrame {
+            name: scope.name,
+            path: self.path_at(scope.position),
+            line: self.value_at(record::LINE_TABLE, scope.position),
+        };
+        self.scopes_at(address).map(frame).collect()
+    }
+
+    /// Returns only the names of the [frames](Self::frames_at), which is quicker.
+    pub fn names_at(&self, address: ElfAddr) -> impl Iterator<Item = &'a [u8]> {
+        self.scopes_at(address).map(|scope| scope.name)
+    }
+
+    /// Returns the names of the functions whose calls to `callee` were inlined into this function.
+    /// A name can come several times.
+    pub fn inlined_callers_of(&self, callee: &str) -> impl Iterator<Item = &'a [u8]> {
+        let runs = self
+            .inlined_call_table()
+            .into_iter()
+            .flat_map(|field| self.runs(field));
+        runs.filter_map(|run| self.inlined_call(run.value.try_into().ok()?))
+            .filter(move |call| call.callee == callee.as_bytes())
+            .filter_map(|call| self.names_at(call.site).next())
     }
 
     /// Returns the function that this one calls, if this is the wrapper that the compiler makes for
@@ -119,20 +147,30 @@ impl<'a> GoFunction<'a> {
         self.table.function_at(ElfAddr(address))
     }
 
-    fn frame(&self, name: &'a [u8], address: ElfAddr) -> GoFrame<'a> {
-        GoFrame {
-            name,
-            path: self.path_at(address),
-            line: self.value_at(record::LINE_TABLE, address),
-        }
+    fn scopes_at(&self, address: ElfAddr) -> impl Iterator<Item = Scope<'a>> {
+        let mut next = Some(address);
+        let scopes = iter::from_fn(move || {
+            let position = next?;
+            let call = self.inlined_call_at(position);
+            next = call.as_ref().map(|call| call.site);
+            let name = call.map_or(self.name, |call| call.callee);
+            Some(Scope { name, position })
+        });
+        scopes.take(INLINE_DEPTH)
     }
 
     fn inlined_call_at(&self, address: ElfAddr) -> Option<InlinedCall<'a>> {
-        if INLINED_CALL_TABLE >= self.extra_table_count()? {
-            return None;
-        }
+        self.inlined_call(self.value_at(self.inlined_call_table()?, address)?)
+    }
+
+    /// Returns the field of the record that refers to the PC table of inlined calls.
+    fn inlined_call_table(&self) -> Option<usize> {
+        let field = self.table.format.layout().record_bytes + 4 * INLINED_CALL_TABLE;
+        (INLINED_CALL_TABLE < self.extra_table_count()?).then_some(field)
+    }
+
+    fn inlined_call(&self, index: u32) -> Option<InlinedCall<'a>> {
         let layout = self.table.format.layout();
-        let index = self.value_at(layout.record_bytes + 4 * INLINED_CALL_TABLE, address)?;
         let call = self
             .data(INLINED_CALLS)?
             .get(index as usize * layout.call_bytes..)?;
@@ -168,31 +206,34 @@ impl<'a> GoFunction<'a> {
     }
 
     /// Looks up an address in the PC table that the record's `field` refers to.
+    fn value_at(&self, field: usize, address: ElfAddr) -> Option<u32> {
+        let offset = address.0.checked_sub(self.addresses.start)?;
+        let run = self.runs(field).find(|run| offset < run.end)?;
+        run.value.try_into().ok()
+    }
+
+    /// Decodes the PC table that the record's `field` refers to.
     ///
     /// A table is a list of pairs: a change to the value, which starts at -1, and the number of
     /// instructions that have the new value.
-    fn value_at(&self, field: usize, address: ElfAddr) -> Option<u32> {
-        let pc_offset = address.0.checked_sub(self.addresses.start)?;
-        let table_offset = u32_at(self.record, field)?;
+    fn runs(&self, field: usize) -> impl Iterator<Item = Run> {
         // An offset of 0 means that the function has no such table.
-        if table_offset == 0 {
-            return None;
-        }
-        let pairs = self.table.pc_tables.get(table_offset as usize..)?;
-        let mut reader = EndianSlice::new(pairs, LittleEndian);
-        let mut value = -1i64;
-        let mut end = 0u64;
-        while end <= pc_offset {
+        let offset = u32_at(self.record, field).filter(|&offset| offset != 0);
+        let pairs = offset.and_then(|offset| self.table.pc_tables.get(offset as usize..));
+        let mut reader = EndianSlice::new(pairs.unwrap_or_default(), LittleEndian);
+        let mut run = Run { value: -1, end: 0 };
+        iter::from_fn(move || {
             let change = leb128::read::unsigned(&mut reader).ok()?;
             // A change of 0 ends the table, except in the first pair.
-            if change == 0 && end != 0 {
+            if change == 0 && run.end != 0 {
                 return None;
             }
-            value = value.checked_add(zigzag_decode(change))?;
             let instructions = leb128::read::unsigned(&mut reader).ok()?;
-            end = end.checked_add(instructions.checked_mul(self.table.instruction_size)?)?;
-        }
-        value.try_into().ok()
+            let bytes = instructions.checked_mul(self.table.instruction_size)?;
+            run.value = run.value.checked_add(zigzag_decode(change))?;
+            run.end = run.end.checked_add(bytes)?;
+            (bytes != 0).then_some(run)
+        })
     }
 }
 

@@ -1,21 +1,25 @@
 //! Reads the pointers in a 64-bit program's data.
 //!
-//! In a position-independent program, some linkers leave a pointer as zero and put its target only
-//! in a relocation.
+//! In a position-independent program, a pointer's target may be only in a relocation. lld stores zero
+//! in the pointer, and GNU ld for aarch64 stores a wrong address.
 
 use super::u64_at;
 use crate::elf::{ElfAddr, ElfFile};
 use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE};
 use std::cell::OnceCell;
 
-/// Go's own linker uses the first name, and other linkers the second.
-const RELOCATION_SECTIONS: [&str; 2] = [".rela", ".rela.dyn"];
+/// The relocations of Go's own linker, which are in no order.
+const GO_SECTION: &str = ".rela";
+/// The relocations of other linkers. The relative ones normally come first, in the order of their places.
+const EXTERNAL_SECTION: &str = ".rela.dyn";
 /// A relocation has three 64-bit words: the place, the type and the addend.
 const RELOCATION_BYTES: usize = 24;
 
 pub struct Pointers<'a> {
     elf: &'a ElfFile,
-    /// The relocations in the order of their places. They are read on first use.
+    external: &'a [[u8; RELOCATION_BYTES]],
+    /// All relocations, in the order of their places. A large program has several hundred thousand,
+    /// so they are sorted only if a pointer cannot be read otherwise.
     relocations: OnceCell<Vec<Relocation>>,
 }
 
@@ -28,12 +32,16 @@ impl<'a> Pointers<'a> {
     pub fn of(elf: &'a ElfFile) -> Self {
         Self {
             elf,
+            external: entries_of(elf, EXTERNAL_SECTION),
             relocations: OnceCell::new(),
         }
     }
 
     /// Returns the target of the pointer at `place`, or `None` if the pointer is null.
     pub fn at(&self, place: u64) -> Option<u64> {
+        if let Some(target) = self.external_target(place) {
+            return Some(target);
+        }
         let stored = u64_at(self.elf.bytes_at(ElfAddr(place))?, 0)?;
         if stored != 0 {
             return Some(stored);
@@ -51,14 +59,18 @@ impl<'a> Pointers<'a> {
             .map(|relocation| relocation.place)
     }
 
+    fn external_target(&self, place: u64) -> Option<u64> {
+        let index = self.external.partition_point(|entry| {
+            Relocation::parse(entry).is_some_and(|relocation| relocation.place < place)
+        });
+        let relocation = Relocation::parse(self.external.get(index)?)?;
+        (relocation.place == place).then_some(relocation.target)
+    }
+
     fn relocations(&self) -> &[Relocation] {
         self.relocations.get_or_init(|| {
-            let mut relocations = Vec::new();
-            for name in RELOCATION_SECTIONS {
-                let bytes = self.elf.section_data(name).unwrap_or_default();
-                let entries = bytes.chunks_exact(RELOCATION_BYTES);
-                relocations.extend(entries.filter_map(Relocation::parse));
-            }
+            let entries = entries_of(self.elf, GO_SECTION).iter().chain(self.external);
+            let mut relocations: Vec<_> = entries.filter_map(Relocation::parse).collect();
             // The entries come in a few sorted runs, which the stable sort merges quickly.
             relocations.sort_by_key(|relocation| relocation.place);
             relocations
@@ -68,7 +80,7 @@ impl<'a> Pointers<'a> {
 
 impl Relocation {
     /// Returns `None` unless the relocation points into the same file.
-    fn parse(entry: &[u8]) -> Option<Self> {
+    fn parse(entry: &[u8; RELOCATION_BYTES]) -> Option<Self> {
         let kind = u32::try_from(u64_at(entry, 8)?).ok()?;
         if kind != R_X86_64_RELATIVE && kind != R_AARCH64_RELATIVE {
             return None;
@@ -78,4 +90,8 @@ impl Relocation {
             target: u64_at(entry, 16)?,
         })
     }
+}
+
+fn entries_of<'a>(elf: &'a ElfFile, section: &str) -> &'a [[u8; RELOCATION_BYTES]] {
+    elf.section_data(section).unwrap_or_default().as_chunks().0
 }

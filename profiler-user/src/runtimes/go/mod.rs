@@ -37,6 +37,17 @@ const MAIN_FUNCTION: &[u8] = b"runtime.main";
 /// The function through which C code calls Go.
 const CALLBACK_FUNCTION: &[u8] = b"runtime.cgocallback";
 const MAIN_ID: u64 = 1;
+/// The starts of the names of the runtime's functions. The runtime names some functions after the
+/// packages that declare them.
+const RUNTIME_PREFIXES: [&str; 7] = [
+    "runtime.",
+    "internal/poll.runtime_",
+    "internal/sync.runtime_",
+    "os/signal.signal_",
+    "sync.runtime_",
+    "time.Sleep",
+    "unique.runtime_",
+];
 
 pub fn recognise(program: &Arc<ElfFile>) -> Recognition {
     if !program.is_go() {
@@ -56,6 +67,7 @@ struct GoRuntime {
     layout: Layout,
     /// The address of `runtime.allgs`.
     all_goroutines: ElfAddr,
+    /// This is empty if the program cannot be probed. Its goroutines can still be read.
     probes: Vec<TaskProbe>,
     roles: Roles,
 }
@@ -73,15 +85,23 @@ impl GoRuntime {
         let types = RuntimeTypes::with_table(program, &table)
             .context("it has no description of the type runtime.g")?;
         let layout = Layout::new(&types)?;
-        let functions: Vec<_> = table.functions().filter(is_in_runtime).collect();
+        let functions: Vec<_> = table
+            .functions()
+            .filter(|function| is_in_runtime(function.name))
+            .collect();
         let allgadd = named(&functions, "runtime.allgadd")?;
         let all_goroutines = all_goroutines::find(program, &table, allgadd)
             .context("Go's list of goroutines cannot be found in it")?;
+        let probes = if probes::are_inlined(&functions) {
+            Vec::new()
+        } else {
+            probes::find(program, &functions, layout.probe_action())?
+        };
         Ok(Self {
             program: Arc::clone(program),
             table: table.place,
             all_goroutines,
-            probes: probes::find(program, &functions, layout.probe_action())?,
+            probes,
             roles: Roles::new(&functions),
             layout,
         })
@@ -122,18 +142,18 @@ impl GoRuntime {
         if self.layout.read(image.memory, address)? != *goroutine {
             return None;
         }
-        let addresses = stack
-            .frames
-            .iter()
-            .map(|frame| TaskFrame::Address(frame.address));
         let suspension = Suspension {
-            frames: addresses.collect(),
+            frames: stack
+                .addresses
+                .into_iter()
+                .map(TaskFrame::Address)
+                .collect(),
             is_truncated: stack.is_truncated,
-            reason: reasons::reason_for(&stack.frames),
+            reason: reasons::reason_for(&stack.functions),
             deadline: None,
         };
         // The collector gives the waiting status to a goroutine that it preempts to scan its stack.
-        if goroutine.state == State::Waiting && reasons::is_parked(&stack.frames) {
+        if goroutine.state == State::Waiting && reasons::is_parked(&stack.functions) {
             Some(Inspection::Waiting(suspension))
         } else {
             Some(Inspection::Ready(suspension))
@@ -193,14 +213,19 @@ impl Runtime for GoRuntime {
     fn does_blocking_hold_worker(&self) -> bool {
         false
     }
+
+    fn limitation(&self) -> Option<&str> {
+        self.probes.is_empty().then_some(
+            "the lines that wake its goroutines are not known, because profile-guided \
+             optimisation has inlined Go's scheduler; build it with -pgo=off",
+        )
+    }
 }
 
-/// Whether a function is in the runtime. The runtime names some functions after the packages that
-/// declare them.
-fn is_in_runtime(function: &GoFunction) -> bool {
-    ["runtime.", "os/signal.", "sync.runtime_", "time.Sleep"]
+fn is_in_runtime(function: &[u8]) -> bool {
+    RUNTIME_PREFIXES
         .iter()
-        .any(|prefix| function.name.starts_with(prefix.as_bytes()))
+        .any(|prefix| function.starts_with(prefix.as_bytes()))
 }
 
 fn named<'f, 'a>(functions: &'f [GoFunction<'a>], name: &str) -> Result<&'f GoFunction<'a>> {

@@ -14,6 +14,8 @@ use crate::{
 use anyhow::{Result, ensure};
 use object::Architecture;
 
+const CALLEE: &str = "runtime.casgstatus";
+
 /// The functions whose calls are probed. Each row is one job, with the names that the function for
 /// it has had. A runtime that has no call for some job is not understood.
 const CALLERS: [&[&str]; 11] = [
@@ -49,9 +51,18 @@ struct Call<'a> {
     caller: &'a [u8],
 }
 
+/// Whether some of the calls that need a probe were inlined, as happens in a profile-guided build.
+/// The remaining probes would be of no use.
+pub fn are_inlined(functions: &[GoFunction]) -> bool {
+    functions
+        .iter()
+        .flat_map(|function| function.inlined_callers_of(CALLEE))
+        .any(|caller| CALLERS.iter().any(|names| is_among(caller, names)))
+}
+
 /// Returns the probes in the runtime's `functions`.
 pub fn find(program: &ElfFile, functions: &[GoFunction], action: Action) -> Result<Vec<TaskProbe>> {
-    let target = named(functions, "runtime.casgstatus")?.addresses.start;
+    let target = named(functions, CALLEE)?.addresses.start;
     let calls: Vec<_> = functions
         .iter()
         .flat_map(|function| calls_in(program, function, target))
@@ -73,7 +84,7 @@ pub fn find(program: &ElfFile, functions: &[GoFunction], action: Action) -> Resu
         }
         ensure!(
             probes.len() > count_before,
-            "it has no {} that calls runtime.casgstatus",
+            "it has no {} that calls {CALLEE}",
             names[0]
         );
     }
@@ -94,7 +105,7 @@ fn calls_in<'a>(program: &ElfFile, function: &GoFunction<'a>, target: u64) -> Ve
             Call {
                 address,
                 handling: instruction.handling,
-                caller: function.frames_at(address)[0].name,
+                caller: function.names_at(address).next().unwrap_or(function.name),
             }
         })
         .collect()

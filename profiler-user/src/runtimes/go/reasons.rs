@@ -3,14 +3,11 @@
 //! The record's own `waitreason` is of less use. Its numbers differ between releases, and older
 //! releases have a single reason for mutexes, wait groups and the collector's locks.
 
-use super::{MAIN_FUNCTION, is_among, stack::Frame};
+use super::{MAIN_FUNCTION, is_among, is_in_runtime};
 use lineheat_model::event::TaskWait;
 
 /// The innermost functions of goroutines that chose to wait. The last two are those of `iter.Pull`.
 const PARKING: [&str; 3] = ["runtime.gopark", "runtime.coroswitch", "runtime.corostart"];
-
-/// The prefixes of the names of the runtime's functions.
-const RUNTIME_PREFIXES: [&str; 2] = ["runtime.", "unique.runtime_"];
 
 /// Any wait inside these functions is for the collector, even if it is on a channel or a lock.
 const COLLECTING: [&str; 6] = [
@@ -22,38 +19,39 @@ const COLLECTING: [&str; 6] = [
     "runtime.gcWaitOnMark",
 ];
 
-/// Whether the goroutine stopped in order to wait, and was not preempted.
-pub fn is_parked(frames: &[Frame]) -> bool {
-    frames
+/// Whether a goroutine stopped in order to wait, and was not preempted. `functions` are those on its
+/// stack, innermost first.
+pub fn is_parked(functions: &[&[u8]]) -> bool {
+    functions
         .first()
-        .is_some_and(|frame| is_among(frame.function, &PARKING))
+        .is_some_and(|name| is_among(name, &PARKING))
 }
 
 /// Returns the reason for the wait that a goroutine is in, or has just been woken from.
-pub fn reason_for(frames: &[Frame]) -> TaskWait {
-    if !is_parked(frames) {
+pub fn reason_for(functions: &[&[u8]]) -> TaskWait {
+    if !is_parked(functions) {
         return TaskWait::Other;
     }
-    if frames.iter().all(is_background_work) {
+    if is_runtimes_own(functions) {
         return TaskWait::Idle;
     }
-    let names = || frames.iter().map(|frame| frame.function);
-    if names().any(|name| is_among(name, &COLLECTING)) {
+    if functions.iter().any(|name| is_among(name, &COLLECTING)) {
         return TaskWait::Collector;
     }
     // A wait group waits on a semaphore, so the outermost function that has a reason decides. None
     // of these functions calls back into the program.
-    names()
-        .rev()
-        .find_map(reason_of_function)
+    let mut outermost_first = functions.iter().rev();
+    outermost_first
+        .find_map(|name| reason_of_function(name))
         .unwrap_or(TaskWait::Other)
 }
 
-/// Whether a frame can be part of a goroutine that the runtime started for itself. The goroutine
-/// that runs finalizers also has frames of the program while one of them waits.
-fn is_background_work(frame: &Frame) -> bool {
-    let has_prefix = |prefix: &&str| frame.function.starts_with(prefix.as_bytes());
-    frame.function != MAIN_FUNCTION && RUNTIME_PREFIXES.iter().any(has_prefix)
+/// Whether the runtime started a goroutine for itself, and the goroutine is not in the program's
+/// code, as it is while a finalizer waits.
+fn is_runtimes_own(functions: &[&[u8]]) -> bool {
+    functions
+        .iter()
+        .all(|&name| name != MAIN_FUNCTION && is_in_runtime(name))
 }
 
 fn reason_of_function(name: &[u8]) -> Option<TaskWait> {

@@ -19,16 +19,14 @@ const INJECTED: [&str; 4] = [
 /// On aarch64 the signal handler first pushes the link register, in a slot of this size.
 const INJECTED_SLOT_BYTES: u64 = 16;
 
+#[derive(Default)]
 pub struct Stack<'a> {
-    /// The frames, innermost first. The last is `runtime.goexit`, unless the stack is truncated.
-    pub frames: Vec<Frame<'a>>,
+    /// For each frame, an address in the process that is inside the frame's current instruction. The
+    /// innermost frame is first. The last is that of `runtime.goexit`, as in a thread's stack.
+    pub addresses: Vec<u64>,
+    /// The names of the frames' functions and of those inlined into them, innermost first.
+    pub functions: Vec<&'a [u8]>,
     pub is_truncated: bool,
-}
-
-pub struct Frame<'a> {
-    /// An address in the process, inside the instruction that the frame is executing.
-    pub address: u64,
-    pub function: &'a [u8],
 }
 
 /// The registers of one frame.
@@ -59,21 +57,19 @@ pub fn unwind<'a>(
         link_register: Some(goroutine.link_register),
         is_interrupted: false,
     };
-    let mut frames = Vec::new();
-    while frames.len() < MAX_FRAMES {
+    let mut stack = Stack::default();
+    while stack.addresses.len() < MAX_FRAMES {
         let in_file = image.in_file(position.program_counter);
         let function = table.function_at(in_file)?;
         // A goroutine that has never run is at the start of its function.
         let is_after_call = !position.is_interrupted && in_file.0 != function.addresses.start;
-        frames.push(Frame {
-            address: position.program_counter.checked_sub(is_after_call.into())?,
-            function: function.name,
-        });
+        let address = position.program_counter.checked_sub(is_after_call.into())?;
+        stack.addresses.push(address);
+        stack
+            .functions
+            .extend(function.names_at(image.in_file(address)));
         if function.name == EXIT_FUNCTION {
-            return Some(Stack {
-                frames,
-                is_truncated: false,
-            });
+            return Some(stack);
         }
         let frame_size = function.frame_size_at(in_file)?.into();
         let is_injected = is_among(function.name, &INJECTED);
@@ -82,10 +78,8 @@ pub fn unwind<'a>(
             _ => x86_caller(&memory, &position, frame_size, is_injected)?,
         };
     }
-    Some(Stack {
-        frames,
-        is_truncated: true,
-    })
+    stack.is_truncated = true;
+    Some(stack)
 }
 
 /// On x86-64, the return address is just above the frame.

@@ -206,6 +206,34 @@ fn a_stack_tells_what_its_thread_does() {
     }
 }
 
+/// GNU ld for aarch64 stores wrong addresses in pointers that the dynamic loader will overwrite.
+#[test]
+#[ignore = "needs Go and gcc; run `cargo xtask test`"]
+fn a_relocation_counts_for_more_than_the_stored_pointer() {
+    for toolchain in Toolchain::both() {
+        let program = toolchain.build(Build::STRIPPED_CGO_PIE);
+        let table = GoTable::of(&program.elf).unwrap();
+        let text_start = table.functions().next().unwrap().addresses.start;
+        let mut bytes = program.elf.bytes().to_vec();
+        let object = program.elf.object().unwrap();
+        for (place, relocation) in object.dynamic_relocations().unwrap() {
+            // The error is a pointer's distance from its symbol, and the start of the text has its own symbol.
+            if relocation.addend() as u64 != text_start
+                && let Some(offset) = program.elf.segments.offset_of(ElfAddr(place))
+            {
+                bytes[offset.0 as usize] ^= 0x48;
+            }
+        }
+        let changed = GoRuntime::read(&Arc::new(ElfFile::from_bytes(bytes).unwrap())).unwrap();
+        let original = GoRuntime::read(&program.elf).unwrap();
+        assert_eq!(changed.all_goroutines, original.all_goroutines);
+        assert_eq!(
+            changed.layout.probe_action(),
+            original.layout.probe_action()
+        );
+    }
+}
+
 #[test]
 fn a_program_in_another_language_has_no_goroutines() {
     let program = Arc::new(ElfFile::open(Path::new("/proc/self/exe")).unwrap());

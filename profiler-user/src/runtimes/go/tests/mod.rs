@@ -25,6 +25,8 @@ const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs")
 struct Build {
     flags: &'static [&'static str],
     has_c: bool,
+    /// Whether to optimise with the profile that Go has for its own compiler.
+    is_profile_guided: bool,
     /// The value of `GOARCH`. If it is empty, Go builds for this machine.
     architecture: &'static str,
 }
@@ -45,6 +47,7 @@ impl Build {
         Self {
             flags,
             has_c: false,
+            is_profile_guided: false,
             architecture: "",
         }
     }
@@ -81,6 +84,15 @@ impl Toolchain {
         })
     }
 
+    fn profile_flag(&self) -> String {
+        let output = Command::new(&self.go)
+            .args(["env", "GOROOT"])
+            .output()
+            .unwrap();
+        let root = String::from_utf8(output.stdout).unwrap();
+        format!("-pgo={}/src/cmd/compile/default.pgo", root.trim())
+    }
+
     fn build(&self, build: Build) -> Program {
         // A failing test shows this line, and so which build failed.
         println!("{:?} {build:?}", self.go);
@@ -97,6 +109,7 @@ impl Toolchain {
             .args(["build", "-o"])
             .arg(&path)
             .args(build.flags)
+            .args(build.is_profile_guided.then(|| self.profile_flag()))
             .arg("goroutines.go")
             .args(build.has_c.then_some("goroutines_cgo.go"));
         assert!(command.status().unwrap().success(), "{command:?}");

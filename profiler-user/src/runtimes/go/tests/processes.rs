@@ -187,6 +187,21 @@ fn every_kind_of_build_shows_where_and_why_goroutines_wait() {
     }
 }
 
+#[test]
+#[ignore = "needs Go; run `cargo xtask test`"]
+fn a_profile_guided_build_can_be_read_but_not_probed() {
+    let [_, current] = Toolchain::both();
+    let program = current.build(Build {
+        is_profile_guided: true,
+        ..Build::STRIPPED
+    });
+    let target = Target::start(&program, "wait", "");
+    assert!(target.runtime.probes().is_empty());
+    assert!(target.runtime.limitation().unwrap().contains("-pgo=off"));
+    target.waiting("main.repeater", TaskWait::Channel);
+    check_reasons(&target);
+}
+
 fn check_reasons(target: &Target) {
     for (name, reason, callee) in [
         ("main.sleeper", TaskWait::Sleep, "time.Sleep main.nap"),
