@@ -20,8 +20,10 @@ macro_rules! record {
 pub mod allocators;
 pub mod family;
 pub mod gates;
+pub mod go_threads;
 pub mod heap;
 pub mod sampler;
 pub mod stacks;
+pub mod tasks;
 pub mod times;
 pub mod waits;

@@ -9,7 +9,8 @@ mod mapping;
 mod tests;
 
 use super::{
-    Change, Code, Host, MappingRecord, Mappings, Task, code::CodeCache, selection::Selection,
+    Change, Code, Host, Mapping, MappingRecord, Mappings, Task, code::CodeCache,
+    selection::Selection,
 };
 use bstr::ByteSlice;
 use lineheat_model::profile::{ProcessId, ThreadId};
@@ -40,6 +41,19 @@ pub struct LiveProcess {
     container: Rc<OnceCell<Option<String>>>,
     /// The process's row in the profile, once it has one.
     row: Option<ProcessId>,
+}
+
+impl LiveProcess {
+    /// Returns the first executable mapping of the process's program.
+    pub fn program_mapping(&self) -> Option<&Mapping> {
+        let program = self.program.as_ref()?;
+        let mut mappings = self.mappings.iter();
+        mappings.find(|mapping| mapping.code.id == program.id)
+    }
+
+    pub fn threads(&self) -> &[u32] {
+        &self.threads
+    }
 }
 
 struct LiveThread {

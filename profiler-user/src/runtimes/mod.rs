@@ -15,6 +15,7 @@ pub mod tokio;
 pub use memory::{Image, Memory, PagedMemory};
 
 use crate::{code::Handling, elf::ElfAddr, symbolize::dwarf::DwarfFrame, unwind::Registers};
+use lineheat_analysis::tasks::{GroupKind, Scheduling};
 use lineheat_model::event::TaskWait;
 use std::sync::Arc;
 
@@ -45,6 +46,19 @@ pub trait Runtime: Send + Sync {
 
     /// Whether a task keeps its worker from other tasks while it is blocked in the kernel.
     fn does_blocking_hold_worker(&self) -> bool;
+
+    /// Returns how the runtime treats its workers.
+    fn scheduling(&self) -> Scheduling {
+        Scheduling {
+            is_cooperative: self.does_blocking_hold_worker(),
+            has_roots: self.does_blocking_hold_worker(),
+        }
+    }
+
+    /// Returns what the tasks with this [entry](TaskHandle::entry) are to the program.
+    fn kind_of(&self, _entry: ElfAddr) -> GroupKind {
+        GroupKind::Ordinary
+    }
 
     /// Returns what cannot be seen in this build, with the remedy.
     fn limitation(&self) -> Option<&str> {

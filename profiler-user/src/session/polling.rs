@@ -1,11 +1,11 @@
 //! The one loop that starts the sources of a session, polls them, and decides when to stop.
 
-use super::{budget::Budget, live::Schedule, prepare::Preparer};
+use super::{live::Schedule, prepare::Preparer};
 use crate::{
     console,
     kernel::clock,
     process::{FileHolder, Running},
-    sources::{Next, Source},
+    sources::{Next, Source, budget::Budget},
     stacks::Recorder,
 };
 use anyhow::Result;
@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 const PROGRESS_DELAY: Duration = Duration::from_secs(1);
 /// How often the recorder is asked to release its copies of files that are no longer used.
 const RETIREMENT_INTERVAL: Duration = Duration::from_millis(500);
+/// The overhead of probes is averaged over this long.
+const BUDGET_WINDOW: Duration = Duration::from_secs(2);
 
 pub struct PollLoop<'a> {
     /// The sources are polled in this order.
@@ -45,7 +47,9 @@ impl<'a> PollLoop<'a> {
             preparer,
             file_holder,
             schedule,
-            budget: schedule.max_overhead.map(Budget::new),
+            budget: schedule
+                .max_overhead
+                .map(|percent| Budget::new(percent, BUDGET_WINDOW)),
             progress_bar: None,
             last_retirement: Instant::now(),
             is_counting: false,

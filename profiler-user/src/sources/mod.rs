@@ -7,10 +7,12 @@
 //! | Module | What it reads | What it gives the [`Recorder`] |
 //! |---|---|---|
 //! | [`sampling`], [`waits`] | perf events and the scheduler | [Events](lineheat_model::event) |
+//! | `tasks` | Probes in Go's and tokio's schedulers, and the target's memory | The sampler's events, as those of tasks |
 //! | [`import`] | `perf.data` and pprof files | Events from the first, and sums from the second |
 //! | [`command_lines`] | `/proc` | The arguments of processes |
 //! | [`heap`], [`times`], [`memtrace`] | Allocator calls, uprobes and Valgrind | Sums, because they see millions of records a second |
 
+pub mod budget;
 pub mod command_lines;
 mod family;
 pub mod heap;
@@ -18,6 +20,7 @@ pub mod import;
 mod instructions;
 pub mod memtrace;
 pub mod sampling;
+mod tasks;
 pub mod times;
 pub mod waits;
 

@@ -12,6 +12,7 @@ use lineheat_model::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
+    collections::VecDeque,
     sync::Arc,
     thread::{self, JoinHandle},
 };
@@ -25,6 +26,8 @@ pub struct Recorder {
     pub builder: Builder,
     /// Derives the profile's values from the events.
     pub sinks: Sinks,
+    /// The events that a source has to pass on to the sinks itself. It is `None` while they go there directly.
+    diverted: Option<VecDeque<Event>>,
     /// When counting started, in nanoseconds on the source's clock. It is 0 until then.
     pub start: u64,
     pub binaries: Table<ModuleId, Binary>,
@@ -61,6 +64,7 @@ impl Recorder {
         Self {
             builder: Builder::new(profile),
             sinks: Sinks::default(),
+            diverted: None,
             start: 0,
             binaries: Table::default(),
             announced_modules: 0,
@@ -70,9 +74,22 @@ impl Recorder {
         }
     }
 
-    /// Hands an event to every sink.
+    /// Hands an event to every sink, unless events are diverted.
     pub fn emit(&mut self, event: &Event) {
-        self.sinks.accept(event, &mut self.builder);
+        match &mut self.diverted {
+            Some(diverted) => diverted.push_back(*event),
+            None => self.sinks.accept(event, &mut self.builder),
+        }
+    }
+
+    /// Keeps all further events for [`next_diverted`](Self::next_diverted), so that they can be changed on their way to the
+    /// sinks.
+    pub fn divert_events(&mut self) {
+        self.diverted.get_or_insert_default();
+    }
+
+    pub fn next_diverted(&mut self) -> Option<Event> {
+        self.diverted.as_mut()?.pop_front()
     }
 
     /// Converts a moment on the source's clock to nanoseconds since the start of the run.

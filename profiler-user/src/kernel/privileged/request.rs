@@ -61,6 +61,8 @@ pub enum Request {
     FlushBpfLog,
     /// Opens an entry under `/proc/TID`, for reading.
     OpenProc { tid: u32, entry: ProcEntry },
+    /// Answers with the address of the head of a thread's list of robust mutexes, or with 0.
+    FindRobustList { tid: u32 },
     /// Opens `/proc/kallsyms`, which has addresses only if whoever opened it may see them.
     OpenKernelSymbols,
     /// Opens the file with a tracepoint's id. With no `system`, any will do.
@@ -241,6 +243,7 @@ impl Request {
                 Reply::value(())
             }
             (Self::OpenProc { tid, entry }, []) => Reply::descriptor(entry.open(*tid)?),
+            (Self::FindRobustList { tid }, []) => Reply::value(tasks::robust_list(*tid)?),
             (Self::OpenKernelSymbols, []) => Reply::descriptor(fs::File::open("/proc/kallsyms")?),
             (Self::OpenTracepointId { system, name }, []) => {
                 Reply::descriptor(open_tracepoint_id(system.as_deref(), name)?)

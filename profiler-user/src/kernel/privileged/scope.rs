@@ -100,6 +100,7 @@ impl Guard {
                 is_allowed_target && is_like_lineheats_events(&attributes)
             }
             Request::OpenProc { tid, entry } => entry.is_public() || self.includes(*tid),
+            Request::FindRobustList { tid } => self.includes(*tid),
             Request::AttachUprobes { pid, .. } | Request::OpenUprobeEvent { pid, .. } => {
                 // A probe on every process is needed to catch forks on older kernels.
                 pid.is_none_or(|pid| self.includes(pid))

@@ -13,6 +13,7 @@ mod roles;
 mod stack;
 #[cfg(test)]
 mod tests;
+pub mod threads;
 pub mod types;
 
 use super::{
@@ -25,6 +26,7 @@ use crate::elf::{
 };
 use anyhow::{Context, Result, ensure};
 use goroutine::{Goroutine, Layout, State};
+use lineheat_analysis::tasks::GroupKind;
 use object::Architecture;
 use roles::Roles;
 use std::sync::Arc;
@@ -181,6 +183,21 @@ impl Runtime for GoRuntime {
             None => CALLBACK_FUNCTION,
         };
         String::from_utf8_lossy(name).into_owned()
+    }
+
+    fn kind_of(&self, entry: ElfAddr) -> GroupKind {
+        let name = self.entry_name(entry);
+        if self
+            .table()
+            .and_then(|table| table.function_at(entry))
+            .is_some_and(|function| function.name == MAIN_FUNCTION)
+        {
+            GroupKind::Main
+        } else if name.starts_with("runtime.") && name.as_bytes() != CALLBACK_FUNCTION {
+            GroupKind::Internal
+        } else {
+            GroupKind::Ordinary
+        }
     }
 
     fn list_tasks(&self, image: &Image, _thread_pointers: &[u64]) -> Option<Vec<ListedTask>> {

@@ -11,6 +11,7 @@
 
 use super::{
     Settings,
+    go_programs::GoPrograms,
     perf_events::PerfEvents,
     stack_ring::{self, StackRing},
 };
@@ -22,7 +23,7 @@ use crate::{
         perf,
     },
     process::{Code, Processes, Task},
-    sources::{family::Family, waits::Scheduler},
+    sources::{family::Family, tasks, waits::Scheduler},
     stacks::Recorder,
 };
 use anyhow::{Context, Result};
@@ -58,6 +59,8 @@ pub struct BpfSampler {
     object: Object,
     /// This is present if the program copies stacks itself.
     pub stack_ring: Option<StackRing>,
+    /// This is present together with `stack_ring`.
+    pub go_programs: Option<GoPrograms>,
     /// This is present if waits are wanted, until the sampler takes it.
     pub scheduler: Option<Scheduler>,
     /// Why stacks and waits are left to perf although they are wanted, such as a kernel without BTF.
@@ -101,6 +104,7 @@ impl BpfSampler {
             map_sizes.push(("EVENTS", ring_bytes));
             if settings.wall {
                 map_sizes.extend(Scheduler::MAP_SIZES);
+                map_sizes.extend(tasks::MAP_SIZES);
             }
         }
         let mut object = Object::load(ObjectName::Sampler, &map_sizes)?;
@@ -112,6 +116,7 @@ impl BpfSampler {
             counts: object.map("COUNTS")?,
             object,
             stack_ring: None,
+            go_programs: None,
             scheduler: None,
             stacks_error: None,
             epoch: 0,
@@ -137,11 +142,18 @@ impl BpfSampler {
         self.object.program(STACK_PROGRAM, 0)?;
         let max_stack_bytes = settings.stack_bytes.unwrap_or(MAX_BYTES);
         let ring = StackRing::new(&self.object, btf, ring_bytes, max_stack_bytes)?;
+        let go_programs = GoPrograms::new(&self.object, btf)?;
         if settings.wall {
             self.scheduler = Some(Scheduler::attach(&mut self.object, btf, command_pid)?);
         }
         self.stack_ring = Some(ring);
+        self.go_programs = Some(go_programs);
         Ok(())
+    }
+
+    /// Returns the object, if its programs copy stacks. Only then can it take the probes of a runtime.
+    pub fn object_with_stacks(&self) -> Option<&Object> {
+        self.stack_ring.as_ref().map(|_| &self.object)
     }
 
     /// Attaches the sampling program to each of the perf events.

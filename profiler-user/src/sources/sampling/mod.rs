@@ -9,6 +9,7 @@ mod bpf;
 mod catalogue;
 pub mod events;
 mod gaps;
+mod go_programs;
 mod hardware;
 mod perf_events;
 mod reader;
@@ -20,12 +21,14 @@ pub use events::Event;
 pub use perf_events::check;
 
 use crate::{
+    elf::ElfFile,
     kernel::{clock, perf::drain_in_order, priority::Priority, rights},
     locate::Finder,
     process::{Target, live},
     recording::Recording,
     sources::{
         Collected, Collector, Next, Source,
+        tasks::TaskSource,
         waits::{Switches, Waits},
     },
     stacks::{self, Recorder, UnwindContext},
@@ -63,6 +66,8 @@ pub struct Settings {
     pub stack_bytes: Option<u32>,
     /// Whether wall time is wanted. It needs `stacks`, and a timer among the events.
     pub wall: bool,
+    /// Whether wall time is that of goroutines and async tasks, where a process has any, and not that of their threads.
+    pub follows_tasks: bool,
     /// The size of the kernel's map of counts. Samples that do not fit come through the rings.
     pub map_entries: u32,
     /// Whether the run gets a timeline.
@@ -133,7 +138,12 @@ impl<'a> Sampler<'a> {
         if settings.is_saved && !target.is_system_wide() {
             processes.keep_history();
         }
-        let reader = Reader {
+        let follows_tasks = settings.wall && settings.follows_tasks && !target.is_system_wide();
+        let tasks = follows_tasks.then(|| {
+            let object = bpf.as_ref().and_then(BpfSampler::object_with_stacks);
+            TaskSource::new(&settings.finder, object, target, pids, &processes)
+        });
+        let mut reader = Reader {
             metric_by_id: std::mem::take(&mut perf_events.metric_by_id),
             processes,
             bpf,
@@ -142,11 +152,21 @@ impl<'a> Sampler<'a> {
                 settings,
                 layouts: std::mem::take(&mut perf_events.layouts),
                 waits,
+                tasks,
                 completer: Default::default(),
                 is_counting: false,
             },
             throttle_count: 0,
+            has_new_mappings: true,
         };
+        reader.register_go_programs();
+        // The command's program is registered before it runs, so that its first stacks are whole too.
+        if let Target::Command(command) = target
+            && let Some(programs) = reader.go_programs()
+            && let Ok(program) = ElfFile::open(&command.program)
+        {
+            programs.register(&program);
+        }
         Ok(Self {
             perf_events,
             reader,
@@ -195,6 +215,7 @@ impl<'a> Sampler<'a> {
         let are_perf_rings_behind = drain_in_order(rings, |record| {
             self.reader.read_perf_record(record, recorder)
         });
+        self.reader.register_go_programs();
         self.reader.read_stack_ring(now, recorder);
         are_perf_rings_behind || self.stack_ring().is_some_and(StackRing::is_behind)
     }
@@ -211,7 +232,13 @@ impl<'a> Sampler<'a> {
         if std::mem::take(&mut self.is_starting) {
             waits.find_older_threads(context);
         }
-        waits.after_reading(context)
+        let Some(tasks) = &mut self.reader.emitter.tasks else {
+            return waits.after_reading([], context);
+        };
+        let object = self.reader.bpf.as_ref();
+        let wanted_by_tasks = tasks.poll(object.and_then(BpfSampler::object_with_stacks), context);
+        let wanted_by_waits = waits.after_reading(tasks.live_nodes(), context);
+        wanted_by_tasks.into_iter().chain(wanted_by_waits).min()
     }
 
     /// Does the work that is too slow for every poll: catching up after lost records, taking final
@@ -221,6 +248,7 @@ impl<'a> Sampler<'a> {
         if self.perf_events.sideband.has_new_losses() {
             self.has_lost_changes = true;
             live::catch_up(processes);
+            self.reader.has_new_mappings = true;
         }
         let mut awaiting_counts = Default::default();
         if let Some(bpf) = &mut self.reader.bpf {
@@ -229,6 +257,11 @@ impl<'a> Sampler<'a> {
         processes.tidy(now, |code| {
             bpf::padded_build_id(code).is_some_and(|id| awaiting_counts.contains(&id))
         });
+        if let Some(bpf) = &mut self.reader.bpf
+            && let Some(programs) = &mut bpf.go_programs
+        {
+            programs.tidy(processes);
+        }
         self.reader.unwinder.release_unused_files();
         self.upkeep_interval = (self.upkeep_interval * 3 / 2).min(MAX_UPKEEP_INTERVAL);
         self.last_upkeep = Instant::now();
@@ -377,20 +410,22 @@ impl Collector for Sampler<'_> {
                 gaps::check_hardware_counter(metric, &perf_events, builder)?;
             }
         }
+        let context = &mut UnwindContext {
+            processes: &mut reader.processes,
+            unwinder: &mut reader.unwinder,
+            recorder: &mut recorder,
+        };
         if let Some(waits) = reader.emitter.waits
             && reader.emitter.is_counting
         {
-            waits.finish(&mut UnwindContext {
-                processes: &mut reader.processes,
-                unwinder: &mut reader.unwinder,
-                recorder: &mut recorder,
-            })?;
+            waits.finish(context)?;
         }
+        let probes = reader.emitter.tasks.map(|tasks| tasks.finish(context));
         Ok(Collected {
             recording: recorder.finish(),
             warnings: Vec::new(),
             extra: (),
-            teardown: Box::new((perf_events, reader.bpf)),
+            teardown: Box::new((probes, perf_events, reader.bpf)),
         })
     }
 }

@@ -6,6 +6,7 @@
 use super::{
     Settings,
     bpf::BpfSampler,
+    go_programs::GoPrograms,
     stack_ring::{self, task_of},
 };
 use crate::{
@@ -15,7 +16,10 @@ use crate::{
         records::{self, Record},
     },
     process::{Change, Processes, Task},
-    sources::waits::Waits,
+    sources::{
+        tasks::{Lifecycle, TaskSource},
+        waits::Waits,
+    },
     stacks::{Callers, Recorder, UnwindContext, completion::StackCompleter},
     unwind::{CopyEnd, Registers, StackCopy, Unwinder},
 };
@@ -35,6 +39,8 @@ pub struct Reader<'a> {
     pub emitter: Emitter<'a>,
     /// How often the kernel throttled sampling while one of the target's threads was running.
     pub throttle_count: u64,
+    /// Whether a file may have been mapped that has not been checked for being a Go program.
+    pub has_new_mappings: bool,
 }
 
 /// Emits the events for samples and for the scheduler's records.
@@ -43,6 +49,8 @@ pub struct Emitter<'a> {
     /// The layout of each metric's perf samples.
     pub layouts: Vec<SampleLayout>,
     pub waits: Option<Waits>,
+    /// This is present if waits are wanted, and are to be those of tasks where a process has any.
+    pub tasks: Option<TaskSource>,
     pub completer: StackCompleter,
     /// Whether counting has started. Under `--delay`, processes are followed before that.
     pub is_counting: bool,
@@ -86,6 +94,7 @@ impl Reader<'_> {
                 {
                     bpf.forget(task);
                 }
+                self.has_new_mappings |= matches!(change, Change::Map(..));
                 self.emitter.read_change(change, time, context);
             }
             Some(Record::Switch(switch)) => {
@@ -96,11 +105,25 @@ impl Reader<'_> {
             Some(Record::Throttled(task)) => {
                 // An idle CPU has no timer ticks that reset the kernel's count of samples, so it is
                 // throttled at any sampling rate. Only the target's threads matter.
-                if self.processes.followed(task).is_some() {
+                if context.processes.followed(task).is_some() {
                     self.throttle_count += 1;
                 }
             }
             Some(Record::Other) | None => {}
+        }
+        self.emitter.forward_events(context);
+    }
+
+    pub fn go_programs(&mut self) -> Option<&mut GoPrograms> {
+        self.bpf.as_mut()?.go_programs.as_mut()
+    }
+
+    /// Tells the BPF sampler of the Go programs that have been mapped since the last call.
+    pub fn register_go_programs(&mut self) {
+        if std::mem::take(&mut self.has_new_mappings)
+            && let Some(programs) = self.bpf.as_mut().and_then(|bpf| bpf.go_programs.as_mut())
+        {
+            programs.register_mapped(&self.processes);
         }
     }
 
@@ -116,11 +139,18 @@ impl Reader<'_> {
         };
         ring.read_until(until, |record, payload| {
             self.emitter.read_ring_record(record, payload, context);
+            self.emitter.forward_events(context);
         });
     }
 }
 
 impl Emitter<'_> {
+    fn forward_events(&mut self, context: &mut UnwindContext) {
+        if let Some(tasks) = &mut self.tasks {
+            tasks.forward_events(context);
+        }
+    }
+
     fn read_change(&mut self, change: Change, time: u64, context: &mut UnwindContext) {
         if self.is_counting
             && let Some(waits) = &mut self.waits
@@ -138,7 +168,13 @@ impl Emitter<'_> {
             Change::Exec(task, _) => Some(task),
             _ => None,
         };
-        context.apply(change, self.is_counting.then_some(time));
+        self.forward_events(context);
+        let lifecycle = Lifecycle::of(&change);
+        let time = self.is_counting.then_some(time);
+        context.apply(change, time);
+        if let Some((tasks, lifecycle)) = self.tasks.as_mut().zip(lifecycle) {
+            tasks.note_change(lifecycle, time, context);
+        }
         if let Some(task) = execed.filter(|_| self.settings.is_continuous) {
             // The container is looked up now, because the process may be gone by the time that its
             // samples are read.
@@ -153,6 +189,17 @@ impl Emitter<'_> {
         context: &mut UnwindContext,
     ) {
         let user_stack = unwind_ring_record(record, payload, context);
+        if let Some(tasks) = &mut self.tasks {
+            if record.kind == kind::TASK {
+                let stack = user_stack.unwrap_or(CallStack::UNKNOWN);
+                return tasks.read_signal(record, stack, context);
+            }
+            if matches!(record.kind, kind::SAMPLE | kind::WAITER)
+                && let Some((registers, copy)) = stack_ring::stack_of(record, payload)
+            {
+                tasks.note_stack(task_of(record), &registers, &copy, context);
+            }
+        }
         if record.kind != kind::SAMPLE {
             if let Some(Waits::Scheduler(scheduler)) = &mut self.waits {
                 let stack = user_stack.unwrap_or(CallStack::UNKNOWN);
@@ -198,7 +245,11 @@ impl Emitter<'_> {
                     bytes: stack.bytes,
                     end: CopyEnd::of_fixed_size_copy(stack.is_full),
                     has_holes: false,
+                    go: None,
                 };
+                if let Some(tasks) = &mut self.tasks {
+                    tasks.note_stack(task, registers, &copy, context);
+                }
                 let is_at_users_limit = stack.is_full && self.settings.stack_bytes.is_some();
                 if is_at_users_limit {
                     Callers::Copied(registers, copy)
@@ -304,7 +355,10 @@ fn unwind_ring_record(
     payload: &[u8],
     context: &mut UnwindContext,
 ) -> Option<CallStack> {
-    let has_stack = matches!(record.kind, kind::SAMPLE | kind::WAITER | kind::WAKER);
+    let has_stack = matches!(
+        record.kind,
+        kind::SAMPLE | kind::WAITER | kind::WAKER | kind::TASK
+    );
     let Some((registers, copy)) = stack_ring::stack_of(record, payload).filter(|_| has_stack)
     else {
         return Some(CallStack::UNKNOWN);

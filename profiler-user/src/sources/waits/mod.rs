@@ -19,6 +19,7 @@ pub use switches::Switches;
 
 use crate::stacks::UnwindContext;
 use anyhow::Result;
+use lineheat_model::event::NodeId;
 use std::time::Duration;
 
 /// The source of waits in one recording.
@@ -44,11 +45,15 @@ impl Waits {
     }
 
     /// Does the work that is due after each reading of the rings. Returns how soon the next
-    /// reading should be, if that matters.
-    pub fn after_reading(&mut self, context: &mut UnwindContext) -> Option<Duration> {
+    /// reading should be, if that matters. `other_paths` are the ends of the paths that the kernel does not know of.
+    pub fn after_reading(
+        &mut self,
+        other_paths: impl IntoIterator<Item = NodeId>,
+        context: &mut UnwindContext,
+    ) -> Option<Duration> {
         match self {
             Self::Scheduler(scheduler) => {
-                scheduler.prune_paths(context.recorder);
+                scheduler.prune_paths(other_paths, context.recorder);
                 None
             }
             Self::Switches(switches) => Some(switches.look_at_blocked_threads(context)),

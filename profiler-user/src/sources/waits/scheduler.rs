@@ -313,8 +313,13 @@ impl Scheduler {
         self.live_paths = listed.is_ok().then_some(live);
     }
 
-    pub(super) fn prune_paths(&mut self, recorder: &mut Recorder) {
-        if let Some(live) = self.live_paths.take() {
+    pub(super) fn prune_paths(
+        &mut self,
+        other_paths: impl IntoIterator<Item = NodeId>,
+        recorder: &mut Recorder,
+    ) {
+        if let Some(mut live) = self.live_paths.take() {
+            live.extend(other_paths);
             recorder.sinks.prune(&live);
         }
     }

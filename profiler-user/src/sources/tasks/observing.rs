@@ -1,0 +1,147 @@
+//! Reads tasks from their process's memory. This costs the process nothing, and never stops it.
+//!
+//! With probes, only the tasks that have just stopped are read. Without them, all tasks are listed again and again.
+
+use super::{output, process::FollowedProcess};
+use crate::{
+    elf::ElfAddr,
+    kernel::clock,
+    runtimes::{self, Inspection, TaskHandle},
+    stacks::UnwindContext,
+};
+use lineheat_analysis::tasks::{Observation, Observed, Suspension, Tasks};
+use rustc_hash::FxHashMap;
+
+/// Observing stopped tasks takes at most this many nanoseconds before the rings are read again.
+const MAX_ROUND: u64 = 1_000_000;
+/// Listings take one part in this many of a CPU, so a process with many busy tasks is listed less often.
+const LISTING_FRACTION: u64 = 50;
+
+/// What is remembered from one listing of a process's tasks to the next.
+#[derive(Default)]
+pub struct Listings {
+    /// The version that each task had when it was last inspected.
+    versions: FxHashMap<TaskHandle, u64>,
+    main: Option<TaskHandle>,
+    next_at: u64,
+    /// The nanoseconds that the last listing took.
+    last_cost: u64,
+    /// Whether any listing has succeeded.
+    pub has_succeeded: bool,
+}
+
+impl Listings {
+    pub fn start_afresh(&mut self) {
+        self.versions.clear();
+        self.next_at = 0;
+    }
+}
+
+impl FollowedProcess {
+    /// Does the reading that is due in one round.
+    pub fn observe(&mut self, tasks: &mut Tasks, context: &mut UnwindContext) {
+        self.observe_roots(tasks, context);
+        if self.probing.is_on() {
+            self.observe_stopped(tasks, context);
+        } else if clock::now() >= self.listings.next_at {
+            self.list_tasks(tasks, context);
+        } else if let Some(main) = self.listings.main {
+            // The path follows the main task, so that is watched more closely than the others.
+            let seen = self.inspect(&main, context);
+            let described = self.describe(&main, context);
+            tasks.observe(self.pid, described, seen, output(context.recorder));
+        }
+    }
+
+    fn observe_stopped(&mut self, tasks: &mut Tasks, context: &mut UnwindContext) {
+        let deadline = clock::now() + MAX_ROUND;
+        while clock::now() < deadline
+            && let Some((address, identity)) = tasks.next_unobserved(self.pid)
+        {
+            let handle = TaskHandle {
+                address,
+                id: identity.id,
+                entry: ElfAddr(identity.entry),
+            };
+            let seen = self.inspect(&handle, context);
+            tasks.observe_stopped(self.pid, address, seen, output(context.recorder));
+        }
+        tasks.retry(self.pid);
+    }
+
+    /// Observes every task of the process.
+    pub fn list_tasks(&mut self, tasks: &mut Tasks, context: &mut UnwindContext) {
+        let start = clock::now();
+        let thread_pointers = self.roots.thread_pointers();
+        let listed = self.image().and_then(|image| {
+            image.memory.refresh();
+            self.program.runtime.list_tasks(&image, &thread_pointers)
+        });
+        if let Some(listed) = listed {
+            let from = context.recorder.since_start(start);
+            let known_versions = std::mem::take(&mut self.listings.versions);
+            for task in listed {
+                let known = known_versions.get(&task.handle).copied();
+                let mut seen = Observation {
+                    from,
+                    until: from,
+                    state: Observed::Unchanged,
+                };
+                let mut version = known;
+                if task.is_main || task.version.is_none() || task.version != known {
+                    seen = self.inspect(&task.handle, context);
+                    version = task.version.filter(|_| seen.state != Observed::Unchanged);
+                }
+                let versions = &mut self.listings.versions;
+                versions.extend(version.map(|version| (task.handle, version)));
+                if task.is_main {
+                    self.listings.main = Some(task.handle);
+                }
+                let described = self.describe(&task.handle, context);
+                tasks.observe(self.pid, described, seen, output(context.recorder));
+            }
+            tasks.end_unlisted(self.pid, from, output(context.recorder));
+            self.listings.has_succeeded = true;
+        }
+        // One slow listing, such as the first, does not put off the next.
+        let cost = clock::now() - start;
+        let usual_cost = cost.min(std::mem::replace(&mut self.listings.last_cost, cost));
+        self.listings.next_at = start + usual_cost * LISTING_FRACTION;
+    }
+
+    /// Reads where one task is now. A task that cannot be read counts as unchanged.
+    pub fn inspect(&mut self, handle: &TaskHandle, context: &mut UnwindContext) -> Observation {
+        let from = clock::now();
+        let inspection = self.image().map_or(Inspection::Unreadable, |image| {
+            image.memory.refresh();
+            self.program.runtime.inspect(&image, handle)
+        });
+        let until = clock::now();
+        let state = match inspection {
+            Inspection::Running => Observed::Running,
+            Inspection::Ready(place) => Observed::Ready(self.suspension_of(&place, context)),
+            Inspection::Waiting(place) => Observed::Waiting(self.suspension_of(&place, context)),
+            Inspection::Gone => Observed::Gone,
+            Inspection::Unreadable => Observed::Unchanged,
+        };
+        Observation {
+            from: context.recorder.since_start(from),
+            until: context.recorder.since_start(until),
+            state,
+        }
+    }
+
+    fn suspension_of(
+        &mut self,
+        found: &runtimes::Suspension,
+        context: &mut UnwindContext,
+    ) -> Suspension {
+        Suspension {
+            stack: self.stack_of(found, context),
+            reason: found.reason,
+            deadline: found
+                .deadline
+                .map(|time| context.recorder.since_start(time)),
+        }
+    }
+}
