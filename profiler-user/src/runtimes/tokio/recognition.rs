@@ -36,6 +36,9 @@ const UNKNOWN_LAYOUT: &str = "its version of tokio lays tasks out in a way that 
     know; use tokio 1.32 or later, or a newer lineheat";
 const ONLY_LINE_TABLES: &str = "its debuginfo has no types, so each task's waits are on the first \
     line of the task's function; build it with `debug = true` to get the lines that await";
+const SPLIT_TYPES: &str = "its types are in .dwo or .dwp files, so each task's waits are on the \
+    first line of the task's function; build it with `debug = true` and `split-debuginfo = \"off\"` \
+    to get the lines that await";
 
 /// Whether the program has tokio's runtime. This is quick enough to ask of every program.
 pub fn is_in(program: &ElfFile) -> bool {
@@ -152,7 +155,11 @@ fn read_program<'a>(
         shapes,
         roots,
         lister: lister.flatten(),
-        limitation: (!has_types).then_some(ONLY_LINE_TABLES),
+        limitation: (!has_types).then_some(if catalog.has_split_units() {
+            SPLIT_TYPES
+        } else {
+            ONLY_LINE_TABLES
+        }),
     }))
 }
 

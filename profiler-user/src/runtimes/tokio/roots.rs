@@ -146,19 +146,22 @@ impl Root {
         image: &Image,
         stack: &[NativeFrame],
     ) -> Option<u64> {
+        let mut suspended = None;
         let mut unstarted = None;
         for frame in stack {
             let locators = self.locators.iter();
             for address in locators.filter_map(|locator| locator.evaluate(image.memory, frame)) {
-                // A function may have code for both kinds of runtime, each with a slot of its own.
+                // A function may have a slot for each kind of runtime, and the unused one holds
+                // anything. The most convincing value is therefore taken.
                 match walk(shapes, image, shape, address) {
-                    Some(Progress::Pending(_)) => return Some(address),
+                    Some(Progress::Pending(wait)) if wait.has_leaf => return Some(address),
+                    Some(Progress::Pending(_)) => suspended = suspended.or(Some(address)),
                     Some(Progress::Unstarted(_)) => unstarted = unstarted.or(Some(address)),
-                    _ => {}
+                    Some(Progress::Nothing) | None => {}
                 }
             }
         }
-        unstarted
+        suspended.or(unstarted)
     }
 
     /// Finds the only place in `frames` that holds a suspended future, or points to one.

@@ -177,9 +177,8 @@ fn read_root<'s>(
     image: &Image,
     address: u64,
 ) -> Option<Reading<'s>> {
-    let is_coroutine = matches!(shapes.all[shape], Shape::Coroutine(_));
     Some(match walk(shapes, image, shape, address)? {
-        Progress::Nothing if is_coroutine => Reading::Gone,
+        Progress::Nothing => Reading::Gone,
         Progress::Unstarted(_) => Reading::Running,
         progress => Reading::Waiting(progress),
     })

@@ -4,6 +4,7 @@
 mod damage;
 mod files;
 mod support;
+mod tracing;
 
 use crate::runtimes::{Inspection, TaskHandle, ThreadRole};
 use support::{Build, DEBUG, LINE_TABLES, OLD, Process, RELEASE, describe};

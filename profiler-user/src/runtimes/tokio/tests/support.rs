@@ -1,21 +1,21 @@
 //! Builds and runs `tests/programs/awaits.rs`.
 
+use super::tracing::{StoppedThread, mappings_of};
 use crate::{
     elf::{ElfFile, RuntimeAddr},
     locate::DebugFiles,
-    process::{Code, CodeCache, Host, Mapping, MappingRecord, Mappings, Task, procfs},
-    recording::Binary,
+    process::{Mapping, Mappings},
     runtimes::{
         Image, Inspection, ListedTask, Memory, NativeFrame, PagedMemory, Recognition, Runtime,
         Suspension, TaskFrame, tokio,
     },
-    unwind::{CopyEnd, Frame, Registers, StackCopy, Unwinder},
+    unwind::{CopyEnd, Frame, StackCopy, Unwinder},
 };
 use lineheat_model::profile::path::as_path;
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
-    ops::{ControlFlow, Range},
+    ops::ControlFlow,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -197,13 +197,11 @@ impl Process<'_> {
         }
     }
 
-    /// Unwinds a thread that is in a system call, from only its stack pointer and program counter.
+    /// Returns a thread's frames in the program, innermost first.
     pub fn stack(&self, tid: u32) -> Option<Vec<NativeFrame>> {
-        let call = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
-        let mut words = call.split_whitespace().rev();
-        let mut next = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-        let pc = next()?;
-        let start = next()?;
+        let stopped = StoppedThread::new(tid)?;
+        let registers = stopped.registers();
+        let start = registers.sp();
         let mut bytes = vec![0; MAX_STACK_BYTES];
         let memory = File::open(format!("/proc/{tid}/mem")).ok()?;
         let length = memory.read_at(&mut bytes, start).ok()?;
@@ -214,7 +212,7 @@ impl Process<'_> {
             has_holes: false,
         };
         let mut frames = Vec::<NativeFrame>::new();
-        let innermost = Frame::innermost(Registers::new(pc, start, None));
+        let innermost = Frame::innermost(registers);
         let mut unwinder = Unwinder::new(Box::new(|_| None));
         let _ = unwinder.walk(innermost, &copy, &self.mappings, |frame, code, offset| {
             if let Some(callee) = frames.last_mut().filter(|callee| callee.frame_end == 0) {
@@ -231,52 +229,6 @@ impl Process<'_> {
         });
         Some(frames)
     }
-}
-
-/// Opens each mapped file by its path.
-struct ByPath;
-
-impl Host for ByPath {
-    fn open(&mut self, code: &Code, _: Task, _: &Range<RuntimeAddr>) -> Option<Binary> {
-        Some(Binary {
-            elf: Some(Arc::new(ElfFile::open(as_path(&code.path)).ok()?)),
-            ..Binary::default()
-        })
-    }
-
-    fn open_member(
-        &mut self,
-        _: &Code,
-        _: Task,
-        _: &MappingRecord,
-    ) -> Option<(crate::elf::Member, Binary)> {
-        None
-    }
-
-    fn generated_code(&mut self, _: Task) -> Binary {
-        Binary::default()
-    }
-
-    fn thread_name(&self, _: u32) -> String {
-        String::new()
-    }
-}
-
-fn mappings_of(pid: u32) -> Mappings {
-    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap();
-    let mut cache = CodeCache::new(Box::new(ByPath));
-    let mut mappings = Mappings::default();
-    for record in procfs::executable_mappings(&maps) {
-        if let Some(code) = cache.code_of(&record) {
-            cache.open(&code, Task { pid, tid: pid }, &record.addresses);
-            mappings.insert(Mapping {
-                addresses: record.addresses,
-                offset: record.offset,
-                code,
-            });
-        }
-    }
-    mappings
 }
 
 /// Describes a task by its state, and by the comments on its lines in the program, outermost first.
