@@ -3,11 +3,10 @@
 use super::{
     catalog::{Catalog, Die},
     coroutines::FrameMaker,
-    names, reasons,
+    reasons,
     shape::{Coroutine, EnumVariant, Part, Shape, ShapeId, Shapes, State},
     types::{Field, MAX_WRAPPERS, Type, TypeKey},
 };
-use crate::symbolize::dwarf::{DwarfFrame, FunctionName};
 use gimli::{AttributeValue, Operation};
 use lineheat_model::profile::library;
 use rayon::prelude::*;
@@ -171,6 +170,7 @@ impl<'c, 'a> ShapeBuilder<'c, 'a> {
         for variant in &found.variants {
             // The name of a variant's type is not unique, so its shape is not shared.
             let field = variant.member.field;
+            // Only damaged DWARF has a variant's type elsewhere, where it might hold the enum itself.
             let is_nested =
                 field.of_type.unit == found.die.unit && field.of_type.offset > found.die.offset;
             let shape = if is_nested {
@@ -238,16 +238,7 @@ impl<'c, 'a> ShapeBuilder<'c, 'a> {
     }
 
     fn coroutine(&mut self, module: &str, found: &Type) -> Option<Coroutine> {
-        let body = self.frames.body_of(module, found);
-        let function = body.and_then(|body| self.frames.function_name(body));
-        let function = function.unwrap_or_else(|| {
-            FunctionName::whole(&names::future_name(&format!("{module}::{}", found.name)))
-        });
-        let unit = found.die.unit;
-        let first_line = found.variants.first()?.member.position;
-        let start = self.frames.frame(&function, unit, first_line);
-
-        let mut variables = None;
+        let mut frames = self.frames.of(module, found)?;
         let mut states = FxHashMap::default();
         for variant in &found.variants {
             let fields = self.catalog.read_type(variant.member.field.of_type)?;
@@ -256,40 +247,23 @@ impl<'c, 'a> ShapeBuilder<'c, 'a> {
                 "Returned" | "Panicked" => State::Ended,
                 _ => {
                     let awaitee = fields.member("__awaitee");
-                    let mut frame = self.frames.frame(&function, unit, variant.member.position);
-                    if !is_in_one_file(&frame, &start)
-                        && let Some(body) = body
-                        && let Some(awaitee) = awaitee
-                    {
-                        let variables = variables
-                            .get_or_insert_with(|| self.frames.await_variables(&function, body));
-                        let key = self.catalog.type_key(awaitee.of_type);
-                        let mut keys = variables.iter().map(|variable| variable.awaitee);
-                        if let Some(position) = keys.position(|other| Some(other) == key) {
-                            frame = variables.remove(position).frame;
-                        }
-                    }
                     State::Suspended {
-                        frame: Arc::new(frame),
+                        frame: Arc::new(self.frames.await_frame(&mut frames, variant, awaitee)),
                         awaitee: awaitee.map(|field| self.part(variant.member.field.inner(field))),
                     }
                 }
             };
             states.insert(variant.value?, state);
         }
-        let file = start.file.as_ref();
+        let file = frames.start.file.as_ref();
         Some(Coroutine {
             tag: found.tag?,
             states,
             reason: reasons::of_module(module),
             is_third_party: file.is_none_or(|file| library::is_third_party(&file.spelling)),
-            start: Arc::new(start),
+            start: Arc::new(frames.start),
         })
     }
-}
-
-fn is_in_one_file(one: &DwarfFrame, other: &DwarfFrame) -> bool {
-    one.file.as_ref().map(|file| &file.spelling) == other.file.as_ref().map(|file| &file.spelling)
 }
 
 /// Whether objects of the trait with this path are polled. A library's own traits, such as hyper's

@@ -3,7 +3,7 @@
 use super::{
     catalog::{Catalog, Die},
     names,
-    types::{Type, TypeKey, declared_at},
+    types::{Field, Type, TypeKey, Variant, declared_at},
 };
 use crate::symbolize::dwarf::{
     DwarfFrame, FileName, FunctionName,
@@ -22,9 +22,20 @@ struct FileKey {
 }
 
 /// An `.await`, as the function that polls a coroutine declares it.
-pub struct AwaitVariable {
-    pub awaitee: TypeKey,
-    pub frame: DwarfFrame,
+struct AwaitVariable {
+    awaitee: TypeKey,
+    frame: DwarfFrame,
+}
+
+/// What the frames of one coroutine are made from.
+pub struct CoroutineFrames {
+    /// The first line of the function.
+    pub start: DwarfFrame,
+    function: FunctionName,
+    /// The number of the unit that has the coroutine's type.
+    unit: usize,
+    /// The awaits in macros that no state has been matched with yet, in the order of the source.
+    macro_awaits: Vec<AwaitVariable>,
 }
 
 pub struct FrameMaker<'c, 'a> {
@@ -52,20 +63,69 @@ impl<'c, 'a> FrameMaker<'c, 'a> {
         }
     }
 
-    pub fn body_of(&self, module: &str, coroutine: &Type) -> Option<Die> {
-        let path = format!("{module}::{}", names::body_of(coroutine.name));
-        self.bodies.get(&path).copied()
+    pub fn of(&mut self, module: &str, coroutine: &Type) -> Option<CoroutineFrames> {
+        let path = format!("{module}::{}", coroutine.name);
+        let body = self
+            .bodies
+            .get(&format!("{module}::{}", names::body_of(coroutine.name)))
+            .copied();
+        let function = body.and_then(|body| self.function_name(body));
+        let function = function.unwrap_or_else(|| FunctionName::whole(&names::future_name(&path)));
+        let unit = coroutine.die.unit;
+        let mut of_states = Vec::new();
+        for variant in &coroutine.variants {
+            of_states.push(self.frame(&function, unit, variant.member.position));
+        }
+        let start = of_states.first()?.clone();
+        let mut macro_awaits = Vec::new();
+        if let Some(body) = body
+            && of_states.iter().any(|frame| !is_in_one_file(frame, &start))
+        {
+            macro_awaits = self.await_variables(&function, body);
+            macro_awaits.retain(|variable| {
+                let is_same = |frame: &DwarfFrame| {
+                    frame.line == variable.frame.line && is_in_one_file(frame, &variable.frame)
+                };
+                !of_states.iter().any(is_same)
+            });
+        }
+        Some(CoroutineFrames {
+            start,
+            function,
+            unit,
+            macro_awaits,
+        })
+    }
+
+    /// Returns the frame of a suspended state. If a macro from another crate awaits, as `select!`
+    /// does, the state's line is in the macro. A variable then has the line that calls the macro.
+    pub fn await_frame(
+        &mut self,
+        frames: &mut CoroutineFrames,
+        state: &Variant,
+        awaitee: Option<Field>,
+    ) -> DwarfFrame {
+        let frame = self.frame(&frames.function, frames.unit, state.member.position);
+        if is_in_one_file(&frame, &frames.start) {
+            return frame;
+        }
+        let key = awaitee.and_then(|field| self.catalog.type_key(field.of_type));
+        let mut variables = frames.macro_awaits.iter();
+        match variables.position(|variable| Some(variable.awaitee) == key) {
+            Some(position) => frames.macro_awaits.remove(position).frame,
+            None => frame,
+        }
     }
 
     /// Returns the name that the symbolizer gives to code in `body`.
-    pub fn function_name(&mut self, body: Die) -> Option<FunctionName> {
+    fn function_name(&mut self, body: Die) -> Option<FunctionName> {
         let catalog = self.catalog;
         let mut names = Names::new(catalog.info, catalog.unit(body.unit)?);
         names.function(body.offset, &mut |index| self.file(body.unit, index))
     }
 
     /// Returns a frame at a position in the unit with this number.
-    pub fn frame(
+    fn frame(
         &mut self,
         function: &FunctionName,
         unit: usize,
@@ -79,9 +139,8 @@ impl<'c, 'a> FrameMaker<'c, 'a> {
         }
     }
 
-    /// Returns the awaits of `body`, in the order of the source. Where a macro from another crate
-    /// awaits, these have the line that calls the macro, and the coroutine's type does not.
-    pub fn await_variables(&mut self, function: &FunctionName, body: Die) -> Vec<AwaitVariable> {
+    /// Returns the awaits of `body`, in the order of the source.
+    fn await_variables(&mut self, function: &FunctionName, body: Die) -> Vec<AwaitVariable> {
         let catalog = self.catalog;
         let mut variables = Vec::new();
         // The variables of inlined functions are only references, and have no names.
@@ -106,4 +165,8 @@ impl<'c, 'a> FrameMaker<'c, 'a> {
         let known = self.files.entry(FileKey { unit, index });
         known.or_insert_with(read).clone()
     }
+}
+
+fn is_in_one_file(one: &DwarfFrame, other: &DwarfFrame) -> bool {
+    one.file.as_ref().map(|file| &file.spelling) == other.file.as_ref().map(|file| &file.spelling)
 }

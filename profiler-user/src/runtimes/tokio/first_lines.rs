@@ -6,12 +6,13 @@
 use super::{catalog::Scope, functions::Functions, names};
 use crate::{
     code::Transfer,
-    elf::{ElfAddr, ElfFile},
+    elf::{ElfAddr, ElfFile, Symbol},
     symbolize::{
         demangle::demangle,
         dwarf::{DwarfFrame, FunctionName},
     },
 };
+use bstr::ByteSlice;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -26,11 +27,11 @@ struct Body<'a> {
 }
 
 /// Returns the first line of those `wanted` coroutine types whose code can be found.
-pub fn find<'a>(
+pub fn find<'w>(
     program: &ElfFile,
-    functions: &Functions<'_, 'a>,
-    wanted: &FxHashSet<&str>,
-) -> FxHashMap<&'a str, DwarfFrame> {
+    functions: &Functions,
+    wanted: &FxHashSet<&'w str>,
+) -> FxHashMap<&'w str, DwarfFrame> {
     let mut found = FxHashMap::default();
     if wanted.is_empty() {
         return found;
@@ -48,6 +49,7 @@ pub fn find<'a>(
                 .or_else(|| search.called_body(scope))
         })
         .collect();
+    bodies.extend(search.named_bodies());
     // An inlined copy comes first, because its own calls can be mistaken for calls of the function.
     bodies.sort_by_key(|body| body.depth == 0);
 
@@ -76,21 +78,23 @@ pub fn find<'a>(
     found
 }
 
-struct Search<'s, 'c, 'a> {
+struct Search<'s, 'c, 'a, 'w> {
     program: &'s ElfFile,
     functions: &'s Functions<'c, 'a>,
-    wanted: &'s FxHashSet<&'s str>,
+    wanted: &'s FxHashSet<&'w str>,
 }
 
-impl<'a> Search<'_, '_, 'a> {
+impl<'a, 'w> Search<'_, '_, 'a, 'w> {
     /// Returns the wanted coroutine that a function is generic over.
-    fn polled_by(&self, caller: &Scope<'a>) -> Option<&'a str> {
+    fn polled_by(&self, caller: &Scope<'a>) -> Option<&'w str> {
         let name = self.functions.catalog.name_of(caller);
         // An async function polls other coroutines than those in its generic arguments.
         if name.starts_with("{async_") {
             return None;
         }
-        names::first_coroutine(name.text()).filter(|path| self.wanted.contains(path))
+        self.wanted
+            .get(names::first_coroutine(name.text())?)
+            .copied()
     }
 
     fn is_body_of(&self, scope: &Scope<'a>, coroutine: &str) -> bool {
@@ -98,7 +102,7 @@ impl<'a> Search<'_, '_, 'a> {
         self.functions.catalog.name_of(scope).starts_with(&body)
     }
 
-    fn inlined_body(&self, scope: &Scope<'a>) -> Option<Body<'a>> {
+    fn inlined_body(&self, scope: &Scope<'a>) -> Option<Body<'w>> {
         let catalog = self.functions.catalog;
         let caller = catalog.caller_of(scope)?;
         if !catalog.name_of(scope).starts_with("{async_") {
@@ -114,7 +118,7 @@ impl<'a> Search<'_, '_, 'a> {
         })
     }
 
-    fn called_body(&self, caller: &Scope<'a>) -> Option<Body<'a>> {
+    fn called_body(&self, caller: &Scope<'a>) -> Option<Body<'w>> {
         let catalog = self.functions.catalog;
         let name = catalog.name_of(caller);
         if !name.starts_with("poll<") && !name.starts_with("{closure#") {
@@ -138,6 +142,31 @@ impl<'a> Search<'_, '_, 'a> {
             starts: vec![start],
             depth: 0,
         })
+    }
+
+    /// Finds async functions by their symbols, for code whose callers the line tables do not name.
+    fn named_bodies(&self) -> Vec<Body<'w>> {
+        let mut by_function = FxHashMap::default();
+        for &coroutine in self.wanted {
+            if let Some(function) = coroutine.strip_suffix("::{async_fn_env#0}") {
+                by_function.insert(function, coroutine);
+            }
+        }
+        let symbols: Vec<_> = self.functions.symbols.iter().collect();
+        let body_of = |symbol: &&Symbol| {
+            let is_closure =
+                symbol.name.starts_with(b"_RNC") || symbol.name.contains_str("closure");
+            let path = is_closure.then(|| names::plain_path(&demangle(symbol.name)))?;
+            let function = path
+                .strip_suffix("::{{closure}}")
+                .or(path.strip_suffix("::{closure#0}"))?;
+            Some(Body {
+                coroutine: by_function.get(function)?,
+                starts: vec![symbol.addresses.start],
+                depth: 0,
+            })
+        };
+        symbols.par_iter().filter_map(body_of).collect()
     }
 
     /// Completes a bare name. A real function gets its symbol, as it does from the symbolizer.

@@ -11,7 +11,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `catalog`, `types`, `names` | Index the DWARF, and read types from it |
-//! | `functions`, `probes`, `roles` | Find tokio's code, to probe it and to know it on a stack |
+//! | `functions`, `polls`, `probes`, `roles` | Find tokio's code, to probe it and to know it on a stack |
 //! | `builder`, `coroutines`, `reasons` | Reduce the types of futures to `shape`s |
 //! | `walk`, `tasks` | Read a task's awaits from a process |
 //! | `roots`, `locations` | Find the future that `block_on` drives |
@@ -28,6 +28,7 @@ mod functions;
 mod listing;
 mod locations;
 mod names;
+mod polls;
 mod probes;
 mod reasons;
 mod recognition;

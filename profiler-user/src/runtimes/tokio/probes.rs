@@ -1,43 +1,21 @@
 //! Chooses the instructions at which tokio polls, wakes and creates tasks.
 
-use super::functions::{Function, Functions, Purpose, is_blocking};
+use super::{
+    functions::{Function, Functions, Purpose, is_blocking},
+    polls::Poll,
+};
 use crate::{
     code::{Handling, Instruction, Transfer},
     elf::{ElfAddr, ElfFile, Symbols},
     runtimes::{Action, TaskProbe},
 };
 use bstr::ByteSlice;
-use object::{Object, RelocationTarget};
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::{cell::OnceCell, collections::BTreeMap, ops::Range};
-
-/// The code that runs as one poll of one type of task.
-pub struct Poll<'a> {
-    /// The function in the task's vtable, and then those that it ends by jumping to.
-    pub functions: Vec<Range<u64>>,
-    /// The types of the future and of its scheduler, if the debuginfo has them.
-    pub generic_arguments: Option<&'a str>,
-    first: Instruction,
-    exits: Vec<Instruction>,
-}
-
-impl Poll<'_> {
-    pub fn entry(&self) -> ElfAddr {
-        ElfAddr(self.first.addresses.start)
-    }
-
-    /// Whether the task is known to be a future, and not a closure on the blocking pool.
-    pub fn is_async(&self) -> bool {
-        self.generic_arguments
-            .is_some_and(|arguments| !is_blocking(arguments))
-    }
-}
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
 
 pub struct Planner<'f, 'c, 'a> {
     program: &'f ElfFile,
     functions: &'f Functions<'c, 'a>,
-    /// The address that the loader stores in each pointer of the file.
-    relocations: OnceCell<FxHashMap<u64, u64>>,
     probes: BTreeMap<u64, TaskProbe>,
 }
 
@@ -46,67 +24,8 @@ impl<'f, 'c, 'a> Planner<'f, 'c, 'a> {
         Self {
             program,
             functions,
-            relocations: OnceCell::new(),
             probes: BTreeMap::new(),
         }
-    }
-
-    pub fn polls(&self) -> Vec<Poll<'a>> {
-        let functions = self.functions.with(Purpose::Poll);
-        functions.filter_map(|poll| self.follow(poll)).collect()
-    }
-
-    /// Finds the exits of a poll, through its tail calls.
-    fn follow(&self, function: &Function) -> Option<Poll<'a>> {
-        let mut poll = Poll {
-            functions: function.ranges.clone(),
-            generic_arguments: None,
-            first: self.program.instructions_from(function.start()).next()?,
-            exits: Vec::new(),
-        };
-        let mut followed = 0;
-        while let Some(range) = poll.functions.get(followed).cloned() {
-            followed += 1;
-            if poll.generic_arguments.is_none() {
-                let scope = self.functions.scope_at(range.start);
-                poll.generic_arguments = self.functions.generic_arguments(scope);
-            }
-            for instruction in self.program.instructions_in(&range)? {
-                if !may_leave(&instruction, &range) {
-                    continue;
-                }
-                match self.continuation(&instruction) {
-                    Some(next) if poll.functions.contains(&next) => {}
-                    Some(next) => poll.functions.push(next),
-                    None => poll.exits.push(instruction),
-                }
-            }
-        }
-        Some(poll)
-    }
-
-    /// Returns the function in which a poll goes on after this tail call. A poll is taken to end at
-    /// a jump to other code, such as the allocator, where a probe would fire for much else.
-    fn continuation(&self, instruction: &Instruction) -> Option<Range<u64>> {
-        let target = match instruction.transfer {
-            // A probe on a conditional jump would also fire when the jump is not taken.
-            Transfer::Branch(target) => return self.functions.around(target),
-            Transfer::Jump(target) => target,
-            Transfer::Indirect => self.pointer_at(instruction.reference?)?,
-            _ => return None,
-        };
-        match self.functions.purpose_at(target)? {
-            Purpose::PollHarness | Purpose::Complete => self.functions.around(target),
-            _ => None,
-        }
-    }
-
-    /// Reads a slot of the global offset table, through which rustc calls other crates.
-    fn pointer_at(&self, slot: u64) -> Option<u64> {
-        let relocations = self.relocations.get_or_init(|| relocations(self.program));
-        let stored = || self.program.bytes_at(ElfAddr(slot))?.first_chunk().copied();
-        let relocated = relocations.get(&slot).copied();
-        relocated.or_else(|| stored().map(u64::from_le_bytes))
     }
 
     /// Probes a poll, unless its start or one of its exits cannot be probed.
@@ -212,25 +131,4 @@ impl<'f, 'c, 'a> Planner<'f, 'c, 'a> {
     pub fn finish(self) -> Vec<TaskProbe> {
         self.probes.into_values().collect()
     }
-}
-
-/// Whether an instruction may leave `function` for good.
-fn may_leave(instruction: &Instruction, function: &Range<u64>) -> bool {
-    match instruction.transfer {
-        Transfer::Return | Transfer::Indirect => true,
-        Transfer::Jump(target) | Transfer::Branch(target) => !function.contains(&target),
-        _ => false,
-    }
-}
-
-fn relocations(program: &ElfFile) -> FxHashMap<u64, u64> {
-    let mut targets = FxHashMap::default();
-    if let Ok(object) = program.object() {
-        for (slot, relocation) in object.dynamic_relocations().into_iter().flatten() {
-            if relocation.target() == RelocationTarget::Absolute {
-                targets.insert(slot, relocation.addend() as u64);
-            }
-        }
-    }
-    targets
 }

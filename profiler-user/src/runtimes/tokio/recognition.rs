@@ -8,7 +8,8 @@ use super::{
     functions::{Functions, Purpose},
     listing::Lister,
     names,
-    probes::{Planner, Poll},
+    polls::{self, Poll},
+    probes::Planner,
     roles::Roles,
     roots::Roots,
     shape::Shapes,
@@ -34,8 +35,8 @@ const SPLIT_DEBUGINFO: &str = "it uses tokio, and its debuginfo is in .dwo or .d
     build it with `split-debuginfo = \"off\"`";
 const UNKNOWN_LAYOUT: &str = "its version of tokio lays tasks out in a way that lineheat does not \
     know; use tokio 1.32 or later, or a newer lineheat";
-const ONLY_LINE_TABLES: &str = "its debuginfo has no types, so each task's waits are on the first \
-    line of the task's function; build it with `debug = true` to get the lines that await";
+const ONLY_LINE_TABLES: &str = "its debuginfo lacks the types of tasks, so their waits are on the \
+    first line of each task's function; build it with `debug = true` to get the lines that await";
 const SPLIT_TYPES: &str = "its types are in .dwo or .dwp files, so each task's waits are on the \
     first line of the task's function; build it with `debug = true` and `split-debuginfo = \"off\"` \
     to get the lines that await";
@@ -92,6 +93,25 @@ struct Found<'n> {
     layout: Layout,
 }
 
+impl Found<'_> {
+    fn has_type(&self) -> bool {
+        !matches!(self.layout, Layout::Unknown)
+    }
+
+    fn cell(&self) -> Option<&CellLayout> {
+        match &self.layout {
+            Layout::Task(cell) => Some(cell),
+            Layout::Root(_) | Layout::Unknown => None,
+        }
+    }
+
+    fn id_offset(&self) -> u16 {
+        self.cell()
+            .and_then(|cell| cell.id.try_into().ok())
+            .unwrap_or(0)
+    }
+}
+
 fn read_program<'a>(
     files: &'a DebugFiles,
     program: &ElfFile,
@@ -99,41 +119,42 @@ fn read_program<'a>(
 ) -> Recognition {
     let symbol_files = || files.main_files().chain(&files.symbols_only);
     let functions = Functions::new(catalog, Symbols::of(symbol_files()));
-    let mut planner = Planner::new(program, &functions);
-    let polls = planner.polls();
+    let polls = polls::find(program, &functions);
+    let async_polls: Vec<_> = polls.iter().filter(|poll| poll.is_async()).collect();
     let mut builder = ShapeBuilder::new(catalog);
     let roots = Roots::new(&functions, &mut builder);
-    let has_async_code = polls.iter().any(Poll::is_async)
-        || roots
-            .all
-            .iter()
-            .any(|root| root.type_name.contains("{async_"));
-    if !has_async_code {
+    let async_roots: Vec<_> = roots.all.iter().filter(|root| root.is_async()).collect();
+    if async_polls.is_empty() && async_roots.is_empty() {
         return explain_absence(&functions, &polls);
     }
 
     let cells = cell_types(catalog);
-    let mut found = Vec::new();
-    let mut lister = None;
-    for poll in polls.iter().filter(|poll| poll.is_async()) {
-        let type_name = poll.generic_arguments.unwrap_or_default();
-        let mut layout = Layout::Unknown;
-        let mut id_offset = 0;
-        if let Some(&cell) = cells.get(type_name) {
-            let Some(cell_layout) = CellLayout::read(catalog, &mut builder, cell) else {
-                return Recognition::NotUnderstood(UNKNOWN_LAYOUT.to_owned());
-            };
-            lister.get_or_insert_with(|| Lister::new(catalog, files, cell, cell_layout.header));
-            id_offset = cell_layout.id.try_into().unwrap_or(0);
-            layout = Layout::Task(cell_layout);
-        }
-        planner.add_poll(poll, id_offset);
-        found.push(Found {
-            entry: poll.entry(),
-            type_name,
-            layout,
-        });
+    let Some(mut found) = task_types(catalog, &mut builder, &cells, &async_polls) else {
+        return Recognition::NotUnderstood(UNKNOWN_LAYOUT.to_owned());
+    };
+    let mut planner = Planner::new(program, &functions);
+    for (poll, task) in async_polls.iter().zip(&found) {
+        planner.add_poll(poll, task.id_offset());
     }
+    planner.add_wakes();
+    planner.add_spawns(&Symbols::of_data(symbol_files()));
+
+    let has_types =
+        found.iter().all(Found::has_type) && async_roots.iter().all(|root| root.shape.is_some());
+    let cause = if catalog.has_split_units() {
+        SPLIT_TYPES
+    } else {
+        ONLY_LINE_TABLES
+    };
+    let any_task = found.iter().find(|task| task.has_type());
+    let lister = any_task.and_then(|task| {
+        Lister::new(
+            catalog,
+            files,
+            *cells.get(task.type_name)?,
+            task.cell()?.header,
+        )
+    });
     for root in &roots.all {
         found.push(Found {
             entry: root.entry,
@@ -141,26 +162,39 @@ fn read_program<'a>(
             layout: root.shape.map_or(Layout::Unknown, Layout::Root),
         });
     }
-    planner.add_wakes();
-    planner.add_spawns(&Symbols::of_data(symbol_files()));
-
     let shapes = builder.finish();
-    let has_types = found
-        .iter()
-        .any(|future| !matches!(future.layout, Layout::Unknown));
     Recognition::Understood(Arc::new(Tokio {
         probes: planner.finish(),
         roles: Roles::new(&functions, &polls),
         futures: with_first_lines(program, &functions, &shapes, found),
         shapes,
         roots,
-        lister: lister.flatten(),
-        limitation: (!has_types).then_some(if catalog.has_split_units() {
-            SPLIT_TYPES
-        } else {
-            ONLY_LINE_TABLES
-        }),
+        lister,
+        limitation: (!has_types).then_some(cause),
     }))
+}
+
+/// Returns the type of task for each of `polls`, or `None` if some layout is not understood.
+fn task_types<'a>(
+    catalog: &Catalog,
+    builder: &mut ShapeBuilder,
+    cells: &FxHashMap<&str, Die>,
+    polls: &[&Poll<'a>],
+) -> Option<Vec<Found<'a>>> {
+    let mut found = Vec::new();
+    for poll in polls {
+        let type_name = poll.generic_arguments?;
+        let layout = match cells.get(type_name) {
+            Some(&cell) => Layout::Task(CellLayout::read(catalog, builder, cell)?),
+            None => Layout::Unknown,
+        };
+        found.push(Found {
+            entry: poll.entry(),
+            type_name,
+            layout,
+        });
+    }
+    Some(found)
 }
 
 /// Tells a program that polls no async code from one whose debuginfo does not show that it does.
@@ -205,9 +239,7 @@ fn with_first_lines(
     shapes: &Shapes,
     found: Vec<Found>,
 ) -> FxHashMap<ElfAddr, FutureType> {
-    let untyped = found
-        .iter()
-        .filter(|future| matches!(future.layout, Layout::Unknown));
+    let untyped = found.iter().filter(|future| !future.has_type());
     let wanted = untyped.filter_map(|future| names::first_coroutine(future.type_name));
     let first_lines = first_lines::find(program, functions, &wanted.collect());
     let start_of = |future: &Found| match &future.layout {

@@ -2,7 +2,7 @@
 
 use super::{
     functions::{Functions, Purpose},
-    probes::Poll,
+    polls::Poll,
 };
 use crate::{elf::ElfAddr, runtimes::ThreadRole};
 use std::ops::Range;

@@ -6,6 +6,7 @@ use super::{
     catalog::{Catalog, Die, Scope},
     functions::{Function, Functions, Purpose},
     locations::{Locator, Unwrapped, pinned_variables},
+    names,
     shape::{ShapeId, Shapes},
     types::TypeKey,
     walk::{Progress, walk},
@@ -64,30 +65,7 @@ impl Roots {
         let mut roots = Self::default();
         let mut numbers = FxHashMap::default();
         for copy in &copies {
-            let type_name = functions.generic_arguments(copy.scope);
-            let Some(type_name) = type_name.filter(|name| !name.contains(WRAPPER_MODULE)) else {
-                continue;
-            };
-            let future = copy.scope.and_then(|scope| future_of(catalog, scope));
-            let identity = match future {
-                Some(future) => Identity::Type(future.key),
-                None => Identity::Name(super::names::future_name(type_name)),
-            };
-            let root = *numbers.entry(identity).or_insert(roots.all.len());
-            if root == roots.all.len() {
-                roots.all.push(Root {
-                    entry: roots.unused_address(copy),
-                    type_name: type_name.to_owned(),
-                    shape: future.map(|future| shapes.shape_of(future.inner)),
-                    is_boxed: false,
-                    locators: Vec::new(),
-                });
-            }
-            roots.all[root].is_boxed |= type_name.contains("Pin<alloc::boxed::Box<")
-                && future.is_some_and(|future| future.pointers > 0);
-            for addresses in copy.ranges.iter().cloned() {
-                roots.sites.push(Site { addresses, root });
-            }
+            roots.add_copy(functions, shapes, &mut numbers, copy);
         }
         for function in functions_with_roots(functions, &copies) {
             for variable in pinned_variables(catalog, function).unwrap_or_default() {
@@ -97,6 +75,42 @@ impl Roots {
             }
         }
         roots
+    }
+
+    /// Adds one copy of a `block_on`. `numbers` has the index of each root that is known so far.
+    fn add_copy<'a>(
+        &mut self,
+        functions: &Functions<'_, 'a>,
+        shapes: &mut ShapeBuilder,
+        numbers: &mut FxHashMap<Identity, usize>,
+        copy: &Function<'_, 'a>,
+    ) {
+        let type_name = functions.generic_arguments(copy.scope);
+        let Some(type_name) = type_name.filter(|name| !name.contains(WRAPPER_MODULE)) else {
+            return;
+        };
+        let future = copy
+            .scope
+            .and_then(|scope| future_of(functions.catalog, scope));
+        let identity = match future {
+            Some(future) => Identity::Type(future.key),
+            None => Identity::Name(names::future_name(type_name)),
+        };
+        let root = *numbers.entry(identity).or_insert(self.all.len());
+        if root == self.all.len() {
+            self.all.push(Root {
+                entry: self.unused_address(copy),
+                type_name: type_name.to_owned(),
+                shape: future.map(|future| shapes.shape_of(future.inner)),
+                is_boxed: false,
+                locators: Vec::new(),
+            });
+        }
+        self.all[root].is_boxed |= type_name.starts_with("core::pin::Pin<alloc::boxed::Box<")
+            && future.is_some_and(|future| future.pointers > 0);
+        for addresses in copy.ranges.iter().cloned() {
+            self.sites.push(Site { addresses, root });
+        }
     }
 
     /// Returns an address in `copy` that is no other root's entry. Inlined copies can start together.
@@ -138,6 +152,11 @@ impl Roots {
 }
 
 impl Root {
+    /// Whether the future is async code from outside tokio, whose own blocking calls use `block_on` too.
+    pub fn is_async(&self) -> bool {
+        names::first_coroutine(&self.type_name).is_some_and(|path| !path.starts_with("tokio::"))
+    }
+
     /// Finds the future through a variable that points to it.
     fn locate(
         &self,
