@@ -1,7 +1,7 @@
 //! Waits for ever in various `.await`s. The first argument is the runtime, `current` or `multi`,
 //! and the second is the mode. Tests find each await by the comment at the end of its line.
 //!
-//! The mode `all` starts a task for each kind of await. See `root` for the other modes.
+//! The mode `all` starts a task for each kind of await. See `root` and `main` for the other modes.
 
 use futures_util::{future::join_all, stream::FuturesUnordered, StreamExt};
 use std::{future::Future, hint::black_box, pin::Pin, time::Duration};
@@ -200,6 +200,10 @@ fn main() {
     let runtime = builder.worker_threads(2).thread_keep_alive(HOUR).enable_all().build().unwrap();
     match arguments[2].as_str() {
         "large-root" => runtime.block_on(large_root()),
+        "small-root" => {
+            println!("started");
+            runtime.block_on(receive());
+        }
         mode => runtime.block_on(root(mode.to_owned())),
     }
 }

@@ -106,7 +106,14 @@ impl<'c, 'a> ShapeBuilder<'c, 'a> {
             return self.coroutine(&module, &found).map(Shape::Coroutine);
         }
         if let Some(reason) = reasons::of_type(&module, found.bare_name()) {
-            return Some(self.sleep(&found).unwrap_or(Shape::Leaf(reason)));
+            let leaf = || Shape::Leaf {
+                reason,
+                pointer: self
+                    .catalog
+                    .find_pointer(Field::whole(die))
+                    .map(|field| field.offset),
+            };
+            return Some(self.sleep(&found).unwrap_or_else(leaf));
         }
         if !found.variants.is_empty() {
             return Some(self.enumeration(&found));

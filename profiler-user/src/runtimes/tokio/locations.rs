@@ -59,13 +59,16 @@ enum Step {
 pub struct Locator {
     /// The code in which the way is valid.
     pub addresses: Range<u64>,
+    /// The code in which the way may be valid. A pinned value never moves, so one in a slot of the
+    /// frame is still there while the thread parks, when the variable has mostly ended.
+    possible_addresses: Range<u64>,
     register: u8,
     steps: Vec<Step>,
 }
 
 impl Locator {
     pub fn evaluate(&self, memory: &dyn Memory, frame: &NativeFrame) -> Option<u64> {
-        if !self.addresses.contains(&frame.address.0) {
+        if !self.possible_addresses.contains(&frame.address.0) {
             return None;
         }
         let start = frame.registers.get(self.register)?;
@@ -188,10 +191,8 @@ impl<'a> Search<'_, 'a> {
         addresses: Range<u64>,
     ) -> Option<()> {
         let mut locator = self.value_of(expression, addresses)?;
-        // A pinned value never moves. If it is a slot of the frame, it is also there while the
-        // thread parks, which is when the variable's own range has mostly ended.
         if locator.register == self.frame_base && !locator.steps.contains(&Step::Load) {
-            locator.addresses = self.blocks.first()?.ranges.first()?.clone();
+            locator.possible_addresses = self.blocks.first()?.ranges.first()?.clone();
         }
         for _ in 1..pinned.pointers {
             locator.steps.push(Step::Load);
@@ -241,6 +242,7 @@ impl<'a> Search<'_, 'a> {
             steps.push(Step::Load);
         }
         Some(Locator {
+            possible_addresses: addresses.clone(),
             addresses,
             register: register.try_into().ok()?,
             steps,

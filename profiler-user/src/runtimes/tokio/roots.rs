@@ -165,22 +165,24 @@ impl Root {
         image: &Image,
         stack: &[NativeFrame],
     ) -> Option<u64> {
-        let mut suspended = None;
-        let mut unstarted = None;
         for frame in stack {
-            let locators = self.locators.iter();
-            for address in locators.filter_map(|locator| locator.evaluate(image.memory, frame)) {
-                // A function may have a slot for each kind of runtime, and the unused one holds
-                // anything. The most convincing value is therefore taken.
-                match walk(shapes, image, shape, address) {
-                    Some(Progress::Pending(wait)) if wait.has_leaf => return Some(address),
-                    Some(Progress::Pending(_)) => suspended = suspended.or(Some(address)),
-                    Some(Progress::Unstarted(_)) => unstarted = unstarted.or(Some(address)),
-                    Some(Progress::Nothing) | None => {}
+            for locator in &self.locators {
+                let Some(address) = locator.evaluate(image.memory, frame) else {
+                    continue;
+                };
+                // A function may have a slot for each kind of runtime. The unused one holds anything.
+                let is_certain = locator.addresses.contains(&frame.address.0);
+                let is_found = match walk(shapes, image, shape, address) {
+                    Some(Progress::Pending(wait)) => is_certain || wait.is_convincing(image.memory),
+                    Some(Progress::Unstarted(_)) => is_certain,
+                    Some(Progress::Nothing) | None => false,
+                };
+                if is_found {
+                    return Some(address);
                 }
             }
         }
-        suspended.or(unstarted)
+        None
     }
 
     /// Finds the only place in `frames` that holds a suspended future, or points to one.
@@ -191,25 +193,26 @@ impl Root {
         image: &Image,
         frames: &[&NativeFrame],
     ) -> Option<u64> {
-        let mut candidates = BTreeSet::new();
+        let mut slots = BTreeSet::new();
+        let mut pointed_to = BTreeSet::new();
         for frame in frames {
             let start = frame.registers.sp();
             let end = frame.frame_end.min(start.saturating_add(MAX_SCANNED_BYTES));
-            let slots = (start..end).step_by(ALIGNMENT);
-            if self.is_boxed {
-                candidates.extend(slots.filter_map(|slot| image.memory.word(slot)));
-                candidates.extend((0..=u8::MAX).filter_map(|number| frame.registers.get(number)));
-            } else {
-                candidates.extend(slots);
-            }
+            slots.extend((start..end).step_by(ALIGNMENT));
+            pointed_to.extend((0..=u8::MAX).filter_map(|number| frame.registers.get(number)));
         }
-        // Any byte can look like a coroutine's state, but hardly a chain that ends in a known leaf.
-        let mut suspended = candidates.into_iter().filter(|&address| {
-            let progress = walk(shapes, image, shape, address);
-            matches!(progress, Some(Progress::Pending(wait)) if wait.has_leaf)
-        });
-        let first = suspended.next()?;
-        suspended.next().is_none().then_some(first)
+        pointed_to.extend(slots.iter().filter_map(|&slot| image.memory.word(slot)));
+        let is_suspended = |&address: &u64| match walk(shapes, image, shape, address) {
+            Some(Progress::Pending(wait)) => wait.is_convincing(image.memory),
+            _ => false,
+        };
+        let candidates = if self.is_boxed { &pointed_to } else { &slots };
+        let mut suspended: Vec<_> = candidates.iter().copied().filter(is_suspended).collect();
+        if suspended.len() > 1 {
+            // The loop that polls a future mostly keeps its address at hand.
+            suspended.retain(|address| pointed_to.contains(address));
+        }
+        (suspended.len() == 1).then(|| suspended[0])
     }
 }
 

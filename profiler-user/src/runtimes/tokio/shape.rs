@@ -20,7 +20,11 @@ pub enum Shape {
     /// A type that can hold no future.
     Empty,
     /// A future that waits for something outside the task, or a resource that such a future uses.
-    Leaf(TaskWait),
+    Leaf {
+        reason: TaskWait,
+        /// The offset of a pointer that is always valid, by which a real value can be recognised.
+        pointer: Option<u64>,
+    },
     /// tokio's `Sleep`, with the offsets of the two parts of its deadline.
     Sleep {
         seconds: u64,
@@ -115,7 +119,7 @@ impl Shape {
     fn is_future(&self) -> bool {
         matches!(
             self,
-            Self::Leaf(_) | Self::Sleep { .. } | Self::Coroutine(_) | Self::Dynamic { .. }
+            Self::Leaf { .. } | Self::Sleep { .. } | Self::Coroutine(_) | Self::Dynamic { .. }
         )
     }
 }

@@ -8,7 +8,10 @@
 //! - A struct is followed into its suspended async functions, and not its sockets and timers.
 
 use super::shape::{Coroutine, Part, Shape, ShapeId, Shapes, State};
-use crate::{runtimes::Image, symbolize::dwarf::DwarfFrame};
+use crate::{
+    runtimes::{Image, Memory},
+    symbolize::dwarf::DwarfFrame,
+};
 use lineheat_model::event::TaskWait;
 use std::sync::Arc;
 
@@ -36,8 +39,10 @@ pub struct Wait<'s> {
     pub frames: Vec<&'s Arc<DwarfFrame>>,
     pub reason: TaskWait,
     pub deadline: Option<u64>,
-    /// Whether the awaits lead to a future whose type tells what it waits for.
-    pub has_leaf: bool,
+    /// Whether the awaits lead to a type or a function that tells what the wait is for.
+    is_known: bool,
+    /// The address of a pointer in the innermost future.
+    leaf_pointer: Option<u64>,
     /// Whether some branch of the wait is in the user's code, even one that `frames` leaves out.
     is_users: bool,
 }
@@ -48,9 +53,22 @@ impl Wait<'_> {
             frames: Vec::new(),
             reason,
             deadline: None,
-            has_leaf: reason != TaskWait::Other,
+            is_known: reason != TaskWait::Other,
+            leaf_pointer: None,
             is_users: false,
         }
+    }
+
+    /// Whether this is very likely a real future. Any byte can look like the state of a coroutine, but
+    /// hardly a chain of them that ends in a valid future of a known type.
+    pub fn is_convincing(&self, memory: &dyn Memory) -> bool {
+        let is_valid = |pointer| {
+            memory
+                .word(pointer)
+                .and_then(|target| memory.number(target, 1))
+                .is_some()
+        };
+        self.is_known && self.leaf_pointer.is_none_or(is_valid)
     }
 
     /// Counts the outermost frames that both waits have.
@@ -144,7 +162,10 @@ impl<'s> Walker<'s, '_> {
         let values = |parts: &'s [Part]| parts.iter().map(move |&part| Value::at(base, part));
         match *shape {
             Shape::Empty => Some(Progress::Nothing),
-            Shape::Leaf(reason) => Some(Progress::Pending(Wait::leaf(reason))),
+            Shape::Leaf { reason, pointer } => Some(Progress::Pending(Wait {
+                leaf_pointer: pointer.map(|offset| base.wrapping_add(offset)),
+                ..Wait::leaf(reason)
+            })),
             Shape::Sleep {
                 seconds,
                 nanoseconds,
@@ -193,8 +214,10 @@ impl<'s> Walker<'s, '_> {
             return None;
         }
         let whole = seconds.checked_mul(NANOSECONDS_PER_SECOND);
+        let deadline = whole.and_then(|whole| whole.checked_add(nanoseconds));
         Some(Progress::Pending(Wait {
-            deadline: whole.and_then(|whole| whole.checked_add(nanoseconds)),
+            deadline,
+            is_known: deadline.is_some_and(|deadline| deadline != 0),
             ..Wait::leaf(TaskWait::Sleep)
         }))
     }
@@ -217,6 +240,7 @@ impl<'s> Walker<'s, '_> {
         }
         wait.frames.push(frame);
         wait.is_users |= !coroutine.is_third_party;
+        wait.is_known |= coroutine.reason.is_some();
         wait.reason = coroutine.reason.unwrap_or(wait.reason);
         Some(Progress::Pending(wait))
     }
@@ -311,5 +335,6 @@ fn merge<'s>(fork: Fork, mut wait: Wait<'s>, other: Wait<'s>) -> Wait<'s> {
     }
     wait.deadline = None;
     wait.is_users |= other.is_users;
+    wait.is_known |= other.is_known;
     wait
 }

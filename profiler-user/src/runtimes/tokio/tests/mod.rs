@@ -143,6 +143,11 @@ fn the_future_of_block_on_is_found_on_the_stack_and_in_a_box() {
                 &build.start(scheduler, "root"),
                 &format!("root > {NESTED}"),
             );
+            assert_root(
+                build,
+                &build.start(scheduler, "small-root"),
+                "receive: Channel",
+            );
             let process = build.start(scheduler, "large-root");
             assert_root(build, &process, &format!("large_root > {NESTED}"));
         }
