@@ -4,7 +4,6 @@ package main
 
 import (
 	"os"
-	"os/signal"
 	"runtime"
 	"runtime/debug"
 	"strconv"
@@ -72,11 +71,11 @@ func growStack(done chan int) {
 	done <- descend(400, func() {})
 }
 
-// The stack takes about 150 KB.
+// The stack takes about 50 KB.
 //
 //go:noinline
 func recurseDeeply() {
-	descend(1000, readClock)
+	descend(350, readClock)
 }
 
 //go:noinline
@@ -97,11 +96,10 @@ func yieldToo() {
 //go:noinline
 func signalSelf() {
 	runtime.LockOSThread()
-	signal.Ignore(syscall.SIGURG)
 	process := syscall.Getpid()
 	thread := syscall.Gettid()
 	for isRunning() {
-		// The runtime handles this signal even when it is ignored, since it preempts with it.
+		// The runtime has a handler for this signal, with which it preempts goroutines.
 		syscall.Tgkill(process, thread, syscall.SIGURG)
 	}
 }

@@ -4,6 +4,7 @@ mod bad_input;
 mod builds;
 mod drop_in;
 mod faults;
+mod go_stacks;
 mod languages;
 mod mapped;
 mod names;

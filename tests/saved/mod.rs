@@ -14,13 +14,13 @@ mod viewer;
 use crate::support::Sandbox;
 
 /// One row of a folded export.
-struct FoldedStack {
+pub struct FoldedStack {
     /// The functions, outermost first, joined by semicolons.
-    frames: String,
-    count: u64,
+    pub frames: String,
+    pub count: u64,
 }
 
-fn folded_stacks(text: &str) -> Vec<FoldedStack> {
+pub fn folded_stacks(text: &str) -> Vec<FoldedStack> {
     let mut stacks = Vec::new();
     for row in text.lines() {
         let (frames, count) = row.rsplit_once(' ').unwrap();

@@ -53,6 +53,41 @@ says() {
     verdict "$name" grep -q "$pattern" out.txt
 }
 
+# has_whole_stacks PATTERN: in the profile called saved, 95% of the stacks in user code are whole, and
+# some hold PATTERN.
+has_whole_stacks() {
+    lineheat export saved --format folded -o - > out.txt
+    awk -v pattern="$1" '
+        /^.kernel/ { next }
+        { all += $NF }
+        /^.cut/ { truncated += $NF; print "    " $0; next }
+        $0 ~ pattern { wanted += $NF }
+        END {
+            print "    " wanted + 0 " wanted and " truncated + 0 " truncated of " all
+            exit !(wanted > 0 && truncated <= 0.05 * all)
+        }' out.txt
+}
+
+# go_stacks PATTERN PROGRAM WORKLOAD: the workload of switches.go has whole stacks.
+go_stacks() {
+    rm -f saved
+    run lineheat -p -g --save saved -- "$2" "$3" "$go_milliseconds"
+    verdict "the stacks of $2 $3" has_whole_stacks "^runtime.goexit;.*$1"
+    rm -f saved
+}
+
+check_go_stacks() {
+    go_milliseconds=$1
+    for age in old new; do
+        go_stacks 'main.readClock;time.Now;.*clock_gettime' $age-go clock
+        go_stacks 'main.allocate;.*runtime.systemstack;' $age-go allocate
+        go_stacks 'main.growStack;main.descend;.*runtime.morestack;runtime.newstack' $age-go grow
+        go_stacks 'main.signalSelf;.*runtime.sigtramp;' $age-go signal
+        go_stacks 'main.callC;.*runtime.asmcgocall;.*compute' $age-cgo c
+        go_stacks 'main.callThroughC;.*;call_back;.*;call_back;.*main.readClock' $age-cgo callback
+    done
+}
+
 export printing='-p -w 0 --source-dir /src --json out.json'
 export profile="lineheat $printing"
 # shellcheck source=/dev/null

@@ -11,6 +11,7 @@ check 'a part of a saved run' sixty "$bpf" lineheat annotate saved -p -w 0 --fro
 check 'a wait and its waker' 'holding line' '"woken_by":\[{"file":"[^"]*/waits.c"' \
     $profile --wall --focus /src -- waits mutex
 check 'kernel time' 'sleeping line' '"reasons":{"read"' $profile --wall --focus /src -- waits crowd
+check_go_stacks 2000
 
 shares 1000000 &
 target=$!

@@ -4,6 +4,7 @@
 use crate::{
     command, ebpf, packages,
     shell::{self, read},
+    test::current_go,
 };
 use anyhow::{Context, Result, bail, ensure};
 use std::{
@@ -108,7 +109,7 @@ pub fn run(architecture: &str) -> Result<()> {
     else {
         bail!("there is no guest for {architecture}; name x86_64 or aarch64");
     };
-    packages::install(&[&["cpio"], machine.packages].concat())?;
+    packages::install(&[&["cpio", "golang-go"], machine.packages].concat())?;
     let linux = machine.unpack_kernel()?;
     let work = shell::fresh_dir(shell::target_dir().join("test-kernel").join(architecture))?;
     machine.fill_root(&work.join("root"), &linux)?;
@@ -254,6 +255,7 @@ impl Machine {
         let checks = format!("xtask/guest/{}.sh", self.architecture);
         fs::copy(checks, root.join("checks.sh"))?;
         self.build_programs(root)?;
+        self.build_go_programs(root)?;
         self.copy_libraries(root)?;
         // Only the native guest's checks use capabilities and overlayfs.
         if self.is_native() {
@@ -289,6 +291,31 @@ impl Machine {
                     .args(program.compiler_flags)
                     .current_dir(root),
             )?;
+        }
+        Ok(())
+    }
+
+    /// Builds `switches.go` with Debian's Go and with a current one, each with and without C code.
+    fn build_go_programs(&self, root: &Path) -> Result<()> {
+        const SOURCES: [&str; 2] = ["switches.go", "switches_cgo.go"];
+        let sources = root.join("src");
+        for source in SOURCES {
+            fs::copy(
+                Path::new("tests/programs").join(source),
+                sources.join(source),
+            )?;
+        }
+        for (age, go) in [("old", PathBuf::from("go")), ("new", current_go()?)] {
+            for (kind, has_c) in [("go", false), ("cgo", true)] {
+                shell::run(
+                    command!(&go, "build", "-o", format!("../bin/{age}-{kind}"))
+                        .args(if has_c { &SOURCES[..] } else { &SOURCES[..1] })
+                        .env("GOARCH", self.debian_architecture)
+                        .env("CGO_ENABLED", if has_c { "1" } else { "0" })
+                        .env("CC", self.tool("gcc"))
+                        .current_dir(&sources),
+                )?;
+            }
         }
         Ok(())
     }

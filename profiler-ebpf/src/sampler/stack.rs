@@ -258,7 +258,13 @@ extern "C" fn copy_page<const ROOM: usize>(index: u64, copy: &PageCopy) -> u64 {
         return 1;
     }
     // SAFETY: there is a page to spare after the room.
-    unsafe { bpf_probe_read_user(copy.room.add(offset as usize).cast(), count as u32, from as _) };
+    unsafe {
+        bpf_probe_read_user(
+            copy.room.add(offset as usize).cast(),
+            count as u32,
+            from as _,
+        )
+    };
     0
 }
 

@@ -6,6 +6,7 @@
 pub mod completion;
 mod context;
 pub mod live;
+pub mod live_goroutine;
 mod recorder;
 
 pub use context::{Callers, UnwindContext};

@@ -14,6 +14,7 @@ mod stack;
 mod tables;
 
 pub use cfi::Cfi;
+pub use go::C_CALL_BYTES;
 pub use registers::{Architecture, Registers};
 pub use row::FastRule;
 pub use stack::{CopyEnd, GoCopies, StackCopy};
@@ -99,7 +100,7 @@ impl Frame {
     }
 
     /// Returns an address inside the instruction that the frame is executing.
-    fn address(&self) -> RuntimeAddr {
+    pub fn address(&self) -> RuntimeAddr {
         RuntimeAddr(
             self.registers
                 .pc

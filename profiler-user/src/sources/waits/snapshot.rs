@@ -8,6 +8,7 @@ use crate::{
     stacks::{
         Callers, UnwindContext,
         live::{BlockedThread, ThreadMemory},
+        live_goroutine::{GoroutineReader, LiveGoroutine},
     },
     unwind::StackCopy,
 };
@@ -41,6 +42,7 @@ pub struct Refused;
 #[derive(Default)]
 pub struct Snapshots {
     reasons: ReasonLabels,
+    goroutines: GoroutineReader,
     was_refused: bool,
 }
 
@@ -75,7 +77,9 @@ impl Snapshots {
         let mut buffer = Vec::new();
         let truncation_of = |copy: &StackCopy| context.truncation_of(task, &registers, copy);
         let memory = ThreadMemory::open(task)?;
-        let copy = memory.read_stack(registers.sp(), &mut buffer, truncation_of)?;
+        let mut copy = memory.read_stack(registers.sp(), &mut buffer, truncation_of)?;
+        let goroutine = self.goroutines.read(task, &registers, &copy, context);
+        copy.go = goroutine.as_ref().map(LiveGoroutine::as_copies);
         let is_still_in_same_wait = BlockedThread::of(task)?.as_ref() == Some(&blocked);
         if !is_still_in_same_wait {
             return Ok(None);

@@ -12,7 +12,7 @@ use super::{Fault, Frame, Registers, StackCopy};
 use lineheat_records::go_threads::GoThread;
 
 /// `asmcgocall` lowers the stack pointer by at most this many bytes before it calls C.
-const C_CALL_BYTES: u64 = 80;
+pub const C_CALL_BYTES: u64 = 80;
 /// On aarch64, the stack pointer is a multiple of this, so saving one register takes as many bytes.
 const AARCH64_SLOT_BYTES: u64 = 16;
 /// On aarch64, `morestack` gets its caller's return address in this register.

@@ -60,6 +60,7 @@ impl Role {
     fn of_function(name: &[u8]) -> Self {
         match name.strip_prefix(b"runtime.").unwrap_or(name) {
             b"goexit" | b"mstart" | b"rt0_go" => Self::Entry,
+            b"_rt0_amd64" | b"_rt0_amd64_linux" | b"_rt0_arm64_linux" => Self::Entry,
             b"clone" => Self::Clone,
             b"schedule" | b"execute" | b"coroswitch_m" => Self::Scheduler,
             b"gogo" => Self::Resume,
