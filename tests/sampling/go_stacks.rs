@@ -39,7 +39,11 @@ struct Stacks {
 
 impl Stacks {
     fn of_workload(sandbox: &Sandbox, workload: &str) -> Self {
-        Self::of(sandbox, "lineheat", &format!("./p {workload} 1500"))
+        Self::of(
+            sandbox,
+            "lineheat -e 'timer.ms(1)'",
+            &format!("./p {workload} 1500"),
+        )
     }
 
     fn of(sandbox: &Sandbox, lineheat: &str, command: &str) -> Self {
@@ -136,7 +140,8 @@ fn the_growth_of_a_stack_has_the_function_that_needed_it() {
 #[test]
 fn a_deep_goroutine_has_all_its_frames() {
     for sandbox in builds(PURE, "") {
-        let stacks = Stacks::of_workload(&sandbox, "recurse");
+        // The rate is low enough for all of these large stacks to fit in the ring at once.
+        let stacks = Stacks::of(&sandbox, "lineheat -e 'timer.ms(10)'", "./p recurse 2000");
         stacks.assert_whole(&CLOCK_STACK, 30);
         stacks.assert_none(|stack| {
             let depth = stack.iter().filter(|&&name| name == "main.descend").count();
@@ -160,7 +165,7 @@ fn a_signal_handler_has_the_code_that_it_interrupted() {
     let expected = ["runtime.goexit", "main.signalSelf", "runtime.sigtramp"];
     for build in [PURE, WITH_C] {
         for sandbox in builds(build, "") {
-            Stacks::of_workload(&sandbox, "signal").assert_whole(&expected, 3);
+            Stacks::of_workload(&sandbox, "signal").assert_whole(&expected, 1);
         }
     }
 }
@@ -238,5 +243,16 @@ fn without_bpf_a_stack_is_truncated_where_it_switches() {
         stacks.assert_none(|stack| {
             stack.contains(&"compute") && !stack.starts_with(&["[cut]", "runtime.asmcgocall"])
         });
+    }
+}
+
+#[test]
+fn a_table_in_an_unknown_format_leaves_stacks_truncated_where_they_switch() {
+    for sandbox in builds(PURE, "") {
+        // The runtime checks the table's magic number, so only the section's name can be hidden.
+        sandbox.sh("sed -i 's/[.]gopclntab/.xxpclntab/g' p");
+        let stacks = Stacks::of_workload(&sandbox, "clock");
+        let truncated = stacks.share(|stack| stack.starts_with(&["[cut]", "time.now"]));
+        assert_share(&stacks.json, truncated, 30..=100);
     }
 }

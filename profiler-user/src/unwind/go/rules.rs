@@ -7,7 +7,8 @@ use crate::{
         go::{GoFunction, GoTable},
     },
 };
-use std::sync::Arc;
+use object::{Object, ObjectSymbol};
+use std::{ops::Range, sync::Arc};
 
 /// How to get from a frame of a Go function to its caller.
 #[derive(Clone, Copy)]
@@ -83,29 +84,54 @@ impl Role {
 /// The Go functions of one module.
 pub struct GoCode {
     /// This borrows from `elf`, and so comes first, to be dropped first.
-    table: GoTable<'static>,
+    functions: Functions,
     elf: Arc<ElfFile>,
 }
 
+enum Functions {
+    Table(GoTable<'static>),
+    /// The table's format is unknown, so `.debug_frame` has to give the rules. It does not say that the
+    /// functions at these addresses switch stacks.
+    Switches(Vec<Range<u64>>),
+}
+
 impl GoCode {
-    /// Returns `None` if the module has no Go code, or a table in an unknown format.
+    /// Returns `None` if the module has no Go code.
     pub fn of(elf: &Arc<ElfFile>) -> Option<Self> {
+        if !elf.is_go() {
+            return None;
+        }
         // SAFETY: the `Arc` that is stored beside the table keeps the file in place and alive, and no
         // method lets a borrow from the table outlive `self`.
         let file: &'static ElfFile = unsafe { &*Arc::as_ptr(elf) };
+        let functions = match GoTable::of(file) {
+            Some(table) => Functions::Table(table),
+            None => Functions::Switches(find_switches(elf)),
+        };
         Some(Self {
-            table: GoTable::of(file)?,
+            functions,
             elf: Arc::clone(elf),
         })
     }
 
-    /// Returns `None` if `address` is not in Go code.
+    /// Returns `None` if `address` is not in Go code, or its rule is not known.
     pub fn rule_at(&self, address: u64) -> Option<GoRule> {
-        let function = self.table.function_at(ElfAddr(address))?;
-        Some(GoRule {
-            frame_size: function.frame_size_at(ElfAddr(address))?.into(),
-            role: self.role_at(&function, address),
-        })
+        match &self.functions {
+            Functions::Table(table) => {
+                let function = table.function_at(ElfAddr(address))?;
+                Some(GoRule {
+                    frame_size: function.frame_size_at(ElfAddr(address))?.into(),
+                    role: self.role_at(&function, address),
+                })
+            }
+            Functions::Switches(switches) => {
+                let is_switch = switches.iter().any(|switch| switch.contains(&address));
+                is_switch.then_some(GoRule {
+                    frame_size: 0,
+                    role: Role::UnknownSwitch,
+                })
+            }
+        }
     }
 
     fn role_at(&self, function: &GoFunction, address: u64) -> Role {
@@ -129,4 +155,22 @@ impl GoCode {
             .take_while(|instruction| instruction.addresses.end <= address)
             .any(|instruction| instruction.transfer == Transfer::Return)
     }
+}
+
+/// Returns the addresses of the functions that switch stacks, from the symbol table.
+fn find_switches(elf: &ElfFile) -> Vec<Range<u64>> {
+    let Ok(object) = elf.object() else {
+        return Vec::new();
+    };
+    let is_switch = |name: &str| {
+        matches!(
+            Role::of_function(name.trim_end_matches(".abi0").as_bytes()),
+            Role::Leave | Role::OnSystemStack | Role::CallC | Role::Callback | Role::CallVdso
+        )
+    };
+    object
+        .symbols()
+        .filter(|symbol| symbol.name().is_ok_and(is_switch))
+        .map(|symbol| symbol.address()..symbol.address().saturating_add(symbol.size()))
+        .collect()
 }
