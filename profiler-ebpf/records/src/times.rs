@@ -10,8 +10,33 @@ pub const START: u32 = u32::MAX;
 pub const RETURNED: u32 = u32::MAX - 1;
 /// The `from` under which whole calls are counted. The `to` is then the index of their function.
 pub const WHOLE_CALL: u32 = u32::MAX - 2;
+/// The first of the pseudo-sites that stand for a suspended future. See [`suspended_site`].
+const FIRST_SUSPENDED: u32 = u32::MAX - 0x1ff;
+/// The `line` of a site whose block has no line.
+pub const NO_LINE: u32 = u32::MAX;
 /// The maximum number of functions that one recording can time.
 pub const MAX_FUNCTIONS: usize = 16;
+
+/// The values of a Rust future's state that do not stand for an `.await`. User space checks them
+/// against the debuginfo.
+pub mod future_state {
+    /// The future has not been polled yet.
+    pub const UNRESUMED: u8 = 0;
+    /// The future has completed.
+    pub const RETURNED: u8 = 1;
+}
+
+/// Returns the pseudo-site at which a future waits while it is suspended in `state`. A transition
+/// to it counts a suspension, and a transition from it has the time until the next poll.
+#[inline(always)]
+pub fn suspended_site(state: u8) -> u32 {
+    FIRST_SUSPENDED + u32::from(state)
+}
+
+/// The inverse of [`suspended_site`]. Returns `None` for any other site.
+pub fn suspended_state(site: u32) -> Option<u8> {
+    site.checked_sub(FIRST_SUSPENDED)?.try_into().ok()
+}
 
 /// A flag in the cookie of a probe that is on every process. The low half of a cookie is the site's
 /// index.
@@ -78,7 +103,7 @@ impl Span {
 }
 
 record! {
-    /// The time of one thread that its finished transitions have taken as their self time.
+    /// The time of one thread or goroutine that its finished transitions have taken as their self time.
     Claimed, 32 {
         /// The sum of those self times.
         sum: Span,
@@ -119,12 +144,22 @@ pub mod role {
     /// The block is in an OpenMP region or in outlined code. Entering that code is not a call of
     /// the function.
     pub const REGION: u32 = 1 << 13;
+    /// The site is in Go code, whose calls belong to the goroutine and not to the thread.
+    pub const IN_GOROUTINE: u32 = 1 << 14;
+    /// A poll of an async function starts here, with the future's address in an argument register.
+    pub const STARTS_POLL: u32 = 1 << 15;
+    /// The block can be on the way into or out of a suspension, which does not end the run of the
+    /// line with the `.await`.
+    pub const IN_AWAIT: u32 = 1 << 16;
+    /// Only a [`Call`](super::Call) has this role. Its future was suspended because another timed
+    /// future was, whose line has the wait as self time.
+    pub const AWAITS_TIMED_CALL: u32 = 1 << 17;
 }
 
 record! {
     /// A probed instruction. Its index is in the probe's cookie. Within one function's code,
     /// indices rise with the address.
-    ProbeSite, 16 {
+    ProbeSite, 24 {
         /// A set of [`role`]s.
         roles: u32,
         /// A number that is the same for all sites whose blocks end on the same line.
@@ -133,7 +168,23 @@ record! {
         cost: u32,
         /// The index of the timed function, below [`MAX_FUNCTIONS`].
         function: u32,
+        /// With [`role::STARTS_POLL`], the index of the argument that points to the future: 0 or 1.
+        future_argument: u32,
+        /// With [`role::STARTS_POLL`], the offset of the state within the future.
+        state_offset: u32,
     }
+}
+
+impl ProbeSite {
+    /// A site of the first function, with no roles and no cost.
+    pub const PLAIN: Self = Self {
+        roles: 0,
+        line: 0,
+        cost: 0,
+        function: 0,
+        future_argument: 0,
+        state_offset: 0,
+    };
 }
 
 record! {
@@ -189,7 +240,7 @@ pub fn middle_of(bucket: u32) -> u64 {
 
 record! {
     /// The state of a call in progress, as of its latest hit.
-    Call, 104 {
+    Call, 120 {
         /// The call is over once the stack pointer is above this.
         max_stack_pointer: u64,
         /// The stack pointer at the latest hit.
@@ -210,6 +261,10 @@ record! {
         own_overhead: u64,
         /// 1 if the call's first hit was at an entry. Only such a call counts under [`WHOLE_CALL`].
         was_seen_to_start: u64,
+        /// The address of the state of the future that is being polled, or 0 for an ordinary call.
+        state_address: u64,
+        /// The thread's `suspensions` when that poll started.
+        suspensions: u64,
         /// The index of the latest site. `roles` and `line` are copied from that site.
         site: u32,
         roles: u32,
@@ -220,34 +275,95 @@ record! {
 }
 
 record! {
-    /// The state of one of the target's threads.
-    TimedThread, 1720 {
-        /// The innermost call of each timed function. One function can be inlined in another, so
-        /// their calls do not nest on one stack.
-        innermost: [Call; MAX_FUNCTIONS],
-        /// The cost of all the thread's hits so far.
+    /// The part of a [`Call`] of an async function that lasts from one poll to the next.
+    SuspendedCall, 48 {
+        time: u64,
+        run: u64,
+        elapsed: u64,
+        own_overhead: u64,
+        was_seen_to_start: u64,
+        roles: u32,
+        line: u32,
+    }
+}
+
+record! {
+    /// Identifies a call in the maps.
+    CallKey, 24 {
+        /// The address of what the call belongs to: a thread's `task_struct`, a goroutine's `g` or
+        /// a future's state.
+        owner: u64,
+        /// The process whose memory holds `owner`, or 0 for the kernel.
+        process: u32,
+        function: u32,
+        /// The depth of recursion of a call that waits for an inner one, and otherwise 0.
+        depth: u64,
+    }
+}
+
+record! {
+    /// The running sums of one thread or goroutine. A transition's figures are their growth.
+    Sums, 56 {
+        /// The cost of all hits so far.
         overhead: u64,
-        /// The time that the thread has waited for a CPU after being preempted.
+        /// The time spent waiting for a CPU after being preempted by the kernel.
         runqueue_time: u64,
-        /// The clock when the thread was preempted, or 0 if it is not waiting for a CPU.
-        preempted_at: u64,
+        /// The number of polls of timed async functions that ended in a suspension.
+        suspensions: u64,
         claimed: Claimed,
     }
 }
 
 record! {
+    /// The state of a goroutine that is in a call of a timed function.
+    TimedGoroutine, 80 {
+        sums: Sums,
+        /// The thread that ran the goroutine's latest hit.
+        thread: u64,
+        /// That thread's `runqueue_time` at the hit.
+        thread_runqueue_time: u64,
+        /// The number of timed functions that the goroutine is in.
+        open_functions: u64,
+    }
+}
+
+record! {
+    /// The state of one of the target's threads.
+    TimedThread, 1984 {
+        /// The innermost call of each timed function. One function can be inlined in another, so
+        /// their calls do not nest on one stack.
+        innermost: [Call; MAX_FUNCTIONS],
+        sums: Sums,
+        /// The clock when the thread was preempted, or 0 if it is not waiting for a CPU.
+        preempted_at: u64,
+    }
+}
+
+record! {
     /// The switch that turns counting on, and the number of losses.
-    Status, 16 {
+    Status, 24 {
         /// 1 while every probe is in place. Hits at other times are ignored.
         is_live: u64,
         /// The number of hits and threads that found a map full.
         lost: u64,
+        /// The number of hits at which the memory of a goroutine or a future was paged out.
+        unreadable: u64,
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_suspended_sites_have_a_state() {
+        for state in [0, 3, u8::MAX] {
+            assert_eq!(suspended_state(suspended_site(state)), Some(state));
+        }
+        for site in [0, 1000, WHOLE_CALL, RETURNED, START] {
+            assert_eq!(suspended_state(site), None);
+        }
+    }
 
     #[test]
     fn a_buckets_middle_is_within_a_sixteenth_of_its_runs() {

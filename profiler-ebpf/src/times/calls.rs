@@ -4,17 +4,17 @@
 //! passing an exit is noticed at a later hit, because the stack pointer has then risen above the
 //! call's frame.
 //!
-//! This assumes that a thread has one stack. A function that switches stacks, as goroutines and
+//! This assumes that a thread or a goroutine has one stack. A function that switches stacks, as
 //! stackful coroutines do, can lose edges and times.
 
-use crate::{nesting, transitions};
+use crate::{futures, hit::Hit, nesting, transitions};
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC, helpers::generated::bpf_loop, macros::map, maps::HashMap,
 };
 use core::ffi::c_void;
 use lineheat_records::times::{
-    Call, Claimed, MAX_FUNCTIONS, ProbeSite, RETURNED, START, Span, TimedThread, Transition,
-    WHOLE_CALL, role,
+    Call, CallKey, MAX_FUNCTIONS, NO_LINE, ProbeSite, RETURNED, START, Span, TimedThread,
+    Transition, WHOLE_CALL, role,
 };
 
 const NO_CALL: Call = Call {
@@ -28,6 +28,8 @@ const NO_CALL: Call = Call {
     elapsed: 0,
     own_overhead: 0,
     was_seen_to_start: 0,
+    state_address: 0,
+    suspensions: 0,
     site: START,
     roles: 0,
     line: 0,
@@ -37,46 +39,12 @@ const NO_CALL: Call = Call {
 const MAX_CALLS: u32 = 1 << 20;
 const RETURN_ADDRESS_BYTES: u64 = 8;
 
-/// The calls that wait for a recursive call to return. The key is the task, and then the function
-/// and the depth.
+/// The calls that wait for a recursive call to return.
 #[map]
-static OUTER_CALLS: HashMap<[u64; 2], Call> =
+static OUTER_CALLS: HashMap<CallKey, Call> =
     HashMap::with_max_entries(MAX_CALLS / 4, BPF_F_NO_PREALLOC);
 
-/// One firing of a probe.
-pub struct Hit {
-    pub task: u64,
-    pub time: u64,
-    /// The thread's run-queue time at `time`. It is a copy, since the thread can be preempted again
-    /// while this program runs.
-    pub runqueue_time: u64,
-    /// The cost of the thread's earlier hits.
-    pub overhead: u64,
-    /// A pointer into the thread's state. It cannot be a reference, since the hit's call is
-    /// borrowed from that state too.
-    pub claimed: *mut Claimed,
-    pub stack_pointer: u64,
-    pub site: ProbeSite,
-    /// The index of `site`.
-    pub index: u32,
-}
-
 impl Hit {
-    /// Whether the site has any of `roles`.
-    #[inline(always)]
-    fn is(&self, roles: u32) -> bool {
-        self.site.roles & roles != 0
-    }
-
-    /// Returns the key in `OUTER_CALLS` for a call of this hit's function.
-    #[inline(always)]
-    fn key(&self, depth: u32) -> [u64; 2] {
-        [
-            self.task,
-            u64::from(self.site.function) << 32 | u64::from(depth),
-        ]
-    }
-
     /// Whether this hit shows that `call` is no longer under way.
     #[inline(always)]
     fn proves_ended(&self, call: &Call) -> bool {
@@ -95,7 +63,7 @@ impl Hit {
     }
 }
 
-/// Handles a hit. `call` is the thread's innermost call of the hit's function.
+/// Handles a hit. `call` is the innermost call of the hit's function in its thread or goroutine.
 #[inline(always)]
 pub fn advance(call: &mut Call, hit: &Hit) {
     let is_handed_over =
@@ -125,23 +93,50 @@ pub fn advance(call: &mut Call, hit: &Hit) {
         call.was_seen_to_start =
             (hit.is(role::ENTRY | role::ENTRANCE) && !is_handed_over && !hit.is(role::REGION))
                 .into();
+        if hit.is(role::STARTS_POLL) && futures::start_poll(call, hit) == futures::Poll::Later {
+            // The next hit ends the transition that spans the suspension.
+            note_position(call, hit);
+            return;
+        }
     }
     end_transition(call, hit.index, hit);
-    // A new run starts on another line, or after a backward jump on the same line.
-    if hit.site.line != call.line || (hit.index <= call.site && !hit.is(role::IN_INLINED_LOOP)) {
+    let continues_run = continues_run(call, hit);
+    if !continues_run {
         call.run = 0;
     }
-    (call.site, call.roles, call.line) = (hit.index, hit.site.roles, hit.site.line);
+    if !continues_run || hit.line != NO_LINE {
+        call.line = hit.line;
+    }
+    call.site = hit.index;
+    call.roles = hit.roles;
     call.time = hit.time;
-    call.overhead = hit.overhead;
-    call.runqueue_time = hit.runqueue_time;
-    // SAFETY: the pointer is into the current thread's own state.
-    call.claimed = unsafe { (*hit.claimed).sum };
-    call.stack_pointer = hit.stack_pointer;
+    note_position(call, hit);
     if hit.is(role::EXIT | role::AFTER_COPY) {
-        end_call(call, hit);
+        if call.state_address == 0 || futures::end_poll(call, hit) == futures::Outcome::Ready {
+            end_call(call, hit);
+        }
         pop(call, hit);
     }
+}
+
+/// Whether the hit is in the same run of a line as the call's latest hit.
+#[inline(always)]
+fn continues_run(call: &Call, hit: &Hit) -> bool {
+    if hit.is(role::IN_AWAIT) {
+        let may_be_same_line = hit.line == call.line || hit.line == NO_LINE || call.line == NO_LINE;
+        return call.roles & role::IN_AWAIT != 0 && may_be_same_line;
+    }
+    // A backward jump on the same line starts a new run.
+    hit.line == call.line && (hit.index > call.site || hit.is(role::IN_INLINED_LOOP))
+}
+
+/// Notes the sums and the stack pointer that the call's next transition starts from.
+#[inline(always)]
+fn note_position(call: &mut Call, hit: &Hit) {
+    call.overhead = hit.overhead;
+    call.runqueue_time = hit.runqueue_time;
+    call.claimed = hit.sums().claimed.sum;
+    call.stack_pointer = hit.stack_pointer;
 }
 
 /// Counts and times the transition from the call's latest site to the site `to`.
@@ -173,12 +168,12 @@ fn end_transition(call: &mut Call, to: u32, hit: &Hit) {
     transitions::tally(transition, run, 1);
     let whole = Span { elapsed, overhead };
     let mut nested = Span::ZERO;
-    // A call's first transition takes no time.
-    if call.site != START {
-        // SAFETY: the pointer is into the current thread's own state, and nothing else refers to that field.
-        let claimed = unsafe { &mut *hit.claimed };
+    if call.roles & role::AWAITS_TIMED_CALL != 0 {
+        nested = whole;
+    } else if call.site != START {
+        // A call's first transition takes no time, so it has none to claim.
         nested = nesting::claim(
-            claimed,
+            &mut hit.sums().claimed,
             call,
             whole,
             Span {
@@ -196,7 +191,7 @@ fn end_call(call: &Call, hit: &Hit) {
     if call.was_seen_to_start != 0 {
         let whole = Transition {
             from: WHOLE_CALL,
-            to: hit.site.function,
+            to: hit.function,
         };
         let run = call.elapsed.saturating_sub(call.own_overhead);
         transitions::tally(whole, run, 1);
@@ -246,7 +241,7 @@ fn pop(call: &mut Call, hit: &Hit) {
     let key = hit.key(call.depth);
     match OUTER_CALLS.get_ptr(key) {
         Some(outer) => {
-            // SAFETY: the pointer came from the map, and only this task uses the entry.
+            // SAFETY: the pointer came from the map, and only this thread or goroutine uses the entry.
             *call = unsafe { *outer };
             let _ = OUTER_CALLS.remove(key);
         }
@@ -278,22 +273,11 @@ extern "C" fn abandon(function: u64, state: *mut c_void) -> u64 {
     let call = &mut thread.innermost[function as usize % MAX_FUNCTIONS];
     if call.depth != 0 {
         let site = ProbeSite {
-            roles: 0,
-            line: 0,
-            cost: 0,
             function: function as u32,
+            ..ProbeSite::PLAIN
         };
-        let claimed = &raw mut thread.claimed;
-        let hit = Hit {
-            task: *task,
-            time: 0,
-            runqueue_time: 0,
-            overhead: 0,
-            claimed,
-            stack_pointer: u64::MAX,
-            site,
-            index: 0,
-        };
+        let mut hit = Hit::new(*task, &site, 0, &raw mut thread.sums);
+        hit.stack_pointer = u64::MAX;
         pop_ended_calls(call, &hit);
         call.depth = 0;
     }

@@ -97,7 +97,7 @@ fn hold(context: ProbeContext) -> u32 {
     }
     // The wait counts as overhead, so that it is not attributed to a timed line that forks.
     if let Some(thread) = threads::find(current_task(), false) {
-        thread.overhead += crate::now() - start;
+        thread.sums.overhead += crate::now() - start;
     }
     0
 }

@@ -80,7 +80,7 @@ fn note_preemption(context: RawTracePointContext) -> u32 {
         stopping.preempted_at = crate::now();
     }
     if let Some(starting) = find(argument(2), false).filter(|thread| thread.preempted_at != 0) {
-        starting.runqueue_time += crate::now() - starting.preempted_at;
+        starting.sums.runqueue_time += crate::now() - starting.preempted_at;
         starting.preempted_at = 0;
     }
     0

@@ -2,6 +2,7 @@
 //! the [`Instruction`]s that the decoders return.
 
 mod aarch64;
+mod first_load;
 mod instruction;
 mod plt;
 mod spinning;

@@ -5,6 +5,7 @@ use super::{
     blocks::Block,
     catalog::{Instance, SourceFunction, Unit},
     compiler::Optimisation,
+    tasks::{Owner, futures::Future},
 };
 use crate::{
     code::Instruction,
@@ -82,6 +83,7 @@ pub struct Body<'a> {
     pub optimisation: Optimisation,
     /// The marks in order of address. Only [`Optimisation::Marked`] code has any.
     pub marks: Vec<Mark>,
+    pub owner: Owner,
 }
 
 /// For the debuginfo entry of each wanted instance, the index of the copy that it is or continues.
@@ -221,6 +223,7 @@ impl<'a> Body<'a> {
             rows: Vec::new(),
             optimisation: Optimisation::Unmarked,
             marks: Vec::new(),
+            owner: Owner::Thread,
         };
         for range in ranges {
             if body
@@ -334,6 +337,18 @@ impl<'a> Body<'a> {
     /// Returns the index of the instruction at the host's entry point.
     pub fn entry_instruction(&self) -> usize {
         self.index_at(self.entry_address()).unwrap_or(0)
+    }
+
+    pub fn runs_in_goroutine(&self) -> bool {
+        matches!(self.owner, Owner::Goroutine)
+    }
+
+    /// Returns the future that the body polls, if its calls are followed from poll to poll.
+    pub fn future(&self) -> Option<&Future> {
+        match &self.owner {
+            Owner::Future(future) => Some(future),
+            Owner::Thread | Owner::Goroutine => None,
+        }
     }
 
     /// Returns the host.

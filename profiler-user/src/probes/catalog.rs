@@ -139,6 +139,11 @@ impl SourceFunction {
             && (other.source.is_none() || other.identity().file == self.identity().file)
     }
 
+    /// Whether this is the body of a Rust async function, block or closure.
+    pub fn is_rust_future(&self) -> bool {
+        self.name.starts_with("{async_")
+    }
+
     /// Returns `@FILE:LINE`, or nothing if the file is not known.
     pub fn place(&self) -> impl fmt::Display {
         fmt::from_fn(|out| match &self.source {

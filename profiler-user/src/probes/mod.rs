@@ -15,6 +15,7 @@
 //! - A *transition* is two probes that one call hit in a row. The kernel counts and times these.
 //! - A *route* is the blocks without a probe that control passes between two probes.
 //! - A *passage* is a transition together with its route.
+//! - An *owner* is what a call belongs to: a thread, a goroutine or a future. See `tasks`.
 //! - An *inlined loop* is a loop of code that one line inlined. All its rounds are one run of that line.
 //!
 //! # Example
@@ -57,6 +58,7 @@ mod query;
 mod roles;
 mod routes;
 mod tables;
+mod tasks;
 mod thinning;
 
 pub use catalog::{Catalog, Detail};

@@ -8,11 +8,12 @@ use super::{
     Catalog,
     body::Body,
     callers,
-    catalog::{Instance, Source, SourceFunction},
+    catalog::{Instance, Role, Source, SourceFunction},
     outlined,
     probed_body::ProbedBody,
     roles,
     tables::Pointers,
+    tasks::{self, futures::StateLocation},
 };
 use crate::{
     code::{Handling, Instruction},
@@ -20,15 +21,13 @@ use crate::{
     symbolize::dwarf::FileName,
 };
 use anyhow::{Context, Result, ensure};
-use lineheat_records::times::role;
+use lineheat_records::times::NO_LINE;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 const MISMATCH: &str =
     "its code does not match its debuginfo, or is not for this machine; rebuild it";
-/// The `line` of a probe whose block has no line.
-const NO_LINE: u32 = u32::MAX;
 
 /// The rule by which instructions are chosen for probes.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,12 +44,14 @@ pub enum Placement {
 pub struct Probe {
     pub offset: FileOffset,
     pub handling: Handling,
-    /// A set of [`role`]s.
+    /// A set of [`role`](lineheat_records::times::role)s.
     pub roles: u32,
     /// The index of the block's last line in its body.
     pub line: u32,
     /// The block that the probe counts, or `None` for a probe in a caller.
     pub block: Option<BlockId>,
+    /// Where the future's state is, if a poll starts here.
+    pub state: StateLocation,
 }
 
 /// A block of one of a plan's bodies.
@@ -82,20 +83,25 @@ impl<'a> Plan<'a> {
         let name = &function.path;
         let elf = &catalog.subject.elf;
         let pointers = Pointers::of(elf);
-        let mut bodies = Vec::new();
+        let mut decoded = Vec::new();
         let mut warnings = Vec::new();
         let mut entries = FxHashSet::default();
         for found in find_bodies(catalog, function) {
             match found {
                 // The linker keeps one of several identical copies, but the debuginfo of them all.
                 Ok(body) if !entries.insert(body.entry_address()) => {}
-                Ok(body) => bodies.push(ProbedBody::new(body, &pointers, placement)),
+                Ok(body) => decoded.push(body),
                 Err(host) => warnings.push(format!(
                     "the copy of {name} in {} is left out: {MISMATCH}",
                     host.function.qualified
                 )),
             }
         }
+        tasks::assign_owners(catalog, &mut decoded);
+        let mut bodies: Vec<_> = decoded
+            .into_iter()
+            .map(|body| ProbedBody::new(body, &pointers, placement))
+            .collect();
         find_handovers(&mut bodies);
 
         let cannot_probe = || format!("cannot probe {name}: {MISMATCH}");
@@ -105,8 +111,9 @@ impl<'a> Plan<'a> {
             !probes.is_empty(),
             "cannot probe {name}: it has no lines; rebuild it with -g and less optimisation"
         );
+        let caller_roles = roles::in_callers(&bodies);
         for instruction in callers::return_points(catalog, &bodies) {
-            probes.push(Probe::on(elf, &instruction, role::IN_CALLER).with_context(cannot_probe)?);
+            probes.push(Probe::on(elf, &instruction, caller_roles).with_context(cannot_probe)?);
         }
 
         let stepped = probes
@@ -129,6 +136,16 @@ impl<'a> Plan<'a> {
             warnings,
         })
     }
+
+    /// Whether each resumption of a coroutine or a future counts as a call of its own.
+    pub fn counts_resumptions(&self) -> bool {
+        let is_resumed = self.function.role == Role::Resumed || self.function.is_rust_future();
+        is_resumed
+            && self
+                .bodies
+                .iter()
+                .all(|probed_body| probed_body.body.future().is_none())
+    }
 }
 
 impl Probe {
@@ -144,6 +161,7 @@ impl Probe {
             roles,
             line: NO_LINE,
             block: None,
+            state: StateLocation::default(),
         })
     }
 }
@@ -211,6 +229,7 @@ fn probes_in_bodies(elf: &ElfFile, bodies: &[ProbedBody]) -> Option<Vec<Probe>> 
     let mut probes = Vec::new();
     for (body, probed_body) in bodies.iter().enumerate() {
         let roles = roles::of_blocks(probed_body);
+        let future = probed_body.body.future();
         for (block, &probed) in probed_body.probed.iter().enumerate() {
             let Some(instruction) = probed else { continue };
             let instruction = &probed_body.body.instructions[instruction];
@@ -218,6 +237,7 @@ fn probes_in_bodies(elf: &ElfFile, bodies: &[ProbedBody]) -> Option<Vec<Probe>> 
             probes.push(Probe {
                 line: last_line.map_or(NO_LINE, |&line| line as u32),
                 block: Some(BlockId { body, block }),
+                state: future.map(|future| future.state).unwrap_or_default(),
                 ..Probe::on(elf, instruction, roles[block])?
             });
         }

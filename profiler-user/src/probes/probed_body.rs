@@ -11,9 +11,10 @@ use super::{
     loops,
     plan::Placement,
     tables::Pointers,
+    tasks::{futures, go},
     thinning,
 };
-use crate::code::Handling;
+use crate::code::{Handling, Transfer};
 use rustc_hash::FxHashSet;
 use std::{cmp::Reverse, collections::BTreeSet, ops::Range};
 
@@ -53,6 +54,10 @@ impl<'a> ProbedBody<'a> {
         if placement == Placement::Cheapest {
             thinning::remove_spare_probes(&mut this);
         }
+        if this.body.runs_in_goroutine() {
+            go::uncount_stack_check(&mut this);
+        }
+        futures::uncount_poll_overhead(&mut this);
         this
     }
 
@@ -80,6 +85,16 @@ impl<'a> ProbedBody<'a> {
         let safe = self
             .candidates(block)
             .filter(|&index| instructions[index].handling != Handling::Unsafe);
+        if self.body.future().is_some() {
+            // The first instruction still has the future's address in its register, and the last
+            // comes after the store of the new state.
+            if block == self.entry {
+                return safe.min();
+            }
+            if self.blocks[block].end == Transfer::Return {
+                return safe.max();
+            }
+        }
         let mut without_padding = safe.clone().filter(|&index| !instructions[index].is_filler);
         let best = match placement {
             // Of equally cheap instructions, the last is taken.

@@ -1,6 +1,6 @@
 //! The [`role`]s of each probe. From these, the BPF program tells where calls start and end.
 
-use super::probed_body::ProbedBody;
+use super::{probed_body::ProbedBody, tasks::futures};
 use crate::code::Transfer;
 use lineheat_records::times::role;
 
@@ -14,12 +14,14 @@ pub fn of_blocks(probed_body: &ProbedBody) -> Vec<u32> {
             .filter(|&block| probed_body.is_entrance(block)),
     );
     let before_entry = probed_body.probes_before(probed_body.entry);
+    let in_goroutine = role_if(role::IN_GOROUTINE, probed_body.body.runs_in_goroutine());
+    let is_poll = probed_body.body.future().is_some();
     let roles_of = |index: usize| {
         if probed_body.probed[index].is_none() {
             return 0;
         }
         if !probed_body.is_inside(index) {
-            return role::AFTER_COPY;
+            return role::AFTER_COPY | in_goroutine;
         }
         let block = &probed_body.blocks[index];
         let is_entry = index == probed_body.entry;
@@ -44,8 +46,18 @@ pub fn of_blocks(probed_body: &ProbedBody) -> Vec<u32> {
             | role_if(role::HANDS_OVER, probed_body.handovers.contains(&index))
             | role_if(role::REGION, probed_body.is_outlined())
             | role_if(role::IN_INLINED_LOOP, block.inlined_loop.is_some())
+            | role_if(role::STARTS_POLL, is_entry && is_poll)
+            | role_if(role::IN_AWAIT, futures::is_within_await(probed_body, index))
+            | in_goroutine
     };
     all_blocks.map(roles_of).collect()
+}
+
+/// Returns the set of roles of the probes in the callers of `bodies`.
+pub fn in_callers(bodies: &[ProbedBody]) -> u32 {
+    // Only Go code calls a Go function directly.
+    let is_go = bodies.iter().any(|callee| callee.body.runs_in_goroutine());
+    role::IN_CALLER | role_if(role::IN_GOROUTINE, is_go)
 }
 
 fn role_if(role: u32, condition: bool) -> u32 {

@@ -181,7 +181,7 @@ fn join_near_ranges(ranges: Vec<RangeInclusive<u32>>, length: u32) -> Vec<RangeI
     joined
 }
 
-/// Returns a sentence on how often a function was called, and one on how long the calls took if they were timed.
+/// Returns a sentence on how often a function was called or resumed, and more on how long that took if it was timed.
 pub fn call_sentences(calls: &Calls) -> Vec<String> {
     let runs = &calls.runs;
     let verb = if calls.is_resumed {
@@ -210,9 +210,16 @@ pub fn call_sentences(calls: &Calls) -> Vec<String> {
         )
     } else if runs.count == 1 {
         format!("That took {}.", average(runs))
+    } else if calls.is_resumed {
+        format!("Each resumption: {figures}.")
     } else {
         format!("Each call: {figures}.")
     });
+    if calls.is_resumed {
+        sentences.push(
+            "Time spent suspended is left out, so a whole call can take much longer.".to_owned(),
+        );
+    }
     sentences
 }
 

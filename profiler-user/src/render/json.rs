@@ -60,6 +60,8 @@ struct ControlFlow<'a> {
 struct Calls<'a> {
     function: &'a str,
     calls: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    resumed: bool,
     time_ns: u64,
     #[serde(flatten)]
     timing: Timing,
@@ -325,6 +327,7 @@ fn control_flow<'a>(profile: &'a Profile, flow: &'a Flow, flows: &Flows) -> Cont
     let functions = flow.functions.iter().map(|calls| Calls {
         function: &calls.function,
         calls: calls.runs.count,
+        resumed: calls.is_resumed,
         time_ns: calls.runs.time,
         timing: Timing::from(&calls.runs),
     });

@@ -67,7 +67,7 @@ pub struct Nested {
 pub struct Calls {
     /// The function's name.
     pub function: String,
-    /// Whether the function is a coroutine's body, which is resumed and not called.
+    /// Whether the figures are of single resumptions of a coroutine or a future, and not of whole calls.
     pub is_resumed: bool,
     /// The number and the durations of the calls.
     pub runs: LineFlow,

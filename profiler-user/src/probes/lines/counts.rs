@@ -3,7 +3,7 @@
 //! The counts are first read from the blocks that hold each line's instructions. If the body has
 //! marks, these take precedence.
 
-use super::{passages::Passage, statements::Statements, traversal::Traversal};
+use super::{awaits, passages::Passage, statements::Statements, traversal::Traversal};
 use crate::probes::{
     body::Body,
     compiler::Optimisation,
@@ -64,7 +64,7 @@ impl Counts {
         let mut counts = Self {
             calls: Count {
                 runs: traversal.calls(),
-                is_exact: is_unoptimised,
+                is_exact: is_unoptimised || enters_once_per_call(&probed_body.body),
             },
             entries_as_part: if probed_body.is_part() {
                 traversal.entries()
@@ -84,7 +84,25 @@ impl Counts {
         if !probed_body.body.marks.is_empty() {
             counts.correct_by_marks(probed_body, &traversal.graph);
         }
+        counts.discount_resumptions(probed_body, passages);
         counts
+    }
+
+    /// Each resumption passes through the line of its `.await` again, within the same run.
+    fn discount_resumptions(&mut self, probed_body: &ProbedBody, passages: &[Passage]) {
+        for (line, waits) in awaits::by_line(probed_body, passages) {
+            let count = &mut self.lines[line];
+            if count.runs > waits.resumptions {
+                count.runs -= waits.resumptions;
+            } else if waits.resumptions != 0 {
+                // The run started before the recording, or the optimiser gave its code to another
+                // line. The line needs a count to keep its time.
+                *count = Count {
+                    runs: waits.resumptions,
+                    is_exact: false,
+                };
+            }
+        }
     }
 
     fn correct_by_marks(&mut self, probed_body: &ProbedBody, graph: &Graph) {
@@ -141,6 +159,12 @@ impl Counts {
             self.calls.runs = bounds.clamp(self.calls.runs);
         }
     }
+}
+
+/// Whether even optimised code is entered once for each call in the source. Go's compiler turns no
+/// call into a jump, and a future has only one first poll.
+fn enters_once_per_call(body: &Body) -> bool {
+    body.is_out_of_line && (body.runs_in_goroutine() || body.future().is_some())
 }
 
 /// Groups the indices of the body's lines by line number, for the file that the marks are in.

@@ -3,7 +3,8 @@
 //!
 //! For each body, `passages` finds the blocks that each transition ran through, and `traversal` builds
 //! a graph from them. `counts` reads the lines' counts from that graph, and `statements` corrects them
-//! by gcc's marks. `times` shares out the time. This module adds up all copies of each line.
+//! by gcc's marks. `awaits` finds the line at which a future waited, and `times` shares out the time.
+//! This module adds up all copies of each line.
 //!
 //! # Exact and doubtful counts
 //!
@@ -16,6 +17,7 @@
 //! its own iterations, a branch that became a conditional move counts both arms, and recursion that
 //! became a loop makes fewer calls. A line that was merged wholly into another has no count.
 
+mod awaits;
 mod copies;
 mod counts;
 mod mark_flow;
@@ -24,7 +26,7 @@ mod statements;
 mod times;
 mod traversal;
 
-use super::{Plan, body::Line, catalog::Role, probed_body::ProbedBody};
+use super::{Plan, body::Line, probed_body::ProbedBody};
 use crate::{
     elf::{ElfAddr, ElfFile},
     symbolize::{
@@ -91,7 +93,7 @@ pub fn fill(builder: &mut Builder, plans: &[Plan], elf: &ElfFile, measured: &Mea
         filler.flow.calls += calls.runs;
         filler.flow.functions.push(Calls {
             function: unique_name(plan, plans),
-            is_resumed: plan.function.role == Role::Resumed,
+            is_resumed: plan.counts_resumptions(),
             runs: measured.whole_calls(index, calls, histogram),
         });
         first_site += plan.probes.len() as u32;

@@ -2,7 +2,7 @@
 
 use super::Histograms;
 use crate::probes::{Plan, plan::BlockId, probed_body::ProbedBody, routes::Routes};
-use lineheat_records::times::{RETURNED, Totals, Transition, WHOLE_CALL};
+use lineheat_records::times::{RETURNED, Totals, Transition, WHOLE_CALL, suspended_state};
 use rustc_hash::FxHashMap;
 use zerocopy::FromZeros;
 
@@ -14,6 +14,12 @@ pub struct Passage {
     pub route: Vec<usize>,
     /// The block of the second probe, or `None` if the passage ended outside the function.
     pub to: Option<usize>,
+    /// The state in which a future was suspended, if the passage spans the suspension. It has no
+    /// `from` then, and its route starts after the entry block.
+    pub resumes: Option<u8>,
+    /// The state in which a future is left suspended, if the passage only counts that. It has no
+    /// `to` then.
+    pub suspends: Option<u8>,
     pub totals: Totals,
     /// Pairs of a duration in nanoseconds and a number of runs. The number can be negative: when a run
     /// of a line makes a further call, the kernel takes back the entry for its earlier calls.
@@ -48,9 +54,11 @@ pub fn of_plan(
         }
         let from = block_of_site(transition.from);
         let to = block_of_site(transition.to);
+        let resumes = suspended_state(transition.from);
+        let suspends = suspended_state(transition.to);
         let body = match (from, to) {
             (_, Some(to)) => to.body,
-            (Some(from), None) if transition.to == RETURNED => from.body,
+            (Some(from), None) if transition.to == RETURNED || suspends.is_some() => from.body,
             // The transition belongs to another plan.
             _ => continue,
         };
@@ -60,10 +68,13 @@ pub fn of_plan(
             .filter(|from| from.body == body)
             .map(|BlockId { block, .. }| block);
         let to = to.map(|BlockId { block, .. }| block);
+        let route_start = resumes.map(|_| plan.bodies[body].entry).or(from);
         passages[body].push(Passage {
             from,
-            route: finders[body].route(from, to).unwrap_or_default(),
+            route: finders[body].route(route_start, to).unwrap_or_default(),
             to,
+            resumes,
+            suspends,
             totals,
             histogram: histograms
                 .remove(&(transition.from, transition.to))
@@ -89,6 +100,8 @@ pub fn into_unfinished_loops(probed_body: &ProbedBody, passages: &[Passage]) -> 
                 from: Some(block),
                 route,
                 to: None,
+                resumes: None,
+                suspends: None,
                 totals: Totals {
                     count,
                     ..Totals::new_zeroed()

@@ -4,9 +4,13 @@
 //! the lines share the time by their numbers of instructions.
 //!
 //! A run whose call never comes back to the function, as when an exception leaves it, has no
-//! transition that ends it. Such a run is counted as *untimed*, and has no part in the averages.
+//! transition that ends it. Such a run is counted as *untimed*, and has no part in the averages. So is
+//! the run of an `.await` whose future is dropped, or is still suspended when the recording ends.
 
-use super::passages::{self, Passage};
+use super::{
+    awaits,
+    passages::{self, Passage},
+};
 use crate::probes::{body::LineInfo, probed_body::ProbedBody};
 use std::collections::BTreeMap;
 
@@ -84,6 +88,9 @@ pub fn durations(histogram: &BTreeMap<u64, i64>, timed: u64) -> Vec<(u64, u64)> 
 pub fn of_lines(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<LineTime> {
     let mut times = vec![LineTime::default(); probed_body.body.lines.len()];
     for passage in passages {
+        if let Some(line) = awaits::line_resumed_by(probed_body, passage) {
+            times[line].add(share_of(passage, 1, 1));
+        }
         let Some(from) = passage.from else { continue };
         let weights = weights(probed_body, from, passage);
         let total_weight = weights.values().sum();
@@ -100,6 +107,9 @@ pub fn of_lines(probed_body: &ProbedBody, passages: &[Passage]) -> Vec<LineTime>
         if let Some(line) = line_of_call_after(probed_body, block) {
             times[line].untimed += hits;
         }
+    }
+    for (line, waits) in awaits::by_line(probed_body, passages) {
+        times[line].untimed += waits.suspensions.saturating_sub(waits.resumptions);
     }
     times
 }

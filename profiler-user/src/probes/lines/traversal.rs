@@ -4,7 +4,10 @@
 //! count is the [fewest runs](Graph::fewest_runs) that explain the measured edges, where no run lasts
 //! from one iteration of a loop into the next.
 
-use super::passages::{self, Passage};
+use super::{
+    awaits,
+    passages::{self, Passage},
+};
 use crate::{
     code::Transfer,
     probes::{
@@ -213,6 +216,9 @@ impl<'a> Traversal<'a> {
             for &line in self.lines_up_to(from) {
                 latest_line.insert(body.lines[line].copy, line);
             }
+        }
+        if let Some(line) = awaits::line_resumed_by(self.probed_body, passage) {
+            latest_line.insert(body.lines[line].copy, line);
         }
         let mut edges = Vec::new();
         let mut previous_node = passage.from.map(|block| self.probed_body.node(block));

@@ -74,15 +74,7 @@ impl Calibration {
                 offset: address.offset_in(mapping.addresses.start, mapping.offset),
                 cookie: site.into(),
             });
-            sites.insert(
-                &site,
-                &ProbeSite {
-                    roles: 0,
-                    line: 0,
-                    cost: 0,
-                    function: 0,
-                },
-            )?;
+            sites.insert(&site, &ProbeSite::PLAIN)?;
         }
         let probes = uprobe::attach(
             object,

@@ -6,6 +6,7 @@
 //! [`lines`] turns the transitions into lines.
 //!
 //! - `executable` finds the file to probe.
+//! - `loading` loads the BPF programs and tells them about the probes.
 //! - `calibration` measures what a hit costs, so that this can be subtracted from the times.
 //! - `attachment` puts the probes on the target's processes.
 //! - `descendants` and `gate_points` hold each new process of a command until it has probes.
@@ -22,13 +23,14 @@ mod calibration;
 mod descendants;
 mod executable;
 mod gate_points;
+mod loading;
 
 pub use executable::{open, probed_file};
 
 use crate::{
     kernel::{
-        bpf::{Map, Object, ObjectName, PerCpuCounter},
-        uprobe::{self, Point, Probes},
+        bpf::{Map, Object, PerCpuCounter},
+        uprobe::{self, Probes},
     },
     probes::{Plan, ProbedBinary, lines},
     process::Target,
@@ -47,8 +49,7 @@ use lineheat_model::profile::{
     flow::{self, COUNT},
     library,
 };
-use lineheat_records::times::{Misses, ProbeSite, Status};
-use rustc_hash::FxHashSet;
+use lineheat_records::times::{Misses, Status};
 use std::{
     os::fd::BorrowedFd,
     time::{Duration, Instant},
@@ -63,13 +64,6 @@ const MAX_BARS: u32 = 1 << 18;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The time between checks for processes that have ended.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
-/// The BPF programs that follow the target's threads, each with its tracepoint.
-const TRACEPOINTS: [(&str, &str); 4] = [
-    ("note_preemption", "sched_switch"),
-    ("note_fork", "task_newtask"),
-    ("forget_calls", "sched_process_exec"),
-    ("forget_thread", "sched_process_exit"),
-];
 
 /// The binary and the functions to time.
 pub struct Settings<'a> {
@@ -113,7 +107,7 @@ impl<'a> LineTimer<'a> {
             .map(|plan| plan.probes.len() as u32)
             .sum();
         let site_count = first_spare_site + calibration::SITES;
-        let (object, family) = load(site_count, settings.map_entries, pids).map_err(|error| {
+        let (object, family) = loading::load(site_count, settings, pids).map_err(|error| {
             anyhow!(
                 "the kernel refused BPF ({}); `lineheat doctor` says what it lacks",
                 error.root_cause()
@@ -125,7 +119,7 @@ impl<'a> LineTimer<'a> {
         let calibration = Calibration::run(&object, &sites, first_spare_site)?;
         set_live(&status, false)?;
 
-        let points = register_sites(settings.plans, &calibration, &sites)?;
+        let points = loading::register_sites(settings.plans, &calibration, &sites)?;
         let mut attachment = Attachment::new(&object, elf, points)?;
         let mut gates = None;
         let mut needs_sharing = settings.shares_probes;
@@ -203,55 +197,6 @@ impl<'a> LineTimer<'a> {
     }
 }
 
-/// Writes each probe's roles and cost into the kernel's table of sites, and returns the points to
-/// attach to.
-fn register_sites(
-    plans: &[Plan],
-    calibration: &Calibration,
-    sites: &Map<u32, ProbeSite>,
-) -> Result<Vec<Point>> {
-    let mut trapped = FxHashSet::default();
-    let mut points = Vec::new();
-    let mut inlined_points = Vec::new();
-    let mut index = 0;
-    for (function, plan) in (0..).zip(plans) {
-        for probe in &plan.probes {
-            // Two functions that probe the same instruction share one trap, whose cost is counted
-            // once.
-            let cost = if trapped.insert(probe.offset) {
-                calibration.cost(probe.handling)
-            } else {
-                0
-            };
-            sites.insert(
-                &index,
-                &ProbeSite {
-                    roles: probe.roles,
-                    line: probe.line,
-                    cost,
-                    function,
-                },
-            )?;
-            let point = Point {
-                offset: probe.offset,
-                cookie: index.into(),
-            };
-            let body = probe.block.map(|block| &plan.bodies[block.body].body);
-            if body.is_some_and(|body| !body.is_out_of_line) {
-                inlined_points.push(point);
-            } else {
-                points.push(point);
-            }
-            index += 1;
-        }
-    }
-    // If several probes are on one instruction, the kernel runs the newest first. An inlined
-    // function's probe must run before its host's, so that the time which they share becomes the
-    // inlined function's self time.
-    points.append(&mut inlined_points);
-    Ok(points)
-}
-
 impl Source for LineTimer<'_> {
     fn start(&mut self, _: u64) -> Result<()> {
         set_live(&self.status, true)
@@ -305,7 +250,9 @@ impl Collector for LineTimer<'_> {
             plans,
             ..
         } = self.settings;
-        let Status { lost, .. } = self.status.get(&0)?.context(UNREADABLE)?;
+        let Status {
+            lost, unreadable, ..
+        } = self.status.get(&0)?.context(UNREADABLE)?;
         set_live(&self.status, false)?;
         log::info!("the probes took about {} µs", self.overhead().as_micros());
         let mut reasons = self.reasons_for_low_counts()?;
@@ -344,7 +291,7 @@ impl Collector for LineTimer<'_> {
             &lines::Measured {
                 transitions: &transitions,
                 bars,
-                is_complete: lost == 0,
+                is_complete: lost == 0 && unreadable == 0,
             },
         );
         recorder
@@ -355,6 +302,12 @@ impl Collector for LineTimer<'_> {
             reasons.push(format!(
                 "{lost} hits found the kernel's tables full, so counts are too low; \
                  give it less to do"
+            ));
+        }
+        if unreadable != 0 {
+            reasons.push(format!(
+                "{unreadable} hits found their goroutine or future paged out, so counts may be wrong; \
+                 record again"
             ));
         }
         for reason in reasons {
@@ -379,23 +332,7 @@ fn set_live(status: &Map<u32, Status>, is_live: bool) -> Result<()> {
         &Status {
             is_live: is_live.into(),
             lost: 0,
+            unreadable: 0,
         },
     )?)
-}
-
-/// Loads the BPF object with room for the given numbers of sites and transitions, and starts to
-/// follow `pids`.
-fn load(sites: u32, transitions: u32, pids: &[u32]) -> Result<(Object, Family)> {
-    let sizes = [
-        ("SITES", sites),
-        ("TRANSITIONS", transitions + calibration::TRANSITIONS),
-        ("BARS", MAX_BARS),
-        ("ARRIVALS", descendants::RING_BYTES),
-    ];
-    let mut object = Object::load(ObjectName::Times, &sizes)?;
-    let family = Family::follow(&mut object, pids)?;
-    for (program, tracepoint) in TRACEPOINTS {
-        object.attach_to_tracepoint(program, tracepoint)?;
-    }
-    Ok((object, family))
 }
