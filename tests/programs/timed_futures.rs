@@ -32,6 +32,7 @@ fn work(amount: u64) -> u64 {
 }
 
 /// A result of several words is returned through a hidden argument, and a short one is not.
+#[rustfmt::skip]
 async fn handle<const WORDS: usize>(rounds: u64) -> [u64; WORDS] { // handle starts
     work(1); // before the waits
     ticks(4).await; // long wait

@@ -9,6 +9,7 @@ mod output;
 mod probes;
 mod several;
 mod targets;
+mod tasks;
 mod transformed;
 
 use crate::support::{Json, Sandbox, number};

@@ -27,11 +27,10 @@ fn an_async_function_is_its_body() {
         );
         let timed = Timed::run(&sandbox, "p.rs", "-f serve -- ./p");
         timed
-            .has(8, &[("after the wait", 7)])
+            .has(1, &[("after the wait", 7)])
             .json
             .outcome
-            .says("serve was resumed ")
-            .says("8 times.");
+            .says("serve was called 1 time.");
     }
 }
 

@@ -58,7 +58,10 @@ pub fn split(body: &mut Body, pointers: &Pointers, placement: Placement) -> Vec<
         .iter()
         .map(|&target| block_of(&blocks, target))
         .collect();
-    misplaced::clear_lines_of_shared_tails(body, &blocks, &switch_arms);
+    // A future's jump on its state looks like a `switch`, but its arms really do run each other's lines.
+    if !body.instance().function.is_rust_future() {
+        misplaced::clear_lines_of_shared_tails(body, &blocks, &switch_arms);
+    }
 
     let copy_ends = loops::ends_before_host_loops(body, &blocks);
     if !copy_ends.is_empty() {

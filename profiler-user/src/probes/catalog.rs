@@ -4,7 +4,9 @@ use super::{ProbedBinary, arguments, entry::EntryFinder};
 use crate::{
     elf::{ElfAddr, Symbols},
     symbolize::{
-        demangle::{demangle, is_async_body, is_mangled, linkage_name, parameters},
+        demangle::{
+            demangle, is_async_body, is_mangled, linkage_name, parameters, with_source_name,
+        },
         dwarf::{
             DebugInfo, FileName, UnitRef,
             lines::{self, FileNames, Position},
@@ -419,6 +421,10 @@ impl<'a> Reader<'_, '_, 'a> {
             ..FunctionName::whole(&demangle(symbol))
         };
         match (self.names.function(entry, self.file), symbol) {
+            // With only line tables, rustc gives no function a linkage name.
+            (Some(name), Some(symbol)) if !name.qualified && is_async_body(&name.text) => {
+                FunctionName::whole(&with_source_name(symbol, Some(name.text.as_bytes())))
+            }
             // gcc gives local C++ functions no linkage name in the debuginfo.
             (Some(name), Some(symbol)) if !name.qualified && is_mangled(symbol) => {
                 from_symbol(symbol)

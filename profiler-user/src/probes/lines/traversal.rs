@@ -12,6 +12,7 @@ use crate::{
     code::Transfer,
     probes::{
         body::LineInfo,
+        compiler::Optimisation,
         graph::{Edge, Graph},
         probed_body::ProbedBody,
     },
@@ -67,11 +68,47 @@ impl<'a> Traversal<'a> {
         let mut runs = Vec::new();
         for (line, nodes) in self.nodes_of_line.iter().enumerate() {
             let guarded_entries = self.guarded_entries(line);
-            let ends_run =
-                |edge: &Edge| iteration_starts.contains(edge) || guarded_entries.contains(edge);
+            let loop_tests = self.loop_tests_after_await(line);
+            let ends_run = |edge: &Edge| {
+                iteration_starts.contains(edge)
+                    || guarded_entries.contains(edge)
+                    || loop_tests.contains(&edge.0)
+            };
             runs.push(self.graph.fewest_runs(nodes, ends_run));
         }
         runs
+    }
+
+    /// Returns the nodes that branch on an earlier line after a future was resumed on `line`.
+    ///
+    /// If the optimiser knows that each iteration of a loop suspends, the loop has no back edge: its
+    /// test leads to a return, and the next poll goes on from there.
+    fn loop_tests_after_await(&self, line: usize) -> FxHashSet<usize> {
+        let body = &self.probed_body.body;
+        let mut tests = FxHashSet::default();
+        if body.optimisation == Optimisation::None {
+            return tests;
+        }
+        let mut pending = Vec::new();
+        for passage in self.measured {
+            if awaits::line_resumed_by(self.probed_body, passage) == Some(line) {
+                pending.extend(passage.to.map(|block| self.probed_body.node(block)));
+            }
+        }
+        let mut seen = FxHashSet::from_iter(pending.iter().copied());
+        while let Some(node) = pending.pop() {
+            let branch = self.line_of_branch(node);
+            if branch.is_some_and(|branch| body.lines[branch].number < body.lines[line].number) {
+                tests.insert(node);
+                continue;
+            }
+            for (next, _) in self.graph.successors(node) {
+                if seen.insert(next) {
+                    pending.push(next);
+                }
+            }
+        }
+        tests
     }
 
     /// Returns the edges that start an iteration of a loop. Besides the back edges, these are the jumps

@@ -14,7 +14,7 @@ use crate::{
     elf::ElfAddr,
     probes::{
         Catalog,
-        blocks::reachable,
+        blocks::{Block, reachable},
         body::{Body, Line},
         compiler::Optimisation,
         probed_body::ProbedBody,
@@ -25,6 +25,9 @@ use crate::{
     },
 };
 use std::{collections::BTreeMap, sync::Arc};
+
+/// How many blocks are followed in search of a return.
+const MAX_EPILOGUE_BLOCKS: usize = 4;
 
 /// Where a poll finds its future's state.
 #[derive(Clone, Copy, Default)]
@@ -153,12 +156,28 @@ pub fn uncount_poll_overhead(probed_body: &mut ProbedBody) {
             continue;
         }
         block.lines.retain(|&line| Some(line) != declaration);
-        // The optimiser merges all returns, and labels the result with the line of any of them.
-        let is_shared_return = block.end == Transfer::Return && block.predecessors.len() > 1;
-        if is_shared_return && body.optimisation != Optimisation::None {
-            block.lines.clear();
+    }
+    // The optimiser merges the ways out of a poll, and labels the result with the line of any of them.
+    if body.optimisation != Optimisation::None {
+        for index in 0..blocks.len() {
+            if blocks[index].predecessors.len() > 1 && only_returns(blocks, index) {
+                blocks[index].lines.clear();
+            }
         }
     }
+}
+
+/// Whether control goes from a block to a return, with no branch or call on the way.
+fn only_returns(blocks: &[Block], mut index: usize) -> bool {
+    for _ in 0..MAX_EPILOGUE_BLOCKS {
+        let block = &blocks[index];
+        match (block.end, &block.successors[..]) {
+            (Transfer::Return, _) => return true,
+            (Transfer::Next | Transfer::Jump(_), &[next]) => index = next,
+            _ => return false,
+        }
+    }
+    false
 }
 
 /// Whether a block can only continue a run of a line with an `.await`. A block with another line

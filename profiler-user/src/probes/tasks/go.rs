@@ -51,6 +51,7 @@ fn has_assembly_abi(body: &Body, symbols: &Symbols) -> bool {
 /// When the stack must grow or the goroutine must yield, the check calls the runtime and then jumps
 /// back to the entry. The code that sets up the frame has the same line, and runs once in each call.
 pub fn uncount_stack_check(probed_body: &mut ProbedBody) {
+    let first_line = probed_body.blocks[probed_body.entry].lines.first().copied();
     // The check of a large frame is several blocks, each of which falls into the next.
     let mut check = probed_body.entry;
     while let Some(slow_path) = slow_path_of(probed_body, check) {
@@ -58,6 +59,13 @@ pub fn uncount_stack_check(probed_body: &mut ProbedBody) {
             probed_body.blocks[block].lines.clear();
         }
         check += 1;
+    }
+    // A block does not list a line that has started in the block before it.
+    if let Some(line) = first_line
+        && let Some(frame_setup) = probed_body.blocks.get_mut(check)
+        && !frame_setup.lines.contains(&line)
+    {
+        frame_setup.lines.insert(0, line);
     }
 }
 
