@@ -12,6 +12,25 @@ pub const ENTRY: usize = 2;
 /// The thread's stack pointer.
 pub const STACK_POINTER: usize = 3;
 
+// A wakeup needs only the task's address. Its other amounts tell who ended the thread's own latest wait. That wait's
+// system call is in the event.
+/// The waker's process id in the high half, and its thread id in the low half.
+pub const WAKER_IDS: usize = 1;
+/// The last node on the waker's path.
+pub const WAKER_NODE: usize = 2;
+/// When the waker woke the thread, or 0 if no thread of the target did.
+pub const WOKEN_AT: usize = 3;
+
+record! {
+    /// Limits the signals of one process, so that a flood of them cannot keep user space from removing the probes.
+    Throttle, 16 {
+        /// When the process would have sent its signals so far, had it kept to the highest rate that is allowed.
+        paid_until: u64,
+        /// Not 0 once a signal was dropped, for the rate or because the ring was full. No more are sent then.
+        has_dropped: u64,
+    }
+}
+
 /// This flag marks a probe whose instruction the kernel single-steps, which makes a hit cost several times as much.
 pub const STEPPED: u32 = 1 << 8;
 

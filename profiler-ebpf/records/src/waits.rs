@@ -50,7 +50,7 @@ pub mod copy {
 
 record! {
     /// The state of one of the target's threads.
-    ThreadRecord, 152 {
+    ThreadRecord, 160 {
         pid: u32,
         tid: u32,
         state: u32,
@@ -76,12 +76,15 @@ record! {
         node: u64,
         /// Until this time, a stack that is too large for a slot is truncated to fit, and not sent whole.
         next_whole_stack_at: u64,
-        /// When the thread was last woken, or 0. Only wakers write this field and the two after it.
+        /// When the thread was last woken, or 0. Only wakers write this field and those after it.
         woken_at: u64,
         /// The waker's latest node, or `u64::MAX` if the waker was no thread of the target.
         waker_node: u64,
         /// The blocked time and run-queue time on the waker's path that had not been sent yet.
         waker_unsent: [u64; 2],
+        /// The waker's ids, if `waker_node` names one.
+        waker_pid: u32,
+        waker_tid: u32,
     }
 }
 

@@ -7,14 +7,17 @@ use aya_ebpf::{
     bindings::BPF_ANY,
     helpers::generated::{bpf_get_attach_cookie, bpf_probe_read_user},
     macros::{map, uprobe},
-    maps::{Array, LruHashMap},
+    maps::{HashMap, LruHashMap},
     programs::ProbeContext,
 };
 use lineheat_ebpf::{AARCH64, program_counter, register};
 use lineheat_records::{
     stacks::{RingEvent, kind},
-    tasks::{ADDRESS, Cookie, ENTRY, ID, STACK_POINTER, signal},
-    waits::{LONG_WAIT, PATH_BLOCKED, PATH_RUNQUEUE},
+    tasks::{
+        ADDRESS, Cookie, ENTRY, ID, STACK_POINTER, Throttle, WAKER_IDS, WAKER_NODE, WOKEN_AT,
+        signal,
+    },
+    waits::{LONG_WAIT, PATH_BLOCKED, PATH_RUNQUEUE, ThreadRecord},
 };
 
 // These are indices among the words of `struct pt_regs`.
@@ -31,14 +34,19 @@ const IN_SYSTEM_CALL: u32 = 3;
 const WAITING: u32 = 4;
 const DEAD: u32 = 6;
 
+/// A process may send one signal in this many nanoseconds, on average. User space can read them several times as fast.
+const SIGNAL_INTERVAL: u64 = 10_000;
+/// A process may send this many signals more in a burst.
+const MAX_BURST: u64 = 8192;
+
 /// When each task was last resumed, by its address. User space sets the real size. Two processes can share an address,
 /// which at worst costs a waker its stack.
 #[map]
 static RESUMED_AT: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);
 
-/// The number of hits that found the ring full.
+/// The throttle of each process that has probes, by its id. User space adds and removes the entries.
 #[map]
-static LOST_SIGNALS: Array<u64> = Array::with_max_entries(1, 0);
+static THROTTLES: HashMap<u32, Throttle> = HashMap::with_max_entries(1, 0);
 
 #[uprobe]
 fn signal_task(context: ProbeContext) -> u32 {
@@ -51,6 +59,13 @@ fn report(context: &ProbeContext) -> Option<()> {
     let settings = waits::counting()?;
     let mut event = ring::event(kind::TASK);
     let thread = waits::current(settings, event.time)?;
+    // SAFETY: the pointer came from the map. If two CPUs race for it, the count of signals is only a little off.
+    let throttle = unsafe { &mut *THROTTLES.get_ptr_mut(thread.pid)? };
+    throttle.paid_until = throttle.paid_until.max(event.time) + SIGNAL_INTERVAL;
+    if throttle.has_dropped != 0 || throttle.paid_until > event.time + MAX_BURST * SIGNAL_INTERVAL {
+        throttle.has_dropped = 1;
+        return None;
+    }
     // SAFETY: the context is this program's own.
     let cookie = Cookie(unsafe { bpf_get_attach_cookie(context.as_ptr()) });
     let signal = decode(context, cookie, &mut event)?;
@@ -64,14 +79,16 @@ fn report(context: &ProbeContext) -> Option<()> {
         let _ = RESUMED_AT.insert(address, event.time, BPF_ANY.into());
     }
     let is_wakeup = signal == signal::WAKE || signal == signal::WAKE_ROOT;
+    if is_wakeup {
+        add_threads_own_waker(thread, &mut event);
+    }
     let is_sent = if is_wakeup && may_have_waited_long(address, event.time) {
         stack::send(&event, settings)
     } else {
         ring::send(&event)
     };
     if !is_sent {
-        // SAFETY: the pointer came from the map.
-        unsafe { lineheat_ebpf::add(LOST_SIGNALS.get_ptr_mut(0)?, 1) };
+        throttle.has_dropped = 1;
     } else if signal == signal::RESUME {
         // The thread's path is now the task's, on which the worker's earlier waits do not lie.
         thread.node = event.node;
@@ -121,6 +138,16 @@ fn signal_of_change(old: u32, new: u32) -> Option<u32> {
         (DEAD, RUNNABLE) => Some(signal::CREATE),
         _ => None,
     }
+}
+
+/// A worker that wakes a task may just have been woken in the runtime's poller, by a write to that task's socket.
+#[inline(always)]
+fn add_threads_own_waker(thread: &ThreadRecord, event: &mut RingEvent) {
+    let has_waker = thread.woken_at != 0 && thread.waker_node != waits::NO_WAKER;
+    event.system_call = thread.system_call;
+    event.amounts[WAKER_IDS] = u64::from(thread.waker_pid) << 32 | u64::from(thread.waker_tid);
+    event.amounts[WAKER_NODE] = thread.waker_node;
+    event.amounts[WOKEN_AT] = if has_waker { thread.woken_at } else { 0 };
 }
 
 /// Copying the waker's stack costs more than the rest of a hit, and says little about a short wait.

@@ -1,11 +1,11 @@
 //! The state of one process that has a runtime: its tasks, and the threads that run them.
 
 use super::{
-    Description, GroupKind, Scheduling, TaskKey,
+    Description, GroupKind, Origin, Scheduling, TaskKey,
     blockers::{Blockers, Poll},
     output::Emitter,
     polling::SharedPath,
-    task::{Cause, Resumption, StandIns, Surroundings, Task},
+    task::{Resumption, StandIns, Surroundings, Task, Wakeup},
 };
 use lineheat_model::event::{Actor, NodeId};
 use rustc_hash::FxHashMap;
@@ -40,15 +40,6 @@ pub struct Executor {
     pub final_exit: Option<Origin>,
 }
 
-/// A moment in the life of a task or a thread.
-#[derive(Clone, Copy)]
-pub struct Origin {
-    pub time: u64,
-    pub actor: Actor,
-    /// The last node on the actor's path.
-    pub node: Option<NodeId>,
-}
-
 /// The creation of a task.
 #[derive(Clone, Copy)]
 pub struct Birth {
@@ -74,8 +65,8 @@ pub struct Thread {
     pub own_until: u64,
     /// The node of that event.
     pub own_node: Option<NodeId>,
-    /// What ended the thread's latest wait in the runtime's poller, and when the thread went on.
-    pub poller_wakeup: Option<(Cause, u64)>,
+    /// What ended the thread's latest wait in the runtime's poller, unless the thread has run a task since.
+    pub poller_wakeup: Option<Wakeup>,
 }
 
 /// A poll that has ended.
@@ -272,7 +263,7 @@ impl Executor {
         }
         for thread in self.threads.values() {
             nodes.extend(thread.own_node);
-            nodes.extend(thread.poller_wakeup.and_then(|(cause, _)| cause.node));
+            nodes.extend(thread.poller_wakeup.and_then(|wakeup| wakeup.cause?.node));
         }
         nodes.extend(self.births.values().filter_map(|birth| birth.creator.node));
         nodes

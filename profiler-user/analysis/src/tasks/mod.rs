@@ -35,7 +35,7 @@ mod threads;
 
 pub use output::Output;
 
-use executor::{Executor, Origin};
+use executor::Executor;
 use lineheat_model::{
     event::{Actor, CallStack, Event, EventKind, NodeId, TaskWait},
     profile::{StackId, ThreadId},
@@ -112,6 +112,17 @@ pub enum Role {
     Other,
 }
 
+/// A moment in the life of a task or a thread, at which another's path can join its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    /// Nanoseconds since the start of the run.
+    pub time: u64,
+    /// The task or the thread.
+    pub actor: Actor,
+    /// The last node on the actor's path.
+    pub node: Option<NodeId>,
+}
+
 /// One hit of a probe in the runtime.
 #[derive(Clone, Copy, Debug)]
 pub struct Signal {
@@ -156,6 +167,8 @@ pub enum SignalKind {
         stack: Option<StackId>,
         /// What that stack says about the thread.
         role: Role,
+        /// The thread that ended this thread's latest wait, if that wait was in the runtime's poller.
+        poller_wakeup: Option<Origin>,
     },
 }
 
@@ -168,6 +181,17 @@ pub struct Observation {
     pub until: u64,
     /// The task's state.
     pub state: Observed,
+}
+
+impl Observation {
+    /// Returns an observation that only shows that a task still exists.
+    pub fn unchanged(time: u64) -> Self {
+        Self {
+            from: time,
+            until: time,
+            state: Observed::Unchanged,
+        }
+    }
 }
 
 /// The state of a task in an [`Observation`].
@@ -258,9 +282,19 @@ impl Tasks {
     }
 
     /// Takes in a hit of a probe.
-    pub fn signal(&mut self, signal: &Signal, output: Output) {
+    pub fn signal(&mut self, mut signal: Signal, output: Output) {
+        if let SignalKind::Wake { poller_wakeup, .. } = &mut signal.kind
+            && let Some(on_thread) = *poller_wakeup
+            && let Some(executor) = self.executors.get(&on_thread.actor.pid)
+        {
+            let origin = executor.origin_behind(on_thread);
+            *poller_wakeup = origin.map(|origin| Origin {
+                time: on_thread.time,
+                ..origin
+            });
+        }
         if let Some(executor) = self.executors.get_mut(&signal.thread.pid) {
-            executor.signal(signal, &mut Emitter::new(output, &mut self.serials));
+            executor.signal(&signal, &mut Emitter::new(output, &mut self.serials));
         }
     }
 

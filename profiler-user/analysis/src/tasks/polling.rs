@@ -8,8 +8,8 @@
 //! filled with whatever they do.
 
 use super::{
-    Description, Group, GroupKind, Observation, Observed, TaskKey,
-    executor::{Birth, Executor, Origin, describe},
+    Description, Group, GroupKind, Observation, Observed, Origin, TaskKey,
+    executor::{Birth, Executor, describe},
     output::Emitter,
     task::{Pause, Sighting},
 };

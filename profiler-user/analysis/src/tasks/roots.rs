@@ -13,7 +13,8 @@ use super::{
     output::Emitter,
     task::{Cause, Pause, Task, Wakeup},
 };
-use lineheat_model::event::{Event, MAX_SAMPLED_WAIT, OffCpuTime, Wait};
+use lineheat_model::event::{CallStack, Event, MAX_SAMPLED_WAIT, OffCpuTime, Wait};
+use std::ops::Range;
 
 /// A root is found within this many nanoseconds of its first wait, so that wait is taken to reach back this far at most.
 const MAX_DISCOVERY_DELAY: u64 = 20_000_000;
@@ -110,13 +111,22 @@ impl Executor {
         }
     }
 
-    /// Follows a root through a wait in which its worker thread was parked from `start` to `end`.
-    pub fn park_around_root(&mut self, tid: u32, start: u64, end: u64, emitter: &mut Emitter) {
+    /// Follows a root through a wait in which its worker thread was parked at `stack`.
+    pub fn park_around_root(
+        &mut self,
+        tid: u32,
+        parked: Range<u64>,
+        stack: CallStack,
+        emitter: &mut Emitter,
+    ) {
+        if let Some(root) = self.tasks.get_mut(&TaskKey::Root(tid)) {
+            root.fallback_stack = stack;
+        }
         match self.root_woken_at(tid) {
-            Some(woken) if woken > start => self.resume_root(tid, end, emitter),
+            Some(woken) if woken > parked.start => self.resume_root(tid, parked.end, emitter),
             _ => {
                 self.resume_woken_root(tid, emitter);
-                self.suspend_root(tid, start);
+                self.suspend_root(tid, parked.start);
             }
         }
     }

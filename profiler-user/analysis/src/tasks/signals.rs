@@ -1,15 +1,13 @@
 //! Follows tasks by the signals of probes, which give every switch and every wakeup.
 
 use super::{
-    Description, Identity, Observation, Observed, Role, Signal, SignalKind, TaskKey,
-    executor::{Birth, Executor, Origin, describe},
+    Description, Identity, Observation, Observed, Origin, Role, Signal, SignalKind, TaskKey,
+    executor::{Birth, Executor, describe},
     output::Emitter,
     task::{Cause, Pause, Sighting, Wakeup},
 };
 use lineheat_model::{event::Waker, profile::StackId};
 
-/// A poller wakes the tasks for its events within this many nanoseconds of being woken itself.
-const MAX_POLLER_DELAY: u64 = 500_000;
 /// A task can be dropped before it ever runs, so only this many creations are remembered.
 const MAX_BIRTHS: usize = 1 << 16;
 
@@ -59,7 +57,9 @@ impl Executor {
                 address,
                 stack,
                 role,
+                poller_wakeup,
             } => {
+                self.note_poller_wakeup(signal.thread.tid, poller_wakeup);
                 let wakeup = Wakeup {
                     time: signal.time,
                     cause: self.cause_of(signal, stack, role, emitter),
@@ -108,8 +108,31 @@ impl Executor {
                 is_through_poller: false,
             });
         }
-        let (cause, time) = self.thread(tid).poller_wakeup?;
-        (signal.time.saturating_sub(time) <= MAX_POLLER_DELAY).then_some(cause)
+        self.thread(tid).poller_wakeup?.cause
+    }
+
+    /// The kernel reports a thread's wait, with its waker's stack, only if it was long. A probe knows the waker of any wait.
+    fn note_poller_wakeup(&mut self, tid: u32, waker: Option<Origin>) {
+        let thread = self.thread(tid);
+        let waker = waker.filter(|waker| waker.time >= thread.last_poll_end());
+        let reported = thread.poller_wakeup.take();
+        thread.poller_wakeup = waker.map(|waker| {
+            let is_same = |reported: &Wakeup| reported.time >= waker.time;
+            let stack = reported
+                .filter(is_same)
+                .and_then(|reported| reported.cause?.waker.stack);
+            Wakeup {
+                time: waker.time,
+                cause: Some(Cause {
+                    waker: Waker {
+                        actor: waker.actor,
+                        stack,
+                    },
+                    node: waker.node,
+                    is_through_poller: true,
+                }),
+            }
+        });
     }
 
     /// Notes a wakeup. A task that is woken twice became ready the first time.

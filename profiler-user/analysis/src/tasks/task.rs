@@ -1,6 +1,6 @@
 //! The state of one task, and the events that each of its waits becomes.
 
-use super::{Group, Identity, Suspension, blockers::Blockers, executor::Origin, output::Emitter};
+use super::{Group, Identity, Origin, Suspension, blockers::Blockers, output::Emitter};
 use lineheat_model::{
     event::{
         Actor, CallStack, Event, EventKind, Exit, MAX_SAMPLED_WAIT, NodeId, OffCpuTime, PathLink,
@@ -31,6 +31,8 @@ pub struct Task {
     pub is_woken_early: bool,
     /// The nanoseconds for which a polled root was seen to run since its pause began.
     pub ran_in_pause: u64,
+    /// The stack for a wait in which the task was not observed. For a root, that is the call of `block_on`.
+    pub fallback_stack: CallStack,
     /// When the task was last observed, in any state.
     pub last_observed: u64,
     /// The task's two latest sightings, latest first. The latest can be from after the wait that is being ended.
@@ -138,6 +140,7 @@ impl Task {
             pause: None,
             is_woken_early: false,
             ran_in_pause: 0,
+            fallback_stack: CallStack::UNKNOWN,
             last_observed: 0,
             sightings: [None; 2],
         }
@@ -157,6 +160,10 @@ impl Task {
 
     pub fn add_sighting(&mut self, sighting: Sighting) {
         self.sightings = [Some(sighting), self.sightings[0]];
+    }
+
+    pub fn was_ever_sighted(&self) -> bool {
+        self.sightings[0].is_some()
     }
 
     /// Returns where the task was found during an interval.
@@ -190,7 +197,7 @@ impl Task {
         }
 
         let reason = place.map_or(TaskWait::Other, |place| place.reason);
-        let stack = place.map_or(CallStack::UNKNOWN, |place| place.stack);
+        let stack = place.map_or(self.fallback_stack, |place| place.stack);
         let mut wait = Wait::measured(stack, OffCpuTime::blocked(woken - pause.since));
         wait.may_be_sampled = sighted.is_none();
         if woken > pause.since {

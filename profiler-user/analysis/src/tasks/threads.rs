@@ -1,10 +1,10 @@
 //! Gives each event of a thread to whoever the thread was working for: a task, its own code, or the runtime's scheduler.
 
 use super::{
-    Group, GroupKind, Role, TaskKey,
-    executor::{Executor, Origin},
+    Group, GroupKind, Origin, Role, TaskKey,
+    executor::Executor,
     output::Emitter,
-    task::Cause,
+    task::{Cause, Wakeup},
 };
 use lineheat_model::event::{
     Event, EventKind, Exit, MAX_SAMPLED_WAIT, OffCpuTime, PathLink, TaskWait, Wait,
@@ -33,10 +33,10 @@ impl Executor {
         match event.kind {
             EventKind::Sample(_) => self.accept_activity(event, role, emitter),
             EventKind::Wait(mut wait) => {
-                self.name_waking_task(&event, &mut wait, role);
+                let is_relayed = self.name_waking_task(&event, &mut wait, role);
                 event.kind = EventKind::Wait(wait);
                 if role == Role::Idle && wait.own.blocked != 0 {
-                    self.accept_parking(event, wait, emitter);
+                    self.accept_parking(event, wait, is_relayed, emitter);
                 } else {
                     self.accept_activity(event, role, emitter);
                 }
@@ -62,12 +62,14 @@ impl Executor {
 
     /// Replaces a worker that ended a wait in its own process with the task that it was running. The wait gets no waker if
     /// the runtime itself ended it, or if it was a task's brief wait for one of the runtime's own locks.
-    fn name_waking_task(&mut self, event: &Event, wait: &mut Wait, role: Role) {
+    ///
+    /// Returns whether the waker reached the thread only through another thread's poller.
+    fn name_waking_task(&mut self, event: &Event, wait: &mut Wait, role: Role) -> bool {
         let Some(on_thread) = waking_moment(event.time, wait) else {
-            return;
+            return false;
         };
         if on_thread.actor.pid != self.pid {
-            return;
+            return false;
         }
         let thread = self.thread(event.actor.tid);
         let own_node = thread.own_node;
@@ -76,8 +78,21 @@ impl Executor {
         // A monitor such as Go's sysmon never runs a task. A pool's thread for blocking work does not either, but it works.
         let is_runtime_thread =
             !self.scheduling.has_roots && self.thread(on_thread.actor.tid).is_monitor();
-        match self.origin_behind(on_thread) {
-            Some(origin) if !is_brief_in_task && !is_runtime_thread => set_waker(wait, origin),
+        let relayed = self
+            .thread(on_thread.actor.tid)
+            .poller_wakeup
+            .and_then(|wakeup| wakeup.cause);
+        match (self.origin_behind(on_thread), relayed) {
+            (Some(origin), _) if !is_brief_in_task && !is_runtime_thread => set_waker(wait, origin),
+            // A worker's poller has woken the root of this thread, for a write to the root's socket.
+            (None, Some(cause)) if self.tasks.contains_key(&TaskKey::Root(event.actor.tid)) => {
+                wait.waker = Some(cause.waker);
+                wait.link = wait.link.map(|link| PathLink {
+                    previous: cause.node,
+                    ..link
+                });
+                return true;
+            }
             _ => {
                 wait.waker = None;
                 wait.on_path.blocked = wait.own.blocked;
@@ -86,10 +101,17 @@ impl Executor {
                 }
             }
         }
+        false
     }
 
     /// Takes in a wait in which the runtime had parked the thread.
-    fn accept_parking(&mut self, mut event: Event, mut wait: Wait, emitter: &mut Emitter) {
+    fn accept_parking(
+        &mut self,
+        mut event: Event,
+        mut wait: Wait,
+        is_relayed: bool,
+        emitter: &mut Emitter,
+    ) {
         let tid = event.actor.tid;
         let start = event
             .time
@@ -98,19 +120,24 @@ impl Executor {
             .name_of(wait.reason)
             .is_some_and(|call| call.starts_with("epoll"));
         let previous = wait.link.and_then(|link| link.previous);
-        let cause = wait.waker.filter(|_| is_in_poller).map(|waker| Cause {
-            waker,
-            node: previous,
-            is_through_poller: true,
-        });
-        self.thread(tid).poller_wakeup = cause.map(|cause| (cause, event.time));
+        self.thread(tid).poller_wakeup =
+            wait.waker
+                .filter(|_| is_in_poller || is_relayed)
+                .map(|waker| Wakeup {
+                    time: event.time,
+                    cause: Some(Cause {
+                        waker,
+                        node: previous,
+                        is_through_poller: true,
+                    }),
+                });
 
         let mut reason = TaskWait::Idle;
         if self.thread(tid).is_worker {
             // Not every way in which a task can leave its thread has a probe.
             self.stop_task_of(tid, start, false);
             if self.is_probed {
-                self.park_around_root(tid, start, event.time, emitter);
+                self.park_around_root(tid, start..event.time, wait.stack, emitter);
             }
         } else if self.park_as_root(&event, &wait, emitter) {
             return;
@@ -246,10 +273,12 @@ impl Executor {
     /// at every brief wait for one of the runtime's locks.
     fn link_to_task(&mut self, link: &mut PathLink, tid: u32, agent: Agent, has_waker: bool) {
         let root = (agent == Agent::Thread).then_some(TaskKey::Root(tid));
-        if let Some(key) = self.thread(tid).current.or(root)
+        let thread = self.threads.entry(tid).or_default();
+        if let Some(key) = thread.current.or(root)
             && let Some(task) = self.tasks.get_mut(&key)
             && let Some(previous) = task.node.replace(link.node)
             && !has_waker
+            && (thread.has_resumed_task || task.was_ever_sighted())
         {
             link.previous = Some(previous);
         }

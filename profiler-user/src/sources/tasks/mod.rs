@@ -238,7 +238,7 @@ impl TaskSource {
         if let Some(process) = self.followed.get_mut(&record.pid)
             && let Some(signal) = process.read_signal(record, stack, context)
         {
-            self.tasks.signal(&signal, output(context.recorder));
+            self.tasks.signal(signal, output(context.recorder));
         }
     }
 
@@ -291,13 +291,11 @@ impl TaskSource {
         }
 
         let mut interval = (!self.undecided.is_empty()).then_some(POLLED_INTERVAL);
-        let has_lost_signals =
-            !self.followed.is_empty() && self.prober.as_mut().is_some_and(Prober::has_new_losses);
         for process in self.followed.values_mut() {
             if let Some(object) = object
                 && let Some(prober) = &mut self.prober
             {
-                prober.regulate(object, process, has_lost_signals, &mut self.tasks, context);
+                prober.regulate(object, process, &mut self.tasks, context);
             }
             process.observe(&mut self.tasks, context);
             if process.probing.is_on() {

@@ -82,11 +82,7 @@ impl FollowedProcess {
             let known_versions = std::mem::take(&mut self.listings.versions);
             for task in listed {
                 let known = known_versions.get(&task.handle).copied();
-                let mut seen = Observation {
-                    from,
-                    until: from,
-                    state: Observed::Unchanged,
-                };
+                let mut seen = Observation::unchanged(from);
                 let mut version = known;
                 if task.is_main || task.version.is_none() || task.version != known {
                     seen = self.inspect(&task.handle, context);

@@ -2,7 +2,7 @@
 //!
 //! A process without probes is polled. Its probes are tried again after a pause, which doubles each time that they fail.
 
-use super::{process::FollowedProcess, programs::Program};
+use super::{MAX_PROCESSES, process::FollowedProcess, programs::Program};
 use crate::{
     code::Handling,
     kernel::{
@@ -17,11 +17,15 @@ use crate::{
 use anyhow::{Context, Result, ensure};
 use lineheat_analysis::tasks::Tasks;
 use lineheat_model::event::Event;
-use lineheat_records::tasks::{Cookie, STEPPED, signal};
+use lineheat_records::tasks::{Cookie, STEPPED, Throttle, signal};
 use std::{sync::Arc, time::Duration};
+use zerocopy::FromZeros;
 
 /// The maps that need room only when tasks are followed, each with its number of entries.
-pub const MAP_SIZES: [(&str, u32); 1] = [("RESUMED_AT", 1 << 12)];
+pub const MAP_SIZES: [(&str, u32); 2] = [
+    ("RESUMED_AT", 1 << 12),
+    ("THROTTLES", MAX_PROCESSES as u32 + 1),
+];
 
 const PROGRAM: &str = "signal_task";
 /// The probes may take this percentage of the process's running time, or of the elapsed time if that is longer.
@@ -136,9 +140,7 @@ impl FollowedProcess {
 
 /// Places and removes the probes of all processes.
 pub struct Prober {
-    lost_signals: Map<u32, u64>,
-    /// The number of lost signals at the last check.
-    known_losses: u64,
+    throttles: Map<u32, Throttle>,
     /// The probes that the command got before its exec.
     early: Option<EarlyProbes>,
     /// The removals that other threads are busy with.
@@ -154,8 +156,7 @@ struct EarlyProbes {
 impl Prober {
     pub fn new(object: &Object) -> Option<Self> {
         Some(Self {
-            lost_signals: object.map("LOST_SIGNALS").ok()?,
-            known_losses: 0,
+            throttles: object.map("THROTTLES").ok()?,
             early: None,
             detaching: Vec::new(),
         })
@@ -164,11 +165,14 @@ impl Prober {
     /// Gives a command its probes while it is held, so that even its first task is seen. A process keeps its probes
     /// across an exec. If this fails, it is tried again once the command runs, and reported then.
     pub fn place_before_exec(&mut self, object: &Object, program: &Arc<Program>, pid: u32) {
-        self.early = place(object, program, pid).ok().map(|probes| EarlyProbes {
-            pid,
-            program: Arc::clone(program),
-            probes,
-        });
+        self.early = self
+            .place(object, program, pid)
+            .ok()
+            .map(|probes| EarlyProbes {
+                pid,
+                program: Arc::clone(program),
+                probes,
+            });
     }
 
     /// Hands a process the probes that it got before its exec. Returns false if it got none.
@@ -187,26 +191,24 @@ impl Prober {
             .extend(self.early.take().map(|early| early.probes.detach()));
     }
 
-    /// Returns whether any signal has found the ring full since the last call.
-    pub fn has_new_losses(&mut self) -> bool {
-        let losses = self.lost_signals.get(&0).ok().flatten().unwrap_or(0);
-        std::mem::replace(&mut self.known_losses, losses) != losses
+    fn has_dropped_signals(&self, pid: u32) -> bool {
+        let throttle = self.throttles.get(&pid).ok().flatten();
+        throttle.is_none_or(|throttle| throttle.has_dropped != 0)
     }
 
-    /// Removes a process's probes if they cost too much, and places them if it is time for that. After a lost signal the
+    /// Removes a process's probes if they cost too much, and places them if it is time for that. After a dropped signal the
     /// states of the tasks are not known, so they are polled then too.
     pub fn regulate(
         &mut self,
         object: &Object,
         process: &mut FollowedProcess,
-        has_lost_signals: bool,
         tasks: &mut Tasks,
         context: &mut UnwindContext,
     ) {
         let now = clock::now();
         let probing = &mut process.probing;
         if let Some(placed) = &mut probing.placed {
-            if placed.is_over_budget(now) || has_lost_signals {
+            if placed.is_over_budget(now) || self.has_dropped_signals(process.pid) {
                 log::info!("pid {}: its tasks switch too often for probes", process.pid);
                 probing.hindrance = Some(Hindrance::Overhead);
                 probing.next_try = now + probing.pause.as_nanos() as u64;
@@ -220,7 +222,7 @@ impl Prober {
         if now < probing.next_try {
             return;
         }
-        match place(object, &process.program, process.pid) {
+        match self.place(object, &process.program, process.pid) {
             Ok(probes) => {
                 // The probes report only changes, so the states that they start from are read first.
                 process.list_tasks(tasks, context);
@@ -238,29 +240,34 @@ impl Prober {
     pub fn remove(&mut self, process: &mut FollowedProcess, now: u64) {
         if let Some(placed) = process.probing.placed.take() {
             process.probing.off_since = now;
+            // Without its throttle the process sends no more signals, even while its probes are still being removed.
+            let _ = self.throttles.remove(&process.pid);
             self.detaching.retain(|detaching| !detaching.is_finished());
             self.detaching.push(placed.probes.detach());
         }
     }
-}
 
-fn place(object: &Object, program: &Program, pid: u32) -> Result<Probes> {
-    let probes = program.runtime.probes();
-    ensure!(
-        probes.len() <= MAX_SINGLE_PROBES || uprobe::multi_support() == MultiSupport::Full,
-        "this kernel is too slow at removing {} probes; use Linux 6.10 or later",
-        probes.len()
-    );
-    let mut points = Vec::with_capacity(probes.len());
-    for probe in probes {
-        let offset = program.file.segments.offset_of(probe.address);
-        points.push(Point {
-            offset: offset.context("its scheduler lies outside its file")?,
-            cookie: cookie_of(probe).0,
-        });
+    fn place(&self, object: &Object, program: &Program, pid: u32) -> Result<Probes> {
+        let probes = program.runtime.probes();
+        ensure!(
+            probes.len() <= MAX_SINGLE_PROBES || uprobe::multi_support() == MultiSupport::Full,
+            "this kernel is too slow at removing {} probes; use Linux 6.10 or later",
+            probes.len()
+        );
+        let mut points = Vec::with_capacity(probes.len());
+        for probe in probes {
+            let offset = program.file.segments.offset_of(probe.address);
+            points.push(Point {
+                offset: offset.context("its scheduler lies outside its file")?,
+                cookie: cookie_of(probe).0,
+            });
+        }
+        self.throttles.insert(&pid, &Throttle::new_zeroed())?;
+        let scope = ProbeScope::Processes(&[pid]);
+        uprobe::attach(object, PROGRAM, &program.file, &points, scope).inspect_err(|_| {
+            let _ = self.throttles.remove(&pid);
+        })
     }
-    let scope = ProbeScope::Processes(&[pid]);
-    uprobe::attach(object, PROGRAM, &program.file, &points, scope)
 }
 
 fn cookie_of(probe: &TaskProbe) -> Cookie {

@@ -14,7 +14,7 @@ use crate::{
     },
     unwind::{Frame, Registers, StackCopy},
 };
-use lineheat_analysis::tasks::{Description, Identity, Observed, TaskKey, Tasks};
+use lineheat_analysis::tasks::{Description, Identity, Observation, Observed, TaskKey, Tasks};
 use lineheat_model::profile::Truncation;
 use std::{collections::BTreeMap, ops::ControlFlow};
 
@@ -95,10 +95,15 @@ impl FollowedProcess {
     }
 
     fn observe_root(&mut self, tid: u32, tasks: &mut Tasks, context: &mut UnwindContext) {
-        let Some(root) = self.roots.threads.get(&tid).and_then(|search| search.root) else {
-            return;
+        let root = self.roots.threads.get(&tid).and_then(|search| search.root);
+        let seen = match root {
+            Some(root) => self.inspect(&root, context),
+            // The main thread is never a pool's worker. If it runs tasks, it has a root even if that is not found.
+            None if tid == self.pid => {
+                Observation::unchanged(context.recorder.since_start(clock::now()))
+            }
+            None => return,
         };
-        let seen = self.inspect(&root, context);
         if let Some(search) = self.roots.threads.get_mut(&tid) {
             search.is_alive = matches!(seen.state, Observed::Waiting(_));
             if search.is_alive {

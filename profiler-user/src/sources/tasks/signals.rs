@@ -1,12 +1,12 @@
 //! Turns the records of the probes into signals. `profiler-ebpf/src/sampler/tasks.rs` sends the records.
 
 use super::process::FollowedProcess;
-use crate::{runtimes::TaskHandle, stacks::UnwindContext};
-use lineheat_analysis::tasks::{Description, Signal, SignalKind};
-use lineheat_model::event::{CallStack, NodeId};
+use crate::{kernel::symbols, runtimes::TaskHandle, stacks::UnwindContext};
+use lineheat_analysis::tasks::{Description, Origin, Signal, SignalKind};
+use lineheat_model::event::{Actor, CallStack, NodeId};
 use lineheat_records::{
     stacks::RingEvent,
-    tasks::{ADDRESS, ENTRY, ID, STACK_POINTER, STEPPED, signal},
+    tasks::{ADDRESS, ENTRY, ID, STACK_POINTER, STEPPED, WAKER_IDS, WAKER_NODE, WOKEN_AT, signal},
 };
 use rustc_hash::FxHashMap;
 
@@ -53,6 +53,7 @@ impl FollowedProcess {
                 address: (signal == signal::WAKE).then_some(address),
                 stack: stack.place.stack(),
                 role: self.role_at(stack, context),
+                poller_wakeup: poller_wakeup_in(record, context),
             },
             signal::CREATE => SignalKind::Create(address),
             signal::SPAWN => SignalKind::Spawn(record.amounts[ID]),
@@ -74,4 +75,21 @@ impl FollowedProcess {
         };
         self.describe(&handle, context)
     }
+}
+
+/// Returns who ended the thread's latest wait, if that was in a runtime's poller.
+fn poller_wakeup_in(record: &RingEvent, context: &UnwindContext) -> Option<Origin> {
+    let woken_at = record.amounts[WOKEN_AT];
+    if woken_at == 0 || !symbols::system_call(record.system_call).starts_with("epoll") {
+        return None;
+    }
+    let ids = record.amounts[WAKER_IDS];
+    Some(Origin {
+        time: context.recorder.since_start(woken_at),
+        actor: Actor {
+            pid: (ids >> 32) as u32,
+            tid: ids as u32,
+        },
+        node: NodeId::new(record.amounts[WAKER_NODE]),
+    })
 }
