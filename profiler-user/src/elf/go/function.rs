@@ -103,7 +103,8 @@ impl<'a> GoFunction<'a> {
         })
     }
 
-    /// See [`GoTable::frame_size_at`].
+    /// Returns how far the stack pointer is below its value at the function's entry, just before
+    /// the instruction at `address` runs. On x86-64 that leaves out the return address.
     pub fn frame_size_at(&self, address: ElfAddr) -> Option<u32> {
         self.value_at(record::FRAME_SIZE_TABLE, address)
     }

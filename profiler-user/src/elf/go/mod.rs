@@ -194,12 +194,6 @@ impl<'a> GoTable<'a> {
         function.addresses.contains(&address.0).then_some(function)
     }
 
-    /// Returns how far the stack pointer is below its value at the function's entry, just before
-    /// the instruction at `address` runs. On x86-64 that leaves out the return address.
-    pub fn frame_size_at(&self, address: ElfAddr) -> Option<u32> {
-        self.function_at(address)?.frame_size_at(address)
-    }
-
     fn function(&self, index: usize) -> Option<GoFunction<'a>> {
         let start = self
             .place

@@ -79,8 +79,8 @@ fn read_everything(bytes: Vec<u8>) -> bool {
     let addresses: Vec<_> = text.step_by(997).map(ElfAddr).collect();
     if let Some(table) = GoTable::of(&elf) {
         for &address in &addresses {
-            table.frame_size_at(address);
             if let Some(function) = table.function_at(address) {
+                function.frame_size_at(address);
                 assert!(!function.frames_at(address).is_empty());
             }
         }
