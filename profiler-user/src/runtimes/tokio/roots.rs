@@ -6,6 +6,7 @@ use super::{
     catalog::{Catalog, Die, Scope},
     functions::{Function, Functions, Purpose},
     locations::{Locator, Unwrapped, pinned_variables},
+    names,
     shape::{ShapeId, Shapes},
     types::TypeKey,
     walk::{Progress, walk},
@@ -64,30 +65,7 @@ impl Roots {
         let mut roots = Self::default();
         let mut numbers = FxHashMap::default();
         for copy in &copies {
-            let type_name = functions.generic_arguments(copy.scope);
-            let Some(type_name) = type_name.filter(|name| !name.contains(WRAPPER_MODULE)) else {
-                continue;
-            };
-            let future = copy.scope.and_then(|scope| future_of(catalog, scope));
-            let identity = match future {
-                Some(future) => Identity::Type(future.key),
-                None => Identity::Name(super::names::future_name(type_name)),
-            };
-            let root = *numbers.entry(identity).or_insert(roots.all.len());
-            if root == roots.all.len() {
-                roots.all.push(Root {
-                    entry: roots.unused_address(copy),
-                    type_name: type_name.to_owned(),
-                    shape: future.map(|future| shapes.shape_of(future.inner)),
-                    is_boxed: false,
-                    locators: Vec::new(),
-                });
-            }
-            roots.all[root].is_boxed |= type_name.contains("Pin<alloc::boxed::Box<")
-                && future.is_some_and(|future| future.pointers > 0);
-            for addresses in copy.ranges.iter().cloned() {
-                roots.sites.push(Site { addresses, root });
-            }
+            roots.add_copy(functions, shapes, &mut numbers, copy);
         }
         for function in functions_with_roots(functions, &copies) {
             for variable in pinned_variables(catalog, function).unwrap_or_default() {
@@ -97,6 +75,42 @@ impl Roots {
             }
         }
         roots
+    }
+
+    /// Adds one copy of a `block_on`. `numbers` has the index of each root that is known so far.
+    fn add_copy<'a>(
+        &mut self,
+        functions: &Functions<'_, 'a>,
+        shapes: &mut ShapeBuilder,
+        numbers: &mut FxHashMap<Identity, usize>,
+        copy: &Function<'_, 'a>,
+    ) {
+        let type_name = functions.generic_arguments(copy.scope);
+        let Some(type_name) = type_name.filter(|name| !name.contains(WRAPPER_MODULE)) else {
+            return;
+        };
+        let future = copy
+            .scope
+            .and_then(|scope| future_of(functions.catalog, scope));
+        let identity = match future {
+            Some(future) => Identity::Type(future.key),
+            None => Identity::Name(names::future_name(type_name)),
+        };
+        let root = *numbers.entry(identity).or_insert(self.all.len());
+        if root == self.all.len() {
+            self.all.push(Root {
+                entry: self.unused_address(copy),
+                type_name: type_name.to_owned(),
+                shape: future.map(|future| shapes.shape_of(future.inner)),
+                is_boxed: false,
+                locators: Vec::new(),
+            });
+        }
+        self.all[root].is_boxed |= type_name.starts_with("core::pin::Pin<alloc::boxed::Box<")
+            && future.is_some_and(|future| future.pointers > 0);
+        for addresses in copy.ranges.iter().cloned() {
+            self.sites.push(Site { addresses, root });
+        }
     }
 
     /// Returns an address in `copy` that is no other root's entry. Inlined copies can start together.
@@ -138,6 +152,11 @@ impl Roots {
 }
 
 impl Root {
+    /// Whether the future is async code from outside tokio, whose own blocking calls use `block_on` too.
+    pub fn is_async(&self) -> bool {
+        names::first_coroutine(&self.type_name).is_some_and(|path| !path.starts_with("tokio::"))
+    }
+
     /// Finds the future through a variable that points to it.
     fn locate(
         &self,
@@ -146,19 +165,24 @@ impl Root {
         image: &Image,
         stack: &[NativeFrame],
     ) -> Option<u64> {
-        let mut unstarted = None;
         for frame in stack {
-            let locators = self.locators.iter();
-            for address in locators.filter_map(|locator| locator.evaluate(image.memory, frame)) {
-                // A function may have code for both kinds of runtime, each with a slot of its own.
-                match walk(shapes, image, shape, address) {
-                    Some(Progress::Pending(_)) => return Some(address),
-                    Some(Progress::Unstarted(_)) => unstarted = unstarted.or(Some(address)),
-                    _ => {}
+            for locator in &self.locators {
+                let Some(address) = locator.evaluate(image.memory, frame) else {
+                    continue;
+                };
+                // A function may have a slot for each kind of runtime. The unused one holds anything.
+                let is_certain = locator.addresses.contains(&frame.address.0);
+                let is_found = match walk(shapes, image, shape, address) {
+                    Some(Progress::Pending(wait)) => is_certain || wait.is_convincing(image.memory),
+                    Some(Progress::Unstarted(_)) => is_certain,
+                    Some(Progress::Nothing) | None => false,
+                };
+                if is_found {
+                    return Some(address);
                 }
             }
         }
-        unstarted
+        None
     }
 
     /// Finds the only place in `frames` that holds a suspended future, or points to one.
@@ -169,25 +193,26 @@ impl Root {
         image: &Image,
         frames: &[&NativeFrame],
     ) -> Option<u64> {
-        let mut candidates = BTreeSet::new();
+        let mut slots = BTreeSet::new();
+        let mut pointed_to = BTreeSet::new();
         for frame in frames {
             let start = frame.registers.sp();
             let end = frame.frame_end.min(start.saturating_add(MAX_SCANNED_BYTES));
-            let slots = (start..end).step_by(ALIGNMENT);
-            if self.is_boxed {
-                candidates.extend(slots.filter_map(|slot| image.memory.word(slot)));
-                candidates.extend((0..=u8::MAX).filter_map(|number| frame.registers.get(number)));
-            } else {
-                candidates.extend(slots);
-            }
+            slots.extend((start..end).step_by(ALIGNMENT));
+            pointed_to.extend((0..=u8::MAX).filter_map(|number| frame.registers.get(number)));
         }
-        // Any byte can look like a coroutine's state, but hardly a chain that ends in a known leaf.
-        let mut suspended = candidates.into_iter().filter(|&address| {
-            let progress = walk(shapes, image, shape, address);
-            matches!(progress, Some(Progress::Pending(wait)) if wait.has_leaf)
-        });
-        let first = suspended.next()?;
-        suspended.next().is_none().then_some(first)
+        pointed_to.extend(slots.iter().filter_map(|&slot| image.memory.word(slot)));
+        let is_suspended = |&address: &u64| match walk(shapes, image, shape, address) {
+            Some(Progress::Pending(wait)) => wait.is_convincing(image.memory),
+            _ => false,
+        };
+        let candidates = if self.is_boxed { &pointed_to } else { &slots };
+        let mut suspended: Vec<_> = candidates.iter().copied().filter(is_suspended).collect();
+        if suspended.len() > 1 {
+            // The loop that polls a future mostly keeps its address at hand.
+            suspended.retain(|address| pointed_to.contains(address));
+        }
+        (suspended.len() == 1).then(|| suspended[0])
     }
 }
 
