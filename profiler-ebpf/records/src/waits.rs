@@ -82,7 +82,8 @@ record! {
         waker_node: u64,
         /// The blocked time and run-queue time on the waker's path that had not been sent yet.
         waker_unsent: [u64; 2],
-        /// The waker's ids, if `waker_node` names one.
+        /// The waker's ids, if `waker_node` names one. They are 0 for a thread of the same process that did not send a
+        /// packet, since a runtime interrupts its own poller in that way.
         waker_pid: u32,
         waker_tid: u32,
     }

@@ -143,7 +143,7 @@ fn signal_of_change(old: u32, new: u32) -> Option<u32> {
 /// A worker that wakes a task may just have been woken in the runtime's poller, by a write to that task's socket.
 #[inline(always)]
 fn add_threads_own_waker(thread: &ThreadRecord, event: &mut RingEvent) {
-    let has_waker = thread.woken_at != 0 && thread.waker_node != waits::NO_WAKER;
+    let has_waker = thread.woken_at != 0 && thread.waker_tid != 0;
     event.system_call = thread.system_call;
     event.amounts[WAKER_IDS] = u64::from(thread.waker_pid) << 32 | u64::from(thread.waker_tid);
     event.amounts[WAKER_NODE] = thread.waker_node;

@@ -42,7 +42,7 @@ const SENDING_CALLS: [u32; 9] = if AARCH64 {
 } else {
     [1, 20, 44, 46, 307, 40, 42, 48, 3]
 };
-pub const NO_WAKER: u64 = u64::MAX;
+const NO_WAKER: u64 = u64::MAX;
 /// How many slots a thread tries before it goes without one.
 const SLOT_TRIES: u64 = 4;
 /// The rate at which a thread may send stacks that are too large for a slot. Copying takes about 1 ns
@@ -424,10 +424,14 @@ fn wake(context: RawTracePointContext) -> u32 {
     };
     thread.woken_at = event.time;
     thread.waker_node = NO_WAKER;
+    thread.waker_pid = 0;
+    thread.waker_tid = 0;
     if let Some(waker) = waker {
         thread.waker_node = waker.node;
-        thread.waker_pid = waker.pid;
-        thread.waker_tid = waker.tid;
+        if waker.pid != thread.pid || is_in_interrupt(&context) {
+            thread.waker_pid = waker.pid;
+            thread.waker_tid = waker.tid;
+        }
         thread.waker_unsent = [waker.unsent[PATH_BLOCKED], waker.unsent[PATH_RUNQUEUE]];
         if will_send_wait(thread, event.time) {
             event.pid = waker.pid;

@@ -7,6 +7,9 @@ use lineheat_model::{
 };
 use rustc_hash::FxHashMap;
 
+/// Smaller names are left to sources that number their events from 1.
+const FIRST_NODE: NodeId = NodeId::new(1 << 32).unwrap();
+
 /// Where the events go.
 pub struct Output<'a> {
     /// The sinks of the run.
@@ -48,10 +51,11 @@ impl<'a> Emitter<'a> {
         Actor::task(pid, self.serials.tasks)
     }
 
-    /// Returns a name for an event that the kernel does not know. The kernel's own names are all far larger.
+    /// Returns a name for an event that the kernel does not know. The kernel names events after the time since boot, and
+    /// shifted left, so all its names are larger.
     pub fn new_node(&mut self) -> NodeId {
         self.serials.nodes += 1;
-        NodeId::MIN.saturating_add(self.serials.nodes)
+        FIRST_NODE.saturating_add(self.serials.nodes)
     }
 
     /// Returns the labels that give a wait this reason.

@@ -19,6 +19,8 @@ use lineheat_model::event::{NodeId, OffCpuTime, PathLink, READY, Wait};
 pub struct SharedPath {
     /// The path's last node.
     pub end: Option<NodeId>,
+    /// Whether `end` has been taken over from the thread that started the process.
+    pub has_start: bool,
     /// The moment up to which the path accounts for the run's time.
     pub covered: u64,
     /// The node of the latest work while the process was probed.
@@ -31,6 +33,7 @@ impl SharedPath {
     pub fn starting_at(time: u64) -> Self {
         Self {
             end: None,
+            has_start: false,
             covered: time,
             latest: None,
             is_main_independent: false,
@@ -86,6 +89,7 @@ impl Executor {
             {
                 self.shared_path = SharedPath {
                     end: task.node,
+                    has_start: true,
                     covered: pause.since,
                     latest: None,
                     is_main_independent: true,

@@ -13,7 +13,7 @@ use super::{
     output::Emitter,
     task::{Cause, Pause, Task, Wakeup},
 };
-use lineheat_model::event::{CallStack, Event, MAX_SAMPLED_WAIT, OffCpuTime, Wait};
+use lineheat_model::event::{CallStack, Event, MAX_SAMPLED_WAIT, OffCpuTime, TaskWait, Wait};
 use std::ops::Range;
 
 /// A root is found within this many nanoseconds of its first wait, so that wait is taken to reach back this far at most.
@@ -85,6 +85,13 @@ impl Executor {
         owners.next().filter(|_| owners.next().is_none())
     }
 
+    /// Whether a thread's root was waiting for the network when it was last observed before `time`.
+    pub fn does_root_wait_for_network(&self, tid: u32, time: u64) -> bool {
+        let root = self.tasks.get(&TaskKey::Root(tid));
+        let place = root.and_then(|root| root.place_during(&(0..time)));
+        place.is_some_and(|place| place.reason == TaskWait::Network)
+    }
+
     fn root_woken_at(&self, tid: u32) -> Option<u64> {
         Some(self.tasks.get(&TaskKey::Root(tid))?.pause?.wakeup?.time)
     }
@@ -153,7 +160,7 @@ impl Executor {
         let cause = wait.waker.map(|waker| Cause {
             waker,
             node: previous,
-            is_through_poller: self.threads[&tid].poller_wakeup.is_some(),
+            is_through_poller: place.is_some_and(|place| place.reason == TaskWait::Network),
         });
         root.pause = Some(Pause {
             since,

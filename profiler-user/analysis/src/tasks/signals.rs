@@ -29,7 +29,9 @@ impl Executor {
                 if self.births.len() >= MAX_BIRTHS {
                     self.births.pop_first();
                 }
-                self.births.insert(id, birth);
+                // Two threads that spawn at once can both read the counter after both have raised it.
+                let is_taken = self.births.contains_key(&id);
+                self.births.insert(id.saturating_sub(is_taken.into()), birth);
             }
             SignalKind::Resume { task, node } => {
                 self.stop_task_of(signal.thread.tid, signal.time, false);
@@ -42,6 +44,7 @@ impl Executor {
                 if let Some(task) = task
                     && self.thread(signal.thread.tid).current != Some(task.key)
                 {
+                    self.stop_task_of(signal.thread.tid, signal.time, false);
                     self.adopt_running(&task, signal, emitter);
                 }
                 self.stop_task_of(signal.thread.tid, signal.time, is_ready);
@@ -170,7 +173,7 @@ impl Executor {
         describe(added, task);
     }
 
-    /// Takes over a task that was already on its thread when the probes were placed.
+    /// Takes over a task that was already on its thread when the probes were placed, or that got there without passing one.
     fn adopt_running(&mut self, task: &Description, signal: &Signal, emitter: &mut Emitter) {
         if let Some(known) = self.find(task, emitter) {
             known.node = signal.previous;

@@ -33,10 +33,10 @@ impl Executor {
         match event.kind {
             EventKind::Sample(_) => self.accept_activity(event, role, emitter),
             EventKind::Wait(mut wait) => {
-                let is_relayed = self.name_waking_task(&event, &mut wait, role);
+                self.name_waking_task(&event, &mut wait, role);
                 event.kind = EventKind::Wait(wait);
                 if role == Role::Idle && wait.own.blocked != 0 {
-                    self.accept_parking(event, wait, is_relayed, emitter);
+                    self.accept_parking(event, wait, emitter);
                 } else {
                     self.accept_activity(event, role, emitter);
                 }
@@ -62,14 +62,12 @@ impl Executor {
 
     /// Replaces a worker that ended a wait in its own process with the task that it was running. The wait gets no waker if
     /// the runtime itself ended it, or if it was a task's brief wait for one of the runtime's own locks.
-    ///
-    /// Returns whether the waker reached the thread only through another thread's poller.
-    fn name_waking_task(&mut self, event: &Event, wait: &mut Wait, role: Role) -> bool {
+    fn name_waking_task(&mut self, event: &Event, wait: &mut Wait, role: Role) {
         let Some(on_thread) = waking_moment(event.time, wait) else {
-            return false;
+            return;
         };
         if on_thread.actor.pid != self.pid {
-            return false;
+            return;
         }
         let thread = self.thread(event.actor.tid);
         let own_node = thread.own_node;
@@ -78,20 +76,24 @@ impl Executor {
         // A monitor such as Go's sysmon never runs a task. A pool's thread for blocking work does not either, but it works.
         let is_runtime_thread =
             !self.scheduling.has_roots && self.thread(on_thread.actor.tid).is_monitor();
-        let relayed = self
-            .thread(on_thread.actor.tid)
-            .poller_wakeup
-            .and_then(|wakeup| wakeup.cause);
+        let poller_wakeup = self.thread(on_thread.actor.tid).poller_wakeup;
+        // A task also wakes the poller whenever it sets an earlier timer.
+        let is_foreign =
+            |cause: &Cause| cause.waker.actor.pid != self.pid || !cause.waker.actor.is_task();
+        let relayed = poller_wakeup
+            .and_then(|wakeup| wakeup.cause)
+            .filter(is_foreign);
         match (self.origin_behind(on_thread), relayed) {
             (Some(origin), _) if !is_brief_in_task && !is_runtime_thread => set_waker(wait, origin),
             // A worker's poller has woken the root of this thread, for a write to the root's socket.
-            (None, Some(cause)) if self.tasks.contains_key(&TaskKey::Root(event.actor.tid)) => {
+            (None, Some(cause))
+                if self.does_root_wait_for_network(event.actor.tid, on_thread.time) =>
+            {
                 wait.waker = Some(cause.waker);
                 wait.link = wait.link.map(|link| PathLink {
                     previous: cause.node,
                     ..link
                 });
-                return true;
             }
             _ => {
                 wait.waker = None;
@@ -101,17 +103,10 @@ impl Executor {
                 }
             }
         }
-        false
     }
 
     /// Takes in a wait in which the runtime had parked the thread.
-    fn accept_parking(
-        &mut self,
-        mut event: Event,
-        mut wait: Wait,
-        is_relayed: bool,
-        emitter: &mut Emitter,
-    ) {
+    fn accept_parking(&mut self, mut event: Event, mut wait: Wait, emitter: &mut Emitter) {
         let tid = event.actor.tid;
         let start = event
             .time
@@ -120,17 +115,14 @@ impl Executor {
             .name_of(wait.reason)
             .is_some_and(|call| call.starts_with("epoll"));
         let previous = wait.link.and_then(|link| link.previous);
-        self.thread(tid).poller_wakeup =
-            wait.waker
-                .filter(|_| is_in_poller || is_relayed)
-                .map(|waker| Wakeup {
-                    time: event.time,
-                    cause: Some(Cause {
-                        waker,
-                        node: previous,
-                        is_through_poller: true,
-                    }),
-                });
+        self.thread(tid).poller_wakeup = wait.waker.filter(|_| is_in_poller).map(|waker| Wakeup {
+            time: event.time,
+            cause: Some(Cause {
+                waker,
+                node: previous,
+                is_through_poller: true,
+            }),
+        });
 
         let mut reason = TaskWait::Idle;
         if self.thread(tid).is_worker {
@@ -287,7 +279,7 @@ impl Executor {
     fn link_into_shared_path(&mut self, event: &mut Event, kind: GroupKind, is_work: bool) {
         let time = event.time;
         let path = &mut self.shared_path;
-        if path.end.is_none() {
+        if !std::mem::replace(&mut path.has_start, true) && path.end.is_none() {
             // The process's path starts where that of the thread with its first event had got to.
             path.end = link_of(event).and_then(|link| link.previous);
         }

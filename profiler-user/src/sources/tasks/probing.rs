@@ -249,6 +249,7 @@ impl Prober {
 
     fn place(&self, object: &Object, program: &Program, pid: u32) -> Result<Probes> {
         let probes = program.runtime.probes();
+        ensure!(!probes.is_empty(), "its scheduler has no place for probes");
         ensure!(
             probes.len() <= MAX_SINGLE_PROBES || uprobe::multi_support() == MultiSupport::Full,
             "this kernel is too slow at removing {} probes; use Linux 6.10 or later",
