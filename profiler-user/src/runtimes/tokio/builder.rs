@@ -156,7 +156,7 @@ impl<'c, 'a> ShapeBuilder<'c, 'a> {
             return Some(Shape::Pointer(self.shape_of(pointee)));
         }
         if let Some(vtable) = found.member("vtable") {
-            let (_, bounds) = found.name.split_once("dyn ")?;
+            let bounds = found.name.split("dyn ").nth(1)?;
             let main_trait = bounds.split(['<', ' ', ',']).next()?;
             return is_polled(main_trait).then_some(Shape::Dynamic {
                 pointer: found.member("pointer")?.offset,
@@ -283,7 +283,7 @@ fn is_polled(trait_path: &str) -> bool {
 fn vtable(catalog: &Catalog, die: Die) -> Option<Vtable> {
     let entry = catalog.entry(die)?;
     let name = catalog.string(die.unit, &entry, gimli::DW_AT_name).text();
-    let (_, implemented) = name.strip_suffix(">::{vtable}")?.rsplit_once(" as ")?;
+    let implemented = name.strip_suffix(">::{vtable}")?.rsplit(" as ").next()?;
     if !is_polled(implemented.split('<').next()?) {
         return None;
     }

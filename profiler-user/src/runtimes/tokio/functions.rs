@@ -158,16 +158,21 @@ fn inlined<'c, 'a>(catalog: &Catalog<'_, 'a>, scope: &'c Scope<'a>) -> Option<Fu
         return None;
     }
     let name = catalog.name_of(scope);
-    let (purpose, caller) = if name.starts_with("block_on<") {
-        (Purpose::BlockOn, "/src/runtime/")
+    let purpose = if name.starts_with("block_on<") {
+        Purpose::BlockOn
     } else if name.starts_with("park") && PARKING.contains(&name.text()) {
-        (Purpose::Park, "/src/runtime/")
+        Purpose::Park
     } else if name.starts_with("run") && name.text() == "run" {
-        (Purpose::RunPool, "/src/runtime/blocking/pool.rs")
+        Purpose::RunPool
     } else if name.starts_with("new<") && has_scheduler(name.text()) {
-        (Purpose::NewTask, "/src/runtime/task/raw.rs")
+        Purpose::NewTask
     } else {
         return None;
+    };
+    let caller = match purpose {
+        Purpose::RunPool => "/src/runtime/blocking/pool.rs",
+        Purpose::NewTask => "/src/runtime/task/raw.rs",
+        _ => "/src/runtime/",
     };
     let code = catalog.code_of(scope.die)?;
     let file = lines::file_name(catalog.unit(scope.die.unit)?, code.call_file?)?.spelling;

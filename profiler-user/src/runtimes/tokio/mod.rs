@@ -11,7 +11,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `catalog`, `types`, `names` | Index the DWARF, and read types from it |
-//! | `functions`, `polls`, `probes`, `roles` | Find tokio's code, to probe it and to know it on a stack |
+//! | `functions`, `polls`, `probes`, `roles` | Find tokio's code, for probes and on stacks |
 //! | `builder`, `coroutines`, `reasons` | Reduce the types of futures to `shape`s |
 //! | `walk`, `tasks` | Read a task's awaits from a process |
 //! | `roots`, `locations` | Find the future that `block_on` drives |

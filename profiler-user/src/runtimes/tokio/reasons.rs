@@ -35,8 +35,8 @@ pub fn of_module(module: &str) -> Option<TaskWait> {
         let rest = module.strip_prefix(outer);
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
     };
-    let (_, reason) = MODULES.iter().find(|(outer, _)| holds_module(outer))?;
-    Some(*reason)
+    let mut modules = MODULES.iter();
+    modules.find_map(|&(outer, reason)| holds_module(outer).then_some(reason))
 }
 
 /// Returns the reason for a wait on a value of this type. A sender or a guard gives none, because

@@ -152,7 +152,7 @@ impl Roots {
 }
 
 impl Root {
-    /// Whether the future is async code from outside tokio, whose own blocking calls use `block_on` too.
+    /// Whether the future is async code from outside tokio. tokio's blocking calls have roots too.
     pub fn is_async(&self) -> bool {
         names::first_coroutine(&self.type_name).is_some_and(|path| !path.starts_with("tokio::"))
     }

@@ -224,16 +224,27 @@ impl<'s> Walker<'s, '_> {
 
     fn coroutine(&mut self, coroutine: &'s Coroutine, base: u64) -> Option<Progress<'s>> {
         let state = coroutine.tag.read(self.image.memory, base)?;
-        let (frame, awaitee) = match coroutine.states.get(&state)? {
-            State::Unresumed => return Some(Progress::Unstarted(&coroutine.start)),
-            State::Ended => return Some(Progress::Nothing),
-            State::Suspended { frame, awaitee } => (frame, awaitee),
-        };
+        match coroutine.states.get(&state)? {
+            State::Unresumed => Some(Progress::Unstarted(&coroutine.start)),
+            State::Ended => Some(Progress::Nothing),
+            State::Suspended { frame, awaitee } => {
+                let awaitee = awaitee.map(|part| Value::at(base, part));
+                self.suspended(coroutine, frame, awaitee)
+            }
+        }
+    }
+
+    fn suspended(
+        &mut self,
+        coroutine: &Coroutine,
+        frame: &'s Arc<DwarfFrame>,
+        awaitee: Option<Value>,
+    ) -> Option<Progress<'s>> {
         let mut wait = Wait::leaf(TaskWait::Other);
-        if let Some(awaitee) = *awaitee {
+        if let Some(awaitee) = awaitee {
             let was_in_library = self.is_in_library;
             self.is_in_library = coroutine.is_third_party;
-            if let Progress::Pending(inner) = self.visit(Value::at(base, awaitee))? {
+            if let Progress::Pending(inner) = self.visit(awaitee)? {
                 wait = inner;
             }
             self.is_in_library = was_in_library;
