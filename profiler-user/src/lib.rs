@@ -19,7 +19,6 @@ mod probes;
 mod process;
 mod recording;
 mod render;
-#[allow(dead_code, unused_imports)]
 mod runtimes;
 mod session;
 mod signals;

@@ -44,16 +44,8 @@ pub trait Runtime: Send + Sync {
         None
     }
 
-    /// Whether a task keeps its worker from other tasks while it is blocked in the kernel.
-    fn does_blocking_hold_worker(&self) -> bool;
-
     /// Returns how the runtime treats its workers.
-    fn scheduling(&self) -> Scheduling {
-        Scheduling {
-            is_cooperative: self.does_blocking_hold_worker(),
-            has_roots: self.does_blocking_hold_worker(),
-        }
-    }
+    fn scheduling(&self) -> Scheduling;
 
     /// Returns what the tasks with this [entry](TaskHandle::entry) are to the program.
     fn kind_of(&self, _entry: ElfAddr) -> GroupKind {

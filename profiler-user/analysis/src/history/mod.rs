@@ -5,6 +5,7 @@
 //!
 //! | Module | Finds |
 //! |---|---|
+//! | `peers` | The writer that a task on a socket was waiting for |
 //! | `spins` | The thread that a spinning thread was waiting for |
 //! | `polls` | The loops of sleeps that went on until another thread had finished something |
 //!
@@ -17,6 +18,7 @@
 
 pub mod exits;
 pub mod path;
+mod peers;
 mod polls;
 mod reader;
 mod spins;
@@ -112,6 +114,7 @@ impl<'a> History<'a> {
     pub fn of(profile: &Profile, run: &'a Run) -> Option<Self> {
         let log = run.event_log.as_ref().filter(|log| log.has_every_wait())?;
         let mut history = reader::read(profile, run, &log.events)?;
+        peers::find_writers(profile, &mut history);
         spins::find_partners(&mut history);
         polls::find(profile, &mut history);
         Some(history)

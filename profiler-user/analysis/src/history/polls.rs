@@ -298,6 +298,10 @@ impl Finder<'_> {
         sleeps: &[Span],
     ) -> bool {
         let place = self.place_of(&other.spans[index]);
+        // A task's wait can be over before its place is read, and may then be at any place.
+        if place == Some(Place::Unknown) {
+            return false;
+        }
         let block_start = other.spans[index].start;
         let is_there_at = |time: u64| {
             let span = other.spans.get(other.index_before(time));

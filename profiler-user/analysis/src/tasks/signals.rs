@@ -31,7 +31,8 @@ impl Executor {
                 }
                 // Two threads that spawn at once can both read the counter after both have raised it.
                 let is_taken = self.births.contains_key(&id);
-                self.births.insert(id.saturating_sub(is_taken.into()), birth);
+                self.births
+                    .insert(id.saturating_sub(is_taken.into()), birth);
             }
             SignalKind::Resume { task, node } => {
                 self.stop_task_of(signal.thread.tid, signal.time, false);

@@ -26,7 +26,7 @@ use crate::elf::{
 };
 use anyhow::{Context, Result, ensure};
 use goroutine::{Goroutine, Layout, State};
-use lineheat_analysis::tasks::GroupKind;
+use lineheat_analysis::tasks::{GroupKind, Scheduling};
 use object::Architecture;
 use roles::Roles;
 use std::sync::Arc;
@@ -84,7 +84,7 @@ impl GoRuntime {
             "goroutines cannot be read on its architecture"
         );
         let table = GoTable::of(program).context("its table of Go functions cannot be read")?;
-        let types = RuntimeTypes::with_table(program, &table)
+        let types = RuntimeTypes::of(program, &table)
             .context("it has no description of the type runtime.g")?;
         let layout = Layout::new(&types)?;
         let functions: Vec<_> = table
@@ -186,14 +186,12 @@ impl Runtime for GoRuntime {
     }
 
     fn kind_of(&self, entry: ElfAddr) -> GroupKind {
+        let function = self.table().and_then(|table| table.function_at(entry));
+        if function.is_some_and(|function| function.name == MAIN_FUNCTION) {
+            return GroupKind::Main;
+        }
         let name = self.entry_name(entry);
-        if self
-            .table()
-            .and_then(|table| table.function_at(entry))
-            .is_some_and(|function| function.name == MAIN_FUNCTION)
-        {
-            GroupKind::Main
-        } else if name.starts_with("runtime.") && name.as_bytes() != CALLBACK_FUNCTION {
+        if name.starts_with("runtime.") && name.as_bytes() != CALLBACK_FUNCTION {
             GroupKind::Internal
         } else {
             GroupKind::Ordinary
@@ -227,8 +225,11 @@ impl Runtime for GoRuntime {
         }
     }
 
-    fn does_blocking_hold_worker(&self) -> bool {
-        false
+    fn scheduling(&self) -> Scheduling {
+        Scheduling {
+            is_cooperative: false,
+            has_roots: false,
+        }
     }
 
     fn limitation(&self) -> Option<&str> {

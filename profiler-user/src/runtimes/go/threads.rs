@@ -36,7 +36,7 @@ pub fn program_key(program: &ElfFile) -> Option<ProgramKey> {
 /// Returns `None` if the file is not a Go program, or if its runtime is not understood.
 pub fn layout(program: &ElfFile) -> Option<GoLayout> {
     let table = GoTable::of(program)?;
-    let types = RuntimeTypes::with_table(program, &table)?;
+    let types = RuntimeTypes::of(program, &table)?;
     Some(GoLayout {
         tls_offset: tls_offset(program, &table)?,
         g_m: types.offset("g.m")?,

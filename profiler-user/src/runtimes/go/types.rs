@@ -45,12 +45,7 @@ pub struct RuntimeTypes {
 }
 
 impl RuntimeTypes {
-    pub fn of(elf: &ElfFile) -> Option<Self> {
-        Self::with_table(elf, &GoTable::of(elf)?)
-    }
-
-    /// Like [`Self::of`], for a caller that already has the file's table.
-    pub fn with_table(elf: &ElfFile, table: &GoTable) -> Option<Self> {
+    pub fn of(elf: &ElfFile, table: &GoTable) -> Option<Self> {
         let reader = Reader {
             elf,
             pointers: Pointers::of(elf),

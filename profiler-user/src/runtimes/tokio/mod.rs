@@ -48,6 +48,7 @@ use super::{
     Image, Inspection, ListedTask, NativeFrame, Runtime, TaskHandle, TaskProbe, ThreadRole,
 };
 use crate::elf::ElfAddr;
+use lineheat_analysis::tasks::Scheduling;
 use rustc_hash::FxHashMap;
 use tasks::{FutureType, Layout};
 
@@ -112,8 +113,11 @@ impl Runtime for Tokio {
         self.roots.find(&self.shapes, image, stack)
     }
 
-    fn does_blocking_hold_worker(&self) -> bool {
-        true
+    fn scheduling(&self) -> Scheduling {
+        Scheduling {
+            is_cooperative: true,
+            has_roots: true,
+        }
     }
 
     fn limitation(&self) -> Option<&str> {

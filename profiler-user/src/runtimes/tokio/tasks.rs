@@ -3,7 +3,7 @@
 use super::{
     builder::ShapeBuilder,
     catalog::{Catalog, Die},
-    shape::{Part, Shape, ShapeId, Shapes},
+    shape::{Part, ShapeId, Shapes},
     types::{Field, VariantTest},
     walk::{Progress, walk},
 };

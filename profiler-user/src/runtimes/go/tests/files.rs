@@ -76,7 +76,7 @@ fn check_probes(whole: &Program, runtime: &GoRuntime) {
 }
 
 fn check_offsets(whole: &Program, stripped: &Program) {
-    let types = RuntimeTypes::of(&stripped.elf).unwrap();
+    let types = RuntimeTypes::of(&stripped.elf, &GoTable::of(&stripped.elf).unwrap()).unwrap();
     let members = members_in_dwarf(&whole.elf);
     for (member, &offset) in &members {
         if let Some(path) = member.strip_prefix("runtime.")

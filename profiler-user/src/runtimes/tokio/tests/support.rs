@@ -210,6 +210,7 @@ impl Process<'_> {
             bytes: &bytes[..length],
             end: CopyEnd::Unreadable,
             has_holes: false,
+            go: Default::default(),
         };
         let mut frames = Vec::<NativeFrame>::new();
         let innermost = Frame::innermost(registers);
