@@ -13,5 +13,6 @@ mod memtrace;
 mod sampling;
 mod saved;
 mod support;
+mod tasks;
 mod times;
 mod wall;

@@ -10,8 +10,8 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     runtime::Builder,
-    sync::{mpsc, oneshot, Mutex},
-    task::{spawn_blocking, JoinSet},
+    sync::{Mutex, mpsc, oneshot},
+    task::{JoinSet, spawn_blocking},
     time::{interval, sleep},
 };
 

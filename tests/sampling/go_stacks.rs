@@ -2,7 +2,7 @@
 
 use crate::{
     saved::folded_stacks,
-    support::{AS_USER, Json, Sandbox, assert_share, number},
+    support::{AS_USER, Json, Sandbox, assert_share, go_builds, number},
 };
 
 const PURE: &str = "CGO_ENABLED=0 $GO build $FLAGS -o p switches.go";
@@ -18,17 +18,8 @@ const CLOCK_STACK: [&str; 5] = [
 
 /// Builds the program `p` with Debian's Go and with a current one, in a sandbox each.
 fn builds(build: &str, flags: &str) -> [Sandbox; 2] {
-    let current = std::env::var("LINEHEAT_TEST_CURRENT_GO")
-        .expect("missing prerequisite: LINEHEAT_TEST_CURRENT_GO; run `cargo xtask test`");
-    // The tests share a cache, because a current Go compiles its standard library at the first build.
-    let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache");
-    ["go", &current].map(|go| {
-        let sandbox = Sandbox::with(&["switches.go", "switches_cgo.go"]);
-        sandbox.sh(&format!(
-            "export GOCACHE='{cache}' GOPATH=$PWD/go; GO='{go}' FLAGS='{flags}'; {build}"
-        ));
-        sandbox
-    })
+    let programs = ["switches.go", "switches_cgo.go"];
+    go_builds(&programs, &format!("FLAGS='{flags}'; {build}"))
 }
 
 /// The samples of one run that fell in user code.

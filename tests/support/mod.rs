@@ -8,6 +8,7 @@
 
 mod corruption;
 mod exclusive;
+mod go;
 mod json;
 mod outcome;
 mod process;
@@ -16,6 +17,7 @@ mod server;
 
 pub use corruption::{Random, corruption_rounds};
 pub use exclusive::{alone, single_uprobes};
+pub use go::go_builds;
 pub use json::{Json, assert_share, is_in_file, is_on_line, number};
 pub use outcome::Outcome;
 pub use process::{Running, wait_until};

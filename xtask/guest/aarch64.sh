@@ -51,6 +51,7 @@ check 'a wait and its waker' 'holding line' '"woken_by":\[{"file":"[^"]*/waits.c
     $profile --wall --focus /src -- waits mutex
 check 'a reason to wait' 'sleeping line' '"reasons":{"clock_nanosleep"' $profile --wall --focus /src -- waits
 check_go_stacks 400
+check_goroutines
 
 # Twelve events share seven counters. Each must still come to what one counts alone. They have periods,
 # since a frequency starts at a period of 1, and so many emulated interrupts would leave the guest no time.

@@ -1,5 +1,5 @@
 #!/bin/busybox sh
-# shellcheck shell=dash
+# shellcheck shell=dash disable=SC2086
 # The first process of `cargo xtask test-kernel`. It sets the stage for the architecture's checks.
 /bin/busybox --install -s /bin
 mkdir -p /proc /sys /dev /tmp /etc
@@ -85,6 +85,16 @@ check_go_stacks() {
         go_stacks 'main.signalSelf;.*runtime.sigtramp;' $age-go signal
         go_stacks 'main.callC;.*runtime.asmcgocall;.*compute' $age-cgo c
         go_stacks 'main.callThroughC;.*;call_back;.*;call_back;.*main.readClock' $age-cgo callback
+    done
+}
+
+# The goroutines of tasks.go wait on their own lines, and name their wakers.
+check_goroutines() {
+    for age in old new; do
+        check "a goroutine's sleep, with the $age Go" 'sleeping line' '"reasons":{"task sleep"' \
+            $profile --wall --focus /src -- $age-tasks sleep
+        check "a goroutine's waker, with the $age Go" 'holding line' '"woken_by":\[{"file":"[^"]*/tasks.go"' \
+            $profile --wall --focus /src -- $age-tasks mutex
     done
 }
 

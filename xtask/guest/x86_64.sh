@@ -12,6 +12,7 @@ check 'a wait and its waker' 'holding line' '"woken_by":\[{"file":"[^"]*/waits.c
     $profile --wall --focus /src -- waits mutex
 check 'kernel time' 'sleeping line' '"reasons":{"read"' $profile --wall --focus /src -- waits crowd
 check_go_stacks 2000
+check_goroutines
 
 shares 1000000 &
 target=$!

@@ -48,6 +48,32 @@ impl Program {
     }
 }
 
+/// A Go program that both guests profile.
+struct GoProgram {
+    name: &'static str,
+    /// Files in `tests/programs`.
+    sources: &'static [&'static str],
+    has_c: bool,
+}
+
+const GO_PROGRAMS: [GoProgram; 3] = [
+    GoProgram {
+        name: "go",
+        sources: &["switches.go"],
+        has_c: false,
+    },
+    GoProgram {
+        name: "cgo",
+        sources: &["switches.go", "switches_cgo.go"],
+        has_c: true,
+    },
+    GoProgram {
+        name: "tasks",
+        sources: &["tasks.go"],
+        has_c: false,
+    },
+];
+
 const MACHINES: [Machine; 2] = [
     Machine {
         architecture: "x86_64",
@@ -295,23 +321,20 @@ impl Machine {
         Ok(())
     }
 
-    /// Builds `switches.go` with Debian's Go and with a current one, each with and without C code.
+    /// Builds each of [`GO_PROGRAMS`] with Debian's Go and with a current one.
     fn build_go_programs(&self, root: &Path) -> Result<()> {
-        const SOURCES: [&str; 2] = ["switches.go", "switches_cgo.go"];
         let sources = root.join("src");
-        for source in SOURCES {
-            fs::copy(
-                Path::new("tests/programs").join(source),
-                sources.join(source),
-            )?;
+        for source in GO_PROGRAMS.iter().flat_map(|program| program.sources) {
+            let original = Path::new("tests/programs").join(source);
+            fs::copy(original, sources.join(source))?;
         }
         for (age, go) in [("old", PathBuf::from("go")), ("new", current_go()?)] {
-            for (kind, has_c) in [("go", false), ("cgo", true)] {
+            for program in GO_PROGRAMS {
                 shell::run(
-                    command!(&go, "build", "-o", format!("../bin/{age}-{kind}"))
-                        .args(if has_c { &SOURCES[..] } else { &SOURCES[..1] })
+                    command!(&go, "build", "-o", format!("../bin/{age}-{}", program.name))
+                        .args(program.sources)
                         .env("GOARCH", self.debian_architecture)
-                        .env("CGO_ENABLED", if has_c { "1" } else { "0" })
+                        .env("CGO_ENABLED", if program.has_c { "1" } else { "0" })
                         .env("CC", self.tool("gcc"))
                         .current_dir(&sources),
                 )?;

@@ -1,11 +1,15 @@
 //! The program of the probes in Go's and tokio's schedulers. It only reports each hit, in order with the samples and waits
 //! of the same thread. `records/src/tasks.rs` describes the records.
 
-use crate::{ring, stack, waits};
+use crate::{
+    ring,
+    stack::{self, user_word},
+    waits,
+};
 use aya_ebpf::{
     EbpfContext,
     bindings::BPF_ANY,
-    helpers::generated::{bpf_get_attach_cookie, bpf_probe_read_user},
+    helpers::generated::bpf_get_attach_cookie,
     macros::{map, uprobe},
     maps::{HashMap, LruHashMap},
     programs::ProbeContext,
@@ -156,13 +160,4 @@ fn may_have_waited_long(task: u64, now: u64) -> bool {
     // SAFETY: the pointer came from the map.
     let resumed_at = RESUMED_AT.get_ptr(task).map(|time| unsafe { *time });
     resumed_at.is_none_or(|time| now.wrapping_sub(time) >= LONG_WAIT / 2)
-}
-
-/// Reads a word of the process's memory, or returns 0 if that fails.
-#[inline(always)]
-fn user_word(address: u64) -> u64 {
-    let mut word = 0u64;
-    // SAFETY: the helper writes no more than the size it is given.
-    unsafe { bpf_probe_read_user((&raw mut word).cast(), 8, address as _) };
-    word
 }
