@@ -277,8 +277,11 @@ fn wait_flags(task: u64, task_state: u64, settings: &Settings) -> u32 {
     0
 }
 
+// The functions below that are never inlined keep the frame of `switch` small. Linux 6.1 allows 512 bytes
+// for that frame and those that copy a stack together.
+
 /// Sends the record of a thread that has left its CPU for the last time, and frees its entries.
-#[inline(always)]
+#[inline(never)]
 fn end_thread(thread: &mut ThreadRecord, event: &RingEvent) {
     #[repr(C)]
     struct Record(RingEvent, ThreadRecord);
@@ -310,7 +313,7 @@ fn slot_of(thread: &mut ThreadRecord, task: u64) -> Option<*mut Slot> {
 }
 
 /// Ends a thread's wait. Returns whether the wait is to be sent, and if so fills in `event`.
-#[inline(always)]
+#[inline(never)]
 fn end_wait(thread: &mut ThreadRecord, event: &mut RingEvent) -> bool {
     let now = event.time;
     let mut ready_at = thread.since;
@@ -371,7 +374,7 @@ fn end_wait(thread: &mut ThreadRecord, event: &mut RingEvent) -> bool {
 
 /// Sends the stack in the thread's slot, and then the wait. If the ring is full, the thread's own time
 /// counts as lost, and the time on its path goes with its next wait.
-#[inline(always)]
+#[inline(never)]
 fn send_wait(thread: &mut ThreadRecord, event: &RingEvent) {
     let mut has_stack = thread.copy == copy::SENT;
     if let Some(slot) = SLOT_POOL
