@@ -32,9 +32,15 @@ pub fn run() -> Result<()> {
     )?;
     // Each Go file is a program of its own, so `go vet` must see them one at a time. The drivers
     // in xtask/fixes import the projects that they drive, so they are vetted when those are built.
+    // The same holds for the benchmark's driver of SQLite.
     check_files(
         command!("sh", "-ec", "for file; do go vet \"$file\"; done", "sh"),
-        &["*.go", ":!xtask/fixes"],
+        &["*.go", ":!xtask/fixes", ":!xtask/tasks/sqlite.go"],
+    )?;
+    // `gofmt` succeeds even if it finds a difference, so its output is checked.
+    check_files(
+        command!("sh", "-c", "! gofmt -d \"$@\" 2>&1 | grep .", "sh"),
+        &["xtask/tasks/*.go"],
     )?;
     // The tests' C and C++ programs are left out, since they leak and misbehave on purpose.
     check_files(

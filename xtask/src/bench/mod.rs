@@ -16,6 +16,7 @@ mod recipe;
 mod rounds;
 mod serve;
 mod store;
+mod tasks;
 mod times;
 mod viewer;
 mod wall;
@@ -56,6 +57,11 @@ const SECTIONS: &[Section] = &[
     ("attach", heap::uprobes::run),
     ("memtrace", memtrace::run),
     ("replay", gains::delay::run),
+    ("tasks/idlers", tasks::idlers::run),
+    ("tasks/stacks", tasks::stacks::run),
+    ("tasks/servers", tasks::servers::run),
+    ("tasks/ping-pong", tasks::ping_pong::run),
+    ("tasks/block-profile", tasks::block_profile::run),
 ];
 
 /// These sections print tables of their own, so they come after all the rows of the shared one.
@@ -165,7 +171,9 @@ pub fn run(wanted: &[&str]) -> Result<()> {
     let sections = [SECTIONS, SECTIONS_WITH_TABLES].concat();
     let names: Vec<&str> = sections.iter().map(|(name, _)| *name).collect();
     ensure!(
-        wanted.iter().all(|name| names.contains(name)),
+        wanted
+            .iter()
+            .all(|word| names.iter().any(|name| selects(word, name))),
         "the sections are: {}",
         names.join(", ")
     );
@@ -186,7 +194,7 @@ pub fn run(wanted: &[&str]) -> Result<()> {
         directory: shell::fresh_dir(shell::target_dir().join("bench"))?,
         rounds: wanted_rounds(DEFAULT_ROUNDS),
     };
-    let is_wanted = |name| wanted.is_empty() || wanted.contains(&name);
+    let is_wanted = |name| wanted.is_empty() || wanted.iter().any(|word| selects(word, name));
     if SECTIONS.iter().any(|(name, _)| is_wanted(*name)) {
         println!("{}", rounds::TABLE_HEADER);
     }
@@ -196,6 +204,11 @@ pub fn run(wanted: &[&str]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether `word` names the section or its group, as `tasks` does for `tasks/idlers`.
+fn selects(word: &str, section: &str) -> bool {
+    word == section || section.split('/').next() == Some(word)
 }
 
 /// Returns the binary that `BENCH_LINEHEAT` names, or else builds the release binary.

@@ -12,20 +12,24 @@ use std::{
     time::Duration,
 };
 
-/// Redis and the profilers all start within this time.
-const START_UP: Duration = Duration::from_secs(1);
+/// A server and the profilers all start within this time.
+pub const START_UP: Duration = Duration::from_secs(1);
 
 /// A child process that is terminated when this value is dropped.
-struct Background(Child);
+pub struct Background(Child);
 
 impl Background {
-    fn start(command: &mut Command) -> Result<Self> {
+    pub fn start(command: &mut Command) -> Result<Self> {
         let child = command
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()
             .with_context(|| format!("cannot start {command:?}"))?;
         Ok(Self(child))
+    }
+
+    pub fn pid(&self) -> String {
+        self.0.id().to_string()
     }
 }
 
@@ -143,7 +147,7 @@ impl Redis {
     }
 
     fn pid(&self) -> String {
-        self.process.0.id().to_string()
+        self.process.pid()
     }
 
     /// Returns a command that sends the server 400,000 requests.
