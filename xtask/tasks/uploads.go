@@ -1,7 +1,6 @@
 // For 5 s, eight clients upload compressed text to a server in the same process, through two
-// connections and one logger. The waits are in net/http, io and log. The argument is the time that
-// the log's device takes for a line, and half of the server's time for a request.
-// Go's block profile goes to block.pprof.
+// connections. Both sides write to one log, so the waits are in net/http, io and log. The argument
+// is the time that the log's device takes for a line. Go's block profile goes to block.pprof.
 package main
 
 import (
@@ -56,11 +55,11 @@ func upload(server *httptest.Server, logger *log.Logger, end time.Time) {
 	}
 }
 
-func startServer(delay time.Duration) *httptest.Server {
+func startServer(logger *log.Logger) *httptest.Server {
 	receive := func(_ http.ResponseWriter, request *http.Request) {
 		_, err := io.Copy(io.Discard, request.Body)
 		check(err)
-		time.Sleep(2 * delay)
+		logger.Print(request.URL)
 	}
 	server := httptest.NewServer(http.HandlerFunc(receive))
 	server.Client().Transport.(*http.Transport).MaxConnsPerHost = 2
@@ -78,8 +77,8 @@ func main() {
 	delay, err := time.ParseDuration(os.Args[1])
 	check(err)
 	runtime.SetBlockProfileRate(1)
-	server := startServer(delay)
 	logger := log.New(slowDevice{delay}, "", 0)
+	server := startServer(logger)
 	end := time.Now().Add(5 * time.Second)
 	var clients sync.WaitGroup
 	for i := 0; i < 8; i++ {

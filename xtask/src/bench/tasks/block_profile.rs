@@ -23,7 +23,7 @@ struct Round {
 pub fn run(bench: &Bench) -> Result<()> {
     let program = programs::go("uploads")?;
     print_error(bench, &program, "20ms")?;
-    print_error(bench, &program, "100us")
+    print_error(bench, &program, "10us")
 }
 
 /// A shorter `delay` makes the program switch between goroutines more often.
