@@ -20,9 +20,13 @@ pub struct Background(Child);
 
 impl Background {
     pub fn start(command: &mut Command) -> Result<Self> {
+        Self::start_with_stderr(command, Stdio::null())
+    }
+
+    pub fn start_with_stderr(command: &mut Command, stderr: impl Into<Stdio>) -> Result<Self> {
         let child = command
             .stdout(Stdio::null())
-            .stderr(Stdio::null())
+            .stderr(stderr)
             .spawn()
             .with_context(|| format!("cannot start {command:?}"))?;
         Ok(Self(child))

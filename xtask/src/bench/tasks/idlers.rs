@@ -24,7 +24,7 @@ fn print_share(
 ) -> Result<()> {
     let rounds = repeat(|| {
         record(bench, program, arguments)?;
-        report::share_of_waiting_line(bench, source)
+        report::share_of_waiting_line(bench, source, "critical_ns")
     })?;
     let label =
         format!("{name}: elapsed time on the line that waited, among idle tasks (target: 95%)");

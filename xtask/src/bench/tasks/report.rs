@@ -67,16 +67,15 @@ impl Report {
     }
 }
 
-/// Returns the percentage of the latest recording's critical path that is on a source's marked line.
-pub fn share_of_waiting_line(bench: &Bench, file_name: &str) -> Result<f64> {
-    const METRIC: &str = "critical_ns";
+/// Returns the percentage of a metric that the latest recording has on a source's marked line.
+pub fn share_of_waiting_line(bench: &Bench, file_name: &str, metric: &str) -> Result<f64> {
     let wanted = format!("{file_name}:{}", programs::waiting_line(file_name)?);
-    let report = Report::read(bench, RECORDING, &["--metric", METRIC])?;
+    let report = Report::read(bench, RECORDING, &["--metric", metric])?;
     let mut on_line = 0.0;
-    for (line, cost) in report.by_line(METRIC) {
+    for (line, cost) in report.by_line(metric) {
         if Path::new(&line).ends_with(&wanted) {
             on_line += cost;
         }
     }
-    Ok(100.0 * on_line / report.metric(METRIC)?.total)
+    Ok(100.0 * on_line / report.metric(metric)?.total)
 }

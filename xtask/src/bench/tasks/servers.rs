@@ -3,13 +3,20 @@
 use super::{programs, repeat, report};
 use crate::{
     bench::{
-        Bench,
+        Bench, RECORDING,
+        measure::STDERR_FILE,
         wall::{Background, START_UP},
     },
     packages, shell,
 };
-use anyhow::{Context, Result, ensure};
-use std::{fs, path::Path, process::Command, thread};
+use anyhow::{Context, Result, bail, ensure};
+use std::{
+    fs::{self, File},
+    path::Path,
+    process::Command,
+    thread,
+    time::{Duration, SystemTime},
+};
 
 const LOAD_SECONDS: u32 = 4;
 
@@ -57,9 +64,10 @@ fn print_planted_share(bench: &Bench, axum: &Path) -> Result<()> {
     let server = Server::start(bench, bench.command(axum).arg("planted"))?;
     let rounds = repeat(|| {
         server.throughput_under_lineheat(bench, &[])?;
-        report::share_of_waiting_line(bench, "server.rs")
+        // A recording of an attached process has no critical path, and is ranked by this metric.
+        report::share_of_waiting_line(bench, "server.rs", "active_ns")
     })?;
-    let label = "axum with a planted sleep: elapsed time on its line";
+    let label = "axum with a planted sleep: share of `active_ns` on its line";
     rounds.figure(label, "%", |share| *share).print();
     Ok(())
 }
@@ -103,30 +111,41 @@ impl Server {
 
     fn throughput_under_lineheat(&self, bench: &Bench, flags: &[&str]) -> Result<f64> {
         let mut lineheat = bench.lineheat();
-        lineheat.args(["record", "--json", "out.json"]).args(flags);
+        lineheat.args(["record", "--save", RECORDING]).args(flags);
         lineheat.args(["-x", &self.process.pid()]);
-        let throughput = self.throughput_under(bench, &mut lineheat, "out.json")?;
-        let elapsed_ns = bench.json("out.json")?["elapsed_ns"].as_f64();
-        ensure!(
-            elapsed_ns.is_some_and(|elapsed| elapsed >= f64::from(LOAD_SECONDS) * 1e9),
-            "lineheat did not record the whole load"
-        );
-        Ok(throughput)
+        let messages = bench.directory.join(STDERR_FILE);
+        let profiler = Background::start_with_stderr(&mut lineheat, File::create(&messages)?)?;
+        wait_for_recording(&messages)?;
+        self.throughput_under(bench, profiler, RECORDING)
     }
 
     fn throughput_under_perf(&self, bench: &Bench) -> Result<f64> {
         let mut perf = bench.perf_record(&["-g", "-p", &self.process.pid()])?;
-        self.throughput_under(bench, &mut perf, "perf.data")
+        self.throughput_under(bench, Background::start(&mut perf)?, "perf.data")
     }
 
     /// Fails unless the profiler writes `output`, since one that did not run would seem to be free.
-    fn throughput_under(&self, bench: &Bench, profiler: &mut Command, output: &str) -> Result<f64> {
-        fs::write(bench.directory.join(output), "")?;
-        let running = Background::start(profiler)?;
+    fn throughput_under(&self, bench: &Bench, profiler: Background, output: &str) -> Result<f64> {
         thread::sleep(START_UP);
+        let load_start = SystemTime::now();
         let throughput = self.throughput(bench)?;
-        drop(running);
-        ensure!(bench.file_size(output)? > 0, "{profiler:?} wrote nothing");
+        drop(profiler);
+        let written = fs::metadata(bench.directory.join(output)).and_then(|file| file.modified());
+        ensure!(
+            written.is_ok_and(|time| time > load_start),
+            "the profiler did not write {output}"
+        );
         Ok(throughput)
     }
+}
+
+/// Waits for up to half a minute until lineheat's messages say that it has attached.
+fn wait_for_recording(messages: &Path) -> Result<()> {
+    for _ in 0..600 {
+        if fs::read_to_string(messages)?.contains("lineheat: recording ") {
+            return Ok(());
+        }
+        thread::sleep(Duration::from_millis(50));
+    }
+    bail!("lineheat did not attach; see {}", messages.display())
 }
