@@ -4,6 +4,7 @@
 mod aarch64;
 mod first_load;
 mod instruction;
+pub mod origins;
 mod plt;
 mod spinning;
 pub mod values;

@@ -199,6 +199,13 @@ impl<'i, 'a> Catalog<'i, 'a> {
         self.indexes[scope.die.unit].scopes.get(scope.caller?)
     }
 
+    /// Returns the scopes that are inlined into a real function, at any depth.
+    pub fn inlined_into(&self, function: &Scope) -> impl Iterator<Item = &Scope<'a>> {
+        let scopes = &self.indexes[function.die.unit].scopes;
+        let next = scopes.partition_point(|scope| scope.die.offset <= function.die.offset);
+        scopes[next..].iter().take_while(|scope| scope.is_inlined())
+    }
+
     /// Returns the addresses of a scope's code, and the file that calls it if it is inlined.
     pub fn code_of(&self, die: Die) -> Option<Code> {
         let unit = self.unit(die.unit)?;

@@ -5,6 +5,7 @@ use super::{
     types::{Entry, MAX_WRAPPERS, TypeKey},
 };
 use crate::{
+    code::origins::Origin,
     runtimes::{Memory, NativeFrame},
     symbolize::dwarf::{Reader, UnitRef},
 };
@@ -56,14 +57,42 @@ enum Step {
 
 /// The way from a register of a frame to a future.
 #[derive(Clone, PartialEq)]
+pub struct Way {
+    pub register: u8,
+    steps: Vec<Step>,
+}
+
+impl Way {
+    pub fn to(origin: Origin) -> Self {
+        let mut steps = vec![Step::Add(origin.offset)];
+        steps.extend(origin.is_loaded.then_some(Step::Load));
+        Self {
+            register: origin.register,
+            steps,
+        }
+    }
+
+    pub fn plus(mut self, amount: i64) -> Self {
+        self.steps.push(Step::Add(amount));
+        self
+    }
+
+    /// Goes on along `rest`, whose register holds the value that this way leads to.
+    pub fn followed_by(mut self, rest: &Self) -> Self {
+        self.steps.extend(&rest.steps);
+        self
+    }
+}
+
+/// A way, and the code that it is for.
+#[derive(Clone, PartialEq)]
 pub struct Locator {
     /// The code in which the way is valid.
     pub addresses: Range<u64>,
     /// The code in which the way may be valid. A pinned value never moves, so one in a slot of the
     /// frame is still there while the thread parks, when the variable has mostly ended.
-    possible_addresses: Range<u64>,
-    register: u8,
-    steps: Vec<Step>,
+    pub possible_addresses: Range<u64>,
+    pub way: Way,
 }
 
 impl Locator {
@@ -71,8 +100,9 @@ impl Locator {
         if !self.possible_addresses.contains(&frame.address.0) {
             return None;
         }
-        let start = frame.registers.get(self.register)?;
-        self.steps.iter().try_fold(start, |value, step| match step {
+        let start = frame.registers.get(self.way.register)?;
+        let mut steps = self.way.steps.iter();
+        steps.try_fold(start, |value, step| match step {
             Step::Add(amount) => Some(value.wrapping_add_signed(*amount)),
             Step::Load => memory.word(value),
         })
@@ -191,11 +221,11 @@ impl<'a> Search<'_, 'a> {
         addresses: Range<u64>,
     ) -> Option<()> {
         let mut locator = self.value_of(expression, addresses)?;
-        if locator.register == self.frame_base && !locator.steps.contains(&Step::Load) {
+        if locator.way.register == self.frame_base && !locator.way.steps.contains(&Step::Load) {
             locator.possible_addresses = self.blocks.first()?.ranges.first()?.clone();
         }
         for _ in 1..pinned.pointers {
-            locator.steps.push(Step::Load);
+            locator.way.steps.push(Step::Load);
         }
         self.found.push(PinnedVariable {
             future: pinned.key,
@@ -244,8 +274,10 @@ impl<'a> Search<'_, 'a> {
         Some(Locator {
             possible_addresses: addresses.clone(),
             addresses,
-            register: register.try_into().ok()?,
-            steps,
+            way: Way {
+                register: register.try_into().ok()?,
+                steps,
+            },
         })
     }
 }

@@ -14,7 +14,7 @@
 //! | `functions`, `polls`, `probes`, `roles` | Find tokio's code, for probes and on stacks |
 //! | `builder`, `coroutines`, `reasons` | Reduce the types of futures to `shape`s |
 //! | `walk`, `tasks` | Read a task's awaits from a process |
-//! | `roots`, `locations` | Find the future that `block_on` drives |
+//! | `roots`, `locations`, `poll_sites` | Find the future that `block_on` drives |
 //! | `listing`, `tls` | Find all the tasks of a process |
 //! | `first_lines` | Place a task on its function, where there are only line tables |
 //!
@@ -28,6 +28,7 @@ mod functions;
 mod listing;
 mod locations;
 mod names;
+mod poll_sites;
 mod polls;
 mod probes;
 mod reasons;

@@ -122,7 +122,7 @@ fn read_program<'a>(
     let polls = polls::find(program, &functions);
     let async_polls: Vec<_> = polls.iter().filter(|poll| poll.is_async()).collect();
     let mut builder = ShapeBuilder::new(catalog);
-    let roots = Roots::new(&functions, &mut builder);
+    let roots = Roots::new(program, &functions, &mut builder);
     let async_roots: Vec<_> = roots.all.iter().filter(|root| root.is_async()).collect();
     if async_polls.is_empty() && async_roots.is_empty() {
         return explain_absence(&functions, &polls);

@@ -1,5 +1,8 @@
 //! Finds the future that a thread gave to `block_on`. That future is no task: it lives in a frame of
 //! the thread's stack, or in a box if it is large.
+//!
+//! The future's place comes from the machine code that polls it, or from a variable in the debuginfo.
+//! Only if neither gives it are the frames scanned for a value that looks like the future.
 
 use super::{
     builder::ShapeBuilder,
@@ -7,16 +10,17 @@ use super::{
     functions::{Function, Functions, Purpose},
     locations::{Locator, Unwrapped, pinned_variables},
     names,
+    poll_sites::{Body, Finder, PollSite},
     shape::{ShapeId, Shapes},
     types::TypeKey,
     walk::{Progress, walk},
 };
 use crate::{
-    elf::ElfAddr,
+    elf::{ElfAddr, ElfFile},
     runtimes::{Image, NativeFrame, TaskHandle},
 };
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BTreeSet, ops::Range};
 
 /// No more of a frame than this is searched for a future.
@@ -33,6 +37,8 @@ pub struct Root {
     pub type_name: String,
     /// The shape is `None` if the debuginfo has no types.
     pub shape: Option<ShapeId>,
+    future: Option<Die>,
+    alignment: u64,
     is_boxed: bool,
     locators: Vec<Locator>,
 }
@@ -42,6 +48,8 @@ struct Site {
     addresses: Range<u64>,
     /// An index into [`Roots::all`].
     root: usize,
+    /// The entry of the copy of the function. A copy has one site for each range of its code.
+    copy: Option<Die>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -58,7 +66,7 @@ pub struct Roots {
 }
 
 impl Roots {
-    pub fn new(functions: &Functions, shapes: &mut ShapeBuilder) -> Self {
+    pub fn new(program: &ElfFile, functions: &Functions, shapes: &mut ShapeBuilder) -> Self {
         let catalog = functions.catalog;
         let mut copies: Vec<_> = functions.with(Purpose::BlockOn).collect();
         copies.sort_by_key(|copy| Reverse(copy.scope.map(|scope| scope.die.offset)));
@@ -67,14 +75,49 @@ impl Roots {
         for copy in &copies {
             roots.add_copy(functions, shapes, &mut numbers, copy);
         }
-        for function in functions_with_roots(functions, &copies) {
-            for variable in pinned_variables(catalog, function).unwrap_or_default() {
+        let futures = roots.all.iter().filter_map(|root| root.future);
+        let bodies: Vec<_> = futures
+            .filter_map(|future| Body::of(catalog, future))
+            .collect();
+        let finder = Finder {
+            program,
+            functions,
+            bodies: &bodies,
+        };
+        for function in functions_with_roots(functions, &copies).into_values() {
+            for variable in pinned_variables(catalog, function.die).unwrap_or_default() {
                 if let Some(&root) = numbers.get(&Identity::Type(variable.future)) {
                     roots.all[root].locators.push(variable.locator);
                 }
             }
+            for site in finder.sites_in(function).unwrap_or_default() {
+                if let Some(&root) = numbers.get(&Identity::Type(site.future)) {
+                    roots.add_poll_site(root, &site);
+                }
+            }
         }
         roots
+    }
+
+    /// A poll tells where the future is all through the innermost `block_on` around the poll, which
+    /// also parks the thread. An outer one may have another place for each kind of runtime.
+    fn add_poll_site(&mut self, root: usize, poll: &PollSite) {
+        let mut sites = self.sites.iter();
+        let around = sites.find(|site| site.addresses.contains(&poll.addresses.start));
+        let ranges = match around {
+            Some(around) if poll.is_poll && around.root == root => {
+                let of_copy = self.sites.iter().filter(|site| site.copy == around.copy);
+                of_copy.map(|site| site.addresses.clone()).collect()
+            }
+            _ => vec![poll.addresses.clone()],
+        };
+        for range in ranges {
+            self.all[root].locators.push(Locator {
+                addresses: if poll.is_certain { range.clone() } else { 0..0 },
+                possible_addresses: range,
+                way: poll.way.clone(),
+            });
+        }
     }
 
     /// Adds one copy of a `block_on`. `numbers` has the index of each root that is known so far.
@@ -102,6 +145,10 @@ impl Roots {
                 entry: self.unused_address(copy),
                 type_name: type_name.to_owned(),
                 shape: future.map(|future| shapes.shape_of(future.inner)),
+                future: future.map(|future| future.inner),
+                alignment: future
+                    .and_then(|future| alignment_of(functions.catalog, future.inner))
+                    .unwrap_or(1),
                 is_boxed: false,
                 locators: Vec::new(),
             });
@@ -109,7 +156,11 @@ impl Roots {
         self.all[root].is_boxed |= type_name.starts_with("core::pin::Pin<alloc::boxed::Box<")
             && future.is_some_and(|future| future.pointers > 0);
         for addresses in copy.ranges.iter().cloned() {
-            self.sites.push(Site { addresses, root });
+            self.sites.push(Site {
+                addresses,
+                root,
+                copy: copy.scope.map(|scope| scope.die),
+            });
         }
     }
 
@@ -131,9 +182,18 @@ impl Roots {
         let is_block_on = |frame: &&NativeFrame| self.at(frame).any(|other| other == number);
         let frames: Vec<_> = stack.iter().filter(is_block_on).collect();
         let address = match root.shape {
-            Some(shape) => root
-                .locate(shapes, shape, image, stack)
-                .or_else(|| root.scan(shapes, shape, image, &frames))?,
+            Some(shape) => {
+                let mut places = root.certain_places(shapes, shape, image, stack);
+                if places.is_empty() {
+                    places = root.possible_places(shapes, shape, image, stack);
+                }
+                // If the known place holds no future yet, or no longer does, no other place has one.
+                if places.is_empty() && !root.has_known_place(image, stack) {
+                    places = root.scan(shapes, shape, image, &frames);
+                }
+                // A wrong root would put waits on wrong lines, which is worse than having no root.
+                places.pop_first().filter(|_| places.is_empty())?
+            }
             None => frames.last()?.frame_end,
         };
         Some(TaskHandle {
@@ -157,42 +217,69 @@ impl Root {
         names::first_coroutine(&self.type_name).is_some_and(|path| !path.starts_with("tokio::"))
     }
 
-    /// Finds the future through a variable that points to it.
-    fn locate(
+    fn has_known_place(&self, image: &Image, stack: &[NativeFrame]) -> bool {
+        stack.iter().any(|frame| {
+            self.locators.iter().any(|locator| {
+                locator.addresses.contains(&frame.address.0)
+                    && locator.evaluate(image.memory, frame).is_some()
+            })
+        })
+    }
+
+    /// Returns the places that are given by the innermost frame which has valid locators.
+    fn certain_places(
         &self,
         shapes: &Shapes,
         shape: ShapeId,
         image: &Image,
         stack: &[NativeFrame],
-    ) -> Option<u64> {
+    ) -> BTreeSet<u64> {
+        let mut places = BTreeSet::new();
         for frame in stack {
             for locator in &self.locators {
-                let Some(address) = locator.evaluate(image.memory, frame) else {
-                    continue;
-                };
-                // A function may have a slot for each kind of runtime. The unused one holds anything.
-                let is_certain = locator.addresses.contains(&frame.address.0);
-                let is_found = match walk(shapes, image, shape, address) {
-                    Some(Progress::Pending(wait)) => is_certain || wait.is_convincing(image.memory),
-                    Some(Progress::Unstarted(_)) => is_certain,
-                    Some(Progress::Nothing) | None => false,
-                };
-                if is_found {
-                    return Some(address);
+                if locator.addresses.contains(&frame.address.0)
+                    && let Some(address) = locator.evaluate(image.memory, frame)
+                    && address.is_multiple_of(self.alignment)
+                    && let Some(progress) = walk(shapes, image, shape, address)
+                    && progress != Progress::Nothing
+                {
+                    places.insert(address);
                 }
             }
+            if !places.is_empty() {
+                break;
+            }
         }
-        None
+        places
     }
 
-    /// Finds the only place in `frames` that holds a suspended future, or points to one.
+    /// Returns the places that some locator may give, and that hold a suspended future. A function
+    /// may have a slot for each kind of runtime, and the unused one holds anything.
+    fn possible_places(
+        &self,
+        shapes: &Shapes,
+        shape: ShapeId,
+        image: &Image,
+        stack: &[NativeFrame],
+    ) -> BTreeSet<u64> {
+        let mut places = BTreeSet::new();
+        for frame in stack {
+            let locators = self.locators.iter();
+            places.extend(locators.filter_map(|locator| locator.evaluate(image.memory, frame)));
+        }
+        places.retain(|&address| is_suspended(shapes, shape, image, address));
+        places
+    }
+
+    /// Returns the places in `frames` that hold a suspended future, or that a boxed one is at. Stale
+    /// bytes often pass for a future with many states, so there may be several.
     fn scan(
         &self,
         shapes: &Shapes,
         shape: ShapeId,
         image: &Image,
         frames: &[&NativeFrame],
-    ) -> Option<u64> {
+    ) -> BTreeSet<u64> {
         let mut slots = BTreeSet::new();
         let mut pointed_to = BTreeSet::new();
         for frame in frames {
@@ -202,18 +289,22 @@ impl Root {
             pointed_to.extend((0..=u8::MAX).filter_map(|number| frame.registers.get(number)));
         }
         pointed_to.extend(slots.iter().filter_map(|&slot| image.memory.word(slot)));
-        let is_suspended = |&address: &u64| match walk(shapes, image, shape, address) {
-            Some(Progress::Pending(wait)) => wait.is_convincing(image.memory),
-            _ => false,
-        };
-        let candidates = if self.is_boxed { &pointed_to } else { &slots };
-        let mut suspended: Vec<_> = candidates.iter().copied().filter(is_suspended).collect();
-        if suspended.len() > 1 {
-            // The loop that polls a future mostly keeps its address at hand.
-            suspended.retain(|address| pointed_to.contains(address));
-        }
-        (suspended.len() == 1).then(|| suspended[0])
+        let mut places = if self.is_boxed { pointed_to } else { slots };
+        places.retain(|&address| is_suspended(shapes, shape, image, address));
+        places
     }
+}
+
+fn is_suspended(shapes: &Shapes, shape: ShapeId, image: &Image, address: u64) -> bool {
+    match walk(shapes, image, shape, address) {
+        Some(Progress::Pending(wait)) => wait.is_convincing(image.memory),
+        _ => false,
+    }
+}
+
+fn alignment_of(catalog: &Catalog, of_type: Die) -> Option<u64> {
+    let entry = catalog.entry(of_type)?;
+    entry.attr_value(gimli::DW_AT_alignment)?.udata_value()
 }
 
 /// Returns the type that a copy of `block_on` polls.
@@ -231,7 +322,10 @@ fn future_of<'a>(catalog: &Catalog<'_, 'a>, scope: &Scope<'a>) -> Option<Unwrapp
 
 /// Returns the real functions that may have a pointer to a root: those that hold a `block_on`, and
 /// those that are generic over one of its closures.
-fn functions_with_roots(functions: &Functions, copies: &[&Function]) -> FxHashSet<Die> {
+fn functions_with_roots<'c, 'a>(
+    functions: &Functions<'c, 'a>,
+    copies: &[&Function],
+) -> FxHashMap<Die, &'c Scope<'a>> {
     let catalog = functions.catalog;
     let generic = catalog.scopes().filter(|scope| {
         scope.start.is_some()
@@ -240,12 +334,12 @@ fn functions_with_roots(functions: &Functions, copies: &[&Function]) -> FxHashSe
                 .text()
                 .contains("::block_on::{closure")
     });
-    let mut found: FxHashSet<Die> = generic.map(|scope| scope.die).collect();
+    let mut found: FxHashMap<_, _> = generic.map(|scope| (scope.die, scope)).collect();
     for copy in copies {
         if let Some(function) = functions.around(copy.start())
             && let Some(scope) = functions.scope_at(function.start)
         {
-            found.insert(scope.die);
+            found.insert(scope.die, scope);
         }
     }
     found

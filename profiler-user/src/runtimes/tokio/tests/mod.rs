@@ -3,6 +3,7 @@
 
 mod damage;
 mod files;
+mod forks;
 mod support;
 mod tracing;
 
@@ -150,6 +151,25 @@ fn the_future_of_block_on_is_found_on_the_stack_and_in_a_box() {
             );
             let process = build.start(scheduler, "large-root");
             assert_root(build, &process, &format!("large_root > {NESTED}"));
+        }
+    }
+}
+
+/// The debuginfo of this root has no location, and its frames hold much that looks like it. Only
+/// the machine code tells where it is, and that is read only for x86-64.
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "builds programs with cargo"]
+fn a_root_with_many_states_is_found_in_optimised_code() {
+    // `serve` prints a line and ends at once. The sleeps outlast the patience of the test.
+    let modes = [["serve"].as_slice(), &["sleep"; 200]].concat();
+    for build in [support::TASKS.build(), support::OLD_TASKS.build()] {
+        for scheduler in SCHEDULERS {
+            assert_root(
+                build,
+                &build.start_with(scheduler, &modes, "ready\n"),
+                "\"sleep\" => naps().await, > sleeping line: Sleep with a deadline",
+            );
         }
     }
 }

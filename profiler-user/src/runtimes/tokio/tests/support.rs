@@ -1,4 +1,4 @@
-//! Builds and runs `tests/programs/awaits.rs`.
+//! Builds and runs `tests/programs/awaits.rs` and `tests/programs/tasks.rs`.
 
 use super::tracing::{StoppedThread, mappings_of};
 use crate::{
@@ -23,26 +23,33 @@ use std::{
     time::{Duration, Instant},
 };
 
-const SOURCE: &str = include_str!("../../../../../tests/programs/awaits.rs");
+const AWAITS_SOURCE: &str = include_str!("../../../../../tests/programs/awaits.rs");
+const TASKS_SOURCE: &str = include_str!("../../../../../tests/programs/tasks.rs");
 /// Only a test that has failed waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_STACK_BYTES: usize = 1 << 20;
 
-/// One way to build the program.
+/// One way to build a program.
 pub struct Recipe {
+    program: &'static str,
     package: &'static str,
     profile: &'static str,
     built: OnceLock<Build>,
 }
 
-pub static DEBUG: Recipe = Recipe::new("tokio-latest", "dev");
-pub static RELEASE: Recipe = Recipe::new("tokio-latest", "release");
-pub static LINE_TABLES: Recipe = Recipe::new("tokio-latest", "lines");
-pub static OLD: Recipe = Recipe::new("tokio-old", "release");
+pub static DEBUG: Recipe = Recipe::new("awaits", "tokio-latest", "dev");
+pub static RELEASE: Recipe = Recipe::new("awaits", "tokio-latest", "release");
+pub static LINE_TABLES: Recipe = Recipe::new("awaits", "tokio-latest", "lines");
+pub static OLD: Recipe = Recipe::new("awaits", "tokio-old", "release");
+#[cfg(target_arch = "x86_64")]
+pub static TASKS: Recipe = Recipe::new("tasks", "tokio-latest", "release");
+#[cfg(target_arch = "x86_64")]
+pub static OLD_TASKS: Recipe = Recipe::new("tasks", "tokio-old", "release");
 
 impl Recipe {
-    const fn new(package: &'static str, profile: &'static str) -> Self {
+    const fn new(program: &'static str, package: &'static str, profile: &'static str) -> Self {
         Self {
+            program,
             package,
             profile,
             built: OnceLock::new(),
@@ -57,14 +64,14 @@ impl Recipe {
         let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
         let target = workspace.join("target").join(self.package);
         let status = Command::new(env!("CARGO"))
-            .args(["build", "--quiet", "--locked", "--bin", "awaits"])
+            .args(["build", "--quiet", "--locked", "--bin", self.program])
             .args(["--profile", self.profile])
             .current_dir(workspace.join("tests/programs").join(self.package))
             .env("CARGO_TARGET_DIR", &target)
             .status();
         assert!(status.unwrap().success(), "{} did not build", self.package);
         let directory = self.profile.replace("dev", "debug");
-        target.join(directory).join("awaits")
+        target.join(directory).join(self.program)
     }
 }
 
@@ -102,13 +109,19 @@ impl Build {
     }
 
     pub fn start(&self, scheduler: &str, mode: &str) -> Process<'_> {
+        self.start_with(scheduler, &[mode], "started\n")
+    }
+
+    /// Starts the program, and waits until it has printed `first_line`.
+    pub fn start_with(&self, scheduler: &str, modes: &[&str], first_line: &str) -> Process<'_> {
         let mut command = Command::new(&self.path);
-        command.args([scheduler, mode]).stdout(Stdio::piped());
+        command.arg(scheduler).args(modes);
+        command.stdin(Stdio::null()).stdout(Stdio::piped());
         let mut child = OwnedChild(command.spawn().unwrap());
         let mut line = String::new();
         let mut output = BufReader::new(child.0.stdout.take().unwrap());
         output.read_line(&mut line).unwrap();
-        assert_eq!(line, "started\n");
+        assert_eq!(line, first_line);
 
         let pid = child.0.id();
         let mappings = mappings_of(pid);
@@ -246,14 +259,22 @@ pub fn describe(inspection: &Inspection) -> String {
     }
 }
 
+fn source_of(path: &[u8]) -> Option<&'static str> {
+    match path.rsplit(|&byte| byte == b'/').next()? {
+        b"awaits.rs" => Some(AWAITS_SOURCE),
+        b"tasks.rs" => Some(TASKS_SOURCE),
+        _ => None,
+    }
+}
+
 fn marks(suspension: &Suspension) -> String {
     let mut marks = Vec::new();
     for frame in suspension.frames.iter().rev() {
         if let TaskFrame::Source(frame) = frame
             && let Some(file) = &frame.file
-            && file.spelling.ends_with(b"/awaits.rs")
+            && let Some(source) = source_of(&file.spelling)
         {
-            let line = SOURCE.lines().nth(frame.line as usize - 1).unwrap();
+            let line = source.lines().nth(frame.line as usize - 1).unwrap();
             marks.push(line.rsplit("// ").next().unwrap().trim());
         }
     }
