@@ -5,11 +5,11 @@
 
 use crate::stack::{Landmarks, kernel_word, user_register, user_word};
 use aya_ebpf::{
-    helpers::generated::bpf_loop,
+    helpers::generated::{bpf_loop, bpf_probe_read_user},
     macros::map,
     maps::{Array, HashMap},
 };
-use core::{ffi::c_void, mem::replace};
+use core::{ffi::c_void, hint::black_box, mem::replace};
 use lineheat_ebpf::AARCH64;
 use lineheat_records::go_threads::{
     GoLayout, GoThread, KeyOffsets, MAX_PROGRAMS, ProgramKey, StackBounds, StackPart,
@@ -200,11 +200,14 @@ fn layout_of(mm: u64) -> Option<&'static GoLayout> {
 /// Reads a field of one of the runtime's records, or returns 0 if the pointer to the record is null.
 #[inline(never)]
 fn field(record: u64, offset: u32) -> u64 {
-    // Reading through a null pointer would give 0 too, but only after a slow page fault.
-    if record == 0 {
-        return 0;
-    }
-    user_word(record.wrapping_add(offset.into()))
+    // Reading through a null pointer would give 0 too, but only after a slow page fault, so no bytes are read then. The
+    // size is computed without a branch, because each branch would double the paths that the verifier checks.
+    let is_not_null = black_box(record | record.wrapping_neg()) >> 63;
+    let address = record.wrapping_add(offset.into());
+    let mut word = 0u64;
+    // SAFETY: the helper writes no more than the size it is given, which is at most 8.
+    unsafe { bpf_probe_read_user((&raw mut word).cast(), 8 * is_not_null as u32, address as _) };
+    word
 }
 
 /// Returns the address of the current `g`, or 0 in a thread that only C code has run on.

@@ -50,6 +50,17 @@ pub fn user_word(address: u64) -> u64 {
     word
 }
 
+/// Makes the verifier forget what it knows about a value that holds only numbers, by copying the value onto itself.
+///
+/// The verifier checks the rest of a program once for each state in which it can get there. The many ways of finding a
+/// thread's stacks then end in one state, and the program loads in milliseconds instead of seconds.
+#[inline(always)]
+fn hide_from_verifier<T>(value: &mut T) {
+    let address = (&raw mut *value).cast::<c_void>();
+    // SAFETY: the helper writes no more than the size it is given, and writes the bytes that are there already.
+    unsafe { bpf_probe_read_kernel(address, size_of::<T>() as u32, address) };
+}
+
 /// The address of the registers that the thread had in user code. They lie at the top of its kernel stack.
 #[inline(always)]
 pub fn user_registers() -> u64 {
@@ -126,6 +137,7 @@ impl Extent {
             bytes: 0,
         };
         extent.find_parts(settings);
+        extent.hide_parts_from_verifier();
         extent.limit_to(settings.max_bytes as u32);
         extent
     }
@@ -164,6 +176,15 @@ impl Extent {
             room -= part.bytes;
         }
         self.bytes = (bytes - room).into();
+        hide_from_verifier(&mut self.bytes);
+        self.hide_parts_from_verifier();
+    }
+
+    #[inline(always)]
+    fn hide_parts_from_verifier(&mut self) {
+        hide_from_verifier(&mut self.first);
+        hide_from_verifier(&mut self.go.system_part);
+        hide_from_verifier(&mut self.go.goroutine_part);
     }
 
     /// Fills `stack` and the `ROOM` bytes after it, and returns the event's flags.
