@@ -1,4 +1,4 @@
-//! Active time, which ranks a run that has no critical path. It is all wall time but the waiting for work.
+//! Active time, which ranks a run that has no critical path. It is wall time without the time spent waiting for work.
 //!
 //! A thread is judged as a whole: it is idle if it hardly ever ran. A task that serves requests hardly runs either, and
 //! its slow waits are what the user looks for. So a task's waits are judged one by one, within the group of tasks that

@@ -107,6 +107,8 @@ pub struct Sighting {
     pub place: Suspension,
 }
 
+/// The places that stand in for those of short waits.
+///
 /// Most short waits end before their task is observed. Each such wait is taken to be where the latest observed short wait
 /// of its group was. Longer waits are observed more often, so each place gets about its share of the time.
 ///
@@ -117,13 +119,13 @@ pub type StandIns = FxHashMap<(Option<ThreadId>, bool), Suspension>;
 #[derive(Clone, Copy)]
 pub struct Resumption {
     pub time: u64,
-    /// The name of the task's last event, if the kernel has chosen one.
+    /// The id in the wakeup graph that the wait must get, because the kernel already links the thread's next event to it.
     pub node: Option<NodeId>,
     /// The task's time before this is no part of its path, because the node before accounts for that time.
     pub path_from: u64,
 }
 
-/// What a wait is compared with, besides the task's own state.
+/// The state of the whole process that is needed to explain one task's wait.
 pub struct Surroundings<'a> {
     pub blockers: &'a Blockers,
     pub stand_ins: &'a mut StandIns,

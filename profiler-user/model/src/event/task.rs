@@ -54,7 +54,7 @@ pub enum TaskCoverage {
     /// No runtime was found, or none was looked for.
     #[default]
     NoTasks,
-    /// Probes reported every switch and every wakeup.
+    /// Probes reported every switch and every wakeup, for nearly all of the run.
     Probed,
     /// For some of the run the tasks were only polled, so some wakers are not known.
     Polled,

@@ -29,7 +29,7 @@ struct Missing {
     blocked: u64,
 }
 
-/// A stretch of one process's life in which its tasks were not probed.
+/// All the time for which one process's tasks were not probed.
 struct Gap {
     nanoseconds: u64,
     coverage: TaskCoverage,

@@ -69,7 +69,7 @@ struct Placed {
     budget: Budget,
     /// The estimated cost of all hits so far.
     overhead: Duration,
-    /// The time that the budget's share is of, up to `last_check`.
+    /// The running time or the elapsed time up to `last_check`, whichever was longer. The budget is a percentage of this.
     allowance: Duration,
     last_check: u64,
     /// The process's running time since `last_check`, in nanoseconds.
@@ -219,7 +219,8 @@ impl Prober {
             }
             return;
         }
-        if now < probing.next_try {
+        // The memory is opened first, because placing the first probes takes a while and the process may end meanwhile.
+        if now < probing.next_try || process.image().is_none() {
             return;
         }
         match self.place(object, &process.program, process.pid) {
@@ -230,8 +231,8 @@ impl Prober {
                 tasks.set_probed(process.pid, true, context.recorder.since_start(now));
             }
             Err(error) => {
-                probing.hindrance = Some(Hindrance::Refusal(format!("{error:#}")));
-                probing.next_try = u64::MAX;
+                process.probing.hindrance = Some(Hindrance::Refusal(format!("{error:#}")));
+                process.probing.next_try = u64::MAX;
             }
         }
     }

@@ -155,7 +155,7 @@ impl<'a> Predictor<'a> {
                 let attribution =
                     attribution.get_or_insert_with(|| Attribution::new(engine, focus));
                 let model = Model::of(attribution, run).ok_or(Obstacle::MissingEvents)?;
-                if run.task_coverage == TaskCoverage::NoTasks && model.is_mostly_go() {
+                if run.task_coverage == TaskCoverage::NoTasks && model.has_much_go() {
                     return Err(Obstacle::UnknownTasks);
                 }
                 Replay::new(model, options)

@@ -115,7 +115,7 @@ impl<'a> Model<'a> {
     }
 
     /// Whether a tenth or more of the work was done in Go programs.
-    pub fn is_mostly_go(&self) -> bool {
+    pub fn has_much_go(&self) -> bool {
         let profile = self.profile;
         let is_of_go_runtime = profile
             .functions
