@@ -33,16 +33,20 @@ static GO_KEY_OFFSETS: Array<KeyOffsets> = Array::with_max_entries(1, 0);
 static GO_LAYOUTS: HashMap<ProgramKey, GoLayout> = HashMap::with_max_entries(MAX_PROGRAMS, 0);
 
 /// The stacks of the current thread other than the one that its stack pointer is in.
+#[repr(C)]
 pub struct GoStacks {
-    /// This is `None` unless the thread is one of Go's.
-    thread: Option<Thread>,
+    /// The address of the thread's `runtime.m`, or 0 if the thread is not one of Go's.
+    m: u64,
+    /// The address of the process's `mm_struct`.
+    mm: u64,
     pub system_part: StackPart,
     pub goroutine_part: StackPart,
 }
 
 impl GoStacks {
     pub const NONE: Self = Self {
-        thread: None,
+        m: 0,
+        mm: 0,
         system_part: StackPart::EMPTY,
         goroutine_part: StackPart::EMPTY,
     };
@@ -52,7 +56,8 @@ impl GoStacks {
     #[inline(always)]
     pub fn find(&mut self, stack_pointer: u64, landmarks: &Landmarks) -> Option<StackPart> {
         let thread = Thread::current(landmarks)?;
-        self.thread = Some(thread);
+        self.m = thread.m;
+        self.mm = landmarks.mm;
         // The stack pointer tells which stack is in use. `g` does not, because it changes a little
         // earlier or later, and not at all for the vDSO.
         let signal_stack = thread.signal_stack();
@@ -101,10 +106,13 @@ impl GoStacks {
     /// Returns whether the thread is one of Go's, and if so fills in `record`.
     #[inline(always)]
     pub fn describe(&self, record: &mut GoThread) -> bool {
-        let Some(thread) = self.thread else {
+        if self.m == 0 {
+            return false;
+        }
+        let Some(layout) = layout_of(self.mm) else {
             return false;
         };
-        let layout = thread.layout;
+        let thread = Thread { layout, m: self.m };
         let goroutine = thread.goroutine();
         record.system_part = self.system_part;
         record.goroutine_part = self.goroutine_part;

@@ -1,6 +1,10 @@
 //! Copies the current thread's user stack, from the stack pointer to its top.
 //!
 //! perf's own copy has a fixed size, and stops at the first page that was never touched.
+//!
+//! The two functions with `no_mangle` are *global functions* to the verifier. It checks each of them once, where it
+//! checks any other function again for every state of its caller, which for these would take seconds. A global function
+//! can only be passed memory that holds plain numbers, and must test each pointer for null.
 
 use crate::{family, go_threads::GoStacks, ring};
 use aya_ebpf::{
@@ -50,17 +54,6 @@ pub fn user_word(address: u64) -> u64 {
     word
 }
 
-/// Makes the verifier forget what it knows about a value that holds only numbers, by copying the value onto itself.
-///
-/// The verifier checks the rest of a program once for each state in which it can get there. The many ways of finding a
-/// thread's stacks then end in one state, and the program loads in milliseconds instead of seconds.
-#[inline(always)]
-fn hide_from_verifier<T>(value: &mut T) {
-    let address = (&raw mut *value).cast::<c_void>();
-    // SAFETY: the helper writes no more than the size it is given, and writes the bytes that are there already.
-    unsafe { bpf_probe_read_kernel(address, size_of::<T>() as u32, address) };
-}
-
 /// The address of the registers that the thread had in user code. They lie at the top of its kernel stack.
 #[inline(always)]
 pub fn user_registers() -> u64 {
@@ -89,6 +82,7 @@ pub fn has_memory(settings: &Settings) -> bool {
 }
 
 /// The parts of a thread's stacks that are to be copied. Only a thread of Go's has more than one.
+#[repr(C)]
 pub struct Extent {
     /// The part from the stack pointer up.
     first: StackPart,
@@ -136,15 +130,12 @@ impl Extent {
             go: GoStacks::NONE,
             bytes: 0,
         };
-        extent.find_parts(settings);
-        extent.hide_parts_from_verifier();
-        extent.limit_to(settings.max_bytes as u32);
+        // SAFETY: both pointers come from references.
+        unsafe { find_extent(&raw mut extent, settings) };
         extent
     }
 
-    // This function and `copy` have frames of their own, because the programs that call them have
-    // little of BPF's stack to spare.
-    #[inline(never)]
+    #[inline(always)]
     fn find_parts(&mut self, settings: &Settings) {
         let task = family::current_task();
         let mm = kernel_word(task + u64::from(settings.mm));
@@ -176,15 +167,6 @@ impl Extent {
             room -= part.bytes;
         }
         self.bytes = (bytes - room).into();
-        hide_from_verifier(&mut self.bytes);
-        self.hide_parts_from_verifier();
-    }
-
-    #[inline(always)]
-    fn hide_parts_from_verifier(&mut self) {
-        hide_from_verifier(&mut self.first);
-        hide_from_verifier(&mut self.go.system_part);
-        hide_from_verifier(&mut self.go.goroutine_part);
     }
 
     /// Fills `stack` and the `ROOM` bytes after it, and returns the event's flags.
@@ -231,6 +213,22 @@ impl Extent {
         }
         flags
     }
+}
+
+/// Fills in an extent that has only its stack pointer so far.
+///
+/// # Safety
+/// Each pointer must be null or valid.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn find_extent(extent: *mut Extent, settings: *const Settings) -> u32 {
+    // SAFETY: the caller vouches for the pointers.
+    let (Some(extent), Some(settings)) = (unsafe { (extent.as_mut(), settings.as_ref()) }) else {
+        return 0;
+    };
+    extent.find_parts(settings);
+    extent.limit_to(settings.max_bytes as u32);
+    1
 }
 
 /// Returns whether the thread pointer points to a C library's thread control block. On x86-64 such a
@@ -295,17 +293,33 @@ pub fn send(event: &RingEvent, settings: &Settings) -> bool {
     send_extent(event, &Extent::of_current(settings))
 }
 
-/// Sends the event with that part of the stack. The verifier has to know a record's size in advance,
-/// so this chooses the smallest of several fixed sizes that fits.
-#[inline(never)]
+/// Sends the event with that part of the stack. Returns whether there was room.
+#[inline(always)]
 pub fn send_extent(event: &RingEvent, extent: &Extent) -> bool {
-    match extent.bytes {
+    // SAFETY: both pointers come from references.
+    unsafe { write_smallest_record(event, extent) != 0 }
+}
+
+/// The verifier has to know a record's size in advance, so this chooses the smallest of several fixed sizes that fits.
+/// Returns 0 if there was no room.
+///
+/// # Safety
+/// Each pointer must be null or valid.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn write_smallest_record(event: *const RingEvent, extent: *const Extent) -> u32 {
+    // SAFETY: the caller vouches for the pointers.
+    let (Some(event), Some(extent)) = (unsafe { (event.as_ref(), extent.as_ref()) }) else {
+        return 0;
+    };
+    let is_sent = match extent.bytes {
         ..=0x2000 => write::<0x2000>(event, extent),
         0x2001..=0x8000 => write::<0x8000>(event, extent),
         0x8001..=0x2_0000 => write::<0x2_0000>(event, extent),
         0x2_0001..=0xc_0000 => write::<0xc_0000>(event, extent),
         _ => write::<{ MAX_BYTES as usize }>(event, extent),
-    }
+    };
+    is_sent.into()
 }
 
 #[inline(always)]
