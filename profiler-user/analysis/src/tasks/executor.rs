@@ -14,6 +14,8 @@ use std::collections::{BTreeMap, VecDeque};
 /// A thread remembers this many of the tasks that it ran last. A wait that it ended is reported only when the woken
 /// thread runs, and by then this thread may have gone on to other tasks.
 const MAX_PAST_RUNS: usize = 64;
+/// An idle CPU starts a woken thread within this many nanoseconds, even in a virtual machine on a busy host.
+const MAX_IDLE_EXIT: u64 = 10_000_000;
 
 pub struct Executor {
     pub pid: u32,
@@ -59,6 +61,8 @@ pub struct Thread {
     /// The task that the thread is running. It is known only while the process is probed.
     pub current: Option<TaskKey>,
     pub poll: Poll,
+    /// The last node on the path of `current` when that was resumed.
+    pub resumed_node: Option<NodeId>,
     /// The thread's earlier polls, oldest first.
     pub past_runs: VecDeque<PastRun>,
     /// The end of the last event that the thread had as an actor of its own.
@@ -72,6 +76,8 @@ pub struct Thread {
 /// A poll that has ended.
 pub struct PastRun {
     start: u64,
+    /// The last node on the task's path at `start`.
+    first_node: Option<NodeId>,
     /// The task, as of the poll's end.
     end: Origin,
     is_internal: bool,
@@ -186,10 +192,32 @@ impl Executor {
         }
         thread.past_runs.push_back(PastRun {
             start: thread.poll.start,
+            first_node: thread.resumed_node.take(),
             end: task.origin_at(time),
             is_internal: task.is_internal,
         });
         thread.poll.restart(time);
+    }
+
+    /// Like [`Self::origin_behind`], for the moment at which a thread woke another one.
+    ///
+    /// The time that an idle CPU takes to start the woken thread counts as blocked time, so that moment is known only
+    /// roughly, and a short poll may have ended before it. The waker's node is exact, and tells which poll it was.
+    pub fn waker_behind(&self, on_thread: Origin) -> Option<Origin> {
+        let is_its_poll = |run: &&PastRun| {
+            on_thread.node.is_some()
+                && [run.first_node, run.end.node].contains(&on_thread.node)
+                && (run.end.time..run.end.time + MAX_IDLE_EXIT).contains(&on_thread.time)
+        };
+        let thread = self.threads.get(&on_thread.actor.tid);
+        let run = thread.and_then(|thread| thread.past_runs.iter().rev().find(is_its_poll));
+        match run.filter(|_| self.is_probed) {
+            Some(run) => (!run.is_internal).then_some(Origin {
+                node: on_thread.node,
+                ..run.end
+            }),
+            None => self.origin_behind(on_thread),
+        }
     }
 
     /// Returns who was acting on a thread at the moment `on_thread`: a task, or else the thread itself. Returns `None` if

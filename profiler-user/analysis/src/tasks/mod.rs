@@ -272,7 +272,7 @@ impl Tasks {
                 if let Some(on_thread) = threads::waking_moment(event.time, wait)
                     && on_thread.actor.pid != event.actor.pid
                     && let Some(executor) = self.executors.get(&on_thread.actor.pid)
-                    && let Some(origin) = executor.origin_behind(on_thread)
+                    && let Some(origin) = executor.waker_behind(on_thread)
                 {
                     threads::set_waker(wait, origin);
                 }

@@ -189,7 +189,9 @@ impl Executor {
     }
 
     fn set_current(&mut self, signal: &Signal, key: TaskKey) {
+        let node = self.tasks.get(&key).and_then(|task| task.node);
         let thread = self.thread(signal.thread.tid);
+        thread.resumed_node = node;
         thread.is_worker = true;
         thread.has_resumed_task = true;
         thread.current = Some(key);

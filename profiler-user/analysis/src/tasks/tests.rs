@@ -129,6 +129,21 @@ fn a_parked_thread_waits_where_its_root_does() {
 }
 
 #[test]
+fn a_root_that_starts_after_its_wakers_poll_has_ended_follows_that_task() {
+    let mut stage = Stage::tokio(100);
+    stage.resume(WORKER, HELPER, 0);
+    stage.park(WORKER, HELPER, 0, "nap", Sleep);
+    stage.observe_root(10, "join", Join, None);
+    stage.wake(WORKER, HELPER, 98, "timer");
+    stage.resume(WORKER, HELPER, 98);
+    stage.run(WORKER, "finish", 98..99);
+    stage.stop(WORKER, HELPER, 99);
+    stage.idle_until_woken(MAIN_THREAD, WORKER, 0..100);
+    let result = stage.exit(MAIN_THREAD, 100, 0);
+    assert_eq!(result.by_function(CRITICAL), "finish 1, nap 98");
+}
+
+#[test]
 fn an_observation_from_after_a_wait_does_not_place_that_wait() {
     let mut stage = go_command(100);
     stage.stop(MAIN_THREAD, MAIN, 0);

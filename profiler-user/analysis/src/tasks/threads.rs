@@ -83,7 +83,7 @@ impl Executor {
         let relayed = poller_wakeup
             .and_then(|wakeup| wakeup.cause)
             .filter(is_foreign);
-        match (self.origin_behind(on_thread), relayed) {
+        match (self.waker_behind(on_thread), relayed) {
             (Some(origin), _) if !is_brief_in_task && !is_runtime_thread => set_waker(wait, origin),
             // A worker's poller has woken the root of this thread, for a write to the root's socket.
             (None, Some(cause))

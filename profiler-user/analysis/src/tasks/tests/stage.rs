@@ -8,7 +8,9 @@ use crate::{
     },
 };
 use lineheat_model::{
-    event::{CallStack, Event, EventKind, Exit, OffCpuTime, Sample, TaskWait, Tick, task_id},
+    event::{
+        CallStack, Event, EventKind, Exit, OffCpuTime, Sample, TaskWait, Tick, Waker, task_id,
+    },
     profile::{
         Key, Place, Profile, StackId, Thread, ThreadId, Timeline, example::MILLISECOND,
         wall::StateLabels,
@@ -149,6 +151,21 @@ impl Stage {
 
     pub fn idle(&mut self, tid: u32, interval: Range<u64>) {
         self.block_as(tid, Role::Idle, "park", interval);
+    }
+
+    /// Parks a thread until the thread `waker` wakes it.
+    pub fn idle_until_woken(&mut self, tid: u32, waker: u32, interval: Range<u64>) {
+        let length = OffCpuTime::blocked((interval.end - interval.start) * MILLISECOND);
+        let mut wait = self.script.wait("park", length);
+        wait.on_path = OffCpuTime::default();
+        wait.waker = Some(Waker {
+            actor: actor(waker),
+            stack: None,
+        });
+        self.script.inherit_path(tid, waker);
+        wait.link = self.script.link(tid);
+        let end = interval.end * MILLISECOND;
+        self.accept(tid, end, EventKind::Wait(wait), Role::Idle);
     }
 
     fn block_as(&mut self, tid: u32, role: Role, function: &str, interval: Range<u64>) {
