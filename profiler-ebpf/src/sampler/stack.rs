@@ -2,8 +2,8 @@
 //!
 //! perf's own copy has a fixed size, and stops at the first page that was never touched.
 //!
-//! The two functions with `no_mangle` are *global functions* to the verifier. It checks each of them once, where it
-//! checks any other function again for every state of its caller, which for these would take seconds. A global function
+//! The two functions with `no_mangle` are *global functions* to the verifier. It checks a global function once. It
+//! checks any other function again for every state of its caller, which would take seconds here. A global function
 //! can only be passed memory that holds plain numbers, and must test each pointer for null.
 
 use crate::{family, go_threads::GoStacks, ring};
@@ -28,7 +28,7 @@ const PAGE: u64 = 4096;
 /// This much is copied of a stack whose top is not known, such as a coroutine's.
 const GUESSED_BYTES: u64 = SLOT_BYTES as u64;
 
-// These are the number of 64-bit words that are copied of `struct pt_regs`, and two indices into them.
+// `WORDS` is how many 64-bit words of `struct pt_regs` are copied. The other two constants are indices among those words.
 const WORDS: u32 = if AARCH64 { 36 } else { 21 };
 const STACK_POINTER: u64 = if AARCH64 { 31 } else { 19 };
 const SYSTEM_CALL: u64 = if AARCH64 { 35 } else { 15 };
@@ -154,19 +154,19 @@ impl Extent {
         };
     }
 
-    /// Shortens the parts to so many bytes in all. The inner frames are kept.
+    /// Shortens the parts to at most `bytes` in total. The inner frames are kept.
     #[inline(always)]
     pub fn limit_to(&mut self, bytes: u32) {
-        let mut room = bytes;
+        let mut remaining = bytes;
         for part in [
             &mut self.first,
             &mut self.go.system_part,
             &mut self.go.goroutine_part,
         ] {
-            part.limit_to(room);
-            room -= part.bytes;
+            part.limit_to(remaining);
+            remaining -= part.bytes;
         }
-        self.bytes = (bytes - room).into();
+        self.bytes = (bytes - remaining).into();
     }
 
     /// Fills `stack` and the `ROOM` bytes after it, and returns the event's flags.

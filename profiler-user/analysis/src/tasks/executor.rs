@@ -203,6 +203,7 @@ impl Executor {
     ///
     /// The time that an idle CPU takes to start the woken thread counts as blocked time, so that moment is known only
     /// roughly, and a short poll may have ended before it. The waker's node is exact, and tells which poll it was.
+    /// That does not work on a thread that also runs a root, because the kernel gives a root's polls no nodes.
     pub fn waker_behind(&self, on_thread: Origin) -> Option<Origin> {
         let is_its_poll = |run: &&PastRun| {
             on_thread.node.is_some()
@@ -211,7 +212,8 @@ impl Executor {
         };
         let thread = self.threads.get(&on_thread.actor.tid);
         let run = thread.and_then(|thread| thread.past_runs.iter().rev().find(is_its_poll));
-        match run.filter(|_| self.is_probed) {
+        let has_root = self.tasks.contains_key(&TaskKey::Root(on_thread.actor.tid));
+        match run.filter(|_| self.is_probed && !has_root) {
             Some(run) => (!run.is_internal).then_some(Origin {
                 node: on_thread.node,
                 ..run.end

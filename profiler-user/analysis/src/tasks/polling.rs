@@ -4,7 +4,7 @@
 //! running time is.
 //!
 //! Wakers are not known, so the process has one [`SharedPath`] in place of a path for each task. While the main task
-//! runs, sleeps or waits for the network, the path is the main task's. While that waits for other tasks, the path is
+//! runs, sleeps or waits for the network, the path is the main task's. While it waits for other tasks, the path is
 //! filled with whatever they do.
 
 use super::{
@@ -45,8 +45,8 @@ impl SharedPath {
         kind == GroupKind::Main || !self.is_main_independent
     }
 
-    /// Returns how much of `wanted` nanoseconds the path has room for up to `now`, and counts that as covered. Tasks
-    /// that run side by side so share the path, and it never gets longer than the run.
+    /// Returns how much of `wanted` nanoseconds the path has room for up to `now`, and counts that as covered. Concurrent
+    /// tasks therefore share the path, and it never gets longer than the run.
     pub fn claim(&mut self, wanted: u64, now: u64) -> u64 {
         let granted = wanted.min(now.saturating_sub(self.covered));
         self.covered += granted;
@@ -74,7 +74,7 @@ impl Executor {
             }
             return;
         }
-        // The probes have given the path of the latest event. A main task that sleeps has a path of its own.
+        // The shared path goes on from the last event that the probes reported. But a main task that sleeps has a path of its own.
         self.shared_path.end = self.shared_path.latest.or(self.shared_path.end);
         self.shared_path.covered = time;
         self.last_listing = time;
@@ -145,14 +145,14 @@ impl Executor {
         if !self.tasks.contains_key(&described.key) {
             self.add_root(tid, described, seen.from);
         }
-        // The waits of any other root come from probes, or from those of its thread.
+        // A root is polled only on a worker without probes. Otherwise its waits come from the probes or from its thread's waits.
         if !self.is_probed && self.thread(tid).is_worker {
             self.poll_task(described.key, seen, emitter);
         } else if let Observed::Waiting(place) = seen.state
             && let Some(root) = self.tasks.get_mut(&described.key)
         {
             root.last_observed = seen.until;
-            root.add_sighting(Sighting {
+            root.add_or_repeat_sighting(Sighting {
                 from: seen.from,
                 until: seen.until,
                 place,
@@ -160,7 +160,7 @@ impl Executor {
         }
     }
 
-    /// Ends a known task if another one has its address by `now`.
+    /// Ends a known task if a new task has reused its address by `now`.
     fn end_if_replaced(&mut self, described: &Description, now: u64, emitter: &mut Emitter) {
         let known = self.tasks.get(&described.key);
         if known.is_some_and(|task| ![0, described.identity.id].contains(&task.identity.id)) {

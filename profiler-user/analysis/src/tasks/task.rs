@@ -99,7 +99,8 @@ impl Cause {
     }
 }
 
-/// A place at which a task was found, at some moment from `from` to `until`.
+/// A place at which a task was found. It was there at some moment after `from`, and at some moment before `until`. These
+/// are the same moment unless the task was found there repeatedly.
 #[derive(Clone, Copy)]
 pub struct Sighting {
     pub from: u64,
@@ -162,6 +163,15 @@ impl Task {
 
     pub fn add_sighting(&mut self, sighting: Sighting) {
         self.sightings = [Some(sighting), self.sightings[0]];
+    }
+
+    /// Adds a sighting of a task that is observed all the time. Successive sightings at one place count as one, so that a
+    /// wait keeps its place even if its end is reported many observations later.
+    pub fn add_or_repeat_sighting(&mut self, sighting: Sighting) {
+        match &mut self.sightings[0] {
+            Some(latest) if latest.place == sighting.place => latest.from = sighting.from,
+            _ => self.add_sighting(sighting),
+        }
     }
 
     pub fn was_ever_sighted(&self) -> bool {

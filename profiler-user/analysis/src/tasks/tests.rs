@@ -129,6 +129,22 @@ fn a_parked_thread_waits_where_its_root_does() {
 }
 
 #[test]
+fn a_roots_wait_keeps_its_place_if_it_is_reported_several_observations_late() {
+    let mut stage = Stage::tokio(100);
+    stage.observe_root(10, "first_await", Sleep, None);
+    for time in [61, 62, 63] {
+        stage.observe_root(time, "second_await", Network, None);
+    }
+    stage.idle(MAIN_THREAD, 0..60);
+    stage.idle(MAIN_THREAD, 60..100);
+    let result = stage.exit(MAIN_THREAD, 100, 0);
+    assert_eq!(
+        result.by_function(CRITICAL),
+        "first_await 60, second_await 40"
+    );
+}
+
+#[test]
 fn a_root_that_starts_after_its_wakers_poll_has_ended_follows_that_task() {
     let mut stage = Stage::tokio(100);
     stage.resume(WORKER, HELPER, 0);
@@ -140,7 +156,8 @@ fn a_root_that_starts_after_its_wakers_poll_has_ended_follows_that_task() {
     stage.stop(WORKER, HELPER, 99);
     stage.idle_until_woken(MAIN_THREAD, WORKER, 0..100);
     let result = stage.exit(MAIN_THREAD, 100, 0);
-    assert_eq!(result.by_function(CRITICAL), "finish 1, nap 98");
+    // The millisecond in which the root's thread was starting has no event, and goes to the code that ran before it.
+    assert_eq!(result.by_function(CRITICAL), "finish 2, nap 98");
 }
 
 #[test]
@@ -208,5 +225,6 @@ fn waiting_for_work_is_not_active_time_but_a_slow_request_is() {
         stage.list(time + 60, &[slow, (TICKER, None), stuck]);
         stage.list(time + 99, &[slow, ticker, stuck]);
     }
-    assert_eq!(stage.close(1000).by_function(ACTIVE), "query 495");
+    // A state changes midway between two listings, so nine queries take 49.5 ms and the last takes 50.
+    assert_eq!(stage.close(1000).by_function(ACTIVE), "query 496");
 }

@@ -1,4 +1,4 @@
-//! Finds a root future through the machine code that polls it.
+//! Finds a root, which is the future that is given to `block_on`, through the machine code that polls it.
 //!
 //! Optimised debuginfo mostly has no location for the future in the loop of `block_on`. That loop
 //! either passes the future's address to a function, or has the future's code inlined, which then
@@ -51,6 +51,7 @@ pub struct PollSite {
     pub addresses: Range<u64>,
     /// Whether the instruction polls the future, and does not hand it on to another `block_on`.
     pub is_poll: bool,
+    /// How to compute the future's address from the frame.
     pub way: Way,
     /// Whether the code leaves no doubt that the way is valid all through the loop around the poll.
     pub is_certain: bool,
@@ -63,7 +64,7 @@ pub struct Finder<'f, 'c, 'a> {
 }
 
 impl<'a> Finder<'_, '_, 'a> {
-    /// Returns the sites in one real function.
+    /// Returns the sites in one function that is not inlined, including the code that is inlined into it.
     pub fn sites_in(&self, function: &Scope<'a>) -> Option<Vec<PollSite>> {
         let addresses = self.functions.around(function.start?)?;
         let code = self.program.function_code(&addresses)?;
@@ -105,7 +106,7 @@ impl<'a> Finder<'_, '_, 'a> {
         })
     }
 
-    /// Reads a call of a `poll` or a `block_on`, whose debuginfo tells which register has the pin.
+    /// Reads a call of a `poll` or a `block_on`, whose debuginfo tells which register holds the future's address.
     fn call_with_pin(
         &self,
         code: &FunctionCode,

@@ -14,6 +14,8 @@ use rustc_hash::FxHashMap;
 
 /// Observing stopped tasks takes at most this many nanoseconds before the rings are read again.
 const MAX_ROUND: u64 = 1_000_000;
+/// A listing is interrupted after this many nanoseconds, so that the rings are read and the main task is observed meanwhile.
+const MAX_LISTING_STEP: u64 = 5_000_000;
 /// Listings take one part in this many of a CPU, so a process with many busy tasks is listed less often.
 const LISTING_FRACTION: u64 = 50;
 
@@ -23,6 +25,7 @@ pub struct Listings {
     /// The version that each task had when it was last inspected.
     versions: FxHashMap<TaskHandle, u64>,
     main: Option<TaskHandle>,
+    unfinished: Option<Listing>,
     next_at: u64,
     /// The nanoseconds that the last listing took.
     last_cost: u64,
@@ -30,7 +33,23 @@ pub struct Listings {
     pub has_succeeded: bool,
 }
 
+/// A listing that has not yet observed all of its tasks.
+struct Listing {
+    start: u64,
+    /// The nanoseconds of work so far.
+    cost: u64,
+    remaining: std::vec::IntoIter<runtimes::ListedTask>,
+    /// The versions from the listing before.
+    known_versions: FxHashMap<TaskHandle, u64>,
+}
+
 impl Listings {
+    /// One slow listing, such as the first, does not put off the next.
+    fn schedule_next(&mut self, start: u64, cost: u64) {
+        let usual_cost = cost.min(std::mem::replace(&mut self.last_cost, cost));
+        self.next_at = start + usual_cost * LISTING_FRACTION;
+    }
+
     pub fn start_afresh(&mut self) {
         self.versions.clear();
         self.next_at = 0;
@@ -42,10 +61,13 @@ impl FollowedProcess {
     pub fn observe(&mut self, tasks: &mut Tasks, context: &mut UnwindContext) {
         self.observe_roots(tasks, context);
         if self.probing.is_on() {
-            self.observe_stopped(tasks, context);
-        } else if clock::now() >= self.listings.next_at {
-            self.list_tasks(tasks, context);
-        } else if let Some(main) = self.listings.main {
+            return self.observe_stopped(tasks, context);
+        }
+        if self.listings.unfinished.is_none() && clock::now() >= self.listings.next_at {
+            self.start_listing();
+        }
+        self.continue_listing(MAX_LISTING_STEP, tasks, context);
+        if let Some(main) = self.listings.main {
             // The path follows the main task, so that is watched more closely than the others.
             let seen = self.inspect(&main, context);
             let described = self.describe(&main, context);
@@ -69,40 +91,65 @@ impl FollowedProcess {
         tasks.retry(self.pid);
     }
 
-    /// Observes every task of the process.
+    /// Observes every task of the process, however long that takes.
     pub fn list_tasks(&mut self, tasks: &mut Tasks, context: &mut UnwindContext) {
+        self.start_listing();
+        self.continue_listing(u64::MAX, tasks, context);
+    }
+
+    fn start_listing(&mut self) {
         let start = clock::now();
         let thread_pointers = self.roots.thread_pointers();
         let listed = self.image().and_then(|image| {
             image.memory.refresh();
             self.program.runtime.list_tasks(&image, &thread_pointers)
         });
-        if let Some(listed) = listed {
-            let from = context.recorder.since_start(start);
-            let known_versions = std::mem::take(&mut self.listings.versions);
-            for task in listed {
-                let known = known_versions.get(&task.handle).copied();
-                let mut seen = Observation::unchanged(from);
-                let mut version = known;
-                if task.is_main || task.version.is_none() || task.version != known {
-                    seen = self.inspect(&task.handle, context);
-                    version = task.version.filter(|_| seen.state != Observed::Unchanged);
-                }
-                let versions = &mut self.listings.versions;
-                versions.extend(version.map(|version| (task.handle, version)));
-                if task.is_main {
-                    self.listings.main = Some(task.handle);
-                }
-                let described = self.describe(&task.handle, context);
-                tasks.observe(self.pid, described, seen, output(context.recorder));
-            }
-            tasks.end_unlisted(self.pid, from, output(context.recorder));
-            self.listings.has_succeeded = true;
-        }
-        // One slow listing, such as the first, does not put off the next.
         let cost = clock::now() - start;
-        let usual_cost = cost.min(std::mem::replace(&mut self.listings.last_cost, cost));
-        self.listings.next_at = start + usual_cost * LISTING_FRACTION;
+        let Some(remaining) = listed else {
+            self.listings.unfinished = None;
+            return self.listings.schedule_next(start, cost);
+        };
+        self.listings.has_succeeded = true;
+        self.listings.unfinished = Some(Listing {
+            start,
+            cost,
+            remaining: remaining.into_iter(),
+            known_versions: std::mem::take(&mut self.listings.versions),
+        });
+    }
+
+    /// Observes the tasks that the listing has not got to yet, for at most `max_time` nanoseconds.
+    fn continue_listing(&mut self, max_time: u64, tasks: &mut Tasks, context: &mut UnwindContext) {
+        let Some(mut listing) = self.listings.unfinished.take() else {
+            return;
+        };
+        let resumed = clock::now();
+        let from = context.recorder.since_start(listing.start);
+        while clock::now() - resumed < max_time
+            && let Some(task) = listing.remaining.next()
+        {
+            let known = listing.known_versions.get(&task.handle).copied();
+            let mut seen = Observation::unchanged(from);
+            let mut version = known;
+            if task.is_main || task.version.is_none() || task.version != known {
+                seen = self.inspect(&task.handle, context);
+                version = task.version.filter(|_| seen.state != Observed::Unchanged);
+            }
+            let versions = &mut self.listings.versions;
+            versions.extend(version.map(|version| (task.handle, version)));
+            if task.is_main {
+                self.listings.main = Some(task.handle);
+            }
+            let described = self.describe(&task.handle, context);
+            tasks.observe(self.pid, described, seen, output(context.recorder));
+        }
+        listing.cost += clock::now() - resumed;
+        if listing.remaining.len() == 0 {
+            tasks.end_unlisted(self.pid, from, output(context.recorder));
+            self.listings.schedule_next(listing.start, listing.cost);
+        } else {
+            self.listings.unfinished = Some(listing);
+        }
     }
 
     /// Reads where one task is now. A task that cannot be read counts as unchanged.

@@ -1,6 +1,6 @@
 //! Places the probes in a process's runtime, and removes them for as long as they would cost too much.
 //!
-//! A process without probes is polled. Its probes are tried again after a pause, which doubles each time that they fail.
+//! A process without probes is polled. Its probes are tried again after a pause, which doubles each time they cost too much.
 
 use super::{MAX_PROCESSES, process::FollowedProcess, programs::Program};
 use crate::{
@@ -70,7 +70,7 @@ struct Placed {
     /// The estimated cost of all hits so far.
     overhead: Duration,
     /// The running time or the elapsed time up to `last_check`, whichever was longer. The budget is a percentage of this.
-    allowance: Duration,
+    budgeted_time: Duration,
     last_check: u64,
     /// The process's running time since `last_check`, in nanoseconds.
     running_time: u64,
@@ -92,7 +92,7 @@ impl Probing {
         self.placed.is_some()
     }
 
-    /// Returns the nanoseconds for which the process had no probes. They must have been removed by now.
+    /// Returns the nanoseconds for which the process had no probes. Call this only while the probes are off.
     pub fn time_without_probes(&self, now: u64) -> u64 {
         self.time_off + now.saturating_sub(self.off_since)
     }
@@ -114,7 +114,7 @@ impl Probing {
             probes,
             budget: Budget::new(MAX_OVERHEAD, BUDGET_WINDOW),
             overhead: Duration::ZERO,
-            allowance: Duration::ZERO,
+            budgeted_time: Duration::ZERO,
             last_check: now,
             running_time: 0,
         });
@@ -125,8 +125,9 @@ impl Placed {
     fn is_over_budget(&mut self, now: u64) -> bool {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last_check, now));
         let running_time = std::mem::take(&mut self.running_time);
-        self.allowance += Duration::from_nanos(elapsed.max(running_time));
-        self.budget.charge_and_check(self.allowance, self.overhead)
+        self.budgeted_time += Duration::from_nanos(elapsed.max(running_time));
+        self.budget
+            .charge_and_check(self.budgeted_time, self.overhead)
     }
 }
 
@@ -162,7 +163,7 @@ impl Prober {
         })
     }
 
-    /// Gives a command its probes while it is held, so that even its first task is seen. A process keeps its probes
+    /// Gives a command its probes while it is paused before its exec, so that even its first task is seen. A process keeps its probes
     /// across an exec. If this fails, it is tried again once the command runs, and reported then.
     pub fn place_before_exec(&mut self, object: &Object, program: &Arc<Program>, pid: u32) {
         self.early = self
@@ -196,7 +197,7 @@ impl Prober {
         throttle.is_none_or(|throttle| throttle.has_dropped != 0)
     }
 
-    /// Removes a process's probes if they cost too much, and places them if it is time for that. After a dropped signal the
+    /// Removes a process's probes if they cost too much, and places them if it is time for that. After the ring has dropped a hit, the
     /// states of the tasks are not known, so they are polled then too.
     pub fn regulate(
         &mut self,
@@ -241,7 +242,7 @@ impl Prober {
     pub fn remove(&mut self, process: &mut FollowedProcess, now: u64) {
         if let Some(placed) = process.probing.placed.take() {
             process.probing.off_since = now;
-            // Without its throttle the process sends no more signals, even while its probes are still being removed.
+            // Without its throttle the process reports no more hits, even while its probes are still being removed.
             let _ = self.throttles.remove(&process.pid);
             self.detaching.retain(|detaching| !detaching.is_finished());
             self.detaching.push(placed.probes.detach());

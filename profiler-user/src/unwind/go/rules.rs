@@ -4,7 +4,7 @@ use crate::{
     code::Transfer,
     elf::{
         ElfAddr, ElfFile,
-        go::{GoFunction, GoTable},
+        go::{GoFunction, GoTable, TablePlace},
     },
 };
 use object::{Object, ObjectSymbol};
@@ -83,13 +83,12 @@ impl Role {
 
 /// The Go functions of one module.
 pub struct GoCode {
-    /// This borrows from `elf`, and so comes first, to be dropped first.
     functions: Functions,
     elf: Arc<ElfFile>,
 }
 
 enum Functions {
-    Table(GoTable<'static>),
+    Table(TablePlace),
     /// The table's format is unknown, so `.debug_frame` has to give the rules. It does not say that the
     /// functions at these addresses switch stacks.
     Switches(Vec<Range<u64>>),
@@ -101,11 +100,8 @@ impl GoCode {
         if !elf.is_go() {
             return None;
         }
-        // SAFETY: the `Arc` that is stored beside the table keeps the file in place and alive, and no
-        // method lets a borrow from the table outlive `self`.
-        let file: &'static ElfFile = unsafe { &*Arc::as_ptr(elf) };
-        let functions = match GoTable::of(file) {
-            Some(table) => Functions::Table(table),
+        let functions = match GoTable::of(elf) {
+            Some(table) => Functions::Table(table.place),
             None => Functions::Switches(find_switches(elf)),
         };
         Some(Self {
@@ -117,7 +113,8 @@ impl GoCode {
     /// Returns `None` if `address` is not in Go code, or its rule is not known.
     pub fn rule_at(&self, address: u64) -> Option<GoRule> {
         match &self.functions {
-            Functions::Table(table) => {
+            Functions::Table(place) => {
+                let table = GoTable::at(&self.elf, *place)?;
                 let function = table.function_at(ElfAddr(address))?;
                 Some(GoRule {
                     frame_size: function.frame_size_at(ElfAddr(address))?.into(),
