@@ -56,6 +56,8 @@ pub struct Thread {
     pub is_worker: bool,
     /// Whether a probe has reported that the thread ran a task.
     pub has_resumed_task: bool,
+    /// Whether the thread has woken the root of a single-threaded runtime on another thread, as a pool's thread does.
+    pub has_woken_root: bool,
     /// Whether the thread was looking or waiting for work at its latest tick or wait.
     pub was_last_idle: bool,
     /// The task that the thread is running. It is known only while the process is probed.
@@ -63,6 +65,8 @@ pub struct Thread {
     pub poll: Poll,
     /// The last node on the path of `current` when that was resumed.
     pub resumed_node: Option<NodeId>,
+    /// The moments at which the thread began its latest polls, each with the thread's node from before. The oldest is first.
+    pub poll_starts: VecDeque<Origin>,
     /// The thread's earlier polls, oldest first.
     pub past_runs: VecDeque<PastRun>,
     /// The end of the last event that the thread had as an actor of its own.
@@ -86,6 +90,13 @@ pub struct PastRun {
 impl Thread {
     pub fn is_monitor(&self) -> bool {
         self.was_last_idle && !self.has_resumed_task
+    }
+
+    pub fn note_poll_start(&mut self, start: Origin) {
+        if self.poll_starts.len() == MAX_PAST_RUNS {
+            self.poll_starts.pop_front();
+        }
+        self.poll_starts.push_back(start);
     }
 
     /// Returns when the thread last finished running a task.
@@ -201,19 +212,27 @@ impl Executor {
 
     /// Like [`Self::origin_behind`], for the moment at which a thread woke another one.
     ///
-    /// The time that an idle CPU takes to start the woken thread counts as blocked time, so that moment is known only
-    /// roughly, and a short poll may have ended before it. The waker's node is exact, and tells which poll it was.
-    /// That does not work on a thread that also runs a root, because the kernel gives a root's polls no nodes.
-    pub fn waker_behind(&self, on_thread: Origin) -> Option<Origin> {
+    /// The time that an idle CPU takes to start the woken thread counts as blocked time, so that moment is given a little
+    /// late. The waker may have ended its poll by then, or begun the next. Its node is exact, and corrects for both.
+    pub fn waker_behind(&self, mut on_thread: Origin) -> Option<Origin> {
+        let tid = on_thread.actor.tid;
+        let thread = self.threads.get(&tid).filter(|_| self.is_probed);
+        let Some(thread) = thread.filter(|_| on_thread.node.is_some()) else {
+            return self.origin_behind(on_thread);
+        };
+        let mut starts = thread.poll_starts.iter().rev();
+        if let Some(next_poll) = starts.find(|start| start.node == on_thread.node) {
+            on_thread.time = on_thread.time.min(next_poll.time.saturating_sub(1));
+        }
+        // The kernel gives a root's polls no nodes, so on a root's thread the last node can be that of any earlier task.
+        if self.tasks.contains_key(&TaskKey::Root(tid)) {
+            return self.origin_behind(on_thread);
+        }
         let is_its_poll = |run: &&PastRun| {
-            on_thread.node.is_some()
-                && [run.first_node, run.end.node].contains(&on_thread.node)
+            [run.first_node, run.end.node].contains(&on_thread.node)
                 && (run.end.time..run.end.time + MAX_IDLE_EXIT).contains(&on_thread.time)
         };
-        let thread = self.threads.get(&on_thread.actor.tid);
-        let run = thread.and_then(|thread| thread.past_runs.iter().rev().find(is_its_poll));
-        let has_root = self.tasks.contains_key(&TaskKey::Root(on_thread.actor.tid));
-        match run.filter(|_| self.is_probed && !has_root) {
+        match thread.past_runs.iter().rev().find(is_its_poll) {
             Some(run) => (!run.is_internal).then_some(Origin {
                 node: on_thread.node,
                 ..run.end

@@ -51,6 +51,7 @@ impl Executor {
         let Some(tid) = self.owner_of_root(waker) else {
             return;
         };
+        self.thread(waker).has_woken_root |= waker != tid;
         let thread = self.thread(tid);
         let is_between_tasks = thread.current.is_none();
         let poll_start = thread.poll.start;

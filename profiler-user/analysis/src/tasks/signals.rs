@@ -40,6 +40,8 @@ impl Executor {
                 self.find_or_add_resumed(&task, signal, emitter);
                 self.resume(task.key, signal.time, node, emitter);
                 self.set_current(signal, task.key);
+                self.thread(signal.thread.tid)
+                    .note_poll_start(origin_in_thread(signal));
             }
             SignalKind::Stop { task, is_ready } => {
                 if let Some(task) = task

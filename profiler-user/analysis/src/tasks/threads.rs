@@ -253,7 +253,13 @@ impl Executor {
                 self.shared_path.latest = Some(link.node);
             }
             if agent == Agent::Thread {
+                let is_probed = self.is_probed;
                 let thread = self.thread(tid);
+                // A root that answers at once ends a wait too short to be reported. The kernel does not know of the root,
+                // and would continue this thread's path from the task that the root's thread ran last.
+                if is_probed && thread.has_woken_root && !has_waker {
+                    link.previous = thread.own_node.or(link.previous);
+                }
                 thread.own_node = Some(link.node);
                 thread.own_until = time;
             }
