@@ -69,6 +69,8 @@ pub struct Thread {
     pub poll_starts: VecDeque<Origin>,
     /// The thread's earlier polls, oldest first.
     pub past_runs: VecDeque<PastRun>,
+    /// The node and the time of the thread's latest tick or wait, for whoever it was working.
+    pub last_event: Option<(NodeId, u64)>,
     /// The end of the last event that the thread had as an actor of its own.
     pub own_until: u64,
     /// The node of that event.
@@ -212,14 +214,20 @@ impl Executor {
 
     /// Like [`Self::origin_behind`], for the moment at which a thread woke another one.
     ///
-    /// The time that an idle CPU takes to start the woken thread counts as blocked time, so that moment is given a little
-    /// late. The waker may have ended its poll by then, or begun the next. Its node is exact, and corrects for both.
+    /// That moment is known only roughly. It is late by the time that an idle CPU takes to start the woken thread, and
+    /// early by the shorter waits that are reported with this one. So the waker may seem to be in another poll, or in
+    /// none. Its node is exact, and corrects the moment.
     pub fn waker_behind(&self, mut on_thread: Origin) -> Option<Origin> {
         let tid = on_thread.actor.tid;
         let thread = self.threads.get(&tid).filter(|_| self.is_probed);
         let Some(thread) = thread.filter(|_| on_thread.node.is_some()) else {
             return self.origin_behind(on_thread);
         };
+        if let Some((node, time)) = thread.last_event
+            && on_thread.node == Some(node)
+        {
+            on_thread.time = on_thread.time.max(time);
+        }
         let mut starts = thread.poll_starts.iter().rev();
         if let Some(next_poll) = starts.find(|start| start.node == on_thread.node) {
             on_thread.time = on_thread.time.min(next_poll.time.saturating_sub(1));

@@ -33,6 +33,7 @@ impl Executor {
         match event.kind {
             EventKind::Sample(_) => self.accept_activity(event, role, emitter),
             EventKind::Wait(mut wait) => {
+                self.resume_root_of_waker(&wait, emitter);
                 self.name_waking_task(&event, &mut wait, role);
                 event.kind = EventKind::Wait(wait);
                 if role == Role::Idle && wait.own.blocked != 0 {
@@ -57,6 +58,16 @@ impl Executor {
                 emitter.emit(&event);
             }
             _ => emitter.emit(&event),
+        }
+    }
+
+    /// A thread that wakes another one between two tasks does so for its root, if that has been woken.
+    fn resume_root_of_waker(&mut self, wait: &Wait, emitter: &mut Emitter) {
+        if let Some(waker) = wait.waker.filter(|waker| waker.actor.pid == self.pid)
+            && self.is_probed
+            && self.thread(waker.actor.tid).current.is_none()
+        {
+            self.resume_woken_root(waker.actor.tid, emitter);
         }
     }
 
@@ -245,6 +256,7 @@ impl Executor {
         let has_waker = matches!(event.kind, EventKind::Wait(wait) if wait.waker.is_some());
         let time = event.time;
         if let Some(link) = link_of(&mut event) {
+            self.thread(tid).last_event = Some((link.node, time));
             if self.is_probed && agent != Agent::Scheduler {
                 self.link_to_task(link, tid, agent, has_waker);
             }
