@@ -72,7 +72,8 @@ impl Executor {
     }
 
     /// Replaces a worker that ended a wait in its own process with the task that it was running. The wait gets no waker if
-    /// the runtime itself ended it, or if it was a task's brief wait for one of the runtime's own locks.
+    /// the runtime itself ended it, or if it was brief: a task's wait for one of the runtime's own locks, or a pool's wait
+    /// for the root that it has just woken.
     fn name_waking_task(&mut self, event: &Event, wait: &mut Wait, role: Role) {
         let Some(on_thread) = waking_moment(event.time, wait) else {
             return;
@@ -82,8 +83,9 @@ impl Executor {
         }
         let thread = self.thread(event.actor.tid);
         let own_node = thread.own_node;
-        let is_brief_in_task =
-            thread.current.is_some() && role != Role::Idle && wait.own.blocked <= MAX_SAMPLED_WAIT;
+        let is_in_task = thread.current.is_some() && role != Role::Idle;
+        let keeps_its_path =
+            (is_in_task || thread.has_woken_root) && wait.own.blocked <= MAX_SAMPLED_WAIT;
         // A monitor such as Go's sysmon never runs a task. A pool's thread for blocking work does not either, but it works.
         let is_runtime_thread =
             !self.scheduling.has_roots && self.thread(on_thread.actor.tid).is_monitor();
@@ -95,7 +97,7 @@ impl Executor {
             .and_then(|wakeup| wakeup.cause)
             .filter(is_foreign);
         match (self.waker_behind(on_thread), relayed) {
-            (Some(origin), _) if !is_brief_in_task && !is_runtime_thread => set_waker(wait, origin),
+            (Some(origin), _) if !keeps_its_path && !is_runtime_thread => set_waker(wait, origin),
             // A worker's poller has woken the root of this thread, for a write to the root's socket.
             (None, Some(cause))
                 if self.does_root_wait_for_network(event.actor.tid, on_thread.time) =>
