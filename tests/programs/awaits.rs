@@ -3,13 +3,13 @@
 //!
 //! The mode `all` starts a task for each kind of await. See `root` and `main` for the other modes.
 
-use futures_util::{future::join_all, stream::FuturesUnordered, StreamExt};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use std::{future::Future, hint::black_box, pin::Pin, time::Duration};
 use tokio::{
     io::AsyncReadExt,
     net::UnixStream,
     runtime::Builder,
-    sync::{mpsc, oneshot, Mutex, Notify},
+    sync::{Mutex, Notify, mpsc, oneshot},
     task::JoinSet,
     time::{interval, sleep, timeout},
 };
@@ -128,10 +128,12 @@ async fn instrumented() {
     nap().await; // instrumented
 }
 
+#[rustfmt::skip]
 async fn blocked() { // blocked
     std::thread::sleep(HOUR);
 }
 
+#[rustfmt::skip]
 async fn unpolled() { // unpolled
     nap().await;
 }
@@ -158,6 +160,7 @@ fn spawn_all() {
     tokio::spawn(instrumented());
 }
 
+#[rustfmt::skip]
 async fn root(mode: String) { // root_start
     match mode.as_str() {
         "all" => spawn_all(),
@@ -197,7 +200,12 @@ fn main() {
         "current" => Builder::new_current_thread(),
         _ => Builder::new_multi_thread(),
     };
-    let runtime = builder.worker_threads(2).thread_keep_alive(HOUR).enable_all().build().unwrap();
+    let runtime = builder
+        .worker_threads(2)
+        .thread_keep_alive(HOUR)
+        .enable_all()
+        .build()
+        .unwrap();
     match arguments[2].as_str() {
         "large-root" => runtime.block_on(large_root()),
         "small-root" => {
