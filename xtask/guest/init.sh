@@ -88,13 +88,14 @@ check_go_stacks() {
     done
 }
 
-# The goroutines of tasks.go wait on their own lines, and name their wakers.
+# The goroutines of tasks.go wait on their own lines, and name their wakers. lineheat reads a wait's stack while the
+# wait lasts, and under emulation it needs seconds to catch up with the program's start. So each mode runs eight times.
 check_goroutines() {
     for age in old new; do
         check "a goroutine's sleep, with the $age Go" 'sleeping line' '"reasons":{"task sleep"' \
-            $profile --wall --focus /src -- $age-tasks sleep
+            $profile --wall --focus /src -- $age-tasks sleep sleep sleep sleep sleep sleep sleep sleep
         check "a goroutine's waker, with the $age Go" 'holding line' '"woken_by":\[{"file":"[^"]*/tasks.go"' \
-            $profile --wall --focus /src -- $age-tasks mutex
+            $profile --wall --focus /src -- $age-tasks mutex mutex mutex mutex mutex mutex mutex mutex
     done
 }
 
