@@ -35,8 +35,15 @@ pub fn run() -> Result<()> {
     // The same holds for the benchmark's driver of SQLite.
     check_files(
         command!("sh", "-ec", "for file; do go vet \"$file\"; done", "sh"),
-        &["*.go", ":!xtask/fixes", ":!xtask/tasks/sqlite.go"],
+        &[
+            "*.go",
+            ":!xtask/fixes",
+            ":!xtask/tasks/sqlite.go",
+            ":!tests/programs/goroutines_cgo.go",
+        ],
     )?;
+    // This one program consists of two files.
+    check_files(command!("go", "vet"), &["tests/programs/goroutines*.go"])?;
     // `gofmt` succeeds even if it finds a difference, so its output is checked.
     check_files(
         command!("sh", "-c", "! gofmt -d \"$@\" 2>&1 | grep .", "sh"),
