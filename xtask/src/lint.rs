@@ -39,11 +39,16 @@ pub fn run() -> Result<()> {
             "*.go",
             ":!xtask/fixes",
             ":!xtask/tasks/sqlite.go",
-            ":!tests/programs/goroutines_cgo.go",
+            ":!tests/programs/*_cgo.go",
         ],
     )?;
-    // This one program consists of two files.
-    check_files(command!("go", "vet"), &["tests/programs/goroutines*.go"])?;
+    // Each of these programs has its calls to C in a second file.
+    for files in [
+        "tests/programs/goroutines*.go",
+        "tests/programs/switches*.go",
+    ] {
+        check_files(&mut command!("go", "vet"), &[files])?;
+    }
     // `gofmt` succeeds even if it finds a difference, so its output is checked.
     check_files(
         command!("sh", "-c", "! gofmt -d \"$@\" 2>&1 | grep .", "sh"),
