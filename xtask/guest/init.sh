@@ -92,7 +92,7 @@ check_go_stacks() {
 # wait lasts, and under emulation it needs seconds to catch up with the program's start. So each mode runs eight times.
 check_goroutines() {
     for age in old new; do
-        check "a goroutine's sleep, with the $age Go" 'sleeping line' '"reasons":{"task sleep"' \
+        check "a goroutine's sleep, with the $age Go" 'sleeping line' '"task sleep":' \
             $profile --wall --focus /src -- $age-tasks sleep sleep sleep sleep sleep sleep sleep sleep
         check "a goroutine's waker, with the $age Go" 'holding line' '"woken_by":\[{"file":"[^"]*/tasks.go"' \
             $profile --wall --focus /src -- $age-tasks mutex mutex mutex mutex mutex mutex mutex mutex
