@@ -107,7 +107,9 @@ fn tasks_that_switch_too_often_are_polled() {
 
 #[test]
 fn an_ordinary_user_sees_waits_without_wakers() {
-    for program in both_versions() {
+    // The old multi-thread runtime is left out, because without BPF its root is not always found. docs/tasks.md has that limit.
+    let [old_current_thread, _] = built("tokio-old", "release");
+    for program in latest().into_iter().chain([old_current_thread]) {
         assert_ordinary_user_sees_waits(&program);
     }
 }
