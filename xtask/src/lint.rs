@@ -47,7 +47,7 @@ pub fn run() -> Result<()> {
         "tests/programs/goroutines*.go",
         "tests/programs/switches*.go",
     ] {
-        check_files(&mut command!("go", "vet"), &[files])?;
+        check_files(command!("go", "vet"), &[files])?;
     }
     // `gofmt` succeeds even if it finds a difference, so its output is checked.
     check_files(
