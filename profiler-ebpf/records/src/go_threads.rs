@@ -115,7 +115,7 @@ record! {
         goroutine_stack: StackBounds,
         signal_stack: StackBounds,
         /// This field and the next two are the registers with which the goroutine last left its stack.
-        /// They are stale while it is on that stack.
+        /// These registers are stale while the goroutine runs on its own stack.
         saved_sp: u64,
         saved_pc: u64,
         saved_link_register: u64,

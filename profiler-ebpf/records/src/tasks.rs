@@ -34,7 +34,7 @@ record! {
 /// This flag marks a probe whose instruction the kernel single-steps, which makes a hit cost several times as much.
 pub const STEPPED: u32 = 1 << 8;
 
-/// What a hit means. The low byte of a probe's cookie is one of these too.
+/// These constants tell what a probe's hit means. The low byte of a probe's cookie is one of them too.
 pub mod signal {
     /// The thread starts to run a task.
     pub const RESUME: u32 = 1;
@@ -58,7 +58,7 @@ pub mod signal {
     pub const CHANGE_STATUS: u32 = 10;
 }
 
-/// What a probe's program has to know about its instruction.
+/// A cookie tells the BPF program how to read a hit of one probed instruction.
 #[derive(Clone, Copy)]
 pub struct Cookie(pub u64);
 

@@ -320,7 +320,7 @@ record! {
         sums: Sums,
         /// The thread that ran the goroutine's latest hit.
         thread: u64,
-        /// That thread's `runqueue_time` at the hit.
+        /// The `runqueue_time` of `thread` at the goroutine's latest hit.
         thread_runqueue_time: u64,
         /// The number of timed functions that the goroutine is in.
         open_functions: u64,

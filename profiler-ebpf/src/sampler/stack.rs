@@ -91,7 +91,7 @@ pub struct Extent {
     pub bytes: u64,
 }
 
-/// What the kernel knows of a thread that helps to find the top of its stack.
+/// These addresses from the kernel's record of a thread help to find the top of its stack.
 pub struct Landmarks {
     /// The address of the process's `mm_struct`.
     pub mm: u64,
@@ -222,8 +222,12 @@ impl Extent {
 #[unsafe(no_mangle)]
 #[inline(never)]
 unsafe extern "C" fn find_extent(extent: *mut Extent, settings: *const Settings) -> u32 {
-    // SAFETY: the caller vouches for the pointers.
-    let (Some(extent), Some(settings)) = (unsafe { (extent.as_mut(), settings.as_ref()) }) else {
+    // SAFETY: the caller vouches for the pointer.
+    let Some(extent) = (unsafe { extent.as_mut() }) else {
+        return 0;
+    };
+    // SAFETY: the caller vouches for the pointer.
+    let Some(settings) = (unsafe { settings.as_ref() }) else {
         return 0;
     };
     extent.find_parts(settings);
@@ -308,8 +312,12 @@ pub fn send_extent(event: &RingEvent, extent: &Extent) -> bool {
 #[unsafe(no_mangle)]
 #[inline(never)]
 unsafe extern "C" fn write_smallest_record(event: *const RingEvent, extent: *const Extent) -> u32 {
-    // SAFETY: the caller vouches for the pointers.
-    let (Some(event), Some(extent)) = (unsafe { (event.as_ref(), extent.as_ref()) }) else {
+    // SAFETY: the caller vouches for the pointer.
+    let Some(event) = (unsafe { event.as_ref() }) else {
+        return 0;
+    };
+    // SAFETY: the caller vouches for the pointer.
+    let Some(extent) = (unsafe { extent.as_ref() }) else {
         return 0;
     };
     let is_sent = match extent.bytes {

@@ -1,4 +1,4 @@
-//! One firing of a probe, with all that the other modules need to know about it.
+//! A hit is one firing of a probe. This module gathers what the other modules need to know about it.
 
 use lineheat_records::times::{CallKey, ProbeSite, Sums};
 

@@ -10,7 +10,7 @@ use lineheat_model::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// What the events showed of the threads and tasks, beyond their sums.
+/// These facts about threads and tasks decide which time is active. The sums of time do not show them.
 #[derive(Default)]
 pub struct Activity {
     /// The rows of the threads and the groups of tasks that hardly ran.

@@ -17,7 +17,7 @@ struct Holding {
     variance_per_nanosecond: f64,
 }
 
-/// What held the workers of each process, over time.
+/// This records which code held the workers of each process, over time.
 struct Holdings {
     /// The length of a step, in nanoseconds.
     step: u64,

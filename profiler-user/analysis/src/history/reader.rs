@@ -67,7 +67,7 @@ pub fn read<'a>(profile: &Profile, run: &Run, events: &'a [Event]) -> Option<His
     };
     let end_of_run = run.elapsed_ns().min(MAX_TIME);
     for (index, event) in events.iter().enumerate() {
-        // What a worker does between tasks shows in the tasks' own waits.
+        // A worker's time between tasks is already part of those tasks' own waits.
         if event.actor != Actor::NONE && !event.actor.is_scheduler() {
             reader.add(index, event, event.time.min(end_of_run));
         }

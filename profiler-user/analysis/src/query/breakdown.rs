@@ -33,7 +33,7 @@ pub struct Breakdown<'a> {
 pub struct Waker {
     /// The line, attributed under the same focus as the row.
     pub line: LineKey,
-    /// What the line had to do with the row's main wait.
+    /// The part that the line played in the row's main wait.
     pub role: WakerRole,
 }
 

@@ -75,7 +75,7 @@ pub struct Thread {
     pub own_until: u64,
     /// The node of that event.
     pub own_node: Option<NodeId>,
-    /// What ended the thread's latest wait in the runtime's poller, unless the thread has run a task since.
+    /// The wakeup that ended the thread's latest wait in the runtime's poller, unless the thread has run a task since.
     pub poller_wakeup: Option<Wakeup>,
 }
 
@@ -214,9 +214,9 @@ impl Executor {
 
     /// Like [`Self::origin_behind`], for the moment at which a thread woke another one.
     ///
-    /// That moment is known only roughly. It is late by the time that an idle CPU takes to start the woken thread, and
+    /// The wakeup's time is inexact. It is late by the time that an idle CPU takes to start the woken thread, and
     /// early by the shorter waits that are reported with this one. So the waker may seem to be in another poll, or in
-    /// none. Its node is exact, and corrects the moment.
+    /// none. The waker's node is exact, and corrects that time.
     pub fn waker_behind(&self, mut on_thread: Origin) -> Option<Origin> {
         let tid = on_thread.actor.tid;
         let thread = self.threads.get(&tid).filter(|_| self.is_probed);
